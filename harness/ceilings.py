@@ -1,0 +1,30 @@
+"""Every fixed limit on input and on what is stored. `docs/faults.md` lists them for users."""
+
+MB = 1_000_000
+
+# Input past these is refused.
+PLAN_BYTES = 1 * MB
+CORPUS_BYTES = 200 * MB
+NESTING = 64
+TRIALS = 1_000_000
+DIAGNOSTIC_CASES = 8
+ROOM_BYTES = 256 * MB
+ROOM_FILES = 50_000
+REQUEST_BYTES = 64 * MB
+ARCHIVE_BYTES = 4_000 * MB
+ARCHIVE_FILES = 1_000_000
+DOCUMENT_BYTES = 256 * MB
+JOURNAL_LINE_BYTES = 64 * MB
+
+# What a runtime produces past these is cut or dropped, and marked as such.
+STREAM_LINE_BYTES = 16 * MB
+EVENTS = 64
+ANSWER_CHARACTERS = 64_000
+REASON_CHARACTERS = 400
+KEPT_BYTES = 16 * MB
+FEEDBACK_BYTES = 16_000
+METRIC_NAMES = 1_000
+SERIES_POINTS = 2_000
+
+PATTERN_SECONDS = 2.0
+FAILURES_IN_A_ROW = 5

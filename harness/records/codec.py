@@ -1,0 +1,65 @@
+"""Records to bytes and back. A reader skips stored fields that it does not know."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import attrs
+import msgspec
+
+from harness.errors import EvidenceError
+
+T = TypeVar("T")
+NEWEST_VERSION = 1
+
+
+def encode(value: Any) -> bytes:
+    """Compact JSON, with a record's fields in their declared order."""
+    return msgspec.json.encode(attrs.asdict(value) if attrs.has(type(value)) else value)
+
+
+def pretty(record: object) -> bytes:
+    return msgspec.json.format(encode(record), indent=2) + b"\n"
+
+
+def plain(record: object) -> Any:
+    """The record as JSON would hold it: dicts, lists, text and numbers."""
+    return msgspec.json.decode(encode(record))
+
+
+def fields_of(record: object, kind: type) -> dict[str, Any]:
+    """The fields that a record has by way of its base class `kind`."""
+    return {name: getattr(record, name) for name in field_names(kind)}
+
+
+@cache
+def field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in attrs.fields(kind))
+
+
+@cache
+def decoder(kind: type[T]) -> "msgspec.json.Decoder[T]":
+    return msgspec.json.Decoder(kind)
+
+
+def decode(kind: type[T], data: bytes, where: str) -> T:
+    try:
+        record: T = decoder(kind).decode(data)  # type: ignore[arg-type]
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise EvidenceError(f"{where}: {_newer_format(data) or error}") from error
+    return record
+
+
+def newer_version(version: object) -> str | None:
+    if isinstance(version, int) and version > NEWEST_VERSION:
+        return (
+            f"format version {version} is newer than this harness reads "
+            f"(version {NEWEST_VERSION}); upgrade pinned-harness"
+        )
+    return None
+
+
+def _newer_format(data: bytes) -> str | None:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return newer_version(msgspec.json.decode(data, type=dict).get("version"))
+    return None

@@ -1,0 +1,143 @@
+"""The lock: a plan resolved, with a digest in place of every path."""
+
+from typing import Literal
+
+from attrs import Factory, frozen
+
+from harness.records.fields import Count, Digest, Version
+from harness.records.plan import Conditions, Exposure, Flag, Provider, Terms
+
+Loadable = Literal["instructions", "skills"]
+Role = Literal[
+    "plan",
+    "corpus",
+    "source",
+    "launch",
+    "runtime",
+    "interpreter",
+    "argument",
+    "tool",
+    "configuration",
+    "isolation",
+    "image",
+    "grader",
+    "artifact",
+    "run",
+    "file",
+    "commit",
+    "patch",
+    "packages",
+    "harness",
+]
+
+
+@frozen(kw_only=True)
+class Pin:
+    """One input. `sha256` is null where it is absent.
+
+    `parts` has a folder's files with their digests, the installed packages with their versions,
+    or the files that a patch changes.
+    """
+
+    role: Role
+    name: str
+    sha256: Digest | None
+    version: str | None = None
+    parts: dict[str, str] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.role} {self.name}".strip()
+
+
+@frozen(kw_only=True)
+class Entry:
+    """A file in a room."""
+
+    sha256: Digest
+    bytes: Count
+    executable: bool = False
+    cut: bool = False
+
+
+@frozen(kw_only=True)
+class Tree:
+    """A folder by its digests. Links and special files are named in `skipped`, never followed."""
+
+    version: Version = 1
+    files: dict[str, Entry] = Factory(dict)
+    empty_folders: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class LaunchLine:
+    argv: tuple[str, ...]
+    env: dict[str, str]
+
+
+@frozen(kw_only=True)
+class Artifact:
+    path: str
+    entry: Entry
+    donor_run: str | None = None
+    donor_case: str | None = None
+    original_sha256: Digest | None = None
+    edits: str | None = None
+
+
+@frozen(kw_only=True)
+class Arm:
+    instructions: str
+    runtime: Conditions
+    runtime_sha256: Digest | None
+    runtime_version: str | None
+    provider: Provider | None
+    tools: dict[str, Digest | None]
+    must_use: tuple[str, ...]
+    launch: LaunchLine
+    # What the runtime is told to load from the room, because some arm supplies it.
+    loads: tuple[Loadable, ...]
+    # The runtime gets the user's own configuration, so its context may vary.
+    replica: bool
+    # The paths that some case supplies to this arm, but not with the same bytes to every arm.
+    own_files: tuple[str, ...]
+    artifact: Artifact | None
+    exposure: Exposure | None
+
+
+@frozen(kw_only=True)
+class Golden:
+    """The context that a call must match, given its arm, model and room's instruction files."""
+
+    arm: str
+    model: str | None
+    instructions: Digest | None
+    parts: dict[str, Digest]
+
+
+@frozen(kw_only=True)
+class Lock(Terms):
+    reads: Literal["recorded", "required"]
+    context: Literal["recorded", "first-call", "sealed-run"]
+    goldens: tuple[Golden, ...]
+    flags: dict[str, Flag]
+    scratch: str | None
+    arms: dict[str, Arm]
+    corpus_sha256: Digest
+    # Each `source` of the corpus: its files by relative path, where "" is a lone file.
+    sources: dict[str, dict[str, Entry]]
+    # The chosen cases in written order: case, then arm, then the digest of the whole prompt.
+    prompts: dict[str, dict[str, Digest]]
+    pins: tuple[Pin, ...]
+
+    @property
+    def trials_per_arm(self) -> int:
+        return len(self.prompts) * self.repeats * self.steps
+
+    @property
+    def trials(self) -> int:
+        return self.trials_per_arm * len(self.arms)
+
+    def pin(self, role: Role) -> Pin | None:
+        return next((pin for pin in self.pins if pin.role == role), None)

@@ -1,0 +1,217 @@
+"""The plan as a person writes it. `docs/plan.md` explains every key."""
+
+from typing import Annotated, Any, Literal
+
+from attrs import Factory, frozen
+from msgspec import Meta
+
+from harness.records.fields import Amount, Count, Digest, Positive, Seconds, Text, Version
+
+AdapterName = Literal["codex", "claude", "external", "command", "baseline", "chat"]
+Exposure = Literal["available", "inspect"]
+Label = Literal["full", "smoke-only", "sanity-only"]
+
+
+@frozen(kw_only=True)
+class Conditions:
+    """The keys of `[runtime]` that name no path, and so go into the lock as they are."""
+
+    adapter: AdapterName
+    model: Text | None = None
+    models: tuple[Text, ...] = ()
+    settings: dict[str, Any] = Factory(dict)
+    env: dict[str, str] = Factory(dict)
+    secrets: tuple[Text, ...] = ()
+    access: Literal["read", "write"] | None = None
+    isolation: Literal["process", "bubblewrap", "container"] = "process"
+    room: Literal["fresh", "in-place"] = "fresh"
+    image: Text | None = None
+    engine: Literal["podman", "docker"] | None = None
+    memory_mb: Positive = 4096
+    processes: Positive = 1024
+
+    def model_at(self, step: int) -> str | None:
+        """The model of a step; in a relay the models take turns."""
+        return self.models[(step - 1) % len(self.models)] if self.models else self.model
+
+    @property
+    def every_model(self) -> tuple[str | None, ...]:
+        return self.models or (self.model,)
+
+
+@frozen(kw_only=True)
+class Runtime(Conditions):
+    executable: Text | None = None
+    args: tuple[str, ...] = ()
+    sha256: Digest | None = None
+    version: Text | None = None
+
+
+@frozen(kw_only=True)
+class Provider:
+    url: Text
+    key_env: Text | None = None
+    route: Text | None = None
+
+
+@frozen(kw_only=True)
+class ArtifactPlan:
+    """A file for the scratch folder: `source`, or an `output` of a `call` in a sealed `run`."""
+
+    name: Text
+    source: Text | None = None
+    run: Text | None = None
+    call: Positive | None = None
+    output: Text | None = None
+    donor_run: Text | None = None
+    donor_case: Text | None = None
+    original_sha256: Digest | None = None
+    edits: Text | None = None
+
+
+@frozen(kw_only=True)
+class ArmPlan:
+    instructions: str = ""
+    tools: dict[str, Text] = Factory(dict)
+    must_use: tuple[Text, ...] = ()
+    runtime: dict[str, Any] = Factory(dict)
+    provider: dict[str, Any] = Factory(dict)
+    artifact: ArtifactPlan | None = None
+    exposure: Exposure | None = None
+
+
+@frozen(kw_only=True)
+class Pins:
+    commit: bool | Literal["recorded"] = False
+    files: dict[str, Text] = Factory(dict)
+    packages: Text | None = None
+
+
+@frozen(kw_only=True)
+class Checks:
+    reads: Literal["recorded", "required"] = "recorded"
+    context: Text = "recorded"
+
+
+@frozen(kw_only=True)
+class Keep:
+    transcripts: bool = False
+    outputs: tuple[Text, ...] = ()
+
+
+@frozen(kw_only=True)
+class Flag:
+    pattern: Text
+    on: Literal["outputs", "prose", "code"] = "outputs"
+    count: bool = False
+    expect: Count | dict[str, Count] | None = None
+
+
+@frozen(kw_only=True)
+class Budget:
+    """The run-wide limits, which a further approval can raise."""
+
+    calls: Positive
+    seconds: Seconds
+    tokens: Positive | Literal["unmetered"]
+    usd: Annotated[float, Meta(gt=0, le=1e9)] | Literal["unpriced"]
+
+    @property
+    def token_cap(self) -> int | None:
+        return None if self.tokens == "unmetered" else self.tokens
+
+    @property
+    def usd_cap(self) -> float | None:
+        return None if self.usd == "unpriced" else self.usd
+
+    @property
+    def metered(self) -> bool:
+        return self.tokens != "unmetered" or self.usd != "unpriced"
+
+
+@frozen(kw_only=True)
+class Limits(Budget):
+    seconds_per_call: Seconds
+    tokens_per_call: Positive | None = None
+    requests_per_call: Positive | None = None
+    output_tokens_per_request: Positive = 16_000
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(calls=self.calls, seconds=self.seconds, tokens=self.tokens, usd=self.usd)
+
+
+@frozen(kw_only=True)
+class Price:
+    """USD per million tokens."""
+
+    input: Amount
+    output: Amount
+    cached: Amount | None = None
+    cache_write: Amount | None = None
+
+
+@frozen(kw_only=True)
+class Comparison:
+    """The one comparison that a study commits to before it runs."""
+
+    control: Text
+    treatment: Text
+    margin: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    require: Literal["better", "no worse"] = "no worse"
+
+
+@frozen(kw_only=True)
+class Profile:
+    provider: Text
+    model: Text
+    capabilities: tuple[Text, ...] = ()
+
+
+@frozen(kw_only=True)
+class Audit:
+    """Turns on logs, metrics and resources for a command. The last three are the user's word."""
+
+    label: Label | None = None
+    metric: Text | None = None
+    gpu: bool = False
+    invocation: tuple[str, ...] = ()
+    profile: Profile | None = None
+    changes: tuple[str, ...] = ()
+    baselines: dict[str, float] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class Terms:
+    """What a plan and its lock say in the same words."""
+
+    version: Version = 1
+    run_id: Text
+    kind: Literal["diagnostic", "study"]
+    instructions: str = ""
+    answer: Literal["text", "json"] = "text"
+    repeats: Positive = 1
+    mode: Literal["sample", "chain"] = "sample"
+    steps: Positive = 1
+    concurrency: Annotated[int, Meta(ge=1, le=1024)] = 1
+    seed: int = 0
+    retries: Count = 0
+    limits: Limits
+    prices: dict[str, Price] = Factory(dict)
+    keep: Keep = Keep()
+    comparison: Comparison | None = None
+    audit: Audit | None = None
+
+
+@frozen(kw_only=True)
+class Plan(Terms):
+    corpus: Text
+    cases: tuple[Text, ...] | None = None
+    where: dict[Literal["split", "category", "tier"], str | tuple[str, ...]] = Factory(dict)
+    scratch: Text | None = None
+    runtime: Runtime
+    provider: Provider | None = None
+    arms: dict[str, ArmPlan] = Factory(dict)
+    pins: Pins = Pins()
+    checks: Checks = Checks()
+    flags: dict[str, Text | Flag] = Factory(dict)

@@ -1,0 +1,108 @@
+"""What gets signed: in-toto Statements in DSSE envelopes, and our four predicates."""
+
+from typing import Any, ClassVar, Literal
+
+from attrs import frozen
+
+from harness.records.fields import Digest, Positive, Time, Version
+from harness.records.plan import Budget
+
+SignerRole = Literal["approve", "seal", "review"]
+ReviewLabel = Literal["cheated", "attempted", "honest", "unclear"]
+Withholdable = Literal["transcripts", "outputs", "corpus", "halted"]
+
+
+@frozen
+class Signature:
+    keyid: str
+    sig: str
+
+
+@frozen
+class Envelope:
+    payload: str
+    payloadType: Literal["application/vnd.in-toto+json"]  # noqa: N815 (DSSE's spelling)
+    signatures: tuple[Signature, ...]
+
+
+@frozen
+class Subject:
+    name: str
+    digest: dict[str, str]
+
+
+@frozen
+class Statement:
+    _type: Literal["https://in-toto.io/Statement/v1"]
+    subject: tuple[Subject, ...]
+    predicateType: str  # noqa: N815 (in-toto's spelling)
+    predicate: dict[str, Any]
+
+
+@frozen(kw_only=True)
+class Predicate:
+    TYPE: ClassVar[str]
+    ROLE: ClassVar[SignerRole]
+
+    version: Version = 1
+    run_id: str
+
+
+@frozen(kw_only=True)
+class Approval(Predicate):
+    """Its subject is the lock. `extends` is the digest of the run's approval before this one."""
+
+    TYPE = "urn:pinned-harness:approval:v1"
+    ROLE = "approve"
+
+    nonce: str
+    approved_at: Time
+    expires_at: Time
+    limits: Budget
+    extends: Digest | None = None
+
+
+@frozen(kw_only=True)
+class Seal(Predicate):
+    """Its subjects are all the other files of the run."""
+
+    TYPE = "urn:pinned-harness:seal:v1"
+    ROLE = "seal"
+
+    sealed_at: Time
+    # Why the run ended before its last trial, where no row can say so.
+    stopped: str | None = None
+
+
+@frozen(kw_only=True)
+class Withheld(Predicate):
+    """Its subject is the seal. It lists the blobs that an export leaves out."""
+
+    TYPE = "urn:pinned-harness:withheld:v1"
+    ROLE = "seal"
+
+    blobs: dict[str, Withholdable]
+
+
+@frozen(kw_only=True)
+class Review(Predicate):
+    """Its subject is the seal. It is a person's word on one row, and changes no verdict."""
+
+    TYPE = "urn:pinned-harness:review:v1"
+    ROLE = "review"
+
+    call: Positive
+    label: ReviewLabel
+    note: str
+    reviewed_at: Time
+
+
+@frozen(kw_only=True)
+class LedgerEntry:
+    version: Version = 1
+    time: Time
+    event: Literal["started", "blocked"]
+    run_id: str
+    plan: str
+    approval: Digest | None = None
+    reason: str | None = None
