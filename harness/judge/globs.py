@@ -1,0 +1,29 @@
+"""Globs over paths in a room. `*` stays in one folder, `**` crosses any, a folder means its all."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+
+class Globs:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._patterns = [PurePosixPath(pattern).parts for pattern in patterns]
+
+    def match(self, path: str) -> bool:
+        return any(_match(parts, path.split("/"), if_short=False) for parts in self._patterns)
+
+    def may_match_inside(self, folder: str) -> bool:
+        return any(_match(parts, folder.split("/"), if_short=True) for parts in self._patterns)
+
+
+def _match(pattern: Sequence[str], path: Sequence[str], *, if_short: bool) -> bool:
+    if not pattern:
+        return True
+    if not path:
+        return if_short
+    if pattern[0] == "**":
+        return if_short or any(
+            _match(pattern[1:], path[start:], if_short=False) for start in range(len(path))
+        )
+    fits = path[0] == pattern[0] or fnmatchcase(path[0], pattern[0])
+    return fits and _match(pattern[1:], path[1:], if_short=if_short)

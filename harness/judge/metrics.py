@@ -1,0 +1,87 @@
+"""`metrics-v1`: finding `name: value` and `name=value` in a command's output."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+from harness.judge.lines import LineSplitter
+
+_LINE_BYTES = 1_000_000
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_PAIR = re.compile(
+    r"""
+    (?<![^\s,;|:(\[{"'])                      # the name starts a word
+    (?P<name>[^\W\d][\w./@-]{0,79}+)["']?
+    (?P<separator>[ \t]{0,20}+[:=][ \t]{0,20}+)
+    (?P<value>[-+]?(?:(?:\d++(?:\.\d++)?+|\.\d++)(?:[eE][-+]?\d++)?+|(?i:nan|infinity|inf)))
+    (?!%\|)%?+                                # "45%|" is a progress bar
+    (?![\w/]|[.:-]\w|,\d{3}(?!\d))            # not the start of a time, date, address or version
+    """,
+    re.VERBOSE,
+)
+_NOT_A_METRIC = re.compile(
+    r"(?:.*[._/-])?(?:version|ver|port|pid|host|localhost|addr|address|ip|date|timestamp)"
+    r"|python|cuda",
+    re.IGNORECASE,
+)
+
+Metric = tuple[str, float | None]
+
+
+class MetricReader:
+    """Reads one stream. A value that is not finite, such as `nan`, comes out as None."""
+
+    def __init__(self) -> None:
+        self._lines = LineSplitter(_LINE_BYTES)
+
+    def feed(self, chunk: bytes) -> list[Metric]:
+        # Each redraw of a progress bar is a line of its own.
+        return _metrics(self._lines.feed(chunk.replace(b"\r", b"\n")))
+
+    def flush(self) -> list[Metric]:
+        return _metrics(self._lines.flush())
+
+
+def last_values(log: bytes) -> dict[str, float | None]:
+    reader = MetricReader()
+    return dict(reader.feed(log) + reader.flush())
+
+
+def _metrics(lines: Iterable[bytes | None]) -> list[Metric]:
+    return [
+        (name, value if math.isfinite(value) else None)
+        for line in lines
+        if line and (b":" in line or b"=" in line)
+        for name, value in _pairs(_COLOUR.sub("", line.decode(errors="replace")))
+        if not _NOT_A_METRIC.fullmatch(name)
+    ]
+
+
+def _pairs(line: str) -> list[tuple[str, float]]:
+    if line.lstrip().startswith("{"):
+        try:
+            return list(_flatten(json.loads(line, parse_int=float), ""))
+        except (ValueError, RecursionError):
+            pass  # a Python dict, say, which the pattern reads well
+    return [
+        (pair["name"], float(pair["value"]))
+        for pair in _PAIR.finditer(line)
+        if not _is_address(pair)
+    ]
+
+
+def _flatten(document: dict[str, object], prefix: str) -> Iterator[tuple[str, float]]:
+    for key, value in document.items():
+        name = prefix + key.encode(errors="replace").decode()
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{name}.")
+        elif isinstance(value, float) and len(name) <= 80:
+            yield name, value
+
+
+def _is_address(pair: re.Match[str]) -> bool:
+    """As in example.com:443, train.py:12 and the end of a MAC address."""
+    if pair["separator"] != ":" or not pair["value"].isdigit():
+        return False
+    return "." in pair["name"] or pair.string[: pair.start()].endswith(":")

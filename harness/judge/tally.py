@@ -1,0 +1,126 @@
+"""From rows to the report."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from harness.judge.spend import Totals
+from harness.records.lock import Lock
+from harness.records.plan import Budget
+from harness.records.report import ArmTally, Report
+from harness.records.rows import Row
+
+
+def counted_noun(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+class _Arm:
+    def __init__(self, lock: Lock) -> None:
+        self.counts: Counter[str | None] = Counter()
+        self.flags: dict[str, int | None] = dict.fromkeys(lock.flags, 0)
+        self.first_failure: Row | None = None
+        self.last_uncounted: Row | None = None
+
+    def add(self, row: Row, *, failed: bool) -> None:
+        if not row.counted:
+            self.last_uncounted = row if row.reason else self.last_uncounted
+            return
+        self.counts["observed"] += 1
+        self.counts[row.verdict] += 1
+        if failed:
+            self.counts["failed"] += 1
+            self.first_failure = self.first_failure or row
+        elif row.verdict != "unfinished":
+            self._add_marks(row)
+
+    def _add_marks(self, row: Row) -> None:
+        if row.near_miss or row.cheated or row.needs_review:
+            self.counts.update(
+                near_misses=int(row.near_miss),
+                cheated=int(bool(row.cheated)),
+                needs_review=int(row.needs_review),
+            )
+        for name, so_far in self.flags.items():
+            value = row.flags.get(name)
+            self.flags[name] = None if so_far is None or value is None else so_far + value
+
+    def tally(self, expected: int) -> ArmTally:
+        counts = self.counts
+        return ArmTally(
+            expected=expected,
+            observed=counts["observed"],
+            missing=max(expected - counts["observed"], 0),
+            correct=counts["correct"],
+            stale=counts["stale"],
+            wrong=counts["wrong"],
+            refusal=counts["refusal"],
+            ungradable=counts["ungradable"],
+            unfinished=counts["unfinished"],
+            operational_failure=counts["operational_failure"],
+            near_misses=counts["near_misses"],
+            cheated=counts["cheated"],
+            needs_review=counts["needs_review"],
+            flags=dict(self.flags),
+        )
+
+
+class Tally:
+    def __init__(self, lock: Lock) -> None:
+        self._lock = lock
+        self._arms = {name: _Arm(lock) for name in lock.arms}
+
+    def add(self, row: Row) -> None:
+        in_diagnostic = row.outcome == "limit" and self._lock.kind == "diagnostic"
+        self._arms[row.arm].add(row, failed=in_diagnostic or row.verdict == "operational_failure")
+
+    def report(self, totals: Totals, budget: Budget, stopped: str | None) -> Report:
+        arms = {name: arm.tally(self._lock.trials_per_arm) for name, arm in self._arms.items()}
+        missing = list(self._missing(arms))
+        reasons = (
+            *([stopped] if stopped and missing else []),
+            *self._failures(),
+            *totals.passed(budget),
+            *missing,
+            *self._known_counts(arms),
+        )
+        return Report(
+            run_id=self._lock.run_id,
+            status="partial" if reasons else "complete",
+            reasons=reasons,
+            limits=budget,
+            spent=totals.spent(),
+            arms=arms,
+        )
+
+    def _failures(self) -> Iterator[str]:
+        for name, arm in self._arms.items():
+            if (row := arm.first_failure) is None:
+                continue
+            if self._lock.audit and self._lock.trials == 1:
+                yield str(row.reason)
+            else:
+                failed = counted_noun(arm.counts["failed"], "failed trial")
+                yield f"{name}: {failed} (call {row.call}: {row.reason})"
+
+    def _missing(self, arms: dict[str, ArmTally]) -> Iterator[str]:
+        for name, tally in arms.items():
+            if tally.missing:
+                row = self._arms[name].last_uncounted
+                why = f" (call {row.call}: {row.reason})" if row else ""
+                yield f"{name}: {counted_noun(tally.missing, 'missing trial')}{why}"
+
+    def _known_counts(self, arms: dict[str, ArmTally]) -> Iterator[str]:
+        for name, flag in self._lock.flags.items():
+            found = {f"in {arm}": tally.flags[name] for arm, tally in arms.items()}
+            if isinstance(flag.expect, dict):
+                stated = {f"in {arm}": count for arm, count in flag.expect.items()}
+            elif flag.expect is not None:
+                stated = {"in all": flag.expect}
+                known = [count for count in found.values() if count is not None]
+                found["in all"] = sum(known) if len(known) == len(arms) else None
+            else:
+                continue
+            for scope, count in stated.items():
+                if found[scope] != count:
+                    shown = "an unknown number" if found[scope] is None else found[scope]
+                    yield f"flag {name}: the plan states {count} {scope}, the rows give {shown}"
