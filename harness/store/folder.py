@@ -1,0 +1,111 @@
+"""Reading a run's folder, open or sealed."""
+
+import os
+from collections.abc import Collection, Iterator
+from itertools import count
+from pathlib import Path
+
+from harness import ceilings
+from harness.digests import sha256, sha256_file
+from harness.errors import EvidenceError
+from harness.records.codec import decode
+from harness.records.lock import Lock
+from harness.records.statements import Approval, Seal
+from harness.records.written import shown
+from harness.store import layout
+from harness.store.blobs import Blobs
+from harness.trust.envelopes import Signed, open_envelope
+from harness.trust.signers import Signers
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.blobs = Blobs(path / layout.BLOBS)
+
+    @property
+    def sealed(self) -> bool:
+        return (self.path / layout.SEAL).exists()
+
+    def file(self, name: str) -> Path:
+        """The path of a regular file. A link or a pipe in its place is never opened."""
+        path = self.path / name
+        if path.is_symlink() or not path.is_file():
+            raise EvidenceError(f"{name} is missing, or is not a regular file")
+        return path
+
+    def read(self, name: str) -> bytes:
+        path = self.file(name)
+        if path.stat().st_size > ceilings.DOCUMENT_BYTES:
+            raise EvidenceError(f"{name} is over {ceilings.DOCUMENT_BYTES // ceilings.MB} MB")
+        return path.read_bytes()
+
+    def lock(self) -> Lock:
+        return decode(Lock, self.read(layout.LOCK), layout.LOCK)
+
+    def approvals(self) -> list[Signed[Approval]]:
+        found: list[Signed[Approval]] = []
+        for name in map(layout.approval_name, count(1)):
+            if found and not (self.path / name).exists():
+                break
+            found.append(open_envelope(Approval, self.read(name), name))
+        return found
+
+    def seal(self) -> Signed[Seal]:
+        if not self.sealed:
+            raise EvidenceError(
+                f"{shown(self.path)} has no seal, so it is open or incomplete: finish it with "
+                f"`harness run PLAN --resume`, or close it with `harness seal {shown(self.path)}`"
+            )
+        return open_envelope(Seal, self.read(layout.SEAL), layout.SEAL)
+
+    def digests(self) -> dict[str, str | None]:
+        """Every file but the seal. One that is not a regular file has no digest."""
+        return {
+            name: sha256_file(entry.path) if entry.is_file(follow_symlinks=False) else None
+            for name, entry in sorted(_walk(self.path, ""), key=lambda found: found[0])
+            if name != layout.SEAL
+        }
+
+    def differences(self, sealed: dict[str, str], withheld: Collection[str] = ()) -> list[str]:
+        """How the files differ from what the seal lists."""
+        found = self.digests()
+        found.pop(layout.WITHHELD, None)  # it is signed by itself
+        problems = [f"{name} was added" for name in found if name not in sealed]
+        for name, digest in sealed.items():
+            if name not in found:
+                problems += [] if name in withheld else [f"{name} is missing"]
+            elif found[name] != digest:
+                problems.append(self._changed(name, digest, found[name]))
+        return problems
+
+    def check_seal(self, signers: Signers) -> Signed[Seal]:
+        """Enough to trust the files as the operator's word, though not to trust the scores."""
+        seal = self.seal()
+        seal.signer(signers)
+        if problems := self.differences(seal.subjects):
+            raise EvidenceError(problems[0])
+        return seal
+
+    def _changed(self, name: str, sealed: str, found: str | None) -> str:
+        if found is None:
+            return f"{name} is not a regular file"
+        problem = f"{name} was changed: sealed as {sealed}, now {found}"
+        if (self.path / name).stat().st_size <= ceilings.DOCUMENT_BYTES:
+            with_lf = self.read(name).replace(b"\r\n", b"\n")
+            if sealed in (sha256(with_lf), sha256(with_lf.replace(b"\n", b"\r\n"))):
+                problem += (
+                    ". Only its line endings differ, as after git's conversion: put "
+                    "`runs/** -text` in .gitattributes, as `harness init` does, "
+                    "and check the run out again"
+                )
+        return problem
+
+
+def _walk(folder: str | Path, prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False) and prefix.count("/") < ceilings.NESTING:
+                yield from _walk(entry.path, f"{prefix}{entry.name}/")
+            elif not layout.is_litter(entry.name):
+                yield prefix + entry.name, entry

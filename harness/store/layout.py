@@ -1,0 +1,74 @@
+"""Where everything lies in a project and in a run's folder."""
+
+import re
+from pathlib import Path
+
+import platformdirs
+from attrs import Factory, frozen
+
+LOCK = "lock.json"
+CALLS = "calls.jsonl"
+REQUESTS = "requests.jsonl"
+ROWS = "rows.jsonl"
+REPORT = "report.json"
+SEAL = "seal.json"
+WITHHELD = "withheld.json"
+BLOBS = "blobs"
+TORN = "torn"
+LEDGER = "ledger.jsonl"
+REVIEWS = ".reviews.jsonl"
+RUN_ID = re.compile(r"\w[\w.-]{0,99}(?<!\.jsonl)")
+JOURNALS = (CALLS, REQUESTS, ROWS)
+
+
+def approval_name(number: int) -> str:
+    return "approval.json" if number == 1 else f"approval-{number}.json"
+
+
+def is_litter(name: str) -> bool:
+    """Files that file managers leave behind. They are ignored and never read."""
+    return name in (".DS_Store", "Thumbs.db") or name.startswith("._")
+
+
+def reviews_of(run: Path) -> Path:
+    return run.with_name(run.name + REVIEWS)
+
+
+@frozen
+class Layout:
+    """`workdir` is where an in-place call works. Only `exec --store` parts it from the root."""
+
+    root: Path
+    workdir: Path
+    receipts: Path = Factory(lambda: platformdirs.user_state_path("harness") / "spent")
+
+    @property
+    def plans(self) -> Path:
+        return self.root / "plans"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    @property
+    def signers(self) -> Path:
+        return self.plans / "allowed_signers"
+
+    @property
+    def ledger(self) -> Path:
+        return self.runs / LEDGER
+
+    @property
+    def own_folders(self) -> tuple[Path, ...]:
+        """What the harness itself writes, which no pin or patch of the project includes."""
+        return self.plans, self.runs, self.reports
+
+    def lock_of(self, plan: Path) -> Path:
+        return self.plans / f"{plan.stem}.lock.json"
+
+    def approval_of(self, plan: Path) -> Path:
+        return self.plans / f"{plan.stem}.approval.json"

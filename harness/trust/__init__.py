@@ -1,0 +1,1 @@
+"""Keys, the list of trusted signers, and signed statements."""

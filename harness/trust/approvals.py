@@ -1,0 +1,53 @@
+"""When an approval holds. Preflight, the runner and the verifier all ask here."""
+
+import math
+from datetime import datetime, timedelta
+
+from harness.digests import sha256
+from harness.errors import EvidenceError
+from harness.records.lock import Lock
+from harness.records.plan import Budget
+from harness.records.statements import Approval
+from harness.trust.envelopes import Signed
+
+# The approver's clock may be ahead of the operator's.
+_CLOCK_SKEW = timedelta(minutes=5)
+
+
+def lapsed(approval: Approval, time: datetime) -> str | None:
+    """Why the approval does not cover a launch at this time."""
+    if time >= approval.expires_at:
+        return f"the approval expired at {approval.expires_at:%Y-%m-%d %H:%M:%S %Z}"
+    if time + _CLOCK_SKEW < approval.approved_at:
+        return f"the approval was not given until {approval.approved_at:%Y-%m-%d %H:%M:%S %Z}"
+    return None
+
+
+def lowered(old: Budget, new: Budget) -> list[str]:
+    """The limits that a further approval would lower, or would switch on or off."""
+    return [
+        name
+        for name, before, after in (
+            ("calls", old.calls, new.calls),
+            ("seconds", old.seconds, new.seconds),
+            ("tokens", old.token_cap, new.token_cap),
+            ("usd", old.usd_cap, new.usd_cap),
+        )
+        if (before is None) != (after is None) or (after or math.inf) < (before or math.inf)
+    ]
+
+
+def check_binding(
+    signed: Signed[Approval], lock: Lock, lock_bytes: bytes, earlier: Signed[Approval] | None
+) -> None:
+    """It must be of this very lock, and follow the run's last approval if there is one."""
+    approval, digest = signed.predicate, sha256(lock_bytes)
+    if list(signed.subjects.values()) != [digest] or approval.run_id != lock.run_id:
+        approved = ", ".join(signed.subjects.values())
+        raise EvidenceError(f"{signed.name}: approves the lock {approved}, not this one, {digest}")
+    if approval.extends != (earlier and earlier.sha256):
+        raise EvidenceError(f"{signed.name}: does not follow this run's last approval")
+    if earlier is None and approval.limits != lock.limits.budget:
+        raise EvidenceError(f"{signed.name}: its limits are not the lock's")
+    if earlier and (names := lowered(earlier.predicate.limits, approval.limits)):
+        raise EvidenceError(f"{signed.name}: does not keep or raise the limit on {names[0]}")

@@ -1,0 +1,109 @@
+"""Signing and opening in-toto Statements in DSSE envelopes."""
+
+import base64
+import binascii
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from attrs import frozen
+from cryptography.exceptions import InvalidSignature
+
+from harness.digests import sha256
+from harness.errors import EvidenceError
+from harness.records.codec import decode, encode, newer_version, plain
+from harness.records.statements import Envelope, Predicate, Signature, Statement, Subject
+from harness.trust.keys import Key
+from harness.trust.signers import Signer, Signers
+
+P = TypeVar("P", bound=Predicate)
+
+
+def pae(payload_type: str, body: bytes) -> bytes:
+    """DSSE's pre-authentication encoding: the bytes that are really signed."""
+    kind = payload_type.encode()
+    return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(body), body)
+
+
+def sign(key: Key, predicate: Predicate, subjects: Mapping[str, str]) -> bytes:
+    listed = tuple(Subject(name, {"sha256": digest}) for name, digest in subjects.items())
+    body = encode(
+        Statement("https://in-toto.io/Statement/v1", listed, predicate.TYPE, plain(predicate))
+    )
+    signature = base64.b64encode(key.sign(pae("application/vnd.in-toto+json", body))).decode()
+    payload = base64.b64encode(body).decode()
+    signatures = (Signature(key.fingerprint, signature),)
+    return encode(Envelope(payload, "application/vnd.in-toto+json", signatures))
+
+
+@frozen
+class Signed(Generic[P]):
+    """A parsed envelope. It says nothing until `signer` has accepted it."""
+
+    name: str
+    raw: bytes
+    predicate: P
+    subjects: dict[str, str]
+    _message: bytes
+    _signatures: tuple[tuple[str, bytes], ...]
+
+    @property
+    def sha256(self) -> str:
+        return sha256(self.raw)
+
+    @property
+    def keyid(self) -> str:
+        """The fingerprint that the envelope claims. Only `signer` checks it."""
+        return self._signatures[0][0]
+
+    def signer(self, signers: Signers) -> Signer:
+        role = self.predicate.ROLE
+        for keyid, signature in self._signatures:
+            for signer in signers.members:
+                if keyid in ("", signer.fingerprint) and signer.may(role):
+                    try:
+                        signer.public.verify(signature, self._message)
+                    except InvalidSignature:
+                        continue
+                    return signer
+        problem = (
+            signers.why_not(self.keyid, role) or f"the signature of {self.keyid} does not match"
+        )
+        raise EvidenceError(f"{self.name}: {problem}")
+
+
+def open_envelope(kind: type[P], raw: bytes, name: str) -> Signed[P]:
+    envelope = decode(Envelope, raw, name)
+    if raw.strip() != raw.removesuffix(b"\n"):
+        raise EvidenceError(
+            f"{name}: has stray white space; git may have converted its line ending"
+        )
+    if not envelope.signatures:
+        raise EvidenceError(f"{name}: has no signature")
+    body = _from_base64(envelope.payload, name)
+    statement = decode(Statement, body, name)
+    if statement.predicateType != kind.TYPE:
+        family, _, version = statement.predicateType.rpartition(":v")
+        newer = kind.TYPE.startswith(family) and version.isdecimal() and newer_version(int(version))
+        raise EvidenceError(f"{name}: {newer or f'is not of the type {kind.TYPE}'}")
+    subjects = {subject.name: subject.digest.get("sha256", "") for subject in statement.subject}
+    if len(subjects) != len(statement.subject):
+        raise EvidenceError(f"{name}: names a subject twice")
+    return Signed(
+        name,
+        raw,
+        decode(kind, encode(statement.predicate), name),
+        subjects,
+        pae(envelope.payloadType, body),
+        tuple((s.keyid, _from_base64(s.sig, name)) for s in envelope.signatures),
+    )
+
+
+def _from_base64(text: str, name: str) -> bytes:
+    try:
+        data = base64.urlsafe_b64decode(text)  # takes the standard alphabet too
+    except (binascii.Error, ValueError) as error:
+        raise EvidenceError(f"{name}: holds damaged base64") from error
+    # A decoder skips stray characters and spare bits, where a changed byte could hide.
+    if text.encode() not in (base64.b64encode(data), base64.urlsafe_b64encode(data)):
+        raise EvidenceError(f"{name}: holds damaged base64")
+    return data
