@@ -1,0 +1,1 @@
+"""Rooms, processes and isolation."""

@@ -1,0 +1,53 @@
+"""Keeping the head and the tail of a stream of any length."""
+
+from collections.abc import Callable
+
+from harness.records.rows import Kept
+from harness.scrub import ScrubbedStream, Scrubber
+
+
+class Capture:
+    """Scrubs first, so that neither a cut nor a digest can betray part of a secret."""
+
+    def __init__(
+        self, scrubber: Scrubber, limit: int, *listeners: Callable[[bytes], object]
+    ) -> None:
+        self._stream = ScrubbedStream(scrubber)
+        self._half = limit // 2
+        self._listeners = listeners
+        self._head = bytearray()
+        self._tail = bytearray()
+        self.length = 0
+
+    def feed(self, chunk: bytes) -> None:
+        self._take(self._stream.feed(chunk))
+
+    def finish(self) -> None:
+        self._take(self._stream.flush())
+
+    @property
+    def cut(self) -> bool:
+        return self.length > len(self._head) + len(self._tail)
+
+    def data(self) -> bytes:
+        left_out = self.length - len(self._head) - len(self._tail)
+        mark = b"\n[harness: %d bytes cut here]\n" % left_out if left_out else b""
+        return b"".join((self._head, mark, self._tail))
+
+    def last_line(self) -> str:
+        end = bytes(self._head[-2000:] + self._tail[-2000:])[-2000:]
+        return end.decode(errors="replace").strip().rpartition("\n")[2].strip()
+
+    def keep(self, put: Callable[[bytes], str]) -> Kept:
+        return Kept(sha256=put(self.data()), bytes=self.length, cut=self.cut)
+
+    def _take(self, data: bytes) -> None:
+        if not data:
+            return
+        self.length += len(data)
+        for listener in self._listeners:
+            listener(data)
+        space = self._half - len(self._head)
+        self._head += data[:space]
+        self._tail += data[space:]
+        del self._tail[: -self._half]

@@ -1,0 +1,170 @@
+"""Putting a job under bubblewrap or in a container. There is no fallback from either."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.records.plan import Conditions
+from harness.sandbox import entry, programs
+from harness.sandbox.processes import Exit, Job, Keeper, Sink
+
+_OWN = "/.harness"
+_ENTRY = f"{_OWN}/entry.py"
+_SOCKET = f"{_OWN}/gateway.sock"
+_HOST = f"{_OWN}/host"
+_LABEL = "pinned-harness.run"
+_ETC = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "nsswitch.conf", "passwd")
+
+
+@frozen(kw_only=True)
+class Walls:
+    """One arm's isolation. `hidden` paths are masked where a system folder would show them."""
+
+    runtime: Conditions
+    program: Path | None = None
+    image: str | None = None
+    hidden: tuple[Path, ...] = ()
+
+
+@frozen(kw_only=True)
+class View:
+    """What one job sees. The first writable folder also takes the ticket."""
+
+    readable: Sequence[str]
+    writable: Sequence[str]
+    gateway: tuple[int, str] | None = None
+
+
+def run_within(
+    walls: Walls,
+    view: View,
+    keeper: Keeper,
+    job: Job,
+    sinks: tuple[Sink, Sink],
+    stopped: Callable[[], object],
+) -> Exit:
+    if walls.runtime.isolation == "process":
+        return keeper.run(job, *sinks, stopped)
+    in_container = walls.runtime.isolation == "container"
+    python = _python_in_container()[0] if in_container else [str(programs.PYTHON)]
+    argv = [*python, *job.argv[1:]] if job.argv[0] == str(programs.PYTHON) else job.argv
+    descriptor, path = tempfile.mkstemp(dir=view.writable[0])
+    with open(descriptor, "w+b", buffering=0) as ticket:
+        order = {
+            "argv": argv,
+            "env": dict(job.env),
+            "image_path": in_container and programs.SYSTEM_PATH,
+            "port": view.gateway and view.gateway[0],
+            "socket": _SOCKET,
+        }
+        ticket.write(json.dumps(order).encode())
+        start = [*python, "-I", "-S", _ENTRY, path]
+        outer = (_container if in_container else _bubblewrap)(walls, view, job, start)
+        ended = keeper.run(outer, *sinks, stopped)
+        word = os.pread(descriptor, 200, 0).decode(errors="replace")
+    if word == entry.STARTED or ended.failure or ended.timed_out:
+        return ended
+    inner_failure = word if word and not word.startswith("{") else None
+    return evolve(ended, failure=inner_failure or f"{walls.runtime.isolation} did not start")
+
+
+def image_id(engine: Path, image: str) -> str | None:
+    """The digest of a local image. Nothing is ever pulled."""
+    asked = [str(engine), "image", "inspect", "--format", "{{.Id}}", "--", image]
+    found = _ask(asked).strip().removeprefix("sha256:")
+    return found if re.fullmatch("[0-9a-f]{64}", found) else None
+
+
+def remove_containers(engine: Path, run_marker: str) -> None:
+    listed = _ask([str(engine), "ps", "--all", "--quiet", f"--filter=label={_LABEL}={run_marker}"])
+    if listed.split():
+        _ask([*_remove(engine), *listed.split()])
+
+
+def _ask(argv: list[str]) -> str:
+    try:
+        return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
+def _binds(view: View) -> Iterator[tuple[str, str, bool]]:
+    """Source, target and whether it is writable."""
+    yield entry.__file__, _ENTRY, False
+    if view.gateway:
+        yield view.gateway[1], _SOCKET, True
+    shown: list[str] = []
+    for path in sorted(set(view.readable)):
+        if not any(path.startswith(f"{folder}/") for folder in shown):
+            shown.append(path)
+            yield path, path, False
+    yield from ((path, path, True) for path in view.writable)
+
+
+def _bubblewrap(walls: Walls, view: View, job: Job, start: list[str]) -> Job:
+    argv = [str(walls.program), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    argv += ["--hostname", "room", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    for folder in programs.SYSTEM_FOLDERS:
+        if folder.is_symlink():
+            argv += ["--symlink", os.readlink(folder), str(folder)]
+        elif folder.exists():
+            argv += ["--ro-bind", str(folder), str(folder)]
+    for name in _ETC:
+        argv += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+    for path in sorted(filter(programs.is_system, walls.hidden), reverse=True):
+        if path.exists():
+            argv += (
+                ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
+            )
+    with_python = [*view.readable, *map(str, programs.needs(programs.PYTHON))]
+    for source, target, writable in _binds(evolve(view, readable=with_python)):
+        argv += ["--bind" if writable else "--ro-bind", source, target]
+    return evolve(job, argv=[*argv, "--chdir", job.cwd, "--", *start], env={})
+
+
+def _container(walls: Walls, view: View, job: Job, start: list[str]) -> Job:
+    engine, limits = Path(str(walls.program)), walls.runtime
+    name = f"harness-{job.marker}{os.urandom(4).hex()}"
+    argv = [str(engine), "run", "--rm", "--interactive", "--pull=never", f"--name={name}"]
+    argv += [f"--label={_LABEL}={job.marker.partition('-')[0]}", "--log-driver=none"]
+    argv += ["--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    argv += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes}"]
+    argv += ["--ulimit=nofile=1024:1024", f"--ulimit=nproc={limits.processes}:{limits.processes}"]
+    if engine.name == "docker":
+        argv += [f"--user={os.getuid()}:{os.getgid()}"]
+    else:
+        # Podman would copy in the host's proxy settings, and crun fails on hybrid cgroups.
+        argv += ["--http-proxy=false", *(["--runtime=runc"] if shutil.which("runc") else [])]
+    python = [(path, _HOST + path, False) for path in _python_in_container()[1]]
+    for source, target, writable in (*python, *_binds(view)):
+        argv += [f"--volume={source}:{target}:{'rw' if writable else 'ro'}"]
+    argv += [f"--workdir={job.cwd}", f"--entrypoint={start[0]}", str(walls.image), *start[1:]]
+    return evolve(job, argv=argv, env=dict(os.environ), cleanup=[*_remove(engine), name])
+
+
+def _remove(engine: Path) -> list[str]:
+    return [str(engine), "rm", "--force", *(["--time=0"] if engine.name == "podman" else [])]
+
+
+@cache
+def _python_in_container() -> tuple[list[str], list[str]]:
+    """How to start the host's Python in any image, and the paths that this needs.
+
+    It runs through the host's own loader and libraries, so the image needs nothing of its own.
+    """
+    python = str(programs.PYTHON)
+    linked = re.findall(r"(=> )?(/\S+) \(0x", _ask(["ldd", python]))
+    folders = sorted({os.path.realpath(os.path.dirname(path)) for arrow, path in linked if arrow})
+    loaders = [os.path.realpath(path) for arrow, path in linked if not arrow]
+    search = ["--library-path", ":".join(_HOST + folder for folder in folders)]
+    argv = [_HOST + loaders[0], *search, _HOST + python] if loaders else [_HOST + python]
+    return argv, [*folders, *loaders, python, os.path.realpath(sysconfig.get_path("stdlib"))]

@@ -1,0 +1,208 @@
+"""Running a job under a keeper, and streaming its output as it arrives."""
+
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from attrs import frozen
+
+from harness.sandbox import keeper
+
+# Every job carries this variable, so that a process can be found even if its keeper was killed.
+MARKER = "HARNESS_CALL"
+GRACE_SECONDS = 0.7
+_CHUNK = 1 << 16
+
+Sink = Callable[[bytes], None]
+
+
+@frozen(kw_only=True)
+class Job:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str
+    seconds: float
+    marker: str
+    stdin: bytes = b""
+    grace: float = GRACE_SECONDS
+    # Run when the job has ended, however it ended.
+    cleanup: Sequence[str] = ()
+
+
+@frozen(kw_only=True)
+class Exit:
+    """`failure` says why the job never started. `survivors` means that a descendant may live on."""
+
+    exit_code: int | None = None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    timed_out: bool = False
+    survivors: bool = False
+    failure: str | None = None
+
+
+def end_marked(prefix: str) -> None:
+    """Kill every process whose marker starts so."""
+    import psutil  # a healthy run on Linux never needs it
+
+    for _ in range(20):
+        marked = [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get(MARKER, "").startswith(prefix)
+        ]
+        if not marked:
+            return
+        for process in marked:
+            with suppress(psutil.Error):
+                for member in (*process.children(recursive=True), process):
+                    member.kill()
+        psutil.wait_procs(marked, timeout=0.1)
+
+
+class Keeper:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._guard = threading.Lock()
+        self._running = False
+        hello = keeper.receive(channel)[0]
+        if hello is None:
+            raise OSError("the process that launches calls did not start")
+        self.pid: int = hello["pid"]
+        self.alive = True
+
+    def run(self, job: Job, stdout: Sink, stderr: Sink, stopped: Callable[[], object]) -> Exit:
+        """Returns when the job and all its descendants have ended."""
+        (stdin, feed), (out, out_end), (err, err_end) = os.pipe(), os.pipe(), os.pipe()
+        try:
+            with self._guard, suppress(ConnectionError):
+                self._running = True
+                keeper.send(self._channel, _order(job), (stdin, out_end, err_end))
+        finally:
+            for descriptor in (stdin, out_end, err_end):
+                os.close(descriptor)
+        try:
+            if stopped():  # asked for just before the job began
+                self.stop()
+            self._pump(feed, memoryview(job.stdin), {out: stdout, err: stderr})
+        except BaseException:
+            self.stop()
+            raise
+        finally:
+            os.close(out)
+            os.close(err)
+            ended = keeper.receive(self._channel)[0]
+            self._running = False
+        if ended is None or sys.platform != "linux":
+            end_marked(job.marker)
+        self.alive = ended is not None and not ended.get("survivors")
+        return Exit(**ended) if ended else Exit(survivors=True)
+
+    def stop(self) -> None:
+        """End the current job. Any thread may call this."""
+        with self._guard, suppress(OSError):
+            if self._running:
+                keeper.send(self._channel, {})
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _pump(self, feed: int, unsent: memoryview, sinks: dict[int, Sink]) -> None:
+        poller, done = select.poll(), self._channel.fileno()
+        for descriptor in (*sinks, done):
+            poller.register(descriptor, select.POLLIN)
+        os.set_blocking(feed, False)
+        poller.register(feed, select.POLLOUT)
+        feeding, timeout, spare_reads = True, None, 64
+        try:
+            # Once the job is over, take what the pipes hold, but wait for no one who holds them.
+            while spare_reads and (ready := poller.poll(timeout)):
+                spare_reads -= timeout == 0
+                for descriptor, _ in ready:
+                    if descriptor == done:
+                        timeout = 0
+                    elif descriptor == feed:
+                        if unsent := _write_some(feed, unsent):
+                            continue
+                        feeding = False
+                        os.close(feed)
+                    elif chunk := os.read(descriptor, _CHUNK):
+                        sinks[descriptor](chunk)
+                        continue
+                    poller.unregister(descriptor)
+        finally:
+            if feeding:
+                os.close(feed)
+
+
+def _write_some(descriptor: int, unsent: memoryview) -> memoryview:
+    try:
+        return unsent[os.write(descriptor, unsent) :]
+    except BlockingIOError:
+        return unsent
+    except BrokenPipeError:  # a runtime need not read its stdin
+        return unsent[:0]
+
+
+def _order(job: Job) -> keeper.Message:
+    env = {**job.env, MARKER: job.marker}
+    return {
+        "argv": list(map(os.fsencode, job.argv)),
+        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+        "cwd": os.fsencode(job.cwd),
+        "seconds": float(job.seconds),
+        "grace": float(job.grace),
+        "cleanup": list(map(os.fsencode, job.cleanup)),
+    }
+
+
+class Keepers:
+    """As many keepers as there are jobs at once, all forked from one process."""
+
+    def __init__(self) -> None:
+        self._control, theirs = socket.socketpair()
+        psutil = find_spec("psutil")
+        packages = str(Path(str(psutil.origin)).parents[1]) if psutil else ""
+        with theirs:
+            self._parent = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, packages],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
+                start_new_session=True,
+            )
+        self._guard = threading.Lock()
+        self._idle: list[Keeper] = []
+
+    @contextmanager
+    def borrow(self) -> Iterator[Keeper]:
+        with self._guard:
+            borrowed = self._idle.pop() if self._idle else self._fork()
+        try:
+            yield borrowed
+        finally:
+            if borrowed.alive:
+                self._idle.append(borrowed)
+            else:
+                borrowed.close()
+
+    def close(self) -> None:
+        for idle in self._idle:
+            idle.close()
+        self._control.close()
+        self._parent.wait()
+
+    def _fork(self) -> Keeper:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            keeper.send(self._control, {}, (theirs.fileno(),))
+        return Keeper(ours)

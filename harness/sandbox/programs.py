@@ -1,0 +1,65 @@
+"""Finding what really runs when a program is named."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+SYSTEM_FOLDERS = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")))
+PYTHON = Path(sys.executable).resolve()
+
+
+def find(name: str, base: Path, *first: str) -> Path | None:
+    """A path is relative to `base`. A bare name is looked up in `first`, then on PATH."""
+    if "/" in name:
+        return Path(os.path.abspath(base / os.path.expanduser(name)))
+    for search in (*first, os.environ.get("PATH", SYSTEM_PATH)):
+        if found := shutil.which(name, path=search):
+            return _behind_shim(Path(found).absolute())
+    return None
+
+
+def shebang(program: Path) -> list[str]:
+    """A script's interpreter and its options, seen through `env`. Empty for any other file."""
+    with suppress(OSError, ValueError), program.open("rb") as file:
+        if (line := file.readline(512)).startswith(b"#!"):
+            words = os.fsdecode(line[2:]).strip(" \t\n").split(" ", 1)
+            if Path(words[0]).name == "env" and len(words) == 2:
+                return shlex.split(words[1].strip().removeprefix("-S"))
+            return [word.strip(" ") for word in words if word]
+    return []
+
+
+def needs(program: Path) -> set[Path]:
+    """What a sandbox must show for a program to start, beyond the system's folders."""
+    shown: set[Path] = set()
+    for path in (program, program.resolve()):
+        prefix = path.parent.parent
+        if path.parent.name == "bin" and (prefix / "lib").is_dir() and not shebang(path):
+            parts = (prefix / name for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
+            shown.update(part for part in parts if part.exists())
+        else:
+            shown.add(path)
+    return {path for path in shown if not is_system(path)}
+
+
+def is_system(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in SYSTEM_FOLDERS)
+
+
+def _behind_shim(found: Path) -> Path:
+    """A shim of pyenv or its like is the same file for every version, so it pins nothing."""
+    if found.parent.name != "shims":
+        return found
+    root = found.parent.parent
+    search = f"{root}/bin:{os.environ.get('PATH', '')}"
+    if manager := shutil.which(root.name.lstrip("."), path=search):
+        with suppress(subprocess.SubprocessError):
+            asked = [manager, "which", found.name]
+            answer = subprocess.run(asked, capture_output=True, check=True, timeout=20).stdout
+            return Path(os.fsdecode(answer.strip()))
+    return found
