@@ -1,0 +1,198 @@
+"""What every adapter provides. `docs/adapters.md` walks through it."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from attrs import Factory, frozen
+
+from harness.judge.globs import Globs
+from harness.records.lock import Loadable
+from harness.records.plan import Conditions, Limits, Provider
+from harness.records.rows import Ending, ReadRule, Tokens
+
+_QUOTA = re.compile(
+    r"usage limit|insufficient.quota|exceeded your current quota|credit balance|billing.error"
+    r"|hit your \w* ?limit|insufficient credits|quota (?:is )?(?:exceeded|exhausted)",
+    re.IGNORECASE,
+)
+
+
+def provider_failure(message: str, retry_after: float | None = None) -> Ending:
+    return Ending("quota" if _QUOTA.search(message) else "provider", message, None, retry_after)
+
+
+def exited(exit_code: int | None) -> str:
+    if exit_code is not None and exit_code < 0:
+        return f"was killed by signal {-exit_code}"
+    return f"exited with status {exit_code}"
+
+
+@frozen(kw_only=True)
+class Task:
+    """What a call is to do, with no path in it."""
+
+    runtime: Conditions
+    model: str | None
+    limits: Limits
+    provider: Provider | None
+    tools: Sequence[str]
+    must_use: Sequence[str]
+    loads: Sequence[Loadable]
+    as_json: bool
+    prompt: bytes = b""
+    files: Sequence[Mapping[str, str]] = ()
+
+
+@frozen(kw_only=True)
+class Places:
+    """Where a call happens. For the lock, each of these is a placeholder."""
+
+    program: Sequence[str]
+    args: Sequence[str]
+    room: str
+    home: str
+    tmp: str
+    # What the runtime's own sandbox must show: its installation, and the arm's tools.
+    readable: Sequence[str]
+    user_home: str
+    user_config: str
+    session: str
+    gateway: str
+    token: str
+
+
+@frozen(kw_only=True)
+class Launch:
+    argv: Sequence[str]
+    env: Mapping[str, str] = Factory(dict)
+    stdin: bytes
+    folders: Sequence[str] = ()
+
+
+@frozen
+class Installation:
+    """The file to launch, and the files or folders that belong to it."""
+
+    program: Path
+    parts: Mapping[str, Path] = Factory(dict)
+
+
+@frozen
+class Step:
+    """One thing that a runtime did. Only digests of its texts are ever stored."""
+
+    type: str
+    item_type: str | None = None
+    status: str | None = None
+    command: str | None = None
+    # The file that a reading tool was asked for, in place of a command.
+    opened: str | None = None
+    exit_code: int | None = None
+    output: str | None = None
+    rule: ReadRule = "cat-v1"
+    # A read in this step counts only once a later step `delivers`.
+    awaits_delivery: bool = False
+    delivers: bool = False
+
+
+def label(value: object, known: Sequence[str]) -> str | None:
+    """A runtime's word for something, if it is a known one: events must carry no free text."""
+    return None if value is None else str(value) if value in known else "other"
+
+
+class Stream(ABC):
+    """The state of one call's output."""
+
+    def __init__(self) -> None:
+        self.answer: str | None = None
+        # The runtime's own total, or None while it has given none.
+        self.tokens: Tokens | None = None
+        self.tokens_at_least = 0
+        self.usd_estimate: float | None = None
+        self.models: dict[str, None] = {}
+        self.retrying = False
+        # The runtime has said its last word, and can spend no more.
+        self.over = False
+
+    def note_model(self, name: str) -> None:
+        if len(self.models) < 16:
+            self.models[name[:200]] = None
+
+    @abstractmethod
+    def read(self, message: dict[str, Any]) -> Iterator[Step]:
+        """Take one JSON line. A message of the wrong shape may simply raise."""
+
+    @abstractmethod
+    def ending(self, exit_code: int | None) -> Ending:
+        """How the call went, given that the runtime ended by itself."""
+
+
+class Adapter(ABC):
+    executable: ClassVar[str | None] = None
+    # The name of a file in `harness/agents`, for an agent that ships with the harness.
+    agent: ClassVar[str | None] = None
+    # The record that `[runtime] settings` must fit. None takes anything.
+    settings: ClassVar[type | None] = None
+    # What `--version` prints, for a known CLI.
+    version_pattern: ClassVar[str | None] = None
+    needs_model: ClassVar[bool] = False
+    needs_gateway: ClassVar[bool] = False
+    limits_requests: ClassVar[bool] = False
+    records_context: ClassVar[bool] = False
+    loadable: ClassVar[Mapping[Loadable, Globs]] = {}
+    # The parts of a request that are known to differ between identical calls.
+    volatile_keys: ClassVar[tuple[str, ...]] = ()
+    volatile_text: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def launch(self, task: Task, places: Places) -> Launch: ...
+
+    @abstractmethod
+    def stream(self) -> Stream | None:
+        """None if stdout is the answer itself, with no events and no usage."""
+
+    def installation(self, found: Path) -> Installation:
+        return Installation(found)
+
+    def user_config(self, environ: Mapping[str, str]) -> Path:
+        """The folder with the user's own login and instructions."""
+        return Path.home()
+
+    def configuration(self, task: Task, user_config: Path) -> dict[str, Path]:
+        """Files outside the plan that the runtime would load if they were there."""
+        return {}
+
+    def is_replica(self, runtime: Conditions) -> bool:
+        return False
+
+    def implied_secrets(self, task: Task) -> tuple[str, ...]:
+        return ()
+
+    def missing_login(self, task: Task, environ: Mapping[str, str]) -> str | None:
+        return None
+
+    def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
+        yield from ()
+
+    def prompt_warning(self, prompt: str) -> str | None:
+        return None
+
+    def file_warning(self, path: str, size: int, beside: Sequence[str]) -> str | None:
+        """Why a supplied file would not reach the model whole."""
+        return None
+
+    def framings(self, text: str) -> set[str]:
+        """The forms in which a file's whole text can stand in a request."""
+        escaped = (json.dumps(text, ensure_ascii=flag)[1:-1] for flag in (True, False))
+        return {text, *escaped}
+
+    def recorded_context(self, task: Task, places: Places) -> dict[str, Any] | None:
+        """The injected context by part, from the runtime's own record of a call."""
+        return None
+
+    def loads(self, path: str) -> Loadable | None:
+        return next((kind for kind, globs in self.loadable.items() if globs.match(path)), None)

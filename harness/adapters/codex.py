@@ -1,0 +1,266 @@
+"""OpenAI's Codex CLI, as `codex exec --json`."""
+
+import json
+import platform
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from attrs import frozen
+from msgspec import convert
+
+from harness.adapters.base import (
+    Adapter,
+    Installation,
+    Launch,
+    Places,
+    Step,
+    Stream,
+    Task,
+    exited,
+    label,
+    provider_failure,
+)
+from harness.judge.globs import Globs
+from harness.records.fields import Count
+from harness.records.lock import Loadable
+from harness.records.rows import Ending, Tokens
+
+_TOOL_OUTPUT_BYTES = 40_000
+_INSTRUCTION_BYTES = 32_768
+_INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md")
+_FEATURES_OFF = ("plugins", "apps", "hooks", "goals", "view_image", "unbounded_connection_retries")
+_EVENTS = (
+    *("thread.started", "turn.started", "turn.completed", "turn.failed", "error"),
+    *("item.started", "item.updated", "item.completed"),
+)
+_ITEMS = (
+    *("agent_message", "reasoning", "command_execution", "file_change", "web_search"),
+    *("collab_tool_call", "mcp_tool_call", "todo_list", "error"),
+)
+_STATUSES = ("in_progress", "completed", "failed", "declined")
+
+
+@frozen(kw_only=True)
+class CodexSettings:
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] = "low"
+    subagents: bool = False
+
+
+class Codex(Adapter):
+    executable = "codex"
+    settings = CodexSettings
+    version_pattern = r"codex-cli (\S+)"
+    needs_model = True
+    loadable: ClassVar[Mapping[Loadable, Globs]] = {
+        "instructions": Globs(_INSTRUCTION_FILES),
+        "skills": Globs([".agents/skills/**/SKILL.md"]),
+    }
+    volatile_keys = ("prompt_cache_key", "client_metadata", "id")
+    volatile_text = (
+        r"(?<=/codex-arg0)\w{6}",
+        r"(?<=<current_date>)[^<]*",
+        r"(?<=<timezone>)[^<]*",
+        r"(?<=<shell>)[^<]*",
+    )
+
+    def launch(self, task: Task, places: Places) -> Launch:
+        # The user's login is used where it lies: a copy that refreshed would log them out.
+        own_state = f"{places.home}/.codex"
+        env = {"CODEX_HOME": own_state if task.provider else places.user_config}
+        if task.provider:
+            env["BENCH_KEY"] = places.token
+        argv = [*places.program, "exec", "--json", "--ephemeral", "--skip-git-repo-check"]
+        argv += ["--ignore-rules", "--ignore-user-config", "--strict-config"]
+        for key, value in _configuration(task, places).items():
+            argv += ["-c", f"{key}={_toml(value)}"]
+        argv += ["-m", str(task.model), *places.args, "-"]
+        return Launch(argv=argv, env=env, stdin=task.prompt, folders=[own_state])
+
+    def stream(self) -> Stream:
+        return CodexStream()
+
+    def installation(self, found: Path) -> Installation:
+        """npm's launcher is the same file in many versions, so pin and run what lies behind it."""
+        program = found.resolve()
+        if program.suffix == ".js":
+            program = _native_binary(program.parents[1]) or program
+        if len(program.parents) > 3 and program.parents[2].name == "vendor":
+            return Installation(program, {"vendor": program.parents[1]})
+        return Installation(program, {"siblings": program.with_name("codex-*")})
+
+    def user_config(self, environ: Mapping[str, str]) -> Path:
+        return Path(environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+
+    def configuration(self, task: Task, user_config: Path) -> dict[str, Path]:
+        files = {"/etc/codex": Path("/etc/codex")} if task.runtime.isolation == "process" else {}
+        if task.provider is None:
+            names = (*_INSTRUCTION_FILES, *(["skills"] if "skills" in task.loads else []))
+            files |= {f"CODEX_HOME/{name}": user_config / name for name in names}
+        return files
+
+    def missing_login(self, task: Task, environ: Mapping[str, str]) -> str | None:
+        login = self.user_config(environ) / "auth.json"
+        if task.provider or "CODEX_API_KEY" in task.runtime.secrets or login.exists():
+            return None
+        return f"Codex has no login ({login} is missing); run `codex login`, or add [provider]"
+
+    def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
+        if task.provider is None and convert(task.runtime.settings, CodexSettings).subagents:
+            yield "Codex leaves sub-agents out of its usage; add [provider] to count them"
+
+    def file_warning(self, path: str, size: int, beside: Sequence[str]) -> str | None:
+        if path in _INSTRUCTION_FILES and size > _INSTRUCTION_BYTES:
+            return f"is over 32 KiB, and Codex loads only that much of an {path}"
+        if path == "CLAUDE.md" and "AGENTS.md" not in beside:
+            return "is not loaded by Codex; supply it as AGENTS.md too"
+        if size > _TOOL_OUTPUT_BYTES:
+            return (
+                f"is too large to reach the model whole: Codex cuts at {_TOOL_OUTPUT_BYTES:,} bytes"
+            )
+        return None
+
+
+def _native_binary(package: Path) -> Path | None:
+    machine = {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
+    triple = f"{machine}-apple-darwin" if sys.platform == "darwin" else f"{machine}-*-linux-*"
+    homes = (
+        package,
+        *package.glob("node_modules/@openai/codex-*"),
+        *package.parent.glob("codex-*"),
+    )
+    found = (path for home in homes for path in home.glob(f"vendor/{triple}/*/codex"))
+    return next((path.resolve() for path in found if path.is_file()), None)
+
+
+def _configuration(task: Task, places: Places) -> dict[str, object]:
+    settings = convert(task.runtime.settings, CodexSettings)
+    config: dict[str, object] = {
+        "model_reasoning_effort": settings.reasoning_effort,
+        "approval_policy": "never",
+        "web_search": "disabled",
+        "project_doc_max_bytes": _INSTRUCTION_BYTES if "instructions" in task.loads else 0,
+        "check_for_update_on_startup": False,
+        "analytics.enabled": False,
+        "agents.enabled": settings.subagents,
+        "allow_login_shell": False,  # a login shell would drop the arm's tools from PATH
+        "shell_environment_policy": {"inherit": "core", "set": task.runtime.env},
+        "skills": {"include_instructions": "skills" in task.loads, "bundled": {"enabled": False}},
+        "features": dict.fromkeys(_FEATURES_OFF, False),
+    }
+    if task.runtime.isolation == "process":
+        # Codex's own read-only mode would show the corpus, and with it the answers.
+        shown = {":minimal": "read", ":workspace_roots": task.runtime.access}
+        shown |= dict.fromkeys(places.readable, "read")
+        if task.runtime.access == "write":
+            shown[places.tmp] = "write"
+        config |= {"default_permissions": "room", "permissions.room.filesystem": shown}
+    else:
+        config["sandbox_mode"] = "danger-full-access"  # it already runs inside stricter walls
+    if task.provider:
+        config["model_provider"] = "bench"
+        config["model_providers.bench"] = {
+            "name": "bench",
+            "base_url": places.gateway,
+            "wire_api": "responses",
+            "env_key": "BENCH_KEY",
+            "request_max_retries": 0,
+            "stream_max_retries": 0,
+        }
+    return config
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(inner)}" for key, inner in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+@frozen(kw_only=True)
+class _Item:
+    type: str
+    status: str | None = None
+    text: str | None = None
+    message: str = ""
+    command: str | None = None
+    aggregated_output: str | None = None
+    exit_code: int | None = None
+
+
+@frozen(kw_only=True)
+class _Usage:
+    input_tokens: Count
+    output_tokens: Count
+    cached_input_tokens: Count = 0
+    cache_write_input_tokens: Count = 0
+
+
+class CodexStream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_message: str | None = None
+        self._completed = False
+        self._failure: str | None = None
+        self._sandbox_error: str | None = None
+        self._a_command_ran = False
+
+    def read(self, message: dict[str, Any]) -> Iterator[Step]:
+        kind = label(message["type"], _EVENTS) or "other"
+        self.retrying = kind == "error"
+        if kind.startswith("item."):
+            yield self._item(kind, convert(message["item"], _Item))
+            return
+        if kind == "turn.failed":
+            self.over, self._failure = True, "the turn failed"
+            self._failure = convert(message["error"]["message"], str)
+        elif kind == "turn.completed":
+            self.over = self._completed = True
+            self.answer = self._last_message
+            self._take_usage(convert(message["usage"], _Usage))
+        yield Step(kind)
+
+    def ending(self, exit_code: int | None) -> Ending:
+        if self._failure:
+            return provider_failure(self._failure)
+        if self._sandbox_error and not self._a_command_ran:
+            return Ending("runtime", f"Codex's sandbox cannot start: {self._sandbox_error}")
+        if not self._completed:
+            return Ending("runtime", f"Codex {exited(exit_code)} before its turn completed")
+        return (
+            Ending("finished")
+            if exit_code == 0
+            else Ending("runtime", f"Codex {exited(exit_code)}")
+        )
+
+    def _item(self, kind: str, item: _Item) -> Step:
+        labels = kind, label(item.type, _ITEMS), label(item.status, _STATUSES)
+        if kind != "item.completed":
+            return Step(*labels, command=item.command)
+        output = item.aggregated_output
+        if item.type == "agent_message":
+            self._last_message = item.text
+        elif item.type == "error" and item.message.startswith("model rerouted:"):
+            other = re.search(r"-> (\S+)", item.message)
+            self.note_model(other[1] if other else "another model")
+        elif item.type == "command_execution":
+            if item.exit_code and output and output.startswith(("bwrap:", "sandbox-exec:")):
+                self._sandbox_error = output.partition("\n")[0]
+            else:
+                self._a_command_ran = True
+            succeeded = item.status == "completed"
+            exit_code = item.exit_code if succeeded else item.exit_code or None
+            return Step(*labels, command=item.command, exit_code=exit_code, output=output)
+        return Step(*labels)
+
+    def _take_usage(self, usage: _Usage) -> None:
+        # Codex prints zeros when the provider gave no usage.
+        if usage.input_tokens or usage.output_tokens:
+            self.tokens = (self.tokens or Tokens()) + Tokens(
+                input=usage.input_tokens,
+                cached=usage.cached_input_tokens,
+                cache_write=usage.cache_write_input_tokens,
+                output=usage.output_tokens,
+            )
+            self.tokens_at_least = self.tokens.total

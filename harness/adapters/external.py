@@ -1,0 +1,169 @@
+"""Any program as a runtime: `command`, `external`, and the two built-in agents."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from attrs import Factory, evolve, frozen
+from msgspec import ValidationError, convert
+
+from harness.adapters.base import (
+    Adapter,
+    Launch,
+    Places,
+    Step,
+    Stream,
+    Task,
+    exited,
+    provider_failure,
+)
+from harness.records.fields import Amount, Count, Positive
+from harness.records.rows import Ending, Tokens
+
+
+class Command(Adapter):
+    def launch(self, task: Task, places: Places) -> Launch:
+        env = {}
+        if task.provider:
+            keys = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", task.provider.key_env)
+            env = dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"), places.gateway)
+            env |= dict.fromkeys(filter(None, keys), places.token)
+        return Launch(argv=[*places.program, *places.args], env=env, stdin=task.prompt)
+
+    def stream(self) -> Stream | None:
+        return None
+
+
+class External(Command):
+    def launch(self, task: Task, places: Places) -> Launch:
+        request = {
+            "prompt": task.prompt.decode(),
+            "files": task.files,
+            "model": task.model,
+            "settings": task.runtime.settings,
+        }
+        return evolve(super().launch(task, places), stdin=json.dumps(request).encode() + b"\n")
+
+    def stream(self) -> Stream:
+        return ExternalStream()
+
+
+@frozen(kw_only=True)
+class BaselineSettings:
+    """It has none."""
+
+
+class Baseline(External):
+    agent = "baseline.py"
+    settings = BaselineSettings
+
+    def launch(self, task: Task, places: Places) -> Launch:
+        options = {"as_json": task.as_json, "must_use": task.must_use}
+        return super().launch(task, evolve(places, args=[json.dumps(options)]))
+
+
+@frozen(kw_only=True)
+class ChatSettings:
+    steps: Literal["tools", "json"] = "tools"
+    max_steps: Positive = 30
+    # Sent with every request as they are: temperature, seed, stop and the like.
+    parameters: dict[str, Any] = Factory(dict)
+
+
+class Chat(External):
+    agent = "chat.py"
+    settings = ChatSettings
+    needs_model = True
+    needs_gateway = True
+    volatile_keys = ("response_format",)  # in JSON steps it lists the case's files
+
+    def launch(self, task: Task, places: Places) -> Launch:
+        settings = convert(task.runtime.settings, ChatSettings)
+        options = {
+            "as_json": task.as_json,
+            "tools": task.tools,
+            "write": task.runtime.access == "write",
+            "shell": task.runtime.isolation != "process",
+            "steps": settings.steps,
+            "max_steps": settings.max_steps,
+        }
+        return super().launch(task, evolve(places, args=[json.dumps(options)]))
+
+
+@frozen(kw_only=True)
+class _Ran:
+    command: str
+    exit_code: int | None = None
+    output: str | None = None
+
+
+@frozen(kw_only=True)
+class _Spent:
+    input_tokens: Count
+    output_tokens: Count
+    cached_tokens: Count = 0
+    model: str | None = None
+
+
+@frozen(kw_only=True)
+class _Failed:
+    message: str = "the agent reported an error"
+    provider: bool = False
+    limit: bool = False
+    retry_after: Amount | None = None
+
+
+class ExternalStream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self._error: _Failed | None = None
+        self._sum: Tokens | None = Tokens()
+
+    def read(self, message: dict[str, Any]) -> Iterator[Step]:
+        match message["type"]:
+            case "command":
+                ran = convert(message, _Ran)
+                self.retrying = False
+                yield Step(
+                    "command", command=ran.command, exit_code=ran.exit_code, output=ran.output
+                )
+            case "usage":
+                self._add(message)
+                yield Step("usage")
+            case "answer":
+                self.answer = convert(message["text"], str)
+                self._error, self.retrying = None, False
+                yield Step("answer")
+            case "error":
+                self._error = _Failed()  # stands even if the rest of the line is unreadable
+                self._error = convert(message, _Failed)
+                self.retrying = self._error.provider
+                yield Step("error")
+            case _:
+                yield Step("other")
+
+    def ending(self, exit_code: int | None) -> Ending:
+        if error := self._error:
+            if error.provider:
+                return provider_failure(error.message, error.retry_after)
+            return Ending("requests" if error.limit else "runtime", error.message)
+        if exit_code != 0:
+            return Ending("runtime", f"the agent {exited(exit_code)}")
+        if self.answer is None:
+            return Ending("runtime", "the agent ended with no answer event")
+        return Ending("finished")
+
+    def _add(self, message: dict[str, Any]) -> None:
+        try:
+            spent = convert(message, _Spent)
+            more = Tokens(
+                input=spent.input_tokens, cached=spent.cached_tokens, output=spent.output_tokens
+            )
+            self.tokens_at_least = convert(self.tokens_at_least + more.total, Count)
+        except ValidationError:
+            self.tokens = self._sum = None  # one unreadable part makes the total unknown
+            raise
+        if self._sum is not None:
+            self.tokens = self._sum = self._sum + evolve(more, cached=min(more.cached, more.input))
+        if spent.model:
+            self.note_model(spent.model)
