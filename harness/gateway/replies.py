@@ -1,0 +1,42 @@
+"""Reading a provider's reply as it passes."""
+
+import json
+from contextlib import suppress
+
+from harness import ceilings
+from harness.gateway.channel import Outgoing
+from harness.gateway.dialects import Reply
+from harness.judge.lines import LineSplitter
+
+
+class ReplyReader:
+    def __init__(self, outgoing: Outgoing, *, streamed: bool) -> None:
+        self.reply = Reply()
+        self._outgoing = outgoing
+        self._streamed = streamed
+        self._lines = LineSplitter(ceilings.REQUEST_BYTES)
+        self._skip_blank = False
+
+    def feed(self, chunk: bytes) -> bytes:
+        """What to pass on: the chunk, less any usage that only the gateway asked for."""
+        if not self._streamed:
+            self._lines.feed(chunk.replace(b"\n", b" "))  # one document, so one line
+            return chunk
+        wanted = [line for line in self._lines.feed(chunk) if line is not None and self._take(line)]
+        return b"".join(line + b"\n" for line in wanted) if self._outgoing.added_usage else chunk
+
+    def finish(self) -> bytes:
+        wanted = [line for line in self._lines.flush() if line is not None and self._take(line)]
+        return b"".join(wanted) if self._streamed and self._outgoing.added_usage else b""
+
+    def _take(self, line: bytes) -> bool:
+        """Read one line. False if it belongs to the event that holds nothing but usage."""
+        if self._streamed and not line.startswith(b"data:"):
+            skip, self._skip_blank = self._skip_blank and not line.strip(), False
+            return not skip
+        # `[DONE]`, or a shape that we do not know. The request then keeps its reserve.
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            event = json.loads(line.removeprefix(b"data:"))
+            self._outgoing.dialect.take(self.reply, event, streamed=self._streamed)
+            self._skip_blank = bool(event.get("usage")) and not event.get("choices")
+        return not self._skip_blank

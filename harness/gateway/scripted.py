@@ -1,0 +1,251 @@
+"""A scripted model that speaks all three APIs, for rehearsals and tests. It costs nothing."""
+
+import json
+import shlex
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from itertools import count
+
+from aiohttp import web
+from attrs import Factory, frozen
+
+from harness.gateway.dialects import BY_PATH, COUNT_TOKENS, Dialect, Json
+from harness.gateway.loopback import Loopback
+from harness.records.rows import Tokens
+
+_BYTES_PER_TOKEN = 4
+_ids = count(1)
+
+
+@frozen
+class ToolCall:
+    """`input` is text for a free-form tool."""
+
+    name: str
+    input: Json | str
+    namespace: str | None = None
+    id: str = Factory(lambda: f"call_{next(_ids)}")
+
+
+@frozen
+class Asked:
+    """A request, with the ways to answer it in the tools that it offers."""
+
+    request: web.Request
+    dialect: Dialect
+    body: Json
+    size: int
+
+    @property
+    def turn(self) -> int:
+        """1 until the model has said or done something in this conversation."""
+        spoke = [
+            item.get("role") == "assistant" or str(item.get("type")).endswith("_call")
+            for item in self.dialect.history(self.body)
+        ]
+        return 1 + sum(
+            now and not before for before, now in zip([False, *spoke], spoke, strict=False)
+        )
+
+    @property
+    def tools(self) -> dict[str, str | None]:
+        """Each tool's name and namespace."""
+        declared = list(self.body.get("tools") or [])
+        for item in self.dialect.history(self.body):
+            declared += item.get("tools") or []
+        return {
+            inner.get("function", inner).get("name"): tool["name"] if "tools" in tool else None
+            for tool in declared
+            for inner in tool.get("tools", [tool])
+        }
+
+    def run(self, command: str) -> ToolCall:
+        tools = self.tools
+        if "exec" in tools:  # Codex's code mode
+            script = f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)"
+            return ToolCall("exec", script, tools["exec"])
+        if "exec_command" in tools:
+            return ToolCall("exec_command", {"cmd": command}, tools["exec_command"])
+        if "run_tool" in tools and "shell" not in tools:
+            name, *args = shlex.split(command)
+            return ToolCall("run_tool", {"name": name, "args": args})
+        return ToolCall("Bash" if "Bash" in tools else "shell", {"command": command})
+
+    def read(self, path: str) -> ToolCall:
+        if "Read" in self.tools:
+            return ToolCall("Read", {"file_path": path})
+        if "read_file" in self.tools:
+            return ToolCall("read_file", {"path": path})
+        return self.run(shlex.join(["cat", "--", path]))
+
+    def say(self, text: str = "", calls: Sequence[ToolCall] = ()) -> "Said":
+        output = (len(text) + sum(len(str(call.input)) for call in calls)) // _BYTES_PER_TOKEN + 1
+        tokens = Tokens(input=self.size // _BYTES_PER_TOKEN, output=output)
+        return Said(text, tuple(calls), str(self.body.get("model")), tokens)
+
+
+@frozen
+class Said:
+    text: str
+    calls: tuple[ToolCall, ...]
+    model: str
+    tokens: Tokens | None
+    capped: bool = False
+
+
+Script = Callable[[Asked], Awaitable[Said | web.StreamResponse]]
+
+
+class ScriptedModel(Loopback):
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        super().__init__(self._answer)
+
+    async def _answer(self, request: web.Request) -> web.StreamResponse:
+        raw = await request.read()
+        if request.path.endswith(COUNT_TOKENS):
+            return web.json_response({"input_tokens": len(raw) // _BYTES_PER_TOKEN})
+        dialect = next((d for path, d in BY_PATH.items() if request.path.endswith(path)), None)
+        if dialect is None:
+            return web.Response(status=404)
+        asked = Asked(request, dialect, json.loads(raw), len(raw))
+        said = await self._script(asked)
+        if not isinstance(said, Said):
+            return said
+        if asked.body.get("stream"):
+            return web.Response(
+                body=b"".join(frames(asked, said)), content_type="text/event-stream"
+            )
+        return web.json_response(_FORMS[dialect.name][0](said))
+
+
+def frames(asked: Asked, said: Said) -> Iterator[bytes]:
+    """The reply as server-sent events."""
+    whole, events = _FORMS[asked.dialect.name]
+    for event in events(whole(said)):
+        name = f"event: {event['type']}\n" if "type" in event else ""
+        yield f"{name}data: {json.dumps(event)}\n\n".encode()
+    if asked.dialect.name == "chat":
+        yield b"data: [DONE]\n\n"
+
+
+def _openai_usage(tokens: Tokens | None, input_name: str, output_name: str) -> Json | None:
+    if tokens is None:
+        return None
+    return {
+        input_name: tokens.input,
+        f"{input_name}_details": {"cached_tokens": tokens.cached},
+        output_name: tokens.output,
+        f"{output_name}_details": {"reasoning_tokens": 0},
+        "total_tokens": tokens.total,
+    }
+
+
+def _response(said: Said) -> Json:
+    output: list[Json] = []
+    for call in said.calls:
+        item: Json = {"type": "custom_tool_call", "input": call.input}
+        if not isinstance(call.input, str):
+            item = {"type": "function_call", "arguments": json.dumps(call.input)}
+        where = {"namespace": call.namespace} if call.namespace else {}
+        output.append({**item, "call_id": call.id, "name": call.name, **where})
+    if said.text:
+        content = [{"type": "output_text", "text": said.text}]
+        output.append({"type": "message", "role": "assistant", "content": content})
+    return {
+        "id": f"resp_{next(_ids)}",
+        "object": "response",
+        "model": said.model,
+        "status": "incomplete" if said.capped else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if said.capped else None,
+        "output": output,
+        "usage": _openai_usage(said.tokens, "input_tokens", "output_tokens"),
+    }
+
+
+def _response_events(response: Json) -> Iterator[Json]:
+    for index, item in enumerate(response["output"]):
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    yield {"type": f"response.{response['status']}", "response": response}
+
+
+def _completion(said: Said) -> Json:
+    message: Json = {"role": "assistant", "content": said.text}
+    if said.calls:
+        message["tool_calls"] = [
+            {
+                "index": index,
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": json.dumps(call.input)},
+            }
+            for index, call in enumerate(said.calls)
+        ]
+    reason = "length" if said.capped else "tool_calls" if said.calls else "stop"
+    return {
+        "id": f"chatcmpl-{next(_ids)}",
+        "object": "chat.completion",
+        "model": said.model,
+        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+        "usage": _openai_usage(said.tokens, "prompt_tokens", "completion_tokens"),
+    }
+
+
+def _completion_events(completion: Json) -> Iterator[Json]:
+    chunk = completion | {"object": "chat.completion.chunk", "usage": None}
+    choice = completion["choices"][0]
+    yield chunk | {"choices": [{"index": 0, "delta": choice["message"], "finish_reason": None}]}
+    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    if completion["usage"]:
+        yield chunk | {"choices": [], "usage": completion["usage"]}
+
+
+def _message(said: Said) -> Json:
+    content: list[Json] = [{"type": "text", "text": said.text}] if said.text else []
+    content += [
+        {"type": "tool_use", "id": c.id, "name": c.name, "input": c.input} for c in said.calls
+    ]
+    tokens = said.tokens
+    usage = tokens and {
+        "input_tokens": tokens.input - tokens.cached - tokens.cache_write,
+        "cache_read_input_tokens": tokens.cached,
+        "cache_creation_input_tokens": tokens.cache_write,
+        "output_tokens": tokens.output,
+    }
+    return {
+        "id": f"msg_{next(_ids)}",
+        "type": "message",
+        "role": "assistant",
+        "model": said.model,
+        "content": content,
+        "stop_reason": "max_tokens" if said.capped else "tool_use" if said.calls else "end_turn",
+        "usage": usage or {},
+    }
+
+
+def _message_events(message: Json) -> Iterator[Json]:
+    usage = message["usage"]
+    opening = {"content": [], "stop_reason": None, "usage": usage and usage | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": message | opening}
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            empty = block | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        yield {"type": "content_block_start", "index": index, "content_block": empty}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    final = usage and {"output_tokens": usage["output_tokens"]}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": message["stop_reason"]},
+        "usage": final,
+    }
+    yield {"type": "message_stop"}
+
+
+_FORMS: dict[str, tuple[Callable[[Said], Json], Callable[[Json], Iterator[Json]]]] = {
+    "responses": (_response, _response_events),
+    "chat": (_completion, _completion_events),
+    "messages": (_message, _message_events),
+}
