@@ -1,0 +1,1 @@
+"""From a plan to its lock and approval, and the preflight that checks both again."""

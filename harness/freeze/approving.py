@@ -1,0 +1,162 @@
+"""`approve`: signing a lock for one run, or extending the approval of an open run."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from attrs import frozen
+
+from harness.digests import sha256
+from harness.errors import BlockedError, EvidenceError, InputError
+from harness.freeze.briefing import Line, briefing
+from harness.freeze.differences import Difference
+from harness.freeze.plans import load_plan, read_plan
+from harness.records.codec import decode, plain
+from harness.records.fields import now
+from harness.records.lock import Lock
+from harness.records.plan import Budget
+from harness.records.statements import Approval
+from harness.records.written import shown, structure
+from harness.store import layout as names
+from harness.store import ledger
+from harness.store.disk import write_whole
+from harness.store.folder import RunFolder
+from harness.store.journal import raw_lines
+from harness.store.layout import Layout
+from harness.trust.approvals import check_binding, lowered
+from harness.trust.envelopes import Signed, open_envelope, sign
+from harness.trust.keys import Key
+from harness.trust.signers import Signers
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+@frozen(kw_only=True)
+class Proposal:
+    """An approval that has yet to be signed."""
+
+    lock: Lock
+    lock_bytes: bytes
+    limits: Budget
+    extends: str | None = None
+    calls_made: int = 0
+
+    @property
+    def briefing(self) -> list[Line]:
+        digest = [("Lock", sha256(self.lock_bytes))]
+        return [*briefing(self.lock, self.limits, self.calls_made), *digest]
+
+    def signed(self, key: Key, lifetime: timedelta) -> bytes:
+        given = now()
+        approval = Approval(
+            run_id=self.lock.run_id,
+            nonce=secrets.token_hex(16),
+            approved_at=given,
+            expires_at=given + lifetime,
+            limits=self.limits,
+            extends=self.extends,
+        )
+        return sign(key, approval, {names.LOCK: sha256(self.lock_bytes)})
+
+
+def parse_lifetime(text: str) -> timedelta:
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.strip().lower())
+    seconds = float(match[1]) * _UNITS[match[2]] if match else 0
+    if not 0 < seconds <= 3650 * _UNITS["d"]:
+        raise InputError(f"--expires {text}: give up to ten years, as in 90s, 30m, 12h or 7d")
+    return timedelta(seconds=seconds)
+
+
+def saved_lock(layout: Layout, plan: Path) -> tuple[Lock, bytes]:
+    path = layout.lock_of(plan)
+    if not path.exists():
+        load_plan(plan)  # a plan that is missing or wrong is the better thing to hear of
+        raise BlockedError(f"{shown(plan)} has no lock; run `harness freeze {shown(plan)}`")
+    data = path.read_bytes()
+    try:
+        return decode(Lock, data, shown(path)), data
+    except EvidenceError as error:
+        raise BlockedError(f"{error}; freeze the plan again") from error
+
+
+def open_run_of(layout: Layout, plan: Path) -> RunFolder | None:
+    """The open run with the plan's run id, or else the last open one that the plan started."""
+    earlier = [e.run_id for e in ledger.started(layout.ledger).values() if e.plan == plan.name]
+    with suppress(InputError):
+        earlier.append(load_plan(plan).plan.run_id)
+    folders = (RunFolder(layout.runs / run_id) for run_id in reversed(earlier))
+    return next((f for f in folders if (f.path / names.LOCK).exists() and not f.sealed), None)
+
+
+def pending_extension(
+    layout: Layout, plan: Path, last: Signed[Approval]
+) -> Signed[Approval] | None:
+    with suppress(OSError, EvidenceError):
+        path = layout.approval_of(plan)
+        signed = open_envelope(Approval, path.read_bytes(), shown(path))
+        return signed if signed.predicate.extends == last.sha256 else None
+    return None
+
+
+def propose(layout: Layout, plan: Path) -> Proposal:
+    """Only the plan is checked against its lock, as an approver need not have the binaries."""
+    lock, data = saved_lock(layout, plan)
+    pin, found = lock.pin("plan"), sha256(read_plan(plan))
+    if pin is None or pin.sha256 != found:
+        changed = Difference(f"plan ({shown(plan)})", pin.sha256 if pin else None, found)
+        raise BlockedError(f"{changed}; freeze it again")
+    if lock.run_id in ledger.used_ids(layout):
+        raise BlockedError(
+            f"the run id {lock.run_id} has been used; `harness freeze --next` prepares another "
+            "run, and `harness approve --extend` continues an open one"
+        )
+    return Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget)
+
+
+def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | None]) -> Proposal:
+    if (folder := open_run_of(layout, plan)) is None:
+        raise InputError(f"{shown(plan)} has no open run to extend; approve it without --extend")
+    lock, data, earlier = folder.lock(), folder.read(names.LOCK), None
+    for approval in folder.approvals():
+        check_binding(approval, lock, data, earlier)
+        earlier = approval
+    assert earlier is not None
+    in_force = earlier.predicate.limits
+    pending = pending_extension(layout, plan, earlier)
+    stated = {name: value for name, value in raised.items() if value is not None}
+    base = plain(pending.predicate.limits if pending else in_force)
+    limits = structure(Budget, base | stated, "approve --extend")
+    if refused := lowered(in_force, limits):
+        raise InputError(
+            f"--{refused[0]}: the limit is {getattr(in_force, refused[0])}, and an extension can "
+            "only raise a number; give a higher total"
+        )
+    calls = sum(1 for _ in raw_lines(folder.file(names.CALLS)))
+    return Proposal(
+        lock=lock, lock_bytes=data, limits=limits, extends=earlier.sha256, calls_made=calls
+    )
+
+
+@frozen(kw_only=True)
+class Approved:
+    run_id: str
+    approval: Path
+    expires_at: datetime
+    warnings: tuple[str, ...]
+
+
+def grant(
+    layout: Layout, plan: Path, proposal: Proposal, key: Key, lifetime: timedelta
+) -> Approved:
+    path, data = layout.approval_of(plan), proposal.signed(key, lifetime)
+    distrust = Signers.load(layout.signers).why_not(key.fingerprint, "approve")
+    write_whole(path, data)
+    return Approved(
+        run_id=proposal.lock.run_id,
+        approval=path,
+        expires_at=open_envelope(Approval, data, path.name).predicate.expires_at,
+        warnings=(f"no run will accept this approval: {distrust}",) if distrust else (),
+    )

@@ -1,0 +1,106 @@
+"""The plan's `[pins]`: other files, the git commit and the installed Python packages."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from harness import ceilings
+from harness.digests import sha256_json
+from harness.freeze.pinboard import Pinboard
+from harness.freeze.plans import PlanFile
+from harness.records.lock import Pin
+from harness.sandbox import programs
+from harness.sandbox.capture import Capture
+from harness.sandbox.git import Checkout, GitError, State
+from harness.scrub import Scrubber
+from harness.store.layout import Layout
+
+# The first of two copies on the path is the one that gets imported, so it is written last.
+_LIST_PACKAGES = """
+import importlib.metadata as m, json, platform
+found = {d.metadata["Name"]: d.version for d in list(m.distributions())[::-1] if d.metadata["Name"]}
+print(json.dumps([platform.python_version(), dict(sorted(found.items()))]))
+"""
+
+
+def pin_environment(
+    file: PlanFile,
+    layout: Layout,
+    board: Pinboard,
+    scrubber: Scrubber,
+    keep: Callable[[bytes], str],
+) -> None:
+    pins = file.plan.pins
+    for name, given in pins.files.items():
+        path = Path(os.path.abspath(file.base / os.path.expanduser(given)))
+        board.path("file", scrubber.text(name), path, f"{file.name}: pins.files.{name}")
+    if pins.packages:
+        _pin_packages(file, pins.packages, board)
+    if not pins.commit:
+        return
+    try:
+        checkout = Checkout(layout.workdir, layout.own_folders)
+        if pins.commit == "recorded":
+            _record(checkout, board, scrubber, keep)
+        else:
+            board.watch(lambda: _clean(checkout, file, board), checkout.files())
+    except GitError as error:
+        board.add(Pin(role="commit", name="", sha256=None))
+        if pins.commit is True:
+            board.complaints.append(f"{file.name}: pins.commit: {error}; commit the project first")
+
+
+def _clean(checkout: Checkout, file: PlanFile, board: Pinboard) -> Pin:
+    try:
+        commit, dirty = checkout.last_commit(), checkout.dirty()
+    except GitError as error:
+        board.complaints.append(f"{file.name}: pins.commit: {error}; commit the project first")
+        return Pin(role="commit", name="", sha256=None)
+    if dirty:
+        board.complaints.append(
+            f"{file.name}: pins.commit: the checkout is not clean ({', '.join(dirty[:5])}); "
+            'commit it, or use commit = "recorded"'
+        )
+    parts = dict.fromkeys(dirty, "not committed")
+    return Pin(
+        role="commit", name="", sha256=sha256_json([commit, dirty]), version=commit, parts=parts
+    )
+
+
+def _record(
+    checkout: Checkout, board: Pinboard, scrubber: Scrubber, keep: Callable[[bytes], str]
+) -> None:
+    """Pin the commit, and the patch from it to the working tree, which the run stores."""
+    head = checkout.head()
+    with tempfile.TemporaryDirectory() as scratch:
+        checkout.borrow(Path(scratch))
+        diff, changes = checkout.diff(State(head, {}), checkout.state())
+    patch = Capture(scrubber, ceilings.KEPT_BYTES)
+    patch.feed(diff)
+    patch.finish()
+    parts = {scrubber.text(name): str(change) for name, change in changes.items()}
+    board.add(Pin(role="commit", name="", sha256=sha256_json([head, []]), version=head))
+    board.add(Pin(role="patch", name="", sha256=keep(patch.data()), parts=parts))
+
+
+def _pin_packages(file: PlanFile, python: str, board: Pinboard) -> None:
+    pin = Pin(role="packages", name="", sha256=None)
+    program = programs.find(python, file.base)
+    where = f"{file.name}: pins.packages"
+    if program is None:
+        board.complaints.append(f"{where}: {python!r} is not on PATH; give its path")
+    elif board.as_expected(board.path("interpreter", "of the packages", program, where)):
+        try:
+            asked = [str(program), "-c", _LIST_PACKAGES]
+            said = subprocess.run(
+                asked, cwd="/", capture_output=True, timeout=60, check=True
+            ).stdout
+            version, parts = json.loads(said)
+            digest, version = sha256_json(parts), f"Python {version}"
+            pin = Pin(role="packages", name="", sha256=digest, version=version, parts=parts)
+        except (OSError, ValueError, subprocess.SubprocessError):
+            pass  # too old a Python to ask, so the pin says that the packages are unknown
+    board.add(pin)

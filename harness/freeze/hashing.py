@@ -1,0 +1,103 @@
+"""Hashing files and folders, and noticing cheaply when one has changed."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness.digests import sha256, sha256_file
+from harness.store.layout import is_litter
+
+# Threads pay only for files that take long to hash.
+_LARGE = 1 << 20
+# A file changed within one tick of its clock could change again with the same times.
+_TICK_NS = 20_000_000
+
+Stamp = tuple[int, int, int, int] | None
+_UNSETTLED: Stamp = (-1, -1, -1, -1)
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    # The change time and the inode catch an edit that puts size and modification time back.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        return _stamp(os.stat(path))
+    except OSError:
+        return None
+
+
+class Hasher:
+    """Hashes a file again only if its stamp has changed. A new one therefore reads every byte."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Stamp, str]] = {}
+        # What was looked at since this was last cleared, and how it stood.
+        self.stamps: dict[str, Stamp] = {}
+
+    def look(self, path: str) -> None:
+        stamp = stamp_of(path)
+        self.stamps[path] = stamp and self._settled(stamp)
+
+    def digests(self, path: Path) -> dict[str, str]:
+        """By relative path, where "" is a lone file. A name that ends in * takes its matches."""
+        if path.name.endswith("-*"):
+            self.look(str(path.parent))
+            files = {p.name: str(p) for p in path.parent.glob(path.name) if p.is_file()}
+        elif path.is_dir():
+            files = dict(self._walk(str(path), "", (os.path.realpath(path),)))
+        else:
+            self.look(str(path))
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise OSError(0, "not a regular file or a folder")
+            files = {"": str(path)}
+        found = {name: self._small(file) for name, file in sorted(files.items())}
+        if large := [name for name, digest in found.items() if digest is None]:
+            with ThreadPoolExecutor(min(len(large), os.cpu_count() or 1)) as pool:
+                hashed = pool.map(self._large, map(files.__getitem__, large))
+                found.update(zip(large, hashed, strict=True))
+        return {name: digest for name, digest in found.items() if digest}
+
+    def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        self.look(folder)
+        for entry in list(os.scandir(folder)):
+            name = entry.name
+            if is_litter(name) or name == "__pycache__":
+                continue
+            if not name.isascii():
+                name = os.fsencode(name).decode(errors="backslashreplace")
+            if entry.is_file():
+                yield prefix + name, entry.path
+            elif entry.is_dir() and (real := os.path.realpath(entry.path)) not in above:
+                yield from self._walk(entry.path, f"{prefix}{name}/", (*above, real))
+
+    def _small(self, path: str) -> str | None:
+        """The digest, unless the file is large and needs hashing."""
+        if (known := self._known.get(path)) and known[0] == stamp_of(path):
+            self.stamps[path] = known[0]
+            return known[1]
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            stamp = self.stamps[path] = self._settled(_stamp(status))
+            if status.st_size >= _LARGE:
+                return None
+            data = os.read(descriptor, status.st_size + 1)
+        finally:
+            os.close(descriptor)
+        digest = sha256(data) if len(data) == status.st_size else sha256_file(path)
+        self._known[path] = stamp, digest
+        return digest
+
+    def _large(self, path: str) -> str:
+        digest = sha256_file(path)
+        self._known[path] = self.stamps[path], digest
+        return digest
+
+    @staticmethod
+    def _settled(stamp: Stamp) -> Stamp:
+        return _UNSETTLED if stamp and abs(time.time_ns() - stamp[3]) < _TICK_NS else stamp

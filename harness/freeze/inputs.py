@@ -1,0 +1,167 @@
+"""The corpus as a plan uses it: the chosen cases, their `source` files and their prompts."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from attrs import Factory, define
+
+from harness import ceilings
+from harness.digests import sha256
+from harness.errors import InputError
+from harness.freeze.pinboard import Pinboard
+from harness.freeze.plans import PlanFile
+from harness.judge import prompts
+from harness.judge.materials import Supplied, expand, files_for
+from harness.judge.patterns import check_pattern
+from harness.records.cases import parse_corpus
+from harness.records.corpus import Case
+from harness.records.lock import Entry
+from harness.records.written import read_limited, shown, suggestion
+
+
+@define
+class Inputs:
+    path: Path
+    cases: dict[str, Case] = Factory(dict)
+    chosen: list[Case] = Factory(list)
+    sources: dict[str, dict[str, Entry]] = Factory(dict)
+    prompts: dict[str, dict[str, str]] = Factory(dict)
+    # What a run stores before its first call, by digest.
+    blobs: dict[str, bytes | Path] = Factory(dict)
+
+    def where(self, case: Case) -> str:
+        return f"{shown(self.path)}: case {case.id!r}"
+
+    def read(self, digest: str) -> bytes:
+        held = self.blobs[digest]
+        return held.read_bytes() if isinstance(held, Path) else held
+
+    def keep(self, data: bytes) -> str:
+        self.blobs[digest := sha256(data)] = data
+        return digest
+
+
+def corpus_path(file: PlanFile) -> Path:
+    return Path(os.path.abspath(file.base / os.path.expanduser(file.plan.corpus)))
+
+
+def load_cases(file: PlanFile, inputs: Inputs, board: Pinboard) -> None:
+    where = f"{file.name}: corpus"
+    if inputs.path.is_file():  # before it is hashed, so that one over the limit is refused at once
+        raw = read_limited(inputs.path, ceilings.CORPUS_BYTES)
+    else:
+        raise file.error("corpus", f"there is no file {shown(inputs.path)}; check the path")
+    if board.path("corpus", "", inputs.path, where).sha256 != inputs.keep(raw):
+        raise file.error("corpus", "it changed while it was being read; try again")
+    inputs.cases = parse_corpus(raw, shown(inputs.path))
+    for case in inputs.cases.values():
+        for supplied in case.every_file:
+            if supplied.source is not None and supplied.source not in inputs.sources:
+                inputs.sources[supplied.source] = _pin_source(supplied.source, case, inputs, board)
+    inputs.chosen = _chosen(file, inputs.cases)
+
+
+def arm_names(file: PlanFile, cases: Iterable[Case]) -> list[str]:
+    return list(file.plan.arms) or corpus_arms(cases) or ["default"]
+
+
+def corpus_arms(cases: Iterable[Case]) -> list[str]:
+    return list(dict.fromkeys(arm for case in cases for arm in case.files_by_arm))
+
+
+def write_prompts(file: PlanFile, inputs: Inputs, arms: Sequence[str], scratch: str | None) -> None:
+    plan = file.plan
+    for case in inputs.chosen:
+        inputs.prompts[case.id] = {}
+        for name in arms:
+            arm, files = file.arm(name), files_for(case, name, inputs.sources)
+            _check_room(files, f"{inputs.where(case)}, arm {name}")
+            exposure = arm.exposure or ("available" if scratch else None)
+            texts = (plan.instructions, arm.instructions, prompts.exposure_text(exposure, scratch))
+            prompt = prompts.compose(
+                (*texts, case.question),
+                files,
+                as_json=plan.answer == "json",
+                require_reads=plan.checks.reads == "required",
+            )
+            inputs.prompts[case.id][name] = inputs.keep(prompt.encode())
+        if case.grader:
+            for hidden in (case.grader.files, case.grader.solution):
+                _check_room(expand(hidden, inputs.sources), f"{inputs.where(case)}, grader")
+        if case.expected and case.expected.pattern:
+            check_pattern(case.expected.pattern, f"{inputs.where(case)}: expected.pattern")
+
+
+def _chosen(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
+    plan = file.plan
+    names = list(cases) if plan.cases is None else plan.cases
+    for name in names:
+        if name not in cases:
+            raise file.error("cases", f"the corpus has no case {name!r}; {suggestion(name, cases)}")
+    if len(set(names)) < len(names):
+        raise file.error("cases", "a case is repeated; list each once, and use `repeats`")
+    chosen = [cases[name] for name in names]
+    for key, wanted in plan.where.items():
+        values = (wanted,) if isinstance(wanted, str) else wanted
+        known = {getattr(case, key) for case in chosen} - {None}
+        if unknown := [value for value in values if value not in known]:
+            mend = suggestion(unknown[0], sorted(known))
+            raise file.error(f"where.{key}", f"no case has {unknown[0]!r}; {mend}")
+        chosen = [case for case in chosen if getattr(case, key) in values]
+    if not chosen:
+        raise file.error("cases", "no case is chosen; remove the key to run them all")
+    return chosen
+
+
+def _pin_source(source: str, case: Case, inputs: Inputs, board: Pinboard) -> dict[str, Entry]:
+    where, beside = f"{inputs.where(case)}: source {source!r}", inputs.path.parent
+    path = beside / source
+
+    def check_beside(inner: Path) -> None:
+        # A corpus from someone else must not be able to send the user's other files to a model.
+        real = Path(os.path.realpath(inner))
+        if not real.is_relative_to(beside.resolve()):
+            raise InputError(f"{where}: {shown(inner)} leaves the corpus's folder; copy it there")
+        if inputs.path.resolve().is_relative_to(real):
+            raise InputError(f"{where}: this would show the agent the corpus; use a subfolder")
+
+    if "\0" in source:
+        raise InputError(f"{where}: holds a NUL character; remove it")
+    check_beside(path)
+    if path.is_file() and path.stat().st_size > ceilings.ROOM_BYTES:
+        raise InputError(
+            f"{where}: is over a room's limit of {ceilings.ROOM_BYTES // ceilings.MB} MB"
+        )
+    pin = board.path("source", source, path, where)
+    entries = {}
+    for name, digest in ({"": pin.sha256} if pin.parts is None else pin.parts).items():
+        if digest is None:
+            continue
+        check_beside(path / name)
+        status = (path / name).stat()
+        entries[name] = Entry(
+            sha256=digest, bytes=status.st_size, executable=bool(status.st_mode & 0o100)
+        )
+        inputs.blobs[digest] = path / name
+    return entries
+
+
+def _check_room(files: Sequence[Supplied], where: str) -> None:
+    if len(files) > ceilings.ROOM_FILES or sum(f.entry.bytes for f in files) > ceilings.ROOM_BYTES:
+        raise InputError(
+            f"{where}: a room holds at most {ceilings.ROOM_FILES:,} files and "
+            f"{ceilings.ROOM_BYTES // ceilings.MB} MB; supply less"
+        )
+    paths: set[str] = set()
+    ids: set[str] = set()
+    for file in files:
+        if file.path in paths or file.id in ids:
+            what = f"path {file.path!r}" if file.path in paths else f"file id {file.id!r}"
+            raise InputError(f"{where}: the {what} is repeated; give each file its own")
+        paths.add(file.path)
+        ids.add(file.id)
+    for path in paths:
+        folders = map(str, PurePosixPath(path).parents) if "/" in path else ()
+        if path == "." or not paths.isdisjoint(folders):
+            raise InputError(f"{where}: {path!r} needs a folder where there is a file; rename one")

@@ -1,0 +1,70 @@
+"""A call's whole launch. The lock pins the same one, with placeholders in place of the paths."""
+
+from collections.abc import Mapping
+
+from attrs import evolve
+
+from harness.adapters import ADAPTERS
+from harness.adapters.base import Launch, Places, Task
+from harness.freeze.kits import Kit
+from harness.records.lock import LaunchLine, Lock
+from harness.sandbox.programs import SYSTEM_PATH
+from harness.scrub import Scrubber
+
+
+def task_of(lock: Lock, arm_name: str, step: int = 1) -> Task:
+    arm = lock.arms[arm_name]
+    return Task(
+        runtime=arm.runtime,
+        model=arm.runtime.model_at(step),
+        limits=lock.limits,
+        provider=arm.provider,
+        tools=tuple(arm.tools),
+        must_use=arm.must_use,
+        loads=arm.loads,
+        as_json=lock.answer == "json",
+    )
+
+
+def secret_names(task: Task) -> tuple[str, ...]:
+    """The variables that the runtime is given, and whose values are never stored."""
+    return (*task.runtime.secrets, *ADAPTERS[task.runtime.adapter].implied_secrets(task))
+
+
+def whole_launch(task: Task, places: Places, tools: str, environ: Mapping[str, str]) -> Launch:
+    """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
+    launch = ADAPTERS[task.runtime.adapter].launch(task, places)
+    if task.runtime.room == "in-place":
+        key = task.provider and task.provider.key_env
+        env = {name: value for name, value in environ.items() if name != key}
+    else:
+        env = {"PATH": SYSTEM_PATH, "HOME": places.home, "TMPDIR": places.tmp}
+        env |= {"LANG": "C.UTF-8", "TZ": "UTC"}
+    env |= {**launch.env, **task.runtime.env}
+    env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
+    if task.tools:
+        env["PATH"] = f"{tools}:{env.get('PATH', SYSTEM_PATH)}"
+    return Launch(argv=launch.argv, env=env, stdin=launch.stdin, folders=launch.folders)
+
+
+def launch_line(task: Task, kit: Kit, scrubber: Scrubber) -> LaunchLine:
+    *interpreter, _ = kit.program
+    places = Places(
+        program=[*["{interpreter}"][: len(interpreter)], *interpreter[1:], "{runtime}"]
+        if kit.pin
+        else kit.program,
+        args=kit.shown_args,
+        room="{room}",
+        home="{home}",
+        tmp="{tmp}",
+        readable=["{pinned programs}"],
+        user_home="{user's home}",
+        user_config="{user's configuration}",
+        session="{session}",
+        gateway="{gateway}",
+        token="{token}",
+    )
+    any_model = evolve(task, model="{model}") if task.runtime.models else task
+    secrets = dict.fromkeys(secret_names(task), "{secret}")
+    launch = whole_launch(any_model, places, "{tools}", secrets)
+    return LaunchLine(argv=tuple(map(scrubber.text, launch.argv)), env=dict(launch.env))

@@ -1,0 +1,275 @@
+"""Plans that freeze refuses, because they ask for something that could not be done or shown."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from harness import ceilings
+from harness.adapters import ADAPTERS
+from harness.errors import InputError
+from harness.freeze.plans import PlanFile
+from harness.freeze.survey import Survey
+from harness.judge.materials import files_for
+from harness.judge.patterns import check_pattern
+from harness.judge.spend import price_of
+from harness.records.cases import room_path
+from harness.records.lock import Arm, Lock
+from harness.records.plan import Flag, Provider, Runtime
+from harness.records.written import suggestion
+from harness.store.layout import RUN_ID
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_TOOL = re.compile(r"\w[\w.+-]*")
+
+# Whether the plan breaks the rule, the place in the plan, and the problem with its mend.
+Rule = tuple[object, str, str]
+
+
+def refuse_malformed(file: PlanFile) -> None:
+    """What can be told from the plan alone, before anything is hashed or run."""
+    plan = file.plan
+    if b"\\u0000" in file.raw or b"\\U00000000" in file.raw:
+        raise file.error("text", "a NUL character cannot be passed to a program; remove it")
+    _enforce(file, _shape_rules(file))
+    for name in plan.arms or ["default"]:
+        stated = file.arm(name)
+        _enforce(
+            file, _runtime_rules(file.runtime_of(name), f"arms.{name}." * bool(stated.runtime))
+        )
+        if provider := file.provider_of(name):
+            inside = f"arms.{name}." * bool(stated.provider)
+            _enforce(file, _provider_rules(provider, file.runtime_of(name), inside))
+    for name, flag in plan.flags.items():
+        check_pattern(
+            flag.pattern if isinstance(flag, Flag) else flag, f"{file.name}: flags.{name}"
+        )
+    for glob in plan.keep.outputs:
+        room_path(glob, f"{file.name}: keep.outputs")
+
+
+def refuse_unworkable(survey: Survey) -> None:
+    _enforce(survey.file, _size_rules(survey.lock))
+    for name, arm in survey.lock.arms.items():
+        _enforce(survey.file, _arm_rules(survey.lock, name, arm))
+    _refuse_cases(survey)
+
+
+def _enforce(file: PlanFile, rules: Iterator[Rule]) -> None:
+    for broken, place, problem in rules:
+        if broken:
+            raise file.error(place, problem)
+
+
+def _shape_rules(file: PlanFile) -> Iterator[Rule]:
+    plan = file.plan
+    chain = plan.mode == "chain"
+    yield not RUN_ID.fullmatch(plan.run_id), "run_id", "use up to 100 letters, digits and . _ -"
+    for key, default in (("concurrency", 1), ("seed", 0), ("retries", 0)):
+        yield (
+            plan.kind == "diagnostic" and getattr(plan, key) != default,
+            key,
+            'only a study has this; remove it, or set kind = "study"',
+        )
+    yield abs(plan.seed) >= 2**63, "seed", "is too large; use fewer than 19 digits"
+    yield plan.steps > 1 and not chain, "steps", 'only a chain has steps; set mode = "chain"'
+    yield (
+        chain and plan.checks.reads == "required",
+        "checks.reads",
+        'a chain changes its files, so reads cannot be required; use "recorded"',
+    )
+    for name, flag in plan.flags.items():
+        yield (
+            (isinstance(flag, str) or flag.on == "outputs") and not plan.keep.outputs,
+            f"flags.{name}",
+            'no outputs are kept for it; add keep.outputs, or set on = "prose" or "code"',
+        )
+    for name, arm in plan.arms.items():
+        yield not name.strip() or not name.isprintable(), "arms", f"{name!r} is no name; rename it"
+        for tool in arm.tools:
+            yield not _TOOL.fullmatch(tool), f"arms.{name}.tools", f"{tool!r} is no command name"
+        for tool in arm.must_use:
+            mend = suggestion(tool, arm.tools) if arm.tools else "add it to `tools`"
+            yield tool not in arm.tools, f"arms.{name}.must_use", f"{tool!r} is no tool; {mend}"
+        runtime = file.runtime_of(name)
+        yield runtime.models and not chain, "runtime.models", 'a relay needs mode = "chain"'
+    yield plan.runtime.models and not chain, "runtime.models", 'a relay needs mode = "chain"'
+
+
+def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Rule]:
+    adapter, place, kind = ADAPTERS[runtime.adapter], f"{inside}runtime", runtime.adapter
+    in_container = runtime.isolation == "container"
+    yield runtime.model and runtime.models, place, "has both `model` and `models`; keep one"
+    yield (
+        adapter.needs_model and not any(runtime.every_model),
+        f"{place}.model",
+        f"is missing; {kind} needs the model's full id",
+    )
+    yield (
+        adapter.agent and (runtime.executable or runtime.args or runtime.sha256 or runtime.version),
+        place,
+        f"{kind} is built in; remove executable, args, sha256 and version",
+    )
+    yield in_container and not runtime.image, f"{place}.image", "is missing; a container needs one"
+    yield (
+        (runtime.image or runtime.engine) and not in_container,
+        place,
+        'image and engine need isolation = "container"',
+    )
+    yield (
+        runtime.isolation != "process" and (runtime.room != "fresh" or adapter.is_replica(runtime)),
+        f"{place}.isolation",
+        "would hide the project and the user's configuration, which this runtime asks for",
+    )
+    for name in (*runtime.env, *runtime.secrets):
+        yield not _VARIABLE.fullmatch(name), place, "env and secrets take names of variables"
+
+
+def _provider_rules(provider: Provider, runtime: Runtime, inside: str) -> Iterator[Rule]:
+    try:
+        url = urlsplit(provider.url)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    place = f"{inside}provider"
+    yield not usable, f"{place}.url", "give an address such as https://api.openai.com/v1"
+    yield (
+        re.search(r"[@?#\s]|[^ -~]", provider.url),
+        f"{place}.url",
+        "give the plain base address, with no password, query or space; a key goes in key_env",
+    )
+    yield (
+        provider.key_env and not _VARIABLE.fullmatch(provider.key_env),
+        f"{place}.key_env",
+        "give the name of the variable that holds the key, never the key itself",
+    )
+    yield (
+        provider.key_env in (*runtime.secrets, *runtime.env),
+        f"{place}.key_env",
+        "only the gateway may see the key; take it out of the runtime's secrets and env",
+    )
+
+
+def _size_rules(lock: Lock) -> Iterator[Rule]:
+    yield lock.trials > ceilings.TRIALS, "repeats", f"a run has at most {ceilings.TRIALS:,} trials"
+    yield (
+        lock.kind == "diagnostic" and len(lock.prompts) > ceilings.DIAGNOSTIC_CASES,
+        "cases",
+        f"a diagnostic has at most {ceilings.DIAGNOSTIC_CASES} cases, and this has "
+        f'{len(lock.prompts)}; choose some with `cases`, or set kind = "study"',
+    )
+    yield (
+        lock.trials > lock.limits.calls,
+        "limits.calls",
+        f"{lock.trials} trials need more than {lock.limits.calls} calls; "
+        f"raise it to at least {lock.trials}, or run fewer trials",
+    )
+    named = (
+        {"comparison": [lock.comparison.control, lock.comparison.treatment]}
+        if lock.comparison
+        else {}
+    )
+    named |= {
+        f"flags.{n}": list(f.expect) for n, f in lock.flags.items() if isinstance(f.expect, dict)
+    }
+    for place, arms in named.items():
+        yield len(set(arms)) < len(arms), place, "compares an arm with itself; name two"
+        for arm in arms:
+            yield arm not in lock.arms, place, f"{arm!r} is no arm; {suggestion(arm, lock.arms)}"
+    yield (
+        lock.comparison and lock.kind == "diagnostic",
+        "comparison",
+        'a diagnostic supports no claim about behaviour; set kind = "study"',
+    )
+
+
+def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Rule]:
+    runtime, limits = arm.runtime, lock.limits
+    adapter, who = ADAPTERS[runtime.adapter], f"{runtime.adapter} (arm {name})"
+    if adapter.stream() is None:
+        yield lock.reads == "required", "checks.reads", f'{who} reports no reads; use "recorded"'
+        yield arm.must_use, f"arms.{name}.must_use", f"{who} reports no commands; remove it"
+    if limits.usd_cap is not None:
+        for model in runtime.every_model:
+            yield (
+                price_of(lock.prices, model) is None,
+                "limits.usd",
+                f'{who} has no price; set runtime.model and add [prices."{model or "MODEL"}"], '
+                'or use usd = "unpriced"',
+            )
+    yield (
+        runtime.room == "in-place"
+        and (lock.mode == "chain" or lock.scratch or lock.concurrency > 1),
+        "runtime.room",
+        'a chain, a scratch folder and concurrency each need room = "fresh"',
+    )
+    if arm.provider:
+        return
+    yield adapter.needs_gateway, "provider", f"{who} needs a [provider] with its url; add one"
+    yield (
+        adapter.executable and runtime.isolation != "process",
+        "runtime.isolation",
+        f"an isolated {who} has no network but the gateway, and no login; add [provider]",
+    )
+    yield (
+        adapter.stream() is None and (limits.metered or limits.tokens_per_call),
+        "limits.tokens",
+        f'{who} reports no usage; add [provider], or use tokens = "unmetered" and usd = "unpriced"',
+    )
+    yield (
+        limits.requests_per_call and not adapter.limits_requests,
+        "limits.requests_per_call",
+        f"only the gateway can hold {who} to this; add [provider], or remove it",
+    )
+    yield (
+        lock.context != "recorded" and not adapter.records_context,
+        "checks.context",
+        f'only the gateway can see the context of {who}; add [provider], or use "recorded"',
+    )
+    yield (
+        runtime.adapter == "codex"
+        and lock.kind == "study"
+        and limits.metered
+        and not limits.tokens_per_call,
+        "limits.tokens_per_call",
+        "Codex reports no usage for a failed call, which would end a metered study; "
+        "add [provider], or set this",
+    )
+
+
+def _refuse_cases(survey: Survey) -> None:
+    lock, inputs = survey.lock, survey.inputs
+    for case in inputs.chosen:
+        where = inputs.where(case)
+        if case.grader and case.grader.submissions > 1 and lock.mode == "chain":
+            raise InputError(f"{where}: a step of a chain has one submission; remove `submissions`")
+        for name, arm in lock.arms.items():
+            files = files_for(case, name, inputs.sources)
+            if lock.reads == "required" and not files:
+                problem = (
+                    f'reads are required, but arm {name} has no files; add some, or use "recorded"'
+                )
+            elif arm.runtime.room == "in-place" and (files or case.grader):
+                problem = (
+                    'files and graders need room = "fresh", or they would overwrite the project'
+                )
+            elif not case.question.strip() and arm.runtime.adapter != "command":
+                problem = "the question is empty; write one"
+            elif arm.artifact and any(
+                f"{arm.artifact.path}/".startswith(f"{file.path}/") for file in files
+            ):
+                problem = f"a file stands where arm {name} puts {arm.artifact.path}; rename one"
+            else:
+                continue
+            raise InputError(f"{where}: {problem}")
+        evidence = set(case.expected.evidence if case.expected else ())
+        if evidence and lock.answer == "json":
+            ids = {
+                f.id
+                for arm in (*lock.arms, *case.files_by_arm)
+                for f in files_for(case, arm, inputs.sources)
+            }
+            if unknown := sorted(evidence - ids):
+                mend = suggestion(unknown[0], sorted(ids))
+                raise InputError(
+                    f"{where}: expected.evidence: no file has the id {unknown[0]!r}; {mend}"
+                )
