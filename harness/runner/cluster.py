@@ -1,0 +1,144 @@
+"""The coordinator's side of a run on a Dask cluster. It alone has the key, budget and journals."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from harness.errors import BlockedError, InputError
+from harness.freeze.survey import Survey, grader_programs
+from harness.records.rows import Ending, Observation
+from harness.runner import worker
+from harness.runner.orders import Desk, Halt, Order
+from harness.store.layout import Layout
+
+_LOOK_FOR_WORKERS_SECONDS = 2.0
+_PATIENCE_SECONDS = 30.0
+
+
+class ClusterExecutor:
+    def __init__(self, address: str, survey: Survey, layout: Layout, marker: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise InputError("--cluster needs the `cluster` extra of pinned-harness") from error
+        if any(arm.runtime.room != "fresh" for arm in survey.lock.arms.values()):
+            raise survey.file.error("runtime.room", 'a cluster needs room = "fresh"')
+        self._marker = marker
+        self._brief = worker.Brief(
+            survey.file, survey.lock, grader_programs(survey.inputs), layout, marker
+        )
+        self._guard = threading.Lock()
+        self._free: dict[str, int] = {}
+        self._names: dict[str, str] = {}
+        self._unfit: dict[str, str] = {}
+        self._looked = 0.0
+        # An answer can wait for the budget, and must not hold up the next question.
+        self._answers = ThreadPoolExecutor(max_workers=4096)
+        try:
+            # TLS comes from Dask's own configuration, for a tls:// address.
+            self._client: Any = Client(address, set_as_default=False, timeout=_PATIENCE_SECONDS)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise BlockedError(f"cannot reach the Dask scheduler at {address}: {error}") from error
+        self._enrol_new_workers()
+        if not self._free:
+            self._client.close()
+            reasons = [f"worker {name}: {why}" for name, why in self._unfit.items()]
+            raise BlockedError("\n".join(["no worker of the cluster can take a call", *reasons]))
+
+    def vacancy(self) -> bool:
+        if time.monotonic() - self._looked > _LOOK_FOR_WORKERS_SECONDS or not self._free:
+            with suppress(OSError):
+                self._enrol_new_workers()
+        with self._guard:
+            self._chosen = max(self._free, key=self._free.__getitem__, default="")
+            return bool(self._free.get(self._chosen))
+
+    def assign(self) -> str:
+        with self._guard:
+            if self._chosen in self._free:
+                self._free[self._chosen] -= 1
+        return self._names[self._chosen]
+
+    def perform(self, order: Order, desk: Desk, halt: Halt) -> Observation:
+        address = next(a for a, name in reversed(self._names.items()) if name == order.call.worker)
+        # The room's files go with the order. A grader's are asked for once the agent has ended.
+        files = {entry.sha256: desk.read(entry.sha256) for entry in order.room.files.values()}
+        try:
+            seen, blobs = self._attend(address, order, files, desk, halt)
+        except Exception as error:  # Dask has many errors for a worker that has gone
+            with self._guard:
+                self._free.pop(address, None)
+            lost = f"worker {order.call.worker} was lost in mid-call ({type(error).__name__})"
+            return Observation(ending=Ending("crash", lost))
+        for data in blobs:
+            desk.put(data)  # stored by the digest of what arrived, not by the worker's word
+        with self._guard:
+            if address in self._free:
+                self._free[address] += 1
+        return seen
+
+    def close(self) -> None:
+        with suppress(Exception):  # the run's evidence is safe, whatever has become of the cluster
+            self._client.run(
+                worker.dismiss, self._marker, workers=list(self._free), on_error="ignore"
+            )
+        self._answers.shutdown(wait=False)
+        self._client.close()
+
+    def _attend(
+        self, address: str, order: Order, files: dict[str, bytes], desk: Desk, halt: Halt
+    ) -> worker.Result:
+        key = self._marker, order.call.call
+        # The order goes to this one worker, outside the task. If Dask runs the task again, there
+        # or anywhere, it finds no order and launches nothing.
+        self._on(address, worker.post, key, order, files)
+        task = self._client.submit(worker.work, key, workers=[address], pure=False, retries=0)
+        deadline = time.monotonic() + order.seconds_left + _PATIENCE_SECONDS
+        try:
+            while time.monotonic() < deadline:
+                questions, result = self._on(address, worker.poll, key, halt.ending)
+                for question in questions:
+                    self._answers.submit(self._answer, address, key, desk, order, question)
+                if result:
+                    return worker.Result(*result)
+            raise TimeoutError
+        finally:
+            task.release()
+
+    def _answer(
+        self, address: str, key: worker.Key, desk: Desk, order: Order, question: worker.Question
+    ) -> None:
+        number, method, arguments = question
+        answer: object = None
+        if method == "read":
+            hidden = order.exam.hidden.values() if order.exam else ()
+            if arguments[0] in {entry.sha256 for entry in hidden}:  # never the corpus
+                answer = desk.read(arguments[0])
+        elif method in ("reserve", "settle", "observe"):
+            answer = getattr(desk, method)(*arguments)
+        self._on(address, worker.answer, key, number, answer)
+
+    def _on(self, address: str, function: Any, *arguments: object) -> Any:
+        replies = self._client.run(function, *arguments, workers=[address])
+        return replies[address]
+
+    def _enrol_new_workers(self) -> None:
+        self._looked = time.monotonic()
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        with self._guard:
+            self._free = {address: n for address, n in self._free.items() if address in workers}
+        if not (new := [address for address in workers if address not in self._names]):
+            return
+        verdicts = self._client.run(worker.enrol, self._brief, workers=new, on_error="return")
+        for address, objection in verdicts.items():
+            self._names[address] = name = str(workers[address]["name"])
+            if objection is None:
+                with self._guard:
+                    self._free[address] = workers[address]["nthreads"]
+            else:
+                self._unfit[name] = str(objection)
+                structlog.get_logger().warning("worker_unfit", worker=name, reason=str(objection))

@@ -1,0 +1,258 @@
+"""The runner's loop. Every kind of run goes through it: launch, observe, judge, write."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+from queue import Empty, SimpleQueue
+from typing import Literal, NamedTuple, Protocol
+
+from attrs import evolve
+
+from harness import ceilings
+from harness.adapters import ADAPTERS
+from harness.digests import sha256, sha256_json
+from harness.freeze.pinboard import Pinboard
+from harness.judge.contexts import halts_on_mismatch
+from harness.judge.ruling import Judge
+from harness.judge.trials import Standing, Trial, trial_of
+from harness.records.fields import now
+from harness.records.plan import Budget
+from harness.records.rows import Call, Ending, Observation, Row
+from harness.runner.orders import Exam, Executor, Halt, Order
+from harness.runner.purse import Purse
+from harness.runner.schedule import Schedule, back_off
+from harness.store.open_run import OpenRun
+from harness.trust.approvals import lapsed
+
+# Time to kill a call and write its row, so that the run's clock stays inside its limit.
+_WIND_DOWN_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 600
+# The launch comes a little after the check of the approval.
+_MOMENT = timedelta(seconds=0.25)
+
+
+class Stop(NamedTuple):
+    """Why no more calls are launched. `mend` is what the user must do before resuming."""
+
+    reason: str
+    mend: Literal["budget", "approval", "plan"] | None = None
+
+
+class Observer(Protocol):
+    def began(self, judge: Judge, budget: Budget) -> None: ...
+
+    def launched(self, call: Call) -> None: ...
+
+    def recorded(self, row: Row) -> None: ...
+
+
+class Finished(NamedTuple):
+    call: Call
+    future: "Future[Observation]"
+
+
+# A call that has ended, or the name of a signal.
+Inbox = SimpleQueue[Finished | str]
+
+
+class Runner:
+    def __init__(
+        self,
+        run: OpenRun,
+        judge: Judge,
+        board: Pinboard,
+        executor: Executor,
+        observer: Observer,
+        inbox: Inbox,
+    ) -> None:
+        self._run, self._judge, self._board = run, judge, board
+        self._executor, self._observer, self._inbox = executor, observer, inbox
+        self._lock = judge.lock
+        self._approval = run.signed[-1].predicate
+        self._budget = self._approval.limits
+        self._purse = Purse(run, judge, self._budget)
+        self._schedule = Schedule(judge.trials.waiting())
+        self._threads = ThreadPoolExecutor(self._lock.concurrency)
+        self._flying: dict[int, Halt] = {}
+        self._failures_in_a_row = 0
+        self._stop: Stop | None = None
+        self._epoch = time.monotonic() - judge.totals.seconds
+
+    def run(self) -> Stop | None:
+        """Returns why it stopped early, if it did."""
+        self._observer.began(self._judge, self._budget)
+        try:
+            while self._flying or self._has_work():
+                while self._inbox.empty() and self._may_launch():
+                    self._launch(self._schedule.take())
+                self._attend()
+        finally:
+            self._halt_all(Ending("crash", "the harness failed"))
+            self._threads.shutdown()
+        return self._stop
+
+    def _has_work(self) -> bool:
+        return bool(self._schedule) and not (self._stop or self._judge.trials.ended_diagnostic)
+
+    def _may_launch(self) -> bool:
+        free_seats = self._lock.concurrency - len(self._flying)
+        if not (self._has_work() and self._schedule.has_next(free_seats)):
+            return False
+        self._stop = self._obstacle()
+        if self._stop is None and not self._executor.vacancy():
+            self._stop = (
+                None if self._flying else Stop("no worker with the pinned programs is left")
+            )
+            return False
+        return self._stop is None
+
+    def _obstacle(self) -> Stop | None:
+        if expired := lapsed(self._approval, now() + _MOMENT):
+            return Stop(expired, "approval")
+        elapsed = self._clock() + 2 * _WIND_DOWN_SECONDS
+        next_call, approval = self._run.calls.lines + 1, len(self._run.signed)
+        if spent := self._judge.totals.no_room(self._budget, approval, next_call, elapsed):
+            return Stop(spent, "budget")
+        return Stop(drift) if (drift := self._drift()) else None
+
+    def _launch(self, trial: Trial) -> None:
+        order = self._order(trial)
+        try:
+            self._run.append(order.call)
+        except OSError as error:
+            self._disk_failed(error)
+            return
+        call, halt = order.call, Halt()
+        self._flying[call.call] = halt
+        self._purse.open(call)
+        self._observer.launched(call)
+        future = self._threads.submit(self._executor.perform, order, self._purse, halt)
+        future.add_done_callback(lambda done: self._inbox.put(Finished(call, done)))
+
+    def _attend(self) -> None:
+        """Wait for one thing to happen, and deal with it."""
+        rest = self._schedule.seconds_to_rest() if self._has_work() else None
+        if rest is None and not self._flying and self._inbox.empty():
+            return
+        with suppress(Empty):
+            event = self._inbox.get(timeout=rest)
+            if isinstance(event, str):
+                self._stop = Stop(f"stopped by {event}")
+                self._halt_all(Ending("signal", f"stopped by {event}"))
+                return
+            del self._flying[event.call.call]
+            try:
+                self._record(event.call, self._observation(event.future))
+            except OSError as error:
+                self._disk_failed(error)
+
+    def _observation(self, future: "Future[Observation]") -> Observation:
+        try:
+            seen = future.result()
+        except OSError as error:
+            self._disk_failed(error)
+            return Observation(
+                ending=Ending("crash", f"the harness failed: {error.strerror or error}")
+            )
+        # A command in place may rightly change its inputs.
+        watches = all(arm.runtime.room == "fresh" for arm in self._lock.arms.values())
+        if watches and (drift := self._drift()):
+            return evolve(seen, ending=Ending("drift", drift, seen.ending.exit_code))
+        return seen
+
+    def _record(self, call: Call, seen: Observation) -> None:
+        row = self._judge.assemble(call, seen, self._purse.close(call), self._clock())
+        self._run.append(row)
+        following = self._purse.enter(call, row)
+        self._observer.recorded(row)
+
+        standing = self._judge.trials.standing(trial_of(row))
+        rest = back_off(row, standing.failures) if standing else row.ending.retry_after or 0
+        self._schedule.after(row, following, rest)
+        self._failures_in_a_row = (
+            0 if row.outcome in ("completed", "limit") else self._failures_in_a_row + 1
+        )
+        self._stop = self._stop or self._stop_after(row, rest)
+        if self._judge.totals.held.over(self._budget) or row.cause == "drift":
+            self._halt_all(
+                Ending(
+                    "drift" if row.cause == "drift" else "budget", self._stop and self._stop.reason
+                )
+            )
+
+    def _stop_after(self, row: Row, rest: float) -> Stop | None:
+        reason = f"call {row.call}: {row.reason}"
+        if overshoot := self._judge.totals.held.over(self._budget):
+            return Stop(next(iter(self._judge.totals.passed(self._budget)), overshoot), "budget")
+        if row.cause in ("budget", "allowance"):
+            return Stop(reason, "budget" if row.cause == "budget" else "plan")
+        if row.cause == "drift":
+            return Stop(reason)
+        if row.cause == "quota":
+            return Stop(f"the provider's quota is exhausted ({reason})")
+        if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
+            return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
+        if rest > min(_LONGEST_WAIT_SECONDS, self._budget.seconds - self._clock()):
+            return Stop(f"the next try must wait {rest:g} seconds ({reason})")
+        return None
+
+    def _order(self, trial: Trial) -> Order:
+        lock, materials = self._lock, self._judge.materials
+        standing = self._judge.trials.standing(trial) or Standing()
+        prompt = self._judge.prompt(trial, standing)
+        room = materials.first_room(trial.case, trial.arm, standing.input)
+        supplied = materials.supplied(trial.case, trial.arm).values()
+        elapsed = self._clock()
+        seconds_left = max(self._budget.seconds - elapsed - _WIND_DOWN_SECONDS, 0.001)
+        call = Call(
+            call=self._run.calls.lines + 1,
+            **trial._asdict(),
+            attempt=standing.attempt,
+            submission=standing.submission,
+            started=now(),
+            worker=self._executor.assign(),
+            input=standing.input,
+            elapsed=elapsed,
+            seconds_allowed=min(lock.limits.seconds_per_call, round(seconds_left, 6)),
+            approval=len(self._run.signed),
+            rows_before=self._run.rows.lines,
+            prompt=sha256(prompt),
+        )
+        arm, grader = lock.arms[trial.arm], materials.case(trial.case).grader
+        loads = ADAPTERS[arm.runtime.adapter].loads
+        loaded = {p: e.sha256 for p, e in room.files.items() if loads(p)} if arm.loads else None
+        instructions = sha256_json(loaded) if loaded else None
+        return Order(
+            call=call,
+            prompt=prompt,
+            room=room,
+            files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
+            instructions=instructions,
+            golden=self._judge.goldens.known(call, instructions)
+            if halts_on_mismatch(lock, trial.arm)
+            else None,
+            exam=Exam(
+                command=grader.command,
+                hidden=materials.entries(grader.files),
+                seconds=grader.seconds,
+            )
+            if grader
+            else None,
+            seconds_left=max(seconds_left, call.seconds_allowed),
+        )
+
+    def _clock(self) -> float:
+        return round(time.monotonic() - self._epoch, 6)
+
+    def _drift(self) -> str | None:
+        changed = self._board.drift()
+        return f"a pin changed in mid-run: {changed[0]}" if changed else None
+
+    def _disk_failed(self, error: OSError) -> None:
+        self._stop = Stop(f"the harness could not go on: {error.strerror or error}")
+        self._halt_all(Ending("crash", self._stop.reason))
+
+    def _halt_all(self, ending: Ending) -> None:
+        for halt in self._flying.values():
+            halt.now(ending)

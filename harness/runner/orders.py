@@ -1,0 +1,89 @@
+"""What passes between the runner and whatever makes a call, here or on another machine."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from attrs import frozen
+
+from harness.records.lock import Entry, Tree
+from harness.records.rows import Call, Ending, Observation, Request, Tokens
+
+
+@frozen(kw_only=True)
+class Exam:
+    command: tuple[str, ...]
+    hidden: Mapping[str, Entry]
+    seconds: float
+
+
+@frozen(kw_only=True)
+class Order:
+    """All that a call needs, with files by digest. It never holds an expected answer."""
+
+    call: Call
+    prompt: bytes
+    room: Tree
+    # The supplied files, each as its id and path.
+    files: tuple[dict[str, str], ...]
+    # The digest of the instruction files in the room, which a golden context depends on.
+    instructions: str | None
+    golden: Mapping[str, str] | None
+    exam: Exam | None
+    # What is left of the run's own time. If that is the call's allowance too, it ends the run.
+    seconds_left: float
+
+
+class Desk(Protocol):
+    """The run's budget, journal and blobs, as a call may use them."""
+
+    def reserve(self, call: int, model: str | None, bound: Tokens, sha256: str) -> int | Ending: ...
+
+    def settle(self, line: Request) -> None: ...
+
+    def observe(self, call: int, tokens: int, whole: Tokens | None) -> Ending | None:
+        """Take the runtime's own count so far, and say if the call must stop."""
+
+    def read(self, digest: str) -> bytes: ...
+
+    def put(self, data: bytes) -> str: ...
+
+
+class Halt:
+    """Stops one call from any thread. The first reason given is the one that stands."""
+
+    def __init__(self) -> None:
+        self.ending: Ending | None = None
+        self._stop: Callable[[], None] | None = None
+        self._guard = threading.Lock()
+
+    def now(self, ending: Ending) -> None:
+        with self._guard:
+            self.ending = self.ending or ending
+            if self._stop:
+                self._stop()
+
+    def soon(self, ending: Ending) -> None:
+        """After a refused request, on which a runtime should stop by itself."""
+        if self.ending is None:
+            self.ending = ending
+            timer = threading.Timer(2.0, self.now, [ending])
+            timer.daemon = True
+            timer.start()
+
+    def stops(self, stop: Callable[[], None] | None) -> None:
+        with self._guard:
+            self._stop = stop
+
+
+class Executor(Protocol):
+    def vacancy(self) -> bool:
+        """Whether a call could start now."""
+
+    def assign(self) -> str | None:
+        """Take the vacancy, and name the worker if it is another machine."""
+
+    def perform(self, order: Order, desk: Desk, halt: Halt) -> Observation:
+        """Make the call. This runs in a thread of its own."""
+
+    def close(self) -> None: ...

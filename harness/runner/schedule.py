@@ -1,0 +1,51 @@
+"""Which trial goes next."""
+
+import heapq
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from harness.judge.trials import RETRIED, Trial, trial_of
+from harness.records.rows import Row
+
+_FIRST_BACK_OFF = 0.5
+_LONGEST_BACK_OFF = 30.0
+
+
+def back_off(row: Row, failures: int) -> float:
+    """Seconds to wait after a failed call. The provider's `Retry-After` is a floor."""
+    if row.cause not in RETRIED:
+        return 0.0
+    ours = min(_FIRST_BACK_OFF * 2.0 ** min(max(failures - 1, 0), 10), _LONGEST_BACK_OFF)
+    return max(ours, row.ending.retry_after or 0)
+
+
+class Schedule:
+    """A trial that waits for its retry keeps its seat, so that a busy provider gets a rest."""
+
+    def __init__(self, waiting: Iterable[Trial]) -> None:
+        self._ready = deque(waiting)
+        self._resting: list[tuple[float, int, Trial | None]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._ready) or any(trial for _, _, trial in self._resting)
+
+    def has_next(self, free_seats: int) -> bool:
+        while self._resting and self._resting[0][0] <= time.monotonic():
+            if trial := heapq.heappop(self._resting)[2]:
+                self._ready.appendleft(trial)
+        return bool(self._ready) and free_seats > len(self._resting)
+
+    def take(self) -> Trial:
+        return self._ready.popleft()
+
+    def seconds_to_rest(self) -> float | None:
+        return max(self._resting[0][0] - time.monotonic(), 0) if self._resting else None
+
+    def after(self, row: Row, following: Trial | None, rest: float) -> None:
+        if rest:
+            heapq.heappush(self._resting, (time.monotonic() + rest, row.call, following))
+        elif following == trial_of(row):
+            self._ready.appendleft(following)
+        elif following:
+            self._ready.append(following)  # chains advance in step, so no arm runs ahead in time

@@ -1,0 +1,238 @@
+"""Starting, resuming and sealing a run."""
+
+import os
+import shlex
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+from attrs import Factory, evolve, frozen
+
+from harness.errors import BlockedError, EvidenceError, InputError
+from harness.freeze.preflight import Clearance, preflight
+from harness.judge.materials import Materials
+from harness.judge.ruling import Judge
+from harness.judge.spend import Tab
+from harness.records.cases import parse_corpus
+from harness.records.corpus import Case
+from harness.records.fields import now
+from harness.records.plan import Budget
+from harness.records.report import Report
+from harness.records.rows import Call, Ending, Observation, Request, Row
+from harness.records.statements import LedgerEntry
+from harness.records.written import shown
+from harness.runner.bench import Bench, Echo, clear_away
+from harness.runner.call import LocalExecutor
+from harness.runner.loop import Inbox, Observer, Runner, Stop
+from harness.runner.orders import Executor
+from harness.store import layout as names
+from harness.store import ledger
+from harness.store.layout import Layout
+from harness.store.open_run import OpenRun
+from harness.trust.approvals import check_binding
+from harness.trust.keys import Key
+from harness.trust.signers import Signers
+
+
+@frozen(kw_only=True)
+class RunResult:
+    """`next_steps` holds the commands that continue or close a run that was left open."""
+
+    folder: Path
+    sealed: bool
+    report: Report
+    next_steps: tuple[str, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        return self.sealed and self.report.status == "complete"
+
+
+class Unwatched:
+    def began(self, judge: Judge, budget: Budget) -> None:
+        pass
+
+    def launched(self, call: Call) -> None:
+        pass
+
+    def recorded(self, row: Row) -> None:
+        pass
+
+
+@frozen(kw_only=True)
+class Options:
+    observer: Observer = Factory(Unwatched)
+    environ: Mapping[str, str] = Factory(lambda: dict(os.environ))
+    echo: Echo | None = None
+    cluster: str | None = None
+
+
+def run_plan(layout: Layout, plan: Path, key: Key, options: Options, *, resume: bool) -> RunResult:
+    checked, clearance = preflight(
+        layout, plan, key, resume=resume, elsewhere=bool(options.cluster)
+    )
+    try:
+        if clearance is None:
+            raise BlockedError("\n".join(checked.blockers))
+        return run_cleared(layout, clearance, key, options)
+    except BlockedError as error:
+        with suppress(OSError):  # the reason for the block matters more than its record
+            reason = str(error).partition("\n")[0].replace(str(Path.home()), "~")
+            entry = LedgerEntry(
+                time=now(), event="blocked", run_id=checked.run_id, plan=plan.name, reason=reason
+            )
+            ledger.note(layout, entry)
+        raise
+
+
+def run_cleared(layout: Layout, clearance: Clearance, key: Key, options: Options) -> RunResult:
+    survey = clearance.survey
+    with ExitStack() as stack:
+        inbox = stack.enter_context(_signals_to_inbox())
+        if clearance.resumes:
+            run = stack.enter_context(OpenRun(layout, clearance.resumes.path, key))
+            judge = _recovered(run, survey.inputs.cases)
+            if clearance.approval.raw != run.signed[-1].raw:
+                check_binding(clearance.approval, survey.lock, clearance.lock_bytes, run.signed[-1])
+                run.adopt(clearance.approval)
+            executor = stack.enter_context(
+                closing(_executor(layout, clearance, options, _marker(run)))
+            )
+        else:
+            # Whatever can still block the run comes before the approval is spent.
+            marker = clearance.approval.sha256[:16]
+            executor = stack.enter_context(closing(_executor(layout, clearance, options, marker)))
+            files = clearance.lock_bytes, clearance.approval.raw, survey.blobs()
+            run = stack.enter_context(OpenRun.create(layout, survey.lock.run_id, *files, key))
+            judge = Judge(survey.lock, Materials(survey.lock, survey.inputs.cases, run.blobs.read))
+        stop = None
+        try:
+            note_started(layout, run, survey.file.path.name)
+            stop = Runner(run, judge, survey.board, executor, options.observer, inbox).run()
+            if _is_over(run, judge, stop):
+                return seal_as_it_stands(run, judge, _stopped(judge, stop))
+        except OSError as error:
+            stop = Stop(f"the harness could not go on: {error.strerror or error}")
+        return _left_open(
+            run, judge, survey.file.path, stop or Stop("the run is still open"), options
+        )
+
+
+def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
+    if not (path / names.LOCK).is_file():
+        raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
+    if (path / names.SEAL).exists():
+        raise InputError(f"{shown(path)} is already sealed; check it with `harness verify`")
+    if barred := Signers.load(layout.signers).why_not(key.fingerprint, "seal"):
+        raise BlockedError(f"this key may not seal the run: {barred}")
+    with OpenRun(layout, path, key) as run:
+        judge = _recovered(run, None)
+        note_started(layout, run, "")
+        return seal_as_it_stands(run, judge, _stopped(judge, Stop("sealed by hand before its end")))
+
+
+def seal_as_it_stands(run: OpenRun, judge: Judge, stopped: str | None) -> RunResult:
+    report = judge.report(run.signed[-1].predicate.limits, stopped)
+    run.close_with_seal(report, stopped if stopped in report.reasons else None)
+    return RunResult(folder=run.path, sealed=True, report=report)
+
+
+def note_started(layout: Layout, run: OpenRun, plan: str) -> None:
+    first = run.signed[0]
+    if (run_id := first.predicate.run_id) not in ledger.started(layout.ledger):
+        entry = LedgerEntry(
+            time=now(), event="started", run_id=run_id, plan=plan, approval=first.sha256
+        )
+        ledger.note(layout, entry)
+
+
+def _marker(run: OpenRun) -> str:
+    return run.signed[0].sha256[:16]
+
+
+def _executor(layout: Layout, clearance: Clearance, options: Options, marker: str) -> Executor:
+    survey = clearance.survey
+    if options.cluster:
+        from harness.runner.cluster import ClusterExecutor
+
+        return ClusterExecutor(options.cluster, survey, layout, marker)
+    return LocalExecutor(
+        Bench(survey.lock, survey.kits, layout, options.environ, marker, options.echo)
+    )
+
+
+def _recovered(run: OpenRun, cases: Mapping[str, Case] | None) -> Judge:
+    """The judge's books as the journals leave them, with a row for every call that was lost."""
+    lock, data = run.lock(), run.read(names.LOCK)
+    clear_away(lock, _marker(run))
+    for earlier, approval in zip((None, *run.signed), run.signed, strict=False):
+        check_binding(approval, lock, data, earlier)
+    cases = cases or parse_corpus(run.blobs.read(lock.corpus_sha256), "the run's corpus")
+    judge = Judge(lock, Materials(lock, cases, run.blobs.read))
+    lost = {call.call: call for call in run.calls.replay(Call)}
+    for row in run.rows.replay(Row):
+        if row.call not in lost:
+            raise EvidenceError(f"{names.CALLS} has no line for the row of call {row.call}")
+        judge.enter(lost.pop(row.call), row)
+    tabs = {number: Tab(lock.prices) for number in lost}
+    for line in run.requests.replay(Request):
+        if line.call in tabs:
+            tabs[line.call].post(line)
+    run.recover()
+    for call in lost.values():
+        seen = Observation(ending=Ending("crash", "the harness died during this call"))
+        elapsed = round(call.elapsed + call.seconds_allowed, 6)
+        row = judge.assemble(call, seen, tabs[call.call], elapsed)
+        run.append(row)
+        judge.enter(call, row)
+    return judge
+
+
+def _is_over(run: OpenRun, judge: Judge, stop: Stop | None) -> bool:
+    if run.rows.lines < run.calls.lines:
+        return False
+    spent = stop is not None and stop.mend == "budget" and judge.lock.kind == "diagnostic"
+    return spent or bool(judge.trials.ended_diagnostic) or not any(judge.trials.waiting())
+
+
+def _stopped(judge: Judge, stop: Stop | None) -> str | None:
+    failed = judge.trials.ended_diagnostic
+    if failed and not failed.counted:
+        return f"call {failed.call}: {failed.reason}"
+    return stop.reason if stop and not failed else None
+
+
+def _left_open(run: OpenRun, judge: Judge, plan: Path, stop: Stop, options: Options) -> RunResult:
+    report = judge.report(run.signed[-1].predicate.limits, None)
+    reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
+    name = shlex.quote(shown(plan))
+    cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
+    steps = (
+        [f"harness run {name} --resume{cluster}"] if plan.exists() and stop.mend != "plan" else []
+    )
+    if steps and stop.mend:
+        higher = " [--calls N] [--seconds N] [--tokens N] [--usd N]" * (stop.mend == "budget")
+        steps.insert(0, f"harness approve {name} --extend{higher}")
+    return RunResult(
+        folder=run.path,
+        sealed=False,
+        report=evolve(report, status="partial", reasons=reasons),
+        next_steps=(*steps, f"harness seal {shlex.quote(shown(run.path))}"),
+    )
+
+
+@contextmanager
+def _signals_to_inbox() -> Iterator[Inbox]:
+    """A signal becomes a message, so that it can never land in the middle of a write."""
+    inbox: Inbox = SimpleQueue()
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+                    continue  # under nohup
+                before = signal.signal(number, lambda n, _: inbox.put(signal.Signals(n).name))
+                restore.callback(signal.signal, number, before)
+        yield inbox
