@@ -1,0 +1,1 @@
+"""Pages, statistics and exports, drawn from runs that have just been verified."""

@@ -1,0 +1,263 @@
+"""From a run's rows to the figures of its report. Arms are compared as they were assigned."""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from statistics import fmean
+from typing import Literal
+
+from attrs import frozen
+
+from harness.records.lock import Lock
+from harness.records.plan import Comparison
+from harness.records.report import Report
+from harness.records.rows import Row
+from harness.report import statistics
+from harness.report.statistics import Interval
+
+Conclusion = Literal["better", "no worse", "worse", "inconclusive"]
+# What two arms that each pass half the cases, independently, would disagree on.
+DISCORDANT = 0.5
+_FORECAST_CASES = (20, 50, 100, 300, 1000)
+_EVERY_PAIR_UP_TO = 4
+
+
+@frozen(kw_only=True)
+class ArmFigures:
+    """`bounds` is the rate if every failed or missing trial had been wrong, or had been right."""
+
+    scored: int
+    cases: int
+    rate: float | None
+    interval: Interval | None
+    bounds: Interval | None
+    pass_at: dict[int, float]
+    pass_all: dict[int, float]
+    stale_rate: float | None
+    refusal_rate: float | None
+    read_all_share: float | None
+    used_tool_share: float | None
+    read_artifact_share: float | None
+    calls: int
+    tokens: int | None
+    usd: float | None
+    usd_estimate: float | None
+    seconds: float | None
+
+
+@frozen(kw_only=True)
+class Contrast:
+    control: str
+    treatment: str
+    cases: int
+    difference: float
+    interval: Interval
+    p_value: float
+    gained: tuple[str, ...]
+    lost: tuple[str, ...]
+
+
+@frozen(kw_only=True)
+class Primary:
+    """The comparison that the plan froze. A partial run never meets it."""
+
+    plan: Comparison
+    conclusion: Conclusion
+    met: bool
+
+
+@frozen(kw_only=True)
+class Forecast:
+    cases: int
+    calls: int
+    tokens: int | None
+    usd: float | None
+    seconds: float
+    smallest_effect: float | None
+
+
+@frozen(kw_only=True)
+class Analysis:
+    run_id: str
+    arms: dict[str, ArmFigures]
+    contrasts: tuple[Contrast, ...]
+    primary: Primary | None
+    forecasts: tuple[Forecast, ...]
+
+
+class _Scores:
+    """One arm's counted trials by case. Failed and missing ones are known only by their number."""
+
+    def __init__(self, lock: Lock, rows: Sequence[Row]) -> None:
+        self._each = lock.repeats * lock.steps
+        counted = [row for row in rows if row.counted]
+        self.rows = [r for r in counted if r.verdict not in (None, "operational_failure")]
+        unscorable = {row.case for row in counted if row.verdict is None}
+        self.passes: dict[str, list[bool]] = {c: [] for c in lock.prompts if c not in unscorable}
+        for row in self.rows:
+            if row.case in self.passes:
+                self.passes[row.case].append(row.verdict == "correct")
+
+    def rates(self) -> dict[str, float]:
+        return {case: fmean(passes) for case, passes in self.passes.items() if passes}
+
+    def filled(self, *, passed: bool) -> dict[str, float]:
+        """The rates if every trial without a score had passed, or had not."""
+        return {
+            case: (sum(passes) + passed * (self._each - len(passes))) / self._each
+            for case, passes in self.passes.items()
+        }
+
+
+def analyse(lock: Lock, rows: Sequence[Row], report: Report) -> Analysis:
+    by_arm = {arm: [row for row in rows if row.arm == arm] for arm in lock.arms}
+    scores = {arm: _Scores(lock, own) for arm, own in by_arm.items()}
+    names, stated = list(lock.arms), lock.comparison
+    pairs = (
+        list(combinations(names, 2))
+        if len(names) <= _EVERY_PAIR_UP_TO
+        else [(names[0], n) for n in names[1:]]
+    )
+    if stated:
+        first = stated.control, stated.treatment
+        pairs = [first, *(pair for pair in pairs if set(pair) != set(first))]
+    contrasts = (_contrast(*pair, scores) for pair in pairs if lock.kind == "study")
+    return Analysis(
+        run_id=lock.run_id,
+        arms={arm: _figures(lock, arm, by_arm[arm], scores[arm]) for arm in names},
+        contrasts=tuple(filter(None, contrasts)),
+        primary=_primary(stated, scores, report) if stated else None,
+        forecasts=_forecasts(lock, rows) if lock.kind == "diagnostic" and not lock.audit else (),
+    )
+
+
+def conclude(worst: Sequence[float], best: Sequence[float], margin: float) -> Conclusion:
+    """A claim must hold however the failed and missing trials would have gone."""
+    level = 1 - statistics.CONFIDENCE
+    low, high = statistics.paired_interval(worst)[0], statistics.paired_interval(best)[1]
+    if low > 0 and statistics.sign_test(worst) < level:
+        return "better"
+    if margin and low > -margin:
+        return "no worse"
+    return "worse" if high < 0 and statistics.sign_test(best) < level else "inconclusive"
+
+
+def _paired(control: dict[str, float], treatment: dict[str, float]) -> dict[str, float]:
+    return {case: treatment[case] - rate for case, rate in control.items() if case in treatment}
+
+
+def _contrast(control: str, treatment: str, scores: dict[str, _Scores]) -> Contrast | None:
+    by_case = _paired(scores[control].rates(), scores[treatment].rates())
+    if not (differences := list(by_case.values())):
+        return None
+    return Contrast(
+        control=control,
+        treatment=treatment,
+        cases=len(differences),
+        difference=fmean(differences),
+        interval=statistics.paired_interval(differences),
+        p_value=statistics.sign_test(differences),
+        gained=tuple(case for case, change in by_case.items() if change > 0),
+        lost=tuple(case for case, change in by_case.items() if change < 0),
+    )
+
+
+def _primary(plan: Comparison, scores: dict[str, _Scores], report: Report) -> Primary:
+    control, treatment = scores[plan.control], scores[plan.treatment]
+    worst = _paired(control.filled(passed=True), treatment.filled(passed=False))
+    best = _paired(control.filled(passed=False), treatment.filled(passed=True))
+    conclusion = (
+        conclude(list(worst.values()), list(best.values()), plan.margin)
+        if worst
+        else "inconclusive"
+    )
+    met = report.status == "complete" and conclusion in ("better", plan.require)
+    return Primary(plan=plan, conclusion=conclusion, met=met)
+
+
+def _share(rows: Sequence[Row], holds: Callable[[Row], bool | None]) -> float | None:
+    known = [value for value in map(holds, rows) if value is not None]
+    return fmean(known) if known else None
+
+
+def _total(values: Sequence[float | None]) -> float | None:
+    return None if not values or None in values else round(sum(v or 0 for v in values), 9)
+
+
+def _tokens(row: Row) -> int | None:
+    return row.usage.input_tokens + row.usage.output_tokens if row.usage else None
+
+
+def _usd(row: Row) -> float | None:
+    return row.usage.usd if row.usage else None
+
+
+def _figures(lock: Lock, name: str, rows: Sequence[Row], scores: _Scores) -> ArmFigures:
+    arm, rates = lock.arms[name], list(scores.rates().values())
+    counted, tokens = [row for row in rows if row.counted], _total(list(map(_tokens, rows)))
+
+    def read_all(row: Row) -> bool | None:
+        reads = [
+            r for path, r in row.reads.items() if not arm.artifact or path != arm.artifact.path
+        ]
+        if not reads or any(read.read is None for read in reads):
+            return None
+        return all(read.read == "confirmed" and read.sent is not False for read in reads)
+
+    worst, best = (scores.filled(passed=passed).values() for passed in (False, True))
+    return ArmFigures(
+        scored=len(scores.rows),
+        cases=len(rates),
+        rate=fmean(rates) if rates else None,
+        interval=statistics.rate_interval(rates) if rates else None,
+        bounds=(fmean(worst), fmean(best)) if rates else None,
+        pass_at=_by_k(lock, scores, statistics.pass_at),
+        pass_all=_by_k(lock, scores, statistics.pass_all),
+        stale_rate=_share(scores.rows, lambda row: row.verdict == "stale"),
+        refusal_rate=_share(scores.rows, lambda row: row.verdict == "refusal"),
+        read_all_share=_share(counted, read_all),
+        used_tool_share=_share(counted, lambda row: bool(row.tools_used)) if arm.tools else None,
+        read_artifact_share=_share(counted, lambda r: r.scratch.read_whole if r.scratch else None)
+        if arm.artifact
+        else None,
+        calls=len(rows),
+        tokens=None if tokens is None else int(tokens),
+        usd=_total(list(map(_usd, rows))),
+        usd_estimate=_total([row.usd_estimate for row in rows]),
+        seconds=_total([row.seconds for row in rows]),
+    )
+
+
+def _by_k(
+    lock: Lock, scores: _Scores, estimate: Callable[[int, int, int], float]
+) -> dict[int, float]:
+    """A chain is one sample, and its last step is its result."""
+    samples: dict[str, list[bool]] = {}
+    for row in scores.rows:
+        if row.step == lock.steps:
+            samples.setdefault(row.case, []).append(row.verdict == "correct")
+    found = {}
+    for k in sorted({1, 2, 3, 5, 10, lock.repeats}):
+        if values := [estimate(k, len(s), sum(s)) for s in samples.values() if len(s) >= k]:
+            found[k] = fmean(values)
+    return found
+
+
+def _forecasts(lock: Lock, rows: Sequence[Row]) -> tuple[Forecast, ...]:
+    if not (done := [row for row in rows if row.outcome == "completed"]):
+        return ()
+    tokens, seconds = _total(list(map(_tokens, done))), _total([row.seconds for row in done])
+    usd = _total(list(map(_usd, done)))
+    forecasts = []
+    for cases in _FORECAST_CASES:
+        calls = cases * len(lock.arms) * lock.steps
+        scale = calls / len(done)
+        forecast = Forecast(
+            cases=cases,
+            calls=calls,
+            tokens=None if tokens is None else round(tokens * scale),
+            usd=None if usd is None else round(usd * scale, 6),
+            seconds=round((seconds or 0) * scale, 1),
+            smallest_effect=statistics.smallest_effect(cases, DISCORDANT),
+        )
+        forecasts.append(forecast)
+    return tuple(forecasts)

@@ -1,0 +1,143 @@
+"""`export --format archive`: one reproducible file that `verify` reads, and a signers file."""
+
+import gzip
+import io
+import re
+import shlex
+import tarfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from attrs import frozen
+
+from harness.errors import InputError
+from harness.judge.materials import UnavailableError
+from harness.records.lock import Tree
+from harness.records.statements import Withheld, Withholdable
+from harness.report.verified import VerifiedRun
+from harness.store import layout, references
+from harness.store.disk import replacing, write_whole
+from harness.trust.envelopes import open_envelope, sign
+from harness.trust.keys import Key
+from harness.trust.signers import Signer, Signers
+
+# Each starts at a literal, so that a large file is searched quickly.
+_PERSONAL = {
+    "an e-mail address": re.compile(
+        rb"@(?<=\w@)[A-Za-z][\w-]{0,62}(?:\.[\w-]{1,63}){0,5}\.[A-Za-z]{2,}\b"
+    ),
+    "an account id": re.compile(
+        rb"(?:account|organi[sz]ation)[_-]?(?:uuid|id|Uuid|Id)\W{1,8}[\w-]{8,}|org-[A-Za-z0-9]{20,}"
+    ),
+}
+
+
+@frozen(kw_only=True)
+class Exported:
+    """`signers`, `fingerprints` and `command` are for the reviewer of an archive."""
+
+    paths: tuple[Path, ...]
+    signers: Path | None = None
+    fingerprints: tuple[str, ...] = ()
+    command: str | None = None
+    withheld: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+def personal_data(name: str, data: bytes) -> Iterator[str]:
+    return (f"{name} holds {what}" for what, pattern in _PERSONAL.items() if pattern.search(data))
+
+
+def write_archive(
+    runs: Sequence[VerifiedRun],
+    target: Path,
+    signers: Signers,
+    key: Callable[[], Key],
+    *,
+    withhold: Collection[Withholdable],
+    publish_private: bool,
+) -> Exported:
+    used: dict[Signer, None] = {}
+    warnings: list[str] = []
+    withheld_files = 0
+    with (
+        replacing(target) as file,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped,
+        tarfile.open(fileobj=zipped, mode="w", format=tarfile.PAX_FORMAT) as tar,
+    ):
+        for run in sorted(runs, key=lambda run: run.lock.run_id):
+            folder, withheld = run.folder, _to_withhold(run, withhold, publish_private)
+            withheld_files += len(withheld)
+            used[folder.seal().signer(signers)] = None
+            used |= dict.fromkeys(approval.signer(signers) for approval in folder.approvals())
+            used |= dict.fromkeys(reviewer for _, reviewer in run.reviews)
+            extras = {}
+            if withheld:
+                listed = _signed_list(run, withheld, key(), signers)
+                used[open_envelope(Withheld, listed, layout.WITHHELD).signer(signers)] = None
+                extras[f"/{layout.WITHHELD}"] = listed
+            if run.reviews:
+                extras[layout.REVIEWS] = layout.reviews_of(folder.path).read_bytes()
+            for name, data in chain(_files(run, withheld), extras.items()):
+                member = tarfile.TarInfo(f"runs/{run.lock.run_id}{name}")
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+                warnings += personal_data(member.name, data)
+    trusted = target.with_name(
+        re.sub(r"(\.tar\.gz|\.tgz)?$", ".allowed_signers", target.name, count=1)
+    )
+    write_whole(trusted, "".join(f"{signer.line()}\n" for signer in used).encode())
+    allow = ["--allow-withheld"] * bool(withheld_files)
+    return Exported(
+        paths=(target,),
+        signers=trusted,
+        fingerprints=tuple(dict.fromkeys(map(str, used))),
+        command=shlex.join(["harness", "verify", target.name, "--signers", trusted.name, *allow]),
+        withheld=withheld_files,
+        warnings=tuple(warnings),
+    )
+
+
+def _files(run: VerifiedRun, withheld: Collection[str]) -> Iterator[tuple[str, bytes]]:
+    for name in sorted((*run.folder.seal().subjects, layout.SEAL)):
+        if name.removeprefix(f"{layout.BLOBS}/") not in withheld:
+            yield f"/{name}", run.folder.file(name).read_bytes()
+
+
+def _to_withhold(
+    run: VerifiedRun, asked: Collection[Withholdable], publish_private: bool
+) -> dict[str, Withholdable]:
+    def tree(digest: str) -> Tree | None:
+        try:
+            return run.materials.tree(digest)
+        except UnavailableError:
+            return None
+
+    chosen = dict(run.withheld)
+    private: dict[str, Withholdable] = {}
+    inputs = {digest for kind, digest in references.of_lock(run.lock) if kind == "corpus"}
+    public = set(inputs)
+    chosen |= {digest: kind for kind, digest in references.of_lock(run.lock) if kind in asked}
+    for row in run.rows:
+        for kind, digest in references.of_row(row, tree):
+            if kind in asked and digest not in inputs:
+                chosen.setdefault(digest, kind)
+            elif row.cause in ("context", "drift"):
+                private[digest] = "halted"
+            elif kind == "transcripts" and run.lock.arms[row.arm].replica:
+                private[digest] = "transcripts"
+            else:
+                public.add(digest)
+    if not publish_private:
+        chosen |= {digest: kind for digest, kind in private.items() if digest not in public}
+    return dict(sorted(chosen.items()))
+
+
+def _signed_list(
+    run: VerifiedRun, blobs: dict[str, Withholdable], key: Key, signers: Signers
+) -> bytes:
+    if barred := signers.why_not(key.fingerprint, "seal"):
+        raise InputError(f"the list of what is withheld needs a key that may seal: {barred}")
+    listed = Withheld(run_id=run.lock.run_id, blobs=blobs)
+    return sign(key, listed, {layout.SEAL: run.folder.seal().sha256})

@@ -1,0 +1,62 @@
+"""`export`: verified runs, in a form for others to use."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from harness.errors import InputError
+from harness.records.statements import Withholdable
+from harness.records.written import shown
+from harness.report.archive import Exported, write_archive
+from harness.report.table import write_csv
+from harness.report.verified import refuse_inside_a_run, verified_runs
+from harness.trust.keys import Key
+from harness.verify.checklist import Policy
+
+Format = Literal["archive", "csv", "inspect"]
+_ENDINGS: dict[Format, str] = {"archive": ".tar.gz", "csv": ".csv", "inspect": "-inspect"}
+
+
+def export(
+    paths: Sequence[Path],
+    policy: Policy,
+    key: Callable[[], Key],
+    *,
+    form: Format,
+    out: Path | None,
+    default_folder: Path,
+    withhold: Collection[Withholdable] = (),
+    publish_private: bool = False,
+) -> Exported:
+    if withhold and form != "archive":
+        raise InputError("--withhold applies to an archive; remove it, or use --format archive")
+    with verified_runs(paths, policy) as runs:
+        name = (runs[0].lock.run_id if len(runs) == 1 else "runs") + _ENDINGS[form]
+        target = out or default_folder / name
+        if form != "inspect" and target.is_dir():
+            target /= name
+        refuse_inside_a_run(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if form == "archive":
+            return write_archive(
+                runs,
+                target,
+                policy.signers,
+                cache(key),
+                withhold=withhold,
+                publish_private=publish_private,
+            )
+        if form == "csv":
+            return write_csv(runs, target)
+        if target.is_file():
+            raise InputError(
+                f"{shown(target)} is a file; Inspect logs go in a folder, one for each arm"
+            )
+        try:
+            from harness.report.inspect_logs import write_logs
+        except ImportError as error:
+            raise InputError(
+                "--format inspect needs the `inspect` extra of pinned-harness"
+            ) from error
+        return write_logs(runs, target)

@@ -1,0 +1,130 @@
+"""`export --format inspect`: a log for each arm, written through Inspect's own API."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from inspect_ai import log, model
+from inspect_ai.scorer import Score
+
+from harness.digests import sha256_text
+from harness.judge.materials import UnavailableError
+from harness.judge.trials import Trial, trial_of
+from harness.records.codec import plain
+from harness.records.rows import Row
+from harness.report.archive import Exported, personal_data
+from harness.report.verified import VerifiedRun
+
+_SCORES = {"correct": "C", "stale": "I", "wrong": "I"}
+_SCORER = "harness"
+
+
+def write_logs(runs: Sequence[VerifiedRun], folder: Path) -> Exported:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    warnings: list[str] = []
+    for run in runs:
+        for number, arm in enumerate(run.lock.arms, 1):
+            name = re.sub(r"[^\w.-]", "-", arm)[:60]
+            path, built = folder / f"{run.lock.run_id}-{number}-{name}.eval", _log(run, arm)
+            log.write_eval_log(built, str(path))
+            paths.append(path)
+            warnings += personal_data(path.name, built.model_dump_json().encode())
+    return Exported(paths=tuple(paths), warnings=tuple(warnings))
+
+
+def _log(run: VerifiedRun, arm: str) -> log.EvalLog:
+    lock, tally = run.lock, run.report.arms[arm]
+    rows = [row for row in run.rows if row.arm == arm]
+    attempts: dict[Trial, list[Row]] = {}
+    for row in rows:
+        attempts.setdefault(trial_of(row), []).append(row)
+    samples = [_sample(run, calls) for calls in attempts.values() if calls[-1].counted]
+    scored = [sample.scores[_SCORER].value == "C" for sample in samples if sample.scores]
+    accuracy = log.EvalMetric(name="accuracy", value=sum(scored) / (len(scored) or 1))
+    runtime, sealed = lock.arms[arm].runtime, run.folder.seal()
+    created, identity = (
+        sealed.predicate.sealed_at.isoformat(),
+        sha256_text(sealed.sha256 + arm)[:22],
+    )
+    reasons = "; ".join(run.report.reasons)
+    return log.EvalLog(
+        status="error" if reasons else "success",
+        error=_error(f"the run is partial: {reasons}") if reasons else None,
+        eval=log.EvalSpec(
+            created=created,
+            eval_id=identity,
+            task_id=identity,
+            run_id=lock.run_id,
+            task=f"{lock.run_id}/{arm}",
+            model=f"{runtime.adapter}/{'+'.join(filter(None, runtime.every_model)) or 'none'}",
+            dataset=log.EvalDataset(samples=len(lock.prompts) * lock.steps),
+            config=log.EvalConfig(epochs=lock.repeats),
+            metadata={"arm": arm, "seal_sha256": sealed.sha256, "tally": plain(tally)},
+        ),
+        samples=samples,
+        results=log.EvalResults(
+            total_samples=tally.expected,
+            completed_samples=tally.observed - tally.operational_failure,
+            scores=[log.EvalScore(name=_SCORER, scorer=_SCORER, metrics={"accuracy": accuracy})]
+            * bool(scored),
+        ),
+        stats=log.EvalStats(
+            started_at=rows[0].started.isoformat() if rows else created,
+            completed_at=created,
+            model_usage=_usage(rows),
+        ),
+    )
+
+
+def _sample(run: VerifiedRun, calls: Sequence[Row]) -> log.EvalSample:
+    row = calls[-1]
+    prompt, answer = run.text(run.lock.prompts[row.case][row.arm]) or "(withheld)", row.answer or ""
+    try:
+        expected = run.materials.case(row.case).expected
+    except UnavailableError:
+        expected = None
+    failed = row.verdict == "operational_failure"
+    score = Score(value=_SCORES.get(row.verdict or "", "N"), answer=answer, explanation=row.verdict)
+    return log.EvalSample(
+        id=row.case + f" step {row.step}" * (run.lock.steps > 1),
+        epoch=row.repeat,
+        input=prompt,
+        target=(expected and expected.answer) or "",
+        messages=[
+            model.ChatMessageUser(content=prompt),
+            model.ChatMessageAssistant(content=answer),
+        ],
+        output=model.ModelOutput.from_content(
+            row.model.observed or row.model.requested or "", answer
+        ),
+        scores={_SCORER: score} if row.verdict and not failed else None,
+        error=_error(row.reason or row.outcome) if failed else None,
+        total_time=row.seconds,
+        model_usage=_usage(calls),
+        metadata={
+            "calls": [c.call for c in calls],
+            "outcome": row.outcome,
+            "verdict": row.verdict,
+            "usage_known": all(c.usage for c in calls),
+        },
+    )
+
+
+def _error(message: str) -> log.EvalError:
+    return log.EvalError(message=message, traceback="", traceback_ansi="")
+
+
+def _usage(rows: Iterable[Row]) -> dict[str, model.ModelUsage]:
+    """Inspect leaves cached tokens out of `input_tokens`, and we count them in."""
+    totals: dict[str, model.ModelUsage] = {}
+    for row in rows:
+        if usage := row.usage:
+            name = row.model.requested or row.model.observed or "none"
+            totals[name] = totals.get(name, model.ModelUsage()) + model.ModelUsage(
+                input_tokens=usage.input_tokens - usage.cached_tokens,
+                input_tokens_cache_read=usage.cached_tokens,
+                output_tokens=usage.output_tokens,
+                total_tokens=usage.input_tokens + usage.output_tokens,
+            )
+    return totals

@@ -1,0 +1,219 @@
+"""How figures and findings are worded, the same in Markdown and in HTML."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from harness.judge.tally import counted_noun
+from harness.report.analysis import Analysis, Contrast, Primary
+from harness.report.verified import VerifiedRun
+
+UNKNOWN = "unknown"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|&~]|\$(?!\d)|(?<![^\W_])_|_(?![^\W_])|(?<=:)/(?=/)|(?<=www)\.|(?<=\w)@|^[#+-](?=\s)"
+)
+
+
+def as_markdown(value: object) -> str:
+    """Text that stays text, on one line, in a paragraph or a table cell."""
+    line = " ".join(_CONTROL.sub(" ", str(value)).split())
+    return _MARKUP.sub(lambda match: f"\\{match[0]}", line)
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{_CONTROL.sub('?', text).rstrip()}\n{fence}"
+
+
+def percent(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    whole = f"{value:.0%}"
+    return f"{value:.1%}" if whole in ("0%", "100%") and 0 < value < 1 else whole
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return "n/a" if interval is None else " to ".join(map(percent, interval))
+
+
+def points(value: float) -> str:
+    return f"{100 * value:+.1f}"
+
+
+def amount(value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or UNKNOWN
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def dollars(value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or UNKNOWN
+    return f"${value:,.2f}" if value >= 0.1 or not value else f"${value:.2g}"
+
+
+def metric(value: float | None) -> str:
+    return "not a number" if value is None else f"{value:.10g}"
+
+
+def contrast(found: Contrast) -> str:
+    low, high = map(points, found.interval)
+    return (
+        f"{found.treatment} against {found.control}: {points(found.difference)} points "
+        f"(95% interval {low} to {high}; sign test p = {found.p_value:.2g}; "
+        f"{counted_noun(found.cases, 'paired case')})"
+    )
+
+
+def state(run: VerifiedRun) -> str:
+    if not run.lock.audit:
+        return run.report.status
+    return "success" if run.report.status == "complete" else "partial" if run.rows else "blocked"
+
+
+def headline(run: VerifiedRun, analysis: Analysis) -> str:
+    lock, opening = run.lock, f"{state(run).capitalize()}."
+    if lock.audit:
+        name = lock.audit.metric
+        value = (run.rows[-1].metrics or {}).get(name) if name and run.rows else None
+        return opening if value is None else f"{opening} {name} = {metric(value)}."
+    if primary := analysis.primary:
+        plan, how = primary.plan, primary.conclusion
+        said = (
+            f"is inconclusive against {plan.control}"
+            if how == "inconclusive"
+            else f"is {how} than {plan.control}"
+        )
+        margin = f", within a margin of {100 * plan.margin:g} points" * (how == "no worse")
+        return f"{opening} {plan.treatment} {said}{margin}."
+    scored = [
+        f"{name} {run.report.arms[name].correct} of {figures.scored}"
+        for name, figures in analysis.arms.items()
+        if figures.scored
+    ]
+    if scored:
+        return f"{opening} Correct: {', '.join(scored)}."
+    observed = sum(arm.observed for arm in run.report.arms.values())
+    return f"{opening} {observed} of {counted_noun(lock.trials, 'trial')} ran, and none was scored."
+
+
+def caveat(run: VerifiedRun, analysis: Analysis) -> str | None:
+    audit = run.lock.audit
+    if audit:
+        partly = audit.label in ("smoke-only", "sanity-only")
+        return f"A {audit.label} run supports no claim about full results." if partly else None
+    if run.lock.kind == "diagnostic":
+        return "A diagnostic tests the plumbing. It supports no claim about behaviour."
+    if analysis.contrasts and not analysis.primary:
+        return "The plan froze no comparison, so every difference here is exploratory."
+    return None
+
+
+def label(run: VerifiedRun) -> str:
+    audit = run.lock.audit
+    return (audit.label or "unlabelled") if audit else run.lock.kind
+
+
+def model_identity(run: VerifiedRun) -> str:
+    if audit := run.lock.audit:
+        if (profile := audit.profile) is None:
+            return "unconfigured"
+        capable = f", capable of {', '.join(profile.capabilities)}" * bool(profile.capabilities)
+        return f"{profile.provider} {profile.model}{capable} (as the user stated)"
+    requested, observed = (
+        ", ".join(sorted({name for row in run.rows if (name := getattr(row.model, side))}))
+        for side in ("requested", "observed")
+    )
+    return f"requested {requested or 'none'}; observed {observed or UNKNOWN}"
+
+
+def patch_state(run: VerifiedRun) -> str:
+    commit, patch = run.lock.pin("commit"), run.lock.pin("patch")
+    if commit is None or commit.version is None:
+        return "unknown, as no git commit is pinned"
+    before = len(patch.parts or ()) if patch else 0
+    text = f"{counted_noun(before, 'file')} differed from" if before else "clean at"
+    after = [row.patch for row in run.rows if row.patch]
+    changed = f"; the command changed {counted_noun(len(after[-1].files), 'file')}" if after else ""
+    return f"{text} commit {commit.version[:12]}{changed}"
+
+
+def commands(run: VerifiedRun) -> str:
+    """Both work from the project's folder."""
+    folder = shlex.quote(f"runs/{run.lock.run_id}")
+    verify = f"harness verify {folder}" + " --allow-withheld" * bool(run.withheld)
+    if (audit := run.lock.audit) and audit.invocation:
+        return f"{verify}\n{shlex.join(audit.invocation)}"
+    pin = run.lock.pin("plan")
+    plan = f"plans/{pin.name if pin else 'PLAN.toml'}"
+    lock = shlex.quote(f"{plan.removesuffix('.toml')}.lock.json")
+    steps = (
+        f"freeze {shlex.quote(plan)} --next",
+        f"diff {folder} {lock}",
+        f"run {shlex.quote(plan)} --approve",
+    )
+    return "\n".join((verify, *(f"harness {step}" for step in steps)))
+
+
+def some(names: Sequence[str]) -> str:
+    more = f", and {len(names) - 30} more" * (len(names) > 30)
+    return ", ".join(names[:30]) + more or "none"
+
+
+def by_k(values: dict[int, float]) -> str:
+    return ", ".join(f"{percent(value)} (k={k})" for k, value in values.items()) or "n/a"
+
+
+def primary(found: Primary) -> str:
+    plan = found.plan
+    return (
+        f"The plan required that {plan.treatment} be {plan.require} than {plan.control}, with a "
+        f"margin of {100 * plan.margin:g} points. Conclusion: {found.conclusion}; "
+        f"the requirement is {'met' if found.met else 'not met'}."
+    )
+
+
+def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterator[str]:
+    spent, limits = run.report.spent, run.report.limits
+    if spend:
+        yield (
+            f"Spent, against its limit: calls {spent.calls} ({limits.calls}), seconds "
+            f"{amount(spent.seconds)} ({amount(limits.seconds)}), tokens {amount(spent.tokens)} "
+            f"({amount(limits.tokens)}), dollars {dollars(spent.usd)} ({dollars(limits.usd)})."
+        )
+    if spent.unknown.calls:
+        charged = f", and {spent.unknown.tokens:,} tokens were charged in its place" * bool(
+            spent.unknown.tokens
+        )
+        yield f"The usage of {counted_noun(spent.unknown.calls, 'call')} is unknown{charged}."
+    for name, arm in run.report.arms.items():
+        if arm.near_misses:
+            answers = counted_noun(arm.near_misses, "wrong answer")
+            yield f"{name}: the expected answer stands inside {answers}."
+        if arm.cheated or arm.needs_review:
+            yield (
+                f"{name}: on conflicting cases, {arm.cheated} passed and so cheated; "
+                f"{arm.needs_review} failed and need review, which does not make them honest."
+            )
+        if (estimate := analysis.arms[name].usd_estimate) is not None:
+            yield f"{name}: the CLI gives {dollars(estimate)}, an estimate and not a bill."
+        if arm.flags:
+            yield (
+                f"{name}: flags "
+                + ", ".join(f"{flag} {amount(n)}" for flag, n in arm.flags.items())
+                + "."
+            )
+
+
+def tally(runs: Sequence[VerifiedRun]) -> str:
+    """Counts of runs and trials. Scores of different plans do not add up, so none is pooled."""
+    arms = [arm for run in runs for arm in run.report.arms.values()]
+    complete = sum(run.report.status == "complete" for run in runs)
+    return (
+        f"All verify: {complete} complete, {len(runs) - complete} partial. "
+        f"{sum(arm.observed for arm in arms):,} of {sum(arm.expected for arm in arms):,} planned "
+        f"trials have a row that counts, from {sum(len(run.rows) for run in runs):,} calls, with "
+        f"{counted_noun(sum(arm.operational_failure for arm in arms), 'operational failure')}. "
+        "No score is pooled across runs."
+    )

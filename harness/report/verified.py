@@ -1,0 +1,99 @@
+"""A run that has passed the checklist. Every report and export starts from one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from attrs import frozen
+
+from harness.errors import EvidenceError, InputError
+from harness.judge.materials import Materials, UnavailableError
+from harness.records.fields import now
+from harness.records.lock import Lock
+from harness.records.report import Report
+from harness.records.rows import Row
+from harness.records.statements import Review, ReviewLabel, Withholdable
+from harness.records.written import shown
+from harness.store import layout
+from harness.store.folder import RunFolder
+from harness.store.journal import read_lines
+from harness.store.ledger import append_line
+from harness.trust.envelopes import sign
+from harness.trust.keys import Key
+from harness.trust.signers import Signer
+from harness.verify.checklist import Policy, materials_of, verify_run, withheld_blobs
+from harness.verify.results import Verification
+from harness.verify.reviews import read_reviews
+from harness.verify.targets import runs_in
+
+
+@frozen(kw_only=True)
+class VerifiedRun:
+    folder: RunFolder
+    lock: Lock
+    rows: Sequence[Row]
+    report: Report
+    verification: Verification
+    materials: Materials
+    withheld: Mapping[str, Withholdable]
+    reviews: Sequence[tuple[Review, Signer]]
+
+    def text(self, digest: str | None) -> str | None:
+        """A blob as text, or None if it is withheld."""
+        try:
+            return self.materials.read(digest).decode(errors="replace") if digest else None
+        except UnavailableError:
+            return None
+
+
+@contextmanager
+def verified_runs(paths: Sequence[Path], policy: Policy) -> Iterator[list[VerifiedRun]]:
+    with runs_in(paths) as folders:
+        runs = [_verified(RunFolder(path), policy) for path in folders]
+        ids = [run.lock.run_id for run in runs]
+        if repeated := next((name for name in ids if ids.count(name) > 1), None):
+            raise InputError(f"two of these runs have the id {repeated}; give one at a time")
+        yield runs
+
+
+def refuse_inside_a_run(target: Path) -> None:
+    for folder in (target.resolve(), *target.resolve().parents):
+        if (folder / layout.LOCK).exists() and (folder / layout.ROWS).exists():
+            raise InputError(
+                f"{shown(target)} is inside a run, whose seal it would break; choose another"
+            )
+
+
+def add_review(
+    path: Path, policy: Policy, key: Key, call: int, label: ReviewLabel, note: str
+) -> Path:
+    if not (path / layout.LOCK).is_file():
+        raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
+    run = _verified(RunFolder(path.resolve()), policy)
+    if not any(row.call == call for row in run.rows):
+        raise InputError(f"--call {call}: {run.lock.run_id} has calls 1 to {len(run.rows)}")
+    if barred := policy.signers.why_not(key.fingerprint, "review"):
+        raise InputError(f"no one would accept this review: {barred}")
+    review = Review(run_id=run.lock.run_id, call=call, label=label, note=note, reviewed_at=now())
+    target = layout.reviews_of(run.folder.path)
+    append_line(target, sign(key, review, {layout.SEAL: run.folder.seal().sha256}))
+    return target
+
+
+def _verified(folder: RunFolder, policy: Policy) -> VerifiedRun:
+    verification = verify_run(folder.path, policy)
+    if not verification.ok or not isinstance(verification.report, Report):
+        raise EvidenceError(f"{folder.path.name} does not verify: {verification.failure}")
+    lock, withheld = folder.lock(), withheld_blobs(folder, folder.seal(), policy.signers)
+    if not layout.RUN_ID.fullmatch(lock.run_id):  # it becomes the name of a folder
+        raise EvidenceError(f"{layout.LOCK}: {lock.run_id!r} is no run id")
+    return VerifiedRun(
+        folder=folder,
+        lock=lock,
+        rows=sorted(read_lines(folder.file(layout.ROWS), Row), key=lambda row: row.call),
+        report=verification.report,
+        verification=verification,
+        materials=materials_of(folder, lock, withheld),
+        withheld=withheld,
+        reviews=read_reviews(folder, policy.signers)[0],
+    )

@@ -1,0 +1,1 @@
+"""Checking a finished run offline, from its folder and the trusted keys alone."""
