@@ -1,0 +1,34 @@
+"""A provenance-pinned benchmark harness for coding agents.
+
+The names in `__all__` are the whole public API. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from harness.errors import BlockedError, EvidenceError, HarnessError, InputError
+from harness.version import VERSION
+
+if TYPE_CHECKING:
+    from harness.api import Approved, Frozen, Preflight, Project, RunResult, Verification
+
+__version__ = VERSION
+__all__ = [
+    "Approved",
+    "BlockedError",
+    "EvidenceError",
+    "Frozen",
+    "HarnessError",
+    "InputError",
+    "Preflight",
+    "Project",
+    "RunResult",
+    "Verification",
+]
+
+
+def __getattr__(name: str) -> object:
+    # On first use, so that `harness --help` does not wait for the whole package.
+    if name in __all__:
+        return getattr(import_module("harness.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

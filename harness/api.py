@@ -1,0 +1,103 @@
+"""The Python API: the same steps as the command line, on one project."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+
+from harness import templates
+from harness.errors import InputError
+from harness.freeze import approving, locking, preflight
+from harness.freeze.approving import Approved
+from harness.freeze.locking import Frozen
+from harness.freeze.preflight import Preflight
+from harness.runner import session
+from harness.runner.session import RunResult
+from harness.store.layout import Layout
+from harness.trust.keys import Key, key_path
+from harness.verify.checklist import policy_for, verify_run
+from harness.verify.results import Verification
+from harness.verify.targets import runs_in
+
+__all__ = ["Approved", "Frozen", "Preflight", "Project", "RunResult", "Verification"]
+
+StrPath = str | os.PathLike[str]
+
+
+class Project:
+    """A folder with `corpus/`, `plans/` and `runs/`. Relative paths are taken from it.
+
+    `key` defaults to `$HARNESS_KEY`, and then to the key in the user's configuration folder.
+    """
+
+    def __init__(self, root: StrPath = ".", *, key: StrPath | None = None) -> None:
+        self._root = Path(root).resolve()
+        self._layout = Layout(self._root, self._root)
+        self._key_path = key_path(None if key is None else Path(key).absolute())
+
+    def init(self, *, template: str | None = None) -> None:
+        """Make the folders, an example and a signing key where missing, and trust that key."""
+        templates.initialise(self._layout, self._key_path, template)
+
+    def key(self) -> str:
+        """The user's line for `allowed_signers`."""
+        return self._key().signer_line()
+
+    def freeze(self, plan: StrPath, *, next_id: bool = False) -> Frozen:
+        """Write the plan's lock. With `next_id`, a used run id gives way to the next free one."""
+        return locking.freeze(self._layout, self._root / plan, next_id=next_id)
+
+    def approve(self, plan: StrPath, *, expires: timedelta = timedelta(days=7)) -> Approved:
+        """Sign the lock for one run. It asks nothing: calling this is the consent."""
+        path = self._root / plan
+        proposal = approving.propose(self._layout, path)
+        return approving.grant(self._layout, path, proposal, self._key(), expires)
+
+    def extend(
+        self,
+        plan: StrPath,
+        *,
+        expires: timedelta = timedelta(days=7),
+        calls: int | None = None,
+        seconds: float | None = None,
+        tokens: int | None = None,
+        usd: float | None = None,
+    ) -> Approved:
+        """Renew the approval of the plan's open run. Each limit given is its new total."""
+        path = self._root / plan
+        raised = {"calls": calls, "seconds": seconds, "tokens": tokens, "usd": usd}
+        proposal = approving.propose_extension(self._layout, path, raised)
+        return approving.grant(self._layout, path, proposal, self._key(), expires)
+
+    def preflight(self, plan: StrPath) -> Preflight:
+        """Rehash everything against the lock, and look for a usable approval. It is free."""
+        return preflight.preflight(self._layout, self._root / plan, self._key(), resume=True)[0]
+
+    def run(self, plan: StrPath, *, resume: bool = False, cluster: str | None = None) -> RunResult:
+        """Run and seal. A partial run is a result; `BlockedError` means that nothing ran."""
+        options = session.Options(cluster=cluster)
+        return session.run_plan(
+            self._layout, self._root / plan, self._key(), options, resume=resume
+        )
+
+    def seal(self, run: StrPath) -> RunResult:
+        """Close an open run as it stands."""
+        return session.seal_run(self._layout, self._root / run, self._key())
+
+    def verify(
+        self,
+        run: StrPath,
+        *,
+        signers: StrPath | None = None,
+        allow_withheld: bool = False,
+        regrade: bool = False,
+    ) -> Verification:
+        """Check one run's folder or archive. A run that fails is a result, so look at `ok`."""
+        trusted = None if signers is None else self._root / signers
+        policy = policy_for(self._layout, trusted, allow_withheld=allow_withheld, regrade=regrade)
+        with runs_in([self._root / run]) as folders:
+            if len(folders) > 1:
+                raise InputError(f"{run} holds {len(folders)} runs; verify one at a time")
+            return verify_run(folders[0], policy)
+
+    def _key(self) -> Key:
+        return Key.load(self._key_path)

@@ -1,0 +1,76 @@
+"""The command line: arguments, printing and exit codes.
+
+Each command imports what it needs when it runs, so that `harness --help` is instant.
+"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness.cli import planning, reading, running, starting
+from harness.cli.common import Exit, fail
+from harness.errors import BlockedError, EvidenceError, HarnessError
+from harness.version import VERSION
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of the work
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BlockedError as error:
+            fail(ctx, Exit.BLOCKED, "blocked", str(error))
+        except EvidenceError as error:
+            fail(ctx, Exit.FAILED, "failed", str(error))
+        except HarnessError as error:
+            fail(ctx, Exit.BAD_INPUT, "error", str(error))
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            fail(ctx, Exit.BAD_INPUT, "error", f"{place}{error.strerror or error}")
+        except (KeyboardInterrupt, click.Abort):
+            fail(ctx, Exit.INTERRUPTED, "stopped", "interrupted")
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit codes: 0 done, 1 verification failed, 2 bad input, 3 blocked, 4 partial, "
+    "5 comparison not met.",
+)
+@click.option(
+    "-C",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Work as if started in DIR.",
+)
+@click.version_option(VERSION, prog_name="harness")
+@click.pass_context
+def harness(ctx: click.Context, folder: Path | None) -> None:
+    """Benchmark coding agents so that a stranger can check what ran and what it scored."""
+    if folder:
+        if ctx.invoked_subcommand == "init":
+            folder.mkdir(parents=True, exist_ok=True)
+        os.chdir(folder)
+
+
+for _command in (
+    *(starting.init, starting.key, starting.demo),
+    *(planning.freeze, planning.approve, planning.preflight, planning.rehearse),
+    *(running.run, running.seal, running.execute),
+    *(reading.verify, reading.report, reading.diff, reading.export, reading.review),
+):
+    harness.add_command(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    harness(prog_name="harness")

@@ -1,0 +1,130 @@
+"""What the commands share: options, printing and exit codes."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+if TYPE_CHECKING:
+    from harness.store.layout import Layout
+    from harness.trust.keys import Key
+
+# An agent's text must not move the cursor, set the title or reorder what is on the screen.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    BLOCKED = 3
+    PARTIAL = 4
+    NOT_MET = 5
+    INTERRUPTED = 130
+
+
+def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> None:
+    ctx.meta["json"] = value
+
+
+PATH = click.Path(path_type=Path)
+json_option = click.option(
+    "--json",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_json,
+    help="Print one JSON object.",
+)
+key_option = click.option(
+    "--key", "key_file", type=PATH, metavar="FILE", help="The OpenSSH Ed25519 key to sign with."
+)
+plan_argument = click.argument(
+    "plan", type=PATH, callback=lambda _, __, plan: Path(os.path.abspath(plan))
+)
+
+
+def project(plan: Path | None = None) -> "Layout":
+    """The current folder; or, where that is no project, the one whose `plans/` holds the plan."""
+    from harness.store.layout import Layout
+
+    root = Path.cwd()
+    if plan and plan.parent.name == "plans" and not (root / "plans").is_dir():
+        root = plan.parent.parent.resolve()
+    return Layout(root, root)
+
+
+def load_key(given: Path | None) -> "Key":
+    from harness.trust.keys import Key, key_path
+
+    return Key.load(key_path(given))
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+def as_text(value: object) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
+
+
+def say(line: str = "") -> None:
+    """A line of the result, for a person."""
+    if not wants_json():
+        click.echo(as_text(line))
+
+
+def tell(line: str = "") -> None:
+    """A line beside the result."""
+    with suppress(OSError):  # a closed terminal must not end a run
+        click.echo(as_text(line), err=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        tell(f"warning: {warning}")
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [[as_text(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def finish(code: Exit, *records: object, **fields: object) -> NoReturn:
+    """End the command. With --json, the records' fields and these make up the one object."""
+    if wants_json():
+        merged: dict[str, Any] = {"ok": code == Exit.DONE}
+        for part in (*records, fields):
+            merged |= _for_json(part)
+        click.echo(json.dumps(merged))
+    raise click.exceptions.Exit(code)
+
+
+def fail(ctx: click.Context, code: Exit, word: str, message: str) -> NoReturn:
+    for line in message.split("\n"):
+        tell(f"{word}: {line}")
+    if ctx.meta.get("json"):
+        click.echo(json.dumps({"ok": False, "error": message}))
+    raise click.exceptions.Exit(code)
+
+
+def _for_json(value: Any) -> Any:
+    import attrs
+
+    from harness.records.written import shown
+
+    if attrs.has(type(value)):
+        value = attrs.asdict(value, recurse=False)
+    if isinstance(value, dict):
+        return {name: _for_json(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_for_json, value))
+    if isinstance(value, Path):
+        return shown(value)
+    return value.isoformat() if hasattr(value, "isoformat") else value

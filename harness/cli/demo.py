@@ -1,0 +1,67 @@
+"""The demo: real commands, each in a process of its own, under a throwaway key."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.cli.common import Exit, say
+from harness.errors import EvidenceError, InputError
+
+_PLAN, _RUN = "plans/example.toml", "runs/example-01"
+
+
+def walk_through(folder: Path | None) -> tuple[Path, list[dict[str, object]]]:
+    if folder and folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty; name a new folder")
+    root = (folder or Path(tempfile.mkdtemp(prefix="harness-demo-"))).absolute()
+    root.mkdir(parents=True, exist_ok=True)
+    steps: list[dict[str, object]] = []
+    with tempfile.TemporaryDirectory() as private:
+        env = {**os.environ, "HARNESS_KEY": f"{private}/key", "XDG_STATE_HOME": private}
+
+        def step(command: str, expected: Exit = Exit.DONE) -> None:
+            say(f"$ harness {command}")
+            done = subprocess.run(
+                [sys.executable, "-m", "harness", *command.split()],
+                cwd=root,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                check=False,
+            )
+            for line in (
+                *done.stdout.splitlines(),
+                *[f"(exit {done.returncode})"] * bool(done.returncode),
+                "",
+            ):
+                say(line)
+            steps.append({"command": f"harness {command}", "exit_code": done.returncode})
+            if done.returncode != expected:
+                raise EvidenceError(
+                    f"`harness {command}` exited {done.returncode}, not {expected:d}"
+                )
+
+        def with_one_byte_changed(
+            name: str, old: bytes, new: bytes, command: str, expected: Exit
+        ) -> None:
+            say(f"# Change one byte of {name}: {old.decode()} becomes {new.decode()}.")
+            original = (root / name).read_bytes()
+            (root / name).write_bytes(original.replace(old, new, 1))
+            step(command, expected)
+            (root / name).write_bytes(original)
+            say("# It was caught. Put the byte back.")
+
+        for command in ("init", f"freeze {_PLAN}", f"approve {_PLAN} --yes"):
+            step(command)
+        with_one_byte_changed("corpus/primary.json", b"8080", b"8081", f"run {_PLAN}", Exit.BLOCKED)
+        for command in (f"preflight {_PLAN}", f"run {_PLAN}", f"verify {_RUN}"):
+            step(command)
+        with_one_byte_changed(
+            f"{_RUN}/rows.jsonl", b'\\"80\\"', b'\\"81\\"', f"verify {_RUN}", Exit.FAILED
+        )
+    say(f"# The project is in {root}. Its key is gone, and its run still verifies.")
+    return root, steps

@@ -1,0 +1,111 @@
+"""Progress on stderr: a live line on a terminal, and structured logs anywhere else."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import structlog
+
+from harness.cli.common import as_text
+from harness.judge.ruling import Judge
+from harness.records.plan import Budget
+from harness.records.rows import Call, Row
+from harness.runner.loop import Observer
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+
+class _Logs:
+    def __init__(self) -> None:
+        self._log = structlog.get_logger().bind()
+
+    def began(self, judge: Judge, budget: Budget) -> None:
+        self._judge = judge
+        self._write(
+            "run_began",
+            run_id=judge.lock.run_id,
+            trials=judge.lock.trials,
+            done=judge.trials.settled,
+        )
+
+    def launched(self, call: Call) -> None:
+        self._write("call_launched", call=call.call, case=call.case, arm=call.arm)
+
+    def recorded(self, row: Row) -> None:
+        judge = self._judge
+        spent = judge.totals.spent()
+        self._write(
+            "call_ended",
+            call=row.call,
+            outcome=row.outcome,
+            verdict=row.verdict,
+            reason=row.reason,
+            done=judge.trials.settled,
+            trials=judge.lock.trials,
+            seconds=spent.seconds,
+            tokens=spent.tokens,
+            usd=spent.usd,
+        )
+
+    def _write(self, event: str, **fields: object) -> None:
+        with suppress(OSError):  # a log that cannot be written must not cost a row
+            self._log.info(event, **fields)
+
+
+class _Live:
+    def __init__(self, status: "Status") -> None:
+        self._status = status
+
+    def began(self, judge: Judge, budget: Budget) -> None:
+        self._judge, self._budget = judge, budget
+        self._since, self._done_before = time.monotonic(), judge.trials.settled
+
+    def launched(self, call: Call) -> None:
+        self._show()
+
+    def recorded(self, row: Row) -> None:
+        if row.outcome != "completed":
+            line = as_text(
+                f"call {row.call} ({row.case} in {row.arm}): {row.outcome}: {row.reason}"
+            )
+            with suppress(OSError):
+                self._status.console.print(line, markup=False, emoji=False, highlight=False)
+        self._show()
+
+    def _show(self) -> None:
+        budget, totals = self._budget, self._judge.totals
+        done, trials = self._judge.trials.settled, self._judge.lock.trials
+        parts = [f"{done}/{trials} trials", f"{totals.calls}/{budget.calls} calls"]
+        parts.append(f"{totals.seconds:.0f}/{budget.seconds:.0f} s")
+        if budget.token_cap:
+            parts.append(f"{totals.tokens:,}/{budget.token_cap:,} tokens")
+        if budget.usd_cap:
+            parts.append(f"${totals.usd:.2f}/${budget.usd_cap:.2f}")
+        if fresh := done - self._done_before:
+            left = (time.monotonic() - self._since) / fresh * (trials - done)
+            parts.append(
+                f"about {left / 60:.0f} min left" if left > 90 else f"about {left:.0f} s left"
+            )
+        self._status.update(" · ".join(parts))
+
+
+@contextmanager
+def progress() -> Iterator[Observer]:
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.JSONRenderer(),
+        ],
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    if not sys.stderr.isatty():
+        yield _Logs()
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("checking the pins") as status:
+        yield _Live(status)
