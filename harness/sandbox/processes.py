@@ -173,7 +173,7 @@ class Keepers:
         with theirs:
             self._parent = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, packages],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",

@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from attrs import frozen
+from attrs import field, frozen
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
@@ -23,7 +23,7 @@ _NAMESPACES = re.compile(r'namespaces="([^"]*)"', re.IGNORECASE)
 @frozen
 class Signer:
     name: str
-    public: Ed25519PublicKey
+    public: Ed25519PublicKey = field(eq=False)
     fingerprint: str
     namespaces: tuple[str, ...]
 

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283
+
+.PHONY: demo test lint clis benchmarks schemas
+
+demo: .venv/installed
+	$(BIN)/harness demo
+
+test: lint
+	scripts/offline $(BIN)/pytest -n 3
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Private copies of the real CLIs. Without them, the tests that drive them skip.
+clis: $(CLIS:%=.tools/%/package.json)
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python benchmarks/measure.py
+
+schemas: .venv/installed
+	$(BIN)/python -m harness.records.schema
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+.tools/codex-%/package.json:
+	npm install --prefix $(@D) @openai/codex@$*
+
+# Its install script puts the real binary in place, and newer versions of npm skip such scripts.
+.tools/claude-%/package.json:
+	npm install --prefix $(@D) --ignore-scripts @anthropic-ai/claude-code@$*
+	cd $(@D)/node_modules/@anthropic-ai/claude-code && node install.cjs

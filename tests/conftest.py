@@ -1,0 +1,44 @@
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from harness.gateway.scripted import ScriptedModel
+from support import Workshop
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """A project with a key of its own, in an environment that holds nothing of the user's."""
+    with closing(Workshop(tmp_path)) as workshop:
+        yield workshop
+
+
+@pytest.fixture
+def serve():
+    """Starts scripted models on loopback. Each keeps what it was asked and what it counted."""
+    with ExitStack() as stack:
+
+        def start(script):
+            async def recorded(asked):
+                model.asked.append(asked)
+                said = script(asked)
+                said = await said if hasattr(said, "__await__") else said
+                model.counted += said.tokens.total if getattr(said, "tokens", None) else 0
+                return said
+
+            model = stack.enter_context(closing(ScriptedModel(recorded)))
+            model.asked, model.counted = [], 0
+            model.provider = {"url": f"{model.url}/v1", "key_env": "PROVIDER_KEY"}
+            return model
+
+        yield start

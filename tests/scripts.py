@@ -1,0 +1,40 @@
+"""Scripts for the scripted model, and runtimes that talk to it."""
+
+import json
+import re
+
+from harness.adapters.context import strings
+from support import real_cli
+
+CODEX, OLD_CODEX = "codex-0.177.3", "codex-0.155.0"
+CLAUDE, OLD_CLAUDE = "claude-2.1.358", "claude-2.1.283"
+SONNET, HAIKU = "claude-sonnet-5", "claude-haiku-4-5-20251001"
+
+
+def everything(asked):
+    return "\n".join(strings(asked.body))
+
+
+def reader(answer="8080", evidence=(), then=lambda asked: []):
+    """Reads each file that the prompt lists, runs what `then` gives, and answers."""
+
+    def script(asked):
+        paths = re.findall(r'^\{"id": ".*", "path": "(.*)"\}$', everything(asked), re.MULTILINE)
+        calls = [*map(asked.read, paths), *then(asked)]
+        if asked.turn == 1 and calls:
+            return asked.say(calls=calls)
+        if "Reply with one JSON" not in everything(asked):
+            return asked.say(answer)
+        return asked.say(json.dumps({"answer": answer, "evidence": evidence, "refused": False}))
+
+    return script
+
+
+def on(cli, model, name=None, **runtime):
+    """The plan keys that point a real CLI at a scripted model."""
+    adapter = cli.partition("-")[0]
+    name = name or (SONNET if adapter == "claude" else "gpt-5.5")
+    return {
+        "runtime": {"adapter": adapter, "executable": real_cli(cli), "model": name, **runtime},
+        "provider": model.provider | ({"url": model.url} if adapter == "claude" else {}),
+    }

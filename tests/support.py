@@ -1,0 +1,307 @@
+"""A simulator for the tests: a sound project, in which each test breaks one thing."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import tomlkit
+
+from harness.trust.keys import Key
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+HARNESS = str(Path(sys.executable).with_name("harness"))
+PYTHON = os.path.realpath(sys.executable)
+PLAN = "plans/p.toml"
+PROVIDER_KEY = "sk-dummy-0123456789abcdef"
+UNMETERED = {"tokens": "unmetered"}
+
+CASE = {
+    "id": "port",
+    "question": "Which port?",
+    "files": [{"id": "config", "path": "app/config.py", "content": "PORT = 8080\n"}],
+    "expected": {"answer": "8080", "stale_answers": ["80"]},
+}
+DEFAULTS = {
+    "run_id": "r1",
+    "kind": "diagnostic",
+    "corpus": "../corpus/cases.json",
+    "runtime": {"adapter": "external", "executable": "../bin/agent"},
+    "limits": {
+        "calls": 50,
+        "seconds": 300,
+        "seconds_per_call": 60,
+        "tokens": "unmetered",
+        "usd": "unpriced",
+    },
+}
+PRELUDE = """\
+import json, os, signal, subprocess, sys, time
+LAUNCHES = {launches!r}
+try:
+    with open(LAUNCHES, "a") as log:
+        log.write(f"{{os.getpid()}}\\n")
+    launch = len(open(LAUNCHES).readlines())
+except OSError:
+    launch = None  # under isolation
+def emit(**event): print(json.dumps(event), flush=True)
+def answer(text): emit(type="answer", text=text)
+def usage(tokens): emit(type="usage", input_tokens=tokens, output_tokens=0)
+def sh(command):
+    done = subprocess.run(command, shell=True, capture_output=True, text=True)
+    emit(type="command", command=command, exit_code=done.returncode, output=done.stdout)
+    return done.stdout
+def request(): return json.load(sys.stdin)
+def post(body, path="/chat/completions", key=None):
+    import http.client, urllib.parse
+    url = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"])
+    connection = http.client.HTTPConnection(url.netloc)
+    headers = {{"Authorization": "Bearer " + (key or os.environ["OPENAI_API_KEY"])}}
+    connection.request("POST", url.path + path, json.dumps(body), headers)
+    reply = connection.getresponse()
+    return reply.status, reply.read().decode()
+def ask(text="hi", **more):
+    return post({{"model": "m", "messages": [{{"role": "user", "content": text}}], **more}})
+"""
+GOOD_AGENT = "sh('cat app/config.py'); usage(100); answer('8080')"
+
+
+def cases(count, **fields):
+    return [CASE | {"id": f"c{number}"} | fields for number in range(1, count + 1)]
+
+
+def merged(base, changes):
+    """None removes a key."""
+    result = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict) and isinstance(result.get(key), dict):
+            result[key] = merged(result[key], value)
+        else:
+            result[key] = merged({}, value) if isinstance(value, dict) else value
+    return result
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_bytes().split(b"\n")[:-1]]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def change_one_byte(path, place=-2):
+    """Keeps the size and the modification time."""
+    before, data = path.stat(), bytearray(path.read_bytes())
+    data[place] ^= 1
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def lacking(what):
+    if os.environ.get("HARNESS_TEST_REQUIRE_PROGRAMS"):
+        pytest.fail(f"this test needs {what}")
+    pytest.skip(f"needs {what}")
+
+
+def program(name):
+    return shutil.which(name) or lacking(name)
+
+
+def shared(name):
+    if not SHARED.is_dir():
+        pytest.skip("needs the reference data in ../shared")
+    return SHARED / name
+
+
+def real_cli(name):
+    """A private copy, which is only ever run where loopback is the whole network."""
+    path = ROOT / ".tools" / name / "node_modules/.bin" / name.partition("-")[0]
+    if not path.exists():
+        lacking(f"{name}, from `make clis`")
+    up = [name for name, state in psutil.net_if_stats().items() if state.isup]
+    if up != ["lo"]:
+        lacking("a network namespace with only loopback, as `make test` sets up")
+    return str(path)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Done:
+    def __init__(self, process):
+        self.code, self.out, self.err = process.returncode, process.stdout, process.stderr
+        self.text = self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Workshop:
+    def __init__(self, folder):
+        self.folder, self.root, self.home = folder, folder / "project", folder / "home"
+        self.key_path = self.home / ".config/harness/signing_key"
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.home),
+            "HARNESS_KEY": str(self.key_path),
+            "LANG": "C.UTF-8",
+            "PROVIDER_KEY": PROVIDER_KEY,
+        }
+        self.started = []
+        Key.create_if_missing(self.key_path)
+        self.key = Key.load(self.key_path)
+        self.write("plans/allowed_signers", self.key.signer_line() + "\n")
+        self.corpus([CASE])
+        self.agent(GOOD_AGENT)
+        self.plan()
+
+    def close(self):
+        for process in self.started:
+            with process:
+                process.kill()
+
+    def write(self, name, content, *, executable=False):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        path.chmod(0o755 if executable else 0o644)
+        return path
+
+    def corpus(self, listed):
+        return self.write("corpus/cases.json", json.dumps(listed, indent=1))
+
+    def agent(self, code, name="bin/agent", python=f"{PYTHON} -IS"):
+        prelude = PRELUDE.format(launches=str(self.folder / "launches"))
+        return self.write(name, f"#!{python}\n{prelude}{textwrap.dedent(code)}\n", executable=True)
+
+    def plan(self, **changes):
+        return self.write(PLAN, tomlkit.dumps(merged(DEFAULTS, changes)))
+
+    def cli(self, *arguments, expect=0, cwd=None, env=None, **options):
+        done = Done(
+            subprocess.run(
+                [HARNESS, *map(str, arguments)],
+                cwd=cwd or self.root,
+                env=merged(self.env, env or {}),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=400,
+                check=False,
+                **options,
+            )
+        )
+        assert "Traceback" not in done.err or arguments[0] == "exec", done.err[-6000:]
+        assert expect in (None, done.code), done.text[-6000:]
+        return done
+
+    def start(self, *arguments):
+        with (self.folder / "stderr").open("ab") as log:
+            process = subprocess.Popen(
+                [HARNESS, *arguments],
+                cwd=self.root,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        self.started.append(process)
+        return process
+
+    def approve(self, *options, plan=PLAN):
+        self.cli("freeze", plan)
+        return self.cli("approve", plan, "--yes", *options)
+
+    def run(self, *, expect=0, plan=PLAN, **options):
+        """Freeze, approve and run. Whatever gets sealed must verify, however it went."""
+        done = self.cli("run", plan, "--approve", "--yes", "--json", expect=expect, **options)
+        if done.json.get("sealed"):
+            self.verify(done.json["run_id"])
+        return done
+
+    def verify(self, run="r1"):
+        found = self.check(run)
+        assert found.ok, found.failure
+        return found
+
+    def check(self, run="r1", **options):
+        from harness import Project
+
+        return Project(self.root).verify(self.root / "runs" / run, **options)
+
+    def refusal(self, plan=PLAN):
+        done = self.cli("freeze", plan, expect=2)
+        assert not list(self.root.glob("plans/*.lock.json"))
+        return done.err
+
+    def rows(self, run="r1"):
+        return lines(self.root / "runs" / run / "rows.jsonl")
+
+    def journal(self, name, run="r1"):
+        path = self.root / "runs" / run / f"{name}.jsonl"
+        return lines(path) if path.exists() else []
+
+    def report(self, run="r1"):
+        return json.loads((self.root / "runs" / run / "report.json").read_bytes())
+
+    def lock(self, name="p"):
+        return json.loads((self.root / f"plans/{name}.lock.json").read_bytes())
+
+    def blob(self, digest, run="r1"):
+        return (self.root / "runs" / run / "blobs" / digest).read_bytes()
+
+    def stored_bytes(self):
+        files = (*self.root.glob("runs/**/*"), *self.root.glob("plans/*"))
+        return b"".join(path.read_bytes() for path in files if path.is_file())
+
+    @property
+    def launches(self):
+        log = self.folder / "launches"
+        return list(map(int, log.read_text().split())) if log.exists() else []
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+        command = [program("git"), *identity, *arguments]
+        return subprocess.check_output(command, cwd=self.root, env=self.env, text=True)
+
+    def commit_all(self):
+        self.git("init", "-q")
+        self.git("add", "-A")
+        self.git("commit", "-qm", "work")
+
+    def peak_megabytes(self, *arguments):
+        """The exit code and the peak memory of the largest process under the command."""
+        measure = (
+            "import resource, subprocess, sys; quiet = subprocess.DEVNULL;"
+            "code = subprocess.call(sys.argv[1:], stdout=quiet, stderr=quiet);"
+            "print(code, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
+        command = [PYTHON, "-c", measure, HARNESS, *arguments]
+        code, peak = subprocess.check_output(command, cwd=self.root, env=self.env).split()
+        return int(code), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)

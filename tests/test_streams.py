@@ -1,0 +1,334 @@
+"""Every adapter's reading of a stream: real captures, and any bytes at all."""
+
+import base64
+import json
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.adapters import ADAPTERS
+from harness.adapters.trace import Subjects, Trace
+from harness.judge import shell
+from harness.judge.lines import LineSplitter
+from harness.judge.reads import evidence_confirms
+from harness.judge.ruling import OUTCOME
+from harness.scrub import MARK, ScrubbedStream, Scrubber
+from support import program, shared
+
+OUTCOMES = {
+    "completed": "completed",
+    "missing_structured_output": "completed",
+    "failed": "provider_error",
+    "api_error": "provider_error",
+    "no_terminal_event": "runtime_error",
+    "no_result": "runtime_error",
+    "interrupted": "runtime_error",
+    "max_turns": "limit",
+    "max_budget": "limit",
+}
+
+
+def follow(adapter, chunks, files=None):
+    stream = ADAPTERS[adapter].stream()
+    trace = Trace(stream, Subjects(files=files or {}, rooms=["/room"], tools={}), Scrubber())
+    for chunk in chunks:
+        trace.feed(chunk)
+    trace.finish()
+    return stream, trace
+
+
+def confirmed(trace, files):
+    found = {path for path, read in trace.reads.items() if read.read == "confirmed"}
+    assert found == {
+        path for path, read in trace.reads.items() if evidence_confirms(read, files[path])
+    }
+    return found
+
+
+def content(spec):
+    spec = spec.get("generate", spec)
+    if "base64" in spec:
+        return base64.b64decode(spec["base64"])
+    if "rows" in spec:
+        return "".join(
+            f"row {n}".ljust(spec["width"], ".") + "\n" for n in range(1, spec["rows"] + 1)
+        ).encode()
+    if "repeat" in spec:
+        return (
+            spec["repeat"] * spec.get("times", spec.get("count")) + spec.get("then", "")
+        ).encode()
+    return spec.get("text", spec.get("content")).encode()
+
+
+@pytest.mark.parametrize("number", range(20))
+def test_each_real_codex_stream_gives_its_reads_usage_and_outcome(number):
+    folder = shared("runtimes/codex")
+    name, capture = list(json.loads((folder / "index.json").read_bytes())["captures"].items())[
+        number
+    ]
+    files, expected = (
+        {p: content(s) for p, s in capture["supplied_files"].items()},
+        capture["expected"],
+    )
+    stream, trace = follow("codex", [(folder / name).read_bytes()], files)
+    assert confirmed(trace, files) == {
+        *expected["confirmed_reads"],
+        *expected.get("policy_dependent_reads", ()),
+    }
+    outcome = (
+        "runtime_error" if name == "sandbox-unavailable.jsonl" else OUTCOMES[expected["outcome"]]
+    )
+    assert OUTCOME[stream.ending(capture["exit_code"]).cause] == outcome
+    assert stream.answer == expected["final_message"]
+    usage, tokens = expected["usage"], stream.tokens
+    assert (tokens and (tokens.input, tokens.cached, tokens.output)) == (
+        usage and (usage["input_tokens"], usage["cached_input_tokens"], usage["output_tokens"])
+    )
+
+
+@pytest.mark.parametrize("number", range(20))
+def test_each_real_claude_stream_gives_its_reads_usage_and_outcome(number):
+    folder = shared("runtimes/claude-code")
+    capture = json.loads((folder / "index.json").read_bytes())["captures"][number]
+    files, expected = (
+        {path: content(spec) for path, spec in capture["files"].items()},
+        capture["expected"],
+    )
+    stream, trace = follow("claude", [(folder / capture["capture"]).read_bytes()], files)
+    by_policy = {"empty.txt"} & set(expected["policy_dependent"])
+    assert confirmed(trace, files) == {*expected["confirmed"], *by_policy}
+    assert OUTCOME[stream.ending(expected["exit_code"]).cause] == OUTCOMES[expected["outcome"]]
+    usage, tokens = expected["usage"], stream.tokens
+    assert (tokens and (tokens.total, tokens.cached, tokens.output)) == (
+        usage and (sum(usage.values()), usage["cache_read_input_tokens"], usage["output_tokens"])
+    )
+    if capture["capture"] in ("read-silently-truncated.jsonl", "cat-persisted-output.jsonl"):
+        assert trace.reads["big.txt"].read == "partial"
+
+
+TEXT = "é\u2028\x85 private text\n"
+FILES = {"a.txt": TEXT.encode()}
+SOUND = {
+    "external": [
+        {"type": "command", "command": "cat a.txt", "exit_code": 0, "output": TEXT},
+        {"type": "usage", "input_tokens": 7, "output_tokens": 2},
+        {"type": "answer", "text": "42"},
+    ],
+    "codex": [
+        {
+            "type": "item.completed",
+            "item": {
+                "type": "command_execution",
+                "command": "/bin/zsh -lc 'cat a.txt'",
+                "aggregated_output": TEXT,
+                "exit_code": 0,
+                "status": "completed",
+            },
+        },
+        {"type": "item.completed", "item": {"type": "agent_message", "text": "42"}},
+        {"type": "turn.completed", "usage": {"input_tokens": 7, "output_tokens": 2}},
+    ],
+    "claude": [
+        {
+            "type": "assistant",
+            "message": {
+                "id": "1",
+                "model": "m",
+                "content": [
+                    {
+                        "type": "tool_use",
+                        "id": "t",
+                        "name": "Bash",
+                        "input": {"command": "cat a.txt"},
+                    }
+                ],
+            },
+        },
+        {
+            "type": "user",
+            "message": {
+                "content": [{"type": "tool_result", "tool_use_id": "t", "content": TEXT.rstrip()}]
+            },
+        },
+        {"type": "assistant", "message": {"id": "2", "model": "m", "content": [{"type": "text"}]}},
+        {
+            "type": "result",
+            "is_error": False,
+            "terminal_reason": "completed",
+            "result": "42",
+            "modelUsage": {
+                "m": {
+                    "inputTokens": 7,
+                    "outputTokens": 2,
+                    "cacheReadInputTokens": 0,
+                    "cacheCreationInputTokens": 0,
+                }
+            },
+        },
+    ],
+}
+SOUND |= dict.fromkeys(("baseline", "chat"), SOUND["external"])
+every_adapter = pytest.mark.parametrize(
+    "adapter", [name for name, a in ADAPTERS.items() if a.stream()]
+)
+cuts = st.lists(st.integers(0, 1200), max_size=12)
+
+
+def as_bytes(messages):
+    return "".join(json.dumps(message, ensure_ascii=False) + "\n" for message in messages).encode()
+
+
+def chunked(data, places):
+    edges = [0, *sorted(place % (len(data) + 1) for place in places), len(data)]
+    return [data[start:end] for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+
+
+@every_adapter
+@given(cuts, st.sampled_from([b"", b"noise\n" * 80, b"\xff\xfe\n", b'{"type": "private text"}\n']))
+def test_any_chunking_gives_the_same_events_and_they_hold_no_text(adapter, places, noise):
+    data = noise + as_bytes(SOUND[adapter])
+    (stream, trace), (_, whole) = (
+        follow(adapter, chunked(data, places), FILES),
+        follow(adapter, [data], FILES),
+    )
+    assert (trace.events, trace.events_dropped) == (whole.events, whole.events_dropped)
+    assert (stream.answer, stream.tokens.total, stream.ending(0).cause) == ("42", 9, "finished")
+    assert confirmed(trace, FILES) == {"a.txt"}
+    assert "private" not in repr(trace.events)
+
+
+@every_adapter
+def test_completion_needs_the_last_event_and_exit_zero(adapter):
+    assert follow(adapter, [as_bytes(SOUND[adapter])])[0].ending(1).cause == "runtime"
+    assert follow(adapter, [as_bytes(SOUND[adapter][:-1])])[0].ending(0).cause == "runtime"
+    assert follow(adapter, [])[0].tokens is None
+
+
+junk = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+
+@every_adapter
+@given(st.data())
+def test_a_field_of_any_shape_never_confirms_another_file(adapter, data):
+    messages = json.loads(json.dumps(SOUND[adapter]))
+    holder = data.draw(st.sampled_from(messages))
+    key = data.draw(st.sampled_from(sorted(holder)))
+    while isinstance(holder[key], dict) and data.draw(st.booleans()):
+        holder, key = holder[key], data.draw(st.sampled_from(sorted(holder[key])))
+    holder[key] = data.draw(junk)
+    other = {"a.txt": b"what the file really holds"}
+    stream, trace = follow(adapter, [as_bytes(messages)], other)
+    assert stream.ending(0).cause in OUTCOME
+    assert not confirmed(trace, other)
+
+
+@given(st.binary(max_size=40).map(lambda data: data.replace(b"\0", b"\n")), cuts, st.integers(1, 9))
+def test_the_splitter_agrees_with_splitting_the_whole(data, places, limit):
+    splitter = LineSplitter(limit)
+    lines = [line for chunk in chunked(data + b"\n", places) for line in splitter.feed(chunk)]
+    assert lines == [line if len(line) <= limit else None for line in data.split(b"\n")]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.text('ab"', min_size=4, max_size=6), min_size=1, max_size=3), st.data(), cuts)
+def test_no_chunking_lets_a_secret_through(secrets, data, places):
+    pieces = st.sampled_from(
+        [*secrets, *(json.dumps(s)[1:-1] for s in secrets), "a", "b", "-", secrets[0][:-1]]
+    )
+    text = "".join(data.draw(st.lists(pieces, max_size=8))).encode()
+    scrubber = Scrubber(secrets)
+    stream = ScrubbedStream(scrubber)
+    scrubbed = b"".join(map(stream.feed, chunked(text, places))) + stream.flush()
+    assert scrubbed == scrubber.scrub(text)
+    assert not any(secret.encode() in part for secret in secrets for part in scrubbed.split(MARK))
+
+
+PIECES = [
+    "a",
+    "a.txt",
+    "b c",
+    "é",
+    "./",
+    "/",
+    "../",
+    "-",
+    "--",
+    " ",
+    " ",
+    "\t",
+    "\n",
+    "'",
+    '"',
+    "\\",
+]
+PIECES += [
+    "$x",
+    "$",
+    "*",
+    "?",
+    "~",
+    "#",
+    "!",
+    "=",
+    ";",
+    "&",
+    "|",
+    "<",
+    "(",
+    "`",
+    "{a,b}",
+    "'b c'",
+    '"a.txt"',
+    "\\ ",
+]
+
+
+@pytest.mark.parametrize("name", ["bash", "zsh"])
+@settings(max_examples=1500)
+@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=5), st.booleans())
+def test_a_recognised_command_has_the_words_that_the_shell_gives_it(name, pieces, wrapped):
+    script = "cat " + "".join(pieces)
+    command = f"/bin/{name} -lc '" + script.replace("'", "'\"'\"'") + "'" if wrapped else script
+    if (words := shell.simple_command(command)) is None:
+        return
+    shown = 'cat() { for word in cat "$@"; do printf "%s\\0" "$word"; done; }\n'
+    printed = subprocess.check_output([program(name), "-c", shown + script], env={"x": "y"})
+    assert printed.decode().split("\0")[:-1] == words
+
+
+@pytest.mark.parametrize(
+    ("command", "is_read"),
+    [
+        *(
+            (f"{wrapper} 'cat a.txt'", True)
+            for wrapper in ("bash -lc", "/usr/bin/sh -c", "/bin/zsh -lc")
+        ),
+        *(
+            (f"cat {operand}", True)
+            for operand in ("./a.txt", "-- a.txt", "/room/a.txt", "'a'.t\"xt\"")
+        ),
+        *(
+            (f"cat {operand}", False)
+            for operand in ("-n a.txt", "a.txt a.txt", "< a.txt", "a.tx?", "a.txt/")
+        ),
+        *(
+            (f"cat {operand}", False)
+            for operand in ("/roomy/a.txt", "x/../a.txt", "a.txt; true", "a.txt\nls")
+        ),
+        *(
+            (command, False)
+            for command in ("./cat a.txt", "ls a.txt", "./bash -c 'cat a.txt'", "X=1 cat a.txt")
+        ),
+    ],
+)
+def test_only_a_plain_cat_of_the_supplied_path_is_a_read(command, is_read):
+    event = SOUND["external"][0] | {"command": command}
+    assert bool(confirmed(follow("external", [as_bytes([event])], FILES)[1], FILES)) == is_read

@@ -1,0 +1,287 @@
+"""Changed runs, lies that are signed again, exports, and runs of other formats."""
+
+import base64
+import gzip
+import json
+import shutil
+import tarfile
+
+import pytest
+
+from harness.digests import sha256
+from harness.trust.envelopes import pae
+from harness.trust.keys import Key
+from support import PLAN, cases, lines, shared
+
+
+@pytest.fixture
+def run(shop, serve):
+    """A sealed study with a failure in it, and every kind of file."""
+    shop.corpus(cases(3))
+    shop.agent("""
+        ask(sh("cat app/config.py")); open("out.txt", "w").write(f"{launch} me@example.org")
+        print("chatter", file=sys.stderr); answer(["8080", "80", "8080"][launch % 3 - 1]); sys.exit(launch == 3)
+    """)
+    keep = {"transcripts": True, "outputs": ["out.txt"]}
+    provider = serve(lambda asked: asked.say("ok")).provider
+    shop.plan(
+        kind="study",
+        keep=keep,
+        flags={"one": "1"},
+        provider=provider,
+        limits={"calls": 3, "tokens": 99_000},
+    )
+    shop.run(expect=4)
+    return shop.root / "runs/r1"
+
+
+def failures(shop, name="r1"):
+    return {check.name: check.detail for check in shop.check(name).checks if check.result == "fail"}
+
+
+def test_a_sweep_over_every_file_catches_every_change(shop, run):
+    for path in [path for path in run.rglob("*") if path.is_file()]:
+        name, data = path.relative_to(run).as_posix(), path.read_bytes()
+        # The seal is the one file that no digest covers, so each of its bytes is tried.
+        places = (
+            range(len(data))
+            if name == "seal.json"
+            else {0, len(data) // 3, len(data) // 2, len(data) - 1}
+        )
+        flipped = (data[:p] + bytes([data[p] ^ 1]) + data[p + 1 :] for p in places)
+        for changed in (*flipped, data[:-1], data[: len(data) // 2], data + b" ", b""):
+            path.write_bytes(changed)
+            found = failures(shop)
+            assert found if name == "seal.json" else name in found["files"], (name, changed)
+        path.unlink()
+        assert name.removesuffix(".json") in str(failures(shop))
+        path.write_bytes(data)
+    for name in ("extra", "blobs/extra", ".hidden", "withheld.json"):
+        (run / name).write_text("{}")
+        assert name in failures(shop)["files"]
+        (run / name).unlink()
+    for name in (".DS_Store", "blobs/._x", "Thumbs.db"):
+        (run / name).write_bytes(b"\0")
+    assert not failures(shop)
+
+
+def test_the_signer_must_be_trusted_from_outside_the_run(shop, run):
+    (shop.root / "plans/allowed_signers").rename(shop.root / "mine")
+    done = shop.cli("verify", run, "--json", expect=1).json
+    assert shop.key.fingerprint in done["checks"][0]["detail"]
+    assert [check["result"] for check in done["checks"]] == ["fail"] * 2 + ["pass"] * 8
+    Key.create_if_missing(shop.folder / "other")
+    shop.write("plans/allowed_signers", Key.load(shop.folder / "other").signer_line())
+    assert "is not in" in failures(shop)["seal"]
+    shop.cli("verify", run, "--signers", "mine")
+
+
+def test_line_endings_changed_by_git_are_named_as_the_cause(shop, run):
+    (run / "rows.jsonl").write_bytes((run / "rows.jsonl").read_bytes().replace(b"\n", b"\r\n"))
+    assert ".gitattributes" in failures(shop)["files"]
+
+
+def sign_again(shop, path, change):
+    envelope = json.loads(path.read_bytes())
+    statement = json.loads(base64.b64decode(envelope["payload"]))
+    change(statement)
+    body = json.dumps(statement).encode()
+    envelope["payload"] = base64.b64encode(body).decode()
+    envelope["signatures"][0]["sig"] = base64.b64encode(
+        shop.key.sign(pae(envelope["payloadType"], body))
+    ).decode()
+    path.write_text(json.dumps(envelope))
+
+
+def lie(shop, run, change, *, mend_chain=True):
+    """Change a run as its operator could: with the chain mended and a trusted signature."""
+    parts = {name: lines(run / f"{name}.jsonl") for name in ("calls", "requests", "rows")}
+    parts["report"] = json.loads((run / "report.json").read_bytes())
+    change(parts)
+    (run / "report.json").write_text(json.dumps(parts.pop("report")))
+    for name, records in parts.items():
+        prev, written = sha256((run / "approval.json").read_bytes()), b""
+        for record in records:
+            line = json.dumps(
+                record | ({"prev": prev} if mend_chain else {}), separators=(",", ":")
+            ).encode()
+            prev, written = sha256(line), written + line + b"\n"
+        (run / f"{name}.jsonl").write_bytes(written)
+
+    def list_files(statement):
+        for subject in statement["subject"]:
+            subject["digest"]["sha256"] = sha256((run / subject["name"]).read_bytes())
+
+    sign_again(shop, run / "seal.json", list_files)
+
+
+def setting(path, value):
+    def change(parts):
+        *steps, last = (int(step) if step.isdigit() else step for step in path.split("|"))
+        for step in steps:
+            parts = parts[step]
+        parts[last] = value
+
+    return change
+
+
+def one_call_more(parts):
+    parts["rows"][2] |= {"counted": False, "outcome": "interrupted", "cause": "signal"}
+    parts["rows"][2]["ending"]["cause"] = "signal"
+    again = {"call": 4, "attempt": 2, "elapsed": parts["rows"][2]["elapsed"]}
+    parts["calls"].append(parts["calls"][2] | again | {"rows_before": 3})
+    parts["rows"].append(parts["rows"][2] | again)
+
+
+LIES = [
+    (setting("rows|1|verdict", "correct"), "verdicts", "line 2: verdict"),
+    (setting("rows|2|counted", False), "verdicts", "counted"),
+    (setting("rows|2|outcome", "completed"), "verdicts", "outcome"),
+    (setting("rows|1|flags|one", True), "verdicts", "flags"),
+    (setting("rows|0|usage|input_tokens", 1), "limits", "usage"),
+    (setting("rows|0|seconds", 1000.0), "limits", "seconds"),
+    (setting("requests|0|tokens|input", 10**6), "limits", "forwarded past"),
+    (one_call_more, "limits", "limit of 3 calls"),
+    (setting("rows|0|reads|app/config.py|output_sha256", "0" * 64), "reads", "app/config.py"),
+    (setting("rows|0|reads", {}), "reads", "supplied files"),
+    (setting("rows|0|outputs|out.txt|sha256", "0" * 64), "files", "not sealed"),
+    (setting("rows|0|verdict", "superb"), "schemas", "line 1"),
+    (setting("rows|0|version", 2), "schemas", "upgrade pinned-harness"),
+    (setting("report|spent|tokens", 1), "report", "spent.tokens"),
+    (setting("report|status", "complete"), "report", "status"),
+    (setting("calls|0|prompt", "0" * 64), "trials", "pinned prompt"),
+    (lambda parts: parts["rows"].pop(), "trials", "call 3 was launched, but has no row"),
+    (lambda parts: (parts["rows"].pop(), parts["calls"].pop()), "limits", "no call 3"),
+    (lambda parts: parts["rows"].append(parts["rows"][0]), "trials", "line 4"),
+    (lambda parts: parts["rows"].reverse(), "trials", "line 1"),
+    (
+        lambda parts: [
+            parts[n][0].update(started="2999-01-01T00:00:00Z") for n in ("calls", "rows")
+        ],
+        "approval",
+        "expired",
+    ),
+]
+
+
+def test_a_lie_that_is_signed_again_fails_its_own_check(shop, run):
+    honest = shutil.copytree(run, shop.folder / "honest")
+    lie(shop, run, lambda parts: None)
+    assert not failures(shop)
+    for change, check, said in LIES:
+        shutil.copytree(honest, run, dirs_exist_ok=True)
+        lie(shop, run, change)
+        found = failures(shop)
+        assert "seal" not in found
+        assert said in found.get(check, ""), (said, found)
+
+
+def test_a_row_from_another_run_breaks_the_chain(shop, run):
+    shop.cli("freeze", PLAN, "--next")
+    shop.run(expect=None)
+    lie(shop, run, setting("rows|0", shop.rows("r2")[0]), mend_chain=False)
+    assert "rows.jsonl: line 1" in failures(shop)["chain"]
+
+
+def test_a_newer_seal_gets_a_clear_message(shop, run):
+    sign_again(
+        shop, run / "seal.json", lambda s: s.update(predicateType="urn:pinned-harness:seal:v2")
+    )
+    assert "upgrade pinned-harness" in failures(shop)["seal"]
+
+
+def test_a_folder_of_runs_gets_a_line_for_each_and_a_deleted_run_is_noticed(shop):
+    for name in ("r1", "r2", "r3"):
+        shop.plan(run_id=name)
+        shop.run()
+    shutil.rmtree(shop.root / "runs/r3")
+    (shop.root / "runs/r2/report.json").write_text("{}")
+    for paths in (["runs/"], sorted(shop.root.glob("runs/*"))):
+        done = shop.cli("verify", *paths, expect=1)
+        assert [line.split()[:2] for line in done.out.splitlines()] == [
+            ["ok", "r1:"],
+            ["FAILED", "r2:"],
+        ]
+        assert "r3, whose folder is gone" in done.err
+
+
+def test_an_export_is_reproducible_and_verifies_by_the_printed_command(shop, run):
+    out = shop.folder / "out"
+    done = shop.cli("export", run, "--out", out / "a.tar.gz", "--json")
+    (run / "lock.json").touch()
+    shop.cli("export", run, "--out", out / "b.tar.gz")
+    assert (out / "a.tar.gz").read_bytes() == (out / "b.tar.gz").read_bytes()
+    assert "e-mail address" in done.err
+    assert shop.key.fingerprint in done.json["fingerprints"][0]
+    shop.cli(*done.json["command"].split()[1:], cwd=out)
+    shop.cli("verify", "a.tar.gz", cwd=out, expect=1)
+    (out / "a.tar.gz").write_bytes((out / "b.tar.gz").read_bytes()[:-3])
+    assert "damaged" in shop.cli("verify", out / "a.tar.gz", expect=1).err
+    assert "inside a run" in shop.cli("export", run, "--out", run / "x.tar.gz", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "lost"),
+    [
+        ("transcripts", b"chatter", {"files"}),
+        ("outputs", b"me@example.org", {"files", "verdicts"}),
+        ("corpus", b"Which port?", {"files", "reads", "verdicts"}),
+    ],
+)
+def test_what_is_withheld_is_gone_and_verify_says_what_it_could_not_check(
+    shop, run, kind, text, lost
+):
+    shop.cli("export", run, "--withhold", kind)
+    archive = shop.root / "reports/r1.tar.gz"
+    assert text not in gzip.decompress(archive.read_bytes()).replace(b"status 1: chatter", b"")
+    assert "--allow-withheld" in shop.cli("verify", archive, expect=1).out
+    checks = shop.cli("verify", archive, "--allow-withheld", "--json").json["checks"]
+    assert {check["name"] for check in checks if check["result"] == "not_checked"} == lost
+    shop.cli("report", archive, "--allow-withheld")
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"name": "../escaped"}, 1),
+        ({"name": "runs/r/link", "type": tarfile.SYMTYPE, "linkname": ".."}, 1),
+        ({"name": "runs/r/huge", "size": 8 * 10**9}, 2),
+    ],
+)
+def test_an_archive_never_writes_outside_its_folder_or_past_its_limit(shop, fields, code):
+    member = tarfile.TarInfo()
+    for name, value in fields.items():
+        setattr(member, name, value)
+    (temporary := shop.folder / "tmp").mkdir()
+    archive = shop.write("bad.tar.gz", gzip.compress(member.tobuf() + bytes(1024)))
+    shop.cli("verify", archive, expect=code, env={"TMPDIR": str(temporary)})
+    assert not list(temporary.iterdir())
+
+
+OKF_RUNS = {
+    "diagnostic-read-v1": "diagnostic_primary",
+    "diagnostic-read-v2": "diagnostic_primary",
+    "primary-live": "primary_realistic",
+    "backfill-consumer-v2": "backfill_cases",
+}
+
+
+@pytest.mark.parametrize(("name", "corpus"), OKF_RUNS.items())
+def test_the_go_harnesss_saved_reports_are_reproduced(shop, name, corpus):
+    folder, corpus = shared(f"okf/runs/20260926-{name}"), shared(f"okf/corpus/{corpus}.json")
+    report = shop.cli("verify", folder, "--corpus", corpus, "--unsigned", "--json").json["report"]
+    assert json.dumps(report, separators=(",", ":")) == (folder / "report.json").read_text().strip()
+    assert "no seal" in shop.cli("verify", folder, "--corpus", corpus, expect=1).out
+
+
+def test_an_edited_verdict_in_a_go_run_fails(shop):
+    for path in shared("okf/runs/20260926-backfill-consumer-v2").iterdir():
+        shop.write(
+            f"go/{path.name}",
+            path.read_bytes().replace(b'"verdict":"wrong"', b'"verdict":"correct"'),
+        )
+    corpus = shared("okf/corpus/backfill_cases.json")
+    assert (
+        "line 2: verdict"
+        in shop.cli("verify", "go", "--corpus", corpus, "--unsigned", expect=1).out
+    )
