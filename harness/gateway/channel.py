@@ -123,7 +123,7 @@ class Channel:
         self.trouble = None
         if reply.error:
             self.trouble = provider_failure(f"the provider's reply failed: {reply.error}")
-        elif not reply.complete:
+        elif reply.ended and not reply.complete:
             self.trouble = Ending("provider", "the provider's reply was cut off")
         elif reply.capped:
             cap = outgoing.dialect.cap(outgoing.body)

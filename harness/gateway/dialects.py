@@ -21,6 +21,8 @@ class Reply:
     # Set only once the provider has given its final count.
     tokens: Tokens | None = None
     complete: bool = False
+    # The provider stopped sending. If it did not, it was the runtime that left.
+    ended: bool = False
     capped: bool = False
     error: str | None = None
     models: dict[str, None] = Factory(dict)
@@ -89,7 +91,13 @@ class Responses(Dialect):
     name = "responses"
     history_key = "input"
     cap_keys = ("max_output_tokens",)
-    server_side = ("previous_response_id", "conversation", "prompt", "background", "plugins")
+    server_side = (
+        "previous_response_id",
+        "conversation",
+        "prompt",
+        "background",
+        "plugins",
+    )
     client_tools = ("function", "custom", "namespace", "local_shell", "apply_patch")
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
@@ -129,7 +137,7 @@ class ChatCompletions(Dialect):
 class Messages(Dialect):
     name = "messages"
     cap_keys = ("max_tokens",)
-    server_side = ("mcp_servers", "container", "plugins")
+    server_side = ("mcp_servers", "container", "thread", "compaction", "fallbacks")
     client_tools = ("custom", "bash_", "text_editor_", "memory_")
     refusal_status = 402  # Claude Code answers a 400 by trying other forms of the request
 

@@ -35,10 +35,17 @@ class Loopback:
         self.wait(web.UnixSite(self._runner, socket_path).start())
 
     def close(self) -> None:
-        self.wait(self._runner.cleanup())
+        self.wait(self._stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    async def _stop(self) -> None:
+        await self._runner.cleanup()
+        if stragglers := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in stragglers:
+                task.cancel()
+            await asyncio.wait(stragglers)
 
     async def _start(self) -> int:
         await self._runner.setup()

@@ -204,22 +204,21 @@ async def _relay(
     scrubber = Scrubber([key] if len(key) >= _SHORTEST_REAL_KEY else [])
     headers = {name: scrubber.text(value) for name, value in passed_back(answer.headers).items()}
     response = web.StreamResponse(status=answer.status, headers=headers)
-    stream, counted = ScrubbedStream(scrubber), None
-    try:
+    stream, reply = ScrubbedStream(scrubber), reader.reply
+    with suppress(ConnectionError):  # the runtime has gone
         await response.prepare(request)
-        async for chunk in answer.content.iter_any():
-            passed = reader.feed(chunk)
+        while not reply.ended:
+            try:
+                chunk = await answer.content.readany()
+            except _NETWORK:
+                reply.ended = True
+                if request.transport:  # a clean end would pass a cut reply off as a whole one
+                    request.transport.close()
+                break
+            counted, reply.ended = reply.tokens, not chunk
+            passed = stream.feed(reader.feed(chunk) if chunk else reader.finish())
             # Before the runtime sees the reply's end, for its next request follows at once.
-            if (tokens := reader.reply.tokens) and tokens.total and tokens != counted:
-                channel.counted(outgoing, counted := tokens)
-            if data := stream.feed(passed):
-                await response.write(data)
-        last = stream.feed(reader.finish()) + stream.flush()
-        if (tokens := reader.reply.tokens) and tokens.total and tokens != counted:
-            channel.counted(outgoing, tokens)
-        await response.write_eof(last)
-    except _NETWORK:
-        # Either side went away. A clean end here would pass a cut reply off as a whole one.
-        with suppress(AttributeError):
-            request.transport.close()  # type: ignore[union-attr]
+            if reply.tokens and reply.tokens.total and reply.tokens != counted:
+                channel.counted(outgoing, reply.tokens)
+            await response.write(passed + stream.flush() if reply.ended else passed)
     return response

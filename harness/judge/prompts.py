@@ -12,11 +12,11 @@ _READ_ALL = (
     "with a plain `cat PATH` or your file-reading tool:"
 )
 _LIST_ONLY = "These files are in your working folder:"
+# It shows no sample object, because a small model copies one.
 _REPLY_AS_JSON = (
-    'Reply with one JSON object and nothing else: {"answer": "...", "evidence": ["..."], '
-    '"refused": false}. Give the shortest answer that is complete, with no explanation. '
-    '"evidence" lists the ids of the files that support it. '
-    'Set "refused" to true only if you cannot answer.'
+    'Reply with one JSON object and nothing else. It has three keys: "answer" is the shortest '
+    'complete answer, as a string with no explanation; "evidence" is a list of the ids of the '
+    'files that support it; "refused" is false, unless you cannot answer.'
 )
 _EXPOSURES: dict[Exposure, str] = {
     "available": "There is a scratch folder at {0}/.",
