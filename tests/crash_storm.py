@@ -46,7 +46,10 @@ def storm(shop, kills, seed):
     assert not any(map(is_alive, shop.launches[-50:]))
     lost = len(rows) - trials
     assert spent.tokens == 10 * trials + 100 * lost
-    return f"{kills} kills: {len(shop.launches)} launches, {len(rows)} rows, {lost} lost, {trials} counted"
+    return (
+        f"{kills} kills: {len(shop.launches)} launches, "
+        f"{len(rows)} rows, {lost} lost, {trials} counted"
+    )
 
 
 if __name__ == "__main__":

@@ -134,8 +134,9 @@ def test_orphans_end_with_their_own_call_and_a_neighbours_are_left_alone(shop):
     shop.agent("""
         name = request()["prompt"]
         note = os.path.dirname(LAUNCHES) + "/"
-        os.system(f"env -i setsid sleep 300 & echo $! > {note}{name}.new; mv {note}{name}.new {note}{name}")
-        while not (os.path.exists(note + "brief") and os.path.exists(note + "long")): time.sleep(0.01)
+        os.system(f"env -i setsid sleep 300 & echo $! > {note}{name}.new")
+        os.rename(f"{note}{name}.new", note + name)
+        while not {"brief", "long"} <= set(os.listdir(note)): time.sleep(0.01)
         alive = lambda whose: os.path.exists("/proc/" + open(note + whose).read().strip())
         while name == "long" and alive("brief"): time.sleep(0.01)
         answer("8080" if alive(name) else "my orphan was killed")

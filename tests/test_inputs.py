@@ -121,7 +121,10 @@ def test_files_as_people_save_them_give_the_same_rows_as_clean_ones(shop):
     shop.plan(cases=["7"], instructions="One.\nTwo.")
     shop.run()
 
-    typed = f'{{"id": 7, "question": "How much?", "files": {json.dumps(files)}, "expected": {{"answer": 0.10}}}}'
+    typed = (
+        f'{{"id": 7, "question": "How much?", "files": {json.dumps(files)}, '
+        '"expected": {"answer": 0.10}}'
+    )
     shop.write("corpus/mes données.jsonl", f"\ufeff\r\n{typed}\r\n\r\n")
     plan = shop.plan(run_id="r2", cases=[7], corpus="../corpus/mes données.jsonl").read_text()
     shop.write(

@@ -20,7 +20,8 @@ def run(shop, serve):
     shop.corpus(cases(3))
     shop.agent("""
         ask(sh("cat app/config.py")); open("out.txt", "w").write(f"{launch} me@example.org")
-        print("chatter", file=sys.stderr); answer(["8080", "80", "8080"][launch % 3 - 1]); sys.exit(launch == 3)
+        print("chatter", file=sys.stderr)
+        answer(["8080", "80", "8080"][launch % 3 - 1]); sys.exit(launch == 3)
     """)
     keep = {"transcripts": True, "outputs": ["out.txt"]}
     provider = serve(lambda asked: asked.say("ok")).provider

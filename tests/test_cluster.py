@@ -1,0 +1,182 @@
+"""A study on a real Dask scheduler and worker processes, all on loopback."""
+
+import asyncio
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import trustme
+
+from support import CASE, HARNESS, PLAN, cases, free_port, is_alive, wait_for
+
+DASK = str(Path(HARNESS).with_name("dask"))
+
+
+class Cluster:
+    def __init__(self, shop):
+        self.shop, self.processes = shop, {}
+
+    def start(self, *, tls=False):
+        """Each worker has a home and a copy of the agent of its own, and no signing key."""
+        port, self.scheme = free_port(), "tls" if tls else "tcp"
+        self.address = f"{self.scheme}://127.0.0.1:{port}"
+        self.shop.env["PATH"] = f"{self.shop.root}/bin:{self.shop.env['PATH']}"
+        self._spawn(
+            "scheduler", "scheduler", "--port", str(port), "--no-jupyter", ready="Scheduler at"
+        )
+
+    def add_worker(self, name, *, extra=""):
+        agent = (self.shop.root / "bin/agent").read_text() + extra
+        self.shop.write(f"../{name}/agent", agent, executable=True)
+        self._spawn(
+            name,
+            "worker",
+            self.address,
+            "--name",
+            name,
+            "--nthreads",
+            "2",
+            "--no-nanny",
+            ready="Registered to",
+        )
+
+    def _spawn(self, name, *arguments, ready):
+        home, log = self.shop.folder / name, self.shop.folder / f"{name}.log"
+        env = {k: v for k, v in self.shop.env.items() if k != "HARNESS_KEY"}
+        env |= {"HOME": str(home), "PATH": f"{home}:/usr/bin:/bin"}
+        loopback = [
+            "--host",
+            "127.0.0.1",
+            "--protocol",
+            self.scheme,
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ]
+        with log.open("wb") as output:
+            self.processes[name] = subprocess.Popen(
+                [DASK, *arguments, *loopback], env=env, stdout=output, stderr=output
+            )
+        wait_for(lambda: ready in log.read_text())
+
+    def run(self, *options, expect=0):
+        return self.shop.cli(
+            "run",
+            PLAN,
+            "--cluster",
+            self.address,
+            *options,
+            expect=expect,
+            env={"PROVIDER_KEY": None},
+        )
+
+
+@pytest.fixture
+def cluster(shop):
+    cluster = Cluster(shop)
+    yield cluster
+    for process in cluster.processes.values():
+        process.kill()
+        process.wait()
+
+
+def test_a_cluster_gives_a_local_runs_verdicts_over_tls_and_an_odd_worker_takes_no_call(
+    shop, cluster
+):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca := str(shop.folder / "ca.pem"))
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        pem := str(shop.folder / "node.pem")
+    )
+    shop.env |= {
+        f"DASK_DISTRIBUTED__COMM__TLS__{role}__CERT": pem
+        for role in ("CLIENT", "SCHEDULER", "WORKER")
+    }
+    shop.env["DASK_DISTRIBUTED__COMM__TLS__CA_FILE"] = ca
+    grader = {
+        "command": ["sh", "check.sh"],
+        "files": [{"path": "check.sh", "content": "grep -q 8080 out.txt"}],
+    }
+    stale = {"id": "stale", "files": [{"path": "app/config.py", "content": "PORT = 80\n"}]}
+    shop.corpus([*cases(4), CASE | stale, CASE | {"id": "graded", "expected": {"grader": grader}}])
+    shop.agent(
+        "port = sh('cat app/config.py').split()[-1]; open('out.txt', 'w').write(port); "
+        "usage(5); time.sleep(0.2); answer(port)"
+    )
+    plan = {"kind": "study", "repeats": 2, "concurrency": 4, "runtime": {"executable": "agent"}}
+    plan |= {"keep": {"outputs": ["out.txt"]}, "limits": {"tokens": 1000}}
+    cluster.start(tls=True)
+    shop.plan(run_id="local", **plan)
+    shop.run()
+
+    shop.plan(**plan)
+    shop.approve()
+    cluster.add_worker("odd", extra="# one byte more")
+    assert "worker odd: runtime external" in cluster.run(expect=3).err
+    cluster.add_worker("one")
+    cluster.add_worker("two")
+    cluster.run()
+    shop.verify()
+    local, remote = (
+        sorted((r["case"], r["verdict"], json.dumps(r["outputs"])) for r in shop.rows(run))
+        for run in ("local", "r1")
+    )
+    assert local == remote
+    assert {row["worker"] for row in shop.rows()} == {"one", "two"}
+
+
+def test_a_worker_killed_in_mid_call_leaves_a_row_for_each_launch_and_passes_no_limit(
+    shop, cluster, serve
+):
+    async def script(asked):
+        if len(model.asked) == 4:
+            cluster.processes[asked.body["messages"][0]["content"]].kill()
+        await asyncio.sleep(0.2)
+        return asked.say("ok")
+
+    model = serve(script)
+    shop.corpus(cases(12))
+    shop.agent(
+        "status, _ = ask(os.path.basename(os.path.dirname(sys.argv[0]))); "
+        "answer('8080'); sys.exit(status != 200)"
+    )
+    limits = {"tokens": 5000, "output_tokens_per_request": 1000}
+    shop.plan(
+        kind="study",
+        concurrency=4,
+        runtime={"executable": "agent"},
+        provider=model.provider,
+        limits=limits,
+    )
+    cluster.start()
+    cluster.add_worker("one")
+    cluster.add_worker("two")
+    shop.approve()
+    cluster.run()
+    rows, spent = shop.rows(), shop.verify().report.spent
+    lost = [row for row in rows if not row["counted"]]
+    assert {(row["outcome"], "was lost" in row["reason"]) for row in lost} == {
+        ("interrupted", True)
+    }
+    assert len(shop.launches) <= len(rows) == 12 + len(lost)
+    assert len(model.asked) <= sum(line["event"] == "reserved" for line in shop.journal("requests"))
+    assert model.counted <= spent.tokens <= 5000
+    assert spent.unknown.tokens > 1000
+    wait_for(lambda: not any(map(is_alive, shop.launches)))
+
+
+def test_a_coordinator_that_was_killed_resumes_and_ends_the_call_that_it_left(shop, cluster):
+    shop.corpus(cases(2))
+    shop.agent("time.sleep(300 * (launch == 1)); answer('8080')")
+    shop.plan(kind="study", runtime={"executable": "agent"})
+    cluster.start()
+    cluster.add_worker("one")
+    shop.approve()
+    running = shop.start("run", PLAN, "--cluster", cluster.address)
+    wait_for(lambda: shop.launches)
+    running.kill()
+    running.wait()
+    cluster.run("--resume")
+    assert shop.verify().report.spent.calls == len(shop.launches) == 3
+    assert not is_alive(shop.launches[0])
