@@ -19,8 +19,8 @@ lint: .venv/installed-dev
 # Private copies of the real CLIs. Without them, the tests that drive them skip.
 clis: $(CLIS:%=.tools/%/package.json)
 
-benchmarks: .venv/installed-dev
-	$(BIN)/python benchmarks/measure.py
+benchmarks: .venv/installed-dev .tools/codex-0.177.3/package.json
+	scripts/offline $(BIN)/python benchmarks/measure.py
 
 schemas: .venv/installed
 	$(BIN)/python -m harness.records.schema

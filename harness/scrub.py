@@ -13,9 +13,11 @@ class Scrubber:
     """Knows each secret as it is, and as it looks inside a JSON string."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
+        # A patch or a log may put something between the lines of a secret.
+        lines = [line for s in secrets for line in (s, *re.findall(r"[^\r\n]{8,}", s))]
         forms = {
             form.encode(errors="surrogateescape")
-            for secret in map(str.strip, secrets)
+            for secret in map(str.strip, lines)
             if len(secret) >= SHORTEST
             for form in (
                 secret,

@@ -114,6 +114,7 @@ def test_success_streams_both_logs_and_guesses_no_best_metric(bare):
     [
         (["--shell", "--", "false | cat"], 4, "exited with status 1"),
         (["--shell", "--", "no-such-program", "|", "cat"], 4, "status 127"),
+        (["--shell", "--", "false | cat; echo done"], 4, "exited with status 1"),
         (["--timeout", "0.3", "--", "sleep", "300"], 4, "timed out after 0.3 seconds"),
         (["--metric", "f1", "--", "echo", "seed: 42"], 4, "metric f1"),
         (["--", "no-such-program"], 3, "'no-such-program' is not on PATH"),
@@ -246,6 +247,23 @@ def test_secrets_are_scrubbed_from_logs_arguments_and_patches(bare):
     )
     assert done.err == "[redacted] [redacted]\n"
     assert not any(secret in bare.stored_bytes() for secret in (b"hf_0123", b"hunter2"))
+
+
+def test_a_secret_of_many_lines_is_scrubbed_from_a_patch(bare):
+    bare.write("reports/make.py", "")
+    bare.commit_all()
+    bare.env["PEM_KEY"] = "BEGIN\nfirst-secret-line\nsecond-secret-line\nEND"
+    done = execute(bare, "--input", ".", "--shell", "--", 'echo "$PEM_KEY" > reports/key')
+    assert done.row["patch"]["files"] == {"reports/key": "added"}
+    assert b"secret-line" not in bare.stored_bytes()
+
+
+def test_a_signal_seals_the_run_as_partial(bare):
+    running = bare.start("exec", "--", "sh", "-c", "echo begun; sleep 300")
+    running.stdout.readline()
+    running.terminate()
+    assert running.wait() == 4
+    assert "stopped by SIGTERM" in bare.cli("verify", "runs").out
 
 
 def test_a_log_of_a_gigabyte_keeps_its_head_its_tail_and_its_length(bare):

@@ -182,6 +182,7 @@ def test_the_agent_has_a_token_of_its_own_for_known_paths_alone(shop, serve):
     ("path", "body", "why"),
     [
         ("/responses", {"previous_response_id": "r"}, "previous_response_id"),
+        ("/chat/completions", {"max_tokens": 0}, "cap of 0"),
         ("/responses", {"tools": [{"type": "web_search"}]}, "web_search"),
         (
             "/responses",
@@ -239,6 +240,32 @@ def test_a_request_waits_when_only_other_reserves_are_in_its_way(shop, serve):
     through(shop, model, code, limits={"tokens": 40_000})
     shop.run()
     assert (shop.rows()[0]["verdict"], model.most, model.counted) == ("correct", 2, 140)
+
+
+def test_a_call_that_timed_out_waiting_for_a_neighbours_reserve_is_not_the_agents_failure(
+    shop, serve
+):
+    async def slow_at_first(asked):
+        await asyncio.sleep(2.5 * (len(model.asked) <= 2))
+        return ok(asked)
+
+    model = serve(slow_at_first)
+    shop.corpus(cases(2))
+    limits = {"tokens": 30_000, "seconds_per_call": 4.5}
+    through(shop, model, ASK_ONCE % "", kind="study", concurrency=2, limits=limits)
+    shop.run(expect=None)
+    assert [(row["cause"], row["counted"]) for row in shop.rows()[:2]] == [
+        ("finished", True),
+        ("queue", False),
+    ]
+
+
+def test_an_allowance_used_up_on_rate_limits_is_the_providers_failure(shop, serve):
+    through(
+        shop, serve(rejecting(429)), "while ask()[0] == 429: pass", limits={"requests_per_call": 3}
+    )
+    shop.run(expect=4)
+    assert shop.rows()[0]["outcome"] == "provider_error"
 
 
 def test_a_longer_history_reserves_the_last_count_and_the_new_bytes(shop, serve):

@@ -193,6 +193,13 @@ def test_flags_count_in_outputs_prose_or_code_and_known_counts_are_asserted(shop
     assert shop.rows("r2")[0]["flags"] == {"hangs": None}
 
 
+def test_no_answer_can_hang_the_judge(shop):
+    shop.agent("answer(['x' + '`' * 60_000, '```' + 'a' * 60_000][launch - 1])")
+    shop.plan(repeats=2, answer="json", flags={"x": {"pattern": "x", "on": "prose"}})
+    shop.run()
+    assert [row["flags"]["x"] for row in shop.rows()] == [True, False]
+
+
 def test_a_pattern_grades_an_answer_in_prose_and_where_selects_cases(shop):
     expected = {"pattern": r"\b8080\b"}
     shop.corpus([CASE | {"id": str(tier), "tier": tier, "expected": expected} for tier in (1, 2)])

@@ -138,6 +138,7 @@ LIES = [
     (setting("rows|1|verdict", "correct"), "verdicts", "line 2: verdict"),
     (setting("rows|2|counted", False), "verdicts", "counted"),
     (setting("rows|2|outcome", "completed"), "verdicts", "outcome"),
+    (setting("rows|0|ending|exit_code", 1), "verdicts", "outcome"),
     (setting("rows|1|flags|one", True), "verdicts", "flags"),
     (setting("rows|0|usage|input_tokens", 1), "limits", "usage"),
     (setting("rows|0|seconds", 1000.0), "limits", "seconds"),

@@ -22,7 +22,8 @@ _QUOTA = re.compile(
 
 
 def provider_failure(message: str, retry_after: float | None = None) -> Ending:
-    return Ending("quota" if _QUOTA.search(message) else "provider", message, None, retry_after)
+    exhausted = _QUOTA.search(message) and not re.search(r"per[ -](?:min|sec)", message)
+    return Ending("quota" if exhausted else "provider", message, None, retry_after)
 
 
 def exited(exit_code: int | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from harness.cli import planning, reading, running, starting
+from harness.cli import auditing, planning, reading, running, starting
 from harness.cli.common import Exit, fail
 from harness.errors import BlockedError, EvidenceError, HarnessError
 from harness.version import VERSION
@@ -29,8 +29,6 @@ class _Commands(click.Group):
             fail(ctx, Exit.FAILED, "failed", str(error))
         except HarnessError as error:
             fail(ctx, Exit.BAD_INPUT, "error", str(error))
-        except BrokenPipeError:
-            raise
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             fail(ctx, Exit.BAD_INPUT, "error", f"{place}{error.strerror or error}")
@@ -64,7 +62,7 @@ def harness(ctx: click.Context, folder: Path | None) -> None:
 for _command in (
     *(starting.init, starting.key, starting.demo),
     *(planning.freeze, planning.approve, planning.preflight, planning.rehearse),
-    *(running.run, running.seal, running.execute),
+    *(running.run, running.seal, auditing.execute),
     *(reading.verify, reading.report, reading.diff, reading.export, reading.review),
 ):
     harness.add_command(_command)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
@@ -76,7 +77,14 @@ def as_text(value: object) -> str:
 def say(line: str = "") -> None:
     """A line of the result, for a person."""
     if not wants_json():
-        click.echo(as_text(line))
+        _print(as_text(line))
+
+
+def _print(line: str) -> None:
+    try:
+        click.echo(line)
+    except BrokenPipeError:  # as under `| head`; the exit code must still be the command's own
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def tell(line: str = "") -> None:
@@ -102,7 +110,7 @@ def finish(code: Exit, *records: object, **fields: object) -> NoReturn:
         merged: dict[str, Any] = {"ok": code == Exit.DONE}
         for part in (*records, fields):
             merged |= _for_json(part)
-        click.echo(json.dumps(merged))
+        _print(json.dumps(merged))
     raise click.exceptions.Exit(code)
 
 
@@ -110,7 +118,7 @@ def fail(ctx: click.Context, code: Exit, word: str, message: str) -> NoReturn:
     for line in message.split("\n"):
         tell(f"{word}: {line}")
     if ctx.meta.get("json"):
-        click.echo(json.dumps({"ok": False, "error": message}))
+        _print(json.dumps({"ok": False, "error": message}))
     raise click.exceptions.Exit(code)
 
 

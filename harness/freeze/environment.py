@@ -17,6 +17,7 @@ from harness.sandbox.capture import Capture
 from harness.sandbox.git import Checkout, GitError, State
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
+from harness.store.ledger import own_files
 
 # The first of two copies on the path is the one that gets imported, so it is written last.
 _LIST_PACKAGES = """
@@ -42,10 +43,10 @@ def pin_environment(
     if not pins.commit:
         return
     try:
-        checkout = Checkout(layout.workdir, layout.own_folders)
         if pins.commit == "recorded":
-            _record(checkout, board, scrubber, keep)
+            _record(Checkout(layout.workdir, own_files(layout)), board, scrubber, keep)
         else:
+            checkout = Checkout(layout.workdir, layout.own_folders)
             board.watch(lambda: _clean(checkout, file, board), checkout.files())
     except GitError as error:
         board.add(Pin(role="commit", name="", sha256=None))

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -34,7 +34,8 @@ def stamp_of(path: str) -> Stamp:
 class Hasher:
     """Hashes a file again only if its stamp has changed. A new one therefore reads every byte."""
 
-    def __init__(self) -> None:
+    def __init__(self, left_out: Iterable[Path] = ()) -> None:
+        self._left_out = tuple(map(str, left_out))
         self._known: dict[str, tuple[Stamp, str]] = {}
         # What was looked at since this was last cleared, and how it stood.
         self.stamps: dict[str, Stamp] = {}
@@ -49,7 +50,7 @@ class Hasher:
             self.look(str(path.parent))
             files = {p.name: str(p) for p in path.parent.glob(path.name) if p.is_file()}
         elif path.is_dir():
-            files = dict(self._walk(str(path), "", (os.path.realpath(path),)))
+            files = dict(self._walk(str(path), "", (os.path.realpath(path), *self._left_out)))
         else:
             self.look(str(path))
             if not stat.S_ISREG(path.stat().st_mode):

@@ -235,7 +235,9 @@ def pin_walls(
 
 
 def _is_input(path: Path) -> bool:
-    return os.path.isfile(path) and path.parts[1] not in ("dev", "proc", "sys")
+    """A file, or a folder that Python would run."""
+    is_code = os.path.isfile(path) or os.path.isfile(path / "__main__.py")
+    return is_code and path.parts[1] not in ("dev", "proc", "sys")
 
 
 def _unlaunchable(path: Path) -> str | None:

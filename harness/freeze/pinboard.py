@@ -22,12 +22,12 @@ class Pinboard:
     It leaves a complaint instead, which freeze turns into an error.
     """
 
-    def __init__(self, expected: Lock | None = None) -> None:
+    def __init__(self, expected: Lock | None = None, left_out: Iterable[Path] = ()) -> None:
         self.pins: dict[str, Pin] = {}
         self.paths: dict[str, Path] = {}
         self.complaints: list[str] = []
         self.expected = {pin.label: pin for pin in expected.pins} if expected else None
-        self._hasher = Hasher()
+        self._hasher = Hasher(left_out)
         self._watched: dict[str, tuple[Callable[[], Pin], dict[str, Stamp]]] = {}
         self._guard = threading.Lock()
 
@@ -63,7 +63,7 @@ class Pinboard:
         for path in paths:
             self._hasher.look(str(path))
         pin = self.add(measure())
-        self._watched[pin.label] = measure, stamps
+        self._watched[pin.label] = measure, dict(stamps)
         return pin
 
     def own_code(self) -> None:

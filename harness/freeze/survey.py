@@ -55,7 +55,11 @@ def take_survey(
     layout: Layout, file: PlanFile, expected: Lock | None = None, *, resuming: bool = False
 ) -> Survey:
     """With `expected`, an input that can no longer be read is a complaint and no error."""
-    plan, board, inputs = file.plan, Pinboard(expected), Inputs(corpus_path(file))
+    plan, board, inputs = (
+        file.plan,
+        Pinboard(expected, layout.own_folders),
+        Inputs(corpus_path(file)),
+    )
     if file.path.exists():
         board.path("plan", file.path.name, file.path, None)
     scratch = _scratch(file)

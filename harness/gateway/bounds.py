@@ -33,6 +33,8 @@ def _is_inline(image: Json) -> bool:
 def why_unbounded(dialect: Dialect, body: Json) -> str | None:
     if key := next((key for key in dialect.server_side if body.get(key)), None):
         return f"`{key}` makes the provider add input that the request does not hold"
+    if dialect.cap(body) == 0:
+        return "some providers take an output cap of 0 to mean none"
     if "compact" in json.dumps(body.get("context_management")):
         return "compaction at the provider is a further request that it makes by itself"
     if tool := next(dialect.hosted_tools(body), None):

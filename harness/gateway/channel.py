@@ -82,6 +82,12 @@ class Channel:
 
     def refuse(self, ending: Ending) -> RefusedError:
         """One refusal ends the call, and every later request gets the same."""
+        if (
+            ending.cause in ("requests", "tokens")
+            and self.trouble
+            and self.trouble.cause != "output"
+        ):
+            ending = self.trouble  # the allowance went on retrying the provider
         self._refusal = self._refusal or ending
         self._stop(self._refusal)
         return RefusedError(self._refusal)
@@ -118,7 +124,8 @@ class Channel:
         self._bounds.remember(outgoing.shape, tokens)
 
     def answered(self, outgoing: Outgoing, reply: Reply) -> None:
-        self.witness.accepted(outgoing.dialect, outgoing.body)
+        if reply.tokens or not reply.error:  # some providers refuse under the status 200
+            self.witness.accepted(outgoing.dialect, outgoing.body)
         self.models |= dict.fromkeys(map(self.scrub, reply.models))
         self.trouble = None
         if reply.error:

@@ -9,6 +9,7 @@ from harness.adapters.context import Fingerprinter, strings
 from harness.gateway.dialects import Dialect, Json
 from harness.records.rows import Context
 
+_BY_CHANCE = 100
 _SYSTEM_KEYS = ("instructions", "system")
 _WRITTEN_BY_THE_MODEL = ("function_call", "custom_tool_call", "reasoning", "local_shell_call")
 
@@ -66,10 +67,13 @@ class Witness:
                     is_result = is_result or block.get("type") == "tool_result"
                     block = _texts(block)
                 (results if is_result else injected).extend(strings(block))
+        # A short file could also be a word of the question. A long one there was really sent.
+        beside_prompt = [text.replace(self._prompt, "") for text in injected]
         for path, forms in list(self._unsent.items()):
             # A short file could stand in a CLI's long system prompt by chance.
             inlined = not self._adapter.loadable or self._adapter.loads(path)
-            texts = [*results, *injected] if inlined else results
+            others = injected if min(map(len, forms)) > _BY_CHANCE else beside_prompt
+            texts = [*results, *others] if inlined else results
             if any(form in text for text in texts for form in forms):
                 self.sent.add(path)
                 del self._unsent[path]

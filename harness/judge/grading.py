@@ -9,7 +9,7 @@ from harness.records.corpus import Expected
 from harness.records.rows import Verdict
 
 _OUTER = " \"'`.,;:!?"
-_FENCED = re.compile(r"```[\w-]*(.*)```", re.DOTALL)
+_FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str)
 
 

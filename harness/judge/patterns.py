@@ -9,7 +9,7 @@ from harness.records.plan import Flag
 from harness.records.rows import Observation
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
-_INLINE_CODE = re.compile(r"`+([^`\n]+)`+")
+_INLINE_CODE = re.compile(r"(?<!`)`++([^`\n]++)`++")
 
 
 def check_pattern(pattern: str, where: str) -> None:

@@ -1,5 +1,6 @@
 """The judge. It rules on each call in four parts, which the verifier repeats one by one."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from attrs import evolve
@@ -40,7 +41,7 @@ _CAUSES: dict[Outcome, tuple[Cause, ...]] = {
     "provider_error": ("provider", "quota"),
     "runtime_error": ("runtime", "room", "grader"),
     "check_failed": ("reads", "tools", "metric", "model", "context", "drift"),
-    "interrupted": ("signal", "crash", "budget", "allowance"),
+    "interrupted": ("signal", "crash", "budget", "allowance", "queue"),
 }
 OUTCOME = {cause: outcome for outcome, causes in _CAUSES.items() for cause in causes}
 _VOID: frozenset[Cause] = frozenset({*_CAUSES["interrupted"], "drift"})
@@ -88,7 +89,10 @@ class Judge:
         self.totals = Totals()
         self._tally = Tally(lock)
 
-    def assemble(self, call: Call, seen: Observation, tab: Tab | None, elapsed: float) -> Row:
+    def assemble(
+        self, call: Call, seen: Observation, tab: Tab | None, clock: Callable[[], float]
+    ) -> Row:
+        """`clock` is read last, since judging is part of the run's time."""
         followed = self.materials.followed(call.case, call.arm, call.input)
         if unseen := {
             p: Read(supplied_sha256=d) for p, d in followed.items() if p not in seen.reads
@@ -99,7 +103,7 @@ class Judge:
         fields: dict[str, Any] = fields_of(call, Place) | fields_of(seen, Observation)
         for part in (cost, conduct, self.score(call, seen, conduct), self.marks(call, seen)):
             fields |= part._asdict()
-        return Row(**fields, elapsed=elapsed)
+        return Row(**fields, elapsed=clock())
 
     def enter(self, call: Call, row: Row) -> Trial | None:
         """Put a row in the books, and give the trial that it leaves to be called."""
@@ -127,6 +131,8 @@ class Judge:
         differs = self.goldens.differences(call, seen.context) if seen.context else None
 
         cause, reason = seen.ending.cause, seen.ending.detail
+        if cause == "finished" and seen.ending.exit_code != 0:
+            cause, reason = "runtime", "no call completes without exit status 0"
         if cause not in _VOID:
             finding = self._context_finding(call, seen, differs)
             if not finding and other:
@@ -150,14 +156,14 @@ class Judge:
 
     def score(self, call: Call, seen: Observation, conduct: Conduct) -> Score:
         stands = self.stands(call, conduct.cause)
-        if conduct.outcome != "completed":
-            return Score(
-                stands, "unfinished" if conduct.outcome == "limit" else "operational_failure"
-            )
+        if conduct.outcome not in ("completed", "limit"):
+            return Score(stands, "operational_failure")
         case = self.materials.case(call.case)
+        conflicting = case.split == "conflicting" and case.grader is not None
+        if conduct.outcome == "limit":
+            return Score(stands, "unfinished", needs_review=conflicting)
         if case.grader:
             passed = seen.grading is not None and seen.grading.exit_code == 0
-            conflicting = case.split == "conflicting"
             return Score(
                 counted=passed or call.submission >= case.grader.submissions,
                 verdict="correct" if passed else "wrong",

@@ -27,19 +27,19 @@ class _Arm:
             return
         self.counts["observed"] += 1
         self.counts[row.verdict] += 1
-        if failed:
-            self.counts["failed"] += 1
-            self.first_failure = self.first_failure or row
-        elif row.verdict != "unfinished":
-            self._add_marks(row)
-
-    def _add_marks(self, row: Row) -> None:
         if row.near_miss or row.cheated or row.needs_review:
             self.counts.update(
                 near_misses=int(row.near_miss),
                 cheated=int(bool(row.cheated)),
                 needs_review=int(row.needs_review),
             )
+        if failed:
+            self.counts["failed"] += 1
+            self.first_failure = self.first_failure or row
+        elif row.outcome == "completed":
+            self._add_flags(row)
+
+    def _add_flags(self, row: Row) -> None:
         for name, so_far in self.flags.items():
             value = row.flags.get(name)
             self.flags[name] = None if so_far is None or value is None else so_far + value

@@ -33,6 +33,7 @@ Cause = Literal[
     "crash",
     "budget",
     "allowance",
+    "queue",
 ]
 ReadRule = Literal["cat-v1", "claude-bash-v1", "claude-read-v1"]
 ReadState = Literal["confirmed", "partial", "none"]
@@ -161,8 +162,8 @@ class Scratch:
     last: Digest
     artifact: str | None
     present: bool
-    listed: bool
-    read_whole: bool
+    listed: bool | None
+    read_whole: bool | None
     written: bool
 
 

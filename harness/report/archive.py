@@ -22,6 +22,7 @@ from harness.trust.envelopes import open_envelope, sign
 from harness.trust.keys import Key
 from harness.trust.signers import Signer, Signers
 
+HALTED = ("context", "drift")
 # Each starts at a literal, so that a large file is searched quickly.
 _PERSONAL = {
     "an e-mail address": re.compile(
@@ -72,6 +73,11 @@ def write_archive(
             used[folder.seal().signer(signers)] = None
             used |= dict.fromkeys(approval.signer(signers) for approval in folder.approvals())
             used |= dict.fromkeys(reviewer for _, reviewer in run.reviews)
+            warnings += (
+                f"{run.lock.run_id}: call {row.call} was halted, but its row holds its answer"
+                for row in run.rows
+                if row.cause in HALTED and row.answer
+            )
             extras = {}
             if withheld:
                 listed = _signed_list(run, withheld, key(), signers)
@@ -123,7 +129,7 @@ def _to_withhold(
         for kind, digest in references.of_row(row, tree):
             if kind in asked and digest not in inputs:
                 chosen.setdefault(digest, kind)
-            elif row.cause in ("context", "drift"):
+            elif row.cause in HALTED:
                 private[digest] = "halted"
             elif kind == "transcripts" and run.lock.arms[row.arm].replica:
                 private[digest] = "transcripts"

@@ -48,7 +48,7 @@ def export(
                 publish_private=publish_private,
             )
         if form == "csv":
-            return write_csv(runs, target)
+            return write_csv(runs, target, publish_private=publish_private)
         if target.is_file():
             raise InputError(
                 f"{shown(target)} is a file; Inspect logs go in a folder, one for each arm"

@@ -182,6 +182,8 @@ def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterat
             f"{amount(spent.seconds)} ({amount(limits.seconds)}), tokens {amount(spent.tokens)} "
             f"({amount(limits.tokens)}), dollars {dollars(spent.usd)} ({dollars(limits.usd)})."
         )
+    if run.lock.steps > 1 and any(arm.scored for arm in analysis.arms.values()):
+        yield "Rates and differences cover every step; pass@k and pass^k take a chain's last step."
     if spent.unknown.calls:
         charged = f", and {spent.unknown.tokens:,} tokens were charged in its place" * bool(
             spent.unknown.tokens

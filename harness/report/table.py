@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness.records.rows import Row
-from harness.report.archive import Exported, personal_data
+from harness.report.archive import HALTED, Exported, personal_data
 from harness.report.verified import VerifiedRun
 from harness.store.disk import write_whole
 
@@ -42,12 +42,13 @@ _DERIVED: dict[str, Callable[[Row], object]] = {
 COLUMNS = ("run_id", *_AS_STORED, *_DERIVED)
 
 
-def write_csv(runs: Sequence[VerifiedRun], target: Path) -> Exported:
+def write_csv(runs: Sequence[VerifiedRun], target: Path, *, publish_private: bool) -> Exported:
     lines = [
         {
             "run_id": run.lock.run_id,
             **{name: getattr(row, name) for name in _AS_STORED},
             **{name: derive(row) for name, derive in _DERIVED.items()},
+            "answer": row.answer if publish_private or row.cause not in HALTED else None,
             "started": row.started.isoformat(),
             **{f"flag:{name}": value for name, value in row.flags.items()},
             **{f"metric:{name}": value for name, value in (row.metrics or {}).items()},

@@ -32,7 +32,7 @@ class Aftermath:
                 self._before = rooms.snapshot(room, bench.scrubber, sha256, only=only)
 
     def complete(
-        self, seen: Observation, listed: bool, keeper: Keeper, halt: Halt, deadline: float
+        self, seen: Observation, listed: bool | None, keeper: Keeper, halt: Halt, deadline: float
     ) -> Observation:
         lock, exam = self._lock, self._order.exam
         try:
@@ -67,18 +67,19 @@ class Aftermath:
             for path, kept in self._snapshot(self._lock.keep.outputs).files.items()
         }
 
-    def _scratch(self, folder: str, seen: Observation, listed: bool) -> Scratch:
+    def _scratch(self, folder: str, seen: Observation, listed: bool | None) -> Scratch:
         first = {p: entry for p, entry in self._before.files.items() if p.startswith(f"{folder}/")}
         last, path = self._snapshot((folder,)), self.artifact_path or ""
         was, now = (files[path].sha256 if path in files else None for files in (first, last.files))
         read = seen.reads.get(path)
+        whole = bool(read and read.read == "confirmed" and read.sent is not False)
         return Scratch(
             first=self._desk.put(encode(Tree(files=first))),
             last=self._desk.put(encode(last)),
             artifact=self.artifact_path,
             present=was is not None,
             listed=listed,
-            read_whole=bool(read and read.read == "confirmed" and read.sent is not False),
+            read_whole=None if listed is None else whole,
             written=was != now,
         )
 

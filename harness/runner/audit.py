@@ -18,6 +18,7 @@ from harness.sandbox.capture import Capture
 from harness.sandbox.git import Checkout, GitError, State
 from harness.sandbox.processes import Exit
 from harness.sandbox.resources import Sampler
+from harness.store.ledger import own_files
 
 Point = tuple[float, float]
 
@@ -51,7 +52,7 @@ class Auditor:
         self._before: tuple[Checkout, State] | None = None
         if in_place:
             with suppress(GitError):  # outside a checkout there is no patch, and the row says null
-                checkout = Checkout(bench.layout.workdir, bench.layout.own_folders)
+                checkout = Checkout(bench.layout.workdir, own_files(bench.layout))
                 checkout.borrow(Path(tempfile.mkdtemp(dir=bench.scratch)))
                 self._before = checkout, checkout.state()
         self._readers = {"stdout": MetricReader(), "stderr": MetricReader()}

@@ -122,7 +122,7 @@ class _Call:
         if auditor:
             seen |= auditor.finish(ended, self._desk.put)
         observation = Observation(ending=ending, **seen)
-        listed = bool(trace and trace.artifact_listed)
+        listed = trace.artifact_listed if trace else None
         return after.complete(observation, listed, self._keeper, self._halt, self._deadline)
 
     def _furnish(self) -> dict[str, bytes]:

@@ -22,14 +22,14 @@ from harness.freeze.refusals import refuse_malformed
 from harness.freeze.survey import Survey, take_survey
 from harness.judge.materials import Materials
 from harness.judge.ruling import Judge
-from harness.records.codec import encode, pretty
+from harness.records.codec import encode, plain, pretty
 from harness.records.fields import now
 from harness.records.plan import Audit, Keep, Label, Limits, Pins, Plan, Profile, Runtime
 from harness.records.statements import Approval
 from harness.records.written import as_text, read_limited, shown, structure
 from harness.runner.session import Options, RunResult, note_started, run_cleared, seal_as_it_stands
 from harness.sandbox import programs
-from harness.scrub import Scrubber
+from harness.scrub import SHORTEST, Scrubber
 from harness.store.layout import Layout
 from harness.store.open_run import OpenRun
 from harness.trust.envelopes import open_envelope
@@ -39,7 +39,7 @@ from harness.trust.signers import Signers
 _OPERATOR = re.compile(r"\|&?|\|\||&&?|;|<{1,3}|[12&]?>>?|[12]?>&[12]")
 _SHELL_SYNTAX = re.compile(r"[\s|&;<>()$`*?]")
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
-_SECRET_NAME = re.compile(r"(?:.*_)?(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD)", re.IGNORECASE)
+_SECRET_NAME = re.compile(r".*(?:API_?KEY|_KEY|TOKEN|SECRET|PASSWORD|PASSWD)", re.IGNORECASE)
 # The run's own limit must leave time to stop the command and to read what it changed.
 _SPARE_SECONDS = 600
 _CORPUS = b'[{"id": "command", "question": ""}]\n'
@@ -72,6 +72,7 @@ def execute(
         corpus = Path(folder, "corpus.json")
         corpus.write_bytes(_CORPUS)
         plan = _plan(layout, command, corpus, options.environ)
+        structure(Plan, plain(plan), "harness exec")
         file = PlanFile(layout.workdir / "harness exec", encode(evolve(plan, corpus="-")), plan)
         refuse_malformed(file)
         key = get_key()  # only now, so that bad usage leaves no file behind
@@ -108,10 +109,15 @@ def _plan(layout: Layout, command: Command, corpus: Path, environ: Mapping[str, 
         raise InputError("an argument is not UTF-8, so it could not be recorded; use a script")
     if not 0 < command.timeout <= 1e8:
         raise InputError("--timeout: give a number of seconds above 0")
+    for name in command.secrets:
+        if 0 < len(environ.get(name, "")) < SHORTEST:
+            raise InputError(
+                f"--secret {name}: a value under {SHORTEST} characters cannot be scrubbed"
+            )
     named = {}
     if command.shell:
         script = _script(command.argv)
-        argv = ["bash", "-o", "pipefail", "-c", script]
+        argv = ["bash", "-e", "-o", "pipefail", "-c", script]
         named = _named_in(script, layout.workdir)
     else:
         _refuse_shell_syntax(command.argv, layout.workdir)
@@ -133,7 +139,9 @@ def _plan(layout: Layout, command: Command, corpus: Path, environ: Mapping[str, 
         pins=Pins(
             commit="recorded",
             files={path: path for path in command.inputs} | named,
-            packages=_python([argv[0], *named.values()], layout.workdir),
+            packages=_python(
+                [argv[0], *filter(_names_python, argv), *named.values()], layout.workdir
+            ),
         ),
         keep=Keep(
             transcripts=True, outputs=tuple(_relative(p, layout.workdir) for p in command.outputs)
@@ -199,12 +207,16 @@ def _named_in(script: str, workdir: Path) -> dict[str, str]:
     return named
 
 
+def _names_python(word: str) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(word)))
+
+
 def _python(candidates: Sequence[str], workdir: Path) -> str | None:
     """The Python that the command runs, directly or as a script's interpreter."""
     for name in candidates:
         if program := programs.find(name, workdir):
             for word in (str(program), *programs.shebang(program)[:1]):
-                if _PYTHON.fullmatch(os.path.basename(word)) and programs.find(word, workdir):
+                if _names_python(word) and programs.find(word, workdir):
                     return word
     return None
 
@@ -214,7 +226,7 @@ def _likely_secrets(environ: Mapping[str, str]) -> list[str]:
         name
         for name, value in environ.items()
         if _SECRET_NAME.fullmatch(name) and name.isidentifier() and name.isascii()
-        if len(value.strip()) >= 8 and not os.path.exists(value)
+        if len(value.strip()) >= (SHORTEST if "PASS" in name else 8) and not os.path.exists(value)
     )
 
 

@@ -28,6 +28,8 @@ from harness.trust.approvals import lapsed
 # Time to kill a call and write its row, so that the run's clock stays inside its limit.
 _WIND_DOWN_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 600
+# A time-out is not the agent's if it waited for the budget for more than this share of its time.
+_FAIR_WAIT = 0.05
 # The launch comes a little after the check of the approval.
 _MOMENT = timedelta(seconds=0.25)
 
@@ -162,7 +164,11 @@ class Runner:
         return seen
 
     def _record(self, call: Call, seen: Observation) -> None:
-        row = self._judge.assemble(call, seen, self._purse.close(call), self._clock())
+        tab, queued = self._purse.close(call)
+        if seen.ending.cause == "seconds" and queued > _FAIR_WAIT * call.seconds_allowed:
+            why = f"timed out after waiting {queued:.1f} seconds for other calls' reserves"
+            seen = evolve(seen, ending=Ending("queue", why, seen.ending.exit_code))
+        row = self._judge.assemble(call, seen, tab, self._clock)
         self._run.append(row)
         following = self._purse.enter(call, row)
         self._observer.recorded(row)

@@ -1,6 +1,7 @@
 """The budget while calls are in flight."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
@@ -22,6 +23,8 @@ class _Account:
     # The runtime's own count, where there is no gateway.
     observed: Held = Held()  # noqa: RUF009 (a tuple)
     open: bool = True
+    # Seconds spent waiting for room in the run's budget while other calls were in flight.
+    queued: float = 0.0
 
 
 class Purse:
@@ -39,13 +42,13 @@ class Purse:
         with self._changed:
             self._accounts[call.call] = _Account(call, Tab(self._lock.prices))
 
-    def close(self, call: Call) -> Tab:
-        """From here on the call's tab is final, whatever a late message says."""
+    def close(self, call: Call) -> tuple[Tab, float]:
+        """The call's tab, which is final from here on, and how long it waited for others."""
         with self._changed:
             account = self._accounts[call.call]
             account.open = False
             self._changed.notify_all()
-            return account.tab
+            return account.tab, account.queued
 
     def enter(self, call: Call, row: Row) -> Trial | None:
         """Move the call's cost into the run's totals, with no moment in which it is in neither."""
@@ -69,7 +72,7 @@ class Purse:
                 if refusal := self._refusal(tab, line):
                     return refusal
                 if not self._fits_beside_others(tab, tab.worth(line)):
-                    self._changed.wait()
+                    self._wait(account)
                     continue
                 try:
                     self._run.append(line)
@@ -104,6 +107,12 @@ class Purse:
             if limit := self._total(lambda tab: tab.settled).over(self._budget):
                 return Ending("budget", f"the runtime's own count passed {limit}")
         return None
+
+    def _wait(self, account: _Account) -> None:
+        began, has_neighbours = time.monotonic(), len(self._accounts) > 1
+        self._changed.wait(0.1)  # in short spells, so that the count is up to date at any close
+        if has_neighbours:
+            account.queued += time.monotonic() - began
 
     def _total(self, of: Callable[[Tab], Held]) -> Held:
         in_flight = (of(account.tab).plus(account.observed) for account in self._accounts.values())

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -112,7 +113,8 @@ def run_cleared(layout: Layout, clearance: Clearance, key: Key, options: Options
         try:
             note_started(layout, run, survey.file.path.name)
             stop = Runner(run, judge, survey.board, executor, options.observer, inbox).run()
-            if _is_over(run, judge, stop):
+            # A plan that is in no file, as that of `exec`, could never be resumed.
+            if _is_over(run, judge, stop, resumable=survey.file.path.exists()):
                 return seal_as_it_stands(run, judge, _stopped(judge, stop))
         except OSError as error:
             stop = Stop(f"the harness could not go on: {error.strerror or error}")
@@ -184,16 +186,19 @@ def _recovered(run: OpenRun, cases: Mapping[str, Case] | None) -> Judge:
     run.recover()
     for call in lost.values():
         seen = Observation(ending=Ending("crash", "the harness died during this call"))
-        elapsed = round(call.elapsed + call.seconds_allowed, 6)
-        row = judge.assemble(call, seen, tabs[call.call], elapsed)
+        row = judge.assemble(
+            call, seen, tabs[call.call], partial(round, call.elapsed + call.seconds_allowed, 6)
+        )
         run.append(row)
         judge.enter(call, row)
     return judge
 
 
-def _is_over(run: OpenRun, judge: Judge, stop: Stop | None) -> bool:
+def _is_over(run: OpenRun, judge: Judge, stop: Stop | None, *, resumable: bool) -> bool:
     if run.rows.lines < run.calls.lines:
         return False
+    if not resumable:
+        return True
     spent = stop is not None and stop.mend == "budget" and judge.lock.kind == "diagnostic"
     return spent or bool(judge.trials.ended_diagnostic) or not any(judge.trials.waiting())
 
@@ -206,7 +211,10 @@ def _stopped(judge: Judge, stop: Stop | None) -> str | None:
 
 
 def _left_open(run: OpenRun, judge: Judge, plan: Path, stop: Stop, options: Options) -> RunResult:
-    report = judge.report(run.signed[-1].predicate.limits, None)
+    limits, totals = run.signed[-1].predicate.limits, judge.totals
+    if totals.no_room(limits, len(run.signed), run.calls.lines + 1, totals.seconds):
+        stop = stop._replace(mend=stop.mend or "budget")
+    report = judge.report(limits, None)
     reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
     name = shlex.quote(shown(plan))
     cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""

@@ -28,14 +28,14 @@ class GitError(Exception):
 
 
 class Checkout:
-    """The checkout that holds `folder`. The folders in `left_out` are no part of the work."""
+    """The checkout that holds `folder`. The globs in `left_out` are no part of the work."""
 
     def __init__(self, folder: Path, left_out: Sequence[Path]) -> None:
         self._env: Mapping[str, str] = {}
         self._folder = folder
         self._folder = top = Path(self._text("rev-parse", "--show-toplevel"))
         inside = (path.relative_to(top) for path in left_out if path.is_relative_to(top))
-        self._scope = ["--", ".", *(f":(exclude,literal){path}" for path in inside)]
+        self._scope = ["--", ".", *(f":(exclude){path}" for path in inside)]
 
     def head(self) -> str:
         return self._text("rev-parse", "--verify", "HEAD")
@@ -95,7 +95,13 @@ class Checkout:
                 known = name in old.large or self._git("ls-tree", old.tree, "--", name)
                 gone = not os.path.lexists(self._folder / name)
                 changes[name] = "removed" if gone else "changed" if known else "added"
-        return self._git(*command, "--patch", *self._scope), dict(sorted(changes.items()))
+        large = (name for name in sorted(new.large) if name in changes)
+        notes = "".join(
+            f"# Too large to show: {name}, {new.large[name][0]} bytes\n" for name in large
+        )
+        return os.fsencode(notes) + self._git(*command, "--patch", *self._scope), dict(
+            sorted(changes.items())
+        )
 
     def _names(self, *arguments: str) -> list[str]:
         return os.fsdecode(self._git(*arguments, "-z", *self._scope)).split("\0")[:-1]

@@ -1,6 +1,7 @@
 """Finding what really runs when a program is named."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -27,10 +28,12 @@ def shebang(program: Path) -> list[str]:
     """A script's interpreter and its options, seen through `env`. Empty for any other file."""
     with suppress(OSError, ValueError), program.open("rb") as file:
         if (line := file.readline(512)).startswith(b"#!"):
-            words = os.fsdecode(line[2:]).strip(" \t\n").split(" ", 1)
+            words = re.split(r"[ \t]+", os.fsdecode(line[2:]).strip(" \t\n"), maxsplit=1)
             if Path(words[0]).name == "env" and len(words) == 2:
-                return shlex.split(words[1].strip().removeprefix("-S"))
-            return [word.strip(" ") for word in words if word]
+                rest = shlex.split(words[1].removeprefix("-S"))
+                # Only `env` itself can apply its options and settings.
+                return rest if rest and re.match(r"[^-=][^=]*$", rest[0]) else [words[0], *rest]
+            return [word for word in words if word]
     return []
 
 

@@ -64,7 +64,7 @@ class Layout:
 
     @property
     def own_folders(self) -> tuple[Path, ...]:
-        """What the harness itself writes, which no pin or patch of the project includes."""
+        """Where the harness writes. A pin of the project, or of a folder above, leaves them out."""
         return self.plans, self.runs, self.reports
 
     def lock_of(self, plan: Path) -> Path:

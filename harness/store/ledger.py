@@ -37,5 +37,16 @@ def started(path: Path) -> dict[str, LedgerEntry]:
     return entries
 
 
+def own_files(layout: Layout) -> list[Path]:
+    """Globs for what the harness has written. A project may have runs/ or reports/ of its own."""
+    ids = ["exec-*", *(name for name in started(layout.ledger) if not name.startswith("exec-"))]
+    in_runs = (*ids, "*.reviews.jsonl", ".draft-*", ".gitattributes", layout.ledger.name)
+    return [
+        *(layout.plans / name for name in ("allowed_signers", "*.lock.json", "*.approval.json")),
+        *(layout.runs / name for name in in_runs),
+        *(layout.reports / name for name in ids),
+    ]
+
+
 def used_ids(layout: Layout) -> set[str]:
     return {*started(layout.ledger), *(path.name for path in layout.runs.glob("*"))}

@@ -64,7 +64,9 @@ def verify_run(path: Path, policy: Policy) -> Verification:
         seal = folder.seal()
         report = _check(folder, seal, policy, found)
     warnings = reviews.read_reviews(folder, policy.signers)[1] if found.ok else ()
-    return found.verification(path.name, report, warnings)
+    if report and report.run_id != path.name:
+        warnings += (f"the folder {path.name} holds the run {report.run_id}",)
+    return found.verification(report.run_id if report and found.ok else path.name, report, warnings)
 
 
 def _check(folder: RunFolder, seal: Signed[Seal], policy: Policy, found: Findings) -> Report | None:

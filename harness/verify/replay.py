@@ -85,7 +85,7 @@ class Replay:
         note(
             "reads", "pass", f"{counted_noun(self._confirmed, 'read')} confirmed from their digests"
         )
-        note("verdicts", "pass", f"{rows} judged again")
+        note("verdicts", "pass", f"{rows} judged again, from the stored answers")
         return True
 
     def _journal(self, name: str, kind: type[Line]) -> Iterator[Line]:

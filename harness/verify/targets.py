@@ -32,7 +32,9 @@ def runs_in(paths: Sequence[Path]) -> Iterator[list[Path]]:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
                 _unpack(path, folder)
                 runs += _runs_under(folder)
-            # Any other file is the ledger or its like, as `runs/*` brings it along.
+            # `runs/*` brings the ledger and its like along.
+            elif path.absolute().parent.name != "runs" and path.suffix != ".jsonl":
+                raise InputError(f"{shown(path)}: not a run's folder, nor a .tar.gz export")
         if not runs:
             named = ", ".join(map(shown, paths))
             raise InputError(f"{named}: holds no run; name a run, a folder of runs or an export")
