@@ -9,7 +9,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -140,9 +140,13 @@ def concurrency() -> Iterator[Line]:
 
 
 def verify() -> Iterator[Line]:
-    def as_cat_would(_: LocalExecutor, order: Order, desk: Desk, halt: Halt) -> Observation:
+    @contextmanager
+    def as_cat_would(
+        _: LocalExecutor, order: Order, desk: Desk, halt: Halt
+    ) -> Iterator[Observation]:
+        halt.await_release()
         answer = desk.read(order.room.files["a.txt"].sha256).decode()
-        return Observation(ending=Ending("finished", exit_code=0), seconds=0.0, answer=answer)
+        yield Observation(ending=Ending("finished", exit_code=0), seconds=0.0, answer=answer)
 
     root = study(1000, repeats=100)
     # Only making the run is cut short. What is measured is the real `verify`.

@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that `harness --help` is instant.
 """
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -69,6 +71,9 @@ for _command in (
 
 
 def main() -> None:
+    # Nearly all that a command allocates lives to its end, so frequent collections find nothing.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     harness(prog_name="harness")

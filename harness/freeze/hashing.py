@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import cast
 
 from harness.digests import sha256, sha256_file
 from harness.store.layout import is_litter
@@ -56,12 +57,12 @@ class Hasher:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise OSError(0, "not a regular file or a folder")
             files = {"": str(path)}
-        found = {name: self._small(file) for name, file in sorted(files.items())}
+        found = {name: self._small(files[name]) for name in sorted(files)}
         if large := [name for name, digest in found.items() if digest is None]:
             with ThreadPoolExecutor(min(len(large), os.cpu_count() or 1)) as pool:
                 hashed = pool.map(self._large, map(files.__getitem__, large))
                 found.update(zip(large, hashed, strict=True))
-        return {name: digest for name, digest in found.items() if digest}
+        return cast("dict[str, str]", found)
 
     def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         self.look(folder)

@@ -52,8 +52,9 @@ def load_cases(file: PlanFile, inputs: Inputs, board: Pinboard) -> None:
         raw = read_limited(inputs.path, ceilings.CORPUS_BYTES)
     else:
         raise file.error("corpus", f"there is no file {shown(inputs.path)}; check the path")
-    if board.path("corpus", "", inputs.path, where).sha256 != inputs.keep(raw):
+    if board.path("corpus", "", inputs.path, where).sha256 != (digest := sha256(raw)):
         raise file.error("corpus", "it changed while it was being read; try again")
+    inputs.blobs[digest] = inputs.path
     inputs.cases = parse_corpus(raw, shown(inputs.path))
     for case in inputs.cases.values():
         for supplied in case.every_file:

@@ -1,6 +1,6 @@
 """A call's whole launch. The lock pins the same one, with placeholders in place of the paths."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from attrs import evolve
 
@@ -12,7 +12,13 @@ from harness.sandbox.programs import SYSTEM_PATH
 from harness.scrub import Scrubber
 
 
-def task_of(lock: Lock, arm_name: str, step: int = 1) -> Task:
+def task_of(
+    lock: Lock,
+    arm_name: str,
+    step: int = 1,
+    prompt: bytes = b"",
+    files: Sequence[Mapping[str, str]] = (),
+) -> Task:
     arm = lock.arms[arm_name]
     return Task(
         runtime=arm.runtime,
@@ -23,6 +29,8 @@ def task_of(lock: Lock, arm_name: str, step: int = 1) -> Task:
         must_use=arm.must_use,
         loads=arm.loads,
         as_json=lock.answer == "json",
+        prompt=prompt,
+        files=files,
     )
 
 

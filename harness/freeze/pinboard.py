@@ -63,7 +63,7 @@ class Pinboard:
         for path in paths:
             self._hasher.look(str(path))
         pin = self.add(measure())
-        self._watched[pin.label] = measure, dict(stamps)
+        self._watched[pin.label], self._hasher.stamps = (measure, stamps), {}
         return pin
 
     def own_code(self) -> None:

@@ -214,6 +214,6 @@ def compare(
     if fresh.prompts:
         drift += differences.prompt_differences(lock, fresh)
         drift += differences.setting_differences(lock, fresh)
-    if not drift and not survey.board.complaints and encode(fresh) != encode(lock):
+    if not drift and not survey.board.complaints and fresh != lock:
         drift.append(Difference("lock", sha256(encode(lock)), sha256(encode(fresh))))
     return survey, drift

@@ -94,8 +94,10 @@ class Materials:
 
     def followed(self, case: str, arm: str, left_by_earlier_call: str | None) -> dict[str, str]:
         """The paths whose reads a row records, each with its digest in the call's room."""
-        room = self.first_room(case, arm, left_by_earlier_call).files
         artifact = self._lock.arms[arm].artifact
+        if not (artifact or left_by_earlier_call):
+            return {path: file.entry.sha256 for path, file in self.supplied(case, arm).items()}
+        room = self.first_room(case, arm, left_by_earlier_call).files
         paths = (*self.supplied(case, arm), *([artifact.path] if artifact else ()))
         return {path: room[path].sha256 for path in paths if path in room}
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from attrs import evolve
-
 from harness import ceilings
 from harness.judge import grading
 from harness.judge.contexts import Goldens, halts_on_mismatch
@@ -94,13 +92,11 @@ class Judge:
     ) -> Row:
         """`clock` is read last, since judging is part of the run's time."""
         followed = self.materials.followed(call.case, call.arm, call.input)
-        if unseen := {
-            p: Read(supplied_sha256=d) for p, d in followed.items() if p not in seen.reads
-        }:
-            seen = evolve(seen, reads=seen.reads | unseen)
         cost = cost_of(self.lock, call, seen, tab)
         conduct = self.conduct(call, seen, cost.usage)
         fields: dict[str, Any] = fields_of(call, Place) | fields_of(seen, Observation)
+        unseen = {p: Read(supplied_sha256=d) for p, d in followed.items() if p not in seen.reads}
+        fields["reads"] = seen.reads | unseen
         for part in (cost, conduct, self.score(call, seen, conduct), self.marks(call, seen)):
             fields |= part._asdict()
         return Row(**fields, elapsed=clock())

@@ -48,6 +48,7 @@ class Bench:
                 prefix=f"harness-{marker}-", dir=rooms.bare_temporary_folder()
             )
             held.callback(rooms.remove, self.scratch)
+            self.lodgings = rooms.Lodgings(self.scratch)
             if any(arm.provider for arm in lock.arms.values()):
                 from harness.gateway import server  # aiohttp is slow to import
 

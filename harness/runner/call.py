@@ -4,7 +4,8 @@ import os
 import re
 import time
 import uuid
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -43,17 +44,16 @@ class LocalExecutor:
     def assign(self) -> None:
         return None
 
-    def perform(self, order: Order, desk: Desk, halt: Halt) -> Observation:
-        # A random name, so that the room's path tells nothing about the arm or the case.
-        folder = f"{self._bench.scratch}/{os.urandom(6).hex()}"
-        with self._bench.keepers.borrow() as keeper:
-            os.mkdir(folder)
-            halt.stops(keeper.stop)
-            try:
-                return _Call(self._bench, order, desk, halt, keeper, folder).make()
-            finally:
-                halt.stops(None)
-                rooms.remove(folder)
+    @contextmanager
+    def perform(self, order: Order, desk: Desk, halt: Halt) -> Iterator[Observation]:
+        with self._bench.lodgings.lend() as folder:
+            with self._bench.keepers.borrow() as keeper:
+                halt.stops(keeper.stop)
+                try:
+                    seen = _Call(self._bench, order, desk, halt, keeper, folder).make()
+                finally:
+                    halt.stops(None)
+            yield seen
 
     def close(self) -> None:
         self._bench.close()
@@ -80,8 +80,7 @@ class _Call:
         after = Aftermath(bench, order, self._desk, self._room)
         files = self._furnish()
         channel = self._channel(files)
-        task = task_of(bench.lock, order.call.arm, order.call.step)
-        task = evolve(task, prompt=order.prompt, files=order.files)
+        task = task_of(bench.lock, order.call.arm, order.call.step, order.prompt, order.files)
         places = self._places(channel)
         launch = whole_launch(task, places, self._tools, bench.environ)
         for folder in launch.folders:
@@ -100,6 +99,7 @@ class _Call:
             if self._stream
             else None
         )
+        self._halt.await_release()
         auditor = self._auditor()
         stdout, stderr = (self._capture(name, auditor) for name in ("stdout", "stderr"))
 
@@ -130,8 +130,6 @@ class _Call:
         order = self._order
         if not self._in_place:
             rooms.stage(self._room, order.room, self._desk.read)
-        os.mkdir(f"{self._folder}/home")
-        os.mkdir(f"{self._folder}/tmp")
         if self._kit.tools:
             os.mkdir(self._tools)
             for name, script in self._bench.tool_scripts(order.call.arm).items():

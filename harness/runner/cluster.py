@@ -3,7 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import structlog
@@ -63,7 +63,11 @@ class ClusterExecutor:
                 self._free[self._chosen] -= 1
         return self._names[self._chosen]
 
-    def perform(self, order: Order, desk: Desk, halt: Halt) -> Observation:
+    def perform(self, order: Order, desk: Desk, halt: Halt) -> AbstractContextManager[Observation]:
+        halt.await_release()
+        return nullcontext(self._observe(order, desk, halt))
+
+    def _observe(self, order: Order, desk: Desk, halt: Halt) -> Observation:
         address = next(a for a, name in reversed(self._names.items()) if name == order.call.worker)
         # The room's files go with the order. A grader's are asked for once the agent has ended.
         files = {entry.sha256: desk.read(entry.sha256) for entry in order.room.files.values()}

@@ -1,7 +1,7 @@
 """The runner's loop. Every kind of run goes through it: launch, observe, judge, write."""
 
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from queue import Empty, SimpleQueue
@@ -10,16 +10,14 @@ from typing import Literal, NamedTuple, Protocol
 from attrs import evolve
 
 from harness import ceilings
-from harness.adapters import ADAPTERS
-from harness.digests import sha256, sha256_json
+from harness.digests import sha256
 from harness.freeze.pinboard import Pinboard
-from harness.judge.contexts import halts_on_mismatch
 from harness.judge.ruling import Judge
 from harness.judge.trials import Standing, Trial, trial_of
 from harness.records.fields import now
 from harness.records.plan import Budget
 from harness.records.rows import Call, Ending, Observation, Row
-from harness.runner.orders import Exam, Executor, Halt, Order
+from harness.runner.orders import Executor, Halt, Order, order_for
 from harness.runner.purse import Purse
 from harness.runner.schedule import Schedule, back_off
 from harness.store.open_run import OpenRun
@@ -51,7 +49,7 @@ class Observer(Protocol):
 
 class Finished(NamedTuple):
     call: Call
-    future: "Future[Observation]"
+    result: Observation | Exception
 
 
 # A call that has ended, or the name of a signal.
@@ -119,18 +117,25 @@ class Runner:
         return Stop(drift) if (drift := self._drift()) else None
 
     def _launch(self, trial: Trial) -> None:
-        order = self._order(trial)
+        order, halt, journalled = self._order(trial), Halt(), False
+        self._threads.submit(self._perform, order, halt)
         try:
             self._run.append(order.call)
+            self._flying[order.call.call] = halt
+            self._purse.open(order.call)
+            journalled = True
+            self._observer.launched(order.call)
         except OSError as error:
             self._disk_failed(error)
-            return
-        call, halt = order.call, Halt()
-        self._flying[call.call] = halt
-        self._purse.open(call)
-        self._observer.launched(call)
-        future = self._threads.submit(self._executor.perform, order, self._purse, halt)
-        future.add_done_callback(lambda done: self._inbox.put(Finished(call, done)))
+        finally:
+            halt.release(journalled=journalled)
+
+    def _perform(self, order: Order, halt: Halt) -> None:
+        try:
+            with self._executor.perform(order, self._purse, halt) as seen:
+                self._inbox.put(Finished(order.call, seen))
+        except Exception as error:
+            self._inbox.put(Finished(order.call, error))
 
     def _attend(self) -> None:
         """Wait for one thing to happen, and deal with it."""
@@ -143,20 +148,21 @@ class Runner:
                 self._stop = Stop(f"stopped by {event}")
                 self._halt_all(Ending("signal", f"stopped by {event}"))
                 return
-            del self._flying[event.call.call]
+            if self._flying.pop(event.call.call, None) is None:
+                return  # its line was never written, so it was never launched
             try:
-                self._record(event.call, self._observation(event.future))
+                self._record(event.call, self._observation(event.result))
             except OSError as error:
                 self._disk_failed(error)
 
-    def _observation(self, future: "Future[Observation]") -> Observation:
-        try:
-            seen = future.result()
-        except OSError as error:
-            self._disk_failed(error)
+    def _observation(self, seen: Observation | Exception) -> Observation:
+        if isinstance(seen, OSError):
+            self._disk_failed(seen)
             return Observation(
-                ending=Ending("crash", f"the harness failed: {error.strerror or error}")
+                ending=Ending("crash", f"the harness failed: {seen.strerror or seen}")
             )
+        if isinstance(seen, Exception):
+            raise seen
         # A command in place may rightly change its inputs.
         watches = all(arm.runtime.room == "fresh" for arm in self._lock.arms.values())
         if watches and (drift := self._drift()):
@@ -204,11 +210,8 @@ class Runner:
         return None
 
     def _order(self, trial: Trial) -> Order:
-        lock, materials = self._lock, self._judge.materials
         standing = self._judge.trials.standing(trial) or Standing()
         prompt = self._judge.prompt(trial, standing)
-        room = materials.first_room(trial.case, trial.arm, standing.input)
-        supplied = materials.supplied(trial.case, trial.arm).values()
         elapsed = self._clock()
         seconds_left = max(self._budget.seconds - elapsed - _WIND_DOWN_SECONDS, 0.001)
         call = Call(
@@ -220,33 +223,12 @@ class Runner:
             worker=self._executor.assign(),
             input=standing.input,
             elapsed=elapsed,
-            seconds_allowed=min(lock.limits.seconds_per_call, round(seconds_left, 6)),
+            seconds_allowed=min(self._lock.limits.seconds_per_call, round(seconds_left, 6)),
             approval=len(self._run.signed),
             rows_before=self._run.rows.lines,
             prompt=sha256(prompt),
         )
-        arm, grader = lock.arms[trial.arm], materials.case(trial.case).grader
-        loads = ADAPTERS[arm.runtime.adapter].loads
-        loaded = {p: e.sha256 for p, e in room.files.items() if loads(p)} if arm.loads else None
-        instructions = sha256_json(loaded) if loaded else None
-        return Order(
-            call=call,
-            prompt=prompt,
-            room=room,
-            files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
-            instructions=instructions,
-            golden=self._judge.goldens.known(call, instructions)
-            if halts_on_mismatch(lock, trial.arm)
-            else None,
-            exam=Exam(
-                command=grader.command,
-                hidden=materials.entries(grader.files),
-                seconds=grader.seconds,
-            )
-            if grader
-            else None,
-            seconds_left=max(seconds_left, call.seconds_allowed),
-        )
+        return order_for(self._judge, call, prompt, max(seconds_left, call.seconds_allowed))
 
     def _clock(self) -> float:
         return round(time.monotonic() - self._epoch, 6)

@@ -2,10 +2,16 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from queue import SimpleQueue
 from typing import Protocol
 
 from attrs import frozen
 
+from harness.adapters import ADAPTERS
+from harness.digests import sha256_json
+from harness.judge.contexts import halts_on_mismatch
+from harness.judge.ruling import Judge
 from harness.records.lock import Entry, Tree
 from harness.records.rows import Call, Ending, Observation, Request, Tokens
 
@@ -34,6 +40,29 @@ class Order:
     seconds_left: float
 
 
+def order_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> Order:
+    lock, materials, arm = judge.lock, judge.materials, judge.lock.arms[call.arm]
+    room = materials.first_room(call.case, call.arm, call.input)
+    supplied = materials.supplied(call.case, call.arm).values()
+    loads = ADAPTERS[arm.runtime.adapter].loads
+    loaded = {path: entry.sha256 for path, entry in room.files.items() if arm.loads and loads(path)}
+    instructions, exam = sha256_json(loaded) if loaded else None, None
+    if grader := materials.case(call.case).grader:
+        hidden = materials.entries(grader.files)
+        exam = Exam(command=grader.command, hidden=hidden, seconds=grader.seconds)
+    halts = halts_on_mismatch(lock, call.arm)
+    return Order(
+        call=call,
+        prompt=prompt,
+        room=room,
+        files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
+        instructions=instructions,
+        golden=judge.goldens.known(call, instructions) if halts else None,
+        exam=exam,
+        seconds_left=seconds_left,
+    )
+
+
 class Desk(Protocol):
     """The run's budget, journal and blobs, as a call may use them."""
 
@@ -50,12 +79,24 @@ class Desk(Protocol):
 
 
 class Halt:
-    """Stops one call from any thread. The first reason given is the one that stands."""
+    """Holds one call back until its line is on disk, and stops it from any thread.
+
+    The first reason given is the one that stands.
+    """
 
     def __init__(self) -> None:
         self.ending: Ending | None = None
         self._stop: Callable[[], None] | None = None
         self._guard = threading.Lock()
+        self._verdict: SimpleQueue[bool] = SimpleQueue()
+
+    def release(self, *, journalled: bool) -> None:
+        self._verdict.put(journalled)
+
+    def await_release(self) -> None:
+        """The last step before a launch, so that the room is made while the line is synced."""
+        if not self._verdict.get():
+            raise OSError("the call's line was not written")
 
     def now(self, ending: Ending) -> None:
         with self._guard:
@@ -83,7 +124,7 @@ class Executor(Protocol):
     def assign(self) -> str | None:
         """Take the vacancy, and name the worker if it is another machine."""
 
-    def perform(self, order: Order, desk: Desk, halt: Halt) -> Observation:
-        """Make the call. This runs in a thread of its own."""
+    def perform(self, order: Order, desk: Desk, halt: Halt) -> AbstractContextManager[Observation]:
+        """Make the call, in a thread of its own. Its room is removed while the row is written."""
 
     def close(self) -> None: ...

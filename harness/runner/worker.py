@@ -191,7 +191,9 @@ def work(key: Key) -> None:
         executor, board = _posts[key[0]]
         seen = Observation(ending=Ending("drift"), reported=Tokens())
         if not board.drift():
-            seen = executor.perform(order, mailbox, mailbox.halt)
+            mailbox.halt.release(journalled=True)  # or the order would not have been sent
+            with executor.perform(order, mailbox, mailbox.halt) as observed:
+                seen = observed
         if drift := board.drift():
             seen = evolve(seen, ending=Ending("drift", f"a pin changed on the worker: {drift[0]}"))
         mailbox.result.set_result(Result(seen, list(mailbox.made.values())))

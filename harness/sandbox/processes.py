@@ -81,6 +81,8 @@ class Keeper:
     def run(self, job: Job, stdout: Sink, stderr: Sink, stopped: Callable[[], object]) -> Exit:
         """Returns when the job and all its descendants have ended."""
         (stdin, feed), (out, out_end), (err, err_end) = os.pipe(), os.pipe(), os.pipe()
+        os.set_blocking(feed, False)
+        unsent = _write_some(feed, memoryview(job.stdin))
         try:
             with self._guard, suppress(ConnectionError):
                 self._running = True
@@ -91,7 +93,7 @@ class Keeper:
         try:
             if stopped():  # asked for just before the job began
                 self.stop()
-            self._pump(feed, memoryview(job.stdin), {out: stdout, err: stderr})
+            self._pump(feed, unsent, {out: stdout, err: stderr})
         except BaseException:
             self.stop()
             raise
@@ -118,9 +120,11 @@ class Keeper:
         poller, done = select.poll(), self._channel.fileno()
         for descriptor in (*sinks, done):
             poller.register(descriptor, select.POLLIN)
-        os.set_blocking(feed, False)
-        poller.register(feed, select.POLLOUT)
-        feeding, timeout, spare_reads = True, None, 64
+        if feeding := bool(unsent):
+            poller.register(feed, select.POLLOUT)
+        else:
+            os.close(feed)
+        timeout, spare_reads = None, 64
         try:
             # Once the job is over, take what the pipes hold, but wait for no one who holds them.
             while spare_reads and (ready := poller.poll(timeout)):

@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
+from queue import Empty, SimpleQueue
 
 from attrs import evolve
 
@@ -19,6 +22,8 @@ from harness.scrub import Scrubber
 
 # A runtime would find these above its room, and put what they hold into its context.
 _INHERITED = (".git", "AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md")
+
+_FITTINGS = ("home", "tmp")
 
 Put = Callable[[bytes], str]
 
@@ -37,6 +42,44 @@ def bare_temporary_folder() -> Path:
         "every temporary folder lies in a git repository or under an instruction file; "
         "set TMPDIR to one that does not"
     )
+
+
+class Lodgings:
+    """Gives each call a newly named folder with an empty `home` and `tmp` in it.
+
+    Removing a folder is the dearest step of a quick call, so those that stayed empty serve again.
+    """
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._spare: SimpleQueue[str] = SimpleQueue()
+
+    @contextmanager
+    def lend(self) -> Iterator[str]:
+        # A random name, so that the room's path tells nothing about the arm or the case.
+        folder = f"{self._scratch}/{os.urandom(6).hex()}"
+        try:
+            os.rename(self._spare.get_nowait(), folder)
+        except (Empty, FileNotFoundError):
+            for name in ("", *_FITTINGS):
+                os.mkdir(f"{folder}/{name}", 0o700)
+        try:
+            yield folder
+        finally:
+            if not os.path.islink(folder):
+                remove(f"{folder}/room")
+            if _as_new(folder):
+                self._spare.put(folder)
+            else:
+                remove(folder)
+
+
+def _as_new(folder: str) -> bool:
+    with suppress(OSError):
+        paths = [folder, *(f"{folder}/{name}" for name in _FITTINGS)]
+        plain = all(os.lstat(path).st_mode == stat.S_IFDIR | 0o700 for path in paths)
+        return plain and sum(len(os.listdir(path)) for path in paths) == len(_FITTINGS)
+    return False
 
 
 def stage(folder: str, tree: Tree, read: Callable[[str], bytes]) -> None:
@@ -108,7 +151,12 @@ def snapshot(
 
 def remove(folder: str) -> None:
     try:
-        _remove_quickly(folder)
+        if stat.S_ISDIR(os.lstat(folder).st_mode):
+            _remove_quickly(folder)
+        else:  # an agent may have put a link in its place
+            os.unlink(folder)
+    except FileNotFoundError:
+        pass
     except (OSError, RecursionError):
         # An agent can take away permissions, or nest folders deeper than Python will go.
         for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
