@@ -70,7 +70,7 @@ class Project:
 
     def preflight(self, plan: StrPath) -> Preflight:
         """Rehash everything against the lock, and look for a usable approval. It is free."""
-        return preflight.preflight(self._layout, self._root / plan, self._key(), resume=True)[0]
+        return preflight.preview(self._layout, self._root / plan, self._key())
 
     def run(self, plan: StrPath, *, resume: bool = False, cluster: str | None = None) -> RunResult:
         """Run and seal. A partial run is a result; `BlockedError` means that nothing ran."""

@@ -35,7 +35,7 @@ def walk_through(folder: Path | None) -> tuple[Path, list[dict[str, object]]]:
             )
             for line in (
                 *done.stdout.splitlines(),
-                *[f"(exit {done.returncode})"] * bool(done.returncode),
+                *([f"(exit {done.returncode})"] if done.returncode else []),
                 "",
             ):
                 say(line)

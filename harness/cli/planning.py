@@ -120,7 +120,7 @@ def approve(
     approved = approving.grant(layout, plan, proposal, load_key(key_file), lifetime)
     warn(approved.warnings)
     say(f"Approved in {shown(approved.approval)}")
-    say(f"Next: harness run {shlex.quote(shown(plan))}" + " --resume" * extend)
+    say(f"Next: harness run {shlex.quote(shown(plan))}" + (" --resume" if extend else ""))
     finish(Exit.DONE, approved, limits=proposal.limits)
 
 
@@ -132,7 +132,7 @@ def preflight(plan: Path, key_file: Path | None) -> None:
     """Check every pin and the approval, for free. Exit 3 if a run would be blocked."""
     from harness.freeze import preflight
 
-    checked, _ = preflight.preflight(project(plan), plan, load_key(key_file), resume=True)
+    checked = preflight.preview(project(plan), plan, load_key(key_file))
     warn(checked.warnings)
     say("These differ from the lock:" if checked.differences else "Every pin holds.")
     for difference in checked.differences:

@@ -44,9 +44,8 @@ def _one_line(found: "Verification") -> str:
     assert report is not None
     unchecked = [check.name for check in found.checks if check.result == "not_checked"]
     state = f"partial ({report.reasons[0]})" if report.reasons else "complete"
-    return (
-        f"ok      {found.run}: verified, {state}"
-        + f"; not fully checked: {', '.join(unchecked)}" * bool(unchecked)
+    return f"ok      {found.run}: verified, {state}" + (
+        f"; not fully checked: {', '.join(unchecked)}" if unchecked else ""
     )
 
 
@@ -204,7 +203,7 @@ def export(
         runs, policy, lambda: load_key(key_file), default_folder=layout.reports, **options
     )
     more = len(done.warnings) - _MOST_WARNINGS
-    warn((*done.warnings[:_MOST_WARNINGS], *[f"and {more} more like these"] * (more > 0)))
+    warn((*done.warnings[:_MOST_WARNINGS], *([f"and {more} more like these"] if more > 0 else [])))
     for path in filter(None, (*done.paths, done.signers)):
         say(f"wrote {shown(path)}")
     if done.withheld:

@@ -59,7 +59,9 @@ def _show_result(result: "RunResult") -> None:
                 "the expected one; see near_miss in the rows"
             )
     tokens = "unknown tokens" if spent.tokens is None else counted_noun(spent.tokens, "token")
-    assumed = f" ({spent.unknown.tokens:,} charged for unknown usage)" * bool(spent.unknown.tokens)
+    assumed = (
+        f" ({spent.unknown.tokens:,} charged for unknown usage)" if spent.unknown.tokens else ""
+    )
     usd = "" if spent.usd is None else f", ${spent.usd:.4g}"
     say(
         f"Spent {counted_noun(spent.calls, 'call')}, {spent.seconds:.1f} s, {tokens}{assumed}{usd}."

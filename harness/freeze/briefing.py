@@ -35,7 +35,7 @@ def briefing(lock: Lock, budget: Budget, calls_made: int = 0) -> list[Line]:
         for n, noun in ((lock.repeats, "repeat"), (lock.steps, "step"))
         if n > 1
     ]
-    at_once = f", {lock.concurrency} at a time" * (lock.concurrency > 1)
+    at_once = f", {lock.concurrency} at a time" if lock.concurrency > 1 else ""
     lines = [
         (
             "Run",
@@ -64,12 +64,12 @@ def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Lin
 def _runtime(arm: Arm) -> str:
     models = ", ".join(filter(None, arm.runtime.every_model))
     digest = f" ({arm.runtime_sha256[:12]})" if arm.runtime_sha256 else ""
-    text = f"{arm.runtime_version or arm.runtime.adapter}{digest}" + f", model {models}" * bool(
-        models
+    text = f"{arm.runtime_version or arm.runtime.adapter}{digest}" + (
+        f", model {models}" if models else ""
     )
     if not ADAPTERS[arm.runtime.adapter].executable and not ADAPTERS[arm.runtime.adapter].agent:
         text += f": {' '.join(arm.launch.argv)[:200]}"
-    return text + ", with your full configuration" * arm.replica
+    return text + (", with your full configuration" if arm.replica else "")
 
 
 def _destination(arm: Arm) -> str:
@@ -80,21 +80,23 @@ def _destination(arm: Arm) -> str:
         text += f", served by {provider.route}" if provider.route else ""
         url = urlsplit(provider.url)
         local = url.hostname in ("localhost", "127.0.0.1", "::1")
-        text += "; NOT ENCRYPTED" * (url.scheme == "http" and not local)
+        text += "; NOT ENCRYPTED" if url.scheme == "http" and not local else ""
     elif runtime.adapter == "baseline" or runtime.isolation != "process":
         text = "nowhere"
     else:
         text = _VENDORS.get(
             runtime.adapter, "wherever the program sends it; the harness cannot tell"
         )
-    return text + f"; it is given {', '.join(runtime.secrets)}" * bool(runtime.secrets)
+    return text + (f"; it is given {', '.join(runtime.secrets)}" if runtime.secrets else "")
 
 
 def _visibility(arm: Arm) -> str:
     text = _SEES[arm.runtime.isolation]
     if arm.runtime.adapter == "codex" and arm.runtime.isolation == "process":
         text += "; Codex's own sandbox keeps the model's commands to the room"
-    return text + "; it works in the project folder itself" * (arm.runtime.room == "in-place")
+    return text + (
+        "; it works in the project folder itself" if arm.runtime.room == "in-place" else ""
+    )
 
 
 def arm_differences(lock: Lock) -> Iterator[Line]:
@@ -133,22 +135,22 @@ def _short(text: str) -> str:
 def _limits(lock: Lock, budget: Budget, calls_made: int) -> Iterator[Line]:
     limits = lock.limits
     room = f"{calls_made:,} made" if calls_made else f"{budget.calls - lock.trials:,} to spare"
-    retries = f", for up to {lock.retries} retries a trial" * bool(lock.retries)
+    retries = f", for up to {lock.retries} retries a trial" if lock.retries else ""
     yield "Calls", f"at most {budget.calls:,}, hard; {room}{retries}"
     yield "Seconds", f"at most {budget.seconds:g}, and {limits.seconds_per_call:g} a call, hard"
     direct = [name for name, arm in lock.arms.items() if arm.provider is None]
     how = "hard"
     if direct:
-        where = f" in {', '.join(direct)}" * (len(direct) < len(lock.arms))
+        where = f" in {', '.join(direct)}" if len(direct) < len(lock.arms) else ""
         how = f"only observed{where}: a call can overshoot before it reports"
     a_call = f"{limits.tokens_per_call:,} a call" if limits.tokens_per_call else None
     if budget.token_cap is not None:
         yield (
             "Tokens",
-            f"at most {budget.token_cap:,}" + f", and {a_call}" * bool(a_call) + f", {how}",
+            f"at most {budget.token_cap:,}" + (f", and {a_call}" if a_call else "") + f", {how}",
         )
     else:
-        yield "Tokens", "unmetered: no limit on the run" + f"; {a_call}, {how}" * bool(a_call)
+        yield "Tokens", "unmetered: no limit on the run" + (f"; {a_call}, {how}" if a_call else "")
     if budget.usd_cap is not None:
         yield "Dollars", f"at most ${budget.usd_cap:g} at the pinned prices, {how}"
     else:
@@ -168,7 +170,7 @@ def _implied_dollars(lock: Lock, budget: Budget) -> str:
 def _evidence(lock: Lock) -> Iterator[Line]:
     yield "Checks", f"reads {lock.reads}, context {lock.context}"
     yield from (("No evidence of", gap) for gap in evidence_gaps(lock))
-    kept = ["the corpus", "prompts", "answers", *["transcripts"] * lock.keep.transcripts]
+    kept = ["the corpus", "prompts", "answers", *(["transcripts"] if lock.keep.transcripts else [])]
     yield "The run keeps", ", ".join((*kept, *lock.keep.outputs))
     if compared := lock.comparison:
         claim = f"{compared.treatment} is {compared.require} than {compared.control}"
@@ -180,14 +182,14 @@ def evidence_gaps(lock: Lock) -> list[str]:
     gaps: dict[str, list[str]] = {}
     for name, arm in lock.arms.items():
         adapter = ADAPTERS[arm.runtime.adapter]
-        missing = ["reads"] * (adapter.stream() is None)
+        missing = ["reads"] if adapter.stream() is None else []
         if arm.provider is None:
-            missing += ["usage"] * (adapter.stream() is None)
-            missing += ["the injected context"] * (not adapter.records_context)
+            missing += ["usage"] if adapter.stream() is None else []
+            missing += ["the injected context"] if not adapter.records_context else []
             missing += ["what was sent to the model"]
         if missing:
             gaps.setdefault(", ".join(missing), []).append(name)
     return [
-        what + f" (in {', '.join(arms)})" * (len(arms) < len(lock.arms))
+        what + (f" (in {', '.join(arms)})" if len(arms) < len(lock.arms) else "")
         for what, arms in gaps.items()
     ]

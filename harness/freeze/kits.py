@@ -2,9 +2,7 @@
 
 import os
 import re
-import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,11 +15,12 @@ from harness.adapters import ADAPTERS
 from harness.adapters.base import Task
 from harness.freeze.pinboard import Pinboard
 from harness.freeze.plans import PlanFile
+from harness.freeze.walls import pin_walls
 from harness.records.lock import Pin, Role
-from harness.records.plan import Conditions, Runtime
+from harness.records.plan import Runtime
 from harness.records.written import shown
 from harness.sandbox import programs
-from harness.sandbox.isolation import Walls, image_id
+from harness.sandbox.isolation import Walls
 
 _OWN_PROGRAM_KEYS = {"adapter", "executable", "args", "isolation", "image", "engine", "env"}
 _NATIVE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
@@ -204,34 +203,6 @@ class Outfitter:
         found = self._find(name, None, programs.SYSTEM_PATH)
         argv, _ = self._pinned("grader", Path(name).name, found, None)
         return argv if found else (name,)
-
-
-def pin_walls(
-    runtime: Conditions, name: str, place: str, board: Pinboard, hidden: Sequence[Path]
-) -> Walls:
-    if runtime.isolation == "process":
-        return Walls(runtime=runtime)
-    choices = ["bwrap"] if runtime.isolation == "bubblewrap" else ["podman", "docker"]
-    installed = [Path(p) for c in choices if runtime.engine in (None, c) and (p := shutil.which(c))]
-    if not installed or sys.platform != "linux":
-        board.add(Pin(role="isolation", name=f"of {name}", sha256=None))
-        board.complaints.append(
-            f"{place}.isolation: {runtime.isolation} needs Linux and "
-            f"{runtime.engine or ' or '.join(choices)} on PATH; install it"
-        )
-        return Walls(runtime=runtime)
-    program, image = installed[0], None
-    if runtime.isolation == "container":
-        images = ((engine, image_id(engine, runtime.image or "")) for engine in installed)
-        program, image = next((pair for pair in images if pair[1]), (program, None))
-        board.add(Pin(role="image", name=f"of {name}", sha256=image, version=runtime.image))
-        if image is None:
-            board.complaints.append(
-                f"{place}.image: {program.name} is not running or has no image {runtime.image!r}; "
-                "pull or build it first"
-            )
-    board.path("isolation", f"of {name}", program, place)
-    return Walls(runtime=runtime, program=program, image=image, hidden=tuple(hidden))
 
 
 def _is_input(path: Path) -> bool:

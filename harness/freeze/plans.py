@@ -89,7 +89,7 @@ def with_run_id(raw: bytes, run_id: str) -> bytes:
     import tomlkit
 
     text = raw.decode()
-    mark = "\ufeff" * text.startswith("\ufeff")
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
     document = tomlkit.parse(text.removeprefix(mark))
     quoted_singly = tomlkit.item(document["run_id"]).as_string().startswith("'")
     document["run_id"] = tomlkit.string(run_id, literal=quoted_singly)

@@ -72,6 +72,17 @@ class Clearance:
     resumes: RunFolder | None
 
 
+def preview(layout: Layout, plan: Path, key: Key) -> Preflight:
+    """Of the run that the plan's lock names: a resume if that run is open, or else its start."""
+    folder = open_run_of(layout, plan)
+    moved_on = (
+        folder
+        and layout.lock_of(plan).exists()
+        and saved_lock(layout, plan)[0].run_id != folder.path.name
+    )
+    return preflight(layout, plan, key, resume=not moved_on)[0]
+
+
 def preflight(
     layout: Layout, plan: Path, key: Key, *, resume: bool, elsewhere: bool = False
 ) -> tuple[Preflight, Clearance | None]:
@@ -86,7 +97,7 @@ def preflight(
     approval, said = None, ""
     try:
         chain = _approvals(layout, plan, lock, folder)
-        renew = f"harness approve {shown(plan)}" + " --extend" * bool(folder)
+        renew = f"harness approve {shown(plan)}" + (" --extend" if folder else "")
         said = _usable(chain, lock, data, signers, renew)
         approval = chain[-1]
     except (BlockedError, EvidenceError) as error:

@@ -34,10 +34,10 @@ def refuse_malformed(file: PlanFile) -> None:
     for name in plan.arms or ["default"]:
         stated = file.arm(name)
         _enforce(
-            file, _runtime_rules(file.runtime_of(name), f"arms.{name}." * bool(stated.runtime))
+            file, _runtime_rules(file.runtime_of(name), (f"arms.{name}." if stated.runtime else ""))
         )
         if provider := file.provider_of(name):
-            inside = f"arms.{name}." * bool(stated.provider)
+            inside = f"arms.{name}." if stated.provider else ""
             _enforce(file, _provider_rules(provider, file.runtime_of(name), inside))
     for name, flag in plan.flags.items():
         check_pattern(

@@ -94,7 +94,7 @@ def write_archive(
         re.sub(r"(\.tar\.gz|\.tgz)?$", ".allowed_signers", target.name, count=1)
     )
     write_whole(trusted, "".join(f"{signer.line()}\n" for signer in used).encode())
-    allow = ["--allow-withheld"] * bool(withheld_files)
+    allow = ["--allow-withheld"] if withheld_files else []
     return Exported(
         paths=(target,),
         signers=trusted,

@@ -66,8 +66,11 @@ def _log(run: VerifiedRun, arm: str) -> log.EvalLog:
         results=log.EvalResults(
             total_samples=tally.expected,
             completed_samples=tally.observed - tally.operational_failure,
-            scores=[log.EvalScore(name=_SCORER, scorer=_SCORER, metrics={"accuracy": accuracy})]
-            * bool(scored),
+            scores=(
+                [log.EvalScore(name=_SCORER, scorer=_SCORER, metrics={"accuracy": accuracy})]
+                if scored
+                else []
+            ),
         ),
         stats=log.EvalStats(
             started_at=rows[0].started.isoformat() if rows else created,
@@ -87,7 +90,7 @@ def _sample(run: VerifiedRun, calls: Sequence[Row]) -> log.EvalSample:
     failed = row.verdict == "operational_failure"
     score = Score(value=_SCORES.get(row.verdict or "", "N"), answer=answer, explanation=row.verdict)
     return log.EvalSample(
-        id=row.case + f" step {row.step}" * (run.lock.steps > 1),
+        id=row.case + (f" step {row.step}" if run.lock.steps > 1 else ""),
         epoch=row.repeat,
         input=prompt,
         target=(expected and expected.answer) or "",

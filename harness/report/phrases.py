@@ -85,7 +85,7 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
             if how == "inconclusive"
             else f"is {how} than {plan.control}"
         )
-        margin = f", within a margin of {100 * plan.margin:g} points" * (how == "no worse")
+        margin = f", within a margin of {100 * plan.margin:g} points" if how == "no worse" else ""
         return f"{opening} {plan.treatment} {said}{margin}."
     scored = [
         f"{name} {run.report.arms[name].correct} of {figures.scored}"
@@ -119,7 +119,7 @@ def model_identity(run: VerifiedRun) -> str:
     if audit := run.lock.audit:
         if (profile := audit.profile) is None:
             return "unconfigured"
-        capable = f", capable of {', '.join(profile.capabilities)}" * bool(profile.capabilities)
+        capable = f", capable of {', '.join(profile.capabilities)}" if profile.capabilities else ""
         return f"{profile.provider} {profile.model}{capable} (as the user stated)"
     requested, observed = (
         ", ".join(sorted({name for row in run.rows if (name := getattr(row.model, side))}))
@@ -142,7 +142,7 @@ def patch_state(run: VerifiedRun) -> str:
 def commands(run: VerifiedRun) -> str:
     """Both work from the project's folder."""
     folder = shlex.quote(f"runs/{run.lock.run_id}")
-    verify = f"harness verify {folder}" + " --allow-withheld" * bool(run.withheld)
+    verify = f"harness verify {folder}" + (" --allow-withheld" if run.withheld else "")
     if (audit := run.lock.audit) and audit.invocation:
         return f"{verify}\n{shlex.join(audit.invocation)}"
     pin = run.lock.pin("plan")
@@ -157,7 +157,7 @@ def commands(run: VerifiedRun) -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    more = f", and {len(names) - 30} more" * (len(names) > 30)
+    more = f", and {len(names) - 30} more" if len(names) > 30 else ""
     return ", ".join(names[:30]) + more or "none"
 
 
@@ -185,8 +185,10 @@ def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterat
     if run.lock.steps > 1 and any(arm.scored for arm in analysis.arms.values()):
         yield "Rates and differences cover every step; pass@k and pass^k take a chain's last step."
     if spent.unknown.calls:
-        charged = f", and {spent.unknown.tokens:,} tokens were charged in its place" * bool(
-            spent.unknown.tokens
+        charged = (
+            f", and {spent.unknown.tokens:,} tokens were charged in its place"
+            if spent.unknown.tokens
+            else ""
         )
         yield f"The usage of {counted_noun(spent.unknown.calls, 'call')} is unknown{charged}."
     for name, arm in run.report.arms.items():

@@ -75,5 +75,5 @@ def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str):
-        return "'" * bool(_FORMULA.match(value)) + value.replace("\0", "\ufffd")
+        return ("'" if _FORMULA.match(value) else "") + value.replace("\0", "\ufffd")
     return value

@@ -175,7 +175,7 @@ class TrialPages:
         self._room_left -= len(shown)
         self.texts[key] = {
             "text": shown,
-            "note": f"Cut for this page; see {whole}." * (shown != text),
+            "note": (f"Cut for this page; see {whole}." if shown != text else ""),
         }
 
 
@@ -204,5 +204,8 @@ def _plot(name: str, points: Sequence[tuple[float, float]], *, by_time: bool) ->
         time / (seconds or 1) if by_time else n / (len(points) - 1)
         for n, (time, _) in enumerate(points)
     ]
-    up = [(value / 2 - low / 2) / (high / 2 - low / 2) if high > low else 0.5 for value in values]
+    up = [
+        (value / 2 - low / 2) / (high / 2 - low / 2) if high > low else 0.0 if by_time else 0.5
+        for value in values
+    ]
     return Plot(name, low, high, values[-1], seconds, list(zip(across, up, strict=True)))

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from harness import ceilings
 from harness.adapters import ADAPTERS
-from harness.adapters.base import Places, exited
+from harness.adapters.base import Places
 from harness.adapters.context import Fingerprinter
 from harness.adapters.trace import Subjects, Trace
 from harness.digests import sha256
@@ -20,6 +20,7 @@ from harness.freeze.launches import task_of, whole_launch
 from harness.records.rows import Ending, Observation, Read, Tokens
 from harness.runner.aftermath import Aftermath
 from harness.runner.bench import Bench
+from harness.runner.endings import ending_of
 from harness.runner.orders import Desk, Halt, Order
 from harness.sandbox import rooms
 from harness.sandbox.capture import Capture
@@ -149,7 +150,7 @@ class _Call:
             room=self._room,
             home=f"{self._folder}/home",
             tmp=f"{self._folder}/tmp",
-            readable=(*self._kit.readable, *[self._tools] * bool(self._kit.tools)),
+            readable=(*self._kit.readable, *([self._tools] if self._kit.tools else [])),
             user_home=self._bench.environ.get("HOME", f"{self._folder}/home"),
             user_config=str(self._kit.user_config)
             if "HOME" in self._bench.environ
@@ -228,8 +229,8 @@ class _Call:
         gateway, walls = self._bench.gateway, self._kit.walls
         writes = self._arm.runtime.access == "write"
         view = View(
-            readable=(*places.readable, *[self._room] * (not writes)),
-            writable=(places.tmp, places.home, *[self._room] * writes),
+            readable=(*places.readable, *([self._room] if not writes else [])),
+            writable=(places.tmp, places.home, *([self._room] if writes else [])),
             gateway=gateway.for_sandbox() if gateway and channel and walls.program else None,
         )
         with ExitStack() as stack:
@@ -255,40 +256,17 @@ class _Call:
                 self._halt.now(breach)
 
     def _ending(self, ended: Exit, channel: "Channel | None", stderr: Capture) -> Ending:
-        """What the harness did comes first, then what the provider did, then the runtime's word."""
-        stream, trouble = self._stream, channel.trouble if channel else None
+        allowed = self._order.call.seconds_allowed
         if self._halt.ending:
             ending = self._halt.ending
-        elif ended.failure:
-            why = ": ".join(filter(None, (ended.failure, stderr.last_line())))
-            ending = Ending("runtime", f"the program could not be started: {why}")
-        elif ended.survivors:
-            ending = Ending("runtime", "the harness lost hold of the call's processes")
-        elif ended.timed_out:
-            ending = self._timed_out(trouble)
+        elif ended.timed_out and allowed < self._bench.lock.limits.seconds_per_call:
+            ending = Ending("budget", "the run's limit on seconds was reached")
         else:
-            ending = stream.ending(ended.exit_code) if stream else _by_exit_code(ended.exit_code)
-            if trouble and (trouble.cause == "output" or ending.cause in ("runtime", "provider")):
-                ending = trouble
-            elif ending.cause == "runtime" and (said := stderr.last_line()):
-                ending = evolve(ending, detail=f"{ending.detail}: {said}")
-        return evolve(
-            ending, detail=ending.detail and self._tidy(ending.detail), exit_code=ended.exit_code
-        )
-
-    def _timed_out(self, trouble: Ending | None) -> Ending:
-        allowed = self._order.call.seconds_allowed
-        if allowed < self._bench.lock.limits.seconds_per_call:
-            return Ending("budget", "the run's limit on seconds was reached")
-        if trouble and trouble.cause != "output":
-            return evolve(trouble, detail=f"timed out while retrying: {trouble.detail}")
-        if self._stream and self._stream.retrying:
-            return Ending("provider", "timed out while retrying the provider")
-        return Ending("seconds", f"timed out after {allowed:g} seconds")
-
-    def _tidy(self, detail: str) -> str:
-        line = " ".join(self._bench.scrubber.text(detail).split())
-        return line.replace(self._folder, "{call}")[: ceilings.REASON_CHARACTERS]
+            trouble = channel.trouble if channel else None
+            ending = ending_of(ended, allowed, self._stream, trouble, stderr.last_line())
+        detail = " ".join(self._bench.scrubber.text(ending.detail or "").split())
+        detail = detail.replace(self._folder, "{call}")[: ceilings.REASON_CHARACTERS]
+        return evolve(ending, detail=detail or None, exit_code=ended.exit_code)
 
     def _testimony(
         self, trace: Trace | None, files: dict[str, bytes], stdout: Capture
@@ -327,11 +305,3 @@ class _Call:
 def _answer(text: str) -> dict[str, Any]:
     limit = ceilings.ANSWER_CHARACTERS
     return {"answer": text[:limit], "answer_cut": len(text) > limit}
-
-
-def _by_exit_code(exit_code: int | None) -> Ending:
-    return (
-        Ending("finished")
-        if exit_code == 0
-        else Ending("runtime", f"the command {exited(exit_code)}")
-    )

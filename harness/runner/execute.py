@@ -255,7 +255,7 @@ def _invocation(command: Command) -> list[str]:
     """The command line that repeats this run."""
     profile = command.model_profile
     options: dict[str, Sequence[object]] = {
-        "--timeout": [f"{command.timeout:g}"] * (command.timeout != 60),
+        "--timeout": ([f"{command.timeout:g}"] if command.timeout != 60 else []),
         "--label": [command.label],
         "--metric": [command.metric],
         "--input": command.inputs,
@@ -267,7 +267,7 @@ def _invocation(command: Command) -> list[str]:
     words = [
         word for flag, values in options.items() for v in values if v for word in (flag, str(v))
     ]
-    switches = ["--shell"] * command.shell + ["--gpu"] * command.gpu
+    switches = (["--shell"] if command.shell else []) + (["--gpu"] if command.gpu else [])
     return ["harness", "exec", *switches, *words, "--", *command.argv]
 
 

@@ -100,12 +100,12 @@ class Runner:
         if not (self._has_work() and self._schedule.has_next(free_seats)):
             return False
         self._stop = self._obstacle()
-        if self._stop is None and not self._executor.vacancy():
-            self._stop = (
-                None if self._flying else Stop("no worker with the pinned programs is left")
-            )
+        if self._stop:
             return False
-        return self._stop is None
+        vacant = self._executor.vacancy()
+        if not vacant and not self._flying:
+            self._stop = Stop("no worker with the pinned programs is left")
+        return vacant
 
     def _obstacle(self) -> Stop | None:
         if expired := lapsed(self._approval, now() + _MOMENT):
@@ -178,25 +178,24 @@ class Runner:
         self._run.append(row)
         following = self._purse.enter(call, row)
         self._observer.recorded(row)
+        self._plan_ahead(row, following)
 
+    def _plan_ahead(self, row: Row, following: Trial | None) -> None:
         standing = self._judge.trials.standing(trial_of(row))
         rest = back_off(row, standing.failures) if standing else row.ending.retry_after or 0
         self._schedule.after(row, following, rest)
-        self._failures_in_a_row = (
-            0 if row.outcome in ("completed", "limit") else self._failures_in_a_row + 1
-        )
+        failed = row.outcome not in ("completed", "limit")
+        self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
         self._stop = self._stop or self._stop_after(row, rest)
-        if self._judge.totals.held.over(self._budget) or row.cause == "drift":
-            self._halt_all(
-                Ending(
-                    "drift" if row.cause == "drift" else "budget", self._stop and self._stop.reason
-                )
-            )
+        if row.cause == "drift":
+            self._halt_all(Ending("drift", row.reason))
+        elif limit := self._judge.totals.held.over(self._budget):
+            self._halt_all(Ending("budget", f"call {row.call} passed {limit}"))
 
     def _stop_after(self, row: Row, rest: float) -> Stop | None:
-        reason = f"call {row.call}: {row.reason}"
-        if overshoot := self._judge.totals.held.over(self._budget):
-            return Stop(next(iter(self._judge.totals.passed(self._budget)), overshoot), "budget")
+        reason, totals = f"call {row.call}: {row.reason}", self._judge.totals
+        if totals.held.over(self._budget):
+            return Stop(totals.passed(self._budget)[0], "budget")
         if row.cause in ("budget", "allowance"):
             return Stop(reason, "budget" if row.cause == "budget" else "plan")
         if row.cause == "drift":

@@ -141,6 +141,6 @@ class Purse:
                 f"that would fit is {wanted.tokens} (or lower output_tokens_per_request)",
             )
         if limit := self._total(lambda tab: tab.settled).plus(wanted).over(self._budget):
-            cost = f" (${wanted.usd:g})" * bool(wanted.usd)
+            cost = f" (${wanted.usd:g})" if wanted.usd else ""
             return Ending("budget", f"{needs}{cost}, which does not fit {limit}")
         return None

@@ -178,14 +178,14 @@ def _miniature(survey: Survey, url: str) -> Lock:
 
 
 def _finding(lock: Lock, row: Row) -> Finding:
-    subject = f"{row.case} in {row.arm}" + f", step {row.step}" * (lock.steps > 1)
+    subject = f"{row.case} in {row.arm}" + (f", step {row.step}" if lock.steps > 1 else "")
     if row.outcome != "completed":
         return Finding(subject, False, f"{row.outcome}: {row.reason}")
     if not ADAPTERS[lock.arms[row.arm].runtime.adapter].settings:
         return Finding(subject, True, "completed")  # the script does not know this agent's tools
     if missing := unmet(row.reads):
         return Finding(subject, False, f"a file did not reach the model: {', '.join(missing)}")
-    tools = f", ran {', '.join(row.tools_used)}" * bool(row.tools_used)
+    tools = f", ran {', '.join(row.tools_used)}" if row.tools_used else ""
     return Finding(
         subject, True, f"completed, {len(row.reads)} of {len(row.reads)} files read{tools}"
     )
@@ -251,10 +251,10 @@ def _check_case(
         if ended.failure:
             yield Finding(case.id, False, f"the grader cannot start: {ended.failure}")
             return
-        said = f": {output.last_line()}" * (should_pass and not passed)
+        said = f": {output.last_line()}" if should_pass and not passed else ""
         verb = "passes" if passed else "fails"
         yield Finding(
             case.id,
             passed == should_pass,
-            f"{name} {verb}" + ", but must not" * (passed != should_pass) + said,
+            f"{name} {verb}" + (", but must not" if passed != should_pass else "") + said,
         )

@@ -222,7 +222,9 @@ def _left_open(run: OpenRun, judge: Judge, plan: Path, stop: Stop, options: Opti
         [f"harness run {name} --resume{cluster}"] if plan.exists() and stop.mend != "plan" else []
     )
     if steps and stop.mend:
-        higher = " [--calls N] [--seconds N] [--tokens N] [--usd N]" * (stop.mend == "budget")
+        higher = (
+            " [--calls N] [--seconds N] [--tokens N] [--usd N]" if stop.mend == "budget" else ""
+        )
         steps.insert(0, f"harness approve {name} --extend{higher}")
     return RunResult(
         folder=run.path,

@@ -59,7 +59,8 @@ class Journal:
             if lacks_newline and not self._is_ours(line + b"\n"):
                 self.torn += line
                 continue
-            line += b"\n" * lacks_newline
+            if lacks_newline:
+                line += b"\n"
             if self.torn or not self._is_ours(line):
                 raise EvidenceError(
                     f"{where} was edited while the run was open, or another key wrote it; "

@@ -41,7 +41,7 @@ def initialise(layout: Layout, key_path: Path, template: str | None) -> Initiali
             f"there is no template {template!r}; {suggestion(str(template), TEMPLATES)}"
         )
     template = template or (None if any(layout.plans.glob("*.toml")) else "example")
-    made = [key_path] * Key.create_if_missing(key_path)
+    made = [key_path] if Key.create_if_missing(key_path) else []
     key, signers = Key.load(key_path), Signers.load(layout.signers)
     for folder in (layout.root / "corpus", layout.plans, layout.runs):
         folder.mkdir(parents=True, exist_ok=True)
@@ -52,7 +52,7 @@ def initialise(layout: Layout, key_path: Path, template: str | None) -> Initiali
         else:
             target.write_bytes((_FILES / name).read_bytes())
             made.append(target)
-    made += [signers.path] * signers.trust(key)
+    made += [signers.path] if signers.trust(key) else []
     made += _protect_line_endings(layout.root / ".gitattributes")
     return Initialised(
         made=tuple(made),
@@ -80,5 +80,5 @@ def _protect_line_endings(path: Path) -> list[Path]:
     if not (missing := [line for line in _ATTRIBUTES if line.encode() not in before.splitlines()]):
         return []
     with path.open("a", encoding="utf-8") as file:
-        file.write("\n" * bool(before) + "\n".join((_WHY, *missing, "")))
+        file.write(("\n" if before else "") + "\n".join((_WHY, *missing, "")))
     return [path]

@@ -73,7 +73,7 @@ class Signers:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         ends_open = self.path.exists() and self.path.read_bytes()[-1:] not in (b"", b"\n")
         with self.path.open("a", encoding="utf-8") as file:
-            file.write("\n" * ends_open + key.signer_line() + "\n")
+            file.write(("\n" if ends_open else "") + key.signer_line() + "\n")
         return True
 
 

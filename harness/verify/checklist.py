@@ -155,7 +155,7 @@ def _check_files(
         if name.startswith(f"{layout.BLOBS}/") and name != f"{layout.BLOBS}/{digest}"
     )
     if problems:
-        more = f" (and {len(problems) - 5} more)" * (len(problems) > 5)
+        more = f" (and {len(problems) - 5} more)" if len(problems) > 5 else ""
         raise EvidenceError("; ".join(problems[:5]) + more)
     present = f"{counted_noun(len(seal.subjects) - len(withheld), 'file')} as sealed"
     if not withheld:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from attrs import evolve
 
-from harness.freeze.kits import pin_walls
 from harness.freeze.pinboard import Pinboard
+from harness.freeze.walls import pin_walls
 from harness.judge.materials import UnavailableError
 from harness.judge.ruling import Judge
 from harness.judge.tally import counted_noun
@@ -68,7 +68,7 @@ def regrade(folder: RunFolder, judge: Judge, found: Findings) -> None:
         for p in board.pins.values()
         if p.role == "grader" and p.sha256 != pinned.get(p.label)
     ]
-    unpinned = f", with this machine's {', '.join(others)}, not the pinned one" * bool(others)
+    unpinned = f", with this machine's {', '.join(others)}, not the pinned one" if others else ""
     found.add("verdicts", f"{counted_noun(regraded, 'grader')} run again{unpinned}")
 
 
