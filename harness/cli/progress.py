@@ -32,7 +32,7 @@ class _Logs:
         )
 
     def launched(self, call: Call) -> None:
-        self._write("call_launched", call=call.call, case=call.case, arm=call.arm)
+        """calls.jsonl has each launch, so the log has only its end."""
 
     def recorded(self, row: Row) -> None:
         judge = self._judge
@@ -40,6 +40,8 @@ class _Logs:
         self._write(
             "call_ended",
             call=row.call,
+            case=row.case,
+            arm=row.arm,
             outcome=row.outcome,
             verdict=row.verdict,
             reason=row.reason,

@@ -46,16 +46,20 @@ def corpus_path(file: PlanFile) -> Path:
     return Path(os.path.abspath(file.base / os.path.expanduser(file.plan.corpus)))
 
 
-def load_cases(file: PlanFile, inputs: Inputs, board: Pinboard) -> None:
-    where = f"{file.name}: corpus"
-    if inputs.path.is_file():  # before it is hashed, so that one over the limit is refused at once
-        raw = read_limited(inputs.path, ceilings.CORPUS_BYTES)
-    else:
+def _read_pinned(file: PlanFile, inputs: Inputs, board: Pinboard) -> bytes:
+    if not inputs.path.is_file():
         raise file.error("corpus", f"there is no file {shown(inputs.path)}; check the path")
-    if board.path("corpus", "", inputs.path, where).sha256 != (digest := sha256(raw)):
+    # Read before it is pinned, so that a corpus over the limit is refused at once.
+    raw = read_limited(inputs.path, ceilings.CORPUS_BYTES)
+    digest = sha256(raw)
+    if board.path("corpus", "", inputs.path, f"{file.name}: corpus").sha256 != digest:
         raise file.error("corpus", "it changed while it was being read; try again")
     inputs.blobs[digest] = inputs.path
-    inputs.cases = parse_corpus(raw, shown(inputs.path))
+    return raw
+
+
+def load_cases(file: PlanFile, inputs: Inputs, board: Pinboard) -> None:
+    inputs.cases = parse_corpus(_read_pinned(file, inputs, board), shown(inputs.path))
     for case in inputs.cases.values():
         for supplied in case.every_file:
             if supplied.source is not None and supplied.source not in inputs.sources:

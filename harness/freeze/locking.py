@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from attrs import frozen
@@ -57,10 +57,8 @@ def secrets_of(lock: Lock, environ: Mapping[str, str]) -> dict[str, str]:
 def leaked_secret(survey: Survey, environ: Mapping[str, str]) -> str | None:
     """Inputs are stored as they are pinned, so a secret in one could not be scrubbed."""
     for name, value in secrets_of(survey.lock, environ).items():
-        finds = Scrubber([value]).finds
-        if len(value) >= _SHORTEST_TELLING and any(
-            map(finds, (pretty(survey.lock), *survey.blobs()))
-        ):
+        stored = chain([pretty(survey.lock)], map(survey.inputs.read, survey.inputs.blobs))
+        if len(value) >= _SHORTEST_TELLING and any(map(Scrubber([value]).finds, stored)):
             return f"the value of {name} is in the plan or corpus, which a run stores; remove it"
     return None
 

@@ -1,7 +1,7 @@
 """Measuring all that a plan depends on. Freeze saves the result, and preflight compares it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import evolve, frozen
 
@@ -33,9 +33,6 @@ class Survey:
     inputs: Inputs
     kits: Mapping[str, Kit]
     board: Pinboard
-
-    def blobs(self) -> Iterator[bytes]:
-        return map(self.inputs.read, self.inputs.blobs)
 
 
 def secret_values(tasks: Iterable[Task], environ: Mapping[str, str]) -> dict[str, str]:

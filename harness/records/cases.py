@@ -20,6 +20,7 @@ def parse_corpus(raw: bytes, name: str) -> dict[str, Case]:
     """The cases by id, in written order."""
     cases: dict[str, Case] = {}
     text = as_text(raw, name)
+    del raw  # or a large corpus would be in memory three times over
     may_hold_surrogates = bool(_ESCAPED_SURROGATE.search(text))
     for number, document in enumerate(_documents(text, name), 1):
         known_as = document.get("id") if isinstance(document, dict) else None

@@ -83,7 +83,7 @@ def execute(
         approval = open_envelope(Approval, proposal.signed(key, timedelta(hours=1)), "approval")
         if blocker := _blocker(survey, command, options.environ):
             with OpenRun.create(
-                layout, plan.run_id, data, approval.raw, survey.blobs(), key
+                layout, plan.run_id, data, approval.raw, survey.inputs.blobs, key
             ) as run:
                 note_started(layout, run, file.path.name)
                 judge = Judge(

@@ -106,7 +106,7 @@ def run_cleared(layout: Layout, clearance: Clearance, key: Key, options: Options
             # Whatever can still block the run comes before the approval is spent.
             marker = clearance.approval.sha256[:16]
             executor = stack.enter_context(closing(_executor(layout, clearance, options, marker)))
-            files = clearance.lock_bytes, clearance.approval.raw, survey.blobs()
+            files = clearance.lock_bytes, clearance.approval.raw, survey.inputs.blobs
             run = stack.enter_context(OpenRun.create(layout, survey.lock.run_id, *files, key))
             judge = Judge(survey.lock, Materials(survey.lock, survey.inputs.cases, run.blobs.read))
         stop = None

@@ -88,8 +88,7 @@ class Keeper:
                 self._running = True
                 keeper.send(self._channel, _order(job), (stdin, out_end, err_end))
         finally:
-            for descriptor in (stdin, out_end, err_end):
-                os.close(descriptor)
+            os.close(stdin)
         try:
             if stopped():  # asked for just before the job began
                 self.stop()
@@ -98,8 +97,9 @@ class Keeper:
             self.stop()
             raise
         finally:
-            os.close(out)
-            os.close(err)
+            # The write ends stay open until now, as the keeper's word is the only end that counts.
+            for descriptor in (out, err, out_end, err_end):
+                os.close(descriptor)
             ended = keeper.receive(self._channel)[0]
             self._running = False
         if ended is None or sys.platform != "linux":
@@ -137,8 +137,8 @@ class Keeper:
                             continue
                         feeding = False
                         os.close(feed)
-                    elif chunk := os.read(descriptor, _CHUNK):
-                        sinks[descriptor](chunk)
+                    else:
+                        sinks[descriptor](os.read(descriptor, _CHUNK))
                         continue
                     poller.unregister(descriptor)
         finally:

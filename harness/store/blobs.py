@@ -1,11 +1,14 @@
 """A run's files by digest."""
 
 import os
+import shutil
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
+from harness.digests import sha256, sha256_file
+from harness.errors import BlockedError, EvidenceError
+from harness.records.written import shown
 from harness.store.disk import sync_path, write_whole
 
 # Past this many files, one flush of everything is quicker than one for each.
@@ -15,7 +18,7 @@ _MANY = 200
 class Blobs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._unsynced: list[Path] = []
+        self._unsynced: list[str | Path] = []
         self._guard = threading.Lock()
 
     def put(self, data: bytes) -> str:
@@ -28,6 +31,19 @@ class Blobs:
                 write_whole(path, data, sync=False)
                 self._unsynced.append(path)
         return digest
+
+    def fill(self, inputs: Mapping[str, bytes | Path]) -> None:
+        """Store a new run's inputs. No one sees its folder yet, so each needs no draft."""
+        for digest, held in inputs.items():
+            path = f"{self._folder}/{digest}"
+            if isinstance(held, Path):
+                if sha256_file(shutil.copyfile(held, path)) != digest:
+                    raise BlockedError(f"{shown(held)} has changed since it was checked")
+            else:
+                with open(path, "wb") as file:
+                    file.write(held)
+            self._unsynced.append(path)
+        self.sync()
 
     def sync(self) -> None:
         with self._guard:

@@ -33,7 +33,7 @@ def write_whole(path: Path, data: bytes, *, sync: bool = True) -> None:
         file.write(data)
 
 
-def sync_path(path: Path) -> None:
+def sync_path(path: str | Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

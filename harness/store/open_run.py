@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -60,7 +60,7 @@ class OpenRun(RunFolder):
         run_id: str,
         lock: bytes,
         approval: bytes,
-        inputs: Iterable[bytes],
+        inputs: Mapping[str, bytes | Path],
         key: Key,
     ) -> Self:
         """The folder appears whole or not at all, and only one of two racing runs can make it."""
@@ -69,10 +69,7 @@ class OpenRun(RunFolder):
         with tempfile.TemporaryDirectory(prefix=DRAFT, dir=path.parent) as workspace:
             draft = Path(workspace, "run")
             (draft / layout.BLOBS).mkdir(parents=True)
-            blobs = Blobs(draft / layout.BLOBS)
-            for data in inputs:
-                blobs.put(data)
-            blobs.sync()
+            Blobs(draft / layout.BLOBS).fill(inputs)
             for name in layout.JOURNALS:
                 (draft / name).touch()
             write_whole(draft / layout.LOCK, lock)
