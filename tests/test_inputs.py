@@ -106,6 +106,11 @@ def test_a_bad_corpus_is_refused_with_its_place_and_mend(shop, corpus, said):
     assert said in refusal(shop)
 
 
+def test_a_syntax_error_shows_what_cannot_be_seen(shop):
+    shop.write(PLAN, 'run_id =\xa0"r1"')
+    assert "(at line 1, column 9), near 'run_id =\\xa0" in refusal(shop)
+
+
 def test_a_corpus_past_the_limit_is_refused_unread(shop):
     with (shop.root / "corpus/cases.json").open("wb") as file:
         file.truncate(50_000_000_000)

@@ -24,7 +24,7 @@ def test_rate_intervals_agree_with_newcombes_examples_of_clopper_pearson(passed,
 
 
 def test_the_paired_interval_and_test_agree_with_fagerlands_example():
-    # Fagerland, Lydersen and Laake, Statistics in Medicine 33 (2014), 2850-2875: 21 children.
+    # Bentur's 21 children, in Fagerland, Lydersen and Laake, Statistics in Medicine 33 (2014).
     differences = [1] + [-1] * 7 + [0] * 13
     assert statistics.paired_interval(differences) == pytest.approx((-0.508, -0.013), abs=5e-4)
     assert statistics.sign_test(differences) == pytest.approx(0.070, abs=5e-4)

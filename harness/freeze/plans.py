@@ -1,5 +1,6 @@
 """Loading a plan file, and resolving each arm's runtime and provider."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,15 @@ from harness.adapters import ADAPTERS
 from harness.errors import InputError
 from harness.records.codec import newer_version, plain
 from harness.records.plan import ArmPlan, Plan, Provider, Runtime
-from harness.records.written import as_text, read_limited, refuse_deep, shown, structure, too_deep
+from harness.records.written import (
+    as_text,
+    quoted_line,
+    read_limited,
+    refuse_deep,
+    shown,
+    structure,
+    too_deep,
+)
 
 # An arm that changes the key on the left does not inherit those on the right.
 _BELONG_TO = {
@@ -71,12 +80,15 @@ def load_plan(path: Path) -> PlanFile:
 
 def parse_plan(path: Path, raw: bytes) -> PlanFile:
     name = shown(path)
+    text = as_text(raw, name)
     try:
-        document = tomllib.loads(as_text(raw, name))
+        document = tomllib.loads(text)
     except RecursionError:
         raise too_deep(name) from None
     except ValueError as error:
-        raise InputError(f"{name}: {error}; mend the TOML (text needs straight quotes)") from error
+        place = re.search(r"line (\d+), column (\d+)", str(error))
+        near = f", near {quoted_line(text, int(place[1]), int(place[2]))}" if place else ""
+        raise InputError(f"{name}: {error}{near}; mend the TOML") from error
     if newer := newer_version(document.get("version")):
         raise InputError(f"{name}: {newer}")
     refuse_deep(document, name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.records.corpus import Case, File
-from harness.records.written import as_text, refuse_deep, structure, too_deep
+from harness.records.written import as_text, quoted_line, refuse_deep, structure, too_deep
 
 _BLANK = re.compile(r"\s*")
 _UNUSABLE_IN_A_PATH = re.compile(r"[\x00-\x1f\\]")
@@ -74,7 +74,8 @@ def _documents(text: str, name: str) -> Iterator[Any]:
             value, place = decoder.raw_decode(text, blank.end())
         except json.JSONDecodeError as error:
             raise InputError(
-                f"{name}: line {error.lineno}, column {error.colno}: {error.msg}; "
+                f"{name}: line {error.lineno}, column {error.colno}: {error.msg}, near "
+                f"{quoted_line(text, error.lineno, error.colno)}; "
                 "mend the JSON (it allows no comments and no trailing commas)"
             ) from error
         except RecursionError:

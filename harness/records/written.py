@@ -63,6 +63,12 @@ def as_text(raw: bytes, where: str) -> str:
         raise InputError(f"{where}: line {line} is not UTF-8; save the file as UTF-8") from error
 
 
+def quoted_line(text: str, line: int, column: int) -> str:
+    """The text around a syntax error, with anything invisible in it spelt out."""
+    whole = "".join(text.split("\n", line)[line - 1 : line])
+    return ascii(whole[max(column - 30, 0) : column + 30])
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     if near := difflib.get_close_matches(word.lower(), choices, n=1):
