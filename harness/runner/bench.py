@@ -14,11 +14,13 @@ from harness.adapters.context import private_texts
 from harness.freeze.kits import Kit
 from harness.freeze.locking import secrets_of
 from harness.records.lock import Lock
+from harness.records.statements import Approval
 from harness.sandbox import rooms
 from harness.sandbox.isolation import remove_containers
 from harness.sandbox.processes import Keepers, end_marked
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
+from harness.trust.envelopes import Signed
 
 if TYPE_CHECKING:
     from harness.gateway.server import Gateway
@@ -26,9 +28,12 @@ if TYPE_CHECKING:
 Echo = Callable[[str, bytes], None]
 
 
-class Bench:
-    """`marker` tells this run's processes, containers and folders from any other's."""
+def marker_of(first_approval: Signed[Approval]) -> str:
+    """It tells one run's processes, containers and folders from any other's."""
+    return first_approval.sha256[:16]
 
+
+class Bench:
     def __init__(
         self,
         lock: Lock,

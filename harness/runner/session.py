@@ -5,35 +5,33 @@ import shlex
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 
 from attrs import Factory, evolve, frozen
 
-from harness.errors import BlockedError, EvidenceError, InputError
+from harness.errors import BlockedError, InputError
 from harness.freeze.preflight import Clearance, preflight
 from harness.judge.materials import Materials
 from harness.judge.ruling import Judge
-from harness.judge.spend import Tab
-from harness.records.cases import parse_corpus
-from harness.records.corpus import Case
 from harness.records.fields import now
 from harness.records.plan import Budget
 from harness.records.report import Report
-from harness.records.rows import Call, Ending, Observation, Request, Row
-from harness.records.statements import LedgerEntry
+from harness.records.rows import Call, Row
+from harness.records.statements import Approval, LedgerEntry
 from harness.records.written import shown
-from harness.runner.bench import Bench, Echo, clear_away
+from harness.runner.bench import Bench, Echo, marker_of
 from harness.runner.call import LocalExecutor
 from harness.runner.loop import Inbox, Observer, Runner, Stop
 from harness.runner.orders import Executor
+from harness.runner.recovery import recovered
 from harness.store import layout as names
 from harness.store import ledger
 from harness.store.layout import Layout
 from harness.store.open_run import OpenRun
 from harness.trust.approvals import check_binding
+from harness.trust.envelopes import Signed
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
 
@@ -95,17 +93,16 @@ def run_cleared(layout: Layout, clearance: Clearance, key: Key, options: Options
         inbox = stack.enter_context(_signals_to_inbox())
         if clearance.resumes:
             run = stack.enter_context(OpenRun(layout, clearance.resumes.path, key))
-            judge = _recovered(run, survey.inputs.cases)
+            judge = recovered(run, survey.inputs.cases)
             if clearance.approval.raw != run.signed[-1].raw:
                 check_binding(clearance.approval, survey.lock, clearance.lock_bytes, run.signed[-1])
                 run.adopt(clearance.approval)
-            executor = stack.enter_context(
-                closing(_executor(layout, clearance, options, _marker(run)))
-            )
+            executor = stack.enter_context(_executor(layout, clearance, options, run.signed[0]))
         else:
             # Whatever can still block the run comes before the approval is spent.
-            marker = clearance.approval.sha256[:16]
-            executor = stack.enter_context(closing(_executor(layout, clearance, options, marker)))
+            executor = stack.enter_context(
+                _executor(layout, clearance, options, clearance.approval)
+            )
             files = clearance.lock_bytes, clearance.approval.raw, survey.inputs.blobs
             run = stack.enter_context(OpenRun.create(layout, survey.lock.run_id, *files, key))
             judge = Judge(survey.lock, Materials(survey.lock, survey.inputs.cases, run.blobs.read))
@@ -131,7 +128,7 @@ def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
     if barred := Signers.load(layout.signers).why_not(key.fingerprint, "seal"):
         raise BlockedError(f"this key may not seal the run: {barred}")
     with OpenRun(layout, path, key) as run:
-        judge = _recovered(run, None)
+        judge = recovered(run, None)
         note_started(layout, run, "")
         return seal_as_it_stands(run, judge, _stopped(judge, Stop("sealed by hand before its end")))
 
@@ -151,47 +148,16 @@ def note_started(layout: Layout, run: OpenRun, plan: str) -> None:
         ledger.note(layout, entry)
 
 
-def _marker(run: OpenRun) -> str:
-    return run.signed[0].sha256[:16]
-
-
-def _executor(layout: Layout, clearance: Clearance, options: Options, marker: str) -> Executor:
-    survey = clearance.survey
+def _executor(
+    layout: Layout, clearance: Clearance, options: Options, first: Signed[Approval]
+) -> AbstractContextManager[Executor]:
+    survey, marker = clearance.survey, marker_of(first)
     if options.cluster:
         from harness.runner.cluster import ClusterExecutor
 
-        return ClusterExecutor(options.cluster, survey, layout, marker)
-    return LocalExecutor(
-        Bench(survey.lock, survey.kits, layout, options.environ, marker, options.echo)
-    )
-
-
-def _recovered(run: OpenRun, cases: Mapping[str, Case] | None) -> Judge:
-    """The judge's books as the journals leave them, with a row for every call that was lost."""
-    lock, data = run.lock(), run.read(names.LOCK)
-    clear_away(lock, _marker(run))
-    for earlier, approval in zip((None, *run.signed), run.signed, strict=False):
-        check_binding(approval, lock, data, earlier)
-    cases = cases or parse_corpus(run.blobs.read(lock.corpus_sha256), "the run's corpus")
-    judge = Judge(lock, Materials(lock, cases, run.blobs.read))
-    lost = {call.call: call for call in run.calls.replay(Call)}
-    for row in run.rows.replay(Row):
-        if row.call not in lost:
-            raise EvidenceError(f"{names.CALLS} has no line for the row of call {row.call}")
-        judge.enter(lost.pop(row.call), row)
-    tabs = {number: Tab(lock.prices) for number in lost}
-    for line in run.requests.replay(Request):
-        if line.call in tabs:
-            tabs[line.call].post(line)
-    run.recover()
-    for call in lost.values():
-        seen = Observation(ending=Ending("crash", "the harness died during this call"))
-        row = judge.assemble(
-            call, seen, tabs[call.call], partial(round, call.elapsed + call.seconds_allowed, 6)
-        )
-        run.append(row)
-        judge.enter(call, row)
-    return judge
+        return closing(ClusterExecutor(options.cluster, survey, layout, marker))
+    bench = Bench(survey.lock, survey.kits, layout, options.environ, marker, options.echo)
+    return closing(LocalExecutor(bench))
 
 
 def _is_over(run: OpenRun, judge: Judge, stop: Stop | None, *, resumable: bool) -> bool:
