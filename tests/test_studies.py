@@ -35,6 +35,11 @@ def test_a_study_keeps_a_cases_arms_together_in_an_order_that_its_seed_decides(s
     assert {arm for _, arm in first[::2]} == {"a", "b"}
 
 
+def test_approve_shows_arguments_that_differ_only_in_their_order(shop):
+    shop.plan(arms={arm: {"runtime": {"args": ["-v", *arm, "-q"]}} for arm in ("xy", "yx")})
+    assert 'arguments: xy ["x", "y"]; yx ["y", "x"]' in shop.approve().out
+
+
 def test_errors_are_retried_after_the_wait_asked_for_and_a_bad_answer_is_not(shop):
     shop.agent(f"""
         usage(10)

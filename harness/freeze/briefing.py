@@ -1,6 +1,7 @@
 """What a person agrees to, in one screen. It is drawn from the lock alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from urllib.parse import urlsplit
 
 from harness.adapters import ADAPTERS
@@ -62,14 +63,16 @@ def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Lin
 
 
 def _runtime(arm: Arm) -> str:
-    models = ", ".join(filter(None, arm.runtime.every_model))
-    digest = f" ({arm.runtime_sha256[:12]})" if arm.runtime_sha256 else ""
-    text = f"{arm.runtime_version or arm.runtime.adapter}{digest}" + (
-        f", model {models}" if models else ""
-    )
-    if not ADAPTERS[arm.runtime.adapter].executable and not ADAPTERS[arm.runtime.adapter].agent:
-        text += f": {' '.join(arm.launch.argv)[:200]}"
-    return text + (", with your full configuration" if arm.replica else "")
+    adapter, parts = ADAPTERS[arm.runtime.adapter], [arm.runtime_version or arm.runtime.adapter]
+    if arm.runtime_sha256:
+        parts.append(f"digest {arm.runtime_sha256[:12]}")
+    if any(arm.runtime.every_model):
+        parts.append(f"model {' then '.join(filter(None, arm.runtime.every_model))}")
+    if arm.replica:
+        parts.append("with your full configuration")
+    if not (adapter.executable or adapter.agent):
+        parts.append(f"as {_short(' '.join(arm.launch.argv))}")
+    return ", ".join(parts)
 
 
 def _destination(arm: Arm) -> str:
@@ -94,38 +97,44 @@ def _visibility(arm: Arm) -> str:
     text = _SEES[arm.runtime.isolation]
     if arm.runtime.adapter == "codex" and arm.runtime.isolation == "process":
         text += "; Codex's own sandbox keeps the model's commands to the room"
-    return text + (
-        "; it works in the project folder itself" if arm.runtime.room == "in-place" else ""
-    )
+    if arm.runtime.room == "in-place":
+        text += "; it works in the project folder itself"
+    return text
 
 
-def arm_differences(lock: Lock) -> Iterator[Line]:
+def arm_differences(lock: Lock) -> list[Line]:
     if len(lock.arms) < 2:
-        return
-    facts = {}
-    for name, arm in lock.arms.items():
-        stated = plain(arm) | dict.fromkeys(("launch", "runtime_sha256", "own_files"))
-        programs = [digest[:12] for digest in runtime_pins(lock, name) if digest]
-        arguments = (
-            arm.launch.argv if len({a.runtime.adapter for a in lock.arms.values()}) == 1 else ()
-        )
-        common = set.intersection(*(set(other.launch.argv) for other in lock.arms.values()))
-        own_arguments = [word for word in arguments if word not in common]
-        facts[name] = flattened(stated | {"programs": programs, "arguments": own_arguments})
-    differs = False
-    for key in dict.fromkeys(key for arm in facts.values() for key in arm):
-        if len({arm.get(key) for arm in facts.values()}) > 1:
-            differs = True
-            values = (f"{name} {_short(arm.get(key, 'none'))}" for name, arm in facts.items())
-            yield "Arms differ in", f"{key}: {'; '.join(values)}"
+        return []
+    facts = {name: _facts(lock, name) for name in lock.arms}
+    texts = [
+        f"{key}: "
+        + "; ".join(f"{name} {_short(arm.get(key, 'none'))}" for name, arm in facts.items())
+        for key in dict.fromkeys(key for arm in facts.values() for key in arm)
+        if len({arm.get(key) for arm in facts.values()}) > 1
+    ]
     if any(arm.own_files for arm in lock.arms.values()):
-        files = (
-            f"{name} {_short(', '.join(arm.own_files) or 'none')}"
-            for name, arm in lock.arms.items()
+        own = {name: ", ".join(arm.own_files) or "none" for name, arm in lock.arms.items()}
+        texts.append(
+            "files: " + "; ".join(f"{name} {_short(paths)}" for name, paths in own.items())
         )
-        yield "Arms differ in", f"files: {'; '.join(files)}"
-    elif not differs:
-        yield "Arms differ in", "nothing"
+    return [("Arms differ in", text) for text in texts or ["nothing"]]
+
+
+def _facts(lock: Lock, name: str) -> dict[str, str]:
+    arm = lock.arms[name]
+    facts = plain(arm) | dict.fromkeys(("launch", "runtime_sha256", "own_files"))
+    facts["programs"] = [digest[:12] for digest in runtime_pins(lock, name) if digest]
+    if len({other.runtime.adapter for other in lock.arms.values()}) == 1:
+        lines = [other.launch.argv for other in lock.arms.values()]
+        shared = _shared_start(lines)
+        last_shared = _shared_start([line[shared:][::-1] for line in lines])
+        facts["arguments"] = list(arm.launch.argv[shared : len(arm.launch.argv) - last_shared])
+    return flattened(facts)
+
+
+def _shared_start(lines: Sequence[Sequence[str]]) -> int:
+    columns = zip(*lines, strict=False)
+    return sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, columns))
 
 
 def _short(text: str) -> str:
@@ -188,7 +197,7 @@ def evidence_gaps(lock: Lock) -> list[str]:
             missing += ["the injected context"] if not adapter.records_context else []
             missing += ["what was sent to the model"]
         if missing:
-            gaps.setdefault(", ".join(missing), []).append(name)
+            gaps.setdefault(" or ".join(missing), []).append(name)
     return [
         what + (f" (in {', '.join(arms)})" if len(arms) < len(lock.arms) else "")
         for what, arms in gaps.items()
