@@ -149,8 +149,9 @@ def test_files_as_people_save_them_give_the_same_rows_as_clean_ones(shop):
 
 def test_freeze_warns_of_identical_arms_and_of_arms_left_out(shop):
     shop.corpus([CASE | {"treatment": [{"path": "x", "content": ""}]}])
-    shop.plan(arms={"a": {}, "b": {}})
+    shop.plan(arms={"a": {}, "b": {}}, runtime={"args": ["misplaced.py"]})
     warnings = shop.cli("freeze", PLAN).err
+    assert "misplaced.py is no file" in warnings
     assert "a and b are identical" in warnings
     assert "leaves out: treatment" in warnings
 

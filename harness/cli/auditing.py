@@ -158,6 +158,8 @@ def _show_audit(result: "RunResult", command: "Command", signers: Path | None) -
     state = "success" if result.complete else "partial" if row else "blocked"
     blocker, metrics = next(iter(report.reasons), None), (row.metrics if row else None) or {}
     say(f"{state.capitalize()}" + (f": {blocker}." if blocker else "."))
+    if row and row.resources and command.gpu and row.resources.peak_gpu_memory_bytes is None:
+        warn([f"no GPU was sampled ({row.resources.gpu_scope})"])
     if row and command.outputs and not row.outputs:
         warn(["--output matched no file, so none was kept"])
     if (headline := command.metric) and metrics.get(headline) is not None:

@@ -95,6 +95,8 @@ def verify(
             warn(found.warnings)
             results.append(found)
     warn(targets.vanished_runs(runs))
+    if not unsigned and not policy.signers.members:
+        warn(["no key is trusted here; name a file of trusted keys with --signers"])
     ok = all(found.ok for found in results)
     finish(Exit.DONE if ok else Exit.FAILED, *results[: len(results) == 1], runs=results)
 

@@ -53,6 +53,8 @@ def _show_result(result: "RunResult") -> None:
     for line in table([("arm", "trials", *seen), *rows]):
         say(line)
     for name, arm in report.arms.items():
+        if unscored := arm.observed - sum(getattr(arm, verdict) for verdict in _VERDICTS):
+            say(f"{name}: {counted_noun(unscored, 'trial')} unscored, as the case expects nothing")
         if arm.near_misses:
             say(
                 f"{name}: {counted_noun(arm.near_misses, 'wrong answer')} contained "
@@ -76,8 +78,8 @@ def _show_result(result: "RunResult") -> None:
         return
     *to_go_on, to_close = result.next_steps
     write = tell if wants_json() else say
-    for step in to_go_on:
-        write(f"To go on: {step}")
+    for lead, step in zip(("To go on:", "and then:"), to_go_on, strict=False):
+        write(f"{lead} {step}")
     write(f"To close it as it stands: {to_close}")
 
 

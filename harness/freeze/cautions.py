@@ -1,5 +1,6 @@
 """What freeze warns of: things that are allowed, but seldom meant."""
 
+import re
 from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
@@ -12,6 +13,7 @@ from harness.judge.materials import files_for
 from harness.records.lock import Arm, Lock
 
 _MOST = 20
+_SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")
 
 
 def cautions(survey: Survey) -> tuple[str, ...]:
@@ -79,6 +81,9 @@ def _cases(survey: Survey) -> Iterator[str]:
             for file in files:
                 if problem := adapter.file_warning(file.path, file.entry.bytes, paths):
                     yield f"case {case.id}: {file.path} ({file.entry.bytes:,} bytes) {problem}"
+            for word in arm.launch.argv[1:]:
+                if _SCRIPT.fullmatch(word) and word.removeprefix("./") not in paths:
+                    yield f"the argument {word} is no file beside the plan or in the room"
             if any(".git" in path.split("/") for path in paths):
                 yield f"case {case.id}: the room has a git history, where an agent may find the fix"
             evidence = set(case.expected.evidence if case.expected else ())

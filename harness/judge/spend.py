@@ -161,6 +161,7 @@ class Totals:
         self.usd = 0.0
         # The last call whose usage nothing bounds, and the approval that it ran under.
         self.unbounded: Call | None = None
+        self._how_it_ended = ""
         self._unpriced = False
         self._unknown_calls = 0
         self._assumed = Held()
@@ -176,6 +177,7 @@ class Totals:
         self._unknown_calls += row.usage is None
         if charge.tokens is None:
             self.unbounded = call
+            self._how_it_ended = row.reason or row.outcome
         else:
             self.tokens += charge.tokens
         if charge.usd is None:
@@ -195,7 +197,7 @@ class Totals:
             return None
         if self.unbounded and self.unbounded.approval >= approval:
             return (
-                f"call {self.unbounded.call} reported no usage, and with no "
+                f"call {self.unbounded.call} ({self._how_it_ended}) reported no usage, and with no "
                 "limits.tokens_per_call nothing bounds what it spent"
             )
         if limit := self.held.plus(Held(1, 1e-9)).over(budget):

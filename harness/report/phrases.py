@@ -80,11 +80,11 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
         return opening if value is None else f"{opening} {name} = {metric(value)}."
     if primary := analysis.primary:
         plan, how = primary.plan, primary.conclusion
-        said = (
-            f"is inconclusive against {plan.control}"
-            if how == "inconclusive"
-            else f"is {how} than {plan.control}"
-        )
+        if how == "inconclusive":
+            return (
+                f"{opening} The comparison of {plan.treatment} with {plan.control} is inconclusive."
+            )
+        said = f"is {how} than {plan.control}"
         margin = f", within a margin of {100 * plan.margin:g} points" if how == "no worse" else ""
         return f"{opening} {plan.treatment} {said}{margin}."
     scored = [
