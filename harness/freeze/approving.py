@@ -26,7 +26,7 @@ from harness.store.disk import write_whole
 from harness.store.folder import RunFolder
 from harness.store.journal import raw_lines
 from harness.store.layout import Layout
-from harness.trust.approvals import check_binding, lowered
+from harness.trust.approvals import check_chain, lowered
 from harness.trust.envelopes import Signed, open_envelope, sign
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
@@ -119,11 +119,9 @@ def propose(layout: Layout, plan: Path) -> Proposal:
 def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | None]) -> Proposal:
     if (folder := open_run_of(layout, plan)) is None:
         raise InputError(f"{shown(plan)} has no open run to extend; approve it without --extend")
-    lock, data, earlier = folder.lock(), folder.read(names.LOCK), None
-    for approval in folder.approvals():
-        check_binding(approval, lock, data, earlier)
-        earlier = approval
-    assert earlier is not None
+    lock, data, chain = folder.lock(), folder.read(names.LOCK), folder.approvals()
+    check_chain(chain, lock, data)
+    earlier = chain[-1]
     in_force = earlier.predicate.limits
     pending = pending_extension(layout, plan, earlier)
     stated = {name: value for name, value in raised.items() if value is not None}

@@ -13,15 +13,14 @@ from harness.records.rows import Call, Ending, Observation, Request, Row
 from harness.runner.bench import clear_away, marker_of
 from harness.store import layout as names
 from harness.store.open_run import OpenRun
-from harness.trust.approvals import check_binding
+from harness.trust.approvals import check_chain
 
 
 def recovered(run: OpenRun, cases: Mapping[str, Case] | None) -> Judge:
     """The judge's books as the journals leave them, with a row for every call that was lost."""
     lock, data = run.lock(), run.read(names.LOCK)
     clear_away(lock, marker_of(run.signed[0]))
-    for earlier, approval in zip((None, *run.signed), run.signed, strict=False):
-        check_binding(approval, lock, data, earlier)
+    check_chain(run.signed, lock, data)
     cases = cases or parse_corpus(run.blobs.read(lock.corpus_sha256), "the run's corpus")
     judge = Judge(lock, Materials(lock, cases, run.blobs.read))
     lost = {call.call: call for call in run.calls.replay(Call)}

@@ -1,6 +1,7 @@
 """When an approval holds. Preflight, the runner and the verifier all ask here."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from harness.digests import sha256
@@ -35,6 +36,11 @@ def lowered(old: Budget, new: Budget) -> list[str]:
         )
         if (before is None) != (after is None) or (after or math.inf) < (before or math.inf)
     ]
+
+
+def check_chain(chain: Sequence[Signed[Approval]], lock: Lock, lock_bytes: bytes) -> None:
+    for earlier, approval in zip((None, *chain), chain, strict=False):
+        check_binding(approval, lock, lock_bytes, earlier)
 
 
 def check_binding(
