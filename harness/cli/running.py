@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
@@ -26,25 +26,16 @@ from harness.errors import InputError
 if TYPE_CHECKING:
     from harness.runner.session import RunResult
 
-_VERDICTS = (
-    "correct",
-    "stale",
-    "wrong",
-    "refusal",
-    "ungradable",
-    "unfinished",
-    "operational_failure",
-)
-
 
 def _show_result(result: "RunResult") -> None:
     from harness.judge.tally import counted_noun
+    from harness.records.rows import Verdict
     from harness.records.written import shown
 
-    report, spent = result.report, result.report.spent
+    report, spent, verdicts = result.report, result.report.spent, get_args(Verdict)
     seen = [
         v
-        for v in (*_VERDICTS, "missing", "cheated")
+        for v in (*verdicts, "missing", "cheated")
         if v == "correct" or any(getattr(a, v) for a in report.arms.values())
     ]
     rows = [
@@ -53,7 +44,7 @@ def _show_result(result: "RunResult") -> None:
     for line in table([("arm", "trials", *seen), *rows]):
         say(line)
     for name, arm in report.arms.items():
-        if unscored := arm.observed - sum(getattr(arm, verdict) for verdict in _VERDICTS):
+        if unscored := arm.observed - sum(getattr(arm, verdict) for verdict in verdicts):
             say(f"{name}: {counted_noun(unscored, 'trial')} unscored, as the case expects nothing")
         if arm.near_misses:
             say(
