@@ -174,8 +174,9 @@ class _Call:
         paths[re.sub(r"[^A-Za-z0-9]", "-", self._folder)] = "{call}"  # as Claude Code spells it
         # Text that the plan itself supplies is no leak, even if the user's file has it too.
         supplied = b"\n".join((self._order.prompt, *files.values())).decode(errors="replace")
+        supplied = supplied.replace("\r\n", "\n")
         private = self._bench.private[self._order.call.arm]
-        unsupplied = {n: t for n, t in private.items() if t not in supplied.replace("\r\n", "\n")}
+        unsupplied = {n: t for n, t in private.items() if t not in supplied}
         return Fingerprinter(self._adapter, paths, self._order.instructions, unsupplied)
 
     def _channel(self, files: dict[str, bytes]) -> "Channel | None":
