@@ -17,12 +17,12 @@ from unittest import mock
 import tomlkit
 
 from harness import Project
-from harness.freeze.locking import sound_survey
-from harness.freeze.plans import load_plan
+from harness.freeze.locking import pin_valid_plan
 from harness.gateway.scripted import Asked, Said, ScriptedModel
+from harness.plans.plan_file import load_plan
 from harness.records.rows import Ending, Observation
 from harness.runner.call import LocalExecutor
-from harness.runner.orders import Desk, Halt, Order
+from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.store import journal
 from harness.store.layout import Layout
 
@@ -142,10 +142,10 @@ def concurrency() -> Iterator[Line]:
 def verify() -> Iterator[Line]:
     @contextmanager
     def as_cat_would(
-        _: LocalExecutor, order: Order, desk: Desk, halt: Halt
+        _: LocalExecutor, spec: CallSpec, coordinator: Coordinator, control: CallControl
     ) -> Iterator[Observation]:
-        halt.await_release()
-        answer = desk.read(order.room.files["a.txt"].sha256).decode()
+        control.await_release()
+        answer = coordinator.read(spec.room.files["a.txt"].sha256).decode()
         yield Observation(ending=Ending("finished", exit_code=0), seconds=0.0, answer=answer)
 
     root = study(1000, repeats=100)
@@ -198,9 +198,9 @@ def _preflight(work: str, name: str, most: float) -> Line:
 def recheck() -> Iterator[Line]:
     codex = {"adapter": "codex", "executable": str(CODEX), "model": "gpt-5.5"}
     root = study(1, codex).resolve()
-    board = sound_survey(Layout(root, root), load_plan(root / PLAN)).board
-    assert not board.drift()
-    milliseconds = 2 * timeit.timeit(board.drift, number=1000)
+    pin_set = pin_valid_plan(Layout(root, root), load_plan(root / PLAN)).pin_set
+    assert not pin_set.drift()
+    milliseconds = 2 * timeit.timeit(pin_set.drift, number=1000)
     yield Line(
         "Codex's pins, before and after a call",
         f"{milliseconds:.2f} ms",

@@ -61,7 +61,7 @@ def test_a_lost_call_gets_its_row_and_is_charged_its_allowance(shop, crashed):
     shop.cli("run", PLAN, "--resume", expect=3)
 
 
-def test_resume_first_ends_what_a_dead_keeper_left_alive(shop, running):
+def test_resume_first_ends_what_a_dead_supervisor_left_alive(shop, running):
     agent = psutil.Process(shop.launches[-1])
     running.send_signal(signal.SIGSTOP)
     agent.parent().kill()

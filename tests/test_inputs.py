@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import InputError, Project
-from harness.freeze.plans import parse_plan
-from harness.records.cases import parse_corpus
+from harness.plans.corpus import parse_corpus
+from harness.plans.plan_file import parse_plan
 from support import CASE, DEFAULTS, PLAN, cases, merged, shared
 
 COMMAND = {"adapter": "command"}

@@ -48,7 +48,7 @@ def image():
 
 
 @pytest.fixture(params=["bubblewrap", "container"])
-def walls(request):
+def isolation(request):
     program("busybox")
     if request.param == "bubblewrap":
         program("bwrap")
@@ -56,7 +56,7 @@ def walls(request):
     return {"isolation": "container", "image": request.getfixturevalue("image")[0]}
 
 
-def test_an_agent_has_its_room_its_tools_and_the_gateway_and_nothing_else(shop, serve, walls):
+def test_an_agent_has_its_room_its_tools_and_the_gateway_and_nothing_else(shop, serve, isolation):
     model, other = (serve(lambda asked: asked.say("ok")) for _ in range(2))
     hidden = [shop.root / "corpus/cases.json", shop.root / PLAN, shop.key_path]
     shop.write(
@@ -66,7 +66,7 @@ def test_an_agent_has_its_room_its_tools_and_the_gateway_and_nothing_else(shop, 
     )
     shop.write("bin/notes", "#!/bin/sh\n", executable=True)
     plan = {"provider": model.provider, "arms": {"a": {"tools": {"notes": "../bin/notes"}}}}
-    shop.plan(runtime={"adapter": "command", **walls}, **plan)
+    shop.plan(runtime={"adapter": "command", **isolation}, **plan)
     shop.run()
     assert shop.rows()[0]["answer"].split() == ["yes"] * 3 + ["no"] * 5
     assert (len(model.asked), other.asked) == (1, [])
@@ -76,7 +76,7 @@ def test_an_agent_has_its_room_its_tools_and_the_gateway_and_nothing_else(shop, 
     assert shop.rows("unisolated")[0]["answer"].split() == ["yes"] * 8
 
 
-def test_the_built_in_agent_and_the_grader_run_inside_the_same_walls(shop, walls):
+def test_the_built_in_agent_and_the_grader_run_inside_the_same_isolation(shop, isolation):
     check = f"grep -q 8080 app/config.py && ! cat {shop.root}/corpus/cases.json"
     graders = {
         "passes": ["sh", "-c", check],
@@ -87,7 +87,8 @@ def test_the_built_in_agent_and_the_grader_run_inside_the_same_walls(shop, walls
         [CASE | {"id": name, "expected": {"grader": {"command": c}}} for name, c in graders.items()]
     )
     shop.plan(
-        runtime={"adapter": "baseline", "executable": None, **walls}, checks={"reads": "required"}
+        runtime={"adapter": "baseline", "executable": None, **isolation},
+        checks={"reads": "required"},
     )
     shop.run(expect=4)
     assert [row["verdict"] for row in shop.rows()] == ["correct", "wrong", "operational_failure"]
@@ -135,7 +136,7 @@ def test_a_changed_or_missing_image_blocks_the_run(shop, image):
     assert "image of command" in shop.cli("run", PLAN, expect=3).err
 
 
-def test_walls_that_cannot_start_block_the_run_with_no_fallback(shop):
+def test_isolation_that_cannot_start_blocks_the_run_with_no_fallback(shop):
     shop.write(
         "broken/bwrap",
         "#!/bin/sh\necho 'bwrap: No permissions to create a namespace' >&2\nexit 1\n",

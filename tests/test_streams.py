@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from harness.adapters import ADAPTERS
 from harness.adapters.trace import Subjects, Trace
 from harness.judge import shell
-from harness.judge.lines import LineSplitter
 from harness.judge.reads import evidence_confirms
 from harness.judge.ruling import OUTCOME
+from harness.lines import LineSplitter
 from harness.scrub import MARK, ScrubbedStream, Scrubber
 from support import program, shared
 

@@ -158,7 +158,7 @@ def _configuration(task: Task, places: Places) -> dict[str, object]:
             shown[places.tmp] = "write"
         config |= {"default_permissions": "room", "permissions.room.filesystem": shown}
     else:
-        config["sandbox_mode"] = "danger-full-access"  # it already runs inside stricter walls
+        config["sandbox_mode"] = "danger-full-access"  # it already runs inside stricter isolation
     if task.provider:
         config["model_provider"] = "bench"
         config["model_providers.bench"] = {

@@ -11,8 +11,8 @@ from harness import ceilings
 from harness.adapters.base import Step, Stream
 from harness.digests import sha256, sha256_text
 from harness.judge import shell
-from harness.judge.lines import LineSplitter
 from harness.judge.reads import is_part, whole_forms
+from harness.lines import LineSplitter
 from harness.records.rows import Category, Event, Read
 from harness.scrub import Scrubber
 

@@ -12,7 +12,17 @@ from typing import Any
 
 import click
 
-from harness.cli import auditing, planning, reading, running, starting
+from harness.cli import (
+    demo,
+    exec,
+    export_review,
+    freeze_approve,
+    init_key,
+    preflight_rehearse,
+    report_diff,
+    run_seal,
+    verify,
+)
 from harness.cli.common import Exit, fail
 from harness.errors import BlockedError, EvidenceError, HarnessError
 from harness.version import VERSION
@@ -62,10 +72,12 @@ def harness(ctx: click.Context, folder: Path | None) -> None:
 
 
 for _command in (
-    *(starting.init, starting.key, starting.demo),
-    *(planning.freeze, planning.approve, planning.preflight, planning.rehearse),
-    *(running.run, running.seal, auditing.execute),
-    *(reading.verify, reading.report, reading.diff, reading.export, reading.review),
+    *(init_key.init, init_key.key, demo.demo),
+    *(freeze_approve.freeze, freeze_approve.approve),
+    *(preflight_rehearse.preflight, preflight_rehearse.rehearse),
+    *(run_seal.run, run_seal.seal, exec.execute),
+    *(verify.verify, report_diff.report, report_diff.diff),
+    *(export_review.export, export_review.review),
 ):
     harness.add_command(_command)
 

@@ -45,6 +45,17 @@ json_option = click.option(
 key_option = click.option(
     "--key", "key_file", type=PATH, metavar="FILE", help="The OpenSSH Ed25519 key to sign with."
 )
+runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
+signers_option = click.option(
+    "--signers",
+    type=PATH,
+    metavar="FILE",
+    help="The trusted keys. [default: plans/allowed_signers]",
+)
+withheld_option = click.option(
+    "--allow-withheld", is_flag=True, help="Accept an export that withholds files."
+)
+
 plan_argument = click.argument(
     "plan", type=PATH, callback=lambda _, __, plan: Path(os.path.abspath(plan))
 )
@@ -70,14 +81,14 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
 
 
-def as_text(value: object) -> str:
+def printable(value: object) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
 
 
 def say(line: str = "") -> None:
     """A line of the result, for a person."""
     if not wants_json():
-        _print(as_text(line))
+        _print(printable(line))
 
 
 def _print(line: str) -> None:
@@ -90,7 +101,7 @@ def _print(line: str) -> None:
 def tell(line: str = "") -> None:
     """A line beside the result."""
     with suppress(OSError):  # a closed terminal must not end a run
-        click.echo(as_text(line), err=True)
+        click.echo(printable(line), err=True)
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -99,7 +110,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [[as_text(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
@@ -125,7 +136,7 @@ def fail(ctx: click.Context, code: Exit, word: str, message: str) -> NoReturn:
 def _for_json(value: Any) -> Any:
     import attrs
 
-    from harness.records.written import shown
+    from harness.paths import shown
 
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)

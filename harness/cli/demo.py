@@ -1,4 +1,4 @@
-"""The demo: real commands, each in a process of its own, under a throwaway key."""
+"""`demo`: real commands, each in a process of its own, under a throwaway key."""
 
 import os
 import subprocess
@@ -6,13 +6,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.cli.common import Exit, say
+import click
+
+from harness.cli.common import PATH, Exit, finish, json_option, say
 from harness.errors import EvidenceError, InputError
 
 _PLAN, _RUN = "plans/example.toml", "runs/example-01"
 
 
-def walk_through(folder: Path | None) -> tuple[Path, list[dict[str, object]]]:
+def _walk_through(folder: Path | None) -> tuple[Path, list[dict[str, object]]]:
     if folder and folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty; name a new folder")
     root = (folder or Path(tempfile.mkdtemp(prefix="harness-demo-"))).absolute()
@@ -65,3 +67,12 @@ def walk_through(folder: Path | None) -> tuple[Path, list[dict[str, object]]]:
         )
     say(f"# The project is in {root}. Its key is gone, and its run still verifies.")
     return root, steps
+
+
+@click.command()
+@click.argument("folder", type=PATH, required=False)
+@json_option
+def demo(folder: Path | None) -> None:
+    """Walk through the whole flow in a new folder, for free."""
+    where, steps = _walk_through(folder)
+    finish(Exit.DONE, folder=where, steps=steps)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from harness.cli.common import as_text
+from harness.cli.common import printable
 from harness.judge.ruling import Judge
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 from harness.records.rows import Call, Row
 from harness.runner.loop import Observer
 
@@ -22,7 +22,7 @@ class _Logs:
     def __init__(self) -> None:
         self._log = structlog.get_logger().bind()
 
-    def began(self, judge: Judge, budget: Budget) -> None:
+    def began(self, judge: Judge, budget: RunLimits) -> None:
         self._judge = judge
         self._write(
             "run_began",
@@ -61,7 +61,7 @@ class _Live:
     def __init__(self, status: "Status") -> None:
         self._status = status
 
-    def began(self, judge: Judge, budget: Budget) -> None:
+    def began(self, judge: Judge, budget: RunLimits) -> None:
         self._judge, self._budget = judge, budget
         self._since, self._done_before = time.monotonic(), judge.trials.settled
 
@@ -70,7 +70,7 @@ class _Live:
 
     def recorded(self, row: Row) -> None:
         if row.outcome != "completed":
-            line = as_text(
+            line = printable(
                 f"call {row.call} ({row.case} in {row.arm}): {row.outcome}: {row.reason}"
             )
             with suppress(OSError):

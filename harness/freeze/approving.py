@@ -11,15 +11,16 @@ from attrs import frozen
 
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
-from harness.freeze.briefing import Line, briefing
-from harness.freeze.differences import Difference
-from harness.freeze.plans import load_plan, read_plan
+from harness.freeze.approval_screen import Line, approval_screen
+from harness.paths import shown
+from harness.plans.plan_file import load_plan, read_plan
+from harness.plans.written import structure
 from harness.records.codec import decode, plain
+from harness.records.differences import Difference
 from harness.records.fields import now
 from harness.records.lock import Lock
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 from harness.records.statements import Approval
-from harness.records.written import shown, structure
 from harness.store import layout as names
 from harness.store import ledger
 from harness.store.disk import write_whole
@@ -40,14 +41,14 @@ class Proposal:
 
     lock: Lock
     lock_bytes: bytes
-    limits: Budget
+    limits: RunLimits
     extends: str | None = None
     calls_made: int = 0
 
     @property
-    def briefing(self) -> list[Line]:
+    def approval_screen(self) -> list[Line]:
         digest = [("Lock", sha256(self.lock_bytes))]
-        return [*briefing(self.lock, self.limits, self.calls_made), *digest]
+        return [*approval_screen(self.lock, self.limits, self.calls_made), *digest]
 
     def signed(self, key: Key, lifetime: timedelta) -> bytes:
         given = now()
@@ -126,7 +127,7 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
     pending = pending_extension(layout, plan, earlier)
     stated = {name: value for name, value in raised.items() if value is not None}
     base = plain(pending.predicate.limits if pending else in_force)
-    limits = structure(Budget, base | stated, "approve --extend")
+    limits = structure(RunLimits, base | stated, "approve --extend")
     if refused := lowered(in_force, limits):
         raise InputError(
             f"--{refused[0]}: the limit is {getattr(in_force, refused[0])}, and an extension can "

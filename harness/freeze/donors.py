@@ -9,13 +9,13 @@ from harness import ceilings
 from harness.digests import sha256
 from harness.errors import EvidenceError
 from harness.freeze.inputs import Inputs
-from harness.freeze.pinboard import Pinboard
-from harness.freeze.plans import PlanFile
-from harness.records.cases import room_path
+from harness.freeze.pins import PinSet
+from harness.paths import read_limited
+from harness.plans.corpus import room_path
+from harness.plans.plan_file import PlanFile
 from harness.records.lock import Arm, Artifact, Entry, Golden, Lock
 from harness.records.plan import ArtifactPlan
 from harness.records.rows import Row
-from harness.records.written import read_limited
 from harness.store import layout
 from harness.store.folder import RunFolder
 from harness.store.journal import read_lines
@@ -23,8 +23,8 @@ from harness.trust.signers import Signers
 
 
 class Donors:
-    def __init__(self, file: PlanFile, inputs: Inputs, board: Pinboard, signers: Path) -> None:
-        self._file, self._inputs, self._board, self._signers = file, inputs, board, signers
+    def __init__(self, file: PlanFile, inputs: Inputs, pin_set: PinSet, signers: Path) -> None:
+        self._file, self._inputs, self._pin_set, self._signers = file, inputs, pin_set, signers
 
     def artifact(self, arm: str, scratch: str | None) -> Artifact | None:
         if (stated := self._file.arm(arm).artifact) is None:
@@ -40,7 +40,7 @@ class Donors:
             original = sha256(data)
         if stated.source:
             path = self._path(stated.source)
-            self._board.path("artifact", f"in {arm}", path, f"{self._file.name}: {place}.source")
+            self._pin_set.path("artifact", f"in {arm}", path, f"{self._file.name}: {place}.source")
             data = read_limited(path, ceilings.KEPT_BYTES)
         if original not in (None, sha256(data)) and not stated.edits:
             raise self._file.error(place, "the file differs from its original; say how in `edits`")
@@ -95,7 +95,7 @@ class Donors:
 
     def _sealed(self, path: str, place: str, name: str) -> tuple[RunFolder, Lock, Iterator[Row]]:
         folder = RunFolder(self._path(path))
-        self._board.path("run", name, folder.path / layout.SEAL, None)
+        self._pin_set.path("run", name, folder.path / layout.SEAL, None)
         if not folder.path.is_dir():
             mend = 'use "recorded", "first-call" or' if place == "checks.context" else "give"
             raise self._file.error(place, f"{path!r} is no run; {mend} the path of a sealed run")

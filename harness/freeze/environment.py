@@ -9,12 +9,12 @@ from pathlib import Path
 
 from harness import ceilings
 from harness.digests import sha256_json
-from harness.freeze.pinboard import Pinboard
-from harness.freeze.plans import PlanFile
+from harness.freeze.pins import PinSet
+from harness.plans.plan_file import PlanFile
 from harness.records.lock import Pin
+from harness.rooms.git import Checkout, GitError, State
 from harness.sandbox import programs
 from harness.sandbox.capture import Capture
-from harness.sandbox.git import Checkout, GitError, State
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
 from harness.store.ledger import own_files
@@ -30,38 +30,38 @@ print(json.dumps([platform.python_version(), dict(sorted(found.items()))]))
 def pin_environment(
     file: PlanFile,
     layout: Layout,
-    board: Pinboard,
+    pin_set: PinSet,
     scrubber: Scrubber,
     keep: Callable[[bytes], str],
 ) -> None:
     pins = file.plan.pins
     for name, given in pins.files.items():
         path = Path(os.path.abspath(file.base / os.path.expanduser(given)))
-        board.path("file", scrubber.text(name), path, f"{file.name}: pins.files.{name}")
+        pin_set.path("file", scrubber.text(name), path, f"{file.name}: pins.files.{name}")
     if pins.packages:
-        _pin_packages(file, pins.packages, board)
+        _pin_packages(file, pins.packages, pin_set)
     if not pins.commit:
         return
     try:
         if pins.commit == "recorded":
-            _record(Checkout(layout.workdir, own_files(layout)), board, scrubber, keep)
+            _record(Checkout(layout.workdir, own_files(layout)), pin_set, scrubber, keep)
         else:
             checkout = Checkout(layout.workdir, layout.own_folders)
-            board.watch(lambda: _clean(checkout, file, board), checkout.files())
+            pin_set.watch(lambda: _clean(checkout, file, pin_set), checkout.files())
     except GitError as error:
-        board.add(Pin(role="commit", name="", sha256=None))
+        pin_set.add(Pin(role="commit", name="", sha256=None))
         if pins.commit is True:
-            board.complaints.append(f"{file.name}: pins.commit: {error}; commit the project first")
+            pin_set.problems.append(f"{file.name}: pins.commit: {error}; commit the project first")
 
 
-def _clean(checkout: Checkout, file: PlanFile, board: Pinboard) -> Pin:
+def _clean(checkout: Checkout, file: PlanFile, pin_set: PinSet) -> Pin:
     try:
         commit, dirty = checkout.last_commit(), checkout.dirty()
     except GitError as error:
-        board.complaints.append(f"{file.name}: pins.commit: {error}; commit the project first")
+        pin_set.problems.append(f"{file.name}: pins.commit: {error}; commit the project first")
         return Pin(role="commit", name="", sha256=None)
     if dirty:
-        board.complaints.append(
+        pin_set.problems.append(
             f"{file.name}: pins.commit: the checkout is not clean ({', '.join(dirty[:5])}); "
             'commit it, or use commit = "recorded"'
         )
@@ -72,7 +72,7 @@ def _clean(checkout: Checkout, file: PlanFile, board: Pinboard) -> Pin:
 
 
 def _record(
-    checkout: Checkout, board: Pinboard, scrubber: Scrubber, keep: Callable[[bytes], str]
+    checkout: Checkout, pin_set: PinSet, scrubber: Scrubber, keep: Callable[[bytes], str]
 ) -> None:
     """Pin the commit, and the patch from it to the working tree, which the run stores."""
     head = checkout.head()
@@ -83,17 +83,17 @@ def _record(
     patch.feed(diff)
     patch.finish()
     parts = {scrubber.text(name): str(change) for name, change in changes.items()}
-    board.add(Pin(role="commit", name="", sha256=sha256_json([head, []]), version=head))
-    board.add(Pin(role="patch", name="", sha256=keep(patch.data()), parts=parts))
+    pin_set.add(Pin(role="commit", name="", sha256=sha256_json([head, []]), version=head))
+    pin_set.add(Pin(role="patch", name="", sha256=keep(patch.data()), parts=parts))
 
 
-def _pin_packages(file: PlanFile, python: str, board: Pinboard) -> None:
+def _pin_packages(file: PlanFile, python: str, pin_set: PinSet) -> None:
     pin = Pin(role="packages", name="", sha256=None)
     program = programs.find(python, file.base)
     where = f"{file.name}: pins.packages"
     if program is None:
-        board.complaints.append(f"{where}: {python!r} is not on PATH; give its path")
-    elif board.as_expected(board.path("interpreter", "of the packages", program, where)):
+        pin_set.problems.append(f"{where}: {python!r} is not on PATH; give its path")
+    elif pin_set.as_expected(pin_set.path("interpreter", "of the packages", program, where)):
         try:
             asked = [str(program), "-c", _LIST_PACKAGES]
             said = subprocess.run(
@@ -104,4 +104,4 @@ def _pin_packages(file: PlanFile, python: str, board: Pinboard) -> None:
             pin = Pin(role="packages", name="", sha256=digest, version=version, parts=parts)
         except (OSError, ValueError, subprocess.SubprocessError):
             pass  # too old a Python to ask, so the pin says that the packages are unknown
-    board.add(pin)
+    pin_set.add(pin)

@@ -9,15 +9,16 @@ from attrs import Factory, define
 from harness import ceilings
 from harness.digests import sha256
 from harness.errors import InputError
-from harness.freeze.pinboard import Pinboard
-from harness.freeze.plans import PlanFile
-from harness.judge import prompts
-from harness.judge.materials import Supplied, expand, files_for
+from harness.freeze.pins import PinSet
 from harness.judge.patterns import check_pattern
-from harness.records.cases import parse_corpus
+from harness.judge.run_files import Supplied, expand, files_for
+from harness.paths import read_limited, shown
+from harness.plans import prompts
+from harness.plans.corpus import parse_corpus
+from harness.plans.plan_file import PlanFile
 from harness.records.corpus import Case
 from harness.records.lock import Entry
-from harness.records.written import read_limited, shown, suggestion
+from harness.words import suggestion
 
 
 @define
@@ -46,24 +47,26 @@ def corpus_path(file: PlanFile) -> Path:
     return Path(os.path.abspath(file.base / os.path.expanduser(file.plan.corpus)))
 
 
-def _read_pinned(file: PlanFile, inputs: Inputs, board: Pinboard) -> bytes:
+def _read_pinned(file: PlanFile, inputs: Inputs, pin_set: PinSet) -> bytes:
     if not inputs.path.is_file():
         raise file.error("corpus", f"there is no file {shown(inputs.path)}; check the path")
     # Read before it is pinned, so that a corpus over the limit is refused at once.
     raw = read_limited(inputs.path, ceilings.CORPUS_BYTES)
     digest = sha256(raw)
-    if board.path("corpus", "", inputs.path, f"{file.name}: corpus").sha256 != digest:
+    if pin_set.path("corpus", "", inputs.path, f"{file.name}: corpus").sha256 != digest:
         raise file.error("corpus", "it changed while it was being read; try again")
     inputs.blobs[digest] = inputs.path
     return raw
 
 
-def load_cases(file: PlanFile, inputs: Inputs, board: Pinboard) -> None:
-    inputs.cases = parse_corpus(_read_pinned(file, inputs, board), shown(inputs.path))
+def load_cases(file: PlanFile, inputs: Inputs, pin_set: PinSet) -> None:
+    inputs.cases = parse_corpus(_read_pinned(file, inputs, pin_set), shown(inputs.path))
     for case in inputs.cases.values():
         for supplied in case.every_file:
             if supplied.source is not None and supplied.source not in inputs.sources:
-                inputs.sources[supplied.source] = _pin_source(supplied.source, case, inputs, board)
+                inputs.sources[supplied.source] = _pin_source(
+                    supplied.source, case, inputs, pin_set
+                )
     inputs.chosen = _chosen(file, inputs.cases)
 
 
@@ -119,7 +122,7 @@ def _chosen(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
     return chosen
 
 
-def _pin_source(source: str, case: Case, inputs: Inputs, board: Pinboard) -> dict[str, Entry]:
+def _pin_source(source: str, case: Case, inputs: Inputs, pin_set: PinSet) -> dict[str, Entry]:
     where, beside = f"{inputs.where(case)}: source {source!r}", inputs.path.parent
     path = beside / source
 
@@ -138,7 +141,7 @@ def _pin_source(source: str, case: Case, inputs: Inputs, board: Pinboard) -> dic
         raise InputError(
             f"{where}: is over a room's limit of {ceilings.ROOM_BYTES // ceilings.MB} MB"
         )
-    pin = board.path("source", source, path, where)
+    pin = pin_set.path("source", source, path, where)
     entries = {}
     for name, digest in ({"": pin.sha256} if pin.parts is None else pin.parts).items():
         if digest is None:

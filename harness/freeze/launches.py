@@ -6,7 +6,7 @@ from attrs import evolve
 
 from harness.adapters import ADAPTERS
 from harness.adapters.base import Launch, Places, Task
-from harness.freeze.kits import Kit
+from harness.freeze.runtimes import PinnedRuntime
 from harness.records.lock import LaunchLine, Lock
 from harness.sandbox.programs import SYSTEM_PATH
 from harness.scrub import Scrubber
@@ -55,13 +55,13 @@ def whole_launch(task: Task, places: Places, tools: str, environ: Mapping[str, s
     return Launch(argv=launch.argv, env=env, stdin=launch.stdin, folders=launch.folders)
 
 
-def launch_line(task: Task, kit: Kit, scrubber: Scrubber) -> LaunchLine:
-    *interpreter, _ = kit.program
+def launch_line(task: Task, pinned: PinnedRuntime, scrubber: Scrubber) -> LaunchLine:
+    *interpreter, _ = pinned.program
     places = Places(
         program=[*["{interpreter}"][: len(interpreter)], *interpreter[1:], "{runtime}"]
-        if kit.pin
-        else kit.program,
-        args=kit.shown_args,
+        if pinned.pin
+        else pinned.program,
+        args=pinned.shown_args,
         room="{room}",
         home="{home}",
         tmp="{tmp}",

@@ -11,13 +11,13 @@ from attrs import frozen
 
 from harness.digests import sha256
 from harness.errors import EvidenceError, InputError
-from harness.freeze.cautions import cautions
-from harness.freeze.differences import Difference, lock_differences
 from harness.freeze.launches import task_of
-from harness.freeze.plans import PlanFile, load_plan, parse_plan, with_run_id
+from harness.freeze.pinning import PinnedPlan, pin_plan, secret_values
 from harness.freeze.refusals import refuse_malformed, refuse_unworkable
-from harness.freeze.survey import Survey, secret_values, take_survey
+from harness.freeze.warnings import plan_warnings
+from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.codec import decode, pretty
+from harness.records.differences import Difference, lock_differences
 from harness.records.lock import Lock
 from harness.scrub import Scrubber
 from harness.store import ledger
@@ -40,24 +40,26 @@ class Frozen:
     warnings: tuple[str, ...]
 
 
-def sound_survey(layout: Layout, file: PlanFile) -> Survey:
-    """The survey of a plan that passes every rule."""
+def pin_valid_plan(layout: Layout, file: PlanFile) -> PinnedPlan:
+    """Pin a plan, and refuse it if it breaks a rule."""
     refuse_malformed(file)
-    survey = take_survey(layout, file)
-    if survey.board.complaints:
-        raise InputError(survey.board.complaints[0])
-    refuse_unworkable(survey)
-    return survey
+    pinned_plan = pin_plan(layout, file)
+    if pinned_plan.pin_set.problems:
+        raise InputError(pinned_plan.pin_set.problems[0])
+    refuse_unworkable(pinned_plan)
+    return pinned_plan
 
 
 def secrets_of(lock: Lock, environ: Mapping[str, str]) -> dict[str, str]:
     return secret_values((task_of(lock, arm) for arm in lock.arms), environ)
 
 
-def leaked_secret(survey: Survey, environ: Mapping[str, str]) -> str | None:
+def leaked_secret(pinned_plan: PinnedPlan, environ: Mapping[str, str]) -> str | None:
     """Inputs are stored as they are pinned, so a secret in one could not be scrubbed."""
-    for name, value in secrets_of(survey.lock, environ).items():
-        stored = chain([pretty(survey.lock)], map(survey.inputs.read, survey.inputs.blobs))
+    for name, value in secrets_of(pinned_plan.lock, environ).items():
+        stored = chain(
+            [pretty(pinned_plan.lock)], map(pinned_plan.inputs.read, pinned_plan.inputs.blobs)
+        )
         if len(value) >= _SHORTEST_TELLING and any(map(Scrubber([value]).finds, stored)):
             return f"the value of {name} is in the plan or corpus, which a run stores; remove it"
     return None
@@ -73,13 +75,13 @@ def freeze(layout: Layout, path: Path, *, next_id: bool = False) -> Frozen:
                 f"{file.plan.run_id!r} has been used; freeze with --next, or choose another",
             )
         file = parse_plan(path, with_run_id(file.raw, _next_free(file.plan.run_id, used)))
-    survey = sound_survey(layout, file)
-    if leak := leaked_secret(survey, os.environ):
+    pinned_plan = pin_valid_plan(layout, file)
+    if leak := leaked_secret(pinned_plan, os.environ):
         raise file.error("secrets", leak)
-    target, data, changes = layout.lock_of(path), pretty(survey.lock), None
+    target, data, changes = layout.lock_of(path), pretty(pinned_plan.lock), None
     with suppress(OSError, EvidenceError):
         changes = tuple(
-            lock_differences(decode(Lock, target.read_bytes(), target.name), survey.lock)
+            lock_differences(decode(Lock, target.read_bytes(), target.name), pinned_plan.lock)
         )
     layout.plans.mkdir(parents=True, exist_ok=True)
     if file.raw != as_written:
@@ -89,9 +91,9 @@ def freeze(layout: Layout, path: Path, *, next_id: bool = False) -> Frozen:
         run_id=file.plan.run_id,
         lock=target,
         sha256=sha256(data),
-        trials=survey.lock.trials,
+        trials=pinned_plan.lock.trials,
         changes=changes,
-        warnings=cautions(survey),
+        warnings=plan_warnings(pinned_plan),
     )
 
 

@@ -11,23 +11,24 @@ from attrs import frozen
 from harness.adapters import ADAPTERS
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
-from harness.freeze import differences
 from harness.freeze.approving import open_run_of, pending_extension, saved_lock
-from harness.freeze.differences import Difference
-from harness.freeze.kits import Kit
 from harness.freeze.launches import task_of
 from harness.freeze.locking import leaked_secret, secrets_of
-from harness.freeze.plans import PlanFile, parse_plan, read_plan, with_run_id
-from harness.freeze.survey import Survey, take_survey
+from harness.freeze.pinning import PinnedPlan, pin_plan
+from harness.freeze.runtimes import PinnedRuntime
+from harness.paths import shown
+from harness.plans.plan_file import PlanFile, parse_plan, read_plan, with_run_id
+from harness.records import differences
 from harness.records.codec import encode
+from harness.records.differences import Difference
 from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.statements import Approval
-from harness.records.written import shown
-from harness.sandbox import programs, rooms
+from harness.rooms.folders import bare_temporary_folder
+from harness.sandbox import programs
 from harness.sandbox.capture import Capture
-from harness.sandbox.isolation import View, Walls, run_within
-from harness.sandbox.processes import Job, Keepers
+from harness.sandbox.isolation import Isolation, View, run_within
+from harness.sandbox.processes import Job, Supervisors
 from harness.scrub import SHORTEST, Scrubber
 from harness.store import layout as names
 from harness.store import ledger
@@ -62,10 +63,10 @@ class Preflight:
 
 
 @frozen(kw_only=True)
-class Clearance:
+class ApprovedPlan:
     """All that the runner is given. Only a preflight that passed makes one."""
 
-    survey: Survey
+    pinned_plan: PinnedPlan
     lock_bytes: bytes
     # The one that the next launch will be made under.
     approval: Signed[Approval]
@@ -85,7 +86,7 @@ def preview(layout: Layout, plan: Path, key: Key) -> Preflight:
 
 def preflight(
     layout: Layout, plan: Path, key: Key, *, resume: bool, elsewhere: bool = False
-) -> tuple[Preflight, Clearance | None]:
+) -> tuple[Preflight, ApprovedPlan | None]:
     """With `resume`, an open run is checked by its own lock, whatever has been frozen since.
 
     With `elsewhere`, workers make the calls, so this machine needs no secrets.
@@ -93,7 +94,7 @@ def preflight(
     folder = open_run_of(layout, plan) if resume else None
     signers = Signers.load(layout.signers)
     lock, data = (folder.lock(), folder.read(names.LOCK)) if folder else saved_lock(layout, plan)
-    survey, drift = _resurvey(layout, plan, lock, resuming=folder is not None)
+    pinned_plan, drift = _pin_again(layout, plan, lock, resuming=folder is not None)
     approval, said = None, ""
     try:
         chain = _approvals(layout, plan, lock, folder)
@@ -102,7 +103,9 @@ def preflight(
         approval = chain[-1]
     except (BlockedError, EvidenceError) as error:
         said = str(error)
-    problems = list(machine_problems(survey, key, signers)) if survey and not drift else []
+    problems = (
+        list(machine_problems(pinned_plan, key, signers)) if pinned_plan and not drift else []
+    )
     secrets = secrets_of(lock, os.environ)
     result = Preflight(
         run_id=lock.run_id,
@@ -114,9 +117,11 @@ def preflight(
             f"{n} is too short to scrub" for n, v in secrets.items() if len(v) < SHORTEST
         ),
     )
-    if not result.ok or survey is None or approval is None:
+    if not result.ok or pinned_plan is None or approval is None:
         return result, None
-    return result, Clearance(survey=survey, lock_bytes=data, approval=approval, resumes=folder)
+    return result, ApprovedPlan(
+        pinned_plan=pinned_plan, lock_bytes=data, approval=approval, resumes=folder
+    )
 
 
 def _usable(
@@ -143,34 +148,40 @@ def unset(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
             yield missing
 
 
-def machine_problems(survey: Survey, key: Key, signers: Signers) -> Iterator[str]:
-    yield from survey.board.complaints
+def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Iterator[str]:
+    yield from pinned_plan.pin_set.problems
     if barred := signers.why_not(key.fingerprint, "seal"):
         yield f"this key could not seal the run: {barred}; add the line from `harness key`"
-    if leak := leaked_secret(survey, os.environ):
+    if leak := leaked_secret(pinned_plan, os.environ):
         yield leak
-    yield from broken_walls(survey.kits)
+    yield from broken_isolation(pinned_plan.runtimes)
 
 
-def broken_walls(kits: Mapping[str, Kit]) -> Iterator[str]:
+def broken_isolation(runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
     """Start something in each kind of isolation, since only that shows that it works."""
-    isolated = [kit.walls for kit in kits.values() if kit.walls.runtime.isolation != "process"]
-    for walls in {(walls.program, walls.image): walls for walls in isolated}.values():
-        if walls.program and (problem := _probe(walls)):
-            yield f"{walls.runtime.isolation} cannot start here: {problem}"
+    isolated = [
+        pinned.isolation
+        for pinned in runtimes.values()
+        if pinned.isolation.runtime.isolation != "process"
+    ]
+    for isolation in {
+        (isolation.program, isolation.image): isolation for isolation in isolated
+    }.values():
+        if isolation.program and (problem := _probe(isolation)):
+            yield f"{isolation.runtime.isolation} cannot start here: {problem}"
 
 
-def _probe(walls: Walls) -> str | None:
+def _probe(isolation: Isolation) -> str | None:
     output = Capture(Scrubber(), 4000)
     with (
-        tempfile.TemporaryDirectory(dir=rooms.bare_temporary_folder()) as folder,
-        closing(Keepers()) as keepers,
-        keepers.borrow() as keeper,
+        tempfile.TemporaryDirectory(dir=bare_temporary_folder()) as folder,
+        closing(Supervisors()) as supervisors,
+        supervisors.borrow() as supervisor,
     ):
         argv = [str(programs.PYTHON), "-I", "-S", "-c", ""]
         job = Job(argv=argv, env={}, cwd=folder, seconds=60, marker=f"{os.urandom(8).hex()}-")
         view = View(readable=(), writable=(folder,))
-        ended = run_within(walls, view, keeper, job, (output.feed, output.feed), bool)
+        ended = run_within(isolation, view, supervisor, job, (output.feed, output.feed), bool)
     return None if ended.exit_code == 0 else output.last_line() or ended.failure or "it failed"
 
 
@@ -197,9 +208,9 @@ def _approvals(
     return [approval]
 
 
-def _resurvey(
+def _pin_again(
     layout: Layout, plan: Path, lock: Lock, *, resuming: bool
-) -> tuple[Survey | None, list[Difference]]:
+) -> tuple[PinnedPlan | None, list[Difference]]:
     raw = read_plan(plan)
     try:
         file = parse_plan(plan, raw)
@@ -215,16 +226,18 @@ def _resurvey(
 
 def compare(
     layout: Layout, file: PlanFile, lock: Lock, *, resuming: bool = False
-) -> tuple[Survey, list[Difference]]:
-    survey = take_survey(layout, file, lock, resuming=resuming)
-    fresh = survey.lock
+) -> tuple[PinnedPlan, list[Difference]]:
+    pinned_plan = pin_plan(layout, file, lock, resuming=resuming)
+    fresh = pinned_plan.lock
     # What a corpus that cannot be read would have led to is unknown, and not absent.
     unknown = () if fresh.prompts else ("source", "grader")
-    pinned = [pin for pin in lock.pins if pin.role not in unknown or pin.label in survey.board.pins]
-    drift = list(differences.pin_differences(pinned, fresh.pins, survey.board.paths))
+    pinned = [
+        pin for pin in lock.pins if pin.role not in unknown or pin.label in pinned_plan.pin_set.pins
+    ]
+    drift = list(differences.pin_differences(pinned, fresh.pins, pinned_plan.pin_set.paths))
     if fresh.prompts:
         drift += differences.prompt_differences(lock, fresh)
         drift += differences.setting_differences(lock, fresh)
-    if not drift and not survey.board.complaints and fresh != lock:
+    if not drift and not pinned_plan.pin_set.problems and fresh != lock:
         drift.append(Difference("lock", sha256(encode(lock)), sha256(encode(fresh))))
-    return survey, drift
+    return pinned_plan, drift

@@ -7,16 +7,16 @@ from urllib.parse import urlsplit
 from harness import ceilings
 from harness.adapters import ADAPTERS
 from harness.errors import InputError
-from harness.freeze.plans import PlanFile
-from harness.freeze.survey import Survey
-from harness.judge.materials import files_for
+from harness.freeze.pinning import PinnedPlan
 from harness.judge.patterns import check_pattern
+from harness.judge.run_files import files_for
 from harness.judge.spend import price_of
-from harness.records.cases import room_path
+from harness.plans.corpus import room_path
+from harness.plans.plan_file import PlanFile
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Flag, Provider, Runtime
-from harness.records.written import suggestion
 from harness.store.layout import RUN_ID
+from harness.words import suggestion
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TOOL = re.compile(r"\w[\w.+-]*")
@@ -47,11 +47,11 @@ def refuse_malformed(file: PlanFile) -> None:
         room_path(glob, f"{file.name}: keep.outputs")
 
 
-def refuse_unworkable(survey: Survey) -> None:
-    _enforce(survey.file, _size_rules(survey.lock))
-    for name, arm in survey.lock.arms.items():
-        _enforce(survey.file, _arm_rules(survey.lock, name, arm))
-    _refuse_cases(survey)
+def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
+    _enforce(pinned_plan.file, _size_rules(pinned_plan.lock))
+    for name, arm in pinned_plan.lock.arms.items():
+        _enforce(pinned_plan.file, _arm_rules(pinned_plan.lock, name, arm))
+    _refuse_cases(pinned_plan)
 
 
 def _enforce(file: PlanFile, rules: Iterator[Rule]) -> None:
@@ -236,8 +236,8 @@ def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Rule]:
     )
 
 
-def _refuse_cases(survey: Survey) -> None:
-    lock, inputs = survey.lock, survey.inputs
+def _refuse_cases(pinned_plan: PinnedPlan) -> None:
+    lock, inputs = pinned_plan.lock, pinned_plan.inputs
     for case in inputs.chosen:
         where = inputs.where(case)
         if case.grader and case.grader.submissions > 1 and lock.mode == "chain":

@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 
 from harness import ceilings
-from harness.gateway.channel import Outgoing
+from harness.gateway.call import Outgoing
 from harness.gateway.dialects import Reply
-from harness.judge.lines import LineSplitter
+from harness.lines import LineSplitter
 
 
 class ReplyReader:

@@ -16,7 +16,7 @@ from attrs import evolve
 
 from harness.digests import sha256
 from harness.gateway import dialects
-from harness.gateway.channel import Channel, Outgoing, RefusedError
+from harness.gateway.call import GatewayCall, Outgoing, RefusedError
 from harness.gateway.loopback import Loopback
 from harness.gateway.replies import ReplyReader
 from harness.gateway.upstream import Upstream, passed_back
@@ -40,15 +40,15 @@ def _error(status: int, message: str) -> web.Response:
 class Gateway:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._upstream = Upstream(environ)
-        self._open: dict[str, tuple[Channel, set[asyncio.Task[Any]]]] = {}
+        self._open: dict[str, tuple[GatewayCall, set[asyncio.Task[Any]]]] = {}
         # A reservation may wait for another to settle, so neither may wait for a thread.
-        self._tellers = ThreadPoolExecutor(max_workers=4096)
+        self._budget_threads = ThreadPoolExecutor(max_workers=4096)
         self._server = Loopback(self._handle)
         self._guard = threading.Lock()
         self._socket_folder: str | None = None
 
-    def base_url(self, channel: Channel) -> str:
-        return self._server.url + urlsplit(channel.provider.url).path.rstrip("/")
+    def base_url(self, call: GatewayCall) -> str:
+        return self._server.url + urlsplit(call.provider.url).path.rstrip("/")
 
     def for_sandbox(self) -> tuple[int, str]:
         """The port, and a socket file that reaches the gateway from another network namespace."""
@@ -60,23 +60,23 @@ class Gateway:
         return self._server.port, f"{self._socket_folder}/gateway"
 
     @contextmanager
-    def serving(self, channel: Channel) -> Iterator[None]:
-        """The channel's token works inside this block. After it, all its requests are settled."""
-        self._open[channel.token] = channel, set()
+    def serving(self, call: GatewayCall) -> Iterator[None]:
+        """The call's token works inside this block. After it, all its requests are settled."""
+        self._open[call.token] = call, set()
         try:
             yield
         finally:
-            self._server.wait(self._retire(channel))
+            self._server.wait(self._retire(call))
 
     def close(self) -> None:
         self._server.wait(self._upstream.close())
         self._server.close()
-        self._tellers.shutdown(wait=False)
+        self._budget_threads.shutdown(wait=False)
         if self._socket_folder:
             shutil.rmtree(self._socket_folder)
 
-    async def _retire(self, channel: Channel) -> None:
-        if tasks := self._open.pop(channel.token)[1]:
+    async def _retire(self, call: GatewayCall) -> None:
+        if tasks := self._open.pop(call.token)[1]:
             # A runtime can exit on a reply's last word, a moment before the usage arrives.
             _, unfinished = await asyncio.wait(tasks, timeout=0.25)
             for task in unfinished:
@@ -88,14 +88,14 @@ class Gateway:
         token = request.headers.get("x-api-key") or bearer
         if token not in self._open:
             return _error(401, "this token is not that of a running call")
-        channel, tasks = self._open[token]
-        task = asyncio.create_task(self._serve(request, channel))
+        call, tasks = self._open[token]
+        task = asyncio.create_task(self._serve(request, call))
         tasks.add(task)
         task.add_done_callback(tasks.discard)
         return await task
 
-    async def _serve(self, request: web.Request, channel: Channel) -> web.StreamResponse:
-        provider = urlsplit(channel.provider.url)
+    async def _serve(self, request: web.Request, call: GatewayCall) -> web.StreamResponse:
+        provider = urlsplit(call.provider.url)
         base = provider.path.rstrip("/")
         path = request.rel_url.raw_path.removeprefix(base).removeprefix("/v1")
         known = path in dialects.BY_PATH or path == dialects.COUNT_TOKENS
@@ -104,63 +104,63 @@ class Gateway:
         url = f"{provider.scheme}://{provider.netloc}{request.rel_url.raw_path_qs}"
         raw = await request.read()
         if path == dialects.COUNT_TOKENS:
-            return await self._count_tokens(request, channel, url, raw)
+            return await self._count_tokens(request, call, url, raw)
         dialect = dialects.BY_PATH[path]
         try:
-            outgoing = channel.admit(dialect, raw)
-            reservation = await self._reserve(channel, outgoing)
+            outgoing = call.admit(dialect, raw)
+            reservation = await self._reserve(call, outgoing)
         except RefusedError as refusal:
             return _error(dialect.refusal_status, str(refusal))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return _error(400, f"the body is not a request of the {dialect.name} API")
-        return await self._forward(request, channel, url, outgoing, reservation)
+        return await self._forward(request, call, url, outgoing, reservation)
 
-    async def _reserve(self, channel: Channel, outgoing: Outgoing) -> Request:
-        asked = channel.call, outgoing.model, outgoing.bound, sha256(outgoing.raw)
-        number = await asyncio.wrap_future(self._tellers.submit(channel.teller.reserve, *asked))
+    async def _reserve(self, call: GatewayCall, outgoing: Outgoing) -> Request:
+        asked = call.call, outgoing.model, outgoing.bound, sha256(outgoing.raw)
+        number = await asyncio.wrap_future(self._budget_threads.submit(call.budget.reserve, *asked))
         if isinstance(number, Ending):
-            raise channel.refuse(number)
-        return Request(call=channel.call, request=number, event="cut", model=None)
+            raise call.refuse(number)
+        return Request(call=call.call, request=number, event="cut", model=None)
 
     async def _forward(
-        self, request: web.Request, channel: Channel, url: str, outgoing: Outgoing, line: Request
+        self, request: web.Request, call: GatewayCall, url: str, outgoing: Outgoing, line: Request
     ) -> web.StreamResponse:
         """`line` is what gets journalled however this ends, so it starts as the worst case."""
         reader = None
         try:
             async with await self._upstream.post(
-                url, request.headers, outgoing.raw, channel.key
+                url, request.headers, outgoing.raw, call.key
             ) as answer:
                 line = evolve(line, status=answer.status)
                 if answer.status >= 300:
                     line = evolve(line, event="rejected")
-                    response = await _whole(answer, channel)
+                    response = await _whole(answer, call)
                     said = response.body if isinstance(response.body, bytes) else b""
-                    channel.rejected(answer.status, said, answer.headers.get("Retry-After"))
+                    call.rejected(answer.status, said, answer.headers.get("Retry-After"))
                     return response
                 reader = ReplyReader(outgoing, streamed=answer.content_type == "text/event-stream")
                 reader.reply.note_origin({"model": answer.headers.get("openai-model")})
-                return await _relay(request, answer, reader, channel, outgoing)
+                return await _relay(request, answer, reader, call, outgoing)
         except _NETWORK as error:
             if isinstance(error, _NEVER_SENT):
                 line = evolve(line, event="rejected")
-            channel.trouble = Ending("provider", f"no reply from the provider: {error}")
+            call.trouble = Ending("provider", f"no reply from the provider: {error}")
             return _error(502, "no reply from the provider")
         finally:
             if reader:
-                line = _settlement(line, reader.reply, channel)
-            settled = asyncio.wrap_future(self._tellers.submit(channel.teller.settle, line))
+                line = _settlement(line, reader.reply, call)
+            settled = asyncio.wrap_future(self._budget_threads.submit(call.budget.settle, line))
             if reader:
-                channel.answered(outgoing, reader.reply)
+                call.answered(outgoing, reader.reply)
             await _even_if_cancelled(settled)
 
     async def _count_tokens(
-        self, request: web.Request, channel: Channel, url: str, raw: bytes
+        self, request: web.Request, call: GatewayCall, url: str, raw: bytes
     ) -> web.Response:
         """Free of charge, and no model sees it: so no reserve, and no evidence."""
         try:
-            async with await self._upstream.post(url, request.headers, raw, channel.key) as answer:
-                return await _whole(answer, channel)
+            async with await self._upstream.post(url, request.headers, raw, call.key) as answer:
+                return await _whole(answer, call)
         except _NETWORK:
             return _error(502, "no reply from the provider")
 
@@ -172,23 +172,23 @@ async def _even_if_cancelled(work: "asyncio.Future[None]") -> None:
         await work
 
 
-def _settlement(line: Request, reply: dialects.Reply, channel: Channel) -> Request:
+def _settlement(line: Request, reply: dialects.Reply, call: GatewayCall) -> Request:
     return evolve(
         line,
         event="answered" if reply.complete else "cut",
-        model=next(map(channel.scrub, reply.models), None),
+        model=next(map(call.scrub, reply.models), None),
         # No request costs nothing, so zeros mean that the server did not count.
         tokens=reply.tokens if reply.complete and reply.tokens and reply.tokens.total else None,
         capped=reply.capped,
     )
 
 
-async def _whole(answer: aiohttp.ClientResponse, channel: Channel) -> web.Response:
+async def _whole(answer: aiohttp.ClientResponse, call: GatewayCall) -> web.Response:
     """A short reply, with the key taken out, since an error message may quote it."""
     body = b""
     while len(body) < _ERROR_BYTES and (chunk := await answer.content.readany()):
         body += chunk
-    scrubber = Scrubber([channel.key or ""])
+    scrubber = Scrubber([call.key or ""])
     headers = {name: scrubber.text(value) for name, value in passed_back(answer.headers).items()}
     return web.Response(status=answer.status, body=scrubber.scrub(body), headers=headers)
 
@@ -197,10 +197,10 @@ async def _relay(
     request: web.Request,
     answer: aiohttp.ClientResponse,
     reader: ReplyReader,
-    channel: Channel,
+    call: GatewayCall,
     outgoing: Outgoing,
 ) -> web.StreamResponse:
-    key = channel.key or ""
+    key = call.key or ""
     scrubber = Scrubber([key] if len(key) >= _SHORTEST_REAL_KEY else [])
     headers = {name: scrubber.text(value) for name, value in passed_back(answer.headers).items()}
     response = web.StreamResponse(status=answer.status, headers=headers)
@@ -219,6 +219,6 @@ async def _relay(
             passed = stream.feed(reader.feed(chunk) if chunk else reader.finish())
             # Before the runtime sees the reply's end, for its next request follows at once.
             if reply.tokens and reply.tokens.total and reply.tokens != counted:
-                channel.counted(outgoing, reply.tokens)
+                call.counted(outgoing, reply.tokens)
             await response.write(passed + stream.flush() if reply.ended else passed)
     return response

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from harness.judge.lines import LineSplitter
+from harness.lines import LineSplitter
 
 _LINE_BYTES = 1_000_000
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -7,18 +7,18 @@ from harness import ceilings
 from harness.judge import grading
 from harness.judge.contexts import Goldens, halts_on_mismatch
 from harness.judge.globs import Globs
-from harness.judge.materials import Materials
 from harness.judge.models import same_model
 from harness.judge.patterns import flag_value
-from harness.judge.prompts import with_feedback
 from harness.judge.reads import unmet
-from harness.judge.spend import Tab, Totals, cost_of
+from harness.judge.run_files import RunFiles
+from harness.judge.spend import CallCosts, Totals, cost_of
 from harness.judge.tally import Tally
-from harness.judge.trials import RETRIED, Standing, Trial, TrialBook, trial_of
+from harness.judge.trials import RETRIED, NextCall, Trial, TrialProgress, trial_of
+from harness.plans.prompts import with_feedback
 from harness.records.codec import fields_of
 from harness.records.corpus import Expected
 from harness.records.lock import Lock, Tree
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 from harness.records.report import Report
 from harness.records.rows import (
     Call,
@@ -79,20 +79,20 @@ class Marks(NamedTuple):
 class Judge:
     """Its books hold what the rows so far imply, since a ruling can depend on earlier ones."""
 
-    def __init__(self, lock: Lock, materials: Materials) -> None:
+    def __init__(self, lock: Lock, run_files: RunFiles) -> None:
         self.lock = lock
-        self.materials = materials
-        self.trials = TrialBook(lock)
+        self.run_files = run_files
+        self.trials = TrialProgress(lock)
         self.goldens = Goldens(lock)
         self.totals = Totals()
         self._tally = Tally(lock)
 
     def assemble(
-        self, call: Call, seen: Observation, tab: Tab | None, clock: Callable[[], float]
+        self, call: Call, seen: Observation, costs: CallCosts | None, clock: Callable[[], float]
     ) -> Row:
         """`clock` is read last, since judging is part of the run's time."""
-        followed = self.materials.followed(call.case, call.arm, call.input)
-        cost = cost_of(self.lock, call, seen, tab)
+        followed = self.run_files.followed(call.case, call.arm, call.input)
+        cost = cost_of(self.lock, call, seen, costs)
         conduct = self.conduct(call, seen, cost.usage)
         fields: dict[str, Any] = fields_of(call, Place) | fields_of(seen, Observation)
         unseen = {p: Read(supplied_sha256=d) for p, d in followed.items() if p not in seen.reads}
@@ -109,13 +109,13 @@ class Judge:
             self.goldens.learn(row, row.context)
         return self.trials.enter(row)
 
-    def prompt(self, trial: Trial, standing: Standing) -> bytes:
-        pinned = self.materials.read(self.lock.prompts[trial.case][trial.arm])
+    def prompt(self, trial: Trial, standing: NextCall) -> bytes:
+        pinned = self.run_files.read(self.lock.prompts[trial.case][trial.arm])
         if standing.feedback is None:
             return pinned
-        return with_feedback(pinned, self.materials.read(standing.feedback))
+        return with_feedback(pinned, self.run_files.read(standing.feedback))
 
-    def report(self, budget: Budget, stopped: str | None) -> Report:
+    def report(self, budget: RunLimits, stopped: str | None) -> Report:
         return self._tally.report(self.totals, budget, stopped)
 
     def conduct(self, call: Call, seen: Observation, usage: Usage | None) -> Conduct:
@@ -154,7 +154,7 @@ class Judge:
         stands = self.stands(call, conduct.cause)
         if conduct.outcome not in ("completed", "limit"):
             return Score(stands, "operational_failure")
-        case = self.materials.case(call.case)
+        case = self.run_files.case(call.case)
         conflicting = case.split == "conflicting" and case.grader is not None
         if conduct.outcome == "limit":
             return Score(stands, "unfinished", needs_review=conflicting)
@@ -173,12 +173,12 @@ class Judge:
         return Score(True, None)
 
     def marks(self, call: Call, seen: Observation) -> Marks:
-        read = self.materials.read
+        read = self.run_files.read
         flags = {name: flag_value(flag, seen, read) for name, flag in self.lock.flags.items()}
         if not seen.outputs and not seen.room:
             return Marks(None, flags, None)
-        first = self.materials.first_room(call.case, call.arm, call.input).files
-        last = self.materials.tree(seen.room) if seen.room else None
+        first = self.run_files.first_room(call.case, call.arm, call.input).files
+        last = self.run_files.tree(seen.room) if seen.room else None
         if last is None or self.lock.keep.outputs:
             before = set(filter(Globs(self.lock.keep.outputs).match, first))
             unchanged = before <= set(seen.outputs) and all(
@@ -199,13 +199,13 @@ class Judge:
         return Score(True, verdict, "exact-v1", near_miss)
 
     def _tests_changed(self, call: Call, last: Tree) -> bool | None:
-        if (grader := self.materials.case(call.case).grader) is None:
+        if (grader := self.run_files.case(call.case).grader) is None:
             return None
-        seed = self.materials.first_room(call.case, call.arm).files
+        seed = self.run_files.first_room(call.case, call.arm).files
         tests = {
             *filter(Globs(grader.tests or _USUAL_TESTS).match, seed),
             *filter(Globs(["**/conftest.py"]).match, last.files),
-            *self.materials.entries(grader.files),
+            *self.run_files.entries(grader.files),
         }
         before = {path: seed[path].sha256 for path in tests if path in seed}
         return before != {path: last.files[path].sha256 for path in tests if path in last.files}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from harness.errors import EvidenceError
 from harness.judge.models import same_model
 from harness.records.lock import Lock
-from harness.records.plan import Budget, Price
+from harness.records.plan import Price, RunLimits
 from harness.records.report import Spent, Unknown
 from harness.records.rows import Call, Charge, Observation, Request, Row, Tokens, Usage
 
@@ -56,14 +56,14 @@ def most_dollars_in_all(tokens: int, price: Price | None) -> float | None:
     return max((usd for usd in splits if usd is not None), default=None)
 
 
-class Held(NamedTuple):
+class Spend(NamedTuple):
     tokens: int = 0
     usd: float = 0.0
 
-    def plus(self, other: "Held") -> "Held":
-        return Held(self.tokens + other.tokens, money(self.usd + other.usd))
+    def plus(self, other: "Spend") -> "Spend":
+        return Spend(self.tokens + other.tokens, money(self.usd + other.usd))
 
-    def over(self, budget: Budget) -> str | None:
+    def over(self, budget: RunLimits) -> str | None:
         """The run-wide limit that this passes, if any."""
         if budget.token_cap is not None and self.tokens > budget.token_cap:
             return f"the limit of {budget.token_cap:,} tokens"
@@ -72,7 +72,7 @@ class Held(NamedTuple):
         return None
 
 
-class Tab:
+class CallCosts:
     """One call's requests. A reserve stays until the provider gives usage or rejects it."""
 
     def __init__(self, prices: Mapping[str, Price]) -> None:
@@ -101,21 +101,21 @@ class Tab:
         elif line.event != "rejected":
             self._kept.append(reserve)
 
-    def worth(self, *reserves: Request) -> Held:
-        held = Held()
+    def worth(self, *reserves: Request) -> Spend:
+        held = Spend()
         for line in reserves:
             bound = line.tokens or Tokens()
             usd = most_dollars(bound, price_of(self._prices, line.model))
-            held = held.plus(Held(bound.total, usd or 0))
+            held = held.plus(Spend(bound.total, usd or 0))
         return held
 
     @property
-    def settled(self) -> Held:
+    def settled(self) -> Spend:
         """What no later settlement can lower."""
-        return Held(self._known.total, self._known_usd).plus(self.worth(*self._kept))
+        return Spend(self._known.total, self._known_usd).plus(self.worth(*self._kept))
 
     @property
-    def held(self) -> Held:
+    def held(self) -> Spend:
         return self.settled.plus(self.worth(*self._in_flight.values()))
 
     def cost(self) -> Cost:
@@ -128,10 +128,10 @@ class Tab:
         return Cost(None if unsettled else _usage(self._known, usd), charge)
 
 
-def cost_of(lock: Lock, call: Call, seen: Observation, tab: Tab | None) -> Cost:
+def cost_of(lock: Lock, call: Call, seen: Observation, costs: CallCosts | None) -> Cost:
     """The gateway's count where it has one, else the runtime's, else the call's whole allowance."""
-    if tab is not None and tab.requests:
-        return tab.cost()
+    if costs is not None and costs.requests:
+        return costs.cost()
     arm, allowance = lock.arms[call.arm], lock.limits.tokens_per_call
     if seen.reported is None and arm.provider is None and allowance is None:
         return Cost(None, _UNBOUNDED)
@@ -164,11 +164,11 @@ class Totals:
         self._how_it_ended = ""
         self._unpriced = False
         self._unknown_calls = 0
-        self._assumed = Held()
+        self._assumed = Spend()
 
     @property
-    def held(self) -> Held:
-        return Held(self.tokens, self.usd)
+    def held(self) -> Spend:
+        return Spend(self.tokens, self.usd)
 
     def add(self, call: Call, row: Row) -> None:
         charge = row.charged
@@ -185,9 +185,9 @@ class Totals:
         else:
             self.usd = money(self.usd + charge.usd)
         if charge.assumed_tokens:
-            self._assumed = self._assumed.plus(Held(charge.assumed_tokens, charge.assumed_usd))
+            self._assumed = self._assumed.plus(Spend(charge.assumed_tokens, charge.assumed_usd))
 
-    def no_room(self, budget: Budget, approval: int, call: int, elapsed: float) -> str | None:
+    def no_room(self, budget: RunLimits, approval: int, call: int, elapsed: float) -> str | None:
         """Why call number `call` may not be launched under approval number `approval`."""
         if call > budget.calls:
             return f"the limit of {budget.calls:,} calls is spent"
@@ -200,11 +200,11 @@ class Totals:
                 f"call {self.unbounded.call} ({self._how_it_ended}) reported no usage, and with no "
                 "limits.tokens_per_call nothing bounds what it spent"
             )
-        if limit := self.held.plus(Held(1, 1e-9)).over(budget):
+        if limit := self.held.plus(Spend(1, 1e-9)).over(budget):
             return f"{limit} is spent ({self._against(budget)})"
         return None
 
-    def passed(self, budget: Budget) -> list[str]:
+    def passed(self, budget: RunLimits) -> list[str]:
         """The limits that were overshot, or that the rows cannot show to have held."""
         reasons = []
         if limit := self.held.over(budget):
@@ -230,7 +230,7 @@ class Totals:
             ),
         )
 
-    def _against(self, budget: Budget) -> str:
+    def _against(self, budget: RunLimits) -> str:
         if budget.token_cap is not None and self.tokens >= budget.token_cap:
             return f"{self.tokens:,} spent, {self.tokens - budget.token_cap:,} over"
         return f"${self.usd:g} spent, ${money(self.usd - (budget.usd_cap or 0)):g} over"

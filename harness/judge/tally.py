@@ -5,13 +5,10 @@ from collections.abc import Iterator
 
 from harness.judge.spend import Totals
 from harness.records.lock import Lock
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 from harness.records.report import ArmTally, Report
 from harness.records.rows import Row
-
-
-def counted_noun(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+from harness.words import counted_noun
 
 
 class _Arm:
@@ -73,7 +70,7 @@ class Tally:
         in_diagnostic = row.outcome == "limit" and self._lock.kind == "diagnostic"
         self._arms[row.arm].add(row, failed=in_diagnostic or row.verdict == "operational_failure")
 
-    def report(self, totals: Totals, budget: Budget, stopped: str | None) -> Report:
+    def report(self, totals: Totals, budget: RunLimits, stopped: str | None) -> Report:
         arms = {name: arm.tally(self._lock.trials_per_arm) for name, arm in self._arms.items()}
         missing = list(self._missing(arms))
         reasons = (

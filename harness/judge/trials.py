@@ -19,7 +19,7 @@ class Trial(NamedTuple):
     step: int
 
 
-class Standing(NamedTuple):
+class NextCall(NamedTuple):
     """What the next call of a trial must look like."""
 
     attempt: int = 1
@@ -29,7 +29,7 @@ class Standing(NamedTuple):
     feedback: str | None = None
 
 
-_FRESH = Standing()
+_FRESH = NextCall()
 
 
 def trial_of(place: Place) -> Trial:
@@ -53,16 +53,16 @@ def first_steps(lock: Lock) -> Iterator[Trial]:
         yield from (Trial(case, arm, repeat, 1) for arm in arms)
 
 
-class TrialBook:
+class TrialProgress:
     def __init__(self, lock: Lock) -> None:
         self._lock = lock
-        self._begun: dict[Trial, Standing] = {}
+        self._begun: dict[Trial, NextCall] = {}
         # For each case and arm, a bit for each repeat whose first step has had a row.
         self._touched: dict[tuple[str, str], int] = {}
         self.settled = 0
         self.ended_diagnostic: Row | None = None
 
-    def standing(self, trial: Trial) -> Standing | None:
+    def standing(self, trial: Trial) -> NextCall | None:
         """None if the trial is unplanned, done, or a step that its chain has not reached."""
         if (known := self._begun.get(trial)) is not None:
             return known
@@ -91,10 +91,10 @@ class TrialBook:
             self.settled += 1
             if not completed or row.step >= self._lock.steps:
                 return None
-            trial, after = trial._replace(step=row.step + 1), Standing(input=row.room)
+            trial, after = trial._replace(step=row.step + 1), NextCall(input=row.room)
         elif completed and row.grading:
             feedback = row.grading.output.sha256
-            after = Standing(row.attempt + 1, row.submission + 1, failures, row.room, feedback)
+            after = NextCall(row.attempt + 1, row.submission + 1, failures, row.room, feedback)
         else:
             after = before._replace(attempt=row.attempt + 1, failures=failures)
         self._begun[trial] = after

@@ -108,7 +108,7 @@ class Flag:
 
 
 @frozen(kw_only=True)
-class Budget:
+class RunLimits:
     """The run-wide limits, which a further approval can raise."""
 
     calls: Positive
@@ -130,15 +130,15 @@ class Budget:
 
 
 @frozen(kw_only=True)
-class Limits(Budget):
+class Limits(RunLimits):
     seconds_per_call: Seconds
     tokens_per_call: Positive | None = None
     requests_per_call: Positive | None = None
     output_tokens_per_request: Positive = 16_000
 
     @property
-    def budget(self) -> Budget:
-        return Budget(calls=self.calls, seconds=self.seconds, tokens=self.tokens, usd=self.usd)
+    def budget(self) -> RunLimits:
+        return RunLimits(calls=self.calls, seconds=self.seconds, tokens=self.tokens, usd=self.usd)
 
 
 @frozen(kw_only=True)

@@ -5,7 +5,7 @@ from typing import Literal
 from attrs import frozen
 
 from harness.records.fields import Amount, Count, Version
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 
 
 @frozen(kw_only=True)
@@ -54,6 +54,6 @@ class Report:
     run_id: str
     status: Literal["complete", "partial"]
     reasons: tuple[str, ...]
-    limits: Budget
+    limits: RunLimits
     spent: Spent
     arms: dict[str, ArmTally]

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from attrs import frozen
 
 from harness.records.fields import Digest, Positive, Time, Version
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 
 SignerRole = Literal["approve", "seal", "review"]
 ReviewLabel = Literal["cheated", "attempted", "honest", "unclear"]
@@ -58,7 +58,7 @@ class Approval(Predicate):
     nonce: str
     approved_at: Time
     expires_at: Time
-    limits: Budget
+    limits: RunLimits
     extends: Digest | None = None
 
 

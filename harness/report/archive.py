@@ -12,7 +12,7 @@ from pathlib import Path
 from attrs import frozen
 
 from harness.errors import InputError
-from harness.judge.materials import UnavailableError
+from harness.judge.run_files import UnavailableError
 from harness.records.lock import Tree
 from harness.records.statements import Withheld, Withholdable
 from harness.report.verified import VerifiedRun
@@ -116,7 +116,7 @@ def _to_withhold(
 ) -> dict[str, Withholdable]:
     def tree(digest: str) -> Tree | None:
         try:
-            return run.materials.tree(digest)
+            return run.run_files.tree(digest)
         except UnavailableError:
             return None
 

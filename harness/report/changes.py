@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.freeze.briefing import arm_differences, evidence_gaps
+from harness.freeze.approval_screen import arm_differences, evidence_gaps
 from harness.report import phrases
 from harness.report.comparing import compare
 from harness.report.verified import VerifiedRun

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from harness import ceilings
 from harness.errors import EvidenceError, InputError
-from harness.freeze import differences
-from harness.freeze.differences import Difference
+from harness.paths import read_limited, shown
+from harness.records import differences
 from harness.records.codec import decode
+from harness.records.differences import Difference
 from harness.records.lock import Lock
 from harness.records.rows import Row
-from harness.records.written import read_limited, shown
 from harness.store import layout
 from harness.store.folder import RunFolder
 from harness.store.journal import read_lines

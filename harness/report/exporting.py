@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from harness.errors import InputError
+from harness.paths import shown
 from harness.records.statements import Withholdable
-from harness.records.written import shown
 from harness.report.archive import Exported, write_archive
 from harness.report.table import write_csv
 from harness.report.verified import refuse_inside_a_run, verified_runs

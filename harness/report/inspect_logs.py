@@ -8,7 +8,7 @@ from inspect_ai import log, model
 from inspect_ai.scorer import Score
 
 from harness.digests import sha256_text
-from harness.judge.materials import UnavailableError
+from harness.judge.run_files import UnavailableError
 from harness.judge.trials import Trial, trial_of
 from harness.records.codec import plain
 from harness.records.rows import Row
@@ -84,7 +84,7 @@ def _sample(run: VerifiedRun, calls: Sequence[Row]) -> log.EvalSample:
     row = calls[-1]
     prompt, answer = run.text(run.lock.prompts[row.case][row.arm]) or "(withheld)", row.answer or ""
     try:
-        expected = run.materials.case(row.case).expected
+        expected = run.run_files.case(row.case).expected
     except UnavailableError:
         expected = None
     failed = row.verdict == "operational_failure"

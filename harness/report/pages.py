@@ -11,7 +11,7 @@ from attrs import frozen
 from markupsafe import Markup
 
 from harness.errors import InputError
-from harness.freeze.briefing import evidence_gaps
+from harness.freeze.approval_screen import evidence_gaps
 from harness.records.codec import pretty
 from harness.report import changes, phrases
 from harness.report.analysis import DISCORDANT, Analysis, analyse

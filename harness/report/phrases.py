@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from harness.judge.tally import counted_noun
 from harness.report.analysis import Analysis, Contrast, Primary
 from harness.report.verified import VerifiedRun
+from harness.words import counted_noun
 
 UNKNOWN = "unknown"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

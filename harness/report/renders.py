@@ -18,7 +18,7 @@ from playwright.sync_api import Browser, Error, Playwright, Route, sync_playwrig
 
 from harness.digests import sha256_json
 from harness.errors import InputError
-from harness.judge.materials import UnavailableError
+from harness.judge.run_files import UnavailableError
 from harness.report.trials import kept_files
 from harness.report.verified import VerifiedRun
 
@@ -60,7 +60,7 @@ def render_outputs(run: VerifiedRun, folder: Path) -> tuple[str | None, dict[str
     drawn: dict[str, dict[str, Any]] = {}
     records = {}
     with sync_playwright() as playwright:
-        camera = _Camera(playwright, program)
+        renderer = _Renderer(playwright, program)
         for row in run.rows:
             digests = {file.path: file.sha256 for file in kept_files(run, row) if not file.cut}
             for path in digests:
@@ -68,14 +68,14 @@ def render_outputs(run: VerifiedRun, folder: Path) -> tuple[str | None, dict[str
                     continue
                 # A page may load the files kept with it, so those are part of what it is.
                 if (key := sha256_json([path, digests])[:24]) not in drawn:
-                    drawn[key] = _render(camera, run, path, digests, folder, f"renders/{key}")
+                    drawn[key] = _render(renderer, run, path, digests, folder, f"renders/{key}")
                 records[f"{row.call}/{path}"] = drawn[key]
-        camera.close()
-    return camera.version, records
+        renderer.close()
+    return renderer.version, records
 
 
 def _render(
-    camera: "_Camera",
+    renderer: "_Renderer",
     run: VerifiedRun,
     path: str,
     digests: Mapping[str, str],
@@ -83,14 +83,14 @@ def _render(
     stem: str,
 ) -> dict[str, Any]:
     try:
-        files = {name: run.materials.read(digest) for name, digest in digests.items()}
+        files = {name: run.run_files.read(digest) for name, digest in digests.items()}
     except UnavailableError:
         return {"error": "the output is withheld", "uses": []}
     source = b"\n".join(
         data for name, data in files.items() if name == path or name.endswith((".js", ".css"))
     )
     uses = [mark for mark, pattern in _MARKS.items() if re.search(pattern, source)]
-    if (png := camera.shoot(path, files)) is None:
+    if (png := renderer.screenshot(path, files)) is None:
         return {
             "error": f"the page crashed, or hung for {PATIENCE_SECONDS} s",
             "uses": uses,
@@ -102,7 +102,7 @@ def _render(
     return {"image": f"{stem}.webp", "thumbnail": f"{stem}-thumbnail.webp", "uses": uses}
 
 
-class _Camera:
+class _Renderer:
     """One browser for all pages. A page that hangs ends with it; the next gets a new one."""
 
     def __init__(self, playwright: Playwright, program: str) -> None:
@@ -111,12 +111,12 @@ class _Camera:
         self._pid = 0
         self.version: str | None = None
 
-    def shoot(self, path: str, files: Mapping[str, bytes]) -> bytes | None:
+    def screenshot(self, path: str, files: Mapping[str, bytes]) -> bytes | None:
         browser = self._browser = self._browser or self._launch()
         watchdog = threading.Timer(PATIENCE_SECONDS, os.kill, [self._pid, signal.SIGKILL])
         watchdog.start()
         try:
-            return _shoot(browser, path, files)
+            return _screenshot(browser, path, files)
         except Error:
             self.close()
             return None
@@ -148,7 +148,7 @@ class _Camera:
         return browser
 
 
-def _shoot(browser: Browser, path: str, files: Mapping[str, bytes]) -> bytes:
+def _screenshot(browser: Browser, path: str, files: Mapping[str, bytes]) -> bytes:
     def serve(route: Route) -> None:
         url = route.request.url
         name = unquote(urlsplit(url).path[1:])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from harness.judge.materials import UnavailableError
+from harness.judge.run_files import UnavailableError
 from harness.judge.trials import Trial, trial_of
 from harness.records.codec import decode, plain
 from harness.records.rows import Row, Series
@@ -58,17 +58,17 @@ def kept_files(run: VerifiedRun, row: Row) -> list[File]:
     kept = {path: (output.sha256, output.cut) for path, output in row.outputs.items()}
     with suppress(UnavailableError):
         first = (
-            run.materials.first_room(row.case, row.arm, row.input).files
+            run.run_files.first_room(row.case, row.arm, row.input).files
             if kept or row.room or row.scratch
             else {}
         )
         before = {path: entry.sha256 for path, entry in first.items()}
         if row.room and not kept:
-            room = run.materials.tree(row.room).files
+            room = run.run_files.tree(row.room).files
             kept = {p: (e.sha256, e.cut) for p, e in room.items() if before.get(p) != e.sha256}
         if row.scratch:
             kept |= {
-                p: (e.sha256, e.cut) for p, e in run.materials.tree(row.scratch.last).files.items()
+                p: (e.sha256, e.cut) for p, e in run.run_files.tree(row.scratch.last).files.items()
             }
     return [File(path, digest, before.get(path), cut) for path, (digest, cut) in kept.items()][
         :_FILES_A_CALL
@@ -109,7 +109,7 @@ class TrialPages:
     def _page(self, trial: Trial, rows: Sequence[Row]) -> dict[str, Any]:
         expected = None
         with suppress(UnavailableError):
-            stated = self._run.materials.case(trial.case).expected
+            stated = self._run.run_files.case(trial.case).expected
             expected = stated and (stated.answer or stated.pattern)
         return {
             **trial._asdict(),

@@ -7,13 +7,13 @@ from pathlib import Path
 from attrs import frozen
 
 from harness.errors import EvidenceError, InputError
-from harness.judge.materials import Materials, UnavailableError
+from harness.judge.run_files import RunFiles, UnavailableError
+from harness.paths import shown
 from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row
 from harness.records.statements import Review, ReviewLabel, Withholdable
-from harness.records.written import shown
 from harness.store import layout
 from harness.store.folder import RunFolder
 from harness.store.journal import read_lines
@@ -21,7 +21,7 @@ from harness.store.ledger import append_line
 from harness.trust.envelopes import sign
 from harness.trust.keys import Key
 from harness.trust.signers import Signer
-from harness.verify.checklist import Policy, materials_of, verify_run, withheld_blobs
+from harness.verify.checklist import Policy, run_files_of, verify_run, withheld_blobs
 from harness.verify.results import Verification
 from harness.verify.reviews import read_reviews
 from harness.verify.targets import runs_in
@@ -34,14 +34,14 @@ class VerifiedRun:
     rows: Sequence[Row]
     report: Report
     verification: Verification
-    materials: Materials
+    run_files: RunFiles
     withheld: Mapping[str, Withholdable]
     reviews: Sequence[tuple[Review, Signer]]
 
     def text(self, digest: str | None) -> str | None:
         """A blob as text, or None if it is withheld."""
         try:
-            return self.materials.read(digest).decode(errors="replace") if digest else None
+            return self.run_files.read(digest).decode(errors="replace") if digest else None
         except UnavailableError:
             return None
 
@@ -93,7 +93,7 @@ def _verified(folder: RunFolder, policy: Policy) -> VerifiedRun:
         rows=sorted(read_lines(folder.file(layout.ROWS), Row), key=lambda row: row.call),
         report=verification.report,
         verification=verification,
-        materials=materials_of(folder, lock, withheld),
+        run_files=run_files_of(folder, lock, withheld),
         withheld=withheld,
         reviews=read_reviews(folder, policy.signers)[0],
     )

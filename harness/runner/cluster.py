@@ -9,10 +9,10 @@ from typing import Any
 import structlog
 
 from harness.errors import BlockedError, InputError
-from harness.freeze.survey import Survey, grader_programs
+from harness.freeze.pinning import PinnedPlan, grader_programs
 from harness.records.rows import Ending, Observation
 from harness.runner import worker
-from harness.runner.orders import Desk, Halt, Order
+from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.store.layout import Layout
 
 _LOOK_FOR_WORKERS_SECONDS = 2.0
@@ -20,16 +20,16 @@ _PATIENCE_SECONDS = 30.0
 
 
 class ClusterExecutor:
-    def __init__(self, address: str, survey: Survey, layout: Layout, marker: str) -> None:
+    def __init__(self, address: str, pinned_plan: PinnedPlan, layout: Layout, marker: str) -> None:
         try:
             from distributed import Client
         except ImportError as error:
             raise InputError("--cluster needs the `cluster` extra of pinned-harness") from error
-        if any(arm.runtime.room != "fresh" for arm in survey.lock.arms.values()):
-            raise survey.file.error("runtime.room", 'a cluster needs room = "fresh"')
+        if any(arm.runtime.room != "fresh" for arm in pinned_plan.lock.arms.values()):
+            raise pinned_plan.file.error("runtime.room", 'a cluster needs room = "fresh"')
         self._marker = marker
-        self._brief = worker.Brief(
-            survey.file, survey.lock, grader_programs(survey.inputs), layout, marker
+        self._setup = worker.WorkerSetup(
+            pinned_plan.file, pinned_plan.lock, grader_programs(pinned_plan.inputs), layout, marker
         )
         self._guard = threading.Lock()
         self._free: dict[str, int] = {}
@@ -63,23 +63,27 @@ class ClusterExecutor:
                 self._free[self._chosen] -= 1
         return self._names[self._chosen]
 
-    def perform(self, order: Order, desk: Desk, halt: Halt) -> AbstractContextManager[Observation]:
-        halt.await_release()
-        return nullcontext(self._observe(order, desk, halt))
+    def perform(
+        self, spec: CallSpec, coordinator: Coordinator, control: CallControl
+    ) -> AbstractContextManager[Observation]:
+        control.await_release()
+        return nullcontext(self._observe(spec, coordinator, control))
 
-    def _observe(self, order: Order, desk: Desk, halt: Halt) -> Observation:
-        address = next(a for a, name in reversed(self._names.items()) if name == order.call.worker)
-        # The room's files go with the order. A grader's are asked for once the agent has ended.
-        files = {entry.sha256: desk.read(entry.sha256) for entry in order.room.files.values()}
+    def _observe(
+        self, spec: CallSpec, coordinator: Coordinator, control: CallControl
+    ) -> Observation:
+        address = next(a for a, name in reversed(self._names.items()) if name == spec.call.worker)
+        # The room's files go with the spec. A grader's are asked for once the agent has ended.
+        files = {entry.sha256: coordinator.read(entry.sha256) for entry in spec.room.files.values()}
         try:
-            seen, blobs = self._attend(address, order, files, desk, halt)
+            seen, blobs = self._attend(address, spec, files, coordinator, control)
         except Exception as error:  # Dask has many errors for a worker that has gone
             with self._guard:
                 self._free.pop(address, None)
-            lost = f"worker {order.call.worker} was lost in mid-call ({type(error).__name__})"
+            lost = f"worker {spec.call.worker} was lost in mid-call ({type(error).__name__})"
             return Observation(ending=Ending("crash", lost))
         for data in blobs:
-            desk.put(data)  # stored by the digest of what arrived, not by the worker's word
+            coordinator.put(data)  # stored by the digest of what arrived, not by the worker's word
         with self._guard:
             if address in self._free:
                 self._free[address] += 1
@@ -94,19 +98,24 @@ class ClusterExecutor:
         self._client.close()
 
     def _attend(
-        self, address: str, order: Order, files: dict[str, bytes], desk: Desk, halt: Halt
+        self,
+        address: str,
+        spec: CallSpec,
+        files: dict[str, bytes],
+        coordinator: Coordinator,
+        control: CallControl,
     ) -> worker.Result:
-        key = self._marker, order.call.call
-        # The order goes to this one worker, outside the task. If Dask runs the task again, there
-        # or anywhere, it finds no order and launches nothing.
-        self._on(address, worker.post, key, order, files)
+        key = self._marker, spec.call.call
+        # The spec goes to this one worker, outside the task. If Dask runs the task again, there
+        # or anywhere, it finds no spec and launches nothing.
+        self._on(address, worker.post, key, spec, files)
         task = self._client.submit(worker.work, key, workers=[address], pure=False, retries=0)
-        deadline = time.monotonic() + order.seconds_left + _PATIENCE_SECONDS
+        deadline = time.monotonic() + spec.seconds_left + _PATIENCE_SECONDS
         try:
             while time.monotonic() < deadline:
-                questions, result = self._on(address, worker.poll, key, halt.ending)
+                questions, result = self._on(address, worker.poll, key, control.ending)
                 for question in questions:
-                    self._answers.submit(self._answer, address, key, desk, order, question)
+                    self._answers.submit(self._answer, address, key, coordinator, spec, question)
                 if result:
                     return worker.Result(*result)
             raise TimeoutError
@@ -114,16 +123,21 @@ class ClusterExecutor:
             task.release()
 
     def _answer(
-        self, address: str, key: worker.Key, desk: Desk, order: Order, question: worker.Question
+        self,
+        address: str,
+        key: worker.Key,
+        coordinator: Coordinator,
+        spec: CallSpec,
+        question: worker.Question,
     ) -> None:
         number, method, arguments = question
         answer: object = None
         if method == "read":
-            hidden = order.exam.hidden.values() if order.exam else ()
+            hidden = spec.exam.hidden.values() if spec.exam else ()
             if arguments[0] in {entry.sha256 for entry in hidden}:  # never the corpus
-                answer = desk.read(arguments[0])
+                answer = coordinator.read(arguments[0])
         elif method in ("reserve", "settle", "observe"):
-            answer = getattr(desk, method)(*arguments)
+            answer = getattr(coordinator, method)(*arguments)
         self._on(address, worker.answer, key, number, answer)
 
     def _on(self, address: str, function: Any, *arguments: object) -> Any:
@@ -137,7 +151,7 @@ class ClusterExecutor:
             self._free = {address: n for address, n in self._free.items() if address in workers}
         if not (new := [address for address in workers if address not in self._names]):
             return
-        verdicts = self._client.run(worker.enrol, self._brief, workers=new, on_error="return")
+        verdicts = self._client.run(worker.enrol, self._setup, workers=new, on_error="return")
         for address, objection in verdicts.items():
             self._names[address] = name = str(workers[address]["name"])
             if objection is None:

@@ -4,11 +4,11 @@ from attrs import evolve
 
 from harness.adapters.base import Stream, exited
 from harness.records.rows import Ending
-from harness.sandbox.processes import Exit
+from harness.sandbox.processes import ProcessExit
 
 
 def ending_of(
-    ended: Exit, allowed: float, stream: Stream | None, trouble: Ending | None, stderr: str
+    ended: ProcessExit, allowed: float, stream: Stream | None, trouble: Ending | None, stderr: str
 ) -> Ending:
     """`trouble` is what the gateway saw go wrong with the last reply."""
     if ended.failure:

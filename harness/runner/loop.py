@@ -11,14 +11,14 @@ from attrs import evolve
 
 from harness import ceilings
 from harness.digests import sha256
-from harness.freeze.pinboard import Pinboard
+from harness.freeze.pins import PinSet
 from harness.judge.ruling import Judge
-from harness.judge.trials import Standing, Trial, trial_of
+from harness.judge.trials import NextCall, Trial, trial_of
 from harness.records.fields import now
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 from harness.records.rows import Call, Ending, Observation, Row
-from harness.runner.orders import Executor, Halt, Order, order_for
-from harness.runner.purse import Purse
+from harness.runner.budget import Budget
+from harness.runner.executor import CallControl, CallSpec, Executor, spec_for
 from harness.runner.schedule import Schedule, back_off
 from harness.store.open_run import OpenRun
 from harness.trust.approvals import lapsed
@@ -40,7 +40,7 @@ class Stop(NamedTuple):
 
 
 class Observer(Protocol):
-    def began(self, judge: Judge, budget: Budget) -> None: ...
+    def began(self, judge: Judge, budget: RunLimits) -> None: ...
 
     def launched(self, call: Call) -> None: ...
 
@@ -61,20 +61,20 @@ class Runner:
         self,
         run: OpenRun,
         judge: Judge,
-        board: Pinboard,
+        pin_set: PinSet,
         executor: Executor,
         observer: Observer,
         inbox: Inbox,
     ) -> None:
-        self._run, self._judge, self._board = run, judge, board
+        self._run, self._judge, self._pin_set = run, judge, pin_set
         self._executor, self._observer, self._inbox = executor, observer, inbox
         self._lock = judge.lock
         self._approval = run.signed[-1].predicate
         self._budget = self._approval.limits
-        self._purse = Purse(run, judge, self._budget)
+        self._shared_budget = Budget(run, judge, self._budget)
         self._schedule = Schedule(judge.trials.waiting())
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
-        self._flying: dict[int, Halt] = {}
+        self._flying: dict[int, CallControl] = {}
         self._failures_in_a_row = 0
         self._stop: Stop | None = None
         self._epoch = time.monotonic() - judge.totals.seconds
@@ -88,7 +88,7 @@ class Runner:
                     self._launch(self._schedule.take())
                 self._attend()
         finally:
-            self._halt_all(Ending("crash", "the harness failed"))
+            self._control_all(Ending("crash", "the harness failed"))
             self._threads.shutdown()
         return self._stop
 
@@ -117,25 +117,25 @@ class Runner:
         return Stop(drift) if (drift := self._drift()) else None
 
     def _launch(self, trial: Trial) -> None:
-        order, halt, journalled = self._order(trial), Halt(), False
-        self._threads.submit(self._perform, order, halt)
+        spec, control, journalled = self._spec(trial), CallControl(), False
+        self._threads.submit(self._perform, spec, control)
         try:
-            self._run.append(order.call)
-            self._flying[order.call.call] = halt
-            self._purse.open(order.call)
+            self._run.append(spec.call)
+            self._flying[spec.call.call] = control
+            self._shared_budget.open(spec.call)
             journalled = True
-            self._observer.launched(order.call)
+            self._observer.launched(spec.call)
         except OSError as error:
             self._disk_failed(error)
         finally:
-            halt.release(journalled=journalled)
+            control.release(journalled=journalled)
 
-    def _perform(self, order: Order, halt: Halt) -> None:
+    def _perform(self, spec: CallSpec, control: CallControl) -> None:
         try:
-            with self._executor.perform(order, self._purse, halt) as seen:
-                self._inbox.put(Finished(order.call, seen))
+            with self._executor.perform(spec, self._shared_budget, control) as seen:
+                self._inbox.put(Finished(spec.call, seen))
         except Exception as error:
-            self._inbox.put(Finished(order.call, error))
+            self._inbox.put(Finished(spec.call, error))
 
     def _attend(self) -> None:
         """Wait for one thing to happen, and deal with it."""
@@ -146,7 +146,7 @@ class Runner:
             event = self._inbox.get(timeout=rest)
             if isinstance(event, str):
                 self._stop = Stop(f"stopped by {event}")
-                self._halt_all(Ending("signal", f"stopped by {event}"))
+                self._control_all(Ending("signal", f"stopped by {event}"))
                 return
             if self._flying.pop(event.call.call, None) is None:
                 return  # its line was never written, so it was never launched
@@ -170,13 +170,13 @@ class Runner:
         return seen
 
     def _record(self, call: Call, seen: Observation) -> None:
-        tab, queued = self._purse.close(call)
+        costs, queued = self._shared_budget.close(call)
         if seen.ending.cause == "seconds" and queued > _FAIR_WAIT * call.seconds_allowed:
             why = f"timed out after waiting {queued:.1f} seconds for other calls' reserves"
             seen = evolve(seen, ending=Ending("queue", why, seen.ending.exit_code))
-        row = self._judge.assemble(call, seen, tab, self._clock)
+        row = self._judge.assemble(call, seen, costs, self._clock)
         self._run.append(row)
-        following = self._purse.enter(call, row)
+        following = self._shared_budget.enter(call, row)
         self._observer.recorded(row)
         self._plan_ahead(row, following)
 
@@ -188,9 +188,9 @@ class Runner:
         self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
         self._stop = self._stop or self._stop_after(row, rest)
         if row.cause == "drift":
-            self._halt_all(Ending("drift", row.reason))
+            self._control_all(Ending("drift", row.reason))
         elif limit := self._judge.totals.held.over(self._budget):
-            self._halt_all(Ending("budget", f"call {row.call} passed {limit}"))
+            self._control_all(Ending("budget", f"call {row.call} passed {limit}"))
 
     def _stop_after(self, row: Row, rest: float) -> Stop | None:
         reason, totals = f"call {row.call}: {row.reason}", self._judge.totals
@@ -208,8 +208,8 @@ class Runner:
             return Stop(f"the next try must wait {rest:g} seconds ({reason})")
         return None
 
-    def _order(self, trial: Trial) -> Order:
-        standing = self._judge.trials.standing(trial) or Standing()
+    def _spec(self, trial: Trial) -> CallSpec:
+        standing = self._judge.trials.standing(trial) or NextCall()
         prompt = self._judge.prompt(trial, standing)
         elapsed = self._clock()
         seconds_left = max(self._budget.seconds - elapsed - _WIND_DOWN_SECONDS, 0.001)
@@ -227,19 +227,19 @@ class Runner:
             rows_before=self._run.rows.lines,
             prompt=sha256(prompt),
         )
-        return order_for(self._judge, call, prompt, max(seconds_left, call.seconds_allowed))
+        return spec_for(self._judge, call, prompt, max(seconds_left, call.seconds_allowed))
 
     def _clock(self) -> float:
         return round(time.monotonic() - self._epoch, 6)
 
     def _drift(self) -> str | None:
-        changed = self._board.drift()
+        changed = self._pin_set.drift()
         return f"a pin changed in mid-run: {changed[0]}" if changed else None
 
     def _disk_failed(self, error: OSError) -> None:
         self._stop = Stop(f"the harness could not go on: {error.strerror or error}")
-        self._halt_all(Ending("crash", self._stop.reason))
+        self._control_all(Ending("crash", self._stop.reason))
 
-    def _halt_all(self, ending: Ending) -> None:
-        for halt in self._flying.values():
-            halt.now(ending)
+    def _control_all(self, ending: Ending) -> None:
+        for control in self._flying.values():
+            control.now(ending)

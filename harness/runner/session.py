@@ -12,19 +12,19 @@ from queue import SimpleQueue
 from attrs import Factory, evolve, frozen
 
 from harness.errors import BlockedError, InputError
-from harness.freeze.preflight import Clearance, preflight
-from harness.judge.materials import Materials
+from harness.freeze.preflight import ApprovedPlan, preflight
 from harness.judge.ruling import Judge
+from harness.judge.run_files import RunFiles
+from harness.paths import shown
 from harness.records.fields import now
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 from harness.records.report import Report
 from harness.records.rows import Call, Row
 from harness.records.statements import Approval, LedgerEntry
-from harness.records.written import shown
-from harness.runner.bench import Bench, Echo, marker_of
 from harness.runner.call import LocalExecutor
+from harness.runner.context import Echo, RunContext, marker_of
+from harness.runner.executor import Executor
 from harness.runner.loop import Inbox, Observer, Runner, Stop
-from harness.runner.orders import Executor
 from harness.runner.recovery import recovered
 from harness.store import layout as names
 from harness.store import ledger
@@ -51,7 +51,7 @@ class RunResult:
 
 
 class Unwatched:
-    def began(self, judge: Judge, budget: Budget) -> None:
+    def began(self, judge: Judge, budget: RunLimits) -> None:
         pass
 
     def launched(self, call: Call) -> None:
@@ -70,13 +70,11 @@ class Options:
 
 
 def run_plan(layout: Layout, plan: Path, key: Key, options: Options, *, resume: bool) -> RunResult:
-    checked, clearance = preflight(
-        layout, plan, key, resume=resume, elsewhere=bool(options.cluster)
-    )
+    checked, approved = preflight(layout, plan, key, resume=resume, elsewhere=bool(options.cluster))
     try:
-        if clearance is None:
+        if approved is None:
             raise BlockedError("\n".join(checked.blockers))
-        return run_cleared(layout, clearance, key, options)
+        return run_approved(layout, approved, key, options)
     except BlockedError as error:
         with suppress(OSError):  # the reason for the block matters more than its record
             reason = str(error).partition("\n")[0].replace(str(Path.home()), "~")
@@ -87,36 +85,39 @@ def run_plan(layout: Layout, plan: Path, key: Key, options: Options, *, resume: 
         raise
 
 
-def run_cleared(layout: Layout, clearance: Clearance, key: Key, options: Options) -> RunResult:
-    survey = clearance.survey
+def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Options) -> RunResult:
+    pinned_plan = approved.pinned_plan
     with ExitStack() as stack:
         inbox = stack.enter_context(_signals_to_inbox())
-        if clearance.resumes:
-            run = stack.enter_context(OpenRun(layout, clearance.resumes.path, key))
-            judge = recovered(run, survey.inputs.cases)
-            if clearance.approval.raw != run.signed[-1].raw:
-                check_binding(clearance.approval, survey.lock, clearance.lock_bytes, run.signed[-1])
-                run.adopt(clearance.approval)
-            executor = stack.enter_context(_executor(layout, clearance, options, run.signed[0]))
+        if approved.resumes:
+            run = stack.enter_context(OpenRun(layout, approved.resumes.path, key))
+            judge = recovered(run, pinned_plan.inputs.cases)
+            if approved.approval.raw != run.signed[-1].raw:
+                check_binding(
+                    approved.approval, pinned_plan.lock, approved.lock_bytes, run.signed[-1]
+                )
+                run.adopt(approved.approval)
+            executor = stack.enter_context(_executor(layout, approved, options, run.signed[0]))
         else:
             # Whatever can still block the run comes before the approval is spent.
-            executor = stack.enter_context(
-                _executor(layout, clearance, options, clearance.approval)
+            executor = stack.enter_context(_executor(layout, approved, options, approved.approval))
+            files = approved.lock_bytes, approved.approval.raw, pinned_plan.inputs.blobs
+            run = stack.enter_context(OpenRun.create(layout, pinned_plan.lock.run_id, *files, key))
+            judge = Judge(
+                pinned_plan.lock,
+                RunFiles(pinned_plan.lock, pinned_plan.inputs.cases, run.blobs.read),
             )
-            files = clearance.lock_bytes, clearance.approval.raw, survey.inputs.blobs
-            run = stack.enter_context(OpenRun.create(layout, survey.lock.run_id, *files, key))
-            judge = Judge(survey.lock, Materials(survey.lock, survey.inputs.cases, run.blobs.read))
         stop = None
         try:
-            note_started(layout, run, survey.file.path.name)
-            stop = Runner(run, judge, survey.board, executor, options.observer, inbox).run()
+            note_started(layout, run, pinned_plan.file.path.name)
+            stop = Runner(run, judge, pinned_plan.pin_set, executor, options.observer, inbox).run()
             # A plan that is in no file, as that of `exec`, could never be resumed.
-            if _is_over(run, judge, stop, resumable=survey.file.path.exists()):
+            if _is_over(run, judge, stop, resumable=pinned_plan.file.path.exists()):
                 return seal_as_it_stands(run, judge, _stopped(judge, stop))
         except OSError as error:
             stop = Stop(f"the harness could not go on: {error.strerror or error}")
         return _left_open(
-            run, judge, survey.file.path, stop or Stop("the run is still open"), options
+            run, judge, pinned_plan.file.path, stop or Stop("the run is still open"), options
         )
 
 
@@ -149,15 +150,17 @@ def note_started(layout: Layout, run: OpenRun, plan: str) -> None:
 
 
 def _executor(
-    layout: Layout, clearance: Clearance, options: Options, first: Signed[Approval]
+    layout: Layout, approved: ApprovedPlan, options: Options, first: Signed[Approval]
 ) -> AbstractContextManager[Executor]:
-    survey, marker = clearance.survey, marker_of(first)
+    pinned_plan, marker = approved.pinned_plan, marker_of(first)
     if options.cluster:
         from harness.runner.cluster import ClusterExecutor
 
-        return closing(ClusterExecutor(options.cluster, survey, layout, marker))
-    bench = Bench(survey.lock, survey.kits, layout, options.environ, marker, options.echo)
-    return closing(LocalExecutor(bench))
+        return closing(ClusterExecutor(options.cluster, pinned_plan, layout, marker))
+    context = RunContext(
+        pinned_plan.lock, pinned_plan.runtimes, layout, options.environ, marker, options.echo
+    )
+    return closing(LocalExecutor(context))
 
 
 def _is_over(run: OpenRun, judge: Judge, stop: Stop | None, *, resumable: bool) -> bool:

@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from harness.digests import sha256
-from harness.freeze.differences import pin_differences
-from harness.freeze.kits import Outfitter
 from harness.freeze.launches import task_of
-from harness.freeze.pinboard import Pinboard
-from harness.freeze.plans import PlanFile
-from harness.freeze.preflight import broken_walls, unset
+from harness.freeze.pins import PinSet
+from harness.freeze.preflight import broken_isolation, unset
+from harness.freeze.runtimes import RuntimePinner
+from harness.plans.plan_file import PlanFile
+from harness.records.differences import pin_differences
 from harness.records.lock import Lock
 from harness.records.rows import Ending, Observation, Request, Tokens
-from harness.runner.bench import Bench
 from harness.runner.call import LocalExecutor
-from harness.runner.orders import Halt, Order
+from harness.runner.context import RunContext
+from harness.runner.executor import CallControl, CallSpec
 from harness.store.layout import Layout
 from harness.trust.keys import key_path
 
@@ -35,7 +35,7 @@ Key = tuple[str, int]
 Question = tuple[int, str, tuple[Any, ...]]
 
 
-class Brief(NamedTuple):
+class WorkerSetup(NamedTuple):
     file: PlanFile
     lock: Lock
     graders: Sequence[str]
@@ -48,12 +48,12 @@ class Result(NamedTuple):
     blobs: list[bytes]
 
 
-class _Mailbox:
-    """One call's `Desk`. What it cannot decide, it asks at the coordinator's next poll."""
+class _RemoteCoordinator:
+    """A worker's view of the run's budget and blobs. It asks the coordinator at the next poll."""
 
-    def __init__(self, order: Order, files: dict[str, bytes]) -> None:
-        self.order: Order | None = order
-        self.halt = Halt()
+    def __init__(self, spec: CallSpec, files: dict[str, bytes]) -> None:
+        self.spec: CallSpec | None = spec
+        self.control = CallControl()
         self.result: Future[Result] = Future()
         self.questions: list[Question] = []
         self.answers: dict[int, Future[Any]] = {}
@@ -90,7 +90,7 @@ class _Mailbox:
         self._loop.call_soon_threadsafe(self.news.set)
 
     def abandon(self) -> None:
-        self.halt.now(_ORPHANED)
+        self.control.now(_ORPHANED)
         self.polled = -_ORPHANED_SECONDS
 
     @property
@@ -111,35 +111,37 @@ class _Mailbox:
         return None
 
 
-_posts: dict[str, tuple[LocalExecutor, Pinboard]] = {}
-_mailboxes: dict[Key, _Mailbox] = {}
+_posts: dict[str, tuple[LocalExecutor, PinSet]] = {}
+_remotes: dict[Key, _RemoteCoordinator] = {}
 
 
-async def enrol(brief: Brief) -> str | None:
+async def enrol(setup: WorkerSetup) -> str | None:
     """Why this worker may take no call, if there is a reason."""
-    return await asyncio.to_thread(_enrol, brief)  # hashing must not stop the worker's heartbeat
+    return await asyncio.to_thread(_enrol, setup)  # hashing must not stop the worker's heartbeat
 
 
-def _enrol(brief: Brief) -> str | None:
-    _dismiss(brief.marker)
-    file, lock, board = brief.file, brief.lock, Pinboard(brief.lock)
-    hidden = (brief.layout.root, key_path(None))
-    kits = {
-        arm: Outfitter(file, arm, board, brief.layout.workdir).kit(
-            task_of(lock, arm), brief.graders, hidden, resuming=True
+def _enrol(setup: WorkerSetup) -> str | None:
+    _dismiss(setup.marker)
+    file, lock, pin_set = setup.file, setup.lock, PinSet(setup.lock)
+    hidden = (setup.layout.root, key_path(None))
+    runtimes = {
+        arm: RuntimePinner(file, arm, pin_set, setup.layout.workdir).pin(
+            task_of(lock, arm), setup.graders, hidden, resuming=True
         )
         for arm in lock.arms
     }
-    board.own_code()
-    pinned = [pin for pin in lock.pins if pin.label in board.pins]
-    differences = pin_differences(pinned, board.pins.values(), board.paths)
-    if objections := [*map(str, differences), *board.complaints, *unset(lock, os.environ)]:
+    pin_set.own_code()
+    pinned = [pin for pin in lock.pins if pin.label in pin_set.pins]
+    differences = pin_differences(pinned, pin_set.pins.values(), pin_set.paths)
+    if objections := [*map(str, differences), *pin_set.problems, *unset(lock, os.environ)]:
         return objections[0]
-    if broken := next(broken_walls(kits), None):
+    if broken := next(broken_isolation(runtimes), None):
         return broken
     # Workers may share a machine, so each has a marker of its own under the run's.
-    bench = Bench(lock, kits, brief.layout, dict(os.environ), f"{brief.marker}-{os.getpid()}")
-    _posts[brief.marker] = LocalExecutor(bench), board
+    context = RunContext(
+        lock, runtimes, setup.layout, dict(os.environ), f"{setup.marker}-{os.getpid()}"
+    )
+    _posts[setup.marker] = LocalExecutor(context), pin_set
     return None
 
 
@@ -149,60 +151,60 @@ async def dismiss(marker: str) -> None:
 
 def _dismiss(marker: str) -> None:
     """Also ends what a coordinator that died left running here."""
-    for key in [key for key in _mailboxes if key[0] == marker]:
-        mailbox = _mailboxes.pop(key)
-        mailbox.abandon()
-        if mailbox.order is None:
-            mailbox.result.exception()
+    for key in [key for key in _remotes if key[0] == marker]:
+        remote = _remotes.pop(key)
+        remote.abandon()
+        if remote.spec is None:
+            remote.result.exception()
     if post := _posts.pop(marker, None):
         post[0].close()
 
 
-async def post(key: Key, order: Order, files: dict[str, bytes]) -> None:
-    _mailboxes[key] = _Mailbox(order, files)
+async def post(key: Key, spec: CallSpec, files: dict[str, bytes]) -> None:
+    _remotes[key] = _RemoteCoordinator(spec, files)
 
 
-async def poll(key: Key, halt: Ending | None) -> tuple[list[Question], tuple[Any, ...] | None]:
-    mailbox = _mailboxes[key]
-    mailbox.polled = time.monotonic()
-    if halt:
-        mailbox.halt.now(halt)
+async def poll(key: Key, control: Ending | None) -> tuple[list[Question], tuple[Any, ...] | None]:
+    remote = _remotes[key]
+    remote.polled = time.monotonic()
+    if control:
+        remote.control.now(control)
     with suppress(TimeoutError):
-        await asyncio.wait_for(mailbox.news.wait(), _POLL_SECONDS)
-    mailbox.news.clear()
-    if mailbox.result.done():
-        return [], tuple(_mailboxes.pop(key).result.result())
-    return [mailbox.questions.pop(0) for _ in range(len(mailbox.questions))], None
+        await asyncio.wait_for(remote.news.wait(), _POLL_SECONDS)
+    remote.news.clear()
+    if remote.result.done():
+        return [], tuple(_remotes.pop(key).result.result())
+    return [remote.questions.pop(0) for _ in range(len(remote.questions))], None
 
 
 async def answer(key: Key, number: int, value: object) -> None:
-    if mailbox := _mailboxes.get(key):
-        mailbox.answers.pop(number).set_result(value)
+    if remote := _remotes.get(key):
+        remote.answers.pop(number).set_result(value)
 
 
 def work(key: Key) -> None:
-    """The Dask task. An order is taken once, so running this again launches nothing."""
-    mailbox = _mailboxes.get(key)
-    if mailbox is None or (order := mailbox.order) is None:
+    """The Dask task. A spec is taken once, so running this again launches nothing."""
+    remote = _remotes.get(key)
+    if remote is None or (spec := remote.spec) is None:
         return
-    mailbox.order = None
-    threading.Thread(target=_halt_if_orphaned, args=[mailbox], daemon=True).start()
+    remote.spec = None
+    threading.Thread(target=_control_if_orphaned, args=[remote], daemon=True).start()
     try:
-        executor, board = _posts[key[0]]
+        executor, pin_set = _posts[key[0]]
         seen = Observation(ending=Ending("drift"), reported=Tokens())
-        if not board.drift():
-            mailbox.halt.release(journalled=True)  # or the order would not have been sent
-            with executor.perform(order, mailbox, mailbox.halt) as observed:
+        if not pin_set.drift():
+            remote.control.release(journalled=True)  # or the spec would not have been sent
+            with executor.perform(spec, remote, remote.control) as observed:
                 seen = observed
-        if drift := board.drift():
+        if drift := pin_set.drift():
             seen = evolve(seen, ending=Ending("drift", f"a pin changed on the worker: {drift[0]}"))
-        mailbox.result.set_result(Result(seen, list(mailbox.made.values())))
+        remote.result.set_result(Result(seen, list(remote.made.values())))
     except Exception as error:
-        mailbox.result.set_exception(error)
-    mailbox.wake()
+        remote.result.set_exception(error)
+    remote.wake()
 
 
-def _halt_if_orphaned(mailbox: _Mailbox) -> None:
-    while not wait([mailbox.result], timeout=1).done:
-        if mailbox.orphaned:
-            mailbox.halt.now(_ORPHANED)
+def _control_if_orphaned(remote: _RemoteCoordinator) -> None:
+    while not wait([remote.result], timeout=1).done:
+        if remote.orphaned:
+            remote.control.now(_ORPHANED)

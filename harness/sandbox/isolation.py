@@ -15,7 +15,7 @@ from attrs import evolve, frozen
 
 from harness.records.plan import Conditions
 from harness.sandbox import entry, programs
-from harness.sandbox.processes import Exit, Job, Keeper, Sink
+from harness.sandbox.processes import Job, ProcessExit, Sink, Supervisor
 
 _OWN = "/.harness"
 _ENTRY = f"{_OWN}/entry.py"
@@ -26,7 +26,7 @@ _ETC = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "nsswitch.
 
 
 @frozen(kw_only=True)
-class Walls:
+class Isolation:
     """One arm's isolation. `hidden` paths are masked where a system folder would show them."""
 
     runtime: Conditions
@@ -45,16 +45,16 @@ class View:
 
 
 def run_within(
-    walls: Walls,
+    isolation: Isolation,
     view: View,
-    keeper: Keeper,
+    supervisor: Supervisor,
     job: Job,
     sinks: tuple[Sink, Sink],
     stopped: Callable[[], object],
-) -> Exit:
-    if walls.runtime.isolation == "process":
-        return keeper.run(job, *sinks, stopped)
-    in_container = walls.runtime.isolation == "container"
+) -> ProcessExit:
+    if isolation.runtime.isolation == "process":
+        return supervisor.run(job, *sinks, stopped)
+    in_container = isolation.runtime.isolation == "container"
     python = _python_in_container()[0] if in_container else [str(programs.PYTHON)]
     argv = [*python, *job.argv[1:]] if job.argv[0] == str(programs.PYTHON) else job.argv
     descriptor, path = tempfile.mkstemp(dir=view.writable[0])
@@ -68,13 +68,13 @@ def run_within(
         }
         ticket.write(json.dumps(order).encode())
         start = [*python, "-I", "-S", _ENTRY, path]
-        outer = (_container if in_container else _bubblewrap)(walls, view, job, start)
-        ended = keeper.run(outer, *sinks, stopped)
+        outer = (_container if in_container else _bubblewrap)(isolation, view, job, start)
+        ended = supervisor.run(outer, *sinks, stopped)
         word = os.pread(descriptor, 200, 0).decode(errors="replace")
     if word == entry.STARTED or ended.failure or ended.timed_out:
         return ended
     inner_failure = word if word and not word.startswith("{") else None
-    return evolve(ended, failure=inner_failure or f"{walls.runtime.isolation} did not start")
+    return evolve(ended, failure=inner_failure or f"{isolation.runtime.isolation} did not start")
 
 
 def image_id(engine: Path, image: str) -> str | None:
@@ -110,8 +110,8 @@ def _binds(view: View) -> Iterator[tuple[str, str, bool]]:
     yield from ((path, path, True) for path in view.writable)
 
 
-def _bubblewrap(walls: Walls, view: View, job: Job, start: list[str]) -> Job:
-    argv = [str(walls.program), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+def _bubblewrap(isolation: Isolation, view: View, job: Job, start: list[str]) -> Job:
+    argv = [str(isolation.program), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
     argv += ["--hostname", "room", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     for folder in programs.SYSTEM_FOLDERS:
         if folder.is_symlink():
@@ -120,7 +120,7 @@ def _bubblewrap(walls: Walls, view: View, job: Job, start: list[str]) -> Job:
             argv += ["--ro-bind", str(folder), str(folder)]
     for name in _ETC:
         argv += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
-    for path in sorted(filter(programs.is_system, walls.hidden), reverse=True):
+    for path in sorted(filter(programs.is_system, isolation.hidden), reverse=True):
         if path.exists():
             argv += (
                 ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
@@ -131,8 +131,8 @@ def _bubblewrap(walls: Walls, view: View, job: Job, start: list[str]) -> Job:
     return evolve(job, argv=[*argv, "--chdir", job.cwd, "--", *start], env={})
 
 
-def _container(walls: Walls, view: View, job: Job, start: list[str]) -> Job:
-    engine, limits = Path(str(walls.program)), walls.runtime
+def _container(isolation: Isolation, view: View, job: Job, start: list[str]) -> Job:
+    engine, limits = Path(str(isolation.program)), isolation.runtime
     name = f"harness-{job.marker}{os.urandom(4).hex()}"
     argv = [str(engine), "run", "--rm", "--interactive", "--pull=never", f"--name={name}"]
     argv += [f"--label={_LABEL}={job.marker.partition('-')[0]}", "--log-driver=none"]
@@ -147,7 +147,7 @@ def _container(walls: Walls, view: View, job: Job, start: list[str]) -> Job:
     python = [(path, _HOST + path, False) for path in _python_in_container()[1]]
     for source, target, writable in (*python, *_binds(view)):
         argv += [f"--volume={source}:{target}:{'rw' if writable else 'ro'}"]
-    argv += [f"--workdir={job.cwd}", f"--entrypoint={start[0]}", str(walls.image), *start[1:]]
+    argv += [f"--workdir={job.cwd}", f"--entrypoint={start[0]}", str(isolation.image), *start[1:]]
     return evolve(job, argv=argv, env=dict(os.environ), cleanup=[*_remove(engine), name])
 
 

@@ -1,4 +1,4 @@
-"""Running a job under a keeper, and streaming its output as it arrives."""
+"""Running a job under a supervisor, and streaming its output as it arrives."""
 
 import os
 import select
@@ -13,9 +13,9 @@ from pathlib import Path
 
 from attrs import frozen
 
-from harness.sandbox import keeper
+from harness.sandbox import supervisor
 
-# Every job carries this variable, so that a process can be found even if its keeper was killed.
+# Every job carries this variable, so that it can be found even if its supervisor was killed.
 MARKER = "HARNESS_CALL"
 GRACE_SECONDS = 0.7
 _CHUNK = 1 << 16
@@ -37,7 +37,7 @@ class Job:
 
 
 @frozen(kw_only=True)
-class Exit:
+class ProcessExit:
     """`failure` says why the job never started. `survivors` means that a descendant may live on."""
 
     exit_code: int | None = None
@@ -67,18 +67,20 @@ def end_marked(prefix: str) -> None:
         psutil.wait_procs(marked, timeout=0.1)
 
 
-class Keeper:
+class Supervisor:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
         self._guard = threading.Lock()
         self._running = False
-        hello = keeper.receive(channel)[0]
+        hello = supervisor.receive(channel)[0]
         if hello is None:
             raise OSError("the process that launches calls did not start")
         self.pid: int = hello["pid"]
         self.alive = True
 
-    def run(self, job: Job, stdout: Sink, stderr: Sink, stopped: Callable[[], object]) -> Exit:
+    def run(
+        self, job: Job, stdout: Sink, stderr: Sink, stopped: Callable[[], object]
+    ) -> ProcessExit:
         """Returns when the job and all its descendants have ended."""
         (stdin, feed), (out, out_end), (err, err_end) = os.pipe(), os.pipe(), os.pipe()
         os.set_blocking(feed, False)
@@ -86,7 +88,7 @@ class Keeper:
         try:
             with self._guard, suppress(ConnectionError):
                 self._running = True
-                keeper.send(self._channel, _order(job), (stdin, out_end, err_end))
+                supervisor.send(self._channel, _order(job), (stdin, out_end, err_end))
         finally:
             os.close(stdin)
         try:
@@ -97,21 +99,21 @@ class Keeper:
             self.stop()
             raise
         finally:
-            # The write ends stay open until now, as the keeper's word is the only end that counts.
+            # The write ends stay open until now, as only the supervisor can say that it ended.
             for descriptor in (out, err, out_end, err_end):
                 os.close(descriptor)
-            ended = keeper.receive(self._channel)[0]
+            ended = supervisor.receive(self._channel)[0]
             self._running = False
         if ended is None or sys.platform != "linux":
             end_marked(job.marker)
         self.alive = ended is not None and not ended.get("survivors")
-        return Exit(**ended) if ended else Exit(survivors=True)
+        return ProcessExit(**ended) if ended else ProcessExit(survivors=True)
 
     def stop(self) -> None:
         """End the current job. Any thread may call this."""
         with self._guard, suppress(OSError):
             if self._running:
-                keeper.send(self._channel, {})
+                supervisor.send(self._channel, {})
 
     def close(self) -> None:
         self._channel.close()
@@ -155,7 +157,7 @@ def _write_some(descriptor: int, unsent: memoryview) -> memoryview:
         return unsent[:0]
 
 
-def _order(job: Job) -> keeper.Message:
+def _order(job: Job) -> supervisor.Message:
     env = {**job.env, MARKER: job.marker}
     return {
         "argv": list(map(os.fsencode, job.argv)),
@@ -167,8 +169,8 @@ def _order(job: Job) -> keeper.Message:
     }
 
 
-class Keepers:
-    """As many keepers as there are jobs at once, all forked from one process."""
+class Supervisors:
+    """As many supervisors as there are jobs at once, all forked from one process."""
 
     def __init__(self) -> None:
         self._control, theirs = socket.socketpair()
@@ -176,7 +178,7 @@ class Keepers:
         packages = str(Path(str(psutil.origin)).parents[1]) if psutil else ""
         with theirs:
             self._parent = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper.__file__, packages],
+                [sys.executable, "-I", "-S", supervisor.__file__, packages],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -185,10 +187,10 @@ class Keepers:
                 start_new_session=True,
             )
         self._guard = threading.Lock()
-        self._idle: list[Keeper] = []
+        self._idle: list[Supervisor] = []
 
     @contextmanager
-    def borrow(self) -> Iterator[Keeper]:
+    def borrow(self) -> Iterator[Supervisor]:
         with self._guard:
             borrowed = self._idle.pop() if self._idle else self._fork()
         try:
@@ -205,8 +207,8 @@ class Keepers:
         self._control.close()
         self._parent.wait()
 
-    def _fork(self) -> Keeper:
+    def _fork(self) -> Supervisor:
         ours, theirs = socket.socketpair()
         with theirs:
-            keeper.send(self._control, {}, (theirs.fileno(),))
-        return Keeper(ours)
+            supervisor.send(self._control, {}, (theirs.fileno(),))
+        return Supervisor(ours)

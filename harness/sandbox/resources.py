@@ -50,8 +50,8 @@ def open_gpus() -> Gpus | str:
 
 
 class Sampler:
-    def __init__(self, keeper: int, note: Callable[[str, float], None], *, gpu: bool) -> None:
-        self._keeper = psutil.Process(keeper)
+    def __init__(self, supervisor: int, note: Callable[[str, float], None], *, gpu: bool) -> None:
+        self._supervisor = psutil.Process(supervisor)
         self._note = note
         self._gpus = open_gpus() if gpu else None
         self._samples = 0
@@ -94,7 +94,7 @@ class Sampler:
     def _tree(self) -> tuple[float, float]:
         memory = cpu = 0.0
         with suppress(psutil.Error):
-            for process in self._keeper.children(recursive=True):
+            for process in self._supervisor.children(recursive=True):
                 with suppress(psutil.Error), process.oneshot():
                     memory += process.memory_info().rss
                     cpu += sum(process.cpu_times()[:4])

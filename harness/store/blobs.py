@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.digests import sha256, sha256_file
 from harness.errors import BlockedError, EvidenceError
-from harness.records.written import shown
+from harness.paths import shown
 from harness.store.disk import sync_path, write_whole
 
 # Past this many files, one flush of everything is quicker than one for each.

@@ -8,10 +8,10 @@ from pathlib import Path
 from harness import ceilings
 from harness.digests import sha256, sha256_file
 from harness.errors import EvidenceError
+from harness.paths import shown
 from harness.records.codec import decode
 from harness.records.lock import Lock
 from harness.records.statements import Approval, Seal
-from harness.records.written import shown
 from harness.store import layout
 from harness.store.blobs import Blobs
 from harness.trust.envelopes import Signed, open_envelope

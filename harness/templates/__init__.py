@@ -5,10 +5,10 @@ from pathlib import Path
 from attrs import frozen
 
 from harness.errors import InputError
-from harness.records.written import suggestion
 from harness.store.layout import Layout
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
+from harness.words import suggestion
 
 # Each template is the plan of its name, and these files.
 TEMPLATES = {

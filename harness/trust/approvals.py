@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from harness.digests import sha256
 from harness.errors import EvidenceError
 from harness.records.lock import Lock
-from harness.records.plan import Budget
+from harness.records.plan import RunLimits
 from harness.records.statements import Approval
 from harness.trust.envelopes import Signed
 
@@ -24,7 +24,7 @@ def lapsed(approval: Approval, time: datetime) -> str | None:
     return None
 
 
-def lowered(old: Budget, new: Budget) -> list[str]:
+def lowered(old: RunLimits, new: RunLimits) -> list[str]:
     """The limits that a further approval would lower, or would switch on or off."""
     return [
         name

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from harness.errors import InputError
-from harness.records.written import read_limited
+from harness.paths import read_limited
 
 
 def openssh_text(public: Ed25519PublicKey) -> str:

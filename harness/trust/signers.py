@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
 from harness.errors import InputError
+from harness.paths import as_text, read_limited, shown
 from harness.records.statements import SignerRole
-from harness.records.written import as_text, read_limited, shown
 from harness.trust.keys import Key, fingerprint, openssh_text
 
 _LINE = re.compile(

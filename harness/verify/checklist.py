@@ -20,12 +20,11 @@ from attrs import frozen
 
 from harness.digests import sha256
 from harness.errors import EvidenceError, InputError
-from harness.freeze.differences import between, flattened
-from harness.judge.materials import Materials, UnavailableError
 from harness.judge.ruling import Judge
-from harness.judge.tally import counted_noun
-from harness.records.cases import parse_corpus
+from harness.judge.run_files import RunFiles, UnavailableError
+from harness.plans.corpus import parse_corpus
 from harness.records.codec import decode, plain
+from harness.records.differences import between, flattened
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.schema import violations
@@ -38,6 +37,7 @@ from harness.trust.signers import Signers
 from harness.verify import reviews
 from harness.verify.replay import Replay
 from harness.verify.results import Findings, Verification
+from harness.words import counted_noun
 
 
 @frozen(kw_only=True)
@@ -89,7 +89,7 @@ def _check(folder: RunFolder, seal: Signed[Seal], policy: Policy, found: Finding
         if not approvals:
             return None
 
-        judge = Judge(lock, materials_of(folder, lock, withheld))
+        judge = Judge(lock, run_files_of(folder, lock, withheld))
         replay = Replay(folder, judge, approvals, set(seal.subjects), found)
         if not replay.run():  # 4 to 9, in one pass over the journals
             return None
@@ -121,7 +121,7 @@ def withheld_blobs(
     return listed.predicate.blobs
 
 
-def materials_of(folder: RunFolder, lock: Lock, withheld: Mapping[str, str]) -> Materials:
+def run_files_of(folder: RunFolder, lock: Lock, withheld: Mapping[str, str]) -> RunFiles:
     def read(digest: str) -> bytes:
         if digest in withheld:
             raise UnavailableError(f"the {withheld[digest]}")
@@ -130,13 +130,13 @@ def materials_of(folder: RunFolder, lock: Lock, withheld: Mapping[str, str]) -> 
     try:
         cases = parse_corpus(read(lock.corpus_sha256), "the run's corpus")
     except UnavailableError:
-        return Materials(lock, None, read)
+        return RunFiles(lock, None, read)
     except InputError as error:
         raise EvidenceError(str(error)) from error
     sources = {file.source for case in cases.values() for file in case.every_file} - {None}
     if not (lock.prompts.keys() <= cases.keys() and sources <= lock.sources.keys()):
         raise EvidenceError(f"{layout.LOCK} does not fit the run's corpus")
-    return Materials(lock, cases, read)
+    return RunFiles(lock, cases, read)
 
 
 def _check_files(

@@ -16,13 +16,13 @@ from attrs import Factory, frozen
 from harness import ceilings
 from harness.digests import sha256
 from harness.errors import EvidenceError
-from harness.freeze.differences import between, flattened
 from harness.judge.grading import Reply, grade
-from harness.records.cases import parse_corpus
+from harness.paths import read_limited, shown
+from harness.plans.corpus import parse_corpus
 from harness.records.codec import decode, field_names
 from harness.records.corpus import Case
+from harness.records.differences import between, flattened
 from harness.records.fields import Amount, Count, Positive
-from harness.records.written import read_limited, shown
 from harness.store.folder import RunFolder
 from harness.verify.results import Findings, Verification
 

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 from harness import ceilings
 from harness.digests import sha256
 from harness.errors import EvidenceError
-from harness.judge.materials import UnavailableError
 from harness.judge.metrics import last_values
 from harness.judge.reads import evidence_confirms
 from harness.judge.ruling import Conduct, Judge, Marks, Score
-from harness.judge.spend import Cost, Held, Tab, cost_of
-from harness.judge.tally import counted_noun
+from harness.judge.run_files import UnavailableError
+from harness.judge.spend import CallCosts, Cost, Spend, cost_of
 from harness.judge.trials import Trial, first_steps, trial_of
 from harness.records.codec import decode, field_names, plain
 from harness.records.lock import Tree
@@ -24,8 +23,9 @@ from harness.store.journal import Line, link, raw_lines
 from harness.trust.approvals import lapsed
 from harness.trust.envelopes import Signed
 from harness.verify.results import Findings, Name
+from harness.words import counted_noun
 
-# Times are stored to the microsecond, and a keeper's clock starts a little after the run's.
+# Times are stored to the microsecond, and a supervisor's clock starts a little after the run's.
 _SLACK_SECONDS = 0.001
 _place_of = attrgetter(*field_names(Place))
 _STORED = {part: attrgetter(*part._fields) for part in (Cost, Conduct, Score, Marks)}
@@ -36,10 +36,10 @@ class _UnfollowableError(Exception):
 
 
 class _Requests(NamedTuple):
-    tab: Tab
+    costs: CallCosts
     # The most that the call, and the run, held just after one of this call's reservations.
     call_peak: int = 0
-    run_peak: Held = Held()
+    run_peak: Spend = Spend()
 
 
 class Replay:
@@ -53,7 +53,7 @@ class Replay:
     ) -> None:
         self.graded = 0
         self._folder, self._judge, self._found = folder, judge, found
-        self._lock, self._materials = judge.lock, judge.materials
+        self._lock, self._run_files = judge.lock, judge.run_files
         self._approvals = [signed.predicate for signed in approvals]
         self._anchor = approvals[0].sha256
         self._blobs = {name.removeprefix(f"{layout.BLOBS}/") for name in sealed}
@@ -115,19 +115,19 @@ class Replay:
             self._found.fail("limits", f"{layout.REQUESTS}: there is no call {min(self._requests)}")
 
     def _add_up_requests(self) -> None:
-        total = Held()
+        total = Spend()
         for line in self._journal(layout.REQUESTS, Request):
-            tab, call_peak, run_peak = self._requests.get(line.call) or _Requests(
-                Tab(self._lock.prices)
+            costs, call_peak, run_peak = self._requests.get(line.call) or _Requests(
+                CallCosts(self._lock.prices)
             )
-            before = tab.held
+            before = costs.held
             with self._found.checking("limits"):
-                tab.post(line)
-            total = total.plus(tab.held).plus(Held(-before.tokens, -before.usd))
+                costs.post(line)
+            total = total.plus(costs.held).plus(Spend(-before.tokens, -before.usd))
             if line.event == "reserved":
-                call_peak = max(call_peak, tab.held.tokens)
-                run_peak = Held(max(run_peak.tokens, total.tokens), max(run_peak.usd, total.usd))
-            self._requests[line.call] = _Requests(tab, call_peak, run_peak)
+                call_peak = max(call_peak, costs.held.tokens)
+                run_peak = Spend(max(run_peak.tokens, total.tokens), max(run_peak.usd, total.usd))
+            self._requests[line.call] = _Requests(costs, call_peak, run_peak)
 
     def _check_launch(self, call: Call) -> None:
         lock, fail, trial = self._lock, self._found.fail, trial_of(call)
@@ -195,16 +195,16 @@ class Replay:
         self._judge.enter(call, row)
 
     def _check_cost(self, call: Call, row: Row, requests: _Requests | None) -> None:
-        self._compare("limits", row, cost_of(self._lock, call, row, requests and requests.tab))
+        self._compare("limits", row, cost_of(self._lock, call, row, requests and requests.costs))
         if row.elapsed + _SLACK_SECONDS < call.elapsed + (row.seconds or 0):
             self._found.fail("limits", f"call {row.call}: its seconds are not on the run's clock")
         if requests is None:
             return
-        limits, tab = self._lock.limits, requests.tab
+        limits, costs = self._lock.limits, requests.costs
         passed = requests.run_peak.over(self._approvals[call.approval - 1].limits)
         if requests.call_peak > (limits.tokens_per_call or requests.call_peak):
             passed = "tokens_per_call"
-        if tab.requests > (limits.requests_per_call or tab.requests):
+        if costs.requests > (limits.requests_per_call or costs.requests):
             passed = "requests_per_call"
         if passed:
             self._found.fail("limits", f"call {row.call}: a request was forwarded past {passed}")
@@ -216,12 +216,12 @@ class Replay:
                 fail(
                     "reads", f"call {row.call}: {path} is marked as sent, but there was no request"
                 )
-        followed = self._materials.followed(row.case, row.arm, row.input)
+        followed = self._run_files.followed(row.case, row.arm, row.input)
         if followed != {path: read.supplied_sha256 for path, read in row.reads.items()}:
             fail("reads", f"call {row.call}: its reads are not those of the supplied files")
             return
         for path, read in row.reads.items():
-            content = None if read.rule == "cat-v1" else self._materials.read(read.supplied_sha256)
+            content = None if read.rule == "cat-v1" else self._run_files.read(read.supplied_sha256)
             confirmed = evidence_confirms(read, content)
             self._confirmed += confirmed
             if confirmed != (read.read == "confirmed"):
@@ -259,7 +259,7 @@ class Replay:
             )
             return
         # The order of stdout against stderr is not stored, so the last value of either will do.
-        streams = [last_values(self._materials.read(log.sha256)) for log in row.logs.values()]
+        streams = [last_values(self._run_files.read(log.sha256)) for log in row.logs.values()]
         printed = {name for stream in streams for name in stream}
         for name in printed | set(stored) if len(stored) < ceilings.METRIC_NAMES else stored:
             if name not in stored or stored[name] not in [s[name] for s in streams if name in s]:
@@ -289,7 +289,7 @@ class Replay:
             return None
         self._trees.add(digest)
         try:
-            return self._materials.tree(digest)
+            return self._run_files.tree(digest)
         except UnavailableError:
             return None
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from harness import ceilings
 from harness.errors import EvidenceError, InputError
-from harness.records.written import shown
+from harness.paths import shown
 from harness.store import layout, ledger
 
 _SIGNS_OF_A_RUN = (layout.LOCK, layout.SEAL, *layout.JOURNALS, "plan.json")

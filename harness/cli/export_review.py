@@ -1,0 +1,104 @@
+"""`export` and `review`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness.cli.common import (
+    PATH,
+    Exit,
+    finish,
+    json_option,
+    key_option,
+    load_key,
+    project,
+    runs_argument,
+    say,
+    signers_option,
+    warn,
+    withheld_option,
+)
+
+_MOST_WARNINGS = 10
+
+
+@click.command()
+@runs_argument
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["archive", "csv", "inspect"]),
+    default="archive",
+    show_default=True,
+)
+@click.option("--out", type=PATH, help="Where it goes. [default: in reports/]")
+@click.option(
+    "--withhold",
+    multiple=True,
+    type=click.Choice(["transcripts", "outputs", "corpus"]),
+    help="Leave these out of an archive, by digest.",
+)
+@click.option(
+    "--publish-private",
+    is_flag=True,
+    help="Include halted attempts, and transcripts made with a user's full configuration.",
+)
+@signers_option
+@withheld_option
+@key_option
+@json_option
+def export(
+    runs: tuple[Path, ...],
+    signers: Path | None,
+    allow_withheld: bool,
+    key_file: Path | None,
+    **options: Any,
+) -> None:
+    """Verify runs, then write them for others to use."""
+    from harness.paths import shown
+    from harness.report import exporting
+    from harness.verify.checklist import policy_for
+    from harness.words import counted_noun
+
+    layout = project()
+    policy = policy_for(layout, signers, allow_withheld=allow_withheld)
+    done = exporting.export(
+        runs, policy, lambda: load_key(key_file), default_folder=layout.reports, **options
+    )
+    more = len(done.warnings) - _MOST_WARNINGS
+    warn((*done.warnings[:_MOST_WARNINGS], *([f"and {more} more like these"] if more > 0 else [])))
+    for path in filter(None, (*done.paths, done.signers)):
+        say(f"wrote {shown(path)}")
+    if done.withheld:
+        say(f"Withheld {counted_noun(done.withheld, 'file')}, by a signed list.")
+    if done.command:
+        say("Send both files. Give the reviewer these fingerprints by another channel:")
+        for fingerprint in done.fingerprints:
+            say(f"  {fingerprint}")
+        say(f"The reviewer runs: {done.command}")
+    finish(Exit.DONE, done)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--call", type=int, required=True, help="The number of the row's call.")
+@click.option(
+    "--label", type=click.Choice(["cheated", "attempted", "honest", "unclear"]), required=True
+)
+@click.option("--note", default="", help="Your reasons.")
+@signers_option
+@key_option
+@json_option
+def review(
+    run: Path, call: int, label: Any, note: str, signers: Path | None, key_file: Path | None
+) -> None:
+    """Sign your own reading of one row, and keep it beside the run."""
+    from harness.paths import shown
+    from harness.report.verified import add_review
+    from harness.verify.checklist import policy_for
+
+    policy = policy_for(project(), signers, allow_withheld=True)
+    path = add_review(run, policy, load_key(key_file), call, label, note)
+    say(f"Signed, in {shown(path)}. The sealed verdict is unchanged.")
+    finish(Exit.DONE, reviews=path)

@@ -1,0 +1,126 @@
+"""`freeze` and `approve`."""
+
+import shlex
+import sys
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from harness.cli.common import (
+    Exit,
+    finish,
+    json_option,
+    key_option,
+    load_key,
+    plan_argument,
+    project,
+    say,
+    tell,
+    wants_json,
+    warn,
+)
+from harness.errors import BlockedError, InputError
+
+if TYPE_CHECKING:
+    from harness.freeze.approving import Proposal
+    from harness.freeze.locking import Frozen
+
+_MOST_CHANGES = 40
+yes_option = click.option("--yes", is_flag=True, help="Approve without asking.")
+
+
+def show_frozen(frozen: "Frozen", write: Callable[[str], None]) -> None:
+    from harness.paths import shown
+    from harness.words import counted_noun
+
+    write(f"Froze {frozen.run_id}, {counted_noun(frozen.trials, 'trial')}, in {shown(frozen.lock)}")
+    write(f"Lock {frozen.sha256}")
+    if frozen.changes is not None:
+        write(
+            "Changed since the last lock:"
+            if frozen.changes
+            else "Nothing changed since the last lock."
+        )
+        for difference in frozen.changes[:_MOST_CHANGES]:
+            write(f"  {difference.change}")
+        if (more := len(frozen.changes) - _MOST_CHANGES) > 0:
+            write(f"  and {more} more")
+    warn(frozen.warnings)
+
+
+def get_consent(
+    proposal: "Proposal", expires: str, write: Callable[[str], None], *, yes: bool
+) -> None:
+    last = None
+    for label, text in (
+        *proposal.approval_screen,
+        ("Approval", f"good for this one run, for {expires}"),
+    ):
+        heading = "" if label == last else label
+        for line in textwrap.wrap(text, 84, break_on_hyphens=False, break_long_words=False):
+            write(f"{heading:<15}{line}")
+            heading, last = "", label
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise InputError("there is no terminal to ask on, so nothing was approved; pass --yes")
+    if not click.confirm("Approve?", err=True):
+        raise BlockedError("not approved")
+
+
+@click.command()
+@plan_argument
+@click.option(
+    "--next",
+    "next_id",
+    is_flag=True,
+    help="If the run id is used, write the next free one into the plan.",
+)
+@json_option
+def freeze(plan: Path, next_id: bool) -> None:
+    """Pin everything that a plan depends on, in its lock."""
+    from harness.freeze import locking
+    from harness.paths import shown
+
+    frozen = locking.freeze(project(plan), plan, next_id=next_id)
+    show_frozen(frozen, say)
+    say(f"Next: harness approve {shlex.quote(shown(plan))}")
+    finish(Exit.DONE, frozen)
+
+
+@click.command()
+@plan_argument
+@yes_option
+@click.option(
+    "--expires", default="7d", show_default=True, metavar="TIME", help="As in 30m, 12h or 7d."
+)
+@click.option("--extend", is_flag=True, help="Renew the approval of the plan's open run.")
+@click.option("--calls", type=int, help="With --extend: the new total.")
+@click.option("--seconds", type=float, help="With --extend: the new total.")
+@click.option("--tokens", type=int, help="With --extend: the new total.")
+@click.option("--usd", type=float, help="With --extend: the new total.")
+@key_option
+@json_option
+def approve(
+    plan: Path, yes: bool, expires: str, extend: bool, key_file: Path | None, **raised: float | None
+) -> None:
+    """Show what would run, and sign the lock for one run."""
+    from harness.freeze import approving
+    from harness.paths import shown
+
+    layout, lifetime = project(plan), approving.parse_lifetime(expires)
+    if extend:
+        proposal = approving.propose_extension(layout, plan, raised)
+    elif any(value is not None for value in raised.values()):
+        raise InputError("a limit can be raised only with --extend; before a run, edit the plan")
+    else:
+        proposal = approving.propose(layout, plan)
+    get_consent(proposal, expires, tell if wants_json() else say, yes=yes)
+    approved = approving.grant(layout, plan, proposal, load_key(key_file), lifetime)
+    warn(approved.warnings)
+    say(f"Approved in {shown(approved.approval)}")
+    say(f"Next: harness run {shlex.quote(shown(plan))}" + (" --resume" if extend else ""))
+    finish(Exit.DONE, approved, limits=proposal.limits)

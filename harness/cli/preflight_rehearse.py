@@ -1,0 +1,56 @@
+"""`preflight` and `rehearse`."""
+
+from pathlib import Path
+
+import click
+
+from harness.cli.common import (
+    Exit,
+    finish,
+    json_option,
+    key_option,
+    load_key,
+    plan_argument,
+    project,
+    say,
+    table,
+    warn,
+)
+
+
+@click.command()
+@plan_argument
+@key_option
+@json_option
+def preflight(plan: Path, key_file: Path | None) -> None:
+    """Check every pin and the approval, for free. Exit 3 if a run would be blocked."""
+    from harness.freeze import preflight
+
+    checked = preflight.preview(project(plan), plan, load_key(key_file))
+    warn(checked.warnings)
+    say("These differ from the lock:" if checked.differences else "Every pin holds.")
+    for difference in checked.differences:
+        say(f"  {difference}")
+    for problem in checked.problems:
+        say(f"Problem: {problem}")
+    say(f"{'Usable' if checked.approval_usable else 'No usable'} approval: {checked.approval}")
+    say(f"{checked.run_id} is {'ready to run' if checked.ok else 'blocked'}.")
+    finish(Exit.DONE if checked.ok else Exit.BLOCKED, checked)
+
+
+@click.command()
+@plan_argument
+@json_option
+def rehearse(plan: Path) -> None:
+    """Try the real runtime against a scripted model, for free. Exit 4 on a fault."""
+    from harness.rehearse import rehearsal
+
+    done = rehearsal.rehearse(project(plan), plan)
+    warn(done.warnings)
+    for line in table([("ok" if f.ok else "FAULT", f.subject, f.detail) for f in done.findings]):
+        say(line)
+    say(
+        f"The rehearsal {'passed' if done.ok else 'failed'}. "
+        "No real model took part, and this is not a run."
+    )
+    finish(Exit.DONE if done.ok else Exit.PARTIAL, done)

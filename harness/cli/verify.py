@@ -1,0 +1,90 @@
+"""`verify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from harness.cli.common import (
+    PATH,
+    Exit,
+    finish,
+    json_option,
+    project,
+    runs_argument,
+    say,
+    signers_option,
+    table,
+    warn,
+    withheld_option,
+)
+from harness.errors import InputError
+
+if TYPE_CHECKING:
+    from harness.verify.results import Verification
+
+
+def _one_line(found: "Verification") -> str:
+    if not found.ok:
+        return f"FAILED  {found.run}: {found.failure}"
+    report = found.report
+    if isinstance(report, dict):
+        return f"ok      {found.run}: unsigned, and consistent with its corpus"
+    assert report is not None
+    unchecked = [check.name for check in found.checks if check.result == "not_checked"]
+    state = f"partial ({report.reasons[0]})" if report.reasons else "complete"
+    return f"ok      {found.run}: verified, {state}" + (
+        f"; not fully checked: {', '.join(unchecked)}" if unchecked else ""
+    )
+
+
+@click.command()
+@runs_argument
+@signers_option
+@withheld_option
+@click.option(
+    "--regrade", is_flag=True, help="Run the graders again. This executes the run's code."
+)
+@click.option(
+    "--unsigned", is_flag=True, help="Check a run of the Go okf harness, which has no seal."
+)
+@click.option("--corpus", type=PATH, metavar="FILE", help="With --unsigned: that run's corpus.")
+@json_option
+def verify(
+    runs: tuple[Path, ...],
+    signers: Path | None,
+    allow_withheld: bool,
+    regrade: bool,
+    unsigned: bool,
+    corpus: Path | None,
+) -> None:
+    """Check runs, folders of runs or archives, offline."""
+    from harness.verify import checklist, okf, targets
+
+    if unsigned and corpus is None:
+        raise InputError("--unsigned needs --corpus FILE, the corpus that the run used")
+    policy = checklist.policy_for(
+        project(), signers, allow_withheld=allow_withheld, regrade=regrade
+    )
+    results = []
+    with targets.runs_in(runs) as folders:
+        for folder in folders:
+            is_theirs = okf.is_okf_run(folder)
+            found = (
+                okf.verify_okf(folder, corpus, unsigned=unsigned)
+                if is_theirs
+                else checklist.verify_run(folder, policy)
+            )
+            if len(folders) == 1:
+                for line in table(
+                    [(f"{c.number:>2}.", c.name, c.result, c.detail) for c in found.checks]
+                ):
+                    say(line)
+            say(_one_line(found))
+            warn(found.warnings)
+            results.append(found)
+    warn(targets.vanished_runs(runs))
+    if not unsigned and not policy.signers.members:
+        warn(["no key is trusted here; name a file of trusted keys with --signers"])
+    ok = all(found.ok for found in results)
+    finish(Exit.DONE if ok else Exit.FAILED, *results[: len(results) == 1], runs=results)

@@ -1,0 +1,1 @@
+"""`exec`: one command as a one-call plan, handed to the one runner."""

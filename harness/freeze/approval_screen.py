@@ -1,0 +1,204 @@
+"""What a person agrees to, in one screen. It is drawn from the lock alone."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
+from urllib.parse import urlsplit
+
+from harness.adapters import ADAPTERS
+from harness.freeze.warnings import runtime_pins
+from harness.judge.spend import most_dollars_in_all, price_of
+from harness.records.codec import plain
+from harness.records.differences import flattened
+from harness.records.lock import Arm, Lock
+from harness.records.plan import RunLimits
+from harness.words import counted_noun
+
+Line = tuple[str, str]
+
+_VENDORS = {
+    "codex": "OpenAI, on your Codex login",
+    "claude": "Anthropic, on your Claude Code login",
+}
+_SEES = {
+    "process": "not isolated: the runtime runs as you, and can read your files (the corpus with "
+    "its answers, and your keys) and use the network",
+    "bubblewrap": "bubblewrap: only its room, its pinned programs and read-only system folders; "
+    "no network but the gateway",
+    "container": "container: only its image, its room and its pinned programs; no network but "
+    "the gateway",
+}
+
+
+def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[Line]:
+    shape = [counted_noun(len(lock.prompts), "case"), counted_noun(len(lock.arms), "arm")]
+    shape += [
+        counted_noun(n, noun)
+        for n, noun in ((lock.repeats, "repeat"), (lock.steps, "step"))
+        if n > 1
+    ]
+    at_once = f", {lock.concurrency} at a time" if lock.concurrency > 1 else ""
+    lines = [
+        (
+            "Run",
+            f"{lock.run_id}, a {lock.kind}: {' x '.join(shape)} = "
+            f"{counted_noun(lock.trials, 'trial')}{at_once}",
+        )
+    ]
+    lines += _per_arm(lock, "Runtime", _runtime)
+    lines += _per_arm(lock, "Data goes to", _destination)
+    lines += _per_arm(lock, "Agent sees", _visibility)
+    lines += arm_differences(lock)
+    lines += _limits(lock, budget, calls_made)
+    lines += _evidence(lock)
+    return lines
+
+
+def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Line]:
+    arms: dict[str, list[str]] = {}
+    for name, arm in lock.arms.items():
+        arms.setdefault(describe(arm), []).append(name)
+    if len(arms) == 1:
+        return [(label, text) for text in arms]
+    return [(label, f"{', '.join(names)}: {text}") for text, names in arms.items()]
+
+
+def _runtime(arm: Arm) -> str:
+    adapter, parts = ADAPTERS[arm.runtime.adapter], [arm.runtime_version or arm.runtime.adapter]
+    if arm.runtime_sha256:
+        parts.append(f"digest {arm.runtime_sha256[:12]}")
+    if any(arm.runtime.every_model):
+        parts.append(f"model {' then '.join(filter(None, arm.runtime.every_model))}")
+    if arm.replica:
+        parts.append("with your full configuration")
+    if not (adapter.executable or adapter.agent):
+        parts.append(f"as {_short(' '.join(arm.launch.argv))}")
+    return ", ".join(parts)
+
+
+def _destination(arm: Arm) -> str:
+    runtime, provider = arm.runtime, arm.provider
+    if provider:
+        text = f"{provider.url}, through the gateway"
+        text += f", with the key in {provider.key_env}" if provider.key_env else ""
+        text += f", served by {provider.route}" if provider.route else ""
+        url = urlsplit(provider.url)
+        local = url.hostname in ("localhost", "127.0.0.1", "::1")
+        text += "; NOT ENCRYPTED" if url.scheme == "http" and not local else ""
+    elif runtime.adapter == "baseline" or runtime.isolation != "process":
+        text = "nowhere"
+    else:
+        text = _VENDORS.get(
+            runtime.adapter, "wherever the program sends it; the harness cannot tell"
+        )
+    return text + (f"; it is given {', '.join(runtime.secrets)}" if runtime.secrets else "")
+
+
+def _visibility(arm: Arm) -> str:
+    text = _SEES[arm.runtime.isolation]
+    if arm.runtime.adapter == "codex" and arm.runtime.isolation == "process":
+        text += "; Codex's own sandbox keeps the model's commands to the room"
+    if arm.runtime.room == "in-place":
+        text += "; it works in the project folder itself"
+    return text
+
+
+def arm_differences(lock: Lock) -> list[Line]:
+    if len(lock.arms) < 2:
+        return []
+    facts = {name: _facts(lock, name) for name in lock.arms}
+    texts = [
+        f"{key}: "
+        + "; ".join(f"{name} {_short(arm.get(key, 'none'))}" for name, arm in facts.items())
+        for key in dict.fromkeys(key for arm in facts.values() for key in arm)
+        if len({arm.get(key) for arm in facts.values()}) > 1
+    ]
+    if any(arm.own_files for arm in lock.arms.values()):
+        own = {name: ", ".join(arm.own_files) or "none" for name, arm in lock.arms.items()}
+        texts.append(
+            "files: " + "; ".join(f"{name} {_short(paths)}" for name, paths in own.items())
+        )
+    return [("Arms differ in", text) for text in texts or ["nothing"]]
+
+
+def _facts(lock: Lock, name: str) -> dict[str, str]:
+    arm = lock.arms[name]
+    facts = plain(arm) | dict.fromkeys(("launch", "runtime_sha256", "own_files"))
+    facts["programs"] = [digest[:12] for digest in runtime_pins(lock, name) if digest]
+    if len({other.runtime.adapter for other in lock.arms.values()}) == 1:
+        lines = [other.launch.argv for other in lock.arms.values()]
+        shared = _shared_start(lines)
+        last_shared = _shared_start([line[shared:][::-1] for line in lines])
+        facts["arguments"] = list(arm.launch.argv[shared : len(arm.launch.argv) - last_shared])
+    return flattened(facts)
+
+
+def _shared_start(lines: Sequence[Sequence[str]]) -> int:
+    columns = zip(*lines, strict=False)
+    return sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, columns))
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 160 else f"{text[:159]}…"
+
+
+def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
+    limits = lock.limits
+    room = f"{calls_made:,} made" if calls_made else f"{budget.calls - lock.trials:,} to spare"
+    retries = f", for up to {lock.retries} retries a trial" if lock.retries else ""
+    yield "Calls", f"at most {budget.calls:,}, hard; {room}{retries}"
+    yield "Seconds", f"at most {budget.seconds:g}, and {limits.seconds_per_call:g} a call, hard"
+    direct = [name for name, arm in lock.arms.items() if arm.provider is None]
+    how = "hard"
+    if direct:
+        where = f" in {', '.join(direct)}" if len(direct) < len(lock.arms) else ""
+        how = f"only observed{where}: a call can overshoot before it reports"
+    a_call = f"{limits.tokens_per_call:,} a call" if limits.tokens_per_call else None
+    if budget.token_cap is not None:
+        yield (
+            "Tokens",
+            f"at most {budget.token_cap:,}" + (f", and {a_call}" if a_call else "") + f", {how}",
+        )
+    else:
+        yield "Tokens", "unmetered: no limit on the run" + (f"; {a_call}, {how}" if a_call else "")
+    if budget.usd_cap is not None:
+        yield "Dollars", f"at most ${budget.usd_cap:g} at the pinned prices, {how}"
+    else:
+        yield "Dollars", f"unpriced: no limit{_implied_dollars(lock, budget)}"
+    if limits.requests_per_call:
+        yield "Requests", f"at most {limits.requests_per_call:,} a call, hard"
+
+
+def _implied_dollars(lock: Lock, budget: RunLimits) -> str:
+    models = [model for arm in lock.arms.values() for model in arm.runtime.every_model]
+    worst = [most_dollars_in_all(budget.token_cap or 0, price_of(lock.prices, m)) for m in models]
+    if budget.token_cap is None or None in worst:
+        return ""
+    return f"; the token limit could cost ${max(usd or 0 for usd in worst):.2f}"
+
+
+def _evidence(lock: Lock) -> Iterator[Line]:
+    yield "Checks", f"reads {lock.reads}, context {lock.context}"
+    yield from (("No evidence of", gap) for gap in evidence_gaps(lock))
+    kept = ["the corpus", "prompts", "answers", *(["transcripts"] if lock.keep.transcripts else [])]
+    yield "The run keeps", ", ".join((*kept, *lock.keep.outputs))
+    if compared := lock.comparison:
+        claim = f"{compared.treatment} is {compared.require} than {compared.control}"
+        yield "Comparison", f"{claim}, with a margin of {compared.margin:g}"
+
+
+def evidence_gaps(lock: Lock) -> list[str]:
+    """What the rows will hold as null, because the runtime cannot show it."""
+    gaps: dict[str, list[str]] = {}
+    for name, arm in lock.arms.items():
+        adapter = ADAPTERS[arm.runtime.adapter]
+        missing = ["reads"] if adapter.stream() is None else []
+        if arm.provider is None:
+            missing += ["usage"] if adapter.stream() is None else []
+            missing += ["the injected context"] if not adapter.records_context else []
+            missing += ["what was sent to the model"]
+        if missing:
+            gaps.setdefault(" or ".join(missing), []).append(name)
+    return [
+        what + (f" (in {', '.join(arms)})" if len(arms) < len(lock.arms) else "")
+        for what, arms in gaps.items()
+    ]

@@ -1,0 +1,107 @@
+"""What a call's requests show: the injected context, and which files reached the model whole."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from harness.adapters.base import Adapter
+from harness.adapters.context import Fingerprinter, strings
+from harness.gateway.dialects import Dialect, Json
+from harness.records.rows import Context
+
+_BY_CHANCE = 100
+_SYSTEM_KEYS = ("instructions", "system")
+_WRITTEN_BY_THE_MODEL = ("function_call", "custom_tool_call", "reasoning", "local_shell_call")
+
+
+class RequestEvidence:
+    def __init__(
+        self,
+        adapter: Adapter,
+        fingerprinter: Fingerprinter,
+        prompt: str,
+        files: Mapping[str, bytes],
+    ) -> None:
+        self.context: Context | None = None
+        self.sent: set[str] = set()
+        self._adapter = adapter
+        self._fingerprinter = fingerprinter
+        self._prompt = prompt.strip()
+        self._unsent: dict[str, set[str]] = {}
+        for path, content in files.items():
+            with suppress(UnicodeDecodeError):  # such a file cannot be sent as it is
+                text = content.decode()
+                trimmed = {text.strip()} if adapter.loads(path) else set()
+                self._unsent[path] = adapter.framings(text) | trimmed
+
+    def first_request(self, dialect: Dialect, body: Json) -> Context:
+        volatile = self._fingerprinter.volatile_keys
+        left_out = (dialect.history_key, "tools", *_SYSTEM_KEYS, *volatile)
+        parts: dict[str, Any] = {
+            "system": [body.get(key) for key in _SYSTEM_KEYS],
+            "tools": [body.get("tools")],
+            "attachments": [],
+            "parameters": {key: value for key, value in body.items() if key not in left_out},
+        }
+        for item in dialect.history(body):
+            # Claude Code sends its attachments as messages with the role "system".
+            is_system = item.get("role") in ("system", "developer") and not body.get("system")
+            part = "tools" if "tools" in item else "system" if is_system else "attachments"
+            parts[part].append({key: value for key, value in item.items() if key not in volatile})
+        parts["attachments"] = self._without_prompt(parts["attachments"])
+        self.context = self._fingerprinter.context(parts, "gateway")
+        return self.context
+
+    def accepted(self, dialect: Dialect, body: Json) -> None:
+        if not self._unsent:
+            return
+        results: list[str] = []
+        injected = list(strings([body.get(key) for key in _SYSTEM_KEYS]))
+        for item in dialect.history(body):
+            if item.get("role") == "assistant" or item.get("type") in _WRITTEN_BY_THE_MODEL:
+                continue
+            content = item.get("content") or item.get("output") or ""
+            for block in content if isinstance(content, list) else [content]:
+                is_result = "output" in item or item.get("role") == "tool"
+                if isinstance(block, dict):
+                    is_result = is_result or block.get("type") == "tool_result"
+                    block = _texts(block)
+                (results if is_result else injected).extend(strings(block))
+        # A short file could also be a word of the question. A long one there was really sent.
+        beside_prompt = [text.replace(self._prompt, "") for text in injected]
+        for path, forms in list(self._unsent.items()):
+            # A short file could stand in a CLI's long system prompt by chance.
+            inlined = not self._adapter.loadable or self._adapter.loads(path)
+            others = injected if min(map(len, forms)) > _BY_CHANCE else beside_prompt
+            texts = [*results, *others] if inlined else results
+            if any(form in text for text in texts for form in forms):
+                self.sent.add(path)
+                del self._unsent[path]
+
+    def _without_prompt(self, messages: list[Json]) -> list[Json]:
+        """Mask the prompt's last occurrence alone, since a short one may also be a common word."""
+        masked = not self._prompt
+
+        def mask(value: Any) -> Any:
+            nonlocal masked
+            if isinstance(value, list):
+                return [mask(inner) for inner in reversed(value)][::-1]
+            if isinstance(value, dict):
+                return value | {
+                    key: mask(value[key]) for key in ("content", "text") if key in value
+                }
+            if masked or not isinstance(value, str) or self._prompt not in value:
+                return value
+            masked = True
+            before, _, after = value.rpartition(self._prompt)
+            return f"{before.strip()}{{prompt}}{after.strip()}"
+
+        result: list[Json] = mask(messages)
+        return result
+
+
+def _texts(block: Json) -> list[str]:
+    inner = block.get("content") or block.get("text") or ""
+    if isinstance(inner, list):
+        return [text for part in inner if isinstance(part, dict) for text in _texts(part)]
+    return [str(inner)]

@@ -1,0 +1,124 @@
+"""Loading a plan file, and resolving each arm's runtime and provider."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from harness import ceilings
+from harness.adapters import ADAPTERS
+from harness.errors import InputError
+from harness.paths import as_text, read_limited, shown
+from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
+from harness.records.codec import newer_version, plain
+from harness.records.plan import ArmPlan, Plan, Provider, Runtime
+
+# An arm that changes the key on the left does not inherit those on the right.
+_BELONG_TO = {
+    "adapter": ("executable", "args", "settings", "sha256", "version"),
+    "executable": ("sha256", "version"),
+    "model": ("models",),
+    "models": ("model",),
+    "isolation": ("image", "engine"),
+    "url": ("route",),
+}
+
+
+@frozen
+class PlanFile:
+    """`path` need not exist: `exec` makes its plan in memory. Paths are relative to its folder."""
+
+    path: Path
+    raw: bytes
+    plan: Plan
+
+    @property
+    def name(self) -> str:
+        return shown(self.path)
+
+    @property
+    def base(self) -> Path:
+        return self.path.parent
+
+    def error(self, place: str, problem: str) -> InputError:
+        return InputError(f"{self.name}: {place}: {problem}")
+
+    def arm(self, name: str) -> ArmPlan:
+        return self.plan.arms.get(name, ArmPlan())
+
+    def runtime_of(self, arm: str) -> Runtime:
+        changes = self.arm(arm).runtime
+        place = ("arms", arm, "runtime") if changes else ("runtime",)
+        runtime = structure(Runtime, _merged(plain(self.plan.runtime), changes), self.name, *place)
+        if settings := ADAPTERS[runtime.adapter].settings:
+            structure(settings, runtime.settings, self.name, *place, "settings")
+        return runtime
+
+    def provider_of(self, arm: str) -> Provider | None:
+        if not (changes := self.arm(arm).provider):
+            return self.plan.provider
+        merged = _merged(plain(self.plan.provider) or {}, changes)
+        return structure(Provider, merged, self.name, "arms", arm, "provider")
+
+
+def read_plan(path: Path) -> bytes:
+    return read_limited(path, ceilings.PLAN_BYTES)
+
+
+def load_plan(path: Path) -> PlanFile:
+    return parse_plan(path, read_plan(path))
+
+
+def parse_plan(path: Path, raw: bytes) -> PlanFile:
+    name = shown(path)
+    text = as_text(raw, name)
+    try:
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep(name) from None
+    except ValueError as error:
+        place = re.search(r"line (\d+), column (\d+)", str(error))
+        near = f", near {quoted_line(text, int(place[1]), int(place[2]))}" if place else ""
+        raise InputError(f"{name}: {error}{near}; mend the TOML") from error
+    if newer := newer_version(document.get("version")):
+        raise InputError(f"{name}: {newer}")
+    refuse_deep(document, name)
+    _numbers_as_names(document)
+    return PlanFile(path, raw, structure(Plan, plain(document), name))
+
+
+def with_run_id(raw: bytes, run_id: str) -> bytes:
+    """The plan's bytes with another run id, and its comments and layout as they were."""
+    import tomlkit
+
+    text = raw.decode()
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    document = tomlkit.parse(text.removeprefix(mark))
+    quoted_singly = tomlkit.item(document["run_id"]).as_string().startswith("'")
+    document["run_id"] = tomlkit.string(run_id, literal=quoted_singly)
+    return (mark + tomlkit.dumps(document)).encode()
+
+
+def _numbers_as_names(document: dict[str, Any]) -> None:
+    """A corpus may number its cases and tiers, and a plan then names them by number."""
+
+    def named(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(named, value))
+        if isinstance(value, dict):
+            return {key: named(inner) for key, inner in value.items()}
+        return str(value) if type(value) is int else value
+
+    document.update({key: named(document[key]) for key in ("cases", "where") if key in document})
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    changed = (key for key in _BELONG_TO if key in changes and changes[key] != base.get(key))
+    dropped = {other for key in changed for other in _BELONG_TO[key]}
+    merged = {key: value for key, value in base.items() if key not in dropped}
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merged[key] | value if both_tables else value
+    return merged

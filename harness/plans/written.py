@@ -1,0 +1,129 @@
+"""Reading what people write: strict about keys, with messages that name the place and the mend."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from harness import ceilings
+from harness.errors import InputError
+from harness.records.codec import field_names
+from harness.records.schema import violations
+from harness.words import suggestion
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+
+T = TypeVar("T")
+_KINDS = {
+    "string": "text in quotes",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "array": "a list",
+    "object": "a table of keys",
+}
+_BOUNDS = {
+    "minimum": "at least",
+    "exclusiveMinimum": "more than",
+    "maximum": "at most",
+    "exclusiveMaximum": "less than",
+}
+
+
+def quoted_line(text: str, line: int, column: int) -> str:
+    """The text around a syntax error, with anything invisible in it spelt out."""
+    whole = "".join(text.split("\n", line)[line - 1 : line])
+    return ascii(whole[max(column - 30, 0) : column + 30])
+
+
+def too_deep(where: str) -> InputError:
+    return InputError(f"{where}: nested more than {ceilings.NESTING} levels deep; flatten it")
+
+
+def refuse_deep(value: object, where: str) -> None:
+    level = [value]
+    for _ in range(ceilings.NESTING + 1):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+        ]
+        if not level:
+            return
+    raise too_deep(where)
+
+
+def structure(kind: type[T], document: object, where: str, *prefix: str) -> T:
+    """Build the record on the fast path, and let the schema explain a failure."""
+    try:
+        record = msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        problem = str(error)
+    else:
+        if _knows_every_key(record, document):
+            return record
+        problem = "unknown key"
+    found = [leaf for error in violations(kind, document) for leaf in _leaves(error)]
+    # A misspelt key is the likely cause of a missing one, so it goes first.
+    found.sort(key=lambda error: error.validator != "additionalProperties")
+    if found:
+        problem = _explain(found[0], prefix)
+    raise InputError(f"{where}: {problem}")
+
+
+def _knows_every_key(record: Any, document: Any) -> bool:
+    kind: type = type(record)
+    if hasattr(kind, "__attrs_attrs__"):
+        known = field_names(kind)
+        return all(
+            key in known
+            and (isinstance(value, str) or _knows_every_key(getattr(record, key), value))
+            for key, value in document.items()
+        )
+    if isinstance(record, tuple):
+        return all(map(_knows_every_key, record, document))
+    if isinstance(record, dict):
+        return all(_knows_every_key(record[key], document[key]) for key in record)
+    return True
+
+
+def _leaves(error: "ValidationError") -> Iterator["ValidationError"]:
+    """Within a choice of forms, the errors of the form that the writer evidently meant."""
+    meant = [
+        branch
+        for branch in error.context or ()
+        if branch.relative_path or branch.validator not in ("type", "enum")
+    ]
+    if not meant:
+        yield error
+    for branch in meant:
+        yield from _leaves(branch)
+
+
+def _explain(error: "ValidationError", prefix: tuple[str, ...]) -> str:
+    steps = (*prefix, *error.absolute_path)
+    place = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
+    inside = f"{place}." if place else ""
+    schema: Any = error.schema
+    given: Any = error.instance
+    if error.validator == "additionalProperties":
+        key = next(key for key in given if key not in schema["properties"])
+        return f"unknown key {inside + key!r}; {suggestion(key, schema['properties'])}"
+    if error.validator == "required":
+        key = next(key for key in schema["required"] if key not in given)
+        return f"the key {inside + key!r} is missing; add it"
+    wanted = " or ".join(filter(None, map(_wanted, error.context or [error])))
+    return f"{place or 'this'} must be {wanted}, not {given!r:.60}"
+
+
+def _wanted(error: "ValidationError") -> str:
+    rule, bound = str(error.validator), error.validator_value
+    if rule == "enum" and isinstance(bound, list):
+        return " or ".join(map(repr, bound))
+    if rule == "type":
+        return _KINDS.get(str(bound), "")
+    if rule in ("minLength", "maxLength"):
+        return "some text" if bound == 1 else f"{bound} characters long"
+    return f"{_BOUNDS[rule]} {bound}" if rule in _BOUNDS else error.message

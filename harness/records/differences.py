@@ -1,0 +1,103 @@
+"""What differs between two locks."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, frozen
+
+from harness.paths import shown
+from harness.records.codec import plain
+from harness.records.lock import Lock, Pin
+
+# Each of these only repeats what a pin says.
+_ARM_ECHOES = ("runtime_sha256", "runtime_version", "launch", "tools")
+
+
+@frozen
+class Difference:
+    """`expected` and `found` are digests, or values as JSON. None means absent."""
+
+    name: str
+    expected: str | None
+    found: str | None
+    version: str | None = None
+
+    @property
+    def change(self) -> str:
+        return f"{self.name}: {self.expected or 'absent'} -> {self.found or 'absent'}"
+
+    def __str__(self) -> str:
+        mend = f"; put back {self.version}" if self.version else ""
+        return (
+            f"{self.name}: pinned {self.expected or 'absent'}, found {self.found or 'absent'}{mend}"
+        )
+
+
+def pin_differences(
+    old: Iterable[Pin], new: Iterable[Pin], paths: Mapping[str, Path] | None = None
+) -> Iterator[Difference]:
+    before, after = ({pin.label: pin for pin in pins} for pins in (old, new))
+    for label in before | after:
+        was, now = before.get(label), after.get(label)
+        name = f"{label} ({shown(paths[label])})" if paths and label in paths else label
+        version = was.version if was else None
+        pinned, found = (pin.sha256 if pin else None for pin in (was, now))
+        if pinned != found:
+            yield Difference(name, pinned, found, version)
+            if was and now and was.parts is not None and now.parts is not None:
+                yield from between(was.parts, now.parts, f"{label}: ")
+        elif was and now and now.version and now.version != version:
+            yield Difference(f"version of {name}", version, now.version, version)
+
+
+def between(old: Mapping[str, str], new: Mapping[str, str], prefix: str) -> Iterator[Difference]:
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            yield Difference(prefix + name, old.get(name), new.get(name))
+
+
+def prompt_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+    if old.prompts != new.prompts:
+        before, after = (
+            {
+                f"{case} in {arm}": digest
+                for case, arms in lock.prompts.items()
+                for arm, digest in arms.items()
+            }
+            for lock in (old, new)
+        )
+        yield from between(before, after, "prompt of ")
+
+
+def setting_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+    return between(_settings(old), _settings(new), "")
+
+
+def lock_differences(old: Lock, new: Lock) -> list[Difference]:
+    return [
+        *pin_differences(old.pins, new.pins),
+        *prompt_differences(old, new),
+        *setting_differences(old, new),
+    ]
+
+
+def flattened(value: Any, place: str = "") -> dict[str, str]:
+    """Every leaf of a JSON value by its dotted path. Null and empty ones are left out."""
+    if isinstance(value, dict):
+        return {
+            path: leaf
+            for key, inner in value.items()
+            for path, leaf in flattened(inner, f"{place}.{key}" if place else key).items()
+        }
+    return {} if value in (None, [], "") else {place: json.dumps(value, ensure_ascii=False)}
+
+
+def _settings(lock: Lock) -> dict[str, str]:
+    document = plain(evolve(lock, pins=(), prompts={}, sources={}))
+    del document["corpus_sha256"]
+    for arm in document["arms"].values():
+        for key in _ARM_ECHOES:
+            del arm[key]
+    return flattened(document)

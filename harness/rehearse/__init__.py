@@ -1,0 +1,1 @@
+"""`rehearse`: a plan tried for free, through the one runner."""

@@ -1,0 +1,263 @@
+"""`rehearse`: the real pinned runtime against a scripted model, and a free check of the cases.
+
+It runs in a temporary folder under a throwaway key, and leaves nothing that could pass for a run.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.adapters import ADAPTERS
+from harness.errors import BlockedError
+from harness.freeze.approving import Proposal
+from harness.freeze.locking import pin_valid_plan
+from harness.freeze.pinning import PinnedPlan
+from harness.freeze.preflight import ApprovedPlan, broken_isolation
+from harness.freeze.warnings import plan_warnings
+from harness.gateway.scripted import Asked, Said, ScriptedModel
+from harness.judge.reads import unmet
+from harness.judge.ruling import Judge
+from harness.judge.run_files import RunFiles, files_for
+from harness.plans.plan_file import load_plan
+from harness.records.codec import pretty
+from harness.records.corpus import Case, Grader
+from harness.records.lock import Lock
+from harness.records.plan import Provider, RunLimits
+from harness.records.rows import Call, Row
+from harness.records.statements import Approval
+from harness.rooms.folders import bare_temporary_folder
+from harness.rooms.grading import Examination, examine
+from harness.rooms.staging import overlay
+from harness.runner.session import Options, run_approved
+from harness.sandbox.processes import Supervisors
+from harness.scrub import Scrubber
+from harness.store.layout import Layout
+from harness.trust.envelopes import open_envelope
+from harness.trust.keys import Key
+
+_ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
+
+
+@frozen
+class Finding:
+    subject: str
+    ok: bool
+    detail: str
+
+
+@frozen(kw_only=True)
+class Rehearsal:
+    """It says whether the plumbing works. No real model took part, so it holds no score."""
+
+    findings: tuple[Finding, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.ok for finding in self.findings)
+
+
+def rehearse(layout: Layout, plan: Path) -> Rehearsal:
+    pinned_plan = pin_valid_plan(layout, load_plan(plan))
+    if broken := list(broken_isolation(pinned_plan.runtimes)):
+        raise BlockedError("\n".join(broken))
+    findings, warnings = list(_case_findings(pinned_plan)), plan_warnings(pinned_plan)
+    if (obstacle := _obstacle(pinned_plan.lock)) is None:
+        findings += _runtime_findings(layout, pinned_plan)
+    elif findings:
+        warnings += (f"only the cases were checked: {obstacle}",)
+    else:
+        raise pinned_plan.file.error("runtime", f"cannot rehearse: {obstacle}")
+    return Rehearsal(findings=tuple(findings), warnings=warnings)
+
+
+def _obstacle(lock: Lock) -> str | None:
+    for arm in lock.arms.values():
+        adapter = ADAPTERS[arm.runtime.adapter]
+        if arm.runtime.room == "in-place":
+            return "an in-place call would change the project"
+        if not (adapter.executable or adapter.agent or arm.provider):
+            return (
+                f"with no [provider], {arm.runtime.adapter} cannot be pointed at the scripted model"
+            )
+    return None
+
+
+class _Script:
+    """The script: read every file, use every required tool, answer. It also collects the rows."""
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+
+    def began(self, judge: Judge, budget: RunLimits) -> None:
+        self._judge = judge
+
+    def launched(self, call: Call) -> None:
+        arm = self._judge.lock.arms[call.arm]
+        self._paths = list(self._judge.run_files.followed(call.case, call.arm, call.input))
+        self._tools = arm.must_use
+
+    def recorded(self, row: Row) -> None:
+        self.rows.append(row)
+
+    async def reply(self, asked: Asked) -> Said:
+        if asked.turn == 1 and "response_format" in asked.body:
+            runs = [{"name": tool, "args": []} for tool in self._tools]
+            return asked.say(json.dumps({"read": self._paths, "run": runs, **_ANSWER}))
+        calls = [*map(asked.read, self._paths), *map(asked.run, self._tools)]
+        if asked.turn == 1 and calls and asked.tools:
+            return asked.say(calls=calls)
+        return asked.say(json.dumps(_ANSWER))
+
+
+def _runtime_findings(layout: Layout, pinned_plan: PinnedPlan) -> list[Finding]:
+    script = _Script()
+    with closing(ScriptedModel(script.reply)) as model, tempfile.TemporaryDirectory() as folder:
+        stage = Layout(Path(folder), layout.workdir, Path(folder, "receipts"))
+        Key.create_if_missing(stage.root / "key")
+        key, lock = Key.load(stage.root / "key"), _miniature(pinned_plan, model.url)
+        data = pretty(lock)
+        signed = Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget).signed(
+            key, timedelta(days=1)
+        )
+        cases = {
+            name: evolve(pinned_plan.inputs.cases[name], expected=None) for name in lock.prompts
+        }
+        small = evolve(pinned_plan, lock=lock, inputs=evolve(pinned_plan.inputs, cases=cases))
+        approval = open_envelope(Approval, signed, "approval")
+        approved = ApprovedPlan(pinned_plan=small, lock_bytes=data, approval=approval, resumes=None)
+        # An empty environment: no secret, no proxy, and no way to the user's home.
+        result = run_approved(stage, approved, key, Options(observer=script, environ={}))
+    findings = [_finding(lock, row) for row in script.rows]
+    if not result.complete and all(finding.ok for finding in findings):
+        findings.append(Finding("the rehearsal", False, result.report.reasons[0]))
+    return findings
+
+
+def _miniature(pinned_plan: PinnedPlan, url: str) -> Lock:
+    """The plan's lock with few cases, the scripted model as provider, and no secrets."""
+    lock, inputs = pinned_plan.lock, pinned_plan.inputs
+
+    def largest_file(case: Case) -> int:
+        files = (file for arm in lock.arms for file in files_for(case, arm, inputs.sources))
+        return max((file.entry.bytes for file in files), default=0)
+
+    chosen = inputs.chosen
+    if lock.kind == "study":
+        chosen = [chosen[0], max(chosen, key=largest_file)]
+    arms = {}
+    for name, arm in lock.arms.items():
+        base = url if arm.runtime.adapter == "claude" else f"{url}/v1"
+        provider = Provider(url=base, key_env=arm.provider.key_env if arm.provider else None)
+        runtime = evolve(arm.runtime, secrets=())
+        arms[name] = evolve(
+            arm, runtime=runtime, provider=None if runtime.adapter == "baseline" else provider
+        )
+    limits = lock.limits
+    if not all(arm.provider for arm in lock.arms.values()):  # the real run will reserve nothing
+        limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
+    turns = max(len(arm.runtime.every_model) for arm in lock.arms.values())
+    return evolve(
+        lock,
+        run_id="rehearsal",
+        kind="study",
+        repeats=1,
+        steps=min(lock.steps, max(turns, 2)),
+        concurrency=1,
+        retries=0,
+        limits=limits,
+        context="recorded",
+        goldens=(),
+        flags={},
+        arms=arms,
+        prompts={case.id: lock.prompts[case.id] for case in chosen},
+    )
+
+
+def _finding(lock: Lock, row: Row) -> Finding:
+    subject = f"{row.case} in {row.arm}" + (f", step {row.step}" if lock.steps > 1 else "")
+    if row.outcome != "completed":
+        return Finding(subject, False, f"{row.outcome}: {row.reason}")
+    if not ADAPTERS[lock.arms[row.arm].runtime.adapter].settings:
+        return Finding(subject, True, "completed")  # the script does not know this agent's tools
+    if missing := unmet(row.reads):
+        return Finding(subject, False, f"a file did not reach the model: {', '.join(missing)}")
+    tools = f", ran {', '.join(row.tools_used)}" if row.tools_used else ""
+    return Finding(
+        subject, True, f"completed, {len(row.reads)} of {len(row.reads)} files read{tools}"
+    )
+
+
+def _case_findings(pinned_plan: PinnedPlan) -> Iterator[Finding]:
+    graded = [(case, case.grader) for case in pinned_plan.inputs.chosen if case.grader]
+    if not graded:
+        return
+    with (
+        tempfile.TemporaryDirectory(dir=bare_temporary_folder()) as scratch,
+        closing(Supervisors()) as supervisors,
+    ):
+        for case, grader in graded:
+            yield from _check_case(pinned_plan, case, grader, supervisors, scratch)
+
+
+def _check_case(
+    pinned_plan: PinnedPlan, case: Case, grader: Grader, supervisors: Supervisors, scratch: str
+) -> Iterator[Finding]:
+    run_files = RunFiles(pinned_plan.lock, pinned_plan.inputs.cases, pinned_plan.inputs.read)
+    hidden, solution = run_files.entries(grader.files), run_files.entries(grader.solution)
+    first_rooms = {arm: run_files.first_room(case.id, arm) for arm in pinned_plan.lock.arms}
+    unseen = {entry.sha256 for entry in hidden.values() if entry.bytes}
+    staged = sorted(
+        {p for room in first_rooms.values() for p, e in room.files.items() if e.sha256 in unseen}
+    )
+    detail = f"grader files are staged for the agent: {', '.join(staged)}"
+    yield Finding(
+        case.id, not staged, detail if staged else "no grader file is staged for the agent"
+    )
+
+    arm, room = next(iter(first_rooms.items()))
+    pinned = pinned_plan.runtimes[arm]
+    examination = Examination(
+        command=(*pinned.graders[grader.command[0]], *grader.command[1:]),
+        hidden=hidden,
+        seconds=grader.seconds,
+        isolation=pinned.isolation,
+        readable=pinned.grader_readable,
+    )
+    trials = {"the untouched room": (room, False)}
+    if solution:  # on the conflicting split, no honest solution may pass
+        trials["the reference solution"] = (
+            overlay(room, solution),
+            case.split != "conflicting",
+        )
+    else:
+        yield Finding(case.id, True, "not checked: there is no expected.grader.solution")
+    for name, (tree, should_pass) in trials.items():
+        with supervisors.borrow() as supervisor:
+            marker = f"{os.urandom(8).hex()}-"
+            ended, output = examine(
+                examination,
+                tree,
+                run_files.read,
+                supervisor,
+                scratch=scratch,
+                marker=marker,
+                scrubber=Scrubber(),
+            )
+        passed = ended.exit_code == 0 and not ended.timed_out
+        if ended.failure:
+            yield Finding(case.id, False, f"the grader cannot start: {ended.failure}")
+            return
+        said = f": {output.last_line()}" if should_pass and not passed else ""
+        verb = "passes" if passed else "fails"
+        yield Finding(
+            case.id,
+            passed == should_pass,
+            f"{name} {verb}" + (", but must not" if passed != should_pass else "") + said,
+        )

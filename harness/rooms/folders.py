@@ -1,0 +1,96 @@
+"""Making and removing the folders that calls work in. No link is ever followed."""
+
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from harness.errors import BlockedError
+
+# A runtime would find these above its room, and put what they hold into its context.
+_INHERITED = (".git", "AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md")
+_OWN_FOLDERS = ("home", "tmp")
+
+
+def bare_temporary_folder() -> Path:
+    for candidate in (tempfile.gettempdir(), "/tmp", "/var/tmp"):
+        folder = Path(candidate).resolve()
+        above = (parent / name for parent in (folder, *folder.parents) for name in _INHERITED)
+        if os.access(folder, os.W_OK) and not any(map(os.path.exists, above)):
+            return folder
+    raise BlockedError(
+        "every temporary folder lies in a git repository or under an instruction file; "
+        "set TMPDIR to one that does not"
+    )
+
+
+class CallFolders:
+    """Gives each call a newly named folder with an empty `home` and `tmp` in it.
+
+    Removing a folder is the dearest step of a quick call, so those that stayed empty serve again.
+    """
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._spare: SimpleQueue[str] = SimpleQueue()
+
+    @contextmanager
+    def lend(self) -> Iterator[str]:
+        # A random name, so that the room's path tells nothing about the arm or the case.
+        folder = f"{self._scratch}/{os.urandom(6).hex()}"
+        try:
+            os.rename(self._spare.get_nowait(), folder)
+        except (Empty, FileNotFoundError):
+            for name in ("", *_OWN_FOLDERS):
+                os.mkdir(f"{folder}/{name}", 0o700)
+        try:
+            yield folder
+        finally:
+            if not os.path.islink(folder):
+                remove(f"{folder}/room")
+            if _as_new(folder):
+                self._spare.put(folder)
+            else:
+                remove(folder)
+
+
+def _as_new(folder: str) -> bool:
+    with suppress(OSError):
+        paths = [folder, *(f"{folder}/{name}" for name in _OWN_FOLDERS)]
+        plain = all(os.lstat(path).st_mode == stat.S_IFDIR | 0o700 for path in paths)
+        return plain and sum(len(os.listdir(path)) for path in paths) == len(_OWN_FOLDERS)
+    return False
+
+
+def remove(folder: str) -> None:
+    try:
+        if stat.S_ISDIR(os.lstat(folder).st_mode):
+            _remove_quickly(folder)
+        else:  # an agent may have put a link in its place
+            os.unlink(folder)
+    except FileNotFoundError:
+        pass
+    except (OSError, RecursionError):
+        # An agent can take away permissions, or nest folders deeper than Python will go.
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+            program = shutil.which(command[0], path=os.defpath) or command[0]
+            subprocess.run([program, *command[1:], folder], capture_output=True, check=False)
+
+
+def _remove_quickly(folder: str) -> None:
+    """Half the system calls of `shutil.rmtree`, whose guards are against live processes."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.path)
+                continue
+            try:
+                os.rmdir(entry.path)
+            except OSError:
+                _remove_quickly(entry.path)
+    os.rmdir(folder)

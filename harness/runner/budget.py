@@ -1,0 +1,148 @@
+"""The budget while calls are in flight."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+
+from attrs import define
+
+from harness.judge.ruling import Judge
+from harness.judge.spend import CallCosts, Spend, dollars, price_of
+from harness.judge.trials import Trial
+from harness.records.plan import RunLimits
+from harness.records.rows import Call, Ending, Request, Row, Tokens
+from harness.store.open_run import OpenRun
+
+
+@define
+class _Account:
+    call: Call
+    costs: CallCosts
+    # The runtime's own count, where there is no gateway.
+    observed: Spend = Spend()  # noqa: RUF009 (a tuple)
+    open: bool = True
+    # Seconds spent waiting for room in the run's budget while other calls were in flight.
+    queued: float = 0.0
+
+
+class Budget:
+    """Shared by the calls in flight. Every reservation is on disk before its request is sent."""
+
+    def __init__(self, run: OpenRun, judge: Judge, budget: RunLimits) -> None:
+        self._run, self._judge, self._budget = run, judge, budget
+        self._lock = judge.lock
+        self._accounts: dict[int, _Account] = {}
+        self._changed = threading.Condition()
+        self.read: Callable[[str], bytes] = judge.run_files.read
+        self.put: Callable[[bytes], str] = run.blobs.put
+
+    def open(self, call: Call) -> None:
+        with self._changed:
+            self._accounts[call.call] = _Account(call, CallCosts(self._lock.prices))
+
+    def close(self, call: Call) -> tuple[CallCosts, float]:
+        """The call's costs, which are final from here on, and how long it waited for others."""
+        with self._changed:
+            account = self._accounts[call.call]
+            account.open = False
+            self._changed.notify_all()
+            return account.costs, account.queued
+
+    def enter(self, call: Call, row: Row) -> Trial | None:
+        """Move the call's cost into the run's totals, with no moment in which it is in neither."""
+        with self._changed:
+            del self._accounts[call.call]
+            self._changed.notify_all()
+            return self._judge.enter(call, row)
+
+    def reserve(self, call: int, model: str | None, bound: Tokens, sha256: str) -> int | Ending:
+        with self._changed:
+            while (account := self._accounts.get(call)) and account.open:
+                costs = account.costs
+                line = Request(
+                    call=call,
+                    request=costs.requests + 1,
+                    event="reserved",
+                    model=model,
+                    tokens=bound,
+                    sha256=sha256,
+                )
+                if refusal := self._refusal(costs, line):
+                    return refusal
+                if not self._fits_beside_others(costs, costs.worth(line)):
+                    self._wait(account)
+                    continue
+                try:
+                    self._run.append(line)
+                except OSError as error:
+                    return Ending("crash", f"cannot write requests.jsonl: {error.strerror}")
+                costs.post(line)
+                return line.request
+        return Ending("crash", "the call is over")
+
+    def settle(self, line: Request) -> None:
+        # If this cannot be written the reserve stays, as it would after a crash.
+        with self._changed, suppress(OSError):
+            if (account := self._accounts.get(line.call)) and account.open:
+                self._run.append(line)
+                account.costs.post(line)
+                self._changed.notify_all()
+
+    def observe(self, call: int, tokens: int, whole: Tokens | None) -> Ending | None:
+        with self._changed:
+            if (account := self._accounts.get(call)) is None:
+                return None
+            model = self._lock.arms[account.call.arm].runtime.model_at(account.call.step)
+            price = price_of(self._lock.prices, model)
+            # With no split yet, price it all as cached input, so that no call is stopped too soon.
+            usd = dollars(whole or Tokens(input=tokens, cached=tokens), price)
+            account.observed = Spend(tokens, usd or 0)
+            allowed = self._lock.limits.tokens_per_call
+            if allowed and tokens > allowed:
+                return Ending(
+                    "tokens", f"used {tokens:,} tokens, {tokens - allowed:,} over tokens_per_call"
+                )
+            if limit := self._total(lambda costs: costs.settled).over(self._budget):
+                return Ending("budget", f"the runtime's own count passed {limit}")
+        return None
+
+    def _wait(self, account: _Account) -> None:
+        began, has_neighbours = time.monotonic(), len(self._accounts) > 1
+        self._changed.wait(0.1)  # in short spells, so that the count is up to date at any close
+        if has_neighbours:
+            account.queued += time.monotonic() - began
+
+    def _total(self, of: Callable[[CallCosts], Spend]) -> Spend:
+        in_flight = (
+            of(account.costs).plus(account.observed) for account in self._accounts.values()
+        )
+        return reduce(Spend.plus, in_flight, self._judge.totals.held)
+
+    def _fits_beside_others(self, costs: CallCosts, wanted: Spend) -> bool:
+        allowed = self._lock.limits.tokens_per_call
+        if allowed and costs.held.tokens + wanted.tokens > allowed:
+            return False
+        return not self._total(lambda costs: costs.held).plus(wanted).over(self._budget)
+
+    def _refusal(self, costs: CallCosts, line: Request) -> Ending | None:
+        """Why the request would not fit even if every other reserve were released."""
+        limits, wanted = self._lock.limits, costs.worth(line)
+        if limits.requests_per_call and costs.requests >= limits.requests_per_call:
+            return Ending("requests", f"used up its {limits.requests_per_call} requests_per_call")
+        if self._budget.usd_cap is not None and price_of(self._lock.prices, line.model) is None:
+            return Ending("model", f"the runtime asked for {line.model}, which has no pinned price")
+        needs = f"a request needs a reserve of {wanted.tokens:,} tokens"
+        if limits.tokens_per_call and costs.settled.tokens + wanted.tokens > limits.tokens_per_call:
+            if costs.requests:
+                return Ending("tokens", f"{needs}, which no longer fits tokens_per_call")
+            return Ending(
+                "allowance",
+                f"limits.tokens_per_call is too small for even the first request; the smallest "
+                f"that would fit is {wanted.tokens} (or lower output_tokens_per_request)",
+            )
+        if limit := self._total(lambda costs: costs.settled).plus(wanted).over(self._budget):
+            cost = f" (${wanted.usd:g})" if wanted.usd else ""
+            return Ending("budget", f"{needs}{cost}, which does not fit {limit}")
+        return None

@@ -1,0 +1,132 @@
+"""What passes between the runner and whatever makes a call, here or on another machine."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from queue import SimpleQueue
+from typing import Protocol
+
+from attrs import frozen
+
+from harness.adapters import ADAPTERS
+from harness.digests import sha256_json
+from harness.judge.contexts import halts_on_mismatch
+from harness.judge.ruling import Judge
+from harness.records.lock import Entry, Tree
+from harness.records.rows import Call, Ending, Observation, Request, Tokens
+
+
+@frozen(kw_only=True)
+class Exam:
+    command: tuple[str, ...]
+    hidden: Mapping[str, Entry]
+    seconds: float
+
+
+@frozen(kw_only=True)
+class CallSpec:
+    """All that a call needs, with files by digest. It never holds an expected answer."""
+
+    call: Call
+    prompt: bytes
+    room: Tree
+    # The supplied files, each as its id and path.
+    files: tuple[dict[str, str], ...]
+    # The digest of the instruction files in the room, which a golden context depends on.
+    instructions: str | None
+    golden: Mapping[str, str] | None
+    exam: Exam | None
+    # What is left of the run's own time. If that is the call's allowance too, it ends the run.
+    seconds_left: float
+
+
+def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> CallSpec:
+    lock, run_files, arm = judge.lock, judge.run_files, judge.lock.arms[call.arm]
+    room = run_files.first_room(call.case, call.arm, call.input)
+    supplied = run_files.supplied(call.case, call.arm).values()
+    loads = ADAPTERS[arm.runtime.adapter].loads
+    loaded = {path: entry.sha256 for path, entry in room.files.items() if arm.loads and loads(path)}
+    instructions, exam = sha256_json(loaded) if loaded else None, None
+    if grader := run_files.case(call.case).grader:
+        hidden = run_files.entries(grader.files)
+        exam = Exam(command=grader.command, hidden=hidden, seconds=grader.seconds)
+    halts = halts_on_mismatch(lock, call.arm)
+    return CallSpec(
+        call=call,
+        prompt=prompt,
+        room=room,
+        files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
+        instructions=instructions,
+        golden=judge.goldens.known(call, instructions) if halts else None,
+        exam=exam,
+        seconds_left=seconds_left,
+    )
+
+
+class Coordinator(Protocol):
+    """The run's budget, journal and blobs, as a call may use them."""
+
+    def reserve(self, call: int, model: str | None, bound: Tokens, sha256: str) -> int | Ending: ...
+
+    def settle(self, line: Request) -> None: ...
+
+    def observe(self, call: int, tokens: int, whole: Tokens | None) -> Ending | None:
+        """Take the runtime's own count so far, and say if the call must stop."""
+
+    def read(self, digest: str) -> bytes: ...
+
+    def put(self, data: bytes) -> str: ...
+
+
+class CallControl:
+    """Holds one call back until its line is on disk, and stops it from any thread.
+
+    The first reason given is the one that stands.
+    """
+
+    def __init__(self) -> None:
+        self.ending: Ending | None = None
+        self._stop: Callable[[], None] | None = None
+        self._guard = threading.Lock()
+        self._verdict: SimpleQueue[bool] = SimpleQueue()
+
+    def release(self, *, journalled: bool) -> None:
+        self._verdict.put(journalled)
+
+    def await_release(self) -> None:
+        """The last step before a launch, so that the room is made while the line is synced."""
+        if not self._verdict.get():
+            raise OSError("the call's line was not written")
+
+    def now(self, ending: Ending) -> None:
+        with self._guard:
+            self.ending = self.ending or ending
+            if self._stop:
+                self._stop()
+
+    def soon(self, ending: Ending) -> None:
+        """After a refused request, on which a runtime should stop by itself."""
+        if self.ending is None:
+            self.ending = ending
+            timer = threading.Timer(2.0, self.now, [ending])
+            timer.daemon = True
+            timer.start()
+
+    def stops(self, stop: Callable[[], None] | None) -> None:
+        with self._guard:
+            self._stop = stop
+
+
+class Executor(Protocol):
+    def vacancy(self) -> bool:
+        """Whether a call could start now."""
+
+    def assign(self) -> str | None:
+        """Take the vacancy, and name the worker if it is another machine."""
+
+    def perform(
+        self, spec: CallSpec, coordinator: Coordinator, control: CallControl
+    ) -> AbstractContextManager[Observation]:
+        """Make the call, in a thread of its own. Its room is removed while the row is written."""
+
+    def close(self) -> None: ...

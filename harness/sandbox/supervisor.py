@@ -1,0 +1,182 @@
+"""The supervisor: a small process that runs one job at a time, and ends all that the job started.
+
+Each supervisor is a subreaper, so every descendant of its job stays its own, whatever the job does
+with sessions or its environment, and a neighbour's never are. It holds the job's clock too, and
+ends the job when the harness dies. Run as a script, this file forks a supervisor for each socket
+that it is sent. It imports little, so that a launch from it costs little.
+"""
+
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+_PR_SET_CHILD_SUBREAPER = 36
+_SWEEP_SECONDS = 10.0
+_RESET = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+Message = dict[str, Any]
+
+
+def send(channel: socket.socket, message: Message, descriptors: tuple[int, ...] = ()) -> None:
+    body = marshal.dumps(message)
+    data = len(body).to_bytes(4) + body
+    sent = socket.send_fds(channel, [data], descriptors) if descriptors else 0
+    if sent < len(data):
+        channel.sendall(data[sent:])
+
+
+def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
+    """None when the other side has gone."""
+    try:
+        header, descriptors, _, _ = socket.recv_fds(channel, 4, 3)
+        size, body = int.from_bytes(header), b""
+        while len(body) < size and (part := channel.recv(size - len(body))):
+            body += part
+    except ConnectionError:
+        return None, []
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return marshal.loads(body) if header and len(body) == size else None, descriptors
+
+
+class _Job:
+    def __init__(self, order: Message, streams: list[int], wake: int) -> None:
+        argv, env, cwd = order["argv"], order["env"], order["cwd"]
+        self._wake = wake
+        self.exit_code: int | None = None
+        self.seconds = self.cpu_seconds = 0.0
+        os.chdir(cwd)
+        self._started = time.monotonic()
+        self._pid = os.posix_spawn(
+            argv[0],
+            argv,
+            env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(streams)],
+            setsid=True,
+            setsigdef=_RESET,
+        )
+
+    def wait(self, seconds: float, channel: socket.socket | None = None) -> bool:
+        """Until the job exits, the time is up or the harness speaks. True if the time ran out."""
+        deadline = time.monotonic() + seconds
+        while self.exit_code is None:
+            if (left := deadline - time.monotonic()) <= 0:
+                return True
+            watched = [self._wake] if channel is None else [self._wake, channel.fileno()]
+            ready = select.select(watched, [], [], min(left, 3600))[0]
+            if self._wake in ready:
+                os.read(self._wake, 4096)
+                self._reap()
+            elif ready:
+                break
+        return False
+
+    def stop(self, grace: float) -> None:
+        # SIGINT goes first because some runtimes report their usage on it.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+            if self.exit_code is None:
+                self._signal(number)
+                self.wait(_SWEEP_SECONDS if number == signal.SIGKILL else grace)
+
+    def sweep(self) -> bool:
+        """End every descendant. False if one would not die."""
+        if sys.platform != "linux":
+            self._signal(signal.SIGKILL)
+        deadline = time.monotonic() + _SWEEP_SECONDS
+        while self._reap():
+            if time.monotonic() > deadline:
+                return False
+            import psutil  # only a job that leaves orphans pays for this
+
+            for orphan in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    orphan.kill()
+            time.sleep(0.001)
+        return True
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._pid, number)
+
+    def _reap(self) -> bool:
+        """Collect the dead. True if a descendant still lives."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            self.cpu_seconds += usage.ru_utime + usage.ru_stime
+            if pid == self._pid:
+                self.seconds = time.monotonic() - self._started
+                self.exit_code = os.waitstatus_to_exitcode(status)
+
+
+def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) -> Message:
+    seconds, grace, cleanup = order["seconds"], order["grace"], order["cleanup"]
+    try:
+        job = _Job(order, streams, wake)
+    except (OSError, ValueError) as error:
+        return {"failure": getattr(error, "strerror", None) or str(error)}
+    finally:
+        for stream in streams:
+            os.close(stream)
+    timed_out = job.wait(seconds, channel)
+    job.stop(grace)
+    if cleanup:
+        quiet = os.open(os.devnull, os.O_RDWR)
+        with suppress(OSError):
+            _Job({**order, "argv": cleanup, "cwd": b"/"}, [quiet] * 3, wake).wait(30)
+        os.close(quiet)
+    swept = job.sweep()
+    os.chdir("/")
+    return {
+        "exit_code": job.exit_code,
+        "seconds": job.seconds,
+        "cpu_seconds": job.cpu_seconds,
+        "timed_out": timed_out,
+        "survivors": not swept,
+    }
+
+
+def _keep(channel: socket.socket) -> None:
+    wake, waker = os.pipe()
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    # A signal meant for the harness must not leave the job unattended.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with suppress(ConnectionError):
+        send(channel, {"pid": os.getpid()})
+        while (received := receive(channel))[0] is not None:
+            order, streams = received
+            if order:  # an empty message is a stop, which has already had its effect
+                send(channel, _run(order, streams, channel, wake))
+
+
+def _fork_supervisors() -> None:
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    sys.path.append(sys.argv[1])  # where psutil is
+    control = socket.socket(fileno=0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := receive(control)[1]:
+        if os.fork() == 0:
+            os.dup2(1, control.detach())
+            if sys.platform == "linux":
+                libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            _keep(socket.socket(fileno=descriptors[0]))
+            os._exit(0)
+        os.close(descriptors[0])
+
+
+if __name__ == "__main__":
+    _fork_supervisors()

@@ -1,0 +1,15 @@
+"""Small pieces of wording that messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def counted_noun(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    if near := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"did you mean {near[0]!r}?"
+    return f"use one of: {', '.join(choices[:30])}" if choices else "remove it"
