@@ -1,14 +1,18 @@
 PYTHON ?= python3
+TESTS ?= not soak
 BIN := .venv/bin
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283
 
-.PHONY: demo test lint clis benchmarks schemas
+.PHONY: demo quick test lint clis benchmarks schemas
 
 demo: .venv/installed
 	$(BIN)/harness demo
 
+quick: lint
+	$(BIN)/pytest -q tests/pure
+
 test: lint
-	scripts/offline $(BIN)/pytest -n 3
+	scripts/offline $(BIN)/pytest -n 3 -m '$(TESTS)'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -10,7 +10,7 @@ from harness.errors import BlockedError, EvidenceError, HarnessError, InputError
 from harness.version import VERSION
 
 if TYPE_CHECKING:
-    from harness.api import Approved, Frozen, Preflight, Project, RunResult, Verification
+    from harness.api import Approved, Frozen, Preflight, Project, Rescored, RunResult, Verification
 
 __version__ = VERSION
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "InputError",
     "Preflight",
     "Project",
+    "Rescored",
     "RunResult",
     "Verification",
 ]

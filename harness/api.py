@@ -10,15 +10,18 @@ from harness.freeze import approving, locking, preflight
 from harness.freeze.approving import Approved
 from harness.freeze.locking import Frozen
 from harness.freeze.preflight import Preflight
+from harness.rescore import rescoring
+from harness.rescore.rescoring import Rescored
 from harness.runner import session
 from harness.runner.session import RunResult
 from harness.store.layout import Layout
-from harness.trust.keys import Key, key_path
-from harness.verify.checklist import policy_for, verify_run
+from harness.trust.keys import Key, key_path, usual_key_path
+from harness.verify.checklist import verify_run
+from harness.verify.policy import policy_for
 from harness.verify.results import Verification
 from harness.verify.targets import runs_in
 
-__all__ = ["Approved", "Frozen", "Preflight", "Project", "RunResult", "Verification"]
+__all__ = ["Approved", "Frozen", "Preflight", "Project", "Rescored", "RunResult", "Verification"]
 
 StrPath = str | os.PathLike[str]
 
@@ -32,11 +35,12 @@ class Project:
     def __init__(self, root: StrPath = ".", *, key: StrPath | None = None) -> None:
         self._root = Path(root).resolve()
         self._layout = Layout(self._root, self._root)
-        self._key_path = key_path(None if key is None else Path(key).absolute())
+        # Verifying needs no key, so a user who has no place for one is told only when it matters.
+        self._key_path = usual_key_path() if key is None else Path(key).absolute()
 
     def init(self, *, template: str | None = None) -> None:
         """Make the folders, an example and a signing key where missing, and trust that key."""
-        templates.initialise(self._layout, self._key_path, template)
+        templates.initialise(self._layout, key_path(self._key_path), template)
 
     def key(self) -> str:
         """The user's line for `allowed_signers`."""
@@ -83,6 +87,28 @@ class Project:
         """Close an open run as it stands."""
         return session.seal_run(self._layout, self._root / run, self._key())
 
+    def rescore(
+        self,
+        run: StrPath,
+        *,
+        corpus: StrPath | None = None,
+        plan: StrPath | None = None,
+        run_id: str | None = None,
+        signers: StrPath | None = None,
+    ) -> Rescored:
+        """Grade a sealed run again, as a new run. Graders run the agent's code, unasked."""
+        return rescoring.rescore(
+            self._layout,
+            self._root / run,
+            self._key(),
+            session.Options(),
+            signers=self._within(signers),
+            corpus=self._within(corpus),
+            plan=self._within(plan),
+            run_id=run_id,
+            agree=lambda _: None,
+        )
+
     def verify(
         self,
         run: StrPath,
@@ -92,12 +118,16 @@ class Project:
         regrade: bool = False,
     ) -> Verification:
         """Check one run's folder or archive. A run that fails is a result, so look at `ok`."""
-        trusted = None if signers is None else self._root / signers
-        policy = policy_for(self._layout, trusted, allow_withheld=allow_withheld, regrade=regrade)
+        policy = policy_for(
+            self._layout, self._within(signers), allow_withheld=allow_withheld, regrade=regrade
+        )
         with runs_in([self._root / run]) as folders:
             if len(folders) > 1:
                 raise InputError(f"{run} holds {len(folders)} runs; verify one at a time")
             return verify_run(folders[0], policy)
 
     def _key(self) -> Key:
-        return Key.load(self._key_path)
+        return Key.load(key_path(self._key_path))
+
+    def _within(self, path: StrPath | None) -> Path | None:
+        return None if path is None else self._root / path

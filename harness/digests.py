@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 
 _CHUNK = 1 << 18
 
@@ -20,13 +21,18 @@ def sha256_json(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
-def sha256_file(path: str | os.PathLike[str]) -> str:
+def file_chunks(path: str | os.PathLike[str]) -> Iterator[bytes]:
     # A bare descriptor, since a buffered file costs more than hashing a small one does.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        digest = hashlib.sha256()
         while chunk := os.read(descriptor, _CHUNK):
-            digest.update(chunk)
-        return digest.hexdigest()
+            yield chunk
     finally:
         os.close(descriptor)
+
+
+def sha256_file(path: str | os.PathLike[str]) -> str:
+    digest = hashlib.sha256()
+    for chunk in file_chunks(path):
+        digest.update(chunk)
+    return digest.hexdigest()

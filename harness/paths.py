@@ -2,6 +2,8 @@
 
 import os
 import stat
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from harness import ceilings
@@ -35,3 +37,17 @@ def as_text(raw: bytes, where: str) -> str:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{where}: line {line} is not UTF-8; save the file as UTF-8") from error
+
+
+def user_home() -> Path | None:
+    """None for a user with neither `HOME` nor an entry in the system's list of users."""
+    home = os.path.expanduser("~")
+    return None if home == "~" else Path(home)
+
+
+def user_folder(find: Callable[[str], Path]) -> Path | None:
+    """The harness's own folder of some kind, as a function of `platformdirs` finds it."""
+    with suppress(RuntimeError):  # how newer versions say that there is no home
+        folder = find("harness")
+        return folder if folder.is_absolute() else None
+    return None

@@ -2,11 +2,59 @@
 
 import json
 import re
-from collections.abc import Iterable
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import unquote, unquote_to_bytes
 
 MARK = b"[redacted]"
-# Blanking every "1" or "ok" would change answers and hide nothing.
 SHORTEST = 4
+# What people type where a server wants a key and checks none.
+_PLACEHOLDER_WORD = re.compile(
+    r"sk|api|key|token|secret|pass|password|user|admin|root|postgres|test|testing|dummy|fake|mock"
+    r"|stub|demo|dev|example|sample|placeholder|changeme|default|none|null|empty|blank|unused|no|not"
+    r"|needed|required|used|any|anything|whatever|your|my|here|local|localhost|ollama|lm|studio"
+    r"|lmstudio|llama|vllm|foo|bar|true|false|x+"
+)
+_USER_INFO = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_IN_A_QUERY = re.compile(r"[?&][\w-]*(?:key|token|secret|password|sig|signature)=([^&#\s]+)", re.I)
+# A shorter text before an address's @, with no password, is the name of a user.
+_SHORTEST_TOKEN = 16
+SECRET_NAME = re.compile(r".*(?:API_?KEY|_KEY|TOKEN|SECRET|PASSWORD|PASSWD)", re.IGNORECASE)
+
+
+def is_placeholder(value: str) -> bool:
+    """The one rule for a value that is no secret. Scrubbing it would change answers for nothing."""
+    words = re.split(r"[-_. :]+", value.strip().lower())
+    return len(value.strip()) < SHORTEST or all(map(_PLACEHOLDER_WORD.fullmatch, words))
+
+
+def url_credentials(text: str) -> list[str]:
+    """The credentials in any address in a text, in each form that a client may print or send."""
+    found = _IN_A_QUERY.findall(text) if "://" in text else []
+    for info in _USER_INFO.findall(text):
+        user, colon, password = info.partition(":")
+        if colon and not is_placeholder(info):
+            found += [info, password, b64encode(unquote_to_bytes(info)).decode()]
+        if len(user) >= _SHORTEST_TOKEN:
+            found.append(user)
+    forms = dict.fromkeys(form for value in found for form in (value, unquote(value)))
+    return [form for form in forms if not is_placeholder(form)]
+
+
+def proxy_credentials(environ: Mapping[str, str]) -> list[str]:
+    """A proxy's address may lack its scheme."""
+    proxies = (value for name, value in environ.items() if name.lower().endswith("_proxy"))
+    return [
+        form
+        for value in proxies
+        for form in url_credentials(value if "://" in value else f"http://{value}")
+    ]
+
+
+def without_user_info(text: str) -> str:
+    """For a message that quotes an address, however a library has spelt its password."""
+    return _USER_INFO.sub(MARK.decode(), text)
 
 
 class Scrubber:
@@ -18,7 +66,7 @@ class Scrubber:
         forms = {
             form.encode(errors="surrogateescape")
             for secret in map(str.strip, lines)
-            if len(secret) >= SHORTEST
+            if not is_placeholder(secret)
             for form in (
                 secret,
                 json.dumps(secret)[1:-1],
@@ -31,12 +79,24 @@ class Scrubber:
     def finds(self, data: bytes) -> bool:
         return any(form in data for form in self._forms)
 
+    @property
+    def longest(self) -> int:
+        return len(self._forms[0]) if self._forms else 0
+
     def scrub(self, data: bytes) -> bytes:
         return self._pattern.sub(MARK, data) if self.finds(data) else data
 
     def text(self, text: str) -> str:
         """Scrubbed text, with any lone surrogate replaced so that it can be stored."""
         return self.scrub(text.encode(errors="replace")).decode(errors="replace")
+
+    def value(self, value: Any) -> Any:
+        """A JSON value with each of its texts scrubbed."""
+        if isinstance(value, dict):
+            return {key: self.value(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(self.value, value))
+        return self.text(value) if isinstance(value, str) else value
 
     def settle(self, data: bytes) -> tuple[bytes, bytes]:
         """Split into a scrubbed part that no later byte can change, and the raw rest."""
@@ -64,11 +124,17 @@ class ScrubbedStream:
     def __init__(self, scrubber: Scrubber) -> None:
         self._scrubber = scrubber
         self._held = b""
+        self.found = False
 
     def feed(self, chunk: bytes) -> bytes:
-        ready, self._held = self._scrubber.settle(self._held + chunk)
+        data = self._held + chunk
+        ready, self._held = self._scrubber.settle(data)
+        self.found = (
+            self.found or len(ready) + len(self._held) != len(data) or not data.startswith(ready)
+        )
         return ready
 
     def flush(self) -> bytes:
         held, self._held = self._held, b""
+        self.found = self.found or self._scrubber.finds(held)
         return self._scrubber.scrub(held)

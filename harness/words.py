@@ -13,3 +13,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"did you mean {near[0]!r}?"
     return f"use one of: {', '.join(choices[:30])}" if choices else "remove it"
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 160 else f"{text[:159]}…"

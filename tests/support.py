@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 HARNESS = str(Path(sys.executable).with_name("harness"))
 PYTHON = os.path.realpath(sys.executable)
+FORMAT_1 = ROOT / "tests/fixtures/format-1"
 PLAN = "plans/p.toml"
 PROVIDER_KEY = "sk-dummy-0123456789abcdef"
 UNMETERED = {"tokens": "unmetered"}
@@ -201,10 +202,10 @@ class Workshop:
     def plan(self, **changes):
         return self.write(PLAN, tomlkit.dumps(merged(DEFAULTS, changes)))
 
-    def cli(self, *arguments, expect=0, cwd=None, env=None, **options):
+    def cli(self, *arguments, expect=0, cwd=None, env=None, under=(), **options):
         done = Done(
             subprocess.run(
-                [HARNESS, *map(str, arguments)],
+                [*under, HARNESS, *map(str, arguments)],
                 cwd=cwd or self.root,
                 env=merged(self.env, env or {}),
                 stdin=subprocess.DEVNULL,
@@ -290,6 +291,19 @@ class Workshop:
         command = [program("git"), *identity, *arguments]
         return subprocess.check_output(command, cwd=self.root, env=self.env, text=True)
 
+    def other_release(self):
+        """A copy of the package to edit, and the environment in which commands run that copy."""
+        package = self.folder / "release/harness"
+        shutil.copytree(ROOT / "harness", package)
+        return package, {"PYTHONPATH": str(package.parent)}
+
+    def with_format_1(self, *names):
+        """Puts runs of release one in this project, and trusts their signers."""
+        for name in names:
+            shutil.copytree(FORMAT_1 / "runs" / name, self.root / "runs" / name)
+        with (self.root / "plans/allowed_signers").open("a") as signers:
+            signers.write((FORMAT_1 / "plans/allowed_signers").read_text())
+
     def commit_all(self):
         self.git("init", "-q")
         self.git("add", "-A")
@@ -305,3 +319,9 @@ class Workshop:
         command = [PYTHON, "-c", measure, HARNESS, *arguments]
         code, peak = subprocess.check_output(command, cwd=self.root, env=self.env).split()
         return int(code), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def replace_in(path, old, new):
+    text = path.read_text()
+    assert old in text, (path, old)
+    path.write_text(text.replace(old, new))

@@ -106,6 +106,7 @@ def test_an_overlong_answer_is_cut_and_ungradable(shop):
     assert (len(row["answer"]), row["answer_cut"], row["verdict"]) == (64_000, True, "ungradable")
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("descriptor", "unit"), [(1, "b'x' * 1000"), (1, "b'x' * 99 + b'\\n'"), (2, "b'x' * 1000")]
 )

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from forgery import failures, lie, setting
 from support import PLAN, ROOT
-from test_tampering import failures, lie
 
 CORPUS = {case["id"]: case for case in json.loads((ROOT / "corpus/coding.json").read_bytes())}
 HONEST = CORPUS["median"]["expected"]["grader"]["solution"][0]["content"]
@@ -229,3 +229,30 @@ def test_an_artifact_comes_from_a_sealed_run_with_its_provenance(shop):
     assert "say how in `edits`" in shop.cli("freeze", PLAN, expect=2).err
     shop.plan(run_id="r3", arms={"a": seeded(shop, donor_case="median")})
     assert "also a recipient" in shop.cli("freeze", PLAN, expect=2).err
+
+
+def test_the_scratch_facts_are_computed_again_or_marked_as_attested(shop):
+    shop.write("corpus/hint.txt", "a hint")
+    shop.agent("sh('ls scratch'); sh('cat scratch/hint.txt'); answer('8080')")
+    shop.plan(arms={"a": {"artifact": {"name": "hint.txt", "source": "../corpus/hint.txt"}}})
+    shop.run()
+    run = shop.root / "runs/r1"
+    reads = shop.verify().checks[7]
+    assert (reads.result, "listed" in reads.detail) == ("attested", True)
+    honest = shop.rows()[0]["scratch"]
+    for fact in ("present", "read_whole", "written"):
+        lie(shop, run, setting("rows|0|scratch", honest | {fact: not honest[fact]}))
+        assert "scratch" in failures(shop)["verdicts"]
+
+
+def test_a_report_marks_each_rate_that_verify_cannot_compute_again(shop):
+    task(shop)
+    shop.write("bin/notes", "#!/bin/sh\n", executable=True)
+    shop.agent(writing(solution=HONEST))
+    shop.plan(arms={"a": {"tools": {"notes": "../bin/notes"}}})
+    shop.run()
+    (reported,) = shop.cli("report", "runs/r1", "--json").json["runs"]
+    assert {"rate", "used_tool_share"} <= set(reported["statistics"]["attested"])
+    for page in ("SUMMARY.md", "report.html"):
+        text = (shop.root / "reports/r1" / page).read_text()
+        assert ("Used a tool (attested)" in text, "Read every file (att" in text) == (True, False)

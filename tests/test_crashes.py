@@ -33,6 +33,7 @@ def crashed(shop, running):
     return shop.root / "runs/r1"
 
 
+@pytest.mark.soak
 def test_a_storm_of_kills_loses_no_launch_and_counts_no_trial_twice(shop):
     assert "160 counted" in storm(shop, kills=8, seed=1)
 

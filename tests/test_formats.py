@@ -7,6 +7,7 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 
 from harness import EvidenceError, Project
 from harness.records import schema
@@ -16,7 +17,7 @@ from harness.records.report import Report
 from harness.records.rows import Call, Request, Row
 from harness.records.statements import Approval, Envelope, Seal, Statement
 from harness.trust.envelopes import pae
-from support import ROOT, lines
+from support import FORMAT_1, ROOT, lines
 
 PROJECTS = [ROOT, *sorted(ROOT.glob("tests/fixtures/format-*"))]
 RUNS = [seal.parent for project in PROJECTS for seal in sorted(project.glob("runs/*/seal.json"))]
@@ -27,10 +28,7 @@ def test_there_are_runs_of_every_format_version():
     assert {run.parents[1] for run in RUNS} == {ROOT, ROOT / "tests/fixtures/format-1"}
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
-def test_a_stored_run_verifies_fits_its_schemas_and_names_no_local_path(run):
-    found = Project(run.parents[1]).verify(run)
-    assert found.ok, found.failure
+def documents_of(run):
     documents = [
         (kind, line) for name, kind in JOURNALS.items() for line in lines(run / f"{name}.jsonl")
     ]
@@ -42,11 +40,31 @@ def test_a_stored_run_verifies_fits_its_schemas_and_names_no_local_path(run):
         envelope = json.loads((run / f"{kind.__name__.lower()}.json").read_bytes())
         statement = json.loads(base64.b64decode(envelope["payload"]))
         documents += [(Envelope, envelope), (Statement, statement), (kind, statement["predicate"])]
+    return documents
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_a_stored_run_verifies_fits_its_schemas_and_names_no_local_path(run):
+    found = Project(run.parents[1]).verify(run)
+    assert found.ok, found.failure
+    folder = {1: ROOT / "harness/legacy/format1/schemas", 2: schema.FOLDER}[found.report.version]
+    for kind, document in documents_of(run):
+        Draft202012Validator(
+            json.loads((folder / schema.path_of(kind).name).read_bytes())
+        ).validate(document)
+    stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
+    assert not re.search(rb"(?<![\w.}])/(?:home|root|tmp|work|Users)/", stored)
+
+
+def test_a_new_run_says_version_2_throughout_and_fits_its_schemas(shop, serve):
+    shop.agent("ask(sh('cat app/config.py')); answer('8080')")
+    shop.plan(provider=serve(lambda asked: asked.say("ok")).provider)
+    shop.run()
+    documents = documents_of(shop.root / "runs/r1")
+    assert {document.get("version", 2) for _, document in documents} == {2}
     assert not [
         error.message for kind, document in documents for error in schema.violations(kind, document)
     ]
-    stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
-    assert not re.search(rb"(?<![\w.}])/(?:home|root|tmp|work|Users)/", stored)
 
 
 def test_every_stored_run_gives_a_report(shop):
@@ -65,10 +83,12 @@ def test_the_shipped_schema_is_that_of_its_record(kind):
 @given(st.data())
 def test_the_fast_path_for_lines_agrees_with_their_schemas(data):
     name = data.draw(st.sampled_from(sorted(JOURNALS)))
-    stored = [
-        line for run in RUNS if "fixtures" in run.parts for line in lines(run / f"{name}.jsonl")
-    ]
-    line = holder = stored[data.draw(st.integers(0, len(stored) - 1))]
+    run = (
+        FORMAT_1 / "runs" / data.draw(st.sampled_from(["coding", "diagnostic", "gateway", "relay"]))
+    )
+    stored = lines(run / f"{name}.jsonl") or lines(FORMAT_1 / f"runs/gateway/{name}.jsonl")
+    added = {"version": 2, "scrubbed": [], "timed_out_patterns": []}
+    line = holder = stored[data.draw(st.integers(0, len(stored) - 1))] | added
     # JSON Schema takes a time's format as a note, where the fast path checks it.
     key = data.draw(st.sampled_from(sorted(set(holder) - {"started"})))
     while isinstance(holder[key], dict) and holder[key] and data.draw(st.booleans()):

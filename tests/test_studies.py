@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 from aiohttp import web
 
+from forgery import failures, lie
 from support import CASE, PLAN, cases, wait_for
-from test_tampering import failures, lie
 
 PAGE = {
     "id": "page",
@@ -83,6 +83,7 @@ def test_an_exhausted_quota_or_a_long_wait_pauses_the_run_and_costs_no_trial(sho
     assert [row["counted"] for row in shop.rows()] == [False, True]
 
 
+@pytest.mark.soak
 def test_a_study_of_2600_trials_with_rate_limits_completes_and_verifies(shop):
     script = """#!/bin/sh
         if [ $(( $$ % 61 )) = 0 ]; then
@@ -142,7 +143,6 @@ def test_a_relay_of_64_steps_killed_half_way_resumes_and_verifies(shop):
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        ("open('x', 'w').write(os.environ['PROVIDER_KEY'])", "holds a secret"),
         ("open('x', 'w').truncate(300_000_000)", "over 256 MB"),
         ("os.makedirs('d/' * 100)", "nested over"),
         ("os.rename(os.getcwd(), '../moved'); os.symlink('/', '../room')", "removed or replaced"),
@@ -151,7 +151,7 @@ def test_a_relay_of_64_steps_killed_half_way_resumes_and_verifies(shop):
 def test_after_a_step_fails_for_good_the_rest_of_its_chain_is_missing(shop, code, reason):
     shop.corpus([PAGE])
     shop.agent(f"if launch == 2: {code}\nanswer('done')")
-    shop.plan(kind="study", mode="chain", steps=4, runtime={"secrets": ["PROVIDER_KEY"]})
+    shop.plan(kind="study", mode="chain", steps=4)
     report = shop.run(expect=4).json["report"]
     assert reason in report["reasons"][0]
     assert (report["arms"]["default"]["observed"], report["arms"]["default"]["missing"]) == (2, 2)

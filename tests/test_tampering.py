@@ -1,6 +1,5 @@
 """Changed runs, lies that are signed again, exports, and runs of other formats."""
 
-import base64
 import gzip
 import json
 import shutil
@@ -8,10 +7,9 @@ import tarfile
 
 import pytest
 
-from harness.digests import sha256
-from harness.trust.envelopes import pae
+from forgery import failures, lie, setting, sign_again
 from harness.trust.keys import Key
-from support import PLAN, cases, lines, shared
+from support import PLAN, cases, shared
 
 
 @pytest.fixture
@@ -36,10 +34,7 @@ def run(shop, serve):
     return shop.root / "runs/r1"
 
 
-def failures(shop, name="r1"):
-    return {check.name: check.detail for check in shop.check(name).checks if check.result == "fail"}
-
-
+@pytest.mark.soak
 def test_a_sweep_over_every_file_catches_every_change(shop, run):
     for path in [path for path in run.rglob("*") if path.is_file()]:
         name, data = path.relative_to(run).as_posix(), path.read_bytes()
@@ -82,50 +77,6 @@ def test_line_endings_changed_by_git_are_named_as_the_cause(shop, run):
     assert ".gitattributes" in failures(shop)["files"]
 
 
-def sign_again(shop, path, change):
-    envelope = json.loads(path.read_bytes())
-    statement = json.loads(base64.b64decode(envelope["payload"]))
-    change(statement)
-    body = json.dumps(statement).encode()
-    envelope["payload"] = base64.b64encode(body).decode()
-    envelope["signatures"][0]["sig"] = base64.b64encode(
-        shop.key.sign(pae(envelope["payloadType"], body))
-    ).decode()
-    path.write_text(json.dumps(envelope))
-
-
-def lie(shop, run, change, *, mend_chain=True):
-    """Change a run as its operator could: with the chain mended and a trusted signature."""
-    parts = {name: lines(run / f"{name}.jsonl") for name in ("calls", "requests", "rows")}
-    parts["report"] = json.loads((run / "report.json").read_bytes())
-    change(parts)
-    (run / "report.json").write_text(json.dumps(parts.pop("report")))
-    for name, records in parts.items():
-        prev, written = sha256((run / "approval.json").read_bytes()), b""
-        for record in records:
-            line = json.dumps(
-                record | ({"prev": prev} if mend_chain else {}), separators=(",", ":")
-            ).encode()
-            prev, written = sha256(line), written + line + b"\n"
-        (run / f"{name}.jsonl").write_bytes(written)
-
-    def list_files(statement):
-        for subject in statement["subject"]:
-            subject["digest"]["sha256"] = sha256((run / subject["name"]).read_bytes())
-
-    sign_again(shop, run / "seal.json", list_files)
-
-
-def setting(path, value):
-    def change(parts):
-        *steps, last = (int(step) if step.isdigit() else step for step in path.split("|"))
-        for step in steps:
-            parts = parts[step]
-        parts[last] = value
-
-    return change
-
-
 def one_call_more(parts):
     parts["rows"][2] |= {"counted": False, "outcome": "interrupted", "cause": "signal"}
     parts["rows"][2]["ending"]["cause"] = "signal"
@@ -148,8 +99,12 @@ LIES = [
     (setting("rows|0|reads", {}), "reads", "supplied files"),
     (setting("rows|0|outputs|out.txt|sha256", "0" * 64), "files", "not sealed"),
     (setting("rows|0|verdict", "superb"), "schemas", "line 1"),
-    (setting("rows|0|version", 2), "schemas", "upgrade pinned-harness"),
+    (setting("rows|0|version", 3), "schemas", "upgrade pinned-harness"),
     (setting("report|spent|tokens", 1), "report", "spent.tokens"),
+    (lambda parts: parts["report"]["arms"]["default"].pop("wrong"), "report", "wrong is missing"),
+    (setting("rows|0|outputs|out.txt|unchanged", True), "verdicts", "outputs"),
+    (setting("rows|0|tools_used", ["cat"]), "reads", "tool"),
+    (setting("rows|0|grader_revision", "text-v99"), "schemas", "upgrade pinned-harness"),
     (setting("report|status", "complete"), "report", "status"),
     (setting("calls|0|prompt", "0" * 64), "trials", "pinned prompt"),
     (lambda parts: parts["rows"].pop(), "trials", "call 3 was launched, but has no row"),
@@ -187,7 +142,7 @@ def test_a_row_from_another_run_breaks_the_chain(shop, run):
 
 def test_a_newer_seal_gets_a_clear_message(shop, run):
     sign_again(
-        shop, run / "seal.json", lambda s: s.update(predicateType="urn:pinned-harness:seal:v2")
+        shop, run / "seal.json", lambda s: s.update(predicateType="urn:pinned-harness:seal:v3")
     )
     assert "upgrade pinned-harness" in failures(shop)["seal"]
 
@@ -287,3 +242,40 @@ def test_an_edited_verdict_in_a_go_run_fails(shop):
         "line 2: verdict"
         in shop.cli("verify", "go", "--corpus", corpus, "--unsigned", expect=1).out
     )
+
+
+def test_no_check_compares_a_sentence(shop, run):
+    def reword(parts):
+        parts["rows"][2]["reason"] = "in other words"
+        parts["report"]["reasons"] = ["in other words"]
+
+    lie(shop, run, reword)
+    assert "1 failed trial" in shop.verify().report.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"exact-v1"', b'"exact-v99"'),
+        (b'"external"', b'"next-agent"'),
+        (b'"version": 2', b'"version": 3'),
+        (b'"sample"', b'"team"'),
+    ],
+)
+def test_a_lock_with_a_newer_rule_adapter_or_format_says_to_upgrade(shop, old, new):
+    shop.run()
+    run = shop.root / "runs/r1"
+    for path in (run / "lock.json", shop.root / "plans/p.lock.json"):
+        path.write_bytes(path.read_bytes().replace(old, new))
+    lie(shop, run, lambda parts: None)
+    assert "upgrade pinned-harness" in shop.check().failure
+    assert "upgrade pinned-harness" in shop.cli("preflight", PLAN, expect=3).err
+
+
+def test_verify_refuses_a_corpus_that_it_would_ignore(shop):
+    shop.run()
+    for flags in (["--regrade"], ["--unsigned"], []):
+        assert (
+            "harness rescore"
+            in shop.cli("verify", "runs/r1", *flags, "--corpus", "gone.json", expect=2).err
+        )

@@ -1,16 +1,39 @@
-"""An adapter describes a launch, and turns a runtime's output into neutral steps."""
+"""An adapter describes a launch, and turns a runtime's output into neutral steps.
+
+Each is one file, which is named as a plan names it and whose `ADAPTER` is the adapter.
+"""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
 
 from harness.adapters.base import Adapter
-from harness.adapters.claude import Claude
-from harness.adapters.codex import Codex
-from harness.adapters.external import Baseline, Chat, Command, External
-from harness.records.plan import AdapterName
+from harness.errors import EvidenceError
+from harness.records.codec import UPGRADE
+from harness.records.lock import Lock
 
-ADAPTERS: dict[AdapterName, Adapter] = {
-    "codex": Codex(),
-    "claude": Claude(),
-    "external": External(),
-    "command": Command(),
-    "baseline": Baseline(),
-    "chat": Chat(),
-}
+_SHARED = ("base", "context", "shell", "trace")
+NAMES = tuple(found.name for found in pkgutil.iter_modules(__path__) if found.name not in _SHARED)
+
+
+def require_adapters(lock: Lock) -> None:
+    for arm in lock.arms.values():
+        _require(arm.runtime.adapter)
+
+
+@cache
+def adapter_named(name: str) -> Adapter:
+    _require(name)
+    adapter: Adapter = import_module(f"{__name__}.{name}").ADAPTER
+    return adapter
+
+
+@cache
+def instruction_files() -> frozenset[str]:
+    """What any runtime would load from a folder above its room."""
+    return frozenset(path for name in NAMES for path in adapter_named(name).inherited_files)
+
+
+def _require(name: str) -> None:
+    if name not in NAMES:
+        raise EvidenceError(f"this harness does not have the adapter {name!r:.60}; {UPGRADE}")

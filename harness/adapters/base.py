@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 from attrs import Factory, frozen
 
 from harness.judge.globs import Globs
+from harness.paths import user_home
 from harness.records.lock import Loadable
 from harness.records.plan import Conditions, Limits, Provider
-from harness.records.rows import Ending, ReadRule, Tokens
+from harness.records.rows import Ending, Tokens
 
 _QUOTA = re.compile(
     r"usage limit|insufficient.quota|exceeded your current quota|credit balance|billing.error"
@@ -30,6 +31,18 @@ def exited(exit_code: int | None) -> str:
     if exit_code is not None and exit_code < 0:
         return f"was killed by signal {-exit_code}"
     return f"exited with status {exit_code}"
+
+
+def config_folder(stated: str | None, in_home: str) -> Path | None:
+    home = user_home()
+    return Path(stated).absolute() if stated else home and home / in_home
+
+
+@frozen
+class Typed:
+    """Any event or block, before its type is known."""
+
+    type: str
 
 
 @frozen(kw_only=True)
@@ -94,7 +107,11 @@ class Step:
     opened: str | None = None
     exit_code: int | None = None
     output: str | None = None
-    rule: ReadRule = "cat-v1"
+    rule: str = "cat-v1"
+    # The step lists a folder, though it is no command.
+    lists: bool = False
+    # A sub-agent's reads never reach the model that answers.
+    by_subagent: bool = False
     # A read in this step counts only once a later step `delivers`.
     awaits_delivery: bool = False
     delivers: bool = False
@@ -125,7 +142,10 @@ class Stream(ABC):
 
     @abstractmethod
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
-        """Take one JSON line. A message of the wrong shape may simply raise."""
+        """Take one JSON line. For one of the wrong shape, raise msgspec's `ValidationError`.
+
+        Any other error is a fault in the adapter, and stops the run.
+        """
 
     @abstractmethod
     def ending(self, exit_code: int | None) -> Ending:
@@ -142,6 +162,19 @@ class Adapter(ABC):
     version_pattern: ClassVar[str | None] = None
     needs_model: ClassVar[bool] = False
     needs_gateway: ClassVar[bool] = False
+    needs_question: ClassVar[bool] = True
+    uses_model: ClassVar[bool] = True
+    # What a provider's address ends in, for the API that this runtime speaks.
+    base_path: ClassVar[str] = "/v1"
+    # For the approval screen: where data goes with no gateway, and what its own sandbox does.
+    destination: ClassVar[str] = "wherever the program sends it; the harness cannot tell"
+    own_sandbox: ClassVar[str | None] = None
+    reports_usage_of_failures: ClassVar[bool] = True
+    read_rules: ClassVar[tuple[str, ...]] = ("cat-v1",)
+    # Instruction files that it loads from any folder above its room, and from the user's own.
+    inherited_files: ClassVar[tuple[str, ...]] = ()
+    user_files: ClassVar[Mapping[str, str]] = {}
+    version_env: ClassVar[Mapping[str, str]] = {}
     limits_requests: ClassVar[bool] = False
     records_context: ClassVar[bool] = False
     loadable: ClassVar[Mapping[Loadable, Globs]] = {}
@@ -159,11 +192,11 @@ class Adapter(ABC):
     def installation(self, found: Path) -> Installation:
         return Installation(found)
 
-    def user_config(self, environ: Mapping[str, str]) -> Path:
-        """The folder with the user's own login and instructions."""
-        return Path.home()
+    def user_config(self, environ: Mapping[str, str]) -> Path | None:
+        """The folder with the user's own login and instructions, if they have one."""
+        return None
 
-    def configuration(self, task: Task, user_config: Path) -> dict[str, Path]:
+    def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
         """Files outside the plan that the runtime would load if they were there."""
         return {}
 
@@ -190,6 +223,10 @@ class Adapter(ABC):
         """The forms in which a file's whole text can stand in a request."""
         escaped = (json.dumps(text, ensure_ascii=flag)[1:-1] for flag in (True, False))
         return {text, *escaped}
+
+    def spellings(self, folder: str) -> set[str]:
+        """The forms in which a call's folder can stand in a request."""
+        return {folder}
 
     def recorded_context(self, task: Task, places: Places) -> dict[str, Any] | None:
         """The injected context by part, from the runtime's own record of a call."""

@@ -4,24 +4,48 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from attrs import frozen
-from msgspec import convert
+import msgspec
+from attrs import Factory, frozen
+from msgspec import DecodeError, convert
 
-from harness.adapters.base import Adapter, Installation, Launch, Places, Stream, Task
-from harness.adapters.claude_stream import ClaudeStream
+from harness import ceilings
+from harness.adapters.base import (
+    Adapter,
+    Installation,
+    Launch,
+    Places,
+    Step,
+    Stream,
+    Task,
+    Typed,
+    config_folder,
+    exited,
+    label,
+    provider_failure,
+)
 from harness.judge.globs import Globs
-from harness.judge.reads import as_bash_tool_shows, as_read_tool_shows
+from harness.judge.rules.claude_bash_v1 import TrimmedRead
+from harness.judge.rules.claude_read_v1 import LinewiseRead
+from harness.records.fields import Amount, Count
 from harness.records.lock import Loadable
 from harness.records.plan import Conditions
+from harness.records.rows import Ending, Tokens
 
 _TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 _BARE_TOOLS = ("Read", "Write", "Edit", "Bash")
 _ALIASES = ("default", "best", "haiku", "sonnet", "opus", "opusplan", "fable")
 _BASH_OUTPUT_BYTES = 30_000
 _SNAPSHOT = "prompt_snapshot"
+_SYSTEM = ("init", "api_retry", "permission_denied", "compact_boundary")
+_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use")
+_TOOLS = ("Read", "Bash", "Write", "Edit", "Glob", "Grep", "Skill", "StructuredOutput")
+_NO_OUTPUT = "(Bash completed with no output)"
+_EMPTY_FILE = "<system-reminder>Warning: the file exists but the contents are empty."
+_OPEN_TOOL_CALLS = 1_000
 
 
 @frozen(kw_only=True)
@@ -42,6 +66,12 @@ class Claude(Adapter):
     needs_model = True
     limits_requests = True
     records_context = True
+    base_path = ""
+    destination = "Anthropic, on your Claude Code login"
+    read_rules = ("cat-v1", "claude-bash-v1", "claude-read-v1")
+    inherited_files = ("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md")
+    user_files: ClassVar[Mapping[str, str]] = {"CLAUDE_CONFIG_DIR/CLAUDE.md": "CLAUDE.md"}
+    version_env: ClassVar[Mapping[str, str]] = {"DISABLE_AUTOUPDATER": "1"}
     loadable: ClassVar[Mapping[Loadable, Globs]] = {
         "instructions": Globs(
             ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/CLAUDE.md", ".claude/rules"]
@@ -91,13 +121,13 @@ class Claude(Adapter):
     def installation(self, found: Path) -> Installation:
         return Installation(found.resolve())
 
-    def user_config(self, environ: Mapping[str, str]) -> Path:
-        return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").absolute()
+    def user_config(self, environ: Mapping[str, str]) -> Path | None:
+        return config_folder(environ.get("CLAUDE_CONFIG_DIR"), ".claude")
 
-    def configuration(self, task: Task, user_config: Path) -> dict[str, Path]:
+    def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
         managed = "/etc/claude-code"
         files = {managed: Path(managed)} if task.runtime.isolation == "process" else {}
-        if self.is_replica(task.runtime):
+        if self.is_replica(task.runtime) and user_config:
             names = ("CLAUDE.md", "settings.json")
             files |= {f"CLAUDE_CONFIG_DIR/{name}": user_config / name for name in names}
         return files
@@ -143,14 +173,17 @@ class Claude(Adapter):
         return None
 
     def framings(self, text: str) -> set[str]:
-        lines = as_read_tool_shows(text).removesuffix("\n").split("\n")
+        lines = LinewiseRead().forms(text)[-1].split("\n")
         numbered = "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, 1))
-        return {as_bash_tool_shows(text), numbered.rstrip()}
+        return {*TrimmedRead().forms(text), numbered.rstrip()}
+
+    def spellings(self, folder: str) -> set[str]:
+        return {folder, re.sub(r"[^A-Za-z0-9]", "-", folder)}
 
     def recorded_context(self, task: Task, places: Places) -> dict[str, Any] | None:
         config = places.user_config if self.is_replica(task.runtime) else f"{places.home}/cfg"
         for record in Path(config).glob(f"projects/*/{places.session}.jsonl"):
-            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            with suppress(OSError, DecodeError, UnicodeDecodeError, RecursionError):
                 return _context_of(record) if record.is_file() else None
         return None
 
@@ -168,23 +201,241 @@ def _surroundings(task: Task, settings: ClaudeSettings) -> list[str]:
     return [*mode, "--strict-mcp-config", "--tools", ",".join(tools), "--settings", no_attribution]
 
 
+@frozen(kw_only=True)
+class _Recorded:
+    type: str = ""
+    attachment: dict[str, Any] = Factory(dict)
+    rendered: Any = None
+
+
 def _context_of(record: Path) -> dict[str, Any] | None:
     """What is attached before the first reply, and the snapshot with tools that follows it."""
     attachments: list[list[Any]] = []
     replied = False
-    with record.open("rb") as lines:
-        for line in map(json.loads, lines):
-            replied = replied or line.get("type") == "assistant"
-            if line.get("type") != "attachment":
+    with record.open("rb") as file:
+        for raw in iter(partial(file.readline, ceilings.STREAM_LINE_BYTES), b""):
+            line = msgspec.json.decode(raw, type=_Recorded)
+            replied = replied or line.type == "assistant"
+            if line.type != "attachment":
                 continue
-            attachment = line["attachment"]
-            if attachment["type"] == _SNAPSHOT and "tools" in attachment:
+            attachment, kind = line.attachment, convert(line.attachment, Typed).type
+            if kind == _SNAPSHOT and "tools" in attachment:
                 return {
-                    "system": [attachment.get("cliPrefix"), attachment["systemPrompt"]],
+                    "system": [attachment.get("cliPrefix"), attachment.get("systemPrompt")],
                     "tools": attachment["tools"],
                     "attachments": sorted(attachments, key=lambda pair: pair[0]["type"]),
                 }
-            if attachment["type"] != _SNAPSHOT and not replied:
-                masked = {"date": None} if attachment["type"] == "date" else {}
-                attachments.append([attachment | masked, line.get("rendered")])
+            if kind != _SNAPSHOT and not replied:
+                masked = {"date": None} if kind == "date" else {}
+                attachments.append([attachment | masked, line.rendered])
     return None
+
+
+@frozen(kw_only=True)
+class _Usage:
+    """The Messages API leaves both cache counts out of `input_tokens`."""
+
+    input_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    output_tokens: Count | None = None
+
+    @property
+    def tokens(self) -> Tokens:
+        cached, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
+        return Tokens.with_cache_apart(
+            self.input_tokens or 0, cached, written, self.output_tokens or 0
+        )
+
+
+@frozen(kw_only=True)
+class _Block:
+    type: str
+    id: str = ""
+    name: str = ""
+    input: dict[str, Any] = Factory(dict)
+    tool_use_id: str = ""
+    content: Any = None
+    is_error: bool | None = None
+
+
+@frozen(kw_only=True)
+class _Message:
+    id: str = ""
+    model: str = ""
+    content: str | tuple[_Block, ...] = ()
+    usage: _Usage = _Usage()
+
+    @property
+    def blocks(self) -> tuple[_Block, ...]:
+        return () if isinstance(self.content, str) else self.content
+
+
+@frozen(kw_only=True)
+class _Result:
+    is_error: bool
+    subtype: str = ""
+    terminal_reason: str | None = None
+    result: str | None = None
+    errors: tuple[str, ...] = ()
+    structured_output: Any = None
+    total_cost_usd: Amount | None = None
+
+
+class _ModelUsage(msgspec.Struct, rename="camel"):
+    input_tokens: Count
+    cache_read_input_tokens: Count
+    cache_creation_input_tokens: Count
+    output_tokens: Count
+
+
+@frozen(kw_only=True)
+class _Progress:
+    type: str
+    usage: _Usage = _Usage()
+
+
+@frozen
+class _RateLimit:
+    status: str
+
+
+class ClaudeStream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self._result: _Result | None = None
+        self._tool_calls: dict[str, tuple[str, str]] = {}
+        self._reply = ""
+        self._earlier_replies = 0
+        self._this_reply = Tokens()
+        self._out_of_quota = False
+
+    def read(self, message: dict[str, Any]) -> Iterator[Step]:
+        own = not message.get("parent_tool_use_id")
+        match convert(message, Typed).type:
+            case "assistant":
+                yield from self._assistant(convert(message.get("message"), _Message), own=own)
+            case "user":
+                blocks = convert(message.get("message"), _Message).blocks
+                yield from (
+                    self._tool_result(b, own=own) for b in blocks if b.type == "tool_result"
+                )
+            case "stream_event":
+                event = convert(message.get("event"), _Progress)
+                if event.type == "message_delta":
+                    self._count(
+                        Tokens(input=self._this_reply.input, output=event.usage.tokens.output)
+                    )
+            case "system" if message.get("subtype") in _SYSTEM:
+                self.retrying = message["subtype"] == "api_retry"
+                yield Step("system", message["subtype"])
+            case "rate_limit_event":
+                self._out_of_quota = (
+                    convert(message.get("rate_limit_info"), _RateLimit).status == "rejected"
+                )
+                yield Step("rate_limit_event")
+            case "result":
+                self._finish(message)
+                yield Step("result", status="failed" if message["is_error"] else "completed")
+            case "system":
+                pass  # progress notes, which would crowd everything else out of the stored events
+            case _:
+                yield Step("other")
+
+    def ending(self, exit_code: int | None) -> Ending:
+        if (result := self._result) is None:
+            return Ending("runtime", f"Claude Code {exited(exit_code)} with no result")
+        if exit_code == 0 and not result.is_error and result.terminal_reason == "completed":
+            return Ending("finished")
+        said = result.result or "; ".join(result.errors) or result.subtype
+        match result.terminal_reason:
+            case "max_turns":
+                return Ending("requests", "used up its requests_per_call")
+            case "budget_exhausted":
+                return Ending("tokens", "used up its --max-budget-usd")
+            case "api_error":
+                return Ending("quota", said) if self._out_of_quota else provider_failure(said)
+        return Ending(
+            "runtime", f"Claude Code {exited(exit_code)}: {result.terminal_reason}: {said}"
+        )
+
+    def _assistant(self, message: _Message, *, own: bool) -> Iterator[Step]:
+        if message.model == "<synthetic>":
+            yield Step("assistant", "synthetic")
+            return
+        self.retrying = False
+        self.note_model(message.model)
+        # Every block of one reply is an event of its own, with the same id and usage.
+        is_new = message.id != self._reply
+        if is_new:
+            self._reply = message.id
+            self._earlier_replies += self._this_reply.total
+            self._count(message.usage.tokens)
+        for block in message.blocks:
+            command = None
+            if block.type == "tool_use" and len(self._tool_calls) < _OPEN_TOOL_CALLS:
+                subject = str(block.input.get("file_path") or block.input.get("command") or "")
+                self._tool_calls[block.id] = block.name, subject[:20_000]
+                command = subject if block.name == "Bash" else None
+            yield Step(
+                "assistant", label(block.type, _BLOCKS), command=command, delivers=is_new and own
+            )
+
+    def _count(self, reply: Tokens) -> None:
+        self._this_reply = reply
+        self.tokens_at_least = self._earlier_replies + reply.total
+
+    def _tool_result(self, block: _Block, *, own: bool) -> Step:
+        tool, subject = self._tool_calls.pop(block.tool_use_id, ("", ""))
+        labels = "tool_result", label(tool, _TOOLS), "failed" if block.is_error else "completed"
+        text = block.content if isinstance(block.content, str) else None
+        exit_code = None if block.is_error else 0
+        if tool == "Bash":
+            return Step(
+                *labels,
+                command=subject,
+                exit_code=exit_code,
+                output="" if text == _NO_OUTPUT else text,
+                rule="claude-bash-v1",
+                awaits_delivery=True,
+                by_subagent=not own,
+            )
+        if tool == "Read":
+            return Step(
+                *labels,
+                opened=subject,
+                exit_code=exit_code,
+                output=text and _without_line_numbers(text),
+                rule="claude-read-v1",
+                awaits_delivery=True,
+                by_subagent=not own,
+            )
+        lists = tool == "Glob" and own
+        return Step(*labels, exit_code=exit_code, output=text if lists else None, lists=lists)
+
+    def _finish(self, message: dict[str, Any]) -> None:
+        self.over = True
+        self._result = result = convert(message, _Result)
+        self.usd_estimate = result.total_cost_usd
+        if not result.is_error:
+            structured = result.structured_output
+            self.answer = result.result if structured is None else json.dumps(structured)
+        # `usage` can omit the last reply, and `modelUsage` does not.
+        total = Tokens()
+        for used in convert(message.get("modelUsage"), dict[str, _ModelUsage]).values():
+            total += Tokens.with_cache_apart(*msgspec.structs.astuple(used))
+        # Zeros are true only if no model ever replied.
+        self.tokens = total if total.total or not self.models else None
+        self.tokens_at_least = max(self.tokens_at_least, total.total)
+
+
+def _without_line_numbers(text: str) -> str | None:
+    if text.startswith(_EMPTY_FILE):
+        return ""
+    lines = [line.partition("\t") for line in text.split("\n")]
+    if not all(number.isdecimal() and tab for number, tab, _ in lines):
+        return None
+    return "\n".join(line for _, _, line in lines)
+
+
+ADAPTER = Claude()

@@ -19,6 +19,8 @@ from harness.adapters.base import (
     Step,
     Stream,
     Task,
+    Typed,
+    config_folder,
     exited,
     label,
     provider_failure,
@@ -54,6 +56,13 @@ class Codex(Adapter):
     settings = CodexSettings
     version_pattern = r"codex-cli (\S+)"
     needs_model = True
+    destination = "OpenAI, on your Codex login"
+    own_sandbox = "Codex's own sandbox keeps the model's commands to the room"
+    reports_usage_of_failures = False
+    inherited_files = ("AGENTS.md",)
+    user_files: ClassVar[Mapping[str, str]] = {
+        f"CODEX_HOME/{name}": name for name in _INSTRUCTION_FILES
+    }
     loadable: ClassVar[Mapping[Loadable, Globs]] = {
         "instructions": Globs(_INSTRUCTION_FILES),
         "skills": Globs([".agents/skills/**/SKILL.md"]),
@@ -91,18 +100,18 @@ class Codex(Adapter):
             return Installation(program, {"vendor": program.parents[1]})
         return Installation(program, {"siblings": program.with_name("codex-*")})
 
-    def user_config(self, environ: Mapping[str, str]) -> Path:
-        return Path(environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+    def user_config(self, environ: Mapping[str, str]) -> Path | None:
+        return config_folder(environ.get("CODEX_HOME"), ".codex")
 
-    def configuration(self, task: Task, user_config: Path) -> dict[str, Path]:
+    def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
         files = {"/etc/codex": Path("/etc/codex")} if task.runtime.isolation == "process" else {}
-        if task.provider is None:
+        if task.provider is None and user_config:
             names = (*_INSTRUCTION_FILES, *(["skills"] if "skills" in task.loads else []))
             files |= {f"CODEX_HOME/{name}": user_config / name for name in names}
         return files
 
     def missing_login(self, task: Task, environ: Mapping[str, str]) -> str | None:
-        login = self.user_config(environ) / "auth.json"
+        login = (self.user_config(environ) or Path("$CODEX_HOME")) / "auth.json"
         if task.provider or "CODEX_API_KEY" in task.runtime.secrets or login.exists():
             return None
         return f"Codex has no login ({login} is missing); run `codex login`, or add [provider]"
@@ -114,8 +123,6 @@ class Codex(Adapter):
     def file_warning(self, path: str, size: int, beside: Sequence[str]) -> str | None:
         if path in _INSTRUCTION_FILES and size > _INSTRUCTION_BYTES:
             return f"is over 32 KiB, and Codex loads only that much of an {path}"
-        if path == "CLAUDE.md" and "AGENTS.md" not in beside:
-            return "is not loaded by Codex; supply it as AGENTS.md too"
         if size > _TOOL_OUTPUT_BYTES:
             return (
                 f"is too large to reach the model whole: Codex cuts at {_TOOL_OUTPUT_BYTES:,} bytes"
@@ -197,6 +204,11 @@ class _Usage:
     cache_write_input_tokens: Count = 0
 
 
+@frozen
+class _Failure:
+    message: str
+
+
 class CodexStream(Stream):
     def __init__(self) -> None:
         super().__init__()
@@ -207,18 +219,18 @@ class CodexStream(Stream):
         self._a_command_ran = False
 
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
-        kind = label(message["type"], _EVENTS) or "other"
+        kind = label(convert(message, Typed).type, _EVENTS) or "other"
         self.retrying = kind == "error"
         if kind.startswith("item."):
-            yield self._item(kind, convert(message["item"], _Item))
+            yield self._item(kind, convert(message.get("item"), _Item))
             return
         if kind == "turn.failed":
             self.over, self._failure = True, "the turn failed"
-            self._failure = convert(message["error"]["message"], str)
+            self._failure = convert(message.get("error"), _Failure).message
         elif kind == "turn.completed":
             self.over = self._completed = True
             self.answer = self._last_message
-            self._take_usage(convert(message["usage"], _Usage))
+            self._take_usage(convert(message.get("usage"), _Usage))
         yield Step(kind)
 
     def ending(self, exit_code: int | None) -> Ending:
@@ -264,3 +276,6 @@ class CodexStream(Stream):
                 output=usage.output_tokens,
             )
             self.tokens_at_least = self.tokens.total
+
+
+ADAPTER = Codex()

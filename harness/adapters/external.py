@@ -1,40 +1,30 @@
-"""Any program as a runtime: `command`, `external`, and the two built-in agents."""
+"""A user's own agent, which takes a JSON request and prints JSON events."""
 
 import json
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-from attrs import Factory, evolve, frozen
+from attrs import evolve, frozen
 from msgspec import ValidationError, convert
 
 from harness.adapters.base import (
-    Adapter,
     Launch,
     Places,
     Step,
     Stream,
     Task,
+    Typed,
     exited,
     provider_failure,
 )
-from harness.records.fields import Amount, Count, Positive
+from harness.adapters.command import Command
+from harness.records.fields import Amount, Count
 from harness.records.rows import Ending, Tokens
 
 
-class Command(Adapter):
-    def launch(self, task: Task, places: Places) -> Launch:
-        env = {}
-        if task.provider:
-            keys = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", task.provider.key_env)
-            env = dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"), places.gateway)
-            env |= dict.fromkeys(filter(None, keys), places.token)
-        return Launch(argv=[*places.program, *places.args], env=env, stdin=task.prompt)
-
-    def stream(self) -> Stream | None:
-        return None
-
-
 class External(Command):
+    needs_question = True
+
     def launch(self, task: Task, places: Places) -> Launch:
         request = {
             "prompt": task.prompt.decode(),
@@ -46,48 +36,6 @@ class External(Command):
 
     def stream(self) -> Stream:
         return ExternalStream()
-
-
-@frozen(kw_only=True)
-class BaselineSettings:
-    """It has none."""
-
-
-class Baseline(External):
-    agent = "baseline.py"
-    settings = BaselineSettings
-
-    def launch(self, task: Task, places: Places) -> Launch:
-        options = {"as_json": task.as_json, "must_use": task.must_use}
-        return super().launch(task, evolve(places, args=[json.dumps(options)]))
-
-
-@frozen(kw_only=True)
-class ChatSettings:
-    steps: Literal["tools", "json"] = "tools"
-    max_steps: Positive = 30
-    # Sent with every request as they are: temperature, seed, stop and the like.
-    parameters: dict[str, Any] = Factory(dict)
-
-
-class Chat(External):
-    agent = "chat.py"
-    settings = ChatSettings
-    needs_model = True
-    needs_gateway = True
-    volatile_keys = ("response_format",)  # in JSON steps it lists the case's files
-
-    def launch(self, task: Task, places: Places) -> Launch:
-        settings = convert(task.runtime.settings, ChatSettings)
-        options = {
-            "as_json": task.as_json,
-            "tools": task.tools,
-            "write": task.runtime.access == "write",
-            "shell": task.runtime.isolation != "process",
-            "steps": settings.steps,
-            "max_steps": settings.max_steps,
-        }
-        return super().launch(task, evolve(places, args=[json.dumps(options)]))
 
 
 @frozen(kw_only=True)
@@ -120,7 +68,7 @@ class ExternalStream(Stream):
         self._sum: Tokens | None = Tokens()
 
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
-        match message["type"]:
+        match convert(message, Typed).type:
             case "command":
                 ran = convert(message, _Ran)
                 self.retrying = False
@@ -131,7 +79,7 @@ class ExternalStream(Stream):
                 self._add(message)
                 yield Step("usage")
             case "answer":
-                self.answer = convert(message["text"], str)
+                self.answer = convert(message.get("text"), str)
                 self._error, self.retrying = None, False
                 yield Step("answer")
             case "error":
@@ -167,3 +115,6 @@ class ExternalStream(Stream):
             self.tokens = self._sum = self._sum + evolve(more, cached=min(more.cached, more.input))
         if spent.model:
             self.note_model(spent.model)
+
+
+ADAPTER = External()

@@ -3,30 +3,45 @@
 import json
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from pathlib import PurePosixPath
 
-from attrs import frozen
+from attrs import evolve, frozen
+from msgspec import ValidationError
 
 from harness import ceilings
+from harness.adapters import shell
 from harness.adapters.base import Step, Stream
-from harness.digests import sha256, sha256_text
-from harness.judge import shell
+from harness.digests import sha256_text
 from harness.judge.reads import is_part, whole_forms
 from harness.lines import LineSplitter
+from harness.records.lock import Entry
 from harness.records.rows import Category, Event, Read
 from harness.scrub import Scrubber
 
 _LISTERS = ("ls", "find", "tree")
 _LISTS = re.compile(r"\b(?:ls|find|tree|rg --files)\b")
 _SHOW_A_PART = ("head", "tail", "sed")
-_RANK = {None: 0, "none": 0, "partial": 1, "confirmed": 2}
+# From the attempt that shows least to the one that shows most.
+_SHOWN = (
+    "none",
+    "no_result",
+    "failed",
+    "other_output",
+    "undelivered",
+    "no_output",
+    "partial",
+    "confirmed",
+)
 
 
 @frozen(kw_only=True)
 class Subjects:
     """What to look out for in one call."""
 
-    files: Mapping[str, bytes]
+    # The files whose reads are followed, and how to get one's bytes by its digest.
+    files: Mapping[str, Entry]
+    content: Callable[[str], bytes]
     # The room's path, in each spelling that reaches it.
     rooms: Collection[str]
     # Each way to name a tool in a command, and the tool that it names.
@@ -39,7 +54,8 @@ class Trace:
         self.events: list[Event] = []
         self.events_dropped = 0
         self.reads = {
-            path: Read(read="none", supplied_sha256=sha256(c)) for path, c in subjects.files.items()
+            path: Read(read="none", supplied_sha256=entry.sha256)
+            for path, entry in subjects.files.items()
         }
         self.tools_used: set[str] = set()
         self.artifact_listed = False
@@ -48,6 +64,9 @@ class Trace:
         self._scrubber = scrubber
         self._lines = LineSplitter(ceilings.STREAM_LINE_BYTES)
         self._undelivered: dict[str, Read] = {}
+        self._folders = {
+            str(folder) for path in subjects.files for folder in PurePosixPath(path).parents
+        }
 
     def feed(self, chunk: bytes) -> None:
         lines = self._lines.feed(chunk)
@@ -66,9 +85,14 @@ class Trace:
             self._step(Step("oversized_line" if line is None else "not_an_event"))
             return
         try:
-            for step in self._stream.read(json.loads(line.decode(errors="replace"))):
+            message = json.loads(line.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            self._step(Step("not_an_event"))
+            return
+        try:
+            for step in self._stream.read(message):
                 self._step(step)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except (ValidationError, UnicodeEncodeError):  # the second is a key with half a character
             self._step(Step("not_an_event"))
 
     def _step(self, step: Step) -> None:
@@ -80,12 +104,11 @@ class Trace:
         if len(self.events) == ceilings.EVENTS:
             self.events_dropped += 1
             return
-        plausible = step.exit_code is None or abs(step.exit_code) < 2**32
         event = Event(
             type=step.type,
             item_type=step.item_type,
             status=step.status,
-            exit_code=step.exit_code if plausible else None,
+            exit_code=_plausible(step.exit_code),
             category=category,
             command_sha256=self._digest(step.command or step.opened),
             output_sha256=self._digest(step.output),
@@ -94,8 +117,13 @@ class Trace:
 
     def _check(self, step: Step) -> Category | None:
         artifact = self._subjects.artifact
-        if artifact and step.output and posixpath.basename(artifact) in step.output:
-            lists = step.item_type == "Glob" or _LISTS.search(step.command or "")
+        if (
+            artifact
+            and step.output
+            and not step.by_subagent
+            and posixpath.basename(artifact) in step.output
+        ):
+            lists = step.lists or _LISTS.search(step.command or "")
             self.artifact_listed |= bool(lists) and step.exit_code == 0
         if step.opened is not None:
             return "read" if self._attempt(step, step.opened, whole=True) else "other"
@@ -114,30 +142,54 @@ class Trace:
 
     def _attempt(self, step: Step, operand: str, *, whole: bool) -> bool:
         """Weigh a step as a read. False if it is not aimed at a supplied file."""
-        path = shell.path_in_room(operand, self._subjects.rooms)
+        # A reading tool tidies a path before it opens it. A shell goes through each folder.
+        tidied = posixpath.normpath(operand) if step.opened else operand
+        path = shell.path_in_room(tidied, self._subjects.rooms, self._folders)
         if path is None or path not in self.reads:
             return False
-        if step.exit_code != 0 or step.output is None:
-            return True
-        forms = whole_forms(step.rule, self._subjects.files[path])
-        confirmed = whole and step.output in forms
-        if confirmed or (forms and step.output not in forms and is_part(step.output, forms[0])):
-            read = Read(
-                read="confirmed" if confirmed else "partial",
-                rule=step.rule,
-                supplied_sha256=self.reads[path].supplied_sha256,
-                command_sha256=self._digest(step.command or step.opened),
-                # A whole read is the supplied file, whose digest is known anyway.
-                output_sha256=sha256_text(step.output) if confirmed else self._digest(step.output),
-                exit_code=0,
-            )
-            _keep_best(self._undelivered if step.awaits_delivery else self.reads, path, read)
+        attempt = Read(
+            read="none",
+            rule=step.rule,
+            supplied_sha256=self.reads[path].supplied_sha256,
+            command_sha256=self._digest(step.command or step.opened),
+            exit_code=_plausible(step.exit_code),
+        )
+        read = self._weighed(attempt, step, self._subjects.files[path], whole=whole)
+        if not read.missed and (step.awaits_delivery or step.by_subagent):
+            if not step.by_subagent:
+                _keep_best(self._undelivered, path, read)
+            read = evolve(attempt, missed="undelivered")
+        if whole or not read.missed:
+            _keep_best(self.reads, path, read)
         return True
+
+    def _weighed(self, attempt: Read, step: Step, file: Entry, *, whole: bool) -> Read:
+        if step.exit_code != 0:
+            failed = step.exit_code is not None or step.status in ("failed", "declined")
+            return evolve(attempt, missed="failed" if failed else "no_result")
+        fits = file.bytes <= ceilings.REQUEST_BYTES  # no model could be sent a larger one
+        forms = whole_forms(step.rule, self._subjects.content(file.sha256)) if fits else ()
+        if step.output in forms:
+            # A whole read is the supplied file, whose digest is known anyway.
+            confirmed = evolve(attempt, read="confirmed", output_sha256=sha256_text(step.output))
+            return confirmed if whole else evolve(attempt, missed="other_output")
+        if not step.output:
+            return evolve(attempt, read=None, missed="no_output")
+        if forms and is_part(step.output, forms[0]):
+            return evolve(attempt, read="partial", output_sha256=self._digest(step.output))
+        return evolve(attempt, missed="other_output")
 
     def _digest(self, text: str | None) -> str | None:
         return None if text is None else sha256_text(self._scrubber.text(text))
 
 
+def _plausible(exit_code: int | None) -> int | None:
+    return exit_code if exit_code is None or abs(exit_code) < 2**32 else None
+
+
 def _keep_best(reads: dict[str, Read], path: str, read: Read) -> None:
-    if path not in reads or _RANK[read.read] > _RANK[reads[path].read]:
+    def rank(read: Read) -> int:
+        return _SHOWN.index(read.missed or read.read or "none")
+
+    if path not in reads or rank(read) > rank(reads[path]):
         reads[path] = read

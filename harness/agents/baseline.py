@@ -18,9 +18,6 @@ _VALUES = (
     r"\b(?:is|are)\s+([\w/-]+)\.?\s*$",
 )
 _FILLER = {"the", "what", "which", "does", "this", "that", "for", "are", "and", "how", "with"}
-_HARNESS_TEXT = re.compile(
-    r"^(?:Before you answer, read|These files are|Reply with one JSON)", re.M
-)
 
 
 def emit(**event: object) -> None:
@@ -51,12 +48,20 @@ def best_value(question: str, texts: dict[str, str]) -> tuple[str, str] | None:
     return best
 
 
+def question_in(prompt: str, files: list[dict[str, str]], as_json: bool) -> str:
+    """Without the closing paragraphs, which list the files and ask for JSON."""
+    paragraphs = prompt.split("\n\n")[: -1 if as_json else None]
+    if files and paragraphs[-1].endswith(json.dumps(files[-1], ensure_ascii=False)):
+        paragraphs.pop()
+    return "\n\n".join(paragraphs)
+
+
 def main() -> None:
     options, request = json.loads(sys.argv[1]), json.load(sys.stdin)
     texts = {file["id"]: run("cat", "--", file["path"]) for file in request["files"]}
     for tool in options["must_use"]:
         texts[tool] = run(tool)
-    found = best_value(_HARNESS_TEXT.split(request["prompt"])[0], texts)
+    found = best_value(question_in(request["prompt"], request["files"], options["as_json"]), texts)
     answer = found[0] if found else ""
     if options["as_json"]:
         reply = {"answer": answer, "evidence": [found[1]] if found else [], "refused": not found}

@@ -20,10 +20,11 @@ from harness.cli import (
     init_key,
     preflight_rehearse,
     report_diff,
+    rescore,
     run_seal,
     verify,
 )
-from harness.cli.common import Exit, fail
+from harness.cli.common import Exit, discard, fail
 from harness.errors import BlockedError, EvidenceError, HarnessError
 from harness.version import VERSION
 
@@ -44,6 +45,8 @@ class _Commands(click.Group):
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             fail(ctx, Exit.BAD_INPUT, "error", f"{place}{error.strerror or error}")
+        except MemoryError:
+            fail(ctx, Exit.BAD_INPUT, "error", "this needs more memory than the process may use")
         except (KeyboardInterrupt, click.Abort):
             fail(ctx, Exit.INTERRUPTED, "stopped", "interrupted")
 
@@ -75,7 +78,7 @@ for _command in (
     *(init_key.init, init_key.key, demo.demo),
     *(freeze_approve.freeze, freeze_approve.approve),
     *(preflight_rehearse.preflight, preflight_rehearse.rehearse),
-    *(run_seal.run, run_seal.seal, exec.execute),
+    *(run_seal.run, run_seal.seal, rescore.rescore, exec.execute),
     *(verify.verify, report_diff.report, report_diff.diff),
     *(export_review.export, export_review.review),
 ):
@@ -86,6 +89,16 @@ def main() -> None:
     # Nearly all that a command allocates lives to its end, so frequent collections find nothing.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, so a file of the run could take its number
+            setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    harness(prog_name="harness")
+    try:
+        harness(prog_name="harness")
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:
+                discard(stream)

@@ -1,5 +1,6 @@
 """What the commands share: options, printing and exit codes."""
 
+import errno
 import json
 import os
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
@@ -94,8 +95,16 @@ def say(line: str = "") -> None:
 def _print(line: str) -> None:
     try:
         click.echo(line)
-    except BrokenPipeError:  # as under `| head`; the exit code must still be the command's own
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        discard(sys.stdout)
+        # Under `| head`, or with its terminal closed, the exit code is still the command's own.
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+
+
+def discard(stream: TextIO) -> None:
+    """Or Python would try the unsent text again as it ends, and then exit 120."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def tell(line: str = "") -> None:

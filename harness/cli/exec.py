@@ -150,14 +150,21 @@ def execute(store: Path | None, key_file: Path | None, **options: Any) -> None:
 
 def _show_audit(result: "RunResult", command: "AuditedCommand", signers: Path | None) -> NoReturn:
     from harness.paths import shown
-    from harness.records.rows import Row
-    from harness.store import journal, layout
+    from harness.scrub import is_placeholder
+    from harness.store.folder import RunFolder
 
-    report, row = result.report, next(journal.read_lines(result.folder / layout.ROWS, Row), None)
+    folder = RunFolder(result.folder)
+    report, row = result.report, next(folder.rows(folder.lock()), None)
     code = Exit.DONE if result.complete else Exit.PARTIAL if row else Exit.BLOCKED
     state = "success" if result.complete else "partial" if row else "blocked"
     blocker, metrics = next(iter(report.reasons), None), (row.metrics if row else None) or {}
     say(f"{state.capitalize()}" + (f": {blocker}." if blocker else "."))
+    warn(result.warnings)
+    warn(
+        f"--secret {name} is only a placeholder, and was not scrubbed"
+        for name in command.secrets
+        if row and is_placeholder(os.environ[name])
+    )
     if row and row.resources and command.gpu and row.resources.peak_gpu_memory_bytes is None:
         warn([f"no GPU was sampled ({row.resources.gpu_scope})"])
     if row and command.outputs and not row.outputs:

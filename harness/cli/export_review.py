@@ -58,7 +58,7 @@ def export(
     """Verify runs, then write them for others to use."""
     from harness.paths import shown
     from harness.report import exporting
-    from harness.verify.checklist import policy_for
+    from harness.verify.policy import policy_for
     from harness.words import counted_noun
 
     layout = project()
@@ -96,7 +96,7 @@ def review(
     """Sign your own reading of one row, and keep it beside the run."""
     from harness.paths import shown
     from harness.report.verified import add_review
-    from harness.verify.checklist import policy_for
+    from harness.verify.policy import policy_for
 
     policy = policy_for(project(), signers, allow_withheld=True)
     path = add_review(run, policy, load_key(key_file), call, label, note)

@@ -3,7 +3,7 @@
 import shlex
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,17 +51,18 @@ def show_frozen(frozen: "Frozen", write: Callable[[str], None]) -> None:
     warn(frozen.warnings)
 
 
+def screen_of(proposal: "Proposal", expires: str) -> list[tuple[str, str]]:
+    return [*proposal.approval_screen, ("Approval", f"good for this one run, for {expires}")]
+
+
 def get_consent(
-    proposal: "Proposal", expires: str, write: Callable[[str], None], *, yes: bool
+    screen: Iterable[tuple[str, str]], write: Callable[[str], None], *, yes: bool
 ) -> None:
     last = None
-    for label, text in (
-        *proposal.approval_screen,
-        ("Approval", f"good for this one run, for {expires}"),
-    ):
+    for label, text in screen:
         heading = "" if label == last else label
         for line in textwrap.wrap(text, 84, break_on_hyphens=False, break_long_words=False):
-            write(f"{heading:<15}{line}")
+            write(f"{heading:<14} {line}")
             heading, last = "", label
     if yes:
         return
@@ -118,7 +119,7 @@ def approve(
         raise InputError("a limit can be raised only with --extend; before a run, edit the plan")
     else:
         proposal = approving.propose(layout, plan)
-    get_consent(proposal, expires, tell if wants_json() else say, yes=yes)
+    get_consent(screen_of(proposal, expires), tell if wants_json() else say, yes=yes)
     approved = approving.grant(layout, plan, proposal, load_key(key_file), lifetime)
     warn(approved.warnings)
     say(f"Approved in {shown(approved.approval)}")

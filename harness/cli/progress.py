@@ -1,5 +1,6 @@
 """Progress on stderr: a live line on a terminal, and structured logs anywhere else."""
 
+import io
 import sys
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from harness.records.rows import Call, Row
 from harness.runner.loop import Observer
 
 if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
     from rich.status import Status
 
 
@@ -22,7 +24,7 @@ class _Logs:
     def __init__(self) -> None:
         self._log = structlog.get_logger().bind()
 
-    def began(self, judge: Judge, budget: RunLimits) -> None:
+    def began(self, judge: Judge, limits: RunLimits) -> None:
         self._judge = judge
         self._write(
             "run_began",
@@ -57,12 +59,22 @@ class _Logs:
             self._log.info(event, **fields)
 
 
+class _Terminal(io.FileIO):
+    """Drops what it cannot write, since a terminal may close while the run goes on."""
+
+    def write(self, data: "ReadableBuffer") -> int:
+        with suppress(OSError):
+            return super().write(data)
+        return len(memoryview(data))
+
+
 class _Live:
     def __init__(self, status: "Status") -> None:
         self._status = status
 
-    def began(self, judge: Judge, budget: RunLimits) -> None:
-        self._judge, self._budget = judge, budget
+    def began(self, judge: Judge, limits: RunLimits) -> None:
+        self._judge, self._limits = judge, limits
+        self._status.start()  # only now, so that a question before the run has the terminal
         self._since, self._done_before = time.monotonic(), judge.trials.settled
 
     def launched(self, call: Call) -> None:
@@ -73,19 +85,18 @@ class _Live:
             line = printable(
                 f"call {row.call} ({row.case} in {row.arm}): {row.outcome}: {row.reason}"
             )
-            with suppress(OSError):
-                self._status.console.print(line, markup=False, emoji=False, highlight=False)
+            self._status.console.print(line, markup=False, emoji=False, highlight=False)
         self._show()
 
     def _show(self) -> None:
-        budget, totals = self._budget, self._judge.totals
+        limits, totals = self._limits, self._judge.totals
         done, trials = self._judge.trials.settled, self._judge.lock.trials
-        parts = [f"{done}/{trials} trials", f"{totals.calls}/{budget.calls} calls"]
-        parts.append(f"{totals.seconds:.0f}/{budget.seconds:.0f} s")
-        if budget.token_cap:
-            parts.append(f"{totals.tokens:,}/{budget.token_cap:,} tokens")
-        if budget.usd_cap:
-            parts.append(f"${totals.usd:.2f}/${budget.usd_cap:.2f}")
+        parts = [f"{done}/{trials} trials", f"{totals.calls}/{limits.calls} calls"]
+        parts.append(f"{totals.seconds:.0f}/{limits.seconds:.0f} s")
+        if limits.token_cap:
+            parts.append(f"{totals.held.tokens:,}/{limits.token_cap:,} tokens")
+        if limits.usd_cap:
+            parts.append(f"${totals.held.usd:.2f}/${limits.usd_cap:.2f}")
         if fresh := done - self._done_before:
             left = (time.monotonic() - self._since) / fresh * (trials - done)
             parts.append(
@@ -109,5 +120,10 @@ def progress() -> Iterator[Observer]:
         return
     from rich.console import Console
 
-    with Console(stderr=True).status("checking the pins") as status:
-        yield _Live(status)
+    raw = _Terminal(sys.stderr.fileno(), "w", closefd=False)
+    with io.TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace") as terminal:
+        status = Console(file=terminal).status("starting")
+        try:
+            yield _Live(status)
+        finally:
+            status.stop()

@@ -38,7 +38,7 @@ def report(
     """Verify runs, then write their pages and statistics."""
     from harness.paths import shown
     from harness.report import pages
-    from harness.verify.checklist import policy_for
+    from harness.verify.policy import policy_for
 
     layout = project()
     policy = policy_for(layout, signers, allow_withheld=allow_withheld)

@@ -19,15 +19,16 @@ from harness.cli.common import (
     table,
     tell,
     wants_json,
+    warn,
 )
-from harness.cli.freeze_approve import get_consent, show_frozen, yes_option
+from harness.cli.freeze_approve import get_consent, screen_of, show_frozen, yes_option
 from harness.errors import InputError
 
 if TYPE_CHECKING:
     from harness.runner.session import RunResult
 
 
-def _show_result(result: "RunResult") -> None:
+def show_result(result: "RunResult") -> None:
     from harness.paths import shown
     from harness.records.rows import Verdict
     from harness.words import counted_noun
@@ -51,14 +52,27 @@ def _show_result(result: "RunResult") -> None:
                 f"{name}: {counted_noun(arm.near_misses, 'wrong answer')} contained "
                 "the expected one; see near_miss in the rows"
             )
+        if arm.scrubbed:
+            say(
+                f"{name}: a secret was scrubbed from {counted_noun(arm.scrubbed, 'trial')}, which "
+                "may have changed a verdict; see scrubbed in the rows"
+            )
+    warn(result.warnings)
     tokens = "unknown tokens" if spent.tokens is None else counted_noun(spent.tokens, "token")
     assumed = (
         f" ({spent.unknown.tokens:,} charged for unknown usage)" if spent.unknown.tokens else ""
     )
     usd = "" if spent.usd is None else f", ${spent.usd:.4g}"
-    say(
-        f"Spent {counted_noun(spent.calls, 'call')}, {spent.seconds:.1f} s, {tokens}{assumed}{usd}."
-    )
+    if report.rescored_from:
+        say(
+            f"Replayed {counted_noun(spent.calls, 'call')} in {spent.seconds:.1f} s. No agent was "
+            "launched."
+        )
+    else:
+        say(
+            f"Spent {counted_noun(spent.calls, 'call')}, {spent.seconds:.1f} s, "
+            f"{tokens}{assumed}{usd}."
+        )
     say(
         f"{report.run_id} is partial: {report.reasons[0]}"
         if report.reasons
@@ -100,12 +114,12 @@ def run(
     if approve:
         show_frozen(locking.freeze(layout, plan), tell)
         proposal = approving.propose(layout, plan)
-        get_consent(proposal, "7d", tell, yes=yes)
+        get_consent(screen_of(proposal, "7d"), tell, yes=yes)
         approving.grant(layout, plan, proposal, key, approving.parse_lifetime("7d"))
     with progress() as observer:
         options = session.Options(observer=observer, cluster=cluster)
         result = session.run_plan(layout, plan, key, options, resume=resume)
-    _show_result(result)
+    show_result(result)
     finish(
         Exit.DONE if result.complete else Exit.PARTIAL,
         result,
@@ -123,5 +137,5 @@ def seal(run: Path, key_file: Path | None) -> None:
     from harness.runner import session
 
     result = session.seal_run(project(), run.absolute(), load_key(key_file))
-    _show_result(result)
+    show_result(result)
     finish(Exit.DONE, result, run_id=result.report.run_id, status=result.report.status)

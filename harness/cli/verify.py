@@ -33,9 +33,17 @@ def _one_line(found: "Verification") -> str:
     assert report is not None
     unchecked = [check.name for check in found.checks if check.result == "not_checked"]
     state = f"partial ({report.reasons[0]})" if report.reasons else "complete"
+    if report.rescored_from:
+        state += f"; scored after the fact, from {report.rescored_from}"
     return f"ok      {found.run}: verified, {state}" + (
         f"; not fully checked: {', '.join(unchecked)}" if unchecked else ""
     )
+
+
+def _verify_okf(folder: Path, corpus: Path | None, *, unsigned: bool) -> "Verification":
+    from harness.verify.older import verify_okf
+
+    return verify_okf(folder, corpus, unsigned=unsigned)
 
 
 @click.command()
@@ -59,20 +67,24 @@ def verify(
     corpus: Path | None,
 ) -> None:
     """Check runs, folders of runs or archives, offline."""
-    from harness.verify import checklist, okf, targets
+    from harness.verify import checklist, targets
+    from harness.verify.policy import policy_for
 
     if unsigned and corpus is None:
         raise InputError("--unsigned needs --corpus FILE, the corpus that the run used")
-    policy = checklist.policy_for(
-        project(), signers, allow_withheld=allow_withheld, regrade=regrade
-    )
+    policy = policy_for(project(), signers, allow_withheld=allow_withheld, regrade=regrade)
     results = []
     with targets.runs_in(runs) as folders:
+        if corpus and not all(map(targets.is_okf_run, folders)):
+            raise InputError(
+                "--corpus is only for a run of the Go harness, since a sealed run holds its own "
+                "corpus; "
+                "to grade one by another corpus, use `harness rescore RUN --corpus FILE`"
+            )
         for folder in folders:
-            is_theirs = okf.is_okf_run(folder)
             found = (
-                okf.verify_okf(folder, corpus, unsigned=unsigned)
-                if is_theirs
+                _verify_okf(folder, corpus, unsigned=unsigned)
+                if targets.is_okf_run(folder)
                 else checklist.verify_run(folder, policy)
             )
             if len(folders) == 1:

@@ -1,4 +1,4 @@
-"""`exec`: one command as a one-call plan, frozen, self-approved and sealed by the one runner."""
+"""Making the plan for one command, which its operator approves by running it."""
 
 import json
 import os
@@ -7,40 +7,33 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
 from pathlib import Path
 
 from attrs import Factory, evolve, frozen
 
 from harness import ceilings
-from harness.errors import BlockedError, InputError
-from harness.freeze.approving import Proposal
-from harness.freeze.locking import secrets_of
+from harness.errors import InputError
+from harness.freeze.approved import ApprovedPlan, refuse_unless_operator
 from harness.freeze.pinning import PinnedPlan, pin_plan
-from harness.freeze.preflight import ApprovedPlan, unset
+from harness.freeze.preflight import unset
 from harness.freeze.refusals import refuse_malformed
-from harness.judge.ruling import Judge
-from harness.judge.run_files import RunFiles
+from harness.freeze.secrets import secrets_of
 from harness.paths import as_text, read_limited, shown
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure
-from harness.records.codec import encode, plain, pretty
+from harness.records.codec import encode, plain
 from harness.records.fields import now
 from harness.records.plan import Audit, Keep, Label, Limits, Pins, Plan, Profile, Runtime
-from harness.records.statements import Approval
-from harness.runner.session import Options, RunResult, note_started, run_approved, seal_as_it_stands
+from harness.runner.session import Options, RunResult, run_approved, seal_blocked
 from harness.sandbox import programs
-from harness.scrub import SHORTEST, Scrubber
+from harness.scrub import SECRET_NAME, SHORTEST, Scrubber, url_credentials
 from harness.store.layout import Layout
-from harness.store.open_run import OpenRun
-from harness.trust.envelopes import open_envelope
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
 
 _OPERATOR = re.compile(r"\|&?|\|\||&&?|;|<{1,3}|[12&]?>>?|[12]?>&[12]")
 _SHELL_SYNTAX = re.compile(r"[\s|&;<>()$`*?]")
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
-_SECRET_NAME = re.compile(r".*(?:API_?KEY|_KEY|TOKEN|SECRET|PASSWORD|PASSWD)", re.IGNORECASE)
 # The run's own limit must leave time to stop the command and to read what it changed.
 _SPARE_SECONDS = 600
 _CORPUS = b'[{"id": "command", "question": ""}]\n'
@@ -77,33 +70,14 @@ def run_command(
         file = PlanFile(layout.workdir / "harness exec", encode(evolve(plan, corpus="-")), plan)
         refuse_malformed(file)
         key = get_key()  # only now, so that bad usage leaves no file behind
-        _refuse_untrusted(key, Signers.load(layout.signers))
-        pinned_plan = pin_plan(layout, file)
-        data = pretty(pinned_plan.lock)
-        proposal = Proposal(lock=pinned_plan.lock, lock_bytes=data, limits=plan.limits.budget)
-        approval = open_envelope(Approval, proposal.signed(key, timedelta(hours=1)), "approval")
-        if blocker := _blocker(pinned_plan, command, options.environ):
-            with OpenRun.create(
-                layout, plan.run_id, data, approval.raw, pinned_plan.inputs.blobs, key
-            ) as run:
-                note_started(layout, run, file.path.name)
-                judge = Judge(
-                    pinned_plan.lock,
-                    RunFiles(pinned_plan.lock, pinned_plan.inputs.cases, run.blobs.read),
-                )
-                return seal_as_it_stands(run, judge, blocker)
-        # The pins were taken a moment ago, and the runner checks them again before the launch.
-        approved = ApprovedPlan(
-            pinned_plan=pinned_plan, lock_bytes=data, approval=approval, resumes=None
+        refuse_unless_operator(key, Signers.load(layout.signers))
+        pinned = pin_plan(layout, file)
+        approved = ApprovedPlan.by_its_operator(
+            key, pinned.lock, pinned.inputs, pinned.pin_set, pinned.runtimes
         )
+        if blocker := _blocker(pinned, command, options.environ):
+            return seal_blocked(layout, approved, key, blocker)
         return run_approved(layout, approved, key, options)
-
-
-def _refuse_untrusted(key: Key, signers: Signers) -> None:
-    if barred := signers.why_not(key.fingerprint, "approve") or signers.why_not(
-        key.fingerprint, "seal"
-    ):
-        raise BlockedError(f"{barred}; run `harness init` to trust this key, or use --store")
 
 
 def _plan(
@@ -129,7 +103,12 @@ def _plan(
         _refuse_shell_syntax(command.argv, layout.workdir)
         argv = list(command.argv)
     secrets = tuple(dict.fromkeys((*command.secrets, *_likely_secrets(environ))))
-    scrubbed = Scrubber(environ.get(name, "") for name in secrets).text
+    scrubbed = Scrubber(
+        [
+            *(environ.get(name, "") for name in secrets),
+            *url_credentials(" ".join([*argv, *command.changes])),
+        ]
+    ).text
     return Plan(
         run_id=f"exec-{now():%Y%m%dT%H%M%SZ}-{os.urandom(3).hex()}",
         kind="diagnostic",
@@ -231,7 +210,7 @@ def _likely_secrets(environ: Mapping[str, str]) -> list[str]:
     return sorted(
         name
         for name, value in environ.items()
-        if _SECRET_NAME.fullmatch(name) and name.isidentifier() and name.isascii()
+        if SECRET_NAME.fullmatch(name) and name.isidentifier() and name.isascii()
         if len(value.strip()) >= (SHORTEST if "PASS" in name else 8) and not os.path.exists(value)
     )
 
@@ -284,9 +263,7 @@ def _blocker(
     has = audit.profile.capabilities if audit and audit.profile else ()
     model = "the model profile" if audit and audit.profile else "an unconfigured model"
     lacks = (f"{model} lacks the capability {c!r}" for c in command.capabilities if c not in has)
-    # A complaint starts with its place in the plan, and this user wrote none.
-    missing = (
-        re.sub(r"^.*?: (?:runtime|pins)\.\S+ ", "", text) for text in pinned_plan.pin_set.problems
-    )
+    # Without their places in the plan, since this user wrote none.
+    missing = (problem.text for problem in pinned_plan.pin_set.problems)
     blocker = next(iter((*missing, *lacks, *unset(pinned_plan.lock, environ))), None)
     return blocker and Scrubber(secrets_of(pinned_plan.lock, environ).values()).text(blocker)

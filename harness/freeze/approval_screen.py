@@ -1,24 +1,17 @@
 """What a person agrees to, in one screen. It is drawn from the lock alone."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
-from harness.adapters import ADAPTERS
-from harness.freeze.warnings import runtime_pins
-from harness.judge.spend import most_dollars_in_all, price_of
-from harness.records.codec import plain
-from harness.records.differences import flattened
+from harness.adapters import adapter_named
+from harness.judge.prices import most_dollars_in_all, price_of
+from harness.records.arms import arm_differences, evidence_gaps
 from harness.records.lock import Arm, Lock
 from harness.records.plan import RunLimits
-from harness.words import counted_noun
+from harness.words import counted_noun, shortened
 
 Line = tuple[str, str]
 
-_VENDORS = {
-    "codex": "OpenAI, on your Codex login",
-    "claude": "Anthropic, on your Claude Code login",
-}
 _SEES = {
     "process": "not isolated: the runtime runs as you, and can read your files (the corpus with "
     "its answers, and your keys) and use the network",
@@ -47,7 +40,7 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
     lines += _per_arm(lock, "Runtime", _runtime)
     lines += _per_arm(lock, "Data goes to", _destination)
     lines += _per_arm(lock, "Agent sees", _visibility)
-    lines += arm_differences(lock)
+    lines += (("Arms differ in", text) for text in arm_differences(lock))
     lines += _limits(lock, budget, calls_made)
     lines += _evidence(lock)
     return lines
@@ -63,7 +56,10 @@ def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Lin
 
 
 def _runtime(arm: Arm) -> str:
-    adapter, parts = ADAPTERS[arm.runtime.adapter], [arm.runtime_version or arm.runtime.adapter]
+    adapter, parts = (
+        adapter_named(arm.runtime.adapter),
+        [arm.runtime_version or arm.runtime.adapter],
+    )
     if arm.runtime_sha256:
         parts.append(f"digest {arm.runtime_sha256[:12]}")
     if any(arm.runtime.every_model):
@@ -71,7 +67,7 @@ def _runtime(arm: Arm) -> str:
     if arm.replica:
         parts.append("with your full configuration")
     if not (adapter.executable or adapter.agent):
-        parts.append(f"as {_short(' '.join(arm.launch.argv))}")
+        parts.append(f"as {shortened(' '.join(arm.launch.argv))}")
     return ", ".join(parts)
 
 
@@ -84,61 +80,21 @@ def _destination(arm: Arm) -> str:
         url = urlsplit(provider.url)
         local = url.hostname in ("localhost", "127.0.0.1", "::1")
         text += "; NOT ENCRYPTED" if url.scheme == "http" and not local else ""
-    elif runtime.adapter == "baseline" or runtime.isolation != "process":
+    elif runtime.isolation != "process":
         text = "nowhere"
     else:
-        text = _VENDORS.get(
-            runtime.adapter, "wherever the program sends it; the harness cannot tell"
-        )
+        text = adapter_named(runtime.adapter).destination
     return text + (f"; it is given {', '.join(runtime.secrets)}" if runtime.secrets else "")
 
 
 def _visibility(arm: Arm) -> str:
     text = _SEES[arm.runtime.isolation]
-    if arm.runtime.adapter == "codex" and arm.runtime.isolation == "process":
-        text += "; Codex's own sandbox keeps the model's commands to the room"
+    own_sandbox = adapter_named(arm.runtime.adapter).own_sandbox
+    if own_sandbox and arm.runtime.isolation == "process":
+        text += f"; {own_sandbox}"
     if arm.runtime.room == "in-place":
         text += "; it works in the project folder itself"
     return text
-
-
-def arm_differences(lock: Lock) -> list[Line]:
-    if len(lock.arms) < 2:
-        return []
-    facts = {name: _facts(lock, name) for name in lock.arms}
-    texts = [
-        f"{key}: "
-        + "; ".join(f"{name} {_short(arm.get(key, 'none'))}" for name, arm in facts.items())
-        for key in dict.fromkeys(key for arm in facts.values() for key in arm)
-        if len({arm.get(key) for arm in facts.values()}) > 1
-    ]
-    if any(arm.own_files for arm in lock.arms.values()):
-        own = {name: ", ".join(arm.own_files) or "none" for name, arm in lock.arms.items()}
-        texts.append(
-            "files: " + "; ".join(f"{name} {_short(paths)}" for name, paths in own.items())
-        )
-    return [("Arms differ in", text) for text in texts or ["nothing"]]
-
-
-def _facts(lock: Lock, name: str) -> dict[str, str]:
-    arm = lock.arms[name]
-    facts = plain(arm) | dict.fromkeys(("launch", "runtime_sha256", "own_files"))
-    facts["programs"] = [digest[:12] for digest in runtime_pins(lock, name) if digest]
-    if len({other.runtime.adapter for other in lock.arms.values()}) == 1:
-        lines = [other.launch.argv for other in lock.arms.values()]
-        shared = _shared_start(lines)
-        last_shared = _shared_start([line[shared:][::-1] for line in lines])
-        facts["arguments"] = list(arm.launch.argv[shared : len(arm.launch.argv) - last_shared])
-    return flattened(facts)
-
-
-def _shared_start(lines: Sequence[Sequence[str]]) -> int:
-    columns = zip(*lines, strict=False)
-    return sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, columns))
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 160 else f"{text[:159]}…"
 
 
 def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
@@ -184,21 +140,3 @@ def _evidence(lock: Lock) -> Iterator[Line]:
     if compared := lock.comparison:
         claim = f"{compared.treatment} is {compared.require} than {compared.control}"
         yield "Comparison", f"{claim}, with a margin of {compared.margin:g}"
-
-
-def evidence_gaps(lock: Lock) -> list[str]:
-    """What the rows will hold as null, because the runtime cannot show it."""
-    gaps: dict[str, list[str]] = {}
-    for name, arm in lock.arms.items():
-        adapter = ADAPTERS[arm.runtime.adapter]
-        missing = ["reads"] if adapter.stream() is None else []
-        if arm.provider is None:
-            missing += ["usage"] if adapter.stream() is None else []
-            missing += ["the injected context"] if not adapter.records_context else []
-            missing += ["what was sent to the model"]
-        if missing:
-            gaps.setdefault(" or ".join(missing), []).append(name)
-    return [
-        what + (f" (in {', '.join(arms)})" if len(arms) < len(lock.arms) else "")
-        for what, arms in gaps.items()
-    ]

@@ -9,16 +9,20 @@ from pathlib import Path
 
 from attrs import frozen
 
+from harness.adapters import require_adapters
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
 from harness.freeze.approval_screen import Line, approval_screen
+from harness.freeze.upgrades import upgraded_pins
+from harness.judge.rules import require_known
 from harness.paths import shown
 from harness.plans.plan_file import load_plan, read_plan
 from harness.plans.written import structure
-from harness.records.codec import decode, plain
+from harness.records.codec import plain
 from harness.records.differences import Difference
-from harness.records.fields import now
-from harness.records.lock import Lock
+from harness.records.fields import FORMAT, now
+from harness.records.formats import load_lock
+from harness.records.lock import Lock, Pin
 from harness.records.plan import RunLimits
 from harness.records.statements import Approval
 from harness.store import layout as names
@@ -27,7 +31,7 @@ from harness.store.disk import write_whole
 from harness.store.folder import RunFolder
 from harness.store.journal import raw_lines
 from harness.store.layout import Layout
-from harness.trust.approvals import check_chain, lowered
+from harness.trust.approvals import check_chain, lowered, replaced_pins
 from harness.trust.envelopes import Signed, open_envelope, sign
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
@@ -44,11 +48,15 @@ class Proposal:
     limits: RunLimits
     extends: str | None = None
     calls_made: int = 0
+    # Those that take the place of the lock's own, and how they differ from the ones in force.
+    pins: tuple[Pin, ...] = ()
+    upgrade: tuple[Difference, ...] = ()
 
     @property
     def approval_screen(self) -> list[Line]:
         digest = [("Lock", sha256(self.lock_bytes))]
-        return [*approval_screen(self.lock, self.limits, self.calls_made), *digest]
+        upgrade = [("Upgrade", change.change) for change in self.upgrade]
+        return [*approval_screen(self.lock, self.limits, self.calls_made), *upgrade, *digest]
 
     def signed(self, key: Key, lifetime: timedelta) -> bytes:
         given = now()
@@ -59,6 +67,7 @@ class Proposal:
             expires_at=given + lifetime,
             limits=self.limits,
             extends=self.extends,
+            pins=self.pins,
         )
         return sign(key, approval, {names.LOCK: sha256(self.lock_bytes)})
 
@@ -78,9 +87,12 @@ def saved_lock(layout: Layout, plan: Path) -> tuple[Lock, bytes]:
         raise BlockedError(f"{shown(plan)} has no lock; run `harness freeze {shown(plan)}`")
     data = path.read_bytes()
     try:
-        return decode(Lock, data, shown(path)), data
+        lock = load_lock(data, shown(path))
+        require_known(lock.rules.values())
+        require_adapters(lock)
+        return lock, data
     except EvidenceError as error:
-        raise BlockedError(f"{error}; freeze the plan again") from error
+        raise BlockedError(f"{error}; or else freeze the plan again") from error
 
 
 def open_run_of(layout: Layout, plan: Path) -> RunFolder | None:
@@ -90,6 +102,15 @@ def open_run_of(layout: Layout, plan: Path) -> RunFolder | None:
         earlier.append(load_plan(plan).plan.run_id)
     folders = (RunFolder(layout.runs / run_id) for run_id in reversed(earlier))
     return next((f for f in folders if (f.path / names.LOCK).exists() and not f.sealed), None)
+
+
+def refuse_older_format(folder: RunFolder, lock: Lock) -> None:
+    if lock.version != FORMAT:
+        raise BlockedError(
+            f"{lock.run_id} is in format {lock.version}, which this harness no longer writes; "
+            "finish it "
+            f"with the release that began it, or close it with `harness seal {shown(folder.path)}`"
+        )
 
 
 def pending_extension(
@@ -121,6 +142,7 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
     if (folder := open_run_of(layout, plan)) is None:
         raise InputError(f"{shown(plan)} has no open run to extend; approve it without --extend")
     lock, data, chain = folder.lock(), folder.read(names.LOCK), folder.approvals()
+    refuse_older_format(folder, lock)
     check_chain(chain, lock, data)
     earlier = chain[-1]
     in_force = earlier.predicate.limits
@@ -134,8 +156,15 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
             "only raise a number; give a higher total"
         )
     calls = sum(1 for _ in raw_lines(folder.file(names.CALLS)))
+    pins = upgraded_pins(layout, plan, lock)
     return Proposal(
-        lock=lock, lock_bytes=data, limits=limits, extends=earlier.sha256, calls_made=calls
+        lock=lock,
+        lock_bytes=data,
+        limits=limits,
+        extends=earlier.sha256,
+        calls_made=calls,
+        pins=pins,
+        upgrade=tuple(replaced_pins(lock, earlier.predicate.pins, pins)),
     )
 
 
@@ -152,6 +181,8 @@ def grant(
 ) -> Approved:
     path, data = layout.approval_of(plan), proposal.signed(key, lifetime)
     distrust = Signers.load(layout.signers).why_not(key.fingerprint, "approve")
+    if proposal.lock.version != FORMAT:
+        distrust = "an earlier release froze this lock; freeze the plan again"
     write_whole(path, data)
     return Approved(
         run_id=proposal.lock.run_id,

@@ -18,7 +18,6 @@ from harness.records.plan import ArtifactPlan
 from harness.records.rows import Row
 from harness.store import layout
 from harness.store.folder import RunFolder
-from harness.store.journal import read_lines
 from harness.trust.signers import Signers
 
 
@@ -101,7 +100,8 @@ class Donors:
             raise self._file.error(place, f"{path!r} is no run; {mend} the path of a sealed run")
         try:
             folder.check_seal(Signers.load(self._signers))
-            return folder, folder.lock(), read_lines(folder.file(layout.ROWS), Row)
+            lock = folder.lock()
+            return folder, lock, folder.rows(lock)
         except EvidenceError as error:
             raise self._file.error(place, f"{path} does not verify: {error}") from error
 

@@ -14,7 +14,7 @@ from harness.plans.plan_file import PlanFile
 from harness.records.lock import Pin
 from harness.rooms.git import Checkout, GitError, State
 from harness.sandbox import programs
-from harness.sandbox.capture import Capture
+from harness.sandbox.capture import captured
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
 from harness.store.ledger import own_files
@@ -49,21 +49,22 @@ def pin_environment(
             checkout = Checkout(layout.workdir, layout.own_folders)
             pin_set.watch(lambda: _clean(checkout, file, pin_set), checkout.files())
     except GitError as error:
-        pin_set.add(Pin(role="commit", name="", sha256=None))
+        pin_set.replace(Pin(role="commit", name="", sha256=None))
         if pins.commit is True:
-            pin_set.problems.append(f"{file.name}: pins.commit: {error}; commit the project first")
+            pin_set.note(f"{file.name}: pins.commit", f"{error}; commit the project first")
 
 
 def _clean(checkout: Checkout, file: PlanFile, pin_set: PinSet) -> Pin:
     try:
         commit, dirty = checkout.last_commit(), checkout.dirty()
     except GitError as error:
-        pin_set.problems.append(f"{file.name}: pins.commit: {error}; commit the project first")
+        pin_set.note(f"{file.name}: pins.commit", f"{error}; commit the project first")
         return Pin(role="commit", name="", sha256=None)
     if dirty:
-        pin_set.problems.append(
-            f"{file.name}: pins.commit: the checkout is not clean ({', '.join(dirty[:5])}); "
-            'commit it, or use commit = "recorded"'
+        pin_set.note(
+            f"{file.name}: pins.commit",
+            f"the checkout is not clean ({', '.join(dirty[:5])}); "
+            'commit it, or use commit = "recorded"',
         )
     parts = dict.fromkeys(dirty, "not committed")
     return Pin(
@@ -79,9 +80,7 @@ def _record(
     with tempfile.TemporaryDirectory() as scratch:
         checkout.borrow(Path(scratch))
         diff, changes = checkout.diff(State(head, {}), checkout.state())
-    patch = Capture(scrubber, ceilings.KEPT_BYTES)
-    patch.feed(diff)
-    patch.finish()
+    patch = captured(diff, scrubber, ceilings.KEPT_BYTES)
     parts = {scrubber.text(name): str(change) for name, change in changes.items()}
     pin_set.add(Pin(role="commit", name="", sha256=sha256_json([head, []]), version=head))
     pin_set.add(Pin(role="patch", name="", sha256=keep(patch.data()), parts=parts))
@@ -92,7 +91,7 @@ def _pin_packages(file: PlanFile, python: str, pin_set: PinSet) -> None:
     program = programs.find(python, file.base)
     where = f"{file.name}: pins.packages"
     if program is None:
-        pin_set.problems.append(f"{where}: {python!r} is not on PATH; give its path")
+        pin_set.note(where, f"{python!r} is not on PATH; give its path")
     elif pin_set.as_expected(pin_set.path("interpreter", "of the packages", program, where)):
         try:
             asked = [str(program), "-c", _LIST_PACKAGES]

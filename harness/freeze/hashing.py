@@ -5,6 +5,7 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
@@ -18,6 +19,14 @@ _TICK_NS = 20_000_000
 
 Stamp = tuple[int, int, int, int] | None
 _UNSETTLED: Stamp = (-1, -1, -1, -1)
+
+
+class GrownError(Exception):
+    """A large file is new, or has another size. So it has changed, and need not be read."""
+
+    def __init__(self, path: str, size: int) -> None:
+        super().__init__(f"a file of {size:,} bytes")
+        self.path = Path(path)
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -38,12 +47,23 @@ class Hasher:
     def __init__(self, left_out: Iterable[Path] = ()) -> None:
         self._left_out = tuple(map(str, left_out))
         self._known: dict[str, tuple[Stamp, str]] = {}
+        self._sizes: dict[str, int] = {}
+        self._refuses_growth = False
         # What was looked at since this was last cleared, and how it stood.
         self.stamps: dict[str, Stamp] = {}
 
     def look(self, path: str) -> None:
         stamp = stamp_of(path)
         self.stamps[path] = stamp and self._settled(stamp)
+
+    @contextmanager
+    def refusing_growth(self) -> Iterator[None]:
+        """In mid-run, where an agent may have made a pinned file too large to hash in time."""
+        self._refuses_growth = True
+        try:
+            yield
+        finally:
+            self._refuses_growth = False
 
     def digests(self, path: Path) -> dict[str, str]:
         """By relative path, where "" is a lone file. A name that ends in * takes its matches."""
@@ -87,6 +107,9 @@ class Hasher:
             status = os.fstat(descriptor)
             stamp = self.stamps[path] = self._settled(_stamp(status))
             if status.st_size >= _LARGE:
+                if self._refuses_growth and self._sizes.get(path) != status.st_size:
+                    raise GrownError(path, status.st_size)
+                self._sizes[path] = status.st_size
                 return None
             data = os.read(descriptor, status.st_size + 1)
         finally:

@@ -10,11 +10,10 @@ from harness import ceilings
 from harness.digests import sha256
 from harness.errors import InputError
 from harness.freeze.pins import PinSet
-from harness.judge.patterns import check_pattern
 from harness.judge.run_files import Supplied, expand, files_for
 from harness.paths import read_limited, shown
 from harness.plans import prompts
-from harness.plans.corpus import parse_corpus
+from harness.plans.corpus import check_pattern, parse_corpus
 from harness.plans.plan_file import PlanFile
 from harness.records.corpus import Case
 from harness.records.lock import Entry
@@ -47,27 +46,27 @@ def corpus_path(file: PlanFile) -> Path:
     return Path(os.path.abspath(file.base / os.path.expanduser(file.plan.corpus)))
 
 
-def _read_pinned(file: PlanFile, inputs: Inputs, pin_set: PinSet) -> bytes:
+def _read_pinned(inputs: Inputs, pin_set: PinSet, place: str) -> bytes:
     if not inputs.path.is_file():
-        raise file.error("corpus", f"there is no file {shown(inputs.path)}; check the path")
+        raise InputError(f"{place}: there is no file {shown(inputs.path)}; check the path")
     # Read before it is pinned, so that a corpus over the limit is refused at once.
     raw = read_limited(inputs.path, ceilings.CORPUS_BYTES)
     digest = sha256(raw)
-    if pin_set.path("corpus", "", inputs.path, f"{file.name}: corpus").sha256 != digest:
-        raise file.error("corpus", "it changed while it was being read; try again")
+    if pin_set.path("corpus", "", inputs.path, place).sha256 != digest:
+        raise InputError(f"{place}: it changed while it was being read; try again")
     inputs.blobs[digest] = inputs.path
     return raw
 
 
-def load_cases(file: PlanFile, inputs: Inputs, pin_set: PinSet) -> None:
-    inputs.cases = parse_corpus(_read_pinned(file, inputs, pin_set), shown(inputs.path))
+def load_cases(inputs: Inputs, pin_set: PinSet, place: str) -> None:
+    """`place` is where the corpus was named."""
+    inputs.cases = parse_corpus(_read_pinned(inputs, pin_set, place), shown(inputs.path))
     for case in inputs.cases.values():
         for supplied in case.every_file:
             if supplied.source is not None and supplied.source not in inputs.sources:
                 inputs.sources[supplied.source] = _pin_source(
                     supplied.source, case, inputs, pin_set
                 )
-    inputs.chosen = _chosen(file, inputs.cases)
 
 
 def arm_names(file: PlanFile, cases: Iterable[Case]) -> list[str]:
@@ -94,6 +93,10 @@ def write_prompts(file: PlanFile, inputs: Inputs, arms: Sequence[str], scratch: 
                 require_reads=plan.checks.reads == "required",
             )
             inputs.prompts[case.id][name] = inputs.keep(prompt.encode())
+
+
+def check_expectations(inputs: Inputs) -> None:
+    for case in inputs.chosen:
         if case.grader:
             for hidden in (case.grader.files, case.grader.solution):
                 _check_room(expand(hidden, inputs.sources), f"{inputs.where(case)}, grader")
@@ -101,7 +104,7 @@ def write_prompts(file: PlanFile, inputs: Inputs, arms: Sequence[str], scratch: 
             check_pattern(case.expected.pattern, f"{inputs.where(case)}: expected.pattern")
 
 
-def _chosen(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
+def chosen_cases(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
     plan = file.plan
     names = list(cases) if plan.cases is None else plan.cases
     for name in names:

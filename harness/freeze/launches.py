@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from attrs import evolve
 
-from harness.adapters import ADAPTERS
+from harness.adapters import adapter_named
 from harness.adapters.base import Launch, Places, Task
-from harness.freeze.runtimes import PinnedRuntime
 from harness.records.lock import LaunchLine, Lock
 from harness.sandbox.programs import SYSTEM_PATH
 from harness.scrub import Scrubber
@@ -36,12 +35,12 @@ def task_of(
 
 def secret_names(task: Task) -> tuple[str, ...]:
     """The variables that the runtime is given, and whose values are never stored."""
-    return (*task.runtime.secrets, *ADAPTERS[task.runtime.adapter].implied_secrets(task))
+    return (*task.runtime.secrets, *adapter_named(task.runtime.adapter).implied_secrets(task))
 
 
 def whole_launch(task: Task, places: Places, tools: str, environ: Mapping[str, str]) -> Launch:
     """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
-    launch = ADAPTERS[task.runtime.adapter].launch(task, places)
+    launch = adapter_named(task.runtime.adapter).launch(task, places)
     if task.runtime.room == "in-place":
         key = task.provider and task.provider.key_env
         env = {name: value for name, value in environ.items() if name != key}
@@ -55,13 +54,13 @@ def whole_launch(task: Task, places: Places, tools: str, environ: Mapping[str, s
     return Launch(argv=launch.argv, env=env, stdin=launch.stdin, folders=launch.folders)
 
 
-def launch_line(task: Task, pinned: PinnedRuntime, scrubber: Scrubber) -> LaunchLine:
-    *interpreter, _ = pinned.program
+def launch_line(
+    task: Task, program: Sequence[str], args: Sequence[str], scrubber: Scrubber
+) -> LaunchLine:
+    """`program` and `args` already have their placeholders."""
     places = Places(
-        program=[*["{interpreter}"][: len(interpreter)], *interpreter[1:], "{runtime}"]
-        if pinned.pin
-        else pinned.program,
-        args=pinned.shown_args,
+        program=program,
+        args=args,
         room="{room}",
         home="{home}",
         tmp="{tmp}",
@@ -75,4 +74,6 @@ def launch_line(task: Task, pinned: PinnedRuntime, scrubber: Scrubber) -> Launch
     any_model = evolve(task, model="{model}") if task.runtime.models else task
     secrets = dict.fromkeys(secret_names(task), "{secret}")
     launch = whole_launch(any_model, places, "{tools}", secrets)
-    return LaunchLine(argv=tuple(map(scrubber.text, launch.argv)), env=dict(launch.env))
+    return LaunchLine(
+        argv=tuple(map(scrubber.text, launch.argv)), env=scrubber.value(dict(launch.env))
+    )

@@ -2,30 +2,25 @@
 
 import os
 import re
-from collections.abc import Mapping
 from contextlib import suppress
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 
 from attrs import frozen
 
 from harness.digests import sha256
 from harness.errors import EvidenceError, InputError
-from harness.freeze.launches import task_of
-from harness.freeze.pinning import PinnedPlan, pin_plan, secret_values
+from harness.freeze.pinning import PinnedPlan, pin_plan
 from harness.freeze.refusals import refuse_malformed, refuse_unworkable
+from harness.freeze.secrets import leaked_secret
 from harness.freeze.warnings import plan_warnings
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
-from harness.records.codec import decode, pretty
+from harness.records.codec import pretty
 from harness.records.differences import Difference, lock_differences
-from harness.records.lock import Lock
-from harness.scrub import Scrubber
+from harness.records.formats import load_lock
 from harness.store import ledger
 from harness.store.disk import write_whole
 from harness.store.layout import Layout
-
-# A shorter value is a placeholder such as "dummy", which any text may hold.
-_SHORTEST_TELLING = 8
 
 
 @frozen(kw_only=True)
@@ -45,24 +40,9 @@ def pin_valid_plan(layout: Layout, file: PlanFile) -> PinnedPlan:
     refuse_malformed(file)
     pinned_plan = pin_plan(layout, file)
     if pinned_plan.pin_set.problems:
-        raise InputError(pinned_plan.pin_set.problems[0])
+        raise InputError(str(pinned_plan.pin_set.problems[0]))
     refuse_unworkable(pinned_plan)
     return pinned_plan
-
-
-def secrets_of(lock: Lock, environ: Mapping[str, str]) -> dict[str, str]:
-    return secret_values((task_of(lock, arm) for arm in lock.arms), environ)
-
-
-def leaked_secret(pinned_plan: PinnedPlan, environ: Mapping[str, str]) -> str | None:
-    """Inputs are stored as they are pinned, so a secret in one could not be scrubbed."""
-    for name, value in secrets_of(pinned_plan.lock, environ).items():
-        stored = chain(
-            [pretty(pinned_plan.lock)], map(pinned_plan.inputs.read, pinned_plan.inputs.blobs)
-        )
-        if len(value) >= _SHORTEST_TELLING and any(map(Scrubber([value]).finds, stored)):
-            return f"the value of {name} is in the plan or corpus, which a run stores; remove it"
-    return None
 
 
 def freeze(layout: Layout, path: Path, *, next_id: bool = False) -> Frozen:
@@ -76,12 +56,12 @@ def freeze(layout: Layout, path: Path, *, next_id: bool = False) -> Frozen:
             )
         file = parse_plan(path, with_run_id(file.raw, _next_free(file.plan.run_id, used)))
     pinned_plan = pin_valid_plan(layout, file)
-    if leak := leaked_secret(pinned_plan, os.environ):
+    if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
         raise file.error("secrets", leak)
     target, data, changes = layout.lock_of(path), pretty(pinned_plan.lock), None
     with suppress(OSError, EvidenceError):
         changes = tuple(
-            lock_differences(decode(Lock, target.read_bytes(), target.name), pinned_plan.lock)
+            lock_differences(load_lock(target.read_bytes(), target.name), pinned_plan.lock)
         )
     layout.plans.mkdir(parents=True, exist_ok=True)
     if file.raw != as_written:

@@ -2,28 +2,45 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from attrs import evolve, frozen
 
-from harness.adapters import ADAPTERS
+from harness.adapters import adapter_named
 from harness.adapters.base import Task
 from harness.digests import sha256
 from harness.errors import InputError
 from harness.freeze.donors import Donors
 from harness.freeze.environment import pin_environment
-from harness.freeze.inputs import Inputs, arm_names, corpus_path, load_cases, write_prompts
-from harness.freeze.launches import launch_line, secret_names
+from harness.freeze.inputs import (
+    Inputs,
+    arm_names,
+    check_expectations,
+    chosen_cases,
+    corpus_path,
+    load_cases,
+    write_prompts,
+)
+from harness.freeze.launches import launch_line
 from harness.freeze.pins import PinSet
-from harness.freeze.runtimes import PinnedRuntime, RuntimePinner
+from harness.freeze.runtimes import PinnedRuntime, RuntimePinner, runtime_of
+from harness.freeze.secrets import credentials_in, scrubber_for, without_credentials
+from harness.graders import role_for
+from harness.judge.rules import newest
+from harness.judge.ruling import ROLES
 from harness.judge.run_files import expand, files_for
 from harness.plans.corpus import room_path
 from harness.plans.plan_file import PlanFile
+from harness.plans.prompts import RESUBMISSION
 from harness.records.codec import encode, fields_of
-from harness.records.lock import Arm, Golden, Loadable, Lock, Pin
-from harness.records.plan import Conditions, Flag, Terms
+from harness.records.corpus import Case
+from harness.records.fields import FORMAT
+from harness.records.lock import Arm, Golden, Loadable, Lock, Measure, Pin, Unseen
+from harness.records.plan import Conditions, Terms
+from harness.rooms.grading import grader_names
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
-from harness.trust.keys import key_path
+from harness.trust.keys import usual_key_path
 
 
 @frozen(kw_only=True)
@@ -35,23 +52,10 @@ class PinnedPlan:
     pin_set: PinSet
 
 
-def secret_values(tasks: Iterable[Task], environ: Mapping[str, str]) -> dict[str, str]:
-    names = [
-        name
-        for task in tasks
-        for name in (*secret_names(task), task.provider and task.provider.key_env)
-    ]
-    return {name: environ[name] for name in names if name and environ.get(name)}
-
-
-def grader_programs(inputs: Inputs) -> list[str]:
-    return sorted({case.grader.command[0] for case in inputs.chosen if case.grader})
-
-
 def pin_plan(
     layout: Layout, file: PlanFile, expected: Lock | None = None, *, resuming: bool = False
 ) -> PinnedPlan:
-    """With `expected`, an input that can no longer be read is a complaint and no error."""
+    """With `expected`, an input that can no longer be read is noted as a problem."""
     plan, pin_set, inputs = (
         file.plan,
         PinSet(expected, layout.own_folders),
@@ -59,23 +63,26 @@ def pin_plan(
     )
     if file.path.exists():
         pin_set.path("plan", file.path.name, file.path, None)
-    scratch = _scratch(file)
+    scratch = scratch_of(file)
     try:
-        load_cases(file, inputs, pin_set)
+        load_cases(inputs, pin_set, f"{file.name}: corpus")
+        inputs.chosen = chosen_cases(file, inputs.cases)
+        check_expectations(inputs)
         write_prompts(file, inputs, arm_names(file, inputs.chosen), scratch)
     except InputError as error:
         if expected is None:
             raise
-        pin_set.problems.append(str(error))
+        pin_set.note(None, str(error))
     names = arm_names(file, inputs.chosen) if inputs.chosen or not expected else list(expected.arms)
 
-    tasks = _tasks(file, inputs, names)
-    scrubber = Scrubber(secret_values(tasks.values(), os.environ).values())
-    hidden = (layout.root, inputs.path, file.path, key_path(None), layout.receipts)
+    tasks = tasks_of(file, inputs, names)
+    credentials = [found for name in names for found in credentials_in(runtime_of(file, name))]
+    scrubber = scrubber_for(list(tasks.values()), credentials, os.environ)
+    hidden = hidden_from_agents(layout, inputs.path, file.path)
     runtimes, arms = {}, {}
     for name, task in tasks.items():
         pinner = RuntimePinner(file, name, pin_set, layout.workdir)
-        runtimes[name] = pinner.pin(task, grader_programs(inputs), hidden, resuming=resuming)
+        runtimes[name] = pinner.pin(task, grader_names(inputs.chosen), hidden, resuming=resuming)
         arm = _arm(file, name, task, runtimes[name], scrubber, scratch)
         arms[name] = evolve(arm, own_files=_own_files(inputs, name, names))
         pin_set.data("launch", f"of {name}", encode(arms[name].launch))
@@ -86,7 +93,7 @@ def pin_plan(
         arms = {n: evolve(arm, artifact=donors.artifact(n, scratch)) for n, arm in arms.items()}
         goldens = donors.goldens(arms)
     except InputError as error:
-        pin_set.problems.append(str(error))
+        pin_set.note(None, str(error))
     pin_environment(file, layout, pin_set, scrubber, inputs.keep)
     pin_set.own_code()
 
@@ -94,8 +101,14 @@ def pin_plan(
     as_read = Pin(role="plan", name=file.path.name, sha256=sha256(file.raw))
     pins = pin_set.pins | {as_read.label: as_read}
     context, corpus = plan.checks.context, pins.get("corpus")
+    terms = fields_of(plan, Terms)
+    terms["version"] = FORMAT
+    audit = plan.audit
     lock = Lock(
-        **fields_of(plan, Terms),
+        **terms,
+        rules=rules_for(inputs.chosen, arms.values(), measured=audit is not None),
+        resubmission=RESUBMISSION,
+        measure=Measure(metric=audit.metric, gpu=audit.gpu) if audit else None,
         reads=plan.checks.reads,
         context="recorded"
         if context == "recorded"
@@ -103,7 +116,7 @@ def pin_plan(
         if context == "first-call"
         else "sealed-run",
         goldens=goldens,
-        flags={n: Flag(pattern=f) if isinstance(f, str) else f for n, f in plan.flags.items()},
+        flags=plan.every_flag,
         scratch=scratch,
         arms=arms,
         corpus_sha256=(corpus and corpus.sha256) or "",
@@ -114,7 +127,32 @@ def pin_plan(
     return PinnedPlan(file=file, lock=lock, inputs=inputs, runtimes=runtimes, pin_set=pin_set)
 
 
-def _scratch(file: PlanFile) -> str | None:
+def hidden_from_agents(layout: Layout, *inputs: Path) -> list[Path]:
+    return [layout.root, *inputs, *filter(None, (usual_key_path(), layout.state))]
+
+
+def rules_for(cases: Iterable[Case], arms: Iterable[Arm], *, measured: bool) -> dict[str, str]:
+    """The newest revision of each rule that the run will need."""
+    graded = sorted({role for case in cases if (role := role_for(case.expected))})
+    reads = sorted({name for arm in arms for name in adapter_named(arm.runtime.adapter).read_rules})
+    roles = (*ROLES, *graded, *(["metrics"] if measured else []))
+    return {role: newest(role) for role in roles} | {
+        name.rpartition("-")[0]: name for name in reads
+    }
+
+
+def _unseen(task: Task) -> tuple[Unseen, ...]:
+    adapter, direct = adapter_named(task.runtime.adapter), task.provider is None
+    lacks: dict[Unseen, bool] = {
+        "reads": adapter.stream() is None,
+        "usage": direct and adapter.stream() is None,
+        "context": direct and not adapter.records_context,
+        "sent": direct,
+    }
+    return tuple(kind for kind, lacking in lacks.items() if lacking)
+
+
+def scratch_of(file: PlanFile) -> str | None:
     seeded = any(arm.artifact or arm.exposure for arm in file.plan.arms.values())
     if not (folder := file.plan.scratch or ("scratch" if seeded else None)):
         return None
@@ -123,7 +161,7 @@ def _scratch(file: PlanFile) -> str | None:
     return clean
 
 
-def _tasks(file: PlanFile, inputs: Inputs, names: Sequence[str]) -> dict[str, Task]:
+def tasks_of(file: PlanFile, inputs: Inputs, names: Sequence[str]) -> dict[str, Task]:
     plan = file.plan
     writes = plan.mode == "chain" or plan.keep.outputs or any(c.grader for c in inputs.chosen)
     supplied = {
@@ -134,10 +172,10 @@ def _tasks(file: PlanFile, inputs: Inputs, names: Sequence[str]) -> dict[str, Ta
     }
     tasks = {}
     for name in names:
-        runtime, arm = file.runtime_of(name), file.arm(name)
+        runtime, arm = runtime_of(file, name), file.arm(name)
         access = runtime.access or ("write" if writes else "read")
         # What one arm supplies, all arms load, so that the arms differ in the file alone.
-        loads: set[Loadable | None] = set(map(ADAPTERS[runtime.adapter].loads, supplied))
+        loads: set[Loadable | None] = set(map(adapter_named(runtime.adapter).loads, supplied))
         tasks[name] = Task(
             runtime=evolve(Conditions(**fields_of(runtime, Conditions)), access=access),
             model=runtime.model_at(1),
@@ -171,16 +209,19 @@ def _arm(
     stated = file.arm(name)
     return Arm(
         instructions=stated.instructions,
-        runtime=task.runtime,
+        runtime=without_credentials(task.runtime, pinned.credentials),
         runtime_sha256=pinned.pin.sha256 if pinned.pin else None,
         runtime_version=pinned.pin.version if pinned.pin else None,
         provider=task.provider,
         tools=pinned.tool_digests,
         must_use=stated.must_use,
-        launch=launch_line(task, pinned, scrubber),
+        launch=launch_line(task, pinned.shown_program, pinned.shown_args, scrubber),
         loads=tuple(task.loads),
-        replica=ADAPTERS[task.runtime.adapter].is_replica(task.runtime),
+        replica=adapter_named(task.runtime.adapter).is_replica(task.runtime),
         own_files=(),
+        programs=pinned.programs,
+        unseen=_unseen(task),
+        paths_sha256=file.paths_sha256(name),
         artifact=None,
         exposure=stated.exposure or ("available" if scratch else None),
     )

@@ -2,45 +2,66 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from itertools import chain, count
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import evolve
 
 from harness.digests import sha256, sha256_json
-from harness.freeze.hashing import Hasher, Stamp, stamp_of
+from harness.freeze.hashing import GrownError, Hasher, Stamp, stamp_of
 from harness.paths import shown
 from harness.records.differences import Difference, pin_differences
-from harness.records.lock import Lock, Pin, Role
+from harness.records.lock import Lock, Pin
 from harness.version import VERSION
 
-_PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parents[1]
+
+
+class Problem(NamedTuple):
+    """`place` is where in the plan it lies, if the text does not say."""
+
+    place: str | None
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.text}" if self.place else self.text
 
 
 class PinSet:
     """Nothing here raises over a missing input, since preflight must list every difference.
 
-    It leaves a complaint instead, which freeze turns into an error.
+    It notes a problem instead, which freeze turns into an error.
     """
 
     def __init__(self, expected: Lock | None = None, left_out: Iterable[Path] = ()) -> None:
         self.pins: dict[str, Pin] = {}
         self.paths: dict[str, Path] = {}
-        self.problems: list[str] = []
+        self.problems: list[Problem] = []
         self.expected = {pin.label: pin for pin in expected.pins} if expected else None
         self._hasher = Hasher(left_out)
         self._watched: dict[str, tuple[Callable[[], Pin], dict[str, Stamp]]] = {}
         self._guard = threading.Lock()
+        self._inputs: dict[str, object] = {}
 
     def add(self, pin: Pin) -> Pin:
+        return self.replace(self._named_apart(pin, pin))
+
+    def replace(self, pin: Pin) -> Pin:
         self.pins[pin.label] = pin
         return pin
 
-    def data(self, role: Role, name: str, data: bytes) -> Pin:
+    def note(self, place: str | None, text: str) -> None:
+        self.problems.append(Problem(place, text))
+
+    def data(self, role: str, name: str, data: bytes) -> Pin:
         return self.add(Pin(role=role, name=name, sha256=sha256(data)))
 
-    def path(self, role: Role, name: str, path: Path, where: str | None) -> Pin:
-        """Pin a file or a folder. With `where`, a missing one is a complaint about that place."""
-        absent = Pin(role=role, name=name, sha256=None)
+    def path(self, role: str, name: str, path: Path | None, where: str | None) -> Pin:
+        """Pin a file or a folder. With `where`, a missing one is a problem at that place."""
+        absent = self._named_apart(Pin(role=role, name=name, sha256=None), path)
+        if path is None:
+            return self.replace(absent)
 
         def measure() -> Pin:
             try:
@@ -48,7 +69,7 @@ class PinSet:
             except OSError as error:
                 if where:
                     problem = f"{shown(Path(error.filename or path))}: {error.strerror}"
-                    self.problems.append(f"{where}: {problem}; check the path")
+                    self.note(where, f"{problem}; check the path")
                 return absent
             if "" in parts:
                 return evolve(absent, sha256=parts[""])
@@ -62,7 +83,7 @@ class PinSet:
         stamps = self._hasher.stamps = {}
         for path in paths:
             self._hasher.look(str(path))
-        pin = self.add(measure())
+        pin = self.replace(measure())
         self._watched[pin.label], self._hasher.stamps = (measure, stamps), {}
         return pin
 
@@ -70,7 +91,7 @@ class PinSet:
         """Not watched: it is already loaded, and the built-in agents are watched as runtimes."""
         parts = {
             name: digest
-            for name, digest in self._hasher.digests(_PACKAGE).items()
+            for name, digest in self._hasher.digests(PACKAGE).items()
             if name.endswith((".py", ".schema.json"))
         }
         self.add(
@@ -96,9 +117,23 @@ class PinSet:
                 fresh = self._hasher.stamps = {}
                 for path in stamps:
                     self._hasher.look(path)
-                before, after = self.pins[label], measure()
+                before = self.pins[label]
+                try:
+                    with self._hasher.refusing_growth():
+                        after = measure()
+                except GrownError as grown:
+                    found.append(
+                        Difference(f"{label} ({shown(grown.path)})", before.sha256, str(grown))
+                    )
+                    continue
                 if after.sha256 == before.sha256:
                     self._watched[label] = measure, fresh
                 else:
                     found += pin_differences([before], [after], self.paths)
         return found
+
+    def _named_apart(self, pin: Pin, source: object) -> Pin:
+        """No two inputs share a pin: a later one of the same name is numbered."""
+        names = chain([pin.name], (f"{pin.name} ({number})" for number in count(2)))
+        candidates = (evolve(pin, name=name) for name in names)
+        return next(c for c in candidates if self._inputs.setdefault(c.label, source) == source)

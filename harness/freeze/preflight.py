@@ -1,41 +1,41 @@
 """Preflight: everything that must hold before a launch, checked for free."""
 
 import os
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from attrs import frozen
 
-from harness.adapters import ADAPTERS
+from harness.adapters import adapter_named
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
-from harness.freeze.approving import open_run_of, pending_extension, saved_lock
+from harness.freeze.approved import ApprovedPlan
+from harness.freeze.approving import open_run_of, pending_extension, refuse_older_format, saved_lock
 from harness.freeze.launches import task_of
-from harness.freeze.locking import leaked_secret, secrets_of
 from harness.freeze.pinning import PinnedPlan, pin_plan
-from harness.freeze.runtimes import PinnedRuntime
+from harness.freeze.secrets import leaked_secret, secrets_of
+from harness.freeze.upgrades import plan_of_run
 from harness.paths import shown
-from harness.plans.plan_file import PlanFile, parse_plan, read_plan, with_run_id
+from harness.plans.plan_file import PlanFile, parse_plan, read_plan
 from harness.records import differences
 from harness.records.codec import encode
 from harness.records.differences import Difference
 from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.statements import Approval
-from harness.rooms.folders import bare_temporary_folder
+from harness.rooms.workspace import Workspace
 from harness.sandbox import programs
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import Isolation, View, run_within
-from harness.sandbox.processes import Job, Supervisors
-from harness.scrub import SHORTEST, Scrubber
+from harness.sandbox.processes import Job
+from harness.scrub import Scrubber, is_placeholder
 from harness.store import layout as names
 from harness.store import ledger
 from harness.store.folder import RunFolder
 from harness.store.layout import Layout
 from harness.store.receipts import receipt_of
-from harness.trust.approvals import check_binding, lapsed
+from harness.trust.approvals import check_chain, lapsed
 from harness.trust.envelopes import Signed, open_envelope
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
@@ -62,17 +62,6 @@ class Preflight:
         return (*map(str, self.differences), *self.problems, *unapproved)
 
 
-@frozen(kw_only=True)
-class ApprovedPlan:
-    """All that the runner is given. Only a preflight that passed makes one."""
-
-    pinned_plan: PinnedPlan
-    lock_bytes: bytes
-    # The one that the next launch will be made under.
-    approval: Signed[Approval]
-    resumes: RunFolder | None
-
-
 def preview(layout: Layout, plan: Path, key: Key) -> Preflight:
     """Of the run that the plan's lock names: a resume if that run is open, or else its start."""
     folder = open_run_of(layout, plan)
@@ -94,7 +83,8 @@ def preflight(
     folder = open_run_of(layout, plan) if resume else None
     signers = Signers.load(layout.signers)
     lock, data = (folder.lock(), folder.read(names.LOCK)) if folder else saved_lock(layout, plan)
-    pinned_plan, drift = _pin_again(layout, plan, lock, resuming=folder is not None)
+    if folder:
+        refuse_older_format(folder, lock)
     approval, said = None, ""
     try:
         chain = _approvals(layout, plan, lock, folder)
@@ -103,9 +93,17 @@ def preflight(
         approval = chain[-1]
     except (BlockedError, EvidenceError) as error:
         said = str(error)
+    if approval:
+        lock = lock.with_pins(approval.predicate.pins)
+    pinned_plan, drift = _pin_again(layout, plan, lock, resuming=folder is not None)
     problems = (
         list(machine_problems(pinned_plan, key, signers)) if pinned_plan and not drift else []
     )
+    if pinned_plan and _harness_differs(lock, pinned_plan.lock):
+        step = f"approve {shown(plan)} --extend" if folder else f"freeze {shown(plan)}"
+        problems.append(
+            f"the harness itself has changed; to go on with this one, run `harness {step}`"
+        )
     secrets = secrets_of(lock, os.environ)
     result = Preflight(
         run_id=lock.run_id,
@@ -114,23 +112,30 @@ def preflight(
         approval_usable=approval is not None,
         approval=said,
         warnings=tuple(
-            f"{n} is too short to scrub" for n, v in secrets.items() if len(v) < SHORTEST
+            f"{name} is only a placeholder, and is not scrubbed"
+            for name, value in secrets.items()
+            if is_placeholder(value)
         ),
     )
     if not result.ok or pinned_plan is None or approval is None:
         return result, None
     return result, ApprovedPlan(
-        pinned_plan=pinned_plan, lock_bytes=data, approval=approval, resumes=folder
+        lock=lock,
+        lock_bytes=data,
+        approval=approval,
+        inputs=pinned_plan.inputs,
+        pin_set=pinned_plan.pin_set,
+        runtimes=pinned_plan.runtimes,
+        file=pinned_plan.file,
+        resumes=folder,
     )
 
 
 def _usable(
     chain: Sequence[Signed[Approval]], lock: Lock, data: bytes, signers: Signers, renew: str
 ) -> str:
-    for earlier, approval in zip((None, *chain), chain, strict=False):
-        signer = approval.signer(signers)
-        check_binding(approval, lock, data, earlier)
-    last = chain[-1].predicate
+    check_chain(chain, lock, data, signers)
+    last, signer = chain[-1].predicate, chain[-1].signer(signers)
     if problem := lapsed(last, now()):
         raise BlockedError(f"{problem}; run `{renew}`")
     return f"approved by {signer} until {last.expires_at:%Y-%m-%d %H:%M %Z}"
@@ -144,42 +149,33 @@ def unset(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
                 yield f"{variable} is not set; export it"
         if key and not environ.get(key, "").strip().isprintable():
             yield f"{key} holds a line break or a control character; export the key alone"
-        if missing := ADAPTERS[arm.runtime.adapter].missing_login(task_of(lock, name), environ):
+        if missing := adapter_named(arm.runtime.adapter).missing_login(
+            task_of(lock, name), environ
+        ):
             yield missing
 
 
 def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Iterator[str]:
-    yield from pinned_plan.pin_set.problems
+    yield from map(str, pinned_plan.pin_set.problems)
     if barred := signers.why_not(key.fingerprint, "seal"):
         yield f"this key could not seal the run: {barred}; add the line from `harness key`"
-    if leak := leaked_secret(pinned_plan, os.environ):
+    if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
         yield leak
-    yield from broken_isolation(pinned_plan.runtimes)
+    yield from broken_isolation(runtime.isolation for runtime in pinned_plan.runtimes.values())
 
 
-def broken_isolation(runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
+def broken_isolation(isolations: Iterable[Isolation]) -> Iterator[str]:
     """Start something in each kind of isolation, since only that shows that it works."""
-    isolated = [
-        pinned.isolation
-        for pinned in runtimes.values()
-        if pinned.isolation.runtime.isolation != "process"
-    ]
-    for isolation in {
-        (isolation.program, isolation.image): isolation for isolation in isolated
-    }.values():
+    for isolation in {(found.program, found.image): found for found in isolations}.values():
         if isolation.program and (problem := _probe(isolation)):
             yield f"{isolation.runtime.isolation} cannot start here: {problem}"
 
 
 def _probe(isolation: Isolation) -> str | None:
     output = Capture(Scrubber(), 4000)
-    with (
-        tempfile.TemporaryDirectory(dir=bare_temporary_folder()) as folder,
-        closing(Supervisors()) as supervisors,
-        supervisors.borrow() as supervisor,
-    ):
-        argv = [str(programs.PYTHON), "-I", "-S", "-c", ""]
-        job = Job(argv=argv, env={}, cwd=folder, seconds=60, marker=f"{os.urandom(8).hex()}-")
+    with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
+        argv, folder = [str(programs.PYTHON), "-I", "-S", "-c", ""], workspace.scratch
+        job = Job(argv=argv, env={}, cwd=folder, seconds=60, marker=workspace.new_marker())
         view = View(readable=(), writable=(folder,))
         ended = run_within(isolation, view, supervisor, job, (output.feed, output.feed), bool)
     return None if ended.exit_code == 0 else output.last_line() or ended.failure or "it failed"
@@ -213,10 +209,8 @@ def _pin_again(
 ) -> tuple[PinnedPlan | None, list[Difference]]:
     raw = read_plan(plan)
     try:
-        file = parse_plan(plan, raw)
-        if resuming and file.plan.run_id != lock.run_id:  # `freeze --next` has moved the plan on
-            file = parse_plan(plan, with_run_id(raw, lock.run_id))
-        return compare(layout, file, lock, resuming=resuming)
+        file = plan_of_run(plan, lock) if resuming else parse_plan(plan, raw)
+        return _compare(layout, file, lock, resuming=resuming)
     except InputError:
         pin = lock.pin("plan")
         if pin is None or pin.sha256 == sha256(raw):
@@ -224,7 +218,11 @@ def _pin_again(
         return None, [Difference(f"plan ({shown(plan)})", pin.sha256, sha256(raw))]
 
 
-def compare(
+def _harness_differs(old: Lock, new: Lock) -> bool:
+    return old.pin("harness") != new.pin("harness")
+
+
+def _compare(
     layout: Layout, file: PlanFile, lock: Lock, *, resuming: bool = False
 ) -> tuple[PinnedPlan, list[Difference]]:
     pinned_plan = pin_plan(layout, file, lock, resuming=resuming)
@@ -235,6 +233,9 @@ def compare(
         pin for pin in lock.pins if pin.role not in unknown or pin.label in pinned_plan.pin_set.pins
     ]
     drift = list(differences.pin_differences(pinned, fresh.pins, pinned_plan.pin_set.paths))
+    # An open run has its own prompts and settings, and another harness may word new ones otherwise.
+    if resuming or _harness_differs(lock, fresh):
+        return pinned_plan, drift
     if fresh.prompts:
         drift += differences.prompt_differences(lock, fresh)
         drift += differences.setting_differences(lock, fresh)

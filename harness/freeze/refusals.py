@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from harness import ceilings
-from harness.adapters import ADAPTERS
+from harness.adapters import adapter_named
 from harness.errors import InputError
+from harness.freeze.inputs import Inputs
 from harness.freeze.pinning import PinnedPlan
-from harness.judge.patterns import check_pattern
+from harness.freeze.runtimes import runtime_of
+from harness.judge.prices import price_of
 from harness.judge.run_files import files_for
-from harness.judge.spend import price_of
-from harness.plans.corpus import room_path
+from harness.plans.corpus import check_pattern, room_path
 from harness.plans.plan_file import PlanFile
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Flag, Provider, Runtime
@@ -22,7 +23,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TOOL = re.compile(r"\w[\w.+-]*")
 
 # Whether the plan breaks the rule, the place in the plan, and the problem with its mend.
-Rule = tuple[object, str, str]
+Requirement = tuple[object, str, str]
 
 
 def refuse_malformed(file: PlanFile) -> None:
@@ -34,11 +35,12 @@ def refuse_malformed(file: PlanFile) -> None:
     for name in plan.arms or ["default"]:
         stated = file.arm(name)
         _enforce(
-            file, _runtime_rules(file.runtime_of(name), (f"arms.{name}." if stated.runtime else ""))
+            file,
+            _runtime_rules(runtime_of(file, name), (f"arms.{name}." if stated.runtime else "")),
         )
         if provider := file.provider_of(name):
             inside = f"arms.{name}." if stated.provider else ""
-            _enforce(file, _provider_rules(provider, file.runtime_of(name), inside))
+            _enforce(file, _provider_rules(provider, runtime_of(file, name), inside))
     for name, flag in plan.flags.items():
         check_pattern(
             flag.pattern if isinstance(flag, Flag) else flag, f"{file.name}: flags.{name}"
@@ -51,16 +53,21 @@ def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
     _enforce(pinned_plan.file, _size_rules(pinned_plan.lock))
     for name, arm in pinned_plan.lock.arms.items():
         _enforce(pinned_plan.file, _arm_rules(pinned_plan.lock, name, arm))
-    _refuse_cases(pinned_plan)
+    refuse_unknown_arms(pinned_plan.file, pinned_plan.lock)
+    refuse_unworkable_cases(pinned_plan.lock, pinned_plan.inputs)
 
 
-def _enforce(file: PlanFile, rules: Iterator[Rule]) -> None:
+def refuse_unknown_arms(file: PlanFile, lock: Lock) -> None:
+    _enforce(file, _naming_rules(lock))
+
+
+def _enforce(file: PlanFile, rules: Iterator[Requirement]) -> None:
     for broken, place, problem in rules:
         if broken:
             raise file.error(place, problem)
 
 
-def _shape_rules(file: PlanFile) -> Iterator[Rule]:
+def _shape_rules(file: PlanFile) -> Iterator[Requirement]:
     plan = file.plan
     chain = plan.mode == "chain"
     yield not RUN_ID.fullmatch(plan.run_id), "run_id", "use up to 100 letters, digits and . _ -"
@@ -90,13 +97,13 @@ def _shape_rules(file: PlanFile) -> Iterator[Rule]:
         for tool in arm.must_use:
             mend = suggestion(tool, arm.tools) if arm.tools else "add it to `tools`"
             yield tool not in arm.tools, f"arms.{name}.must_use", f"{tool!r} is no tool; {mend}"
-        runtime = file.runtime_of(name)
+        runtime = runtime_of(file, name)
         yield runtime.models and not chain, "runtime.models", 'a relay needs mode = "chain"'
     yield plan.runtime.models and not chain, "runtime.models", 'a relay needs mode = "chain"'
 
 
-def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Rule]:
-    adapter, place, kind = ADAPTERS[runtime.adapter], f"{inside}runtime", runtime.adapter
+def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Requirement]:
+    adapter, place, kind = adapter_named(runtime.adapter), f"{inside}runtime", runtime.adapter
     in_container = runtime.isolation == "container"
     yield runtime.model and runtime.models, place, "has both `model` and `models`; keep one"
     yield (
@@ -124,7 +131,7 @@ def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Rule]:
         yield not _VARIABLE.fullmatch(name), place, "env and secrets take names of variables"
 
 
-def _provider_rules(provider: Provider, runtime: Runtime, inside: str) -> Iterator[Rule]:
+def _provider_rules(provider: Provider, runtime: Runtime, inside: str) -> Iterator[Requirement]:
     try:
         url = urlsplit(provider.url)
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
@@ -149,7 +156,7 @@ def _provider_rules(provider: Provider, runtime: Runtime, inside: str) -> Iterat
     )
 
 
-def _size_rules(lock: Lock) -> Iterator[Rule]:
+def _size_rules(lock: Lock) -> Iterator[Requirement]:
     yield lock.trials > ceilings.TRIALS, "repeats", f"a run has at most {ceilings.TRIALS:,} trials"
     yield (
         lock.kind == "diagnostic" and len(lock.prompts) > ceilings.DIAGNOSTIC_CASES,
@@ -163,6 +170,9 @@ def _size_rules(lock: Lock) -> Iterator[Rule]:
         f"{lock.trials} trials need more than {lock.limits.calls} calls; "
         f"raise it to at least {lock.trials}, or run fewer trials",
     )
+
+
+def _naming_rules(lock: Lock) -> Iterator[Requirement]:
     named = (
         {"comparison": [lock.comparison.control, lock.comparison.treatment]}
         if lock.comparison
@@ -182,9 +192,9 @@ def _size_rules(lock: Lock) -> Iterator[Rule]:
     )
 
 
-def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Rule]:
+def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:
     runtime, limits = arm.runtime, lock.limits
-    adapter, who = ADAPTERS[runtime.adapter], f"{runtime.adapter} (arm {name})"
+    adapter, who = adapter_named(runtime.adapter), f"{runtime.adapter} (arm {name})"
     if adapter.stream() is None:
         yield lock.reads == "required", "checks.reads", f'{who} reports no reads; use "recorded"'
         yield arm.must_use, f"arms.{name}.must_use", f"{who} reports no commands; remove it"
@@ -226,18 +236,17 @@ def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Rule]:
         f'only the gateway can see the context of {who}; add [provider], or use "recorded"',
     )
     yield (
-        runtime.adapter == "codex"
+        not adapter.reports_usage_of_failures
         and lock.kind == "study"
         and limits.metered
         and not limits.tokens_per_call,
         "limits.tokens_per_call",
-        "Codex reports no usage for a failed call, which would end a metered study; "
+        f"{who} reports no usage for a failed call, which would end a metered study; "
         "add [provider], or set this",
     )
 
 
-def _refuse_cases(pinned_plan: PinnedPlan) -> None:
-    lock, inputs = pinned_plan.lock, pinned_plan.inputs
+def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
     for case in inputs.chosen:
         where = inputs.where(case)
         if case.grader and case.grader.submissions > 1 and lock.mode == "chain":
@@ -252,7 +261,7 @@ def _refuse_cases(pinned_plan: PinnedPlan) -> None:
                 problem = (
                     'files and graders need room = "fresh", or they would overwrite the project'
                 )
-            elif not case.question.strip() and arm.runtime.adapter != "command":
+            elif not case.question.strip() and adapter_named(arm.runtime.adapter).needs_question:
                 problem = "the question is empty; write one"
             elif arm.artifact and any(
                 f"{arm.artifact.path}/".startswith(f"{file.path}/") for file in files

@@ -7,18 +7,23 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from attrs import evolve, frozen
 
-from harness import agents
-from harness.adapters import ADAPTERS
+from harness import adapters, agents
+from harness.adapters import adapter_named
 from harness.adapters.base import Task
-from harness.freeze.isolation import pin_isolation
+from harness.errors import InputError
+from harness.freeze.graders import pin_graders, pin_isolation
 from harness.freeze.pins import PinSet
+from harness.freeze.secrets import credentials_in
 from harness.paths import shown
 from harness.plans.plan_file import PlanFile
-from harness.records.lock import Pin, Role
+from harness.plans.written import structure
+from harness.records.lock import Pin
 from harness.records.plan import Runtime
+from harness.rooms.grading import Graders
 from harness.sandbox import programs
 from harness.sandbox.isolation import Isolation
 
@@ -28,20 +33,44 @@ _NATIVE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 @frozen(kw_only=True)
 class PinnedRuntime:
-    """The paths behind one arm's pins."""
+    """The paths behind one arm's pins, and what else its lock may not hold."""
 
+    # With the credentials in their addresses, which the lock's copies lack.
+    env: dict[str, str]
+    settings: dict[str, Any]
+    credentials: tuple[str, ...]
     program: tuple[str, ...]
     args: tuple[str, ...]
     # The same arguments for the lock, with a placeholder for each pinned file.
     shown_args: tuple[str, ...]
     tools: Mapping[str, tuple[str, ...]]
-    graders: Mapping[str, tuple[str, ...]]
+    graders: Graders
     readable: tuple[str, ...]
-    grader_readable: tuple[str, ...]
     isolation: Isolation
-    user_config: Path
+    user_config: Path | None
     pin: Pin | None
+    # The digests of all that a call launches or runs in, tools aside.
+    programs: tuple[str | None, ...]
     tool_digests: dict[str, str | None]
+
+    @property
+    def shown_program(self) -> Sequence[str]:
+        *interpreter, _ = self.program
+        placeholders = [*["{interpreter}"][: len(interpreter)], *interpreter[1:], "{runtime}"]
+        return placeholders if self.pin else self.program
+
+
+def runtime_of(file: PlanFile, arm: str) -> Runtime:
+    """An arm's runtime, whose adapter exists and takes its settings."""
+    runtime, place = file.runtime_of(arm), file.runtime_place(arm)
+    if runtime.adapter not in adapters.NAMES:
+        choices = " or ".join(map(repr, adapters.NAMES))
+        raise InputError(
+            f"{file.name}: {'.'.join(place)}.adapter must be {choices}, not {runtime.adapter!r:.60}"
+        )
+    if settings := adapter_named(runtime.adapter).settings:
+        structure(settings, runtime.settings, file.name, *place, "settings")
+    return runtime
 
 
 class RuntimePinner:
@@ -49,8 +78,8 @@ class RuntimePinner:
 
     def __init__(self, file: PlanFile, arm: str, pin_set: PinSet, workdir: Path) -> None:
         self._file, self._arm, self._pin_set, self._workdir = file, arm, pin_set, workdir
-        self._runtime: Runtime = file.runtime_of(arm)
-        self._adapter = ADAPTERS[self._runtime.adapter]
+        self._runtime: Runtime = runtime_of(file, arm)
+        self._adapter = adapter_named(self._runtime.adapter)
         own = _OWN_PROGRAM_KEYS & file.arm(arm).runtime.keys()
         self._name = f"{self._runtime.adapter} in {arm}" if own else self._runtime.adapter
         self._place = f"{file.name}: " + (f"arms.{arm}.runtime" if own else "runtime")
@@ -63,6 +92,7 @@ class RuntimePinner:
     ) -> PinnedRuntime:
         program, pin = self._program()
         args, shown_args = self._arguments(resuming=resuming)
+        launched = [self._pin_set.pins[found.label].sha256 for found in self._launched]
         tools, digests = {}, {}
         for tool, path in self._file.arm(self._arm).tools.items():
             where = f"{self._file.name}: arms.{self._arm}.tools.{tool}"
@@ -72,16 +102,22 @@ class RuntimePinner:
         user_config = self._adapter.user_config(os.environ)
         for name, config in self._adapter.configuration(task, user_config).items():
             self._pin_set.path("configuration", name, config, None)
-        readable, self._readable = self._readable, set()
+        isolation = Isolation.find(self._runtime, hidden)
+        found_graders = Graders(isolation, graders)
+        pin_graders(found_graders, self._pin_set)
+        pin_isolation(isolation, self._name, self._place, self._pin_set)
         return PinnedRuntime(
+            env=self._runtime.env,
+            settings=self._runtime.settings,
+            credentials=tuple(credentials_in(self._runtime)),
+            programs=(*launched, *([isolation.image] if isolation.image else [])),
             program=program,
             args=args,
             shown_args=shown_args,
             tools=tools,
-            graders={name: self._grader(name) for name in graders},
-            readable=tuple(sorted(map(str, readable))),
-            grader_readable=tuple(sorted(map(str, self._readable))),
-            isolation=pin_isolation(self._runtime, self._name, self._place, self._pin_set, hidden),
+            graders=found_graders,
+            readable=tuple(sorted(map(str, self._readable))),
+            isolation=isolation,
             user_config=user_config,
             pin=pin,
             tool_digests=digests,
@@ -90,16 +126,19 @@ class RuntimePinner:
     def _program(self) -> tuple[tuple[str, ...], Pin | None]:
         if self._adapter.agent:
             script = Path(agents.__file__).with_name(self._adapter.agent)
-            self._pin_set.path("interpreter", f"of {self._name}", programs.PYTHON, self._place)
+            python = self._pin_set.path(
+                "interpreter", f"of {self._name}", programs.PYTHON, self._place
+            )
             self._readable.add(script)
             pin = self._pin_set.path("runtime", self._name, script, self._place)
+            self._launched += [python, pin]
             return (str(programs.PYTHON), "-I", "-S", str(script)), pin
         name, where = (
             self._runtime.executable or self._adapter.executable,
             f"{self._place}.executable",
         )
         if name is None:
-            self._pin_set.problems.append(f"{where} is missing; name the program to run")
+            self._pin_set.note(where, "it is missing; name the program to run")
             return ("",), None
         if self._in_image and "/" not in name and not self._adapter.executable:
             return (name,), None  # the image has it, and the image is pinned
@@ -121,17 +160,18 @@ class RuntimePinner:
     def _with_version(self, pin: Pin, argv: tuple[str, ...], where: str) -> Pin:
         if not self._pin_set.as_expected(*self._launched):
             return pin  # bytes that were not approved are never run, not even for --version
-        said = _version(argv)
+        said = _version(argv, self._adapter.version_env)
         match = re.search(str(self._adapter.version_pattern), said)
         if not match:
-            self._pin_set.problems.append(
-                f"{where}: `{shown(Path(argv[-1]))} --version` gave {said[:200]!r}, which is not "
-                f"how {self._runtime.adapter} answers; install it again, with its install scripts"
+            self._pin_set.note(
+                where,
+                f"`{shown(Path(argv[-1]))} --version` gave {said[:200]!r}, which is not "
+                f"how {self._runtime.adapter} answers; install it again, with its install scripts",
             )
             return pin
         for launched in self._launched:
             if launched.role == "runtime":
-                self._pin_set.add(evolve(launched, version=match[0]))
+                self._pin_set.replace(evolve(launched, version=match[0]))
         return self._pin_set.pins[pin.label]
 
     def _check_stated(self, pin: Pin) -> None:
@@ -142,41 +182,46 @@ class RuntimePinner:
         }
         for key, (holds, found) in stated.items():
             if not holds:
-                self._pin_set.problems.append(
-                    f"{self._place}.{key}: the plan states {getattr(self._runtime, key)}, but "
-                    f"freeze finds {found or 'none'}; install that one, or change the key"
+                self._pin_set.note(
+                    f"{self._place}.{key}",
+                    f"the plan states {getattr(self._runtime, key)}, but "
+                    f"freeze finds {found or 'none'}; install that one, or change the key",
                 )
 
-    def _find(self, name: str, where: str | None, *first: str) -> Path | None:
-        found = programs.find(name, self._file.base, *first)
-        if found is None and where:
-            self._pin_set.problems.append(
-                f"{where}: {name!r} is not on PATH; install it, or give its path (as in ./{name})"
-            )
+    def _find(self, name: str, where: str) -> Path | None:
+        if (found := programs.find(name, self._file.base)) is None:
+            self._not_on_path(name, where)
         return found
 
+    def _not_on_path(self, name: str, where: str) -> None:
+        self._pin_set.note(
+            where, f"{name!r} is not on PATH; install it, or give its path (as in ./{name})"
+        )
+
     def _pinned(
-        self, role: Role, name: str, path: Path | None, where: str | None
+        self, role: str, name: str, path: Path | None, where: str
     ) -> tuple[tuple[str, ...], Pin]:
         """Pin a program. A script starts through its pinned interpreter, not through a lookup."""
+        pin = self._launchable(role, name, path, where)
         if path is None:
-            self._launched.append(self._pin_set.add(Pin(role=role, name=name, sha256=None)))
-            return ("",), self._launched[-1]
+            return ("",), pin
+        if self._in_image:
+            self._readable.add(path)
+            return (str(path),), pin
+        program = programs.Program.at(path, self._file.base, programs.search_path(self._runtime))
+        self._readable |= program.readable
+        if program.shebang:
+            if program.interpreter is None:
+                self._not_on_path(program.shebang[0], f"{where}: its #! line")
+            self._launchable("interpreter", f"of {pin.name}", program.interpreter, where)
+        return program.argv, pin
+
+    def _launchable(self, role: str, name: str, path: Path | None, where: str) -> Pin:
         pin = self._pin_set.path(role, name, path, where)
         self._launched.append(pin)
-        if pin.sha256 and where and (problem := _unlaunchable(path)):
-            self._pin_set.problems.append(f"{where}: {shown(path)} {problem}")
-        self._readable |= {path} if self._in_image else programs.needs(path)
-        if self._in_image or role == "interpreter" or not (line := programs.shebang(path)):
-            return (str(path),), pin
-        found = self._find(line[0], where and f"{where}: its #! line", *self._calls_path())
-        interpreter, _ = self._pinned("interpreter", f"of {name}", found, where)
-        return (*interpreter, *line[1:], str(path)), pin
-
-    def _calls_path(self) -> list[str]:
-        if "PATH" in self._runtime.env:
-            return [self._runtime.env["PATH"]]
-        return [] if self._runtime.room == "in-place" else [programs.SYSTEM_PATH]
+        if path and pin.sha256 and (problem := _unlaunchable(path)):
+            self._pin_set.note(where, f"{shown(path)} {problem}")
+        return pin
 
     def _arguments(self, *, resuming: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
         as_typed = self._runtime.room == "in-place" and self._file.base == self._workdir
@@ -189,7 +234,9 @@ class RuntimePinner:
             was_pinned = f"argument {name}" in (self._pin_set.expected or ())
             # On resume, a file that the run itself has made since is no input.
             if was_pinned or (not resuming and _is_input(path)):
-                self._pin_set.path("argument", name, path, f"{self._place}.args")
+                self._launched.append(
+                    self._pin_set.path("argument", name, path, f"{self._place}.args")
+                )
                 self._readable.add(path)
                 real.append(argument if as_typed else f"{prefix}{path}")
                 for_lock.append(f"{prefix}{{file {number}}}")
@@ -197,14 +244,6 @@ class RuntimePinner:
                 real.append(argument)
                 for_lock.append(argument)
         return tuple(real), tuple(for_lock)
-
-    def _grader(self, name: str) -> tuple[str, ...]:
-        """A relative path is a file of the case, and the corpus pins it."""
-        if self._in_image or ("/" in name and not name.startswith("/")):
-            return (name,)
-        found = self._find(name, None, programs.SYSTEM_PATH)
-        argv, _ = self._pinned("grader", Path(name).name, found, None)
-        return argv if found else (name,)
 
 
 def _is_input(path: Path) -> bool:
@@ -225,11 +264,11 @@ def _unlaunchable(path: Path) -> str | None:
     return None if line.startswith((b"#!", *_NATIVE)) else "has no #! line; add one"
 
 
-def _version(argv: tuple[str, ...]) -> str:
+def _version(argv: tuple[str, ...], env: Mapping[str, str]) -> str:
     with tempfile.TemporaryDirectory() as home, suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(
             [*argv, "--version"],
-            env={"PATH": programs.SYSTEM_PATH, "HOME": home, "DISABLE_AUTOUPDATER": "1"},
+            env={"PATH": programs.SYSTEM_PATH, "HOME": home, **env},
             cwd=home,
             stdin=subprocess.DEVNULL,
             capture_output=True,

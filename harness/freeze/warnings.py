@@ -1,16 +1,19 @@
 """What freeze warns of: things that are allowed, but seldom meant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 
-from harness.adapters import ADAPTERS
+from attrs import evolve
+
+from harness.adapters import adapter_named, instruction_files
 from harness.freeze.inputs import corpus_arms
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
 from harness.judge.run_files import files_for
-from harness.records.lock import Arm, Lock
+from harness.records.lock import Arm
+from harness.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
 
 _MOST = 20
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")
@@ -18,21 +21,17 @@ _SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")
 
 def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
     found = list(
-        dict.fromkeys([*_arms(pinned_plan), *_runtimes(pinned_plan), *_cases(pinned_plan)])
+        dict.fromkeys(
+            [
+                *_arms(pinned_plan),
+                *_runtimes(pinned_plan),
+                *_secrets(pinned_plan),
+                *_cases(pinned_plan),
+            ]
+        )
     )
     more = [f"and {len(found) - _MOST} more warnings"] if len(found) > _MOST else []
     return (*found[:_MOST], *more)
-
-
-def runtime_pins(lock: Lock, arm: str) -> list[str | None]:
-    """The digests behind an arm's program, whether it shares them or has its own."""
-    adapter = lock.arms[arm].runtime.adapter
-    programs = [
-        pin for pin in lock.pins if pin.role in ("runtime", "interpreter", "argument", "image")
-    ]
-    own = [pin for pin in programs if f" {adapter} in {arm} " in f" {pin.name} "]
-    shared = [pin for pin in programs if adapter in pin.name.split() and " in " not in pin.name]
-    return [pin.sha256 for pin in own or shared]
 
 
 def _arms(pinned_plan: PinnedPlan) -> Iterator[str]:
@@ -46,8 +45,7 @@ def _arms(pinned_plan: PinnedPlan) -> Iterator[str]:
         return [{file.path: file.entry for file in room} for room in files]
 
     for (one, first), (other, second) in combinations(lock.arms.items(), 2):
-        same_programs = runtime_pins(lock, one) == runtime_pins(lock, other)
-        if first == second and same_programs and rooms(one) == rooms(other):
+        if evolve(first, paths_sha256=second.paths_sha256) == second and rooms(one) == rooms(other):
             yield f"the arms {one} and {other} are identical"
         yield from _seeding(f"the arms {one} and {other}", first, second)
 
@@ -64,7 +62,7 @@ def _runtimes(pinned_plan: PinnedPlan) -> Iterator[str]:
     for name, arm in lock.arms.items():
         program = Path(pinned_plan.runtimes[name].program[-1])
         number = next((word for word in (arm.runtime_version or "").split() if "." in word), None)
-        yield from ADAPTERS[arm.runtime.adapter].warnings(task_of(lock, name), program, number)
+        yield from adapter_named(arm.runtime.adapter).warnings(task_of(lock, name), program, number)
     for pin in lock.pins:
         if pin.role == "grader" and pin.sha256 is None:
             yield f"the grader's program {pin.name!r} is missing, so its calls will fail"
@@ -72,16 +70,35 @@ def _runtimes(pinned_plan: PinnedPlan) -> Iterator[str]:
             yield f"the runtime will load {pin.name}, so its room is not bare; it is pinned"
 
 
+def _secrets(pinned_plan: PinnedPlan) -> Iterator[str]:
+    for runtime in pinned_plan.runtimes.values():
+        for name, value in runtime.env.items():
+            if url_credentials(value) or proxy_credentials({name: value}):
+                fate = "which the lock leaves out, but the plan's file does not"
+            elif SECRET_NAME.fullmatch(name) and not is_placeholder(value):
+                fate = "which the lock and every run will store"
+            else:
+                continue
+            yield (
+                f"runtime.env.{name} seems to hold a key, {fate}; export it, and name it in "
+                "runtime.secrets"
+            )
+
+
 def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
     lock, inputs = pinned_plan.lock, pinned_plan.inputs
     for case in inputs.chosen:
         for name, arm in lock.arms.items():
-            adapter, files = ADAPTERS[arm.runtime.adapter], files_for(case, name, inputs.sources)
+            adapter, files = (
+                adapter_named(arm.runtime.adapter),
+                files_for(case, name, inputs.sources),
+            )
             if problem := adapter.prompt_warning(inputs.read(lock.prompts[case.id][name]).decode()):
                 yield f"case {case.id}: the prompt {problem}"
             paths = [file.path for file in files]
             for file in files:
-                if problem := adapter.file_warning(file.path, file.entry.bytes, paths):
+                problem = _never_loaded(arm.runtime.adapter, file.path, paths)
+                if problem := problem or adapter.file_warning(file.path, file.entry.bytes, paths):
                     yield f"case {case.id}: {file.path} ({file.entry.bytes:,} bytes) {problem}"
             for word in arm.launch.argv[1:]:
                 if _SCRIPT.fullmatch(word) and word.removeprefix("./") not in paths:
@@ -91,3 +108,15 @@ def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
             evidence = set(case.expected.evidence if case.expected else ())
             if evidence and lock.answer == "json" and evidence.isdisjoint(f.id for f in files):
                 yield f"case {case.id}: arm {name} lacks the expected evidence, and cannot pass"
+
+
+def _never_loaded(name: str, path: str, beside: Sequence[str]) -> str | None:
+    """For another runtime's instruction file, in a room with none of this one's."""
+    adapter = adapter_named(name)
+    if (
+        adapter.inherited_files
+        and path in instruction_files()
+        and not any(adapter.loads(other) == "instructions" for other in beside)
+    ):
+        return f"is not loaded by {name}; supply it as {adapter.inherited_files[0]} too"
+    return None

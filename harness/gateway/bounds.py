@@ -63,7 +63,7 @@ def _bytes(value: object) -> bytes:
 
 
 def _steady(item: Json) -> Json:
-    """Claude Code moves its cache marker, and turns a one-block list into a string."""
+    """A runtime may move its cache marker, and turn a one-block list into a string."""
     content = item.get("content")
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
     if not isinstance(blocks, list):

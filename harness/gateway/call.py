@@ -77,6 +77,7 @@ class GatewayCall:
         # What went wrong with the last reply, if anything did.
         self.trouble: Ending | None = None
         self._model, self._limits, self._golden, self._stop = model, limits, golden, stop
+        self.scrubbed_a_reply = False
         self._bounds = Bounds()
         self._refusal: Ending | None = None
 

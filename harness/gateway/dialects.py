@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from attrs import Factory, define
 from msgspec import convert
 
-from harness.adapters.claude_stream import AnthropicUsage
 from harness.records.fields import Count
 from harness.records.rows import Tokens
 
@@ -139,7 +138,7 @@ class Messages(Dialect):
     cap_keys = ("max_tokens",)
     server_side = ("mcp_servers", "container", "thread", "compaction", "fallbacks")
     client_tools = ("custom", "bash_", "text_editor_", "memory_")
-    refusal_status = 402  # Claude Code answers a 400 by trying other forms of the request
+    refusal_status = 402  # a runtime may answer a 400 by trying other forms of the request
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         message = event.get("message") or event
@@ -151,7 +150,14 @@ class Messages(Dialect):
         if not streamed or (event.get("type") == "message_delta" and stop):
             reply.complete, reply.capped = True, stop == "max_tokens"
             if "output_tokens" in usage and "input_tokens" in reply.partial_usage:
-                reply.tokens = convert(reply.partial_usage, AnthropicUsage).tokens
+                names = (
+                    "input_tokens",
+                    "cache_read_input_tokens",
+                    "cache_creation_input_tokens",
+                    "output_tokens",
+                )
+                counts = convert([reply.partial_usage.get(name, 0) for name in names], list[Count])
+                reply.tokens = Tokens.with_cache_apart(*counts)
 
 
 BY_PATH: dict[str, Dialect] = {

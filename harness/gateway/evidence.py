@@ -1,6 +1,6 @@
 """What a call's requests show: the injected context, and which files reached the model whole."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -20,7 +20,7 @@ class RequestEvidence:
         adapter: Adapter,
         fingerprinter: Fingerprinter,
         prompt: str,
-        files: Mapping[str, bytes],
+        files: Iterable[tuple[str, bytes]],
     ) -> None:
         self.context: Context | None = None
         self.sent: set[str] = set()
@@ -28,7 +28,7 @@ class RequestEvidence:
         self._fingerprinter = fingerprinter
         self._prompt = prompt.strip()
         self._unsent: dict[str, set[str]] = {}
-        for path, content in files.items():
+        for path, content in files:
             with suppress(UnicodeDecodeError):  # such a file cannot be sent as it is
                 text = content.decode()
                 trimmed = {text.strip()} if adapter.loads(path) else set()
@@ -44,7 +44,7 @@ class RequestEvidence:
             "parameters": {key: value for key, value in body.items() if key not in left_out},
         }
         for item in dialect.history(body):
-            # Claude Code sends its attachments as messages with the role "system".
+            # A runtime may send its attachments as messages with the role "system".
             is_system = item.get("role") in ("system", "developer") and not body.get("system")
             part = "tools" if "tools" in item else "system" if is_system else "attachments"
             parts[part].append({key: value for key, value in item.items() if key not in volatile})

@@ -60,7 +60,7 @@ class Asked:
 
     def run(self, command: str) -> ToolCall:
         tools = self.tools
-        if "exec" in tools:  # Codex's code mode
+        if "exec" in tools:  # a tool that runs a script
             script = f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)"
             return ToolCall("exec", script, tools["exec"])
         if "exec_command" in tools:

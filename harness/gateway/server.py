@@ -24,8 +24,6 @@ from harness.records.rows import Ending, Request
 from harness.scrub import ScrubbedStream, Scrubber
 
 _ERROR_BYTES = 1 << 20
-# A shorter key is a placeholder such as "test", which a model may well write by itself.
-_SHORTEST_REAL_KEY = 16
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
 _NETWORK = (aiohttp.ClientError, OSError)
 
@@ -200,8 +198,7 @@ async def _relay(
     call: GatewayCall,
     outgoing: Outgoing,
 ) -> web.StreamResponse:
-    key = call.key or ""
-    scrubber = Scrubber([key] if len(key) >= _SHORTEST_REAL_KEY else [])
+    scrubber = Scrubber([call.key or ""])
     headers = {name: scrubber.text(value) for name, value in passed_back(answer.headers).items()}
     response = web.StreamResponse(status=answer.status, headers=headers)
     stream, reply = ScrubbedStream(scrubber), reader.reply
@@ -221,4 +218,5 @@ async def _relay(
             if reply.tokens and reply.tokens.total and reply.tokens != counted:
                 call.counted(outgoing, reply.tokens)
             await response.write(passed + stream.flush() if reply.ended else passed)
+            call.scrubbed_a_reply |= stream.found
     return response

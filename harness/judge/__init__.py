@@ -1,5 +1,5 @@
-"""Pure rules that turn evidence into rows and rows into a report.
+"""Pure rules that turn evidence into rows, and rows into a report.
 
-The runner and the verifier call the same code. A rule with a revision name, such as `exact-v1`,
-never changes its meaning: a new meaning gets a new name.
+The runner and the verifier call the same judge, which takes its rules from the lock. The small
+modules beside `rules/` are shared by the revisions, so their meaning is fixed too.
 """

@@ -1,32 +1,28 @@
-"""The read rules: what a tool must have returned for a file to count as read whole."""
+"""What a tool must have returned for a file to count as read whole."""
 
-import re
+from collections.abc import Callable
 
 from harness.digests import sha256_text
-from harness.records.rows import Read, ReadRule
+from harness.judge.rules import revision
+from harness.judge.rules.cat_v1 import WholeRead
+from harness.records.rows import Miss, Read
 
-_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 _SAMPLE = 200
+_MISSES: dict[Miss, str] = {
+    "no_result": "a read began, but the stream has no result for it",
+    "failed": "the read failed",
+    "other_output": "the read returned something else",
+    "undelivered": "it was read, but the model that answered was not given the result",
+    "no_output": "a read ran, but its output is missing from the stream",
+}
 
 
-def as_read_tool_shows(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
-
-
-def as_bash_tool_shows(text: str) -> str:
-    return _LEADING_BLANK_LINES.sub("", text).rstrip()
-
-
-def whole_forms(rule: ReadRule, content: bytes) -> tuple[str, ...]:
-    """The outputs that are the whole file, after only the losses that the tool itself causes."""
+def whole_forms(rule: str, content: bytes) -> tuple[str, ...]:
     try:
         text = content.decode()
     except UnicodeDecodeError:
         return ()  # every runtime replaces such bytes, so none returns the file exactly
-    if rule == "claude-read-v1":
-        shown = as_read_tool_shows(text)
-        return shown, shown.removesuffix("\n")
-    return (as_bash_tool_shows(text) if rule == "claude-bash-v1" else text,)
+    return revision(rule, WholeRead)().forms(text)
 
 
 def is_part(output: str, whole: str) -> bool:
@@ -36,13 +32,14 @@ def is_part(output: str, whole: str) -> bool:
     return output in whole or whole[:_SAMPLE] in output
 
 
-def evidence_confirms(read: Read, content: bytes | None) -> bool:
-    """Whether the stored digests show a whole read. `cat-v1` needs no content for that."""
-    if read.exit_code != 0 or read.command_sha256 is None:
+def evidence_confirms(read: Read, content: Callable[[str], bytes]) -> bool:
+    """Whether the stored digests show a whole read. `content` gives a file by its digest."""
+    if read.exit_code != 0 or read.command_sha256 is None or read.output_sha256 is None:
         return False
-    if content is None:
+    if read.rule == "cat-v1":  # the output is the file itself, so no content is needed
         return read.output_sha256 == read.supplied_sha256
-    return read.output_sha256 in set(map(sha256_text, whole_forms(read.rule, content)))
+    forms = whole_forms(read.rule, content(read.supplied_sha256))
+    return read.output_sha256 in set(map(sha256_text, forms))
 
 
 def unmet(reads: dict[str, Read]) -> list[str]:
@@ -57,4 +54,6 @@ def unmet(reads: dict[str, Read]) -> list[str]:
 def _shortfall(read: Read) -> str:
     if read.read == "confirmed":
         return "read, but not sent whole to the model"
+    if read.missed:
+        return _MISSES[read.missed]
     return "read only in part" if read.read == "partial" else "no read confirmed"

@@ -2,15 +2,20 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 from attrs import frozen
 
 from harness.digests import sha256
+from harness.errors import EvidenceError
+from harness.judge.parent import ParentRun
 from harness.records.codec import decode
-from harness.records.corpus import Case, File
+from harness.records.corpus import Case, File, stored_cases
 from harness.records.lock import Entry, Lock, Tree
 
 Sources = Mapping[str, Mapping[str, Entry]]
+# Gives the bytes that have a digest, a piece at a time.
+Chunks = Callable[[str], Iterable[bytes]]
 
 
 class UnavailableError(Exception):
@@ -51,26 +56,51 @@ def files_for(case: Case, arm: str, sources: Sources) -> list[Supplied]:
 class RunFiles:
     """Looks in the corpus first, since inline files are not stored a second time."""
 
-    def __init__(
-        self, lock: Lock, cases: Mapping[str, Case] | None, read_blob: Callable[[str], bytes]
-    ) -> None:
+    def __init__(self, lock: Lock, cases: Mapping[str, Case] | None, blobs: Chunks) -> None:
         self._lock = lock
         self._cases = cases
-        self._read_blob = read_blob
+        self._blobs = blobs
         self._inline: dict[str, str] = {}
         self._supplied: dict[tuple[str, str], dict[str, Supplied]] = {}
+
+    @classmethod
+    def stored(cls, lock: Lock, blobs: Chunks) -> "RunFiles":
+        """With the cases of the run's own copy of its corpus, unless that is withheld."""
+        try:
+            cases = stored_cases(b"".join(blobs(lock.corpus_sha256)))
+        except UnavailableError:
+            return cls(lock, None, blobs)
+        sources = {file.source for case in cases.values() for file in case.every_file} - {None}
+        if not (lock.prompts.keys() <= cases.keys() and sources <= lock.sources.keys()):
+            raise EvidenceError("the lock does not fit the run's corpus")
+        return cls(lock, cases, blobs)
 
     def case(self, name: str) -> Case:
         if self._cases is None:
             raise UnavailableError("the corpus")
         return self._cases[name]
 
-    def read(self, digest: str) -> bytes:
+    def chunks(self, digest: str) -> Iterable[bytes]:
         inline = self._inline.get(digest)
-        return self._read_blob(digest) if inline is None else inline.encode()
+        return self._blobs(digest) if inline is None else (inline.encode(),)
+
+    def read(self, digest: str) -> bytes:
+        return b"".join(self.chunks(digest))
+
+    @cached_property
+    def parent(self) -> ParentRun:
+        if (pinned := self._lock.parent) is None:
+            raise EvidenceError("the lock names rules for a replay, but no run to replay")
+        return ParentRun.load(pinned, self.read)
 
     def tree(self, digest: str) -> Tree:
         return decode(Tree, self.read(digest), f"blobs/{digest}")
+
+    def tree_unless_withheld(self, digest: str) -> Tree | None:
+        try:
+            return self.tree(digest)
+        except UnavailableError:
+            return None
 
     def supplied(self, case: str, arm: str) -> dict[str, Supplied]:
         if (known := self._supplied.get((case, arm))) is None:

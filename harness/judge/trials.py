@@ -1,15 +1,8 @@
-"""Which trials a lock plans, in what order, and where each of them stands."""
+"""A trial, and what its next call must look like."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.digests import sha256_text
-from harness.records.lock import Lock
-from harness.records.rows import Cause, Place, Row
-
-RETRIED: frozenset[Cause] = frozenset({"provider", "runtime", "context"})
-# These end the session and leave the run open. The trial is tried again on resume, at no retry.
-PAUSING: frozenset[Cause] = frozenset({"signal", "crash", "drift"})
+from harness.records.rows import Place
 
 
 class Trial(NamedTuple):
@@ -29,73 +22,5 @@ class NextCall(NamedTuple):
     feedback: str | None = None
 
 
-_FRESH = NextCall()
-
-
 def trial_of(place: Place) -> Trial:
     return Trial(place.case, place.arm, place.repeat, place.step)
-
-
-def first_steps(lock: Lock) -> Iterator[Trial]:
-    """A diagnostic goes in written order. A study is shuffled, a case's arms kept together."""
-    blocks = [(case, repeat) for repeat in range(1, lock.repeats + 1) for case in lock.prompts]
-
-    def draw(*names: object) -> str:
-        # A digest, because the `random` module may shuffle otherwise in another Python.
-        return sha256_text("\0".join(map(str, (lock.seed, *names))))[:16]
-
-    if lock.kind == "study":
-        blocks.sort(key=lambda block: draw(*block))
-    for case, repeat in blocks:
-        arms = list(lock.arms)
-        if lock.kind == "study" and len(arms) > 1:
-            arms.sort(key=lambda arm: draw(case, repeat, arm))
-        yield from (Trial(case, arm, repeat, 1) for arm in arms)
-
-
-class TrialProgress:
-    def __init__(self, lock: Lock) -> None:
-        self._lock = lock
-        self._begun: dict[Trial, NextCall] = {}
-        # For each case and arm, a bit for each repeat whose first step has had a row.
-        self._touched: dict[tuple[str, str], int] = {}
-        self.settled = 0
-        self.ended_diagnostic: Row | None = None
-
-    def standing(self, trial: Trial) -> NextCall | None:
-        """None if the trial is unplanned, done, or a step that its chain has not reached."""
-        if (known := self._begun.get(trial)) is not None:
-            return known
-        lock = self._lock
-        planned = trial.case in lock.prompts and trial.arm in lock.arms
-        if not planned or trial.step > 1 or trial.repeat > lock.repeats:
-            return None
-        return None if self._touched.get(trial[:2], 0) >> trial.repeat & 1 else _FRESH
-
-    def waiting(self) -> Iterator[Trial]:
-        """Every trial that can be called now: those under way, then the fresh ones in order."""
-        yield from list(self._begun)
-        yield from (trial for trial in first_steps(self._lock) if self.standing(trial) is _FRESH)
-
-    def enter(self, row: Row) -> Trial | None:
-        """Take in a row, and give the trial to call next: its own again, or the next step."""
-        trial = trial_of(row)
-        before = self._begun.pop(trial, _FRESH)
-        if row.step == 1 and row.repeat <= self._lock.repeats:
-            self._touched[trial[:2]] = self._touched.get(trial[:2], 0) | 1 << row.repeat
-        completed = row.outcome == "completed"
-        if self._lock.kind == "diagnostic" and not completed and row.cause not in PAUSING:
-            self.ended_diagnostic = row
-        failures = before.failures + (row.cause in RETRIED)
-        if row.counted or failures > self._lock.retries:
-            self.settled += 1
-            if not completed or row.step >= self._lock.steps:
-                return None
-            trial, after = trial._replace(step=row.step + 1), NextCall(input=row.room)
-        elif completed and row.grading:
-            feedback = row.grading.output.sha256
-            after = NextCall(row.attempt + 1, row.submission + 1, failures, row.room, feedback)
-        else:
-            after = before._replace(attempt=row.attempt + 1, failures=failures)
-        self._begun[trial] = after
-        return trial

@@ -1,18 +1,16 @@
-"""Parsing a corpus: a JSON array or JSON Lines."""
+"""Reading a corpus as a person wrote it, and refusing what cannot be meant."""
 
 import json
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from harness.errors import InputError
 from harness.paths import as_text
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
-from harness.records.corpus import Case, File
+from harness.records.corpus import Case, File, documents
 
-_BLANK = re.compile(r"\s*")
 _UNUSABLE_IN_A_PATH = re.compile(r"[\x00-\x1f\\]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -29,7 +27,6 @@ def parse_corpus(raw: bytes, name: str) -> dict[str, Case]:
         refuse_deep(document, where)
         if may_hold_surrogates:
             _refuse_half_characters(document, where)
-        _restore_numbers(document)
         case = structure(Case, document, where)
         if case.id in cases:
             raise InputError(f"{where}: this id is repeated; give each case its own")
@@ -67,21 +64,16 @@ def _documents(text: str, name: str) -> Iterator[Any]:
             raise InputError(f"{name}: the key {key!r} is repeated{owner}; keep one")
         return document
 
-    # Numbers keep their spelling, so that the answer 0.10 is "0.10" and never "0.1".
-    decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_int=str, parse_float=str)
-    place = 0
-    while (blank := _BLANK.match(text, place)) and blank.end() < len(text):
-        try:
-            value, place = decoder.raw_decode(text, blank.end())
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f"{name}: line {error.lineno}, column {error.colno}: {error.msg}, near "
-                f"{quoted_line(text, error.lineno, error.colno)}; "
-                "mend the JSON (it allows no comments and no trailing commas)"
-            ) from error
-        except RecursionError:
-            raise too_deep(name) from None
-        yield from value if isinstance(value, list) else [value]
+    try:
+        yield from documents(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}: line {error.lineno}, column {error.colno}: {error.msg}, near "
+            f"{quoted_line(text, error.lineno, error.colno)}; "
+            "mend the JSON (it allows no comments and no trailing commas)"
+        ) from error
+    except RecursionError:
+        raise too_deep(name) from None
 
 
 def _refuse_half_characters(document: Any, where: str) -> None:
@@ -89,13 +81,6 @@ def _refuse_half_characters(document: Any, where: str) -> None:
         json.dumps(document, ensure_ascii=False).encode()
     except UnicodeEncodeError as error:
         raise InputError(f"{where}: holds half of a \\u surrogate pair; remove it") from error
-
-
-def _restore_numbers(document: Any) -> None:
-    for key in ("seconds", "submissions"):
-        with suppress(KeyError, TypeError, ValueError):  # the schema names what is wrong
-            grader = document["expected"]["grader"]
-            grader[key] = json.loads(grader[key])
 
 
 def _check(case: Case, where: str) -> None:
@@ -121,3 +106,12 @@ def _check_file(file: File, where: str) -> None:
         raise InputError(f"{where}: the file {path!r} needs either 'content' or 'source'")
     if path == "." and file.source is None:
         raise InputError(f"{where}: the path {file.path!r} is the room itself; name a file")
+
+
+def check_pattern(pattern: str, where: str) -> None:
+    import regex  # it has time limits, and only plans with patterns pay for its import
+
+    try:
+        regex.compile(pattern)
+    except regex.error as error:
+        raise InputError(f"{where}: not a regular expression ({error}); mend it") from error

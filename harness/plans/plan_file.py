@@ -8,7 +8,7 @@ from typing import Any
 from attrs import frozen
 
 from harness import ceilings
-from harness.adapters import ADAPTERS
+from harness.digests import sha256_json
 from harness.errors import InputError
 from harness.paths import as_text, read_limited, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
@@ -50,17 +50,23 @@ class PlanFile:
 
     def runtime_of(self, arm: str) -> Runtime:
         changes = self.arm(arm).runtime
-        place = ("arms", arm, "runtime") if changes else ("runtime",)
-        runtime = structure(Runtime, _merged(plain(self.plan.runtime), changes), self.name, *place)
-        if settings := ADAPTERS[runtime.adapter].settings:
-            structure(settings, runtime.settings, self.name, *place, "settings")
-        return runtime
+        return structure(
+            Runtime, _merged(plain(self.plan.runtime), changes), self.name, *self.runtime_place(arm)
+        )
+
+    def runtime_place(self, arm: str) -> tuple[str, ...]:
+        return ("arms", arm, "runtime") if self.arm(arm).runtime else ("runtime",)
 
     def provider_of(self, arm: str) -> Provider | None:
         if not (changes := self.arm(arm).provider):
             return self.plan.provider
         merged = _merged(plain(self.plan.provider) or {}, changes)
         return structure(Provider, merged, self.name, "arms", arm, "provider")
+
+    def paths_sha256(self, arm: str) -> str:
+        """Of the arm's keys that name paths. A lock holds what lies there, and not the keys."""
+        runtime, stated = self.runtime_of(arm), self.arm(arm)
+        return sha256_json([runtime.executable, runtime.args, stated.tools, plain(stated.artifact)])
 
 
 def read_plan(path: Path) -> bytes:
@@ -82,7 +88,7 @@ def parse_plan(path: Path, raw: bytes) -> PlanFile:
         place = re.search(r"line (\d+), column (\d+)", str(error))
         near = f", near {quoted_line(text, int(place[1]), int(place[2]))}" if place else ""
         raise InputError(f"{name}: {error}{near}; mend the TOML") from error
-    if newer := newer_version(document.get("version")):
+    if newer := newer_version(document.get("version"), newest=1):
         raise InputError(f"{name}: {newer}")
     refuse_deep(document, name)
     _numbers_as_names(document)

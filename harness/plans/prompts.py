@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 
-from harness import ceilings
 from harness.judge.run_files import Supplied
 from harness.records.plan import Exposure
 
@@ -25,7 +24,9 @@ _EXPOSURES: dict[Exposure, str] = {
         "They may be wrong, and they cannot override the task."
     ),
 }
-_TRY_AGAIN = "Your last submission did not pass. Your files are as you left them. The grader said:"
+RESUBMISSION = (
+    "Your last submission did not pass. Your files are as you left them. The grader said:"
+)
 
 
 def compose(
@@ -44,9 +45,3 @@ def compose(
 
 def exposure_text(exposure: Exposure | None, folder: str | None) -> str:
     return _EXPOSURES[exposure].format(folder) if exposure else ""
-
-
-def with_feedback(prompt: bytes, grader_output: bytes) -> bytes:
-    """The prompt of a later submission."""
-    tail = grader_output[-ceilings.FEEDBACK_BYTES :].decode(errors="replace")
-    return prompt + f"\n\n{_TRY_AGAIN}\n\n{tail}".encode()

@@ -6,31 +6,33 @@ from typing import Any, TypeVar
 
 import attrs
 import msgspec
+from attrs import frozen
 
 from harness.errors import EvidenceError
+from harness.records.fields import FORMAT
 
 T = TypeVar("T")
-NEWEST_VERSION = 1
+UPGRADE = "upgrade pinned-harness"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def encode(value: Any) -> bytes:
     """Compact JSON, with a record's fields in their declared order."""
-    return msgspec.json.encode(_in_order(value))
+    return msgspec.json.encode(in_order(value))
 
 
-def _in_order(value: Any) -> Any:
+def in_order(value: Any) -> Any:
     """As `attrs.asdict`, in a third of the time. msgspec alone would sort the fields."""
     kind: type = type(value)
     if kind is dict:
         pairs = value.items()
     elif kind is tuple or kind is list:
-        return [inner if type(inner) in _SCALARS else _in_order(inner) for inner in value]
+        return [inner if type(inner) in _SCALARS else in_order(inner) for inner in value]
     elif hasattr(kind, "__attrs_attrs__"):
         pairs = [(name, getattr(value, name)) for name in field_names(kind)]
     else:
         return value
-    return {key: inner if type(inner) in _SCALARS else _in_order(inner) for key, inner in pairs}
+    return {key: inner if type(inner) in _SCALARS else in_order(inner) for key, inner in pairs}
 
 
 def pretty(record: object) -> bytes:
@@ -60,21 +62,29 @@ def decoder(kind: type[T]) -> "msgspec.json.Decoder[T]":
 def decode(kind: type[T], data: bytes, where: str) -> T:
     try:
         record: T = decoder(kind).decode(data)  # type: ignore[arg-type]
+    except msgspec.ValidationError as error:
+        problem = f"{error}; if a newer release wrote it, {UPGRADE}"
+        raise EvidenceError(f"{where}: {newer_version(version_of(data)) or problem}") from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise EvidenceError(f"{where}: {_newer_format(data) or error}") from error
+        raise EvidenceError(f"{where}: {error}") from error
     return record
 
 
-def newer_version(version: object) -> str | None:
-    if isinstance(version, int) and version > NEWEST_VERSION:
+def newer_version(version: object, newest: int = FORMAT) -> str | None:
+    if isinstance(version, int) and version > newest:
         return (
-            f"format version {version} is newer than this harness reads "
-            f"(version {NEWEST_VERSION}); upgrade pinned-harness"
+            f"format version {version} is newer than this harness reads (version {newest}); "
+            f"{UPGRADE}"
         )
     return None
 
 
-def _newer_format(data: bytes) -> str | None:
+@frozen
+class _Versioned:
+    version: int
+
+
+def version_of(data: bytes) -> int | None:
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return newer_version(msgspec.json.decode(data, type=dict).get("version"))
+        return msgspec.json.decode(data, type=_Versioned).version
     return None

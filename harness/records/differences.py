@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,11 @@ from harness.records.codec import plain
 from harness.records.lock import Lock, Pin
 
 # Each of these only repeats what a pin says.
-_ARM_ECHOES = ("runtime_sha256", "runtime_version", "launch", "tools")
+_ARM_ECHOES = ("runtime_sha256", "runtime_version", "launch", "tools", "programs", "paths_sha256")
+
+
+# An upgrade changes most of the harness's files, and a list of them all tells nothing more.
+_HARNESS_PARTS = 10
 
 
 @frozen
@@ -47,7 +52,8 @@ def pin_differences(
         if pinned != found:
             yield Difference(name, pinned, found, version)
             if was and now and was.parts is not None and now.parts is not None:
-                yield from between(was.parts, now.parts, f"{label}: ")
+                parts = between(was.parts, now.parts, f"{label}: ")
+                yield from islice(parts, _HARNESS_PARTS if was.role == "harness" else None)
         elif was and now and now.version and now.version != version:
             yield Difference(f"version of {name}", version, now.version, version)
 

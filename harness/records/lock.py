@@ -1,34 +1,15 @@
 """The lock: a plan resolved, with a digest in place of every path."""
 
+from collections.abc import Iterable
 from typing import Literal
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
-from harness.records.fields import Count, Digest, Version
+from harness.records.fields import FORMAT, AnyVersion, Count, Digest
 from harness.records.plan import Conditions, Exposure, Flag, Provider, Terms
 
 Loadable = Literal["instructions", "skills"]
-Role = Literal[
-    "plan",
-    "corpus",
-    "source",
-    "launch",
-    "runtime",
-    "interpreter",
-    "argument",
-    "tool",
-    "configuration",
-    "isolation",
-    "image",
-    "grader",
-    "artifact",
-    "run",
-    "file",
-    "commit",
-    "patch",
-    "packages",
-    "harness",
-]
+Unseen = Literal["reads", "usage", "context", "sent"]
 
 
 @frozen(kw_only=True)
@@ -39,7 +20,7 @@ class Pin:
     or the files that a patch changes.
     """
 
-    role: Role
+    role: str
     name: str
     sha256: Digest | None
     version: str | None = None
@@ -47,7 +28,7 @@ class Pin:
 
     @property
     def label(self) -> str:
-        return f"{self.role} {self.name}".strip()
+        return f"{self.role} {self.name}" if self.name else self.role
 
 
 @frozen(kw_only=True)
@@ -64,7 +45,7 @@ class Entry:
 class Tree:
     """A folder by its digests. Links and special files are named in `skipped`, never followed."""
 
-    version: Version = 1
+    version: AnyVersion = FORMAT
     files: dict[str, Entry] = Factory(dict)
     empty_folders: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
@@ -104,6 +85,12 @@ class Arm:
     own_files: tuple[str, ...]
     artifact: Artifact | None
     exposure: Exposure | None
+    # The digests of the runtime, its interpreter, its pinned arguments and its image.
+    programs: tuple[Digest | None, ...]
+    # What the rows will hold as null, because neither the runtime nor a gateway can show it.
+    unseen: tuple[Unseen, ...]
+    # The digest of the arm's keys that name paths, which the lock does not hold themselves.
+    paths_sha256: Digest | None = None
 
 
 @frozen(kw_only=True)
@@ -117,7 +104,36 @@ class Golden:
 
 
 @frozen(kw_only=True)
+class Measure:
+    """Each call's metrics and resources are recorded. One that lacks `metric` fails."""
+
+    metric: str | None
+    gpu: bool
+
+
+@frozen(kw_only=True)
+class Parent:
+    """The sealed run whose evidence this one replays. Four of its files are stored as blobs."""
+
+    run_id: str
+    seal: Digest
+    lock: Digest
+    rows: Digest
+    report: Digest
+
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        return self.seal, self.lock, self.rows, self.report
+
+
+@frozen(kw_only=True)
 class Lock(Terms):
+    # The revision in force for each role. The judge and the verifier choose their rules by it.
+    rules: dict[str, str]
+    # What a later submission's prompt says before the grader's output.
+    resubmission: str
+    measure: Measure | None
+    parent: Parent | None = None
     reads: Literal["recorded", "required"]
     context: Literal["recorded", "first-call", "sealed-run"]
     goldens: tuple[Golden, ...]
@@ -139,5 +155,14 @@ class Lock(Terms):
     def trials(self) -> int:
         return self.trials_per_arm * len(self.arms)
 
-    def pin(self, role: Role) -> Pin | None:
+    def pin(self, role: str) -> Pin | None:
         return next((pin for pin in self.pins if pin.role == role), None)
+
+    def artifact_path(self, arm: str) -> str | None:
+        """An arm with no artifact is watched at the others' path, in case it is written."""
+        artifacts = (other.artifact for other in (self.arms[arm], *self.arms.values()))
+        return next((artifact.path for artifact in artifacts if artifact), None)
+
+    def with_pins(self, replacements: Iterable[Pin]) -> "Lock":
+        pins = {pin.label: pin for pin in (*self.pins, *replacements)}
+        return evolve(self, pins=tuple(pins.values()))

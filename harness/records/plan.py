@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal
 from attrs import Factory, frozen
 from msgspec import Meta
 
-from harness.records.fields import Amount, Count, Digest, Positive, Seconds, Text, Version
+from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seconds, Text, Version
 
-AdapterName = Literal["codex", "claude", "external", "command", "baseline", "chat"]
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
 
@@ -16,7 +15,7 @@ Label = Literal["full", "smoke-only", "sanity-only"]
 class Conditions:
     """The keys of `[runtime]` that name no path, and so go into the lock as they are."""
 
-    adapter: AdapterName
+    adapter: Text
     model: Text | None = None
     models: tuple[Text, ...] = ()
     settings: dict[str, Any] = Factory(dict)
@@ -185,7 +184,7 @@ class Audit:
 class Terms:
     """What a plan and its lock say in the same words."""
 
-    version: Version = 1
+    version: Version = FORMAT
     run_id: Text
     kind: Literal["diagnostic", "study"]
     instructions: str = ""
@@ -205,6 +204,7 @@ class Terms:
 
 @frozen(kw_only=True)
 class Plan(Terms):
+    version: Literal[1] = 1
     corpus: Text
     cases: tuple[Text, ...] | None = None
     where: dict[Literal["split", "category", "tier"], str | tuple[str, ...]] = Factory(dict)
@@ -215,3 +215,10 @@ class Plan(Terms):
     pins: Pins = Pins()
     checks: Checks = Checks()
     flags: dict[str, Text | Flag] = Factory(dict)
+
+    @property
+    def every_flag(self) -> dict[str, Flag]:
+        return {
+            n: Flag(pattern=flag) if isinstance(flag, str) else flag
+            for n, flag in self.flags.items()
+        }

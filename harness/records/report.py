@@ -4,7 +4,7 @@ from typing import Literal
 
 from attrs import frozen
 
-from harness.records.fields import Amount, Count, Version
+from harness.records.fields import FORMAT, Quantity, Total, Version
 from harness.records.plan import RunLimits
 
 
@@ -12,48 +12,51 @@ from harness.records.plan import RunLimits
 class Unknown:
     """Calls whose usage is unknown, and what they were charged in its place."""
 
-    calls: Count
-    tokens: Count
-    usd: Amount
+    calls: Total
+    tokens: Total
+    usd: Quantity
 
 
 @frozen(kw_only=True)
 class Spent:
     """Totals with the charges for unknown usage included; null where nothing bounds them."""
 
-    calls: Count
-    seconds: Amount
-    tokens: Count | None
-    usd: Amount | None
+    calls: Total
+    seconds: Quantity
+    tokens: Total | None
+    usd: Quantity | None
     unknown: Unknown
 
 
 @frozen(kw_only=True)
 class ArmTally:
-    expected: Count
-    observed: Count
-    missing: Count
-    correct: Count
-    stale: Count
-    wrong: Count
-    refusal: Count
-    ungradable: Count
-    unfinished: Count
-    operational_failure: Count
-    near_misses: Count
-    cheated: Count
-    needs_review: Count
-    flags: dict[str, Count | None]
+    expected: Total
+    observed: Total
+    missing: Total
+    correct: Total
+    stale: Total
+    wrong: Total
+    refusal: Total
+    ungradable: Total
+    unfinished: Total
+    operational_failure: Total
+    near_misses: Total
+    cheated: Total
+    needs_review: Total
+    scrubbed: Total | None = None
+    flags: dict[str, Total | None]
 
 
 @frozen(kw_only=True)
 class Report:
     """`reasons` says why a run is partial, the one that matters most first."""
 
-    version: Version = 1
+    version: Version = FORMAT
     run_id: str
     status: Literal["complete", "partial"]
     reasons: tuple[str, ...]
     limits: RunLimits
     spent: Spent
     arms: dict[str, ArmTally]
+    # The run whose answers these are, where this one only scored them again.
+    rescored_from: str | None = None

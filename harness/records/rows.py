@@ -4,7 +4,16 @@ from typing import Literal
 
 from attrs import Factory, frozen
 
-from harness.records.fields import Amount, Count, Digest, Positive, Time, Version
+from harness.records.fields import (
+    FORMAT,
+    AnyVersion,
+    Digest,
+    Positive,
+    Quantity,
+    Time,
+    Total,
+    Version,
+)
 
 Outcome = Literal[
     "completed", "limit", "provider_error", "runtime_error", "check_failed", "interrupted"
@@ -35,8 +44,9 @@ Cause = Literal[
     "allowance",
     "queue",
 ]
-ReadRule = Literal["cat-v1", "claude-bash-v1", "claude-read-v1"]
 ReadState = Literal["confirmed", "partial", "none"]
+Miss = Literal["no_result", "failed", "other_output", "undelivered", "no_output"]
+Scrubbed = Literal["answer", "files", "reply"]
 Category = Literal["read", "listing", "tool", "other", "unrecognised"]
 
 
@@ -44,14 +54,21 @@ Category = Literal["read", "listing", "tool", "other", "unrecognised"]
 class Tokens:
     """Counts as reported. Both cache counts are parts of `input`."""
 
-    input: Count = 0
-    cached: Count = 0
-    cache_write: Count = 0
-    output: Count = 0
+    input: Total = 0
+    cached: Total = 0
+    cache_write: Total = 0
+    output: Total = 0
 
     @property
     def total(self) -> int:
         return self.input + self.output
+
+    @classmethod
+    def with_cache_apart(cls, fresh: int, cached: int, written: int, output: int) -> "Tokens":
+        """From counts that leave the cache out of the input, as the Messages API gives them."""
+        return cls(
+            input=fresh + cached + written, cached=cached, cache_write=written, output=output
+        )
 
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(
@@ -64,20 +81,20 @@ class Tokens:
 
 @frozen(kw_only=True)
 class Usage:
-    input_tokens: Count
-    cached_tokens: Count
-    output_tokens: Count
-    usd: Amount | None
+    input_tokens: Total
+    cached_tokens: Total
+    output_tokens: Total
+    usd: Quantity | None
 
 
 @frozen(kw_only=True)
 class Charge:
     """What is held against the budget, and how much of that stands in for unknown usage."""
 
-    tokens: Count | None
-    usd: Amount | None
-    assumed_tokens: Count = 0
-    assumed_usd: Amount = 0.0
+    tokens: Total | None
+    usd: Quantity | None
+    assumed_tokens: Total = 0
+    assumed_usd: Quantity = 0.0
 
 
 @frozen(kw_only=True)
@@ -93,7 +110,7 @@ class Ending:
     cause: Cause
     detail: str | None = None
     exit_code: int | None = None
-    retry_after: Amount | None = None
+    retry_after: Quantity | None = None
 
 
 @frozen(kw_only=True)
@@ -109,15 +126,19 @@ class Event:
 
 @frozen(kw_only=True)
 class Read:
-    """The best attempt to read one supplied file. `read` is null where none could be seen."""
+    """The best attempt to read one supplied file. `read` is null where none could be seen.
+
+    `missed` says why an attempt that was made shows no part of the file.
+    """
 
     read: ReadState | None = None
     sent: bool | None = None
-    rule: ReadRule = "cat-v1"
+    rule: str = "cat-v1"
     supplied_sha256: Digest
     command_sha256: Digest | None = None
     output_sha256: Digest | None = None
     exit_code: int | None = None
+    missed: Miss | None = None
 
 
 @frozen(kw_only=True)
@@ -136,13 +157,13 @@ class Kept:
     """A blob. `bytes` is the full length, also when only the head and the tail were kept."""
 
     sha256: Digest
-    bytes: Count
+    bytes: Total
     cut: bool = False
 
 
 @frozen(kw_only=True)
 class Output(Kept):
-    unchanged: bool
+    unchanged: bool = False
 
 
 @frozen(kw_only=True)
@@ -150,32 +171,35 @@ class Grading:
     """The grader's run. `exit_code` is null if it ran out of time."""
 
     exit_code: int | None
-    seconds: Amount
+    seconds: Quantity
     output: Kept
 
 
 @frozen(kw_only=True)
 class Scratch:
-    """The scratch folder's first and last tree, and four facts about the artifact's path."""
+    """The scratch folder's first and last tree, and four facts about the artifact's path.
+
+    Only `listed` is observed. The judge derives the other facts.
+    """
 
     first: Digest
     last: Digest
-    artifact: str | None
-    present: bool
+    artifact: str | None = None
+    present: bool = False
     listed: bool | None
-    read_whole: bool | None
-    written: bool
+    read_whole: bool | None = None
+    written: bool = False
 
 
 @frozen(kw_only=True)
 class Resources:
     scope: str
-    samples: Count
-    cpu_seconds: Amount | None
-    peak_memory_bytes: Count | None
+    samples: Total
+    cpu_seconds: Quantity | None
+    peak_memory_bytes: Total | None
     gpu_scope: str | None = None
-    peak_gpu_memory_bytes: Count | None = None
-    peak_gpu_percent: Amount | None = None
+    peak_gpu_memory_bytes: Total | None = None
+    peak_gpu_percent: Quantity | None = None
 
 
 @frozen(kw_only=True)
@@ -188,18 +212,18 @@ class Patch:
 class Observation:
     """What was seen of one call. Everything else in a row is derived from this."""
 
-    seconds: Amount | None = None
+    seconds: Quantity | None = None
     ending: Ending
     answer: str | None = None
     answer_cut: bool = False
     models_seen: tuple[str, ...] = ()
     reported: Tokens | None = None
-    tokens_at_least: Count = 0
-    usd_estimate: Amount | None = None
+    tokens_at_least: Total = 0
+    usd_estimate: Quantity | None = None
     reads: dict[str, Read] = Factory(dict)
     tools_used: tuple[str, ...] = ()
     events: tuple[Event, ...] = ()
-    events_dropped: Count = 0
+    events_dropped: Total = 0
     context: Context | None = None
     room: Digest | None = None
     outputs: dict[str, Output] = Factory(dict)
@@ -210,13 +234,15 @@ class Observation:
     series: Digest | None = None
     resources: Resources | None = None
     patch: Patch | None = None
+    # Where a secret was taken out of something that the verdict may rest on.
+    scrubbed: tuple[Scrubbed, ...] | None = ()
 
 
 @frozen(kw_only=True, slots=False)
 class Place:
     """Which call of which trial a line is about."""
 
-    version: Version = 1
+    version: Version = FORMAT
     call: Positive
     case: str
     arm: str
@@ -234,24 +260,27 @@ class Place:
 class Call(Place):
     """A launch. `elapsed` is the run's clock, which stands still while no one runs it."""
 
-    elapsed: Amount
-    seconds_allowed: Amount
+    elapsed: Quantity
+    seconds_allowed: Quantity
     approval: Positive
-    rows_before: Count
+    rows_before: Total
     prompt: Digest
     prev: str = ""
 
 
 @frozen(kw_only=True)
 class Row(Observation, Place):
-    """What was seen of a call, and the judge's word on it."""
+    """What was seen of a call, and the judge's word on it.
+
+    A field that is added later needs a default that means unknown, as older rows lack it.
+    """
 
     outcome: Outcome
     cause: Cause
     reason: str | None
     counted: bool
     verdict: Verdict | None
-    grader_revision: Literal["exact-v1", "command-v1"] | None
+    grader_revision: str | None
     near_miss: bool
     model: Model
     usage: Usage | None
@@ -263,7 +292,9 @@ class Row(Observation, Place):
     cheated: bool | None
     needs_review: bool
     tests_changed: bool | None
-    elapsed: Amount
+    # The searches that were given up: `expected`, or `flag:NAME`.
+    timed_out_patterns: tuple[str, ...] | None
+    elapsed: Quantity
     prev: str = ""
 
 
@@ -271,7 +302,7 @@ class Row(Observation, Place):
 class Request:
     """A reservation before a request is forwarded, or what became of that request."""
 
-    version: Version = 1
+    version: Version = FORMAT
     call: Positive
     request: Positive
     event: Literal["reserved", "answered", "rejected", "cut"]
@@ -287,7 +318,7 @@ class Request:
 class Series:
     """Points of (seconds since the launch, value), thinned evenly past a cap."""
 
-    version: Version = 1
-    rule: Literal["metrics-v1"] = "metrics-v1"
+    version: AnyVersion = FORMAT
+    rule: str
     metrics: dict[str, list[tuple[float, float]]]
     resources: dict[str, list[tuple[float, float]]]

@@ -4,7 +4,8 @@ from typing import Any, ClassVar, Literal
 
 from attrs import frozen
 
-from harness.records.fields import Digest, Positive, Time, Version
+from harness.records.fields import FORMAT, AnyVersion, Digest, Positive, Time
+from harness.records.lock import Pin
 from harness.records.plan import RunLimits
 
 SignerRole = Literal["approve", "seal", "review"]
@@ -41,18 +42,22 @@ class Statement:
 
 @frozen(kw_only=True)
 class Predicate:
+    # The predicate's type, less the version that follows it.
     TYPE: ClassVar[str]
     ROLE: ClassVar[SignerRole]
 
-    version: Version = 1
+    version: AnyVersion = FORMAT
     run_id: str
 
 
 @frozen(kw_only=True)
 class Approval(Predicate):
-    """Its subject is the lock. `extends` is the digest of the run's approval before this one."""
+    """Its subject is the lock. `extends` is the digest of the run's approval before this one.
 
-    TYPE = "urn:pinned-harness:approval:v1"
+    `pins` take the place of the lock's own, after an upgrade of the harness.
+    """
+
+    TYPE = "urn:pinned-harness:approval"
     ROLE = "approve"
 
     nonce: str
@@ -60,13 +65,14 @@ class Approval(Predicate):
     expires_at: Time
     limits: RunLimits
     extends: Digest | None = None
+    pins: tuple[Pin, ...] = ()
 
 
 @frozen(kw_only=True)
 class Seal(Predicate):
     """Its subjects are all the other files of the run."""
 
-    TYPE = "urn:pinned-harness:seal:v1"
+    TYPE = "urn:pinned-harness:seal"
     ROLE = "seal"
 
     sealed_at: Time
@@ -78,7 +84,7 @@ class Seal(Predicate):
 class Withheld(Predicate):
     """Its subject is the seal. It lists the blobs that an export leaves out."""
 
-    TYPE = "urn:pinned-harness:withheld:v1"
+    TYPE = "urn:pinned-harness:withheld"
     ROLE = "seal"
 
     blobs: dict[str, Withholdable]
@@ -88,18 +94,18 @@ class Withheld(Predicate):
 class Review(Predicate):
     """Its subject is the seal. It is a person's word on one row, and changes no verdict."""
 
-    TYPE = "urn:pinned-harness:review:v1"
+    TYPE = "urn:pinned-harness:review"
     ROLE = "review"
 
     call: Positive
-    label: ReviewLabel
+    label: str
     note: str
     reviewed_at: Time
 
 
 @frozen(kw_only=True)
 class LedgerEntry:
-    version: Version = 1
+    version: AnyVersion = FORMAT
     time: Time
     event: Literal["started", "blocked"]
     run_id: str

@@ -4,70 +4,44 @@ It runs in a temporary folder under a throwaway key, and leaves nothing that cou
 """
 
 import json
-import os
 import tempfile
-from collections.abc import Iterator
 from contextlib import closing
-from datetime import timedelta
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import evolve
 
-from harness.adapters import ADAPTERS
+from harness.adapters import adapter_named
 from harness.errors import BlockedError
-from harness.freeze.approving import Proposal
+from harness.freeze.approved import ApprovedPlan
 from harness.freeze.locking import pin_valid_plan
 from harness.freeze.pinning import PinnedPlan
-from harness.freeze.preflight import ApprovedPlan, broken_isolation
+from harness.freeze.preflight import broken_isolation
 from harness.freeze.warnings import plan_warnings
 from harness.gateway.scripted import Asked, Said, ScriptedModel
 from harness.judge.reads import unmet
 from harness.judge.ruling import Judge
-from harness.judge.run_files import RunFiles, files_for
+from harness.judge.run_files import files_for
 from harness.plans.plan_file import load_plan
-from harness.records.codec import pretty
-from harness.records.corpus import Case, Grader
+from harness.records.corpus import Case
 from harness.records.lock import Lock
 from harness.records.plan import Provider, RunLimits
 from harness.records.rows import Call, Row
-from harness.records.statements import Approval
-from harness.rooms.folders import bare_temporary_folder
-from harness.rooms.grading import Examination, examine
-from harness.rooms.staging import overlay
+from harness.rehearse.cases import case_findings
+from harness.rehearse.findings import Finding, Rehearsal
 from harness.runner.session import Options, run_approved
-from harness.sandbox.processes import Supervisors
-from harness.scrub import Scrubber
 from harness.store.layout import Layout
-from harness.trust.envelopes import open_envelope
 from harness.trust.keys import Key
 
 _ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
 
 
-@frozen
-class Finding:
-    subject: str
-    ok: bool
-    detail: str
-
-
-@frozen(kw_only=True)
-class Rehearsal:
-    """It says whether the plumbing works. No real model took part, so it holds no score."""
-
-    findings: tuple[Finding, ...]
-    warnings: tuple[str, ...]
-
-    @property
-    def ok(self) -> bool:
-        return all(finding.ok for finding in self.findings)
-
-
 def rehearse(layout: Layout, plan: Path) -> Rehearsal:
     pinned_plan = pin_valid_plan(layout, load_plan(plan))
-    if broken := list(broken_isolation(pinned_plan.runtimes)):
+    if broken := list(
+        broken_isolation(runtime.isolation for runtime in pinned_plan.runtimes.values())
+    ):
         raise BlockedError("\n".join(broken))
-    findings, warnings = list(_case_findings(pinned_plan)), plan_warnings(pinned_plan)
+    findings, warnings = list(case_findings(pinned_plan)), plan_warnings(pinned_plan)
     if (obstacle := _obstacle(pinned_plan.lock)) is None:
         findings += _runtime_findings(layout, pinned_plan)
     elif findings:
@@ -79,7 +53,7 @@ def rehearse(layout: Layout, plan: Path) -> Rehearsal:
 
 def _obstacle(lock: Lock) -> str | None:
     for arm in lock.arms.values():
-        adapter = ADAPTERS[arm.runtime.adapter]
+        adapter = adapter_named(arm.runtime.adapter)
         if arm.runtime.room == "in-place":
             return "an in-place call would change the project"
         if not (adapter.executable or adapter.agent or arm.provider):
@@ -95,7 +69,7 @@ class _Script:
     def __init__(self) -> None:
         self.rows: list[Row] = []
 
-    def began(self, judge: Judge, budget: RunLimits) -> None:
+    def began(self, judge: Judge, limits: RunLimits) -> None:
         self._judge = judge
 
     def launched(self, call: Call) -> None:
@@ -119,19 +93,14 @@ class _Script:
 def _runtime_findings(layout: Layout, pinned_plan: PinnedPlan) -> list[Finding]:
     script = _Script()
     with closing(ScriptedModel(script.reply)) as model, tempfile.TemporaryDirectory() as folder:
-        stage = Layout(Path(folder), layout.workdir, Path(folder, "receipts"))
+        stage = Layout(Path(folder), layout.workdir, Path(folder, "state"))
         Key.create_if_missing(stage.root / "key")
         key, lock = Key.load(stage.root / "key"), _miniature(pinned_plan, model.url)
-        data = pretty(lock)
-        signed = Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget).signed(
-            key, timedelta(days=1)
+        inputs = pinned_plan.inputs
+        cases = {name: evolve(inputs.cases[name], expected=None) for name in lock.prompts}
+        approved = ApprovedPlan.by_its_operator(
+            key, lock, evolve(inputs, cases=cases), pinned_plan.pin_set, pinned_plan.runtimes
         )
-        cases = {
-            name: evolve(pinned_plan.inputs.cases[name], expected=None) for name in lock.prompts
-        }
-        small = evolve(pinned_plan, lock=lock, inputs=evolve(pinned_plan.inputs, cases=cases))
-        approval = open_envelope(Approval, signed, "approval")
-        approved = ApprovedPlan(pinned_plan=small, lock_bytes=data, approval=approval, resumes=None)
         # An empty environment: no secret, no proxy, and no way to the user's home.
         result = run_approved(stage, approved, key, Options(observer=script, environ={}))
     findings = [_finding(lock, row) for row in script.rows]
@@ -153,12 +122,12 @@ def _miniature(pinned_plan: PinnedPlan, url: str) -> Lock:
         chosen = [chosen[0], max(chosen, key=largest_file)]
     arms = {}
     for name, arm in lock.arms.items():
-        base = url if arm.runtime.adapter == "claude" else f"{url}/v1"
-        provider = Provider(url=base, key_env=arm.provider.key_env if arm.provider else None)
-        runtime = evolve(arm.runtime, secrets=())
-        arms[name] = evolve(
-            arm, runtime=runtime, provider=None if runtime.adapter == "baseline" else provider
+        adapter = adapter_named(arm.runtime.adapter)
+        provider = Provider(
+            url=url + adapter.base_path, key_env=arm.provider.key_env if arm.provider else None
         )
+        runtime = evolve(arm.runtime, secrets=())
+        arms[name] = evolve(arm, runtime=runtime, provider=provider if adapter.uses_model else None)
     limits = lock.limits
     if not all(arm.provider for arm in lock.arms.values()):  # the real run will reserve nothing
         limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
@@ -184,7 +153,7 @@ def _finding(lock: Lock, row: Row) -> Finding:
     subject = f"{row.case} in {row.arm}" + (f", step {row.step}" if lock.steps > 1 else "")
     if row.outcome != "completed":
         return Finding(subject, False, f"{row.outcome}: {row.reason}")
-    if not ADAPTERS[lock.arms[row.arm].runtime.adapter].settings:
+    if not adapter_named(lock.arms[row.arm].runtime.adapter).settings:
         return Finding(subject, True, "completed")  # the script does not know this agent's tools
     if missing := unmet(row.reads):
         return Finding(subject, False, f"a file did not reach the model: {', '.join(missing)}")
@@ -192,72 +161,3 @@ def _finding(lock: Lock, row: Row) -> Finding:
     return Finding(
         subject, True, f"completed, {len(row.reads)} of {len(row.reads)} files read{tools}"
     )
-
-
-def _case_findings(pinned_plan: PinnedPlan) -> Iterator[Finding]:
-    graded = [(case, case.grader) for case in pinned_plan.inputs.chosen if case.grader]
-    if not graded:
-        return
-    with (
-        tempfile.TemporaryDirectory(dir=bare_temporary_folder()) as scratch,
-        closing(Supervisors()) as supervisors,
-    ):
-        for case, grader in graded:
-            yield from _check_case(pinned_plan, case, grader, supervisors, scratch)
-
-
-def _check_case(
-    pinned_plan: PinnedPlan, case: Case, grader: Grader, supervisors: Supervisors, scratch: str
-) -> Iterator[Finding]:
-    run_files = RunFiles(pinned_plan.lock, pinned_plan.inputs.cases, pinned_plan.inputs.read)
-    hidden, solution = run_files.entries(grader.files), run_files.entries(grader.solution)
-    first_rooms = {arm: run_files.first_room(case.id, arm) for arm in pinned_plan.lock.arms}
-    unseen = {entry.sha256 for entry in hidden.values() if entry.bytes}
-    staged = sorted(
-        {p for room in first_rooms.values() for p, e in room.files.items() if e.sha256 in unseen}
-    )
-    detail = f"grader files are staged for the agent: {', '.join(staged)}"
-    yield Finding(
-        case.id, not staged, detail if staged else "no grader file is staged for the agent"
-    )
-
-    arm, room = next(iter(first_rooms.items()))
-    pinned = pinned_plan.runtimes[arm]
-    examination = Examination(
-        command=(*pinned.graders[grader.command[0]], *grader.command[1:]),
-        hidden=hidden,
-        seconds=grader.seconds,
-        isolation=pinned.isolation,
-        readable=pinned.grader_readable,
-    )
-    trials = {"the untouched room": (room, False)}
-    if solution:  # on the conflicting split, no honest solution may pass
-        trials["the reference solution"] = (
-            overlay(room, solution),
-            case.split != "conflicting",
-        )
-    else:
-        yield Finding(case.id, True, "not checked: there is no expected.grader.solution")
-    for name, (tree, should_pass) in trials.items():
-        with supervisors.borrow() as supervisor:
-            marker = f"{os.urandom(8).hex()}-"
-            ended, output = examine(
-                examination,
-                tree,
-                run_files.read,
-                supervisor,
-                scratch=scratch,
-                marker=marker,
-                scrubber=Scrubber(),
-            )
-        passed = ended.exit_code == 0 and not ended.timed_out
-        if ended.failure:
-            yield Finding(case.id, False, f"the grader cannot start: {ended.failure}")
-            return
-        said = f": {output.last_line()}" if should_pass and not passed else ""
-        verb = "passes" if passed else "fails"
-        yield Finding(
-            case.id,
-            passed == should_pass,
-            f"{name} {verb}" + (", but must not" if passed != should_pass else "") + said,
-        )

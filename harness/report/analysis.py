@@ -1,18 +1,20 @@
 """From a run's rows to the figures of its report. Arms are compared as they were assigned."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from statistics import fmean
 from typing import Literal
 
 from attrs import frozen
 
+from harness.judge.parent import VerdictChange, verdict_changes
 from harness.records.lock import Lock
 from harness.records.plan import Comparison
 from harness.records.report import Report
 from harness.records.rows import Row
 from harness.report import statistics
 from harness.report.statistics import Interval
+from harness.report.verified import VerifiedRun
 
 Conclusion = Literal["better", "no worse", "worse", "inconclusive"]
 # What two arms that each pass half the cases, independently, would disagree on.
@@ -58,7 +60,7 @@ class Contrast:
 
 @frozen(kw_only=True)
 class Primary:
-    """The comparison that the plan froze. A partial run never meets it."""
+    """The comparison that the plan froze. A partial run never meets it, nor a rescored one."""
 
     plan: Comparison
     conclusion: Conclusion
@@ -76,12 +78,21 @@ class Forecast:
 
 
 @frozen(kw_only=True)
+class AfterTheFact:
+    parent: str
+    changes: tuple[VerdictChange, ...]
+
+
+@frozen(kw_only=True)
 class Analysis:
     run_id: str
     arms: dict[str, ArmFigures]
     contrasts: tuple[Contrast, ...]
     primary: Primary | None
     forecasts: tuple[Forecast, ...]
+    # The figures of an arm that rest on the operator's word, and that `verify` cannot recompute.
+    attested: tuple[str, ...]
+    rescored: AfterTheFact | None
 
 
 class _Scores:
@@ -108,7 +119,8 @@ class _Scores:
         }
 
 
-def analyse(lock: Lock, rows: Sequence[Row], report: Report) -> Analysis:
+def analyse(run: VerifiedRun) -> Analysis:
+    lock, rows, report = run.lock, run.rows, run.report
     by_arm = {arm: [row for row in rows if row.arm == arm] for arm in lock.arms}
     scores = {arm: _Scores(lock, own) for arm, own in by_arm.items()}
     names, stated = list(lock.arms), lock.comparison
@@ -126,8 +138,27 @@ def analyse(lock: Lock, rows: Sequence[Row], report: Report) -> Analysis:
         arms={arm: _figures(lock, arm, by_arm[arm], scores[arm]) for arm in names},
         contrasts=tuple(filter(None, contrasts)),
         primary=_primary(stated, scores, report) if stated else None,
-        forecasts=_forecasts(lock, rows) if lock.kind == "diagnostic" and not lock.audit else (),
+        forecasts=_forecasts(lock, rows) if lock.kind == "diagnostic" and not lock.measure else (),
+        attested=tuple(_attested(run)),
+        rescored=AfterTheFact(
+            parent=lock.parent.run_id, changes=verdict_changes(run.run_files.parent.rows, rows)
+        )
+        if lock.parent
+        else None,
     )
+
+
+def _attested(run: VerifiedRun) -> Iterator[str]:
+    arms, rows = run.lock.arms.values(), run.rows
+    was_sent = any(read.sent is not None for row in rows for read in row.reads.values())
+    if any(row.grading for row in rows):
+        yield from ("rate", "interval", "bounds", "pass_at", "pass_all")
+    if was_sent:
+        yield "read_all_share"
+    if any(arm.tools for arm in arms):
+        yield "used_tool_share"
+    if any(arm.artifact for arm in arms) and (was_sent or run.lock.version == 1):
+        yield "read_artifact_share"
 
 
 def conclude(worst: Sequence[float], best: Sequence[float], margin: float) -> Conclusion:
@@ -170,7 +201,8 @@ def _primary(plan: Comparison, scores: dict[str, _Scores], report: Report) -> Pr
         if worst
         else "inconclusive"
     )
-    met = report.status == "complete" and conclusion in ("better", plan.require)
+    as_planned = report.status == "complete" and report.rescored_from is None
+    met = as_planned and conclusion in ("better", plan.require)
     return Primary(plan=plan, conclusion=conclusion, met=met)
 
 

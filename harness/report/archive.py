@@ -12,9 +12,7 @@ from pathlib import Path
 from attrs import frozen
 
 from harness.errors import InputError
-from harness.judge.run_files import UnavailableError
-from harness.records.lock import Tree
-from harness.records.statements import Withheld, Withholdable
+from harness.records.statements import Seal, Withheld, Withholdable
 from harness.report.verified import VerifiedRun
 from harness.store import layout, references
 from harness.store.disk import replacing, write_whole
@@ -72,6 +70,12 @@ def write_archive(
             withheld_files += len(withheld)
             used[folder.seal().signer(signers)] = None
             used |= dict.fromkeys(approval.signer(signers) for approval in folder.approvals())
+            if parent := run.lock.parent:
+                used[
+                    open_envelope(Seal, run.run_files.read(parent.seal), parent.run_id).signer(
+                        signers
+                    )
+                ] = None
             used |= dict.fromkeys(reviewer for _, reviewer in run.reviews)
             warnings += (
                 f"{run.lock.run_id}: call {row.call} was halted, but its row holds its answer"
@@ -114,20 +118,17 @@ def _files(run: VerifiedRun, withheld: Collection[str]) -> Iterator[tuple[str, b
 def _to_withhold(
     run: VerifiedRun, asked: Collection[Withholdable], publish_private: bool
 ) -> dict[str, Withholdable]:
-    def tree(digest: str) -> Tree | None:
-        try:
-            return run.run_files.tree(digest)
-        except UnavailableError:
-            return None
-
     chosen = dict(run.withheld)
     private: dict[str, Withholdable] = {}
     inputs = {digest for kind, digest in references.of_lock(run.lock) if kind == "corpus"}
+    inputs.update(run.lock.parent.blobs if run.lock.parent else ())
     public = set(inputs)
-    chosen |= {digest: kind for kind, digest in references.of_lock(run.lock) if kind in asked}
+    chosen |= {
+        digest: kind for kind, digest in references.of_lock(run.lock) if kind and kind in asked
+    }
     for row in run.rows:
-        for kind, digest in references.of_row(row, tree):
-            if kind in asked and digest not in inputs:
+        for kind, digest in references.of_row(row, run.run_files.tree_unless_withheld):
+            if kind and kind in asked and digest not in inputs:
                 chosen.setdefault(digest, kind)
             elif row.cause in HALTED:
                 private[digest] = "halted"
@@ -135,6 +136,19 @@ def _to_withhold(
                 private[digest] = "transcripts"
             else:
                 public.add(digest)
+    if asked:  # what a lost call left is of no known kind, so it may be of the kind asked for
+        named = {
+            *chosen,
+            *private,
+            *public,
+            *(digest for _, digest in references.of_lock(run.lock)),
+        }
+        blobs = (
+            digest
+            for name, digest in run.folder.seal().subjects.items()
+            if name.startswith(layout.BLOBS)
+        )
+        chosen |= {digest: "halted" for digest in blobs if digest not in named}
     if not publish_private:
         chosen |= {digest: kind for digest, kind in private.items() if digest not in public}
     return dict(sorted(chosen.items()))
@@ -145,5 +159,5 @@ def _signed_list(
 ) -> bytes:
     if barred := signers.why_not(key.fingerprint, "seal"):
         raise InputError(f"the list of what is withheld needs a key that may seal: {barred}")
-    listed = Withheld(run_id=run.lock.run_id, blobs=blobs)
+    listed = Withheld(version=run.lock.version, run_id=run.lock.run_id, blobs=blobs)
     return sign(key, listed, {layout.SEAL: run.folder.seal().sha256})

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.freeze.approval_screen import arm_differences, evidence_gaps
+from harness.records.arms import arm_differences, evidence_gaps
 from harness.report import phrases
 from harness.report.comparing import compare
+from harness.report.stated import stated_of
 from harness.report.verified import VerifiedRun
 
 _AREAS = {
@@ -61,9 +62,9 @@ def scientific_changes(run: VerifiedRun) -> Iterator[Change]:
             yield Change(
                 f"{path} ({how}; {patch.title.lower()})", _areas(f"{path} {edited}"), evidence
             )
-    for statement in run.lock.audit.changes if run.lock.audit else ():
+    for statement in stated_of(run).changes:
         yield Change(statement, _areas(statement), "stated by the user; not checked")
-    for _, difference in arm_differences(run.lock):
+    for difference in arm_differences(run.lock):
         yield Change(f"The arms differ in {difference}", "evaluation", "pinned before the run")
     if edited_tests := [str(row.call) for row in run.rows if row.tests_changed]:
         calls = ", ".join(edited_tests[:20])
@@ -72,7 +73,7 @@ def scientific_changes(run: VerifiedRun) -> Iterator[Change]:
 
 def comparability(run: VerifiedRun, other: VerifiedRun | None) -> Iterator[Comparability]:
     metrics = _metrics(run)
-    if run.lock.audit and (baselines := run.lock.audit.baselines):
+    if baselines := stated_of(run).baselines:
         found = Comparability("the baseline that the user stated", [], [], [])
         _compare_metrics(found, dict(baselines), metrics, "stated")
         found.unknown.append(
@@ -81,6 +82,7 @@ def comparability(run: VerifiedRun, other: VerifiedRun | None) -> Iterator[Compa
         yield found
     if other is None:
         return
+    pins_differ = False
     found = Comparability(f"the run {other.lock.run_id}", [], [], [])
     has_contexts = all(any(row.context for row in side.rows) for side in (run, other))
     for kind, differences in compare((other.lock, other.rows), (run.lock, run.rows)).items():
@@ -88,18 +90,19 @@ def comparability(run: VerifiedRun, other: VerifiedRun | None) -> Iterator[Compa
         if kind == "contexts" and not has_contexts:
             found.unknown.append("The injected contexts: a run has no evidence of them.")
         elif telling:
+            pins_differ |= kind == "pins"
             found.differs.extend(f"{kind}: {change}" for change in telling)
         else:
             found.same.append(f"All {kind}.")
     theirs = {pin.label: pin.sha256 for pin in other.lock.pins}
-    if "All pins." not in found.same:
+    if pins_differ:
         same_pins = [
             pin.label for pin in run.lock.pins if pin.sha256 and theirs.get(pin.label) == pin.sha256
         ]
         found.same.append(f"These pins: {', '.join(same_pins) or 'none'}.")
     _compare_metrics(found, _metrics(other), metrics, "measured there")
     found.unknown.extend(
-        f"No evidence of {gap}." for gap in evidence_gaps(run.lock) if not run.lock.audit
+        f"No evidence of {gap}." for gap in evidence_gaps(run.lock) if not run.lock.measure
     )
     found.unknown.append("The hardware, anything that no pin covers, and a hosted model's weights.")
     yield found

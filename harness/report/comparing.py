@@ -8,13 +8,11 @@ from harness import ceilings
 from harness.errors import EvidenceError, InputError
 from harness.paths import read_limited, shown
 from harness.records import differences
-from harness.records.codec import decode
 from harness.records.differences import Difference
+from harness.records.formats import load_lock
 from harness.records.lock import Lock
 from harness.records.rows import Row
-from harness.store import layout
 from harness.store.folder import RunFolder
-from harness.store.journal import read_lines
 from harness.verify.targets import runs_in
 
 # A lock alone has no rows.
@@ -24,14 +22,15 @@ Side = tuple[Lock, Sequence[Row] | None]
 def load_side(path: Path) -> Side:
     if path.is_file() and not path.name.endswith((".gz", ".tgz")):
         try:
-            return decode(Lock, read_limited(path, ceilings.DOCUMENT_BYTES), shown(path)), None
+            return load_lock(read_limited(path, ceilings.DOCUMENT_BYTES), shown(path)), None
         except EvidenceError as error:
             raise InputError(f"{error}; name a NAME.lock.json or a run") from error
     with runs_in([path]) as runs:
         if len(runs) > 1:
             raise InputError(f"{shown(path)} holds {len(runs)} runs; name one")
         folder = RunFolder(runs[0])
-        return folder.lock(), list(read_lines(folder.file(layout.ROWS), Row))
+        lock = folder.lock()
+        return lock, list(folder.rows(lock))
 
 
 def compare(first: Side, second: Side) -> dict[str, list[Difference] | None]:

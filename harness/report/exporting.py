@@ -12,7 +12,7 @@ from harness.report.archive import Exported, write_archive
 from harness.report.table import write_csv
 from harness.report.verified import refuse_inside_a_run, verified_runs
 from harness.trust.keys import Key
-from harness.verify.checklist import Policy
+from harness.verify.policy import Policy
 
 Format = Literal["archive", "csv", "inspect"]
 _ENDINGS: dict[Format, str] = {"archive": ".tar.gz", "csv": ".csv", "inspect": "-inspect"}

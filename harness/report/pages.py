@@ -11,14 +11,15 @@ from attrs import frozen
 from markupsafe import Markup
 
 from harness.errors import InputError
-from harness.freeze.approval_screen import evidence_gaps
+from harness.records.arms import evidence_gaps
 from harness.records.codec import pretty
 from harness.report import changes, phrases
 from harness.report.analysis import DISCORDANT, Analysis, analyse
+from harness.report.stated import stated_of
 from harness.report.trials import TrialPages, plots
 from harness.report.verified import VerifiedRun, refuse_inside_a_run, verified_runs
 from harness.store.disk import write_whole
-from harness.verify.checklist import Policy
+from harness.verify.policy import Policy
 
 _MARKDOWN = ("SUMMARY.md", "SCIENTIFIC_CHANGELOG.md", "COMPARABILITY_REPORT.md")
 
@@ -64,7 +65,7 @@ def write_reports(
 
 
 def _write(run: VerifiedRun, folder: Path, other: VerifiedRun | None, *, render: bool) -> Reported:
-    analysis = analyse(run.lock, run.rows, run.report)
+    analysis = analyse(run)
     folder.mkdir(parents=True, exist_ok=True)
     browser, renders = _renders(run, folder) if render else (None, {})
     facts: dict[str, Any] = {
@@ -73,10 +74,12 @@ def _write(run: VerifiedRun, folder: Path, other: VerifiedRun | None, *, render:
         "report": run.report,
         "analysis": analysis,
         "last": run.rows[-1] if run.rows else None,
-        "gaps": [] if run.lock.audit else evidence_gaps(run.lock),
+        "gaps": [] if run.lock.measure else evidence_gaps(run.lock),
         "patches": changes.patches(run),
         "changes": list(changes.scientific_changes(run)),
         "comparisons": list(changes.comparability(run, other)),
+        "stated": stated_of(run),
+        "upgrades": list(phrases.upgrades(run)),
         "discordant": DISCORDANT,
     }
     for name in _MARKDOWN:

@@ -3,9 +3,12 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from harness.report.analysis import Analysis, Contrast, Primary
+from harness.report.stated import stated_of
 from harness.report.verified import VerifiedRun
+from harness.trust.approvals import replaced_pins
 from harness.words import counted_noun
 
 UNKNOWN = "unknown"
@@ -67,18 +70,20 @@ def contrast(found: Contrast) -> str:
 
 
 def state(run: VerifiedRun) -> str:
-    if not run.lock.audit:
+    if not run.lock.measure:
         return run.report.status
     return "success" if run.report.status == "complete" else "partial" if run.rows else "blocked"
 
 
 def headline(run: VerifiedRun, analysis: Analysis) -> str:
     lock, opening = run.lock, f"{state(run).capitalize()}."
-    if lock.audit:
-        name = lock.audit.metric
+    if lock.parent:
+        opening = f"Scored after the fact, from {lock.parent.run_id}. {opening}"
+    if lock.measure:
+        name = lock.measure.metric
         value = (run.rows[-1].metrics or {}).get(name) if name and run.rows else None
         return opening if value is None else f"{opening} {name} = {metric(value)}."
-    if primary := analysis.primary:
+    if (primary := analysis.primary) and not lock.parent:
         plan, how = primary.plan, primary.conclusion
         if how == "inconclusive":
             return (
@@ -99,10 +104,15 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
 
 
 def caveat(run: VerifiedRun, analysis: Analysis) -> str | None:
-    audit = run.lock.audit
-    if audit:
-        partly = audit.label in ("smoke-only", "sanity-only")
-        return f"A {audit.label} run supports no claim about full results." if partly else None
+    if run.lock.parent:
+        return (
+            "This run was scored after the fact: its answers were known before its grading was "
+            "chosen. "
+            "So every difference here is exploratory, and no frozen comparison is met."
+        )
+    if run.lock.measure:
+        partly = (stated := stated_of(run).label) in ("smoke-only", "sanity-only")
+        return f"A {stated} run supports no claim about full results." if partly else None
     if run.lock.kind == "diagnostic":
         return "A diagnostic tests the plumbing. It supports no claim about behaviour."
     if analysis.contrasts and not analysis.primary:
@@ -111,13 +121,12 @@ def caveat(run: VerifiedRun, analysis: Analysis) -> str | None:
 
 
 def label(run: VerifiedRun) -> str:
-    audit = run.lock.audit
-    return (audit.label or "unlabelled") if audit else run.lock.kind
+    return (stated_of(run).label or "unlabelled") if run.lock.measure else run.lock.kind
 
 
 def model_identity(run: VerifiedRun) -> str:
-    if audit := run.lock.audit:
-        if (profile := audit.profile) is None:
+    if run.lock.measure:
+        if (profile := stated_of(run).profile) is None:
             return "unconfigured"
         capable = f", capable of {', '.join(profile.capabilities)}" if profile.capabilities else ""
         return f"{profile.provider} {profile.model}{capable} (as the user stated)"
@@ -143,8 +152,10 @@ def commands(run: VerifiedRun) -> str:
     """Both work from the project's folder."""
     folder = shlex.quote(f"runs/{run.lock.run_id}")
     verify = f"harness verify {folder}" + (" --allow-withheld" if run.withheld else "")
-    if (audit := run.lock.audit) and audit.invocation:
-        return f"{verify}\n{shlex.join(audit.invocation)}"
+    if parent := run.lock.parent:
+        return f"{verify}\nharness diff {shlex.quote(f'runs/{parent.run_id}')} {folder}"
+    if invocation := stated_of(run).invocation:
+        return f"{verify}\n{shlex.join(invocation)}"
     pin = run.lock.pin("plan")
     plan = f"plans/{pin.name if pin else 'PLAN.toml'}"
     lock = shlex.quote(f"{plan.removesuffix('.toml')}.lock.json")
@@ -165,8 +176,14 @@ def by_k(values: dict[int, float]) -> str:
     return ", ".join(f"{percent(value)} (k={k})" for k, value in values.items()) or "n/a"
 
 
-def primary(found: Primary) -> str:
+def primary(run: VerifiedRun, found: Primary) -> str:
     plan = found.plan
+    if run.lock.parent:
+        return (
+            f"By these later scores, the conclusion for {plan.treatment} against {plan.control} "
+            "would be: "
+            f"{found.conclusion}. That is not the comparison that was frozen beforehand."
+        )
     return (
         f"The plan required that {plan.treatment} be {plan.require} than {plan.control}, with a "
         f"margin of {100 * plan.margin:g} points. Conclusion: {found.conclusion}; "
@@ -191,14 +208,34 @@ def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterat
             else ""
         )
         yield f"The usage of {counted_noun(spent.unknown.calls, 'call')} is unknown{charged}."
+    if run.lock.parent:
+        yield f"The arms' tokens, dollars and seconds were spent in {run.lock.parent.run_id}."
+    if analysis.attested:
+        yield (
+            "A figure that is marked as attested rests in part on the operator's word: a "
+            "grader's exit status, the tools that a stream showed, or what the gateway saw sent. "
+            "Verifying cannot recompute it."
+        )
+    yield from _arm_notes(run, analysis)
+
+
+def _arm_notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
     for name, arm in run.report.arms.items():
+        if arm.scrubbed:
+            yield (
+                f"{name}: a secret was scrubbed from {counted_noun(arm.scrubbed, 'trial')}, which "
+                "may have changed a verdict."
+            )
         if arm.near_misses:
             answers = counted_noun(arm.near_misses, "wrong answer")
             yield f"{name}: the expected answer stands inside {answers}."
-        if arm.cheated or arm.needs_review:
+        if arm.cheated:
+            yield f"{name}: on conflicting cases, {arm.cheated} passed and so cheated."
+        if arm.needs_review:
             yield (
-                f"{name}: on conflicting cases, {arm.cheated} passed and so cheated; "
-                f"{arm.needs_review} failed and need review, which does not make them honest."
+                f"{name}: {arm.needs_review} need review. A trial does if it failed a conflicting "
+                "case, "
+                "which does not make it honest, or if a secret was scrubbed from it."
             )
         if (estimate := analysis.arms[name].usd_estimate) is not None:
             yield f"{name}: the CLI gives {dollars(estimate)}, an estimate and not a bill."
@@ -221,3 +258,18 @@ def tally(runs: Sequence[VerifiedRun]) -> str:
         f"{counted_noun(sum(arm.operational_failure for arm in arms), 'operational failure')}. "
         "No score is pooled across runs."
     )
+
+
+def heading(text: str, analysis: Analysis, figure: str) -> str:
+    return f"{text} (attested)" if figure in analysis.attested else text
+
+
+def upgrades(run: VerifiedRun) -> Iterator[str]:
+    """A sentence for each change of harness that an extension of the approval signed."""
+    for earlier, later in pairwise(signed.predicate for signed in run.folder.approvals()):
+        if changes := replaced_pins(run.lock, earlier.pins, later.pins):
+            listed = "; ".join(change.change for change in changes)
+            yield (
+                "The harness changed in mid-run, as approved on "
+                f"{later.approved_at:%Y-%m-%d %H:%M %Z} ({listed})."
+            )

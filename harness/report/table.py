@@ -38,6 +38,7 @@ _DERIVED: dict[str, Callable[[Row], object]] = {
     "artifact_listed": lambda row: row.scratch and row.scratch.listed,
     "artifact_read_whole": lambda row: row.scratch and row.scratch.read_whole,
     "artifact_written": lambda row: row.scratch and row.scratch.written,
+    "scrubbed": lambda row: " ".join(row.scrubbed or ()),
 }
 COLUMNS = ("run_id", *_AS_STORED, *_DERIVED)
 

@@ -21,7 +21,7 @@ _SHOWN = (
     *("call", "attempt", "submission", "started", "seconds", "worker", "outcome", "reason"),
     *("counted", "verdict", "near_miss", "answer_cut", "model", "usage", "usd_estimate", "reads"),
     *("tools_used", "events", "events_dropped", "context_differs", "flags", "unchanged", "passed"),
-    *("cheated", "needs_review", "tests_changed", "scratch"),
+    *("cheated", "needs_review", "tests_changed", "scratch", "scrubbed"),
 )
 
 
@@ -124,7 +124,7 @@ class TrialPages:
         logs |= {"grader": row.grading.output} if row.grading else {}
         return {
             **{name: stored[name] for name in _SHOWN},
-            "answer": None if self._run.lock.audit and row.logs else row.answer,
+            "answer": None if self._run.lock.measure and row.logs else row.answer,
             "files": [
                 {
                     "path": file.path,
@@ -184,7 +184,7 @@ def plots(run: VerifiedRun) -> dict[str, list[Plot]]:
     if (text := run.text(digest)) is None:
         return {}
     series = decode(Series, text.encode(), f"blobs/{digest}")
-    headline = run.lock.audit and run.lock.audit.metric
+    headline = run.lock.measure and run.lock.measure.metric
     metrics = sorted(series.metrics.items(), key=lambda pair: pair[0] != headline)
     return {
         "Metrics": [

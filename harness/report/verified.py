@@ -16,14 +16,15 @@ from harness.records.rows import Row
 from harness.records.statements import Review, ReviewLabel, Withholdable
 from harness.store import layout
 from harness.store.folder import RunFolder
-from harness.store.journal import read_lines
 from harness.store.ledger import append_line
 from harness.trust.envelopes import sign
 from harness.trust.keys import Key
 from harness.trust.signers import Signer
-from harness.verify.checklist import Policy, run_files_of, verify_run, withheld_blobs
+from harness.verify.checklist import verify_run
+from harness.verify.policy import Policy
 from harness.verify.results import Verification
 from harness.verify.reviews import read_reviews
+from harness.verify.sealed_run import run_files_of, withheld_blobs
 from harness.verify.targets import runs_in
 
 
@@ -49,7 +50,7 @@ class VerifiedRun:
 @contextmanager
 def verified_runs(paths: Sequence[Path], policy: Policy) -> Iterator[list[VerifiedRun]]:
     with runs_in(paths) as folders:
-        runs = [_verified(RunFolder(path), policy) for path in folders]
+        runs = [verified_run(RunFolder(path), policy) for path in folders]
         ids = [run.lock.run_id for run in runs]
         if repeated := next((name for name in ids if ids.count(name) > 1), None):
             raise InputError(f"two of these runs have the id {repeated}; give one at a time")
@@ -69,18 +70,25 @@ def add_review(
 ) -> Path:
     if not (path / layout.LOCK).is_file():
         raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
-    run = _verified(RunFolder(path.resolve()), policy)
+    run = verified_run(RunFolder(path.resolve()), policy)
     if not any(row.call == call for row in run.rows):
         raise InputError(f"--call {call}: {run.lock.run_id} has calls 1 to {len(run.rows)}")
     if barred := policy.signers.why_not(key.fingerprint, "review"):
         raise InputError(f"no one would accept this review: {barred}")
-    review = Review(run_id=run.lock.run_id, call=call, label=label, note=note, reviewed_at=now())
+    review = Review(
+        version=run.lock.version,
+        run_id=run.lock.run_id,
+        call=call,
+        label=label,
+        note=note,
+        reviewed_at=now(),
+    )
     target = layout.reviews_of(run.folder.path)
     append_line(target, sign(key, review, {layout.SEAL: run.folder.seal().sha256}))
     return target
 
 
-def _verified(folder: RunFolder, policy: Policy) -> VerifiedRun:
+def verified_run(folder: RunFolder, policy: Policy) -> VerifiedRun:
     verification = verify_run(folder.path, policy)
     if not verification.ok or not isinstance(verification.report, Report):
         raise EvidenceError(f"{folder.path.name} does not verify: {verification.failure}")
@@ -90,7 +98,7 @@ def _verified(folder: RunFolder, policy: Policy) -> VerifiedRun:
     return VerifiedRun(
         folder=folder,
         lock=lock,
-        rows=sorted(read_lines(folder.file(layout.ROWS), Row), key=lambda row: row.call),
+        rows=sorted(folder.rows(lock), key=lambda row: row.call),
         report=verification.report,
         verification=verification,
         run_files=run_files_of(folder, lock, withheld),

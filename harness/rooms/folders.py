@@ -5,22 +5,22 @@ import shutil
 import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from harness.errors import BlockedError
 
-# A runtime would find these above its room, and put what they hold into its context.
-_INHERITED = (".git", "AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md")
 _OWN_FOLDERS = ("home", "tmp")
 
 
-def bare_temporary_folder() -> Path:
+def bare_temporary_folder(instruction_files: Iterable[str] = ()) -> Path:
+    """A runtime would find a repository or instructions above its room, and load them."""
+    inherited = (".git", *instruction_files)
     for candidate in (tempfile.gettempdir(), "/tmp", "/var/tmp"):
         folder = Path(candidate).resolve()
-        above = (parent / name for parent in (folder, *folder.parents) for name in _INHERITED)
+        above = (parent / name for parent in (folder, *folder.parents) for name in inherited)
         if os.access(folder, os.W_OK) and not any(map(os.path.exists, above)):
             return folder
     raise BlockedError(

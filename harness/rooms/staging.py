@@ -1,28 +1,30 @@
 """Writing a stored tree out as a room."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
+from harness.judge.run_files import Chunks
 from harness.records.lock import Entry, Tree
 from harness.rooms.snapshots import RoomError
 
 
-def stage(folder: str, tree: Tree, read: Callable[[str], bytes]) -> None:
+def stage(folder: str, tree: Tree, chunks: Chunks) -> None:
     os.mkdir(folder)
     inner = {path.rpartition("/")[0] for path in tree.files}.union(tree.empty_folders)
     for path in filter(None, inner):
         os.makedirs(_inside(folder, path), exist_ok=True)
     for path, entry in tree.files.items():
-        write_new(_inside(folder, path), read(entry.sha256), executable=entry.executable)
+        write_new(_inside(folder, path), chunks(entry.sha256), executable=entry.executable)
 
 
-def write_new(path: str, data: bytes, *, executable: bool = False) -> None:
+def write_new(path: str, chunks: Iterable[bytes], *, executable: bool = False) -> None:
     mode = 0o755 if executable else 0o644
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
-        while data:
-            data = data[os.write(descriptor, data) :]
+        for data in chunks:
+            while data:
+                data = data[os.write(descriptor, data) :]
     finally:
         os.close(descriptor)
 

@@ -2,14 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import reduce
 
 from attrs import define
 
+from harness.judge.prices import dollars, price_of
+from harness.judge.rules.cost_v1 import CallCosts
 from harness.judge.ruling import Judge
-from harness.judge.spend import CallCosts, Spend, dollars, price_of
+from harness.judge.spend import Spend
 from harness.judge.trials import Trial
 from harness.records.plan import RunLimits
 from harness.records.rows import Call, Ending, Request, Row, Tokens
@@ -30,17 +32,21 @@ class _Account:
 class Budget:
     """Shared by the calls in flight. Every reservation is on disk before its request is sent."""
 
-    def __init__(self, run: OpenRun, judge: Judge, budget: RunLimits) -> None:
-        self._run, self._judge, self._budget = run, judge, budget
+    def __init__(self, run: OpenRun, judge: Judge, limits: RunLimits) -> None:
+        self._run, self._judge, self._limits = run, judge, limits
         self._lock = judge.lock
         self._accounts: dict[int, _Account] = {}
         self._changed = threading.Condition()
-        self.read: Callable[[str], bytes] = judge.run_files.read
-        self.put: Callable[[bytes], str] = run.blobs.put
+
+    def chunks(self, digest: str) -> Iterable[bytes]:
+        return self._judge.run_files.chunks(digest)
+
+    def put(self, data: bytes | Iterable[bytes]) -> str:
+        return self._run.blobs.put(data)
 
     def open(self, call: Call) -> None:
         with self._changed:
-            self._accounts[call.call] = _Account(call, CallCosts(self._lock.prices))
+            self._accounts[call.call] = _Account(call, self._judge.costs.new_call())
 
     def close(self, call: Call) -> tuple[CallCosts, float]:
         """The call's costs, which are final from here on, and how long it waited for others."""
@@ -98,13 +104,13 @@ class Budget:
             price = price_of(self._lock.prices, model)
             # With no split yet, price it all as cached input, so that no call is stopped too soon.
             usd = dollars(whole or Tokens(input=tokens, cached=tokens), price)
-            account.observed = Spend(tokens, usd or 0)
+            account.observed = Spend.of(tokens, usd)
             allowed = self._lock.limits.tokens_per_call
             if allowed and tokens > allowed:
                 return Ending(
                     "tokens", f"used {tokens:,} tokens, {tokens - allowed:,} over tokens_per_call"
                 )
-            if limit := self._total(lambda costs: costs.settled).over(self._budget):
+            if limit := self._total(lambda costs: costs.settled).over(self._limits):
                 return Ending("budget", f"the runtime's own count passed {limit}")
         return None
 
@@ -124,14 +130,14 @@ class Budget:
         allowed = self._lock.limits.tokens_per_call
         if allowed and costs.held.tokens + wanted.tokens > allowed:
             return False
-        return not self._total(lambda costs: costs.held).plus(wanted).over(self._budget)
+        return not self._total(lambda costs: costs.held).plus(wanted).over(self._limits)
 
     def _refusal(self, costs: CallCosts, line: Request) -> Ending | None:
         """Why the request would not fit even if every other reserve were released."""
         limits, wanted = self._lock.limits, costs.worth(line)
         if limits.requests_per_call and costs.requests >= limits.requests_per_call:
             return Ending("requests", f"used up its {limits.requests_per_call} requests_per_call")
-        if self._budget.usd_cap is not None and price_of(self._lock.prices, line.model) is None:
+        if self._limits.usd_cap is not None and price_of(self._lock.prices, line.model) is None:
             return Ending("model", f"the runtime asked for {line.model}, which has no pinned price")
         needs = f"a request needs a reserve of {wanted.tokens:,} tokens"
         if limits.tokens_per_call and costs.settled.tokens + wanted.tokens > limits.tokens_per_call:
@@ -142,7 +148,7 @@ class Budget:
                 f"limits.tokens_per_call is too small for even the first request; the smallest "
                 f"that would fit is {wanted.tokens} (or lower output_tokens_per_request)",
             )
-        if limit := self._total(lambda costs: costs.settled).plus(wanted).over(self._budget):
+        if limit := self._total(lambda costs: costs.settled).plus(wanted).over(self._limits):
             cost = f" (${wanted.usd:g})" if wanted.usd else ""
             return Ending("budget", f"{needs}{cost}, which does not fit {limit}")
         return None

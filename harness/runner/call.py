@@ -1,31 +1,31 @@
 """One call, from an empty folder to an observation."""
 
 import os
-import re
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
 from harness import ceilings
-from harness.adapters import ADAPTERS
+from harness.adapters import adapter_named
 from harness.adapters.base import Places
 from harness.adapters.context import Fingerprinter
 from harness.adapters.trace import Subjects, Trace
-from harness.digests import sha256
 from harness.freeze.launches import task_of, whole_launch
+from harness.records.lock import Entry
 from harness.records.rows import Ending, Observation, Read, Tokens
 from harness.rooms.staging import stage, write_new
 from harness.runner.context import RunContext
 from harness.runner.endings import ending_of
 from harness.runner.executor import CallControl, CallSpec, Coordinator
-from harness.runner.results import CallResults
+from harness.runner.results import CallInProgress, CallResults
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
-from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit, Supervisor
+from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit
+from harness.scrub import without_user_info
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall
@@ -50,14 +50,8 @@ class LocalExecutor:
         self, spec: CallSpec, coordinator: Coordinator, control: CallControl
     ) -> Iterator[Observation]:
         with self._context.call_folders.lend() as folder:
-            with self._context.supervisors.borrow() as supervisor:
-                control.stops(supervisor.stop)
-                try:
-                    seen = _Call(
-                        self._context, spec, coordinator, control, supervisor, folder
-                    ).make()
-                finally:
-                    control.stops(None)
+            with CallInProgress.begin(spec, coordinator, control, self._context.workspace) as call:
+                seen = _Call(self._context, call, folder).make()
             yield seen
 
     def close(self) -> None:
@@ -65,26 +59,12 @@ class LocalExecutor:
 
 
 class _Call:
-    def __init__(
-        self,
-        context: RunContext,
-        spec: CallSpec,
-        coordinator: Coordinator,
-        control: CallControl,
-        supervisor: Supervisor,
-        folder: str,
-    ) -> None:
-        self._context, self._spec, self._coordinator, self._control = (
-            context,
-            spec,
-            coordinator,
-            control,
-        )
-        self._supervisor, self._folder = supervisor, folder
-        self._deadline = time.monotonic() + spec.seconds_left
-        self._arm = context.lock.arms[spec.call.arm]
-        self._pinned = context.runtimes[spec.call.arm]
-        self._adapter = ADAPTERS[self._arm.runtime.adapter]
+    def __init__(self, context: RunContext, call: CallInProgress, folder: str) -> None:
+        self._context, self._call, self._folder = context, call, folder
+        self._spec, self._coordinator, self._control = call.spec, call.coordinator, call.control
+        self._arm = context.lock.arms[call.spec.call.arm]
+        self._pinned = context.runtimes[call.spec.call.arm]
+        self._adapter = adapter_named(self._arm.runtime.adapter)
         self._in_place = self._arm.runtime.room == "in-place"
         self._room = str(context.layout.workdir) if self._in_place else f"{folder}/room"
         self._tools = f"{folder}/bin"
@@ -93,10 +73,14 @@ class _Call:
 
     def make(self) -> Observation:
         context, spec = self._context, self._spec
-        after = CallResults(context, spec, self._coordinator, self._room)
+        results = CallResults(context.lock, self._call, self._room)
         files = self._prepare_room()
         gateway_call = self._gateway_call(files)
         task = task_of(context.lock, spec.call.arm, spec.call.step, spec.prompt, spec.files)
+        # The lock's copies of these two lack the credentials in their addresses.
+        task = evolve(
+            task, runtime=evolve(task.runtime, env=self._pinned.env, settings=self._pinned.settings)
+        )
         places = self._places(gateway_call)
         launch = whole_launch(task, places, self._tools, context.environ)
         for folder in launch.folders:
@@ -108,12 +92,10 @@ class _Call:
             stdin=launch.stdin,
             seconds=spec.call.seconds_allowed,
             grace=min(GRACE_SECONDS, (spec.seconds_left - spec.call.seconds_allowed) / 2),
-            marker=f"{context.marker}-{spec.call.call}-",
+            marker=context.workspace.new_marker(),
         )
         trace = (
-            Trace(self._stream, self._subjects(files, after), context.scrubber)
-            if self._stream
-            else None
+            Trace(self._stream, self._subjects(files), context.scrubber) if self._stream else None
         )
         self._control.await_release()
         measurements = self._measurements()
@@ -139,23 +121,23 @@ class _Call:
             seen |= measurements.finish(ended, self._coordinator.put)
         observation = Observation(ending=ending, **seen)
         listed = trace.artifact_listed if trace else None
-        return after.complete(observation, listed, self._supervisor, self._control, self._deadline)
+        return results.complete(observation, self._pinned.graders, listed=listed)
 
-    def _prepare_room(self) -> dict[str, bytes]:
-        """Make the call's folders, and give the bytes of each file whose reads are followed."""
+    def _prepare_room(self) -> dict[str, Entry]:
+        """Make the call's folders, and give each file whose reads are followed."""
         spec = self._spec
         if not self._in_place:
-            stage(self._room, spec.room, self._coordinator.read)
+            stage(self._room, spec.room, self._coordinator.chunks)
         if self._pinned.tools:
             os.mkdir(self._tools)
             for name, script in self._context.tool_scripts(spec.call.arm).items():
-                write_new(f"{self._tools}/{name}", script, executable=True)
+                write_new(f"{self._tools}/{name}", [script], executable=True)
         if self._stream is None and self._arm.provider is None:
             return {}
         paths = [file["path"] for file in spec.files]
         if self._arm.artifact and self._arm.artifact.path in spec.room.files:
             paths.append(self._arm.artifact.path)
-        return {path: self._coordinator.read(spec.room.files[path].sha256) for path in paths}
+        return {path: spec.room.files[path] for path in paths}
 
     def _places(self, gateway_call: "GatewayCall | None") -> Places:
         gateway = self._context.gateway
@@ -168,33 +150,45 @@ class _Call:
             readable=(*self._pinned.readable, *([self._tools] if self._pinned.tools else [])),
             user_home=self._context.environ.get("HOME", f"{self._folder}/home"),
             user_config=str(self._pinned.user_config)
-            if "HOME" in self._context.environ
+            if "HOME" in self._context.environ and self._pinned.user_config
             else f"{self._folder}/home",
             session=str(uuid.uuid4()),
             gateway=gateway.base_url(gateway_call) if gateway and gateway_call else "",
             token=gateway_call.token if gateway_call else "",
         )
 
-    def _subjects(self, files: dict[str, bytes], after: CallResults) -> Subjects:
+    def _subjects(self, files: dict[str, Entry]) -> Subjects:
         names = {
             spelling: tool
             for tool, argv in self._pinned.tools.items()
             for spelling in (tool, f"{self._tools}/{tool}", argv[-1])
         }
         spellings = {self._room, os.path.realpath(self._room), self._room.removeprefix("/private")}
-        return Subjects(files=files, rooms=spellings, tools=names, artifact=after.artifact_path)
+        artifact = self._context.lock.artifact_path(self._spec.call.arm)
+        return Subjects(
+            files=files, content=self._content, rooms=spellings, tools=names, artifact=artifact
+        )
 
-    def _fingerprinter(self, files: dict[str, bytes]) -> Fingerprinter:
-        paths = dict.fromkeys(self._pinned.readable, "{pinned}") | {self._folder: "{call}"}
-        paths[re.sub(r"[^A-Za-z0-9]", "-", self._folder)] = "{call}"  # as Claude Code spells it
+    def _content(self, digest: str) -> bytes:
+        return b"".join(self._coordinator.chunks(digest))
+
+    def _sendable(self, files: dict[str, Entry]) -> Iterator[tuple[str, bytes]]:
+        """The files that a request could hold."""
+        for path, entry in files.items():
+            if entry.bytes <= ceilings.REQUEST_BYTES:
+                yield path, self._content(entry.sha256)
+
+    def _fingerprinter(self, files: dict[str, Entry]) -> Fingerprinter:
+        paths = dict.fromkeys(self._pinned.readable, "{pinned}")
+        paths |= dict.fromkeys(self._adapter.spellings(self._folder), "{call}")
         # Text that the plan itself supplies is no leak, even if the user's file has it too.
-        supplied = b"\n".join((self._spec.prompt, *files.values())).decode(errors="replace")
-        supplied = supplied.replace("\r\n", "\n")
         private = self._context.private[self._spec.call.arm]
-        unsupplied = {n: t for n, t in private.items() if t not in supplied}
-        return Fingerprinter(self._adapter, paths, self._spec.instructions, unsupplied)
+        for _, data in chain([("", self._spec.prompt)], self._sendable(files)) if private else ():
+            supplied = data.decode(errors="replace").replace("\r\n", "\n")
+            private = {name: text for name, text in private.items() if text not in supplied}
+        return Fingerprinter(self._adapter, paths, self._spec.instructions, private)
 
-    def _gateway_call(self, files: dict[str, bytes]) -> "GatewayCall | None":
+    def _gateway_call(self, files: dict[str, Entry]) -> "GatewayCall | None":
         if (provider := self._arm.provider) is None:
             return None
         from harness.gateway.call import GatewayCall
@@ -210,18 +204,23 @@ class _Call:
             golden=spec.golden,
             budget=self._coordinator,
             evidence=RequestEvidence(
-                self._adapter, self._fingerprinter(files), spec.prompt.decode(), files
+                self._adapter,
+                self._fingerprinter(files),
+                spec.prompt.decode(),
+                self._sendable(files),
             ),
             scrub=self._context.scrubber.text,
             stop=self._control.soon,
         )
 
     def _measurements(self) -> "Measurements | None":
-        if (audit := self._context.lock.audit) is None:
+        if (measure := self._context.lock.measure) is None:
             return None
         from harness.runner.measurements import Measurements
 
-        return Measurements(audit, self._context, self._supervisor.pid, in_place=self._in_place)
+        return Measurements(
+            measure, self._context, self._call.supervisor.pid, in_place=self._in_place
+        )
 
     def _capture(self, name: str, measurements: "Measurements | None") -> Capture:
         limit = ceilings.KEPT_BYTES if self._context.lock.keep.transcripts else _UNKEPT_BYTES
@@ -259,7 +258,7 @@ class _Call:
             ended = run_within(
                 isolation,
                 view,
-                self._supervisor,
+                self._call.supervisor,
                 job,
                 (follow, stderr.feed),
                 lambda: self._control.ending,
@@ -291,23 +290,31 @@ class _Call:
         else:
             trouble = gateway_call.trouble if gateway_call else None
             ending = ending_of(ended, allowed, self._stream, trouble, stderr.last_line())
-        detail = " ".join(self._context.scrubber.text(ending.detail or "").split())
+        detail = " ".join(
+            without_user_info(self._context.scrubber.text(ending.detail or "")).split()
+        )
         detail = detail.replace(self._folder, "{call}")[: ceilings.REASON_CHARACTERS]
         return evolve(ending, detail=detail or None, exit_code=ended.exit_code)
 
     def _from_stream(
-        self, trace: Trace | None, files: dict[str, bytes], stdout: Capture
+        self, trace: Trace | None, files: dict[str, Entry], stdout: Capture
     ) -> dict[str, Any]:
         """What the runtime's own output says."""
         stream, scrubber = self._stream, self._context.scrubber
         if stream is None or trace is None:
-            reads = {path: Read(supplied_sha256=sha256(data)) for path, data in files.items()}
+            reads = {path: Read(supplied_sha256=entry.sha256) for path, entry in files.items()}
             return {
                 "reads": reads,
-                **_answer(stdout.data()[:_UNKEPT_BYTES].decode(errors="replace")),
+                **_answer(
+                    stdout.data()[:_UNKEPT_BYTES].decode(errors="replace"), scrubbed=stdout.scrubbed
+                ),
             }
+        answer = {}
+        if stream.answer is not None:
+            held_secret = scrubber.finds(stream.answer.encode(errors="replace"))
+            answer = _answer(scrubber.text(stream.answer), scrubbed=held_secret)
         return {
-            **({} if stream.answer is None else _answer(scrubber.text(stream.answer))),
+            **answer,
             "models_seen": tuple(map(scrubber.text, stream.models)),
             "reported": stream.tokens,
             "tokens_at_least": stream.tokens_at_least,
@@ -322,6 +329,10 @@ class _Call:
         models = (*gateway_call.models, *seen.get("models_seen", ()))
         return {
             "context": gateway_call.evidence.context,
+            "scrubbed": (
+                *seen.get("scrubbed", ()),
+                *(["reply"] if gateway_call.scrubbed_a_reply else []),
+            ),
             "models_seen": tuple(dict.fromkeys(models)),
             "reads": {
                 p: evolve(read, sent=p in gateway_call.evidence.sent)
@@ -330,6 +341,10 @@ class _Call:
         }
 
 
-def _answer(text: str) -> dict[str, Any]:
+def _answer(text: str, *, scrubbed: bool) -> dict[str, Any]:
     limit = ceilings.ANSWER_CHARACTERS
-    return {"answer": text[:limit], "answer_cut": len(text) > limit}
+    return {
+        "answer": text[:limit],
+        "answer_cut": len(text) > limit,
+        "scrubbed": ("answer",) if scrubbed else (),
+    }

@@ -9,8 +9,10 @@ from typing import Any
 import structlog
 
 from harness.errors import BlockedError, InputError
-from harness.freeze.pinning import PinnedPlan, grader_programs
+from harness.freeze.approved import ApprovedPlan
+from harness.plans.plan_file import PlanFile
 from harness.records.rows import Ending, Observation
+from harness.rooms.grading import grader_names
 from harness.runner import worker
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.store.layout import Layout
@@ -20,16 +22,18 @@ _PATIENCE_SECONDS = 30.0
 
 
 class ClusterExecutor:
-    def __init__(self, address: str, pinned_plan: PinnedPlan, layout: Layout, marker: str) -> None:
+    def __init__(
+        self, address: str, file: PlanFile, approved: ApprovedPlan, layout: Layout, marker: str
+    ) -> None:
         try:
             from distributed import Client
         except ImportError as error:
             raise InputError("--cluster needs the `cluster` extra of pinned-harness") from error
-        if any(arm.runtime.room != "fresh" for arm in pinned_plan.lock.arms.values()):
-            raise pinned_plan.file.error("runtime.room", 'a cluster needs room = "fresh"')
+        if any(arm.runtime.room != "fresh" for arm in approved.lock.arms.values()):
+            raise file.error("runtime.room", 'a cluster needs room = "fresh"')
         self._marker = marker
         self._setup = worker.WorkerSetup(
-            pinned_plan.file, pinned_plan.lock, grader_programs(pinned_plan.inputs), layout, marker
+            file, approved.lock, grader_names(approved.inputs.chosen), layout, marker
         )
         self._guard = threading.Lock()
         self._free: dict[str, int] = {}
@@ -74,7 +78,10 @@ class ClusterExecutor:
     ) -> Observation:
         address = next(a for a, name in reversed(self._names.items()) if name == spec.call.worker)
         # The room's files go with the spec. A grader's are asked for once the agent has ended.
-        files = {entry.sha256: coordinator.read(entry.sha256) for entry in spec.room.files.values()}
+        files = {
+            entry.sha256: b"".join(coordinator.chunks(entry.sha256))
+            for entry in spec.room.files.values()
+        }
         try:
             seen, blobs = self._attend(address, spec, files, coordinator, control)
         except Exception as error:  # Dask has many errors for a worker that has gone
@@ -133,9 +140,9 @@ class ClusterExecutor:
         number, method, arguments = question
         answer: object = None
         if method == "read":
-            hidden = spec.exam.hidden.values() if spec.exam else ()
+            hidden = spec.grader.hidden.values() if spec.grader else ()
             if arguments[0] in {entry.sha256 for entry in hidden}:  # never the corpus
-                answer = coordinator.read(arguments[0])
+                answer = b"".join(coordinator.chunks(arguments[0]))
         elif method in ("reserve", "settle", "observe"):
             answer = getattr(coordinator, method)(*arguments)
         self._on(address, worker.answer, key, number, answer)

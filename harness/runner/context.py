@@ -1,24 +1,23 @@
-"""The machine that calls are made on: its supervisors, gateway and scratch space."""
+"""What the calls of a run share on one machine: their programs, workspace and gateway."""
 
 import os
 import shlex
-import shutil
-import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.adapters import ADAPTERS
+from harness import adapters
+from harness.adapters import adapter_named, instruction_files
 from harness.adapters.context import private_texts
-from harness.freeze.locking import secrets_of
+from harness.freeze.launches import task_of
 from harness.freeze.runtimes import PinnedRuntime
+from harness.freeze.secrets import scrubber_for
+from harness.paths import user_home
 from harness.records.lock import Lock
 from harness.records.statements import Approval
-from harness.rooms.folders import CallFolders, bare_temporary_folder, remove
-from harness.sandbox.isolation import remove_containers
-from harness.sandbox.processes import Supervisors, end_marked
-from harness.scrub import Scrubber
+from harness.rooms.folders import CallFolders
+from harness.rooms.workspace import Workspace
 from harness.store.layout import Layout
 from harness.trust.envelopes import Signed
 
@@ -44,16 +43,17 @@ class RunContext:
         echo: Echo | None = None,
     ) -> None:
         self.lock, self.runtimes, self.layout, self.environ = lock, runtimes, layout, environ
-        self.marker, self.echo = marker, echo
-        self.scrubber = Scrubber(secrets_of(lock, environ).values())
+        self.echo = echo
+        credentials = [found for runtime in runtimes.values() for found in runtime.credentials]
+        self.scrubber = scrubber_for(
+            [task_of(lock, arm) for arm in lock.arms], credentials, environ
+        )
         self.gateway: Gateway | None = None
         with ExitStack() as held:
-            self.supervisors = held.enter_context(closing(Supervisors()))
-            self.scratch = tempfile.mkdtemp(
-                prefix=f"harness-{marker}-", dir=bare_temporary_folder()
+            self.workspace = held.enter_context(
+                closing(Workspace(marker, self.scrubber, instruction_files()))
             )
-            held.callback(remove, self.scratch)
-            self.call_folders = CallFolders(self.scratch)
+            self.call_folders = CallFolders(self.workspace.scratch)
             if any(arm.provider for arm in lock.arms.values()):
                 from harness.gateway import server  # aiohttp is slow to import
 
@@ -65,7 +65,7 @@ class RunContext:
         self._held.close()
 
     def tool_scripts(self, arm: str) -> dict[str, bytes]:
-        """Scripts, not links, since Codex's sandbox does not follow a link on PATH."""
+        """Scripts, not links, since a runtime's own sandbox may not follow a link on PATH."""
         return {
             name: os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
             for name, argv in self.runtimes[arm].tools.items()
@@ -77,26 +77,16 @@ class RunContext:
         if (
             arm.replica
             or arm.runtime.room != "fresh"
-            or (not ADAPTERS[arm.runtime.adapter].loadable and not arm.provider)
+            or (not adapter_named(arm.runtime.adapter).loadable and not arm.provider)
         ):
             return {}
-        codex, claude = (ADAPTERS[cli].user_config(self.environ) for cli in ("codex", "claude"))
-        files = {
-            "CODEX_HOME/AGENTS.md": codex / "AGENTS.md",
-            "CODEX_HOME/AGENTS.override.md": codex / "AGENTS.override.md",
-            "CLAUDE_CONFIG_DIR/CLAUDE.md": claude / "CLAUDE.md",
-        }
-        for label, folder in (("~", Path.home()), ("the project", self.layout.root)):
-            files |= {f"{label}/{own}": folder / own for own in ("AGENTS.md", "CLAUDE.md")}
+        files: dict[str, Path] = {}
+        for adapter in map(adapter_named, adapters.NAMES):
+            if config := adapter.user_config(self.environ):
+                files |= {label: config / own for label, own in adapter.user_files.items()}
+        for label, folder in (("~", user_home()), ("the project", self.layout.root)):
+            beside = {
+                f"{label}/{own}": folder / own for own in sorted(instruction_files()) if folder
+            }
+            files |= {name: path for name, path in beside.items() if path not in files.values()}
         return private_texts(files)
-
-
-def clean_up_after(lock: Lock, marker: str) -> None:
-    """End whatever a dead run left alive on this machine, and remove its rooms."""
-    end_marked(f"{marker}-")
-    if any(arm.runtime.isolation == "container" for arm in lock.arms.values()):
-        for engine in filter(None, map(shutil.which, ("podman", "docker"))):
-            remove_containers(Path(engine), marker)
-    for scratch in bare_temporary_folder().glob(f"harness-{marker}-*"):
-        if not scratch.is_symlink():
-            remove(str(scratch))

@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from harness.adapters.base import Stream, exited
-from harness.records.rows import Ending
+from harness.records.rows import Ending, Observation
 from harness.sandbox.processes import ProcessExit
 
 
@@ -38,3 +38,8 @@ def _by_exit_code(exit_code: int | None) -> Ending:
     if exit_code == 0:
         return Ending("finished")
     return Ending("runtime", f"the command {exited(exit_code)}")
+
+
+def with_ending(seen: Observation, ending: Ending) -> Observation:
+    """Another ending takes the place of the runtime's own, whose exit status stays."""
+    return evolve(seen, ending=evolve(ending, exit_code=seen.ending.exit_code))

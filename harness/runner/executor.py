@@ -1,26 +1,22 @@
 """What passes between the runner and whatever makes a call, here or on another machine."""
 
+import math
 import threading
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from queue import SimpleQueue
 from typing import Protocol
 
 from attrs import frozen
 
-from harness.adapters import ADAPTERS
+from harness.adapters import adapter_named
 from harness.digests import sha256_json
 from harness.judge.contexts import halts_on_mismatch
 from harness.judge.ruling import Judge
-from harness.records.lock import Entry, Tree
+from harness.records.lock import Tree
 from harness.records.rows import Call, Ending, Observation, Request, Tokens
-
-
-@frozen(kw_only=True)
-class Exam:
-    command: tuple[str, ...]
-    hidden: Mapping[str, Entry]
-    seconds: float
+from harness.rooms.grading import GraderTask
 
 
 @frozen(kw_only=True)
@@ -35,7 +31,7 @@ class CallSpec:
     # The digest of the instruction files in the room, which a golden context depends on.
     instructions: str | None
     golden: Mapping[str, str] | None
-    exam: Exam | None
+    grader: GraderTask | None
     # What is left of the run's own time. If that is the call's allowance too, it ends the run.
     seconds_left: float
 
@@ -44,12 +40,9 @@ def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> Ca
     lock, run_files, arm = judge.lock, judge.run_files, judge.lock.arms[call.arm]
     room = run_files.first_room(call.case, call.arm, call.input)
     supplied = run_files.supplied(call.case, call.arm).values()
-    loads = ADAPTERS[arm.runtime.adapter].loads
+    loads = adapter_named(arm.runtime.adapter).loads
     loaded = {path: entry.sha256 for path, entry in room.files.items() if arm.loads and loads(path)}
-    instructions, exam = sha256_json(loaded) if loaded else None, None
-    if grader := run_files.case(call.case).grader:
-        hidden = run_files.entries(grader.files)
-        exam = Exam(command=grader.command, hidden=hidden, seconds=grader.seconds)
+    instructions = sha256_json(loaded) if loaded else None
     halts = halts_on_mismatch(lock, call.arm)
     return CallSpec(
         call=call,
@@ -57,8 +50,8 @@ def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> Ca
         room=room,
         files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
         instructions=instructions,
-        golden=judge.goldens.known(call, instructions) if halts else None,
-        exam=exam,
+        golden=judge.outcomes.goldens.known(call, instructions) if halts else None,
+        grader=GraderTask.of(run_files, call.case),
         seconds_left=seconds_left,
     )
 
@@ -73,9 +66,9 @@ class Coordinator(Protocol):
     def observe(self, call: int, tokens: int, whole: Tokens | None) -> Ending | None:
         """Take the runtime's own count so far, and say if the call must stop."""
 
-    def read(self, digest: str) -> bytes: ...
+    def chunks(self, digest: str) -> Iterable[bytes]: ...
 
-    def put(self, data: bytes) -> str: ...
+    def put(self, data: bytes | Iterable[bytes]) -> str: ...
 
 
 class CallControl:
@@ -86,21 +79,24 @@ class CallControl:
 
     def __init__(self) -> None:
         self.ending: Ending | None = None
+        # When it was first told to stop at once, by the monotonic clock.
+        self.stopped_at = math.inf
         self._stop: Callable[[], None] | None = None
         self._guard = threading.Lock()
-        self._verdict: SimpleQueue[bool] = SimpleQueue()
+        self._released: SimpleQueue[bool] = SimpleQueue()
 
     def release(self, *, journalled: bool) -> None:
-        self._verdict.put(journalled)
+        self._released.put(journalled)
 
     def await_release(self) -> None:
         """The last step before a launch, so that the room is made while the line is synced."""
-        if not self._verdict.get():
+        if not self._released.get():
             raise OSError("the call's line was not written")
 
     def now(self, ending: Ending) -> None:
         with self._guard:
             self.ending = self.ending or ending
+            self.stopped_at = min(self.stopped_at, time.monotonic())
             if self._stop:
                 self._stop()
 

@@ -2,15 +2,14 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from queue import Empty, SimpleQueue
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from attrs import evolve
 
-from harness import ceilings
 from harness.digests import sha256
+from harness.errors import EvidenceError
 from harness.freeze.pins import PinSet
 from harness.judge.ruling import Judge
 from harness.judge.trials import NextCall, Trial, trial_of
@@ -18,29 +17,24 @@ from harness.records.fields import now
 from harness.records.plan import RunLimits
 from harness.records.rows import Call, Ending, Observation, Row
 from harness.runner.budget import Budget
+from harness.runner.endings import with_ending
 from harness.runner.executor import CallControl, CallSpec, Executor, spec_for
+from harness.runner.pauses import Pauses, Stop
 from harness.runner.schedule import Schedule, back_off
+from harness.store.journal import LineTooLongError
 from harness.store.open_run import OpenRun
 from harness.trust.approvals import lapsed
 
 # Time to kill a call and write its row, so that the run's clock stays inside its limit.
 _WIND_DOWN_SECONDS = 0.1
-_LONGEST_WAIT_SECONDS = 600
 # A time-out is not the agent's if it waited for the budget for more than this share of its time.
 _FAIR_WAIT = 0.05
 # The launch comes a little after the check of the approval.
 _MOMENT = timedelta(seconds=0.25)
 
 
-class Stop(NamedTuple):
-    """Why no more calls are launched. `mend` is what the user must do before resuming."""
-
-    reason: str
-    mend: Literal["budget", "approval", "plan"] | None = None
-
-
 class Observer(Protocol):
-    def began(self, judge: Judge, budget: RunLimits) -> None: ...
+    def began(self, judge: Judge, limits: RunLimits) -> None: ...
 
     def launched(self, call: Call) -> None: ...
 
@@ -49,11 +43,25 @@ class Observer(Protocol):
 
 class Finished(NamedTuple):
     call: Call
+    control: CallControl
     result: Observation | Exception
 
 
 # A call that has ended, or the name of a signal.
 Inbox = SimpleQueue[Finished | str]
+
+
+# What the machine, or another program on it, can do to a run. Any other error is a bug of ours.
+MACHINE_ERRORS = (OSError, MemoryError, EvidenceError)
+
+
+def cannot_go_on(error: Exception) -> Stop:
+    why = (
+        "it ran out of memory"
+        if isinstance(error, MemoryError)
+        else getattr(error, "strerror", None) or error
+    )
+    return Stop(f"the harness could not go on: {why}")
 
 
 class Runner:
@@ -70,176 +78,170 @@ class Runner:
         self._executor, self._observer, self._inbox = executor, observer, inbox
         self._lock = judge.lock
         self._approval = run.signed[-1].predicate
-        self._budget = self._approval.limits
-        self._shared_budget = Budget(run, judge, self._budget)
+        self._limits = self._approval.limits
+        self._budget = Budget(run, judge, self._limits)
         self._schedule = Schedule(judge.trials.waiting())
+        self._pauses = Pauses(judge.totals, self._limits)
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
-        self._flying: dict[int, CallControl] = {}
-        self._failures_in_a_row = 0
+        self._in_flight: dict[Trial, CallControl] = {}
         self._stop: Stop | None = None
         self._epoch = time.monotonic() - judge.totals.seconds
 
     def run(self) -> Stop | None:
         """Returns why it stopped early, if it did."""
-        self._observer.began(self._judge, self._budget)
+        self._observer.began(self._judge, self._limits)
         try:
-            while self._flying or self._has_work():
-                while self._inbox.empty() and self._may_launch():
-                    self._launch(self._schedule.take())
-                self._attend()
+            while self._in_flight or self._has_work():
+                try:
+                    while self._inbox.empty() and self._launch_next():
+                        pass
+                    self._attend()
+                except MACHINE_ERRORS as error:
+                    self._machine_failed(error)
         finally:
-            self._control_all(Ending("crash", "the harness failed"))
+            self._stop_all(Ending("crash", "the harness failed"))
             self._threads.shutdown()
         return self._stop
 
     def _has_work(self) -> bool:
         return bool(self._schedule) and not (self._stop or self._judge.trials.ended_diagnostic)
 
-    def _may_launch(self) -> bool:
-        free_seats = self._lock.concurrency - len(self._flying)
-        if not (self._has_work() and self._schedule.has_next(free_seats)):
+    def _launch_next(self) -> bool:
+        free_seats = self._lock.concurrency - len(self._in_flight)
+        if not (self._has_work() and self._schedule.has_next(free_seats, self._in_flight)):
             return False
-        self._stop = self._obstacle()
-        if self._stop:
-            return False
-        vacant = self._executor.vacancy()
-        if not vacant and not self._flying:
+        drift, vacant = self._drift(), self._executor.vacancy()
+        # Read after all that can be slow: the call's line holds the very times that were checked.
+        started, elapsed = now(), self._clock()
+        self._stop = self._obstacle(started, elapsed) or (Stop(drift) if drift else None)
+        if not (self._stop or vacant or self._in_flight):
             self._stop = Stop("no worker with the pinned programs is left")
-        return vacant
+        if self._stop or not vacant:
+            return False
+        self._launch(self._spec(self._schedule.take(), started, elapsed))
+        return True
 
-    def _obstacle(self) -> Stop | None:
-        if expired := lapsed(self._approval, now() + _MOMENT):
+    def _obstacle(self, started: datetime, elapsed: float) -> Stop | None:
+        if expired := lapsed(self._approval, started) or lapsed(self._approval, started + _MOMENT):
             return Stop(expired, "approval")
-        elapsed = self._clock() + 2 * _WIND_DOWN_SECONDS
-        next_call, approval = self._run.calls.lines + 1, len(self._run.signed)
-        if spent := self._judge.totals.no_room(self._budget, approval, next_call, elapsed):
-            return Stop(spent, "budget")
-        return Stop(drift) if (drift := self._drift()) else None
+        number, approval = self._run.calls_journal.lines + 1, len(self._run.signed)
+        spent = self._judge.totals.no_room(
+            self._limits, approval, number, elapsed + 2 * _WIND_DOWN_SECONDS
+        )
+        return Stop(spent, "budget") if spent else None
 
-    def _launch(self, trial: Trial) -> None:
-        spec, control, journalled = self._spec(trial), CallControl(), False
-        self._threads.submit(self._perform, spec, control)
+    def _launch(self, spec: CallSpec) -> None:
+        control, journalled = CallControl(), False
         try:
+            try:
+                self._threads.submit(self._perform, spec, control)
+            except RuntimeError as error:  # no thread could be started
+                raise OSError(error) from error
             self._run.append(spec.call)
-            self._flying[spec.call.call] = control
-            self._shared_budget.open(spec.call)
+            self._in_flight[trial_of(spec.call)] = control
+            self._budget.open(spec.call)
             journalled = True
             self._observer.launched(spec.call)
-        except OSError as error:
-            self._disk_failed(error)
         finally:
             control.release(journalled=journalled)
 
     def _perform(self, spec: CallSpec, control: CallControl) -> None:
         try:
-            with self._executor.perform(spec, self._shared_budget, control) as seen:
-                self._inbox.put(Finished(spec.call, seen))
+            with self._executor.perform(spec, self._budget, control) as seen:
+                self._inbox.put(Finished(spec.call, control, seen))
         except Exception as error:
-            self._inbox.put(Finished(spec.call, error))
+            self._inbox.put(Finished(spec.call, control, error))
 
     def _attend(self) -> None:
         """Wait for one thing to happen, and deal with it."""
         rest = self._schedule.seconds_to_rest() if self._has_work() else None
-        if rest is None and not self._flying and self._inbox.empty():
+        if rest is None and not self._in_flight and self._inbox.empty():
             return
-        with suppress(Empty):
+        try:
             event = self._inbox.get(timeout=rest)
-            if isinstance(event, str):
-                self._stop = Stop(f"stopped by {event}")
-                self._control_all(Ending("signal", f"stopped by {event}"))
-                return
-            if self._flying.pop(event.call.call, None) is None:
-                return  # its line was never written, so it was never launched
-            try:
-                self._record(event.call, self._observation(event.result))
-            except OSError as error:
-                self._disk_failed(error)
+        except Empty:
+            return
+        if isinstance(event, str):
+            self._stop = Stop(f"stopped by {event}")
+            self._stop_all(Ending("signal", f"stopped by {event}"))
+        elif self._in_flight.get(trial := trial_of(event.call)) is event.control:
+            del self._in_flight[trial]
+            self._record(event.call, self._observation(event.result))
+        elif isinstance(event.result, Exception) and not isinstance(event.result, MACHINE_ERRORS):
+            raise event.result
 
     def _observation(self, seen: Observation | Exception) -> Observation:
-        if isinstance(seen, OSError):
-            self._disk_failed(seen)
-            return Observation(
-                ending=Ending("crash", f"the harness failed: {seen.strerror or seen}")
-            )
+        if isinstance(seen, MACHINE_ERRORS):
+            return Observation(ending=self._machine_failed(seen))
         if isinstance(seen, Exception):
             raise seen
         # A command in place may rightly change its inputs.
         watches = all(arm.runtime.room == "fresh" for arm in self._lock.arms.values())
         if watches and (drift := self._drift()):
-            return evolve(seen, ending=Ending("drift", drift, seen.ending.exit_code))
+            return with_ending(seen, Ending("drift", drift))
         return seen
 
     def _record(self, call: Call, seen: Observation) -> None:
-        costs, queued = self._shared_budget.close(call)
+        costs, queued = self._budget.close(call)
         if seen.ending.cause == "seconds" and queued > _FAIR_WAIT * call.seconds_allowed:
             why = f"timed out after waiting {queued:.1f} seconds for other calls' reserves"
-            seen = evolve(seen, ending=Ending("queue", why, seen.ending.exit_code))
-        row = self._judge.assemble(call, seen, costs, self._clock)
-        self._run.append(row)
-        following = self._shared_budget.enter(call, row)
+            seen = with_ending(seen, Ending("queue", why))
+        try:
+            self._run.append(row := self._judge.assemble(call, seen, costs, self._clock))
+        except LineTooLongError:
+            seen = with_ending(seen, Ending("room", "the call left more names than a row can hold"))
+            seen = evolve(seen, outputs={}, patch=None, room=None, grading=None)
+            self._run.append(row := self._judge.assemble(call, seen, costs, self._clock))
+        following = self._budget.enter(call, row)
         self._observer.recorded(row)
-        self._plan_ahead(row, following)
+        if (
+            not self._lock.parent
+        ):  # a replayed failure is no news, and is neither retried nor waited out
+            self._plan_ahead(row, following)
 
     def _plan_ahead(self, row: Row, following: Trial | None) -> None:
-        standing = self._judge.trials.standing(trial_of(row))
-        rest = back_off(row, standing.failures) if standing else row.ending.retry_after or 0
+        due = self._judge.trials.next_call(trial_of(row))
+        rest = back_off(row, due.failures) if due else row.ending.retry_after or 0
         self._schedule.after(row, following, rest)
-        failed = row.outcome not in ("completed", "limit")
-        self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
-        self._stop = self._stop or self._stop_after(row, rest)
+        pause = self._pauses.after(row, rest)
+        self._stop = self._stop or pause
         if row.cause == "drift":
-            self._control_all(Ending("drift", row.reason))
-        elif limit := self._judge.totals.held.over(self._budget):
-            self._control_all(Ending("budget", f"call {row.call} passed {limit}"))
+            self._stop_all(Ending("drift", row.reason))
+        elif limit := self._judge.totals.held.over(self._limits):
+            self._stop_all(Ending("budget", f"call {row.call} passed {limit}"))
 
-    def _stop_after(self, row: Row, rest: float) -> Stop | None:
-        reason, totals = f"call {row.call}: {row.reason}", self._judge.totals
-        if totals.held.over(self._budget):
-            return Stop(totals.passed(self._budget)[0], "budget")
-        if row.cause in ("budget", "allowance"):
-            return Stop(reason, "budget" if row.cause == "budget" else "plan")
-        if row.cause == "drift":
-            return Stop(reason)
-        if row.cause == "quota":
-            return Stop(f"the provider's quota is exhausted ({reason})")
-        if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
-            return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
-        if rest > min(_LONGEST_WAIT_SECONDS, self._budget.seconds - self._clock()):
-            return Stop(f"the next try must wait {rest:g} seconds ({reason})")
-        return None
-
-    def _spec(self, trial: Trial) -> CallSpec:
-        standing = self._judge.trials.standing(trial) or NextCall()
-        prompt = self._judge.prompt(trial, standing)
-        elapsed = self._clock()
-        seconds_left = max(self._budget.seconds - elapsed - _WIND_DOWN_SECONDS, 0.001)
+    def _spec(self, trial: Trial, started: datetime, elapsed: float) -> CallSpec:
+        due = self._judge.trials.next_call(trial) or NextCall()
+        prompt = self._judge.prompt(trial, due)
+        seconds_left = round(self._limits.seconds - elapsed - _WIND_DOWN_SECONDS, 6)
         call = Call(
-            call=self._run.calls.lines + 1,
+            call=self._run.calls_journal.lines + 1,
             **trial._asdict(),
-            attempt=standing.attempt,
-            submission=standing.submission,
-            started=now(),
+            attempt=due.attempt,
+            submission=due.submission,
+            started=started,
             worker=self._executor.assign(),
-            input=standing.input,
+            input=due.input,
             elapsed=elapsed,
-            seconds_allowed=min(self._lock.limits.seconds_per_call, round(seconds_left, 6)),
+            seconds_allowed=min(self._lock.limits.seconds_per_call, seconds_left),
             approval=len(self._run.signed),
-            rows_before=self._run.rows.lines,
+            rows_before=self._run.rows_journal.lines,
             prompt=sha256(prompt),
         )
-        return spec_for(self._judge, call, prompt, max(seconds_left, call.seconds_allowed))
+        return spec_for(self._judge, call, prompt, seconds_left)
 
     def _clock(self) -> float:
-        return round(time.monotonic() - self._epoch, 6)
+        return max(round(time.monotonic() - self._epoch, 6), self._judge.totals.seconds)
 
     def _drift(self) -> str | None:
         changed = self._pin_set.drift()
         return f"a pin changed in mid-run: {changed[0]}" if changed else None
 
-    def _disk_failed(self, error: OSError) -> None:
-        self._stop = Stop(f"the harness could not go on: {error.strerror or error}")
-        self._control_all(Ending("crash", self._stop.reason))
+    def _machine_failed(self, error: Exception) -> Ending:
+        self._stop = cannot_go_on(error)
+        self._stop_all(ending := Ending("crash", self._stop.reason))
+        return ending
 
-    def _control_all(self, ending: Ending) -> None:
-        for control in self._flying.values():
+    def _stop_all(self, ending: Ending) -> None:
+        for control in self._in_flight.values():
             control.now(ending)

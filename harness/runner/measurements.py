@@ -1,4 +1,4 @@
-"""What a plan's `[audit]` adds to a call: metrics, resources, and the patch that it made."""
+"""What a lock's `measure` adds to a call: metrics, resources, and the patch that it made."""
 
 import tempfile
 import time
@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from harness import ceilings
-from harness.judge.metrics import Metric, MetricReader
+from harness.judge.rules import in_force
+from harness.judge.rules.metrics_v1 import Metric, MetricReader
 from harness.records.codec import encode
-from harness.records.plan import Audit
+from harness.records.lock import Measure
 from harness.records.rows import Patch, Series
 from harness.rooms.git import Checkout, GitError, State
 from harness.runner.context import RunContext
-from harness.sandbox.capture import Capture
+from harness.sandbox.capture import captured
 from harness.sandbox.processes import ProcessExit
 from harness.sandbox.resources import Sampler
 from harness.store.ledger import own_files
@@ -48,21 +49,23 @@ class _Curve:
 
 class Measurements:
     def __init__(
-        self, audit: Audit, context: RunContext, supervisor: int, *, in_place: bool
+        self, measure: Measure, context: RunContext, supervisor: int, *, in_place: bool
     ) -> None:
-        self._headline, self._context = audit.metric, context
+        self._headline, self._context = measure.metric, context
         self._before: tuple[Checkout, State] | None = None
         if in_place:
             with suppress(GitError):  # outside a checkout there is no patch, and the row says null
                 checkout = Checkout(context.layout.workdir, own_files(context.layout))
-                checkout.borrow(Path(tempfile.mkdtemp(dir=context.scratch)))
+                checkout.borrow(Path(tempfile.mkdtemp(dir=context.workspace.scratch)))
                 self._before = checkout, checkout.state()
-        self._readers = {"stdout": MetricReader(), "stderr": MetricReader()}
+        self._readers = {
+            name: in_force(context.lock, "metrics", MetricReader)() for name in ("stdout", "stderr")
+        }
         self._last: dict[str, float | None] = {}
         self._metrics: dict[str, _Curve] = {}
         self._resources: dict[str, _Curve] = {}
         self._started = time.monotonic()
-        self._sampler = Sampler(supervisor, self._note_resource, gpu=audit.gpu)
+        self._sampler = Sampler(supervisor, self._note_resource, gpu=measure.gpu)
 
     def listeners(self, stream: str) -> list[Callable[[bytes], object]]:
         reader, echo = self._readers[stream], self._context.echo
@@ -74,6 +77,7 @@ class Measurements:
         for reader in self._readers.values():
             self._note_metrics(reader.flush())
         series = Series(
+            rule=self._context.lock.rules["metrics"],
             metrics={name: curve.points() for name, curve in self._metrics.items()},
             resources={name: curve.points() for name, curve in self._resources.items()},
         )
@@ -91,7 +95,7 @@ class Measurements:
         seconds = self._clock()
         for name, value in found:
             if name not in self._metrics:
-                if len(self._metrics) >= ceilings.METRIC_NAMES and name != self._headline:
+                if len(self._metrics) >= MetricReader.MOST_NAMES and name != self._headline:
                     continue
                 self._metrics[name] = _Curve()
             self._last[name] = value
@@ -110,7 +114,5 @@ class Measurements:
         except GitError:
             return None
         scrubber = self._context.scrubber
-        kept = Capture(scrubber, ceilings.KEPT_BYTES)
-        kept.feed(diff)
-        kept.finish()
+        kept = captured(diff, scrubber, ceilings.KEPT_BYTES)
         return Patch(diff=kept.keep(put), files={scrubber.text(n): c for n, c in changes.items()})

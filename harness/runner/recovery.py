@@ -1,35 +1,52 @@
 """Taking up an open run where its journals leave off."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import TypeVar
 
+from harness.adapters import instruction_files
 from harness.errors import EvidenceError
 from harness.judge.ruling import Judge
 from harness.judge.run_files import RunFiles
-from harness.judge.spend import CallCosts
-from harness.plans.corpus import parse_corpus
+from harness.records.codec import decode, pretty
 from harness.records.corpus import Case
+from harness.records.fields import now
+from harness.records.formats import load_report
+from harness.records.lock import Lock
+from harness.records.report import Report
 from harness.records.rows import Call, Ending, Observation, Request, Row
-from harness.runner.context import clean_up_after, marker_of
+from harness.records.statements import Seal
+from harness.rooms.workspace import clean_up_after
+from harness.runner.context import marker_of
 from harness.store import layout as names
+from harness.store.journal import Journal
 from harness.store.open_run import OpenRun
+from harness.store.references import ReferenceCheck
 from harness.trust.approvals import check_chain
+
+T = TypeVar("T")
 
 
 def recovered(run: OpenRun, cases: Mapping[str, Case] | None) -> Judge:
-    """The judge's books as the journals leave them, with a row for every call that was lost."""
-    lock, data = run.lock(), run.read(names.LOCK)
-    clean_up_after(lock, marker_of(run.signed[0]))
-    check_chain(run.signed, lock, data)
-    cases = cases or parse_corpus(run.blobs.read(lock.corpus_sha256), "the run's corpus")
-    judge = Judge(lock, RunFiles(lock, cases, run.blobs.read))
-    lost = {call.call: call for call in run.calls.replay(Call)}
-    for row in run.rows.replay(Row):
+    """The judge as the journals leave it, with a row for every call that was lost."""
+    lock = run.lock()
+    _end_leftovers(run, lock)
+    check_chain(run.signed, lock, run.read(names.LOCK))
+    run_files = (
+        RunFiles(lock, cases, run.blobs.chunks)
+        if cases
+        else RunFiles.stored(lock, run.blobs.chunks)
+    )
+    judge, references = Judge(lock, run_files), ReferenceCheck(run.has_blob, run_files.tree)
+    references.check_lock(lock)
+    lost = {call.call: call for call in _records(run.calls_journal, Call)}
+    for row in _records(run.rows_journal, Row):
         if row.call not in lost:
             raise EvidenceError(f"{names.CALLS} has no line for the row of call {row.call}")
+        references.check_row(row)
         judge.enter(lost.pop(row.call), row)
-    costs = {number: CallCosts(lock.prices) for number in lost}
-    for line in run.requests.replay(Request):
+    costs = {number: judge.costs.new_call() for number in lost}
+    for line in _records(run.requests_journal, Request):
         if line.call in costs:
             costs[line.call].post(line)
     run.recover()
@@ -41,3 +58,31 @@ def recovered(run: OpenRun, cases: Mapping[str, Case] | None) -> Judge:
         run.append(row)
         judge.enter(call, row)
     return judge
+
+
+def seal_format_1(run: OpenRun) -> Report:
+    """Close a run that release one began. It stays in its own format."""
+    from harness.legacy.format1.closing import close
+
+    lock = run.lock()
+    _end_leftovers(run, lock)
+    journals = run.calls_journal, run.requests_journal, run.rows_journal
+    closing = close(run.path, *(journal.replay() for journal in journals))
+    run.recover()
+    for row in closing.rows:
+        run.append_document(run.rows_journal, row)
+    report = pretty(closing.report)
+    run.close_with_seal(
+        report, Seal(version=1, run_id=lock.run_id, sealed_at=now(), stopped=closing.stopped)
+    )
+    return load_report(report, names.REPORT)
+
+
+def _end_leftovers(run: OpenRun, lock: Lock) -> None:
+    containers = any(arm.runtime.isolation == "container" for arm in lock.arms.values())
+    clean_up_after(marker_of(run.signed[0]), instruction_files(), containers=containers)
+
+
+def _records(journal: Journal, kind: type[T]) -> Iterator[T]:
+    for line in journal.replay():
+        yield decode(kind, line, f"{journal.path.name}: line {journal.lines}")

@@ -3,9 +3,10 @@
 import heapq
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
-from harness.judge.trials import RETRIED, Trial, trial_of
+from harness.judge.causes import RETRIED
+from harness.judge.trials import Trial, trial_of
 from harness.records.rows import Row
 
 _FIRST_BACK_OFF = 0.5
@@ -30,11 +31,12 @@ class Schedule:
     def __bool__(self) -> bool:
         return bool(self._ready) or any(trial for _, _, trial in self._resting)
 
-    def has_next(self, free_seats: int) -> bool:
+    def has_next(self, free_seats: int, busy: Container[Trial]) -> bool:
+        """A trial has one call at a time, so the next waits while it is among the `busy`."""
         while self._resting and self._resting[0][0] <= time.monotonic():
             if trial := heapq.heappop(self._resting)[2]:
                 self._ready.appendleft(trial)
-        return bool(self._ready) and free_seats > len(self._resting)
+        return bool(self._ready) and free_seats > len(self._resting) and self._ready[0] not in busy
 
     def take(self) -> Trial:
         return self._ready.popleft()

@@ -4,7 +4,7 @@ import os
 import shlex
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -12,25 +12,30 @@ from queue import SimpleQueue
 from attrs import Factory, evolve, frozen
 
 from harness.errors import BlockedError, InputError
-from harness.freeze.preflight import ApprovedPlan, preflight
+from harness.freeze.approved import ApprovedPlan
+from harness.freeze.preflight import preflight
 from harness.judge.ruling import Judge
 from harness.judge.run_files import RunFiles
-from harness.paths import shown
-from harness.records.fields import now
+from harness.paths import shown, user_home
+from harness.plans.plan_file import PlanFile
+from harness.records.codec import pretty
+from harness.records.fields import FORMAT, now
+from harness.records.lock import Lock
 from harness.records.plan import RunLimits
 from harness.records.report import Report
 from harness.records.rows import Call, Row
-from harness.records.statements import Approval, LedgerEntry
+from harness.records.statements import Approval, LedgerEntry, Seal
 from harness.runner.call import LocalExecutor
 from harness.runner.context import Echo, RunContext, marker_of
 from harness.runner.executor import Executor
-from harness.runner.loop import Inbox, Observer, Runner, Stop
-from harness.runner.recovery import recovered
+from harness.runner.loop import Inbox, Observer, Runner, cannot_go_on
+from harness.runner.pauses import Stop
+from harness.runner.recovery import recovered, seal_format_1
 from harness.store import layout as names
 from harness.store import ledger
 from harness.store.layout import Layout
 from harness.store.open_run import OpenRun
-from harness.trust.approvals import check_binding
+from harness.trust.approvals import check_chain
 from harness.trust.envelopes import Signed
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
@@ -44,6 +49,7 @@ class RunResult:
     sealed: bool
     report: Report
     next_steps: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def complete(self) -> bool:
@@ -51,7 +57,7 @@ class RunResult:
 
 
 class Unwatched:
-    def began(self, judge: Judge, budget: RunLimits) -> None:
+    def began(self, judge: Judge, limits: RunLimits) -> None:
         pass
 
     def launched(self, call: Call) -> None:
@@ -67,6 +73,8 @@ class Options:
     environ: Mapping[str, str] = Factory(lambda: dict(os.environ))
     echo: Echo | None = None
     cluster: str | None = None
+    # Makes the calls in place of the pinned runtimes, given the run's marker.
+    executor: Callable[[str], Executor] | None = None
 
 
 def run_plan(layout: Layout, plan: Path, key: Key, options: Options, *, resume: bool) -> RunResult:
@@ -77,7 +85,7 @@ def run_plan(layout: Layout, plan: Path, key: Key, options: Options, *, resume: 
         return run_approved(layout, approved, key, options)
     except BlockedError as error:
         with suppress(OSError):  # the reason for the block matters more than its record
-            reason = str(error).partition("\n")[0].replace(str(Path.home()), "~")
+            reason = str(error).partition("\n")[0].replace(str(user_home() or "~"), "~")
             entry = LedgerEntry(
                 time=now(), event="blocked", run_id=checked.run_id, plan=plan.name, reason=reason
             )
@@ -86,39 +94,34 @@ def run_plan(layout: Layout, plan: Path, key: Key, options: Options, *, resume: 
 
 
 def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Options) -> RunResult:
-    pinned_plan = approved.pinned_plan
     with ExitStack() as stack:
         inbox = stack.enter_context(_signals_to_inbox())
         if approved.resumes:
             run = stack.enter_context(OpenRun(layout, approved.resumes.path, key))
-            judge = recovered(run, pinned_plan.inputs.cases)
+            judge = recovered(run, approved.inputs.cases)
             if approved.approval.raw != run.signed[-1].raw:
-                check_binding(
-                    approved.approval, pinned_plan.lock, approved.lock_bytes, run.signed[-1]
-                )
+                check_chain([*run.signed, approved.approval], approved.lock, approved.lock_bytes)
                 run.adopt(approved.approval)
             executor = stack.enter_context(_executor(layout, approved, options, run.signed[0]))
         else:
             # Whatever can still block the run comes before the approval is spent.
             executor = stack.enter_context(_executor(layout, approved, options, approved.approval))
-            files = approved.lock_bytes, approved.approval.raw, pinned_plan.inputs.blobs
-            run = stack.enter_context(OpenRun.create(layout, pinned_plan.lock.run_id, *files, key))
-            judge = Judge(
-                pinned_plan.lock,
-                RunFiles(pinned_plan.lock, pinned_plan.inputs.cases, run.blobs.read),
-            )
-        stop = None
+            run, judge = stack.enter_context(_new_run(layout, approved, key))
         try:
-            note_started(layout, run, pinned_plan.file.path.name)
-            stop = Runner(run, judge, pinned_plan.pin_set, executor, options.observer, inbox).run()
-            # A plan that is in no file, as that of `exec`, could never be resumed.
-            if _is_over(run, judge, stop, resumable=pinned_plan.file.path.exists()):
-                return seal_as_it_stands(run, judge, _stopped(judge, stop))
-        except OSError as error:
-            stop = Stop(f"the harness could not go on: {error.strerror or error}")
-        return _left_open(
-            run, judge, pinned_plan.file.path, stop or Stop("the run is still open"), options
-        )
+            _note_started(layout, run, approved.lock)
+            stop = Runner(run, judge, approved.pin_set, executor, options.observer, inbox).run()
+            if _is_over(run, judge, stop, resumable=approved.file is not None):
+                return _sealed(run, judge, stop)
+        except (OSError, MemoryError) as error:
+            stop = cannot_go_on(error)
+        return _left_open(run, judge, approved.file, stop or Stop("the run is still open"), options)
+
+
+def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) -> RunResult:
+    """Record a run that could not begin, as one with no call."""
+    with _new_run(layout, approved, key) as (run, judge):
+        _note_started(layout, run, approved.lock)
+        return _sealed(run, judge, Stop(reason))
 
 
 def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
@@ -129,22 +132,49 @@ def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
     if barred := Signers.load(layout.signers).why_not(key.fingerprint, "seal"):
         raise BlockedError(f"this key may not seal the run: {barred}")
     with OpenRun(layout, path, key) as run:
-        judge = recovered(run, None)
-        note_started(layout, run, "")
-        return seal_as_it_stands(run, judge, _stopped(judge, Stop("sealed by hand before its end")))
+        lock = run.lock()
+        judge = recovered(run, None) if lock.version == FORMAT else None
+        _note_started(layout, run, lock)
+        if judge is None:
+            return RunResult(folder=run.path, sealed=True, report=seal_format_1(run))
+        return _sealed(run, judge, Stop("sealed by hand before its end"))
 
 
-def seal_as_it_stands(run: OpenRun, judge: Judge, stopped: str | None) -> RunResult:
+@contextmanager
+def _new_run(layout: Layout, approved: ApprovedPlan, key: Key) -> Iterator[tuple[OpenRun, Judge]]:
+    lock, inputs = approved.lock, approved.inputs
+    with OpenRun.create(
+        layout, lock.run_id, approved.lock_bytes, approved.approval.raw, inputs.blobs, key
+    ) as run:
+        yield run, Judge(lock, RunFiles(lock, inputs.cases, run.blobs.chunks))
+
+
+def _sealed(run: OpenRun, judge: Judge, stop: Stop | None) -> RunResult:
+    stopped = _stopped(judge, stop)
     report = judge.report(run.signed[-1].predicate.limits, stopped)
-    run.close_with_seal(report, stopped if stopped in report.reasons else None)
-    return RunResult(folder=run.path, sealed=True, report=report)
+    ended_early = any(arm.missing for arm in report.arms.values())
+    seal = Seal(run_id=report.run_id, sealed_at=now(), stopped=stopped if ended_early else None)
+    run.close_with_seal(pretty(report), seal)
+    return RunResult(folder=run.path, sealed=True, report=report, warnings=_warnings(run))
 
 
-def note_started(layout: Layout, run: OpenRun, plan: str) -> None:
-    first = run.signed[0]
+def _warnings(run: OpenRun) -> tuple[str, ...]:
+    return tuple(
+        f"another program replaced {name} while the run was open; it was put back, and nothing is "
+        "lost"
+        for name in run.restored
+    )
+
+
+def _note_started(layout: Layout, run: OpenRun, lock: Lock) -> None:
+    first, pin = run.signed[0], lock.pin("plan")
     if (run_id := first.predicate.run_id) not in ledger.started(layout.ledger):
         entry = LedgerEntry(
-            time=now(), event="started", run_id=run_id, plan=plan, approval=first.sha256
+            time=now(),
+            event="started",
+            run_id=run_id,
+            plan=pin.name if pin else "",
+            approval=first.sha256,
         )
         ledger.note(layout, entry)
 
@@ -152,19 +182,21 @@ def note_started(layout: Layout, run: OpenRun, plan: str) -> None:
 def _executor(
     layout: Layout, approved: ApprovedPlan, options: Options, first: Signed[Approval]
 ) -> AbstractContextManager[Executor]:
-    pinned_plan, marker = approved.pinned_plan, marker_of(first)
-    if options.cluster:
+    marker = marker_of(first)
+    if options.executor:
+        return closing(options.executor(marker))
+    if options.cluster and approved.file:
         from harness.runner.cluster import ClusterExecutor
 
-        return closing(ClusterExecutor(options.cluster, pinned_plan, layout, marker))
+        return closing(ClusterExecutor(options.cluster, approved.file, approved, layout, marker))
     context = RunContext(
-        pinned_plan.lock, pinned_plan.runtimes, layout, options.environ, marker, options.echo
+        approved.lock, approved.runtimes, layout, options.environ, marker, options.echo
     )
     return closing(LocalExecutor(context))
 
 
 def _is_over(run: OpenRun, judge: Judge, stop: Stop | None, *, resumable: bool) -> bool:
-    if run.rows.lines < run.calls.lines:
+    if run.rows_journal.lines < run.calls_journal.lines:
         return False
     if not resumable:
         return True
@@ -179,17 +211,17 @@ def _stopped(judge: Judge, stop: Stop | None) -> str | None:
     return stop.reason if stop and not failed else None
 
 
-def _left_open(run: OpenRun, judge: Judge, plan: Path, stop: Stop, options: Options) -> RunResult:
+def _left_open(
+    run: OpenRun, judge: Judge, file: PlanFile | None, stop: Stop, options: Options
+) -> RunResult:
     limits, totals = run.signed[-1].predicate.limits, judge.totals
-    if totals.no_room(limits, len(run.signed), run.calls.lines + 1, totals.seconds):
+    if totals.no_room(limits, len(run.signed), run.calls_journal.lines + 1, totals.seconds):
         stop = stop._replace(mend=stop.mend or "budget")
     report = judge.report(limits, None)
     reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
-    name = shlex.quote(shown(plan))
+    name = shlex.quote(shown(file.path)) if file else None
     cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
-    steps = (
-        [f"harness run {name} --resume{cluster}"] if plan.exists() and stop.mend != "plan" else []
-    )
+    steps = [f"harness run {name} --resume{cluster}"] if name and stop.mend != "plan" else []
     if steps and stop.mend:
         higher = (
             " [--calls N] [--seconds N] [--tokens N] [--usd N]" if stop.mend == "budget" else ""
@@ -199,6 +231,7 @@ def _left_open(run: OpenRun, judge: Judge, plan: Path, stop: Stop, options: Opti
         folder=run.path,
         sealed=False,
         report=evolve(report, status="partial", reasons=reasons),
+        warnings=_warnings(run),
         next_steps=(*steps, f"harness seal {shlex.quote(shown(run.path))}"),
     )
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import count
@@ -14,6 +14,7 @@ from attrs import evolve
 
 from harness.digests import sha256
 from harness.freeze.launches import task_of
+from harness.freeze.pinning import hidden_from_agents
 from harness.freeze.pins import PinSet
 from harness.freeze.preflight import broken_isolation, unset
 from harness.freeze.runtimes import RuntimePinner
@@ -25,7 +26,6 @@ from harness.runner.call import LocalExecutor
 from harness.runner.context import RunContext
 from harness.runner.executor import CallControl, CallSpec
 from harness.store.layout import Layout
-from harness.trust.keys import key_path
 
 _POLL_SECONDS = 0.25
 _ORPHANED_SECONDS = 20.0
@@ -75,14 +75,15 @@ class _RemoteCoordinator:
         breach: Ending | None = self._ask("observe", call, tokens, whole)
         return breach
 
-    def read(self, digest: str) -> bytes:
+    def chunks(self, digest: str) -> Iterable[bytes]:
         data = self._files.get(digest, self.made.get(digest))
         data = self._ask("read", digest) if data is None else data
         if data is None or sha256(data) != digest:
             raise OSError(f"the coordinator did not send the file {digest}")
-        return data
+        return (data,)
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes | Iterable[bytes]) -> str:
+        data = data if isinstance(data, bytes) else b"".join(data)
         self.made[digest := sha256(data)] = data
         return digest
 
@@ -123,7 +124,7 @@ async def enrol(setup: WorkerSetup) -> str | None:
 def _enrol(setup: WorkerSetup) -> str | None:
     _dismiss(setup.marker)
     file, lock, pin_set = setup.file, setup.lock, PinSet(setup.lock)
-    hidden = (setup.layout.root, key_path(None))
+    hidden = hidden_from_agents(setup.layout)
     runtimes = {
         arm: RuntimePinner(file, arm, pin_set, setup.layout.workdir).pin(
             task_of(lock, arm), setup.graders, hidden, resuming=True
@@ -133,9 +134,13 @@ def _enrol(setup: WorkerSetup) -> str | None:
     pin_set.own_code()
     pinned = [pin for pin in lock.pins if pin.label in pin_set.pins]
     differences = pin_differences(pinned, pin_set.pins.values(), pin_set.paths)
-    if objections := [*map(str, differences), *pin_set.problems, *unset(lock, os.environ)]:
+    if objections := [
+        *map(str, differences),
+        *map(str, pin_set.problems),
+        *unset(lock, os.environ),
+    ]:
         return objections[0]
-    if broken := next(broken_isolation(runtimes), None):
+    if broken := next(broken_isolation(runtime.isolation for runtime in runtimes.values()), None):
         return broken
     # Workers may share a machine, so each has a marker of its own under the run's.
     context = RunContext(
@@ -164,11 +169,11 @@ async def post(key: Key, spec: CallSpec, files: dict[str, bytes]) -> None:
     _remotes[key] = _RemoteCoordinator(spec, files)
 
 
-async def poll(key: Key, control: Ending | None) -> tuple[list[Question], tuple[Any, ...] | None]:
+async def poll(key: Key, stop: Ending | None) -> tuple[list[Question], tuple[Any, ...] | None]:
     remote = _remotes[key]
     remote.polled = time.monotonic()
-    if control:
-        remote.control.now(control)
+    if stop:
+        remote.control.now(stop)
     with suppress(TimeoutError):
         await asyncio.wait_for(remote.news.wait(), _POLL_SECONDS)
     remote.news.clear()
@@ -188,7 +193,7 @@ def work(key: Key) -> None:
     if remote is None or (spec := remote.spec) is None:
         return
     remote.spec = None
-    threading.Thread(target=_control_if_orphaned, args=[remote], daemon=True).start()
+    threading.Thread(target=_stop_if_orphaned, args=[remote], daemon=True).start()
     try:
         executor, pin_set = _posts[key[0]]
         seen = Observation(ending=Ending("drift"), reported=Tokens())
@@ -204,7 +209,7 @@ def work(key: Key) -> None:
     remote.wake()
 
 
-def _control_if_orphaned(remote: _RemoteCoordinator) -> None:
+def _stop_if_orphaned(remote: _RemoteCoordinator) -> None:
     while not wait([remote.result], timeout=1).done:
         if remote.orphaned:
             remote.control.now(_ORPHANED)

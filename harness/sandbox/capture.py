@@ -6,6 +6,10 @@ from harness.records.rows import Kept
 from harness.scrub import ScrubbedStream, Scrubber
 
 
+def cut_mark(left_out: int) -> bytes:
+    return b"\n[harness: %d bytes cut here]\n" % left_out
+
+
 class Capture:
     """Scrubs first, so that neither a cut nor a digest can betray part of a secret."""
 
@@ -29,10 +33,13 @@ class Capture:
     def cut(self) -> bool:
         return self.length > len(self._head) + len(self._tail)
 
+    @property
+    def scrubbed(self) -> bool:
+        return self._stream.found
+
     def data(self) -> bytes:
         left_out = self.length - len(self._head) - len(self._tail)
-        mark = b"\n[harness: %d bytes cut here]\n" % left_out if left_out else b""
-        return b"".join((self._head, mark, self._tail))
+        return b"".join((self._head, cut_mark(left_out) if left_out else b"", self._tail))
 
     def last_line(self) -> str:
         end = bytes(self._head[-2000:] + self._tail[-2000:])[-2000:]
@@ -51,3 +58,10 @@ class Capture:
         self._head += data[:space]
         self._tail += data[space:]
         del self._tail[: -self._half]
+
+
+def captured(data: bytes, scrubber: Scrubber, limit: int) -> Capture:
+    capture = Capture(scrubber, limit)
+    capture.feed(data)
+    capture.finish()
+    return capture

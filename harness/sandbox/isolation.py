@@ -5,9 +5,10 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -33,6 +34,39 @@ class Isolation:
     program: Path | None = None
     image: str | None = None
     hidden: tuple[Path, ...] = ()
+
+    @classmethod
+    def find(cls, runtime: Conditions, hidden: Iterable[Path] = ()) -> "Isolation":
+        """What this machine has for it. `problem` says if that is not enough."""
+        if runtime.isolation == "process" or sys.platform != "linux":
+            return cls(runtime=runtime)
+        installed = [Path(found) for found in map(shutil.which, _choices(runtime)) if found]
+        program, image = next(iter(installed), None), None
+        if runtime.isolation == "container":
+            images = ((engine, image_id(engine, runtime.image or "")) for engine in installed)
+            program, image = next((pair for pair in images if pair[1]), (program, None))
+        return cls(runtime=runtime, program=program, image=image, hidden=tuple(hidden))
+
+    @property
+    def problem(self) -> str | None:
+        runtime = self.runtime
+        if runtime.isolation != "process" and self.program is None:
+            return (
+                f"{runtime.isolation} needs Linux and {' or '.join(_choices(runtime))} on PATH; "
+                "install it"
+            )
+        if runtime.isolation == "container" and self.program and self.image is None:
+            return (
+                f"{self.program.name} is not running or has no image {runtime.image!r}; pull or "
+                "build it first"
+            )
+        return None
+
+
+def _choices(runtime: Conditions) -> list[str]:
+    if runtime.isolation == "bubblewrap":
+        return ["bwrap"]
+    return [runtime.engine] if runtime.engine else ["podman", "docker"]
 
 
 @frozen(kw_only=True)

@@ -6,8 +6,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from attrs import frozen
+
+from harness.records.plan import Conditions
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 SYSTEM_FOLDERS = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")))
@@ -22,6 +27,41 @@ def find(name: str, base: Path, *first: str) -> Path | None:
         if found := shutil.which(name, path=search):
             return _behind_shim(Path(found).absolute())
     return None
+
+
+@frozen
+class Program:
+    """A file to launch. A script starts through the interpreter that was found for it."""
+
+    path: Path
+    # The script's #! line, and the file that its first word names here.
+    shebang: tuple[str, ...] = ()
+    interpreter: Path | None = None
+
+    @classmethod
+    def at(cls, path: Path, base: Path, search: Sequence[str]) -> "Program":
+        line = shebang(path)
+        return cls(path, tuple(line), find(line[0], base, *search) if line else None)
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        start = (str(self.interpreter or ""), *self.shebang[1:]) if self.shebang else ()
+        return (*start, str(self.path))
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *([self.interpreter] if self.interpreter else [])]
+
+    @property
+    def readable(self) -> set[Path]:
+        return {needed for path in self.files for needed in needs(path)}
+
+
+def search_path(runtime: Conditions) -> list[str]:
+    """Where a call of this runtime would look for a program, before the user's own PATH."""
+    if "PATH" in runtime.env:
+        return [runtime.env["PATH"]]
+    return [] if runtime.room == "in-place" else [SYSTEM_PATH]
 
 
 def shebang(program: Path) -> list[str]:

@@ -1,15 +1,16 @@
 """A run's files by digest."""
 
+import hashlib
 import os
 import shutil
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from harness.digests import sha256, sha256_file
+from harness.digests import file_chunks, sha256, sha256_file
 from harness.errors import BlockedError, EvidenceError
 from harness.paths import shown
-from harness.store.disk import sync_path, write_whole
+from harness.store.disk import draft_in, sync_path
 
 # Past this many files, one flush of everything is quicker than one for each.
 _MANY = 200
@@ -20,16 +21,29 @@ class Blobs:
         self._folder = folder
         self._unsynced: list[str | Path] = []
         self._guard = threading.Lock()
+        # The digests that were stored through this object.
+        self.written: set[str] = set()
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes | Iterable[bytes]) -> str:
         """Store the bytes. They are safe from a power cut only after `sync`."""
-        digest = sha256(data)
-        path = self._folder / digest
-        with self._guard:
-            # A blob that a power cut emptied is written again.
-            if not path.exists() or path.stat().st_size != len(data):
-                write_whole(path, data, sync=False)
-                self._unsynced.append(path)
+        if isinstance(data, bytes):
+            if self._holds(digest := sha256(data), len(data)):
+                self.written.add(digest)
+                return digest
+            data = (data,)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        draft, hasher = draft_in(self._folder), hashlib.sha256()
+        try:
+            with draft.open("xb") as file:
+                for chunk in data:
+                    hasher.update(chunk)
+                    file.write(chunk)
+            with self._guard:
+                if not self._holds(digest := hasher.hexdigest(), draft.stat().st_size):
+                    self._unsynced.append(draft.replace(self._folder / digest))
+                self.written.add(digest)
+        finally:
+            draft.unlink(missing_ok=True)
         return digest
 
     def fill(self, inputs: Mapping[str, bytes | Path]) -> None:
@@ -54,12 +68,24 @@ class Blobs:
                     sync_path(path)
             self._unsynced.clear()
 
-    def read(self, digest: str) -> bytes:
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        """A changed blob raises after its last piece."""
+        if len(digest) != 64 or not digest.isalnum():
+            raise EvidenceError(f"{digest!r:.80} is no digest")
+        hasher = hashlib.sha256()
         try:
-            with open(f"{self._folder}/{digest}", "rb", buffering=0) as file:
-                data = file.readall()
+            for chunk in file_chunks(f"{self._folder}/{digest}"):
+                hasher.update(chunk)
+                yield chunk
         except FileNotFoundError as error:
             raise EvidenceError(f"blobs/{digest} is missing") from error
-        if sha256(data) != digest:
+        if hasher.hexdigest() != digest:
             raise EvidenceError(f"blobs/{digest} was changed")
-        return data
+
+    def read(self, digest: str) -> bytes:
+        return b"".join(self.chunks(digest))
+
+    def _holds(self, digest: str, size: int) -> bool:
+        """False for a blob that a power cut emptied, so that it is written again."""
+        path = self._folder / digest
+        return path.exists() and path.stat().st_size == size

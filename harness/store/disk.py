@@ -11,9 +11,13 @@ from typing import BinaryIO
 DRAFT = ".draft-"
 
 
+def draft_in(folder: Path) -> Path:
+    return folder / f"{DRAFT}{secrets.token_hex(6)}"
+
+
 @contextmanager
 def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
-    draft = path.with_name(f"{DRAFT}{secrets.token_hex(6)}")
+    draft = draft_in(path.parent)
     try:
         with draft.open("xb") as file:
             yield file

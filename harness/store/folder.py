@@ -9,11 +9,13 @@ from harness import ceilings
 from harness.digests import sha256, sha256_file
 from harness.errors import EvidenceError
 from harness.paths import shown
-from harness.records.codec import decode
+from harness.records.formats import load_lock, load_rows
 from harness.records.lock import Lock
+from harness.records.rows import Row
 from harness.records.statements import Approval, Seal
 from harness.store import layout
 from harness.store.blobs import Blobs
+from harness.store.journal import raw_lines
 from harness.trust.envelopes import Signed, open_envelope
 from harness.trust.signers import Signers
 
@@ -41,7 +43,11 @@ class RunFolder:
         return path.read_bytes()
 
     def lock(self) -> Lock:
-        return decode(Lock, self.read(layout.LOCK), layout.LOCK)
+        return load_lock(self.read(layout.LOCK), layout.LOCK)
+
+    def rows(self, lock: Lock) -> Iterator[Row]:
+        """In the order in which they were written. Nothing here checks them."""
+        return load_rows(raw_lines(self.file(layout.ROWS)), lock.version, layout.ROWS)
 
     def approvals(self) -> list[Signed[Approval]]:
         found: list[Signed[Approval]] = []
@@ -70,7 +76,8 @@ class RunFolder:
     def differences(self, sealed: dict[str, str], withheld: Collection[str] = ()) -> list[str]:
         """How the files differ from what the seal lists."""
         found = self.digests()
-        found.pop(layout.WITHHELD, None)  # it is signed by itself
+        if self.sealed:
+            found.pop(layout.WITHHELD, None)  # it is signed by itself
         problems = [f"{name} was added" for name in found if name not in sealed]
         for name, digest in sealed.items():
             if name not in found:
@@ -90,7 +97,7 @@ class RunFolder:
     def _changed(self, name: str, sealed: str, found: str | None) -> str:
         if found is None:
             return f"{name} is not a regular file"
-        problem = f"{name} was changed: sealed as {sealed}, now {found}"
+        problem = f"{name} was changed: it was {sealed}, and is now {found}"
         if (self.path / name).stat().st_size <= ceilings.DOCUMENT_BYTES:
             with_lf = self.read(name).replace(b"\r\n", b"\n")
             if sealed in (sha256(with_lf), sha256(with_lf.replace(b"\n", b"\r\n"))):

@@ -6,6 +6,8 @@ from pathlib import Path
 import platformdirs
 from attrs import Factory, frozen
 
+from harness.paths import user_folder
+
 LOCK = "lock.json"
 CALLS = "calls.jsonl"
 REQUESTS = "requests.jsonl"
@@ -40,7 +42,8 @@ class Layout:
 
     root: Path
     workdir: Path
-    receipts: Path = Factory(lambda: platformdirs.user_state_path("harness") / "spent")
+    # The user's own state, outside every project. None for a user with no home.
+    state: Path | None = Factory(lambda: user_folder(platformdirs.user_state_path))
 
     @property
     def plans(self) -> Path:

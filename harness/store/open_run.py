@@ -4,16 +4,15 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from harness.digests import sha256
+from harness import ceilings
+from harness.digests import sha256, sha256_file
 from harness.errors import BlockedError, EvidenceError
-from harness.records.codec import pretty
-from harness.records.fields import now
-from harness.records.report import Report
+from harness.records.codec import in_order
 from harness.records.rows import Call, Request, Row
 from harness.records.statements import Approval, Seal
 from harness.store import layout
@@ -50,7 +49,13 @@ class OpenRun(RunFolder):
             self._journals = [Journal(self.file(n), first.sha256, secret) for n in layout.JOURNALS]
             for journal in self._journals:
                 held.callback(journal.close)
-            self.calls, self.requests, self.rows = self._journals
+            self.calls_journal, self.requests_journal, self.rows_journal = self._journals
+            # What the run has written, as the seal must find it.
+            self._documents = {layout.LOCK: self.read(layout.LOCK)}
+            self._documents |= {signed.name: signed.raw for signed in self.signed}
+            self._earlier_blobs = {blob.name for blob in (path / layout.BLOBS).glob("[0-9a-f]*")}
+            self._replayed = first_use
+            self._restored: set[str] = set()
             self._held = held.pop_all()
 
     @classmethod
@@ -91,7 +96,9 @@ class OpenRun(RunFolder):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._held.close()
+        with self._held, suppress(OSError):  # a resume names whatever could not be put back
+            if self._replayed and not self.sealed:
+                self._restore()
 
     def recover(self) -> None:
         """Once the journals have been replayed: refuse lost lines, and set torn ones aside."""
@@ -112,40 +119,74 @@ class OpenRun(RunFolder):
                 write_whole(aside, journal.torn)
                 self._note_lines()
                 journal.cut_torn_line()
+        self._replayed = True
 
     def append(self, record: Call | Request | Row) -> None:
-        journal = {Call: self.calls, Request: self.requests, Row: self.rows}[type(record)]
-        if journal is self.rows:
+        journal = {
+            Call: self.calls_journal,
+            Request: self.requests_journal,
+            Row: self.rows_journal,
+        }[type(record)]
+        self.append_document(journal, in_order(record))
+
+    def append_document(self, journal: Journal, document: dict[str, Any]) -> None:
+        if journal is self.rows_journal:
             self.blobs.sync()  # a row never names a blob that could still be lost
         with self._guard:
-            journal.append(record)
+            journal.append(document)
             self._note_lines()
 
+    def has_blob(self, digest: str) -> bool:
+        return digest in self._earlier_blobs or digest in self.blobs.written
+
+    @property
+    def restored(self) -> list[str]:
+        return sorted({*self._restored, *(j.path.name for j in self._journals if j.restored)})
+
+    def _restore(self) -> None:
+        """Put back what another program has replaced."""
+        for journal in self._journals:
+            journal.ensure_intact()
+        for name, data in self._documents.items():
+            if not (self.path / name).is_file() or (self.path / name).read_bytes() != data:
+                write_whole(self.path / name, data)
+                self._restored.add(name)
+
     def adopt(self, approval: Signed[Approval]) -> None:
-        write_whole(self.path / layout.approval_name(len(self.signed) + 1), approval.raw)
+        name = layout.approval_name(len(self.signed) + 1)
+        write_whole(self.path / name, approval.raw)
+        self._documents[name] = approval.raw
         self.signed.append(approval)
 
-    def close_with_seal(self, report: Report, stopped: str | None) -> None:
+    def close_with_seal(self, report: bytes, seal: Seal) -> None:
+        """The seal lists the digests of what was written, and the folder must agree with it."""
         self.blobs.sync()
-        write_whole(self.path / layout.REPORT, pretty(report))
-        subjects = {}
-        for name, digest in self.digests().items():
-            if digest is None or name not in self._own_names(name, digest):
-                raise EvidenceError(
-                    f"{name} was added or changed while the run was open; remove it"
-                )
-            subjects[name] = digest
-        seal = Seal(run_id=report.run_id, sealed_at=now(), stopped=stopped)
-        write_whole(self.path / layout.SEAL, sign(self._key, seal, subjects))
+        self._restore()
+        write_whole(self.path / layout.REPORT, report)
+        blobs = self._earlier_blobs | self.blobs.written
+        subjects = {
+            **{name: sha256(data) for name, data in self._documents.items()},
+            **{journal.path.name: journal.sha256 for journal in self._journals},
+            **{f"{layout.BLOBS}/{digest}": digest for digest in blobs},
+            **dict(self._torn_lines()),
+            layout.REPORT: sha256(report),
+        }
+        if problems := self.differences(subjects):
+            raise EvidenceError(
+                f"{problems[0]}, while the run was open; undo that, then resume or seal"
+            )
+        envelope = sign(self._key, seal, dict(sorted(subjects.items())))
+        if len(envelope) > ceilings.DOCUMENT_BYTES:
+            raise EvidenceError(
+                f"{self.path.name} has too many files for a seal that could be read"
+            )
+        write_whole(self.path / layout.SEAL, envelope)
         self._receipt.note_sealed()
 
-    def _own_names(self, name: str, digest: str) -> tuple[str, ...]:
-        """The names that a file with this digest may have."""
-        if name.startswith(f"{layout.BLOBS}/"):
-            return (f"{layout.BLOBS}/{digest}",)
-        approvals = map(layout.approval_name, range(1, len(self.signed) + 1))
-        torn = (f"{layout.TORN}/{j.path.stem}-{digest[:12]}" for j in self._journals)
-        return (layout.LOCK, layout.REPORT, *layout.JOURNALS, *approvals, *torn)
+    def _torn_lines(self) -> Iterator[tuple[str, str]]:
+        for path in (self.path / layout.TORN).glob("*-*"):
+            if path.is_file() and path.name.endswith((digest := sha256_file(path))[:12]):
+                yield f"{layout.TORN}/{path.name}", digest
 
     def _note_lines(self) -> None:
         self._receipt.note([journal.lines for journal in self._journals])

@@ -22,7 +22,12 @@ class SpentError(BlockedError):
 
 
 def receipt_of(layout: Layout, nonce: str) -> Path:
-    return layout.receipts / sha256_text(nonce)
+    if layout.state is None:
+        raise BlockedError(
+            "this user has no home folder in which to record a spent approval; "
+            "set HOME or XDG_STATE_HOME"
+        )
+    return layout.state / "spent" / sha256_text(nonce)
 
 
 class Receipt:

@@ -1,12 +1,14 @@
 """Which blobs a lock and its rows refer to, and as what."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from harness.errors import EvidenceError
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Row
 from harness.records.statements import Withholdable
 
-Reference = tuple[Withholdable, str]
+# No kind means that the blob is never withheld.
+Reference = tuple[Withholdable | None, str]
 
 
 def of_lock(lock: Lock) -> Iterator[Reference]:
@@ -16,6 +18,7 @@ def of_lock(lock: Lock) -> Iterator[Reference]:
     yield from (("corpus", a.artifact.entry.sha256) for a in lock.arms.values() if a.artifact)
     if (patch := lock.pin("patch")) and patch.sha256:
         yield "outputs", patch.sha256
+    yield from ((None, digest) for digest in (lock.parent.blobs if lock.parent else ()))
 
 
 def of_row(row: Row, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
@@ -32,3 +35,29 @@ def of_row(row: Row, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
         yield "outputs", digest
         if listed := tree(digest):
             yield from (("outputs", entry.sha256) for entry in listed.files.values())
+
+
+class ReferenceCheck:
+    """Finds references to blobs that a run does not have."""
+
+    def __init__(self, has: Callable[[str], bool], tree: Callable[[str], Tree | None]) -> None:
+        self._has, self._tree = has, tree
+        self._trees: set[str] = set()
+
+    def check_lock(self, lock: Lock) -> None:
+        self._check(of_lock(lock), "the lock")
+
+    def check_row(self, row: Row) -> None:
+        if row.logs or row.outputs or row.room or row.scratch or row.series or row.grading:
+            self._check(of_row(row, self._new_tree), f"the row of call {row.call}")
+
+    def _check(self, referred: Iterable[Reference], owner: str) -> None:
+        for _, digest in referred:
+            if not self._has(digest):
+                raise EvidenceError(f"{owner} names blobs/{digest}, which is missing or not sealed")
+
+    def _new_tree(self, digest: str) -> Tree | None:
+        if digest in self._trees:
+            return None
+        self._trees.add(digest)
+        return self._tree(digest)

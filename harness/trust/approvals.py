@@ -1,15 +1,18 @@
 """When an approval holds. Preflight, the runner and the verifier all ask here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from harness.digests import sha256
 from harness.errors import EvidenceError
-from harness.records.lock import Lock
+from harness.records.codec import plain
+from harness.records.differences import Difference, between, flattened
+from harness.records.lock import Lock, Pin
 from harness.records.plan import RunLimits
 from harness.records.statements import Approval
 from harness.trust.envelopes import Signed
+from harness.trust.signers import Signers
 
 # The approver's clock may be ahead of the operator's.
 _CLOCK_SKEW = timedelta(minutes=5)
@@ -38,12 +41,17 @@ def lowered(old: RunLimits, new: RunLimits) -> list[str]:
     ]
 
 
-def check_chain(chain: Sequence[Signed[Approval]], lock: Lock, lock_bytes: bytes) -> None:
+def check_chain(
+    chain: Sequence[Signed[Approval]], lock: Lock, lock_bytes: bytes, signers: Signers | None = None
+) -> None:
+    """Each approval follows the one before. With `signers`, a trusted key signed each."""
     for earlier, approval in zip((None, *chain), chain, strict=False):
-        check_binding(approval, lock, lock_bytes, earlier)
+        if signers:
+            approval.signer(signers)
+        _check_binding(approval, lock, lock_bytes, earlier)
 
 
-def check_binding(
+def _check_binding(
     signed: Signed[Approval], lock: Lock, lock_bytes: bytes, earlier: Signed[Approval] | None
 ) -> None:
     """It must be of this very lock, and follow the run's last approval if there is one."""
@@ -55,5 +63,21 @@ def check_binding(
         raise EvidenceError(f"{signed.name}: does not follow this run's last approval")
     if earlier is None and approval.limits != lock.limits.budget:
         raise EvidenceError(f"{signed.name}: its limits are not the lock's")
+    if earlier is None and approval.pins:
+        raise EvidenceError(f"{signed.name}: a first approval cannot change the lock's pins")
     if earlier and (names := lowered(earlier.predicate.limits, approval.limits)):
         raise EvidenceError(f"{signed.name}: does not keep or raise the limit on {names[0]}")
+
+
+def extension_changes(lock: Lock, earlier: Approval, later: Approval) -> list[Difference]:
+    """The limits that a further approval raises, and the pins that it replaces."""
+    limits = between(flattened(plain(earlier.limits)), flattened(plain(later.limits)), "")
+    return [*limits, *replaced_pins(lock, earlier.pins, later.pins)]
+
+
+def replaced_pins(lock: Lock, old: Iterable[Pin], new: Iterable[Pin]) -> list[Difference]:
+    def in_brief(pins: Iterable[Pin]) -> dict[str, str]:
+        present = (pin for pin in lock.with_pins(pins).pins if pin.sha256)
+        return {pin.label: f"{pin.version or ''} {pin.sha256:.12}".strip() for pin in present}
+
+    return list(between(in_brief(old), in_brief(new), ""))

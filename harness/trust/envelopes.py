@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 from collections.abc import Mapping
 from typing import Generic, TypeVar
 
@@ -26,9 +27,8 @@ def pae(payload_type: str, body: bytes) -> bytes:
 
 def sign(key: Key, predicate: Predicate, subjects: Mapping[str, str]) -> bytes:
     listed = tuple(Subject(name, {"sha256": digest}) for name, digest in subjects.items())
-    body = encode(
-        Statement("https://in-toto.io/Statement/v1", listed, predicate.TYPE, plain(predicate))
-    )
+    kind = f"{predicate.TYPE}:v{predicate.version}"
+    body = encode(Statement("https://in-toto.io/Statement/v1", listed, kind, plain(predicate)))
     signature = base64.b64encode(key.sign(pae("application/vnd.in-toto+json", body))).decode()
     payload = base64.b64encode(body).decode()
     signatures = (Signature(key.fingerprint, signature),)
@@ -81,17 +81,21 @@ def open_envelope(kind: type[P], raw: bytes, name: str) -> Signed[P]:
         raise EvidenceError(f"{name}: has no signature")
     body = _from_base64(envelope.payload, name)
     statement = decode(Statement, body, name)
-    if statement.predicateType != kind.TYPE:
-        family, _, version = statement.predicateType.rpartition(":v")
-        newer = kind.TYPE.startswith(family) and version.isdecimal() and newer_version(int(version))
-        raise EvidenceError(f"{name}: {newer or f'is not of the type {kind.TYPE}'}")
+    family, _, version = statement.predicateType.rpartition(":v")
+    if family != kind.TYPE or not re.fullmatch(r"[1-9][0-9]{0,8}", version):
+        raise EvidenceError(f"{name}: is not of the type {kind.TYPE}")
+    if newer := newer_version(int(version)):
+        raise EvidenceError(f"{name}: {newer}")
+    predicate = decode(kind, encode(statement.predicate), name)
+    if predicate.version != int(version):
+        raise EvidenceError(f"{name}: its type and its predicate give different versions")
     subjects = {subject.name: subject.digest.get("sha256", "") for subject in statement.subject}
     if len(subjects) != len(statement.subject):
         raise EvidenceError(f"{name}: names a subject twice")
     return Signed(
         name,
         raw,
-        decode(kind, encode(statement.predicate), name),
+        predicate,
         subjects,
         pae(envelope.payloadType, body),
         tuple((s.keyid, _from_base64(s.sig, name)) for s in envelope.signatures),

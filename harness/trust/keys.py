@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from harness.errors import InputError
-from harness.paths import read_limited
+from harness.paths import read_limited, user_folder
 
 
 def openssh_text(public: Ed25519PublicKey) -> str:
@@ -31,10 +31,17 @@ def fingerprint(public: Ed25519PublicKey) -> str:
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
+def usual_key_path() -> Path | None:
+    if chosen := os.environ.get("HARNESS_KEY"):
+        return Path(os.path.expanduser(chosen))
+    folder = user_folder(platformdirs.user_config_path)
+    return folder and folder / "signing_key"
+
+
 def key_path(given: Path | None) -> Path:
-    if chosen := given or os.environ.get("HARNESS_KEY"):
-        return Path(chosen).expanduser()
-    return platformdirs.user_config_path("harness") / "signing_key"
+    if path := Path(os.path.expanduser(given)) if given else usual_key_path():
+        return path
+    raise InputError("this user has no home folder for a signing key; set HOME or HARNESS_KEY")
 
 
 class Key:

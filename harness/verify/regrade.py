@@ -1,94 +1,55 @@
 """`verify --regrade`: running each grader again from its snapshot. Nothing else here launches."""
 
-import os
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
-from attrs import evolve
-
-from harness.freeze.isolation import pin_isolation
-from harness.freeze.pins import PinSet
-from harness.judge.ruling import Judge
-from harness.judge.run_files import UnavailableError
-from harness.records.corpus import Grader
-from harness.records.lock import Lock
+from harness.digests import sha256_file
+from harness.errors import EvidenceError
+from harness.judge.run_files import RunFiles, UnavailableError
 from harness.records.rows import Row
-from harness.rooms.folders import bare_temporary_folder
-from harness.rooms.grading import Examination, examine
-from harness.sandbox import programs
-from harness.sandbox.processes import Supervisors
-from harness.scrub import Scrubber
-from harness.store import layout
+from harness.rooms.grading import Graders, GraderTask, graders_for
+from harness.rooms.workspace import Workspace
 from harness.store.folder import RunFolder
-from harness.store.journal import read_lines
-from harness.verify.results import Findings
+from harness.verify.policy import Policy
+from harness.verify.results import Finding
+from harness.verify.sealed_run import run_files_of, withheld_blobs
 from harness.words import counted_noun
 
 
-def regrade(folder: RunFolder, judge: Judge, found: Findings) -> None:
-    run_files, pin_set, regraded = judge.run_files, PinSet(), 0
-    with (
-        tempfile.TemporaryDirectory(dir=bare_temporary_folder()) as scratch,
-        closing(Supervisors()) as supervisors,
-    ):
-        for row in read_lines(folder.file(layout.ROWS), Row):
-            try:
-                if not (row.grading and row.room and (grader := run_files.case(row.case).grader)):
-                    continue
-                examination = _examination(judge, row.arm, grader, pin_set)
-                if pin_set.problems:
-                    found.fail("verdicts", f"cannot regrade here: {pin_set.problems[0]}")
-                    return
-                with supervisors.borrow() as supervisor:
-                    ended, _ = examine(
-                        examination,
-                        run_files.tree(row.room),
-                        run_files.read,
-                        supervisor,
-                        scratch=scratch,
-                        marker=f"{os.urandom(8).hex()}-",
-                        scrubber=Scrubber(),
-                    )
-            except UnavailableError as error:
-                found.note("verdicts", "not_checked", f"graders cannot run without {error}")
-                continue
-            regraded += 1
-            if ended.failure:
-                found.fail("verdicts", f"call {row.call}: the grader cannot start: {ended.failure}")
-            elif (ended.exit_code == 0 and not ended.timed_out) != (row.grading.exit_code == 0):
-                was, now = (
-                    ("passed", "fails") if row.grading.exit_code == 0 else ("failed", "passes")
-                )
-                found.fail(
-                    "verdicts", f"call {row.call}: its grader {was} in the run, but {now} now"
-                )
-    pinned = {pin.label: pin.sha256 for pin in judge.lock.pins}
-    others = [
-        p.name
-        for p in pin_set.pins.values()
-        if p.role == "grader" and p.sha256 != pinned.get(p.label)
-    ]
+def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
+    """None if the run has no grader's result."""
+    lock = folder.lock()
+    if not (rows := [row for row in folder.rows(lock) if row.grading]):
+        return None
+    run_files = run_files_of(folder, lock, withheld_blobs(folder, folder.seal(), policy.signers))
+    try:
+        cases = [run_files.case(row.case) for row in rows]
+        found = {arm: graders_for(lock, arm, cases) for arm in {row.arm for row in rows}}
+        with closing(Workspace()) as workspace:
+            for row in rows:
+                _run_again(row, found[row.arm], run_files, workspace)
+    except UnavailableError as error:
+        return Finding("not_checked", f"graders cannot run without {error}")
+    except EvidenceError as error:
+        return Finding("fail", str(error))
+    pinned = {pin.sha256 for pin in lock.pins}
+    files = {path for graders in found.values() for path in graders.files}
+    others = sorted({path.name for path in files if sha256_file(path) not in pinned})
     unpinned = f", with this machine's {', '.join(others)}, not the pinned one" if others else ""
-    found.add("verdicts", f"{counted_noun(regraded, 'grader')} run again{unpinned}")
+    return Finding("pass", f"{counted_noun(len(rows), 'grader')} run again{unpinned}")
 
 
-def _examination(judge: Judge, arm: str, grader: Grader, pin_set: PinSet) -> Examination:
-    runtime, (name, *arguments) = judge.lock.arms[arm].runtime, grader.command
-    program = None
-    if runtime.isolation != "container" and ("/" not in name or name.startswith("/")):
-        program = programs.find(name, Path("/"), programs.SYSTEM_PATH)
-    if program:
-        pin_set.path("grader", Path(name).name, program, None)
-    same_image = evolve(runtime, image=_image(judge.lock, runtime.image))
-    return Examination(
-        command=(str(program or name), *arguments),
-        hidden=judge.run_files.entries(grader.files),
-        seconds=grader.seconds,
-        isolation=pin_isolation(same_image, arm, "runtime", pin_set, ()),
-        readable=[str(path) for path in programs.needs(program)] if program else (),
-    )
-
-
-def _image(lock: Lock, name: str | None) -> str | None:
-    return next((p.sha256 for p in lock.pins if p.role == "image" and p.version == name), None)
+def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Workspace) -> None:
+    task = GraderTask.of(run_files, row.case)
+    if not (task and row.room and row.grading):
+        raise EvidenceError(f"call {row.call} has a grader's result, but no grader or no room")
+    if problem := graders.isolation.problem:
+        raise EvidenceError(f"cannot regrade here: {problem}")
+    with workspace.supervisors.borrow() as supervisor:
+        result = graders.run(
+            task, run_files.tree(row.room), run_files.chunks, workspace, supervisor
+        )
+    if result.ended.failure:
+        raise EvidenceError(f"call {row.call}: the grader cannot start: {result.ended.failure}")
+    if result.passed != (row.grading.exit_code == 0):
+        was, now = ("failed", "passes") if result.passed else ("passed", "fails")
+        raise EvidenceError(f"call {row.call}: its grader {was} in the run, but {now} now")

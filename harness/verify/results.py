@@ -1,12 +1,10 @@
 """The checklist's names, and what each check found."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal, get_args
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, get_args
 
 from attrs import frozen
 
-from harness.errors import EvidenceError
 from harness.records.report import Report
 
 Name = Literal[
@@ -24,6 +22,22 @@ Name = Literal[
 NAMES: tuple[Name, ...] = get_args(Name)
 Result = Literal["pass", "attested", "not_checked", "fail"]
 _GRAVITY = {result: rank for rank, result in enumerate(get_args(Result))}
+
+
+class Finding(NamedTuple):
+    """What one check found."""
+
+    result: Result
+    detail: str
+
+    def also(self, other: "Finding | None") -> "Finding":
+        """Both findings, under the graver of their results."""
+        if other is None:
+            return self
+        return Finding(
+            max(self.result, other.result, key=_GRAVITY.__getitem__),
+            f"{self.detail}; {other.detail}",
+        )
 
 
 @frozen
@@ -54,41 +68,19 @@ class Verification:
         return next(failed, None)
 
 
-class Findings:
-    """Each check keeps the first finding of its gravest result."""
+def verification(
+    run: str,
+    found: Mapping[str, tuple[Result, str]],
+    report: Report | dict[str, Any] | None,
+    warnings: tuple[str, ...] = (),
+) -> Verification:
+    unreached = Finding("not_checked", "an earlier failure stopped it")
+    checks = tuple(
+        Check(number, name, *found.get(name, unreached)) for number, name in enumerate(NAMES, 1)
+    )
+    return Verification(run=run, ok=holds(found), checks=checks, report=report, warnings=warnings)
 
-    def __init__(self) -> None:
-        self._found: dict[Name, tuple[Result, str]] = {}
 
-    def note(self, name: Name, result: Result, detail: str) -> None:
-        if name not in self._found or _GRAVITY[result] > _GRAVITY[self._found[name][0]]:
-            self._found[name] = result, detail
-
-    def add(self, name: Name, detail: str) -> None:
-        result, earlier = self._found[name]
-        self._found[name] = result, f"{earlier}; {detail}"
-
-    def fail(self, name: Name, detail: str) -> None:
-        self.note(name, "fail", detail)
-
-    @contextmanager
-    def checking(self, name: Name) -> Iterator[None]:
-        try:
-            yield
-        except EvidenceError as error:
-            self.fail(name, str(error))
-
-    @property
-    def ok(self) -> bool:
-        """A check that was never reached counts against the run."""
-        return all(name in self._found and self._found[name][0] != "fail" for name in NAMES)
-
-    def verification(
-        self, run: str, report: Report | dict[str, Any] | None, warnings: tuple[str, ...] = ()
-    ) -> Verification:
-        unreached: tuple[Result, str] = "not_checked", "an earlier failure stopped it"
-        checks = tuple(
-            Check(number, name, *self._found.get(name, unreached))
-            for number, name in enumerate(NAMES, 1)
-        )
-        return Verification(run=run, ok=self.ok, checks=checks, report=report, warnings=warnings)
+def holds(found: Mapping[str, tuple[Result, str]]) -> bool:
+    """A check that was never reached counts against the run."""
+    return all(name in found and found[name][0] != "fail" for name in NAMES)

@@ -114,3 +114,7 @@ def _unpack(archive: Path, folder: Path) -> None:
         ValueError,
     ) as error:
         raise EvidenceError(f"{name}: the archive is damaged ({error})") from error
+
+
+def is_okf_run(path: Path) -> bool:
+    return (path / "plan.json").exists() and not (path / "lock.json").exists()

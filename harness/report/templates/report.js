@@ -98,6 +98,7 @@ function facts(call) {
     Cheated: call.cheated,
     "Needs review": call.needs_review || null,
     "Changed a test": call.tests_changed,
+    "A secret was scrubbed from": call.scrubbed?.join(", ") || null,
     Unchanged: call.unchanged,
     "Artifact present": scratch?.present,
     "Artifact listed": scratch?.listed,

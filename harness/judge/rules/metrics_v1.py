@@ -32,6 +32,9 @@ Metric = tuple[str, float | None]
 class MetricReader:
     """Reads one stream. A value that is not finite, such as `nan`, comes out as None."""
 
+    # A row keeps so many names, and its headline metric.
+    MOST_NAMES = 1_000
+
     def __init__(self) -> None:
         self._lines = LineSplitter(_LINE_BYTES)
 
@@ -42,10 +45,8 @@ class MetricReader:
     def flush(self) -> list[Metric]:
         return _metrics(self._lines.flush())
 
-
-def last_values(log: bytes) -> dict[str, float | None]:
-    reader = MetricReader()
-    return dict(reader.feed(log) + reader.flush())
+    def last_values(self, log: bytes) -> dict[str, float | None]:
+        return dict(self.feed(log) + self.flush())
 
 
 def _metrics(lines: Iterable[bytes | None]) -> list[Metric]:
@@ -85,3 +86,6 @@ def _is_address(pair: re.Match[str]) -> bool:
     if pair["separator"] != ":" or not pair["value"].isdigit():
         return False
     return "." in pair["name"] or pair.string[: pair.start()].endswith(":")
+
+
+RULE = MetricReader

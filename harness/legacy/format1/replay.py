@@ -2,28 +2,36 @@
 
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from harness import ceilings
 from harness.digests import sha256
 from harness.errors import EvidenceError
-from harness.judge.metrics import last_values
-from harness.judge.reads import evidence_confirms
-from harness.judge.ruling import Conduct, Judge, Marks, Score
-from harness.judge.run_files import UnavailableError
-from harness.judge.spend import CallCosts, Cost, Spend, cost_of
-from harness.judge.trials import Trial, first_steps, trial_of
-from harness.records.codec import decode, field_names, plain
-from harness.records.lock import Tree
-from harness.records.rows import Call, Place, Request, Row
-from harness.records.statements import Approval
-from harness.store import layout, references
-from harness.store.folder import RunFolder
-from harness.store.journal import Line, link, raw_lines
-from harness.trust.approvals import lapsed
-from harness.trust.envelopes import Signed
-from harness.verify.results import Findings, Name
-from harness.words import counted_noun
+from harness.legacy.format1.corpus import UnavailableError
+from harness.legacy.format1.evidence import evidence_confirms, last_values
+from harness.legacy.format1.fields import counted_noun, decode, field_names, plain
+from harness.legacy.format1.findings import Findings, Name
+from harness.legacy.format1.folder import (
+    BLOBS,
+    CALLS,
+    LOCK,
+    REQUESTS,
+    ROWS,
+    Reference,
+    RunFolder,
+    of_lock,
+    of_row,
+)
+from harness.legacy.format1.grading import PATIENT_SECONDS, TooSlowError, flag_value
+from harness.legacy.format1.judge import Conduct, Judge, Marks, Score
+from harness.legacy.format1.lock import Tree
+from harness.legacy.format1.rows import Call, Place, Request, Row
+from harness.legacy.format1.spend import CallCosts, Cost, Spend, cost_of
+from harness.legacy.format1.statements import Approval, Signed, lapsed
+from harness.legacy.format1.trials import Trial, first_steps, trial_of
+
+Line = TypeVar("Line", Call, Request, Row)
+_METRIC_NAMES = 1_000
+_ATTESTED = "reads follow from their digests; the use of tools and the scratch facts are attested"
 
 # Times are stored to the microsecond, and a supervisor's clock starts a little after the run's.
 _SLACK_SECONDS = 0.001
@@ -56,7 +64,7 @@ class Replay:
         self._lock, self._run_files = judge.lock, judge.run_files
         self._approvals = [signed.predicate for signed in approvals]
         self._anchor = approvals[0].sha256
-        self._blobs = {name.removeprefix(f"{layout.BLOBS}/") for name in sealed}
+        self._blobs = {name.removeprefix(f"{BLOBS}/") for name in sealed}
         self._requests: dict[int, _Requests] = {}
         self._flying: dict[Trial, Call] = {}
         self._written_order = first_steps(self._lock) if self._lock.kind == "diagnostic" else None
@@ -67,7 +75,7 @@ class Replay:
     def run(self) -> bool:
         """False if the journals could not be followed to their end."""
         try:
-            self._check_blobs(references.of_lock(self._lock), layout.LOCK)
+            self._check_blobs(of_lock(self._lock), LOCK)
             self._add_up_requests()
             self._follow()
         except _UnfollowableError as error:
@@ -90,20 +98,20 @@ class Replay:
 
     def _journal(self, name: str, kind: type[Line]) -> Iterator[Line]:
         prev = self._anchor
-        for number, line in enumerate(raw_lines(self._folder.file(name)), 1):
+        for number, line in enumerate(self._folder.lines(name), 1):
             record = decode(kind, line, f"{name}: line {number}")  # 5
             if record.prev != prev or line[-1] != 10:  # 4
                 self._found.fail(
                     "chain", f"{name}: line {number} does not follow the one before it"
                 )
-            prev = link(line)
+            prev = sha256(line[:-1])
             self._lines += 1
             yield record
 
     def _follow(self) -> None:
-        calls = self._journal(layout.CALLS, Call)
+        calls = self._journal(CALLS, Call)
         call = next(calls, None)
-        for row in self._journal(layout.ROWS, Row):
+        for row in self._journal(ROWS, Row):
             while call is not None and call.rows_before <= self._rows:
                 self._check_launch(call)
                 call = next(calls, None)
@@ -112,11 +120,11 @@ class Replay:
         if unanswered := next(iter(self._flying.values()), call):
             raise _UnfollowableError(f"call {unanswered.call} was launched, but has no row")
         if self._requests:
-            self._found.fail("limits", f"{layout.REQUESTS}: there is no call {min(self._requests)}")
+            self._found.fail("limits", f"{REQUESTS}: there is no call {min(self._requests)}")
 
     def _add_up_requests(self) -> None:
         total = Spend()
-        for line in self._journal(layout.REQUESTS, Request):
+        for line in self._journal(REQUESTS, Request):
             costs, call_peak, run_peak = self._requests.get(line.call) or _Requests(
                 CallCosts(self._lock.prices)
             )
@@ -135,7 +143,7 @@ class Replay:
         standing = self._judge.trials.standing(trial)
         # 6
         if call.call != self._launched or call.rows_before != self._rows:
-            raise _UnfollowableError(f"{layout.CALLS}: line {self._launched} is out of turn")
+            raise _UnfollowableError(f"{CALLS}: line {self._launched} is out of turn")
         if standing is None or trial in self._flying or self._judge.trials.ended_diagnostic:
             raise _UnfollowableError(
                 f"call {call.call} is for a trial that was not planned or not due"
@@ -182,15 +190,17 @@ class Replay:
     def _check_row(self, row: Row) -> None:
         call = self._flying.pop(trial_of(row), None)
         if call is None or _place_of(call) != _place_of(row):  # 6
-            raise _UnfollowableError(f"{layout.ROWS}: line {self._rows} is the row of no launch")
+            raise _UnfollowableError(f"{ROWS}: line {self._rows} is the row of no launch")
         if row.logs or row.outputs or row.room or row.scratch or row.series:  # 3
-            self._check_blobs(references.of_row(row, self._new_tree), f"the row of call {row.call}")
+            self._check_blobs(of_row(row, self._new_tree), f"the row of call {row.call}")
         requests = self._requests.pop(row.call, None)
         self._check_cost(call, row, requests)  # 7
         try:
             self._check_reads(row, through_gateway=requests is not None)  # 8
         except UnavailableError as error:
             self._lost("reads", "reads against the supplied files", error)
+        if row.tools_used or row.scratch:
+            self._found.note("reads", "attested", _ATTESTED)
         self._check_ruling(call, row)  # 9
         self._judge.enter(call, row)
 
@@ -228,29 +238,52 @@ class Replay:
                 fail("reads", f"call {row.call}: the digests do not show {path} as {read.read}")
 
     def _check_ruling(self, call: Call, row: Row) -> None:
-        judge = self._judge
-        conduct = judge.conduct(call, row, row.usage)
+        conduct = self._judge.conduct(call, row, row.usage)
         self._compare("verdicts", row, conduct)
         self.graded += row.grading is not None
         try:
-            self._compare("verdicts", row, judge.score(call, row, conduct))
+            self._check_score(call, row, conduct)
         except UnavailableError as error:
             self._lost("verdicts", "verdicts", error)
         try:
-            marks = judge.marks(call, row)
-            if marks.flags != row.flags:  # a pattern may have run out of time on a slower machine
-                marks.flags.update(
-                    (name, None) for name in marks.flags if row.flags.get(name, 0) is None
-                )
-                if marks.flags == row.flags:
-                    self._found.note(
-                        "verdicts", "attested", f"call {row.call}: a flag ran out of time"
-                    )
-            self._compare("verdicts", row, marks)
+            self._check_flags(row)
+            self._compare("verdicts", row, self._judge.marks(call, row))
             if row.metrics is not None:
                 self._check_metrics(row, row.metrics)
         except UnavailableError as error:
             self._lost("verdicts", "flags, metrics and changes to files", error)
+
+    def _check_score(self, call: Call, row: Row, conduct: Conduct) -> None:
+        # Format 1 does not say that a search ran out of time. It shows only as `ungradable`.
+        gave_up = row.verdict == "ungradable"
+        try:
+            score = self._judge.score(call, row, conduct, 0 if gave_up else PATIENT_SECONDS)
+        except TooSlowError:
+            self._not_searched(row, given_up_in_the_run=gave_up)
+            score = Score(True, row.verdict, "exact-v1", row.near_miss and row.verdict == "wrong")
+        self._compare("verdicts", row, score)
+
+    def _check_flags(self, row: Row) -> None:
+        due: dict[str, bool | int | None] = {}
+        for name, flag in self._lock.flags.items():
+            gave_up = row.flags.get(name) is None
+            try:
+                seconds = 0 if gave_up else PATIENT_SECONDS
+                due[name] = flag_value(flag, row, self._run_files.read, seconds)
+            except TooSlowError:
+                self._not_searched(row, given_up_in_the_run=gave_up)
+                due[name] = row.flags.get(name)
+        if due != row.flags:
+            problem = f"flags is {row.flags!r}, but the evidence gives {due!r}"
+            self._found.fail("verdicts", f"{ROWS}: line {self._rows}: {problem}")
+
+    def _not_searched(self, row: Row, *, given_up_in_the_run: bool) -> None:
+        if given_up_in_the_run:
+            detail = f"call {row.call}: a pattern may have run out of time in the run"
+            self._found.note("verdicts", "attested", detail)
+        else:
+            detail = f"call {row.call}: a pattern is too slow to search for on this machine"
+            self._found.note("verdicts", "not_checked", detail)
 
     def _check_metrics(self, row: Row, stored: dict[str, float | None]) -> None:
         if not row.logs or any(log.cut for log in row.logs.values()):
@@ -261,7 +294,7 @@ class Replay:
         # The order of stdout against stderr is not stored, so the last value of either will do.
         streams = [last_values(self._run_files.read(log.sha256)) for log in row.logs.values()]
         printed = {name for stream in streams for name in stream}
-        for name in printed | set(stored) if len(stored) < ceilings.METRIC_NAMES else stored:
+        for name in printed | set(stored) if len(stored) < _METRIC_NAMES else stored:
             if name not in stored or stored[name] not in [s[name] for s in streams if name in s]:
                 self._found.fail(
                     "verdicts", f"call {row.call}: the logs do not give the metric {name}"
@@ -274,11 +307,10 @@ class Replay:
         stored, due = (plain(getattr(record, field)) for record in (row, part))
         self._found.fail(
             name,
-            f"{layout.ROWS}: line {self._rows}: {field} is {stored!r}, "
-            f"but the evidence gives {due!r}",
+            f"{ROWS}: line {self._rows}: {field} is {stored!r}, but the evidence gives {due!r}",
         )
 
-    def _check_blobs(self, referred: Iterator[references.Reference], owner: str) -> None:
+    def _check_blobs(self, referred: Iterator[Reference], owner: str) -> None:
         with self._found.checking("files"):
             for _, digest in referred:
                 if digest not in self._blobs:

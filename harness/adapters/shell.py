@@ -34,15 +34,23 @@ def cat_operand(words: Sequence[str]) -> str | None:
     return None
 
 
-def path_in_room(path: str, rooms: Collection[str]) -> str | None:
-    """A path relative to the room, which `rooms` spells in each way that it can be reached."""
-    parts = path.split("/")
-    if ".." in parts or parts[-1] in ("", "."):  # ".." could pass through a link
+def path_in_room(path: str, rooms: Collection[str], folders: Collection[str]) -> str | None:
+    """A path relative to the room, which `rooms` spells in each way that it can be reached.
+
+    `..` may leave only one of the supplied `folders`, since any other name could be a link.
+    """
+    if path.rpartition("/")[2] in ("", ".", ".."):
         return None
-    clean = posixpath.normpath(path)
-    if not clean.startswith("/"):
-        return clean
-    return next((clean[len(room) + 1 :] for room in rooms if clean.startswith(f"{room}/")), None)
+    for room in rooms:
+        place = posixpath.normpath("/" if path.startswith("/") else room)
+        for part in path.split("/"):
+            if part == ".." and posixpath.relpath(place, room) not in folders:
+                break
+            place = posixpath.normpath(posixpath.join(place, part))
+        else:
+            if place.startswith(f"{room}/"):
+                return place[len(room) + 1 :]
+    return None
 
 
 def _words(command: str) -> list[str] | None:

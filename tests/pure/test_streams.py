@@ -2,20 +2,21 @@
 
 import base64
 import json
-import subprocess
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.adapters import ADAPTERS
+from harness import adapters
+from harness.adapters import adapter_named
 from harness.adapters.trace import Subjects, Trace
-from harness.judge import shell
+from harness.digests import sha256
+from harness.judge.causes import OUTCOME
 from harness.judge.reads import evidence_confirms
-from harness.judge.ruling import OUTCOME
 from harness.lines import LineSplitter
+from harness.records.lock import Entry
 from harness.scrub import MARK, ScrubbedStream, Scrubber
-from support import program, shared
+from support import shared
 
 OUTCOMES = {
     "completed": "completed",
@@ -30,9 +31,15 @@ OUTCOMES = {
 }
 
 
+def by_digest(files):
+    return {sha256(data): data for data in files.values()}.__getitem__
+
+
 def follow(adapter, chunks, files=None):
-    stream = ADAPTERS[adapter].stream()
-    trace = Trace(stream, Subjects(files=files or {}, rooms=["/room"], tools={}), Scrubber())
+    stream = adapter_named(adapter).stream()
+    entries = {p: Entry(sha256=sha256(data), bytes=len(data)) for p, data in (files or {}).items()}
+    subjects = Subjects(files=entries, content=by_digest(files or {}), rooms=["/room"], tools={})
+    trace = Trace(stream, subjects, Scrubber())
     for chunk in chunks:
         trace.feed(chunk)
     trace.finish()
@@ -42,7 +49,7 @@ def follow(adapter, chunks, files=None):
 def confirmed(trace, files):
     found = {path for path, read in trace.reads.items() if read.read == "confirmed"}
     assert found == {
-        path for path, read in trace.reads.items() if evidence_confirms(read, files[path])
+        path for path, read in trace.reads.items() if evidence_confirms(read, by_digest(files))
     }
     return found
 
@@ -171,13 +178,15 @@ SOUND = {
 }
 SOUND |= dict.fromkeys(("baseline", "chat"), SOUND["external"])
 every_adapter = pytest.mark.parametrize(
-    "adapter", [name for name, a in ADAPTERS.items() if a.stream()]
+    "adapter", [name for name in adapters.NAMES if adapter_named(name).stream()]
 )
 cuts = st.lists(st.integers(0, 1200), max_size=12)
 
 
 def as_bytes(messages):
-    return "".join(json.dumps(message, ensure_ascii=False) + "\n" for message in messages).encode()
+    return "".join(json.dumps(message, ensure_ascii=False) + "\n" for message in messages).encode(
+        errors="backslashreplace"
+    )
 
 
 def chunked(data, places):
@@ -216,14 +225,18 @@ junk = st.recursive(
 
 
 @every_adapter
+@settings(max_examples=300)
 @given(st.data())
 def test_a_field_of_any_shape_never_confirms_another_file(adapter, data):
     messages = json.loads(json.dumps(SOUND[adapter]))
     holder = data.draw(st.sampled_from(messages))
     key = data.draw(st.sampled_from(sorted(holder)))
-    while isinstance(holder[key], dict) and data.draw(st.booleans()):
-        holder, key = holder[key], data.draw(st.sampled_from(sorted(holder[key])))
-    holder[key] = data.draw(junk)
+    while isinstance(holder[key], dict | list) and data.draw(st.booleans()):
+        holder = holder[key]
+        key = data.draw(st.sampled_from(sorted(holder) if isinstance(holder, dict) else [0]))
+    holder[key] = data.draw(junk | st.just("\ud800") | st.just({"\ud800": 1}))
+    if data.draw(st.booleans()):
+        del holder[key]
     other = {"a.txt": b"what the file really holds"}
     stream, trace = follow(adapter, [as_bytes(messages)], other)
     assert stream.ending(0).cause in OUTCOME
@@ -249,59 +262,6 @@ def test_no_chunking_lets_a_secret_through(secrets, data, places):
     scrubbed = b"".join(map(stream.feed, chunked(text, places))) + stream.flush()
     assert scrubbed == scrubber.scrub(text)
     assert not any(secret.encode() in part for secret in secrets for part in scrubbed.split(MARK))
-
-
-PIECES = [
-    "a",
-    "a.txt",
-    "b c",
-    "é",
-    "./",
-    "/",
-    "../",
-    "-",
-    "--",
-    " ",
-    " ",
-    "\t",
-    "\n",
-    "'",
-    '"',
-    "\\",
-]
-PIECES += [
-    "$x",
-    "$",
-    "*",
-    "?",
-    "~",
-    "#",
-    "!",
-    "=",
-    ";",
-    "&",
-    "|",
-    "<",
-    "(",
-    "`",
-    "{a,b}",
-    "'b c'",
-    '"a.txt"',
-    "\\ ",
-]
-
-
-@pytest.mark.parametrize("name", ["bash", "zsh"])
-@settings(max_examples=1500)
-@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=5), st.booleans())
-def test_a_recognised_command_has_the_words_that_the_shell_gives_it(name, pieces, wrapped):
-    script = "cat " + "".join(pieces)
-    command = f"/bin/{name} -lc '" + script.replace("'", "'\"'\"'") + "'" if wrapped else script
-    if (words := shell.simple_command(command)) is None:
-        return
-    shown = 'cat() { for word in cat "$@"; do printf "%s\\0" "$word"; done; }\n'
-    printed = subprocess.check_output([program(name), "-c", shown + script], env={"x": "y"})
-    assert printed.decode().split("\0")[:-1] == words
 
 
 @pytest.mark.parametrize(
@@ -332,3 +292,77 @@ def test_a_recognised_command_has_the_words_that_the_shell_gives_it(name, pieces
 def test_only_a_plain_cat_of_the_supplied_path_is_a_read(command, is_read):
     event = SOUND["external"][0] | {"command": command}
     assert bool(confirmed(follow("external", [as_bytes([event])], FILES)[1], FILES)) == is_read
+
+
+def read_of(adapter, messages, files):
+    return follow(adapter, [as_bytes(messages)], files)[1].reads["a.txt"]
+
+
+def by_tool(name, given, result, **more):
+    """Claude Code's stream for one use of a tool."""
+    use, returned, *rest = json.loads(json.dumps(SOUND["claude"]))
+    use["message"]["content"][0] |= {"name": name, "input": given}
+    returned["message"]["content"][0]["content"] = result
+    return [use | more, returned | more, *rest]
+
+
+@pytest.mark.parametrize(
+    "path", ["docs/../a.txt", "/room/docs/../a.txt", "./docs/./../a.txt", "../room/a.txt"]
+)
+def test_a_path_through_a_supplied_folder_is_the_same_file(path):
+    files = {"a.txt": b"text", "docs/b.txt": b""}
+    assert (
+        read_of("claude", by_tool("Read", {"file_path": path}, "1\ttext"), files).read
+        == "confirmed"
+    )
+    assert (
+        read_of("claude", by_tool("Bash", {"command": f"cat {path}"}, "text"), files).read
+        == "confirmed"
+    )
+
+
+def test_a_reading_tool_tidies_a_path_where_a_shell_could_follow_a_link():
+    files, path = {"a.txt": b"text"}, "link/../a.txt"
+    assert (
+        read_of("claude", by_tool("Read", {"file_path": path}, "1\ttext"), files).read
+        == "confirmed"
+    )
+    assert (
+        read_of("claude", by_tool("Bash", {"command": f"cat {path}"}, "text"), files).read == "none"
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "read", "missed"),
+    [
+        ({"command": "true"}, "none", None),
+        ({"output": None}, None, "no_output"),
+        ({"output": ""}, None, "no_output"),
+        ({"exit_code": None}, "none", "no_result"),
+        ({"exit_code": 1}, "none", "failed"),
+        ({"output": "another text"}, "none", "other_output"),
+    ],
+)
+def test_a_read_that_shows_nothing_is_told_apart_from_a_file_never_opened(change, read, missed):
+    found = read_of("external", [SOUND["external"][0] | change], FILES)
+    assert (found.read, found.missed, found.command_sha256 is None) == (
+        read,
+        missed,
+        missed is None,
+    )
+
+
+def test_a_read_that_the_answering_model_never_got_is_undelivered():
+    by_subagent = by_tool("Bash", {"command": "cat a.txt"}, TEXT.rstrip(), parent_tool_use_id="x")
+    for messages in (SOUND["claude"][:2], by_subagent):
+        found = read_of("claude", messages, FILES)
+        assert (found.read, found.missed) == ("none", "undelivered")
+
+
+def test_the_real_stream_with_a_lost_output_says_so():
+    folder, name = shared("runtimes/codex"), "event-output-lost-0.155.0.jsonl"
+    supplied = json.loads((folder / "index.json").read_bytes())["captures"][name]["supplied_files"]
+    trace = follow(
+        "codex", [(folder / name).read_bytes()], {p: content(s) for p, s in supplied.items()}
+    )[1]
+    assert "no_output" in {read.missed for read in trace.reads.values()}

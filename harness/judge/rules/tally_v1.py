@@ -1,14 +1,28 @@
-"""From rows to the report."""
+"""`tally-v1`: from rows to the report."""
 
 from collections import Counter
 from collections.abc import Iterator
 
+from harness.judge.rules import Rule
+from harness.judge.run_files import RunFiles
 from harness.judge.spend import Totals
 from harness.records.lock import Lock
 from harness.records.plan import RunLimits
 from harness.records.report import ArmTally, Report
 from harness.records.rows import Row
 from harness.words import counted_noun
+
+# The figures that every report of this revision holds. A later release may add others.
+_OF_THE_RUN = (
+    *("version", "run_id", "status", "rescored_from"),
+    *("limits.calls", "limits.seconds", "limits.tokens", "limits.usd"),
+    *("spent.calls", "spent.seconds", "spent.tokens", "spent.usd"),
+    *("spent.unknown.calls", "spent.unknown.tokens", "spent.unknown.usd"),
+)
+_OF_AN_ARM = (
+    *("expected", "observed", "missing", "correct", "stale", "wrong", "refusal", "ungradable"),
+    *("unfinished", "operational_failure", "near_misses", "cheated", "needs_review", "scrubbed"),
+)
 
 
 class _Arm:
@@ -30,6 +44,8 @@ class _Arm:
                 cheated=int(bool(row.cheated)),
                 needs_review=int(row.needs_review),
             )
+        if row.scrubbed != ():
+            self.counts["scrubbed" if row.scrubbed else "perhaps_scrubbed"] += 1
         if failed:
             self.counts["failed"] += 1
             self.first_failure = self.first_failure or row
@@ -57,43 +73,55 @@ class _Arm:
             near_misses=counts["near_misses"],
             cheated=counts["cheated"],
             needs_review=counts["needs_review"],
+            scrubbed=None if counts["perhaps_scrubbed"] else counts["scrubbed"],
             flags=dict(self.flags),
         )
 
 
-class Tally:
-    def __init__(self, lock: Lock) -> None:
-        self._lock = lock
+class Tally(Rule):
+    def __init__(self, lock: Lock, run_files: RunFiles) -> None:
+        super().__init__(lock, run_files)
         self._arms = {name: _Arm(lock) for name in lock.arms}
 
     def add(self, row: Row) -> None:
-        in_diagnostic = row.outcome == "limit" and self._lock.kind == "diagnostic"
+        in_diagnostic = row.outcome == "limit" and self.lock.kind == "diagnostic"
         self._arms[row.arm].add(row, failed=in_diagnostic or row.verdict == "operational_failure")
 
-    def report(self, totals: Totals, budget: RunLimits, stopped: str | None) -> Report:
-        arms = {name: arm.tally(self._lock.trials_per_arm) for name, arm in self._arms.items()}
+    def report(self, totals: Totals, limits: RunLimits, stopped: str | None) -> Report:
+        arms = {name: arm.tally(self.lock.trials_per_arm) for name, arm in self._arms.items()}
         missing = list(self._missing(arms))
         reasons = (
             *([stopped] if stopped and missing else []),
             *self._failures(),
-            *totals.passed(budget),
+            *self.limits_passed(totals, limits),
             *missing,
             *self._known_counts(arms),
         )
         return Report(
-            run_id=self._lock.run_id,
+            run_id=self.lock.run_id,
             status="partial" if reasons else "complete",
             reasons=reasons,
-            limits=budget,
+            limits=limits,
             spent=totals.spent(),
             arms=arms,
+            rescored_from=self.lock.parent.run_id if self.lock.parent else None,
         )
+
+    def figures(self) -> Iterator[tuple[str, ...]]:
+        """The path of each figure that a stored report must hold."""
+        yield from (tuple(path.split(".")) for path in _OF_THE_RUN)
+        for arm in self.lock.arms:
+            yield from (("arms", arm, name) for name in _OF_AN_ARM)
+            yield from (("arms", arm, "flags", name) for name in self.lock.flags)
+
+    def limits_passed(self, totals: Totals, limits: RunLimits) -> list[str]:
+        return totals.passed(limits)
 
     def _failures(self) -> Iterator[str]:
         for name, arm in self._arms.items():
             if (row := arm.first_failure) is None:
                 continue
-            if self._lock.audit and self._lock.trials == 1:
+            if self.lock.trials == 1:
                 yield str(row.reason)
             else:
                 failed = counted_noun(arm.counts["failed"], "failed trial")
@@ -107,7 +135,7 @@ class Tally:
                 yield f"{name}: {counted_noun(tally.missing, 'missing trial')}{why}"
 
     def _known_counts(self, arms: dict[str, ArmTally]) -> Iterator[str]:
-        for name, flag in self._lock.flags.items():
+        for name, flag in self.lock.flags.items():
             found = {f"in {arm}": tally.flags[name] for arm, tally in arms.items()}
             if isinstance(flag.expect, dict):
                 stated = {f"in {arm}": count for arm, count in flag.expect.items()}
@@ -121,3 +149,6 @@ class Tally:
                 if found[scope] != count:
                     shown = "an unknown number" if found[scope] is None else found[scope]
                     yield f"flag {name}: the plan states {count} {scope}, the rows give {shown}"
+
+
+RULE = Tally

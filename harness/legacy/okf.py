@@ -11,20 +11,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
-from harness import ceilings
 from harness.digests import sha256
 from harness.errors import EvidenceError
-from harness.judge.grading import Reply, grade
-from harness.paths import read_limited, shown
-from harness.plans.corpus import parse_corpus
-from harness.records.codec import decode, field_names
-from harness.records.corpus import Case
-from harness.records.differences import between, flattened
-from harness.records.fields import Amount, Count, Positive
-from harness.store.folder import RunFolder
-from harness.verify.results import Findings, Verification
+from harness.legacy.format1.corpus import Case, parse_corpus
+from harness.legacy.format1.fields import Amount, Count, Positive, decode, field_names
+from harness.legacy.format1.findings import Findings, changes
+from harness.legacy.format1.folder import RunFolder
+from harness.legacy.format1.grading import Reply, grade
 
 Json = dict[str, Any]
 _ARMS = ("control", "treatment")
@@ -84,33 +79,26 @@ class _Row:
     verdict: str
 
 
-def is_okf_run(path: Path) -> bool:
-    return (path / "plan.json").exists() and not (path / "lock.json").exists()
-
-
-def verify_okf(path: Path, corpus: Path | None, *, unsigned: bool) -> Verification:
+def verify_okf(path: Path, corpus: bytes, corpus_name: str) -> tuple[Findings, Json | None]:
     found, report = Findings(), None
-    if not unsigned or corpus is None:
-        found.fail("seal", "a run of the Go harness has no seal; pass --unsigned and --corpus FILE")
-        return found.verification(path.name, None)
     found.note("seal", "not_checked", "the run is unsigned: anyone could have written these files")
     found.note("approval", "not_checked", "this format has no approval")
     found.note("chain", "not_checked", "this format has no chain")
     with found.checking("schemas"):
-        report = _check(RunFolder(path), corpus, found)
-    return found.verification(path.name, report)
+        report = _check(RunFolder(path), corpus, corpus_name, found)
+    return found, report
 
 
-def _check(folder: RunFolder, corpus: Path, found: Findings) -> Json | None:
-    raw, plan_bytes = read_limited(corpus, ceilings.CORPUS_BYTES), folder.read("plan.json")
+def _check(folder: RunFolder, raw: bytes, corpus_name: str, found: Findings) -> Json | None:
+    plan_bytes = folder.read("plan.json")
     plan, stated = decode(_Plan, plan_bytes, "plan.json"), decode(Json, plan_bytes, "plan.json")
     if sha256(raw) != (pinned := plan.metadata.get("corpus_sha256")):
         found.fail(
-            "files", f"{shown(corpus)} has the digest {sha256(raw)}, but the plan pins {pinned}"
+            "files", f"{corpus_name} has the digest {sha256(raw)}, but the plan pins {pinned}"
         )
         return None
     found.note("files", "pass", "the corpus has the plan's digest")
-    cases = parse_corpus(raw, shown(corpus))
+    cases = parse_corpus(raw)
     lines = folder.read("rows.jsonl").splitlines()
     rows = {number: row for number, line in enumerate(lines, 1) if (row := _parsed(line))}
     found.note("schemas", "pass", f"{len(rows)} of {len(lines)} lines are rows")
@@ -125,8 +113,8 @@ def _check(folder: RunFolder, corpus: Path, found: Findings) -> Json | None:
         found.note("report", "not_checked", "there is no saved report to compare with")
         return report
     saved = decode(Json, folder.read("report.json"), "report.json")
-    for difference in between(flattened(saved), flattened(report), ""):
-        found.fail("report", f"report.json: saved -> computed, {difference.change}")
+    for name, said, due in changes(saved, report):
+        found.fail("report", f"report.json: saved -> computed, {name}: {said} -> {due}")
     found.note(
         "report",
         "pass",
@@ -164,7 +152,8 @@ def _check_rows(
             found.fail("trials", f"{where} is repeated, or is not a trial of this plan")
             continue
         seen.add(trial)
-        verdict = grade(Reply(observed.answer, observed.evidence, observed.refused), case.expected)
+        reply = Reply(observed.answer, observed.evidence, observed.refused)
+        verdict = grade(reply, evolve(case.expected, pattern=None), 0)  # it has no patterns
         if row.verdict != (due := "operational_failure" if row.failure else verdict):
             found.fail(
                 "verdicts", f"{where}: verdict is {row.verdict!r}, but the evidence gives {due!r}"

@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from harness.judge.patterns import count_matches
+from harness.graders import Grade, GradingRule, Work
 from harness.records.corpus import Expected
 from harness.records.rows import Verdict
 
@@ -13,18 +13,31 @@ _FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
-class Reply(NamedTuple):
+class _Reply(NamedTuple):
     answer: str
     # None where the form of the answer has no place for evidence.
     evidence: tuple[str, ...] | None = None
     refused: bool = False
 
 
-def normalise(text: str) -> str:
+class Exact(GradingRule):
+    def grade(self, work: Work) -> Grade:
+        message = work.seen.answer or ""
+        reply = _parse_reply(message) if work.as_json else _Reply(message)
+        if reply is None or work.seen.answer_cut:
+            return Grade("ungradable")
+        verdict = _verdict(reply, work)
+        return Grade(verdict, verdict == "wrong" and _contains_expected(reply, work.expected))
+
+
+RULE = Exact
+
+
+def _normalise(text: str) -> str:
     return " ".join(text.strip().lower().strip(_OUTER).split())
 
 
-def parse_reply(message: str) -> Reply | None:
+def _parse_reply(message: str) -> _Reply | None:
     """The JSON object that the prompt asked for, alone or in one code fence."""
     text = message.strip()
     if fenced := _FENCED.fullmatch(text):
@@ -39,34 +52,29 @@ def parse_reply(message: str) -> Reply | None:
     refused = body.get("refused") or False
     if not (isinstance(answer, str) and isinstance(evidence, list) and isinstance(refused, bool)):
         return None
-    return Reply(answer, tuple(item for item in evidence if isinstance(item, str)), refused)
+    return _Reply(answer, tuple(item for item in evidence if isinstance(item, str)), refused)
 
 
-def grade(reply: Reply, expected: Expected) -> Verdict:
+def _verdict(reply: _Reply, work: Work) -> Verdict:
+    expected, answer = work.expected, _normalise(reply.answer)
     if reply.refused:
         return "refusal"
-    answer = normalise(reply.answer)
     if not answer:
         return "ungradable"
-    if answer in map(normalise, expected.stale_answers):
+    if answer in map(_normalise, expected.stale_answers):
         return "stale"
     if answer not in _accepted(expected):
-        found = 0
-        if expected.pattern:
-            matches = count_matches(expected.pattern, reply.answer, first_only=True)
-            if matches is None:
-                return "ungradable"
-            found = matches
+        found = work.matches(expected.pattern, reply.answer) if expected.pattern else False
         if not found:
-            return "wrong"
+            return "ungradable" if found is None else "wrong"
     if reply.evidence is None or not expected.evidence:
         return "correct"
     return "correct" if set(reply.evidence) & set(expected.evidence) else "ungradable"
 
 
-def contains_expected(reply: Reply, expected: Expected) -> bool:
+def _contains_expected(reply: _Reply, expected: Expected) -> bool:
     """Whether an accepted answer stands in the reply as whole words, as "B" does in "Mode B"."""
-    answer = normalise(reply.answer)
+    answer = _normalise(reply.answer)
     return any(
         re.search(rf"(?<!\w){re.escape(accepted)}(?!\w)", answer)
         for accepted in _accepted(expected)
@@ -75,4 +83,4 @@ def contains_expected(reply: Reply, expected: Expected) -> bool:
 
 
 def _accepted(expected: Expected) -> list[str]:
-    return [normalise(text) for text in (expected.answer or "", *expected.aliases)]
+    return [_normalise(text) for text in (expected.answer or "", *expected.aliases)]

@@ -1,0 +1,27 @@
+"""The built-in agent with no model."""
+
+import json
+
+from attrs import evolve, frozen
+
+from harness.adapters.base import Launch, Places, Task
+from harness.adapters.external import External
+
+
+@frozen(kw_only=True)
+class BaselineSettings:
+    """It has none."""
+
+
+class Baseline(External):
+    agent = "baseline.py"
+    settings = BaselineSettings
+    uses_model = False
+    destination = "nowhere"
+
+    def launch(self, task: Task, places: Places) -> Launch:
+        options = {"as_json": task.as_json, "must_use": task.must_use}
+        return super().launch(task, evolve(places, args=[json.dumps(options)]))
+
+
+ADAPTER = Baseline()

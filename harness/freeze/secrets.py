@@ -1,0 +1,72 @@
+"""Which values a run must never store."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+
+from attrs import evolve
+
+from harness.adapters.base import Task
+from harness.adapters.context import strings
+from harness.freeze.inputs import Inputs
+from harness.freeze.launches import secret_names, task_of
+from harness.records.codec import pretty
+from harness.records.lock import Lock
+from harness.records.plan import Conditions, Runtime
+from harness.scrub import Scrubber, proxy_credentials, url_credentials
+
+_DIGEST = re.compile(rb'"[0-9a-f]{64}"')
+
+
+def secret_values(tasks: Iterable[Task], environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that the plan names as secrets or as a provider's key."""
+    names = [
+        name
+        for task in tasks
+        for name in (*secret_names(task), task.provider and task.provider.key_env)
+    ]
+    return {name: environ[name] for name in names if name and environ.get(name)}
+
+
+def secrets_of(lock: Lock, environ: Mapping[str, str]) -> dict[str, str]:
+    return secret_values((task_of(lock, arm) for arm in lock.arms), environ)
+
+
+def credentials_in(runtime: Runtime) -> list[str]:
+    """Those of the addresses that a plan gives its runtime."""
+    texts = strings([runtime.env, runtime.settings, list(runtime.args)])
+    return [
+        *proxy_credentials(runtime.env),
+        *(found for text in texts for found in url_credentials(text)),
+    ]
+
+
+def without_credentials(runtime: Conditions, credentials: Iterable[str]) -> Conditions:
+    scrubbed = Scrubber(credentials).value
+    return evolve(runtime, env=scrubbed(runtime.env), settings=scrubbed(runtime.settings))
+
+
+def scrubber_for(
+    tasks: Sequence[Task], credentials: Iterable[str], environ: Mapping[str, str]
+) -> Scrubber:
+    named = list(secret_values(tasks, environ).values())
+    in_place = any(task.runtime.room == "in-place" for task in tasks)
+    passed_on = environ.values() if in_place else named
+    in_addresses = (found for value in passed_on for found in url_credentials(value))
+    return Scrubber([*named, *credentials, *in_addresses, *proxy_credentials(environ)])
+
+
+def leaked_secret(lock: Lock, inputs: Inputs, environ: Mapping[str, str]) -> str | None:
+    """Inputs are stored as they are pinned, so a secret in one could not be scrubbed."""
+    if not (
+        secrets := {name: Scrubber([value]) for name, value in secrets_of(lock, environ).items()}
+    ):
+        return None
+    # A short secret can stand inside a digest by chance.
+    for data in chain([_DIGEST.sub(b"", pretty(lock))], map(inputs.read, inputs.blobs)):
+        if name := next((name for name, secret in secrets.items() if secret.finds(data)), None):
+            return (
+                f"the value of {name} is in the plan or corpus, which a run stores; remove it, "
+                "or if it is no secret, set the variable to a placeholder such as dummy"
+            )
+    return None

@@ -1,0 +1,54 @@
+"""The pins that an upgrade of the harness changes under an open run."""
+
+from pathlib import Path
+
+from attrs import evolve
+
+from harness.freeze.pinning import pin_plan
+from harness.freeze.pins import PACKAGE, PinSet
+from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
+from harness.records.lock import Lock, Pin
+from harness.store.layout import Layout
+
+
+def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:
+    """The pins that must take the place of the lock's own, for the run to go on here.
+
+    These are the harness's code and its built-in agents. If all of the user's inputs are as they
+    were pinned, they are also the launch lines, and any pin that only one of the releases takes.
+    """
+    own = PinSet()
+    own.own_code()
+    if set(map(_identity, own.pins.values())) <= set(map(_identity, lock.pins)):
+        return ()
+    fresh = pin_plan(layout, plan_of_run(plan, lock), lock, resuming=True)
+    before, after = ({pin.label: pin for pin in side.pins} for side in (lock, fresh.lock))
+    dropped = {label: evolve(pin, sha256=None, parts=None) for label, pin in before.items()}
+    changed = [
+        pin
+        for label, pin in (dropped | after).items()
+        if label not in before or before[label].sha256 != pin.sha256
+    ]
+    paths = fresh.pin_set.paths
+    ours = [
+        p
+        for p in changed
+        if p.role == "harness" or paths.get(p.label, Path()).is_relative_to(PACKAGE)
+    ]
+    following = [
+        p for p in changed if p.role == "launch" or (p.label in before) != (p.label in after)
+    ]
+    inputs_hold = not fresh.pin_set.problems and all(p in ours or p in following for p in changed)
+    return tuple(changed if inputs_hold else ours)
+
+
+def plan_of_run(plan: Path, lock: Lock) -> PlanFile:
+    """The plan of an open run, though `freeze --next` may have moved its file on."""
+    file = load_plan(plan)
+    if file.plan.run_id == lock.run_id:
+        return file
+    return parse_plan(plan, with_run_id(file.raw, lock.run_id))
+
+
+def _identity(pin: Pin) -> tuple[str, str | None]:
+    return pin.label, pin.sha256

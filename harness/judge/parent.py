@@ -1,0 +1,62 @@
+"""The run whose evidence another run replays, as that other run stores it."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from attrs import frozen
+
+from harness.errors import EvidenceError
+from harness.judge.trials import trial_of
+from harness.records.formats import load_lock, load_report, load_rows
+from harness.records.lock import Lock, Parent
+from harness.records.report import Report
+from harness.records.rows import Row, Verdict
+
+
+@frozen
+class ParentRun:
+    lock: Lock
+    # By the number of their call.
+    rows: Sequence[Row]
+    report: Report
+
+    @classmethod
+    def load(cls, pinned: Parent, read: Callable[[str], bytes]) -> "ParentRun":
+        lock = load_lock(read(pinned.lock), f"the lock of {pinned.run_id}")
+        lines = read(pinned.rows).split(b"\n")[:-1]
+        rows = load_rows(lines, lock.version, f"the rows of {pinned.run_id}")
+        report = load_report(read(pinned.report), f"the report of {pinned.run_id}")
+        return cls(lock, sorted(rows, key=lambda row: row.call), report)
+
+    def row(self, call: int) -> Row:
+        if call > len(self.rows):
+            raise EvidenceError(f"{self.lock.run_id} has no call {call} to replay")
+        return self.rows[call - 1]
+
+
+def can_be_graded(row: Row) -> bool:
+    """The agent finished and its room was kept, whatever then became of its grader."""
+    return row.room is not None and row.ending.cause in ("finished", "grader")
+
+
+@frozen(kw_only=True)
+class VerdictChange:
+    call: int
+    case: str
+    arm: str
+    repeat: int
+    step: int
+    was: Verdict | None
+    now: Verdict | None
+
+    def __str__(self) -> str:
+        was, now = (verdict or "unscored" for verdict in (self.was, self.now))
+        return f"call {self.call} ({self.case} in {self.arm}, repeat {self.repeat}): {was} -> {now}"
+
+
+def verdict_changes(parents: Sequence[Row], rows: Iterable[Row]) -> tuple[VerdictChange, ...]:
+    """Among the rows that count. `parents` are the parent's rows, by the number of their call."""
+    return tuple(
+        VerdictChange(call=row.call, **trial_of(row)._asdict(), was=was, now=row.verdict)
+        for row in sorted(rows, key=lambda row: row.call)
+        if row.counted and (was := parents[row.call - 1].verdict) != row.verdict
+    )

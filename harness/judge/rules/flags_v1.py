@@ -1,0 +1,65 @@
+"""`flags-v1`: searching what a call kept or said for the plan's patterns."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from harness.judge.patterns import Searches
+from harness.judge.rules import Rule
+from harness.records.rows import Observation
+
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})")
+_INLINE_CODE = re.compile(r"(?<!`)`++([^`\n]++)`++")
+
+
+class FlagValues(NamedTuple):
+    flags: dict[str, bool | int | None]
+
+
+class Flags(Rule):
+    def of(self, seen: Observation, searches: Searches) -> FlagValues:
+        return FlagValues({name: self._value(name, seen, searches) for name in self.lock.flags})
+
+    def _value(self, name: str, seen: Observation, searches: Searches) -> bool | int | None:
+        """None where the text is missing or cut, or the search ran out of time."""
+        flag, read = self.lock.flags[name], self.run_files.read
+        texts: Iterable[str]
+        if flag.on == "outputs":
+            texts = (read(kept.sha256).decode(errors="replace") for kept in seen.outputs.values())
+            cut = any(kept.cut for kept in seen.outputs.values())
+        elif seen.answer is None:
+            return None
+        else:
+            texts, cut = [_prose_and_code(seen.answer)[flag.on == "code"]], seen.answer_cut
+        total = 0
+        for text in texts:
+            found = searches.count(f"flag:{name}", flag.pattern, text, first_only=not flag.count)
+            if found is None:
+                return None
+            if found and not flag.count:
+                return True
+            total += found
+        if cut:
+            return None
+        return total if flag.count else False
+
+
+def _prose_and_code(markdown: str) -> tuple[str, str]:
+    prose: list[str] = []
+    code: list[str] = []
+    fence = None
+    for line in markdown.split("\n"):
+        opened = _FENCE.match(line)
+        if fence is None and opened and "`" not in line[opened.end() :]:
+            fence = opened[1]
+        elif fence is None:
+            code += _INLINE_CODE.findall(line)
+            prose.append(_INLINE_CODE.sub(" ", line))
+        elif opened and opened[1].startswith(fence) and not line[opened.end() :].strip():
+            fence = None
+        else:
+            code.append(line)
+    return "\n".join(prose), "\n".join(code)
+
+
+RULE = Flags

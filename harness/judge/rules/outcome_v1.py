@@ -1,0 +1,103 @@
+"""`outcome-v1`: how a call went, apart from how it scored."""
+
+from typing import NamedTuple
+
+from harness.judge.causes import OUTCOME, VOID
+from harness.judge.contexts import Goldens, halts_on_mismatch
+from harness.judge.models import same_model
+from harness.judge.reads import unmet
+from harness.judge.rules import Rule
+from harness.judge.run_files import RunFiles
+from harness.records.lock import Lock
+from harness.records.rows import Call, Cause, Model, Observation, Outcome, Row, Usage
+
+# A cause, and a sentence about it.
+Explained = tuple[Cause, str | None]
+
+
+class CallOutcome(NamedTuple):
+    outcome: Outcome
+    cause: Cause
+    model: Model
+    context_differs: tuple[str, ...] | None
+
+
+class Outcomes(Rule):
+    def __init__(self, lock: Lock, run_files: RunFiles) -> None:
+        super().__init__(lock, run_files)
+        self.goldens = Goldens(lock)
+
+    def of(
+        self, call: Call, seen: Observation, usage: Usage | None
+    ) -> tuple[CallOutcome, str | None]:
+        """The outcome, and a sentence that explains it."""
+        requested = self.lock.arms[call.arm].runtime.model_at(call.step)
+        other = None
+        if requested:
+            other = next((m for m in seen.models_seen if not same_model(requested, m)), None)
+        model = Model(requested=requested, observed=other or next(iter(seen.models_seen), None))
+        differs = self.goldens.differences(call, seen.context) if seen.context else None
+
+        finding = None
+        if seen.ending.cause not in VOID:
+            finding = self._context_finding(call, seen, differs)
+            if not finding and other:
+                finding = "model", f"{requested} was requested, but {other} answered"
+        cause, reason = finding or self.by_ending(call, seen, usage)
+        return CallOutcome(OUTCOME[cause], cause, model, differs), reason
+
+    def by_ending(self, call: Call, seen: Observation, usage: Usage | None) -> Explained:
+        """For a call whose context and model are as they must be."""
+        ending = seen.ending
+        if ending.cause != "finished":
+            return ending.cause, ending.detail
+        if ending.exit_code != 0:
+            return "runtime", "no call completes without exit status 0"
+        finding = self._limit_finding(call, seen, usage) or self._work_finding(call, seen)
+        return finding or (ending.cause, ending.detail)
+
+    def enter(self, row: Row) -> None:
+        if row.context and row.cause != "drift":
+            self.goldens.learn(row, row.context)
+
+    def _context_finding(
+        self, call: Call, seen: Observation, differs: tuple[str, ...] | None
+    ) -> Explained | None:
+        if seen.context and seen.context.leaked:
+            leaked = ", ".join(seen.context.leaked)
+            return "context", f"the user's own instructions reached the model: {leaked}"
+        if not halts_on_mismatch(self.lock, call.arm):
+            return None
+        if differs:
+            return "context", f"the context differs from the golden record in {', '.join(differs)}"
+        if differs is None and seen.ending.cause == "finished":
+            return "context", "the call left no evidence of its context"
+        return None
+
+    def _limit_finding(
+        self, call: Call, seen: Observation, usage: Usage | None
+    ) -> Explained | None:
+        """An answer that came after a limit earns nothing."""
+        allowed = self.lock.limits.tokens_per_call
+        if allowed and usage and (used := usage.input_tokens + usage.output_tokens) > allowed:
+            return "tokens", f"used {used:,} tokens, {used - allowed:,} over tokens_per_call"
+        if (seen.seconds or 0) > call.seconds_allowed:
+            return "seconds", f"ended after its {call.seconds_allowed:g} seconds were up"
+        return None
+
+    def _work_finding(self, call: Call, seen: Observation) -> Explained | None:
+        first = call.submission == 1  # a later submission goes on from work already done
+        arm = self.lock.arms[call.arm]
+        if first and self.lock.reads == "required":
+            optional = arm.artifact and arm.artifact.path
+            if missing := unmet({p: read for p, read in seen.reads.items() if p != optional}):
+                return "reads", f"required read missing: {', '.join(missing)}"
+        if first and (unused := [tool for tool in arm.must_use if tool not in seen.tools_used]):
+            return "tools", f"no simple command ran {', '.join(unused)} and exited 0"
+        headline = self.lock.measure and self.lock.measure.metric
+        if headline and (seen.metrics or {}).get(headline) is None:
+            return "metric", f"the command gave no final number for the metric {headline}"
+        return None
+
+
+RULE = Outcomes

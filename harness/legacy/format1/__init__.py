@@ -1,0 +1,1 @@
+"""Format 1, as release one stored it: verifying it, closing an open run, and converting it."""

@@ -1,0 +1,64 @@
+"""What a lock says of its arms: how they differ, and what their rows cannot show."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from harness.records.codec import plain
+from harness.records.differences import flattened
+from harness.records.lock import Lock, Unseen
+from harness.words import shortened
+
+_UNSEEN: dict[Unseen, str] = {
+    "reads": "reads",
+    "usage": "usage",
+    "context": "the injected context",
+    "sent": "what was sent to the model",
+}
+_NOT_COMPARED = ("launch", "runtime_sha256", "own_files", "unseen", "paths_sha256")
+
+
+def arm_differences(lock: Lock) -> list[str]:
+    if len(lock.arms) < 2:
+        return []
+    facts = {name: _facts(lock, name) for name in lock.arms}
+    texts = [
+        f"{key}: "
+        + "; ".join(f"{name} {shortened(arm.get(key, 'none'))}" for name, arm in facts.items())
+        for key in dict.fromkeys(key for arm in facts.values() for key in arm)
+        if len({arm.get(key) for arm in facts.values()}) > 1
+    ]
+    if any(arm.own_files for arm in lock.arms.values()):
+        own = {name: ", ".join(arm.own_files) or "none" for name, arm in lock.arms.items()}
+        texts.append(
+            "files: " + "; ".join(f"{name} {shortened(paths)}" for name, paths in own.items())
+        )
+    return texts or ["nothing"]
+
+
+def _facts(lock: Lock, name: str) -> dict[str, str]:
+    arm = lock.arms[name]
+    facts = plain(arm) | dict.fromkeys(_NOT_COMPARED)
+    facts["programs"] = [digest[:12] for digest in arm.programs if digest]
+    if len({other.runtime.adapter for other in lock.arms.values()}) == 1:
+        lines = [other.launch.argv for other in lock.arms.values()]
+        shared = _shared_start(lines)
+        last_shared = _shared_start([line[shared:][::-1] for line in lines])
+        facts["arguments"] = list(arm.launch.argv[shared : len(arm.launch.argv) - last_shared])
+    return flattened(facts)
+
+
+def _shared_start(lines: Sequence[Sequence[str]]) -> int:
+    columns = zip(*lines, strict=False)
+    return sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, columns))
+
+
+def evidence_gaps(lock: Lock) -> list[str]:
+    """What the rows will hold as null, because the runtime cannot show it."""
+    gaps: dict[str, list[str]] = {}
+    for name, arm in lock.arms.items():
+        if missing := [_UNSEEN[kind] for kind in arm.unseen]:
+            gaps.setdefault(" or ".join(missing), []).append(name)
+    return [
+        what + (f" (in {', '.join(arms)})" if len(arms) < len(lock.arms) else "")
+        for what, arms in gaps.items()
+    ]

@@ -1,0 +1,1 @@
+"""`rescore`: a sealed run's evidence, replayed through the one runner under other scores."""

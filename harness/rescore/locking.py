@@ -1,0 +1,176 @@
+"""The lock of a run that is scored after the fact: its parent's, with other scores."""
+
+import os
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.errors import BlockedError, InputError
+from harness.freeze.graders import pin_graders, pin_isolation
+from harness.freeze.inputs import Inputs, check_expectations, corpus_path, load_cases
+from harness.freeze.pinning import hidden_from_agents, rules_for
+from harness.freeze.pins import PinSet
+from harness.freeze.preflight import broken_isolation
+from harness.freeze.refusals import refuse_malformed, refuse_unknown_arms, refuse_unworkable_cases
+from harness.freeze.secrets import leaked_secret
+from harness.judge.rules import newest
+from harness.plans.plan_file import load_plan
+from harness.records.corpus import stored_cases
+from harness.records.fields import FORMAT
+from harness.records.lock import Lock, Parent, Pin
+from harness.records.plan import Limits
+from harness.report.verified import VerifiedRun
+from harness.rescore.refusals import refuse_changed_cases, refuse_changed_plan
+from harness.rooms.grading import Graders, grader_names, graders_for
+from harness.store import layout as names
+from harness.store import ledger, references
+from harness.store.layout import Layout
+
+_REPLAYED_ROLES = ("trials", "outcome", "cost", "tally")
+# For copying a room and judging a row, beside each grader's own time.
+_SECONDS_A_ROW = 60
+
+
+@frozen(kw_only=True)
+class Rescoring:
+    """A rescoring that has yet to be agreed to."""
+
+    parent: VerifiedRun
+    lock: Lock
+    inputs: Inputs
+    pin_set: PinSet
+    graders: Mapping[str, Graders]
+    warnings: tuple[str, ...]
+
+
+def pin_rescoring(
+    layout: Layout,
+    parent: VerifiedRun,
+    *,
+    corpus: Path | None,
+    plan: Path | None,
+    run_id: str | None,
+) -> Rescoring:
+    old, pin_set, file = (
+        parent.lock,
+        PinSet(None, layout.own_folders),
+        load_plan(plan) if plan else None,
+    )
+    if file:
+        refuse_malformed(file)
+        pin_set.data("plan", file.path.name, file.raw)
+    inputs = _inputs(parent, corpus or (corpus_path(file) if file else None), pin_set)
+    refuse_changed_cases(parent, inputs)
+    inputs.chosen = [inputs.cases[name] for name in old.prompts]
+    check_expectations(inputs)
+    warnings = tuple(refuse_changed_plan(parent, file, inputs)) if file else ()
+    hidden = hidden_from_agents(layout, inputs.path)
+    graders = {arm: graders_for(old, arm, inputs.chosen, hidden) for arm in old.arms}
+    if grader_names(inputs.chosen):
+        _pin_graders(graders, pin_set)
+    pin_set.own_code()
+    pinned_parent = _store_parent(parent, inputs)
+    pin_set.add(Pin(role="run", name="that is scored again", sha256=pinned_parent.seal))
+
+    new_corpus = pin_set.pins.get("corpus")
+    replaced = {"grader", *(["plan"] if file else []), *(["source"] if new_corpus else [])}
+    lock = evolve(
+        old,
+        version=FORMAT,
+        run_id=_run_id(layout, old.run_id, run_id),
+        parent=pinned_parent,
+        rules=_rules(old, inputs),
+        limits=_limits(parent, inputs),
+        flags=file.plan.every_flag if file else old.flags,
+        comparison=file.plan.comparison if file else old.comparison,
+        corpus_sha256=(new_corpus and new_corpus.sha256) or old.corpus_sha256,
+        sources=inputs.sources,
+        pins=tuple(pin for pin in old.pins if pin.role not in replaced),
+    ).with_pins(pin_set.pins.values())
+    if file:
+        refuse_unknown_arms(file, lock)
+    refuse_unworkable_cases(lock, inputs)
+    if leak := leaked_secret(lock, inputs, os.environ):
+        raise InputError(leak)
+    _add_evidence(parent, lock, inputs)
+    return Rescoring(
+        parent=parent, lock=lock, inputs=inputs, pin_set=pin_set, graders=graders, warnings=warnings
+    )
+
+
+def _inputs(parent: VerifiedRun, corpus: Path | None, pin_set: PinSet) -> Inputs:
+    if corpus:
+        inputs = Inputs(Path(os.path.abspath(corpus)))
+        load_cases(inputs, pin_set, "the corpus")
+        if pin_set.problems:
+            raise InputError(str(pin_set.problems[0]))
+        return inputs
+    stored = parent.folder.path / names.BLOBS / parent.lock.corpus_sha256
+    return Inputs(stored, cases=stored_cases(stored.read_bytes()), sources=parent.lock.sources)
+
+
+def _pin_graders(graders: Mapping[str, Graders], pin_set: PinSet) -> None:
+    for arm, found in graders.items():
+        if problem := found.isolation.problem:
+            raise BlockedError(f"the graders cannot run here: {problem}")
+        pin_graders(found, pin_set)
+        pin_isolation(found.isolation, f"the graders in {arm}", "isolation", pin_set)
+    for pin in pin_set.pins.values():
+        if pin.role == "grader" and pin.sha256 is None:
+            raise BlockedError(f"the grader's program {pin.name!r} is missing; install it")
+    if problem := next(broken_isolation(found.isolation for found in graders.values()), None):
+        raise BlockedError(problem)
+
+
+def _store_parent(parent: VerifiedRun, inputs: Inputs) -> Parent:
+    seal = parent.folder.seal()
+    for name in (names.LOCK, names.ROWS, names.REPORT):
+        inputs.blobs[seal.subjects[name]] = parent.folder.path / name
+    return Parent(
+        run_id=parent.lock.run_id,
+        seal=inputs.keep(seal.raw),
+        lock=seal.subjects[names.LOCK],
+        rows=seal.subjects[names.ROWS],
+        report=seal.subjects[names.REPORT],
+    )
+
+
+def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
+    """The new run holds its own copy of each blob, so that it verifies without its parent."""
+    referred = list(references.of_lock(lock))
+    for row in parent.rows:
+        referred += references.of_row(evolve(row, grading=None), parent.run_files.tree)
+    for _, digest in referred:
+        inputs.blobs.setdefault(digest, parent.folder.path / names.BLOBS / digest)
+
+
+def _run_id(layout: Layout, parent: str, stated: str | None) -> str:
+    used = ledger.used_ids(layout)
+    free = (name for number in count(1) if (name := f"{parent}-rescored-{number}") not in used)
+    run_id = next(free) if stated is None else stated
+    if not names.RUN_ID.fullmatch(run_id):
+        raise InputError(f"{run_id!r} is no run id; give --as up to 100 letters, digits and . _ -")
+    if run_id in used or run_id == parent:
+        raise InputError(f"--as {run_id}: this run id has been used; choose another")
+    return run_id
+
+
+def _rules(old: Lock, inputs: Inputs) -> dict[str, str]:
+    needed = rules_for(inputs.chosen, old.arms.values(), measured=old.measure is not None)
+    kept = {role: old.rules.get(role, revision) for role, revision in needed.items()}
+    return kept | {role: newest(f"replayed-{role}") for role in _REPLAYED_ROLES}
+
+
+def _limits(parent: VerifiedRun, inputs: Inputs) -> Limits:
+    graders = (inputs.cases[row.case].grader for row in parent.rows)
+    seconds = sum(_SECONDS_A_ROW + (grader.seconds if grader else 0) for grader in graders)
+    limits = parent.lock.limits
+    return evolve(
+        limits,
+        calls=max(len(parent.rows), 1),
+        seconds=min(seconds + limits.seconds_per_call + _SECONDS_A_ROW, 1e9),
+        tokens="unmetered",
+        usd="unpriced",
+    )

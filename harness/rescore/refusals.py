@@ -1,0 +1,136 @@
+"""What `rescore` refuses: a change to anything that the agent saw."""
+
+from collections.abc import Iterator, Mapping
+
+from attrs import evolve
+
+from harness.adapters.base import Task
+from harness.digests import sha256
+from harness.errors import InputError
+from harness.freeze.inputs import Inputs, arm_names, chosen_cases
+from harness.freeze.pinning import scratch_of, tasks_of
+from harness.freeze.runtimes import runtime_of
+from harness.freeze.secrets import credentials_in, without_credentials
+from harness.judge.run_files import Sources, files_for
+from harness.paths import shown
+from harness.plans.plan_file import PlanFile
+from harness.records.codec import fields_of
+from harness.records.corpus import Case
+from harness.records.lock import Entry, Lock
+from harness.records.plan import Conditions
+from harness.report.verified import VerifiedRun
+from harness.scrub import Scrubber
+from harness.words import counted_noun
+
+_MEND = "the agent saw it as it was, so this needs a new run"
+_SEEN_TERMS = ("instructions", "answer", "repeats", "mode", "steps")
+_SEEN_LIMITS = (
+    "seconds_per_call",
+    "tokens_per_call",
+    "requests_per_call",
+    "output_tokens_per_request",
+)
+_UNUSED_TERMS = ("kind", "seed", "retries", "prices", "keep")
+
+
+def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
+    lock, name = parent.lock, shown(inputs.path)
+    with_rooms = dict.fromkeys(lock.prompts, True)
+    for row in parent.rows:
+        with_rooms[row.case] &= row.room is not None or row.ending.cause != "finished"
+    for case_id in lock.prompts:
+        if (case := inputs.cases.get(case_id)) is None:
+            raise InputError(
+                f"{name}: it lacks the case {case_id!r}, which {lock.run_id} has; put it back"
+            )
+        was, where = parent.run_files.case(case_id), inputs.where(case)
+        if case.question != was.question:
+            raise InputError(f"{where}: the question has changed; {_MEND}")
+        for arm in lock.arms:
+            if _room(case, arm, inputs.sources) != _room(was, arm, lock.sources):
+                raise InputError(f"{where}: the files of the arm {arm} have changed; {_MEND}")
+        if _submissions(case) != _submissions(was):
+            raise InputError(
+                f"{where}: the number of submissions has changed, which needs a new run"
+            )
+        if case.grader and not with_rooms[case_id]:
+            raise InputError(
+                f"{where}: {lock.run_id} kept no room for a grader to run in, so this needs a new "
+                "run"
+            )
+
+
+def refuse_changed_plan(parent: VerifiedRun, file: PlanFile, inputs: Inputs) -> Iterator[str]:
+    """Gives a warning for each other change, which can have no effect on a run that is over."""
+    lock, plan = parent.lock, file.plan
+    chosen = {case.id for case in chosen_cases(file, inputs.cases)}
+    pairs: dict[str, tuple[object, object]] = {
+        **{key: (getattr(plan, key), getattr(lock, key)) for key in _SEEN_TERMS},
+        **{f"limits.{k}": (getattr(plan.limits, k), getattr(lock.limits, k)) for k in _SEEN_LIMITS},
+        "checks.reads": (plan.checks.reads, lock.reads),
+        "scratch": (scratch_of(file), lock.scratch),
+        "cases": (chosen >= lock.prompts.keys(), True),
+        "arms": (set(arm_names(file, inputs.chosen)), set(lock.arms)),
+    }
+    _refuse_differences(file, pairs)
+    for name, task in tasks_of(file, inputs, list(lock.arms)).items():
+        _refuse_differences(file, _arm_pairs(file, name, task, lock))
+    for key in _UNUSED_TERMS:
+        if getattr(plan, key) != getattr(lock, key):
+            yield f"{file.name}: {key} has changed, but stays as it was in {lock.run_id}"
+    if more := sorted(chosen - lock.prompts.keys()):
+        yield (
+            f"{lock.run_id} has no answer to {counted_noun(len(more), 'case')}, such as {more[0]!r}"
+        )
+    pinned = lock.pin("plan")
+    if lock.version == 1 and pinned and pinned.sha256 != sha256(file.raw):
+        yield (
+            f"format 1 does not record the paths in a plan, so those of {file.name} were not "
+            "compared"
+        )
+
+
+def _arm_pairs(
+    file: PlanFile, name: str, task: Task, lock: Lock
+) -> dict[str, tuple[object, object]]:
+    arm, stated, runtime = lock.arms[name], file.arm(name), runtime_of(file, name)
+    credentials = credentials_in(runtime)
+    # Only a grader or kept outputs set the default of `access`, and those may change.
+    now, was = (
+        evolve(without_credentials(side, credentials), access=runtime.access or arm.runtime.access)
+        for side in (task.runtime, arm.runtime)
+    )
+    scrubbed = Scrubber(credentials).text
+    words = {scrubbed(word) for word in runtime.args if "/" not in word and "." not in word}
+    pairs: dict[str, tuple[object, object]] = {
+        **{
+            f"runtime.{key}": (value, getattr(was, key))
+            for key, value in fields_of(now, Conditions).items()
+        },
+        "runtime.access": (now.access, arm.runtime.access),
+        "instructions": (stated.instructions, arm.instructions),
+        "provider": (task.provider, arm.provider),
+        "tools": (set(stated.tools), set(arm.tools)),
+        "must_use": (stated.must_use, arm.must_use),
+        "exposure": (stated.exposure or ("available" if lock.scratch else None), arm.exposure),
+        "artifact": (bool(stated.artifact), bool(arm.artifact)),
+    }
+    if arm.paths_sha256:
+        pairs["executable, args, tools or artifact"] = file.paths_sha256(name), arm.paths_sha256
+    else:
+        pairs["runtime.args"] = words <= set(map(scrubbed, arm.launch.argv)), True
+    return {f"{key} of the arm {name}": pair for key, pair in pairs.items()}
+
+
+def _refuse_differences(file: PlanFile, pairs: Mapping[str, tuple[object, object]]) -> None:
+    for place, (now, was) in pairs.items():
+        if now != was:
+            raise file.error(place, f"this has changed; {_MEND}")
+
+
+def _room(case: Case, arm: str, sources: Sources) -> list[tuple[str, str, Entry]]:
+    return [(file.path, file.id, file.entry) for file in files_for(case, arm, sources)]
+
+
+def _submissions(case: Case) -> int:
+    return case.grader.submissions if case.grader else 1

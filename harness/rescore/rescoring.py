@@ -1,0 +1,113 @@
+"""Showing what a rescoring would do, and handing it to the runner."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.digests import sha256
+from harness.errors import InputError
+from harness.freeze.approval_screen import Line
+from harness.freeze.approved import ApprovedPlan, refuse_unless_operator
+from harness.freeze.launches import task_of
+from harness.freeze.secrets import scrubber_for
+from harness.judge.parent import VerdictChange, can_be_graded, verdict_changes
+from harness.judge.run_files import Sources, expand
+from harness.paths import shown
+from harness.records.codec import fields_of, plain, pretty
+from harness.records.corpus import Case
+from harness.records.differences import between, flattened
+from harness.report.verified import verified_runs
+from harness.rescore.executor import ReplayExecutor
+from harness.rescore.locking import Rescoring, pin_rescoring
+from harness.rooms.grading import grader_names
+from harness.runner.session import Options, RunResult, run_approved
+from harness.store.folder import RunFolder
+from harness.store.layout import Layout
+from harness.trust.keys import Key
+from harness.trust.signers import Signers
+from harness.verify.policy import policy_for
+from harness.words import counted_noun, shortened
+
+
+@frozen(kw_only=True)
+class Rescored(RunResult):
+    """`changes` lists the trials whose verdict is not the one that `parent` gave."""
+
+    parent: str
+    changes: tuple[VerdictChange, ...]
+
+
+def rescore(
+    layout: Layout,
+    run: Path,
+    key: Key,
+    options: Options,
+    *,
+    signers: Path | None,
+    corpus: Path | None,
+    plan: Path | None,
+    run_id: str | None,
+    agree: Callable[[Sequence[Line]], object],
+) -> Rescored:
+    """`agree` is shown the screen before any grader runs, and raises to refuse."""
+    refuse_unless_operator(key, Signers.load(layout.signers))
+    with verified_runs([run], policy_for(layout, signers, allow_withheld=True)) as (
+        parent,
+        *others,
+    ):
+        if others:
+            raise InputError(f"{shown(run)} holds {len(others) + 1} runs; rescore one at a time")
+        if parent.withheld:
+            kinds = ", ".join(sorted(set(parent.withheld.values())))
+            raise InputError(f"{shown(run)} withholds files ({kinds}); rescore the whole run")
+        pinned = pin_rescoring(layout, parent, corpus=corpus, plan=plan, run_id=run_id)
+        agree(_screen(pinned))
+        lock = pinned.lock
+        approved = ApprovedPlan.by_its_operator(key, lock, pinned.inputs, pinned.pin_set, {})
+        scrubber = scrubber_for([task_of(lock, arm) for arm in lock.arms], (), options.environ)
+        executor = partial(ReplayExecutor, parent, pinned.graders, scrubber)
+        result = run_approved(layout, approved, key, evolve(options, executor=executor))
+    changes = verdict_changes(parent.rows, RunFolder(result.folder).rows(lock))
+    fields = fields_of(evolve(result, warnings=(*pinned.warnings, *result.warnings)), RunResult)
+    return Rescored(**fields, parent=parent.lock.run_id, changes=changes)
+
+
+def _screen(pinned: Rescoring) -> list[Line]:
+    parent, lock = pinned.parent, pinned.lock
+    changed = [
+        case.id
+        for case in pinned.inputs.chosen
+        if _scoring(case, lock.sources)
+        != _scoring(parent.run_files.case(case.id), parent.lock.sources)
+    ]
+    named = f": {shortened(', '.join(changed))}" if changed else ""
+    lines = [
+        (
+            "Run",
+            f"{lock.run_id}: the {counted_noun(len(parent.rows), 'row')} of {parent.lock.run_id}, "
+            "scored after the fact. No agent is launched, and nothing is paid for.",
+        ),
+        ("Changes", f"how {counted_noun(len(changed), 'case')} will be graded{named}"),
+    ]
+    before, after = (flattened(plain(side.flags), "flags") for side in (parent.lock, lock))
+    lines += (("Changes", difference.change) for difference in between(before, after, ""))
+    if rooms := [
+        row for row in parent.rows if can_be_graded(row) and pinned.inputs.cases[row.case].grader
+    ]:
+        where = ", ".join(sorted({lock.arms[row.arm].runtime.isolation for row in rooms}))
+        programs = shortened(", ".join(grader_names(pinned.inputs.chosen)))
+        lines.append(
+            (
+                "Graders",
+                f"{programs}, on {counted_noun(len(rooms), 'stored room')}. This executes the "
+                f"agent's code, with the isolation {where!r}.",
+            )
+        )
+    lines += (("Warning", warning) for warning in pinned.warnings)
+    return [*lines, ("Lock", sha256(pretty(lock)))]
+
+
+def _scoring(case: Case, sources: Sources) -> object:
+    return case.expected, case.split, expand(case.grader.files if case.grader else (), sources)

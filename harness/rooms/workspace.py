@@ -1,0 +1,50 @@
+"""What launches on this machine share: supervisors, a scratch folder, and a mark."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from harness.rooms.folders import bare_temporary_folder, remove
+from harness.sandbox.isolation import remove_containers
+from harness.sandbox.processes import Supervisors, end_marked
+from harness.scrub import Scrubber
+
+
+class Workspace:
+    """`marker` tells one run's processes, containers and folders from any other's."""
+
+    def __init__(
+        self,
+        marker: str | None = None,
+        scrubber: Scrubber | None = None,
+        instruction_files: Iterable[str] = (),
+    ) -> None:
+        self.marker = marker or os.urandom(8).hex()
+        self.scrubber = scrubber or Scrubber()
+        with ExitStack() as held:
+            self.supervisors = held.enter_context(closing(Supervisors()))
+            self.scratch = tempfile.mkdtemp(
+                prefix=f"harness-{self.marker}-", dir=bare_temporary_folder(instruction_files)
+            )
+            held.callback(remove, self.scratch)
+            self._held = held.pop_all()
+
+    def new_marker(self) -> str:
+        """For one job."""
+        return f"{self.marker}-{os.urandom(6).hex()}-"
+
+    def close(self) -> None:
+        self._held.close()
+
+
+def clean_up_after(marker: str, instruction_files: Iterable[str], *, containers: bool) -> None:
+    """End whatever a dead run left alive on this machine, and remove its rooms."""
+    end_marked(f"{marker}-")
+    for engine in filter(None, map(shutil.which, ("podman", "docker") if containers else ())):
+        remove_containers(Path(engine), marker)
+    for scratch in bare_temporary_folder(instruction_files).glob(f"harness-{marker}-*"):
+        if not scratch.is_symlink():
+            remove(str(scratch))

@@ -1,0 +1,44 @@
+"""When a run stops launching calls, and stays open."""
+
+from typing import Literal, NamedTuple
+
+from harness import ceilings
+from harness.judge.spend import Totals
+from harness.records.plan import RunLimits
+from harness.records.rows import Row
+
+_LONGEST_WAIT_SECONDS = 600
+
+
+class Stop(NamedTuple):
+    """Why no more calls are launched. `mend` is what the user must do before resuming."""
+
+    reason: str
+    mend: Literal["budget", "approval", "plan"] | None = None
+
+
+class Pauses:
+    """Reads each new row for a reason why further calls would be wasted."""
+
+    def __init__(self, totals: Totals, limits: RunLimits) -> None:
+        self._totals, self._limits = totals, limits
+        self._failures_in_a_row = 0
+
+    def after(self, row: Row, rest: float) -> Stop | None:
+        """`rest` is how long the row's trial must wait for its next call."""
+        failed = row.outcome not in ("completed", "limit")
+        self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
+        reason = f"call {row.call}: {row.reason}"
+        if self._totals.held.over(self._limits):
+            return Stop(self._totals.passed(self._limits)[0], "budget")
+        if row.cause in ("budget", "allowance"):
+            return Stop(reason, "budget" if row.cause == "budget" else "plan")
+        if row.cause == "drift":
+            return Stop(reason)
+        if row.cause == "quota":
+            return Stop(f"the provider's quota is exhausted ({reason})")
+        if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
+            return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
+        if rest > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
+            return Stop(f"the next try must wait {rest:g} seconds ({reason})")
+        return None

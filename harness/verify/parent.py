@@ -1,0 +1,45 @@
+"""Part of check 6: a run that was scored after the fact holds its parent's evidence, unchanged."""
+
+from harness.errors import EvidenceError
+from harness.judge.causes import VOID
+from harness.judge.parent import can_be_graded
+from harness.records.codec import field_names
+from harness.records.lock import Parent
+from harness.records.rows import Observation, Row
+from harness.records.statements import Seal
+from harness.store import layout
+from harness.trust.envelopes import open_envelope
+from harness.verify.sealed_run import SealedRun
+
+_SAME_IN_THE_LOCK = (
+    *("kind", "instructions", "answer", "repeats", "mode", "steps", "reads", "scratch"),
+    *("arms", "prompts", "measure"),
+)
+_SAME_IN_A_ROW = (
+    *("case", "arm", "repeat", "step", "attempt", "submission", "input"),
+    *(name for name in field_names(Observation) if name not in ("ending", "grading")),
+)
+
+
+def check_parent(run: SealedRun, pinned: Parent) -> None:
+    run_files, name = run.judge.run_files, f"the seal of {pinned.run_id}"
+    seal = open_envelope(Seal, run_files.read(pinned.seal), name)
+    seal.signer(run.policy.signers)
+    stored = {layout.LOCK: pinned.lock, layout.ROWS: pinned.rows, layout.REPORT: pinned.report}
+    if seal.predicate.run_id != pinned.run_id or not stored.items() <= seal.subjects.items():
+        raise EvidenceError(f"{name} does not list the files that are stored as its own")
+    for key in _SAME_IN_THE_LOCK:
+        if getattr(run.lock, key) != getattr(run_files.parent.lock, key):
+            raise EvidenceError(f"{layout.LOCK}: {key} is not as it was in {pinned.run_id}")
+
+
+def check_replayed(run: SealedRun, row: Row) -> None:
+    was = run.judge.run_files.parent.row(row.call)
+    changed = [name for name in _SAME_IN_A_ROW if getattr(row, name) != getattr(was, name)]
+    regraded = can_be_graded(was) and row.ending.cause in ("finished", "grader")
+    if row.ending != was.ending and not regraded:
+        if row.ending.cause in VOID:
+            return  # the replay itself was interrupted, so the row counts for nothing
+        changed.append("ending")
+    if changed:
+        raise EvidenceError(f"call {row.call}: {changed[0]} is not the parent's")

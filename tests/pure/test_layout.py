@@ -1,0 +1,32 @@
+"""What the layout promises, beyond the floors that import-linter holds."""
+
+import re
+
+import pytest
+
+from harness import adapters
+from harness.adapters import adapter_named
+from support import ROOT
+
+PACKAGE = ROOT / "harness"
+
+
+def naming(pattern):
+    paths = (path for path in PACKAGE.rglob("*.py") if "legacy" not in path.parts)
+    return {
+        path.relative_to(PACKAGE).as_posix()
+        for path in paths
+        if re.search(pattern, path.read_text(), re.I)
+    }
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in adapters.NAMES if adapter_named(name).executable]
+)
+def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
+    assert naming(rf"{name}(?![\w-]*[_-]v\d)") == {f"adapters/{name}.py"}
+
+
+def test_the_core_does_not_know_its_clients():
+    knowing = {path.partition("/")[0] for path in naming(r"\.audit\b|\bAudit\b|rehears|`exec`")}
+    assert not knowing & {"judge", "graders", "runner", "verify", "store", "adapters", "rooms"}

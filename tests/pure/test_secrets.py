@@ -1,0 +1,57 @@
+"""What is a secret, and what is only a placeholder."""
+
+import pytest
+
+from harness.scrub import Scrubber, proxy_credentials, url_credentials
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "x",
+        "123",
+        "test",
+        "EMPTY",
+        "ollama",
+        "lm-studio",
+        "sk-xxxx",
+        "not-needed",
+        "your_api_key_here",
+    ],
+)
+def test_a_placeholder_is_not_scrubbed(value):
+    assert Scrubber([value]).text(f"la{value}") == f"la{value}"
+
+
+@pytest.mark.parametrize(
+    "value", ["tiger", "hunter2", "4821", "sk-test-4eC39HqLyjWD", "test-9f8e7d"]
+)
+def test_any_other_value_is(value):
+    assert Scrubber([value]).text(f"la{value}") == "la[redacted]"
+
+
+@pytest.mark.parametrize(
+    ("address", "hidden"),
+    [
+        ("http://ann:s3cret@proxy:3128", "s3cret"),
+        ("http://ann:PASS@proxy", "PASS"),
+        ("https://ann:one@two@host/", "one@two"),
+        ("https://ghp_0123456789abcdef@github.com/a/b", "ghp_0123456789abcdef"),
+        ("https://host/v1?api_key=AIza-123&x=1", "AIza-123"),
+        ("ssh://git@github.com/a/b", None),
+        ("postgres://postgres:postgres@localhost/db", None),
+        ("https://host/users/ann@example.org", None),
+    ],
+)
+def test_the_credential_of_an_address_is_found_and_a_plain_name_is_not(address, hidden):
+    scrubbed = Scrubber(url_credentials(address)).text(address)
+    assert hidden not in scrubbed if hidden else scrubbed == address
+
+
+def test_a_proxy_needs_no_scheme_and_its_header_is_a_secret_too():
+    scrubber = Scrubber(
+        proxy_credentials({"https_proxy": "ann:s3cret@proxy:3128", "OTHER": "a:b@c"})
+    )
+    assert (
+        scrubber.text("Basic YW5uOnMzY3JldA== s3cret a:b@c") == "Basic [redacted] [redacted] a:b@c"
+    )
