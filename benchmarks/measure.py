@@ -145,7 +145,7 @@ def verify() -> Iterator[Line]:
         _: LocalExecutor, spec: CallSpec, coordinator: Coordinator, control: CallControl
     ) -> Iterator[Observation]:
         control.await_release()
-        answer = coordinator.read(spec.room.files["a.txt"].sha256).decode()
+        answer = b"".join(coordinator.chunks(spec.room.files["a.txt"].sha256)).decode()
         yield Observation(ending=Ending("finished", exit_code=0), seconds=0.0, answer=answer)
 
     root = study(1000, repeats=100)

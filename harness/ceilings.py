@@ -19,6 +19,7 @@ JOURNAL_LINE_BYTES = 64 * MB
 # What a runtime produces past these is cut or dropped, and marked as such.
 STREAM_LINE_BYTES = 16 * MB
 EVENTS = 64
+PROVIDER_IDS = 1_000
 ANSWER_CHARACTERS = 64_000
 REASON_CHARACTERS = 400
 KEPT_BYTES = 16 * MB

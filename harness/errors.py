@@ -1,5 +1,7 @@
 """Errors, sorted by who has to act. Only the command line turns them into exit codes."""
 
+import errno
+
 
 class HarnessError(Exception):
     """The base of every error that the harness raises on purpose."""
@@ -15,3 +17,7 @@ class BlockedError(HarnessError):
 
 class EvidenceError(HarnessError):
     """Stored evidence does not hold: it was changed, is incomplete or has an unknown signer."""
+
+
+# What a system call fails with when the machine, and no program on it, is at fault.
+OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)

@@ -5,18 +5,23 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+from typing import get_args
+from urllib.parse import urlsplit
 
 import pytest
+from attrs import evolve
 
 from harness.cli import harness
 from harness.records import plan
 from harness.records.codec import field_names
-from harness.records.rows import Row
+from harness.records.rows import Cause, Request, Row
 from harness.report.table import COLUMNS
 from harness.verify import checklist
 from harness.verify.results import NAMES
-from support import HARNESS, ROOT
+from scripts import CLAUDE, CODEX
+from support import HARNESS, PROVIDER_KEY, ROOT, real_cli
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 
@@ -47,6 +52,20 @@ def test_the_commands_that_need_a_paid_model_at_least_parse():
         assert harness.commands[name].make_context(name, arguments).params
 
 
+@pytest.mark.parametrize("shown", blocks("toml", "providers.md"), ids=lambda text: text.split('url = "')[1].split("/")[2])
+def test_each_providers_table_runs_with_only_its_host_replaced(shop, serve, shown):
+    runtime, provider = map(tomllib.loads(shown).get, ("runtime", "provider"))
+    name = runtime.get("served_as", [runtime["model"]])[0]
+    model = serve(lambda asked: evolve(asked.say("8080"), model=name))
+    path, cli = urlsplit(provider["url"]).path, {"codex": CODEX, "claude": CLAUDE}.get(runtime["adapter"])
+    shop.env[provider.get("key_env", "UNUSED")] = PROVIDER_KEY
+    shop.plan(runtime=runtime | {"executable": cli and real_cli(cli)}, provider=provider | {"url": model.url + path})
+    shop.run()
+    request = model.asked[0].request
+    assert (shop.rows()[0]["verdict"], request.path.startswith(path)) == ("correct", True)
+    assert (PROVIDER_KEY in str(request.headers)) == ("key_env" in provider)
+
+
 def test_the_checklist_is_the_same_in_the_code_and_the_docs():
     numbered = [(str(number), name) for number, name in enumerate(NAMES, 1)]
     assert re.findall(r"^(\d+)\. (\w+):", checklist.__doc__, re.MULTILINE) == numbered
@@ -61,7 +80,8 @@ def test_every_plan_key_row_field_and_column_is_documented():
 
     tables = [kind for kind in vars(plan).values() if hasattr(kind, "__attrs_attrs__")]
     assert {key for kind in tables for key in field_names(kind)} <= named(*PAGES)
-    assert set(field_names(Row)) <= named("formats.md")
+    assert {*field_names(Row), *field_names(Request)} <= named("formats.md")
+    assert set(get_args(Cause)) <= named("studies.md")
     assert set(COLUMNS) <= named("reports.md")
 
 

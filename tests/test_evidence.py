@@ -219,7 +219,7 @@ def test_a_row_that_held_a_real_secret_completes_and_is_marked(shop, serve):
     )
     shop.approve()
     assert (
-        "a secret was scrubbed from 4 trials" in shop.cli("run", PLAN, env={"TOKEN": "hunter2"}).out
+        "a secret was scrubbed from 4 trials" in shop.cli("run", PLAN, env={"TOKEN": "hunter2"}).err
     )
     assert [(row["outcome"], row["scrubbed"], row["needs_review"]) for row in shop.rows()] == [
         ("completed", where, bool(where))

@@ -87,7 +87,7 @@ def test_the_fast_path_for_lines_agrees_with_their_schemas(data):
         FORMAT_1 / "runs" / data.draw(st.sampled_from(["coding", "diagnostic", "gateway", "relay"]))
     )
     stored = lines(run / f"{name}.jsonl") or lines(FORMAT_1 / f"runs/gateway/{name}.jsonl")
-    added = {"version": 2, "scrubbed": [], "timed_out_patterns": []}
+    added = {"version": 2, "scrubbed": [], "timed_out_patterns": [], "repeated_ids": []}
     line = holder = stored[data.draw(st.integers(0, len(stored) - 1))] | added
     # JSON Schema takes a time's format as a note, where the fast path checks it.
     key = data.draw(st.sampled_from(sorted(set(holder) - {"started"})))

@@ -260,9 +260,12 @@ def test_a_call_that_timed_out_waiting_for_a_neighbours_reserve_is_not_the_agent
     ]
 
 
-def test_an_allowance_used_up_on_rate_limits_is_the_providers_failure(shop, serve):
+def test_an_allowance_used_up_on_rejections_is_the_providers_failure(shop, serve):
     through(
-        shop, serve(rejecting(429)), "while ask()[0] == 429: pass", limits={"requests_per_call": 3}
+        shop,
+        serve(rejecting(400)),
+        "while 'harness' not in ask()[1]: pass",
+        limits={"requests_per_call": 3},
     )
     shop.run(expect=4)
     assert shop.rows()[0]["outcome"] == "provider_error"

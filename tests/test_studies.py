@@ -4,7 +4,6 @@ from datetime import datetime
 from itertools import pairwise
 
 import pytest
-from aiohttp import web
 
 from forgery import failures, lie
 from support import CASE, PLAN, cases, wait_for
@@ -101,15 +100,6 @@ def test_a_study_of_2600_trials_with_rate_limits_completes_and_verifies(shop):
     report = shop.run().json["report"]
     assert [arm["correct"] for arm in report["arms"].values()] == [1300, 1300]
     assert report["spent"]["calls"] == 2600 + report["spent"]["unknown"]["calls"] > 2600
-
-
-def test_the_gateway_hands_on_a_providers_retry_after(shop, serve):
-    limited = web.json_response({}, status=429, headers={"Retry-After": "1"})
-    model = serve(lambda asked: limited if len(model.asked) == 1 else asked.say("8080"))
-    runtime = {"adapter": "chat", "executable": None, "model": "m"}
-    shop.plan(kind="study", retries=1, runtime=runtime, provider=model.provider)
-    shop.run()
-    assert [row["ending"]["retry_after"] for row in shop.rows()] == [1, None]
 
 
 def test_a_relay_of_64_steps_killed_half_way_resumes_and_verifies(shop):

@@ -3,28 +3,28 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from attrs import Factory, frozen
 
+from harness import ceilings
 from harness.judge.globs import Globs
 from harness.paths import user_home
 from harness.records.lock import Loadable
 from harness.records.plan import Conditions, Limits, Provider
 from harness.records.rows import Ending, Tokens
 
-_QUOTA = re.compile(
-    r"usage limit|insufficient.quota|exceeded your current quota|credit balance|billing.error"
-    r"|hit your \w* ?limit|insufficient credits|quota (?:is )?(?:exceeded|exhausted)",
-    re.IGNORECASE,
-)
 
+@frozen
+class ProviderError:
+    """What a provider said went wrong. The gateway's table of errors decides whose doing it is."""
 
-def provider_failure(message: str, retry_after: float | None = None) -> Ending:
-    exhausted = _QUOTA.search(message) and not re.search(r"per[ -](?:min|sec)", message)
-    return Ending("quota" if exhausted else "provider", message, None, retry_after)
+    message: str
+    status: int | None = None
+    codes: tuple[str, ...] = ()
+    retry_after: float | None = None
 
 
 def exited(exit_code: int | None) -> str:
@@ -45,6 +45,12 @@ class Typed:
     type: str
 
 
+USER_NAMESPACES = (
+    "allow user namespaces (on Ubuntu 24.04, with an AppArmor profile for bwrap), "
+    "as docs/providers.md shows"
+)
+
+
 @frozen(kw_only=True)
 class Task:
     """What a call is to do, with no path in it."""
@@ -57,8 +63,14 @@ class Task:
     must_use: Sequence[str]
     loads: Sequence[Loadable]
     as_json: bool
+    requires_reads: bool
     prompt: bytes = b""
     files: Sequence[Mapping[str, str]] = ()
+
+    @property
+    def patience_ms(self) -> int:
+        """For a runtime's own time-out on a reply, which must outlast the gateway's waits."""
+        return int(min(max(2000 * self.limits.seconds_per_call, 600_000), 2**31 - 1))
 
 
 @frozen(kw_only=True)
@@ -125,6 +137,9 @@ def label(value: object, known: Sequence[str]) -> str | None:
 class Stream(ABC):
     """The state of one call's output."""
 
+    # The types of event or item that are never the final message.
+    never_the_answer: ClassVar[Collection[str]] = ()
+
     def __init__(self) -> None:
         self.answer: str | None = None
         # The runtime's own total, or None while it has given none.
@@ -132,6 +147,11 @@ class Stream(ABC):
         self.tokens_at_least = 0
         self.usd_estimate: float | None = None
         self.models: dict[str, None] = {}
+        self.helper_models: dict[str, None] = {}
+        self.tokens_by_helper: dict[str, Tokens] = {}
+        self.ids: list[str] = []
+        # The final message may have been in a line that was too long to read.
+        self.answer_lost = False
         self.retrying = False
         # The runtime has said its last word, and can spend no more.
         self.over = False
@@ -139,6 +159,16 @@ class Stream(ABC):
     def note_model(self, name: str) -> None:
         if len(self.models) < 16:
             self.models[name[:200]] = None
+
+    def note_id(self, name: object) -> None:
+        if isinstance(name, str) and name and len(self.ids) < ceilings.PROVIDER_IDS:
+            self.ids.append(name[:200])
+
+    def overlong(self, head: bytes) -> None:
+        """Take the start of a line that was too long to read."""
+        types = {found.decode() for found in re.findall(rb'"type"\s*:\s*"([\w.]+)"', head)}
+        if head.lstrip().startswith(b"{") and types.isdisjoint(self.never_the_answer):
+            self.answer_lost = True
 
     @abstractmethod
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
@@ -148,7 +178,7 @@ class Stream(ABC):
         """
 
     @abstractmethod
-    def ending(self, exit_code: int | None) -> Ending:
+    def ending(self, exit_code: int | None) -> Ending | ProviderError:
         """How the call went, given that the runtime ended by itself."""
 
 
@@ -169,6 +199,8 @@ class Adapter(ABC):
     # For the approval screen: where data goes with no gateway, and what its own sandbox does.
     destination: ClassVar[str] = "wherever the program sends it; the harness cannot tell"
     own_sandbox: ClassVar[str | None] = None
+    # It asks for other models by itself, and its stream names the one that answers.
+    has_helper_models: ClassVar[bool] = False
     reports_usage_of_failures: ClassVar[bool] = True
     read_rules: ClassVar[tuple[str, ...]] = ("cat-v1",)
     # Instruction files that it loads from any folder above its room, and from the user's own.
@@ -209,13 +241,23 @@ class Adapter(ABC):
     def missing_login(self, task: Task, environ: Mapping[str, str]) -> str | None:
         return None
 
+    def refusals(self, task: Task) -> Iterator[str]:
+        """Why the runtime could not do what its settings say."""
+        yield from ()
+
+    def sandbox_problem(
+        self, task: Task, program: Sequence[str], run: Callable[[Sequence[str]], str]
+    ) -> str | None:
+        """Why the runtime's own sandbox cannot start here. `run` gives a command's output."""
+        return None
+
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
         yield from ()
 
     def prompt_warning(self, prompt: str) -> str | None:
         return None
 
-    def file_warning(self, path: str, size: int, beside: Sequence[str]) -> str | None:
+    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
         """Why a supplied file would not reach the model whole."""
         return None
 

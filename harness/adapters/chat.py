@@ -1,6 +1,7 @@
 """The built-in agent for any Chat Completions model."""
 
 import json
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from attrs import Factory, evolve, frozen
@@ -15,6 +16,9 @@ from harness.records.fields import Positive
 class ChatSettings:
     steps: Literal["tools", "json"] = "tools"
     max_steps: Positive = 30
+    # None is the agent's own system prompt, and "" is no system message at all.
+    system: str | None = None
+    tools: bool = True
     # Sent with every request as they are: temperature, seed, stop and the like.
     parameters: dict[str, Any] = Factory(dict)
 
@@ -35,8 +39,29 @@ class Chat(External):
             "shell": task.runtime.isolation != "process",
             "steps": settings.steps,
             "max_steps": settings.max_steps,
+            "plain": not settings.tools,
         }
         return super().launch(task, evolve(places, args=[json.dumps(options)]))
+
+    def refusals(self, task: Task) -> Iterator[str]:
+        settings = convert(task.runtime.settings, ChatSettings)
+        own = ("model", "messages", *(["response_format"] if settings.steps == "json" else []))
+        for key in (*own, *(["stream"] if settings.parameters.get("stream") else [])):
+            if key in settings.parameters:
+                yield f"parameters.{key} could not be sent as it is pinned; remove it"
+        if not settings.tools and (
+            settings.steps == "json" or task.must_use or task.requires_reads
+        ):
+            yield (
+                "with tools = false the model can read and run nothing; "
+                'remove steps = "json", must_use and required reads'
+            )
+
+    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
+        plain = not convert(task.runtime.settings, ChatSettings).tools
+        return (
+            "never reaches the model, which has no tools; put it in the question" if plain else None
+        )
 
 
 ADAPTER = Chat()

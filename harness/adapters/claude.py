@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import msgspec
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 from msgspec import DecodeError, convert
 
 from harness import ceilings
@@ -18,6 +18,7 @@ from harness.adapters.base import (
     Installation,
     Launch,
     Places,
+    ProviderError,
     Step,
     Stream,
     Task,
@@ -25,9 +26,9 @@ from harness.adapters.base import (
     config_folder,
     exited,
     label,
-    provider_failure,
 )
 from harness.judge.globs import Globs
+from harness.judge.models import same_model
 from harness.judge.rules.claude_bash_v1 import TrimmedRead
 from harness.judge.rules.claude_read_v1 import LinewiseRead
 from harness.records.fields import Amount, Count
@@ -46,6 +47,12 @@ _TOOLS = ("Read", "Bash", "Write", "Edit", "Glob", "Grep", "Skill", "StructuredO
 _NO_OUTPUT = "(Bash completed with no output)"
 _EMPTY_FILE = "<system-reminder>Warning: the file exists but the contents are empty."
 _OPEN_TOOL_CALLS = 1_000
+# The reasons for ending that a provider gave, each with its code in the table of errors.
+_OF_THE_PROVIDER = {
+    "api_error": None,
+    "prompt_too_long": "context_length_exceeded",
+    "blocking_limit": "context_length_exceeded",
+}
 
 
 @frozen(kw_only=True)
@@ -66,6 +73,7 @@ class Claude(Adapter):
     needs_model = True
     limits_requests = True
     records_context = True
+    has_helper_models = True
     base_path = ""
     destination = "Anthropic, on your Claude Code login"
     read_rules = ("cat-v1", "claude-bash-v1", "claude-read-v1")
@@ -109,6 +117,7 @@ class Claude(Adapter):
             env |= {"HOME": places.user_home, "CLAUDE_CONFIG_DIR": places.user_config}
         if task.provider:
             env |= {"ANTHROPIC_BASE_URL": places.gateway, "ANTHROPIC_API_KEY": places.token}
+            env["API_TIMEOUT_MS"] = str(task.patience_ms)
         else:
             argv += ["--include-partial-messages"]  # for each reply's true count as it ends
             if turns := task.limits.requests_per_call:
@@ -153,7 +162,13 @@ class Claude(Adapter):
                 f"@anthropic-ai/claude-code@{version}` and name it as the executable"
             )
         for model in set(task.runtime.every_model) & set(_ALIASES):
-            yield f"the model {model!r} is an alias, and every call would fail the model check"
+            yield (
+                f"the model {model!r} is an alias, which changes with the version; give its full id"
+            )
+        settings = convert(task.runtime.settings, ClaudeSettings)
+        delegates = {"Agent", "Task"} & set(settings.tools or ()) or settings.full_configuration
+        if delegates and task.limits.usd_cap is not None:
+            yield "a sub-agent may use another model, so pin a price for each that it could ask for"
 
     def prompt_warning(self, prompt: str) -> str | None:
         if prompt.lstrip().startswith("/"):
@@ -162,7 +177,7 @@ class Claude(Adapter):
             return f"holds {mention[0][:60]}, which Claude Code takes as a file to attach"
         return None
 
-    def file_warning(self, path: str, size: int, beside: Sequence[str]) -> str | None:
+    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
         if path == "AGENTS.md" and "CLAUDE.md" not in beside:
             return "is not loaded by every version of Claude Code; supply it as CLAUDE.md too"
         if size > _BASH_OUTPUT_BYTES:
@@ -231,6 +246,11 @@ def _context_of(record: Path) -> dict[str, Any] | None:
     return None
 
 
+@frozen
+class _CacheWrites:
+    ephemeral_1h_input_tokens: Count = 0
+
+
 @frozen(kw_only=True)
 class _Usage:
     """The Messages API leaves both cache counts out of `input_tokens`."""
@@ -239,6 +259,7 @@ class _Usage:
     cache_read_input_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
     output_tokens: Count | None = None
+    cache_creation: _CacheWrites | None = None
 
     @property
     def tokens(self) -> Tokens:
@@ -253,6 +274,7 @@ class _Block:
     type: str
     id: str = ""
     name: str = ""
+    text: str = ""
     input: dict[str, Any] = Factory(dict)
     tool_use_id: str = ""
     content: Any = None
@@ -280,6 +302,17 @@ class _Result:
     errors: tuple[str, ...] = ()
     structured_output: Any = None
     total_cost_usd: Amount | None = None
+    api_error_status: int | None = None
+    error: Any = None
+    stop_reason: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        """Any one of its error fields counts, whatever the others say."""
+        errors = self.is_error, self.api_error_status, self.errors, self.error
+        return (
+            any(errors) or self.subtype.startswith("error") or self.terminal_reason != "completed"
+        )
 
 
 class _ModelUsage(msgspec.Struct, rename="camel"):
@@ -301,6 +334,8 @@ class _RateLimit:
 
 
 class ClaudeStream(Stream):
+    never_the_answer = ("user", "system", "stream_event", "tool_use", "thinking")
+
     def __init__(self) -> None:
         super().__init__()
         self._result: _Result | None = None
@@ -309,11 +344,16 @@ class ClaudeStream(Stream):
         self._earlier_replies = 0
         self._this_reply = Tokens()
         self._out_of_quota = False
+        self._last_text = ""
+        self._started_with: str | None = None
+        self._error_code: str | None = None
 
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
         own = not message.get("parent_tool_use_id")
         match convert(message, Typed).type:
             case "assistant":
+                if own:
+                    self._error_code = convert(message.get("error"), str | None)
                 yield from self._assistant(convert(message.get("message"), _Message), own=own)
             case "user":
                 blocks = convert(message.get("message"), _Message).blocks
@@ -327,6 +367,8 @@ class ClaudeStream(Stream):
                         Tokens(input=self._this_reply.input, output=event.usage.tokens.output)
                     )
             case "system" if message.get("subtype") in _SYSTEM:
+                if message["subtype"] == "init":
+                    self._started_with = convert(message.get("model"), str | None)
                 self.retrying = message["subtype"] == "api_retry"
                 yield Step("system", message["subtype"])
             case "rate_limit_event":
@@ -335,26 +377,35 @@ class ClaudeStream(Stream):
                 )
                 yield Step("rate_limit_event")
             case "result":
-                self._finish(message)
-                yield Step("result", status="failed" if message["is_error"] else "completed")
+                yield Step(
+                    "result", status="failed" if self._finish(message).failed else "completed"
+                )
             case "system":
                 pass  # progress notes, which would crowd everything else out of the stored events
             case _:
                 yield Step("other")
 
-    def ending(self, exit_code: int | None) -> Ending:
+    def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if (result := self._result) is None:
+            if self.answer_lost and exit_code == 0:
+                return Ending("finished")
             return Ending("runtime", f"Claude Code {exited(exit_code)} with no result")
-        if exit_code == 0 and not result.is_error and result.terminal_reason == "completed":
+        said = result.result or "; ".join(result.errors) or str(result.error or result.subtype)
+        if result.stop_reason == "refusal":
+            return ProviderError(said, codes=("refusal",))
+        if exit_code == 0 and not result.failed:
             return Ending("finished")
-        said = result.result or "; ".join(result.errors) or result.subtype
-        match result.terminal_reason:
-            case "max_turns":
-                return Ending("requests", "used up its requests_per_call")
-            case "budget_exhausted":
-                return Ending("tokens", "used up its --max-budget-usd")
-            case "api_error":
-                return Ending("quota", said) if self._out_of_quota else provider_failure(said)
+        if result.terminal_reason == "max_turns":
+            return Ending("requests", "used up its requests_per_call")
+        if result.terminal_reason == "budget_exhausted":
+            return Ending("tokens", "used up its --max-budget-usd")
+        if result.terminal_reason in _OF_THE_PROVIDER or result.api_error_status:
+            code = (
+                "usage_limit_reached"
+                if self._out_of_quota
+                else _OF_THE_PROVIDER.get(result.terminal_reason or "") or self._error_code
+            )
+            return ProviderError(said, result.api_error_status, (code,) if code else ())
         return Ending(
             "runtime", f"Claude Code {exited(exit_code)}: {result.terminal_reason}: {said}"
         )
@@ -364,15 +415,22 @@ class ClaudeStream(Stream):
             yield Step("assistant", "synthetic")
             return
         self.retrying = False
-        self.note_model(message.model)
+        if own:
+            self.over = False
+            self.note_model(message.model)
+        elif len(self.helper_models) < 16:
+            self.helper_models[message.model[:200]] = None
         # Every block of one reply is an event of its own, with the same id and usage.
         is_new = message.id != self._reply
         if is_new:
             self._reply = message.id
+            self.note_id(message.id)
             self._earlier_replies += self._this_reply.total
             self._count(message.usage.tokens)
         for block in message.blocks:
             command = None
+            if own and block.text:
+                self._last_text, self.answer_lost = block.text, False
             if block.type == "tool_use" and len(self._tool_calls) < _OPEN_TOOL_CALLS:
                 subject = str(block.input.get("file_path") or block.input.get("command") or "")
                 self._tool_calls[block.id] = block.name, subject[:20_000]
@@ -413,20 +471,48 @@ class ClaudeStream(Stream):
         lists = tool == "Glob" and own
         return Step(*labels, exit_code=exit_code, output=text if lists else None, lists=lists)
 
-    def _finish(self, message: dict[str, Any]) -> None:
+    def _finish(self, message: dict[str, Any]) -> _Result:
         self.over = True
         self._result = result = convert(message, _Result)
         self.usd_estimate = result.total_cost_usd
-        if not result.is_error:
+        self.note_id(
+            message.get("session_id") if message.get("session_id") not in self.ids else None
+        )
+        self.answer = None
+        if not result.failed:
             structured = result.structured_output
-            self.answer = result.result if structured is None else json.dumps(structured)
+            stated = result.result if structured is None else json.dumps(structured)
+            self.answer = stated or self._last_text
+            self.answer_lost &= not stated
         # `usage` can omit the last reply, and `modelUsage` does not.
-        total = Tokens()
-        for used in convert(message.get("modelUsage"), dict[str, _ModelUsage]).values():
-            total += Tokens.with_cache_apart(*msgspec.structs.astuple(used))
+        by_model = {
+            model[:200]: Tokens.with_cache_apart(*msgspec.structs.astuple(used))
+            for model, used in convert(message.get("modelUsage"), dict[str, _ModelUsage]).items()
+        }
+        total = sum(by_model.values(), Tokens())
+        for_an_hour = (
+            convert(message.get("usage") or {}, _Usage).cache_creation or _CacheWrites()
+        ).ephemeral_1h_input_tokens
         # Zeros are true only if no model ever replied.
-        self.tokens = total if total.total or not self.models else None
+        self.tokens = (
+            evolve(total, cache_write_1h=for_an_hour) if total.total or not self.models else None
+        )
         self.tokens_at_least = max(self.tokens_at_least, total.total)
+        self._note_helpers(by_model)
+        return result
+
+    def _note_helpers(self, by_model: Mapping[str, Tokens]) -> None:
+        """`modelUsage` has the names asked for, and alone shows a model that did a side task."""
+        if len(by_model) == 1 and not self.helper_models:
+            if not self.models:
+                self.note_model(*by_model)
+            return
+        own = (*self.models, *filter(None, [self._started_with]))
+        for model, used in list(by_model.items())[:16]:
+            if not any(same_model(model, name) for name in own):
+                self.tokens_by_helper[model] = used
+                if not any(same_model(model, name) for name in self.helper_models):
+                    self.helper_models[model] = None
 
 
 def _without_line_numbers(text: str) -> str | None:

@@ -4,7 +4,7 @@ import json
 import platform
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -12,10 +12,12 @@ from attrs import frozen
 from msgspec import convert
 
 from harness.adapters.base import (
+    USER_NAMESPACES,
     Adapter,
     Installation,
     Launch,
     Places,
+    ProviderError,
     Step,
     Stream,
     Task,
@@ -23,7 +25,6 @@ from harness.adapters.base import (
     config_folder,
     exited,
     label,
-    provider_failure,
 )
 from harness.judge.globs import Globs
 from harness.records.fields import Count
@@ -34,6 +35,7 @@ _TOOL_OUTPUT_BYTES = 40_000
 _INSTRUCTION_BYTES = 32_768
 _INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md")
 _FEATURES_OFF = ("plugins", "apps", "hooks", "goals", "view_image", "unbounded_connection_retries")
+_SANDBOXES = ("bwrap:", "sandbox-exec:")
 _EVENTS = (
     *("thread.started", "turn.started", "turn.completed", "turn.failed", "error"),
     *("item.started", "item.updated", "item.completed"),
@@ -116,11 +118,21 @@ class Codex(Adapter):
             return None
         return f"Codex has no login ({login} is missing); run `codex login`, or add [provider]"
 
+    def sandbox_problem(
+        self, task: Task, program: Sequence[str], run: Callable[[Sequence[str]], str]
+    ) -> str | None:
+        # Under our isolation it uses none, and a script in its place may have no such command.
+        if task.runtime.isolation != "process" or len(program) > 1:
+            return None
+        said = run([*program, "sandbox", "--", "true"]).splitlines()
+        error = next((line for line in said if line.startswith(_SANDBOXES)), None)
+        return error and f"Codex's own sandbox cannot start here: {error}; {USER_NAMESPACES}"
+
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
         if task.provider is None and convert(task.runtime.settings, CodexSettings).subagents:
             yield "Codex leaves sub-agents out of its usage; add [provider] to count them"
 
-    def file_warning(self, path: str, size: int, beside: Sequence[str]) -> str | None:
+    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
         if path in _INSTRUCTION_FILES and size > _INSTRUCTION_BYTES:
             return f"is over 32 KiB, and Codex loads only that much of an {path}"
         if size > _TOOL_OUTPUT_BYTES:
@@ -175,6 +187,7 @@ def _configuration(task: Task, places: Places) -> dict[str, object]:
             "env_key": "BENCH_KEY",
             "request_max_retries": 0,
             "stream_max_retries": 0,
+            "stream_idle_timeout_ms": task.patience_ms,
         }
     return config
 
@@ -210,6 +223,8 @@ class _Failure:
 
 
 class CodexStream(Stream):
+    never_the_answer = tuple(kind for kind in _ITEMS if kind != "agent_message")
+
     def __init__(self) -> None:
         super().__init__()
         self._last_message: str | None = None
@@ -224,7 +239,9 @@ class CodexStream(Stream):
         if kind.startswith("item."):
             yield self._item(kind, convert(message.get("item"), _Item))
             return
-        if kind == "turn.failed":
+        if kind == "thread.started":
+            self.note_id(message.get("thread_id"))
+        elif kind == "turn.failed":
             self.over, self._failure = True, "the turn failed"
             self._failure = convert(message.get("error"), _Failure).message
         elif kind == "turn.completed":
@@ -233,9 +250,9 @@ class CodexStream(Stream):
             self._take_usage(convert(message.get("usage"), _Usage))
         yield Step(kind)
 
-    def ending(self, exit_code: int | None) -> Ending:
+    def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if self._failure:
-            return provider_failure(self._failure)
+            return ProviderError(self._failure)
         if self._sandbox_error and not self._a_command_ran:
             return Ending("runtime", f"Codex's sandbox cannot start: {self._sandbox_error}")
         if not self._completed:
@@ -252,12 +269,12 @@ class CodexStream(Stream):
             return Step(*labels, command=item.command)
         output = item.aggregated_output
         if item.type == "agent_message":
-            self._last_message = item.text
+            self._last_message, self.answer_lost = item.text, False
         elif item.type == "error" and item.message.startswith("model rerouted:"):
             other = re.search(r"-> (\S+)", item.message)
             self.note_model(other[1] if other else "another model")
         elif item.type == "command_execution":
-            if item.exit_code and output and output.startswith(("bwrap:", "sandbox-exec:")):
+            if item.exit_code and output and output.startswith(_SANDBOXES):
                 self._sandbox_error = output.partition("\n")[0]
             else:
                 self._a_command_ran = True

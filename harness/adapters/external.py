@@ -7,16 +7,7 @@ from typing import Any
 from attrs import evolve, frozen
 from msgspec import ValidationError, convert
 
-from harness.adapters.base import (
-    Launch,
-    Places,
-    Step,
-    Stream,
-    Task,
-    Typed,
-    exited,
-    provider_failure,
-)
+from harness.adapters.base import Launch, Places, ProviderError, Step, Stream, Task, Typed, exited
 from harness.adapters.command import Command
 from harness.records.fields import Amount, Count
 from harness.records.rows import Ending, Tokens
@@ -59,9 +50,13 @@ class _Failed:
     provider: bool = False
     limit: bool = False
     retry_after: Amount | None = None
+    status: int | None = None
+    code: str | None = None
 
 
 class ExternalStream(Stream):
+    never_the_answer = ("command", "usage", "error")
+
     def __init__(self) -> None:
         super().__init__()
         self._error: _Failed | None = None
@@ -80,7 +75,7 @@ class ExternalStream(Stream):
                 yield Step("usage")
             case "answer":
                 self.answer = convert(message.get("text"), str)
-                self._error, self.retrying = None, False
+                self._error, self.retrying, self.answer_lost = None, False, False
                 yield Step("answer")
             case "error":
                 self._error = _Failed()  # stands even if the rest of the line is unreadable
@@ -90,14 +85,19 @@ class ExternalStream(Stream):
             case _:
                 yield Step("other")
 
-    def ending(self, exit_code: int | None) -> Ending:
+    def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if error := self._error:
             if error.provider:
-                return provider_failure(error.message, error.retry_after)
+                return ProviderError(
+                    error.message,
+                    error.status,
+                    tuple(filter(None, [error.code])),
+                    error.retry_after,
+                )
             return Ending("requests" if error.limit else "runtime", error.message)
         if exit_code != 0:
             return Ending("runtime", f"the agent {exited(exit_code)}")
-        if self.answer is None:
+        if self.answer is None and not self.answer_lost:
             return Ending("runtime", "the agent ended with no answer event")
         return Ending("finished")
 

@@ -81,6 +81,8 @@ class Trace:
             self._line(line)
 
     def _line(self, line: bytes | None) -> None:
+        if line is None:
+            self._stream.overlong(self._lines.heads.pop(0))
         if line is None or not line.lstrip().startswith(b"{"):
             self._step(Step("oversized_line" if line is None else "not_an_event"))
             return

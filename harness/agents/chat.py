@@ -30,6 +30,14 @@ def record(**properties: Json) -> Json:
     return {"type": "object", "properties": properties, **closed}
 
 
+def text_of(message: Json) -> str:
+    """Some models give a list of parts, with their thinking among them."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return "".join(part.get("text", "") for part in content if part.get("type") == "text")
+    return str(content)
+
+
 def run(*argv: str) -> str:
     done = subprocess.run(argv, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, check=False)
     output = done.stdout.decode(errors="replace")
@@ -84,15 +92,14 @@ class Toolbox:
 
 class Conversation:
     def __init__(self, request: Json) -> None:
-        self._fixed = {**request["settings"].get("parameters", {}), "model": request["model"]}
-        self.messages: list[Json] = [
-            {"role": "system", "content": SYSTEM},
-            {"role": "user", "content": request["prompt"]},
-        ]
+        self._pinned = {**request["settings"].get("parameters", {}), "model": request["model"]}
+        system = request["settings"].get("system", SYSTEM)
+        self.messages: list[Json] = [{"role": "system", "content": system}] if system else []
+        self.messages.append({"role": "user", "content": request["prompt"]})
 
     def ask(self, **more: object) -> Json:
         url = urlsplit(os.environ["OPENAI_BASE_URL"])  # always the gateway, on loopback
-        body = json.dumps({**self._fixed, "messages": self.messages, **more})
+        body = json.dumps({**more, **self._pinned, "messages": self.messages})
         key = os.environ["OPENAI_API_KEY"]
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         try:
@@ -111,7 +118,7 @@ class Conversation:
     def ask_for(self, shape: Json) -> str:
         schema = {"name": "step", "strict": True, "schema": shape}
         reply = self.ask(response_format={"type": "json_schema", "json_schema": schema})
-        return reply.get("content") or ""
+        return text_of(reply)
 
 
 def with_tools(talk: Conversation, toolbox: Toolbox, max_steps: int) -> str | None:
@@ -122,7 +129,7 @@ def with_tools(talk: Conversation, toolbox: Toolbox, max_steps: int) -> str | No
     for _ in range(max_steps):
         message = talk.ask(tools=declared)
         if not message.get("tool_calls"):
-            return message.get("content") or ""
+            return text_of(message)
         for call in message["tool_calls"]:
             output = toolbox.use(call["function"]["name"], call["function"]["arguments"])
             talk.messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
@@ -175,7 +182,9 @@ def main() -> int:
     talk, toolbox = Conversation(request), Toolbox(options)
     answer: str | None
     try:
-        if options["steps"] == "json":
+        if options["plain"]:
+            answer = text_of(talk.ask())
+        elif options["steps"] == "json":
             answer = in_json_steps(talk, toolbox, request["files"], options["as_json"])
         else:
             answer = with_tools(talk, toolbox, options["max_steps"])

@@ -135,8 +135,12 @@ def finish(code: Exit, *records: object, **fields: object) -> NoReturn:
 
 
 def fail(ctx: click.Context, code: Exit, word: str, message: str) -> NoReturn:
-    for line in message.split("\n"):
+    # What follows a blank line is there to be copied, so nothing is put before it.
+    problems, blank, to_copy = message.partition("\n\n")
+    for line in problems.split("\n"):
         tell(f"{word}: {line}")
+    for line in ["", *to_copy.split("\n")] if blank else []:
+        tell(line)
     if ctx.meta.get("json"):
         _print(json.dumps({"ok": False, "error": message}))
     raise click.exceptions.Exit(code)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 def show_result(result: "RunResult") -> None:
     from harness.paths import shown
     from harness.records.rows import Verdict
+    from harness.report.warnings import report_warnings
     from harness.words import counted_noun
 
     report, spent, verdicts = result.report, result.report.spent, get_args(Verdict)
@@ -52,12 +53,7 @@ def show_result(result: "RunResult") -> None:
                 f"{name}: {counted_noun(arm.near_misses, 'wrong answer')} contained "
                 "the expected one; see near_miss in the rows"
             )
-        if arm.scrubbed:
-            say(
-                f"{name}: a secret was scrubbed from {counted_noun(arm.scrubbed, 'trial')}, which "
-                "may have changed a verdict; see scrubbed in the rows"
-            )
-    warn(result.warnings)
+    warn((*report_warnings(report), *result.warnings))
     tokens = "unknown tokens" if spent.tokens is None else counted_noun(spent.tokens, "token")
     assumed = (
         f" ({spent.unknown.tokens:,} charged for unknown usage)" if spent.unknown.tokens else ""

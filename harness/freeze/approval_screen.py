@@ -1,6 +1,7 @@
 """What a person agrees to, in one screen. It is drawn from the lock alone."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import urlsplit
 
 from harness.adapters import adapter_named
@@ -12,6 +13,10 @@ from harness.words import counted_noun, shortened
 
 Line = tuple[str, str]
 
+# Their cap on output covers thinking, and they add to a request only what is reserved for.
+_KEEP_TO_A_CAP = ("api.openai.com", ".openai.azure.com", "api.anthropic.com")
+# These leave thinking out of the count of output, and xAI leaves it out of the cap too.
+_UNCAPPED_THINKING = re.compile(r"\bx\.ai\b|\bgrok|generativelanguage\.|\bgemini")
 _SEES = {
     "process": "not isolated: the runtime runs as you, and can read your files (the corpus with "
     "its answers, and your keys) and use the network",
@@ -64,6 +69,8 @@ def _runtime(arm: Arm) -> str:
         parts.append(f"digest {arm.runtime_sha256[:12]}")
     if any(arm.runtime.every_model):
         parts.append(f"model {' then '.join(filter(None, arm.runtime.every_model))}")
+    if arm.runtime.served_as:
+        parts.append(f"served as {' or '.join(arm.runtime.served_as)}")
     if arm.replica:
         parts.append("with your full configuration")
     if not (adapter.executable or adapter.agent):
@@ -102,12 +109,13 @@ def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
     room = f"{calls_made:,} made" if calls_made else f"{budget.calls - lock.trials:,} to spare"
     retries = f", for up to {lock.retries} retries a trial" if lock.retries else ""
     yield "Calls", f"at most {budget.calls:,}, hard; {room}{retries}"
-    yield "Seconds", f"at most {budget.seconds:g}, and {limits.seconds_per_call:g} a call, hard"
-    direct = [name for name, arm in lock.arms.items() if arm.provider is None]
-    how = "hard"
-    if direct:
-        where = f" in {', '.join(direct)}" if len(direct) < len(lock.arms) else ""
-        how = f"only observed{where}: a call can overshoot before it reports"
+    gateway = any(arm.provider for arm in lock.arms.values())
+    waits = "; a call may wait as long again for a busy provider" if gateway else ""
+    yield (
+        "Seconds",
+        f"at most {budget.seconds:g}, and {limits.seconds_per_call:g} a call, hard{waits}",
+    )
+    how = _how_hard(lock)
     a_call = f"{limits.tokens_per_call:,} a call" if limits.tokens_per_call else None
     if budget.token_cap is not None:
         yield (
@@ -117,11 +125,57 @@ def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
     else:
         yield "Tokens", "unmetered: no limit on the run" + (f"; {a_call}, {how}" if a_call else "")
     if budget.usd_cap is not None:
-        yield "Dollars", f"at most ${budget.usd_cap:g} at the pinned prices, {how}"
+        yield "Dollars", f"at most ${budget.usd_cap:g} at the pinned prices, {how}{_dearer(lock)}"
     else:
         yield "Dollars", f"unpriced: no limit{_implied_dollars(lock, budget)}"
     if limits.requests_per_call:
         yield "Requests", f"at most {limits.requests_per_call:,} a call, hard"
+
+
+def _how_hard(lock: Lock) -> str:
+    """For tokens and dollars. The arm that gives the least assurance decides."""
+    in_flight = counted_noun(lock.concurrency, "call")
+
+    def where(arms: Sequence[str]) -> str:
+        return f" in {', '.join(arms)}" if len(arms) < len(lock.arms) else ""
+
+    if direct := [name for name, arm in lock.arms.items() if arm.provider is None]:
+        return (
+            f"only observed{where(direct)}: it can be passed by all that {in_flight} can spend "
+            "before reporting"
+        )
+    hosts = {
+        name: urlsplit(arm.provider.url).hostname or ""
+        for name, arm in lock.arms.items()
+        if arm.provider
+    }
+    uncapped = [
+        name
+        for name, arm in lock.arms.items()
+        if _UNCAPPED_THINKING.search(
+            " ".join((hosts[name], *filter(None, arm.runtime.every_model)))
+        )
+    ]
+    if uncapped:
+        return (
+            f"but it can be passed{where(uncapped)} by the thinking of the requests that "
+            f"{in_flight} can have in flight, which a cap may not hold"
+        )
+    if all(host.endswith(_KEEP_TO_A_CAP) for host in hosts.values()):
+        return "hard"
+    return (
+        "hard if this provider keeps to each reserve; if not, it can be passed by the excess of "
+        f"the requests that {in_flight} can have in flight"
+    )
+
+
+def _dearer(lock: Lock) -> str:
+    if not any(arm.provider for arm in lock.arms.values()):
+        return ""
+    return (
+        "; a service tier with no pinned price pauses the run, and can pass the limit by its "
+        "surcharge on the requests in flight"
+    )
 
 
 def _implied_dollars(lock: Lock, budget: RunLimits) -> str:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from attrs import frozen
+from attrs import Factory, evolve, frozen
 
 from harness.adapters import require_adapters
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
+from harness.freeze.amendments import added_names, upgraded_pins
 from harness.freeze.approval_screen import Line, approval_screen
-from harness.freeze.upgrades import upgraded_pins
 from harness.judge.rules import require_known
 from harness.paths import shown
 from harness.plans.plan_file import load_plan, read_plan
@@ -31,7 +31,7 @@ from harness.store.disk import write_whole
 from harness.store.folder import RunFolder
 from harness.store.journal import raw_lines
 from harness.store.layout import Layout
-from harness.trust.approvals import check_chain, lowered, replaced_pins
+from harness.trust.approvals import check_chain, extension_changes, lowered
 from harness.trust.envelopes import Signed, open_envelope, sign
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
@@ -48,15 +48,16 @@ class Proposal:
     limits: RunLimits
     extends: str | None = None
     calls_made: int = 0
-    # Those that take the place of the lock's own, and how they differ from the ones in force.
+    # What it changes of the lock, and how that differs from the approval in force.
     pins: tuple[Pin, ...] = ()
-    upgrade: tuple[Difference, ...] = ()
+    served_as: dict[str, tuple[str, ...]] = Factory(dict)
+    changes: tuple[Difference, ...] = ()
 
     @property
     def approval_screen(self) -> list[Line]:
         digest = [("Lock", sha256(self.lock_bytes))]
-        upgrade = [("Upgrade", change.change) for change in self.upgrade]
-        return [*approval_screen(self.lock, self.limits, self.calls_made), *upgrade, *digest]
+        changes = [("Changes", change.change) for change in self.changes]
+        return [*approval_screen(self.lock, self.limits, self.calls_made), *changes, *digest]
 
     def signed(self, key: Key, lifetime: timedelta) -> bytes:
         given = now()
@@ -68,6 +69,7 @@ class Proposal:
             limits=self.limits,
             extends=self.extends,
             pins=self.pins,
+            served_as=self.served_as,
         )
         return sign(key, approval, {names.LOCK: sha256(self.lock_bytes)})
 
@@ -156,7 +158,9 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
             "only raise a number; give a higher total"
         )
     calls = sum(1 for _ in raw_lines(folder.file(names.CALLS)))
-    pins = upgraded_pins(layout, plan, lock)
+    plan_pins, served_as = added_names(plan, lock)
+    pins = (*plan_pins, *upgraded_pins(layout, plan, lock.with_pins(plan_pins)))
+    amended = evolve(earlier.predicate, pins=pins, served_as=served_as)
     return Proposal(
         lock=lock,
         lock_bytes=data,
@@ -164,7 +168,8 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
         extends=earlier.sha256,
         calls_made=calls,
         pins=pins,
-        upgrade=tuple(replaced_pins(lock, earlier.predicate.pins, pins)),
+        served_as=served_as,
+        changes=tuple(extension_changes(lock, earlier.predicate, amended)),
     )
 
 

@@ -28,6 +28,7 @@ def task_of(
         must_use=arm.must_use,
         loads=arm.loads,
         as_json=lock.answer == "json",
+        requires_reads=lock.reads == "required",
         prompt=prompt,
         files=files,
     )

@@ -108,6 +108,7 @@ def pin_plan(
         **terms,
         rules=rules_for(inputs.chosen, arms.values(), measured=audit is not None),
         resubmission=RESUBMISSION,
+        terms_sha256=file.terms_sha256() if file.path.exists() else None,
         measure=Measure(metric=audit.metric, gpu=audit.gpu) if audit else None,
         reads=plan.checks.reads,
         context="recorded"
@@ -185,6 +186,7 @@ def tasks_of(file: PlanFile, inputs: Inputs, names: Sequence[str]) -> dict[str, 
             must_use=arm.must_use,
             loads=tuple(sorted(kind for kind in loads if kind)),
             as_json=plan.answer == "json",
+            requires_reads=plan.checks.reads == "required",
         )
     return tasks
 

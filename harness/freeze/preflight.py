@@ -3,19 +3,22 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from attrs import frozen
 
 from harness.adapters import adapter_named
+from harness.adapters.base import USER_NAMESPACES
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
+from harness.freeze.amendments import added_names, plan_of_run
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.approving import open_run_of, pending_extension, refuse_older_format, saved_lock
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan, pin_plan
+from harness.freeze.runtimes import PinnedRuntime, output_of
 from harness.freeze.secrets import leaked_secret, secrets_of
-from harness.freeze.upgrades import plan_of_run
 from harness.paths import shown
 from harness.plans.plan_file import PlanFile, parse_plan, read_plan
 from harness.records import differences
@@ -104,6 +107,10 @@ def preflight(
         problems.append(
             f"the harness itself has changed; to go on with this one, run `harness {step}`"
         )
+    if folder and drift and added_names(plan, folder.lock())[0] not in ((), (lock.pin("plan"),)):
+        problems.append(
+            f"to accept the new names in served_as, run `harness approve {shown(plan)} --extend`"
+        )
     secrets = secrets_of(lock, os.environ)
     result = Preflight(
         run_id=lock.run_id,
@@ -161,14 +168,30 @@ def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Ite
         yield f"this key could not seal the run: {barred}; add the line from `harness key`"
     if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
         yield leak
-    yield from broken_isolation(runtime.isolation for runtime in pinned_plan.runtimes.values())
+    yield from broken_sandboxes(pinned_plan.lock, pinned_plan.runtimes)
+
+
+def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
+    """Ours, and any that a runtime brings."""
+    yield from broken_isolation(runtime.isolation for runtime in runtimes.values())
+    for name in {
+        (runtime.program, runtime.env.get("PATH"), runtime.isolation.program): name
+        for name, runtime in runtimes.items()
+    }.values():
+        task, runtime = task_of(lock, name), runtimes[name]
+        run = partial(output_of, env=runtime.env)
+        if problem := adapter_named(task.runtime.adapter).sandbox_problem(
+            task, runtime.program, run
+        ):
+            yield problem
 
 
 def broken_isolation(isolations: Iterable[Isolation]) -> Iterator[str]:
     """Start something in each kind of isolation, since only that shows that it works."""
     for isolation in {(found.program, found.image): found for found in isolations}.values():
         if isolation.program and (problem := _probe(isolation)):
-            yield f"{isolation.runtime.isolation} cannot start here: {problem}"
+            mend = f"; {USER_NAMESPACES}" if isolation.runtime.isolation == "bubblewrap" else ""
+            yield f"{isolation.runtime.isolation} cannot start here: {problem}{mend}"
 
 
 def _probe(isolation: Isolation) -> str | None:

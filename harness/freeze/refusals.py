@@ -8,7 +8,9 @@ from harness import ceilings
 from harness.adapters import adapter_named
 from harness.errors import InputError
 from harness.freeze.inputs import Inputs
+from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
+from harness.freeze.price_table import proposal
 from harness.freeze.runtimes import runtime_of
 from harness.judge.prices import price_of
 from harness.judge.run_files import files_for
@@ -51,6 +53,7 @@ def refuse_malformed(file: PlanFile) -> None:
 
 def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
     _enforce(pinned_plan.file, _size_rules(pinned_plan.lock))
+    _refuse_unpriced(pinned_plan.file, pinned_plan.lock)
     for name, arm in pinned_plan.lock.arms.items():
         _enforce(pinned_plan.file, _arm_rules(pinned_plan.lock, name, arm))
     refuse_unknown_arms(pinned_plan.file, pinned_plan.lock)
@@ -59,6 +62,31 @@ def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
 
 def refuse_unknown_arms(file: PlanFile, lock: Lock) -> None:
     _enforce(file, _naming_rules(lock))
+
+
+def _refuse_unpriced(file: PlanFile, lock: Lock) -> None:
+    if lock.limits.usd_cap is None:
+        return
+    proposed = {}
+    for name, arm in lock.arms.items():
+        for model in arm.runtime.every_model:
+            if price_of(lock.prices, model) is None:
+                if not (
+                    lines := model and proposal(model, arm.provider.url if arm.provider else None)
+                ):
+                    raise file.error(
+                        "limits.usd",
+                        f"{arm.runtime.adapter} (arm {name}) has no price; set runtime.model and "
+                        "add "
+                        f'[prices."{model or "MODEL"}"], or use usd = "unpriced"',
+                    )
+                proposed[model] = lines
+    if proposed:
+        problem = (
+            f"{', '.join(map(str, proposed))} has no price; check these lines against your "
+            "provider's, and add them to the plan:"
+        )
+        raise file.error("limits.usd", "\n\n".join((problem, *proposed.values())))
 
 
 def _enforce(file: PlanFile, rules: Iterator[Requirement]) -> None:
@@ -105,6 +133,11 @@ def _shape_rules(file: PlanFile) -> Iterator[Requirement]:
 def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Requirement]:
     adapter, place, kind = adapter_named(runtime.adapter), f"{inside}runtime", runtime.adapter
     in_container = runtime.isolation == "container"
+    yield (
+        runtime.served_as and not any(runtime.every_model),
+        f"{place}.served_as",
+        "needs a `model` that these are other names of",
+    )
     yield runtime.model and runtime.models, place, "has both `model` and `models`; keep one"
     yield (
         adapter.needs_model and not any(runtime.every_model),
@@ -198,14 +231,8 @@ def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:
     if adapter.stream() is None:
         yield lock.reads == "required", "checks.reads", f'{who} reports no reads; use "recorded"'
         yield arm.must_use, f"arms.{name}.must_use", f"{who} reports no commands; remove it"
-    if limits.usd_cap is not None:
-        for model in runtime.every_model:
-            yield (
-                price_of(lock.prices, model) is None,
-                "limits.usd",
-                f'{who} has no price; set runtime.model and add [prices."{model or "MODEL"}"], '
-                'or use usd = "unpriced"',
-            )
+    for problem in adapter.refusals(task_of(lock, name)):
+        yield True, "runtime.settings", f"{who}: {problem}"
     yield (
         runtime.room == "in-place"
         and (lock.mode == "chain" or lock.scratch or lock.concurrency > 1),

@@ -160,7 +160,7 @@ class RuntimePinner:
     def _with_version(self, pin: Pin, argv: tuple[str, ...], where: str) -> Pin:
         if not self._pin_set.as_expected(*self._launched):
             return pin  # bytes that were not approved are never run, not even for --version
-        said = _version(argv, self._adapter.version_env)
+        said = output_of([*argv, "--version"], self._adapter.version_env)
         match = re.search(str(self._adapter.version_pattern), said)
         if not match:
             self._pin_set.note(
@@ -264,10 +264,11 @@ def _unlaunchable(path: Path) -> str | None:
     return None if line.startswith((b"#!", *_NATIVE)) else "has no #! line; add one"
 
 
-def _version(argv: tuple[str, ...], env: Mapping[str, str]) -> str:
+def output_of(argv: Sequence[str], env: Mapping[str, str]) -> str:
+    """What a short command of a runtime prints, in an empty home."""
     with tempfile.TemporaryDirectory() as home, suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(
-            [*argv, "--version"],
+            argv,
             env={"PATH": programs.SYSTEM_PATH, "HOME": home, **env},
             cwd=home,
             stdin=subprocess.DEVNULL,

@@ -11,8 +11,10 @@ from harness.adapters import adapter_named, instruction_files
 from harness.freeze.inputs import corpus_arms
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
+from harness.freeze.price_table import is_below_the_table
+from harness.judge.prices import price_of
 from harness.judge.run_files import files_for
-from harness.records.lock import Arm
+from harness.records.lock import Arm, Lock
 from harness.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
 
 _MOST = 20
@@ -26,6 +28,7 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
                 *_arms(pinned_plan),
                 *_runtimes(pinned_plan),
                 *_secrets(pinned_plan),
+                *_prices(pinned_plan.lock),
                 *_cases(pinned_plan),
             ]
         )
@@ -70,6 +73,18 @@ def _runtimes(pinned_plan: PinnedPlan) -> Iterator[str]:
             yield f"the runtime will load {pin.name}, so its room is not bare; it is pinned"
 
 
+def _prices(lock: Lock) -> Iterator[str]:
+    for arm in lock.arms.values() if lock.limits.usd_cap is not None else ():
+        url = arm.provider.url if arm.provider else None
+        for model in filter(None, arm.runtime.every_model):
+            if (price := price_of(lock.prices, model)) and is_below_the_table(price, model, url):
+                yield (
+                    f"the price of {model} is below that in the genai-prices table, or lacks a "
+                    "long-context tier, so the bill may pass the limit; remove it to see the "
+                    "table's"
+                )
+
+
 def _secrets(pinned_plan: PinnedPlan) -> Iterator[str]:
     for runtime in pinned_plan.runtimes.values():
         for name, value in runtime.env.items():
@@ -87,6 +102,7 @@ def _secrets(pinned_plan: PinnedPlan) -> Iterator[str]:
 
 def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
     lock, inputs = pinned_plan.lock, pinned_plan.inputs
+    tasks = {name: task_of(lock, name) for name in lock.arms}
     for case in inputs.chosen:
         for name, arm in lock.arms.items():
             adapter, files = (
@@ -98,7 +114,9 @@ def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
             paths = [file.path for file in files]
             for file in files:
                 problem = _never_loaded(arm.runtime.adapter, file.path, paths)
-                if problem := problem or adapter.file_warning(file.path, file.entry.bytes, paths):
+                if problem := problem or adapter.file_warning(
+                    tasks[name], file.path, file.entry.bytes, paths
+                ):
                     yield f"case {case.id}: {file.path} ({file.entry.bytes:,} bytes) {problem}"
             for word in arm.launch.argv[1:]:
                 if _SCRIPT.fullmatch(word) and word.removeprefix("./") not in paths:

@@ -1,17 +1,22 @@
-"""An upper bound on a request's tokens. It rests on one fact: a token is at least one byte."""
+"""An upper bound on a request's tokens: its bytes, and what providers are known to add."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.gateway.dialects import Dialect, Json, Messages
+from harness.gateway.dialects.base import Dialect, Json, count, table, tables
 from harness.records.rows import Tokens
 
 # An image is billed by its pixels, which a few compressed bytes can hold many of.
 IMAGE_TOKENS = 6_000
-# Anthropic adds a system prompt of its own to a request that offers tools.
+# Several providers add a prompt of their own to a request that offers tools, and a longer one for
+# each tool that they define themselves.
 TOOL_PREAMBLE_TOKENS = 600
+DEFINED_TOOL_TOKENS = 1_500
+_DEFINED_BY_THE_CLIENT = (None, "function", "custom", "namespace")
+_FOR_AN_HOUR = re.compile(rb'"ttl"\s*:\s*"1h"')
 _IMAGES = ("image", "input_image", "image_url")
 _OPAQUE = ("item_reference", "input_file", "file", "input_audio", "video_url", "container_upload")
 
@@ -41,11 +46,17 @@ def why_unbounded(dialect: Dialect, body: Json) -> str | None:
         return f"the hosted tool `{tool}` runs at the provider, and adds input there"
     if str(body.get("model")).endswith(":online"):
         return "an `:online` model adds search results at the provider"
+    if re.match(r"(?:groq/)?compound\b", str(body.get("model"))):
+        return "a compound model runs tools at the provider, and adds input there"
+    if table(body.get("reasoning")).get("mode") == "pro":
+        return "in the reasoning mode `pro`, the provider makes further requests by itself"
     for part in _parts(dialect.history(body)):
         kind = part.get("type") or ("item_reference" if part.keys() == {"id"} else None)
         if kind in _IMAGES and not _is_inline(part):
             return "an image given by URL or id is fetched by the provider"
-        if kind in _OPAQUE or (kind == "document" and part["source"].get("type") != "text"):
+        if kind in _OPAQUE or (
+            kind == "document" and table(part.get("source")).get("type") != "text"
+        ):
             return f"the size of the `{kind}` input does not show what the provider will count"
     return None
 
@@ -69,7 +80,8 @@ def _steady(item: Json) -> Json:
     if not isinstance(blocks, list):
         return item
     plain = [
-        {key: value for key, value in block.items() if key != "cache_control"} for block in blocks
+        {key: value for key, value in block.items() if key != "cache_control"}
+        for block in tables(blocks)
     ]
     return item | {"content": plain}
 
@@ -93,15 +105,19 @@ class Bounds:
     def remember(self, shape: Shape, tokens: Tokens) -> None:
         self._counted.append((shape, tokens.total))
 
-    def of(self, dialect: Dialect, body: Json, shape: Shape, size: int) -> Tokens:
-        preamble = (
-            TOOL_PREAMBLE_TOKENS if isinstance(dialect, Messages) and body.get("tools") else 0
-        )
-        bound = size + preamble + IMAGE_TOKENS * sum(shape.images)
-        for earlier, count in self._counted:
+    def of(self, dialect: Dialect, body: Json, shape: Shape, raw: bytes) -> Tokens:
+        tools = list(dialect.tools(body))
+        defined = sum(tool.get("type") not in _DEFINED_BY_THE_CLIENT for tool in tools)
+        preamble = TOOL_PREAMBLE_TOKENS * bool(tools) + DEFINED_TOOL_TOKENS * defined
+        bound = len(raw) + preamble + IMAGE_TOKENS * sum(shape.images)
+        for earlier, counted in self._counted:
             known = len(earlier.items)
             if earlier.fixed == shape.fixed and earlier.items == shape.items[:known]:
                 new = sum(map(len, shape.items[known:])) + IMAGE_TOKENS * sum(shape.images[known:])
-                bound = min(bound, count + new)
-        choices = max(int(body.get("n") or 1), 1)
-        return Tokens(input=bound, output=(dialect.cap(body) or 0) * choices)
+                bound = min(bound, counted + new)
+        choices = max(count(body.get("n")), 1)
+        return Tokens(
+            input=bound,
+            cache_write_1h=bound if _FOR_AN_HOUR.search(raw) else 0,
+            output=(dialect.cap(body) or 0) * choices,
+        )

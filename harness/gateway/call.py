@@ -1,35 +1,35 @@
 """One call's way through the gateway, and everything that is decided about its requests."""
 
 import json
-import re
 import secrets
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from datetime import UTC
-from email.utils import parsedate_to_datetime
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from harness.adapters.base import provider_failure
+from harness import ceilings
 from harness.gateway.bounds import Bounds, Shape, shape_of, why_unbounded
-from harness.gateway.dialects import ChatCompletions, Dialect, Json, Reply
+from harness.gateway.dialects.base import Dialect, Json, Reply, dearer_tiers, table
+from harness.gateway.errors import ending_for
 from harness.gateway.evidence import RequestEvidence
+from harness.gateway.routes import pinned_to, served_by_another
+from harness.gateway.waiting import Waits
+from harness.judge.causes import NEED_MENDING, OUTCOME
 from harness.judge.contexts import differing_parts
-from harness.judge.models import same_model
-from harness.records.fields import now
-from harness.records.plan import Limits, Provider
-from harness.records.rows import Ending, Request, Tokens
+from harness.judge.models import unknown_name
+from harness.judge.prices import price_of
+from harness.records.plan import Limits, Price, Provider
+from harness.records.rows import Cause, Ending, Request, Tokens
 
-# Where OpenRouter's name for a provider in a reply is not its slug with other spacing.
-_ROUTE_NAMES = {"googlevertex": "google"}
+# After one of these, a further request could only repeat it.
+_FINAL: frozenset[Cause] = frozenset({"refusal", *NEED_MENDING})
 
 
 class RequestBudget(Protocol):
     """The run's budget and journal, which may be on another machine."""
 
-    def reserve(self, call: int, model: str | None, bound: Tokens, sha256: str) -> int | Ending:
+    def reserve(self, wanted: Request) -> int | Ending:
         """The request's number once its reservation is on disk, or why it may not go. May wait."""
 
     def settle(self, line: Request) -> None: ...
@@ -55,29 +55,47 @@ class Outgoing:
     added_usage: bool
 
 
+@frozen(kw_only=True)
+class CallTerms:
+    """What one call's requests are held to."""
+
+    call: int
+    provider: Provider
+    key: str | None
+    model: str | None
+    served_as: Sequence[str]
+    # The runtime may ask for other models by itself, and its stream shows which one answers.
+    has_helpers: bool
+    limits: Limits
+    prices: Mapping[str, Price]
+    golden: Mapping[str, str] | None
+
+
 class GatewayCall:
     def __init__(
         self,
-        *,
-        call: int,
-        provider: Provider,
-        key: str | None,
-        model: str | None,
-        limits: Limits,
-        golden: Mapping[str, str] | None,
+        terms: CallTerms,
         budget: RequestBudget,
         evidence: RequestEvidence,
+        waits: Waits,
         scrub: Callable[[str], str],
         stop: Callable[[Ending], None],
     ) -> None:
-        self.call, self.provider, self.key = call, provider, key
-        self.budget, self.evidence, self.scrub = budget, evidence, scrub
+        self.terms, self.budget, self.evidence = terms, budget, evidence
+        self.waits, self.scrub = waits, scrub
         self.token = f"harness-{secrets.token_hex(24)}"
         self.models: dict[str, None] = {}
+        self.helper_models: dict[str, None] = {}
+        self.reply_ids: list[str] = []
+        self.scrubbed_a_reply = False
+        self.had_a_reply = False
         # What went wrong with the last reply, if anything did.
         self.trouble: Ending | None = None
-        self._model, self._limits, self._golden, self._stop = model, limits, golden, stop
-        self.scrubbed_a_reply = False
+        # For how long the provider had sent nothing at all, when the call's end cut a request off.
+        self.silent_seconds = 0.0
+        # An error in the gateway's own code, which the call raises once it has ended.
+        self.bug: Exception | None = None
+        self._stop = stop
         self._bounds = Bounds()
         self._refusal: Ending | None = None
 
@@ -86,25 +104,29 @@ class GatewayCall:
         if (
             ending.cause in ("requests", "tokens")
             and self.trouble
-            and self.trouble.cause != "output"
+            and OUTCOME[self.trouble.cause] == "provider_error"
         ):
             ending = self.trouble  # the allowance went on retrying the provider
         self._refusal = self._refusal or ending
         self._stop(self._refusal)
         return RefusedError(self._refusal)
 
-    def admit(self, dialect: Dialect, raw: bytes) -> Outgoing:
+    def admit(self, dialect: Dialect, raw: bytes, body: Json) -> Outgoing:
         if self._refusal:
             raise RefusedError(self._refusal)
-        body = json.loads(raw)
+        limits, golden = self.terms.limits, self.terms.golden
         if self.evidence.context is None:
             context = self.evidence.first_request(dialect, body)
-            differs = self._golden is not None and differing_parts(context.parts, self._golden)
-            if context.leaked or differs:
+            if context.leaked or (golden is not None and differing_parts(context.parts, golden)):
                 raise self.refuse(Ending("context", "the injected context is not as it must be"))
-        metered = self._limits.metered or self._limits.tokens_per_call
-        if metered and (why := why_unbounded(dialect, body)):
+        if (limits.metered or limits.tokens_per_call) and (why := why_unbounded(dialect, body)):
             raise self.refuse(Ending("runtime", f"a request's cost has no bound: {why}"))
+        model = self.scrub(str(body["model"]))[:200] if body.get("model") else self.terms.model
+        tiers = dearer_tiers(*map(body.get, ("service_tier", "speed", "inference_geo")))
+        asked = body.get("modalities")
+        kinds = [str(kind) for kind in asked if kind != "text"] if isinstance(asked, list) else []
+        if unpriced := self._unpriced(model, tiers, kinds):
+            raise self.refuse(Ending("price", f"the runtime asked for {unpriced}"))
         if added := self._additions(dialect, body):
             body |= added
             raw = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(
@@ -115,68 +137,102 @@ class GatewayCall:
             dialect=dialect,
             body=body,
             raw=raw,
-            model=self.scrub(str(body["model"]))[:200] if body.get("model") else self._model,
+            model=model,
             shape=shape,
-            bound=self._bounds.of(dialect, body, shape, len(raw)),
+            bound=self._bounds.of(dialect, body, shape, raw),
             added_usage="stream_options" in added,
         )
 
-    def counted(self, outgoing: Outgoing, tokens: Tokens) -> None:
-        self._bounds.remember(outgoing.shape, tokens)
+    def heard(self, outgoing: Outgoing, reply: Reply) -> None:
+        """Called before the runtime sees a reply's end, as its next request follows at once."""
+        if reply.tokens and reply.tokens.total:
+            self._bounds.remember(outgoing.shape, reply.tokens)
+        self._note_models(outgoing, reply)
+        self.trouble = trouble_with(outgoing, reply)
+        self.had_a_reply |= self.trouble is None and reply.complete
+        ending = self.trouble if self.trouble and self.trouble.cause in _FINAL else None
+        if ending := self._objection(outgoing, reply) or ending:
+            self.refuse(ending)
 
     def answered(self, outgoing: Outgoing, reply: Reply) -> None:
-        if reply.tokens or not reply.error:  # some providers refuse under the status 200
+        self.heard(outgoing, reply)
+        if reply.tokens or reply.has_output or not reply.error:  # some refuse under the status 200
             self.evidence.accepted(outgoing.dialect, outgoing.body)
-        self.models |= dict.fromkeys(map(self.scrub, reply.models))
-        self.trouble = None
-        if reply.error:
-            self.trouble = provider_failure(f"the provider's reply failed: {reply.error}")
-        elif reply.ended and not reply.complete:
-            self.trouble = Ending("provider", "the provider's reply was cut off")
-        elif reply.capped:
-            cap = outgoing.dialect.cap(outgoing.body)
-            self.trouble = Ending("output", f"a reply was cut at its cap of {cap:,} output tokens")
-        asked_for_another = self._model and not same_model(self._model, outgoing.model or "")
-        if asked_for_another and outgoing.model and not reply.models:
-            self.models[outgoing.model] = None
-        route = self.provider.route
-        if route and reply.complete and set(map(_plain, reply.routes)) != {_plain(route)}:
-            served = ", ".join(reply.routes) or "a provider that was not named"
-            self.refuse(
-                Ending("model", f"the plan pins the provider {route}, but {served} answered")
-            )
+            if "reply" in reply.ids and len(self.reply_ids) < ceilings.PROVIDER_IDS:
+                self.reply_ids.append(self.scrub(reply.ids["reply"]))
 
-    def rejected(self, status: int, body: bytes, retry_after: str | None) -> None:
-        said = f"the provider answered HTTP {status}: {body.decode(errors='replace')}"
-        self.trouble = provider_failure(said, _seconds(retry_after))
-        if status == 402:
-            self.trouble = Ending("quota", said)
+    def turned_away(self, ending: Ending) -> None:
+        self.trouble = ending
+        if ending.cause in _FINAL:
+            self.refuse(ending)
+
+    def _note_models(self, outgoing: Outgoing, reply: Reply) -> None:
+        terms, named = self.terms, list(map(self.scrub, reply.models))
+        if outgoing.model and unknown_name(terms.model, terms.served_as, [outgoing.model]):
+            if terms.has_helpers and not unknown_name(outgoing.model, terms.served_as, named):
+                self.helper_models |= dict.fromkeys(named or [outgoing.model])
+                return
+            named = named or [outgoing.model]
+        self.models |= dict.fromkeys(named)
+
+    def _objection(self, outgoing: Outgoing, reply: Reply) -> Ending | None:
+        terms = self.terms
+        if other := unknown_name(terms.model, terms.served_as, self.models):
+            return Ending("model", f"{terms.model} was requested, but {other} answered")
+        route = terms.provider.route
+        if (
+            route
+            and reply.complete
+            and not reply.error
+            and (served := served_by_another(route, outgoing.dialect, reply))
+        ):
+            return Ending("model", f"the plan pins the provider {route}, but {served} answered")
+        if (
+            reply.tokens
+            and reply.usd is None
+            and (unpriced := self._unpriced(outgoing.model, reply.tiers, reply.other_tokens))
+        ):
+            return Ending("price", f"the provider billed {unpriced}")
+        return None
+
+    def _unpriced(
+        self, model: str | None, tiers: Iterable[str], kinds: Iterable[str]
+    ) -> str | None:
+        """What a run with a limit on dollars cannot go on with, since it has no pinned price."""
+        if self.terms.limits.usd_cap is None:
+            return None
+        if (price := price_of(self.terms.prices, model)) is None:
+            return f'{model}, which has no pinned price; a new run needs [prices."{model}"]'
+        if tier := next((tier for tier in tiers if tier not in price.tiers), None):
+            return (
+                f"the service tier {tier!r}, which has no pinned price; turn it off, or in a new "
+                f"run give its multiple as tiers.{tier} in the model's prices"
+            )
+        kind = next(iter(kinds), None)
+        return kind and f"{kind} tokens, which a plan cannot price"
 
     def _additions(self, dialect: Dialect, body: Json) -> Json:
-        added: Json = {}
+        added, provider = dialect.additions(body), self.terms.provider
         if dialect.cap(body) is None:
-            host = urlsplit(self.provider.url).hostname or ""
-            added[dialect.cap_key(host)] = self._limits.output_tokens_per_request
-        if isinstance(dialect, ChatCompletions) and body.get("stream"):
-            options = body.get("stream_options") or {}
-            if not options.get("include_usage"):
-                added["stream_options"] = options | {"include_usage": True}
-        if route := self.provider.route:
-            pinned = {"order": [route], "only": [route], "allow_fallbacks": False}
-            added["provider"] = (body.get("provider") or {}) | pinned
+            host = urlsplit(provider.url).hostname or ""
+            added[dialect.cap_key(host)] = self.terms.limits.output_tokens_per_request
+        if provider.route:
+            added["provider"] = table(body.get("provider")) | pinned_to(provider.route)
         return added
 
 
-def _plain(route: str) -> str:
-    name = re.sub(r"\W", "", route.partition("/")[0].lower())
-    return _ROUTE_NAMES.get(name, name)
-
-
-def _seconds(retry_after: str | None) -> float | None:
-    """`Retry-After` is a number of seconds or a date."""
-    if retry_after and re.fullmatch(r"\d{1,9}(\.\d+)?", retry_after):
-        return float(retry_after)
-    with suppress(ValueError):
-        when = parsedate_to_datetime(retry_after or "")
-        return max((when.replace(tzinfo=when.tzinfo or UTC) - now()).total_seconds(), 0)
+def trouble_with(outgoing: Outgoing, reply: Reply) -> Ending | None:
+    failed = ending_for(reply.error, "the provider's reply failed: ") if reply.error else None
+    if reply.capped and not (failed and failed.cause == "refusal"):
+        cap = outgoing.dialect.cap(outgoing.body)
+        return Ending("output", f"a reply was cut at its cap of {cap:,} output tokens")
+    if failed:
+        # A provider that had begun to answer is not down.
+        return (
+            evolve(failed, cause="provider")
+            if failed.cause == "outage" and reply.has_output
+            else failed
+        )
+    if reply.ended and not reply.complete:
+        return Ending("provider", "the provider's reply was cut off")
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.adapters.base import Adapter
 from harness.adapters.context import Fingerprinter, strings
-from harness.gateway.dialects import Dialect, Json
+from harness.gateway.dialects.base import Dialect, Json
 from harness.records.rows import Context
 
 _BY_CHANCE = 100

@@ -1,17 +1,21 @@
 """Reading a provider's reply as it passes."""
 
+import hashlib
 import json
 from contextlib import suppress
 
+from msgspec import ValidationError
+
 from harness import ceilings
 from harness.gateway.call import Outgoing
-from harness.gateway.dialects import Reply
+from harness.gateway.dialects.base import Reply, table
 from harness.lines import LineSplitter
 
 
 class ReplyReader:
     def __init__(self, outgoing: Outgoing, *, streamed: bool) -> None:
         self.reply = Reply()
+        self.digest = hashlib.sha256()
         self._outgoing = outgoing
         self._streamed = streamed
         self._lines = LineSplitter(ceilings.REQUEST_BYTES)
@@ -19,7 +23,9 @@ class ReplyReader:
 
     def feed(self, chunk: bytes) -> bytes:
         """What to pass on: the chunk, less any usage that only the gateway asked for."""
+        self.digest.update(chunk)
         if not self._streamed:
+            self.reply.begun |= bool(chunk.strip())
             self._lines.feed(chunk.replace(b"\n", b" "))  # one document, so one line
             return chunk
         wanted = [line for line in self._lines.feed(chunk) if line is not None and self._take(line)]
@@ -34,9 +40,14 @@ class ReplyReader:
         if self._streamed and not line.startswith(b"data:"):
             skip, self._skip_blank = self._skip_blank and not line.strip(), False
             return not skip
-        # `[DONE]`, or a shape that we do not know. The request then keeps its reserve.
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            event = json.loads(line.removeprefix(b"data:"))
+        try:
+            event = table(json.loads(line.removeprefix(b"data:")))
+        except (ValueError, RecursionError):  # as `[DONE]` is
+            return True
+        self.reply.begun = True
+        with suppress(ValidationError):  # a count that is no number, so the reserve stays
             self._outgoing.dialect.take(self.reply, event, streamed=self._streamed)
-            self._skip_blank = bool(event.get("usage")) and not event.get("choices")
+        self._skip_blank = bool(event.get("usage")) and not (
+            event.get("choices") or event.get("error")
+        )
         return not self._skip_blank

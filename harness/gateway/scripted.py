@@ -8,7 +8,8 @@ from itertools import count
 from aiohttp import web
 from attrs import Factory, frozen
 
-from harness.gateway.dialects import BY_PATH, COUNT_TOKENS, Dialect, Json
+from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
+from harness.gateway.dialects.base import Dialect, Json
 from harness.gateway.loopback import Loopback
 from harness.records.rows import Tokens
 
@@ -182,7 +183,7 @@ def _completion(said: Said) -> Json:
         ]
     reason = "length" if said.capped else "tool_calls" if said.calls else "stop"
     return {
-        "id": f"chatcmpl-{next(_ids)}",
+        "id": f"chatcmpl-{next(_ids):08}",
         "object": "chat.completion",
         "model": said.model,
         "choices": [{"index": 0, "message": message, "finish_reason": reason}],
@@ -209,6 +210,7 @@ def _message(said: Said) -> Json:
         "input_tokens": tokens.input - tokens.cached - tokens.cache_write,
         "cache_read_input_tokens": tokens.cached,
         "cache_creation_input_tokens": tokens.cache_write,
+        "cache_creation": {"ephemeral_1h_input_tokens": tokens.cache_write_1h},
         "output_tokens": tokens.output,
     }
     return {

@@ -1,38 +1,33 @@
 """The gateway: it reserves, forwards, passes bytes on as they arrive, and settles."""
 
 import asyncio
+import json
+import re
 import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-import aiohttp
 from aiohttp import web
-from attrs import evolve
+from aiohttp.http import HttpProcessingError
+from msgspec import ValidationError
 
 from harness.digests import sha256
-from harness.gateway import dialects
 from harness.gateway.call import GatewayCall, Outgoing, RefusedError
+from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
+from harness.gateway.dialects.base import Json
+from harness.gateway.exchange import NETWORK_ERRORS, Exchange, error_response, whole_response
 from harness.gateway.loopback import Loopback
-from harness.gateway.replies import ReplyReader
-from harness.gateway.upstream import Upstream, passed_back
+from harness.gateway.upstream import Upstream
 from harness.records.rows import Ending, Request
-from harness.scrub import ScrubbedStream, Scrubber
+from harness.scrub import Scrubber
 
-_ERROR_BYTES = 1 << 20
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
-_NETWORK = (aiohttp.ClientError, OSError)
-
-
-def _error(status: int, message: str) -> web.Response:
-    """In a shape that both OpenAI's and Anthropic's clients read, and do not retry."""
-    error = {"type": "invalid_request_error", "code": "harness", "message": f"harness: {message}"}
-    headers = {"x-should-retry": "false"} if status < 500 else None
-    return web.json_response({"type": "error", "error": error}, status=status, headers=headers)
+# What a client may put between the base address and an API's own path. The last is Azure's.
+_PREFIX = re.compile(r"(?:/openai)?(?:/v1|/deployments/[\w-][\w.-]*)?")
 
 
 class Gateway:
@@ -46,7 +41,7 @@ class Gateway:
         self._socket_folder: str | None = None
 
     def base_url(self, call: GatewayCall) -> str:
-        return self._server.url + urlsplit(call.provider.url).path.rstrip("/")
+        return self._server.url + urlsplit(call.terms.provider.url).path.rstrip("/")
 
     def for_sandbox(self) -> tuple[int, str]:
         """The port, and a socket file that reaches the gateway from another network namespace."""
@@ -65,6 +60,8 @@ class Gateway:
             yield
         finally:
             self._server.wait(self._retire(call))
+        if call.bug:
+            raise call.bug
 
     def close(self) -> None:
         self._server.wait(self._upstream.close())
@@ -83,84 +80,88 @@ class Gateway:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        token = request.headers.get("x-api-key") or bearer
+        token = request.headers.get("x-api-key") or request.headers.get("api-key") or bearer
         if token not in self._open:
-            return _error(401, "this token is not that of a running call")
+            return error_response(401, "this token is not that of a running call")
         call, tasks = self._open[token]
-        task = asyncio.create_task(self._serve(request, call))
+        task = asyncio.create_task(self._serve_loudly(request, call))
         tasks.add(task)
         task.add_done_callback(tasks.discard)
         return await task
 
-    async def _serve(self, request: web.Request, call: GatewayCall) -> web.StreamResponse:
-        provider = urlsplit(call.provider.url)
-        base = provider.path.rstrip("/")
-        path = request.rel_url.raw_path.removeprefix(base).removeprefix("/v1")
-        known = path in dialects.BY_PATH or path == dialects.COUNT_TOKENS
-        if request.method != "POST" or not known or not request.rel_url.raw_path.startswith(base):
-            return _error(404, "the gateway does not serve this path")
-        url = f"{provider.scheme}://{provider.netloc}{request.rel_url.raw_path_qs}"
-        raw = await request.read()
-        if path == dialects.COUNT_TOKENS:
-            return await self._count_tokens(request, call, url, raw)
-        dialect = dialects.BY_PATH[path]
+    async def _serve_loudly(self, request: web.Request, call: GatewayCall) -> web.StreamResponse:
+        """aiohttp would turn a bug of ours into a 500, which looks like the provider's."""
         try:
-            outgoing = call.admit(dialect, raw)
-            reservation = await self._reserve(call, outgoing)
-        except RefusedError as refusal:
-            return _error(dialect.refusal_status, str(refusal))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return _error(400, f"the body is not a request of the {dialect.name} API")
-        return await self._forward(request, call, url, outgoing, reservation)
+            raw = await request.read()
+        except (OSError, HttpProcessingError, web.RequestPayloadError):
+            return error_response(400, "the request was cut off")
+        try:
+            return await self._serve(request, raw, call)
+        except Exception as error:
+            call.bug = call.bug or error
+            return error_response(400, str(call.refuse(Ending("crash", "the gateway failed"))))
 
-    async def _reserve(self, call: GatewayCall, outgoing: Outgoing) -> Request:
-        asked = call.call, outgoing.model, outgoing.bound, sha256(outgoing.raw)
-        number = await asyncio.wrap_future(self._budget_threads.submit(call.budget.reserve, *asked))
+    async def _serve(
+        self, request: web.Request, raw: bytes, call: GatewayCall
+    ) -> web.StreamResponse:
+        provider = urlsplit(call.terms.provider.url)
+        base = provider.path.rstrip("/")
+        path = _PREFIX.sub("", request.rel_url.raw_path.removeprefix(base), count=1)
+        known = path in BY_PATH or path == COUNT_TOKENS
+        if request.method != "POST" or not known or not request.rel_url.raw_path.startswith(base):
+            return error_response(404, "the gateway does not serve this path")
+        url = f"{provider.scheme}://{provider.netloc}{request.rel_url.raw_path_qs}"
+        if path == COUNT_TOKENS:
+            return await self._count_tokens(request, call, url, raw)
+        dialect = BY_PATH[path]
+        try:
+            outgoing = call.admit(dialect, raw, _as_object(raw))
+            number = await self._reserve(call, outgoing)
+        except RefusedError as refusal:
+            return error_response(dialect.refusal_status, str(refusal))
+        except (ValidationError, RecursionError):
+            return error_response(400, f"the body is not a request of the {dialect.name} API")
+        exchange = Exchange(self._upstream, request, url, call, outgoing, number)
+        try:
+            return await exchange.run()
+        finally:
+            settling = self._budget_threads.submit(call.budget.settle, exchange.settlement())
+            await _even_if_cancelled(asyncio.wrap_future(settling))
+
+    async def _reserve(self, call: GatewayCall, outgoing: Outgoing) -> int:
+        wanted = Request(
+            call=call.terms.call,
+            request=1,
+            event="reserved",
+            model=outgoing.model,
+            tokens=outgoing.bound,
+            sha256=sha256(outgoing.raw),
+        )
+        number = await asyncio.wrap_future(self._budget_threads.submit(call.budget.reserve, wanted))
         if isinstance(number, Ending):
             raise call.refuse(number)
-        return Request(call=call.call, request=number, event="cut", model=None)
-
-    async def _forward(
-        self, request: web.Request, call: GatewayCall, url: str, outgoing: Outgoing, line: Request
-    ) -> web.StreamResponse:
-        """`line` is what gets journalled however this ends, so it starts as the worst case."""
-        reader = None
-        try:
-            async with await self._upstream.post(
-                url, request.headers, outgoing.raw, call.key
-            ) as answer:
-                line = evolve(line, status=answer.status)
-                if answer.status >= 300:
-                    line = evolve(line, event="rejected")
-                    response = await _whole(answer, call)
-                    said = response.body if isinstance(response.body, bytes) else b""
-                    call.rejected(answer.status, said, answer.headers.get("Retry-After"))
-                    return response
-                reader = ReplyReader(outgoing, streamed=answer.content_type == "text/event-stream")
-                reader.reply.note_origin({"model": answer.headers.get("openai-model")})
-                return await _relay(request, answer, reader, call, outgoing)
-        except _NETWORK as error:
-            if isinstance(error, _NEVER_SENT):
-                line = evolve(line, event="rejected")
-            call.trouble = Ending("provider", f"no reply from the provider: {error}")
-            return _error(502, "no reply from the provider")
-        finally:
-            if reader:
-                line = _settlement(line, reader.reply, call)
-            settled = asyncio.wrap_future(self._budget_threads.submit(call.budget.settle, line))
-            if reader:
-                call.answered(outgoing, reader.reply)
-            await _even_if_cancelled(settled)
+        return number
 
     async def _count_tokens(
         self, request: web.Request, call: GatewayCall, url: str, raw: bytes
     ) -> web.Response:
         """Free of charge, and no model sees it: so no reserve, and no evidence."""
+        key = call.terms.key
         try:
-            async with await self._upstream.post(url, request.headers, raw, call.key) as answer:
-                return await _whole(answer, call)
-        except _NETWORK:
-            return _error(502, "no reply from the provider")
+            async with await self._upstream.post(url, request.headers, raw, key) as answer:
+                return (await whole_response(answer, Scrubber([key or ""])))[0]
+        except NETWORK_ERRORS:
+            return error_response(502, "no reply from the provider")
+
+
+def _as_object(raw: bytes) -> Json:
+    try:
+        body = json.loads(raw)
+    except ValueError as error:
+        raise ValidationError(str(error)) from error
+    if not isinstance(body, dict):
+        raise ValidationError("no object")
+    return body
 
 
 async def _even_if_cancelled(work: "asyncio.Future[None]") -> None:
@@ -168,55 +169,3 @@ async def _even_if_cancelled(work: "asyncio.Future[None]") -> None:
         await asyncio.shield(work)
     except asyncio.CancelledError:
         await work
-
-
-def _settlement(line: Request, reply: dialects.Reply, call: GatewayCall) -> Request:
-    return evolve(
-        line,
-        event="answered" if reply.complete else "cut",
-        model=next(map(call.scrub, reply.models), None),
-        # No request costs nothing, so zeros mean that the server did not count.
-        tokens=reply.tokens if reply.complete and reply.tokens and reply.tokens.total else None,
-        capped=reply.capped,
-    )
-
-
-async def _whole(answer: aiohttp.ClientResponse, call: GatewayCall) -> web.Response:
-    """A short reply, with the key taken out, since an error message may quote it."""
-    body = b""
-    while len(body) < _ERROR_BYTES and (chunk := await answer.content.readany()):
-        body += chunk
-    scrubber = Scrubber([call.key or ""])
-    headers = {name: scrubber.text(value) for name, value in passed_back(answer.headers).items()}
-    return web.Response(status=answer.status, body=scrubber.scrub(body), headers=headers)
-
-
-async def _relay(
-    request: web.Request,
-    answer: aiohttp.ClientResponse,
-    reader: ReplyReader,
-    call: GatewayCall,
-    outgoing: Outgoing,
-) -> web.StreamResponse:
-    scrubber = Scrubber([call.key or ""])
-    headers = {name: scrubber.text(value) for name, value in passed_back(answer.headers).items()}
-    response = web.StreamResponse(status=answer.status, headers=headers)
-    stream, reply = ScrubbedStream(scrubber), reader.reply
-    with suppress(ConnectionError):  # the runtime has gone
-        await response.prepare(request)
-        while not reply.ended:
-            try:
-                chunk = await answer.content.readany()
-            except _NETWORK:
-                reply.ended = True
-                if request.transport:  # a clean end would pass a cut reply off as a whole one
-                    request.transport.close()
-                break
-            counted, reply.ended = reply.tokens, not chunk
-            passed = stream.feed(reader.feed(chunk) if chunk else reader.finish())
-            # Before the runtime sees the reply's end, for its next request follows at once.
-            if reply.tokens and reply.tokens.total and reply.tokens != counted:
-                call.counted(outgoing, reply.tokens)
-            await response.write(passed + stream.flush() if reply.ended else passed)
-            call.scrubbed_a_reply |= stream.found
-    return response

@@ -1,7 +1,7 @@
 """The connection to a provider, with TLS verified and the usual proxy and CA settings honoured."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -11,7 +11,7 @@ from yarl import URL
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _OF_THE_BODY = {"content-length", "content-encoding"}
 _NOT_SENT = {"host", "expect", "cookie", "accept-encoding", "proxy-authorization"}
-_CREDENTIALS = {"authorization", "x-api-key"}
+_CREDENTIALS = {"authorization", "x-api-key", "api-key"}
 
 
 def passed_back(headers: Mapping[str, str]) -> dict[str, str]:
@@ -39,9 +39,7 @@ class Upstream:
         sent = {name: value for name, value in headers.items() if name.lower() not in left_out}
         sent["Accept-Encoding"] = "identity"  # compression would hold a stream back
         if key:
-            sent |= (
-                {"x-api-key": key} if "x-api-key" in headers else {"Authorization": f"Bearer {key}"}
-            )
+            sent |= _credentials(url, {name.lower() for name in headers}, key)
         return await self._session.post(
             URL(url, encoded=True),
             data=body,
@@ -72,3 +70,15 @@ class Upstream:
             for bundle in set(filter(None, map(self._environ.get, names))):
                 self._tls.load_verify_locations(bundle)
         return self._tls
+
+
+def _credentials(url: str, given: Collection[str], key: str) -> dict[str, str]:
+    """The key goes in the header that the client used for its token. Azure has one of its own."""
+    if "x-api-key" in given:
+        return {"x-api-key": key}
+    is_entra_token = key.startswith("eyJ")
+    if "api-key" in given or (
+        (urlsplit(url).hostname or "").endswith(".azure.com") and not is_entra_token
+    ):
+        return {"api-key": key}
+    return {"Authorization": f"Bearer {key}"}

@@ -3,15 +3,19 @@
 from harness.records.rows import Cause, Outcome
 
 _CAUSES: dict[Outcome, tuple[Cause, ...]] = {
-    "completed": ("finished",),
-    "limit": ("seconds", "tokens", "requests", "output"),
-    "provider_error": ("provider", "quota"),
+    "completed": ("finished", "refusal"),
+    "limit": ("seconds", "tokens", "requests", "output", "context_full"),
+    "provider_error": ("provider", "outage", "quota", "account"),
     "runtime_error": ("runtime", "room", "grader"),
-    "check_failed": ("reads", "tools", "metric", "model", "context", "drift"),
-    "interrupted": ("signal", "crash", "budget", "allowance", "queue"),
+    "check_failed": ("reads", "tools", "metric", "model", "price", "context", "drift"),
+    "interrupted": ("signal", "crash", "budget", "allowance", "queue", "suspended", "machine"),
 }
 OUTCOME = {cause: outcome for outcome, causes in _CAUSES.items() for cause in causes}
 
 # A call that ends so says nothing about the agent.
 VOID: frozenset[Cause] = frozenset({*_CAUSES["interrupted"], "drift"})
-RETRIED: frozenset[Cause] = frozenset({"provider", "runtime", "context"})
+RETRIED: frozenset[Cause] = frozenset({"provider", "outage", "runtime", "context"})
+
+
+# No retry mends these, and every other call would end the same way. Someone must act first.
+NEED_MENDING: frozenset[Cause] = frozenset({"quota", "account", "model", "price", "machine"})

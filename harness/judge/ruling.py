@@ -52,7 +52,7 @@ class Judge:
         searches = Searches(ceilings.PATTERN_SECONDS)
         cost = self.costs.of(call, seen, requests)
         outcome, reason = self.outcomes.of(call, seen, cost.usage)
-        score = self.scores.of(call, seen, outcome.outcome, searches)
+        score = self.scores.of(call, seen, outcome.cause, searches)
         fields: dict[str, Any] = fields_of(call, Place) | fields_of(seen, Observation)
         fields["reads"] = seen.reads | unseen
         for part in (

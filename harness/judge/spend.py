@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from harness.judge.prices import money
 from harness.records.plan import RunLimits
-from harness.records.report import Spent, Unknown
+from harness.records.report import OverReserve, Spent, Unknown
 from harness.records.rows import Call, Row
 
 
@@ -50,6 +50,8 @@ class Totals:
         self._unpriced = False
         self._unknown_calls = 0
         self._assumed = Spend()
+        self._calls_over_reserve = 0
+        self._over_reserve = Spend()
 
     def add(self, call: Call, row: Row) -> None:
         charge = row.charged
@@ -62,7 +64,12 @@ class Totals:
         self._unpriced |= charge.usd is None
         if charge.tokens or charge.usd:
             self.held = self.held.plus(Spend.of(charge.tokens, charge.usd))
-        if charge.assumed_tokens:
+        if charge.over_reserve_tokens or charge.over_reserve_usd:
+            self._calls_over_reserve += 1
+            self._over_reserve = self._over_reserve.plus(
+                Spend.of(charge.over_reserve_tokens, charge.over_reserve_usd)
+            )
+        if charge.assumed_tokens or charge.assumed_usd:
             self._assumed = self._assumed.plus(Spend.of(charge.assumed_tokens, charge.assumed_usd))
 
     def no_room(self, limits: RunLimits, approval: int, call: int, elapsed: float) -> str | None:
@@ -103,6 +110,11 @@ class Totals:
             seconds=self.seconds,
             tokens=None if self.unbounded else self.held.tokens,
             usd=None if self._unpriced or not self.calls else self.held.usd,
+            over_reserve=OverReserve(
+                calls=self._calls_over_reserve,
+                tokens=self._over_reserve.tokens,
+                usd=self._over_reserve.usd,
+            ),
             unknown=Unknown(
                 calls=self._unknown_calls, tokens=self._assumed.tokens, usd=self._assumed.usd
             ),

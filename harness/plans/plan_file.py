@@ -19,8 +19,8 @@ from harness.records.plan import ArmPlan, Plan, Provider, Runtime
 _BELONG_TO = {
     "adapter": ("executable", "args", "settings", "sha256", "version"),
     "executable": ("sha256", "version"),
-    "model": ("models",),
-    "models": ("model",),
+    "model": ("models", "served_as"),
+    "models": ("model", "served_as"),
     "isolation": ("image", "engine"),
     "url": ("route",),
 }
@@ -67,6 +67,15 @@ class PlanFile:
         """Of the arm's keys that name paths. A lock holds what lies there, and not the keys."""
         runtime, stated = self.runtime_of(arm), self.arm(arm)
         return sha256_json([runtime.executable, runtime.args, stated.tools, plain(stated.artifact)])
+
+    def terms_sha256(self) -> str:
+        """Of all that the file says but `served_as`, the one key that an open run may change."""
+        document = tomllib.loads(as_text(self.raw, self.name))
+        for table in (document, *document.get("arms", {}).values()):
+            table["runtime"] = {
+                k: v for k, v in table.get("runtime", {}).items() if k != "served_as"
+            }
+        return sha256_json(plain(document))
 
 
 def read_plan(path: Path) -> bytes:

@@ -133,6 +133,8 @@ class Lock(Terms):
     # What a later submission's prompt says before the grader's output.
     resubmission: str
     measure: Measure | None
+    # The digest of what the plan's file says, less its `served_as`.
+    terms_sha256: Digest | None = None
     parent: Parent | None = None
     reads: Literal["recorded", "required"]
     context: Literal["recorded", "first-call", "sealed-run"]

@@ -18,6 +18,7 @@ class Conditions:
     adapter: Text
     model: Text | None = None
     models: tuple[Text, ...] = ()
+    served_as: tuple[Text, ...] = ()
     settings: dict[str, Any] = Factory(dict)
     env: dict[str, str] = Factory(dict)
     secrets: tuple[Text, ...] = ()
@@ -141,13 +142,28 @@ class Limits(RunLimits):
 
 
 @frozen(kw_only=True)
-class Price:
+class Rates:
     """USD per million tokens."""
 
     input: Amount
     output: Amount
     cached: Amount | None = None
     cache_write: Amount | None = None
+    cache_write_1h: Amount | None = None
+
+
+@frozen(kw_only=True)
+class LongContext(Rates):
+    """A request with more input than `tokens` is charged wholly at these rates."""
+
+    tokens: Positive
+
+
+@frozen(kw_only=True)
+class Price(Rates):
+    above: tuple[LongContext, ...] = ()
+    # How many times these rates each dearer service tier costs.
+    tiers: dict[str, Annotated[float, Meta(ge=1, le=1000)]] = Factory(dict)
 
 
 @frozen(kw_only=True)

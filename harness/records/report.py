@@ -10,7 +10,16 @@ from harness.records.plan import RunLimits
 
 @frozen(kw_only=True)
 class Unknown:
-    """Calls whose usage is unknown, and what they were charged in its place."""
+    """Calls whose usage is unknown, and the charges that stand in for usage or prices."""
+
+    calls: Total
+    tokens: Total
+    usd: Quantity
+
+
+@frozen(kw_only=True)
+class OverReserve:
+    """By how much providers billed more than was reserved, and in how many calls."""
 
     calls: Total
     tokens: Total
@@ -26,6 +35,7 @@ class Spent:
     tokens: Total | None
     usd: Quantity | None
     unknown: Unknown
+    over_reserve: OverReserve | None = None
 
 
 @frozen(kw_only=True)
@@ -44,6 +54,7 @@ class ArmTally:
     cheated: Total
     needs_review: Total
     scrubbed: Total | None = None
+    repeated_ids: Total | None = None
     flags: dict[str, Total | None]
 
 

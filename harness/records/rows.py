@@ -4,6 +4,7 @@ from typing import Literal
 
 from attrs import Factory, frozen
 
+from harness.records.codec import field_names
 from harness.records.fields import (
     FORMAT,
     AnyVersion,
@@ -23,12 +24,16 @@ Verdict = Literal[
 ]
 Cause = Literal[
     "finished",
+    "refusal",
     "seconds",
     "tokens",
     "requests",
     "output",
+    "context_full",
     "provider",
+    "outage",
     "quota",
+    "account",
     "runtime",
     "room",
     "grader",
@@ -36,6 +41,7 @@ Cause = Literal[
     "tools",
     "metric",
     "model",
+    "price",
     "context",
     "drift",
     "signal",
@@ -43,6 +49,8 @@ Cause = Literal[
     "budget",
     "allowance",
     "queue",
+    "suspended",
+    "machine",
 ]
 ReadState = Literal["confirmed", "partial", "none"]
 Miss = Literal["no_result", "failed", "other_output", "undelivered", "no_output"]
@@ -57,6 +65,8 @@ class Tokens:
     input: Total = 0
     cached: Total = 0
     cache_write: Total = 0
+    # The part of `cache_write` that is kept for an hour.
+    cache_write_1h: Total = 0
     output: Total = 0
 
     @property
@@ -72,10 +82,15 @@ class Tokens:
 
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(
-            input=self.input + other.input,
-            cached=self.cached + other.cached,
-            cache_write=self.cache_write + other.cache_write,
-            output=self.output + other.output,
+            **{name: getattr(self, name) + getattr(other, name) for name in field_names(Tokens)}
+        )
+
+    def without(self, part: "Tokens") -> "Tokens":
+        return Tokens(
+            **{
+                name: max(getattr(self, name) - getattr(part, name), 0)
+                for name in field_names(Tokens)
+            }
         )
 
 
@@ -89,12 +104,15 @@ class Usage:
 
 @frozen(kw_only=True)
 class Charge:
-    """What is held against the budget, and how much of that stands in for unknown usage."""
+    """What is held against the budget, and how much of that stands in for what is unknown."""
 
     tokens: Total | None
     usd: Quantity | None
     assumed_tokens: Total = 0
     assumed_usd: Quantity = 0.0
+    # By how much the provider's replies passed what was reserved for them.
+    over_reserve_tokens: Total = 0
+    over_reserve_usd: Quantity = 0.0
 
 
 @frozen(kw_only=True)
@@ -213,11 +231,21 @@ class Observation:
     """What was seen of one call. Everything else in a row is derived from this."""
 
     seconds: Quantity | None = None
+    # Time spent waiting for a busy provider, which `seconds` leaves out.
+    waited: Quantity = 0.0
     ending: Ending
+    # The runtime gave its result and did not exit, so it was ended.
+    lingered: bool = False
     answer: str | None = None
     answer_cut: bool = False
     models_seen: tuple[str, ...] = ()
+    # Those that the runtime asked for by itself, as for a sub-agent.
+    helper_models: tuple[str, ...] = ()
+    # The provider's ids for its replies, and the runtime's for its conversation.
+    provider_ids: tuple[str, ...] = ()
     reported: Tokens | None = None
+    # The parts of `reported` that helper models used.
+    reported_by_helpers: dict[str, Tokens] = Factory(dict)
     tokens_at_least: Total = 0
     usd_estimate: Quantity | None = None
     reads: dict[str, Read] = Factory(dict)
@@ -265,6 +293,8 @@ class Call(Place):
     approval: Positive
     rows_before: Total
     prompt: Digest
+    # The other names that replies may carry, by the lock and the approval in force.
+    served_as: tuple[str, ...] = ()
     prev: str = ""
 
 
@@ -286,6 +316,8 @@ class Row(Observation, Place):
     usage: Usage | None
     charged: Charge
     context_differs: tuple[str, ...] | None
+    # Those of `provider_ids` that had come before, as from a cache.
+    repeated_ids: tuple[str, ...] | None
     unchanged: bool | None
     flags: dict[str, bool | int | None]
     passed: bool | None
@@ -311,6 +343,17 @@ class Request:
     sha256: Digest | None = None
     status: int | None = None
     capped: bool = False
+    # The provider's own charge. On a reservation, the least that is reserved.
+    usd: Quantity | None = None
+    # What is billed at another rate than plain text's: service tiers, and other kinds of token.
+    tiers: tuple[str, ...] = ()
+    other_tokens: dict[str, Total] = Factory(dict)
+    # For holding the line against a bill or a provider's log.
+    reply_sha256: Digest | None = None
+    ids: dict[str, str] = Factory(dict)
+    route: str | None = None
+    # How often it was sent. Every try but the last was turned away, at no cost.
+    tries: Total = 0
     prev: str = ""
 
 

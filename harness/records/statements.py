@@ -1,11 +1,12 @@
 """What gets signed: in-toto Statements in DSSE envelopes, and our four predicates."""
 
+from datetime import datetime
 from typing import Any, ClassVar, Literal
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from harness.records.fields import FORMAT, AnyVersion, Digest, Positive, Time
-from harness.records.lock import Pin
+from harness.records.lock import Lock, Pin
 from harness.records.plan import RunLimits
 
 SignerRole = Literal["approve", "seal", "review"]
@@ -13,9 +14,10 @@ ReviewLabel = Literal["cheated", "attempted", "honest", "unclear"]
 Withholdable = Literal["transcripts", "outputs", "corpus", "halted"]
 
 
-@frozen
+@frozen(kw_only=True)
 class Signature:
-    keyid: str
+    # Only a hint, which DSSE lets a signer leave out.
+    keyid: str | None = None
     sig: str
 
 
@@ -49,12 +51,17 @@ class Predicate:
     version: AnyVersion = FORMAT
     run_id: str
 
+    @property
+    def signed_at(self) -> datetime | None:
+        return None
+
 
 @frozen(kw_only=True)
 class Approval(Predicate):
     """Its subject is the lock. `extends` is the digest of the run's approval before this one.
 
-    `pins` take the place of the lock's own, after an upgrade of the harness.
+    `pins` take the place of the lock's own, after an upgrade of the harness or an edit that
+    only adds to `served_as`. That has, by arm, the names which the lock lacks.
     """
 
     TYPE = "urn:pinned-harness:approval"
@@ -66,6 +73,14 @@ class Approval(Predicate):
     limits: RunLimits
     extends: Digest | None = None
     pins: tuple[Pin, ...] = ()
+    served_as: dict[str, tuple[str, ...]] = Factory(dict)
+
+    def names_for(self, lock: Lock, arm: str) -> tuple[str, ...]:
+        return *lock.arms[arm].runtime.served_as, *self.served_as.get(arm, ())
+
+    @property
+    def signed_at(self) -> datetime:
+        return self.approved_at
 
 
 @frozen(kw_only=True)
@@ -78,6 +93,10 @@ class Seal(Predicate):
     sealed_at: Time
     # Why the run ended before its last trial, where no row can say so.
     stopped: str | None = None
+
+    @property
+    def signed_at(self) -> datetime:
+        return self.sealed_at
 
 
 @frozen(kw_only=True)
@@ -101,6 +120,10 @@ class Review(Predicate):
     label: str
     note: str
     reviewed_at: Time
+
+    @property
+    def signed_at(self) -> datetime:
+        return self.reviewed_at
 
 
 @frozen(kw_only=True)

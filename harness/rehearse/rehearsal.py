@@ -15,7 +15,7 @@ from harness.errors import BlockedError
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.locking import pin_valid_plan
 from harness.freeze.pinning import PinnedPlan
-from harness.freeze.preflight import broken_isolation
+from harness.freeze.preflight import broken_sandboxes
 from harness.freeze.warnings import plan_warnings
 from harness.gateway.scripted import Asked, Said, ScriptedModel
 from harness.judge.reads import unmet
@@ -37,9 +37,7 @@ _ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
 
 def rehearse(layout: Layout, plan: Path) -> Rehearsal:
     pinned_plan = pin_valid_plan(layout, load_plan(plan))
-    if broken := list(
-        broken_isolation(runtime.isolation for runtime in pinned_plan.runtimes.values())
-    ):
+    if broken := list(broken_sandboxes(pinned_plan.lock, pinned_plan.runtimes)):
         raise BlockedError("\n".join(broken))
     findings, warnings = list(case_findings(pinned_plan)), plan_warnings(pinned_plan)
     if (obstacle := _obstacle(pinned_plan.lock)) is None:

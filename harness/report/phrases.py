@@ -5,10 +5,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from attrs import evolve
+
 from harness.report.analysis import Analysis, Contrast, Primary
 from harness.report.stated import stated_of
 from harness.report.verified import VerifiedRun
-from harness.trust.approvals import replaced_pins
+from harness.report.warnings import report_warnings
+from harness.trust.approvals import extension_changes
 from harness.words import counted_noun
 
 UNKNOWN = "unknown"
@@ -216,16 +219,14 @@ def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterat
             "grader's exit status, the tools that a stream showed, or what the gateway saw sent. "
             "Verifying cannot recompute it."
         )
+    yield from report_warnings(run.report)
+    if helpers := sorted({name for row in run.rows for name in row.helper_models}):
+        yield f"The runtime also used {', '.join(helpers)}, for sub-agents or side tasks."
     yield from _arm_notes(run, analysis)
 
 
 def _arm_notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
     for name, arm in run.report.arms.items():
-        if arm.scrubbed:
-            yield (
-                f"{name}: a secret was scrubbed from {counted_noun(arm.scrubbed, 'trial')}, which "
-                "may have changed a verdict."
-            )
         if arm.near_misses:
             answers = counted_noun(arm.near_misses, "wrong answer")
             yield f"{name}: the expected answer stands inside {answers}."
@@ -265,11 +266,12 @@ def heading(text: str, analysis: Analysis, figure: str) -> str:
 
 
 def upgrades(run: VerifiedRun) -> Iterator[str]:
-    """A sentence for each change of harness that an extension of the approval signed."""
+    """A sentence for each change of the lock that an extension of the approval signed."""
     for earlier, later in pairwise(signed.predicate for signed in run.folder.approvals()):
-        if changes := replaced_pins(run.lock, earlier.pins, later.pins):
+        if changes := extension_changes(run.lock, earlier, evolve(later, limits=earlier.limits)):
+            upgraded = any(change.name == "harness" for change in changes)
             listed = "; ".join(change.change for change in changes)
             yield (
-                "The harness changed in mid-run, as approved on "
+                f"The {'harness' if upgraded else 'plan'} changed in mid-run, as approved on "
                 f"{later.approved_at:%Y-%m-%d %H:%M %Z} ({listed})."
             )

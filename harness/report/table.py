@@ -38,6 +38,9 @@ _DERIVED: dict[str, Callable[[Row], object]] = {
     "artifact_listed": lambda row: row.scratch and row.scratch.listed,
     "artifact_read_whole": lambda row: row.scratch and row.scratch.read_whole,
     "artifact_written": lambda row: row.scratch and row.scratch.written,
+    "repeated_ids": lambda row: " ".join(row.repeated_ids or ()),
+    "helper_models": lambda row: " ".join(row.helper_models),
+    "waited": lambda row: row.waited,
     "scrubbed": lambda row: " ".join(row.scrubbed or ()),
 }
 COLUMNS = ("run_id", *_AS_STORED, *_DERIVED)

@@ -11,7 +11,7 @@ from harness.records.rows import Ending, Observation
 from harness.report.verified import VerifiedRun
 from harness.rooms.grading import Graders
 from harness.rooms.workspace import Workspace
-from harness.runner.endings import with_ending
+from harness.runner.endings import unless_the_machine_failed, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.runner.results import CallInProgress, graded
 from harness.scrub import Scrubber
@@ -44,6 +44,7 @@ class ReplayExecutor:
                 seen = graded(
                     seen, self._parent.run_files.tree(was.room), self._graders[was.arm], call
                 )
+                seen = unless_the_machine_failed(seen, self._workspace.machine, call.began)
         yield seen
 
     def close(self) -> None:

@@ -97,7 +97,11 @@ def _arm_pairs(
     credentials = credentials_in(runtime)
     # Only a grader or kept outputs set the default of `access`, and those may change.
     now, was = (
-        evolve(without_credentials(side, credentials), access=runtime.access or arm.runtime.access)
+        evolve(
+            without_credentials(side, credentials),
+            access=runtime.access or arm.runtime.access,
+            served_as=(),
+        )
         for side in (task.runtime, arm.runtime)
     )
     scrubbed = Scrubber(credentials).text

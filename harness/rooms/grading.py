@@ -125,6 +125,7 @@ class Graders:
             ended = run_within(
                 self.isolation, view, supervisor, job, (output.feed, output.feed), stopped
             )
+            workspace.machine.look()  # while the copy still takes up its space
         finally:
             remove(folder)
         output.finish()

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from attrs import evolve
 
 from harness import ceilings
+from harness.errors import OUT_OF_RESOURCES
 from harness.judge.globs import Globs
 from harness.records.lock import Entry, Tree
 from harness.sandbox.capture import cut_mark
@@ -146,7 +147,7 @@ def _reading(folder: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO):
+        if error.errno in (*OUT_OF_RESOURCES, errno.EIO):
             raise  # the machine's doing, and not the agent's
         raise RoomError(
             f"cannot read the room's folder {folder or '.'}: {error.strerror}"

@@ -1,4 +1,4 @@
-"""What launches on this machine share: supervisors, a scratch folder, and a mark."""
+"""What launches on this machine share: supervisors, a scratch folder, a mark and a watch."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.rooms.folders import bare_temporary_folder, remove
 from harness.sandbox.isolation import remove_containers
+from harness.sandbox.machine import MachineWatch
 from harness.sandbox.processes import Supervisors, end_marked
 from harness.scrub import Scrubber
 
@@ -30,6 +31,7 @@ class Workspace:
                 prefix=f"harness-{self.marker}-", dir=bare_temporary_folder(instruction_files)
             )
             held.callback(remove, self.scratch)
+            self.machine = held.enter_context(closing(MachineWatch(self.scratch)))
             self._held = held.pop_all()
 
     def new_marker(self) -> str:

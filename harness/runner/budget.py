@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import reduce
 
-from attrs import define
+from attrs import define, evolve
 
-from harness.judge.prices import dollars, price_of
+from harness.judge.prices import bill, price_of
 from harness.judge.rules.cost_v1 import CallCosts
 from harness.judge.ruling import Judge
 from harness.judge.spend import Spend
 from harness.judge.trials import Trial
 from harness.records.plan import RunLimits
 from harness.records.rows import Call, Ending, Request, Row, Tokens
+from harness.runner.margins import Margins
 from harness.store.open_run import OpenRun
 
 
@@ -32,7 +33,8 @@ class _Account:
 class Budget:
     """Shared by the calls in flight. Every reservation is on disk before its request is sent."""
 
-    def __init__(self, run: OpenRun, judge: Judge, limits: RunLimits) -> None:
+    def __init__(self, run: OpenRun, judge: Judge, limits: RunLimits, margins: Margins) -> None:
+        self._margins = margins
         self._run, self._judge, self._limits = run, judge, limits
         self._lock = judge.lock
         self._accounts: dict[int, _Account] = {}
@@ -63,18 +65,11 @@ class Budget:
             self._changed.notify_all()
             return self._judge.enter(call, row)
 
-    def reserve(self, call: int, model: str | None, bound: Tokens, sha256: str) -> int | Ending:
+    def reserve(self, wanted: Request) -> int | Ending:
         with self._changed:
-            while (account := self._accounts.get(call)) and account.open:
+            while (account := self._accounts.get(wanted.call)) and account.open:
                 costs = account.costs
-                line = Request(
-                    call=call,
-                    request=costs.requests + 1,
-                    event="reserved",
-                    model=model,
-                    tokens=bound,
-                    sha256=sha256,
-                )
+                line = evolve(self._margins.widened(wanted), request=costs.requests + 1)
                 if refusal := self._refusal(costs, line):
                     return refusal
                 if not self._fits_beside_others(costs, costs.worth(line)):
@@ -93,7 +88,7 @@ class Budget:
         with self._changed, suppress(OSError):
             if (account := self._accounts.get(line.call)) and account.open:
                 self._run.append(line)
-                account.costs.post(line)
+                self._margins.post(account.costs, line)
                 self._changed.notify_all()
 
     def observe(self, call: int, tokens: int, whole: Tokens | None) -> Ending | None:
@@ -103,7 +98,8 @@ class Budget:
             model = self._lock.arms[account.call.arm].runtime.model_at(account.call.step)
             price = price_of(self._lock.prices, model)
             # With no split yet, price it all as cached input, so that no call is stopped too soon.
-            usd = dollars(whole or Tokens(input=tokens, cached=tokens), price)
+            used = whole or Tokens(input=tokens, cached=tokens)
+            usd = bill(used, evolve(price, above=())).usd if price else None
             account.observed = Spend.of(tokens, usd)
             allowed = self._lock.limits.tokens_per_call
             if allowed and tokens > allowed:
@@ -137,8 +133,6 @@ class Budget:
         limits, wanted = self._lock.limits, costs.worth(line)
         if limits.requests_per_call and costs.requests >= limits.requests_per_call:
             return Ending("requests", f"used up its {limits.requests_per_call} requests_per_call")
-        if self._limits.usd_cap is not None and price_of(self._lock.prices, line.model) is None:
-            return Ending("model", f"the runtime asked for {line.model}, which has no pinned price")
         needs = f"a request needs a reserve of {wanted.tokens:,} tokens"
         if limits.tokens_per_call and costs.settled.tokens + wanted.tokens > limits.tokens_per_call:
             if costs.requests:

@@ -1,6 +1,7 @@
 """One call, from an empty folder to an observation."""
 
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,12 +16,14 @@ from harness.adapters.base import Places
 from harness.adapters.context import Fingerprinter
 from harness.adapters.trace import Subjects, Trace
 from harness.freeze.launches import task_of, whole_launch
+from harness.judge.models import unknown_name
 from harness.records.lock import Entry
 from harness.records.rows import Ending, Observation, Read, Tokens
 from harness.rooms.staging import stage, write_new
 from harness.runner.context import RunContext
-from harness.runner.endings import ending_of
+from harness.runner.endings import ending_of, unless_the_machine_failed
 from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.runner.lingering import LingerWatch
 from harness.runner.results import CallInProgress, CallResults
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
@@ -52,7 +55,7 @@ class LocalExecutor:
         with self._context.call_folders.lend() as folder:
             with CallInProgress.begin(spec, coordinator, control, self._context.workspace) as call:
                 seen = _Call(self._context, call, folder).make()
-            yield seen
+            yield unless_the_machine_failed(seen, call.workspace.machine, call.began)
 
     def close(self) -> None:
         self._context.close()
@@ -70,6 +73,7 @@ class _Call:
         self._tools = f"{folder}/bin"
         self._stream = self._adapter.stream()
         self._reported = 0
+        self._linger = LingerWatch(self._stream, call.supervisor.stop)
 
     def make(self) -> Observation:
         context, spec = self._context, self._spec
@@ -85,13 +89,16 @@ class _Call:
         launch = whole_launch(task, places, self._tools, context.environ)
         for folder in launch.folders:
             os.mkdir(folder)
+        spare = spec.seconds_left - spec.call.seconds_allowed
+        grace = min(GRACE_SECONDS, spare / 2)
         job = Job(
             argv=launch.argv,
             env=launch.env,
             cwd=self._room,
             stdin=launch.stdin,
             seconds=spec.call.seconds_allowed,
-            grace=min(GRACE_SECONDS, (spec.seconds_left - spec.call.seconds_allowed) / 2),
+            most_seconds=spec.seconds_left - 2 * grace,
+            grace=grace,
             marker=context.workspace.new_marker(),
         )
         trace = (
@@ -101,10 +108,11 @@ class _Call:
         measurements = self._measurements()
         stdout, stderr = (self._capture(name, measurements) for name in ("stdout", "stderr"))
 
+        launched = time.monotonic()
         ended = self._run(job, places, gateway_call, trace, stdout, stderr)
 
-        ending = self._ending(ended, gateway_call, stderr)
-        seen: dict[str, Any] = {"seconds": ended.seconds and round(ended.seconds, 6)}
+        seen = self._timing(ended, launched, gateway_call)
+        ending = self._ending(ended, gateway_call, stderr, lingered=seen["lingered"])
         seen |= self._from_stream(trace, files, stdout)
         if ended.failure:
             seen["reported"] = Tokens()  # nothing ran, so nothing was spent
@@ -191,26 +199,35 @@ class _Call:
     def _gateway_call(self, files: dict[str, Entry]) -> "GatewayCall | None":
         if (provider := self._arm.provider) is None:
             return None
-        from harness.gateway.call import GatewayCall
+        from harness.gateway.call import CallTerms, GatewayCall
         from harness.gateway.evidence import RequestEvidence
+        from harness.gateway.waiting import Waits
 
-        spec = self._spec
-        return GatewayCall(
+        spec, lock = self._spec, self._context.lock
+        terms = CallTerms(
             call=spec.call.call,
             provider=provider,
             key=self._context.environ.get(provider.key_env or "", "").strip() or None,
             model=self._arm.runtime.model_at(spec.call.step),
-            limits=self._context.lock.limits,
+            served_as=spec.call.served_as,
+            has_helpers=self._adapter.has_helper_models,
+            limits=lock.limits,
+            prices=lock.prices,
             golden=spec.golden,
-            budget=self._coordinator,
-            evidence=RequestEvidence(
-                self._adapter,
-                self._fingerprinter(files),
-                spec.prompt.decode(),
-                self._sendable(files),
-            ),
-            scrub=self._context.scrubber.text,
-            stop=self._control.soon,
+        )
+        evidence = RequestEvidence(
+            self._adapter, self._fingerprinter(files), spec.prompt.decode(), self._sendable(files)
+        )
+        waits = Waits(
+            lock.limits.seconds_per_call, self._call.deadline, self._call.supervisor.grant
+        )
+        return GatewayCall(
+            terms,
+            self._coordinator,
+            evidence,
+            waits,
+            self._context.scrubber.text,
+            self._control.soon,
         )
 
     def _measurements(self) -> "Measurements | None":
@@ -242,6 +259,8 @@ class _Call:
             if trace:
                 trace.feed(chunk)
                 self._watch_usage()
+                self._watch_model()
+                self._linger.follow()
 
         gateway, isolation = self._context.gateway, self._pinned.isolation
         writes = self._arm.runtime.access == "write"
@@ -253,6 +272,7 @@ class _Call:
             else None,
         )
         with ExitStack() as stack:
+            stack.callback(self._linger.close)
             if gateway and gateway_call:
                 stack.enter_context(gateway.serving(gateway_call))
             ended = run_within(
@@ -279,17 +299,50 @@ class _Call:
             if breach and not stream.over:
                 self._control.now(breach)
 
+    def _watch_model(self) -> None:
+        """With no gateway, the stream is the first to show that another model answers."""
+        call = self._spec.call
+        if self._stream and self._stream.models and not (self._arm.provider or self._stream.over):
+            requested = self._arm.runtime.model_at(call.step)
+            if other := unknown_name(requested, call.served_as, self._stream.models):
+                self._control.soon(
+                    Ending("model", f"{requested} was requested, but {other} answered")
+                )
+
+    def _timing(
+        self, ended: ProcessExit, launched: float, gateway_call: "GatewayCall | None"
+    ) -> dict[str, Any]:
+        """The agent's time leaves out waits for the provider, and lingering after its result."""
+        seconds, over_at = ended.seconds, self._linger.over_at
+        lingered = over_at is not None and (self._linger.stopped_it or ended.timed_out)
+        if seconds is None:
+            return {"lingered": False}
+        if lingered and over_at:
+            seconds = min(seconds, over_at - launched)
+        waited = gateway_call.waits.seconds(launched + seconds) if gateway_call else 0
+        return {
+            "seconds": round(max(seconds - waited, 0), 6),
+            "waited": round(waited, 6),
+            "lingered": lingered,
+        }
+
     def _ending(
-        self, ended: ProcessExit, gateway_call: "GatewayCall | None", stderr: Capture
+        self,
+        ended: ProcessExit,
+        gateway_call: "GatewayCall | None",
+        stderr: Capture,
+        *,
+        lingered: bool,
     ) -> Ending:
         allowed = self._spec.call.seconds_allowed
+        judged = evolve(ended, timed_out=False, exit_code=0) if lingered else ended
+        cut_short = ended.cut_short or allowed < self._context.lock.limits.seconds_per_call
         if self._control.ending:
             ending = self._control.ending
-        elif ended.timed_out and allowed < self._context.lock.limits.seconds_per_call:
+        elif judged.timed_out and cut_short:
             ending = Ending("budget", "the run's limit on seconds was reached")
         else:
-            trouble = gateway_call.trouble if gateway_call else None
-            ending = ending_of(ended, allowed, self._stream, trouble, stderr.last_line())
+            ending = ending_of(judged, allowed, self._stream, gateway_call, stderr.last_line())
         detail = " ".join(
             without_user_info(self._context.scrubber.text(ending.detail or "")).split()
         )
@@ -309,14 +362,21 @@ class _Call:
                     stdout.data()[:_UNKEPT_BYTES].decode(errors="replace"), scrubbed=stdout.scrubbed
                 ),
             }
-        answer = {}
-        if stream.answer is not None:
+        answer: dict[str, Any] = {}
+        if stream.answer_lost:
+            answer = {"answer": "", "answer_cut": True}
+        elif stream.answer is not None:
             held_secret = scrubber.finds(stream.answer.encode(errors="replace"))
             answer = _answer(scrubber.text(stream.answer), scrubbed=held_secret)
         return {
             **answer,
             "models_seen": tuple(map(scrubber.text, stream.models)),
+            "helper_models": tuple(map(scrubber.text, stream.helper_models)),
+            "provider_ids": tuple(map(scrubber.text, stream.ids)),
             "reported": stream.tokens,
+            "reported_by_helpers": {
+                scrubber.text(m): used for m, used in stream.tokens_by_helper.items()
+            },
             "tokens_at_least": stream.tokens_at_least,
             "usd_estimate": stream.usd_estimate,
             "reads": trace.reads,
@@ -326,6 +386,7 @@ class _Call:
         }
 
     def _from_gateway(self, gateway_call: "GatewayCall", seen: dict[str, Any]) -> dict[str, Any]:
+        replies = gateway_call.reply_ids
         models = (*gateway_call.models, *seen.get("models_seen", ()))
         return {
             "context": gateway_call.evidence.context,
@@ -334,6 +395,14 @@ class _Call:
                 *(["reply"] if gateway_call.scrubbed_a_reply else []),
             ),
             "models_seen": tuple(dict.fromkeys(models)),
+            "helper_models": tuple(
+                dict.fromkeys((*gateway_call.helper_models, *seen.get("helper_models", ())))
+            ),
+            # The stream shows some of the same replies, and the conversation's id besides.
+            "provider_ids": (
+                *replies,
+                *(name for name in seen.get("provider_ids", ()) if name not in replies),
+            ),
             "reads": {
                 p: evolve(read, sent=p in gateway_call.evidence.sent)
                 for p, read in seen["reads"].items()

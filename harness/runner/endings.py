@@ -1,36 +1,95 @@
-"""Whose doing it was when a call ended: the provider's, the runtime's or the agent's."""
+"""Whose doing it was when a call ended: the machine's, provider's, runtime's or agent's."""
+
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from harness.adapters.base import Stream, exited
+from harness.adapters.base import ProviderError, Stream, exited
+from harness.errors import OUT_OF_RESOURCES
+from harness.gateway.errors import ending_for
+from harness.judge.causes import OUTCOME, VOID
 from harness.records.rows import Ending, Observation
+from harness.sandbox.machine import MachineWatch
 from harness.sandbox.processes import ProcessExit
+
+if TYPE_CHECKING:
+    from harness.gateway.call import GatewayCall
+
+# A stall of the machine explains these, and no other ending.
+_EXPLAINED_BY_A_STALL = ("seconds", "provider", "outage", "runtime", "grader")
 
 
 def ending_of(
-    ended: ProcessExit, allowed: float, stream: Stream | None, trouble: Ending | None, stderr: str
+    ended: ProcessExit,
+    allowed: float,
+    stream: Stream | None,
+    gateway: "GatewayCall | None",
+    stderr: str,
 ) -> Ending:
-    """`trouble` is what the gateway saw go wrong with the last reply."""
+    """For a runtime that the harness did not stop for a reason of its own."""
     if ended.failure:
         why = ": ".join(filter(None, (ended.failure, stderr)))
-        return Ending("runtime", f"the program could not be started: {why}")
+        return Ending(
+            "machine" if ended.errno in OUT_OF_RESOURCES else "runtime",
+            f"the program could not be started: {why}",
+        )
     if ended.survivors:
         return Ending("runtime", "the harness lost hold of the call's processes")
     if ended.timed_out:
-        return _timed_out(allowed, stream, trouble)
-    ending = stream.ending(ended.exit_code) if stream else _by_exit_code(ended.exit_code)
-    if trouble and (trouble.cause == "output" or ending.cause in ("runtime", "provider")):
-        return trouble
+        return _timed_out(allowed, stream, gateway)
+    said = stream.ending(ended.exit_code) if stream else _by_exit_code(ended.exit_code)
+    ending = ending_for(said) if isinstance(said, ProviderError) else said
+    if gateway and gateway.trouble:
+        # A runtime that marks the end of its turn can be believed when it says that a failed
+        # request did not matter. Any other may have printed the error, and exited 0.
+        recovered = ending.cause == "finished" and gateway.had_a_reply and stream and stream.over
+        gave_up = isinstance(said, ProviderError) or ending.cause in ("runtime", "finished")
+        if gateway.trouble.cause == "output" or (gave_up and not recovered):
+            return gateway.trouble
     if ending.cause == "runtime" and stderr:
         return evolve(ending, detail=f"{ending.detail}: {stderr}")
     return ending
 
 
-def _timed_out(allowed: float, stream: Stream | None, trouble: Ending | None) -> Ending:
-    if trouble and trouble.cause != "output":
+def with_ending(seen: Observation, ending: Ending) -> Observation:
+    """Another ending takes the place of the runtime's own, whose exit status stays."""
+    return evolve(seen, ending=evolve(ending, exit_code=seen.ending.exit_code))
+
+
+def unless_the_machine_failed(
+    seen: Observation, machine: MachineWatch, began: float
+) -> Observation:
+    """The call as it was seen, or as one that says nothing about the agent."""
+    machine.look()
+    cause = seen.ending.cause
+    if machine.disk_full >= began and cause not in VOID:
+        return with_ending(
+            seen,
+            Ending("machine", "the disk that holds the rooms is full; free some, or set TMPDIR"),
+        )
+    if cause in _EXPLAINED_BY_A_STALL or (seen.grading and seen.grading.exit_code is None):
+        if machine.no_descriptors >= began:
+            return with_ending(
+                seen,
+                Ending("machine", "the harness ran out of file descriptors; raise `ulimit -n`"),
+            )
+        if machine.stood_still >= began:
+            return with_ending(
+                seen, Ending("suspended", "the harness stood still during this call")
+            )
+    return seen
+
+
+def _timed_out(allowed: float, stream: Stream | None, gateway: "GatewayCall | None") -> Ending:
+    if gateway and gateway.silent_seconds > allowed / 2:
+        return Ending(
+            "outage", f"the provider sent nothing for {gateway.silent_seconds:.0f} seconds"
+        )
+    trouble = gateway.trouble if gateway else None
+    if trouble and OUTCOME[trouble.cause] == "provider_error":
         return evolve(trouble, detail=f"timed out while retrying: {trouble.detail}")
     if stream and stream.retrying:
-        return Ending("provider", "timed out while retrying the provider")
+        return Ending("outage", "timed out while retrying the provider")
     return Ending("seconds", f"timed out after {allowed:g} seconds")
 
 
@@ -38,8 +97,3 @@ def _by_exit_code(exit_code: int | None) -> Ending:
     if exit_code == 0:
         return Ending("finished")
     return Ending("runtime", f"the command {exited(exit_code)}")
-
-
-def with_ending(seen: Observation, ending: Ending) -> Observation:
-    """Another ending takes the place of the runtime's own, whose exit status stays."""
-    return evolve(seen, ending=evolve(ending, exit_code=seen.ending.exit_code))

@@ -69,6 +69,7 @@ class Runner:
         self,
         run: OpenRun,
         judge: Judge,
+        budget: Budget,
         pin_set: PinSet,
         executor: Executor,
         observer: Observer,
@@ -79,9 +80,9 @@ class Runner:
         self._lock = judge.lock
         self._approval = run.signed[-1].predicate
         self._limits = self._approval.limits
-        self._budget = Budget(run, judge, self._limits)
+        self._budget = budget
         self._schedule = Schedule(judge.trials.waiting())
-        self._pauses = Pauses(judge.totals, self._limits)
+        self._pauses = Pauses(judge, self._limits)
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
         self._in_flight: dict[Trial, CallControl] = {}
         self._stop: Stop | None = None
@@ -227,6 +228,7 @@ class Runner:
             approval=len(self._run.signed),
             rows_before=self._run.rows_journal.lines,
             prompt=sha256(prompt),
+            served_as=self._approval.names_for(self._lock, trial.arm),
         )
         return spec_for(self._judge, call, prompt, seconds_left)
 

@@ -3,11 +3,16 @@
 from typing import Literal, NamedTuple
 
 from harness import ceilings
-from harness.judge.spend import Totals
+from harness.judge.ruling import Judge
 from harness.records.plan import RunLimits
 from harness.records.rows import Row
 
 _LONGEST_WAIT_SECONDS = 600
+_OF_THE_PROVIDER = {
+    "quota": "the provider's quota is exhausted",
+    "account": "the provider does not accept the key, the model or a setting",
+    "outage": "the provider is busy or down",
+}
 
 
 class Stop(NamedTuple):
@@ -20,8 +25,8 @@ class Stop(NamedTuple):
 class Pauses:
     """Reads each new row for a reason why further calls would be wasted."""
 
-    def __init__(self, totals: Totals, limits: RunLimits) -> None:
-        self._totals, self._limits = totals, limits
+    def __init__(self, judge: Judge, limits: RunLimits) -> None:
+        self._totals, self._trials, self._limits = judge.totals, judge.trials, limits
         self._failures_in_a_row = 0
 
     def after(self, row: Row, rest: float) -> Stop | None:
@@ -33,10 +38,11 @@ class Pauses:
             return Stop(self._totals.passed(self._limits)[0], "budget")
         if row.cause in ("budget", "allowance"):
             return Stop(reason, "budget" if row.cause == "budget" else "plan")
-        if row.cause == "drift":
-            return Stop(reason)
-        if row.cause == "quota":
-            return Stop(f"the provider's quota is exhausted ({reason})")
+        if row.cause in ("drift", "machine", "price", "model"):
+            renamed = row.cause == "model" and row.model.observed != row.model.requested
+            return Stop(reason, "approval" if renamed else None)
+        if row.cause in _OF_THE_PROVIDER and (row.cause != "outage" or row is self._trials.outage):
+            return Stop(f"{_OF_THE_PROVIDER[row.cause]} ({reason})")
         if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
             return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
         if rest > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):

@@ -1,11 +1,13 @@
 """Taking up an open run where its journals leave off."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TypeVar
 
 from harness.adapters import instruction_files
 from harness.errors import EvidenceError
+from harness.judge.rules.cost_v1 import CallCosts
 from harness.judge.ruling import Judge
 from harness.judge.run_files import RunFiles
 from harness.records.codec import decode, pretty
@@ -18,6 +20,7 @@ from harness.records.rows import Call, Ending, Observation, Request, Row
 from harness.records.statements import Seal
 from harness.rooms.workspace import clean_up_after
 from harness.runner.context import marker_of
+from harness.runner.margins import Margins
 from harness.store import layout as names
 from harness.store.journal import Journal
 from harness.store.open_run import OpenRun
@@ -27,7 +30,7 @@ from harness.trust.approvals import check_chain
 T = TypeVar("T")
 
 
-def recovered(run: OpenRun, cases: Mapping[str, Case] | None) -> Judge:
+def recovered(run: OpenRun, cases: Mapping[str, Case] | None, margins: Margins) -> Judge:
     """The judge as the journals leave it, with a row for every call that was lost."""
     lock = run.lock()
     _end_leftovers(run, lock)
@@ -45,10 +48,9 @@ def recovered(run: OpenRun, cases: Mapping[str, Case] | None) -> Judge:
             raise EvidenceError(f"{names.CALLS} has no line for the row of call {row.call}")
         references.check_row(row)
         judge.enter(lost.pop(row.call), row)
-    costs = {number: judge.costs.new_call() for number in lost}
+    costs: dict[int, CallCosts] = defaultdict(judge.costs.new_call)
     for line in _records(run.requests_journal, Request):
-        if line.call in costs:
-            costs[line.call].post(line)
+        margins.post(costs[line.call], line)
     run.recover()
     for call in lost.values():
         seen = Observation(ending=Ending("crash", "the harness died during this call"))

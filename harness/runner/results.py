@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from attrs import evolve, frozen
 
 from harness.digests import sha256
+from harness.judge.causes import OUTCOME
 from harness.judge.globs import Globs
 from harness.records.codec import encode
 from harness.records.lock import Lock, Tree
@@ -30,25 +31,30 @@ class _OverdueError(Exception):
 
 @frozen
 class CallInProgress:
-    """What each step of one call needs. `deadline` is the end of the run's time."""
+    """What each step of one call needs."""
 
     spec: CallSpec
     coordinator: Coordinator
     control: CallControl
     workspace: Workspace
     supervisor: Supervisor
-    deadline: float
+    began: float
+
+    @property
+    def deadline(self) -> float:
+        """The end of the run's time."""
+        return self.began + self.spec.seconds_left
 
     @classmethod
     @contextmanager
     def begin(
         cls, spec: CallSpec, coordinator: Coordinator, control: CallControl, workspace: Workspace
     ) -> Iterator["CallInProgress"]:
-        deadline = time.monotonic() + spec.seconds_left
+        began = time.monotonic()
         with workspace.supervisors.borrow() as supervisor:
             control.stops(supervisor.stop)
             try:
-                yield cls(spec, coordinator, control, workspace, supervisor, deadline)
+                yield cls(spec, coordinator, control, workspace, supervisor, began)
             finally:
                 control.stops(None)
 
@@ -71,7 +77,7 @@ class CallResults:
 
     def complete(self, seen: Observation, graders: Graders, *, listed: bool | None) -> Observation:
         lock, put, room = self._lock, self._call.coordinator.put, None
-        finished = seen.ending.cause == "finished"
+        finished = OUTCOME[seen.ending.cause] == "completed"
         try:
             if lock.keep.outputs:
                 seen = evolve(seen, outputs=self._outputs())
@@ -90,7 +96,11 @@ class CallResults:
             seen = with_ending(seen, overdue.ending) if finished else seen
         if self._snapshots.scrubbed:
             seen = evolve(seen, scrubbed=(*(seen.scrubbed or ()), "files"))
-        return graded(seen, room, graders, self._call) if room else seen
+        return (
+            graded(seen, room, graders, self._call)
+            if room and seen.ending.cause == "finished"
+            else seen
+        )
 
     def _outputs(self) -> dict[str, Output]:
         before = {path: entry.sha256 for path, entry in self._before.files.items()}

@@ -25,10 +25,12 @@ from harness.records.plan import RunLimits
 from harness.records.report import Report
 from harness.records.rows import Call, Row
 from harness.records.statements import Approval, LedgerEntry, Seal
+from harness.runner.budget import Budget
 from harness.runner.call import LocalExecutor
 from harness.runner.context import Echo, RunContext, marker_of
 from harness.runner.executor import Executor
 from harness.runner.loop import Inbox, Observer, Runner, cannot_go_on
+from harness.runner.margins import Margins
 from harness.runner.pauses import Stop
 from harness.runner.recovery import recovered, seal_format_1
 from harness.store import layout as names
@@ -95,10 +97,10 @@ def run_plan(layout: Layout, plan: Path, key: Key, options: Options, *, resume: 
 
 def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Options) -> RunResult:
     with ExitStack() as stack:
-        inbox = stack.enter_context(_signals_to_inbox())
+        inbox, margins = stack.enter_context(_signals_to_inbox()), Margins()
         if approved.resumes:
             run = stack.enter_context(OpenRun(layout, approved.resumes.path, key))
-            judge = recovered(run, approved.inputs.cases)
+            judge = recovered(run, approved.inputs.cases, margins)
             if approved.approval.raw != run.signed[-1].raw:
                 check_chain([*run.signed, approved.approval], approved.lock, approved.lock_bytes)
                 run.adopt(approved.approval)
@@ -109,7 +111,10 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
             run, judge = stack.enter_context(_new_run(layout, approved, key))
         try:
             _note_started(layout, run, approved.lock)
-            stop = Runner(run, judge, approved.pin_set, executor, options.observer, inbox).run()
+            budget = Budget(run, judge, run.signed[-1].predicate.limits, margins)
+            stop = Runner(
+                run, judge, budget, approved.pin_set, executor, options.observer, inbox
+            ).run()
             if _is_over(run, judge, stop, resumable=approved.file is not None):
                 return _sealed(run, judge, stop)
         except (OSError, MemoryError) as error:
@@ -133,7 +138,7 @@ def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
         raise BlockedError(f"this key may not seal the run: {barred}")
     with OpenRun(layout, path, key) as run:
         lock = run.lock()
-        judge = recovered(run, None) if lock.version == FORMAT else None
+        judge = recovered(run, None, Margins()) if lock.version == FORMAT else None
         _note_started(layout, run, lock)
         if judge is None:
             return RunResult(folder=run.path, sealed=True, report=seal_format_1(run))
@@ -222,10 +227,12 @@ def _left_open(
     name = shlex.quote(shown(file.path)) if file else None
     cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
     steps = [f"harness run {name} --resume{cluster}"] if name and stop.mend != "plan" else []
-    if steps and stop.mend:
-        higher = (
-            " [--calls N] [--seconds N] [--tokens N] [--usd N]" if stop.mend == "budget" else ""
-        )
+    # A call that did not count is still a launch, so the limit may now be too low for the rest.
+    needed = run.calls_journal.lines + sum(1 for _ in judge.trials.waiting())
+    if steps and (stop.mend or needed > limits.calls):
+        higher = f" --calls {needed}" if needed > limits.calls else ""
+        if stop.mend == "budget":
+            higher = " [--calls N] [--seconds N] [--tokens N] [--usd N]"
         steps.insert(0, f"harness approve {name} --extend{higher}")
     return RunResult(
         folder=run.path,

@@ -16,7 +16,7 @@ from harness.digests import sha256
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import hidden_from_agents
 from harness.freeze.pins import PinSet
-from harness.freeze.preflight import broken_isolation, unset
+from harness.freeze.preflight import broken_sandboxes, unset
 from harness.freeze.runtimes import RuntimePinner
 from harness.plans.plan_file import PlanFile
 from harness.records.differences import pin_differences
@@ -64,8 +64,8 @@ class _RemoteCoordinator:
         self._files = files
         self._numbers = count()
 
-    def reserve(self, call: int, model: str | None, bound: Tokens, sha256: str) -> int | Ending:
-        granted: int | Ending | None = self._ask("reserve", call, model, bound, sha256)
+    def reserve(self, wanted: Request) -> int | Ending:
+        granted: int | Ending | None = self._ask("reserve", wanted)
         return granted or _ORPHANED
 
     def settle(self, line: Request) -> None:
@@ -140,7 +140,7 @@ def _enrol(setup: WorkerSetup) -> str | None:
         *unset(lock, os.environ),
     ]:
         return objections[0]
-    if broken := next(broken_isolation(runtime.isolation for runtime in runtimes.values()), None):
+    if broken := next(broken_sandboxes(lock, runtimes), None):
         return broken
     # Workers may share a machine, so each has a marker of its own under the run's.
     context = RunContext(

@@ -172,17 +172,31 @@ def _container(isolation: Isolation, view: View, job: Job, start: list[str]) -> 
     argv += [f"--label={_LABEL}={job.marker.partition('-')[0]}", "--log-driver=none"]
     argv += ["--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
     argv += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes}"]
-    argv += ["--ulimit=nofile=1024:1024", f"--ulimit=nproc={limits.processes}:{limits.processes}"]
-    if engine.name == "docker":
-        argv += [f"--user={os.getuid()}:{os.getgid()}"]
-    else:
-        # Podman would copy in the host's proxy settings, and crun fails on hybrid cgroups.
-        argv += ["--http-proxy=false", *(["--runtime=runc"] if shutil.which("runc") else [])]
+    # Labelling the volumes for SELinux would relabel the host's own Python and libraries.
+    argv += ["--ulimit=nofile=1024:1024", "--security-opt=label=disable"]
+    argv += _docker_flags(engine) if engine.name == "docker" else _podman_flags(limits.processes)
     python = [(path, _HOST + path, False) for path in _python_in_container()[1]]
     for source, target, writable in (*python, *_binds(view)):
         argv += [f"--volume={source}:{target}:{'rw' if writable else 'ro'}"]
     argv += [f"--workdir={job.cwd}", f"--entrypoint={start[0]}", str(isolation.image), *start[1:]]
     return evolve(job, argv=argv, env=dict(os.environ), cleanup=[*_remove(engine), name])
+
+
+def _podman_flags(processes: int) -> list[str]:
+    # Podman would copy in the host's proxy settings, and crun fails on hybrid cgroups.
+    runtime = ["--runtime=runc"] if shutil.which("runc") else []
+    return [f"--ulimit=nproc={processes}:{processes}", "--http-proxy=false", *runtime]
+
+
+@cache
+def _docker_flags(engine: Path) -> list[str]:
+    """No `nproc`, which Docker counts over all of the user's processes on the host."""
+    # Docker would copy in the proxies of its configuration, with their passwords.
+    proxies = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
+    flags = [f"--env={name}=" for name in (*proxies, *map(str.upper, proxies))]
+    # Under rootless Docker the container's root is the user, and any other id is a stranger.
+    rootless = "rootless" in _ask([str(engine), "info", "--format", "{{.SecurityOptions}}"])
+    return [*flags, "--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}"]
 
 
 def _remove(engine: Path) -> list[str]:

@@ -29,6 +29,8 @@ class Job:
     env: Mapping[str, str]
     cwd: str
     seconds: float
+    # The most that `Supervisor.grant` can raise `seconds` to.
+    most_seconds: float = 0.0
     marker: str
     stdin: bytes = b""
     grace: float = GRACE_SECONDS
@@ -44,8 +46,11 @@ class ProcessExit:
     seconds: float | None = None
     cpu_seconds: float | None = None
     timed_out: bool = False
+    # It was granted more seconds than it could be given.
+    cut_short: bool = False
     survivors: bool = False
     failure: str | None = None
+    errno: int | None = None
 
 
 def end_marked(prefix: str) -> None:
@@ -110,10 +115,16 @@ class Supervisor:
         return ProcessExit(**ended) if ended else ProcessExit(survivors=True)
 
     def stop(self) -> None:
-        """End the current job. Any thread may call this."""
+        """End the current job. Any thread may call this, and `grant`."""
+        self._tell({})
+
+    def grant(self, seconds: float) -> None:
+        self._tell({"more": seconds})
+
+    def _tell(self, message: supervisor.Message) -> None:
         with self._guard, suppress(OSError):
             if self._running:
-                supervisor.send(self._channel, {})
+                supervisor.send(self._channel, message)
 
     def close(self) -> None:
         self._channel.close()
@@ -164,6 +175,7 @@ def _order(job: Job) -> supervisor.Message:
         "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
         "cwd": os.fsencode(job.cwd),
         "seconds": float(job.seconds),
+        "most_seconds": float(job.most_seconds),
         "grace": float(job.grace),
         "cleanup": list(map(os.fsencode, job.cleanup)),
     }

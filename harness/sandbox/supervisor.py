@@ -51,6 +51,7 @@ class _Job:
         self._wake = wake
         self.exit_code: int | None = None
         self.seconds = self.cpu_seconds = 0.0
+        self.cut_short = False
         os.chdir(cwd)
         self._started = time.monotonic()
         self._pid = os.posix_spawn(
@@ -62,19 +63,25 @@ class _Job:
             setsigdef=_RESET,
         )
 
-    def wait(self, seconds: float, channel: socket.socket | None = None) -> bool:
-        """Until the job exits, the time is up or the harness speaks. True if the time ran out."""
-        deadline = time.monotonic() + seconds
+    def wait(self, seconds: float, channel: socket.socket | None = None, most: float = 0) -> bool:
+        """Until the job exits, the time is up or the harness stops it. True if the time ran out.
+
+        The harness may grant more seconds, up to `most` in all.
+        """
+        began = time.monotonic()
         while self.exit_code is None:
-            if (left := deadline - time.monotonic()) <= 0:
+            if (left := began + seconds - time.monotonic()) <= 0:
                 return True
             watched = [self._wake] if channel is None else [self._wake, channel.fileno()]
             ready = select.select(watched, [], [], min(left, 3600))[0]
             if self._wake in ready:
                 os.read(self._wake, 4096)
                 self._reap()
-            elif ready:
-                break
+            elif ready and channel:
+                if not (message := receive(channel)[0]):
+                    break
+                self.cut_short = seconds + message["more"] > most
+                seconds = max(min(seconds + message["more"], most), seconds)
         return False
 
     def stop(self, grace: float) -> None:
@@ -124,11 +131,12 @@ def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) 
     try:
         job = _Job(order, streams, wake)
     except (OSError, ValueError) as error:
-        return {"failure": getattr(error, "strerror", None) or str(error)}
+        why = getattr(error, "strerror", None) or str(error)
+        return {"failure": why, "errno": getattr(error, "errno", None)}
     finally:
         for stream in streams:
             os.close(stream)
-    timed_out = job.wait(seconds, channel)
+    timed_out = job.wait(seconds, channel, order["most_seconds"])
     job.stop(grace)
     if cleanup:
         quiet = os.open(os.devnull, os.O_RDWR)
@@ -142,6 +150,7 @@ def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) 
         "seconds": job.seconds,
         "cpu_seconds": job.cpu_seconds,
         "timed_out": timed_out,
+        "cut_short": job.cut_short,
         "survivors": not swept,
     }
 
@@ -157,7 +166,7 @@ def _keep(channel: socket.socket) -> None:
         send(channel, {"pid": os.getpid()})
         while (received := receive(channel))[0] is not None:
             order, streams = received
-            if order:  # an empty message is a stop, which has already had its effect
+            if order and "argv" in order:  # any other message came too late for its job
                 send(channel, _run(order, streams, channel, wake))
 
 

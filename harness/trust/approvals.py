@@ -63,16 +63,17 @@ def _check_binding(
         raise EvidenceError(f"{signed.name}: does not follow this run's last approval")
     if earlier is None and approval.limits != lock.limits.budget:
         raise EvidenceError(f"{signed.name}: its limits are not the lock's")
-    if earlier is None and approval.pins:
-        raise EvidenceError(f"{signed.name}: a first approval cannot change the lock's pins")
+    if earlier is None and (approval.pins or approval.served_as):
+        raise EvidenceError(f"{signed.name}: a first approval cannot change the lock")
     if earlier and (names := lowered(earlier.predicate.limits, approval.limits)):
         raise EvidenceError(f"{signed.name}: does not keep or raise the limit on {names[0]}")
 
 
 def extension_changes(lock: Lock, earlier: Approval, later: Approval) -> list[Difference]:
-    """The limits that a further approval raises, and the pins that it replaces."""
+    """The limits that a further approval raises, the names it adds and the pins it replaces."""
     limits = between(flattened(plain(earlier.limits)), flattened(plain(later.limits)), "")
-    return [*limits, *replaced_pins(lock, earlier.pins, later.pins)]
+    old, new = (flattened(plain(side.served_as), "served_as") for side in (earlier, later))
+    return [*limits, *between(old, new, ""), *replaced_pins(lock, earlier.pins, later.pins)]
 
 
 def replaced_pins(lock: Lock, old: Iterable[Pin], new: Iterable[Pin]) -> list[Difference]:

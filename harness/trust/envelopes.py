@@ -4,7 +4,7 @@ import base64
 import binascii
 import re
 from collections.abc import Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from attrs import frozen
 from cryptography.exceptions import InvalidSignature
@@ -31,7 +31,7 @@ def sign(key: Key, predicate: Predicate, subjects: Mapping[str, str]) -> bytes:
     body = encode(Statement("https://in-toto.io/Statement/v1", listed, kind, plain(predicate)))
     signature = base64.b64encode(key.sign(pae("application/vnd.in-toto+json", body))).decode()
     payload = base64.b64encode(body).decode()
-    signatures = (Signature(key.fingerprint, signature),)
+    signatures = (Signature(keyid=key.fingerprint, sig=signature),)
     return encode(Envelope(payload, "application/vnd.in-toto+json", signatures))
 
 
@@ -56,17 +56,20 @@ class Signed(Generic[P]):
         return self._signatures[0][0]
 
     def signer(self, signers: Signers) -> Signer:
-        role = self.predicate.ROLE
+        role, time = self.predicate.ROLE, self.predicate.signed_at
         for keyid, signature in self._signatures:
             for signer in signers.members:
-                if keyid in ("", signer.fingerprint) and signer.may(role):
+                if keyid in ("", signer.fingerprint) and signer.may(role, time):
                     try:
                         signer.public.verify(signature, self._message)
                     except InvalidSignature:
                         continue
                     return signer
+        if not self.keyid:
+            raise EvidenceError(f"{self.name}: no key that may {role} made its signature")
         problem = (
-            signers.why_not(self.keyid, role) or f"the signature of {self.keyid} does not match"
+            signers.why_not(self.keyid, role, time)
+            or f"the signature of {self.keyid} does not match"
         )
         raise EvidenceError(f"{self.name}: {problem}")
 
@@ -79,6 +82,11 @@ def open_envelope(kind: type[P], raw: bytes, name: str) -> Signed[P]:
         )
     if not envelope.signatures:
         raise EvidenceError(f"{name}: has no signature")
+    # A damaged `keyid` must not pass for one that was left out.
+    if any(
+        "keyid" not in s and len(s) > 1 for s in decode(dict[str, Any], raw, name)["signatures"]
+    ):
+        raise EvidenceError(f"{name}: a signature has an unknown field, and no keyid")
     body = _from_base64(envelope.payload, name)
     statement = decode(Statement, body, name)
     family, _, version = statement.predicateType.rpartition(":v")
@@ -98,7 +106,7 @@ def open_envelope(kind: type[P], raw: bytes, name: str) -> Signed[P]:
         predicate,
         subjects,
         pae(envelope.payloadType, body),
-        tuple((s.keyid, _from_base64(s.sig, name)) for s in envelope.signatures),
+        tuple((s.keyid or "", _from_base64(s.sig, name)) for s in envelope.signatures),
     )
 
 

@@ -1,6 +1,7 @@
 """`allowed_signers`: the keys that a reader trusts, in the format that OpenSSH and git use."""
 
 import re
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
 from harness.errors import InputError
 from harness.paths import as_text, read_limited, shown
+from harness.records.fields import now
 from harness.records.statements import SignerRole
 from harness.trust.keys import Key, fingerprint, openssh_text
 
@@ -17,7 +19,8 @@ _LINE = re.compile(
     r"""(?P<name>"[^"]*"|\S+)\s+(?:(?P<options>(?:[^\s"]|"[^"]*")+)\s+)??"""
     r"(?P<type>(?:ssh|ecdsa|sk)-\S+)\s+(?P<key>\S+)(?:\s.*)?"
 )
-_NAMESPACES = re.compile(r'namespaces="([^"]*)"', re.IGNORECASE)
+_OPTION = re.compile(r'([\w-]+)(?:=(?:"([^"]*)"|([^,"]*)))?(?:,|$)')
+_TIME_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 @frozen
@@ -26,14 +29,21 @@ class Signer:
     public: Ed25519PublicKey = field(eq=False)
     fingerprint: str
     namespaces: tuple[str, ...]
+    valid_after: datetime | None = None
+    valid_before: datetime | None = None
 
-    def may(self, role: SignerRole) -> bool:
+    def may(self, role: SignerRole, time: datetime | None) -> bool:
+        """`time` is the one that a statement gives for itself, if it gives one."""
+        if time and not (self.valid_after or time) <= time <= (self.valid_before or time):
+            return False
         barred = any(fnmatchcase(role, name[1:]) for name in self.namespaces if name[:1] == "!")
         return not barred and any(fnmatchcase(role, name) for name in self.namespaces)
 
     def line(self) -> str:
-        limit = "" if self.namespaces == ("*",) else f' namespaces="{",".join(self.namespaces)}"'
-        return f"{self.name}{limit} {openssh_text(self.public)}"
+        options = [] if self.namespaces == ("*",) else [f'namespaces="{",".join(self.namespaces)}"']
+        for name, time in (("valid-after", self.valid_after), ("valid-before", self.valid_before)):
+            options += [f'{name}="{time:%Y%m%d%H%M%S}Z"'] if time else []
+        return " ".join(filter(None, (self.name, ",".join(options), openssh_text(self.public))))
 
     def __str__(self) -> str:
         return f"{self.name} ({self.fingerprint})"
@@ -55,11 +65,14 @@ class Signers:
         )
         return cls(path, tuple(signer for signer in parsed if signer))
 
-    def why_not(self, keyid: str, role: SignerRole) -> str | None:
-        """Why the key with this fingerprint may not act in this role."""
+    def why_not(self, keyid: str, role: SignerRole, time: datetime | None = None) -> str | None:
+        """Why the key with this fingerprint may not act in this role; by default, now."""
+        time = time or now()
         lines = [signer for signer in self.members if signer.fingerprint == keyid]
-        if any(signer.may(role) for signer in lines):
+        if any(signer.may(role, time) for signer in lines):
             return None
+        if any(signer.may(role, None) for signer in lines):
+            return f"{lines[0]} is not valid at {time:%Y-%m-%d %H:%M %Z}, by {shown(self.path)}"
         if lines:
             return f"{lines[0]} may not {role}, by its namespaces in {shown(self.path)}"
         if not self.path.exists():
@@ -84,9 +97,15 @@ def _parse(line: str, where: str) -> Signer | None:
         raise InputError(f"{where}: expected `NAME ssh-ed25519 AAAA…`, as `harness key` prints it")
     if match["type"] != "ssh-ed25519":
         return None  # the file may be shared with git, whose other keys sign nothing here
-    namespaces = _NAMESPACES.fullmatch(match["options"] or 'namespaces="*"')
-    if namespaces is None:
-        raise InputError(f'{where}: the only supported option is namespaces="…"; remove the others')
+    stated = match["options"] or ""
+    options = {name.lower(): quoted or bare for name, quoted, bare in _OPTION.findall(stated)}
+    if "cert-authority" in options:
+        return None  # its key signs certificates, and no statement itself
+    if _OPTION.sub("", stated) or options.keys() - {"namespaces", "valid-after", "valid-before"}:
+        raise InputError(
+            f"{where}: the options are cert-authority, namespaces, valid-after and valid-before; "
+            "remove any other"
+        )
     try:
         public = load_ssh_public_key(f"ssh-ed25519 {match['key']}".encode())
     except ValueError as error:
@@ -94,5 +113,20 @@ def _parse(line: str, where: str) -> Signer | None:
             f"{where}: the key is damaged; paste it again from `harness key`"
         ) from error
     assert isinstance(public, Ed25519PublicKey)
-    roles = tuple(name.strip() for name in namespaces[1].split(","))
-    return Signer(match["name"], public, fingerprint(public), roles)
+    roles = tuple(name.strip() for name in options.get("namespaces", "*").split(","))
+    after, before = (_time(options.get(name), where) for name in ("valid-after", "valid-before"))
+    return Signer(match["name"], public, fingerprint(public), roles, after, before)
+
+
+def _time(text: str | None, where: str) -> datetime | None:
+    """As OpenSSH reads it: in the local time zone, unless it ends in Z."""
+    if text is None:
+        return None
+    digits = text.upper().removesuffix("Z").removesuffix("UTC")
+    try:
+        time = datetime.strptime(digits, _TIME_FORMATS[len(digits)])  # noqa: DTZ007
+        return time.astimezone(UTC) if digits == text else time.replace(tzinfo=UTC)
+    except (KeyError, ValueError, OverflowError):
+        raise InputError(
+            f"{where}: {text!r} is no time; write it as YYYYMMDD[HHMM[SS]][Z]"
+        ) from None

@@ -1,5 +1,6 @@
 """Checks 1 to 5: who signed the run, and that its files are the ones that were signed."""
 
+from contextlib import suppress
 from itertools import pairwise
 
 from harness.digests import sha256
@@ -35,7 +36,12 @@ def check_approval(run: SealedRun) -> Checking:
         if call.approval < in_force:
             raise EvidenceError(f"call {call.call} names an approval that was no longer in force")
         in_force = call.approval
-        if problem := lapsed(run.approval_of(call), call.started):
+        approval = run.approval_of(call)
+        if call.served_as and not (
+            call.arm in lock.arms and call.served_as == approval.names_for(lock, call.arm)
+        ):
+            raise EvidenceError(f"call {call.call} accepts names of models that were not approved")
+        if problem := lapsed(approval, call.started):
             raise EvidenceError(f"call {call.call} was launched at {call.started}, but {problem}")
     said = [f"approved by {run.approvals[0].signer(signers)}"]
     for earlier, later in pairwise(run.approvals):
@@ -43,8 +49,9 @@ def check_approval(run: SealedRun) -> Checking:
         said.append(
             ", ".join([f"extended by {later.signer(signers)}", *(c.change for c in changes)])
         )
-    if run.approvals[-1].signer(signers).fingerprint == run.seal.keyid:
-        said.append("self-approved, as the same key sealed it")
+    with suppress(EvidenceError):  # an untrusted seal is the finding of check 1
+        if run.approvals[-1].signer(signers).fingerprint == run.seal.signer(signers).fingerprint:
+            said.append("self-approved, as the same key sealed it")
     return Finding("pass", f"lock {sha256(data)[:12]}: {'; '.join(said)}")
 
 

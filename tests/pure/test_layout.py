@@ -24,7 +24,7 @@ def naming(pattern):
     "name", [name for name in adapters.NAMES if adapter_named(name).executable]
 )
 def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
-    assert naming(rf"{name}(?![\w-]*[_-]v\d)") == {f"adapters/{name}.py"}
+    assert naming(rf"\b{name}\b(?![\w-]*-v\d)") == {f"adapters/{name}.py"}
 
 
 def test_the_core_does_not_know_its_clients():

@@ -175,7 +175,7 @@ def test_a_reserve_stays_until_usage_or_a_rejection_takes_its_place(fates):
     unknown = len(fates) - known - fates.count("rejected")
     usage, charged = costs.cost()
     assert (charged.tokens, charged.assumed_tokens) == (35 * known + 150 * unknown, 150 * unknown)
-    assert charged.usd == pytest.approx(100e-6 * known + 700e-6 * unknown)
+    assert charged.usd == pytest.approx(100e-6 * known + 750e-6 * unknown)
     assert (usage is None) == bool(unknown)
 
 
@@ -217,3 +217,24 @@ def test_both_readers_of_a_stored_corpus_keep_an_answers_spelling(text):
     raw = f"\ufeff{json.dumps(case)}\r\n".encode()
     for read in (stored_cases, old_corpus.parse_corpus):
         assert read(raw)["1"].expected.answer == text
+
+
+def test_a_helper_models_tokens_are_charged_at_its_own_price_or_marked_as_assumed():
+    seen = {
+        "reported": Tokens(input=3_000_000),
+        "reported_by_helpers": {"small": Tokens(input=1_000_000)},
+    }
+    priced = row_of(judge_of(prices=PRICES | {"small": Price(input=0.5, output=1)}), **seen)
+    assert (priced.usage.usd, priced.charged.assumed_usd) == (4.5, 0)
+    unpriced = row_of(judge_of(), **seen)
+    assert (unpriced.usage.usd, unpriced.charged.usd, unpriced.charged.assumed_usd) == (None, 6, 2)
+
+
+def test_an_id_that_comes_twice_is_marked_unless_its_provider_has_few():
+    judge = judge_of()
+    calls = (["resp_a", "chatcmpl-7"], ["resp_b", "resp_b"], ["resp_a", "chatcmpl-7", "resp_c"])
+    rows = [
+        row_of(judge, n, Ending("signal"), provider_ids=tuple(ids))
+        for n, ids in enumerate(calls, 1)
+    ]
+    assert [row.repeated_ids for row in rows] == [(), ("resp_b",), ("resp_a",)]

@@ -24,7 +24,9 @@ def test_storing_a_room_ends_when_the_call_is_overdue(tmp_path, stopped, cause):
     if stopped:
         control.now(Ending("signal"))
         control.stopped_at = long_ago
-    spec = SimpleNamespace(room=Tree(), call=SimpleNamespace(arm="default"), grader=None)
+    spec = SimpleNamespace(
+        room=Tree(), call=SimpleNamespace(arm="default"), grader=None, seconds_left=0
+    )
     shared_parts = SimpleNamespace(put=sha256, scrubber=Scrubber())
     call = CallInProgress(
         spec, shared_parts, control, shared_parts, None, math.inf if stopped else long_ago

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import adapters
+from harness import adapters, ceilings
 from harness.adapters import adapter_named
 from harness.adapters.trace import Subjects, Trace
 from harness.digests import sha256
@@ -15,6 +15,8 @@ from harness.judge.causes import OUTCOME
 from harness.judge.reads import evidence_confirms
 from harness.lines import LineSplitter
 from harness.records.lock import Entry
+from harness.runner.endings import ending_of
+from harness.sandbox.processes import ProcessExit
 from harness.scrub import MARK, ScrubbedStream, Scrubber
 from support import shared
 
@@ -44,6 +46,10 @@ def follow(adapter, chunks, files=None):
         trace.feed(chunk)
     trace.finish()
     return stream, trace
+
+
+def cause_of(stream, exit_code):
+    return ending_of(ProcessExit(exit_code=exit_code), 60, stream, None, "").cause
 
 
 def confirmed(trace, files):
@@ -87,7 +93,7 @@ def test_each_real_codex_stream_gives_its_reads_usage_and_outcome(number):
     outcome = (
         "runtime_error" if name == "sandbox-unavailable.jsonl" else OUTCOMES[expected["outcome"]]
     )
-    assert OUTCOME[stream.ending(capture["exit_code"]).cause] == outcome
+    assert OUTCOME[cause_of(stream, capture["exit_code"])] == outcome
     assert stream.answer == expected["final_message"]
     usage, tokens = expected["usage"], stream.tokens
     assert (tokens and (tokens.input, tokens.cached, tokens.output)) == (
@@ -106,7 +112,7 @@ def test_each_real_claude_stream_gives_its_reads_usage_and_outcome(number):
     stream, trace = follow("claude", [(folder / capture["capture"]).read_bytes()], files)
     by_policy = {"empty.txt"} & set(expected["policy_dependent"])
     assert confirmed(trace, files) == {*expected["confirmed"], *by_policy}
-    assert OUTCOME[stream.ending(expected["exit_code"]).cause] == OUTCOMES[expected["outcome"]]
+    assert OUTCOME[cause_of(stream, expected["exit_code"])] == OUTCOMES[expected["outcome"]]
     usage, tokens = expected["usage"], stream.tokens
     assert (tokens and (tokens.total, tokens.cached, tokens.output)) == (
         usage and (sum(usage.values()), usage["cache_read_input_tokens"], usage["output_tokens"])
@@ -224,7 +230,7 @@ junk = st.recursive(
 )
 
 
-@every_adapter
+@pytest.mark.parametrize("adapter", ["external", "codex", "claude"])
 @settings(max_examples=300)
 @given(st.data())
 def test_a_field_of_any_shape_never_confirms_another_file(adapter, data):
@@ -239,7 +245,7 @@ def test_a_field_of_any_shape_never_confirms_another_file(adapter, data):
         del holder[key]
     other = {"a.txt": b"what the file really holds"}
     stream, trace = follow(adapter, [as_bytes(messages)], other)
-    assert stream.ending(0).cause in OUTCOME
+    assert cause_of(stream, 0) in OUTCOME
     assert not confirmed(trace, other)
 
 
@@ -366,3 +372,52 @@ def test_the_real_stream_with_a_lost_output_says_so():
         "codex", [(folder / name).read_bytes()], {p: content(s) for p, s in supplied.items()}
     )[1]
     assert "no_output" in {read.missed for read in trace.reads.values()}
+
+
+def with_result(**fields):
+    *before, said, result = json.loads(json.dumps(SOUND["claude"]))
+    said["message"]["content"][0]["text"] = "streamed"
+    return follow("claude", [as_bytes([*before, said, result | fields])])[0]
+
+
+def test_the_last_text_is_the_answer_when_the_result_is_empty():
+    assert [with_result(result=said).answer for said in ("", None, "42")] == [
+        "streamed",
+        "streamed",
+        "42",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"api_error_status": 401}, "account"),
+        ({"api_error_status": 529}, "outage"),
+        ({"errors": ["it broke"]}, "runtime"),
+        ({"subtype": "error_during_execution"}, "runtime"),
+        ({"stop_reason": "refusal"}, "refusal"),
+        ({"terminal_reason": "prompt_too_long"}, "context_full"),
+    ],
+)
+def test_any_error_field_of_the_result_counts(fields, cause):
+    assert cause_of(with_result(**fields), 0) == cause
+
+
+def test_a_model_that_only_the_usage_names_is_a_helper_with_tokens_of_its_own():
+    used = SOUND["claude"][-1]["modelUsage"]["m"]
+    stream = with_result(modelUsage={"m[1m]": used, "small": used})
+    assert (list(stream.models), list(stream.helper_models)) == (["m"], ["small"])
+    assert (stream.tokens.total, stream.tokens_by_helper["small"].total) == (18, 9)
+    assert list(follow("claude", [as_bytes(SOUND["claude"][-1:])])[0].models) == ["m"]
+
+
+@pytest.mark.parametrize("adapter", ["external", "codex", "claude"])
+@pytest.mark.parametrize(("swollen", "lost"), [("42", True), (TEXT.rstrip(), False)])
+def test_a_final_message_over_the_cap_is_lost_and_an_earlier_long_line_is_not(
+    monkeypatch, adapter, swollen, lost
+):
+    monkeypatch.setattr(ceilings, "STREAM_LINE_BYTES", 1000)
+    earlier = as_bytes([m for m in SOUND[adapter] if adapter != "claude" and "42" in str(m)])
+    data = as_bytes(SOUND[adapter]).replace(swollen.encode(), b"x" * 2000)
+    stream = follow(adapter, chunked(earlier + data, [300, 700, 1500]))[0]
+    assert (stream.answer_lost, cause_of(stream, 0)) == (lost, "finished")

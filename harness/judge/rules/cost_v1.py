@@ -1,10 +1,20 @@
 """`cost-v1`: what a call costs, by its requests or else by its runtime's own count."""
 
 from collections.abc import Mapping
+from functools import reduce
+from math import fsum
 from typing import NamedTuple
 
 from harness.errors import EvidenceError
-from harness.judge.prices import dollars, most_dollars, most_dollars_in_all, price_of
+from harness.judge.prices import (
+    Bill,
+    bill,
+    bill_of_many,
+    money,
+    most_dollars,
+    most_dollars_in_all,
+    price_of,
+)
 from harness.judge.rules import Rule
 from harness.judge.spend import Spend
 from harness.records.plan import Price
@@ -23,48 +33,72 @@ class CallCosts:
         self.requests = 0
         # What no later settlement can lower, and that with the reserves in flight added.
         self.settled = self.held = Spend()
+        self.in_flight: dict[int, Request] = {}
         self._prices = prices
-        self._in_flight: dict[int, Request] = {}
-        self._known = Tokens()
-        self._billed = Spend()
+        self._tokens = Tokens()
+        # The part of `held` that rests on the provider's counts and on pinned prices.
+        self._known = Spend()
+        self._over_reserve = Spend()
         self._kept_reserves = 0
-        self._priced = True
+        self._unpriced: set[int] = set()
 
     def post(self, line: Request) -> None:
         if line.event == "reserved":
             if line.request != self.requests + 1 or line.tokens is None:
                 raise EvidenceError(f"request {line.request} of call {line.call} is out of turn")
             self.requests += 1
-            self._in_flight[line.request] = line
-            self._priced &= price_of(self._prices, line.model) is not None
+            self.in_flight[line.request] = line
+            if price_of(self._prices, line.model) is None:
+                self._unpriced.add(line.request)
             self.held = self.held.plus(self.worth(line))
             return
-        if (reserve := self._in_flight.pop(line.request, None)) is None:
+        if (reserve := self.in_flight.pop(line.request, None)) is None:
             raise EvidenceError(f"request {line.request} of call {line.call} has no reservation")
-        charge = reserved = self.worth(reserve)
-        if line.event == "answered" and line.tokens is not None:
-            usd = dollars(line.tokens, price_of(self._prices, reserve.model))
-            charge = Spend.of(line.tokens.total, usd)
-            self._known += line.tokens
-            self._billed = self._billed.plus(charge)
-        elif line.event == "rejected":
-            charge = Spend()
-        else:
-            self._kept_reserves += 1
+        reserved = self.worth(reserve)
+        charge = Spend() if line.event == "rejected" else self._charge(reserve, line)
         self.settled = self.settled.plus(charge)
         self.held = self.held.minus(reserved).plus(charge)
+        over = charge.minus(reserved)
+        has_price = price_of(self._prices, reserve.model) is not None
+        self._over_reserve = self._over_reserve.plus(
+            Spend(max(over.tokens, 0), max(over.billionths, 0) * has_price)
+        )
 
     def worth(self, reserve: Request) -> Spend:
-        bound = reserve.tokens or Tokens()
-        return Spend.of(bound.total, most_dollars(bound, price_of(self._prices, reserve.model)))
+        bound, price = reserve.tokens or Tokens(), price_of(self._prices, reserve.model)
+        usd = most_dollars(bound, price, reserve.tiers) if price else 0
+        return Spend.of(bound.total, max(usd, reserve.usd or 0))
 
     def cost(self) -> Cost:
-        assumed, usd = self.held.minus(self._billed), self.held.usd if self._priced else None
+        assumed, usd = self.held.minus(self._known), None if self._unpriced else self.held.usd
         charge = Charge(
-            tokens=self.held.tokens, usd=usd, assumed_tokens=assumed.tokens, assumed_usd=assumed.usd
+            tokens=self.held.tokens,
+            usd=usd,
+            assumed_tokens=assumed.tokens,
+            assumed_usd=assumed.usd,
+            over_reserve_tokens=self._over_reserve.tokens,
+            over_reserve_usd=self._over_reserve.usd,
         )
-        is_known = not (self._kept_reserves or self._in_flight)
-        return Cost(_usage(self._known, usd) if is_known else None, charge)
+        if self._kept_reserves or self.in_flight:
+            return Cost(None, charge)
+        return Cost(_usage(self._tokens, None if assumed.billionths else usd), charge)
+
+    def _charge(self, reserve: Request, line: Request) -> Spend:
+        """Never less than the provider's own total, nor than the cost that it states."""
+        if line.event != "answered" or line.tokens is None:
+            self._kept_reserves += 1
+            stated = Spend.of(line.tokens.total if line.tokens else 0, line.usd)
+            return Spend(*map(max, self.worth(reserve), stated))
+        found = Bill(0)
+        if price := price_of(self._prices, reserve.model):
+            found = bill(line.tokens, price, line.tiers, sum(line.other_tokens.values()))
+        if line.usd is not None:  # with the provider's own figure, nothing need be assumed
+            found = Bill(max(found.usd - found.assumed, line.usd))
+            self._unpriced.discard(line.request)
+        charge = Spend.of(line.tokens.total, found.usd)
+        self._tokens += line.tokens
+        self._known = self._known.plus(charge).minus(Spend.of(0, found.assumed))
+        return charge
 
 
 class Costs(Rule):
@@ -81,8 +115,7 @@ class Costs(Rule):
         price = price_of(self.lock.prices, arm.runtime.model_at(call.step))
         if seen.reported is not None or arm.provider is not None:
             tokens = seen.reported or Tokens()  # a gateway that forwarded nothing knows it
-            usd = dollars(tokens, price)
-            return Cost(_usage(tokens, usd), Charge(tokens=tokens.total, usd=usd))
+            return self._reported(tokens, seen.reported_by_helpers, price)
         assumed = max(allowance or 0, seen.tokens_at_least)
         usd = most_dollars_in_all(assumed, price)
         return Cost(
@@ -92,6 +125,19 @@ class Costs(Rule):
     def seconds(self, seen: Observation) -> float:
         """The least by which the call moved the run's clock."""
         return seen.seconds or 0
+
+    def _reported(self, tokens: Tokens, helpers: Mapping[str, Tokens], price: Price | None) -> Cost:
+        if price is None:
+            return Cost(_usage(tokens, None), Charge(tokens=tokens.total, usd=None))
+        own = reduce(Tokens.without, helpers.values(), tokens)
+        bills = [bill_of_many(own, price)]
+        for model, used in helpers.items():
+            pinned = price_of(self.lock.prices, model)
+            found = bill_of_many(used, pinned or price)
+            bills.append(found if pinned else Bill(found.usd, found.usd))
+        usd, assumed = (money(fsum(parts)) for parts in zip(*bills, strict=True))
+        charge = Charge(tokens=tokens.total, usd=usd, assumed_usd=assumed)
+        return Cost(_usage(tokens, None if assumed else usd), charge)
 
 
 _UNBOUNDED = Cost(None, Charge(tokens=None, usd=None))

@@ -1,16 +1,21 @@
 """`outcome-v1`: how a call went, apart from how it scored."""
 
+import json
+import re
+from collections import Counter
 from typing import NamedTuple
 
 from harness.judge.causes import OUTCOME, VOID
 from harness.judge.contexts import Goldens, halts_on_mismatch
-from harness.judge.models import same_model
+from harness.judge.models import unknown_name
 from harness.judge.reads import unmet
 from harness.judge.rules import Rule
 from harness.judge.run_files import RunFiles
 from harness.records.lock import Lock
 from harness.records.rows import Call, Cause, Model, Observation, Outcome, Row, Usage
 
+# Ollama draws its ids from a thousand numbers, so they repeat by chance.
+_FEW_IDS = re.compile(r"chatcmpl-\d{1,3}")
 # A cause, and a sentence about it.
 Explained = tuple[Cause, str | None]
 
@@ -20,21 +25,21 @@ class CallOutcome(NamedTuple):
     cause: Cause
     model: Model
     context_differs: tuple[str, ...] | None
+    repeated_ids: tuple[str, ...] | None
 
 
 class Outcomes(Rule):
     def __init__(self, lock: Lock, run_files: RunFiles) -> None:
         super().__init__(lock, run_files)
         self.goldens = Goldens(lock)
+        self._ids: set[str] = set()
 
     def of(
         self, call: Call, seen: Observation, usage: Usage | None
     ) -> tuple[CallOutcome, str | None]:
         """The outcome, and a sentence that explains it."""
         requested = self.lock.arms[call.arm].runtime.model_at(call.step)
-        other = None
-        if requested:
-            other = next((m for m in seen.models_seen if not same_model(requested, m)), None)
+        other = unknown_name(requested, call.served_as, seen.models_seen)
         model = Model(requested=requested, observed=other or next(iter(seen.models_seen), None))
         differs = self.goldens.differences(call, seen.context) if seen.context else None
 
@@ -42,23 +47,39 @@ class Outcomes(Rule):
         if seen.ending.cause not in VOID:
             finding = self._context_finding(call, seen, differs)
             if not finding and other:
-                finding = "model", f"{requested} was requested, but {other} answered"
+                finding = "model", self._unknown_model(call, requested, other)
         cause, reason = finding or self.by_ending(call, seen, usage)
-        return CallOutcome(OUTCOME[cause], cause, model, differs), reason
+        return CallOutcome(OUTCOME[cause], cause, model, differs, self._repeated(seen)), reason
 
     def by_ending(self, call: Call, seen: Observation, usage: Usage | None) -> Explained:
         """For a call whose context and model are as they must be."""
         ending = seen.ending
         if ending.cause != "finished":
             return ending.cause, ending.detail
-        if ending.exit_code != 0:
+        if ending.exit_code != 0 and not seen.lingered:
             return "runtime", "no call completes without exit status 0"
         finding = self._limit_finding(call, seen, usage) or self._work_finding(call, seen)
         return finding or (ending.cause, ending.detail)
 
     def enter(self, row: Row) -> None:
+        self._ids.update(row.provider_ids)
         if row.context and row.cause != "drift":
             self.goldens.learn(row, row.context)
+
+    def _repeated(self, seen: Observation) -> tuple[str, ...]:
+        if not seen.provider_ids:
+            return ()
+        counts = Counter(name for name in seen.provider_ids if not _FEW_IDS.fullmatch(name))
+        return tuple(name for name, count in counts.items() if count > 1 or name in self._ids)
+
+    def _unknown_model(self, call: Call, requested: str | None, other: str) -> str:
+        line = f"served_as = {json.dumps([*call.served_as, other], ensure_ascii=False)}"
+        models = {arm.runtime.every_model for arm in self.lock.arms.values()}
+        table = "runtime" if len(models) == 1 else f"arms.{call.arm}.runtime"
+        return (
+            f"{requested} was requested, but {other} answered; if that is the same model, put "
+            f"{line} under [{table}]"
+        )
 
     def _context_finding(
         self, call: Call, seen: Observation, differs: tuple[str, ...] | None

@@ -14,7 +14,9 @@ class ReplayedOutcomes(Outcomes):
         failed_a_check = was.cause != was.ending.cause
         if seen.ending.cause in VOID or not (failed_a_check or seen.ending == was.ending):
             cause, reason = self.by_ending(call, seen, usage)
-        return CallOutcome(OUTCOME[cause], cause, was.model, was.context_differs), reason
+        return CallOutcome(
+            OUTCOME[cause], cause, was.model, was.context_differs, was.repeated_ids
+        ), reason
 
 
 RULE = ReplayedOutcomes

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from harness.graders import GradingRule, Work, role_for
+from harness.judge.causes import OUTCOME
 from harness.judge.patterns import Searches
 from harness.judge.rules import Rule, in_force
 from harness.judge.run_files import RunFiles
 from harness.records.lock import Lock
-from harness.records.rows import Call, Observation, Outcome, Verdict
+from harness.records.rows import Call, Cause, Observation, Verdict
 
 
 class Score(NamedTuple):
@@ -24,13 +25,16 @@ class Scores(Rule):
         super().__init__(lock, run_files)
         self._grading: dict[str, GradingRule] = {}
 
-    def of(self, call: Call, seen: Observation, outcome: Outcome, searches: Searches) -> Score:
+    def of(self, call: Call, seen: Observation, cause: Cause, searches: Searches) -> Score:
+        outcome = OUTCOME[cause]
         if outcome not in ("completed", "limit"):
             return Score("operational_failure")
         case = self.run_files.case(call.case)
         conflicting = case.split == "conflicting" and case.grader is not None
         if outcome == "limit":
             return Score("unfinished", needs_review=conflicting)
+        if cause == "refusal":
+            return Score("refusal")
         if case.expected is None or (role := role_for(case.expected)) is None:
             return Score(None, needs_review=bool(seen.scrubbed))
         if role not in self._grading:

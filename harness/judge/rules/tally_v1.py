@@ -18,10 +18,12 @@ _OF_THE_RUN = (
     *("limits.calls", "limits.seconds", "limits.tokens", "limits.usd"),
     *("spent.calls", "spent.seconds", "spent.tokens", "spent.usd"),
     *("spent.unknown.calls", "spent.unknown.tokens", "spent.unknown.usd"),
+    *("spent.over_reserve.calls", "spent.over_reserve.tokens", "spent.over_reserve.usd"),
 )
 _OF_AN_ARM = (
     *("expected", "observed", "missing", "correct", "stale", "wrong", "refusal", "ungradable"),
     *("unfinished", "operational_failure", "near_misses", "cheated", "needs_review", "scrubbed"),
+    "repeated_ids",
 )
 
 
@@ -29,6 +31,8 @@ class _Arm:
     def __init__(self, lock: Lock) -> None:
         self.counts: Counter[str | None] = Counter()
         self.flags: dict[str, int | None] = dict.fromkeys(lock.flags, 0)
+        # None once a row does not say, as one that release one wrote.
+        self.marked: dict[str, int | None] = {"scrubbed": 0, "repeated_ids": 0}
         self.first_failure: Row | None = None
         self.last_uncounted: Row | None = None
 
@@ -44,8 +48,9 @@ class _Arm:
                 cheated=int(bool(row.cheated)),
                 needs_review=int(row.needs_review),
             )
-        if row.scrubbed != ():
-            self.counts["scrubbed" if row.scrubbed else "perhaps_scrubbed"] += 1
+        for name, found in (("scrubbed", row.scrubbed), ("repeated_ids", row.repeated_ids)):
+            if found != () and (so_far := self.marked[name]) is not None:
+                self.marked[name] = None if found is None else so_far + 1
         if failed:
             self.counts["failed"] += 1
             self.first_failure = self.first_failure or row
@@ -73,7 +78,8 @@ class _Arm:
             near_misses=counts["near_misses"],
             cheated=counts["cheated"],
             needs_review=counts["needs_review"],
-            scrubbed=None if counts["perhaps_scrubbed"] else counts["scrubbed"],
+            scrubbed=self.marked["scrubbed"],
+            repeated_ids=self.marked["repeated_ids"],
             flags=dict(self.flags),
         )
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from harness.digests import sha256_text
-from harness.judge.causes import RETRIED, VOID
+from harness.judge.causes import NEED_MENDING, RETRIED, VOID
 from harness.judge.rules import Rule
 from harness.judge.run_files import RunFiles
 from harness.judge.trials import NextCall, Trial, trial_of
 from harness.records.lock import Lock
 from harness.records.rows import Call, Cause, Row
 
-# These end the session and leave the run open. The trial is tried again on resume, at no retry.
-_PAUSING: frozenset[Cause] = frozenset({"signal", "crash", "drift"})
+# After one of these the trial is called again, even in a diagnostic, and no retry is used up.
+_EXCUSED: frozenset[Cause] = frozenset({"signal", "crash", "drift", "suspended", *NEED_MENDING})
 _FRESH = NextCall()
 
 
@@ -38,7 +38,11 @@ class Trials(Rule):
         self._begun: dict[Trial, NextCall] = {}
         # For each case and arm, a bit for each repeat whose first step has had a row.
         self._touched: dict[tuple[str, str], int] = {}
+        self._had_outage: set[Trial] = set()
+        self._provider_is_up = False
         self.settled = 0
+        # The latest row, if it showed that the provider is down.
+        self.outage: Row | None = None
         self.ended_diagnostic: Row | None = None
 
     def next_call(self, trial: Trial) -> NextCall | None:
@@ -52,9 +56,14 @@ class Trials(Rule):
         return None if self._touched.get(trial[:2], 0) >> trial.repeat & 1 else _FRESH
 
     def waiting(self) -> Iterator[Trial]:
-        """Every trial that can be called now: those under way, then the fresh ones in order."""
-        yield from list(self._begun)
+        """Every trial that can be called now: those under way, then the fresh ones in order.
+
+        In a study, one that met an outage goes last, so that others show whether that is over.
+        """
+        last = self._had_outage if self.lock.kind == "study" else set()
+        yield from [trial for trial in self._begun if trial not in last]
         yield from (trial for trial in _first_steps(self.lock) if self.next_call(trial) is _FRESH)
+        yield from [trial for trial in self._begun if trial in last]
 
     def fixed_order(self) -> Iterator[Trial] | None:
         """The order in which trials must begin, where no other is allowed."""
@@ -62,10 +71,10 @@ class Trials(Rule):
 
     def counts(self, call: Call, cause: Cause, *, may_submit_again: bool) -> bool:
         """Whether a call that went this way is the one that stands for its trial."""
-        if cause in VOID or cause == "context" or may_submit_again:
+        if cause in VOID or cause in _EXCUSED or cause == "context" or may_submit_again:
             return False
-        if cause == "quota":
-            return self.lock.kind == "diagnostic"
+        if self._is_outage(trial_of(call), cause):
+            return False
         if cause in RETRIED:
             due = self.next_call(trial_of(call))
             return due is None or due.failures >= self.lock.retries
@@ -74,13 +83,19 @@ class Trials(Rule):
     def enter(self, row: Row) -> Trial | None:
         """Take in a row, and give the trial to call next: its own again, or the next step."""
         trial = trial_of(row)
+        self.outage = row if self._is_outage(trial, row.cause) else None
+        if self.outage:
+            self._had_outage.add(trial)
+        if self.outage or row.outcome == "completed":
+            self._provider_is_up = not self.outage
+        excused = row.cause in _EXCUSED or self.outage
         before = self._begun.pop(trial, _FRESH)
         if row.step == 1 and row.repeat <= self.lock.repeats:
             self._touched[trial[:2]] = self._touched.get(trial[:2], 0) | 1 << row.repeat
         completed = row.outcome == "completed"
-        if self.lock.kind == "diagnostic" and not completed and row.cause not in _PAUSING:
+        if self.lock.kind == "diagnostic" and not completed and not excused:
             self.ended_diagnostic = row
-        failures = before.failures + (row.cause in RETRIED)
+        failures = before.failures + (row.cause in RETRIED and not excused)
         if row.counted or failures > self.lock.retries:
             self.settled += 1
             if not completed or row.step >= self.lock.steps:
@@ -93,6 +108,19 @@ class Trials(Rule):
             after = before._replace(attempt=row.attempt + 1, failures=failures)
         self._begun[trial] = after
         return trial
+
+    def _is_outage(self, trial: Trial, cause: Cause) -> bool:
+        """Whether a busy provider is down for all, so that the trial is not to blame.
+
+        With no gateway to wait within the call, the plan's retries come first. A trial that fails
+        again while others succeed has a fault of its own.
+        """
+        if cause != "outage":
+            return False
+        failures = self._begun.get(trial, _FRESH).failures
+        if self.lock.arms[trial.arm].provider is None and failures < self.lock.retries:
+            return False
+        return not (trial in self._had_outage and self._provider_is_up)
 
 
 RULE = Trials

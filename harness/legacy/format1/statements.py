@@ -20,7 +20,6 @@ Withholdable = Literal["transcripts", "outputs", "corpus", "halted"]
 
 @frozen
 class Signature:
-    keyid: str
     sig: str
 
 

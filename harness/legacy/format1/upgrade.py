@@ -26,9 +26,14 @@ def upgraded_lock(data: bytes, where: str) -> Json:
 
 
 def upgraded_row(data: bytes, where: str) -> Json:
-    """Format 1 did not record what was scrubbed, nor which searches ran out of time."""
+    """What format 1 did not record is unknown."""
     document: Json = plain(decode(Row, data, where))
-    return document | {"version": 2, "scrubbed": None, "timed_out_patterns": None}
+    return document | {
+        "version": 2,
+        "scrubbed": None,
+        "timed_out_patterns": None,
+        "repeated_ids": None,
+    }
 
 
 def _programs(lock: Lock, arm: str) -> list[str | None]:

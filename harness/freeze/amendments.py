@@ -1,9 +1,12 @@
-"""The pins that an upgrade of the harness changes under an open run."""
+"""What an extension may change under an open run: the harness, and the names in `served_as`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import evolve
 
+from harness.digests import sha256
+from harness.errors import InputError
 from harness.freeze.pinning import pin_plan
 from harness.freeze.pins import PACKAGE, PinSet
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
@@ -40,6 +43,22 @@ def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:
     ]
     inputs_hold = not fresh.pin_set.problems and all(p in ours or p in following for p in changed)
     return tuple(changed if inputs_hold else ours)
+
+
+def added_names(plan: Path, lock: Lock) -> tuple[tuple[Pin, ...], dict[str, tuple[str, ...]]]:
+    """The plan's new pin, and each arm's new names, if adding to `served_as` is its only change."""
+    with suppress(InputError):  # a plan that cannot be read has no change to sign
+        file, pin = plan_of_run(plan, lock), lock.pin("plan")
+        names = {}
+        for name, arm in lock.arms.items():
+            stated = file.runtime_of(name).served_as
+            if not set(stated) >= set(arm.runtime.served_as):
+                return (), {}
+            if added := tuple(other for other in stated if other not in arm.runtime.served_as):
+                names[name] = added
+        if pin and names and file.terms_sha256() == lock.terms_sha256:
+            return (evolve(pin, sha256=sha256(file.raw)),), names
+    return (), {}
 
 
 def plan_of_run(plan: Path, lock: Lock) -> PlanFile:

@@ -1,0 +1,196 @@
+"""What each wire protocol says: where a request has its history and cap, and a reply its facts.
+
+What a client or a provider sends may have any shape. So it is read through `table`, `tables` and
+`text`, or through msgspec, and any other error is a bug of ours.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from attrs import Factory, define
+from msgspec import ValidationError, convert
+
+from harness.adapters.base import ProviderError
+from harness.gateway.errors import error_in
+from harness.records.fields import Amount, Count
+from harness.records.rows import Tokens
+
+Json = dict[str, Any]
+_MOST_NAMES = 16
+# These cost no more than the plain rate.
+_PLAIN_TIERS = (
+    "",
+    "auto",
+    "default",
+    "standard",
+    "on_demand",
+    "flex",
+    "batch",
+    "scale",
+    "provisioned",
+    "free",
+    "global",
+    "not_available",
+)
+
+
+def table(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def tables(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def count(value: object) -> int:
+    counted: int = convert(_no_text(value or 0), Count)
+    return counted
+
+
+def _no_text(value: object) -> object:
+    """msgspec cannot even refuse a text that holds half of a character."""
+    if isinstance(value, str):
+        raise ValidationError("expected no text")
+    return value
+
+
+def dearer_tiers(*stated: object) -> list[str]:
+    return [name[:40] for name in map(text, stated) if name.lower() not in _PLAIN_TIERS]
+
+
+@define
+class Reply:
+    """What has been seen of a provider's reply so far."""
+
+    # Set only once the provider has given its final count.
+    tokens: Tokens | None = None
+    usd: float | None = None
+    tiers: list[str] = Factory(list)
+    other_tokens: dict[str, int] = Factory(dict)
+    # The provider has sent an event of any kind; and one that the model wrote.
+    begun: bool = False
+    has_output: bool = False
+    complete: bool = False
+    # The provider stopped sending. If it did not, it was the runtime that left.
+    ended: bool = False
+    capped: bool = False
+    error: ProviderError | None = None
+    ids: dict[str, str] = Factory(dict)
+    models: dict[str, None] = Factory(dict)
+    routes: dict[str, None] = Factory(dict)
+    partial_usage: Json = Factory(dict)
+
+    def note_origin(self, body: Json) -> None:
+        endpoints = table(table(body.get("openrouter_metadata")).get("endpoints")).get("available")
+        routes = [body, *(endpoint for endpoint in tables(endpoints) if endpoint.get("selected"))]
+        for names, stated in (
+            (self.models, [body.get("model")]),
+            (self.routes, [route.get("provider") for route in routes]),
+        ):
+            names.update(
+                (name[:200], None)
+                for name in map(text, stated)
+                if name and len(names) < _MOST_NAMES
+            )
+        self.note_id("reply", body.get("id"))
+        self.note_id("request", body.get("request_id"))
+        if "service_tier" in body:  # the last word holds, as a stream opens with what was asked for
+            self.tiers = dearer_tiers(body["service_tier"])
+        if error := body.get("error"):
+            self.error = error_in(error)
+
+    def note_id(self, kind: str, name: object) -> None:
+        if text(name):
+            self.ids.setdefault(kind, text(name)[:200])
+
+    def stopped_for(self, code: str) -> None:
+        """A reason for stopping that the table of errors must weigh."""
+        self.error = self.error or ProviderError(f"it stopped for {code}", codes=(code,))
+
+    def note_usage(self, usage: Json, input_name: str, output_name: str) -> None:
+        """In the shape of OpenAI's two APIs, which other providers add to."""
+        self.note_cost(usage)
+        if usage.get("total_tokens") is None and None in (
+            usage.get(input_name),
+            usage.get(output_name),
+        ):
+            return
+        read, written = (table(usage.get(f"{name}_details")) for name in (input_name, output_name))
+        used = count(usage.get(input_name))
+        self.tokens = Tokens(
+            input=used,
+            cached=min(count(read.get("cached_tokens")), used),
+            cache_write=count(read.get("cache_write_tokens")),
+            # Gemini and xAI count thinking only in the total.
+            output=max(count(usage.get(output_name)), count(usage.get("total_tokens")) - used),
+        )
+        kinds = {
+            "audio": count(read.get("audio_tokens")) + count(written.get("audio_tokens")),
+            "image output": count(written.get("image_tokens")),
+        }
+        self.other_tokens = {kind: tokens for kind, tokens in kinds.items() if tokens}
+
+    def note_cost(self, usage: Json) -> None:
+        """OpenRouter states its charge. With the user's own key, the maker's is beside it."""
+        parts = [usage.get("cost")]
+        if usage.get("is_byok"):
+            parts.append(table(usage.get("cost_details")).get("upstream_inference_cost"))
+        with suppress(ValidationError):
+            self.usd = sum(convert(list(map(_no_text, parts)), list[Amount]))
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    history_key: ClassVar[str] = "messages"
+    cap_keys: ClassVar[tuple[str, ...]]
+    # Keys that make the provider add input of its own.
+    server_side: ClassVar[tuple[str, ...]]
+    # Tool types that the client runs. Any other is taken to be hosted.
+    client_tools: ClassVar[tuple[str, ...]]
+    # Whether a reply from OpenRouter names the provider behind it, even when not asked to.
+    names_route: ClassVar[bool] = False
+    # The status on which the runtimes of this API give up at once.
+    refusal_status: ClassVar[int] = 400
+
+    def history(self, body: Json) -> list[Json]:
+        items = body.get(self.history_key) or []
+        if isinstance(items, str):
+            return [{"role": "user", "content": items}]
+        if tables(items) != items:
+            raise ValidationError(f"`{self.history_key}` is no list of objects")
+        return tables(items)
+
+    def cap(self, body: Json) -> int | None:
+        given = [body[key] for key in self.cap_keys if body.get(key) is not None]
+        return max(map(count, given), default=None)
+
+    def cap_key(self, host: str) -> str:
+        return self.cap_keys[0]
+
+    def tools(self, body: Json) -> Iterator[Json]:
+        pending = [
+            tool for holder in (body, *self.history(body)) for tool in tables(holder.get("tools"))
+        ]
+        for tool in pending:
+            pending += tables(tool.get("tools"))  # a namespace
+            yield tool
+
+    def hosted_tools(self, body: Json) -> Iterator[str]:
+        for tool in self.tools(body):
+            kind = str(tool.get("type") or "custom")
+            if not kind.startswith(self.client_tools) and tool.get("execution") != "client":
+                yield kind
+
+    def additions(self, body: Json) -> Json:
+        """What a request must say besides, for its reply to give usage."""
+        return {}
+
+    @abstractmethod
+    def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
+        """Fold in one streamed event, or a whole plain reply."""

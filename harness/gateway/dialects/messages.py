@@ -1,0 +1,74 @@
+"""Anthropic's Messages API."""
+
+from attrs import evolve
+
+from harness.gateway.dialects.base import (
+    Dialect,
+    Json,
+    Reply,
+    count,
+    dearer_tiers,
+    table,
+    tables,
+    text,
+)
+from harness.records.rows import Tokens
+
+_OPENING = ("message_start", "ping", "error")
+_FAILURES = ("refusal", "model_context_window_exceeded")
+
+
+class Messages(Dialect):
+    name = "messages"
+    cap_keys = ("max_tokens",)
+    server_side = (
+        "mcp_servers",
+        "container",
+        "thread",
+        "compaction",
+        "fallbacks",
+        "models",
+        "preset",
+    )
+    client_tools = ("custom", "bash_", "text_editor_", "memory_")
+    refusal_status = 402  # a runtime may answer a 400 by trying other forms of the request
+
+    def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
+        message = table(event.get("message")) or event
+        reply.note_origin(message)
+        reply.has_output |= (
+            event.get("type") not in _OPENING if streamed else bool(event.get("content"))
+        )
+        usage = table(message.get("usage"))
+        # Counts in a stream are cumulative, so each replaces the one before.
+        reply.partial_usage |= {name: n for name, n in usage.items() if n is not None}
+        stop = (table(event.get("delta")) or message).get("stop_reason")
+        if streamed and not (event.get("type") == "message_delta" and stop):
+            return
+        reply.complete, reply.capped = True, stop == "max_tokens"
+        if stop in _FAILURES:
+            reply.stopped_for(text(stop))
+        if "output_tokens" in usage and "input_tokens" in reply.partial_usage:
+            _note_usage(reply, reply.partial_usage)
+
+
+def _note_usage(reply: Reply, usage: Json) -> None:
+    reply.note_cost(usage)
+    reply.tiers = dearer_tiers(*map(usage.get, ("service_tier", "speed", "inference_geo")))
+    # The top-level counts leave out the further requests that the provider made by itself.
+    in_all = sum(map(_tokens, tables(usage.get("iterations"))), Tokens())
+    reply.tokens = max(_tokens(usage), in_all, key=lambda tokens: tokens.total)
+
+
+def _tokens(usage: Json) -> Tokens:
+    names = (
+        "input_tokens",
+        "cache_read_input_tokens",
+        "cache_creation_input_tokens",
+        "output_tokens",
+    )
+    for_an_hour = count(table(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+    return evolve(
+        Tokens.with_cache_apart(*(count(usage.get(name)) for name in names)),
+        cache_write_1h=for_an_hour,
+    )

@@ -1,0 +1,47 @@
+"""OpenAI's Responses API."""
+
+from harness.gateway.dialects.base import Dialect, Json, Reply, table, tables, text
+from harness.gateway.errors import error_in
+
+_OPENING = ("response.created", "response.in_progress", "response.queued", "keepalive")
+_LAST = ("response.completed", "response.incomplete", "response.failed")
+
+
+class Responses(Dialect):
+    name = "responses"
+    history_key = "input"
+    cap_keys = ("max_output_tokens",)
+    server_side = (
+        "previous_response_id",
+        "conversation",
+        "prompt",
+        "background",
+        "plugins",
+        "models",
+        "preset",
+    )
+    client_tools = ("function", "custom", "namespace", "local_shell", "apply_patch")
+
+    def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
+        kind, response = event.get("type"), table(event.get("response")) if streamed else event
+        reply.note_origin(response)
+        if streamed and (kind == "error" or event.get("error")):
+            reply.error = error_in(event)
+        elif streamed and kind not in _LAST:
+            reply.has_output |= kind not in _OPENING
+        else:
+            self._end(reply, response)
+
+    def _end(self, reply: Reply, response: Json) -> None:
+        output, why = tables(response.get("output")), table(response.get("incomplete_details"))
+        reply.complete = True
+        reply.has_output |= bool(output)
+        reply.capped = why.get("reason") == "max_output_tokens"
+        if any(
+            part.get("type") == "refusal" for item in output for part in tables(item.get("content"))
+        ):
+            reply.stopped_for("refusal")
+        elif response.get("status") in ("failed", "incomplete") and not reply.capped:
+            reply.stopped_for(text(why.get("reason")) or "no stated reason")
+        if usage := table(response.get("usage")):
+            reply.note_usage(usage, "input_tokens", "output_tokens")

@@ -1,0 +1,239 @@
+"""One request's way to the provider and back, with as many tries as a busy provider needs.
+
+Nothing is passed on until the model's first output. Up to then a request can be sent again, and the
+runtime never learns of it.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+import aiohttp
+from aiohttp import web
+from attrs import evolve
+
+from harness import ceilings
+from harness.adapters.base import ProviderError
+from harness.digests import sha256
+from harness.errors import OUT_OF_RESOURCES
+from harness.gateway.call import GatewayCall, Outgoing, trouble_with
+from harness.gateway.errors import ending_for, error_in, retry_after
+from harness.gateway.replies import ReplyReader
+from harness.gateway.routes import ASK_FOR_THE_NAME
+from harness.gateway.upstream import Upstream, passed_back
+from harness.records.rows import Ending, Request
+from harness.scrub import ScrubbedStream, Scrubber, without_user_info
+
+_ERROR_BYTES = 1 << 20
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+)
+NETWORK_ERRORS = (aiohttp.ClientError, OSError)
+# An address that refuses connections is more often wrong than busy.
+_TRIES_TO_CONNECT = 3
+_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-generation-id")
+# An error of these kinds that comes before any output, with no usage, was not billed.
+_UNBILLED = ("outage", "quota", "account", "context_full")
+
+
+def error_response(status: int, message: str) -> web.Response:
+    """In a shape that both OpenAI's and Anthropic's clients read, and do not retry."""
+    error = {"type": "invalid_request_error", "code": "harness", "message": f"harness: {message}"}
+    headers = {"x-should-retry": "false"} if status < 500 else None
+    return web.json_response({"type": "error", "error": error}, status=status, headers=headers)
+
+
+async def whole_response(
+    answer: aiohttp.ClientResponse, scrubber: Scrubber
+) -> tuple[web.Response, bytes]:
+    """A short reply with the key taken out, since an error may quote it; and its own bytes."""
+    body = b""
+    with suppress(*NETWORK_ERRORS):
+        while len(body) < _ERROR_BYTES and (chunk := await answer.content.readany()):
+            body += chunk
+    return web.Response(
+        status=answer.status, body=scrubber.scrub(body), headers=_headers(answer, scrubber)
+    ), body
+
+
+class Exchange:
+    """`line` is what gets journalled however this ends, so it always holds the worst case."""
+
+    def __init__(
+        self,
+        upstream: Upstream,
+        request: web.Request,
+        url: str,
+        call: GatewayCall,
+        outgoing: Outgoing,
+        number: int,
+    ) -> None:
+        self._upstream, self._request, self._url = upstream, request, url
+        self._call, self._outgoing = call, outgoing
+        self._scrubber = Scrubber([call.terms.key or ""])
+        self._blank = self._line = Request(
+            call=call.terms.call, request=number, event="cut", model=None
+        )
+        self._reader: ReplyReader | None = None
+        self._tries = 0
+
+    async def run(self) -> web.StreamResponse:
+        while True:
+            began, self._tries = time.monotonic(), self._tries + 1
+            try:
+                response, trouble = await self._try()
+            except asyncio.CancelledError:
+                if not (self._reader and self._reader.reply.begun):
+                    self._call.silent_seconds = max(
+                        self._call.silent_seconds, time.monotonic() - began
+                    )
+                raise
+            if trouble is None:
+                return response
+            self._call.turned_away(trouble)
+            unreachable = self._line.status is None and self._tries >= _TRIES_TO_CONNECT
+            if trouble.cause != "outage" or unreachable:
+                return response
+            if (
+                sleep := self._call.waits.before_next_try(began, self._tries, trouble.retry_after)
+            ) is None:
+                return response
+            await asyncio.sleep(sleep)
+            if self._request.transport is None:  # the runtime has stopped waiting
+                return response
+
+    def settlement(self) -> Request:
+        """Called once, when the exchange is over."""
+        line = evolve(self._line, tries=self._tries)
+        if self._reader is None:
+            return line
+        reply, scrub = self._reader.reply, self._call.scrub
+        self._call.answered(self._outgoing, reply)
+        # No request costs nothing, so zeros mean that the server did not count.
+        tokens = reply.tokens if reply.tokens and reply.tokens.total else None
+        return evolve(
+            line,
+            event="answered" if reply.complete or (reply.error and tokens) else "cut",
+            model=next(map(scrub, reply.models), None),
+            tokens=tokens,
+            capped=reply.capped,
+            usd=reply.usd,
+            tiers=tuple(map(scrub, reply.tiers)),
+            other_tokens=reply.other_tokens,
+            reply_sha256=self._reader.digest.hexdigest(),
+            ids=line.ids | {kind: scrub(name) for kind, name in reply.ids.items()},
+            route=next(map(scrub, reply.routes), None),
+        )
+
+    async def _try(self) -> tuple[web.StreamResponse, Ending | None]:
+        """The response for the runtime, and why the request was turned away, if it was."""
+        terms, self._line, self._reader = self._call.terms, self._blank, None
+        headers = {**self._request.headers, **(ASK_FOR_THE_NAME if terms.provider.route else {})}
+        try:
+            async with await self._upstream.post(
+                self._url, headers, self._outgoing.raw, terms.key
+            ) as answer:
+                ids = {
+                    name: self._call.scrub(answer.headers[name])[:200]
+                    for name in _ID_HEADERS
+                    if name in answer.headers
+                }
+                self._line = evolve(self._line, status=answer.status, ids=ids)
+                return await (
+                    self._rejected(answer) if answer.status >= 300 else self._accepted(answer)
+                )
+        except NETWORK_ERRORS as error:
+            if isinstance(error, _NEVER_SENT):
+                self._line = evolve(self._line, event="rejected")
+            return error_response(502, "no reply from the provider"), _unreached(error)
+
+    async def _rejected(self, answer: aiohttp.ClientResponse) -> tuple[web.Response, Ending]:
+        self._line = evolve(self._line, event="rejected")
+        response, body = await whole_response(answer, self._scrubber)
+        self._line = evolve(self._line, reply_sha256=sha256(body))
+        said: object = self._scrubber.scrub(body).decode(errors="replace")
+        with suppress(ValueError, RecursionError):
+            said = json.loads(str(said))
+        error = evolve(error_in(said, answer.status), retry_after=retry_after(answer.headers))
+        return response, ending_for(error, f"the provider answered HTTP {answer.status}: ")
+
+    async def _accepted(
+        self, answer: aiohttp.ClientResponse
+    ) -> tuple[web.StreamResponse, Ending | None]:
+        reader = self._reader = ReplyReader(
+            self._outgoing, streamed=answer.content_type == "text/event-stream"
+        )
+        reply, held, pieces = reader.reply, bytearray(), self._pieces(answer, reader)
+        reply.note_origin({"model": answer.headers.get("openai-model")})
+        async with aclosing(pieces):
+            async for piece in pieces:
+                held += piece
+                if (
+                    reply.has_output
+                    or reply.error
+                    or reply.complete
+                    or len(held) > ceilings.REQUEST_BYTES
+                ):
+                    break
+            headers, trouble = _headers(answer, self._scrubber), trouble_with(self._outgoing, reply)
+            billed = reply.has_output or reply.usd or (reply.tokens and reply.tokens.total)
+            if trouble and trouble.cause in _UNBILLED and not billed:
+                ids = self._line.ids | {
+                    kind: self._call.scrub(name) for kind, name in reply.ids.items()
+                }
+                self._line = evolve(
+                    self._line, event="rejected", ids=ids, reply_sha256=reader.digest.hexdigest()
+                )
+                self._reader = None
+                return web.Response(
+                    status=answer.status, body=bytes(held), headers=headers
+                ), trouble
+            response = web.StreamResponse(status=answer.status, headers=headers)
+            with suppress(ConnectionError):  # the runtime has gone
+                await response.prepare(self._request)
+                await response.write(held)
+                async for piece in pieces:
+                    await response.write(piece)
+                if answer.content.exception() and self._request.transport:
+                    self._request.transport.close()  # a clean end would pass it off as whole
+        return response, None
+
+    async def _pieces(
+        self, answer: aiohttp.ClientResponse, reader: ReplyReader
+    ) -> AsyncGenerator[bytes, None]:
+        """The reply as it arrives, ready to be passed on."""
+        stream, reply = ScrubbedStream(self._scrubber), reader.reply
+        while not reply.ended:
+            chunk = b""
+            with suppress(*NETWORK_ERRORS):
+                chunk = await answer.content.readany()
+            reply.ended = not chunk
+            piece = (
+                stream.feed(reader.feed(chunk))
+                if chunk
+                else stream.feed(reader.finish()) + stream.flush()
+            )
+            self._call.scrubbed_a_reply |= stream.found
+            if reply.complete and (reply.has_output or not reply.error):
+                self._call.heard(self._outgoing, reply)
+            yield piece
+
+
+def _headers(answer: aiohttp.ClientResponse, scrubber: Scrubber) -> dict[str, str]:
+    return {name: scrubber.text(value) for name, value in passed_back(answer.headers).items()}
+
+
+def _unreached(error: Exception) -> Ending:
+    said = without_user_info(f"no reply from the provider: {error}")
+    if getattr(error, "errno", None) in OUT_OF_RESOURCES:
+        return Ending("machine", f"this machine could not open a connection: {error}")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return ending_for(ProviderError(said, error.status))
+    if isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL):
+        return Ending("account", said)
+    return Ending("outage" if isinstance(error, _NEVER_SENT) else "provider", said)

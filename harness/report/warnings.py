@@ -1,0 +1,32 @@
+"""What a reader of a report must be told beside its figures."""
+
+from collections.abc import Iterator
+
+from harness.records.report import Report
+from harness.words import counted_noun
+
+
+def report_warnings(report: Report) -> Iterator[str]:
+    over, unknown = report.spent.over_reserve, report.spent.unknown
+    if over and over.calls:
+        usd = f" and ${over.usd:.4g}" if over.usd else ""
+        yield (
+            f"In {counted_noun(over.calls, 'call')} the provider billed more than was reserved, "
+            f"by {counted_noun(over.tokens, 'token')}{usd} in all."
+        )
+    if unknown.usd:
+        yield (
+            f"${unknown.usd:.4g} of the dollars is assumed, for usage that is unknown or has no "
+            "pinned price."
+        )
+    for name, arm in report.arms.items():
+        if arm.scrubbed:
+            yield (
+                f"{name}: a secret was scrubbed from {counted_noun(arm.scrubbed, 'trial')}, which "
+                "may have changed a verdict."
+            )
+        if arm.repeated_ids:
+            yield (
+                f"{name}: in {counted_noun(arm.repeated_ids, 'trial')} the id of a reply or a "
+                "conversation had come before. That suggests a cache, and no true repeat."
+            )

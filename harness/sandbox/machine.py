@@ -1,0 +1,50 @@
+"""Noticing when the machine, and no agent, is why a call goes wrong."""
+
+import math
+import os
+import threading
+import time
+
+from harness.errors import OUT_OF_RESOURCES
+
+_TICK_SECONDS = 0.25
+# A longer gap between two looks means that the harness itself stood still, as after Ctrl-Z.
+_STILL_SECONDS = 2.0
+_FULL_BYTES = 1 << 16
+
+
+class MachineWatch:
+    """Each attribute is when that was last seen, by the monotonic clock."""
+
+    def __init__(self, folder: str) -> None:
+        self.disk_full = self.no_descriptors = self.stood_still = -math.inf
+        self._folder = folder
+        self._looked = time.monotonic()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def look(self) -> None:
+        moment = time.monotonic()
+        if moment - self._looked > _STILL_SECONDS:
+            self.stood_still = moment
+        self._looked = moment
+        try:
+            os.close(os.open(self._folder, os.O_RDONLY))
+            disk = os.statvfs(self._folder)
+        except OSError as error:
+            if error.errno in OUT_OF_RESOURCES:
+                self.no_descriptors = moment
+            return
+        free = disk.f_frsize * (disk.f_bavail if os.geteuid() else disk.f_bfree)
+        # A file system that keeps no count gives nought for its size too.
+        if (disk.f_blocks and free < _FULL_BYTES) or (disk.f_files and not disk.f_ffree):
+            self.disk_full = moment
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            self.look()
