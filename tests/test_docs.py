@@ -52,14 +52,22 @@ def test_the_commands_that_need_a_paid_model_at_least_parse():
         assert harness.commands[name].make_context(name, arguments).params
 
 
-@pytest.mark.parametrize("shown", blocks("toml", "providers.md"), ids=lambda text: text.split('url = "')[1].split("/")[2])
+def host_of(shown):
+    return urlsplit(tomllib.loads(shown)["provider"]["url"]).hostname
+
+
+@pytest.mark.parametrize("shown", blocks("toml", "providers.md"), ids=host_of)
 def test_each_providers_table_runs_with_only_its_host_replaced(shop, serve, shown):
     runtime, provider = map(tomllib.loads(shown).get, ("runtime", "provider"))
     name = runtime.get("served_as", [runtime["model"]])[0]
     model = serve(lambda asked: evolve(asked.say("8080"), model=name))
-    path, cli = urlsplit(provider["url"]).path, {"codex": CODEX, "claude": CLAUDE}.get(runtime["adapter"])
+    path = urlsplit(provider["url"]).path
+    cli = {"codex": CODEX, "claude": CLAUDE}.get(runtime["adapter"])
     shop.env[provider.get("key_env", "UNUSED")] = PROVIDER_KEY
-    shop.plan(runtime=runtime | {"executable": cli and real_cli(cli)}, provider=provider | {"url": model.url + path})
+    shop.plan(
+        runtime=runtime | {"executable": cli and real_cli(cli)},
+        provider=provider | {"url": model.url + path},
+    )
     shop.run()
     request = model.asked[0].request
     assert (shop.rows()[0]["verdict"], request.path.startswith(path)) == ("correct", True)

@@ -18,12 +18,18 @@ from harness.adapters.trace import Subjects, Trace
 from harness.freeze.launches import task_of, whole_launch
 from harness.judge.models import unknown_name
 from harness.records.lock import Entry
-from harness.records.rows import Ending, Observation, Read, Tokens
+from harness.records.rows import Ending, Observation, Tokens
 from harness.rooms.staging import stage, write_new
 from harness.runner.context import RunContext
 from harness.runner.endings import ending_of, unless_the_machine_failed
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.runner.lingering import LingerWatch
+from harness.runner.observations import (
+    ANSWER_BYTES,
+    from_gateway,
+    from_plain_output,
+    from_stream,
+)
 from harness.runner.results import CallInProgress, CallResults
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
@@ -33,9 +39,6 @@ from harness.scrub import without_user_info
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall
     from harness.runner.measurements import Measurements
-
-# Enough for an answer at its cap in any script, and for the line that explains a failure.
-_UNKEPT_BYTES = 8 * ceilings.ANSWER_CHARACTERS + 16
 
 
 class LocalExecutor:
@@ -113,11 +116,14 @@ class _Call:
 
         seen = self._timing(ended, launched, gateway_call)
         ending = self._ending(ended, gateway_call, stderr, lingered=seen["lingered"])
-        seen |= self._from_stream(trace, files, stdout)
+        if trace and self._stream:
+            seen |= from_stream(self._stream, trace, context.scrubber)
+        else:
+            seen |= from_plain_output(stdout, files)
         if ended.failure:
             seen["reported"] = Tokens()  # nothing ran, so nothing was spent
         if gateway_call:
-            seen |= self._from_gateway(gateway_call, seen)
+            seen |= from_gateway(gateway_call, seen)
         elif parts := self._adapter.recorded_context(task, places):
             seen["context"] = self._fingerprinter(files).context(parts, "session")
         if context.lock.keep.transcripts:
@@ -240,7 +246,7 @@ class _Call:
         )
 
     def _capture(self, name: str, measurements: "Measurements | None") -> Capture:
-        limit = ceilings.KEPT_BYTES if self._context.lock.keep.transcripts else _UNKEPT_BYTES
+        limit = ceilings.KEPT_BYTES if self._context.lock.keep.transcripts else ANSWER_BYTES
         return Capture(
             self._context.scrubber, limit, *(measurements.listeners(name) if measurements else ())
         )
@@ -348,72 +354,3 @@ class _Call:
         )
         detail = detail.replace(self._folder, "{call}")[: ceilings.REASON_CHARACTERS]
         return evolve(ending, detail=detail or None, exit_code=ended.exit_code)
-
-    def _from_stream(
-        self, trace: Trace | None, files: dict[str, Entry], stdout: Capture
-    ) -> dict[str, Any]:
-        """What the runtime's own output says."""
-        stream, scrubber = self._stream, self._context.scrubber
-        if stream is None or trace is None:
-            reads = {path: Read(supplied_sha256=entry.sha256) for path, entry in files.items()}
-            return {
-                "reads": reads,
-                **_answer(
-                    stdout.data()[:_UNKEPT_BYTES].decode(errors="replace"), scrubbed=stdout.scrubbed
-                ),
-            }
-        answer: dict[str, Any] = {}
-        if stream.answer_lost:
-            answer = {"answer": "", "answer_cut": True}
-        elif stream.answer is not None:
-            held_secret = scrubber.finds(stream.answer.encode(errors="replace"))
-            answer = _answer(scrubber.text(stream.answer), scrubbed=held_secret)
-        return {
-            **answer,
-            "models_seen": tuple(map(scrubber.text, stream.models)),
-            "helper_models": tuple(map(scrubber.text, stream.helper_models)),
-            "provider_ids": tuple(map(scrubber.text, stream.ids)),
-            "reported": stream.tokens,
-            "reported_by_helpers": {
-                scrubber.text(m): used for m, used in stream.tokens_by_helper.items()
-            },
-            "tokens_at_least": stream.tokens_at_least,
-            "usd_estimate": stream.usd_estimate,
-            "reads": trace.reads,
-            "tools_used": tuple(sorted(trace.tools_used)),
-            "events": tuple(trace.events),
-            "events_dropped": trace.events_dropped,
-        }
-
-    def _from_gateway(self, gateway_call: "GatewayCall", seen: dict[str, Any]) -> dict[str, Any]:
-        replies = gateway_call.reply_ids
-        models = (*gateway_call.models, *seen.get("models_seen", ()))
-        return {
-            "context": gateway_call.evidence.context,
-            "scrubbed": (
-                *seen.get("scrubbed", ()),
-                *(["reply"] if gateway_call.scrubbed_a_reply else []),
-            ),
-            "models_seen": tuple(dict.fromkeys(models)),
-            "helper_models": tuple(
-                dict.fromkeys((*gateway_call.helper_models, *seen.get("helper_models", ())))
-            ),
-            # The stream shows some of the same replies, and the conversation's id besides.
-            "provider_ids": (
-                *replies,
-                *(name for name in seen.get("provider_ids", ()) if name not in replies),
-            ),
-            "reads": {
-                p: evolve(read, sent=p in gateway_call.evidence.sent)
-                for p, read in seen["reads"].items()
-            },
-        }
-
-
-def _answer(text: str, *, scrubbed: bool) -> dict[str, Any]:
-    limit = ceilings.ANSWER_CHARACTERS
-    return {
-        "answer": text[:limit],
-        "answer_cut": len(text) > limit,
-        "scrubbed": ("answer",) if scrubbed else (),
-    }
