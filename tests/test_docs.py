@@ -95,7 +95,7 @@ def test_every_plan_key_row_field_and_column_is_documented():
 
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in PAGES.values():
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page
             assert linked.exists(), (page.name, target)
             if anchor:

@@ -60,3 +60,8 @@ def test_a_recognised_command_has_the_words_that_the_shell_gives_it(name, pieces
     shown = 'cat() { for word in cat "$@"; do printf "%s\\0" "$word"; done; }\n'
     printed = subprocess.check_output([program(name), "-c", shown + script], env={"x": "y"})
     assert printed.decode().split("\0")[:-1] == words
+
+
+@pytest.mark.parametrize("word", ["=a", "''=a", '""=a', "''\"\"=a"])
+def test_a_word_that_zsh_takes_for_a_programs_path_is_not_recognised(word):
+    assert shell.simple_command(f"cat {word}") is None

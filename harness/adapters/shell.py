@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 # Nothing longer is a plain read, and the bound keeps parsing cheap.
 _LONGEST = 16_000
 _PIECE = r"""[\w@%+=:,./\-\x80-\U0010ffff]|'[^']*'|"(?:[^"\\$`]|\\[^\n])*+"|\\[^\n]"""
-_WORD = re.compile(rf"(?!=)(?:{_PIECE})++")  # zsh expands a leading "="
+# zsh expands a leading "=", even after empty quotes.
+_WORD = re.compile(rf"""(?!(?:''|"")*=)(?:{_PIECE})++""")
 _COMMAND = re.compile(rf"[ \t\n]*+{_WORD.pattern}(?:[ \t]++{_WORD.pattern})*+[ \t\n]*+")
 _PIECES = re.compile(_PIECE)
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r"""\\([$`"\\])""")
