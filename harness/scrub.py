@@ -17,6 +17,10 @@ _PLACEHOLDER_WORD = re.compile(
     r"|lmstudio|llama|vllm|foo|bar|true|false|x+"
 )
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+(?=@)")
+# People paste a password with a slash in it as it is. Digits before the slash are a port.
+_USER_INFO_WITH_SLASH = re.compile(
+    r"(?<=://)[^/\s:\[]*:(?!\d+/)[^/\s]*/\S*?(?=@[^/\s@]+(?:/|\s|$))"
+)
 _IN_A_QUERY = re.compile(r"[?&][\w-]*(?:key|token|secret|password|sig|signature)=([^&#\s]+)", re.I)
 # A shorter text before an address's @, with no password, is the name of a user.
 _SHORTEST_TOKEN = 16
@@ -31,30 +35,35 @@ def is_placeholder(value: str) -> bool:
 
 def url_credentials(text: str) -> list[str]:
     """The credentials in any address in a text, in each form that a client may print or send."""
-    found = _IN_A_QUERY.findall(text) if "://" in text else []
-    for info in _USER_INFO.findall(text):
+    if "://" not in text:
+        return []
+    user_infos = (*_USER_INFO.findall(text), *_USER_INFO_WITH_SLASH.findall(text))
+    return _forms(user_infos, _IN_A_QUERY.findall(text))
+
+
+def proxy_credentials(environ: Mapping[str, str]) -> list[str]:
+    """A proxy's address may lack its scheme. It has no path, so its last @ ends the password."""
+    proxies = (value for name, value in environ.items() if name.lower().endswith("_proxy"))
+    return _forms(value.split("://", 1)[-1].rpartition("@")[0] for value in proxies)
+
+
+def _forms(user_infos: Iterable[str], keys: Iterable[str] = ()) -> list[str]:
+    found = list(keys)
+    for info in user_infos:
         user, colon, password = info.partition(":")
         if colon and not is_placeholder(info):
-            found += [info, password, b64encode(unquote_to_bytes(info)).decode()]
+            # A client that ends the host at one of these complains of what it took for the port.
+            taken_for_port = re.split(r"[/?#]", password)[0]
+            found += [info, password, taken_for_port, b64encode(unquote_to_bytes(info)).decode()]
         if len(user) >= _SHORTEST_TOKEN:
             found.append(user)
     forms = dict.fromkeys(form for value in found for form in (value, unquote(value)))
     return [form for form in forms if not is_placeholder(form)]
 
 
-def proxy_credentials(environ: Mapping[str, str]) -> list[str]:
-    """A proxy's address may lack its scheme."""
-    proxies = (value for name, value in environ.items() if name.lower().endswith("_proxy"))
-    return [
-        form
-        for value in proxies
-        for form in url_credentials(value if "://" in value else f"http://{value}")
-    ]
-
-
 def without_user_info(text: str) -> str:
     """For a message that quotes an address, however a library has spelt its password."""
-    return _USER_INFO.sub(MARK.decode(), text)
+    return _USER_INFO.sub(MARK.decode(), _USER_INFO_WITH_SLASH.sub(MARK.decode(), text))
 
 
 class Scrubber:

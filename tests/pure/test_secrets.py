@@ -38,6 +38,12 @@ def test_any_other_value_is(value):
         ("https://ann:one@two@host/", "one@two"),
         ("https://ghp_0123456789abcdef@github.com/a/b", "ghp_0123456789abcdef"),
         ("https://host/v1?api_key=AIza-123&x=1", "AIza-123"),
+        ("postgres://ann:Zq7x/Wv9k@db/x", "Wv9k"),
+        ("redis://:Zq7x/Wv9k@db", "Zq7x"),
+        ("postgres://ann:one@two/three@db:5432/x", "three"),
+        ("postgres://ann:Zq7x#Wv9k?@db/x", "Wv9k"),
+        ("http://localhost:4873/@scope/package", None),
+        ("http://[::1]:80/users/ann@example.org", None),
         ("ssh://git@github.com/a/b", None),
         ("postgres://postgres:postgres@localhost/db", None),
         ("https://host/users/ann@example.org", None),
@@ -54,4 +60,12 @@ def test_a_proxy_needs_no_scheme_and_its_header_is_a_secret_too():
     )
     assert (
         scrubber.text("Basic YW5uOnMzY3JldA== s3cret a:b@c") == "Basic [redacted] [redacted] a:b@c"
+    )
+
+
+@pytest.mark.parametrize("password", ["8080/Wv9k", "Zq7x Wv9k", "Zq7x#Wv9k", "Zq7x@a/Wv9k"])
+def test_a_proxys_password_is_all_before_its_last_at_sign(password):
+    proxy = f"http://ann:{password}@proxy:3128"
+    assert Scrubber(proxy_credentials({"ALL_PROXY": proxy})).text(proxy) == (
+        "http://[redacted]@proxy:3128"
     )
