@@ -25,5 +25,7 @@ REASON_CHARACTERS = 400
 KEPT_BYTES = 16 * MB
 SERIES_POINTS = 2_000
 
+# How much of an open run's blobs can be put back if another program removes them.
+SPARE_BYTES = 1_000 * MB
 PATTERN_SECONDS = 2.0
 FAILURES_IN_A_ROW = 5

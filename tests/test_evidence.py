@@ -43,7 +43,7 @@ def waiting(shop):
     """A study of eight trials, which goes on past its third call when it is told to."""
     shop.corpus(cases(8))
     shop.agent(WAITS)
-    shop.plan(kind="study")
+    shop.plan(kind="study", keep={"transcripts": True})
     shop.approve()
     running = shop.start("run", PLAN, "--json")
     wait_for(lambda: len(shop.launches) == 3)
@@ -78,8 +78,19 @@ def stash_and_pop(shop, run):
         lambda _, run: change_one_byte(run / "rows.jsonl", 40),
         lambda _, run: (run / "requests.jsonl").write_bytes(b"{}\n"),
         lambda _, run: change_one_byte(run / "lock.json"),
+        lambda _, run: shutil.rmtree(run / "blobs"),
+        lambda shop, _: (shop.git("init", "-q"), shop.git("clean", "-fdq", "runs/r1")),
     ],
-    ids=["git stash", "emptied", "removed", "edited in place", "added to", "lock edited"],
+    ids=[
+        "git stash",
+        "emptied",
+        "removed",
+        "edited in place",
+        "added to",
+        "lock edited",
+        "no blobs",
+        "git clean",
+    ],
 )
 def test_a_file_that_is_replaced_in_mid_run_is_put_back_and_nothing_is_lost(shop, waiting, meddle):
     meddle(shop, shop.root / "runs/r1")
@@ -95,13 +106,21 @@ def test_a_run_never_seals_a_blob_that_it_did_not_write(shop, waiting):
     assert not (shop.root / "runs/r1/seal.json").exists()
 
 
-def test_a_run_whose_blob_is_gone_stays_open_until_it_is_back(shop, waiting):
-    blobs = shop.root / "runs/r1/blobs"
-    blobs.rename(shop.root / "aside")
-    result, code = waiting()
-    assert (code, result["sealed"]) == (4, False)
+def test_a_run_that_loses_a_blob_with_no_spare_pays_for_no_more_calls_until_it_is_back(shop):
+    package, with_no_spares = shop.other_release()
+    replace_in(package / "ceilings.py", "SPARE_BYTES = 1_000 * MB", "SPARE_BYTES = 0")
+    shop.env |= with_no_spares
+    shop.corpus(cases(3))
+    blob = shop.root / "runs/r1/blobs" / sha256((shop.root / "corpus/cases.json").read_bytes())
+    shop.agent(f"""
+        if launch == 1: os.remove({str(blob)!r}); time.sleep(2)
+        answer("8080")
+    """)
+    shop.plan(kind="study")
+    result = shop.run(expect=4).json
+    assert (len(shop.launches), "is missing" in result["report"]["reasons"][0]) == (1, True)
     assert "is missing" in shop.cli("seal", "runs/r1", expect=1).err
-    (shop.root / "aside").rename(blobs)
+    shutil.copy(shop.root / "corpus/cases.json", blob)
     shop.cli("run", PLAN, "--resume")
     assert shop.verify().report.status == "complete"
 
@@ -130,6 +149,23 @@ def test_two_graders_of_one_name_each_have_a_pin(shop, edited):
     assert edited in shop.cli("run", PLAN, expect=3).err
 
 
+@pytest.mark.parametrize("isolation", ["process", "bubblewrap"])
+def test_a_graders_script_outside_its_case_is_pinned_and_can_be_read(shop, isolation):
+    program("bwrap" if isolation == "bubblewrap" else "sh")
+    script = shop.write("graders/grade.sh", "test -f app/config.py\n")
+    shop.corpus([CASE | {"expected": {"grader": {"command": ["sh", str(script)]}}}])
+    shop.plan(runtime={"isolation": isolation})
+    shop.approve()
+    change_one_byte(script)
+    assert "graders/grade.sh" in shop.cli("run", PLAN, expect=3).err
+    change_one_byte(script)
+    shop.cli("run", PLAN)
+    assert shop.rows()[0]["verdict"] == "correct"
+    script.write_text("false")
+    shown = shop.cli("rescore", "runs/r1", "--yes").text
+    assert ("argument grade.sh" in shown, "correct -> wrong" in shown) == (True, True)
+
+
 def test_a_tool_that_is_named_like_the_runtime_has_its_own_interpreters_pin(shop):
     shell = shop.write("bin/sh", Path("/bin/sh").read_bytes(), executable=True)
     shop.write("bin/agent", f"#!{shell}\n", executable=True)
@@ -140,8 +176,10 @@ def test_a_tool_that_is_named_like_the_runtime_has_its_own_interpreters_pin(shop
     assert "bin/sh" in shop.cli("run", PLAN, expect=3).err
 
 
-@pytest.mark.parametrize("password", ["PASS", "p%40ss:w0rd-1"])
-def test_a_proxys_password_is_never_stored(shop, password):
+@pytest.mark.parametrize(
+    ("password", "reason"), [("PASS", "407"), ("p%40ss:w0rd-1", "407"), ("PASS/w0rd", "[redacted]")]
+)
+def test_a_proxys_password_is_never_stored(shop, password, reason):
     class Refuses(socketserver.StreamRequestHandler):
         def handle(self):
             while self.rfile.readline().strip():
@@ -159,7 +197,7 @@ def test_a_proxys_password_is_never_stored(shop, password):
         )
         said = shop.run(expect=4).text
         proxy.shutdown()
-    assert "407" in shop.rows()[0]["reason"]
+    assert reason in shop.rows()[0]["reason"]
     assert not re.search(b"PASS|w0rd", said.encode() + shop.stored_bytes())
 
 
@@ -331,6 +369,14 @@ def test_closed_streams_change_no_exit_code(shop):
     shop.approve()
     shop.cli("run", PLAN, under=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"])
     shop.verify()
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["freeze", PLAN, "--json"]])
+def test_output_to_a_full_disk_is_an_error_with_no_traceback(shop, arguments):
+    if not os.path.exists("/dev/full"):
+        lacking("/dev/full")
+    done = shop.cli(*arguments, under=["sh", "-c", 'exec "$@" >/dev/full', "sh"], expect=2)
+    assert "No space left" in done.err
 
 
 def test_a_user_with_no_home_is_told_what_to_set_and_can_verify(shop):

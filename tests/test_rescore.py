@@ -110,6 +110,26 @@ def test_a_mended_grader_runs_on_the_stored_rooms_and_makes_good_one_that_could_
     assert "has been used" in rescore(shop, "--as", "mended", expect=2).err
 
 
+def test_the_first_submission_that_now_passes_counts_and_one_that_was_never_given_is_missing(shop):
+    def submit(run, script, name, expect=0):
+        shop.write(FIXED, json.dumps([graded(script, submissions=3)]))
+        done = rescore(shop, "--corpus", FIXED, "--as", name, run=run, expect=expect)
+        return done, [row["submission"] for row in shop.rows(name) if row["counted"]]
+
+    shop.corpus([graded("grep -q 2 out", submissions=3)])
+    shop.agent("open('out', 'w').write(str(launch)); answer('done')")
+    shop.run()
+    done, counted = submit("r1", "grep -q 1 out", "first")
+    assert (flipped(done), counted) == ([], [1])
+    done, counted = submit("first", "grep -q 2 out", "back")
+    assert (flipped(done), counted) == ([], [2])
+    done, counted = submit("r1", "grep -q 3 out", "neither", expect=4)
+    assert (flipped(done), counted) == ([("port", "correct", "missing")], [])
+    assert "never given the next" in done.json["report"]["reasons"][0]
+    done, counted = submit("neither", "true", "any")
+    assert (flipped(done), counted) == ([("port", "missing", "correct")], [1])
+
+
 def test_a_plan_brings_other_flags_and_the_api_does_the_same(shop):
     shop.corpus([CASE | {"files": [], "expected": None}])
     shop.agent("open('log', 'a').write('step '); answer('Sorry.')")
@@ -148,6 +168,7 @@ def test_a_change_to_anything_that_the_agent_saw_is_refused(shop):
         ({"runtime": {"args": ["-v"]}}, "args"),
         ({"runtime": {"access": "write"}}, "runtime.access"),
         ({"limits": {"seconds_per_call": 5}}, "seconds_per_call"),
+        ({"keep": {"outputs": ["**"]}, "flags": {"port": "PORT"}}, "kept no outputs"),
     ]:
         shop.plan(**change)
         assert said in rescore(shop, "--plan", PLAN, expect=2).err

@@ -24,7 +24,7 @@ from harness.cli import (
     run_seal,
     verify,
 )
-from harness.cli.common import Exit, discard, fail
+from harness.cli.common import Exit, discard, fail, tell
 from harness.errors import BlockedError, EvidenceError, HarnessError
 from harness.version import VERSION
 
@@ -96,6 +96,9 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         harness(prog_name="harness")
+    except OSError as error:  # in printing the help, before any command has begun
+        tell(f"error: {error.strerror}")
+        sys.exit(Exit.BAD_INPUT)
     finally:
         for stream in (sys.stdout, sys.stderr):
             try:

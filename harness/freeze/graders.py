@@ -1,4 +1,4 @@
-"""Pinning what isolates an arm, and the programs of its graders."""
+"""Pinning what isolates an arm, and what its graders run."""
 
 from pathlib import Path
 
@@ -27,3 +27,5 @@ def pin_graders(graders: Graders, pin_set: PinSet) -> None:
         pin = pin_set.path("grader", Path(name).name, program.path if program else None, None)
         if program and program.shebang:
             pin_set.path("grader", f"{pin.name}'s interpreter", program.interpreter, None)
+    for path in graders.arguments.values():
+        pin_set.path("grader", f"argument {path.name}", path, None)

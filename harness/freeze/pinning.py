@@ -37,7 +37,7 @@ from harness.records.corpus import Case
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Loadable, Lock, Measure, Pin, Unseen
 from harness.records.plan import Conditions, Terms
-from harness.rooms.grading import grader_names
+from harness.rooms.grading import grader_commands
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
 from harness.trust.keys import usual_key_path
@@ -82,7 +82,7 @@ def pin_plan(
     runtimes, arms = {}, {}
     for name, task in tasks.items():
         pinner = RuntimePinner(file, name, pin_set, layout.workdir)
-        runtimes[name] = pinner.pin(task, grader_names(inputs.chosen), hidden, resuming=resuming)
+        runtimes[name] = pinner.pin(task, grader_commands(inputs.chosen), hidden, resuming=resuming)
         arm = _arm(file, name, task, runtimes[name], scrubber, scratch)
         arms[name] = evolve(arm, own_files=_own_files(inputs, name, names))
         pin_set.data("launch", f"of {name}", encode(arms[name].launch))

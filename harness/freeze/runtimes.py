@@ -88,7 +88,12 @@ class RuntimePinner:
         self._launched: list[Pin] = []
 
     def pin(
-        self, task: Task, graders: Sequence[str], hidden: Sequence[Path], *, resuming: bool
+        self,
+        task: Task,
+        graders: Sequence[Sequence[str]],
+        hidden: Sequence[Path],
+        *,
+        resuming: bool,
     ) -> PinnedRuntime:
         program, pin = self._program()
         args, shown_args = self._arguments(resuming=resuming)
@@ -233,7 +238,7 @@ class RuntimePinner:
             name = f"{number} of {self._name}"
             was_pinned = f"argument {name}" in (self._pin_set.expected or ())
             # On resume, a file that the run itself has made since is no input.
-            if was_pinned or (not resuming and _is_input(path)):
+            if was_pinned or (not resuming and programs.is_input(path)):
                 self._launched.append(
                     self._pin_set.path("argument", name, path, f"{self._place}.args")
                 )
@@ -244,12 +249,6 @@ class RuntimePinner:
                 real.append(argument)
                 for_lock.append(argument)
         return tuple(real), tuple(for_lock)
-
-
-def _is_input(path: Path) -> bool:
-    """A file, or a folder that Python would run."""
-    is_code = os.path.isfile(path) or os.path.isfile(path / "__main__.py")
-    return is_code and path.parts[1] not in ("dev", "proc", "sys")
 
 
 def _unlaunchable(path: Path) -> str | None:

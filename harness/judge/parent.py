@@ -1,11 +1,12 @@
 """The run whose evidence another run replays, as that other run stores it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 from attrs import frozen
 
 from harness.errors import EvidenceError
-from harness.judge.trials import trial_of
+from harness.judge.trials import Trial, trial_of
 from harness.records.formats import load_lock, load_report, load_rows
 from harness.records.lock import Lock, Parent
 from harness.records.report import Report
@@ -45,18 +46,30 @@ class VerdictChange:
     arm: str
     repeat: int
     step: int
-    was: Verdict | None
-    now: Verdict | None
+    was: Verdict | Literal["missing"] | None
+    now: Verdict | Literal["missing"] | None
 
     def __str__(self) -> str:
         was, now = (verdict or "unscored" for verdict in (self.was, self.now))
         return f"call {self.call} ({self.case} in {self.arm}, repeat {self.repeat}): {was} -> {now}"
 
 
-def verdict_changes(parents: Sequence[Row], rows: Iterable[Row]) -> tuple[VerdictChange, ...]:
-    """Among the rows that count. `parents` are the parent's rows, by the number of their call."""
-    return tuple(
-        VerdictChange(call=row.call, **trial_of(row)._asdict(), was=was, now=row.verdict)
-        for row in sorted(rows, key=lambda row: row.call)
-        if row.counted and (was := parents[row.call - 1].verdict) != row.verdict
+def verdict_changes(parents: Iterable[Row], rows: Iterable[Row]) -> tuple[VerdictChange, ...]:
+    """By trial. One that an interrupted rescoring never reached is left out."""
+    before = {trial_of(row): row for row in parents if row.counted}
+    after: dict[Trial, Row] = {}
+    for row in sorted(rows, key=lambda row: row.call):
+        earlier = before.get(trial := trial_of(row))
+        now_fails = earlier and earlier.call == row.call and row.passed is False
+        if row.counted or (now_fails and trial not in after):
+            after[trial] = row
+    changes = (
+        VerdictChange(
+            call=row.call,
+            **trial._asdict(),
+            was=before[trial].verdict if trial in before else "missing",
+            now=row.verdict if row.counted else "missing",
+        )
+        for trial, row in after.items()
     )
+    return tuple(change for change in changes if change.was != change.now)

@@ -23,7 +23,7 @@ from harness.records.lock import Lock, Parent, Pin
 from harness.records.plan import Limits
 from harness.report.verified import VerifiedRun
 from harness.rescore.refusals import refuse_changed_cases, refuse_changed_plan
-from harness.rooms.grading import Graders, grader_names, graders_for
+from harness.rooms.grading import Graders, grader_commands, graders_for
 from harness.store import layout as names
 from harness.store import ledger, references
 from harness.store.layout import Layout
@@ -68,7 +68,7 @@ def pin_rescoring(
     warnings = tuple(refuse_changed_plan(parent, file, inputs)) if file else ()
     hidden = hidden_from_agents(layout, inputs.path)
     graders = {arm: graders_for(old, arm, inputs.chosen, hidden) for arm in old.arms}
-    if grader_names(inputs.chosen):
+    if grader_commands(inputs.chosen):
         _pin_graders(graders, pin_set)
     pin_set.own_code()
     pinned_parent = _store_parent(parent, inputs)

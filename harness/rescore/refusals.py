@@ -30,7 +30,7 @@ _SEEN_LIMITS = (
     "requests_per_call",
     "output_tokens_per_request",
 )
-_UNUSED_TERMS = ("kind", "seed", "retries", "prices", "keep")
+_UNUSED_TERMS = ("kind", "seed", "retries", "prices", "keep", "audit")
 
 
 def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
@@ -75,8 +75,12 @@ def refuse_changed_plan(parent: VerifiedRun, file: PlanFile, inputs: Inputs) -> 
     _refuse_differences(file, pairs)
     for name, task in tasks_of(file, inputs, list(lock.arms)).items():
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
-    for key in _UNUSED_TERMS:
-        if getattr(plan, key) != getattr(lock, key):
+    _refuse_flags_on_lost_outputs(file, lock)
+    unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
+    for key, (now, was) in (
+        unused | {"checks.context": (plan.checks.context, lock.context)}
+    ).items():
+        if now != was:
             yield f"{file.name}: {key} has changed, but stays as it was in {lock.run_id}"
     if more := sorted(chosen - lock.prompts.keys()):
         yield (
@@ -88,6 +92,20 @@ def refuse_changed_plan(parent: VerifiedRun, file: PlanFile, inputs: Inputs) -> 
             f"format 1 does not record the paths in a plan, so those of {file.name} were not "
             "compared"
         )
+
+
+def _refuse_flags_on_lost_outputs(file: PlanFile, lock: Lock) -> None:
+    """A flag would count as not found in a file that the run never kept."""
+    if set(file.plan.keep.outputs) == set(lock.keep.outputs):
+        return
+    for name, flag in file.plan.every_flag.items():
+        if flag.on == "outputs":
+            kept = f"only {', '.join(lock.keep.outputs)}" if lock.keep.outputs else "no outputs"
+            raise file.error(
+                f"flags.{name}",
+                f"it searches keep.outputs, but {lock.run_id} kept {kept}; other outputs need a "
+                "new run",
+            )
 
 
 def _arm_pairs(

@@ -17,11 +17,11 @@ from harness.judge.run_files import Sources, expand
 from harness.paths import shown
 from harness.records.codec import fields_of, plain, pretty
 from harness.records.corpus import Case
-from harness.records.differences import between, flattened
+from harness.records.differences import between, flattened, pin_differences
 from harness.report.verified import verified_runs
 from harness.rescore.executor import ReplayExecutor
 from harness.rescore.locking import Rescoring, pin_rescoring
-from harness.rooms.grading import grader_names
+from harness.rooms.grading import grader_commands
 from harness.runner.session import Options, RunResult, run_approved
 from harness.store.folder import RunFolder
 from harness.store.layout import Layout
@@ -93,11 +93,14 @@ def _screen(pinned: Rescoring) -> list[Line]:
     ]
     before, after = (flattened(plain(side.flags), "flags") for side in (parent.lock, lock))
     lines += (("Changes", difference.change) for difference in between(before, after, ""))
+    was, now = ([pin for pin in side.pins if pin.role == "grader"] for side in (parent.lock, lock))
+    lines += (("Changes", difference.change) for difference in pin_differences(was, now))
     if rooms := [
         row for row in parent.rows if can_be_graded(row) and pinned.inputs.cases[row.case].grader
     ]:
         where = ", ".join(sorted({lock.arms[row.arm].runtime.isolation for row in rooms}))
-        programs = shortened(", ".join(grader_names(pinned.inputs.chosen)))
+        names = dict.fromkeys(command[0] for command in grader_commands(pinned.inputs.chosen))
+        programs = shortened(", ".join(names))
         lines.append(
             (
                 "Graders",

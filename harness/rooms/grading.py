@@ -5,7 +5,7 @@ Whatever runs a grader sets it up here, so that the same room gets the same grad
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,8 +49,8 @@ class GraderResult(NamedTuple):
         return self.ended.exit_code == 0 and not self.ended.timed_out
 
 
-def grader_names(cases: Iterable[Case]) -> list[str]:
-    return sorted({case.grader.command[0] for case in cases if case.grader})
+def grader_commands(cases: Iterable[Case]) -> list[tuple[str, ...]]:
+    return sorted({case.grader.command for case in cases if case.grader})
 
 
 def graders_for(
@@ -62,23 +62,29 @@ def graders_for(
         pin.sha256 for pin in lock.pins if pin.role == "image" and pin.version == runtime.image
     )
     return Graders(
-        Isolation.find(evolve(runtime, image=next(images, None)), hidden), grader_names(cases)
+        Isolation.find(evolve(runtime, image=next(images, None)), hidden), grader_commands(cases)
     )
 
 
 class Graders:
     """The graders of one arm, under that arm's isolation.
 
-    `programs` has each that lies on this machine, or None if it is missing. A relative path is a
-    file of its case, and in a container every program is the image's.
+    `programs` has each that lies on this machine, or None if it is missing, and `arguments` each
+    file of this machine that a command names. A relative path is a file of its case, and in a
+    container every other path is the image's.
     """
 
-    def __init__(self, isolation: Isolation, names: Iterable[str]) -> None:
+    def __init__(self, isolation: Isolation, commands: Collection[Sequence[str]]) -> None:
         self.isolation = isolation
         self.programs: dict[str, programs.Program | None] = {}
         runtime, root = isolation.runtime, Path("/")
-        for name in names:
-            if runtime.isolation != "container" and ("/" not in name or name.startswith("/")):
+        on_this_machine = () if runtime.isolation == "container" else commands
+        paths = {word for _, *words in on_this_machine for word in words if word.startswith("/")}
+        self.arguments = {
+            word: Path(word) for word in sorted(paths) if programs.is_input(Path(word))
+        }
+        for name in sorted({command[0] for command in on_this_machine}):
+            if "/" not in name or name.startswith("/"):
                 path = programs.find(name, root, programs.SYSTEM_PATH)
                 self.programs[name] = (
                     programs.Program.at(path, root, programs.search_path(runtime)) if path else None
@@ -86,7 +92,8 @@ class Graders:
 
     @property
     def files(self) -> set[Path]:
-        return {path for program in self.programs.values() if program for path in program.files}
+        launched = (path for program in self.programs.values() if program for path in program.files)
+        return {*launched, *self.arguments.values()}
 
     def run(
         self,
@@ -118,9 +125,9 @@ class Graders:
                 marker=workspace.new_marker(),
                 grace=0.0,
             )
-            readable = [
-                str(path) for path in (program.readable if program else ()) if path.exists()
-            ]
+            named = (self.arguments[word] for word in arguments if word in self.arguments)
+            needed = {*(program.readable if program else ()), *named}
+            readable = [str(path) for path in needed if path.exists()]
             view = View(readable=readable, writable=(home, copy))
             ended = run_within(
                 self.isolation, view, supervisor, job, (output.feed, output.feed), stopped

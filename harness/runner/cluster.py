@@ -12,7 +12,7 @@ from harness.errors import BlockedError, InputError
 from harness.freeze.approved import ApprovedPlan
 from harness.plans.plan_file import PlanFile
 from harness.records.rows import Ending, Observation
-from harness.rooms.grading import grader_names
+from harness.rooms.grading import grader_commands
 from harness.runner import worker
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.store.layout import Layout
@@ -33,7 +33,7 @@ class ClusterExecutor:
             raise file.error("runtime.room", 'a cluster needs room = "fresh"')
         self._marker = marker
         self._setup = worker.WorkerSetup(
-            file, approved.lock, grader_names(approved.inputs.chosen), layout, marker
+            file, approved.lock, grader_commands(approved.inputs.chosen), layout, marker
         )
         self._guard = threading.Lock()
         self._free: dict[str, int] = {}

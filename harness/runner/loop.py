@@ -111,6 +111,7 @@ class Runner:
         free_seats = self._lock.concurrency - len(self._in_flight)
         if not (self._has_work() and self._schedule.has_next(free_seats, self._in_flight)):
             return False
+        self._run.restore_if_due()
         drift, vacant = self._drift(), self._executor.vacancy()
         # Read after all that can be slow: the call's line holds the very times that were checked.
         started, elapsed = now(), self._clock()

@@ -165,7 +165,7 @@ def _sealed(run: OpenRun, judge: Judge, stop: Stop | None) -> RunResult:
 
 def _warnings(run: OpenRun) -> tuple[str, ...]:
     return tuple(
-        f"another program replaced {name} while the run was open; it was put back, and nothing is "
+        f"another program changed {name} while the run was open; it was put back, and nothing is "
         "lost"
         for name in run.restored
     )

@@ -38,7 +38,7 @@ Question = tuple[int, str, tuple[Any, ...]]
 class WorkerSetup(NamedTuple):
     file: PlanFile
     lock: Lock
-    graders: Sequence[str]
+    graders: Sequence[Sequence[str]]
     layout: Layout
     marker: str
 

@@ -90,6 +90,12 @@ def needs(program: Path) -> set[Path]:
     return {path for path in shown if not is_system(path)}
 
 
+def is_input(argument: Path) -> bool:
+    """Whether an argument names a file, or a folder that Python would run."""
+    is_code = os.path.isfile(argument) or os.path.isfile(argument / "__main__.py")
+    return is_code and argument.parts[1] not in ("dev", "proc", "sys")
+
+
 def is_system(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in SYSTEM_FOLDERS)
 

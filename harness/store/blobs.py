@@ -21,14 +21,11 @@ class Blobs:
         self._folder = folder
         self._unsynced: list[str | Path] = []
         self._guard = threading.Lock()
-        # The digests that were stored through this object.
-        self.written: set[str] = set()
 
     def put(self, data: bytes | Iterable[bytes]) -> str:
         """Store the bytes. They are safe from a power cut only after `sync`."""
         if isinstance(data, bytes):
             if self._holds(digest := sha256(data), len(data)):
-                self.written.add(digest)
                 return digest
             data = (data,)
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -41,7 +38,6 @@ class Blobs:
             with self._guard:
                 if not self._holds(digest := hasher.hexdigest(), draft.stat().st_size):
                     self._unsynced.append(draft.replace(self._folder / digest))
-                self.written.add(digest)
         finally:
             draft.unlink(missing_ok=True)
         return digest

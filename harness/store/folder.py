@@ -60,8 +60,9 @@ class RunFolder:
     def seal(self) -> Signed[Seal]:
         if not self.sealed:
             raise EvidenceError(
-                f"{shown(self.path)} has no seal, so it is open or incomplete: finish it with "
-                f"`harness run PLAN --resume`, or close it with `harness seal {shown(self.path)}`"
+                f"{shown(self.path)} has no seal, so it is open or incomplete: close it with "
+                f"`harness seal {shown(self.path)}` or, if a plan began it, finish it with "
+                "`harness run PLAN --resume`"
             )
         return open_envelope(Seal, self.read(layout.SEAL), layout.SEAL)
 

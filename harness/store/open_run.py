@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -21,8 +22,12 @@ from harness.store.disk import DRAFT, sync_path, try_lock, write_whole
 from harness.store.folder import RunFolder
 from harness.store.journal import Journal
 from harness.store.receipts import Receipt, SpentError, receipt_of
+from harness.store.spare_blobs import BlobsWithSpares
 from harness.trust.envelopes import Signed, sign
 from harness.trust.keys import Key
+
+# The share of a run's time that may go to looking for files which another program has replaced.
+_LOOKING_SHARE = 0.005
 
 
 class OpenRun(RunFolder):
@@ -53,7 +58,9 @@ class OpenRun(RunFolder):
             # What the run has written, as the seal must find it.
             self._documents = {layout.LOCK: self.read(layout.LOCK)}
             self._documents |= {signed.name: signed.raw for signed in self.signed}
-            self._earlier_blobs = {blob.name for blob in (path / layout.BLOBS).glob("[0-9a-f]*")}
+            self.blobs: BlobsWithSpares = BlobsWithSpares(path / layout.BLOBS)
+            held.callback(self.blobs.close)
+            self._next_look = 0.0
             self._replayed = first_use
             self._restored: set[str] = set()
             self._held = held.pop_all()
@@ -96,7 +103,7 @@ class OpenRun(RunFolder):
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._held, suppress(OSError):  # a resume names whatever could not be put back
+        with self._held, suppress(OSError, EvidenceError):  # a resume names what is still lost
             if self._replayed and not self.sealed:
                 self._restore()
 
@@ -137,11 +144,21 @@ class OpenRun(RunFolder):
             self._note_lines()
 
     def has_blob(self, digest: str) -> bool:
-        return digest in self._earlier_blobs or digest in self.blobs.written
+        return digest in self.blobs
 
     @property
     def restored(self) -> list[str]:
-        return sorted({*self._restored, *(j.path.name for j in self._journals if j.restored)})
+        journals = (journal.path.name for journal in self._journals if journal.restored)
+        return sorted(
+            {*self._restored, *journals, *([layout.BLOBS] if self.blobs.restored else [])}
+        )
+
+    def restore_if_due(self) -> None:
+        """Before a launch, so that a run which could never be sealed pays for no more calls."""
+        if (began := time.monotonic()) >= self._next_look:
+            with self._guard:
+                self._restore()
+            self._next_look = began + (time.monotonic() - began) / _LOOKING_SHARE
 
     def _restore(self) -> None:
         """Put back what another program has replaced."""
@@ -151,6 +168,7 @@ class OpenRun(RunFolder):
             if not (self.path / name).is_file() or (self.path / name).read_bytes() != data:
                 write_whole(self.path / name, data)
                 self._restored.add(name)
+        self.blobs.restore()
 
     def adopt(self, approval: Signed[Approval]) -> None:
         name = layout.approval_name(len(self.signed) + 1)
@@ -163,11 +181,10 @@ class OpenRun(RunFolder):
         self.blobs.sync()
         self._restore()
         write_whole(self.path / layout.REPORT, report)
-        blobs = self._earlier_blobs | self.blobs.written
         subjects = {
             **{name: sha256(data) for name, data in self._documents.items()},
             **{journal.path.name: journal.sha256 for journal in self._journals},
-            **{f"{layout.BLOBS}/{digest}": digest for digest in blobs},
+            **{f"{layout.BLOBS}/{digest}": digest for digest in self.blobs},
             **dict(self._torn_lines()),
             layout.REPORT: sha256(report),
         }

@@ -79,7 +79,8 @@ def check_verdicts(run: SealedRun) -> Checking:
         compare(line.number, row, judge.outcomes.of(call, row, row.usage)[0])
         for what, derive in _DERIVED.items():
             try:
-                if remark := derive(judge, line.number, call, row):
+                remark = derive(judge, line.number, call, row)
+                if remark and remark not in remarks.values():
                     remarks.setdefault(f"{what} {remark.result}", remark)
             except UnavailableError as error:
                 remarks[what] = not_checked(what, error)

@@ -3,9 +3,15 @@
 from harness.judge.rules.tally_v1 import Tally
 from harness.judge.spend import Spend, Totals
 from harness.records.plan import RunLimits
+from harness.records.rows import Row
 
 
 class ReplayedTally(Tally):
+    def why_uncounted(self, row: Row) -> str | None:
+        if row.passed is False and self.run_files.parent.row(row.call).counted:
+            return "this submission now fails, and the agent was never given the next"
+        return super().why_uncounted(row)
+
     def limits_passed(self, totals: Totals, limits: RunLimits) -> list[str]:
         report = self.run_files.parent.report
         spent, theirs = report.spent, report.limits

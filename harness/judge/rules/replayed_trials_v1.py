@@ -1,4 +1,8 @@
-"""`replayed-trials-v1`: the calls are the parent's, in its order, and the same ones count."""
+"""`replayed-trials-v1`: the calls are the parent's, in its order.
+
+As in any run, a trial's first submission that passes is the one that counts. A trial whose last
+submission now fails, with others still due, has no result: the agent was never given those.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -17,6 +21,8 @@ class ReplayedTrials(Trials):
         self._left: dict[Trial, deque[Row]] = {}
         for row in run_files.parent.rows:
             self._left.setdefault(trial_of(row), deque()).append(row)
+        self._had_result = {trial_of(row) for row in run_files.parent.rows if row.counted}
+        self._has_result: set[Trial] = set()
 
     def next_call(self, trial: Trial) -> NextCall | None:
         if not (rows := self._left.get(trial)):
@@ -31,11 +37,16 @@ class ReplayedTrials(Trials):
         """Each row is compared with the parent's row of the same number, which is stricter."""
 
     def counts(self, call: Call, cause: Cause, *, may_submit_again: bool) -> bool:
-        return self.run_files.parent.row(call.call).counted and cause not in VOID
+        trial = trial_of(call)
+        if cause in VOID or may_submit_again or trial in self._has_result:
+            return False
+        return cause == "finished" or (len(self._left[trial]) == 1 and trial in self._had_result)
 
     def enter(self, row: Row) -> None:
         self._left[trial_of(row)].popleft()
-        self.settled += row.counted
+        if row.counted:
+            self._has_result.add(trial_of(row))
+            self.settled += 1
 
 
 RULE = ReplayedTrials

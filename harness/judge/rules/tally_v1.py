@@ -34,12 +34,9 @@ class _Arm:
         # None once a row does not say, as one that release one wrote.
         self.marked: dict[str, int | None] = {"scrubbed": 0, "repeated_ids": 0}
         self.first_failure: Row | None = None
-        self.last_uncounted: Row | None = None
+        self.why_missing = ""
 
     def add(self, row: Row, *, failed: bool) -> None:
-        if not row.counted:
-            self.last_uncounted = row if row.reason else self.last_uncounted
-            return
         self.counts["observed"] += 1
         self.counts[row.verdict] += 1
         if row.near_miss or row.cheated or row.needs_review:
@@ -90,8 +87,15 @@ class Tally(Rule):
         self._arms = {name: _Arm(lock) for name in lock.arms}
 
     def add(self, row: Row) -> None:
-        in_diagnostic = row.outcome == "limit" and self.lock.kind == "diagnostic"
-        self._arms[row.arm].add(row, failed=in_diagnostic or row.verdict == "operational_failure")
+        arm = self._arms[row.arm]
+        if row.counted:
+            in_diagnostic = row.outcome == "limit" and self.lock.kind == "diagnostic"
+            arm.add(row, failed=in_diagnostic or row.verdict == "operational_failure")
+        elif why := self.why_uncounted(row):
+            arm.why_missing = f" (call {row.call}: {why})"
+
+    def why_uncounted(self, row: Row) -> str | None:
+        return row.reason
 
     def report(self, totals: Totals, limits: RunLimits, stopped: str | None) -> Report:
         arms = {name: arm.tally(self.lock.trials_per_arm) for name, arm in self._arms.items()}
@@ -136,8 +140,7 @@ class Tally(Rule):
     def _missing(self, arms: dict[str, ArmTally]) -> Iterator[str]:
         for name, tally in arms.items():
             if tally.missing:
-                row = self._arms[name].last_uncounted
-                why = f" (call {row.call}: {row.reason})" if row else ""
+                why = self._arms[name].why_missing
                 yield f"{name}: {counted_noun(tally.missing, 'missing trial')}{why}"
 
     def _known_counts(self, arms: dict[str, ArmTally]) -> Iterator[str]:
