@@ -64,6 +64,13 @@ def test_the_providers_stated_cost_is_charged_and_then_reserved_for(shop, serve)
     assert (spent["usd"], len(model.asked), shop.rows()[0]["usage"]["usd"]) == (0.6, 2, 0.3)
 
 
+@pytest.mark.parametrize("counts", [{}, {"prompt_tokens": 0, "completion_tokens": 0}])
+def test_a_stated_cost_with_no_count_of_tokens_is_reserved_for_too(shop, serve, counts):
+    study(shop, model := serve(replying(counts | {"cost": 0.3})), {"usd": 1})
+    spent = shop.run(expect=4).json["report"]["spent"]
+    assert (len(model.asked), spent["usd"]) == (2, 0.9)  # the second reserve stays
+
+
 def test_a_long_context_is_reserved_for_and_charged_at_its_own_rate(shop, serve):
     model = serve(lambda asked: evolve(asked.say("8080"), tokens=Tokens(input=3000, output=10)))
     prices = {"m": PRICES["m"] | {"above": [{"tokens": 2000, "input": 20.0, "output": 30.0}]}}
@@ -141,6 +148,27 @@ def test_freeze_proposes_prices_that_it_then_accepts_and_warns_of_lower_ones(sho
         **plan, prices={"claude-sonnet-4-5": {"input": price["input"], "output": price["output"]}}
     )
     assert "long-context tier" in shop.cli("freeze", PLAN).err
+
+
+def test_a_deployment_is_proposed_the_price_of_the_model_that_serves_it(shop):
+    runtime = CHAT | {"model": "my-deployment", "served_as": ["gpt-5.5"]}
+    plan = {"runtime": runtime, "provider": {"url": "https://a.openai.azure.com/openai/v1"}}
+    written = shop.plan(**plan, limits={"usd": 1})
+    written.write_text(written.read_text() + "\n" + shop.refusal().partition("\n\n")[2])
+    assert "warning" not in shop.cli("freeze", PLAN).err
+    shop.plan(**plan, limits={"usd": 1}, prices={"my-deployment": {"input": 0.1, "output": 0.1}})
+    assert "gpt-5.5, which costs more" in shop.cli("freeze", PLAN).err
+
+
+def test_a_dearer_model_that_answers_is_charged_at_its_own_price_and_warned_of(shop, serve):
+    model = serve(replying({"prompt_tokens": 1000, "completion_tokens": 0}, model="dear"))
+    prices = PRICES | {"dear": {"input": 50.0, "output": 50.0}}
+    study(shop, model, {"usd": 5}, 1, prices=prices)
+    assert shop.run(expect=4).json["report"]["spent"]["usd"] == 0.05
+    study(shop, model, {"usd": 5}, 1, prices=prices, runtime=CHAT | {"served_as": ["dear"]})
+    assert "costs more" in " ".join(shop.cli("approve", PLAN, "--extend", "--yes").out.split())
+    shop.cli("run", PLAN, "--resume")
+    assert shop.verify().report.spent.usd == 0.1
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 import subprocess
 import time
@@ -36,12 +37,15 @@ def busy_in_the_stream(asked, seconds):
     if asked.dialect.name == "messages":
         return events(
             {"type": "message_start", "message": {}},
+            {"type": "content_block_start", "content_block": {"type": "text", "text": ""}},
             {"type": "error", "error": {"type": "overloaded_error", "message": said}},
         )
     failed = {"status": "failed", "error": {"code": "rate_limit_exceeded", "message": said}}
+    empty = {"type": "reasoning", "id": "rs_1", "summary": []}
     return events(
         {"type": "response.created", "response": {}},
-        {"type": "response.failed", "response": failed},
+        {"type": "response.output_item.added", "item": empty},
+        {"type": "response.failed", "response": failed | {"output": [empty]}},
     )
 
 
@@ -89,6 +93,28 @@ def test_a_wait_is_not_the_agents_time_and_uses_up_no_request(shop, serve, statu
     assert (shop.rows()[0]["verdict"], shop.journal("requests")[1]["tries"]) == ("correct", 3)
 
 
+def test_a_stream_with_no_output_yet_is_not_held_back_for_ever(shop, serve):
+    async def thinking(asked):
+        opened = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await opened.prepare(asked.request)
+        while True:
+            await opened.write(b": thinking\n\n")
+            await asyncio.sleep(0.05)
+
+    package, impatient = shop.other_release()
+    replace_in(package / "gateway/exchange.py", "HOLD_SECONDS = 30", "HOLD_SECONDS = 0.2")
+    shop.agent("""
+        from urllib.request import Request, urlopen
+        url, key = os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"]
+        body = json.dumps({"model": "m", "messages": [], "stream": True}).encode()
+        asked = Request(url + "/chat/completions", body, {"Authorization": "Bearer " + key})
+        answer(urlopen(asked).readline().decode().strip())
+    """)
+    shop.plan(provider=serve(thinking).provider, limits={"seconds_per_call": 20})
+    shop.run(env=impatient, expect=None)
+    assert shop.rows()[0]["answer"] == ": thinking"
+
+
 def test_no_wait_goes_past_the_runs_own_clock(shop, serve):
     model = serve(lambda asked: error(429, headers={"Retry-After": "50"}))
     study(shop, model, 1, limits={"seconds": 40})
@@ -120,6 +146,11 @@ def test_the_accounts_fault_or_an_outage_pauses_at_the_first_and_resume_complete
     assert shop.verify().report.arms["default"].correct == 8
 
 
+def test_a_run_that_lacks_only_calls_says_how_many(shop, serve):
+    study(shop, serve(lambda _: error(401)), 1, limits={"calls": 1})
+    assert shop.run(expect=4).json["next_steps"][0].endswith("--extend --calls 2")
+
+
 def test_a_trial_that_fails_again_while_others_succeed_is_counted(shop, serve):
     model = serve(
         lambda asked: error(500) if asked.body == model.asked[0].body else asked.say("8080")
@@ -134,6 +165,15 @@ def test_a_trial_that_fails_again_while_others_succeed_is_counted(shop, serve):
         ("outage", True),
     ]
     shop.verify()
+
+
+def test_a_last_trial_that_meets_an_outage_again_stays_uncounted_and_the_pause_says_why(
+    shop, serve
+):
+    study(shop, serve(lambda _: error(500)), 1, limits={"seconds_per_call": 2})
+    assert "no other trial" not in shop.run(expect=4).text
+    assert "no other trial" in shop.cli("run", PLAN, "--resume", expect=4).out
+    assert standing(shop) == [("outage", False)] * 2
 
 
 @pytest.mark.parametrize(
@@ -167,6 +207,26 @@ def test_a_provider_that_never_sends_a_byte_is_at_fault(shop, serve, sends_heade
     study(shop, serve(silent), 1, limits={"seconds_per_call": 4})
     shop.run(expect=4)
     assert [(row["outcome"], row["usage"]) for row in shop.rows()] == [("provider_error", None)]
+
+
+@every_cli
+@pytest.mark.parametrize(
+    ("silent", "ended"), [(False, ("seconds", True)), (True, ("outage", False))]
+)
+def test_a_real_cli_that_is_stopped_at_its_time_limit_is_not_blamed_for_how_it_ends(
+    shop, serve, cli, silent, ended
+):
+    async def slow(asked):
+        if not silent:
+            opened = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            await opened.prepare(asked.request)
+            whole = b"".join(frames(asked, asked.say("80")))
+            await opened.write(re.split(rb"event: (?:response.completed|message_delta)", whole)[0])
+        await asyncio.sleep(300)
+
+    shop.plan(kind="study", retries=1, **on(cli, serve(slow)), limits={"seconds_per_call": 12})
+    shop.run(expect=4 if silent else 0)
+    assert (standing(shop), shop.rows()[0]["lingered"]) == ([ended], False)
 
 
 def refusing(asked):

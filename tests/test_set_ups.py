@@ -35,9 +35,14 @@ def test_an_unknown_name_pauses_at_the_first_reply_and_an_extension_accepts_it(s
     assert (len(model.asked), shop.rows()[0]["counted"]) == (1, False)
 
     sound = written.read_text().replace("[runtime]\n", f"[runtime]\n{line}\n")
-    written.write_text(f'instructions = "And one thing more."\n{sound}')
-    assert "served_as" not in shop.cli("approve", PLAN, "--extend", "--yes").out
-    shop.cli("run", PLAN, "--resume", expect=3)
+    for text, said in [
+        (f'instructions = "And one thing more."\n{sound}', "put the rest back"),
+        (sound.replace(line, f"{line}\n{line}"), "mend the TOML"),
+    ]:
+        written.write_text(text)
+        screen = " ".join(shop.cli("approve", PLAN, "--extend", "--yes").out.split())
+        assert ("Changes" in screen, said in screen) == (False, True)
+        assert said in shop.cli("run", PLAN, "--resume", expect=3).err
     written.write_text(sound)
     assert "--extend" in shop.cli("run", PLAN, "--resume", expect=3).err
     assert "m-sol" in shop.cli("approve", PLAN, "--extend", "--yes").out
@@ -163,6 +168,12 @@ def test_a_plain_model_call_sends_what_is_pinned_and_reads_content_in_parts(shop
         provider=model.provider,
     )
     assert "parameters.model" in shop.cli("freeze", PLAN, expect=2).err
+    shop.plan(
+        run_id="r3",
+        runtime=CHAT | {"settings": {"parameters": {"provider": {"order": ["a"]}}}},
+        provider=model.provider | {"route": "b"},
+    )
+    assert "parameters.provider.order" in shop.cli("freeze", PLAN, expect=2).err
 
 
 @pytest.mark.parametrize("cli", [CODEX, OLD_CODEX])

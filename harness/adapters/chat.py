@@ -49,6 +49,11 @@ class Chat(External):
         for key in (*own, *(["stream"] if settings.parameters.get("stream") else [])):
             if key in settings.parameters:
                 yield f"parameters.{key} could not be sent as it is pinned; remove it"
+        if task.provider and task.provider.route:
+            routing = settings.parameters.get("provider")
+            for key in ("order", "only", "allow_fallbacks"):
+                if isinstance(routing, dict) and key in routing:
+                    yield f"provider.route takes the place of parameters.provider.{key}; keep one"
         if not settings.tools and (
             settings.steps == "json" or task.must_use or task.requires_reads
         ):

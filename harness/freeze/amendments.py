@@ -9,6 +9,7 @@ from harness.digests import sha256
 from harness.errors import InputError
 from harness.freeze.pinning import pin_plan
 from harness.freeze.pins import PACKAGE, PinSet
+from harness.paths import shown
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.lock import Lock, Pin
 from harness.store.layout import Layout
@@ -59,6 +60,20 @@ def added_names(plan: Path, lock: Lock) -> tuple[tuple[Pin, ...], dict[str, tupl
         if pin and names and file.terms_sha256() == lock.terms_sha256:
             return (evolve(pin, sha256=sha256(file.raw)),), names
     return (), {}
+
+
+def unsignable_change(plan: Path, lock: Lock) -> str | None:
+    """Why the plan's file keeps its open run from going on, whatever an extension signs."""
+    try:
+        raw, pin = plan_of_run(plan, lock).raw, lock.pin("plan")
+    except InputError as error:
+        return str(error)
+    if pin is None or pin.sha256 == sha256(raw) or added_names(plan, lock)[0]:
+        return None
+    return (
+        f"{shown(plan)} has changed, and an open run may only gain names in served_as; put the "
+        "rest back as it was"
+    )
 
 
 def plan_of_run(plan: Path, lock: Lock) -> PlanFile:

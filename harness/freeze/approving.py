@@ -12,8 +12,9 @@ from attrs import Factory, evolve, frozen
 from harness.adapters import require_adapters
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
-from harness.freeze.amendments import added_names, upgraded_pins
+from harness.freeze.amendments import added_names, unsignable_change, upgraded_pins
 from harness.freeze.approval_screen import Line, approval_screen
+from harness.freeze.price_table import price_warnings
 from harness.judge.rules import require_known
 from harness.paths import shown
 from harness.plans.plan_file import load_plan, read_plan
@@ -52,12 +53,16 @@ class Proposal:
     pins: tuple[Pin, ...] = ()
     served_as: dict[str, tuple[str, ...]] = Factory(dict)
     changes: tuple[Difference, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def approval_screen(self) -> list[Line]:
-        digest = [("Lock", sha256(self.lock_bytes))]
-        changes = [("Changes", change.change) for change in self.changes]
-        return [*approval_screen(self.lock, self.limits, self.calls_made), *changes, *digest]
+        return [
+            *approval_screen(self.lock, self.limits, self.calls_made),
+            *(("Changes", change.change) for change in self.changes),
+            *(("Warning", warning) for warning in self.warnings),
+            ("Lock", sha256(self.lock_bytes)),
+        ]
 
     def signed(self, key: Key, lifetime: timedelta) -> bytes:
         given = now()
@@ -161,6 +166,7 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
     plan_pins, served_as = added_names(plan, lock)
     pins = (*plan_pins, *upgraded_pins(layout, plan, lock.with_pins(plan_pins)))
     amended = evolve(earlier.predicate, pins=pins, served_as=served_as)
+    warnings = (unsignable_change(plan, lock), *price_warnings(lock, served_as))
     return Proposal(
         lock=lock,
         lock_bytes=data,
@@ -170,6 +176,7 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
         pins=pins,
         served_as=served_as,
         changes=tuple(extension_changes(lock, earlier.predicate, amended)),
+        warnings=tuple(dict.fromkeys(filter(None, warnings))),
     )
 
 

@@ -12,7 +12,7 @@ from harness.adapters import adapter_named
 from harness.adapters.base import USER_NAMESPACES
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
-from harness.freeze.amendments import added_names, plan_of_run
+from harness.freeze.amendments import added_names, plan_of_run, unsignable_change
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.approving import open_run_of, pending_extension, refuse_older_format, saved_lock
 from harness.freeze.launches import task_of
@@ -111,6 +111,8 @@ def preflight(
         problems.append(
             f"to accept the new names in served_as, run `harness approve {shown(plan)} --extend`"
         )
+    if folder and drift and (unsignable := unsignable_change(plan, folder.lock())):
+        problems.append(unsignable)
     secrets = secrets_of(lock, os.environ)
     result = Preflight(
         run_id=lock.run_id,

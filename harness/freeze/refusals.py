@@ -69,22 +69,24 @@ def _refuse_unpriced(file: PlanFile, lock: Lock) -> None:
         return
     proposed = {}
     for name, arm in lock.arms.items():
-        for model in arm.runtime.every_model:
-            if price_of(lock.prices, model) is None:
-                if not (
-                    lines := model and proposal(model, arm.provider.url if arm.provider else None)
-                ):
-                    raise file.error(
-                        "limits.usd",
-                        f"{arm.runtime.adapter} (arm {name}) has no price; set runtime.model and "
-                        "add "
-                        f'[prices."{model or "MODEL"}"], or use usd = "unpriced"',
-                    )
-                proposed[model] = lines
+        runtime, url = arm.runtime, arm.provider.url if arm.provider else None
+        for model in runtime.every_model:
+            if price_of(lock.prices, model):
+                continue
+            if not (lines := model and proposal(model, runtime.served_as, url)):
+                first = (
+                    "the table does not know its model, so" if model else "set runtime.model and"
+                )
+                raise file.error(
+                    "limits.usd",
+                    f"{runtime.adapter} (arm {name}) has no price; {first} add "
+                    f'[prices."{model or "MODEL"}"], or use usd = "unpriced"',
+                )
+            proposed[model] = lines
     if proposed:
         problem = (
-            f"{', '.join(map(str, proposed))} has no price; check these lines against your "
-            "provider's, and add them to the plan:"
+            f"the plan has no price for {' or '.join(map(str, proposed))}; check these lines "
+            "against your provider's, and add them to the plan:"
         )
         raise file.error("limits.usd", "\n\n".join((problem, *proposed.values())))
 

@@ -11,10 +11,9 @@ from harness.adapters import adapter_named, instruction_files
 from harness.freeze.inputs import corpus_arms
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
-from harness.freeze.price_table import is_below_the_table
-from harness.judge.prices import price_of
+from harness.freeze.price_table import price_warnings
 from harness.judge.run_files import files_for
-from harness.records.lock import Arm, Lock
+from harness.records.lock import Arm
 from harness.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
 
 _MOST = 20
@@ -28,7 +27,7 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
                 *_arms(pinned_plan),
                 *_runtimes(pinned_plan),
                 *_secrets(pinned_plan),
-                *_prices(pinned_plan.lock),
+                *price_warnings(pinned_plan.lock, {}),
                 *_cases(pinned_plan),
             ]
         )
@@ -71,18 +70,6 @@ def _runtimes(pinned_plan: PinnedPlan) -> Iterator[str]:
             yield f"the grader's program {pin.name!r} is missing, so its calls will fail"
         if pin.role == "configuration" and pin.sha256:
             yield f"the runtime will load {pin.name}, so its room is not bare; it is pinned"
-
-
-def _prices(lock: Lock) -> Iterator[str]:
-    for arm in lock.arms.values() if lock.limits.usd_cap is not None else ():
-        url = arm.provider.url if arm.provider else None
-        for model in filter(None, arm.runtime.every_model):
-            if (price := price_of(lock.prices, model)) and is_below_the_table(price, model, url):
-                yield (
-                    f"the price of {model} is below that in the genai-prices table, or lacks a "
-                    "long-context tier, so the bill may pass the limit; remove it to see the "
-                    "table's"
-                )
 
 
 def _secrets(pinned_plan: PinnedPlan) -> Iterator[str]:

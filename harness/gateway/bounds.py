@@ -17,6 +17,7 @@ TOOL_PREAMBLE_TOKENS = 600
 DEFINED_TOOL_TOKENS = 1_500
 _DEFINED_BY_THE_CLIENT = (None, "function", "custom", "namespace")
 _FOR_AN_HOUR = re.compile(rb'"ttl"\s*:\s*"1h"')
+_SEARCHES = re.compile(r":online$|-search-(?:preview|api)|deep-research|(?:^|/)sonar\b")
 _IMAGES = ("image", "input_image", "image_url")
 _OPAQUE = ("item_reference", "input_file", "file", "input_audio", "video_url", "container_upload")
 
@@ -44,8 +45,8 @@ def why_unbounded(dialect: Dialect, body: Json) -> str | None:
         return "compaction at the provider is a further request that it makes by itself"
     if tool := next(dialect.hosted_tools(body), None):
         return f"the hosted tool `{tool}` runs at the provider, and adds input there"
-    if str(body.get("model")).endswith(":online"):
-        return "an `:online` model adds search results at the provider"
+    if _SEARCHES.search(str(body.get("model"))):
+        return "an `:online` model, or any other that searches, adds results at the provider"
     if re.match(r"(?:groq/)?compound\b", str(body.get("model"))):
         return "a compound model runs tools at the provider, and adds input there"
     if table(body.get("reasoning")).get("mode") == "pro":

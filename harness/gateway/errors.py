@@ -70,7 +70,7 @@ _TABLE = (
     ),
     # A limit for each minute that this one request could never fit, or that is nought.
     _Kind("account", wording=("request too large for", r"\blimit: 0\b")),
-    _Kind("quota", wording=(r"PerDay\b", "PerDayPer")),
+    _Kind("quota", wording=(r"per[ _-]?day(?:\b|per)",)),
     # It passes, though Gemini calls it a quota.
     _Kind("outage", wording=("per[ _-]?(?:min|sec)",)),
     _Kind(
@@ -112,6 +112,10 @@ _TABLE = (
             "(?:invalid|incorrect) (?:x-)?api.key",
             "api key not valid",
             "valid api key",
+            "api key (?:has )?expired",
+            "(?:organization|account) (?:has been|is|was) (?:disabled|deactivated|suspended)",
+            "not a valid model",
+            "location is not supported",
             "not support(?:ed with this model| effort)",
         ),
     ),

@@ -1,6 +1,6 @@
 """One request's way to the provider and back, with as many tries as a busy provider needs.
 
-Nothing is passed on until the model's first output. Up to then a request can be sent again, and the
+A reply is held back until the model's first output. Up to then a request can be sent again, and the
 runtime never learns of it.
 """
 
@@ -36,6 +36,8 @@ _NEVER_SENT = (
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 # An address that refuses connections is more often wrong than busy.
 _TRIES_TO_CONNECT = 3
+# A model may think for minutes before its first output, and a runtime gives up on silence.
+_LONGEST_HOLD_SECONDS = 30
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-generation-id")
 # An error of these kinds that comes before any output, with no usage, was not billed.
 _UNBILLED = ("outage", "quota", "account", "context_full")
@@ -165,20 +167,18 @@ class Exchange:
     async def _accepted(
         self, answer: aiohttp.ClientResponse
     ) -> tuple[web.StreamResponse, Ending | None]:
-        reader = self._reader = ReplyReader(
-            self._outgoing, streamed=answer.content_type == "text/event-stream"
-        )
+        streamed = answer.content_type == "text/event-stream"
+        reader = self._reader = ReplyReader(self._outgoing, streamed=streamed)
         reply, held, pieces = reader.reply, bytearray(), self._pieces(answer, reader)
         reply.note_origin({"model": answer.headers.get("openai-model")})
+        hold_until = time.monotonic() + _LONGEST_HOLD_SECONDS
         async with aclosing(pieces):
             async for piece in pieces:
                 held += piece
-                if (
-                    reply.has_output
-                    or reply.error
-                    or reply.complete
-                    or len(held) > ceilings.REQUEST_BYTES
-                ):
+                too_long = len(held) > ceilings.REQUEST_BYTES or (
+                    streamed and time.monotonic() > hold_until
+                )
+                if reply.has_output or reply.error or reply.complete or too_long:
                     break
             headers, trouble = _headers(answer, self._scrubber), trouble_with(self._outgoing, reply)
             billed = reply.has_output or reply.usd or (reply.tokens and reply.tokens.total)

@@ -320,7 +320,9 @@ class _Call:
     ) -> dict[str, Any]:
         """The agent's time leaves out waits for the provider, and lingering after its result."""
         seconds, over_at = ended.seconds, self._linger.over_at
-        lingered = over_at is not None and (self._linger.stopped_it or ended.timed_out)
+        # A runtime may answer the signal at its time limit with a result, which is then too late.
+        in_time = over_at is not None and over_at < ended.stopped_at
+        lingered = in_time and (self._linger.stopped_it or ended.timed_out)
         if seconds is None:
             return {"lingered": False}
         if lingered and over_at:

@@ -83,7 +83,9 @@ def unless_the_machine_failed(
 def _timed_out(allowed: float, stream: Stream | None, gateway: "GatewayCall | None") -> Ending:
     if gateway and gateway.silent_seconds > allowed / 2:
         return Ending(
-            "outage", f"the provider sent nothing for {gateway.silent_seconds:.0f} seconds"
+            "outage",
+            f"the provider sent nothing for {gateway.silent_seconds:.0f} seconds; a model that is "
+            "only slow needs a higher limits.seconds_per_call",
         )
     trouble = gateway.trouble if gateway else None
     if trouble and OUTCOME[trouble.cause] == "provider_error":

@@ -34,15 +34,13 @@ class Margins:
         """Enter a line in its call's costs, and learn from it."""
         reserve, before = costs.in_flight.get(line.request), costs.settled
         costs.post(line)
-        if not (reserve and reserve.tokens and line.tokens):
+        if not (reserve and reserve.tokens):
             return
         charged, reserved = costs.settled.minus(before), costs.worth(reserve)
         too_dear = 0 < reserved.billionths < charged.billionths
         if charged.tokens > reserved.tokens or too_dear:
-            old, excess = (
-                self._by_model.get(reserve.model, _Margin()),
-                line.tokens.without(reserve.tokens),
-            )
+            old = self._by_model.get(reserve.model, _Margin())
+            excess = (line.tokens or Tokens()).without(reserve.tokens)
             self._by_model[reserve.model] = _Margin(
                 old.input + _HEADROOM * excess.input,
                 old.output + _HEADROOM * excess.output,

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from harness import ceilings
 from harness.judge.ruling import Judge
+from harness.judge.trials import trial_of
 from harness.records.plan import RunLimits
 from harness.records.rows import Row
 
@@ -42,9 +43,15 @@ class Pauses:
             renamed = row.cause == "model" and row.model.observed != row.model.requested
             return Stop(reason, "approval" if renamed else None)
         if row.cause in _OF_THE_PROVIDER and (row.cause != "outage" or row is self._trials.outage):
-            return Stop(f"{_OF_THE_PROVIDER[row.cause]} ({reason})")
+            return Stop(f"{_OF_THE_PROVIDER[row.cause]} ({reason}){self._doubt_about(row)}")
         if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
             return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
         if rest > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
             return Stop(f"the next try must wait {rest:g} seconds ({reason})")
         return None
+
+    def _doubt_about(self, row: Row) -> str:
+        others = (trial for trial in self._trials.waiting() if trial != trial_of(row))
+        if row.cause != "outage" or row.attempt == 1 or any(others):
+            return ""
+        return "; no other trial is left to show if the fault is this one's own; if it is, seal"

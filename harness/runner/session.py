@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -220,7 +221,11 @@ def _left_open(
     run: OpenRun, judge: Judge, file: PlanFile | None, stop: Stop, options: Options
 ) -> RunResult:
     limits, totals = run.signed[-1].predicate.limits, judge.totals
-    if totals.no_room(limits, len(run.signed), run.calls_journal.lines + 1, totals.seconds):
+    made = run.calls_journal.lines
+    no_room = partial(
+        totals.no_room, approval=len(run.signed), call=made + 1, elapsed=totals.seconds
+    )
+    if no_room(limits):
         stop = stop._replace(mend=stop.mend or "budget")
     report = judge.report(limits, None)
     reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
@@ -228,10 +233,11 @@ def _left_open(
     cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
     steps = [f"harness run {name} --resume{cluster}"] if name and stop.mend != "plan" else []
     # A call that did not count is still a launch, so the limit may now be too low for the rest.
-    needed = run.calls_journal.lines + sum(1 for _ in judge.trials.waiting())
+    needed = made + sum(1 for _ in judge.trials.waiting())
     if steps and (stop.mend or needed > limits.calls):
         higher = f" --calls {needed}" if needed > limits.calls else ""
-        if stop.mend == "budget":
+        only_calls = made >= limits.calls and not no_room(evolve(limits, calls=needed))
+        if stop.mend == "budget" and not only_calls:
             higher = " [--calls N] [--seconds N] [--tokens N] [--usd N]"
         steps.insert(0, f"harness approve {name} --extend{higher}")
     return RunResult(

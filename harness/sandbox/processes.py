@@ -46,6 +46,8 @@ class ProcessExit:
     seconds: float | None = None
     cpu_seconds: float | None = None
     timed_out: bool = False
+    # When it exited or was first signalled, by the monotonic clock, which all processes share.
+    stopped_at: float = 0.0
     # It was granted more seconds than it could be given.
     cut_short: bool = False
     survivors: bool = False

@@ -137,6 +137,7 @@ def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) 
         for stream in streams:
             os.close(stream)
     timed_out = job.wait(seconds, channel, order["most_seconds"])
+    stopped_at = time.monotonic()
     job.stop(grace)
     if cleanup:
         quiet = os.open(os.devnull, os.O_RDWR)
@@ -150,6 +151,7 @@ def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) 
         "seconds": job.seconds,
         "cpu_seconds": job.cpu_seconds,
         "timed_out": timed_out,
+        "stopped_at": stopped_at,
         "cut_short": job.cut_short,
         "survivors": not swept,
     }

@@ -61,6 +61,8 @@ def reply_to(path, *events):
             (0, 3),
             0.5,
         ),
+        ({"total_tokens": 3, "cost": 0.1, "is_byok": True, "cost_details": None}, (0, 3), 0.1),
+        ({"total_tokens": 3, "cost_in_usd_ticks": 2_500_000_000}, (0, 3), 0.25),
         ({"prompt_tokens": 200}, None, None),
         ({"prompt_tokens": -1, "completion_tokens": 1}, None, None),
     ],
@@ -136,7 +138,7 @@ def failed(code):
         (
             MESSAGES,
             [
-                {"type": "content_block_start"},
+                {"type": "content_block_delta"},
                 {"type": "error", "error": {"type": "overloaded_error"}},
             ],
             "provider",
@@ -187,6 +189,12 @@ def gemini(quota):
         ),
         (400, {"error": {"code": "content_filter"}}, "refusal", None),
         (400, {"error": {"message": "no"}}, "provider", None),
+        (400, "API key expired. Please renew the API key.", "account", None),
+        (400, "This organization has been disabled.", "account", None),
+        (400, "a/b is not a valid model ID", "account", None),
+        (400, "User location is not supported for the API use.", "account", None),
+        (429, "Rate limit reached on requests per day (RPD)", "quota", None),
+        (429, "Rate limit exceeded: free-models-per-day", "quota", None),
         (401, "no", "account", None),
         (402, "no", "quota", None),
         (529, "<html>", "outage", None),
@@ -200,6 +208,14 @@ def gemini(quota):
 def test_the_table_of_errors(status, said, cause, wait):
     ending = ending_for(error_in(said, status))
     assert (ending.cause, ending.retry_after) == (cause, wait)
+
+
+@pytest.mark.parametrize(
+    ("model", "searches"),
+    [("gpt-5-search-api", True), ("perplexity/sonar-pro", True), ("research-7b", False)],
+)
+def test_a_model_that_searches_has_no_bound(model, searches):
+    assert bool(why_unbounded(BY_PATH[CHAT], {"model": model})) == searches
 
 
 KEYS = (

@@ -19,6 +19,7 @@ from harness.records.rows import Tokens
 
 Json = dict[str, Any]
 _MOST_NAMES = 16
+_TICKS_A_DOLLAR = 10**10
 # These cost no more than the plain rate.
 _PLAIN_TIERS = (
     "",
@@ -51,6 +52,13 @@ def text(value: object) -> str:
 def count(value: object) -> int:
     counted: int = convert(_no_text(value or 0), Count)
     return counted
+
+
+def _amount(value: object) -> float | None:
+    with suppress(ValidationError):
+        amount: float = convert(_no_text(value), Amount)
+        return amount
+    return None
 
 
 def _no_text(value: object) -> object:
@@ -137,12 +145,14 @@ class Reply:
         self.other_tokens = {kind: tokens for kind, tokens in kinds.items() if tokens}
 
     def note_cost(self, usage: Json) -> None:
-        """OpenRouter states its charge. With the user's own key, the maker's is beside it."""
-        parts = [usage.get("cost")]
+        """OpenRouter and xAI state their charge. With the user's own key, the maker's is added."""
+        parts = [_amount(usage.get("cost"))]
         if usage.get("is_byok"):
-            parts.append(table(usage.get("cost_details")).get("upstream_inference_cost"))
-        with suppress(ValidationError):
-            self.usd = sum(convert(list(map(_no_text, parts)), list[Amount]))
+            parts.append(_amount(table(usage.get("cost_details")).get("upstream_inference_cost")))
+        if type(ticks := usage.get("cost_in_usd_ticks")) is int and 0 <= ticks < 2**63:
+            parts.append(ticks / _TICKS_A_DOLLAR)
+        if stated := [part for part in parts if part is not None]:
+            self.usd = sum(stated)
 
 
 class Dialect(ABC):

@@ -14,7 +14,7 @@ from harness.gateway.dialects.base import (
 )
 from harness.records.rows import Tokens
 
-_OPENING = ("message_start", "ping", "error")
+_OPENING = ("message_start", "content_block_start", "ping", "error")
 _FAILURES = ("refusal", "model_context_window_exceeded")
 
 

@@ -3,7 +3,13 @@
 from harness.gateway.dialects.base import Dialect, Json, Reply, table, tables, text
 from harness.gateway.errors import error_in
 
-_OPENING = ("response.created", "response.in_progress", "response.queued", "keepalive")
+# These only announce what follows.
+_OPENING = (
+    *("response.created", "response.in_progress", "response.queued", "keepalive"),
+    *("response.output_item.added", "response.content_part.added"),
+    "response.reasoning_summary_part.added",
+)
+_OF_AN_EMPTY_ITEM = ("id", "type", "status", "role", "phase")
 _LAST = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -35,7 +41,9 @@ class Responses(Dialect):
     def _end(self, reply: Reply, response: Json) -> None:
         output, why = tables(response.get("output")), table(response.get("incomplete_details"))
         reply.complete = True
-        reply.has_output |= bool(output)
+        reply.has_output |= any(
+            item[key] for item in output for key in item if key not in _OF_AN_EMPTY_ITEM
+        )
         reply.capped = why.get("reason") == "max_output_tokens"
         if any(
             part.get("type") == "refusal" for item in output for part in tables(item.get("content"))

@@ -1,6 +1,6 @@
 """`cost-v1`: what a call costs, by its requests or else by its runtime's own count."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from math import fsum
 from typing import NamedTuple
@@ -89,9 +89,9 @@ class CallCosts:
             self._kept_reserves += 1
             stated = Spend.of(line.tokens.total if line.tokens else 0, line.usd)
             return Spend(*map(max, self.worth(reserve), stated))
-        found = Bill(0)
-        if price := price_of(self._prices, reserve.model):
-            found = bill(line.tokens, price, line.tiers, sum(line.other_tokens.values()))
+        others = sum(line.other_tokens.values())
+        prices = _prices_of(self._prices, reserve.model, [line.model])
+        found = max((bill(line.tokens, p, line.tiers, others) for p in prices), default=Bill(0))
         if line.usd is not None:  # with the provider's own figure, nothing need be assumed
             found = Bill(max(found.usd - found.assumed, line.usd))
             self._unpriced.discard(line.request)
@@ -112,12 +112,14 @@ class Costs(Rule):
         arm, allowance = self.lock.arms[call.arm], self.lock.limits.tokens_per_call
         if seen.reported is None and arm.provider is None and allowance is None:
             return _UNBOUNDED
-        price = price_of(self.lock.prices, arm.runtime.model_at(call.step))
+        prices = _prices_of(self.lock.prices, arm.runtime.model_at(call.step), seen.models_seen)
         if seen.reported is not None or arm.provider is not None:
             tokens = seen.reported or Tokens()  # a gateway that forwarded nothing knows it
-            return self._reported(tokens, seen.reported_by_helpers, price)
+            costs = (self._reported(tokens, seen.reported_by_helpers, price) for price in prices)
+            unpriced = Cost(_usage(tokens, None), Charge(tokens=tokens.total, usd=None))
+            return max(costs, key=lambda cost: cost.charged.usd or 0, default=unpriced)
         assumed = max(allowance or 0, seen.tokens_at_least)
-        usd = most_dollars_in_all(assumed, price)
+        usd = max((most_dollars_in_all(assumed, price) or 0.0 for price in prices), default=None)
         return Cost(
             None, Charge(tokens=assumed, usd=usd, assumed_tokens=assumed, assumed_usd=usd or 0)
         )
@@ -126,9 +128,7 @@ class Costs(Rule):
         """The least by which the call moved the run's clock."""
         return seen.seconds or 0
 
-    def _reported(self, tokens: Tokens, helpers: Mapping[str, Tokens], price: Price | None) -> Cost:
-        if price is None:
-            return Cost(_usage(tokens, None), Charge(tokens=tokens.total, usd=None))
+    def _reported(self, tokens: Tokens, helpers: Mapping[str, Tokens], price: Price) -> Cost:
         own = reduce(Tokens.without, helpers.values(), tokens)
         bills = [bill_of_many(own, price)]
         for model, used in helpers.items():
@@ -141,6 +141,16 @@ class Costs(Rule):
 
 
 _UNBOUNDED = Cost(None, Charge(tokens=None, usd=None))
+
+
+def _prices_of(
+    prices: Mapping[str, Price], requested: str | None, answered: Iterable[str | None]
+) -> list[Price]:
+    """The dearest of these is charged. A model that answers under another name may have its own."""
+    if (own := price_of(prices, requested)) is None:
+        return []
+    others = (price_of(prices, name) for name in answered if name != requested)
+    return [own, *filter(None, others)]
 
 
 def _usage(tokens: Tokens, usd: float | None) -> Usage:

@@ -76,9 +76,10 @@ class Outcomes(Rule):
         line = f"served_as = {json.dumps([*call.served_as, other], ensure_ascii=False)}"
         models = {arm.runtime.every_model for arm in self.lock.arms.values()}
         table = "runtime" if len(models) == 1 else f"arms.{call.arm}.runtime"
+        instead = ", in place of the old line" if call.served_as else ""
         return (
             f"{requested} was requested, but {other} answered; if that is the same model, put "
-            f"{line} under [{table}]"
+            f"{line} under [{table}]{instead}"
         )
 
     def _context_finding(
