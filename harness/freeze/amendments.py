@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import evolve
+from attrs import Factory, evolve, frozen
 
 from harness.digests import sha256
 from harness.errors import InputError
@@ -46,34 +46,42 @@ def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:
     return tuple(changed if inputs_hold else ours)
 
 
-def added_names(plan: Path, lock: Lock) -> tuple[tuple[Pin, ...], dict[str, tuple[str, ...]]]:
-    """The plan's new pin, and each arm's new names, if adding to `served_as` is its only change."""
-    with suppress(InputError):  # a plan that cannot be read has no change to sign
-        file, pin = plan_of_run(plan, lock), lock.pin("plan")
-        names = {}
-        for name, arm in lock.arms.items():
-            stated = file.runtime_of(name).served_as
-            if not set(stated) >= set(arm.runtime.served_as):
-                return (), {}
-            if added := tuple(other for other in stated if other not in arm.runtime.served_as):
-                names[name] = added
-        if pin and names and file.terms_sha256() == lock.terms_sha256:
-            return (evolve(pin, sha256=sha256(file.raw)),), names
-    return (), {}
+@frozen(kw_only=True)
+class PlanChange:
+    """The plan's new pin and each arm's new names, or else why no extension can sign the change."""
+
+    pins: tuple[Pin, ...] = ()
+    served_as: dict[str, tuple[str, ...]] = Factory(dict)
+    problem: str | None = None
 
 
-def unsignable_change(plan: Path, lock: Lock) -> str | None:
-    """Why the plan's file keeps its open run from going on, whatever an extension signs."""
+def plan_change(plan: Path, lock: Lock) -> PlanChange:
     try:
-        raw, pin = plan_of_run(plan, lock).raw, lock.pin("plan")
+        file, pin = plan_of_run(plan, lock), lock.pin("plan")
     except InputError as error:
-        return str(error)
-    if pin is None or pin.sha256 == sha256(raw) or added_names(plan, lock)[0]:
-        return None
-    return (
-        f"{shown(plan)} has changed, and an open run may only gain names in served_as; put the "
-        "rest back as it was"
+        return PlanChange(problem=str(error))
+    digest = sha256(file.raw)
+    if pin is None or pin.sha256 == digest:
+        return PlanChange()
+    with suppress(InputError):  # as when an arm is gone
+        if (names := _added_names(file, lock)) and file.terms_sha256() == lock.terms_sha256:
+            return PlanChange(pins=(evolve(pin, sha256=digest),), served_as=names)
+    return PlanChange(
+        problem=f"{shown(plan)} has changed, and an open run may only gain names in served_as; "
+        "put the rest back as it was"
     )
+
+
+def _added_names(file: PlanFile, lock: Lock) -> dict[str, tuple[str, ...]]:
+    """Each arm's new names in `served_as`, or none at all if any arm has lost one."""
+    names = {}
+    for name, arm in lock.arms.items():
+        stated = file.runtime_of(name).served_as
+        if not set(stated) >= set(arm.runtime.served_as):
+            return {}
+        if added := tuple(other for other in stated if other not in arm.runtime.served_as):
+            names[name] = added
+    return names
 
 
 def plan_of_run(plan: Path, lock: Lock) -> PlanFile:

@@ -12,7 +12,7 @@ from attrs import Factory, evolve, frozen
 from harness.adapters import require_adapters
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
-from harness.freeze.amendments import added_names, unsignable_change, upgraded_pins
+from harness.freeze.amendments import plan_change, upgraded_pins
 from harness.freeze.approval_screen import Line, approval_screen
 from harness.freeze.price_table import price_warnings
 from harness.judge.rules import require_known
@@ -163,10 +163,10 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
             "only raise a number; give a higher total"
         )
     calls = sum(1 for _ in raw_lines(folder.file(names.CALLS)))
-    plan_pins, served_as = added_names(plan, lock)
-    pins = (*plan_pins, *upgraded_pins(layout, plan, lock.with_pins(plan_pins)))
-    amended = evolve(earlier.predicate, pins=pins, served_as=served_as)
-    warnings = (unsignable_change(plan, lock), *price_warnings(lock, served_as))
+    change = plan_change(plan, lock)
+    pins = (*change.pins, *upgraded_pins(layout, plan, lock.with_pins(change.pins)))
+    amended = evolve(earlier.predicate, pins=pins, served_as=change.served_as)
+    warnings = (change.problem, *price_warnings(lock, change.served_as))
     return Proposal(
         lock=lock,
         lock_bytes=data,
@@ -174,7 +174,7 @@ def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | N
         extends=earlier.sha256,
         calls_made=calls,
         pins=pins,
-        served_as=served_as,
+        served_as=change.served_as,
         changes=tuple(extension_changes(lock, earlier.predicate, amended)),
         warnings=tuple(dict.fromkeys(filter(None, warnings))),
     )

@@ -12,7 +12,7 @@ from harness.adapters import adapter_named
 from harness.adapters.base import USER_NAMESPACES
 from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
-from harness.freeze.amendments import added_names, plan_of_run, unsignable_change
+from harness.freeze.amendments import plan_change, plan_of_run
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.approving import open_run_of, pending_extension, refuse_older_format, saved_lock
 from harness.freeze.launches import task_of
@@ -107,12 +107,15 @@ def preflight(
         problems.append(
             f"the harness itself has changed; to go on with this one, run `harness {step}`"
         )
-    if folder and drift and added_names(plan, folder.lock())[0] not in ((), (lock.pin("plan"),)):
-        problems.append(
-            f"to accept the new names in served_as, run `harness approve {shown(plan)} --extend`"
-        )
-    if folder and drift and (unsignable := unsignable_change(plan, folder.lock())):
-        problems.append(unsignable)
+    if folder and drift:
+        change = plan_change(plan, folder.lock())
+        if change.problem:
+            problems.append(change.problem)
+        elif change.pins and lock.pin("plan") not in change.pins:
+            problems.append(
+                "to accept the new names in served_as, run "
+                f"`harness approve {shown(plan)} --extend`"
+            )
     secrets = secrets_of(lock, os.environ)
     result = Preflight(
         run_id=lock.run_id,
