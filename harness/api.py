@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
-from harness import templates
+from harness import ceilings, templates
 from harness.errors import InputError
 from harness.freeze import approving, locking, preflight
 from harness.freeze.approving import Approved
@@ -22,6 +22,8 @@ from harness.verify.results import Verification
 from harness.verify.targets import runs_in
 
 __all__ = ["Approved", "Frozen", "Preflight", "Project", "Rescored", "RunResult", "Verification"]
+
+_LIFETIME = timedelta(days=ceilings.APPROVAL_DAYS)
 
 StrPath = str | os.PathLike[str]
 
@@ -50,7 +52,7 @@ class Project:
         """Write the plan's lock. With `next_id`, a used run id gives way to the next free one."""
         return locking.freeze(self._layout, self._root / plan, next_id=next_id)
 
-    def approve(self, plan: StrPath, *, expires: timedelta = timedelta(days=7)) -> Approved:
+    def approve(self, plan: StrPath, *, expires: timedelta = _LIFETIME) -> Approved:
         """Sign the lock for one run. It asks nothing: calling this is the consent."""
         path = self._root / plan
         proposal = approving.propose(self._layout, path)
@@ -60,7 +62,7 @@ class Project:
         self,
         plan: StrPath,
         *,
-        expires: timedelta = timedelta(days=7),
+        expires: timedelta = _LIFETIME,
         calls: int | None = None,
         seconds: float | None = None,
         tokens: int | None = None,

@@ -29,3 +29,6 @@ SERIES_POINTS = 2_000
 SPARE_BYTES = 1_000 * MB
 PATTERN_SECONDS = 2.0
 FAILURES_IN_A_ROW = 5
+
+# How long an approval lasts, unless its signer says otherwise.
+APPROVAL_DAYS = 7

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from harness.ceilings import APPROVAL_DAYS
 from harness.cli.common import (
     Exit,
     finish,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from harness.freeze.locking import Frozen
 
 _MOST_CHANGES = 40
+DEFAULT_LIFETIME = f"{APPROVAL_DAYS}d"
+
 yes_option = click.option("--yes", is_flag=True, help="Approve without asking.")
 
 
@@ -96,7 +99,11 @@ def freeze(plan: Path, next_id: bool) -> None:
 @plan_argument
 @yes_option
 @click.option(
-    "--expires", default="7d", show_default=True, metavar="TIME", help="As in 30m, 12h or 7d."
+    "--expires",
+    default=DEFAULT_LIFETIME,
+    show_default=True,
+    metavar="TIME",
+    help="As in 30m, 12h or 7d.",
 )
 @click.option("--extend", is_flag=True, help="Renew the approval of the plan's open run.")
 @click.option("--calls", type=int, help="With --extend: the new total.")

@@ -21,7 +21,13 @@ from harness.cli.common import (
     wants_json,
     warn,
 )
-from harness.cli.freeze_approve import get_consent, screen_of, show_frozen, yes_option
+from harness.cli.freeze_approve import (
+    DEFAULT_LIFETIME,
+    get_consent,
+    screen_of,
+    show_frozen,
+    yes_option,
+)
 from harness.errors import InputError
 
 if TYPE_CHECKING:
@@ -110,8 +116,8 @@ def run(
     if approve:
         show_frozen(locking.freeze(layout, plan), tell)
         proposal = approving.propose(layout, plan)
-        get_consent(screen_of(proposal, "7d"), tell, yes=yes)
-        approving.grant(layout, plan, proposal, key, approving.parse_lifetime("7d"))
+        get_consent(screen_of(proposal, DEFAULT_LIFETIME), tell, yes=yes)
+        approving.grant(layout, plan, proposal, key, approving.parse_lifetime(DEFAULT_LIFETIME))
     with progress() as observer:
         options = session.Options(observer=observer, cluster=cluster)
         result = session.run_plan(layout, plan, key, options, resume=resume)

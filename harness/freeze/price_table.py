@@ -8,6 +8,7 @@ from decimal import Decimal
 from importlib import metadata
 from typing import Any
 
+from harness.ceilings import APPROVAL_DAYS
 from harness.judge.models import without_window
 from harness.judge.prices import bill, price_of
 from harness.records.fields import now
@@ -15,8 +16,6 @@ from harness.records.lock import Lock
 from harness.records.plan import LongContext, Price, Rates
 from harness.records.rows import Tokens
 
-# The default life of an approval.
-_DAYS_AHEAD = 7
 _KEYS = {
     "input": "input_mtok",
     "output": "output_mtok",
@@ -58,8 +57,8 @@ def proposal(model: str, served_as: Sequence[str], url: str | None) -> str | Non
     if price.above:
         tiers = (", ".join([f"tokens = {long.tokens}", *_pairs(long)]) for long in price.above)
         lines.append(f"above = [{', '.join(f'{{ {tier} }}' for tier in tiers)}]")
-    if _is_dearer(listed_price(name, url, _DAYS_AHEAD), price):
-        lines.append(f"# The table has a higher price within the next {_DAYS_AHEAD} days.")
+    if _is_dearer(listed_price(name, url, APPROVAL_DAYS), price):
+        lines.append(f"# The table has a higher price within the next {APPROVAL_DAYS} days.")
     return "\n".join(lines)
 
 
