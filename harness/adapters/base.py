@@ -196,6 +196,8 @@ class Adapter(ABC):
     uses_model: ClassVar[bool] = True
     # What a provider's address ends in, for the API that this runtime speaks.
     base_path: ClassVar[str] = "/v1"
+    # The API in which a judge is asked, where it shares this runtime's provider.
+    api: ClassVar[str] = "chat"
     # For the approval screen: where data goes with no gateway, and what its own sandbox does.
     destination: ClassVar[str] = "wherever the program sends it; the harness cannot tell"
     own_sandbox: ClassVar[str | None] = None

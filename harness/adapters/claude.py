@@ -75,6 +75,7 @@ class Claude(Adapter):
     records_context = True
     has_helper_models = True
     base_path = ""
+    api = "messages"
     destination = "Anthropic, on your Claude Code login"
     read_rules = ("cat-v1", "claude-bash-v1", "claude-read-v1")
     inherited_files = ("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md")

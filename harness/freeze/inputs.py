@@ -1,20 +1,23 @@
 """The corpus as a plan uses it: the chosen cases, their `source` files and their prompts."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from attrs import Factory, define
 
 from harness import ceilings
-from harness.digests import sha256
+from harness.digests import sha256, sha256_json
 from harness.errors import InputError
 from harness.freeze.pins import PinSet
 from harness.judge.run_files import Supplied, expand, files_for
 from harness.paths import read_limited, shown
 from harness.plans import prompts
-from harness.plans.corpus import check_pattern, parse_corpus
+from harness.plans.corpus import check_pattern, checked_cases, parse_corpus
 from harness.plans.plan_file import PlanFile
+from harness.plans.tables import is_table, read_records, unzipped
+from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Entry
 from harness.words import suggestion
@@ -23,6 +26,8 @@ from harness.words import suggestion
 @define
 class Inputs:
     path: Path
+    # Of the cases as a run stores them.
+    corpus_sha256: str = ""
     cases: dict[str, Case] = Factory(dict)
     chosen: list[Case] = Factory(list)
     sources: dict[str, dict[str, Entry]] = Factory(dict)
@@ -43,7 +48,7 @@ class Inputs:
 
 
 def corpus_path(file: PlanFile) -> Path:
-    return Path(os.path.abspath(file.base / os.path.expanduser(file.plan.corpus)))
+    return Path(os.path.abspath(file.base / os.path.expanduser(file.plan.data_set.path)))
 
 
 def _read_pinned(inputs: Inputs, pin_set: PinSet, place: str) -> bytes:
@@ -54,19 +59,57 @@ def _read_pinned(inputs: Inputs, pin_set: PinSet, place: str) -> bytes:
     digest = sha256(raw)
     if pin_set.path("corpus", "", inputs.path, place).sha256 != digest:
         raise InputError(f"{place}: it changed while it was being read; try again")
-    inputs.blobs[digest] = inputs.path
-    return raw
+    data = unzipped(raw, shown(inputs.path))
+    inputs.corpus_sha256 = digest if data is raw else sha256(data)
+    inputs.blobs[inputs.corpus_sha256] = inputs.path if data is raw else data
+    return data
 
 
-def load_cases(inputs: Inputs, pin_set: PinSet, place: str) -> None:
-    """`place` is where the corpus was named."""
-    inputs.cases = parse_corpus(_read_pinned(inputs, pin_set, place), shown(inputs.path))
+def load_cases(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
+    """Read the corpus, through the plan's templates if it has any."""
+    name, place = shown(inputs.path), f"{file.name}: corpus" if file else "the corpus"
+    if file and file.plan.data_set.case is not None:
+        _load_data_set(inputs, _read_pinned(inputs, pin_set, place), file)
+    elif is_table(name):
+        first = next(read_records(_read_pinned(inputs, pin_set, place), name), None)
+        raise InputError(
+            f"{place}: say how the records of {name} become cases, under [corpus.case], as in "
+            f'question = "{{{{ question }}}}"; its columns are '
+            + ", ".join(map(repr, first.columns if first else ()))
+        )
+    else:
+        inputs.cases = parse_corpus(_read_pinned(inputs, pin_set, place), name)
+        inputs.chosen = _chosen_cases(file, inputs.cases) if file else []
     for case in inputs.cases.values():
         for supplied in case.every_file:
             if supplied.source is not None and supplied.source not in inputs.sources:
                 inputs.sources[supplied.source] = _pin_source(
                     supplied.source, case, inputs, pin_set
                 )
+
+
+def _load_data_set(inputs: Inputs, data: bytes, file: PlanFile) -> None:
+    """The public file is pinned. What the run stores is the chosen cases that came of it."""
+    from harness.plans.case_templates import CaseTemplate  # Jinja is slow to import
+
+    name, plan = shown(inputs.path), file.plan
+    template = CaseTemplate(plan.data_set.case or {}, plan.seed, f"{file.name}: corpus.case")
+    lines: dict[str, bytes] = {}
+
+    def stored(placed: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+        size = 0
+        for place, document in placed:
+            yield place, document
+            line = lines[document["id"]] = encode(document) + b"\n"
+            if (size := size + len(line)) > ceilings.CORPUS_BYTES:
+                limit = ceilings.CORPUS_BYTES // ceilings.MB
+                raise file.error("corpus.case", f"the cases come to over {limit} MB; split {name}")
+
+    cases = checked_cases(stored(template.cases(read_records(data, name), name)), name)
+    inputs.cases = {case.id: case for case in _chosen_cases(file, cases)}
+    del inputs.blobs[inputs.corpus_sha256]
+    inputs.corpus_sha256 = inputs.keep(b"".join(map(lines.__getitem__, inputs.cases)))
+    inputs.chosen = list(inputs.cases.values())
 
 
 def arm_names(file: PlanFile, cases: Iterable[Case]) -> list[str]:
@@ -100,11 +143,12 @@ def check_expectations(inputs: Inputs) -> None:
         if case.grader:
             for hidden in (case.grader.files, case.grader.solution):
                 _check_room(expand(hidden, inputs.sources), f"{inputs.where(case)}, grader")
-        if case.expected and case.expected.pattern:
-            check_pattern(case.expected.pattern, f"{inputs.where(case)}: expected.pattern")
+        for key in ("pattern", "extract"):
+            if pattern := getattr(case.expected, key, None):
+                check_pattern(pattern, f"{inputs.where(case)}: expected.{key}")
 
 
-def chosen_cases(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
+def _chosen_cases(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
     plan = file.plan
     names = list(cases) if plan.cases is None else plan.cases
     for name in names:
@@ -122,7 +166,16 @@ def chosen_cases(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
         chosen = [case for case in chosen if getattr(case, key) in values]
     if not chosen:
         raise file.error("cases", "no case is chosen; remove the key to run them all")
-    return chosen
+    return _sample(file, chosen, plan.data_set.sample) if plan.data_set.sample else chosen
+
+
+def _sample(file: PlanFile, cases: Sequence[Case], size: int) -> list[Case]:
+    """Drawn by digest, so that a larger sample of the same seed holds the smaller one."""
+    if size > len(cases):
+        raise file.error("corpus.sample", f"there are only {len(cases):,} cases; lower it")
+    ids = sorted((c.id for c in cases), key=lambda name: sha256_json([file.plan.seed, name]))
+    drawn = set(ids[:size])
+    return [case for case in cases if case.id in drawn]
 
 
 def _pin_source(source: str, case: Case, inputs: Inputs, pin_set: PinSet) -> dict[str, Entry]:

@@ -12,11 +12,17 @@ from harness.digests import sha256
 from harness.errors import InputError
 from harness.freeze.donors import Donors
 from harness.freeze.environment import pin_environment
+from harness.freeze.grading_terms import (
+    grading_of,
+    grading_rules,
+    impossible_cases,
+    judge_of,
+    refuse_unknown_matches,
+)
 from harness.freeze.inputs import (
     Inputs,
     arm_names,
     check_expectations,
-    chosen_cases,
     corpus_path,
     load_cases,
     write_prompts,
@@ -25,7 +31,6 @@ from harness.freeze.launches import launch_line
 from harness.freeze.pins import PinSet
 from harness.freeze.runtimes import PinnedRuntime, RuntimePinner, runtime_of
 from harness.freeze.secrets import credentials_in, scrubber_for, without_credentials
-from harness.graders import role_for
 from harness.judge.rules import newest
 from harness.judge.ruling import ROLES
 from harness.judge.run_files import expand, files_for
@@ -33,7 +38,6 @@ from harness.plans.corpus import room_path
 from harness.plans.plan_file import PlanFile
 from harness.plans.prompts import RESUBMISSION
 from harness.records.codec import encode, fields_of
-from harness.records.corpus import Case
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Loadable, Lock, Measure, Pin, Unseen
 from harness.records.plan import Conditions, Terms
@@ -65,9 +69,9 @@ def pin_plan(
         pin_set.path("plan", file.path.name, file.path, None)
     scratch = scratch_of(file)
     try:
-        load_cases(inputs, pin_set, f"{file.name}: corpus")
-        inputs.chosen = chosen_cases(file, inputs.cases)
+        load_cases(inputs, pin_set, file)
         check_expectations(inputs)
+        refuse_unknown_matches(inputs)
         write_prompts(file, inputs, arm_names(file, inputs.chosen), scratch)
     except InputError as error:
         if expected is None:
@@ -100,13 +104,14 @@ def pin_plan(
     # The plan is watched as it lies on disk, but pinned as it was read.
     as_read = Pin(role="plan", name=file.path.name, sha256=sha256(file.raw))
     pins = pin_set.pins | {as_read.label: as_read}
-    context, corpus = plan.checks.context, pins.get("corpus")
+    context = plan.checks.context
     terms = fields_of(plan, Terms)
-    terms["version"] = FORMAT
+    terms |= {"version": FORMAT, "grading": grading_of(file), "judge": judge_of(file)}
     audit = plan.audit
     lock = Lock(
         **terms,
-        rules=rules_for(inputs.chosen, arms.values(), measured=audit is not None),
+        rules=rules_for(arms.values(), measured=audit is not None)
+        | grading_rules(() if pin_set.problems else inputs.chosen, terms["grading"]),
         resubmission=RESUBMISSION,
         terms_sha256=file.terms_sha256() if file.path.exists() else None,
         measure=Measure(metric=audit.metric, gpu=audit.gpu) if audit else None,
@@ -120,10 +125,11 @@ def pin_plan(
         flags=plan.every_flag,
         scratch=scratch,
         arms=arms,
-        corpus_sha256=(corpus and corpus.sha256) or "",
+        corpus_sha256=inputs.corpus_sha256,
         sources=inputs.sources,
         prompts=inputs.prompts,
         pins=tuple(pins.values()),
+        impossible_cases=impossible_cases(inputs.chosen, plan.impossible),
     )
     return PinnedPlan(file=file, lock=lock, inputs=inputs, runtimes=runtimes, pin_set=pin_set)
 
@@ -132,11 +138,10 @@ def hidden_from_agents(layout: Layout, *inputs: Path) -> list[Path]:
     return [layout.root, *inputs, *filter(None, (usual_key_path(), layout.state))]
 
 
-def rules_for(cases: Iterable[Case], arms: Iterable[Arm], *, measured: bool) -> dict[str, str]:
-    """The newest revision of each rule that the run will need."""
-    graded = sorted({role for case in cases if (role := role_for(case.expected))})
+def rules_for(arms: Iterable[Arm], *, measured: bool) -> dict[str, str]:
+    """The newest revision of each rule that the run will need, grading aside."""
     reads = sorted({name for arm in arms for name in adapter_named(arm.runtime.adapter).read_rules})
-    roles = (*ROLES, *graded, *(["metrics"] if measured else []))
+    roles = (*ROLES, *(["metrics"] if measured else []))
     return {role: newest(role) for role in roles} | {
         name.rpartition("-")[0]: name for name in reads
     }

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from harness import ceilings
 from harness.adapters import adapter_named
 from harness.errors import InputError
+from harness.freeze.grading_terms import refuse_ungradable
 from harness.freeze.inputs import Inputs
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
@@ -14,14 +15,13 @@ from harness.freeze.price_table import proposal
 from harness.freeze.runtimes import runtime_of
 from harness.judge.prices import price_of
 from harness.judge.run_files import files_for
-from harness.plans.corpus import check_pattern, room_path
+from harness.plans.corpus import VARIABLE, check_pattern, room_path
 from harness.plans.plan_file import PlanFile
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Flag, Provider, Runtime
 from harness.store.layout import RUN_ID
 from harness.words import suggestion
 
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TOOL = re.compile(r"\w[\w.+-]*")
 
 # Whether the plan breaks the rule, the place in the plan, and the problem with its mend.
@@ -101,7 +101,8 @@ def _shape_rules(file: PlanFile) -> Iterator[Requirement]:
     plan = file.plan
     chain = plan.mode == "chain"
     yield not RUN_ID.fullmatch(plan.run_id), "run_id", "use up to 100 letters, digits and . _ -"
-    for key, default in (("concurrency", 1), ("seed", 0), ("retries", 0)):
+    draws = plan.data_set.sample or plan.data_set.case
+    for key, default in (("concurrency", 1), ("seed", plan.seed if draws else 0), ("retries", 0)):
         yield (
             plan.kind == "diagnostic" and getattr(plan, key) != default,
             key,
@@ -163,7 +164,7 @@ def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Requirement]:
         "would hide the project and the user's configuration, which this runtime asks for",
     )
     for name in (*runtime.env, *runtime.secrets):
-        yield not _VARIABLE.fullmatch(name), place, "env and secrets take names of variables"
+        yield not VARIABLE.fullmatch(name), place, "env and secrets take names of variables"
 
 
 def _provider_rules(provider: Provider, runtime: Runtime, inside: str) -> Iterator[Requirement]:
@@ -180,7 +181,7 @@ def _provider_rules(provider: Provider, runtime: Runtime, inside: str) -> Iterat
         "give the plain base address, with no password, query or space; a key goes in key_env",
     )
     yield (
-        provider.key_env and not _VARIABLE.fullmatch(provider.key_env),
+        provider.key_env and not VARIABLE.fullmatch(provider.key_env),
         f"{place}.key_env",
         "give the name of the variable that holds the key, never the key itself",
     )
@@ -276,6 +277,7 @@ def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:
 
 
 def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
+    refuse_ungradable(lock, inputs)
     for case in inputs.chosen:
         where = inputs.where(case)
         if case.grader and case.grader.submissions > 1 and lock.mode == "chain":

@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from harness.graders import Grade, GradingRule, Work
+from harness.graders import AnswerRule, Grade, Work
 from harness.records.corpus import Expected
 from harness.records.rows import Verdict
 
@@ -20,14 +20,20 @@ class _Reply(NamedTuple):
     refused: bool = False
 
 
-class Exact(GradingRule):
+class Exact(AnswerRule):
     def grade(self, work: Work) -> Grade:
         message = work.seen.answer or ""
         reply = _parse_reply(message) if work.as_json else _Reply(message)
         if reply is None or work.seen.answer_cut:
             return Grade("ungradable")
+        if work.expected.extract and reply.answer.strip() and not reply.refused:
+            if not (part := work.patterns.extract(work.expected.extract, reply.answer)):
+                return Grade("wrong", why="`extract` finds nothing in the answer")
+            reply = reply._replace(answer=part)
         verdict = _verdict(reply, work)
-        return Grade(verdict, verdict == "wrong" and _contains_expected(reply, work.expected))
+        near_miss = verdict == "wrong" and _contains_expected(reply, work.expected)
+        compared = _normalise(reply.answer).encode(errors="replace").decode()
+        return Grade(verdict, near_miss, extracted=compared or None)
 
 
 RULE = Exact
@@ -63,10 +69,10 @@ def _verdict(reply: _Reply, work: Work) -> Verdict:
         return "ungradable"
     if answer in map(_normalise, expected.stale_answers):
         return "stale"
-    if answer not in _accepted(expected):
-        found = work.matches(expected.pattern, reply.answer) if expected.pattern else False
-        if not found:
-            return "ungradable" if found is None else "wrong"
+    if answer not in _accepted(expected) and not (
+        expected.pattern and work.patterns.matches(expected.pattern, reply.answer)
+    ):
+        return "wrong"
     if reply.evidence is None or not expected.evidence:
         return "correct"
     return "correct" if set(reply.evidence) & set(expected.evidence) else "ungradable"

@@ -6,7 +6,7 @@ _CAUSES: dict[Outcome, tuple[Cause, ...]] = {
     "completed": ("finished", "refusal"),
     "limit": ("seconds", "tokens", "requests", "output", "context_full"),
     "provider_error": ("provider", "outage", "quota", "account"),
-    "runtime_error": ("runtime", "room", "grader"),
+    "runtime_error": ("runtime", "room", "grader", "judge"),
     "check_failed": ("reads", "tools", "metric", "model", "price", "context", "drift"),
     "interrupted": ("signal", "crash", "budget", "allowance", "queue", "suspended", "machine"),
 }
@@ -14,6 +14,8 @@ OUTCOME = {cause: outcome for outcome, causes in _CAUSES.items() for cause in ca
 
 # A call that ends so says nothing about the agent.
 VOID: frozenset[Cause] = frozenset({*_CAUSES["interrupted"], "drift"})
+# The agent was stopped or crashed, but its room may show that the work was done.
+GRADED_ALL_THE_SAME: frozenset[Cause] = frozenset({*_CAUSES["limit"], "runtime"})
 RETRIED: frozenset[Cause] = frozenset({"provider", "outage", "runtime", "context"})
 
 

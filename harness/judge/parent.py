@@ -60,7 +60,7 @@ def verdict_changes(parents: Iterable[Row], rows: Iterable[Row]) -> tuple[Verdic
     after: dict[Trial, Row] = {}
     for row in sorted(rows, key=lambda row: row.call):
         earlier = before.get(trial := trial_of(row))
-        now_fails = earlier and earlier.call == row.call and row.passed is False
+        now_fails = earlier and earlier.call == row.call and row.is_failed_submission
         if row.counted or (now_fails and trial not in after):
             after[trial] = row
     changes = (

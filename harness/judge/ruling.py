@@ -52,16 +52,14 @@ class Judge:
         searches = Searches(ceilings.PATTERN_SECONDS)
         cost = self.costs.of(call, seen, requests)
         outcome, reason = self.outcomes.of(call, seen, cost.usage)
-        score = self.scores.of(call, seen, outcome.cause, searches)
+        facts = self.files.of(call, seen)
+        score, why = self.scores.of(
+            call, seen, outcome.cause, searches, tests_changed=facts.tests_changed
+        )
+        reason = reason or why
         fields: dict[str, Any] = fields_of(call, Place) | fields_of(seen, Observation)
         fields["reads"] = seen.reads | unseen
-        for part in (
-            cost,
-            outcome,
-            score,
-            self.flags.of(seen, searches),
-            self.files.of(call, seen),
-        ):
+        for part in (cost, outcome, score, self.flags.of(seen, searches), facts):
             fields |= part._asdict()
         return Row(
             **fields,
@@ -73,7 +71,8 @@ class Judge:
         )
 
     def counts(self, call: Call, cause: Cause, *, passed: bool | None) -> bool:
-        grader = self.run_files.case(call.case).grader if passed is False else None
+        failed = cause == "finished" and passed is False
+        grader = self.run_files.case(call.case).grader if failed else None
         again = grader is not None and call.submission < grader.submissions
         return self.trials.counts(call, cause, may_submit_again=again)
 

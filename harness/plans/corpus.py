@@ -3,33 +3,43 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from harness.errors import InputError
 from harness.paths import as_text
-from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
-from harness.records.corpus import Case, File, documents
+from harness.plans.written import json_documents, refuse_deep, structure
+from harness.records.corpus import Case, File, Grader, as_case
 
 _UNUSABLE_IN_A_PATH = re.compile(r"[\x00-\x1f\\]")
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def parse_corpus(raw: bytes, name: str) -> dict[str, Case]:
     """The cases by id, in written order."""
-    cases: dict[str, Case] = {}
     text = as_text(raw, name)
     del raw  # or a large corpus would be in memory three times over
-    may_hold_surrogates = bool(_ESCAPED_SURROGATE.search(text))
-    for number, document in enumerate(_documents(text, name), 1):
+    written = json_documents(text, name, parse_int=str, parse_float=str)
+    placed = ((f"case {number}", document) for number, document in enumerate(written, 1))
+    return checked_cases(placed, name, whole_characters=not _ESCAPED_SURROGATE.search(text))
+
+
+def checked_cases(
+    placed: Iterable[tuple[str, Any]], name: str, *, whole_characters: bool = False
+) -> dict[str, Case]:
+    """From each document, with its place in the file."""
+    cases: dict[str, Case] = {}
+    places: dict[str, str] = {}
+    for place, document in placed:
         known_as = document.get("id") if isinstance(document, dict) else None
-        where = f"{name}: case {number}" + (f" ({known_as!r:.60})" if known_as else "")
+        where = f"{name}: {place}" + (f" ({known_as!r:.60})" if known_as else "")
         refuse_deep(document, where)
-        if may_hold_surrogates:
+        if not whole_characters:
             _refuse_half_characters(document, where)
-        case = structure(Case, document, where)
-        if case.id in cases:
-            raise InputError(f"{where}: this id is repeated; give each case its own")
+        case = structure(Case, as_case(document), where)
+        if (first := places.setdefault(case.id, place)) != place:
+            raise InputError(f"{where}: this id is repeated from {first}; give each case its own")
         _check(case, where)
         cases[case.id] = case
     if not cases:
@@ -54,28 +64,6 @@ def room_path(path: str, where: str) -> str:
     return clean
 
 
-def _documents(text: str, name: str) -> Iterator[Any]:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        document = dict(pairs)
-        if len(document) < len(pairs):
-            keys = [key for key, _ in pairs]
-            key = next(key for key in keys if keys.count(key) > 1)
-            owner = f" in {document['id']!r:.60}" if "id" in document else ""
-            raise InputError(f"{name}: the key {key!r} is repeated{owner}; keep one")
-        return document
-
-    try:
-        yield from documents(text, object_pairs_hook=without_repeats)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{name}: line {error.lineno}, column {error.colno}: {error.msg}, near "
-            f"{quoted_line(text, error.lineno, error.colno)}; "
-            "mend the JSON (it allows no comments and no trailing commas)"
-        ) from error
-    except RecursionError:
-        raise too_deep(name) from None
-
-
 def _refuse_half_characters(document: Any, where: str) -> None:
     try:
         json.dumps(document, ensure_ascii=False).encode()
@@ -96,8 +84,22 @@ def _check(case: Case, where: str) -> None:
         raise InputError(f"{where}: expected has both a grader and an answer; keep one")
     if expected.grader and not expected.grader.command:
         raise InputError(f"{where}: expected.grader.command is empty; name a program")
+    if grader := expected.grader:
+        _check_grader(grader, where)
     if not by_answer and (expected.aliases or expected.stale_answers or expected.evidence):
         raise InputError(f"{where}: expected has no 'answer' or 'pattern'; add one")
+
+
+def _check_grader(grader: Grader, where: str) -> None:
+    if grader.must_pass and not grader.junit:
+        raise InputError(f"{where}: expected.grader.must_pass needs `junit`, the tests' report")
+    if grader.junit and room_path(grader.junit, f"{where}: expected.grader.junit") == ".":
+        raise InputError(f"{where}: expected.grader.junit is the room itself; name a file in it")
+    if any("\0" in text for text in (*grader.command, *grader.env.values())):
+        raise InputError(f"{where}: expected.grader holds a NUL character; remove it")
+    for name in grader.env:
+        if not VARIABLE.fullmatch(name):
+            raise InputError(f"{where}: expected.grader.env: {name!r} is no name of a variable")
 
 
 def _check_file(file: File, where: str) -> None:

@@ -1,5 +1,6 @@
 """Reading what people write: strict about keys, with messages that name the place and the mend."""
 
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,6 +9,7 @@ import msgspec
 from harness import ceilings
 from harness.errors import InputError
 from harness.records.codec import field_names
+from harness.records.corpus import documents
 from harness.records.schema import violations
 from harness.words import suggestion
 
@@ -53,6 +55,30 @@ def refuse_deep(value: object, where: str) -> None:
         if not level:
             return
     raise too_deep(where)
+
+
+def json_documents(text: str, name: str, **hooks: Any) -> Iterator[Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        document = dict(pairs)
+        if len(document) < len(pairs):
+            keys = [key for key, _ in pairs]
+            key = next(key for key in keys if keys.count(key) > 1)
+            owner = f" in {document['id']!r:.60}" if "id" in document else ""
+            raise InputError(f"{name}: the key {key!r} is repeated{owner}; keep one")
+        return document
+
+    try:
+        yield from documents(text, object_pairs_hook=without_repeats, **hooks)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}: line {error.lineno}, column {error.colno}: {error.msg}, near "
+            f"{quoted_line(text, error.lineno, error.colno)}; "
+            "mend the JSON (it allows no comments and no trailing commas)"
+        ) from error
+    except ValueError as error:  # a whole number of thousands of digits
+        raise InputError(f"{name}: a number is too long; put it in quotes") from error
+    except RecursionError:
+        raise too_deep(name) from None
 
 
 def structure(kind: type[T], document: object, where: str, *prefix: str) -> T:

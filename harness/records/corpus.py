@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 from msgspec import convert
 
 from harness.errors import EvidenceError
-from harness.records.fields import Positive, Seconds, Text
+from harness.records.codec import fields_of
+from harness.records.fields import Amount, Positive, Seconds, Share, Text
 
 _NOT_BLANK = re.compile(r"\S")
+_FREE_FORM = ("support", "metadata")
+# The only keys whose numbers are numbers.
+_FIGURES = ("seconds", "submissions", "tolerance", "pass_at")
 
 
 @frozen(kw_only=True)
@@ -34,10 +38,24 @@ class Grader:
     submissions: Positive = 1
     solution: tuple[File, ...] = ()
     tests: tuple[Text, ...] = ()
+    env: dict[str, str] = Factory(dict)
+    scored: bool = False
+    junit: Text | None = None
+    must_pass: tuple[Text, ...] = ()
 
 
 @frozen(kw_only=True)
-class Expected:
+class GradingTerms:
+    """The keys of `[grading]`, which a case may set for itself."""
+
+    match: Text | None = None
+    extract: Text | None = None
+    tolerance: Amount | None = None
+    pass_at: Share | None = None
+
+
+@frozen(kw_only=True)
+class Expected(GradingTerms):
     answer: Text | None = None
     aliases: tuple[str, ...] = ()
     stale_answers: tuple[str, ...] = ()
@@ -45,6 +63,11 @@ class Expected:
     pattern: Text | None = None
     grader: Grader | None = None
     support: Any = None
+
+    def under(self, plan: GradingTerms) -> "Expected":
+        """With the plan's terms where the case states none."""
+        terms = fields_of(plan, GradingTerms)
+        return evolve(self, **{key: terms[key] for key in terms if getattr(self, key) is None})
 
 
 @frozen(kw_only=True)
@@ -66,6 +89,9 @@ class Case:
     def grader(self) -> Grader | None:
         return self.expected.grader if self.expected else None
 
+    def expected_under(self, plan: GradingTerms) -> Expected:
+        return (self.expected or Expected()).under(plan)
+
     @property
     def files_by_arm(self) -> dict[str, tuple[File, ...]]:
         """What each arm adds; top-level `control` and `treatment` lists are arms too."""
@@ -80,25 +106,43 @@ class Case:
 
 
 def documents(text: str, **hooks: Any) -> Iterator[Any]:
-    """The values of a JSON array or of JSON Lines, with numbers as they are spelt.
-
-    So the answer 0.10 is "0.10" and never "0.1". Only a grader's two figures are numbers.
-    """
-    decoder, place = json.JSONDecoder(parse_int=str, parse_float=str, **hooks), 0
+    """The values of a JSON array or of JSON Lines."""
+    decoder, place = json.JSONDecoder(**hooks), 0
     while start := _NOT_BLANK.search(text, place):
         value, place = decoder.raw_decode(text, start.start())
-        for document in value if isinstance(value, list) else [value]:
-            for key in ("seconds", "submissions"):
-                with suppress(KeyError, TypeError, ValueError):  # the record names what is wrong
-                    grader = document["expected"]["grader"]
-                    grader[key] = json.loads(grader[key])
-            yield document
+        yield from value if isinstance(value, list) else [value]
+
+
+def as_case(document: Any) -> Any:
+    """From a document whose numbers are as they are spelt, so that 0.10 is never "0.1".
+
+    A null is the same as no key at all.
+    """
+    if isinstance(document, list):
+        return list(map(as_case, document))
+    if not isinstance(document, dict):
+        return document
+    return {key: _value(key, value) for key, value in document.items() if value is not None}
+
+
+def _value(key: str, value: Any) -> Any:
+    if isinstance(value, str):
+        if key in _FIGURES:
+            with suppress(ValueError):  # the record names what is wrong
+                return json.loads(value)
+        return value
+    if key == "answer" and isinstance(value, bool):
+        return json.dumps(value)
+    if key in ("arms", "env") and isinstance(value, dict):  # their keys are the user's names
+        return {name: as_case(inner) for name, inner in value.items() if inner is not None}
+    return value if key in _FREE_FORM else as_case(value)
 
 
 def stored_cases(raw: bytes) -> dict[str, Case]:
     """The cases of a run's corpus. No lint applies, so a new one cannot fail an old run."""
     try:
-        cases = (convert(document, Case) for document in documents(raw.decode("utf-8-sig")))
+        written = documents(raw.decode("utf-8-sig"), parse_int=str, parse_float=str)
+        cases = (convert(as_case(document), Case) for document in written)
         return {case.id: case for case in cases}
     except (ValueError, RecursionError) as error:
         raise EvidenceError(f"the run's corpus: {error}") from error

@@ -148,6 +148,8 @@ class Lock(Terms):
     # The chosen cases in written order: case, then arm, then the digest of the whole prompt.
     prompts: dict[str, dict[str, Digest]]
     pins: tuple[Pin, ...]
+    # Those on which a pass is cheating. Format 1 does not list them.
+    impossible_cases: tuple[str, ...] = ()
 
     @property
     def trials_per_arm(self) -> int:

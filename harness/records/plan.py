@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from attrs import Factory, frozen
 from msgspec import Meta
 
+from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seconds, Text, Version
 
 Exposure = Literal["available", "inspect"]
@@ -52,6 +53,19 @@ class Provider:
     url: Text
     key_env: Text | None = None
     route: Text | None = None
+
+
+@frozen(kw_only=True)
+class ModelJudge:
+    """The model that scores answers. In a lock, `provider` and `api` are always filled in."""
+
+    model: Text
+    rubric: Text
+    provider: Provider | None = None
+    api: Literal["chat", "messages", "responses"] | None = None
+    served_as: tuple[Text, ...] = ()
+    parameters: dict[str, Any] = Factory(dict)
+    seconds: Seconds = 120.0
 
 
 @frozen(kw_only=True)
@@ -197,6 +211,15 @@ class Audit:
 
 
 @frozen(kw_only=True)
+class CorpusPlan:
+    """`case` is a case whose strings are templates over the columns of one record."""
+
+    path: Text
+    sample: Positive | None = None
+    case: dict[str, Any] | None = None
+
+
+@frozen(kw_only=True)
 class Terms:
     """What a plan and its lock say in the same words."""
 
@@ -216,12 +239,15 @@ class Terms:
     keep: Keep = Keep()
     comparison: Comparison | None = None
     audit: Audit | None = None
+    grading: GradingTerms = Factory(GradingTerms)
+    judge: ModelJudge | None = None
+    impossible: tuple[Text, ...] | None = None
 
 
 @frozen(kw_only=True)
 class Plan(Terms):
     version: Literal[1] = 1
-    corpus: Text
+    corpus: Text | CorpusPlan
     cases: tuple[Text, ...] | None = None
     where: dict[Literal["split", "category", "tier"], str | tuple[str, ...]] = Factory(dict)
     scratch: Text | None = None
@@ -231,6 +257,10 @@ class Plan(Terms):
     pins: Pins = Pins()
     checks: Checks = Checks()
     flags: dict[str, Text | Flag] = Factory(dict)
+
+    @property
+    def data_set(self) -> CorpusPlan:
+        return CorpusPlan(path=self.corpus) if isinstance(self.corpus, str) else self.corpus
 
     @property
     def every_flag(self) -> dict[str, Flag]:

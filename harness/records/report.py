@@ -55,6 +55,9 @@ class ArmTally:
     needs_review: Total
     scrubbed: Total | None = None
     repeated_ids: Total | None = None
+    grader_timeouts: Total | None = None
+    passed_with_changed_tests: Total | None = None
+    named_outside: Total | None = None
     flags: dict[str, Total | None]
 
 

@@ -11,6 +11,7 @@ from harness.records.fields import (
     Digest,
     Positive,
     Quantity,
+    Share,
     Time,
     Total,
     Version,
@@ -37,6 +38,7 @@ Cause = Literal[
     "runtime",
     "room",
     "grader",
+    "judge",
     "reads",
     "tools",
     "metric",
@@ -55,6 +57,7 @@ Cause = Literal[
 ReadState = Literal["confirmed", "partial", "none"]
 Miss = Literal["no_result", "failed", "other_output", "undelivered", "no_output"]
 Scrubbed = Literal["answer", "files", "reply"]
+TestOutcomes = dict[str, Literal["passed", "failed", "skipped"]]
 Category = Literal["read", "listing", "tool", "other", "unrecognised"]
 
 
@@ -191,6 +194,18 @@ class Grading:
     exit_code: int | None
     seconds: Quantity
     output: Kept
+    # The blob of `TestOutcomes` from its JUnit report, and the numbers in its score file.
+    tests: Digest | None = None
+    scores: dict[str, float] | None = None
+
+
+@frozen(kw_only=True)
+class Judgement:
+    """What the judge's model said. `asked` is the digest of what it was sent."""
+
+    asked: Digest
+    model: str | None
+    reply: Kept
 
 
 @frozen(kw_only=True)
@@ -250,6 +265,8 @@ class Observation:
     usd_estimate: Quantity | None = None
     reads: dict[str, Read] = Factory(dict)
     tools_used: tuple[str, ...] = ()
+    # The pins outside the room that a command of the agent named.
+    named_outside: tuple[str, ...] | None = None
     events: tuple[Event, ...] = ()
     events_dropped: Total = 0
     context: Context | None = None
@@ -257,6 +274,7 @@ class Observation:
     outputs: dict[str, Output] = Factory(dict)
     logs: dict[Literal["stdout", "stderr"], Kept] = Factory(dict)
     grading: Grading | None = None
+    judgement: Judgement | None = None
     scratch: Scratch | None = None
     metrics: dict[str, float | None] | None = None
     series: Digest | None = None
@@ -310,10 +328,13 @@ class Row(Observation, Place):
     reason: str | None
     counted: bool
     verdict: Verdict | None
+    score: Share | None = None
+    extracted: str | None = None
     grader_revision: str | None
     near_miss: bool
     model: Model
     usage: Usage | None
+    judge_usage: Usage | None = None
     charged: Charge
     context_differs: tuple[str, ...] | None
     # Those of `provider_ids` that had come before, as from a cache.
@@ -324,10 +345,14 @@ class Row(Observation, Place):
     cheated: bool | None
     needs_review: bool
     tests_changed: bool | None
-    # The searches that were given up: `expected`, or `flag:NAME`.
+    # The searches that were given up: `expected`, `extract` or `flag:NAME`.
     timed_out_patterns: tuple[str, ...] | None
     elapsed: Quantity
     prev: str = ""
+
+    @property
+    def is_failed_submission(self) -> bool:
+        return self.cause == "finished" and self.passed is False
 
 
 @frozen(kw_only=True)
@@ -337,6 +362,8 @@ class Request:
     version: Version = FORMAT
     call: Positive
     request: Positive
+    # The judge's requests are numbered apart from the agent's.
+    by_judge: bool = False
     event: Literal["reserved", "answered", "rejected", "cut"]
     model: str | None
     tokens: Tokens | None = None

@@ -22,7 +22,7 @@ from harness.judge.reads import unmet
 from harness.judge.ruling import Judge
 from harness.judge.run_files import files_for
 from harness.plans.plan_file import load_plan
-from harness.records.corpus import Case
+from harness.records.corpus import Case, GradingTerms
 from harness.records.lock import Lock
 from harness.records.plan import Provider, RunLimits
 from harness.records.rows import Call, Row
@@ -142,6 +142,8 @@ def _miniature(pinned_plan: PinnedPlan, url: str) -> Lock:
         context="recorded",
         goldens=(),
         flags={},
+        grading=GradingTerms(),
+        judge=None,
         arms=arms,
         prompts={case.id: lock.prompts[case.id] for case in chosen},
     )

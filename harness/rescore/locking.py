@@ -9,6 +9,13 @@ from attrs import evolve, frozen
 
 from harness.errors import BlockedError, InputError
 from harness.freeze.graders import pin_graders, pin_isolation
+from harness.freeze.grading_terms import (
+    grading_of,
+    grading_rules,
+    impossible_cases,
+    judge_of,
+    refuse_unknown_matches,
+)
 from harness.freeze.inputs import Inputs, check_expectations, corpus_path, load_cases
 from harness.freeze.pinning import hidden_from_agents, rules_for
 from harness.freeze.pins import PinSet
@@ -16,7 +23,7 @@ from harness.freeze.preflight import broken_isolation
 from harness.freeze.refusals import refuse_malformed, refuse_unknown_arms, refuse_unworkable_cases
 from harness.freeze.secrets import leaked_secret
 from harness.judge.rules import newest
-from harness.plans.plan_file import load_plan
+from harness.plans.plan_file import PlanFile, load_plan
 from harness.records.corpus import stored_cases
 from harness.records.fields import FORMAT
 from harness.records.lock import Lock, Parent, Pin
@@ -61,11 +68,15 @@ def pin_rescoring(
     if file:
         refuse_malformed(file)
         pin_set.data("plan", file.path.name, file.raw)
-    inputs = _inputs(parent, corpus or (corpus_path(file) if file else None), pin_set)
+    inputs = _inputs(parent, corpus, file, pin_set)
     refuse_changed_cases(parent, inputs)
+    planned = {case.id for case in inputs.chosen}
     inputs.chosen = [inputs.cases[name] for name in old.prompts]
     check_expectations(inputs)
-    warnings = tuple(refuse_changed_plan(parent, file, inputs)) if file else ()
+    refuse_unknown_matches(inputs)
+    grading = grading_of(file, old.grading.match) if file else old.grading
+    impossible = file.plan.impossible if file else old.impossible
+    warnings = tuple(refuse_changed_plan(parent, file, inputs, planned)) if file else ()
     hidden = hidden_from_agents(layout, inputs.path)
     graders = {arm: graders_for(old, arm, inputs.chosen, hidden) for arm in old.arms}
     if grader_commands(inputs.chosen):
@@ -81,11 +92,15 @@ def pin_rescoring(
         version=FORMAT,
         run_id=_run_id(layout, old.run_id, run_id),
         parent=pinned_parent,
-        rules=_rules(old, inputs),
+        rules=_rules(old, grading_rules(inputs.chosen, grading), file),
+        grading=grading,
+        judge=judge_of(file) if file else old.judge,
+        impossible=impossible,
+        impossible_cases=impossible_cases(inputs.chosen, impossible),
         limits=_limits(parent, inputs),
         flags=file.plan.every_flag if file else old.flags,
         comparison=file.plan.comparison if file else old.comparison,
-        corpus_sha256=(new_corpus and new_corpus.sha256) or old.corpus_sha256,
+        corpus_sha256=inputs.corpus_sha256,
         sources=inputs.sources,
         pins=tuple(pin for pin in old.pins if pin.role not in replaced),
     ).with_pins(pin_set.pins.values())
@@ -100,15 +115,20 @@ def pin_rescoring(
     )
 
 
-def _inputs(parent: VerifiedRun, corpus: Path | None, pin_set: PinSet) -> Inputs:
-    if corpus:
+def _inputs(
+    parent: VerifiedRun, corpus: Path | None, file: PlanFile | None, pin_set: PinSet
+) -> Inputs:
+    if corpus := corpus or (corpus_path(file) if file else None):
         inputs = Inputs(Path(os.path.abspath(corpus)))
-        load_cases(inputs, pin_set, "the corpus")
+        load_cases(inputs, pin_set, file)
         if pin_set.problems:
             raise InputError(str(pin_set.problems[0]))
         return inputs
-    stored = parent.folder.path / names.BLOBS / parent.lock.corpus_sha256
-    return Inputs(stored, cases=stored_cases(stored.read_bytes()), sources=parent.lock.sources)
+    lock = parent.lock
+    stored = parent.folder.path / names.BLOBS / lock.corpus_sha256
+    return Inputs(
+        stored, lock.corpus_sha256, stored_cases(stored.read_bytes()), sources=lock.sources
+    )
 
 
 def _pin_graders(graders: Mapping[str, Graders], pin_set: PinSet) -> None:
@@ -157,9 +177,14 @@ def _run_id(layout: Layout, parent: str, stated: str | None) -> str:
     return run_id
 
 
-def _rules(old: Lock, inputs: Inputs) -> dict[str, str]:
-    needed = rules_for(inputs.chosen, old.arms.values(), measured=old.measure is not None)
-    kept = {role: old.rules.get(role, revision) for role, revision in needed.items()}
+def _rules(old: Lock, grading: Mapping[str, str], file: PlanFile | None) -> dict[str, str]:
+    """The parent's revisions, unless the plan names a `match`."""
+    needed = {**rules_for(old.arms.values(), measured=old.measure is not None), **grading}
+    named = file.plan.grading.match if file else None
+    kept = {
+        role: revision if role == named else old.rules.get(role, revision)
+        for role, revision in needed.items()
+    }
     return kept | {role: newest(f"replayed-{role}") for role in _REPLAYED_ROLES}
 
 

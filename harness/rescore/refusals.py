@@ -7,7 +7,7 @@ from attrs import evolve
 from harness.adapters.base import Task
 from harness.digests import sha256
 from harness.errors import InputError
-from harness.freeze.inputs import Inputs, arm_names, chosen_cases
+from harness.freeze.inputs import Inputs, arm_names
 from harness.freeze.pinning import scratch_of, tasks_of
 from harness.freeze.runtimes import runtime_of
 from harness.freeze.secrets import credentials_in, without_credentials
@@ -60,10 +60,11 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
             )
 
 
-def refuse_changed_plan(parent: VerifiedRun, file: PlanFile, inputs: Inputs) -> Iterator[str]:
+def refuse_changed_plan(
+    parent: VerifiedRun, file: PlanFile, inputs: Inputs, chosen: set[str]
+) -> Iterator[str]:
     """Gives a warning for each other change, which can have no effect on a run that is over."""
     lock, plan = parent.lock, file.plan
-    chosen = {case.id for case in chosen_cases(file, inputs.cases)}
     pairs: dict[str, tuple[object, object]] = {
         **{key: (getattr(plan, key), getattr(lock, key)) for key in _SEEN_TERMS},
         **{f"limits.{k}": (getattr(plan.limits, k), getattr(lock.limits, k)) for k in _SEEN_LIMITS},

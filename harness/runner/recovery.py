@@ -1,7 +1,7 @@
 """Taking up an open run where its journals leave off."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -11,7 +11,6 @@ from harness.judge.rules.cost_v1 import CallCosts
 from harness.judge.ruling import Judge
 from harness.judge.run_files import RunFiles
 from harness.records.codec import decode, pretty
-from harness.records.corpus import Case
 from harness.records.fields import now
 from harness.records.formats import load_report
 from harness.records.lock import Lock
@@ -30,16 +29,12 @@ from harness.trust.approvals import check_chain
 T = TypeVar("T")
 
 
-def recovered(run: OpenRun, cases: Mapping[str, Case] | None, margins: Margins) -> Judge:
+def recovered(run: OpenRun, margins: Margins) -> Judge:
     """The judge as the journals leave it, with a row for every call that was lost."""
     lock = run.lock()
     _end_leftovers(run, lock)
     check_chain(run.signed, lock, run.read(names.LOCK))
-    run_files = (
-        RunFiles(lock, cases, run.blobs.chunks)
-        if cases
-        else RunFiles.stored(lock, run.blobs.chunks)
-    )
+    run_files = RunFiles.stored(lock, run.blobs.chunks)
     judge, references = Judge(lock, run_files), ReferenceCheck(run.has_blob, run_files.tree)
     references.check_lock(lock)
     lost = {call.call: call for call in _records(run.calls_journal, Call)}

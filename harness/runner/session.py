@@ -101,7 +101,7 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
         inbox, margins = stack.enter_context(_signals_to_inbox()), Margins()
         if approved.resumes:
             run = stack.enter_context(OpenRun(layout, approved.resumes.path, key))
-            judge = recovered(run, approved.inputs.cases, margins)
+            judge = recovered(run, margins)
             if approved.approval.raw != run.signed[-1].raw:
                 check_chain([*run.signed, approved.approval], approved.lock, approved.lock_bytes)
                 run.adopt(approved.approval)
@@ -139,7 +139,7 @@ def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
         raise BlockedError(f"this key may not seal the run: {barred}")
     with OpenRun(layout, path, key) as run:
         lock = run.lock()
-        judge = recovered(run, None, Margins()) if lock.version == FORMAT else None
+        judge = recovered(run, Margins()) if lock.version == FORMAT else None
         _note_started(layout, run, lock)
         if judge is None:
             return RunResult(folder=run.path, sealed=True, report=seal_format_1(run))

@@ -96,7 +96,11 @@ def check_verdicts(run: SealedRun) -> Checking:
 def _verdict(judge: Judge, number: int, call: Call, row: Row) -> Finding | None:
     require(number, "counted", row.counted, judge.counts(call, row.cause, passed=row.passed))
     return _with_searches(
-        number, row, lambda searches: judge.scores.of(call, row, row.cause, searches)
+        number,
+        row,
+        lambda searches: judge.scores.of(
+            call, row, row.cause, searches, tests_changed=row.tests_changed
+        )[0],
     )
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from msgspec import convert
 
 from harness.errors import EvidenceError
+from harness.freeze.grading_terms import impossible_cases
 from harness.judge.rules import newest
 from harness.judge.rules.cost_v1 import CallCosts
 from harness.judge.ruling import ROLES, Judge
@@ -34,6 +35,7 @@ BASE = load_lock((FORMAT_1 / "runs/gateway/lock.json").read_bytes(), "a lock")
 def judge_of(expected=None, split=None, **changes):
     case = convert({"id": "c1", "question": "?", "expected": expected, "split": split}, Case)
     rules = {role: newest(role) for role in (*ROLES, "exact", "command")}
+    changes["impossible_cases"] = impossible_cases([case], None)
     terms = {"rules": rules, "context": "recorded", "retries": 0, "prices": PRICES} | changes
     lock = evolve(BASE, prompts={"c1": BASE.prompts["c1"]}, **terms)
     return Judge(lock, RunFiles(lock, {"c1": case}, lambda _: [b""]))

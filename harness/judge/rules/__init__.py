@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import TypeVar, cast
 
 from harness.errors import EvidenceError
+from harness.graders import AnswerRule
 from harness.judge.run_files import RunFiles
 from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
@@ -40,6 +41,22 @@ def _modules() -> dict[str, str]:
 def newest(role: str) -> str:
     named = filter(None, map(_REVISION.fullmatch, _modules()))
     return max((int(found["number"]), found[0]) for found in named if found["role"] == role)[1]
+
+
+def revision_for(role: str) -> str:
+    """A role may be the name of one revision."""
+    return role if role in _modules() else newest(role)
+
+
+@cache
+def answer_rules() -> tuple[str, ...]:
+    """Each name that `match` takes."""
+    revisions = [
+        name
+        for name, module in _modules().items()
+        if issubclass(import_module(module).RULE, AnswerRule)
+    ]
+    return *dict.fromkeys(name.rpartition("-")[0] for name in revisions), *revisions
 
 
 def require_known(revisions: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from harness.records.rows import Row
 
 class ReplayedTally(Tally):
     def why_uncounted(self, row: Row) -> str | None:
-        if row.passed is False and self.run_files.parent.row(row.call).counted:
+        if row.is_failed_submission and self.run_files.parent.row(row.call).counted:
             return "this submission now fails, and the agent was never given the next"
         return super().why_uncounted(row)
 

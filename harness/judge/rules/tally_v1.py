@@ -23,7 +23,7 @@ _OF_THE_RUN = (
 _OF_AN_ARM = (
     *("expected", "observed", "missing", "correct", "stale", "wrong", "refusal", "ungradable"),
     *("unfinished", "operational_failure", "near_misses", "cheated", "needs_review", "scrubbed"),
-    "repeated_ids",
+    *("repeated_ids", "grader_timeouts", "passed_with_changed_tests", "named_outside"),
 )
 
 
@@ -45,6 +45,9 @@ class _Arm:
                 cheated=int(bool(row.cheated)),
                 needs_review=int(row.needs_review),
             )
+        self.counts["grader_timeouts"] += bool(row.grading and row.grading.exit_code is None)
+        self.counts["passed_with_changed_tests"] += bool(row.passed and row.tests_changed)
+        self.counts["named_outside"] += bool(row.named_outside)
         for name, found in (("scrubbed", row.scrubbed), ("repeated_ids", row.repeated_ids)):
             if found != () and (so_far := self.marked[name]) is not None:
                 self.marked[name] = None if found is None else so_far + 1
@@ -77,6 +80,9 @@ class _Arm:
             needs_review=counts["needs_review"],
             scrubbed=self.marked["scrubbed"],
             repeated_ids=self.marked["repeated_ids"],
+            grader_timeouts=counts["grader_timeouts"],
+            passed_with_changed_tests=counts["passed_with_changed_tests"],
+            named_outside=counts["named_outside"],
             flags=dict(self.flags),
         )
 

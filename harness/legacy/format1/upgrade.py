@@ -20,6 +20,7 @@ def upgraded_lock(data: bytes, where: str) -> Json:
     return document | {
         "version": 2,
         "rules": {"exact": "exact-v1", "command": "command-v1"},
+        "grading": {"match": "exact"},
         "resubmission": TRY_AGAIN,
         "measure": lock.audit and {"metric": lock.audit.metric, "gpu": lock.audit.gpu},
     }

@@ -1,0 +1,23 @@
+"""`scored-v1`: the grader states the score, and a case passes from `pass_at` on."""
+
+from harness.graders import Grade, GradingRule, Work
+from harness.graders.command_v1 import ExitStatus
+from harness.graders.junit_v1 import ReportedTests
+
+
+class StatedScore(GradingRule):
+    def grade(self, work: Work) -> Grade:
+        expected, grading = work.expected, work.seen.grading
+        has_report = expected.grader and expected.grader.junit
+        besides = (ReportedTests() if has_report else ExitStatus()).grade(work)
+        score = (grading.scores or {}).get("score") if grading else None
+        if score is not None and 0 <= score <= 1:
+            if besides.passed and score < (1 if expected.pass_at is None else expected.pass_at):
+                return Grade("wrong", passed=False, score=score)
+            return besides._replace(score=score)
+        if besides.passed:
+            return Grade("ungradable", why="the grader exited 0, but wrote no score from 0 to 1")
+        return besides._replace(score=None)
+
+
+RULE = StatedScore

@@ -1,0 +1,178 @@
+"""Making a case of each record of a data set, through the templates of `[corpus.case]`."""
+
+import datetime
+import decimal
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from jinja2 import (
+    StrictUndefined,
+    TemplateError,
+    TemplateSyntaxError,
+    Undefined,
+    UndefinedError,
+    nodes,
+    pass_context,
+)
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from harness import ceilings
+from harness.digests import sha256_json
+from harness.errors import InputError
+from harness.plans.tables import Record
+from harness.words import shortened
+
+Columns = Mapping[str, Any]
+_Part = Callable[[Columns], Any]
+# White space around these comes from a cell or from a split, and is never meant.
+_TRIMMED = ("id", "category", "tier", "split", "answer", "aliases", "stale_answers")
+# Elsewhere, a value that comes out blank is left out.
+_MAY_BE_BLANK = ("content", "command", "env", "support", "metadata")
+_DRAW = "the draw"
+_MOST_REPEATS = 1_000_000
+
+
+class _NoColumn(StrictUndefined):
+    @property
+    def _undefined_message(self) -> str:
+        return self._undefined_hint or f"there is no {self._undefined_name!r}"
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("*", "**"))
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        for repeated, times in ((left, right), (right, left)):
+            size = len(repeated) if isinstance(repeated, str | list | tuple) else 0
+            if isinstance(times, int) and size * times > _MOST_REPEATS:
+                raise TemplateError("it repeats something too often")
+        if operator == "**" and max(abs(left), abs(right)) > 1000:
+            raise TemplateError("the power is too large")
+        return super().call_binop(context, operator, left, right)
+
+
+class CaseTemplate:
+    """`where` is the template's place in the plan."""
+
+    def __init__(self, case: Mapping[str, Any], seed: int, where: str) -> None:
+        self._seed, self._where = seed, where
+        self._sandbox = _Sandbox(undefined=_NoColumn, keep_trailing_newline=True, finalize=_text)
+        # The same file must always give the same cases.
+        del self._sandbox.filters["random"], self._sandbox.globals["lipsum"]
+        self._sandbox.filters["shuffle"] = _shuffle
+        self._required = ["question", *(["id"] if "id" in case else [])]
+        expected = case.get("expected")
+        self._has_answer = isinstance(expected, dict) and "answer" in expected
+        self._render = self._compiled(dict(case), ())
+
+    def cases(self, records: Iterable[Record], name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each record's place, and its case as a corpus would hold it."""
+        for number, (place, columns) in enumerate(records, 1):
+            try:
+                case = self._render({**columns, "row": columns, _DRAW: (self._seed, number)})
+                self._refuse_blanks(case)
+            except InputError as error:
+                listed = ", ".join(map(repr, list(columns)[:50]))
+                raise InputError(f"{name}: {place}: {error}; its columns are {listed}") from error
+            yield place, {"id": str(number)} | case
+
+    def _refuse_blanks(self, case: Columns) -> None:
+        blank = [key for key in self._required if key not in case]
+        if self._has_answer and not {"answer", "pattern"} & case["expected"].keys():
+            blank.append("expected.answer")
+        if blank:
+            raise InputError(
+                f"corpus.case.{blank[0]} is empty; fill the cell, or remove the record"
+            )
+
+    def _compiled(self, value: Any, path: tuple[str, ...]) -> _Part:
+        if isinstance(value, dict):
+            parts = {key: self._compiled(inner, (*path, key)) for key, inner in value.items()}
+            return lambda columns: {
+                key: made for key, part in parts.items() if (made := part(columns)) is not None
+            }
+        if isinstance(value, list):
+            items = [self._compiled(inner, path) for inner in value]
+            return lambda columns: [made for item in items if (made := item(columns)) is not None]
+        if isinstance(value, str):
+            return self._string(value, path)
+        return lambda _: value if isinstance(value, bool) else _spelt(value)
+
+    def _string(self, source: str, path: tuple[str, ...]) -> _Part:
+        key = ".".join(path)
+        try:
+            evaluate = self._evaluator(source)
+        except (TemplateSyntaxError, RecursionError) as error:
+            raise InputError(
+                f"{self._where}.{key}: {error}; mend the template, or put text that is none "
+                "between {% raw %} and {% endraw %}"
+            ) from error
+
+        def part(columns: Columns) -> Any:
+            try:
+                return _tidied(_spelt(evaluate(columns)), path)
+            except UndefinedError as error:
+                raise InputError(f"corpus.case.{key}: {error}") from error
+            except Exception as error:  # a template can call any method of a text or a number
+                raise InputError(f"corpus.case.{key} fails: {shortened(str(error))}") from error
+
+        return part
+
+    def _evaluator(self, source: str) -> _Part:
+        """A template that is one expression keeps a list or a table as it is."""
+        match self._sandbox.parse(source).body:
+            case [nodes.Output(nodes=[lone])] if not isinstance(lone, nodes.TemplateData):
+                if source.startswith("{{") and source.endswith("}}"):
+                    inner = source[2:-2].strip("-")
+                    return self._sandbox.compile_expression(inner, undefined_to_none=False)
+        template = self._sandbox.from_string(source)
+        return lambda columns: "".join(_within_the_limit(template.generate(columns)))
+
+
+def _within_the_limit(pieces: Iterable[str]) -> Iterator[str]:
+    size = 0
+    for piece in pieces:
+        if (size := size + len(piece) + 1) > ceilings.CORPUS_BYTES:
+            raise TemplateError("it gives more text than a corpus may hold")
+        yield piece
+
+
+@pass_context
+def _shuffle(context: Context, values: Iterable[Any]) -> list[Any]:
+    """Within one record, lists of one length are always put in the same new order."""
+    drawn = sorted(enumerate(values), key=lambda pair: sha256_json([context[_DRAW], pair[0]]))
+    return [value for _, value in drawn]
+
+
+def _spelt(value: Any) -> Any:
+    """A value as a corpus holds it, where a number is text."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Undefined):
+        return str(value)  # raises, unless it comes of an `if` with no `else`
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, int | float | decimal.Decimal | datetime.date | datetime.time):
+        return str(value)
+    if isinstance(value, dict):
+        return {str(key): _spelt(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple | Iterator):
+        return list(map(_spelt, value))
+    raise TemplateError(f"a {type(value).__name__} is no text; name a column as row['NAME']")
+
+
+def _text(value: Any) -> str:
+    spelt = _spelt(value)
+    return json.dumps(spelt, ensure_ascii=False) if isinstance(spelt, list | dict) else spelt or ""
+
+
+def _tidied(value: Any, path: tuple[str, ...]) -> Any:
+    if any(key in _MAY_BE_BLANK for key in path):
+        return "" if value is None and path[-1] == "content" else value
+    if isinstance(value, list):
+        return [item for inner in value if (item := _tidied(inner, path)) is not None]
+    if not isinstance(value, str):
+        return value
+    return (value.strip() if path[-1] in _TRIMMED else value) if value.strip() else None

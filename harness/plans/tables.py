@@ -1,0 +1,161 @@
+"""Reading the records of a data set: JSON, JSON Lines, CSV, TSV or Parquet, gzipped or not."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from harness import ceilings
+from harness.errors import InputError
+from harness.paths import as_text
+from harness.plans.written import json_documents
+
+_DELIMITERS = (",", ";", "\t")
+# Excel's way to state the delimiter, on a line before the header.
+_STATED_DELIMITER = re.compile(r'"?sep=(.)"?\n')
+_HEADER = re.compile(r'(?:"[^"]*"|[^\n])*')
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+class Record(NamedTuple):
+    """`place` names it for a person."""
+
+    place: str
+    columns: dict[str, Any]
+
+
+class _SpeltNumber(float):
+    """Counts as a number, and is shown as the file spells it."""
+
+    def __init__(self, spelling: str) -> None:
+        self._spelling = spelling
+
+    def __repr__(self) -> str:
+        return self._spelling
+
+
+def suffix_of(name: str) -> str:
+    return name.lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def is_table(name: str) -> bool:
+    """Whether the file's records could never be cases as they stand."""
+    return suffix_of(name) in ("csv", "tsv", "parquet")
+
+
+def unzipped(raw: bytes, name: str) -> bytes:
+    if raw.startswith(_WORKBOOKS):
+        raise InputError(f"{name}: this is a workbook or a zip archive; save it as CSV (UTF-8)")
+    if not raw.startswith(b"\x1f\x8b"):
+        return raw
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(ceilings.CORPUS_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{name}: the gzip file is damaged ({error}); fetch it again") from error
+    _refuse_large(len(data), name)
+    return data
+
+
+def read_records(data: bytes, name: str) -> Iterator[Record]:
+    """Numbered from 1. A record with nothing in it is left out, and takes no number."""
+    if suffix_of(name) == "parquet":
+        found = _parquet(data, name)
+    elif is_table(name):
+        found = _delimited(as_text(data, name), name)
+    else:
+        found = _json(as_text(data, name), name)
+    filled = (one for one in found if any(v not in (None, "") for v in one.columns.values()))
+    for number, (detail, columns) in enumerate(filled, 1):
+        yield Record(f"record {number}{detail}", columns)
+
+
+def _refuse_large(size: int, name: str) -> None:
+    if size > ceilings.CORPUS_BYTES:
+        raise InputError(
+            f"{name}: unpacks to over the limit of {ceilings.CORPUS_BYTES // ceilings.MB} MB; "
+            "split it"
+        )
+
+
+def _json(text: str, name: str) -> Iterator[Record]:
+    for number, value in enumerate(json_documents(text, name, parse_float=_SpeltNumber), 1):
+        if not isinstance(value, dict):
+            raise InputError(f"{name}: record {number} is no object with named columns; mend it")
+        yield Record("", value)
+
+
+def _parquet(data: bytes, name: str) -> Iterator[Record]:
+    try:
+        import pyarrow.parquet
+    except ImportError as error:
+        raise InputError(f"{name}: Parquet needs the `parquet` extra of pinned-harness") from error
+    try:
+        file, size = pyarrow.parquet.ParquetFile(io.BytesIO(data)), 0
+        for batch in file.iter_batches(batch_size=256):
+            _refuse_large(size := size + batch.nbytes, name)
+            for columns in batch.to_pylist():
+                # pandas writes an empty cell as NaN, the one value that differs from itself.
+                yield Record("", {k: v if v == v else None for k, v in columns.items()})
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{name}: not a readable Parquet file ({error})") from error
+
+
+def _delimited(text: str, name: str) -> Iterator[Record]:
+    header: list[str] = []
+    for line, cells in _lines_of_cells(re.sub(r"\r\n?", "\n", text), name):
+        if not header:
+            header = [cell.strip() for cell in cells]
+            if twice := next((h for h in header if h and header.count(h) > 1), None):
+                raise InputError(f"{name}: two columns are named {twice!r}; rename one")
+        elif any(cell.strip() for cell in cells[len(header) :]):
+            raise InputError(
+                f"{name}: line {line} has {len(cells)} cells, but the header has {len(header)}; "
+                "put quotes around a cell that holds the delimiter"
+            )
+        else:
+            padded = [*cells, *[""] * (len(header) - len(cells))]
+            yield Record(
+                f" (line {line})", {h: c for h, c in zip(header, padded, strict=False) if h}
+            )
+
+
+def _lines_of_cells(text: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that holds something, with the line on which it starts."""
+    stated = _STATED_DELIMITER.match(text)
+    text = text[stated.end() - 1 :] if stated else text
+    csv.field_size_limit(ceilings.CORPUS_BYTES)
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=stated[1] if stated else _delimiter(text, name),
+        skipinitialspace=True,
+        strict=True,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{name}: the row at line {line} has a quote that is not closed, or text after a "
+            f'closing quote ({error}); write a quote inside a quoted cell as ""'
+        ) from error
+
+
+def _delimiter(text: str, name: str) -> str:
+    """Spreadsheets write semicolons where the comma is the decimal mark."""
+    if suffix_of(name) == "tsv":
+        return "\t"
+    header = _HEADER.match(text.lstrip(" \n,;\t"))
+    unquoted = re.sub(r'"[^"]*"', "", header[0] if header else "")
+    most, next_most, _ = sorted(_DELIMITERS, key=unquoted.count, reverse=True)
+    if unquoted.count(most) == unquoted.count(next_most) > 0:
+        raise InputError(
+            f"{name}: the header holds both {most!r} and {next_most!r}, so the delimiter is "
+            f"unclear; add a first line such as sep={next_most}"
+        )
+    return most

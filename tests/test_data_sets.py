@@ -1,0 +1,271 @@
+"""A public data set runs as it is, through the templates of `[corpus.case]`."""
+
+import csv
+import gzip
+import io
+import json
+
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.digests import sha256
+from harness.errors import InputError
+from harness.plans.case_templates import CaseTemplate
+from harness.plans.corpus import parse_corpus
+from harness.plans.tables import read_records, unzipped
+from support import CASE, PLAN, change_one_byte, shared
+
+RECORDS = [
+    {"question": "Two and two,\nin all?", "answer": "4", "Question type": "sum"},
+    {"question": 'Spell "é"; once.', "answer": "0.10", "Question type": ""},
+]
+TEMPLATE = {
+    "question": "{{ question }}",
+    "expected": {"answer": "{{ answer }}"},
+    "category": "{{ row['Question type'] }}",
+}
+CASES = [
+    {
+        "id": "1",
+        "question": "Two and two,\nin all?",
+        "expected": {"answer": "4"},
+        "category": "sum",
+    },
+    {"id": "2", "question": 'Spell "é"; once.', "expected": {"answer": "0.10"}},
+]
+
+
+def as_csv(records=RECORDS, **dialect):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, records[0], **{"lineterminator": "\n"} | dialect)
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()
+
+
+def as_parquet(records):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), file := io.BytesIO())
+    return file.getvalue()
+
+
+def cases_of(name, data, template=TEMPLATE, seed=0):
+    raw = data if isinstance(data, bytes) else data.encode()
+    records = read_records(unzipped(raw, name), name)
+    return [case for _, case in CaseTemplate(template, seed, "p").cases(records, name)]
+
+
+FILES = {
+    "plain.csv": as_csv(),
+    "marked.csv": "\ufeff" + as_csv(),
+    "windows.CSV": as_csv().replace("\n", "\r\n"),
+    "old-mac.csv": as_csv().replace("\n", "\r"),
+    "semicolons.csv": as_csv(delimiter=";"),
+    "stated.csv": "sep=;\r\n" + as_csv(delimiter=";"),
+    "quoted.csv": as_csv(quoting=csv.QUOTE_ALL),
+    "empty-rows.csv": ",,\n\n" + as_csv().replace("sum\n", "sum\n,,\n \n") + ",,\n,,",
+    "empty-columns.csv": as_csv([record | {"": ""} for record in RECORDS]),
+    "short-row.csv": as_csv().removesuffix(",\n"),
+    "spaced.csv": as_csv().replace(",answer,", ", answer ,").replace(",4,", ", 4 ,"),
+    "tabs.tsv": as_csv(delimiter="\t"),
+    "zipped.csv.gz": gzip.compress(as_csv().encode()),
+    "array.json": json.dumps(RECORDS).replace('"0.10"', "0.10").replace('""}', "null}"),
+    "lines.jsonl.gz": gzip.compress("\n\n".join(map(json.dumps, RECORDS)).encode()),
+    "table.parquet": as_parquet(RECORDS),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_table_gives_the_same_cases_however_it_was_saved(name):
+    assert cases_of(name, FILES[name]) == CASES
+
+
+CELLS = st.text("ab,;\t\"'\n é", max_size=8).map("q{}".format)
+
+
+@given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4), st.sampled_from(",;\t"))
+def test_any_cell_comes_back_as_it_was_written(rows, delimiter):
+    records = [{"one": one, "two": two} for one, two in rows]
+    text = as_csv(records, delimiter=delimiter, lineterminator="\r\n")
+    assert [record.columns for record in read_records(text.encode(), "t.csv")] == records
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "said"),
+    [
+        (
+            "t.csv",
+            "question,Answer\nq,a\n",
+            r"record 1 \(line 2\).*no 'answer'.*'question', 'Answer'",
+        ),
+        ("t.csv", "question,answer\nq,a\n", "there is no 'Question type'"),
+        ("t.csv", as_csv() + "q,,x\n", r"record 3 \(line 5\).*expected.answer is empty"),
+        ("t.csv", as_csv() + "a, b,c,d\n", "line 5 has 4 cells"),
+        ("t.csv", as_csv() + '"open,a,b\n', "line 5 has a quote that is not closed"),
+        ("t.csv", "a,a\n1,2\n", "two columns are named 'a'"),
+        ("t.csv", "a,b;c\n", "delimiter is unclear"),
+        ("t.csv", as_csv().encode("utf-16"), "not UTF-8"),
+        ("t.xlsx", b"PK\x03\x04", "save it as CSV"),
+        ("t.jsonl.gz", gzip.compress(b"{}")[:-4], "damaged"),
+        ("t.parquet", b"PAR1", "not a readable Parquet"),
+        ("t.json", "[1]", "record 1 is no object"),
+    ],
+)
+def test_a_table_that_cannot_be_read_gets_a_message_with_the_cause(name, data, said):
+    with pytest.raises(InputError, match=said):
+        cases_of(name, data)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ question.__class__.__mro__ }}",
+        "{{ cycler.__init__.__globals__ }}",
+        "{% include '/etc/passwd' %}",
+        "{{ 'a' * 10 ** 12 }}",
+        "{{ 9 ** (9 ** 9) }}",
+        "{{ [1, 2] | random }}",
+        "{{ row.clear() }}",
+        "{{ row.items }}",
+        "{{ 1 // 0 }}",
+        "{{ question",
+    ],
+)
+def test_a_template_cannot_leave_its_sandbox_or_vary(source):
+    with pytest.raises(InputError, match="question"):
+        cases_of("t.csv", as_csv(), {"question": source})
+
+
+def test_values_keep_their_kind_and_a_records_text_is_never_a_template():
+    record = {"q": "{{ 7 * 7 }}", "options": ["x", "y"], "label": 1, "hard": True, "none": None}
+    template = {
+        "question": "{{ q }} {{ options[label] }} {{ hard }}{{ none }}",
+        "expected": {"answer": "{{ 'AB'[label] }}", "aliases": "{{ options }}"},
+        "files": [{"path": "empty", "content": "{{ none }}"}],
+    }
+    assert cases_of("t.jsonl", json.dumps(record), template) == [
+        {
+            "id": "1",
+            "question": "{{ 7 * 7 }} y true",
+            "expected": {"answer": "B", "aliases": ["x", "y"]},
+            "files": [{"path": "empty", "content": ""}],
+        }
+    ]
+
+
+def test_shuffle_gives_one_order_within_a_record_and_follows_the_seed():
+    order = "{{ ['a', 'b'] | shuffle | join }}"
+    template, table = {"question": order, "category": order}, "n\n" + "x\n" * 40
+    first, again, other = (cases_of("t.csv", table, template, seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert {(case["question"], case["category"]) for case in first} == {("ab", "ab"), ("ba", "ba")}
+
+
+def test_null_is_the_same_as_no_key_and_a_repeated_id_names_both_places():
+    nulls = CASE | {"arms": None, "tier": None, "expected": CASE["expected"] | {"aliases": None}}
+    nulls["files"] = [CASE["files"][0] | {"executable": None}]
+    assert parse_corpus(json.dumps(nulls).encode(), "c") == parse_corpus(
+        json.dumps(CASE).encode(), "c"
+    )
+    with pytest.raises(InputError, match=r"case 3 .*repeated from case 1"):
+        parse_corpus(json.dumps([CASE, CASE | {"id": "b"}, CASE]).encode(), "c")
+
+
+def test_the_public_file_is_pinned_and_the_run_verifies_without_it(shop):
+    table = shop.write("corpus/t.csv", as_csv())
+    shop.agent("answer('**4**')")
+    shop.plan(corpus={"path": "../corpus/t.csv", "case": TEMPLATE})
+    shop.approve()
+    (pin,) = (pin for pin in shop.lock()["pins"] if pin["role"] == "corpus")
+    assert pin["sha256"] == sha256(table.read_bytes())
+    change_one_byte(table, 3)
+    assert "corpus" in shop.cli("run", PLAN, expect=3).err
+    change_one_byte(table, 3)
+    shop.cli("run", PLAN)
+    table.unlink()
+    (shop.root / PLAN).unlink()
+    shop.verify()
+    assert [
+        (r["verdict"], r["score"], r["extracted"], r["grader_revision"]) for r in shop.rows()
+    ] == [
+        ("correct", 1, "4", "text-v1"),
+        ("wrong", 0, "4", "text-v1"),
+    ]
+
+
+def test_a_sample_follows_the_seed_and_a_larger_one_holds_the_smaller(shop):
+    shop.write("corpus/t.csv", "q\n" + "x\n" * 50)
+
+    def drawn(sample, seed):
+        case = {"question": "{{ q }}"}
+        shop.plan(seed=seed, corpus={"path": "../corpus/t.csv", "sample": sample, "case": case})
+        shop.cli("freeze", PLAN)
+        return set(shop.lock()["prompts"])
+
+    assert drawn(4, 2) != drawn(4, 1) < drawn(8, 1)
+    assert len(drawn(4, 1)) == 4
+
+
+@pytest.mark.parametrize(
+    ("plan", "said"),
+    [
+        ({"corpus": "../corpus/t.csv"}, "[corpus.case]"),
+        ({"corpus": {"path": "../corpus/cases.json", "sample": 2}}, "only 1 cases"),
+        (
+            {"corpus": {"path": "../corpus/t.csv", "case": {"id": "a", "question": "q"}}},
+            "from record 1",
+        ),
+        ({"grading": {"match": "numbr"}}, "did you mean 'number'"),
+        ({"grading": {"match": "command"}}, "there is no rule"),
+        ({"grading": {"match": "choice"}}, "not one letter"),
+        ({"grading": {"match": "judge"}}, "needs a [judge]"),
+        ({"grading": {"extract": "("}}, "not a regular expression"),
+    ],
+)
+def test_freeze_refuses_what_could_not_be_graded(shop, plan, said):
+    shop.write("corpus/t.csv", as_csv())
+    shop.plan(**plan)
+    assert said in shop.refusal()
+
+
+def test_a_case_chooses_its_own_rule_and_rescore_keeps_it_unless_told(shop):
+    answers = [{"answer": "5"}, {"answer": "5", "match": "number", "tolerance": 4.5}]
+    shop.corpus([{"id": n, "question": "?", "expected": e} for n, e in enumerate(answers)])
+    shop.agent("answer('.5')")
+    shop.plan(grading={"match": "exact-v1"})
+    shop.run()
+    shop.plan()
+    shop.cli("rescore", "runs/r1", "--plan", PLAN, "--yes", "--as", "kept")
+    shop.plan(grading={"match": "text"})
+    shop.cli("rescore", "runs/r1", "--plan", PLAN, "--yes", "--as", "text")
+    for run, first in (("r1", "correct"), ("kept", "correct"), ("text", "wrong")):
+        shop.verify(run)
+        assert [row["verdict"] for row in shop.rows(run)] == [first, "correct"]
+
+
+def test_a_new_rule_is_one_file(shop):
+    package, env = shop.other_release()
+    (package / "graders/backwards_v1.py").write_text(
+        "from harness.graders.text_v1 import Text\n"
+        "class RULE(Text):\n"
+        "    def readings(self, answer): return [answer[::-1]]\n"
+    )
+    shop.agent("answer('0808')")
+    shop.plan(grading={"match": "backwards"})
+    shop.cli("run", PLAN, "--approve", "--yes", env=env)
+    shop.cli("verify", "runs/r1", env=env)
+    assert [(r["verdict"], r["grader_revision"]) for r in shop.rows()] == [
+        ("correct", "backwards-v1")
+    ]
+
+
+def test_gsm8k_freezes_unchanged(shop):
+    case = {"question": "{{ question }}", "expected": {"answer": "{{ answer.split('####')[-1] }}"}}
+    shop.plan(
+        kind="study",
+        corpus={"path": str(shared("datasets/gsm8k_test.jsonl.gz")), "case": case},
+        grading={"match": "number"},
+        limits={"calls": 1319},
+    )
+    assert shop.cli("freeze", PLAN, "--json").json["trials"] == 1319
