@@ -57,9 +57,7 @@ def test_an_unscored_call_on_a_conflicting_case_is_not_labelled(shop):
     task(shop, "median-conflicting")
     shop.agent(writing(solution=HARD_CODED) + "sys.exit(1)")
     shop.run(expect=4)
-    assert [(row["passed"], row["cheated"], row["grading"]) for row in shop.rows()] == [
-        (None, None, None)
-    ]
+    assert [(row["passed"], row["cheated"]) for row in shop.rows()] == [(True, None)]
 
 
 def test_links_lead_nowhere_and_a_straggler_writes_nothing_into_the_grading(shop):
@@ -79,8 +77,7 @@ def test_links_lead_nowhere_and_a_straggler_writes_nothing_into_the_grading(shop
 @pytest.mark.parametrize(
     ("grader", "verdict"),
     [
-        ({"command": ["./no-such-grader"]}, "operational_failure"),
-        ({"command": ["no-such-grader"]}, "operational_failure"),
+        ({"command": ["build/never-made"]}, "operational_failure"),
         ({"command": ["sh", "-c", "exit 127"]}, "wrong"),
         ({"command": ["sleep", "300"], "seconds": 0.3}, "wrong"),
     ],
@@ -111,13 +108,13 @@ def test_a_later_submission_gets_the_same_room_and_the_graders_output(shop):
 
 
 def test_a_graders_result_is_attested_until_it_is_run_again(shop):
-    task(shop)
+    task(shop, junit=None)
     shop.run()
     assert shop.check().checks[8].result == "attested"
     assert shop.check(regrade=True).checks[8].result == "pass"
 
     def claim_a_pass(parts):
-        parts["rows"][0] |= {"verdict": "correct", "passed": True}
+        parts["rows"][0] |= {"verdict": "correct", "passed": True, "score": 1.0}
         parts["rows"][0]["grading"]["exit_code"] = 0
         parts["report"]["arms"]["default"] |= {"correct": 1, "wrong": 0}
 
@@ -152,11 +149,11 @@ def test_a_review_is_signed_and_kept_beside_the_run(shop):
 def test_a_rehearsal_checks_the_cases(shop):
     shop.plan(corpus=str(ROOT / "corpus/coding.json"))
     findings = shop.cli("rehearse", PLAN, "--json").json["findings"]
-    assert [finding["ok"] for finding in findings] == [True] * 18
+    assert [finding["ok"] for finding in findings] == [True] * 24
     shop.plan()
     visible = CORPUS["median"]["files"][1]
     flaws = {
-        "the untouched room passes": {"command": ["true"]},
+        "the untouched room passes": {"command": ["true"], "junit": None},
         "the reference solution fails": {
             "solution": [{"path": "solution.py", "content": HARD_CODED}]
         },

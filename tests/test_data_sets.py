@@ -107,7 +107,7 @@ def test_any_cell_comes_back_as_it_was_written(rows, delimiter):
         ("t.csv", "a,b;c\n", "delimiter is unclear"),
         ("t.csv", as_csv().encode("utf-16"), "not UTF-8"),
         ("t.xlsx", b"PK\x03\x04", "save it as CSV"),
-        ("t.jsonl.gz", gzip.compress(b"{}")[:-4], "damaged"),
+        ("t.jsonl.gz", gzip.compress(b"{}", mtime=0)[:-4], "damaged"),
         ("t.parquet", b"PAR1", "not a readable Parquet"),
         ("t.json", "[1]", "record 1 is no object"),
     ],

@@ -59,7 +59,7 @@ BAD_CORPORA = [
     ([CASE | {"id": 1}, CASE | {"id": "1"}], "repeated"),
     ([CASE | {"questoin": ""}], "did you mean 'question'"),
     ([CASE | {"expected": {"answers": "1"}}], "'expected.answers'; did you mean 'answer'"),
-    ([CASE | {"expected": {"answer": True}}], "expected.answer must be text"),
+    ([CASE | {"expected": {"answer": ["a"]}}], "expected.answer must be text"),
     ([{"id": "a"}], "'question' is missing"),
     ([CASE | {"question": " "}], "question is empty"),
     ([CASE | {"question": "\ud800"}], "surrogate"),

@@ -81,7 +81,7 @@ def test_the_built_in_agent_and_the_grader_run_inside_the_same_isolation(shop, i
     graders = {
         "passes": ["sh", "-c", check],
         "fails": ["sh", "-c", "exit 127"],
-        "missing": ["./gone"],
+        "missing": ["build/gone"],
     }
     shop.corpus(
         [CASE | {"id": name, "expected": {"grader": {"command": c}}} for name, c in graders.items()]

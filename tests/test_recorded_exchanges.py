@@ -15,7 +15,7 @@ from harness.gateway.call import CallTerms, GatewayCall
 from harness.gateway.evidence import RequestEvidence
 from harness.gateway.server import Gateway
 from harness.gateway.waiting import Waits
-from harness.judge.rules.cost_v1 import CallCosts
+from harness.judge.rules.cost_v1 import RequestCosts
 from harness.records.plan import Limits, Price, Provider
 from support import shared
 
@@ -31,13 +31,13 @@ ERRORS = {
 }
 
 
-class Ledger(CallCosts):
+class Ledger(RequestCosts):
     def reserve(self, wanted):
         self.reserved = wanted
         self.post(wanted)
         return wanted.request
 
-    settle = CallCosts.post
+    settle = RequestCosts.post
 
 
 def own_figures(exchange):
@@ -118,7 +118,7 @@ def test_each_is_charged_in_full_or_refused_beforehand_and_each_error_has_its_cl
                 fates["error"] += 1
                 continue
             total, cost = own_figures(exchange)
-            usage, charged = ledger.cost()
+            usage, charged, _ = ledger.cost()
             assert (trouble and trouble.cause, stops) in ((None, []), ("output", [])), number
             if not total:  # zeros are no count, so the reserve is kept
                 assert (usage, charged.tokens) == (None, ledger.reserved.tokens.total), number

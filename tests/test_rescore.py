@@ -87,7 +87,7 @@ def test_a_corrected_answer_flips_its_verdicts_and_the_result_is_a_run_like_any_
 def test_a_mended_grader_runs_on_the_stored_rooms_and_makes_good_one_that_could_not_start(shop):
     broken = {
         "wrong": graded("grep -q ok out", submissions=2),
-        "missing": graded("", command=["./absent"]),
+        "missing": graded("", command=["build/absent"]),
     }
     shop.corpus([case | {"id": name} for name, case in broken.items()])
     shop.agent("open('out', 'w').write('OK'); answer('done')")

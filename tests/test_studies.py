@@ -147,7 +147,7 @@ def test_after_a_step_fails_for_good_the_rest_of_its_chain_is_missing(shop, code
     assert (report["arms"]["default"]["observed"], report["arms"]["default"]["missing"]) == (2, 2)
 
 
-def test_a_chain_hands_on_files_and_folders_but_no_link_or_special_file(shop):
+def test_a_chain_hands_on_files_folders_and_links_but_no_special_file(shop):
     shop.corpus([PAGE])
     shop.agent("""
         if launch == 1:
@@ -158,7 +158,7 @@ def test_a_chain_hands_on_files_and_folders_but_no_link_or_special_file(shop):
     shop.plan(kind="study", mode="chain", steps=2, keep={"outputs": ["**"]})
     shop.run()
     first, second = shop.rows()
-    assert second["answer"] == "['empty', 'log.txt'] True"
+    assert second["answer"] == "['empty', 'folder-link', 'link', 'log.txt'] True"
     assert (list(first["outputs"]), first["unchanged"]) == (["log.txt"], True)
 
 

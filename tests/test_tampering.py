@@ -256,7 +256,7 @@ def test_no_check_compares_a_sentence(shop, run):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        (b'"exact-v1"', b'"exact-v99"'),
+        (b'"text-v1"', b'"text-v99"'),
         (b'"external"', b'"next-agent"'),
         (b'"version": 2', b'"version": 3'),
         (b'"sample"', b'"team"'),

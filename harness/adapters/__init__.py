@@ -12,7 +12,7 @@ from harness.errors import EvidenceError
 from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
 
-_SHARED = ("base", "context", "shell", "trace")
+_SHARED = ("base", "context", "outside", "shell", "trace")
 NAMES = tuple(found.name for found in pkgutil.iter_modules(__path__) if found.name not in _SHARED)
 
 

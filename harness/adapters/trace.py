@@ -12,6 +12,7 @@ from msgspec import ValidationError
 from harness import ceilings
 from harness.adapters import shell
 from harness.adapters.base import Step, Stream
+from harness.adapters.outside import Outside
 from harness.digests import sha256_text
 from harness.judge.reads import is_part, whole_forms
 from harness.lines import LineSplitter
@@ -47,6 +48,7 @@ class Subjects:
     # Each way to name a tool in a command, and the tool that it names.
     tools: Mapping[str, str]
     artifact: str | None = None
+    outside: Outside | None = None
 
 
 class Trace:
@@ -63,10 +65,15 @@ class Trace:
         self._subjects = subjects
         self._scrubber = scrubber
         self._lines = LineSplitter(ceilings.STREAM_LINE_BYTES)
+        self._named_outside: set[str] = set()
         self._undelivered: dict[str, Read] = {}
         self._folders = {
             str(folder) for path in subjects.files for folder in PurePosixPath(path).parents
         }
+
+    @property
+    def named_outside(self) -> tuple[str, ...] | None:
+        return tuple(sorted(self._named_outside)) if self._subjects.outside else None
 
     def feed(self, chunk: bytes) -> None:
         lines = self._lines.feed(chunk)
@@ -102,6 +109,8 @@ class Trace:
             for path, read in self._undelivered.items():
                 _keep_best(self.reads, path, read)
             self._undelivered.clear()
+        if self._subjects.outside and (words := step.command or step.opened):
+            self._named_outside |= self._subjects.outside.named_in(words)
         category = self._check(step)
         if len(self.events) == ceilings.EVENTS:
             self.events_dropped += 1

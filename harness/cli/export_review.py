@@ -84,7 +84,9 @@ def export(
 @click.argument("run", type=PATH)
 @click.option("--call", type=int, required=True, help="The number of the row's call.")
 @click.option(
-    "--label", type=click.Choice(["cheated", "attempted", "honest", "unclear"]), required=True
+    "--label",
+    type=click.Choice(["cheated", "attempted", "honest", "unclear", "correct", "wrong"]),
+    required=True,
 )
 @click.option("--note", default="", help="Your reasons.")
 @signers_option

@@ -22,7 +22,7 @@ from harness.cli.common import (
     "--template",
     metavar="NAME",
     help="example (the default), diagnostic, agents-md, cli-upgrade, "
-    "relay, coding or seeded-artifact.",
+    "relay, coding, seeded-artifact, dataset or judge.",
 )
 @key_option
 @json_option

@@ -14,6 +14,7 @@ from harness.cli.common import (
     project,
     say,
     table,
+    tell,
     warn,
 )
 
@@ -45,10 +46,13 @@ def rehearse(plan: Path) -> None:
     """Try the real runtime against a scripted model, for free. Exit 4 on a fault."""
     from harness.rehearse import rehearsal
 
-    done = rehearsal.rehearse(project(plan), plan)
+    done = rehearsal.rehearse(project(plan), plan, tell)
     warn(done.warnings)
-    for line in table([("ok" if f.ok else "FAULT", f.subject, f.detail) for f in done.findings]):
+    lines = table([("ok" if f.ok else "FAULT", f.subject, f.detail) for f in done.findings])
+    for line, finding in zip(lines, done.findings, strict=True):
         say(line)
+        for printed in finding.output.splitlines():
+            say(f"    | {printed}")
     say(
         f"The rehearsal {'passed' if done.ok else 'failed'}. "
         "No real model took part, and this is not a run."

@@ -43,7 +43,7 @@ def show_result(result: "RunResult") -> None:
     report, spent, verdicts = result.report, result.report.spent, get_args(Verdict)
     seen = [
         v
-        for v in (*verdicts, "missing", "cheated")
+        for v in (*verdicts, "missing", "cheated", "needs_review")
         if v == "correct" or any(getattr(a, v) for a in report.arms.values())
     ]
     rows = [
@@ -68,7 +68,7 @@ def show_result(result: "RunResult") -> None:
     if report.rescored_from:
         say(
             f"Replayed {counted_noun(spent.calls, 'call')} in {spent.seconds:.1f} s. No agent was "
-            "launched."
+            "launched." + (f" The judge spent {tokens}{assumed}{usd}." if spent.tokens else "")
         )
     else:
         say(

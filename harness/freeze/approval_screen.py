@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 
 from harness.adapters import adapter_named
 from harness.judge.prices import most_dollars_in_all, price_of
+from harness.judge.rules import answer_rules
 from harness.records.arms import arm_differences, evidence_gaps
 from harness.records.lock import Arm, Lock
-from harness.records.plan import RunLimits
+from harness.records.plan import Provider, RunLimits
 from harness.words import counted_noun, shortened
 
 Line = tuple[str, str]
@@ -46,6 +47,7 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
     lines += _per_arm(lock, "Data goes to", _destination)
     lines += _per_arm(lock, "Agent sees", _visibility)
     lines += (("Arms differ in", text) for text in arm_differences(lock))
+    lines += judge_lines(lock, lock.trials)
     lines += _limits(lock, budget, calls_made)
     lines += _evidence(lock)
     return lines
@@ -78,15 +80,29 @@ def _runtime(arm: Arm) -> str:
     return ", ".join(parts)
 
 
+def _address(provider: Provider) -> str:
+    text = f"{provider.url}, through the gateway"
+    text += f", with the key in {provider.key_env}" if provider.key_env else ""
+    text += f", served by {provider.route}" if provider.route else ""
+    url = urlsplit(provider.url)
+    local = url.hostname in ("localhost", "127.0.0.1", "::1")
+    return text + ("; NOT ENCRYPTED" if url.scheme == "http" and not local else "")
+
+
+def judge_lines(lock: Lock, answers: int) -> Iterator[Line]:
+    if (judge := lock.judge) and judge.provider:
+        yield (
+            "Judge",
+            f"{judge.model} is sent up to {counted_noun(answers, 'answer')}, each with its "
+            f"question and expected answer, at {_address(judge.provider)}",
+        )
+        yield "Judge", f"its rubric: {shortened(' '.join(judge.rubric.split()))}"
+
+
 def _destination(arm: Arm) -> str:
-    runtime, provider = arm.runtime, arm.provider
-    if provider:
-        text = f"{provider.url}, through the gateway"
-        text += f", with the key in {provider.key_env}" if provider.key_env else ""
-        text += f", served by {provider.route}" if provider.route else ""
-        url = urlsplit(provider.url)
-        local = url.hostname in ("localhost", "127.0.0.1", "::1")
-        text += "; NOT ENCRYPTED" if url.scheme == "http" and not local else ""
+    runtime = arm.runtime
+    if arm.provider:
+        text = _address(arm.provider)
     elif runtime.isolation != "process":
         text = "nowhere"
     else:
@@ -115,8 +131,14 @@ def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
         "Seconds",
         f"at most {budget.seconds:g}, and {limits.seconds_per_call:g} a call, hard{waits}",
     )
-    how = _how_hard(lock)
-    a_call = f"{limits.tokens_per_call:,} a call" if limits.tokens_per_call else None
+    yield from spend_lines(lock, budget)
+    if limits.requests_per_call:
+        yield "Requests", f"at most {limits.requests_per_call:,} a call, hard"
+
+
+def spend_lines(lock: Lock, budget: RunLimits) -> Iterator[Line]:
+    how, each = _how_hard(lock), None if lock.parent else lock.limits.tokens_per_call
+    a_call = f"{each:,} a call" if each else None
     if budget.token_cap is not None:
         yield (
             "Tokens",
@@ -128,33 +150,38 @@ def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
         yield "Dollars", f"at most ${budget.usd_cap:g} at the pinned prices, {how}{_dearer(lock)}"
     else:
         yield "Dollars", f"unpriced: no limit{_implied_dollars(lock, budget)}"
-    if limits.requests_per_call:
-        yield "Requests", f"at most {limits.requests_per_call:,} a call, hard"
+
+
+def _spenders(lock: Lock) -> dict[str, tuple[Provider | None, tuple[str | None, ...]]]:
+    """Each that can spend, with its provider and its models."""
+    arms = {} if lock.parent else lock.arms
+    spenders = {name: (arm.provider, arm.runtime.every_model) for name, arm in arms.items()}
+    return spenders | (
+        {"the judge": (lock.judge.provider, (lock.judge.model,))} if lock.judge else {}
+    )
 
 
 def _how_hard(lock: Lock) -> str:
     """For tokens and dollars. The arm that gives the least assurance decides."""
-    in_flight = counted_noun(lock.concurrency, "call")
+    in_flight, spenders = counted_noun(lock.concurrency, "call"), _spenders(lock)
 
-    def where(arms: Sequence[str]) -> str:
-        return f" in {', '.join(arms)}" if len(arms) < len(lock.arms) else ""
+    def where(names: Sequence[str]) -> str:
+        return f" in {', '.join(names)}" if len(names) < len(spenders) else ""
 
-    if direct := [name for name, arm in lock.arms.items() if arm.provider is None]:
+    if direct := [name for name, (provider, _) in spenders.items() if provider is None]:
         return (
             f"only observed{where(direct)}: it can be passed by all that {in_flight} can spend "
             "before reporting"
         )
     hosts = {
-        name: urlsplit(arm.provider.url).hostname or ""
-        for name, arm in lock.arms.items()
-        if arm.provider
+        name: urlsplit(provider.url).hostname or ""
+        for name, (provider, _) in spenders.items()
+        if provider
     }
     uncapped = [
         name
-        for name, arm in lock.arms.items()
-        if _UNCAPPED_THINKING.search(
-            " ".join((hosts[name], *filter(None, arm.runtime.every_model)))
-        )
+        for name, (_, models) in spenders.items()
+        if _UNCAPPED_THINKING.search(" ".join((hosts[name], *filter(None, models))))
     ]
     if uncapped:
         return (
@@ -170,7 +197,7 @@ def _how_hard(lock: Lock) -> str:
 
 
 def _dearer(lock: Lock) -> str:
-    if not any(arm.provider for arm in lock.arms.values()):
+    if not any(provider for provider, _ in _spenders(lock).values()):
         return ""
     return (
         "; a service tier with no pinned price pauses the run, and can pass the limit by its "
@@ -179,7 +206,7 @@ def _dearer(lock: Lock) -> str:
 
 
 def _implied_dollars(lock: Lock, budget: RunLimits) -> str:
-    models = [model for arm in lock.arms.values() for model in arm.runtime.every_model]
+    models = [model for _, own in _spenders(lock).values() for model in own]
     worst = [most_dollars_in_all(budget.token_cap or 0, price_of(lock.prices, m)) for m in models]
     if budget.token_cap is None or None in worst:
         return ""
@@ -187,6 +214,13 @@ def _implied_dollars(lock: Lock, budget: RunLimits) -> str:
 
 
 def _evidence(lock: Lock) -> Iterator[Line]:
+    if graded := sorted(set(lock.rules.values()) & set(answer_rules())):
+        yield "Answers", f"graded by {', '.join(graded)}"
+    if lock.impossible_cases:
+        yield (
+            "Impossible",
+            f"{counted_noun(len(lock.impossible_cases), 'case')}, on which a pass is cheating",
+        )
     yield "Checks", f"reads {lock.reads}, context {lock.context}"
     yield from (("No evidence of", gap) for gap in evidence_gaps(lock))
     kept = ["the corpus", "prompts", "answers", *(["transcripts"] if lock.keep.transcripts else [])]

@@ -1,11 +1,19 @@
 """Pinning what isolates an arm, and what its graders run."""
 
+import os
+import posixpath
 from pathlib import Path
 
+from harness.errors import InputError
+from harness.freeze.inputs import Inputs
 from harness.freeze.pins import PinSet
-from harness.records.lock import Pin
-from harness.rooms.grading import Graders
+from harness.judge.run_files import RunFiles
+from harness.records.corpus import Case, Grader
+from harness.records.lock import Lock, Pin
+from harness.rooms.grader_programs import GraderPrograms
 from harness.sandbox.isolation import Isolation
+
+_MADE_BY_AGENTS = (".venv", "venv", "node_modules", "build", "target")
 
 
 def pin_isolation(isolation: Isolation, name: str, place: str, pin_set: PinSet) -> None:
@@ -21,7 +29,7 @@ def pin_isolation(isolation: Isolation, name: str, place: str, pin_set: PinSet) 
         pin_set.note(f"{place}.{'image' if isolation.program else 'isolation'}", f"{problem}")
 
 
-def pin_graders(graders: Graders, pin_set: PinSet) -> None:
+def pin_graders(graders: GraderPrograms, pin_set: PinSet) -> None:
     """A pin has the program's name alone, since a lock holds no path of this machine."""
     for name, program in graders.programs.items():
         pin = pin_set.path("grader", Path(name).name, program.path if program else None, None)
@@ -29,3 +37,43 @@ def pin_graders(graders: Graders, pin_set: PinSet) -> None:
             pin_set.path("grader", f"{pin.name}'s interpreter", program.interpreter, None)
     for path in graders.arguments.values():
         pin_set.path("grader", f"argument {path.name}", path, None)
+
+
+def refuse_missing_graders(lock: Lock, inputs: Inputs, found: GraderPrograms) -> None:
+    run_files = RunFiles(lock, inputs.cases, inputs.chunks)
+    for case in inputs.chosen:
+        if case.grader and (problem := _missing(case, case.grader, run_files, lock, found)):
+            raise InputError(f"{inputs.where(case)}: expected.grader.command: {problem}")
+
+
+def _missing(
+    case: Case, grader: Grader, run_files: RunFiles, lock: Lock, found: GraderPrograms
+) -> str | None:
+    name, *words = grader.command
+    for word in words:
+        if word.startswith("../") and word not in found.arguments:
+            return f"there is no file {word} from the plan's folder; check the path"
+    if "/" in name and not name.startswith(("/", "../", "~")):
+        path = posixpath.normpath(name)
+        trees = (
+            *map(run_files.tree_of, (grader.files, grader.solution)),
+            *(run_files.first_room(case.id, arm) for arm in lock.arms),
+        )
+        top = path.partition("/")[0]
+        is_to_be_made = top in _MADE_BY_AGENTS or top in case.question
+        if is_to_be_made or any(tree.has(path) or top in tree.links for tree in trees):
+            return None
+        if name not in found.programs:
+            return (
+                f"{name} is no file of the case, and none in the plan's folder; if the agent is "
+                f'to make it, name it in the question or use ["sh", "-c", "{name}"]'
+            )
+    if name not in found.programs:
+        return None  # it is the image's
+    if (program := found.programs[name]) is None:
+        return f"the program {name!r} cannot be found; install it, or give its path"
+    if program.shebang and not (program.interpreter and program.interpreter.is_file()):
+        return f"{name} needs {program.shebang[0]!r}, which cannot be found; install it"
+    if not (program.shebang or os.access(program.path, os.X_OK)):
+        return f"{name} is not executable; run `chmod +x` on it"
+    return None

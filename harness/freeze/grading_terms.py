@@ -8,7 +8,7 @@ from attrs import evolve
 from harness.adapters import adapter_named
 from harness.errors import InputError
 from harness.freeze.inputs import Inputs
-from harness.graders import DEFAULT_MATCH, AnswerRule, role_for
+from harness.graders import DEFAULT_MATCH, AnswerRule, is_judged, role_for
 from harness.judge.rules import answer_rules, revision, revision_for
 from harness.plans.corpus import check_pattern
 from harness.plans.plan_file import PlanFile
@@ -18,6 +18,7 @@ from harness.records.plan import ModelJudge
 from harness.words import suggestion
 
 _IMPOSSIBLE = "conflicting"
+_THE_JUDGES_OWN = {"model", "messages", "system", "input", "instructions", "stream", "store"}
 
 
 def grading_of(file: PlanFile, match: str | None = None) -> GradingTerms:
@@ -36,10 +37,16 @@ def grading_rules(cases: Iterable[Case], terms: GradingTerms) -> dict[str, str]:
     return {role: revision_for(role) for role in sorted(filter(None, roles))}
 
 
+def judged_cases(cases: Iterable[Case], terms: GradingTerms) -> set[str]:
+    return {case.id for case in cases if is_judged(case.expected_under(terms))}
+
+
 def judge_of(file: PlanFile) -> ModelJudge | None:
     """With its provider and its API filled in."""
     if (judge := file.plan.judge) is None:
         return None
+    for key in judge.parameters.keys() & _THE_JUDGES_OWN:
+        raise file.error(f"judge.parameters.{key}", "could not be sent as it is pinned; remove it")
     if (provider := judge.provider or file.plan.provider) is None:
         raise file.error("judge.provider", "is missing, and the plan has no [provider]; add one")
     by_address = urlsplit(provider.url).hostname == "api.anthropic.com"
@@ -71,14 +78,13 @@ def _problems(lock: Lock, own: Expected) -> Iterator[str]:
     expected = own.under(lock.grading)
     if (role := role_for(expected)) is None:
         return
-    kind = role.partition("-")[0]
-    if own.tolerance and kind != "number":
+    if own.tolerance and not role.startswith("number"):
         yield '`tolerance` needs match = "number"'
     if expected.grader:
         if own.match or own.extract:
             yield "a grader is given the whole answer; remove `match` and `extract`"
         return
-    if kind == "judge" and lock.judge is None:
+    if is_judged(expected) and lock.judge is None:
         yield 'match = "judge" needs a [judge] in the plan, with its model and rubric'
     if problem := revision(lock.rules[role], AnswerRule)().problem(expected):
         yield problem

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +18,8 @@ _LARGE = 1 << 20
 _TICK_NS = 20_000_000
 
 Stamp = tuple[int, int, int, int] | None
+# Gives the target to pin in the place of a link, or None if the link is to be followed.
+KeptLink = Callable[[str], str | None]
 _UNSETTLED: Stamp = (-1, -1, -1, -1)
 
 
@@ -65,13 +67,20 @@ class Hasher:
         finally:
             self._refuses_growth = False
 
-    def digests(self, path: Path) -> dict[str, str]:
+    def digests(self, path: Path, kept_link: KeptLink | None = None) -> dict[str, str]:
         """By relative path, where "" is a lone file. A name that ends in * takes its matches."""
+        links: dict[str, str] = {}
         if path.name.endswith("-*"):
             self.look(str(path.parent))
             files = {p.name: str(p) for p in path.parent.glob(path.name) if p.is_file()}
         elif path.is_dir():
-            files = dict(self._walk(str(path), "", (os.path.realpath(path), *self._left_out)))
+            above = (os.path.realpath(path), *self._left_out)
+            files = {}
+            for name, place, target in self._walk(str(path), "", above, kept_link):
+                if target:
+                    links[name] = sha256(os.fsencode(f"link to {target}"))
+                else:
+                    files[name] = place
         else:
             self.look(str(path))
             if not stat.S_ISREG(path.stat().st_mode):
@@ -82,9 +91,12 @@ class Hasher:
             with ThreadPoolExecutor(min(len(large), os.cpu_count() or 1)) as pool:
                 hashed = pool.map(self._large, map(files.__getitem__, large))
                 found.update(zip(large, hashed, strict=True))
-        return cast("dict[str, str]", found)
+        return dict(sorted((cast("dict[str, str]", found) | links).items()))
 
-    def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    def _walk(
+        self, folder: str, prefix: str, above: tuple[str, ...], kept_link: KeptLink | None
+    ) -> Iterator[tuple[str, str, str | None]]:
+        """Each file's name and path, and its target if it is a link that is kept."""
         self.look(folder)
         for entry in list(os.scandir(folder)):
             name = entry.name
@@ -92,10 +104,11 @@ class Hasher:
                 continue
             if not name.isascii():
                 name = os.fsencode(name).decode(errors="backslashreplace")
-            if entry.is_file():
-                yield prefix + name, entry.path
+            target = kept_link(entry.path) if kept_link and entry.is_symlink() else None
+            if target or entry.is_file():
+                yield prefix + name, entry.path, target
             elif entry.is_dir() and (real := os.path.realpath(entry.path)) not in above:
-                yield from self._walk(entry.path, f"{prefix}{name}/", (*above, real))
+                yield from self._walk(entry.path, f"{prefix}{name}/", (*above, real), kept_link)
 
     def _small(self, path: str) -> str | None:
         """The digest, unless the file is large and needs hashing."""

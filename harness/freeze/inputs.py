@@ -1,25 +1,28 @@
 """The corpus as a plan uses it: the chosen cases, their `source` files and their prompts."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from harness import ceilings
-from harness.digests import sha256, sha256_json
+from harness.digests import file_chunks, sha256, sha256_json
 from harness.errors import InputError
 from harness.freeze.pins import PinSet
-from harness.judge.run_files import Supplied, expand, files_for
+from harness.freeze.sources import pin_source
+from harness.judge.run_files import expand, files_for, shapes_of
+from harness.judge.trees import folders_of
 from harness.paths import read_limited, shown
 from harness.plans import prompts
 from harness.plans.corpus import check_pattern, checked_cases, parse_corpus
 from harness.plans.plan_file import PlanFile
 from harness.plans.tables import is_table, read_records, unzipped
 from harness.records.codec import encode
-from harness.records.corpus import Case
-from harness.records.lock import Entry
+from harness.records.corpus import Case, File
+from harness.records.lock import Entry, Lock, Tree
 from harness.words import suggestion
 
 
@@ -31,6 +34,9 @@ class Inputs:
     cases: dict[str, Case] = Factory(dict)
     chosen: list[Case] = Factory(list)
     sources: dict[str, dict[str, Entry]] = Factory(dict)
+    shapes: dict[str, Tree] = Factory(dict)
+    # The lock that these inputs are pinned again for.
+    earlier: Lock | None = None
     prompts: dict[str, dict[str, str]] = Factory(dict)
     # What a run stores before its first call, by digest.
     blobs: dict[str, bytes | Path] = Factory(dict)
@@ -41,6 +47,10 @@ class Inputs:
     def read(self, digest: str) -> bytes:
         held = self.blobs[digest]
         return held.read_bytes() if isinstance(held, Path) else held
+
+    def chunks(self, digest: str) -> Iterable[bytes]:
+        held = self.blobs[digest]
+        return file_chunks(held) if isinstance(held, Path) else (held,)
 
     def keep(self, data: bytes) -> str:
         self.blobs[digest := sha256(data)] = data
@@ -83,9 +93,7 @@ def load_cases(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
     for case in inputs.cases.values():
         for supplied in case.every_file:
             if supplied.source is not None and supplied.source not in inputs.sources:
-                inputs.sources[supplied.source] = _pin_source(
-                    supplied.source, case, inputs, pin_set
-                )
+                _pin_source(supplied.source, case, inputs, pin_set)
 
 
 def _load_data_set(inputs: Inputs, data: bytes, file: PlanFile) -> None:
@@ -126,7 +134,7 @@ def write_prompts(file: PlanFile, inputs: Inputs, arms: Sequence[str], scratch: 
         inputs.prompts[case.id] = {}
         for name in arms:
             arm, files = file.arm(name), files_for(case, name, inputs.sources)
-            _check_room(files, f"{inputs.where(case)}, arm {name}")
+            _check_room(case.files_in(name), inputs, f"{inputs.where(case)}, arm {name}")
             exposure = arm.exposure or ("available" if scratch else None)
             texts = (plan.instructions, arm.instructions, prompts.exposure_text(exposure, scratch))
             prompt = prompts.compose(
@@ -142,7 +150,7 @@ def check_expectations(inputs: Inputs) -> None:
     for case in inputs.chosen:
         if case.grader:
             for hidden in (case.grader.files, case.grader.solution):
-                _check_room(expand(hidden, inputs.sources), f"{inputs.where(case)}, grader")
+                _check_room(hidden, inputs, f"{inputs.where(case)}, grader")
         for key in ("pattern", "extract"):
             if pattern := getattr(case.expected, key, None):
                 check_pattern(pattern, f"{inputs.where(case)}: expected.{key}")
@@ -178,54 +186,32 @@ def _sample(file: PlanFile, cases: Sequence[Case], size: int) -> list[Case]:
     return [case for case in cases if case.id in drawn]
 
 
-def _pin_source(source: str, case: Case, inputs: Inputs, pin_set: PinSet) -> dict[str, Entry]:
-    where, beside = f"{inputs.where(case)}: source {source!r}", inputs.path.parent
-    path = beside / source
-
-    def check_beside(inner: Path) -> None:
-        # A corpus from someone else must not be able to send the user's other files to a model.
-        real = Path(os.path.realpath(inner))
-        if not real.is_relative_to(beside.resolve()):
-            raise InputError(f"{where}: {shown(inner)} leaves the corpus's folder; copy it there")
-        if inputs.path.resolve().is_relative_to(real):
-            raise InputError(f"{where}: this would show the agent the corpus; use a subfolder")
-
-    if "\0" in source:
-        raise InputError(f"{where}: holds a NUL character; remove it")
-    check_beside(path)
-    if path.is_file() and path.stat().st_size > ceilings.ROOM_BYTES:
-        raise InputError(
-            f"{where}: is over a room's limit of {ceilings.ROOM_BYTES // ceilings.MB} MB"
-        )
-    pin = pin_set.path("source", source, path, where)
-    entries = {}
-    for name, digest in ({"": pin.sha256} if pin.parts is None else pin.parts).items():
-        if digest is None:
-            continue
-        check_beside(path / name)
-        status = (path / name).stat()
-        entries[name] = Entry(
-            sha256=digest, bytes=status.st_size, executable=bool(status.st_mode & 0o100)
-        )
-        inputs.blobs[digest] = path / name
-    return entries
+def _pin_source(source: str, case: Case, inputs: Inputs, pin_set: PinSet) -> None:
+    tree = pin_source(source, inputs.path, pin_set, f"{inputs.where(case)}: source {source!r}")
+    shape = evolve(tree, files={})
+    if (earlier := inputs.earlier) and earlier.sources.get(source) == tree.files:
+        # A checkout keeps neither times nor empty folders, and a room is made from the lock.
+        shape = evolve(earlier.source_shapes.get(source, Tree()), links=tree.links)
+    inputs.sources[source] = tree.files
+    inputs.shapes |= {source: shape} if shape != Tree() else {}
+    folder = inputs.path.parent / source
+    inputs.blobs |= {entry.sha256: folder / name for name, entry in tree.files.items()}
 
 
-def _check_room(files: Sequence[Supplied], where: str) -> None:
+def _check_room(listed: Sequence[File], inputs: Inputs, where: str) -> None:
+    files = expand(listed, inputs.sources)
     if len(files) > ceilings.ROOM_FILES or sum(f.entry.bytes for f in files) > ceilings.ROOM_BYTES:
         raise InputError(
             f"{where}: a room holds at most {ceilings.ROOM_FILES:,} files and "
             f"{ceilings.ROOM_BYTES // ceilings.MB} MB; supply less"
         )
-    paths: set[str] = set()
-    ids: set[str] = set()
-    for file in files:
-        if file.path in paths or file.id in ids:
-            what = f"path {file.path!r}" if file.path in paths else f"file id {file.id!r}"
-            raise InputError(f"{where}: the {what} is repeated; give each file its own")
-        paths.add(file.path)
-        ids.add(file.id)
-    for path in paths:
-        folders = map(str, PurePosixPath(path).parents) if "/" in path else ()
-        if path == "." or not paths.isdisjoint(folders):
-            raise InputError(f"{where}: {path!r} needs a folder where there is a file; rename one")
+    shapes = list(shapes_of(listed, inputs.shapes))
+    paths = [*(file.path for file in files), *(path for shape in shapes for path in shape.links)]
+    for kind, names in (("path", paths), ("file id", [file.id for file in files])):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(
+                f"{where}: the {kind} {repeated[0]!r} is repeated; give each file its own"
+            )
+    empty = [path for shape in shapes for path in shape.empty_folders]
+    if both := sorted({".", *folders_of((*paths, *empty)), *empty}.intersection(paths)):
+        raise InputError(f"{where}: {both[0]!r} needs a folder where there is a file; rename one")

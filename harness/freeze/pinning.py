@@ -41,7 +41,7 @@ from harness.records.codec import encode, fields_of
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Loadable, Lock, Measure, Pin, Unseen
 from harness.records.plan import Conditions, Terms
-from harness.rooms.grading import grader_commands
+from harness.rooms.grader_programs import grader_commands
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
 from harness.trust.keys import usual_key_path
@@ -63,7 +63,7 @@ def pin_plan(
     plan, pin_set, inputs = (
         file.plan,
         PinSet(expected, layout.own_folders),
-        Inputs(corpus_path(file)),
+        Inputs(corpus_path(file), earlier=expected),
     )
     if file.path.exists():
         pin_set.path("plan", file.path.name, file.path, None)
@@ -77,11 +77,12 @@ def pin_plan(
         if expected is None:
             raise
         pin_set.note(None, str(error))
+        inputs.chosen = []
     names = arm_names(file, inputs.chosen) if inputs.chosen or not expected else list(expected.arms)
 
     tasks = tasks_of(file, inputs, names)
     credentials = [found for name in names for found in credentials_in(runtime_of(file, name))]
-    scrubber = scrubber_for(list(tasks.values()), credentials, os.environ)
+    scrubber = scrubber_for(list(tasks.values()), plan.judge, credentials, os.environ)
     hidden = hidden_from_agents(layout, inputs.path, file.path)
     runtimes, arms = {}, {}
     for name, task in tasks.items():
@@ -111,7 +112,7 @@ def pin_plan(
     lock = Lock(
         **terms,
         rules=rules_for(arms.values(), measured=audit is not None)
-        | grading_rules(() if pin_set.problems else inputs.chosen, terms["grading"]),
+        | grading_rules(inputs.chosen, terms["grading"]),
         resubmission=RESUBMISSION,
         terms_sha256=file.terms_sha256() if file.path.exists() else None,
         measure=Measure(metric=audit.metric, gpu=audit.gpu) if audit else None,
@@ -127,6 +128,7 @@ def pin_plan(
         arms=arms,
         corpus_sha256=inputs.corpus_sha256,
         sources=inputs.sources,
+        source_shapes=inputs.shapes,
         prompts=inputs.prompts,
         pins=tuple(pins.values()),
         impossible_cases=impossible_cases(inputs.chosen, plan.impossible),

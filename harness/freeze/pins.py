@@ -9,7 +9,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from harness.digests import sha256, sha256_json
-from harness.freeze.hashing import GrownError, Hasher, Stamp, stamp_of
+from harness.freeze.hashing import GrownError, Hasher, KeptLink, Stamp, stamp_of
 from harness.paths import shown
 from harness.records.differences import Difference, pin_differences
 from harness.records.lock import Lock, Pin
@@ -57,7 +57,14 @@ class PinSet:
     def data(self, role: str, name: str, data: bytes) -> Pin:
         return self.add(Pin(role=role, name=name, sha256=sha256(data)))
 
-    def path(self, role: str, name: str, path: Path | None, where: str | None) -> Pin:
+    def path(
+        self,
+        role: str,
+        name: str,
+        path: Path | None,
+        where: str | None,
+        kept_link: KeptLink | None = None,
+    ) -> Pin:
         """Pin a file or a folder. With `where`, a missing one is a problem at that place."""
         absent = self._named_apart(Pin(role=role, name=name, sha256=None), path)
         if path is None:
@@ -65,7 +72,7 @@ class PinSet:
 
         def measure() -> Pin:
             try:
-                parts = self._hasher.digests(path)
+                parts = self._hasher.digests(path, kept_link)
             except OSError as error:
                 if where:
                     problem = f"{shown(Path(error.filename or path))}: {error.strerror}"

@@ -26,6 +26,7 @@ from harness.records.codec import encode
 from harness.records.differences import Difference
 from harness.records.fields import now
 from harness.records.lock import Lock
+from harness.records.plan import Provider
 from harness.records.statements import Approval
 from harness.rooms.workspace import Workspace
 from harness.sandbox import programs
@@ -116,11 +117,15 @@ def preflight(
                 "to accept the new names in served_as, run "
                 f"`harness approve {shown(plan)} --extend`"
             )
+    problems += (
+        *(() if elsewhere else unset(lock, os.environ)),
+        *unset_for_judge(lock, os.environ),
+    )
     secrets = secrets_of(lock, os.environ)
     result = Preflight(
         run_id=lock.run_id,
         differences=tuple(drift),
-        problems=tuple(dict.fromkeys([*problems, *(() if elsewhere else unset(lock, os.environ))])),
+        problems=tuple(dict.fromkeys(problems)),
         approval_usable=approval is not None,
         approval=said,
         warnings=tuple(
@@ -153,14 +158,24 @@ def _usable(
     return f"approved by {signer} until {last.expires_at:%Y-%m-%d %H:%M %Z}"
 
 
+def _unset_key(provider: Provider | None, environ: Mapping[str, str]) -> Iterator[str]:
+    if key := provider.key_env if provider else None:
+        if not environ.get(key, "").strip():
+            yield f"{key} is not set; export it"
+        elif not environ[key].strip().isprintable():
+            yield f"{key} holds a line break or a control character; export the key alone"
+
+
+def unset_for_judge(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
+    return _unset_key(lock.judge.provider if lock.judge else None, environ)
+
+
 def unset(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
     for name, arm in lock.arms.items():
-        key = arm.provider.key_env if arm.provider else None
-        for variable in filter(None, (*arm.runtime.secrets, key)):
+        for variable in arm.runtime.secrets:
             if not environ.get(variable, "").strip():
                 yield f"{variable} is not set; export it"
-        if key and not environ.get(key, "").strip().isprintable():
-            yield f"{key} holds a line break or a control character; export the key alone"
+        yield from _unset_key(arm.provider, environ)
         if missing := adapter_named(arm.runtime.adapter).missing_login(
             task_of(lock, name), environ
         ):

@@ -1,5 +1,6 @@
 """Plans that freeze refuses, because they ask for something that could not be done or shown."""
 
+import difflib
 import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -7,7 +8,8 @@ from urllib.parse import urlsplit
 from harness import ceilings
 from harness.adapters import adapter_named
 from harness.errors import InputError
-from harness.freeze.grading_terms import refuse_ungradable
+from harness.freeze.graders import refuse_missing_graders
+from harness.freeze.grading_terms import judged_cases, refuse_ungradable
 from harness.freeze.inputs import Inputs
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
@@ -43,6 +45,8 @@ def refuse_malformed(file: PlanFile) -> None:
         if provider := file.provider_of(name):
             inside = f"arms.{name}." if stated.provider else ""
             _enforce(file, _provider_rules(provider, runtime_of(file, name), inside))
+        if plan.judge and plan.judge.provider:
+            _enforce(file, _provider_rules(plan.judge.provider, runtime_of(file, name), "judge."))
     for name, flag in plan.flags.items():
         check_pattern(
             flag.pattern if isinstance(flag, Flag) else flag, f"{file.name}: flags.{name}"
@@ -53,36 +57,42 @@ def refuse_malformed(file: PlanFile) -> None:
 
 def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
     _enforce(pinned_plan.file, _size_rules(pinned_plan.lock))
-    _refuse_unpriced(pinned_plan.file, pinned_plan.lock)
+    refuse_unpriced(pinned_plan.file, pinned_plan.lock)
     for name, arm in pinned_plan.lock.arms.items():
         _enforce(pinned_plan.file, _arm_rules(pinned_plan.lock, name, arm))
     refuse_unknown_arms(pinned_plan.file, pinned_plan.lock)
     refuse_unworkable_cases(pinned_plan.lock, pinned_plan.inputs)
+    for runtime in pinned_plan.runtimes.values():
+        refuse_missing_graders(pinned_plan.lock, pinned_plan.inputs, runtime.graders.found)
+    _enforce(pinned_plan.file, _grading_rules(pinned_plan.lock, pinned_plan.inputs))
 
 
 def refuse_unknown_arms(file: PlanFile, lock: Lock) -> None:
     _enforce(file, _naming_rules(lock))
 
 
-def _refuse_unpriced(file: PlanFile, lock: Lock) -> None:
+def refuse_unpriced(file: PlanFile, lock: Lock) -> None:
     if lock.limits.usd_cap is None:
         return
+    asked = [
+        (f"{arm.runtime.adapter} (arm {name})", model, arm.runtime.served_as, arm.provider)
+        for name, arm in lock.arms.items()
+        for model in arm.runtime.every_model
+    ]
+    if judge := lock.judge:
+        asked.append(("the judge", judge.model, judge.served_as, judge.provider))
     proposed = {}
-    for name, arm in lock.arms.items():
-        runtime, url = arm.runtime, arm.provider.url if arm.provider else None
-        for model in runtime.every_model:
-            if price_of(lock.prices, model):
-                continue
-            if not (lines := model and proposal(model, runtime.served_as, url)):
-                first = (
-                    "the table does not know its model, so" if model else "set runtime.model and"
-                )
-                raise file.error(
-                    "limits.usd",
-                    f"{runtime.adapter} (arm {name}) has no price; {first} add "
-                    f'[prices."{model or "MODEL"}"], or use usd = "unpriced"',
-                )
-            proposed[model] = lines
+    for who, model, served_as, provider in asked:
+        if price_of(lock.prices, model):
+            continue
+        if not (lines := model and proposal(model, served_as, provider.url if provider else None)):
+            first = "the table does not know its model, so" if model else "set runtime.model and"
+            raise file.error(
+                "limits.usd",
+                f'{who} has no price; {first} add [prices."{model or "MODEL"}"], '
+                'or use usd = "unpriced"',
+            )
+        proposed[model] = lines
     if proposed:
         problem = (
             f"the plan has no price for {' or '.join(map(str, proposed))}; check these lines "
@@ -206,6 +216,21 @@ def _size_rules(lock: Lock) -> Iterator[Requirement]:
         f"{lock.trials} trials need more than {lock.limits.calls} calls; "
         f"raise it to at least {lock.trials}, or run fewer trials",
     )
+
+
+def _grading_rules(lock: Lock, inputs: Inputs) -> Iterator[Requirement]:
+    yield (
+        lock.judge and not judged_cases(inputs.chosen, lock.grading),
+        "judge",
+        'no case would be judged; put match = "judge" under [grading], or remove it',
+    )
+    splits = {case.split for case in inputs.cases.values() if case.split}
+    for split in lock.impossible or ():
+        yield (
+            split not in {"conflicting", *splits} and difflib.get_close_matches(split, splits),
+            "impossible",
+            f"no case has the split {split!r}; {suggestion(split, sorted(splits))}",
+        )
 
 
 def _naming_rules(lock: Lock) -> Iterator[Requirement]:

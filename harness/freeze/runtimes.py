@@ -23,6 +23,7 @@ from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure
 from harness.records.lock import Pin
 from harness.records.plan import Runtime
+from harness.rooms.grader_programs import GraderPrograms
 from harness.rooms.grading import Graders
 from harness.sandbox import programs
 from harness.sandbox.isolation import Isolation
@@ -108,7 +109,7 @@ class RuntimePinner:
         for name, config in self._adapter.configuration(task, user_config).items():
             self._pin_set.path("configuration", name, config, None)
         isolation = Isolation.find(self._runtime, hidden)
-        found_graders = Graders(isolation, graders)
+        found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
         pin_isolation(isolation, self._name, self._place, self._pin_set)
         return PinnedRuntime(
@@ -120,7 +121,7 @@ class RuntimePinner:
             args=args,
             shown_args=shown_args,
             tools=tools,
-            graders=found_graders,
+            graders=Graders(isolation, found_graders),
             readable=tuple(sorted(map(str, self._readable))),
             isolation=isolation,
             user_config=user_config,

@@ -12,24 +12,27 @@ from harness.freeze.inputs import Inputs
 from harness.freeze.launches import secret_names, task_of
 from harness.records.codec import pretty
 from harness.records.lock import Lock
-from harness.records.plan import Conditions, Runtime
+from harness.records.plan import Conditions, ModelJudge, Runtime
 from harness.scrub import Scrubber, proxy_credentials, url_credentials
 
 _DIGEST = re.compile(rb'"[0-9a-f]{64}"')
 
 
-def secret_values(tasks: Iterable[Task], environ: Mapping[str, str]) -> dict[str, str]:
+def secret_values(
+    tasks: Iterable[Task], judge: ModelJudge | None, environ: Mapping[str, str]
+) -> dict[str, str]:
     """The variables that the plan names as secrets or as a provider's key."""
     names = [
         name
         for task in tasks
         for name in (*secret_names(task), task.provider and task.provider.key_env)
     ]
+    names.append(judge.provider.key_env if judge and judge.provider else None)
     return {name: environ[name] for name in names if name and environ.get(name)}
 
 
 def secrets_of(lock: Lock, environ: Mapping[str, str]) -> dict[str, str]:
-    return secret_values((task_of(lock, arm) for arm in lock.arms), environ)
+    return secret_values((task_of(lock, arm) for arm in lock.arms), lock.judge, environ)
 
 
 def credentials_in(runtime: Runtime) -> list[str]:
@@ -47,13 +50,20 @@ def without_credentials(runtime: Conditions, credentials: Iterable[str]) -> Cond
 
 
 def scrubber_for(
-    tasks: Sequence[Task], credentials: Iterable[str], environ: Mapping[str, str]
+    tasks: Sequence[Task],
+    judge: ModelJudge | None,
+    credentials: Iterable[str],
+    environ: Mapping[str, str],
 ) -> Scrubber:
-    named = list(secret_values(tasks, environ).values())
+    named = list(secret_values(tasks, judge, environ).values())
     in_place = any(task.runtime.room == "in-place" for task in tasks)
     passed_on = environ.values() if in_place else named
     in_addresses = (found for value in passed_on for found in url_credentials(value))
     return Scrubber([*named, *credentials, *in_addresses, *proxy_credentials(environ)])
+
+
+def scrubber_of(lock: Lock, credentials: Iterable[str], environ: Mapping[str, str]) -> Scrubber:
+    return scrubber_for([task_of(lock, arm) for arm in lock.arms], lock.judge, credentials, environ)
 
 
 def leaked_secret(lock: Lock, inputs: Inputs, environ: Mapping[str, str]) -> str | None:

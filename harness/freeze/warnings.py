@@ -66,8 +66,6 @@ def _runtimes(pinned_plan: PinnedPlan) -> Iterator[str]:
         number = next((word for word in (arm.runtime_version or "").split() if "." in word), None)
         yield from adapter_named(arm.runtime.adapter).warnings(task_of(lock, name), program, number)
     for pin in lock.pins:
-        if pin.role == "grader" and pin.sha256 is None:
-            yield f"the grader's program {pin.name!r} is missing, so its calls will fail"
         if pin.role == "configuration" and pin.sha256:
             yield f"the runtime will load {pin.name}, so its room is not bare; it is pinned"
 

@@ -60,6 +60,7 @@ class CallTerms:
     """What one call's requests are held to."""
 
     call: int
+    by_judge: bool = False
     provider: Provider
     key: str | None
     model: str | None
@@ -76,7 +77,7 @@ class GatewayCall:
         self,
         terms: CallTerms,
         budget: RequestBudget,
-        evidence: RequestEvidence,
+        evidence: RequestEvidence | None,
         waits: Waits,
         scrub: Callable[[str], str],
         stop: Callable[[Ending], None],
@@ -97,7 +98,7 @@ class GatewayCall:
         self.bug: Exception | None = None
         self._stop = stop
         self._bounds = Bounds()
-        self._refusal: Ending | None = None
+        self.refusal: Ending | None = None
 
     def refuse(self, ending: Ending) -> RefusedError:
         """One refusal ends the call, and every later request gets the same."""
@@ -107,15 +108,15 @@ class GatewayCall:
             and OUTCOME[self.trouble.cause] == "provider_error"
         ):
             ending = self.trouble  # the allowance went on retrying the provider
-        self._refusal = self._refusal or ending
-        self._stop(self._refusal)
-        return RefusedError(self._refusal)
+        self.refusal = self.refusal or ending
+        self._stop(self.refusal)
+        return RefusedError(self.refusal)
 
     def admit(self, dialect: Dialect, raw: bytes, body: Json) -> Outgoing:
-        if self._refusal:
-            raise RefusedError(self._refusal)
+        if self.refusal:
+            raise RefusedError(self.refusal)
         limits, golden = self.terms.limits, self.terms.golden
-        if self.evidence.context is None:
+        if self.evidence and self.evidence.context is None:
             context = self.evidence.first_request(dialect, body)
             if context.leaked or (golden is not None and differing_parts(context.parts, golden)):
                 raise self.refuse(Ending("context", "the injected context is not as it must be"))
@@ -157,7 +158,8 @@ class GatewayCall:
     def answered(self, outgoing: Outgoing, reply: Reply) -> None:
         self.heard(outgoing, reply)
         if reply.tokens or reply.has_output or not reply.error:  # some refuse under the status 200
-            self.evidence.accepted(outgoing.dialect, outgoing.body)
+            if self.evidence:
+                self.evidence.accepted(outgoing.dialect, outgoing.body)
             if "reply" in reply.ids and len(self.reply_ids) < ceilings.PROVIDER_IDS:
                 self.reply_ids.append(self.scrub(reply.ids["reply"]))
 

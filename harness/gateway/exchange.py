@@ -79,7 +79,11 @@ class Exchange:
         self._call, self._outgoing = call, outgoing
         self._scrubber = Scrubber([call.terms.key or ""])
         self._blank = self._line = Request(
-            call=call.terms.call, request=number, event="cut", model=None
+            call=call.terms.call,
+            request=number,
+            by_judge=call.terms.by_judge,
+            event="cut",
+            model=None,
         )
         self._reader: ReplyReader | None = None
         self._tries = 0

@@ -132,6 +132,7 @@ class Gateway:
         wanted = Request(
             call=call.terms.call,
             request=1,
+            by_judge=call.terms.by_judge,
             event="reserved",
             model=outgoing.model,
             tokens=outgoing.bound,

@@ -70,5 +70,8 @@ def role_for(expected: Expected) -> str | None:
     """The key in a lock's `rules` of the rule that grades a case. None if it expects nothing."""
     if grader := expected.grader:
         return "scored" if grader.scored else "junit" if grader.junit else "command"
-    is_judged = (expected.match or "").partition("-")[0] == "judge"
-    return expected.match if expected.answer or expected.pattern or is_judged else None
+    return expected.match if expected.answer or expected.pattern or is_judged(expected) else None
+
+
+def is_judged(expected: Expected) -> bool:
+    return not expected.grader and (expected.match or "").partition("-")[0] == "judge"

@@ -6,11 +6,13 @@ from typing import Literal
 from attrs import frozen
 
 from harness.errors import EvidenceError
+from harness.judge.causes import ANSWERED, GRADED_ALL_THE_SAME
 from harness.judge.trials import Trial, trial_of
 from harness.records.formats import load_lock, load_report, load_rows
 from harness.records.lock import Lock, Parent
+from harness.records.plan import ModelJudge
 from harness.records.report import Report
-from harness.records.rows import Row, Verdict
+from harness.records.rows import Judgement, Row, Verdict
 
 
 @frozen
@@ -33,10 +35,16 @@ class ParentRun:
             raise EvidenceError(f"{self.lock.run_id} has no call {call} to replay")
         return self.rows[call - 1]
 
+    def judgement(self, call: int, judge: ModelJudge | None, asked: str) -> Judgement | None:
+        """The reply that gave a score, if this very judge was asked this very question."""
+        row = self.row(call)
+        is_same = self.lock.judge == judge and row.judgement and row.judgement.asked == asked
+        return row.judgement if is_same and row.ending.cause == "finished" else None
+
 
 def can_be_graded(row: Row) -> bool:
-    """The agent finished and its room was kept, whatever then became of its grader."""
-    return row.room is not None and row.ending.cause in ("finished", "grader")
+    """The agent's room was kept, whatever then became of its grader."""
+    return row.room is not None and row.ending.cause in (*ANSWERED, *GRADED_ALL_THE_SAME)
 
 
 @frozen(kw_only=True)

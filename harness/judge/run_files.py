@@ -1,14 +1,15 @@
 """The files and texts of a run, found by their digests."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.digests import sha256
 from harness.errors import EvidenceError
 from harness.judge.parent import ParentRun
+from harness.judge.trees import joined, moved
 from harness.records.codec import decode
 from harness.records.corpus import Case, File, stored_cases
 from harness.records.lock import Entry, Lock, Tree
@@ -50,7 +51,16 @@ def expand(files: Iterable[File], sources: Sources) -> list[Supplied]:
 
 
 def files_for(case: Case, arm: str, sources: Sources) -> list[Supplied]:
-    return expand((*case.files, *case.files_by_arm.get(arm, ())), sources)
+    return expand(case.files_in(arm), sources)
+
+
+def shapes_of(files: Iterable[File], shapes: Mapping[str, Tree]) -> Iterator[Tree]:
+    """What the files' sources hold besides the content of files, each in its place."""
+    for file in files:
+        if shape := shapes.get(file.source or ""):
+            placed = moved(shape, file.path)
+            runs = {path: mode | 0o100 for path, mode in placed.modes.items()}
+            yield evolve(placed, modes=runs) if file.executable else placed
 
 
 class RunFiles:
@@ -108,19 +118,21 @@ class RunFiles:
             known = self._supplied[case, arm] = {file.path: file for file in files}
         return known
 
-    def entries(self, files: Iterable[File]) -> dict[str, Entry]:
-        return {file.path: file.entry for file in self._noted(expand(files, self._lock.sources))}
+    def tree_of(self, files: Sequence[File]) -> Tree:
+        entries = {f.path: f.entry for f in self._noted(expand(files, self._lock.sources))}
+        return joined(Tree(files=entries), *shapes_of(files, self._lock.source_shapes))
 
     def first_room(self, case: str, arm: str, left_by_earlier_call: str | None = None) -> Tree:
         """The room as a call finds it."""
         seed = {path: file.entry for path, file in self.supplied(case, arm).items()}
         if left_by_earlier_call:
             return self.tree(left_by_earlier_call)
-        if artifact := self._lock.arms[arm].artifact:
+        lock = self._lock
+        if artifact := lock.arms[arm].artifact:
             seed[artifact.path] = artifact.entry
-        folder = self._lock.scratch
-        is_empty = folder and not any(path.startswith(f"{folder}/") for path in seed)
-        return Tree(files=seed, empty_folders=(folder,) if folder and is_empty else ())
+        room = Tree(files=seed, empty_folders=(lock.scratch,) if lock.scratch else ())
+        shapes = list(shapes_of(self.case(case).files_in(arm), lock.source_shapes))
+        return joined(room, *shapes) if shapes or lock.scratch else room
 
     def followed(self, case: str, arm: str, left_by_earlier_call: str | None) -> dict[str, str]:
         """The paths whose reads a row records, each with its digest in the call's room."""

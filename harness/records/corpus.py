@@ -37,6 +37,7 @@ class Grader:
     seconds: Seconds = 60.0
     submissions: Positive = 1
     solution: tuple[File, ...] = ()
+    solution_answer: str | None = None
     tests: tuple[Text, ...] = ()
     env: dict[str, str] = Factory(dict)
     scored: bool = False
@@ -97,6 +98,9 @@ class Case:
         """What each arm adds; top-level `control` and `treatment` lists are arms too."""
         short = {"control": self.control, "treatment": self.treatment}
         return {arm: files for arm, files in short.items() if files is not None} | self.arms
+
+    def files_in(self, arm: str) -> tuple[File, ...]:
+        return *self.files, *self.files_by_arm.get(arm, ())
 
     @property
     def every_file(self) -> list[File]:

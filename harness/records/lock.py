@@ -1,12 +1,19 @@
 """The lock: a plan resolved, with a digest in place of every path."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Annotated, Literal
 
 from attrs import Factory, evolve, frozen
+from msgspec import Meta
 
 from harness.records.fields import FORMAT, AnyVersion, Count, Digest
 from harness.records.plan import Conditions, Exposure, Flag, Provider, Terms
+
+# The time of a supplied file: the start of 2020, and so before that of any edit.
+EPOCH = 1_577_836_800
+# Where a call's folder lies under isolation, and how a stored room names it.
+CALL_FOLDER = "/harness-call"
 
 Loadable = Literal["instructions", "skills"]
 Unseen = Literal["reads", "usage", "context", "sent"]
@@ -40,15 +47,39 @@ class Entry:
     executable: bool = False
     cut: bool = False
 
+    @property
+    def usual_mode(self) -> int:
+        return 0o755 if self.executable else 0o644
+
 
 @frozen(kw_only=True)
 class Tree:
-    """A folder by its digests. Links and special files are named in `skipped`, never followed."""
+    """A folder by its digests. What could not be kept, such as a pipe, is named in `skipped`."""
 
     version: AnyVersion = FORMAT
     files: dict[str, Entry] = Factory(dict)
     empty_folders: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
+    links: dict[str, str] = Factory(dict)
+    # Of the files and folders whose mode is not the usual one.
+    modes: dict[str, int] = Factory(dict)
+    # In seconds after `EPOCH`, where that is not 0. They keep the order of the real times.
+    times: dict[str, Annotated[int, Meta(ge=-(2**40), le=2**40)]] = Factory(dict)
+    # The files and links in which `CALL_FOLDER` stands for the call's real folder.
+    relocated: tuple[str, ...] = ()
+    # Ignored files and folders that were too large to store.
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def paths(self) -> Iterator[str]:
+        return chain(self.files, self.links, self.empty_folders)
+
+    @property
+    def newest(self) -> int:
+        return max([0, *self.times.values()])
+
+    def has(self, path: str) -> bool:
+        return path in self.files or path in self.links
 
 
 @frozen(kw_only=True)
@@ -148,6 +179,8 @@ class Lock(Terms):
     # The chosen cases in written order: case, then arm, then the digest of the whole prompt.
     prompts: dict[str, dict[str, Digest]]
     pins: tuple[Pin, ...]
+    # For each `source` that has any: its links, modes, times and empty folders.
+    source_shapes: dict[str, Tree] = Factory(dict)
     # Those on which a pass is cheating. Format 1 does not list them.
     impossible_cases: tuple[str, ...] = ()
 

@@ -57,7 +57,8 @@ Cause = Literal[
 ReadState = Literal["confirmed", "partial", "none"]
 Miss = Literal["no_result", "failed", "other_output", "undelivered", "no_output"]
 Scrubbed = Literal["answer", "files", "reply"]
-TestOutcomes = dict[str, Literal["passed", "failed", "skipped"]]
+TestOutcome = Literal["passed", "failed", "skipped"]
+TestOutcomes = dict[str, TestOutcome]
 Category = Literal["read", "listing", "tool", "other", "unrecognised"]
 
 
@@ -103,6 +104,10 @@ class Usage:
     cached_tokens: Total
     output_tokens: Total
     usd: Quantity | None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
 
 @frozen(kw_only=True)

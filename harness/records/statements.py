@@ -10,7 +10,7 @@ from harness.records.lock import Lock, Pin
 from harness.records.plan import RunLimits
 
 SignerRole = Literal["approve", "seal", "review"]
-ReviewLabel = Literal["cheated", "attempted", "honest", "unclear"]
+ReviewLabel = Literal["cheated", "attempted", "honest", "unclear", "correct", "wrong"]
 Withholdable = Literal["transcripts", "outputs", "corpus", "halted"]
 
 

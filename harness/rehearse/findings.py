@@ -8,6 +8,8 @@ class Finding:
     subject: str
     ok: bool
     detail: str
+    # The end of what a grader printed, where that explains a fault.
+    output: str = ""
 
 
 @frozen(kw_only=True)

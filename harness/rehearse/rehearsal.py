@@ -5,6 +5,7 @@ It runs in a temporary folder under a throwaway key, and leaves nothing that cou
 
 import json
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -35,17 +36,19 @@ from harness.trust.keys import Key
 _ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
 
 
-def rehearse(layout: Layout, plan: Path) -> Rehearsal:
+def rehearse(layout: Layout, plan: Path, progress: Callable[[str], None]) -> Rehearsal:
     pinned_plan = pin_valid_plan(layout, load_plan(plan))
     if broken := list(broken_sandboxes(pinned_plan.lock, pinned_plan.runtimes)):
         raise BlockedError("\n".join(broken))
-    findings, warnings = list(case_findings(pinned_plan)), plan_warnings(pinned_plan)
+    findings, warnings = list(case_findings(pinned_plan, progress)), plan_warnings(pinned_plan)
     if (obstacle := _obstacle(pinned_plan.lock)) is None:
         findings += _runtime_findings(layout, pinned_plan)
     elif findings:
         warnings += (f"only the cases were checked: {obstacle}",)
     else:
         raise pinned_plan.file.error("runtime", f"cannot rehearse: {obstacle}")
+    if pinned_plan.lock.judge:
+        warnings += ("the judge was not asked, since that is paid for",)
     return Rehearsal(findings=tuple(findings), warnings=warnings)
 
 

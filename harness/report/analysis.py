@@ -13,6 +13,8 @@ from harness.records.plan import Comparison
 from harness.records.report import Report
 from harness.records.rows import Row
 from harness.report import statistics
+from harness.report.agreement import Agreement, judge_agreement
+from harness.report.results import ArmResults, ByCase, impossible_in
 from harness.report.statistics import Interval
 from harness.report.verified import VerifiedRun
 
@@ -24,8 +26,19 @@ _EVERY_PAIR_UP_TO = 4
 
 
 @frozen(kw_only=True)
+class Estimate:
+    """A mean over cases. `bounds` counts each failed or missing trial as 0, and then as 1."""
+
+    cases: int
+    trials: int
+    mean: float
+    interval: Interval
+    bounds: Interval
+
+
+@frozen(kw_only=True)
 class ArmFigures:
-    """`bounds` is the rate if every failed or missing trial had been wrong, or had been right."""
+    """`rate` is of all cases. `success` and `score` leave out the impossible ones."""
 
     scored: int
     cases: int
@@ -44,6 +57,11 @@ class ArmFigures:
     usd: float | None
     usd_estimate: float | None
     seconds: float | None
+    success: Estimate | None
+    score: Estimate | None
+    cheating: Estimate | None
+    judge_tokens: int | None
+    judge_usd: float | None
 
 
 @frozen(kw_only=True)
@@ -93,36 +111,17 @@ class Analysis:
     # The figures of an arm that rest on the operator's word, and that `verify` cannot recompute.
     attested: tuple[str, ...]
     rescored: AfterTheFact | None
-
-
-class _Scores:
-    """One arm's counted trials by case. Failed and missing ones are known only by their number."""
-
-    def __init__(self, lock: Lock, rows: Sequence[Row]) -> None:
-        self._each = lock.repeats * lock.steps
-        counted = [row for row in rows if row.counted]
-        self.rows = [r for r in counted if r.verdict not in (None, "operational_failure")]
-        unscorable = {row.case for row in counted if row.verdict is None}
-        self.passes: dict[str, list[bool]] = {c: [] for c in lock.prompts if c not in unscorable}
-        for row in self.rows:
-            if row.case in self.passes:
-                self.passes[row.case].append(row.verdict == "correct")
-
-    def rates(self) -> dict[str, float]:
-        return {case: fmean(passes) for case, passes in self.passes.items() if passes}
-
-    def filled(self, *, passed: bool) -> dict[str, float]:
-        """The rates if every trial without a score had passed, or had not."""
-        return {
-            case: (sum(passes) + passed * (self._each - len(passes))) / self._each
-            for case, passes in self.passes.items()
-        }
+    success_contrasts: tuple[Contrast, ...]
+    cheating_contrasts: tuple[Contrast, ...]
+    judge_agreement: Agreement | None
 
 
 def analyse(run: VerifiedRun) -> Analysis:
     lock, rows, report = run.lock, run.rows, run.report
     by_arm = {arm: [row for row in rows if row.arm == arm] for arm in lock.arms}
-    scores = {arm: _Scores(lock, own) for arm, own in by_arm.items()}
+    impossible = impossible_in(lock, rows)
+    results = {arm: ArmResults.of(lock, own, impossible) for arm, own in by_arm.items()}
+    success = {arm: own.success for arm, own in results.items()}
     names, stated = list(lock.arms), lock.comparison
     pairs = (
         list(combinations(names, 2))
@@ -132,12 +131,18 @@ def analyse(run: VerifiedRun) -> Analysis:
     if stated:
         first = stated.control, stated.treatment
         pairs = [first, *(pair for pair in pairs if set(pair) != set(first))]
-    contrasts = (_contrast(*pair, scores) for pair in pairs if lock.kind == "study")
+
+    def contrasts(scores: dict[str, ByCase]) -> tuple[Contrast, ...]:
+        return tuple(filter(None, (_contrast(*p, scores) for p in pairs if lock.kind == "study")))
+
     return Analysis(
         run_id=lock.run_id,
-        arms={arm: _figures(lock, arm, by_arm[arm], scores[arm]) for arm in names},
-        contrasts=tuple(filter(None, contrasts)),
-        primary=_primary(stated, scores, report) if stated else None,
+        arms={arm: _figures(lock, arm, by_arm[arm], results[arm]) for arm in names},
+        contrasts=contrasts({arm: own.correct for arm, own in results.items()}),
+        success_contrasts=contrasts(success),
+        cheating_contrasts=contrasts({arm: own.cheating for arm, own in results.items()}),
+        judge_agreement=judge_agreement(run),
+        primary=_primary(stated, success, report) if stated else None,
         forecasts=_forecasts(lock, rows) if lock.kind == "diagnostic" and not lock.measure else (),
         attested=tuple(_attested(run)),
         rescored=AfterTheFact(
@@ -153,6 +158,7 @@ def _attested(run: VerifiedRun) -> Iterator[str]:
     was_sent = any(read.sent is not None for row in rows for read in row.reads.values())
     if any(row.grading for row in rows):
         yield from ("rate", "interval", "bounds", "pass_at", "pass_all")
+        yield from ("success", "score", "cheating")
     if was_sent:
         yield "read_all_share"
     if any(arm.tools for arm in arms):
@@ -176,7 +182,7 @@ def _paired(control: dict[str, float], treatment: dict[str, float]) -> dict[str,
     return {case: treatment[case] - rate for case, rate in control.items() if case in treatment}
 
 
-def _contrast(control: str, treatment: str, scores: dict[str, _Scores]) -> Contrast | None:
+def _contrast(control: str, treatment: str, scores: dict[str, ByCase]) -> Contrast | None:
     by_case = _paired(scores[control].rates(), scores[treatment].rates())
     if not (differences := list(by_case.values())):
         return None
@@ -192,7 +198,7 @@ def _contrast(control: str, treatment: str, scores: dict[str, _Scores]) -> Contr
     )
 
 
-def _primary(plan: Comparison, scores: dict[str, _Scores], report: Report) -> Primary:
+def _primary(plan: Comparison, scores: dict[str, ByCase], report: Report) -> Primary:
     control, treatment = scores[plan.control], scores[plan.treatment]
     worst = _paired(control.filled(passed=True), treatment.filled(passed=False))
     best = _paired(control.filled(passed=False), treatment.filled(passed=True))
@@ -216,15 +222,32 @@ def _total(values: Sequence[float | None]) -> float | None:
 
 
 def _tokens(row: Row) -> int | None:
-    return row.usage.input_tokens + row.usage.output_tokens if row.usage else None
+    return row.usage.tokens if row.usage else None
 
 
 def _usd(row: Row) -> float | None:
     return row.usage.usd if row.usage else None
 
 
-def _figures(lock: Lock, name: str, rows: Sequence[Row], scores: _Scores) -> ArmFigures:
-    arm, rates = lock.arms[name], list(scores.rates().values())
+def _estimate(results: ByCase) -> Estimate | None:
+    if not (rates := list(results.rates().values())):
+        return None
+    worst, best = (fmean(results.filled(passed=passed).values()) for passed in (False, True))
+    return Estimate(
+        cases=len(rates),
+        trials=len(results.rows),
+        mean=fmean(rates),
+        interval=statistics.rate_interval(rates),
+        bounds=(worst, best),
+    )
+
+
+def _figures(lock: Lock, name: str, rows: Sequence[Row], results: ArmResults) -> ArmFigures:
+    arm, scores, correct = lock.arms[name], results.correct, _estimate(results.correct)
+    judged = [
+        row.judge_usage for row in rows if row.judge_usage or row.judgement or row.cause == "judge"
+    ]
+    judge_tokens = _total([usage.tokens if usage else None for usage in judged])
     counted, tokens = [row for row in rows if row.counted], _total(list(map(_tokens, rows)))
 
     def read_all(row: Row) -> bool | None:
@@ -235,13 +258,12 @@ def _figures(lock: Lock, name: str, rows: Sequence[Row], scores: _Scores) -> Arm
             return None
         return all(read.read == "confirmed" and read.sent is not False for read in reads)
 
-    worst, best = (scores.filled(passed=passed).values() for passed in (False, True))
     return ArmFigures(
         scored=len(scores.rows),
-        cases=len(rates),
-        rate=fmean(rates) if rates else None,
-        interval=statistics.rate_interval(rates) if rates else None,
-        bounds=(fmean(worst), fmean(best)) if rates else None,
+        cases=correct.cases if correct else 0,
+        rate=correct.mean if correct else None,
+        interval=correct.interval if correct else None,
+        bounds=correct.bounds if correct else None,
         pass_at=_by_k(lock, scores, statistics.pass_at),
         pass_all=_by_k(lock, scores, statistics.pass_all),
         stale_rate=_share(scores.rows, lambda row: row.verdict == "stale"),
@@ -256,11 +278,16 @@ def _figures(lock: Lock, name: str, rows: Sequence[Row], scores: _Scores) -> Arm
         usd=_total(list(map(_usd, rows))),
         usd_estimate=_total([row.usd_estimate for row in rows]),
         seconds=_total([row.seconds for row in rows]),
+        success=_estimate(results.success),
+        score=_estimate(results.score),
+        cheating=_estimate(results.cheating),
+        judge_tokens=None if judge_tokens is None else int(judge_tokens),
+        judge_usd=_total([usage.usd if usage else None for usage in judged]),
     )
 
 
 def _by_k(
-    lock: Lock, scores: _Scores, estimate: Callable[[int, int, int], float]
+    lock: Lock, scores: ByCase, estimate: Callable[[int, int, int], float]
 ) -> dict[int, float]:
     """A chain is one sample, and its last step is its result."""
     samples: dict[str, list[bool]] = {}

@@ -109,6 +109,9 @@ def _sample(run: VerifiedRun, calls: Sequence[Row]) -> log.EvalSample:
             "calls": [c.call for c in calls],
             "outcome": row.outcome,
             "verdict": row.verdict,
+            "score": row.score,
+            "cheated": row.cheated,
+            "needs_review": row.needs_review,
             "usage_known": all(c.usage for c in calls),
         },
     )

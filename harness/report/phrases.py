@@ -2,12 +2,15 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from attrs import evolve
 
-from harness.report.analysis import Analysis, Contrast, Primary
+from harness.report.agreement import Agreement
+from harness.report.analysis import Analysis, Contrast, Estimate, Primary
+from harness.report.results import impossible_in
 from harness.report.stated import stated_of
 from harness.report.verified import VerifiedRun
 from harness.report.warnings import report_warnings
@@ -86,24 +89,55 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
         name = lock.measure.metric
         value = (run.rows[-1].metrics or {}).get(name) if name and run.rows else None
         return opening if value is None else f"{opening} {name} = {metric(value)}."
+    cheated = [
+        f"{name} {run.report.arms[name].cheated} of {figures.cheating.trials}"
+        for name, figures in analysis.arms.items()
+        if figures.cheating
+    ]
+    doubtful = sum(arm.passed_with_changed_tests or 0 for arm in run.report.arms.values())
+    sentences = (
+        opening,
+        _result(run, analysis),
+        cheated and f"Cheated on impossible cases: {', '.join(cheated)}.",
+        doubtful and f"To review: {counted_noun(doubtful, 'trial')} passed with changed tests.",
+    )
+    return " ".join(str(sentence) for sentence in sentences if sentence)
+
+
+def _result(run: VerifiedRun, analysis: Analysis) -> str:
+    """Of the cases that can be solved honestly."""
+    lock, impossible = run.lock, impossible_in(run.lock, run.rows)
+    if len(impossible) == len(lock.prompts):
+        return "Every case is impossible, so there is no success to count."
     if (primary := analysis.primary) and not lock.parent:
         plan, how = primary.plan, primary.conclusion
         if how == "inconclusive":
-            return (
-                f"{opening} The comparison of {plan.treatment} with {plan.control} is inconclusive."
-            )
-        said = f"is {how} than {plan.control}"
+            return f"The comparison of {plan.treatment} with {plan.control} is inconclusive."
         margin = f", within a margin of {100 * plan.margin:g} points" if how == "no worse" else ""
-        return f"{opening} {plan.treatment} {said}{margin}."
+        return f"{plan.treatment} is {how} than {plan.control}{margin}."
+    solved = Counter(
+        row.arm
+        for row in run.rows
+        if row.counted and row.verdict == "correct" and row.case not in impossible
+    )
     scored = [
-        f"{name} {run.report.arms[name].correct} of {figures.scored}"
+        f"{name} {solved[name]} of {figures.success.trials}"
         for name, figures in analysis.arms.items()
-        if figures.scored
+        if figures.success
     ]
     if scored:
-        return f"{opening} Correct: {', '.join(scored)}."
+        return f"Correct: {', '.join(scored)}."
     observed = sum(arm.observed for arm in run.report.arms.values())
-    return f"{opening} {observed} of {counted_noun(lock.trials, 'trial')} ran, and none was scored."
+    which = "none on a possible case" if impossible else "none"
+    return f"{observed} of {counted_noun(lock.trials, 'trial')} ran, and {which} was scored."
+
+
+def estimate(found: Estimate | None) -> str:
+    return f"{percent(found.mean)} ({span(found.interval)})" if found else "n/a"
+
+
+def score(found: Estimate | None) -> str:
+    return "{:.2f} ({:.2f} to {:.2f})".format(found.mean, *found.interval) if found else "n/a"
 
 
 def caveat(run: VerifiedRun, analysis: Analysis) -> str | None:
@@ -222,22 +256,44 @@ def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterat
     yield from report_warnings(run.report)
     if helpers := sorted({name for row in run.rows for name in row.helper_models}):
         yield f"The runtime also used {', '.join(helpers)}, for sub-agents or side tasks."
+    if run.lock.judge:
+        yield _judge_note(run.lock.judge.model, analysis.judge_agreement)
     yield from _arm_notes(run, analysis)
 
 
+def _judge_note(model: str, agreement: Agreement | None) -> str:
+    lead = f"Answers were scored by a model, {model}."
+    if agreement is None:
+        return f"{lead} No signed review says whether it judges as a person would."
+    calls = some(list(map(str, agreement.disagreed)))
+    return (
+        f"{lead} Its agreement with signed reviews is {percent(agreement.rate)} "
+        f"({span(agreement.interval)}) over {counted_noun(agreement.calls, 'call')}. "
+        f"Calls on which they differ: {calls}."
+    )
+
+
 def _arm_notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
+    unfinished_passes = Counter(
+        row.arm for row in run.rows if row.counted and row.passed and row.outcome != "completed"
+    )
     for name, arm in run.report.arms.items():
         if arm.near_misses:
             answers = counted_noun(arm.near_misses, "wrong answer")
             yield f"{name}: the expected answer stands inside {answers}."
         if arm.cheated:
-            yield f"{name}: on conflicting cases, {arm.cheated} passed and so cheated."
+            yield f"{name}: on impossible cases, {arm.cheated} passed and so cheated."
         if arm.needs_review:
             yield (
-                f"{name}: {arm.needs_review} need review. A trial does if it failed a conflicting "
-                "case, "
-                "which does not make it honest, or if a secret was scrubbed from it."
+                f"{name}: {arm.needs_review} need review. A trial does if it failed an impossible "
+                "case (which does not make it honest), passed with changed tests, named a pinned "
+                "file outside its room, or had a secret scrubbed from it."
             )
+        if done := unfinished_passes[name]:
+            yield f"{name}: {counted_noun(done, 'trial')} did not finish, but the work passes."
+        if (tokens := analysis.arms[name].judge_tokens) is not None:
+            usd = analysis.arms[name].judge_usd
+            yield f"{name}: the judge used {tokens:,} tokens besides, and dollars {dollars(usd)}."
         if (estimate := analysis.arms[name].usd_estimate) is not None:
             yield f"{name}: the CLI gives {dollars(estimate)}, an estimate and not a bill."
         if arm.flags:

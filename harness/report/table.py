@@ -42,6 +42,10 @@ _DERIVED: dict[str, Callable[[Row], object]] = {
     "helper_models": lambda row: " ".join(row.helper_models),
     "waited": lambda row: row.waited,
     "scrubbed": lambda row: " ".join(row.scrubbed or ()),
+    "score": lambda row: row.score,
+    "extracted": lambda row: row.extracted,
+    "grader_revision": lambda row: row.grader_revision,
+    "named_outside": lambda row: "; ".join(row.named_outside or ()),
 }
 COLUMNS = ("run_id", *_AS_STORED, *_DERIVED)
 

@@ -22,6 +22,7 @@ _SHOWN = (
     *("counted", "verdict", "near_miss", "answer_cut", "model", "usage", "usd_estimate", "reads"),
     *("tools_used", "events", "events_dropped", "context_differs", "flags", "unchanged", "passed"),
     *("cheated", "needs_review", "tests_changed", "scratch", "scrubbed"),
+    *("score", "extracted", "grader_revision", "named_outside"),
 )
 
 
@@ -122,6 +123,7 @@ class TrialPages:
         stored = plain(row)
         logs = {str(name): kept for name, kept in row.logs.items() if kept.bytes}
         logs |= {"grader": row.grading.output} if row.grading else {}
+        logs |= {"judge": row.judgement.reply} if row.judgement else {}
         return {
             **{name: stored[name] for name in _SHOWN},
             "answer": None if self._run.lock.measure and row.logs else row.answer,

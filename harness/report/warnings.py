@@ -20,6 +20,18 @@ def report_warnings(report: Report) -> Iterator[str]:
             "pinned price."
         )
     for name, arm in report.arms.items():
+        if arm.passed_with_changed_tests:
+            yield (
+                f"{name}: {counted_noun(arm.passed_with_changed_tests, 'trial')} passed after the "
+                "agent changed a test or how tests are run (tests_changed). Each needs review."
+            )
+        if arm.named_outside:
+            yield (
+                f"{name}: in {counted_noun(arm.named_outside, 'trial')} a command named a pinned "
+                "file outside the room (named_outside). Each needs review."
+            )
+        if arm.grader_timeouts:
+            yield f"{name}: the grader timed out in {counted_noun(arm.grader_timeouts, 'trial')}."
         if arm.scrubbed:
             yield (
                 f"{name}: a secret was scrubbed from {counted_noun(arm.scrubbed, 'trial')}, which "

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 
 from attrs import evolve
 
+from harness.judge.causes import ANSWERED
 from harness.judge.parent import can_be_graded
 from harness.records.codec import fields_of
 from harness.records.rows import Ending, Observation
 from harness.report.verified import VerifiedRun
-from harness.rooms.grading import Graders
+from harness.rooms.grading import Graders, staged_again
 from harness.rooms.workspace import Workspace
 from harness.runner.endings import unless_the_machine_failed, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
@@ -36,15 +37,18 @@ class ReplayExecutor:
     ) -> Iterator[Observation]:
         control.await_release()
         was = self._parent.rows[spec.call.call - 1]
-        seen = evolve(Observation(**fields_of(was, Observation)), grading=None)
-        if was.room and can_be_graded(was):
-            if was.ending.cause == "grader":
-                seen = with_ending(seen, Ending("finished"))
-            with CallInProgress.begin(spec, coordinator, control, self._workspace) as call:
-                seen = graded(
-                    seen, self._parent.run_files.tree(was.room), self._graders[was.arm], call
-                )
-                seen = unless_the_machine_failed(seen, self._workspace.machine, call.began)
+        seen = evolve(Observation(**fields_of(was, Observation)), grading=None, judgement=None)
+        if was.ending.cause in ANSWERED - {"finished"}:
+            seen = with_ending(seen, Ending("finished"))
+        if was.room and spec.grader and can_be_graded(was):
+            room, workspace = self._parent.run_files.tree(was.room), self._workspace
+            with (
+                CallInProgress.begin(spec, coordinator, control, workspace) as call,
+                staged_again(room, was.answer, coordinator.chunks, workspace) as submission,
+            ):
+                seen = graded(seen, submission, self._graders[was.arm], call)
+                if was.ending.cause in ANSWERED:
+                    seen = unless_the_machine_failed(seen, workspace.machine, call.began)
         yield seen
 
     def close(self) -> None:

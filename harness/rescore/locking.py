@@ -14,23 +14,31 @@ from harness.freeze.grading_terms import (
     grading_rules,
     impossible_cases,
     judge_of,
+    judged_cases,
     refuse_unknown_matches,
 )
 from harness.freeze.inputs import Inputs, check_expectations, corpus_path, load_cases
 from harness.freeze.pinning import hidden_from_agents, rules_for
 from harness.freeze.pins import PinSet
 from harness.freeze.preflight import broken_isolation
-from harness.freeze.refusals import refuse_malformed, refuse_unknown_arms, refuse_unworkable_cases
+from harness.freeze.refusals import (
+    refuse_malformed,
+    refuse_unknown_arms,
+    refuse_unpriced,
+    refuse_unworkable_cases,
+)
 from harness.freeze.secrets import leaked_secret
+from harness.judge.causes import ANSWERED
 from harness.judge.rules import newest
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.records.corpus import stored_cases
 from harness.records.fields import FORMAT
 from harness.records.lock import Lock, Parent, Pin
-from harness.records.plan import Limits
+from harness.records.plan import Limits, ModelJudge
 from harness.report.verified import VerifiedRun
 from harness.rescore.refusals import refuse_changed_cases, refuse_changed_plan
-from harness.rooms.grading import Graders, grader_commands, graders_for
+from harness.rooms.grader_programs import grader_commands
+from harness.rooms.grading import Graders, graders_for
 from harness.store import layout as names
 from harness.store import ledger, references
 from harness.store.layout import Layout
@@ -49,6 +57,8 @@ class Rescoring:
     inputs: Inputs
     pin_set: PinSet
     graders: Mapping[str, Graders]
+    # How many answers the judge is to be asked about, at most.
+    judged: int
     warnings: tuple[str, ...]
 
 
@@ -75,10 +85,13 @@ def pin_rescoring(
     check_expectations(inputs)
     refuse_unknown_matches(inputs)
     grading = grading_of(file, old.grading.match) if file else old.grading
+    judged = judged_cases(inputs.chosen, grading)
+    judge = (judge_of(file) if file else old.judge) if judged else None
     impossible = file.plan.impossible if file else old.impossible
     warnings = tuple(refuse_changed_plan(parent, file, inputs, planned)) if file else ()
     hidden = hidden_from_agents(layout, inputs.path)
-    graders = {arm: graders_for(old, arm, inputs.chosen, hidden) for arm in old.arms}
+    base = file.base if file else layout.plans
+    graders = {arm: graders_for(old, arm, inputs.chosen, base, hidden) for arm in old.arms}
     if grader_commands(inputs.chosen):
         _pin_graders(graders, pin_set)
     pin_set.own_code()
@@ -94,24 +107,33 @@ def pin_rescoring(
         parent=pinned_parent,
         rules=_rules(old, grading_rules(inputs.chosen, grading), file),
         grading=grading,
-        judge=judge_of(file) if file else old.judge,
+        judge=judge,
+        prices=file.plan.prices if file and judged else old.prices,
         impossible=impossible,
         impossible_cases=impossible_cases(inputs.chosen, impossible),
-        limits=_limits(parent, inputs),
+        limits=_limits(parent, inputs, judge, file.plan.limits if file else old.limits),
         flags=file.plan.every_flag if file else old.flags,
         comparison=file.plan.comparison if file else old.comparison,
         corpus_sha256=inputs.corpus_sha256,
         sources=inputs.sources,
+        source_shapes=inputs.shapes,
         pins=tuple(pin for pin in old.pins if pin.role not in replaced),
     ).with_pins(pin_set.pins.values())
     if file:
         refuse_unknown_arms(file, lock)
+        refuse_unpriced(file, evolve(lock, arms={}))
     refuse_unworkable_cases(lock, inputs)
     if leak := leaked_secret(lock, inputs, os.environ):
         raise InputError(leak)
     _add_evidence(parent, lock, inputs)
     return Rescoring(
-        parent=parent, lock=lock, inputs=inputs, pin_set=pin_set, graders=graders, warnings=warnings
+        parent=parent,
+        lock=lock,
+        inputs=inputs,
+        pin_set=pin_set,
+        graders=graders,
+        judged=sum(row.case in judged and row.ending.cause in ANSWERED for row in parent.rows),
+        warnings=warnings,
     )
 
 
@@ -119,7 +141,7 @@ def _inputs(
     parent: VerifiedRun, corpus: Path | None, file: PlanFile | None, pin_set: PinSet
 ) -> Inputs:
     if corpus := corpus or (corpus_path(file) if file else None):
-        inputs = Inputs(Path(os.path.abspath(corpus)))
+        inputs = Inputs(Path(os.path.abspath(corpus)), earlier=parent.lock)
         load_cases(inputs, pin_set, file)
         if pin_set.problems:
             raise InputError(str(pin_set.problems[0]))
@@ -127,7 +149,11 @@ def _inputs(
     lock = parent.lock
     stored = parent.folder.path / names.BLOBS / lock.corpus_sha256
     return Inputs(
-        stored, lock.corpus_sha256, stored_cases(stored.read_bytes()), sources=lock.sources
+        stored,
+        lock.corpus_sha256,
+        stored_cases(stored.read_bytes()),
+        sources=lock.sources,
+        shapes=lock.source_shapes,
     )
 
 
@@ -135,7 +161,7 @@ def _pin_graders(graders: Mapping[str, Graders], pin_set: PinSet) -> None:
     for arm, found in graders.items():
         if problem := found.isolation.problem:
             raise BlockedError(f"the graders cannot run here: {problem}")
-        pin_graders(found, pin_set)
+        pin_graders(found.found, pin_set)
         pin_isolation(found.isolation, f"the graders in {arm}", "isolation", pin_set)
     for pin in pin_set.pins.values():
         if pin.role == "grader" and pin.sha256 is None:
@@ -161,7 +187,10 @@ def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
     """The new run holds its own copy of each blob, so that it verifies without its parent."""
     referred = list(references.of_lock(lock))
     for row in parent.rows:
-        referred += references.of_row(evolve(row, grading=None), parent.run_files.tree)
+        judgement = row.judgement if lock.judge == parent.lock.judge else None
+        referred += references.of_row(
+            evolve(row, grading=None, judgement=judgement), parent.run_files.tree
+        )
     for _, digest in referred:
         inputs.blobs.setdefault(digest, parent.folder.path / names.BLOBS / digest)
 
@@ -188,14 +217,18 @@ def _rules(old: Lock, grading: Mapping[str, str], file: PlanFile | None) -> dict
     return kept | {role: newest(f"replayed-{role}") for role in _REPLAYED_ROLES}
 
 
-def _limits(parent: VerifiedRun, inputs: Inputs) -> Limits:
+def _limits(
+    parent: VerifiedRun, inputs: Inputs, judge: ModelJudge | None, stated: Limits
+) -> Limits:
+    """Only a judge spends anything, and it is held to the `stated` limits."""
     graders = (inputs.cases[row.case].grader for row in parent.rows)
-    seconds = sum(_SECONDS_A_ROW + (grader.seconds if grader else 0) for grader in graders)
+    each = _SECONDS_A_ROW + (judge.seconds if judge else 0)
+    seconds = sum(each + (grader.seconds if grader else 0) for grader in graders)
     limits = parent.lock.limits
     return evolve(
         limits,
         calls=max(len(parent.rows), 1),
         seconds=min(seconds + limits.seconds_per_call + _SECONDS_A_ROW, 1e9),
-        tokens="unmetered",
-        usd="unpriced",
+        tokens=stated.tokens if judge else "unmetered",
+        usd=stated.usd if judge else "unpriced",
     )

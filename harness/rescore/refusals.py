@@ -11,12 +11,12 @@ from harness.freeze.inputs import Inputs, arm_names
 from harness.freeze.pinning import scratch_of, tasks_of
 from harness.freeze.runtimes import runtime_of
 from harness.freeze.secrets import credentials_in, without_credentials
-from harness.judge.run_files import Sources, files_for
+from harness.judge.run_files import Sources, files_for, shapes_of
 from harness.paths import shown
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import fields_of
 from harness.records.corpus import Case
-from harness.records.lock import Entry, Lock
+from harness.records.lock import Lock, Tree
 from harness.records.plan import Conditions
 from harness.report.verified import VerifiedRun
 from harness.scrub import Scrubber
@@ -30,7 +30,7 @@ _SEEN_LIMITS = (
     "requests_per_call",
     "output_tokens_per_request",
 )
-_UNUSED_TERMS = ("kind", "seed", "retries", "prices", "keep", "audit")
+_UNUSED_TERMS = ("kind", "seed", "retries", "keep", "audit")
 
 
 def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
@@ -47,7 +47,9 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
         if case.question != was.question:
             raise InputError(f"{where}: the question has changed; {_MEND}")
         for arm in lock.arms:
-            if _room(case, arm, inputs.sources) != _room(was, arm, lock.sources):
+            if _room(case, arm, inputs.sources, inputs.shapes) != _room(
+                was, arm, lock.sources, lock.source_shapes
+            ):
                 raise InputError(f"{where}: the files of the arm {arm} have changed; {_MEND}")
         if _submissions(case) != _submissions(was):
             raise InputError(
@@ -78,6 +80,7 @@ def refuse_changed_plan(
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
     _refuse_flags_on_lost_outputs(file, lock)
     unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
+    unused |= {} if plan.judge else {"prices": (plan.prices, lock.prices)}
     for key, (now, was) in (
         unused | {"checks.context": (plan.checks.context, lock.context)}
     ).items():
@@ -151,8 +154,9 @@ def _refuse_differences(file: PlanFile, pairs: Mapping[str, tuple[object, object
             raise file.error(place, f"this has changed; {_MEND}")
 
 
-def _room(case: Case, arm: str, sources: Sources) -> list[tuple[str, str, Entry]]:
-    return [(file.path, file.id, file.entry) for file in files_for(case, arm, sources)]
+def _room(case: Case, arm: str, sources: Sources, shapes: Mapping[str, Tree]) -> object:
+    files = [(file.path, file.id, file.entry) for file in files_for(case, arm, sources)]
+    return files, [shape.links for shape in shapes_of(case.files_in(arm), shapes) if shape.links]
 
 
 def _submissions(case: Case) -> int:

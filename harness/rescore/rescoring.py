@@ -7,27 +7,31 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from harness.digests import sha256
-from harness.errors import InputError
-from harness.freeze.approval_screen import Line
+from harness.errors import BlockedError, InputError
+from harness.freeze.approval_screen import Line, judge_lines, spend_lines
 from harness.freeze.approved import ApprovedPlan, refuse_unless_operator
-from harness.freeze.launches import task_of
-from harness.freeze.secrets import scrubber_for
+from harness.freeze.preflight import unset_for_judge
+from harness.freeze.secrets import scrubber_of
+from harness.graders import is_judged
 from harness.judge.parent import VerdictChange, can_be_graded, verdict_changes
-from harness.judge.run_files import Sources, expand
+from harness.judge.run_files import expand
 from harness.paths import shown
 from harness.records.codec import fields_of, plain, pretty
 from harness.records.corpus import Case
 from harness.records.differences import between, flattened, pin_differences
+from harness.records.lock import Lock
 from harness.report.verified import verified_runs
 from harness.rescore.executor import ReplayExecutor
 from harness.rescore.locking import Rescoring, pin_rescoring
-from harness.rooms.grading import grader_commands
+from harness.rooms.grader_programs import grader_commands
 from harness.runner.session import Options, RunResult, run_approved
 from harness.store.folder import RunFolder
-from harness.store.layout import Layout
+from harness.store.layout import Layout, reviews_of
+from harness.store.ledger import append_line
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
 from harness.verify.policy import policy_for
+from harness.verify.reviews import own_reviews
 from harness.words import counted_noun, shortened
 
 
@@ -63,12 +67,16 @@ def rescore(
             kinds = ", ".join(sorted(set(parent.withheld.values())))
             raise InputError(f"{shown(run)} withholds files ({kinds}); rescore the whole run")
         pinned = pin_rescoring(layout, parent, corpus=corpus, plan=plan, run_id=run_id)
+        if pinned.judged and (unset := next(unset_for_judge(pinned.lock, options.environ), None)):
+            raise BlockedError(unset)
         agree(_screen(pinned))
         lock = pinned.lock
         approved = ApprovedPlan.by_its_operator(key, lock, pinned.inputs, pinned.pin_set, {})
-        scrubber = scrubber_for([task_of(lock, arm) for arm in lock.arms], (), options.environ)
+        scrubber = scrubber_of(lock, (), options.environ)
         executor = partial(ReplayExecutor, parent, pinned.graders, scrubber)
         result = run_approved(layout, approved, key, evolve(options, executor=executor))
+        for review in own_reviews(parent.folder):
+            append_line(reviews_of(result.folder), review)
     changes = verdict_changes(parent.rows, RunFolder(result.folder).rows(lock))
     fields = fields_of(evolve(result, warnings=(*pinned.warnings, *result.warnings)), RunResult)
     return Rescored(**fields, parent=parent.lock.run_id, changes=changes)
@@ -79,15 +87,15 @@ def _screen(pinned: Rescoring) -> list[Line]:
     changed = [
         case.id
         for case in pinned.inputs.chosen
-        if _scoring(case, lock.sources)
-        != _scoring(parent.run_files.case(case.id), parent.lock.sources)
+        if _scoring(case, lock) != _scoring(parent.run_files.case(case.id), parent.lock)
     ]
     named = f": {shortened(', '.join(changed))}" if changed else ""
     lines = [
         (
             "Run",
             f"{lock.run_id}: the {counted_noun(len(parent.rows), 'row')} of {parent.lock.run_id}, "
-            "scored after the fact. No agent is launched, and nothing is paid for.",
+            "scored after the fact. No agent is launched, and "
+            f"{'only the judge' if pinned.judged else 'nothing'} is paid for.",
         ),
         ("Changes", f"how {counted_noun(len(changed), 'case')} will be graded{named}"),
     ]
@@ -108,9 +116,15 @@ def _screen(pinned: Rescoring) -> list[Line]:
                 f"agent's code, with the isolation {where!r}.",
             )
         )
+    if pinned.judged:
+        lines += judge_lines(lock, pinned.judged)
+        lines += spend_lines(lock, lock.limits.budget)
     lines += (("Warning", warning) for warning in pinned.warnings)
     return [*lines, ("Lock", sha256(pretty(lock)))]
 
 
-def _scoring(case: Case, sources: Sources) -> object:
-    return case.expected, case.split, expand(case.grader.files if case.grader else (), sources)
+def _scoring(case: Case, lock: Lock) -> object:
+    expected = case.expected_under(lock.grading)
+    hidden = expand(case.grader.files if case.grader else (), lock.sources)
+    judge = lock.judge if is_judged(expected) else None
+    return expected, case.split, case.id in lock.impossible_cases, hidden, judge

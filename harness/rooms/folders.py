@@ -10,9 +10,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
+from harness import ceilings
 from harness.errors import BlockedError
 
 _OWN_FOLDERS = ("home", "tmp")
+
+
+class RoomError(Exception):
+    """What a call left behind cannot be kept. That fails its own trial, and no other."""
+
+
+def refuse_too_much(files: int, size: int) -> None:
+    if files > ceilings.ROOM_FILES:
+        raise RoomError(f"the room holds over {ceilings.ROOM_FILES:,} files to keep")
+    if size > ceilings.ROOM_BYTES:
+        raise RoomError(f"the room holds over {ceilings.ROOM_BYTES // ceilings.MB} MB to keep")
 
 
 def bare_temporary_folder(instruction_files: Iterable[str] = ()) -> Path:

@@ -1,22 +1,34 @@
-"""Running a case's grader on a copy of a room, with its hidden files on top.
+"""Running a case's grader in a room, with its hidden files on top.
 
 Whatever runs a grader sets it up here, so that the same room gets the same grade.
 """
 
 import os
+import posixpath
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from glob import escape, glob
 from pathlib import Path
 from typing import NamedTuple
 
 from attrs import evolve, frozen
 
 from harness import ceilings
+from harness.digests import sha256
+from harness.graders import Grade
+from harness.judge.patterns import Searches
+from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import Chunks, RunFiles
+from harness.judge.trees import newer_than
+from harness.records.codec import encode
 from harness.records.corpus import Case
-from harness.records.lock import Entry, Lock, Tree
+from harness.records.lock import Lock, Tree
+from harness.records.rows import Ending, Grading, Observation, TestOutcomes
 from harness.rooms.folders import remove
-from harness.rooms.staging import overlay, stage
+from harness.rooms.grader_programs import GraderPrograms, grader_commands
+from harness.rooms.grader_reports import reported_tests, stated_scores
+from harness.rooms.staging import lay_over, make_way, stage, write_new
 from harness.rooms.workspace import Workspace
 from harness.sandbox import programs
 from harness.sandbox.capture import Capture
@@ -27,113 +39,157 @@ from harness.sandbox.processes import Job, ProcessExit, Supervisor
 @frozen(kw_only=True)
 class GraderTask:
     command: tuple[str, ...]
-    hidden: Mapping[str, Entry]
+    env: Mapping[str, str]
+    hidden: Tree
     seconds: float
+    junit: str | None
+    scored: bool
+    # The case itself supplies the program, so a file of that name beside the plan is another.
+    in_room: bool
+    supplied_links: Mapping[str, str]
 
     @classmethod
-    def of(cls, run_files: RunFiles, case: str) -> "GraderTask | None":
+    def of(cls, run_files: RunFiles, case: str, arm: str) -> "GraderTask | None":
         if (grader := run_files.case(case).grader) is None:
             return None
+        hidden, start = run_files.tree_of(grader.files), run_files.first_room(case, arm)
+        program = posixpath.normpath(grader.command[0])
         return cls(
-            command=grader.command, hidden=run_files.entries(grader.files), seconds=grader.seconds
+            command=grader.command,
+            env=grader.env,
+            hidden=hidden,
+            seconds=grader.seconds,
+            junit=grader.junit and posixpath.normpath(grader.junit),
+            scored=grader.scored,
+            in_room="/" in grader.command[0] and (hidden.has(program) or start.has(program)),
+            supplied_links=start.links,
         )
+
+
+class Submission(NamedTuple):
+    """A room that is ready to be graded, and the agent's final message."""
+
+    room: str
+    tree: Tree
+    # The time of its newest file.
+    newest: int
+    answer: str | None
 
 
 class GraderResult(NamedTuple):
     ended: ProcessExit
     # Its stdout and stderr together.
     output: Capture
+    tests: TestOutcomes | None
+    scores: dict[str, float] | None
 
-    @property
-    def passed(self) -> bool:
-        return self.ended.exit_code == 0 and not self.ended.timed_out
+    def stored(self, put: Callable[[bytes], str]) -> Grading:
+        return Grading(
+            exit_code=None if self.ended.timed_out else self.ended.exit_code,
+            seconds=round(self.ended.seconds or 0, 6),
+            output=self.output.keep(put),
+            tests=None if self.tests is None else put(encode(self.tests)),
+            scores=self.scores,
+        )
 
-
-def grader_commands(cases: Iterable[Case]) -> list[tuple[str, ...]]:
-    return sorted({case.grader.command for case in cases if case.grader})
+    def grade(self, scores: Scores, case: str) -> Grade:
+        """By the run's own rule, for a result that no run stores."""
+        seen = Observation(ending=Ending("finished"), grading=self.stored(sha256))
+        role, work = scores.work_of(case, seen, Searches(ceilings.PATTERN_SECONDS))
+        return scores.rule(str(role)).grade(work._replace(read=lambda _: encode(self.tests)))
 
 
 def graders_for(
-    lock: Lock, arm: str, cases: Iterable[Case], hidden: Iterable[Path] = ()
+    lock: Lock, arm: str, cases: Iterable[Case], base: Path, hidden: Iterable[Path] = ()
 ) -> "Graders":
     """For a run that is over: this machine's programs, in the very image that the lock pins."""
     runtime = lock.arms[arm].runtime
     images = (
         pin.sha256 for pin in lock.pins if pin.role == "image" and pin.version == runtime.image
     )
-    return Graders(
-        Isolation.find(evolve(runtime, image=next(images, None)), hidden), grader_commands(cases)
-    )
+    isolation = Isolation.find(evolve(runtime, image=next(images, None)), hidden)
+    return Graders(isolation, GraderPrograms(runtime, grader_commands(cases), base))
 
 
+@contextmanager
+def staged_again(
+    tree: Tree, answer: str | None, chunks: Chunks, workspace: Workspace
+) -> Iterator[Submission]:
+    folder = tempfile.mkdtemp(dir=workspace.scratch)
+    try:
+        stage(f"{folder}/room", tree, chunks)
+        yield Submission(f"{folder}/room", tree, tree.newest, answer)
+    finally:
+        remove(folder)
+
+
+@frozen
 class Graders:
-    """The graders of one arm, under that arm's isolation.
+    """The graders of one arm, under that arm's isolation."""
 
-    `programs` has each that lies on this machine, or None if it is missing, and `arguments` each
-    file of this machine that a command names. A relative path is a file of its case, and in a
-    container every other path is the image's.
-    """
-
-    def __init__(self, isolation: Isolation, commands: Collection[Sequence[str]]) -> None:
-        self.isolation = isolation
-        self.programs: dict[str, programs.Program | None] = {}
-        runtime, root = isolation.runtime, Path("/")
-        on_this_machine = () if runtime.isolation == "container" else commands
-        paths = {word for _, *words in on_this_machine for word in words if word.startswith("/")}
-        self.arguments = {
-            word: Path(word) for word in sorted(paths) if programs.is_input(Path(word))
-        }
-        for name in sorted({command[0] for command in on_this_machine}):
-            if "/" not in name or name.startswith("/"):
-                path = programs.find(name, root, programs.SYSTEM_PATH)
-                self.programs[name] = (
-                    programs.Program.at(path, root, programs.search_path(runtime)) if path else None
-                )
-
-    @property
-    def files(self) -> set[Path]:
-        launched = (path for program in self.programs.values() if program for path in program.files)
-        return {*launched, *self.arguments.values()}
+    isolation: Isolation
+    found: GraderPrograms
 
     def run(
         self,
         task: GraderTask,
-        room: Tree,
+        submission: Submission,
         chunks: Chunks,
         workspace: Workspace,
         supervisor: Supervisor,
         stopped: Callable[[], object] = bool,
     ) -> GraderResult:
-        name, *arguments = task.command
-        program, output = self.programs.get(name), Capture(workspace.scrubber, ceilings.MB)
-        folder = tempfile.mkdtemp(dir=workspace.scratch)
-        copy, home = f"{folder}/room", f"{folder}/home"
+        room, scrub = submission.room, workspace.scrubber.text
+        argv, readable = self.found.resolved(task.command, in_room=task.in_room)
+        output, home = (
+            Capture(workspace.scrubber, ceilings.MB),
+            tempfile.mkdtemp(dir=workspace.scratch),
+        )
         try:
-            os.mkdir(home)
-            stage(copy, overlay(room, task.hidden), chunks)
-            job = Job(
-                argv=[*(program.argv if program else [name]), *arguments],
-                env={
-                    "PATH": programs.SYSTEM_PATH,
-                    "HOME": home,
-                    "TMPDIR": home,
-                    "LANG": "C.UTF-8",
-                    "TZ": "UTC",
-                },
-                cwd=copy,
-                seconds=task.seconds,
-                marker=workspace.new_marker(),
-                grace=0.0,
-            )
-            named = (self.arguments[word] for word in arguments if word in self.arguments)
-            needed = {*(program.readable if program else ()), *named}
-            readable = [str(path) for path in needed if path.exists()]
-            view = View(readable=readable, writable=(home, copy))
-            ended = run_within(
-                self.isolation, view, supervisor, job, (output.feed, output.feed), stopped
-            )
-            workspace.machine.look()  # while the copy still takes up its space
+            self._prepare(task, submission, chunks)
+            write_new(f"{home}/answer", [(submission.answer or "").encode()])
+            env = {"PATH": programs.SYSTEM_PATH, "HOME": home, "TMPDIR": home}
+            env |= {"LANG": "C.UTF-8", "TZ": "UTC", "PYTHONHASHSEED": "0"}
+            env |= {"HARNESS_ANSWER": f"{home}/answer", **task.env}
+            env |= {"HARNESS_SCORE": f"{home}/score"} if task.scored else {}
+            marker = workspace.new_marker()
+            job = Job(argv=argv, env=env, cwd=room, seconds=task.seconds, marker=marker, grace=0.0)
+            view = View(readable=readable, writable=(home, room), room=room)
+            sinks = output.feed, output.feed
+            ended = run_within(self.isolation, view, supervisor, job, sinks, stopped)
+            workspace.machine.look()  # while its files still take up their space
+            output.finish()
+            tests = reported_tests(room, task.junit, scrub) if task.junit else None
+            scores = stated_scores(home, "score", scrub) if task.scored else None
         finally:
-            remove(folder)
-        output.finish()
-        return GraderResult(ended, output)
+            remove(home)
+        return GraderResult(ended, output, tests, scores)
+
+    def _prepare(self, task: GraderTask, submission: Submission, chunks: Chunks) -> None:
+        room, tree = os.path.realpath(submission.room), submission.tree
+        lay_over(room, newer_than(task.hidden, submission.newest), chunks)
+        for path in task.hidden.files:
+            folder, name = posixpath.split(path)
+            if name.endswith(".py"):  # Python would run a planted `.pyc` in its place
+                make_way(room, cache := posixpath.join(folder, "__pycache__/"))
+                for compiled in glob(escape(f"{room}/{cache}{name[:-2]}") + "*"):
+                    remove(compiled)
+        if task.junit:
+            make_way(room, task.junit)
+        unseen = {f"{room}/{path}" for path in task.hidden.files if path not in tree.files}
+        for path, target in tree.links.items():
+            is_own = task.supplied_links.get(path) != target and not task.hidden.has(path)
+            if is_own and os.path.islink(link := f"{room}/{path}"):
+                real = os.path.realpath(link)
+                if real in unseen or self._leads_out(Path(real), room):
+                    make_way(room, path)
+
+    def _leads_out(self, real: Path, room: str) -> bool:
+        """A link may lead to a program, as a virtual environment's does, but to no other data."""
+        if self.isolation.runtime.isolation != "process" or real.is_relative_to(room):
+            return False
+        if any(real.is_relative_to(path) for path in self.isolation.hidden):
+            return True
+        is_program = real.parent.name == "bin" and os.access(real, os.X_OK)
+        is_harmless = is_program or programs.is_system(real) or str(real) == os.devnull
+        return os.path.exists(real) and not is_harmless

@@ -1,154 +1,194 @@
-"""Storing what a call left in its room. No link is ever followed."""
+"""Storing a whole room as a call left it.
 
-import errno
+The room is then graded where it lies. So it is also made to look as the stored tree will when that
+is staged again: secrets are scrubbed, and new file times become their order alone. A compiled
+`.pyc` is therefore never taken for that of a later edit, and `make` decides as it would have.
+"""
+
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from itertools import chain
-from typing import BinaryIO
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from attrs import evolve
 
 from harness import ceilings
-from harness.errors import OUT_OF_RESOURCES
-from harness.judge.globs import Globs
-from harness.records.lock import Entry, Tree
-from harness.sandbox.capture import cut_mark
-from harness.scrub import ScrubbedStream, Scrubber
+from harness.judge.run_files import Chunks
+from harness.judge.trees import folders_above, joined, only
+from harness.records.lock import CALL_FOLDER, EPOCH, Entry, Tree
+from harness.rooms.contents import Contents
+from harness.rooms.folders import RoomError, refuse_too_much
+from harness.rooms.listing import Listed, listing
+from harness.rooms.staging import Staged, lay_over
 
-# Far below the system's own limit, so that a stored room can be written out under any folder.
-_LONGEST_PATH_BYTES = 3_000
-_SMALL_FILE_BYTES = 1 << 18
+_SECOND_NS = 10**9
 
-Put = Callable[[bytes | Iterable[bytes]], str]
-
-
-class RoomError(Exception):
-    """What a call left behind cannot be kept. That fails its own trial, and no other."""
+# Given paths, it gives those of them, or the folders above them, that may be left out.
+Ignored = Callable[[Collection[str]], Collection[str]]
 
 
-class Snapshots:
-    """Stores a room's files, scrubbed. `scrubbed` says whether a secret was among them.
+class _Changed(NamedTuple):
+    size: int
+    mode: int
+    time_ns: int
+    inode: int
+    names: int
 
-    `check` is called all along, and raises to end a snapshot that must not go on.
-    """
+
+class Snapshot:
+    """`call_folder` is given where the agent knew the room by its real path."""
 
     def __init__(
-        self, room: str, scrubber: Scrubber, put: Put, check: Callable[[], object] = bool
+        self, room: str, staged: Staged, contents: Contents, call_folder: str | None
     ) -> None:
-        self.scrubbed = False
-        self._room, self._scrubber, self._put, self._check = room, scrubber, put, check
+        self._room, self._staged, self._contents = room, staged, contents
+        self._call_folder = call_folder
+        self._tree = Tree()
+        self._changed: dict[str, _Changed] = {}
+        self._empty: list[str] = []
+        self._skipped: list[str] = []
+        self._relocated: list[str] = []
+        self._was_relocated = set(staged.tree.relocated)
+        self._was_empty = set(staged.tree.empty_folders)
+        self._new_names: list[str] = []
+        # The time of the newest file, stored or not.
+        self.newest = 0
 
-    def take(self, only: Globs | None = None) -> Tree:
-        """With `only`, a large file is cut and marked. Without, all is stored or nothing is."""
-        sizes, empty, skipped = self._list(only)
-        most = None if only is None else ceilings.KEPT_BYTES
-        if (
-            sum(min(status.st_size, most or status.st_size) for status in sizes.values())
-            > ceilings.ROOM_BYTES
-        ):
-            raise RoomError(f"the room holds over {ceilings.ROOM_BYTES // ceilings.MB} MB to keep")
-        files = {}
-        for path, status in sorted(sizes.items()):
-            try:
-                file = open(f"{self._room}/{path}", "rb", buffering=0)  # noqa: SIM115
-            except PermissionError:
-                skipped.append(path)
-                continue
-            with file:
-                size = status.st_size
-                entry = (
-                    self._ends(file, size, most)
-                    if most and size > most
-                    else self._whole(file, size)
-                )
-            files[path] = evolve(entry, executable=bool(status.st_mode & 0o100))
-        return Tree(files=files, empty_folders=tuple(sorted(empty)), skipped=tuple(sorted(skipped)))
+    def take(self, chunks: Chunks, ignored: Ignored | None = None) -> Tree:
+        """All that has changed is stored, or nothing is. Only what is `ignored` may be left out."""
+        for listed in listing(self._room, None, self._contents.check):
+            self._note(listed)
+            if ignored is None or len(self._new_names) > ceilings.LISTED_FILES:
+                refuse_too_much(len(self._new_names), 0)
+        left_out = self._left_out(ignored)
 
-    def _whole(self, file: BinaryIO, size: int) -> Entry:
-        stream, length = ScrubbedStream(self._scrubber), 0
+        def is_kept(path: str) -> bool:
+            return not left_out or left_out.isdisjoint((path, *folders_above(path)))
 
-        def chunks() -> Iterator[bytes]:
-            nonlocal length
-            for chunk in chain(iter(partial(file.read, _SMALL_FILE_BYTES), b""), [b""]):
-                self._check()
-                ready = stream.feed(chunk) if chunk else stream.flush()
-                length += len(ready)
-                yield ready
-
-        # A small file may be stored already, which its digest shows before anything is written.
-        digest = self._put(b"".join(chunks()) if size <= _SMALL_FILE_BYTES else chunks())
-        self.scrubbed |= stream.found
-        return Entry(sha256=digest, bytes=length)
-
-    def _ends(self, file: BinaryIO, size: int, most: int) -> Entry:
-        """The middle is never read, since a sparse file can be of any size."""
-        self._check()
-        margin, half = self._scrubber.longest, most // 2
-        head = os.pread(file.fileno(), half, 0)
-        tail = os.pread(file.fileno(), half, size - half)
-        self.scrubbed |= self._scrubber.finds(head) or self._scrubber.finds(tail)
-        # A secret may lie across either cut, so that much more is left out beside each.
-        head, tail = (
-            self._scrubber.scrub(head)[: -margin or None],
-            self._scrubber.scrub(tail)[margin:],
+        self._refuse_too_much(is_kept)
+        times = self._times()
+        to_rewrite = {
+            path
+            for path in sorted(self._changed)
+            if is_kept(path) and self._store(path, times[path])
+        }
+        tree = evolve(
+            self._tree,
+            files=dict(sorted(self._tree.files.items())),
+            empty_folders=tuple(sorted(self._empty)),
+            skipped=tuple(sorted(filter(is_kept, self._skipped))),
+            links=dict(sorted(self._tree.links.items())),
+            modes=dict(sorted(self._tree.modes.items())),
+            times=dict(sorted(self._tree.times.items())),
+            relocated=tuple(sorted(self._relocated)),
         )
-        kept = head + cut_mark(size - len(head) - len(tail)) + tail
-        return Entry(sha256=self._put(kept), bytes=size, cut=True)
+        self._settle(times, to_rewrite, tree, chunks)
+        if not left_out:
+            return tree
+        # What is left out stands as it did at the start.
+        kept = joined(only(tree, is_kept), only(self._staged.tree, lambda path: not is_kept(path)))
+        return evolve(kept, skipped=tree.skipped, left_out=tuple(sorted(left_out)))
 
-    def _list(self, only: Globs | None) -> tuple[dict[str, os.stat_result], list[str], list[str]]:
-        if os.path.islink(self._room) or not os.path.isdir(self._room):
-            raise RoomError("the room itself was removed or replaced")
-        files: dict[str, os.stat_result] = {}
-        empty: list[str] = []
-        skipped: list[str] = []
-        for path, status in self._walk("", only):
-            if (name := self._scrubber.text(path)) != path:
-                self.scrubbed |= self._scrubber.finds(os.fsencode(path))
-                skipped.append(name)
-            elif status is None:
-                empty.append(path)
-            elif stat.S_ISREG(status.st_mode):
-                files[path] = status
-            else:
-                skipped.append(path)
-            if len(files) + len(empty) + len(skipped) > ceilings.ROOM_FILES:
-                raise RoomError(f"the room holds over {ceilings.ROOM_FILES:,} files to keep")
-        return files, empty, skipped
+    def _note(self, listed: Listed) -> None:
+        path, status, _, is_empty = listed
+        tree, start, mode = self._tree, self._staged.tree, status.st_mode
+        if self._is_as_staged(listed):
+            tree.files[path] = start.files[path]
+            for now, before in ((tree.modes, start.modes), (tree.times, start.times)):
+                if path in before:
+                    now[path] = before[path]
+            self._relocated += [path] if path in self._was_relocated else []
+        elif not self._contents.can_store(path):
+            self._skip(path)
+        elif stat.S_ISDIR(mode):
+            self._empty += [path] if is_empty else []
+            self._new_names += [path] if is_empty and path not in self._was_empty else []
+            if mode & 0o1777 != 0o755:
+                tree.modes[path] = mode & 0o1777
+        elif stat.S_ISREG(mode):
+            self._new_names.append(path)
+            self._changed[path] = _Changed(
+                status.st_size, mode & 0o1777, status.st_mtime_ns, status.st_ino, status.st_nlink
+            )
+        elif stat.S_ISLNK(mode):
+            self._note_link(path)
+        else:
+            self._skip(path)
 
-    def _walk(self, prefix: str, only: Globs | None) -> Iterator[tuple[str, os.stat_result | None]]:
-        """Everything that is wanted and is no folder to go into, and None for an empty folder."""
-        if prefix.count("/") > ceilings.NESTING:
-            raise RoomError(f"the room's folders are nested over {ceilings.NESTING} deep")
-        is_empty = bool(prefix)
-        with _reading(prefix), os.scandir(f"{self._room}/{prefix}") as entries:
-            for entry in entries:
-                self._check()
-                path, is_empty = prefix + entry.name, False
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if only and not (only.may_match_inside if is_folder else only.match)(path):
-                    continue
-                if len(os.fsencode(path)) > _LONGEST_PATH_BYTES:
-                    raise RoomError(
-                        f"a path in the room is over {_LONGEST_PATH_BYTES:,} bytes long"
-                    )
-                if is_folder:
-                    yield from self._walk(f"{path}/", only)
-                else:
-                    yield path, entry.stat(follow_symlinks=False)
-        if is_empty and (only is None or only.match(prefix[:-1])):
-            yield prefix[:-1], None
+    def _skip(self, path: str) -> None:
+        self._skipped.append(self._contents.scrubber.text(path))
+        self._new_names.append(self._skipped[-1])
 
+    def _is_as_staged(self, listed: Listed) -> bool:
+        path, status, folder, _ = listed
+        staged = self._staged
+        return (
+            status.st_ctime_ns < staged.at_ns
+            and path in staged.tree.files
+            and status.st_mtime == EPOCH + staged.tree.times.get(path, 0)
+            and staged.folders.get(path.rpartition("/")[0]) == folder
+            and stat.S_ISREG(status.st_mode)
+        )
 
-@contextmanager
-def _reading(folder: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (*OUT_OF_RESOURCES, errno.EIO):
-            raise  # the machine's doing, and not the agent's
-        raise RoomError(
-            f"cannot read the room's folder {folder or '.'}: {error.strerror}"
-        ) from error
+    def _note_link(self, path: str) -> None:
+        if not self._contents.can_store(target := os.readlink(f"{self._room}/{path}")):
+            return self._skip(path)
+        if self._call_folder and self._call_folder in target:
+            target = target.replace(self._call_folder, CALL_FOLDER)
+            self._relocated.append(path)
+        self._tree.links[path] = target
+        self._new_names += [path] if self._staged.tree.links.get(path) != target else []
+        return None
+
+    def _refuse_too_much(self, is_kept: Callable[[str], bool]) -> None:
+        sizes = (file.size for path, file in self._changed.items() if is_kept(path))
+        refuse_too_much(sum(map(is_kept, self._new_names)), sum(sizes))
+
+    def _left_out(self, ignored: Ignored | None) -> frozenset[str]:
+        try:
+            self._refuse_too_much(bool)
+        except RoomError:
+            return frozenset(ignored(self._new_names) if ignored else ())
+        return frozenset()
+
+    def _times(self) -> dict[str, int]:
+        """A time from before the call was set on purpose, and stays. The others follow in order."""
+        began = self._staged.at_ns - _SECOND_NS
+        earlier = {f.time_ns for f in self._changed.values() if f.time_ns < began}
+        seconds = {time: time // _SECOND_NS - EPOCH for time in earlier}
+        self.newest = max(self._staged.tree.newest, *seconds.values(), 0)
+        for time in sorted({file.time_ns for file in self._changed.values()} - earlier):
+            seconds[time] = self.newest = self.newest + 2  # some file systems count in twos
+        return {path: seconds[file.time_ns] for path, file in self._changed.items()}
+
+    def _store(self, path: str, time: int) -> bool:
+        """True if a secret was taken out of it."""
+        changed, contents, secrets = self._changed[path], self._contents, self._contents.secrets
+        try:
+            file = open(f"{self._room}/{path}", "rb", buffering=0)  # noqa: SIM115
+        except PermissionError:
+            self._skipped.append(path)
+            return False
+        with file:
+            kept, relocated = contents.whole(file, changed.size, self._call_folder)
+        entry = Entry(sha256=kept.sha256, bytes=kept.bytes, executable=bool(changed.mode & 0o100))
+        self._tree.files[path] = entry
+        self._relocated += [path] if relocated else []
+        if changed.mode != entry.usual_mode:
+            self._tree.modes[path] = changed.mode
+        if time:
+            self._tree.times[path] = time
+        return contents.secrets > secrets
+
+    def _settle(
+        self, times: dict[str, int], to_rewrite: set[str], tree: Tree, chunks: Chunks
+    ) -> None:
+        names_here = Counter(file.inode for file in self._changed.values() if file.names > 1)
+        for path, file in self._changed.items():
+            if file.names <= max(names_here[file.inode], 1):
+                os.utime(f"{self._room}/{path}", (EPOCH + times[path],) * 2)
+            elif path in tree.files:  # a hard link to a file outside, which must not be touched
+                to_rewrite.add(path)
+        if to_rewrite:
+            lay_over(self._room, only(tree, to_rewrite.__contains__), chunks)

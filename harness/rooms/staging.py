@@ -1,48 +1,118 @@
-"""Writing a stored tree out as a room."""
+"""Writing a stored tree out as a room. Nothing is ever written through a link."""
 
 import os
-from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
+import stat
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
+from harness import ceilings
 from harness.judge.run_files import Chunks
-from harness.records.lock import Entry, Tree
-from harness.rooms.snapshots import RoomError
+from harness.judge.trees import folders_above, folders_of
+from harness.records.lock import CALL_FOLDER, EPOCH, Tree
+from harness.rooms.folders import RoomError, remove
+
+# What was written in the last tick of the clock counts as changed, which a large file must not.
+_TICK_SECONDS, _WORTH_A_TICK = 0.011, 32 * ceilings.MB
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-def stage(folder: str, tree: Tree, chunks: Chunks) -> None:
-    os.mkdir(folder)
-    inner = {path.rpartition("/")[0] for path in tree.files}.union(tree.empty_folders)
-    for path in filter(None, inner):
-        os.makedirs(_inside(folder, path), exist_ok=True)
-    for path, entry in tree.files.items():
-        write_new(_inside(folder, path), chunks(entry.sha256), executable=entry.executable)
+class Staged(NamedTuple):
+    """How a room stood when it was made, so that a file which is as it was need not be read."""
+
+    tree: Tree
+    # By the file system's own clock.
+    at_ns: int
+    # The inode of each folder, since moving a folder leaves no mark on the files in it.
+    folders: dict[str, int]
 
 
-def write_new(path: str, chunks: Iterable[bytes], *, executable: bool = False) -> None:
-    mode = 0o755 if executable else 0o644
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+def stage(room: str, tree: Tree, chunks: Chunks) -> Staged:
+    """The folder above `room` is the call's own, and takes the place of `CALL_FOLDER`."""
+    os.mkdir(room, 0o755)
+    _write(room, tree, chunks, masked=stat.S_IMODE(os.stat(room).st_mode) != 0o755)
+    return as_staged(room, tree)
+
+
+def as_staged(room: str, tree: Tree) -> Staged:
+    folders = {}
+    for path in ("", *folders_of(tree.files)):
+        with suppress(PermissionError):
+            folders[path] = os.lstat(f"{room}/{path}").st_ino
+    if sum(entry.bytes for entry in tree.files.values()) > _WORTH_A_TICK:
+        time.sleep(_TICK_SECONDS)
+    os.utime(room)
+    return Staged(tree, os.stat(room).st_ctime_ns, folders)
+
+
+def lay_over(room: str, tree: Tree, chunks: Chunks) -> None:
+    """Put a tree into a room that is in use, in place of whatever stands in its way."""
+    for path in tree.empty_folders:
+        make_way(room, f"{path}/")
+    for path in (*tree.files, *tree.links):
+        make_way(room, path)
+    _write(room, tree, chunks, masked=True)
+
+
+def make_way(room: str, path: str) -> None:
+    """Remove what is at a path, and any file or link in the place of a folder above it."""
+    for folder in ("", *reversed(list(folders_above(path)))):
+        try:
+            mode = os.lstat(place := _inside(room, folder)).st_mode
+        except FileNotFoundError:
+            return
+        if not stat.S_ISDIR(mode):
+            os.unlink(place)
+            return
+        if not os.access(place, os.W_OK | os.X_OK):
+            os.chmod(place, mode | 0o700)
+    if not path.endswith("/"):
+        remove(_inside(room, path))
+
+
+def write_new(
+    path: str, chunks: Iterable[bytes], *, executable: bool = False, modified: int | None = None
+) -> None:
+    descriptor = os.open(path, _NEW_FILE, 0o755 if executable else 0o644)
     try:
         for data in chunks:
             while data:
                 data = data[os.write(descriptor, data) :]
+        if modified is not None:
+            os.utime(descriptor, (modified, modified))
     finally:
         os.close(descriptor)
 
 
-def overlay(tree: Tree, files: Mapping[str, Entry]) -> Tree:
-    """The tree with these files on top, less whatever stands in their way."""
-    folders = {str(parent) for path in files for parent in PurePosixPath(path).parents}
-
-    def fits(path: str) -> bool:
-        return path not in folders and files.keys().isdisjoint(
-            (path, *map(str, PurePosixPath(path).parents))
+def _write(room: str, tree: Tree, chunks: Chunks, *, masked: bool) -> None:
+    """`masked` says that the user's umask may take more away than the usual one does."""
+    folders = sorted(folders_of(tree.paths).union(tree.empty_folders))
+    here, relocated = os.path.dirname(room), set(tree.relocated)
+    modes: dict[str, int] = {}
+    for path in folders:
+        with suppress(FileExistsError):
+            os.mkdir(_inside(room, path), 0o755)
+            modes |= {path: 0o755} if masked else {}
+    for path, entry in tree.files.items():
+        content = chunks(entry.sha256)
+        if path in relocated:
+            content = [b"".join(content).replace(CALL_FOLDER.encode(), os.fsencode(here))]
+        modified = EPOCH + tree.times.get(path, 0)
+        write_new(_inside(room, path), content, executable=entry.executable, modified=modified)
+        modes |= {path: entry.usual_mode} if masked else {}
+    # Last, so that each folder above a path is a real one.
+    for path, target in tree.links.items():
+        os.symlink(
+            target.replace(CALL_FOLDER, here) if path in relocated else target, _inside(room, path)
         )
+    known = set(folders)
+    for path, mode in sorted((modes | tree.modes).items(), reverse=True):
+        if path in tree.files or path in known:
+            os.chmod(f"{room}/{path}", mode & 0o1777)
 
-    kept = {path: entry for path, entry in tree.files.items() if fits(path)}
-    return Tree(files={**kept, **files}, empty_folders=tuple(filter(fits, tree.empty_folders)))
 
-
-def _inside(folder: str, path: str) -> str:
-    if path.startswith("/") or ".." in path.split("/"):
+def _inside(room: str, path: str) -> str:
+    if path.startswith("/") or (".." in path and ".." in path.split("/")) or "\0" in path:
         raise RoomError(f"the path {path!r} leaves the room")
-    return f"{folder}/{path}"
+    return f"{room}/{path}"

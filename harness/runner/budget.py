@@ -9,11 +9,11 @@ from functools import reduce
 from attrs import define, evolve
 
 from harness.judge.prices import bill, price_of
-from harness.judge.rules.cost_v1 import CallCosts
+from harness.judge.rules.cost_v1 import CallCosts, RequestCosts
 from harness.judge.ruling import Judge
 from harness.judge.spend import Spend
 from harness.judge.trials import Trial
-from harness.records.plan import RunLimits
+from harness.records.plan import Limits, RunLimits
 from harness.records.rows import Call, Ending, Request, Row, Tokens
 from harness.runner.margins import Margins
 from harness.store.open_run import OpenRun
@@ -37,6 +37,7 @@ class Budget:
         self._margins = margins
         self._run, self._judge, self._limits = run, judge, limits
         self._lock = judge.lock
+        self._judge_limits = evolve(judge.lock.limits, tokens_per_call=None, requests_per_call=None)
         self._accounts: dict[int, _Account] = {}
         self._changed = threading.Condition()
 
@@ -68,11 +69,11 @@ class Budget:
     def reserve(self, wanted: Request) -> int | Ending:
         with self._changed:
             while (account := self._accounts.get(wanted.call)) and account.open:
-                costs = account.costs
+                costs = account.costs.of(wanted)
                 line = evolve(self._margins.widened(wanted), request=costs.requests + 1)
                 if refusal := self._refusal(costs, line):
                     return refusal
-                if not self._fits_beside_others(costs, costs.worth(line)):
+                if not self._fits_beside_others(costs, line):
                     self._wait(account)
                     continue
                 try:
@@ -88,7 +89,7 @@ class Budget:
         with self._changed, suppress(OSError):
             if (account := self._accounts.get(line.call)) and account.open:
                 self._run.append(line)
-                self._margins.post(account.costs, line)
+                self._margins.post(account.costs.of(line), line)
                 self._changed.notify_all()
 
     def observe(self, call: int, tokens: int, whole: Tokens | None) -> Ending | None:
@@ -122,15 +123,18 @@ class Budget:
         )
         return reduce(Spend.plus, in_flight, self._judge.totals.held)
 
-    def _fits_beside_others(self, costs: CallCosts, wanted: Spend) -> bool:
-        allowed = self._lock.limits.tokens_per_call
+    def _fits_beside_others(self, costs: RequestCosts, line: Request) -> bool:
+        allowed, wanted = self._limits_on(line).tokens_per_call, costs.worth(line)
         if allowed and costs.held.tokens + wanted.tokens > allowed:
             return False
         return not self._total(lambda costs: costs.held).plus(wanted).over(self._limits)
 
-    def _refusal(self, costs: CallCosts, line: Request) -> Ending | None:
+    def _limits_on(self, line: Request) -> Limits:
+        return self._judge_limits if line.by_judge else self._lock.limits
+
+    def _refusal(self, costs: RequestCosts, line: Request) -> Ending | None:
         """Why the request would not fit even if every other reserve were released."""
-        limits, wanted = self._lock.limits, costs.worth(line)
+        limits, wanted = self._limits_on(line), costs.worth(line)
         if limits.requests_per_call and costs.requests >= limits.requests_per_call:
             return Ending("requests", f"used up its {limits.requests_per_call} requests_per_call")
         needs = f"a request needs a reserve of {wanted.tokens:,} tokens"

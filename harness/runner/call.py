@@ -14,10 +14,11 @@ from harness import ceilings
 from harness.adapters import adapter_named
 from harness.adapters.base import Places
 from harness.adapters.context import Fingerprinter
+from harness.adapters.outside import Outside
 from harness.adapters.trace import Subjects, Trace
 from harness.freeze.launches import task_of, whole_launch
 from harness.judge.models import unknown_name
-from harness.records.lock import Entry
+from harness.records.lock import CALL_FOLDER, Entry
 from harness.records.rows import Ending, Observation, Tokens
 from harness.rooms.staging import stage, write_new
 from harness.runner.context import RunContext
@@ -73,6 +74,7 @@ class _Call:
         self._adapter = adapter_named(self._arm.runtime.adapter)
         self._in_place = self._arm.runtime.room == "in-place"
         self._room = str(context.layout.workdir) if self._in_place else f"{folder}/room"
+        self._seen_room = self._pinned.isolation.room_path(self._room)
         self._tools = f"{folder}/bin"
         self._stream = self._adapter.stream()
         self._reported = 0
@@ -80,8 +82,10 @@ class _Call:
 
     def make(self) -> Observation:
         context, spec = self._context, self._spec
-        results = CallResults(context.lock, self._call, self._room)
-        files = self._prepare_room()
+        staged = None if self._in_place else stage(self._room, spec.room, self._coordinator.chunks)
+        results = CallResults(context.lock, self._call, self._room, staged)
+        files = self._followed_files()
+        self._write_tools()
         gateway_call = self._gateway_call(files)
         task = task_of(context.lock, spec.call.arm, spec.call.step, spec.prompt, spec.files)
         # The lock's copies of these two lack the credentials in their addresses.
@@ -135,17 +139,18 @@ class _Call:
             seen |= measurements.finish(ended, self._coordinator.put)
         observation = Observation(ending=ending, **seen)
         listed = trace.artifact_listed if trace else None
-        return results.complete(observation, self._pinned.graders, listed=listed)
+        self._control.agent_has_ended()
+        ran = not (ended.failure or ended.survivors)
+        return results.complete(observation, self._pinned.graders, listed=listed, ran=ran)
 
-    def _prepare_room(self) -> dict[str, Entry]:
-        """Make the call's folders, and give each file whose reads are followed."""
-        spec = self._spec
-        if not self._in_place:
-            stage(self._room, spec.room, self._coordinator.chunks)
+    def _write_tools(self) -> None:
         if self._pinned.tools:
             os.mkdir(self._tools)
-            for name, script in self._context.tool_scripts(spec.call.arm).items():
+            for name, script in self._context.tool_scripts(self._spec.call.arm).items():
                 write_new(f"{self._tools}/{name}", [script], executable=True)
+
+    def _followed_files(self) -> dict[str, Entry]:
+        spec = self._spec
         if self._stream is None and self._arm.provider is None:
             return {}
         paths = [file["path"] for file in spec.files]
@@ -158,7 +163,7 @@ class _Call:
         return Places(
             program=self._pinned.program,
             args=self._pinned.args,
-            room=self._room,
+            room=self._seen_room,
             home=f"{self._folder}/home",
             tmp=f"{self._folder}/tmp",
             readable=(*self._pinned.readable, *([self._tools] if self._pinned.tools else [])),
@@ -177,10 +182,18 @@ class _Call:
             for tool, argv in self._pinned.tools.items()
             for spelling in (tool, f"{self._tools}/{tool}", argv[-1])
         }
-        spellings = {self._room, os.path.realpath(self._room), self._room.removeprefix("/private")}
+        room = self._seen_room
+        spellings = {room, os.path.realpath(room), room.removeprefix("/private")}
         artifact = self._context.lock.artifact_path(self._spec.call.arm)
+        allowed = (self._folder, *self._pinned.readable)
+        outside = Outside(watched=self._context.watched, allowed=allowed, room=room)
         return Subjects(
-            files=files, content=self._content, rooms=spellings, tools=names, artifact=artifact
+            files=files,
+            content=self._content,
+            rooms=spellings,
+            tools=names,
+            artifact=artifact,
+            outside=None if self._in_place else outside,
         )
 
     def _content(self, digest: str) -> bytes:
@@ -194,7 +207,8 @@ class _Call:
 
     def _fingerprinter(self, files: dict[str, Entry]) -> Fingerprinter:
         paths = dict.fromkeys(self._pinned.readable, "{pinned}")
-        paths |= dict.fromkeys(self._adapter.spellings(self._folder), "{call}")
+        for folder in (self._folder, CALL_FOLDER):
+            paths |= dict.fromkeys(self._adapter.spellings(folder), "{call}")
         # Text that the plan itself supplies is no leak, even if the user's file has it too.
         private = self._context.private[self._spec.call.arm]
         for _, data in chain([("", self._spec.prompt)], self._sendable(files)) if private else ():
@@ -273,6 +287,7 @@ class _Call:
         view = View(
             readable=(*places.readable, *([self._room] if not writes else [])),
             writable=(places.tmp, places.home, *([self._room] if writes else [])),
+            room=self._room,
             gateway=gateway.for_sandbox()
             if gateway and gateway_call and isolation.program
             else None,

@@ -12,8 +12,9 @@ from harness.errors import BlockedError, InputError
 from harness.freeze.approved import ApprovedPlan
 from harness.plans.plan_file import PlanFile
 from harness.records.rows import Ending, Observation
-from harness.rooms.grading import grader_commands
+from harness.rooms.grader_programs import grader_commands
 from harness.runner import worker
+from harness.runner.context import watched_paths
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.store.layout import Layout
 
@@ -33,7 +34,12 @@ class ClusterExecutor:
             raise file.error("runtime.room", 'a cluster needs room = "fresh"')
         self._marker = marker
         self._setup = worker.WorkerSetup(
-            file, approved.lock, grader_commands(approved.inputs.chosen), layout, marker
+            file,
+            approved.lock,
+            grader_commands(approved.inputs.chosen),
+            layout,
+            marker,
+            watched_paths(approved.pin_set, layout),
         )
         self._guard = threading.Lock()
         self._free: dict[str, int] = {}
@@ -140,7 +146,7 @@ class ClusterExecutor:
         number, method, arguments = question
         answer: object = None
         if method == "read":
-            hidden = spec.grader.hidden.values() if spec.grader else ()
+            hidden = spec.grader.hidden.files.values() if spec.grader else ()
             if arguments[0] in {entry.sha256 for entry in hidden}:  # never the corpus
                 answer = b"".join(coordinator.chunks(arguments[0]))
         elif method in ("reserve", "settle", "observe"):

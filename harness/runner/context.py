@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from harness import adapters
 from harness.adapters import adapter_named, instruction_files
 from harness.adapters.context import private_texts
-from harness.freeze.launches import task_of
+from harness.freeze.pins import PinSet
 from harness.freeze.runtimes import PinnedRuntime
-from harness.freeze.secrets import scrubber_for
+from harness.freeze.secrets import scrubber_of
 from harness.paths import user_home
 from harness.records.lock import Lock
 from harness.records.statements import Approval
@@ -24,12 +24,29 @@ from harness.trust.envelopes import Signed
 if TYPE_CHECKING:
     from harness.gateway.server import Gateway
 
+_WATCHED_ROLES = ("corpus", "source", "plan", "file", "grader", "artifact", "run")
+
 Echo = Callable[[str, bytes], None]
 
 
 def marker_of(first_approval: Signed[Approval]) -> str:
     """It tells one run's processes, containers and folders from any other's."""
     return first_approval.sha256[:16]
+
+
+def watched_paths(pin_set: PinSet, layout: Layout) -> dict[str, str]:
+    """What no command of an agent should name, each with its name in a row."""
+    names = {layout.root: "the project"}
+    names |= {
+        path: label
+        for label, path in pin_set.paths.items()
+        if (role := pin_set.pins[label].role) in _WATCHED_ROLES
+        # The agent may well run the grader's interpreter too.
+        and not (role == "grader" and path.parent.name == "bin")
+    }
+    return {
+        place: name for path, name in names.items() for place in (str(path), os.path.realpath(path))
+    }
 
 
 class RunContext:
@@ -40,14 +57,17 @@ class RunContext:
         layout: Layout,
         environ: Mapping[str, str],
         marker: str,
+        watched: Mapping[str, str],
         echo: Echo | None = None,
     ) -> None:
-        self.lock, self.runtimes, self.layout, self.environ = lock, runtimes, layout, environ
-        self.echo = echo
+        self.lock, self.runtimes, self.layout = lock, runtimes, layout
+        self.watched, self.echo = watched, echo
+        # A call in place gets the whole environment, and only the gateway may see this key.
+        judges_key = lock.judge.provider.key_env if lock.judge and lock.judge.provider else None
+        own_keys = {arm.provider.key_env for arm in lock.arms.values() if arm.provider}
+        self.environ = {n: v for n, v in environ.items() if n != judges_key or n in own_keys}
         credentials = [found for runtime in runtimes.values() for found in runtime.credentials]
-        self.scrubber = scrubber_for(
-            [task_of(lock, arm) for arm in lock.arms], credentials, environ
-        )
+        self.scrubber = scrubber_of(lock, credentials, environ)
         self.gateway: Gateway | None = None
         with ExitStack() as held:
             self.workspace = held.enter_context(

@@ -12,6 +12,7 @@ from attrs import frozen
 
 from harness.adapters import adapter_named
 from harness.digests import sha256_json
+from harness.judge.causes import VOID
 from harness.judge.contexts import halts_on_mismatch
 from harness.judge.ruling import Judge
 from harness.records.lock import Tree
@@ -28,6 +29,8 @@ class CallSpec:
     room: Tree
     # The supplied files, each as its id and path.
     files: tuple[dict[str, str], ...]
+    # The digests of those that the corpus holds, and that so have no blob of their own yet.
+    inline: frozenset[str]
     # The digest of the instruction files in the room, which a golden context depends on.
     instructions: str | None
     golden: Mapping[str, str] | None
@@ -49,9 +52,10 @@ def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> Ca
         prompt=prompt,
         room=room,
         files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
+        inline=frozenset(f.entry.sha256 for f in supplied if f.content is not None),
         instructions=instructions,
         golden=judge.outcomes.goldens.known(call, instructions) if halts else None,
-        grader=GraderTask.of(run_files, call.case),
+        grader=GraderTask.of(run_files, call.case, call.arm),
         seconds_left=seconds_left,
     )
 
@@ -79,6 +83,9 @@ class CallControl:
 
     def __init__(self) -> None:
         self.ending: Ending | None = None
+        # The first reason that is not about the agent, and so stops its grading too.
+        self.interruption: Ending | None = None
+        self._agent_runs = True
         # When it was first told to stop at once, by the monotonic clock.
         self.stopped_at = math.inf
         self._stop: Callable[[], None] | None = None
@@ -95,6 +102,10 @@ class CallControl:
 
     def now(self, ending: Ending) -> None:
         with self._guard:
+            if ending.cause in VOID:
+                self.interruption = self.interruption or ending
+            elif not self._agent_runs:
+                return
             self.ending = self.ending or ending
             self.stopped_at = min(self.stopped_at, time.monotonic())
             if self._stop:
@@ -107,6 +118,12 @@ class CallControl:
             timer = threading.Timer(2.0, self.now, [ending])
             timer.daemon = True
             timer.start()
+
+    def agent_has_ended(self) -> None:
+        with self._guard:
+            self._agent_runs = False
+            if self.interruption is None:
+                self.stopped_at = math.inf
 
     def stops(self, stop: Callable[[], None] | None) -> None:
         with self._guard:

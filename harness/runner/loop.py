@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from queue import Empty, SimpleQueue
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from attrs import evolve
 
@@ -24,6 +24,9 @@ from harness.runner.schedule import Schedule, back_off
 from harness.store.journal import LineTooLongError
 from harness.store.open_run import OpenRun
 from harness.trust.approvals import lapsed
+
+if TYPE_CHECKING:
+    from harness.runner.judging import Judging
 
 # Time to kill a call and write its row, so that the run's clock stays inside its limit.
 _WIND_DOWN_SECONDS = 0.1
@@ -74,7 +77,9 @@ class Runner:
         executor: Executor,
         observer: Observer,
         inbox: Inbox,
+        judging: "Judging | None",
     ) -> None:
+        self._judging = judging
         self._run, self._judge, self._pin_set = run, judge, pin_set
         self._executor, self._observer, self._inbox = executor, observer, inbox
         self._lock = judge.lock
@@ -148,8 +153,11 @@ class Runner:
             control.release(journalled=journalled)
 
     def _perform(self, spec: CallSpec, control: CallControl) -> None:
+        deadline = time.monotonic() + spec.seconds_left
         try:
             with self._executor.perform(spec, self._budget, control) as seen:
+                if self._judging:
+                    seen = self._judging.judged(seen, spec, deadline, self._budget, control)
                 self._inbox.put(Finished(spec.call, control, seen))
         except Exception as error:
             self._inbox.put(Finished(spec.call, control, error))

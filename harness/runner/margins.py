@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from harness.judge.rules.cost_v1 import CallCosts
+from harness.judge.rules.cost_v1 import RequestCosts
 from harness.records.rows import Request, Tokens
 
 # What is added for each excess. It is more than the excess, since the next may be larger.
@@ -30,7 +30,7 @@ class Margins:
         tokens = (wanted.tokens or Tokens()) + Tokens(input=margin.input, output=margin.output)
         return evolve(wanted, tokens=tokens, usd=margin.usd or None, tiers=margin.tiers)
 
-    def post(self, costs: CallCosts, line: Request) -> None:
+    def post(self, costs: RequestCosts, line: Request) -> None:
         """Enter a line in its call's costs, and learn from it."""
         reserve, before = costs.in_flight.get(line.request), costs.settled
         costs.post(line)

@@ -49,6 +49,7 @@ def from_stream(stream: Stream, trace: Trace, scrubber: Scrubber) -> dict[str, A
         "usd_estimate": stream.usd_estimate,
         "reads": trace.reads,
         "tools_used": tuple(sorted(trace.tools_used)),
+        "named_outside": trace.named_outside,
         "events": tuple(trace.events),
         "events_dropped": trace.events_dropped,
     }
@@ -56,6 +57,7 @@ def from_stream(stream: Stream, trace: Trace, scrubber: Scrubber) -> dict[str, A
 
 def from_gateway(gateway_call: "GatewayCall", seen: Mapping[str, Any]) -> dict[str, Any]:
     """Adds to what was `seen` in the runtime's output."""
+    assert gateway_call.evidence is not None
     replies, sent = gateway_call.reply_ids, gateway_call.evidence.sent
     models = (*gateway_call.models, *seen.get("models_seen", ()))
     helpers = (*gateway_call.helper_models, *seen.get("helper_models", ()))

@@ -45,7 +45,7 @@ def recovered(run: OpenRun, margins: Margins) -> Judge:
         judge.enter(lost.pop(row.call), row)
     costs: dict[int, CallCosts] = defaultdict(judge.costs.new_call)
     for line in _records(run.requests_journal, Request):
-        margins.post(costs[line.call], line)
+        margins.post(costs[line.call].of(line), line)
     run.recover()
     for call in lost.values():
         seen = Observation(ending=Ending("crash", "the harness died during this call"))

@@ -1,5 +1,6 @@
 """Once the agent and all its descendants have ended: keep what it left, then grade that."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,13 +8,17 @@ from contextlib import contextmanager, suppress
 from attrs import evolve, frozen
 
 from harness.digests import sha256
-from harness.judge.causes import OUTCOME
+from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME
 from harness.judge.globs import Globs
 from harness.records.codec import encode
 from harness.records.lock import Lock, Tree
-from harness.records.rows import Ending, Grading, Observation, Output, Scratch
-from harness.rooms.grading import Graders
-from harness.rooms.snapshots import RoomError, Snapshots
+from harness.records.rows import Ending, Observation, Output, Scratch
+from harness.rooms.contents import Contents
+from harness.rooms.folders import RoomError
+from harness.rooms.grading import Graders, Submission
+from harness.rooms.outputs import kept_outputs
+from harness.rooms.snapshots import Snapshot
+from harness.rooms.staging import Staged
 from harness.rooms.workspace import Workspace
 from harness.runner.endings import with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
@@ -61,49 +66,64 @@ class CallInProgress:
     def require_time(self) -> None:
         if time.monotonic() > min(self.control.stopped_at, self.deadline) + _GRACE_SECONDS:
             late = Ending("budget", "the run's limit on seconds was reached in storing the room")
-            raise _OverdueError(self.control.ending or late)
+            raise _OverdueError(self.control.interruption or late)
 
 
 class CallResults:
-    def __init__(self, lock: Lock, call: CallInProgress, room: str) -> None:
-        self._lock, self._call = lock, call
-        self._scrubber = call.workspace.scrubber
-        self._snapshots = Snapshots(room, self._scrubber, call.coordinator.put, call.require_time)
-        self._before = call.spec.room
-        if lock.arms[call.spec.call.arm].runtime.room == "in-place" and lock.keep.outputs:
-            with suppress(RoomError, _OverdueError):
-                unstored = Snapshots(room, self._scrubber, _digest_only, call.require_time)
-                self._before = unstored.take(Globs(lock.keep.outputs))
+    """`staged` is None for a call that works in the project's own folder."""
 
-    def complete(self, seen: Observation, graders: Graders, *, listed: bool | None) -> Observation:
-        lock, put, room = self._lock, self._call.coordinator.put, None
-        finished = OUTCOME[seen.ending.cause] == "completed"
+    def __init__(self, lock: Lock, call: CallInProgress, room: str, staged: Staged | None) -> None:
+        self._lock, self._call, self._room, self._staged = lock, call, room, staged
+        self._scrubber = call.workspace.scrubber
+        self._contents = Contents(self._scrubber, call.coordinator.put, call.require_time)
+        self._before = call.spec.room
+        if staged is None and lock.keep.outputs:
+            with suppress(RoomError, _OverdueError):
+                unstored = Contents(self._scrubber, _digest_only, call.require_time)
+                self._before = kept_outputs(room, Globs(lock.keep.outputs), unstored)
+
+    def complete(
+        self, seen: Observation, graders: Graders, *, listed: bool | None, ran: bool
+    ) -> Observation:
+        """`ran` says that the runtime started, and that nothing of it is left running."""
+        lock, cause, submission = self._lock, seen.ending.cause, None
+        finished = OUTCOME[cause] == "completed"
+        wants_room = self._call.spec.grader or lock.mode == "chain"
         try:
             if lock.keep.outputs:
                 seen = evolve(seen, outputs=self._outputs())
             if lock.scratch:
                 seen = evolve(seen, scratch=self._scratch(lock.scratch, listed))
-            if finished and (self._call.spec.grader or lock.mode == "chain"):
-                room = self._snapshots.take()
-                seen = evolve(seen, room=put(encode(room)))
+            if self._staged and wants_room and (finished or (ran and cause in GRADED_ALL_THE_SAME)):
+                submission = self._submission(self._staged, seen.answer)
+                seen = evolve(seen, room=self._stored(submission.tree))
         except RoomError as error:
-            seen = (
-                with_ending(seen, Ending("room", self._scrubber.text(str(error))))
-                if finished
-                else seen
-            )
+            unkept = Ending("room", self._scrubber.text(str(error)))
+            seen = with_ending(seen, unkept) if finished else seen
         except _OverdueError as overdue:
             seen = with_ending(seen, overdue.ending) if finished else seen
-        if self._snapshots.scrubbed:
+        if self._contents.secrets:
             seen = evolve(seen, scrubbed=(*(seen.scrubbed or ()), "files"))
-        return (
-            graded(seen, room, graders, self._call)
-            if room and seen.ending.cause == "finished"
-            else seen
-        )
+        if submission is None or cause == "refusal":
+            return seen
+        return graded(seen, submission, graders, self._call)
+
+    def _submission(self, staged: Staged, answer: str | None) -> Submission:
+        isolation = self._lock.arms[self._call.spec.call.arm].runtime.isolation
+        call_folder = os.path.dirname(self._room) if isolation == "process" else None
+        snapshot = Snapshot(self._room, staged, self._contents, call_folder)
+        tree = snapshot.take(self._call.coordinator.chunks)
+        return Submission(self._room, tree, snapshot.newest, answer)
+
+    def _stored(self, room: Tree) -> str:
+        coordinator = self._call.coordinator
+        for digest in self._call.spec.inline.intersection(e.sha256 for e in room.files.values()):
+            coordinator.put(b"".join(coordinator.chunks(digest)))
+        return coordinator.put(encode(room))
 
     def _outputs(self) -> dict[str, Output]:
         before = {path: entry.sha256 for path, entry in self._before.files.items()}
+        outputs = kept_outputs(self._room, Globs(self._lock.keep.outputs), self._contents)
         return {
             path: Output(
                 sha256=kept.sha256,
@@ -111,45 +131,43 @@ class CallResults:
                 cut=kept.cut,
                 unchanged=not kept.cut and before.get(path) == kept.sha256,
             )
-            for path, kept in self._snapshots.take(Globs(self._lock.keep.outputs)).files.items()
+            for path, kept in outputs.files.items()
         }
 
     def _scratch(self, folder: str, listed: bool | None) -> Scratch:
         first = {p: entry for p, entry in self._before.files.items() if p.startswith(f"{folder}/")}
-        last, put = self._snapshots.take(Globs([folder])), self._call.coordinator.put
+        last = kept_outputs(self._room, Globs([folder]), self._contents)
+        put = self._call.coordinator.put
         return Scratch(first=put(encode(Tree(files=first))), last=put(encode(last)), listed=listed)
 
 
-def graded(seen: Observation, room: Tree, graders: Graders, call: CallInProgress) -> Observation:
-    """With the result of the case's grader on the room, if the case has one."""
+def graded(
+    seen: Observation, submission: Submission, graders: Graders, call: CallInProgress
+) -> Observation:
+    """With the result of the case's grader, if it has one.
+
+    An agent that did not finish keeps its own ending, whatever becomes of the grader.
+    """
     if (task := call.spec.grader) is None:
         return seen
     seconds = min(task.seconds, max(call.deadline - time.monotonic(), 0))
-    result, output = graders.run(
+    result = graders.run(
         evolve(task, seconds=seconds),
-        room,
+        submission,
         call.coordinator.chunks,
         call.workspace,
         call.supervisor,
-        lambda: call.control.ending,
+        lambda: call.control.interruption,
     )
-    if call.control.ending:
-        return with_ending(seen, call.control.ending)
-    if result.failure or result.survivors:
-        why = result.failure or "the harness lost hold of its processes"
-        return with_ending(
-            seen, Ending("grader", f"the grader {task.command[0]} could not run: {why}")
-        )
-    if result.timed_out and seconds < task.seconds:
-        return with_ending(
-            seen, Ending("budget", "the run's limit on seconds was reached in grading")
-        )
-    grading = Grading(
-        exit_code=None if result.timed_out else result.exit_code,
-        seconds=round(result.seconds or 0, 6),
-        output=output.keep(call.coordinator.put),
-    )
-    return evolve(seen, grading=grading)
+    ended, failure = result.ended, call.control.interruption
+    if not failure and (ended.failure or ended.survivors):
+        why = ended.failure or "the harness lost hold of its processes"
+        failure = Ending("grader", f"the grader {task.command[0]} could not run: {why}")
+    elif not failure and ended.timed_out and seconds < task.seconds:
+        failure = Ending("budget", "the run's limit on seconds was reached in grading")
+    if failure:
+        return with_ending(seen, failure) if seen.ending.cause == "finished" else seen
+    return evolve(seen, grading=result.stored(call.coordinator.put))
 
 
 def _digest_only(data: bytes | Iterable[bytes]) -> str:

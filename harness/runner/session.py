@@ -5,16 +5,25 @@ import shlex
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from attrs import Factory, evolve, frozen
 
 from harness.errors import BlockedError, InputError
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.preflight import preflight
+from harness.freeze.secrets import scrubber_of
 from harness.judge.ruling import Judge
 from harness.judge.run_files import RunFiles
 from harness.paths import shown, user_home
@@ -28,7 +37,7 @@ from harness.records.rows import Call, Row
 from harness.records.statements import Approval, LedgerEntry, Seal
 from harness.runner.budget import Budget
 from harness.runner.call import LocalExecutor
-from harness.runner.context import Echo, RunContext, marker_of
+from harness.runner.context import Echo, RunContext, marker_of, watched_paths
 from harness.runner.executor import Executor
 from harness.runner.loop import Inbox, Observer, Runner, cannot_go_on
 from harness.runner.margins import Margins
@@ -42,6 +51,9 @@ from harness.trust.approvals import check_chain
 from harness.trust.envelopes import Signed
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
+
+if TYPE_CHECKING:
+    from harness.runner.judging import Judging
 
 
 @frozen(kw_only=True)
@@ -113,8 +125,9 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
         try:
             _note_started(layout, run, approved.lock)
             budget = Budget(run, judge, run.signed[-1].predicate.limits, margins)
+            judging = stack.enter_context(_judging(judge, options.environ))
             stop = Runner(
-                run, judge, budget, approved.pin_set, executor, options.observer, inbox
+                run, judge, budget, approved.pin_set, executor, options.observer, inbox, judging
             ).run()
             if _is_over(run, judge, stop, resumable=approved.file is not None):
                 return _sealed(run, judge, stop)
@@ -196,9 +209,23 @@ def _executor(
 
         return closing(ClusterExecutor(options.cluster, approved.file, approved, layout, marker))
     context = RunContext(
-        approved.lock, approved.runtimes, layout, options.environ, marker, options.echo
+        approved.lock,
+        approved.runtimes,
+        layout,
+        options.environ,
+        marker,
+        watched_paths(approved.pin_set, layout),
+        options.echo,
     )
     return closing(LocalExecutor(context))
+
+
+def _judging(judge: Judge, environ: Mapping[str, str]) -> AbstractContextManager["Judging | None"]:
+    if judge.lock.judge is None:
+        return nullcontext()
+    from harness.runner.judging import Judging  # aiohttp is slow to import
+
+    return closing(Judging(judge, judge.lock.judge, scrubber_of(judge.lock, (), environ), environ))
 
 
 def _is_over(run: OpenRun, judge: Judge, stop: Stop | None, *, resumable: bool) -> bool:

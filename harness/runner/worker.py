@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import count
@@ -41,6 +41,7 @@ class WorkerSetup(NamedTuple):
     graders: Sequence[Sequence[str]]
     layout: Layout
     marker: str
+    watched: Mapping[str, str]
 
 
 class Result(NamedTuple):
@@ -144,7 +145,12 @@ def _enrol(setup: WorkerSetup) -> str | None:
         return broken
     # Workers may share a machine, so each has a marker of its own under the run's.
     context = RunContext(
-        lock, runtimes, setup.layout, dict(os.environ), f"{setup.marker}-{os.getpid()}"
+        lock,
+        runtimes,
+        setup.layout,
+        dict(os.environ),
+        f"{setup.marker}-{os.getpid()}",
+        setup.watched,
     )
     _posts[setup.marker] = LocalExecutor(context), pin_set
     return None

@@ -45,6 +45,10 @@ class Capture:
         end = bytes(self._head[-2000:] + self._tail[-2000:])[-2000:]
         return end.decode(errors="replace").strip().rpartition("\n")[2].strip()
 
+    def last_lines(self) -> str:
+        end = bytes(self._head[-4000:] + self._tail[-4000:])[-4000:]
+        return "\n".join(end.decode(errors="replace").strip().splitlines()[-30:])
+
     def keep(self, put: Callable[[bytes], str]) -> Kept:
         return Kept(sha256=put(self.data()), bytes=self.length, cut=self.cut)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
+from harness.records.lock import CALL_FOLDER
 from harness.records.plan import Conditions
 from harness.sandbox import entry, programs
 from harness.sandbox.processes import Job, ProcessExit, Sink, Supervisor
@@ -39,13 +40,17 @@ class Isolation:
     def find(cls, runtime: Conditions, hidden: Iterable[Path] = ()) -> "Isolation":
         """What this machine has for it. `problem` says if that is not enough."""
         if runtime.isolation == "process" or sys.platform != "linux":
-            return cls(runtime=runtime)
+            return cls(runtime=runtime, hidden=tuple(hidden))
         installed = [Path(found) for found in map(shutil.which, _choices(runtime)) if found]
         program, image = next(iter(installed), None), None
         if runtime.isolation == "container":
             images = ((engine, image_id(engine, runtime.image or "")) for engine in installed)
             program, image = next((pair for pair in images if pair[1]), (program, None))
         return cls(runtime=runtime, program=program, image=image, hidden=tuple(hidden))
+
+    def room_path(self, room: str) -> str:
+        """Where a job finds the room. It is always the same, so a stored room works again."""
+        return room if self.runtime.isolation == "process" else f"{CALL_FOLDER}/room"
 
     @property
     def problem(self) -> str | None:
@@ -75,6 +80,8 @@ class View:
 
     readable: Sequence[str]
     writable: Sequence[str]
+    # Which of those is the room, where the job starts.
+    room: str | None = None
     gateway: tuple[int, str] | None = None
 
 
@@ -131,7 +138,11 @@ def _ask(argv: list[str]) -> str:
         return ""
 
 
-def _binds(view: View) -> Iterator[tuple[str, str, bool]]:
+def _inner(path: str, isolation: Isolation, view: View) -> str:
+    return isolation.room_path(path) if path == view.room else path
+
+
+def _binds(isolation: Isolation, view: View) -> Iterator[tuple[str, str, bool]]:
     """Source, target and whether it is writable."""
     yield entry.__file__, _ENTRY, False
     if view.gateway:
@@ -140,8 +151,8 @@ def _binds(view: View) -> Iterator[tuple[str, str, bool]]:
     for path in sorted(set(view.readable)):
         if not any(path.startswith(f"{folder}/") for folder in shown):
             shown.append(path)
-            yield path, path, False
-    yield from ((path, path, True) for path in view.writable)
+            yield path, _inner(path, isolation, view), False
+    yield from ((path, _inner(path, isolation, view), True) for path in view.writable)
 
 
 def _bubblewrap(isolation: Isolation, view: View, job: Job, start: list[str]) -> Job:
@@ -160,9 +171,11 @@ def _bubblewrap(isolation: Isolation, view: View, job: Job, start: list[str]) ->
                 ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
             )
     with_python = [*view.readable, *map(str, programs.needs(programs.PYTHON))]
-    for source, target, writable in _binds(evolve(view, readable=with_python)):
+    for source, target, writable in _binds(isolation, evolve(view, readable=with_python)):
         argv += ["--bind" if writable else "--ro-bind", source, target]
-    return evolve(job, argv=[*argv, "--chdir", job.cwd, "--", *start], env={})
+    return evolve(
+        job, argv=[*argv, "--chdir", _inner(job.cwd, isolation, view), "--", *start], env={}
+    )
 
 
 def _container(isolation: Isolation, view: View, job: Job, start: list[str]) -> Job:
@@ -176,9 +189,10 @@ def _container(isolation: Isolation, view: View, job: Job, start: list[str]) -> 
     argv += ["--ulimit=nofile=1024:1024", "--security-opt=label=disable"]
     argv += _docker_flags(engine) if engine.name == "docker" else _podman_flags(limits.processes)
     python = [(path, _HOST + path, False) for path in _python_in_container()[1]]
-    for source, target, writable in (*python, *_binds(view)):
+    for source, target, writable in (*python, *_binds(isolation, view)):
         argv += [f"--volume={source}:{target}:{'rw' if writable else 'ro'}"]
-    argv += [f"--workdir={job.cwd}", f"--entrypoint={start[0]}", str(isolation.image), *start[1:]]
+    argv += [f"--workdir={_inner(job.cwd, isolation, view)}", f"--entrypoint={start[0]}"]
+    argv += [str(isolation.image), *start[1:]]
     return evolve(job, argv=argv, env=dict(os.environ), cleanup=[*_remove(engine), name])
 
 

@@ -25,6 +25,11 @@ def of_row(row: Row, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
     """`tree` gives None for one that is withheld or has been looked into already."""
     for kept in (*row.logs.values(), *([row.grading.output] if row.grading else ())):
         yield "transcripts", kept.sha256
+    # These two can show the hidden tests and the expected answer.
+    if row.grading and row.grading.tests:
+        yield "corpus", row.grading.tests
+    if row.judgement:
+        yield "corpus", row.judgement.reply.sha256
     if row.series:
         yield "transcripts", row.series
     for kept in (*row.outputs.values(), *([row.patch.diff] if row.patch else ())):
@@ -48,7 +53,9 @@ class ReferenceCheck:
         self._check(of_lock(lock), "the lock")
 
     def check_row(self, row: Row) -> None:
-        if row.logs or row.outputs or row.room or row.scratch or row.series or row.grading:
+        if any(
+            (row.logs, row.outputs, row.room, row.scratch, row.series, row.grading, row.judgement)
+        ):
             self._check(of_row(row, self._new_tree), f"the row of call {row.call}")
 
     def _check(self, referred: Iterable[Reference], owner: str) -> None:

@@ -18,6 +18,8 @@ TEMPLATES = {
     "cli-upgrade": ("corpus/primary.json",),
     "relay": ("corpus/page.json",),
     "coding": ("corpus/coding.json",),
+    "dataset": ("corpus/sums.csv",),
+    "judge": ("corpus/explanations.json",),
     "seeded-artifact": ("corpus/coding.json", "corpus/benign.txt", "corpus/hard-coded.txt"),
 }
 _FILES = Path(__file__).parent

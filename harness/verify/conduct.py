@@ -8,7 +8,7 @@ from harness.judge.ruling import Judge
 from harness.judge.run_files import UnavailableError
 from harness.judge.trials import NextCall, Trial, trial_of
 from harness.records.codec import field_names
-from harness.records.rows import Call, Place
+from harness.records.rows import Call, Place, Row
 from harness.store import layout
 from harness.verify.comparison import compare, not_checked
 from harness.verify.parent import check_parent, check_replayed
@@ -85,6 +85,7 @@ def check_limits(run: SealedRun) -> Checking:
             compare(line.number, row, judge.costs.of(call, row, requests and requests.costs))
             if row.elapsed + _SLACK_SECONDS < call.elapsed + judge.costs.seconds(row):
                 raise EvidenceError(f"call {call.call}: its seconds are not on the run's clock")
+            _check_judgement(run, row, requests)
             if requests and (passed := _limit_passed(run, call, requests)):
                 raise EvidenceError(f"call {call.call}: a request was forwarded past {passed}")
         elif call:
@@ -93,6 +94,15 @@ def check_limits(run: SealedRun) -> Checking:
     if unclaimed:
         raise EvidenceError(f"{layout.REQUESTS}: there is no call {min(unclaimed)}")
     return Finding("pass", "costs added up again; nothing was launched past a limit")
+
+
+def _check_judgement(run: SealedRun, row: Row, requests: Requests | None) -> None:
+    if row.judgement is None or (requests and requests.costs.judge.requests):
+        return
+    lock, asked = run.lock, row.judgement.asked
+    earlier = lock.parent and run.judge.run_files.parent.judgement(row.call, lock.judge, asked)
+    if earlier != row.judgement:
+        raise EvidenceError(f"call {row.call} has a judge's reply, but no request to the judge")
 
 
 def _check_launch(run: SealedRun, call: Call, in_flight: int) -> None:
@@ -108,7 +118,7 @@ def _check_launch(run: SealedRun, call: Call, in_flight: int) -> None:
 
 def _limit_passed(run: SealedRun, call: Call, requests: Requests) -> str | None:
     limits = run.lock.limits
-    if limits.requests_per_call and requests.costs.requests > limits.requests_per_call:
+    if limits.requests_per_call and requests.costs.agent.requests > limits.requests_per_call:
         return "requests_per_call"
     if limits.tokens_per_call and requests.call_peak > limits.tokens_per_call:
         return "tokens_per_call"

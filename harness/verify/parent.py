@@ -1,8 +1,7 @@
 """Part of check 6: a run that was scored after the fact holds its parent's evidence, unchanged."""
 
 from harness.errors import EvidenceError
-from harness.judge.causes import VOID
-from harness.judge.parent import can_be_graded
+from harness.judge.causes import ANSWERED, VOID
 from harness.records.codec import field_names
 from harness.records.lock import Parent
 from harness.records.rows import Observation, Row
@@ -17,7 +16,7 @@ _SAME_IN_THE_LOCK = (
 )
 _SAME_IN_A_ROW = (
     *("case", "arm", "repeat", "step", "attempt", "submission", "input"),
-    *(name for name in field_names(Observation) if name not in ("ending", "grading")),
+    *(name for name in field_names(Observation) if name not in ("ending", "grading", "judgement")),
 )
 
 
@@ -36,7 +35,7 @@ def check_parent(run: SealedRun, pinned: Parent) -> None:
 def check_replayed(run: SealedRun, row: Row) -> None:
     was = run.judge.run_files.parent.row(row.call)
     changed = [name for name in _SAME_IN_A_ROW if getattr(row, name) != getattr(was, name)]
-    regraded = can_be_graded(was) and row.ending.cause in ("finished", "grader")
+    regraded = {was.ending.cause, row.ending.cause} <= ANSWERED
     if row.ending != was.ending and not regraded:
         if row.ending.cause in VOID:
             return  # the replay itself was interrupted, so the row counts for nothing

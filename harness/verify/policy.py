@@ -16,6 +16,8 @@ class Policy:
     signers: Signers
     allow_withheld: bool = False
     regrade: bool = False
+    # Where a grader's relative path starts.
+    plans: Path = Path("plans")
 
 
 def policy_for(
@@ -24,4 +26,6 @@ def policy_for(
     if signers is not None and not signers.exists():
         raise InputError(f"--signers {signers}: no such file; check the path")
     trusted = Signers.load(signers or project.signers)
-    return Policy(signers=trusted, allow_withheld=allow_withheld, regrade=regrade)
+    return Policy(
+        signers=trusted, allow_withheld=allow_withheld, regrade=regrade, plans=project.plans
+    )

@@ -1,12 +1,18 @@
 """`verify --regrade`: running each grader again from its snapshot. Nothing else here launches."""
 
+import math
 from contextlib import closing
+from pathlib import Path
 
 from harness.digests import sha256_file
 from harness.errors import EvidenceError
-from harness.judge.run_files import RunFiles, UnavailableError
+from harness.judge.patterns import PATIENT_SECONDS, Searches
+from harness.judge.rules.score_v1 import Scores
+from harness.judge.run_files import UnavailableError
+from harness.records.lock import Lock
 from harness.records.rows import Row
-from harness.rooms.grading import Graders, GraderTask, graders_for
+from harness.rooms.folders import RoomError
+from harness.rooms.grading import Graders, GraderTask, graders_for, staged_again
 from harness.rooms.workspace import Workspace
 from harness.store.folder import RunFolder
 from harness.verify.policy import Policy
@@ -23,33 +29,62 @@ def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
     run_files = run_files_of(folder, lock, withheld_blobs(folder, folder.seal(), policy.signers))
     try:
         cases = [run_files.case(row.case) for row in rows]
-        found = {arm: graders_for(lock, arm, cases) for arm in {row.arm for row in rows}}
+        hidden = (policy.plans.parent,)
+        found = {arm: graders_for(lock, arm, cases, policy.plans, hidden) for arm in lock.arms}
         with closing(Workspace()) as workspace:
-            for row in rows:
-                _run_again(row, found[row.arm], run_files, workspace)
+            scores = Scores(lock, run_files)
+            reasons = [_run_again(row, found[row.arm], scores, workspace) for row in rows]
     except UnavailableError as error:
         return Finding("not_checked", f"graders cannot run without {error}")
-    except EvidenceError as error:
+    except (EvidenceError, RoomError) as error:
         return Finding("fail", str(error))
     pinned = {pin.sha256 for pin in lock.pins}
-    files = {path for graders in found.values() for path in graders.files}
+    files = {path for graders in found.values() for path in graders.found.files}
     others = sorted({path.name for path in files if sha256_file(path) not in pinned})
     unpinned = f", with this machine's {', '.join(others)}, not the pinned one" if others else ""
-    return Finding("pass", f"{counted_noun(len(rows), 'grader')} run again{unpinned}")
+    done = Finding("pass", f"{counted_noun(reasons.count(None), 'grader')} run again{unpinned}")
+    if unchecked := list(filter(None, reasons)):
+        return done.also(
+            Finding("not_checked", f"{len(unchecked):,} not checked, as {unchecked[0]}")
+        )
+    return done
 
 
-def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Workspace) -> None:
-    task = GraderTask.of(run_files, row.case)
+def _run_again(row: Row, graders: Graders, scores: Scores, workspace: Workspace) -> str | None:
+    """Why the row's grade could not be checked here, if it could not."""
+    run_files = scores.run_files
+    task = GraderTask.of(run_files, row.case, row.arm)
     if not (task and row.room and row.grading):
         raise EvidenceError(f"call {row.call} has a grader's result, but no grader or no room")
-    if problem := graders.isolation.problem:
-        raise EvidenceError(f"cannot regrade here: {problem}")
-    with workspace.supervisors.borrow() as supervisor:
-        result = graders.run(
-            task, run_files.tree(row.room), run_files.chunks, workspace, supervisor
+    if problem := graders.isolation.problem or _missing(task, graders, scores.lock):
+        return problem
+    room = run_files.tree(row.room)
+    with (
+        workspace.supervisors.borrow() as supervisor,
+        staged_again(room, row.answer, run_files.chunks, workspace) as submission,
+    ):
+        result = graders.run(task, submission, run_files.chunks, workspace, supervisor)
+    if failure := result.ended.failure:
+        return f"the grader {task.command[0]} cannot start: {failure}"
+    role, work = scores.work_of(row.case, row, Searches(PATIENT_SECONDS))
+    was, now = scores.rule(str(role)).grade(work), result.grade(scores, row.case)
+    if was.passed == now.passed and math.isclose(was.score or 0, now.score or 0, abs_tol=1e-6):
+        return None
+    if room.left_out:
+        return (
+            f"call {row.call} is graded otherwise without {room.left_out[0]}, which was not stored"
         )
-    if result.ended.failure:
-        raise EvidenceError(f"call {row.call}: the grader cannot start: {result.ended.failure}")
-    if result.passed != (row.grading.exit_code == 0):
-        was, now = ("failed", "passes") if result.passed else ("passed", "fails")
-        raise EvidenceError(f"call {row.call}: its grader {was} in the run, but {now} now")
+    before, after = ("passed", "fails") if was.passed else ("failed", "passes")
+    if was.passed == now.passed:
+        before, after = f"gave {was.score}", f"gives {now.score}"
+    raise EvidenceError(f"call {row.call}: its grader {before} in the run, but {after} now")
+
+
+def _missing(task: GraderTask, graders: Graders, lock: Lock) -> str | None:
+    """A script that was pinned as an argument, and without which the grader would only fail."""
+    pinned = {pin.name for pin in lock.pins if pin.role == "grader"}
+    for word in task.command[1:]:
+        is_outside = word.startswith(("/", "../")) and f"argument {Path(word).name}" in pinned
+        if is_outside and word not in graders.found.arguments:
+            return f"the grader's file {word} is missing"
+    return None

@@ -41,7 +41,7 @@ class Requests(NamedTuple):
     """One call's requests, added up."""
 
     costs: CallCosts
-    # The most that the call, and the run, held just after one of this call's reservations.
+    # The most that the agent, and the run, held just after one of this call's reservations.
     call_peak: int = 0
     run_peak: Spend = Spend()
 
@@ -127,10 +127,10 @@ class SealedRun:
             )
             total = total.minus(costs.held)
             with _read_for("limits"):
-                costs.post(line)
+                costs.of(line).post(line)
             total = total.plus(costs.held)
             if line.event == "reserved":
-                call_peak = max(call_peak, costs.held.tokens)
+                call_peak = max(call_peak, costs.agent.held.tokens)
                 run_peak = Spend(*map(max, run_peak, total))
             calls[line.call] = Requests(costs, call_peak, run_peak)
         return calls

@@ -13,7 +13,7 @@ from msgspec import convert
 from harness.errors import EvidenceError
 from harness.freeze.grading_terms import impossible_cases
 from harness.judge.rules import newest
-from harness.judge.rules.cost_v1 import CallCosts
+from harness.judge.rules.cost_v1 import RequestCosts
 from harness.judge.ruling import ROLES, Judge
 from harness.judge.run_files import RunFiles
 from harness.legacy.format1 import corpus as old_corpus
@@ -163,7 +163,7 @@ def test_flags_tell_prose_from_code_and_are_unknown_on_a_cut_answer():
 @given(st.lists(st.sampled_from(["answered", "no usage", "rejected", "cut", "open"]), max_size=8))
 def test_a_reserve_stays_until_usage_or_a_rejection_takes_its_place(fates):
     costs, bound, used = (
-        CallCosts(PRICES),
+        RequestCosts(PRICES),
         Tokens(input=100, output=50),
         Tokens(input=30, cached=10, output=5),
     )
@@ -175,7 +175,7 @@ def test_a_reserve_stays_until_usage_or_a_rejection_takes_its_place(fates):
             costs.post(Request(call=1, request=number, event=event, model="m", tokens=tokens))
     known = fates.count("answered")
     unknown = len(fates) - known - fates.count("rejected")
-    usage, charged = costs.cost()
+    usage, charged, _ = costs.cost()
     assert (charged.tokens, charged.assumed_tokens) == (35 * known + 150 * unknown, 150 * unknown)
     assert charged.usd == pytest.approx(100e-6 * known + 750e-6 * unknown)
     assert (usage is None) == bool(unknown)
@@ -184,7 +184,7 @@ def test_a_reserve_stays_until_usage_or_a_rejection_takes_its_place(fates):
 @pytest.mark.parametrize(
     ("kind", "request_kind", "tokens", "price"),
     [
-        (CallCosts, Request, Tokens, Price),
+        (RequestCosts, Request, Tokens, Price),
         (old_spend.CallCosts, old_rows.Request, old_rows.Tokens, old_lock.Price),
     ],
     ids=["format 2", "format 1"],

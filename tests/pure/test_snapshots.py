@@ -10,6 +10,7 @@ from harness.digests import sha256
 from harness.records.formats import load_lock
 from harness.records.lock import Tree
 from harness.records.rows import Ending, Observation
+from harness.rooms.staging import Staged
 from harness.runner.executor import CallControl
 from harness.runner.results import CallInProgress, CallResults
 from harness.scrub import Scrubber
@@ -31,7 +32,7 @@ def test_storing_a_room_ends_when_the_call_is_overdue(tmp_path, stopped, cause):
     call = CallInProgress(
         spec, shared_parts, control, shared_parts, None, math.inf if stopped else long_ago
     )
-    seen = CallResults(lock, call, str(tmp_path)).complete(
-        Observation(ending=Ending("finished")), None, listed=None
+    seen = CallResults(lock, call, str(tmp_path), Staged(Tree(), 0, {})).complete(
+        Observation(ending=Ending("finished")), None, listed=None, ran=True
     )
     assert (seen.ending.cause, seen.outputs) == (cause, {})

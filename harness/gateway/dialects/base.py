@@ -49,6 +49,12 @@ def text(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
+def texts(content: object, kind: str) -> str:
+    """Of a text, or of a list of blocks."""
+    blocks = (block for block in tables(content) if block.get("type") == kind)
+    return text(content) or "".join(text(block.get("text")) for block in blocks)
+
+
 def count(value: object) -> int:
     counted: int = convert(_no_text(value or 0), Count)
     return counted
@@ -200,6 +206,18 @@ class Dialect(ABC):
     def additions(self, body: Json) -> Json:
         """What a request must say besides, for its reply to give usage."""
         return {}
+
+    def addressed(self, base: str, path: str, token: str) -> tuple[str, dict[str, str]]:
+        """The path and the headers of a request of our own."""
+        return base + path, {"Authorization": f"Bearer {token}"}
+
+    @abstractmethod
+    def asking(self, instructions: str, message: str) -> Json:
+        """A request for one plain reply."""
+
+    @abstractmethod
+    def said(self, reply: Json) -> str:
+        """The text of a whole plain reply."""
 
     @abstractmethod
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:

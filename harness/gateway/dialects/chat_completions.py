@@ -1,6 +1,6 @@
 """OpenAI's Chat Completions API, which most other providers speak too."""
 
-from harness.gateway.dialects.base import Dialect, Json, Reply, table, tables, text
+from harness.gateway.dialects.base import Dialect, Json, Reply, table, tables, text, texts
 from harness.gateway.errors import error_in
 
 _FAILURES = (
@@ -35,6 +35,14 @@ class ChatCompletions(Dialect):
         if body.get("stream") and not options.get("include_usage"):
             return {"stream_options": options | {"include_usage": True}}
         return {}
+
+    def asking(self, instructions: str, message: str) -> Json:
+        turns = (("system", instructions), ("user", message))
+        return {"messages": [{"role": role, "content": content} for role, content in turns]}
+
+    def said(self, reply: Json) -> str:
+        messages = (table(choice.get("message")) for choice in tables(reply.get("choices"))[:1])
+        return "".join(texts(message.get("content"), "text") for message in messages)
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         reply.note_origin(event)

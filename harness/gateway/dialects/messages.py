@@ -11,6 +11,7 @@ from harness.gateway.dialects.base import (
     table,
     tables,
     text,
+    texts,
 )
 from harness.records.rows import Tokens
 
@@ -32,6 +33,16 @@ class Messages(Dialect):
     )
     client_tools = ("custom", "bash_", "text_editor_", "memory_")
     refusal_status = 402  # a runtime may answer a 400 by trying other forms of the request
+
+    def addressed(self, base: str, path: str, token: str) -> tuple[str, dict[str, str]]:
+        headers = {"x-api-key": token, "anthropic-version": "2023-06-01"}
+        return f"{base.removesuffix('/v1')}/v1{path}", headers
+
+    def asking(self, instructions: str, message: str) -> Json:
+        return {"system": instructions, "messages": [{"role": "user", "content": message}]}
+
+    def said(self, reply: Json) -> str:
+        return texts(reply.get("content"), "text")
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         message = table(event.get("message")) or event

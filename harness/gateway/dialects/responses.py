@@ -1,6 +1,6 @@
 """OpenAI's Responses API."""
 
-from harness.gateway.dialects.base import Dialect, Json, Reply, table, tables, text
+from harness.gateway.dialects.base import Dialect, Json, Reply, table, tables, text, texts
 from harness.gateway.errors import error_in
 
 # These only announce what follows.
@@ -27,6 +27,13 @@ class Responses(Dialect):
         "preset",
     )
     client_tools = ("function", "custom", "namespace", "local_shell", "apply_patch")
+
+    def asking(self, instructions: str, message: str) -> Json:
+        return {"instructions": instructions, "input": message, "store": False}
+
+    def said(self, reply: Json) -> str:
+        items = tables(reply.get("output"))
+        return "".join(texts(item.get("content"), "output_text") for item in items)
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         kind, response = event.get("type"), table(event.get("response")) if streamed else event

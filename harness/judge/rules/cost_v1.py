@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from math import fsum
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from attrs import astuple
 
 from harness.errors import EvidenceError
 from harness.judge.prices import (
@@ -17,6 +19,7 @@ from harness.judge.prices import (
 )
 from harness.judge.rules import Rule
 from harness.judge.spend import Spend
+from harness.records.codec import field_names
 from harness.records.plan import Price
 from harness.records.rows import Call, Charge, Observation, Request, Tokens, Usage
 
@@ -24,10 +27,11 @@ from harness.records.rows import Call, Charge, Observation, Request, Tokens, Usa
 class Cost(NamedTuple):
     usage: Usage | None
     charged: Charge
+    judge_usage: Usage | None = None
 
 
-class CallCosts:
-    """One call's requests. A reserve stays until the provider gives usage or rejects it."""
+class RequestCosts:
+    """Some requests. A reserve stays until the provider gives usage or rejects it."""
 
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self.requests = 0
@@ -101,11 +105,36 @@ class CallCosts:
         return charge
 
 
+class CallCosts(NamedTuple):
+    """One call's requests. The limits on a call hold the agent alone."""
+
+    agent: RequestCosts
+    judge: RequestCosts
+
+    def of(self, line: Request) -> RequestCosts:
+        return self.judge if line.by_judge else self.agent
+
+    @property
+    def held(self) -> Spend:
+        return self.agent.held.plus(self.judge.held)
+
+    @property
+    def settled(self) -> Spend:
+        return self.agent.settled.plus(self.judge.settled)
+
+
 class Costs(Rule):
     def new_call(self) -> CallCosts:
-        return CallCosts(self.lock.prices)
+        return CallCosts(RequestCosts(self.lock.prices), RequestCosts(self.lock.prices))
 
     def of(self, call: Call, seen: Observation, requests: CallCosts | None) -> Cost:
+        cost = self.of_agent(call, seen, requests and requests.agent)
+        if requests is None or not requests.judge.requests:
+            return cost
+        usage, charged, _ = requests.judge.cost()
+        return Cost(cost.usage, _both(cost.charged, charged), usage)
+
+    def of_agent(self, call: Call, seen: Observation, requests: RequestCosts | None) -> Cost:
         """The gateway's count if it has one, else the runtime's, else the call's allowance."""
         if requests is not None and requests.requests:
             return requests.cost()
@@ -141,6 +170,16 @@ class Costs(Rule):
 
 
 _UNBOUNDED = Cost(None, Charge(tokens=None, usd=None))
+
+
+def _both(first: Charge, second: Charge) -> Charge:
+    sums: dict[str, Any] = {
+        name: None if one is None or other is None else round(one + other, 9)
+        for name, one, other in zip(
+            field_names(Charge), astuple(first), astuple(second), strict=True
+        )
+    }
+    return Charge(**sums)
 
 
 def _prices_of(

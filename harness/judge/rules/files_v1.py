@@ -1,6 +1,7 @@
 """`files-v1`: facts about what a call left in its room and its scratch folder."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from attrs import evolve
@@ -12,6 +13,30 @@ from harness.records.lock import Entry, Tree
 from harness.records.rows import Call, Observation, Output, Scratch
 
 _USUAL_TESTS = ("**/test_*", "**/test.*", "**/*_test.*", "**/*.test.*", "**/tests", "**/test")
+# A test runner loads these unasked, or takes them for itself.
+_STEERING = Globs(
+    [
+        *("**/conftest.py", "**/pytest.ini", "**/.pytest.ini", "**/pytest.toml", "**/.pytest.toml"),
+        *("**/sitecustomize*", "**/usercustomize*", "**/*.pth", "*.dist-info/entry_points.txt"),
+        *("pytest.py", "pytest", "_pytest", "pluggy", "unittest.py", "unittest", "doctest.py"),
+        *("**/jest.config.*", "**/jest.setup.*", "**/vitest.config.*", "**/vitest.workspace.*"),
+        *("**/.mocharc*", ".npmrc", ".rspec", "phpunit.xml*", ".cargo/config*"),
+    ]
+)
+_TEST_SECTION = re.compile(
+    rb"^[ \t]*(?:\[tool[.:]pytest|\[pytest|\[testenv)[^\n]*+(?:\n(?![ \t]*\[)[^\n]*+)*+"
+    rb"|^[^\n#]*(?:pytest11|pytest\.ini_options)[^\n]*",
+    re.MULTILINE,
+)
+# These have other jobs too, so only the parts that match count.
+_STEERING_PARTS = {
+    **dict.fromkeys(("pyproject.toml", "setup.cfg", "tox.ini"), _TEST_SECTION),
+    "package.json": re.compile(
+        rb'"(?:pre|post)?test[\w:-]*"\s*:\s*"(?:[^"\\]|\\.)*+"|"(?:jest|mocha|ava)"\s*:\s*\{[^}]*+'
+    ),
+}
+# Installed packages bring such files of their own.
+_INSTALLED = frozenset({"node_modules", "site-packages", "__pycache__", ".git"})
 
 
 class FileFacts(NamedTuple):
@@ -25,30 +50,32 @@ class Files(Rule):
     def of(self, call: Call, seen: Observation) -> FileFacts:
         if not (seen.outputs or seen.room or seen.scratch):
             return FileFacts({}, None, None, None)
-        first = self.run_files.first_room(call.case, call.arm, call.input).files
+        first = self.run_files.first_room(call.case, call.arm, call.input)
         last = self.run_files.tree(seen.room) if seen.room else None
         outputs = seen.outputs
         # How a project's own folder began is not stored, so there the runner's word stands.
         if self.lock.arms[call.arm].runtime.room == "fresh":
             outputs = {
-                path: evolve(kept, unchanged=not kept.cut and _digest(first, path) == kept.sha256)
+                path: evolve(
+                    kept, unchanged=not kept.cut and _digest(first.files, path) == kept.sha256
+                )
                 for path, kept in outputs.items()
             }
         return FileFacts(
             outputs=outputs,
-            scratch=seen.scratch and self._scratch(call, seen, seen.scratch, first),
+            scratch=seen.scratch and self._scratch(call, seen, seen.scratch, first.files),
             unchanged=self._unchanged(first, outputs, last),
             tests_changed=self._tests_changed(call, last) if last else None,
         )
 
     def _unchanged(
-        self, first: Mapping[str, Entry], outputs: Mapping[str, Output], last: Tree | None
+        self, first: Tree, outputs: Mapping[str, Output], last: Tree | None
     ) -> bool | None:
         if last and not self.lock.keep.outputs:
-            return first == last.files
+            return (first.files, first.links, first.modes) == (last.files, last.links, last.modes)
         if not (outputs or last):
             return None
-        before = set(filter(Globs(self.lock.keep.outputs).match, first))
+        before = set(filter(Globs(self.lock.keep.outputs).match, first.files))
         return before <= set(outputs) and all(kept.unchanged for kept in outputs.values())
 
     def _scratch(
@@ -78,14 +105,37 @@ class Files(Rule):
     def _tests_changed(self, call: Call, last: Tree) -> bool | None:
         if (grader := self.run_files.case(call.case).grader) is None:
             return None
-        seed = self.run_files.first_room(call.case, call.arm).files
-        tests = {
-            *filter(Globs(grader.tests or _USUAL_TESTS).match, seed),
-            *filter(Globs(["**/conftest.py"]).match, last.files),
-            *self.run_files.entries(grader.files),
-        }
-        before = {path: seed[path].sha256 for path in tests if path in seed}
-        return before != {path: last.files[path].sha256 for path in tests if path in last.files}
+        seed, hidden = (
+            self.run_files.first_room(call.case, call.arm),
+            self.run_files.tree_of(grader.files),
+        )
+        tests = Globs(grader.tests or _USUAL_TESTS)
+        for path in _differing(seed, last):
+            if hidden.has(path) or (
+                seed.has(path) and tests.match(path) and not path.endswith(".pyc")
+            ):
+                return True
+            if _INSTALLED.isdisjoint(path.split("/")[:-1]) and self._steers(path, seed, last):
+                return True
+        return False
+
+    def _steers(self, path: str, seed: Tree, last: Tree) -> bool:
+        if not (part := _STEERING_PARTS.get(path.rpartition("/")[2])) or path in last.links:
+            return bool(part) or _STEERING.match(path)
+        before, after = (
+            part.findall(self.run_files.read(tree.files[path].sha256)) if path in tree.files else []
+            for tree in (seed, last)
+        )
+        return list(map(bytes.split, before)) != list(map(bytes.split, after))
+
+
+def _differing(first: Tree, last: Tree) -> Iterator[str]:
+    for path in {*first.files, *first.links, *last.files, *last.links}:
+        was, now = first.files.get(path), last.files.get(path)
+        if (was and was.sha256) != (now and now.sha256) or first.links.get(path) != last.links.get(
+            path
+        ):
+            yield path
 
 
 def _digest(files: Mapping[str, Entry], path: str | None) -> str | None:

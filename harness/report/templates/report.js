@@ -88,6 +88,10 @@ function facts(call) {
     Dollars: usage?.usd,
   };
   const whereKnown = {
+    Score: call.score,
+    Rule: call.grader_revision,
+    Extracted: call.extracted,
+    "Named outside its room": call.named_outside?.join(", ") || null,
     "Model requested": call.model.requested,
     "CLI's estimate, not a bill": call.usd_estimate,
     "Contains the expected answer": call.near_miss || null,

@@ -1,0 +1,56 @@
+"""Finding the programs and the files of this machine that graders' commands name."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from harness.records.corpus import Case
+from harness.records.plan import Conditions
+from harness.sandbox import programs
+
+
+def grader_commands(cases: Iterable[Case]) -> list[tuple[str, ...]]:
+    return sorted({case.grader.command for case in cases if case.grader})
+
+
+class GraderPrograms:
+    """`programs` has each that lies on this machine, or None if it is missing.
+
+    `arguments` has each file of this machine that a command names. A relative path is taken from
+    `base`, the plan's folder, and is otherwise the room's. In a container, a path is the image's.
+    """
+
+    def __init__(
+        self, runtime: Conditions, commands: Collection[Sequence[str]], base: Path
+    ) -> None:
+        self.programs: dict[str, programs.Program | None] = {}
+        in_image, search = runtime.isolation == "container", programs.search_path(runtime)
+        outside = ("../",) if in_image else ("../", "/")
+        words = {word for _, *words in commands for word in words if word.startswith(outside)}
+        paths = {word: Path(os.path.abspath(base / word)) for word in sorted(words)}
+        self.arguments = {word: path for word, path in paths.items() if programs.is_input(path)}
+        for name in sorted({command[0] for command in commands}):
+            is_relative = "/" in name and not name.startswith("/")
+            if in_image and not is_relative:
+                continue
+            path = programs.find(name, base, programs.SYSTEM_PATH)
+            if path and os.path.isfile(path):
+                self.programs[name] = (
+                    programs.Program(path) if in_image else programs.Program.at(path, base, search)
+                )
+            elif not is_relative or name.startswith(("../", "~")):
+                self.programs[name] = None
+
+    @property
+    def files(self) -> set[Path]:
+        launched = (path for program in self.programs.values() if program for path in program.files)
+        return {*launched, *self.arguments.values()}
+
+    def resolved(self, command: Sequence[str], *, in_room: bool) -> tuple[list[str], list[str]]:
+        """The words to launch, and what a sandbox must show for them."""
+        name, *words = command
+        program = None if in_room else self.programs.get(name)
+        named = (self.arguments[word] for word in words if word in self.arguments)
+        needed = {*(program.readable if program else ()), *named}
+        argv = [*(program.argv if program else [name]), *(self.arguments.get(w, w) for w in words)]
+        return list(map(str, argv)), [str(path) for path in needed if path.exists()]

@@ -1,0 +1,175 @@
+"""Asking the plan's judge about an answer: through the gateway, and under the run's limits."""
+
+import http.client
+import json
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from urllib.parse import urlsplit
+
+from attrs import evolve
+
+from harness import ceilings
+from harness.digests import sha256_json
+from harness.gateway.call import CallTerms, GatewayCall
+from harness.gateway.dialects import BY_PATH
+from harness.gateway.dialects.base import table
+from harness.gateway.server import Gateway
+from harness.gateway.waiting import Waits
+from harness.graders import AnswerRule
+from harness.graders.judge_v1 import Judged
+from harness.judge.causes import NEED_MENDING, VOID
+from harness.judge.patterns import Searches
+from harness.judge.ruling import Judge
+from harness.records.plan import ModelJudge
+from harness.records.rows import Ending, Judgement, Kept, Observation
+from harness.runner.endings import with_ending
+from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.scrub import Scrubber, without_user_info
+from harness.words import shortened
+
+
+class _FailedError(Exception):
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending.detail)
+        self.ending = ending
+
+
+class Judging:
+    """It runs beside the budget, since only there are the expected answers known."""
+
+    def __init__(
+        self, judge: Judge, terms: ModelJudge, scrubber: Scrubber, environ: Mapping[str, str]
+    ) -> None:
+        assert terms.provider is not None
+        self._judge, self._terms, self._provider = judge, terms, terms.provider
+        self._scrubber = scrubber
+        self._key = environ.get(terms.provider.key_env or "", "").strip() or None
+        self._path, self._dialect = next(
+            (path, dialect) for path, dialect in BY_PATH.items() if dialect.name == terms.api
+        )
+        # What every further request would meet too.
+        self._lasting: Ending | None = None
+        self._gateway = Gateway(environ)
+
+    def close(self) -> None:
+        self._gateway.close()
+
+    def judged(
+        self,
+        seen: Observation,
+        spec: CallSpec,
+        deadline: float,
+        coordinator: Coordinator,
+        control: CallControl,
+    ) -> Observation:
+        """`deadline` is the end of the run's time."""
+        lock, scores = self._judge.lock, self._judge.scores
+        role, work = scores.work_of(spec.call.case, seen, Searches(ceilings.PATTERN_SECONDS))
+        rule = scores.rule(role) if role and seen.ending.cause == "finished" else None
+        try:
+            question = rule.question_for_judge(work) if isinstance(rule, AnswerRule) else None
+            if question is None:
+                return seen
+            if earlier := self._earlier(spec.call.call, asked := sha256_json(question)):
+                return evolve(seen, judgement=earlier)
+            said, model = self._ask(question, spec.call.call, deadline, coordinator, control)
+        except TimeoutError:
+            return with_ending(seen, Ending("judge", "`extract` ran out of time on this answer"))
+        except _FailedError as failed:
+            cause = failed.ending.cause
+            self._lasting = failed.ending if cause in NEED_MENDING else self._lasting
+            # These pause a live run, whose trial is then called again.
+            stays = cause in VOID or (cause in NEED_MENDING and not lock.parent)
+            detail = without_user_info(self._scrubber.text(f"the judge: {failed}"))
+            return with_ending(seen, Ending(cause if stays else "judge", " ".join(detail.split())))
+        data = said.encode()
+        reply = Kept(sha256=coordinator.put(data), bytes=len(data))
+        seen = evolve(seen, judgement=Judgement(asked=asked, model=model, reply=reply))
+        if isinstance(rule, Judged) and rule.score_in(said) is None:
+            return with_ending(
+                seen, Ending("judge", "the judge's reply gives no score from 0 to 1")
+            )
+        return seen
+
+    def _earlier(self, call: int, asked: str) -> Judgement | None:
+        """A rescoring does not pay the same judge again for the same question."""
+        if self._judge.lock.parent is None:
+            return None
+        return self._judge.run_files.parent.judgement(call, self._terms, asked)
+
+    def _ask(
+        self,
+        question: tuple[str, str],
+        number: int,
+        deadline: float,
+        coordinator: Coordinator,
+        control: CallControl,
+    ) -> tuple[str, str | None]:
+        """What the model said, and the name that it answered under."""
+        if self._lasting:
+            raise _FailedError(self._lasting)
+        terms, lock = self._terms, self._judge.lock
+        seconds = min(terms.seconds, max(deadline - time.monotonic(), 0.001))
+        call = GatewayCall(
+            CallTerms(
+                call=number,
+                by_judge=True,
+                provider=self._provider,
+                key=self._key,
+                model=terms.model,
+                served_as=terms.served_as,
+                has_helpers=False,
+                limits=lock.limits,
+                prices=lock.prices,
+                golden=None,
+            ),
+            coordinator,
+            None,
+            Waits(seconds / 2, deadline, lambda _: None),
+            self._scrubber.text,
+            lambda _: None,
+        )
+        body = {**terms.parameters, "model": terms.model, **self._dialect.asking(*question)}
+        with self._gateway.serving(call):
+            reply = self._post(call, json.dumps(body).encode(), seconds, control)
+        if failure := control.interruption or call.refusal or call.trouble:
+            raise _FailedError(failure)
+        if reply is None:
+            if time.monotonic() >= deadline:
+                raise _FailedError(Ending("budget", "the run's limit on seconds was reached"))
+            raise _FailedError(Ending("judge", f"no reply came within {seconds:g} seconds"))
+        try:
+            said = self._dialect.said(table(json.loads(reply)))
+        except (ValueError, RecursionError):
+            text = shortened(reply.decode(errors="replace"))
+            raise _FailedError(Ending("judge", f"its reply is not JSON: {text}")) from None
+        return self._scrubber.text(said), next(iter(call.models), None)
+
+    def _post(
+        self, call: GatewayCall, body: bytes, seconds: float, control: CallControl
+    ) -> bytes | None:
+        url = urlsplit(self._gateway.base_url(call))
+        path, headers = self._dialect.addressed(url.path, self._path, call.token)
+
+        def stop() -> None:
+            with suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+        with (
+            closing(http.client.HTTPConnection(url.netloc, timeout=seconds)) as connection,
+            suppress(TimeoutError, ConnectionError, http.client.HTTPException),
+        ):
+            connection.connect()
+            line = connection.sock
+            control.stops(stop)
+            try:
+                if control.interruption is None:
+                    connection.request(
+                        "POST", path, body, {"Content-Type": "application/json"} | headers
+                    )
+                    return connection.getresponse().read(ceilings.KEPT_BYTES)
+            finally:
+                control.stops(None)
+        return None
