@@ -22,7 +22,7 @@ _MARKUP = [
         LATEX_TEXT.pattern,
         # A sentence's end. The dots of `cd ..` and the marks of `5!` and `n!` are none.
         r"(.*[^\s./\\])\.",
-        r"(.*[^\W\d]{2}[*_`\"']*)!",
+        r"(.*[^\W\d_]{2}[*_`\"']*)!",
     )
 ]
 # An expected answer's own quotes may be what tells a string from a number.
