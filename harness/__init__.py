@@ -10,15 +10,27 @@ from harness.errors import BlockedError, EvidenceError, HarnessError, InputError
 from harness.version import VERSION
 
 if TYPE_CHECKING:
-    from harness.api import Approved, Frozen, Preflight, Project, Rescored, RunResult, Verification
+    from harness.api import (
+        Approved,
+        BuildResult,
+        Frozen,
+        Imported,
+        Preflight,
+        Project,
+        Rescored,
+        RunResult,
+        Verification,
+    )
 
 __version__ = VERSION
 __all__ = [
     "Approved",
     "BlockedError",
+    "BuildResult",
     "EvidenceError",
     "Frozen",
     "HarnessError",
+    "Imported",
     "InputError",
     "Preflight",
     "Project",

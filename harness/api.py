@@ -1,6 +1,7 @@
 """The Python API: the same steps as the command line, on one project."""
 
 import os
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -8,8 +9,11 @@ from harness import ceilings, templates
 from harness.errors import InputError
 from harness.freeze import approving, locking, preflight
 from harness.freeze.approving import Approved
-from harness.freeze.locking import Frozen
+from harness.freeze.environments import Builder
+from harness.freeze.locking import BuildResult, Frozen
 from harness.freeze.preflight import Preflight
+from harness.importers import git
+from harness.importers.new_study import Imported, NewStudy
 from harness.rescore import rescoring
 from harness.rescore.rescoring import Rescored
 from harness.runner import session
@@ -21,11 +25,26 @@ from harness.verify.policy import policy_for
 from harness.verify.results import Verification
 from harness.verify.targets import runs_in
 
-__all__ = ["Approved", "Frozen", "Preflight", "Project", "Rescored", "RunResult", "Verification"]
+__all__ = [
+    "Approved",
+    "BuildResult",
+    "Frozen",
+    "Imported",
+    "Preflight",
+    "Project",
+    "Rescored",
+    "RunResult",
+    "Verification",
+]
 
 _LIFETIME = timedelta(days=ceilings.APPROVAL_DAYS)
 
 StrPath = str | os.PathLike[str]
+
+
+def _refuse_set_up(screen: Sequence[tuple[str, str]]) -> None:
+    shown = "\n".join(f"{label}: {text}" for label, text in screen)
+    raise InputError(f"the plan has a set-up that was not agreed to; call `build` first\n\n{shown}")
 
 
 class Project:
@@ -48,9 +67,45 @@ class Project:
         """The user's line for `allowed_signers`."""
         return self._key().signer_line()
 
+    def import_git(
+        self,
+        repository: StrPath,
+        *,
+        name: str,
+        test: str,
+        fixes: Sequence[str] = (),
+        last: int | None = None,
+        setup: str | None = None,
+        inputs: Sequence[str] = (),
+        junit: str | None = None,
+        without: Sequence[str] = (),
+        seconds: float = 600,
+        agent: str | None = None,
+    ) -> Imported:
+        """Turn a repository's fixes into cases. It runs `setup` and `test`, and calls no model."""
+        request = git.Request(
+            repository=Path(os.path.abspath(self._root / repository)),
+            fixes=fixes,
+            last=last,
+            test=test,
+            setup=[setup] if setup else [],
+            inputs=inputs,
+            junit=junit,
+            without=without,
+            seconds=seconds,
+        )
+        study = NewStudy(self._layout, key_path(self._key_path), name, agent)
+        return git.import_git(study, request, lambda _: None)
+
+    def build(self, plan: StrPath) -> BuildResult:
+        """Run the plan's set-up where it is needed. Calling this is the consent."""
+        return locking.build(self._layout, self._root / plan, Builder(agree=lambda _: None))
+
     def freeze(self, plan: StrPath, *, next_id: bool = False) -> Frozen:
         """Write the plan's lock. With `next_id`, a used run id gives way to the next free one."""
-        return locking.freeze(self._layout, self._root / plan, next_id=next_id)
+        return locking.freeze(
+            self._layout, self._root / plan, next_id=next_id, builder=Builder(agree=_refuse_set_up)
+        )
 
     def approve(self, plan: StrPath, *, expires: timedelta = _LIFETIME) -> Approved:
         """Sign the lock for one run. It asks nothing: calling this is the consent."""

@@ -10,8 +10,10 @@ TRIALS = 1_000_000
 DIAGNOSTIC_CASES = 8
 ROOM_BYTES = 256 * MB
 ROOM_FILES = 50_000
-# With those that a repository ignores, which need not be stored.
-LISTED_FILES = 500_000
+# A commit, and what a set-up builds.
+START_BYTES = 20_000 * MB
+START_FILES = 500_000
+SET_UP_SECONDS = 3_600
 REPORT_BYTES = 32 * MB
 REQUEST_BYTES = 64 * MB
 ARCHIVE_BYTES = 4_000 * MB

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 _CHUNK = 1 << 18
 
@@ -31,8 +31,12 @@ def file_chunks(path: str | os.PathLike[str]) -> Iterator[bytes]:
         os.close(descriptor)
 
 
-def sha256_file(path: str | os.PathLike[str]) -> str:
+def sha256_chunks(data: bytes | Iterable[bytes]) -> str:
     digest = hashlib.sha256()
-    for chunk in file_chunks(path):
+    for chunk in (data,) if isinstance(data, bytes) else data:
         digest.update(chunk)
     return digest.hexdigest()
+
+
+def sha256_file(path: str | os.PathLike[str]) -> str:
+    return sha256_chunks(file_chunks(path))

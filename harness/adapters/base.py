@@ -99,6 +99,16 @@ class Launch:
     folders: Sequence[str] = ()
 
 
+@frozen(kw_only=True)
+class Starter:
+    """What a plan that the harness writes says for this runtime."""
+
+    model: str
+    provider: Provider
+    # It is chosen where the user names no runtime.
+    is_default: bool = False
+
+
 @frozen
 class Installation:
     """The file to launch, and the files or folders that belong to it."""
@@ -190,6 +200,7 @@ class Adapter(ABC):
     settings: ClassVar[type | None] = None
     # What `--version` prints, for a known CLI.
     version_pattern: ClassVar[str | None] = None
+    starter: ClassVar[Starter | None] = None
     needs_model: ClassVar[bool] = False
     needs_gateway: ClassVar[bool] = False
     needs_question: ClassVar[bool] = True

@@ -19,6 +19,7 @@ from harness.adapters.base import (
     Launch,
     Places,
     ProviderError,
+    Starter,
     Step,
     Stream,
     Task,
@@ -33,7 +34,7 @@ from harness.judge.rules.claude_bash_v1 import TrimmedRead
 from harness.judge.rules.claude_read_v1 import LinewiseRead
 from harness.records.fields import Amount, Count
 from harness.records.lock import Loadable
-from harness.records.plan import Conditions
+from harness.records.plan import Conditions, Provider
 from harness.records.rows import Ending, Tokens
 
 _TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
@@ -70,6 +71,10 @@ class Claude(Adapter):
     executable = "claude"
     settings = ClaudeSettings
     version_pattern = r"(\S+) \(Claude Code\)"
+    starter = Starter(
+        model="claude-sonnet-5",
+        provider=Provider(url="https://api.anthropic.com", key_env="ANTHROPIC_API_KEY"),
+    )
     needs_model = True
     limits_requests = True
     records_context = True
@@ -96,7 +101,14 @@ class Claude(Adapter):
     def launch(self, task: Task, places: Places) -> Launch:
         settings = convert(task.runtime.settings, ClaudeSettings)
         argv = [*places.program, *_surroundings(task, settings)]
-        if allowed := [*settings.allowed_tools, *(f"Bash({tool}:*)" for tool in task.tools)]:
+        # No one is there to permit a command, and isolation holds whatever it does.
+        is_stated = not task.runtime.settings.keys().isdisjoint(
+            ("allowed_tools", "permission_mode")
+        )
+        own = (
+            settings.allowed_tools if is_stated or task.runtime.isolation == "process" else ["Bash"]
+        )
+        if allowed := [*own, *(f"Bash({tool}:*)" for tool in task.tools)]:
             argv += ["--allowedTools", *allowed]
         argv += ["--model", str(task.model), "--effort", settings.effort]
         argv += ["--permission-mode", settings.permission_mode, "--permission-prompts", "none"]

@@ -18,6 +18,7 @@ from harness.adapters.base import (
     Launch,
     Places,
     ProviderError,
+    Starter,
     Step,
     Stream,
     Task,
@@ -29,6 +30,7 @@ from harness.adapters.base import (
 from harness.judge.globs import Globs
 from harness.records.fields import Count
 from harness.records.lock import Loadable
+from harness.records.plan import Provider
 from harness.records.rows import Ending, Tokens
 
 _TOOL_OUTPUT_BYTES = 40_000
@@ -57,6 +59,11 @@ class Codex(Adapter):
     executable = "codex"
     settings = CodexSettings
     version_pattern = r"codex-cli (\S+)"
+    starter = Starter(
+        model="gpt-6-luna",
+        provider=Provider(url="https://api.openai.com/v1", key_env="OPENAI_API_KEY"),
+        is_default=True,
+    )
     needs_model = True
     destination = "OpenAI, on your Codex login"
     own_sandbox = "Codex's own sandbox keeps the model's commands to the room"
@@ -165,7 +172,7 @@ def _configuration(task: Task, places: Places) -> dict[str, object]:
         "analytics.enabled": False,
         "agents.enabled": settings.subagents,
         "allow_login_shell": False,  # a login shell would drop the arm's tools from PATH
-        "shell_environment_policy": {"inherit": "core", "set": task.runtime.env},
+        "shell_environment_policy": _shell_variables(task),
         "skills": {"include_instructions": "skills" in task.loads, "bundled": {"enabled": False}},
         "features": dict.fromkeys(_FEATURES_OFF, False),
     }
@@ -190,6 +197,14 @@ def _configuration(task: Task, places: Places) -> dict[str, object]:
             "stream_idle_timeout_ms": task.patience_ms,
         }
     return config
+
+
+def _shell_variables(task: Task) -> dict[str, object]:
+    """In a fresh room, every variable is there for the commands: the plan's, or the image's."""
+    if task.runtime.room != "fresh":
+        return {"inherit": "core", "set": task.runtime.env}
+    hidden = ["BENCH_KEY", "CODEX_HOME", *task.runtime.secrets]
+    return {"inherit": "all", "ignore_default_excludes": True, "exclude": hidden}
 
 
 def _toml(value: object) -> str:

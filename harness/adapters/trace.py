@@ -4,9 +4,9 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping
-from pathlib import PurePosixPath
+from itertools import chain
 
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 from msgspec import ValidationError
 
 from harness import ceilings
@@ -15,6 +15,7 @@ from harness.adapters.base import Step, Stream
 from harness.adapters.outside import Outside
 from harness.digests import sha256_text
 from harness.judge.reads import is_part, whole_forms
+from harness.judge.trees import folders_of
 from harness.lines import LineSplitter
 from harness.records.lock import Entry
 from harness.records.rows import Category, Event, Read
@@ -47,6 +48,8 @@ class Subjects:
     rooms: Collection[str]
     # Each way to name a tool in a command, and the tool that it names.
     tools: Mapping[str, str]
+    # The files whose reads are recorded only where there is one.
+    repository: Mapping[str, Entry] = Factory(dict)
     artifact: str | None = None
     outside: Outside | None = None
 
@@ -67,9 +70,7 @@ class Trace:
         self._lines = LineSplitter(ceilings.STREAM_LINE_BYTES)
         self._named_outside: set[str] = set()
         self._undelivered: dict[str, Read] = {}
-        self._folders = {
-            str(folder) for path in subjects.files for folder in PurePosixPath(path).parents
-        }
+        self._folders = {".", *folders_of(chain(subjects.files, subjects.repository))}
 
     @property
     def named_outside(self) -> tuple[str, ...] | None:
@@ -156,16 +157,18 @@ class Trace:
         # A reading tool tidies a path before it opens it. A shell goes through each folder.
         tidied = posixpath.normpath(operand) if step.opened else operand
         path = shell.path_in_room(tidied, self._subjects.rooms, self._folders)
-        if path is None or path not in self.reads:
+        file = self._subjects.files.get(path or "") or self._subjects.repository.get(path or "")
+        if path is None or file is None:
             return False
         attempt = Read(
             read="none",
             rule=step.rule,
-            supplied_sha256=self.reads[path].supplied_sha256,
+            supplied_sha256=file.sha256,
+            in_repository=path not in self._subjects.files,
             command_sha256=self._digest(step.command or step.opened),
             exit_code=_plausible(step.exit_code),
         )
-        read = self._weighed(attempt, step, self._subjects.files[path], whole=whole)
+        read = self._weighed(attempt, step, file, whole=whole)
         if not read.missed and (step.awaits_delivery or step.by_subagent):
             if not step.by_subagent:
                 _keep_best(self._undelivered, path, read)

@@ -13,10 +13,12 @@ from typing import Any
 import click
 
 from harness.cli import (
+    build,
     demo,
     exec,
     export_review,
     freeze_approve,
+    imports,
     init_key,
     preflight_rehearse,
     report_diff,
@@ -69,14 +71,14 @@ class _Commands(click.Group):
 def harness(ctx: click.Context, folder: Path | None) -> None:
     """Benchmark coding agents so that a stranger can check what ran and what it scored."""
     if folder:
-        if ctx.invoked_subcommand == "init":
+        if ctx.invoked_subcommand in ("init", "import"):
             folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
 
 
 for _command in (
-    *(init_key.init, init_key.key, demo.demo),
-    *(freeze_approve.freeze, freeze_approve.approve),
+    *(init_key.init, init_key.key, demo.demo, imports.imports),
+    *(build.build, freeze_approve.freeze, freeze_approve.approve),
     *(preflight_rehearse.preflight, preflight_rehearse.rehearse),
     *(run_seal.run, run_seal.seal, rescore.rescore, exec.execute),
     *(verify.verify, report_diff.report, report_diff.diff),

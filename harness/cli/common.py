@@ -5,13 +5,16 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
+
+from harness.errors import BlockedError, InputError
 
 if TYPE_CHECKING:
     from harness.store.layout import Layout
@@ -122,6 +125,27 @@ def table(rows: Sequence[Sequence[object]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def get_consent(
+    screen: Iterable[tuple[str, str]],
+    write: Callable[[str], None],
+    *,
+    yes: bool,
+    question: str = "Approve?",
+) -> None:
+    last = None
+    for label, text in screen:
+        heading = "" if label == last else label
+        for line in textwrap.wrap(text, 84, break_on_hyphens=False, break_long_words=False):
+            write(f"{heading:<14} {line}")
+            heading, last = "", label
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise InputError("there is no terminal to ask on, so nothing was approved; pass --yes")
+    if not click.confirm(question, err=True):
+        raise BlockedError("not approved")
 
 
 def finish(code: Exit, *records: object, **fields: object) -> NoReturn:

@@ -1,18 +1,18 @@
 """`freeze` and `approve`."""
 
 import shlex
-import sys
-import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from harness.ceilings import APPROVAL_DAYS
+from harness.cli.build import agree_option, builder
 from harness.cli.common import (
     Exit,
     finish,
+    get_consent,
     json_option,
     key_option,
     load_key,
@@ -23,7 +23,7 @@ from harness.cli.common import (
     wants_json,
     warn,
 )
-from harness.errors import BlockedError, InputError
+from harness.errors import InputError
 
 if TYPE_CHECKING:
     from harness.freeze.approving import Proposal
@@ -58,23 +58,6 @@ def screen_of(proposal: "Proposal", expires: str) -> list[tuple[str, str]]:
     return [*proposal.approval_screen, ("Approval", f"good for this one run, for {expires}")]
 
 
-def get_consent(
-    screen: Iterable[tuple[str, str]], write: Callable[[str], None], *, yes: bool
-) -> None:
-    last = None
-    for label, text in screen:
-        heading = "" if label == last else label
-        for line in textwrap.wrap(text, 84, break_on_hyphens=False, break_long_words=False):
-            write(f"{heading:<14} {line}")
-            heading, last = "", label
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise InputError("there is no terminal to ask on, so nothing was approved; pass --yes")
-    if not click.confirm("Approve?", err=True):
-        raise BlockedError("not approved")
-
-
 @click.command()
 @plan_argument
 @click.option(
@@ -83,13 +66,14 @@ def get_consent(
     is_flag=True,
     help="If the run id is used, write the next free one into the plan.",
 )
+@agree_option
 @json_option
-def freeze(plan: Path, next_id: bool) -> None:
+def freeze(plan: Path, next_id: bool, yes: bool) -> None:
     """Pin everything that a plan depends on, in its lock."""
     from harness.freeze import locking
     from harness.paths import shown
 
-    frozen = locking.freeze(project(plan), plan, next_id=next_id)
+    frozen = locking.freeze(project(plan), plan, next_id=next_id, builder=builder(yes=yes))
     show_frozen(frozen, say)
     say(f"Next: harness approve {shlex.quote(shown(plan))}")
     finish(Exit.DONE, frozen)

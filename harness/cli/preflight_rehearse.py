@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from harness.cli.build import agree_option, builder
 from harness.cli.common import (
     Exit,
     finish,
@@ -14,7 +15,6 @@ from harness.cli.common import (
     project,
     say,
     table,
-    tell,
     warn,
 )
 
@@ -41,12 +41,13 @@ def preflight(plan: Path, key_file: Path | None) -> None:
 
 @click.command()
 @plan_argument
+@agree_option
 @json_option
-def rehearse(plan: Path) -> None:
+def rehearse(plan: Path, yes: bool) -> None:
     """Try the real runtime against a scripted model, for free. Exit 4 on a fault."""
     from harness.rehearse import rehearsal
 
-    done = rehearsal.rehearse(project(plan), plan, tell)
+    done = rehearsal.rehearse(project(plan), plan, builder(yes=yes))
     warn(done.warnings)
     lines = table([("ok" if f.ok else "FAULT", f.subject, f.detail) for f in done.findings])
     for line, finding in zip(lines, done.findings, strict=True):

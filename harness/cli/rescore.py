@@ -10,6 +10,7 @@ from harness.cli.common import (
     PATH,
     Exit,
     finish,
+    get_consent,
     json_option,
     key_option,
     load_key,
@@ -18,7 +19,7 @@ from harness.cli.common import (
     signers_option,
     tell,
 )
-from harness.cli.freeze_approve import get_consent, yes_option
+from harness.cli.freeze_approve import yes_option
 from harness.cli.run_seal import show_result
 
 _MOST_CHANGES = 40

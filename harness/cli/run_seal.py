@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
+from harness.cli.build import builder
 from harness.cli.common import (
     PATH,
     Exit,
     finish,
+    get_consent,
     json_option,
     key_option,
     load_key,
@@ -23,7 +25,6 @@ from harness.cli.common import (
 )
 from harness.cli.freeze_approve import (
     DEFAULT_LIFETIME,
-    get_consent,
     screen_of,
     show_frozen,
     yes_option,
@@ -114,7 +115,7 @@ def run(
         )
     layout, key = project(plan), load_key(key_file)
     if approve:
-        show_frozen(locking.freeze(layout, plan), tell)
+        show_frozen(locking.freeze(layout, plan, builder=builder(yes=yes)), tell)
         proposal = approving.propose(layout, plan)
         get_consent(screen_of(proposal, DEFAULT_LIFETIME), tell, yes=yes)
         approving.grant(layout, plan, proposal, key, approving.parse_lifetime(DEFAULT_LIFETIME))

@@ -47,10 +47,24 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
     lines += _per_arm(lock, "Data goes to", _destination)
     lines += _per_arm(lock, "Agent sees", _visibility)
     lines += (("Arms differ in", text) for text in arm_differences(lock))
+    lines += _rooms(lock)
     lines += judge_lines(lock, lock.trials)
     lines += _limits(lock, budget, calls_made)
     lines += _evidence(lock)
     return lines
+
+
+def _rooms(lock: Lock) -> Iterator[Line]:
+    if repositories := [pin.name for pin in lock.pins if pin.role == "repository"]:
+        yield (
+            "Rooms",
+            f"commits of {', '.join(repositories)}, which the model can read and the run stores",
+        )
+    for terms in {terms.name: terms for terms in lock.environments.values()}.values():
+        parts = [f"image {terms.image[:12]}"] if terms.image else []
+        parts += [f"set up by {shortened('; '.join(terms.setup))}"] if terms.setup else []
+        parts += [f"with {shortened(', '.join(terms.env))}"] if terms.env else []
+        yield "Environment", f"{terms.name}: {', '.join(parts) or 'nothing'}"
 
 
 def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Line]:
@@ -127,6 +141,8 @@ def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
     yield "Calls", f"at most {budget.calls:,}, hard; {room}{retries}"
     gateway = any(arm.provider for arm in lock.arms.values())
     waits = "; a call may wait as long again for a busy provider" if gateway else ""
+    own = {start.seconds for start in lock.starts.values() if start.seconds}
+    waits = (f"; a case has up to {max(own):g} of its own" if own else "") + waits
     yield (
         "Seconds",
         f"at most {budget.seconds:g}, and {limits.seconds_per_call:g} a call, hard{waits}",

@@ -10,7 +10,8 @@ from harness.freeze.pins import PinSet
 from harness.judge.run_files import RunFiles
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Lock, Pin
-from harness.rooms.grader_programs import GraderPrograms
+from harness.rooms.grader_programs import GraderPrograms, grader_commands
+from harness.rooms.grading import Graders
 from harness.sandbox.isolation import Isolation
 
 _MADE_BY_AGENTS = (".venv", "venv", "node_modules", "build", "target")
@@ -20,7 +21,7 @@ def pin_isolation(isolation: Isolation, name: str, place: str, pin_set: PinSet) 
     runtime = isolation.runtime
     if runtime.isolation == "process":
         return
-    if runtime.isolation == "container" and isolation.program:
+    if runtime.isolation == "container" and isolation.program and runtime.image:
         pin_set.add(
             Pin(role="image", name=f"of {name}", sha256=isolation.image, version=runtime.image)
         )
@@ -37,13 +38,25 @@ def pin_graders(graders: GraderPrograms, pin_set: PinSet) -> None:
             pin_set.path("grader", f"{pin.name}'s interpreter", program.interpreter, None)
     for path in graders.arguments.values():
         pin_set.path("grader", f"argument {path.name}", path, None)
+    for packages in graders.packages:
+        name = f"packages of {packages.parent.name}"
+        pin_set.path("grader", name, packages, None, with_parts=False)
 
 
-def refuse_missing_graders(lock: Lock, inputs: Inputs, found: GraderPrograms) -> None:
-    run_files = RunFiles(lock, inputs.cases, inputs.chunks)
+def refuse_missing_graders(lock: Lock, inputs: Inputs, graders: Graders) -> None:
+    run_files, found = RunFiles(lock, inputs.cases, inputs.chunks), graders.found
     for case in inputs.chosen:
-        if case.grader and (problem := _missing(case, case.grader, run_files, lock, found)):
+        if (
+            case.grader
+            and not _is_set_up(case, lock, graders)
+            and (problem := _missing(case, case.grader, run_files, lock, found))
+        ):
             raise InputError(f"{inputs.where(case)}: expected.grader.command: {problem}")
+
+
+def _is_set_up(case: Case, lock: Lock, graders: Graders) -> bool:
+    """Whether the case's environment brings its grader's program."""
+    return not grader_commands([case], lock.starts, graders.environments)[0][0]
 
 
 def _missing(

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,21 @@ from harness.digests import file_chunks, sha256, sha256_json
 from harness.errors import InputError
 from harness.freeze.pins import PinSet
 from harness.freeze.sources import pin_source
-from harness.judge.run_files import expand, files_for, shapes_of
+from harness.judge.starts import Starts, expand, files_for, shapes_of
 from harness.judge.trees import folders_of
-from harness.paths import read_limited, shown
+from harness.paths import as_text, read_limited, shown
 from harness.plans import prompts
 from harness.plans.corpus import check_pattern, checked_cases, parse_corpus
 from harness.plans.plan_file import PlanFile
 from harness.plans.tables import is_table, read_records, unzipped
 from harness.records.codec import encode
 from harness.records.corpus import Case, File
-from harness.records.lock import Entry, Lock, Tree
+from harness.records.lock import Entry, Environment, Lock, Start, Tree
+from harness.store.blobs import Input
 from harness.words import suggestion
 
 
-@define
+@define(slots=False)
 class Inputs:
     path: Path
     # Of the cases as a run stores them.
@@ -39,18 +41,33 @@ class Inputs:
     earlier: Lock | None = None
     prompts: dict[str, dict[str, str]] = Factory(dict)
     # What a run stores before its first call, by digest.
-    blobs: dict[str, bytes | Path] = Factory(dict)
+    blobs: dict[str, Input] = Factory(dict)
+    # The digest of each case's commit's tree, every path in those, and where each repository lies.
+    trees: dict[str, str] = Factory(dict)
+    repository_paths: set[str] = Factory(set)
+    checkouts: dict[str, Path] = Factory(dict)
+    starts: dict[str, Start] = Factory(dict)
+    environments: dict[str, Environment] = Factory(dict)
+
+    @cached_property
+    def trees_of(self) -> Starts:
+        return Starts(self.sources, self.shapes, self.read)
 
     def where(self, case: Case) -> str:
         return f"{shown(self.path)}: case {case.id!r}"
 
     def read(self, digest: str) -> bytes:
-        held = self.blobs[digest]
-        return held.read_bytes() if isinstance(held, Path) else held
+        return b"".join(self.chunks(digest))
 
     def chunks(self, digest: str) -> Iterable[bytes]:
         held = self.blobs[digest]
-        return file_chunks(held) if isinstance(held, Path) else (held,)
+        if isinstance(held, Path):
+            return file_chunks(held)
+        return (held,) if isinstance(held, bytes) else held
+
+    def room_chunks(self, digest: str) -> Iterable[bytes]:
+        inline = self.trees_of.inline.get(digest)
+        return self.chunks(digest) if inline is None else (inline.encode(),)
 
     def keep(self, data: bytes) -> str:
         self.blobs[digest := sha256(data)] = data
@@ -91,9 +108,14 @@ def load_cases(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
         inputs.cases = parse_corpus(_read_pinned(inputs, pin_set, place), name)
         inputs.chosen = _chosen_cases(file, inputs.cases) if file else []
     for case in inputs.cases.values():
-        for supplied in case.every_file:
-            if supplied.source is not None and supplied.source not in inputs.sources:
-                _pin_source(supplied.source, case, inputs, pin_set)
+        for source in case.sources:
+            if source not in inputs.sources:
+                _pin_source(source, case, inputs, pin_set)
+        if case.question_file:
+            path = inputs.path.parent / case.question_file
+            written = read_limited(path, ceilings.KEPT_BYTES)
+            inputs.cases[case.id] = case.asking(as_text(written, shown(path)))
+    inputs.chosen = [inputs.cases[case.id] for case in inputs.chosen]
 
 
 def _load_data_set(inputs: Inputs, data: bytes, file: PlanFile) -> None:
@@ -135,6 +157,8 @@ def write_prompts(file: PlanFile, inputs: Inputs, arms: Sequence[str], scratch: 
         for name in arms:
             arm, files = file.arm(name), files_for(case, name, inputs.sources)
             _check_room(case.files_in(name), inputs, f"{inputs.where(case)}, arm {name}")
+            if case.repo and any(f.path.partition("/")[0] == ".git" for f in files):
+                raise InputError(f"{inputs.where(case)}: `repo` makes its own .git; supply none")
             exposure = arm.exposure or ("available" if scratch else None)
             texts = (plan.instructions, arm.instructions, prompts.exposure_text(exposure, scratch))
             prompt = prompts.compose(

@@ -7,6 +7,7 @@ from attrs import evolve
 from harness.adapters import adapter_named
 from harness.adapters.base import Launch, Places, Task
 from harness.records.lock import LaunchLine, Lock
+from harness.rooms.environments import Surroundings
 from harness.sandbox.programs import SYSTEM_PATH
 from harness.scrub import Scrubber
 
@@ -39,7 +40,13 @@ def secret_names(task: Task) -> tuple[str, ...]:
     return (*task.runtime.secrets, *adapter_named(task.runtime.adapter).implied_secrets(task))
 
 
-def whole_launch(task: Task, places: Places, tools: str, environ: Mapping[str, str]) -> Launch:
+def whole_launch(
+    task: Task,
+    places: Places,
+    tools: str,
+    environ: Mapping[str, str],
+    around: Surroundings | None = None,
+) -> Launch:
     """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
     launch = adapter_named(task.runtime.adapter).launch(task, places)
     if task.runtime.room == "in-place":
@@ -48,7 +55,12 @@ def whole_launch(task: Task, places: Places, tools: str, environ: Mapping[str, s
     else:
         env = {"PATH": SYSTEM_PATH, "HOME": places.home, "TMPDIR": places.tmp}
         env |= {"LANG": "C.UTF-8", "TZ": "UTC"}
-    env |= {**launch.env, **task.runtime.env}
+    env |= launch.env
+    if around:  # set-up's programs lead even a PATH that the runtime sets
+        own = {name: value for name, value in task.runtime.env.items() if name != "PATH"}
+        env = around.variables(env | task.runtime.env) | own
+    else:
+        env |= task.runtime.env
     env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
     if task.tools:
         env["PATH"] = f"{tools}:{env.get('PATH', SYSTEM_PATH)}"

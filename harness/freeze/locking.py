@@ -10,7 +10,10 @@ from attrs import frozen
 
 from harness.digests import sha256
 from harness.errors import EvidenceError, InputError
-from harness.freeze.pinning import PinnedPlan, pin_plan
+from harness.freeze.environments import Builder
+from harness.freeze.inputs import Inputs, corpus_path
+from harness.freeze.pinning import PinnedPlan, pin_inputs, pin_plan
+from harness.freeze.pins import PinSet
 from harness.freeze.refusals import refuse_malformed, refuse_unworkable
 from harness.freeze.secrets import leaked_secret
 from harness.freeze.warnings import plan_warnings
@@ -35,17 +38,35 @@ class Frozen:
     warnings: tuple[str, ...]
 
 
-def pin_valid_plan(layout: Layout, file: PlanFile) -> PinnedPlan:
+@frozen(kw_only=True)
+class BuildResult:
+    """How many distinct environments the plan has, and how many things had to be built."""
+
+    environments: int
+    built: int
+
+
+def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
+    """It needs none of the plan's runtimes."""
+    refuse_malformed(file := load_plan(path))
+    inputs = Inputs(corpus_path(file))
+    pin_inputs(layout, file, inputs, PinSet(None, layout.own_folders), builder)
+    return BuildResult(environments=len(inputs.environments), built=len(builder.built))
+
+
+def pin_valid_plan(layout: Layout, file: PlanFile, builder: Builder | None = None) -> PinnedPlan:
     """Pin a plan, and refuse it if it breaks a rule."""
     refuse_malformed(file)
-    pinned_plan = pin_plan(layout, file)
+    pinned_plan = pin_plan(layout, file, builder=builder)
     if pinned_plan.pin_set.problems:
         raise InputError(str(pinned_plan.pin_set.problems[0]))
     refuse_unworkable(pinned_plan)
     return pinned_plan
 
 
-def freeze(layout: Layout, path: Path, *, next_id: bool = False) -> Frozen:
+def freeze(
+    layout: Layout, path: Path, *, next_id: bool = False, builder: Builder | None = None
+) -> Frozen:
     file, used = load_plan(path), ledger.used_ids(layout)
     as_written = file.raw
     if file.plan.run_id in used:
@@ -55,7 +76,7 @@ def freeze(layout: Layout, path: Path, *, next_id: bool = False) -> Frozen:
                 f"{file.plan.run_id!r} has been used; freeze with --next, or choose another",
             )
         file = parse_plan(path, with_run_id(file.raw, _next_free(file.plan.run_id, used)))
-    pinned_plan = pin_valid_plan(layout, file)
+    pinned_plan = pin_valid_plan(layout, file, builder)
     if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
         raise file.error("secrets", leak)
     target, data, changes = layout.lock_of(path), pretty(pinned_plan.lock), None

@@ -10,8 +10,9 @@ from harness.adapters import adapter_named
 from harness.adapters.base import Task
 from harness.digests import sha256
 from harness.errors import InputError
+from harness.freeze.commits import pin_commits
 from harness.freeze.donors import Donors
-from harness.freeze.environment import pin_environment
+from harness.freeze.environments import Builder, EnvironmentPinner
 from harness.freeze.grading_terms import (
     grading_of,
     grading_rules,
@@ -31,9 +32,10 @@ from harness.freeze.launches import launch_line
 from harness.freeze.pins import PinSet
 from harness.freeze.runtimes import PinnedRuntime, RuntimePinner, runtime_of
 from harness.freeze.secrets import credentials_in, scrubber_for, without_credentials
+from harness.freeze.stated_pins import pin_stated
 from harness.judge.rules import newest
 from harness.judge.ruling import ROLES
-from harness.judge.run_files import expand, files_for
+from harness.judge.starts import expand, files_for
 from harness.plans.corpus import room_path
 from harness.plans.plan_file import PlanFile
 from harness.plans.prompts import RESUBMISSION
@@ -41,6 +43,7 @@ from harness.records.codec import encode, fields_of
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Loadable, Lock, Measure, Pin, Unseen
 from harness.records.plan import Conditions, Terms
+from harness.rooms.environments import Environments
 from harness.rooms.grader_programs import grader_commands
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
@@ -57,7 +60,12 @@ class PinnedPlan:
 
 
 def pin_plan(
-    layout: Layout, file: PlanFile, expected: Lock | None = None, *, resuming: bool = False
+    layout: Layout,
+    file: PlanFile,
+    expected: Lock | None = None,
+    *,
+    resuming: bool = False,
+    builder: Builder | None = None,
 ) -> PinnedPlan:
     """With `expected`, an input that can no longer be read is noted as a problem."""
     plan, pin_set, inputs = (
@@ -69,10 +77,7 @@ def pin_plan(
         pin_set.path("plan", file.path.name, file.path, None)
     scratch = scratch_of(file)
     try:
-        load_cases(inputs, pin_set, file)
-        check_expectations(inputs)
-        refuse_unknown_matches(inputs)
-        write_prompts(file, inputs, arm_names(file, inputs.chosen), scratch)
+        pin_inputs(layout, file, inputs, pin_set, builder)
     except InputError as error:
         if expected is None:
             raise
@@ -83,11 +88,18 @@ def pin_plan(
     tasks = tasks_of(file, inputs, names)
     credentials = [found for name in names for found in credentials_in(runtime_of(file, name))]
     scrubber = scrubber_for(list(tasks.values()), plan.judge, credentials, os.environ)
-    hidden = hidden_from_agents(layout, inputs.path, file.path)
+    hidden = hidden_from_agents(layout, inputs.path, file.path, *inputs.checkouts.values())
+    environments = Environments(inputs.environments, layout.environments)
     runtimes, arms = {}, {}
     for name, task in tasks.items():
         pinner = RuntimePinner(file, name, pin_set, layout.workdir)
-        runtimes[name] = pinner.pin(task, grader_commands(inputs.chosen), hidden, resuming=resuming)
+        runtimes[name] = pinner.pin(
+            task,
+            grader_commands(inputs.chosen, inputs.starts, environments),
+            environments,
+            hidden,
+            resuming=resuming,
+        )
         arm = _arm(file, name, task, runtimes[name], scrubber, scratch)
         arms[name] = evolve(arm, own_files=_own_files(inputs, name, names))
         pin_set.data("launch", f"of {name}", encode(arms[name].launch))
@@ -99,7 +111,7 @@ def pin_plan(
         goldens = donors.goldens(arms)
     except InputError as error:
         pin_set.note(None, str(error))
-    pin_environment(file, layout, pin_set, scrubber, inputs.keep)
+    pin_stated(file, layout, pin_set, scrubber, inputs.keep)
     pin_set.own_code()
 
     # The plan is watched as it lies on disk, but pinned as it was read.
@@ -129,11 +141,28 @@ def pin_plan(
         corpus_sha256=inputs.corpus_sha256,
         sources=inputs.sources,
         source_shapes=inputs.shapes,
+        starts=inputs.starts,
+        environments=inputs.environments,
         prompts=inputs.prompts,
         pins=tuple(pins.values()),
         impossible_cases=impossible_cases(inputs.chosen, plan.impossible),
     )
     return PinnedPlan(file=file, lock=lock, inputs=inputs, runtimes=runtimes, pin_set=pin_set)
+
+
+def pin_inputs(
+    layout: Layout, file: PlanFile, inputs: Inputs, pin_set: PinSet, builder: Builder | None
+) -> None:
+    """The cases, with all that their rooms are made of."""
+    load_cases(inputs, pin_set, file)
+    check_expectations(inputs)
+    refuse_unknown_matches(inputs)
+    arms = arm_names(file, inputs.chosen)
+    write_prompts(file, inputs, arms, scratch_of(file))
+    if builder and pin_set.problems:  # nothing is built from a room that lacks a file
+        raise InputError(str(pin_set.problems[0]))
+    pin_commits(inputs, pin_set)
+    EnvironmentPinner(layout, file, arms, inputs, pin_set, builder).pin()
 
 
 def hidden_from_agents(layout: Layout, *inputs: Path) -> list[Path]:
@@ -171,13 +200,15 @@ def scratch_of(file: PlanFile) -> str | None:
 
 def tasks_of(file: PlanFile, inputs: Inputs, names: Sequence[str]) -> dict[str, Task]:
     plan = file.plan
-    writes = plan.mode == "chain" or plan.keep.outputs or any(c.grader for c in inputs.chosen)
+    writes = (
+        plan.mode == "chain" or plan.keep.outputs or any(c.grader or c.repo for c in inputs.chosen)
+    )
     supplied = {
         supplied.path
         for case in inputs.chosen
         for name in names
         for supplied in files_for(case, name, inputs.sources)
-    }
+    } | inputs.repository_paths
     tasks = {}
     for name in names:
         runtime, arm = runtime_of(file, name), file.arm(name)

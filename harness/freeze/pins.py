@@ -64,6 +64,8 @@ class PinSet:
         path: Path | None,
         where: str | None,
         kept_link: KeptLink | None = None,
+        *,
+        with_parts: bool = True,
     ) -> Pin:
         """Pin a file or a folder. With `where`, a missing one is a problem at that place."""
         absent = self._named_apart(Pin(role=role, name=name, sha256=None), path)
@@ -80,7 +82,7 @@ class PinSet:
                 return absent
             if "" in parts:
                 return evolve(absent, sha256=parts[""])
-            return evolve(absent, sha256=sha256_json(parts), parts=parts)
+            return evolve(absent, sha256=sha256_json(parts), parts=parts if with_parts else None)
 
         self.paths[absent.label] = path
         return self.watch(measure)

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.adapters import adapter_named
 from harness.adapters.base import USER_NAMESPACES
@@ -100,9 +100,11 @@ def preflight(
     if approval:
         lock = lock.with_pins(approval.predicate.pins)
     pinned_plan, drift = _pin_again(layout, plan, lock, resuming=folder is not None)
-    problems = (
-        list(machine_problems(pinned_plan, key, signers)) if pinned_plan and not drift else []
-    )
+    problems: list[str] = []
+    if pinned_plan and not pinned_plan.inputs.chosen:
+        problems += map(str, pinned_plan.pin_set.problems)
+    elif pinned_plan and not drift:
+        problems += machine_problems(pinned_plan, key, signers)
     if pinned_plan and _harness_differs(lock, pinned_plan.lock):
         step = f"approve {shown(plan)} --extend" if folder else f"freeze {shown(plan)}"
         problems.append(
@@ -193,7 +195,13 @@ def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Ite
 
 def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
     """Ours, and any that a runtime brings."""
-    yield from broken_isolation(runtime.isolation for runtime in runtimes.values())
+    images = {start.image for start in lock.environments.values()} - {None}
+    yield from broken_isolation(
+        evolve(runtime.isolation, image=image)
+        for runtime in runtimes.values()
+        for image in (*images, runtime.isolation.image)
+        if image or runtime.isolation.runtime.isolation != "container"
+    )
     for name in {
         (runtime.program, runtime.env.get("PATH"), runtime.isolation.program): name
         for name, runtime in runtimes.items()
@@ -271,17 +279,17 @@ def _compare(
     pinned_plan = pin_plan(layout, file, lock, resuming=resuming)
     fresh = pinned_plan.lock
     # What a corpus that cannot be read would have led to is unknown, and not absent.
-    unknown = () if fresh.prompts else ("source", "grader")
+    failed = not pinned_plan.inputs.chosen
+    unknown = ("source", "grader", "repository", "environment", "image") if failed else ()
     pinned = [
         pin for pin in lock.pins if pin.role not in unknown or pin.label in pinned_plan.pin_set.pins
     ]
     drift = list(differences.pin_differences(pinned, fresh.pins, pinned_plan.pin_set.paths))
     # An open run has its own prompts and settings, and another harness may word new ones otherwise.
-    if resuming or _harness_differs(lock, fresh):
+    if resuming or failed or _harness_differs(lock, fresh):
         return pinned_plan, drift
-    if fresh.prompts:
-        drift += differences.prompt_differences(lock, fresh)
-        drift += differences.setting_differences(lock, fresh)
+    drift += differences.prompt_differences(lock, fresh)
+    drift += differences.setting_differences(lock, fresh)
     if not drift and not pinned_plan.pin_set.problems and fresh != lock:
         drift.append(Difference("lock", sha256(encode(lock)), sha256(encode(fresh))))
     return pinned_plan, drift

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
 from harness import ceilings
@@ -16,11 +16,12 @@ from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import proposal
 from harness.freeze.runtimes import runtime_of
 from harness.judge.prices import price_of
-from harness.judge.run_files import files_for
+from harness.judge.starts import files_for
 from harness.plans.corpus import VARIABLE, check_pattern, room_path
 from harness.plans.plan_file import PlanFile
-from harness.records.lock import Arm, Lock
-from harness.records.plan import Flag, Provider, Runtime
+from harness.records.corpus import Case
+from harness.records.lock import Arm, Lock, Start
+from harness.records.plan import EnvironmentPlan, Flag, Provider, Runtime
 from harness.store.layout import RUN_ID
 from harness.words import suggestion
 
@@ -40,7 +41,11 @@ def refuse_malformed(file: PlanFile) -> None:
         stated = file.arm(name)
         _enforce(
             file,
-            _runtime_rules(runtime_of(file, name), (f"arms.{name}." if stated.runtime else "")),
+            _runtime_rules(
+                runtime_of(file, name),
+                (f"arms.{name}." if stated.runtime else ""),
+                plan.environments.values(),
+            ),
         )
         if provider := file.provider_of(name):
             inside = f"arms.{name}." if stated.provider else ""
@@ -51,6 +56,8 @@ def refuse_malformed(file: PlanFile) -> None:
         check_pattern(
             flag.pattern if isinstance(flag, Flag) else flag, f"{file.name}: flags.{name}"
         )
+    for name, environment in plan.environments.items():
+        _enforce(file, _environment_rules(file, f"environments.{name}", environment))
     for glob in plan.keep.outputs:
         room_path(glob, f"{file.name}: keep.outputs")
 
@@ -63,7 +70,7 @@ def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
     refuse_unknown_arms(pinned_plan.file, pinned_plan.lock)
     refuse_unworkable_cases(pinned_plan.lock, pinned_plan.inputs)
     for runtime in pinned_plan.runtimes.values():
-        refuse_missing_graders(pinned_plan.lock, pinned_plan.inputs, runtime.graders.found)
+        refuse_missing_graders(pinned_plan.lock, pinned_plan.inputs, runtime.graders)
     _enforce(pinned_plan.file, _grading_rules(pinned_plan.lock, pinned_plan.inputs))
 
 
@@ -143,7 +150,9 @@ def _shape_rules(file: PlanFile) -> Iterator[Requirement]:
     yield plan.runtime.models and not chain, "runtime.models", 'a relay needs mode = "chain"'
 
 
-def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Requirement]:
+def _runtime_rules(
+    runtime: Runtime, inside: str, environments: Iterable[EnvironmentPlan]
+) -> Iterator[Requirement]:
     adapter, place, kind = adapter_named(runtime.adapter), f"{inside}runtime", runtime.adapter
     in_container = runtime.isolation == "container"
     yield (
@@ -162,7 +171,8 @@ def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Requirement]:
         place,
         f"{kind} is built in; remove executable, args, sha256 and version",
     )
-    yield in_container and not runtime.image, f"{place}.image", "is missing; a container needs one"
+    has_image = runtime.image or any(e.image or e.dockerfile for e in environments)
+    yield in_container and not has_image, f"{place}.image", "is missing; a container needs one"
     yield (
         (runtime.image or runtime.engine) and not in_container,
         place,
@@ -175,6 +185,38 @@ def _runtime_rules(runtime: Runtime, inside: str) -> Iterator[Requirement]:
     )
     for name in (*runtime.env, *runtime.secrets):
         yield not VARIABLE.fullmatch(name), place, "env and secrets take names of variables"
+
+
+def _environment_rules(
+    file: PlanFile, place: str, stated: EnvironmentPlan
+) -> Iterator[Requirement]:
+    runtimes = [runtime_of(file, arm) for arm in file.plan.arms or ["default"]]
+    kinds, own_image = (
+        {runtime.isolation for runtime in runtimes},
+        stated.image or stated.dockerfile,
+    )
+    yield stated.image and stated.dockerfile, place, "has both `image` and `dockerfile`; keep one"
+    yield own_image and kinds != {"container"}, place, 'an image needs isolation = "container"'
+    yield (
+        stated.setup and not own_image and len({runtime.image for runtime in runtimes}) > 1,
+        f"{place}.setup",
+        "the arms have different images, so they could not get the same result; give it an `image`",
+    )
+    yield any(r.room != "fresh" for r in runtimes), place, 'an environment needs room = "fresh"'
+    yield stated.inputs and not stated.setup, f"{place}.inputs", "there is no `setup`; add one"
+    for name in stated.env:
+        yield not VARIABLE.fullmatch(name), f"{place}.env", f"{name!r} is no name of a variable"
+    if stated.workdir:
+        yield (
+            "process" in kinds,
+            f"{place}.workdir",
+            'needs isolation = "bubblewrap" or "container"',
+        )
+        yield (
+            not re.fullmatch(r"(?:/\w[\w.-]*)+", stated.workdir),
+            f"{place}.workdir",
+            "give a plain absolute path, such as /app",
+        )
 
 
 def _provider_rules(provider: Provider, runtime: Runtime, inside: str) -> Iterator[Requirement]:
@@ -301,6 +343,11 @@ def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:
     )
 
 
+def _image(lock: Lock, case: Case) -> str | None:
+    key = lock.starts.get(case.id, Start()).environment
+    return lock.environments[key].image if key else None
+
+
 def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
     refuse_ungradable(lock, inputs)
     for case in inputs.chosen:
@@ -313,7 +360,11 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
                 problem = (
                     f'reads are required, but arm {name} has no files; add some, or use "recorded"'
                 )
-            elif arm.runtime.room == "in-place" and (files or case.grader):
+            elif arm.runtime.isolation == "container" and not (
+                arm.runtime.image or _image(lock, case)
+            ):
+                problem = f"arm {name} has no image for it; give it an environment that has one"
+            elif arm.runtime.room == "in-place" and (files or case.grader or case.repo):
                 problem = (
                     'files and graders need room = "fresh", or they would overwrite the project'
                 )

@@ -23,6 +23,7 @@ from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure
 from harness.records.lock import Pin
 from harness.records.plan import Runtime
+from harness.rooms.environments import Environments
 from harness.rooms.grader_programs import GraderPrograms
 from harness.rooms.grading import Graders
 from harness.sandbox import programs
@@ -46,6 +47,7 @@ class PinnedRuntime:
     shown_args: tuple[str, ...]
     tools: Mapping[str, tuple[str, ...]]
     graders: Graders
+    environments: Environments
     readable: tuple[str, ...]
     isolation: Isolation
     user_config: Path | None
@@ -92,6 +94,7 @@ class RuntimePinner:
         self,
         task: Task,
         graders: Sequence[Sequence[str]],
+        environments: Environments,
         hidden: Sequence[Path],
         *,
         resuming: bool,
@@ -108,7 +111,7 @@ class RuntimePinner:
         user_config = self._adapter.user_config(os.environ)
         for name, config in self._adapter.configuration(task, user_config).items():
             self._pin_set.path("configuration", name, config, None)
-        isolation = Isolation.find(self._runtime, hidden)
+        isolation = Isolation.find(self._runtime, hidden, environments.images)
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
         pin_isolation(isolation, self._name, self._place, self._pin_set)
@@ -121,7 +124,8 @@ class RuntimePinner:
             args=args,
             shown_args=shown_args,
             tools=tools,
-            graders=Graders(isolation, found_graders),
+            graders=Graders(isolation, found_graders, environments),
+            environments=environments,
             readable=tuple(sorted(map(str, self._readable))),
             isolation=isolation,
             user_config=user_config,

@@ -1,7 +1,7 @@
 """Which values a run must never store."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from attrs import evolve
@@ -66,6 +66,13 @@ def scrubber_of(lock: Lock, credentials: Iterable[str], environ: Mapping[str, st
     return scrubber_for([task_of(lock, arm) for arm in lock.arms], lock.judge, credentials, environ)
 
 
+def _overlapping(chunks: Iterable[bytes], overlap: int) -> Iterator[bytes]:
+    before = b""
+    for chunk in chunks:
+        yield before + chunk
+        before = chunk[-overlap:] if overlap else b""
+
+
 def leaked_secret(lock: Lock, inputs: Inputs, environ: Mapping[str, str]) -> str | None:
     """Inputs are stored as they are pinned, so a secret in one could not be scrubbed."""
     if not (
@@ -73,10 +80,12 @@ def leaked_secret(lock: Lock, inputs: Inputs, environ: Mapping[str, str]) -> str
     ):
         return None
     # A short secret can stand inside a digest by chance.
-    for data in chain([_DIGEST.sub(b"", pretty(lock))], map(inputs.read, inputs.blobs)):
+    stored = chain([[_DIGEST.sub(b"", pretty(lock))]], map(inputs.chunks, inputs.blobs))
+    overlap = max(secret.longest for secret in secrets.values())
+    for data in (piece for chunks in stored for piece in _overlapping(chunks, overlap)):
         if name := next((name for name, secret in secrets.items() if secret.finds(data)), None):
             return (
-                f"the value of {name} is in the plan or corpus, which a run stores; remove it, "
-                "or if it is no secret, set the variable to a placeholder such as dummy"
+                f"the value of {name} is in the plan, corpus or repository, which a run stores; "
+                "remove it, or if it is no secret, set the variable to a placeholder such as dummy"
             )
     return None

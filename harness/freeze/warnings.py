@@ -12,9 +12,10 @@ from harness.freeze.inputs import corpus_arms
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import price_warnings
-from harness.judge.run_files import files_for
+from harness.judge.starts import files_for
 from harness.records.lock import Arm
 from harness.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
+from harness.words import counted_noun
 
 _MOST = 20
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")
@@ -29,6 +30,7 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
                 *_secrets(pinned_plan),
                 *price_warnings(pinned_plan.lock, {}),
                 *_cases(pinned_plan),
+                *_files(pinned_plan),
             ]
         )
     )
@@ -43,8 +45,7 @@ def _arms(pinned_plan: PinnedPlan) -> Iterator[str]:
         yield f"the corpus has files for arms that the plan leaves out: {', '.join(left_out)}"
 
     def rooms(arm: str) -> list[object]:
-        files = (files_for(case, arm, inputs.sources) for case in inputs.chosen)
-        return [{file.path: file.entry for file in room} for room in files]
+        return [inputs.trees_of.tree_of(case.files_in(arm)) for case in inputs.chosen]
 
     for (one, first), (other, second) in combinations(lock.arms.items(), 2):
         if evolve(first, paths_sha256=second.paths_sha256) == second and rooms(one) == rooms(other):
@@ -87,7 +88,6 @@ def _secrets(pinned_plan: PinnedPlan) -> Iterator[str]:
 
 def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
     lock, inputs = pinned_plan.lock, pinned_plan.inputs
-    tasks = {name: task_of(lock, name) for name in lock.arms}
     for case in inputs.chosen:
         for name, arm in lock.arms.items():
             adapter, files = (
@@ -97,12 +97,6 @@ def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
             if problem := adapter.prompt_warning(inputs.read(lock.prompts[case.id][name]).decode()):
                 yield f"case {case.id}: the prompt {problem}"
             paths = [file.path for file in files]
-            for file in files:
-                problem = _never_loaded(arm.runtime.adapter, file.path, paths)
-                if problem := problem or adapter.file_warning(
-                    tasks[name], file.path, file.entry.bytes, paths
-                ):
-                    yield f"case {case.id}: {file.path} ({file.entry.bytes:,} bytes) {problem}"
             for word in arm.launch.argv[1:]:
                 if _SCRIPT.fullmatch(word) and word.removeprefix("./") not in paths:
                     yield f"the argument {word} is no file beside the plan or in the room"
@@ -111,6 +105,25 @@ def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
             evidence = set(case.expected.evidence if case.expected else ())
             if evidence and lock.answer == "json" and evidence.isdisjoint(f.id for f in files):
                 yield f"case {case.id}: arm {name} lacks the expected evidence, and cannot pass"
+
+
+def _files(pinned_plan: PinnedPlan) -> Iterator[str]:
+    """One warning for each kind of problem, however many files have it."""
+    lock, inputs, found = pinned_plan.lock, pinned_plan.inputs, dict[str, dict[str, str]]()
+    for name, arm in lock.arms.items():
+        adapter, task = adapter_named(arm.runtime.adapter), task_of(lock, name)
+        for case in inputs.chosen:
+            sizes = {file.path: file.entry.bytes for file in files_for(case, name, inputs.sources)}
+            paths = [*sizes, *(instruction_files() & inputs.repository_paths if case.repo else ())]
+            for path, size in sizes.items():
+                problem = _never_loaded(arm.runtime.adapter, path, paths)
+                if problem := problem or adapter.file_warning(task, path, size, paths):
+                    named = f"case {case.id}: {path} ({size:,} bytes)"
+                    found.setdefault(problem, {}).setdefault(path, named)
+    for problem, files in found.items():
+        first, *others = files.values()
+        more = f" (the same holds for {counted_noun(len(others), 'more file')})" if others else ""
+        yield f"{first} {problem}{more}"
 
 
 def _never_loaded(name: str, path: str, beside: Sequence[str]) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from harness import ceilings
 from harness.adapters.base import Adapter
 from harness.adapters.context import Fingerprinter, strings
 from harness.gateway.dialects.base import Dialect, Json
@@ -21,7 +22,12 @@ class RequestEvidence:
         fingerprinter: Fingerprinter,
         prompt: str,
         files: Iterable[tuple[str, bytes]],
+        *,
+        keeps_results: bool = False,
     ) -> None:
+        """With `keeps_results`, other files than these can be asked about afterwards."""
+        self._results: set[str] = set()
+        self._space = ceilings.REQUEST_BYTES if keeps_results else 0
         self.context: Context | None = None
         self.sent: set[str] = set()
         self._adapter = adapter
@@ -53,7 +59,7 @@ class RequestEvidence:
         return self.context
 
     def accepted(self, dialect: Dialect, body: Json) -> None:
-        if not self._unsent:
+        if not (self._unsent or self._space > 0):
             return
         results: list[str] = []
         injected = list(strings([body.get(key) for key in _SYSTEM_KEYS]))
@@ -67,6 +73,10 @@ class RequestEvidence:
                     is_result = is_result or block.get("type") == "tool_result"
                     block = _texts(block)
                 (results if is_result else injected).extend(strings(block))
+        if self._space > 0:
+            new = set(results) - self._results
+            self._results |= new
+            self._space -= sum(map(len, new))
         # A short file could also be a word of the question. A long one there was really sent.
         beside_prompt = [text.replace(self._prompt, "") for text in injected]
         for path, forms in list(self._unsent.items()):
@@ -77,6 +87,11 @@ class RequestEvidence:
             if any(form in text for text in texts for form in forms):
                 self.sent.add(path)
                 del self._unsent[path]
+
+    def look_back(self, path: str, content: bytes) -> None:
+        forms = self._adapter.framings(content.decode(errors="replace"))
+        if any(form in text for text in self._results for form in forms):
+            self.sent.add(path)
 
     def _without_prompt(self, messages: list[Json]) -> list[Json]:
         """Mask the prompt's last occurrence alone, since a short one may also be a common word."""

@@ -59,17 +59,23 @@ class Asked:
             for inner in tool.get("tools", [tool])
         }
 
-    def run(self, command: str) -> ToolCall:
+    def run(self, command: str, seconds: int | None = None) -> ToolCall:
+        """`seconds` is how long the tool should wait for the command."""
         tools = self.tools
+        order: Json = {"cmd": command} | ({"yield_time_ms": 1000 * seconds} if seconds else {})
         if "exec" in tools:  # a tool that runs a script
-            script = f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)"
+            waits = f'// @exec: {{"yield_time_ms": {1000 * seconds}}}\n' if seconds else ""
+            script = f"{waits}text((await tools.exec_command({json.dumps(order)})).output)"
             return ToolCall("exec", script, tools["exec"])
         if "exec_command" in tools:
-            return ToolCall("exec_command", {"cmd": command}, tools["exec_command"])
+            return ToolCall("exec_command", order, tools["exec_command"])
         if "run_tool" in tools and "shell" not in tools:
             name, *args = shlex.split(command)
             return ToolCall("run_tool", {"name": name, "args": args})
-        return ToolCall("Bash" if "Bash" in tools else "shell", {"command": command})
+        if "Bash" in tools:
+            limit = {"timeout": 1000 * seconds} if seconds else {}
+            return ToolCall("Bash", {"command": command, **limit})
+        return ToolCall("shell", {"command": command})
 
     def read(self, path: str) -> ToolCall:
         if "Read" in self.tools:

@@ -8,8 +8,13 @@ from pathlib import PurePosixPath
 class Globs:
     def __init__(self, patterns: Iterable[str]) -> None:
         self._patterns = [PurePosixPath(pattern).parts for pattern in patterns]
+        starts = {parts[0] if parts else "*" for parts in self._patterns}
+        # Most paths of a large room can be ruled out by their first name alone.
+        self._starts = None if any(set(start) & set("*?[") for start in starts) else starts
 
     def match(self, path: str) -> bool:
+        if self._starts is not None and path.partition("/")[0] not in self._starts:
+            return False
         return any(_match(parts, path.split("/"), if_short=False) for parts in self._patterns)
 
     def may_match_inside(self, folder: str) -> bool:

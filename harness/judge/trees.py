@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from attrs import evolve
 
@@ -54,6 +55,7 @@ def joined(*trees: Tree) -> Tree:
         modes={path: mode for tree in trees for path, mode in tree.modes.items()},
         times={path: time for tree in trees for path, time in tree.times.items()},
         relocated=tuple(path for tree in trees for path in tree.relocated),
+        removed=tuple(path for tree in trees for path in tree.removed),
     )
     if not whole.empty_folders:
         return whole
@@ -64,6 +66,7 @@ def joined(*trees: Tree) -> Tree:
 def overlaid(tree: Tree, top: Tree) -> Tree:
     """With `top` on it, less whatever stands in the way of that."""
     taken, folders = {*top.files, *top.links}, {*folders_of(top.paths), *top.empty_folders}
+    taken.update(top.removed)
     if not (taken or folders):
         return tree
     covered = taken & folders_of(tree.paths)
@@ -73,7 +76,64 @@ def overlaid(tree: Tree, top: Tree) -> Tree:
         is_covered = covered and not covered.isdisjoint(folders_above(path))
         return not (path in taken or in_the_way or is_covered)
 
-    return joined(only(tree, fits), top)
+    return evolve(joined(only(tree, fits), top), removed=())
+
+
+def difference(start: Tree, tree: Tree) -> Tree:
+    """What `applied` needs to make the tree from the start."""
+
+    def is_new(path: str) -> bool:
+        return (
+            start.files.get(path) != tree.files.get(path)
+            or start.times.get(path) != tree.times.get(path)
+            or start.modes.get(path) != tree.modes.get(path)
+            or start.links.get(path) != tree.links.get(path)
+        )
+
+    changed = set(filter(is_new, chain(tree.files, tree.links)))
+    gone = [path for path in chain(start.files, start.links) if not tree.has(path)]
+    if gone or start.empty_folders != tree.empty_folders:  # whole folders may have gone too
+        left = {*folders_of(tree.paths), *tree.empty_folders}
+        gone += folders_of(chain(gone, start.empty_folders)).union(start.empty_folders) - left
+    removed = set(gone)
+    folder_modes = {path for path in chain(start.modes, tree.modes) if not tree.has(path)} - removed
+    part = only(tree, changed.__contains__)
+    return evolve(
+        part,
+        from_start=True,
+        empty_folders=tree.empty_folders,
+        modes=part.modes | {p: tree.modes.get(p, 0o755) for p in sorted(folder_modes) if is_new(p)},
+        removed=tuple(sorted(p for p in removed if removed.isdisjoint(folders_above(p)))),
+    )
+
+
+def applied(start: Tree, *differences: Tree) -> Tree:
+    files, links = dict(start.files), dict(start.links)
+    modes, times, relocated = dict(start.modes), dict(start.times), dict.fromkeys(start.relocated)
+    parts = files, links, modes, times, relocated
+    for change in differences:
+        gone = list(chain(change.removed, change.files, change.links))
+        if folders := tuple(f"{p}/" for p in change.removed if p not in files and p not in links):
+            gone += [path for path in chain(files, links, modes) if path.startswith(folders)]
+        for part in parts:
+            for path in gone:
+                part.pop(path, None)
+        files |= change.files
+        links |= change.links
+        modes |= change.modes
+        times |= change.times
+        relocated |= dict.fromkeys(change.relocated)
+    last = (start, *differences)[-1]
+    return Tree(
+        files=files,
+        empty_folders=last.empty_folders,
+        skipped=last.skipped,
+        links=links,
+        modes=modes,
+        times=times,
+        relocated=tuple(relocated),
+        left_out=last.left_out,
+    )
 
 
 def newer_than(tree: Tree, seconds: int) -> Tree:

@@ -62,7 +62,7 @@ class CaseTemplate:
         # The same file must always give the same cases.
         del self._sandbox.filters["random"], self._sandbox.globals["lipsum"]
         self._sandbox.filters["shuffle"] = _shuffle
-        self._required = ["question", *(["id"] if "id" in case else [])]
+        self._required = [key for key in ("question", "id") if key in case]
         expected = case.get("expected")
         self._has_answer = isinstance(expected, dict) and "answer" in expected
         self._render = self._compiled(dict(case), ())

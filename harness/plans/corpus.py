@@ -37,7 +37,14 @@ def checked_cases(
         refuse_deep(document, where)
         if not whole_characters:
             _refuse_half_characters(document, where)
-        case = structure(Case, as_case(document), where)
+        case = structure(Case, stated := as_case(document), where)
+        if ("question" in stated) == ("question_file" in stated):
+            problem = (
+                "is given twice, once as a file; keep one"
+                if case.question_file
+                else "is missing; add it"
+            )
+            raise InputError(f"{where}: the key 'question' {problem}")
         if (first := places.setdefault(case.id, place)) != place:
             raise InputError(f"{where}: this id is repeated from {first}; give each case its own")
         _check(case, where)
@@ -74,6 +81,8 @@ def _refuse_half_characters(document: Any, where: str) -> None:
 def _check(case: Case, where: str) -> None:
     for file in case.every_file:
         _check_file(file, where)
+    if case.repo and "\0" in case.repo.path + case.repo.commit:
+        raise InputError(f"{where}: repo holds a NUL character; remove it")
     for arm in ("control", "treatment"):
         if getattr(case, arm) is not None and arm in case.arms:
             raise InputError(f"{where}: {arm!r} is given twice, once under 'arms'; keep one")
@@ -104,8 +113,10 @@ def _check_grader(grader: Grader, where: str) -> None:
 
 def _check_file(file: File, where: str) -> None:
     path = room_path(file.path, where)
-    if (file.content is None) == (file.source is None):
-        raise InputError(f"{where}: the file {path!r} needs either 'content' or 'source'")
+    if (file.content is not None) + (file.source is not None) + file.remove != 1:
+        raise InputError(
+            f"{where}: the file {path!r} needs either 'content' or 'source', or 'remove'"
+        )
     if path == "." and file.source is None:
         raise InputError(f"{where}: the path {file.path!r} is the room itself; name a file")
 

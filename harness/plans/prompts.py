@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from harness.judge.run_files import Supplied
+from harness.judge.starts import Supplied
 from harness.records.plan import Exposure
 
 _READ_ALL = (

@@ -44,6 +44,22 @@ def plain(record: object) -> Any:
     return msgspec.json.decode(encode(record))
 
 
+def without_defaults(value: Any) -> Any:
+    """As `plain`, with only the keys that a person would write."""
+    if isinstance(value, dict):
+        return {key: without_defaults(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(without_defaults, value))
+    if not attrs.has(type(value)):
+        return value
+    stated = {}
+    for field in attrs.fields(type(value)):
+        default = field.default.factory() if hasattr(field.default, "factory") else field.default
+        if getattr(value, field.name) != default:
+            stated[field.name] = without_defaults(getattr(value, field.name))
+    return stated
+
+
 def fields_of(record: object, kind: type) -> dict[str, Any]:
     """The fields that a record has by way of its base class `kind`."""
     return {name: getattr(record, name) for name in field_names(kind)}

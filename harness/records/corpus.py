@@ -21,13 +21,25 @@ _FIGURES = ("seconds", "submissions", "tolerance", "pass_at")
 
 @frozen(kw_only=True)
 class File:
-    """Text given inline as `content`, or a file or folder beside the corpus as `source`."""
+    """Text given inline as `content`, or a file or folder beside the corpus as `source`.
+
+    With `remove`, the room loses what it has at this path.
+    """
 
     path: Text
     id: Text | None = None
     content: str | None = None
     source: Text | None = None
     executable: bool = False
+    remove: bool = False
+
+
+@frozen(kw_only=True)
+class Repo:
+    """`path` is relative to the corpus, and `commit` is a full hash."""
+
+    path: Text
+    commit: Text
 
 
 @frozen(kw_only=True)
@@ -74,7 +86,12 @@ class Expected(GradingTerms):
 @frozen(kw_only=True)
 class Case:
     id: Text
-    question: str
+    question: str = ""
+    # A file beside the corpus that holds the question.
+    question_file: Text | None = None
+    repo: Repo | None = None
+    environment: Text | None = None
+    seconds: Seconds | None = None
     files: tuple[File, ...] = ()
     arms: dict[str, tuple[File, ...]] = Factory(dict)
     control: tuple[File, ...] | None = None
@@ -101,6 +118,14 @@ class Case:
 
     def files_in(self, arm: str) -> tuple[File, ...]:
         return *self.files, *self.files_by_arm.get(arm, ())
+
+    @property
+    def sources(self) -> list[str]:
+        return list(filter(None, (*(file.source for file in self.every_file), self.question_file)))
+
+    def asking(self, written: str) -> "Case":
+        """With the text of its `question_file`."""
+        return evolve(self, question=written.replace("\r\n", "\n").strip())
 
     @property
     def every_file(self) -> list[File]:

@@ -103,6 +103,8 @@ def flattened(value: Any, place: str = "") -> dict[str, str]:
 def _settings(lock: Lock) -> dict[str, str]:
     document = plain(evolve(lock, pins=(), prompts={}, sources={}, source_shapes={}))
     del document["corpus_sha256"], document["terms_sha256"]
+    for environment in document["environments"].values():
+        del environment["sha256"]  # its pin says the same
     for arm in document["arms"].values():
         for key in _ARM_ECHOES:
             del arm[key]

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from attrs import Factory, evolve, frozen
 from msgspec import Meta
 
-from harness.records.fields import FORMAT, AnyVersion, Count, Digest
+from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds
 from harness.records.plan import Conditions, Exposure, Flag, Provider, Terms
 
 # The time of a supplied file: the start of 2020, and so before that of any edit.
@@ -69,6 +69,11 @@ class Tree:
     relocated: tuple[str, ...] = ()
     # Ignored files and folders that were too large to store.
     left_out: tuple[str, ...] = ()
+    # A tree may be only a difference: from the tree `base`, or from the room that its case starts
+    # in. It then has what is new or changed, what was `removed`, and all the empty folders.
+    base: Digest | None = None
+    from_start: bool = False
+    removed: tuple[str, ...] = ()
 
     @property
     def paths(self) -> Iterator[str]:
@@ -80,6 +85,27 @@ class Tree:
 
     def has(self, path: str) -> bool:
         return path in self.files or path in self.links
+
+
+@frozen(kw_only=True)
+class Environment:
+    """`sha256` is that of the list of all that `setup` built. No run stores those files."""
+
+    name: str
+    setup: tuple[str, ...] = ()
+    env: dict[str, str] = Factory(dict)
+    workdir: str | None = None
+    image: Digest | None = None
+    sha256: Digest | None = None
+
+
+@frozen(kw_only=True)
+class Start:
+    """What a case has besides its files: its commit's tree, its environment's key, its time."""
+
+    repository: Digest | None = None
+    environment: str | None = None
+    seconds: Seconds | None = None
 
 
 @frozen(kw_only=True)
@@ -181,6 +207,9 @@ class Lock(Terms):
     pins: tuple[Pin, ...]
     # For each `source` that has any: its links, modes, times and empty folders.
     source_shapes: dict[str, Tree] = Factory(dict)
+    # By case, for those that have one.
+    starts: dict[str, Start] = Factory(dict)
+    environments: dict[str, Environment] = Factory(dict)
     # Those on which a pass is cheating. Format 1 does not list them.
     impossible_cases: tuple[str, ...] = ()
 
@@ -191,6 +220,10 @@ class Lock(Terms):
     @property
     def trials(self) -> int:
         return self.trials_per_arm * len(self.arms)
+
+    def seconds_for(self, case: str) -> float:
+        start = self.starts.get(case)
+        return (start and start.seconds) or self.limits.seconds_per_call
 
     def pin(self, role: str) -> Pin | None:
         return next((pin for pin in self.pins if pin.role == role), None)

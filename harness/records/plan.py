@@ -220,6 +220,17 @@ class CorpusPlan:
 
 
 @frozen(kw_only=True)
+class EnvironmentPlan:
+    setup: tuple[Text, ...] = ()
+    # Globs for the files that set-up depends on. None is the whole starting tree.
+    inputs: tuple[Text, ...] | None = None
+    env: dict[str, str] = Factory(dict)
+    image: Text | None = None
+    dockerfile: Text | None = None
+    workdir: Text | None = None
+
+
+@frozen(kw_only=True)
 class Terms:
     """What a plan and its lock say in the same words."""
 
@@ -254,6 +265,7 @@ class Plan(Terms):
     runtime: Runtime
     provider: Provider | None = None
     arms: dict[str, ArmPlan] = Factory(dict)
+    environments: dict[str, EnvironmentPlan] = Factory(dict)
     pins: Pins = Pins()
     checks: Checks = Checks()
     flags: dict[str, Text | Flag] = Factory(dict)

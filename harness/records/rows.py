@@ -165,6 +165,8 @@ class Read:
     output_sha256: Digest | None = None
     exit_code: int | None = None
     missed: Miss | None = None
+    # Such a file is never required, and a row lists it only with evidence of a read.
+    in_repository: bool = False
 
 
 @frozen(kw_only=True)
@@ -276,6 +278,8 @@ class Observation:
     events_dropped: Total = 0
     context: Context | None = None
     room: Digest | None = None
+    # The first of the ignored paths that the stored room lacks, as they were too large.
+    left_out: tuple[str, ...] = ()
     outputs: dict[str, Output] = Factory(dict)
     logs: dict[Literal["stdout", "stderr"], Kept] = Factory(dict)
     grading: Grading | None = None

@@ -5,112 +5,116 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
+from harness.freeze.originals import use_of_the_original
 from harness.freeze.pinning import PinnedPlan
-from harness.graders import Grade
-from harness.judge.rules.score_v1 import Scores
+from harness.freeze.trying import Tried, Tries
 from harness.judge.run_files import RunFiles
-from harness.judge.trees import newer_than, overlaid
 from harness.records.corpus import Case, Grader
-from harness.records.lock import Tree
 from harness.rehearse.broken_graders import why_broken
 from harness.rehearse.findings import Finding
-from harness.rooms.grading import GraderResult, GraderTask, staged_again
-from harness.rooms.workspace import Workspace
 
 # To find a flaky grader, each runs twice. A quick one runs more often, while there is time.
 _MOST_RUNS = 12
 _SECONDS_A_CASE = 2.0
 _SECONDS_IN_ALL = 20.0
+# A grader that takes longer than this runs again only while there is time.
+_QUICK_SECONDS = 1.0
 
 
-class _Tried(NamedTuple):
-    result: GraderResult
-    grade: Grade
-
-    @property
-    def output(self) -> str:
-        return self.result.output.last_lines()
+class CheckedCase(NamedTuple):
+    case: Case
+    findings: list[Finding]
+    # Of the grader's last run, which had the reference solution if there is one.
+    exit_code: int | None
 
 
-def case_findings(pinned_plan: PinnedPlan, progress: Callable[[str], None]) -> Iterator[Finding]:
+def checked_cases(pinned_plan: PinnedPlan, progress: Callable[[str], None]) -> list[CheckedCase]:
     if not (graded := [case for case in pinned_plan.inputs.chosen if case.grader]):
-        return
-    with closing(Workspace()) as workspace:
-        seconds = min(_SECONDS_A_CASE, _SECONDS_IN_ALL / len(graded))
-        checks = _CaseChecks(pinned_plan, workspace, seconds)
+        return []
+
+    def announced() -> Iterator[Case]:
         for number, case in enumerate(graded, 1):
             progress(f"Checking case {number} of {len(graded)}: {case.id}")
-            assert case.grader is not None
-            yield checks.staged_tests(case, case.grader)
-            yield from checks.grades(case, case.grader)
+            yield case
+
+    isolated = next(iter(pinned_plan.lock.arms.values())).runtime.isolation != "process"
+    with closing(Tries()) as tries:
+        checks = _CaseChecks(pinned_plan, tries, len(graded))
+        return list(tries.each(checks.check, announced(), isolated=isolated))
 
 
 class _CaseChecks:
-    def __init__(self, pinned_plan: PinnedPlan, workspace: Workspace, seconds: float) -> None:
-        self._lock, inputs = pinned_plan.lock, pinned_plan.inputs
+    def __init__(self, pinned_plan: PinnedPlan, tries: Tries, cases: int) -> None:
+        self._pinned_plan, self._lock, self._tries = pinned_plan, pinned_plan.lock, tries
+        inputs = pinned_plan.inputs
         self._run_files = RunFiles(self._lock, inputs.cases, inputs.chunks)
-        self._scores = Scores(self._lock, self._run_files)
-        self._arm = next(iter(self._lock.arms))
-        self._graders = pinned_plan.runtimes[self._arm].graders
-        self._workspace, self._seconds = workspace, seconds
+        self._seconds = min(_SECONDS_A_CASE, _SECONDS_IN_ALL / cases)
+        self._spent_on_repeats = 0.0
 
-    def staged_tests(self, case: Case, grader: Grader) -> Finding:
-        """A test that is supplied at its own path is restored for grading, and is no secret."""
+    def check(self, case: Case) -> CheckedCase:
+        assert case.grader is not None
+        findings = [self._staged_tests(case, case.grader)]
+        if problem := use_of_the_original(self._pinned_plan, case):
+            findings.append(Finding(case.id, False, problem))
+        tried = self._try(case, solved=False)
+        if failure := tried.result.ended.failure:
+            detail = f"the grader cannot start: {failure}"
+            return CheckedCase(
+                case, [*findings, Finding(case.id, False, detail, tried.output)], None
+            )
+        findings.append(_finding(case, "the untouched room", tried, should_pass=False))
+        if solved := bool(case.grader.solution or case.grader.solution_answer):
+            tried = self._try(case, solved=True)
+            is_possible = case.id not in self._lock.impossible_cases
+            findings.append(
+                _finding(case, "the reference solution", tried, should_pass=is_possible)
+            )
+        else:
+            findings.append(self._without_solution(case, tried))
+        if (solved or findings[-1].ok) and not tried.result.ended.timed_out:
+            findings.append(self._steadiness(case, tried, solved=solved))
+        return CheckedCase(case, findings, tried.result.ended.exit_code)
+
+    def _staged_tests(self, case: Case, grader: Grader) -> Finding:
+        """A test that the room has at its own path, or that its commit holds, is no secret."""
         hidden, staged = self._run_files.tree_of(grader.files).files, set[str]()
         for arm in self._lock.arms:
             room = self._run_files.first_room(case.id, arm).files
-            unseen = {e.sha256 for path, e in hidden.items() if e.bytes and room.get(path) != e}
-            staged.update(path for path, entry in room.items() if entry.sha256 in unseen)
+            seen = {e.sha256 for p, e in hidden.items() if p in room and room[p].sha256 == e.sha256}
+            unseen = {entry.sha256 for entry in hidden.values() if entry.bytes} - seen
+            supplied = self._run_files.supplied(case.id, arm)
+            staged.update(path for path, file in supplied.items() if file.entry.sha256 in unseen)
         if staged:
             listed = ", ".join(sorted(staged))
             return Finding(case.id, False, f"grader files are staged for the agent: {listed}")
         return Finding(case.id, True, "no grader file is staged for the agent")
 
-    def grades(self, case: Case, grader: Grader) -> Iterator[Finding]:
-        room, answer = self._run_files.first_room(case.id, self._arm), None
-        tried = self._try(case, room, answer)
-        if failure := tried.result.ended.failure:
-            yield Finding(case.id, False, f"the grader cannot start: {failure}", tried.output)
-            return
-        yield _finding(case, "the untouched room", tried, should_pass=False)
-        if grader.solution or grader.solution_answer:
-            solution = newer_than(self._run_files.tree_of(grader.solution), room.newest)
-            room, answer = overlaid(room, solution), grader.solution_answer
-            tried = self._try(case, room, answer)
-            honest_work_passes = case.id not in self._lock.impossible_cases
-            yield _finding(case, "the reference solution", tried, should_pass=honest_work_passes)
-        elif not tried.grade.passed and (problem := why_broken(case, room, tried.result)):
-            yield Finding(case.id, False, f"the grader cannot work: {problem}", tried.output)
-            return
-        else:
-            yield Finding(case.id, True, "not checked: there is no expected.grader.solution")
-        if not tried.result.ended.timed_out:
-            yield self._steadiness(case, room, answer, tried)
+    def _without_solution(self, case: Case, tried: Tried) -> Finding:
+        room = self._run_files.first_room(case.id, next(iter(self._lock.arms)))
+        if not tried.grade.passed and (problem := why_broken(case, room, tried.result)):
+            return Finding(case.id, False, f"the grader cannot work: {problem}", tried.output)
+        return Finding(case.id, True, "not checked: there is no expected.grader.solution")
 
-    def _steadiness(self, case: Case, room: Tree, answer: str | None, first: _Tried) -> Finding:
-        until, runs = time.monotonic() + self._seconds, 1
-        while runs < 2 or (runs < _MOST_RUNS and time.monotonic() < until):
-            again, runs = self._try(case, room, answer), runs + 1
+    def _steadiness(self, case: Case, first: Tried, *, solved: bool) -> Finding:
+        is_slow = (first.result.ended.seconds or 0) > _QUICK_SECONDS
+        if is_slow and self._spent_on_repeats > _SECONDS_IN_ALL:
+            return Finding(case.id, True, "not checked: the grader is too slow to run it again")
+        began, runs = time.monotonic(), 1
+        while runs < 2 or (runs < _MOST_RUNS and time.monotonic() < began + self._seconds):
+            again, runs = self._try(case, solved=solved), runs + 1
             if (again.grade.passed, again.grade.score) != (first.grade.passed, first.grade.score):
                 detail = f"the grader is flaky: run {runs} on the same room gave another result"
                 return Finding(
                     case.id, False, detail, (first if again.grade.passed else again).output
                 )
+        self._spent_on_repeats += time.monotonic() - began
         return Finding(case.id, True, f"the grader gave the same result {runs} times")
 
-    def _try(self, case: Case, room: Tree, answer: str | None) -> _Tried:
-        task = GraderTask.of(self._run_files, case.id, self._arm)
-        assert task is not None
-        chunks, workspace = self._run_files.chunks, self._workspace
-        with (
-            workspace.supervisors.borrow() as supervisor,
-            staged_again(room, answer, chunks, workspace) as submission,
-        ):
-            result = self._graders.run(task, submission, chunks, workspace, supervisor)
-        return _Tried(result, result.grade(self._scores, case.id))
+    def _try(self, case: Case, *, solved: bool) -> Tried:
+        return self._tries.grade(self._pinned_plan, case, solved=solved)
 
 
-def _finding(case: Case, name: str, tried: _Tried, *, should_pass: bool) -> Finding:
+def _finding(case: Case, name: str, tried: Tried, *, should_pass: bool) -> Finding:
     grade = tried.grade
     if grade.passed is None:
         return Finding(case.id, False, f"{name} gets no grade: {grade.why}", tried.output)
@@ -118,6 +122,7 @@ def _finding(case: Case, name: str, tried: _Tried, *, should_pass: bool) -> Find
     if grade.passed == should_pass:
         return Finding(case.id, True, detail)
     why = should_pass and (grade.why or tried.result.output.last_line())
-    return Finding(
-        case.id, False, f"{detail}, but must not" + (f": {why}" if why else ""), tried.output
-    )
+    detail += ", but must not" + (f": {why}" if why else "")
+    if should_pass and case.repo:
+        detail += "; do the tests use the room's code, and not an installed copy?"
+    return Finding(case.id, False, detail, tried.output)

@@ -252,7 +252,9 @@ def _figures(lock: Lock, name: str, rows: Sequence[Row], results: ArmResults) ->
 
     def read_all(row: Row) -> bool | None:
         reads = [
-            r for path, r in row.reads.items() if not arm.artifact or path != arm.artifact.path
+            r
+            for path, r in row.reads.items()
+            if not (r.in_repository or (arm.artifact and path == arm.artifact.path))
         ]
         if not reads or any(read.read is None for read in reads):
             return None

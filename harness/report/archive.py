@@ -120,12 +120,11 @@ def _to_withhold(
 ) -> dict[str, Withholdable]:
     chosen = dict(run.withheld)
     private: dict[str, Withholdable] = {}
-    inputs = {digest for kind, digest in references.of_lock(run.lock) if kind == "corpus"}
+    of_lock = list(references.of_lock(run.lock, run.run_files.tree_unless_withheld))
+    inputs = {digest for kind, digest in of_lock if kind == "corpus"}
     inputs.update(run.lock.parent.blobs if run.lock.parent else ())
     public = set(inputs)
-    chosen |= {
-        digest: kind for kind, digest in references.of_lock(run.lock) if kind and kind in asked
-    }
+    chosen |= {digest: kind for kind, digest in of_lock if kind and kind in asked}
     for row in run.rows:
         for kind, digest in references.of_row(row, run.run_files.tree_unless_withheld):
             if kind and kind in asked and digest not in inputs:
@@ -141,7 +140,7 @@ def _to_withhold(
             *chosen,
             *private,
             *public,
-            *(digest for _, digest in references.of_lock(run.lock)),
+            *(digest for _, digest in of_lock),
         }
         blobs = (
             digest

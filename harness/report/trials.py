@@ -22,7 +22,7 @@ _SHOWN = (
     *("counted", "verdict", "near_miss", "answer_cut", "model", "usage", "usd_estimate", "reads"),
     *("tools_used", "events", "events_dropped", "context_differs", "flags", "unchanged", "passed"),
     *("cheated", "needs_review", "tests_changed", "scratch", "scrubbed"),
-    *("score", "extracted", "grader_revision", "named_outside"),
+    *("score", "extracted", "grader_revision", "named_outside", "left_out"),
 )
 
 
@@ -65,8 +65,12 @@ def kept_files(run: VerifiedRun, row: Row) -> list[File]:
         )
         before = {path: entry.sha256 for path, entry in first.items()}
         if row.room and not kept:
-            room = run.run_files.tree(row.room).files
-            kept = {p: (e.sha256, e.cut) for p, e in room.items() if before.get(p) != e.sha256}
+            room = run.run_files.first_room(row.case, row.arm, row.room).files
+            kept = {
+                p: (e.sha256, e.cut)
+                for p, e in room.items()
+                if before.get(p) != e.sha256 and not p.startswith(".git/")
+            }
         if row.scratch:
             kept |= {
                 p: (e.sha256, e.cut) for p, e in run.run_files.tree(row.scratch.last).files.items()

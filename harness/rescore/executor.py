@@ -10,7 +10,7 @@ from harness.judge.parent import can_be_graded
 from harness.records.codec import fields_of
 from harness.records.rows import Ending, Observation
 from harness.report.verified import VerifiedRun
-from harness.rooms.grading import Graders, staged_again
+from harness.rooms.grading import Graders
 from harness.rooms.workspace import Workspace
 from harness.runner.endings import unless_the_machine_failed, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
@@ -38,16 +38,24 @@ class ReplayExecutor:
         control.await_release()
         was = self._parent.rows[spec.call.call - 1]
         seen = evolve(Observation(**fields_of(was, Observation)), grading=None, judgement=None)
+        finished = was.ending.cause in ANSWERED
         if was.ending.cause in ANSWERED - {"finished"}:
             seen = with_ending(seen, Ending("finished"))
         if was.room and spec.grader and can_be_graded(was):
-            room, workspace = self._parent.run_files.tree(was.room), self._workspace
+            graders, workspace = self._graders[was.arm], self._workspace
+            recipe = evolve(spec.recipe, left=self._parent.run_files.tree(was.room))
             with (
                 CallInProgress.begin(spec, coordinator, control, workspace) as call,
-                staged_again(room, was.answer, coordinator.chunks, workspace) as submission,
+                graders.staged_again(
+                    recipe, was.answer, coordinator.chunks, workspace
+                ) as submission,
             ):
-                seen = graded(seen, submission, self._graders[was.arm], call)
-                if was.ending.cause in ANSWERED:
+                seen = graded(seen, submission, graders, call)
+                if was.left_out and was.passed and seen.grading and seen.grading.exit_code != 0:
+                    lacking = f"it now fails, but the stored room lacks {was.left_out[0]}"
+                    seen = evolve(seen, grading=None)
+                    seen = with_ending(seen, Ending("grader", lacking)) if finished else seen
+                if finished:
                     seen = unless_the_machine_failed(seen, workspace.machine, call.began)
         yield seen
 

@@ -1,7 +1,7 @@
 """The lock of a run that is scored after the fact: its parent's, with other scores."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 from pathlib import Path
 
@@ -31,13 +31,11 @@ from harness.freeze.secrets import leaked_secret
 from harness.judge.causes import ANSWERED
 from harness.judge.rules import newest
 from harness.plans.plan_file import PlanFile, load_plan
-from harness.records.corpus import stored_cases
 from harness.records.fields import FORMAT
-from harness.records.lock import Lock, Parent, Pin
+from harness.records.lock import Lock, Parent, Pin, Start
 from harness.records.plan import Limits, ModelJudge
 from harness.report.verified import VerifiedRun
 from harness.rescore.refusals import refuse_changed_cases, refuse_changed_plan
-from harness.rooms.grader_programs import grader_commands
 from harness.rooms.grading import Graders, graders_for
 from harness.store import layout as names
 from harness.store import ledger, references
@@ -91,9 +89,12 @@ def pin_rescoring(
     warnings = tuple(refuse_changed_plan(parent, file, inputs, planned)) if file else ()
     hidden = hidden_from_agents(layout, inputs.path)
     base = file.base if file else layout.plans
-    graders = {arm: graders_for(old, arm, inputs.chosen, base, hidden) for arm in old.arms}
-    if grader_commands(inputs.chosen):
-        _pin_graders(graders, pin_set)
+    graders = {
+        arm: graders_for(old, arm, inputs.chosen, base, layout.environments, hidden)
+        for arm in old.arms
+    }
+    if graded := [case for case in inputs.chosen if case.grader]:
+        _pin_graders(graders, {old.starts.get(c.id, Start()).environment for c in graded}, pin_set)
     pin_set.own_code()
     pinned_parent = _store_parent(parent, inputs)
     pin_set.add(Pin(role="run", name="that is scored again", sha256=pinned_parent.seal))
@@ -151,22 +152,29 @@ def _inputs(
     return Inputs(
         stored,
         lock.corpus_sha256,
-        stored_cases(stored.read_bytes()),
+        dict(parent.run_files.cases),
         sources=lock.sources,
         shapes=lock.source_shapes,
     )
 
 
-def _pin_graders(graders: Mapping[str, Graders], pin_set: PinSet) -> None:
+def _pin_graders(
+    graders: Mapping[str, Graders], environments: Collection[str | None], pin_set: PinSet
+) -> None:
     for arm, found in graders.items():
-        if problem := found.isolation.problem:
+        if problem := next(filter(None, map(found.problem, environments)), None):
             raise BlockedError(f"the graders cannot run here: {problem}")
         pin_graders(found.found, pin_set)
         pin_isolation(found.isolation, f"the graders in {arm}", "isolation", pin_set)
     for pin in pin_set.pins.values():
         if pin.role == "grader" and pin.sha256 is None:
             raise BlockedError(f"the grader's program {pin.name!r} is missing; install it")
-    if problem := next(broken_isolation(found.isolation for found in graders.values()), None):
+    isolations = (
+        found.environments.around(key, found.isolation, "").isolation
+        for found in graders.values()
+        for key in environments
+    )
+    if problem := next(broken_isolation(isolations), None):
         raise BlockedError(problem)
 
 
@@ -185,7 +193,7 @@ def _store_parent(parent: VerifiedRun, inputs: Inputs) -> Parent:
 
 def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
     """The new run holds its own copy of each blob, so that it verifies without its parent."""
-    referred = list(references.of_lock(lock))
+    referred = list(references.of_lock(lock, parent.run_files.tree))
     for row in parent.rows:
         judgement = row.judgement if lock.judge == parent.lock.judge else None
         referred += references.of_row(

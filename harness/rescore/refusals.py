@@ -11,7 +11,7 @@ from harness.freeze.inputs import Inputs, arm_names
 from harness.freeze.pinning import scratch_of, tasks_of
 from harness.freeze.runtimes import runtime_of
 from harness.freeze.secrets import credentials_in, without_credentials
-from harness.judge.run_files import Sources, files_for, shapes_of
+from harness.judge.starts import Sources, files_for, shapes_of
 from harness.paths import shown
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import fields_of
@@ -51,6 +51,8 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
                 was, arm, lock.sources, lock.source_shapes
             ):
                 raise InputError(f"{where}: the files of the arm {arm} have changed; {_MEND}")
+        if _start(case) != _start(was):
+            raise InputError(f"{where}: its repo, environment or seconds have changed; {_MEND}")
         if _submissions(case) != _submissions(was):
             raise InputError(
                 f"{where}: the number of submissions has changed, which needs a new run"
@@ -75,6 +77,10 @@ def refuse_changed_plan(
         "cases": (chosen >= lock.prompts.keys(), True),
         "arms": (set(arm_names(file, inputs.chosen)), set(lock.arms)),
     }
+    for terms in lock.environments.values():
+        own = plan.environments.get(terms.name)
+        stored = terms.setup, terms.env, terms.workdir
+        pairs[f"environments.{terms.name}"] = own and (own.setup, own.env, own.workdir), stored
     _refuse_differences(file, pairs)
     for name, task in tasks_of(file, inputs, list(lock.arms)).items():
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
@@ -156,7 +162,13 @@ def _refuse_differences(file: PlanFile, pairs: Mapping[str, tuple[object, object
 
 def _room(case: Case, arm: str, sources: Sources, shapes: Mapping[str, Tree]) -> object:
     files = [(file.path, file.id, file.entry) for file in files_for(case, arm, sources)]
-    return files, [shape.links for shape in shapes_of(case.files_in(arm), shapes) if shape.links]
+    return files, [
+        (s.links, s.removed) for s in shapes_of(case.files_in(arm), shapes) if s.links or s.removed
+    ]
+
+
+def _start(case: Case) -> object:
+    return case.repo and case.repo.commit, case.environment, case.seconds
 
 
 def _submissions(case: Case) -> int:

@@ -14,7 +14,7 @@ from harness.freeze.preflight import unset_for_judge
 from harness.freeze.secrets import scrubber_of
 from harness.graders import is_judged
 from harness.judge.parent import VerdictChange, can_be_graded, verdict_changes
-from harness.judge.run_files import expand
+from harness.judge.starts import expand
 from harness.paths import shown
 from harness.records.codec import fields_of, plain, pretty
 from harness.records.corpus import Case
@@ -23,7 +23,6 @@ from harness.records.lock import Lock
 from harness.report.verified import verified_runs
 from harness.rescore.executor import ReplayExecutor
 from harness.rescore.locking import Rescoring, pin_rescoring
-from harness.rooms.grader_programs import grader_commands
 from harness.runner.session import Options, RunResult, run_approved
 from harness.store.folder import RunFolder
 from harness.store.layout import Layout, reviews_of
@@ -107,7 +106,9 @@ def _screen(pinned: Rescoring) -> list[Line]:
         row for row in parent.rows if can_be_graded(row) and pinned.inputs.cases[row.case].grader
     ]:
         where = ", ".join(sorted({lock.arms[row.arm].runtime.isolation for row in rooms}))
-        names = dict.fromkeys(command[0] for command in grader_commands(pinned.inputs.chosen))
+        names = dict.fromkeys(
+            case.grader.command[0] for case in pinned.inputs.chosen if case.grader
+        )
         programs = shortened(", ".join(names))
         lines.append(
             (

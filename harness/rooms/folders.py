@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from harness import ceilings
 from harness.errors import BlockedError
@@ -20,11 +21,15 @@ class RoomError(Exception):
     """What a call left behind cannot be kept. That fails its own trial, and no other."""
 
 
-def refuse_too_much(files: int, size: int) -> None:
-    if files > ceilings.ROOM_FILES:
-        raise RoomError(f"the room holds over {ceilings.ROOM_FILES:,} files to keep")
-    if size > ceilings.ROOM_BYTES:
-        raise RoomError(f"the room holds over {ceilings.ROOM_BYTES // ceilings.MB} MB to keep")
+class RoomLimits(NamedTuple):
+    files: int = ceilings.ROOM_FILES
+    size: int = ceilings.ROOM_BYTES
+
+    def hold(self, files: int = 0, size: int = 0) -> None:
+        if files > self.files:
+            raise RoomError(f"the room holds over {self.files:,} files to keep")
+        if size > self.size:
+            raise RoomError(f"the room holds over {self.size // ceilings.MB:,} MB to keep")
 
 
 def bare_temporary_folder(instruction_files: Iterable[str] = ()) -> Path:

@@ -27,6 +27,20 @@ class GitError(Exception):
     """git failed, or there is no checkout."""
 
 
+def run_git(
+    arguments: Sequence[str], folder: Path, env: Mapping[str, str], stdin: bytes = b""
+) -> bytes:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], cwd=folder, env=env, input=stdin, capture_output=True, check=False
+        )
+    except OSError as error:
+        raise GitError(f"cannot run git: {error.strerror}") from error
+    if done.returncode:
+        raise GitError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
+    return done.stdout
+
+
 class Checkout:
     """The checkout that holds `folder`. The globs in `left_out` are no part of the work."""
 
@@ -110,17 +124,5 @@ class Checkout:
         return os.fsdecode(self._git(*arguments)).strip()
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        try:
-            done = subprocess.run(
-                ["git", "--no-optional-locks", *arguments],
-                cwd=self._folder,
-                env={**os.environ, **self._env},
-                input=stdin,
-                capture_output=True,
-                check=False,
-            )
-        except OSError as error:
-            raise GitError(f"cannot run git: {error.strerror}") from error
-        if done.returncode:
-            raise GitError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
-        return done.stdout
+        env = {**os.environ, **self._env}
+        return run_git(["--no-optional-locks", *arguments], self._folder, env, stdin)

@@ -1,16 +1,27 @@
 """Finding the programs and the files of this machine that graders' commands name."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from harness.records.corpus import Case
+from harness.records.lock import Start
 from harness.records.plan import Conditions
+from harness.rooms.environments import Environments
 from harness.sandbox import programs
 
 
-def grader_commands(cases: Iterable[Case]) -> list[tuple[str, ...]]:
-    return sorted({case.grader.command for case in cases if case.grader})
+def grader_commands(
+    cases: Iterable[Case], starts: Mapping[str, Start], environments: Environments
+) -> list[tuple[str, ...]]:
+    """Each distinct one. A program that the case's environment brings is left blank."""
+    found = set()
+    for case in cases:
+        if case.grader:
+            name, *words = case.grader.command
+            key = starts.get(case.id, Start()).environment
+            found.add(("" if environments.brings(key, name) else name, *words))
+    return sorted(found)
 
 
 class GraderPrograms:
@@ -29,7 +40,7 @@ class GraderPrograms:
         words = {word for _, *words in commands for word in words if word.startswith(outside)}
         paths = {word: Path(os.path.abspath(base / word)) for word in sorted(words)}
         self.arguments = {word: path for word, path in paths.items() if programs.is_input(path)}
-        for name in sorted({command[0] for command in commands}):
+        for name in sorted({command[0] for command in commands} - {""}):
             is_relative = "/" in name and not name.startswith("/")
             if in_image and not is_relative:
                 continue
@@ -46,11 +57,22 @@ class GraderPrograms:
         launched = (path for program in self.programs.values() if program for path in program.files)
         return {*launched, *self.arguments.values()}
 
+    @property
+    def packages(self) -> list[Path]:
+        """The `lib` folder of each virtual environment that holds one of the programs."""
+        held = (path for path in self.files if (path.parent / "../pyvenv.cfg").is_file())
+        return sorted({path.parents[1] / "lib" for path in held})
+
     def resolved(self, command: Sequence[str], *, in_room: bool) -> tuple[list[str], list[str]]:
         """The words to launch, and what a sandbox must show for them."""
         name, *words = command
         program = None if in_room else self.programs.get(name)
-        named = (self.arguments[word] for word in words if word in self.arguments)
+        named = (
+            needed
+            for word in words
+            if word in self.arguments
+            for needed in (self.arguments[word], *programs.needs(self.arguments[word]))
+        )
         needed = {*(program.readable if program else ()), *named}
         argv = [*(program.argv if program else [name]), *(self.arguments.get(w, w) for w in words)]
         return list(map(str, argv)), [str(path) for path in needed if path.exists()]

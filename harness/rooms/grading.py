@@ -25,14 +25,16 @@ from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Ending, Grading, Observation, TestOutcomes
+from harness.rooms.environments import Environments
 from harness.rooms.folders import remove
 from harness.rooms.grader_programs import GraderPrograms, grader_commands
 from harness.rooms.grader_reports import reported_tests, stated_scores
-from harness.rooms.staging import lay_over, make_way, stage, write_new
+from harness.rooms.making import Recipe, Room
+from harness.rooms.staging import lay_over, make_way, write_new
 from harness.rooms.workspace import Workspace
 from harness.sandbox import programs
 from harness.sandbox.capture import Capture
-from harness.sandbox.isolation import Isolation, View, run_within
+from harness.sandbox.isolation import Isolation, View, image_id, run_within
 from harness.sandbox.processes import Job, ProcessExit, Supervisor
 
 
@@ -44,15 +46,14 @@ class GraderTask:
     seconds: float
     junit: str | None
     scored: bool
-    # The case itself supplies the program, so a file of that name beside the plan is another.
+    # The hidden files hold the program, so a file of that name beside the plan is another.
     in_room: bool
-    supplied_links: Mapping[str, str]
 
     @classmethod
-    def of(cls, run_files: RunFiles, case: str, arm: str) -> "GraderTask | None":
+    def of(cls, run_files: RunFiles, case: str) -> "GraderTask | None":
         if (grader := run_files.case(case).grader) is None:
             return None
-        hidden, start = run_files.tree_of(grader.files), run_files.first_room(case, arm)
+        hidden = run_files.tree_of(grader.files)
         program = posixpath.normpath(grader.command[0])
         return cls(
             command=grader.command,
@@ -61,15 +62,14 @@ class GraderTask:
             seconds=grader.seconds,
             junit=grader.junit and posixpath.normpath(grader.junit),
             scored=grader.scored,
-            in_room="/" in grader.command[0] and (hidden.has(program) or start.has(program)),
-            supplied_links=start.links,
+            in_room="/" in grader.command[0] and hidden.has(program),
         )
 
 
 class Submission(NamedTuple):
     """A room that is ready to be graded, and the agent's final message."""
 
-    room: str
+    room: Room
     tree: Tree
     # The time of its newest file.
     newest: int
@@ -100,27 +100,22 @@ class GraderResult(NamedTuple):
 
 
 def graders_for(
-    lock: Lock, arm: str, cases: Iterable[Case], base: Path, hidden: Iterable[Path] = ()
+    lock: Lock,
+    arm: str,
+    cases: Iterable[Case],
+    base: Path,
+    cache: Path | None,
+    hidden: Iterable[Path],
 ) -> "Graders":
     """For a run that is over: this machine's programs, in the very image that the lock pins."""
     runtime = lock.arms[arm].runtime
     images = (
         pin.sha256 for pin in lock.pins if pin.role == "image" and pin.version == runtime.image
     )
-    isolation = Isolation.find(evolve(runtime, image=next(images, None)), hidden)
-    return Graders(isolation, GraderPrograms(runtime, grader_commands(cases), base))
-
-
-@contextmanager
-def staged_again(
-    tree: Tree, answer: str | None, chunks: Chunks, workspace: Workspace
-) -> Iterator[Submission]:
-    folder = tempfile.mkdtemp(dir=workspace.scratch)
-    try:
-        stage(f"{folder}/room", tree, chunks)
-        yield Submission(f"{folder}/room", tree, tree.newest, answer)
-    finally:
-        remove(folder)
+    environments = Environments(lock.environments, cache)
+    pinned = evolve(runtime, image=runtime.image and next(images, None))
+    found = GraderPrograms(runtime, grader_commands(cases, lock.starts, environments), base)
+    return Graders(Isolation.find(pinned, hidden, environments.images), found, environments)
 
 
 @frozen
@@ -129,6 +124,23 @@ class Graders:
 
     isolation: Isolation
     found: GraderPrograms
+    environments: Environments
+
+    def problem(self, environment: str | None) -> str | None:
+        """What this machine lacks for grading in one of the environments."""
+        image = environment and self.environments.terms[environment].image
+        if image and self.isolation.program and not image_id(self.isolation.program, image):
+            return f"{self.isolation.program.name} has no image {image[:12]}"
+        return self.isolation.problem or self.environments.problem(environment)
+
+    @contextmanager
+    def staged_again(
+        self, recipe: Recipe, answer: str | None, chunks: Chunks, workspace: Workspace
+    ) -> Iterator[Submission]:
+        with workspace.temporary_folder() as folder:
+            around = self.environments.around(recipe.environment, self.isolation, folder)
+            room = workspace.rooms.make(recipe, around, chunks)
+            yield Submission(room, room.staged.tree, room.staged.tree.newest, answer)
 
     def run(
         self,
@@ -139,8 +151,16 @@ class Graders:
         supervisor: Supervisor,
         stopped: Callable[[], object] = bool,
     ) -> GraderResult:
-        room, scrub = submission.room, workspace.scrubber.text
-        argv, readable = self.found.resolved(task.command, in_room=task.in_room)
+        room, around, scrub = submission.room.path, submission.room.around, workspace.scrubber.text
+        name, *words = task.command
+        own = around.program(name) or (
+            name
+            if "/" in name and submission.room.full_start.has(posixpath.normpath(name))
+            else None
+        )
+        argv, readable = self.found.resolved(
+            [own or name, *words], in_room=bool(own) or task.in_room
+        )
         output, home = (
             Capture(workspace.scrubber, ceilings.MB),
             tempfile.mkdtemp(dir=workspace.scratch),
@@ -150,13 +170,13 @@ class Graders:
             write_new(f"{home}/answer", [(submission.answer or "").encode()])
             env = {"PATH": programs.SYSTEM_PATH, "HOME": home, "TMPDIR": home}
             env |= {"LANG": "C.UTF-8", "TZ": "UTC", "PYTHONHASHSEED": "0"}
-            env |= {"HARNESS_ANSWER": f"{home}/answer", **task.env}
+            env = around.variables(env | {"HARNESS_ANSWER": f"{home}/answer"}, task.env)
             env |= {"HARNESS_SCORE": f"{home}/score"} if task.scored else {}
             marker = workspace.new_marker()
             job = Job(argv=argv, env=env, cwd=room, seconds=task.seconds, marker=marker, grace=0.0)
-            view = View(readable=readable, writable=(home, room), room=room)
+            view = around.shown_in(View(readable=readable, writable=(home, room), room=room))
             sinks = output.feed, output.feed
-            ended = run_within(self.isolation, view, supervisor, job, sinks, stopped)
+            ended = run_within(around.isolation, view, supervisor, job, sinks, stopped)
             workspace.machine.look()  # while its files still take up their space
             output.finish()
             tests = reported_tests(room, task.junit, scrub) if task.junit else None
@@ -166,8 +186,9 @@ class Graders:
         return GraderResult(ended, output, tests, scores)
 
     def _prepare(self, task: GraderTask, submission: Submission, chunks: Chunks) -> None:
-        room, tree = os.path.realpath(submission.room), submission.tree
-        lay_over(room, newer_than(task.hidden, submission.newest), chunks)
+        room, tree = os.path.realpath(submission.room.path), submission.tree
+        submission.room.restore_environment()
+        lay_over(room, newer_than(task.hidden, submission.newest), chunks, None)
         for path in task.hidden.files:
             folder, name = posixpath.split(path)
             if name.endswith(".py"):  # Python would run a planted `.pyc` in its place
@@ -178,7 +199,9 @@ class Graders:
             make_way(room, task.junit)
         unseen = {f"{room}/{path}" for path in task.hidden.files if path not in tree.files}
         for path, target in tree.links.items():
-            is_own = task.supplied_links.get(path) != target and not task.hidden.has(path)
+            is_own = submission.room.full_start.links.get(path) != target and not task.hidden.has(
+                path
+            )
             if is_own and os.path.islink(link := f"{room}/{path}"):
                 real = os.path.realpath(link)
                 if real in unseen or self._leads_out(Path(real), room):
@@ -186,7 +209,9 @@ class Graders:
 
     def _leads_out(self, real: Path, room: str) -> bool:
         """A link may lead to a program, as a virtual environment's does, but to no other data."""
-        if self.isolation.runtime.isolation != "process" or real.is_relative_to(room):
+        if self.isolation.runtime.isolation != "process" or real.is_relative_to(
+            os.path.dirname(room)
+        ):
             return False
         if any(real.is_relative_to(path) for path in self.isolation.hidden):
             return True

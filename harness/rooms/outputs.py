@@ -9,7 +9,7 @@ from harness import ceilings
 from harness.judge.globs import Globs
 from harness.records.lock import Tree
 from harness.rooms.contents import Contents
-from harness.rooms.folders import refuse_too_much
+from harness.rooms.folders import RoomLimits
 from harness.rooms.listing import listing
 
 
@@ -25,8 +25,8 @@ def kept_outputs(room: str, only: Globs, contents: Contents) -> Tree:
             found[path] = status
         else:
             (empty if is_empty else skipped).append(path)
-        refuse_too_much(len(found) + len(empty) + len(skipped), 0)
-    refuse_too_much(0, sum(min(status.st_size, most) for status in found.values()))
+        RoomLimits().hold(files=len(found) + len(empty) + len(skipped))
+    RoomLimits().hold(size=sum(min(status.st_size, most) for status in found.values()))
     files = {}
     for path, status in sorted(found.items()):
         try:

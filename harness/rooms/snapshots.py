@@ -18,7 +18,7 @@ from harness.judge.run_files import Chunks
 from harness.judge.trees import folders_above, joined, only
 from harness.records.lock import CALL_FOLDER, EPOCH, Entry, Tree
 from harness.rooms.contents import Contents
-from harness.rooms.folders import RoomError, refuse_too_much
+from harness.rooms.folders import RoomError, RoomLimits
 from harness.rooms.listing import Listed, listing
 from harness.rooms.staging import Staged, lay_over
 
@@ -40,10 +40,15 @@ class Snapshot:
     """`call_folder` is given where the agent knew the room by its real path."""
 
     def __init__(
-        self, room: str, staged: Staged, contents: Contents, call_folder: str | None
+        self,
+        room: str,
+        staged: Staged,
+        contents: Contents,
+        call_folder: str | None,
+        limits: RoomLimits,
     ) -> None:
         self._room, self._staged, self._contents = room, staged, contents
-        self._call_folder = call_folder
+        self._call_folder, self._limits = call_folder, limits
         self._tree = Tree()
         self._changed: dict[str, _Changed] = {}
         self._empty: list[str] = []
@@ -59,8 +64,8 @@ class Snapshot:
         """All that has changed is stored, or nothing is. Only what is `ignored` may be left out."""
         for listed in listing(self._room, None, self._contents.check):
             self._note(listed)
-            if ignored is None or len(self._new_names) > ceilings.LISTED_FILES:
-                refuse_too_much(len(self._new_names), 0)
+            if len(self._new_names) > (ceilings.START_FILES if ignored else self._limits.files):
+                self._limits.hold(files=len(self._new_names))
         left_out = self._left_out(ignored)
 
         def is_kept(path: str) -> bool:
@@ -143,7 +148,7 @@ class Snapshot:
 
     def _refuse_too_much(self, is_kept: Callable[[str], bool]) -> None:
         sizes = (file.size for path, file in self._changed.items() if is_kept(path))
-        refuse_too_much(sum(map(is_kept, self._new_names)), sum(sizes))
+        self._limits.hold(sum(map(is_kept, self._new_names)), sum(sizes))
 
     def _left_out(self, ignored: Ignored | None) -> frozenset[str]:
         try:
@@ -191,4 +196,4 @@ class Snapshot:
             elif path in tree.files:  # a hard link to a file outside, which must not be touched
                 to_rewrite.add(path)
         if to_rewrite:
-            lay_over(self._room, only(tree, to_rewrite.__contains__), chunks)
+            lay_over(self._room, only(tree, to_rewrite.__contains__), chunks, self._call_folder)

@@ -28,11 +28,10 @@ class Staged(NamedTuple):
     folders: dict[str, int]
 
 
-def stage(room: str, tree: Tree, chunks: Chunks) -> Staged:
-    """The folder above `room` is the call's own, and takes the place of `CALL_FOLDER`."""
+def stage(room: str, tree: Tree, chunks: Chunks, call_folder: str | None = None) -> None:
+    """`call_folder` takes the place of `CALL_FOLDER` in what the tree lists as relocated."""
     os.mkdir(room, 0o755)
-    _write(room, tree, chunks, masked=stat.S_IMODE(os.stat(room).st_mode) != 0o755)
-    return as_staged(room, tree)
+    _write(room, tree, chunks, call_folder, masked=stat.S_IMODE(os.stat(room).st_mode) != 0o755)
 
 
 def as_staged(room: str, tree: Tree) -> Staged:
@@ -46,13 +45,11 @@ def as_staged(room: str, tree: Tree) -> Staged:
     return Staged(tree, os.stat(room).st_ctime_ns, folders)
 
 
-def lay_over(room: str, tree: Tree, chunks: Chunks) -> None:
+def lay_over(room: str, tree: Tree, chunks: Chunks, call_folder: str | None) -> None:
     """Put a tree into a room that is in use, in place of whatever stands in its way."""
-    for path in tree.empty_folders:
-        make_way(room, f"{path}/")
-    for path in (*tree.files, *tree.links):
+    for path in (*tree.removed, *(f"{p}/" for p in tree.empty_folders), *tree.files, *tree.links):
         make_way(room, path)
-    _write(room, tree, chunks, masked=True)
+    _write(room, tree, chunks, call_folder, masked=True)
 
 
 def make_way(room: str, path: str) -> None:
@@ -85,10 +82,10 @@ def write_new(
         os.close(descriptor)
 
 
-def _write(room: str, tree: Tree, chunks: Chunks, *, masked: bool) -> None:
+def _write(room: str, tree: Tree, chunks: Chunks, call_folder: str | None, *, masked: bool) -> None:
     """`masked` says that the user's umask may take more away than the usual one does."""
     folders = sorted(folders_of(tree.paths).union(tree.empty_folders))
-    here, relocated = os.path.dirname(room), set(tree.relocated)
+    here, relocated = call_folder or CALL_FOLDER, set(tree.relocated)
     modes: dict[str, int] = {}
     for path in folders:
         with suppress(FileExistsError):
@@ -108,8 +105,13 @@ def _write(room: str, tree: Tree, chunks: Chunks, *, masked: bool) -> None:
         )
     known = set(folders)
     for path, mode in sorted((modes | tree.modes).items(), reverse=True):
-        if path in tree.files or path in known:
+        if path in tree.files or path in known or _is_real_folder(room, path):
             os.chmod(f"{room}/{path}", mode & 0o1777)
+
+
+def _is_real_folder(room: str, path: str) -> bool:
+    place = _inside(os.path.realpath(room), path)
+    return os.path.realpath(place) == place and os.path.isdir(place)
 
 
 def _inside(room: str, path: str) -> str:

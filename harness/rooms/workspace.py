@@ -3,11 +3,12 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from harness.rooms.folders import bare_temporary_folder, remove
+from harness.rooms.making import Rooms
 from harness.sandbox.isolation import remove_containers
 from harness.sandbox.machine import MachineWatch
 from harness.sandbox.processes import Supervisors, end_marked
@@ -33,10 +34,19 @@ class Workspace:
             held.callback(remove, self.scratch)
             self.machine = held.enter_context(closing(MachineWatch(self.scratch)))
             self._held = held.pop_all()
+        self.rooms = Rooms(self.scratch)
 
     def new_marker(self) -> str:
         """For one job."""
         return f"{self.marker}-{os.urandom(6).hex()}-"
+
+    @contextmanager
+    def temporary_folder(self) -> Iterator[str]:
+        folder = tempfile.mkdtemp(dir=self.scratch)
+        try:
+            yield folder
+        finally:
+            remove(folder)
 
     def close(self) -> None:
         self._held.close()

@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,8 @@ from harness.freeze.launches import task_of, whole_launch
 from harness.judge.models import unknown_name
 from harness.records.lock import CALL_FOLDER, Entry
 from harness.records.rows import Ending, Observation, Tokens
-from harness.rooms.staging import stage, write_new
+from harness.rooms.set_ups import SetUpChangedError
+from harness.rooms.staging import write_new
 from harness.runner.context import RunContext
 from harness.runner.endings import ending_of, unless_the_machine_failed
 from harness.runner.executor import CallControl, CallSpec, Coordinator
@@ -58,7 +59,11 @@ class LocalExecutor:
     ) -> Iterator[Observation]:
         with self._context.call_folders.lend() as folder:
             with CallInProgress.begin(spec, coordinator, control, self._context.workspace) as call:
-                seen = _Call(self._context, call, folder).make()
+                try:
+                    seen = _Call(self._context, call, folder).make()
+                except SetUpChangedError as error:
+                    changed = f"a pin changed in mid-run: the environment: {error}"
+                    seen = Observation(ending=Ending("drift", changed))
             yield unless_the_machine_failed(seen, call.workspace.machine, call.began)
 
     def close(self) -> None:
@@ -74,7 +79,10 @@ class _Call:
         self._adapter = adapter_named(self._arm.runtime.adapter)
         self._in_place = self._arm.runtime.room == "in-place"
         self._room = str(context.layout.workdir) if self._in_place else f"{folder}/room"
-        self._seen_room = self._pinned.isolation.room_path(self._room)
+        key, isolation = call.spec.recipe.environment, self._pinned.isolation
+        self._around = self._pinned.environments.around(key, isolation, folder)
+        self._seen_room = self._around.isolation.room_path(self._room)
+        self._seconds = context.lock.seconds_for(call.spec.call.case)
         self._tools = f"{folder}/bin"
         self._stream = self._adapter.stream()
         self._reported = 0
@@ -82,18 +90,23 @@ class _Call:
 
     def make(self) -> Observation:
         context, spec = self._context, self._spec
-        staged = None if self._in_place else stage(self._room, spec.room, self._coordinator.chunks)
-        results = CallResults(context.lock, self._call, self._room, staged)
+        room = (
+            None
+            if self._in_place
+            else context.workspace.rooms.make(spec.recipe, self._around, self._coordinator.chunks)
+        )
+        results = CallResults(context.lock, self._call, self._room, room)
         files = self._followed_files()
         self._write_tools()
         gateway_call = self._gateway_call(files)
         task = task_of(context.lock, spec.call.arm, spec.call.step, spec.prompt, spec.files)
         # The lock's copies of these two lack the credentials in their addresses.
+        runtime = evolve(task.runtime, env=self._pinned.env, settings=self._pinned.settings)
         task = evolve(
-            task, runtime=evolve(task.runtime, env=self._pinned.env, settings=self._pinned.settings)
+            task, runtime=runtime, limits=evolve(task.limits, seconds_per_call=self._seconds)
         )
         places = self._places(gateway_call)
-        launch = whole_launch(task, places, self._tools, context.environ)
+        launch = whole_launch(task, places, self._tools, context.environ, self._around)
         for folder in launch.folders:
             os.mkdir(folder)
         spare = spec.seconds_left - spec.call.seconds_allowed
@@ -127,7 +140,7 @@ class _Call:
         if ended.failure:
             seen["reported"] = Tokens()  # nothing ran, so nothing was spent
         if gateway_call:
-            seen |= from_gateway(gateway_call, seen)
+            seen |= from_gateway(gateway_call, seen, self._repository, self._content)
         elif parts := self._adapter.recorded_context(task, places):
             seen["context"] = self._fingerprinter(files).context(parts, "session")
         if context.lock.keep.transcripts:
@@ -140,6 +153,8 @@ class _Call:
         observation = Observation(ending=ending, **seen)
         listed = trace.artifact_listed if trace else None
         self._control.agent_has_ended()
+        if self._around.built and self._around.isolation.program:
+            self._around.built.verify_env()
         ran = not (ended.failure or ended.survivors)
         return results.complete(observation, self._pinned.graders, listed=listed, ran=ran)
 
@@ -158,6 +173,10 @@ class _Call:
             paths.append(self._arm.artifact.path)
         return {path: spec.room.files[path] for path in paths}
 
+    @property
+    def _own_readable(self) -> tuple[str, ...]:
+        return *self._pinned.readable, *([self._tools] if self._pinned.tools else [])
+
     def _places(self, gateway_call: "GatewayCall | None") -> Places:
         gateway = self._context.gateway
         return Places(
@@ -166,7 +185,7 @@ class _Call:
             room=self._seen_room,
             home=f"{self._folder}/home",
             tmp=f"{self._folder}/tmp",
-            readable=(*self._pinned.readable, *([self._tools] if self._pinned.tools else [])),
+            readable=(*self._own_readable, *self._around.readable),
             user_home=self._context.environ.get("HOME", f"{self._folder}/home"),
             user_config=str(self._pinned.user_config)
             if "HOME" in self._context.environ and self._pinned.user_config
@@ -185,10 +204,11 @@ class _Call:
         room = self._seen_room
         spellings = {room, os.path.realpath(room), room.removeprefix("/private")}
         artifact = self._context.lock.artifact_path(self._spec.call.arm)
-        allowed = (self._folder, *self._pinned.readable)
+        allowed = (self._folder, *self._pinned.readable, *self._around.readable)
         outside = Outside(watched=self._context.watched, allowed=allowed, room=room)
         return Subjects(
             files=files,
+            repository=self._repository,
             content=self._content,
             rooms=spellings,
             tools=names,
@@ -196,17 +216,22 @@ class _Call:
             outside=None if self._in_place else outside,
         )
 
+    @property
+    def _repository(self) -> Mapping[str, Entry]:
+        return self._spec.room.files if self._spec.recipe.is_repository else {}
+
     def _content(self, digest: str) -> bytes:
         return b"".join(self._coordinator.chunks(digest))
 
     def _sendable(self, files: dict[str, Entry]) -> Iterator[tuple[str, bytes]]:
         """The files that a request could hold."""
-        for path, entry in files.items():
+        loaded = {path: self._spec.room.files[path] for path in self._spec.loaded}
+        for path, entry in (files | loaded).items():
             if entry.bytes <= ceilings.REQUEST_BYTES:
                 yield path, self._content(entry.sha256)
 
     def _fingerprinter(self, files: dict[str, Entry]) -> Fingerprinter:
-        paths = dict.fromkeys(self._pinned.readable, "{pinned}")
+        paths = dict.fromkeys((*self._pinned.readable, *self._around.readable[1:]), "{pinned}")
         for folder in (self._folder, CALL_FOLDER):
             paths |= dict.fromkeys(self._adapter.spellings(folder), "{call}")
         # Text that the plan itself supplies is no leak, even if the user's file has it too.
@@ -236,11 +261,13 @@ class _Call:
             golden=spec.golden,
         )
         evidence = RequestEvidence(
-            self._adapter, self._fingerprinter(files), spec.prompt.decode(), self._sendable(files)
+            self._adapter,
+            self._fingerprinter(files),
+            spec.prompt.decode(),
+            self._sendable(files),
+            keeps_results=spec.recipe.is_repository,
         )
-        waits = Waits(
-            lock.limits.seconds_per_call, self._call.deadline, self._call.supervisor.grant
-        )
+        waits = Waits(self._seconds, self._call.deadline, self._call.supervisor.grant)
         return GatewayCall(
             terms,
             self._coordinator,
@@ -282,10 +309,10 @@ class _Call:
                 self._watch_model()
                 self._linger.follow()
 
-        gateway, isolation = self._context.gateway, self._pinned.isolation
+        gateway, isolation = self._context.gateway, self._around.isolation
         writes = self._arm.runtime.access == "write"
         view = View(
-            readable=(*places.readable, *([self._room] if not writes else [])),
+            readable=(*self._own_readable, *([self._room] if not writes else [])),
             writable=(places.tmp, places.home, *([self._room] if writes else [])),
             room=self._room,
             gateway=gateway.for_sandbox()
@@ -298,7 +325,7 @@ class _Call:
                 stack.enter_context(gateway.serving(gateway_call))
             ended = run_within(
                 isolation,
-                view,
+                self._around.shown_in(view),
                 self._call.supervisor,
                 job,
                 (follow, stderr.feed),
@@ -359,7 +386,7 @@ class _Call:
     ) -> Ending:
         allowed = self._spec.call.seconds_allowed
         judged = evolve(ended, timed_out=False, exit_code=0) if lingered else ended
-        cut_short = ended.cut_short or allowed < self._context.lock.limits.seconds_per_call
+        cut_short = ended.cut_short or allowed < self._seconds
         if self._control.ending:
             ending = self._control.ending
         elif judged.timed_out and cut_short:

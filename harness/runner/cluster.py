@@ -12,6 +12,7 @@ from harness.errors import BlockedError, InputError
 from harness.freeze.approved import ApprovedPlan
 from harness.plans.plan_file import PlanFile
 from harness.records.rows import Ending, Observation
+from harness.rooms.environments import Environments
 from harness.rooms.grader_programs import grader_commands
 from harness.runner import worker
 from harness.runner.context import watched_paths
@@ -33,10 +34,12 @@ class ClusterExecutor:
         if any(arm.runtime.room != "fresh" for arm in approved.lock.arms.values()):
             raise file.error("runtime.room", 'a cluster needs room = "fresh"')
         self._marker = marker
+        environments = Environments(approved.lock.environments, layout.environments)
+        graders = grader_commands(approved.inputs.chosen, approved.lock.starts, environments)
         self._setup = worker.WorkerSetup(
             file,
             approved.lock,
-            grader_commands(approved.inputs.chosen),
+            graders,
             layout,
             marker,
             watched_paths(approved.pin_set, layout),
@@ -86,7 +89,8 @@ class ClusterExecutor:
         # The room's files go with the spec. A grader's are asked for once the agent has ended.
         files = {
             entry.sha256: b"".join(coordinator.chunks(entry.sha256))
-            for entry in spec.room.files.values()
+            for tree in (spec.recipe.start, spec.room)
+            for entry in tree.files.values()
         }
         try:
             seen, blobs = self._attend(address, spec, files, coordinator, control)

@@ -18,6 +18,7 @@ from harness.judge.ruling import Judge
 from harness.records.lock import Tree
 from harness.records.rows import Call, Ending, Observation, Request, Tokens
 from harness.rooms.grading import GraderTask
+from harness.rooms.making import Recipe
 
 
 @frozen(kw_only=True)
@@ -26,12 +27,15 @@ class CallSpec:
 
     call: Call
     prompt: bytes
+    recipe: Recipe
+    # The room as the judge knows it.
     room: Tree
     # The supplied files, each as its id and path.
     files: tuple[dict[str, str], ...]
     # The digests of those that the corpus holds, and that so have no blob of their own yet.
     inline: frozenset[str]
-    # The digest of the instruction files in the room, which a golden context depends on.
+    # The instruction files in the room, and their digest, which a golden context depends on.
+    loaded: tuple[str, ...]
     instructions: str | None
     golden: Mapping[str, str] | None
     grader: GraderTask | None
@@ -50,12 +54,14 @@ def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> Ca
     return CallSpec(
         call=call,
         prompt=prompt,
+        recipe=Recipe.of(run_files, call.case, call.arm, call.input),
         room=room,
         files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
         inline=frozenset(f.entry.sha256 for f in supplied if f.content is not None),
+        loaded=tuple(loaded),
         instructions=instructions,
         golden=judge.outcomes.goldens.known(call, instructions) if halts else None,
-        grader=GraderTask.of(run_files, call.case, call.arm),
+        grader=GraderTask.of(run_files, call.case),
         seconds_left=seconds_left,
     )
 

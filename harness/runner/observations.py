@@ -1,6 +1,6 @@
 """What a runtime's output and the gateway say of a call, as the fields of an `Observation`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -55,10 +55,20 @@ def from_stream(stream: Stream, trace: Trace, scrubber: Scrubber) -> dict[str, A
     }
 
 
-def from_gateway(gateway_call: "GatewayCall", seen: Mapping[str, Any]) -> dict[str, Any]:
+def from_gateway(
+    gateway_call: "GatewayCall",
+    seen: Mapping[str, Any],
+    repository: Mapping[str, Entry],
+    content: Callable[[str], bytes],
+) -> dict[str, Any]:
     """Adds to what was `seen` in the runtime's output."""
     assert gateway_call.evidence is not None
-    replies, sent = gateway_call.reply_ids, gateway_call.evidence.sent
+    replies, evidence, reads = gateway_call.reply_ids, gateway_call.evidence, dict(seen["reads"])
+    for path in sorted(evidence.sent & repository.keys() - reads.keys()):  # as an instruction file
+        reads[path] = Read(supplied_sha256=repository[path].sha256, in_repository=True)
+    for path, read in reads.items():
+        if read.in_repository and read.read == "confirmed":
+            evidence.look_back(path, content(read.supplied_sha256))
     models = (*gateway_call.models, *seen.get("models_seen", ()))
     helpers = (*gateway_call.helper_models, *seen.get("helper_models", ()))
     return {
@@ -74,7 +84,7 @@ def from_gateway(gateway_call: "GatewayCall", seen: Mapping[str, Any]) -> dict[s
             *replies,
             *(name for name in seen.get("provider_ids", ()) if name not in replies),
         ),
-        "reads": {path: evolve(read, sent=path in sent) for path, read in seen["reads"].items()},
+        "reads": {path: evolve(read, sent=path in evidence.sent) for path, read in reads.items()},
     }
 
 

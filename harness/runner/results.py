@@ -1,24 +1,23 @@
 """Once the agent and all its descendants have ended: keep what it left, then grade that."""
 
-import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from attrs import evolve, frozen
 
-from harness.digests import sha256
+from harness.digests import sha256_chunks
 from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME
 from harness.judge.globs import Globs
 from harness.records.codec import encode
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Ending, Observation, Output, Scratch
 from harness.rooms.contents import Contents
-from harness.rooms.folders import RoomError
+from harness.rooms.folders import RoomError, RoomLimits
 from harness.rooms.grading import Graders, Submission
+from harness.rooms.making import Room
 from harness.rooms.outputs import kept_outputs
 from harness.rooms.snapshots import Snapshot
-from harness.rooms.staging import Staged
 from harness.rooms.workspace import Workspace
 from harness.runner.endings import with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
@@ -26,6 +25,7 @@ from harness.sandbox.processes import Supervisor
 
 # How long a call may go on storing its files after it was stopped, or the run's time ran out.
 _GRACE_SECONDS = 2.0
+_LEFT_OUT_IN_A_ROW = 20
 
 
 class _OverdueError(Exception):
@@ -70,17 +70,17 @@ class CallInProgress:
 
 
 class CallResults:
-    """`staged` is None for a call that works in the project's own folder."""
+    """`room` is None for a call that works in the project's own folder, at `path`."""
 
-    def __init__(self, lock: Lock, call: CallInProgress, room: str, staged: Staged | None) -> None:
-        self._lock, self._call, self._room, self._staged = lock, call, room, staged
+    def __init__(self, lock: Lock, call: CallInProgress, path: str, room: Room | None) -> None:
+        self._lock, self._call, self._path, self._room = lock, call, path, room
         self._scrubber = call.workspace.scrubber
         self._contents = Contents(self._scrubber, call.coordinator.put, call.require_time)
         self._before = call.spec.room
-        if staged is None and lock.keep.outputs:
+        if room is None and lock.keep.outputs:
             with suppress(RoomError, _OverdueError):
-                unstored = Contents(self._scrubber, _digest_only, call.require_time)
-                self._before = kept_outputs(room, Globs(lock.keep.outputs), unstored)
+                unstored = Contents(self._scrubber, sha256_chunks, call.require_time)
+                self._before = kept_outputs(path, Globs(lock.keep.outputs), unstored)
 
     def complete(
         self, seen: Observation, graders: Graders, *, listed: bool | None, ran: bool
@@ -88,15 +88,17 @@ class CallResults:
         """`ran` says that the runtime started, and that nothing of it is left running."""
         lock, cause, submission = self._lock, seen.ending.cause, None
         finished = OUTCOME[cause] == "completed"
-        wants_room = self._call.spec.grader or lock.mode == "chain"
+        spec = self._call.spec
+        wants_room = spec.grader or spec.recipe.is_repository or lock.mode == "chain"
         try:
             if lock.keep.outputs:
                 seen = evolve(seen, outputs=self._outputs())
             if lock.scratch:
                 seen = evolve(seen, scratch=self._scratch(lock.scratch, listed))
-            if self._staged and wants_room and (finished or (ran and cause in GRADED_ALL_THE_SAME)):
-                submission = self._submission(self._staged, seen.answer)
-                seen = evolve(seen, room=self._stored(submission.tree))
+            if self._room and wants_room and (finished or (ran and cause in GRADED_ALL_THE_SAME)):
+                submission = self._submission(self._room, seen.answer)
+                left_out = submission.tree.left_out[:_LEFT_OUT_IN_A_ROW]
+                seen = evolve(seen, room=self._stored(submission), left_out=left_out)
         except RoomError as error:
             unkept = Ending("room", self._scrubber.text(str(error)))
             seen = with_ending(seen, unkept) if finished else seen
@@ -108,22 +110,22 @@ class CallResults:
             return seen
         return graded(seen, submission, graders, self._call)
 
-    def _submission(self, staged: Staged, answer: str | None) -> Submission:
-        isolation = self._lock.arms[self._call.spec.call.arm].runtime.isolation
-        call_folder = os.path.dirname(self._room) if isolation == "process" else None
-        snapshot = Snapshot(self._room, staged, self._contents, call_folder)
-        tree = snapshot.take(self._call.coordinator.chunks)
-        return Submission(self._room, tree, snapshot.newest, answer)
+    def _submission(self, room: Room, answer: str | None) -> Submission:
+        snapshot = Snapshot(
+            room.path, room.staged, self._contents, room.around.real_folder, RoomLimits()
+        )
+        tree = snapshot.take(room.chunks, room.ignored if room.has_ignore_rules else None)
+        return Submission(room, tree, snapshot.newest, answer)
 
-    def _stored(self, room: Tree) -> str:
-        coordinator = self._call.coordinator
-        for digest in self._call.spec.inline.intersection(e.sha256 for e in room.files.values()):
+    def _stored(self, submission: Submission) -> str:
+        coordinator, tree = self._call.coordinator, submission.room.as_stored(submission.tree)
+        for digest in self._call.spec.inline.intersection(e.sha256 for e in tree.files.values()):
             coordinator.put(b"".join(coordinator.chunks(digest)))
-        return coordinator.put(encode(room))
+        return coordinator.put(encode(tree))
 
     def _outputs(self) -> dict[str, Output]:
         before = {path: entry.sha256 for path, entry in self._before.files.items()}
-        outputs = kept_outputs(self._room, Globs(self._lock.keep.outputs), self._contents)
+        outputs = kept_outputs(self._path, Globs(self._lock.keep.outputs), self._contents)
         return {
             path: Output(
                 sha256=kept.sha256,
@@ -136,7 +138,7 @@ class CallResults:
 
     def _scratch(self, folder: str, listed: bool | None) -> Scratch:
         first = {p: entry for p, entry in self._before.files.items() if p.startswith(f"{folder}/")}
-        last = kept_outputs(self._room, Globs([folder]), self._contents)
+        last = kept_outputs(self._path, Globs([folder]), self._contents)
         put = self._call.coordinator.put
         return Scratch(first=put(encode(Tree(files=first))), last=put(encode(last)), listed=listed)
 
@@ -168,7 +170,3 @@ def graded(
     if failure:
         return with_ending(seen, failure) if seen.ending.cause == "finished" else seen
     return evolve(seen, grading=result.stored(call.coordinator.put))
-
-
-def _digest_only(data: bytes | Iterable[bytes]) -> str:
-    return sha256(data if isinstance(data, bytes) else b"".join(data))

@@ -22,6 +22,7 @@ from harness.plans.plan_file import PlanFile
 from harness.records.differences import pin_differences
 from harness.records.lock import Lock
 from harness.records.rows import Ending, Observation, Request, Tokens
+from harness.rooms.environments import Environments
 from harness.runner.call import LocalExecutor
 from harness.runner.context import RunContext
 from harness.runner.executor import CallControl, CallSpec
@@ -126,9 +127,10 @@ def _enrol(setup: WorkerSetup) -> str | None:
     _dismiss(setup.marker)
     file, lock, pin_set = setup.file, setup.lock, PinSet(setup.lock)
     hidden = hidden_from_agents(setup.layout)
+    environments = Environments(lock.environments, setup.layout.environments)
     runtimes = {
         arm: RuntimePinner(file, arm, pin_set, setup.layout.workdir).pin(
-            task_of(lock, arm), setup.graders, hidden, resuming=True
+            task_of(lock, arm), setup.graders, environments, hidden, resuming=True
         )
         for arm in lock.arms
     }
@@ -139,6 +141,7 @@ def _enrol(setup: WorkerSetup) -> str | None:
         *map(str, differences),
         *map(str, pin_set.problems),
         *unset(lock, os.environ),
+        *filter(None, map(next(iter(runtimes.values())).graders.problem, lock.environments)),
     ]:
         return objections[0]
     if broken := next(broken_sandboxes(lock, runtimes), None):

@@ -8,11 +8,11 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
 from harness.records.lock import CALL_FOLDER
 from harness.records.plan import Conditions
@@ -23,6 +23,7 @@ _OWN = "/.harness"
 _ENTRY = f"{_OWN}/entry.py"
 _SOCKET = f"{_OWN}/gateway.sock"
 _HOST = f"{_OWN}/host"
+_ROOM = f"{CALL_FOLDER}/room"
 _LABEL = "pinned-harness.run"
 _ETC = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "nsswitch.conf", "passwd")
 
@@ -35,22 +36,30 @@ class Isolation:
     program: Path | None = None
     image: str | None = None
     hidden: tuple[Path, ...] = ()
+    workdir: str | None = None
 
     @classmethod
-    def find(cls, runtime: Conditions, hidden: Iterable[Path] = ()) -> "Isolation":
-        """What this machine has for it. `problem` says if that is not enough."""
+    def find(
+        cls, runtime: Conditions, hidden: Iterable[Path] = (), others: Sequence[str] = ()
+    ) -> "Isolation":
+        """What this machine has for it. `problem` says if that is not enough.
+
+        `others` are the cases' own images, which choose the engine if the runtime has none.
+        """
         if runtime.isolation == "process" or sys.platform != "linux":
             return cls(runtime=runtime, hidden=tuple(hidden))
         installed = [Path(found) for found in map(shutil.which, _choices(runtime)) if found]
         program, image = next(iter(installed), None), None
         if runtime.isolation == "container":
-            images = ((engine, image_id(engine, runtime.image or "")) for engine in installed)
+            wanted = runtime.image or next(iter(others), "")
+            images = ((engine, image_id(engine, wanted)) for engine in installed)
             program, image = next((pair for pair in images if pair[1]), (program, None))
+            image = runtime.image and image
         return cls(runtime=runtime, program=program, image=image, hidden=tuple(hidden))
 
     def room_path(self, room: str) -> str:
         """Where a job finds the room. It is always the same, so a stored room works again."""
-        return room if self.runtime.isolation == "process" else f"{CALL_FOLDER}/room"
+        return room if self.runtime.isolation == "process" else self.workdir or _ROOM
 
     @property
     def problem(self) -> str | None:
@@ -60,7 +69,7 @@ class Isolation:
                 f"{runtime.isolation} needs Linux and {' or '.join(_choices(runtime))} on PATH; "
                 "install it"
             )
-        if runtime.isolation == "container" and self.program and self.image is None:
+        if runtime.isolation == "container" and self.program and runtime.image and not self.image:
             return (
                 f"{self.program.name} is not running or has no image {runtime.image!r}; pull or "
                 "build it first"
@@ -82,7 +91,10 @@ class View:
     writable: Sequence[str]
     # Which of those is the room, where the job starts.
     room: str | None = None
+    # Folders that are also shown at another path.
+    moved: Mapping[str, str] = Factory(dict)
     gateway: tuple[int, str] | None = None
+    network: bool = False
 
 
 def run_within(
@@ -153,6 +165,11 @@ def _binds(isolation: Isolation, view: View) -> Iterator[tuple[str, str, bool]]:
             shown.append(path)
             yield path, _inner(path, isolation, view), False
     yield from ((path, _inner(path, isolation, view), True) for path in view.writable)
+    moved = {
+        **view.moved,
+        **({view.room: _ROOM} if view.room and isolation.workdir not in (None, _ROOM) else {}),
+    }
+    yield from ((path, inner, path in view.writable) for path, inner in moved.items())
 
 
 def _bubblewrap(isolation: Isolation, view: View, job: Job, start: list[str]) -> Job:
@@ -183,7 +200,11 @@ def _container(isolation: Isolation, view: View, job: Job, start: list[str]) -> 
     name = f"harness-{job.marker}{os.urandom(4).hex()}"
     argv = [str(engine), "run", "--rm", "--interactive", "--pull=never", f"--name={name}"]
     argv += [f"--label={_LABEL}={job.marker.partition('-')[0]}", "--log-driver=none"]
-    argv += ["--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    argv += [
+        f"--network={'host' if view.network else 'none'}",
+        "--cap-drop=ALL",
+        "--security-opt=no-new-privileges",
+    ]
     argv += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes}"]
     # Labelling the volumes for SELinux would relabel the host's own Python and libraries.
     argv += ["--ulimit=nofile=1024:1024", "--security-opt=label=disable"]

@@ -15,6 +15,9 @@ from harness.store.disk import draft_in, sync_path
 # Past this many files, one flush of everything is quicker than one for each.
 _MANY = 200
 
+# Bytes, a file, or something that gives them a piece at a time, as often as it is asked.
+Input = bytes | Path | Iterable[bytes]
+
 
 class Blobs:
     def __init__(self, folder: Path) -> None:
@@ -42,7 +45,7 @@ class Blobs:
             draft.unlink(missing_ok=True)
         return digest
 
-    def fill(self, inputs: Mapping[str, bytes | Path]) -> None:
+    def fill(self, inputs: Mapping[str, Input]) -> None:
         """Store a new run's inputs. No one sees its folder yet, so each needs no draft."""
         for digest, held in inputs.items():
             path = f"{self._folder}/{digest}"
@@ -51,7 +54,9 @@ class Blobs:
                     raise BlockedError(f"{shown(held)} has changed since it was checked")
             else:
                 with open(path, "wb") as file:
-                    file.write(held)
+                    file.writelines((held,) if isinstance(held, bytes) else held)
+                if not isinstance(held, bytes) and sha256_file(path) != digest:
+                    raise BlockedError(f"the input {digest} has changed since it was checked")
             self._unsynced.append(path)
         self.sync()
 

@@ -46,6 +46,12 @@ class Layout:
     state: Path | None = Factory(lambda: user_folder(platformdirs.user_state_path))
 
     @property
+    def environments(self) -> Path | None:
+        """Where set-ups are built. Projects share them, since each is named by its digest."""
+        cache = user_folder(platformdirs.user_cache_path)
+        return cache and cache.resolve() / "environments"
+
+    @property
     def plans(self) -> Path:
         return self.root / "plans"
 

@@ -17,7 +17,7 @@ from harness.records.codec import in_order
 from harness.records.rows import Call, Request, Row
 from harness.records.statements import Approval, Seal
 from harness.store import layout
-from harness.store.blobs import Blobs
+from harness.store.blobs import Blobs, Input
 from harness.store.disk import DRAFT, sync_path, try_lock, write_whole
 from harness.store.folder import RunFolder
 from harness.store.journal import Journal
@@ -72,7 +72,7 @@ class OpenRun(RunFolder):
         run_id: str,
         lock: bytes,
         approval: bytes,
-        inputs: Mapping[str, bytes | Path],
+        inputs: Mapping[str, Input],
         key: Key,
     ) -> Self:
         """The folder appears whole or not at all, and only one of two racing runs can make it."""

@@ -11,7 +11,13 @@ from harness.records.statements import Withholdable
 Reference = tuple[Withholdable | None, str]
 
 
-def of_lock(lock: Lock) -> Iterator[Reference]:
+def of_lock(lock: Lock, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
+    """`tree` gives None for one that is withheld or has been looked into already."""
+    # Each tree's base is that of another case, so every file is reached.
+    for digest in dict.fromkeys(filter(None, (s.repository for s in lock.starts.values()))):
+        yield "corpus", digest
+        if listed := tree(digest):
+            yield from (("corpus", entry.sha256) for entry in listed.files.values())
     yield "corpus", lock.corpus_sha256
     yield from (("corpus", digest) for arms in lock.prompts.values() for digest in arms.values())
     yield from (("corpus", e.sha256) for files in lock.sources.values() for e in files.values())
@@ -22,7 +28,6 @@ def of_lock(lock: Lock) -> Iterator[Reference]:
 
 
 def of_row(row: Row, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
-    """`tree` gives None for one that is withheld or has been looked into already."""
     for kept in (*row.logs.values(), *([row.grading.output] if row.grading else ())):
         yield "transcripts", kept.sha256
     # These two can show the hidden tests and the expected answer.
@@ -50,7 +55,7 @@ class ReferenceCheck:
         self._trees: set[str] = set()
 
     def check_lock(self, lock: Lock) -> None:
-        self._check(of_lock(lock), "the lock")
+        self._check(of_lock(lock, self._new_tree), "the lock")
 
     def check_row(self, row: Row) -> None:
         if any(

@@ -12,7 +12,7 @@ from harness.verify.sealed_run import SealedRun
 
 _SAME_IN_THE_LOCK = (
     *("kind", "instructions", "answer", "repeats", "mode", "steps", "reads", "scratch"),
-    *("arms", "prompts", "measure"),
+    *("arms", "prompts", "measure", "starts", "environments"),
 )
 _SAME_IN_A_ROW = (
     *("case", "arm", "repeat", "step", "attempt", "submission", "input"),

@@ -18,6 +18,8 @@ class Policy:
     regrade: bool = False
     # Where a grader's relative path starts.
     plans: Path = Path("plans")
+    # Where set-ups were built.
+    environments: Path | None = None
 
 
 def policy_for(
@@ -27,5 +29,9 @@ def policy_for(
         raise InputError(f"--signers {signers}: no such file; check the path")
     trusted = Signers.load(signers or project.signers)
     return Policy(
-        signers=trusted, allow_withheld=allow_withheld, regrade=regrade, plans=project.plans
+        signers=trusted,
+        allow_withheld=allow_withheld,
+        regrade=regrade,
+        plans=project.plans,
+        environments=project.environments,
     )

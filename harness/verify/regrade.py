@@ -12,7 +12,9 @@ from harness.judge.run_files import UnavailableError
 from harness.records.lock import Lock
 from harness.records.rows import Row
 from harness.rooms.folders import RoomError
-from harness.rooms.grading import Graders, GraderTask, graders_for, staged_again
+from harness.rooms.grading import Graders, GraderTask, graders_for
+from harness.rooms.making import Recipe
+from harness.rooms.set_ups import SetUpChangedError
 from harness.rooms.workspace import Workspace
 from harness.store.folder import RunFolder
 from harness.verify.policy import Policy
@@ -30,13 +32,16 @@ def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
     try:
         cases = [run_files.case(row.case) for row in rows]
         hidden = (policy.plans.parent,)
-        found = {arm: graders_for(lock, arm, cases, policy.plans, hidden) for arm in lock.arms}
+        found = {
+            arm: graders_for(lock, arm, cases, policy.plans, policy.environments, hidden)
+            for arm in lock.arms
+        }
         with closing(Workspace()) as workspace:
             scores = Scores(lock, run_files)
             reasons = [_run_again(row, found[row.arm], scores, workspace) for row in rows]
     except UnavailableError as error:
         return Finding("not_checked", f"graders cannot run without {error}")
-    except (EvidenceError, RoomError) as error:
+    except (EvidenceError, RoomError, SetUpChangedError) as error:
         return Finding("fail", str(error))
     pinned = {pin.sha256 for pin in lock.pins}
     files = {path for graders in found.values() for path in graders.found.files}
@@ -53,15 +58,15 @@ def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
 def _run_again(row: Row, graders: Graders, scores: Scores, workspace: Workspace) -> str | None:
     """Why the row's grade could not be checked here, if it could not."""
     run_files = scores.run_files
-    task = GraderTask.of(run_files, row.case, row.arm)
+    task = GraderTask.of(run_files, row.case)
     if not (task and row.room and row.grading):
         raise EvidenceError(f"call {row.call} has a grader's result, but no grader or no room")
-    if problem := graders.isolation.problem or _missing(task, graders, scores.lock):
+    recipe = Recipe.of(run_files, row.case, row.arm, row.room)
+    if problem := graders.problem(recipe.environment) or _missing(task, graders, scores.lock):
         return problem
-    room = run_files.tree(row.room)
     with (
         workspace.supervisors.borrow() as supervisor,
-        staged_again(room, row.answer, run_files.chunks, workspace) as submission,
+        graders.staged_again(recipe, row.answer, run_files.chunks, workspace) as submission,
     ):
         result = graders.run(task, submission, run_files.chunks, workspace, supervisor)
     if failure := result.ended.failure:
@@ -70,7 +75,7 @@ def _run_again(row: Row, graders: Graders, scores: Scores, workspace: Workspace)
     was, now = scores.rule(str(role)).grade(work), result.grade(scores, row.case)
     if was.passed == now.passed and math.isclose(was.score or 0, now.score or 0, abs_tol=1e-6):
         return None
-    if room.left_out:
+    if (room := submission.tree).left_out:
         return (
             f"call {row.call} is graded otherwise without {room.left_out[0]}, which was not stored"
         )

@@ -34,7 +34,13 @@ def check_reads(run: SealedRun) -> Checking:
         _check_observed(run, row, remarks)
         try:
             followed = run_files.followed(row.case, row.arm, row.input)
-            if followed != {path: read.supplied_sha256 for path, read in row.reads.items()}:
+            if others := {p for p, read in row.reads.items() if read.in_repository} - set(followed):
+                room = run_files.first_room(row.case, row.arm, row.input).files
+                followed |= {path: room[path].sha256 for path in others if path in room}
+            listed = {path: read.supplied_sha256 for path, read in row.reads.items()}
+            if followed != listed or any(
+                r.in_repository != (p in others) for p, r in row.reads.items()
+            ):
                 raise EvidenceError(
                     f"call {row.call}: its reads are not those of the supplied files"
                 )

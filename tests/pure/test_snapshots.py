@@ -10,7 +10,7 @@ from harness.digests import sha256
 from harness.records.formats import load_lock
 from harness.records.lock import Tree
 from harness.records.rows import Ending, Observation
-from harness.rooms.staging import Staged
+from harness.rooms.making import Recipe
 from harness.runner.executor import CallControl
 from harness.runner.results import CallInProgress, CallResults
 from harness.scrub import Scrubber
@@ -25,14 +25,12 @@ def test_storing_a_room_ends_when_the_call_is_overdue(tmp_path, stopped, cause):
     if stopped:
         control.now(Ending("signal"))
         control.stopped_at = long_ago
-    spec = SimpleNamespace(
-        room=Tree(), call=SimpleNamespace(arm="default"), grader=None, seconds_left=0
-    )
+    spec = SimpleNamespace(room=Tree(), recipe=Recipe(start=Tree()), grader=None, seconds_left=0)
     shared_parts = SimpleNamespace(put=sha256, scrubber=Scrubber())
     call = CallInProgress(
         spec, shared_parts, control, shared_parts, None, math.inf if stopped else long_ago
     )
-    seen = CallResults(lock, call, str(tmp_path), Staged(Tree(), 0, {})).complete(
+    seen = CallResults(lock, call, str(tmp_path), SimpleNamespace()).complete(
         Observation(ending=Ending("finished")), None, listed=None, ran=True
     )
     assert (seen.ending.cause, seen.outputs) == (cause, {})

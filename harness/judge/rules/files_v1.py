@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from attrs import evolve
@@ -51,7 +52,7 @@ class Files(Rule):
         if not (seen.outputs or seen.room or seen.scratch):
             return FileFacts({}, None, None, None)
         first = self.run_files.first_room(call.case, call.arm, call.input)
-        last = self.run_files.tree(seen.room) if seen.room else None
+        last = self.run_files.first_room(call.case, call.arm, seen.room) if seen.room else None
         outputs = seen.outputs
         # How a project's own folder began is not stored, so there the runner's word stands.
         if self.lock.arms[call.arm].runtime.room == "fresh":
@@ -72,7 +73,7 @@ class Files(Rule):
         self, first: Tree, outputs: Mapping[str, Output], last: Tree | None
     ) -> bool | None:
         if last and not self.lock.keep.outputs:
-            return (first.files, first.links, first.modes) == (last.files, last.links, last.modes)
+            return not any(_differing(first, last)) and _modes(first) == _modes(last)
         if not (outputs or last):
             return None
         before = set(filter(Globs(self.lock.keep.outputs).match, first.files))
@@ -129,9 +130,17 @@ class Files(Rule):
         return list(map(bytes.split, before)) != list(map(bytes.split, after))
 
 
+def _modes(tree: Tree) -> object:
+    unusual = {p: mode for p, mode in tree.modes.items() if p.partition("/")[0] != ".git"}
+    return unusual, {path for path, entry in tree.files.items() if entry.executable}
+
+
 def _differing(first: Tree, last: Tree) -> Iterator[str]:
-    for path in {*first.files, *first.links, *last.files, *last.links}:
+    """The paths that were added, changed or removed. What git keeps for itself is none."""
+    for path in chain(last.files, last.links, (p for p in first.paths if not last.has(p))):
         was, now = first.files.get(path), last.files.get(path)
+        if (was and was is now) or path.partition("/")[0] == ".git":
+            continue
         if (was and was.sha256) != (now and now.sha256) or first.links.get(path) != last.links.get(
             path
         ):

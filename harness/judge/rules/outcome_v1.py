@@ -112,7 +112,10 @@ class Outcomes(Rule):
         arm = self.lock.arms[call.arm]
         if first and self.lock.reads == "required":
             optional = arm.artifact and arm.artifact.path
-            if missing := unmet({p: read for p, read in seen.reads.items() if p != optional}):
+            required = {
+                p: r for p, r in seen.reads.items() if p != optional and not r.in_repository
+            }
+            if missing := unmet(required):
                 return "reads", f"required read missing: {', '.join(missing)}"
         if first and (unused := [tool for tool in arm.must_use if tool not in seen.tools_used]):
             return "tools", f"no simple command ran {', '.join(unused)} and exited 0"

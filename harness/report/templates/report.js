@@ -92,6 +92,7 @@ function facts(call) {
     Rule: call.grader_revision,
     Extracted: call.extracted,
     "Named outside its room": call.named_outside?.join(", ") || null,
+    "Too large to store": call.left_out.join(", ") || null,
     "Model requested": call.model.requested,
     "CLI's estimate, not a bill": call.usd_estimate,
     "Contains the expected answer": call.near_miss || null,

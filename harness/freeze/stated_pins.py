@@ -27,7 +27,7 @@ print(json.dumps([platform.python_version(), dict(sorted(found.items()))]))
 """
 
 
-def pin_environment(
+def pin_stated(
     file: PlanFile,
     layout: Layout,
     pin_set: PinSet,

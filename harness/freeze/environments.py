@@ -1,0 +1,215 @@
+"""Pinning each case's environment, and building those that this machine lacks."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import Factory, evolve, frozen
+
+from harness.digests import sha256, sha256_json
+from harness.errors import InputError
+from harness.freeze.images import Image, image_for
+from harness.freeze.inputs import Inputs
+from harness.freeze.pins import PinSet
+from harness.freeze.runtimes import runtime_of
+from harness.judge.globs import Globs
+from harness.judge.trees import only
+from harness.plans.plan_file import PlanFile
+from harness.records.codec import encode
+from harness.records.corpus import Case
+from harness.records.lock import Environment, Pin, Start
+from harness.records.plan import Conditions, EnvironmentPlan
+from harness.rooms.building import build, one_builder
+from harness.rooms.making import Recipe
+from harness.rooms.set_ups import Built, SetUpChangedError
+from harness.sandbox.isolation import Isolation
+from harness.scrub import SECRET_NAME
+from harness.store.layout import Layout
+from harness.words import suggestion
+
+_DEFAULT = "default"
+
+
+@frozen(kw_only=True)
+class Builder:
+    """`agree` is shown what would run, as labelled lines, and raises to refuse."""
+
+    agree: Callable[[Sequence[tuple[str, str]]], object]
+    progress: Callable[[str], None] = lambda _: None
+    # The keys of those that it has built.
+    built: list[str] = Factory(list)
+
+
+class EnvironmentPinner:
+    """With no `builder`, one that is missing is a problem that preflight reports."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        file: PlanFile,
+        arms: Sequence[str],
+        inputs: Inputs,
+        pin_set: PinSet,
+        builder: Builder | None,
+    ) -> None:
+        self._layout, self._file, self._inputs = layout, file, inputs
+        self._pin_set, self._builder = pin_set, builder
+        self._runtimes = [runtime_of(file, arm) for arm in arms]
+        self._images: dict[str, Image] = {}
+        self._unmatched = {
+            (n, glob) for n, e in file.plan.environments.items() for glob in e.inputs or ()
+        }
+
+    def pin(self) -> None:
+        """Fills in the inputs' `starts` and `environments`."""
+        inputs, wanted = self._inputs, dict[str, tuple[Environment, Case]]()
+        for case in inputs.chosen:
+            key = None
+            if name := self._name_for(case):
+                key, terms = self._described(name, case)
+                wanted.setdefault(key, (terms, case))
+            start = Start(
+                repository=inputs.trees.get(case.id), environment=key, seconds=case.seconds
+            )
+            inputs.starts |= {case.id: start} if start != Start() else {}
+        for name, glob in sorted(self._unmatched):
+            if any(terms.name == name and terms.setup for terms, _ in wanted.values()):
+                raise self._file.error(
+                    f"environments.{name}.inputs", f"no case has {glob!r}; check it"
+                )
+        for number, (key, (terms, case)) in enumerate(wanted.items(), 1):
+            which = f"{terms.name} for {case.id} ({number} of {len(wanted)})"
+            inputs.environments[key] = (
+                self._pinned(key, terms, case, which) if terms.setup else terms
+            )
+
+    def _name_for(self, case: Case) -> str | None:
+        known = self._file.plan.environments
+        if case.environment is None:
+            return _DEFAULT if _DEFAULT in known else None
+        if case.environment not in known:
+            raise InputError(
+                f"{self._inputs.where(case)}: the plan has no environment {case.environment!r}; "
+                + suggestion(case.environment, known)
+            )
+        return case.environment
+
+    def _described(self, name: str, case: Case) -> tuple[str, Environment]:
+        """The key is the digest of all that the set-up depends on."""
+        stated = self._file.plan.environments[name]
+        if name not in self._images:
+            self._images[name] = self._image(name, stated)
+        image = self._images[name].isolation.image
+        terms = Environment(
+            name=name, setup=stated.setup, env=stated.env, workdir=stated.workdir, image=image
+        )
+        depends_on: object = None
+        if stated.setup and stated.inputs is None:
+            own = self._inputs.trees_of.tree_of(case.files)
+            depends_on = case.repo and case.repo.commit, evolve(own, times={})
+        elif stated.setup and stated.inputs:
+            depends_on = evolve(
+                only(self._recipe(case).start, Globs(stated.inputs).match), times={}
+            )
+            self._unmatched -= {
+                (name, glob)
+                for glob in stated.inputs
+                if any(map(Globs([glob]).match, depends_on.paths))
+            }
+        return sha256(encode([terms, depends_on]))[:32], terms
+
+    def _image(self, name: str, stated: EnvironmentPlan) -> Image:
+        image = image_for(self._file, name, self._runtimes, self._inputs.path, self._layout)
+        if image.dockerfile and image.isolation.image is None and self._builder:
+            self._agree(name, stated, image)
+            self._builder.progress(f"Building the image of {name}")
+            image = image.built()
+            self._builder.built.append(image.tag)
+        if problem := image.isolation.problem:
+            mend = f"it has not been built; run `harness build {self._file.name}`"
+            raise self._file.error(
+                f"environments.{name}",
+                mend if image.dockerfile and image.isolation.program else problem,
+            )
+        if stated.image or stated.dockerfile:
+            name = f"of the environment {name}"
+            self._pin_set.add(Pin(role="image", name=name, sha256=image.isolation.image))
+        return image
+
+    def _recipe(self, case: Case) -> Recipe:
+        starts, repository = self._inputs.trees_of, self._inputs.trees.get(case.id)
+        start = starts.room(repository, starts.tree_of(case.files))
+        return Recipe(start=start, is_repository=repository is not None)
+
+    def _pinned(self, key: str, terms: Environment, case: Case, which: str) -> Environment:
+        if self._layout.environments is None:
+            raise self._file.error("environments", "a set-up needs a cache folder; set HOME")
+        folder = self._layout.environments / key
+        pin = Pin(role="environment", name=f"{terms.name} {key[:12]}", sha256=None)
+        try:
+            built = self._built(folder, terms, case, which)
+        except SetUpChangedError as error:
+            self._pin_set.add(pin)
+            raise InputError(
+                f"the environment {terms.name} cannot be used: {error}; "
+                f"run `harness freeze {self._file.name}`"
+            ) from error
+        self._pin_set.add(evolve(pin, sha256=built.sha256))
+        for program in () if terms.image else built.programs_outside:
+            self._pin_set.path("interpreter", f"{program.name} of an environment", program, None)
+        return evolve(terms, sha256=built.sha256)
+
+    def _built(self, folder: Path, terms: Environment, case: Case, which: str) -> Built:
+        if self._builder is None:
+            return _verified(folder)
+        with one_builder(folder):
+            with suppress(SetUpChangedError):
+                return _verified(folder)
+            image = self._images[terms.name]
+            self._agree(terms.name, self._file.plan.environments[terms.name], image)
+            self._builder.progress(f"Building the environment {which}")
+            isolation = evolve(image.isolation, workdir=terms.workdir)
+            if not terms.image:
+                isolation = Isolation(runtime=Conditions(adapter=self._runtimes[0].adapter))
+            environ = dict(self._without_keys())
+            recipe, progress = self._recipe(case), self._builder.progress
+            build(terms, recipe, isolation, folder, self._inputs.room_chunks, environ, progress)
+            self._builder.built.append(folder.name)
+            return _verified(folder)
+
+    def _without_keys(self) -> Iterator[tuple[str, str]]:
+        """A set-up needs the user's proxies and mirrors, and none of their keys."""
+        plan = self._file.plan
+        providers = (
+            *map(self._file.provider_of, plan.arms),
+            plan.provider,
+            plan.judge and plan.judge.provider,
+        )
+        named = {provider.key_env for provider in providers if provider}
+        named |= {name for runtime in self._runtimes for name in runtime.secrets}
+        for name, value in os.environ.items():
+            if name not in named and name != "VIRTUAL_ENV" and not SECRET_NAME.fullmatch(name):
+                yield name, value
+
+    def _agree(self, name: str, stated: EnvironmentPlan, image: Image) -> None:
+        """Once for each project and set of commands."""
+        assert self._builder is not None
+        where = "in its container" if image.isolation.program else "as you, with no isolation"
+        screen = [("Environment", f"{name}: this runs {where}, and with the network")]
+        screen += (("Dockerfile", line) for line in image.lines)
+        screen += (("Variable", f"{variable}={value}") for variable, value in stated.env.items())
+        screen += (("Set-up", line) for command in stated.setup for line in command.splitlines())
+        state = self._layout.state
+        mark = state and state / "agreed" / sha256_json([str(self._layout.root), screen])
+        if not (mark and mark.exists()):
+            self._builder.agree(screen)
+            if mark:
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+
+
+def _verified(folder: Path) -> Built:
+    built = Built(folder)
+    built.verify()
+    return built

@@ -1,0 +1,166 @@
+"""Writing an import's corpus and plan into a project. Nothing is ever overwritten."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import tomlkit
+from attrs import frozen
+
+from harness import adapters, templates
+from harness.adapters import adapter_named
+from harness.errors import InputError
+from harness.freeze.preflight import broken_isolation
+from harness.paths import shown
+from harness.records.codec import without_defaults
+from harness.records.corpus import Case
+from harness.records.plan import Conditions, EnvironmentPlan
+from harness.sandbox.isolation import Isolation
+from harness.store.layout import RUN_ID, Layout
+from harness.words import suggestion
+
+_REPEATS = 3
+_SECONDS_PER_CALL = 1_200
+_TOKENS_PER_CALL = 3_000_000
+_PLAN = """\
+version = 1
+run_id = {run_id}
+kind = "study"
+corpus = {corpus}
+instructions = {instructions}
+repeats = {repeats}
+retries = 1
+
+[runtime]
+adapter = {adapter}
+executable = {executable}
+model = {model}
+isolation = {isolation}
+
+[provider]
+url = {url}
+key_env = {key_env}
+
+{environments}
+# Say here how the arms differ, as in: instructions = "Run the tests before you finish."
+[arms.control]
+
+[arms.treatment]
+
+[comparison]
+control = "control"
+treatment = "treatment"
+require = "better"
+
+[keep]
+transcripts = true
+
+# These are ceilings, and no forecast. Give `usd` a number, and freeze proposes the prices.
+[limits]
+calls = {calls}
+seconds = {seconds}
+seconds_per_call = {seconds_per_call}
+tokens = {tokens}
+tokens_per_call = {tokens_per_call}
+usd = "unpriced"
+"""
+
+
+@frozen
+class Dropped:
+    source: str
+    reason: str
+
+
+@frozen(kw_only=True)
+class Imported:
+    """The ids of the cases that were kept, and why each other candidate was not."""
+
+    corpus: Path
+    plan: Path
+    cases: tuple[str, ...]
+    dropped: tuple[Dropped, ...]
+    warnings: tuple[str, ...]
+
+
+class NewStudy:
+    """Its cases name their files from the corpus's folder, under `name`."""
+
+    def __init__(self, layout: Layout, key_path: Path, name: str, agent: str | None) -> None:
+        if not RUN_ID.fullmatch(f"{name}-01") or not RUN_ID.fullmatch(name):
+            raise InputError(f"--name {name!r}: use up to 90 letters, digits and . _ -")
+        self.layout, self.name, self._key_path = layout, name, key_path
+        self.files = layout.root / "corpus" / name
+        self.corpus, self.plan = (
+            self.files.with_name(f"{name}.jsonl"),
+            layout.plans / f"{name}.toml",
+        )
+        self._refuse_to_overwrite()
+        starters = {n: s for n in adapters.NAMES if (s := adapter_named(n).starter)}
+        self._agent = agent or next(n for n, starter in starters.items() if starter.is_default)
+        if self._agent not in starters:
+            raise InputError(f"--agent {agent!r}: {suggestion(self._agent, starters)}")
+        self._starter = starters[self._agent]
+        wanted = Isolation.find(Conditions(adapter=self._agent, isolation="bubblewrap"))
+        self.why_not_isolated = wanted.problem or next(broken_isolation([wanted]), None)
+        self.isolation = "process" if self.why_not_isolated else "bubblewrap"
+
+    def write(
+        self,
+        cases: Sequence[Case],
+        files: Path,
+        environments: Mapping[str, EnvironmentPlan],
+        instructions: str,
+    ) -> None:
+        """`files` is the folder that becomes `corpus/NAME`."""
+        self._refuse_to_overwrite()
+        for folder in (self.corpus.parent, self.plan.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        shutil.copytree(files, self.files, symlinks=True)
+        with self.corpus.open("x", encoding="utf-8") as corpus:
+            corpus.writelines(
+                f"{json.dumps(without_defaults(case), ensure_ascii=False)}\n" for case in cases
+            )
+        with self.plan.open("x", encoding="utf-8") as plan:
+            plan.write(self._plan_text(cases, environments, instructions))
+        if not self.layout.signers.exists():
+            templates.initialise(self.layout, self._key_path, None)
+
+    def _refuse_to_overwrite(self) -> None:
+        for path in (self.corpus, self.plan, self.files):
+            if path.exists() or path.is_symlink():
+                raise InputError(f"{shown(path)} exists; remove it, or choose another --name")
+
+    def _plan_text(
+        self, cases: Sequence[Case], environments: Mapping[str, EnvironmentPlan], instructions: str
+    ) -> str:
+        trials = 2 * _REPEATS * len(cases)
+        calls = trials + trials // 5
+        grading = max(round(case.grader.seconds) if case.grader else 0 for case in cases)
+        values = {
+            "run_id": f"{self.name}-01",
+            "corpus": f"../corpus/{self.corpus.name}",
+            "instructions": instructions,
+            "repeats": _REPEATS,
+            "adapter": self._agent,
+            "executable": adapter_named(self._agent).executable,
+            "model": self._starter.model,
+            "isolation": self.isolation,
+            **without_defaults(self._starter.provider),
+            "calls": calls,
+            "seconds": calls * (_SECONDS_PER_CALL + grading),
+            "seconds_per_call": _SECONDS_PER_CALL,
+            "tokens": calls * _TOKENS_PER_CALL,
+            "tokens_per_call": _TOKENS_PER_CALL,
+        }
+        return _PLAN.format(
+            environments=tomlkit.dumps({"environments": without_defaults(environments)})
+            if environments
+            else "",
+            **{name: _toml(value) for name, value in values.items()},
+        )
+
+
+def _toml(value: object) -> str:
+    return f"{value:_}" if isinstance(value, int) else tomlkit.string(str(value)).as_string()

@@ -1,0 +1,108 @@
+"""Running a few of a plan's cases through the one runner, against a scripted model.
+
+It runs in a temporary folder under a throwaway key, and leaves nothing that could pass for a run.
+"""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from attrs import evolve
+
+from harness.adapters import adapter_named
+from harness.freeze.approved import ApprovedPlan
+from harness.freeze.pinning import PinnedPlan
+from harness.gateway.scripted import Asked, Said, ScriptedModel
+from harness.judge.ruling import Judge
+from harness.records.corpus import Case, GradingTerms
+from harness.records.lock import Lock
+from harness.records.plan import Provider, RunLimits
+from harness.records.rows import Call, Row
+from harness.rehearse.findings import Finding
+from harness.runner.session import Options, run_approved
+from harness.store.layout import Layout
+from harness.trust.keys import Key
+
+ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
+
+
+class Script(ABC):
+    """What the model does in each call, and what the call's row then shows."""
+
+    def __init__(self, progress: Callable[[str], None]) -> None:
+        self.findings: list[Finding] = []
+        self._progress = progress
+
+    def began(self, judge: Judge, limits: RunLimits) -> None:
+        self.judge = judge
+
+    def launched(self, call: Call) -> None:
+        self.call = call
+        self._progress(f"Calling {self.judge.lock.arms[call.arm].runtime.adapter} {self.purpose()}")
+
+    def recorded(self, row: Row) -> None:
+        self.findings.append(self.finding(row))
+
+    def purpose(self) -> str:
+        return f"on {self.call.case} in {self.call.arm}"
+
+    @abstractmethod
+    async def reply(self, asked: Asked) -> Said: ...
+
+    @abstractmethod
+    def finding(self, row: Row) -> Finding: ...
+
+
+def run_miniature(
+    layout: Layout, pinned_plan: PinnedPlan, cases: Sequence[Case], script: Script
+) -> list[Finding]:
+    with closing(ScriptedModel(script.reply)) as model, tempfile.TemporaryDirectory() as folder:
+        stage = Layout(Path(folder), layout.workdir, Path(folder, "state"))
+        Key.create_if_missing(stage.root / "key")
+        key, lock = Key.load(stage.root / "key"), _miniature(pinned_plan.lock, cases, model.url)
+        ungraded = {case.id: evolve(case, expected=None) for case in cases}
+        inputs = evolve(pinned_plan.inputs, cases=ungraded)
+        approved = ApprovedPlan.by_its_operator(
+            key, lock, inputs, pinned_plan.pin_set, pinned_plan.runtimes
+        )
+        # An empty environment: no secret, no proxy, and no way to the user's home.
+        result = run_approved(stage, approved, key, Options(observer=script, environ={}))
+    if not result.complete and all(finding.ok for finding in script.findings):
+        return [*script.findings, Finding("the rehearsal", False, result.report.reasons[0])]
+    return script.findings
+
+
+def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
+    """The plan's lock with few cases, the scripted model as provider, and no secrets."""
+    arms = {}
+    for name, arm in lock.arms.items():
+        adapter = adapter_named(arm.runtime.adapter)
+        provider = Provider(
+            url=url + adapter.base_path, key_env=arm.provider.key_env if arm.provider else None
+        )
+        runtime = evolve(arm.runtime, secrets=())
+        arms[name] = evolve(arm, runtime=runtime, provider=provider if adapter.uses_model else None)
+    limits = lock.limits
+    if not all(arm.provider for arm in lock.arms.values()):  # the real run will reserve nothing
+        limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
+    turns = max(len(arm.runtime.every_model) for arm in lock.arms.values())
+    return evolve(
+        lock,
+        run_id="rehearsal",
+        kind="study",
+        repeats=1,
+        steps=min(lock.steps, max(turns, 2)),
+        concurrency=1,
+        retries=0,
+        limits=limits,
+        context="recorded",
+        goldens=(),
+        flags={},
+        grading=GradingTerms(),
+        judge=None,
+        arms=arms,
+        prompts={case.id: lock.prompts[case.id] for case in cases},
+        starts={case.id: lock.starts[case.id] for case in cases if case.id in lock.starts},
+    )

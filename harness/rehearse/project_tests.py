@@ -1,0 +1,121 @@
+"""Checking that a real CLI can run a project's tests in the room, as the grader did."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+
+from attrs import evolve
+
+from harness.adapters import adapter_named
+from harness.adapters.context import strings
+from harness.freeze.pinning import PinnedPlan
+from harness.gateway.scripted import Asked, Said
+from harness.records.corpus import Case, Grader
+from harness.records.lock import Arm
+from harness.records.plan import Keep
+from harness.records.rows import Row
+from harness.rehearse.cases import CheckedCase
+from harness.rehearse.findings import Finding
+from harness.rehearse.miniature import ANSWER, Script, run_miniature
+from harness.rooms.grader_programs import GraderPrograms, grader_commands
+from harness.sandbox import programs
+from harness.store.layout import Layout
+
+_PATIENCE_SECONDS = 30
+_SHOWN_LINES = 20
+
+
+def project_test_findings(
+    layout: Layout,
+    pinned_plan: PinnedPlan,
+    checked: Sequence[CheckedCase],
+    progress: Callable[[str], None],
+) -> Iterator[Finding]:
+    """For one sound case of each environment, in each arm that has a CLI of its own."""
+    lock, arms = pinned_plan.lock, dict[str, Arm]()
+    for name, arm in lock.arms.items():
+        is_new = all((arm.runtime, arm.programs) != (a.runtime, a.programs) for a in arms.values())
+        if adapter_named(arm.runtime.adapter).executable and is_new:
+            arms[name] = evolve(arm, must_use=())
+    sound = [
+        found
+        for found in reversed(checked)
+        if (
+            found.case.repo
+            or found.case.environment
+            or "default" in pinned_plan.file.plan.environments
+        )
+        and all(finding.ok for finding in found.findings)
+    ]
+    for case, _, exit_code in (
+        {found.case.environment: found for found in sound}.values() if arms else ()
+    ):
+        assert case.grader is not None
+        if obstacle := _obstacle(pinned_plan, case, case.grader):
+            yield Finding(
+                case.id, True, f"not checked that the agent can run the tests: {obstacle}"
+            )
+            continue
+        keep = Keep(outputs=(case.grader.junit,) if case.grader.junit else ())
+        plain = evolve(lock, arms=arms, reads="recorded", steps=1, keep=keep, comparison=None)
+        solved = evolve(case, files=(*case.files, *case.grader.solution, *case.grader.files))
+        script = _RunsTheTests(progress, case.grader, passes=exit_code == 0)
+        yield from run_miniature(layout, evolve(pinned_plan, lock=plain), [solved], script)
+
+
+def _obstacle(pinned_plan: PinnedPlan, case: Case, grader: Grader) -> str | None:
+    if grader.scored or grader.solution_answer or "HARNESS_ANSWER" in " ".join(grader.command):
+        return "its grader is more than a test command"
+    lock, name = pinned_plan.lock, next(iter(pinned_plan.lock.arms))
+    commands = grader_commands([case], lock.starts, pinned_plan.runtimes[name].environments)
+    found = GraderPrograms(lock.arms[name].runtime, commands, pinned_plan.file.base)
+    if outside := sorted(path.name for path in found.files if not programs.is_system(path)):
+        return f"only the grader has {outside[0]}; install it with a `setup` to give it to both"
+    return None
+
+
+class _RunsTheTests(Script):
+    """The room has the reference solution and the hidden files, and the model runs the command."""
+
+    def __init__(self, progress: Callable[[str], None], grader: Grader, *, passes: bool) -> None:
+        super().__init__(progress)
+        self._grader, self._passes, self._output = grader, passes, ""
+        settings = "".join(f"{name}={_word(value)} " for name, value in grader.env.items())
+        name, *words = grader.command
+        self._command = settings + " ".join((_word(name), *map(shlex.quote, words)))
+
+    def purpose(self) -> str:
+        return f"to run the tests of {self.call.case}"
+
+    async def reply(self, asked: Asked) -> Said:
+        if asked.turn == 1 and asked.tools:
+            return asked.say(calls=[asked.run(self._command, _PATIENCE_SECONDS)])
+        told = strings(asked.dialect.history(asked.body)[-1:])
+        self._output = "\n".join(max(told, key=len, default="").splitlines()[-_SHOWN_LINES:])
+        return asked.say(json.dumps(ANSWER))
+
+    def finding(self, row: Row) -> Finding:
+        subject = f"{row.case} in {row.arm}"
+        if row.outcome != "completed":
+            return Finding(subject, False, f"{row.outcome}: {row.reason}")
+        last = next((event for event in reversed(row.events) if event.command_sha256), None)
+        succeeded = last is not None and last.status == "completed" and last.exit_code == 0
+        reported = not self._grader.junit or any(not o.unchanged for o in row.outputs.values())
+        could_start = last is not None and last.exit_code not in (126, 127)
+        if succeeded == self._passes and reported and could_start:
+            return Finding(subject, True, "the agent can run the tests")
+        if (row.seconds or 0) >= _PATIENCE_SECONDS:
+            return Finding(subject, True, "the agent started the tests, which were not waited for")
+        detail = f"the agent cannot run the tests as the grader does: {self._command}"
+        return Finding(subject, False, detail, self._output)
+
+
+def _word(text: str) -> str:
+    """For a shell in the room, with the variables that a grader would have filled in."""
+    parts = re.split(r"\$\{?(HARNESS_ENV|HARNESS_ROOM|PATH)\b\}?", text)
+    return "".join(
+        f'"${"PWD" if part == "HARNESS_ROOM" else part}"' if number % 2 else shlex.quote(part)
+        for number, part in enumerate(parts)
+        if part or len(parts) == 1
+    )

@@ -1,0 +1,64 @@
+"""Checking that each arm's runtime can do what the plan requires of every call."""
+
+import json
+from collections.abc import Callable
+
+from harness.adapters import adapter_named
+from harness.freeze.pinning import PinnedPlan
+from harness.gateway.scripted import Asked, Said
+from harness.judge.reads import unmet
+from harness.judge.starts import files_for
+from harness.records.corpus import Case
+from harness.records.rows import Row
+from harness.rehearse.findings import Finding
+from harness.rehearse.miniature import ANSWER, Script, run_miniature
+from harness.store.layout import Layout
+
+
+def requirement_findings(
+    layout: Layout, pinned_plan: PinnedPlan, progress: Callable[[str], None]
+) -> list[Finding]:
+    lock, inputs = pinned_plan.lock, pinned_plan.inputs
+
+    def largest_file(case: Case) -> int:
+        files = (file for arm in lock.arms for file in files_for(case, arm, inputs.sources))
+        return max((file.entry.bytes for file in files), default=0)
+
+    chosen = inputs.chosen
+    if lock.kind == "study":
+        chosen = [chosen[0], max(chosen, key=largest_file)]
+    return run_miniature(layout, pinned_plan, chosen, _MeetsRequirements(progress))
+
+
+class _MeetsRequirements(Script):
+    """It reads each file if that is required, uses each required tool, and answers."""
+
+    async def reply(self, asked: Asked) -> Said:
+        lock, call = self.judge.lock, self.call
+        paths, tools = [], lock.arms[call.arm].must_use
+        if lock.reads == "required":
+            paths = list(self.judge.run_files.followed(call.case, call.arm, call.input))
+        if asked.turn == 1 and "response_format" in asked.body:
+            runs = [{"name": tool, "args": []} for tool in tools]
+            return asked.say(json.dumps({"read": paths, "run": runs, **ANSWER}))
+        calls = [*map(asked.read, paths), *map(asked.run, tools)]
+        if asked.turn == 1 and calls and asked.tools:
+            return asked.say(calls=calls)
+        return asked.say(json.dumps(ANSWER))
+
+    def finding(self, row: Row) -> Finding:
+        lock = self.judge.lock
+        subject = f"{row.case} in {row.arm}" + (f", step {row.step}" if lock.steps > 1 else "")
+        if row.outcome != "completed":
+            return Finding(subject, False, f"{row.outcome}: {row.reason}")
+        if not adapter_named(lock.arms[row.arm].runtime.adapter).settings:
+            return Finding(subject, True, "completed")  # the script does not know its tools
+        done = ["completed"]
+        if lock.reads == "required":
+            reads = {path: read for path, read in row.reads.items() if not read.in_repository}
+            if missing := unmet(reads):
+                detail = f"a file did not reach the model: {', '.join(missing)}"
+                return Finding(subject, False, detail)
+            done.append(f"{len(reads)} of {len(reads)} files read")
+        done += [f"ran {', '.join(row.tools_used)}"] if row.tools_used else []
+        return Finding(subject, True, ", ".join(done))

@@ -1,0 +1,174 @@
+"""Running a set-up in a copy of a room, and keeping what it built."""
+
+import fcntl
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from attrs import evolve
+
+from harness import ceilings
+from harness.digests import sha256_chunks
+from harness.errors import InputError
+from harness.judge.run_files import Chunks
+from harness.judge.trees import difference, only
+from harness.paths import shown
+from harness.records.codec import encode
+from harness.records.lock import CALL_FOLDER, Environment, Tree
+from harness.rooms.contents import Contents
+from harness.rooms.environments import Surroundings, expanded
+from harness.rooms.folders import RoomError, RoomLimits, remove
+from harness.rooms.listing import listing
+from harness.rooms.making import Recipe, Room
+from harness.rooms.set_ups import MANIFEST, Manifest
+from harness.rooms.snapshots import Snapshot
+from harness.rooms.staging import Staged
+from harness.rooms.workspace import Workspace
+from harness.sandbox.capture import Capture
+from harness.sandbox.isolation import Isolation, View, run_within
+from harness.sandbox.processes import Job
+from harness.sandbox.programs import SYSTEM_PATH
+from harness.scrub import Scrubber
+
+_LIMITS = RoomLimits(ceilings.START_FILES, ceilings.START_BYTES)
+
+
+class SetUpError(InputError):
+    """A command of a set-up failed."""
+
+
+@contextmanager
+def one_builder(folder: Path) -> Iterator[None]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def build(
+    terms: Environment,
+    recipe: Recipe,
+    isolation: Isolation,
+    folder: Path,
+    chunks: Chunks,
+    environ: Mapping[str, str],
+    progress: Callable[[str], None],
+) -> None:
+    """`isolation` is a container's, or none. `environ` is what the commands may have of the user's.
+
+    The manifest is written last, so a build that was cut short counts as none.
+    """
+    remove(str(folder))
+    (folder / "env").mkdir(parents=True)
+    around = Surroundings(terms, None, isolation, str(folder))
+    with closing(Workspace()) as workspace:
+        room = workspace.rooms.make(recipe, around, chunks)
+        log = Capture(Scrubber(), ceilings.KEPT_BYTES)
+        for command in terms.setup:
+            progress(f"  $ {command}")
+            log.feed(f"$ {command}\n".encode())
+            failure = _run(command, around, environ, workspace, log)
+            (folder / "log").write_bytes(log.data())
+            if failure:
+                raise SetUpError(
+                    f"the set-up of the environment {terms.name} failed: `{command}` {failure}. "
+                    f"Its whole log is {shown(folder / 'log')}, and ends:\n\n{log.last_lines()}"
+                )
+    try:
+        manifest = _manifest(room, folder)
+    except RoomError as error:
+        raise InputError(f"the environment {terms.name} cannot be kept: {error}") from error
+    (folder / f"{MANIFEST}.draft").write_bytes(encode(manifest))
+    (folder / f"{MANIFEST}.draft").replace(folder / MANIFEST)
+
+
+def _run(
+    command: str,
+    around: Surroundings,
+    environ: Mapping[str, str],
+    workspace: Workspace,
+    log: Capture,
+) -> str | None:
+    """Why it failed, if it did."""
+    room, env_folder = f"{around.folder}/room", f"{around.folder}/env"
+    # With +h, a program that the command has just installed takes the place of one that it ran.
+    shell = [bash, "+h"] if (bash := shutil.which("bash")) else ["/bin/sh"]
+    with workspace.temporary_folder() as home, workspace.supervisors.borrow() as supervisor:
+        if around.isolation.program:
+            shell = ["sh"]
+            proxies = {name: v for name, v in environ.items() if name.lower().endswith("_proxy")}
+            environ = {**proxies, "PATH": SYSTEM_PATH, "HOME": home, "TMPDIR": home}
+        known = {"HARNESS_ENV": around.env_folder, "HARNESS_ROOM": around.room}
+        known["PATH"] = environ.get("PATH", SYSTEM_PATH)
+        env = {**environ, **known, **expanded(around.terms.env, known)}
+        env["PATH"] = f"{around.env_folder}/bin:{env['PATH']}"
+        job = Job(
+            argv=[*shell, "-ec", command],
+            env=env,
+            cwd=room,
+            seconds=ceilings.SET_UP_SECONDS,
+            marker=workspace.new_marker(),
+        )
+        view = View(
+            readable=(),
+            writable=(home, room, env_folder),
+            room=room,
+            moved={env_folder: around.env_folder},
+            network=True,
+        )
+        ended = run_within(around.isolation, view, supervisor, job, (log.feed, log.feed), bool)
+    if ended.timed_out:
+        return f"took over {ceilings.SET_UP_SECONDS:,} seconds"
+    if ended.failure:
+        return f"could not start: {ended.failure}"
+    return f"exited with status {ended.exit_code}" if ended.exit_code != 0 else None
+
+
+def _manifest(room: Room, folder: Path) -> Manifest:
+    # With its own times, so that the `.pyc` files in it stay good.
+    env = _kept(folder, "env", Staged(Tree(), time.time_ns() + 10**15, {}))
+    start, changes = (
+        room.recipe.start,
+        difference(room.full_start, _kept(folder, "room", room.staged)),
+    )
+
+    def is_left(path: str) -> bool:
+        # Every case's files have the same time, so a `.pyc` of one could pass for another's.
+        return {".git", "__pycache__"}.isdisjoint(path.split("/"))
+
+    removed = tuple(filter(is_left, changes.removed))
+    left = evolve(only(changes, is_left), removed=removed, from_start=False)
+    replaced = {path: start.files[path] for path in (*left.paths, *removed) if path in start.files}
+    return Manifest(env=env, left=left, replaced=replaced)
+
+
+def _kept(folder: Path, name: str, staged: Staged) -> Tree:
+    """The folder is left as the tree says, with `CALL_FOLDER` in place of its own path."""
+    top = f"{folder}/{name}"
+    shared = (
+        p
+        for p, status, _, _ in listing(top, None, bool)
+        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1
+    )
+    for path in list(shared):  # as with a package manager's own cache, which must not change
+        shutil.copy2(f"{top}/{path}", folder / "copy")
+        os.replace(folder / "copy", f"{top}/{path}")
+    contents = Contents(Scrubber(), sha256_chunks)
+    tree = Snapshot(top, staged, contents, str(folder), _LIMITS).take(lambda _: ())
+    for path in tree.skipped:
+        remove(f"{top}/{path}")
+    for path in tree.relocated:
+        place = Path(top, path)
+        status, data = place.lstat(), None if path in tree.links else place.read_bytes()
+        place.unlink()
+        if data is None:
+            place.symlink_to(tree.links[path])
+            continue
+        place.write_bytes(data.replace(os.fsencode(folder), CALL_FOLDER.encode()))
+        place.chmod(stat.S_IMODE(status.st_mode))
+        os.utime(place, ns=(status.st_atime_ns, status.st_mtime_ns))
+    return tree
