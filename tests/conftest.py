@@ -1,9 +1,11 @@
+import os
 from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from harness.gateway.scripted import ScriptedModel
+from images import import_image, podman
 from support import Workshop
 
 settings.register_profile(
@@ -42,3 +44,11 @@ def serve():
             return model
 
         yield start
+
+
+@pytest.fixture
+def image():
+    name = f"localhost/harness-test-{os.urandom(4).hex()}"
+    made = [import_image(name, os.urandom(4))]
+    yield name, made
+    podman("rmi", "--force", *made)

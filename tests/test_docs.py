@@ -49,7 +49,10 @@ def test_the_commands_that_need_a_paid_model_at_least_parse():
     shown = re.findall(r"^\$ harness (.*)", "".join(blocks("console", *PAGES)), re.MULTILINE)
     assert len(shown) > 5
     for name, *arguments in map(shlex.split, shown):
-        assert harness.commands[name].make_context(name, arguments).params
+        command = harness.commands[name]
+        if name == "import":
+            command = command.commands[arguments.pop(0)]
+        assert command.make_context(name, arguments).params
 
 
 def host_of(shown):

@@ -1,12 +1,8 @@
 """bubblewrap and containers, with an agent that looks around on files and servers of the test's."""
 
-import io
-import os
-import subprocess
-import tarfile
-
 import pytest
 
+from images import import_image, podman
 from support import CASE, PLAN, program, real_cli, wait_for
 
 LOOKS_AROUND = """#!/bin/sh
@@ -19,32 +15,6 @@ try touch made
 for path in {hidden}; do try cat "$path"; done
 try busybox wget -qO- --post-data '{{}}' {other}/v1/responses
 """
-
-
-def podman(*arguments, data=None):
-    return subprocess.run(
-        [program("podman"), *arguments], input=data, capture_output=True, check=True
-    ).stdout.decode()
-
-
-def import_image(name, note=b""):
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        tar.add(os.path.realpath(program("busybox")), "bin/busybox")
-        for tool in ("sh", "cat", "touch", "sleep", "grep"):
-            link = tarfile.TarInfo(f"bin/{tool}")
-            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
-            tar.addfile(link)
-        tar.addfile(tarfile.TarInfo(f"note{note.hex()}"))
-    return podman("import", "-", name, data=archive.getvalue()).split()[-1]
-
-
-@pytest.fixture
-def image():
-    name = f"localhost/harness-test-{os.urandom(4).hex()}"
-    made = [import_image(name, os.urandom(4))]
-    yield name, made
-    podman("rmi", "--force", *made)
 
 
 @pytest.fixture(params=["bubblewrap", "container"])

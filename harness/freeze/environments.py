@@ -79,7 +79,8 @@ class EnvironmentPinner:
                     f"environments.{name}.inputs", f"no case has {glob!r}; check it"
                 )
         for number, (key, (terms, case)) in enumerate(wanted.items(), 1):
-            which = f"{terms.name} for {case.id} ({number} of {len(wanted)})"
+            which = f"{terms.name} for {case.id}"
+            which += f" ({number} of {len(wanted)})" if len(wanted) > 1 else ""
             inputs.environments[key] = (
                 self._pinned(key, terms, case, which) if terms.setup else terms
             )

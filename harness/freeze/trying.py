@@ -4,13 +4,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from attrs import evolve
 
 from harness.freeze.pinning import PinnedPlan
-from harness.graders import Grade
-from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import RunFiles
 from harness.judge.trees import newer_than
 from harness.records.corpus import Case
@@ -22,15 +20,6 @@ from harness.sandbox.processes import Supervisor
 _MOST_AT_ONCE = 4
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-
-class Tried(NamedTuple):
-    result: GraderResult
-    grade: Grade
-
-    @property
-    def output(self) -> str:
-        return self.result.output.last_lines()
 
 
 class Tries:
@@ -65,14 +54,14 @@ class Tries:
                     supervisor.stop()
                 raise
 
-    def grade(
+    def run(
         self,
         pinned_plan: PinnedPlan,
         case: Case,
         *,
         solved: bool,
         afterwards: Callable[[Room], object] = bool,
-    ) -> Tried:
+    ) -> GraderResult:
         """In the plan's first arm. `afterwards` is shown the room as the grader left it."""
         lock, inputs, workspace = pinned_plan.lock, pinned_plan.inputs, self._workspace
         run_files, arm = RunFiles(lock, {case.id: case}, inputs.chunks), next(iter(lock.arms))
@@ -96,4 +85,4 @@ class Tries:
             finally:
                 self._running.discard(supervisor)
             afterwards(submission.room)
-        return Tried(result, result.grade(Scores(lock, run_files), case.id))
+        return result

@@ -16,7 +16,7 @@ from harness.rooms.staging import write_new
 _TEST = re.compile(
     r"(?:^|/)(?:[tT]ests?|spec|__tests__|__snapshots__|__mocks__|testdata|[\w.]+\.Tests)/"
     r"|^(?:testing|specs|e2e|t)/"
-    r"|(?:^|/)(?:test[_-][^/]+|tests?\.\w+|conftest\.py|[^/]+(?:[_.-](?:test|spec)|Tests?)\.\w+)$"
+    r"|(?:^|/)(?:test[_-][^/]+|tests?\.(?:py|[cm]?[jt]s|rs|rb|sh)|conftest\.py|[^/]+(?:[_.-](?:test|spec)|Tests?)\.\w+)$"
 )
 _PROSE = re.compile(r"^(?:docs?|\.github)/|\.(?:md|rst|txt|adoc)$|(?:^|/)[A-Z_-]+$")
 _ABSENT = "000000"

@@ -17,6 +17,7 @@ from harness.freeze.environments import Builder
 from harness.freeze.locking import pin_valid_plan
 from harness.freeze.originals import use_of_the_original
 from harness.freeze.pinning import PinnedPlan
+from harness.freeze.sound_cases import note_as_sound
 from harness.freeze.trying import Tries
 from harness.importers.commands import environment_for, grader_for
 from harness.importers.fixes import Fix, is_source, named_fixes, recent_fixes
@@ -30,6 +31,7 @@ from harness.records.corpus import Case, File, Repo
 from harness.rooms.building import SetUpError
 from harness.rooms.git import GitError
 from harness.rooms.repositories import Item, Repository
+from harness.store.layout import Layout
 from harness.words import counted_noun
 
 _INSTRUCTIONS = (
@@ -111,7 +113,7 @@ class _Import:
             return (
                 candidate.draft
                 if isinstance(candidate.draft, str)
-                else _sound(tries, candidate.draft)
+                else _sound(self._study.layout, tries, candidate.draft)
             )
 
         study, cases, dropped, warnings = self._study, [], [], list[str]()
@@ -216,7 +218,7 @@ def _why_no_fix(fix: Fix) -> str | None:
     return None if fix.solution else "it changes only tests"
 
 
-def _sound(tries: Tries, draft: PinnedPlan) -> tuple[Case, str] | str:
+def _sound(layout: Layout, tries: Tries, draft: PinnedPlan) -> tuple[Case, str] | str:
     """The case with what it shows, or why it is dropped."""
     case = draft.inputs.chosen[0]
     assert case.expected is not None
@@ -227,6 +229,6 @@ def _sound(tries: Tries, draft: PinnedPlan) -> tuple[Case, str] | str:
     except UnsoundError as error:
         return str(error)
     shown_by = counted_noun(turned, "test") if turned else "the command"
-    return evolve(
-        case, expected=evolve(case.expected, grader=grader)
-    ), f"{shown_by} went from failing to passing"
+    kept = evolve(case, expected=evolve(case.expected, grader=grader))
+    note_as_sound(layout, draft, kept)
+    return kept, f"{shown_by} went from failing to passing"

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from attrs import evolve
 
 from harness.freeze.pinning import PinnedPlan
-from harness.freeze.trying import Tried, Tries
+from harness.freeze.trying import Tries
 from harness.importers.commands import forgiving, report_in
 from harness.records.corpus import Case, Grader
 from harness.rooms.grader_reports import reported_tests
+from harness.rooms.grading import GraderResult
 from harness.rooms.making import Room
 from harness.sandbox import programs
 
@@ -24,17 +25,19 @@ class UnsoundError(Exception):
 
 
 class _Run(NamedTuple):
-    tried: Tried
+    result: GraderResult
     report: str | None
     passed: frozenset[str]
 
     @property
     def exit_code(self) -> int | None:
-        ended = self.tried.result.ended
+        ended = self.result.ended
         return None if ended.timed_out else ended.exit_code
 
     def unsound(self, why: str) -> UnsoundError:
-        return UnsoundError("\n  | ".join((why, *self.tried.output.splitlines()[-_SHOWN_LINES:])))
+        return UnsoundError(
+            "\n  | ".join((why, *self.result.output.last_lines().splitlines()[-_SHOWN_LINES:]))
+        )
 
 
 def sound_grader(tries: Tries, draft: PinnedPlan, case: Case) -> tuple[Grader, int]:
@@ -51,7 +54,7 @@ def sound_grader(tries: Tries, draft: PinnedPlan, case: Case) -> tuple[Grader, i
             found.append((report, frozenset(n for n, how in outcomes.items() if how == "passed")))
 
         changed = evolve(case, expected=evolve(case.expected, grader=grader))
-        return _Run(tries.grade(draft, changed, solved=solved, afterwards=read_report), *found[0])
+        return _Run(tries.run(draft, changed, solved=solved, afterwards=read_report), *found[0])
 
     after = [run(case.grader, solved=True)]
     grader = _as_it_ran(case.grader, after[0])
@@ -68,7 +71,7 @@ def sound_grader(tries: Tries, draft: PinnedPlan, case: Case) -> tuple[Grader, i
 
 
 def _as_it_ran(grader: Grader, first: _Run) -> Grader:
-    ended = first.tried.result.ended
+    ended = first.result.ended
     if ended.failure:
         raise first.unsound(f"the tests cannot start: {ended.failure}")
     if ended.timed_out:

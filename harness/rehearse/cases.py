@@ -7,11 +7,17 @@ from typing import NamedTuple
 
 from harness.freeze.originals import use_of_the_original
 from harness.freeze.pinning import PinnedPlan
-from harness.freeze.trying import Tried, Tries
+from harness.freeze.sound_cases import note_as_sound, was_sound
+from harness.freeze.trying import Tries
+from harness.graders import Grade
+from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import RunFiles
 from harness.records.corpus import Case, Grader
+from harness.records.lock import Start
 from harness.rehearse.broken_graders import why_broken
 from harness.rehearse.findings import Finding
+from harness.rooms.grading import GraderResult
+from harness.store.layout import Layout
 
 # To find a flaky grader, each runs twice. A quick one runs more often, while there is time.
 _MOST_RUNS = 12
@@ -19,6 +25,17 @@ _SECONDS_A_CASE = 2.0
 _SECONDS_IN_ALL = 20.0
 # A grader that takes longer than this runs again only while there is time.
 _QUICK_SECONDS = 1.0
+# From then on, a case that was shown to be sound before is not tried again.
+_THOROUGH_SECONDS = 30.0
+
+
+class _Tried(NamedTuple):
+    result: GraderResult
+    grade: Grade
+
+    @property
+    def output(self) -> str:
+        return self.result.output.last_lines()
 
 
 class CheckedCase(NamedTuple):
@@ -28,7 +45,9 @@ class CheckedCase(NamedTuple):
     exit_code: int | None
 
 
-def checked_cases(pinned_plan: PinnedPlan, progress: Callable[[str], None]) -> list[CheckedCase]:
+def checked_cases(
+    layout: Layout, pinned_plan: PinnedPlan, progress: Callable[[str], None]
+) -> list[CheckedCase]:
     if not (graded := [case for case in pinned_plan.inputs.chosen if case.grader]):
         return []
 
@@ -39,19 +58,32 @@ def checked_cases(pinned_plan: PinnedPlan, progress: Callable[[str], None]) -> l
 
     isolated = next(iter(pinned_plan.lock.arms.values())).runtime.isolation != "process"
     with closing(Tries()) as tries:
-        checks = _CaseChecks(pinned_plan, tries, len(graded))
+        checks = _CaseChecks(layout, pinned_plan, tries, len(graded))
         return list(tries.each(checks.check, announced(), isolated=isolated))
 
 
 class _CaseChecks:
-    def __init__(self, pinned_plan: PinnedPlan, tries: Tries, cases: int) -> None:
+    def __init__(self, layout: Layout, pinned_plan: PinnedPlan, tries: Tries, cases: int) -> None:
         self._pinned_plan, self._lock, self._tries = pinned_plan, pinned_plan.lock, tries
         inputs = pinned_plan.inputs
         self._run_files = RunFiles(self._lock, inputs.cases, inputs.chunks)
         self._seconds = min(_SECONDS_A_CASE, _SECONDS_IN_ALL / cases)
-        self._spent_on_repeats = 0.0
+        self._layout, self._began, self._spent_on_repeats = layout, time.monotonic(), 0.0
 
     def check(self, case: Case) -> CheckedCase:
+        assert case.grader is not None
+        is_late = time.monotonic() > self._began + _THOROUGH_SECONDS
+        if is_late and was_sound(self._layout, self._pinned_plan, case):
+            before = Finding(
+                case.id, True, "not tried again: it was sound before, and is unchanged"
+            )
+            return CheckedCase(case, [self._staged_tests(case, case.grader), before], 0)
+        checked = self._checked(case)
+        if case.grader.solution and all(finding.ok for finding in checked.findings):
+            note_as_sound(self._layout, self._pinned_plan, case)
+        return checked
+
+    def _checked(self, case: Case) -> CheckedCase:
         assert case.grader is not None
         findings = [self._staged_tests(case, case.grader)]
         if problem := use_of_the_original(self._pinned_plan, case):
@@ -69,6 +101,8 @@ class _CaseChecks:
             findings.append(
                 _finding(case, "the reference solution", tried, should_pass=is_possible)
             )
+            if not findings[-1].ok:
+                findings += self._installed_copy(case, case.grader)
         else:
             findings.append(self._without_solution(case, tried))
         if (solved or findings[-1].ok) and not tried.result.ended.timed_out:
@@ -89,13 +123,24 @@ class _CaseChecks:
             return Finding(case.id, False, f"grader files are staged for the agent: {listed}")
         return Finding(case.id, True, "no grader file is staged for the agent")
 
-    def _without_solution(self, case: Case, tried: Tried) -> Finding:
+    def _installed_copy(self, case: Case, grader: Grader) -> Iterator[Finding]:
+        """A likely reason why the solution makes no difference."""
+        arm, runtime = next(iter(self._pinned_plan.runtimes.items()))
+        built = runtime.environments.built(self._lock.starts.get(case.id, Start()).environment)
+        room = self._run_files.first_room(case.id, arm).files
+        for path in self._run_files.tree_of(grader.solution).files if built else ():
+            if built and path in room and room[path].bytes and built.has(room[path].sha256):
+                mend = "install the project in the room, as `pip install -e .` does"
+                yield Finding(case.id, False, f"set-up installed a copy of {path}; {mend}")
+                return
+
+    def _without_solution(self, case: Case, tried: _Tried) -> Finding:
         room = self._run_files.first_room(case.id, next(iter(self._lock.arms)))
         if not tried.grade.passed and (problem := why_broken(case, room, tried.result)):
             return Finding(case.id, False, f"the grader cannot work: {problem}", tried.output)
         return Finding(case.id, True, "not checked: there is no expected.grader.solution")
 
-    def _steadiness(self, case: Case, first: Tried, *, solved: bool) -> Finding:
+    def _steadiness(self, case: Case, first: _Tried, *, solved: bool) -> Finding:
         is_slow = (first.result.ended.seconds or 0) > _QUICK_SECONDS
         if is_slow and self._spent_on_repeats > _SECONDS_IN_ALL:
             return Finding(case.id, True, "not checked: the grader is too slow to run it again")
@@ -110,11 +155,12 @@ class _CaseChecks:
         self._spent_on_repeats += time.monotonic() - began
         return Finding(case.id, True, f"the grader gave the same result {runs} times")
 
-    def _try(self, case: Case, *, solved: bool) -> Tried:
-        return self._tries.grade(self._pinned_plan, case, solved=solved)
+    def _try(self, case: Case, *, solved: bool) -> _Tried:
+        result = self._tries.run(self._pinned_plan, case, solved=solved)
+        return _Tried(result, result.grade(Scores(self._lock, self._run_files), case.id))
 
 
-def _finding(case: Case, name: str, tried: Tried, *, should_pass: bool) -> Finding:
+def _finding(case: Case, name: str, tried: _Tried, *, should_pass: bool) -> Finding:
     grade = tried.grade
     if grade.passed is None:
         return Finding(case.id, False, f"{name} gets no grade: {grade.why}", tried.output)
@@ -123,6 +169,4 @@ def _finding(case: Case, name: str, tried: Tried, *, should_pass: bool) -> Findi
         return Finding(case.id, True, detail)
     why = should_pass and (grade.why or tried.result.output.last_line())
     detail += ", but must not" + (f": {why}" if why else "")
-    if should_pass and case.repo:
-        detail += "; do the tests use the room's code, and not an installed copy?"
     return Finding(case.id, False, detail, tried.output)

@@ -10,7 +10,7 @@ from attrs import evolve
 from harness.adapters import adapter_named
 from harness.adapters.context import strings
 from harness.freeze.pinning import PinnedPlan
-from harness.gateway.scripted import Asked, Said
+from harness.gateway.scripted import Asked, Said, ToolCall
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Arm
 from harness.records.plan import Keep
@@ -81,6 +81,7 @@ class _RunsTheTests(Script):
     def __init__(self, progress: Callable[[str], None], grader: Grader, *, passes: bool) -> None:
         super().__init__(progress)
         self._grader, self._passes, self._output = grader, passes, ""
+        self._order: ToolCall | None = None
         settings = "".join(f"{name}={_word(value)} " for name, value in grader.env.items())
         name, *words = grader.command
         self._command = settings + " ".join((_word(name), *map(shlex.quote, words)))
@@ -90,8 +91,10 @@ class _RunsTheTests(Script):
 
     async def reply(self, asked: Asked) -> Said:
         if asked.turn == 1 and asked.tools:
-            return asked.say(calls=[asked.run(self._command, _PATIENCE_SECONDS)])
-        told = strings(asked.dialect.history(asked.body)[-1:])
+            self._order = asked.run(self._command, _PATIENCE_SECONDS)
+            return asked.say(calls=[self._order])
+        texts = (list(strings(item)) for item in reversed(asked.dialect.history(asked.body)))
+        told = next((item for item in texts if self._order and self._order.id in item), [])
         self._output = "\n".join(max(told, key=len, default="").splitlines()[-_SHOWN_LINES:])
         return asked.say(json.dumps(ANSWER))
 

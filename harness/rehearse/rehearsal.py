@@ -21,7 +21,7 @@ def rehearse(layout: Layout, plan: Path, builder: Builder) -> Rehearsal:
     pinned_plan, progress = pin_valid_plan(layout, load_plan(plan), builder), builder.progress
     if broken := list(broken_sandboxes(pinned_plan.lock, pinned_plan.runtimes)):
         raise BlockedError("\n".join(broken))
-    checked, warnings = checked_cases(pinned_plan, progress), plan_warnings(pinned_plan)
+    checked, warnings = checked_cases(layout, pinned_plan, progress), plan_warnings(pinned_plan)
     findings = [finding for case in checked for finding in case.findings]
     if (obstacle := _obstacle(pinned_plan.lock)) is None:
         findings += requirement_findings(layout, pinned_plan, progress)

@@ -1,0 +1,71 @@
+"""Git repositories that the tests make, and cases from them."""
+
+import importlib.util
+import shlex
+import subprocess
+from pathlib import Path
+
+from support import PYTHON, program
+
+
+class Link(str):
+    """The target of a symbolic link, in place of a file's content."""
+
+
+class Repository:
+    def __init__(self, shop, name="app"):
+        self.path, self._env = shop.folder / name, shop.env
+        self.path.mkdir()
+        self.git("init", "-q", "-b", "main")
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+        command = [program("git"), *identity, *arguments]
+        return subprocess.check_output(command, cwd=self.path, env=self._env, text=True).strip()
+
+    def commit(self, files, message="work"):
+        """None removes a file, and one that starts with #! is executable."""
+        for name, content in files.items():
+            path = self.path / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            if isinstance(content, Link):
+                path.symlink_to(content)
+            elif content is not None:
+                path.write_bytes(data := content.encode() if isinstance(content, str) else content)
+                path.chmod(0o755 if data.startswith(b"#!") else 0o644)
+        self.git("add", "-A")
+        return self.commit_staged(message)
+
+    def commit_staged(self, message="work"):
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+    def case(self, check="true", **fields):
+        """At the latest commit, with a shell command as its grader."""
+        return {
+            "id": "fix",
+            "question": "Mend it.",
+            "repo": {"path": f"../../{self.path.name}", "commit": self.git("rev-parse", "HEAD")},
+            "expected": {"grader": {"command": ["sh", "-c", check]}},
+        } | fields
+
+
+def shell_agent(shop, script, runtime=None, **plan):
+    shop.write("bin/agent", f"#!/bin/sh\n{script}\n", executable=True)
+    shop.plan(runtime={"adapter": "command", **(runtime or {})}, **plan)
+
+
+def installing_pytest():
+    """A set-up that does what pip would, from this environment and with no network."""
+    names = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments")
+    folders = [str(Path(importlib.util.find_spec(name).origin).parent) for name in names]
+    beside = Path(folders[0]).parent
+    sources = shlex.join([*folders, *map(str, (beside / "py.py", *beside.glob("pluggy-*")))])
+    launcher = r"#!%s/bin/python\nimport sys, pytest\nsys.exit(pytest.main())\n"
+    return (
+        f"{PYTHON} -m venv --without-pip $HARNESS_ENV"
+        f" && cp -r {sources} $HARNESS_ENV/lib/*/site-packages"
+        f" && printf '{launcher}' $HARNESS_ENV > $HARNESS_ENV/bin/pytest"
+        " && chmod +x $HARNESS_ENV/bin/pytest"
+    )
