@@ -2,16 +2,14 @@
 
 import json
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import tomlkit
@@ -25,39 +23,11 @@ from harness.runner.call import LocalExecutor
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.store import journal
 from harness.store.layout import Layout
+from real_sizes import large_room, many_commits, repository_calls
+from timing import HARNESS, PLAN, Line, medians, run, timed
 
 HERE = Path(__file__).parent.resolve()
-HARNESS = str(Path(sys.executable).with_name("harness"))
 CODEX = HERE.parent / ".tools/codex-0.177.3/node_modules/.bin/codex"
-PLAN = "plans/p.toml"
-ROUNDS = 5
-# A child inherits its parent's peak memory, so a small process in between does the measuring.
-METER = """
-import resource, subprocess, sys, time
-began = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)
-"""
-
-
-class Line(NamedTuple):
-    work: str
-    measured: str
-    target: str
-    holds: bool
-
-
-def timed(*argv: object) -> tuple[float, float]:
-    """Wall seconds of the whole process, and its peak megabytes."""
-    said = subprocess.check_output([sys.executable, "-S", "-c", METER, *map(str, argv)])
-    seconds, megabytes = map(float, said.split())
-    return seconds, megabytes
-
-
-def medians(*measures: Callable[[], float], rounds: int = ROUNDS) -> list[float]:
-    """In turns, so that a slow spell of the machine falls on all of them."""
-    taken = [[measure() for measure in measures] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*taken, strict=True)]
 
 
 def study(cases: int, runtime: dict[str, Any] | None = None, **changes: Any) -> Path:
@@ -89,10 +59,6 @@ def study(cases: int, runtime: dict[str, Any] | None = None, **changes: Any) -> 
     project.approve(PLAN)
     os.sync()
     return root
-
-
-def run(root: Path) -> tuple[float, float]:
-    return timed(HARNESS, "-C", root, "run", PLAN)
 
 
 def trials() -> Iterator[Line]:
@@ -238,7 +204,8 @@ def start_up() -> Iterator[Line]:
 
 
 def main(names: Sequence[str]) -> int:
-    measures = (trials, concurrency, verify, preflight, recheck, gateway, start_up)
+    measures = [trials, concurrency, verify, preflight, recheck, gateway, start_up]
+    measures += [repository_calls, many_commits, large_room]
     missed = 0
     print("| Work | Measured | Target | Holds |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

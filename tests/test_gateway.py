@@ -373,7 +373,12 @@ def test_a_rehearsal_needs_no_lock_or_key_and_leaves_no_run(shop, serve, steps):
     model = serve(ok)
     shop.write("bin/notes", "#!/bin/sh\n", executable=True)
     arms = {"a": {"tools": {"notes": "../bin/notes"}, "must_use": ["notes"]}}
-    shop.plan(runtime=CHAT | {"settings": {"steps": steps}}, provider=model.provider, arms=arms)
+    shop.plan(
+        runtime=CHAT | {"settings": {"steps": steps}},
+        provider=model.provider,
+        arms=arms,
+        checks={"reads": "required"},
+    )
     before = set(shop.folder.rglob("*"))
     assert (
         "1 of 1 files read, ran notes" in shop.cli("rehearse", PLAN, env={"PROVIDER_KEY": None}).out

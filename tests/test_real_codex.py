@@ -33,7 +33,7 @@ def read_diagnostic(shop, serve, cli, name, corpus, answer, evidence, **plan):
         "arms": {"control": {}, "treatment": treatment},
     }
     # Under load 0.155.0 at times loses a command's output, which rightly fails the call.
-    for run in ("r1", "r2", "r3") if cli == OLD_CODEX else ("r1",):
+    for run in (f"r{number}" for number in range(1, 9 if cli == OLD_CODEX else 2)):
         shop.plan(
             run_id=run,
             limits={"calls": 2, "tokens": 150_000},
@@ -247,7 +247,7 @@ def test_a_rehearsal_finds_a_rejected_flag_and_an_oversized_file(shop):
     shop.plan(runtime=runtime | {"args": ["--no-such-flag"]})
     assert "runtime_error" in shop.cli("rehearse", PLAN, expect=4).out
     shop.corpus([CASE | {"files": [{"path": "big.txt", "content": "0123456789\n" * 5000}]}])
-    shop.plan(runtime=runtime)
+    shop.plan(runtime=runtime, checks={"reads": "required"})
     assert "not sent whole" in shop.cli("rehearse", PLAN, expect=4).out
     assert not (shop.root / "runs").exists()
     assert not (shop.home / ".codex").exists()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
+from harness import ceilings
 from harness.digests import sha256
 from harness.judge.run_files import Chunks, RunFiles
 from harness.judge.trees import applied, difference, joined, only, overlaid
@@ -17,11 +18,12 @@ from harness.records.lock import Start, Tree
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import remove
 from harness.rooms.git import GitError
-from harness.rooms.one_commit import Commit, ignored_by, topmost
+from harness.rooms.one_commit import INDEX, Commit, ignored_by, topmost
 from harness.rooms.set_ups import stamp
 from harness.rooms.staging import Staged, as_staged, lay_over, stage
 
 _KEPT_COMMITS = 4
+_KEPT_IN_MEMORY = 48 * ceilings.MB
 
 
 @frozen(kw_only=True)
@@ -102,11 +104,13 @@ class _Unnamed:
 
 
 class Rooms:
-    """It keeps the last few commits that it made, for the repeats of a case."""
+    """It keeps the last few commits that it made, and the last one's files if they are small."""
 
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._commits: dict[str, _KeptCommit] = {}
+        self._last_files: dict[str, bytes] = {}
+        self._last_index: Iterable[bytes] = ()
         self._guard = threading.Lock()
 
     def make(self, recipe: Recipe, around: Surroundings, blobs: Chunks) -> Room:
@@ -138,11 +142,20 @@ class Rooms:
             tree = overlaid(tree, recipe.top)
         return Room(path, recipe, around, start, as_staged(path, tree), env_stamp, chunks)
 
+    def _through_memory(self, tree: Tree, chunks: Chunks) -> Chunks:
+        """Successive rooms have nearly the same files, which are then read and checked once."""
+        if sum(entry.bytes for entry in tree.files.values()) > _KEPT_IN_MEMORY:
+            return chunks
+        last, digests = self._last_files, (entry.sha256 for entry in tree.files.values())
+        held = self._last_files = {d: last.get(d) or b"".join(chunks(d)) for d in digests}
+        return lambda digest: (held[digest],) if digest in held else chunks(digest)
+
     def _stage_with_commit(
         self, path: str, recipe: Recipe, start: Tree, chunks: Chunks, around: Surroundings
     ) -> Tree:
         """Gives the files of `.git`."""
         tracked = only(start, recipe.start.has) if around.built else start
+        chunks = self._through_memory(tracked, chunks)
         key = sha256(encode([tracked, around.terms.sha256]))
         if kept := self._commits.get(key):
             stage(path, start, chunks, around.real_folder)
@@ -152,7 +165,7 @@ class Rooms:
                 with closing(Commit(folder, tracked, chunks)) as commit:
                     stage(path, start, commit.chunks, around.real_folder)
                     untracked = (p for p in start.paths if around.built and not tracked.has(p))
-                    tree = commit.finish(path, topmost(untracked, tracked))
+                    tree = commit.finish(path, topmost(untracked, tracked), self._last_index)
                 files = {e.sha256: _Unnamed(f"{folder}/{p}") for p, e in tree.files.items()}
             except GitError as error:
                 raise OSError(f"git could not make the room's commit: {error}") from error
@@ -160,7 +173,9 @@ class Rooms:
                 remove(folder)
             with self._guard:
                 kept = self._commits[key] = _KeptCommit(tree, files)
-                for old in list(self._commits)[:-_KEPT_COMMITS]:
+                self._last_index = files[tree.files[INDEX].sha256]
+                is_large = sum(entry.bytes for entry in tree.files.values()) > ceilings.ROOM_BYTES
+                for old in list(self._commits)[: -1 if is_large else -_KEPT_COMMITS]:
                     del self._commits[old]
         lay_over(path, kept.tree, kept.files.__getitem__, None)
         return kept.tree

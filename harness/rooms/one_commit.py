@@ -19,6 +19,7 @@ from harness.records.lock import EPOCH, Entry, Tree
 from harness.rooms.git import GitError, run_git
 from harness.rooms.staging import stage
 
+INDEX = ".git/index"
 _AUTHOR = "Developer <developer@example.invalid>"
 # With these two, the index holds for every copy of the room, and git need not rewrite it.
 _CONFIG = """\
@@ -33,7 +34,8 @@ _CONFIG = """\
 [gc]
 \tauto = 0
 """
-_IMPORT = ("-c", "fastimport.unpackLimit=0", "-c", "pack.compression=1", "-c", "core.fsync=none")
+# Compressing would take longer than all the rest of making a room.
+_IMPORT = ("-c", "fastimport.unpackLimit=0", "-c", "pack.compression=0", "-c", "core.fsync=none")
 # The files are as the commit holds them, so git must convert none.
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
 _FOLDERS = (".git/info", ".git/objects/pack", ".git/refs/heads", ".git/refs/tags")
@@ -76,8 +78,11 @@ class Commit:
             self._send(chunk)
             yield chunk
 
-    def finish(self, room: str, untracked: Iterable[str]) -> Tree:
-        """Once the room is staged. Gives the files of `.git`, which lie in this commit's folder."""
+    def finish(self, room: str, untracked: Iterable[str], earlier_index: Iterable[bytes]) -> Tree:
+        """Once the room is staged. Gives the files of `.git`, which lie in this commit's folder.
+
+        With another commit's index to start from, git reads only the files that differ.
+        """
         self._send(f"commit refs/heads/main\ncommitter {_AUTHOR} {EPOCH} +0000\n".encode())
         self._send(b"data 15\nInitial commit\n")
         for path, entry in self._tracked.files.items():
@@ -96,7 +101,12 @@ class Commit:
         shutil.rmtree(self._folder / ".git/logs", ignore_errors=True)
         self._write(**{"info/exclude": "".join(map(_exclusion, untracked))})
         env = _without_settings() | {"GIT_DIR": f"{self._folder}/.git", "GIT_WORK_TREE": room}
-        for command in (["read-tree", "HEAD"], ["update-index", "-q", "--refresh"]):
+        if index := b"".join(earlier_index):
+            (self._folder / INDEX).write_bytes(index)
+        for command in (
+            ["read-tree", "--reset", "-i", "HEAD"],
+            ["update-index", "-q", "--refresh"],
+        ):
             run_git(["-c", "core.fsync=none", *command], Path(room), env)
         return self._as_tree()
 
@@ -117,7 +127,7 @@ class Commit:
             if path.is_file()
         }
         # git distrusts an entry that is as new as the index itself.
-        times = {".git/index": self._tracked.newest + 1}
+        times = {INDEX: self._tracked.newest + 1}
         return Tree(files=files, empty_folders=_FOLDERS[2:], times=times)
 
 
