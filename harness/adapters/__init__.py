@@ -34,6 +34,11 @@ def instruction_files() -> frozenset[str]:
     return frozenset(path for name in NAMES for path in adapter_named(name).inherited_files)
 
 
+def is_loadable(path: str) -> bool:
+    """Whether any runtime would load this file of a room by itself."""
+    return any(adapter_named(name).loads(path) for name in NAMES)
+
+
 def _require(name: str) -> None:
     if name not in NAMES:
         raise EvidenceError(f"this harness does not have the adapter {name!r:.60}; {UPGRADE}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from attrs import frozen
 
 from harness import ceilings
+from harness.adapters import is_loadable
 from harness.digests import sha256_json
 from harness.errors import InputError
 from harness.freeze.inputs import Inputs
@@ -105,7 +106,7 @@ class _History:
             else:
                 executable = item.mode == EXECUTABLE
                 files[item.path] = Entry(sha256=digest, bytes=item.size, executable=executable)
-        self._inputs.repository_paths.update(files)
+        self._inputs.loadable_paths.update(filter(is_loadable, files))
         removed = tuple(sorted(gone - {*files, *links}))
         return Tree(base=base, files=files, links=links, removed=removed)
 

@@ -42,9 +42,9 @@ class Inputs:
     prompts: dict[str, dict[str, str]] = Factory(dict)
     # What a run stores before its first call, by digest.
     blobs: dict[str, Input] = Factory(dict)
-    # The digest of each case's commit's tree, every path in those, and where each repository lies.
+    # The digest of each case's commit's tree, the guides and skills in those, and the repositories.
     trees: dict[str, str] = Factory(dict)
-    repository_paths: set[str] = Factory(set)
+    loadable_paths: set[str] = Factory(set)
     checkouts: dict[str, Path] = Factory(dict)
     starts: dict[str, Start] = Factory(dict)
     environments: dict[str, Environment] = Factory(dict)

@@ -208,7 +208,7 @@ def tasks_of(file: PlanFile, inputs: Inputs, names: Sequence[str]) -> dict[str, 
         for case in inputs.chosen
         for name in names
         for supplied in files_for(case, name, inputs.sources)
-    } | inputs.repository_paths
+    } | inputs.loadable_paths
     tasks = {}
     for name in names:
         runtime, arm = runtime_of(file, name), file.arm(name)

@@ -114,7 +114,7 @@ def _files(pinned_plan: PinnedPlan) -> Iterator[str]:
         adapter, task = adapter_named(arm.runtime.adapter), task_of(lock, name)
         for case in inputs.chosen:
             sizes = {file.path: file.entry.bytes for file in files_for(case, name, inputs.sources)}
-            paths = [*sizes, *(instruction_files() & inputs.repository_paths if case.repo else ())]
+            paths = [*sizes, *(inputs.loadable_paths if case.repo else ())]
             for path, size in sizes.items():
                 problem = _never_loaded(arm.runtime.adapter, path, paths)
                 if problem := problem or adapter.file_warning(task, path, size, paths):

@@ -26,7 +26,7 @@ class RunFiles:
         self.lock = lock
         self._cases = cases
         self._blobs = blobs
-        self._starts = Starts(lock.sources, lock.source_shapes, self.read)
+        self._starts = Starts(lock.sources, lock.source_shapes, lambda name: b"".join(blobs(name)))
         self._supplied: dict[tuple[str, str], dict[str, Supplied]] = {}
         self._last_start: tuple[str, str, Tree] | None = None
 

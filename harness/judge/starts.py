@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from attrs import evolve, frozen
 
@@ -63,9 +63,9 @@ class Starts:
         self, sources: Sources, shapes: Mapping[str, Tree], read: Callable[[str], bytes]
     ) -> None:
         self.inline: dict[str, str] = {}
-        self._sources, self._shapes, self._read = sources, shapes, read
-        self._stored = lru_cache(maxsize=1024)(self._decoded)
-        self.repository = lru_cache(maxsize=2)(self._repository)
+        self._sources, self._shapes = sources, shapes
+        stored = lru_cache(maxsize=1024)(lambda name: decode(Tree, read(name), f"blobs/{name}"))
+        self.repository = lru_cache(maxsize=2)(partial(_whole_tree, stored))
 
     def supplied(self, files: Iterable[File]) -> list[Supplied]:
         found = expand(files, self._sources)
@@ -79,12 +79,10 @@ class Starts:
     def room(self, repository: str | None, top: Tree) -> Tree:
         return overlaid(self.repository(repository), top) if repository else top
 
-    def _repository(self, digest: str) -> Tree:
-        """A commit's tree is stored as its difference from an earlier case's."""
-        chain = [self._stored(digest)]
-        while base := chain[-1].base:
-            chain.append(self._stored(base))
-        return applied(*reversed(chain))
 
-    def _decoded(self, digest: str) -> Tree:
-        return decode(Tree, self._read(digest), f"blobs/{digest}")
+def _whole_tree(stored: Callable[[str], Tree], digest: str) -> Tree:
+    """A commit's tree is stored as its difference from an earlier case's."""
+    chain = [stored(digest)]
+    while base := chain[-1].base:
+        chain.append(stored(base))
+    return applied(*reversed(chain)) if chain[1:] else chain[0]

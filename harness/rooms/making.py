@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
+import msgspec
 from attrs import frozen
 
 from harness import ceilings
 from harness.digests import sha256
 from harness.judge.run_files import Chunks, RunFiles
 from harness.judge.trees import applied, difference, joined, only, overlaid
-from harness.records.codec import encode
 from harness.records.lock import Start, Tree
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import remove
@@ -156,7 +156,8 @@ class Rooms:
         """Gives the files of `.git`."""
         tracked = only(start, recipe.start.has) if around.built else start
         chunks = self._through_memory(tracked, chunks)
-        key = sha256(encode([tracked, around.terms.sha256]))
+        # Not `encode`, whose order of fields costs a copy of the whole tree.
+        key = sha256(msgspec.json.encode([tracked, around.terms.sha256]))
         if kept := self._commits.get(key):
             stage(path, start, chunks, around.real_folder)
         else:

@@ -13,7 +13,10 @@ from harness import ceilings
 from harness.rooms.git import GitError, run_git
 
 SUBMODULE, LINK, EXECUTABLE = "160000", "120000", "100755"
-_GIT = ("--no-replace-objects", "-c", "protocol.allow=never")
+# git would otherwise map a whole pack into memory, however large it is.
+_MEMORY = ("core.packedGitLimit=64m", "core.packedGitWindowSize=8m", "core.deltaBaseCacheLimit=48m")
+_SETTINGS = ("protocol.allow=never", *_MEMORY)
+_GIT = ("--no-replace-objects", *(word for setting in _SETTINGS for word in ("-c", setting)))
 
 
 class Item(NamedTuple):

@@ -165,6 +165,8 @@ def _new_run(layout: Layout, approved: ApprovedPlan, key: Key) -> Iterator[tuple
     with OpenRun.create(
         layout, lock.run_id, approved.lock_bytes, approved.approval.raw, inputs.blobs, key
     ) as run:
+        if approved.file:  # its preflight serves this run alone, which now has its own copies
+            inputs.blobs.clear()
         yield run, Judge(lock, RunFiles(lock, inputs.cases, run.blobs.chunks))
 
 

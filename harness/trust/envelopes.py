@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from attrs import frozen
 from cryptography.exceptions import InvalidSignature
+from msgspec import Raw
 
 from harness.digests import sha256
 from harness.errors import EvidenceError
@@ -26,11 +27,14 @@ def pae(payload_type: str, body: bytes) -> bytes:
 
 
 def sign(key: Key, predicate: Predicate, subjects: Mapping[str, str]) -> bytes:
-    listed = tuple(Subject(name, {"sha256": digest}) for name, digest in subjects.items())
+    # Each is encoded at once, since a seal may list a whole repository.
+    listed: Any = [Raw(encode(Subject(n, {"sha256": digest}))) for n, digest in subjects.items()]
     kind = f"{predicate.TYPE}:v{predicate.version}"
     body = encode(Statement("https://in-toto.io/Statement/v1", listed, kind, plain(predicate)))
+    del listed
     signature = base64.b64encode(key.sign(pae("application/vnd.in-toto+json", body))).decode()
     payload = base64.b64encode(body).decode()
+    del body
     signatures = (Signature(keyid=key.fingerprint, sig=signature),)
     return encode(Envelope(payload, "application/vnd.in-toto+json", signatures))
 

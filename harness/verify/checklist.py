@@ -22,7 +22,10 @@ from pathlib import Path
 
 from harness.errors import EvidenceError
 from harness.records.fields import FORMAT
+from harness.records.report import Report
+from harness.records.statements import Seal
 from harness.store.folder import RunFolder
+from harness.trust.envelopes import Signed
 from harness.verify.conduct import check_limits, check_trials
 from harness.verify.integrity import (
     check_approval,
@@ -61,14 +64,8 @@ def verify_run(path: Path, policy: Policy) -> Verification:
         seal = folder.seal()
     except EvidenceError as error:
         return verification(path.name, {"seal": Finding("fail", str(error))}, None)
-    if seal.predicate.version == FORMAT:
-        run = SealedRun(folder, seal, policy)
-        found = _run_checks(run)
-        report = run.report if "report" in found else None
-    else:
-        from harness.verify.older import verify_format_1
-
-        found, report = verify_format_1(path, policy)
+    found, report = _checked(folder, seal, policy)
+    del seal  # it lists every file, and regrading needs the memory
     if not (holds(found) and report):
         if policy.regrade and "verdicts" in found:  # a stranger's grader is never run
             found["verdicts"] = found["verdicts"].also(Finding("not_checked", "no grader was run"))
@@ -81,6 +78,17 @@ def verify_run(path: Path, policy: Policy) -> Verification:
     if report.run_id != path.name:
         warnings += (f"the folder {path.name} holds the run {report.run_id}",)
     return verification(report.run_id, found, report, warnings)
+
+
+def _checked(
+    folder: RunFolder, seal: Signed[Seal], policy: Policy
+) -> tuple[Findings, Report | None]:
+    if seal.predicate.version != FORMAT:
+        from harness.verify.older import verify_format_1
+
+        return verify_format_1(folder.path, policy)
+    found = _run_checks(run := SealedRun(folder, seal, policy))
+    return found, run.report if "report" in found else None
 
 
 def _run_checks(run: SealedRun) -> Findings:
