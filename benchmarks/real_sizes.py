@@ -75,7 +75,7 @@ def lines_of(path: Path) -> list[Any]:
 
 
 def repository_calls() -> Iterator[Line]:
-    source, commits = repository(4_000, 5_000, CALLS + 1)
+    source, commits = repository(4_000, 5_000, CALLS + 2)
     subprocess.run(
         f"mkdir tree && git -C {source} archive main | tar -xC tree", shell=True, check=True
     )
@@ -85,16 +85,16 @@ def repository_calls() -> Iterator[Line]:
         return timed("sh", "-c", "cp -a tree copy && rm -rf copy; " * CALLS)[0] / CALLS
 
     def calling(root: Path) -> float:
-        """From the start of the first call to the start of the last."""
+        """From the start of the second call to the start of the last."""
         run(approved(root))
         rows.extend((root / "runs/r/rows.jsonl").read_bytes().splitlines())
-        first, *_, last = lines_of(root / "runs/r/calls.jsonl")
+        _, first, *_, last = lines_of(root / "runs/r/calls.jsonl")
         shutil.rmtree(root)
         return float(last["elapsed"] - first["elapsed"]) / CALLS
 
     for isolation in ("process", "bubblewrap"):
         again, new, copy = medians(
-            lambda kind=isolation: calling(study(source, commits[:1], kind, repeats=CALLS + 1)),
+            lambda kind=isolation: calling(study(source, commits[:1], kind, repeats=CALLS + 2)),
             lambda kind=isolation: calling(study(source, commits, kind)),
             copying,
             rounds=3,

@@ -11,7 +11,7 @@ from harness import ceilings
 from harness.adapters import is_loadable
 from harness.digests import sha256_json
 from harness.errors import InputError
-from harness.freeze.inputs import Inputs
+from harness.freeze.inputs import CaseError, Inputs
 from harness.freeze.pins import PinSet
 from harness.judge.trees import folders_above
 from harness.paths import shown
@@ -80,9 +80,11 @@ class _History:
         removed = {os.path.normpath(file.path) for file in case.files if file.remove}
         for path, kind in self._unsupported.items():
             if removed.isdisjoint((path, *folders_above(path))):
-                raise GitError(
-                    f"{path!r} is {kind}, which a room cannot hold; if the case can do without it, "
-                    'list it in `files` with "remove": true'
+                raise CaseError(
+                    self._inputs.where(case),
+                    "repo",
+                    f"{path!r} is {kind}, which a room cannot hold",
+                    'if the case can do without it, list it in `files` with "remove": true',
                 )
         return self.trees[-1]
 

@@ -4,8 +4,7 @@ import os
 import posixpath
 from pathlib import Path
 
-from harness.errors import InputError
-from harness.freeze.inputs import Inputs
+from harness.freeze.inputs import CaseError, Inputs
 from harness.freeze.pins import PinSet
 from harness.judge.run_files import RunFiles
 from harness.records.corpus import Case, Grader
@@ -51,7 +50,7 @@ def refuse_missing_graders(lock: Lock, inputs: Inputs, graders: Graders) -> None
             and not _is_set_up(case, lock, graders)
             and (problem := _missing(case, case.grader, run_files, lock, found))
         ):
-            raise InputError(f"{inputs.where(case)}: expected.grader.command: {problem}")
+            raise CaseError(inputs.where(case), "expected.grader.command", *problem)
 
 
 def _is_set_up(case: Case, lock: Lock, graders: Graders) -> bool:
@@ -61,11 +60,12 @@ def _is_set_up(case: Case, lock: Lock, graders: Graders) -> bool:
 
 def _missing(
     case: Case, grader: Grader, run_files: RunFiles, lock: Lock, found: GraderPrograms
-) -> str | None:
+) -> tuple[str, str] | None:
+    """The problem, and its mend."""
     name, *words = grader.command
     for word in words:
         if word.startswith("../") and word not in found.arguments:
-            return f"there is no file {word} from the plan's folder; check the path"
+            return f"there is no file {word} from the plan's folder", "check the path"
     if "/" in name and not name.startswith(("/", "../", "~")):
         path = posixpath.normpath(name)
         trees = (
@@ -78,15 +78,16 @@ def _missing(
             return None
         if name not in found.programs:
             return (
-                f"{name} is no file of the case, and none in the plan's folder; if the agent is "
-                f'to make it, name it in the question or use ["sh", "-c", "{name}"]'
+                f"{name} is no file of the case, and none in the plan's folder",
+                "if the agent is to make it, name it in the question or "
+                f'use ["sh", "-c", "{name}"]',
             )
     if name not in found.programs:
         return None  # it is the image's
     if (program := found.programs[name]) is None:
-        return f"the program {name!r} cannot be found; install it, or give its path"
+        return f"the program {name!r} cannot be found", "install it, or give its path"
     if program.shebang and not (program.interpreter and program.interpreter.is_file()):
-        return f"{name} needs {program.shebang[0]!r}, which cannot be found; install it"
+        return f"{name} needs {program.shebang[0]!r}, which cannot be found", "install it"
     if not (program.shebang or os.access(program.path, os.X_OK)):
-        return f"{name} is not executable; run `chmod +x` on it"
+        return f"{name} is not executable", "run `chmod +x` on it"
     return None

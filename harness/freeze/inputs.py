@@ -28,6 +28,14 @@ from harness.store.blobs import Input
 from harness.words import suggestion
 
 
+class CaseError(InputError):
+    """Its parts are kept apart for an importer, whose user wrote no corpus and has other mends."""
+
+    def __init__(self, where: str, key: str, problem: str, mend: str) -> None:
+        super().__init__(f"{where}: {key}: {problem}; {mend}")
+        self.key, self.problem = key, problem
+
+
 @define(slots=False)
 class Inputs:
     path: Path

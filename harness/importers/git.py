@@ -14,6 +14,7 @@ from attrs import evolve, frozen
 
 from harness.errors import InputError
 from harness.freeze.environments import Builder
+from harness.freeze.inputs import CaseError
 from harness.freeze.locking import pin_valid_plan
 from harness.freeze.originals import use_of_the_original
 from harness.freeze.pinning import PinnedPlan
@@ -38,6 +39,12 @@ _INSTRUCTIONS = (
     "Make the change that follows to the repository in your working folder. "
     "Tests that you cannot see will check it."
 )
+_MENDS = {
+    "repo": "if the tests can do without it, name it with --without",
+    "expected.grader.command": "check --test, or install it with --setup",
+}
+# No study's name starts with a dot.
+_DRAFT, _KEPT = ".draft.json", ".kept"
 
 
 @frozen(kw_only=True)
@@ -133,7 +140,7 @@ class _Import:
             raise InputError(f"no commit gave a sound case, so nothing was written\n\n{reasons}")
         if study.why_not_isolated:
             warnings.append(f"the plan has no isolation: {study.why_not_isolated}")
-        study.write(cases, self._folder / "kept", self._environments, _INSTRUCTIONS)
+        study.write(cases, self._folder / _KEPT, self._environments, _INSTRUCTIONS)
         return Imported(
             corpus=study.corpus,
             plan=study.plan,
@@ -150,11 +157,13 @@ class _Import:
                 if self._environment.inputs == ():  # every commit has this same one
                     raise
                 yield _Candidate(fix, str(error))
+            except CaseError as error:
+                yield _Candidate(fix, f"{error.problem}; {_MENDS[error.key]}")
             except (InputError, GitError) as error:
-                yield _Candidate(fix, self._in_the_users_words(str(error), fix))
+                yield _Candidate(fix, str(error))
 
     def _draft(self, fix: Fix) -> PinnedPlan:
-        name, corpus = self._ids[fix.commit], self._folder / "case.json"
+        name, corpus = self._ids[fix.commit], self._folder / _DRAFT
         place = f"{self._study.name}/{name}"
         grader = evolve(
             self._grader,
@@ -189,17 +198,10 @@ class _Import:
         unwanted = tuple(f"{os.path.normpath(path)}/" for path in self._request.without)
         return [item for item in items if not f"{item.path}/".startswith(unwanted)]
 
-    def _in_the_users_words(self, message: str, fix: Fix) -> str:
-        """They wrote no corpus, so what would mend one is said as an option."""
-        reason = message.rpartition(f"case {self._ids[fix.commit]!r}")[2].lstrip(":, ")
-        reason = reason.replace('list it in `files` with "remove": true', "name it with --without")
-        reason = reason.replace("install it, or give its path", "install it with --setup")
-        return reason.replace("expected.grader.command", "--test")
-
     def _settled(self, case: Case, fix: Fix) -> Case:
         """As the project's corpus holds it."""
-        (self._folder / "kept").mkdir(exist_ok=True)
-        (self._folder / self._study.name / case.id).rename(self._folder / "kept" / case.id)
+        (self._folder / _KEPT).mkdir(exist_ok=True)
+        (self._folder / self._study.name / case.id).rename(self._folder / _KEPT / case.id)
         path = os.path.relpath(self._request.repository, self._study.corpus.parent)
         return evolve(case, question="", repo=Repo(path=path, commit=str(fix.parent)))
 

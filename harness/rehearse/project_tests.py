@@ -12,7 +12,7 @@ from harness.adapters.context import strings
 from harness.freeze.pinning import PinnedPlan
 from harness.gateway.scripted import Asked, Said, ToolCall
 from harness.records.corpus import Case, Grader
-from harness.records.lock import Arm
+from harness.records.lock import Arm, Start
 from harness.records.plan import Keep
 from harness.records.rows import Row
 from harness.rehearse.cases import CheckedCase
@@ -38,19 +38,12 @@ def project_test_findings(
         is_new = all((arm.runtime, arm.programs) != (a.runtime, a.programs) for a in arms.values())
         if adapter_named(arm.runtime.adapter).executable and is_new:
             arms[name] = evolve(arm, must_use=())
-    sound = [
-        found
-        for found in reversed(checked)
-        if (
-            found.case.repo
-            or found.case.environment
-            or "default" in pinned_plan.file.plan.environments
-        )
-        and all(finding.ok for finding in found.findings)
-    ]
-    for case, _, exit_code in (
-        {found.case.environment: found for found in sound}.values() if arms else ()
-    ):
+    by_environment: dict[str | None, CheckedCase] = {}
+    for found in checked if arms else ():
+        start = lock.starts.get(found.case.id, Start())
+        if (start.repository or start.environment) and all(f.ok for f in found.findings):
+            by_environment.setdefault(found.case.environment, found)
+    for case, _, exit_code in by_environment.values():
         assert case.grader is not None
         if obstacle := _obstacle(pinned_plan, case, case.grader):
             yield Finding(
