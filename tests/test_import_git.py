@@ -13,7 +13,7 @@ import tomlkit
 from harness import Project
 from repositories import Link, Repository, installing_pytest
 from scripts import CLAUDE, CODEX, everything, on
-from support import lines, merged, program, real_cli
+from support import lines, merged, program, real_cli, replace_in
 
 APP_PLAN = "plans/app.toml"
 ADD = "def add(a, b):\n    return a {} b\n"
@@ -238,3 +238,14 @@ def test_the_users_own_pytest_serves_with_no_set_up(shop):
     imported(shop, "--last", "1", "--test", f"{sys.executable} -m pytest")
     edit_plan(shop, runtime={"executable": real_cli(CODEX)})
     assert "only the grader has python" in shop.cli("rehearse", APP_PLAN).out
+
+
+def test_a_late_rehearsal_passes_over_a_sound_case_only_while_it_is_unchanged(shop, app):
+    package, env = shop.other_release()
+    replace_in(package / "rehearse/cases.py", "_THOROUGH_SECONDS = 30.0", "_THOROUGH_SECONDS = -1")
+    shop.env |= env
+    imported(shop, "--last", "1", "--test", "sleep 0.1; sh tests/check.sh", "--setup", "true")
+    edit_plan(shop, runtime={"adapter": "baseline", "executable": None})
+    assert "not tried again" in shop.cli("rehearse", APP_PLAN).out
+    next(shop.root.glob("corpus/app/*/tests/tests/check.sh")).write_text("true")
+    assert "the untouched room passes" in shop.cli("rehearse", APP_PLAN, expect=4).out

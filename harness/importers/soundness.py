@@ -80,7 +80,7 @@ def _as_it_ran(grader: Grader, first: _Run) -> Grader:
         raise first.unsound(f"with the fix, {first.report} reports no test that passed")
     seconds = max(_LEAST_SECONDS, math.ceil(_SLACK * (ended.seconds or 0)))
     env = grader.env if first.report else {}
-    return evolve(grader, junit=first.report, env=env, seconds=min(grader.seconds, seconds))
+    return evolve(grader, junit=first.report, env=env, seconds=float(min(grader.seconds, seconds)))
 
 
 def _turned(grader: Grader, before: list[_Run], after: list[_Run]) -> frozenset[str]:
