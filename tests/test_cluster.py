@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import trustme
 
+from repositories import Repository
 from support import CASE, HARNESS, PLAN, cases, free_port, is_alive, wait_for
 
 DASK = str(Path(HARNESS).with_name("dask"))
@@ -180,3 +182,20 @@ def test_a_coordinator_that_was_killed_resumes_and_ends_the_call_that_it_left(sh
     cluster.run("--resume")
     assert shop.verify().report.spent.calls == len(shop.launches) == 3
     assert not is_alive(shop.launches[0])
+
+
+def test_a_worker_makes_a_commits_room_in_its_own_copy_of_the_environment(shop, cluster):
+    app = Repository(shop)
+    app.commit({"app.py": "broken"})
+    shop.corpus([app.case("git diff | grep -q installed")])
+    shop.agent("sh('cat $HARNESS_ENV/word > app.py'); answer('')")
+    environments = {"default": {"setup": ["echo installed > $HARNESS_ENV/word"]}}
+    shop.plan(kind="study", runtime={"executable": "agent"}, environments=environments)
+    cluster.start()
+    shop.cli("build", PLAN, "--yes")
+    shop.approve()
+    cluster.add_worker("one")
+    assert "has not been built" in cluster.run(expect=3).err
+    shutil.copytree(shop.home / ".cache", shop.folder / "one/.cache", symlinks=True)
+    cluster.run()
+    assert (shop.rows()[0]["verdict"], shop.check(regrade=True).ok) == ("correct", True)

@@ -48,7 +48,7 @@ def test_the_commands_that_a_page_shows_work_in_a_new_folder(shop, name):
 def test_the_commands_that_need_a_paid_model_at_least_parse():
     shown = re.findall(r"^\$ harness (.*)", "".join(blocks("console", *PAGES)), re.MULTILINE)
     assert len(shown) > 5
-    for name, *arguments in map(shlex.split, shown):
+    for name, *arguments in (shlex.split(line, comments=True) for line in shown):
         command = harness.commands[name]
         if name == "import":
             command = command.commands[arguments.pop(0)]

@@ -1,5 +1,6 @@
 """Rooms that are made from a commit."""
 
+import gzip
 import json
 import shutil
 
@@ -172,3 +173,25 @@ def test_a_case_has_its_own_seconds(shop, app):
     shop.run(expect=None)
     verdicts = {row["case"]: row["verdict"] for row in shop.rows()}
     assert verdicts == {"short": "unfinished", "long": "correct"}
+
+
+def test_a_chain_hands_on_the_agents_own_commits_and_an_export_can_withhold_the_source(shop, app):
+    shop.corpus([app.case(expected=None)])
+    script = "echo more >> app.py; git commit -qam step; git gc -q; git rev-list --count HEAD"
+    shell_agent(shop, script, mode="chain", steps=3)
+    shop.run()
+    assert [row["answer"].strip() for row in shop.rows()] == ["2", "3", "4"]
+    shop.cli("export", "runs/r1", "--withhold", "corpus", "--withhold", "outputs")
+    archive = shop.root / "reports/r1.tar.gz"
+    assert b"echo ran" not in gzip.decompress(archive.read_bytes())
+    shop.cli("verify", archive, "--allow-withheld")
+
+
+def test_a_supplied_folder_may_be_a_packed_repository_with_linked_programs(shop, app):
+    app.commit({"node_modules/.bin/tool": Link("../../run.sh")})
+    app.git("gc", "-q")
+    shutil.copytree(app.path, shop.root / "corpus/app", symlinks=True)
+    shop.corpus([app.case(repo=None, files=[{"path": ".", "source": "app"}])])
+    shell_agent(shop, "node_modules/.bin/tool; git status --porcelain; git rev-list --count HEAD")
+    shop.run()
+    assert shop.rows()[0]["answer"].split() == ["ran", "3"]

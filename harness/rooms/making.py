@@ -22,7 +22,7 @@ from harness.rooms.one_commit import INDEX, Commit, ignored_by, topmost
 from harness.rooms.set_ups import stamp
 from harness.rooms.staging import Staged, as_staged, lay_over, stage
 
-_KEPT_COMMITS = 4
+_KEPT_COMMITS, _KEPT_ON_DISK = 16, 512 * ceilings.MB
 _KEPT_IN_MEMORY = 48 * ceilings.MB
 
 
@@ -175,8 +175,8 @@ class Rooms:
             with self._guard:
                 kept = self._commits[key] = _KeptCommit(tree, files)
                 self._last_index = files[tree.files[INDEX].sha256]
-                is_large = sum(entry.bytes for entry in tree.files.values()) > ceilings.ROOM_BYTES
-                for old in list(self._commits)[: -1 if is_large else -_KEPT_COMMITS]:
+                fitting = _KEPT_ON_DISK // sum(entry.bytes for entry in tree.files.values())
+                for old in list(self._commits)[: -max(1, min(fitting, _KEPT_COMMITS))]:
                     del self._commits[old]
         lay_over(path, kept.tree, kept.files.__getitem__, None)
         return kept.tree
