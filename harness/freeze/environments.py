@@ -175,7 +175,7 @@ class EnvironmentPinner:
                 isolation = Isolation(runtime=Conditions(adapter=self._runtimes[0].adapter))
             environ = dict(self._without_keys())
             recipe, progress = self._recipe(case), self._builder.progress
-            build(terms, recipe, isolation, folder, self._inputs.room_chunks, environ, progress)
+            build(terms, recipe, isolation, folder, self._inputs.trees_of.chunks, environ, progress)
             self._builder.built.append(folder.name)
             return _verified(folder)
 

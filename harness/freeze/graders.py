@@ -9,7 +9,7 @@ from harness.freeze.pins import PinSet
 from harness.judge.run_files import RunFiles
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Lock, Pin
-from harness.rooms.grader_programs import GraderPrograms, grader_commands
+from harness.rooms.grader_programs import GraderPrograms
 from harness.rooms.grading import Graders
 from harness.sandbox.isolation import Isolation
 
@@ -47,15 +47,15 @@ def refuse_missing_graders(lock: Lock, inputs: Inputs, graders: Graders) -> None
     for case in inputs.chosen:
         if (
             case.grader
-            and not _is_set_up(case, lock, graders)
+            and not _is_set_up(case, case.grader, lock, graders)
             and (problem := _missing(case, case.grader, run_files, lock, found))
         ):
             raise CaseError(inputs.where(case), "expected.grader.command", *problem)
 
 
-def _is_set_up(case: Case, lock: Lock, graders: Graders) -> bool:
+def _is_set_up(case: Case, grader: Grader, lock: Lock, graders: Graders) -> bool:
     """Whether the case's environment brings its grader's program."""
-    return not grader_commands([case], lock.starts, graders.environments)[0][0]
+    return graders.environments.brings(lock.start_of(case.id).environment, grader.command[0])
 
 
 def _missing(

@@ -59,7 +59,7 @@ class Inputs:
 
     @cached_property
     def trees_of(self) -> Starts:
-        return Starts(self.sources, self.shapes, self.read)
+        return Starts(self.sources, self.shapes, self.chunks)
 
     def where(self, case: Case) -> str:
         return f"{shown(self.path)}: case {case.id!r}"
@@ -72,10 +72,6 @@ class Inputs:
         if isinstance(held, Path):
             return file_chunks(held)
         return (held,) if isinstance(held, bytes) else held
-
-    def room_chunks(self, digest: str) -> Iterable[bytes]:
-        inline = self.trees_of.inline.get(digest)
-        return self.chunks(digest) if inline is None else (inline.encode(),)
 
     def keep(self, data: bytes) -> str:
         self.blobs[digest := sha256(data)] = data

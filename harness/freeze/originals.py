@@ -8,7 +8,6 @@ from pathlib import Path
 from harness.freeze.pinning import PinnedPlan
 from harness.paths import shown
 from harness.records.corpus import Case
-from harness.records.lock import Start
 from harness.rooms.set_ups import Built
 
 # How the installers of Python record an editable install.
@@ -39,7 +38,7 @@ def use_of_the_original(pinned_plan: PinnedPlan, case: Case) -> str | None:
 def _pointers(pinned_plan: PinnedPlan, case: Case) -> Iterator[tuple[str, str]]:
     """Each thing that may say where code is found, and what it says."""
     lock, runtime = pinned_plan.lock, next(iter(pinned_plan.runtimes.values()))
-    key = lock.starts.get(case.id, Start()).environment
+    key = lock.start_of(case.id).environment
     variables = [lock.environments[key].env if key else {}, case.grader.env if case.grader else {}]
     for name, value in (pair for table in variables for pair in table.items()):
         if name != "PATH":

@@ -28,6 +28,7 @@ from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.plan import Provider
 from harness.records.statements import Approval
+from harness.rooms.environments import Environments
 from harness.rooms.workspace import Workspace
 from harness.sandbox import programs
 from harness.sandbox.capture import Capture
@@ -195,7 +196,7 @@ def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Ite
 
 def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
     """Ours, and any that a runtime brings."""
-    images = {start.image for start in lock.environments.values()} - {None}
+    images = Environments(lock.environments).images
     yield from broken_isolation(
         evolve(runtime.isolation, image=image)
         for runtime in runtimes.values()

@@ -20,7 +20,7 @@ from harness.judge.starts import files_for
 from harness.plans.corpus import VARIABLE, check_pattern, room_path
 from harness.plans.plan_file import PlanFile
 from harness.records.corpus import Case
-from harness.records.lock import Arm, Lock, Start
+from harness.records.lock import Arm, Lock
 from harness.records.plan import EnvironmentPlan, Flag, Provider, Runtime
 from harness.store.layout import RUN_ID
 from harness.words import suggestion
@@ -344,7 +344,7 @@ def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:
 
 
 def _image(lock: Lock, case: Case) -> str | None:
-    key = lock.starts.get(case.id, Start()).environment
+    key = lock.start_of(case.id).environment
     return lock.environments[key].image if key else None
 
 

@@ -47,7 +47,6 @@ class PinnedRuntime:
     shown_args: tuple[str, ...]
     tools: Mapping[str, tuple[str, ...]]
     graders: Graders
-    environments: Environments
     readable: tuple[str, ...]
     isolation: Isolation
     user_config: Path | None
@@ -55,6 +54,10 @@ class PinnedRuntime:
     # The digests of all that a call launches or runs in, tools aside.
     programs: tuple[str | None, ...]
     tool_digests: dict[str, str | None]
+
+    @property
+    def environments(self) -> Environments:
+        return self.graders.environments
 
     @property
     def shown_program(self) -> Sequence[str]:
@@ -125,7 +128,6 @@ class RuntimePinner:
             shown_args=shown_args,
             tools=tools,
             graders=Graders(isolation, found_graders, environments),
-            environments=environments,
             readable=tuple(sorted(map(str, self._readable))),
             isolation=isolation,
             user_config=user_config,

@@ -27,7 +27,7 @@ def was_sound(layout: Layout, pinned_plan: PinnedPlan, case: Case) -> bool:
 def _note(layout: Layout, pinned_plan: PinnedPlan, case: Case) -> Path | None:
     """Only for a case whose commit and set-up say all that its tests depend on."""
     lock, grader = pinned_plan.lock, case.grader
-    key = lock.starts[case.id].environment if case.repo else None
+    key = lock.start_of(case.id).environment
     if not (layout.state and grader and case.repo and key and lock.environments[key].setup):
         return None
     name, arm = next(iter(lock.arms.items()))

@@ -62,17 +62,25 @@ class Fix:
         return [item for item in self.changes if not is_test(item.path)]
 
     @property
+    def sources(self) -> list[str]:
+        return [item.path for item in self.changes if is_source(item.path)]
+
+    @property
     def message(self) -> str:
         asked = ("log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%B")
         return self.repository.git(*asked, self.commit, "--").decode(errors="replace").strip()
 
-    def lines(self, sign: str) -> list[str]:
-        """The lines of source that it adds, for "+", or removes, for "-"."""
-        paths = [f":(literal){item.path}" for item in self.changes if is_source(item.path)]
+    def added_and_removed(self) -> tuple[list[str], list[str]]:
+        """Its lines of source."""
+        paths = [f":(literal){path}" for path in self.sources]
         asked = ("diff-tree", "-r", "-U0", "--no-ext-diff", "--no-textconv", str(self.parent))
         patch = self.repository.git(*asked, self.commit, "--", *paths[:1000]) if paths else b""
         lines = patch.decode(errors="replace").splitlines()
-        return [line[1:] for line in lines if line[:1] == sign and line[:4] != f"{sign * 3} "]
+        added, removed = (
+            [line[1:] for line in lines if line[:1] == sign and line[:4] != f"{sign * 3} "]
+            for sign in "+-"
+        )
+        return added, removed
 
     def export(self, items: Sequence[Item], corpus_folder: Path, source: str) -> tuple[File, ...]:
         """Writes the files as the fix left them, and gives what puts them in a room."""
@@ -106,7 +114,7 @@ def recent_fixes(repository: Repository) -> Iterator[Fix]:
         seen = 0
         for fix in page:
             seen += 1
-            if fix.tests and any(is_source(item.path) for item in fix.changes):
+            if fix.tests and fix.sources:
                 yield fix
         if seen < _PAGE:
             return

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import tomlkit
 from attrs import evolve, frozen
@@ -21,7 +20,7 @@ from harness.freeze.pinning import PinnedPlan
 from harness.freeze.sound_cases import note_as_sound
 from harness.freeze.trying import Tries
 from harness.importers.commands import environment_for, grader_for
-from harness.importers.fixes import Fix, is_source, named_fixes, recent_fixes
+from harness.importers.fixes import Fix, named_fixes, recent_fixes
 from harness.importers.giveaways import giveaway
 from harness.importers.new_study import Dropped, Imported, NewStudy
 from harness.importers.soundness import UnsoundError, sound_grader
@@ -60,12 +59,6 @@ class Request:
     junit: str | None = None
     without: Sequence[str] = ()
     seconds: float = 600.0
-
-
-class _Candidate(NamedTuple):
-    fix: Fix
-    # Pinned as a plan of its own, so that a fault in one drops no other. Or why it is dropped.
-    draft: PinnedPlan | str
 
 
 def import_git(study: NewStudy, request: Request, progress: Callable[[str], None]) -> Imported:
@@ -116,16 +109,12 @@ class _Import:
         }
 
     def run(self, tries: Tries) -> Imported:
-        def judged(candidate: _Candidate) -> tuple[Case, str] | str:
-            return (
-                candidate.draft
-                if isinstance(candidate.draft, str)
-                else _sound(self._study.layout, tries, candidate.draft)
-            )
+        def judged(draft: PinnedPlan | str) -> tuple[Case, str] | str:
+            return draft if isinstance(draft, str) else _sound(self._study.layout, tries, draft)
 
         study, cases, dropped, warnings = self._study, [], [], list[str]()
         isolated = study.isolation != "process"
-        results = tries.each(judged, self._candidates(), isolated=isolated)
+        results = tries.each(judged, self._drafts(), isolated=isolated)
         for number, (fix, result) in enumerate(zip(self._fixes, results, strict=True), 1):
             which = f"{number} of {len(self._fixes)}, {fix.commit[:7]}"
             if isinstance(result, str):
@@ -149,18 +138,19 @@ class _Import:
             warnings=tuple(warnings),
         )
 
-    def _candidates(self) -> Iterator[_Candidate]:
+    def _drafts(self) -> Iterator[PinnedPlan | str]:
+        """Each fix as a plan of its own, so that a fault in one drops no other; or that fault."""
         for fix in self._fixes:
             try:
-                yield _Candidate(fix, _why_no_fix(fix) or self._draft(fix))
+                yield _why_no_fix(fix) or self._draft(fix)
             except SetUpError as error:
                 if self._environment.inputs == ():  # every commit has this same one
                     raise
-                yield _Candidate(fix, str(error))
+                yield str(error)
             except CaseError as error:
-                yield _Candidate(fix, f"{error.problem}; {_MENDS[error.key]}")
+                yield f"{error.problem}; {_MENDS[error.key]}"
             except (InputError, GitError) as error:
-                yield _Candidate(fix, str(error))
+                yield str(error)
 
     def _draft(self, fix: Fix) -> PinnedPlan:
         name, corpus = self._ids[fix.commit], self._folder / _DRAFT
@@ -206,8 +196,7 @@ class _Import:
         return evolve(case, question="", repo=Repo(path=path, commit=str(fix.parent)))
 
     def _giveaways(self, fix: Fix) -> Iterator[str]:
-        sources = [item.path for item in fix.changes if is_source(item.path)]
-        if hint := giveaway(fix.message, fix.lines("+"), fix.lines("-"), sources):
+        if hint := giveaway(fix.message, *fix.added_and_removed(), fix.sources):
             question = shown(self._study.files / self._ids[fix.commit] / "question.md")
             yield f"{question} may give the fix away, since it {hint}"
 

@@ -25,8 +25,7 @@ class RunFiles:
     def __init__(self, lock: Lock, cases: Mapping[str, Case] | None, blobs: Chunks) -> None:
         self.lock = lock
         self._cases = cases
-        self._blobs = blobs
-        self._starts = Starts(lock.sources, lock.source_shapes, lambda name: b"".join(blobs(name)))
+        self._starts = Starts(lock.sources, lock.source_shapes, blobs)
         self._supplied: dict[tuple[str, str], dict[str, Supplied]] = {}
         self._last_start: tuple[str, str, Tree] | None = None
 
@@ -58,8 +57,7 @@ class RunFiles:
         return self.cases[name]
 
     def chunks(self, digest: str) -> Iterable[bytes]:
-        inline = self._starts.inline.get(digest)
-        return self._blobs(digest) if inline is None else (inline.encode(),)
+        return self._starts.chunks(digest)
 
     def read(self, digest: str) -> bytes:
         return b"".join(self.chunks(digest))
@@ -108,13 +106,13 @@ class RunFiles:
     def _start(self, case: str, arm: str) -> Tree:
         if (last := self._last_start) and last[:2] == (case, arm):
             return last[2]
-        lock, stated = self.lock, self.lock.starts.get(case)
+        lock = self.lock
         seed = {path: file.entry for path, file in self.supplied(case, arm).items()}
         if artifact := lock.arms[arm].artifact:
             seed[artifact.path] = artifact.entry
         own = Tree(files=seed, empty_folders=(lock.scratch,) if lock.scratch else ())
         shapes = list(shapes_of(self.case(case).files_in(arm), lock.source_shapes))
         own = joined(own, *shapes) if shapes or lock.scratch else own
-        room = self._starts.room(stated.repository if stated else None, own)
+        room = self._starts.room(lock.start_of(case).repository, own)
         self._last_start = case, arm, room
         return room

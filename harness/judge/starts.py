@@ -57,19 +57,25 @@ def shapes_of(files: Iterable[File], shapes: Mapping[str, Tree]) -> Iterator[Tre
 
 
 class Starts:
-    """`inline` has the text of each file met so far that the corpus itself holds, by digest."""
+    """The text of an inline file is known once that file has been met."""
 
     def __init__(
-        self, sources: Sources, shapes: Mapping[str, Tree], read: Callable[[str], bytes]
+        self, sources: Sources, shapes: Mapping[str, Tree], blobs: Callable[[str], Iterable[bytes]]
     ) -> None:
-        self.inline: dict[str, str] = {}
-        self._sources, self._shapes = sources, shapes
-        stored = lru_cache(maxsize=1024)(lambda name: decode(Tree, read(name), f"blobs/{name}"))
+        self._sources, self._shapes, self._blobs = sources, shapes, blobs
+        self._inline: dict[str, str] = {}
+        stored = lru_cache(maxsize=1024)(
+            lambda name: decode(Tree, b"".join(blobs(name)), f"blobs/{name}")
+        )
         self.repository = lru_cache(maxsize=2)(partial(_whole_tree, stored))
+
+    def chunks(self, digest: str) -> Iterable[bytes]:
+        inline = self._inline.get(digest)
+        return self._blobs(digest) if inline is None else (inline.encode(),)
 
     def supplied(self, files: Iterable[File]) -> list[Supplied]:
         found = expand(files, self._sources)
-        self.inline.update((f.entry.sha256, f.content) for f in found if f.content is not None)
+        self._inline.update((f.entry.sha256, f.content) for f in found if f.content is not None)
         return found
 
     def tree_of(self, files: Sequence[File]) -> Tree:

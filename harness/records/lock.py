@@ -221,9 +221,11 @@ class Lock(Terms):
     def trials(self) -> int:
         return self.trials_per_arm * len(self.arms)
 
+    def start_of(self, case: str) -> Start:
+        return self.starts.get(case) or Start()
+
     def seconds_for(self, case: str) -> float:
-        start = self.starts.get(case)
-        return (start and start.seconds) or self.limits.seconds_per_call
+        return self.start_of(case).seconds or self.limits.seconds_per_call
 
     def pin(self, role: str) -> Pin | None:
         return next((pin for pin in self.pins if pin.role == role), None)

@@ -13,7 +13,6 @@ from harness.graders import Grade
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import RunFiles
 from harness.records.corpus import Case, Grader
-from harness.records.lock import Start
 from harness.rehearse.broken_graders import why_broken
 from harness.rehearse.findings import Finding
 from harness.rooms.grading import GraderResult
@@ -126,7 +125,7 @@ class _CaseChecks:
     def _installed_copy(self, case: Case, grader: Grader) -> Iterator[Finding]:
         """A likely reason why the solution makes no difference."""
         arm, runtime = next(iter(self._pinned_plan.runtimes.items()))
-        built = runtime.environments.built(self._lock.starts.get(case.id, Start()).environment)
+        built = runtime.environments.built(self._lock.start_of(case.id).environment)
         room = self._run_files.first_room(case.id, arm).files
         for path in self._run_files.tree_of(grader.solution).files if built else ():
             if built and path in room and room[path].bytes and built.has(room[path].sha256):

@@ -12,7 +12,7 @@ from harness.adapters.context import strings
 from harness.freeze.pinning import PinnedPlan
 from harness.gateway.scripted import Asked, Said, ToolCall
 from harness.records.corpus import Case, Grader
-from harness.records.lock import Arm, Start
+from harness.records.lock import Arm
 from harness.records.plan import Keep
 from harness.records.rows import Row
 from harness.rehearse.cases import CheckedCase
@@ -40,7 +40,7 @@ def project_test_findings(
             arms[name] = evolve(arm, must_use=())
     by_environment: dict[str | None, CheckedCase] = {}
     for found in checked if arms else ():
-        start = lock.starts.get(found.case.id, Start())
+        start = lock.start_of(found.case.id)
         if (start.repository or start.environment) and all(f.ok for f in found.findings):
             by_environment.setdefault(found.case.environment, found)
     for case, _, exit_code in by_environment.values():

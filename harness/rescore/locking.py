@@ -32,7 +32,7 @@ from harness.judge.causes import ANSWERED
 from harness.judge.rules import newest
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.records.fields import FORMAT
-from harness.records.lock import Lock, Parent, Pin, Start
+from harness.records.lock import Lock, Parent, Pin
 from harness.records.plan import Limits, ModelJudge
 from harness.report.verified import VerifiedRun
 from harness.rescore.refusals import refuse_changed_cases, refuse_changed_plan
@@ -94,7 +94,7 @@ def pin_rescoring(
         for arm in old.arms
     }
     if graded := [case for case in inputs.chosen if case.grader]:
-        _pin_graders(graders, {old.starts.get(c.id, Start()).environment for c in graded}, pin_set)
+        _pin_graders(graders, {old.start_of(c.id).environment for c in graded}, pin_set)
     pin_set.own_code()
     pinned_parent = _store_parent(parent, inputs)
     pin_set.add(Pin(role="run", name="that is scored again", sha256=pinned_parent.seal))

@@ -5,7 +5,6 @@ Whatever runs a grader sets it up here, so that the same room gets the same grad
 
 import os
 import posixpath
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from glob import escape, glob
@@ -46,23 +45,18 @@ class GraderTask:
     seconds: float
     junit: str | None
     scored: bool
-    # The hidden files hold the program, so a file of that name beside the plan is another.
-    in_room: bool
 
     @classmethod
     def of(cls, run_files: RunFiles, case: str) -> "GraderTask | None":
         if (grader := run_files.case(case).grader) is None:
             return None
-        hidden = run_files.tree_of(grader.files)
-        program = posixpath.normpath(grader.command[0])
         return cls(
             command=grader.command,
             env=grader.env,
-            hidden=hidden,
+            hidden=run_files.tree_of(grader.files),
             seconds=grader.seconds,
             junit=grader.junit and posixpath.normpath(grader.junit),
             scored=grader.scored,
-            in_room="/" in grader.command[0] and hidden.has(program),
         )
 
 
@@ -153,19 +147,16 @@ class Graders:
     ) -> GraderResult:
         room, around, scrub = submission.room.path, submission.room.around, workspace.scrubber.text
         name, *words = task.command
-        own = around.program(name) or (
-            name
-            if "/" in name and submission.room.full_start.has(posixpath.normpath(name))
-            else None
+        installed, path = around.program(name), posixpath.normpath(name)
+        # If the case itself has the program, a file of that name beside the plan is another.
+        is_supplied = "/" in name and (
+            task.hidden.has(path) or submission.room.full_start.has(path)
         )
         argv, readable = self.found.resolved(
-            [own or name, *words], in_room=bool(own) or task.in_room
+            [installed or name, *words], in_room=bool(installed) or is_supplied
         )
-        output, home = (
-            Capture(workspace.scrubber, ceilings.MB),
-            tempfile.mkdtemp(dir=workspace.scratch),
-        )
-        try:
+        output = Capture(workspace.scrubber, ceilings.MB)
+        with workspace.temporary_folder() as home:
             self._prepare(task, submission, chunks)
             write_new(f"{home}/answer", [(submission.answer or "").encode()])
             env = {"PATH": programs.SYSTEM_PATH, "HOME": home, "TMPDIR": home}
@@ -181,8 +172,6 @@ class Graders:
             output.finish()
             tests = reported_tests(room, task.junit, scrub) if task.junit else None
             scores = stated_scores(home, "score", scrub) if task.scored else None
-        finally:
-            remove(home)
         return GraderResult(ended, output, tests, scores)
 
     def _prepare(self, task: GraderTask, submission: Submission, chunks: Chunks) -> None:

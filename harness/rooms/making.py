@@ -14,7 +14,7 @@ from harness import ceilings
 from harness.digests import sha256
 from harness.judge.run_files import Chunks, RunFiles
 from harness.judge.trees import applied, difference, joined, only, overlaid
-from harness.records.lock import Start, Tree
+from harness.records.lock import Tree
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import remove
 from harness.rooms.git import GitError
@@ -38,7 +38,7 @@ class Recipe:
 
     @classmethod
     def of(cls, run_files: RunFiles, case: str, arm: str, left: str | None = None) -> "Recipe":
-        stated = run_files.lock.starts.get(case, Start())
+        stated = run_files.lock.start_of(case)
         return cls(
             start=run_files.first_room(case, arm),
             left=run_files.tree(left) if left else None,

@@ -51,10 +51,10 @@ class Repository:
         self._batch: subprocess.Popen[bytes] | None = None
         self._guard = threading.Lock()
 
-    def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
+    def git(self, *arguments: str) -> bytes:
         if not self.path.is_dir():
             raise GitError("there is no such folder")
-        return run_git([*_GIT, *arguments], self.path, self._env, stdin)
+        return run_git([*_GIT, *arguments], self.path, self._env)
 
     def commit_named(self, name: str) -> str:
         try:

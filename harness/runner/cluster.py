@@ -87,11 +87,8 @@ class ClusterExecutor:
     ) -> Observation:
         address = next(a for a, name in reversed(self._names.items()) if name == spec.call.worker)
         # The room's files go with the spec. A grader's are asked for once the agent has ended.
-        files = {
-            entry.sha256: b"".join(coordinator.chunks(entry.sha256))
-            for tree in (spec.recipe.start, spec.room)
-            for entry in tree.files.values()
-        }
+        digests = {e.sha256 for tree in (spec.recipe.start, spec.room) for e in tree.files.values()}
+        files = {digest: b"".join(coordinator.chunks(digest)) for digest in digests}
         try:
             seen, blobs = self._attend(address, spec, files, coordinator, control)
         except Exception as error:  # Dask has many errors for a worker that has gone
