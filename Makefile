@@ -1,7 +1,8 @@
 PYTHON ?= python3
 TESTS ?= not soak
 BIN := .venv/bin
-CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283
+CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
+MINI := .tools/mini-swe-agent-2.4.6
 
 .PHONY: demo quick test lint clis benchmarks schemas
 
@@ -21,7 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # Private copies of the real CLIs. Without them, the tests that drive them skip.
-clis: $(CLIS:%=.tools/%/package.json)
+clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt
 
 benchmarks: .venv/installed-dev .tools/codex-0.177.3/package.json
 	scripts/offline $(BIN)/python benchmarks/measure.py
@@ -45,3 +46,12 @@ schemas: .venv/installed
 .tools/claude-%/package.json:
 	npm install --prefix $(@D) --ignore-scripts @anthropic-ai/claude-code@$*
 	cd $(@D)/node_modules/@anthropic-ai/claude-code && node install.cjs
+
+.tools/opencode-%/package.json:
+	npm install --prefix $(@D) --ignore-scripts opencode-ai@$*
+	cd $(@D)/node_modules/opencode-ai && node postinstall.mjs
+
+# Wheels, from which a test's set-up installs it with no network.
+.tools/mini-swe-agent-%/requirements.txt:
+	$(PYTHON) -m pip wheel --quiet --wheel-dir $(@D) mini-swe-agent==$*
+	echo mini-swe-agent==$* > $@

@@ -6,13 +6,20 @@ Each is one file, which is named as a plan names it and whose `ADAPTER` is the a
 import pkgutil
 from functools import cache
 from importlib import import_module
+from typing import Literal
 
 from harness.adapters.base import Adapter
+from harness.adapters.guides import SKILL_FILE
 from harness.errors import EvidenceError
+from harness.judge.globs import Globs
 from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
 
-_SHARED = ("base", "context", "outside", "shell", "trace")
+_SHARED = ("base", "context", "delivery", "guides", "outside", "shell", "trace")
+_GUIDES_OF_OTHER_AGENTS = (
+    *("AGENT.md", "GEMINI.md", "copilot-instructions.md"),
+    *(".cursorrules", ".windsurfrules", ".clinerules"),
+)
 NAMES = tuple(found.name for found in pkgutil.iter_modules(__path__) if found.name not in _SHARED)
 
 
@@ -34,9 +41,29 @@ def instruction_files() -> frozenset[str]:
     return frozenset(path for name in NAMES for path in adapter_named(name).inherited_files)
 
 
-def is_loadable(path: str) -> bool:
-    """Whether any runtime would load this file of a room by itself."""
-    return any(adapter_named(name).loads(path) for name in NAMES)
+def kind_of(path: str) -> Literal["guide", "skill"] | None:
+    """What a file was meant to be, even where no runtime would find it."""
+    name = path.rpartition("/")[2].lower()
+    if name == SKILL_FILE.lower():
+        return "skill"
+    is_guide = name in _guide_names() or (name.endswith(".md") and _loadable().match(path))
+    return "guide" if is_guide else None
+
+
+def may_be_loaded(path: str) -> bool:
+    return kind_of(path) is not None or _loadable().match(path)
+
+
+@cache
+def _guide_names() -> frozenset[str]:
+    paths = (*instruction_files(), *_GUIDES_OF_OTHER_AGENTS)
+    return frozenset(path.rpartition("/")[2].lower() for path in paths)
+
+
+@cache
+def _loadable() -> Globs:
+    every = (globs for name in NAMES for globs in adapter_named(name).loadable.values())
+    return Globs(dict.fromkeys(pattern for globs in every for pattern in globs.patterns))
 
 
 def _require(name: str) -> None:

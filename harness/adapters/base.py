@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from attrs import Factory, frozen
 
 from harness import ceilings
+from harness.adapters.guides import SKILL_FILE, Guide
 from harness.judge.globs import Globs
 from harness.paths import user_home
 from harness.records.lock import Loadable
@@ -60,6 +61,7 @@ class Task:
     limits: Limits
     provider: Provider | None
     tools: Sequence[str]
+    servers: Sequence[str] = ()
     must_use: Sequence[str]
     loads: Sequence[Loadable]
     as_json: bool
@@ -82,6 +84,8 @@ class Places:
     room: str
     home: str
     tmp: str
+    # The folder with a program for each MCP server, by the server's name.
+    servers: str
     # What the runtime's own sandbox must show: its installation, and the arm's tools.
     readable: Sequence[str]
     user_home: str
@@ -97,6 +101,8 @@ class Launch:
     env: Mapping[str, str] = Factory(dict)
     stdin: bytes
     folders: Sequence[str] = ()
+    # Written before the launch. One that starts with #! is made executable.
+    files: Mapping[str, str] = Factory(dict)
 
 
 @frozen(kw_only=True)
@@ -127,6 +133,10 @@ class Step:
     command: str | None = None
     # The file that a reading tool was asked for, in place of a command.
     opened: str | None = None
+    # The tool that was called, where that may be a server's, by the name that the model knows.
+    tool: str | None = None
+    # The name of a skill that the runtime loaded.
+    skill: str | None = None
     exit_code: int | None = None
     output: str | None = None
     rule: str = "cat-v1"
@@ -163,6 +173,9 @@ class Stream(ABC):
         # The final message may have been in a line that was too long to read.
         self.answer_lost = False
         self.retrying = False
+        # How many actions the runtime refused, or None if it does not say.
+        self.denied: int | None = None
+        self.failed_servers: list[str] = []
         # The runtime has said its last word, and can spend no more.
         self.over = False
 
@@ -179,6 +192,9 @@ class Stream(ABC):
         types = {found.decode() for found in re.findall(rb'"type"\s*:\s*"([\w.]+)"', head)}
         if head.lstrip().startswith(b"{") and types.isdisjoint(self.never_the_answer):
             self.answer_lost = True
+
+    def read_stderr(self, line: str) -> None:  # noqa: B027 (most have nothing to say there)
+        """Take one line of the runtime's own log."""
 
     @abstractmethod
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
@@ -222,7 +238,12 @@ class Adapter(ABC):
     version_env: ClassVar[Mapping[str, str]] = {}
     limits_requests: ClassVar[bool] = False
     records_context: ClassVar[bool] = False
+    # Where it looks in a room, the usual place first. Servers that are named there are ignored.
     loadable: ClassVar[Mapping[Loadable, Globs]] = {}
+    # It names the arm's tools to the model by itself.
+    lists_tools: ClassVar[bool] = False
+    # It may keep a server's tools from the model until that searches for them.
+    defers_server_tools: ClassVar[bool] = False
     # The parts of a request that are known to differ between identical calls.
     volatile_keys: ClassVar[tuple[str, ...]] = ()
     volatile_text: ClassVar[tuple[str, ...]] = ()
@@ -267,6 +288,13 @@ class Adapter(ABC):
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
         yield from ()
 
+    def ignored_argument(self, argv: Sequence[str]) -> str | None:
+        """Why an argument of the plan would have no effect in this launch."""
+        return None
+
+    def may_run_any_command(self, task: Task) -> bool | None:
+        return None
+
     def prompt_warning(self, prompt: str) -> str | None:
         return None
 
@@ -288,4 +316,24 @@ class Adapter(ABC):
         return None
 
     def loads(self, path: str) -> Loadable | None:
-        return next((kind for kind, globs in self.loadable.items() if globs.match(path)), None)
+        """As what it can be told to load a file of the room."""
+        found = (kind for kind, globs in self.loadable.items() if globs.match(path))
+        return next((kind for kind in found if kind != "servers"), None)
+
+    def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
+        """What keeps a guide or a skill from the model, and the mend. `room` has their texts."""
+        if self.loads(path):
+            return None
+        is_skill = path.lower().endswith(SKILL_FILE.lower())
+        if (places := self.loadable.get("skills" if is_skill else "instructions")) is None:
+            return "it loads no such file by itself; put the text in the arm's `instructions`"
+        usual = re.sub(r"\*+", lambda _: Guide(path, "").folder or "NAME", places.patterns[0])
+        return f"it does not look there; supply it as {usual} too"
+
+    def listing(self, name: str) -> str:
+        """A pattern for a skill or a server as the runtime lists it for the model."""
+        return rf"(?m)^- {re.escape(name)}(?:$|:| \()"
+
+    def server_prefix(self, server: str) -> str:
+        """How the name of each of the server's tools begins."""
+        return f"mcp__{server}__"

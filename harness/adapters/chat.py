@@ -28,6 +28,7 @@ class Chat(External):
     settings = ChatSettings
     needs_model = True
     needs_gateway = True
+    lists_tools = True
     volatile_keys = ("response_format",)  # in JSON steps it lists the case's files
 
     def launch(self, task: Task, places: Places) -> Launch:
@@ -61,6 +62,9 @@ class Chat(External):
                 "with tools = false the model can read and run nothing; "
                 'remove steps = "json", must_use and required reads'
             )
+
+    def may_run_any_command(self, task: Task) -> bool:
+        return task.runtime.isolation != "process"
 
     def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
         plain = not convert(task.runtime.settings, ChatSettings).tools

@@ -28,6 +28,7 @@ from harness.adapters.base import (
     exited,
     label,
 )
+from harness.adapters.guides import Guide
 from harness.judge.globs import Globs
 from harness.judge.models import same_model
 from harness.judge.rules.claude_bash_v1 import TrimmedRead
@@ -90,7 +91,8 @@ class Claude(Adapter):
         "instructions": Globs(
             ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/CLAUDE.md", ".claude/rules"]
         ),
-        "skills": Globs([".claude/skills/**/SKILL.md"]),
+        "skills": Globs([".claude/skills/*/SKILL.md"]),
+        "servers": Globs([".mcp.json"]),
     }
     volatile_keys = ("metadata",)
     volatile_text = (
@@ -101,17 +103,15 @@ class Claude(Adapter):
     def launch(self, task: Task, places: Places) -> Launch:
         settings = convert(task.runtime.settings, ClaudeSettings)
         argv = [*places.program, *_surroundings(task, settings)]
-        # No one is there to permit a command, and isolation holds whatever it does.
-        is_stated = not task.runtime.settings.keys().isdisjoint(
-            ("allowed_tools", "permission_mode")
-        )
-        own = (
-            settings.allowed_tools if is_stated or task.runtime.isolation == "process" else ["Bash"]
-        )
-        if allowed := [*own, *(f"Bash({tool}:*)" for tool in task.tools)]:
+        if task.servers:
+            servers = {name: {"command": f"{places.servers}/{name}"} for name in task.servers}
+            argv += ["--mcp-config", json.dumps({"mcpServers": servers})]
+        own = (*(f"Bash({tool}:*)" for tool in task.tools), *(f"mcp__{s}" for s in task.servers))
+        if allowed := [*settings.allowed_tools, *own]:
             argv += ["--allowedTools", *allowed]
+        mode = _permission_mode(task)
         argv += ["--model", str(task.model), "--effort", settings.effort]
-        argv += ["--permission-mode", settings.permission_mode, "--permission-prompts", "none"]
+        argv += ["--permission-mode", mode, "--permission-prompts", "none"]
         argv += ["--session-id", places.session, "--output-format", "stream-json", "--verbose"]
         env = {
             "SHELL": "/bin/bash",
@@ -122,6 +122,8 @@ class Claude(Adapter):
             "DISABLE_ERROR_REPORTING": "1",
             "DISABLE_AUTOUPDATER": "1",
         }
+        if mode == "bypassPermissions" and task.runtime.isolation != "process":
+            env["IS_SANDBOX"] = "1"  # or it refuses this mode to root
         if not settings.full_configuration:
             env["CLAUDE_CONFIG_DIR"] = f"{places.home}/cfg"
         elif places.user_config == f"{places.user_home}/.claude":
@@ -183,6 +185,32 @@ class Claude(Adapter):
         if delegates and task.limits.usd_cap is not None:
             yield "a sub-agent may use another model, so pin a price for each that it could ask for"
 
+    def ignored_argument(self, argv: Sequence[str]) -> str | None:
+        if "--safe-mode" in argv and any(word.startswith("--mcp-config") for word in argv):
+            return (
+                "--safe-mode, which keeps the room bare, drops the servers of --mcp-config; give "
+                'each to its arm, as in mcp.notes = { command = ["../bin/notes-server"] }'
+            )
+        return None
+
+    def may_run_any_command(self, task: Task) -> bool:
+        allowed = convert(task.runtime.settings, ClaudeSettings).allowed_tools
+        return _permission_mode(task) == "bypassPermissions" or "Bash" in allowed
+
+    def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
+        first = [name for name in ("CLAUDE.md", ".claude/CLAUDE.md") if name in room]
+        imported = rf"(?<!\S)@(?:\.\.?/)?{re.escape(path)}(?!\S)"
+        if any(re.search(imported, room[name]) for name in first):
+            return None
+        if path == "AGENTS.md" and first:
+            return f"{first[0]} takes its place; remove that, or supply this text as {first[0]}"
+        guide = Guide(path, room[path])
+        if path.startswith(".claude/rules/") and guide.stated("paths"):
+            return "with `paths`, a rule waits until such a file is read; remove that key"
+        if guide.stated("disable-model-invocation") == "true":
+            return "`disable-model-invocation` keeps it from the model; remove that key"
+        return super().why_not_loaded(path, room)
+
     def prompt_warning(self, prompt: str) -> str | None:
         if prompt.lstrip().startswith("/"):
             return "starts with /, which Claude Code runs as a command"
@@ -216,6 +244,14 @@ class Claude(Adapter):
         return None
 
 
+def _permission_mode(task: Task) -> str:
+    """No one is there to permit an action, and isolation holds whatever it does."""
+    is_stated = not task.runtime.settings.keys().isdisjoint(("allowed_tools", "permission_mode"))
+    if is_stated or task.runtime.isolation == "process":
+        return convert(task.runtime.settings, ClaudeSettings).permission_mode
+    return "bypassPermissions"
+
+
 def _surroundings(task: Task, settings: ClaudeSettings) -> list[str]:
     """The flags that decide what Claude Code loads, and which tools it offers."""
     if settings.full_configuration:
@@ -223,8 +259,12 @@ def _surroundings(task: Task, settings: ClaudeSettings) -> list[str]:
     tools = settings.tools
     if tools is None:
         tools = (*_BARE_TOOLS, *(["Skill"] if "skills" in task.loads else []))
-    # Either of the two bare flags would hide the room's own instructions.
-    mode = ["--setting-sources", "project"] if task.loads else ["--safe-mode", "--restricted"]
+    if {"instructions", "skills"} & set(task.loads):
+        mode = ["--setting-sources", "project"]  # each of the others hides the room's own files
+    else:
+        mode = [] if "servers" in task.loads else ["--safe-mode"]
+        is_free = _permission_mode(task) == "bypassPermissions"
+        mode += ["--setting-sources", "user"] if is_free else ["--restricted"]
     no_attribution = '{"attribution":{"commit":"","pr":""}}'
     return [*mode, "--strict-mcp-config", "--tools", ",".join(tools), "--settings", no_attribution]
 
@@ -318,6 +358,7 @@ class _Result:
     api_error_status: int | None = None
     error: Any = None
     stop_reason: str | None = None
+    permission_denials: tuple[Any, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -342,6 +383,12 @@ class _Progress:
 
 
 @frozen
+class _Server:
+    name: str
+    status: str
+
+
+@frozen
 class _RateLimit:
     status: str
 
@@ -360,6 +407,8 @@ class ClaudeStream(Stream):
         self._last_text = ""
         self._started_with: str | None = None
         self._error_code: str | None = None
+        self._denied_calls: set[str] = set()
+        self.denied = 0
 
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
         own = not message.get("parent_tool_use_id")
@@ -380,9 +429,7 @@ class ClaudeStream(Stream):
                         Tokens(input=self._this_reply.input, output=event.usage.tokens.output)
                     )
             case "system" if message.get("subtype") in _SYSTEM:
-                if message["subtype"] == "init":
-                    self._started_with = convert(message.get("model"), str | None)
-                self.retrying = message["subtype"] == "api_retry"
+                self._system(message)
                 yield Step("system", message["subtype"])
             case "rate_limit_event":
                 self._out_of_quota = (
@@ -423,6 +470,17 @@ class ClaudeStream(Stream):
             "runtime", f"Claude Code {exited(exit_code)}: {result.terminal_reason}: {said}"
         )
 
+    def _system(self, message: dict[str, Any]) -> None:
+        self.retrying = message["subtype"] == "api_retry"
+        if message["subtype"] == "init":
+            self._started_with = convert(message.get("model"), str | None)
+            servers = convert(message.get("mcp_servers") or (), tuple[_Server, ...])
+            self.failed_servers = [server.name for server in servers if server.status == "failed"]
+        elif message["subtype"] == "permission_denied":
+            self.denied = (self.denied or 0) + 1
+            if (call := convert(message.get("tool_use_id"), str | None)) in self._tool_calls:
+                self._denied_calls.add(str(call))
+
     def _assistant(self, message: _Message, *, own: bool) -> Iterator[Step]:
         if message.model == "<synthetic>":
             yield Step("assistant", "synthetic")
@@ -445,7 +503,8 @@ class ClaudeStream(Stream):
             if own and block.text:
                 self._last_text, self.answer_lost = block.text, False
             if block.type == "tool_use" and len(self._tool_calls) < _OPEN_TOOL_CALLS:
-                subject = str(block.input.get("file_path") or block.input.get("command") or "")
+                stated = map(block.input.get, ("file_path", "command", "skill"))
+                subject = str(next(filter(None, stated), ""))
                 self._tool_calls[block.id] = block.name, subject[:20_000]
                 command = subject if block.name == "Bash" else None
             yield Step(
@@ -458,7 +517,11 @@ class ClaudeStream(Stream):
 
     def _tool_result(self, block: _Block, *, own: bool) -> Step:
         tool, subject = self._tool_calls.pop(block.tool_use_id, ("", ""))
-        labels = "tool_result", label(tool, _TOOLS), "failed" if block.is_error else "completed"
+        status = "failed" if block.is_error else "completed"
+        if block.tool_use_id in self._denied_calls:
+            self._denied_calls.remove(block.tool_use_id)
+            status = "declined"
+        labels = "tool_result", label(tool, _TOOLS), status
         text = block.content if isinstance(block.content, str) else None
         exit_code = None if block.is_error else 0
         if tool == "Bash":
@@ -482,11 +545,19 @@ class ClaudeStream(Stream):
                 by_subagent=not own,
             )
         lists = tool == "Glob" and own
-        return Step(*labels, exit_code=exit_code, output=text if lists else None, lists=lists)
+        return Step(
+            *labels,
+            tool=tool,
+            skill=subject if tool == "Skill" else None,
+            exit_code=exit_code,
+            output=text if lists else None,
+            lists=lists,
+        )
 
     def _finish(self, message: dict[str, Any]) -> _Result:
         self.over = True
         self._result = result = convert(message, _Result)
+        self.denied = max(self.denied or 0, len(result.permission_denials))
         self.usd_estimate = result.total_cost_usd
         self.note_id(
             message.get("session_id") if message.get("session_id") not in self.ids else None

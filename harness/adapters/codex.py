@@ -27,6 +27,7 @@ from harness.adapters.base import (
     exited,
     label,
 )
+from harness.adapters.guides import Guide
 from harness.judge.globs import Globs
 from harness.records.fields import Count
 from harness.records.lock import Loadable
@@ -38,6 +39,12 @@ _INSTRUCTION_BYTES = 32_768
 _INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md")
 _FEATURES_OFF = ("plugins", "apps", "hooks", "goals", "view_image", "unbounded_connection_retries")
 _SANDBOXES = ("bwrap:", "sandbox-exec:")
+# As long as the other agents wait.
+_SERVER_START_SECONDS = 30
+_NAMES_ALONE_SINCE = (0, 177)
+# An action that Codex refuses, and a server that does not start, are only in its log.
+_REFUSED = re.compile(r"\S+ ERROR codex_core::tools::router: error=.*\b[Rr]eject(?:ed|ing)?\b")
+_NO_SERVER = re.compile(r"required MCP servers failed to initialize: ([\w-]+)")
 _EVENTS = (
     *("thread.started", "turn.started", "turn.completed", "turn.failed", "error"),
     *("item.started", "item.updated", "item.completed"),
@@ -53,6 +60,8 @@ _STATUSES = ("in_progress", "completed", "failed", "declined")
 class CodexSettings:
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] = "low"
     subagents: bool = False
+    # Newer versions list a skill by its name alone. Older ones refuse this setting.
+    skill_descriptions: bool = False
 
 
 class Codex(Adapter):
@@ -74,8 +83,10 @@ class Codex(Adapter):
     }
     loadable: ClassVar[Mapping[Loadable, Globs]] = {
         "instructions": Globs(_INSTRUCTION_FILES),
-        "skills": Globs([".agents/skills/**/SKILL.md"]),
+        "skills": Globs([".agents/skills/**/SKILL.md", ".codex/skills/**/SKILL.md"]),
+        "servers": Globs([".codex/config.toml"]),
     }
+    defers_server_tools = True
     volatile_keys = ("prompt_cache_key", "client_metadata", "id")
     volatile_text = (
         r"(?<=/codex-arg0)\w{6}",
@@ -136,8 +147,34 @@ class Codex(Adapter):
         return error and f"Codex's own sandbox cannot start here: {error}; {USER_NAMESPACES}"
 
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
-        if task.provider is None and convert(task.runtime.settings, CodexSettings).subagents:
+        settings = convert(task.runtime.settings, CodexSettings)
+        if task.provider is None and settings.subagents:
             yield "Codex leaves sub-agents out of its usage; add [provider] to count them"
+        number = tuple(map(int, re.findall(r"\d+", version or "")))
+        if (
+            "skills" in task.loads
+            and number >= _NAMES_ALONE_SINCE
+            and not settings.skill_descriptions
+        ):
+            yield (
+                f"Codex {version} tells the model each skill's name, and not its description; "
+                "that is its own default, which settings.skill_descriptions = true changes"
+            )
+
+    def may_run_any_command(self, task: Task) -> bool:
+        return True
+
+    def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
+        if path == "AGENTS.md" and room.get("AGENTS.override.md", "").strip():
+            return "AGENTS.override.md takes its place; remove that"
+        if self.loads(path) != "skills":
+            return super().why_not_loaded(path, room)
+        if room[path].startswith("\ufeff"):
+            return "a byte-order mark hides its front matter; save it without one"
+        return Guide(path, room[path]).lacks("description")
+
+    def server_prefix(self, server: str) -> str:
+        return _server_prefix(server)
 
     def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
         if path in _INSTRUCTION_FILES and size > _INSTRUCTION_BYTES:
@@ -147,6 +184,10 @@ class Codex(Adapter):
                 f"is too large to reach the model whole: Codex cuts at {_TOOL_OUTPUT_BYTES:,} bytes"
             )
         return None
+
+
+def _server_prefix(server: str) -> str:
+    return f"mcp__{server.replace('-', '_')}__"
 
 
 def _native_binary(package: Path) -> Path | None:
@@ -176,6 +217,16 @@ def _configuration(task: Task, places: Places) -> dict[str, object]:
         "skills": {"include_instructions": "skills" in task.loads, "bundled": {"enabled": False}},
         "features": dict.fromkeys(_FEATURES_OFF, False),
     }
+    if settings.skill_descriptions:
+        config["features.omit_skill_descriptions"] = False
+    for server in task.servers:
+        config[f"mcp_servers.{server}"] = {
+            "command": f"{places.servers}/{server}",
+            "env_vars": list(task.runtime.secrets),
+            "required": True,
+            "startup_timeout_sec": _SERVER_START_SECONDS,
+            "default_tools_approval_mode": "approve",
+        }
     if task.runtime.isolation == "process":
         # Codex's own read-only mode would show the corpus, and with it the answers.
         shown = {":minimal": "read", ":workspace_roots": task.runtime.access}
@@ -222,6 +273,8 @@ class _Item:
     command: str | None = None
     aggregated_output: str | None = None
     exit_code: int | None = None
+    server: str = ""
+    tool: str = ""
 
 
 @frozen(kw_only=True)
@@ -247,6 +300,12 @@ class CodexStream(Stream):
         self._failure: str | None = None
         self._sandbox_error: str | None = None
         self._a_command_ran = False
+        self.denied = 0
+
+    def read_stderr(self, line: str) -> None:
+        self.denied = (self.denied or 0) + bool(_REFUSED.match(line))
+        if server := _NO_SERVER.search(line):
+            self.failed_servers = [server[1]]
 
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
         kind = label(convert(message, Typed).type, _EVENTS) or "other"
@@ -296,6 +355,9 @@ class CodexStream(Stream):
             succeeded = item.status == "completed"
             exit_code = item.exit_code if succeeded else item.exit_code or None
             return Step(*labels, command=item.command, exit_code=exit_code, output=output)
+        elif item.type == "mcp_tool_call":
+            exit_code = 0 if item.status == "completed" else None
+            return Step(*labels, tool=_server_prefix(item.server) + item.tool, exit_code=exit_code)
         return Step(*labels)
 
     def _take_usage(self, usage: _Usage) -> None:

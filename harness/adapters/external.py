@@ -34,6 +34,7 @@ class _Ran:
     command: str
     exit_code: int | None = None
     output: str | None = None
+    denied: bool | None = None
 
 
 @frozen(kw_only=True)
@@ -67,8 +68,14 @@ class ExternalStream(Stream):
             case "command":
                 ran = convert(message, _Ran)
                 self.retrying = False
+                if ran.denied is not None:
+                    self.denied = (self.denied or 0) + ran.denied
                 yield Step(
-                    "command", command=ran.command, exit_code=ran.exit_code, output=ran.output
+                    "command",
+                    status="declined" if ran.denied else None,
+                    command=ran.command,
+                    exit_code=None if ran.denied else ran.exit_code,
+                    output=ran.output,
                 )
             case "usage":
                 self._add(message)

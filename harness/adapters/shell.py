@@ -1,8 +1,10 @@
-"""Recognising one simple shell command. Whatever a shell could expand or chain is refused."""
+"""Telling from a command's words what it ran. Whatever is in doubt is not recognised."""
 
 import posixpath
 import re
 from collections.abc import Collection, Sequence
+
+from attrs import Factory, define
 
 # Nothing longer is a plain read, and the bound keeps parsing cheap.
 _LONGEST = 16_000
@@ -14,6 +16,24 @@ _PIECES = re.compile(_PIECE)
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r"""\\([$`"\\])""")
 _SHELL = re.compile(r"(?:/.*/)?(?:bash|sh|zsh)")
 _CAT = ("cat", "/bin/cat", "/usr/bin/cat")
+# A word that may expand. What a substitution runs is not looked into.
+_LOOSE_WORD = (
+    r"""(?:[^\s;&|<>()'"`\\]|'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|`[^`]*+`|(?<=\$)\([^()]*+\))++"""
+)
+_TOKEN = re.compile(
+    r"(?:[ \t]|\\\n)*+(?:(?P<comment>#[^\n]*+)|(?P<operator>&&|\|\||\|&?|[;\n])"
+    rf"|(?P<redirection>(?:\d*+[<>]&?|\d*+>>|&>>?)[ \t]*+{_LOOSE_WORD})|(?P<word>{_LOOSE_WORD}))",
+    re.DOTALL,
+)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+# After one of these, the words no longer say what runs, or which program a name means.
+_IN_DOUBT = re.compile(
+    r"if|for|while|until|case|select|function|\{|!|exit|exec|return|trap|alias|eval|hash|kill"
+)
+_PATH_CHANGES = re.compile(r"""PATH=(?!["']?\$\{?PATH\b)""")
+_SAFE_REDIRECTION = re.compile(r".*(?:&\d|/dev/null)")
+# Each runs the rest of its words, after so many of its own.
+_WRAPPERS = {"env": 0, "time": 0, "command": 0, "nice": 0, "nohup": 0, "timeout": 1}
 
 
 def simple_command(command: str) -> list[str] | None:
@@ -23,6 +43,71 @@ def simple_command(command: str) -> list[str] | None:
             return _words(script)
         case words:
             return words
+
+
+def programs_run(command: str, *, succeeded: bool) -> set[str]:
+    """The programs that a command line must have started, given how it ended."""
+    match _words(command):
+        case [shell, "-c" | "-lc", script] if _SHELL.fullmatch(shell):
+            command = script
+    lists, is_whole = _lists(command[:_LONGEST]) if len(command) <= _LONGEST else ([], False)
+    ran: set[str] = set()
+    for number, pipelines in enumerate(lists if succeeded else lists[:1], 1):
+        is_last = succeeded and is_whole and number == len(lists)
+        # `a || b && c` that ends well has run c, and perhaps not b.
+        last_or = max((n for n, (before, _) in enumerate(pipelines) if before == "||"), default=-1)
+        for place, (_, stages) in enumerate(pipelines):
+            ended_well = is_last and place > last_or
+            for stage in stages if ended_well or not place else ():
+                if stage.program and (stage.starts or (ended_well and stage is stages[-1])):
+                    ran.add(stage.program)
+    return ran
+
+
+@define
+class _Stage:
+    """One command of a pipeline."""
+
+    words: list[str] = Factory(list)
+    # It has no redirection that could fail before it starts.
+    starts: bool = True
+
+    @property
+    def program(self) -> str | None:
+        rest = self.words
+        while rest and (_ASSIGNMENT.match(rest[0]) or rest[0] in _WRAPPERS):
+            rest = rest[1 + _WRAPPERS.get(rest[0], 0) :]
+        return next(iter(_words(rest[0]) or ()), None) if rest else None
+
+
+# Each pipeline of a list, with the operator before it.
+_List = list[tuple[str, list[_Stage]]]
+
+
+def _lists(script: str) -> tuple[list[_List], bool]:
+    """What `;` and newlines separate, up to the first thing in doubt; and whether that is all."""
+    lists: list[_List] = [[("", [stage := _Stage()])]]
+    place, script = 0, script.rstrip()
+    while place < len(script):
+        token = _TOKEN.match(script, place)
+        word = (token and token["word"]) or ""
+        is_doubtful = _IN_DOUBT.fullmatch(word) and not stage.program
+        if token is None or is_doubtful or _PATH_CHANGES.match(word):
+            stage.words.clear()
+            return lists, False
+        place, operator = token.end(), token["operator"]
+        stage.words += [word] if word else []
+        if token["redirection"] and not _SAFE_REDIRECTION.fullmatch(token["redirection"]):
+            stage.starts = False
+        if operator and stage.words:
+            stage = _Stage()
+            if operator in ("|", "|&"):
+                lists[-1][-1][1].append(stage)
+            elif operator in ("&&", "||"):
+                lists[-1].append((operator, [stage]))
+            else:
+                lists.append([("", [stage])])
+    return [one for one in lists if one[0][1][0].words], True
 
 
 def cat_operand(words: Sequence[str]) -> str | None:

@@ -23,6 +23,9 @@ from harness.scrub import Scrubber
 
 _LISTERS = ("ls", "find", "tree")
 _LISTS = re.compile(r"\b(?:ls|find|tree|rg --files)\b")
+_LOG_LINE_BYTES = 100_000
+# A shell's exit statuses for a program that it could not start.
+_NEVER_STARTED = (126, 127)
 _SHOW_A_PART = ("head", "tail", "sed")
 # From the attempt that shows least to the one that shows most.
 _SHOWN = (
@@ -48,6 +51,10 @@ class Subjects:
     rooms: Collection[str]
     # Each way to name a tool in a command, and the tool that it names.
     tools: Mapping[str, str]
+    # How the names of each server's tools begin, and the server.
+    servers: Mapping[str, str] = Factory(dict)
+    # Each way to name a skill, by its name or its path, and the skill's path.
+    skills: Mapping[str, str] = Factory(dict)
     # The files whose reads are recorded only where there is one.
     repository: Mapping[str, Entry] = Factory(dict)
     artifact: str | None = None
@@ -62,12 +69,15 @@ class Trace:
             path: Read(read="none", supplied_sha256=entry.sha256)
             for path, entry in subjects.files.items()
         }
+        # The tools and servers that were used with success, and with the skills, at all.
         self.tools_used: set[str] = set()
+        self.taken_up: set[str] = set()
         self.artifact_listed = False
         self._stream = stream
         self._subjects = subjects
         self._scrubber = scrubber
         self._lines = LineSplitter(ceilings.STREAM_LINE_BYTES)
+        self._log_lines = LineSplitter(_LOG_LINE_BYTES)
         self._named_outside: set[str] = set()
         self._undelivered: dict[str, Read] = {}
         self._folders = {".", *folders_of(chain(subjects.files, subjects.repository))}
@@ -84,9 +94,17 @@ class Trace:
         for line in lines:
             self._line(line)
 
+    def feed_stderr(self, chunk: bytes) -> None:
+        self._log(self._log_lines.feed(chunk))
+
     def finish(self) -> None:
         for line in self._lines.flush():
             self._line(line)
+        self._log(self._log_lines.flush())
+
+    def _log(self, lines: list[bytes | None]) -> None:
+        for line in filter(None, lines):
+            self._stream.read_stderr(line.decode(errors="replace"))
 
     def _line(self, line: bytes | None) -> None:
         if line is None:
@@ -112,7 +130,9 @@ class Trace:
             self._undelivered.clear()
         if self._subjects.outside and (words := step.command or step.opened):
             self._named_outside |= self._subjects.outside.named_in(words)
+        is_tool = self._note_uses(step)
         category = self._check(step)
+        category = "tool" if is_tool and category != "read" else category
         if len(self.events) == ceilings.EVENTS:
             self.events_dropped += 1
             return
@@ -126,6 +146,23 @@ class Trace:
             output_sha256=self._digest(step.output),
         )
         self.events.append(event)
+
+    def _note_uses(self, step: Step) -> bool:
+        """Whether the step is a use of one of the arm's tools or servers."""
+        subjects, succeeded = self._subjects, step.exit_code == 0
+        if succeeded and (named := step.opened or step.command):
+            self.taken_up.update(path for path in subjects.skills.values() if path in named)
+        if succeeded and step.skill and step.skill in subjects.skills:
+            self.taken_up.add(subjects.skills[step.skill])
+        found = {name for p, name in subjects.servers.items() if (step.tool or "").startswith(p)}
+        if step.command and subjects.tools:
+            programs = shell.programs_run(step.command, succeeded=succeeded)
+            found |= {subjects.tools[program] for program in programs & subjects.tools.keys()}
+        has_ended = step.exit_code is not None or step.status == "failed"
+        if has_ended and step.status != "declined" and step.exit_code not in _NEVER_STARTED:
+            self.taken_up |= found
+        self.tools_used |= found if succeeded else set()
+        return bool(found)
 
     def _check(self, step: Step) -> Category | None:
         artifact = self._subjects.artifact
@@ -145,9 +182,6 @@ class Trace:
             return "unrecognised"
         if (operand := shell.cat_operand(words)) and self._attempt(step, operand, whole=True):
             return "read"
-        if tool := self._subjects.tools.get(words[0]):
-            self.tools_used.update([tool] if step.exit_code == 0 else [])
-            return "tool"
         if words[0] in _SHOW_A_PART:
             self._attempt(step, words[-1], whole=False)
         return "listing" if words[0] in _LISTERS else "other"

@@ -8,6 +8,7 @@ from harness.adapters import adapter_named
 from harness.judge.prices import most_dollars_in_all, price_of
 from harness.judge.rules import answer_rules
 from harness.records.arms import arm_differences, evidence_gaps
+from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Provider, RunLimits
 from harness.words import counted_noun, shortened
@@ -47,11 +48,19 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
     lines += _per_arm(lock, "Data goes to", _destination)
     lines += _per_arm(lock, "Agent sees", _visibility)
     lines += (("Arms differ in", text) for text in arm_differences(lock))
+    lines += _servers(lock)
     lines += _rooms(lock)
     lines += judge_lines(lock, lock.trials)
     lines += _limits(lock, budget, calls_made)
     lines += _evidence(lock)
     return lines
+
+
+def _servers(lock: Lock) -> Iterator[Line]:
+    for name, arm in lock.arms.items():
+        for server, pinned in arm.mcp.items():
+            digest = f", digest {pinned.programs[0]:.12}" if any(pinned.programs[:1]) else ""
+            yield "MCP server", f"{server} in {name}: {shortened(' '.join(pinned.command))}{digest}"
 
 
 def _rooms(lock: Lock) -> Iterator[Line]:
@@ -150,6 +159,10 @@ def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
     yield from spend_lines(lock, budget)
     if limits.requests_per_call:
         yield "Requests", f"at most {limits.requests_per_call:,} a call, hard"
+    for name, arm in lock.arms.items():
+        if stated := without_defaults(arm.limits):
+            listed = ", ".join(f"{key} {value:,.15g}" for key, value in stated.items())
+            yield "Own limits", f"{name} has instead {listed}"
 
 
 def spend_lines(lock: Lock, budget: RunLimits) -> Iterator[Line]:

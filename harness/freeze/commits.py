@@ -8,12 +8,12 @@ from pathlib import Path
 from attrs import frozen
 
 from harness import ceilings
-from harness.adapters import is_loadable
+from harness.adapters import may_be_loaded
 from harness.digests import sha256_json
 from harness.errors import InputError
 from harness.freeze.inputs import CaseError, Inputs
 from harness.freeze.pins import PinSet
-from harness.judge.trees import folders_above
+from harness.judge.trees import applied, folders_above, link_target
 from harness.paths import shown
 from harness.records.codec import encode
 from harness.records.corpus import Case, Repo
@@ -46,6 +46,7 @@ def pin_commits(inputs: Inputs, pin_set: PinSet) -> None:
             history = histories.get(path) or histories.setdefault(path, _History(path, inputs))
             try:
                 inputs.trees[case.id] = history.tree_of(case, case.repo)
+                inputs.loadable[case.id] = history.loadable()
             except GitError as error:
                 raise InputError(f"{inputs.where(case)}: repo {shown(path)}: {error}") from error
     for path, history in histories.items():
@@ -64,6 +65,8 @@ class _History:
         self._pointers: set[str] = set()
         # What a room cannot hold, by its path in the latest tree.
         self._unsupported: dict[str, str] = {}
+        self._latest = Tree()
+        self._loadable: set[str] = set()
 
     def tree_of(self, case: Case, repo: Repo) -> str:
         if (commit := self._repository.commit_named(repo.commit)) != repo.commit.lower():
@@ -76,6 +79,8 @@ class _History:
             before, self._lines = set() if is_whole else self._lines, lines
             self._unsupported = {} if is_whole else self._unsupported
             difference = self._difference(before, lines, None if is_whole else self.trees[-1])
+            self._latest = difference if is_whole else applied(self._latest, difference)
+            self._loadable.update(filter(may_be_loaded, difference.files))
             self.trees.append(self._inputs.keep(encode(difference)))
         removed = {os.path.normpath(file.path) for file in case.files if file.remove}
         for path, kind in self._unsupported.items():
@@ -87,6 +92,13 @@ class _History:
                     'if the case can do without it, list it in `files` with "remove": true',
                 )
         return self.trees[-1]
+
+    def loadable(self) -> Tree:
+        """The latest tree's guides, skills and settings, and its links with what they lead to."""
+        tree = self._latest
+        targets = (link_target(path, target) for path, target in tree.links.items())
+        paths = sorted(tree.files.keys() & {*self._loadable, *targets})
+        return Tree(files={path: tree.files[path] for path in paths}, links=tree.links)
 
     def _difference(self, before: set[bytes], after: set[bytes], base: str | None) -> Tree:
         gone = {Item.of(line).path for line in before - after}
@@ -108,7 +120,6 @@ class _History:
             else:
                 executable = item.mode == EXECUTABLE
                 files[item.path] = Entry(sha256=digest, bytes=item.size, executable=executable)
-        self._inputs.loadable_paths.update(filter(is_loadable, files))
         removed = tuple(sorted(gone - {*files, *links}))
         return Tree(base=base, files=files, links=links, removed=removed)
 

@@ -14,7 +14,7 @@ from harness.digests import file_chunks, sha256, sha256_json
 from harness.errors import InputError
 from harness.freeze.pins import PinSet
 from harness.freeze.sources import pin_source
-from harness.judge.starts import Starts, expand, files_for, shapes_of
+from harness.judge.starts import Starts, Supplied, expand, shapes_of, with_arm_files
 from harness.judge.trees import folders_of
 from harness.paths import as_text, read_limited, shown
 from harness.plans import prompts
@@ -50,9 +50,11 @@ class Inputs:
     prompts: dict[str, dict[str, str]] = Factory(dict)
     # What a run stores before its first call, by digest.
     blobs: dict[str, Input] = Factory(dict)
-    # The digest of each case's commit's tree, the guides and skills in those, and the repositories.
+    # By case: the digest of its commit's tree, and the part of that which a runtime may load.
     trees: dict[str, str] = Factory(dict)
-    loadable_paths: set[str] = Factory(set)
+    loadable: dict[str, Tree] = Factory(dict)
+    # By arm, for those that have `files` or `remove`.
+    arm_files: dict[str, Tree] = Factory(dict)
     checkouts: dict[str, Path] = Factory(dict)
     starts: dict[str, Start] = Factory(dict)
     environments: dict[str, Environment] = Factory(dict)
@@ -60,6 +62,10 @@ class Inputs:
     @cached_property
     def trees_of(self) -> Starts:
         return Starts(self.sources, self.shapes, self.chunks)
+
+    def supplied(self, case: Case, arm: str) -> list[Supplied]:
+        files = self.trees_of.supplied(case.files_in(arm))
+        return with_arm_files(files, self.arm_files.get(arm))
 
     def where(self, case: Case) -> str:
         return f"{shown(self.path)}: case {case.id!r}"
@@ -159,7 +165,7 @@ def write_prompts(file: PlanFile, inputs: Inputs, arms: Sequence[str], scratch: 
     for case in inputs.chosen:
         inputs.prompts[case.id] = {}
         for name in arms:
-            arm, files = file.arm(name), files_for(case, name, inputs.sources)
+            arm, files = file.arm(name), inputs.supplied(case, name)
             _check_room(case.files_in(name), inputs, f"{inputs.where(case)}, arm {name}")
             if case.repo and any(f.path.partition("/")[0] == ".git" for f in files):
                 raise InputError(f"{inputs.where(case)}: `repo` makes its own .git; supply none")

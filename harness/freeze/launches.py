@@ -23,9 +23,10 @@ def task_of(
     return Task(
         runtime=arm.runtime,
         model=arm.runtime.model_at(step),
-        limits=lock.limits,
+        limits=lock.limits_of(arm_name),
         provider=arm.provider,
         tools=tuple(arm.tools),
+        servers=tuple(arm.mcp),
         must_use=arm.must_use,
         loads=arm.loads,
         as_json=lock.answer == "json",
@@ -49,22 +50,33 @@ def whole_launch(
 ) -> Launch:
     """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
     launch = adapter_named(task.runtime.adapter).launch(task, places)
+    env = call_variables(task, places, environ, around, launch.env)
+    env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
+    if task.tools:
+        env["PATH"] = f"{tools}:{env.get('PATH', SYSTEM_PATH)}"
+    return evolve(launch, env=env)
+
+
+def call_variables(
+    task: Task,
+    places: Places,
+    environ: Mapping[str, str],
+    around: Surroundings | None,
+    of_adapter: Mapping[str, str],
+) -> dict[str, str]:
+    """Less the secrets and the arm's tools."""
     if task.runtime.room == "in-place":
         key = task.provider and task.provider.key_env
         env = {name: value for name, value in environ.items() if name != key}
     else:
         env = {"PATH": SYSTEM_PATH, "HOME": places.home, "TMPDIR": places.tmp}
         env |= {"LANG": "C.UTF-8", "TZ": "UTC"}
-    env |= launch.env
-    if around:  # set-up's programs lead even a PATH that the runtime sets
-        own = {name: value for name, value in task.runtime.env.items() if name != "PATH"}
-        env = around.variables(env | task.runtime.env) | own
-    else:
-        env |= task.runtime.env
-    env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
-    if task.tools:
-        env["PATH"] = f"{tools}:{env.get('PATH', SYSTEM_PATH)}"
-    return Launch(argv=launch.argv, env=env, stdin=launch.stdin, folders=launch.folders)
+    env |= of_adapter
+    if around is None:
+        return env | task.runtime.env
+    # Set-up's programs lead even a PATH that the runtime sets.
+    own = {name: value for name, value in task.runtime.env.items() if name != "PATH"}
+    return around.variables(env | task.runtime.env) | own
 
 
 def launch_line(
@@ -77,6 +89,7 @@ def launch_line(
         room="{room}",
         home="{home}",
         tmp="{tmp}",
+        servers="{servers}",
         readable=["{pinned programs}"],
         user_home="{user's home}",
         user_config="{user's configuration}",

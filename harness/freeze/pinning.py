@@ -1,7 +1,7 @@
 """Measuring all that a plan depends on. Freeze saves the result, and preflight compares it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from attrs import evolve, frozen
@@ -10,6 +10,7 @@ from harness.adapters import adapter_named
 from harness.adapters.base import Task
 from harness.digests import sha256
 from harness.errors import InputError
+from harness.freeze.arm_files import pin_arm_files
 from harness.freeze.commits import pin_commits
 from harness.freeze.donors import Donors
 from harness.freeze.environments import Builder, EnvironmentPinner
@@ -33,9 +34,10 @@ from harness.freeze.pins import PinSet
 from harness.freeze.runtimes import PinnedRuntime, RuntimePinner, runtime_of
 from harness.freeze.secrets import credentials_in, scrubber_for, without_credentials
 from harness.freeze.stated_pins import pin_stated
+from harness.freeze.treatments import RoomGuides, treatments_of
 from harness.judge.rules import newest
 from harness.judge.ruling import ROLES
-from harness.judge.starts import expand, files_for
+from harness.judge.starts import expand, with_arm_files
 from harness.plans.corpus import room_path
 from harness.plans.plan_file import PlanFile
 from harness.plans.prompts import RESUBMISSION
@@ -55,6 +57,7 @@ class PinnedPlan:
     file: PlanFile
     lock: Lock
     inputs: Inputs
+    guides: RoomGuides
     runtimes: Mapping[str, PinnedRuntime]
     pin_set: PinSet
 
@@ -85,8 +88,9 @@ def pin_plan(
         inputs.chosen = []
     names = arm_names(file, inputs.chosen) if inputs.chosen or not expected else list(expected.arms)
 
-    tasks = tasks_of(file, inputs, names)
-    credentials = [found for name in names for found in credentials_in(runtime_of(file, name))]
+    guides = RoomGuides(inputs, names)
+    tasks = tasks_of(file, inputs, names, guides.paths)
+    credentials = [found for name in names for found in credentials_in(file, name)]
     scrubber = scrubber_for(list(tasks.values()), plan.judge, credentials, os.environ)
     hidden = hidden_from_agents(layout, inputs.path, file.path, *inputs.checkouts.values())
     environments = Environments(inputs.environments, layout.environments)
@@ -101,7 +105,9 @@ def pin_plan(
             resuming=resuming,
         )
         arm = _arm(file, name, task, runtimes[name], scrubber, scratch)
-        arms[name] = evolve(arm, own_files=_own_files(inputs, name, names))
+        arms[name] = evolve(
+            arm, files=inputs.arm_files.get(name), own_files=_own_files(inputs, name, names)
+        )
         pin_set.data("launch", f"of {name}", encode(arms[name].launch))
 
     goldens: tuple[Golden, ...] = ()
@@ -146,8 +152,11 @@ def pin_plan(
         prompts=inputs.prompts,
         pins=tuple(pins.values()),
         impossible_cases=impossible_cases(inputs.chosen, plan.impossible),
+        treatments=treatments_of(arms, guides),
     )
-    return PinnedPlan(file=file, lock=lock, inputs=inputs, runtimes=runtimes, pin_set=pin_set)
+    return PinnedPlan(
+        file=file, lock=lock, inputs=inputs, guides=guides, runtimes=runtimes, pin_set=pin_set
+    )
 
 
 def pin_inputs(
@@ -158,6 +167,7 @@ def pin_inputs(
     check_expectations(inputs)
     refuse_unknown_matches(inputs)
     arms = arm_names(file, inputs.chosen)
+    pin_arm_files(file, inputs, pin_set)
     write_prompts(file, inputs, arms, scratch_of(file))
     if builder and pin_set.problems:  # nothing is built from a room that lacks a file
         raise InputError(str(pin_set.problems[0]))
@@ -198,29 +208,30 @@ def scratch_of(file: PlanFile) -> str | None:
     return clean
 
 
-def tasks_of(file: PlanFile, inputs: Inputs, names: Sequence[str]) -> dict[str, Task]:
+def tasks_of(
+    file: PlanFile, inputs: Inputs, names: Sequence[str], guides: Collection[str] = ()
+) -> dict[str, Task]:
+    """`guides` are the paths of the guides and skills that any room has."""
     plan = file.plan
     writes = (
         plan.mode == "chain" or plan.keep.outputs or any(c.grader or c.repo for c in inputs.chosen)
     )
-    supplied = {
-        supplied.path
-        for case in inputs.chosen
-        for name in names
-        for supplied in files_for(case, name, inputs.sources)
-    } | inputs.loadable_paths
     tasks = {}
     for name in names:
         runtime, arm = runtime_of(file, name), file.arm(name)
+        adapter = adapter_named(runtime.adapter)
         access = runtime.access or ("write" if writes else "read")
         # What one arm supplies, all arms load, so that the arms differ in the file alone.
-        loads: set[Loadable | None] = set(map(adapter_named(runtime.adapter).loads, supplied))
+        loads: set[Loadable | None] = set(map(adapter.loads, guides))
+        if "servers" in adapter.loadable and any(other.mcp for other in plan.arms.values()):
+            loads.add("servers")
         tasks[name] = Task(
             runtime=evolve(Conditions(**fields_of(runtime, Conditions)), access=access),
             model=runtime.model_at(1),
-            limits=plan.limits,
+            limits=plan.limits.under(arm.limits),
             provider=file.provider_of(name),
             tools=tuple(arm.tools),
+            servers=tuple(arm.mcp),
             must_use=arm.must_use,
             loads=tuple(sorted(kind for kind in loads if kind)),
             as_json=plan.answer == "json",
@@ -232,7 +243,12 @@ def tasks_of(file: PlanFile, inputs: Inputs, names: Sequence[str]) -> dict[str, 
 def _own_files(inputs: Inputs, arm: str, arms: Sequence[str]) -> tuple[str, ...]:
     own: dict[str, None] = {}
     for case in inputs.chosen:
-        added = {name: expand(case.files_by_arm.get(name, ()), inputs.sources) for name in arms}
+        added = {
+            name: with_arm_files(
+                expand(case.files_by_arm.get(name, ()), inputs.sources), inputs.arm_files.get(name)
+            )
+            for name in arms
+        }
         shared = set.intersection(*({(f.path, f.entry) for f in files} for files in added.values()))
         own |= {f.path: None for f in added[arm] if (f.path, f.entry) not in shared}
     return tuple(own)
@@ -254,6 +270,8 @@ def _arm(
         runtime_version=pinned.pin.version if pinned.pin else None,
         provider=task.provider,
         tools=pinned.tool_digests,
+        mcp={server: found.as_locked(scrubber) for server, found in pinned.servers.items()},
+        limits=stated.limits,
         must_use=stated.must_use,
         launch=launch_line(task, pinned.shown_program, pinned.shown_args, scrubber),
         loads=tuple(task.loads),

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
@@ -16,16 +17,18 @@ from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import proposal
 from harness.freeze.runtimes import runtime_of
 from harness.judge.prices import price_of
-from harness.judge.starts import files_for
 from harness.plans.corpus import VARIABLE, check_pattern, room_path
 from harness.plans.plan_file import PlanFile
 from harness.records.corpus import Case
 from harness.records.lock import Arm, Lock
-from harness.records.plan import EnvironmentPlan, Flag, Provider, Runtime
+from harness.records.plan import ArmPlan, EnvironmentPlan, Flag, Provider, Runtime
 from harness.store.layout import RUN_ID
 from harness.words import suggestion
 
 _TOOL = re.compile(r"\w[\w.+-]*")
+_SERVER = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[_-][A-Za-z0-9]+)*")
+# It is a part of each tool's name, of which providers take 64 characters.
+_SERVER_NAME_CHARACTERS = 30
 
 # Whether the plan breaks the rule, the place in the plan, and the problem with its mend.
 Requirement = tuple[object, str, str]
@@ -142,12 +145,43 @@ def _shape_rules(file: PlanFile) -> Iterator[Requirement]:
         yield not name.strip() or not name.isprintable(), "arms", f"{name!r} is no name; rename it"
         for tool in arm.tools:
             yield not _TOOL.fullmatch(tool), f"arms.{name}.tools", f"{tool!r} is no command name"
+        known = [*arm.tools, *arm.mcp]
         for tool in arm.must_use:
-            mend = suggestion(tool, arm.tools) if arm.tools else "add it to `tools`"
-            yield tool not in arm.tools, f"arms.{name}.must_use", f"{tool!r} is no tool; {mend}"
+            mend = suggestion(tool, known) if known else "add it to `tools` or `mcp`"
+            yield tool not in known, f"arms.{name}.must_use", f"{tool!r} is no tool; {mend}"
         runtime = runtime_of(file, name)
+        yield from _server_rules(arm, runtime, f"arms.{name}.mcp")
         yield runtime.models and not chain, "runtime.models", 'a relay needs mode = "chain"'
     yield plan.runtime.models and not chain, "runtime.models", 'a relay needs mode = "chain"'
+
+
+def _server_rules(arm: ArmPlan, runtime: Runtime, place: str) -> Iterator[Requirement]:
+    adapter = adapter_named(runtime.adapter)
+    yield (
+        arm.mcp and "servers" not in adapter.loadable,
+        place,
+        f"{runtime.adapter} cannot be given a server; offer it as one of the arm's `tools`",
+    )
+    prefixes = Counter(adapter.server_prefix(name).lower() for name in arm.mcp)
+    for name, server in arm.mcp.items():
+        yield (
+            not _SERVER.fullmatch(name) or len(name) > _SERVER_NAME_CHARACTERS,
+            place,
+            f"{name!r} is no name of a server; use up to {_SERVER_NAME_CHARACTERS} letters and "
+            "digits, with a single - or _ between words",
+        )
+        own = adapter.server_prefix(name).lower()
+        yield (
+            name in arm.tools or sum(n for p, n in prefixes.items() if p.startswith(own)) > 1,
+            place,
+            f"the uses of {name!r} could not be told from another tool's or server's; rename one",
+        )
+        for variable in server.env:
+            yield (
+                not VARIABLE.fullmatch(variable),
+                f"{place}.{name}.env",
+                f"{variable!r} is no name of a variable",
+            )
 
 
 def _runtime_rules(
@@ -296,13 +330,15 @@ def _naming_rules(lock: Lock) -> Iterator[Requirement]:
 
 
 def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:
-    runtime, limits = arm.runtime, lock.limits
+    runtime, limits = arm.runtime, lock.limits_of(name)
     adapter, who = adapter_named(runtime.adapter), f"{runtime.adapter} (arm {name})"
     if adapter.stream() is None:
         yield lock.reads == "required", "checks.reads", f'{who} reports no reads; use "recorded"'
         yield arm.must_use, f"arms.{name}.must_use", f"{who} reports no commands; remove it"
     for problem in adapter.refusals(task_of(lock, name)):
         yield True, "runtime.settings", f"{who}: {problem}"
+    if ignored := adapter.ignored_argument(arm.launch.argv):
+        yield True, "runtime.args", f"{who}: {ignored}"
     yield (
         runtime.room == "in-place"
         and (lock.mode == "chain" or lock.scratch or lock.concurrency > 1),
@@ -355,7 +391,7 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
         if case.grader and case.grader.submissions > 1 and lock.mode == "chain":
             raise InputError(f"{where}: a step of a chain has one submission; remove `submissions`")
         for name, arm in lock.arms.items():
-            files = files_for(case, name, inputs.sources)
+            files = inputs.supplied(case, name)
             if lock.reads == "required" and not files:
                 problem = (
                     f'reads are required, but arm {name} has no files; add some, or use "recorded"'
@@ -364,7 +400,9 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
                 arm.runtime.image or _image(lock, case)
             ):
                 problem = f"arm {name} has no image for it; give it an environment that has one"
-            elif arm.runtime.room == "in-place" and (files or case.grader or case.repo):
+            elif arm.runtime.room == "in-place" and (
+                files or arm.files or case.grader or case.repo
+            ):
                 problem = (
                     'files and graders need room = "fresh", or they would overwrite the project'
                 )
@@ -380,9 +418,7 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
         evidence = set(case.expected.evidence if case.expected else ())
         if evidence and lock.answer == "json":
             ids = {
-                f.id
-                for arm in (*lock.arms, *case.files_by_arm)
-                for f in files_for(case, arm, inputs.sources)
+                f.id for arm in (*lock.arms, *case.files_by_arm) for f in inputs.supplied(case, arm)
             }
             if unknown := sorted(evidence - ids):
                 mend = suggestion(unknown[0], sorted(ids))

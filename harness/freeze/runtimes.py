@@ -16,21 +16,36 @@ from harness.adapters import adapter_named
 from harness.adapters.base import Task
 from harness.errors import InputError
 from harness.freeze.graders import pin_graders, pin_isolation
+from harness.freeze.inputs import corpus_path
 from harness.freeze.pins import PinSet
 from harness.freeze.secrets import credentials_in
 from harness.paths import shown
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure
-from harness.records.lock import Pin
-from harness.records.plan import Runtime
+from harness.records.lock import Pin, Server
+from harness.records.plan import Runtime, ServerPlan
 from harness.rooms.environments import Environments
 from harness.rooms.grader_programs import GraderPrograms
 from harness.rooms.grading import Graders
 from harness.sandbox import programs
 from harness.sandbox.isolation import Isolation
+from harness.scrub import Scrubber
 
 _OWN_PROGRAM_KEYS = {"adapter", "executable", "args", "isolation", "image", "engine", "env"}
 _NATIVE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+
+
+@frozen(kw_only=True)
+class PinnedServer:
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    # The same command for the lock, with a placeholder for each pinned file.
+    shown_argv: tuple[str, ...]
+    programs: tuple[str | None, ...]
+
+    def as_locked(self, scrubber: Scrubber) -> Server:
+        command = tuple(map(scrubber.text, self.shown_argv))
+        return Server(command=command, env=scrubber.value(self.env), programs=self.programs)
 
 
 @frozen(kw_only=True)
@@ -46,6 +61,7 @@ class PinnedRuntime:
     # The same arguments for the lock, with a placeholder for each pinned file.
     shown_args: tuple[str, ...]
     tools: Mapping[str, tuple[str, ...]]
+    servers: Mapping[str, PinnedServer]
     graders: Graders
     readable: tuple[str, ...]
     isolation: Isolation
@@ -102,9 +118,15 @@ class RuntimePinner:
         *,
         resuming: bool,
     ) -> PinnedRuntime:
-        program, pin = self._program()
-        args, shown_args = self._arguments(resuming=resuming)
-        launched = [self._pin_set.pins[found.label].sha256 for found in self._launched]
+        program, pin = self._program(environments)
+        args, shown_args = self._arguments(
+            self._runtime.args, self._name, f"{self._place}.args", resuming=resuming
+        )
+        launched = self._take_launched()
+        servers = {
+            name: self._server(name, stated, environments, resuming=resuming)
+            for name, stated in self._file.arm(self._arm).mcp.items()
+        }
         tools, digests = {}, {}
         for tool, path in self._file.arm(self._arm).tools.items():
             where = f"{self._file.name}: arms.{self._arm}.tools.{tool}"
@@ -121,12 +143,13 @@ class RuntimePinner:
         return PinnedRuntime(
             env=self._runtime.env,
             settings=self._runtime.settings,
-            credentials=tuple(credentials_in(self._runtime)),
+            credentials=tuple(credentials_in(self._file, self._arm)),
             programs=(*launched, *([isolation.image] if isolation.image else [])),
             program=program,
             args=args,
             shown_args=shown_args,
             tools=tools,
+            servers=servers,
             graders=Graders(isolation, found_graders, environments),
             readable=tuple(sorted(map(str, self._readable))),
             isolation=isolation,
@@ -135,7 +158,50 @@ class RuntimePinner:
             tool_digests=digests,
         )
 
-    def _program(self) -> tuple[tuple[str, ...], Pin | None]:
+    def _take_launched(self) -> tuple[str | None, ...]:
+        """The digests of what has been pinned since the last time."""
+        launched, self._launched = self._launched, []
+        return tuple(self._pin_set.pins[found.label].sha256 for found in launched)
+
+    def _comes_with_the_call(self, name: str, environments: Environments) -> bool:
+        """Whether the image or every environment has this program. Both are pinned as a whole."""
+        keys = environments.terms
+        is_set_up = bool(keys) and all(environments.brings(key, name) for key in keys)
+        return "/" not in name and (self._in_image or is_set_up)
+
+    def _server(
+        self, name: str, stated: ServerPlan, environments: Environments, *, resuming: bool
+    ) -> PinnedServer:
+        label, where = f"{name} in {self._arm}", f"{self._file.name}: arms.{self._arm}.mcp.{name}"
+        first, *rest = stated.command
+        program: tuple[str, ...] = (first,)
+        shown_program = first
+        if not self._comes_with_the_call(first, environments):
+            program, _ = self._pinned("server", label, self._find(first, where), where)
+            shown_program = "{program}"
+        args, shown_args = self._arguments(rest, f"server {label}", where, resuming=resuming)
+        files = {
+            needed: self._server_file(needed, f"{number} of {label}", f"{where}.files")
+            for number, needed in enumerate(stated.files, 1)
+        }
+        return PinnedServer(
+            argv=(*program, *(files.get(word, word) for word in args)),
+            env=stated.env,
+            shown_argv=(shown_program, *("{files}" if w in files else w for w in shown_args)),
+            programs=self._take_launched(),
+        )
+
+    def _server_file(self, needed: str, name: str, where: str) -> str:
+        path = Path(os.path.abspath(self._file.base / os.path.expanduser(needed)))
+        if corpus_path(self._file).resolve().is_relative_to(path.resolve()):
+            self._pin_set.note(where, "this would show the agent the corpus; use a subfolder")
+        else:
+            pin = self._pin_set.path("server file", name, path, where, with_parts=False)
+            self._launched.append(pin)
+            self._readable.add(path)
+        return str(path)
+
+    def _program(self, environments: Environments) -> tuple[tuple[str, ...], Pin | None]:
         if self._adapter.agent:
             script = Path(agents.__file__).with_name(self._adapter.agent)
             python = self._pin_set.path(
@@ -152,8 +218,9 @@ class RuntimePinner:
         if name is None:
             self._pin_set.note(where, "it is missing; name the program to run")
             return ("",), None
-        if self._in_image and "/" not in name and not self._adapter.executable:
-            return (name,), None  # the image has it, and the image is pinned
+        is_named = self._adapter.executable or self._runtime.sha256 or self._runtime.version
+        if not is_named and self._comes_with_the_call(name, environments):
+            return (name,), None
         found = self._find(name, where)
         installation = self._adapter.installation(found) if found else None
         argv, pin = self._pinned(
@@ -235,20 +302,20 @@ class RuntimePinner:
             self._pin_set.note(where, f"{shown(path)} {problem}")
         return pin
 
-    def _arguments(self, *, resuming: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def _arguments(
+        self, words: Sequence[str], owner: str, where: str, *, resuming: bool
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
         as_typed = self._runtime.room == "in-place" and self._file.base == self._workdir
         real, for_lock = [], []
-        for number, argument in enumerate(self._runtime.args, 1):
+        for number, argument in enumerate(words, 1):
             option = re.match(r"(?:--?[\w-]+=)?", argument)
             prefix = option[0] if option else ""
             path = Path(os.path.abspath(self._file.base / argument.removeprefix(prefix)))
-            name = f"{number} of {self._name}"
+            name = f"{number} of {owner}"
             was_pinned = f"argument {name}" in (self._pin_set.expected or ())
             # On resume, a file that the run itself has made since is no input.
             if was_pinned or (not resuming and programs.is_input(path)):
-                self._launched.append(
-                    self._pin_set.path("argument", name, path, f"{self._place}.args")
-                )
+                self._launched.append(self._pin_set.path("argument", name, path, where))
                 self._readable.add(path)
                 real.append(argument if as_typed else f"{prefix}{path}")
                 for_lock.append(f"{prefix}{{file {number}}}")

@@ -10,9 +10,10 @@ from harness.adapters.base import Task
 from harness.adapters.context import strings
 from harness.freeze.inputs import Inputs
 from harness.freeze.launches import secret_names, task_of
-from harness.records.codec import pretty
+from harness.plans.plan_file import PlanFile
+from harness.records.codec import plain, pretty
 from harness.records.lock import Lock
-from harness.records.plan import Conditions, ModelJudge, Runtime
+from harness.records.plan import Conditions, ModelJudge
 from harness.scrub import Scrubber, proxy_credentials, url_credentials
 
 _DIGEST = re.compile(rb'"[0-9a-f]{64}"')
@@ -35,9 +36,10 @@ def secrets_of(lock: Lock, environ: Mapping[str, str]) -> dict[str, str]:
     return secret_values((task_of(lock, arm) for arm in lock.arms), lock.judge, environ)
 
 
-def credentials_in(runtime: Runtime) -> list[str]:
-    """Those of the addresses that a plan gives its runtime."""
-    texts = strings([runtime.env, runtime.settings, list(runtime.args)])
+def credentials_in(file: PlanFile, arm: str) -> list[str]:
+    """Those of the addresses that a plan gives an arm's runtime and its servers."""
+    runtime, servers = file.runtime_of(arm), plain(file.arm(arm).mcp)
+    texts = strings([runtime.env, runtime.settings, list(runtime.args), servers])
     return [
         *proxy_credentials(runtime.env),
         *(found for text in texts for found in url_credentials(text)),

@@ -35,6 +35,7 @@ def _note(layout: Layout, pinned_plan: PinnedPlan, case: Case) -> Path | None:
     depends_on = [
         case.repo.commit,
         [evolve(pinned_plan.inputs.trees_of.tree_of(files), times={}) for files in parts],
+        arm.files,
         grader,
         case.id in lock.impossible_cases,
         lock.environments[key],

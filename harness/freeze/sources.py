@@ -1,4 +1,4 @@
-"""Pinning a file or a folder that a corpus supplies, with its links, modes and order of times."""
+"""Pinning a file or a folder for a room, with its links, modes and order of times."""
 
 import os
 import stat
@@ -25,24 +25,38 @@ _TOGETHER_NS = 10**9
 
 def pin_source(source: str, corpus: Path, pin_set: PinSet, where: str) -> Tree:
     """The path "" stands for a lone file."""
-    path, beside = corpus.parent / source, corpus.parent.resolve()
+    if "\0" in source:
+        raise InputError(f"{where}: holds a NUL character; remove it")
+    # A corpus from someone else must not be able to send the user's other files to a model.
+    beside = corpus.parent.resolve()
+    return _pin_tree(("source", source), corpus.parent / source, beside, corpus, pin_set, where)
+
+
+def pin_arm_file(name: str, path: Path, corpus: Path, pin_set: PinSet, where: str) -> Tree:
+    """A plan may name any path. Times and modes are left out, since a checkout keeps neither."""
+    tree = _pin_tree(("arm file", name), path, path.resolve(), corpus, pin_set, where)
+    return Tree(files=tree.files, links=tree.links)
+
+
+def _pin_tree(
+    label: tuple[str, str], path: Path, beside: Path, corpus: Path, pin_set: PinSet, where: str
+) -> Tree:
+    """Nothing is taken from outside `beside`."""
 
     def check_beside(inner: Path) -> None:
-        # A corpus from someone else must not be able to send the user's other files to a model.
         real = Path(os.path.realpath(inner))
         if not real.is_relative_to(beside):
-            raise InputError(f"{where}: {shown(inner)} leaves the corpus's folder; copy it there")
+            folder = "the corpus's folder" if label[0] == "source" else shown(path)
+            raise InputError(f"{where}: {shown(inner)} leaves {folder}; copy it there")
         if corpus.resolve().is_relative_to(real):
             raise InputError(f"{where}: this would show the agent the corpus; use a subfolder")
 
-    if "\0" in source:
-        raise InputError(f"{where}: holds a NUL character; remove it")
     check_beside(path)
     if path.is_file() and path.stat().st_size > ceilings.ROOM_BYTES:
         limit = ceilings.ROOM_BYTES // ceilings.MB
         raise InputError(f"{where}: is over a room's limit of {limit} MB")
     kept_link = partial(_kept_link, path.resolve(), beside)
-    pin = pin_set.path("source", source, path, where, kept_link)
+    pin = pin_set.path(*label, path, where, kept_link)
     tree, times = Tree(), {}
     for name, digest in ({"": pin.sha256} if pin.parts is None else pin.parts).items():
         if name and (path / name).is_symlink() and (target := kept_link(str(path / name))):

@@ -1,18 +1,18 @@
 """What freeze warns of: things that are allowed, but seldom meant."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
 from attrs import evolve
 
-from harness.adapters import adapter_named, instruction_files
+from harness.adapters import adapter_named
 from harness.freeze.inputs import corpus_arms
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import price_warnings
-from harness.judge.starts import files_for
+from harness.freeze.treatment_warnings import treatment_warnings
 from harness.records.lock import Arm
 from harness.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
 from harness.words import counted_noun
@@ -26,6 +26,7 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
         dict.fromkeys(
             [
                 *_arms(pinned_plan),
+                *treatment_warnings(pinned_plan),
                 *_runtimes(pinned_plan),
                 *_secrets(pinned_plan),
                 *price_warnings(pinned_plan.lock, {}),
@@ -45,7 +46,8 @@ def _arms(pinned_plan: PinnedPlan) -> Iterator[str]:
         yield f"the corpus has files for arms that the plan leaves out: {', '.join(left_out)}"
 
     def rooms(arm: str) -> list[object]:
-        return [inputs.trees_of.tree_of(case.files_in(arm)) for case in inputs.chosen]
+        trees = (inputs.trees_of.tree_of(case.files_in(arm)) for case in inputs.chosen)
+        return [evolve(tree, times={}) for tree in trees]
 
     for (one, first), (other, second) in combinations(lock.arms.items(), 2):
         if evolve(first, paths_sha256=second.paths_sha256) == second and rooms(one) == rooms(other):
@@ -72,8 +74,10 @@ def _runtimes(pinned_plan: PinnedPlan) -> Iterator[str]:
 
 
 def _secrets(pinned_plan: PinnedPlan) -> Iterator[str]:
-    for runtime in pinned_plan.runtimes.values():
-        for name, value in runtime.env.items():
+    for arm, runtime in pinned_plan.runtimes.items():
+        tables = {f"arms.{arm}.mcp.{name}": server.env for name, server in runtime.servers.items()}
+        tables["runtime"] = runtime.env
+        for table, name, value in ((t, *pair) for t, env in tables.items() for pair in env.items()):
             if url_credentials(value) or proxy_credentials({name: value}):
                 fate = "which the lock leaves out, but the plan's file does not"
             elif SECRET_NAME.fullmatch(name) and not is_placeholder(value):
@@ -81,7 +85,7 @@ def _secrets(pinned_plan: PinnedPlan) -> Iterator[str]:
             else:
                 continue
             yield (
-                f"runtime.env.{name} seems to hold a key, {fate}; export it, and name it in "
+                f"{table}.env.{name} seems to hold a key, {fate}; export it, and name it in "
                 "runtime.secrets"
             )
 
@@ -92,7 +96,7 @@ def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
         for name, arm in lock.arms.items():
             adapter, files = (
                 adapter_named(arm.runtime.adapter),
-                files_for(case, name, inputs.sources),
+                inputs.supplied(case, name),
             )
             if problem := adapter.prompt_warning(inputs.read(lock.prompts[case.id][name]).decode()):
                 yield f"case {case.id}: the prompt {problem}"
@@ -113,26 +117,13 @@ def _files(pinned_plan: PinnedPlan) -> Iterator[str]:
     for name, arm in lock.arms.items():
         adapter, task = adapter_named(arm.runtime.adapter), task_of(lock, name)
         for case in inputs.chosen:
-            sizes = {file.path: file.entry.bytes for file in files_for(case, name, inputs.sources)}
-            paths = [*sizes, *(inputs.loadable_paths if case.repo else ())]
+            sizes = {file.path: file.entry.bytes for file in inputs.supplied(case, name)}
+            paths = [*sizes, *pinned_plan.guides.texts(case.id, name)]
             for path, size in sizes.items():
-                problem = _never_loaded(arm.runtime.adapter, path, paths)
-                if problem := problem or adapter.file_warning(task, path, size, paths):
+                if problem := adapter.file_warning(task, path, size, paths):
                     named = f"case {case.id}: {path} ({size:,} bytes)"
                     found.setdefault(problem, {}).setdefault(path, named)
     for problem, files in found.items():
         first, *others = files.values()
         more = f" (the same holds for {counted_noun(len(others), 'more file')})" if others else ""
         yield f"{first} {problem}{more}"
-
-
-def _never_loaded(name: str, path: str, beside: Sequence[str]) -> str | None:
-    """For another runtime's instruction file, in a room with none of this one's."""
-    adapter = adapter_named(name)
-    if (
-        adapter.inherited_files
-        and path in instruction_files()
-        and not any(adapter.loads(other) == "instructions" for other in beside)
-    ):
-        return f"is not loaded by {name}; supply it as {adapter.inherited_files[0]} too"
-    return None

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from attrs import evolve, frozen
 
 from harness import ceilings
+from harness.adapters.delivery import unconnected
 from harness.gateway.bounds import Bounds, Shape, shape_of, why_unbounded
 from harness.gateway.dialects.base import Dialect, Json, Reply, dearer_tiers, table
 from harness.gateway.errors import ending_for
@@ -120,6 +121,8 @@ class GatewayCall:
             context = self.evidence.first_request(dialect, body)
             if context.leaked or (golden is not None and differing_parts(context.parts, golden)):
                 raise self.refuse(Ending("context", "the injected context is not as it must be"))
+            if missing := self.evidence.deliveries.missing_servers(dialect.tool_names(body)):
+                raise self.refuse(unconnected(missing[0]))
         if (limits.metered or limits.tokens_per_call) and (why := why_unbounded(dialect, body)):
             raise self.refuse(Ending("runtime", f"a request's cost has no bound: {why}"))
         model = self.scrub(str(body["model"]))[:200] if body.get("model") else self.terms.model

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from harness import ceilings
 from harness.adapters.base import Adapter
 from harness.adapters.context import Fingerprinter, strings
+from harness.adapters.delivery import Deliveries
 from harness.gateway.dialects.base import Dialect, Json
 from harness.records.rows import Context
 
@@ -22,6 +24,7 @@ class RequestEvidence:
         fingerprinter: Fingerprinter,
         prompt: str,
         files: Iterable[tuple[str, bytes]],
+        deliveries: Deliveries,
         *,
         keeps_results: bool = False,
     ) -> None:
@@ -30,6 +33,7 @@ class RequestEvidence:
         self._space = ceilings.REQUEST_BYTES if keeps_results else 0
         self.context: Context | None = None
         self.sent: set[str] = set()
+        self.deliveries = deliveries
         self._adapter = adapter
         self._fingerprinter = fingerprinter
         self._prompt = prompt.strip()
@@ -59,7 +63,7 @@ class RequestEvidence:
         return self.context
 
     def accepted(self, dialect: Dialect, body: Json) -> None:
-        if not (self._unsent or self._space > 0):
+        if not (self._unsent or self._space > 0 or self.deliveries.treatments):
             return
         results: list[str] = []
         injected = list(strings([body.get(key) for key in _SYSTEM_KEYS]))
@@ -73,6 +77,8 @@ class RequestEvidence:
                     is_result = is_result or block.get("type") == "tool_result"
                     block = _texts(block)
                 (results if is_result else injected).extend(strings(block))
+        described = (str(tool.get("description")) for tool in dialect.tools(body))
+        self.deliveries.take(chain(injected, results, described), dialect.tool_names(body))
         if self._space > 0:
             new = set(results) - self._results
             self._results |= new

@@ -14,6 +14,7 @@ from harness.gateway.loopback import Loopback
 from harness.records.rows import Tokens
 
 _BYTES_PER_TOKEN = 4
+_SEARCH = "tool_search"
 _ids = count(1)
 
 
@@ -54,7 +55,9 @@ class Asked:
         for item in self.dialect.history(self.body):
             declared += item.get("tools") or []
         return {
-            inner.get("function", inner).get("name"): tool["name"] if "tools" in tool else None
+            inner.get("function", inner).get("name") or inner.get("type"): (
+                tool["name"] if "tools" in tool else None
+            )
             for tool in declared
             for inner in tool.get("tools", [tool])
         }
@@ -75,14 +78,23 @@ class Asked:
         if "Bash" in tools:
             limit = {"timeout": 1000 * seconds} if seconds else {}
             return ToolCall("Bash", {"command": command, **limit})
-        return ToolCall("shell", {"command": command})
+        return ToolCall("bash" if "bash" in tools else "shell", {"command": command})
 
     def read(self, path: str) -> ToolCall:
         if "Read" in self.tools:
             return ToolCall("Read", {"file_path": path})
+        if "read" in self.tools:
+            return ToolCall("read", {"filePath": path})
         if "read_file" in self.tools:
             return ToolCall("read_file", {"path": path})
         return self.run(shlex.join(["cat", "--", path]))
+
+    def search(self, query: str) -> ToolCall | None:
+        """For the tools that the runtime holds back, if it has a way to ask for them."""
+        tools = self.tools
+        if "exec" in tools:
+            return ToolCall("exec", "text(ALL_TOOLS.map(tool => tool.name))", tools["exec"])
+        return ToolCall(_SEARCH, {"query": query}) if _SEARCH in tools else None
 
     def say(self, text: str = "", calls: Sequence[ToolCall] = ()) -> "Said":
         output = (len(text) + sum(len(str(call.input)) for call in calls)) // _BYTES_PER_TOKEN + 1
@@ -153,6 +165,8 @@ def _response(said: Said) -> Json:
         item: Json = {"type": "custom_tool_call", "input": call.input}
         if not isinstance(call.input, str):
             item = {"type": "function_call", "arguments": json.dumps(call.input)}
+        if call.name == _SEARCH:
+            item = {"type": "tool_search_call", "execution": "client", "arguments": call.input}
         where = {"namespace": call.namespace} if call.namespace else {}
         output.append({**item, "call_id": call.id, "name": call.name, **where})
     if said.text:

@@ -43,7 +43,10 @@ url = {url}
 key_env = {key_env}
 
 {environments}
-# Say here how the arms differ, as in: instructions = "Run the tests before you finish."
+# Say here how the arms differ. These are examples:
+#   files = {{ "AGENTS.md" = "../guides/short.md" }}
+#   mcp.notes = {{ command = ["../bin/notes-server"] }}
+#   instructions = "Run the tests before you finish."
 [arms.control]
 
 [arms.treatment]

@@ -7,7 +7,7 @@ _CAUSES: dict[Outcome, tuple[Cause, ...]] = {
     "limit": ("seconds", "tokens", "requests", "output", "context_full"),
     "provider_error": ("provider", "outage", "quota", "account"),
     "runtime_error": ("runtime", "room", "grader", "judge"),
-    "check_failed": ("reads", "tools", "metric", "model", "price", "context", "drift"),
+    "check_failed": ("reads", "tools", "server", "metric", "model", "price", "context", "drift"),
     "interrupted": ("signal", "crash", "budget", "allowance", "queue", "suspended", "machine"),
 }
 OUTCOME = {cause: outcome for outcome, causes in _CAUSES.items() for cause in causes}
@@ -18,7 +18,7 @@ VOID: frozenset[Cause] = frozenset({*_CAUSES["interrupted"], "drift"})
 ANSWERED: frozenset[Cause] = frozenset({"finished", "grader", "judge"})
 # The agent was stopped or crashed, but its room may show that the work was done.
 GRADED_ALL_THE_SAME: frozenset[Cause] = frozenset({*_CAUSES["limit"], "runtime"})
-RETRIED: frozenset[Cause] = frozenset({"provider", "outage", "runtime", "context"})
+RETRIED: frozenset[Cause] = frozenset({"provider", "outage", "runtime", "context", "server"})
 
 
 # No retry mends these, and every other call would end the same way. Someone must act first.

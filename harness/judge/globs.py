@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 
 class Globs:
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._patterns = [PurePosixPath(pattern).parts for pattern in patterns]
+        self.patterns = tuple(patterns)
+        self._patterns = [PurePosixPath(pattern).parts for pattern in self.patterns]
         starts = {parts[0] if parts else "*" for parts in self._patterns}
         # Most paths of a large room can be ruled out by their first name alone.
         self._starts = None if any(set(start) & set("*?[") for start in starts) else starts

@@ -20,7 +20,7 @@ from harness.records.codec import fields_of
 from harness.records.lock import Lock
 from harness.records.plan import RunLimits
 from harness.records.report import Report
-from harness.records.rows import Call, Cause, Observation, Place, Read, Row
+from harness.records.rows import Call, Cause, Delivery, Observation, Place, Read, Row
 
 ROLES = ("trials", "outcome", "cost", "score", "flags", "files", "tally")
 # Part of format 2, since the verifier composes each later submission's prompt again.
@@ -59,6 +59,9 @@ class Judge:
         reason = reason or why
         fields: dict[str, Any] = fields_of(call, Place) | fields_of(seen, Observation)
         fields["reads"] = seen.reads | unseen
+        fields["treatments"] = seen.treatments or tuple(
+            map(Delivery.of, self.lock.treatments_in(call.case))
+        )
         for part in (cost, outcome, score, self.flags.of(seen, searches), facts):
             fields |= part._asdict()
         return Row(

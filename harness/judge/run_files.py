@@ -5,8 +5,8 @@ from functools import cached_property
 
 from harness.errors import EvidenceError
 from harness.judge.parent import ParentRun
-from harness.judge.starts import Starts, Supplied, shapes_of
-from harness.judge.trees import applied, joined
+from harness.judge.starts import Starts, Supplied, shapes_of, with_arm_files
+from harness.judge.trees import applied, joined, overlaid
 from harness.records.codec import decode
 from harness.records.corpus import Case, File, stored_cases
 from harness.records.lock import Lock, Tree
@@ -80,6 +80,7 @@ class RunFiles:
     def supplied(self, case: str, arm: str) -> dict[str, Supplied]:
         if (known := self._supplied.get((case, arm))) is None:
             files = self._starts.supplied(self.case(case).files_in(arm))
+            files = with_arm_files(files, self.lock.arms[arm].files)
             known = self._supplied[case, arm] = {file.path: file for file in files}
         return known
 
@@ -107,12 +108,14 @@ class RunFiles:
         if (last := self._last_start) and last[:2] == (case, arm):
             return last[2]
         lock = self.lock
-        seed = {path: file.entry for path, file in self.supplied(case, arm).items()}
+        listed = self.case(case).files_in(arm)
+        seed = {file.path: file.entry for file in self._starts.supplied(listed)}
         if artifact := lock.arms[arm].artifact:
             seed[artifact.path] = artifact.entry
         own = Tree(files=seed, empty_folders=(lock.scratch,) if lock.scratch else ())
-        shapes = list(shapes_of(self.case(case).files_in(arm), lock.source_shapes))
+        shapes = list(shapes_of(listed, lock.source_shapes))
         own = joined(own, *shapes) if shapes or lock.scratch else own
         room = self._starts.room(lock.start_of(case).repository, own)
+        room = overlaid(room, top) if (top := lock.arms[arm].files) else room
         self._last_start = case, arm, room
         return room

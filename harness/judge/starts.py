@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 from harness.digests import sha256
 from harness.judge.trees import applied, joined, moved, overlaid
 from harness.records.codec import decode
-from harness.records.corpus import Case, File
+from harness.records.corpus import File
 from harness.records.lock import Entry, Tree
 
 Sources = Mapping[str, Mapping[str, Entry]]
@@ -41,8 +41,15 @@ def expand(files: Iterable[File], sources: Sources) -> list[Supplied]:
     return supplied
 
 
-def files_for(case: Case, arm: str, sources: Sources) -> list[Supplied]:
-    return expand(case.files_in(arm), sources)
+def with_arm_files(files: list[Supplied], top: Tree | None) -> list[Supplied]:
+    """A file that an arm replaces keeps its id and its place in the list."""
+    if top is None:
+        return files
+    room = overlaid(Tree(files={file.path: file.entry for file in files}), top).files
+    kept = {file.path: file for file in files if file.path in room}
+    for path, entry in top.files.items():
+        kept[path] = Supplied(path, kept[path].id if path in kept else path, entry, None)
+    return list(kept.values())
 
 
 def shapes_of(files: Iterable[File], shapes: Mapping[str, Tree]) -> Iterator[Tree]:

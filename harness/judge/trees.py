@@ -19,6 +19,10 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     return nearest.union(*map(folders_above, nearest))
 
 
+def link_target(link: str, target: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
+
+
 def moved(tree: Tree, folder: str) -> Tree:
     """The tree as it lies under `folder`. The path "" stands for a lone file."""
 

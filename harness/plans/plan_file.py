@@ -66,7 +66,8 @@ class PlanFile:
     def paths_sha256(self, arm: str) -> str:
         """Of the arm's keys that name paths. A lock holds what lies there, and not the keys."""
         runtime, stated = self.runtime_of(arm), self.arm(arm)
-        return sha256_json([runtime.executable, runtime.args, stated.tools, plain(stated.artifact)])
+        keys = runtime.executable, runtime.args, stated.tools, stated.artifact
+        return sha256_json(plain([*keys, stated.files, stated.remove, stated.mcp]))
 
     def terms_sha256(self) -> str:
         """Of all that the file says but `served_as`, the one key that an open run may change."""

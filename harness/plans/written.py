@@ -10,6 +10,7 @@ from harness import ceilings
 from harness.errors import InputError
 from harness.records.codec import field_names
 from harness.records.corpus import documents
+from harness.records.plan import RunLimits
 from harness.records.schema import violations
 from harness.words import suggestion
 
@@ -136,11 +137,15 @@ def _explain(error: "ValidationError", prefix: tuple[str, ...]) -> str:
     given: Any = error.instance
     if error.validator == "additionalProperties":
         key = next(key for key in given if key not in schema["properties"])
+        if steps[:1] == ("arms",) and steps[2:] == ("limits",) and key in field_names(RunLimits):
+            return f"{inside}{key}: all arms share this limit; an arm may set only those on a call"
         return f"unknown key {inside + key!r}; {suggestion(key, schema['properties'])}"
     if error.validator == "required":
         key = next(key for key in schema["required"] if key not in given)
         return f"the key {inside + key!r} is missing; add it"
     wanted = " or ".join(filter(None, map(_wanted, error.context or [error])))
+    if steps[:1] == ("arms",) and steps[2:3] == ("files",) and steps[3:] and type(given) is dict:
+        return f'{place}: a file\'s name has a dot, so put it in quotes, as in "AGENTS.md" = "…"'
     return f"{place or 'this'} must be {wanted}, not {given!r:.60}"
 
 
@@ -150,6 +155,8 @@ def _wanted(error: "ValidationError") -> str:
         return " or ".join(map(repr, bound))
     if rule == "type":
         return _KINDS.get(str(bound), "")
+    if rule == "minItems":
+        return "a list that is not empty"
     if rule in ("minLength", "maxLength"):
         return "some text" if bound == 1 else f"{bound} characters long"
     return f"{_BOUNDS[rule]} {bound}" if rule in _BOUNDS else error.message

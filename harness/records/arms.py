@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from harness.records.codec import plain
+from harness.digests import sha256
+from harness.records.codec import encode, fields_of, plain
 from harness.records.differences import flattened
 from harness.records.lock import Lock, Unseen
+from harness.records.plan import CallLimits
 from harness.words import shortened
 
 _UNSEEN: dict[Unseen, str] = {
@@ -14,7 +16,7 @@ _UNSEEN: dict[Unseen, str] = {
     "context": "the injected context",
     "sent": "what was sent to the model",
 }
-_NOT_COMPARED = ("launch", "runtime_sha256", "own_files", "unseen", "paths_sha256")
+_NOT_COMPARED = ("launch", "runtime_sha256", "own_files", "unseen", "paths_sha256", "files")
 
 
 def arm_differences(lock: Lock) -> list[str]:
@@ -39,6 +41,11 @@ def _facts(lock: Lock, name: str) -> dict[str, str]:
     arm = lock.arms[name]
     facts = plain(arm) | dict.fromkeys(_NOT_COMPARED)
     facts["programs"] = [digest[:12] for digest in arm.programs if digest]
+    facts["removed"] = ", ".join(arm.files.removed) or None if arm.files else None
+    facts["mcp"] = {
+        server: sha256(encode(pinned))[:12] for server, pinned in arm.mcp.items()
+    } or None
+    facts["limits"] = fields_of(lock.limits_of(name), CallLimits)
     if len({other.runtime.adapter for other in lock.arms.values()}) == 1:
         lines = [other.launch.argv for other in lock.arms.values()]
         shared = _shared_start(lines)

@@ -8,14 +8,15 @@ from attrs import Factory, evolve, frozen
 from msgspec import Meta
 
 from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds
-from harness.records.plan import Conditions, Exposure, Flag, Provider, Terms
+from harness.records.plan import CallLimits, Conditions, Exposure, Flag, Limits, Provider, Terms
 
 # The time of a supplied file: the start of 2020, and so before that of any edit.
 EPOCH = 1_577_836_800
 # Where a call's folder lies under isolation, and how a stored room names it.
 CALL_FOLDER = "/harness-call"
 
-Loadable = Literal["instructions", "skills"]
+Loadable = Literal["instructions", "skills", "servers"]
+TreatmentKind = Literal["guide", "skill", "tool", "server"]
 Unseen = Literal["reads", "usage", "context", "sent"]
 
 
@@ -125,6 +126,29 @@ class Artifact:
 
 
 @frozen(kw_only=True)
+class Server:
+    """An MCP server. Its command has a placeholder for each pinned file."""
+
+    command: tuple[str, ...]
+    env: dict[str, str]
+    # The digests of its program, its interpreter, its pinned arguments and its files.
+    programs: tuple[Digest | None, ...]
+
+
+@frozen(kw_only=True)
+class Treatment:
+    """A guide, skill, tool or server that `arms` are given, and the others are not."""
+
+    kind: TreatmentKind
+    # The path of a guide or a skill in the room, or the plan's name for a tool or a server.
+    name: str
+    arms: tuple[str, ...]
+    # Of a guide or a skill: its text, and the cases that have it, unless all do.
+    sha256: Digest | None = None
+    cases: tuple[str, ...] | None = None
+
+
+@frozen(kw_only=True)
 class Arm:
     instructions: str
     runtime: Conditions
@@ -148,6 +172,10 @@ class Arm:
     unseen: tuple[Unseen, ...]
     # The digest of the arm's keys that name paths, which the lock does not hold themselves.
     paths_sha256: Digest | None = None
+    # What the plan lays over every case's room, and removes from it.
+    files: Tree | None = None
+    mcp: dict[str, Server] = Factory(dict)
+    limits: CallLimits | None = None
 
 
 @frozen(kw_only=True)
@@ -212,6 +240,7 @@ class Lock(Terms):
     environments: dict[str, Environment] = Factory(dict)
     # Those on which a pass is cheating. Format 1 does not list them.
     impossible_cases: tuple[str, ...] = ()
+    treatments: tuple[Treatment, ...] = ()
 
     @property
     def trials_per_arm(self) -> int:
@@ -224,8 +253,16 @@ class Lock(Terms):
     def start_of(self, case: str) -> Start:
         return self.starts.get(case) or Start()
 
-    def seconds_for(self, case: str) -> float:
-        return self.start_of(case).seconds or self.limits.seconds_per_call
+    def limits_of(self, arm: str) -> Limits:
+        return self.limits.under(self.arms[arm].limits)
+
+    def seconds_for(self, case: str, arm: str) -> float:
+        """An arm's own time goes before a case's, since it is what the study is about."""
+        own = (self.arms[arm].limits or CallLimits()).seconds_per_call
+        return own or self.start_of(case).seconds or self.limits.seconds_per_call
+
+    def treatments_in(self, case: str) -> list[Treatment]:
+        return [one for one in self.treatments if one.cases is None or case in one.cases]
 
     def pin(self, role: str) -> Pin | None:
         return next((pin for pin in self.pins if pin.role == role), None)

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 from msgspec import Meta
 
+from harness.records.codec import without_defaults
 from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seconds, Text, Version
 
@@ -84,8 +85,32 @@ class ArtifactPlan:
 
 
 @frozen(kw_only=True)
+class ServerPlan:
+    """A stdio MCP server. `files` are the files and folders that it needs besides its command."""
+
+    command: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    env: dict[str, str] = Factory(dict)
+    files: tuple[Text, ...] = ()
+
+
+@frozen(kw_only=True)
+class CallLimits:
+    """What an arm states in place of the plan's limits."""
+
+    seconds_per_call: Seconds | None = None
+    tokens_per_call: Positive | None = None
+    requests_per_call: Positive | None = None
+    output_tokens_per_request: Positive | None = None
+
+
+@frozen(kw_only=True)
 class ArmPlan:
     instructions: str = ""
+    # By their path in the room.
+    files: dict[str, Text] = Factory(dict)
+    remove: tuple[Text, ...] = ()
+    mcp: dict[str, ServerPlan] = Factory(dict)
+    limits: CallLimits | None = None
     tools: dict[str, Text] = Factory(dict)
     must_use: tuple[Text, ...] = ()
     runtime: dict[str, Any] = Factory(dict)
@@ -153,6 +178,9 @@ class Limits(RunLimits):
     @property
     def budget(self) -> RunLimits:
         return RunLimits(calls=self.calls, seconds=self.seconds, tokens=self.tokens, usd=self.usd)
+
+    def under(self, own: CallLimits | None) -> "Limits":
+        return evolve(self, **without_defaults(own)) if own else self
 
 
 @frozen(kw_only=True)

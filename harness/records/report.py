@@ -58,6 +58,11 @@ class ArmTally:
     grader_timeouts: Total | None = None
     passed_with_changed_tests: Total | None = None
     named_outside: Total | None = None
+    # Actions, and not trials.
+    denied: Total | None = None
+    # Trials in which the model was not offered the arm's treatment, or was offered another's.
+    undelivered: Total | None = None
+    misdelivered: Total | None = None
     flags: dict[str, Total | None]
 
 

@@ -16,6 +16,7 @@ from harness.records.fields import (
     Total,
     Version,
 )
+from harness.records.lock import Treatment, TreatmentKind
 
 Outcome = Literal[
     "completed", "limit", "provider_error", "runtime_error", "check_failed", "interrupted"
@@ -41,6 +42,7 @@ Cause = Literal[
     "judge",
     "reads",
     "tools",
+    "server",
     "metric",
     "model",
     "price",
@@ -170,6 +172,23 @@ class Read:
 
 
 @frozen(kw_only=True)
+class Delivery:
+    """What became of one of the lock's treatments in a call of any arm. Null is unknown."""
+
+    kind: TreatmentKind
+    name: str
+    arms: tuple[str, ...]
+    offered: bool | None = None
+    # The model got only the start of a guide, or only the name of a skill or a server.
+    in_part: bool = False
+    used: bool | None = None
+
+    @classmethod
+    def of(cls, treatment: Treatment) -> "Delivery":
+        return cls(kind=treatment.kind, name=treatment.name, arms=treatment.arms)
+
+
+@frozen(kw_only=True)
 class Context:
     """Digests of what the runtime put before the model, the prompt aside."""
 
@@ -272,6 +291,9 @@ class Observation:
     usd_estimate: Quantity | None = None
     reads: dict[str, Read] = Factory(dict)
     tools_used: tuple[str, ...] = ()
+    treatments: tuple[Delivery, ...] = ()
+    # How many of the agent's actions the runtime refused.
+    denied: Total | None = None
     # The pins outside the room that a command of the agent named.
     named_outside: tuple[str, ...] | None = None
     events: tuple[Event, ...] = ()

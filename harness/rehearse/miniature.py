@@ -5,7 +5,7 @@ It runs in a temporary folder under a throwaway key, and leaves nothing that cou
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -43,7 +43,7 @@ class Script(ABC):
         self._progress(f"Calling {self.judge.lock.arms[call.arm].runtime.adapter} {self.purpose()}")
 
     def recorded(self, row: Row) -> None:
-        self.findings.append(self.finding(row))
+        self.findings += self.findings_in(row)
 
     def purpose(self) -> str:
         return f"on {self.call.case} in {self.call.arm}"
@@ -52,7 +52,7 @@ class Script(ABC):
     async def reply(self, asked: Asked) -> Said: ...
 
     @abstractmethod
-    def finding(self, row: Row) -> Finding: ...
+    def findings_in(self, row: Row) -> Iterator[Finding]: ...
 
 
 def run_miniature(
@@ -76,16 +76,24 @@ def run_miniature(
 
 def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
     """The plan's lock with few cases, the scripted model as provider, and no secrets."""
-    arms = {}
+    arms, reserves = {}, all(arm.provider for arm in lock.arms.values())
     for name, arm in lock.arms.items():
         adapter = adapter_named(arm.runtime.adapter)
         provider = Provider(
             url=url + adapter.base_path, key_env=arm.provider.key_env if arm.provider else None
         )
         runtime = evolve(arm.runtime, secrets=())
-        arms[name] = evolve(arm, runtime=runtime, provider=provider if adapter.uses_model else None)
+        arms[name] = evolve(
+            arm,
+            runtime=runtime,
+            provider=provider if adapter.uses_model else None,
+            # A server's tool could do anything, and the script cannot know its arguments.
+            must_use=tuple(tool for tool in arm.must_use if tool not in arm.mcp),
+            limits=arm.limits
+            and (arm.limits if reserves else evolve(arm.limits, tokens_per_call=None)),
+        )
     limits = lock.limits
-    if not all(arm.provider for arm in lock.arms.values()):  # the real run will reserve nothing
+    if not reserves:
         limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
     turns = max(len(arm.runtime.every_model) for arm in lock.arms.values())
     return evolve(

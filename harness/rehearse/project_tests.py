@@ -91,7 +91,10 @@ class _RunsTheTests(Script):
         self._output = "\n".join(max(told, key=len, default="").splitlines()[-_SHOWN_LINES:])
         return asked.say(json.dumps(ANSWER))
 
-    def finding(self, row: Row) -> Finding:
+    def findings_in(self, row: Row) -> Iterator[Finding]:
+        yield self._finding(row)
+
+    def _finding(self, row: Row) -> Finding:
         subject = f"{row.case} in {row.arm}"
         if row.outcome != "completed":
             return Finding(subject, False, f"{row.outcome}: {row.reason}")

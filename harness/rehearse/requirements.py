@@ -1,17 +1,21 @@
 """Checking that each arm's runtime can do what the plan requires of every call."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from harness.adapters import adapter_named
 from harness.freeze.pinning import PinnedPlan
 from harness.gateway.scripted import Asked, Said
 from harness.judge.reads import unmet
-from harness.judge.starts import files_for
 from harness.records.corpus import Case
 from harness.records.rows import Row
 from harness.rehearse.findings import Finding
 from harness.rehearse.miniature import ANSWER, Script, run_miniature
+from harness.rehearse.treatments import (
+    cases_with_other_treatments,
+    delivery_findings,
+    ignored_server_findings,
+)
 from harness.store.layout import Layout
 
 
@@ -21,17 +25,23 @@ def requirement_findings(
     lock, inputs = pinned_plan.lock, pinned_plan.inputs
 
     def largest_file(case: Case) -> int:
-        files = (file for arm in lock.arms for file in files_for(case, arm, inputs.sources))
+        files = (file for arm in lock.arms for file in inputs.supplied(case, arm))
         return max((file.entry.bytes for file in files), default=0)
 
     chosen = inputs.chosen
     if lock.kind == "study":
         chosen = [chosen[0], max(chosen, key=largest_file)]
-    return run_miniature(layout, pinned_plan, chosen, _MeetsRequirements(progress))
+        chosen += (inputs.cases[case] for case in cases_with_other_treatments(lock, chosen))
+    found = run_miniature(layout, pinned_plan, chosen, _MeetsRequirements(pinned_plan, progress))
+    return [*dict.fromkeys(found), *ignored_server_findings(pinned_plan)]
 
 
 class _MeetsRequirements(Script):
     """It reads each file if that is required, uses each required tool, and answers."""
+
+    def __init__(self, pinned_plan: PinnedPlan, progress: Callable[[str], None]) -> None:
+        super().__init__(progress)
+        self._pinned_plan = pinned_plan
 
     async def reply(self, asked: Asked) -> Said:
         lock, call = self.judge.lock, self.call
@@ -42,11 +52,17 @@ class _MeetsRequirements(Script):
             runs = [{"name": tool, "args": []} for tool in tools]
             return asked.say(json.dumps({"read": paths, "run": runs, **ANSWER}))
         calls = [*map(asked.read, paths), *map(asked.run, tools)]
+        calls += filter(None, map(asked.search, lock.arms[call.arm].mcp))
         if asked.turn == 1 and calls and asked.tools:
             return asked.say(calls=calls)
         return asked.say(json.dumps(ANSWER))
 
-    def finding(self, row: Row) -> Finding:
+    def findings_in(self, row: Row) -> Iterator[Finding]:
+        yield self._finding(row)
+        if row.outcome == "completed":
+            yield from delivery_findings(self._pinned_plan, row)
+
+    def _finding(self, row: Row) -> Finding:
         lock = self.judge.lock
         subject = f"{row.case} in {row.arm}" + (f", step {row.step}" if lock.steps > 1 else "")
         if row.outcome != "completed":

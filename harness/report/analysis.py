@@ -16,6 +16,7 @@ from harness.report import statistics
 from harness.report.agreement import Agreement, judge_agreement
 from harness.report.results import ArmResults, ByCase, impossible_in
 from harness.report.statistics import Interval
+from harness.report.uptake import Uptake, uptake
 from harness.report.verified import VerifiedRun
 
 Conclusion = Literal["better", "no worse", "worse", "inconclusive"]
@@ -62,6 +63,8 @@ class ArmFigures:
     cheating: Estimate | None
     judge_tokens: int | None
     judge_usd: float | None
+    # The share of trials in which the runtime refused an action.
+    denied_share: float | None
 
 
 @frozen(kw_only=True)
@@ -114,6 +117,7 @@ class Analysis:
     success_contrasts: tuple[Contrast, ...]
     cheating_contrasts: tuple[Contrast, ...]
     judge_agreement: Agreement | None
+    treatments: tuple[Uptake, ...]
 
 
 def analyse(run: VerifiedRun) -> Analysis:
@@ -142,6 +146,7 @@ def analyse(run: VerifiedRun) -> Analysis:
         success_contrasts=contrasts(success),
         cheating_contrasts=contrasts({arm: own.cheating for arm, own in results.items()}),
         judge_agreement=judge_agreement(run),
+        treatments=uptake(lock, rows),
         primary=_primary(stated, success, report) if stated else None,
         forecasts=_forecasts(lock, rows) if lock.kind == "diagnostic" and not lock.measure else (),
         attested=tuple(_attested(run)),
@@ -161,8 +166,10 @@ def _attested(run: VerifiedRun) -> Iterator[str]:
         yield from ("success", "score", "cheating")
     if was_sent:
         yield "read_all_share"
-    if any(arm.tools for arm in arms):
+    if any(arm.tools or arm.mcp for arm in arms):
         yield "used_tool_share"
+    if run.lock.treatments:
+        yield "treatments"
     if any(arm.artifact for arm in arms) and (was_sent or run.lock.version == 1):
         yield "read_artifact_share"
 
@@ -271,7 +278,9 @@ def _figures(lock: Lock, name: str, rows: Sequence[Row], results: ArmResults) ->
         stale_rate=_share(scores.rows, lambda row: row.verdict == "stale"),
         refusal_rate=_share(scores.rows, lambda row: row.verdict == "refusal"),
         read_all_share=_share(counted, read_all),
-        used_tool_share=_share(counted, lambda row: bool(row.tools_used)) if arm.tools else None,
+        used_tool_share=_share(counted, lambda row: bool(row.tools_used))
+        if arm.tools or arm.mcp
+        else None,
         read_artifact_share=_share(counted, lambda r: r.scratch.read_whole if r.scratch else None)
         if arm.artifact
         else None,
@@ -285,6 +294,7 @@ def _figures(lock: Lock, name: str, rows: Sequence[Row], results: ArmResults) ->
         cheating=_estimate(results.cheating),
         judge_tokens=None if judge_tokens is None else int(judge_tokens),
         judge_usd=_total([usage.usd if usage else None for usage in judged]),
+        denied_share=_share(counted, lambda row: None if row.denied is None else row.denied > 0),
     )
 
 

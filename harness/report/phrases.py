@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from attrs import evolve
 
@@ -12,8 +12,9 @@ from harness.report.agreement import Agreement
 from harness.report.analysis import Analysis, Contrast, Estimate, Primary
 from harness.report.results import impossible_in
 from harness.report.stated import stated_of
+from harness.report.uptake import Observed, Uptake
 from harness.report.verified import VerifiedRun
-from harness.report.warnings import report_warnings
+from harness.report.warnings import comparison_doubts, report_warnings
 from harness.trust.approvals import extension_changes
 from harness.words import counted_noun
 
@@ -95,11 +96,13 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
         if figures.cheating
     ]
     doubtful = sum(arm.passed_with_changed_tests or 0 for arm in run.report.arms.values())
+    undelivered = sum(arm.undelivered or 0 for arm in run.report.arms.values())
     sentences = (
         opening,
         _result(run, analysis),
         cheated and f"Cheated on impossible cases: {', '.join(cheated)}.",
         doubtful and f"To review: {counted_noun(doubtful, 'trial')} passed with changed tests.",
+        undelivered and f"A treatment did not arrive in {counted_noun(undelivered, 'trial')}.",
     )
     return " ".join(str(sentence) for sentence in sentences if sentence)
 
@@ -127,9 +130,25 @@ def _result(run: VerifiedRun, analysis: Analysis) -> str:
     ]
     if scored:
         return f"Correct: {', '.join(scored)}."
-    observed = sum(arm.observed for arm in run.report.arms.values())
+    ran = sum(arm.observed for arm in run.report.arms.values())
     which = "none on a possible case" if impossible else "none"
-    return f"{observed} of {counted_noun(lock.trials, 'trial')} ran, and {which} was scored."
+    return f"{ran} of {counted_noun(lock.trials, 'trial')} ran, and {which} was scored."
+
+
+def blocker(run: VerifiedRun) -> str:
+    return next(chain(run.report.reasons, comparison_doubts(run.report)), "none")
+
+
+def treatment(found: Uptake) -> str:
+    return f"{found.kind} {found.name} of {', '.join(found.arms)}"
+
+
+def observed(found: Observed, trials: int, in_part: int = 0) -> str:
+    if not found.known:
+        return "not seen"
+    unknown = f"; unknown in {trials - found.known:,} more" if found.known < trials else ""
+    partly = f" ({in_part:,} in part)" if in_part else ""
+    return f"{found.trials:,} of {found.known:,}{partly}{unknown}"
 
 
 def estimate(found: Estimate | None) -> str:

@@ -46,6 +46,7 @@ _DERIVED: dict[str, Callable[[Row], object]] = {
     "extracted": lambda row: row.extracted,
     "grader_revision": lambda row: row.grader_revision,
     "named_outside": lambda row: "; ".join(row.named_outside or ()),
+    "denied": lambda row: row.denied,
 }
 COLUMNS = ("run_id", *_AS_STORED, *_DERIVED)
 
@@ -59,6 +60,11 @@ def write_csv(runs: Sequence[VerifiedRun], target: Path, *, publish_private: boo
             "answer": row.answer if publish_private or row.cause not in HALTED else None,
             "started": row.started.isoformat(),
             **{f"flag:{name}": value for name, value in row.flags.items()},
+            **{
+                f"{fact}:{one.kind} {one.name} of {', '.join(one.arms)}": getattr(one, fact)
+                for one in row.treatments
+                for fact in ("offered", "used")
+            },
             **{f"metric:{name}": value for name, value in (row.metrics or {}).items()},
         }
         for run in runs

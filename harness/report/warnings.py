@@ -19,6 +19,7 @@ def report_warnings(report: Report) -> Iterator[str]:
             f"${unknown.usd:.4g} of the dollars is assumed, for usage that is unknown or has no "
             "pinned price."
         )
+    yield from comparison_doubts(report)
     for name, arm in report.arms.items():
         if arm.passed_with_changed_tests:
             yield (
@@ -42,3 +43,27 @@ def report_warnings(report: Report) -> Iterator[str]:
                 f"{name}: in {counted_noun(arm.repeated_ids, 'trial')} the id of a reply or a "
                 "conversation had come before. That suggests a cache, and no true repeat."
             )
+
+
+def comparison_doubts(report: Report) -> Iterator[str]:
+    """Why the arms may not differ as the plan meant them to."""
+    for name, arm in report.arms.items():
+        if arm.undelivered:
+            yield (
+                f"{name}: in {arm.undelivered:,} of {counted_noun(arm.observed, 'trial')} the "
+                "model was not offered the arm's treatment, so those say nothing of its effect."
+            )
+        if arm.misdelivered:
+            yield (
+                f"{name}: in {arm.misdelivered:,} of {counted_noun(arm.observed, 'trial')} another "
+                "arm's treatment reached the model."
+            )
+    denied = {name: arm.denied for name, arm in report.arms.items() if arm.observed}
+    if any(denied.values()):
+        counts = ", ".join(f"{n} {'unknown' if d is None else f'{d:,}'}" for n, d in denied.items())
+        yield (
+            f"The arms differ in how many actions the runtime denied ({counts}), which can bias "
+            "their comparison."
+            if len(set(denied.values())) > 1
+            else f"The runtime denied some of the agent's actions ({counts}), which can lower scores."
+        )

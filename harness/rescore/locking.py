@@ -77,6 +77,7 @@ def pin_rescoring(
         refuse_malformed(file)
         pin_set.data("plan", file.path.name, file.raw)
     inputs = _inputs(parent, corpus, file, pin_set)
+    inputs.arm_files = {name: arm.files for name, arm in old.arms.items() if arm.files}
     refuse_changed_cases(parent, inputs)
     planned = {case.id for case in inputs.chosen}
     inputs.chosen = [inputs.cases[name] for name in old.prompts]

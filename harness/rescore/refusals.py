@@ -11,7 +11,7 @@ from harness.freeze.inputs import Inputs, arm_names
 from harness.freeze.pinning import scratch_of, tasks_of
 from harness.freeze.runtimes import runtime_of
 from harness.freeze.secrets import credentials_in, without_credentials
-from harness.judge.starts import Sources, files_for, shapes_of
+from harness.judge.starts import Sources, expand, shapes_of
 from harness.paths import shown
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import fields_of
@@ -122,7 +122,7 @@ def _arm_pairs(
     file: PlanFile, name: str, task: Task, lock: Lock
 ) -> dict[str, tuple[object, object]]:
     arm, stated, runtime = lock.arms[name], file.arm(name), runtime_of(file, name)
-    credentials = credentials_in(runtime)
+    credentials = credentials_in(file, name)
     # Only a grader or kept outputs set the default of `access`, and those may change.
     now, was = (
         evolve(
@@ -143,13 +143,18 @@ def _arm_pairs(
         "instructions": (stated.instructions, arm.instructions),
         "provider": (task.provider, arm.provider),
         "tools": (set(stated.tools), set(arm.tools)),
+        "limits": (stated.limits, arm.limits),
         "must_use": (stated.must_use, arm.must_use),
         "exposure": (stated.exposure or ("available" if lock.scratch else None), arm.exposure),
         "artifact": (bool(stated.artifact), bool(arm.artifact)),
     }
     if arm.paths_sha256:
-        pairs["executable, args, tools or artifact"] = file.paths_sha256(name), arm.paths_sha256
+        pairs["executable, args, files, tools, mcp or artifact"] = (
+            file.paths_sha256(name),
+            arm.paths_sha256,
+        )
     else:
+        pairs["files, remove or mcp"] = bool(stated.files or stated.remove or stated.mcp), False
         pairs["runtime.args"] = words <= set(map(scrubbed, arm.launch.argv)), True
     return {f"{key} of the arm {name}": pair for key, pair in pairs.items()}
 
@@ -161,7 +166,7 @@ def _refuse_differences(file: PlanFile, pairs: Mapping[str, tuple[object, object
 
 
 def _room(case: Case, arm: str, sources: Sources, shapes: Mapping[str, Tree]) -> object:
-    files = [(file.path, file.id, file.entry) for file in files_for(case, arm, sources)]
+    files = [(file.path, file.id, file.entry) for file in expand(case.files_in(arm), sources)]
     return files, [
         (s.links, s.removed) for s in shapes_of(case.files_in(arm), shapes) if s.links or s.removed
     ]

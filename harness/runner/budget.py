@@ -102,7 +102,7 @@ class Budget:
             used = whole or Tokens(input=tokens, cached=tokens)
             usd = bill(used, evolve(price, above=())).usd if price else None
             account.observed = Spend.of(tokens, usd)
-            allowed = self._lock.limits.tokens_per_call
+            allowed = self._lock.limits_of(account.call.arm).tokens_per_call
             if allowed and tokens > allowed:
                 return Ending(
                     "tokens", f"used {tokens:,} tokens, {tokens - allowed:,} over tokens_per_call"
@@ -130,7 +130,8 @@ class Budget:
         return not self._total(lambda costs: costs.held).plus(wanted).over(self._limits)
 
     def _limits_on(self, line: Request) -> Limits:
-        return self._judge_limits if line.by_judge else self._lock.limits
+        arm = self._accounts[line.call].call.arm
+        return self._judge_limits if line.by_judge else self._lock.limits_of(arm)
 
     def _refusal(self, costs: RequestCosts, line: Request) -> Ending | None:
         """Why the request would not fit even if every other reserve were released."""

@@ -12,11 +12,12 @@ from attrs import evolve
 
 from harness import ceilings
 from harness.adapters import adapter_named
-from harness.adapters.base import Places
-from harness.adapters.context import Fingerprinter
+from harness.adapters.base import Launch, Places, Task
+from harness.adapters.context import Fingerprinter, strings
+from harness.adapters.delivery import Deliveries, unconnected
 from harness.adapters.outside import Outside
 from harness.adapters.trace import Subjects, Trace
-from harness.freeze.launches import task_of, whole_launch
+from harness.freeze.launches import call_variables, task_of, whole_launch
 from harness.judge.models import unknown_name
 from harness.records.lock import CALL_FOLDER, Entry
 from harness.records.rows import Ending, Observation, Tokens
@@ -33,6 +34,7 @@ from harness.runner.observations import (
     from_stream,
 )
 from harness.runner.results import CallInProgress, CallResults
+from harness.runner.servers import last_words, server_script
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
 from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit
@@ -82,8 +84,17 @@ class _Call:
         key, isolation = call.spec.recipe.environment, self._pinned.isolation
         self._around = self._pinned.environments.around(key, isolation, folder)
         self._seen_room = self._around.isolation.room_path(self._room)
-        self._seconds = context.lock.seconds_for(call.spec.call.case)
+        self._seconds = context.lock.seconds_for(call.spec.call.case, call.spec.call.arm)
+        self._limits = context.lock.limits_of(call.spec.call.arm)
         self._tools = f"{folder}/bin"
+        self._servers = f"{folder}/servers"
+        self._deliveries = Deliveries(
+            self._adapter,
+            call.spec.call.arm,
+            context.lock.treatments_in(call.spec.call.case),
+            tuple(self._arm.mcp),
+            self._content,
+        )
         self._stream = self._adapter.stream()
         self._reported = 0
         self._linger = LingerWatch(self._stream, call.supervisor.stop)
@@ -107,8 +118,7 @@ class _Call:
         )
         places = self._places(gateway_call)
         launch = whole_launch(task, places, self._tools, context.environ, self._around)
-        for folder in launch.folders:
-            os.mkdir(folder)
+        self._write_files(launch, task, places)
         spare = spec.seconds_left - spec.call.seconds_allowed
         grace = min(GRACE_SECONDS, spare / 2)
         job = Job(
@@ -143,6 +153,12 @@ class _Call:
             seen |= from_gateway(gateway_call, seen, self._repository, self._content)
         elif parts := self._adapter.recorded_context(task, places):
             seen["context"] = self._fingerprinter(files).context(parts, "session")
+            names = (tool.get("name") for tool in parts["tools"] if isinstance(tool, dict))
+            self._deliveries.take(strings(parts), list(map(str, names)))
+        if self._deliveries.treatments and not ended.failure:
+            guides = (self._content(spec.room.files[path].sha256) for path in spec.loaded)
+            told = (data.decode(errors="replace") for data in chain([spec.prompt], guides))
+            seen["treatments"] = self._deliveries.result(trace.taken_up if trace else None, told)
         if context.lock.keep.transcripts:
             seen["logs"] = {
                 "stdout": stdout.keep(self._coordinator.put),
@@ -164,6 +180,26 @@ class _Call:
             for name, script in self._context.tool_scripts(self._spec.call.arm).items():
                 write_new(f"{self._tools}/{name}", [script], executable=True)
 
+    def _write_files(self, launch: Launch, task: Task, places: Places) -> None:
+        """What the adapter asks for, and a program for each of the arm's servers."""
+        files = dict(launch.files)
+        if servers := self._pinned.servers:
+            given = call_variables(task, places, {}, self._around, {})
+            if self._in_place:
+                given = dict(task.runtime.env)
+            own = self._adapter.launch(task, places).env.keys() - {"HOME"}
+            hidden = {*own, *self._adapter.implied_secrets(task)}
+            for name, server in servers.items():
+                script = server_script(server, given, hidden, self._server_log(name))
+                files[f"{self._servers}/{name}"] = script
+        for folder in (*launch.folders, *map(os.path.dirname, files)):
+            os.makedirs(folder, exist_ok=True)
+        for path, text in files.items():
+            write_new(path, [os.fsencode(text)], executable=text.startswith("#!"))
+
+    def _server_log(self, server: str) -> str:
+        return f"{self._folder}/home/.{server}.log"
+
     def _followed_files(self) -> dict[str, Entry]:
         spec = self._spec
         if self._stream is None and self._arm.provider is None:
@@ -175,7 +211,8 @@ class _Call:
 
     @property
     def _own_readable(self) -> tuple[str, ...]:
-        return *self._pinned.readable, *([self._tools] if self._pinned.tools else [])
+        written = {self._tools: self._pinned.tools, self._servers: self._pinned.servers}
+        return *self._pinned.readable, *(folder for folder, held in written.items() if held)
 
     def _places(self, gateway_call: "GatewayCall | None") -> Places:
         gateway = self._context.gateway
@@ -185,6 +222,7 @@ class _Call:
             room=self._seen_room,
             home=f"{self._folder}/home",
             tmp=f"{self._folder}/tmp",
+            servers=self._servers,
             readable=(*self._own_readable, *self._around.readable),
             user_home=self._context.environ.get("HOME", f"{self._folder}/home"),
             user_config=str(self._pinned.user_config)
@@ -212,6 +250,8 @@ class _Call:
             content=self._content,
             rooms=spellings,
             tools=names,
+            servers={self._adapter.server_prefix(name): name for name in self._arm.mcp},
+            skills=self._deliveries.skills,
             artifact=artifact,
             outside=None if self._in_place else outside,
         )
@@ -256,7 +296,7 @@ class _Call:
             model=self._arm.runtime.model_at(spec.call.step),
             served_as=spec.call.served_as,
             has_helpers=self._adapter.has_helper_models,
-            limits=lock.limits,
+            limits=self._limits,
             prices=lock.prices,
             golden=spec.golden,
         )
@@ -265,6 +305,7 @@ class _Call:
             self._fingerprinter(files),
             spec.prompt.decode(),
             self._sendable(files),
+            self._deliveries,
             keeps_results=spec.recipe.is_repository,
         )
         waits = Waits(self._seconds, self._call.deadline, self._call.supervisor.grant)
@@ -307,7 +348,13 @@ class _Call:
                 trace.feed(chunk)
                 self._watch_usage()
                 self._watch_model()
+                self._watch_servers()
                 self._linger.follow()
+
+        def follow_stderr(chunk: bytes) -> None:
+            stderr.feed(chunk)
+            if trace:
+                trace.feed_stderr(chunk)
 
         gateway, isolation = self._context.gateway, self._around.isolation
         writes = self._arm.runtime.access == "write"
@@ -328,7 +375,7 @@ class _Call:
                 self._around.shown_in(view),
                 self._call.supervisor,
                 job,
-                (follow, stderr.feed),
+                (follow, follow_stderr),
                 lambda: self._control.ending,
             )
         stdout.finish()
@@ -338,7 +385,7 @@ class _Call:
         return ended
 
     def _watch_usage(self) -> None:
-        stream, limits = self._stream, self._context.lock.limits
+        stream, limits = self._stream, self._limits
         if stream is None or self._arm.provider or stream.tokens_at_least == self._reported:
             return
         self._reported = stream.tokens_at_least
@@ -356,6 +403,10 @@ class _Call:
                 self._control.soon(
                     Ending("model", f"{requested} was requested, but {other} answered")
                 )
+
+    def _watch_servers(self) -> None:
+        if self._stream and self._stream.failed_servers and not self._control.ending:
+            self._control.now(unconnected(self._stream.failed_servers[0]))
 
     def _timing(
         self, ended: ProcessExit, launched: float, gateway_call: "GatewayCall | None"
@@ -389,10 +440,15 @@ class _Call:
         cut_short = ended.cut_short or allowed < self._seconds
         if self._control.ending:
             ending = self._control.ending
+        elif self._stream and self._stream.failed_servers:
+            ending = unconnected(self._stream.failed_servers[0])
         elif judged.timed_out and cut_short:
             ending = Ending("budget", "the run's limit on seconds was reached")
         else:
             ending = ending_of(judged, allowed, self._stream, gateway_call, stderr.last_line())
+        for server in self._arm.mcp if ending.cause == "server" else ():
+            if ending == unconnected(server) and (said := last_words(self._server_log(server))):
+                ending = evolve(ending, detail=f"{ending.detail}: {said}")
         detail = " ".join(
             without_user_info(self._context.scrubber.text(ending.detail or "")).split()
         )

@@ -24,7 +24,10 @@ from harness.trust.envelopes import Signed
 if TYPE_CHECKING:
     from harness.gateway.server import Gateway
 
-_WATCHED_ROLES = ("corpus", "source", "repository", "plan", "file", "grader", "artifact", "run")
+_WATCHED_ROLES = (
+    *("corpus", "source", "repository", "plan", "file", "arm file"),
+    *("grader", "artifact", "run"),
+)
 
 Echo = Callable[[str, bytes], None]
 

@@ -233,7 +233,7 @@ class Runner:
             worker=self._executor.assign(),
             input=due.input,
             elapsed=elapsed,
-            seconds_allowed=min(self._lock.seconds_for(trial.case), seconds_left),
+            seconds_allowed=min(self._lock.seconds_for(trial.case, trial.arm), seconds_left),
             approval=len(self._run.signed),
             rows_before=self._run.rows_journal.lines,
             prompt=sha256(prompt),

@@ -49,6 +49,7 @@ def from_stream(stream: Stream, trace: Trace, scrubber: Scrubber) -> dict[str, A
         "usd_estimate": stream.usd_estimate,
         "reads": trace.reads,
         "tools_used": tuple(sorted(trace.tools_used)),
+        "denied": stream.denied,
         "named_outside": trace.named_outside,
         "events": tuple(trace.events),
         "events_dropped": trace.events_dropped,

@@ -22,6 +22,8 @@ def of_lock(lock: Lock, tree: Callable[[str], Tree | None]) -> Iterator[Referenc
     yield from (("corpus", digest) for arms in lock.prompts.values() for digest in arms.values())
     yield from (("corpus", e.sha256) for files in lock.sources.values() for e in files.values())
     yield from (("corpus", a.artifact.entry.sha256) for a in lock.arms.values() if a.artifact)
+    own = (entry for arm in lock.arms.values() if arm.files for entry in arm.files.files.values())
+    yield from (("corpus", entry.sha256) for entry in own)
     if (patch := lock.pin("patch")) and patch.sha256:
         yield "outputs", patch.sha256
     yield from ((None, digest) for digest in (lock.parent.blobs if lock.parent else ()))

@@ -1,5 +1,6 @@
 """`init`: a new project's folders, example and key. It never overwrites a file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from attrs import frozen
@@ -15,6 +16,8 @@ TEMPLATES = {
     "example": ("corpus/primary.json",),
     "diagnostic": ("corpus/primary.json",),
     "agents-md": ("corpus/conventions.json", "corpus/conventions.md"),
+    "skill": ("corpus/conventions.json", "skills/conventions/SKILL.md"),
+    "mcp": ("corpus/conventions.json", "corpus/conventions.md", "bin/notes-server"),
     "cli-upgrade": ("corpus/primary.json",),
     "relay": ("corpus/page.json",),
     "coding": ("corpus/coding.json",),
@@ -24,7 +27,7 @@ TEMPLATES = {
 }
 _FILES = Path(__file__).parent
 _WHY = "# These are pinned by their bytes, so git must not convert their line endings."
-_ATTRIBUTES = tuple(f"{folder}/** -text" for folder in ("corpus", "plans", "runs"))
+_PINNED_FOLDERS = ("corpus", "plans", "runs")
 
 
 @frozen(kw_only=True)
@@ -52,10 +55,14 @@ def initialise(layout: Layout, key_path: Path, template: str | None) -> Initiali
         if (target := layout.root / name).exists():
             kept.append(target)
         else:
+            target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes((_FILES / name).read_bytes())
+            if name.startswith("bin/"):
+                target.chmod(0o755)
             made.append(target)
     made += [signers.path] if signers.trust(key) else []
-    made += _protect_line_endings(layout.root / ".gitattributes")
+    folders = dict.fromkeys((*_PINNED_FOLDERS, *(name.partition("/")[0] for name in names)))
+    made += _protect_line_endings(layout.root / ".gitattributes", folders)
     return Initialised(
         made=tuple(made),
         kept=tuple(kept),
@@ -77,9 +84,10 @@ def prepare_for_exec(layout: Layout, key_path: Path) -> Key:
     return key
 
 
-def _protect_line_endings(path: Path) -> list[Path]:
+def _protect_line_endings(path: Path, folders: Iterable[str]) -> list[Path]:
+    lines = (f"{folder}/** -text" for folder in folders)
     before = path.read_bytes() if path.exists() else b""
-    if not (missing := [line for line in _ATTRIBUTES if line.encode() not in before.splitlines()]):
+    if not (missing := [line for line in lines if line.encode() not in before.splitlines()]):
         return []
     with path.open("a", encoding="utf-8") as file:
         file.write(("\n" if before else "") + "\n".join((_WHY, *missing, "")))

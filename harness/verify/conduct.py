@@ -109,7 +109,7 @@ def _check_launch(run: SealedRun, call: Call, in_flight: int) -> None:
     limits, totals = run.approval_of(call).limits, run.judge.totals
     if problem := totals.no_room(limits, call.approval, call.call, call.elapsed):
         raise EvidenceError(f"call {call.call} was launched though {problem}")
-    most = min(run.lock.seconds_for(call.case), limits.seconds - call.elapsed)
+    most = min(run.lock.seconds_for(call.case, call.arm), limits.seconds - call.elapsed)
     if call.seconds_allowed > most + _SLACK_SECONDS or call.elapsed < totals.seconds:
         raise EvidenceError(f"call {call.call} was allowed more seconds than were left")
     if in_flight > run.lock.concurrency:
@@ -117,7 +117,7 @@ def _check_launch(run: SealedRun, call: Call, in_flight: int) -> None:
 
 
 def _limit_passed(run: SealedRun, call: Call, requests: Requests) -> str | None:
-    limits = run.lock.limits
+    limits = run.lock.limits_of(call.arm)
     if limits.requests_per_call and requests.costs.agent.requests > limits.requests_per_call:
         return "requests_per_call"
     if limits.tokens_per_call and requests.call_peak > limits.tokens_per_call:

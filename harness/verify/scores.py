@@ -65,10 +65,18 @@ def _check_observed(run: SealedRun, row: Row, remarks: _Remarks) -> None:
                 f"call {row.call}: {sent[0]} is marked as sent, but there was no request"
             )
         remarks["sent"] = Finding("pass", "what reached the model is the gateway's word")
-    if tools := run.lock.arms[row.arm].tools:
+    arm = run.lock.arms[row.arm]
+    if tools := {*arm.tools, *arm.mcp}:
         remarks["tools"] = Finding("attested", "which tools were used is on the operator's word")
-    if row.tools_used and not tools.keys() >= set(row.tools_used):
+    if not tools.issuperset(row.tools_used):
         raise EvidenceError(f"call {row.call} is marked as using a tool that its arm does not have")
+    listed = [(one.kind, one.name, one.arms) for one in row.treatments]
+    if listed != [(one.kind, one.name, one.arms) for one in run.lock.treatments_in(row.case)]:
+        raise EvidenceError(f"call {row.call}: its treatments are not those of the lock")
+    if listed:
+        remarks["treatments"] = Finding(
+            "attested", "which treatments were offered and used is on the operator's word"
+        )
     if row.scratch and row.scratch.listed is not None:
         remarks["listed"] = Finding(
             "attested", "whether the artifact was listed is on the operator's word"

@@ -197,6 +197,14 @@ class Dialect(ABC):
             pending += tables(tool.get("tools"))  # a namespace
             yield tool
 
+    def tool_names(self, body: Json) -> list[str]:
+        """A namespace stands for its tools, as the start that their names share."""
+        return [
+            text(table(tool.get("function")).get("name") or tool.get("name"))
+            + ("__" if tables(tool.get("tools")) else "")
+            for tool in self.tools(body)
+        ]
+
     def hosted_tools(self, body: Json) -> Iterator[str]:
         for tool in self.tools(body):
             kind = str(tool.get("type") or "custom")

@@ -138,7 +138,7 @@ class Costs(Rule):
         """The gateway's count if it has one, else the runtime's, else the call's allowance."""
         if requests is not None and requests.requests:
             return requests.cost()
-        arm, allowance = self.lock.arms[call.arm], self.lock.limits.tokens_per_call
+        arm, allowance = self.lock.arms[call.arm], self.lock.limits_of(call.arm).tokens_per_call
         if seen.reported is None and arm.provider is None and allowance is None:
             return _UNBOUNDED
         prices = _prices_of(self.lock.prices, arm.runtime.model_at(call.step), seen.models_seen)

@@ -100,7 +100,7 @@ class Outcomes(Rule):
         self, call: Call, seen: Observation, usage: Usage | None
     ) -> Explained | None:
         """An answer that came after a limit earns nothing."""
-        allowed = self.lock.limits.tokens_per_call
+        allowed = self.lock.limits_of(call.arm).tokens_per_call
         if allowed and usage and (used := usage.input_tokens + usage.output_tokens) > allowed:
             return "tokens", f"used {used:,} tokens, {used - allowed:,} over tokens_per_call"
         if (seen.seconds or 0) > call.seconds_allowed:
@@ -118,7 +118,7 @@ class Outcomes(Rule):
             if missing := unmet(required):
                 return "reads", f"required read missing: {', '.join(missing)}"
         if first and (unused := [tool for tool in arm.must_use if tool not in seen.tools_used]):
-            return "tools", f"no simple command ran {', '.join(unused)} and exited 0"
+            return "tools", f"the stream shows no use of {', '.join(unused)} that succeeded"
         headline = self.lock.measure and self.lock.measure.metric
         if headline and (seen.metrics or {}).get(headline) is None:
             return "metric", f"the command gave no final number for the metric {headline}"

@@ -24,6 +24,7 @@ _OF_AN_ARM = (
     *("expected", "observed", "missing", "correct", "stale", "wrong", "refusal", "ungradable"),
     *("unfinished", "operational_failure", "near_misses", "cheated", "needs_review", "scrubbed"),
     *("repeated_ids", "grader_timeouts", "passed_with_changed_tests", "named_outside"),
+    *("denied", "undelivered", "misdelivered"),
 )
 
 
@@ -33,6 +34,7 @@ class _Arm:
         self.flags: dict[str, int | None] = dict.fromkeys(lock.flags, 0)
         # None once a row does not say, as one that release one wrote.
         self.marked: dict[str, int | None] = {"scrubbed": 0, "repeated_ids": 0}
+        self.denied: int | None = 0
         self.first_failure: Row | None = None
         self.why_missing = ""
 
@@ -48,6 +50,12 @@ class _Arm:
         self.counts["grader_timeouts"] += bool(row.grading and row.grading.exit_code is None)
         self.counts["passed_with_changed_tests"] += bool(row.passed and row.tests_changed)
         self.counts["named_outside"] += bool(row.named_outside)
+        if row.treatments:
+            offers = {(row.arm in one.arms, one.offered) for one in row.treatments}
+            self.counts["undelivered"] += (True, False) in offers
+            self.counts["misdelivered"] += (False, True) in offers
+        if self.denied is not None:
+            self.denied = None if row.denied is None else self.denied + row.denied
         for name, found in (("scrubbed", row.scrubbed), ("repeated_ids", row.repeated_ids)):
             if found != () and (so_far := self.marked[name]) is not None:
                 self.marked[name] = None if found is None else so_far + 1
@@ -83,6 +91,9 @@ class _Arm:
             grader_timeouts=counts["grader_timeouts"],
             passed_with_changed_tests=counts["passed_with_changed_tests"],
             named_outside=counts["named_outside"],
+            denied=self.denied,
+            undelivered=counts["undelivered"],
+            misdelivered=counts["misdelivered"],
             flags=dict(self.flags),
         )
 

@@ -1,0 +1,341 @@
+"""opencode, as `opencode run --format json`, on any provider that speaks Chat Completions."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from attrs import Factory, frozen
+from msgspec import Struct, convert
+
+from harness.adapters.base import (
+    Adapter,
+    Installation,
+    Launch,
+    Places,
+    ProviderError,
+    Starter,
+    Step,
+    Stream,
+    Task,
+    Typed,
+    config_folder,
+    exited,
+    label,
+)
+from harness.adapters.guides import Guide
+from harness.judge.globs import Globs
+from harness.records.fields import Count, Positive, Text
+from harness.records.lock import Loadable
+from harness.records.plan import Provider
+from harness.records.rows import Ending, Tokens
+
+_Tool = Literal["read", "edit", "bash", "glob", "grep", "todowrite", "task"]
+_OUTPUT_BYTES = 50 * 1024
+_SKILL_FOLDERS = (".agents/skills", ".opencode/skills", ".opencode/skill")
+_TURNED_OFF = (
+    *("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"),
+    *("CLAUDE_CODE", "EXTERNAL_SKILLS", "PROJECT_CONFIG"),
+)
+# It has no sandbox, so with no isolation these are all that it may run unless the plan says more.
+_HARMLESS = ("cat", "grep", "head", "ls", "pwd", "tail", "wc")
+# It asks npm for this package, unless its configuration seems to have it.
+_PLUGIN_LOCK = json.dumps({"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}})
+# Where ripgrep is not on PATH it downloads one, and it needs one to list a skill's files.
+_RIPGREP = """\
+#!/bin/sh
+case "$*" in *'!**/SKILL.md'*) exec find . -type f ! -name SKILL.md;; esac
+echo "ripgrep is not installed" >&2
+exit 2
+"""
+_EVENTS = ("step_start", "step_finish", "text", "reasoning", "tool_use", "error")
+_TOOLS = ("read", "bash", "edit", "write", "apply_patch", "glob", "grep", "skill", "task")
+_REFUSALS = ("The user has specified a rule which prevents", "The user rejected permission")
+_FILE = re.compile(r"<type>file</type>\n<content>\n(.*?)\n\n\([^\n]*\)\n</content>", re.DOTALL)
+_CODES = {"ContextOverflowError": "context_length_exceeded", "ContentFilterError": "refusal"}
+
+
+@frozen(kw_only=True)
+class OpencodeSettings:
+    tools: tuple[_Tool, ...] = ("read", "edit", "bash")
+    # Patterns such as "python3 *". None is every command under isolation.
+    allowed_commands: tuple[Text, ...] | None = None
+    reasoning_effort: Text | None = None
+    # The model's window, without which it cannot know when to compact a conversation.
+    context_tokens: Positive | None = None
+
+
+class Opencode(Adapter):
+    executable = "opencode"
+    settings = OpencodeSettings
+    version_pattern = r"\A(\d+\.\d+\.\d+\S*)\Z"
+    starter = Starter(
+        model="qwen/qwen3-coder",
+        provider=Provider(url="https://openrouter.ai/api/v1", key_env="OPENROUTER_API_KEY"),
+    )
+    needs_model = True
+    needs_gateway = True
+    read_rules = ("cat-v1", "claude-read-v1")
+    inherited_files = ("AGENTS.md",)
+    user_files: ClassVar[Mapping[str, str]] = {"~/.config/opencode/AGENTS.md": "AGENTS.md"}
+    version_env: ClassVar[Mapping[str, str]] = {f"OPENCODE_DISABLE_{x}": "1" for x in _TURNED_OFF}
+    loadable: ClassVar[Mapping[Loadable, Globs]] = {
+        "instructions": Globs(["AGENTS.md"]),
+        "skills": Globs(f"{folder}/**/SKILL.md" for folder in _SKILL_FOLDERS),
+        "servers": Globs(["opencode.json", "opencode.jsonc", ".opencode/opencode.json*"]),
+    }
+    volatile_text = (r"(?<=Today's date: ).*",)
+
+    def launch(self, task: Task, places: Places) -> Launch:
+        # It fills in {env:NAME} and {file:PATH} before it parses the text.
+        content = re.sub(r"\{(?=env:|file:)", r"\\u007b", json.dumps(_configuration(task, places)))
+        env = {
+            **self.version_env,
+            "OPENCODE_CONFIG_CONTENT": content,
+            "OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX": str(task.limits.output_tokens_per_request),
+            "HOME": places.home,
+            "SHELL": "/bin/bash",
+        }
+        if task.runtime.room == "in-place":  # the caller's variables would lead to their own files
+            env |= {f"XDG_{kind}_HOME": "" for kind in ("CONFIG", "DATA", "CACHE", "STATE")}
+        own, cache = f"{places.home}/.config/opencode", f"{places.home}/.cache/opencode"
+        # With no title it would ask the model for one.
+        flags = ["--format", "json", "--pure", "--thinking", "--title", "call"]
+        return Launch(
+            argv=[*places.program, "run", *flags, *places.args],
+            env=env,
+            stdin=task.prompt,
+            folders=[f"{own}/node_modules"],
+            files={f"{own}/package-lock.json": _PLUGIN_LOCK, f"{cache}/bin/rg": _RIPGREP},
+        )
+
+    def stream(self) -> Stream:
+        return OpencodeStream()
+
+    def installation(self, found: Path) -> Installation:
+        return Installation(found.resolve())
+
+    def user_config(self, environ: Mapping[str, str]) -> Path | None:
+        folder = config_folder(environ.get("XDG_CONFIG_HOME"), ".config")
+        return folder and folder / "opencode"
+
+    def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
+        managed = "/etc/opencode"
+        return {managed: Path(managed)} if task.runtime.isolation == "process" else {}
+
+    def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
+        searches = {"glob", "grep"} & set(convert(task.runtime.settings, OpencodeSettings).tools)
+        if searches and task.runtime.isolation != "container" and not shutil.which("rg"):
+            yield "opencode's glob and grep tools need ripgrep, which is not on PATH; install it"
+
+    def may_run_any_command(self, task: Task) -> bool:
+        return _commands(task).get("*") == "allow"
+
+    def file_warning(self, task: Task, path: str, size: int, beside: object) -> str | None:
+        if size > _OUTPUT_BYTES and not self.loads(path):
+            return (
+                f"is too large to reach the model whole: opencode cuts at {_OUTPUT_BYTES:,} bytes"
+            )
+        return None
+
+    def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
+        if self.loads(path) == "skills":
+            return Guide(path, room[path]).lacks("name", "description")
+        return super().why_not_loaded(path, room)
+
+    def listing(self, name: str) -> str:
+        return f"<name>{re.escape(name)}</name>"
+
+    def server_prefix(self, server: str) -> str:
+        return f"{server}_"
+
+    def framings(self, text: str) -> set[str]:
+        lines = text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
+        numbered = "\n".join(f"{number}: {line}" for number, line in enumerate(lines, 1))
+        return {text, f"<content>\n{numbered}\n\n(End of file"}
+
+
+def _commands(task: Task) -> dict[str, str]:
+    """Of the patterns that match a command, the last one decides."""
+    settings = convert(task.runtime.settings, OpencodeSettings)
+    allowed = settings.allowed_commands
+    if "bash" not in settings.tools:
+        allowed = ()
+    elif allowed is None:
+        is_isolated = task.runtime.isolation != "process"
+        allowed = ("*",) if is_isolated else tuple(f"{name} *" for name in _HARMLESS)
+    return {"*": "deny"} | dict.fromkeys((*allowed, *(f"{t} *" for t in task.tools)), "allow")
+
+
+def _configuration(task: Task, places: Places) -> dict[str, object]:
+    settings = convert(task.runtime.settings, OpencodeSettings)
+    allowed = [*settings.tools, *(f"{server}_*" for server in task.servers), "doom_loop"]
+    allowed += ["external_directory"] if task.runtime.isolation != "process" else []
+    permission: dict[str, object] = {"*": "deny", **dict.fromkeys(allowed, "allow")}
+    permission["bash"] = _commands(task)
+    if "skills" in task.loads:
+        permission["skill"] = {"*": "allow", "customize-opencode": "deny"}
+    model: dict[str, object] = {}
+    if settings.reasoning_effort:
+        model["options"] = {"reasoningEffort": settings.reasoning_effort}
+    if settings.context_tokens:
+        output = task.limits.output_tokens_per_request
+        model["limit"] = {"context": settings.context_tokens, "output": output}
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": places.gateway, "apiKey": places.token, "timeout": task.patience_ms},
+        "models": {str(task.model): model},
+    }
+    return {
+        "model": f"bench/{task.model}",
+        "provider": {"bench": provider},
+        "enabled_providers": ["bench"],
+        "permission": permission,
+        "share": "disabled",
+        **dict.fromkeys(("snapshot", "formatter", "lsp"), False),
+        "compaction": {"auto": bool(settings.context_tokens)},
+        "instructions": [f"{places.room}/AGENTS.md"] if "instructions" in task.loads else [],
+        "skills": {"paths": _SKILL_FOLDERS if "skills" in task.loads else []},
+        "mcp": {
+            server: {"type": "local", "command": [f"{places.servers}/{server}"]}
+            for server in task.servers
+        },
+    }
+
+
+@frozen
+class _Cache:
+    read: Count = 0
+    write: Count = 0
+
+
+@frozen(kw_only=True)
+class _Usage:
+    """`input` leaves the cache out, and `output` the reasoning."""
+
+    input: Count
+    output: Count
+    reasoning: Count = 0
+    cache: _Cache = _Cache()
+
+
+@frozen(kw_only=True)
+class _State:
+    status: str = ""
+    input: dict[str, Any] = Factory(dict)
+    output: str = ""
+    error: str = ""
+    metadata: dict[str, Any] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class _Part:
+    text: str = ""
+    reason: str = ""
+    tool: str = ""
+    state: _State = Factory(_State)
+    tokens: _Usage | None = None
+
+
+class _Details(Struct, rename="camel"):
+    message: str = ""
+    status_code: int | None = None
+
+
+@frozen
+class _Error:
+    name: str
+    data: _Details = Factory(_Details)
+
+
+class OpencodeStream(Stream):
+    never_the_answer = ("tool_use", "reasoning")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._texts: list[str] = []
+        self._reason: str | None = None
+        self._error: _Error | None = None
+        self._is_counted = True
+        self.denied = 0
+
+    def read(self, message: dict[str, Any]) -> Iterator[Step]:
+        kind = label(convert(message, Typed).type, _EVENTS) or "other"
+        if not self.ids:
+            self.note_id(message.get("sessionID"))
+        if kind == "error":
+            self._error = convert(message.get("error"), _Error)
+        part = convert(message.get("part") or {}, _Part)
+        if kind == "step_start":
+            self._texts, self._reason, self._error = [], None, None
+            self.answer, self.over, self.answer_lost = None, False, False
+        elif kind == "text":
+            self._texts = [*self._texts[-15:], part.text]
+        elif kind == "step_finish":
+            self._finish(part)
+        yield self._tool(part) if kind == "tool_use" else Step(kind, delivers=kind == "step_start")
+
+    def ending(self, exit_code: int | None) -> Ending | ProviderError:
+        if error := self._error:
+            said, code = error.data.message or error.name, _CODES.get(error.name)
+            if code or error.name in ("APIError", "ProviderAuthError"):
+                return ProviderError(said, error.data.status_code, (code,) if code else ())
+            return Ending("runtime", f"opencode failed: {said}")
+        if self._reason == "length":
+            return Ending("output", "a reply was cut at its cap on output tokens")
+        if exit_code == 0 and self.over:
+            return Ending("finished")
+        when = "" if self.over else " before its last step"
+        return Ending("runtime", f"opencode {exited(exit_code)}{when}")
+
+    def _finish(self, part: _Part) -> None:
+        self._reason = part.reason
+        if part.reason == "stop":
+            self.answer, self.over = "\n".join(self._texts), True
+        used = part.tokens or _Usage(input=0, output=0)
+        more = Tokens.with_cache_apart(
+            used.input, used.cache.read, used.cache.write, used.output + used.reasoning
+        )
+        self.tokens_at_least += more.total
+        self._is_counted &= more.total > 0  # it prints zeros when the provider gave no usage
+        self.tokens = (self.tokens or Tokens()) + more if self._is_counted else None
+
+    def _tool(self, part: _Part) -> Step:
+        state = part.state
+        status = "completed" if state.status == "completed" else "failed"
+        if state.error.startswith(_REFUSALS):
+            status, self.denied = "declined", (self.denied or 0) + 1
+        labels = "tool_use", label(part.tool, _TOOLS), status
+        exit_code = 0 if status == "completed" else None
+        if part.tool == "bash":
+            return Step(
+                *labels,
+                command=convert(state.input.get("command"), str | None),
+                exit_code=convert(state.metadata.get("exit"), int | None),
+                output="" if state.output == "(no output)" else state.output,
+                awaits_delivery=True,
+            )
+        if part.tool == "read" and "<type>directory</type>" not in state.output[:5000]:
+            lines = _FILE.search(state.output)
+            return Step(
+                *labels,
+                opened=convert(state.input.get("filePath"), str | None),
+                exit_code=exit_code,
+                output=re.sub(r"(?m)^\d+: ", "", lines[1]) if lines else None,
+                rule="claude-read-v1",
+                awaits_delivery=True,
+            )
+        lists = part.tool in ("read", "glob")
+        return Step(
+            *labels,
+            tool=part.tool,
+            skill=convert(state.input.get("name"), str | None) if part.tool == "skill" else None,
+            exit_code=exit_code,
+            output=state.output if lists else None,
+            lists=lists,
+        )
+
+
+ADAPTER = Opencode()
