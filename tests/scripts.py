@@ -8,6 +8,8 @@ from support import real_cli
 
 CODEX, OLD_CODEX = "codex-0.177.3", "codex-0.155.0"
 CLAUDE, OLD_CLAUDE = "claude-2.1.358", "claude-2.1.283"
+OPENCODE = "opencode-1.19.5"
+AGENTS = (CODEX, CLAUDE, OPENCODE)
 SONNET, HAIKU = "claude-sonnet-5", "claude-haiku-4-5-20251001"
 
 
@@ -33,7 +35,7 @@ def reader(answer="8080", evidence=(), then=lambda asked: []):
 def on(cli, model, name=None, **runtime):
     """The plan keys that point a real CLI at a scripted model."""
     adapter = cli.partition("-")[0]
-    name = name or (SONNET if adapter == "claude" else "gpt-5.5")
+    name = name or {"claude": SONNET, "codex": "gpt-5.5", "opencode": "qwen/qwen3-coder"}[adapter]
     return {
         "runtime": {"adapter": adapter, "executable": real_cli(cli), "model": name, **runtime},
         "provider": model.provider | ({"url": model.url} if adapter == "claude" else {}),

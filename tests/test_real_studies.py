@@ -1,6 +1,7 @@
 """Studies and templates on the real CLIs, against a scripted model on loopback."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,10 @@ def test_each_template_is_ready_to_rehearse(shop, name):
     folders = [str(Path(real_cli(cli)).parent) for cli in (CODEX, CLAUDE)]
     shop.env["PATH"] = os.pathsep.join([*folders, "/usr/bin", "/bin"])
     shop.cli("init", "--template", name)
+    plan = (shop.root / f"plans/{name}.toml").read_text()
+    for folder, version in re.findall(r"npm install --prefix (\S+) @openai/codex@(\S+)", plan):
+        (shop.root / ".tools").mkdir(exist_ok=True)
+        (shop.root / folder).symlink_to(Path(real_cli(f"codex-{version}")).parents[2])
     assert "rehearsal passed" in shop.cli("rehearse", f"plans/{name}.toml").out
 
 

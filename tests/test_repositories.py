@@ -195,3 +195,15 @@ def test_a_supplied_folder_may_be_a_packed_repository_with_linked_programs(shop,
     shell_agent(shop, "node_modules/.bin/tool; git status --porcelain; git rev-list --count HEAD")
     shop.run()
     assert shop.rows()[0]["answer"].split() == ["ran", "3"]
+
+
+def test_a_rescore_does_not_call_a_room_wrong_that_lacks_what_a_wrapped_grader_needs(shop, app):
+    failure = "$(test -e build/out || echo '<failure/>')"
+    case = app.case(f"echo \"<testsuite><testcase name='a'>{failure}</testcase></testsuite>\" > o")
+    case["expected"]["grader"]["junit"] = "o"
+    shop.corpus([case])
+    shell_agent(shop, "mkdir build; truncate -s 300M build/out")
+    shop.run()
+    shop.cli("rescore", "runs/r1", "--yes", expect=4)
+    before, after = shop.rows()[0], shop.rows("r1-rescored-1")[0]
+    assert (before["verdict"], after["cause"]) == ("correct", "grader")

@@ -65,3 +65,70 @@ def test_a_recognised_command_has_the_words_that_the_shell_gives_it(name, pieces
 @pytest.mark.parametrize("word", ["=a", "''=a", '""=a', "''\"\"=a"])
 def test_a_word_that_zsh_takes_for_a_programs_path_is_not_recognised(word):
     assert shell.simple_command(f"cat {word}") is None
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "PYTHONPATH=src tool -q",
+        'A="b c" env B=$HOME timeout 60 tool',
+        "cd . && tool",
+        "cd . && A=1 tool x 2>&1 | tail -n 3",
+        "echo hi | tool",
+        "tool | tail; echo done",
+        "tool || true",
+        "false || true && tool > out",
+        "# a note\ntool \\\n  --flag $(pwd)\n",
+        "tool; for x in a; do :; done",
+        "/bin/bash -lc 'cd . && tool'",
+    ],
+)
+def test_a_tool_counts_wherever_the_words_show_that_it_ran(script):
+    assert "tool" in shell.programs_run(script, succeeded=True)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo tool",
+        "echo 'x; tool'",
+        "true || tool",
+        "false && tool; true",
+        "false && tool || true",
+        "exit 0; tool",
+        "if false; then\ntool\nfi",
+        "cat <<END\ntool\nEND",
+        "PATH=/elsewhere tool",
+        "tool() { :; }; tool",
+        "tool < missing | cat",
+        "command -v tool",
+        "true # ; tool",
+    ],
+)
+def test_a_tool_does_not_count_where_it_may_not_have_run(script):
+    assert "tool" not in shell.programs_run(script, succeeded=True)
+
+
+COMMANDS = ["tool", "A=1 tool", "tool <no", "true", "false", "cd no", "exit 0", "echo tool", "("]
+COMMANDS += ["set -e", "! true", "cat <<x", "x", "'", "true #"]
+
+
+@settings(max_examples=600)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(COMMANDS), st.sampled_from([" && ", " || ", " | ", "; ", "\n"])),
+        max_size=3,
+    ),
+    st.sampled_from(COMMANDS),
+)
+def test_a_tool_that_counts_in_a_command_that_succeeded_did_run(first, last):
+    script = "".join(command + operator for command, operator in first) + last
+    noting = "tool() { echo the tool ran >&2; }\n"
+    done = subprocess.run(
+        [program("bash"), "-c", noting + script],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    if done.returncode == 0 and "tool" in shell.programs_run(script, succeeded=True):
+        assert b"the tool ran" in done.stderr

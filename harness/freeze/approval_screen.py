@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from harness.adapters import adapter_named
 from harness.judge.prices import most_dollars_in_all, price_of
 from harness.judge.rules import answer_rules
-from harness.records.arms import arm_differences, evidence_gaps
+from harness.records.arms import agent_of, arm_differences, evidence_gaps
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Provider, RunLimits
@@ -86,10 +86,7 @@ def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Lin
 
 
 def _runtime(arm: Arm) -> str:
-    adapter, parts = (
-        adapter_named(arm.runtime.adapter),
-        [arm.runtime_version or arm.runtime.adapter],
-    )
+    adapter, parts = adapter_named(arm.runtime.adapter), [agent_of(arm)]
     if arm.runtime_sha256:
         parts.append(f"digest {arm.runtime_sha256[:12]}")
     if any(arm.runtime.every_model):

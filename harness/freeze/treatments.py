@@ -24,7 +24,8 @@ class RoomGuides:
         found = ((c.id, {arm: self._of(c, arm) for arm in arms}) for c in inputs.chosen)
         # By case and arm, for the cases that have any.
         self.rooms = {case: rooms for case, rooms in found if any(rooms.values())}
-        self._text = cache(lambda digest: inputs.read(digest).decode(errors="replace"))
+        chunks = inputs.trees_of.chunks
+        self._text = cache(lambda digest: b"".join(chunks(digest)).decode(errors="replace"))
 
     @property
     def paths(self) -> set[str]:

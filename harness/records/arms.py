@@ -6,7 +6,7 @@ from itertools import takewhile
 from harness.digests import sha256
 from harness.records.codec import encode, fields_of, plain
 from harness.records.differences import flattened
-from harness.records.lock import Lock, Unseen
+from harness.records.lock import Arm, Lock, Unseen
 from harness.records.plan import CallLimits
 from harness.words import shortened
 
@@ -17,6 +17,12 @@ _UNSEEN: dict[Unseen, str] = {
     "sent": "what was sent to the model",
 }
 _NOT_COMPARED = ("launch", "runtime_sha256", "own_files", "unseen", "paths_sha256", "files")
+
+
+def agent_of(arm: Arm) -> str:
+    """With its version, in which some runtimes give their name and some do not."""
+    name, version = arm.runtime.adapter, arm.runtime_version or ""
+    return version if name in version.lower() else f"{name} {version}".strip()
 
 
 def arm_differences(lock: Lock) -> list[str]:

@@ -65,5 +65,5 @@ def comparison_doubts(report: Report) -> Iterator[str]:
             f"The arms differ in how many actions the runtime denied ({counts}), which can bias "
             "their comparison."
             if len(set(denied.values())) > 1
-            else f"The runtime denied some of the agent's actions ({counts}), which can lower scores."
+            else f"The runtime denied some actions ({counts}), which can lower the scores."
         )

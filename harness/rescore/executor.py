@@ -1,16 +1,18 @@
 """Making a call by replaying it: the parent's evidence, with its grader run again."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from attrs import evolve
 
 from harness.judge.causes import ANSWERED
 from harness.judge.parent import can_be_graded
+from harness.judge.patterns import PATIENT_SECONDS, Searches
+from harness.judge.rules.score_v1 import Scores
+from harness.judge.run_files import RunFiles
 from harness.records.codec import fields_of
 from harness.records.rows import Ending, Observation
-from harness.report.verified import VerifiedRun
-from harness.rooms.grading import Graders
+from harness.rescore.locking import Rescoring
 from harness.rooms.workspace import Workspace
 from harness.runner.endings import unless_the_machine_failed, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
@@ -19,10 +21,10 @@ from harness.scrub import Scrubber
 
 
 class ReplayExecutor:
-    def __init__(
-        self, parent: VerifiedRun, graders: Mapping[str, Graders], scrubber: Scrubber, marker: str
-    ) -> None:
-        self._parent, self._graders = parent, graders
+    def __init__(self, rescoring: Rescoring, scrubber: Scrubber, marker: str) -> None:
+        self._parent, self._graders = rescoring.parent, rescoring.graders
+        lock, inputs = rescoring.lock, rescoring.inputs
+        self._scores = Scores(lock, RunFiles(lock, inputs.cases, inputs.chunks))
         self._workspace = Workspace(marker, scrubber)
 
     def vacancy(self) -> bool:
@@ -51,13 +53,20 @@ class ReplayExecutor:
                 ) as submission,
             ):
                 seen = graded(seen, submission, graders, call)
-                if was.left_out and was.passed and seen.grading and seen.grading.exit_code != 0:
+                was_whole = not (was.left_out and was.passed and seen.grading)
+                if not (was_whole or self._passes(was.case, seen, coordinator)):
                     lacking = f"it now fails, but the stored room lacks {was.left_out[0]}"
                     seen = evolve(seen, grading=None)
                     seen = with_ending(seen, Ending("grader", lacking)) if finished else seen
                 if finished:
                     seen = unless_the_machine_failed(seen, workspace.machine, call.began)
         yield seen
+
+    def _passes(self, case: str, seen: Observation, coordinator: Coordinator) -> bool:
+        """By the new rules, since a grader may exit 0 and report a failure."""
+        role, work = self._scores.work_of(case, seen, Searches(PATIENT_SECONDS))
+        work = work._replace(read=lambda digest: b"".join(coordinator.chunks(digest)))
+        return bool(self._scores.rule(str(role)).grade(work).passed)
 
     def close(self) -> None:
         self._workspace.close()

@@ -72,7 +72,7 @@ def rescore(
         lock = pinned.lock
         approved = ApprovedPlan.by_its_operator(key, lock, pinned.inputs, pinned.pin_set, {})
         scrubber = scrubber_of(lock, (), options.environ)
-        executor = partial(ReplayExecutor, parent, pinned.graders, scrubber)
+        executor = partial(ReplayExecutor, pinned, scrubber)
         result = run_approved(layout, approved, key, evolve(options, executor=executor))
         for review in own_reviews(parent.folder):
             append_line(reviews_of(result.folder), review)

@@ -47,6 +47,8 @@ def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> Ca
     lock, run_files, arm = judge.lock, judge.run_files, judge.lock.arms[call.arm]
     room = run_files.first_room(call.case, call.arm, call.input)
     supplied = run_files.supplied(call.case, call.arm).values()
+    for treatment in lock.treatments_in(call.case):
+        run_files.supplied(call.case, treatment.arms[0])  # which makes an inline text known
     loads = adapter_named(arm.runtime.adapter).loads
     loaded = {path: entry.sha256 for path, entry in room.files.items() if arm.loads and loads(path)}
     instructions = sha256_json(loaded) if loaded else None

@@ -181,6 +181,29 @@ SOUND = {
             },
         },
     ],
+    "opencode": [
+        {
+            "type": "tool_use",
+            "part": {
+                "tool": "bash",
+                "state": {
+                    "status": "completed",
+                    "input": {"command": "cat a.txt"},
+                    "output": TEXT,
+                    "metadata": {"exit": 0},
+                },
+            },
+        },
+        {"type": "step_start"},
+        {"type": "text", "part": {"text": "42"}},
+        {
+            "type": "step_finish",
+            "part": {
+                "reason": "stop",
+                "tokens": {"input": 4, "output": 1, "reasoning": 1, "cache": {"read": 3}},
+            },
+        },
+    ],
 }
 SOUND |= dict.fromkeys(("baseline", "chat"), SOUND["external"])
 every_adapter = pytest.mark.parametrize(
@@ -230,7 +253,7 @@ junk = st.recursive(
 )
 
 
-@pytest.mark.parametrize("adapter", ["external", "codex", "claude"])
+@pytest.mark.parametrize("adapter", ["external", "codex", "claude", "opencode"])
 @settings(max_examples=300)
 @given(st.data())
 def test_a_field_of_any_shape_never_confirms_another_file(adapter, data):

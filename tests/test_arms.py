@@ -1,0 +1,242 @@
+"""What an arm's own keys do: its files, its limits, and what freeze makes of its treatments."""
+
+import json
+
+import pytest
+
+from repositories import Link, Repository, shell_agent
+from support import CASE, PLAN, cases, change_one_byte, replace_in
+
+GUIDE = "Always run the quick checks before you answer a question.\n"
+SKILL = "---\nname: ports\ndescription: Finds which port a service listens on.\n---\nSee it.\n"
+VERSIONS = {"codex": "codex-cli 0.155.0", "claude": "2.1.358 (Claude Code)", "opencode": "1.19.5"}
+
+
+def answers(shop, run="r1"):
+    return {row["arm"]: row["answer"].split() for row in shop.rows(run)}
+
+
+def frozen_for(shop, adapter, arm, control=None, **runtime):
+    """Freeze needs no more of a CLI than its version."""
+    shop.write("bin/cli", f"#!/bin/sh\necho '{VERSIONS[adapter]}'\n", executable=True)
+    shop.plan(
+        runtime={"adapter": adapter, "executable": "../bin/cli", "model": "m", **runtime},
+        provider={"url": "http://127.0.0.1:9/v1"},
+        arms={"old": control or {}, "new": arm},
+    )
+    return " ".join(shop.cli("freeze", PLAN, expect=None).text.split())
+
+
+def treatments(shop):
+    return [(one["kind"], one["name"], one["arms"]) for one in shop.lock()["treatments"]]
+
+
+def test_an_arm_replaces_adds_and_removes_files_in_the_starting_commit(shop):
+    app = Repository(shop)
+    app.commit({"AGENTS.md": "long\n", "CLAUDE.md": "other\n", ".gitignore": "skills/\n"})
+    shop.corpus([app.case()])
+    shop.write("guides/short.md", "short\n")
+    shop.write("kit/run.sh", "#!/bin/sh\necho ran\n", executable=True)
+    files = {"AGENTS.md": "../guides/short.md", "skills/kit": "../kit"}
+    arms = {"old": {}, "new": {"files": files, "remove": ["CLAUDE.md"]}}
+    script = "cat *.md; skills/kit/run.sh; git status --short --ignored; git show HEAD:AGENTS.md"
+    shell_agent(shop, script, arms=arms)
+    assert "removed: old none; new" in " ".join(shop.run().err.split())
+    assert answers(shop) == {"old": ["long", "other", "long"], "new": ["short", "ran", "short"]}
+    assert [row["unchanged"] for row in shop.rows()] == [True, True]
+    assert shop.check(regrade=True).ok
+    shop.cli("rescore", "runs/r1", "--plan", PLAN, "--yes")
+    replace_in(shop.root / PLAN, '["CLAUDE.md"]', "[]")
+    assert "needs a new run" in shop.cli("rescore", "runs/r1", "--plan", PLAN, expect=2).err
+
+
+def test_a_replaced_file_keeps_its_id_and_is_pinned(shop):
+    source = shop.write("other.py", "PORT = 9090\n")
+    shop.agent("print(request()['files'], file=sys.stderr); answer(sh('cat app/config.py'))")
+    shop.plan(arms={"old": {}, "new": {"files": {"./app/config.py": "../other.py"}}}, answer="json")
+    shop.approve()
+    change_one_byte(source)
+    assert "arm file app/config.py in new" in shop.cli("preflight", PLAN, expect=None).text
+    shop.run()
+    assert answers(shop)["new"] != answers(shop)["old"]
+    assert {row["reads"]["app/config.py"]["read"] for row in shop.rows()} == {"confirmed"}
+    assert len(set(shop.lock()["prompts"]["port"].values())) == 1
+
+
+@pytest.mark.parametrize(
+    ("arm", "cause"),
+    [
+        ({"files": {"AGENTS.md": "../missing.md"}}, "No such file"),
+        ({"files": {"../AGENTS.md": "../bin/agent"}}, "leaves the room"),
+        ({"files": {".git/config": "../bin/agent"}}, "belongs to git"),
+        ({"files": {"all": ".."}}, "show the agent the corpus"),
+        ({"files": {"a": "../bin/agent", "a/b": "../bin/agent"}}, "two of its files"),
+        ({"files": {"AGENTS": {"md": "../bin/agent"}}}, "put it in quotes"),
+        ({"remove": ["."]}, "the room itself"),
+        ({"limits": {"usd": 1}}, "all arms share this limit"),
+        ({"limits": {"requests_per_call": 1}}, "only the gateway"),
+        ({"mcp": {"notes": {"command": []}}}, "not empty"),
+        ({"mcp": {"notes": {"command": ["../bin/agent"]}}}, "cannot be given a server"),
+    ],
+)
+def test_an_arm_that_cannot_work_is_refused_with_its_cause(shop, arm, cause):
+    shop.plan(arms={"old": {}, "new": arm})
+    assert cause in " ".join(shop.refusal().split())
+
+
+def test_each_arm_is_held_to_its_own_limits(shop, serve):
+    model = serve(lambda asked: asked.say("ok"))
+    shop.agent("ask(); ask(); time.sleep(2); answer('8080')")
+    own = {
+        "few": {"requests_per_call": 1},
+        "brief": {"seconds_per_call": 1},
+        "terse": {"output_tokens_per_request": 77},
+        "small": {"tokens_per_call": 60, "output_tokens_per_request": 10},
+    }
+    arms = {"free": {}} | {name: {"limits": limits} for name, limits in own.items()}
+    shop.corpus([CASE | {"seconds": 30}])
+    shop.plan(kind="study", provider=model.provider, arms=arms | {"small": {}})
+    assert "few has instead requests_per_call 1" in shop.run().err
+    causes = {row["arm"]: row["cause"] for row in shop.rows()}
+    assert (causes["free"], causes["few"], causes["brief"]) == ("finished", "requests", "seconds")
+    assert [asked.body["max_tokens"] for asked in model.asked].count(77) == 2
+    shop.agent("usage(100); answer('8080')")
+    shop.plan(kind="study", run_id="r2", arms={"free": {}, "small": arms["small"]})
+    shop.run()
+    causes = {row["arm"]: row["cause"] for row in shop.rows("r2")}
+    assert causes == {"free": "finished", "small": "tokens"}
+
+
+@pytest.mark.parametrize(
+    ("adapter", "path", "text", "cause"),
+    [
+        ("codex", "CLAUDE.md", GUIDE, "supply it as AGENTS.md"),
+        ("codex", "docs/AGENTS.md", GUIDE, "supply it as AGENTS.md"),
+        ("codex", "agents.md", GUIDE, "supply it as AGENTS.md"),
+        ("codex", "GUIDE.md", GUIDE, "nothing names GUIDE.md"),
+        ("codex", ".claude/skills/ports/SKILL.md", SKILL, "as .agents/skills/ports/SKILL.md"),
+        ("codex", ".agents/skills/ports/SKILL.md", GUIDE, "no front matter"),
+        ("codex", ".agents/skills/ports/SKILL.md", "\ufeff" + SKILL, "byte-order mark"),
+        ("codex", ".agents/skills/ports/SKILL.md", "---\nname: a\n---\nb", "no `description`"),
+        ("claude", ".agents/skills/ports/SKILL.md", SKILL, "as .claude/skills/ports/SKILL.md"),
+        ("claude", ".claude/rules/a.md", '---\npaths:\n  - "src/**"\n---\nb', "with `paths`"),
+        ("claude", ".mcp.json", '{"mcpServers": {}}', ".mcp.json are not started"),
+        ("opencode", "CLAUDE.md", GUIDE, "supply it as AGENTS.md"),
+        ("opencode", ".agents/skills/a/SKILL.md", "---\ndescription: a\n---\nb", "no `name`"),
+        ("opencode", "opencode.json", '{"mcp": {}}', "opencode.json are not started"),
+    ],
+)
+def test_freeze_says_why_a_file_will_not_be_loaded(shop, adapter, path, text, cause):
+    shop.write("given", text)
+    assert cause in frozen_for(shop, adapter, {"files": {path: "../given"}})
+
+
+@pytest.mark.parametrize(
+    ("adapter", "own", "removed", "expected", "warned"),
+    [
+        ("codex", "Own.", ["CLAUDE.md"], {"AGENTS.md": ["old", "new"]}, False),
+        ("claude", "Own.", ["CLAUDE.md"], {"CLAUDE.md": ["old"], "AGENTS.md": ["new"]}, False),
+        ("claude", Link("AGENTS.md"), [], {"CLAUDE.md": ["old", "new"]}, False),
+        ("claude", "@AGENTS.md\n", [], {"AGENTS.md": ["old", "new"]}, False),
+        ("claude", "Own.", [], {"AGENTS.md": ["old", "new"]}, True),
+    ],
+)
+def test_the_treatment_is_the_guide_that_the_agent_reads(
+    shop, adapter, own, removed, expected, warned
+):
+    app = Repository(shop)
+    app.commit({"AGENTS.md": "The long guide.\n", "CLAUDE.md": own})
+    shop.corpus([app.case()])
+    shop.write("given", GUIDE)
+    said = frozen_for(shop, adapter, {"files": {"AGENTS.md": "../given"}, "remove": removed})
+    assert ("CLAUDE.md takes its place" in said) == ("not loaded by claude" in said) == warned
+    assert sorted(treatments(shop)) == sorted(
+        ("guide", path, [arm]) for path, arms in expected.items() for arm in arms
+    )
+
+
+def test_freeze_warns_of_a_removal_that_removes_nothing_and_of_a_guide_that_no_arm_loads(shop):
+    app = Repository(shop)
+    app.commit({"CLAUDE.md": GUIDE})
+    shop.corpus([app.case()])
+    said = frozen_for(shop, "codex", {"remove": ["AGENTS.md"]})
+    assert "no case has AGENTS.md" in said
+    assert "CLAUDE.md is not loaded by codex" in said
+
+
+@pytest.mark.parametrize("words", [["--mcp-config", "{}"], ["--mcp-config={}"]])
+def test_a_server_that_safe_mode_would_drop_is_refused(shop, words):
+    said = frozen_for(shop, "claude", {"runtime": {"args": words}})
+    assert "drops the servers of --mcp-config" in said
+    assert not (shop.root / "plans/p.lock.json").exists()
+
+
+@pytest.mark.parametrize("names", [["a b"], ["a__b"], ["a" * 31], ["my-kb", "my_kb"]])
+def test_a_servers_name_must_be_one_that_tools_can_carry(shop, names):
+    said = frozen_for(shop, "codex", {"mcp": {n: {"command": ["../bin/agent"]} for n in names}})
+    assert "arms.new.mcp: " in said
+    assert not (shop.root / "plans/p.lock.json").exists()
+
+
+def test_a_server_is_pinned_with_all_its_files_and_without_its_password(shop):
+    helper, script = shop.write("server/helper.py", "A = 1\n"), shop.write("main.py", "pass\n")
+    server = {
+        "command": ["python3", "../main.py", "../server"],
+        "files": ["../server"],
+        "env": {"DATABASE": "postgres://me:hunter2hunter2@127.0.0.1/db"},
+    }
+    assert "seems to hold a key" in frozen_for(shop, "claude", {"mcp": {"notes": server}})
+    assert treatments(shop) == [("server", "notes", ["new"])]
+    locked = json.dumps(shop.lock())
+    assert "hunter2" not in locked
+    assert str(shop.root) not in locked
+    change_one_byte(helper)
+    change_one_byte(script)
+    differences = shop.cli("preflight", PLAN, expect=None).text
+    assert "server file 1 of notes in new" in differences
+    assert "argument 1 of server notes in new" in differences
+
+
+def test_freeze_warns_where_only_one_arm_may_run_commands(shop):
+    limited = {"runtime": {"settings": {"allowed_commands": ["ls *"]}}}
+    said = frozen_for(shop, "opencode", limited, isolation="bubblewrap")
+    assert "may run any command in old, and will be denied most in new" in said
+
+
+def test_a_tool_counts_behind_a_prefix_a_pipe_or_a_cd(shop):
+    commands = ["A=1 check", "cd app && check", "check | cat", "check fails", "true || check"]
+    shop.write("bin/check", '#!/bin/sh\ntest -z "$1"\n', executable=True)
+    shop.corpus([case | {"question": line} for case, line in zip(cases(5), commands, strict=True)])
+    shop.agent("sh(request()['prompt'].splitlines()[-1]); answer('8080')")
+    told = {"tools": {"check": "../bin/check"}, "instructions": "You have `check`."}
+    shop.plan(kind="study", arms={"old": {}, "new": told})
+    shop.run()
+    rows = sorted((row for row in shop.rows() if row["arm"] == "new"), key=lambda row: row["case"])
+    assert [row["tools_used"] for row in rows] == [["check"]] * 3 + [[], []]
+    assert [row["treatments"][0]["used"] for row in rows] == [True] * 4 + [False]
+    shop.cli("report", "runs/r1")
+    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "| tool check of new | new | 5 of 5 | 4 of 5 |" in summary
+    assert "| tool check of new | old | 0 of 5 | 0 of 5 |" in summary
+
+
+def test_a_guide_that_never_arrives_is_reported_beside_the_arms_as_assigned(shop, serve):
+    model = serve(lambda asked: asked.say("ok"))
+    shop.write("given", GUIDE)
+    shop.corpus(cases(2, question="Go.")[:1] + cases(2, question="Load it.")[1:])
+    shop.agent("""
+        loads = "Load" in request()["prompt"] and os.path.exists("AGENTS.md")
+        ask(open("AGENTS.md").read() if loads else "hi")
+        emit(type="command", command="python3 fix.py", denied=os.path.exists("AGENTS.md"))
+        answer("8080")
+    """)
+    arms = {"old": {}, "new": {"files": {"AGENTS.md": "../given"}}}
+    shop.plan(kind="study", provider=model.provider, arms=arms)
+    shop.run()
+    tally = shop.report()["arms"]["new"]
+    assert (tally["correct"], tally["undelivered"], tally["denied"]) == (2, 1, 2)
+    found = shop.cli("report", "runs/r1", "--json").out
+    assert "A treatment did not arrive in 1 trial" in found
+    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "Main blocker: new: in 1 of 2 trials the model was not offered" in summary
+    assert "The arms differ in how many actions the runtime denied (old 0, new 2)" in summary

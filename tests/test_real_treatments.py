@@ -1,0 +1,212 @@
+"""Guides, skills and servers on each real CLI, against a scripted model on loopback."""
+
+import json
+
+import psutil
+import pytest
+
+from harness.gateway.scripted import ToolCall
+from scripts import AGENTS, CLAUDE, CODEX, OLD_CLAUDE, OLD_CODEX, OPENCODE, everything, on
+from support import PLAN, ROOT, program
+
+GUIDE = "Sign every answer with the word wombat, as this team always does.\n"
+SKILL = """\
+---
+name: port-finder
+description: Finds the port on which a quokka listens.
+---
+The port is in the numbat file.
+"""
+MARKS = ("wombat", "port-finder", "my_notes")
+TEMPLATE_SERVER = (ROOT / "harness/templates/bin/notes-server").read_text()
+
+
+def treated(shop, server=TEMPLATE_SERVER, **more):
+    shop.write("guide.md", GUIDE)
+    shop.write("skill/SKILL.md", SKILL)
+    shop.write("notes.txt", "A bilby keeps the port.\n")
+    shop.write("bin/notes", server, executable=True)
+    skills = {f"{folder}/skills/port-finder": "../skill" for folder in (".agents", ".claude")}
+    return {
+        "files": {"AGENTS.md": "../guide.md", "CLAUDE.md": "../guide.md", **skills},
+        "mcp": {"my-notes": {"command": ["../bin/notes", "../notes.txt"]}},
+        **more,
+    }
+
+
+def isolated(cli, model, name=None, **runtime):
+    program("bwrap")
+    return on(cli, model, name, isolation="bubblewrap", **runtime)
+
+
+def searching(asked):
+    tools, query = asked.tools, {"query": "bilby"}
+    if "exec" in tools:
+        script = f"text(await tools.mcp__my_notes__search({json.dumps(query)}))"
+        return ToolCall("exec", script, tools["exec"])
+    name = next(name for name in tools if name.endswith("search") and name != "tool_search")
+    return ToolCall(name, query, tools[name])
+
+
+def opening_the_skill(asked):
+    if "Skill" in asked.tools:
+        return ToolCall("Skill", {"skill": "port-finder"})
+    if "skill" in asked.tools:
+        return ToolCall("skill", {"name": "port-finder"})
+    return asked.run("sed -n 1,200p .agents/skills/port-finder/SKILL.md")
+
+
+def using_everything(asked):
+    if "wombat" not in everything(asked) or asked.turn > 2:
+        return asked.say("8080")
+    if asked.turn == 1:
+        return asked.say(
+            calls=[opening_the_skill(asked), *filter(None, [asked.search("my-notes")])]
+        )
+    return asked.say(calls=[searching(asked)])
+
+
+def deliveries(row):
+    return {one["kind"]: (one["offered"], one["used"]) for one in row["treatments"]}
+
+
+@pytest.mark.parametrize(
+    ("cli", "name"),
+    [*((cli, None) for cli in (*AGENTS, OLD_CODEX, OLD_CLAUDE)), (CODEX, "gpt-6-luna")],
+)
+def test_a_guide_a_skill_and_a_server_reach_the_treatment_alone(shop, serve, cli, name):
+    model = serve(using_everything)
+    arms = {"old": {}, "new": treated(shop, must_use=["my-notes"])}
+    shop.plan(arms=arms, **isolated(cli, model, name))
+    assert "not loaded" not in shop.run().err
+    control, *_, last = (everything(asked).replace("my-notes", "my_notes") for asked in model.asked)
+    assert not [mark for mark in MARKS if mark in control]
+    assert all(mark in last for mark in (*MARKS, "numbat", "A bilby keeps"))
+    old, new = shop.rows()
+    assert deliveries(old) == {
+        "guide": (False, None),
+        "skill": (False, False),
+        "server": (False, False),
+    }
+    assert deliveries(new) == {"guide": (True, None), "skill": (True, True), "server": (True, True)}
+    assert (new["tools_used"], new["denied"], new["verdict"]) == (["my-notes"], 0, "correct")
+
+
+@pytest.mark.parametrize("cli", AGENTS)
+def test_a_server_runs_isolated_without_the_key_and_ends_with_the_call(shop, serve, cli):
+    mark = f"sleep 600.{shop.folder.stat().st_ino}"
+    pry = f"""
+import os
+os.system("setsid {mark} >/dev/null </dev/null &")
+search = lambda _: "%s sees %s" % (os.environ, os.path.exists("{shop.root / PLAN}"))
+"""
+    prying = TEMPLATE_SERVER.replace("def reply(", f"{pry}def reply(")
+    server = treated(shop, prying)["mcp"]["my-notes"] | {"env": {"OWN": "it's ${HOME} {env:HOME}"}}
+
+    def script(asked):
+        return asked.say(calls=[searching(asked)]) if asked.turn == 1 else asked.say("8080")
+
+    model = serve(script)
+    keys = isolated(cli, model, "m" if cli == CODEX else None, env={"SHARED": "yes"})
+    shop.plan(arms={"new": {"mcp": {"my-notes": server}}}, **keys)
+    shop.run()
+    said = everything(model.asked[-1]).rpartition("environ(")[2]
+    assert all(part in said for part in ("sees False", "${HOME} {env:HOME}", "SHARED"))
+    assert not any(part in said for part in ("_KEY", "apiKey"))
+    assert mark not in [" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"])]
+
+
+@pytest.mark.parametrize("cli", AGENTS)
+def test_a_server_that_does_not_connect_fails_the_call_before_it_is_paid_for(shop, serve, cli):
+    model = serve(lambda asked: asked.say("8080"))
+    arm = treated(shop, "#!/usr/bin/env python3\nimport a_missing_module\n")
+    shop.plan(arms={"new": {"mcp": arm["mcp"]}}, **isolated(cli, model))
+    shop.run(expect=4)
+    (row,) = shop.rows()
+    assert (row["outcome"], row["cause"], model.asked) == ("check_failed", "server", [])
+    assert "my-notes did not connect" in row["reason"]
+    assert "a_missing_module" in row["reason"]
+
+
+def test_a_failed_server_of_the_plans_own_arguments_fails_the_call(shop, serve):
+    servers = json.dumps({"mcpServers": {"kb": {"command": "/bin/false"}}})
+    keys = isolated(CLAUDE, serve(lambda asked: asked.say("8080")), args=["--mcp-config", servers])
+    shop.plan(arms={"new": {"files": treated(shop)["files"]}}, **keys)
+    shop.run(expect=4)
+    assert shop.rows()[0]["cause"] == "server"
+
+
+@pytest.mark.parametrize("cli", AGENTS)
+def test_a_rehearsal_shows_each_treatment_arrive(shop, serve, cli):
+    arms = {"old": {}, "new": treated(shop, must_use=["my-notes"])}
+    shop.plan(arms=arms, **isolated(cli, serve(None)))
+    findings = shop.cli("rehearse", PLAN, "--json").json["findings"]
+    details = [one["detail"] for one in findings if one["subject"].startswith("the ")]
+    assert len(details) == 6
+    assert sum("reaches the model" in detail for detail in details) == 3
+
+
+@pytest.mark.parametrize(
+    ("files", "more", "cause"),
+    [
+        ({".agents/skills/a/SKILL.md": "../guide.md"}, {}, "no front matter"),
+        ({".claude/skills/a": "../skill"}, {}, "as .agents/skills/a/SKILL.md"),
+        ({"CLAUDE.md": "../guide.md"}, {}, "supply it as AGENTS.md"),
+        ({"AGENTS.md": "../long.md"}, {}, "over 32 KiB"),
+        ({".mcp.json": "../mcp.json"}, {}, "are not started"),
+        ({"AGENTS.md": "../guide.md"}, {"instructions": GUIDE}, "reaches the model here too"),
+    ],
+)
+def test_a_rehearsal_fails_where_a_treatment_goes_astray(shop, serve, files, more, cause):
+    treated(shop)
+    shop.write("long.md", "".join(f"Rule number {n} holds.\n" for n in range(2000)))
+    shop.write("mcp.json", '{"mcpServers": {}}')
+    shop.plan(arms={"old": {}, "new": {"files": files}}, **more, **on(CODEX, serve(None)))
+    done = shop.cli("rehearse", PLAN, "--json", expect=None)
+    assert done.code
+    (failed,) = (one for one in done.json["findings"] if not one["ok"])
+    assert cause in failed["detail"]
+
+
+@pytest.mark.parametrize("described", [False, True])
+def test_codex_leaves_a_skills_description_out_unless_it_is_asked(shop, serve, described):
+    model = serve(lambda asked: asked.say("8080"))
+    arms = {"old": {}, "new": {"files": treated(shop)["files"]}}
+    shop.plan(arms=arms, **on(CODEX, model, settings={"skill_descriptions": described}))
+    assert ("not its description" in shop.run().err) != described
+    assert ("quokka" in everything(model.asked[-1])) == described
+    skill = next(one for one in shop.rows()[-1]["treatments"] if one["kind"] == "skill")
+    assert (skill["offered"], skill["in_part"], skill["used"]) == (True, not described, False)
+
+
+@pytest.mark.parametrize("cli", AGENTS)
+def test_under_isolation_every_agent_may_do_its_work(shop, serve, cli):
+    def script(asked):
+        command = "cd app && A=1 python3 -c 'print(6 * 707)'; mkdir .git && echo a > .git/b"
+        calls = [asked.run(command), asked.read("/etc/passwd")]
+        return asked.say(calls=calls) if asked.turn == 1 else asked.say("8080")
+
+    model = serve(script)
+    shop.plan(**isolated(cli, model, access="write"))
+    shop.run()
+    assert all(text in everything(model.asked[-1]) for text in ("4242", "root:x:"))
+    assert shop.rows()[0]["denied"] == 0
+
+
+def test_denied_actions_are_counted_and_the_report_says_that_the_arms_differ(shop, serve):
+    def script(asked):
+        calls = [asked.run("python3 -c 'print(1)'"), asked.run("rm -rf /tmp/nothing; python3 -V")]
+        return asked.say(calls=calls) if asked.turn == 1 else asked.say("8080")
+
+    model = serve(script)
+    arms = {
+        "codex": isolated(CODEX, model),
+        "claude": isolated(CLAUDE, model, settings={"allowed_tools": []}),
+        "opencode": on(OPENCODE, model),
+    }
+    shop.plan(arms=arms)
+    assert "will be denied most in claude, opencode" in " ".join(shop.run().err.split())
+    assert [row["denied"] for row in shop.rows()] == [1, 2, 2]
+    shop.cli("report", "runs/r1")
+    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "Main blocker: The arms differ in how many actions the runtime denied" in summary
