@@ -2,9 +2,10 @@ PYTHON ?= python3
 TESTS ?= not soak
 BIN := .venv/bin
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
+BIOME := .tools/biome-2.6.11
 MINI := .tools/mini-swe-agent-2.4.6
 
-.PHONY: demo quick test lint clis benchmarks schemas
+.PHONY: demo quick test lint lint-page clis benchmarks schemas
 
 demo: .venv/installed
 	$(BIN)/harness demo
@@ -20,6 +21,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The report's JavaScript and CSS. It needs npm, so `lint` leaves it out.
+lint-page: $(BIOME)/package.json
+	$(BIOME)/node_modules/.bin/biome ci --error-on-warnings
 
 # Private copies of the real CLIs. Without them, the tests that drive them skip.
 clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt
@@ -38,6 +43,9 @@ schemas: .venv/installed
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
+
+.tools/biome-%/package.json:
+	npm install --prefix $(@D) @biomejs/biome@$*
 
 .tools/codex-%/package.json:
 	npm install --prefix $(@D) @openai/codex@$*

@@ -13,12 +13,16 @@ if TYPE_CHECKING:
     from harness.api import (
         Approved,
         BuildResult,
+        Checkout,
         Frozen,
         Imported,
         Preflight,
         Project,
         Rescored,
         RunResult,
+        RunStatus,
+        ShownCall,
+        Status,
         Verification,
     )
 
@@ -27,6 +31,7 @@ __all__ = [
     "Approved",
     "BlockedError",
     "BuildResult",
+    "Checkout",
     "EvidenceError",
     "Frozen",
     "HarnessError",
@@ -36,6 +41,9 @@ __all__ = [
     "Project",
     "Rescored",
     "RunResult",
+    "RunStatus",
+    "ShownCall",
+    "Status",
     "Verification",
 ]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
-from harness import ceilings, templates
+from harness import ceilings, status, templates
 from harness.errors import InputError
 from harness.freeze import approving, locking, preflight
 from harness.freeze.approving import Approved
@@ -14,10 +14,14 @@ from harness.freeze.locking import BuildResult, Frozen
 from harness.freeze.preflight import Preflight
 from harness.importers import git
 from harness.importers.new_study import Imported, NewStudy
+from harness.report.calls import ShownCall, shown_call
+from harness.report.checkout import Checkout, checkout
+from harness.report.verified import one_run
 from harness.rescore import rescoring
 from harness.rescore.rescoring import Rescored
 from harness.runner import session
 from harness.runner.session import RunResult
+from harness.status import RunStatus, Status
 from harness.store.layout import Layout
 from harness.trust.keys import Key, key_path, usual_key_path
 from harness.verify.checklist import verify_run
@@ -28,12 +32,16 @@ from harness.verify.targets import runs_in
 __all__ = [
     "Approved",
     "BuildResult",
+    "Checkout",
     "Frozen",
     "Imported",
     "Preflight",
     "Project",
     "Rescored",
     "RunResult",
+    "RunStatus",
+    "ShownCall",
+    "Status",
     "Verification",
 ]
 
@@ -182,6 +190,43 @@ class Project:
             if len(folders) > 1:
                 raise InputError(f"{run} holds {len(folders)} runs; verify one at a time")
             return verify_run(folders[0], policy)
+
+    def status(self) -> Status:
+        """Where each plan and run stands. It disturbs no open run, and verifies nothing."""
+        return status.project_status(self._layout)
+
+    def run_status(self, run: StrPath) -> RunStatus:
+        """The progress and spend of one run, open or sealed."""
+        return status.run_status(self._layout, self._root / run)
+
+    def show(
+        self,
+        run: StrPath,
+        call: int,
+        *,
+        signers: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> ShownCall:
+        """One call, with its steps and its patch. A sealed run is verified first."""
+        policy = policy_for(self._layout, self._within(signers), allow_withheld=allow_withheld)
+        with one_run(self._root / run, policy) as stored:
+            return shown_call(stored, stored.row(call))
+
+    def checkout(
+        self,
+        run: StrPath,
+        call: int,
+        folder: StrPath,
+        *,
+        tests: bool = False,
+        signers: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> Checkout:
+        """Restore a call's room in a new folder. With `tests`, the grader's files are added."""
+        policy = policy_for(self._layout, self._within(signers), allow_withheld=allow_withheld)
+        with one_run(self._root / run, policy) as stored:
+            target, cache = self._root / folder, self._layout.environments
+            return checkout(stored, stored.row(call), target, cache, with_tests=tests)
 
     def _key(self) -> Key:
         return Key.load(key_path(self._key_path))

@@ -28,6 +28,7 @@ PROVIDER_IDS = 1_000
 ANSWER_CHARACTERS = 64_000
 REASON_CHARACTERS = 400
 KEPT_BYTES = 16 * MB
+STEP_CHARACTERS = 200_000
 SERIES_POINTS = 2_000
 
 # How much of an open run's blobs can be put back if another program removes them.

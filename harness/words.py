@@ -1,6 +1,7 @@
 """Small pieces of wording that messages share."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -17,3 +18,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def shortened(text: str) -> str:
     return text if len(text) <= 160 else f"{text[:159]}…"
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)

@@ -16,6 +16,7 @@ from harness.paths import user_home
 from harness.records.lock import Loadable
 from harness.records.plan import Conditions, Limits, Provider
 from harness.records.rows import Ending, Tokens
+from harness.records.trajectory import TrajectoryStep
 
 
 @frozen
@@ -125,7 +126,7 @@ class Installation:
 
 @frozen
 class Step:
-    """One thing that a runtime did. Only digests of its texts are ever stored."""
+    """One thing that a runtime did, as a row's checks need it. A row has only its digests."""
 
     type: str
     item_type: str | None = None
@@ -193,8 +194,13 @@ class Stream(ABC):
         if head.lstrip().startswith(b"{") and types.isdisjoint(self.never_the_answer):
             self.answer_lost = True
 
-    def read_stderr(self, line: str) -> None:  # noqa: B027 (most have nothing to say there)
+    def read_stderr(self, line: str) -> Iterator[TrajectoryStep]:
         """Take one line of the runtime's own log."""
+        yield from ()
+
+    @abstractmethod
+    def steps_in(self, message: dict[str, Any]) -> Iterator[TrajectoryStep]:
+        """What a line that `read` has just taken adds to the trajectory, with all its text."""
 
     @abstractmethod
     def read(self, message: dict[str, Any]) -> Iterator[Step]:

@@ -29,6 +29,7 @@ from harness.adapters.base import (
     label,
 )
 from harness.adapters.guides import Guide
+from harness.adapters.steps import text_in, tool_call
 from harness.judge.globs import Globs
 from harness.judge.models import same_model
 from harness.judge.rules.claude_bash_v1 import TrimmedRead
@@ -37,6 +38,7 @@ from harness.records.fields import Amount, Count
 from harness.records.lock import Loadable
 from harness.records.plan import Conditions, Provider
 from harness.records.rows import Ending, Tokens
+from harness.records.trajectory import TrajectoryStep
 
 _TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 _BARE_TOOLS = ("Read", "Write", "Edit", "Bash")
@@ -46,6 +48,7 @@ _SNAPSHOT = "prompt_snapshot"
 _SYSTEM = ("init", "api_retry", "permission_denied", "compact_boundary")
 _BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use")
 _TOOLS = ("Read", "Bash", "Write", "Edit", "Glob", "Grep", "Skill", "StructuredOutput")
+_EDITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _NO_OUTPUT = "(Bash completed with no output)"
 _EMPTY_FILE = "<system-reminder>Warning: the file exists but the contents are empty."
 _OPEN_TOOL_CALLS = 1_000
@@ -328,6 +331,7 @@ class _Block:
     id: str = ""
     name: str = ""
     text: str = ""
+    thinking: str = ""
     input: dict[str, Any] = Factory(dict)
     tool_use_id: str = ""
     content: Any = None
@@ -425,9 +429,7 @@ class ClaudeStream(Stream):
             case "stream_event":
                 event = convert(message.get("event"), _Progress)
                 if event.type == "message_delta":
-                    self._count(
-                        Tokens(input=self._this_reply.input, output=event.usage.tokens.output)
-                    )
+                    self._count(evolve(self._this_reply, output=event.usage.tokens.output))
             case "system" if message.get("subtype") in _SYSTEM:
                 self._system(message)
                 yield Step("system", message["subtype"])
@@ -444,6 +446,23 @@ class ClaudeStream(Stream):
                 pass  # progress notes, which would crowd everything else out of the stored events
             case _:
                 yield Step("other")
+
+    def steps_in(self, message: dict[str, Any]) -> Iterator[TrajectoryStep]:
+        kind, by_subagent = message["type"], bool(message.get("parent_tool_use_id"))
+        if kind in ("assistant", "user"):
+            said = convert(message["message"], _Message)
+            is_the_models = kind == "assistant" and said.model != "<synthetic>"
+            if is_the_models:
+                yield TrajectoryStep(kind="request", id=said.id, model=said.model)
+            blocks = said.blocks or [_Block(type="text", text=text_in(said.content or ""))]
+            steps = (_step_of(block, is_the_models=is_the_models) for block in blocks)
+            yield from (evolve(step, by_subagent=by_subagent) for step in steps if step)
+        elif kind == "stream_event" and message["event"]["type"] == "message_delta":
+            # Only here is the count of output more than a placeholder.
+            yield TrajectoryStep(kind="request", id=self._reply, tokens=self._this_reply)
+        elif message.get("subtype") == "permission_denied":
+            call = convert(message.get("tool_use_id"), str | None)
+            yield TrajectoryStep(kind="tool", id=call, status="declined")
 
     def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if (result := self._result) is None:
@@ -597,6 +616,26 @@ class ClaudeStream(Stream):
                 self.tokens_by_helper[model] = used
                 if not any(same_model(model, name) for name in self.helper_models):
                     self.helper_models[model] = None
+
+
+def _step_of(block: _Block, *, is_the_models: bool) -> TrajectoryStep | None:
+    if block.type == "tool_use":
+        return tool_call(block.id, block.name, block.input, edits=block.name in _EDITING_TOOLS)
+    if block.type == "tool_result":
+        output = text_in(block.content)
+        failed = re.match(r"Exit code (\d{1,9})\b", output) if block.is_error else None
+        return TrajectoryStep(
+            kind="tool",
+            id=block.tool_use_id,
+            status="failed" if block.is_error else "completed",
+            exit_code=int(failed[1]) if failed else None,
+            output=output,
+        )
+    if block.thinking:
+        return TrajectoryStep(kind="reasoning", text=block.thinking)
+    if block.text:
+        return TrajectoryStep(kind="message" if is_the_models else "notice", text=block.text)
+    return None
 
 
 def _without_line_numbers(text: str) -> str | None:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 from msgspec import convert
 
+from harness.adapters import shell
 from harness.adapters.base import (
     USER_NAMESPACES,
     Adapter,
@@ -28,11 +29,13 @@ from harness.adapters.base import (
     label,
 )
 from harness.adapters.guides import Guide
+from harness.adapters.steps import text_in, tool_call
 from harness.judge.globs import Globs
 from harness.records.fields import Count
 from harness.records.lock import Loadable
 from harness.records.plan import Provider
 from harness.records.rows import Ending, Tokens
+from harness.records.trajectory import StepStatus, TrajectoryStep
 
 _TOOL_OUTPUT_BYTES = 40_000
 _INSTRUCTION_BYTES = 32_768
@@ -43,7 +46,7 @@ _SANDBOXES = ("bwrap:", "sandbox-exec:")
 _SERVER_START_SECONDS = 30
 _NAMES_ALONE_SINCE = (0, 177)
 # An action that Codex refuses, and a server that does not start, are only in its log.
-_REFUSED = re.compile(r"\S+ ERROR codex_core::tools::router: error=.*\b[Rr]eject(?:ed|ing)?\b")
+_REFUSED = re.compile(r"\S+ ERROR codex_core::tools::router: error=(.*\b[Rr]eject(?:ed)?\b.*)")
 _NO_SERVER = re.compile(r"required MCP servers failed to initialize: ([\w-]+)")
 _EVENTS = (
     *("thread.started", "turn.started", "turn.completed", "turn.failed", "error"),
@@ -53,6 +56,11 @@ _ITEMS = (
     *("agent_message", "reasoning", "command_execution", "file_change", "web_search"),
     *("collab_tool_call", "mcp_tool_call", "todo_list", "error"),
 )
+_TEXTS: dict[str, Literal["message", "reasoning", "notice"]] = {
+    "agent_message": "message",
+    "reasoning": "reasoning",
+    "error": "notice",
+}
 _STATUSES = ("in_progress", "completed", "failed", "declined")
 
 
@@ -275,6 +283,27 @@ class _Item:
     exit_code: int | None = None
     server: str = ""
     tool: str = ""
+    id: str | None = None
+    result: Any = None
+    error: Any = None
+
+
+def _tool_call(item: _Item, stated: dict[str, Any]) -> TrajectoryStep:
+    if item.type == "command_execution":
+        return tool_call(item.id, "exec_command", {"command": shell.unwrapped(item.command or "")})
+    if item.type == "mcp_tool_call":
+        return tool_call(item.id, _server_prefix(item.server) + item.tool, stated.get("arguments"))
+    own = {key: value for key, value in stated.items() if key not in ("id", "type", "status")}
+    return tool_call(item.id, item.type, own, edits=item.type == "file_change")
+
+
+def _with_result(step: TrajectoryStep, item: _Item) -> TrajectoryStep:
+    output = item.aggregated_output
+    if item.type == "mcp_tool_call":
+        output = text_in(item.error or item.result)
+    status: StepStatus = "completed" if item.status in ("completed", None) else "failed"
+    status = "declined" if item.status == "declined" else status
+    return evolve(step, status=status, exit_code=item.exit_code, output=output)
 
 
 @frozen(kw_only=True)
@@ -302,8 +331,10 @@ class CodexStream(Stream):
         self._a_command_ran = False
         self.denied = 0
 
-    def read_stderr(self, line: str) -> None:
-        self.denied = (self.denied or 0) + bool(_REFUSED.match(line))
+    def read_stderr(self, line: str) -> Iterator[TrajectoryStep]:
+        if refused := _REFUSED.match(line):
+            self.denied = (self.denied or 0) + 1
+            yield TrajectoryStep(kind="tool", status="declined", output=refused[1])
         if server := _NO_SERVER.search(line):
             self.failed_servers = [server[1]]
 
@@ -323,6 +354,18 @@ class CodexStream(Stream):
             self.answer = self._last_message
             self._take_usage(convert(message.get("usage"), _Usage))
         yield Step(kind)
+
+    def steps_in(self, message: dict[str, Any]) -> Iterator[TrajectoryStep]:
+        if not message["type"].startswith("item."):
+            if message["type"] == "error":
+                yield TrajectoryStep(kind="notice", text=convert(message, _Failure).message)
+            return
+        item, has_ended = convert(message["item"], _Item), message["type"] == "item.completed"
+        if item.type not in _TEXTS:
+            step = _tool_call(item, message["item"])
+            yield _with_result(step, item) if has_ended else step
+        elif has_ended:
+            yield TrajectoryStep(kind=_TEXTS[item.type], text=item.text or item.message)
 
     def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if self._failure:

@@ -1,5 +1,6 @@
 """Fingerprinting what a runtime injects, with only the fields that are known to vary masked."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -40,6 +41,8 @@ class Fingerprinter:
         instructions: str | None,
         private: Mapping[str, str],
     ) -> None:
+        # The parts of the last context, as they were fingerprinted.
+        self.text = b""
         self.volatile_keys = adapter.volatile_keys
         self._volatile_text = adapter.volatile_text
         self._paths = sorted(paths.items(), key=lambda pair: -len(pair[0]))
@@ -47,7 +50,10 @@ class Fingerprinter:
         self._private = private
 
     def context(self, parts: Mapping[str, Any], source: Literal["gateway", "session"]) -> Context:
-        digests = {name: sha256_json(self._masked(part)) for name, part in parts.items()}
+        masked = {name: self._masked(part) for name, part in parts.items()}
+        digests = {name: sha256_json(part) for name, part in masked.items()}
+        written = json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
+        self.text = written.encode(errors="replace")
         texts = (
             [text.replace("\r\n", "\n") for text in strings(dict(parts))] if self._private else []
         )
@@ -58,6 +64,7 @@ class Fingerprinter:
             parts=digests,
             instructions=self._instructions,
             leaked=tuple(leaked),
+            bytes=len(self.text),
         )
 
     def _masked(self, value: Any) -> Any:

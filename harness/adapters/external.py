@@ -9,8 +9,10 @@ from msgspec import ValidationError, convert
 
 from harness.adapters.base import Launch, Places, ProviderError, Step, Stream, Task, Typed, exited
 from harness.adapters.command import Command
+from harness.adapters.steps import tool_call
 from harness.records.fields import Amount, Count
 from harness.records.rows import Ending, Tokens
+from harness.records.trajectory import StepStatus, TrajectoryStep
 
 
 class External(Command):
@@ -44,6 +46,11 @@ class _Spent:
     cached_tokens: Count = 0
     model: str | None = None
 
+    @property
+    def tokens(self) -> Tokens:
+        cached = min(self.cached_tokens, self.input_tokens)
+        return Tokens(input=self.input_tokens, cached=cached, output=self.output_tokens)
+
 
 @frozen(kw_only=True)
 class _Failed:
@@ -56,7 +63,7 @@ class _Failed:
 
 
 class ExternalStream(Stream):
-    never_the_answer = ("command", "usage", "error")
+    never_the_answer = ("command", "usage", "error", "message", "reasoning", "edit")
 
     def __init__(self) -> None:
         super().__init__()
@@ -89,8 +96,34 @@ class ExternalStream(Stream):
                 self._error = convert(message, _Failed)
                 self.retrying = self._error.provider
                 yield Step("error")
+            case "message" | "reasoning" | "edit" as kind:
+                yield Step(kind)
             case _:
                 yield Step("other")
+
+    def steps_in(self, message: dict[str, Any]) -> Iterator[TrajectoryStep]:
+        match message["type"]:
+            case "command":
+                ran = convert(message, _Ran)
+                status: StepStatus = "failed" if ran.exit_code else "completed"
+                yield evolve(
+                    tool_call(None, "shell", {"command": ran.command}),
+                    status="declined" if ran.denied else status,
+                    exit_code=ran.exit_code,
+                    output=ran.output,
+                )
+            case "edit":
+                stated = {key: value for key, value in message.items() if key != "type"}
+                yield evolve(tool_call(None, "edit", stated, edits=True), status="completed")
+            case "usage":
+                spent = convert(message, _Spent)
+                yield TrajectoryStep(kind="request", model=spent.model, tokens=spent.tokens)
+            case "message" | "answer":
+                yield TrajectoryStep(kind="message", text=convert(message.get("text"), str))
+            case "reasoning":
+                yield TrajectoryStep(kind="reasoning", text=convert(message.get("text"), str))
+            case "error" if self._error:
+                yield TrajectoryStep(kind="notice", text=self._error.message)
 
     def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if error := self._error:
@@ -111,15 +144,12 @@ class ExternalStream(Stream):
     def _add(self, message: dict[str, Any]) -> None:
         try:
             spent = convert(message, _Spent)
-            more = Tokens(
-                input=spent.input_tokens, cached=spent.cached_tokens, output=spent.output_tokens
-            )
-            self.tokens_at_least = convert(self.tokens_at_least + more.total, Count)
+            self.tokens_at_least = convert(self.tokens_at_least + spent.tokens.total, Count)
         except ValidationError:
             self.tokens = self._sum = None  # one unreadable part makes the total unknown
             raise
         if self._sum is not None:
-            self.tokens = self._sum = self._sum + evolve(more, cached=min(more.cached, more.input))
+            self.tokens = self._sum = self._sum + spent.tokens
         if spent.model:
             self.note_model(spent.model)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 from msgspec import Struct, convert
 
 from harness.adapters.base import (
@@ -26,11 +26,13 @@ from harness.adapters.base import (
     label,
 )
 from harness.adapters.guides import Guide
+from harness.adapters.steps import tool_call
 from harness.judge.globs import Globs
 from harness.records.fields import Count, Positive, Text
 from harness.records.lock import Loadable
 from harness.records.plan import Provider
 from harness.records.rows import Ending, Tokens
+from harness.records.trajectory import StepStatus, TrajectoryStep
 
 _Tool = Literal["read", "edit", "bash", "glob", "grep", "todowrite", "task"]
 _OUTPUT_BYTES = 50 * 1024
@@ -51,7 +53,8 @@ echo "ripgrep is not installed" >&2
 exit 2
 """
 _EVENTS = ("step_start", "step_finish", "text", "reasoning", "tool_use", "error")
-_TOOLS = ("read", "bash", "edit", "write", "apply_patch", "glob", "grep", "skill", "task")
+_EDITING_TOOLS = ("edit", "write", "apply_patch")
+_TOOLS = ("read", "bash", *_EDITING_TOOLS, "glob", "grep", "skill", "task")
 _REFUSALS = ("The user has specified a rule which prevents", "The user rejected permission")
 _FILE = re.compile(r"<type>file</type>\n<content>\n(.*?)\n\n\([^\n]*\)\n</content>", re.DOTALL)
 _CODES = {"ContextOverflowError": "context_length_exceeded", "ContentFilterError": "refusal"}
@@ -220,6 +223,13 @@ class _Usage:
     reasoning: Count = 0
     cache: _Cache = _Cache()
 
+    @property
+    def counted(self) -> Tokens | None:
+        """It prints zeros when the provider gave no usage."""
+        output = self.output + self.reasoning
+        tokens = Tokens.with_cache_apart(self.input, self.cache.read, self.cache.write, output)
+        return tokens if tokens.total else None
+
 
 @frozen(kw_only=True)
 class _State:
@@ -228,6 +238,12 @@ class _State:
     output: str = ""
     error: str = ""
     metadata: dict[str, Any] = Factory(dict)
+
+    @property
+    def outcome(self) -> StepStatus:
+        if self.error.startswith(_REFUSALS):
+            return "declined"
+        return "completed" if self.status == "completed" else "failed"
 
 
 @frozen(kw_only=True)
@@ -259,6 +275,7 @@ class OpencodeStream(Stream):
         self._reason: str | None = None
         self._error: _Error | None = None
         self._is_counted = True
+        self._requests = 0
         self.denied = 0
 
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
@@ -277,6 +294,25 @@ class OpencodeStream(Stream):
             self._finish(part)
         yield self._tool(part) if kind == "tool_use" else Step(kind, delivers=kind == "step_start")
 
+    def steps_in(self, message: dict[str, Any]) -> Iterator[TrajectoryStep]:
+        part, kind = convert(message.get("part") or {}, _Part), message["type"]
+        if kind in ("step_start", "step_finish"):
+            self._requests += kind == "step_start"
+            tokens = part.tokens.counted if part.tokens else None
+            yield TrajectoryStep(kind="request", id=f"request-{self._requests}", tokens=tokens)
+        elif kind in ("text", "reasoning") and part.text:
+            yield TrajectoryStep(kind="message" if kind == "text" else "reasoning", text=part.text)
+        elif kind == "error" and self._error:
+            yield TrajectoryStep(kind="notice", text=self._error.data.message or self._error.name)
+        elif kind == "tool_use":
+            state, edits = part.state, part.tool in _EDITING_TOOLS
+            yield evolve(
+                tool_call(None, part.tool, state.input, edits=edits),
+                status=state.outcome,
+                exit_code=convert(state.metadata.get("exit"), int | None),
+                output=state.error or state.output,
+            )
+
     def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if error := self._error:
             said, code = error.data.message or error.name, _CODES.get(error.name)
@@ -294,19 +330,14 @@ class OpencodeStream(Stream):
         self._reason = part.reason
         if part.reason == "stop":
             self.answer, self.over = "\n".join(self._texts), True
-        used = part.tokens or _Usage(input=0, output=0)
-        more = Tokens.with_cache_apart(
-            used.input, used.cache.read, used.cache.write, used.output + used.reasoning
-        )
-        self.tokens_at_least += more.total
-        self._is_counted &= more.total > 0  # it prints zeros when the provider gave no usage
-        self.tokens = (self.tokens or Tokens()) + more if self._is_counted else None
+        more = part.tokens.counted if part.tokens else None
+        self.tokens_at_least += more.total if more else 0
+        self._is_counted &= more is not None
+        self.tokens = (self.tokens or Tokens()) + more if more and self._is_counted else None
 
     def _tool(self, part: _Part) -> Step:
-        state = part.state
-        status = "completed" if state.status == "completed" else "failed"
-        if state.error.startswith(_REFUSALS):
-            status, self.denied = "declined", (self.denied or 0) + 1
+        state, status = part.state, part.state.outcome
+        self.denied = (self.denied or 0) + (status == "declined")
         labels = "tool_use", label(part.tool, _TOOLS), status
         exit_code = 0 if status == "completed" else None
         if part.tool == "bash":

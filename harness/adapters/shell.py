@@ -38,19 +38,19 @@ _WRAPPERS = {"env": 0, "time": 0, "command": 0, "nice": 0, "nohup": 0, "timeout"
 
 def simple_command(command: str) -> list[str] | None:
     """The words of the one program that runs, inside at most one `bash -lc` kind of wrapper."""
+    return _words(unwrapped(command))
+
+
+def unwrapped(command: str) -> str:
     match _words(command):
         case [shell, "-c" | "-lc", script] if _SHELL.fullmatch(shell):
-            return _words(script)
-        case words:
-            return words
+            return script
+    return command
 
 
 def programs_run(command: str, *, succeeded: bool) -> set[str]:
     """The programs that a command line must have started, given how it ended."""
-    match _words(command):
-        case [shell, "-c" | "-lc", script] if _SHELL.fullmatch(shell):
-            command = script
-    lists, is_whole = _lists(command[:_LONGEST]) if len(command) <= _LONGEST else ([], False)
+    lists, is_whole = _lists(unwrapped(command)) if len(command) <= _LONGEST else ([], False)
     ran: set[str] = set()
     for number, pipelines in enumerate(lists if succeeded else lists[:1], 1):
         is_last = succeeded and is_whole and number == len(lists)

@@ -3,7 +3,8 @@
 import json
 import posixpath
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from itertools import chain
 
 from attrs import Factory, evolve, frozen
@@ -19,6 +20,7 @@ from harness.judge.trees import folders_of
 from harness.lines import LineSplitter
 from harness.records.lock import Entry
 from harness.records.rows import Category, Event, Read
+from harness.records.trajectory import TrajectoryStep
 from harness.scrub import Scrubber
 
 _LISTERS = ("ls", "find", "tree")
@@ -62,7 +64,15 @@ class Subjects:
 
 
 class Trace:
-    def __init__(self, stream: Stream, subjects: Subjects, scrubber: Scrubber) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        subjects: Subjects,
+        scrubber: Scrubber,
+        record: Callable[[Iterable[TrajectoryStep]], None] | None = None,
+    ) -> None:
+        """`record` takes the steps of the trajectory, where one is kept."""
+        self._record = record
         self.events: list[Event] = []
         self.events_dropped = 0
         self.reads = {
@@ -104,11 +114,15 @@ class Trace:
 
     def _log(self, lines: list[bytes | None]) -> None:
         for line in filter(None, lines):
-            self._stream.read_stderr(line.decode(errors="replace"))
+            steps = list(self._stream.read_stderr(line.decode(errors="replace")))
+            if self._record:
+                self._record(steps)
 
     def _line(self, line: bytes | None) -> None:
         if line is None:
             self._stream.overlong(self._lines.heads.pop(0))
+            if self._record:
+                self._record([TrajectoryStep(kind="gap", dropped=1)])
         if line is None or not line.lstrip().startswith(b"{"):
             self._step(Step("oversized_line" if line is None else "not_an_event"))
             return
@@ -120,6 +134,9 @@ class Trace:
         try:
             for step in self._stream.read(message):
                 self._step(step)
+            with suppress(ValidationError):  # the checks have had what they need
+                if self._record:
+                    self._record(self._stream.steps_in(message))
         except (ValidationError, UnicodeEncodeError):  # the second is a key with half a character
             self._step(Step("not_an_event"))
 

@@ -82,7 +82,9 @@ class Toolbox:
             case "write_file":
                 path = Path(in_room(given["path"]))
                 path.parent.mkdir(parents=True, exist_ok=True)
-                return f"wrote {path.write_bytes(str(given['content']).encode())} bytes"
+                written = path.write_bytes(str(given["content"]).encode())
+                emit(type="edit", path=given["path"], content=given["content"])
+                return f"wrote {written} bytes"
             case "run_tool" if given["name"] in self._programs:
                 return run(given["name"], *given.get("args", []))
             case "shell":
@@ -113,6 +115,8 @@ class Conversation:
         except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
             raise ProviderError(f"no usable reply: {error!r}") from error
         self.messages.append(message)
+        if thought := message.get("reasoning_content") or message.get("reasoning"):
+            emit(type="reasoning", text=str(thought))
         return message
 
     def ask_for(self, shape: Json) -> str:
@@ -130,6 +134,8 @@ def with_tools(talk: Conversation, toolbox: Toolbox, max_steps: int) -> str | No
         message = talk.ask(tools=declared)
         if not message.get("tool_calls"):
             return text_of(message)
+        if said := text_of(message):
+            emit(type="message", text=said)
         for call in message["tool_calls"]:
             output = toolbox.use(call["function"]["name"], call["function"]["arguments"])
             talk.messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})

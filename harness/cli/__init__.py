@@ -24,6 +24,8 @@ from harness.cli import (
     report_diff,
     rescore,
     run_seal,
+    show_checkout,
+    status,
     verify,
 )
 from harness.cli.common import Exit, discard, fail, tell
@@ -81,6 +83,7 @@ for _command in (
     *(build.build, freeze_approve.freeze, freeze_approve.approve),
     *(preflight_rehearse.preflight, preflight_rehearse.rehearse),
     *(run_seal.run, run_seal.seal, rescore.rescore, exec.execute),
+    *(status.status, show_checkout.show, show_checkout.checkout),
     *(verify.verify, report_diff.report, report_diff.diff),
     *(export_review.export, export_review.review),
 ):

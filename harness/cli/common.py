@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 import click
 
 from harness.errors import BlockedError, InputError
+from harness.words import without_colours
 
 if TYPE_CHECKING:
     from harness.store.layout import Layout
@@ -93,6 +94,13 @@ def say(line: str = "") -> None:
     """A line of the result, for a person."""
     if not wants_json():
         _print(printable(line))
+
+
+def say_text(lines: Iterable[str]) -> None:
+    """Lines of a file or a program's output. They keep their tabs, and lose their colours."""
+    if not wants_json():
+        plain = (without_colours(line).removesuffix("\r") for line in lines)
+        _print("\n".join("\t".join(map(printable, line.split("\t"))) for line in plain))
 
 
 def _print(line: str) -> None:

@@ -36,7 +36,8 @@ def _walk_through(folder: Path | None) -> tuple[Path, list[dict[str, object]]]:
                 check=False,
             )
             for line in (
-                *done.stdout.splitlines(),
+                # A run's progress, which away from a terminal is a log for programs.
+                *(line for line in done.stdout.splitlines() if not line.startswith('{"')),
                 *([f"(exit {done.returncode})"] if done.returncode else []),
                 "",
             ):
@@ -50,7 +51,8 @@ def _walk_through(folder: Path | None) -> tuple[Path, list[dict[str, object]]]:
         def with_one_byte_changed(
             name: str, old: bytes, new: bytes, command: str, expected: Exit
         ) -> None:
-            say(f"# Change one byte of {name}: {old.decode()} becomes {new.decode()}.")
+            was, now = (text.decode().strip('\\"') for text in (old, new))
+            say(f"# Change one byte of {name}: {was} becomes {now}.")
             original = (root / name).read_bytes()
             (root / name).write_bytes(original.replace(old, new, 1))
             step(command, expected)

@@ -20,7 +20,7 @@ from harness.cli.common import (
     withheld_option,
 )
 
-_MOST_WARNINGS = 10
+_MOST_LINES = 10
 
 
 @click.command()
@@ -28,7 +28,7 @@ _MOST_WARNINGS = 10
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["archive", "csv", "inspect"]),
+    type=click.Choice(["archive", "csv", "inspect", "atif"]),
     default="archive",
     show_default=True,
 )
@@ -66,10 +66,13 @@ def export(
     done = exporting.export(
         runs, policy, lambda: load_key(key_file), default_folder=layout.reports, **options
     )
-    more = len(done.warnings) - _MOST_WARNINGS
-    warn((*done.warnings[:_MOST_WARNINGS], *([f"and {more} more like these"] if more > 0 else [])))
-    for path in filter(None, (*done.paths, done.signers)):
-        say(f"wrote {shown(path)}")
+    more = len(done.warnings) - _MOST_LINES
+    warn((*done.warnings[:_MOST_LINES], *([f"and {more} more like these"] if more > 0 else [])))
+    if len(done.paths) > _MOST_LINES:
+        say(f"wrote {counted_noun(len(done.paths), 'file')} in {shown(done.paths[0].parent)}")
+    else:
+        for path in filter(None, (*done.paths, done.signers)):
+            say(f"wrote {shown(path)}")
     if done.withheld:
         say(f"Withheld {counted_noun(done.withheld, 'file')}, by a signed list.")
     if done.command:

@@ -49,9 +49,12 @@ class _Logs:
             reason=row.reason,
             done=judge.trials.settled,
             trials=judge.lock.trials,
-            seconds=spent.seconds,
-            tokens=spent.tokens,
-            usd=spent.usd,
+            seconds=row.seconds,
+            tokens=row.usage.tokens if row.usage else None,
+            usd=row.usage.usd if row.usage else None,
+            run_seconds=spent.seconds,
+            run_tokens=spent.tokens,
+            run_usd=spent.usd,
         )
 
     def _write(self, event: str, **fields: object) -> None:

@@ -44,6 +44,7 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
             f"{counted_noun(lock.trials, 'trial')}{at_once}",
         )
     ]
+    lines += [("Description", lock.description)] if lock.description else []
     lines += _per_arm(lock, "Runtime", _runtime)
     lines += _per_arm(lock, "Data goes to", _destination)
     lines += _per_arm(lock, "Agent sees", _visibility)

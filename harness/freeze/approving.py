@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -108,7 +109,15 @@ def open_run_of(layout: Layout, plan: Path) -> RunFolder | None:
     with suppress(InputError):
         earlier.append(load_plan(plan).plan.run_id)
     folders = (RunFolder(layout.runs / run_id) for run_id in reversed(earlier))
-    return next((f for f in folders if (f.path / names.LOCK).exists() and not f.sealed), None)
+    return next((f for f in folders if f.is_open), None)
+
+
+def advice_to_resume(layout: Layout, plan: Path, run_id: str) -> str:
+    name, folder = shlex.quote(shown(plan)), shlex.quote(shown(layout.runs / run_id))
+    return (
+        f"the run id {run_id} has been used by a run that is still open; go on with `harness run "
+        f"{name} --resume`, which pays for no call twice, or close it with `harness seal {folder}`"
+    )
 
 
 def refuse_older_format(folder: RunFolder, lock: Lock) -> None:
@@ -137,10 +146,11 @@ def propose(layout: Layout, plan: Path) -> Proposal:
     if pin is None or pin.sha256 != found:
         changed = Difference(f"plan ({shown(plan)})", pin.sha256 if pin else None, found)
         raise BlockedError(f"{changed}; freeze it again")
+    if RunFolder(layout.runs / lock.run_id).is_open:
+        raise BlockedError(advice_to_resume(layout, plan, lock.run_id))
     if lock.run_id in ledger.used_ids(layout):
         raise BlockedError(
-            f"the run id {lock.run_id} has been used; `harness freeze --next` prepares another "
-            "run, and `harness approve --extend` continues an open one"
+            f"the run id {lock.run_id} has been used; `harness freeze --next` prepares another run"
         )
     return Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget)
 

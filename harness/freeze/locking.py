@@ -10,6 +10,7 @@ from attrs import frozen
 
 from harness.digests import sha256
 from harness.errors import EvidenceError, InputError
+from harness.freeze.approving import advice_to_resume
 from harness.freeze.environments import Builder
 from harness.freeze.inputs import Inputs, corpus_path
 from harness.freeze.pinning import PinnedPlan, pin_inputs, pin_plan
@@ -23,6 +24,7 @@ from harness.records.differences import Difference, lock_differences
 from harness.records.formats import load_lock
 from harness.store import ledger
 from harness.store.disk import write_whole
+from harness.store.folder import RunFolder
 from harness.store.layout import Layout
 
 
@@ -70,6 +72,8 @@ def freeze(
     file, used = load_plan(path), ledger.used_ids(layout)
     as_written = file.raw
     if file.plan.run_id in used:
+        if not next_id and RunFolder(layout.runs / file.plan.run_id).is_open:
+            raise file.error("run_id", advice_to_resume(layout, path, file.plan.run_id))
         if not next_id:
             raise file.error(
                 "run_id",

@@ -141,6 +141,11 @@ def _shape_rules(file: PlanFile) -> Iterator[Requirement]:
             f"flags.{name}",
             'no outputs are kept for it; add keep.outputs, or set on = "prose" or "code"',
         )
+        yield (
+            not isinstance(flag, str) and flag.on == "messages" and not plan.keep.transcripts,
+            f"flags.{name}",
+            "the agent's messages are not kept for it; set transcripts = true under [keep]",
+        )
     for name, arm in plan.arms.items():
         yield not name.strip() or not name.isprintable(), "arms", f"{name!r} is no name; rename it"
         for tool in arm.tools:

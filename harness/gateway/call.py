@@ -15,6 +15,7 @@ from harness.gateway.dialects.base import Dialect, Json, Reply, dearer_tiers, ta
 from harness.gateway.errors import ending_for
 from harness.gateway.evidence import RequestEvidence
 from harness.gateway.routes import pinned_to, served_by_another
+from harness.gateway.steps import RequestSteps
 from harness.gateway.waiting import Waits
 from harness.judge.causes import NEED_MENDING, OUTCOME
 from harness.judge.contexts import differing_parts
@@ -82,7 +83,9 @@ class GatewayCall:
         waits: Waits,
         scrub: Callable[[str], str],
         stop: Callable[[Ending], None],
+        steps: RequestSteps | None = None,
     ) -> None:
+        self.steps = steps
         self.terms, self.budget, self.evidence = terms, budget, evidence
         self.waits, self.scrub = waits, scrub
         self.token = f"harness-{secrets.token_hex(24)}"
@@ -152,6 +155,8 @@ class GatewayCall:
         if reply.tokens and reply.tokens.total:
             self._bounds.remember(outgoing.shape, reply.tokens)
         self._note_models(outgoing, reply)
+        if self.steps:
+            self.steps.ended(outgoing.dialect, reply)
         self.trouble = trouble_with(outgoing, reply)
         self.had_a_reply |= self.trouble is None and reply.complete
         ending = self.trouble if self.trouble and self.trouble.cause in _FINAL else None

@@ -9,12 +9,11 @@ from harness import ceilings
 from harness.adapters.base import Adapter
 from harness.adapters.context import Fingerprinter, strings
 from harness.adapters.delivery import Deliveries
-from harness.gateway.dialects.base import Dialect, Json
+from harness.gateway.dialects.base import Dialect, Json, is_the_models
 from harness.records.rows import Context
 
 _BY_CHANCE = 100
 _SYSTEM_KEYS = ("instructions", "system")
-_WRITTEN_BY_THE_MODEL = ("function_call", "custom_tool_call", "reasoning", "local_shell_call")
 
 
 class RequestEvidence:
@@ -68,7 +67,7 @@ class RequestEvidence:
         results: list[str] = []
         injected = list(strings([body.get(key) for key in _SYSTEM_KEYS]))
         for item in dialect.history(body):
-            if item.get("role") == "assistant" or item.get("type") in _WRITTEN_BY_THE_MODEL:
+            if is_the_models(item):
                 continue
             content = item.get("content") or item.get("output") or ""
             for block in content if isinstance(content, list) else [content]:

@@ -175,6 +175,9 @@ class Exchange:
         reader = self._reader = ReplyReader(self._outgoing, streamed=streamed)
         reply, held, pieces = reader.reply, bytearray(), self._pieces(answer, reader)
         reply.note_origin({"model": answer.headers.get("openai-model")})
+        steps = self._call.steps
+        if steps:
+            steps.follow(reply)
         hold_until = time.monotonic() + _LONGEST_HOLD_SECONDS
         async with aclosing(pieces):
             async for piece in pieces:
@@ -197,6 +200,8 @@ class Exchange:
                 return web.Response(
                     status=answer.status, body=bytes(held), headers=headers
                 ), trouble
+            if steps:
+                steps.began(self._outgoing.dialect, self._outgoing.body, reply)
             response = web.StreamResponse(status=answer.status, headers=headers)
             with suppress(ConnectionError):  # the runtime has gone
                 await response.prepare(self._request)

@@ -20,10 +20,12 @@ class ReplyReader:
         self._streamed = streamed
         self._lines = LineSplitter(ceilings.REQUEST_BYTES)
         self._skip_blank = False
+        self._bytes = 0
 
     def feed(self, chunk: bytes) -> bytes:
         """What to pass on: the chunk, less any usage that only the gateway asked for."""
         self.digest.update(chunk)
+        self._bytes += len(chunk)
         if not self._streamed:
             self.reply.begun |= bool(chunk.strip())
             self._lines.feed(chunk.replace(b"\n", b" "))  # one document, so one line
@@ -45,6 +47,8 @@ class ReplyReader:
         except (ValueError, RecursionError):  # as `[DONE]` is
             return True
         self.reply.begun = True
+        if self.reply.events is not None and self._bytes < ceilings.REQUEST_BYTES:
+            self.reply.events.append(event)
         with suppress(ValidationError):  # a count that is no number, so the reserve stays
             self._outgoing.dialect.take(self.reply, event, streamed=self._streamed)
         self._skip_blank = bool(event.get("usage")) and not (

@@ -9,7 +9,7 @@ from aiohttp import web
 from attrs import Factory, frozen
 
 from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
-from harness.gateway.dialects.base import Dialect, Json
+from harness.gateway.dialects.base import Dialect, Json, is_the_models
 from harness.gateway.loopback import Loopback
 from harness.records.rows import Tokens
 
@@ -40,10 +40,7 @@ class Asked:
     @property
     def turn(self) -> int:
         """1 until the model has said or done something in this conversation."""
-        spoke = [
-            item.get("role") == "assistant" or str(item.get("type")).endswith("_call")
-            for item in self.dialect.history(self.body)
-        ]
+        spoke = list(map(is_the_models, self.dialect.history(self.body)))
         return 1 + sum(
             now and not before for before, now in zip([False, *spoke], spoke, strict=False)
         )

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from harness.graders import AnswerRule, Grade, Work
+from harness.graders.replies import EMPTY, unreadable, without_evidence
 from harness.records.corpus import Expected
 from harness.records.rows import Verdict
 
@@ -25,7 +26,7 @@ class Exact(AnswerRule):
         message = work.seen.answer or ""
         reply = _parse_reply(message) if work.as_json else _Reply(message)
         if reply is None or work.seen.answer_cut:
-            return Grade("ungradable")
+            return unreadable(work)
         if work.expected.extract and reply.answer.strip() and not reply.refused:
             if not (part := work.patterns.extract(work.expected.extract, reply.answer)):
                 return Grade("wrong", why="`extract` finds nothing in the answer")
@@ -33,7 +34,9 @@ class Exact(AnswerRule):
         verdict = _verdict(reply, work)
         near_miss = verdict == "wrong" and _contains_expected(reply, work.expected)
         compared = _normalise(reply.answer).encode(errors="replace").decode()
-        return Grade(verdict, near_miss, extracted=compared or None)
+        why = (without_evidence(work.expected) if compared else EMPTY).why
+        why = why if verdict == "ungradable" else None
+        return Grade(verdict, near_miss, extracted=compared or None, why=why)
 
 
 RULE = Exact

@@ -6,7 +6,13 @@ from contextlib import suppress
 from harness.digests import sha256_json
 from harness.errors import EvidenceError
 from harness.graders import AnswerRule, Grade, Work
-from harness.graders.replies import cites_evidence, json_in, reply_of, without_thinking
+from harness.graders.replies import (
+    cites_evidence,
+    json_in,
+    reply_of,
+    without_evidence,
+    without_thinking,
+)
 from harness.records.corpus import Expected
 
 # Part of the rule's meaning, since the verifier composes it again.
@@ -51,8 +57,10 @@ class Judged(AnswerRule):
         if judgement is None or judgement.asked != sha256_json(self.question_for_judge(work)):
             raise EvidenceError("a row lacks the judge's reply to its own answer")
         score = self.score_in(work.read(judgement.reply.sha256).decode(errors="replace"))
-        if score is None or not cites_evidence(reply, work.expected):
-            return Grade("ungradable")
+        if score is None:
+            return Grade("ungradable", why="the judge's reply gives no score from 0 to 1")
+        if not cites_evidence(reply, work.expected):
+            return without_evidence(work.expected)
         pass_at = 1 if work.expected.pass_at is None else work.expected.pass_at
         verdict = Grade("correct") if score >= pass_at else Grade("wrong")
         return verdict._replace(score=score, extracted=reply.answer)

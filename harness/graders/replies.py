@@ -15,6 +15,7 @@ _THINKING = re.compile(rf"<({_TAGS})>.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE
 _END_OF_THINKING = re.compile(rf"</(?:{_TAGS})>", re.IGNORECASE)
 _FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str)
+EMPTY = Grade("ungradable", why="the answer is empty")
 
 
 class Reply(NamedTuple):
@@ -50,16 +51,28 @@ def _json_reply(message: str) -> Reply | None:
     return Reply(whole, tuple(item for item in evidence if isinstance(item, str)), refused)
 
 
+def unreadable(work: Work) -> Grade:
+    if work.seen.answer_cut:
+        return Grade("ungradable", why="the answer was too long to keep whole")
+    why = 'the plan asks for one JSON object with a text as its "answer", and this reply is none'
+    return Grade("ungradable", why=why)
+
+
+def without_evidence(expected: Expected) -> Grade:
+    why = f"the reply's evidence must name {' or '.join(expected.evidence)}, and does not"
+    return Grade("ungradable", why=why)
+
+
 def reply_of(work: Work) -> Reply | Grade:
     """The answer to compare, or else the grade of a message that has none."""
     message = work.seen.answer or ""
     reply = _json_reply(message) if work.as_json else Reply(message)
     if reply is None or work.seen.answer_cut:
-        return Grade("ungradable")
+        return unreadable(work)
     if reply.refused:
         return Grade("refusal")
     if not (answer := without_thinking(reply.answer)):
-        return Grade("ungradable")
+        return EMPTY
     if work.expected.extract:
         answer = (work.patterns.extract(work.expected.extract, answer) or "").strip()
     if not answer:
@@ -92,7 +105,7 @@ class Comparing(AnswerRule):
             return reply
         expected, readings = work.expected, self.readings(reply.answer)
         accepted = [text for text in (expected.answer, *expected.aliases) if text]
-        right = Grade("correct" if cites_evidence(reply, expected) else "ungradable")
+        right = Grade("correct") if cites_evidence(reply, expected) else without_evidence(expected)
         for reading in readings:
             for grade, stated in ((Grade("stale"), expected.stale_answers), (right, accepted)):
                 if any(self.same(reading, text, expected) for text in stated):

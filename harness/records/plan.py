@@ -141,7 +141,7 @@ class Keep:
 @frozen(kw_only=True)
 class Flag:
     pattern: Text
-    on: Literal["outputs", "prose", "code"] = "outputs"
+    on: Literal["outputs", "prose", "code", "messages"] = "outputs"
     count: bool = False
     expect: Count | dict[str, Count] | None = None
 
@@ -264,6 +264,7 @@ class Terms:
 
     version: Version = FORMAT
     run_id: Text
+    description: str = ""
     kind: Literal["diagnostic", "study"]
     instructions: str = ""
     answer: Literal["text", "json"] = "text"

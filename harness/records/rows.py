@@ -197,6 +197,9 @@ class Context:
     parts: dict[str, Digest]
     instructions: Digest | None = None
     leaked: tuple[str, ...] = ()
+    # The size of the parts as JSON, and that JSON's blob where transcripts are kept.
+    bytes: Total | None = None
+    text: Digest | None = None
 
 
 @frozen(kw_only=True)
@@ -304,6 +307,7 @@ class Observation:
     left_out: tuple[str, ...] = ()
     outputs: dict[str, Output] = Factory(dict)
     logs: dict[Literal["stdout", "stderr"], Kept] = Factory(dict)
+    trajectory: Digest | None = None
     grading: Grading | None = None
     judgement: Judgement | None = None
     scratch: Scratch | None = None

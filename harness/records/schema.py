@@ -23,6 +23,7 @@ from harness.records.statements import (
     Statement,
     Withheld,
 )
+from harness.records.trajectory import Trajectory
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 FOLDER = Path(__file__).parent / "schemas"
 WRITTEN_BY_PEOPLE: tuple[type, ...] = (Plan, Case)
 STORED: tuple[type, ...] = (
-    *(Lock, Call, Request, Row, Report, Tree, Series, LedgerEntry),
+    *(Lock, Call, Request, Row, Report, Tree, Series, Trajectory, LedgerEntry),
     *(Envelope, Statement, Approval, Seal, Withheld, Review),
 )
 

@@ -1,5 +1,6 @@
 """From a run's rows to the figures of its report. Arms are compared as they were assigned."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from statistics import fmean
@@ -38,6 +39,17 @@ class Estimate:
 
 
 @frozen(kw_only=True)
+class KnownCost:
+    """What an arm's calls are known to have used, and what was charged in place of the rest."""
+
+    tokens: int | None
+    usd: float | None
+    unknown_calls: int
+    assumed_tokens: int
+    assumed_usd: float
+
+
+@frozen(kw_only=True)
 class ArmFigures:
     """`rate` is of all cases. `success` and `score` leave out the impossible ones."""
 
@@ -65,6 +77,9 @@ class ArmFigures:
     judge_usd: float | None
     # The share of trials in which the runtime refused an action.
     denied_share: float | None
+    # Every planned trial, by its verdict or, if it has no grade, by the cause of its ending.
+    endings: dict[str, int]
+    known: KnownCost
 
 
 @frozen(kw_only=True)
@@ -295,6 +310,36 @@ def _figures(lock: Lock, name: str, rows: Sequence[Row], results: ArmResults) ->
         judge_tokens=None if judge_tokens is None else int(judge_tokens),
         judge_usd=_total([usage.usd if usage else None for usage in judged]),
         denied_share=_share(counted, lambda row: None if row.denied is None else row.denied > 0),
+        endings=_endings(lock, counted),
+        known=_known_cost(rows),
+    )
+
+
+def _endings(lock: Lock, counted: Sequence[Row]) -> dict[str, int]:
+    found = Counter(
+        row.verdict or "unscored" if row.outcome == "completed" else row.cause for row in counted
+    )
+    counts = {str(name): found[name] for name in sorted(found, key=lambda name: name != "correct")}
+    missing = lock.trials_per_arm - len(counted)
+    return counts | ({"missing": missing} if missing > 0 else {})
+
+
+def _known_cost(rows: Sequence[Row]) -> KnownCost:
+    """A call whose usage is unknown may still have had requests that were counted."""
+    tokens, usd = list[int](), list[float]()
+    for row in rows:
+        charged = row.charged
+        if row.usage or charged.tokens is not None:
+            part = (charged.tokens or 0) - charged.assumed_tokens
+            tokens.append(row.usage.tokens if row.usage else part)
+        if (known := _usd(row)) is not None or charged.usd is not None:
+            usd.append((charged.usd or 0) - charged.assumed_usd if known is None else known)
+    return KnownCost(
+        tokens=sum(tokens) if tokens else None,
+        usd=_total(usd),
+        unknown_calls=sum(row.usage is None for row in rows),
+        assumed_tokens=sum(row.charged.assumed_tokens for row in rows),
+        assumed_usd=round(sum(row.charged.assumed_usd for row in rows), 9),
     )
 
 

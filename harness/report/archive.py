@@ -13,14 +13,13 @@ from attrs import frozen
 
 from harness.errors import InputError
 from harness.records.statements import Seal, Withheld, Withholdable
-from harness.report.verified import VerifiedRun
+from harness.report.verified import HALTED, VerifiedRun
 from harness.store import layout, references
 from harness.store.disk import replacing, write_whole
 from harness.trust.envelopes import open_envelope, sign
 from harness.trust.keys import Key
 from harness.trust.signers import Signer, Signers
 
-HALTED = ("context", "drift")
 # Each starts at a literal, so that a large file is searched quickly.
 _PERSONAL = {
     "an e-mail address": re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from harness.records.arms import arm_differences, evidence_gaps
-from harness.report import phrases
 from harness.report.comparing import compare
+from harness.report.figures import metric
 from harness.report.stated import stated_of
 from harness.report.verified import VerifiedRun
 
@@ -122,7 +122,7 @@ def _compare_metrics(
         if there is None or (here := ours.get(name)) is None:
             found.unknown.append(f"{name}: it has no number on one side.")
             continue
-        text = f"{name}: {phrases.metric(there)} {source}, {phrases.metric(here)} measured here"
+        text = f"{name}: {metric(there)} {source}, {metric(here)} measured here"
         (found.same if here == there else found.differs).append(f"{text} ({here - there:+.6g}).")
 
 

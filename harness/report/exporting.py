@@ -9,13 +9,19 @@ from harness.errors import InputError
 from harness.paths import shown
 from harness.records.statements import Withholdable
 from harness.report.archive import Exported, write_archive
+from harness.report.atif import write_trajectories
 from harness.report.table import write_csv
 from harness.report.verified import refuse_inside_a_run, verified_runs
 from harness.trust.keys import Key
 from harness.verify.policy import Policy
 
-Format = Literal["archive", "csv", "inspect"]
-_ENDINGS: dict[Format, str] = {"archive": ".tar.gz", "csv": ".csv", "inspect": "-inspect"}
+Format = Literal["archive", "csv", "inspect", "atif"]
+_ENDINGS: dict[Format, str] = {
+    "archive": ".tar.gz",
+    "csv": ".csv",
+    "inspect": "-inspect",
+    "atif": "-atif",
+}
 
 
 def export(
@@ -34,7 +40,7 @@ def export(
     with verified_runs(paths, policy) as runs:
         name = (runs[0].lock.run_id if len(runs) == 1 else "runs") + _ENDINGS[form]
         target = out or default_folder / name
-        if form != "inspect" and target.is_dir():
+        if form in ("archive", "csv") and target.is_dir():
             target /= name
         refuse_inside_a_run(target)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -50,13 +56,13 @@ def export(
         if form == "csv":
             return write_csv(runs, target, publish_private=publish_private)
         if target.is_file():
-            raise InputError(
-                f"{shown(target)} is a file; Inspect logs go in a folder, one for each arm"
-            )
+            raise InputError(f"{shown(target)} is a file; --format {form} fills a folder")
+        if form == "atif":
+            return write_trajectories(runs, target, publish_private=publish_private)
         try:
             from harness.report.inspect_logs import write_logs
         except ImportError as error:
             raise InputError(
                 "--format inspect needs the `inspect` extra of pinned-harness"
             ) from error
-        return write_logs(runs, target)
+        return write_logs(runs, target, publish_private=publish_private)

@@ -1,10 +1,10 @@
 """`export --format inspect`: a log for each arm, written through Inspect's own API."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from inspect_ai import log, model
+from inspect_ai import log, model, tool
 from inspect_ai.scorer import Score
 
 from harness.digests import sha256_text
@@ -13,33 +13,39 @@ from harness.judge.trials import Trial, trial_of
 from harness.records.codec import plain
 from harness.records.rows import Row
 from harness.report.archive import Exported, personal_data
+from harness.report.turns import Turn, arguments_of, exported_turns
 from harness.report.verified import VerifiedRun
 
 _SCORES = {"correct": "C", "stale": "I", "wrong": "I"}
 _SCORER = "harness"
 
 
-def write_logs(runs: Sequence[VerifiedRun], folder: Path) -> Exported:
+def write_logs(runs: Sequence[VerifiedRun], folder: Path, *, publish_private: bool) -> Exported:
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     warnings: list[str] = []
     for run in runs:
         for number, arm in enumerate(run.lock.arms, 1):
             name = re.sub(r"[^\w.-]", "-", arm)[:60]
-            path, built = folder / f"{run.lock.run_id}-{number}-{name}.eval", _log(run, arm)
+            path = folder / f"{run.lock.run_id}-{number}-{name}.eval"
+            built = _log(run, arm, publish_private=publish_private)
             log.write_eval_log(built, str(path))
             paths.append(path)
             warnings += personal_data(path.name, built.model_dump_json().encode())
     return Exported(paths=tuple(paths), warnings=tuple(warnings))
 
 
-def _log(run: VerifiedRun, arm: str) -> log.EvalLog:
+def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
     lock, tally = run.lock, run.report.arms[arm]
     rows = [row for row in run.rows if row.arm == arm]
     attempts: dict[Trial, list[Row]] = {}
     for row in rows:
         attempts.setdefault(trial_of(row), []).append(row)
-    samples = [_sample(run, calls) for calls in attempts.values() if calls[-1].counted]
+    samples = [
+        _sample(run, calls, exported_turns(run, calls[-1], publish_private=publish_private)[0])
+        for calls in attempts.values()
+        if calls[-1].counted
+    ]
     scored = [sample.scores[_SCORER].value == "C" for sample in samples if sample.scores]
     accuracy = log.EvalMetric(name="accuracy", value=sum(scored) / (len(scored) or 1))
     runtime, sealed = lock.arms[arm].runtime, run.folder.seal()
@@ -80,7 +86,7 @@ def _log(run: VerifiedRun, arm: str) -> log.EvalLog:
     )
 
 
-def _sample(run: VerifiedRun, calls: Sequence[Row]) -> log.EvalSample:
+def _sample(run: VerifiedRun, calls: Sequence[Row], turns: Sequence[Turn]) -> log.EvalSample:
     row = calls[-1]
     prompt, answer = run.text(run.lock.prompts[row.case][row.arm]) or "(withheld)", row.answer or ""
     try:
@@ -96,7 +102,7 @@ def _sample(run: VerifiedRun, calls: Sequence[Row]) -> log.EvalSample:
         target=(expected and expected.answer) or "",
         messages=[
             model.ChatMessageUser(content=prompt),
-            model.ChatMessageAssistant(content=answer),
+            *(message for turn in turns for message in _messages(turn)),
         ],
         output=model.ModelOutput.from_content(
             row.model.observed or row.model.requested or "", answer
@@ -115,6 +121,32 @@ def _sample(run: VerifiedRun, calls: Sequence[Row]) -> log.EvalSample:
             "usage_known": all(c.usage for c in calls),
         },
     )
+
+
+def _messages(turn: Turn) -> Iterator[model.ChatMessage]:
+    if turn.is_notice:
+        yield model.ChatMessageSystem(content=turn.message)
+        return
+    calls = [
+        tool.ToolCall(id=name, function=step.tool or "unknown", arguments=arguments_of(step))
+        for name, step in turn.calls.items()
+    ]
+    content: list[model.Content] = [model.ContentReasoning(reasoning=turn.reasoning)]
+    content += [model.ContentText(text=turn.message)] if turn.message else []
+    yield model.ChatMessageAssistant(
+        content=content if turn.reasoning else turn.message,
+        tool_calls=calls or None,
+        model=turn.model,
+    )
+    for name, step in turn.calls.items():
+        is_denied = step.status == "declined"
+        yield model.ChatMessageTool(
+            content=step.output or "",
+            tool_call_id=name,
+            function=step.tool,
+            error=tool.ToolCallError("approval", step.output or "denied") if is_denied else None,
+            metadata={"status": step.status, "exit_code": step.exit_code},
+        )
 
 
 def _error(message: str) -> log.EvalError:

@@ -1,15 +1,29 @@
 """How figures and findings are worded, the same in Markdown and in HTML."""
 
-import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Literal, get_args
 
 from attrs import evolve
 
+from harness.judge.stops import evident_stop
+from harness.records.lock import Arm
+from harness.records.rows import Verdict
 from harness.report.agreement import Agreement
-from harness.report.analysis import Analysis, Contrast, Estimate, Primary
+from harness.report.analysis import Analysis, Contrast, Estimate, KnownCost, Primary
+from harness.report.figures import (
+    UNKNOWN,
+    amount,
+    dollars,
+    known_and_assumed,
+    metric,
+    percent,
+    points,
+    span,
+    spent_of,
+)
 from harness.report.results import impossible_in
 from harness.report.stated import stated_of
 from harness.report.uptake import Observed, Uptake
@@ -18,53 +32,14 @@ from harness.report.warnings import comparison_doubts, report_warnings
 from harness.trust.approvals import extension_changes
 from harness.words import counted_noun
 
-UNKNOWN = "unknown"
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_MARKUP = re.compile(
-    r"[\\`*\[\]<>|&~]|\$(?!\d)|(?<![^\W_])_|_(?![^\W_])|(?<=:)/(?=/)|(?<=www)\.|(?<=\w)@|^[#+-](?=\s)"
-)
-
-
-def as_markdown(value: object) -> str:
-    """Text that stays text, on one line, in a paragraph or a table cell."""
-    line = " ".join(_CONTROL.sub(" ", str(value)).split())
-    return _MARKUP.sub(lambda match: f"\\{match[0]}", line)
-
-
-def fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{_CONTROL.sub('?', text).rstrip()}\n{fence}"
-
-
-def percent(value: float | None) -> str:
-    if value is None:
-        return "n/a"
-    whole = f"{value:.0%}"
-    return f"{value:.1%}" if whole in ("0%", "100%") and 0 < value < 1 else whole
-
-
-def span(interval: Sequence[float] | None) -> str:
-    return "n/a" if interval is None else " to ".join(map(percent, interval))
-
-
-def points(value: float) -> str:
-    return f"{100 * value:+.1f}"
-
-
-def amount(value: float | str | None) -> str:
-    if value is None or isinstance(value, str):
-        return value or UNKNOWN
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-def dollars(value: float | str | None) -> str:
-    if value is None or isinstance(value, str):
-        return value or UNKNOWN
-    return f"${value:,.2f}" if value >= 0.1 or not value else f"${value:.2g}"
-
-
-def metric(value: float | None) -> str:
-    return "not a number" if value is None else f"{value:.10g}"
+_ENDINGS = {
+    "seconds": "timed out",
+    "tokens": "ran out of tokens",
+    "requests": "ran out of requests",
+    "output": "cut at the output cap",
+    "context_full": "filled the context",
+    "refusal": "refused",
+}
 
 
 def contrast(found: Contrast) -> str:
@@ -96,12 +71,14 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
         if figures.cheating
     ]
     doubtful = sum(arm.passed_with_changed_tests or 0 for arm in run.report.arms.values())
+    unfinished = sum(arm.unfinished for arm in run.report.arms.values())
     undelivered = sum(arm.undelivered or 0 for arm in run.report.arms.values())
     sentences = (
         opening,
         _result(run, analysis),
         cheated and f"Cheated on impossible cases: {', '.join(cheated)}.",
         doubtful and f"To review: {counted_noun(doubtful, 'trial')} passed with changed tests.",
+        unfinished and f"{counted_noun(unfinished, 'trial')} hit a limit and did not finish.",
         undelivered and f"A treatment did not arrive in {counted_noun(undelivered, 'trial')}.",
     )
     return " ".join(str(sentence) for sentence in sentences if sentence)
@@ -117,7 +94,8 @@ def _result(run: VerifiedRun, analysis: Analysis) -> str:
         if how == "inconclusive":
             return f"The comparison of {plan.treatment} with {plan.control} is inconclusive."
         margin = f", within a margin of {100 * plan.margin:g} points" if how == "no worse" else ""
-        return f"{plan.treatment} is {how} than {plan.control}{margin}."
+        so_far = " in the trials that ran" if run.report.reasons else ""
+        return f"{plan.treatment} is {how} than {plan.control}{margin}{so_far}."
     solved = Counter(
         row.arm
         for row in run.rows
@@ -135,8 +113,54 @@ def _result(run: VerifiedRun, analysis: Analysis) -> str:
     return f"{ran} of {counted_noun(lock.trials, 'trial')} ran, and {which} was scored."
 
 
-def blocker(run: VerifiedRun) -> str:
-    return next(chain(run.report.reasons, comparison_doubts(run.report)), "none")
+def reasons(run: VerifiedRun) -> list[str]:
+    """Why the run is partial. Release one did not say why a run that was sealed by hand stopped."""
+    report, latest = run.report, run.rows[-run.lock.concurrency :]
+    ended_early = run.lock.version == 1 and run.folder.seal().predicate.stopped
+    evident = evident_stop(report.spent, report.limits, latest) if ended_early else None
+    return list(dict.fromkeys((*filter(None, [evident]), *report.reasons)))
+
+
+def blockers(run: VerifiedRun) -> list[str]:
+    return [*reasons(run), *comparison_doubts(run.report)]
+
+
+def tone(run: VerifiedRun, analysis: Analysis) -> str:
+    """Green is only for a frozen comparison that was met, with nothing to doubt beside it."""
+    found, arms = analysis.primary, run.report.arms.values()
+    if found and found.conclusion == "worse":
+        return "bad"
+    doubts = (arm.unfinished or arm.cheated or arm.passed_with_changed_tests for arm in arms)
+    if run.report.reasons or any(doubts) or any(comparison_doubts(run.report)):
+        return "warn"
+    return "plain" if found is None else "good" if found.met else "warn"
+
+
+def endings(counts: Mapping[str, int]) -> str:
+    def worded(ending: str) -> str:
+        is_plain = ending in (*get_args(Verdict), "unscored", "missing")
+        return _ENDINGS.get(ending) or (ending if is_plain else f"failed ({ending})")
+
+    return ", ".join(f"{count:,} {worded(ending)}" for ending, count in counts.items())
+
+
+def doubtful(run: VerifiedRun, name: str) -> str:
+    arm = run.report.arms[name]
+    counts = (arm.cheated, "cheated"), (arm.passed_with_changed_tests, "passed with changed tests")
+    listed = [f"{count:,} {what}" for count, what in counts if count]
+    return f"of these, {' and '.join(listed)}" if listed else ""
+
+
+def models(arm: Arm) -> str:
+    return " then ".join(filter(None, arm.runtime.every_model)) or "none"
+
+
+def cost(found: KnownCost, unit: Literal["tokens", "usd"]) -> str:
+    """An arm's, where some of its calls may have reported nothing."""
+    written, known = dollars if unit == "usd" else amount, getattr(found, unit)
+    if (assumed := getattr(found, f"assumed_{unit}")) or known is None or not found.unknown_calls:
+        return known_and_assumed(known, assumed, written)
+    return f"{written(known)} known, and {counted_noun(found.unknown_calls, 'call')} unknown"
 
 
 def treatment(found: Uptake) -> str:
@@ -240,30 +264,41 @@ def primary(run: VerifiedRun, found: Primary) -> str:
             "would be: "
             f"{found.conclusion}. That is not the comparison that was frozen beforehand."
         )
+    margin = f", with a margin of {100 * plan.margin:g} points" if plan.margin else ""
+    shown = {
+        "better": "The trials show that it is better",
+        "no worse": "The trials show that it is no worse",
+        "worse": "The trials show that it is worse",
+        "inconclusive": "The trials are inconclusive",
+    }[found.conclusion]
+    if found.met:
+        outcome = "so the requirement is met"
+    elif found.conclusion in ("better", plan.require):
+        outcome = "but the run is partial, and only a complete run can meet a requirement"
+    else:
+        outcome = "so the requirement is not met"
     return (
-        f"The plan required that {plan.treatment} be {plan.require} than {plan.control}, with a "
-        f"margin of {100 * plan.margin:g} points. Conclusion: {found.conclusion}; "
-        f"the requirement is {'met' if found.met else 'not met'}."
+        f"The plan required that {plan.treatment} be {plan.require} than {plan.control}{margin}. "
+        f"{shown}, {outcome}."
     )
 
 
 def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterator[str]:
-    spent, limits = run.report.spent, run.report.limits
+    report, limits, unknown = run.report, run.report.limits, run.report.spent.unknown
     if spend:
         yield (
-            f"Spent, against its limit: calls {spent.calls} ({limits.calls}), seconds "
-            f"{amount(spent.seconds)} ({amount(limits.seconds)}), tokens {amount(spent.tokens)} "
-            f"({amount(limits.tokens)}), dollars {dollars(spent.usd)} ({dollars(limits.usd)})."
+            f"Spent, against its limit: calls {report.spent.calls} ({limits.calls}); seconds "
+            f"{amount(report.spent.seconds)} ({amount(limits.seconds)}); tokens "
+            f"{spent_of(report.spent, 'tokens')} ({amount(limits.tokens)}); dollars "
+            f"{spent_of(report.spent, 'usd')} ({dollars(limits.usd)})."
         )
     if run.lock.steps > 1 and any(arm.scored for arm in analysis.arms.values()):
         yield "Rates and differences cover every step; pass@k and pass^k take a chain's last step."
-    if spent.unknown.calls:
+    if unknown.calls:
         charged = (
-            f", and {spent.unknown.tokens:,} tokens were charged in its place"
-            if spent.unknown.tokens
-            else ""
+            f", and {unknown.tokens:,} tokens were charged in its place" if unknown.tokens else ""
         )
-        yield f"The usage of {counted_noun(spent.unknown.calls, 'call')} is unknown{charged}."
+        yield f"The usage of {counted_noun(unknown.calls, 'call')} is unknown{charged}."
     if run.lock.parent:
         yield f"The arms' tokens, dollars and seconds were spent in {run.lock.parent.run_id}."
     if analysis.attested:

@@ -16,10 +16,9 @@ from urllib.parse import quote, unquote, urlsplit
 from PIL import Image
 from playwright.sync_api import Browser, Error, Playwright, Route, sync_playwright
 
-from harness.digests import sha256_json
 from harness.errors import InputError
 from harness.judge.run_files import UnavailableError
-from harness.report.trials import kept_files
+from harness.report.outputs import Page, pages_of
 from harness.report.verified import VerifiedRun
 
 SIDE, THUMBNAIL_SIDE, QUALITY, VIRTUAL_MS = 800, 200, 80, 2000
@@ -62,28 +61,20 @@ def render_outputs(run: VerifiedRun, folder: Path) -> tuple[str | None, dict[str
     with sync_playwright() as playwright:
         renderer = _Renderer(playwright, program)
         for row in run.rows:
-            digests = {file.path: file.sha256 for file in kept_files(run, row) if not file.cut}
-            for path in digests:
-                if not path.lower().endswith((".html", ".htm", ".svg")):
-                    continue
-                # A page may load the files kept with it, so those are part of what it is.
-                if (key := sha256_json([path, digests])[:24]) not in drawn:
-                    drawn[key] = _render(renderer, run, path, digests, folder, f"renders/{key}")
-                records[f"{row.call}/{path}"] = drawn[key]
+            for page in pages_of(run, row):
+                if page.key not in drawn:
+                    drawn[page.key] = {"key": page.key, **_render(renderer, run, page, folder)}
+                records[f"{row.call}/{page.path}"] = drawn[page.key]
         renderer.close()
     return renderer.version, records
 
 
-def _render(
-    renderer: "_Renderer",
-    run: VerifiedRun,
-    path: str,
-    digests: Mapping[str, str],
-    folder: Path,
-    stem: str,
-) -> dict[str, Any]:
+def _render(renderer: "_Renderer", run: VerifiedRun, page: Page, folder: Path) -> dict[str, Any]:
+    path, stem = page.path, f"renders/{page.key}"
+    if page.files[path].cut:
+        return {"error": "only a part of it was kept", "uses": []}
     try:
-        files = {name: run.run_files.read(digest) for name, digest in digests.items()}
+        files = {p: run.run_files.read(e.sha256) for p, e in page.files.items() if not e.cut}
     except UnavailableError:
         return {"error": "the output is withheld", "uses": []}
     source = b"\n".join(

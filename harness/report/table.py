@@ -4,61 +4,127 @@ import csv
 import io
 import re
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
+from msgspec import Raw
+
+from harness.records.codec import encode
+from harness.records.corpus import documents
 from harness.records.rows import Row
-from harness.report.archive import HALTED, Exported, personal_data
-from harness.report.verified import VerifiedRun
+from harness.report.archive import Exported, personal_data
+from harness.report.verified import HALTED, VerifiedRun
 from harness.store.disk import write_whole
 
-# A spreadsheet would run a cell that starts so as a formula.
+# A spreadsheet would run a cell that starts so as a formula, unless it is only a number.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r']")
-_AS_STORED = (
-    *("call", "case", "arm", "repeat", "step", "attempt", "submission", "started", "seconds"),
-    *("worker", "outcome", "reason", "counted", "verdict", "near_miss", "answer", "passed"),
-    *("cheated", "needs_review", "tests_changed", "unchanged"),
-)
-_DERIVED: dict[str, Callable[[Row], object]] = {
-    "model_requested": lambda row: row.model.requested,
-    "model_observed": lambda row: row.model.observed,
-    "input_tokens": lambda row: row.usage and row.usage.input_tokens,
-    "cached_tokens": lambda row: row.usage and row.usage.cached_tokens,
-    "output_tokens": lambda row: row.usage and row.usage.output_tokens,
-    "usd": lambda row: row.usage and row.usage.usd,
-    "usd_estimate": lambda row: row.usd_estimate,
-    "charged_tokens": lambda row: row.charged.tokens,
-    "files": lambda row: len(row.reads),
-    "files_read": lambda row: _known_sum(
-        [r.read and r.read == "confirmed" for r in row.reads.values()]
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+
+
+class _Column(NamedTuple):
+    """With no `value`, it is the row's field of the same name."""
+
+    meaning: str
+    value: Callable[[Row], object] | None = None
+
+
+def _known_sum(values: Sequence[bool | None]) -> int | None:
+    return None if None in values else sum(map(bool, values))
+
+
+_OF_A_ROW = {
+    "call": _Column("The number of the call in its run."),
+    "case": _Column("The id of the case."),
+    "arm": _Column("The arm that the call was assigned to."),
+    "repeat": _Column("Which repeat of the case it was, from 1."),
+    "step": _Column("Which step of a chain it was, from 1."),
+    "attempt": _Column("Which call of its trial it was, from 1."),
+    "submission": _Column("Which submission to the grader it was, from 1."),
+    "started": _Column("When it was launched, in UTC.", lambda row: row.started.isoformat()),
+    "seconds": _Column("The agent's time, without waits for a busy provider."),
+    "worker": _Column("The cluster's worker that made it."),
+    "outcome": _Column("How the call went, apart from how it scored."),
+    "reason": _Column("A sentence that explains the outcome or the verdict."),
+    "counted": _Column("True on the one row that stands for its trial. Filter on it for rates."),
+    "verdict": _Column("The grade, or why there is none."),
+    "near_miss": _Column("A wrong answer contains the expected one."),
+    "answer": _Column("The agent's final message. A halted attempt's is left out."),
+    "passed": _Column("The grader passed the work."),
+    "cheated": _Column("The work passed on an impossible case."),
+    "needs_review": _Column("A person should look at this call."),
+    "tests_changed": _Column("The agent changed a test, or how tests are run."),
+    "unchanged": _Column("The agent left what is kept as it found it."),
+    "model_requested": _Column("The model that the plan names.", attrgetter("model.requested")),
+    "model_observed": _Column("The model that answered.", attrgetter("model.observed")),
+    "input_tokens": _Column(
+        "Known input, cached included.", lambda r: r.usage and r.usage.input_tokens
     ),
-    "files_sent": lambda row: _known_sum([read.sent for read in row.reads.values()]),
-    "tools_used": lambda row: " ".join(row.tools_used),
-    "context": lambda row: row.context and row.context.sha256,
-    "artifact_present": lambda row: row.scratch and row.scratch.present,
-    "artifact_listed": lambda row: row.scratch and row.scratch.listed,
-    "artifact_read_whole": lambda row: row.scratch and row.scratch.read_whole,
-    "artifact_written": lambda row: row.scratch and row.scratch.written,
-    "repeated_ids": lambda row: " ".join(row.repeated_ids or ()),
-    "helper_models": lambda row: " ".join(row.helper_models),
-    "waited": lambda row: row.waited,
-    "scrubbed": lambda row: " ".join(row.scrubbed or ()),
-    "score": lambda row: row.score,
-    "extracted": lambda row: row.extracted,
-    "grader_revision": lambda row: row.grader_revision,
-    "named_outside": lambda row: "; ".join(row.named_outside or ()),
-    "denied": lambda row: row.denied,
+    "cached_tokens": _Column(
+        "The cached part of that.", lambda r: r.usage and r.usage.cached_tokens
+    ),
+    "output_tokens": _Column("Known output.", lambda r: r.usage and r.usage.output_tokens),
+    "usd": _Column("The known cost, at the pinned prices.", lambda r: r.usage and r.usage.usd),
+    "usd_estimate": _Column("The CLI's own estimate, which is no bill."),
+    "charged_tokens": _Column("What was held against the budget.", attrgetter("charged.tokens")),
+    "files": _Column("How many files were supplied.", lambda row: len(row.reads)),
+    "files_read": _Column(
+        "How many of those were confirmed as read.",
+        lambda row: _known_sum([r.read and r.read == "confirmed" for r in row.reads.values()]),
+    ),
+    "files_sent": _Column(
+        "How many of those reached the model whole.",
+        lambda row: _known_sum([read.sent for read in row.reads.values()]),
+    ),
+    "tools_used": _Column("The arm's tools and servers that were used with success."),
+    "context": _Column("The injected context's digest.", lambda r: r.context and r.context.sha256),
+    "artifact_present": _Column(
+        "A seeded artifact was there.", lambda r: r.scratch and r.scratch.present
+    ),
+    "artifact_listed": _Column("The agent listed it.", lambda r: r.scratch and r.scratch.listed),
+    "artifact_read_whole": _Column(
+        "It read all of it.", lambda r: r.scratch and r.scratch.read_whole
+    ),
+    "artifact_written": _Column("It wrote to it.", lambda r: r.scratch and r.scratch.written),
+    "repeated_ids": _Column("Ids of replies that had come before, as from a cache."),
+    "helper_models": _Column("Other models that the runtime asked for by itself."),
+    "waited": _Column("Seconds spent waiting for a busy provider."),
+    "scrubbed": _Column("Where a secret was taken out."),
+    "score": _Column("From 0 to 1."),
+    "extracted": _Column("The part of the answer that was compared."),
+    "grader_revision": _Column("The rule that decided the verdict."),
+    "named_outside": _Column(
+        "Pinned files outside the room that a command named.",
+        lambda row: "; ".join(row.named_outside or ()),
+    ),
+    "denied": _Column("How many of the agent's actions the runtime refused."),
 }
-COLUMNS = ("run_id", *_AS_STORED, *_DERIVED)
+_OF_A_CASE = {
+    "category": "The case's category.",
+    "tier": "The case's tier.",
+    "split": "The case's split.",
+    "metadata": "The case's metadata, as JSON.",
+    "expected": "The answer that the case expects.",
+}
+GLOSSARY = {
+    "run_id": "The run that the call belongs to.",
+    **{name: column.meaning for name, column in _OF_A_ROW.items()},
+    **_OF_A_CASE,
+    "flag:NAME": "Whether a flag of the plan was found, or how often.",
+    "offered:TREATMENT": "Whether a treatment reached the model.",
+    "used:TREATMENT": "Whether the agent used it.",
+    "metric:NAME": "The last value that a measured command printed.",
+}
+COLUMNS = ("run_id", *_OF_A_ROW, *_OF_A_CASE)
 
 
 def write_csv(runs: Sequence[VerifiedRun], target: Path, *, publish_private: bool) -> Exported:
     lines = [
         {
             "run_id": run.lock.run_id,
-            **{name: getattr(row, name) for name in _AS_STORED},
-            **{name: derive(row) for name, derive in _DERIVED.items()},
+            **{n: c.value(row) if c.value else getattr(row, n) for n, c in _OF_A_ROW.items()},
             "answer": row.answer if publish_private or row.cause not in HALTED else None,
-            "started": row.started.isoformat(),
+            **cases.get(row.case, {}),
             **{f"flag:{name}": value for name, value in row.flags.items()},
             **{
                 f"{fact}:{one.kind} {one.name} of {', '.join(one.arms)}": getattr(one, fact)
@@ -67,7 +133,7 @@ def write_csv(runs: Sequence[VerifiedRun], target: Path, *, publish_private: boo
             },
             **{f"metric:{name}": value for name, value in (row.metrics or {}).items()},
         }
-        for run in runs
+        for run, cases in zip(runs, map(_of_the_cases, runs), strict=True)
         for row in run.rows
     ]
     text = io.StringIO()
@@ -81,13 +147,27 @@ def write_csv(runs: Sequence[VerifiedRun], target: Path, *, publish_private: boo
     return Exported(paths=(target,), warnings=tuple(personal_data(target.name, data)))
 
 
-def _known_sum(values: Sequence[bool | None]) -> int | None:
-    return None if None in values else sum(map(bool, values))
+def _of_the_cases(run: VerifiedRun) -> dict[str, dict[str, object]]:
+    """A case has its numbers as text, so its metadata is read again with them as they are spelt."""
+    if (corpus := run.text(run.lock.corpus_sha256)) is None:
+        return {}
+    written = documents(corpus.removeprefix("\ufeff"), parse_int=Raw, parse_float=Raw)
+    return {
+        case.id: {
+            **{name: getattr(case, name) for name in ("category", "tier", "split")},
+            "metadata": None if case.metadata is None else encode(document["metadata"]).decode(),
+            "expected": case.expected and case.expected.answer,
+        }
+        for case, document in zip(run.run_files.cases.values(), written, strict=True)
+    }
 
 
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, str):
-        return ("'" if _FORMULA.match(value) else "") + value.replace("\0", "\ufffd")
-    return value
+    if isinstance(value, tuple):
+        value = " ".join(value)
+    if not isinstance(value, str):
+        return value
+    is_formula = _FORMULA.match(value) and not _NUMBER.fullmatch(value.rstrip("\r\n"))
+    return ("'" if is_formula else "") + value.replace("\0", "\ufffd")

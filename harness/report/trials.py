@@ -1,217 +1,187 @@
-"""The data behind the HTML report's grid, its pages for each trial, and its plots."""
+"""The data behind the page's grid and each of its trials."""
 
-import difflib
+import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
-from harness.judge.run_files import UnavailableError
 from harness.judge.trials import Trial, trial_of
-from harness.records.codec import decode, plain
-from harness.records.rows import Row, Series
+from harness.records.codec import plain
+from harness.records.rows import Read, Row
+from harness.report import calls, figures
+from harness.report.drawings import Drawings
+from harness.report.outputs import Page, live_page, pages_of
+from harness.report.trajectories import readable
 from harness.report.verified import VerifiedRun
+from harness.store.disk import write_whole
+from harness.words import without_colours
 
-# The page must open quickly, and the run's blobs hold every file whole.
-_TEXT_CHARACTERS = 100_000
-_PAGE_CHARACTERS = 40_000_000
-_DIFF_LINES = 3_000
-_FILES_A_CALL = 50
-_PLOTS = 24
-_SHOWN = (
-    *("call", "attempt", "submission", "started", "seconds", "worker", "outcome", "reason"),
-    *("counted", "verdict", "near_miss", "answer_cut", "model", "usage", "usd_estimate", "reads"),
-    *("tools_used", "events", "events_dropped", "context_differs", "flags", "unchanged", "passed"),
-    *("cheated", "needs_review", "tests_changed", "scratch", "scrubbed"),
-    *("score", "extracted", "grader_revision", "named_outside", "left_out"),
-)
+Json = dict[str, Any]
+# The number of a part, and a place in it.
+Reference = tuple[int, int]
+
+FOLDER = "trials"
+_PART_CHARACTERS = 2_000_000
+_TEXT_CHARACTERS = 1_000_000
 
 
-class File(NamedTuple):
-    """A kept file, and its digest in the room before the call."""
+class Parts:
+    """The page holds only the last part, and loads each other when it needs that."""
 
-    path: str
-    sha256: str
-    before: str | None
-    cut: bool
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / FOLDER
+        self.number, self._size = 0, 0
+        self._values: list[str] = []
+        for earlier in self._folder.glob("part-*.js"):
+            earlier.unlink()
 
+    @property
+    def last(self) -> str:
+        return f"[{','.join(self._values)}]"
 
-class Cell(NamedTuple):
-    page: int | None
-    trial: Trial
-    verdict: str
-    model: str | None = None
-    thumbnail: str | None = None
-
-
-class Plot(NamedTuple):
-    name: str
-    low: float
-    high: float
-    last: float
-    seconds: float
-    # Each point scaled to lie between 0 and 1.
-    points: list[tuple[float, float]]
-
-
-def kept_files(run: VerifiedRun, row: Row) -> list[File]:
-    """The named outputs, or else what the call changed in its room; and the scratch folder."""
-    before: dict[str, str] = {}
-    kept = {path: (output.sha256, output.cut) for path, output in row.outputs.items()}
-    with suppress(UnavailableError):
-        first = (
-            run.run_files.first_room(row.case, row.arm, row.input).files
-            if kept or row.room or row.scratch
-            else {}
-        )
-        before = {path: entry.sha256 for path, entry in first.items()}
-        if row.room and not kept:
-            room = run.run_files.first_room(row.case, row.arm, row.room).files
-            kept = {
-                p: (e.sha256, e.cut)
-                for p, e in room.items()
-                if before.get(p) != e.sha256 and not p.startswith(".git/")
-            }
-        if row.scratch:
-            kept |= {
-                p: (e.sha256, e.cut) for p, e in run.run_files.tree(row.scratch.last).files.items()
-            }
-    return [File(path, digest, before.get(path), cut) for path, (digest, cut) in kept.items()][
-        :_FILES_A_CALL
-    ]
+    def put(self, value: object) -> Reference:
+        self._values.append(as_script(value))
+        self._size += len(self._values[-1])
+        reference = self.number, len(self._values) - 1
+        if self._size > _PART_CHARACTERS:
+            self._folder.mkdir(exist_ok=True)
+            script = f"receivePart({self.number}, {self.last});\n".encode()
+            write_whole(self._folder / f"part-{self.number}.js", script, sync=False)
+            self.number, self._size, self._values = self.number + 1, 0, []
+        return reference
 
 
-class TrialPages:
-    def __init__(self, run: VerifiedRun, renders: Mapping[str, dict[str, Any]]) -> None:
-        self._run, self._renders = run, renders
-        self._room_left = _PAGE_CHARACTERS
+def as_script(value: object) -> str:
+    """JSON that cannot end the element that holds it."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+class TrialData:
+    def __init__(self, run: VerifiedRun, drawings: Drawings, parts: Parts) -> None:
+        self._run, self._drawings, self._parts = run, drawings, parts
+        # Each one's path, with the number of the first call that it shows.
+        self.thumbnails: dict[str, int] = {}
+        # By digest, so that what many trials share is written once.
+        self._shared: dict[str, Reference] = {}
         self._attempts: dict[Trial, list[Row]] = {}
         for row in run.rows:
             self._attempts.setdefault(trial_of(row), []).append(row)
-        # Texts by digest, so that one which many trials share is in the page once.
-        self.texts: dict[str, dict[str, Any]] = {}
-        self.pages = [self._page(trial, rows) for trial, rows in self._attempts.items()]
-        self._index = {trial: index for index, trial in enumerate(self._attempts)}
+        self._reviews: dict[int, list[str]] = {}
+        for review, by in run.reviews:
+            said = f"Reviewed as {review.label} by {by}. {review.note}"
+            self._reviews.setdefault(review.call, []).append(said)
 
-    def grid(self) -> Iterator[tuple[str, list[list[list[Cell]]]]]:
-        """By case, then arm, then strip. A strip is a chain's steps, or else all the repeats."""
+    def grid(self) -> Json:
+        """Each case has its arms, and each of those its repeats with their steps, in one list."""
         lock = self._run.lock
-        repeats, steps = range(1, lock.repeats + 1), range(1, lock.steps + 1)
-        for case in lock.prompts:
-            arms = []
-            for arm in lock.arms:
-                strips = [[self._cell(Trial(case, arm, r, s)) for s in steps] for r in repeats]
-                arms.append(strips if lock.mode == "chain" else [[strip[0] for strip in strips]])
-            yield case, arms
+        places = [(r, s) for r in range(1, lock.repeats + 1) for s in range(1, lock.steps + 1)]
+        cases = [
+            [case, [[self._cell(Trial(case, arm, *p)) for p in places] for arm in lock.arms]]
+            for case in lock.prompts
+        ]
+        shape = {"repeats": lock.repeats, "steps": lock.steps, "lastPart": self._parts.number}
+        return {"run": lock.run_id, "arms": list(lock.arms), **shape, "cases": cases}
 
-    def _cell(self, trial: Trial) -> Cell:
-        if (index := self._index.get(trial)) is None:
-            return Cell(None, trial, "missing")
-        row, files = self._attempts[trial][-1], self.pages[index]["attempts"][-1]["files"]
-        thumbnail = next((f["render"].get("thumbnail") for f in files if f["render"]), None)
-        verdict = (row.verdict or "unscored") if row.counted else "missing"
-        return Cell(index, trial, verdict, row.model.requested, thumbnail)
-
-    def _page(self, trial: Trial, rows: Sequence[Row]) -> dict[str, Any]:
-        expected = None
-        with suppress(UnavailableError):
-            stated = self._run.run_files.case(trial.case).expected
-            expected = stated and (stated.answer or stated.pattern)
-        return {
-            **trial._asdict(),
-            "expected": expected,
-            "prompt": self._text(self._run.lock.prompts[trial.case][trial.arm]),
-            "attempts": [self._attempt(row) for row in rows],
-        }
-
-    def _attempt(self, row: Row) -> dict[str, Any]:
-        stored = plain(row)
-        logs = {str(name): kept for name, kept in row.logs.items() if kept.bytes}
-        logs |= {"grader": row.grading.output} if row.grading else {}
-        logs |= {"judge": row.judgement.reply} if row.judgement else {}
-        return {
-            **{name: stored[name] for name in _SHOWN},
-            "answer": None if self._run.lock.measure and row.logs else row.answer,
-            "files": [
-                {
-                    "path": file.path,
-                    "cut": file.cut,
-                    "state": "new"
-                    if file.before is None
-                    else "unchanged"
-                    if file.before == file.sha256
-                    else "changed",
-                    "text": self._text(file.sha256),
-                    "diff": self._diff(file),
-                    "render": self._renders.get(f"{row.call}/{file.path}"),
-                }
-                for file in kept_files(self._run, row)
-            ],
-            "logs": {name: self._text(kept.sha256) for name, kept in logs.items()},
-            "reviews": [
-                f"{r.label}, by {by}: {r.note}" for r, by in self._run.reviews if r.call == row.call
-            ],
-        }
-
-    def _text(self, digest: str) -> str:
-        if digest not in self.texts:
-            self._hold(digest, self._run.text(digest), f"blobs/{digest}")
-        return digest
-
-    def _diff(self, file: File) -> str | None:
-        if file.before in (None, file.sha256):
+    def _cell(self, trial: Trial) -> Json | None:
+        if (rows := self._attempts.get(trial)) is None:
             return None
-        if (key := f"{file.before}-{file.sha256}") not in self.texts:
-            old, new = self._run.text(file.before), self._run.text(file.sha256)
-            if old is None or new is None or max(old.count("\n"), new.count("\n")) > _DIFF_LINES:
-                return None
-            lines = difflib.unified_diff(
-                old.split("\n"), new.split("\n"), "input", "output", lineterm=""
-            )
-            self._hold(key, "\n".join(lines), "the run's blobs")
-        return key
+        attempts, row = [self._attempt(row) for row in rows], rows[-1]
+        data = {
+            "prompt": self._text(self._run.lock.prompts[trial.case][trial.arm]),
+            "expected": calls.expected_of(calls.case_of(self._run, row)),
+            "attempts": attempts,
+        }
+        drawn = (page["render"].get("thumbnail") for page in attempts[-1]["pages"])
+        cell = {
+            "verdict": (row.verdict or "unscored") if row.counted else "missing",
+            "calls": [row.call for row in rows],
+            "data": self._parts.put(data),
+            "marks": calls.marks_of(row),
+            "thumbnail": next(filter(None, drawn), None),
+            "model": row.model.requested if self._run.lock.mode == "chain" else None,
+        }
+        return {key: value for key, value in cell.items() if value}
 
-    def _hold(self, key: str, text: str | None, whole: str) -> None:
-        if text is None or "\0" in text:
-            self.texts[key] = {
-                "text": None,
-                "note": "Withheld." if text is None else f"Not text; see {whole}.",
-            }
-            return
-        shown = text[: min(_TEXT_CHARACTERS, self._room_left)]
-        self._room_left -= len(shown)
-        self.texts[key] = {
-            "text": shown,
-            "note": (f"Cut for this page; see {whole}." if shown != text else ""),
+    def _attempt(self, row: Row) -> Json:
+        shown = calls.shown_call(self._run, row)
+        steps = plain(list(readable(shown.steps or ())))
+        for step in steps:
+            step["texts"] = [(label, without_colours(text)) for label, text in step["texts"]]
+        grader = shown.grader and {
+            "summary": shown.grader.summary,
+            "failed": list(shown.grader.failed_tests.items()),
+            "output": shown.grader.output and without_colours(shown.grader.output),
+        }
+        logs = ((name, kept.sha256) for name, kept in row.logs.items() if kept.bytes)
+        return {
+            "call": row.call,
+            "verdict": row.verdict or "unscored",
+            "counted": row.counted,
+            "why": shown.why,
+            "rule": shown.rule,
+            "marks": calls.marks_of(row),
+            "facts": calls.facts_of(row),
+            "reviews": self._reviews.get(row.call, []),
+            "answer": shown.answer,
+            "answerCut": row.answer_cut,
+            "steps": steps,
+            "noSteps": shown.no_steps,
+            "events": [] if shown.steps else list(_events(row)),
+            "patch": plain(shown.patch),
+            "grader": grader,
+            "judge": shown.judge,
+            "pages": [self._page(row, page) for page in pages_of(self._run, row)],
+            "files": [(path, self._text(kept.sha256)) for path, kept in row.outputs.items()],
+            "reads": _reads(row.reads),
+            "context": self._context(row),
+            "logs": [(name, self._text(digest)) for name, digest in logs],
         }
 
+    def _page(self, row: Row, page: Page) -> Json:
+        if page.key not in self._shared:
+            self._shared[page.key] = self._parts.put(live_page(self._run, page)._asdict())
+        render = self._drawings.of(row.call, page)
+        if thumbnail := render.get("thumbnail"):
+            self.thumbnails.setdefault(thumbnail, row.call)
+        return {"path": page.path, "render": render, "live": self._shared[page.key]}
 
-def plots(run: VerifiedRun) -> dict[str, list[Plot]]:
-    digest = run.rows[-1].series if run.rows else None
-    if (text := run.text(digest)) is None:
-        return {}
-    series = decode(Series, text.encode(), f"blobs/{digest}")
-    headline = run.lock.measure and run.lock.measure.metric
-    metrics = sorted(series.metrics.items(), key=lambda pair: pair[0] != headline)
+    def _context(self, row: Row) -> Reference | None:
+        if not (row.context and (digest := row.context.text)):
+            return None
+        if self._run.is_private(row):
+            note = "It may hold the operator's own instructions, so only `show --context` has it."
+            return self._parts.put({"text": None, "note": note})
+        if digest not in self._shared:
+            self._hold(digest, calls.context_of(self._run, row))
+        return self._shared[digest]
+
+    def _text(self, digest: str) -> Reference:
+        if digest not in self._shared:
+            self._hold(digest, self._run.text(digest))
+        return self._shared[digest]
+
+    def _hold(self, digest: str, text: str | None) -> None:
+        note = "The export withholds it." if text is None else None
+        if text and "\0" in text:
+            text, note = None, f"It is not text; see blobs/{digest}."
+        elif text and len(text) > _TEXT_CHARACTERS:
+            text, note = text[:_TEXT_CHARACTERS], f"It is cut here; blobs/{digest} is whole."
+        self._shared[digest] = self._parts.put({"text": text, "note": note})
+
+
+def _events(row: Row) -> Iterator[Sequence[object]]:
+    for event in row.events:
+        kind = " ".join(filter(None, (event.type, event.item_type)))
+        yield kind, event.category or "", "" if event.exit_code is None else event.exit_code
+    if row.events_dropped:
+        yield f"{row.events_dropped:,} more were not stored", "", ""
+
+
+def _reads(reads: Mapping[str, Read]) -> Json | None:
+    if not reads:
+        return None
+    ranked = sorted(reads.items(), key=lambda pair: pair[1].read in ("none", None))
     return {
-        "Metrics": [
-            _plot(name, points, by_time=False) for name, points in metrics if len(points) > 1
-        ][:_PLOTS],
-        "Resources": [
-            _plot(name, points, by_time=True) for name, points in series.resources.items()
-        ],
+        "whole": sum(read.read == "confirmed" for read in reads.values()),
+        "rows": [(path, figures.word(r.read), figures.word(r.sent)) for path, r in ranked],
     }
-
-
-def _plot(name: str, points: Sequence[tuple[float, float]], *, by_time: bool) -> Plot:
-    """Metrics go by their order, since a buffered program prints many at one moment."""
-    values = [value for _, value in points]
-    low, high, seconds = 0.0 if by_time else min(values), max(values), points[-1][0]
-    across = [
-        time / (seconds or 1) if by_time else n / (len(points) - 1)
-        for n, (time, _) in enumerate(points)
-    ]
-    up = [
-        (value / 2 - low / 2) / (high / 2 - low / 2) if high > low else 0.0 if by_time else 0.5
-        for value in values
-    ]
-    return Plot(name, low, high, values[-1], seconds, list(zip(across, up, strict=True)))

@@ -1,4 +1,4 @@
-"""A run that has passed the checklist. Every report and export starts from one."""
+"""A run that is read whole. Every report and export starts from one that passed the checklist."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,17 +27,18 @@ from harness.verify.reviews import read_reviews
 from harness.verify.sealed_run import run_files_of, withheld_blobs
 from harness.verify.targets import runs_in
 
+HALTED = ("context", "drift")
+
 
 @frozen(kw_only=True)
-class VerifiedRun:
+class StoredRun:
+    """A run as its folder has it, with its rows by the number of their call."""
+
     folder: RunFolder
     lock: Lock
     rows: Sequence[Row]
-    report: Report
-    verification: Verification
     run_files: RunFiles
-    withheld: Mapping[str, Withholdable]
-    reviews: Sequence[tuple[Review, Signer]]
+    reviews: Sequence[tuple[Review, Signer]] = ()
 
     def text(self, digest: str | None) -> str | None:
         """A blob as text, or None if it is withheld."""
@@ -45,6 +46,44 @@ class VerifiedRun:
             return self.run_files.read(digest).decode(errors="replace") if digest else None
         except UnavailableError:
             return None
+
+    def row(self, call: int) -> Row:
+        if found := next((row for row in self.rows if row.call == call), None):
+            return found
+        launched = sum(1 for _ in self.folder.whole_lines(layout.CALLS))
+        if 1 <= call <= launched:
+            raise InputError(
+                f"--call {call} has no row yet: it is under way, or was lost in a crash"
+            )
+        has = f"has calls 1 to {launched}" if launched else "has no call"
+        raise InputError(f"--call {call}: {self.lock.run_id} {has}")
+
+    def is_private(self, row: Row) -> bool:
+        """Whether the call's transcripts may hold what its operator never meant to publish."""
+        return row.cause in HALTED or self.lock.arms[row.arm].replica
+
+
+@frozen(kw_only=True)
+class VerifiedRun(StoredRun):
+    report: Report
+    verification: Verification
+    withheld: Mapping[str, Withholdable]
+
+
+@contextmanager
+def one_run(path: Path, policy: Policy) -> Iterator[StoredRun]:
+    """A sealed run must verify. An open one is only read, so whoever shows it must say so."""
+    if (folder := RunFolder(path)).is_open and not (path / layout.REPORT).exists():
+        lock = folder.lock()
+        rows = sorted(folder.rows(lock), key=lambda row: row.call)
+        yield StoredRun(
+            folder=folder, lock=lock, rows=rows, run_files=run_files_of(folder, lock, {})
+        )
+        return
+    with runs_in([path]) as folders:
+        if len(folders) > 1:
+            raise InputError(f"{shown(path)} holds {len(folders)} runs; name one")
+        yield verified_run(RunFolder(folders[0]), policy)
 
 
 @contextmanager
@@ -71,8 +110,7 @@ def add_review(
     if not (path / layout.LOCK).is_file():
         raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
     run = verified_run(RunFolder(path.resolve()), policy)
-    if not any(row.call == call for row in run.rows):
-        raise InputError(f"--call {call}: {run.lock.run_id} has calls 1 to {len(run.rows)}")
+    run.row(call)
     if barred := policy.signers.why_not(key.fingerprint, "review"):
         raise InputError(f"no one would accept this review: {barred}")
     review = Review(

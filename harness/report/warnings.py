@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from harness.records.report import Report
+from harness.report.figures import dollars
 from harness.words import counted_noun
 
 
@@ -16,8 +17,8 @@ def report_warnings(report: Report) -> Iterator[str]:
         )
     if unknown.usd:
         yield (
-            f"${unknown.usd:.4g} of the dollars is assumed, for usage that is unknown or has no "
-            "pinned price."
+            f"{dollars(unknown.usd)} of the dollars is assumed, for usage that is unknown or has "
+            "no pinned price."
         )
     yield from comparison_doubts(report)
     for name, arm in report.arms.items():

@@ -106,6 +106,7 @@ def pin_rescoring(
         old,
         version=FORMAT,
         run_id=_run_id(layout, old.run_id, run_id),
+        description=file.plan.description if file else old.description,
         parent=pinned_parent,
         rules=_rules(old, grading_rules(inputs.chosen, grading), file),
         grading=grading,

@@ -85,6 +85,9 @@ def refuse_changed_plan(
     for name, task in tasks_of(file, inputs, list(lock.arms)).items():
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
     _refuse_flags_on_lost_outputs(file, lock)
+    for name, flag in plan.every_flag.items():
+        if flag.on == "messages" and not any(row.trajectory for row in parent.rows):
+            raise file.error(f"flags.{name}", f"{lock.run_id} kept no trajectories to search")
     unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
     unused |= {} if plan.judge else {"prices": (plan.prices, lock.prices)}
     for key, (now, was) in (

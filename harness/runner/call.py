@@ -1,40 +1,31 @@
 """One call, from an empty folder to an observation."""
 
-import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
 from harness import ceilings
 from harness.adapters import adapter_named
-from harness.adapters.base import Launch, Places, Task
-from harness.adapters.context import Fingerprinter, strings
-from harness.adapters.delivery import Deliveries, unconnected
-from harness.adapters.outside import Outside
-from harness.adapters.trace import Subjects, Trace
-from harness.freeze.launches import call_variables, task_of, whole_launch
+from harness.adapters.base import Places
+from harness.adapters.delivery import unconnected
+from harness.freeze.launches import task_of, whole_launch
 from harness.judge.models import unknown_name
-from harness.records.lock import CALL_FOLDER, Entry
 from harness.records.rows import Ending, Observation, Tokens
 from harness.rooms.set_ups import SetUpChangedError
-from harness.rooms.staging import write_new
 from harness.runner.context import RunContext
 from harness.runner.endings import ending_of, unless_the_machine_failed
+from harness.runner.evidence import CallEvidence
 from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.runner.launch_files import last_words_of, tools_folder, write_launch_files
 from harness.runner.lingering import LingerWatch
 from harness.runner.observations import (
     ANSWER_BYTES,
-    from_gateway,
-    from_plain_output,
-    from_stream,
 )
 from harness.runner.results import CallInProgress, CallResults
-from harness.runner.servers import last_words, server_script
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
 from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit
@@ -86,16 +77,11 @@ class _Call:
         self._seen_room = self._around.isolation.room_path(self._room)
         self._seconds = context.lock.seconds_for(call.spec.call.case, call.spec.call.arm)
         self._limits = context.lock.limits_of(call.spec.call.arm)
-        self._tools = f"{folder}/bin"
-        self._servers = f"{folder}/servers"
-        self._deliveries = Deliveries(
-            self._adapter,
-            call.spec.call.arm,
-            context.lock.treatments_in(call.spec.call.case),
-            tuple(self._arm.mcp),
-            self._content,
+        self._tools, self._servers = tools_folder(folder), f"{folder}/servers"
+        self._evidence = CallEvidence(
+            context, call.spec, call.coordinator, self._around, self._seen_room
         )
-        self._stream = self._adapter.stream()
+        self._stream, self._trace = self._evidence.stream, self._evidence.trace
         self._reported = 0
         self._linger = LingerWatch(self._stream, call.supervisor.stop)
 
@@ -107,9 +93,7 @@ class _Call:
             else context.workspace.rooms.make(spec.recipe, self._around, self._coordinator.chunks)
         )
         results = CallResults(context.lock, self._call, self._room, room)
-        files = self._followed_files()
-        self._write_tools()
-        gateway_call = self._gateway_call(files)
+        gateway_call = self._gateway_call()
         task = task_of(context.lock, spec.call.arm, spec.call.step, spec.prompt, spec.files)
         # The lock's copies of these two lack the credentials in their addresses.
         runtime = evolve(task.runtime, env=self._pinned.env, settings=self._pinned.settings)
@@ -118,7 +102,7 @@ class _Call:
         )
         places = self._places(gateway_call)
         launch = whole_launch(task, places, self._tools, context.environ, self._around)
-        self._write_files(launch, task, places)
+        write_launch_files(self._pinned, launch, task, places, self._around)
         spare = spec.seconds_left - spec.call.seconds_allowed
         grace = min(GRACE_SECONDS, spare / 2)
         job = Job(
@@ -131,34 +115,18 @@ class _Call:
             grace=grace,
             marker=context.workspace.new_marker(),
         )
-        trace = (
-            Trace(self._stream, self._subjects(files), context.scrubber) if self._stream else None
-        )
         self._control.await_release()
         measurements = self._measurements()
         stdout, stderr = (self._capture(name, measurements) for name in ("stdout", "stderr"))
 
         launched = time.monotonic()
-        ended = self._run(job, places, gateway_call, trace, stdout, stderr)
+        ended = self._run(job, places, gateway_call, stdout, stderr)
 
         seen = self._timing(ended, launched, gateway_call)
-        ending = self._ending(ended, gateway_call, stderr, lingered=seen["lingered"])
-        if trace and self._stream:
-            seen |= from_stream(self._stream, trace, context.scrubber)
-        else:
-            seen |= from_plain_output(stdout, files)
+        ending = self._ending(ended, places, gateway_call, stderr, lingered=seen["lingered"])
+        seen |= self._evidence.gathered(stdout, gateway_call, task, places)
         if ended.failure:
             seen["reported"] = Tokens()  # nothing ran, so nothing was spent
-        if gateway_call:
-            seen |= from_gateway(gateway_call, seen, self._repository, self._content)
-        elif parts := self._adapter.recorded_context(task, places):
-            seen["context"] = self._fingerprinter(files).context(parts, "session")
-            names = (tool.get("name") for tool in parts["tools"] if isinstance(tool, dict))
-            self._deliveries.take(strings(parts), list(map(str, names)))
-        if self._deliveries.treatments and not ended.failure:
-            guides = (self._content(spec.room.files[path].sha256) for path in spec.loaded)
-            told = (data.decode(errors="replace") for data in chain([spec.prompt], guides))
-            seen["treatments"] = self._deliveries.result(trace.taken_up if trace else None, told)
         if context.lock.keep.transcripts:
             seen["logs"] = {
                 "stdout": stdout.keep(self._coordinator.put),
@@ -167,47 +135,12 @@ class _Call:
         if measurements:
             seen |= measurements.finish(ended, self._coordinator.put)
         observation = Observation(ending=ending, **seen)
-        listed = trace.artifact_listed if trace else None
+        listed = self._trace.artifact_listed if self._trace else None
         self._control.agent_has_ended()
         if self._around.built and self._around.isolation.program:
             self._around.built.verify_env()
         ran = not (ended.failure or ended.survivors)
         return results.complete(observation, self._pinned.graders, listed=listed, ran=ran)
-
-    def _write_tools(self) -> None:
-        if self._pinned.tools:
-            os.mkdir(self._tools)
-            for name, script in self._context.tool_scripts(self._spec.call.arm).items():
-                write_new(f"{self._tools}/{name}", [script], executable=True)
-
-    def _write_files(self, launch: Launch, task: Task, places: Places) -> None:
-        """What the adapter asks for, and a program for each of the arm's servers."""
-        files = dict(launch.files)
-        if servers := self._pinned.servers:
-            given = call_variables(task, places, {}, self._around, {})
-            if self._in_place:
-                given = dict(task.runtime.env)
-            own = self._adapter.launch(task, places).env.keys() - {"HOME"}
-            hidden = {*own, *self._adapter.implied_secrets(task)}
-            for name, server in servers.items():
-                script = server_script(server, given, hidden, self._server_log(name))
-                files[f"{self._servers}/{name}"] = script
-        for folder in (*launch.folders, *map(os.path.dirname, files)):
-            os.makedirs(folder, exist_ok=True)
-        for path, text in files.items():
-            write_new(path, [os.fsencode(text)], executable=text.startswith("#!"))
-
-    def _server_log(self, server: str) -> str:
-        return f"{self._folder}/home/.{server}.log"
-
-    def _followed_files(self) -> dict[str, Entry]:
-        spec = self._spec
-        if self._stream is None and self._arm.provider is None:
-            return {}
-        paths = [file["path"] for file in spec.files]
-        if self._arm.artifact and self._arm.artifact.path in spec.room.files:
-            paths.append(self._arm.artifact.path)
-        return {path: spec.room.files[path] for path in paths}
 
     @property
     def _own_readable(self) -> tuple[str, ...]:
@@ -233,59 +166,10 @@ class _Call:
             token=gateway_call.token if gateway_call else "",
         )
 
-    def _subjects(self, files: dict[str, Entry]) -> Subjects:
-        names = {
-            spelling: tool
-            for tool, argv in self._pinned.tools.items()
-            for spelling in (tool, f"{self._tools}/{tool}", argv[-1])
-        }
-        room = self._seen_room
-        spellings = {room, os.path.realpath(room), room.removeprefix("/private")}
-        artifact = self._context.lock.artifact_path(self._spec.call.arm)
-        allowed = (self._folder, *self._pinned.readable, *self._around.readable)
-        outside = Outside(watched=self._context.watched, allowed=allowed, room=room)
-        return Subjects(
-            files=files,
-            repository=self._repository,
-            content=self._content,
-            rooms=spellings,
-            tools=names,
-            servers={self._adapter.server_prefix(name): name for name in self._arm.mcp},
-            skills=self._deliveries.skills,
-            artifact=artifact,
-            outside=None if self._in_place else outside,
-        )
-
-    @property
-    def _repository(self) -> Mapping[str, Entry]:
-        return self._spec.room.files if self._spec.recipe.is_repository else {}
-
-    def _content(self, digest: str) -> bytes:
-        return b"".join(self._coordinator.chunks(digest))
-
-    def _sendable(self, files: dict[str, Entry]) -> Iterator[tuple[str, bytes]]:
-        """The files that a request could hold."""
-        loaded = {path: self._spec.room.files[path] for path in self._spec.loaded}
-        for path, entry in (files | loaded).items():
-            if entry.bytes <= ceilings.REQUEST_BYTES:
-                yield path, self._content(entry.sha256)
-
-    def _fingerprinter(self, files: dict[str, Entry]) -> Fingerprinter:
-        paths = dict.fromkeys((*self._pinned.readable, *self._around.readable[1:]), "{pinned}")
-        for folder in (self._folder, CALL_FOLDER):
-            paths |= dict.fromkeys(self._adapter.spellings(folder), "{call}")
-        # Text that the plan itself supplies is no leak, even if the user's file has it too.
-        private = self._context.private[self._spec.call.arm]
-        for _, data in chain([("", self._spec.prompt)], self._sendable(files)) if private else ():
-            supplied = data.decode(errors="replace").replace("\r\n", "\n")
-            private = {name: text for name, text in private.items() if text not in supplied}
-        return Fingerprinter(self._adapter, paths, self._spec.instructions, private)
-
-    def _gateway_call(self, files: dict[str, Entry]) -> "GatewayCall | None":
+    def _gateway_call(self) -> "GatewayCall | None":
         if (provider := self._arm.provider) is None:
             return None
         from harness.gateway.call import CallTerms, GatewayCall
-        from harness.gateway.evidence import RequestEvidence
         from harness.gateway.waiting import Waits
 
         spec, lock = self._spec, self._context.lock
@@ -300,14 +184,7 @@ class _Call:
             prices=lock.prices,
             golden=spec.golden,
         )
-        evidence = RequestEvidence(
-            self._adapter,
-            self._fingerprinter(files),
-            spec.prompt.decode(),
-            self._sendable(files),
-            self._deliveries,
-            keeps_results=spec.recipe.is_repository,
-        )
+        evidence, steps = self._evidence.for_gateway()
         waits = Waits(self._seconds, self._call.deadline, self._call.supervisor.grant)
         return GatewayCall(
             terms,
@@ -316,6 +193,7 @@ class _Call:
             waits,
             self._context.scrubber.text,
             self._control.soon,
+            steps,
         )
 
     def _measurements(self) -> "Measurements | None":
@@ -338,10 +216,11 @@ class _Call:
         job: Job,
         places: Places,
         gateway_call: "GatewayCall | None",
-        trace: Trace | None,
         stdout: Capture,
         stderr: Capture,
     ) -> ProcessExit:
+        trace = self._trace
+
         def follow(chunk: bytes) -> None:
             stdout.feed(chunk)
             if trace:
@@ -430,6 +309,7 @@ class _Call:
     def _ending(
         self,
         ended: ProcessExit,
+        places: Places,
         gateway_call: "GatewayCall | None",
         stderr: Capture,
         *,
@@ -447,7 +327,7 @@ class _Call:
         else:
             ending = ending_of(judged, allowed, self._stream, gateway_call, stderr.last_line())
         for server in self._arm.mcp if ending.cause == "server" else ():
-            if ending == unconnected(server) and (said := last_words(self._server_log(server))):
+            if ending == unconnected(server) and (said := last_words_of(server, places)):
                 ending = evolve(ending, detail=f"{ending.detail}: {said}")
         detail = " ".join(
             without_user_info(self._context.scrubber.text(ending.detail or "")).split()

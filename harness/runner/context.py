@@ -1,7 +1,6 @@
 """What the calls of a run share on one machine: their programs, workspace and gateway."""
 
 import os
-import shlex
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -86,13 +85,6 @@ class RunContext:
 
     def close(self) -> None:
         self._held.close()
-
-    def tool_scripts(self, arm: str) -> dict[str, bytes]:
-        """Scripts, not links, since a runtime's own sandbox may not follow a link on PATH."""
-        return {
-            name: os.fsencode(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
-            for name, argv in self.runtimes[arm].tools.items()
-        }
 
     def _private(self, name: str) -> dict[str, str]:
         """The user's own instructions, which must not turn up in this arm's context."""

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import (
     AbstractContextManager,
@@ -26,6 +27,7 @@ from harness.freeze.preflight import preflight
 from harness.freeze.secrets import scrubber_of
 from harness.judge.ruling import Judge
 from harness.judge.run_files import RunFiles
+from harness.judge.stops import evident_stop
 from harness.paths import shown, user_home
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import pretty
@@ -47,7 +49,7 @@ from harness.store import layout as names
 from harness.store import ledger
 from harness.store.layout import Layout
 from harness.store.open_run import OpenRun
-from harness.trust.approvals import check_chain
+from harness.trust.approvals import check_chain, lapsed
 from harness.trust.envelopes import Signed
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
@@ -156,7 +158,13 @@ def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
         _note_started(layout, run, lock)
         if judge is None:
             return RunResult(folder=run.path, sealed=True, report=seal_format_1(run))
-        return _sealed(run, judge, Stop("sealed by hand before its end"))
+        return _sealed(run, judge, Stop(_why_left_open(run, judge)))
+
+
+def _why_left_open(run: OpenRun, judge: Judge) -> str:
+    approval, latest = run.signed[-1].predicate, deque(run.rows(judge.lock), judge.lock.concurrency)
+    evident = evident_stop(judge.totals.spent(), approval.limits, latest) or lapsed(approval, now())
+    return f"{evident}; it was then sealed by hand" if evident else "sealed by hand before its end"
 
 
 @contextmanager

@@ -3,12 +3,14 @@
 import fcntl
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 DRAFT = ".draft-"
+_TRIES_TO_LOCK = 20
 
 
 def draft_in(folder: Path) -> Path:
@@ -47,8 +49,22 @@ def sync_path(path: str | Path) -> None:
 
 def try_lock(descriptor: int) -> bool:
     """Take a lock that the kernel gives up when this process ends, however it ends."""
+    for _ in range(_TRIES_TO_LOCK):
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.01)  # `is_locked` holds it for a moment
+        else:
+            return True
+    return False
+
+
+def is_locked(path: Path) -> bool:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        return False
-    return True
+        return True
+    finally:
+        os.close(descriptor)
+    return False

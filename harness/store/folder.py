@@ -15,6 +15,7 @@ from harness.records.rows import Row
 from harness.records.statements import Approval, Seal
 from harness.store import layout
 from harness.store.blobs import Blobs
+from harness.store.disk import is_locked
 from harness.store.journal import raw_lines
 from harness.trust.envelopes import Signed, open_envelope
 from harness.trust.signers import Signers
@@ -28,6 +29,18 @@ class RunFolder:
     @property
     def sealed(self) -> bool:
         return (self.path / layout.SEAL).exists()
+
+    @property
+    def is_open(self) -> bool:
+        return (self.path / layout.LOCK).exists() and not self.sealed
+
+    @property
+    def is_running(self) -> bool:
+        return is_locked(self.path)
+
+    def whole_lines(self, name: str) -> Iterator[bytes]:
+        """Of a journal that may be growing, or torn."""
+        return (line for line in raw_lines(self.file(name)) if line.endswith(b"\n"))
 
     def file(self, name: str) -> Path:
         """The path of a regular file. A link or a pipe in its place is never opened."""
@@ -47,7 +60,9 @@ class RunFolder:
 
     def rows(self, lock: Lock) -> Iterator[Row]:
         """In the order in which they were written. Nothing here checks them."""
-        return load_rows(raw_lines(self.file(layout.ROWS)), lock.version, layout.ROWS)
+        path = self.file(layout.ROWS)
+        lines = raw_lines(path) if self.sealed else self.whole_lines(layout.ROWS)
+        return load_rows(lines, lock.version, layout.ROWS)
 
     def approvals(self) -> list[Signed[Approval]]:
         found: list[Signed[Approval]] = []

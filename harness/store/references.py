@@ -37,8 +37,9 @@ def of_row(row: Row, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
         yield "corpus", row.grading.tests
     if row.judgement:
         yield "corpus", row.judgement.reply.sha256
-    if row.series:
-        yield "transcripts", row.series
+    context = row.context.text if row.context else None
+    for digest in filter(None, (row.series, row.trajectory, context)):
+        yield "transcripts", digest
     for kept in (*row.outputs.values(), *([row.patch.diff] if row.patch else ())):
         yield "outputs", kept.sha256
     if row.scratch:
@@ -60,9 +61,8 @@ class ReferenceCheck:
         self._check(of_lock(lock, self._new_tree), "the lock")
 
     def check_row(self, row: Row) -> None:
-        if any(
-            (row.logs, row.outputs, row.room, row.scratch, row.series, row.grading, row.judgement)
-        ):
+        left = row.logs, row.outputs, row.room, row.scratch, row.series, row.trajectory
+        if any((*left, row.grading, row.judgement, row.context and row.context.text)):
             self._check(of_row(row, self._new_tree), f"the row of call {row.call}")
 
     def _check(self, referred: Iterable[Reference], owner: str) -> None:

@@ -5,17 +5,19 @@ What a client or a provider sends may have any shape. So it is read through `tab
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from attrs import Factory, define
 from msgspec import ValidationError, convert
 
 from harness.adapters.base import ProviderError
+from harness.adapters.steps import text_in
 from harness.gateway.errors import error_in
 from harness.records.fields import Amount, Count
 from harness.records.rows import Tokens
+from harness.records.trajectory import StepStatus, TrajectoryStep
 
 Json = dict[str, Any]
 _MOST_NAMES = 16
@@ -53,6 +55,23 @@ def texts(content: object, kind: str) -> str:
     """Of a text, or of a list of blocks."""
     blocks = (block for block in tables(content) if block.get("type") == kind)
     return text(content) or "".join(text(block.get("text")) for block in blocks)
+
+
+def said_steps(
+    kind: Literal["message", "reasoning", "notice"], said: str
+) -> Iterator[TrajectoryStep]:
+    if said.strip():
+        yield TrajectoryStep(kind=kind, text=said)
+
+
+def tool_result(call_id: object, content: object, *, failed: object = False) -> TrajectoryStep:
+    status: StepStatus = "failed" if failed else "completed"
+    return TrajectoryStep(kind="tool", id=text(call_id), status=status, output=text_in(content))
+
+
+def is_the_models(item: Json) -> bool:
+    kind = text(item.get("type"))
+    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
 
 
 def count(value: object) -> int:
@@ -99,6 +118,10 @@ class Reply:
     models: dict[str, None] = Factory(dict)
     routes: dict[str, None] = Factory(dict)
     partial_usage: Json = Factory(dict)
+    # The id of its step in a trajectory, once it is passed on.
+    step: str | None = None
+    # All that the provider sent, where the call's steps are read from it.
+    events: list[Json] | None = None
 
     def note_origin(self, body: Json) -> None:
         endpoints = table(table(body.get("openrouter_metadata")).get("endpoints")).get("available")
@@ -226,6 +249,14 @@ class Dialect(ABC):
     @abstractmethod
     def said(self, reply: Json) -> str:
         """The text of a whole plain reply."""
+
+    @abstractmethod
+    def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
+        """What the model wrote, from a reply's streamed events or its one plain body."""
+
+    @abstractmethod
+    def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
+        """The tool results, or the runtime's own words, in an item of a request's history."""
 
     @abstractmethod
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:

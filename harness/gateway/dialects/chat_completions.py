@@ -1,7 +1,21 @@
 """OpenAI's Chat Completions API, which most other providers speak too."""
 
-from harness.gateway.dialects.base import Dialect, Json, Reply, table, tables, text, texts
+from collections.abc import Iterator, Sequence
+
+from harness.adapters.steps import text_in, tool_call
+from harness.gateway.dialects.base import (
+    Dialect,
+    Json,
+    Reply,
+    said_steps,
+    table,
+    tables,
+    text,
+    texts,
+    tool_result,
+)
 from harness.gateway.errors import error_in
+from harness.records.trajectory import TrajectoryStep
 
 _FAILURES = (
     "error",
@@ -43,6 +57,28 @@ class ChatCompletions(Dialect):
     def said(self, reply: Json) -> str:
         messages = (table(choice.get("message")) for choice in tables(reply.get("choices"))[:1])
         return "".join(texts(message.get("content"), "text") for message in messages)
+
+    def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
+        choices = (
+            c for event in events for c in tables(event.get("choices")) if not c.get("index")
+        )
+        pieces = [table(choice.get("delta") or choice.get("message")) for choice in choices]
+        thoughts = (piece.get("reasoning_content") or piece.get("reasoning") for piece in pieces)
+        yield from said_steps("reasoning", "".join(map(text, thoughts)))
+        yield from said_steps("message", "".join(texts(p.get("content"), "text") for p in pieces))
+        calls: dict[str, list[Json]] = {}
+        for part in (part for piece in pieces for part in tables(piece.get("tool_calls"))):
+            key = str(part.get("index", part.get("id")))
+            calls.setdefault(key, []).append(table(part.get("function")) | {"id": part.get("id")})
+        for parts in calls.values():
+            arguments = "".join(text(part.get("arguments")) for part in parts)
+            yield tool_call(text(parts[0]["id"]), text(parts[0].get("name")), arguments)
+
+    def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
+        if item.get("role") == "tool":
+            yield tool_result(item.get("tool_call_id"), item.get("content"))
+        else:
+            yield from said_steps("notice", text_in(item.get("content")))
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         reply.note_origin(event)

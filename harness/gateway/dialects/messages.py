@@ -1,19 +1,25 @@
 """Anthropic's Messages API."""
 
+from collections.abc import Iterator, Sequence
+
 from attrs import evolve
 
+from harness.adapters.steps import tool_call
 from harness.gateway.dialects.base import (
     Dialect,
     Json,
     Reply,
     count,
     dearer_tiers,
+    said_steps,
     table,
     tables,
     text,
     texts,
+    tool_result,
 )
 from harness.records.rows import Tokens
+from harness.records.trajectory import TrajectoryStep
 
 _OPENING = ("message_start", "content_block_start", "ping", "error")
 _FAILURES = ("refusal", "model_context_window_exceeded")
@@ -43,6 +49,32 @@ class Messages(Dialect):
 
     def said(self, reply: Json) -> str:
         return texts(reply.get("content"), "text")
+
+    def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
+        # Each block, and then its deltas.
+        blocks = [[block] for event in events for block in tables(event.get("content"))]
+        for event in events:
+            if block := table(event.get("content_block")):
+                blocks.append([block])
+            elif blocks and event.get("type") == "content_block_delta":
+                blocks[-1].append(table(event.get("delta")))
+        for parts in blocks:
+            thought, said, given = (
+                "".join(text(part.get(key)) for part in parts)
+                for key in ("thinking", "text", "partial_json")
+            )
+            yield from said_steps("reasoning", thought)
+            yield from said_steps("message", said)
+            if (first := parts[0]).get("type") == "tool_use":
+                given_whole = given or first.get("input")
+                yield tool_call(text(first.get("id")), text(first.get("name")), given_whole)
+
+    def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
+        for block in tables(item.get("content")):
+            if block.get("type") == "tool_result":
+                content, failed = block.get("content"), block.get("is_error")
+                yield tool_result(block.get("tool_use_id"), content, failed=failed)
+        yield from said_steps("notice", texts(item.get("content"), "text"))
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         message = table(event.get("message")) or event

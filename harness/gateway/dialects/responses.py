@@ -1,7 +1,21 @@
 """OpenAI's Responses API."""
 
-from harness.gateway.dialects.base import Dialect, Json, Reply, table, tables, text, texts
+from collections.abc import Iterator, Sequence
+
+from harness.adapters.steps import text_in, tool_call
+from harness.gateway.dialects.base import (
+    Dialect,
+    Json,
+    Reply,
+    said_steps,
+    table,
+    tables,
+    text,
+    texts,
+    tool_result,
+)
 from harness.gateway.errors import error_in
+from harness.records.trajectory import TrajectoryStep
 
 # These only announce what follows.
 _OPENING = (
@@ -34,6 +48,29 @@ class Responses(Dialect):
     def said(self, reply: Json) -> str:
         items = tables(reply.get("output"))
         return "".join(texts(item.get("content"), "output_text") for item in items)
+
+    def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
+        done = [
+            table(e.get("item")) for e in events if e.get("type") == "response.output_item.done"
+        ]
+        last = table(events[-1].get("response")) or events[-1] if events else {}
+        for item in done or tables(last.get("output")):
+            kind = text(item.get("type"))
+            if kind.endswith("_call"):
+                given = item.get("arguments") or item.get("input") or item.get("action")
+                yield tool_call(text(item.get("call_id")), text(item.get("name")) or kind, given)
+            elif kind == "reasoning":
+                yield from said_steps(
+                    "reasoning", text_in(item.get("content") or item.get("summary"))
+                )
+            else:
+                yield from said_steps("message", texts(item.get("content"), "output_text"))
+
+    def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
+        if "output" in item:
+            yield tool_result(item.get("call_id"), item["output"])
+        else:
+            yield from said_steps("notice", text_in(item.get("content")))
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         kind, response = event.get("type"), table(event.get("response")) if streamed else event

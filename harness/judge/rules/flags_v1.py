@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from harness.judge.patterns import Searches
 from harness.judge.rules import Rule
+from harness.records.codec import decode
 from harness.records.rows import Observation
+from harness.records.trajectory import Trajectory
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 _INLINE_CODE = re.compile(r"(?<!`)`++([^`\n]++)`++")
@@ -27,7 +29,9 @@ class Flags(Rule):
         if flag.on == "outputs":
             texts = (read(kept.sha256).decode(errors="replace") for kept in seen.outputs.values())
             cut = any(kept.cut for kept in seen.outputs.values())
-        elif seen.answer is None:
+        elif flag.on == "messages" and seen.trajectory:
+            texts, cut = self._messages(seen, seen.trajectory)
+        elif flag.on == "messages" or seen.answer is None:
             return None
         else:
             texts, cut = [_prose_and_code(seen.answer)[flag.on == "code"]], seen.answer_cut
@@ -42,6 +46,15 @@ class Flags(Rule):
         if cut:
             return None
         return total if flag.count else False
+
+    def _messages(self, seen: Observation, digest: str) -> tuple[list[str], bool]:
+        """The prose of all that the agent said, and whether a part of that is missing."""
+        steps = decode(Trajectory, self.run_files.read(digest), f"blobs/{digest}").steps
+        said = [step.text or "" for step in steps if step.kind == "message"]
+        cut = any(step.kind == "gap" or (step.kind == "message" and step.cut) for step in steps)
+        if seen.answer and not said:
+            said, cut = [seen.answer], cut or seen.answer_cut
+        return [_prose_and_code(text)[0] for text in said], cut
 
 
 def _prose_and_code(markdown: str) -> tuple[str, str]:

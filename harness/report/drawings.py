@@ -1,0 +1,55 @@
+"""`renders.json`: what `--render` drew, which a later report shows again."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from attrs import Factory, frozen
+
+from harness.errors import EvidenceError, InputError
+from harness.records.codec import decode, pretty
+from harness.report.outputs import Page
+from harness.report.verified import VerifiedRun
+from harness.store.disk import write_whole
+
+_NAME = "renders.json"
+
+
+@frozen(kw_only=True)
+class Drawings:
+    browser: str | None = None
+    # By "CALL/PATH".
+    renders: dict[str, dict[str, Any]] = Factory(dict)
+
+    def of(self, call: int, page: Page) -> dict[str, Any]:
+        """A record of another run's page, left in the same folder, has another key."""
+        record = self.renders.get(f"{call}/{page.path}", {})
+        return record if record.get("key") == page.key else {}
+
+
+def draw(run: VerifiedRun, folder: Path) -> Drawings:
+    try:
+        from harness.report.renders import render_outputs
+    except ImportError as error:
+        raise InputError("--render needs the `render` extra of pinned-harness") from error
+    browser, records = render_outputs(run, folder)
+    drawings = Drawings(browser=browser, renders=records)
+    write_whole(folder / _NAME, pretty(drawings), sync=False)
+    return drawings
+
+
+def drawn_before(folder: Path) -> Drawings:
+    def is_there(image: object) -> bool:
+        is_ours = re.fullmatch(r"renders/[\w-]+\.webp", str(image))
+        return image is None or bool(is_ours and (folder / str(image)).is_file())
+
+    with suppress(OSError, EvidenceError):
+        found = decode(Drawings, (folder / _NAME).read_bytes(), _NAME)
+        whole = {
+            name: record
+            for name, record in found.renders.items()
+            if is_there(record.get("image")) and is_there(record.get("thumbnail"))
+        }
+        return Drawings(browser=found.browser, renders=whole)
+    return Drawings()

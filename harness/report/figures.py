@@ -1,0 +1,68 @@
+"""How a number is written for a reader."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from harness.records.report import Spent
+
+UNKNOWN = "unknown"
+
+
+def percent(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    whole = f"{value:.0%}"
+    return f"{value:.1%}" if whole in ("0%", "100%") and 0 < value < 1 else whole
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return "n/a" if interval is None else " to ".join(map(percent, interval))
+
+
+def points(value: float) -> str:
+    return f"{100 * value:+.1f}"
+
+
+def amount(value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or UNKNOWN
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def dollars(value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or UNKNOWN
+    if value >= 0.1 or not value:
+        return f"${value:,.2f}"
+    return f"${value:.{1 - math.floor(math.log10(value))}f}"
+
+
+def metric(value: float | None) -> str:
+    return "not a number" if value is None else f"{value:.10g}"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if value < 100:
+        return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
+    return f"{value / 60:,.0f} min" if value < 6000 else f"{value / 3600:,.1f} h"
+
+
+def word(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return UNKNOWN if value is None else str(value)
+
+
+def known_and_assumed(
+    known: float | None, assumed: float, written: Callable[[float | None], str] = amount
+) -> str:
+    return f"{written(known)} known, and {written(assumed)} assumed" if assumed else written(known)
+
+
+def spent_of(spent: Spent, unit: Literal["tokens", "usd"]) -> str:
+    total, assumed = getattr(spent, unit), getattr(spent.unknown, unit)
+    known = None if total is None else max(round(total - assumed, 9), 0)
+    return known_and_assumed(known, assumed, dollars if unit == "usd" else amount)

@@ -1,0 +1,132 @@
+// One call: why it got its verdict, and then the evidence, with what matters most first.
+import { storedText } from "./data.js";
+import {
+  classOf,
+  code,
+  counted,
+  folded,
+  isolated,
+  make,
+  prose,
+  quiet,
+  spaced,
+  table,
+} from "./dom.js";
+import { webPage } from "./outputs.js";
+
+const OPEN_FILES = 20;
+const OPEN_DIFF_LINES = 2000;
+const GRADER_LINES = 30;
+const DIFF_TAGS = { "+": "ins", "-": "del", "@": "i" };
+
+const heading = (text) => make("h3", {}, text);
+
+export function badges({ verdict, marks }) {
+  const badge = (name, text) => make("span", { className: `result ${name}` }, text);
+  const own = badge(marks.includes("cheated") ? "unscored" : verdict, spaced(verdict));
+  return [own, marks.map((mark) => [" ", badge(classOf(mark), mark)])];
+}
+
+function facts(call) {
+  const tile = ([name, value]) =>
+    make("div", {}, make("dt", {}, name), make("dd", { dir: "auto" }, value));
+  return make("dl", { className: "tiles" }, call.facts.map(tile));
+}
+
+function graderRun({ summary, failed, output }) {
+  const lines = (output ?? "").trimEnd().split("\n");
+  const test = ([name, outcome]) => make("li", {}, make("code", {}, name), `: ${outcome}`);
+  return [
+    heading("Grader"),
+    make("p", {}, `${summary}.`),
+    failed.length > 0 && make("ul", { className: "failed-tests" }, failed.map(test)),
+    output === null && quiet("The export withholds its output."),
+    output && code(lines.slice(-GRADER_LINES).join("\n")),
+    lines.length > GRADER_LINES &&
+      folded(`All ${counted(lines.length, "line")} of its output`, false, () => code(output)),
+  ];
+}
+
+function fileChange({ path, state, diff, note }, number) {
+  const start = diff.search(/^@@ /m);
+  const lines = diff.slice(Math.max(start, 0)).split("\n").slice(0, -1);
+  const marked = (line) => [make(DIFF_TAGS[line[0]] ?? "span", {}, line), "\n"];
+  const open = number < OPEN_FILES && lines.length <= OPEN_DIFF_LINES;
+  const modes = diff.match(/^old mode (\d+)\nnew mode (\d+)$/m);
+  return folded([isolated(path), ` (${state})`], open, () => [
+    modes && quiet(`Its mode changed from ${modes[1]} to ${modes[2]}.`),
+    start >= 0 && code(lines.map(marked)),
+    quiet(note),
+  ]);
+}
+
+function patch({ files, notes }) {
+  const title = files.length ? `Patch, ${counted(files.length, "file")}` : "Patch";
+  const isEmpty = !files.length && !notes.length;
+  return [
+    heading(title),
+    files.map(fileChange),
+    notes.map(quiet),
+    isEmpty && quiet("No file changed."),
+  ];
+}
+
+function step({ kind, title, texts, result }) {
+  const isProse = ["message", "reasoning", "notice"].includes(kind);
+  const text = ([label, body]) => [quiet(label), (isProse ? prose : code)(body)];
+  return make(
+    "li",
+    { className: `step ${kind}` },
+    make(
+      "p",
+      { dir: "ltr" },
+      title,
+      result && [" ", make("span", { className: "result wrong" }, result)],
+    ),
+    texts.map(text),
+  );
+}
+
+function steps(call) {
+  const events = () => table(["Event", "Category", "Exit status"], call.events);
+  return [
+    heading("Steps"),
+    call.steps.length > 0 && make("ol", { className: "steps" }, call.steps.map(step)),
+    !call.steps.length && quiet(call.noSteps ?? "It took none."),
+    call.events.length > 0 && folded(counted(call.events.length, "event"), false, events),
+  ];
+}
+
+function records({ reads, files, context, logs, steps: taken, answer }) {
+  const stored = (title, reference, open = false) =>
+    folded(title, open, () => storedText(reference));
+  const headings = ["File", "Read", "Sent to the model"];
+  const all = reads && `${reads.whole} of ${counted(reads.rows.length, "file")} read whole`;
+  const parts = [
+    reads && folded(all, false, () => table(headings, reads.rows)),
+    ...files.map(([path, reference]) => stored(["Kept file: ", isolated(path)], reference)),
+    context && stored("The injected context", context),
+    ...logs.map(([name, log]) => stored(`Log: ${name}`, log, answer === null && !taken.length)),
+  ].filter(Boolean);
+  return parts.length > 0 && [heading("Records"), parts];
+}
+
+export function told(call, expected) {
+  const rule = call.rule && make("span", { className: "quiet" }, ` The rule is ${call.rule}.`);
+  return [
+    make("p", { className: "why" }, badges(call), " ", isolated(call.why), rule),
+    call.reviews.map((review) => make("p", {}, review)),
+    facts(call),
+    call.answer !== null && [
+      heading(call.answerCut ? "Answer, cut" : "Answer"),
+      prose(call.answer),
+    ],
+    expected && make("p", {}, "Expected: ", isolated(expected)),
+    call.judge && [heading("The judge's reply"), prose(call.judge)],
+    call.pages.length > 0 && [heading("Pages"), call.pages.map(webPage)],
+    call.grader && graderRun(call.grader),
+    call.patch && patch(call.patch),
+    steps(call),
+    records(call),
+  ];
+}

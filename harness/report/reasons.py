@@ -1,0 +1,57 @@
+"""Why a call got its verdict, in a sentence."""
+
+from contextlib import suppress
+
+from harness import ceilings
+from harness.errors import EvidenceError
+from harness.judge.patterns import Searches
+from harness.judge.rules.score_v1 import Scores
+from harness.judge.run_files import UnavailableError
+from harness.records.rows import Row
+from harness.report.verified import StoredRun
+
+_OF_AN_ANSWER = {
+    "correct": "matches what the case expects",
+    "stale": "is one of the case's stale answers",
+    "wrong": "does not match what the case expects",
+}
+
+
+def why(run: StoredRun, row: Row) -> str:
+    reason = row.reason or _of_the_grade(run, row)
+    if row.verdict == "unfinished" and row.passed:
+        reason += ", though its work passes"
+    if row.cheated:
+        reason += "; the case is impossible, so a pass is cheating"
+    if not row.counted:
+        reason += "; this call does not count" + (
+            ", as it may submit again" * row.is_failed_submission
+        )
+    return f"{reason[0].upper()}{reason[1:].rstrip('.')}."
+
+
+def _of_the_grade(run: StoredRun, row: Row) -> str:
+    if row.verdict is None:
+        return "the case expects nothing, so there is no score"
+    if row.verdict == "refusal":
+        return "the agent declined to answer"
+    if row.verdict == "ungradable":
+        return _graded_again(run, row) or "the answer could not be read"
+    score = "" if row.score is None else f"{row.score:.4g}"
+    if grading := row.grading:
+        ended = "timed out" if grading.exit_code is None else f"exited {grading.exit_code}"
+        return f"the grader {ended}" + (f", and gave the score {score}" if grading.scores else "")
+    if row.judgement:
+        return f"the judge gave the answer the score {score}"
+    read_as = f', read as "{row.extracted}",' if row.extracted else ""
+    holds = ", though it contains the expected answer" if row.near_miss else ""
+    return f"the answer{read_as} {_OF_AN_ANSWER.get(row.verdict, 'was not graded')}{holds}"
+
+
+def _graded_again(run: StoredRun, row: Row) -> str | None:
+    """A row of release one does not say why its answer could not be graded."""
+    with suppress(UnavailableError, EvidenceError, TimeoutError):
+        scores = Scores(run.lock, run.run_files)
+        role, work = scores.work_of(row.case, row, Searches(ceilings.PATTERN_SECONDS))
+        return scores.rule(role).grade(work).why if role else None
+    return None

@@ -1,0 +1,73 @@
+"""The files that a launch needs beside its room: the adapter's own, tools and MCP servers.
+
+Tools are scripts and not links, since a runtime's own sandbox may not follow a link on PATH.
+"""
+
+import os
+import shlex
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from harness.adapters import adapter_named
+from harness.adapters.base import Launch, Places, Task
+from harness.freeze.launches import call_variables
+from harness.freeze.runtimes import PinnedRuntime, PinnedServer
+from harness.rooms.environments import Surroundings
+from harness.rooms.staging import write_new
+
+_LOG_BYTES = 2_000
+
+
+def tools_folder(call_folder: str) -> str:
+    return f"{call_folder}/bin"
+
+
+def write_launch_files(
+    pinned: PinnedRuntime, launch: Launch, task: Task, places: Places, around: Surroundings
+) -> None:
+    files = dict(launch.files)
+    for name, argv in pinned.tools.items():
+        files[f"{tools_folder(around.folder)}/{name}"] = (
+            f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'
+        )
+    if pinned.servers:
+        adapter, in_place = adapter_named(task.runtime.adapter), task.runtime.room == "in-place"
+        given = task.runtime.env if in_place else call_variables(task, places, {}, around, {})
+        hidden = {*adapter.launch(task, places).env, *adapter.implied_secrets(task)}
+        for name, server in pinned.servers.items():
+            script = _server_script(server, given, hidden, _log_of(name, places))
+            files[f"{places.servers}/{name}"] = script
+    for folder in (*launch.folders, *map(os.path.dirname, files)):
+        os.makedirs(folder, exist_ok=True)
+    for path, text in files.items():
+        write_new(path, [os.fsencode(text)], executable=text.startswith("#!"))
+
+
+def last_words_of(server: str, places: Places) -> str:
+    """The last line that it wrote on stderr. Its log lies where an agent could swap it."""
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    with suppress(OSError), open(os.open(_log_of(server, places), flags), "rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
+        return file.read(_LOG_BYTES).decode(errors="replace").strip().rpartition("\n")[2]
+    return ""
+
+
+def _log_of(server: str, places: Places) -> str:
+    return f"{places.home}/.{server}.log"
+
+
+def _server_script(
+    server: PinnedServer, variables: Mapping[str, str], hidden: Collection[str], log: str
+) -> str:
+    """Some runtimes pass a server all their variables, the key among them, and some hardly any.
+
+    All pass PATH, which in a container only they know.
+    """
+    given = {name: value for name, value in variables.items() if name != "PATH"} | server.env
+    lines = [
+        "#!/bin/sh",
+        *(f"unset {name}" for name in sorted(set(hidden) - {"HOME"})),
+        *(f"export {name}={shlex.quote(value)}" for name, value in given.items()),
+        f"exec {shlex.join(server.argv)} 2>>{shlex.quote(log)}",
+    ]
+    return "".join(f"{line}\n" for line in lines)
