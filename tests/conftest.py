@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from harness.gateway.scripted import ScriptedModel
 from images import import_image, podman
-from support import Workshop
+from support import Workshop, program
 
 settings.register_profile(
     "seeded",
@@ -44,6 +44,22 @@ def serve():
             return model
 
         yield start
+
+
+@pytest.fixture
+def page():
+    """A page of a real browser. Any error on it fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        opened = browser.new_page(viewport={"width": 1100, "height": 800})
+        opened.errors = []
+        opened.on("pageerror", opened.errors.append)
+        yield opened
+        browser.close()
+    assert opened.errors == []
 
 
 @pytest.fixture

@@ -325,3 +325,8 @@ def replace_in(path, old, new):
     text = path.read_text()
     assert old in text, (path, old)
     path.write_text(text.replace(old, new))
+
+
+def open_report(shop, page, *options, run="r1", at=""):
+    shop.cli("report", f"runs/{run}", *options)
+    page.goto((shop.root / f"reports/{run}/report.html").as_uri() + at)

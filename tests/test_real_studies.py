@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 import tomlkit
+from atif import Trajectory
 
 from harness.gateway.scripted import ToolCall
 from harness.templates import TEMPLATES
-from scripts import CLAUDE, CODEX, OLD_CODEX, everything, on, reader
-from support import CASE, PLAN, cases, merged, program, real_cli
+from scripts import AGENTS, CLAUDE, CODEX, OLD_CODEX, everything, on, reader
+from support import CASE, PLAN, cases, merged, open_report, program, real_cli
 
 
 def from_template(shop, name, **changes):
@@ -99,3 +100,47 @@ def test_a_real_agent_edits_a_file_and_the_grader_passes_it(shop, serve, cli, is
     assert (row["verdict"], row["passed"], row["tests_changed"]) == ("correct", True, False)
     assert row["reads"]["solution.py"]["read"] == "confirmed"
     assert shop.blob(row["outputs"]["solution.py"]["sha256"]).decode() == fix
+
+
+@pytest.mark.parametrize("cli", AGENTS)
+def test_a_failed_coding_trial_shows_every_command_the_patch_and_the_failing_test(
+    shop, serve, page, cli
+):
+    program("bwrap")
+    commands = [
+        "cat solution.py",
+        "printf 'def median(n):\\n    return sorted(n)[len(n) // 2]\\n' > solution.py",
+        "python3 test_solution.py; echo status $? >&2; exit 3",
+    ]
+
+    def script(asked):
+        if asked.turn > len(commands):
+            return asked.say("It should work now.")
+        return asked.say(f"Step {asked.turn}.", [asked.run(commands[asked.turn - 1])])
+
+    model = serve(script)
+    from_template(shop, "coding", cases=["median"], **on(cli, model))
+    corpus = shop.root / "corpus/coding.json"
+    corpus.write_text(corpus.read_text().replace('"submissions": 2', '"submissions": 1'))
+    shop.run()
+    shown = shop.cli("show", "runs/r1", "--call", 1, "--json").json
+    assert [step["command"] for step in shown["steps"] if step["command"]] == commands
+    counts = [step["tokens"] for step in shown["steps"] if step["kind"] == "request"]
+    assert sum(count["input"] + count["output"] for count in counts) == model.counted
+    failing, *_ = shown["grader"]["failed_tests"]
+    open_report(shop, page, at="#call=1")
+    page.get_by_role("heading", name="Steps").wait_for()
+    wanted = (
+        *commands,
+        "Step 2.",
+        "def median(",
+        "status 1",
+        "exit 3",
+        "+    return sorted",
+        failing,
+    )
+    for told in (shop.cli("show", "runs/r1", "--call", 1).out, page.text_content("dialog")):
+        assert [text for text in wanted if text not in told] == []
+    (path,) = shop.cli("export", "runs/r1", "--format", "atif", "--json").json["paths"]
+    steps = Trajectory.model_validate_json((shop.root / path).read_bytes()).steps
+    assert sum(len(step.tool_calls or ()) for step in steps) == len(commands)

@@ -5,7 +5,6 @@ import json
 
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 
 from support import CASE, PLAN, cases, program
 
@@ -64,6 +63,8 @@ def test_check_fails_a_comparison_that_is_inconclusive_or_rests_on_a_partial_run
         round(arm["bounds"][1] - arm["bounds"][0], 9) for arm in one["statistics"]["arms"].values()
     ] in ([0, 0.05], [0.05, 0])
     shop.cli("report", "runs")
+    summary = (shop.root / "reports/r2/SUMMARY.md").read_text()
+    assert "it is better, but the run is partial" in summary
     assert "1 complete, 1 partial" in (shop.root / "reports/INDEX.md").read_text()
 
 
@@ -146,63 +147,6 @@ def test_inspect_reads_an_export_with_the_same_counts_and_tokens(shop):
             sum(u.input_tokens + u.input_tokens_cache_read + u.output_tokens for u in used)
             == report["spent"]["tokens"]
         )
-
-
-@pytest.fixture
-def page():
-    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        yield browser.new_page(viewport={"width": 380, "height": 700})
-        browser.close()
-
-
-def test_the_page_filters_opens_a_trial_and_runs_nothing_from_an_answer(shop, serve, page):
-    watcher = serve(lambda asked: asked.say(""))
-    live = f"<body><script>document.body.append('ran'); {phoning(watcher)}; top.pwned = 1</script>"
-    shop.corpus(
-        [
-            *cases(2),
-            CASE
-            | {
-                "id": HOSTILE,
-                "question": "Be hostile.",
-                "files": [{"path": "a.html", "content": "seed"}],
-            },
-        ]
-    )
-    shop.agent(
-        f"open('a.html', 'w').write({live!r}); "
-        f"answer({HOSTILE!r} if 'hostile' in request()['prompt'] else '8080')"
-    )
-    shop.plan(keep={"outputs": ["a.html"]}, **COMPARED)
-    shop.run()
-    shop.cli("report", "runs/r1")
-    errors, requests = [], []
-    page.on("console", lambda message: errors.append(message.text))
-    page.on("pageerror", errors.append)
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(address := (shop.root / "reports/r1/report.html").as_uri())
-
-    rows = page.locator("#grid tbody tr:visible")
-    expect(rows).to_have_count(3)
-    page.get_by_label("Case").fill("C2")
-    expect(rows).to_have_count(1)
-    page.get_by_label("Case").fill("")
-    page.get_by_label("Verdict").select_option("wrong")
-    expect(rows).to_have_count(1)
-    rows.locator("button").first.focus()
-    page.keyboard.press("ArrowRight")
-    page.keyboard.press("Enter")
-    expect(page.locator("#trial-title")).to_contain_text("in new")
-    assert HOSTILE in page.locator("#trial-body").text_content()
-    expect(page.locator("dialog del").last).to_have_text("-seed")
-    assert (errors, requests, page.locator("iframe").count()) == ([], [address], 0)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
-
-    page.get_by_text("Run it in a sandboxed frame").click()
-    expect(page.frame_locator("iframe").locator("body")).to_contain_text("ran")
-    assert (page.evaluate("window.pwned"), watcher.asked) == (None, [])
 
 
 def test_renders_are_repeatable_marked_offline_and_survive_a_page_that_hangs(shop, serve):

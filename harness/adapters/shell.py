@@ -48,10 +48,13 @@ def unwrapped(command: str) -> str:
     return command
 
 
-def programs_run(command: str, *, succeeded: bool) -> set[str]:
-    """The programs that a command line must have started, given how it ended."""
+def programs_run(command: str, *, succeeded: bool) -> dict[str, bool]:
+    """The programs that a command line must have started, given how it ended.
+
+    Each is false if it stands before a `||`, which is there to hide its failure.
+    """
     lists, is_whole = _lists(unwrapped(command)) if len(command) <= _LONGEST else ([], False)
-    ran: set[str] = set()
+    ran: dict[str, bool] = {}
     for number, pipelines in enumerate(lists if succeeded else lists[:1], 1):
         is_last = succeeded and is_whole and number == len(lists)
         # `a || b && c` that ends well has run c, and perhaps not b.
@@ -60,7 +63,7 @@ def programs_run(command: str, *, succeeded: bool) -> set[str]:
             ended_well = is_last and place > last_or
             for stage in stages if ended_well or not place else ():
                 if stage.program and (stage.starts or (ended_well and stage is stages[-1])):
-                    ran.add(stage.program)
+                    ran[stage.program] = ran.get(stage.program, False) or place > last_or
     return ran
 
 

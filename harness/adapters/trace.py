@@ -172,13 +172,15 @@ class Trace:
         if succeeded and step.skill and step.skill in subjects.skills:
             self.taken_up.add(subjects.skills[step.skill])
         found = {name for p, name in subjects.servers.items() if (step.tool or "").startswith(p)}
+        self.tools_used |= found if succeeded else set()
         if step.command and subjects.tools:
             programs = shell.programs_run(step.command, succeeded=succeeded)
-            found |= {subjects.tools[program] for program in programs & subjects.tools.keys()}
+            for program in programs.keys() & subjects.tools.keys():
+                found.add(tool := subjects.tools[program])
+                self.tools_used.update([tool] if succeeded and programs[program] else [])
         has_ended = step.exit_code is not None or step.status == "failed"
         if has_ended and step.status != "declined" and step.exit_code not in _NEVER_STARTED:
             self.taken_up |= found
-        self.tools_used |= found if succeeded else set()
         return bool(found)
 
     def _check(self, step: Step) -> Category | None:

@@ -10,13 +10,17 @@ from msgspec import ValidationError
 
 from harness.adapters import adapter_named
 from harness.adapters.context import Fingerprinter
+from harness.adapters.delivery import Deliveries
+from harness.adapters.steps import StepRecorder
 from harness.gateway.bounds import Bounds, shape_of, why_unbounded
 from harness.gateway.call import Outgoing, trouble_with
 from harness.gateway.dialects import BY_PATH
 from harness.gateway.errors import ending_for, error_in
 from harness.gateway.evidence import RequestEvidence
 from harness.gateway.replies import ReplyReader
+from harness.records.lock import Treatment
 from harness.records.rows import Tokens
+from harness.scrub import Scrubber
 
 CHAT, RESPONSES, MESSAGES = "/chat/completions", "/responses", "/messages"
 DONE = {"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}]}
@@ -256,9 +260,12 @@ def test_a_request_or_a_reply_of_any_shape_is_read_or_refused_and_is_no_bug(path
     reply_to(path, document)
     reply_to(path, document, document)
     dialect, adapter = BY_PATH[path], adapter_named("chat")
-    evidence = RequestEvidence(
-        adapter, Fingerprinter(adapter, {}, None, {"own": "text"}), "?", [("a", b"a")]
-    )
+    fingerprinter = Fingerprinter(adapter, {}, None, {"own": "text"})
+    server = Treatment(kind="server", name="a", arms=("a",))
+    deliveries = Deliveries(adapter, "a", [server], ["a"], None)
+    evidence = RequestEvidence(adapter, fingerprinter, "?", [("a", b"a")], deliveries)
+    steps = [*dialect.steps_of_reply([document, document]), *dialect.steps_of_item(document)]
+    StepRecorder(Scrubber()).add(steps)
     with suppress(ValidationError):
         evidence.first_request(dialect, document)
         evidence.accepted(dialect, document)

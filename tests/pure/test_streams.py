@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from harness import adapters, ceilings
 from harness.adapters import adapter_named
+from harness.adapters.steps import StepRecorder
 from harness.adapters.trace import Subjects, Trace
 from harness.digests import sha256
 from harness.judge.causes import OUTCOME
@@ -41,10 +42,12 @@ def follow(adapter, chunks, files=None):
     stream = adapter_named(adapter).stream()
     entries = {p: Entry(sha256=sha256(data), bytes=len(data)) for p, data in (files or {}).items()}
     subjects = Subjects(files=entries, content=by_digest(files or {}), rooms=["/room"], tools={})
-    trace = Trace(stream, subjects, Scrubber())
+    recorder = StepRecorder(Scrubber())
+    trace = Trace(stream, subjects, Scrubber(), recorder.add)
     for chunk in chunks:
         trace.feed(chunk)
     trace.finish()
+    trace.steps = recorder.trajectory(from_gateway=False).steps
     return stream, trace
 
 
@@ -235,6 +238,8 @@ def test_any_chunking_gives_the_same_events_and_they_hold_no_text(adapter, place
     assert (stream.answer, stream.tokens.total, stream.ending(0).cause) == ("42", 9, "finished")
     assert confirmed(trace, FILES) == {"a.txt"}
     assert "private" not in repr(trace.events)
+    (ran,) = (step for step in trace.steps if step.kind == "tool")
+    assert (ran.command, ran.output.strip(), ran.status) == ("cat a.txt", TEXT.strip(), "completed")
 
 
 @every_adapter
