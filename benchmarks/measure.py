@@ -9,10 +9,7 @@ import timeit
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 from unittest import mock
-
-import tomlkit
 
 from harness import Project
 from harness.freeze.locking import pin_valid_plan
@@ -23,42 +20,13 @@ from harness.runner.call import LocalExecutor
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.store import journal
 from harness.store.layout import Layout
+from large_reports import large_reports
 from real_sizes import large_room, many_commits, repository_calls
+from small_cases import study
 from timing import HARNESS, PLAN, Line, medians, run, timed
 
 HERE = Path(__file__).parent.resolve()
 CODEX = HERE.parent / ".tools/codex-0.177.3/node_modules/.bin/codex"
-
-
-def study(cases: int, runtime: dict[str, Any] | None = None, **changes: Any) -> Path:
-    """An approved plan whose cases each have a prompt and a 1 KB file of their own."""
-    root = Path(tempfile.mkdtemp(dir="."))
-    project = Project(root)
-    project.init()
-    texts = (f"{number:08} " * 114 for number in range(cases))
-    corpus = [
-        {
-            "id": f"case-{number}",
-            "question": f"What is in file {number}?",
-            "files": [{"path": "a.txt", "content": text}],
-            "expected": {"answer": text.strip()},
-        }
-        for number, text in enumerate(texts)
-    ]
-    (root / "corpus/c.json").write_text(json.dumps(corpus))
-    limits = {"calls": 10**6, "seconds": 10**5, "seconds_per_call": 600}
-    plan = {
-        "run_id": "r",
-        "kind": "study",
-        "corpus": "../corpus/c.json",
-        "runtime": runtime or {"adapter": "command", "executable": "/bin/cat", "args": ["a.txt"]},
-        "limits": limits | {"tokens": "unmetered", "usd": "unpriced"},
-    }
-    (root / PLAN).write_text(tomlkit.dumps(plan | changes))
-    project.freeze(PLAN)
-    project.approve(PLAN)
-    os.sync()
-    return root
 
 
 def trials() -> Iterator[Line]:
@@ -205,7 +173,7 @@ def start_up() -> Iterator[Line]:
 
 def main(names: Sequence[str]) -> int:
     measures = [trials, concurrency, verify, preflight, recheck, gateway, start_up]
-    measures += [repository_calls, many_commits, large_room]
+    measures += [repository_calls, many_commits, large_room, large_reports]
     missed = 0
     print("| Work | Measured | Target | Holds |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -117,12 +117,13 @@ def test_trials_and_filters_have_addresses_and_a_keyboard_can_use_the_grid(shop,
 def test_the_page_counts_every_ending_and_says_what_was_compared_and_what_it_cost(shop, page):
     shop.corpus([case | {"question": case["id"]} for case in cases(4)])
     shop.agent("time.sleep(9 * ('c1' in request()['prompt'])); usage(1200); answer('8080')")
+    flat = {"input": 1, "output": 1, "cache_write": 1}
     shop.plan(
         kind="study",
         description="Is the small model enough?",
         arms={name: {"runtime": {"model": f"model-{name}"}} for name in ("large", "small")},
         limits={"seconds_per_call": 2, "usd": 5, "tokens_per_call": 450_000},
-        prices={f"model-{name}": {"input": 1, "output": 1} for name in ("large", "small")},
+        prices=dict.fromkeys(("model-large", "model-small"), flat),
     )
     shop.run()
     open_report(shop, page)

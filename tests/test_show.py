@@ -165,9 +165,11 @@ def test_status_follows_a_plan_and_its_run_through_a_crash_and_disturbs_nothing(
         ]
 
     shop.corpus(cases(4))
-    shop.agent(
-        "usage(10 * launch); time.sleep(60 * (launch == 3)); sys.exit(launch == 2 or answer('8080'))"
-    )
+    shop.agent("""
+        usage(10 * launch)
+        time.sleep(60 * (launch == 3))
+        sys.exit(launch == 2 or answer("8080"))
+    """)
     shop.plan(kind="study", description="Is it so?")
     assert states() == [("not frozen", "freeze")]
     shop.cli("freeze", PLAN)

@@ -158,6 +158,9 @@ def _openai_usage(tokens: Tokens | None, input_name: str, output_name: str) -> J
 
 def _response(said: Said) -> Json:
     output: list[Json] = []
+    if said.text:
+        content = [{"type": "output_text", "text": said.text}]
+        output.append({"type": "message", "role": "assistant", "content": content})
     for call in said.calls:
         item: Json = {"type": "custom_tool_call", "input": call.input}
         if not isinstance(call.input, str):
@@ -166,9 +169,6 @@ def _response(said: Said) -> Json:
             item = {"type": "tool_search_call", "execution": "client", "arguments": call.input}
         where = {"namespace": call.namespace} if call.namespace else {}
         output.append({**item, "call_id": call.id, "name": call.name, **where})
-    if said.text:
-        content = [{"type": "output_text", "text": said.text}]
-        output.append({"type": "message", "role": "assistant", "content": content})
     return {
         "id": f"resp_{next(_ids)}",
         "object": "response",

@@ -1,7 +1,5 @@
 """Why a call got its verdict, in a sentence."""
 
-from contextlib import suppress
-
 from harness import ceilings
 from harness.errors import EvidenceError
 from harness.judge.patterns import Searches
@@ -50,8 +48,11 @@ def _of_the_grade(run: StoredRun, row: Row) -> str:
 
 def _graded_again(run: StoredRun, row: Row) -> str | None:
     """A row of release one does not say why its answer could not be graded."""
-    with suppress(UnavailableError, EvidenceError, TimeoutError):
+    try:
         scores = Scores(run.lock, run.run_files)
         role, work = scores.work_of(row.case, row, Searches(ceilings.PATTERN_SECONDS))
         return scores.rule(role).grade(work).why if role else None
-    return None
+    except TimeoutError:
+        return "a pattern runs out of time on this answer"
+    except (UnavailableError, EvidenceError):
+        return None
