@@ -6,6 +6,7 @@ import re
 import socketserver
 import ssl
 import sys
+import tarfile
 import threading
 
 import pytest
@@ -426,5 +427,7 @@ def test_a_changed_context_is_halted_before_it_is_paid_for_kept_retried_and_not_
     )
     assert (retried["case"], retried["attempt"], retried["counted"]) == (halted["case"], 2, True)
     assert not any("Be odd." in everything(asked) for asked in model.asked)
-    assert shop.cli("export", "runs/r1", "--json").json["withheld"] == 1
+    assert shop.cli("export", "runs/r1", "--json").json["withheld"] == 3
+    with tarfile.open(shop.root / "reports/r1.tar.gz") as archive:
+        assert halted["context"]["text"] not in " ".join(archive.getnames())
     assert shop.cli("export", "runs/r1", "--json", "--publish-private").json["withheld"] == 0

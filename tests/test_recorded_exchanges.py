@@ -11,6 +11,7 @@ from aiohttp import web
 
 from harness.adapters import adapter_named
 from harness.adapters.context import Fingerprinter
+from harness.adapters.delivery import Deliveries
 from harness.gateway.call import CallTerms, GatewayCall
 from harness.gateway.evidence import RequestEvidence
 from harness.gateway.server import Gateway
@@ -69,7 +70,9 @@ def send(gateway, model, exchange):
         prices={name: PRICE},
         golden=None,
     )
-    evidence = RequestEvidence(adapter, Fingerprinter(adapter, {}, None, {}), "", [("a", b"a")])
+    fingerprinter = Fingerprinter(adapter, {}, None, {})
+    deliveries = Deliveries(adapter, "a", [], [], None)
+    evidence = RequestEvidence(adapter, fingerprinter, "", [("a", b"a")], deliveries)
     call = GatewayCall(terms, ledger, evidence, Waits(0, 0, bool), str, stops.append)
     with (
         gateway.serving(call),

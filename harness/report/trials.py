@@ -149,7 +149,7 @@ class TrialData:
         if not (row.context and (digest := row.context.text)):
             return None
         if self._run.is_private(row):
-            note = "It may hold the operator's own instructions, so only `show --context` has it."
+            note = "The call was halted, so it may be private. Only `show --context` has it."
             return self._parts.put({"text": None, "note": note})
         if digest not in self._shared:
             self._hold(digest, calls.context_of(self._run, row))

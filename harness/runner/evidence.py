@@ -119,8 +119,10 @@ class CallEvidence:
         return self._coordinator.put(encode(steps.trajectory(from_gateway=from_gateway)))
 
     def _with_its_text(self, context: Context) -> Context:
-        if context.leaked or self._fingerprinter is None:
-            return context  # the user's own instructions are never stored
+        """Unless that may hold the user's own instructions, which are never stored."""
+        is_the_users = context.leaked or self._arm.replica or self._arm.runtime.room != "fresh"
+        if is_the_users or self._fingerprinter is None:
+            return context
         text = captured(self._fingerprinter.text, self._context.scrubber, ceilings.KEPT_BYTES)
         return evolve(context, text=text.keep(self._coordinator.put).sha256)
 
