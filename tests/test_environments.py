@@ -204,7 +204,9 @@ def test_rehearse_checks_that_the_cli_can_run_the_tests(shop, serve, cli, runtim
     }
     shop.corpus([app.case(expected={"grader": grader})])
     environments = {"default": {"setup": [installing_pytest()]}}
-    shop.plan(environments=environments, **on(cli, serve(None), **runtime))
+    shop.write("guide.md", "Run the tests before you say that you are done.")
+    arms = {"old": {}, "new": {"files": {"AGENTS.md": "../guide.md"}}} if cli == CODEX else None
+    shop.plan(environments=environments, arms=arms, **on(cli, serve(None), **runtime))
     done = shop.cli("rehearse", PLAN, "--yes", "--json", expect=0 if can else 4)
     last = done.json["findings"][-1]
     assert f"the agent {'can' if can else 'cannot'} run the tests" in last["detail"]

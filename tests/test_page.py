@@ -183,7 +183,8 @@ def test_cheating_is_marked_and_the_patch_is_whole(shop, page):
     cells(page).click()
     expect(page.locator("dialog del")).to_have_text(["-gone", "-line 4000", "-old test"])
     expect(page.locator("dialog ins")).to_have_text(["+mended", "+new test", "+the solution"])
-    expect(page.locator("dialog")).to_contain_text("60 files under .git")
+    for counted in ("20 generated files", "40 more generated files", "60 files under .git"):
+        expect(page.locator("dialog")).to_contain_text(counted)
 
 
 def test_a_trial_gives_its_reason_its_steps_beside_the_others_and_its_text_in_order(shop, page):
@@ -210,7 +211,7 @@ def test_a_trial_gives_its_reason_its_steps_beside_the_others_and_its_text_in_or
     page.get_by_role("button", name="Side by side").click()
     columns = dialog.locator(".columns > section")
     expect(columns).to_contain_text(["$ echo guessed", "$ cat f7"])
-    left, right = (one.bounding_box() for one in columns.all())
+    left, right = (one.bounding_box() for one in columns.locator(".steps").all())
     assert (left["y"], left["x"] < right["x"]) == (right["y"], True)
     assert dialog.get_by_text(hebrew).evaluate("e => getComputedStyle(e).direction") == "rtl"
 

@@ -293,8 +293,12 @@ def _tool_call(item: _Item, stated: dict[str, Any]) -> TrajectoryStep:
         return tool_call(item.id, "exec_command", {"command": shell.unwrapped(item.command or "")})
     if item.type == "mcp_tool_call":
         return tool_call(item.id, _server_prefix(item.server) + item.tool, stated.get("arguments"))
+    if item.type == "file_change":  # the stream names the files, and has none of their text
+        changes = convert(stated.get("changes", []), list[dict[str, Any]])
+        named = "\n".join(f"{change.get('kind')} {change.get('path')}" for change in changes)
+        return tool_call(item.id, item.type, {"changes": named}, edits=True)
     own = {key: value for key, value in stated.items() if key not in ("id", "type", "status")}
-    return tool_call(item.id, item.type, own, edits=item.type == "file_change")
+    return tool_call(item.id, item.type, own)
 
 
 def _with_result(step: TrajectoryStep, item: _Item) -> TrajectoryStep:

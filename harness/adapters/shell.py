@@ -8,7 +8,7 @@ from attrs import Factory, define
 
 # Nothing longer is a plain read, and the bound keeps parsing cheap.
 _LONGEST = 16_000
-_PIECE = r"""[\w@%+=:,./\-\x80-\U0010ffff]|'[^']*'|"(?:[^"\\$`]|\\[^\n])*+"|\\[^\n]"""
+_PIECE = r"""[\w@%+=:,./\-]|[^\x00-\x7f]|'[^']*'|"(?:[^"\\$`]|\\[^\n])*+"|\\[^\n]"""
 # zsh expands a leading "=", even after empty quotes.
 _WORD = re.compile(rf"""(?!(?:''|"")*=)(?:{_PIECE})++""")
 _COMMAND = re.compile(rf"[ \t\n]*+{_WORD.pattern}(?:[ \t]++{_WORD.pattern})*+[ \t\n]*+")

@@ -73,9 +73,14 @@ def _steps(shown: "ShownCall") -> Iterator[str]:
 
 def _patch(patch: "Patch") -> Iterator[str]:
     for file in patch.files:
+        if file.generated:
+            yield from _indented(f"[generated, and {file.state}: {file.path}]")
+            continue
         yield from _indented(file.diff)
         if file.note:
             yield from _indented(f"[{file.path}: {file.note}]")
+    if any(file.generated for file in patch.files):
+        yield "  Not shown: the diffs of generated files, which --json has."
     if not patch.files:
         yield "  No file changed." if not patch.notes else "  There is no change to show."
     for note in patch.notes:

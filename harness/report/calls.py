@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
 from attrs import frozen
@@ -160,7 +161,8 @@ def _treatments(row: Row) -> Iterator[tuple[str, str]]:
         if row.arm in one.arms or one.offered:
             offered = {True: "offered", False: "not offered", None: "unknown"}[one.offered]
             used = {True: ", used", False: ", not used", None: ""}[one.used]
-            yield f"The {one.kind} {one.name}", offered + " in part" * one.in_part + used
+            name = PurePosixPath(one.name).parent.name if one.kind == "skill" else one.name
+            yield f"The {one.kind} {name}", offered + " in part" * one.in_part + used
 
 
 def context_of(run: StoredRun, row: Row) -> str | None:

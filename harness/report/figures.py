@@ -9,11 +9,17 @@ from harness.records.report import Spent
 UNKNOWN = "unknown"
 
 
+def _decimals(value: float) -> int:
+    """Two, or as many more as keep a share from being rounded to nothing or to all."""
+    return next((places for places in range(2, 7) if 0 < round(value, places) < 1), 2)
+
+
+def share(value: float) -> str:
+    return f"{value:.{_decimals(value)}f}"
+
+
 def percent(value: float | None) -> str:
-    if value is None:
-        return "n/a"
-    whole = f"{value:.0%}"
-    return f"{value:.1%}" if whole in ("0%", "100%") and 0 < value < 1 else whole
+    return "n/a" if value is None else f"{value:.{_decimals(value) - 2}%}"
 
 
 def span(interval: Sequence[float] | None) -> str:

@@ -31,6 +31,8 @@ class FileChange:
     state: Literal["added", "changed", "removed"]
     diff: str = ""
     note: str | None = None
+    # A cache, a compiled file or an installed package.
+    generated: bool = False
 
 
 @frozen(kw_only=True)
@@ -125,7 +127,9 @@ def _mode(tree: Tree, path: str) -> str | None:
 def _change(run: StoredRun, path: str, first: Tree, last: Tree) -> FileChange:
     was, now = _mode(first, path), _mode(last, path)
     change = FileChange(
-        path=path, state="changed" if was and now else "added" if now else "removed"
+        path=path,
+        state="changed" if was and now else "added" if now else "removed",
+        generated=_is_generated(path),
     )
     modes = f"old mode {was}\nnew mode {now}\n" if was != now else ""
     modes = modes if was and now else f"{'new' if now else 'deleted'} file mode {was or now}\n"

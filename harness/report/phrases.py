@@ -21,6 +21,7 @@ from harness.report.figures import (
     metric,
     percent,
     points,
+    share,
     span,
     spent_of,
 )
@@ -180,7 +181,7 @@ def estimate(found: Estimate | None) -> str:
 
 
 def score(found: Estimate | None) -> str:
-    return "{:.2f} ({:.2f} to {:.2f})".format(found.mean, *found.interval) if found else "n/a"
+    return f"{share(found.mean)} ({' to '.join(map(share, found.interval))})" if found else "n/a"
 
 
 def caveat(run: VerifiedRun, analysis: Analysis) -> str | None:

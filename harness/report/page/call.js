@@ -41,17 +41,17 @@ function graderRun({ summary, failed, output }) {
     make("p", {}, `${summary}.`),
     failed.length > 0 && make("ul", { className: "failed-tests" }, failed.map(test)),
     output === null && quiet("The export withholds its output."),
-    output && code(lines.slice(-GRADER_LINES).join("\n")),
+    output && make("div", { className: "end" }, code(lines.slice(-GRADER_LINES).join("\n"))),
     lines.length > GRADER_LINES &&
       folded(`All ${counted(lines.length, "line")} of its output`, false, () => code(output)),
   ];
 }
 
-function fileChange({ path, state, diff, note }, number) {
+function fileChange({ path, state, diff, note, generated }, number) {
   const start = diff.search(/^@@ /m);
   const lines = diff.slice(Math.max(start, 0)).split("\n").slice(0, -1);
   const marked = (line) => [make(DIFF_TAGS[line[0]] ?? "span", {}, line), "\n"];
-  const open = number < OPEN_FILES && lines.length <= OPEN_DIFF_LINES;
+  const open = !generated && number < OPEN_FILES && lines.length <= OPEN_DIFF_LINES;
   const modes = diff.match(/^old mode (\d+)\nnew mode (\d+)$/m);
   return folded([isolated(path), ` (${state})`], open, () => [
     modes && quiet(`Its mode changed from ${modes[1]} to ${modes[2]}.`),
@@ -61,11 +61,14 @@ function fileChange({ path, state, diff, note }, number) {
 }
 
 function patch({ files, notes }) {
-  const title = files.length ? `Patch, ${counted(files.length, "file")}` : "Patch";
+  const [source, generated] = [false, true].map((is) => files.filter((f) => f.generated === is));
+  const title = source.length ? `Patch, ${counted(source.length, "file")}` : "Patch";
   const isEmpty = !files.length && !notes.length;
   return [
     heading(title),
-    files.map(fileChange),
+    source.map(fileChange),
+    generated.length > 0 &&
+      folded(counted(generated.length, "generated file"), false, () => generated.map(fileChange)),
     notes.map(quiet),
     isEmpty && quiet("No file changed."),
   ];
@@ -97,7 +100,7 @@ function steps(call) {
   ];
 }
 
-function records({ reads, files, context, logs, steps: taken, answer }) {
+function records({ reads, files, context, logs, steps: taken, answer: said }) {
   const stored = (title, reference, open = false) =>
     folded(title, open, () => storedText(reference));
   const headings = ["File", "Read", "Sent to the model"];
@@ -106,24 +109,37 @@ function records({ reads, files, context, logs, steps: taken, answer }) {
     reads && folded(all, false, () => table(headings, reads.rows)),
     ...files.map(([path, reference]) => stored(["Kept file: ", isolated(path)], reference)),
     context && stored("The injected context", context),
-    ...logs.map(([name, log]) => stored(`Log: ${name}`, log, answer === null && !taken.length)),
+    ...logs.map(([name, log]) => stored(`Log: ${name}`, log, said === null && !taken.length)),
   ].filter(Boolean);
   return parts.length > 0 && [heading("Records"), parts];
 }
 
-export function told(call, expected) {
+function why(call) {
   const rule = call.rule && make("span", { className: "quiet" }, ` The rule is ${call.rule}.`);
+  return make("p", { className: "why" }, badges(call), " ", isolated(call.why), rule);
+}
+
+function answer(call) {
+  const title = heading(call.answerCut ? "Answer, cut" : "Answer");
+  return call.answer !== null && [title, prose(call.answer)];
+}
+
+const pages = (call) => call.pages.length > 0 && [heading("Pages"), call.pages.map(webPage)];
+
+// Always as many parts, so that those of several arms line up.
+export function compared(call) {
+  return [why(call), answer(call), pages(call), steps(call), call.patch && patch(call.patch)];
+}
+
+export function told(call, expected) {
   return [
-    make("p", { className: "why" }, badges(call), " ", isolated(call.why), rule),
+    why(call),
     call.reviews.map((review) => make("p", {}, review)),
     facts(call),
-    call.answer !== null && [
-      heading(call.answerCut ? "Answer, cut" : "Answer"),
-      prose(call.answer),
-    ],
+    answer(call),
     expected && make("p", {}, "Expected: ", isolated(expected)),
     call.judge && [heading("The judge's reply"), prose(call.judge)],
-    call.pages.length > 0 && [heading("Pages"), call.pages.map(webPage)],
+    pages(call),
     call.grader && graderRun(call.grader),
     call.patch && patch(call.patch),
     steps(call),

@@ -1,6 +1,6 @@
 // The dialog with one trial, and the same trial of the other arms.
 import { addressWith, choose, chosen } from "./address.js";
-import { badges, told } from "./call.js";
+import { badges, compared, told } from "./call.js";
 import { cases, load, placeOf, run, storedText, trialOf } from "./data.js";
 import { byId, fill, folded, isolated, make, quiet, table } from "./dom.js";
 import { focusOn, pageOf } from "./grid.js";
@@ -11,16 +11,17 @@ let current = null;
 let neighbours = {};
 let showing = 0;
 
+const attemptIn = (calls, wanted) => calls.find(({ call }) => call === wanted) ?? calls.at(-1);
+
 function attempts({ attempts: calls, prompt, expected }, wanted) {
-  const open = calls.find(({ call }) => call === wanted) ?? calls.at(-1);
+  const open = attemptIn(calls, wanted);
+  const question = folded("Question", true, () => storedText(prompt, true));
+  question.className = "question";
   const attempt = (one) => {
     const title = `Call ${one.call}${one.counted ? "" : ", which does not count"}`;
     return folded(title, one === open, () => told(one, expected));
   };
-  return [
-    folded("Question", false, () => storedText(prompt, true)),
-    calls.length > 1 ? calls.map(attempt) : told(open, expected),
-  ];
+  return [question, calls.length > 1 ? calls.map(attempt) : told(open, expected)];
 }
 
 function answers(peers, loaded) {
@@ -37,7 +38,9 @@ function answers(peers, loaded) {
 
 function column(peer, data, wanted) {
   const title = make("h3", {}, isolated(run.arms[peer.column]));
-  return make("section", {}, title, data ? attempts(data, wanted) : quiet("It has no call."));
+  const parts = data ? compared(attemptIn(data.attempts, wanted)) : [quiet("It has no call.")];
+  const boxes = parts.map((part) => make("div", {}, part));
+  return make("section", {}, title, boxes);
 }
 
 async function body(trial, { call, side }) {
