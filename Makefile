@@ -5,7 +5,7 @@ CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.
 BIOME := .tools/biome-2.6.11
 MINI := .tools/mini-swe-agent-2.4.6
 
-.PHONY: demo quick test lint lint-page clis benchmarks schemas
+.PHONY: demo quick test lint lint-page clis try-installs benchmarks schemas
 
 demo: .venv/installed
 	$(BIN)/harness demo
@@ -28,6 +28,9 @@ lint-page: $(BIOME)/package.json
 
 # Private copies of the real CLIs. Without them, the tests that drive them skip.
 clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt
+
+try-installs:
+	scripts/try-installs
 
 benchmarks: .venv/installed-dev .tools/codex-0.177.3/package.json
 	scripts/offline $(BIN)/python benchmarks/measure.py

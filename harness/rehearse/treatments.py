@@ -46,8 +46,8 @@ def delivery_findings(pinned_plan: PinnedPlan, row: Row) -> Iterator[Finding]:
             )
             yield Finding(subject, False, detail)
         elif one.offered is False:
-            whose = f"that of {', '.join(one.arms)}"
-            yield Finding(subject, True, f"{whose} stays away from the model, as it must")
+            detail = f"it is meant for {', '.join(one.arms)}, and the model does not get it here"
+            yield Finding(subject, True, detail)
 
 
 def _in_its_own_arm(pinned_plan: PinnedPlan, row: Row, one: Delivery) -> tuple[bool, str]:
