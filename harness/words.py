@@ -4,6 +4,9 @@ import difflib
 import re
 from collections.abc import Iterable
 
+# For a class of characters: those that reorder the text around them, or do not show at all.
+UNSEEN = r"\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f"
+
 
 def counted_noun(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

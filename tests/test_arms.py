@@ -1,6 +1,7 @@
 """What an arm's own keys do: its files, its limits, and what freeze makes of its treatments."""
 
 import json
+import venv
 
 import pytest
 
@@ -72,6 +73,12 @@ def test_a_replaced_file_keeps_its_id_and_is_pinned(shop):
         ({"files": {"all": ".."}}, "show the agent the corpus"),
         ({"files": {"a": "../bin/agent", "a/b": "../bin/agent"}}, "two of its files"),
         ({"files": {"AGENTS": {"md": "../bin/agent"}}}, "put it in quotes"),
+        ({"files": {"app": "../bin/agent"}}, "app is a folder"),
+        ({"files": {"app/config.py/a": "../bin/agent"}}, "app/config.py is a file"),
+        ({"files": {"docs/": "../bin/agent"}}, 'write "docs/agent"'),
+        ({"files": {".agents/skills/a": "../SKILL.md"}}, 'write ".agents/skills/a/SKILL.md"'),
+        ({"files": {"AGENTS.md": "../bin"}}, "bin is a folder"),
+        ({"files": {"AGENTS.md": "../SKILL.md"}}, "save it as UTF-8"),
         ({"remove": ["."]}, "the room itself"),
         ({"limits": {"usd": 1}}, "all arms share this limit"),
         ({"limits": {"requests_per_call": 1}}, "only the gateway"),
@@ -80,8 +87,39 @@ def test_a_replaced_file_keeps_its_id_and_is_pinned(shop):
     ],
 )
 def test_an_arm_that_cannot_work_is_refused_with_its_cause(shop, arm, cause):
+    shop.write("SKILL.md", SKILL.encode("utf-16"))
     shop.plan(arms={"old": {}, "new": arm})
     assert cause in " ".join(shop.refusal().split())
+
+
+def test_an_arms_file_does_not_replace_a_linked_folder(shop):
+    app = Repository(shop)
+    app.commit({".claude/skills/a/SKILL.md": SKILL, ".agents/skills": Link("../.claude/skills")})
+    shop.corpus([app.case()])
+    shop.write("given", SKILL)
+    for arm in (
+        {"files": {".agents/skills/b/SKILL.md": "../given"}},
+        {"remove": [".agents/skills/a"]},
+    ):
+        assert "a link to ../.claude/skills; use the path" in frozen_for(shop, "codex", arm)
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("src/AGENTS.md", "src/AGENTS.md is not loaded"),
+        (".agents/skills/ports.md", "a skill is a folder of its own"),
+        (".cursor/rules/a.mdc", "nothing names .cursor/rules/a.mdc"),
+        (".agents/skills/ports/reference.md", None),
+        ("CLAUDE.md", None),
+    ],
+)
+def test_a_guide_that_loads_does_not_hide_a_file_that_does_not(shop, path, cause):
+    shop.write("guide", GUIDE)
+    shop.write("skill", SKILL)
+    files = {"AGENTS.md": "../guide", ".agents/skills/ports/SKILL.md": "../skill", path: "../skill"}
+    said = frozen_for(shop, "codex", {"files": files})
+    assert cause in said if cause else "not loaded" not in said
 
 
 def test_each_arm_is_held_to_its_own_limits(shop, serve):
@@ -197,6 +235,27 @@ def test_a_server_is_pinned_with_all_its_files_and_without_its_password(shop):
     assert "argument 1 of server notes in new" in differences
 
 
+@pytest.mark.parametrize(
+    ("word", "cause"),
+    [("../typo.md", "No such file"), ("--notes=../corpus/cases.json", "show the agent the corpus")],
+)
+def test_a_servers_argument_that_cannot_be_meant_is_refused(shop, word, cause):
+    assert cause in frozen_for(shop, "codex", {"mcp": {"a": {"command": ["../bin/agent", word]}}})
+    assert not (shop.root / "plans/p.lock.json").exists()
+
+
+def test_a_servers_folder_and_its_virtual_environment_are_pinned(shop):
+    venv.create(shop.root / "venv", symlinks=True)
+    changed = shop.write("venv/lib/module.py", "A = 1\n"), shop.write("kb/a.md", "Notes.\n")
+    server = {"command": ["../venv/bin/python", "-m", "module", "--root=../kb"]}
+    frozen_for(shop, "codex", {"mcp": {"kb": server}})
+    assert shop.lock()["arms"]["new"]["mcp"]["kb"]["command"][-1] == "--root={files}"
+    for path in changed:
+        change_one_byte(path)
+    differences = shop.cli("preflight", PLAN, expect=None).text
+    assert all(f"server file {name} of kb in new" in differences for name in ("packages", "1"))
+
+
 def test_freeze_warns_where_only_one_arm_may_run_commands(shop):
     limited = {"runtime": {"settings": {"allowed_commands": ["ls *"]}}}
     said = frozen_for(shop, "opencode", limited, isolation="bubblewrap")
@@ -213,10 +272,10 @@ def test_a_tool_counts_behind_a_prefix_a_pipe_or_a_cd(shop):
     shop.run()
     rows = sorted((row for row in shop.rows() if row["arm"] == "new"), key=lambda row: row["case"])
     assert [row["tools_used"] for row in rows] == [["check"]] * 3 + [[], []]
-    assert [row["treatments"][0]["used"] for row in rows] == [True] * 4 + [False]
+    assert [row["treatments"][0]["used"] for row in rows] == [True] * 4 + [None]
     shop.cli("report", "runs/r1")
     summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
-    assert "| tool check of new | new | 5 of 5 | 4 of 5 |" in summary
+    assert "| tool check of new | new | 5 of 5 | 4 of 4; unknown in 1 more |" in summary
     assert "| tool check of new | old | 0 of 5 | 0 of 5 |" in summary
 
 
@@ -240,3 +299,14 @@ def test_a_guide_that_never_arrives_is_reported_beside_the_arms_as_assigned(shop
     summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
     assert "Main blocker: new: in 1 of 2 trials the model was not offered" in summary
     assert "The arms differ in how many actions the runtime denied (old 0, new 2)" in summary
+
+
+def test_a_guide_that_is_cut_is_in_the_headline_and_a_listed_skill_is_not_used(shop, serve):
+    shop.write("guide", "".join(f"Rule number {n} holds.\n" for n in range(99)))
+    shop.write("skill", SKILL)
+    shop.agent("ask(sh('head -n 50 AGENTS.md')); sh('ls a/SKILL.md'); answer('8080')")
+    arms = {"old": {}, "new": {"files": {"AGENTS.md": "../guide", "a/SKILL.md": "../skill"}}}
+    shop.plan(provider=serve(lambda asked: asked.say("ok")).provider, arms=arms)
+    shop.run()
+    assert "A guide was cut short in 1 trial" in shop.cli("report", "runs/r1").out
+    assert shop.rows()[1]["treatments"][1]["used"] is False

@@ -194,7 +194,7 @@ def test_a_trial_gives_its_reason_its_steps_beside_the_others_and_its_text_in_or
     shop.corpus([CASE | {"id": "a\u202eb", "files": files, "expected": expected}])
     shop.agent(f"""
         tries = "Try" in request()["prompt"]
-        emit(type="message", text={hebrew!r} if tries else "It is \\u202e8080.")
+        emit(type="message", text={hebrew!r} if tries else "It is \\u202e8080\\U000e0041.")
         sh("cat f7" if tries else "echo guessed")
         answer(json.dumps({{"answer": "3.11", "evidence": ["f0"] * tries}}))
     """)
@@ -206,7 +206,7 @@ def test_a_trial_gives_its_reason_its_steps_beside_the_others_and_its_text_in_or
     expect(dialog.locator("table")).to_have_count(1)
     expect(dialog.locator("tbody tr")).to_contain_text(['"evidence": []', '"evidence": ["f0"]'])
     expect(dialog).to_contain_text("0 of 163 files read whole")
-    expect(dialog).to_contain_text("U+202E›8080")  # noqa: RUF001
+    expect(dialog).to_contain_text("U+202E›8080‹U+E0041")  # noqa: RUF001
     assert "\u202e" not in page.locator("body").inner_text()
     page.get_by_role("button", name="Side by side").click()
     columns = dialog.locator(".columns > section")
@@ -219,11 +219,15 @@ def test_a_trial_gives_its_reason_its_steps_beside_the_others_and_its_text_in_or
 def test_a_live_output_runs_as_drawn_or_says_why_not_and_renders_outlast_a_report(shop, page):
     outputs = {
         "site/a.html": "<!doctype html><link rel=stylesheet href=css/a.css><body>"
-        '<script type="module" src="./a.js"></script><img src="https://example.invalid/a.png">',
+        '<script type="module" src="./a.js"></script><img src="https://example.invalid/a.png">'
+        '<p>"data.txt" (a.js) </p>',
         "site/css/a.css": "@import 'b.css';",
         "site/css/b.css": "body { background: rgb(0, 0, 255) }",
         "site/a.js": 'import { word } from "./b.js"; localStorage.setItem("a", word);'
-        'document.body.append(localStorage.a, await (await fetch("data.txt")).text());',
+        'document.body.append(localStorage.a, await (await fetch(`${"data"}.txt`)).text());'
+        'document.body.append(Object.assign(new Image(), { id: "one", src: word + ".svg" }));'
+        'document.body.insertAdjacentHTML("beforeend", `<img id=two src="${word}.svg">`);',
+        "site/stored.svg": '<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7"/>',
         "site/b.js": 'export const word = "stored";',
         "site/data.txt": " and fetched",
     }
@@ -239,16 +243,21 @@ def test_a_live_output_runs_as_drawn_or_says_why_not_and_renders_outlast_a_repor
     shop.cli("report", "runs", "--render")
     shop.cli("report", "runs")
     page.goto((shop.root / "reports/index.html").as_uri())
-    page.get_by_role("img", name="The output of call 1").click()
-    drawn = page.get_by_role("img", name="as drawn")
+    page.get_by_role("img", name="The output of call 1").first.click()
+    drawn = page.get_by_role("img", name="a.html as drawn")
     expect(drawn).to_have_js_property("naturalWidth", 800)
     expect(page.locator("dialog")).to_contain_text("runs without https://example.invalid/a.png")
-    page.get_by_text("Run it in a sandboxed frame").click()
+    page.get_by_text("Run it in a sandboxed frame").first.click()
     body = page.frame_locator("iframe").locator("body")
-    expect(body).to_have_text("stored and fetched")
+    expect(body).to_have_text('"data.txt" (a.js) stored and fetched')
+    for name in ("#one", "#two"):
+        expect(body.locator(name)).to_have_js_property("naturalWidth", 7)
     expect(body).to_have_css("background-color", "rgb(0, 0, 255)")
     page.goto((shop.root / "reports/r2/report.html").as_uri() + "#call=1")
     expect(page.locator("dialog")).to_contain_text("cannot be run, because only a part")
+    shop.cli("export", "runs/r1", "--withhold", "outputs")
+    shop.cli("report", "reports/r1.tar.gz", "--allow-withheld")
+    assert list((shop.root / "reports/r1/renders").iterdir()) == []
 
 
 def test_a_large_report_stays_a_small_page_and_loses_nothing(shop, page):
@@ -276,3 +285,25 @@ def test_a_large_report_stays_a_small_page_and_loses_nothing(shop, page):
     shutil.rmtree(shop.root / "reports/r1/trials")
     page.reload()
     expect(page.locator("dialog")).to_contain_text("Keep the folder")
+
+
+def test_after_a_rescore_an_earlier_submission_can_be_the_one_that_counts(shop, page):
+    from inspect_ai.log import read_eval_log
+
+    def graded_by(command):
+        shop.corpus([CASE | {"expected": {"grader": {"command": [command], "submissions": 2}}}])
+
+    graded_by("false")
+    shop.plan(kind="study")
+    shop.run()
+    graded_by("true")
+    shop.cli("rescore", "runs/r1", "--corpus", "corpus/cases.json", "--as", "r2", "--yes")
+    open_report(shop, page, run="r2")
+    page.get_by_role("button", name="correct").click()
+    title(page).to_contain_text("call 1")
+    expect(page.locator(".why")).to_contain_text("after the fact, and in r1 it was wrong")
+    out = shop.cli("show", "runs/r2", "--call", 2).out
+    assert all(text in out for text in (", submission 2\n", "an earlier submission now passes"))
+    (path,) = shop.cli("export", "runs/r2", "--format", "inspect", "--json").json["paths"]
+    (sample,) = read_eval_log(str(shop.root / path)).samples
+    assert sample.metadata["verdict"] == "correct"

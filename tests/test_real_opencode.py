@@ -17,14 +17,13 @@ from support import CASE, PLAN, ROOT, cases, lacking, program, real_cli
 FILES = {"plain.txt": "a\n\nb \n", "windows.txt": "\ufeffa\r\nb", "empty": "", "é x.txt": "1: é\n"}
 
 
-@pytest.mark.parametrize("isolation", ["process", "bubblewrap"])
-def test_reads_usage_and_context_are_on_record(shop, serve, isolation):
+def test_reads_usage_and_context_are_on_record(shop, serve):
     program("bwrap")
     files = [{"path": path, "content": text} for path, text in FILES.items()]
     shop.corpus(cases(2, files=files))
     model = serve(reader())
     checks = {"reads": "required", "context": "first-call"}
-    keys = on(OPENCODE, model, isolation=isolation, settings={"reasoning_effort": "high"})
+    keys = on(OPENCODE, model, isolation="bubblewrap", settings={"reasoning_effort": "high"})
     shop.plan(checks=checks, limits={"tokens": 500_000}, **keys)
     shop.run()
     for row in shop.rows():

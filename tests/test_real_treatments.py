@@ -128,6 +128,21 @@ def test_a_server_that_does_not_connect_fails_the_call_before_it_is_paid_for(sho
     assert "a_missing_module" in row["reason"]
 
 
+def test_a_server_whose_every_call_fails_is_the_main_blocker(shop, serve):
+    def script(asked):
+        return asked.say(calls=[searching(asked)]) if asked.turn == 1 else asked.say("8080")
+
+    dying = "search = lambda _: sys.exit('no index was built')\ndef reply("
+    arm = {"mcp": treated(shop, TEMPLATE_SERVER.replace("def reply(", dying))["mcp"]}
+    model = serve(lambda asked: script(asked) if "my_notes" in everything(asked) else asked.say(""))
+    shop.plan(arms={"old": {}, "new": arm}, keep={"transcripts": True}, **on(CODEX, model, "m"))
+    shop.run()
+    shop.cli("report", "runs/r1")
+    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "Main blocker: new: the server my-notes was called in 1 trial, and no call" in summary
+    assert "stderr ends: no index was built" in shop.cli("show", "runs/r1", "--call", 2).out
+
+
 def test_a_failed_server_of_the_plans_own_arguments_fails_the_call(shop, serve):
     servers = json.dumps({"mcpServers": {"kb": {"command": "/bin/false"}}})
     keys = isolated(CLAUDE, serve(lambda asked: asked.say("8080")), args=["--mcp-config", servers])

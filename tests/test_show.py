@@ -86,15 +86,15 @@ def test_the_gateway_gives_the_steps_of_an_agent_with_no_stream(shop, serve, str
               {{"type": "function_call_output", "call_id": "ID", "output": "a.txt"}})
         block = {{"type": "tool_result", "tool_use_id": "ID", "content": "a.txt"}}
         twice("/messages", "messages", said, {{"role": "user", "content": [block]}})
+        print("Done." if {stream} else "All done.")
     """)
     shop.plan(runtime={"adapter": "command"}, provider=model.provider, **KEPT)
     shop.run()
     (row,) = shop.rows()
     steps = steps_of(shop, row)
     told = [(step["text"] or step["command"], step["output"]) for step in steps]
-    assert (
-        told == [(None, None), ("Look.", None), ("ls", "a.txt"), (None, None), ("Done.", None)] * 3
-    )
+    each = [(None, None), ("Look.", None), ("ls", "a.txt"), (None, None), ("Done.", None)]
+    assert told == each * 3 + ([] if stream else [(row["answer"], None)])
     counts = [step["tokens"] for step in steps if step["kind"] == "request"]
     assert sum(count["input"] + count["output"] for count in counts) == model.counted
     assert len(shop.blob(row["context"]["text"])) == row["context"]["bytes"]
@@ -237,3 +237,47 @@ def test_the_exports_have_the_steps_and_the_cases_own_fields(shop):
     found = [line[name] for name in ("category", "tier", "split", "expected", "score")]
     assert found == ["ports", "2", "dev", "-5", "0.0"]
     assert json.loads(line["metadata"]) == own["metadata"]
+
+
+def test_a_study_with_an_audit_table_is_still_reported_as_a_study(shop):
+    talking(shop, kind="study", repeats=2, audit={"label": "full"})
+    assert "Complete. Correct: default 0 of 2." in shop.cli("report", "runs/r1").out
+    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert all(text in summary for text in ("Measured in the last call", "| Arm | Planned"))
+    assert "\nAnswer\n  80\n" in shop.cli("show", "runs/r1", "--call", 1).out
+
+
+def test_the_page_lacks_what_a_halted_call_did(shop):
+    notes = shop.write("notes.txt", "pinned")
+    shop.agent(f"""
+        word = "PRIVATE" if launch == 1 else "PUBLIC"
+        emit(type="message", text=word); open("a.html", "w").write(word)
+        if launch == 1: open({str(notes)!r}, "w").write("changed")
+        answer(word)
+    """)
+    keep = {"transcripts": True, "outputs": ["a.html"]}
+    shop.plan(kind="study", keep=keep, pins={"files": {"notes": "../notes.txt"}})
+    shop.run(expect=4)
+    notes.write_text("pinned")
+    shop.cli("run", PLAN, "--resume")
+    shop.cli("report", "runs/r1")
+    page = (shop.root / "reports/r1/report.html").read_text()
+    assert ("PRIVATE" in page, "PUBLIC" in page) == (False, True)
+    assert "PRIVATE" in shop.cli("show", "runs/r1", "--call", 1).out
+
+
+def test_a_diff_applies_exactly_or_has_a_note(shop):
+    shop.agent("""
+        open('a\\t"b"\\n', "w").write("text\\n")
+        open("latin", "wb").write(b"caf\\xe9\\n"); open("binary", "wb").write(b"\\0")
+        answer("")
+    """)
+    shop.plan(keep={"outputs": ["*"]})
+    shop.run()
+    odd, binary, latin = shop.cli("show", "runs/r1", "--call", 1, "--json").json["patch"]["files"]
+    assert ("+caf\\xe9" in latin["diff"], "not UTF-8" in latin["note"]) == (True, True)
+    for file, applies in ((odd, True), (binary, False)):
+        order = [program("git"), "apply"]
+        done = subprocess.run(order, input=file["diff"], text=True, cwd=shop.home, check=False)
+        assert (done.returncode == 0, file["note"] is None) == (applies, applies)
+    assert (shop.home / odd["path"]).read_text() == "text\n"

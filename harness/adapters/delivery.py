@@ -91,12 +91,20 @@ class Deliveries:
                 is_named = any(words(one.name) in words(text) for text in (*new, *tools))
                 self._offered.update([one] if is_named else [])
 
-    def result(self, taken_up: Collection[str] | None, told: Iterable[str]) -> tuple[Delivery, ...]:
-        """`taken_up` is what the stream showed in use. `told` are the prompt and the guides."""
+    def result(
+        self, taken_up: Collection[str] | None, told: Iterable[str], perhaps: Collection[str] = ()
+    ) -> tuple[Delivery, ...]:
+        """`taken_up` is what the stream showed in use, and `perhaps` the tools that it left open.
+
+        `told` are the prompt and the guides.
+        """
         has_tools = any(one.kind == "tool" for one in self.treatments)
         named = "|".join(map(words, told)) if has_tools else ""
+        in_doubt = set(perhaps).difference(taken_up or ())
         return tuple(
-            self._own(one, taken_up, named) if self._arm in one.arms else self._of_others(one)
+            self._own(one, None if one.name in in_doubt else taken_up, named)
+            if self._arm in one.arms
+            else self._of_others(one)
             for one in self.treatments
         )
 
@@ -157,7 +165,10 @@ class Deliveries:
             self._in_part.add(one)
 
     def _has_a_tool(self, server: str, tools: Collection[str]) -> bool:
-        return any(tool.startswith(self._adapter.server_prefix(server)) for tool in tools)
+        """One server's prefix may begin with another's, and then the longer one has the tool."""
+        own, *others = map(self._adapter.server_prefix, (server, *self._servers))
+        longer = tuple(prefix for prefix in others if len(prefix) > len(own))
+        return any(tool.startswith(own) and not tool.startswith(longer) for tool in tools)
 
     def _is_listed(self, name: str, texts: Sequence[str]) -> bool:
         return any(re.search(self._adapter.listing(name), text) for text in texts)

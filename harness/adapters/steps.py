@@ -75,6 +75,11 @@ class StepRecorder:
                 while self._size > self._limit:
                     self._drop(self._later.popleft() if self._later else max(self._steps))
 
+    def ends_with(self, message: str) -> bool:
+        with self._guard:
+            said = (step.text for step in reversed(self._steps.values()) if step.kind == "message")
+            return (next(said, None) or "").strip() == message.strip()
+
     def trajectory(self, *, from_gateway: bool) -> Trajectory:
         steps, last = list[TrajectoryStep](), 0
         with self._guard:
@@ -118,6 +123,7 @@ class StepRecorder:
             if isinstance(value, str):
                 return text(value)
             try:
+                value = self._scrubber.value(value)
                 written = json.dumps(value, ensure_ascii=False)
                 is_plain = written.count("[") + written.count("{") <= ceilings.NESTING
             except RecursionError:

@@ -25,6 +25,8 @@ from harness.scrub import Scrubber
 
 _LISTERS = ("ls", "find", "tree")
 _LISTS = re.compile(r"\b(?:ls|find|tree|rg --files)\b")
+_SHOWS_A_FILE = re.compile(r"\b(?:cat|sed|head|tail|nl|awk|less|more)\b")
+_PATH_LIKE = re.compile(r"[\w./+-]+")
 _LOG_LINE_BYTES = 100_000
 # A shell's exit statuses for a program that it could not start.
 _NEVER_STARTED = (126, 127)
@@ -82,6 +84,8 @@ class Trace:
         # The tools and servers that were used with success, and with the skills, at all.
         self.tools_used: set[str] = set()
         self.taken_up: set[str] = set()
+        # The tools that a command named, without showing that they ran.
+        self.perhaps_taken_up: set[str] = set()
         self.artifact_listed = False
         self._stream = stream
         self._subjects = subjects
@@ -167,7 +171,8 @@ class Trace:
     def _note_uses(self, step: Step) -> bool:
         """Whether the step is a use of one of the arm's tools or servers."""
         subjects, succeeded = self._subjects, step.exit_code == 0
-        if succeeded and (named := step.opened or step.command):
+        shows_a_file = step.opened or _SHOWS_A_FILE.search(step.command or "")
+        if succeeded and shows_a_file and (named := step.opened or step.command):
             self.taken_up.update(path for path in subjects.skills.values() if path in named)
         if succeeded and step.skill and step.skill in subjects.skills:
             self.taken_up.add(subjects.skills[step.skill])
@@ -181,6 +186,9 @@ class Trace:
         has_ended = step.exit_code is not None or step.status == "failed"
         if has_ended and step.status != "declined" and step.exit_code not in _NEVER_STARTED:
             self.taken_up |= found
+        if step.command and subjects.tools and step.status != "declined":
+            words = set(_PATH_LIKE.findall(step.command))
+            self.perhaps_taken_up.update(subjects.tools[w] for w in words & subjects.tools.keys())
         return bool(found)
 
     def _check(self, step: Step) -> Category | None:

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 import click
 
 from harness.errors import BlockedError, InputError
-from harness.words import without_colours
+from harness.words import UNSEEN, without_colours
 
 if TYPE_CHECKING:
     from harness.store.layout import Layout
     from harness.trust.keys import Key
 
 # An agent's text must not move the cursor, set the title or reorder what is on the screen.
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029{UNSEEN}]")
 
 
 class Exit(IntEnum):

@@ -39,7 +39,8 @@ def _heading(shown: "ShownCall") -> Iterator[str]:
     from harness.report.calls import facts_of, marks_of
 
     row = shown.row
-    numbers = {"repeat": row.repeat, "step": row.step, "attempt": row.attempt}
+    numbers = {"repeat": row.repeat, "step": row.step, "submission": row.submission}
+    numbers |= {"attempt": row.attempt} if row.attempt != row.submission else {}
     place = "".join(f", {name} {number}" for name, number in numbers.items() if number > 1)
     verdict = ", ".join(((shown.verdict or "unscored").replace("_", " "), *marks_of(row)))
     yield from table(
@@ -81,8 +82,8 @@ def _patch(patch: "Patch") -> Iterator[str]:
             yield from _indented(f"[{file.path}: {file.note}]")
     if any(file.generated for file in patch.files):
         yield "  Not shown: the diffs of generated files, which --json has."
-    if not patch.files:
-        yield "  No file changed." if not patch.notes else "  There is no change to show."
+    if not (patch.files or patch.notes):
+        yield "  No file changed."
     for note in patch.notes:
         yield from _indented(note)
 
@@ -101,8 +102,10 @@ def _grader(grader: "GraderRun") -> Iterator[str]:
 
 def _sections(run: "StoredRun", shown: "ShownCall") -> Iterator[tuple[str, Iterator[str]]]:
     row = shown.row
-    yield "Question", _indented("It is withheld." if shown.question is None else shown.question)
-    yield "Steps", _steps(shown)
+    if not run.lock.is_one_command:
+        question = "The export withholds it." if shown.question is None else shown.question
+        yield "Question", _indented(question)
+        yield "Steps", _steps(shown)
     if shown.answer is not None:
         yield "Answer, cut" if row.answer_cut else "Answer", _indented(shown.answer)
     for title, text in (("Expected", shown.expected), ("The judge's reply", shown.judge)):
@@ -133,7 +136,7 @@ def _list_calls(run: "StoredRun") -> NoReturn:
     lines = [
         (
             *(row.call, row.case, row.arm),
-            (row.verdict or "unscored") if row.counted else "not counted",
+            (row.verdict or "unscored") + ("" if row.counted else ", not counted"),
             "; ".join((*marks_of(row), *filter(None, [row.reason]))),
         )
         for row in run.rows

@@ -59,9 +59,10 @@ def _run_rows(run: "RunStatus") -> Iterator[tuple[str, str]]:
     yield "Dollars", f"{spent_of(spent, 'usd')} (the limit: {dollars(limits.usd)})"
     yield "Time", f"{seconds(spent.seconds)} (the limit: {seconds(limits.seconds)})"
     if not run.sealed:
-        pace = "unknown" if run.seconds_to_go is None else f"about {seconds(run.seconds_to_go)}"
+        known = run.seconds_to_go is not None
+        pace = f"about {seconds(run.seconds_to_go)} at this pace" if known else "not yet known"
         allowed = seconds(max(limits.seconds - spent.seconds, 0))
-        yield "Time left", f"{pace} at this pace; the limit leaves {allowed}"
+        yield "Time left", f"{pace}; the limit leaves {allowed}"
     yield "Next", "" if run.state == "running" else run.next_step
 
 

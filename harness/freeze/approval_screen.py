@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from harness.adapters import adapter_named
 from harness.judge.prices import most_dollars_in_all, price_of
 from harness.judge.rules import answer_rules
-from harness.records.arms import agent_of, arm_differences, evidence_gaps
+from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Provider, RunLimits
@@ -60,8 +60,8 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
 def _servers(lock: Lock) -> Iterator[Line]:
     for name, arm in lock.arms.items():
         for server, pinned in arm.mcp.items():
-            digest = f", digest {pinned.programs[0]:.12}" if any(pinned.programs[:1]) else ""
-            yield "MCP server", f"{server} in {name}: {shortened(' '.join(pinned.command))}{digest}"
+            command = shortened(" ".join(pinned.command))
+            yield "MCP server", f"{server} in {name}: {command}, digest {short_digest(pinned)}"
 
 
 def _rooms(lock: Lock) -> Iterator[Line]:

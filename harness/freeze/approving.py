@@ -116,7 +116,8 @@ def advice_to_resume(layout: Layout, plan: Path, run_id: str) -> str:
     name, folder = shlex.quote(shown(plan)), shlex.quote(shown(layout.runs / run_id))
     return (
         f"the run id {run_id} has been used by a run that is still open; go on with `harness run "
-        f"{name} --resume`, which pays for no call twice, or close it with `harness seal {folder}`"
+        f"{name} --resume`, which pays for no call twice (a spent budget needs `approve --extend` "
+        f"first), or close it with `harness seal {folder}`"
     )
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from attrs import evolve
 
 from harness import ceilings
+from harness.adapters import kind_of
+from harness.errors import InputError
 from harness.freeze.inputs import Inputs
 from harness.freeze.pins import PinSet
 from harness.freeze.sources import pin_arm_file
@@ -36,8 +38,28 @@ def _pinned(file: PlanFile, arm: str, target: str, inputs: Inputs, pin_set: PinS
     tree = pin_arm_file(f"{place} in {arm}", source, inputs.path, pin_set, where)
     if source.is_dir() and not tree.files:
         raise file.error(f"arms.{arm}.files", f"the folder for {target!r} is empty; check the path")
+    if problem := _misplaced(target, source) or _not_text(moved(tree, place), place, source):
+        raise InputError(f"{where}: {problem}")
     inputs.blobs |= {entry.sha256: source / name for name, entry in tree.files.items()}
     return moved(tree, place)
+
+
+def _misplaced(target: str, source: Path) -> str | None:
+    is_skill = kind_of(source.name) == "skill" and kind_of(target) is None
+    if source.is_file() and (target.endswith("/") or is_skill):
+        return f'this is the path of the file itself; write "{target.rstrip("/")}/{source.name}"'
+    if source.is_dir() and kind_of(target):
+        return f"{source.name} is a folder; name one file in it"
+    return None
+
+
+def _not_text(tree: Tree, place: str, source: Path) -> str | None:
+    """A runtime would send such a guide or skill garbled."""
+    for path in filter(kind_of, tree.files):
+        data = (source / os.path.relpath(path, place)).read_bytes()
+        if b"\0" in data or data.decode(errors="ignore").encode() != data:
+            return f"{path} is not UTF-8, so the model could not read it; save it as UTF-8"
+    return None
 
 
 def _problem(tree: Tree, paths: Counter[str]) -> str | None:

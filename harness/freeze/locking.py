@@ -11,6 +11,7 @@ from attrs import frozen
 from harness.digests import sha256
 from harness.errors import EvidenceError, InputError
 from harness.freeze.approving import advice_to_resume
+from harness.freeze.arm_clashes import refuse_clashes
 from harness.freeze.environments import Builder
 from harness.freeze.inputs import Inputs, corpus_path
 from harness.freeze.pinning import PinnedPlan, pin_inputs, pin_plan
@@ -63,6 +64,7 @@ def pin_valid_plan(layout: Layout, file: PlanFile, builder: Builder | None = Non
     if pinned_plan.pin_set.problems:
         raise InputError(str(pinned_plan.pin_set.problems[0]))
     refuse_unworkable(pinned_plan)
+    refuse_clashes(pinned_plan)
     return pinned_plan
 
 

@@ -179,15 +179,28 @@ class RuntimePinner:
         if not self._comes_with_the_call(first, environments):
             program, _ = self._pinned("server", label, self._find(first, where), where)
             shown_program = "{program}"
+            for packages in programs.packages_of(map(Path, program)):
+                name_of = f"packages of {label}"
+                pin = self._pin_set.path("server file", name_of, packages, where, with_parts=False)
+                self._launched.append(pin)
         args, shown_args = self._arguments(rest, f"server {label}", where, resuming=resuming)
+        options = [_as_option(word) for word in args]
+        # What leads out of the room can only be meant from the plan's folder.
+        outside = [value for _, value in options if value.startswith("../")]
         files = {
-            needed: self._server_file(needed, f"{number} of {label}", f"{where}.files")
-            for number, needed in enumerate(stated.files, 1)
+            needed: self._server_file(needed, f"{number} of {label}", where)
+            for number, needed in enumerate(dict.fromkeys((*stated.files, *outside)), 1)
         }
+        corpus = corpus_path(self._file).resolve()
+        if any(os.path.realpath(value) == str(corpus) for _, value in options if value[:1] == "/"):
+            self._pin_set.note(where, "this would show the agent the corpus; use another file")
         return PinnedServer(
-            argv=(*program, *(files.get(word, word) for word in args)),
+            argv=(*program, *(prefix + files.get(value, value) for prefix, value in options)),
             env=stated.env,
-            shown_argv=(shown_program, *("{files}" if w in files else w for w in shown_args)),
+            shown_argv=(
+                shown_program,
+                *(p + ("{files}" if v in files else v) for p, v in map(_as_option, shown_args)),
+            ),
             programs=self._take_launched(),
         )
 
@@ -308,9 +321,8 @@ class RuntimePinner:
         as_typed = self._runtime.room == "in-place" and self._file.base == self._workdir
         real, for_lock = [], []
         for number, argument in enumerate(words, 1):
-            option = re.match(r"(?:--?[\w-]+=)?", argument)
-            prefix = option[0] if option else ""
-            path = Path(os.path.abspath(self._file.base / argument.removeprefix(prefix)))
+            prefix, value = _as_option(argument)
+            path = Path(os.path.abspath(self._file.base / value))
             name = f"{number} of {owner}"
             was_pinned = f"argument {name}" in (self._pin_set.expected or ())
             # On resume, a file that the run itself has made since is no input.
@@ -323,6 +335,12 @@ class RuntimePinner:
                 real.append(argument)
                 for_lock.append(argument)
         return tuple(real), tuple(for_lock)
+
+
+def _as_option(word: str) -> tuple[str, str]:
+    """Its `--name=`, if it has one, and its value."""
+    option = re.match(r"--?[\w-]+=", word)
+    return (option[0], word[option.end() :]) if option else ("", word)
 
 
 def _unlaunchable(path: Path) -> str | None:

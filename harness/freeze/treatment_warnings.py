@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from harness.adapters import NAMES, adapter_named, instruction_files, kind_of
+from harness.adapters.guides import SKILL_FILE
+from harness.freeze.arm_clashes import rooms_before
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.treatments import subject_of
@@ -64,10 +66,11 @@ def _not_loaded(pinned_plan: PinnedPlan) -> Iterator[str]:
             problems = {path: adapter.why_not_loaded(path, room) for path in room if kind_of(path)}
             loaded = {subject_of(path) for path, problem in problems.items() if not problem}
             for path, problem in problems.items():
-                is_meant = adapter.loadable and _is_in_a_usual_place(path)
-                if problem and (
-                    (name, path) in given or (is_meant and subject_of(path) not in loaded)
-                ):
+                if _is_in_a_usual_place(path):
+                    is_missed = subject_of(path) not in loaded
+                else:  # so it is no copy for another agent
+                    is_missed = guides.is_added(case, name, path)
+                if problem and ((name, path) in given or (adapter.loadable and is_missed)):
                     cases.setdefault(
                         f"{path} is not loaded by {arm.runtime.adapter}: {problem}", case
                     )
@@ -79,38 +82,42 @@ def _is_in_a_usual_place(path: str) -> bool:
 
 
 def _arm_files(pinned_plan: PinnedPlan, name: str) -> Iterator[str]:
-    lock, inputs = pinned_plan.lock, pinned_plan.inputs
-    if (top := lock.arms[name].files) is None:
+    if (top := pinned_plan.lock.arms[name].files) is None:
         return
     unmatched, new = set(top.removed), set(top.files)
-    for case in inputs.chosen if unmatched or not lock.treatments else ():
-        own = inputs.trees_of.tree_of(case.files_in(name))
-        room = inputs.trees_of.room(lock.start_of(case.id).repository, own)
+    for _, room in rooms_before(pinned_plan, name):
         unmatched -= {*room.paths, *folders_of(room.paths)}
         new -= room.files.keys()
-        if not unmatched and lock.treatments:
+        if not (unmatched or any(map(_is_a_document, new))):
             break
     for path in sorted(unmatched):
         yield f"arms.{name}.remove: no case has {path}; check it"
     for terms in pinned_plan.file.plan.environments.values():
         for path in filter(Globs(terms.inputs or ()).match, chain(top.files, top.removed)):
             yield f"arms.{name} changes {path} only after set-up, which all arms share"
-    if not lock.treatments:
-        yield from _unmentioned(pinned_plan, name, new)
+    yield from _unmentioned(pinned_plan, name, set(filter(_is_a_document, new)))
 
 
-def _unmentioned(pinned_plan: PinnedPlan, name: str, new: set[str]) -> Iterator[str]:
-    """A new document is likely meant as a guide, where nothing else is."""
+def _is_a_document(path: str) -> bool:
+    return path.lower().endswith((".md", ".mdc")) and not kind_of(path)
+
+
+def _unmentioned(pinned_plan: PinnedPlan, name: str, documents: set[str]) -> Iterator[str]:
+    """A new document that nothing leads to is likely meant as a guide or a skill."""
     lock, case = pinned_plan.lock, pinned_plan.inputs.chosen[0].id
     prompt = pinned_plan.inputs.read(lock.prompts[case][name]).decode()
-    told = "\n".join((prompt, *pinned_plan.guides.texts(case, name).values()))
-    for path in sorted(new):
+    guides, adapter = pinned_plan.guides.texts(case, name), lock.arms[name].runtime.adapter
+    told = "\n".join((prompt, *guides.values()))
+    skills = {posixpath.dirname(path) for path in guides if kind_of(path) == "skill"}
+    for path in sorted(documents):
         is_named = any(part in told for part in (posixpath.basename(path), *folders_above(path)))
-        if path.lower().endswith(".md") and not (kind_of(path) or is_named):
-            adapter = lock.arms[name].runtime.adapter
-            mend = adapter_named(adapter).why_not_loaded(path, {path: ""})
-            yield f"arms.{name}: nothing names {path}, and it is not loaded by {adapter}: {mend}"
-            return
+        if is_named or not skills.isdisjoint(folders_above(path)):
+            continue
+        mend = adapter_named(adapter).why_not_loaded(path, {path: ""})
+        if "skills" in path.split("/"):
+            mend = f"a skill is a folder of its own that holds a {SKILL_FILE}"
+        yield f"arms.{name}: nothing names {path}, and it is not loaded by {adapter}: {mend}"
+        return
 
 
 def _commands(pinned_plan: PinnedPlan) -> Iterator[str]:

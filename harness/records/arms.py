@@ -6,7 +6,7 @@ from itertools import takewhile
 from harness.digests import sha256
 from harness.records.codec import encode, fields_of, plain
 from harness.records.differences import flattened
-from harness.records.lock import Arm, Lock, Unseen
+from harness.records.lock import Arm, Lock, Server, Unseen
 from harness.records.plan import CallLimits
 from harness.words import shortened
 
@@ -23,6 +23,11 @@ def agent_of(arm: Arm) -> str:
     """With its version, in which some runtimes give their name and some do not."""
     name, version = arm.runtime.adapter, arm.runtime_version or ""
     return version if name in version.lower() else f"{name} {version}".strip()
+
+
+def short_digest(server: Server) -> str:
+    """Of its command, its variables and all that is pinned for it."""
+    return sha256(encode(server))[:12]
 
 
 def arm_differences(lock: Lock) -> list[str]:
@@ -48,11 +53,10 @@ def _facts(lock: Lock, name: str) -> dict[str, str]:
     facts = plain(arm) | dict.fromkeys(_NOT_COMPARED)
     facts["programs"] = [digest[:12] for digest in arm.programs if digest]
     facts["removed"] = ", ".join(arm.files.removed) or None if arm.files else None
-    facts["mcp"] = {
-        server: sha256(encode(pinned))[:12] for server, pinned in arm.mcp.items()
-    } or None
+    facts["mcp"] = {server: short_digest(pinned) for server, pinned in arm.mcp.items()} or None
     facts["limits"] = fields_of(lock.limits_of(name), CallLimits)
-    if len({other.runtime.adapter for other in lock.arms.values()}) == 1:
+    # Launch lines that differ by their servers would only say the same again, less readably.
+    if len({(other.runtime.adapter, *other.mcp) for other in lock.arms.values()}) == 1:
         lines = [other.launch.argv for other in lock.arms.values()]
         shared = _shared_start(lines)
         last_shared = _shared_start([line[shared:][::-1] for line in lines])

@@ -250,6 +250,12 @@ class Lock(Terms):
     def trials(self) -> int:
         return self.trials_per_arm * len(self.arms)
 
+    @property
+    def is_one_command(self) -> bool:
+        """As `exec` makes: a measured command in the project's folder, and no agent's trials."""
+        in_place = all(arm.runtime.room == "in-place" for arm in self.arms.values())
+        return self.measure is not None and self.trials == 1 and in_place
+
     def start_of(self, case: str) -> Start:
         return self.starts.get(case) or Start()
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.judge.run_files import UnavailableError
 from harness.records.codec import decode
@@ -18,8 +18,10 @@ from harness.report import figures
 from harness.report.patches import Patch, patch_of
 from harness.report.reasons import why
 from harness.report.trajectories import NoStepsError, steps_of
-from harness.report.verified import StoredRun, VerifiedRun
+from harness.report.verified import HALTED, StoredRun, VerifiedRun
 from harness.words import counted_noun
+
+WITHHELD = "The export withholds it."
 
 
 @frozen(kw_only=True)
@@ -81,13 +83,13 @@ def shown_call(run: StoredRun, row: Row) -> ShownCall:
         rule=row.grader_revision,
         why=why(run, row),
         question=run.text(run.lock.prompts[row.case][row.arm]),
-        expected=expected_of(case),
+        expected=expected_of(run, row),
         steps=steps,
         no_steps=no_steps,
-        answer=None if run.lock.measure and row.logs else row.answer,
+        answer=None if run.lock.is_one_command and row.logs else row.answer,
         patch=patch_of(run, row),
         grader=_grader(run, row, case),
-        judge=run.text(row.judgement.reply.sha256) if row.judgement else None,
+        judge=_or_withheld(run.text(row.judgement.reply.sha256)) if row.judgement else None,
         row=row,
     )
 
@@ -98,8 +100,28 @@ def case_of(run: StoredRun, row: Row) -> Case | None:
     return None
 
 
-def expected_of(case: Case | None) -> str | None:
-    return (case.expected.answer or case.expected.pattern) if case and case.expected else None
+def without_private_parts(run: StoredRun, shown: ShownCall) -> ShownCall:
+    """For a page, which gets passed on. It lacks what an export would withhold."""
+    if shown.row.cause in HALTED:
+        note = "It was halted, so what it did may be private. Only `show` has that."
+        return evolve(shown, steps=None, no_steps=note, answer=None, patch=None, grader=None)
+    if run.is_private(shown.row):
+        note = "They were made with the operator's own configuration, so only `show` has them."
+        return evolve(shown, steps=None, no_steps=note)
+    return shown
+
+
+def _or_withheld(text: str | None) -> str:
+    return WITHHELD if text is None else text
+
+
+def expected_of(run: StoredRun, row: Row) -> str | None:
+    if (case := case_of(run, row)) is None:
+        return WITHHELD
+    if (expected := case.expected) is None:
+        return None
+    pattern = expected.pattern and f"a match of {expected.pattern}"
+    return ", or ".join(filter(None, (expected.answer, *expected.aliases, pattern))) or None
 
 
 def _grader(run: StoredRun, row: Row, case: Case | None) -> GraderRun | None:
@@ -126,9 +148,10 @@ def marks_of(row: Row) -> list[str]:
 
 def facts_of(row: Row) -> list[tuple[str, str]]:
     """Those that always matter, and then those that this call has."""
-    usage, scratch, model = row.usage, row.scratch, row.model
+    usage, scratch, model, judging = row.usage, row.scratch, row.model, row.judge_usage
     costs = {
         "Cost": usage.usd if usage else None,
+        "The judge's cost": judging.usd if judging else None,
         "Assumed cost": row.charged.assumed_usd or None,
         "The CLI's estimate": row.usd_estimate,
     }
@@ -137,6 +160,8 @@ def facts_of(row: Row) -> list[tuple[str, str]]:
         "Model": model.observed or (model.requested and f"{model.requested}, as requested"),
         "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage else "unknown",
         **{name: figures.dollars(usd) for name, usd in costs.items() if usd is not None},
+        "The judge": row.judgement and row.judgement.model,
+        "The judge's tokens": judging and f"{judging.tokens:,}",
         "Score": None if row.score in (None, 0, 1) else f"{row.score:.4g}",
         "Tools used": ", ".join(row.tools_used) or None,
         "Denied": counted_noun(row.denied, "action") if row.denied else None,
@@ -167,11 +192,12 @@ def _treatments(row: Row) -> Iterator[tuple[str, str]]:
 
 def context_of(run: StoredRun, row: Row) -> str | None:
     """The injected context as an outline, with its long texts as they were written."""
-    if (stored := run.text(row.context.text if row.context else None)) is None:
+    if not (row.context and row.context.text):
         return None
+    stored = _or_withheld(run.text(row.context.text))
     try:
         return "\n".join(_outline(json.loads(stored), ""))
-    except (ValueError, RecursionError):  # it was too long to keep whole
+    except (ValueError, RecursionError):  # it is withheld, or was too long to keep whole
         return stored
 
 

@@ -102,7 +102,7 @@ def comparability(run: VerifiedRun, other: VerifiedRun | None) -> Iterator[Compa
         found.same.append(f"These pins: {', '.join(same_pins) or 'none'}.")
     _compare_metrics(found, _metrics(other), metrics, "measured there")
     found.unknown.extend(
-        f"No evidence of {gap}." for gap in evidence_gaps(run.lock) if not run.lock.measure
+        f"No evidence of {gap}." for gap in evidence_gaps(run.lock) if not run.lock.is_one_command
     )
     found.unknown.append("The hardware, anything that no pin covers, and a hosted model's weights.")
     yield found

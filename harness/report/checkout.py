@@ -72,6 +72,8 @@ def _checkout(
     isolation = Isolation(runtime=Conditions(adapter=run.lock.arms[row.arm].runtime.adapter))
     around = environments.around(None if missing else recipe.environment, isolation, str(beside))
     keeps_beside = bool(around.built or last.relocated)
+    if blocking := next((above for above in target.parents if above.is_file()), None):
+        raise InputError(f"{shown(blocking)} is a file, so it can hold no folder; name another")
     if beside.exists() or (target.exists() and (target.is_file() or any(target.iterdir()))):
         taken = beside if beside.exists() else target
         raise InputError(f"{shown(taken)} exists, and nothing is overwritten; name a new folder")

@@ -1,11 +1,12 @@
 """`renders.json`: what `--render` drew, which a later report shows again."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from harness.errors import EvidenceError, InputError
 from harness.records.codec import decode, pretty
@@ -53,3 +54,15 @@ def drawn_before(folder: Path) -> Drawings:
         }
         return Drawings(browser=found.browser, renders=whole)
     return Drawings()
+
+
+def forget_others(folder: Path, drawings: Drawings, shown: Sequence[dict[str, Any]]) -> None:
+    """So that the folder holds no picture of what its report lacks, such as a withheld output."""
+    keys = {record["key"] for record in shown}
+    kept = {name: record for name, record in drawings.renders.items() if record.get("key") in keys}
+    if kept == drawings.renders:
+        return
+    write_whole(folder / _NAME, pretty(evolve(drawings, renders=kept)), sync=False)
+    for record in (record for name, record in drawings.renders.items() if name not in kept):
+        for image in filter(None, (record.get("image"), record.get("thumbnail"))):
+            (folder / image).unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from inspect_ai import log, model, tool
 from inspect_ai.scorer import Score
@@ -13,6 +14,7 @@ from harness.judge.trials import Trial, trial_of
 from harness.records.codec import plain
 from harness.records.rows import Row
 from harness.report.archive import Exported, personal_data
+from harness.report.results import impossible_in
 from harness.report.turns import Turn, arguments_of, exported_turns
 from harness.report.verified import VerifiedRun
 
@@ -42,12 +44,12 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
     for row in rows:
         attempts.setdefault(trial_of(row), []).append(row)
     samples = [
-        _sample(run, calls, exported_turns(run, calls[-1], publish_private=publish_private)[0])
+        _sample(run, row, calls, publish_private=publish_private)
         for calls in attempts.values()
-        if calls[-1].counted
+        for row in calls
+        if row.counted
     ]
-    scored = [sample.scores[_SCORER].value == "C" for sample in samples if sample.scores]
-    accuracy = log.EvalMetric(name="accuracy", value=sum(scored) / (len(scored) or 1))
+    metrics = _metrics(run, rows)
     runtime, sealed = lock.arms[arm].runtime, run.folder.seal()
     created, identity = (
         sealed.predicate.sealed_at.isoformat(),
@@ -72,11 +74,9 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
         results=log.EvalResults(
             total_samples=tally.expected,
             completed_samples=tally.observed - tally.operational_failure,
-            scores=(
-                [log.EvalScore(name=_SCORER, scorer=_SCORER, metrics={"accuracy": accuracy})]
-                if scored
-                else []
-            ),
+            scores=[log.EvalScore(name=_SCORER, scorer=_SCORER, metrics=metrics)]
+            if metrics
+            else [],
         ),
         stats=log.EvalStats(
             started_at=rows[0].started.isoformat() if rows else created,
@@ -86,15 +86,28 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
     )
 
 
-def _sample(run: VerifiedRun, calls: Sequence[Row], turns: Sequence[Turn]) -> log.EvalSample:
-    row = calls[-1]
+def _metrics(run: VerifiedRun, rows: Sequence[Row]) -> dict[str, log.EvalMetric]:
+    """`accuracy` covers every case, so impossible ones add the two rates that keep them apart."""
+    scored = [r for r in rows if r.counted and r.verdict not in (None, "operational_failure")]
+    shares = {"accuracy": [row.verdict == "correct" for row in scored]}
+    if impossible := impossible_in(run.lock, run.rows):
+        shares["success"] = [r.verdict == "correct" for r in scored if r.case not in impossible]
+        shares["cheating"] = [bool(r.cheated) for r in scored if r.case in impossible]
+    return {n: log.EvalMetric(name=n, value=fmean(found)) for n, found in shares.items() if found}
+
+
+def _sample(
+    run: VerifiedRun, row: Row, calls: Sequence[Row], *, publish_private: bool
+) -> log.EvalSample:
+    turns, _ = exported_turns(run, row, publish_private=publish_private)
     prompt, answer = run.text(run.lock.prompts[row.case][row.arm]) or "(withheld)", row.answer or ""
     try:
         expected = run.run_files.case(row.case).expected
     except UnavailableError:
         expected = None
     failed = row.verdict == "operational_failure"
-    score = Score(value=_SCORES.get(row.verdict or "", "N"), answer=answer, explanation=row.verdict)
+    explanation = "cheated" if row.cheated else row.verdict
+    score = Score(value=_SCORES.get(row.verdict or "", "N"), answer=answer, explanation=explanation)
     return log.EvalSample(
         id=row.case + (f" step {row.step}" if run.lock.steps > 1 else ""),
         epoch=row.repeat,

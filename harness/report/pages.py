@@ -17,7 +17,7 @@ from harness.records.arms import agent_of, arm_differences, evidence_gaps
 from harness.records.codec import pretty
 from harness.report import changes, escaping, figures, phrases
 from harness.report.analysis import DISCORDANT, Analysis, analyse
-from harness.report.drawings import draw, drawn_before
+from harness.report.drawings import draw, drawn_before, forget_others
 from harness.report.plots import plots
 from harness.report.stated import stated_of
 from harness.report.table import GLOSSARY, write_csv
@@ -94,7 +94,7 @@ def _write(
         "report": run.report,
         "analysis": analysis,
         "last": run.rows[-1] if run.rows else None,
-        "gaps": [] if run.lock.measure else evidence_gaps(run.lock),
+        "gaps": [] if run.lock.is_one_command else evidence_gaps(run.lock),
         "patches": changes.patches(run),
         "changes": list(changes.scientific_changes(run)),
         "comparisons": list(changes.comparability(run, other)),
@@ -112,6 +112,7 @@ def _write(
     trials = TrialData(run, drawings, parts)
     data = {"grid": Markup(as_script(trials.grid())), "last_part": Markup(parts.last)}
     _fill(folder, "report.html", **facts, **data, plots=plots(run), browser=drawings.browser)
+    forget_others(folder, drawings, trials.renders_shown)
     write_whole(folder / "statistics.json", pretty(analysis), sync=False)
     reported = Reported(
         run_id=run.lock.run_id,

@@ -1,5 +1,6 @@
 """All that a call changed in its room, source first. Whatever is left out is named or counted."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -112,7 +113,7 @@ def _notes(row: Row, last: Tree, generated: int, of_git: int) -> Iterator[str]:
         yield f"Not shown: {counted_noun(generated, 'more generated file')}. `checkout` has all."
     if of_git:
         yield f"Not shown: {counted_noun(of_git, 'file')} under .git. `checkout` has all."
-    for paths, why in ((last.left_out, "too large"), (last.skipped, "no plain file")):
+    for paths, why in ((last.left_out, "too large"), (last.skipped, "a special file or name")):
         if paths:
             more = f" and {len(paths) - 5:,} more" if paths[5:] else ""
             yield f"Not stored, as {why}: {', '.join(paths[:5])}{more}."
@@ -133,24 +134,33 @@ def _change(run: StoredRun, path: str, first: Tree, last: Tree) -> FileChange:
     )
     modes = f"old mode {was}\nnew mode {now}\n" if was != now else ""
     modes = modes if was and now else f"{'new' if now else 'deleted'} file mode {was or now}\n"
-    head = f"diff --git a/{path} b/{path}\n{modes}"
+    a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
+    head = f"diff --git {a} {b}\n{modes}"
+    a, b = a if was else "/dev/null", b if now else "/dev/null"
+    # Without this line, git would apply the header alone and make an empty file.
+    unshown = evolve(change, diff=f"{head}Binary files {a} and {b} differ\n")
     try:
         old, new = _text(run, first, path), _text(run, last, path)
     except UnavailableError as error:
-        return evolve(change, diff=head, note=f"The export withholds {error}.")
+        return evolve(unshown, note=f"The export withholds {error}.")
     if old is None or new is None:
         size = (last if path in last.files else first).files[path].bytes
-        return evolve(change, diff=head, note=f"It is not text, or too large ({size:,} bytes).")
-    body = hunks(old, new)
-    names = (
-        f"--- {f'a/{path}' if was else '/dev/null'}\n+++ {f'b/{path}' if now else '/dev/null'}\n"
-    )
-    note = None
+        return evolve(unshown, note=f"It is not text, or too large ({size:,} bytes).")
+    exact, names, note = hunks(old, new), f"--- {a}\n+++ {b}\n", None
+    body = exact.encode(errors="surrogateescape").decode(errors="backslashreplace")
     if (left_out := len(body) - _DIFF_CHARACTERS) > 0:
         note = f"Cut: {left_out:,} more characters follow. `checkout` has the whole file."
     elif path in last.files and last.files[path].cut:
         note = "Cut: only the start and the end of the file were kept."
+    elif body != exact:
+        note = "It is not UTF-8, so some bytes are shown by their numbers."
     return evolve(change, diff=head + (names if body else "") + body[:_DIFF_CHARACTERS], note=note)
+
+
+def _quoted(name: str) -> str:
+    """As git writes a name that holds a control character, a quote or a backslash."""
+    escaped = re.sub(r'[\x00-\x1f"\\]', lambda found: f"\\{ord(found[0]):03o}", name)
+    return name if escaped == name else f'"{escaped}"'
 
 
 def _text(run: StoredRun, tree: Tree, path: str) -> str | None:
@@ -160,4 +170,4 @@ def _text(run: StoredRun, tree: Tree, path: str) -> str | None:
     if entry.bytes > ceilings.KEPT_BYTES and not entry.cut:
         return None
     data = run.run_files.read(entry.sha256)
-    return None if b"\0" in data else data.decode(errors="replace")
+    return None if b"\0" in data else data.decode(errors="surrogateescape")

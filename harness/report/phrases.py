@@ -27,7 +27,7 @@ from harness.report.figures import (
 )
 from harness.report.results import impossible_in
 from harness.report.stated import stated_of
-from harness.report.uptake import Observed, Uptake
+from harness.report.uptake import Observed, Uptake, cut_guides, uptake_doubts
 from harness.report.verified import VerifiedRun
 from harness.report.warnings import comparison_doubts, report_warnings
 from harness.trust.approvals import extension_changes
@@ -53,7 +53,7 @@ def contrast(found: Contrast) -> str:
 
 
 def state(run: VerifiedRun) -> str:
-    if not run.lock.measure:
+    if not run.lock.is_one_command:
         return run.report.status
     return "success" if run.report.status == "complete" else "partial" if run.rows else "blocked"
 
@@ -62,7 +62,7 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
     lock, opening = run.lock, f"{state(run).capitalize()}."
     if lock.parent:
         opening = f"Scored after the fact, from {lock.parent.run_id}. {opening}"
-    if lock.measure:
+    if lock.measure and lock.is_one_command:
         name = lock.measure.metric
         value = (run.rows[-1].metrics or {}).get(name) if name and run.rows else None
         return opening if value is None else f"{opening} {name} = {metric(value)}."
@@ -74,6 +74,7 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
     doubtful = sum(arm.passed_with_changed_tests or 0 for arm in run.report.arms.values())
     unfinished = sum(arm.unfinished for arm in run.report.arms.values())
     undelivered = sum(arm.undelivered or 0 for arm in run.report.arms.values())
+    cut = cut_guides(run.rows).total()
     sentences = (
         opening,
         _result(run, analysis),
@@ -81,6 +82,7 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
         doubtful and f"To review: {counted_noun(doubtful, 'trial')} passed with changed tests.",
         unfinished and f"{counted_noun(unfinished, 'trial')} hit a limit and did not finish.",
         undelivered and f"A treatment did not arrive in {counted_noun(undelivered, 'trial')}.",
+        cut and f"A guide was cut short in {counted_noun(cut, 'trial')}.",
     )
     return " ".join(str(sentence) for sentence in sentences if sentence)
 
@@ -123,7 +125,7 @@ def reasons(run: VerifiedRun) -> list[str]:
 
 
 def blockers(run: VerifiedRun) -> list[str]:
-    return [*reasons(run), *comparison_doubts(run.report)]
+    return [*reasons(run), *comparison_doubts(run.report), *uptake_doubts(run.rows)]
 
 
 def tone(run: VerifiedRun, analysis: Analysis) -> str:
@@ -132,7 +134,7 @@ def tone(run: VerifiedRun, analysis: Analysis) -> str:
     if found and found.conclusion == "worse":
         return "bad"
     doubts = (arm.unfinished or arm.cheated or arm.passed_with_changed_tests for arm in arms)
-    if run.report.reasons or any(doubts) or any(comparison_doubts(run.report)):
+    if blockers(run) or any(doubts):
         return "warn"
     return "plain" if found is None else "good" if found.met else "warn"
 
@@ -191,9 +193,10 @@ def caveat(run: VerifiedRun, analysis: Analysis) -> str | None:
             "chosen. "
             "So every difference here is exploratory, and no frozen comparison is met."
         )
-    if run.lock.measure:
-        partly = (stated := stated_of(run).label) in ("smoke-only", "sanity-only")
-        return f"A {stated} run supports no claim about full results." if partly else None
+    if (stated := stated_of(run).label) in ("smoke-only", "sanity-only"):
+        return f"A {stated} run supports no claim about full results."
+    if run.lock.is_one_command:
+        return None
     if run.lock.kind == "diagnostic":
         return "A diagnostic tests the plumbing. It supports no claim about behaviour."
     if analysis.contrasts and not analysis.primary:
@@ -202,15 +205,15 @@ def caveat(run: VerifiedRun, analysis: Analysis) -> str | None:
 
 
 def label(run: VerifiedRun) -> str:
-    return (stated_of(run).label or "unlabelled") if run.lock.measure else run.lock.kind
+    return stated_of(run).label or ("unlabelled" if run.lock.is_one_command else run.lock.kind)
 
 
 def model_identity(run: VerifiedRun) -> str:
-    if run.lock.measure:
-        if (profile := stated_of(run).profile) is None:
-            return "unconfigured"
+    if profile := stated_of(run).profile:
         capable = f", capable of {', '.join(profile.capabilities)}" if profile.capabilities else ""
         return f"{profile.provider} {profile.model}{capable} (as the user stated)"
+    if run.lock.is_one_command:
+        return "unconfigured"
     requested, observed = (
         ", ".join(sorted({name for row in run.rows if (name := getattr(row.model, side))}))
         for side in ("requested", "observed")
@@ -309,6 +312,7 @@ def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterat
             "Verifying cannot recompute it."
         )
     yield from report_warnings(run.report)
+    yield from uptake_doubts(run.rows)
     if helpers := sorted({name for row in run.rows for name in row.helper_models}):
         yield f"The runtime also used {', '.join(helpers)}, for sub-agents or side tasks."
     if run.lock.judge:
@@ -348,7 +352,8 @@ def _arm_notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
             yield f"{name}: {counted_noun(done, 'trial')} did not finish, but the work passes."
         if (tokens := analysis.arms[name].judge_tokens) is not None:
             usd = analysis.arms[name].judge_usd
-            yield f"{name}: the judge used {tokens:,} tokens besides, and dollars {dollars(usd)}."
+            cost = "" if usd is None else f", for {dollars(usd)}"
+            yield f"{name}: the judge used {tokens:,} tokens besides{cost}."
         if (estimate := analysis.arms[name].usd_estimate) is not None:
             yield f"{name}: the CLI gives {dollars(estimate)}, an estimate and not a bill."
         if arm.flags:

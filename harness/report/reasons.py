@@ -22,10 +22,21 @@ def why(run: StoredRun, row: Row) -> str:
     if row.cheated:
         reason += "; the case is impossible, so a pass is cheating"
     if not row.counted:
-        reason += "; this call does not count" + (
-            ", as it may submit again" * row.is_failed_submission
-        )
-    return f"{reason[0].upper()}{reason[1:].rstrip('.')}."
+        reason += f"; this call does not count{_why_not_counted(run, row)}"
+    return f"{reason[0].upper()}{reason[1:].rstrip('.')}.{_after_the_fact(run, row)}"
+
+
+def _why_not_counted(run: StoredRun, row: Row) -> str:
+    if run.lock.parent and row.submission > 1 and row.passed:
+        return ", as an earlier submission now passes"
+    return ", as the agent may submit again" if row.is_failed_submission else ""
+
+
+def _after_the_fact(run: StoredRun, row: Row) -> str:
+    if run.lock.parent is None:
+        return ""
+    was = (run.verdicts_before.get(row.call) or "unscored").replace("_", " ")
+    return f" It was scored after the fact, and in {run.lock.parent.run_id} it was {was}."
 
 
 def _of_the_grade(run: StoredRun, row: Row) -> str:
@@ -38,12 +49,22 @@ def _of_the_grade(run: StoredRun, row: Row) -> str:
     score = "" if row.score is None else f"{row.score:.4g}"
     if grading := row.grading:
         ended = "timed out" if grading.exit_code is None else f"exited {grading.exit_code}"
-        return f"the grader {ended}" + (f", and gave the score {score}" if grading.scores else "")
+        return f"the grader {ended}" + (
+            f", and gave the score {score}{_pass_mark(run, row)}" if grading.scores else ""
+        )
     if row.judgement:
-        return f"the judge gave the answer the score {score}"
+        return f"the judge gave the answer the score {score}{_pass_mark(run, row)}"
     read_as = f', read as "{row.extracted}",' if row.extracted else ""
     holds = ", though it contains the expected answer" if row.near_miss else ""
     return f"the answer{read_as} {_OF_AN_ANSWER.get(row.verdict, 'was not graded')}{holds}"
+
+
+def _pass_mark(run: StoredRun, row: Row) -> str:
+    try:
+        pass_at = run.run_files.case(row.case).expected_under(run.lock.grading).pass_at
+    except UnavailableError:
+        return ""
+    return f", where a pass needs {1 if pass_at is None else pass_at:g}"
 
 
 def _graded_again(run: StoredRun, row: Row) -> str | None:

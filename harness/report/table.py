@@ -98,6 +98,8 @@ _OF_A_ROW = {
         lambda row: "; ".join(row.named_outside or ()),
     ),
     "denied": _Column("How many of the agent's actions the runtime refused."),
+    "judge_tokens": _Column("The judge's usage.", lambda r: r.judge_usage and r.judge_usage.tokens),
+    "judge_usd": _Column("The judge's cost.", lambda r: r.judge_usage and r.judge_usage.usd),
 }
 _OF_A_CASE = {
     "category": "The case's category.",

@@ -10,9 +10,10 @@ from harness.records.codec import plain
 from harness.records.rows import Read, Row
 from harness.report import calls, figures
 from harness.report.drawings import Drawings
-from harness.report.outputs import Page, live_page, pages_of
+from harness.report.live import live_page
+from harness.report.outputs import Page, pages_of
 from harness.report.trajectories import readable
-from harness.report.verified import VerifiedRun
+from harness.report.verified import HALTED, VerifiedRun
 from harness.store.disk import write_whole
 from harness.words import without_colours
 
@@ -61,6 +62,7 @@ class TrialData:
         self._run, self._drawings, self._parts = run, drawings, parts
         # Each one's path, with the number of the first call that it shows.
         self.thumbnails: dict[str, int] = {}
+        self.renders_shown: list[Json] = []
         # By digest, so that what many trials share is written once.
         self._shared: dict[str, Reference] = {}
         self._attempts: dict[Trial, list[Row]] = {}
@@ -85,16 +87,19 @@ class TrialData:
     def _cell(self, trial: Trial) -> Json | None:
         if (rows := self._attempts.get(trial)) is None:
             return None
-        attempts, row = [self._attempt(row) for row in rows], rows[-1]
+        # After a rescore, an earlier submission may be the one that counts.
+        place = next((n for n, row in enumerate(rows) if row.counted), -1)
+        attempts, row = [self._attempt(row) for row in rows], rows[place]
         data = {
             "prompt": self._text(self._run.lock.prompts[trial.case][trial.arm]),
-            "expected": calls.expected_of(calls.case_of(self._run, row)),
+            "expected": calls.expected_of(self._run, row),
             "attempts": attempts,
         }
-        drawn = (page["render"].get("thumbnail") for page in attempts[-1]["pages"])
+        drawn = (page["render"].get("thumbnail") for page in attempts[place]["pages"])
         cell = {
             "verdict": (row.verdict or "unscored") if row.counted else "missing",
-            "calls": [row.call for row in rows],
+            "call": row.call,
+            "others": [other.call for other in rows if other is not row],
             "data": self._parts.put(data),
             "marks": calls.marks_of(row),
             "thumbnail": next(filter(None, drawn), None),
@@ -103,7 +108,8 @@ class TrialData:
         return {key: value for key, value in cell.items() if value}
 
     def _attempt(self, row: Row) -> Json:
-        shown = calls.shown_call(self._run, row)
+        shown = calls.without_private_parts(self._run, calls.shown_call(self._run, row))
+        is_private, is_halted = self._run.is_private(row), row.cause in HALTED
         steps = plain(list(readable(shown.steps or ())))
         for step in steps:
             step["texts"] = [(label, without_colours(text)) for label, text in step["texts"]]
@@ -112,7 +118,8 @@ class TrialData:
             "failed": list(shown.grader.failed_tests.items()),
             "output": shown.grader.output and without_colours(shown.grader.output),
         }
-        logs = ((name, kept.sha256) for name, kept in row.logs.items() if kept.bytes)
+        logs = {} if is_private else {n: kept.sha256 for n, kept in row.logs.items() if kept.bytes}
+        outputs = {} if is_halted else row.outputs
         return {
             "call": row.call,
             "verdict": row.verdict or "unscored",
@@ -131,16 +138,18 @@ class TrialData:
             "grader": grader,
             "judge": shown.judge,
             "pages": [self._page(row, page) for page in pages_of(self._run, row)],
-            "files": [(path, self._text(kept.sha256)) for path, kept in row.outputs.items()],
+            "files": [(path, self._text(kept.sha256)) for path, kept in outputs.items()],
             "reads": _reads(row.reads),
-            "context": self._context(row),
-            "logs": [(name, self._text(digest)) for name, digest in logs],
+            "context": None if is_private else self._context(row),
+            "logs": [(name, self._text(digest)) for name, digest in logs.items()],
         }
 
     def _page(self, row: Row, page: Page) -> Json:
         if page.key not in self._shared:
             self._shared[page.key] = self._parts.put(live_page(self._run, page)._asdict())
-        render = self._drawings.of(row.call, page)
+        is_withheld = any(entry.sha256 in self._run.withheld for entry in page.files.values())
+        if render := {} if is_withheld else self._drawings.of(row.call, page):
+            self.renders_shown.append(render)
         if thumbnail := render.get("thumbnail"):
             self.thumbnails.setdefault(thumbnail, row.call)
         return {"path": page.path, "render": render, "live": self._shared[page.key]}
@@ -148,9 +157,6 @@ class TrialData:
     def _context(self, row: Row) -> Reference | None:
         if not (row.context and (digest := row.context.text)):
             return None
-        if self._run.is_private(row):
-            note = "The call was halted, so it may be private. Only `show --context` has it."
-            return self._parts.put({"text": None, "note": note})
         if digest not in self._shared:
             self._hold(digest, calls.context_of(self._run, row))
         return self._shared[digest]
@@ -161,7 +167,7 @@ class TrialData:
         return self._shared[digest]
 
     def _hold(self, digest: str, text: str | None) -> None:
-        note = "The export withholds it." if text is None else None
+        note = calls.WITHHELD if text is None else None
         if text and "\0" in text:
             text, note = None, f"It is not text; see blobs/{digest}."
         elif text and len(text) > _TEXT_CHARACTERS:

@@ -1,12 +1,13 @@
 """How often each treatment reached the model and was used. No trial is left out for that."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import frozen
 
 from harness.records.lock import Lock, TreatmentKind
 from harness.records.rows import Delivery, Row
+from harness.words import counted_noun
 
 
 @frozen(kw_only=True)
@@ -53,6 +54,34 @@ def uptake(lock: Lock, rows: Iterable[Row]) -> tuple[Uptake, ...]:
         for arm in lock.arms
         if (found := seen[kind, name, arms, arm])
     )
+
+
+def cut_guides(rows: Iterable[Row]) -> Counter[tuple[str, str]]:
+    """By arm and path, the trials in which only the start of the arm's guide arrived."""
+    return Counter(
+        (row.arm, one.name)
+        for row in rows
+        for one in row.treatments
+        if row.counted and one.kind == "guide" and one.in_part
+    )
+
+
+def uptake_doubts(rows: Sequence[Row]) -> Iterator[str]:
+    """Treatments that were offered, but could hardly have their effect."""
+    for (arm, path), trials in cut_guides(rows).items():
+        yield f"{arm}: in {counted_noun(trials, 'trial')} the model got only the start of {path}."
+    served = {(row.arm, name) for row in rows for name in row.tools_used}
+    called = Counter(
+        (row.arm, one.name)
+        for row in rows
+        for one in row.treatments
+        if row.counted and one.kind == "server" and one.used and (row.arm, one.name) not in served
+    )
+    for (arm, name), trials in called.items():
+        yield (
+            f"{arm}: the server {name} was called in {counted_noun(trials, 'trial')}, and no call "
+            "of it succeeded."
+        )
 
 
 def _observed(values: Iterable[bool | None]) -> Observed:

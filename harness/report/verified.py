@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from attrs import frozen
@@ -12,7 +13,7 @@ from harness.paths import shown
 from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.report import Report
-from harness.records.rows import Row
+from harness.records.rows import Row, Verdict
 from harness.records.statements import Review, ReviewLabel, Withholdable
 from harness.store import layout
 from harness.store.folder import RunFolder
@@ -39,6 +40,11 @@ class StoredRun:
     rows: Sequence[Row]
     run_files: RunFiles
     reviews: Sequence[tuple[Review, Signer]] = ()
+
+    @cached_property
+    def verdicts_before(self) -> dict[int, Verdict | None]:
+        """Of a rescored run: each call's verdict in its parent."""
+        return {row.call: row.verdict for row in self.run_files.parent.rows}
 
     def text(self, digest: str | None) -> str | None:
         """A blob as text, or None if it is withheld."""

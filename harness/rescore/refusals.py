@@ -152,7 +152,7 @@ def _arm_pairs(
         "artifact": (bool(stated.artifact), bool(arm.artifact)),
     }
     if arm.paths_sha256:
-        pairs["executable, args, files, tools, mcp or artifact"] = (
+        pairs["executable, args, files, remove, tools, mcp or artifact"] = (
             file.paths_sha256(name),
             arm.paths_sha256,
         )

@@ -59,9 +59,7 @@ class GraderPrograms:
 
     @property
     def packages(self) -> list[Path]:
-        """The `lib` folder of each virtual environment that holds one of the programs."""
-        held = (path for path in self.files if (path.parent / "../pyvenv.cfg").is_file())
-        return sorted({path.parents[1] / "lib" for path in held})
+        return programs.packages_of(self.files)
 
     def resolved(self, command: Sequence[str], *, in_room: bool) -> tuple[list[str], list[str]]:
         """The words to launch, and what a sandbox must show for them."""

@@ -22,7 +22,7 @@ from harness.records.trajectory import TrajectoryStep
 from harness.rooms.environments import Surroundings
 from harness.runner.context import RunContext
 from harness.runner.executor import CallSpec, Coordinator
-from harness.runner.launch_files import tools_folder
+from harness.runner.launch_files import last_words_of, tools_folder
 from harness.runner.observations import from_gateway, from_plain_output, from_stream
 from harness.sandbox.capture import Capture, captured
 
@@ -54,7 +54,7 @@ class CallEvidence:
             self._adapter, name, treatments, tuple(self._arm.mcp), self._content
         )
         # A measured command has logs, and no agent whose steps they are.
-        has_steps = lock.keep.transcripts and not (lock.measure and not self._arm.provider)
+        has_steps = lock.keep.transcripts and not (lock.is_one_command and not self._arm.provider)
         self._steps = StepRecorder(context.scrubber) if has_steps else None
         self._fingerprinter: Fingerprinter | None = None
         record = self._record if self._steps else None
@@ -99,8 +99,10 @@ class CallEvidence:
             guides = (self._content(self._spec.room.files[p].sha256) for p in self._spec.loaded)
             told = (data.decode(errors="replace") for data in chain([self._spec.prompt], guides))
             taken_up = self.trace.taken_up if self.trace else None
-            seen["treatments"] = self._deliveries.result(taken_up, told)
+            perhaps = self.trace.perhaps_taken_up if self.trace else ()
+            seen["treatments"] = self._deliveries.result(taken_up, told, perhaps)
         if self._steps:
+            self._steps.add(self._last_words_of_failing_servers(places))
             seen["trajectory"] = self._kept_steps(self._steps, seen)
             seen["context"] = seen.get("context") and self._with_its_text(seen["context"])
         return seen
@@ -112,9 +114,16 @@ class CallEvidence:
             step for step in steps if not (self._arm.provider and step.kind == "request")
         )
 
+    def _last_words_of_failing_servers(self, places: Places) -> Iterator[TrajectoryStep]:
+        failing = self.trace.taken_up - self.trace.tools_used if self.trace else ()
+        for server in self._arm.mcp:
+            if server in failing and (said := last_words_of(server, places)):
+                text = f"No call of the MCP server {server} succeeded. Its stderr ends: {said}"
+                yield TrajectoryStep(kind="notice", text=text)
+
     def _kept_steps(self, steps: StepRecorder, seen: Mapping[str, Any]) -> str:
         from_gateway = self.stream is None and self._arm.provider is not None
-        if self.stream is None and not from_gateway and seen["answer"]:
+        if self.stream is None and seen["answer"] and not steps.ends_with(seen["answer"]):
             steps.add([TrajectoryStep(kind="message", text=seen["answer"], cut=seen["answer_cut"])])
         return self._coordinator.put(encode(steps.trajectory(from_gateway=from_gateway)))
 

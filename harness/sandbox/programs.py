@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -88,6 +88,12 @@ def needs(program: Path) -> set[Path]:
         else:
             shown.add(path)
     return {path for path in shown if not is_system(path)}
+
+
+def packages_of(files: Iterable[Path]) -> list[Path]:
+    """The `lib` folder of each virtual environment that holds one of these programs."""
+    held = (path for path in files if (path.parent / "../pyvenv.cfg").is_file())
+    return sorted({path.parents[1] / "lib" for path in held})
 
 
 def is_input(argument: Path) -> bool:

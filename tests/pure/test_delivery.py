@@ -76,3 +76,10 @@ def test_any_front_matter_can_be_read(junk, newline):
     assert guide.stated("name") == "a b"
     assert guide.lacks("name") is None
     assert "description" in guide.lacks("name", "description")
+
+
+def test_a_tool_belongs_to_the_server_with_the_longest_name():
+    listed = [Treatment(kind="server", name=name, arms=(name,)) for name in ("notes", "notes_v2")]
+    deliveries = Deliveries(adapter_named("opencode"), "notes_v2", listed, ["notes_v2"], None)
+    deliveries.take([], ["notes_v2_search"])
+    assert [one.offered for one in deliveries.result(set(), [])] == [False, True]

@@ -9,14 +9,15 @@ export const cases = run.cases.map(([name, arms], row) => ({
   name,
   arms: arms.map((cells, column) =>
     cells.map((cell, place) => {
-      const trial = { verdict: "missing", calls: [], marks: [], ...cell, row, column, place };
+      const trial = { verdict: "missing", others: [], marks: [], ...cell, row, column, place };
       trials.push(trial);
       return trial;
     }),
   ),
 }));
 
-const byCall = new Map(trials.flatMap((trial) => trial.calls.map((call) => [call, trial])));
+const callsOf = (trial) => [trial.call, ...trial.others].map((call) => [call, trial]);
+const byCall = new Map(trials.flatMap(callsOf));
 export const trialOf = (call) => byCall.get(Number(call));
 
 export function placeOf({ place }) {

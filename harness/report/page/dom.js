@@ -1,7 +1,8 @@
 // Whatever came from a run enters the page as a text node, never as markup.
 
 // These reorder the text around them, or do not show at all.
-const UNSEEN = /[^\P{Cc}\t\n\r]|[\u202a-\u202e\u2066-\u2069]/gu;
+const UNSEEN =
+  /[^\P{Cc}\t\n\r]|[\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
 
 export const byId = (id) => document.getElementById(id);
 

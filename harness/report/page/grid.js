@@ -108,7 +108,7 @@ function neighbour(trial, key) {
 grid.addEventListener("focusin", ({ target }) => target.trial && makeReachable(target.trial));
 grid.addEventListener("click", ({ target }) => {
   const trial = target.closest("button")?.trial;
-  if (trial?.data) choose({ call: trial.calls.at(-1) });
+  if (trial?.data) choose({ call: trial.call });
 });
 grid.addEventListener("keydown", (event) => {
   const next = event.target.trial && !event.altKey && neighbour(event.target.trial, event.key);

@@ -11,7 +11,10 @@ let current = null;
 let neighbours = {};
 let showing = 0;
 
-const attemptIn = (calls, wanted) => calls.find(({ call }) => call === wanted) ?? calls.at(-1);
+function attemptIn(calls, wanted) {
+  const counted = calls.find((one) => one.counted);
+  return calls.find(({ call }) => call === wanted) ?? counted ?? calls.at(-1);
+}
 
 function attempts({ attempts: calls, prompt, expected }, wanted) {
   const open = attemptIn(calls, wanted);
@@ -26,10 +29,10 @@ function attempts({ attempts: calls, prompt, expected }, wanted) {
 
 function answers(peers, loaded) {
   const row = (peer, number) => {
-    const answer = loaded[number]?.attempts.at(-1).answer ?? "";
+    const answer = (loaded[number] && attemptIn(loaded[number].attempts).answer) ?? "";
     const start =
       answer.slice(0, ANSWER_CHARACTERS) + (answer.length > ANSWER_CHARACTERS ? "…" : "");
-    const address = peer.data && peer !== current && addressWith({ call: peer.calls.at(-1) });
+    const address = peer.data && peer !== current && addressWith({ call: peer.call });
     const arm = isolated(run.arms[peer.column]);
     return [address ? make("a", { href: address }, arm) : arm, badges(peer), start];
   };
@@ -88,7 +91,7 @@ export async function showTrial(choice, matched) {
 
 function go(way) {
   const trial = neighbours[way];
-  if (trial) choose({ call: trial.calls.at(-1), page: pageOf(trial) > 1 && pageOf(trial) });
+  if (trial) choose({ call: trial.call, page: pageOf(trial) > 1 && pageOf(trial) });
 }
 
 for (const way of ["previous", "next"]) byId(way).addEventListener("click", () => go(way));
