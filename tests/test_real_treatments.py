@@ -210,7 +210,7 @@ def test_under_isolation_every_agent_may_do_its_work(shop, serve, cli):
 
 def test_denied_actions_are_counted_and_the_report_says_that_the_arms_differ(shop, serve):
     def script(asked):
-        calls = [asked.run("python3 -c 'print(1)'"), asked.run("rm -rf /tmp/nothing; python3 -V")]
+        calls = [asked.run("python3 -c 'print(1)'"), asked.run("rm -rf nothing; python3 -V")]
         return asked.say(calls=calls) if asked.turn == 1 else asked.say("8080")
 
     model = serve(script)

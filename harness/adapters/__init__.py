@@ -1,6 +1,6 @@
 """An adapter describes a launch, and turns a runtime's output into neutral steps.
 
-Each is one file, which is named as a plan names it and whose `ADAPTER` is the adapter.
+Each is one file or package, which is named as a plan names it and whose `ADAPTER` is the adapter.
 """
 
 import pkgutil
@@ -15,7 +15,7 @@ from harness.judge.globs import Globs
 from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
 
-_SHARED = ("base", "context", "delivery", "guides", "outside", "shell", "steps", "trace")
+_SHARED = ("base", "context", "delivery", "guides", "outside", "shell", "steps", "trace", "uses")
 _GUIDES_OF_OTHER_AGENTS = (
     *("AGENT.md", "GEMINI.md", "copilot-instructions.md"),
     *(".cursorrules", ".windsurfrules", ".clinerules"),

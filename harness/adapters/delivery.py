@@ -94,7 +94,7 @@ class Deliveries:
     def result(
         self, taken_up: Collection[str] | None, told: Iterable[str], perhaps: Collection[str] = ()
     ) -> tuple[Delivery, ...]:
-        """`taken_up` is what the stream showed in use, and `perhaps` the tools that it left open.
+        """`taken_up` is what the stream showed in use, and `perhaps` the tools that it named.
 
         `told` are the prompt and the guides.
         """

@@ -14,6 +14,7 @@ from harness import ceilings
 from harness.adapters import shell
 from harness.adapters.base import Step, Stream
 from harness.adapters.outside import Outside
+from harness.adapters.uses import Uses
 from harness.digests import sha256_text
 from harness.judge.reads import is_part, whole_forms
 from harness.judge.trees import folders_of
@@ -25,11 +26,7 @@ from harness.scrub import Scrubber
 
 _LISTERS = ("ls", "find", "tree")
 _LISTS = re.compile(r"\b(?:ls|find|tree|rg --files)\b")
-_SHOWS_A_FILE = re.compile(r"\b(?:cat|sed|head|tail|nl|awk|less|more)\b")
-_PATH_LIKE = re.compile(r"[\w./+-]+")
 _LOG_LINE_BYTES = 100_000
-# A shell's exit statuses for a program that it could not start.
-_NEVER_STARTED = (126, 127)
 _SHOW_A_PART = ("head", "tail", "sed")
 # From the attempt that shows least to the one that shows most.
 _SHOWN = (
@@ -53,11 +50,9 @@ class Subjects:
     content: Callable[[str], bytes]
     # The room's path, in each spelling that reaches it.
     rooms: Collection[str]
-    # Each way to name a tool in a command, and the tool that it names.
+    # As `Uses` takes them.
     tools: Mapping[str, str]
-    # How the names of each server's tools begin, and the server.
     servers: Mapping[str, str] = Factory(dict)
-    # Each way to name a skill, by its name or its path, and the skill's path.
     skills: Mapping[str, str] = Factory(dict)
     # The files whose reads are recorded only where there is one.
     repository: Mapping[str, Entry] = Factory(dict)
@@ -81,11 +76,7 @@ class Trace:
             path: Read(read="none", supplied_sha256=entry.sha256)
             for path, entry in subjects.files.items()
         }
-        # The tools and servers that were used with success, and with the skills, at all.
-        self.tools_used: set[str] = set()
-        self.taken_up: set[str] = set()
-        # The tools that a command named, without showing that they ran.
-        self.perhaps_taken_up: set[str] = set()
+        self.uses = Uses(tools=subjects.tools, servers=subjects.servers, skills=subjects.skills)
         self.artifact_listed = False
         self._stream = stream
         self._subjects = subjects
@@ -151,7 +142,7 @@ class Trace:
             self._undelivered.clear()
         if self._subjects.outside and (words := step.command or step.opened):
             self._named_outside |= self._subjects.outside.named_in(words)
-        is_tool = self._note_uses(step)
+        is_tool = self.uses.note(step)
         category = self._check(step)
         category = "tool" if is_tool and category != "read" else category
         if len(self.events) == ceilings.EVENTS:
@@ -167,29 +158,6 @@ class Trace:
             output_sha256=self._digest(step.output),
         )
         self.events.append(event)
-
-    def _note_uses(self, step: Step) -> bool:
-        """Whether the step is a use of one of the arm's tools or servers."""
-        subjects, succeeded = self._subjects, step.exit_code == 0
-        shows_a_file = step.opened or _SHOWS_A_FILE.search(step.command or "")
-        if succeeded and shows_a_file and (named := step.opened or step.command):
-            self.taken_up.update(path for path in subjects.skills.values() if path in named)
-        if succeeded and step.skill and step.skill in subjects.skills:
-            self.taken_up.add(subjects.skills[step.skill])
-        found = {name for p, name in subjects.servers.items() if (step.tool or "").startswith(p)}
-        self.tools_used |= found if succeeded else set()
-        if step.command and subjects.tools:
-            programs = shell.programs_run(step.command, succeeded=succeeded)
-            for program in programs.keys() & subjects.tools.keys():
-                found.add(tool := subjects.tools[program])
-                self.tools_used.update([tool] if succeeded and programs[program] else [])
-        has_ended = step.exit_code is not None or step.status == "failed"
-        if has_ended and step.status != "declined" and step.exit_code not in _NEVER_STARTED:
-            self.taken_up |= found
-        if step.command and subjects.tools and step.status != "declined":
-            words = set(_PATH_LIKE.findall(step.command))
-            self.perhaps_taken_up.update(subjects.tools[w] for w in words & subjects.tools.keys())
-        return bool(found)
 
     def _check(self, step: Step) -> Category | None:
         artifact = self._subjects.artifact

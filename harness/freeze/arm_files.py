@@ -45,7 +45,7 @@ def _pinned(file: PlanFile, arm: str, target: str, inputs: Inputs, pin_set: PinS
 
 
 def _misplaced(target: str, source: Path) -> str | None:
-    is_skill = kind_of(source.name) == "skill" and kind_of(target) is None
+    is_skill = kind_of(source.name) == "skill" and not target.lower().endswith(".md")
     if source.is_file() and (target.endswith("/") or is_skill):
         return f'this is the path of the file itself; write "{target.rstrip("/")}/{source.name}"'
     if source.is_dir() and kind_of(target):

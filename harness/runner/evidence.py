@@ -98,8 +98,8 @@ class CallEvidence:
         if self._deliveries.treatments:
             guides = (self._content(self._spec.room.files[p].sha256) for p in self._spec.loaded)
             told = (data.decode(errors="replace") for data in chain([self._spec.prompt], guides))
-            taken_up = self.trace.taken_up if self.trace else None
-            perhaps = self.trace.perhaps_taken_up if self.trace else ()
+            taken_up = self.trace.uses.taken_up if self.trace else None
+            perhaps = self.trace.uses.named if self.trace else ()
             seen["treatments"] = self._deliveries.result(taken_up, told, perhaps)
         if self._steps:
             self._steps.add(self._last_words_of_failing_servers(places))
@@ -115,7 +115,7 @@ class CallEvidence:
         )
 
     def _last_words_of_failing_servers(self, places: Places) -> Iterator[TrajectoryStep]:
-        failing = self.trace.taken_up - self.trace.tools_used if self.trace else ()
+        failing = self.trace.uses.taken_up - self.trace.uses.succeeded if self.trace else ()
         for server in self._arm.mcp:
             if server in failing and (said := last_words_of(server, places)):
                 text = f"No call of the MCP server {server} succeeded. Its stderr ends: {said}"

@@ -48,7 +48,7 @@ def from_stream(stream: Stream, trace: Trace, scrubber: Scrubber) -> dict[str, A
         "tokens_at_least": stream.tokens_at_least,
         "usd_estimate": stream.usd_estimate,
         "reads": trace.reads,
-        "tools_used": tuple(sorted(trace.tools_used)),
+        "tools_used": tuple(sorted(trace.uses.succeeded)),
         "denied": stream.denied,
         "named_outside": trace.named_outside,
         "events": tuple(trace.events),

@@ -24,7 +24,8 @@ def naming(pattern):
     "name", [name for name in adapters.NAMES if adapter_named(name).executable]
 )
 def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
-    assert naming(rf"\b{name}\b(?![\w-]*-v\d)") == {f"adapters/{name}.py"}
+    paths = naming(rf"\b{name}\b(?![\w-]*-v\d)")
+    assert {tuple(re.split("[/.]", path)[:2]) for path in paths} == {("adapters", name)}
 
 
 def test_the_core_does_not_know_its_clients():
