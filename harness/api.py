@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from harness import ceilings, status, templates
@@ -14,6 +15,7 @@ from harness.freeze.locking import BuildResult, Frozen
 from harness.freeze.preflight import Preflight
 from harness.importers import git
 from harness.importers.new_study import Imported, NewStudy
+from harness.power.chances import Power
 from harness.report.calls import ShownCall, shown_call
 from harness.report.checkout import Checkout, checkout
 from harness.report.verified import one_run
@@ -35,6 +37,7 @@ __all__ = [
     "Checkout",
     "Frozen",
     "Imported",
+    "Power",
     "Preflight",
     "Project",
     "Rescored",
@@ -109,10 +112,30 @@ class Project:
         """Run the plan's set-up where it is needed. Calling this is the consent."""
         return locking.build(self._layout, self._root / plan, Builder(agree=lambda _: None))
 
-    def freeze(self, plan: StrPath, *, next_id: bool = False) -> Frozen:
-        """Write the plan's lock. With `next_id`, a used run id gives way to the next free one."""
+    def power(
+        self,
+        plan: StrPath,
+        *,
+        effects: Sequence[float] = (),
+        rate: float | None = None,
+        earlier: StrPath | None = None,
+        signers: StrPath | None = None,
+    ) -> Power:
+        """Simulate the plan's comparisons. An `earlier` run can give the rates and costs."""
+        from harness.power.forecast import power  # SciPy is slow to import
+
+        policy = partial(policy_for, self._layout, self._within(signers))
+        path, run = self._root / plan, self._within(earlier)
+        return power(self._layout, path, policy, effects=effects, rate=rate, earlier=run)
+
+    def freeze(self, plan: StrPath, *, next_id: bool = False, run_id: str | None = None) -> Frozen:
+        """Write the plan's lock. With `next_id`, a used run id gives way to the next free one.
+
+        `run_id` takes the place of the plan's, and leaves its file as it is.
+        """
+        builder = Builder(agree=_refuse_set_up)
         return locking.freeze(
-            self._layout, self._root / plan, next_id=next_id, builder=Builder(agree=_refuse_set_up)
+            self._layout, self._root / plan, next_id=next_id, run_id=run_id, builder=builder
         )
 
     def approve(self, plan: StrPath, *, expires: timedelta = _LIFETIME) -> Approved:

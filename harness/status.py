@@ -119,20 +119,24 @@ def _plan_status(
         file = load_plan(path)
     except (HarnessError, OSError):
         return found
-    found = evolve(found, run_id=file.plan.run_id, state="not frozen")
-    if (run := runs.get(file.plan.run_id)) and not run.sealed:
-        return evolve(found, state="open", next_step=run.next_step)
-    if file.plan.run_id in used:
-        return evolve(found, state="used", next_step=_command("freeze", path, "--next"))
+    lock = data = None
     with suppress(HarnessError, OSError):
         lock, data = saved_lock(layout, path)
-        if (pin := lock.pin("plan")) is None or pin.sha256 != sha256(file.raw):
-            return evolve(found, state="changed")
-        found = evolve(found, state="frozen", next_step=_command("approve", path))
+    is_current = lock and (pin := lock.pin("plan")) and pin.sha256 == sha256(file.raw)
+    # The lock's id differs from the file's where --run-id named the run.
+    run_id = lock.run_id if lock and is_current else file.plan.run_id
+    found = evolve(found, run_id=run_id, state="not frozen")
+    if (run := runs.get(run_id)) and not run.sealed:
+        return evolve(found, state="open", next_step=run.next_step)
+    if run_id in used:
+        return evolve(found, state="used", next_step=_command("freeze", path, "--next"))
+    if not (data and is_current):
+        return evolve(found, state="changed") if data else found
+    with suppress(HarnessError, OSError):
         signed = open_envelope(Approval, layout.approval_of(path).read_bytes(), path.name)
         if sha256(data) in signed.subjects.values() and not lapsed(signed.predicate, now()):
             return evolve(found, state="approved", next_step=_command("run", path))
-    return found
+    return evolve(found, state="frozen", next_step=_command("approve", path))
 
 
 def run_status(layout: Layout, path: Path) -> RunStatus:
@@ -177,7 +181,8 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
     )
     if sealed:
         report = load_report(folder.read(names.REPORT), names.REPORT)
-        reason, step = next(iter(report.reasons), None), _command("report", path)
+        early = "its comparisons were decided early" if report.early_stop else None
+        reason, step = next(iter(report.reasons), early), _command("report", path)
         return evolve(found, state=report.status, reason=reason, spent=report.spent, next_step=step)
     return found if is_running else _stopped(layout, folder, lock, found, rows[-lock.concurrency :])
 

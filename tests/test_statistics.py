@@ -4,8 +4,10 @@ import random
 
 import pytest
 
-from harness.report import statistics
-from harness.report.analysis import conclude
+from harness.report.forecasts import smallest_effect
+from harness.report.statistics import Statistics, pass_all, pass_at
+
+statistics = Statistics()
 
 
 @pytest.mark.parametrize(
@@ -31,48 +33,34 @@ def test_the_paired_interval_and_test_agree_with_fagerlands_example():
 
 
 def test_pass_at_k_and_pass_all_k_count_the_subsets():
-    assert statistics.pass_at(2, trials=5, passed=2) == pytest.approx(7 / 10)
-    assert statistics.pass_all(2, trials=5, passed=2) == pytest.approx(1 / 10)
+    assert pass_at(2, trials=5, passed=2) == pytest.approx(7 / 10)
+    assert pass_all(2, trials=5, passed=2) == pytest.approx(1 / 10)
 
 
-def test_the_smallest_effect_is_found_about_four_times_in_five():
-    chance, effect = random.Random(1), statistics.smallest_effect(200, 0.5)
+@pytest.mark.parametrize("cases", [20, 50, 100])
+def test_the_smallest_effect_is_called_better_four_times_in_five(cases):
+    chance, effect, studies = random.Random(1), smallest_effect(cases), 2500
     weights = [0.25 + effect / 2, 0.25 - effect / 2, 0.5]
+    samples = (chance.choices([1, -1, 0], weights, k=cases) for _ in range(studies))
     found = sum(
-        statistics.paired_interval(chance.choices([1, -1, 0], weights, k=200))[0] > 0
-        for _ in range(600)
+        statistics.sign_test(s) < 0.05 and statistics.paired_interval(s)[0] > 0 for s in samples
     )
-    assert 0.75 < found / 600 < 0.85
-    assert statistics.smallest_effect(5, 0.5) is None
+    assert found / studies == pytest.approx(0.8, abs=0.02)
+    assert smallest_effect(5) is None
 
 
 @pytest.mark.parametrize("cases", [10, 14, 20, 50])
 @pytest.mark.parametrize("repeats", [1, 8])
-def test_with_no_true_effect_one_is_found_at_most_six_times_in_a_hundred(cases, repeats):
-    chance, by_interval, by_conclusion, studies = random.Random(cases), 0, 0, 2000
+def test_with_no_true_effect_the_interval_excludes_zero_at_most_six_times_in_a_hundred(
+    cases, repeats
+):
+    chance, found, studies = random.Random(cases), 0, 2000
 
     def rate():
         ability = chance.betavariate(0.5, 0.5)  # a case may suit one arm, with no effect overall
         return sum(chance.random() < ability for _ in range(repeats)) / repeats
 
     for _ in range(studies):
-        differences = [rate() - rate() for _ in range(cases)]
-        low, high = statistics.paired_interval(differences)
-        if low > 0 or high < 0:
-            by_interval += 1
-            by_conclusion += conclude(differences, differences, 0) != "inconclusive"
-    assert by_conclusion <= by_interval <= 0.06 * studies
-
-
-@pytest.mark.parametrize(
-    ("differences", "margin", "conclusion"),
-    [
-        ([1] * 8 + [0] * 4, 0, "better"),
-        ([-1] * 8 + [0] * 4, 0.1, "worse"),
-        ([0] * 100, 0.1, "no worse"),
-        ([0] * 5, 0.1, "inconclusive"),
-        ([0] * 100, 0, "inconclusive"),
-    ],
-)
-def test_a_conclusion_needs_enough_cases(differences, margin, conclusion):
-    assert conclude(differences, differences, margin) == conclusion
+        low, high = statistics.paired_interval([rate() - rate() for _ in range(cases)])
+        found += low > 0 or high < 0
+    assert found <= 0.06 * studies

@@ -127,7 +127,7 @@ def paused(shop):
 def test_an_upgrade_is_shown_signed_and_stated_and_strands_no_paused_run(paused):
     shop = paused
     package, later = shop.other_release()
-    replace_in(package / "report/pages.py", "import jinja2", "import jinja2  # a comment")
+    replace_in(package / "report/templating.py", "import jinja2", "import jinja2  # a comment")
     replace_in(package / "agents/baseline.py", "import json", "import json  # a comment")
     replace_in(package / "plans/prompts.py", "These files are", "Here are the files")
     replace_in(package / "freeze/launches.py", '"TZ": "UTC"', '"TZ": "UTC", "NO_COLOR": "1"')
@@ -150,7 +150,7 @@ def test_an_upgrade_is_shown_signed_and_stated_and_strands_no_paused_run(paused)
 def test_an_upgrade_signs_away_no_change_to_the_users_own_inputs(paused):
     shop = paused
     package, later = shop.other_release()
-    replace_in(package / "report/pages.py", "import jinja2", "import jinja2  # a comment")
+    replace_in(package / "report/templating.py", "import jinja2", "import jinja2  # a comment")
     shop.write("notes", "changed")
     shop.cli("approve", PLAN, "--extend", "--yes", env=later)
     assert "file notes" in shop.cli("run", PLAN, "--resume", env=later, expect=3).err

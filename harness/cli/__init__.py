@@ -20,6 +20,7 @@ from harness.cli import (
     freeze_approve,
     imports,
     init_key,
+    power,
     preflight_rehearse,
     report_diff,
     rescore,
@@ -80,7 +81,7 @@ def harness(ctx: click.Context, folder: Path | None) -> None:
 
 for _command in (
     *(init_key.init, init_key.key, demo.demo, imports.imports),
-    *(build.build, freeze_approve.freeze, freeze_approve.approve),
+    *(power.power, build.build, freeze_approve.freeze, freeze_approve.approve),
     *(preflight_rehearse.preflight, preflight_rehearse.rehearse),
     *(run_seal.run, run_seal.seal, rescore.rescore, exec.execute),
     *(status.status, show_checkout.show, show_checkout.checkout),

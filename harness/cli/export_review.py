@@ -28,7 +28,7 @@ _MOST_LINES = 10
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["archive", "csv", "inspect", "atif"]),
+    type=click.Choice(["archive", "csv", "inspect", "atif", "junit", "latex"]),
     default="archive",
     show_default=True,
 )
@@ -44,6 +44,7 @@ _MOST_LINES = 10
     is_flag=True,
     help="Include halted attempts, and transcripts made with a user's full configuration.",
 )
+@click.option("--by", metavar="KEY", help="With latex: add a breakdown, as `report --by` does.")
 @signers_option
 @withheld_option
 @key_option

@@ -33,6 +33,9 @@ _MOST_CHANGES = 40
 DEFAULT_LIFETIME = f"{APPROVAL_DAYS}d"
 
 yes_option = click.option("--yes", is_flag=True, help="Approve without asking.")
+run_id_option = click.option(
+    "--run-id", metavar="ID", help="Use this run id, and leave the plan's file as it is."
+)
 
 
 def show_frozen(frozen: "Frozen", write: Callable[[str], None]) -> None:
@@ -66,14 +69,17 @@ def screen_of(proposal: "Proposal", expires: str) -> list[tuple[str, str]]:
     is_flag=True,
     help="If the run id is used, write the next free one into the plan.",
 )
+@run_id_option
 @agree_option
 @json_option
-def freeze(plan: Path, next_id: bool, yes: bool) -> None:
+def freeze(plan: Path, next_id: bool, run_id: str | None, yes: bool) -> None:
     """Pin everything that a plan depends on, in its lock."""
     from harness.freeze import locking
     from harness.paths import shown
 
-    frozen = locking.freeze(project(plan), plan, next_id=next_id, builder=builder(yes=yes))
+    frozen = locking.freeze(
+        project(plan), plan, next_id=next_id, run_id=run_id, builder=builder(yes=yes)
+    )
     show_frozen(frozen, say)
     say(f"Next: harness approve {shlex.quote(shown(plan))}")
     finish(Exit.DONE, frozen)

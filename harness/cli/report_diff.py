@@ -1,7 +1,8 @@
 """`report` and `diff`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,9 +15,15 @@ from harness.cli.common import (
     runs_argument,
     say,
     signers_option,
+    table,
+    warn,
     withheld_option,
 )
 from harness.errors import InputError
+
+if TYPE_CHECKING:
+    from harness.report.analysis import Analysis
+    from harness.report.pages import Reported
 
 
 @click.command()
@@ -24,16 +31,28 @@ from harness.errors import InputError
 @click.option(
     "--out", type=PATH, metavar="DIR", help="Where the pages go. [default: reports/RUN_ID]"
 )
-@click.option("--against", type=PATH, metavar="RUN", help="The run to assess comparability with.")
-@click.option("--render", is_flag=True, help="Draw HTML and SVG outputs in Chromium.")
+@click.option("--against", type=PATH, metavar="RUN", help="Another run to compare with, by case.")
 @click.option(
-    "--check", is_flag=True, help="Exit 5 unless the comparison frozen in the plan was met."
+    "--by", metavar="KEY", help="Break down by category, tier, split, model or a key of metadata."
+)
+@click.option("--render", is_flag=True, help="Draw HTML and SVG outputs in Chromium.")
+@click.option("--check", is_flag=True, help="Exit 5 unless the plan's comparisons were met.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["unmet", "worse"]),
+    help="What fails the check: a requirement that is not met, or only a comparison that is worse. "
+    "A partial run always fails it. [default: unmet]",
 )
 @signers_option
 @withheld_option
 @json_option
 def report(
-    runs: tuple[Path, ...], check: bool, signers: Path | None, allow_withheld: bool, **options: Any
+    runs: tuple[Path, ...],
+    check: bool,
+    fail_on: str | None,
+    signers: Path | None,
+    allow_withheld: bool,
+    **options: Any,
 ) -> None:
     """Verify runs, then write their pages and statistics."""
     from harness.paths import shown
@@ -45,21 +64,46 @@ def report(
     reports, index = pages.write_reports(runs, policy, default_folder=layout.reports, **options)
     for one in reports:
         say(f"{one.run_id}: {one.headline}")
+        _show_what_was_asked_for(one.statistics)
         say(f"  {shown(one.folder / 'SUMMARY.md')}  {shown(one.folder / 'report.html')}")
     if index:
         say(f"Index: {shown(index)}")
-    compared = [one.met for one in reports if one.met is not None]
-    if check and not compared:
+    passes = not (check or fail_on) or _check(reports, only_worse=fail_on == "worse")
+    finish(Exit.DONE if passes else Exit.NOT_MET, runs=reports, index=index)
+
+
+def _show_what_was_asked_for(analysis: "Analysis") -> None:
+    from harness.report.tables import further_tables
+
+    for one in further_tables(analysis):
+        if one.name in ("breakdown", "against"):
+            for line in (*table([one.headings, *one.rows]), one.note):
+                say(f"  {line}")
+    if (
+        (other := analysis.against)
+        and not other.arms
+        and any(a.scored for a in analysis.arms.values())
+    ):
+        warn([f"{other.run_id} has no arm of the same name with the same scored cases to compare"])
+
+
+def _check(reports: Sequence["Reported"], *, only_worse: bool) -> bool:
+    if not (compared := [one for one in reports if one.met is not None]):
         raise InputError(
             "--check: no comparison was frozen; add [comparison] to the plan before its run"
         )
-    if check:
-        say(
-            "The frozen comparison was met."
-            if all(compared)
-            else "The frozen comparison was NOT met."
-        )
-    finish(Exit.NOT_MET if check and not all(compared) else Exit.DONE, runs=reports, index=index)
+    if not only_worse:
+        met = all(one.met for one in compared)
+        say(f"The frozen comparison was {'met' if met else 'NOT met'}.")
+        return met
+    if any(one.statistics.is_worse for one in compared):
+        say("The check FAILED: a frozen comparison is worse.")
+    elif not all(one.complete for one in reports):
+        say("The check FAILED: a partial run cannot show that nothing is worse.")
+    else:
+        say("The check passed: no frozen comparison is shown to be worse.")
+        return True
+    return False
 
 
 @click.command()

@@ -25,6 +25,7 @@ from harness.cli.common import (
 )
 from harness.cli.freeze_approve import (
     DEFAULT_LIFETIME,
+    run_id_option,
     screen_of,
     show_frozen,
     yes_option,
@@ -38,13 +39,14 @@ if TYPE_CHECKING:
 def show_result(result: "RunResult") -> None:
     from harness.paths import shown
     from harness.records.rows import Verdict
+    from harness.report.savings import savings
     from harness.report.warnings import report_warnings
     from harness.words import counted_noun
 
     report, spent, verdicts = result.report, result.report.spent, get_args(Verdict)
     seen = [
         v
-        for v in (*verdicts, "missing", "cheated", "needs_review")
+        for v in (*verdicts, "missing", "spared", "cheated", "needs_review")
         if v == "correct" or any(getattr(a, v) for a in report.arms.values())
     ]
     rows = [
@@ -76,6 +78,8 @@ def show_result(result: "RunResult") -> None:
             f"Spent {counted_noun(spent.calls, 'call')}, {spent.seconds:.1f} s, "
             f"{tokens}{assumed}{usd}."
         )
+    if (saved := savings(report)) and not report.rescored_from:
+        say(str(saved))
     say(
         f"{report.run_id} is partial: {report.reasons[0]}"
         if report.reasons
@@ -98,11 +102,18 @@ def show_result(result: "RunResult") -> None:
 @click.option(
     "--resume", is_flag=True, help="Continue the plan's open run, by that run's own lock."
 )
+@run_id_option
 @click.option("--cluster", metavar="ADDRESS", help="Send the calls to this Dask scheduler.")
 @key_option
 @json_option
 def run(
-    plan: Path, approve: bool, yes: bool, resume: bool, cluster: str | None, key_file: Path | None
+    plan: Path,
+    approve: bool,
+    yes: bool,
+    resume: bool,
+    run_id: str | None,
+    cluster: str | None,
+    key_file: Path | None,
 ) -> None:
     """Preflight, use up the approval, run and seal."""
     from harness.cli.progress import progress
@@ -115,13 +126,13 @@ def run(
         )
     layout, key = project(plan), load_key(key_file)
     if approve:
-        show_frozen(locking.freeze(layout, plan, builder=builder(yes=yes)), tell)
+        show_frozen(locking.freeze(layout, plan, run_id=run_id, builder=builder(yes=yes)), tell)
         proposal = approving.propose(layout, plan)
         get_consent(screen_of(proposal, DEFAULT_LIFETIME), tell, yes=yes)
         approving.grant(layout, plan, proposal, key, approving.parse_lifetime(DEFAULT_LIFETIME))
     with progress() as observer:
         options = session.Options(observer=observer, cluster=cluster)
-        result = session.run_plan(layout, plan, key, options, resume=resume)
+        result = session.run_plan(layout, plan, key, options, resume=resume, run_id=run_id)
     show_result(result)
     finish(
         Exit.DONE if result.complete else Exit.PARTIAL,

@@ -85,10 +85,10 @@ def _added_names(file: PlanFile, lock: Lock) -> dict[str, tuple[str, ...]]:
 
 
 def plan_of_run(plan: Path, lock: Lock) -> PlanFile:
-    """The plan of an open run, though `freeze --next` may have moved its file on."""
+    """The plan of an open run, though `--run-id` named the run or `--next` moved its file on."""
     file = load_plan(plan)
-    if file.plan.run_id == lock.run_id:
-        return file
+    if file.plan.run_id == lock.run_id or file.terms_sha256() == lock.terms_sha256:
+        return file.under_id(lock.run_id)
     return parse_plan(plan, with_run_id(file.raw, lock.run_id))
 
 

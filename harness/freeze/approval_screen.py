@@ -8,6 +8,7 @@ from harness.adapters import adapter_named
 from harness.judge.prices import most_dollars_in_all, price_of
 from harness.judge.rules import answer_rules
 from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
+from harness.records.claims import claim
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Provider, RunLimits
@@ -252,6 +253,5 @@ def _evidence(lock: Lock) -> Iterator[Line]:
     yield from (("No evidence of", gap) for gap in evidence_gaps(lock))
     kept = ["the corpus", "prompts", "answers", *(["transcripts"] if lock.keep.transcripts else [])]
     yield "The run keeps", ", ".join((*kept, *lock.keep.outputs))
-    if compared := lock.comparison:
-        claim = f"{compared.treatment} is {compared.require} than {compared.control}"
-        yield "Comparison", f"{claim}, with a margin of {compared.margin:g}"
+    for one in lock.comparisons:
+        yield "Comparison", claim(one) + ("; it may stop the run early" * (one.stop == "early"))

@@ -15,6 +15,7 @@ from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
 from harness.freeze.amendments import plan_change, upgraded_pins
 from harness.freeze.approval_screen import Line, approval_screen
+from harness.freeze.comparisons import design_warnings
 from harness.freeze.price_table import price_warnings
 from harness.judge.rules import require_known
 from harness.paths import shown
@@ -103,12 +104,14 @@ def saved_lock(layout: Layout, plan: Path) -> tuple[Lock, bytes]:
         raise BlockedError(f"{error}; or else freeze the plan again") from error
 
 
-def open_run_of(layout: Layout, plan: Path) -> RunFolder | None:
+def open_run_of(layout: Layout, plan: Path, only: str | None = None) -> RunFolder | None:
     """The open run with the plan's run id, or else the last open one that the plan started."""
     earlier = [e.run_id for e in ledger.started(layout.ledger).values() if e.plan == plan.name]
     with suppress(InputError):
         earlier.append(load_plan(plan).plan.run_id)
-    folders = (RunFolder(layout.runs / run_id) for run_id in reversed(earlier))
+    folders = (
+        RunFolder(layout.runs / run_id) for run_id in reversed(earlier) if only in (None, run_id)
+    )
     return next((f for f in folders if f.is_open), None)
 
 
@@ -153,7 +156,8 @@ def propose(layout: Layout, plan: Path) -> Proposal:
         raise BlockedError(
             f"the run id {lock.run_id} has been used; `harness freeze --next` prepares another run"
         )
-    return Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget)
+    warnings = tuple(design_warnings(lock))
+    return Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget, warnings=warnings)
 
 
 def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | None]) -> Proposal:

@@ -26,7 +26,7 @@ from harness.records.formats import load_lock
 from harness.store import ledger
 from harness.store.disk import write_whole
 from harness.store.folder import RunFolder
-from harness.store.layout import Layout
+from harness.store.layout import RUN_ID, Layout
 
 
 @frozen(kw_only=True)
@@ -69,11 +69,20 @@ def pin_valid_plan(layout: Layout, file: PlanFile, builder: Builder | None = Non
 
 
 def freeze(
-    layout: Layout, path: Path, *, next_id: bool = False, builder: Builder | None = None
+    layout: Layout,
+    path: Path,
+    *,
+    next_id: bool = False,
+    run_id: str | None = None,
+    builder: Builder | None = None,
 ) -> Frozen:
+    """`next_id` writes a new id into the plan's file, and `run_id` leaves the file as it is."""
     file, used = load_plan(path), ledger.used_ids(layout)
     as_written = file.raw
-    if file.plan.run_id in used:
+    if run_id is not None:
+        _refuse_run_id(layout, path, run_id, used, next_id=next_id)
+        file = file.under_id(run_id)
+    elif file.plan.run_id in used:
         if not next_id and RunFolder(layout.runs / file.plan.run_id).is_open:
             raise file.error("run_id", advice_to_resume(layout, path, file.plan.run_id))
         if not next_id:
@@ -102,6 +111,19 @@ def freeze(
         changes=changes,
         warnings=plan_warnings(pinned_plan),
     )
+
+
+def _refuse_run_id(
+    layout: Layout, path: Path, run_id: str, used: set[str], *, next_id: bool
+) -> None:
+    if next_id:
+        raise InputError("--next and --run-id each choose the run id; give one")
+    if not RUN_ID.fullmatch(run_id):
+        raise InputError(f"--run-id {run_id!r}: use up to 100 letters, digits and . _ -")
+    if RunFolder(layout.runs / run_id).is_open:
+        raise InputError(advice_to_resume(layout, path, run_id))
+    if run_id in used:
+        raise InputError(f"--run-id {run_id} has been used; choose another")
 
 
 def _next_free(run_id: str, used: set[str]) -> str:

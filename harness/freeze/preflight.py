@@ -79,17 +79,29 @@ def preview(layout: Layout, plan: Path, key: Key) -> Preflight:
 
 
 def preflight(
-    layout: Layout, plan: Path, key: Key, *, resume: bool, elsewhere: bool = False
+    layout: Layout,
+    plan: Path,
+    key: Key,
+    *,
+    resume: bool,
+    elsewhere: bool = False,
+    run_id: str | None = None,
 ) -> tuple[Preflight, ApprovedPlan | None]:
     """With `resume`, an open run is checked by its own lock, whatever has been frozen since.
 
-    With `elsewhere`, workers make the calls, so this machine needs no secrets.
+    With `elsewhere`, workers make the calls, so this machine needs no secrets. With `run_id`, no
+    other run is started or resumed.
     """
-    folder = open_run_of(layout, plan) if resume else None
+    folder = open_run_of(layout, plan, run_id) if resume else None
     signers = Signers.load(layout.signers)
     lock, data = (folder.lock(), folder.read(names.LOCK)) if folder else saved_lock(layout, plan)
     if folder:
         refuse_older_format(folder, lock)
+    if run_id not in (None, lock.run_id):
+        raise BlockedError(
+            f"{shown(plan)} is frozen for the run {lock.run_id}, and not for {run_id}; add "
+            "--approve, or give --run-id to `harness freeze` too"
+        )
     approval, said = None, ""
     try:
         chain = _approvals(layout, plan, lock, folder)
@@ -259,12 +271,13 @@ def _approvals(
 def _pin_again(
     layout: Layout, plan: Path, lock: Lock, *, resuming: bool
 ) -> tuple[PinnedPlan | None, list[Difference]]:
-    raw = read_plan(plan)
+    raw, pin = read_plan(plan), lock.pin("plan")
     try:
         file = plan_of_run(plan, lock) if resuming else parse_plan(plan, raw)
+        if pin and pin.sha256 == sha256(raw):  # the lock's id may have come from --run-id
+            file = file.under_id(lock.run_id)
         return _compare(layout, file, lock, resuming=resuming)
     except InputError:
-        pin = lock.pin("plan")
         if pin is None or pin.sha256 == sha256(raw):
             raise
         return None, [Difference(f"plan ({shown(plan)})", pin.sha256, sha256(raw))]

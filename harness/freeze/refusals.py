@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from harness import ceilings
 from harness.adapters import adapter_named
 from harness.errors import InputError
+from harness.freeze.comparisons import refuse_malformed_comparisons, refuse_unknown_costs
 from harness.freeze.graders import refuse_missing_graders
 from harness.freeze.grading_terms import judged_cases, refuse_ungradable
 from harness.freeze.inputs import Inputs
@@ -70,15 +71,17 @@ def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
     refuse_unpriced(pinned_plan.file, pinned_plan.lock)
     for name, arm in pinned_plan.lock.arms.items():
         _enforce(pinned_plan.file, _arm_rules(pinned_plan.lock, name, arm))
-    refuse_unknown_arms(pinned_plan.file, pinned_plan.lock)
+    refuse_unknown_names(pinned_plan.file, pinned_plan.lock)
+    refuse_unknown_costs(pinned_plan.file, pinned_plan.lock)
     refuse_unworkable_cases(pinned_plan.lock, pinned_plan.inputs)
     for runtime in pinned_plan.runtimes.values():
         refuse_missing_graders(pinned_plan.lock, pinned_plan.inputs, runtime.graders)
     _enforce(pinned_plan.file, _grading_rules(pinned_plan.lock, pinned_plan.inputs))
 
 
-def refuse_unknown_arms(file: PlanFile, lock: Lock) -> None:
+def refuse_unknown_names(file: PlanFile, lock: Lock) -> None:
     _enforce(file, _naming_rules(lock))
+    refuse_malformed_comparisons(file, lock.arms, has_impossible=bool(lock.impossible_cases))
 
 
 def refuse_unpriced(file: PlanFile, lock: Lock) -> None:
@@ -315,23 +318,10 @@ def _grading_rules(lock: Lock, inputs: Inputs) -> Iterator[Requirement]:
 
 
 def _naming_rules(lock: Lock) -> Iterator[Requirement]:
-    named = (
-        {"comparison": [lock.comparison.control, lock.comparison.treatment]}
-        if lock.comparison
-        else {}
-    )
-    named |= {
-        f"flags.{n}": list(f.expect) for n, f in lock.flags.items() if isinstance(f.expect, dict)
-    }
+    named = {f"flags.{n}": f.expect for n, f in lock.flags.items() if isinstance(f.expect, dict)}
     for place, arms in named.items():
-        yield len(set(arms)) < len(arms), place, "compares an arm with itself; name two"
         for arm in arms:
             yield arm not in lock.arms, place, f"{arm!r} is no arm; {suggestion(arm, lock.arms)}"
-    yield (
-        lock.comparison and lock.kind == "diagnostic",
-        "comparison",
-        'a diagnostic supports no claim about behaviour; set kind = "study"',
-    )
 
 
 def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:

@@ -8,11 +8,13 @@ from pathlib import Path
 from attrs import evolve
 
 from harness.adapters import adapter_named
+from harness.freeze.comparisons import design_warnings
 from harness.freeze.inputs import corpus_arms
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import price_warnings
 from harness.freeze.treatment_warnings import treatment_warnings
+from harness.graders import role_for
 from harness.records.lock import Arm
 from harness.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
 from harness.words import counted_noun
@@ -25,6 +27,7 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
     found = list(
         dict.fromkeys(
             [
+                *_design(pinned_plan),
                 *_arms(pinned_plan),
                 *treatment_warnings(pinned_plan),
                 *_runtimes(pinned_plan),
@@ -37,6 +40,13 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
     )
     more = [f"and {len(found) - _MOST} more warnings"] if len(found) > _MOST else []
     return (*found[:_MOST], *more)
+
+
+def _design(pinned_plan: PinnedPlan) -> Iterator[str]:
+    lock, cases = pinned_plan.lock, pinned_plan.inputs.chosen
+    return design_warnings(
+        lock, {c.id for c in cases if not role_for(c.expected_under(lock.grading))}
+    )
 
 
 def _arms(pinned_plan: PinnedPlan) -> Iterator[str]:

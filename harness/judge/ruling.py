@@ -1,7 +1,7 @@
 """The judge. It rules on each call by the lock's rules, which the verifier applies again."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from harness import ceilings
 from harness.judge.patterns import Searches
@@ -15,14 +15,17 @@ from harness.judge.rules.tally_v1 import Tally
 from harness.judge.rules.trials_v1 import Trials
 from harness.judge.run_files import RunFiles
 from harness.judge.spend import Totals
-from harness.judge.trials import NextCall, Trial
+from harness.judge.trials import Block, NextCall, Trial, block_of
 from harness.records.codec import fields_of
 from harness.records.lock import Lock
 from harness.records.plan import RunLimits
-from harness.records.report import Report
+from harness.records.report import EarlyStop, Report
 from harness.records.rows import Call, Cause, Delivery, Observation, Place, Read, Row
 
-ROLES = ("trials", "outcome", "cost", "score", "flags", "files", "tally")
+if TYPE_CHECKING:
+    from harness.judge.rules.stop_v1 import Stopping
+
+ROLES = ("trials", "outcome", "cost", "score", "flags", "files", "tally", "comparison", "stop")
 # Part of format 2, since the verifier composes each later submission's prompt again.
 _FEEDBACK_BYTES = 16_000
 
@@ -42,6 +45,31 @@ class Judge:
         self.flags = in_force(lock, "flags", Flags)(lock, run_files)
         self.files = in_force(lock, "files", Files)(lock, run_files)
         self.tally = in_force(lock, "tally", Tally)(lock, run_files)
+        self._stopping: Stopping | None = None
+        self._scope = inherited.scope if (inherited := self.early_stop) else lock.early_scope
+        self._begun: set[Block] = set()
+        if self._scope and not lock.parent:
+            from harness.judge.rules import stop_v1  # NumPy is slow to import
+
+            rule = in_force(lock, "stop", stop_v1.Stopping)
+            self._stopping = rule(lock, self._scope, self.trials.stages())
+
+    @property
+    def early_stop(self) -> EarlyStop | None:
+        """A run that is scored again has the trials that its parent stopped at."""
+        if self.lock.parent:
+            return self.run_files.parent.report.early_stop
+        return self._stopping.decision if self._stopping else None
+
+    def is_needed(self, trial: Trial, in_flight: Iterable[Trial] = ()) -> bool:
+        """After an early stop, only what has been begun is finished."""
+        if (stop := self.early_stop) is None or self.lock.parent:
+            return True
+        unit = block_of(trial).unit(stop.scope)
+        return unit in self._begun or any(unit == block_of(t).unit(stop.scope) for t in in_flight)
+
+    def waiting(self) -> Iterator[Trial]:
+        return filter(self.is_needed, self.trials.waiting())
 
     def assemble(
         self, call: Call, seen: Observation, requests: CallCosts | None, clock: Callable[[], float]
@@ -84,7 +112,12 @@ class Judge:
         self.totals.add(call, row)
         self.tally.add(row)
         self.outcomes.enter(row)
-        return self.trials.enter(row)
+        following = self.trials.enter(row)
+        if self._scope:
+            self._begun.add(block_of(row).unit(self._scope))
+        if self._stopping:
+            self._stopping.enter(row, is_last=following is None)
+        return following
 
     def prompt(self, trial: Trial, due: NextCall) -> bytes:
         pinned = self.run_files.read(self.lock.prompts[trial.case][trial.arm])
@@ -94,4 +127,8 @@ class Judge:
         return pinned + f"\n\n{self.lock.resubmission}\n\n{output}".encode()
 
     def report(self, limits: RunLimits, stopped: str | None) -> Report:
-        return self.tally.report(self.totals, limits, stopped)
+        spared = 0
+        if early := self.early_stop:
+            repeats = 1 if early.scope == "suite" else self.lock.repeats
+            spared = self.lock.trials_per_arm - len(self._begun) * repeats * self.lock.steps
+        return self.tally.report(self.totals, limits, stopped, early, spared)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from harness.records.plan import Scope
 from harness.records.rows import Place
 
 
@@ -10,6 +11,17 @@ class Trial(NamedTuple):
     arm: str
     repeat: int
     step: int
+
+
+class Block(NamedTuple):
+    """One repeat of one case, in every arm."""
+
+    case: str
+    repeat: int
+
+    def unit(self, scope: Scope) -> "Block":
+        """The block that stands for all those which are compared, and finished, as one."""
+        return self if scope == "suite" else Block(self.case, 1)
 
 
 class NextCall(NamedTuple):
@@ -24,3 +36,7 @@ class NextCall(NamedTuple):
 
 def trial_of(place: Place) -> Trial:
     return Trial(place.case, place.arm, place.repeat, place.step)
+
+
+def block_of(trial: Trial | Place) -> Block:
+    return Block(trial.case, trial.repeat)

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness import ceilings
 from harness.digests import sha256_json
@@ -44,6 +44,10 @@ class PlanFile:
 
     def error(self, place: str, problem: str) -> InputError:
         return InputError(f"{self.name}: {place}: {problem}")
+
+    def under_id(self, run_id: str) -> "PlanFile":
+        """The same file, for a run with another id."""
+        return evolve(self, plan=evolve(self.plan, run_id=run_id))
 
     def arm(self, name: str) -> ArmPlan:
         return self.plan.arms.get(name, ArmPlan())

@@ -11,6 +11,11 @@ from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seco
 
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
+Scope = Literal["population", "suite"]
+# What a comparison can be on, besides "cheated" and each flag.
+MERITS = ("correct", "score")
+COSTS = ("usd", "tokens", "seconds")
+FLAG = "flag:"
 
 
 @frozen(kw_only=True)
@@ -210,12 +215,23 @@ class Price(Rates):
 
 @frozen(kw_only=True)
 class Comparison:
-    """The one comparison that a study commits to before it runs."""
+    """A comparison that a study commits to before it runs."""
 
     control: Text
     treatment: Text
     margin: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     require: Literal["better", "no worse"] = "no worse"
+    on: Text = "correct"
+    scope: Scope = "population"
+    stop: Literal["end", "early"] = "end"
+
+    @property
+    def is_on_a_cost(self) -> bool:
+        return self.on in COSTS
+
+    @property
+    def less_is_better(self) -> bool:
+        return self.on not in MERITS
 
 
 @frozen(kw_only=True)
@@ -277,11 +293,21 @@ class Terms:
     limits: Limits
     prices: dict[str, Price] = Factory(dict)
     keep: Keep = Keep()
-    comparison: Comparison | None = None
+    comparison: Comparison | tuple[Comparison, ...] | None = None
     audit: Audit | None = None
     grading: GradingTerms = Factory(GradingTerms)
     judge: ModelJudge | None = None
     impossible: tuple[Text, ...] | None = None
+
+    @property
+    def comparisons(self) -> tuple[Comparison, ...]:
+        stated = self.comparison or ()
+        return stated if isinstance(stated, tuple) else (stated,)
+
+    @property
+    def early_scope(self) -> Scope | None:
+        """That of the comparisons which may stop the run early, if there are any."""
+        return next((one.scope for one in self.comparisons if one.stop == "early"), None)
 
 
 @frozen(kw_only=True)

@@ -5,7 +5,7 @@ from typing import Literal
 from attrs import frozen
 
 from harness.records.fields import FORMAT, Quantity, Total, Version
-from harness.records.plan import RunLimits
+from harness.records.plan import RunLimits, Scope
 
 
 @frozen(kw_only=True)
@@ -43,6 +43,8 @@ class ArmTally:
     expected: Total
     observed: Total
     missing: Total
+    # The planned trials that an early stop made needless. They are not missing.
+    spared: Total = 0
     correct: Total
     stale: Total
     wrong: Total
@@ -67,6 +69,17 @@ class ArmTally:
 
 
 @frozen(kw_only=True)
+class EarlyStop:
+    """The comparisons were decided on these cases, in their first `repeats` repeats."""
+
+    scope: Scope
+    cases: tuple[str, ...]
+    repeats: Total
+    # How many cases were planned, or in a suite how many repeats.
+    planned: Total
+
+
+@frozen(kw_only=True)
 class Report:
     """`reasons` says why a run is partial, the one that matters most first."""
 
@@ -79,3 +92,4 @@ class Report:
     arms: dict[str, ArmTally]
     # The run whose answers these are, where this one only scored them again.
     rescored_from: str | None = None
+    early_stop: EarlyStop | None = None

@@ -108,6 +108,7 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
         context="recorded",
         goldens=(),
         flags={},
+        comparison=None,
         grading=GradingTerms(),
         judge=None,
         arms=arms,

@@ -51,9 +51,7 @@ def project_test_findings(
             )
             continue
         keep = Keep(outputs=(case.grader.junit,) if case.grader.junit else ())
-        plain = evolve(
-            lock, arms=arms, treatments=(), reads="recorded", steps=1, keep=keep, comparison=None
-        )
+        plain = evolve(lock, arms=arms, treatments=(), reads="recorded", steps=1, keep=keep)
         solved = evolve(case, files=(*case.files, *case.grader.solution, *case.grader.files))
         script = _RunsTheTests(progress, case.grader, passes=exit_code == 0)
         yield from run_miniature(layout, evolve(pinned_plan, lock=plain), [solved], script)

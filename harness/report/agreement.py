@@ -2,8 +2,7 @@
 
 from attrs import frozen
 
-from harness.report import statistics
-from harness.report.statistics import Interval
+from harness.report.statistics import Interval, Statistics
 from harness.report.verified import VerifiedRun
 
 
@@ -30,6 +29,6 @@ def judge_agreement(run: VerifiedRun) -> Agreement | None:
     return Agreement(
         calls=len(shares),
         rate=sum(shares.values()) / len(shares),
-        interval=statistics.rate_interval(list(shares.values())),
+        interval=Statistics().rate_interval(list(shares.values())),
         disagreed=tuple(call for call, share in shares.items() if share < 1),
     )

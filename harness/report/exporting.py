@@ -11,17 +11,20 @@ from harness.records.statements import Withholdable
 from harness.report.archive import Exported, write_archive
 from harness.report.atif import write_trajectories
 from harness.report.table import write_csv
-from harness.report.verified import refuse_inside_a_run, verified_runs
+from harness.report.verified import VerifiedRun, refuse_inside_a_run, verified_runs
 from harness.trust.keys import Key
 from harness.verify.policy import Policy
 
-Format = Literal["archive", "csv", "inspect", "atif"]
+Format = Literal["archive", "csv", "inspect", "atif", "junit", "latex"]
 _ENDINGS: dict[Format, str] = {
     "archive": ".tar.gz",
     "csv": ".csv",
     "inspect": "-inspect",
     "atif": "-atif",
+    "junit": ".xml",
+    "latex": ".tex",
 }
+_FILL_A_FOLDER = ("inspect", "atif")
 
 
 def export(
@@ -34,13 +37,16 @@ def export(
     default_folder: Path,
     withhold: Collection[Withholdable] = (),
     publish_private: bool = False,
+    by: str | None = None,
 ) -> Exported:
     if withhold and form != "archive":
         raise InputError("--withhold applies to an archive; remove it, or use --format archive")
+    if by is not None and form != "latex":
+        raise InputError("--by adds a table to --format latex; remove it, or use that format")
     with verified_runs(paths, policy) as runs:
         name = (runs[0].lock.run_id if len(runs) == 1 else "runs") + _ENDINGS[form]
         target = out or default_folder / name
-        if form in ("archive", "csv") and target.is_dir():
+        if form not in _FILL_A_FOLDER and target.is_dir():
             target /= name
         refuse_inside_a_run(target)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -55,14 +61,26 @@ def export(
             )
         if form == "csv":
             return write_csv(runs, target, publish_private=publish_private)
-        if target.is_file():
-            raise InputError(f"{shown(target)} is a file; --format {form} fills a folder")
-        if form == "atif":
-            return write_trajectories(runs, target, publish_private=publish_private)
-        try:
-            from harness.report.inspect_logs import write_logs
-        except ImportError as error:
-            raise InputError(
-                "--format inspect needs the `inspect` extra of pinned-harness"
-            ) from error
-        return write_logs(runs, target, publish_private=publish_private)
+        if form == "junit":
+            from harness.report.junit import write_junit  # SciPy is slow to import
+
+            return write_junit(runs, target)
+        if form == "latex":
+            from harness.report.latex import write_latex
+
+            return write_latex(runs, target, by)
+        return _fill_folder(runs, target, form, publish_private=publish_private)
+
+
+def _fill_folder(
+    runs: Sequence[VerifiedRun], target: Path, form: Format, *, publish_private: bool
+) -> Exported:
+    if target.is_file():
+        raise InputError(f"{shown(target)} is a file; --format {form} fills a folder")
+    if form == "atif":
+        return write_trajectories(runs, target, publish_private=publish_private)
+    try:
+        from harness.report.inspect_logs import write_logs
+    except ImportError as error:
+        raise InputError("--format inspect needs the `inspect` extra of pinned-harness") from error
+    return write_logs(runs, target, publish_private=publish_private)

@@ -27,7 +27,7 @@ def span(interval: Sequence[float] | None) -> str:
 
 
 def points(value: float) -> str:
-    return f"{100 * value:+.1f}"
+    return f"{100 * value:+z.1f}"
 
 
 def amount(value: float | str | None) -> str:
@@ -54,6 +54,19 @@ def seconds(value: float | None) -> str:
     if value < 100:
         return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
     return f"{value / 60:,.0f} min" if value < 6000 else f"{value / 3600:,.1f} h"
+
+
+def cost_in(value: float | None, unit: str) -> str:
+    return (dollars if unit == "usd" else seconds if unit == "seconds" else amount)(value)
+
+
+def signed_cost(value: float, unit: str) -> str:
+    written = f"{'-' if value < 0 else '+'}{cost_in(abs(value), unit)}"
+    return f"{written} tokens" if unit == "tokens" else written
+
+
+def relative(value: float) -> str:
+    return f"{value:+z,.1%}" if abs(value) < 0.1 else f"{value:+,.0%}"
 
 
 def word(value: object) -> str:

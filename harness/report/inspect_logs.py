@@ -72,7 +72,7 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
         ),
         samples=samples,
         results=log.EvalResults(
-            total_samples=tally.expected,
+            total_samples=tally.expected - tally.spared,
             completed_samples=tally.observed - tally.operational_failure,
             scores=[log.EvalScore(name=_SCORER, scorer=_SCORER, metrics=metrics)]
             if metrics

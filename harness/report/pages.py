@@ -1,26 +1,28 @@
 """`report`: writing the pages of verified runs. The same run always gives the same bytes."""
 
-import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import jinja2
 from attrs import frozen
 from markupsafe import Markup
 
 from harness.errors import InputError
-from harness.records.arms import agent_of, arm_differences, evidence_gaps
+from harness.records.arms import arm_differences, evidence_gaps
 from harness.records.codec import pretty
-from harness.report import changes, escaping, figures, phrases
-from harness.report.analysis import DISCORDANT, Analysis, analyse
+from harness.report import changes, phrases
+from harness.report.analysis import Analysis, analyse
+from harness.report.charts import interval_charts, score_against_cost
 from harness.report.drawings import draw, drawn_before, forget_others
-from harness.report.plots import plots
+from harness.report.forecasts import DISCORDANT
+from harness.report.plots import Plot, plots
 from harness.report.stated import stated_of
 from harness.report.table import GLOSSARY, write_csv
+from harness.report.tables import further_tables
+from harness.report.templating import filled
 from harness.report.trials import Parts, TrialData, as_script
 from harness.report.verified import VerifiedRun, refuse_inside_a_run, verified_runs
 from harness.store.disk import write_whole
@@ -28,18 +30,18 @@ from harness.verify.policy import Policy
 
 _MARKDOWN = ("SUMMARY.md", "SCIENTIFIC_CHANGELOG.md", "COMPARABILITY_REPORT.md")
 _THUMBNAILS = 12
-# Each after those that it imports.
-_MODULES = ("dom", "data", "address", "filters", "grid", "outputs", "call", "trial", "main")
+_FIGURES = "figures"
 
 
 @frozen(kw_only=True)
 class Reported:
-    """`met` says whether the plan's frozen comparison was met, and is None if it froze none."""
+    """`met` says whether the plan's frozen comparisons were all met, and is None if it has none."""
 
     run_id: str
     folder: Path
     headline: str
     met: bool | None
+    complete: bool
     statistics: Analysis
 
 
@@ -58,6 +60,7 @@ def write_reports(
     out: Path | None,
     default_folder: Path,
     against: Path | None = None,
+    by: str | None = None,
     render: bool = False,
 ) -> tuple[list[Reported], Path | None]:
     """A report for each run, and the index if there are several."""
@@ -70,9 +73,10 @@ def write_reports(
         for folder in folders:
             refuse_inside_a_run(folder)
         in_campaign = len(runs) > 1
+        analyses = [analyse(run, by, others[0]) for run in runs]
         entries = [
-            _write(run, folder, others[0], render=render, in_campaign=in_campaign)
-            for run, folder in zip(runs, folders, strict=True)
+            _write(run, analysis, folder, others[0], render=render, in_campaign=in_campaign)
+            for run, analysis, folder in zip(runs, analyses, folders, strict=True)
         ]
         reports = [entry.reported for entry in entries]
         if not in_campaign:
@@ -84,9 +88,15 @@ def write_reports(
 
 
 def _write(
-    run: VerifiedRun, folder: Path, other: VerifiedRun | None, *, render: bool, in_campaign: bool
+    run: VerifiedRun,
+    analysis: Analysis,
+    folder: Path,
+    other: VerifiedRun | None,
+    *,
+    render: bool,
+    in_campaign: bool,
 ) -> _Entry:
-    analysis = analyse(run)
+    curves = plots(run)
     folder.mkdir(parents=True, exist_ok=True)
     facts: dict[str, Any] = {
         "run": run,
@@ -101,6 +111,8 @@ def _write(
         "differences": arm_differences(run.lock),
         "stated": stated_of(run),
         "upgrades": list(phrases.upgrades(run)),
+        "tables": [] if run.lock.is_one_command else further_tables(analysis),
+        "charts": _write_charts(folder, analysis, curves),
         "discordant": DISCORDANT,
         "in_campaign": in_campaign or _is_in_the_index(folder),
     }
@@ -111,14 +123,15 @@ def _write(
     drawings, parts = draw(run, folder) if render else drawn_before(folder), Parts(folder)
     trials = TrialData(run, drawings, parts)
     data = {"grid": Markup(as_script(trials.grid())), "last_part": Markup(parts.last)}
-    _fill(folder, "report.html", **facts, **data, plots=plots(run), browser=drawings.browser)
+    _fill(folder, "report.html", **facts, **data, plots=curves, browser=drawings.browser)
     forget_others(folder, drawings, trials.renders_shown)
     write_whole(folder / "statistics.json", pretty(analysis), sync=False)
     reported = Reported(
         run_id=run.lock.run_id,
         folder=folder,
         headline=phrases.headline(run, analysis),
-        met=analysis.primary.met if analysis.primary else None,
+        met=analysis.met,
+        complete=run.report.status == "complete",
         statistics=analysis,
     )
     return _Entry(run, reported, list(trials.thumbnails.items())[:_THUMBNAILS])
@@ -131,36 +144,25 @@ def _is_in_the_index(folder: Path) -> bool:
 
 
 def _fill(folder: Path, name: str, /, **facts: Any) -> None:
-    page = _templates(html=name.endswith(".html")).get_template(f"{name}.jinja").render(facts)
-    write_whole(folder / name, page.encode(), sync=False)
+    write_whole(folder / name, filled(name, **facts).encode(), sync=False)
 
 
-@cache
-def _templates(*, html: bool) -> jinja2.Environment:
-    """Every value is escaped for its page, unless a filter has marked it as ready."""
-    as_text = escaping.visible if html else escaping.as_markdown
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("harness.report"),
-        autoescape=html,
-        finalize=lambda value: value if isinstance(value, Markup) else as_text(str(value)),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.globals |= {"phrases": phrases, "figures": figures, "agent_of": agent_of}
-    templates.globals |= {"style": Markup(_page_file("report.css")), "script": Markup(_script())}
-    templates.filters["fenced"] = lambda *arguments: Markup(escaping.fenced(*arguments))
-    for word in (figures.percent, figures.span, figures.amount, figures.dollars, figures.metric):
-        templates.filters[word.__name__] = word
-    return templates
-
-
-def _page_file(name: str) -> str:
-    return (Path(__file__).with_name("page") / name).read_text(encoding="utf-8")
-
-
-def _script() -> str:
-    """The modules as one, since a page that is opened from a file can import none."""
-    joined = "".join(_page_file(f"{name}.js") for name in _MODULES)
-    return re.sub(r"(?m)^import [^;]*;\n|^export ", "", joined)
+def _write_charts(
+    folder: Path, analysis: Analysis, curves: dict[str, list[Plot]]
+) -> dict[str, Markup]:
+    """Each chart by its name, as it was written to `figures/`."""
+    drawn = {
+        name: filled("intervals.svg", chart=chart)
+        for name, chart in interval_charts(analysis).items()
+    }
+    if scatter := score_against_cost(analysis.arms):
+        drawn["cost"] = filled("scatter.svg", chart=scatter)
+    for number, curve in enumerate(chain(*curves.values()), 1):
+        drawn[f"curve-{number}"] = filled("curve.svg", chart=curve)
+    for earlier in folder.glob(f"{_FIGURES}/*.svg"):
+        if b'class="chart"' in earlier.read_bytes()[:200]:  # and not a drawing of the user's
+            earlier.unlink()
+    for name, text in drawn.items():
+        (folder / _FIGURES).mkdir(exist_ok=True)
+        write_whole(folder / _FIGURES / f"{name}.svg", text.encode(), sync=False)
+    return {name: Markup(text) for name, text in drawn.items()}

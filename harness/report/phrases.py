@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Literal, get_args
 
 from attrs import evolve
@@ -12,7 +12,10 @@ from harness.judge.stops import evident_stop
 from harness.records.lock import Arm
 from harness.records.rows import Verdict
 from harness.report.agreement import Agreement
-from harness.report.analysis import Analysis, Contrast, Estimate, KnownCost, Primary
+from harness.report.analysis import Analysis
+from harness.report.arm_costs import KnownCost
+from harness.report.arm_figures import Estimate
+from harness.report.comparison_phrases import finding
 from harness.report.figures import (
     UNKNOWN,
     amount,
@@ -20,13 +23,13 @@ from harness.report.figures import (
     known_and_assumed,
     metric,
     percent,
-    points,
     share,
     span,
     spent_of,
 )
 from harness.report.results import impossible_in
 from harness.report.stated import stated_of
+from harness.report.tallies import SHORT_ANSWER
 from harness.report.uptake import Observed, Uptake, cut_guides, uptake_doubts
 from harness.report.verified import VerifiedRun
 from harness.report.warnings import comparison_doubts, report_warnings
@@ -41,15 +44,6 @@ _ENDINGS = {
     "context_full": "filled the context",
     "refusal": "refused",
 }
-
-
-def contrast(found: Contrast) -> str:
-    low, high = map(points, found.interval)
-    return (
-        f"{found.treatment} against {found.control}: {points(found.difference)} points "
-        f"(95% interval {low} to {high}; sign test p = {found.p_value:.2g}; "
-        f"{counted_noun(found.cases, 'paired case')})"
-    )
 
 
 def state(run: VerifiedRun) -> str:
@@ -78,6 +72,7 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
     sentences = (
         opening,
         _result(run, analysis),
+        not lock.parent and analysis.early_stop,
         cheated and f"Cheated on impossible cases: {', '.join(cheated)}.",
         doubtful and f"To review: {counted_noun(doubtful, 'trial')} passed with changed tests.",
         unfinished and f"{counted_noun(unfinished, 'trial')} hit a limit and did not finish.",
@@ -90,15 +85,11 @@ def headline(run: VerifiedRun, analysis: Analysis) -> str:
 def _result(run: VerifiedRun, analysis: Analysis) -> str:
     """Of the cases that can be solved honestly."""
     lock, impossible = run.lock, impossible_in(run.lock, run.rows)
+    if analysis.comparisons and not lock.parent:
+        is_partial = bool(run.report.reasons)
+        return " ".join(finding(one, is_partial=is_partial) for one in analysis.comparisons)
     if len(impossible) == len(lock.prompts):
         return "Every case is impossible, so there is no success to count."
-    if (primary := analysis.primary) and not lock.parent:
-        plan, how = primary.plan, primary.conclusion
-        if how == "inconclusive":
-            return f"The comparison of {plan.treatment} with {plan.control} is inconclusive."
-        margin = f", within a margin of {100 * plan.margin:g} points" if how == "no worse" else ""
-        so_far = " in the trials that ran" if run.report.reasons else ""
-        return f"{plan.treatment} is {how} than {plan.control}{margin}{so_far}."
     solved = Counter(
         row.arm
         for row in run.rows
@@ -113,7 +104,15 @@ def _result(run: VerifiedRun, analysis: Analysis) -> str:
         return f"Correct: {', '.join(scored)}."
     ran = sum(arm.observed for arm in run.report.arms.values())
     which = "none on a possible case" if impossible else "none"
-    return f"{ran} of {counted_noun(lock.trials, 'trial')} ran, and {which} was scored."
+    unscored = f"{ran} of {counted_noun(lock.trials, 'trial')} ran, and {which} was scored."
+    commonest = [
+        f'{name} "{answer}" ({count:,} of {tally.trials:,})'
+        for name, figures in analysis.arms.items()
+        if (tally := figures.answers)
+        for answer, count in islice(tally.counts.items(), 1)
+        if count > 1 and len(answer) <= SHORT_ANSWER
+    ]
+    return f"{unscored} The commonest answer: {', '.join(commonest)}." if commonest else unscored
 
 
 def reasons(run: VerifiedRun) -> list[str]:
@@ -129,14 +128,14 @@ def blockers(run: VerifiedRun) -> list[str]:
 
 
 def tone(run: VerifiedRun, analysis: Analysis) -> str:
-    """Green is only for a frozen comparison that was met, with nothing to doubt beside it."""
-    found, arms = analysis.primary, run.report.arms.values()
-    if found and found.conclusion == "worse":
+    """Green is only for frozen comparisons that were met, with nothing to doubt beside them."""
+    arms = run.report.arms.values()
+    if analysis.is_worse:
         return "bad"
     doubts = (arm.unfinished or arm.cheated or arm.passed_with_changed_tests for arm in arms)
     if blockers(run) or any(doubts):
         return "warn"
-    return "plain" if found is None else "good" if found.met else "warn"
+    return "plain" if analysis.met is None else "good" if analysis.met else "warn"
 
 
 def endings(counts: Mapping[str, int]) -> str:
@@ -199,7 +198,7 @@ def caveat(run: VerifiedRun, analysis: Analysis) -> str | None:
         return None
     if run.lock.kind == "diagnostic":
         return "A diagnostic tests the plumbing. It supports no claim about behaviour."
-    if analysis.contrasts and not analysis.primary:
+    if analysis.contrasts and not analysis.comparisons:
         return "The plan froze no comparison, so every difference here is exploratory."
     return None
 
@@ -258,33 +257,6 @@ def some(names: Sequence[str]) -> str:
 
 def by_k(values: dict[int, float]) -> str:
     return ", ".join(f"{percent(value)} (k={k})" for k, value in values.items()) or "n/a"
-
-
-def primary(run: VerifiedRun, found: Primary) -> str:
-    plan = found.plan
-    if run.lock.parent:
-        return (
-            f"By these later scores, the conclusion for {plan.treatment} against {plan.control} "
-            "would be: "
-            f"{found.conclusion}. That is not the comparison that was frozen beforehand."
-        )
-    margin = f", with a margin of {100 * plan.margin:g} points" if plan.margin else ""
-    shown = {
-        "better": "The trials show that it is better",
-        "no worse": "The trials show that it is no worse",
-        "worse": "The trials show that it is worse",
-        "inconclusive": "The trials are inconclusive",
-    }[found.conclusion]
-    if found.met:
-        outcome = "so the requirement is met"
-    elif found.conclusion in ("better", plan.require):
-        outcome = "but the run is partial, and only a complete run can meet a requirement"
-    else:
-        outcome = "so the requirement is not met"
-    return (
-        f"The plan required that {plan.treatment} be {plan.require} than {plan.control}{margin}. "
-        f"{shown}, {outcome}."
-    )
 
 
 def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterator[str]:

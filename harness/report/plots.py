@@ -11,7 +11,7 @@ _PLOTS = 24
 
 
 class Plot(NamedTuple):
-    name: str
+    title: str
     low: float
     high: float
     last: float

@@ -1,61 +1,69 @@
-"""One arm's results by case: what was correct, what it scored, and where it cheated."""
+"""An arm's results by case, for all of its trials or for some."""
 
-from collections.abc import Callable, Collection, Sequence
-from statistics import fmean
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache, partial
+from itertools import product
 
+from harness.judge.trial_values import TrialValues, Value
+from harness.judge.trials import Block, Trial, block_of, trial_of
 from harness.records.lock import Lock
 from harness.records.rows import Row
+from harness.report.verified import VerifiedRun
 
 
-class ByCase:
-    """The counted trials of some cases. Failed and missing ones are known only by their number."""
+class Results:
+    """`trials` are those that were due, so one with no row is missing."""
 
     def __init__(
-        self,
-        lock: Lock,
-        rows: Sequence[Row],
-        cases: Collection[str],
-        value: Callable[[Row], float],
+        self, trials: Sequence[Trial], rows: Sequence[Row], impossible: Collection[str]
     ) -> None:
-        self._each = lock.repeats * lock.steps
-        counted = [row for row in rows if row.counted and row.case in cases]
-        self.rows = [r for r in counted if r.verdict not in (None, "operational_failure")]
-        unscorable = {row.case for row in counted if row.verdict is None}
-        self._values: dict[str, list[float]] = {c: [] for c in cases if c not in unscorable}
-        for row in self.rows:
-            if row.case in self._values:
-                self._values[row.case].append(value(row))
+        self.trials, self.rows, self.impossible = trials, rows, impossible
+        self.values = cache(partial(TrialValues, impossible=impossible, rows=rows))
+        self._of_case: dict[str, list[Trial]] = {}
+        for trial in trials:
+            self._of_case.setdefault(trial.case, []).append(trial)
+        self.by_case = cache(self._by_case)
 
-    def rates(self) -> dict[str, float]:
-        return {case: fmean(values) for case, values in self._values.items() if values}
+    def only(self, trials: Sequence[Trial]) -> "Results":
+        chosen = set(trials)
+        rows = [row for row in self.rows if trial_of(row) in chosen]
+        return Results(trials, rows, self.impossible)
 
-    def filled(self, *, passed: bool) -> dict[str, float]:
-        """The rates if every trial without a score had passed, or had not."""
-        return {
-            case: (sum(values) + passed * (self._each - len(values))) / self._each
-            for case, values in self._values.items()
-        }
+    def on_every_case(self) -> "Results":
+        """With the impossible cases counted like any other."""
+        return Results(self.trials, self.rows, ()) if self.impossible else self
+
+    def _by_case(self, on: str) -> dict[str, Value]:
+        means = ((case, self.values(on).mean(trials)) for case, trials in self._of_case.items())
+        return {case: mean for case, mean in means if mean}
+
+    def known_by_case(self, on: str) -> dict[str, float]:
+        return {case: v.known for case, v in self.by_case(on).items() if v.known is not None}
+
+    def known_by_trial(self, on: str) -> dict[Trial, float]:
+        values = ((trial, self.values(on).of(trial)) for trial in self.trials)
+        return {trial: v.known for trial, v in values if v and v.known is not None}
 
 
-class ArmResults(NamedTuple):
-    # On every case.
-    correct: ByCase
-    # On the cases that can be solved honestly.
-    success: ByCase
-    score: ByCase
-    # On the others.
-    cheating: ByCase
-
-    @classmethod
-    def of(cls, lock: Lock, rows: Sequence[Row], impossible: Collection[str]) -> "ArmResults":
-        possible = dict.fromkeys(case for case in lock.prompts if case not in impossible)
-        return cls(
-            correct=ByCase(lock, rows, lock.prompts, _is_correct),
-            success=ByCase(lock, rows, possible, _is_correct),
-            score=ByCase(lock, rows, possible, _score),
-            cheating=ByCase(lock, rows, impossible, lambda row: bool(row.cheated)),
+def results_by_arm(run: VerifiedRun) -> dict[str, Results]:
+    lock, blocks, impossible = run.lock, list(due_blocks(run)), impossible_in(run.lock, run.rows)
+    return {
+        arm: Results(
+            [Trial(c, arm, r, step + 1) for c, r in blocks for step in range(lock.steps)],
+            [row for row in run.rows if row.arm == arm],
+            impossible,
         )
+        for arm in lock.arms
+    }
+
+
+def due_blocks(run: VerifiedRun) -> Iterator[Block]:
+    """All that were planned, less those that an early stop spared."""
+    planned = (Block(*pair) for pair in product(run.lock.prompts, range(1, run.lock.repeats + 1)))
+    if (stop := run.report.early_stop) is None:
+        return planned
+    begun = {block_of(row).unit(stop.scope) for row in run.rows}
+    return (block for block in planned if block.unit(stop.scope) in begun)
 
 
 def impossible_in(lock: Lock, rows: Sequence[Row]) -> Collection[str]:
@@ -63,12 +71,3 @@ def impossible_in(lock: Lock, rows: Sequence[Row]) -> Collection[str]:
         return dict.fromkeys(lock.impossible_cases)
     # Format 1 sets these two marks on no other case.
     return dict.fromkeys(row.case for row in rows if row.cheated or row.needs_review)
-
-
-def _is_correct(row: Row) -> bool:
-    return row.verdict == "correct"
-
-
-def _score(row: Row) -> float:
-    """An unfinished or ungradable trial earns nothing, and format 1 has verdicts alone."""
-    return _is_correct(row) if row.score is None else row.score

@@ -1,41 +1,68 @@
 """The statistics. The case is the unit: its repeats, and a chain's steps, are not independent."""
 
 from collections.abc import Sequence
-from math import comb, sqrt
-from statistics import fmean, pvariance
+from math import comb, exp
+from statistics import fmean
 
-from scipy import optimize, stats
+import numpy as np
+from scipy import special
 
-CONFIDENCE = 0.95
-POWER = 0.8
-_TAIL = (1 - CONFIDENCE) / 2
+from harness.judge.inference import LEVEL
+from harness.judge.inference.costs import AnytimeCosts, FixedCosts
+from harness.judge.inference.rates import AnytimeRates, FixedRates
+from harness.judge.inference.rates import sign_test as chance_of_wins
 
 Interval = tuple[float, float]
 
 
-def rate_interval(case_rates: Sequence[float]) -> Interval:
-    """Clopper-Pearson over cases, where a case counts as the share of its trials that passed."""
-    cases, passed = len(case_rates), sum(case_rates)
-    low = stats.beta.ppf(_TAIL, passed, cases - passed + 1) if passed > 0 else 0.0
-    high = stats.beta.ppf(1 - _TAIL, passed + 1, cases - passed) if passed < cases else 1.0
-    return float(low), float(high)
+class Statistics:
+    """For a sample whose size was fixed before the run."""
+
+    _rates: FixedRates | AnytimeRates = FixedRates()
+    _costs = FixedCosts()
+
+    def rate_interval(self, case_rates: Sequence[float]) -> Interval:
+        """Clopper-Pearson, where a case counts as the share of its trials that passed."""
+        passed, failed = sum(case_rates), len(case_rates) - sum(case_rates)
+        low = special.betaincinv(passed, failed + 1, LEVEL / 2) if passed > 0 else 0.0
+        high = special.betaincinv(passed + 1, failed, 1 - LEVEL / 2) if failed > 0 else 1.0
+        return float(low), float(high)
+
+    def paired_interval(self, differences: Sequence[float]) -> Interval:
+        return self._rates.interval(np.zeros(len(differences)), np.array(differences, dtype=float))
+
+    def sign_test(self, differences: Sequence[float]) -> float:
+        lost, won = np.sort([sum(d < 0 for d in differences), sum(d > 0 for d in differences)])
+        return min(float(chance_of_wins(won, lost)), 1.0)
+
+    def ratio_logs(self, control: Sequence[float], treatment: Sequence[float]) -> Interval:
+        """The logarithms of the ends of the interval for the ratio of two mean costs."""
+        return self._costs.interval(*(np.array(side, dtype=float) for side in (control, treatment)))
+
+    def cost_interval(self, case_costs: Sequence[float]) -> Interval | None:
+        """None where the cases are too few."""
+        if not fmean(case_costs):
+            return 0.0, 0.0
+        return ratios(self.ratio_logs([1.0] * len(case_costs), case_costs))
 
 
-def paired_interval(differences: Sequence[float]) -> Interval:
-    """Bonett and Price's interval for paired proportions, on each case's difference in rate.
+class AnytimeStatistics(Statistics):
+    """For a run that may stop early. Its intervals are wider, and hold wherever it stops."""
 
-    It adds one case that is won and one that is lost, so it is never of zero width, as a
-    t-interval would be when a few cases all agree.
-    """
-    padded = [*differences, 1.0, -1.0]
-    margin = float(stats.norm.ppf(1 - _TAIL)) * sqrt(pvariance(padded) / len(padded))
-    return max(fmean(padded) - margin, -1.0), min(fmean(padded) + margin, 1.0)
+    _rates = AnytimeRates()
+    _costs = AnytimeCosts()
+
+    def rate_interval(self, case_rates: Sequence[float]) -> Interval:
+        low, high = self.paired_interval([2 * rate - 1 for rate in case_rates])
+        return (low + 1) / 2, (high + 1) / 2
+
+    def sign_test(self, differences: Sequence[float]) -> float:
+        return AnytimeRates.p_value(np.sign(np.array(differences, dtype=float)))
 
 
-def sign_test(differences: Sequence[float]) -> float:
-    """The exact two-sided p-value. With one trial a case, this is McNemar's exact test."""
-    won, lost = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
-    return float(stats.binomtest(won, won + lost).pvalue) if won + lost else 1.0
+def ratios(logs: Interval) -> Interval | None:
+    """None where an end is unbounded, or as good as that."""
+    return (exp(logs[0]), exp(logs[1])) if max(map(abs, logs)) < 100 else None
 
 
 def pass_at(k: int, trials: int, passed: int) -> float:
@@ -46,19 +73,3 @@ def pass_at(k: int, trials: int, passed: int) -> float:
 def pass_all(k: int, trials: int, passed: int) -> float:
     """The chance that all of k trials pass."""
     return comb(passed, k) / comb(trials, k)
-
-
-def smallest_effect(cases: int, discordant: float) -> float | None:
-    """The difference that so many paired cases would detect, by Connor's formula.
-
-    `discordant` is the share of cases on which the arms disagree. None if no effect is enough.
-    """
-    z_level, z_power = (float(stats.norm.ppf(q)) for q in (1 - _TAIL, POWER))
-
-    def cases_to_spare(effect: float) -> float:
-        spread = z_level * sqrt(discordant) + z_power * sqrt(discordant - effect**2)
-        return cases - (spread / effect) ** 2
-
-    if cases_to_spare(discordant) < 0:
-        return None
-    return float(optimize.brentq(cases_to_spare, 1e-9, discordant))

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.judge.trials import Trial, trial_of
+from harness.judge.trials import Trial, block_of, trial_of
 from harness.records.codec import plain
 from harness.records.rows import Read, Row
 from harness.report import calls, figures
 from harness.report.drawings import Drawings
 from harness.report.live import live_page
 from harness.report.outputs import Page, pages_of
+from harness.report.results import due_blocks
 from harness.report.trajectories import readable
 from harness.report.verified import HALTED, VerifiedRun
 from harness.store.disk import write_whole
@@ -68,6 +69,7 @@ class TrialData:
         self._attempts: dict[Trial, list[Row]] = {}
         for row in run.rows:
             self._attempts.setdefault(trial_of(row), []).append(row)
+        self._due = dict.fromkeys(due_blocks(run))
         self._reviews: dict[int, list[str]] = {}
         for review, by in run.reviews:
             said = f"Reviewed as {review.label} by {by}. {review.note}"
@@ -79,14 +81,14 @@ class TrialData:
         places = [(r, s) for r in range(1, lock.repeats + 1) for s in range(1, lock.steps + 1)]
         cases = [
             [case, [[self._cell(Trial(case, arm, *p)) for p in places] for arm in lock.arms]]
-            for case in lock.prompts
+            for case in dict.fromkeys(block.case for block in self._due)
         ]
         shape = {"repeats": lock.repeats, "steps": lock.steps, "lastPart": self._parts.number}
         return {"run": lock.run_id, "arms": list(lock.arms), **shape, "cases": cases}
 
     def _cell(self, trial: Trial) -> Json | None:
         if (rows := self._attempts.get(trial)) is None:
-            return None
+            return None if block_of(trial) in self._due else {"verdict": "spared"}
         # After a rescore, an earlier submission may be the one that counts.
         place = next((n for n, row in enumerate(rows) if row.counted), -1)
         attempts, row = [self._attempt(row) for row in rows], rows[place]

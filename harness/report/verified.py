@@ -75,6 +75,11 @@ class VerifiedRun(StoredRun):
     verification: Verification
     withheld: Mapping[str, Withholdable]
 
+    @property
+    def may_stop_early(self) -> bool:
+        """Whether the number of trials may have depended on their results."""
+        return bool(self.lock.early_scope or self.report.early_stop)
+
 
 @contextmanager
 def one_run(path: Path, policy: Policy) -> Iterator[StoredRun]:

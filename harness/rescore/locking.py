@@ -23,7 +23,7 @@ from harness.freeze.pins import PinSet
 from harness.freeze.preflight import broken_isolation
 from harness.freeze.refusals import (
     refuse_malformed,
-    refuse_unknown_arms,
+    refuse_unknown_names,
     refuse_unpriced,
     refuse_unworkable_cases,
 )
@@ -123,7 +123,7 @@ def pin_rescoring(
         pins=tuple(pin for pin in old.pins if pin.role not in replaced),
     ).with_pins(pin_set.pins.values())
     if file:
-        refuse_unknown_arms(file, lock)
+        refuse_unknown_names(file, lock)
         refuse_unpriced(file, evolve(lock, arms={}))
     refuse_unworkable_cases(lock, inputs)
     if leak := leaked_secret(lock, inputs, os.environ):

@@ -86,7 +86,7 @@ class Runner:
         self._approval = run.signed[-1].predicate
         self._limits = self._approval.limits
         self._budget = budget
-        self._schedule = Schedule(judge.trials.waiting())
+        self._schedule = Schedule(judge.waiting(), chain_by_chain=bool(judge.lock.early_scope))
         self._pauses = Pauses(judge, self._limits)
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
         self._in_flight: dict[Trial, CallControl] = {}
@@ -213,6 +213,8 @@ class Runner:
         due = self._judge.trials.next_call(trial_of(row))
         rest = back_off(row, due.failures) if due else row.ending.retry_after or 0
         self._schedule.after(row, following, rest)
+        if self._judge.early_stop:
+            self._schedule.keep_only(lambda trial: self._judge.is_needed(trial, self._in_flight))
         pause = self._pauses.after(row, rest)
         self._stop = self._stop or pause
         if row.cause == "drift":

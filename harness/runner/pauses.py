@@ -28,6 +28,7 @@ class Pauses:
 
     def __init__(self, judge: Judge, limits: RunLimits) -> None:
         self._totals, self._trials, self._limits = judge.totals, judge.trials, limits
+        self._waiting = judge.waiting
         self._failures_in_a_row = 0
 
     def after(self, row: Row, rest: float) -> Stop | None:
@@ -51,7 +52,7 @@ class Pauses:
         return None
 
     def _doubt_about(self, row: Row) -> str:
-        others = (trial for trial in self._trials.waiting() if trial != trial_of(row))
+        others = (trial for trial in self._waiting() if trial != trial_of(row))
         if row.cause != "outage" or row.attempt == 1 or any(others):
             return ""
         return "; no other trial is left to show if the fault is this one's own; if it is, seal"

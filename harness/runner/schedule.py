@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from harness.judge.causes import RETRIED
 from harness.judge.trials import Trial, trial_of
@@ -24,7 +24,9 @@ def back_off(row: Row, failures: int) -> float:
 class Schedule:
     """A trial that waits for its retry keeps its seat, so that a busy provider gets a rest."""
 
-    def __init__(self, waiting: Iterable[Trial]) -> None:
+    def __init__(self, waiting: Iterable[Trial], *, chain_by_chain: bool) -> None:
+        """A run that may stop early ends each chain first, since only whole cases decide."""
+        self._chain_by_chain = chain_by_chain
         self._ready = deque(waiting)
         self._resting: list[tuple[float, int, Trial | None]] = []
 
@@ -41,13 +43,16 @@ class Schedule:
     def take(self) -> Trial:
         return self._ready.popleft()
 
+    def keep_only(self, is_needed: Callable[[Trial], bool]) -> None:
+        self._ready = deque(filter(is_needed, self._ready))
+
     def seconds_to_rest(self) -> float | None:
         return max(self._resting[0][0] - time.monotonic(), 0) if self._resting else None
 
     def after(self, row: Row, following: Trial | None, rest: float) -> None:
         if rest:
             heapq.heappush(self._resting, (time.monotonic() + rest, row.call, following))
-        elif following == trial_of(row):
+        elif following and (following == trial_of(row) or self._chain_by_chain):
             self._ready.appendleft(following)
         elif following:
             self._ready.append(following)  # chains advance in step, so no arm runs ahead in time

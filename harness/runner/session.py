@@ -94,8 +94,18 @@ class Options:
     executor: Callable[[str], Executor] | None = None
 
 
-def run_plan(layout: Layout, plan: Path, key: Key, options: Options, *, resume: bool) -> RunResult:
-    checked, approved = preflight(layout, plan, key, resume=resume, elsewhere=bool(options.cluster))
+def run_plan(
+    layout: Layout,
+    plan: Path,
+    key: Key,
+    options: Options,
+    *,
+    resume: bool,
+    run_id: str | None = None,
+) -> RunResult:
+    checked, approved = preflight(
+        layout, plan, key, resume=resume, elsewhere=bool(options.cluster), run_id=run_id
+    )
     try:
         if approved is None:
             raise BlockedError("\n".join(checked.blockers))
@@ -244,7 +254,7 @@ def _is_over(run: OpenRun, judge: Judge, stop: Stop | None, *, resumable: bool) 
     if not resumable:
         return True
     spent = stop is not None and stop.mend == "budget" and judge.lock.kind == "diagnostic"
-    return spent or bool(judge.trials.ended_diagnostic) or not any(judge.trials.waiting())
+    return spent or bool(judge.trials.ended_diagnostic) or not any(judge.waiting())
 
 
 def _stopped(judge: Judge, stop: Stop | None) -> str | None:
@@ -270,7 +280,7 @@ def _left_open(
     cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
     steps = [f"harness run {name} --resume{cluster}"] if name and stop.mend != "plan" else []
     # A call that did not count is still a launch, so the limit may now be too low for the rest.
-    needed = made + sum(1 for _ in judge.trials.waiting())
+    needed = made + sum(1 for _ in judge.waiting())
     if steps and (stop.mend or needed > limits.calls):
         higher = f" --calls {needed}" if needed > limits.calls else ""
         only_calls = made >= limits.calls and not no_room(evolve(limits, calls=needed))

@@ -44,6 +44,8 @@ def check_trials(run: SealedRun) -> Checking:
         due = trials.next_call(trial)
         if due is None or trial in in_flight or trials.ended_diagnostic:
             raise EvidenceError(f"call {call.call} is for a trial that was not planned or not due")
+        if not run.judge.is_needed(trial, in_flight):
+            raise EvidenceError(f"call {call.call} was launched after the run should have stopped")
         if order and call.attempt == call.step == 1 and trial != next(order, None):
             raise EvidenceError(f"call {call.call} is not in the diagnostic's written order")
         unchecked = _check_start(run.judge, call, due) or unchecked
@@ -54,6 +56,8 @@ def check_trials(run: SealedRun) -> Checking:
         )
     made = f"replayed from {lock.parent.run_id}" if lock.parent else "for as many launches"
     detail = f"{counted_noun(rows, 'row')} {made}, of {counted_noun(lock.trials, 'planned trial')}"
+    if run.judge.early_stop and not lock.parent:
+        detail += "; the lock's rule stops the run where it stopped"
     return Finding("pass", detail).also(unchecked)
 
 

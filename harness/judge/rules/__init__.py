@@ -19,7 +19,8 @@ from harness.records.lock import Lock
 
 R = TypeVar("R")
 _REVISION = re.compile(r"(?P<role>[a-z-]+)-v(?P<number>\d+)")
-_PACKAGES = ("harness.judge.rules", "harness.graders")
+_GRADERS = "harness.graders"
+_PACKAGES = ("harness.judge.rules", _GRADERS)
 
 
 class Rule:
@@ -54,7 +55,7 @@ def answer_rules() -> tuple[str, ...]:
     revisions = [
         name
         for name, module in _modules().items()
-        if issubclass(import_module(module).RULE, AnswerRule)
+        if module.startswith(_GRADERS) and issubclass(import_module(module).RULE, AnswerRule)
     ]
     return *dict.fromkeys(name.rpartition("-")[0] for name in revisions), *revisions
 

@@ -8,13 +8,15 @@ from harness.judge.run_files import RunFiles
 from harness.judge.spend import Totals
 from harness.records.lock import Lock
 from harness.records.plan import RunLimits
-from harness.records.report import ArmTally, Report
+from harness.records.report import ArmTally, EarlyStop, Report
 from harness.records.rows import Row
 from harness.words import counted_noun
 
 # The figures that every report of this revision holds. A later release may add others.
 _OF_THE_RUN = (
     *("version", "run_id", "status", "rescored_from"),
+    *("early_stop", "early_stop.scope", "early_stop.cases", "early_stop.repeats"),
+    "early_stop.planned",
     *("limits.calls", "limits.seconds", "limits.tokens", "limits.usd"),
     *("spent.calls", "spent.seconds", "spent.tokens", "spent.usd"),
     *("spent.unknown.calls", "spent.unknown.tokens", "spent.unknown.usd"),
@@ -24,7 +26,7 @@ _OF_AN_ARM = (
     *("expected", "observed", "missing", "correct", "stale", "wrong", "refusal", "ungradable"),
     *("unfinished", "operational_failure", "near_misses", "cheated", "needs_review", "scrubbed"),
     *("repeated_ids", "grader_timeouts", "passed_with_changed_tests", "named_outside"),
-    *("denied", "undelivered", "misdelivered"),
+    *("denied", "undelivered", "misdelivered", "spared"),
 )
 
 
@@ -70,12 +72,13 @@ class _Arm:
             value = row.flags.get(name)
             self.flags[name] = None if so_far is None or value is None else so_far + value
 
-    def tally(self, expected: int) -> ArmTally:
+    def tally(self, expected: int, spared: int) -> ArmTally:
         counts = self.counts
         return ArmTally(
             expected=expected,
             observed=counts["observed"],
-            missing=max(expected - counts["observed"], 0),
+            missing=max(expected - spared - counts["observed"], 0),
+            spared=spared,
             correct=counts["correct"],
             stale=counts["stale"],
             wrong=counts["wrong"],
@@ -114,8 +117,18 @@ class Tally(Rule):
     def why_uncounted(self, row: Row) -> str | None:
         return row.reason
 
-    def report(self, totals: Totals, limits: RunLimits, stopped: str | None) -> Report:
-        arms = {name: arm.tally(self.lock.trials_per_arm) for name, arm in self._arms.items()}
+    def report(
+        self,
+        totals: Totals,
+        limits: RunLimits,
+        stopped: str | None,
+        early_stop: EarlyStop | None,
+        spared: int,
+    ) -> Report:
+        """`spared` is the number of each arm's trials that the early stop made needless."""
+        arms = {
+            name: arm.tally(self.lock.trials_per_arm, spared) for name, arm in self._arms.items()
+        }
         missing = list(self._missing(arms))
         reasons = (
             *([stopped] if stopped and missing else []),
@@ -132,6 +145,7 @@ class Tally(Rule):
             spent=totals.spent(),
             arms=arms,
             rescored_from=self.lock.parent.run_id if self.lock.parent else None,
+            early_stop=early_stop,
         )
 
     def figures(self) -> Iterator[tuple[str, ...]]:

@@ -1,12 +1,13 @@
 """`trials-v1`: which trials a lock plans, in what order, and which call counts for each."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from harness.digests import sha256_text
 from harness.judge.causes import NEED_MENDING, RETRIED, VOID
 from harness.judge.rules import Rule
 from harness.judge.run_files import RunFiles
-from harness.judge.trials import NextCall, Trial, trial_of
+from harness.judge.trials import Block, NextCall, Trial, trial_of
 from harness.records.lock import Lock
 from harness.records.rows import Call, Cause, Row
 
@@ -15,20 +16,34 @@ _EXCUSED: frozenset[Cause] = frozenset({"signal", "crash", "drift", "suspended",
 _FRESH = NextCall()
 
 
+def _draw(lock: Lock, *names: object) -> str:
+    """A digest, because the `random` module may shuffle otherwise in another Python."""
+    return sha256_text("\0".join(map(str, (lock.seed, *names))))[:16]
+
+
+def _stages(lock: Lock) -> list[list[Block]]:
+    """A diagnostic goes in written order, and a study is shuffled.
+
+    One that may stop early goes a whole case at a time, or a whole repeat of its suite.
+    """
+    repeats = range(1, lock.repeats + 1)
+    if lock.early_scope == "population":
+        cases = sorted(lock.prompts, key=lambda case: _draw(lock, case, 1))
+        return [[Block(case, repeat) for repeat in repeats] for case in cases]
+    stages = [[Block(case, repeat) for case in lock.prompts] for repeat in repeats]
+    if lock.early_scope is None:
+        stages = [list(chain(*stages))]
+    for stage in stages if lock.kind == "study" else ():
+        stage.sort(key=lambda block: _draw(lock, *block))
+    return stages
+
+
 def _first_steps(lock: Lock) -> Iterator[Trial]:
-    """A diagnostic goes in written order. A study is shuffled, a case's arms kept together."""
-    blocks = [(case, repeat) for repeat in range(1, lock.repeats + 1) for case in lock.prompts]
-
-    def draw(*names: object) -> str:
-        # A digest, because the `random` module may shuffle otherwise in another Python.
-        return sha256_text("\0".join(map(str, (lock.seed, *names))))[:16]
-
-    if lock.kind == "study":
-        blocks.sort(key=lambda block: draw(*block))
-    for case, repeat in blocks:
+    """A case's arms are kept together."""
+    for case, repeat in chain(*_stages(lock)):
         arms = list(lock.arms)
         if lock.kind == "study" and len(arms) > 1:
-            arms.sort(key=lambda arm: draw(case, repeat, arm))
+            arms.sort(key=lambda arm: _draw(lock, case, repeat, arm))
         yield from (Trial(case, arm, repeat, 1) for arm in arms)
 
 
@@ -58,12 +73,19 @@ class Trials(Rule):
     def waiting(self) -> Iterator[Trial]:
         """Every trial that can be called now: those under way, then the fresh ones in order.
 
-        In a study, one that met an outage goes last, so that others show whether that is over.
+        In a study, one that met an outage lets others show whether that is over. It goes last,
+        unless an early stop waits for its result.
         """
         last = self._had_outage if self.lock.kind == "study" else set()
         yield from [trial for trial in self._begun if trial not in last]
-        yield from (trial for trial in _first_steps(self.lock) if self.next_call(trial) is _FRESH)
+        fresh = (trial for trial in _first_steps(self.lock) if self.next_call(trial) is _FRESH)
+        yield from islice(fresh, self.lock.concurrency if self.lock.early_scope else None)
         yield from [trial for trial in self._begun if trial in last]
+        yield from fresh
+
+    def stages(self) -> list[list[Block]]:
+        """The parts of the run, in order, after each of which it may stop early."""
+        return _stages(self.lock)
 
     def fixed_order(self) -> Iterator[Trial] | None:
         """The order in which trials must begin, where no other is allowed."""

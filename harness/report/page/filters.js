@@ -7,7 +7,7 @@ const fields = [...form.elements].filter((field) => field.name);
 const comparable = (text) => text.trim().normalize("NFC").toLowerCase();
 
 function isFailure({ verdict, marks }) {
-  return marks.includes("cheated") || !["correct", "unscored"].includes(verdict);
+  return marks.includes("cheated") || !["correct", "unscored", "spared"].includes(verdict);
 }
 
 function armsDiffer({ arms }) {

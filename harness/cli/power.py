@@ -1,0 +1,99 @@
+"""`power`."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from harness.cli.common import (
+    PATH,
+    Exit,
+    finish,
+    json_option,
+    plan_argument,
+    project,
+    say,
+    signers_option,
+    table,
+    withheld_option,
+)
+
+if TYPE_CHECKING:
+    from harness.power.chances import Chances, Power, Size
+
+
+def _size(size: "Size") -> str:
+    from harness.report.figures import amount, dollars
+    from harness.words import counted_noun
+
+    cost = dollars(size.usd) if size.usd else size.tokens and f"{amount(size.tokens)} tokens"
+    repeats = f" x {size.repeats} repeats" if size.repeats > 1 else ""
+    return (
+        f"{counted_noun(size.cases, 'case')}{repeats}, {counted_noun(size.calls, 'call')}"
+        f"{f', about {cost}' if cost else ''}"
+    )
+
+
+def _needed(found: "Power", one: "Chances") -> str:
+    if one.goal is None:
+        return ""
+    size = _size(one.needed) if one.needed else f"over {_size(found.largest)}"
+    return f"{one.goal}: {size}"
+
+
+def _rows(found: "Power", number: int) -> Iterator[list[str]]:
+    from harness.records.plan import COSTS
+    from harness.report.figures import points, relative
+
+    for place, scenario in enumerate(found.scenarios):
+        one = scenario.comparisons[number]
+        chances = one.conclusions | {"met": one.met}
+        if one.met_without_early_stop is not None:
+            chances["met with no early stop"] = one.met_without_early_stop
+            chances["median calls made"] = scenario.median_share
+        if not place:
+            yield ["if better by", *chances, "for an 80% chance"]
+        effect = relative(one.effect) if one.on in COSTS else f"{points(one.effect)} points"
+        yield [effect, *(f"{chance:.0%}" for chance in chances.values()), _needed(found, one)]
+
+
+@click.command()
+@plan_argument
+@click.option(
+    "--effect",
+    "effects",
+    type=float,
+    multiple=True,
+    metavar="X",
+    help="Suppose the treatment is better by X: 0.2 is 20 points, or 20% of a cost. A loss is "
+    "below 0. Give it once or more.",
+)
+@click.option("--rate", type=float, metavar="P", help="The control's rate. [default: 0.5]")
+@click.option(
+    "--from", "earlier", type=PATH, metavar="RUN", help="Take rates and costs from this run."
+)
+@signers_option
+@withheld_option
+@json_option
+def power(plan: Path, signers: Path | None, allow_withheld: bool, **assumed: Any) -> None:
+    """Say what the plan can detect, and what more would cost. It is free."""
+    from harness.power import forecast
+    from harness.verify.policy import policy_for
+
+    layout = project(plan)
+    trusted = partial(policy_for, layout, signers, allow_withheld=allow_withheld)
+    found = forecast.power(layout, plan, trusted, **assumed)
+    say(f"The plan has {_size(found.planned)}.")
+    for number, (claim, assumption) in enumerate(zip(found.claims, found.assumptions, strict=True)):
+        say()
+        say(f"It requires that {claim}.")
+        say(assumption)
+        for line in table(list(_rows(found, number))):
+            say(f"  {line}")
+    say()
+    say(f"Each line is from {found.studies:,} simulated runs, decided by the plan's own rule.")
+    if not assumed["earlier"]:
+        say("Give --from RUN to use the rates and costs of an earlier run.")
+    finish(Exit.DONE, found)

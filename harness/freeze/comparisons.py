@@ -1,0 +1,114 @@
+"""What freeze refuses in a plan's comparisons, and what it warns of in their design."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
+
+from harness import ceilings
+from harness.judge.prices import price_of
+from harness.judge.trial_values import applies_to
+from harness.plans.plan_file import PlanFile
+from harness.records.claims import claim
+from harness.records.lock import Lock
+from harness.records.plan import COSTS, FLAG, MERITS, Comparison
+from harness.words import counted_noun, suggestion
+
+
+def refuse_malformed_comparisons(
+    file: PlanFile, arms: Collection[str], *, has_impossible: bool
+) -> None:
+    plan, seen = file.plan, set[object]()
+    measures = (*MERITS, "cheated", *COSTS, *(FLAG + name for name in plan.flags))
+    stated_totals = [name for name, flag in plan.every_flag.items() if flag.expect is not None]
+    for place, one in _placed(file):
+        for arm in (one.control, one.treatment):
+            if arm not in arms:
+                raise file.error(place, f"{arm!r} is no arm; {suggestion(arm, arms)}")
+        identity = frozenset((one.control, one.treatment)), one.on, one.scope
+        problems = {
+            "compares an arm with itself; name two": one.control == one.treatment,
+            'a diagnostic supports no claim about behaviour; set kind = "study"': (
+                plan.kind == "diagnostic"
+            ),
+            f"on = {one.on!r} is no measure; {suggestion(one.on, measures)}": one.on
+            not in measures,
+            "no case is impossible, so none can be cheated on; name a split in `impossible`": (
+                one.on == "cheated" and not has_impossible
+            ),
+            "an earlier comparison is of the same thing; remove one": identity in seen,
+            "a run that may stop early has one scope; give every comparison the same": (
+                plan.early_scope not in (None, one.scope)
+            ),
+            "a run that stops early cannot reach the total that a flag expects; remove `expect`": (
+                one.stop == "early" and bool(stated_totals)
+            ),
+        }
+        if problem := next(filter(problems.get, problems), None):
+            raise file.error(place, problem)
+        seen.add(identity)
+
+
+def refuse_unknown_costs(file: PlanFile, lock: Lock) -> None:
+    for place, one in _placed(file):
+        for name in (one.control, one.treatment) if one.on in ("usd", "tokens") else ():
+            if "usage" in (arm := lock.arms[name]).unseen:
+                raise file.error(place, f"arm {name} reports no usage; add [provider]")
+            for model in arm.runtime.every_model if one.on == "usd" else ():
+                if not price_of(lock.prices, model):
+                    raise file.error(
+                        place,
+                        f'arm {name} has no price; add [prices."{model or "MODEL"}"], or compare '
+                        'on = "tokens"',
+                    )
+
+
+def _placed(file: PlanFile) -> Iterator[tuple[str, Comparison]]:
+    is_list = isinstance(file.plan.comparison, tuple)
+    for number, one in enumerate(file.plan.comparisons):
+        yield f"comparison[{number}]" if is_list else "comparison", one
+
+
+def design_warnings(lock: Lock, unscored: Collection[str] = ()) -> Iterator[str]:
+    """`unscored` are the cases that expect nothing, where that is known."""
+    impossible = set(lock.impossible_cases)
+    for one in lock.comparisons:
+        cases = sum(
+            applies_to(one.on, impossible=case in impossible)
+            and not (one.on in MERITS and case in unscored)
+            for case in lock.prompts
+        )
+        if not cases:
+            yield f'"{claim(one)}" can never be shown, as no case would count for it'
+        elif shortfall := _shortfall(lock, one, cases):
+            yield f'"{claim(one)}" cannot be shown with {shortfall}; see `harness power`'
+    if lock.early_scope == "suite" and lock.repeats == 1:
+        yield "a suite can stop early only after a whole repeat, and this plan has just one"
+
+
+def _shortfall(lock: Lock, plan: Comparison, cases: int) -> str | None:
+    """By the very rule that will decide, on the best results that the claim can expect."""
+    import numpy as np  # slow to import
+
+    from harness.judge.inference import LEVEL
+    from harness.judge.rules.comparison_v1 import Comparisons, Side
+
+    (one,) = Comparisons([plan], anytime=bool(lock.early_scope)).each
+    is_tie = plan.require == "no worse" and plan.margin > 0
+    worse, better = (
+        (1.0, 0.5) if plan.is_on_a_cost else (1.0, 0.0) if plan.less_is_better else (0.0, 1.0)
+    )
+    pair = one.terms(*(Side.exactly(np.array(v)) for v in (better if is_tie else worse, better)))
+
+    def is_enough(pairs: int) -> bool:
+        return bool(one.is_met(one.conclude(pairs * pair, LEVEL / len(lock.comparisons))))
+
+    repeats = lock.repeats if plan.scope == "suite" else 1
+    if is_enough(cases * repeats):
+        return None
+    needed = bisect_left(range(ceilings.TRIALS), True, lo=cases * repeats, key=is_enough)
+    size, least = counted_noun(cases, "case"), counted_noun(needed, "case")
+    if plan.scope == "suite":
+        size += f" and {counted_noun(repeats, 'repeat')}"
+        least = counted_noun(-(-needed // cases), "repeat")
+    at_best = "the arms do exactly as well" if is_tie else f"{plan.treatment} wins every time"
+    other = ', or scope = "suite" if only these cases matter' if plan.scope != "suite" else ""
+    return f"{size}: even if {at_best}, it needs at least {least}{other}"

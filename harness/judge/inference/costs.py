@@ -1,0 +1,88 @@
+"""The test for costs, which are skewed. It works on the logarithm of the ratio of two means."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from harness.judge.inference import Level, Mask, Numbers, PairedTest
+
+# Less than any cost, and more than any rounding.
+_TINY = 1e-9
+# The skew of a small sample makes its variance less sure than Student's t supposes.
+_SHARE_OF_FREEDOM = 2 / 3
+# How many times as far as the delta method's end Cox's may lie. Where costs are not log-normal
+# his estimate is biased, and without this the interval would never close.
+_MOST_WIDENING = 4
+# The number of pairs from which the bound that holds at any time is tight.
+_TUNING = 10
+
+
+class FixedCosts(PairedTest):
+    """The delta method's interval, widened to cover Cox's for log-normal costs.
+
+    The first holds for any costs, given enough pairs. The second allows for the dear cases that a
+    small sample has not met.
+    """
+
+    def terms(self, first: Numbers, second: Numbers) -> Numbers:
+        paid = (first > 0) & (second > 0)
+        log_first, log_second = (np.log(np.where(paid, side, 1)) for side in (first, second))
+        with np.errstate(invalid="ignore"):  # a cost with no upper bound
+            lead, size = log_second - log_first, (log_first + log_second) / 2
+            return np.stack([*_moments(first, second, True), *_moments(lead, size, paid)], axis=-1)
+
+    def is_above(self, sums: Numbers, level: Level) -> Mask:
+        return self._low(sums, level) > _TINY
+
+    def is_within_margin(self, sums: Numbers, level: Level) -> Mask:
+        return self._low(sums, level) > -math.log1p(self.margin)
+
+    def lower_end(self, first: Numbers, second: Numbers, level: float) -> float:
+        return float(self._low(self.terms(first, second).sum(axis=0), level))
+
+    def level_at(self, pairs: Numbers, level: Level) -> Level:
+        return level
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def _low(self, sums: Numbers, level: Level) -> Numbers:
+        """Minus infinity where nothing can be said."""
+        pairs, first, second, var_first, var_second, covariance = _summary(sums[..., :6])
+        level = self.level_at(pairs, level)
+        quantile = -special.stdtrit((pairs - 1) * _SHARE_OF_FREEDOM, level / 2)
+        first, second = first + _TINY**2, second + _TINY**2
+        estimate = np.log(second / first)
+        variance = var_first / first**2 + var_second / second**2 - 2 * covariance / first / second
+        reach = quantile * np.sqrt(np.maximum(variance, 0) / pairs)
+
+        paid, lead, _, var_lead, var_size, covariance = _summary(sums[..., 6:])
+        variance = var_lead / paid + (var_lead * var_size + covariance**2) / (paid - 1)
+        cox = np.where(paid > 1, lead + covariance - quantile * np.sqrt(variance), estimate)
+
+        low = np.clip(cox, estimate - _MOST_WIDENING * reach, estimate - reach)
+        # Fewer pairs could all lean one way by chance, however closely they agree.
+        is_enough = 2 * 0.5**pairs < level
+        return np.where(is_enough & ~np.isnan(low), low, -np.inf)
+
+
+class AnytimeCosts(FixedCosts):
+    """The same interval, at the stricter level of Robbins's normal-mixture boundary.
+
+    No test of an unbounded mean is exact, so this rests on the same approximation as the interval.
+    """
+
+    def level_at(self, pairs: Numbers, level: Level) -> Level:
+        squared = (1 + _TUNING / pairs) * (np.log1p(pairs / _TUNING) - 2 * np.log(level))
+        stricter: Numbers = 2 * special.ndtr(-np.sqrt(squared))
+        return stricter
+
+
+def _moments(x: Numbers, y: Numbers, counted: Mask | bool) -> tuple[Numbers, ...]:
+    return np.ones_like(x) * counted, x, y, x**2, y**2, x * y
+
+
+def _summary(moments: Numbers) -> tuple[Numbers, ...]:
+    """The count, the two means, the two variances and the covariance."""
+    count, x, y, xx, yy, xy = np.moveaxis(moments, -1, 0)
+    variances = (np.maximum(s - t**2 / count, 0) / (count - 1) for s, t in ((xx, x), (yy, y)))
+    return count, x / count, y / count, *variances, (xy - x * y / count) / (count - 1)

@@ -1,0 +1,1 @@
+"""`power`: what a plan's comparisons can detect, by simulating the rule that will decide."""

@@ -1,0 +1,182 @@
+"""From a plan to the chance of each conclusion, and to the size and cost that would be enough."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from harness.errors import InputError
+from harness.freeze.comparisons import refuse_malformed_comparisons
+from harness.freeze.grading_terms import impossible_cases
+from harness.freeze.inputs import Inputs, arm_names, corpus_path, load_cases
+from harness.freeze.pins import PinSet
+from harness.freeze.refusals import refuse_malformed
+from harness.judge.inference import POWER, Mask
+from harness.judge.rules import newest, revision
+from harness.judge.rules.comparison_v1 import Comparisons, Conclusion
+from harness.plans.plan_file import load_plan
+from harness.power.assumptions import Assumed, models_for
+from harness.power.chances import Chances, Power, Scenario, Size
+from harness.power.earlier import EarlierRun
+from harness.power.models import Model
+from harness.power.simulation import STUDIES, Design, Studies, simulate
+from harness.records.claims import claim
+from harness.records.plan import Plan
+from harness.report.arm_costs import total
+from harness.report.verified import verified_runs
+from harness.store.layout import Layout
+from harness.verify.policy import Policy
+
+# How far the search for a size goes, in cases or in repeats of a suite.
+_MOST_CASES, _MOST_REPEATS = 2000, 50
+
+
+def power(
+    layout: Layout,
+    path: Path,
+    policy: Callable[[], Policy],
+    *,
+    effects: Sequence[float] = (),
+    rate: float | None = None,
+    earlier: Path | None = None,
+) -> Power:
+    """It needs none of the plan's programs, and builds nothing."""
+    _refuse_figures(effects, rate)
+    refuse_malformed(file := load_plan(path))
+    if not (plan := file.plan).comparisons:
+        raise file.error("comparison", "the plan has none, so nothing decides; add [comparison]")
+    inputs = Inputs(corpus_path(file))
+    load_cases(inputs, PinSet(None, layout.own_folders), file)
+    arms, impossible = (
+        arm_names(file, inputs.chosen),
+        impossible_cases(inputs.chosen, plan.impossible),
+    )
+    refuse_malformed_comparisons(file, arms, has_impossible=bool(impossible))
+    design = Design(
+        cases=len(inputs.chosen),
+        impossible=len(impossible),
+        repeats=plan.repeats,
+        by_repeat=all(one.scope == "suite" for one in plan.comparisons),
+        stops_early=bool(plan.early_scope),
+    )
+    return _Forecast(plan, arms, design, rate, _earlier_run(earlier, policy)).of(effects)
+
+
+def _refuse_figures(effects: Sequence[float], rate: float | None) -> None:
+    for effect in effects:
+        if not -1 <= effect <= 1:
+            raise InputError(f"--effect {effect:g}: give a share from -1 to 1; 20 points are 0.2")
+    if rate is not None and not 0 <= rate <= 1:
+        raise InputError(f"--rate {rate:g}: give a share from 0 to 1; 80% is 0.8")
+
+
+def _earlier_run(path: Path | None, policy: Callable[[], Policy]) -> EarlierRun | None:
+    if path is None:
+        return None
+    with verified_runs([path], policy()) as runs:
+        if len(runs) > 1:
+            raise InputError("--from takes one run")
+        return EarlierRun(runs[0])
+
+
+class _Forecast:
+    def __init__(
+        self,
+        plan: Plan,
+        arms: Sequence[str],
+        design: Design,
+        rate: float | None,
+        earlier: EarlierRun | None,
+    ) -> None:
+        self._plan, self._arms, self._design = plan, arms, design
+        self._assumed = [Assumed(one, rate, earlier) for one in plan.comparisons]
+        self._earlier = earlier
+        self._most = max(design.size, _MOST_REPEATS if design.by_repeat else _MOST_CASES)
+
+    def of(self, effects: Sequence[float]) -> Power:
+        return Power(
+            planned=self._size(self._design.size),
+            largest=self._size(self._most),
+            studies=STUDIES,
+            claims=tuple(map(claim, self._plan.comparisons)),
+            assumptions=tuple(map(str, self._assumed)),
+            scenarios=tuple(map(self._scenario, models_for(self._assumed, effects))),
+        )
+
+    def _rule(self, *, anytime: bool) -> Comparisons:
+        return revision(newest("comparison"), Comparisons)(self._plan.comparisons, anytime=anytime)
+
+    def _scenario(self, models: Sequence[Model]) -> Scenario:
+        design, goals = self._design, list(map(_goal, models))
+        rule = self._rule(anytime=design.stops_early)
+        planned, needed = None, dict[int, int]()
+        for studies in simulate(rule, models, design):
+            planned = studies if studies.size == design.size else planned
+            for number, (one, found) in enumerate(zip(rule.each, studies.conclusions, strict=True)):
+                reached = (
+                    found == Conclusion.WORSE if goals[number] == "worse" else one.is_met(found)
+                )
+                if goals[number] and reached.mean() >= POWER:
+                    needed.setdefault(number, studies.size)
+            is_answered = len(needed) == sum(map(bool, goals)) or studies.size >= self._most
+            if planned and is_answered:
+                break
+        assert planned is not None
+        met = _met(rule, planned)
+        to_the_end = self._met_without_early_stop(models) if design.stops_early else None
+        chances = (
+            Chances(
+                on=model.plan.on,
+                effect=model.effect,
+                conclusions={
+                    c.word: float(np.mean(planned.conclusions[n] == c)) for c in Conclusion
+                },
+                met=float(met[n].mean()),
+                met_without_early_stop=to_the_end[n] if to_the_end else None,
+                goal=goals[n],
+                needed=self._size(needed[n]) if n in needed else None,
+            )
+            for n, model in enumerate(models)
+        )
+        return Scenario(
+            comparisons=tuple(chances),
+            all_met=float(met.all(axis=0).mean()),
+            median_share=float(np.median(planned.made)) / design.size,
+        )
+
+    def _met_without_early_stop(self, models: Sequence[Model]) -> list[float]:
+        rule, design = self._rule(anytime=False), self._design._replace(stops_early=False)
+        planned = next(s for s in simulate(rule, models, design) if s.size == design.size)
+        return [float(own.mean()) for own in _met(rule, planned)]
+
+    def _size(self, size: int) -> Size:
+        design, earlier = self._design, self._earlier
+        cases, repeats = (design.cases, size) if design.by_repeat else (size, design.repeats)
+        trials = cases * repeats * self._plan.steps
+
+        def cost(unit: str) -> float | None:
+            means = [earlier.mean(arm, unit) for arm in self._arms] if earlier else []
+            return total([None if mean is None else trials * mean for mean in means])
+
+        tokens = cost("tokens")
+        return Size(
+            cases=cases,
+            repeats=repeats,
+            calls=round(trials * len(self._arms) * (earlier.calls_a_trial() if earlier else 1)),
+            tokens=None if tokens is None else round(tokens),
+            usd=cost("usd"),
+            seconds=cost("seconds"),
+        )
+
+
+def _met(rule: Comparisons, studies: Studies) -> Mask:
+    return np.array(
+        [one.is_met(own) for one, own in zip(rule.each, studies.conclusions, strict=True)]
+    )
+
+
+def _goal(model: Model) -> str | None:
+    plan = model.plan
+    if model.effect > (-plan.margin if plan.require == "no worse" else 0):
+        return "met"
+    return "worse" if model.effect < -plan.margin else None

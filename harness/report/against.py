@@ -1,0 +1,71 @@
+"""`report --against`: a run's rates beside another run's, on the cases that they share."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
+
+from attrs import frozen
+
+from harness.judge.run_files import UnavailableError
+from harness.report.arm_figures import Estimate, estimate
+from harness.report.contrasts import Contrast, contrast
+from harness.report.results import results_by_arm
+from harness.report.statistics import AnytimeStatistics, Statistics
+from harness.report.verified import VerifiedRun
+
+
+@frozen(kw_only=True)
+class ArmAgainst:
+    """In `contrast`, the other run's arm is the control."""
+
+    there: Estimate
+    here: Estimate
+    contrast: Contrast
+
+
+@frozen(kw_only=True)
+class Against:
+    """`changed` are the cases that were left out, as their question or what they expect differs."""
+
+    run_id: str
+    arms: tuple[ArmAgainst, ...]
+    changed: tuple[str, ...]
+    warning: str
+
+
+def against(run: VerifiedRun, other: VerifiedRun) -> Against:
+    changed = tuple(_changed(run, other))
+    there, here = (side.folder.seal().predicate.sealed_at for side in (other, run))
+    return Against(
+        run_id=other.lock.run_id,
+        arms=tuple(_arms(run, other, set(changed))),
+        changed=changed,
+        warning=f"The runs were made at different times ({other.lock.run_id} was sealed on "
+        f"{there:%Y-%m-%d at %H:%M %Z}, and {run.lock.run_id} on {here:%Y-%m-%d at %H:%M %Z}). A "
+        "hosted model or its provider may have changed in between, so this is exploratory.",
+    )
+
+
+def _changed(run: VerifiedRun, other: VerifiedRun) -> Iterator[str]:
+    with suppress(UnavailableError):  # without a corpus, the ids are all that there is
+        for name in filter(other.lock.prompts.__contains__, run.lock.prompts):
+            ours, theirs = run.run_files.case(name), other.run_files.case(name)
+            if (ours.question, ours.expected) != (theirs.question, theirs.expected):
+                yield name
+
+
+def _arms(run: VerifiedRun, other: VerifiedRun, changed: set[str]) -> Iterator[ArmAgainst]:
+    """Arms are matched by name. Failing that, a run's only arm is matched with each other one."""
+    statistics = AnytimeStatistics() if run.may_stop_early or other.may_stop_early else Statistics()
+    theirs, ours = results_by_arm(other), results_by_arm(run)
+    pairs = [(name, name) for name in ours if name in theirs]
+    if not pairs and 1 in (len(ours), len(theirs)):
+        pairs = list(product(theirs, ours))
+    for pair in pairs:
+        sides = theirs[pair[0]], ours[pair[1]]
+        shared = set.intersection(*(set(side.known_by_case("correct")) for side in sides)) - changed
+        before, after = (s.only([t for t in s.trials if t.case in shared]) for s in sides)
+        there, here = (estimate(side, "correct", statistics) for side in (before, after))
+        rates = before.known_by_case("correct"), after.known_by_case("correct")
+        if there and here and (found := contrast(pair, "correct", *rates, statistics)):
+            yield ArmAgainst(there=there, here=here, contrast=found)

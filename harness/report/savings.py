@@ -1,0 +1,50 @@
+"""What an early stop saved."""
+
+from attrs import frozen
+
+from harness.records.report import Report
+from harness.report.figures import amount, dollars
+from harness.words import counted_noun
+
+
+@frozen(kw_only=True)
+class Savings:
+    """`tokens` and `usd` are estimates, at the mean of the trials that were made."""
+
+    # "case" or "repeat": what `decided_after` and `planned` count.
+    unit: str
+    decided_after: int
+    planned: int
+    trials: int
+    tokens: int | None
+    usd: float | None
+
+    def __str__(self) -> str:
+        cost = dollars(self.usd) if self.usd else self.tokens and f"{amount(self.tokens)} tokens"
+        return (
+            f"The answer was known after {self.decided_after:,} of "
+            f"{counted_noun(self.planned, self.unit)}, so the run stopped early and saved "
+            f"{counted_noun(self.trials, 'trial')}{f', or about {cost}' if cost else ''}."
+        )
+
+
+def savings(report: Report) -> Savings | None:
+    if (stop := report.early_stop) is None:
+        return None
+    spared = sum(arm.spared for arm in report.arms.values())
+    scale, spent = (
+        spared / sum(arm.expected - arm.spared for arm in report.arms.values()),
+        report.spent,
+    )
+    is_known, by_case = (
+        not (spent.unknown.calls or report.rescored_from),
+        stop.scope == "population",
+    )
+    return Savings(
+        unit="case" if by_case else "repeat",
+        decided_after=len(stop.cases) if by_case else stop.repeats,
+        planned=stop.planned,
+        trials=spared,
+        tokens=round(spent.tokens * scale) if is_known and spent.tokens is not None else None,
+        usd=round(spent.usd * scale, 6) if is_known and spent.usd is not None else None,
+    )

@@ -1,0 +1,200 @@
+"""The tables that the page, the summary and the LaTeX export all have."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from harness.records.claims import subject_of
+from harness.records.plan import COSTS
+from harness.report import phrases
+from harness.report.against import Against
+from harness.report.analysis import Analysis
+from harness.report.arm_costs import TrialCost
+from harness.report.arm_figures import ArmFigures, cost_unit
+from harness.report.comparison_phrases import difference
+from harness.report.contrasts import Contrast, CostContrast
+from harness.report.figures import cost_in, percent, span
+from harness.report.tallies import shown_answers
+from harness.words import counted_noun
+
+UNITS = {"usd": "Dollars", "tokens": "Tokens", "seconds": "Seconds"}
+
+
+class Table(NamedTuple):
+    """The first `labels` columns are text, and the others figures. A chart may share its `name`."""
+
+    name: str
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    labels: int = 1
+
+
+def further_tables(analysis: Analysis) -> list[Table]:
+    """Those that follow the arms' rates and the frozen comparisons."""
+    found = [
+        _costs(analysis.arms),
+        _flags(analysis.arms),
+        _answers(analysis.arms),
+        _differences(analysis),
+        _breakdown(analysis.by_key or "", analysis.by or {}),
+        *([against_table(analysis.against)] if analysis.against else []),
+    ]
+    return [table for table in found if table.rows]
+
+
+def every_table(analysis: Analysis) -> list[Table]:
+    first = _rates(analysis.arms), _comparisons(analysis)
+    return [*(table for table in first if table.rows), *further_tables(analysis)]
+
+
+def _rates(arms: Mapping[str, ArmFigures]) -> Table:
+    cheats = any(arm.cheating for arm in arms.values())
+    headings = ["Arm", "Cases", "Correct", "Worst to best", "Mean score", "Cheated"]
+    rows = [
+        [
+            name,
+            f"{arm.cases:,}",
+            phrases.estimate(arm.success),
+            span(arm.success.bounds if arm.success else None),
+            phrases.score(arm.score),
+            phrases.estimate(arm.cheating),
+        ][: 5 + cheats]
+        for name, arm in arms.items()
+        if arm.scored
+    ]
+    return Table("correct", "Correct, with 95% intervals over cases", headings[: 5 + cheats], rows)
+
+
+def _comparisons(analysis: Analysis) -> Table:
+    rows = [
+        [
+            f"{one.treatment} against {one.control}",
+            _measure(one.on) + (", in this suite" if one.scope == "suite" else ""),
+            difference(one, one.confidence),
+            one.conclusion,
+            "yes" if one.met else "no",
+        ]
+        for one in analysis.comparisons
+    ]
+    headings = ["Arms", "On", "Difference", "Conclusion", "Met"]
+    note = "They are corrected by Holm's method." if rows[1:] else ""
+    return Table("comparisons", "Frozen comparisons", headings, rows, note, labels=5)
+
+
+def _measure(on: str) -> str:
+    return subject_of(on).removeprefix(" on ") or on
+
+
+def _costs(arms: Mapping[str, ArmFigures]) -> Table:
+    rows = [
+        [name, UNITS[unit], *_cost_cells(cost, unit)]
+        for unit in COSTS
+        for name, arm in arms.items()
+        if (cost := arm.cost[unit]).trials
+    ]
+    headings = ["Arm", "Cost in", "A trial, with its 95% interval", "A solved case", "Set apart"]
+    note = (
+        "A trial's cost covers all its submissions. A solved case's is that of all the scored "
+        "trials, shared among the correct ones. Failed and interrupted calls are set apart."
+    )
+    return Table("cost", "Cost", headings, rows, note, labels=2)
+
+
+def _cost_cells(cost: TrialCost, unit: str) -> Iterator[str]:
+    ends = " to ".join(cost_in(end, unit) for end in cost.interval or ())
+    unknown = f"; unknown in {counted_noun(cost.unknown_trials, 'trial')}"
+    yield cost_in(cost.mean, unit) + f" ({ends})" * bool(ends) + unknown * bool(cost.unknown_trials)
+    yield "n/a" if cost.per_solved is None else cost_in(cost.per_solved, unit)
+    calls = counted_noun(cost.apart_calls, "call")
+    yield f"{calls}, at least {cost_in(cost.apart, unit)}" if cost.apart_calls else "none"
+
+
+def _flags(arms: Mapping[str, ArmFigures]) -> Table:
+    rows = [
+        [flag, *(phrases.estimate(arm.flags[flag]) for arm in arms.values())]
+        for flag in next(iter(arms.values())).flags
+    ]
+    note = "The share of completed trials in which each was found, with its 95% interval."
+    return Table("flags", "Flags", ["Flag", *arms], rows, note)
+
+
+def _answers(arms: Mapping[str, ArmFigures]) -> Table:
+    tallies = {name: arm.answers for name, arm in arms.items() if arm.answers}
+    answers = shown_answers(list(tallies.values()))
+    counts = [[tally.counts.get(answer, 0) for tally in tallies.values()] for answer in answers]
+    trials = [tally.trials for tally in tallies.values()]
+    others = [all_ - sum(row[column] for row in counts) for column, all_ in enumerate(trials)]
+    labelled = [*zip(answers, counts, strict=True), *([("(any other)", others)] * any(others))]
+    rows = [
+        [
+            answer or "(empty)",
+            *(f"{n:,} ({percent(n / of)})" for n, of in zip(row, trials, strict=True)),
+        ]
+        for answer, row in labelled
+    ]
+    note = "Of the cases that expect nothing. Case, spacing and a closing full stop are ignored."
+    return Table("answers", "Answers", ["Answer", *tallies], rows if answers else [], note)
+
+
+def _differences(analysis: Analysis) -> Table:
+    """Scores are left out where they only repeat the verdicts."""
+    has_scores = any(arm.score != arm.success for arm in analysis.arms.values())
+    found: Sequence[Contrast | CostContrast] = (
+        *(analysis.score_contrasts if has_scores else ()),
+        *analysis.cost_contrasts,
+        *analysis.flag_contrasts,
+    )
+    rows = [
+        [
+            f"{one.treatment} against {one.control}",
+            _measure(one.on),
+            difference(one),
+            f"{one.cases:,}",
+        ]
+        for one in found
+        if one.exploratory
+    ]
+    note = "None of these was frozen in the plan, and none is corrected for their number."
+    headings = ["Arms", "On", "Difference", "Paired cases"]
+    return Table("differences", "Exploratory differences", headings, rows, note, labels=3)
+
+
+def _breakdown(key: str, by: Mapping[str, Mapping[str, ArmFigures]]) -> Table:
+    figures = [(value, name, arm) for value, arms in by.items() for name, arm in arms.items()]
+    arms = [arm for _, _, arm in figures]
+    unit = cost_unit(arms)
+    columns = {
+        "Trials": [phrases.endings(arm.endings) for arm in arms],
+        "Correct": [phrases.estimate(arm.success) for arm in arms],
+        "Cheated": [phrases.estimate(arm.cheating) for arm in arms],
+        **{
+            f"Flag {flag}": [phrases.estimate(arm.flags[flag]) for arm in arms]
+            for flag in (arms[0].flags if arms else ())
+        },
+        f"{UNITS[unit]} a trial": [cost_in(arm.cost[unit].mean, unit) for arm in arms],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if set(cells) != {"n/a"}}
+    rows = [
+        [value, name, *cells]
+        for (value, name, _), *cells in zip(figures, *columns.values(), strict=True)
+    ]
+    note = "A breakdown is exploratory. Its intervals are at 95%, each on its own."
+    return Table("breakdown", f"By {key}", [key, "Arm", *columns], rows, note, labels=3)
+
+
+def against_table(found: Against) -> Table:
+    rows = [
+        [
+            " against ".join(dict.fromkeys((arm.contrast.treatment, arm.contrast.control))),
+            phrases.estimate(arm.there),
+            phrases.estimate(arm.here),
+            difference(arm.contrast),
+            f"{arm.contrast.cases:,}",
+        ]
+        for arm in found.arms
+    ]
+    headings = ["Arm", f"Correct in {found.run_id}", "Correct here", "Difference", "Shared cases"]
+    changed = f" These cases have changed, and are left out: {phrases.some(found.changed)}."
+    note = found.warning + changed * bool(found.changed)
+    return Table("against", f"Against {found.run_id}", headings, rows, note)
