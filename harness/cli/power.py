@@ -39,7 +39,7 @@ def _size(size: "Size") -> str:
 def _needed(found: "Power", one: "Chances") -> str:
     if one.goal is None:
         return ""
-    size = _size(one.needed) if one.needed else f"over {_size(found.largest)}"
+    size = _size(one.needed) if one.needed else f"not even with {_size(found.largest)}"
     return f"{one.goal}: {size}"
 
 

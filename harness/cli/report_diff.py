@@ -94,7 +94,9 @@ def _check(reports: Sequence["Reported"], *, only_worse: bool) -> bool:
         )
     if not only_worse:
         met = all(one.met for one in compared)
-        say(f"The frozen comparison was {'met' if met else 'NOT met'}.")
+        several = sum(len(one.statistics.comparisons) for one in compared) > 1
+        subject = ("Every" if met else "At least one") if several else "The"
+        say(f"{subject} frozen comparison was {'met' if met else 'NOT met'}.")
         return met
     if any(one.statistics.is_worse for one in compared):
         say("The check FAILED: a frozen comparison is worse.")

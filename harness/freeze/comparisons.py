@@ -80,6 +80,11 @@ def design_warnings(lock: Lock, unscored: Collection[str] = ()) -> Iterator[str]
             yield f'"{claim(one)}" can never be shown, as no case would count for it'
         elif shortfall := _shortfall(lock, one, cases):
             yield f'"{claim(one)}" cannot be shown with {shortfall}; see `harness power`'
+        if lock.early_scope and one.stop == "end":
+            yield (
+                f'the run may stop before "{claim(one)}" is decided; give that comparison '
+                'stop = "early" too, and the run will wait for it'
+            )
     if lock.early_scope == "suite" and lock.repeats == 1:
         yield "a suite can stop early only after a whole repeat, and this plan has just one"
 

@@ -29,6 +29,7 @@ from harness.verify.policy import Policy
 
 # How far the search for a size goes, in cases or in repeats of a suite.
 _MOST_CASES, _MOST_REPEATS = 2000, 50
+_WORSE = Conclusion.WORSE
 
 
 def power(
@@ -109,19 +110,7 @@ class _Forecast:
     def _scenario(self, models: Sequence[Model]) -> Scenario:
         design, goals = self._design, list(map(_goal, models))
         rule = self._rule(anytime=design.stops_early)
-        planned, needed = None, dict[int, int]()
-        for studies in simulate(rule, models, design):
-            planned = studies if studies.size == design.size else planned
-            for number, (one, found) in enumerate(zip(rule.each, studies.conclusions, strict=True)):
-                reached = (
-                    found == Conclusion.WORSE if goals[number] == "worse" else one.is_met(found)
-                )
-                if goals[number] and reached.mean() >= POWER:
-                    needed.setdefault(number, studies.size)
-            is_answered = len(needed) == sum(map(bool, goals)) or studies.size >= self._most
-            if planned and is_answered:
-                break
-        assert planned is not None
+        planned, needed = self._grow(rule, models, goals)
         met = _met(rule, planned)
         to_the_end = self._met_without_early_stop(models) if design.stops_early else None
         chances = (
@@ -143,6 +132,25 @@ class _Forecast:
             all_met=float(met.all(axis=0).mean()),
             median_share=float(np.median(planned.made)) / design.size,
         )
+
+    def _grow(
+        self, rule: Comparisons, models: Sequence[Model], goals: Sequence[str | None]
+    ) -> tuple[Studies, dict[int, int]]:
+        """The studies of the planned size, and the size that each comparison's goal needs."""
+        planned, needed = None, dict[int, int]()
+        sought = {number for number, goal in enumerate(goals) if goal}
+        for studies in simulate(rule, models, self._design):
+            planned = studies if studies.size == self._design.size else planned
+            for number in list(sought):
+                found, is_met = studies.conclusions[number], rule.each[number].is_met
+                chance = np.mean(is_met(found) if goals[number] == "met" else found == _WORSE)
+                if chance >= POWER:
+                    needed[number] = studies.size
+                if chance >= POWER or chance + studies.going < POWER or studies.size >= self._most:
+                    sought.remove(number)
+            if planned and not sought:
+                return planned, needed
+        raise AssertionError("the simulation has no end")
 
     def _met_without_early_stop(self, models: Sequence[Model]) -> list[float]:
         rule, design = self._rule(anytime=False), self._design._replace(stops_early=False)

@@ -39,6 +39,8 @@ class Studies(NamedTuple):
     conclusions: Conclusions
     # The cases or repeats that each study made.
     made: Numbers
+    # The share of the studies that have not stopped early.
+    going: float
 
 
 def simulate(rule: Comparisons, models: Sequence[Model], design: Design) -> Iterator[Studies]:
@@ -57,7 +59,7 @@ def simulate(rule: Comparisons, models: Sequence[Model], design: Design) -> Iter
             conclusions[:, going] = found = rule.conclude([own[going] for own in sums])[0]
             going = going[~rule.may_stop(found)] if design.stops_early else going
         if is_reported:
-            yield Studies(size, conclusions.copy(), made.copy())
+            yield Studies(size, conclusions.copy(), made.copy(), len(going) / STUDIES)
 
 
 def _stage(design: Design, model: Model, size: int) -> Iterator[tuple[range, int]]:

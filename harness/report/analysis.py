@@ -15,7 +15,7 @@ from harness.report.breakdowns import break_down
 from harness.report.comparisons import Compared, compare
 from harness.report.contrasts import Contrast, CostContrast, contrast, cost_contrast, pairs_of_arms
 from harness.report.forecasts import Forecast, forecasts
-from harness.report.results import Results, results_by_arm
+from harness.report.results import Results, ran_past_its_stop, results_by_arm
 from harness.report.savings import Savings, savings
 from harness.report.statistics import AnytimeStatistics, Statistics
 from harness.report.uptake import Uptake, uptake
@@ -76,7 +76,12 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
     lock, rows, results = run.lock, run.rows, results_by_arm(run)
     statistics = AnytimeStatistics() if run.may_stop_early else Statistics()
     comparisons = compare(run, statistics)
-    frozen_ones = {(one.on, frozenset((one.control, one.treatment))) for one in comparisons}
+    # A contrast is over cases in general, and over all that were run.
+    frozen_ones = {
+        (one.on, frozenset((one.control, one.treatment)))
+        for one in comparisons
+        if one.scope == "population" and not (lock.parent or ran_past_its_stop(run))
+    }
 
     def contrasts(
         make: Callable[..., C | None], *measures: str, of: Mapping[str, Results] = results
@@ -84,7 +89,7 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         found = []
         for on, arms in product(measures, pairs_of_arms(lock)):
             if one := make(arms, on, *(of[arm].known_by_case(on) for arm in arms), statistics):
-                is_frozen = (on, frozenset(arms)) in frozen_ones and not lock.parent
+                is_frozen = (on, frozenset(arms)) in frozen_ones
                 as_frozen = of[arms[0]] is results[arms[0]]
                 found.append(evolve(one, exploratory=not (is_frozen and as_frozen)))
         return tuple(found)

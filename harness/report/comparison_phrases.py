@@ -7,6 +7,7 @@ from harness.records.plan import COSTS, Comparison
 from harness.report.comparisons import Compared
 from harness.report.contrasts import Contrast, CostContrast
 from harness.report.figures import points, relative, signed_cost
+from harness.report.results import ran_past_its_stop
 from harness.report.verified import VerifiedRun
 from harness.words import counted_noun
 
@@ -85,4 +86,9 @@ def accounts(run: VerifiedRun, comparisons: Sequence[Compared]) -> Iterator[str]
         yield (
             "The run was allowed to stop early, so every interval is one that holds wherever it "
             "stops. A difference that ends a run early tends to be larger than the true one."
+        )
+    if ran_past_its_stop(run):
+        yield (
+            "What was under way at the decision was finished. The frozen comparisons leave it out, "
+            "and every other figure includes it."
         )

@@ -57,6 +57,8 @@ def seconds(value: float | None) -> str:
 
 
 def cost_in(value: float | None, unit: str) -> str:
+    if unit == "seconds" and value and value < 0.1:
+        return f"{value:.3f} s"
     return (dollars if unit == "usd" else seconds if unit == "seconds" else amount)(value)
 
 

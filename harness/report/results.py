@@ -66,6 +66,12 @@ def due_blocks(run: VerifiedRun) -> Iterator[Block]:
     return (block for block in planned if block.unit(stop.scope) in begun)
 
 
+def ran_past_its_stop(run: VerifiedRun) -> bool:
+    """Whether trials were under way when the run's comparisons were decided."""
+    stop = run.report.early_stop
+    return stop is not None and len(list(due_blocks(run))) > len(stop.cases) * stop.repeats
+
+
 def impossible_in(lock: Lock, rows: Sequence[Row]) -> Collection[str]:
     if lock.version > 1:
         return dict.fromkeys(lock.impossible_cases)

@@ -155,7 +155,7 @@ def _differences(analysis: Analysis) -> Table:
         for one in found
         if one.exploratory
     ]
-    note = "None of these was frozen in the plan, and none is corrected for their number."
+    note = "These are not the plan's frozen comparisons, and are not corrected for their number."
     headings = ["Arms", "On", "Difference", "Paired cases"]
     return Table("differences", "Exploratory differences", headings, rows, note, labels=3)
 

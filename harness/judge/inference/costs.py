@@ -49,7 +49,7 @@ class FixedCosts(PairedTest):
         """Minus infinity where nothing can be said."""
         pairs, first, second, var_first, var_second, covariance = _summary(sums[..., :6])
         level = self.level_at(pairs, level)
-        quantile = -special.stdtrit((pairs - 1) * _SHARE_OF_FREEDOM, level / 2)
+        quantile = _quantile((pairs - 1) * _SHARE_OF_FREEDOM, level)
         first, second = first + _TINY**2, second + _TINY**2
         estimate = np.log(second / first)
         variance = var_first / first**2 + var_second / second**2 - 2 * covariance / first / second
@@ -75,6 +75,14 @@ class AnytimeCosts(FixedCosts):
         squared = (1 + _TUNING / pairs) * (np.log1p(pairs / _TUNING) - 2 * np.log(level))
         stricter: Numbers = 2 * special.ndtr(-np.sqrt(squared))
         return stricter
+
+
+def _quantile(freedom: Numbers, level: Level) -> Numbers:
+    """Student's. It is slow, and simulated studies share a few, so each is worked out once."""
+    both = np.asarray(freedom + 1j * level)
+    distinct, places = np.unique(both, return_inverse=True)
+    found: Numbers = -special.stdtrit(distinct.real, distinct.imag / 2)[places].reshape(both.shape)
+    return found
 
 
 def _moments(x: Numbers, y: Numbers, counted: Mask | bool) -> tuple[Numbers, ...]:

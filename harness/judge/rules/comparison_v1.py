@@ -75,7 +75,7 @@ class Comparer:
         in_favour, against = sums[..., 0, :], sums[..., 1, :]
         shown = (
             self.test.is_above(in_favour, level),
-            self.test.is_within_margin(in_favour, level) & bool(self.plan.margin),
+            self.test.is_within_margin(in_favour, level) if self.plan.margin else False,
             self.test.is_above(against, level),
         )
         return np.select(shown, list(Conclusion)[:3], Conclusion.INCONCLUSIVE)
