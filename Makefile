@@ -3,9 +3,10 @@ TESTS ?= not soak
 BIN := .venv/bin
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
 BIOME := .tools/biome-2.6.11
+ACTIONLINT := .tools/actionlint-1.7.12
 MINI := .tools/mini-swe-agent-2.4.6
 
-.PHONY: demo quick test lint lint-page clis try-installs benchmarks schemas
+.PHONY: demo quick test lint lint-page clis actionlint try-installs benchmarks schemas
 
 demo: .venv/installed
 	$(BIN)/harness demo
@@ -29,6 +30,9 @@ lint-page: $(BIOME)/package.json
 # Private copies of the real CLIs. Without them, the tests that drive them skip.
 clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt
 
+# For the manual's workflow. It needs micromamba, and without it that test skips.
+actionlint: $(ACTIONLINT)/bin/actionlint
+
 try-installs:
 	scripts/try-installs
 
@@ -46,6 +50,9 @@ schemas: .venv/installed
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
+
+.tools/actionlint-%/bin/actionlint:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/actionlint-$* --channel conda-forge actionlint=$* shellcheck
 
 .tools/biome-%/package.json:
 	npm install --prefix $(@D) @biomejs/biome@$*
