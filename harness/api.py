@@ -124,7 +124,7 @@ class Project:
         """Simulate the plan's comparisons. An `earlier` run can give the rates and costs."""
         from harness.power.forecast import power  # SciPy is slow to import
 
-        policy = partial(policy_for, self._layout, self._within(signers))
+        policy = partial(policy_for, self._layout, self._within(signers), allow_withheld=False)
         path, run = self._root / plan, self._within(earlier)
         return power(self._layout, path, policy, effects=effects, rate=rate, earlier=run)
 
@@ -153,22 +153,30 @@ class Project:
         seconds: float | None = None,
         tokens: int | None = None,
         usd: float | None = None,
+        run_id: str | None = None,
     ) -> Approved:
         """Renew the approval of the plan's open run. Each limit given is its new total."""
         path = self._root / plan
         raised = {"calls": calls, "seconds": seconds, "tokens": tokens, "usd": usd}
-        proposal = approving.propose_extension(self._layout, path, raised)
+        proposal = approving.propose_extension(self._layout, path, raised, run_id)
         return approving.grant(self._layout, path, proposal, self._key(), expires)
 
     def preflight(self, plan: StrPath) -> Preflight:
         """Rehash everything against the lock, and look for a usable approval. It is free."""
         return preflight.preview(self._layout, self._root / plan, self._key())
 
-    def run(self, plan: StrPath, *, resume: bool = False, cluster: str | None = None) -> RunResult:
+    def run(
+        self,
+        plan: StrPath,
+        *,
+        resume: bool = False,
+        cluster: str | None = None,
+        run_id: str | None = None,
+    ) -> RunResult:
         """Run and seal. A partial run is a result; `BlockedError` means that nothing ran."""
         options = session.Options(cluster=cluster)
         return session.run_plan(
-            self._layout, self._root / plan, self._key(), options, resume=resume
+            self._layout, self._root / plan, self._key(), options, resume=resume, run_id=run_id
         )
 
     def seal(self, run: StrPath) -> RunResult:

@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 
 from harness.digests import sha256
 from harness.errors import EvidenceError, HarnessError, InputError
-from harness.freeze.approving import pending_extension, saved_lock
+from harness.freeze.approving import arguments_for, pending_extension, saved_lock
 from harness.judge.prices import money
 from harness.judge.rules import in_force
 from harness.judge.rules.cost_v1 import Costs
@@ -215,16 +215,14 @@ def _stopped(
     reason = evident_stop(found.spent, found.limits, latest) or expired
     if found.in_flight.calls:
         reason = f"the harness died during call {found.in_flight.calls[0]}"
+    named = arguments_for(plan, lock.run_id)
+    resume, extend = f"harness run {named} --resume", f"harness approve {named} --extend"
     if lock.version != FORMAT or lock.parent or not plan.is_file():
         step = _command("seal", folder.path)
     elif pending_extension(layout, plan, last):
-        step = _command("run", plan, "--resume")
+        step = resume
     elif spent_budget(found.spent, found.limits, latest):
-        step = _command(
-            "approve", plan, "--extend [--calls N] [--seconds N] [--tokens N] [--usd N]"
-        )
+        step = f"{extend} [--calls N] [--seconds N] [--tokens N] [--usd N]"
     else:
-        step = (
-            _command("approve", plan, "--extend") if expired else _command("run", plan, "--resume")
-        )
+        step = extend if expired else resume
     return evolve(found, state="stopped", reason=reason, next_step=step)

@@ -65,16 +65,19 @@ def test_a_gate_with_no_frozen_comparison_is_refused(shop):
 def test_another_run_id_leaves_the_plan_as_it_is_and_is_resumed_by_that_id(shop):
     shop.corpus(cases(2))
     written = shop.plan(kind="study", limits={"calls": 2}).read_bytes()
-    shop.agent("if launch == 1: emit(type='error', provider=True, status=401); exit(1)\nanswer('')")
+    shop.agent("if launch < 3: emit(type='error', provider=True, status=401); exit(1)\nanswer('')")
 
     def run(run_id, *options, expect=0):
         return shop.cli("run", PLAN, "--run-id", run_id, *options, expect=expect)
 
-    run("week-1", "--approve", "--yes", expect=4)
+    steps = run("week-1", "--approve", "--yes", "--json", expect=4).json["next_steps"]
     assert "--resume" in run("week-1", "--approve", "--yes", expect=2).err
     assert "not for week-2" in run("week-2", "--resume", expect=3).err
-    shop.cli("approve", PLAN, "--extend", "--calls", 3, "--yes")
-    run("week-1", "--resume")
+    run("other", "--approve", "--yes", expect=4)
+    assert shop.cli("status", "runs/week-1", "--json").json["next_step"] == steps[1]
+    shop.cli(*steps[0].split()[1:], "--yes")
+    shop.cli(*steps[1].split()[1:])
+    assert len(shop.rows("other")) == 1
     assert shop.verify("week-1").report.status == "complete"
     assert "has been used" in run("week-1", "--approve", "--yes", expect=2).err
     assert "letters" in run("../up", "--approve", "--yes", expect=2).err

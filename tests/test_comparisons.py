@@ -66,6 +66,11 @@ def test_an_arm_is_not_made_cheaper_by_usage_that_it_never_reported(shop):
     assert statistics["comparisons"][0]["conclusion"] == "inconclusive"
     cost = statistics["arms"]["new"]["cost"]["tokens"]
     assert (cost["mean"], cost["trials"], cost["unknown_trials"]) == (70, 8, 2)
+    assert cost["per_solved"] is None
+    assert "l6 5l-6 5" in (shop.root / "reports/r1/figures/cost.svg").read_text()  # an arrow
+    assert (
+        "leaves out 2 trials" in shop.cli("power", PLAN, "--from", "runs/r1", "--effect", 0.3).out
+    )
 
 
 def test_less_cheating_and_fewer_flags_are_better(shop):
@@ -170,3 +175,17 @@ def test_against_another_run_the_shared_cases_are_paired_with_a_warning(shop):
     ] == [(1, 1, 0), (1, 1 / 3, pytest.approx(-2 / 3))]
     assert against["changed"] == ["c1"]
     assert "made at different times" in summary
+
+
+def test_a_long_table_is_split_by_page_and_a_sign_test_that_disagrees_is_named(shop):
+    cases = [case | {"metadata": {"category": case["id"]}} for case in numbered(20)]
+    plans = [NEW_AGAINST_OLD | {"on": on} for on in ("correct", "score")]
+    study(shop, cases, "right = new and case <= 6", comparison=plans)
+    shop.run()
+    statistics, summary = reported(shop)
+    found = statistics["comparisons"][0]
+    assert (found["conclusion"], found["interval"][0] > 0) == ("inconclusive", True)
+    assert "The sign test, which must agree" in summary
+    shop.cli("export", "runs/r1", "--format", "latex", "--by", "category")
+    parts = (shop.root / "reports/r1.tex").read_text().split("\\label{tab:r1:breakdown")[1:]
+    assert [len(re.findall(r"^c\d+ & ", part, re.MULTILINE)) for part in parts] == [36, 4]

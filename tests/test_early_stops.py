@@ -75,21 +75,29 @@ def test_neither_concurrency_nor_retries_nor_a_crash_moves_the_decision(shop):
     study(shop, 40, results, **keys)
     shop.run()
     (shop.folder / "launches").unlink()
-    troubles = (
-        "if launch in (3, 9): sys.exit(1)\ntime.sleep(300 if launch == 20 else case % 3 / 20)"
-    )
+    (hang := shop.folder / "hang").touch()
+    troubles = f"""
+if launch in (3, 9): sys.exit(1)
+if new and case == {decided_on(shop)[-1][1:]} and os.path.exists({str(hang)!r}): time.sleep(300)
+time.sleep(case % 3 / 20)"""
     study(shop, 40, f"{troubles}\n{results}", run_id="r2", concurrency=4, **keys)
     shop.approve()
     running = shop.start("run", PLAN)
-    # The others run ahead of the call that hangs, well past the place of the stop.
-    wait_for(lambda: len(shop.launches) > len(shop.rows()) + 10)
+    # The others run ahead of the calls that hang, but by no more than four cases.
+    ahead = len(shop.rows()) + 2 + 4 * 4
+    wait_for(lambda: len(shop.launches) == ahead and len(shop.rows("r2")) == ahead - 2)
     running.kill()
     running.wait()
+    hang.unlink()
     shop.cli("run", PLAN, "--resume")
     report = shop.verify("r2").report
     assert decided_on(shop, "r2") == decided_on(shop)
     assert report.status == "complete"
-    assert report.arms["old"].observed == report.arms["new"].observed > 2 * len(decided_on(shop))
+    assert (
+        report.arms["old"].observed
+        == report.arms["new"].observed
+        == 2 * (len(decided_on(shop)) + 4)
+    )
     (first, _), (second, summary) = reported(shop), reported(shop, run="r2")
     assert first["comparisons"] == second["comparisons"]
     assert "under way at the decision" in summary

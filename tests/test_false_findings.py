@@ -13,7 +13,7 @@ BETTER, NO_WORSE, WORSE, INCONCLUSIVE = Conclusion
 DESIGNS = [
     ("population", 10, 1),
     ("population", 10, 5),
-    ("population", 30, 1),
+    ("population", 30, 3),
     ("population", 100, 1),
     ("suite", 10, 1),
     ("suite", 10, 6),
@@ -56,7 +56,8 @@ def test_log_normal_costs_give_few_false_findings(scope, cases, repeats, stop):
     chance = np.random.default_rng(cases)
     shape = (STUDIES if stop == "end" else 1000, cases, repeats)
     plan = comparison(on="usd", scope=scope, stop=stop, margin=0.1)
-    for case_spread, spreads in [(1, (0.5, 0.5)), (1.5, (1, 1)), (0, (0.5, 1.5)), (1, (1, 0.3))]:
+    worlds = [(1, (0.5, 0.5)), (1.5, (1, 1)), (0, (0.5, 1.5)), (1, (1, 0.3)), (0, (0.3, 2))]
+    for case_spread, spreads in worlds:
         control, treatment = costs(chance, shape, case_spread, spreads, same_cases=scope == "suite")
         assert false_findings(decide([plan], [(control, treatment)])) <= 0.06
         at_the_margin = decide([plan], [(control, treatment * 1.1)]).conclusions
@@ -74,14 +75,16 @@ def test_a_loss_as_large_as_the_margin_is_seldom_called_no_worse(scope, cases, r
 
 
 @pytest.mark.parametrize("margin", [0.01, 0.05, 0.1, 0.2])
-def test_where_the_control_never_fails_that_holds_exactly_at_every_size(margin):
+@pytest.mark.parametrize("tiny_gain", [0, 0.001])
+def test_with_only_outright_losses_that_holds_exactly_at_every_size(margin, tiny_gain):
     (one,) = Comparisons([comparison(margin=margin)], anytime=False).each
-    tie, loss = one.terms(Side.exactly(np.ones(2)), Side.exactly(np.array([1.0, 0])))
+    control, share_lost = np.array([1 - tiny_gain, 1]), (margin + tiny_gain) / (1 + tiny_gain)
+    tie, loss = one.terms(Side.exactly(control), Side.exactly(np.array([1.0, 0])))
     cases, lost = np.meshgrid(np.arange(1, 600), np.arange(130), indexing="ij")
     lost = np.minimum(lost, cases)
     sums = np.multiply.outer(cases - lost, tie) + np.multiply.outer(lost, loss)
     claimed = one.conclude(sums, 0.05) == NO_WORSE
-    assert 0.05 < (stats.binom.pmf(lost, cases, margin) * claimed).sum(axis=1).max() <= 0.06
+    assert 0.04 < (stats.binom.pmf(lost, cases, share_lost) * claimed).sum(axis=1).max() <= 0.06
 
 
 @every_design
@@ -161,6 +164,7 @@ def test_a_conclusion_needs_enough_cases(differences, margin, conclusion):
         ([0, *range(100, 130)], [0, *range(50, 80)], BETTER),
         # A fixed surcharge on costs that are far from log-normal in their ratio.
         ([2**n for n in range(12)] * 15, [2**n + 200 for n in range(12)] * 15, WORSE),
+        ([2**n + 200 for n in range(10)], [2**n for n in range(10)], BETTER),
     ],
 )
 def test_costs_that_are_equal_free_or_oddly_shaped_are_decided_sensibly(

@@ -81,7 +81,9 @@ def test_real_clis_are_right_with_the_fix_and_wrong_without_it(shop, serve, proj
     edit_plan(shop, runtime={"executable": real_cli(CODEX)})
     done = shop.cli("rehearse", APP_PLAN, env={"PROVIDER_KEY": None})
     assert "the agent can run the tests" in done.out
-    assert re.findall("warning: (.*)", done.err) == ["the arms control and treatment are identical"]
+    too_small, identical = re.findall("warning: (.*)", done.err)
+    assert "cannot be shown with 1 case" in too_small
+    assert identical == "the arms control and treatment are identical"
 
     def script(asked):
         works = asked.turn == 1 and "Do the work." in everything(asked)

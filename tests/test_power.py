@@ -6,7 +6,7 @@ import pytest
 from harness import InputError, Project
 from harness.judge.rules.comparison_v1 import Conclusion
 from simulated import comparison, costs, decide, passes
-from studies import METERED, NEW_AGAINST_OLD, study
+from studies import METERED, NEW_AGAINST_OLD, numbered, study
 from support import PLAN
 
 STUDIES = 4000
@@ -108,3 +108,20 @@ def test_the_warning_goes_by_the_rule_that_will_decide(shop, cases, plans, warni
     study(shop, cases, "", comparison=[NEW_AGAINST_OLD | plan for plan in plans])
     warnings = [w for w in Project(shop.root).freeze(PLAN).warnings if "than old" in w]
     assert warning in warnings[0] if warning else not warnings
+
+
+def test_cases_that_expect_nothing_give_no_power(shop):
+    cases = [*numbered(5), *({"id": f"open{n}", "question": "Pick one."} for n in range(95))]
+    study(shop, cases, "", comparison=NEW_AGAINST_OLD | {"require": "better"})
+    (scenario,) = Project(shop.root).power(PLAN, effects=[0.3]).scenarios
+    assert scenario.all_met == 0
+
+
+def test_a_pilot_of_one_repeat_does_not_make_a_suite_look_certain(shop):
+    plan = NEW_AGAINST_OLD | {"scope": "suite", "require": "better"}
+    study(shop, 10, "right = case <= 4 if new else 4 < case <= 7", comparison=plan)
+    shop.run()
+    study(shop, 10, "", comparison=plan, repeats=20)
+    scenario = Project(shop.root).power(PLAN, earlier="runs/r1").scenarios[0]
+    assert scenario.as_before
+    assert 0.25 < scenario.all_met < 0.5

@@ -100,10 +100,17 @@ def freeze(plan: Path, next_id: bool, run_id: str | None, yes: bool) -> None:
 @click.option("--seconds", type=float, help="With --extend: the new total.")
 @click.option("--tokens", type=int, help="With --extend: the new total.")
 @click.option("--usd", type=float, help="With --extend: the new total.")
+@run_id_option
 @key_option
 @json_option
 def approve(
-    plan: Path, yes: bool, expires: str, extend: bool, key_file: Path | None, **raised: float | None
+    plan: Path,
+    yes: bool,
+    expires: str,
+    extend: bool,
+    run_id: str | None,
+    key_file: Path | None,
+    **raised: float | None,
 ) -> None:
     """Show what would run, and sign the lock for one run."""
     from harness.freeze import approving
@@ -111,14 +118,15 @@ def approve(
 
     layout, lifetime = project(plan), approving.parse_lifetime(expires)
     if extend:
-        proposal = approving.propose_extension(layout, plan, raised)
+        proposal = approving.propose_extension(layout, plan, raised, run_id)
     elif any(value is not None for value in raised.values()):
         raise InputError("a limit can be raised only with --extend; before a run, edit the plan")
     else:
-        proposal = approving.propose(layout, plan)
+        proposal = approving.propose(layout, plan, run_id)
     get_consent(screen_of(proposal, expires), tell if wants_json() else say, yes=yes)
     approved = approving.grant(layout, plan, proposal, load_key(key_file), lifetime)
     warn(approved.warnings)
     say(f"Approved in {shown(approved.approval)}")
-    say(f"Next: harness run {shlex.quote(shown(plan))}" + (" --resume" if extend else ""))
+    named = approving.arguments_for(plan, approved.run_id)
+    say(f"Next: harness run {named}" + (" --resume" if extend else ""))
     finish(Exit.DONE, approved, limits=proposal.limits)

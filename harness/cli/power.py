@@ -17,6 +17,7 @@ from harness.cli.common import (
     say,
     signers_option,
     table,
+    tell,
     withheld_option,
 )
 
@@ -56,6 +57,7 @@ def _rows(found: "Power", number: int) -> Iterator[list[str]]:
         if not place:
             yield ["if better by", *chances, "for an 80% chance"]
         effect = relative(one.effect) if one.on in COSTS else f"{points(one.effect)} points"
+        effect += ", as before" * scenario.as_before
         yield [effect, *(f"{chance:.0%}" for chance in chances.values()), _needed(found, one)]
 
 
@@ -84,6 +86,7 @@ def power(plan: Path, signers: Path | None, allow_withheld: bool, **assumed: Any
 
     layout = project(plan)
     trusted = partial(policy_for, layout, signers, allow_withheld=allow_withheld)
+    tell("Simulating. A large plan, or one that may stop early, can take a minute or more.")
     found = forecast.power(layout, plan, trusted, **assumed)
     say(f"The plan has {_size(found.planned)}.")
     for number, (claim, assumption) in enumerate(zip(found.claims, found.assumptions, strict=True)):

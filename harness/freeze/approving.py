@@ -115,8 +115,16 @@ def open_run_of(layout: Layout, plan: Path, only: str | None = None) -> RunFolde
     return next((f for f in folders if f.is_open), None)
 
 
+def arguments_for(plan: Path, run_id: str) -> str:
+    """What names an open run in a command. The plan's file alone may stand for another."""
+    with suppress(InputError):
+        if load_plan(plan).plan.run_id != run_id:
+            return shlex.join((shown(plan), "--run-id", run_id))
+    return shlex.quote(shown(plan))
+
+
 def advice_to_resume(layout: Layout, plan: Path, run_id: str) -> str:
-    name, folder = shlex.quote(shown(plan)), shlex.quote(shown(layout.runs / run_id))
+    name, folder = arguments_for(plan, run_id), shlex.quote(shown(layout.runs / run_id))
     return (
         f"the run id {run_id} has been used by a run that is still open; go on with `harness run "
         f"{name} --resume`, which pays for no call twice (a spent budget needs `approve --extend` "
@@ -143,9 +151,18 @@ def pending_extension(
     return None
 
 
-def propose(layout: Layout, plan: Path) -> Proposal:
+def refuse_another_run(plan: Path, lock: Lock, run_id: str | None) -> None:
+    if run_id not in (None, lock.run_id):
+        raise BlockedError(
+            f"{shown(plan)} is frozen for the run {lock.run_id}, and not for {run_id}; give "
+            "--run-id to `harness freeze`, or to `harness run --approve`"
+        )
+
+
+def propose(layout: Layout, plan: Path, run_id: str | None = None) -> Proposal:
     """Only the plan is checked against its lock, as an approver need not have the binaries."""
     lock, data = saved_lock(layout, plan)
+    refuse_another_run(plan, lock, run_id)
     pin, found = lock.pin("plan"), sha256(read_plan(plan))
     if pin is None or pin.sha256 != found:
         changed = Difference(f"plan ({shown(plan)})", pin.sha256 if pin else None, found)
@@ -160,9 +177,12 @@ def propose(layout: Layout, plan: Path) -> Proposal:
     return Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget, warnings=warnings)
 
 
-def propose_extension(layout: Layout, plan: Path, raised: Mapping[str, float | None]) -> Proposal:
-    if (folder := open_run_of(layout, plan)) is None:
-        raise InputError(f"{shown(plan)} has no open run to extend; approve it without --extend")
+def propose_extension(
+    layout: Layout, plan: Path, raised: Mapping[str, float | None], run_id: str | None = None
+) -> Proposal:
+    if (folder := open_run_of(layout, plan, run_id)) is None:
+        which = f"open run {run_id}" if run_id else "open run"
+        raise InputError(f"{shown(plan)} has no {which} to extend; approve it without --extend")
     lock, data, chain = folder.lock(), folder.read(names.LOCK), folder.approvals()
     refuse_older_format(folder, lock)
     check_chain(chain, lock, data)

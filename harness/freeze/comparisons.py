@@ -1,13 +1,15 @@
 """What freeze refuses in a plan's comparisons, and what it warns of in their design."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from harness import ceilings
+from harness.graders import role_for
 from harness.judge.prices import price_of
 from harness.judge.trial_values import applies_to
 from harness.plans.plan_file import PlanFile
 from harness.records.claims import claim
+from harness.records.corpus import Case, GradingTerms
 from harness.records.lock import Lock
 from harness.records.plan import COSTS, FLAG, MERITS, Comparison
 from harness.words import counted_noun, suggestion
@@ -67,15 +69,23 @@ def _placed(file: PlanFile) -> Iterator[tuple[str, Comparison]]:
         yield f"comparison[{number}]" if is_list else "comparison", one
 
 
+def unscored_cases(cases: Iterable[Case], grading: GradingTerms) -> set[str]:
+    return {case.id for case in cases if not role_for(case.expected_under(grading))}
+
+
+def counted_cases(
+    on: str, cases: Iterable[str], impossible: Collection[str], unscored: Collection[str]
+) -> int:
+    return sum(
+        applies_to(on, impossible=case in impossible) and not (on in MERITS and case in unscored)
+        for case in cases
+    )
+
+
 def design_warnings(lock: Lock, unscored: Collection[str] = ()) -> Iterator[str]:
     """`unscored` are the cases that expect nothing, where that is known."""
-    impossible = set(lock.impossible_cases)
     for one in lock.comparisons:
-        cases = sum(
-            applies_to(one.on, impossible=case in impossible)
-            and not (one.on in MERITS and case in unscored)
-            for case in lock.prompts
-        )
+        cases = counted_cases(one.on, lock.prompts, set(lock.impossible_cases), unscored)
         if not cases:
             yield f'"{claim(one)}" can never be shown, as no case would count for it'
         elif shortfall := _shortfall(lock, one, cases):
@@ -114,6 +124,8 @@ def _shortfall(lock: Lock, plan: Comparison, cases: int) -> str | None:
     if plan.scope == "suite":
         size += f" and {counted_noun(repeats, 'repeat')}"
         least = counted_noun(-(-needed // cases), "repeat")
-    at_best = "the arms do exactly as well" if is_tie else f"{plan.treatment} wins every time"
+    at_best = f": even if {plan.treatment} wins every time"
+    if is_tie:
+        at_best = f" unless {plan.treatment} does better: if the arms do exactly as well"
     other = ', or scope = "suite" if only these cases matter' if plan.scope != "suite" else ""
-    return f"{size}: even if {at_best}, it needs at least {least}{other}"
+    return f"{size}{at_best}, it needs at least {least}{other}"

@@ -14,7 +14,14 @@ from harness.digests import sha256
 from harness.errors import BlockedError, EvidenceError, InputError
 from harness.freeze.amendments import plan_change, plan_of_run
 from harness.freeze.approved import ApprovedPlan
-from harness.freeze.approving import open_run_of, pending_extension, refuse_older_format, saved_lock
+from harness.freeze.approving import (
+    arguments_for,
+    open_run_of,
+    pending_extension,
+    refuse_another_run,
+    refuse_older_format,
+    saved_lock,
+)
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan, pin_plan
 from harness.freeze.runtimes import PinnedRuntime, output_of
@@ -97,15 +104,12 @@ def preflight(
     lock, data = (folder.lock(), folder.read(names.LOCK)) if folder else saved_lock(layout, plan)
     if folder:
         refuse_older_format(folder, lock)
-    if run_id not in (None, lock.run_id):
-        raise BlockedError(
-            f"{shown(plan)} is frozen for the run {lock.run_id}, and not for {run_id}; add "
-            "--approve, or give --run-id to `harness freeze` too"
-        )
+    refuse_another_run(plan, lock, run_id)
+    extend = f"approve {arguments_for(plan, lock.run_id)} --extend" if folder else None
     approval, said = None, ""
     try:
         chain = _approvals(layout, plan, lock, folder)
-        renew = f"harness approve {shown(plan)}" + (" --extend" if folder else "")
+        renew = f"harness {extend}" if extend else f"harness approve {shown(plan)}"
         said = _usable(chain, lock, data, signers, renew)
         approval = chain[-1]
     except (BlockedError, EvidenceError) as error:
@@ -119,7 +123,7 @@ def preflight(
     elif pinned_plan and not drift:
         problems += machine_problems(pinned_plan, key, signers)
     if pinned_plan and _harness_differs(lock, pinned_plan.lock):
-        step = f"approve {shown(plan)} --extend" if folder else f"freeze {shown(plan)}"
+        step = extend or f"freeze {shown(plan)}"
         problems.append(
             f"the harness itself has changed; to go on with this one, run `harness {step}`"
         )
@@ -128,10 +132,7 @@ def preflight(
         if change.problem:
             problems.append(change.problem)
         elif change.pins and lock.pin("plan") not in change.pins:
-            problems.append(
-                "to accept the new names in served_as, run "
-                f"`harness approve {shown(plan)} --extend`"
-            )
+            problems.append(f"to accept the new names in served_as, run `harness {extend}`")
     problems += (
         *(() if elsewhere else unset(lock, os.environ)),
         *unset_for_judge(lock, os.environ),
@@ -254,8 +255,8 @@ def _approvals(
         return [*chain, extension] if extension else chain
     if lock.run_id in ledger.used_ids(layout):
         mend = f"prepare another with `harness freeze {shown(plan)} --next`"
-        if open_run_of(layout, plan):
-            mend = f"continue it with `harness run {shown(plan)} --resume`"
+        if open_run_of(layout, plan, lock.run_id):
+            mend = f"continue it with `harness run {arguments_for(plan, lock.run_id)} --resume`"
         raise BlockedError(
             f"the run {lock.run_id} has been started, and its approval is spent; {mend}"
         )

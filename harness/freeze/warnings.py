@@ -8,13 +8,12 @@ from pathlib import Path
 from attrs import evolve
 
 from harness.adapters import adapter_named
-from harness.freeze.comparisons import design_warnings
+from harness.freeze.comparisons import design_warnings, unscored_cases
 from harness.freeze.inputs import corpus_arms
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import price_warnings
 from harness.freeze.treatment_warnings import treatment_warnings
-from harness.graders import role_for
 from harness.records.lock import Arm
 from harness.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
 from harness.words import counted_noun
@@ -44,9 +43,7 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
 
 def _design(pinned_plan: PinnedPlan) -> Iterator[str]:
     lock, cases = pinned_plan.lock, pinned_plan.inputs.chosen
-    return design_warnings(
-        lock, {c.id for c in cases if not role_for(c.expected_under(lock.grading))}
-    )
+    return design_warnings(lock, unscored_cases(cases, lock.grading))
 
 
 def _arms(pinned_plan: PinnedPlan) -> Iterator[str]:

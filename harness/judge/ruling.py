@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 ROLES = ("trials", "outcome", "cost", "score", "flags", "files", "tally", "comparison", "stop")
 # Part of format 2, since the verifier composes each later submission's prompt again.
 _FEEDBACK_BYTES = 16_000
+# For each seat. Fewer would leave seats empty behind a slow call, and more would waste calls.
+_TRIALS_AHEAD = 4
 
 
 class Judge:
@@ -67,6 +69,14 @@ class Judge:
             return True
         unit = block_of(trial).unit(stop.scope)
         return unit in self._begun or any(unit == block_of(t).unit(stop.scope) for t in in_flight)
+
+    def is_far_ahead(self, trial: Trial) -> bool:
+        """Of the stage on which an early stop waits. Such a trial may never be needed."""
+        if not self._stopping or self._stopping.decision:
+            return False
+        blocks = len(self.lock.prompts) if self._scope == "suite" else self.lock.repeats
+        trials = self._stopping.stages_before(block_of(trial)) * blocks * len(self.lock.arms)
+        return trials > _TRIALS_AHEAD * self.lock.concurrency
 
     def waiting(self) -> Iterator[Trial]:
         return filter(self.is_needed, self.trials.waiting())

@@ -25,6 +25,18 @@ class Assumed:
         self._rate = next(value for value in (rate, seen, _RATE) if value is not None)
 
     def __str__(self) -> str:
+        return " ".join((self._drawn_from(), *self._cautions()))
+
+    def _cautions(self) -> Iterator[str]:
+        if self._earlier and (unknown := self._earlier.unknown_trials(self.plan)):
+            yield (
+                f"That leaves out {counted_noun(unknown, 'trial')} of {self._earlier.run_id} with "
+                "no known result. Such trials count against a claim, so these chances are too high."
+            )
+        if self.plan.require == "better" and not self.allows(_GAINS[1]):
+            yield f"The rate of {self.plan.control} leaves almost no room for a gain."
+
+    def _drawn_from(self) -> str:
         if self.pairs is not None and self._earlier:
             cases = counted_noun(len(self.pairs), "case")
             return f"Trials are drawn from those of the {cases} of {self._earlier.run_id}."
@@ -60,10 +72,16 @@ def models_for(assumed: Sequence[Assumed], effects: Sequence[float]) -> Iterator
                 f"{mend}. {one}"
             )
     if not effects:
-        if any(one.pairs is not None for one in assumed):
-            yield [one.model(None) for one in assumed]
+        as_before = [one.model(None) for one in assumed]
+        seen = {model.effect for model in as_before if model.is_as_before}
+        if seen:
+            yield as_before
         is_a_gate = all(one.plan.require == "no worse" and one.plan.margin for one in assumed)
         usual = _LOSSES if is_a_gate else _GAINS
-        effects = [effect for effect in usual if all(one.allows(effect) for one in assumed)]
+        effects = [
+            effect
+            for effect in usual
+            if {effect} != seen and all(one.allows(effect) for one in assumed)
+        ]
     for effect in effects:
         yield [one.model(effect) for one in assumed]

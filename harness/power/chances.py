@@ -37,6 +37,8 @@ class Chances:
 class Scenario:
     """`median_share` is of the planned calls, which is less than all if the run may stop early."""
 
+    # Whether the effects are those that the earlier run showed.
+    as_before: bool
     comparisons: tuple[Chances, ...]
     all_met: float
     median_share: float

@@ -32,6 +32,12 @@ class EarlierRun:
         pairs = np.array([np.resize(own, (repeats, 2)) for own in cases.values()], dtype=float)
         return None if plan.is_on_a_cost and not pairs.any(axis=(0, 1)).all() else pairs
 
+    def unknown_trials(self, plan: Comparison) -> int:
+        """Those of the two arms that count for the comparison, and have no known value."""
+        arms = (self._arms[arm] for arm in (plan.control, plan.treatment) if arm in self._arms)
+        values = (results.values(plan.on).of(trial) for results in arms for trial in results.trials)
+        return sum(value.known is None for value in values if value)
+
     def mean(self, arm: str, on: str) -> float | None:
         """For one trial: of the arm with that name, or else of all arms."""
         arms = [self._arms[arm]] if arm in self._arms else self._arms.values()

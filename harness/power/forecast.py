@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from harness.errors import InputError
-from harness.freeze.comparisons import refuse_malformed_comparisons
-from harness.freeze.grading_terms import impossible_cases
+from harness.freeze.comparisons import counted_cases, refuse_malformed_comparisons, unscored_cases
+from harness.freeze.grading_terms import grading_of, impossible_cases
 from harness.freeze.inputs import Inputs, arm_names, corpus_path, load_cases
 from harness.freeze.pins import PinSet
 from harness.freeze.refusals import refuse_malformed
@@ -27,8 +27,8 @@ from harness.report.verified import verified_runs
 from harness.store.layout import Layout
 from harness.verify.policy import Policy
 
-# How far the search for a size goes, in cases or in repeats of a suite.
-_MOST_CASES, _MOST_REPEATS = 2000, 50
+# How far the search for a size goes, in cases or in repeats of a suite, and in an arm's trials.
+_MOST_CASES, _MOST_REPEATS, _MOST_TRIALS = 2000, 50, 10_000
 _WORSE = Conclusion.WORSE
 
 
@@ -53,9 +53,13 @@ def power(
         impossible_cases(inputs.chosen, plan.impossible),
     )
     refuse_malformed_comparisons(file, arms, has_impossible=bool(impossible))
+    cases, unscored = [c.id for c in inputs.chosen], unscored_cases(inputs.chosen, grading_of(file))
     design = Design(
-        cases=len(inputs.chosen),
-        impossible=len(impossible),
+        cases=len(cases),
+        counted={
+            one.on: counted_cases(one.on, cases, set(impossible), unscored)
+            for one in plan.comparisons
+        },
         repeats=plan.repeats,
         by_repeat=all(one.scope == "suite" for one in plan.comparisons),
         stops_early=bool(plan.early_scope),
@@ -92,7 +96,9 @@ class _Forecast:
         self._plan, self._arms, self._design = plan, arms, design
         self._assumed = [Assumed(one, rate, earlier) for one in plan.comparisons]
         self._earlier = earlier
-        self._most = max(design.size, _MOST_REPEATS if design.by_repeat else _MOST_CASES)
+        most = _MOST_REPEATS if design.by_repeat else _MOST_CASES
+        affordable = _MOST_TRIALS * design.size // (design.cases * design.repeats)
+        self._most = max(design.size, min(most, affordable))
 
     def of(self, effects: Sequence[float]) -> Power:
         return Power(
@@ -128,6 +134,7 @@ class _Forecast:
             for n, model in enumerate(models)
         )
         return Scenario(
+            as_before=any(model.is_as_before for model in models),
             comparisons=tuple(chances),
             all_met=float(met.all(axis=0).mean()),
             median_share=float(np.median(planned.made)) / design.size,

@@ -17,6 +17,8 @@ _CASE_SPREAD, _TRIAL_SPREAD = 1.0, 0.5
 class Model(ABC):
     """`effect` is by how much the treatment is better: in rate, or as a share of the cost."""
 
+    is_as_before = False
+
     def __init__(self, plan: Comparison, effect: float) -> None:
         self.plan, self.effect = plan, effect
         self.lead = -effect if plan.less_is_better else effect
@@ -63,7 +65,7 @@ class Observed(Model):
     """
 
     def __init__(self, plan: Comparison, effect: float | None, pairs: Numbers) -> None:
-        self.pairs = pairs
+        self.pairs, self.is_as_before = pairs, effect is None
         self.control, self._treatment = (float(mean) for mean in pairs.mean(axis=(0, 1)))
         self._was = self._treatment - self.control
         if plan.is_on_a_cost:
@@ -74,7 +76,8 @@ class Observed(Model):
 
     def draw(self, chance: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
         had_cases, had_repeats, _ = self.pairs.shape
-        if self.plan.scope == "suite":
+        # One repeat shows nothing of how a case varies, so each trial is then drawn from all cases.
+        if self.plan.scope == "suite" and had_repeats > 1:
             cases, which = (
                 cases % had_cases,
                 chance.integers(had_repeats, size=(*cases.shape, repeats)),

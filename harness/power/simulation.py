@@ -1,6 +1,6 @@
 """Thousands of studies at once, each followed as it grows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from numpy.random import Generator
 
 from harness.judge.inference import Numbers
 from harness.judge.rules.comparison_v1 import Comparer, Comparisons, Conclusions, Side
-from harness.judge.trial_values import applies_to
 from harness.power.models import Indices, Model
 
 # With so many, a simulated chance is within 1.6 points of the true one, 19 times in 20.
@@ -20,7 +19,8 @@ _BATCH = 500_000
 
 class Design(NamedTuple):
     cases: int
-    impossible: int
+    # How many of them count for each measure.
+    counted: Mapping[str, int]
     repeats: int
     # Whether it grows, and may stop, by a repeat of its suite or else by a case.
     by_repeat: bool
@@ -64,9 +64,7 @@ def simulate(rule: Comparisons, models: Sequence[Model], design: Design) -> Iter
 
 def _stage(design: Design, model: Model, size: int) -> Iterator[tuple[range, int]]:
     """The cases that the measure gains as a study grows to this size, and their repeats."""
-    on, cases = model.plan.on, design.cases
-    counted = design.impossible * applies_to(on, impossible=True)
-    counted += (cases - design.impossible) * applies_to(on, impossible=False)
+    cases, counted = design.cases, design.counted[model.plan.on]
     if design.by_repeat:
         step = _BATCH // STUDIES
         yield from (

@@ -10,7 +10,8 @@ def subject_of(on: str) -> str:
 
 
 def margin_of(on: str, margin: float) -> str:
-    return f"{100 * margin:g}{'%' if on in COSTS else ' points'}"
+    size = f"{100 * margin:g}"
+    return f"{size}%" if on in COSTS else "1 point" if size == "1" else f"{size} points"
 
 
 def claim(plan: Comparison, verb: str = "is") -> str:

@@ -27,7 +27,8 @@ class KnownCost:
 class TrialCost:
     """Of the trials whose cost is known, each with all its submissions.
 
-    `apart` is what failed and interrupted calls are known to have cost besides.
+    `per_solved` is None if any scored trial's cost is unknown. `apart` is what failed and
+    interrupted calls are known to have cost besides.
     """
 
     trials: int
@@ -66,8 +67,8 @@ def known_cost(rows: Sequence[Row]) -> KnownCost:
 
 def trial_cost(results: Results, unit: str, statistics: Statistics) -> TrialCost:
     costs, by_case = results.known_by_trial(unit), list(results.known_by_case(unit).values())
-    scored = {t: right for t, right in results.known_by_trial("correct").items() if t in costs}
-    solved = sum(scored.values())
+    scored = results.known_by_trial("correct")
+    solved = sum(scored.values()) if scored.keys() <= costs.keys() else None
     ended = sum(row.counted and is_the_agents(row) for row in results.rows)
     apart = [row for row in results.rows if not is_the_agents(row)]
     return TrialCost(

@@ -51,9 +51,9 @@ def _reader(run: VerifiedRun, key: str) -> Callable[[Trial], str | None]:
     except UnavailableError as error:
         raise InputError(f"--by {key} needs the corpus, which {lock.run_id} withholds") from error
     known = dict.fromkeys(name for of_case in values.values() for name in of_case)
-    full = key if key in (*_OF_A_CASE, *known) else _METADATA + key
+    full = key if key in known else _METADATA + key
     if full not in known:
-        names = ["model", *(name.removeprefix(_METADATA) for name in known)]
+        names = dict.fromkeys(["model", *(name.removeprefix(_METADATA) for name in known)])
         raise InputError(f"--by {key}: no case of {lock.run_id} has it; {suggestion(key, names)}")
     return lambda trial: values[trial.case].get(full)
 

@@ -1,13 +1,14 @@
 """The report's charts, as data for the SVG templates."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from math import ceil, floor, log10
+from math import ceil, floor, inf, log10
 from typing import NamedTuple
 
 from harness.records.claims import subject_of
 from harness.records.plan import COSTS
 from harness.report import phrases
 from harness.report.analysis import Analysis
+from harness.report.arm_costs import TrialCost
 from harness.report.arm_figures import ArmFigures, Estimate, cost_unit
 from harness.report.comparisons import Compared
 from harness.report.figures import cost_in, percent, points, relative
@@ -25,6 +26,9 @@ class Axis(NamedTuple):
         """From 0 to 1."""
         low, high = self.ticks[0][0], self.ticks[-1][0]
         return min(max((value - low) / (high - low), 0), 1)
+
+    def has(self, value: float) -> bool:
+        return self.ticks[0][0] <= value <= self.ticks[-1][0]
 
 
 class Mark(NamedTuple):
@@ -97,7 +101,7 @@ def interval_charts(analysis: Analysis) -> dict[str, IntervalChart]:
 def score_against_cost(arms: Mapping[str, ArmFigures]) -> ScatterChart | None:
     unit = cost_unit(arms.values())
     found = [
-        Point(name, series, Mark(cost.mean, cost.interval), _mark(arm.score))
+        Point(name, series, Mark(cost.mean, _span(cost)), _mark(arm.score))
         for series, (name, arm) in enumerate(arms.items())
         if arm.score and (cost := arm.cost[unit]).mean is not None
     ]
@@ -113,6 +117,11 @@ def score_against_cost(arms: Mapping[str, ArmFigures]) -> ScatterChart | None:
         Axis([(share, f"{share:g}") for share in _QUARTERS], "Mean score"),
         found,
     )
+
+
+def _span(cost: TrialCost) -> Interval:
+    low, high = cost.interval or (0, inf)
+    return low, inf if cost.unknown_trials else high
 
 
 def _mark(found: Estimate) -> Mark:
@@ -138,7 +147,9 @@ def _comparisons(comparisons: Sequence[Compared]) -> IntervalChart:
         if value is not None:
             written = relative(value) if is_cost else f"{points(value)} points"
             label = f"{one.treatment}{subject_of(one.on)}"
-            lines.append(Line(label, 0, Mark(value, ends), f"{written}, {one.conclusion}"))
+            lines.append(
+                Line(label, 0, Mark(value, ends or (-inf, inf)), f"{written}, {one.conclusion}")
+            )
     values = (abs(v) for line in lines for v in (line.mark.value, *(line.mark.interval or ())))
     reach = min(max([0.05, *values]), max([1, *(abs(line.mark.value) for line in lines)]))
     axis = Axis([(value, f"{100 * value:+zg}") for value in _ticks(-reach, reach)])

@@ -26,7 +26,7 @@ def difference(found: Contrast | CostContrast | Compared, confidence: float = 0.
     if found.relative is None:
         return change
     ends = " to ".join(map(relative, found.relative_interval or ()))
-    interval = f"{label} {ends}" if ends else "too few known costs for an interval"
+    interval = f"{label} {ends}" if ends else "too few pairs of known cost for an interval"
     return f"{relative(found.relative)} ({interval}), or {change}"
 
 
@@ -52,10 +52,19 @@ def finding(found: Compared, *, is_partial: bool) -> str:
     )
 
 
+def _rests_on_the_sign_test(found: Compared) -> bool:
+    low, high = found.interval or (0, 0)
+    return found.conclusion not in ("better", "worse") and found.on not in COSTS and low * high > 0
+
+
 def account(run: VerifiedRun, found: Compared, plan: Comparison) -> str:
     """What was required, what was found, and whether that is enough."""
     pairs = counted_noun(found.pairs, "paired repeat" if found.scope == "suite" else "paired case")
     measured = f"The difference is {difference(found, found.confidence)}, over {pairs}."
+    if found.difference is None:
+        measured = "No pair has a known result."
+    elif _rests_on_the_sign_test(found):
+        measured += " The sign test, which must agree with the interval, is not significant."
     if run.lock.parent:
         return (
             f"By these later scores, the conclusion for {found.treatment} against {found.control}"
@@ -80,7 +89,7 @@ def accounts(run: VerifiedRun, comparisons: Sequence[Compared]) -> Iterator[str]
     if len(comparisons) > 1:
         yield (
             f"These {len(comparisons)} comparisons are corrected together by Holm's method. Every "
-            "other difference is exploratory."
+            "other difference is exploratory, and no other interval is corrected."
         )
     if run.may_stop_early:
         yield (

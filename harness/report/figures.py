@@ -33,7 +33,7 @@ def points(value: float) -> str:
 def amount(value: float | str | None) -> str:
     if value is None or isinstance(value, str):
         return value or UNKNOWN
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if abs(value) >= 999.95 else f"{value:.4g}"
 
 
 def dollars(value: float | str | None) -> str:

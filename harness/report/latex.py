@@ -1,25 +1,41 @@
 """`export --format latex`: the report's tables, for a paper."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.report import phrases
 from harness.report.analysis import Analysis, analyse
 from harness.report.archive import Exported
-from harness.report.tables import every_table
+from harness.report.tables import Table, every_table
 from harness.report.templating import filled
 from harness.report.verified import VerifiedRun
 from harness.store.disk import write_whole
+
+# A float cannot run on to another page.
+_MOST_ROWS = 36
 
 
 def write_latex(runs: Sequence[VerifiedRun], target: Path, by: str | None) -> Exported:
     analyses = [(run, analyse(run, by)) for run in runs]
     text = filled(
         "tables.tex",
-        runs=[(run, _caution(run, found), every_table(found)) for run, found in analyses],
+        runs=[
+            (run, _caution(run, found), list(_by_page(every_table(found))))
+            for run, found in analyses
+        ],
     )
     write_whole(target, text.encode())
     return Exported(paths=(target,))
+
+
+def _by_page(tables: Sequence[Table]) -> Iterator[Table]:
+    for table in tables:
+        yield table._replace(rows=table.rows[:_MOST_ROWS])
+        for part, first in enumerate(range(_MOST_ROWS, len(table.rows), _MOST_ROWS), 2):
+            rows = table.rows[first : first + _MOST_ROWS]
+            yield table._replace(
+                name=f"{table.name}-{part}", title=f"{table.title}, part {part}", rows=rows
+            )
 
 
 def _caution(run: VerifiedRun, analysis: Analysis) -> str:

@@ -21,11 +21,14 @@ class Savings:
 
     def __str__(self) -> str:
         cost = dollars(self.usd) if self.usd else self.tokens and f"{amount(self.tokens)} tokens"
-        return (
+        known = (
             f"The answer was known after {self.decided_after:,} of "
-            f"{counted_noun(self.planned, self.unit)}, so the run stopped early and saved "
-            f"{counted_noun(self.trials, 'trial')}{f', or about {cost}' if cost else ''}."
+            f"{counted_noun(self.planned, self.unit)}"
         )
+        if not self.trials:
+            return f"{known}, but the rest had been begun by then, so nothing was saved."
+        saved = counted_noun(self.trials, "trial") + (f", or about {cost}" if cost else "")
+        return f"{known}, so the run stopped early and saved {saved}."
 
 
 def savings(report: Report) -> Savings | None:

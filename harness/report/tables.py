@@ -96,7 +96,8 @@ def _costs(arms: Mapping[str, ArmFigures]) -> Table:
     headings = ["Arm", "Cost in", "A trial, with its 95% interval", "A solved case", "Set apart"]
     note = (
         "A trial's cost covers all its submissions. A solved case's is that of all the scored "
-        "trials, shared among the correct ones. Failed and interrupted calls are set apart."
+        "trials of possible cases, shared among the correct ones. Failed and interrupted calls "
+        "are set apart."
     )
     return Table("cost", "Cost", headings, rows, note, labels=2)
 
@@ -105,7 +106,8 @@ def _cost_cells(cost: TrialCost, unit: str) -> Iterator[str]:
     ends = " to ".join(cost_in(end, unit) for end in cost.interval or ())
     unknown = f"; unknown in {counted_noun(cost.unknown_trials, 'trial')}"
     yield cost_in(cost.mean, unit) + f" ({ends})" * bool(ends) + unknown * bool(cost.unknown_trials)
-    yield "n/a" if cost.per_solved is None else cost_in(cost.per_solved, unit)
+    is_unsolved = cost.per_solved is None and not cost.unknown_trials
+    yield "n/a" if is_unsolved else cost_in(cost.per_solved, unit)
     calls = counted_noun(cost.apart_calls, "call")
     yield f"{calls}, at least {cost_in(cost.apart, unit)}" if cost.apart_calls else "none"
 
@@ -155,7 +157,10 @@ def _differences(analysis: Analysis) -> Table:
         for one in found
         if one.exploratory
     ]
-    note = "These are not the plan's frozen comparisons, and are not corrected for their number."
+    note = (
+        "These are not the plan's frozen comparisons, and are not corrected for their number. They "
+        "leave out trials whose value is unknown."
+    )
     headings = ["Arms", "On", "Difference", "Paired cases"]
     return Table("differences", "Exploratory differences", headings, rows, note, labels=3)
 

@@ -86,7 +86,7 @@ class Runner:
         self._approval = run.signed[-1].predicate
         self._limits = self._approval.limits
         self._budget = budget
-        self._schedule = Schedule(judge.waiting(), chain_by_chain=bool(judge.lock.early_scope))
+        self._schedule = Schedule(judge)
         self._pauses = Pauses(judge, self._limits)
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
         self._in_flight: dict[Trial, CallControl] = {}

@@ -3,9 +3,10 @@
 import heapq
 import time
 from collections import deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection
 
 from harness.judge.causes import RETRIED
+from harness.judge.ruling import Judge
 from harness.judge.trials import Trial, trial_of
 from harness.records.rows import Row
 
@@ -24,21 +25,24 @@ def back_off(row: Row, failures: int) -> float:
 class Schedule:
     """A trial that waits for its retry keeps its seat, so that a busy provider gets a rest."""
 
-    def __init__(self, waiting: Iterable[Trial], *, chain_by_chain: bool) -> None:
-        """A run that may stop early ends each chain first, since only whole cases decide."""
-        self._chain_by_chain = chain_by_chain
-        self._ready = deque(waiting)
+    def __init__(self, judge: Judge) -> None:
+        self._is_far_ahead = judge.is_far_ahead
+        # A run that may stop early ends each chain first, since only whole cases decide.
+        self._chain_by_chain = bool(judge.lock.early_scope)
+        self._ready = deque(judge.waiting())
         self._resting: list[tuple[float, int, Trial | None]] = []
 
     def __bool__(self) -> bool:
         return bool(self._ready) or any(trial for _, _, trial in self._resting)
 
-    def has_next(self, free_seats: int, busy: Container[Trial]) -> bool:
+    def has_next(self, free_seats: int, busy: Collection[Trial]) -> bool:
         """A trial has one call at a time, so the next waits while it is among the `busy`."""
         while self._resting and self._resting[0][0] <= time.monotonic():
             if trial := heapq.heappop(self._resting)[2]:
                 self._ready.appendleft(trial)
-        return bool(self._ready) and free_seats > len(self._resting) and self._ready[0] not in busy
+        if not self._ready or free_seats <= len(self._resting) or self._ready[0] in busy:
+            return False
+        return not ((busy or self._resting) and self._is_far_ahead(self._ready[0]))
 
     def take(self) -> Trial:
         return self._ready.popleft()

@@ -23,6 +23,7 @@ from attrs import Factory, evolve, frozen
 
 from harness.errors import BlockedError, InputError
 from harness.freeze.approved import ApprovedPlan
+from harness.freeze.approving import arguments_for
 from harness.freeze.preflight import preflight
 from harness.freeze.secrets import scrubber_of
 from harness.judge.ruling import Judge
@@ -276,7 +277,7 @@ def _left_open(
         stop = stop._replace(mend=stop.mend or "budget")
     report = judge.report(limits, None)
     reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
-    name = shlex.quote(shown(file.path)) if file else None
+    name = arguments_for(file.path, judge.lock.run_id) if file else None
     cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
     steps = [f"harness run {name} --resume{cluster}"] if name and stop.mend != "plan" else []
     # A call that did not count is still a launch, so the limit may now be too low for the rest.

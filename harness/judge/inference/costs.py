@@ -10,16 +10,18 @@ from harness.judge.inference import Level, Mask, Numbers, PairedTest
 # Less than any cost, and more than any rounding.
 _TINY = 1e-9
 # The skew of a small sample makes its variance less sure than Student's t supposes.
-_SHARE_OF_FREEDOM = 2 / 3
-# How many times as far as the delta method's end Cox's may lie. Where costs are not log-normal
-# his estimate is biased, and without this the interval would never close.
+_SHARE_OF_FREEDOM = 0.5
+# A sample shows less skew than the costs have.
+_TIMES_THE_SKEW = 2
+# No end lies beyond Fieller's at so many times the usual number of standard errors. Where costs
+# are not log-normal, as with a fixed surcharge, Cox's estimate is biased and would never close in.
 _MOST_WIDENING = 4
 # The number of pairs from which the bound that holds at any time is tight.
 _TUNING = 10
 
 
 class FixedCosts(PairedTest):
-    """The delta method's interval, widened to cover Cox's for log-normal costs.
+    """The delta method's interval, widened for skew and to cover Cox's for log-normal costs.
 
     The first holds for any costs, given enough pairs. The second allows for the dear cases that a
     small sample has not met.
@@ -30,7 +32,9 @@ class FixedCosts(PairedTest):
         log_first, log_second = (np.log(np.where(paid, side, 1)) for side in (first, second))
         with np.errstate(invalid="ignore"):  # a cost with no upper bound
             lead, size = log_second - log_first, (log_first + log_second) / 2
-            return np.stack([*_moments(first, second, True), *_moments(lead, size, paid)], axis=-1)
+            cubes = (first ** (3 - power) * second**power for power in range(4))
+            moments = *_moments(first, second, True), *_moments(lead, size, paid)
+            return np.stack([*moments, *cubes], axis=-1)
 
     def is_above(self, sums: Numbers, level: Level) -> Mask:
         return self._low(sums, level) > _TINY
@@ -53,13 +57,16 @@ class FixedCosts(PairedTest):
         first, second = first + _TINY**2, second + _TINY**2
         estimate = np.log(second / first)
         variance = var_first / first**2 + var_second / second**2 - 2 * covariance / first / second
-        reach = quantile * np.sqrt(np.maximum(variance, 0) / pairs)
+        error = np.sqrt(np.maximum(variance, 0) / pairs)
+        skew = _skew(sums[..., 12:], pairs, first, second, variance)
+        for_skew = _TIMES_THE_SKEW * skew * (2 * quantile**2 + 1) / 6  # Johnson's correction
+        least = _fiellers_end(sums[..., :6], _MOST_WIDENING * quantile)
 
-        paid, lead, _, var_lead, var_size, covariance = _summary(sums[..., 6:])
+        paid, lead, _, var_lead, var_size, covariance = _summary(sums[..., 6:12])
         variance = var_lead / paid + (var_lead * var_size + covariance**2) / (paid - 1)
         cox = np.where(paid > 1, lead + covariance - quantile * np.sqrt(variance), estimate)
 
-        low = np.clip(cox, estimate - _MOST_WIDENING * reach, estimate - reach)
+        low = np.fmax(np.minimum(cox, estimate - (quantile + for_skew) * error), least)
         # Fewer pairs could all lean one way by chance, however closely they agree.
         is_enough = 2 * 0.5**pairs < level
         return np.where(is_enough & ~np.isnan(low), low, -np.inf)
@@ -83,6 +90,27 @@ def _quantile(freedom: Numbers, level: Level) -> Numbers:
     distinct, places = np.unique(both, return_inverse=True)
     found: Numbers = -special.stdtrit(distinct.real, distinct.imag / 2)[places].reshape(both.shape)
     return found
+
+
+def _fiellers_end(moments: Numbers, errors: Numbers) -> Numbers:
+    """The nearest lower ratio that is so many standard errors away, or else not a number."""
+    pairs, first, second, var_first, var_second, covariance = _summary(moments)
+    scale = errors**2 / pairs
+    a, c = first**2 - scale * var_first, second**2 - scale * var_second
+    b = first * second - scale * covariance
+    ratio = c / (b + np.sqrt(b**2 - a * c))
+    return np.where(ratio < second / first, np.log(ratio), np.nan)
+
+
+def _skew(
+    cubes: Numbers, pairs: Numbers, first: Numbers, second: Numbers, variance: Numbers
+) -> Numbers:
+    """Of the estimate, towards its lower end. It is never used to narrow an interval."""
+    xxx, xxy, xyy, yyy = np.moveaxis(cubes, -1, 0) / pairs
+    ratio = second / first
+    third = (xxx - 3 * xxy / ratio + 3 * xyy / ratio**2 - yyy / ratio**3) / first**3
+    skew: Numbers = np.clip(np.nan_to_num(third / np.sqrt(variance**3 * pairs)), 0, 1)
+    return skew
 
 
 def _moments(x: Numbers, y: Numbers, counted: Mask | bool) -> tuple[Numbers, ...]:

@@ -51,14 +51,20 @@ class FixedRates(PairedTest):
 
 
 class CheckedRates(FixedRates):
-    """Where the arms differ only by outright losses, the interval alone is wrong up to 7% of the
-    time about the margin. The losses are then binomial, so an exact test must agree."""
+    """Where the arms differ by little but outright losses, the interval alone is wrong up to 7% of
+    the time about the margin. The losses are then binomial, so an exact test must agree."""
+
+    def terms(self, first: Numbers, second: Numbers) -> Numbers:
+        gains = np.maximum(_differences(first, second), 0)
+        return np.concatenate([super().terms(first, second), gains[..., None]], axis=-1)
 
     def is_within_margin(self, sums: Numbers, level: Level) -> Mask:
-        pairs, lost = sums[..., 0], sums[..., 4]
-        only_losses = (sums[..., 3] == 0) & (sums[..., 1] == -lost)
+        pairs, lead, squares, _, _, gains = np.moveaxis(sums, -1, 0)
+        lost = np.ceil(np.maximum(-lead, 0))
+        # Only a loss that is outright is as large as its square.
+        is_binomial = (gains < 1) & (squares >= -lead)
         chance = special.betaincc(lost + 1, np.maximum(pairs - lost, 1), self.margin)
-        is_doubtful: Mask = only_losses & (chance > _TOLERANCE * level)
+        is_doubtful: Mask = is_binomial & (chance > _TOLERANCE * level)
         return super().is_within_margin(sums, level) & ~is_doubtful
 
 

@@ -45,6 +45,10 @@ class Stopping:
             if self._rule.may_stop(self._rule.conclude(self._sums)[0]):
                 self.decision = self._decision()
 
+    def stages_before(self, block: Block) -> int:
+        """How many have yet to be tested."""
+        return self._stage_of[block] - self._tested
+
     def _next_is_whole(self) -> bool:
         return self._ended[self._tested] == len(self._stages[self._tested]) * len(self._lock.arms)
 
