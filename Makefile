@@ -15,7 +15,7 @@ quick: lint
 	$(BIN)/pytest -q tests/pure
 
 test: lint
-	scripts/offline $(BIN)/pytest -n 3 -m '$(TESTS)'
+	scripts/offline $(BIN)/pytest -n 4 --dist worksteal -m '$(TESTS)'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
