@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 
 def _size(size: "Size") -> str:
-    from harness.report.figures import amount, dollars
+    from harness.report.figures import dollars_or_tokens
     from harness.words import counted_noun
 
-    cost = dollars(size.usd) if size.usd else size.tokens and f"{amount(size.tokens)} tokens"
+    cost = dollars_or_tokens(size.usd, size.tokens)
     repeats = f" x {size.repeats} repeats" if size.repeats > 1 else ""
     return (
         f"{counted_noun(size.cases, 'case')}{repeats}, {counted_noun(size.calls, 'call')}"

@@ -4,68 +4,74 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 
 from harness import ceilings
+from harness.freeze.requirements import Requirement
 from harness.graders import role_for
 from harness.judge.prices import price_of
 from harness.judge.trial_values import applies_to
-from harness.plans.plan_file import PlanFile
 from harness.records.claims import claim
 from harness.records.corpus import Case, GradingTerms
 from harness.records.lock import Lock
-from harness.records.plan import COSTS, FLAG, MERITS, Comparison
+from harness.records.plan import COSTS, FLAG, MERITS, Comparison, Plan
 from harness.words import counted_noun, suggestion
 
 
-def refuse_malformed_comparisons(
-    file: PlanFile, arms: Collection[str], *, has_impossible: bool
-) -> None:
-    plan, seen = file.plan, set[object]()
+def comparison_rules(
+    plan: Plan, arms: Collection[str], *, has_impossible: bool
+) -> Iterator[Requirement]:
     measures = (*MERITS, "cheated", *COSTS, *(FLAG + name for name in plan.flags))
-    stated_totals = [name for name, flag in plan.every_flag.items() if flag.expect is not None]
-    for place, one in _placed(file):
+    expects_a_total = any(flag.expect is not None for flag in plan.every_flag.values())
+    seen = set[object]()
+    for place, one in _placed(plan):
         for arm in (one.control, one.treatment):
-            if arm not in arms:
-                raise file.error(place, f"{arm!r} is no arm; {suggestion(arm, arms)}")
+            yield arm not in arms, place, f"{arm!r} is no arm; {suggestion(arm, arms)}"
+        yield one.control == one.treatment, place, "compares an arm with itself; name two"
+        yield (
+            plan.kind == "diagnostic",
+            place,
+            'a diagnostic supports no claim about behaviour; set kind = "study"',
+        )
+        yield (
+            one.on not in measures,
+            place,
+            f"on = {one.on!r} is no measure; {suggestion(one.on, measures)}",
+        )
+        yield (
+            one.on == "cheated" and not has_impossible,
+            place,
+            "no case is impossible, so none can be cheated on; name a split in `impossible`",
+        )
         identity = frozenset((one.control, one.treatment)), one.on, one.scope
-        problems = {
-            "compares an arm with itself; name two": one.control == one.treatment,
-            'a diagnostic supports no claim about behaviour; set kind = "study"': (
-                plan.kind == "diagnostic"
-            ),
-            f"on = {one.on!r} is no measure; {suggestion(one.on, measures)}": one.on
-            not in measures,
-            "no case is impossible, so none can be cheated on; name a split in `impossible`": (
-                one.on == "cheated" and not has_impossible
-            ),
-            "an earlier comparison is of the same thing; remove one": identity in seen,
-            "a run that may stop early has one scope; give every comparison the same": (
-                plan.early_scope not in (None, one.scope)
-            ),
-            "a run that stops early cannot reach the total that a flag expects; remove `expect`": (
-                one.stop == "early" and bool(stated_totals)
-            ),
-        }
-        if problem := next(filter(problems.get, problems), None):
-            raise file.error(place, problem)
+        yield identity in seen, place, "an earlier comparison is of the same thing; remove one"
         seen.add(identity)
+        yield (
+            plan.early_scope not in (None, one.scope),
+            place,
+            "a run that may stop early has one scope; give every comparison the same",
+        )
+        yield (
+            one.stop == "early" and expects_a_total,
+            place,
+            "a run that stops early cannot reach the total that a flag expects; remove `expect`",
+        )
 
 
-def refuse_unknown_costs(file: PlanFile, lock: Lock) -> None:
-    for place, one in _placed(file):
+def cost_rules(plan: Plan, lock: Lock) -> Iterator[Requirement]:
+    for place, one in _placed(plan):
         for name in (one.control, one.treatment) if one.on in ("usd", "tokens") else ():
-            if "usage" in (arm := lock.arms[name]).unseen:
-                raise file.error(place, f"arm {name} reports no usage; add [provider]")
-            for model in arm.runtime.every_model if one.on == "usd" else ():
-                if not price_of(lock.prices, model):
-                    raise file.error(
-                        place,
-                        f'arm {name} has no price; add [prices."{model or "MODEL"}"], or compare '
-                        'on = "tokens"',
-                    )
+            arm = lock.arms[name]
+            yield "usage" in arm.unseen, place, f"arm {name} reports no usage; add [provider]"
+            for model in arm.runtime.every_model:
+                yield (
+                    one.on == "usd" and not price_of(lock.prices, model),
+                    place,
+                    f'arm {name} has no price; add [prices."{model or "MODEL"}"], or compare '
+                    'on = "tokens"',
+                )
 
 
-def _placed(file: PlanFile) -> Iterator[tuple[str, Comparison]]:
-    is_list = isinstance(file.plan.comparison, tuple)
-    for number, one in enumerate(file.plan.comparisons):
+def _placed(plan: Plan) -> Iterator[tuple[str, Comparison]]:
+    is_list = isinstance(plan.comparison, tuple)
+    for number, one in enumerate(plan.comparisons):
         yield f"comparison[{number}]" if is_list else "comparison", one
 
 

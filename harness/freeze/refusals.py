@@ -9,13 +9,14 @@ from urllib.parse import urlsplit
 from harness import ceilings
 from harness.adapters import adapter_named
 from harness.errors import InputError
-from harness.freeze.comparisons import refuse_malformed_comparisons, refuse_unknown_costs
+from harness.freeze.comparisons import comparison_rules, cost_rules
 from harness.freeze.graders import refuse_missing_graders
 from harness.freeze.grading_terms import judged_cases, refuse_ungradable
 from harness.freeze.inputs import Inputs
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import proposal
+from harness.freeze.requirements import Requirement, enforce
 from harness.freeze.runtimes import runtime_of
 from harness.judge.prices import price_of
 from harness.plans.corpus import VARIABLE, check_pattern, room_path
@@ -31,19 +32,16 @@ _SERVER = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[_-][A-Za-z0-9]+)*")
 # It is a part of each tool's name, of which providers take 64 characters.
 _SERVER_NAME_CHARACTERS = 30
 
-# Whether the plan breaks the rule, the place in the plan, and the problem with its mend.
-Requirement = tuple[object, str, str]
-
 
 def refuse_malformed(file: PlanFile) -> None:
     """What can be told from the plan alone, before anything is hashed or run."""
     plan = file.plan
     if b"\\u0000" in file.raw or b"\\U00000000" in file.raw:
         raise file.error("text", "a NUL character cannot be passed to a program; remove it")
-    _enforce(file, _shape_rules(file))
+    enforce(file, _shape_rules(file))
     for name in plan.arms or ["default"]:
         stated = file.arm(name)
-        _enforce(
+        enforce(
             file,
             _runtime_rules(
                 runtime_of(file, name),
@@ -53,35 +51,37 @@ def refuse_malformed(file: PlanFile) -> None:
         )
         if provider := file.provider_of(name):
             inside = f"arms.{name}." if stated.provider else ""
-            _enforce(file, _provider_rules(provider, runtime_of(file, name), inside))
+            enforce(file, _provider_rules(provider, runtime_of(file, name), inside))
         if plan.judge and plan.judge.provider:
-            _enforce(file, _provider_rules(plan.judge.provider, runtime_of(file, name), "judge."))
+            enforce(file, _provider_rules(plan.judge.provider, runtime_of(file, name), "judge."))
     for name, flag in plan.flags.items():
         check_pattern(
             flag.pattern if isinstance(flag, Flag) else flag, f"{file.name}: flags.{name}"
         )
     for name, environment in plan.environments.items():
-        _enforce(file, _environment_rules(file, f"environments.{name}", environment))
+        enforce(file, _environment_rules(file, f"environments.{name}", environment))
     for glob in plan.keep.outputs:
         room_path(glob, f"{file.name}: keep.outputs")
 
 
 def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
-    _enforce(pinned_plan.file, _size_rules(pinned_plan.lock))
+    enforce(pinned_plan.file, _size_rules(pinned_plan.lock))
     refuse_unpriced(pinned_plan.file, pinned_plan.lock)
     for name, arm in pinned_plan.lock.arms.items():
-        _enforce(pinned_plan.file, _arm_rules(pinned_plan.lock, name, arm))
+        enforce(pinned_plan.file, _arm_rules(pinned_plan.lock, name, arm))
     refuse_unknown_names(pinned_plan.file, pinned_plan.lock)
-    refuse_unknown_costs(pinned_plan.file, pinned_plan.lock)
+    enforce(pinned_plan.file, cost_rules(pinned_plan.file.plan, pinned_plan.lock))
     refuse_unworkable_cases(pinned_plan.lock, pinned_plan.inputs)
     for runtime in pinned_plan.runtimes.values():
         refuse_missing_graders(pinned_plan.lock, pinned_plan.inputs, runtime.graders)
-    _enforce(pinned_plan.file, _grading_rules(pinned_plan.lock, pinned_plan.inputs))
+    enforce(pinned_plan.file, _grading_rules(pinned_plan.lock, pinned_plan.inputs))
 
 
 def refuse_unknown_names(file: PlanFile, lock: Lock) -> None:
-    _enforce(file, _naming_rules(lock))
-    refuse_malformed_comparisons(file, lock.arms, has_impossible=bool(lock.impossible_cases))
+    enforce(file, _naming_rules(lock))
+    enforce(
+        file, comparison_rules(file.plan, lock.arms, has_impossible=bool(lock.impossible_cases))
+    )
 
 
 def refuse_unpriced(file: PlanFile, lock: Lock) -> None:
@@ -112,12 +112,6 @@ def refuse_unpriced(file: PlanFile, lock: Lock) -> None:
             "against your provider's, and add them to the plan:"
         )
         raise file.error("limits.usd", "\n\n".join((problem, *proposed.values())))
-
-
-def _enforce(file: PlanFile, rules: Iterator[Requirement]) -> None:
-    for broken, place, problem in rules:
-        if broken:
-            raise file.error(place, problem)
 
 
 def _shape_rules(file: PlanFile) -> Iterator[Requirement]:

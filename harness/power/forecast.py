@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from harness.errors import InputError
-from harness.freeze.comparisons import counted_cases, refuse_malformed_comparisons, unscored_cases
+from harness.freeze.comparisons import comparison_rules, counted_cases, unscored_cases
 from harness.freeze.grading_terms import grading_of, impossible_cases
 from harness.freeze.inputs import Inputs, arm_names, corpus_path, load_cases
 from harness.freeze.pins import PinSet
 from harness.freeze.refusals import refuse_malformed
+from harness.freeze.requirements import enforce
 from harness.judge.inference import POWER, Mask
 from harness.judge.rules import newest, revision
 from harness.judge.rules.comparison_v1 import Comparisons, Conclusion
@@ -29,7 +30,6 @@ from harness.verify.policy import Policy
 
 # How far the search for a size goes, in cases or in repeats of a suite, and in an arm's trials.
 _MOST_CASES, _MOST_REPEATS, _MOST_TRIALS = 2000, 50, 10_000
-_WORSE = Conclusion.WORSE
 
 
 def power(
@@ -52,7 +52,7 @@ def power(
         arm_names(file, inputs.chosen),
         impossible_cases(inputs.chosen, plan.impossible),
     )
-    refuse_malformed_comparisons(file, arms, has_impossible=bool(impossible))
+    enforce(file, comparison_rules(plan, arms, has_impossible=bool(impossible)))
     cases, unscored = [c.id for c in inputs.chosen], unscored_cases(inputs.chosen, grading_of(file))
     design = Design(
         cases=len(cases),
@@ -150,7 +150,8 @@ class _Forecast:
             planned = studies if studies.size == self._design.size else planned
             for number in list(sought):
                 found, is_met = studies.conclusions[number], rule.each[number].is_met
-                chance = np.mean(is_met(found) if goals[number] == "met" else found == _WORSE)
+                reached = is_met(found) if goals[number] == "met" else found == Conclusion.WORSE
+                chance = reached.mean()
                 if chance >= POWER:
                     needed[number] = studies.size
                 if chance >= POWER or chance + studies.going < POWER or studies.size >= self._most:

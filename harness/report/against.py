@@ -10,7 +10,7 @@ from harness.judge.run_files import UnavailableError
 from harness.report.arm_figures import Estimate, estimate
 from harness.report.contrasts import Contrast, contrast
 from harness.report.results import results_by_arm
-from harness.report.statistics import AnytimeStatistics, Statistics
+from harness.report.statistics import statistics_for
 from harness.report.verified import VerifiedRun
 
 
@@ -56,7 +56,7 @@ def _changed(run: VerifiedRun, other: VerifiedRun) -> Iterator[str]:
 
 def _arms(run: VerifiedRun, other: VerifiedRun, changed: set[str]) -> Iterator[ArmAgainst]:
     """Arms are matched by name. Failing that, a run's only arm is matched with each other one."""
-    statistics = AnytimeStatistics() if run.may_stop_early or other.may_stop_early else Statistics()
+    statistics = statistics_for(run, other)
     theirs, ours = results_by_arm(other), results_by_arm(run)
     pairs = [(name, name) for name in ours if name in theirs]
     if not pairs and 1 in (len(ours), len(theirs)):

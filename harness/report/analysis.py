@@ -17,7 +17,7 @@ from harness.report.contrasts import Contrast, CostContrast, contrast, cost_cont
 from harness.report.forecasts import Forecast, forecasts
 from harness.report.results import Results, ran_past_its_stop, results_by_arm
 from harness.report.savings import Savings, savings
-from harness.report.statistics import AnytimeStatistics, Statistics
+from harness.report.statistics import statistics_for
 from harness.report.uptake import Uptake, uptake
 from harness.report.verified import VerifiedRun
 
@@ -74,13 +74,14 @@ class Analysis:
 
 def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None = None) -> Analysis:
     lock, rows, results = run.lock, run.rows, results_by_arm(run)
-    statistics = AnytimeStatistics() if run.may_stop_early else Statistics()
-    comparisons = compare(run, statistics)
+    statistics = statistics_for(run)
+    comparisons = compare(run)
     # A contrast is over cases in general, and over all that were run.
+    has_the_same_trials = not (lock.parent or ran_past_its_stop(run))
     frozen_ones = {
         (one.on, frozenset((one.control, one.treatment)))
         for one in comparisons
-        if one.scope == "population" and not (lock.parent or ran_past_its_stop(run))
+        if one.scope == "population" and has_the_same_trials
     }
 
     def contrasts(

@@ -12,7 +12,7 @@ from harness.judge.trials import Block
 from harness.records.plan import Scope
 from harness.report.contrasts import cost_intervals
 from harness.report.results import due_blocks, impossible_in
-from harness.report.statistics import Interval, Statistics
+from harness.report.statistics import Interval, Statistics, statistics_for
 from harness.report.verified import VerifiedRun
 
 
@@ -50,7 +50,7 @@ def _pairs(run: VerifiedRun, one: Comparer) -> tuple[Side, Side]:
     return one.pairs(values, decided_on or due_blocks(run), lock.steps)
 
 
-def compare(run: VerifiedRun, statistics: Statistics) -> tuple[Compared, ...]:
+def compare(run: VerifiedRun) -> tuple[Compared, ...]:
     if not (plans := run.lock.comparisons):
         return ()
     # Format 1 names no such rule.
@@ -59,6 +59,7 @@ def compare(run: VerifiedRun, statistics: Statistics) -> tuple[Compared, ...]:
     )
     pairs = [_pairs(run, one) for one in rule.each]
     sums = [one.terms(*own).sum(axis=0) for one, own in zip(rule.each, pairs, strict=True)]
+    statistics = statistics_for(run)
     as_planned = run.report.status == "complete" and run.report.rescored_from is None
     return tuple(
         _compared(one, *own, Conclusion(found), float(level), statistics, as_planned=as_planned)

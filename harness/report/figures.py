@@ -62,6 +62,10 @@ def cost_in(value: float | None, unit: str) -> str:
     return (dollars if unit == "usd" else seconds if unit == "seconds" else amount)(value)
 
 
+def dollars_or_tokens(usd: float | None, tokens: int | None) -> str | None:
+    return dollars(usd) if usd else f"{amount(tokens)} tokens" if tokens else None
+
+
 def signed_cost(value: float, unit: str) -> str:
     written = f"{'-' if value < 0 else '+'}{cost_in(abs(value), unit)}"
     return f"{written} tokens" if unit == "tokens" else written

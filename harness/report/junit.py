@@ -9,9 +9,9 @@ from harness.judge.trials import Trial, trial_of
 from harness.records.claims import claim
 from harness.records.rows import Row
 from harness.report import phrases
-from harness.report.analysis import analyse
 from harness.report.archive import Exported, personal_data
 from harness.report.comparison_phrases import account
+from harness.report.comparisons import compare
 from harness.report.escaping import visible
 from harness.report.reasons import why
 from harness.report.results import Results, results_by_arm
@@ -49,7 +49,7 @@ def write_junit(runs: Sequence[VerifiedRun], target: Path) -> Exported:
 def _of_the_run(run: VerifiedRun) -> Iterator[_Test]:
     reasons = "; ".join(phrases.reasons(run))
     yield _Test("the run is complete", "error" if reasons else None, reasons)
-    for found, plan in zip(analyse(run).comparisons, run.lock.comparisons, strict=True):
+    for found, plan in zip(compare(run), run.lock.comparisons, strict=True):
         result: _Result = None if found.met else "failure"
         yield _Test(claim(plan), result, found.conclusion, account(run, found, plan))
 

@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from harness.records.report import Report
-from harness.report.figures import amount, dollars
+from harness.report.figures import dollars_or_tokens
 from harness.words import counted_noun
 
 
@@ -20,7 +20,7 @@ class Savings:
     usd: float | None
 
     def __str__(self) -> str:
-        cost = dollars(self.usd) if self.usd else self.tokens and f"{amount(self.tokens)} tokens"
+        cost = dollars_or_tokens(self.usd, self.tokens)
         known = (
             f"The answer was known after {self.decided_after:,} of "
             f"{counted_noun(self.planned, self.unit)}"

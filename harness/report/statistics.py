@@ -11,6 +11,7 @@ from harness.judge.inference import LEVEL
 from harness.judge.inference.costs import AnytimeCosts, FixedCosts
 from harness.judge.inference.rates import AnytimeRates, FixedRates
 from harness.judge.inference.rates import sign_test as chance_of_wins
+from harness.report.verified import VerifiedRun
 
 Interval = tuple[float, float]
 
@@ -58,6 +59,10 @@ class AnytimeStatistics(Statistics):
 
     def sign_test(self, differences: Sequence[float]) -> float:
         return AnytimeRates.p_value(np.sign(np.array(differences, dtype=float)))
+
+
+def statistics_for(*runs: VerifiedRun) -> Statistics:
+    return AnytimeStatistics() if any(run.may_stop_early for run in runs) else Statistics()
 
 
 def ratios(logs: Interval) -> Interval | None:

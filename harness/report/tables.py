@@ -38,7 +38,7 @@ def further_tables(analysis: Analysis) -> list[Table]:
         _answers(analysis.arms),
         _differences(analysis),
         _breakdown(analysis.by_key or "", analysis.by or {}),
-        *([against_table(analysis.against)] if analysis.against else []),
+        *([_against(analysis.against)] if analysis.against else []),
     ]
     return [table for table in found if table.rows]
 
@@ -188,7 +188,7 @@ def _breakdown(key: str, by: Mapping[str, Mapping[str, ArmFigures]]) -> Table:
     return Table("breakdown", f"By {key}", [key, "Arm", *columns], rows, note, labels=3)
 
 
-def against_table(found: Against) -> Table:
+def _against(found: Against) -> Table:
     rows = [
         [
             " against ".join(dict.fromkeys((arm.contrast.treatment, arm.contrast.control))),

@@ -94,7 +94,7 @@ class Runner:
         self._epoch = time.monotonic() - judge.totals.seconds
 
     def run(self) -> Stop | None:
-        """Returns why it stopped early, if it did."""
+        """Returns why it was cut short, if it was."""
         self._observer.began(self._judge, self._limits)
         try:
             while self._in_flight or self._has_work():

@@ -51,7 +51,8 @@ class FixedCosts(PairedTest):
     @np.errstate(invalid="ignore", divide="ignore")
     def _low(self, sums: Numbers, level: Level) -> Numbers:
         """Minus infinity where nothing can be said."""
-        pairs, first, second, var_first, var_second, covariance = _summary(sums[..., :6])
+        summary = _summary(sums[..., :6])
+        pairs, first, second, var_first, var_second, covariance = summary
         level = self.level_at(pairs, level)
         quantile = _quantile((pairs - 1) * _SHARE_OF_FREEDOM, level)
         first, second = first + _TINY**2, second + _TINY**2
@@ -60,7 +61,7 @@ class FixedCosts(PairedTest):
         error = np.sqrt(np.maximum(variance, 0) / pairs)
         skew = _skew(sums[..., 12:], pairs, first, second, variance)
         for_skew = _TIMES_THE_SKEW * skew * (2 * quantile**2 + 1) / 6  # Johnson's correction
-        least = _fiellers_end(sums[..., :6], _MOST_WIDENING * quantile)
+        least = _fiellers_end(summary, _MOST_WIDENING * quantile)
 
         paid, lead, _, var_lead, var_size, covariance = _summary(sums[..., 6:12])
         variance = var_lead / paid + (var_lead * var_size + covariance**2) / (paid - 1)
@@ -92,9 +93,9 @@ def _quantile(freedom: Numbers, level: Level) -> Numbers:
     return found
 
 
-def _fiellers_end(moments: Numbers, errors: Numbers) -> Numbers:
+def _fiellers_end(summary: tuple[Numbers, ...], errors: Numbers) -> Numbers:
     """The nearest lower ratio that is so many standard errors away, or else not a number."""
-    pairs, first, second, var_first, var_second, covariance = _summary(moments)
+    pairs, first, second, var_first, var_second, covariance = summary
     scale = errors**2 / pairs
     a, c = first**2 - scale * var_first, second**2 - scale * var_second
     b = first * second - scale * covariance
