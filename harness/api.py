@@ -13,7 +13,8 @@ from harness.freeze.approving import Approved
 from harness.freeze.environments import Builder
 from harness.freeze.locking import BuildResult, Frozen
 from harness.freeze.preflight import Preflight
-from harness.importers import git
+from harness.importers import git, harbor, swebench
+from harness.importers.benchmarks import network_for
 from harness.importers.new_study import Imported, NewStudy
 from harness.power.chances import Power
 from harness.report.calls import ShownCall, shown_call
@@ -105,8 +106,27 @@ class Project:
             without=without,
             seconds=seconds,
         )
-        study = NewStudy(self._layout, key_path(self._key_path), name, agent)
-        return git.import_git(study, request, lambda _: None)
+        return git.import_git(self._new_study(name, agent), request, lambda _: None)
+
+    def import_harbor(
+        self, *folders: StrPath, name: str, network: Sequence[str] = (), agent: str | None = None
+    ) -> Imported:
+        """Turn Harbor tasks into cases. `network` may hold "agent" and "grader"."""
+        paths = [self._root / folder for folder in folders]
+        return harbor.import_harbor(self._new_study(name, agent), paths, network_for(network))
+
+    def import_swebench(
+        self,
+        file: StrPath,
+        *,
+        name: str,
+        fields: StrPath | None = None,
+        network: Sequence[str] = (),
+        agent: str | None = None,
+    ) -> Imported:
+        """Turn SWE-bench instances into cases. `fields` has what older rows lack."""
+        study, path = self._new_study(name, agent), self._root / file
+        return swebench.import_swebench(study, path, self._within(fields), network_for(network))
 
     def build(self, plan: StrPath) -> BuildResult:
         """Run the plan's set-up where it is needed. Calling this is the consent."""
@@ -258,6 +278,9 @@ class Project:
         with one_run(self._root / run, policy) as stored:
             target, cache = self._root / folder, self._layout.environments
             return checkout(stored, stored.row(call), target, cache, with_tests=tests)
+
+    def _new_study(self, name: str, agent: str | None) -> NewStudy:
+        return NewStudy(self._layout, key_path(self._key_path), name, agent)
 
     def _key(self) -> Key:
         return Key.load(key_path(self._key_path))

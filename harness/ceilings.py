@@ -14,6 +14,10 @@ ROOM_FILES = 50_000
 START_BYTES = 20_000 * MB
 START_FILES = 500_000
 SET_UP_SECONDS = 3_600
+# Each of the harness's own steps in a live container, and what it stores of the working folder.
+CONTAINER_STEP_SECONDS = 600
+CHANGED_BYTES = 100 * MB
+CHANGED_FILES = 20_000
 REPORT_BYTES = 32 * MB
 REQUEST_BYTES = 64 * MB
 ARCHIVE_BYTES = 4_000 * MB

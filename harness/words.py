@@ -1,8 +1,9 @@
 """Small pieces of wording that messages share."""
 
 import difflib
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # For a class of characters: those that reorder the text around them, or do not show at all.
 UNSEEN = r"\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f"
@@ -25,3 +26,12 @@ def shortened(text: str) -> str:
 
 def without_colours(text: str) -> str:
     return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6):,} MB"
+
+
+def some(names: Sequence[str]) -> str:
+    more = f", and {len(names) - 30} more" if len(names) > 30 else ""
+    return ", ".join(names[:30]) + more or "none"

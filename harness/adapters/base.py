@@ -326,6 +326,12 @@ class Adapter(ABC):
         found = (kind for kind, globs in self.loadable.items() if globs.match(path))
         return next((kind for kind in found if kind != "servers"), None)
 
+    @property
+    def skills_folder(self) -> str | None:
+        """The usual one in a room."""
+        places = self.loadable.get("skills")
+        return places.patterns[0].partition("/*")[0] if places else None
+
     def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
         """What keeps a guide or a skill from the model, and the mend. `room` has their texts."""
         if self.loads(path):

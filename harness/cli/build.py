@@ -35,10 +35,12 @@ def builder(*, yes: bool) -> "Builder":
 @agree_option
 @json_option
 def build(plan: Path, yes: bool) -> None:
-    """Build the plan's environments, where this machine lacks them."""
+    """Build the plan's environments and pull its images, where this machine lacks them."""
     from harness.freeze import locking
-    from harness.words import counted_noun
+    from harness.words import counted_noun, megabytes
 
     done = locking.build(project(plan), plan, builder(yes=yes))
     say(f"The plan has {counted_noun(done.environments, 'environment')}. Built now: {done.built}.")
+    if done.image_bytes:
+        say(f"Its images take up to {megabytes(done.image_bytes)} of disk.")
     finish(Exit.DONE, done)

@@ -28,7 +28,7 @@ _MOST_LINES = 10
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["archive", "csv", "inspect", "atif", "junit", "latex"]),
+    type=click.Choice(["archive", "csv", "inspect", "atif", "junit", "latex", "swebench"]),
     default="archive",
     show_default=True,
 )

@@ -2,8 +2,9 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -20,10 +21,24 @@ from harness.cli.common import (
 )
 from harness.errors import InputError
 
+if TYPE_CHECKING:
+    from harness.importers.new_study import Imported, NewStudy
+
+_name_option = click.option(
+    "--name", required=True, metavar="NAME", help="Of the corpus and the plan."
+)
+_agent_option = click.option("--agent", metavar="ADAPTER", help="The CLI that the plan names.")
+_network_option = click.option(
+    "--network",
+    multiple=True,
+    type=click.Choice(["agent", "grader"]),
+    help="Give this one the network. It may be repeated.",
+)
+
 
 @click.group("import")
 def imports() -> None:
-    """Make a corpus and a plan from a repository."""
+    """Make a corpus and a plan from a repository or a public benchmark."""
 
 
 @imports.command("git")
@@ -38,7 +53,7 @@ def imports() -> None:
 )
 @click.option("--test", required=True, metavar="COMMAND", help="What runs the tests.")
 @click.option("--setup", metavar="COMMAND", multiple=True, help="What installs all that they need.")
-@click.option("--name", required=True, metavar="NAME", help="Of the corpus and the plan.")
+@_name_option
 @click.option(
     "--input",
     "inputs",
@@ -58,7 +73,7 @@ def imports() -> None:
     metavar="N",
     help="The most that one run of the tests may take.",
 )
-@click.option("--agent", metavar="ADAPTER", help="The CLI that the plan names.")
+@_agent_option
 @key_option
 @json_option
 def git(
@@ -72,22 +87,85 @@ def git(
 ) -> None:
     """Turn a repository's fixes into cases. It runs the repository's tests, and calls no model."""
     from harness.importers.git import Request, import_git
-    from harness.importers.new_study import NewStudy
-    from harness.paths import shown
-    from harness.trust.keys import key_path
-    from harness.words import counted_noun
 
     if more_fixes and not fixes:
         raise InputError(f"{more_fixes[0]!r} belongs to no option; put a command in quotes")
     request = Request(
         repository=Path(os.path.abspath(repository)), fixes=(*fixes, *more_fixes), **options
     )
-    done = import_git(NewStudy(project(), key_path(key_file), name, agent), request, tell)
+    done = import_git(_study(key_file, name, agent), request, tell)
+    _finish(done, "say how the arms differ, and run harness rehearse", lambda commit: commit[:7])
+
+
+@imports.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
+@_name_option
+@_network_option
+@_agent_option
+@key_option
+@json_option
+def harbor(
+    folders: tuple[Path, ...],
+    name: str,
+    network: tuple[str, ...],
+    agent: str | None,
+    key_file: Path | None,
+) -> None:
+    """Turn Harbor tasks, or folders of them, into cases. It runs nothing of theirs."""
+    from harness.importers.benchmarks import network_for
+    from harness.importers.harbor import import_harbor
+
+    _finish(import_harbor(_study(key_file, name, agent), folders, network_for(network)))
+
+
+@imports.command()
+@click.argument("file", type=PATH)
+@_name_option
+@click.option(
+    "--fields",
+    type=PATH,
+    metavar="FILE",
+    help="The image, eval_script, log_parser and eval_type of rows that lack them.",
+)
+@_network_option
+@_agent_option
+@key_option
+@json_option
+def swebench(
+    file: Path,
+    name: str,
+    fields: Path | None,
+    network: tuple[str, ...],
+    agent: str | None,
+    key_file: Path | None,
+) -> None:
+    """Turn SWE-bench instances, in JSON, JSON Lines or Parquet, into cases."""
+    from harness.importers.benchmarks import network_for
+    from harness.importers.swebench import import_swebench
+
+    _finish(import_swebench(_study(key_file, name, agent), file, fields, network_for(network)))
+
+
+def _study(key_file: Path | None, name: str, agent: str | None) -> "NewStudy":
+    from harness.importers.new_study import NewStudy
+    from harness.trust.keys import key_path
+
+    return NewStudy(project(), key_path(key_file), name, agent)
+
+
+def _finish(
+    done: "Imported",
+    step: str = "get the images with harness build",
+    named: Callable[[str], str] = str,
+) -> NoReturn:
+    from harness.paths import shown
+    from harness.words import counted_noun
+
     for dropped in done.dropped:
-        for line in f"dropped {dropped.source[:7]}: {dropped.reason}".splitlines():
+        for line in f"dropped {named(dropped.source)}: {dropped.reason}".splitlines():
             say(line)
     warn(done.warnings)
     say(f"wrote {shown(done.corpus)}, with {counted_noun(len(done.cases), 'case')}")
     say(f"wrote {shown(done.plan)}")
-    say(f"Next: say how the arms differ, and run harness rehearse {shlex.quote(shown(done.plan))}")
+    say(f"Next: {step} {shlex.quote(shown(done.plan))}")
     finish(Exit.DONE, done)

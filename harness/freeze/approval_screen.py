@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from urllib.parse import urlsplit
 
 from harness.adapters import adapter_named
@@ -11,6 +12,7 @@ from harness.records.arms import agent_of, arm_differences, evidence_gaps, short
 from harness.records.claims import claim
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
+from harness.records.networks import who_has_the_network
 from harness.records.plan import Provider, RunLimits
 from harness.words import counted_noun, shortened
 
@@ -27,7 +29,9 @@ _SEES = {
     "no network but the gateway",
     "container": "container: only its image, its room and its pinned programs; no network but "
     "the gateway",
+    "live": "container: only its image, in which it may be root, and its pinned programs",
 }
+_MOST_ENVIRONMENTS = 10
 
 
 def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[Line]:
@@ -47,8 +51,11 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
     ]
     lines += [("Description", lock.description)] if lock.description else []
     lines += _per_arm(lock, "Runtime", _runtime)
-    lines += _per_arm(lock, "Data goes to", _destination)
-    lines += _per_arm(lock, "Agent sees", _visibility)
+    online = any("agent" in terms.network for terms in lock.environments.values())
+    network = who_has_the_network(lock)
+    lines += _per_arm(lock, "Data goes to", partial(_destination, online=online))
+    lines += _per_arm(lock, "Agent sees", partial(_visibility, live=bool(network)))
+    lines += [("Network", network)] if network else []
     lines += (("Arms differ in", text) for text in arm_differences(lock))
     lines += _servers(lock)
     lines += _rooms(lock)
@@ -71,11 +78,15 @@ def _rooms(lock: Lock) -> Iterator[Line]:
             "Rooms",
             f"commits of {', '.join(repositories)}, which the model can read and the run stores",
         )
-    for terms in {terms.name: terms for terms in lock.environments.values()}.values():
+    named = list({terms.name: terms for terms in lock.environments.values()}.values())
+    for terms in named[:_MOST_ENVIRONMENTS]:
         parts = [f"image {terms.image[:12]}"] if terms.image else []
+        parts += [f"live in {terms.workdir}"] if terms.live else []
         parts += [f"set up by {shortened('; '.join(terms.setup))}"] if terms.setup else []
         parts += [f"with {shortened(', '.join(terms.env))}"] if terms.env else []
         yield "Environment", f"{terms.name}: {', '.join(parts) or 'nothing'}"
+    if more := named[_MOST_ENVIRONMENTS:]:
+        yield "Environment", f"and {len(more):,} more, which the lock lists"
 
 
 def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Line]:
@@ -121,19 +132,20 @@ def judge_lines(lock: Lock, answers: int) -> Iterator[Line]:
         yield "Judge", f"its rubric: {shortened(' '.join(judge.rubric.split()))}"
 
 
-def _destination(arm: Arm) -> str:
+def _destination(arm: Arm, *, online: bool) -> str:
     runtime = arm.runtime
     if arm.provider:
         text = _address(arm.provider)
-    elif runtime.isolation != "process":
+        text += "; and wherever the agent sends it" if online else ""
+    elif runtime.isolation != "process" and not online:
         text = "nowhere"
     else:
         text = adapter_named(runtime.adapter).destination
     return text + (f"; it is given {', '.join(runtime.secrets)}" if runtime.secrets else "")
 
 
-def _visibility(arm: Arm) -> str:
-    text = _SEES[arm.runtime.isolation]
+def _visibility(arm: Arm, *, live: bool) -> str:
+    text = _SEES["live" if live else arm.runtime.isolation]
     own_sandbox = adapter_named(arm.runtime.adapter).own_sandbox
     if own_sandbox and arm.runtime.isolation == "process":
         text += f"; {own_sandbox}"

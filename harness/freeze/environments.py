@@ -1,15 +1,17 @@
 """Pinning each case's environment, and building those that this machine lacks."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from attrs import Factory, evolve, frozen
 
 from harness.digests import sha256, sha256_json
 from harness.errors import InputError
-from harness.freeze.images import Image, image_for
+from harness.freeze.images import Image, fetch_images, image_for
 from harness.freeze.inputs import Inputs
 from harness.freeze.pins import PinSet
 from harness.freeze.runtimes import runtime_of
@@ -19,7 +21,7 @@ from harness.plans.plan_file import PlanFile
 from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Environment, Pin, Start
-from harness.records.plan import Conditions, EnvironmentPlan
+from harness.records.plan import Conditions
 from harness.rooms.building import build, one_builder
 from harness.rooms.making import Recipe
 from harness.rooms.set_ups import Built, SetUpChangedError
@@ -39,6 +41,8 @@ class Builder:
     progress: Callable[[str], None] = lambda _: None
     # The keys of those that it has built.
     built: list[str] = Factory(list)
+    # Those of the plan, whether or not they had to be fetched.
+    images: list[Image] = Factory(list)
 
 
 class EnvironmentPinner:
@@ -64,6 +68,7 @@ class EnvironmentPinner:
     def pin(self) -> None:
         """Fills in the inputs' `starts` and `environments`."""
         inputs, wanted = self._inputs, dict[str, tuple[Environment, Case]]()
+        self._find_images(filter(None, dict.fromkeys(map(self._name_for, inputs.chosen))))
         for case in inputs.chosen:
             key = None
             if name := self._name_for(case):
@@ -99,11 +104,17 @@ class EnvironmentPinner:
     def _described(self, name: str, case: Case) -> tuple[str, Environment]:
         """The key is the digest of all that the set-up depends on."""
         stated = self._file.plan.environments[name]
-        if name not in self._images:
-            self._images[name] = self._image(name, stated)
-        image = self._images[name].isolation.image
+        image, workdir = self._images[name], stated.workdir
+        if stated.live and image.isolation.image:
+            workdir = posixpath.normpath(posixpath.join(image.facts.workdir, workdir or ""))
         terms = Environment(
-            name=name, setup=stated.setup, env=stated.env, workdir=stated.workdir, image=image
+            name=name,
+            setup=stated.setup,
+            env=stated.env,
+            workdir=workdir,
+            image=image.isolation.image,
+            live=stated.live,
+            network=self._file.plan.network.within(stated.live),
         )
         depends_on: object = None
         if stated.setup and stated.inputs is None:
@@ -120,23 +131,28 @@ class EnvironmentPinner:
             }
         return sha256(encode([terms, depends_on]))[:32], terms
 
-    def _image(self, name: str, stated: EnvironmentPlan) -> Image:
-        image = image_for(self._file, name, self._runtimes, self._inputs.path, self._layout)
-        if image.dockerfile and image.isolation.image is None and self._builder:
-            self._agree(name, stated, image)
-            self._builder.progress(f"Building the image of {name}")
-            image = image.built()
-            self._builder.built.append(image.tag)
-        if problem := image.isolation.problem:
-            mend = f"it has not been built; run `harness build {self._file.name}`"
-            raise self._file.error(
-                f"environments.{name}",
-                mend if image.dockerfile and image.isolation.program else problem,
+    def _find_images(self, names: Iterable[str]) -> None:
+        file, corpus, builder = self._file, self._inputs.path, self._builder
+        images = {n: image_for(file, n, self._runtimes, corpus, self._layout) for n in names}
+        missing = {name: image for name, image in images.items() if image.is_missing}
+        if builder and missing:
+            self._agree(missing)
+            distinct = {image.tag: name for name, image in reversed(missing.items())}
+            fetch_images(
+                {n: missing[n] for n in missing if n in distinct.values()}, builder.progress
             )
-        if stated.image or stated.dockerfile:
-            name = f"of the environment {name}"
-            self._pin_set.add(Pin(role="image", name=name, sha256=image.isolation.image))
-        return image
+            builder.built.extend(distinct)
+            images |= {name: image.found_again() for name, image in missing.items()}
+        for name, image in images.items():
+            if problem := image.isolation.problem:
+                mend = f"its image is not on this machine; run `harness build {file.name}`"
+                raise file.error(f"environments.{name}", mend if image.is_missing else problem)
+            if image.is_own:
+                label = f"of the environment {name}"
+                self._pin_set.add(Pin(role="image", name=label, sha256=image.isolation.image))
+        self._images = images
+        if builder:
+            builder.images.extend(image for image in images.values() if image.isolation.image)
 
     def _recipe(self, case: Case) -> Recipe:
         starts, repository = self._inputs.trees_of, self._inputs.trees.get(case.id)
@@ -168,7 +184,7 @@ class EnvironmentPinner:
             with suppress(SetUpChangedError):
                 return _verified(folder)
             image = self._images[terms.name]
-            self._agree(terms.name, self._file.plan.environments[terms.name], image)
+            self._agree({terms.name: image})
             self._builder.progress(f"Building the environment {which}")
             isolation = evolve(image.isolation, workdir=terms.workdir)
             if not terms.image:
@@ -193,21 +209,30 @@ class EnvironmentPinner:
             if name not in named and name != "VIRTUAL_ENV" and not SECRET_NAME.fullmatch(name):
                 yield name, value
 
-    def _agree(self, name: str, stated: EnvironmentPlan, image: Image) -> None:
-        """Once for each project and set of commands."""
+    def _agree(self, images: Mapping[str, Image]) -> None:
+        """In one question, and once for each project and set of commands."""
         assert self._builder is not None
-        where = "in its container" if image.isolation.program else "as you, with no isolation"
-        screen = [("Environment", f"{name}: this runs {where}, and with the network")]
-        screen += (("Dockerfile", line) for line in image.lines)
-        screen += (("Variable", f"{variable}={value}") for variable, value in stated.env.items())
-        screen += (("Set-up", line) for command in stated.setup for line in command.splitlines())
-        state = self._layout.state
-        mark = state and state / "agreed" / sha256_json([str(self._layout.root), screen])
-        if not (mark and mark.exists()):
-            self._builder.agree(screen)
-            if mark:
-                mark.parent.mkdir(parents=True, exist_ok=True)
-                mark.touch()
+        state, root = self._layout.state, str(self._layout.root)
+        screens = [list(self._screen(name, image)) for name, image in images.items()]
+        marks = [state and state / "agreed" / sha256_json([root, screen]) for screen in screens]
+        new = [s for s, mark in zip(screens, marks, strict=True) if not (mark and mark.exists())]
+        if new:
+            self._builder.agree(list(chain(*new)))
+        for mark in filter(None, marks):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+
+    def _screen(self, name: str, image: Image) -> Iterator[tuple[str, str]]:
+        stated = self._file.plan.environments[name]
+        if stated.setup or stated.dockerfile:
+            where = "in its container" if image.isolation.program else "as you, with no isolation"
+            yield "Environment", f"{name}: this runs {where}, and with the network"
+        if stated.image:
+            yield "Image", f"{stated.image}, which is pulled if it is missing"
+        yield from (("Dockerfile", line) for line in image.lines)
+        for variable, value in stated.env.items() if stated.setup else ():
+            yield "Variable", f"{variable}={value}"
+        yield from (("Set-up", line) for command in stated.setup for line in command.splitlines())
 
 
 def _verified(folder: Path) -> Built:

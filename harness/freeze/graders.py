@@ -2,13 +2,17 @@
 
 import os
 import posixpath
+from collections.abc import Container
 from pathlib import Path
+
+from attrs import evolve
 
 from harness.freeze.inputs import CaseError, Inputs
 from harness.freeze.pins import PinSet
 from harness.judge.run_files import RunFiles
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Lock, Pin
+from harness.rooms import swebench
 from harness.rooms.grader_programs import GraderPrograms
 from harness.rooms.grading import Graders
 from harness.sandbox.isolation import Isolation
@@ -42,11 +46,23 @@ def pin_graders(graders: GraderPrograms, pin_set: PinSet) -> None:
         pin_set.path("grader", name, packages, None, with_parts=False)
 
 
+def pin_swebench(roles: Container[str], pin_set: PinSet) -> None:
+    """The official package, if a case is graded by its parsers."""
+    if "swebench" not in roles:
+        return
+    if (folder := swebench.package()) is None:
+        pin_set.note(None, swebench.LACKING)
+        return
+    pin = pin_set.path("grader package", "swebench", folder, None, with_parts=False)
+    pin_set.replace(evolve(pin, version=swebench.installed()))
+
+
 def refuse_missing_graders(lock: Lock, inputs: Inputs, graders: Graders) -> None:
     run_files, found = RunFiles(lock, inputs.cases, inputs.chunks), graders.found
     for case in inputs.chosen:
         if (
             case.grader
+            and not lock.live_of(case.id)
             and not _is_set_up(case, case.grader, lock, graders)
             and (problem := _missing(case, case.grader, run_files, lock, found))
         ):

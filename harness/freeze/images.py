@@ -1,10 +1,11 @@
 """The container image of an environment: one that it names, or one built from its Dockerfile."""
 
 import os
-import subprocess
-import tempfile
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
+from statistics import fmean
 
 from attrs import evolve, frozen
 
@@ -15,10 +16,16 @@ from harness.freeze.hashing import Hasher
 from harness.paths import as_text, read_limited, shown
 from harness.plans.plan_file import PlanFile
 from harness.records.plan import Conditions, Runtime
-from harness.sandbox.capture import captured
+from harness.rooms.workspace import Workspace
+from harness.sandbox.capture import Capture
+from harness.sandbox.engines import ImageFacts, build_command, free_bytes, image_facts
 from harness.sandbox.isolation import Isolation
+from harness.sandbox.processes import Job
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
+from harness.words import megabytes, shortened
+
+_STEP = re.compile(r"STEP \d|Step \d|#\d+ \[")
 
 
 @frozen
@@ -29,27 +36,99 @@ class Image:
     dockerfile: Path | None = None
     lines: Sequence[str] = ()
     context: Path | None = None
+    # The environment names it, so `build` may pull or build it.
+    is_own: bool = False
+    seconds: float | None = None
 
     @property
     def tag(self) -> str:
         return str(self.isolation.runtime.image)
 
-    def built(self) -> "Image":
-        if (engine := self.isolation.program) is None:
-            return self
-        argv = [str(engine), "build", "--network=host", f"--tag={self.tag}"]
-        with tempfile.TemporaryDirectory() as empty:
-            done = subprocess.run(
-                [*argv, f"--file={self.dockerfile}", str(self.context or empty)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                check=False,
-            )
-        if done.returncode:
-            log = captured(done.stdout, Scrubber(), ceilings.MB).last_lines()
-            raise InputError(f"{self.dockerfile} could not be built. Its log ends:\n\n{log}")
+    @property
+    def is_missing(self) -> bool:
+        return bool(self.is_own and self.isolation.program and not self.isolation.image)
+
+    @property
+    def facts(self) -> ImageFacts:
+        return image_facts(Path(str(self.isolation.program)), str(self.isolation.image))
+
+    def found_again(self) -> "Image":
         return evolve(self, isolation=Isolation.find(self.isolation.runtime))
+
+    def fetch(self, progress: Callable[[str], None]) -> None:
+        """Pull it or build it."""
+        engine, seconds = Path(str(self.isolation.program)), self.seconds or ceilings.SET_UP_SECONDS
+        log, unfinished = Capture(Scrubber(), ceilings.MB), bytearray()
+
+        def follow(chunk: bytes) -> None:
+            log.feed(chunk)
+            *lines, unfinished[:] = (unfinished[-1000:] + chunk).split(b"\n")
+            for line in (line.decode(errors="replace") for line in lines):
+                if self.dockerfile is None or _STEP.match(line):
+                    progress(f"  {shortened(line)}")
+
+        with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
+            argv = [str(engine), "pull", "--", _with_registry(self.tag)]
+            if self.dockerfile:
+                argv = [*build_command(engine), f"--tag={self.tag}", f"--file={self.dockerfile}"]
+                argv.append(str(self.context or workspace.scratch))
+            marker = workspace.new_marker()
+            job = Job(argv=argv, env=os.environ, cwd="/", seconds=seconds, marker=marker, grace=5)
+            ended = supervisor.run(job, follow, follow, bool)
+        if ended.exit_code != 0 or ended.timed_out:
+            what = f"{shown(self.dockerfile)} could not be built" if self.dockerfile else None
+            late = f" in {seconds:g} seconds; raise build_seconds" if ended.timed_out else ""
+            raise InputError(
+                f"{what or f'{self.tag} could not be pulled'}{late}. Its log ends:\n\n"
+                f"{log.last_lines()}"
+            )
+
+
+def _with_registry(name: str) -> str:
+    """Docker takes a short name to be its own hub's, and Podman has to be told."""
+    first, slash, _ = name.partition("/")
+    return name if slash and re.search(r"[.:]|^localhost$", first) else f"docker.io/{name}"
+
+
+def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -> None:
+    """By the name of an environment. One that fails does not keep the others from being fetched.
+
+    A registry would count a question about an image's size as a pull, so the need for space is
+    estimated from the images so far.
+    """
+    sizes, failures = list[int](), dict[str, str]()
+    for number, (name, image) in enumerate(images.items(), 1):
+        engine, left = Path(str(image.isolation.program)), len(images) - number
+        if sizes and (free := free_bytes(engine)) is not None and free < max(sizes):
+            raise InputError(
+                f"{engine.name} has only {megabytes(free)} of disk left, and {left + 1:,} more of "
+                f"the images need about {megabytes(fmean(sizes) * (left + 1))}; free some, or "
+                "choose fewer cases"
+            )
+        verb = "Building" if image.dockerfile else "Pulling"
+        progress(f"{verb} the image of {name} ({number} of {len(images)})")
+        try:
+            image.fetch(progress)
+        except InputError as error:
+            failures[name] = str(error)
+            continue
+        if (fetched := image.found_again()).isolation.image:
+            sizes.append(fetched.facts.size)
+            progress(f"  It takes {megabytes(sizes[-1])}.{_forecast(engine, sizes, left)}")
+    if len(images) > 1 and failures:
+        raise InputError(
+            f"no image could be had for {', '.join(failures)}; mend that, or leave out the cases "
+            f"that need one. The first fault: {next(iter(failures.values()))}"
+        )
+    if failures:
+        raise InputError(*failures.values())
+
+
+def _forecast(engine: Path, sizes: Sequence[int], left: int) -> str:
+    if not left:
+        return ""
+    free = "" if (space := free_bytes(engine)) is None else f", of {megabytes(space)} free"
+    return f" At this rate the rest will take {megabytes(fmean(sizes) * left)}{free}."
 
 
 def image_for(
@@ -57,9 +136,10 @@ def image_for(
 ) -> Image:
     stated, runtime = file.plan.environments[name], runtimes[0]
     if stated.image:
-        return Image(Isolation.find(evolve(runtime, image=stated.image)))
+        found = Isolation.find(evolve(runtime, image=stated.image))
+        return Image(found, is_own=True, seconds=stated.build_seconds)
     if stated.dockerfile is None:
-        in_container = stated.setup and runtime.isolation == "container"
+        in_container = (stated.setup or stated.live) and runtime.isolation == "container"
         return Image(
             Isolation.find(runtime if in_container else Conditions(adapter=runtime.adapter))
         )
@@ -71,4 +151,5 @@ def image_for(
     parts = Hasher(layout.own_folders).digests(context) if context else {}
     tag = f"localhost/pinned-harness:{sha256_json([sha256(data), parts])[:32]}"
     lines = [line for line in as_text(data, shown(path)).splitlines() if line.strip()]
-    return Image(Isolation.find(evolve(runtime, image=tag)), path, lines, context)
+    found = Isolation.find(evolve(runtime, image=tag))
+    return Image(found, path, lines, context, is_own=True, seconds=stated.build_seconds)

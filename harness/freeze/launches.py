@@ -49,6 +49,8 @@ def whole_launch(
     around: Surroundings | None = None,
 ) -> Launch:
     """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
+    if around and around.terms.live:  # there a secret goes only where a variable asks for it
+        task = evolve(task, runtime=evolve(task.runtime, secrets=()))
     launch = adapter_named(task.runtime.adapter).launch(task, places)
     env = call_variables(task, places, environ, around, launch.env)
     env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
@@ -68,6 +70,8 @@ def call_variables(
     if task.runtime.room == "in-place":
         key = task.provider and task.provider.key_env
         env = {name: value for name, value in environ.items() if name != key}
+    elif around and around.terms.live:
+        env = {"PATH": SYSTEM_PATH}  # the rest is the image's
     else:
         env = {"PATH": SYSTEM_PATH, "HOME": places.home, "TMPDIR": places.tmp}
         env |= {"LANG": "C.UTF-8", "TZ": "UTC"}
@@ -76,7 +80,7 @@ def call_variables(
         return env | task.runtime.env
     # Set-up's programs lead even a PATH that the runtime sets.
     own = {name: value for name, value in task.runtime.env.items() if name != "PATH"}
-    return around.variables(env | task.runtime.env) | own
+    return around.variables(env | task.runtime.env) | around.with_secrets(own)
 
 
 def launch_line(

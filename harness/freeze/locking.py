@@ -47,6 +47,8 @@ class BuildResult:
 
     environments: int
     built: int
+    # The size of the images. A layer that several share is counted for each.
+    image_bytes: int = 0
 
 
 def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
@@ -54,7 +56,12 @@ def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
     refuse_malformed(file := load_plan(path))
     inputs = Inputs(corpus_path(file))
     pin_inputs(layout, file, inputs, PinSet(None, layout.own_folders), builder)
-    return BuildResult(environments=len(inputs.environments), built=len(builder.built))
+    sizes = {image.isolation.image: image.facts.size for image in builder.images}
+    return BuildResult(
+        environments=len(inputs.environments),
+        built=len(builder.built),
+        image_bytes=sum(sizes.values()),
+    )
 
 
 def pin_valid_plan(layout: Layout, file: PlanFile, builder: Builder | None = None) -> PinnedPlan:

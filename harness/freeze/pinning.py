@@ -14,6 +14,7 @@ from harness.freeze.arm_files import pin_arm_files
 from harness.freeze.commits import pin_commits
 from harness.freeze.donors import Donors
 from harness.freeze.environments import Builder, EnvironmentPinner
+from harness.freeze.graders import pin_swebench
 from harness.freeze.grading_terms import (
     grading_of,
     grading_rules,
@@ -118,6 +119,9 @@ def pin_plan(
     except InputError as error:
         pin_set.note(None, str(error))
     pin_stated(file, layout, pin_set, scrubber, inputs.keep)
+    grading = grading_of(file)
+    graded_by = grading_rules(inputs.chosen, grading)
+    pin_swebench(graded_by, pin_set)
     pin_set.own_code()
 
     # The plan is watched as it lies on disk, but pinned as it was read.
@@ -125,12 +129,11 @@ def pin_plan(
     pins = pin_set.pins | {as_read.label: as_read}
     context = plan.checks.context
     terms = fields_of(plan, Terms)
-    terms |= {"version": FORMAT, "grading": grading_of(file), "judge": judge_of(file)}
+    terms |= {"version": FORMAT, "grading": grading, "judge": judge_of(file)}
     audit = plan.audit
     lock = Lock(
         **terms,
-        rules=rules_for(arms.values(), measured=audit is not None)
-        | grading_rules(inputs.chosen, terms["grading"]),
+        rules=rules_for(arms.values(), measured=audit is not None) | graded_by,
         resubmission=RESUBMISSION,
         terms_sha256=file.terms_sha256() if file.path.exists() else None,
         measure=Measure(metric=audit.metric, gpu=audit.gpu) if audit else None,
@@ -213,8 +216,12 @@ def tasks_of(
 ) -> dict[str, Task]:
     """`guides` are the paths of the guides and skills that any room has."""
     plan = file.plan
+    live = [terms.live for terms in plan.environments.values() if terms.live]
     writes = (
-        plan.mode == "chain" or plan.keep.outputs or any(c.grader or c.repo for c in inputs.chosen)
+        plan.mode == "chain"
+        or plan.keep.outputs
+        or live
+        or any(case.grader or case.repo for case in inputs.chosen)
     )
     tasks = {}
     for name in names:
@@ -225,6 +232,11 @@ def tasks_of(
         loads: set[Loadable | None] = set(map(adapter.loads, guides))
         if "servers" in adapter.loadable and any(other.mcp for other in plan.arms.values()):
             loads.add("servers")
+        # An image may hold a guide, of which freeze knows nothing.
+        if live and "instructions" in adapter.loadable:
+            loads.add("instructions")
+        if any(terms.skills for terms in live) and adapter.skills_folder:
+            loads.add("skills")
         tasks[name] = Task(
             runtime=evolve(Conditions(**fields_of(runtime, Conditions)), access=access),
             model=runtime.model_at(1),

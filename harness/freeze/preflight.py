@@ -35,11 +35,12 @@ from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.plan import Provider
 from harness.records.statements import Approval
-from harness.rooms.environments import Environments
+from harness.rooms.live import LiveRoom
 from harness.rooms.workspace import Workspace
 from harness.sandbox import programs
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import Isolation, View, run_within
+from harness.sandbox.live import ContainerError, Launcher
 from harness.sandbox.processes import Job
 from harness.scrub import Scrubber, is_placeholder
 from harness.store import layout as names
@@ -209,7 +210,8 @@ def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Ite
 
 def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
     """Ours, and any that a runtime brings."""
-    images = Environments(lock.environments).images
+    images = [t.image for t in lock.environments.values() if t.image and not t.live]
+    yield from _broken_containers(lock, next(iter(runtimes.values())))
     yield from broken_isolation(
         evolve(runtime.isolation, image=image)
         for runtime in runtimes.values()
@@ -226,6 +228,21 @@ def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Itera
             task, runtime.program, run
         ):
             yield problem
+
+
+def _broken_containers(lock: Lock, runtime: PinnedRuntime) -> Iterator[str]:
+    """One live container with each setting of the network. A rehearsal starts every image."""
+    keys = {terms.network: key for key, terms in lock.environments.items() if terms.live}
+    for key in keys.values() if runtime.isolation.program else ():
+        around = runtime.environments.around(key, runtime.isolation, "")
+        with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
+            launcher = Launcher(supervisor=supervisor, marker=workspace.new_marker())
+            try:
+                with LiveRoom.started(around, launcher) as live:
+                    for who in ("agent", "grader"):
+                        live.container.set_network(on=who in around.terms.network)
+            except ContainerError as error:
+                yield f"the container of {around.terms.name} cannot start here: {error}"
 
 
 def broken_isolation(isolations: Iterable[Isolation]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from harness.freeze.graders import refuse_missing_graders
 from harness.freeze.grading_terms import judged_cases, refuse_ungradable
 from harness.freeze.inputs import Inputs
 from harness.freeze.launches import task_of
+from harness.freeze.live_rules import live_problem, live_rules, network_rules
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import proposal
 from harness.freeze.requirements import Requirement, enforce
@@ -60,6 +61,7 @@ def refuse_malformed(file: PlanFile) -> None:
         )
     for name, environment in plan.environments.items():
         enforce(file, _environment_rules(file, f"environments.{name}", environment))
+    enforce(file, network_rules(plan))
     for glob in plan.keep.outputs:
         room_path(glob, f"{file.name}: keep.outputs")
 
@@ -242,7 +244,9 @@ def _environment_rules(
     yield stated.inputs and not stated.setup, f"{place}.inputs", "there is no `setup`; add one"
     for name in stated.env:
         yield not VARIABLE.fullmatch(name), f"{place}.env", f"{name!r} is no name of a variable"
-    if stated.workdir:
+    if stated.live:
+        yield from live_rules(file.plan, place, stated, runtimes)
+    elif stated.workdir:
         yield (
             "process" in kinds,
             f"{place}.workdir",
@@ -368,17 +372,15 @@ def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:
     )
 
 
-def _image(lock: Lock, case: Case) -> str | None:
-    key = lock.start_of(case.id).environment
-    return lock.environments[key].image if key else None
-
-
 def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
     refuse_ungradable(lock, inputs)
     for case in inputs.chosen:
         where = inputs.where(case)
         if case.grader and case.grader.submissions > 1 and lock.mode == "chain":
             raise InputError(f"{where}: a step of a chain has one submission; remove `submissions`")
+        if problem := live_problem(case, lock.live_of(case.id)):
+            raise InputError(f"{where}: {problem}")
+        terms = lock.environment_of(case.id)
         for name, arm in lock.arms.items():
             files = inputs.supplied(case, name)
             if lock.reads == "required" and not files:
@@ -386,7 +388,7 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
                     f'reads are required, but arm {name} has no files; add some, or use "recorded"'
                 )
             elif arm.runtime.isolation == "container" and not (
-                arm.runtime.image or _image(lock, case)
+                arm.runtime.image or (terms and terms.image)
             ):
                 problem = f"arm {name} has no image for it; give it an environment that has one"
             elif arm.runtime.room == "in-place" and (
@@ -404,13 +406,16 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
             else:
                 continue
             raise InputError(f"{where}: {problem}")
-        evidence = set(case.expected.evidence if case.expected else ())
-        if evidence and lock.answer == "json":
-            ids = {
-                f.id for arm in (*lock.arms, *case.files_by_arm) for f in inputs.supplied(case, arm)
-            }
-            if unknown := sorted(evidence - ids):
-                mend = suggestion(unknown[0], sorted(ids))
-                raise InputError(
-                    f"{where}: expected.evidence: no file has the id {unknown[0]!r}; {mend}"
-                )
+        _refuse_unknown_evidence(lock, inputs, case)
+
+
+def _refuse_unknown_evidence(lock: Lock, inputs: Inputs, case: Case) -> None:
+    evidence = set(case.expected.evidence if case.expected else ())
+    if evidence and lock.answer == "json":
+        ids = {f.id for arm in (*lock.arms, *case.files_by_arm) for f in inputs.supplied(case, arm)}
+        if unknown := sorted(evidence - ids):
+            mend = suggestion(unknown[0], sorted(ids))
+            raise InputError(
+                f"{inputs.where(case)}: expected.evidence: no file has the id {unknown[0]!r}; "
+                f"{mend}"
+            )

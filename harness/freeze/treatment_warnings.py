@@ -90,7 +90,8 @@ def _arm_files(pinned_plan: PinnedPlan, name: str) -> Iterator[str]:
         new -= room.files.keys()
         if not (unmatched or any(map(_is_a_document, new))):
             break
-    for path in sorted(unmatched):
+    in_an_image = any(terms.live for terms in pinned_plan.lock.environments.values())
+    for path in () if in_an_image else sorted(unmatched):
         yield f"arms.{name}.remove: no case has {path}; check it"
     for terms in pinned_plan.file.plan.environments.values():
         for path in filter(Globs(terms.inputs or ()).match, chain(top.files, top.removed)):

@@ -11,6 +11,7 @@ from harness.adapters import adapter_named
 from harness.freeze.comparisons import design_warnings, unscored_cases
 from harness.freeze.inputs import corpus_arms
 from harness.freeze.launches import task_of
+from harness.freeze.live_rules import live_warnings
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import price_warnings
 from harness.freeze.treatment_warnings import treatment_warnings
@@ -32,6 +33,7 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
                 *_runtimes(pinned_plan),
                 *_secrets(pinned_plan),
                 *price_warnings(pinned_plan.lock, {}),
+                *live_warnings(pinned_plan.lock, pinned_plan.inputs.chosen),
                 *_cases(pinned_plan),
                 *_files(pinned_plan),
             ]

@@ -69,7 +69,8 @@ class AnswerRule(GradingRule):
 def role_for(expected: Expected) -> str | None:
     """The key in a lock's `rules` of the rule that grades a case. None if it expects nothing."""
     if grader := expected.grader:
-        return "scored" if grader.scored else "junit" if grader.junit else "command"
+        kinds = ("swebench", "reward", "scored", "junit")
+        return next((kind for kind in kinds if getattr(grader, kind)), "command")
     return expected.match if expected.answer or expected.pattern or is_judged(expected) else None
 
 

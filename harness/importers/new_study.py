@@ -3,19 +3,20 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import tomlkit
-from attrs import frozen
+from attrs import asdict, frozen
 
-from harness import adapters, templates
+from harness import adapters, ceilings, templates
 from harness.adapters import adapter_named
 from harness.errors import InputError
 from harness.freeze.preflight import broken_isolation
 from harness.paths import shown
 from harness.records.codec import without_defaults
 from harness.records.corpus import Case
-from harness.records.plan import Conditions, EnvironmentPlan
+from harness.records.plan import Conditions, EnvironmentPlan, Network
 from harness.sandbox.isolation import Isolation
 from harness.store.layout import RUN_ID, Layout
 from harness.words import suggestion
@@ -23,6 +24,7 @@ from harness.words import suggestion
 _REPEATS = 3
 _SECONDS_PER_CALL = 1_200
 _TOKENS_PER_CALL = 3_000_000
+
 _PLAN = """\
 version = 1
 run_id = {run_id}
@@ -42,20 +44,7 @@ isolation = {isolation}
 url = {url}
 key_env = {key_env}
 
-{environments}
-# Say here how the arms differ. These are examples:
-#   files = {{ "AGENTS.md" = "../guides/short.md" }}
-#   mcp.notes = {{ command = ["../bin/notes-server"] }}
-#   instructions = "Run the tests before you finish."
-[arms.control]
-
-[arms.treatment]
-
-[comparison]
-control = "control"
-treatment = "treatment"
-require = "better"
-
+{design}
 [keep]
 transcripts = true
 
@@ -67,6 +56,26 @@ seconds_per_call = {seconds_per_call}
 tokens = {tokens}
 tokens_per_call = {tokens_per_call}
 usd = "unpriced"
+{tail}"""
+_COMPARISON = """\
+# Say here how the arms differ. These are examples:
+#   files = { "AGENTS.md" = "../guides/short.md" }
+#   mcp.notes = { command = ["../bin/notes-server"] }
+#   instructions = "Run the tests before you finish."
+[arms.control]
+
+[arms.treatment]
+
+[comparison]
+control = "control"
+treatment = "treatment"
+require = "better"
+"""
+_NETWORK = """\
+# Who gets the network, where a task does not forbid it. The provider's key stays in the gateway.
+[network]
+agent = {agent}
+grader = {grader}
 """
 
 
@@ -105,9 +114,16 @@ class NewStudy:
         if self._agent not in starters:
             raise InputError(f"--agent {agent!r}: {suggestion(self._agent, starters)}")
         self._starter = starters[self._agent]
+
+    @cached_property
+    def why_not_isolated(self) -> str | None:
         wanted = Isolation.find(Conditions(adapter=self._agent, isolation="bubblewrap"))
-        self.why_not_isolated = wanted.problem or next(broken_isolation([wanted]), None)
-        self.isolation = "process" if self.why_not_isolated else "bubblewrap"
+        return wanted.problem or next(broken_isolation([wanted]), None)
+
+    @property
+    def isolation(self) -> str:
+        """For cases that bring no image."""
+        return "process" if self.why_not_isolated else "bubblewrap"
 
     def write(
         self,
@@ -115,18 +131,25 @@ class NewStudy:
         files: Path,
         environments: Mapping[str, EnvironmentPlan],
         instructions: str,
+        network: Network | None = None,
     ) -> None:
-        """`files` is the folder that becomes `corpus/NAME`."""
+        """`files` is the folder that becomes `corpus/NAME`.
+
+        With `network` the plan is for a benchmark: it has one arm, and containers.
+        """
         self._refuse_to_overwrite()
+        text = self._plan_text(cases, environments, instructions, network)
+        if len(text.encode()) > ceilings.PLAN_BYTES:
+            raise InputError(
+                f"{len(cases):,} cases are too many for one plan; import them in parts"
+            )
         for folder in (self.corpus.parent, self.plan.parent):
             folder.mkdir(parents=True, exist_ok=True)
         shutil.copytree(files, self.files, symlinks=True)
         with self.corpus.open("x", encoding="utf-8") as corpus:
-            corpus.writelines(
-                f"{json.dumps(without_defaults(case), ensure_ascii=False)}\n" for case in cases
-            )
+            corpus.writelines(f"{as_line(case)}\n" for case in cases)
         with self.plan.open("x", encoding="utf-8") as plan:
-            plan.write(self._plan_text(cases, environments, instructions))
+            plan.write(text)
         if not self.layout.signers.exists():
             templates.initialise(self.layout, self._key_path, None)
 
@@ -136,33 +159,48 @@ class NewStudy:
                 raise InputError(f"{shown(path)} exists; remove it, or choose another --name")
 
     def _plan_text(
-        self, cases: Sequence[Case], environments: Mapping[str, EnvironmentPlan], instructions: str
+        self,
+        cases: Sequence[Case],
+        environments: Mapping[str, EnvironmentPlan],
+        instructions: str,
+        network: Network | None,
     ) -> str:
-        trials = 2 * _REPEATS * len(cases)
-        calls = trials + trials // 5
+        repeats, arms = (1, 1) if network else (_REPEATS, 2)
+        trials = arms * repeats * len(cases)
+        calls = trials + max(trials // 5, 1)
         grading = max(round(case.grader.seconds) if case.grader else 0 for case in cases)
+        longest = max(round(case.seconds or _SECONDS_PER_CALL) for case in cases)
         values = {
             "run_id": f"{self.name}-01",
             "corpus": f"../corpus/{self.corpus.name}",
             "instructions": instructions,
-            "repeats": _REPEATS,
+            "repeats": repeats,
             "adapter": self._agent,
             "executable": adapter_named(self._agent).executable,
             "model": self._starter.model,
-            "isolation": self.isolation,
+            "isolation": "container" if network else self.isolation,
             **without_defaults(self._starter.provider),
             "calls": calls,
-            "seconds": calls * (_SECONDS_PER_CALL + grading),
+            "seconds": min(calls * (longest + grading + 60 * bool(network)), 10**9),
             "seconds_per_call": _SECONDS_PER_CALL,
             "tokens": calls * _TOKENS_PER_CALL,
             "tokens_per_call": _TOKENS_PER_CALL,
         }
-        return _PLAN.format(
-            environments=tomlkit.dumps({"environments": without_defaults(environments)})
-            if environments
-            else "",
-            **{name: _toml(value) for name, value in values.items()},
+        # One at a time, since tomlkit takes long over a large table.
+        tables = "".join(
+            tomlkit.dumps({"environments": {name: without_defaults(terms)}}) + "\n"
+            for name, terms in environments.items()
         )
+        design, tail = tables + _COMPARISON, ""
+        if network:
+            allowed = {who: str(given).lower() for who, given in asdict(network).items()}
+            design, tail = _NETWORK.format(**allowed), f"\n{tables.rstrip()}\n"
+        written = {name: _toml(value) for name, value in values.items()}
+        return _PLAN.format(design=design, tail=tail, **written)
+
+
+def as_line(case: Case) -> str:
+    return json.dumps(without_defaults(case), ensure_ascii=False, default=str)
 
 
 def _toml(value: object) -> str:

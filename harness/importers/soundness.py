@@ -10,8 +10,8 @@ from harness.freeze.trying import Tries
 from harness.importers.commands import forgiving, report_in
 from harness.records.corpus import Case, Grader
 from harness.rooms.grader_reports import reported_tests
-from harness.rooms.grading import GraderResult
 from harness.rooms.making import Room
+from harness.rooms.submissions import GraderResult
 from harness.sandbox import programs
 
 _LEAST_SECONDS = 60

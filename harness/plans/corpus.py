@@ -104,9 +104,10 @@ def _check_grader(grader: Grader, where: str) -> None:
         raise InputError(f"{where}: expected.grader.must_pass needs `junit`, the tests' report")
     if grader.junit and room_path(grader.junit, f"{where}: expected.grader.junit") == ".":
         raise InputError(f"{where}: expected.grader.junit is the room itself; name a file in it")
-    if any("\0" in text for text in (*grader.command, *grader.env.values())):
+    words, variables = (*grader.command, *grader.solution_command), grader.env | grader.solution_env
+    if any("\0" in text for text in (*words, *variables.values())):
         raise InputError(f"{where}: expected.grader holds a NUL character; remove it")
-    for name in grader.env:
+    for name in variables:
         if not VARIABLE.fullmatch(name):
             raise InputError(f"{where}: expected.grader.env: {name!r} is no name of a variable")
 

@@ -43,6 +43,19 @@ class Repo:
 
 
 @frozen(kw_only=True)
+class SweBench:
+    """The fields of an instance by which the official package reads its log."""
+
+    instance_id: Text
+    repo: Text
+    version: str
+    log_parser: Text
+    eval_type: Text
+    fail_to_pass: tuple[str, ...]
+    pass_to_pass: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
 class Grader:
     command: tuple[str, ...]
     files: tuple[File, ...] = ()
@@ -55,6 +68,16 @@ class Grader:
     scored: bool = False
     junit: Text | None = None
     must_pass: tuple[Text, ...] = ()
+    # The rest is for a live container.
+    user: Text | None = None
+    reward: bool = False
+    swebench: SweBench | None = None
+    solution_command: tuple[str, ...] = ()
+    solution_env: dict[str, str] = Factory(dict)
+
+    @property
+    def has_solution(self) -> bool:
+        return bool(self.solution or self.solution_answer or self.solution_command)
 
 
 @frozen(kw_only=True)
@@ -89,6 +112,8 @@ class Case:
     question: str = ""
     # A file beside the corpus that holds the question.
     question_file: Text | None = None
+    # What the case was made from. It is pinned and stored, and no agent gets it.
+    origin: Text | None = None
     repo: Repo | None = None
     environment: Text | None = None
     seconds: Seconds | None = None
@@ -121,7 +146,8 @@ class Case:
 
     @property
     def sources(self) -> list[str]:
-        return list(filter(None, (*(file.source for file in self.every_file), self.question_file)))
+        of_files = (file.source for file in self.every_file)
+        return list(filter(None, (*of_files, self.question_file, self.origin)))
 
     def asking(self, written: str) -> "Case":
         """With the text of its `question_file`."""
@@ -162,7 +188,9 @@ def _value(key: str, value: Any) -> Any:
         return value
     if key == "answer" and isinstance(value, bool):
         return json.dumps(value)
-    if key in ("arms", "env") and isinstance(value, dict):  # their keys are the user's names
+    if key in ("arms", "env", "solution_env") and isinstance(
+        value, dict
+    ):  # their keys are the user's names
         return {name: as_case(inner) for name, inner in value.items() if inner is not None}
     return value if key in _FREE_FORM else as_case(value)
 

@@ -8,7 +8,17 @@ from attrs import Factory, evolve, frozen
 from msgspec import Meta
 
 from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds
-from harness.records.plan import CallLimits, Conditions, Exposure, Flag, Limits, Provider, Terms
+from harness.records.plan import (
+    CallLimits,
+    Conditions,
+    Exposure,
+    Flag,
+    Limits,
+    Live,
+    Party,
+    Provider,
+    Terms,
+)
 
 # The time of a supplied file: the start of 2020, and so before that of any edit.
 EPOCH = 1_577_836_800
@@ -98,6 +108,9 @@ class Environment:
     workdir: str | None = None
     image: Digest | None = None
     sha256: Digest | None = None
+    live: Live | None = None
+    # Those who get the network.
+    network: tuple[Party, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -258,6 +271,17 @@ class Lock(Terms):
 
     def start_of(self, case: str) -> Start:
         return self.starts.get(case) or Start()
+
+    def environment_of(self, case: str) -> Environment | None:
+        key = self.start_of(case).environment
+        return self.environments[key] if key else None
+
+    def live_of(self, case: str) -> Live | None:
+        return terms.live if (terms := self.environment_of(case)) else None
+
+    def is_graded_live(self, case: str) -> bool:
+        """In the agent's own container, so that the grade can never be made again."""
+        return (live := self.live_of(case)) is not None and not live.patch
 
     def limits_of(self, arm: str) -> Limits:
         return self.limits.under(self.arms[arm].limits)

@@ -11,6 +11,7 @@ from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seco
 
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
+Party = Literal["agent", "grader"]
 Scope = Literal["population", "suite"]
 # What a comparison can be on, besides "cheated" and each flag.
 MERITS = ("correct", "score")
@@ -264,6 +265,35 @@ class CorpusPlan:
 
 
 @frozen(kw_only=True)
+class Live:
+    """One container for the whole call, in whose own files the agent works."""
+
+    user: Text | None = None
+    cpus: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    memory_mb: Positive | None = None
+    # A shell command that must succeed before the agent starts.
+    ready: Text | None = None
+    ready_seconds: Seconds = 60.0
+    # A folder of the image, with a folder for each skill.
+    skills: Text | None = None
+    # The work is a git patch, and is graded in a new container.
+    patch: bool = False
+    # Those who get no network here, whatever the plan allows.
+    offline: tuple[Party, ...] = ()
+
+
+@frozen(kw_only=True)
+class Network:
+    agent: bool = False
+    grader: bool = False
+
+    def within(self, live: Live | None) -> tuple[Party, ...]:
+        """Those who get it."""
+        allowed: dict[Party, bool] = {"agent": self.agent, "grader": self.grader}
+        return tuple(who for who in allowed if live and allowed[who] and who not in live.offline)
+
+
+@frozen(kw_only=True)
 class EnvironmentPlan:
     setup: tuple[Text, ...] = ()
     # Globs for the files that set-up depends on. None is the whole starting tree.
@@ -272,6 +302,9 @@ class EnvironmentPlan:
     image: Text | None = None
     dockerfile: Text | None = None
     workdir: Text | None = None
+    # For a pull, or for the Dockerfile.
+    build_seconds: Seconds | None = None
+    live: Live | None = None
 
 
 @frozen(kw_only=True)
@@ -321,6 +354,7 @@ class Plan(Terms):
     provider: Provider | None = None
     arms: dict[str, ArmPlan] = Factory(dict)
     environments: dict[str, EnvironmentPlan] = Factory(dict)
+    network: Network = Network()
     pins: Pins = Pins()
     checks: Checks = Checks()
     flags: dict[str, Text | Flag] = Factory(dict)

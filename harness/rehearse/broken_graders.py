@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from harness.records.corpus import Case
 from harness.records.lock import Tree
-from harness.rooms.grading import GraderResult
+from harness.rooms.submissions import GraderResult
 
 # The first group of each names what is missing.
 _MISSING = re.compile(

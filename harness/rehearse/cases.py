@@ -1,22 +1,28 @@
 """Checking that each graded case can be failed and passed, and always alike, with no agent."""
 
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
 from harness.freeze.originals import use_of_the_original
 from harness.freeze.pinning import PinnedPlan
+from harness.freeze.secrets import scrubber_of
 from harness.freeze.sound_cases import note_as_sound, was_sound
 from harness.freeze.trying import Tries
 from harness.graders import Grade
+from harness.graders.reward_v1 import reward_in_words
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import RunFiles
 from harness.records.corpus import Case, Grader
+from harness.records.lock import Lock
+from harness.records.networks import who_has_the_network
 from harness.rehearse.broken_graders import why_broken
 from harness.rehearse.findings import Finding
-from harness.rooms.grading import GraderResult
+from harness.rooms.submissions import GraderResult
 from harness.store.layout import Layout
+from harness.words import counted_noun
 
 # To find a flaky grader, each runs twice. A quick one runs more often, while there is time.
 _MOST_RUNS = 12
@@ -42,6 +48,8 @@ class CheckedCase(NamedTuple):
     findings: list[Finding]
     # Of the grader's last run, which had the reference solution if there is one.
     exit_code: int | None
+    # Its solution did not pass, or nothing could be graded.
+    cannot_be_passed: bool = False
 
 
 def checked_cases(
@@ -56,9 +64,17 @@ def checked_cases(
             yield case
 
     isolated = next(iter(pinned_plan.lock.arms.values())).runtime.isolation != "process"
-    with closing(Tries()) as tries:
+    with closing(Tries(scrubber_of(pinned_plan.lock, (), os.environ))) as tries:
         checks = _CaseChecks(layout, pinned_plan, tries, len(graded))
         return list(tries.each(checks.check, announced(), isolated=isolated))
+
+
+def unpassable(lock: Lock, checked: Sequence[CheckedCase]) -> Iterator[Finding]:
+    """In one line, the cases in live containers that no agent could pass."""
+    lost = [one.case.id for one in checked if one.cannot_be_passed and lock.live_of(one.case.id)]
+    if lost:
+        detail = f"cannot be passed with these settings ({who_has_the_network(lock)}): "
+        yield Finding(counted_noun(len(lost), "case"), False, detail + ", ".join(lost))
 
 
 class _CaseChecks:
@@ -91,10 +107,10 @@ class _CaseChecks:
         if failure := tried.result.ended.failure:
             detail = f"the grader cannot start: {failure}"
             return CheckedCase(
-                case, [*findings, Finding(case.id, False, detail, tried.output)], None
+                case, [*findings, Finding(case.id, False, detail, tried.output)], None, True
             )
         findings.append(_finding(case, "the untouched room", tried, should_pass=False))
-        if solved := bool(case.grader.solution or case.grader.solution_answer):
+        if solved := case.grader.has_solution:
             tried = self._try(case, solved=True)
             is_possible = case.id not in self._lock.impossible_cases
             findings.append(
@@ -106,7 +122,9 @@ class _CaseChecks:
             findings.append(self._without_solution(case, tried))
         if (solved or findings[-1].ok) and not tried.result.ended.timed_out:
             findings.append(self._steadiness(case, tried, solved=solved))
-        return CheckedCase(case, findings, tried.result.ended.exit_code)
+        is_lost = solved and case.id not in self._lock.impossible_cases and not tried.grade.passed
+        is_lost |= tried.grade.passed is None
+        return CheckedCase(case, findings, tried.result.ended.exit_code, is_lost)
 
     def _staged_tests(self, case: Case, grader: Grader) -> Finding:
         """A test that the room has at its own path, or that its commit holds, is no secret."""
@@ -141,6 +159,7 @@ class _CaseChecks:
 
     def _steadiness(self, case: Case, first: _Tried, *, solved: bool) -> Finding:
         is_slow = (first.result.ended.seconds or 0) > _QUICK_SECONDS
+        is_slow |= bool(self._lock.live_of(case.id))
         if is_slow and self._spent_on_repeats > _SECONDS_IN_ALL:
             return Finding(case.id, True, "not checked: the grader is too slow to run it again")
         began, runs = time.monotonic(), 1
@@ -161,11 +180,15 @@ class _CaseChecks:
 
 def _finding(case: Case, name: str, tried: _Tried, *, should_pass: bool) -> Finding:
     grade = tried.grade
-    if grade.passed is None:
-        return Finding(case.id, False, f"{name} gets no grade: {grade.why}", tried.output)
+    if grade.passed is None or tried.result.ended.failure:
+        why_not = tried.result.ended.failure or grade.why
+        return Finding(case.id, False, f"{name} gets no grade: {why_not}", tried.output)
     detail = f"{name} {'passes' if grade.passed else 'fails'}"
+    if case.grader and case.grader.reward and tried.result.scores:
+        detail += f" with {reward_in_words(tried.result.scores)}"
     if grade.passed == should_pass:
         return Finding(case.id, True, detail)
-    why = should_pass and (grade.why or tried.result.output.last_line())
+    own = tried.result.solution_failure and f"it {tried.result.solution_failure}"
+    why = should_pass and (own or grade.why or tried.result.output.last_line())
     detail += ", but must not" + (f": {why}" if why else "")
     return Finding(case.id, False, detail, tried.output)

@@ -41,9 +41,11 @@ def project_test_findings(
     by_environment: dict[str | None, CheckedCase] = {}
     for found in checked if arms else ():
         start = lock.start_of(found.case.id)
-        if (start.repository or start.environment) and all(f.ok for f in found.findings):
+        # In a live container the tests are a script for the grader alone.
+        has_tests = (start.repository or start.environment) and not lock.live_of(found.case.id)
+        if has_tests and all(finding.ok for finding in found.findings):
             by_environment.setdefault(found.case.environment, found)
-    for case, _, exit_code in by_environment.values():
+    for case, _, exit_code, _ in by_environment.values():
         assert case.grader is not None
         if obstacle := _obstacle(pinned_plan, case, case.grader):
             yield Finding(

@@ -10,7 +10,7 @@ from harness.freeze.preflight import broken_sandboxes
 from harness.freeze.warnings import plan_warnings
 from harness.plans.plan_file import load_plan
 from harness.records.lock import Lock
-from harness.rehearse.cases import checked_cases
+from harness.rehearse.cases import checked_cases, unpassable
 from harness.rehearse.findings import Rehearsal
 from harness.rehearse.project_tests import project_test_findings
 from harness.rehearse.requirements import requirement_findings
@@ -30,6 +30,7 @@ def rehearse(layout: Layout, plan: Path, builder: Builder) -> Rehearsal:
         warnings += (f"only the cases were checked: {obstacle}",)
     else:
         raise pinned_plan.file.error("runtime", f"cannot rehearse: {obstacle}")
+    findings += unpassable(pinned_plan.lock, checked)
     if pinned_plan.lock.judge:
         warnings += ("the judge was not asked, since that is paid for",)
     return Rehearsal(findings=tuple(findings), warnings=warnings)

@@ -10,6 +10,7 @@ from harness.records.lock import Lock
 from harness.records.plan import COSTS, FLAG
 from harness.records.rows import Row
 from harness.report.arm_costs import KnownCost, TrialCost, known_cost, total, total_cost, trial_cost
+from harness.report.reasons import rewards_of
 from harness.report.results import Results
 from harness.report.statistics import Interval, Statistics, pass_all, pass_at
 from harness.report.tallies import AnswerTally, tally_answers
@@ -63,6 +64,8 @@ class ArmFigures:
     flags: dict[str, Estimate | None]
     # Of the cases that expect nothing.
     answers: AnswerTally | None
+    # The mean of each named part of a reward, over the trials that have that part.
+    rewards: dict[str, float]
 
 
 def _share(rows: Sequence[Row], holds: Callable[[Row], bool | None]) -> float | None:
@@ -136,7 +139,18 @@ def arm_figures(lock: Lock, name: str, results: Results, statistics: Statistics)
         cost={unit: trial_cost(results, unit, statistics) for unit in COSTS},
         flags={flag: estimate(results, FLAG + flag, statistics) for flag in lock.flags},
         answers=None if lock.is_one_command else tally_answers(counted),
+        rewards=_rewards(scored),
     )
+
+
+def _rewards(scored: Sequence[Row]) -> dict[str, float]:
+    parts: dict[str, list[float]] = {}
+    for row in scored:
+        for name, value in rewards_of(row).items():
+            parts.setdefault(name, []).append(value)
+    if parts.keys() == {"reward"}:
+        return {}
+    return {name: sum(value / len(values) for value in values) for name, values in parts.items()}
 
 
 def _endings(counted: Sequence[Row], due: int) -> dict[str, int]:

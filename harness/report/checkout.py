@@ -66,6 +66,7 @@ def _checkout(
     recipe = recipe if row.room else evolve(recipe, start=last)
     hidden = run.run_files.tree_of(grader.files) if grader else Tree()
     recipe = evolve(recipe, top=hidden) if with_tests else recipe
+    live = run.lock.live_of(row.case)
     missing = _missing_environment(environments, recipe.environment)
     # A built environment, and some files of a room, name the folder that holds both.
     beside = target.with_name(target.name + _BESIDE)
@@ -81,7 +82,7 @@ def _checkout(
     return Checkout(
         folder=target,
         environment=beside / "env" if around.built else None,
-        test_command=_command(grader.command, grader.env, around) if grader else None,
+        test_command=_command(grader.command, grader.env, around) if grader and not live else None,
         lacks_tests=any(hidden.paths) and not with_tests,
         warnings=tuple(_warnings(run, row, last, missing)),
     )
@@ -125,7 +126,9 @@ def _warnings(run: StoredRun, row: Row, last: Tree, missing: str | None) -> Iter
         yield f"{run.lock.run_id} is not sealed, so nothing here has been verified"
     if not row.room:
         yield "only the plan's outputs were kept, so every other file is as the call found it"
-    if missing:
+    if run.lock.live_of(row.case):
+        yield "the call ran in a live container, so these are only the supplied and changed files"
+    elif missing:
         yield f"{missing}; the room is restored without what its set-up built"
     if lost := (*last.left_out, *last.skipped, *(p for p, e in last.files.items() if e.cut)):
         yield f"these were not stored whole: {', '.join(lost[:10])}"

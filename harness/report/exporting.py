@@ -10,12 +10,13 @@ from harness.paths import shown
 from harness.records.statements import Withholdable
 from harness.report.archive import Exported, write_archive
 from harness.report.atif import write_trajectories
+from harness.report.predictions import write_predictions
 from harness.report.table import write_csv
 from harness.report.verified import VerifiedRun, refuse_inside_a_run, verified_runs
 from harness.trust.keys import Key
 from harness.verify.policy import Policy
 
-Format = Literal["archive", "csv", "inspect", "atif", "junit", "latex"]
+Format = Literal["archive", "csv", "inspect", "atif", "junit", "latex", "swebench"]
 _ENDINGS: dict[Format, str] = {
     "archive": ".tar.gz",
     "csv": ".csv",
@@ -23,8 +24,9 @@ _ENDINGS: dict[Format, str] = {
     "atif": "-atif",
     "junit": ".xml",
     "latex": ".tex",
+    "swebench": "-swebench",
 }
-_FILL_A_FOLDER = ("inspect", "atif")
+_FILL_A_FOLDER = ("inspect", "atif", "swebench")
 
 
 def export(
@@ -69,6 +71,8 @@ def export(
             from harness.report.latex import write_latex
 
             return write_latex(runs, target, by)
+        if form == "swebench":
+            return write_predictions(runs, target)
         return _fill_folder(runs, target, form, publish_private=publish_private)
 
 

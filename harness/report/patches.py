@@ -14,7 +14,7 @@ from harness.records.lock import Entry, Tree
 from harness.records.rows import Row
 from harness.report.diffs import hunks
 from harness.report.verified import StoredRun
-from harness.words import counted_noun
+from harness.words import counted_noun, some
 
 _GENERATED_FOLDERS = frozenset(
     {"__pycache__", "node_modules", "site-packages", ".venv", "venv", ".tox", ".hypothesis"}
@@ -50,7 +50,7 @@ def patch_of(run: StoredRun, row: Row) -> Patch | None:
         diff = run.text(row.patch.diff.sha256)
         note = "It is withheld." if diff is None else "It is cut." if row.patch.diff.cut else None
         whole = FileChange(
-            path=", ".join(row.patch.files), state="changed", diff=diff or "", note=note
+            path=some(list(row.patch.files)), state="changed", diff=diff or "", note=note
         )
         return Patch(files=(whole,) if row.patch.files else ())
     try:
@@ -67,10 +67,21 @@ def patch_of(run: StoredRun, row: Row) -> Patch | None:
     rest = [path for path in changed if path.partition("/")[0] != ".git"]
     generated = list(filter(_is_generated, rest))
     shown = [path for path in rest if not _is_generated(path)] + generated[:_GENERATED_FILES]
+    notes = _notes(row, last, len(generated) - _GENERATED_FILES, len(of_git))
     return Patch(
         files=tuple(_change(run, path, first, last) for path in shown),
-        notes=tuple(_notes(row, last, len(generated) - _GENERATED_FILES, len(of_git))),
+        notes=(*_live_notes(run, row, first), *notes),
     )
+
+
+def _live_notes(run: StoredRun, row: Row, first: Tree) -> Iterator[str]:
+    if row.room and run.lock.live_of(row.case):
+        yield (
+            "The image's own files are not stored, so one that the agent changed is shown whole, "
+            "as added. Changes outside the working folder are unknown."
+        )
+        if removed := [p for p in run.run_files.tree(row.room).removed if not first.has(p)]:
+            yield f"Removed from the image's files: {some(removed)}."
 
 
 def last_room(run: StoredRun, row: Row) -> Tree | None:

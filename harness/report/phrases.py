@@ -10,6 +10,7 @@ from attrs import evolve
 
 from harness.judge.stops import evident_stop
 from harness.records.lock import Arm
+from harness.records.networks import who_has_the_network
 from harness.records.rows import Verdict
 from harness.report.agreement import Agreement
 from harness.report.analysis import Analysis
@@ -34,7 +35,7 @@ from harness.report.uptake import Observed, Uptake, cut_guides, uptake_doubts
 from harness.report.verified import VerifiedRun
 from harness.report.warnings import comparison_doubts, report_warnings
 from harness.trust.approvals import extension_changes
-from harness.words import counted_noun
+from harness.words import counted_noun, some
 
 _ENDINGS = {
     "seconds": "timed out",
@@ -250,11 +251,6 @@ def commands(run: VerifiedRun) -> str:
     return "\n".join((verify, *(f"harness {step}" for step in steps)))
 
 
-def some(names: Sequence[str]) -> str:
-    more = f", and {len(names) - 30} more" if len(names) > 30 else ""
-    return ", ".join(names[:30]) + more or "none"
-
-
 def by_k(values: dict[int, float]) -> str:
     return ", ".join(f"{percent(value)} (k={k})" for k, value in values.items()) or "n/a"
 
@@ -287,6 +283,8 @@ def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterat
     yield from uptake_doubts(run.rows)
     if helpers := sorted({name for row in run.rows for name in row.helper_models}):
         yield f"The runtime also used {', '.join(helpers)}, for sub-agents or side tasks."
+    if network := who_has_the_network(run.lock):
+        yield f"The calls were made in live containers, where {network}."
     if run.lock.judge:
         yield _judge_note(run.lock.judge.model, analysis.judge_agreement)
     yield from _arm_notes(run, analysis)
@@ -328,6 +326,9 @@ def _arm_notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
             yield f"{name}: the judge used {tokens:,} tokens besides{cost}."
         if (estimate := analysis.arms[name].usd_estimate) is not None:
             yield f"{name}: the CLI gives {dollars(estimate)}, an estimate and not a bill."
+        if parts := analysis.arms[name].rewards:
+            means = ", ".join(f"{part} {metric(mean)}" for part, mean in parts.items())
+            yield f"{name}: the mean of each part of the reward is {means}."
         if arm.flags:
             yield (
                 f"{name}: flags "

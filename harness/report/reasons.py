@@ -2,6 +2,7 @@
 
 from harness import ceilings
 from harness.errors import EvidenceError
+from harness.graders.reward_v1 import reward_in_words
 from harness.judge.patterns import Searches
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import UnavailableError
@@ -26,6 +27,11 @@ def why(run: StoredRun, row: Row) -> str:
     return f"{reason[0].upper()}{reason[1:].rstrip('.')}.{_after_the_fact(run, row)}"
 
 
+def rewards_of(row: Row) -> dict[str, float]:
+    is_rewarded = (row.grader_revision or "").startswith("reward-")
+    return row.grading.scores or {} if row.grading and is_rewarded else {}
+
+
 def _why_not_counted(run: StoredRun, row: Row) -> str:
     if run.lock.parent and row.submission > 1 and row.passed:
         return ", as an earlier submission now passes"
@@ -47,6 +53,10 @@ def _of_the_grade(run: StoredRun, row: Row) -> str:
     if row.verdict == "ungradable":
         return _graded_again(run, row) or "the answer could not be read"
     score = "" if row.score is None else f"{row.score:.4g}"
+    if parts := rewards_of(row):
+        return f"the grader gave {reward_in_words(parts)}{_pass_mark(run, row)}"
+    if (row.grader_revision or "").startswith("swebench-"):
+        return "the official SWE-bench parser finds the instance resolved"
     if grading := row.grading:
         ended = "timed out" if grading.exit_code is None else f"exited {grading.exit_code}"
         return f"the grader {ended}" + (

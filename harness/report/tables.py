@@ -14,7 +14,7 @@ from harness.report.comparison_phrases import difference
 from harness.report.contrasts import Contrast, CostContrast
 from harness.report.figures import cost_in, percent, span
 from harness.report.tallies import shown_answers
-from harness.words import counted_noun
+from harness.words import counted_noun, some
 
 UNITS = {"usd": "Dollars", "tokens": "Tokens", "seconds": "Seconds"}
 
@@ -200,6 +200,6 @@ def _against(found: Against) -> Table:
         for arm in found.arms
     ]
     headings = ["Arm", f"Correct in {found.run_id}", "Correct here", "Difference", "Shared cases"]
-    changed = f" These cases have changed, and are left out: {phrases.some(found.changed)}."
+    changed = f" These cases have changed, and are left out: {some(found.changed)}."
     note = found.warning + changed * bool(found.changed)
     return Table("against", f"Against {found.run_id}", headings, rows, note)

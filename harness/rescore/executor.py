@@ -39,21 +39,26 @@ class ReplayExecutor:
     ) -> Iterator[Observation]:
         control.await_release()
         was = self._parent.rows[spec.call.call - 1]
-        seen = evolve(Observation(**fields_of(was, Observation)), grading=None, judgement=None)
+        seen = Observation(**fields_of(was, Observation))
+        if self._parent.lock.is_graded_live(was.case):
+            yield seen
+            return
+        seen = evolve(seen, grading=None, judgement=None)
         finished = was.ending.cause in ANSWERED
         if was.ending.cause in ANSWERED - {"finished"}:
             seen = with_ending(seen, Ending("finished"))
-        if was.room and spec.grader and can_be_graded(was):
+        has_work = was.patch or not self._parent.lock.live_of(was.case)
+        if was.room and has_work and spec.grader and can_be_graded(was):
             graders, workspace = self._graders[was.arm], self._workspace
             recipe = evolve(spec.recipe, left=self._parent.run_files.tree(was.room))
             with (
                 CallInProgress.begin(spec, coordinator, control, workspace) as call,
                 graders.staged_again(
-                    recipe, was.answer, coordinator.chunks, workspace
+                    recipe, was.answer, coordinator.chunks, workspace, was.patch
                 ) as submission,
             ):
                 seen = graded(seen, submission, graders, call)
-                was_whole = not (was.left_out and was.passed and seen.grading)
+                was_whole = was.patch or not (was.left_out and was.passed and seen.grading)
                 if not (was_whole or self._passes(was.case, seen, coordinator)):
                     lacking = f"it now fails, but the stored room lacks {was.left_out[0]}"
                     seen = evolve(seen, grading=None)

@@ -8,7 +8,7 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from harness.errors import BlockedError, InputError
-from harness.freeze.graders import pin_graders, pin_isolation
+from harness.freeze.graders import pin_graders, pin_isolation, pin_swebench
 from harness.freeze.grading_terms import (
     grading_of,
     grading_rules,
@@ -94,7 +94,11 @@ def pin_rescoring(
         arm: graders_for(old, arm, inputs.chosen, base, layout.environments, hidden)
         for arm in old.arms
     }
-    if graded := [case for case in inputs.chosen if case.grader]:
+    graded_by = grading_rules(inputs.chosen, grading)
+    pin_swebench(graded_by, pin_set)
+    if pin_set.problems:
+        raise BlockedError(str(pin_set.problems[0]))
+    if graded := [c for c in inputs.chosen if c.grader and not old.is_graded_live(c.id)]:
         _pin_graders(graders, {old.start_of(c.id).environment for c in graded}, pin_set)
     pin_set.own_code()
     pinned_parent = _store_parent(parent, inputs)
@@ -108,7 +112,7 @@ def pin_rescoring(
         run_id=_run_id(layout, old.run_id, run_id),
         description=file.plan.description if file else old.description,
         parent=pinned_parent,
-        rules=_rules(old, grading_rules(inputs.chosen, grading), file),
+        rules=_rules(old, graded_by, file),
         grading=grading,
         judge=judge,
         prices=file.plan.prices if file and judged else old.prices,
@@ -175,6 +179,7 @@ def _pin_graders(
         found.environments.around(key, found.isolation, "").isolation
         for found in graders.values()
         for key in environments
+        if not (key and found.environments.terms[key].live)
     )
     if problem := next(broken_isolation(isolations), None):
         raise BlockedError(problem)
@@ -198,8 +203,9 @@ def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
     referred = list(references.of_lock(lock, parent.run_files.tree))
     for row in parent.rows:
         judgement = row.judgement if lock.judge == parent.lock.judge else None
+        grading = row.grading if lock.is_graded_live(row.case) else None
         referred += references.of_row(
-            evolve(row, grading=None, judgement=judgement), parent.run_files.tree
+            evolve(row, grading=grading, judgement=judgement), parent.run_files.tree
         )
     for _, digest in referred:
         inputs.blobs.setdefault(digest, parent.folder.path / names.BLOBS / digest)

@@ -53,6 +53,13 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
                 raise InputError(f"{where}: the files of the arm {arm} have changed; {_MEND}")
         if _start(case) != _start(was):
             raise InputError(f"{where}: its repo, environment or seconds have changed; {_MEND}")
+        if lock.is_graded_live(case_id) and _grading(case, inputs.sources) != _grading(
+            was, lock.sources
+        ):
+            raise InputError(
+                f"{where}: its grading has changed, but it was graded in the agent's own "
+                "container, which is gone; only pass_at can change without a new run"
+            )
         if _submissions(case) != _submissions(was):
             raise InputError(
                 f"{where}: the number of submissions has changed, which needs a new run"
@@ -79,8 +86,12 @@ def refuse_changed_plan(
     }
     for terms in lock.environments.values():
         own = plan.environments.get(terms.name)
-        stored = terms.setup, terms.env, terms.workdir
-        pairs[f"environments.{terms.name}"] = own and (own.setup, own.env, own.workdir), stored
+        # A live container's folder may be that of its image.
+        workdir = own and (terms.workdir if own.live and not own.workdir else own.workdir)
+        stated = own and (own.setup, own.env, workdir, own.live)
+        stored = terms.setup, terms.env, terms.workdir, terms.live
+        pairs[f"environments.{terms.name}"] = stated, stored
+        pairs[f"network in {terms.name}"] = plan.network.within(terms.live), terms.network
     _refuse_differences(file, pairs)
     for name, task in tasks_of(file, inputs, list(lock.arms)).items():
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
@@ -177,6 +188,13 @@ def _room(case: Case, arm: str, sources: Sources, shapes: Mapping[str, Tree]) ->
 
 def _start(case: Case) -> object:
     return case.repo and case.repo.commit, case.environment, case.seconds
+
+
+def _grading(case: Case, sources: Sources) -> object:
+    if (grader := case.grader) is None:
+        return case.expected
+    files = [(file.path, file.entry) for file in expand(grader.files, sources)]
+    return files, grader.command, grader.env, grader.seconds, grader.user, grader.reward
 
 
 def _submissions(case: Case) -> int:

@@ -102,9 +102,12 @@ def _screen(pinned: Rescoring) -> list[Line]:
     lines += (("Changes", difference.change) for difference in between(before, after, ""))
     was, now = ([pin for pin in side.pins if pin.role == "grader"] for side in (parent.lock, lock))
     lines += (("Changes", difference.change) for difference in pin_differences(was, now))
-    if rooms := [
-        row for row in parent.rows if can_be_graded(row) and pinned.inputs.cases[row.case].grader
-    ]:
+    graded = [r for r in parent.rows if can_be_graded(r) and pinned.inputs.cases[r.case].grader]
+    rooms = [row for row in graded if not lock.is_graded_live(row.case)]
+    if kept := len(graded) - len(rooms):
+        grades = counted_noun(kept, "result")
+        lines.append(("Graders", f"{grades} from live containers cannot be made again, and stay."))
+    if rooms:
         where = ", ".join(sorted({lock.arms[row.arm].runtime.isolation for row in rooms}))
         names = dict.fromkeys(
             case.grader.command[0] for case in pinned.inputs.chosen if case.grader

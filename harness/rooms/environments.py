@@ -16,6 +16,7 @@ from harness.sandbox.isolation import Isolation, View
 _VARIABLE = re.compile(
     r"\$(?:(HARNESS_ENV|HARNESS_ROOM|PATH)\b|\{(HARNESS_ENV|HARNESS_ROOM|PATH)\})"
 )
+_WANTED = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}", re.DOTALL)
 _NONE = Environment(name="")
 
 
@@ -27,6 +28,12 @@ def expanded(variables: Mapping[str, str], known: Mapping[str, str]) -> dict[str
     }
 
 
+def wanted_secret(value: str) -> tuple[str, str | None] | None:
+    """The name and the default, if the whole value is `${NAME}` or `${NAME:-default}`."""
+    found = None if _VARIABLE.fullmatch(value) else _WANTED.fullmatch(value)
+    return (found[1], found[2]) if found else None
+
+
 @frozen
 class Surroundings:
     """One call's environment, under its arm's isolation."""
@@ -36,6 +43,8 @@ class Surroundings:
     isolation: Isolation
     # The call's folder on this machine, which holds `room`.
     folder: str
+    # The values of the runtime's secrets, for a live container.
+    secrets: Mapping[str, str] = Factory(dict)
 
     @property
     def room(self) -> str:
@@ -69,7 +78,18 @@ class Surroundings:
                 "HARNESS_ENV": self.env_folder,
                 "PATH": f"{self.env_folder}/bin:{found['PATH']}",
             }
-        return found | expanded(own or {}, known | {"PATH": found.get("PATH", os.defpath)})
+        found |= expanded(own or {}, known | {"PATH": found.get("PATH", os.defpath)})
+        return self.with_secrets(found)
+
+    def with_secrets(self, variables: dict[str, str]) -> dict[str, str]:
+        """In a live container a secret goes only to a variable that asks for it by name."""
+        if self.terms.live is None:
+            return variables
+        filled = {
+            name: self.secrets.get(*wanted) if (wanted := wanted_secret(value)) else value
+            for name, value in variables.items()
+        }
+        return {name: value for name, value in filled.items() if value is not None}
 
     def program(self, name: str) -> str | None:
         """The path of a program that set-up installed."""
@@ -99,10 +119,17 @@ class Environments:
     def images(self) -> list[str]:
         return [terms.image for terms in self.terms.values() if terms.image]
 
-    def around(self, key: str | None, isolation: Isolation, folder: str) -> Surroundings:
+    def around(
+        self,
+        key: str | None,
+        isolation: Isolation,
+        folder: str,
+        environ: Mapping[str, str] | None = None,
+    ) -> Surroundings:
         terms = self.terms[key] if key else _NONE
         own = evolve(isolation, image=terms.image or isolation.image, workdir=terms.workdir)
-        return Surroundings(terms, self.built(key), own, folder)
+        secrets = {n: environ[n] for n in isolation.runtime.secrets if environ and n in environ}
+        return Surroundings(terms, self.built(key), own, folder, secrets)
 
     def built(self, key: str | None) -> Built | None:
         """None if the environment has no set-up."""

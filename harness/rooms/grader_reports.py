@@ -54,6 +54,20 @@ def stated_scores(folder: str, name: str, scrub: Callable[[str], str]) -> dict[s
     return None
 
 
+def stated_rewards(name: str, text: str, scrub: Callable[[str], str]) -> dict[str, float] | None:
+    """As Harbor reads them: a JSON object of numbers alone, or a text file with one number."""
+    with suppress(ValueError, RecursionError, OverflowError):
+        stated = json.loads(text) if name.endswith(".json") else {"reward": float(text)}
+        if isinstance(stated, dict) and len(stated) <= _MOST_SCORES:
+            numbers = {
+                scrub(part)[:200]: float(value)
+                for part, value in stated.items()
+                if isinstance(value, int | float) and math.isfinite(value)
+            }
+            return numbers if len(numbers) == len(stated) else None
+    return None
+
+
 def _read(path: Path, limit: int) -> bytes | None:
     """Only a plain file, reached through no link."""
     with suppress(OSError):

@@ -5,92 +5,34 @@ Whatever runs a grader sets it up here, so that the same room gets the same grad
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from glob import escape, glob
 from pathlib import Path
-from typing import NamedTuple
 
 from attrs import evolve, frozen
 
 from harness import ceilings
-from harness.digests import sha256
-from harness.graders import Grade
-from harness.judge.patterns import Searches
-from harness.judge.rules.score_v1 import Scores
-from harness.judge.run_files import Chunks, RunFiles
+from harness.judge.run_files import Chunks
 from harness.judge.trees import newer_than
-from harness.records.codec import encode
 from harness.records.corpus import Case
-from harness.records.lock import Lock, Tree
-from harness.records.rows import Ending, Grading, Observation, TestOutcomes
+from harness.records.lock import Lock
+from harness.records.rows import Patch
 from harness.rooms.environments import Environments
 from harness.rooms.folders import remove
 from harness.rooms.grader_programs import GraderPrograms, grader_commands
 from harness.rooms.grader_reports import reported_tests, stated_scores
-from harness.rooms.making import Recipe, Room
+from harness.rooms.live_grading import grade_live
+from harness.rooms.making import Recipe
 from harness.rooms.staging import lay_over, make_way, write_new
+from harness.rooms.submissions import GraderResult, GraderTask, Submission
 from harness.rooms.workspace import Workspace
 from harness.sandbox import programs
 from harness.sandbox.capture import Capture
-from harness.sandbox.isolation import Isolation, View, image_id, run_within
-from harness.sandbox.processes import Job, ProcessExit, Supervisor
-
-
-@frozen(kw_only=True)
-class GraderTask:
-    command: tuple[str, ...]
-    env: Mapping[str, str]
-    hidden: Tree
-    seconds: float
-    junit: str | None
-    scored: bool
-
-    @classmethod
-    def of(cls, run_files: RunFiles, case: str) -> "GraderTask | None":
-        if (grader := run_files.case(case).grader) is None:
-            return None
-        return cls(
-            command=grader.command,
-            env=grader.env,
-            hidden=run_files.tree_of(grader.files),
-            seconds=grader.seconds,
-            junit=grader.junit and posixpath.normpath(grader.junit),
-            scored=grader.scored,
-        )
-
-
-class Submission(NamedTuple):
-    """A room that is ready to be graded, and the agent's final message."""
-
-    room: Room
-    tree: Tree
-    # The time of its newest file.
-    newest: int
-    answer: str | None
-
-
-class GraderResult(NamedTuple):
-    ended: ProcessExit
-    # Its stdout and stderr together.
-    output: Capture
-    tests: TestOutcomes | None
-    scores: dict[str, float] | None
-
-    def stored(self, put: Callable[[bytes], str]) -> Grading:
-        return Grading(
-            exit_code=None if self.ended.timed_out else self.ended.exit_code,
-            seconds=round(self.ended.seconds or 0, 6),
-            output=self.output.keep(put),
-            tests=None if self.tests is None else put(encode(self.tests)),
-            scores=self.scores,
-        )
-
-    def grade(self, scores: Scores, case: str) -> Grade:
-        """By the run's own rule, for a result that no run stores."""
-        seen = Observation(ending=Ending("finished"), grading=self.stored(sha256))
-        role, work = scores.work_of(case, seen, Searches(ceilings.PATTERN_SECONDS))
-        return scores.rule(str(role)).grade(work._replace(read=lambda _: encode(self.tests)))
+from harness.sandbox.engines import image_id
+from harness.sandbox.isolation import Isolation, View, run_within
+from harness.sandbox.live import Launcher
+from harness.sandbox.processes import Job, Supervisor
 
 
 def graders_for(
@@ -129,12 +71,20 @@ class Graders:
 
     @contextmanager
     def staged_again(
-        self, recipe: Recipe, answer: str | None, chunks: Chunks, workspace: Workspace
+        self,
+        recipe: Recipe,
+        answer: str | None,
+        chunks: Chunks,
+        workspace: Workspace,
+        patch: Patch | None = None,
     ) -> Iterator[Submission]:
         with workspace.temporary_folder() as folder:
-            around = self.environments.around(recipe.environment, self.isolation, folder)
+            around = self.environments.around(
+                recipe.environment, self.isolation, folder, os.environ
+            )
             room = workspace.rooms.make(recipe, around, chunks)
-            yield Submission(room, room.staged.tree, room.staged.tree.newest, answer)
+            diff = b"".join(chunks(patch.diff.sha256)) if patch else b""
+            yield Submission(room, room.staged.tree, room.staged.tree.newest, answer, patch=diff)
 
     def run(
         self,
@@ -146,6 +96,14 @@ class Graders:
         stopped: Callable[[], object] = bool,
     ) -> GraderResult:
         room, around, scrub = submission.room.path, submission.room.around, workspace.scrubber.text
+        if around.terms.live:
+            launcher = Launcher(
+                supervisor=supervisor,
+                marker=workspace.new_marker(),
+                stopped=stopped,
+                deadline=task.deadline,
+            )
+            return grade_live(task, submission, chunks, workspace, launcher)
         name, *words = task.command
         installed, path = around.program(name), posixpath.normpath(name)
         # If the case itself has the program, a file of that name beside the plan is another.

@@ -35,15 +35,19 @@ class Recipe:
     top: Tree | None = None
     is_repository: bool = False
     environment: str | None = None
+    # What the case and the arm take away, which a live container has to do for itself.
+    removed: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, run_files: RunFiles, case: str, arm: str, left: str | None = None) -> "Recipe":
-        stated = run_files.lock.start_of(case)
+        stated, top = run_files.lock.start_of(case), run_files.lock.arms[arm].files
+        removed = (file.path for file in run_files.case(case).files_in(arm) if file.remove)
         return cls(
             start=run_files.first_room(case, arm),
             left=run_files.tree(left) if left else None,
             is_repository=stated.repository is not None,
             environment=stated.environment,
+            removed=(*removed, *(top.removed if top else ())),
         )
 
 
@@ -59,7 +63,7 @@ class Room(NamedTuple):
     chunks: Chunks
 
     def as_stored(self, tree: Tree) -> Tree:
-        if self.recipe.is_repository or self.around.built:
+        if self.recipe.is_repository or self.around.built or self.around.terms.live:
             return difference(self.full_start, tree)
         return tree
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.rooms.folders import bare_temporary_folder, remove
 from harness.rooms.making import Rooms
-from harness.sandbox.isolation import remove_containers
+from harness.sandbox.engines import remove_containers
 from harness.sandbox.machine import MachineWatch
 from harness.sandbox.processes import Supervisors, end_marked
 from harness.scrub import Scrubber

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -15,12 +15,19 @@ from harness.adapters.delivery import unconnected
 from harness.freeze.launches import task_of, whole_launch
 from harness.judge.models import unknown_name
 from harness.records.rows import Ending, Observation, Tokens
+from harness.rooms.live import LiveRoom
+from harness.rooms.making import Room
 from harness.rooms.set_ups import SetUpChangedError
 from harness.runner.context import RunContext
 from harness.runner.endings import ending_of, unless_the_machine_failed
 from harness.runner.evidence import CallEvidence
 from harness.runner.executor import CallControl, CallSpec, Coordinator
-from harness.runner.launch_files import last_words_of, tools_folder, write_launch_files
+from harness.runner.launch_files import (
+    fetch_server_logs,
+    last_words_of,
+    tools_folder,
+    write_launch_files,
+)
 from harness.runner.lingering import LingerWatch
 from harness.runner.observations import (
     ANSWER_BYTES,
@@ -28,6 +35,7 @@ from harness.runner.observations import (
 from harness.runner.results import CallInProgress, CallResults
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
+from harness.sandbox.live import ContainerError, Launcher
 from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit
 from harness.scrub import without_user_info
 
@@ -50,10 +58,12 @@ class LocalExecutor:
     def perform(
         self, spec: CallSpec, coordinator: Coordinator, control: CallControl
     ) -> Iterator[Observation]:
-        with self._context.call_folders.lend() as folder:
+        with self._context.call_folders.lend() as folder, ExitStack() as containers:
             with CallInProgress.begin(spec, coordinator, control, self._context.workspace) as call:
                 try:
-                    seen = _Call(self._context, call, folder).make()
+                    seen = _Call(self._context, call, folder).make(containers)
+                except ContainerError as error:
+                    seen = Observation(ending=_unstarted(call, error), reported=Tokens())
                 except SetUpChangedError as error:
                     changed = f"a pin changed in mid-run: the environment: {error}"
                     seen = Observation(ending=Ending("drift", changed))
@@ -61,6 +71,11 @@ class LocalExecutor:
 
     def close(self) -> None:
         self._context.close()
+
+
+def _unstarted(call: CallInProgress, error: ContainerError) -> Ending:
+    why = call.workspace.scrubber.text(f"the container could not start: {error}")
+    return call.interruption or Ending("runtime", why[: ceilings.REASON_CHARACTERS])
 
 
 class _Call:
@@ -73,7 +88,7 @@ class _Call:
         self._in_place = self._arm.runtime.room == "in-place"
         self._room = str(context.layout.workdir) if self._in_place else f"{folder}/room"
         key, isolation = call.spec.recipe.environment, self._pinned.isolation
-        self._around = self._pinned.environments.around(key, isolation, folder)
+        self._around = self._pinned.environments.around(key, isolation, folder, context.environ)
         self._seen_room = self._around.isolation.room_path(self._room)
         self._seconds = context.lock.seconds_for(call.spec.call.case, call.spec.call.arm)
         self._limits = context.lock.limits_of(call.spec.call.arm)
@@ -85,14 +100,14 @@ class _Call:
         self._reported = 0
         self._linger = LingerWatch(self._stream, call.supervisor.stop)
 
-    def make(self) -> Observation:
+    def make(self, containers: ExitStack) -> Observation:
+        """A live container is handed to `containers`, which removes it while the row is written."""
         context, spec = self._context, self._spec
         room = (
             None
             if self._in_place
             else context.workspace.rooms.make(spec.recipe, self._around, self._coordinator.chunks)
         )
-        results = CallResults(context.lock, self._call, self._room, room)
         gateway_call = self._gateway_call()
         task = task_of(context.lock, spec.call.arm, spec.call.step, spec.prompt, spec.files)
         # The lock's copies of these two lack the credentials in their addresses.
@@ -103,15 +118,20 @@ class _Call:
         places = self._places(gateway_call)
         launch = whole_launch(task, places, self._tools, context.environ, self._around)
         write_launch_files(self._pinned, launch, task, places, self._around)
-        spare = spec.seconds_left - spec.call.seconds_allowed
-        grace = min(GRACE_SECONDS, spare / 2)
+        view, live, seconds_left = self._view(places, gateway_call), None, spec.seconds_left
+        if room and self._around.terms.live:
+            live = containers.enter_context(self._live_room(room, view))
+            seconds_left = max(self._call.deadline - time.monotonic(), 0)
+        results = CallResults(context.lock, self._call, self._room, room, live)
+        seconds = min(spec.call.seconds_allowed, seconds_left)
+        grace = min(GRACE_SECONDS, (seconds_left - seconds) / 2)
         job = Job(
             argv=launch.argv,
             env=launch.env,
-            cwd=self._room,
+            cwd=self._seen_room if live else self._room,
             stdin=launch.stdin,
-            seconds=spec.call.seconds_allowed,
-            most_seconds=spec.seconds_left - 2 * grace,
+            seconds=seconds,
+            most_seconds=seconds_left - 2 * grace,
             grace=grace,
             marker=context.workspace.new_marker(),
         )
@@ -120,9 +140,13 @@ class _Call:
         stdout, stderr = (self._capture(name, measurements) for name in ("stdout", "stderr"))
 
         launched = time.monotonic()
-        ended = self._run(job, places, gateway_call, stdout, stderr)
+        ended = self._run(job, view, live, gateway_call, (stdout, stderr))
+        ended = evolve(ended, cut_short=ended.cut_short or seconds < self._seconds)
 
         seen = self._timing(ended, launched, gateway_call)
+        self._control.agent_has_ended()
+        if live:
+            fetch_server_logs(live, self._arm.mcp, places)
         ending = self._ending(ended, places, gateway_call, stderr, lingered=seen["lingered"])
         seen |= self._evidence.gathered(stdout, gateway_call, task, places)
         if ended.failure:
@@ -136,7 +160,6 @@ class _Call:
             seen |= measurements.finish(ended, self._coordinator.put)
         observation = Observation(ending=ending, **seen)
         listed = self._trace.artifact_listed if self._trace else None
-        self._control.agent_has_ended()
         if self._around.built and self._around.isolation.program:
             self._around.built.verify_env()
         ran = not (ended.failure or ended.survivors)
@@ -165,6 +188,27 @@ class _Call:
             gateway=gateway.base_url(gateway_call) if gateway and gateway_call else "",
             token=gateway_call.token if gateway_call else "",
         )
+
+    def _view(self, places: Places, gateway_call: "GatewayCall | None") -> View:
+        gateway, writes = self._context.gateway, self._arm.runtime.access == "write"
+        is_relayed = gateway_call and self._around.isolation.program
+        view = View(
+            readable=(*self._own_readable, *([self._room] if not writes else [])),
+            writable=(places.tmp, places.home, *([self._room] if writes else [])),
+            room=self._room,
+            gateway=gateway.for_sandbox() if gateway and is_relayed else None,
+        )
+        return self._around.shown_in(view)
+
+    def _live_room(self, room: Room, view: View) -> AbstractContextManager[LiveRoom]:
+        launcher = Launcher(
+            supervisor=self._call.supervisor,
+            marker=self._context.workspace.new_marker(),
+            stopped=lambda: self._control.interruption,
+            deadline=self._call.deadline,
+        )
+        shown = evolve(view, readable=self._pinned.readable)  # the call's own files are copied in
+        return LiveRoom.for_an_agent(room, launcher, shown, self._adapter.skills_folder)
 
     def _gateway_call(self) -> "GatewayCall | None":
         if (provider := self._arm.provider) is None:
@@ -214,12 +258,12 @@ class _Call:
     def _run(
         self,
         job: Job,
-        places: Places,
+        view: View,
+        live: LiveRoom | None,
         gateway_call: "GatewayCall | None",
-        stdout: Capture,
-        stderr: Capture,
+        outputs: tuple[Capture, Capture],
     ) -> ProcessExit:
-        trace = self._trace
+        trace, (stdout, stderr) = self._trace, outputs
 
         def follow(chunk: bytes) -> None:
             stdout.feed(chunk)
@@ -235,28 +279,19 @@ class _Call:
             if trace:
                 trace.feed_stderr(chunk)
 
-        gateway, isolation = self._context.gateway, self._around.isolation
-        writes = self._arm.runtime.access == "write"
-        view = View(
-            readable=(*self._own_readable, *([self._room] if not writes else [])),
-            writable=(places.tmp, places.home, *([self._room] if writes else [])),
-            room=self._room,
-            gateway=gateway.for_sandbox()
-            if gateway and gateway_call and isolation.program
-            else None,
-        )
+        def stopped() -> object:
+            return self._control.ending
+
+        gateway, sinks = self._context.gateway, (follow, follow_stderr)
         with ExitStack() as stack:
             stack.callback(self._linger.close)
             if gateway and gateway_call:
                 stack.enter_context(gateway.serving(gateway_call))
-            ended = run_within(
-                isolation,
-                self._around.shown_in(view),
-                self._call.supervisor,
-                job,
-                (follow, follow_stderr),
-                lambda: self._control.ending,
-            )
+            if live:
+                ended = live.container.run(job, live.terms.user, *sinks, stopped)
+            else:
+                isolation, supervisor = self._around.isolation, self._call.supervisor
+                ended = run_within(isolation, view, supervisor, job, sinks, stopped)
         stdout.finish()
         stderr.finish()
         if trace:
@@ -317,12 +352,11 @@ class _Call:
     ) -> Ending:
         allowed = self._spec.call.seconds_allowed
         judged = evolve(ended, timed_out=False, exit_code=0) if lingered else ended
-        cut_short = ended.cut_short or allowed < self._seconds
         if self._control.ending:
             ending = self._control.ending
         elif self._stream and self._stream.failed_servers:
             ending = unconnected(self._stream.failed_servers[0])
-        elif judged.timed_out and cut_short:
+        elif judged.timed_out and ended.cut_short:
             ending = Ending("budget", "the run's limit on seconds was reached")
         else:
             ending = ending_of(judged, allowed, self._stream, gateway_call, stderr.last_line())

@@ -17,8 +17,8 @@ from harness.judge.contexts import halts_on_mismatch
 from harness.judge.ruling import Judge
 from harness.records.lock import Tree
 from harness.records.rows import Call, Ending, Observation, Request, Tokens
-from harness.rooms.grading import GraderTask
 from harness.rooms.making import Recipe
+from harness.rooms.submissions import GraderTask
 
 
 @frozen(kw_only=True)

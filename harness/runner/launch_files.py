@@ -13,7 +13,9 @@ from harness.adapters.base import Launch, Places, Task
 from harness.freeze.launches import call_variables
 from harness.freeze.runtimes import PinnedRuntime, PinnedServer
 from harness.rooms.environments import Surroundings
+from harness.rooms.live import LiveRoom
 from harness.rooms.staging import write_new
+from harness.sandbox.live import ContainerError
 
 _LOG_BYTES = 2_000
 
@@ -50,6 +52,13 @@ def last_words_of(server: str, places: Places) -> str:
         file.seek(max(file.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
         return file.read(_LOG_BYTES).decode(errors="replace").strip().rpartition("\n")[2]
     return ""
+
+
+def fetch_server_logs(live: LiveRoom, servers: Collection[str], places: Places) -> None:
+    with suppress(ContainerError):
+        logs = live.container.read([_log_of(name, places) for name in servers]) if servers else {}
+        for path, text in logs.items():
+            write_new(path, [text.encode(errors="replace")])
 
 
 def _log_of(server: str, places: Places) -> str:

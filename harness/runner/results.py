@@ -1,26 +1,32 @@
 """Once the agent and all its descendants have ended: keep what it left, then grade that."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from attrs import evolve, frozen
 
+from harness import ceilings
 from harness.digests import sha256_chunks
+from harness.graders.reward_v1 import reward_in
 from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME
 from harness.judge.globs import Globs
 from harness.records.codec import encode
 from harness.records.lock import Lock, Tree
-from harness.records.rows import Ending, Observation, Output, Scratch
+from harness.records.rows import Ending, Observation, Output, Patch, Scratch
 from harness.rooms.contents import Contents
 from harness.rooms.folders import RoomError, RoomLimits
-from harness.rooms.grading import Graders, Submission
+from harness.rooms.grading import Graders
+from harness.rooms.live import ALL_UNKEPT, LiveRoom, Unkept
 from harness.rooms.making import Room
 from harness.rooms.outputs import kept_outputs
 from harness.rooms.snapshots import Snapshot
+from harness.rooms.submissions import Submission
 from harness.rooms.workspace import Workspace
 from harness.runner.endings import with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.sandbox.capture import captured
+from harness.sandbox.live import ContainerError
 from harness.sandbox.processes import Supervisor
 
 # How long a call may go on storing its files after it was stopped, or the run's time ran out.
@@ -63,6 +69,12 @@ class CallInProgress:
             finally:
                 control.stops(None)
 
+    @property
+    def interruption(self) -> Ending | None:
+        """Why a step of the harness's own may have been cut short."""
+        late = Ending("budget", "the run's limit on seconds was reached")
+        return self.control.interruption or (late if time.monotonic() > self.deadline else None)
+
     def require_time(self) -> None:
         if time.monotonic() > min(self.control.stopped_at, self.deadline) + _GRACE_SECONDS:
             late = Ending("budget", "the run's limit on seconds was reached in storing the room")
@@ -72,8 +84,11 @@ class CallInProgress:
 class CallResults:
     """`room` is None for a call that works in the project's own folder, at `path`."""
 
-    def __init__(self, lock: Lock, call: CallInProgress, path: str, room: Room | None) -> None:
+    def __init__(
+        self, lock: Lock, call: CallInProgress, path: str, room: Room | None, live: LiveRoom | None
+    ) -> None:
         self._lock, self._call, self._path, self._room = lock, call, path, room
+        self._live, self._unkept = live, Unkept()
         self._scrubber = call.workspace.scrubber
         self._contents = Contents(self._scrubber, call.coordinator.put, call.require_time)
         self._before = call.spec.room
@@ -90,18 +105,24 @@ class CallResults:
         finished = OUTCOME[cause] == "completed"
         spec = self._call.spec
         wants_room = spec.grader or spec.recipe.is_repository or lock.mode == "chain"
+        is_kept = finished or (ran and cause in GRADED_ALL_THE_SAME)
         try:
+            if self._live and ran:
+                self._live.container.end_job()
+                self._unkept = self._live.copy_changes(self._path)
             if lock.keep.outputs:
                 seen = evolve(seen, outputs=self._outputs())
             if lock.scratch:
                 seen = evolve(seen, scratch=self._scratch(lock.scratch, listed))
-            if self._room and wants_room and (finished or (ran and cause in GRADED_ALL_THE_SAME)):
+            if self._room and (wants_room or self._live) and is_kept:
                 submission = self._submission(self._room, seen.answer)
                 left_out = submission.tree.left_out[:_LEFT_OUT_IN_A_ROW]
                 seen = evolve(seen, room=self._stored(submission), left_out=left_out)
-        except RoomError as error:
+                seen, submission = self._with_its_patch(seen, submission)
+        except (RoomError, ContainerError) as error:
+            submission = None
             unkept = Ending("room", self._scrubber.text(str(error)))
-            seen = with_ending(seen, unkept) if finished else seen
+            seen = with_ending(seen, self._call.interruption or unkept) if finished else seen
         except _OverdueError as overdue:
             seen = with_ending(seen, overdue.ending) if finished else seen
         if self._contents.secrets:
@@ -114,14 +135,37 @@ class CallResults:
         snapshot = Snapshot(
             room.path, room.staged, self._contents, room.around.real_folder, RoomLimits()
         )
-        tree = snapshot.take(room.chunks, room.ignored if room.has_ignore_rules else None)
-        return Submission(room, tree, snapshot.newest, answer)
+        try:
+            tree = snapshot.take(room.chunks, room.ignored if room.has_ignore_rules else None)
+        except RoomError:
+            if self._live is None:
+                raise
+            tree, self._unkept = room.full_start, ALL_UNKEPT
+        tree = evolve(tree, left_out=(*tree.left_out, *self._storable(self._unkept.left_out)))
+        return Submission(room, tree, snapshot.newest, answer, self._live)
+
+    def _storable(self, paths: Iterable[str]) -> Iterable[str]:
+        return filter(self._contents.can_store, paths)
 
     def _stored(self, submission: Submission) -> str:
         coordinator, tree = self._call.coordinator, submission.room.as_stored(submission.tree)
         for digest in self._call.spec.inline.intersection(e.sha256 for e in tree.files.values()):
             coordinator.put(b"".join(coordinator.chunks(digest)))
-        return coordinator.put(encode(tree))
+        removed = dict.fromkeys((*tree.removed, *self._storable(self._unkept.removed)))
+        return coordinator.put(encode(evolve(tree, removed=tuple(removed))))
+
+    def _with_its_patch(
+        self, seen: Observation, submission: Submission
+    ) -> tuple[Observation, Submission]:
+        """Where the work is a patch, that is graded as it is stored, and in a new container."""
+        if not (self._live and self._live.terms.patch):
+            return seen, submission
+        work = self._live.patch(submission.room)
+        diff = captured(work.diff, self._scrubber, 2 * ceilings.KEPT_BYTES)
+        self._contents.secrets += diff.scrubbed
+        files = {self._scrubber.text(path): state for path, state in work.files.items()}
+        patch = Patch(diff=diff.keep(self._call.coordinator.put), files=files)
+        return evolve(seen, patch=patch), submission._replace(live=None, patch=diff.data())
 
     def _outputs(self) -> dict[str, Output]:
         before = {path: entry.sha256 for path, entry in self._before.files.items()}
@@ -154,7 +198,7 @@ def graded(
         return seen
     seconds = min(task.seconds, max(call.deadline - time.monotonic(), 0))
     result = graders.run(
-        evolve(task, seconds=seconds),
+        evolve(task, seconds=seconds, deadline=call.deadline),
         submission,
         call.coordinator.chunks,
         call.workspace,
@@ -163,10 +207,20 @@ def graded(
     )
     ended, failure = result.ended, call.control.interruption
     if not failure and (ended.failure or ended.survivors):
-        why = ended.failure or "the harness lost hold of its processes"
-        failure = Ending("grader", f"the grader {task.command[0]} could not run: {why}")
+        said = call.workspace.scrubber.text(
+            ended.failure or "the harness lost hold of its processes"
+        )
+        broken = Ending("grader", f"the grader {task.command[0]} could not run: {said}")
+        failure = call.interruption or broken
     elif not failure and ended.timed_out and seconds < task.seconds:
         failure = Ending("budget", "the run's limit on seconds was reached in grading")
     if failure:
         return with_ending(seen, failure) if seen.ending.cause == "finished" else seen
-    return evolve(seen, grading=result.stored(call.coordinator.put))
+    seen = evolve(seen, grading=result.stored(call.coordinator.put))
+    if (
+        task.reward
+        and seen.ending.cause == "finished"
+        and isinstance(why := reward_in(seen.grading), str)
+    ):
+        return with_ending(seen, Ending("grader", why))
+    return seen

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from harness.digests import sha256
+from harness.freeze.graders import pin_swebench
 from harness.freeze.launches import task_of
 from harness.freeze.pinning import hidden_from_agents
 from harness.freeze.pins import PinSet
@@ -134,6 +135,7 @@ def _enrol(setup: WorkerSetup) -> str | None:
         )
         for arm in lock.arms
     }
+    pin_swebench(lock.rules, pin_set)
     pin_set.own_code()
     pinned = [pin for pin in lock.pins if pin.label in pin_set.pins]
     differences = pin_differences(pinned, pin_set.pins.values(), pin_set.paths)

@@ -34,6 +34,11 @@ def _join(client: socket.socket, path: str) -> None:
         upward.join()
 
 
+def forward(listener: socket.socket, path: str) -> None:
+    while True:
+        threading.Thread(target=_join, args=(listener.accept()[0], path)).start()
+
+
 def _relay(port: int, path: str) -> None:
     """Serve the gateway's port on the sandbox's own loopback, from a process apart."""
     with socket.create_server(("127.0.0.1", port)) as listener:
@@ -43,8 +48,7 @@ def _relay(port: int, path: str) -> None:
         if os.fork():  # twice, so that the job has no child that it did not start
             os._exit(0)
         os.closerange(0, listener.fileno())
-        while True:
-            threading.Thread(target=_join, args=(listener.accept()[0], path)).start()
+        forward(listener, path)
 
 
 def _enter(ticket_path: str) -> None:

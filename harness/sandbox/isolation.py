@@ -2,29 +2,22 @@
 
 import json
 import os
-import re
 import shutil
-import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 
 from attrs import Factory, evolve, frozen
 
 from harness.records.lock import CALL_FOLDER
 from harness.records.plan import Conditions
-from harness.sandbox import entry, programs
+from harness.sandbox import engines, entry, programs
 from harness.sandbox.processes import Job, ProcessExit, Sink, Supervisor
 
-_OWN = "/.harness"
-_ENTRY = f"{_OWN}/entry.py"
-_SOCKET = f"{_OWN}/gateway.sock"
-_HOST = f"{_OWN}/host"
+ENTRY = f"{engines.OWN}/entry.py"
+SOCKET = f"{engines.OWN}/gateway.sock"
 _ROOM = f"{CALL_FOLDER}/room"
-_LABEL = "pinned-harness.run"
 _ETC = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "nsswitch.conf", "passwd")
 
 
@@ -52,7 +45,7 @@ class Isolation:
         program, image = next(iter(installed), None), None
         if runtime.isolation == "container":
             wanted = runtime.image or next(iter(others), "")
-            images = ((engine, image_id(engine, wanted)) for engine in installed)
+            images = ((engine, engines.image_id(engine, wanted)) for engine in installed)
             program, image = next((pair for pair in images if pair[1]), (program, None))
             image = runtime.image and image
         return cls(runtime=runtime, program=program, image=image, hidden=tuple(hidden))
@@ -108,7 +101,7 @@ def run_within(
     if isolation.runtime.isolation == "process":
         return supervisor.run(job, *sinks, stopped)
     in_container = isolation.runtime.isolation == "container"
-    python = _python_in_container()[0] if in_container else [str(programs.PYTHON)]
+    python = engines.python_in_container()[0] if in_container else [str(programs.PYTHON)]
     argv = [*python, *job.argv[1:]] if job.argv[0] == str(programs.PYTHON) else job.argv
     descriptor, path = tempfile.mkstemp(dir=view.writable[0])
     with open(descriptor, "w+b", buffering=0) as ticket:
@@ -117,10 +110,10 @@ def run_within(
             "env": dict(job.env),
             "image_path": in_container and programs.SYSTEM_PATH,
             "port": view.gateway and view.gateway[0],
-            "socket": _SOCKET,
+            "socket": SOCKET,
         }
         ticket.write(json.dumps(order).encode())
-        start = [*python, "-I", "-S", _ENTRY, path]
+        start = [*python, "-I", "-S", ENTRY, path]
         outer = (_container if in_container else _bubblewrap)(isolation, view, job, start)
         ended = supervisor.run(outer, *sinks, stopped)
         word = os.pread(descriptor, 200, 0).decode(errors="replace")
@@ -130,35 +123,14 @@ def run_within(
     return evolve(ended, failure=inner_failure or f"{isolation.runtime.isolation} did not start")
 
 
-def image_id(engine: Path, image: str) -> str | None:
-    """The digest of a local image. Nothing is ever pulled."""
-    asked = [str(engine), "image", "inspect", "--format", "{{.Id}}", "--", image]
-    found = _ask(asked).strip().removeprefix("sha256:")
-    return found if re.fullmatch("[0-9a-f]{64}", found) else None
-
-
-def remove_containers(engine: Path, run_marker: str) -> None:
-    listed = _ask([str(engine), "ps", "--all", "--quiet", f"--filter=label={_LABEL}={run_marker}"])
-    if listed.split():
-        _ask([*_remove(engine), *listed.split()])
-
-
-def _ask(argv: list[str]) -> str:
-    try:
-        return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return ""
-
-
 def _inner(path: str, isolation: Isolation, view: View) -> str:
     return isolation.room_path(path) if path == view.room else path
 
 
-def _binds(isolation: Isolation, view: View) -> Iterator[tuple[str, str, bool]]:
-    """Source, target and whether it is writable."""
-    yield entry.__file__, _ENTRY, False
+def binds(isolation: Isolation, view: View) -> Iterator[engines.Bind]:
+    yield entry.__file__, ENTRY, False
     if view.gateway:
-        yield view.gateway[1], _SOCKET, True
+        yield view.gateway[1], SOCKET, True
     shown: list[str] = []
     for path in sorted(set(view.readable)):
         if not any(path.startswith(f"{folder}/") for folder in shown):
@@ -188,7 +160,7 @@ def _bubblewrap(isolation: Isolation, view: View, job: Job, start: list[str]) ->
                 ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
             )
     with_python = [*view.readable, *map(str, programs.needs(programs.PYTHON))]
-    for source, target, writable in _binds(isolation, evolve(view, readable=with_python)):
+    for source, target, writable in binds(isolation, evolve(view, readable=with_python)):
         argv += ["--bind" if writable else "--ro-bind", source, target]
     return evolve(
         job, argv=[*argv, "--chdir", _inner(job.cwd, isolation, view), "--", *start], env={}
@@ -197,57 +169,10 @@ def _bubblewrap(isolation: Isolation, view: View, job: Job, start: list[str]) ->
 
 def _container(isolation: Isolation, view: View, job: Job, start: list[str]) -> Job:
     engine, limits = Path(str(isolation.program)), isolation.runtime
-    name = f"harness-{job.marker}{os.urandom(4).hex()}"
-    argv = [str(engine), "run", "--rm", "--interactive", "--pull=never", f"--name={name}"]
-    argv += [f"--label={_LABEL}={job.marker.partition('-')[0]}", "--log-driver=none"]
-    argv += [
-        f"--network={'host' if view.network else 'none'}",
-        "--cap-drop=ALL",
-        "--security-opt=no-new-privileges",
-    ]
-    argv += [f"--memory={limits.memory_mb}m", f"--pids-limit={limits.processes}"]
-    # Labelling the volumes for SELinux would relabel the host's own Python and libraries.
-    argv += ["--ulimit=nofile=1024:1024", "--security-opt=label=disable"]
-    argv += _docker_flags(engine) if engine.name == "docker" else _podman_flags(limits.processes)
-    python = [(path, _HOST + path, False) for path in _python_in_container()[1]]
-    for source, target, writable in (*python, *_binds(isolation, view)):
-        argv += [f"--volume={source}:{target}:{'rw' if writable else 'ro'}"]
-    argv += [f"--workdir={_inner(job.cwd, isolation, view)}", f"--entrypoint={start[0]}"]
-    argv += [str(isolation.image), *start[1:]]
-    return evolve(job, argv=argv, env=dict(os.environ), cleanup=[*_remove(engine), name])
-
-
-def _podman_flags(processes: int) -> list[str]:
-    # Podman would copy in the host's proxy settings, and crun fails on hybrid cgroups.
-    runtime = ["--runtime=runc"] if shutil.which("runc") else []
-    return [f"--ulimit=nproc={processes}:{processes}", "--http-proxy=false", *runtime]
-
-
-@cache
-def _docker_flags(engine: Path) -> list[str]:
-    """No `nproc`, which Docker counts over all of the user's processes on the host."""
-    # Docker would copy in the proxies of its configuration, with their passwords.
-    proxies = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
-    flags = [f"--env={name}=" for name in (*proxies, *map(str.upper, proxies))]
-    # Under rootless Docker the container's root is the user, and any other id is a stranger.
-    rootless = "rootless" in _ask([str(engine), "info", "--format", "{{.SecurityOptions}}"])
-    return [*flags, "--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}"]
-
-
-def _remove(engine: Path) -> list[str]:
-    return [str(engine), "rm", "--force", *(["--time=0"] if engine.name == "podman" else [])]
-
-
-@cache
-def _python_in_container() -> tuple[list[str], list[str]]:
-    """How to start the host's Python in any image, and the paths that this needs.
-
-    It runs through the host's own loader and libraries, so the image needs nothing of its own.
-    """
-    python = str(programs.PYTHON)
-    linked = re.findall(r"(=> )?(/\S+) \(0x", _ask(["ldd", python]))
-    folders = sorted({os.path.realpath(os.path.dirname(path)) for arrow, path in linked if arrow})
-    loaders = [os.path.realpath(path) for arrow, path in linked if not arrow]
-    search = ["--library-path", ":".join(_HOST + folder for folder in folders)]
-    argv = [_HOST + loaders[0], *search, _HOST + python] if loaders else [_HOST + python]
-    return argv, [*folders, *loaders, python, os.path.realpath(sysconfig.get_path("stdlib"))]
+    argv, removal = engines.run_command(engine, job.marker, binds(isolation, view))
+    argv += [f"--network={'host' if view.network else 'none'}", "--cap-drop=ALL"]
+    argv += ["--security-opt=no-new-privileges", "--ulimit=nofile=1024:1024"]
+    argv += [f"--memory={limits.memory_mb}m", *engines.process_limit(engine, limits.processes)]
+    argv += [*engines.as_the_user(engine), f"--workdir={_inner(job.cwd, isolation, view)}"]
+    argv += [f"--entrypoint={start[0]}", str(isolation.image), *start[1:]]
+    return evolve(job, argv=argv, env=dict(os.environ), cleanup=removal)

@@ -35,7 +35,9 @@ def check_parent(run: SealedRun, pinned: Parent) -> None:
 def check_replayed(run: SealedRun, row: Row) -> None:
     was = run.judge.run_files.parent.row(row.call)
     changed = [name for name in _SAME_IN_A_ROW if getattr(row, name) != getattr(was, name)]
-    regraded = {was.ending.cause, row.ending.cause} <= ANSWERED
+    is_kept = run.lock.is_graded_live(row.case)
+    changed += ["grading"] if is_kept and row.grading != was.grading else []
+    regraded = not is_kept and {was.ending.cause, row.ending.cause} <= ANSWERED
     if row.ending != was.ending and not regraded:
         if row.ending.cause in VOID:
             return  # the replay itself was interrupted, so the row counts for nothing

@@ -11,10 +11,12 @@ from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import UnavailableError
 from harness.records.lock import Lock
 from harness.records.rows import Row
+from harness.rooms import swebench
 from harness.rooms.folders import RoomError
-from harness.rooms.grading import Graders, GraderTask, graders_for
+from harness.rooms.grading import Graders, graders_for
 from harness.rooms.making import Recipe
 from harness.rooms.set_ups import SetUpChangedError
+from harness.rooms.submissions import GraderTask
 from harness.rooms.workspace import Workspace
 from harness.store.folder import RunFolder
 from harness.verify.policy import Policy
@@ -46,6 +48,8 @@ def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
     pinned = {pin.sha256 for pin in lock.pins}
     files = {path for graders in found.values() for path in graders.found.files}
     others = sorted({path.name for path in files if sha256_file(path) not in pinned})
+    if (package := lock.pin("grader package")) and package.version != swebench.installed():
+        others.append("swebench")
     unpinned = f", with this machine's {', '.join(others)}, not the pinned one" if others else ""
     done = Finding("pass", f"{counted_noun(reasons.count(None), 'grader')} run again{unpinned}")
     if unchecked := list(filter(None, reasons)):
@@ -61,21 +65,25 @@ def _run_again(row: Row, graders: Graders, scores: Scores, workspace: Workspace)
     task = GraderTask.of(run_files, row.case)
     if not (task and row.room and row.grading):
         raise EvidenceError(f"call {row.call} has a grader's result, but no grader or no room")
+    if scores.lock.is_graded_live(row.case):
+        return "a grade that was made in the agent's own container cannot be made again"
     recipe = Recipe.of(run_files, row.case, row.arm, row.room)
     if problem := graders.problem(recipe.environment) or _missing(task, graders, scores.lock):
         return problem
     with (
         workspace.supervisors.borrow() as supervisor,
-        graders.staged_again(recipe, row.answer, run_files.chunks, workspace) as submission,
+        graders.staged_again(
+            recipe, row.answer, run_files.chunks, workspace, row.patch
+        ) as submission,
     ):
         result = graders.run(task, submission, run_files.chunks, workspace, supervisor)
     if failure := result.ended.failure:
         return f"the grader {task.command[0]} cannot start: {failure}"
     role, work = scores.work_of(row.case, row, Searches(PATIENT_SECONDS))
-    was, now = scores.rule(str(role)).grade(work), result.grade(scores, row.case)
+    was, now = scores.rule(str(role)).grade(work), result.grade(scores, row.case, row.patch)
     if was.passed == now.passed and math.isclose(was.score or 0, now.score or 0, abs_tol=1e-6):
         return None
-    if (room := submission.tree).left_out:
+    if (room := submission.tree).left_out and not row.patch:
         return (
             f"call {row.call} is graded otherwise without {room.left_out[0]}, which was not stored"
         )

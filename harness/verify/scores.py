@@ -13,6 +13,7 @@ from harness.judge.rules.metrics_v1 import MetricReader
 from harness.judge.ruling import Judge
 from harness.judge.run_files import UnavailableError
 from harness.records.codec import UPGRADE, decode, plain
+from harness.records.lock import Lock
 from harness.records.rows import Call, Row
 from harness.store import layout
 from harness.verify.comparison import compare, not_checked, require
@@ -101,10 +102,16 @@ def check_verdicts(run: SealedRun) -> Checking:
     if graded and not run.policy.regrade:
         results = counted_noun(graded, "grader result")
         remarks["graders"] = Finding(
-            "attested", f"{results} on the operator's word; --regrade runs the graders again"
+            "attested", f"{results} on the operator's word; {_regrading(run.lock)}"
         )
     detail = f"{counted_noun(rows, 'row')} judged again, from the stored answers"
     return reduce(Finding.also, remarks.values(), Finding("pass", detail))
+
+
+def _regrading(lock: Lock) -> str:
+    if all(map(lock.is_graded_live, lock.prompts)):
+        return "they were made in live containers, and cannot be made again"
+    return "--regrade runs the graders again"
 
 
 def _verdict(judge: Judge, number: int, call: Call, row: Row) -> Finding | None:

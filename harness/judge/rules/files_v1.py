@@ -62,6 +62,10 @@ class Files(Rule):
                 )
                 for path, kept in outputs.items()
             }
+        if self.lock.live_of(call.case):
+            # The image's own files are not stored, so only a change that was seen is known.
+            steers = last and any(map(_steers_by_name, _differing(first, last)))
+            return FileFacts(outputs, None, None, steers or None)
         return FileFacts(
             outputs=outputs,
             scratch=seen.scratch and self._scratch(call, seen, seen.scratch, first.files),
@@ -128,6 +132,10 @@ class Files(Rule):
             for tree in (seed, last)
         )
         return list(map(bytes.split, before)) != list(map(bytes.split, after))
+
+
+def _steers_by_name(path: str) -> bool:
+    return _INSTALLED.isdisjoint(path.split("/")[:-1]) and _STEERING.match(path)
 
 
 def _modes(tree: Tree) -> object:

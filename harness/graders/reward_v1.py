@@ -1,0 +1,37 @@
+"""`reward-v1`: the grader's reward is the score, whatever its exit status."""
+
+from collections.abc import Mapping
+from statistics import fmean
+
+from harness.graders import Grade, GradingRule, Work
+from harness.records.rows import Grading
+
+
+def reward_in(grading: Grading | None) -> float | str:
+    """The part named `reward`, or else the mean of the parts; or why there is none."""
+    if grading and grading.exit_code is None:
+        return f"the grader timed out after {grading.seconds:.3g} seconds"
+    if grading is None or not grading.scores:
+        return "the grader left no reward that can be read"
+    parts = grading.scores
+    counted = [parts["reward"]] if "reward" in parts else list(parts.values())
+    if outside := [part for part in counted if not 0 <= part <= 1]:
+        return f"the grader gave the reward {outside[0]:g}, and a score is from 0 to 1"
+    return fmean(counted)
+
+
+def reward_in_words(parts: Mapping[str, float]) -> str:
+    if parts.keys() == {"reward"}:
+        return f"the reward {parts['reward']:g}"
+    return "the rewards " + ", ".join(f"{name} {value:g}" for name, value in parts.items())
+
+
+class Reward(GradingRule):
+    def grade(self, work: Work) -> Grade:
+        if isinstance(reward := reward_in(work.seen.grading), str):
+            return Grade("ungradable", why=reward)
+        passed = reward >= (1 if work.expected.pass_at is None else work.expected.pass_at)
+        return Grade("correct" if passed else "wrong", passed=passed, score=reward)
+
+
+RULE = Reward

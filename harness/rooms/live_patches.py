@@ -1,0 +1,105 @@
+"""A live container's work as a git patch: one commit to start from, the patch, and applying it."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from attrs import frozen
+
+from harness import ceilings
+from harness.sandbox.capture import Capture
+from harness.sandbox.live import ContainerError, LiveContainer
+from harness.sandbox.processes import Job
+from harness.sandbox.programs import SYSTEM_PATH
+from harness.scrub import Scrubber
+
+# A copy of the new repository lies outside the room, so that nothing which the agent does with git
+# changes what its patch is made against. A file that the old one tracked stays tracked.
+_ONE_COMMIT = """
+git --git-dir=.git ls-files -z > "$1.tracked"
+find . -name .git -prune -exec rm -rf {} +
+git init -q
+git config user.name agent
+git config user.email agent@localhost
+git add -A
+git update-index --add --remove -z --stdin < "$1.tracked" || :
+git -c gc.auto=0 commit -q --allow-empty -m Start
+cp -R .git "$1"
+"""
+_DIFFERENCE = """
+export GIT_DIR="$1" GIT_WORK_TREE="$PWD"
+mkdir -p "$1/info"
+echo "$2" > "$1/info/attributes"
+shift 2
+{ git add -A --ignore-errors || :; } 2>/dev/null
+git diff --cached --no-renames --name-status -z HEAD -- . "$@"
+printf '\\0'
+git diff --cached --no-renames --no-ext-diff --no-textconv --binary HEAD -- . "$@"
+"""
+# The ways of the official SWE-bench evaluator, in its order.
+_APPLY = """
+for way in "git apply" "git apply --3way" "git apply --reject" \\
+    "patch --batch --forward --fuzz=5 -p1 -i"
+do
+    [ -z "$tried" ] || { git checkout -- .; git clean -fd; }
+    $way "$1" && exit
+    tried=yes
+done
+git apply --check --reverse "$1"
+"""
+_START = "/logs/agent/.start.git"
+_STATES: dict[str, Literal["added", "removed"]] = {"A": "added", "D": "removed"}
+_GIT_ENV = {"PATH": SYSTEM_PATH, "HOME": "/nonexistent", "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+class Work(NamedTuple):
+    diff: bytes
+    files: dict[str, Literal["added", "changed", "removed"]]
+
+
+def apply_command(patch: str) -> list[str]:
+    return ["sh", "-c", _APPLY, "sh", patch]
+
+
+@frozen
+class Repository:
+    """The working folder of a container."""
+
+    container: LiveContainer
+    folder: str
+    user: str | None
+
+    def keep_one_commit(self) -> None:
+        """Take away the image's history, in which the fix may lie."""
+        self._git(_ONE_COMMIT)
+
+    def work(self, left_out: Iterable[str]) -> Work:
+        excluded = [f":(exclude,literal){path}" for path in left_out]
+        said = self._git(_DIFFERENCE, "", *excluded)
+        if said.decode(errors="ignore").encode() != said:  # a prediction can hold only text
+            said = self._git(_DIFFERENCE, "* -diff", *excluded)
+        listed, _, diff = (b"\0" + said).partition(b"\0\0")
+        words = listed.decode(errors="replace").split("\0")[1:]
+        pairs = zip(words[::2], words[1::2], strict=False)
+        return Work(diff, {path: _STATES.get(state) or "changed" for state, path in pairs})
+
+    def _git(self, script: str, *arguments: str) -> bytes:
+        output, launcher = bytearray(), self.container.launcher
+        said = Capture(Scrubber(), ceilings.MB)
+        job = Job(
+            argv=["sh", "-ec", script, "sh", _START, *arguments],
+            env=_GIT_ENV,
+            cwd=self.folder,
+            seconds=launcher.step_seconds,
+            marker=launcher.marker,
+        )
+
+        def follow(chunk: bytes) -> None:
+            output.extend(chunk[: ceilings.KEPT_BYTES - len(output)])
+
+        ended = self.container.run(job, self.user, follow, said.feed)
+        if len(output) == ceilings.KEPT_BYTES:
+            raise ContainerError(f"the patch is over {ceilings.KEPT_BYTES // ceilings.MB} MB")
+        if ended.exit_code != 0:
+            why = ended.failure or said.last_line()
+            raise ContainerError(f"git failed in {self.folder}: {why}")
+        return bytes(output)

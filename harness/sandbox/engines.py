@@ -1,0 +1,152 @@
+"""Speaking to Podman or Docker."""
+
+import json
+import os
+import re
+import resource
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness.sandbox import programs
+
+# Where the harness's own files lie in a sandbox.
+OWN = "/.harness"
+_HOST = f"{OWN}/host"
+_LABEL = "pinned-harness.run"
+_MOST_FILES = 1 << 20
+
+# A path of this machine, its path in the sandbox, and whether it can be written.
+Bind = tuple[str, str, bool]
+
+
+class ImageFacts(NamedTuple):
+    size: int
+    workdir: str
+    user: str | None
+    entrypoint: tuple[str, ...]
+    sets_home: bool
+    # As a shell command.
+    healthcheck: str | None
+
+
+def image_id(engine: Path, image: str) -> str | None:
+    """The digest of a local image. Nothing is ever pulled."""
+    asked = [str(engine), "image", "inspect", "--format", "{{.Id}}", "--", image]
+    found = _ask(asked).strip().removeprefix("sha256:")
+    return found if re.fullmatch("[0-9a-f]{64}", found) else None
+
+
+@cache
+def image_facts(engine: Path, digest: str) -> ImageFacts:
+    if not (said := _ask([str(engine), "image", "inspect", "--", digest])):
+        raise OSError(f"{engine.name} is not running, or has no image {digest[:12]}")
+    (image,) = json.loads(said)
+    config: dict[str, Any] = image.get("Config") or {}
+    check = config.get("Healthcheck") or image.get("Healthcheck") or {}
+    kind, *words = check.get("Test") or ["NONE"]
+    return ImageFacts(
+        healthcheck={"CMD": shlex.join(words), "CMD-SHELL": " ".join(words)}.get(kind),
+        size=image["Size"],
+        workdir=config.get("WorkingDir") or "/",
+        user=config.get("User") or None,
+        entrypoint=tuple(config.get("Entrypoint") or ()),
+        sets_home=any(variable.startswith("HOME=") for variable in config.get("Env") or ()),
+    )
+
+
+def free_bytes(engine: Path) -> int | None:
+    """On the disk that holds the images, where this machine can see that."""
+    field = "{{.DockerRootDir}}" if engine.name == "docker" else "{{.Store.GraphRoot}}"
+    folder = _ask([str(engine), "info", "--format", field]).strip()
+    return shutil.disk_usage(folder).free if os.path.isdir(folder) else None
+
+
+def run_command(engine: Path, marker: str, binds: Iterable[Bind]) -> tuple[list[str], list[str]]:
+    """How every `run` begins, with the host's Python in it; and what removes that container."""
+    name = f"harness-{marker}{os.urandom(4).hex()}"
+    argv = [str(engine), "run", f"--name={name}", "--rm", "--interactive", "--pull=never"]
+    argv += [f"--label={_LABEL}={marker.partition('-')[0]}", "--log-driver=none"]
+    # Labelling the volumes for SELinux would relabel the host's own Python and libraries.
+    argv += ["--security-opt=label=disable"]
+    if engine.name == "docker":
+        # It would copy in the proxies of its configuration, with their passwords.
+        proxies = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
+        argv += [f"--env={proxy}=" for proxy in (*proxies, *map(str.upper, proxies))]
+    else:
+        argv += ["--http-proxy=false", *_runtime()]
+    python = [(path, _HOST + path, False) for path in python_in_container()[1]]
+    for source, target, writable in (*python, *binds):
+        argv += [f"--volume={source}:{target}:{'rw' if writable else 'ro'}"]
+    return argv, [*_remove(engine), name]
+
+
+def process_limit(engine: Path, processes: int) -> list[str]:
+    """No `nproc` for Docker, which counts it over all of the user's processes on the host."""
+    own = [] if engine.name == "docker" else [f"--ulimit=nproc={processes}:{processes}"]
+    return [f"--pids-limit={processes}", *own]
+
+
+def file_limit(engine: Path) -> list[str]:
+    """Podman would ask for more than some machines allow."""
+    most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], _MOST_FILES)
+    return [] if engine.name == "docker" else [f"--ulimit=nofile={most}:{most}"]
+
+
+def build_command(engine: Path) -> list[str]:
+    argv = [str(engine), "build", "--network=host", "--force-rm", *file_limit(engine)]
+    if engine.name != "docker":  # Podman's own format has no place for a Dockerfile's SHELL
+        argv += ["--format=docker", "--ulimit=nproc=8192:8192", *_runtime()]
+    return argv
+
+
+@cache
+def as_the_user(engine: Path) -> list[str]:
+    """So that the files which a container writes on this machine are the user's."""
+    if engine.name != "docker":
+        return []
+    # Under rootless Docker the container's root is the user, and any other id is a stranger.
+    rootless = "rootless" in _ask([str(engine), "info", "--format", "{{.SecurityOptions}}"])
+    return ["--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}"]
+
+
+def remove_containers(engine: Path, run_marker: str) -> None:
+    listed = _ask([str(engine), "ps", "--all", "--quiet", f"--filter=label={_LABEL}={run_marker}"])
+    if listed.split():
+        _ask([*_remove(engine), *listed.split()])
+
+
+def _runtime() -> list[str]:
+    return ["--runtime=runc"] if shutil.which("runc") else []  # crun fails on hybrid cgroups
+
+
+def _remove(engine: Path) -> list[str]:
+    at_once = ["--time=0"] if engine.name == "podman" else []
+    return [str(engine), "rm", "--force", "--volumes", *at_once]
+
+
+def _ask(argv: list[str]) -> str:
+    try:
+        return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
+@cache
+def python_in_container() -> tuple[list[str], list[str]]:
+    """How to start the host's Python in any image, and the paths that this needs.
+
+    It runs through the host's own loader and libraries, so the image needs nothing of its own.
+    """
+    python = str(programs.PYTHON)
+    linked = re.findall(r"(=> )?(/\S+) \(0x", _ask(["ldd", python]))
+    folders = sorted({os.path.realpath(os.path.dirname(path)) for arrow, path in linked if arrow})
+    loaders = [os.path.realpath(path) for arrow, path in linked if not arrow]
+    search = ["--library-path", ":".join(_HOST + folder for folder in folders)]
+    argv = [_HOST + loaders[0], *search, _HOST + python] if loaders else [_HOST + python]
+    return argv, [*folders, *loaders, python, os.path.realpath(sysconfig.get_path("stdlib"))]

@@ -1,0 +1,235 @@
+"""The harness's steps inside a live container, where it starts as root.
+
+Its one argument names the step. Its stdin has the length of an order, that order as JSON, and then
+whatever the step reads. No folder of the host is writable in the container, so files pass as tar
+streams. Run as a script, with the standard library alone.
+"""
+
+import grp
+import json
+import os
+import pwd
+import shutil
+import signal
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+Order = dict[str, Any]
+
+LENGTH_BYTES = 8
+_MOST_LEFT_OUT = 1_000
+_ENTRYPOINT_SECONDS = 10
+
+
+class _Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+
+
+def _account(stated: str | None) -> _Account:
+    """From USER or USER:GROUP, each a name or a number."""
+    user, _, group = (stated or "0").partition(":")
+    try:
+        known = pwd.getpwuid(int(user)) if user.isdigit() else pwd.getpwnam(user)
+        uid, gid, home = known.pw_uid, known.pw_gid, known.pw_dir
+        groups = os.getgrouplist(known.pw_name, gid)
+    except KeyError:
+        if not user.isdigit():
+            sys.exit(f"the image has no user {user}")
+        uid, gid, groups, home = int(user), 0, [], "/root" if user == "0" else "/"
+    if group:
+        gid, groups = int(group) if group.isdigit() else grp.getgrnam(group).gr_gid, []
+    return _Account(uid, gid, groups, home)
+
+
+def _hold(order: Order) -> None:
+    """The container's first process. It ends when the harness closes its stdin, or dies."""
+    import runpy
+    import socket
+    import threading
+
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that orphans are collected
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if order["port"]:
+        forward = runpy.run_path(order["entry"])["forward"]
+        listener = socket.create_server(("127.0.0.1", order["port"]))
+        threading.Thread(target=forward, args=(listener, order["socket"])).start()
+    os.write(1, b"\n")
+    while os.read(0, 4096):
+        pass
+    os._exit(0)
+
+
+def _run(order: Order) -> None:
+    """Become the job. Its process id goes first on stdout, and shows that it started."""
+    account, argv = _account(order["user"]), order["argv"]
+    with open("/proc/self/environ", "rb") as file:  # Python adds a locale to its own copy
+        pairs = (os.fsdecode(pair).partition("=") for pair in file.read().split(b"\0") if pair)
+    image = {name: value for name, _, value in pairs}
+    env = image | ({} if order["sets_home"] else {"HOME": account.home}) | order["env"]
+    env["PATH"] = env["PATH"].replace(order["image_path"], image["PATH"])
+    os.makedirs(order["cwd"], exist_ok=True)
+    os.chdir(order["cwd"])
+    for descriptor in range(3):
+        with suppress(OSError):  # so that the job can open /dev/stdout
+            os.fchown(descriptor, account.uid, account.gid)
+    os.setgroups(account.groups)
+    os.setgid(account.gid)
+    os.setuid(account.uid)
+    if (program := shutil.which(argv[0], path=env["PATH"])) is None:
+        sys.exit(f"the container has no program {argv[0]} that its user may run")
+    if order["detached"]:
+        if child := os.fork():
+            _await_file(order["detached"], child)
+            return
+        quiet = os.open(os.devnull, os.O_RDWR)
+        for descriptor in range(3):
+            os.dup2(quiet, descriptor)
+    with suppress(PermissionError):  # it leads a session already
+        os.setsid()
+    if order["merged"]:
+        os.dup2(1, 2)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.write(1, b"%d\n" % os.getpid())
+    os.execve(program, argv, env)
+
+
+def _await_file(path: str, child: int) -> None:
+    """An entry point that never gets to its command is taken to be a service itself."""
+    deadline = time.monotonic() + _ENTRYPOINT_SECONDS
+    while time.monotonic() < deadline and not os.waitpid(child, os.WNOHANG)[0]:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+            return
+        time.sleep(0.02)
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def _put(order: Order) -> None:
+    """Files take the place of what is there, and a folder that exists stays as it is."""
+    import tarfile
+
+    account = _account(order["user"])
+    for folder in order["open_folders"]:
+        os.makedirs(folder, exist_ok=True)
+        os.chmod(folder, 0o777)
+    for path in order["removed"]:
+        _remove(path)
+    for source, target in order["copied"].items():
+        shutil.copytree(source, target, dirs_exist_ok=True)
+    with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
+        for member in archive:
+            if os.path.isdir(path := f"/{member.name}") and member.isdir():
+                continue
+            _remove(path)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            if member.issym():
+                os.symlink(member.linkname, path)
+            elif content := archive.extractfile(member):
+                with open(path, "xb") as file:
+                    shutil.copyfileobj(content, file)
+            else:
+                os.mkdir(path)
+            os.lchown(path, account.uid, account.gid)
+            if not member.issym():
+                os.chmod(path, member.mode)
+
+
+def _files(top: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Files and links. The root folder is listed without what is mounted in it."""
+    folders, device = [""], os.stat("/").st_dev if top == "/" else None
+    while folders:
+        prefix = folders.pop()
+        with suppress(OSError):
+            for entry in list(os.scandir(f"{top}/{prefix}")):
+                with suppress(FileNotFoundError):  # a service may be at work
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode) and device in (None, status.st_dev):
+                        folders.append(f"{prefix}{entry.name}/")
+                    elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                        yield prefix + entry.name, status
+
+
+def _stamp(status: os.stat_result) -> list[int]:
+    return [status.st_ctime_ns, status.st_size]
+
+
+def _list(order: Order) -> None:
+    json.dump({path: _stamp(status) for path, status in _files(order["folder"])}, sys.stdout)
+
+
+def _end(order: Order) -> None:
+    """End a job that did not end by itself. What a finished one has left running stays."""
+    with suppress(ProcessLookupError):
+        os.kill(order["pid"], 0)
+        os.killpg(order["pid"], signal.SIGKILL)
+
+
+def _changes(order: Order) -> None:
+    """A line with what was removed or does not fit, and then the other changed files."""
+    import io
+    import tarfile
+
+    top, before = order["folder"], order["before"]
+    now = dict(_files(top))
+    changed = [path for path, status in now.items() if before.get(path) != _stamp(status)]
+    kept, left_out, space = list[str](), list[str](), order["bytes"]
+    for path in sorted(changed, key=lambda path: (path.count("/"), now[path].st_size)):
+        fits = now[path].st_size <= space and len(kept) < order["files"]
+        (kept if fits else left_out).append(path)
+        space -= now[path].st_size * fits
+    removed = sorted(before.keys() - now.keys())[: order["files"]]
+    print(json.dumps({"removed": removed, "left_out": left_out[:_MOST_LEFT_OUT]}), flush=True)
+    with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
+        for path in kept:
+            member, status, data = tarfile.TarInfo(path), now[path], b""
+            with suppress(FileNotFoundError):
+                if stat.S_ISLNK(status.st_mode):
+                    member.type, member.linkname = tarfile.SYMTYPE, os.readlink(f"{top}/{path}")
+                else:
+                    data = _content(f"{top}/{path}", status.st_size)
+                member.size, member.mode = len(data), stat.S_IMODE(status.st_mode)
+                archive.addfile(member, io.BytesIO(data))
+
+
+def _content(path: str, most: int) -> bytes:
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return file.read(most) or b""
+
+
+def _read(order: Order) -> None:
+    """Each of the files that exists, as text."""
+    found = {
+        path: _content(path, order["bytes"]).decode(errors="replace")
+        for path in order["paths"]
+        if os.path.isfile(path)
+    }
+    json.dump(found, sys.stdout)
+
+
+def _exactly(size: int) -> bytes:
+    """Unbuffered, since the rest of stdin may be the job's."""
+    data = bytearray()
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit("the order was cut short")
+    return bytes(data)
+
+
+if __name__ == "__main__":
+    try:
+        globals()[f"_{sys.argv[1]}"](json.loads(_exactly(int.from_bytes(_exactly(LENGTH_BYTES)))))
+    except OSError as error:
+        sys.exit(f"{error.filename or sys.argv[1]}: {error.strerror or error}")
