@@ -1,6 +1,7 @@
 PYTHON ?= python3
 TESTS ?= not soak
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
@@ -44,11 +45,11 @@ schemas: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+	$(INSTALL) --quiet -c constraints.txt -e .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(INSTALL) --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
 .tools/actionlint-%/bin/actionlint:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness.gateway.scripted import ScriptedModel
-from images import import_image, podman
-from support import Workshop, program
+from images import import_image, import_system, podman, remove_all_from
+from support import ROOT, Workshop, program
 
 settings.register_profile(
     "seeded",
@@ -68,3 +68,12 @@ def image():
     made = [import_image(name, os.urandom(4))]
     yield name, made
     podman("rmi", "--force", *made)
+
+
+@pytest.fixture
+def system():
+    """The name of a base image. Every image that is built on it is removed afterwards."""
+    name = f"localhost/harness-test-{os.urandom(4).hex()}"
+    import_system(name, ROOT.glob(".tools/claude-2.1.358/node_modules/.bin/claude"))
+    yield name
+    remove_all_from(name)

@@ -1,10 +1,14 @@
 """Small container images, made with no network."""
 
 import io
+import json
 import os
 import re
 import subprocess
 import tarfile
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support import program
 
@@ -29,3 +33,66 @@ def import_image(name, note=b"", libraries_of=()):
                 tar.add(os.path.realpath(path), path)
         tar.addfile(tarfile.TarInfo(f"note{note.hex()}"))
     return podman("import", "-", name, data=archive.getvalue()).split()[-1]
+
+
+def import_system(name, libraries_of):
+    """With all of BusyBox, bash, git and two users, as a task's base image would have."""
+    archive, busybox = io.BytesIO(), os.path.realpath(program("busybox"))
+    programs = {"/bin/bash", "/usr/bin/git"}
+    said = subprocess.check_output(["ldd", *programs, *libraries_of], text=True)
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+        tar.add(busybox, "bin/busybox")
+        for tool in set(subprocess.check_output([busybox, "--list"], text=True).split()):
+            link = tarfile.TarInfo(f"bin/{tool}")
+            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+            if tool != "busybox":
+                tar.addfile(link)
+        for path in {*programs, *re.findall(r"(/\S+) \(0x", said)}:
+            tar.add(path)
+        for path in ("tmp", "root", "home/dev"):
+            folder = tarfile.TarInfo(path)
+            folder.type, folder.mode = tarfile.DIRTYPE, 0o1777
+            tar.addfile(folder)
+        users = b"root:x:0:0::/root:/bin/bash\ndev:x:1000:1000::/home/dev:/bin/bash\n"
+        listed = tarfile.TarInfo("etc/passwd")
+        listed.size = len(users)
+        tar.addfile(listed, io.BytesIO(users))
+    podman("import", f"--change=LABEL made-from={name}", "-", name, data=archive.getvalue())
+
+
+def containers_of(name):
+    return podman("ps", "--all", "--quiet", f"--filter=label=made-from={name}").split()
+
+
+def remove_all_from(name):
+    listed = podman("images", "--all", "--quiet", f"--filter=label=made-from={name}")
+    subprocess.run([program("podman"), "rmi", "--force", *listed.split()], capture_output=True)
+
+
+@contextmanager
+def registry_of(image, folder):
+    """A registry on loopback that has this image under every name."""
+    saved = folder / "registry"
+    podman("push", "--quiet", image, f"oci:{saved}")
+    manifest = json.loads((saved / "index.json").read_bytes())["manifests"][0]
+
+    class Registry(BaseHTTPRequestHandler):
+        def do_GET(self):
+            digest = manifest["digest"] if "/manifests/" in self.path else self.path
+            blob = saved / "blobs/sha256" / digest.rpartition(":")[2]
+            data = b"{}" if self.path == "/v2/" else blob.read_bytes()
+            self.send_response(200)
+            self.send_header("Content-Type", manifest["mediaType"])
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

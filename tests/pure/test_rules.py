@@ -2,6 +2,7 @@
 
 import cProfile
 import json
+import math
 import pstats
 
 import pytest
@@ -12,6 +13,7 @@ from msgspec import convert
 
 from harness.errors import EvidenceError
 from harness.freeze.grading_terms import impossible_cases
+from harness.graders.reward_v1 import reward_in
 from harness.judge.rules import newest
 from harness.judge.rules.cost_v1 import RequestCosts
 from harness.judge.ruling import ROLES, Judge
@@ -25,6 +27,7 @@ from harness.records.fields import now
 from harness.records.formats import load_lock
 from harness.records.plan import Flag, Price
 from harness.records.rows import Call, Ending, Grading, Kept, Observation, Request, Tokens
+from harness.rooms.grader_reports import stated_rewards
 from support import FORMAT_1
 
 FINISHED = Ending("finished", exit_code=0)
@@ -240,3 +243,31 @@ def test_an_id_that_comes_twice_is_marked_unless_its_provider_has_few():
         for n, ids in enumerate(calls, 1)
     ]
     assert [row.repeated_ids for row in rows] == [(), ("resp_b",), ("resp_a",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "score"),
+    [
+        ("reward.txt", " 1\r\n", 1),
+        ("reward.txt", "2.5e-1", 0.25),
+        ("reward.json", '{"reward": 0.5, "seconds": 31}', 0.5),
+        ("reward.json", '{"a": true, "b": 0}', 0.5),
+        *(("reward.txt", text, None) for text in ("", "nan", "inf", "5", "-1", "1 1", "yes")),
+        *(
+            ("reward.json", text, None)
+            for text in ("", "1", "{}", '{"a": "1"}', '{"a": 1, "b": NaN}')
+        ),
+        ("reward.json", '{"a": 2, "b": 0}', None),
+        ("reward.json", '{"a": 1' + "0" * 400 + "}", None),
+    ],
+)
+def test_a_reward_is_a_score_or_a_failure_and_never_a_guess(name, text, score):
+    output = Kept(sha256="0" * 64, bytes=0)
+    grading = Grading(exit_code=3, seconds=1, output=output, scores=stated_rewards(name, text, str))
+    found = reward_in(grading)
+    assert (None if isinstance(found, str) else found) == score
+
+
+@given(st.sampled_from(["reward.txt", "reward.json"]), st.text() | st.floats().map(str))
+def test_any_reward_file_gives_finite_numbers_or_none(name, text):
+    assert all(map(math.isfinite, (stated_rewards(name, text, str) or {}).values()))

@@ -1,0 +1,154 @@
+"""Reading Harbor's tasks. Nothing here starts a container."""
+
+import os
+import tomllib
+
+import pytest
+
+from harness import InputError, Project
+from support import PLAN, lines
+from tasks import amend, imported, task
+
+BASE = "example/base:1"
+EVERYTHING = """
+[task]
+name = "org/greeting"
+[metadata]
+category = "shell"
+difficulty = "easy"
+made = 2026-01-01
+[agent]
+timeout_sec = 90
+user = "dev"
+network_mode = "no-network"
+[verifier]
+timeout_sec = 30.0
+user = 0
+env = { LEVEL = "${LEVEL:-3}" }
+[solution]
+env = { STYLE = "plain" }
+[environment]
+memory = "2G"
+cpus = 2
+build_timeout_sec = 45
+workdir = "/srv"
+skills_dir = "/skills"
+env = { TOKEN = "${PROVIDER_KEY}" }
+healthcheck = { command = "test -e /ready", retries = 2, interval_sec = 1, timeout_sec = 4 }
+"""
+REFUSED = {
+    "several steps": {"config": '[[steps]]\nname = "one"'},
+    "a second service": {"environment/docker-compose.yaml": "services: {}"},
+    "a separate container": {"config": '[verifier]\nenvironment_mode = "separate"'},
+    "collect artifacts": {"config": '[[verifier.collect]]\ncommand = "true"'},
+    "MCP servers": {"config": '[[environment.mcp_servers]]\nname = "notes"'},
+    "a GPU": {"config": "[environment]\ngpus = 1"},
+    "operating system windows": {"config": '[environment]\nos = "windows"'},
+    "allowlist": {"config": '[agent]\nnetwork_mode = "allowlist"'},
+    "the schema 2.0": {"config": 'schema_version = "2.0"'},
+    "no tests/test.sh": {"tests/test.sh": None},
+    "no task.toml": {"task.toml": None},
+    "no environment/Dockerfile": {"environment/Dockerfile": None},
+    "Windows line endings": {"tests/test.sh": "#!/bin/bash\r\ntrue\r\n"},
+    "is empty": {"instruction.md": "<!-- canary 1 -->\n"},
+    "not UTF-8": {"instruction.md": "Grüße".encode("cp1252")},
+    "task.toml: ": {"config": "= broken"},
+    "agent.timeout_sec": {"config": '[agent]\ntimeout_sec = "soon"'},
+    "no size such as": {"config": '[environment]\nmemory = "lots"'},
+    "its variable 'A B'": {"config": '[environment]\nenv = { "A B" = "1" }'},
+    "'C D' is no name": {"config": '[verifier]\nenv = { "C D" = "1" }'},
+}
+
+
+def test_every_setting_is_carried_over_and_no_variable_is_taken(shop):
+    instruction = "\ufeff<!-- A canary GUID -->\r\n# CANARY\r\n\r\n# Title\r\nA canary sings.\r\n"
+    source = task(shop, "one", BASE, config=EVERYTHING, **{"instruction.md": instruction})
+    done = imported(shop, "harbor", "tasks/one", "--network", "grader").json
+    (case,), plan = (
+        lines(shop.root / "corpus/p.jsonl"),
+        tomllib.loads((shop.root / PLAN).read_text()),
+    )
+    grader = case["expected"]["grader"]
+    assert (case["id"], case["question"]) == ("org/greeting", "# Title\nA canary sings.")
+    assert (case["seconds"], case["category"], case["tier"]) == (90, "shell", "easy")
+    assert (grader["seconds"], grader["user"], grader["solution_env"]["STYLE"]) == (
+        30,
+        "0",
+        "plain",
+    )
+    assert plan["network"] == {"agent": False, "grader": True}
+    assert plan["environments"]["org/greeting"] == {
+        "dockerfile": "../corpus/p/org_greeting/environment/Dockerfile",
+        "env": {"TOKEN": "${PROVIDER_KEY}"},
+        "workdir": "/srv",
+        "build_seconds": 45,
+        "live": {
+            "user": "dev",
+            "cpus": 2,
+            "memory_mb": 2048,
+            "skills": "/skills",
+            "ready": "test -e /ready",
+            "ready_seconds": 10,
+            "offline": ["agent"],
+        },
+    }
+    copy = shop.root / "corpus" / case["origin"]
+    assert (copy / "instruction.md").read_bytes() == (source / "instruction.md").read_bytes()
+    said = "\n".join(done["warnings"])
+    assert "PROVIDER_KEY from your variables, and here it stays unset" in said
+    assert "LEVEL from your variables, and here it is '3'" in said
+    assert "network" not in said
+
+
+def test_what_cannot_be_honoured_is_refused_by_name_and_the_rest_is_imported(shop):
+    for number, changes in enumerate(REFUSED.values()):
+        task(shop, f"set/bad-{number:02}", BASE, **changes)
+    os.symlink(shop.key_path, task(shop, "set/linked", BASE) / "tests/key")
+    task(shop, "more/good", BASE, config="[environment]\nallow_internet = false\nshm = 1")
+    task(shop, "set/good", BASE)
+    image = '[environment]\ndocker_image = "example/ready:2"'
+    files = {"environment/Dockerfile": None, "environment/data.txt": "1", "solution/solve.sh": None}
+    task(shop, "set/prebuilt", BASE, config=image, **files)
+    done = imported(shop, "harbor", "tasks").json
+    assert done["cases"] == ["good", "prebuilt"]
+    reasons = [*REFUSED, "has the name good already", "a link that leads out of the task"]
+    for dropped, reason in zip(done["dropped"], reasons, strict=True):
+        assert reason in dropped["reason"]
+    assert sorted(os.listdir(shop.root / "corpus/p")) == ["good", "prebuilt"]
+    assert lines(shop.root / "corpus/p.jsonl")[1]["files"][0]["source"] == "p/prebuilt/environment"
+    said = "\n".join(done["warnings"])
+    assert "(good), the key environment.shm is unknown" in said
+    assert "in 1 task (prebuilt), the grader would have the network" in said
+
+
+def test_an_import_with_no_good_task_writes_nothing(shop):
+    (shop.root / PLAN).unlink()
+    task(shop, "one", BASE, **REFUSED["several steps"])
+    with pytest.raises(InputError, match="several steps"):
+        Project(shop.root).import_harbor("tasks", name="p")
+    with pytest.raises(InputError, match="holds no task"):
+        Project(shop.root).import_harbor("corpus", name="p")
+    assert not list(shop.root.glob("*/p*"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"runtime": {"isolation": "bubblewrap"}}, 'needs isolation = "container"'),
+        ({"runtime": {"access": "read"}}, "cannot be made read-only"),
+        ({"mode": "chain"}, "a container ends with its call"),
+        ({"environments": {"one": {"setup": ["true"]}}}, "put it in a Dockerfile"),
+        ({"environments": {"one": {"live": None}}, "network": {"agent": True}}, "only a live"),
+    ],
+)
+def test_a_plan_that_a_live_container_cannot_serve_is_refused(shop, changes, said):
+    task(shop, "one", BASE)
+    imported(shop, "harbor", "tasks")
+    amend(shop, **changes)
+    assert said in shop.refusal()
+
+
+def test_a_reward_needs_a_live_container(shop):
+    grader = {"command": ["true"], "reward": True}
+    shop.corpus([{"id": "a", "question": "?", "expected": {"grader": grader}}])
+    assert "reward needs an environment that has `live`" in shop.refusal()

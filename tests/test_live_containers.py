@@ -1,0 +1,233 @@
+"""Harbor's tasks in Podman: what agent and grader share, and what neither gets."""
+
+import signal
+
+import pytest
+
+from forgery import failures, lie, setting
+from images import containers_of, podman, registry_of
+from scripts import CLAUDE, CODEX, OPENCODE, everything, on
+from support import PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
+from tasks import GREETED, REWARDS, amend, by_case, imported, task
+
+SERVES = "mkdir /www; echo hello > /www/page; httpd -p 127.0.0.1:8099 -h /www"
+FETCHES = "wget -qO out http://127.0.0.1:8099/page"
+ROUTES = "grep -c eth /proc/net/route"
+
+
+def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
+    parts = f"""echo '{{"style": 0.5, "works": 1}}' > {REWARDS}/reward.json"""
+    task(shop, "idle", system, solve="true")
+    task(shop, "exit-1", system, test=f"{GREETED}; exit 1")
+    task(shop, "parts", system, test=f"{GREETED}; {parts}")
+    task(shop, "planted", system, solve=f"echo 1 > {REWARDS}/reward.txt", test="echo broken")
+    task(shop, "late", system, config="[verifier]\ntimeout_sec = 1", test=f"{GREETED}; sleep 60")
+    installs = f"ls /tests /solution 2>&1; echo '{FETCHES}' > /bin/get; chmod +x /bin/get"
+    task(shop, "service", system, solve=f"{installs}; {SERVES}", test=f"get; {GREETED}")
+    imported(shop, "harbor", "tasks")
+    amend(shop)
+    shop.cli("build", PLAN, "--yes")
+    shop.run(expect=4)
+    rows = by_case(shop)
+    assert {case: (row["cause"], row["verdict"], row["score"]) for case, row in rows.items()} == {
+        "idle": ("finished", "wrong", 0),
+        "exit-1": ("finished", "correct", 1),
+        "parts": ("finished", "wrong", 0.75),
+        "planted": ("grader", "operational_failure", None),
+        "late": ("grader", "operational_failure", None),
+        "service": ("finished", "correct", 1),
+    }
+    assert rows["service"]["answer"].count("No such file") == 2
+    assert shop.blob(rows["planted"]["grading"]["output"]["sha256"]) == b"broken\n"
+    assert containers_of(system) == []
+    assert "style 0.5, works 1" in shop.cli("show", "runs/r1", "--call", rows["parts"]["call"]).out
+    shop.cli("report", "runs/r1")
+    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "the agent has no network but the gateway, and the grader has none" in summary
+
+    regraded = {check.name: check for check in shop.check(regrade=True).checks}["verdicts"]
+    assert (regraded.result, "own container" in regraded.detail) == ("not_checked", True)
+    amend(shop, grading={"pass_at": 0.7})
+    shop.cli("rescore", "runs/r1", "--plan", PLAN, "--as", "r2", "--yes", expect=4)
+    shop.verify("r2")
+    changed = {
+        c: r["verdict"]
+        for c, r in by_case(shop, "r2").items()
+        if r["verdict"] != rows[c]["verdict"]
+    }
+    assert changed == {"parts": "correct"}
+    lie(shop, shop.root / "runs/r2", setting("rows|0|grading|seconds", 0.125))
+    assert "grading is not the parent's" in failures(shop, "r2")["trials"]
+    replace_in(shop.root / "corpus/p/idle/tests/test.sh", "echo 0", "echo 1")
+    refused = shop.cli("rescore", "runs/r1", "--corpus", "corpus/p.jsonl", "--yes", expect=2)
+    assert "only pass_at can change" in refused.err
+
+
+def test_users_variables_services_and_files_are_as_the_task_states(shop, system):
+    config = """
+        [agent]
+        user = "dev"
+        [verifier]
+        env = { JUDGE = "${JUDGE_KEY}", LEVEL = "${LEVEL:-3}" }
+        [environment]
+        env = { TAKEN = "${PROVIDER_KEY}", GIVEN = "${SHARED_KEY}", PLAIN = "a b" }
+        healthcheck = { command = "test -e /tmp/ready" }
+    """
+    dockerfile = "COPY --chmod=755 start /\nCOPY --chown=1000 app /work\nWORKDIR /work\n"
+    dockerfile += 'ENV PATH=/opt/x:/bin\nENTRYPOINT ["/start"]'
+    start = f'#!/bin/sh\n{SERVES}\n(sleep 1; touch /tmp/ready) &\nexec "$@"\n'
+    looks = 'echo "$(id -u),$HOME,$PATH,$PLAIN,${TAKEN-none},${#GIVEN},${#JUDGE},$LEVEL"'
+    solve = (
+        f"{looks}; env | grep -c _KEY; ls . /tmp/ready | xargs; {FETCHES}; rm old; echo 2 >> kept"
+    )
+    files = {f"environment/app/{name}": "1\n" for name in ("old", "kept", "same", "unwanted")}
+    test = f"{looks}; cp out /app; {GREETED}"
+    files |= {"environment/start": start}
+    task(shop, "one", system, config=config, dockerfile=dockerfile, solve=solve, test=test, **files)
+    imported(shop, "harbor", "tasks")
+    shop.write("guide.md", "Be brief.\n")
+    arm = {"files": {"AGENTS.md": "../guide.md"}, "remove": ["unwanted"]}
+    amend(shop, runtime={"secrets": ["JUDGE_KEY", "SHARED_KEY"]}, arms={"guided": arm})
+    shop.env |= {"JUDGE_KEY": "j" * 20, "SHARED_KEY": "s" * 30, "LEVEL": "9"}
+    assert "PROVIDER_KEY stays unset" in shop.cli("freeze", PLAN, "--yes").err
+    shop.run()
+    (row,) = shop.rows()
+    assert row["answer"].splitlines() == [
+        "1000,/home/dev,/opt/x:/bin,a b,none,30,0,",
+        "0",
+        "/tmp/ready .: AGENTS.md kept old same",
+    ]
+    assert (
+        shop.blob(row["grading"]["output"]["sha256"]) == b"0,/root,/opt/x:/bin,a b,none,30,20,3\n"
+    )
+    assert row["verdict"] == "correct"
+    assert PROVIDER_KEY.encode() not in shop.stored_bytes()
+    patch = shop.cli("show", "runs/r1", "--call", 1, "--json").json["patch"]
+    assert [file["path"] for file in patch["files"]] == ["kept", "out"]
+    assert "Removed from the image's files: old." in patch["notes"]
+    shop.cli("checkout", "runs/r1", "--call", 1, "left")
+    assert (shop.root / "left/kept").read_text() == "1\n2\n"
+
+    shop.cli("freeze", PLAN, "--next")
+    replace_in(shop.root / "corpus/p/one/task.toml", "dev", "root")
+    assert "task.toml" in shop.cli("preflight", PLAN, expect=3).out
+
+
+@pytest.mark.parametrize("who", ["agent", "grader"])
+def test_only_the_one_who_is_given_the_network_has_it(shop, system, who):
+    forbids = '[environment]\nnetwork_mode = "no-network"'
+    task(shop, "open", system, solve=f"{ROUTES}; true", test=f"{ROUTES}; {GREETED}")
+    task(
+        shop, "closed", system, solve=f"{ROUTES}; true", test=f"{ROUTES}; {GREETED}", config=forbids
+    )
+    imported(shop, "harbor", "tasks", "--network", who)
+    amend(shop)
+    # In a namespace of its own, so that the engine's bridge leads nowhere.
+    screen = shop.run(under=[ROOT / "scripts/offline"]).err
+    assert f"the {who} has the network in 1 of 2 cases" in " ".join(screen.split())
+    routes = {
+        case: {
+            "agent": int(row["answer"]),
+            "grader": int(shop.blob(row["grading"]["output"]["sha256"]).split()[0]),
+        }
+        for case, row in by_case(shop).items()
+    }
+    given = {(case, party) for case, own in routes.items() for party, count in own.items() if count}
+    assert given == {("open", who)}
+
+
+def test_a_rehearsal_names_the_tasks_that_cannot_be_passed(shop, system):
+    task(shop, "sound", system)
+    task(shop, "online", system, test=f"{ROUTES} || rm -f out; {GREETED}")
+    task(shop, "free", system, test=f"echo 1 > {REWARDS}/reward.txt", **{"solution/solve.sh": None})
+    task(shop, "nobody", system, config='[agent]\nuser = "nobody"')
+    imported(shop, "harbor", "tasks")
+    amend(shop)
+    findings = shop.cli("rehearse", PLAN, "--yes", "--json", expect=4).json["findings"]
+    faults = {found["subject"]: found["detail"] for found in findings if not found["ok"]}
+    assert faults.keys() == {"online", "free", "nobody", "2 cases"}
+    assert "the untouched room passes with the reward 1" in faults["free"]
+    assert "the image has no user nobody" in faults["nobody"]
+    assert faults["2 cases"].endswith("the grader has none): nobody, online")
+    assert containers_of(system) == []
+
+
+def test_an_agent_is_ended_before_the_tests_arrive_and_no_container_is_ever_left(shop, system):
+    waits = "until test -e /tests; do sleep 0.01; done; echo hello > out"
+    task(shop, "one", system, solve=waits, test=f"sleep 0.5; {GREETED}")
+    imported(shop, "harbor", "tasks")
+    amend(shop, limits={"seconds_per_call": 1})
+    shop.run()
+    (row,) = shop.rows()
+    assert (row["cause"], row["passed"], containers_of(system)) == ("seconds", False, [])
+    for run_id, number in (("r2", signal.SIGTERM), ("r3", signal.SIGKILL)):
+        amend(shop, run_id=run_id, limits={"seconds_per_call": 100})
+        shop.approve()
+        process = shop.start("run", PLAN)
+        wait_for(lambda run_id=run_id: shop.journal("calls", run_id) and containers_of(system))
+        process.send_signal(number)
+        process.wait()
+        wait_for(lambda: not containers_of(system))
+        shop.cli("seal", f"runs/{run_id}", expect=None)
+        assert shop.verify(run_id).report.status == "partial"
+
+
+@pytest.mark.parametrize("cli", [CODEX, CLAUDE, OPENCODE])
+def test_a_real_cli_solves_a_task_through_the_gateway_and_is_offered_its_skill(
+    shop, serve, system, cli
+):
+    skill = "---\nname: greeting-rules\ndescription: How to greet.\n---\nServe hello.\n"
+    task(
+        shop,
+        "one",
+        system,
+        config='[environment]\nskills_dir = "/skills"',
+        dockerfile="COPY skills /skills",
+        test=f"{FETCHES}; {GREETED}",
+        **{"environment/skills/greeting-rules/SKILL.md": skill, "instruction.md": "Serve a page."},
+    )
+    model = serve(
+        lambda asked: asked.say(calls=[asked.run(SERVES)]) if asked.turn == 1 else asked.say("Done")
+    )
+    imported(shop, "harbor", "tasks")
+    amend(shop, **on(cli, model))
+    shop.run()
+    (row,) = shop.rows()
+    assert (row["verdict"], row["usage"]["input_tokens"] > 0) == ("correct", True)
+    assert "greeting-rules" in everything(model.asked[0])
+
+
+def test_build_reports_progress_and_size_and_one_bad_image_stops_no_other(shop, system):
+    task(shop, "bad", system, dockerfile="RUN echo no such package; false")
+    task(shop, "good", system, dockerfile="RUN echo good > /made")
+    slow = "[environment]\nbuild_timeout_sec = 1"
+    task(shop, "slow", system, config=slow, dockerfile="RUN sleep 60")
+    imported(shop, "harbor", "tasks")
+    assert "pass --yes" in shop.cli("build", PLAN, expect=2).err
+    said = shop.cli("build", PLAN, "--yes", expect=2).err
+    assert "no image could be had for bad, slow" in said
+    assert all(part in said for part in ("no such package", "STEP 3/3", "the rest will take"))
+    amend(shop, cases=["good"])
+    done = shop.cli("build", PLAN, "--json").json
+    assert (done["built"], done["image_bytes"] > 1_000_000) == (0, True)
+    shop.approve()
+    podman("rmi", "--force", *(terms["image"] for terms in shop.lock()["environments"].values()))
+    assert "run `harness build" in shop.cli("run", PLAN, expect=3).err
+    assert not (shop.root / "runs/r1").exists()
+
+
+def test_build_pulls_a_missing_image_from_its_registry(shop, system):
+    with registry_of(system, shop.folder) as address:
+        name = f"{address}/bench/one:1"
+        config = f'[environment]\ndocker_image = "{name}"\nworkdir = "/app"'
+        files = {"environment/Dockerfile": None, "environment/in": "hello\n"}
+        task(shop, "one", system, config=config, solve="cp in out", **files)
+        imported(shop, "harbor", "tasks")
+        amend(shop)
+        trusted = shop.write(
+            "registries.conf", f'[[registry]]\nlocation="{address}"\ninsecure=true'
+        )
+        env = {"CONTAINERS_REGISTRIES_CONF": str(trusted)}
+        assert "Pulling the image of one" in shop.cli("build", PLAN, "--yes", env=env).err
+    shop.run()
+    assert shop.rows()[0]["verdict"] == "correct"
