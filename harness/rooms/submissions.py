@@ -73,7 +73,7 @@ class GraderResult(NamedTuple):
     output: Capture
     tests: TestOutcomes | None
     scores: dict[str, float] | None
-    # In a rehearsal: how the reference solution failed, if it did.
+    # How the reference solution failed, where that ran in the agent's place.
     solution_failure: str = ""
 
     def stored(self, put: Callable[[bytes], str]) -> Grading:
