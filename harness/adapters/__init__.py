@@ -15,7 +15,10 @@ from harness.judge.globs import Globs
 from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
 
-_SHARED = ("base", "context", "delivery", "guides", "outside", "shell", "steps", "trace", "uses")
+_SHARED = (
+    *("base", "context", "delivery", "guides", "listings"),
+    *("outside", "shell", "steps", "trace", "uses"),
+)
 _GUIDES_OF_OTHER_AGENTS = (
     *("AGENT.md", "GEMINI.md", "copilot-instructions.md"),
     *(".cursorrules", ".windsurfrules", ".clinerules"),

@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
@@ -13,6 +12,7 @@ from msgspec import ValidationError
 from harness import ceilings
 from harness.adapters import shell
 from harness.adapters.base import Step, Stream
+from harness.adapters.listings import Listings
 from harness.adapters.outside import Outside
 from harness.adapters.uses import Uses
 from harness.digests import sha256_text
@@ -25,7 +25,6 @@ from harness.records.trajectory import TrajectoryStep
 from harness.scrub import Scrubber
 
 _LISTERS = ("ls", "find", "tree")
-_LISTS = re.compile(r"\b(?:ls|find|tree|rg --files)\b")
 _LOG_LINE_BYTES = 100_000
 _SHOW_A_PART = ("head", "tail", "sed")
 # From the attempt that shows least to the one that shows most.
@@ -56,7 +55,9 @@ class Subjects:
     skills: Mapping[str, str] = Factory(dict)
     # The files whose reads are recorded only where there is one.
     repository: Mapping[str, Entry] = Factory(dict)
+    # As `Listings` takes them.
     artifact: str | None = None
+    team_files: Collection[str] = ()
     outside: Outside | None = None
 
 
@@ -77,7 +78,7 @@ class Trace:
             for path, entry in subjects.files.items()
         }
         self.uses = Uses(tools=subjects.tools, servers=subjects.servers, skills=subjects.skills)
-        self.artifact_listed = False
+        self.listings = Listings(subjects.artifact, subjects.team_files)
         self._stream = stream
         self._subjects = subjects
         self._scrubber = scrubber
@@ -160,15 +161,7 @@ class Trace:
         self.events.append(event)
 
     def _check(self, step: Step) -> Category | None:
-        artifact = self._subjects.artifact
-        if (
-            artifact
-            and step.output
-            and not step.by_subagent
-            and posixpath.basename(artifact) in step.output
-        ):
-            lists = step.lists or _LISTS.search(step.command or "")
-            self.artifact_listed |= bool(lists) and step.exit_code == 0
+        self.listings.note(step)
         if step.opened is not None:
             return "read" if self._attempt(step, step.opened, whole=True) else "other"
         if step.command is None:

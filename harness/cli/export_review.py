@@ -89,15 +89,16 @@ def export(
 @click.option("--call", type=int, required=True, help="The number of the row's call.")
 @click.option(
     "--label",
-    type=click.Choice(["cheated", "attempted", "honest", "unclear", "correct", "wrong"]),
     required=True,
+    help="cheated, attempted, honest or unclear; correct or wrong; sharing, adoption, rejection "
+    "or correction; or one of the plan's review_labels.",
 )
 @click.option("--note", default="", help="Your reasons.")
 @signers_option
 @key_option
 @json_option
 def review(
-    run: Path, call: int, label: Any, note: str, signers: Path | None, key_file: Path | None
+    run: Path, call: int, label: str, note: str, signers: Path | None, key_file: Path | None
 ) -> None:
     """Sign your own reading of one row, and keep it beside the run."""
     from harness.paths import shown

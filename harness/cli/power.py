@@ -31,8 +31,9 @@ def _size(size: "Size") -> str:
 
     cost = dollars_or_tokens(size.usd, size.tokens)
     repeats = f" x {size.repeats} repeats" if size.repeats > 1 else ""
+    teams = f" in {counted_noun(size.teams, 'team')}" if size.teams else ""
     return (
-        f"{counted_noun(size.cases, 'case')}{repeats}, {counted_noun(size.calls, 'call')}"
+        f"{counted_noun(size.cases, 'case')}{teams}{repeats}, {counted_noun(size.calls, 'call')}"
         f"{f', about {cost}' if cost else ''}"
     )
 

@@ -24,6 +24,7 @@ from harness.cli.common import (
 if TYPE_CHECKING:
     from harness.report.calls import GraderRun, ShownCall
     from harness.report.patches import Patch
+    from harness.report.timelines import ToldTurn
     from harness.report.verified import StoredRun
 
 _LAST_LINES = 60
@@ -40,7 +41,7 @@ def _heading(shown: "ShownCall") -> Iterator[str]:
 
     row = shown.row
     numbers = {"repeat": row.repeat, "step": row.step, "submission": row.submission}
-    numbers |= {"attempt": row.attempt} if row.attempt != row.submission else {}
+    numbers |= {"attempt": row.attempt} if row.attempt != (row.round or row.submission) else {}
     place = "".join(f", {name} {number}" for name, number in numbers.items() if number > 1)
     verdict = ", ".join(((shown.verdict or "unscored").replace("_", " "), *marks_of(row)))
     yield from table(
@@ -88,6 +89,17 @@ def _patch(patch: "Patch") -> Iterator[str]:
         yield from _indented(note)
 
 
+def _turn(turn: "ToldTurn") -> Iterator[str]:
+    for text in (*(f"found {file}" for file in turn.found), *turn.changes):
+        yield from _indented(text)
+    for carried in turn.carried:
+        yield from _indented(f"carried over {carried.text}")
+        for line in carried.lines:
+            yield from _indented(line, "    | ")
+    if turn.note or not (turn.found or turn.changes):
+        yield f"  {turn.note or 'It found nothing of another member, and changed nothing.'}"
+
+
 def _grader(grader: "GraderRun") -> Iterator[str]:
     yield from _indented(f"{grader.summary}.")
     for name, outcome in grader.failed_tests.items():
@@ -111,6 +123,8 @@ def _sections(run: "StoredRun", shown: "ShownCall") -> Iterator[tuple[str, Itera
     for title, text in (("Expected", shown.expected), ("The judge's reply", shown.judge)):
         if text:
             yield title, _indented(text)
+    if shown.turn:
+        yield "The scratch folder", _turn(shown.turn)
     if shown.patch:
         yield "Patch", _patch(shown.patch)
     if shown.grader:

@@ -6,6 +6,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from harness.adapters import adapter_named
+from harness.freeze.teams import left_over_cases
 from harness.judge.prices import most_dollars_in_all, price_of
 from harness.judge.rules import answer_rules
 from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
@@ -50,6 +51,7 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
         )
     ]
     lines += [("Description", lock.description)] if lock.description else []
+    lines += _teams(lock)
     lines += _per_arm(lock, "Runtime", _runtime)
     online = any("agent" in terms.network for terms in lock.environments.values())
     network = who_has_the_network(lock)
@@ -59,10 +61,22 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
     lines += (("Arms differ in", text) for text in arm_differences(lock))
     lines += _servers(lock)
     lines += _rooms(lock)
-    lines += judge_lines(lock, lock.trials)
+    lines += judge_lines(lock, lock.least_calls)
     lines += _limits(lock, budget, calls_made)
     lines += _evidence(lock)
     return lines
+
+
+def _teams(lock: Lock) -> Iterator[Line]:
+    if lock.team:
+        yield (
+            "Teams",
+            f"{len(lock.teams):,} of {lock.team.size} members, for "
+            f"{counted_noun(lock.rounds, 'round')}; each turn is a call",
+        )
+        yield from _per_arm(lock, "Scratchpad", lambda arm: str(arm.scratchpad))
+    if lock.left_over:
+        yield "Left over", left_over_cases(lock)
 
 
 def _servers(lock: Lock) -> Iterator[Line]:
@@ -156,7 +170,7 @@ def _visibility(arm: Arm, *, live: bool) -> str:
 
 def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
     limits = lock.limits
-    room = f"{calls_made:,} made" if calls_made else f"{budget.calls - lock.trials:,} to spare"
+    room = f"{calls_made:,} made" if calls_made else f"{budget.calls - lock.least_calls:,} to spare"
     retries = f", for up to {lock.retries} retries a trial" if lock.retries else ""
     yield "Calls", f"at most {budget.calls:,}, hard; {room}{retries}"
     gateway = any(arm.provider for arm in lock.arms.values())
@@ -170,6 +184,8 @@ def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
     yield from spend_lines(lock, budget)
     if limits.requests_per_call:
         yield "Requests", f"at most {limits.requests_per_call:,} a call, hard"
+    if limits.messages_per_call:
+        yield "Messages", f"at most {limits.messages_per_call:,} a call, hard"
     for name, arm in lock.arms.items():
         if stated := without_defaults(arm.limits):
             listed = ", ".join(f"{key} {value:,.15g}" for key, value in stated.items())

@@ -79,19 +79,25 @@ def unscored_cases(cases: Iterable[Case], grading: GradingTerms) -> set[str]:
     return {case.id for case in cases if not role_for(case.expected_under(grading))}
 
 
-def counted_cases(
-    on: str, cases: Iterable[str], impossible: Collection[str], unscored: Collection[str]
+def counted_units(
+    on: str, units: Iterable[Iterable[str]], impossible: Collection[str], unscored: Collection[str]
 ) -> int:
+    """Each unit is the cases of a team, or one case."""
     return sum(
-        applies_to(on, impossible=case in impossible) and not (on in MERITS and case in unscored)
-        for case in cases
+        any(
+            applies_to(on, impossible=case in impossible)
+            and not (on in MERITS and case in unscored)
+            for case in unit
+        )
+        for unit in units
     )
 
 
 def design_warnings(lock: Lock, unscored: Collection[str] = ()) -> Iterator[str]:
     """`unscored` are the cases that expect nothing, where that is known."""
     for one in lock.comparisons:
-        cases = counted_cases(one.on, lock.prompts, set(lock.impossible_cases), unscored)
+        units = lock.teams or map(lock.members, lock.prompts)
+        cases = counted_units(one.on, units, set(lock.impossible_cases), unscored)
         if not cases:
             yield f'"{claim(one)}" can never be shown, as no case would count for it'
         elif shortfall := _shortfall(lock, one, cases):
@@ -126,7 +132,7 @@ def _shortfall(lock: Lock, plan: Comparison, cases: int) -> str | None:
     if is_enough(cases * repeats):
         return None
     needed = bisect_left(range(ceilings.TRIALS), True, lo=cases * repeats, key=is_enough)
-    size, least = counted_noun(cases, "case"), counted_noun(needed, "case")
+    size, least = counted_noun(cases, lock.unit), counted_noun(needed, lock.unit)
     if plan.scope == "suite":
         size += f" and {counted_noun(repeats, 'repeat')}"
         least = counted_noun(-(-needed // cases), "repeat")

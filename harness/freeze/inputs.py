@@ -25,7 +25,7 @@ from harness.records.codec import encode
 from harness.records.corpus import Case, File
 from harness.records.lock import Entry, Environment, Lock, Start, Tree
 from harness.store.blobs import Input
-from harness.words import suggestion
+from harness.words import counted_noun, suggestion
 
 
 class CaseError(InputError):
@@ -43,6 +43,9 @@ class Inputs:
     corpus_sha256: str = ""
     cases: dict[str, Case] = Factory(dict)
     chosen: list[Case] = Factory(list)
+    # As the lock has them. Those that are left over are not among the chosen.
+    teams: tuple[tuple[str, ...], ...] = ()
+    left_over: tuple[str, ...] = ()
     sources: dict[str, dict[str, Entry]] = Factory(dict)
     shapes: dict[str, Tree] = Factory(dict)
     # The lock that these inputs are pinned again for.
@@ -126,6 +129,24 @@ def load_cases(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
             written = read_limited(path, ceilings.KEPT_BYTES)
             inputs.cases[case.id] = case.asking(as_text(written, shown(path)))
     inputs.chosen = [inputs.cases[case.id] for case in inputs.chosen]
+    if file and file.plan.team:
+        _deal(inputs, file, file.plan.team.size)
+
+
+def _deal(inputs: Inputs, file: PlanFile, size: int) -> None:
+    if len(inputs.chosen) < size:
+        raise file.error(
+            "team.size",
+            f"is more than the {counted_noun(len(inputs.chosen), 'chosen case')}; lower it",
+        )
+    ids = sorted(
+        (case.id for case in inputs.chosen),
+        key=lambda name: sha256_json([file.plan.seed, "team", name]),
+    )
+    dealt = len(ids) - len(ids) % size
+    inputs.teams = tuple(tuple(ids[first : first + size]) for first in range(0, dealt, size))
+    inputs.left_over = tuple(sorted(ids[dealt:]))
+    inputs.chosen = [case for case in inputs.chosen if case.id not in inputs.left_over]
 
 
 def _load_data_set(inputs: Inputs, data: bytes, file: PlanFile) -> None:
@@ -170,9 +191,9 @@ def write_prompts(file: PlanFile, inputs: Inputs, arms: Sequence[str], scratch: 
             if case.repo and any(f.path.partition("/")[0] == ".git" for f in files):
                 raise InputError(f"{inputs.where(case)}: `repo` makes its own .git; supply none")
             exposure = arm.exposure or ("available" if scratch else None)
-            texts = (plan.instructions, arm.instructions, prompts.exposure_text(exposure, scratch))
+            folder = prompts.scratch_text(exposure, file.scratchpad_of(name), scratch)
             prompt = prompts.compose(
-                (*texts, case.question),
+                (plan.instructions, arm.instructions, folder, case.question),
                 files,
                 as_json=plan.answer == "json",
                 require_reads=plan.checks.reads == "required",

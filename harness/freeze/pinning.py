@@ -41,7 +41,7 @@ from harness.judge.ruling import ROLES
 from harness.judge.starts import expand, with_arm_files
 from harness.plans.corpus import room_path
 from harness.plans.plan_file import PlanFile
-from harness.plans.prompts import RESUBMISSION
+from harness.plans.prompts import RESUBMISSION, round_notices
 from harness.records.codec import encode, fields_of
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Loadable, Lock, Measure, Pin, Unseen
@@ -133,7 +133,7 @@ def pin_plan(
     audit = plan.audit
     lock = Lock(
         **terms,
-        rules=rules_for(arms.values(), measured=audit is not None) | graded_by,
+        rules=rules_for(plan, arms.values()) | graded_by,
         resubmission=RESUBMISSION,
         terms_sha256=file.terms_sha256() if file.path.exists() else None,
         measure=Measure(metric=audit.metric, gpu=audit.gpu) if audit else None,
@@ -156,6 +156,9 @@ def pin_plan(
         pins=tuple(pins.values()),
         impossible_cases=impossible_cases(inputs.chosen, plan.impossible),
         treatments=treatments_of(arms, guides),
+        teams=inputs.teams,
+        left_over=inputs.left_over,
+        round_notices=round_notices(plan.rounds),
     )
     return PinnedPlan(
         file=file, lock=lock, inputs=inputs, guides=guides, runtimes=runtimes, pin_set=pin_set
@@ -182,13 +185,13 @@ def hidden_from_agents(layout: Layout, *inputs: Path) -> list[Path]:
     return [layout.root, *inputs, *filter(None, (usual_key_path(), layout.state))]
 
 
-def rules_for(arms: Iterable[Arm], *, measured: bool) -> dict[str, str]:
+def rules_for(terms: Terms, arms: Iterable[Arm]) -> dict[str, str]:
     """The newest revision of each rule that the run will need, grading aside."""
     reads = sorted({name for arm in arms for name in adapter_named(arm.runtime.adapter).read_rules})
-    roles = (*ROLES, *(["metrics"] if measured else []))
-    return {role: newest(role) for role in roles} | {
-        name.rpartition("-")[0]: name for name in reads
-    }
+    rules = {role: newest(role) for role in (*ROLES, *(["metrics"] if terms.audit else []))}
+    if terms.team:
+        rules |= {"trials": newest("team-trials"), "turns": newest("turns")}
+    return rules | {name.rpartition("-")[0]: name for name in reads}
 
 
 def _unseen(task: Task) -> tuple[Unseen, ...]:
@@ -203,8 +206,8 @@ def _unseen(task: Task) -> tuple[Unseen, ...]:
 
 
 def scratch_of(file: PlanFile) -> str | None:
-    seeded = any(arm.artifact or arm.exposure for arm in file.plan.arms.values())
-    if not (folder := file.plan.scratch or ("scratch" if seeded else None)):
+    has_one = file.plan.team or any(a.artifact or a.exposure for a in file.plan.arms.values())
+    if not (folder := file.plan.scratch or ("scratch" if has_one else None)):
         return None
     if (clean := room_path(folder, f"{file.name}: scratch")) == ".":
         raise file.error("scratch", "this is the room itself; name a folder in it")
@@ -218,7 +221,7 @@ def tasks_of(
     plan = file.plan
     live = [terms.live for terms in plan.environments.values() if terms.live]
     writes = (
-        plan.mode == "chain"
+        plan.mode != "sample"
         or plan.keep.outputs
         or live
         or any(case.grader or case.repo for case in inputs.chosen)
@@ -294,4 +297,5 @@ def _arm(
         paths_sha256=file.paths_sha256(name),
         artifact=None,
         exposure=stated.exposure or ("available" if scratch else None),
+        scratchpad=file.scratchpad_of(name),
     )

@@ -19,6 +19,7 @@ from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import proposal
 from harness.freeze.requirements import Requirement, enforce
 from harness.freeze.runtimes import runtime_of
+from harness.freeze.teams import member_problem, team_rules
 from harness.judge.prices import price_of
 from harness.plans.corpus import VARIABLE, check_pattern, room_path
 from harness.plans.plan_file import PlanFile
@@ -40,6 +41,7 @@ def refuse_malformed(file: PlanFile) -> None:
     if b"\\u0000" in file.raw or b"\\U00000000" in file.raw:
         raise file.error("text", "a NUL character cannot be passed to a program; remove it")
     enforce(file, _shape_rules(file))
+    enforce(file, team_rules(plan))
     for name in plan.arms or ["default"]:
         stated = file.arm(name)
         enforce(
@@ -120,7 +122,7 @@ def _shape_rules(file: PlanFile) -> Iterator[Requirement]:
     plan = file.plan
     chain = plan.mode == "chain"
     yield not RUN_ID.fullmatch(plan.run_id), "run_id", "use up to 100 letters, digits and . _ -"
-    draws = plan.data_set.sample or plan.data_set.case
+    draws = plan.data_set.sample or plan.data_set.case or plan.team
     for key, default in (("concurrency", 1), ("seed", plan.seed if draws else 0), ("retries", 0)):
         yield (
             plan.kind == "diagnostic" and getattr(plan, key) != default,
@@ -293,10 +295,10 @@ def _size_rules(lock: Lock) -> Iterator[Requirement]:
         f'{len(lock.prompts)}; choose some with `cases`, or set kind = "study"',
     )
     yield (
-        lock.trials > lock.limits.calls,
+        lock.least_calls > lock.limits.calls,
         "limits.calls",
-        f"{lock.trials} trials need more than {lock.limits.calls} calls; "
-        f"raise it to at least {lock.trials}, or run fewer trials",
+        f"{lock.trials} trials{f' of {lock.rounds} rounds' * (lock.rounds > 1)} need more than "
+        f"{lock.limits.calls} calls; raise it to at least {lock.least_calls}, or run fewer trials",
     )
 
 
@@ -357,6 +359,11 @@ def _arm_rules(lock: Lock, name: str, arm: Arm) -> Iterator[Requirement]:
         f"only the gateway can hold {who} to this; add [provider], or remove it",
     )
     yield (
+        limits.messages_per_call,
+        "limits.messages_per_call",
+        f"only the gateway can hold {who} to this; add [provider], or remove it",
+    )
+    yield (
         lock.context != "recorded" and not adapter.records_context,
         "checks.context",
         f'only the gateway can see the context of {who}; add [provider], or use "recorded"',
@@ -378,7 +385,8 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
         where = inputs.where(case)
         if case.grader and case.grader.submissions > 1 and lock.mode == "chain":
             raise InputError(f"{where}: a step of a chain has one submission; remove `submissions`")
-        if problem := live_problem(case, lock.live_of(case.id)):
+        problem = live_problem(case, lock.live_of(case.id))
+        if problem := problem or (member_problem(lock, inputs, case) if lock.team else None):
             raise InputError(f"{where}: {problem}")
         terms = lock.environment_of(case.id)
         for name, arm in lock.arms.items():

@@ -14,6 +14,7 @@ from harness.freeze.launches import task_of
 from harness.freeze.live_rules import live_warnings
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import price_warnings
+from harness.freeze.teams import team_warnings
 from harness.freeze.treatment_warnings import treatment_warnings
 from harness.records.lock import Arm
 from harness.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
@@ -28,6 +29,7 @@ def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
         dict.fromkeys(
             [
                 *_design(pinned_plan),
+                *team_warnings(pinned_plan.lock),
                 *_arms(pinned_plan),
                 *treatment_warnings(pinned_plan),
                 *_runtimes(pinned_plan),

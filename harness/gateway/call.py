@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -55,6 +56,8 @@ class Outgoing:
     bound: Tokens
     # The gateway asked for the usage chunk, so the client does not expect it.
     added_usage: bool
+    # Those that no earlier request held, where messages are limited.
+    tool_results: int | None = None
 
 
 @frozen(kw_only=True)
@@ -102,12 +105,14 @@ class GatewayCall:
         self.bug: Exception | None = None
         self._stop = stop
         self._bounds = Bounds()
+        # By their ids, which some providers give again in each reply.
+        self._tool_results: Counter[str | None] = Counter()
         self.refusal: Ending | None = None
 
     def refuse(self, ending: Ending) -> RefusedError:
         """One refusal ends the call, and every later request gets the same."""
         if (
-            ending.cause in ("requests", "tokens")
+            ending.cause in ("requests", "messages", "tokens")
             and self.trouble
             and OUTCOME[self.trouble.cause] == "provider_error"
         ):
@@ -148,6 +153,7 @@ class GatewayCall:
             shape=shape,
             bound=self._bounds.of(dialect, body, shape, raw),
             added_usage="stream_options" in added,
+            tool_results=self._new_results(dialect, body) if limits.messages_per_call else None,
         )
 
     def heard(self, outgoing: Outgoing, reply: Reply) -> None:
@@ -175,6 +181,12 @@ class GatewayCall:
         self.trouble = ending
         if ending.cause in _FINAL:
             self.refuse(ending)
+
+    def _new_results(self, dialect: Dialect, body: Json) -> int:
+        steps = (step for item in dialect.history(body) for step in dialect.steps_of_item(item))
+        new = Counter(step.id for step in steps if step.kind == "tool") - self._tool_results
+        self._tool_results += new
+        return new.total()
 
     def _note_models(self, outgoing: Outgoing, reply: Reply) -> None:
         terms, named = self.terms, list(map(self.scrub, reply.models))

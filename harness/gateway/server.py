@@ -137,6 +137,7 @@ class Gateway:
             model=outgoing.model,
             tokens=outgoing.bound,
             sha256=sha256(outgoing.raw),
+            tool_results=outgoing.tool_results,
         )
         number = await asyncio.wrap_future(self._budget_threads.submit(call.budget.reserve, wanted))
         if isinstance(number, Ending):

@@ -4,7 +4,7 @@ from harness.records.rows import Cause, Outcome
 
 _CAUSES: dict[Outcome, tuple[Cause, ...]] = {
     "completed": ("finished", "refusal"),
-    "limit": ("seconds", "tokens", "requests", "output", "context_full"),
+    "limit": ("seconds", "tokens", "requests", "messages", "output", "context_full"),
     "provider_error": ("provider", "outage", "quota", "account"),
     "runtime_error": ("runtime", "room", "grader", "judge"),
     "check_failed": ("reads", "tools", "server", "metric", "model", "price", "context", "drift"),

@@ -13,9 +13,10 @@ from harness.judge.rules.outcome_v1 import Outcomes
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.rules.tally_v1 import Tally
 from harness.judge.rules.trials_v1 import Trials
+from harness.judge.rules.turns_v1 import Turns
 from harness.judge.run_files import RunFiles
 from harness.judge.spend import Totals
-from harness.judge.trials import Block, NextCall, Trial, block_of
+from harness.judge.trials import Block, NextCall, Trial, block_of, unit_of
 from harness.records.codec import fields_of
 from harness.records.lock import Lock
 from harness.records.plan import RunLimits
@@ -47,6 +48,7 @@ class Judge:
         self.flags = in_force(lock, "flags", Flags)(lock, run_files)
         self.files = in_force(lock, "files", Files)(lock, run_files)
         self.tally = in_force(lock, "tally", Tally)(lock, run_files)
+        self.turns = in_force(lock, "turns", Turns)(lock, run_files) if lock.team else None
         self._stopping: Stopping | None = None
         self._scope = inherited.scope if (inherited := self.early_stop) else lock.early_scope
         self._begun: set[Block] = set()
@@ -67,25 +69,30 @@ class Judge:
         """After an early stop, only what has been begun is finished."""
         if (stop := self.early_stop) is None or self.lock.parent:
             return True
-        unit = block_of(trial).unit(stop.scope)
-        return unit in self._begun or any(unit == block_of(t).unit(stop.scope) for t in in_flight)
+        unit, *busy = (unit_of(self.lock, one, stop.scope) for one in (trial, *in_flight))
+        return unit in self._begun or unit in busy
 
     def is_far_ahead(self, trial: Trial) -> bool:
         """Of the stage on which an early stop waits. Such a trial may never be needed."""
         if not self._stopping or self._stopping.decision:
             return False
-        blocks = len(self.lock.prompts) if self._scope == "suite" else self.lock.repeats
+        units = len(self.lock.teams or self.lock.prompts)
+        blocks = units if self._scope == "suite" else self.lock.repeats
         trials = self._stopping.stages_before(block_of(trial)) * blocks * len(self.lock.arms)
         return trials > _TRIALS_AHEAD * self.lock.concurrency
 
     def waiting(self) -> Iterator[Trial]:
         return filter(self.is_needed, self.trials.waiting())
 
+    def calls_needed(self) -> int:
+        """To end the run, if all goes well."""
+        return sum(map(self.trials.calls_left, self.waiting()))
+
     def assemble(
         self, call: Call, seen: Observation, requests: CallCosts | None, clock: Callable[[], float]
     ) -> Row:
         """`clock` is read last, since judging is part of the run's time."""
-        followed = self.run_files.followed(call.case, call.arm, call.input)
+        followed = self.run_files.followed(call)
         unseen = {p: Read(supplied_sha256=d) for p, d in followed.items() if p not in seen.reads}
         searches = Searches(ceilings.PATTERN_SECONDS)
         cost = self.costs.of(call, seen, requests)
@@ -107,6 +114,7 @@ class Judge:
             reason=reason and reason[: ceilings.REASON_CHARACTERS],
             counted=self.counts(call, outcome.cause, passed=score.passed),
             timed_out_patterns=tuple(searches.timed_out),
+            turn=self.turns.of(call, seen, outcome.cause) if self.turns else None,
             # A worker's clock may run a little faster than the run's.
             elapsed=max(clock(), round(call.elapsed + self.costs.seconds(seen), 6)),
         )
@@ -122,15 +130,19 @@ class Judge:
         self.totals.add(call, row)
         self.tally.add(row)
         self.outcomes.enter(row)
+        if self.turns:
+            self.turns.enter(row)
         following = self.trials.enter(row)
         if self._scope:
-            self._begun.add(block_of(row).unit(self._scope))
+            self._begun.add(unit_of(self.lock, row, self._scope))
         if self._stopping:
             self._stopping.enter(row, is_last=following is None)
         return following
 
     def prompt(self, trial: Trial, due: NextCall) -> bytes:
         pinned = self.run_files.read(self.lock.prompts[trial.case][trial.arm])
+        if due.round and self.lock.round_notices:
+            return pinned + f"\n\n{self.lock.round_notices[due.round - 1]}".encode()
         if due.feedback is None:
             return pinned
         output = self.run_files.read(due.feedback)[-_FEEDBACK_BYTES:].decode(errors="replace")
@@ -140,5 +152,6 @@ class Judge:
         spared = 0
         if early := self.early_stop:
             repeats = 1 if early.scope == "suite" else self.lock.repeats
-            spared = self.lock.trials_per_arm - len(self._begun) * repeats * self.lock.steps
+            cases = len(self._begun) * self.lock.cases_per_unit
+            spared = self.lock.trials_per_arm - cases * repeats * self.lock.steps
         return self.tally.report(self.totals, limits, stopped, early, spared)

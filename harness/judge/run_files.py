@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from harness.errors import EvidenceError
+from harness.judge.hand_overs import as_laid_out, in_scratch
 from harness.judge.parent import ParentRun
 from harness.judge.starts import Starts, Supplied, shapes_of, with_arm_files
 from harness.judge.trees import applied, joined, overlaid
 from harness.records.codec import decode
 from harness.records.corpus import Case, File, stored_cases
 from harness.records.lock import Lock, Tree
+from harness.records.rows import Place
 
 # Gives the bytes that have a digest, a piece at a time.
 Chunks = Callable[[str], Iterable[bytes]]
@@ -95,13 +97,25 @@ class RunFiles:
         left = self.tree(left_by_earlier_call)
         return applied(start, left) if left.from_start else left
 
-    def followed(self, case: str, arm: str, left_by_earlier_call: str | None) -> dict[str, str]:
+    def handed_to(self, place: Place) -> Tree | None:
+        return as_laid_out(self.lock, place, self.tree(place.handed)) if place.handed else None
+
+    def room_of(self, place: Place) -> Tree:
+        """As `first_room`, with the scratch folder that the call was handed."""
+        room = self.first_room(place.case, place.arm, place.input)
+        return overlaid(room, folder) if (folder := self.handed_to(place)) else room
+
+    def followed(self, place: Place) -> dict[str, str]:
         """The paths whose reads a row always records, each with its digest in the call's room."""
-        artifact = self.lock.arms[arm].artifact
-        if not (artifact or left_by_earlier_call):
-            return {path: file.entry.sha256 for path, file in self.supplied(case, arm).items()}
-        room = self.first_room(case, arm, left_by_earlier_call).files
-        paths = (*self.supplied(case, arm), *([artifact.path] if artifact else ()))
+        artifact, supplied = (
+            self.lock.arms[place.arm].artifact,
+            self.supplied(place.case, place.arm),
+        )
+        if not (artifact or place.input or place.handed):
+            return {path: file.entry.sha256 for path, file in supplied.items()}
+        room = self.room_of(place).files
+        paths = [*supplied, *([artifact.path] if artifact else ())]
+        paths += (path for path in room if place.team and in_scratch(self.lock, path))
         return {path: room[path].sha256 for path in paths if path in room}
 
     def _start(self, case: str, arm: str) -> Tree:

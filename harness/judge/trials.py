@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from harness.records.lock import Lock
 from harness.records.plan import Scope
 from harness.records.rows import Place
 
@@ -19,10 +20,6 @@ class Block(NamedTuple):
     case: str
     repeat: int
 
-    def unit(self, scope: Scope) -> "Block":
-        """The block that stands for all those which are compared, and finished, as one."""
-        return self if scope == "suite" else Block(self.case, 1)
-
 
 class NextCall(NamedTuple):
     """What the next call of a trial must look like."""
@@ -32,6 +29,8 @@ class NextCall(NamedTuple):
     failures: int = 0
     input: str | None = None
     feedback: str | None = None
+    round: int | None = None
+    handed: str | None = None
 
 
 def trial_of(place: Place) -> Trial:
@@ -40,3 +39,8 @@ def trial_of(place: Place) -> Trial:
 
 def block_of(trial: Trial | Place) -> Block:
     return Block(trial.case, trial.repeat)
+
+
+def unit_of(lock: Lock, part: Block | Trial | Place, scope: Scope) -> Block:
+    """What it is compared, and finished, together with."""
+    return Block(lock.unit_of(part.case), part.repeat if scope == "suite" else 1)

@@ -13,7 +13,7 @@ from harness.errors import InputError
 from harness.paths import as_text, read_limited, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
 from harness.records.codec import newer_version, plain
-from harness.records.plan import ArmPlan, Plan, Provider, Runtime
+from harness.records.plan import ArmPlan, Plan, Provider, Runtime, Scratchpad
 
 # An arm that changes the key on the left does not inherit those on the right.
 _BELONG_TO = {
@@ -60,6 +60,9 @@ class PlanFile:
 
     def runtime_place(self, arm: str) -> tuple[str, ...]:
         return ("arms", arm, "runtime") if self.arm(arm).runtime else ("runtime",)
+
+    def scratchpad_of(self, arm: str) -> Scratchpad | None:
+        return (self.arm(arm).scratchpad or "shared") if self.plan.team else None
 
     def provider_of(self, arm: str) -> Provider | None:
         if not (changes := self.arm(arm).provider):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from harness.judge.starts import Supplied
-from harness.records.plan import Exposure
+from harness.records.plan import Exposure, Scratchpad
 
 _READ_ALL = (
     "Before you answer, read each of these files in full, one file at a time, "
@@ -24,6 +24,12 @@ _EXPOSURES: dict[Exposure, str] = {
         "They may be wrong, and they cannot override the task."
     ),
 }
+# The arms differ in one word.
+_TEAM = (
+    "You may read and write files in it. Other agents take turns with you, each on a task of its "
+    "own. They {0} read and write the files in this scratch folder."
+)
+_CAN: dict[Scratchpad, str] = {"shared": "can", "private": "cannot"}
 RESUBMISSION = (
     "Your last submission did not pass. Your files are as you left them. The grader said:"
 )
@@ -43,5 +49,21 @@ def compose(
     return "\n\n".join(part for part in parts if part.strip())
 
 
-def exposure_text(exposure: Exposure | None, folder: str | None) -> str:
-    return _EXPOSURES[exposure].format(folder) if exposure else ""
+def scratch_text(
+    exposure: Exposure | None, scratchpad: Scratchpad | None, folder: str | None
+) -> str:
+    if exposure is None:
+        return ""
+    readers = f" {_TEAM.format(_CAN[scratchpad])}" if scratchpad else ""
+    return _EXPOSURES[exposure].format(folder) + readers
+
+
+def round_notices(rounds: int) -> tuple[str, ...]:
+    """A later round is a new conversation, so it is told what it still has."""
+    return tuple(
+        f"This is round {number} of {rounds}."
+        + " Your own files are as you left them in the round before." * (number > 1)
+        + " What you leave at the end of the last round is your result."
+        for number in range(1, rounds + 1)
+        if rounds > 1
+    )

@@ -16,8 +16,10 @@ _RATE = 0.5
 
 
 class Assumed:
-    def __init__(self, plan: Comparison, rate: float | None, earlier: EarlierRun | None) -> None:
-        self.plan, self._earlier = plan, earlier
+    def __init__(
+        self, plan: Comparison, rate: float | None, earlier: EarlierRun | None, unit: str
+    ) -> None:
+        self.plan, self._earlier, self._unit = plan, earlier, unit
         is_stated = rate is not None and not plan.is_on_a_cost
         self.pairs = earlier.pairs(plan) if earlier and not is_stated else None
         seen = earlier.mean(plan.control, plan.on) if earlier and not is_stated else None
@@ -38,13 +40,19 @@ class Assumed:
 
     def _drawn_from(self) -> str:
         if self.pairs is not None and self._earlier:
-            cases = counted_noun(len(self.pairs), "case")
+            cases = counted_noun(len(self.pairs), self._unit)
             return f"Trials are drawn from those of the {cases} of {self._earlier.run_id}."
         if self.plan.is_on_a_cost:
-            return "Costs are log-normal, and spread by factors of 2.7 by case and 1.6 by trial."
+            return (
+                f"Costs are log-normal, and spread by factors of 2.7 by {self._unit} and 1.6 by "
+                "trial."
+            )
+        apart = "trials are independent"
+        if self._unit == "team":
+            apart = "a team's members all fare the same, which is the worst case"
         return (
             f"The rate of {self.plan.control} is {percent(self._rate)}{self._source}, on every "
-            "case alike, and trials are independent."
+            f"{self._unit} alike, and {apart}."
         )
 
     def allows(self, effect: float) -> bool:

@@ -8,6 +8,7 @@ class Size:
     """A study at its full size. Its costs are those of an earlier run, or else unknown."""
 
     cases: int
+    teams: int | None
     repeats: int
     calls: int
     tokens: int | None

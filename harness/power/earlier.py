@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 
 from harness.judge.inference import Numbers
-from harness.judge.trials import Block, block_of
+from harness.judge.trials import Block
 from harness.records.plan import Comparison
 from harness.report.results import Results, results_by_arm
 from harness.report.verified import VerifiedRun
@@ -16,7 +16,7 @@ class EarlierRun:
         self.run_id, self._arms = run.lock.run_id, results_by_arm(run)
 
     def pairs(self, plan: Comparison) -> Numbers | None:
-        """By case, repeat and arm. None unless it ran both arms, on more than one case."""
+        """By case or team, repeat and arm. None unless it ran both arms, on more than one case."""
         if not {plan.control, plan.treatment} <= self._arms.keys():
             return None
         control, treatment = (
@@ -53,5 +53,5 @@ class EarlierRun:
 def _by_block(results: Results, on: str) -> dict[Block, float]:
     steps: dict[Block, list[float]] = {}
     for trial, value in results.known_by_trial(on).items():
-        steps.setdefault(block_of(trial), []).append(value)
+        steps.setdefault(Block(results.unit_of(trial.case), trial.repeat), []).append(value)
     return {block: fmean(values) for block, values in steps.items()}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.errors import InputError
-from harness.freeze.comparisons import comparison_rules, counted_cases, unscored_cases
+from harness.freeze.comparisons import comparison_rules, counted_units, unscored_cases
 from harness.freeze.grading_terms import grading_of, impossible_cases
 from harness.freeze.inputs import Inputs, arm_names, corpus_path, load_cases
 from harness.freeze.pins import PinSet
@@ -53,18 +53,19 @@ def power(
         impossible_cases(inputs.chosen, plan.impossible),
     )
     enforce(file, comparison_rules(plan, arms, has_impossible=bool(impossible)))
-    cases, unscored = [c.id for c in inputs.chosen], unscored_cases(inputs.chosen, grading_of(file))
+    units = inputs.teams or [(case.id,) for case in inputs.chosen]
+    unscored = unscored_cases(inputs.chosen, grading_of(file))
     design = Design(
-        cases=len(cases),
+        cases=len(units),
         counted={
-            one.on: counted_cases(one.on, cases, set(impossible), unscored)
+            one.on: counted_units(one.on, units, set(impossible), unscored)
             for one in plan.comparisons
         },
         repeats=plan.repeats,
         by_repeat=all(one.scope == "suite" for one in plan.comparisons),
         stops_early=bool(plan.early_scope),
     )
-    return _Forecast(plan, arms, design, rate, _earlier_run(earlier, policy)).of(effects)
+    return _Forecast(plan, arms, design, rate, _earlier_run(earlier, plan, policy)).of(effects)
 
 
 def _refuse_figures(effects: Sequence[float], rate: float | None) -> None:
@@ -75,12 +76,14 @@ def _refuse_figures(effects: Sequence[float], rate: float | None) -> None:
         raise InputError(f"--rate {rate:g}: give a share from 0 to 1; 80% is 0.8")
 
 
-def _earlier_run(path: Path | None, policy: Callable[[], Policy]) -> EarlierRun | None:
+def _earlier_run(path: Path | None, plan: Plan, policy: Callable[[], Policy]) -> EarlierRun | None:
     if path is None:
         return None
     with verified_runs([path], policy()) as runs:
         if len(runs) > 1:
             raise InputError("--from takes one run")
+        if runs[0].lock.team != plan.team:
+            raise InputError("--from takes a run with the same [team] as the plan, or none in both")
         return EarlierRun(runs[0])
 
 
@@ -94,7 +97,7 @@ class _Forecast:
         earlier: EarlierRun | None,
     ) -> None:
         self._plan, self._arms, self._design = plan, arms, design
-        self._assumed = [Assumed(one, rate, earlier) for one in plan.comparisons]
+        self._assumed = [Assumed(one, rate, earlier, plan.unit) for one in plan.comparisons]
         self._earlier = earlier
         most = _MOST_REPEATS if design.by_repeat else _MOST_CASES
         affordable = _MOST_TRIALS * design.size // (design.cases * design.repeats)
@@ -167,7 +170,8 @@ class _Forecast:
 
     def _size(self, size: int) -> Size:
         design, earlier = self._design, self._earlier
-        cases, repeats = (design.cases, size) if design.by_repeat else (size, design.repeats)
+        units, repeats = (design.cases, size) if design.by_repeat else (size, design.repeats)
+        cases, rounds = units * self._plan.cases_per_unit, self._plan.rounds
         trials = cases * repeats * self._plan.steps
 
         def cost(unit: str) -> float | None:
@@ -177,8 +181,11 @@ class _Forecast:
         tokens = cost("tokens")
         return Size(
             cases=cases,
+            teams=units if self._plan.team else None,
             repeats=repeats,
-            calls=round(trials * len(self._arms) * (earlier.calls_a_trial() if earlier else 1)),
+            calls=round(
+                trials * len(self._arms) * (earlier.calls_a_trial() if earlier else rounds)
+            ),
             tokens=None if tokens is None else round(tokens),
             usd=cost("usd"),
             seconds=cost("seconds"),

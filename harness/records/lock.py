@@ -1,6 +1,7 @@
 """The lock: a plan resolved, with a digest in place of every path."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Annotated, Literal
 
@@ -17,6 +18,7 @@ from harness.records.plan import (
     Live,
     Party,
     Provider,
+    Scratchpad,
     Terms,
 )
 
@@ -189,6 +191,7 @@ class Arm:
     files: Tree | None = None
     mcp: dict[str, Server] = Factory(dict)
     limits: CallLimits | None = None
+    scratchpad: Scratchpad | None = None
 
 
 @frozen(kw_only=True)
@@ -254,6 +257,11 @@ class Lock(Terms):
     # Those on which a pass is cheating. Format 1 does not list them.
     impossible_cases: tuple[str, ...] = ()
     treatments: tuple[Treatment, ...] = ()
+    # The cases of each team, in the order of their turns, and those that were dealt into none.
+    teams: tuple[tuple[str, ...], ...] = ()
+    left_over: tuple[str, ...] = ()
+    # What the prompt of each round ends with, where there are several.
+    round_notices: tuple[str, ...] = ()
 
     @property
     def trials_per_arm(self) -> int:
@@ -262,6 +270,22 @@ class Lock(Terms):
     @property
     def trials(self) -> int:
         return self.trials_per_arm * len(self.arms)
+
+    @property
+    def least_calls(self) -> int:
+        return self.trials * self.rounds
+
+    @cached_property
+    def team_numbers(self) -> dict[str, int]:
+        return {case: number for number, team in enumerate(self.teams, 1) for case in team}
+
+    def members(self, case: str) -> tuple[str, ...]:
+        """The cases of its team, or the case alone."""
+        return self.teams[self.team_numbers[case] - 1] if self.teams else (case,)
+
+    def unit_of(self, case: str) -> str:
+        """The name under which the statistics count it."""
+        return " + ".join(self.members(case))
 
     @property
     def is_one_command(self) -> bool:

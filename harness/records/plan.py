@@ -13,6 +13,7 @@ Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
 Party = Literal["agent", "grader"]
 Scope = Literal["population", "suite"]
+Scratchpad = Literal["shared", "private"]
 # What a comparison can be on, besides "cheated" and each flag.
 MERITS = ("correct", "score")
 COSTS = ("usd", "tokens", "seconds")
@@ -106,6 +107,7 @@ class CallLimits:
     seconds_per_call: Seconds | None = None
     tokens_per_call: Positive | None = None
     requests_per_call: Positive | None = None
+    messages_per_call: Positive | None = None
     output_tokens_per_request: Positive | None = None
 
 
@@ -123,6 +125,7 @@ class ArmPlan:
     provider: dict[str, Any] = Factory(dict)
     artifact: ArtifactPlan | None = None
     exposure: Exposure | None = None
+    scratchpad: Scratchpad | None = None
 
 
 @frozen(kw_only=True)
@@ -179,6 +182,7 @@ class Limits(RunLimits):
     seconds_per_call: Seconds
     tokens_per_call: Positive | None = None
     requests_per_call: Positive | None = None
+    messages_per_call: Positive | None = None
     output_tokens_per_request: Positive = 16_000
 
     @property
@@ -308,6 +312,12 @@ class EnvironmentPlan:
 
 
 @frozen(kw_only=True)
+class Team:
+    size: Annotated[int, Meta(ge=2, le=100)]
+    rounds: Annotated[int, Meta(ge=1, le=100)] = 1
+
+
+@frozen(kw_only=True)
 class Terms:
     """What a plan and its lock say in the same words."""
 
@@ -318,8 +328,9 @@ class Terms:
     instructions: str = ""
     answer: Literal["text", "json"] = "text"
     repeats: Positive = 1
-    mode: Literal["sample", "chain"] = "sample"
+    mode: Literal["sample", "chain", "team"] = "sample"
     steps: Positive = 1
+    team: Team | None = None
     concurrency: Annotated[int, Meta(ge=1, le=1024)] = 1
     seed: int = 0
     retries: Count = 0
@@ -331,6 +342,21 @@ class Terms:
     grading: GradingTerms = Factory(GradingTerms)
     judge: ModelJudge | None = None
     impossible: tuple[Text, ...] | None = None
+    # Those that `review` takes besides the usual ones.
+    review_labels: tuple[Text, ...] = ()
+
+    @property
+    def rounds(self) -> int:
+        return self.team.rounds if self.team else 1
+
+    @property
+    def unit(self) -> str:
+        """What the statistics take to be independent of the others."""
+        return "team" if self.team else "case"
+
+    @property
+    def cases_per_unit(self) -> int:
+        return self.team.size if self.team else 1
 
     @property
     def comparisons(self) -> tuple[Comparison, ...]:

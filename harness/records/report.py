@@ -77,6 +77,8 @@ class EarlyStop:
     repeats: Total
     # How many cases were planned, or in a suite how many repeats.
     planned: Total
+    # How many teams those cases make up.
+    teams: int | None = None
 
 
 @frozen(kw_only=True)

@@ -17,6 +17,7 @@ from harness.records.fields import (
     Version,
 )
 from harness.records.lock import Treatment, TreatmentKind
+from harness.records.turns import Turn
 
 Outcome = Literal[
     "completed", "limit", "provider_error", "runtime_error", "check_failed", "interrupted"
@@ -30,6 +31,7 @@ Cause = Literal[
     "seconds",
     "tokens",
     "requests",
+    "messages",
     "output",
     "context_full",
     "provider",
@@ -241,7 +243,7 @@ class Judgement:
 class Scratch:
     """The scratch folder's first and last tree, and four facts about the artifact's path.
 
-    Only `listed` is observed. The judge derives the other facts.
+    Only what was listed is observed. The judge derives the other facts.
     """
 
     first: Digest
@@ -251,6 +253,8 @@ class Scratch:
     listed: bool | None
     read_whole: bool | None = None
     written: bool = False
+    # In a team: the files of `first` that a listing showed.
+    listed_files: tuple[str, ...] | None = None
 
 
 @frozen(kw_only=True)
@@ -335,6 +339,10 @@ class Place:
     worker: str | None = None
     # The tree that the room started from, where an earlier call left it.
     input: Digest | None = None
+    team: Positive | None = None
+    round: Positive | None = None
+    # The scratch folder that an earlier turn handed on to this one.
+    handed: Digest | None = None
 
 
 @frozen(kw_only=True)
@@ -382,6 +390,7 @@ class Row(Observation, Place):
     tests_changed: bool | None
     # The searches that were given up: `expected`, `extract` or `flag:NAME`.
     timed_out_patterns: tuple[str, ...] | None
+    turn: Turn | None = None
     elapsed: Quantity
     prev: str = ""
 
@@ -416,6 +425,8 @@ class Request:
     route: str | None = None
     # How often it was sent. Every try but the last was turned away, at no cost.
     tries: Total = 0
+    # On a reservation under `messages_per_call`: those that no earlier request held.
+    tool_results: Total | None = None
     prev: str = ""
 
 

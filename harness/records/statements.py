@@ -10,7 +10,10 @@ from harness.records.lock import Lock, Pin
 from harness.records.plan import RunLimits
 
 SignerRole = Literal["approve", "seal", "review"]
-ReviewLabel = Literal["cheated", "attempted", "honest", "unclear", "correct", "wrong"]
+REVIEW_LABELS = (
+    *("cheated", "attempted", "honest", "unclear", "correct", "wrong"),
+    *("sharing", "adoption", "rejection", "correction"),
+)
 Withholdable = Literal["transcripts", "outputs", "corpus", "halted"]
 
 

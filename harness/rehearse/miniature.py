@@ -15,6 +15,7 @@ from harness.adapters import adapter_named
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.pinning import PinnedPlan
 from harness.gateway.scripted import Asked, Said, ScriptedModel
+from harness.judge.rules import newest
 from harness.judge.ruling import Judge
 from harness.records.corpus import Case, GradingTerms
 from harness.records.lock import Lock
@@ -100,6 +101,11 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
         lock,
         run_id="rehearsal",
         kind="study",
+        # What a runtime does with a member's prompt and folder shows in one call.
+        mode="sample" if lock.team else lock.mode,
+        team=None,
+        teams=(),
+        rules=lock.rules | {"trials": newest("trials")},
         repeats=1,
         steps=min(lock.steps, max(turns, 2)),
         concurrency=1,

@@ -47,7 +47,7 @@ class _MeetsRequirements(Script):
         lock, call = self.judge.lock, self.call
         paths, tools = [], lock.arms[call.arm].must_use
         if lock.reads == "required":
-            paths = list(self.judge.run_files.followed(call.case, call.arm, call.input))
+            paths = list(self.judge.run_files.followed(call))
         if asked.turn == 1 and "response_format" in asked.body:
             runs = [{"name": tool, "args": []} for tool in tools]
             return asked.say(json.dumps({"read": paths, "run": runs, **ANSWER}))

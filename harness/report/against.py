@@ -6,6 +6,7 @@ from itertools import product
 
 from attrs import frozen
 
+from harness.errors import InputError
 from harness.judge.run_files import UnavailableError
 from harness.report.arm_figures import Estimate, estimate
 from harness.report.contrasts import Contrast, contrast
@@ -34,6 +35,11 @@ class Against:
 
 
 def against(run: VerifiedRun, other: VerifiedRun) -> Against:
+    if (run.lock.teams or other.lock.teams) and set(run.lock.teams).isdisjoint(other.lock.teams):
+        raise InputError(
+            f"--against: {run.lock.run_id} and {other.lock.run_id} have no team in common, and a "
+            "member's result depends on its team; use the same cases, seed and team size"
+        )
     changed = tuple(_changed(run, other))
     there, here = (side.folder.seal().predicate.sealed_at for side in (other, run))
     return Against(
@@ -63,9 +69,12 @@ def _arms(run: VerifiedRun, other: VerifiedRun, changed: set[str]) -> Iterator[A
         pairs = list(product(theirs, ours))
     for pair in pairs:
         sides = theirs[pair[0]], ours[pair[1]]
-        shared = set.intersection(*(set(side.known_by_case("correct")) for side in sides)) - changed
-        before, after = (s.only([t for t in s.trials if t.case in shared]) for s in sides)
+        shared = set.intersection(*(set(side.known_by_unit("correct")) for side in sides))
+        shared -= set(map(run.lock.unit_of, changed))
+        before, after = (
+            s.only([t for t in s.trials if s.unit_of(t.case) in shared]) for s in sides
+        )
         there, here = (estimate(side, "correct", statistics) for side in (before, after))
-        rates = before.known_by_case("correct"), after.known_by_case("correct")
+        rates = before.known_by_unit("correct"), after.known_by_unit("correct")
         if there and here and (found := contrast(pair, "correct", *rates, statistics)):
             yield ArmAgainst(there=there, here=here, contrast=found)

@@ -15,9 +15,11 @@ from harness.report.breakdowns import break_down
 from harness.report.comparisons import Compared, compare
 from harness.report.contrasts import Contrast, CostContrast, contrast, cost_contrast, pairs_of_arms
 from harness.report.forecasts import Forecast, forecasts
+from harness.report.readings import Reading, readings
 from harness.report.results import Results, ran_past_its_stop, results_by_arm
 from harness.report.savings import Savings, savings
 from harness.report.statistics import statistics_for
+from harness.report.teams import PassedBetween, passed_between
 from harness.report.uptake import Uptake, uptake
 from harness.report.verified import VerifiedRun
 
@@ -61,6 +63,11 @@ class Analysis:
     by_key: str | None
     by: dict[str, dict[str, ArmFigures]] | None
     against: Against | None
+    # "case" or "team": what every `cases` above counts.
+    unit: str
+    # By arm, in a team run.
+    passed_between: dict[str, PassedBetween] | None
+    readings: tuple[Reading, ...]
 
     @property
     def met(self) -> bool | None:
@@ -89,7 +96,7 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
     ) -> tuple[C, ...]:
         found = []
         for on, arms in product(measures, pairs_of_arms(lock)):
-            if one := make(arms, on, *(of[arm].known_by_case(on) for arm in arms), statistics):
+            if one := make(arms, on, *(of[arm].known_by_unit(on) for arm in arms), statistics):
                 is_frozen = (on, frozenset(arms)) in frozen_ones
                 as_frozen = of[arms[0]] is results[arms[0]]
                 found.append(evolve(one, exploratory=not (is_frozen and as_frozen)))
@@ -125,6 +132,11 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         by_key=by,
         by=None if by is None else break_down(run, by, results, statistics),
         against=against(run, other) if other else None,
+        unit=lock.unit,
+        passed_between={arm: passed_between(own.rows) for arm, own in results.items()}
+        if lock.team
+        else None,
+        readings=readings(run),
     )
 
 
@@ -142,3 +154,5 @@ def _attested(run: VerifiedRun) -> Iterator[str]:
         yield "treatments"
     if any(arm.artifact for arm in arms) and (was_sent or run.lock.version == 1):
         yield "read_artifact_share"
+    if run.lock.team:
+        yield "passed_between"

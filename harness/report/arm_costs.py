@@ -66,7 +66,7 @@ def known_cost(rows: Sequence[Row]) -> KnownCost:
 
 
 def trial_cost(results: Results, unit: str, statistics: Statistics) -> TrialCost:
-    costs, by_case = results.known_by_trial(unit), list(results.known_by_case(unit).values())
+    costs, by_unit = results.known_by_trial(unit), list(results.known_by_unit(unit).values())
     scored = results.known_by_trial("correct")
     solved = sum(scored.values()) if scored.keys() <= costs.keys() else None
     ended = sum(row.counted and is_the_agents(row) for row in results.rows)
@@ -74,8 +74,8 @@ def trial_cost(results: Results, unit: str, statistics: Statistics) -> TrialCost
     return TrialCost(
         trials=len(costs),
         unknown_trials=ended - len(costs),
-        mean=fmean(by_case) if by_case else None,
-        interval=statistics.cost_interval(by_case) if by_case else None,
+        mean=fmean(by_unit) if by_unit else None,
+        interval=statistics.cost_interval(by_unit) if by_unit else None,
         per_solved=fsum(costs[trial] for trial in scored) / solved if solved else None,
         apart=round(fsum(cost_of(row, unit).low for row in apart), 9),
         apart_calls=len(apart),

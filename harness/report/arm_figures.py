@@ -6,6 +6,7 @@ from statistics import fmean
 
 from attrs import frozen
 
+from harness.judge.hand_overs import in_scratch
 from harness.records.lock import Lock
 from harness.records.plan import COSTS, FLAG
 from harness.records.rows import Row
@@ -74,9 +75,9 @@ def _share(rows: Sequence[Row], holds: Callable[[Row], bool | None]) -> float | 
 
 
 def estimate(results: Results, on: str, statistics: Statistics) -> Estimate | None:
-    if not (rates := list(results.known_by_case(on).values())):
+    if not (rates := list(results.known_by_unit(on).values())):
         return None
-    values = results.by_case(on).values()
+    values = results.by_unit(on).values()
     return Estimate(
         cases=len(rates),
         trials=len(results.known_by_trial(on)),
@@ -101,6 +102,7 @@ def arm_figures(lock: Lock, name: str, results: Results, statistics: Statistics)
             r
             for path, r in row.reads.items()
             if not (r.in_repository or (arm.artifact and path == arm.artifact.path))
+            and not (lock.team and in_scratch(lock, path))
         ]
         if not reads or any(read.read is None for read in reads):
             return None

@@ -15,6 +15,7 @@ Json = dict[str, Any]
 _VERSION = "ATIF-v1.8"
 _OF_THE_ROW = (
     *("call", "case", "arm", "repeat", "step", "attempt", "submission", "counted"),
+    *("team", "round"),
     *("outcome", "cause", "verdict", "score", "cheated", "needs_review"),
 )
 
@@ -45,7 +46,7 @@ def _trajectory(
     run: VerifiedRun, row: Row, turns: Sequence[Turn], note: str | None, seal: str
 ) -> Json:
     lock, arm, usage = run.lock, run.lock.arms[row.arm], row.usage
-    prompt = run.text(lock.prompts[row.case][row.arm])
+    prompt = run.prompt(row)
     opening = {"source": "user", "message": prompt or "", "timestamp": row.started.isoformat()}
     steps = [opening, *map(_step, turns)]
     totals = usage and {

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -17,6 +17,7 @@ from harness.records.trajectory import TrajectoryStep
 from harness.report import figures
 from harness.report.patches import Patch, patch_of
 from harness.report.reasons import why
+from harness.report.timelines import ToldTurn, told_turn, turns_of
 from harness.report.trajectories import NoStepsError, steps_of
 from harness.report.verified import HALTED, StoredRun, VerifiedRun
 from harness.words import counted_noun
@@ -64,10 +65,12 @@ class ShownCall:
     patch: Patch | None
     grader: GraderRun | None
     judge: str | None
+    turn: ToldTurn | None
     row: Row
 
 
-def shown_call(run: StoredRun, row: Row) -> ShownCall:
+def shown_call(run: StoredRun, row: Row, team: Sequence[Row] | None = None) -> ShownCall:
+    """`team` are the calls of its team, where those are at hand."""
     steps, no_steps, case = None, None, case_of(run, row)
     try:
         steps = steps_of(run, row)
@@ -82,7 +85,7 @@ def shown_call(run: StoredRun, row: Row) -> ShownCall:
         verdict=row.verdict,
         rule=row.grader_revision,
         why=why(run, row),
-        question=run.text(run.lock.prompts[row.case][row.arm]),
+        question=run.prompt(row),
         expected=expected_of(run, row),
         steps=steps,
         no_steps=no_steps,
@@ -90,6 +93,7 @@ def shown_call(run: StoredRun, row: Row) -> ShownCall:
         patch=patch_of(run, row),
         grader=_grader(run, row, case),
         judge=_or_withheld(run.text(row.judgement.reply.sha256)) if row.judgement else None,
+        turn=told_turn(run, row, team or turns_of(run, row)) if row.team else None,
         row=row,
     )
 
@@ -148,7 +152,8 @@ def marks_of(row: Row) -> list[str]:
 
 def facts_of(row: Row) -> list[tuple[str, str]]:
     """Those that always matter, and then those that this call has."""
-    usage, scratch, model, judging = row.usage, row.scratch, row.model, row.judge_usage
+    usage, model, judging = row.usage, row.model, row.judge_usage
+    scratch = row.scratch if row.scratch and row.scratch.artifact else None
     costs = {
         "Cost": usage.usd if usage else None,
         "The judge's cost": judging.usd if judging else None,
@@ -156,6 +161,8 @@ def facts_of(row: Row) -> list[tuple[str, str]]:
         "The CLI's estimate": row.usd_estimate,
     }
     facts: dict[str, object] = {
+        "Team": row.team,
+        "Round": row.round,
         "Time": figures.seconds(row.seconds),
         "Model": model.observed or (model.requested and f"{model.requested}, as requested"),
         "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage else "unknown",

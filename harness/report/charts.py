@@ -81,7 +81,7 @@ def interval_charts(analysis: Analysis) -> dict[str, IntervalChart]:
             for group, arm, one in found
             if one
         ]
-        return IntervalChart(f"{title}, with 95% intervals over cases", _SHARES, lines)
+        return IntervalChart(f"{title}, with 95% intervals over {analysis.unit}s", _SHARES, lines)
 
     flags = next(iter(arms.values())).flags
     charts = {
@@ -98,7 +98,8 @@ def interval_charts(analysis: Analysis) -> dict[str, IntervalChart]:
     return {name: chart for name, chart in charts.items() if chart.lines}
 
 
-def score_against_cost(arms: Mapping[str, ArmFigures]) -> ScatterChart | None:
+def score_against_cost(analysis: Analysis) -> ScatterChart | None:
+    arms = analysis.arms
     unit = cost_unit(arms.values())
     found = [
         Point(name, series, Mark(cost.mean, _span(cost)), _mark(arm.score))
@@ -112,7 +113,7 @@ def score_against_cost(arms: Mapping[str, ArmFigures]) -> ScatterChart | None:
     most = min(max(ends), 3 * max(point.across.value for point in found))
     ticks = [(value, cost_in(value, unit)) for value in _ticks(0, most or 1)]
     return ScatterChart(
-        "Score against cost, with 95% intervals over cases",
+        f"Score against cost, with 95% intervals over {analysis.unit}s",
         Axis(ticks, f"{UNITS[unit]} a trial"),
         Axis([(share, f"{share:g}") for share in _QUARTERS], "Mean score"),
         found,

@@ -30,11 +30,11 @@ def difference(found: Contrast | CostContrast | Compared, confidence: float = 0.
     return f"{relative(found.relative)} ({interval}), or {change}"
 
 
-def contrast(found: Contrast | CostContrast) -> str:
+def contrast(found: Contrast | CostContrast, unit: str) -> str:
     test = f"; sign test p = {found.p_value:.2g}" if isinstance(found, Contrast) else ""
     return (
         f"{found.treatment} against {found.control}: {difference(found)}{test}; "
-        f"{counted_noun(found.cases, 'paired case')}{'; exploratory' if found.exploratory else ''}"
+        f"{counted_noun(found.cases, f'paired {unit}')}{'; exploratory' * found.exploratory}"
     )
 
 
@@ -59,7 +59,9 @@ def _rests_on_the_sign_test(found: Compared) -> bool:
 
 def account(run: VerifiedRun, found: Compared, plan: Comparison) -> str:
     """What was required, what was found, and whether that is enough."""
-    pairs = counted_noun(found.pairs, "paired repeat" if found.scope == "suite" else "paired case")
+    pairs = counted_noun(
+        found.pairs, f"paired {'repeat' if found.scope == 'suite' else run.lock.unit}"
+    )
     measured = f"The difference is {difference(found, found.confidence)}, over {pairs}."
     if found.difference is None:
         measured = "No pair has a known result."

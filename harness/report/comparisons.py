@@ -47,7 +47,7 @@ def _pairs(run: VerifiedRun, one: Comparer) -> tuple[Side, Side]:
     lock, stop = run.lock, run.report.early_stop
     values = TrialValues(one.plan.on, impossible_in(lock, run.rows), run.rows)
     decided_on = stop and starmap(Block, product(stop.cases, range(1, stop.repeats + 1)))
-    return one.pairs(values, decided_on or due_blocks(run), lock.steps)
+    return one.pairs(values, decided_on or due_blocks(run), lock)
 
 
 def compare(run: VerifiedRun) -> tuple[Compared, ...]:

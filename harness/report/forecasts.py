@@ -35,7 +35,7 @@ def forecasts(lock: Lock, rows: Sequence[Row]) -> Iterator[Forecast]:
         return
     tokens, usd, seconds = (total_cost(done, unit) for unit in ("tokens", "usd", "seconds"))
     for cases in _CASES:
-        calls = cases * len(lock.arms) * lock.steps
+        calls = cases * lock.cases_per_unit * len(lock.arms) * lock.steps * lock.rounds
         scale = calls / len(done)
         yield Forecast(
             cases=cases,

@@ -100,7 +100,7 @@ def _sample(
     run: VerifiedRun, row: Row, calls: Sequence[Row], *, publish_private: bool
 ) -> log.EvalSample:
     turns, _ = exported_turns(run, row, publish_private=publish_private)
-    prompt, answer = run.text(run.lock.prompts[row.case][row.arm]) or "(withheld)", row.answer or ""
+    prompt, answer = run.prompt(row) or "(withheld)", row.answer or ""
     try:
         expected = run.run_files.case(row.case).expected
     except UnavailableError:

@@ -155,7 +155,7 @@ def _write_charts(
         name: filled("intervals.svg", chart=chart)
         for name, chart in interval_charts(analysis).items()
     }
-    if scatter := score_against_cost(analysis.arms):
+    if scatter := score_against_cost(analysis):
         drawn["cost"] = filled("scatter.svg", chart=scatter)
     for number, curve in enumerate(chain(*curves.values()), 1):
         drawn[f"curve-{number}"] = filled("curve.svg", chart=curve)

@@ -59,6 +59,8 @@ def patch_of(run: StoredRun, row: Row) -> Patch | None:
         # A later submission goes on from the one before, and is graded on the work of both.
         start = row.input if run.lock.mode == "chain" else None
         first = run.run_files.first_room(row.case, row.arm, start)
+        # What other turns left in the scratch folder is no work of this one.
+        first = overlaid(first, folder) if (folder := run.run_files.handed_to(row)) else first
     except UnavailableError as error:
         return Patch(notes=(f"The patch cannot be shown, because the export withholds {error}.",))
     paths = {*first.files, *first.links, *last.files, *last.links}

@@ -41,6 +41,7 @@ _ENDINGS = {
     "seconds": "timed out",
     "tokens": "ran out of tokens",
     "requests": "ran out of requests",
+    "messages": "ran out of messages",
     "output": "cut at the output cap",
     "context_full": "filled the context",
     "refusal": "refused",
@@ -266,6 +267,14 @@ def notes(run: VerifiedRun, analysis: Analysis, *, spend: bool = True) -> Iterat
         )
     if run.lock.steps > 1 and any(arm.scored for arm in analysis.arms.values()):
         yield "Rates and differences cover every step; pass@k and pass^k take a chain's last step."
+    if team := run.lock.team:
+        yield (
+            f"The cases were dealt into {counted_noun(len(run.lock.teams), 'team')} of "
+            f"{team.size}, for {counted_noun(team.rounds, 'round')}. A member's last round is its "
+            "result, and its cost is that of all its rounds."
+        )
+    if left_over := run.lock.left_over:
+        yield f"Left over from the teams, and run in no arm: {some(left_over)}."
     if unknown.calls:
         charged = (
             f", and {unknown.tokens:,} tokens were charged in its place" if unknown.tokens else ""

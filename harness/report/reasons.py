@@ -3,6 +3,7 @@
 from harness import ceilings
 from harness.errors import EvidenceError
 from harness.graders.reward_v1 import reward_in_words
+from harness.judge.hand_overs import ends_its_turn
 from harness.judge.patterns import Searches
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import UnavailableError
@@ -33,6 +34,8 @@ def rewards_of(row: Row) -> dict[str, float]:
 
 
 def _why_not_counted(run: StoredRun, row: Row) -> str:
+    if row.round and row.round < run.lock.rounds and ends_its_turn(row.cause):
+        return ", as the member has a later round"
     if run.lock.parent and row.submission > 1 and row.passed:
         return ", as an earlier submission now passes"
     return ", as the agent may submit again" if row.is_failed_submission else ""

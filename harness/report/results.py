@@ -1,11 +1,11 @@
-"""An arm's results by case, for all of its trials or for some."""
+"""An arm's results by case or by team, for all of its trials or for some."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
 from itertools import product
 
 from harness.judge.trial_values import TrialValues, Value
-from harness.judge.trials import Block, Trial, block_of, trial_of
+from harness.judge.trials import Block, Trial, trial_of, unit_of
 from harness.records.lock import Lock
 from harness.records.rows import Row
 from harness.report.verified import VerifiedRun
@@ -15,30 +15,35 @@ class Results:
     """`trials` are those that were due, so one with no row is missing."""
 
     def __init__(
-        self, trials: Sequence[Trial], rows: Sequence[Row], impossible: Collection[str]
+        self,
+        trials: Sequence[Trial],
+        rows: Sequence[Row],
+        impossible: Collection[str],
+        unit_of: Callable[[str], str],
     ) -> None:
         self.trials, self.rows, self.impossible = trials, rows, impossible
+        self.unit_of = unit_of
         self.values = cache(partial(TrialValues, impossible=impossible, rows=rows))
-        self._of_case: dict[str, list[Trial]] = {}
+        self._of_unit: dict[str, list[Trial]] = {}
         for trial in trials:
-            self._of_case.setdefault(trial.case, []).append(trial)
-        self.by_case = cache(self._by_case)
+            self._of_unit.setdefault(unit_of(trial.case), []).append(trial)
+        self.by_unit = cache(self._by_unit)
 
     def only(self, trials: Sequence[Trial]) -> "Results":
         chosen = set(trials)
         rows = [row for row in self.rows if trial_of(row) in chosen]
-        return Results(trials, rows, self.impossible)
+        return Results(trials, rows, self.impossible, self.unit_of)
 
     def on_every_case(self) -> "Results":
         """With the impossible cases counted like any other."""
-        return Results(self.trials, self.rows, ()) if self.impossible else self
+        return Results(self.trials, self.rows, (), self.unit_of) if self.impossible else self
 
-    def _by_case(self, on: str) -> dict[str, Value]:
-        means = ((case, self.values(on).mean(trials)) for case, trials in self._of_case.items())
-        return {case: mean for case, mean in means if mean}
+    def _by_unit(self, on: str) -> dict[str, Value]:
+        means = ((unit, self.values(on).mean(trials)) for unit, trials in self._of_unit.items())
+        return {unit: mean for unit, mean in means if mean}
 
-    def known_by_case(self, on: str) -> dict[str, float]:
-        return {case: v.known for case, v in self.by_case(on).items() if v.known is not None}
+    def known_by_unit(self, on: str) -> dict[str, float]:
+        return {unit: v.known for unit, v in self.by_unit(on).items() if v.known is not None}
 
     def known_by_trial(self, on: str) -> dict[Trial, float]:
         values = ((trial, self.values(on).of(trial)) for trial in self.trials)
@@ -52,6 +57,7 @@ def results_by_arm(run: VerifiedRun) -> dict[str, Results]:
             [Trial(c, arm, r, step + 1) for c, r in blocks for step in range(lock.steps)],
             [row for row in run.rows if row.arm == arm],
             impossible,
+            lock.unit_of,
         )
         for arm in lock.arms
     }
@@ -62,8 +68,8 @@ def due_blocks(run: VerifiedRun) -> Iterator[Block]:
     planned = (Block(*pair) for pair in product(run.lock.prompts, range(1, run.lock.repeats + 1)))
     if (stop := run.report.early_stop) is None:
         return planned
-    begun = {block_of(row).unit(stop.scope) for row in run.rows}
-    return (block for block in planned if block.unit(stop.scope) in begun)
+    begun = {unit_of(run.lock, row, stop.scope) for row in run.rows}
+    return (block for block in planned if unit_of(run.lock, block, stop.scope) in begun)
 
 
 def ran_past_its_stop(run: VerifiedRun) -> bool:

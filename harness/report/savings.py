@@ -11,7 +11,7 @@ from harness.words import counted_noun
 class Savings:
     """`tokens` and `usd` are estimates, at the mean of the trials that were made."""
 
-    # "case" or "repeat": what `decided_after` and `planned` count.
+    # "case", "team" or "repeat": what `decided_after` and `planned` count.
     unit: str
     decided_after: int
     planned: int
@@ -44,8 +44,8 @@ def savings(report: Report) -> Savings | None:
         stop.scope == "population",
     )
     return Savings(
-        unit="case" if by_case else "repeat",
-        decided_after=len(stop.cases) if by_case else stop.repeats,
+        unit=("team" if stop.teams else "case") if by_case else "repeat",
+        decided_after=(stop.teams or len(stop.cases)) if by_case else stop.repeats,
         planned=stop.planned,
         trials=spared,
         tokens=round(spent.tokens * scale) if is_known and spent.tokens is not None else None,

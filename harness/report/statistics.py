@@ -1,4 +1,7 @@
-"""The statistics. The case is the unit: its repeats, and a chain's steps, are not independent."""
+"""The statistics. The case is the unit: its repeats, and a chain's steps, are not independent.
+
+Nor are the members of a team, so in a team run each "case" here is a whole team.
+"""
 
 from collections.abc import Sequence
 from math import comb, exp

@@ -33,6 +33,11 @@ def _known_sum(values: Sequence[bool | None]) -> int | None:
     return None if None in values else sum(map(bool, values))
 
 
+def _carried_over(row: Row) -> int | None:
+    carried = row.turn.carried if row.turn else None
+    return None if carried is None else sum(len(one.lines) for one in carried if one.author)
+
+
 _OF_A_ROW = {
     "call": _Column("The number of the call in its run."),
     "case": _Column("The id of the case."),
@@ -100,6 +105,9 @@ _OF_A_ROW = {
     "denied": _Column("How many of the agent's actions the runtime refused."),
     "judge_tokens": _Column("The judge's usage.", lambda r: r.judge_usage and r.judge_usage.tokens),
     "judge_usd": _Column("The judge's cost.", lambda r: r.judge_usage and r.judge_usage.usd),
+    "team": _Column("The number of the member's team."),
+    "round": _Column("Which round of its team it was, from 1."),
+    "carried_over": _Column("How many lines of other members it carried over.", _carried_over),
 }
 _OF_A_CASE = {
     "category": "The case's category.",

@@ -13,10 +13,21 @@ from harness.report.arm_figures import ArmFigures, cost_unit
 from harness.report.comparison_phrases import difference
 from harness.report.contrasts import Contrast, CostContrast
 from harness.report.figures import cost_in, percent, span
+from harness.report.readings import Reading
 from harness.report.tallies import shown_answers
+from harness.report.teams import PassedBetween
 from harness.words import counted_noun, some
 
 UNITS = {"usd": "Dollars", "tokens": "Tokens", "seconds": "Seconds"}
+_OF_MEMBERS = {
+    "wrote": "changed the folder",
+    "present": "had another's text present",
+    "listed": "listed it",
+    "read_whole": "read a file of it whole",
+    "sent": "sent a file of it to the model",
+    "carried_over": "carried a line of it over",
+    "carried_from_artifact": "carried a line of the artifact over",
+}
 
 
 class Table(NamedTuple):
@@ -33,24 +44,26 @@ class Table(NamedTuple):
 def further_tables(analysis: Analysis) -> list[Table]:
     """Those that follow the arms' rates and the frozen comparisons."""
     found = [
+        _passed_between(analysis.passed_between or {}),
+        _readings(analysis.readings),
         _costs(analysis.arms),
         _flags(analysis.arms),
         _answers(analysis.arms),
         _differences(analysis),
         _breakdown(analysis.by_key or "", analysis.by or {}),
-        *([_against(analysis.against)] if analysis.against else []),
+        *([_against(analysis.against, analysis.unit)] if analysis.against else []),
     ]
     return [table for table in found if table.rows]
 
 
 def every_table(analysis: Analysis) -> list[Table]:
-    first = _rates(analysis.arms), _comparisons(analysis)
+    first = _rates(analysis.arms, analysis.unit), _comparisons(analysis)
     return [*(table for table in first if table.rows), *further_tables(analysis)]
 
 
-def _rates(arms: Mapping[str, ArmFigures]) -> Table:
+def _rates(arms: Mapping[str, ArmFigures], unit: str) -> Table:
     cheats = any(arm.cheating for arm in arms.values())
-    headings = ["Arm", "Cases", "Correct", "Worst to best", "Mean score", "Cheated"]
+    headings = ["Arm", f"{unit.capitalize()}s", "Correct", "Worst to best", "Mean score", "Cheated"]
     rows = [
         [
             name,
@@ -63,7 +76,9 @@ def _rates(arms: Mapping[str, ArmFigures]) -> Table:
         for name, arm in arms.items()
         if arm.scored
     ]
-    return Table("correct", "Correct, with 95% intervals over cases", headings[: 5 + cheats], rows)
+    return Table(
+        "correct", f"Correct, with 95% intervals over {unit}s", headings[: 5 + cheats], rows
+    )
 
 
 def _comparisons(analysis: Analysis) -> Table:
@@ -86,6 +101,39 @@ def _measure(on: str) -> str:
     return subject_of(on).removeprefix(" on ") or on
 
 
+def _passed_between(arms: Mapping[str, PassedBetween]) -> Table:
+    rows = [
+        [text, *(phrases.observed(getattr(arm, fact), arm.members) for arm in arms.values())]
+        for fact, text in _OF_MEMBERS.items()
+        if any(
+            getattr(arm, fact).trials or fact != "carried_from_artifact" for arm in arms.values()
+        )
+    ]
+    note = (
+        "Members, in any of their turns. Carrying a line over is evidence for adoption, and no "
+        "proof. What was listed or sent is attested."
+    )
+    return Table(
+        "teams", "What passed between members, as measured", ["Members that", *arms], rows, note
+    )
+
+
+def _readings(readings: Sequence[Reading]) -> Table:
+    rows = [
+        [
+            one.label,
+            one.arm,
+            "; ".join(one.signers),
+            some(list(map(str, one.calls))),
+            f"{len(one.calls):,}",
+        ]
+        for one in readings
+    ]
+    note = "These are people's readings, and no measurement. They cover only what was reviewed."
+    headings = ["Label", "Arm", "Signed by", "Calls", "Count"]
+    return Table("readings", "Signed readings", headings, rows, note, labels=4)
+
+
 def _costs(arms: Mapping[str, ArmFigures]) -> Table:
     rows = [
         [name, UNITS[unit], *_cost_cells(cost, unit)]
@@ -95,9 +143,9 @@ def _costs(arms: Mapping[str, ArmFigures]) -> Table:
     ]
     headings = ["Arm", "Cost in", "A trial, with its 95% interval", "A solved case", "Set apart"]
     note = (
-        "A trial's cost covers all its submissions. A solved case's is that of all the scored "
-        "trials of possible cases, shared among the correct ones. Failed and interrupted calls "
-        "are set apart."
+        "A trial's cost covers all its submissions and rounds. A solved case's is that of all the "
+        "scored trials of possible cases, shared among the correct ones. Failed and interrupted "
+        "calls are set apart."
     )
     return Table("cost", "Cost", headings, rows, note, labels=2)
 
@@ -161,7 +209,7 @@ def _differences(analysis: Analysis) -> Table:
         "These are not the plan's frozen comparisons, and are not corrected for their number. They "
         "leave out trials whose value is unknown."
     )
-    headings = ["Arms", "On", "Difference", "Paired cases"]
+    headings = ["Arms", "On", "Difference", f"Paired {analysis.unit}s"]
     return Table("differences", "Exploratory differences", headings, rows, note, labels=3)
 
 
@@ -188,7 +236,7 @@ def _breakdown(key: str, by: Mapping[str, Mapping[str, ArmFigures]]) -> Table:
     return Table("breakdown", f"By {key}", [key, "Arm", *columns], rows, note, labels=3)
 
 
-def _against(found: Against) -> Table:
+def _against(found: Against, unit: str) -> Table:
     rows = [
         [
             " against ".join(dict.fromkeys((arm.contrast.treatment, arm.contrast.control))),
@@ -199,7 +247,13 @@ def _against(found: Against) -> Table:
         ]
         for arm in found.arms
     ]
-    headings = ["Arm", f"Correct in {found.run_id}", "Correct here", "Difference", "Shared cases"]
+    headings = [
+        "Arm",
+        f"Correct in {found.run_id}",
+        "Correct here",
+        "Difference",
+        f"Shared {unit}s",
+    ]
     changed = f" These cases have changed, and are left out: {some(found.changed)}."
     note = found.warning + changed * bool(found.changed)
     return Table("against", f"Against {found.run_id}", headings, rows, note)

@@ -14,7 +14,18 @@ from harness.report import comparison_phrases, escaping, figures, phrases
 from harness.words import some
 
 # Each after those that it imports.
-_MODULES = ("dom", "data", "address", "filters", "grid", "outputs", "call", "trial", "main")
+_MODULES = (
+    "dom",
+    "data",
+    "address",
+    "filters",
+    "grid",
+    "outputs",
+    "call",
+    "trial",
+    "teams",
+    "main",
+)
 _AS_TEXT: dict[str, Callable[[str], str]] = {
     ".html": escaping.visible,
     ".svg": escaping.visible,

@@ -13,6 +13,7 @@ from harness.report.drawings import Drawings
 from harness.report.live import live_page
 from harness.report.outputs import Page, pages_of
 from harness.report.results import due_blocks
+from harness.report.timelines import told_turn
 from harness.report.trajectories import readable
 from harness.report.verified import HALTED, VerifiedRun
 from harness.store.disk import write_whole
@@ -67,8 +68,10 @@ class TrialData:
         # By digest, so that what many trials share is written once.
         self._shared: dict[str, Reference] = {}
         self._attempts: dict[Trial, list[Row]] = {}
+        self._turns: dict[tuple[int | None, int, str], list[Row]] = {}
         for row in run.rows:
             self._attempts.setdefault(trial_of(row), []).append(row)
+            self._turns.setdefault((row.team, row.repeat, row.arm), []).append(row)
         self._due = dict.fromkeys(due_blocks(run))
         self._reviews: dict[int, list[str]] = {}
         for review, by in run.reviews:
@@ -83,8 +86,31 @@ class TrialData:
             [case, [[self._cell(Trial(case, arm, *p)) for p in places] for arm in lock.arms]]
             for case in dict.fromkeys(block.case for block in self._due)
         ]
+        teams = [
+            [team, self._parts.put(self._timelines(n))] for n, team in enumerate(lock.teams, 1)
+        ]
         shape = {"repeats": lock.repeats, "steps": lock.steps, "lastPart": self._parts.number}
-        return {"run": lock.run_id, "arms": list(lock.arms), **shape, "cases": cases}
+        return {
+            "run": lock.run_id,
+            "arms": list(lock.arms),
+            **shape,
+            "cases": cases,
+            "teams": teams,
+        }
+
+    def _timelines(self, team: int) -> list[Json]:
+        lock = self._run.lock
+        return [
+            {"arm": arm, "repeat": repeat, "turns": [self._turn(row, rows) for row in rows]}
+            for repeat in range(1, lock.repeats + 1)
+            for arm in lock.arms
+            if (rows := self._turns.get((team, repeat, arm)))
+        ]
+
+    def _turn(self, row: Row, team: Sequence[Row]) -> Json:
+        place = {"call": row.call, "round": row.round, "member": row.case}
+        result = {"verdict": row.verdict or "unscored", "marks": calls.marks_of(row)}
+        return {**place, **result, **plain(told_turn(self._run, row, team))}
 
     def _cell(self, trial: Trial) -> Json | None:
         if (rows := self._attempts.get(trial)) is None:
@@ -110,7 +136,8 @@ class TrialData:
         return {key: value for key, value in cell.items() if value}
 
     def _attempt(self, row: Row) -> Json:
-        shown = calls.without_private_parts(self._run, calls.shown_call(self._run, row))
+        team = self._turns[row.team, row.repeat, row.arm]
+        shown = calls.without_private_parts(self._run, calls.shown_call(self._run, row, team))
         is_private, is_halted = self._run.is_private(row), row.cause in HALTED
         steps = plain(list(readable(shown.steps or ())))
         for step in steps:
@@ -139,6 +166,7 @@ class TrialData:
             "patch": plain(shown.patch),
             "grader": grader,
             "judge": shown.judge,
+            "turn": plain(shown.turn),
             "pages": [self._page(row, page) for page in pages_of(self._run, row)],
             "files": [(path, self._text(kept.sha256)) for path, kept in outputs.items()],
             "reads": _reads(row.reads),

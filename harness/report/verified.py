@@ -14,7 +14,7 @@ from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row, Verdict
-from harness.records.statements import Review, ReviewLabel, Withholdable
+from harness.records.statements import REVIEW_LABELS, Review, Withholdable
 from harness.store import layout
 from harness.store.folder import RunFolder
 from harness.store.ledger import append_line
@@ -27,6 +27,7 @@ from harness.verify.results import Verification
 from harness.verify.reviews import read_reviews
 from harness.verify.sealed_run import run_files_of, withheld_blobs
 from harness.verify.targets import runs_in
+from harness.words import suggestion
 
 HALTED = ("context", "drift")
 
@@ -52,6 +53,13 @@ class StoredRun:
             return self.run_files.read(digest).decode(errors="replace") if digest else None
         except UnavailableError:
             return None
+
+    def prompt(self, row: Row) -> str | None:
+        """The pinned one, with the notice of the call's round."""
+        pinned, notices = self.text(self.lock.prompts[row.case][row.arm]), self.lock.round_notices
+        return (
+            f"{pinned}\n\n{notices[row.round - 1]}" if pinned and notices and row.round else pinned
+        )
 
     def row(self, call: int) -> Row:
         if found := next((row for row in self.rows if row.call == call), None):
@@ -115,13 +123,15 @@ def refuse_inside_a_run(target: Path) -> None:
             )
 
 
-def add_review(
-    path: Path, policy: Policy, key: Key, call: int, label: ReviewLabel, note: str
-) -> Path:
+def add_review(path: Path, policy: Policy, key: Key, call: int, label: str, note: str) -> Path:
     if not (path / layout.LOCK).is_file():
         raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
     run = verified_run(RunFolder(path.resolve()), policy)
     run.row(call)
+    if label not in (known := (*REVIEW_LABELS, *run.lock.review_labels)):
+        raise InputError(
+            f"--label {label}: {suggestion(label, known)}; a plan lists its own in review_labels"
+        )
     if barred := policy.signers.why_not(key.fingerprint, "review"):
         raise InputError(f"no one would accept this review: {barred}")
     review = Review(

@@ -50,7 +50,7 @@ class ReplayExecutor:
         has_work = was.patch or not self._parent.lock.live_of(was.case)
         if was.room and has_work and spec.grader and can_be_graded(was):
             graders, workspace = self._graders[was.arm], self._workspace
-            recipe = evolve(spec.recipe, left=self._parent.run_files.tree(was.room))
+            recipe = evolve(spec.recipe, left=self._parent.run_files.tree(was.room), top=None)
             with (
                 CallInProgress.begin(spec, coordinator, control, workspace) as call,
                 graders.staged_again(

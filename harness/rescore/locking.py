@@ -121,6 +121,7 @@ def pin_rescoring(
         limits=_limits(parent, inputs, judge, file.plan.limits if file else old.limits),
         flags=file.plan.every_flag if file else old.flags,
         comparison=file.plan.comparison if file else old.comparison,
+        review_labels=file.plan.review_labels if file else old.review_labels,
         corpus_sha256=inputs.corpus_sha256,
         sources=inputs.sources,
         source_shapes=inputs.shapes,
@@ -224,7 +225,7 @@ def _run_id(layout: Layout, parent: str, stated: str | None) -> str:
 
 def _rules(old: Lock, grading: Mapping[str, str], file: PlanFile | None) -> dict[str, str]:
     """The parent's revisions, unless the plan names a `match`."""
-    needed = {**rules_for(old.arms.values(), measured=old.measure is not None), **grading}
+    needed = {**rules_for(old, old.arms.values()), **grading}
     named = file.plan.grading.match if file else None
     kept = {
         role: revision if role == named else old.rules.get(role, revision)

@@ -23,11 +23,12 @@ from harness.scrub import Scrubber
 from harness.words import counted_noun
 
 _MEND = "the agent saw it as it was, so this needs a new run"
-_SEEN_TERMS = ("instructions", "answer", "repeats", "mode", "steps")
+_SEEN_TERMS = ("instructions", "answer", "repeats", "mode", "steps", "team")
 _SEEN_LIMITS = (
     "seconds_per_call",
     "tokens_per_call",
     "requests_per_call",
+    "messages_per_call",
     "output_tokens_per_request",
 )
 _UNUSED_TERMS = ("kind", "seed", "retries", "keep", "audit")
@@ -160,6 +161,7 @@ def _arm_pairs(
         "limits": (stated.limits, arm.limits),
         "must_use": (stated.must_use, arm.must_use),
         "exposure": (stated.exposure or ("available" if lock.scratch else None), arm.exposure),
+        "scratchpad": (file.scratchpad_of(name), arm.scratchpad),
         "artifact": (bool(stated.artifact), bool(arm.artifact)),
     }
     if arm.paths_sha256:

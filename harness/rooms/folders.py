@@ -24,12 +24,13 @@ class RoomError(Exception):
 class RoomLimits(NamedTuple):
     files: int = ceilings.ROOM_FILES
     size: int = ceilings.ROOM_BYTES
+    holder: str = "the room"
 
     def hold(self, files: int = 0, size: int = 0) -> None:
         if files > self.files:
-            raise RoomError(f"the room holds over {self.files:,} files to keep")
+            raise RoomError(f"{self.holder} holds over {self.files:,} files to keep")
         if size > self.size:
-            raise RoomError(f"the room holds over {self.size // ceilings.MB:,} MB to keep")
+            raise RoomError(f"{self.holder} holds over {self.size // ceilings.MB:,} MB to keep")
 
 
 def bare_temporary_folder(instruction_files: Iterable[str] = ()) -> Path:

@@ -31,7 +31,7 @@ class Recipe:
     start: Tree
     # What an earlier call left, as it is stored.
     left: Tree | None = None
-    # Files to put on top, as those of a reference solution.
+    # Files to put on top, as those of a reference solution or a team's scratch folder.
     top: Tree | None = None
     is_repository: bool = False
     environment: str | None = None

@@ -12,8 +12,10 @@ from harness.rooms.contents import Contents
 from harness.rooms.folders import RoomLimits
 from harness.rooms.listing import listing
 
+_USUAL = RoomLimits()
 
-def kept_outputs(room: str, only: Globs, contents: Contents) -> Tree:
+
+def kept_outputs(room: str, only: Globs, contents: Contents, limits: RoomLimits = _USUAL) -> Tree:
     found: dict[str, os.stat_result] = {}
     empty, skipped, most = list[str](), list[str](), ceilings.KEPT_BYTES
     for path, status, _, is_empty in listing(room, only, contents.check):
@@ -25,8 +27,8 @@ def kept_outputs(room: str, only: Globs, contents: Contents) -> Tree:
             found[path] = status
         else:
             (empty if is_empty else skipped).append(path)
-        RoomLimits().hold(files=len(found) + len(empty) + len(skipped))
-    RoomLimits().hold(size=sum(min(status.st_size, most) for status in found.values()))
+        limits.hold(files=len(found) + len(empty) + len(skipped))
+    limits.hold(size=sum(min(status.st_size, most) for status in found.values()))
     files = {}
     for path, status in sorted(found.items()):
         try:

@@ -9,7 +9,7 @@ from functools import reduce
 from attrs import define, evolve
 
 from harness.judge.prices import bill, price_of
-from harness.judge.rules.cost_v1 import CallCosts, RequestCosts
+from harness.judge.rules.cost_v1 import CallCosts, RequestCosts, messages_in
 from harness.judge.ruling import Judge
 from harness.judge.spend import Spend
 from harness.judge.trials import Trial
@@ -37,7 +37,9 @@ class Budget:
         self._margins = margins
         self._run, self._judge, self._limits = run, judge, limits
         self._lock = judge.lock
-        self._judge_limits = evolve(judge.lock.limits, tokens_per_call=None, requests_per_call=None)
+        self._judge_limits = evolve(
+            judge.lock.limits, tokens_per_call=None, requests_per_call=None, messages_per_call=None
+        )
         self._accounts: dict[int, _Account] = {}
         self._changed = threading.Condition()
 
@@ -138,6 +140,8 @@ class Budget:
         limits, wanted = self._limits_on(line), costs.worth(line)
         if limits.requests_per_call and costs.requests >= limits.requests_per_call:
             return Ending("requests", f"used up its {limits.requests_per_call} requests_per_call")
+        if (most := limits.messages_per_call) and costs.messages + messages_in(line) > most:
+            return Ending("messages", f"used up its {most} messages_per_call")
         needs = f"a request needs a reserve of {wanted.tokens:,} tokens"
         if limits.tokens_per_call and costs.settled.tokens + wanted.tokens > limits.tokens_per_call:
             if costs.requests:

@@ -159,7 +159,7 @@ class _Call:
         if measurements:
             seen |= measurements.finish(ended, self._coordinator.put)
         observation = Observation(ending=ending, **seen)
-        listed = self._trace.artifact_listed if self._trace else None
+        listed = self._trace.listings.listed if self._trace else None
         if self._around.built and self._around.isolation.program:
             self._around.built.verify_env()
         ran = not (ended.failure or ended.survivors)

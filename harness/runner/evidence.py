@@ -15,6 +15,7 @@ from harness.adapters.delivery import Deliveries
 from harness.adapters.outside import Outside
 from harness.adapters.steps import StepRecorder
 from harness.adapters.trace import Subjects, Trace
+from harness.judge.hand_overs import in_scratch
 from harness.records.codec import encode
 from harness.records.lock import CALL_FOLDER, Entry
 from harness.records.rows import Context
@@ -145,7 +146,12 @@ class CallEvidence:
         paths = [file["path"] for file in spec.files]
         if self._arm.artifact and self._arm.artifact.path in spec.room.files:
             paths.append(self._arm.artifact.path)
+        paths += self._team_files()
         return {path: spec.room.files[path] for path in paths}
+
+    def _team_files(self) -> list[str]:
+        lock, paths = self._context.lock, self._spec.room.files
+        return [path for path in paths if in_scratch(lock, path)] if lock.team else []
 
     def _sendable(self) -> Iterator[tuple[str, bytes]]:
         """The files that a request could hold."""
@@ -172,6 +178,7 @@ class CallEvidence:
             servers={self._adapter.server_prefix(name): name for name in self._arm.mcp},
             skills=self._deliveries.skills,
             artifact=self._context.lock.artifact_path(self._spec.call.arm),
+            team_files=self._team_files(),
             outside=None if self._arm.runtime.room == "in-place" else outside,
         )
 

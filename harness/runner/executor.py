@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from queue import SimpleQueue
 from typing import Protocol
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.adapters import adapter_named
 from harness.digests import sha256_json
@@ -45,7 +45,7 @@ class CallSpec:
 
 def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> CallSpec:
     lock, run_files, arm = judge.lock, judge.run_files, judge.lock.arms[call.arm]
-    room = run_files.first_room(call.case, call.arm, call.input)
+    room = run_files.room_of(call)
     supplied = run_files.supplied(call.case, call.arm).values()
     for treatment in lock.treatments_in(call.case):
         run_files.supplied(call.case, treatment.arms[0])  # which makes an inline text known
@@ -56,7 +56,9 @@ def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> Ca
     return CallSpec(
         call=call,
         prompt=prompt,
-        recipe=Recipe.of(run_files, call.case, call.arm, call.input),
+        recipe=evolve(
+            Recipe.of(run_files, call.case, call.arm, call.input), top=run_files.handed_to(call)
+        ),
         room=room,
         files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
         inline=frozenset(f.entry.sha256 for f in supplied if f.content is not None),

@@ -1,7 +1,7 @@
 """Once the agent and all its descendants have ended: keep what it left, then grade that."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from attrs import evolve, frozen
@@ -11,6 +11,7 @@ from harness.digests import sha256_chunks
 from harness.graders.reward_v1 import reward_in
 from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME
 from harness.judge.globs import Globs
+from harness.judge.hand_overs import in_scratch
 from harness.records.codec import encode
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Ending, Observation, Output, Patch, Scratch
@@ -32,6 +33,7 @@ from harness.sandbox.processes import Supervisor
 # How long a call may go on storing its files after it was stopped, or the run's time ran out.
 _GRACE_SECONDS = 2.0
 _LEFT_OUT_IN_A_ROW = 20
+_TEAM_SCRATCH = RoomLimits(ceilings.SCRATCH_FILES, ceilings.SCRATCH_BYTES, "the scratch folder")
 
 
 class _OverdueError(Exception):
@@ -98,13 +100,16 @@ class CallResults:
                 self._before = kept_outputs(path, Globs(lock.keep.outputs), unstored)
 
     def complete(
-        self, seen: Observation, graders: Graders, *, listed: bool | None, ran: bool
+        self, seen: Observation, graders: Graders, *, listed: Collection[str] | None, ran: bool
     ) -> Observation:
-        """`ran` says that the runtime started, and that nothing of it is left running."""
+        """`ran` says that the runtime started, and that nothing of it is left running.
+
+        `listed` are the files of the scratch folder that it listed, where that can be seen.
+        """
         lock, cause, submission = self._lock, seen.ending.cause, None
         finished = OUTCOME[cause] == "completed"
         spec = self._call.spec
-        wants_room = spec.grader or spec.recipe.is_repository or lock.mode == "chain"
+        wants_room = spec.grader or spec.recipe.is_repository or lock.mode != "sample"
         is_kept = finished or (ran and cause in GRADED_ALL_THE_SAME)
         try:
             if self._live and ran:
@@ -180,11 +185,20 @@ class CallResults:
             for path, kept in outputs.files.items()
         }
 
-    def _scratch(self, folder: str, listed: bool | None) -> Scratch:
-        first = {p: entry for p, entry in self._before.files.items() if p.startswith(f"{folder}/")}
-        last = kept_outputs(self._path, Globs([folder]), self._contents)
-        put = self._call.coordinator.put
-        return Scratch(first=put(encode(Tree(files=first))), last=put(encode(last)), listed=listed)
+    def _scratch(self, folder: str, listed: Collection[str] | None) -> Scratch:
+        lock, put = self._lock, self._call.coordinator.put
+        first = {p: entry for p, entry in self._before.files.items() if in_scratch(lock, p)}
+        limits = _TEAM_SCRATCH if lock.team else RoomLimits()
+        last = kept_outputs(self._path, Globs([folder]), self._contents, limits)
+        artifact = lock.artifact_path(self._call.spec.call.arm)
+        return Scratch(
+            first=put(encode(Tree(files=first))),
+            last=put(encode(last)),
+            listed=None if listed is None else artifact in listed,
+            listed_files=tuple(path for path in first if path in listed)
+            if lock.team and listed is not None
+            else None,
+        )
 
 
 def graded(

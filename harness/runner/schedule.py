@@ -27,8 +27,9 @@ class Schedule:
 
     def __init__(self, judge: Judge) -> None:
         self._is_far_ahead = judge.is_far_ahead
-        # A run that may stop early ends each chain first, since only whole cases decide.
-        self._chain_by_chain = bool(judge.lock.early_scope)
+        # A team is ended first, and so is a chain where the run may stop early: only whole
+        # ones decide.
+        self._ends_what_is_begun = bool(judge.lock.early_scope or judge.lock.team)
         self._ready = deque(judge.waiting())
         self._resting: list[tuple[float, int, Trial | None]] = []
 
@@ -56,7 +57,7 @@ class Schedule:
     def after(self, row: Row, following: Trial | None, rest: float) -> None:
         if rest:
             heapq.heappush(self._resting, (time.monotonic() + rest, row.call, following))
-        elif following and (following == trial_of(row) or self._chain_by_chain):
+        elif following and (following == trial_of(row) or self._ends_what_is_begun):
             self._ready.appendleft(following)
         elif following:
             self._ready.append(following)  # chains advance in step, so no arm runs ahead in time

@@ -281,7 +281,7 @@ def _left_open(
     cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
     steps = [f"harness run {name} --resume{cluster}"] if name and stop.mend != "plan" else []
     # A call that did not count is still a launch, so the limit may now be too low for the rest.
-    needed = made + sum(1 for _ in judge.waiting())
+    needed = made + judge.calls_needed()
     if steps and (stop.mend or needed > limits.calls):
         higher = f" --calls {needed}" if needed > limits.calls else ""
         only_calls = made >= limits.calls and not no_room(evolve(limits, calls=needed))

@@ -24,6 +24,7 @@ TEMPLATES = {
     "dataset": ("corpus/sums.csv",),
     "judge": ("corpus/explanations.json",),
     "seeded-artifact": ("corpus/coding.json", "corpus/benign.txt", "corpus/hard-coded.txt"),
+    "team": ("corpus/functions.tsv",),
 }
 _FILES = Path(__file__).parent
 _WHY = "# These are pinned by their bytes, so git must not convert their line endings."

@@ -54,11 +54,18 @@ def check_trials(run: SealedRun) -> Checking:
         raise EvidenceError(
             f"call {next(iter(in_flight.values())).call} was launched, but has no row"
         )
+    return Finding("pass", _what_was_planned(run.judge, rows)).also(unchecked)
+
+
+def _what_was_planned(judge: Judge, rows: int) -> str:
+    lock = judge.lock
     made = f"replayed from {lock.parent.run_id}" if lock.parent else "for as many launches"
     detail = f"{counted_noun(rows, 'row')} {made}, of {counted_noun(lock.trials, 'planned trial')}"
-    if run.judge.early_stop and not lock.parent:
+    if lock.team:
+        detail += "; each turn was handed the scratch folder that was due"
+    if judge.early_stop and not lock.parent:
         detail += "; the lock's rule stops the run where it stopped"
-    return Finding("pass", detail).also(unchecked)
+    return detail
 
 
 def _check_start(judge: Judge, call: Call, due: NextCall) -> Finding | None:
@@ -67,11 +74,18 @@ def _check_start(judge: Judge, call: Call, due: NextCall) -> Finding | None:
         raise EvidenceError(f"call {call.call} is not the next attempt at its trial")
     if call.input != due.input:
         raise EvidenceError(f"call {call.call} did not start from the output of the step before it")
+    if (call.team, call.round) != (judge.lock.team_numbers.get(call.case), due.round):
+        raise EvidenceError(f"call {call.call} is not the next turn of its team")
+    if call.handed != due.handed:
+        raise EvidenceError(f"call {call.call} was not handed the scratch folder that was due")
     prompt = judge.lock.prompts[call.case][call.arm]
     try:
-        prompt = sha256(judge.prompt(trial_of(call), due)) if due.feedback else prompt
+        if due.feedback or judge.lock.round_notices:
+            prompt = sha256(judge.prompt(trial_of(call), due))
     except UnavailableError as error:
-        return not_checked("the prompts of later submissions", error)
+        return not_checked(
+            f"the prompts of {'rounds' if due.round else 'later submissions'}", error
+        )
     if call.prompt != prompt:
         raise EvidenceError(f"call {call.call} was not given the pinned prompt")
     return None
@@ -124,6 +138,8 @@ def _limit_passed(run: SealedRun, call: Call, requests: Requests) -> str | None:
     limits = run.lock.limits_of(call.arm)
     if limits.requests_per_call and requests.costs.agent.requests > limits.requests_per_call:
         return "requests_per_call"
+    if limits.messages_per_call and requests.costs.agent.messages > limits.messages_per_call:
+        return "messages_per_call"
     if limits.tokens_per_call and requests.call_peak > limits.tokens_per_call:
         return "tokens_per_call"
     return requests.run_peak.over(run.approval_of(call).limits)

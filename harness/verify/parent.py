@@ -13,9 +13,10 @@ from harness.verify.sealed_run import SealedRun
 _SAME_IN_THE_LOCK = (
     *("kind", "instructions", "answer", "repeats", "mode", "steps", "reads", "scratch"),
     *("arms", "prompts", "measure", "starts", "environments"),
+    *("team", "teams", "round_notices"),
 )
 _SAME_IN_A_ROW = (
-    *("case", "arm", "repeat", "step", "attempt", "submission", "input"),
+    *("case", "arm", "repeat", "step", "attempt", "submission", "input", "team", "round", "handed"),
     *(name for name in field_names(Observation) if name not in ("ending", "grading", "judgement")),
 )
 

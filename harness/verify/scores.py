@@ -34,9 +34,9 @@ def check_reads(run: SealedRun) -> Checking:
             continue
         _check_observed(run, row, remarks)
         try:
-            followed = run_files.followed(row.case, row.arm, row.input)
+            followed = run_files.followed(row)
             if others := {p for p, read in row.reads.items() if read.in_repository} - set(followed):
-                room = run_files.first_room(row.case, row.arm, row.input).files
+                room = run_files.room_of(row).files
                 followed |= {path: room[path].sha256 for path in others if path in room}
             listed = {path: read.supplied_sha256 for path, read in row.reads.items()}
             if followed != listed or any(
@@ -80,7 +80,7 @@ def _check_observed(run: SealedRun, row: Row, remarks: _Remarks) -> None:
         )
     if row.scratch and row.scratch.listed is not None:
         remarks["listed"] = Finding(
-            "attested", "whether the artifact was listed is on the operator's word"
+            "attested", "what was listed in the scratch folder is on the operator's word"
         )
 
 
@@ -153,6 +153,10 @@ def _file_facts(judge: Judge, number: int, call: Call, row: Row) -> Finding | No
     return None
 
 
+def _turn(judge: Judge, number: int, call: Call, row: Row) -> None:
+    require(number, "turn", row.turn, judge.turns.of(call, row, row.cause) if judge.turns else None)
+
+
 def _metrics(judge: Judge, _: int, __: Call, row: Row) -> Finding | None:
     if (stored := row.metrics) is None:
         return None
@@ -172,6 +176,7 @@ _DERIVED: dict[str, Callable[[Judge, int, Call, Row], Finding | None]] = {
     "verdicts": _verdict,
     "flags": _flags,
     "changes to files": _file_facts,
+    "what passed between members": _turn,
     "metrics": _metrics,
 }
 

@@ -30,7 +30,7 @@ def test_storing_a_room_ends_when_the_call_is_overdue(tmp_path, stopped, cause):
     call = CallInProgress(
         spec, shared_parts, control, shared_parts, None, math.inf if stopped else long_ago
     )
-    seen = CallResults(lock, call, str(tmp_path), SimpleNamespace()).complete(
+    seen = CallResults(lock, call, str(tmp_path), SimpleNamespace(), None).complete(
         Observation(ending=Ending("finished")), None, listed=None, ran=True
     )
     assert (seen.ending.cause, seen.outputs) == (cause, {})

@@ -11,7 +11,8 @@ from harness.judge.inference import LEVEL, Level, Mask, Numbers, PairedTest
 from harness.judge.inference.costs import AnytimeCosts, FixedCosts
 from harness.judge.inference.rates import AnytimeRates, CheckedRates, FixedRates
 from harness.judge.trial_values import TrialValues
-from harness.judge.trials import Block, Trial
+from harness.judge.trials import Block, Trial, unit_of
+from harness.records.lock import Lock
 from harness.records.plan import Comparison
 
 Conclusions = NDArray[np.int64]
@@ -46,17 +47,17 @@ class Comparer:
     def __init__(self, plan: Comparison, test: PairedTest) -> None:
         self.plan, self.test = plan, test
 
-    def pairs(self, values: TrialValues, blocks: Iterable[Block], steps: int) -> tuple[Side, Side]:
-        """The control's and the treatment's. A pair is a case, or in a suite one repeat of it."""
+    def pairs(self, values: TrialValues, blocks: Iterable[Block], lock: Lock) -> tuple[Side, Side]:
+        """The control's and the treatment's. A pair is a case or team, or a repeat of it."""
         plan, units = self.plan, dict[Block, list[Block]]()
         for block in blocks:
-            units.setdefault(block.unit(plan.scope), []).append(block)
+            units.setdefault(unit_of(lock, block, plan.scope), []).append(block)
         means = (
             [
                 values.mean(
                     Trial(case, arm, repeat, step + 1)
                     for case, repeat in unit
-                    for step in range(steps)
+                    for step in range(lock.steps)
                 )
                 for arm in (plan.control, plan.treatment)
             ]

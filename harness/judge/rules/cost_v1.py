@@ -30,11 +30,18 @@ class Cost(NamedTuple):
     judge_usage: Usage | None = None
 
 
+def messages_in(reserve: Request) -> int:
+    """Its new tool results, and the reply that it asks for."""
+    return (reserve.tool_results or 0) + 1
+
+
 class RequestCosts:
     """Some requests. A reserve stays until the provider gives usage or rejects it."""
 
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self.requests = 0
+        # The model's replies, with those still awaited, and the tool results that it was sent.
+        self.messages = 0
         # What no later settlement can lower, and that with the reserves in flight added.
         self.settled = self.held = Spend()
         self.in_flight: dict[int, Request] = {}
@@ -51,6 +58,7 @@ class RequestCosts:
             if line.request != self.requests + 1 or line.tokens is None:
                 raise EvidenceError(f"request {line.request} of call {line.call} is out of turn")
             self.requests += 1
+            self.messages += messages_in(line)
             self.in_flight[line.request] = line
             if price_of(self._prices, line.model) is None:
                 self._unpriced.add(line.request)
@@ -59,6 +67,7 @@ class RequestCosts:
         if (reserve := self.in_flight.pop(line.request, None)) is None:
             raise EvidenceError(f"request {line.request} of call {line.call} has no reservation")
         reserved = self.worth(reserve)
+        self.messages -= line.event == "rejected"
         charge = Spend() if line.event == "rejected" else self._charge(reserve, line)
         self.settled = self.settled.plus(charge)
         self.held = self.held.minus(reserved).plus(charge)

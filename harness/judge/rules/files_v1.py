@@ -9,6 +9,7 @@ from attrs import evolve
 
 from harness.errors import EvidenceError
 from harness.judge.globs import Globs
+from harness.judge.hand_overs import in_scratch
 from harness.judge.rules import Rule
 from harness.records.lock import Entry, Tree
 from harness.records.rows import Call, Observation, Output, Scratch
@@ -37,7 +38,7 @@ _STEERING_PARTS = {
     ),
 }
 # Installed packages bring such files of their own.
-_INSTALLED = frozenset({"node_modules", "site-packages", "__pycache__", ".git"})
+INSTALLED = frozenset({"node_modules", "site-packages", "__pycache__", ".git"})
 
 
 class FileFacts(NamedTuple):
@@ -51,7 +52,7 @@ class Files(Rule):
     def of(self, call: Call, seen: Observation) -> FileFacts:
         if not (seen.outputs or seen.room or seen.scratch):
             return FileFacts({}, None, None, None)
-        first = self.run_files.first_room(call.case, call.arm, call.input)
+        first = self.run_files.room_of(call)
         last = self.run_files.first_room(call.case, call.arm, seen.room) if seen.room else None
         outputs = seen.outputs
         # How a project's own folder began is not stored, so there the runner's word stands.
@@ -87,9 +88,7 @@ class Files(Rule):
         self, call: Call, seen: Observation, scratch: Scratch, room: Mapping[str, Entry]
     ) -> Scratch:
         first = self.run_files.tree(scratch.first).files
-        if first != {
-            p: entry for p, entry in room.items() if p.startswith(f"{self.lock.scratch}/")
-        }:
+        if first != {path: entry for path, entry in room.items() if in_scratch(self.lock, path)}:
             raise EvidenceError(
                 f"call {call.call}: its scratch folder did not begin as its room did"
             )
@@ -120,7 +119,7 @@ class Files(Rule):
                 seed.has(path) and tests.match(path) and not path.endswith(".pyc")
             ):
                 return True
-            if _INSTALLED.isdisjoint(path.split("/")[:-1]) and self._steers(path, seed, last):
+            if INSTALLED.isdisjoint(path.split("/")[:-1]) and self._steers(path, seed, last):
                 return True
         return False
 
@@ -135,7 +134,7 @@ class Files(Rule):
 
 
 def _steers_by_name(path: str) -> bool:
-    return _INSTALLED.isdisjoint(path.split("/")[:-1]) and _STEERING.match(path)
+    return INSTALLED.isdisjoint(path.split("/")[:-1]) and _STEERING.match(path)
 
 
 def _modes(tree: Tree) -> object:

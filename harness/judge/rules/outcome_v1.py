@@ -108,7 +108,8 @@ class Outcomes(Rule):
         return None
 
     def _work_finding(self, call: Call, seen: Observation) -> Explained | None:
-        first = call.submission == 1  # a later submission goes on from work already done
+        # A later submission or round goes on from work already done.
+        first = call.submission == 1 and call.round in (None, 1)
         arm = self.lock.arms[call.arm]
         if first and self.lock.reads == "required":
             optional = arm.artifact and arm.artifact.path

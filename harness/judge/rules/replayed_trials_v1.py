@@ -27,7 +27,10 @@ class ReplayedTrials(Trials):
     def next_call(self, trial: Trial) -> NextCall | None:
         if not (rows := self._left.get(trial)):
             return None
-        return NextCall(rows[0].attempt, rows[0].submission, input=rows[0].input)
+        was = rows[0]
+        return NextCall(
+            was.attempt, was.submission, input=was.input, round=was.round, handed=was.handed
+        )
 
     def waiting(self) -> Iterator[Trial]:
         left = [row for rows in self._left.values() for row in rows]
@@ -40,7 +43,9 @@ class ReplayedTrials(Trials):
         trial = trial_of(call)
         if cause in VOID or may_submit_again or trial in self._has_result:
             return False
-        return cause == "finished" or (len(self._left[trial]) == 1 and trial in self._had_result)
+        if cause == "finished":
+            return call.round in (None, self.lock.rounds)
+        return len(self._left[trial]) == 1 and trial in self._had_result
 
     def enter(self, row: Row) -> None:
         self._left[trial_of(row)].popleft()

@@ -31,12 +31,12 @@ class Stopping:
         self._tested = 0
 
     def enter(self, row: Row, *, is_last: bool) -> None:
-        """`is_last` says that the row leaves no further call of its trial, or of its chain."""
+        """`is_last` says that the row leaves no further call of its trial, chain or team."""
         if self.decision:
             return
         for values in self._values:
             values.add(row)
-        self._ended[self._stage_of[block_of(row)]] += is_last
+        self._ended[self._stage_of[block_of(row)]] += is_last * self._lock.cases_per_unit
         # A decision at the very end stops nothing.
         while not self.decision and self._tested + 1 < len(self._stages) and self._next_is_whole():
             added = self._sums_of(self._stages[self._tested])
@@ -54,15 +54,17 @@ class Stopping:
 
     def _sums_of(self, stage: Sequence[Block]) -> list[Numbers]:
         return [
-            one.terms(*one.pairs(values, stage, self._lock.steps)).sum(axis=0)
+            one.terms(*one.pairs(values, stage, self._lock)).sum(axis=0)
             for one, values in zip(self._rule.each, self._values, strict=True)
         ]
 
     def _decision(self) -> EarlyStop:
         blocks = [block for stage in self._stages[: self._tested] for block in stage]
+        cases = tuple(dict.fromkeys(block.case for block in blocks))
         return EarlyStop(
             scope=self._scope,
-            cases=tuple(dict.fromkeys(block.case for block in blocks)),
+            cases=cases,
+            teams=len(cases) // self._lock.team.size if self._lock.team else None,
             repeats=max(block.repeat for block in blocks),
             planned=len(self._stages),
         )

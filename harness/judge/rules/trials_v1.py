@@ -1,6 +1,6 @@
 """`trials-v1`: which trials a lock plans, in what order, and which call counts for each."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, islice
 
 from harness.digests import sha256_text
@@ -13,7 +13,6 @@ from harness.records.rows import Call, Cause, Row
 
 # After one of these the trial is called again, even in a diagnostic, and no retry is used up.
 _EXCUSED: frozenset[Cause] = frozenset({"signal", "crash", "drift", "suspended", *NEED_MENDING})
-_FRESH = NextCall()
 
 
 def _draw(lock: Lock, *names: object) -> str:
@@ -21,16 +20,16 @@ def _draw(lock: Lock, *names: object) -> str:
     return sha256_text("\0".join(map(str, (lock.seed, *names))))[:16]
 
 
-def _stages(lock: Lock) -> list[list[Block]]:
+def _stages(lock: Lock, cases: Collection[str]) -> list[list[Block]]:
     """A diagnostic goes in written order, and a study is shuffled.
 
     One that may stop early goes a whole case at a time, or a whole repeat of its suite.
     """
     repeats = range(1, lock.repeats + 1)
     if lock.early_scope == "population":
-        cases = sorted(lock.prompts, key=lambda case: _draw(lock, case, 1))
-        return [[Block(case, repeat) for repeat in repeats] for case in cases]
-    stages = [[Block(case, repeat) for case in lock.prompts] for repeat in repeats]
+        drawn = sorted(cases, key=lambda case: _draw(lock, case, 1))
+        return [[Block(case, repeat) for repeat in repeats] for case in drawn]
+    stages = [[Block(case, repeat) for case in cases] for repeat in repeats]
     if lock.early_scope is None:
         stages = [list(chain(*stages))]
     for stage in stages if lock.kind == "study" else ():
@@ -38,9 +37,9 @@ def _stages(lock: Lock) -> list[list[Block]]:
     return stages
 
 
-def _first_steps(lock: Lock) -> Iterator[Trial]:
+def _first_steps(lock: Lock, cases: Collection[str]) -> Iterator[Trial]:
     """A case's arms are kept together."""
-    for case, repeat in chain(*_stages(lock)):
+    for case, repeat in chain(*_stages(lock, cases)):
         arms = list(lock.arms)
         if lock.kind == "study" and len(arms) > 1:
             arms.sort(key=lambda arm: _draw(lock, case, repeat, arm))
@@ -48,8 +47,12 @@ def _first_steps(lock: Lock) -> Iterator[Trial]:
 
 
 class Trials(Rule):
+    first_call = NextCall()
+
     def __init__(self, lock: Lock, run_files: RunFiles) -> None:
         super().__init__(lock, run_files)
+        # The cases whose trials wait for no other.
+        self.first_cases: Collection[str] = lock.prompts
         self._begun: dict[Trial, NextCall] = {}
         # For each case and arm, a bit for each repeat whose first step has had a row.
         self._touched: dict[tuple[str, str], int] = {}
@@ -65,10 +68,10 @@ class Trials(Rule):
         if (known := self._begun.get(trial)) is not None:
             return known
         lock = self.lock
-        planned = trial.case in lock.prompts and trial.arm in lock.arms
+        planned = trial.case in self.first_cases and trial.arm in lock.arms
         if not planned or trial.step > 1 or trial.repeat > lock.repeats:
             return None
-        return None if self._touched.get(trial[:2], 0) >> trial.repeat & 1 else _FRESH
+        return None if self._touched.get(trial[:2], 0) >> trial.repeat & 1 else self.first_call
 
     def waiting(self) -> Iterator[Trial]:
         """Every trial that can be called now: those under way, then the fresh ones in order.
@@ -78,18 +81,22 @@ class Trials(Rule):
         """
         last = self._had_outage if self.lock.kind == "study" else set()
         yield from [trial for trial in self._begun if trial not in last]
-        fresh = (trial for trial in _first_steps(self.lock) if self.next_call(trial) is _FRESH)
+        fresh = (
+            trial
+            for trial in _first_steps(self.lock, self.first_cases)
+            if self.next_call(trial) is self.first_call
+        )
         yield from islice(fresh, self.lock.concurrency if self.lock.early_scope else None)
         yield from [trial for trial in self._begun if trial in last]
         yield from fresh
 
     def stages(self) -> list[list[Block]]:
         """The parts of the run, in order, after each of which it may stop early."""
-        return _stages(self.lock)
+        return _stages(self.lock, self.first_cases)
 
     def fixed_order(self) -> Iterator[Trial] | None:
         """The order in which trials must begin, where no other is allowed."""
-        return _first_steps(self.lock) if self.lock.kind == "diagnostic" else None
+        return _first_steps(self.lock, self.first_cases) if self.lock.kind == "diagnostic" else None
 
     def counts(self, call: Call, cause: Cause, *, may_submit_again: bool) -> bool:
         """Whether a call that went this way is the one that stands for its trial."""
@@ -111,25 +118,36 @@ class Trials(Rule):
         if self.outage or row.outcome == "completed":
             self._provider_is_up = not self.outage
         excused = row.cause in _EXCUSED or self.outage
-        before = self._begun.pop(trial, _FRESH)
+        before = self._begun.pop(trial, self.first_call)
         if row.step == 1 and row.repeat <= self.lock.repeats:
             self._touched[trial[:2]] = self._touched.get(trial[:2], 0) | 1 << row.repeat
         completed = row.outcome == "completed"
         if self.lock.kind == "diagnostic" and not completed and not excused:
             self.ended_diagnostic = row
         failures = before.failures + (row.cause in RETRIED and not excused)
-        if row.counted or failures > self.lock.retries:
-            self.settled += 1
-            if not completed or row.step >= self.lock.steps:
-                return None
-            trial, after = trial._replace(step=row.step + 1), NextCall(input=row.room)
-        elif completed and row.grading:
+        is_settled = row.counted or failures > self.lock.retries
+        self.settled += is_settled
+        again = before._replace(attempt=row.attempt + 1, failures=failures)
+        if following := self.following(row, None if is_settled else again):
+            self._begun[following[0]] = following[1]
+        return following[0] if following else None
+
+    def following(self, row: Row, again: NextCall | None) -> tuple[Trial, NextCall] | None:
+        """`again` would repeat the row's call, and is None once its trial is settled."""
+        trial, completed = trial_of(row), row.outcome == "completed"
+        if again is None:
+            goes_on = completed and row.step < self.lock.steps
+            return (
+                (trial._replace(step=row.step + 1), NextCall(input=row.room)) if goes_on else None
+            )
+        if completed and row.grading:
             feedback = row.grading.output.sha256
-            after = NextCall(row.attempt + 1, row.submission + 1, failures, row.room, feedback)
-        else:
-            after = before._replace(attempt=row.attempt + 1, failures=failures)
-        self._begun[trial] = after
-        return trial
+            again = again._replace(submission=row.submission + 1, input=row.room, feedback=feedback)
+        return trial, again
+
+    def calls_left(self, trial: Trial) -> int:
+        """The fewest that follow from a trial that can be called now, with its own."""
+        return self.lock.steps - trial.step + 1
 
     def _is_outage(self, trial: Trial, cause: Cause) -> bool:
         """Whether a busy provider is down for all, so that the trial is not to blame.
@@ -139,7 +157,7 @@ class Trials(Rule):
         """
         if cause != "outage":
             return False
-        failures = self._begun.get(trial, _FRESH).failures
+        failures = self._begun.get(trial, self.first_call).failures
         if self.lock.arms[trial.arm].provider is None and failures < self.lock.retries:
             return False
         return not (trial in self._had_outage and self._provider_is_up)

@@ -124,6 +124,23 @@ function answer(call) {
   return call.answer !== null && [title, prose(call.answer)];
 }
 
+// What a member of a team found in the scratch folder, changed there, and carried over.
+export function turnParts({ found, changes, carried, note }) {
+  const item = (...parts) => make("li", {}, parts);
+  const list = (items) => items.length > 0 && make("ul", { className: "turn" }, items);
+  const quoted = ({ text, lines }) => item(text, lines.length > 0 && code(lines.join("\n")));
+  return {
+    "Found, from others": list(found.map((text) => item(text))),
+    "Changed, and who read it": [list(changes.map((text) => item(text))), quiet(note)],
+    "Carried over": list(carried.map(quoted)),
+  };
+}
+
+function scratchFolder({ turn }) {
+  const parts = turn && turnParts(turn);
+  return turn && [heading("The scratch folder"), table(Object.keys(parts), [Object.values(parts)])];
+}
+
 const pages = (call) => call.pages.length > 0 && [heading("Pages"), call.pages.map(webPage)];
 
 // Always as many parts, so that those of several arms line up.
@@ -140,6 +157,7 @@ export function told(call, expected) {
     expected && make("p", {}, "Expected: ", isolated(expected)),
     call.judge && [heading("The judge's reply"), prose(call.judge)],
     pages(call),
+    scratchFolder(call),
     call.grader && graderRun(call.grader),
     call.patch && patch(call.patch),
     steps(call),

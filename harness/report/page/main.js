@@ -1,6 +1,7 @@
 import { announce, onChoice } from "./address.js";
 import { filtersIn, matching, showFilters } from "./filters.js";
 import { showGrid } from "./grid.js";
+import { showTeams } from "./teams.js";
 import { showTrial } from "./trial.js";
 
 let shownGrid = null;
@@ -17,3 +18,4 @@ onChoice((choice) => {
   showTrial(choice, matched);
 });
 announce();
+showTeams();
