@@ -180,6 +180,26 @@ def test_a_member_keeps_its_room_and_nothing_passes_between_teams_arms_or_repeat
     shop.cli("report", archive, "--allow-withheld", "--out", "withheld")
 
 
+def test_members_that_work_on_a_repository_pass_their_folder_on(shop):
+    shop.write(".gitignore", "scratch/ignored\n")
+    shop.write("README", "a line of the project's own\n")
+    shop.commit_all()
+    repo = {"path": "..", "commit": shop.git("rev-parse", "HEAD").strip()}
+    writes = ["cat README > scratch/ignored; pwd > scratch/place", shares(FIX, "fix"), "git add -A"]
+    reads = ["rm scratch/place; cat scratch/ignored > copy", *copies("fix")]
+    ((writer, reader),) = deal(shop, [[([writes, ["say ls scratch"]],), ([reads],)]], 2)
+    listed = json.loads((shop.root / "corpus/cases.json").read_bytes())
+    shop.corpus([case | {"repo": repo} for case in listed])
+    shop.run()
+    row = turns(shop)
+    assert [one["path"] for one in row[reader, 1]["turn"]["carried"]] == ["scratch/fix"]
+    assert row[writer, 2]["answer"] == "fix\nignored\n"
+    assert [row[case, 2]["verdict"] for case in (writer, reader)] == ["correct"] * 2
+    shop.cli("verify", "runs/r1", "--regrade")
+    shop.cli("checkout", "runs/r1", "--call", 3, shop.folder / "out")
+    assert sorted(path.name for path in shop.folder.glob("out/scratch/*")) == ["fix", "ignored"]
+
+
 def test_under_bubblewrap_a_member_cannot_reach_the_folder_of_another(shop):
     program("bwrap")
     rooms = shop.folder / "rooms"

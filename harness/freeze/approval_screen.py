@@ -74,7 +74,8 @@ def _teams(lock: Lock) -> Iterator[Line]:
             f"{len(lock.teams):,} of {lock.team.size} members, for "
             f"{counted_noun(lock.rounds, 'round')}; each turn is a call",
         )
-        yield from _per_arm(lock, "Scratchpad", lambda arm: str(arm.scratchpad))
+        if len(kinds := {arm.scratchpad for arm in lock.arms.values()}) == 1:
+            yield "Scratchpad", f"{kinds.pop()} in every arm"
     if lock.left_over:
         yield "Left over", left_over_cases(lock)
 

@@ -114,7 +114,7 @@ def _passed_between(arms: Mapping[str, PassedBetween]) -> Table:
         "proof. What was listed or sent is attested."
     )
     return Table(
-        "teams", "What passed between members, as measured", ["Members that", *arms], rows, note
+        "members", "What passed between members, as measured", ["Members that", *arms], rows, note
     )
 
 

@@ -74,7 +74,8 @@ def _facts(file: Found) -> dict[str, bool | None]:
 
 
 def _use_of(file: Found) -> str:
-    facts = _facts(file)
+    if set((facts := _facts(file)).values()) == {False}:
+        return "only present"
     known = (fact if holds else f"not {fact}" for fact, holds in facts.items() if holds is not None)
     unknown = " or ".join(fact for fact, holds in facts.items() if holds is None)
     return ", ".join(("present", *known)) + f"; unknown whether {unknown}" * bool(unknown)
