@@ -52,6 +52,7 @@ REFUSED = {
     "Windows line endings": {"tests/test.sh": "#!/bin/bash\r\ntrue\r\n"},
     "is empty": {"instruction.md": "<!-- canary 1 -->\n"},
     "not UTF-8": {"instruction.md": "Grüße".encode("cp1252")},
+    "tests/a\\xff is not UTF-8": {"tests/a\udcff": ""},
     "task.toml: ": {"config": "= broken"},
     "agent.timeout_sec": {"config": '[agent]\ntimeout_sec = "soon"'},
     "no size such as": {"config": '[environment]\nmemory = "lots"'},
@@ -108,6 +109,7 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_the_rest_is_imported(sho
     task(shop, "set/good", BASE)
     image = '[environment]\ndocker_image = "example/ready:2"'
     files = {"environment/Dockerfile": None, "environment/data.txt": "1", "solution/solve.sh": None}
+    files["tests/__pycache__/a.pyc"] = ""
     task(shop, "set/prebuilt", BASE, config=image, **files)
     done = imported(shop, "harbor", "tasks").json
     assert done["cases"] == ["good", "prebuilt"]
@@ -117,6 +119,8 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_the_rest_is_imported(sho
     assert sorted(os.listdir(shop.root / "corpus/p")) == ["good", "prebuilt"]
     assert lines(shop.root / "corpus/p.jsonl")[1]["files"][0]["source"] == "p/prebuilt/environment"
     said = "\n".join(done["warnings"])
+    assert "(prebuilt), __pycache__" in said
+    assert "(good, prebuilt), Harbor would give the agent unlimited time" in said
     assert "(good), the key environment.shm is unknown" in said
     assert "in 1 task (prebuilt), the grader would have the network" in said
 

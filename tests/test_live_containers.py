@@ -21,9 +21,25 @@ def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
     task(shop, "exit-1", system, test=f"{GREETED}; exit 1")
     task(shop, "parts", system, test=f"{GREETED}; {parts}")
     task(shop, "planted", system, solve=f"echo 1 > {REWARDS}/reward.txt", test="echo broken")
-    task(shop, "late", system, config="[verifier]\ntimeout_sec = 1", test=f"{GREETED}; sleep 60")
+    task(
+        shop,
+        "late",
+        system,
+        config="[verifier]\ntimeout_sec = 1",
+        test=f"{GREETED}; echo slow; sleep 60",
+    )
     installs = f"ls /tests /solution 2>&1; echo '{FETCHES}' > /bin/get; chmod +x /bin/get"
     task(shop, "service", system, solve=f"{installs}; {SERVES}", test=f"get; {GREETED}")
+    logs = "until test -e /tests; do sleep 0.1; done; seq 99999; seq 99999 >&2; echo hello > out"
+    reads = f"echo PASSED; until test -s out; do sleep 0.1; done; grep -q PASSED {REWARDS}/*.txt"
+    task(
+        shop,
+        "logging",
+        system,
+        config="[verifier]\ntimeout_sec = 30",
+        solve=f"({logs}) &",
+        test=f"{reads} && {GREETED}",
+    )
     imported(shop, "harbor", "tasks")
     amend(shop)
     shop.cli("build", PLAN, "--yes")
@@ -36,9 +52,11 @@ def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
         "planted": ("grader", "operational_failure", None),
         "late": ("grader", "operational_failure", None),
         "service": ("finished", "correct", 1),
+        "logging": ("finished", "correct", 1),
     }
     assert rows["service"]["answer"].count("No such file") == 2
-    assert shop.blob(rows["planted"]["grading"]["output"]["sha256"]) == b"broken\n"
+    for case, said in (("planted", b"broken\n"), ("late", b"slow\n")):
+        assert shop.blob(rows[case]["grading"]["output"]["sha256"]) == said
     assert containers_of(system) == []
     assert "style 0.5, works 1" in shop.cli("show", "runs/r1", "--call", rows["parts"]["call"]).out
     shop.cli("report", "runs/r1")
@@ -47,7 +65,7 @@ def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
 
     regraded = {check.name: check for check in shop.check(regrade=True).checks}["verdicts"]
     assert (regraded.result, "own container" in regraded.detail) == ("not_checked", True)
-    amend(shop, grading={"pass_at": 0.7})
+    amend(shop, grading={"pass_at": 0.7, "reward_part": "works"})
     shop.cli("rescore", "runs/r1", "--plan", PLAN, "--as", "r2", "--yes", expect=4)
     shop.verify("r2")
     changed = {
@@ -55,7 +73,7 @@ def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
         for c, r in by_case(shop, "r2").items()
         if r["verdict"] != rows[c]["verdict"]
     }
-    assert changed == {"parts": "correct"}
+    assert (changed, by_case(shop, "r2")["parts"]["score"]) == ({"parts": "correct"}, 1)
     lie(shop, shop.root / "runs/r2", setting("rows|0|grading|seconds", 0.125))
     assert "grading is not the parent's" in failures(shop, "r2")["trials"]
     replace_in(shop.root / "corpus/p/idle/tests/test.sh", "echo 0", "echo 1")
@@ -116,7 +134,7 @@ def test_users_variables_services_and_files_are_as_the_task_states(shop, system)
 @pytest.mark.parametrize("who", ["agent", "grader"])
 def test_only_the_one_who_is_given_the_network_has_it(shop, system, who):
     forbids = '[environment]\nnetwork_mode = "no-network"'
-    task(shop, "open", system, solve=f"{ROUTES}; true", test=f"{ROUTES}; {GREETED}")
+    task(shop, "open", system, solve=f"{ROUTES}; hostname -i >&2", test=f"{ROUTES}; {GREETED}")
     task(
         shop, "closed", system, solve=f"{ROUTES}; true", test=f"{ROUTES}; {GREETED}", config=forbids
     )

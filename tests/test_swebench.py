@@ -99,7 +99,7 @@ def test_a_row_that_cannot_be_run_is_refused_by_name(shop):
 def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop, system, image):
     looks = "git log --all --oneline | wc -l; git status --short; "
     looks += "git cat-file --batch-all-objects --batch | grep -cx 4"
-    besides = "echo more >> latin; echo x >> AGENTS.md; touch build; rm -rf .git"
+    besides = "echo more >> latin; echo x >> AGENTS.md; touch build; rm -rf .git /logs/agent"
     agents = {
         "fixed": f"{looks}; echo 4 > sum; {besides}",
         "broke": "echo 4 > sum; rm kept; git commit -qam mine",
@@ -129,6 +129,17 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
     assert {one["instance_id"]: one["model_patch"].encode() for one in predictions} == {
         case: shop.blob(row["patch"]["diff"]["sha256"]) for case, row in found.items()
     }
+
+
+def test_a_patch_that_is_too_large_counts_against_the_agent(shop, system, image):
+    shop.write("rows.json", json.dumps([row(image=image, problem_statement="seq 2200000 > log")]))
+    imported(shop, "swebench", "rows.json")
+    amend(shop, instructions="")
+    shop.run()
+    assert (shop.rows()[0]["verdict"], "over 16 MB" in shop.rows()[0]["reason"]) == (
+        "unfinished",
+        True,
+    )
 
 
 def test_a_patch_can_be_rehearsed_graded_again_and_rescored(shop, system, image):

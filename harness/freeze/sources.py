@@ -62,6 +62,8 @@ def _pin_tree(
         if name and (path / name).is_symlink() and (target := kept_link(str(path / name))):
             tree.links[name] = target
         elif digest:
+            if not os.path.lexists(path / name):  # the hasher has spelt its bytes out
+                raise InputError(f"{where}: the name {name} is not UTF-8; rename the file")
             check_beside(path / name)
             status = (path / name).stat()
             executable = bool(status.st_mode & 0o100)

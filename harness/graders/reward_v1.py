@@ -7,16 +7,21 @@ from harness.graders import Grade, GradingRule, Work
 from harness.records.rows import Grading
 
 
-def reward_in(grading: Grading | None) -> float | str:
-    """The part named `reward`, or else the mean of the parts; or why there is none."""
+def reward_in(grading: Grading | None, named: str | None) -> float | str:
+    """The `named` part, or else `reward`, or else the mean of the parts; or why there is none."""
     if grading and grading.exit_code is None:
         return f"the grader timed out after {grading.seconds:.3g} seconds"
     if grading is None or not grading.scores:
         return "the grader left no reward that can be read"
-    parts = grading.scores
-    counted = [parts["reward"]] if "reward" in parts else list(parts.values())
+    parts, name = grading.scores, named or "reward"
+    if name not in parts and "reward" in parts:  # a task with one reward, among others with several
+        name = "reward"
+    if named and name not in parts:
+        return f"the grader gave {reward_in_words(parts)}, and no part named {named}"
+    counted = [parts[name]] if name in parts else list(parts.values())
     if outside := [part for part in counted if not 0 <= part <= 1]:
-        return f"the grader gave the reward {outside[0]:g}, and a score is from 0 to 1"
+        mend = "; name the part that counts in grading.reward_part" * (len(counted) > 1)
+        return f"the grader gave the reward {outside[0]:g}, and a score is from 0 to 1{mend}"
     return fmean(counted)
 
 
@@ -28,7 +33,7 @@ def reward_in_words(parts: Mapping[str, float]) -> str:
 
 class Reward(GradingRule):
     def grade(self, work: Work) -> Grade:
-        if isinstance(reward := reward_in(work.seen.grading), str):
+        if isinstance(reward := reward_in(work.seen.grading, work.expected.reward_part), str):
             return Grade("ungradable", why=reward)
         passed = reward >= (1 if work.expected.pass_at is None else work.expected.pass_at)
         return Grade("correct" if passed else "wrong", passed=passed, score=reward)

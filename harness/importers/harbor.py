@@ -17,6 +17,7 @@ from harness.paths import as_text, read_limited, shown
 from harness.records.corpus import Case, Expected, File, Grader
 from harness.records.plan import EnvironmentPlan, Live, Network, Party
 from harness.rooms.environments import wanted_secret
+from harness.store.layout import is_litter
 
 _CONFIG, _INSTRUCTION, _DOCKERFILE = "task.toml", "instruction.md", "environment/Dockerfile"
 _TEST, _SOLVE = "tests/test.sh", "solution/solve.sh"
@@ -91,6 +92,8 @@ def _refuse_unsafe_files(task: Path) -> None:
     inside, size = task.resolve(), 0
     for path in (found for part in _PARTS for found in (task / part, *(task / part).rglob("*"))):
         name = path.relative_to(task)
+        if (spelt := os.fsencode(name).decode(errors="backslashreplace")) != str(name):
+            raise RefusedError(f"the name {spelt} is not UTF-8")
         if path.is_symlink():
             target = Path(os.path.realpath(path))
             is_copied = any(target.is_relative_to(inside / part) for part in _PARTS)
@@ -204,8 +207,15 @@ def _remarks(task: Path, config: Config) -> Iterator[str]:
         instead = "stays unset" if default is None else f"is {default!r}"
         yield (
             f"Harbor would take {name} from your variables, and here it {instead}; to give "
-            "yours, name it in runtime.secrets"
+            "yours, name it in runtime.secrets, and keep the provider's key in another variable"
         )
+    if not config.agent.timeout_sec:
+        yield "Harbor would give the agent unlimited time, and here it has limits.seconds_per_call"
+    if not config.environment.megabytes:
+        yield "Harbor would not limit the memory, and here runtime.memory_mb does"
+    graded = (path for part in ("tests", "solution") for path in (task / part).rglob("*"))
+    if any(is_litter(path.name) or path.name == "__pycache__" for path in graded):
+        yield "__pycache__ and the files that a file manager leaves do not reach the grader"
     if config.environment.storage_mb or config.environment.storage:
         yield "the limit on storage is not enforced"
     if config.artifacts:

@@ -88,6 +88,7 @@ class GradingTerms:
     extract: Text | None = None
     tolerance: Amount | None = None
     pass_at: Share | None = None
+    reward_part: Text | None = None
 
 
 @frozen(kw_only=True)

@@ -14,6 +14,7 @@ from harness.records.lock import Entry, Tree
 from harness.records.rows import Row
 from harness.report.diffs import hunks
 from harness.report.verified import StoredRun
+from harness.sandbox.inside import MOST_LEFT_OUT
 from harness.words import counted_noun, some
 
 _GENERATED_FOLDERS = frozenset(
@@ -82,6 +83,8 @@ def _live_notes(run: StoredRun, row: Row, first: Tree) -> Iterator[str]:
             "The image's own files are not stored, so one that the agent changed is shown whole, "
             "as added. Changes outside the working folder are unknown."
         )
+        if run.run_files.tree(row.room).left_out[MOST_LEFT_OUT - 1 :]:
+            yield f"Only the first {MOST_LEFT_OUT:,} of the files that were not stored are counted."
         if removed := [p for p in run.run_files.tree(row.room).removed if not first.has(p)]:
             yield f"Removed from the image's files: {some(removed)}."
 
@@ -126,7 +129,10 @@ def _notes(row: Row, last: Tree, generated: int, of_git: int) -> Iterator[str]:
         yield f"Not shown: {counted_noun(generated, 'more generated file')}. `checkout` has all."
     if of_git:
         yield f"Not shown: {counted_noun(of_git, 'file')} under .git. `checkout` has all."
-    for paths, why in ((last.left_out, "too large"), (last.skipped, "a special file or name")):
+    for paths, why in (
+        (last.left_out, "too large or too many"),
+        (last.skipped, "a special file or name"),
+    ):
         if paths:
             more = f" and {len(paths) - 5:,} more" if paths[5:] else ""
             yield f"Not stored, as {why}: {', '.join(paths[:5])}{more}."

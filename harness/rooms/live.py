@@ -19,7 +19,7 @@ from harness.records.lock import Entry, Tree
 from harness.records.plan import Live
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import RoomError
-from harness.rooms.live_patches import Repository, Work
+from harness.rooms.live_patches import START_FOLDER, Repository, Work
 from harness.rooms.making import Room
 from harness.rooms.staging import lay_over, make_way
 from harness.sandbox.capture import Capture
@@ -98,7 +98,7 @@ class LiveRoom:
             self.terms.user,
             removed=[posixpath.normpath(f"{workdir}/{path}") for path in room.recipe.removed],
             copied={skills: f"{workdir}/{skills_folder}"} if skills and skills_folder else {},
-            open_folders=_LOGS,
+            open_folders=[*_LOGS, *[START_FOLDER] * self.terms.patch],
         )
 
     def start_services(self) -> None:
@@ -129,6 +129,7 @@ class LiveRoom:
         output: Sink,
         seconds: float,
         env: Mapping[str, str] | None = None,
+        output_file: str | None = None,
     ) -> ProcessExit:
         """In the working folder."""
         job = Job(
@@ -139,7 +140,7 @@ class LiveRoom:
             marker=self.container.launcher.marker,
             grace=0.0,
         )
-        return self.container.run(job, user, output)
+        return self.container.run(job, user, output, output_file=output_file)
 
     def patch(self, room: Room) -> Work:
         """Less the supplied files, which the grader's container lacks."""

@@ -19,6 +19,8 @@ from harness.sandbox.programs import SYSTEM_PATH
 
 TESTS = "/tests"
 _ANSWER, _PATCH = f"{CALL_FOLDER}/answer", f"{CALL_FOLDER}/patch.diff"
+# A Harbor task may read its own output there.
+_OUTPUT = f"{REWARDS}/test-stdout.txt"
 # The first that exists counts.
 _REWARD_FILES = (f"{REWARDS}/reward.json", f"{REWARDS}/reward.txt")
 
@@ -60,7 +62,9 @@ def _bring_tests(
         write_new(f"{folder}/answer", [(submission.answer or "").encode()])
         write_new(f"{folder}/patch", [submission.patch])
         paths = {f"{folder}/tests": TESTS, f"{folder}/answer": _ANSWER, f"{folder}/patch": _PATCH}
-        live.container.put(paths, task.user, removed=_REWARD_FILES, open_folders=[REWARDS])
+        live.container.put(
+            paths, task.user, removed=[*_REWARD_FILES, _OUTPUT], open_folders=[REWARDS]
+        )
 
 
 def _run(live: LiveRoom, task: GraderTask, submission: Submission, output: Capture) -> ProcessExit:
@@ -72,6 +76,9 @@ def _run(live: LiveRoom, task: GraderTask, submission: Submission, output: Captu
         ended = live.run(apply_command(_PATCH), task.user, output.feed, seconds)
     if ended.exit_code == 0:
         env = live.around.variables({"PATH": SYSTEM_PATH, "HARNESS_ANSWER": _ANSWER}, task.env)
-        ended = live.run(task.command, task.user, output.feed, task.seconds, env)
+        file = _OUTPUT if task.reward else None
+        ended = live.run(task.command, task.user, output.feed, task.seconds, env, file)
+        if file and not (ended.failure or live.container.launcher.stopped()):
+            output.feed(live.container.read([file], ceilings.KEPT_BYTES).get(file, "").encode())
     output.finish()
     return ended

@@ -1,5 +1,6 @@
 """A live container's work as a git patch: one commit to start from, the patch, and applying it."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -46,9 +47,14 @@ do
 done
 git apply --check --reverse "$1"
 """
-_START = "/logs/agent/.start.git"
+START_FOLDER = "/var/lib/harness"
+_START = f"{START_FOLDER}/start.git"
 _STATES: dict[str, Literal["added", "removed"]] = {"A": "added", "D": "removed"}
 _GIT_ENV = {"PATH": SYSTEM_PATH, "HOME": "/nonexistent", "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+class PatchTooLargeError(ContainerError):
+    """That is the agent's doing."""
 
 
 class Work(NamedTuple):
@@ -98,8 +104,11 @@ class Repository:
 
         ended = self.container.run(job, self.user, follow, said.feed)
         if len(output) == ceilings.KEPT_BYTES:
-            raise ContainerError(f"the patch is over {ceilings.KEPT_BYTES // ceilings.MB} MB")
+            raise PatchTooLargeError(
+                f"the patch is over {ceilings.KEPT_BYTES // ceilings.MB} MB, so it was not graded"
+            )
         if ended.exit_code != 0:
-            why = ended.failure or said.last_line()
+            errors = re.findall(r"(?m)^(?:fatal|error): .*", said.data().decode(errors="replace"))
+            why = ended.failure or next(iter(errors), said.last_line())
             raise ContainerError(f"git failed in {self.folder}: {why}")
         return bytes(output)

@@ -33,6 +33,7 @@ class GraderTask:
     scored: bool
     user: str | None
     reward: bool
+    reward_part: str | None
     swebench: SweBench | None
     # The end of the run's time, by the monotonic clock.
     deadline: float = math.inf
@@ -50,6 +51,7 @@ class GraderTask:
             scored=grader.scored,
             user=grader.user,
             reward=grader.reward,
+            reward_part=run_files.case(case).expected_under(run_files.lock.grading).reward_part,
             swebench=grader.swebench,
         )
 

@@ -19,6 +19,7 @@ from harness.rooms.contents import Contents
 from harness.rooms.folders import RoomError, RoomLimits
 from harness.rooms.grading import Graders
 from harness.rooms.live import ALL_UNKEPT, LiveRoom, Unkept
+from harness.rooms.live_patches import PatchTooLargeError
 from harness.rooms.making import Room
 from harness.rooms.outputs import kept_outputs
 from harness.rooms.snapshots import Snapshot
@@ -126,7 +127,10 @@ class CallResults:
                 seen, submission = self._with_its_patch(seen, submission)
         except (RoomError, ContainerError) as error:
             submission = None
-            unkept = Ending("room", self._scrubber.text(str(error)))
+            unkept = Ending(
+                "output" if isinstance(error, PatchTooLargeError) else "room",
+                self._scrubber.text(str(error)),
+            )
             seen = with_ending(seen, self._call.interruption or unkept) if finished else seen
         except _OverdueError as overdue:
             seen = with_ending(seen, overdue.ending) if finished else seen
@@ -234,7 +238,7 @@ def graded(
     if (
         task.reward
         and seen.ending.cause == "finished"
-        and isinstance(why := reward_in(seen.grading), str)
+        and isinstance(why := reward_in(seen.grading, task.reward_part), str)
     ):
         return with_ending(seen, Ending("grader", why))
     return seen

@@ -9,6 +9,7 @@ import grp
 import json
 import os
 import pwd
+import select
 import shutil
 import signal
 import stat
@@ -21,8 +22,10 @@ from typing import Any, NamedTuple
 Order = dict[str, Any]
 
 LENGTH_BYTES = 8
-_MOST_LEFT_OUT = 1_000
+MOST_LEFT_OUT = 1_000
 _ENTRYPOINT_SECONDS = 10
+# With a process id after it: the harness has all that this job wrote.
+_ENDED = "/dev/shm/harness-ended-"
 
 
 class _Account(NamedTuple):
@@ -79,6 +82,8 @@ def _run(order: Order) -> None:
     for descriptor in range(3):
         with suppress(OSError):  # so that the job can open /dev/stdout
             os.fchown(descriptor, account.uid, account.gid)
+    if not (order["detached"] or order["output_file"]):
+        _keep_output_open(f"{_ENDED}{os.getpid()}")
     os.setgroups(account.groups)
     os.setgid(account.gid)
     os.setuid(account.uid)
@@ -98,7 +103,43 @@ def _run(order: Order) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.write(1, b"%d\n" % os.getpid())
+    if order["output_file"]:
+        output = os.open(order["output_file"], os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        for descriptor in (1, 2):
+            os.dup2(output, descriptor)
     os.execve(program, argv, env)
+
+
+def _keep_output_open(ended: str) -> None:
+    """A service that a job leaves running would die of its next line once the engine stops reading.
+
+    So a process of ours holds the pipes, and empties them from when the file `ended` exists.
+    """
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    try:
+        pipes = [os.open(f"/proc/self/fd/{n}", os.O_RDONLY | os.O_NONBLOCK) for n in (1, 2)]
+        os.closerange(0, 3)
+        os.setsid()
+        if not os.fork():
+            _empty_after(ended, pipes)
+    finally:
+        os._exit(0)
+
+
+def _empty_after(ended: str, pipes: list[int]) -> None:
+    watch = select.poll()
+    while pipes:
+        for pipe in pipes:
+            watch.register(pipe, select.POLLIN * os.path.exists(ended))
+        for pipe, event in watch.poll(100):
+            if event & select.POLLHUP:
+                watch.unregister(pipe)
+                pipes.remove(pipe)
+            else:
+                with suppress(BlockingIOError):
+                    os.read(pipe, 1 << 16)
 
 
 def _await_file(path: str, child: int) -> None:
@@ -173,6 +214,8 @@ def _list(order: Order) -> None:
 
 def _end(order: Order) -> None:
     """End a job that did not end by itself. What a finished one has left running stays."""
+    with suppress(OSError):
+        os.mkdir(f"{_ENDED}{order['pid']}")
     with suppress(ProcessLookupError):
         os.kill(order["pid"], 0)
         os.killpg(order["pid"], signal.SIGKILL)
@@ -192,7 +235,7 @@ def _changes(order: Order) -> None:
         (kept if fits else left_out).append(path)
         space -= now[path].st_size * fits
     removed = sorted(before.keys() - now.keys())[: order["files"]]
-    print(json.dumps({"removed": removed, "left_out": left_out[:_MOST_LEFT_OUT]}), flush=True)
+    print(json.dumps({"removed": removed, "left_out": left_out[:MOST_LEFT_OUT]}), flush=True)
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
         for path in kept:
             member, status, data = tarfile.TarInfo(path), now[path], b""

@@ -7,6 +7,7 @@ import os
 import select
 import subprocess
 import tarfile
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -23,6 +24,7 @@ from harness.sandbox.processes import Job, ProcessExit, Sink, Supervisor
 
 _INSIDE = f"{engines.OWN}/inside.py"
 _STARTED = "/dev/shm/harness-started"
+_HOST = "sandbox"
 _POLL_SECONDS = 0.1
 _ERROR_BYTES = 4_000
 
@@ -83,6 +85,8 @@ class LiveContainer:
             raise ContainerError(str(error)) from error
         self.launcher, self._engine, self._name = launcher, engine, name
         self._has_network = False
+        # Where the engine is started. Podman leaves a file there when memory runs out.
+        self._folder = ""
         self._last_job: int | None = None
 
     @classmethod
@@ -100,6 +104,8 @@ class LiveContainer:
         container = cls(engine, str(isolation.image), removal[-1], launcher)
         argv += [f"--network={'bridge' if view.network else 'none'}", "--user=0:0", "--workdir=/"]
         argv += [f"--memory={live.memory_mb or limits.memory_mb}m", "--no-healthcheck"]
+        # A name that resolves also after the network has been taken away.
+        argv += [f"--hostname={_HOST}", f"--add-host={_HOST}:127.0.0.1"]
         argv += [f"--cpus={min(live.cpus, os.cpu_count() or 1)}"] if live.cpus else []
         argv += [
             *engines.file_limit(engine),
@@ -109,9 +115,18 @@ class LiveContainer:
         argv += [f"--entrypoint={program}", str(isolation.image), *words]
         order = {"port": view.gateway and view.gateway[0], "socket": SOCKET, "entry": ENTRY}
         pipe = subprocess.PIPE
-        with subprocess.Popen(
-            argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-        ) as client:
+        with (
+            tempfile.TemporaryDirectory(prefix=f"harness-{launcher.marker}-") as container._folder,
+            subprocess.Popen(
+                argv,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                cwd=container._folder,
+                start_new_session=True,
+            ) as client,
+        ):
             try:
                 container._await_start(client, _order(order))
                 container._has_network = view.network
@@ -137,9 +152,14 @@ class LiveContainer:
         stdout: Sink,
         stderr: Sink | None = None,
         stopped: Callable[[], object] | None = None,
+        output_file: str | None = None,
     ) -> ProcessExit:
-        """With no `stderr`, both streams go to `stdout` in their true order."""
-        order = self._job_order(job.argv, job.env, job.cwd, user) | {"merged": stderr is None}
+        """With no `stderr`, both streams go to `stdout` in their true order.
+
+        With `output_file`, they go to that new file in the container instead.
+        """
+        order = self._job_order(job.argv, job.env, job.cwd, user)
+        order |= {"merged": stderr is None, "output_file": output_file}
         output, said = _AfterProcessId(stdout), bytearray()
 
         def follow_stderr(chunk: bytes) -> None:
@@ -147,7 +167,11 @@ class LiveContainer:
             (stderr or stdout)(chunk)
 
         outer = evolve(
-            job, argv=self._exec("run"), env=os.environ, cwd="/", stdin=_order(order) + job.stdin
+            job,
+            argv=self._exec("run"),
+            env=os.environ,
+            cwd=self._folder,
+            stdin=_order(order) + job.stdin,
         )
         stopped = stopped or self.launcher.stopped
         ended = self.launcher.supervisor.run(outer, output.feed, follow_stderr, stopped)
@@ -192,9 +216,9 @@ class LiveContainer:
         limits = {"bytes": ceilings.CHANGED_BYTES, "files": ceilings.CHANGED_FILES}
         return self._ask("changes", {"folder": folder, "before": before, **limits})
 
-    def read(self, paths: Sequence[str]) -> dict[str, str]:
+    def read(self, paths: Sequence[str], most: int = ceilings.MB) -> dict[str, str]:
         """The start of each file that exists."""
-        found = self._json("read", {"paths": paths, "bytes": ceilings.MB})
+        found = self._json("read", {"paths": paths, "bytes": most})
         return {path: str(found[path]) for path in paths if path in found}
 
     def _job_order(
@@ -211,6 +235,7 @@ class LiveContainer:
             "image_path": programs.SYSTEM_PATH,
             "merged": False,
             "detached": None,
+            "output_file": None,
         }
 
     def _await_start(self, client: "subprocess.Popen[bytes]", order: bytes) -> None:
@@ -243,7 +268,7 @@ class LiveContainer:
         job = Job(
             argv=argv,
             env=os.environ,
-            cwd="/",
+            cwd=self._folder,
             stdin=stdin,
             seconds=launcher.step_seconds,
             marker=launcher.marker,
