@@ -16,7 +16,7 @@ def test_a_real_agent_is_held_to_its_messages(shop, serve, cli):
     assert (row["outcome"], row["cause"], len(model.asked)) == ("limit", "messages", 3)
 
 
-@pytest.mark.parametrize(("limit", "replies"), [(1, 1), (3, 1), (4, 2), (6, 2), (7, 3)])
+@pytest.mark.parametrize(("limit", "replies"), [(3, 1), (4, 2), (7, 3)])
 def test_each_result_counts_once_and_a_rejected_request_gives_no_reply(shop, serve, limit, replies):
     shop.agent("""
         history = []

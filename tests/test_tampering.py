@@ -259,7 +259,7 @@ def test_no_check_compares_a_sentence(shop, run):
         (b'"text-v1"', b'"text-v99"'),
         (b'"external"', b'"next-agent"'),
         (b'"version": 2', b'"version": 3'),
-        (b'"sample"', b'"team"'),
+        (b'"sample"', b'"tournament"'),
     ],
 )
 def test_a_lock_with_a_newer_rule_adapter_or_format_says_to_upgrade(shop, old, new):

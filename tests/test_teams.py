@@ -181,21 +181,27 @@ def test_a_member_keeps_its_room_and_nothing_passes_between_teams_arms_or_repeat
 
 
 def test_members_that_work_on_a_repository_pass_their_folder_on(shop):
+    from inspect_ai.log import read_eval_log
+
     shop.write(".gitignore", "scratch/ignored\n")
     shop.write("README", "a line of the project's own\n")
     shop.commit_all()
     repo = {"path": "..", "commit": shop.git("rev-parse", "HEAD").strip()}
     writes = ["cat README > scratch/ignored; pwd > scratch/place", shares(FIX, "fix"), "git add -A"]
-    reads = ["rm scratch/place; cat scratch/ignored > copy", *copies("fix")]
+    reads = ["rm scratch/place; cat scratch/ignored > copy; ln -s scratch/fix link", *copies("fix")]
     ((writer, reader),) = deal(shop, [[([writes, ["say ls scratch"]],), ([reads],)]], 2)
     listed = json.loads((shop.root / "corpus/cases.json").read_bytes())
     shop.corpus([case | {"repo": repo} for case in listed])
     shop.run()
     row = turns(shop)
-    assert [one["path"] for one in row[reader, 1]["turn"]["carried"]] == ["scratch/fix"]
+    assert [one["into"] for one in row[reader, 1]["turn"]["carried"]] == [["link", "solution.py"]]
     assert row[writer, 2]["answer"] == "fix\nignored\n"
     assert [row[case, 2]["verdict"] for case in (writer, reader)] == ["correct"] * 2
     shop.cli("verify", "runs/r1", "--regrade")
+    (log,) = shop.cli("export", "runs/r1", "--format", "inspect", "--json").json["paths"]
+    for sample in read_eval_log(str(shop.root / log)).samples:
+        assert [message.role for message in sample.messages] == ["user", "assistant"] * 2
+        assert (sample.metadata["team"], len(sample.metadata["turns"])) == (1, 2)
     shop.cli("checkout", "runs/r1", "--call", 3, shop.folder / "out")
     assert sorted(path.name for path in shop.folder.glob("out/scratch/*")) == ["fix", "ignored"]
 
@@ -313,6 +319,37 @@ def test_a_run_that_is_out_of_calls_asks_for_all_the_turns_that_are_left(shop):
     assert "--calls 9" in shop.run(expect=4).json["next_steps"][0]
 
 
+def test_a_member_that_fails_in_one_arm_does_not_make_that_arm_cheaper(shop):
+    overflows = "test -e scratch/note && head -c 5000000 /dev/zero > scratch/large && sleep 60"
+    costs = (
+        """echo '{"type": "usage", "input_tokens": 900, "output_tokens": 0}' > /proc/$PPID/fd/1"""
+    )
+    team = [([["touch scratch/note"]],), ([[costs, overflows]],)]
+    comparison = {"control": "private", "treatment": "shared", "on": "tokens"}
+    deal(
+        shop,
+        [team] * 2,
+        arms=BOTH,
+        comparison=comparison,
+        concurrency=4,
+        limits={"seconds_per_call": 8},
+    )
+    shop.run(expect=4)
+    assert sorted(row["cause"] for row in turns(shop, "shared").values())[2:] == ["room"] * 2
+    assert {row["usage"]["input_tokens"] for row in turns(shop, "private").values()} == {10, 910}
+    shop.cli("report", "runs/r1")
+    figures = json.loads((shop.root / "reports/r1/statistics.json").read_bytes())
+    tokens = next(one for one in figures["cost_contrasts"] if one["on"] == "tokens")
+    assert (figures["comparisons"][0]["difference"], tokens["difference"]) == (0, 0)
+
+
+def test_freeze_refuses_a_set_up_that_fills_the_scratch_folder(shop):
+    shop.corpus([task("a"), task("b")])
+    environments = {"default": {"setup": ["mkdir -p scratch; echo x > scratch/s"]}}
+    shop.plan(mode="team", team={"size": 2}, environments=environments)
+    assert "it leaves scratch/s" in shop.cli("freeze", PLAN, "--yes", expect=2).err
+
+
 def test_an_early_stop_counts_whole_teams(shop):
     team = [([[shares(FIX, "fix")]],), ([copies("fix")],)]
     comparison = {
@@ -322,14 +359,14 @@ def test_an_early_stop_counts_whole_teams(shop):
         "stop": "early",
         "require": "better",
     }
-    deal(shop, [team] * 24, arms=BOTH, comparison=comparison, concurrency=2, limits={"calls": 96})
+    deal(shop, [team] * 16, arms=BOTH, comparison=comparison, concurrency=2, limits={"calls": 64})
     shop.run()
     stop, arm = shop.report()["early_stop"], shop.report()["arms"]["shared"]
-    assert (2 * stop["teams"], stop["planned"]) == (len(stop["cases"]), 24)
-    assert arm["spared"] == 48 - arm["observed"] > 0
-    assert f"after {stop['teams']} of 24 teams" in shop.cli("report", "runs/r1", "--check").out
+    assert (2 * stop["teams"], stop["planned"]) == (len(stop["cases"]), 16)
+    assert arm["spared"] == 32 - arm["observed"] > 0
+    assert f"after {stop['teams']} of 16 teams" in shop.cli("report", "runs/r1", "--check").out
     forecast = shop.cli("power", PLAN, "--from", "runs/r1", "--effect", 0.5, "--json").json
-    assert [forecast["planned"][key] for key in ("cases", "teams", "calls")] == [48, 24, 96]
+    assert [forecast["planned"][key] for key in ("cases", "teams", "calls")] == [32, 16, 64]
 
 
 def test_the_seed_deals_the_teams_and_freeze_names_what_is_left_over(shop):

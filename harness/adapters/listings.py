@@ -7,6 +7,7 @@ from collections.abc import Collection
 from harness.adapters.base import Step
 
 _LISTS = re.compile(r"\b(?:ls|find|tree|rg --files)\b")
+_LISTS_OR_ENTERS = re.compile(r"\b(?:ls|find|tree|rg --files|cd)\b([^;&|>\n]*)")
 _DRAWS_A_TREE = re.compile(r"\btree\b")
 
 
@@ -18,11 +19,16 @@ class Listings:
 
     def note(self, step: Step) -> None:
         command, output = step.command or "", step.output
-        if not (self._artifact or self._team_files) or step.by_subagent or step.exit_code != 0:
+        if not (self._artifact or self._team_files) or step.by_subagent or not output:
             return
-        if output and (step.lists or _LISTS.search(command)):
-            if self._artifact and posixpath.basename(self._artifact) in output:
+        if step.lists or _LISTS.search(command):
+            if (
+                self._artifact
+                and step.exit_code == 0
+                and posixpath.basename(self._artifact) in output
+            ):
                 self.listed.add(self._artifact)
+            # A later command on the same line may have failed.
             self.listed.update(p for p in self._team_files if _shows(command, output, p))
 
 
@@ -36,7 +42,7 @@ def _shows(command: str, output: str, path: str) -> bool:
     is_outline = not command or _DRAWS_A_TREE.search(command)
     return (
         _names(output, f"{last}/{name}")
-        or _names(command, last)
+        or any(_names(words, last) for words in _LISTS_OR_ENTERS.findall(command))
         or _names(output, last if is_outline else f"{last}:")
     )
 

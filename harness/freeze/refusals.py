@@ -19,7 +19,7 @@ from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import proposal
 from harness.freeze.requirements import Requirement, enforce
 from harness.freeze.runtimes import runtime_of
-from harness.freeze.teams import member_problem, team_rules
+from harness.freeze.teams import member_problem, set_up_rules, team_rules
 from harness.judge.prices import price_of
 from harness.plans.corpus import VARIABLE, check_pattern, room_path
 from harness.plans.plan_file import PlanFile
@@ -78,6 +78,7 @@ def refuse_unworkable(pinned_plan: PinnedPlan) -> None:
     refuse_unworkable_cases(pinned_plan.lock, pinned_plan.inputs)
     for runtime in pinned_plan.runtimes.values():
         refuse_missing_graders(pinned_plan.lock, pinned_plan.inputs, runtime.graders)
+        enforce(pinned_plan.file, set_up_rules(pinned_plan.lock, runtime.environments))
     enforce(pinned_plan.file, _grading_rules(pinned_plan.lock, pinned_plan.inputs))
 
 

@@ -6,11 +6,16 @@ from harness.freeze.inputs import Inputs
 from harness.freeze.requirements import Requirement
 from harness.judge.hand_overs import in_scratch
 from harness.records.corpus import Case
-from harness.records.lock import Lock
+from harness.records.lock import Lock, Tree
 from harness.records.plan import Plan
+from harness.rooms.environments import Environments
 from harness.words import counted_noun, shortened
 
 _MUST_WRITE = "a member must be able to write in the scratch folder; remove it"
+_IN_THE_WAY = (
+    "is in the way of the team's scratch folder; name another folder with `scratch`, and give "
+    "its first content as an arm's `artifact`"
+)
 
 
 def team_rules(plan: Plan) -> Iterator[Requirement]:
@@ -39,13 +44,21 @@ def member_problem(lock: Lock, inputs: Inputs, case: Case) -> str | None:
     trees += inputs.arm_files.values()
     if commit := inputs.trees.get(case.id):
         trees.append(inputs.trees_of.repository(commit))
-    for path in (path for tree in trees for path in (*tree.files, *tree.links)):
-        if in_scratch(lock, path) or f"{lock.scratch}/".startswith(f"{path}/"):
-            return (
-                f"{path} is in the way of the team's scratch folder; name another folder with "
-                "`scratch`, and give its first content as an arm's `artifact`"
-            )
-    return None
+    path = next(filter(None, (_in_the_way(lock, tree) for tree in trees)), None)
+    return path and f"{path} {_IN_THE_WAY}"
+
+
+def set_up_rules(lock: Lock, environments: Environments) -> Iterator[Requirement]:
+    for key, terms in lock.environments.items() if lock.team else ():
+        path = (built := environments.built(key)) and _in_the_way(lock, built.manifest.left)
+        yield path, f"environments.{terms.name}.setup", f"it leaves {path}, which {_IN_THE_WAY}"
+
+
+def _in_the_way(lock: Lock, tree: Tree) -> str | None:
+    paths = (*tree.files, *tree.links)
+    return next(
+        (p for p in paths if in_scratch(lock, p) or f"{lock.scratch}/".startswith(f"{p}/")), None
+    )
 
 
 def left_over_cases(lock: Lock) -> str:

@@ -27,21 +27,31 @@ def telling_lines(folder: Folder) -> dict[str, Author]:
     return {line: by for file in files for line, by in file.authors.items() if is_telling(line)}
 
 
-def after_turn(
-    folder: Folder, digests: Mapping[str, str], author: Author, read: Callable[[str], bytes]
-) -> Folder:
-    """What was kept, moved or copied within the folder stays its first author's."""
-    known, by_digest = telling_lines(folder), {file.sha256: file for file in folder.values()}
+class Authorship:
+    """What is kept, moved or copied stays its first author's, even after a spell elsewhere."""
 
-    def written(path: str, digest: str) -> WrittenFile:
-        before = folder.get(path)
-        if before and before.sha256 == digest:
-            return before
-        lines = list(filter(None, lines_of(data := read(digest))))
-        if data and digest in by_digest and (not lines or any(map(is_telling, lines))):
-            return by_digest[digest]
-        kept = before.authors if before else {}
-        authors = {line: kept.get(line) or known.get(line) or author for line in lines}
-        return WrittenFile(digest, authors or {"": author})
+    def __init__(self, read: Callable[[str], bytes]) -> None:
+        self.folder: Folder = {}
+        self._read = read
+        self._first: dict[str, Author] = {}
 
-    return {path: written(path, digest) for path, digest in digests.items()}
+    def take(self, digests: Mapping[str, str], author: Author) -> None:
+        """The folder as a turn left it."""
+        present = {file.sha256: file for file in self.folder.values()}
+        moved = {f.sha256: f for path, f in self.folder.items() if digests.get(path) != f.sha256}
+
+        def written(path: str, digest: str) -> WrittenFile:
+            before = self.folder.get(path)
+            if before and before.sha256 == digest:
+                return before
+            lines = list(filter(None, lines_of(data := self._read(digest))))
+            # Two members may well write the same short word.
+            is_a_copy = digest in present and (not lines or any(map(is_telling, lines)))
+            if data and (is_a_copy or digest in moved):
+                return moved.get(digest) or present[digest]
+            kept = before.authors if before else {}
+            authors = {line: kept.get(line) or self._first.get(line) or author for line in lines}
+            return WrittenFile(digest, authors or {"": author})
+
+        self.folder = {path: written(path, digest) for path, digest in digests.items()}
+        self._first |= telling_lines(self.folder)

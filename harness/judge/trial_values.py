@@ -90,6 +90,14 @@ class TrialValues:
         known = [value for value in knowns if value is not None]
         return Value(fmean(lows), fmean(highs), fmean(known) if known else None)
 
+    def of_a_team(self, members: Iterable[Trial], other_arm: str) -> Value | None:
+        """Members have different tasks, so each is held only against itself in the other arm."""
+        pairs = [(one, self.of(one), self.of(one._replace(arm=other_arm))) for one in members]
+        if (whole := self.mean(one for one, ours, theirs in pairs if ours and theirs)) is None:
+            return None
+        known = self.mean(one for one, _, theirs in pairs if theirs and theirs.known is not None)
+        return whole._replace(known=known.known if known else None)
+
     def _rate(self, row: Row) -> float | None:
         if self.on.startswith(FLAG):
             found = row.flags.get(self.on.removeprefix(FLAG))

@@ -96,7 +96,12 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
     ) -> tuple[C, ...]:
         found = []
         for on, arms in product(measures, pairs_of_arms(lock)):
-            if one := make(arms, on, *(of[arm].known_by_unit(on) for arm in arms), statistics):
+            control, treatment = (of[arm] for arm in arms)
+            if lock.team:
+                control, treatment = control.beside(treatment, on), treatment.beside(control, on)
+            if one := make(
+                arms, on, control.known_by_unit(on), treatment.known_by_unit(on), statistics
+            ):
                 is_frozen = (on, frozenset(arms)) in frozen_ones
                 as_frozen = of[arms[0]] is results[arms[0]]
                 found.append(evolve(one, exploratory=not (is_frozen and as_frozen)))

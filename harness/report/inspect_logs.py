@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from attrs import evolve
 from inspect_ai import log, model, tool
 from inspect_ai.scorer import Score
 
 from harness.digests import sha256_text
 from harness.judge.run_files import UnavailableError
+from harness.judge.trial_values import is_the_agents
 from harness.judge.trials import Trial, trial_of
 from harness.records.codec import plain
 from harness.records.rows import Row
@@ -99,7 +101,7 @@ def _metrics(run: VerifiedRun, rows: Sequence[Row]) -> dict[str, log.EvalMetric]
 def _sample(
     run: VerifiedRun, row: Row, calls: Sequence[Row], *, publish_private: bool
 ) -> log.EvalSample:
-    turns, _ = exported_turns(run, row, publish_private=publish_private)
+    rounds = [call for call in calls if call.round and is_the_agents(call) and call is not row]
     prompt, answer = run.prompt(row) or "(withheld)", row.answer or ""
     try:
         expected = run.run_files.case(row.case).expected
@@ -114,8 +116,9 @@ def _sample(
         input=prompt,
         target=(expected and expected.answer) or "",
         messages=[
-            model.ChatMessageUser(content=prompt),
-            *(message for turn in turns for message in _messages(turn)),
+            message
+            for call in (*rounds, row)
+            for message in _conversation(run, call, publish_private=publish_private)
         ],
         output=model.ModelOutput.from_content(
             row.model.observed or row.model.requested or "", answer
@@ -132,8 +135,23 @@ def _sample(
             "cheated": row.cheated,
             "needs_review": row.needs_review,
             "usage_known": all(c.usage for c in calls),
+            **(
+                {"team": row.team, "turns": [plain(c.turn) for c in (*rounds, row)]}
+                if row.team
+                else {}
+            ),
         },
     )
+
+
+def _conversation(
+    run: VerifiedRun, row: Row, *, publish_private: bool
+) -> Iterator[model.ChatMessage]:
+    yield model.ChatMessageUser(content=run.prompt(row) or "(withheld)")
+    for turn in exported_turns(run, row, publish_private=publish_private)[0]:
+        # The ids of tool calls start again in each round.
+        own = {f"{row.round}-{name}": step for name, step in turn.calls.items()}
+        yield from _messages(evolve(turn, calls=own) if row.round else turn)
 
 
 def _messages(turn: Turn) -> Iterator[model.ChatMessage]:

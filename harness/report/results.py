@@ -5,7 +5,7 @@ from functools import cache, partial
 from itertools import product
 
 from harness.judge.trial_values import TrialValues, Value
-from harness.judge.trials import Block, Trial, trial_of, unit_of
+from harness.judge.trials import Block, Trial, block_of, trial_of, unit_of
 from harness.records.lock import Lock
 from harness.records.rows import Row
 from harness.report.verified import VerifiedRun
@@ -44,6 +44,11 @@ class Results:
 
     def known_by_unit(self, on: str) -> dict[str, float]:
         return {unit: v.known for unit, v in self.by_unit(on).items() if v.known is not None}
+
+    def beside(self, other: "Results", on: str) -> "Results":
+        """Of the members of teams that have a known value there too, as their tasks differ."""
+        known = set(map(block_of, other.known_by_trial(on)))
+        return self.only([trial for trial in self.trials if block_of(trial) in known])
 
     def known_by_trial(self, on: str) -> dict[Trial, float]:
         values = ((trial, self.values(on).of(trial)) for trial in self.trials)

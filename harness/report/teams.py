@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from attrs import frozen
 
+from harness.judge.rules.files_v1 import INSTALLED
 from harness.judge.trial_values import is_the_agents
 from harness.judge.trials import Trial, trial_of
 from harness.records.rows import Row
@@ -28,23 +29,31 @@ class PassedBetween:
     carried_from_artifact: Observed
 
 
-def of_others(case: str, turn: Turn) -> dict[str, Found]:
-    return {path: file for path, file in turn.found.items() if set(file.authors) - {case}}
+def _is_written(path: str) -> bool:
+    """And no cache, such as a member leaves by importing another's module."""
+    return INSTALLED.isdisjoint(path.split("/"))
+
+
+def _of_others(case: str, turn: Turn) -> list[Found]:
+    return [f for path, f in turn.found.items() if set(f.authors) - {case} and _is_written(path)]
 
 
 def passed_between(rows: Sequence[Row]) -> PassedBetween:
-    turns: dict[Trial, list[Turn]] = {}
+    turns: dict[Trial, list[Turn | None]] = {}
     for row in rows:
-        if row.turn and is_the_agents(row):
+        if is_the_agents(row):
             turns.setdefault(trial_of(row), []).append(row.turn)
 
     def members(facts: Callable[[str, Turn], Iterable[bool | None]]) -> Observed:
-        each = [{fact for turn in own for fact in facts(t.case, turn)} for t, own in turns.items()]
+        each = [
+            {fact for turn in own for fact in (facts(trial.case, turn) if turn else [None])}
+            for trial, own in turns.items()
+        ]
         known = [True in found for found in each if True in found or None not in found]
         return Observed(trials=sum(known), known=len(known))
 
     def seen(fact: Callable[[Found], bool | None]) -> Observed:
-        return members(lambda case, turn: map(fact, of_others(case, turn).values()))
+        return members(lambda case, turn: map(fact, _of_others(case, turn)))
 
     def carried(*, seeded: bool) -> Observed:
         return members(
@@ -57,7 +66,7 @@ def passed_between(rows: Sequence[Row]) -> PassedBetween:
 
     return PassedBetween(
         members=len(turns),
-        wrote=members(lambda _, turn: [bool(turn.changes)]),
+        wrote=members(lambda _, turn: map(_is_written, turn.changes)),
         present=seen(lambda _: True),
         listed=seen(lambda file: file.listed),
         read_whole=seen(lambda file: file.read_whole),

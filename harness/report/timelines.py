@@ -75,7 +75,7 @@ def _facts(file: Found) -> dict[str, bool | None]:
 
 def _use_of(file: Found) -> str:
     if set((facts := _facts(file)).values()) == {False}:
-        return "only present"
+        return "present, and no listing or read was seen"
     known = (fact if holds else f"not {fact}" for fact, holds in facts.items() if holds is not None)
     unknown = " or ".join(fact for fact, holds in facts.items() if holds is None)
     return ", ".join(("present", *known)) + f"; unknown whether {unknown}" * bool(unknown)

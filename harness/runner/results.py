@@ -11,7 +11,7 @@ from harness.digests import sha256_chunks
 from harness.graders.reward_v1 import reward_in
 from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME
 from harness.judge.globs import Globs
-from harness.judge.hand_overs import in_scratch
+from harness.judge.hand_overs import ends_its_turn, in_scratch
 from harness.records.codec import encode
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Ending, Observation, Output, Patch, Scratch
@@ -131,7 +131,9 @@ class CallResults:
                 "output" if isinstance(error, PatchTooLargeError) else "room",
                 self._scrubber.text(str(error)),
             )
-            seen = with_ending(seen, self._call.interruption or unkept) if finished else seen
+            # A turn that used up its limit is due to hand its folder on, as one that finished is.
+            has_failed = finished or (lock.team and ends_its_turn(cause))
+            seen = with_ending(seen, self._call.interruption or unkept) if has_failed else seen
         except _OverdueError as overdue:
             seen = with_ending(seen, overdue.ending) if finished else seen
         if self._contents.secrets:

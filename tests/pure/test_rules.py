@@ -264,7 +264,7 @@ def test_an_id_that_comes_twice_is_marked_unless_its_provider_has_few():
 def test_a_reward_is_a_score_or_a_failure_and_never_a_guess(name, text, score):
     output = Kept(sha256="0" * 64, bytes=0)
     grading = Grading(exit_code=3, seconds=1, output=output, scores=stated_rewards(name, text, str))
-    found = reward_in(grading)
+    found = reward_in(grading, None)
     assert (None if isinstance(found, str) else found) == score
 
 

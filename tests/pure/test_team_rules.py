@@ -9,12 +9,13 @@ from attrs import evolve
 
 from harness.adapters.base import Step
 from harness.adapters.listings import Listings
-from harness.judge.authors import Author, after_turn
+from harness.judge.authors import Author, Authorship
 from harness.judge.rules.comparison_v1 import Comparisons, Conclusion
 from harness.judge.shared_lines import LineSearch, is_telling, lines_of
 from harness.judge.trial_values import TrialValues
 from harness.judge.trials import Block
 from harness.records.formats import load_lock
+from harness.records.plan import Team
 from simulated import comparison
 from support import FORMAT_1
 
@@ -50,29 +51,27 @@ def test_the_search_finds_what_a_plain_search_of_words_finds():
 
 
 def test_text_stays_its_first_authors_when_it_is_moved_or_quoted():
-    folder = {}
-    for name, files in (
-        ("a", {"note": f"{LINE}\nok", "image": "\0a"}),
-        ("b", {"moved": f"{LINE}\nok", "renamed": "\0a", "short": "ok", "empty": ""}),
-        (
-            "c",
-            {
-                "moved": "ok\nno",
-                "renamed": "\0a",
-                "quote": f"{LINE}\nis wrong",
-                "short": "ok",
-                "blank": "",
-            },
-        ),
-    ):
-        folder = after_turn(folder, files, Author(name), str.encode)
-    authors = {path: [by.case for by in file.authors.values()] for path, file in folder.items()}
+    turns = {
+        "a": {"note": f"{LINE}\nok", "image": "\0a", "key": "4217", "lent": "a line that is lent"},
+        "b": {"moved": f"{LINE}\nok", "renamed": "\0a", "short": "ok", "pin": "4217", "empty": ""},
+        "c": {"moved": "ok\nno", "renamed": "\0a", "quote": f"{LINE}\nis wrong", "blank": ""},
+    }
+    turns["c"] |= {"short": "ok", "same": "ok", "pin": "4217", "back": "a line that is lent"}
+    authorship = Authorship(str.encode)
+    for name, files in turns.items():
+        authorship.take(files, Author(name))
+    authors = {
+        p: "".join(by.case for by in f.authors.values()) for p, f in authorship.folder.items()
+    }
     assert authors == {
-        "moved": ["a", "c"],
-        "renamed": ["a"],
-        "quote": ["a", "c"],
-        "short": ["b"],
-        "blank": ["c"],
+        "moved": "ac",
+        "renamed": "a",
+        "quote": "ac",
+        "blank": "c",
+        "short": "b",
+        "same": "c",
+        "pin": "a",
+        "back": "a",
     }
 
 
@@ -85,13 +84,18 @@ def test_text_stays_its_first_authors_when_it_is_moved_or_quoted():
         ("ls -R", ".:\nscratch\n\n./scratch:\nnotes.md", True),
         ("tree", ".\n`-- scratch\n    `-- notes.md", True),
         ("ls", "notes.md\nscratch", False),
+        ("ls && cp notes.md scratch/mine", "notes.md\nscratch", False),
+        ("ls > scratch/list; ls", "notes.md\nscratch", False),
+        ("ls scratch; false", "notes.md", True),
         ("ls scratch", "old-notes.md\nnotes.md.bak", False),
         ("echo scratch/notes.md", "scratch/notes.md", False),
     ],
 )
 def test_only_a_listing_of_the_folder_lists_its_files(command, output, is_listed):
     listings = Listings(None, ["scratch/notes.md"])
-    listings.note(Step("command", command=command, output=output, exit_code=0))
+    listings.note(
+        Step("command", command=command, output=output, exit_code=int("false" in command))
+    )
     assert bool(listings.listed) == is_listed
 
 
@@ -100,7 +104,7 @@ def test_members_that_copy_each_other_make_no_false_finding(scope):
     """With the member as the unit, the same results would make many."""
     teams = tuple(tuple(f"{team}-{member}" for member in range(4)) for team in range(20))
     alone = load_lock((FORMAT_1 / "runs/verdicts/lock.json").read_bytes(), "a lock")
-    locks = {"team": evolve(alone, teams=teams), "member": alone}
+    locks = {"team": evolve(alone, teams=teams, team=Team(size=4)), "member": alone}
     blocks = [Block(case, 1) for team in teams for case in team]
     chance, rule = random.Random(1), Comparisons([comparison(scope=scope)], anytime=False)
     sums, (one,) = {unit: [] for unit in locks}, rule.each

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from harness.judge.inference import LEVEL, Level, Mask, Numbers, PairedTest
 from harness.judge.inference.costs import AnytimeCosts, FixedCosts
 from harness.judge.inference.rates import AnytimeRates, CheckedRates, FixedRates
-from harness.judge.trial_values import TrialValues
+from harness.judge.trial_values import TrialValues, Value
 from harness.judge.trials import Block, Trial, unit_of
 from harness.records.lock import Lock
 from harness.records.plan import Comparison
@@ -52,17 +52,13 @@ class Comparer:
         plan, units = self.plan, dict[Block, list[Block]]()
         for block in blocks:
             units.setdefault(unit_of(lock, block, plan.scope), []).append(block)
-        means = (
-            [
-                values.mean(
-                    Trial(case, arm, repeat, step + 1)
-                    for case, repeat in unit
-                    for step in range(lock.steps)
-                )
-                for arm in (plan.control, plan.treatment)
-            ]
-            for unit in units.values()
-        )
+
+        def mean(unit: Sequence[Block], arm: str, other: str) -> Value | None:
+            trials = (Trial(c, arm, r, step + 1) for c, r in unit for step in range(lock.steps))
+            return values.of_a_team(trials, other) if lock.team else values.mean(trials)
+
+        arms = plan.control, plan.treatment
+        means = ([mean(unit, *arms), mean(unit, *arms[::-1])] for unit in units.values())
         table = np.array([pair for pair in means if all(pair)], dtype=float).reshape(-1, 2, 3)
         return Side(*table[:, 0].T), Side(*table[:, 1].T)
 

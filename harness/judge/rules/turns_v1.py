@@ -6,13 +6,13 @@ from itertools import chain
 from attrs import Factory, define
 
 from harness.errors import EvidenceError
-from harness.judge.authors import Author, Folder, WrittenFile, after_turn, telling_lines
+from harness.judge.authors import Author, Authorship, Folder, WrittenFile, telling_lines
 from harness.judge.hand_overs import handed_on, in_scratch
 from harness.judge.rules import Rule
 from harness.judge.rules.files_v1 import INSTALLED
 from harness.judge.run_files import RunFiles
 from harness.judge.shared_lines import LineSearch, lines_of
-from harness.judge.trees import folders_above
+from harness.judge.trees import folders_above, link_target
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Call, Cause, Observation, Place, Row, Scratch
 from harness.records.turns import Carried, Change, Found, Turn
@@ -26,7 +26,7 @@ class _History:
     """Of one scratch folder. Its turns are read only when asked for, as they may be withheld."""
 
     members_left: int
-    folder: Folder | None = None
+    authorship: Authorship | None = None
     unread: list[tuple[Author, str]] = Factory(list)
 
 
@@ -70,16 +70,16 @@ class Turns(Rule):
         )
 
     def _folder(self, call: Call) -> Folder:
-        history, read = self._history(call), self.run_files.read
-        if history.folder is None:
-            artifact = self.lock.arms[call.arm].artifact
-            seeded = {artifact.path: artifact.entry.sha256} if artifact else {}
-            history.folder = after_turn({}, seeded, Author(), read)
+        history = self._history(call)
+        if history.authorship is None:
+            artifact, seeded = self.lock.arms[call.arm].artifact, Authorship(self.run_files.read)
+            seeded.take({artifact.path: artifact.entry.sha256} if artifact else {}, Author())
+            history.authorship = seeded
         while history.unread:
             author, digest = history.unread[0]
-            history.folder = after_turn(history.folder, self._files_of(digest), author, read)
+            history.authorship.take(self._files_of(digest), author)
             del history.unread[0]
-        return history.folder
+        return history.authorship.folder
 
     def _files_of(self, digest: str) -> dict[str, str]:
         return self._in_scratch(self.run_files.tree(digest))
@@ -101,6 +101,8 @@ class Turns(Rule):
     ) -> Found:
         cases, read = {author.case for author in file.authors.values()}, seen.reads.get(path)
         is_known = read and read.read and "reads" not in self.lock.arms[call.arm].unseen
+        # Any request holds an empty text, and none can hold a file that is not UTF-8.
+        is_text = all(line and "\ufffd" not in line for line in file.authors)
         return Found(
             authors=tuple(case for case in self.lock.members(call.case) if case in cases),
             seeded=None in cases,
@@ -108,8 +110,7 @@ class Turns(Rule):
             read_whole=read.read == "confirmed" and read.sent is not False
             if read and is_known
             else None,
-            # Any request holds an empty text, and none can hold a file that is not text.
-            sent=read.sent if read and "" not in file.authors else None,
+            sent=read.sent if read and is_text else None,
         )
 
     def _carried(
@@ -143,7 +144,13 @@ class Turns(Rule):
                 )
 
     def _new_lines(self, before: Tree, room: Tree) -> Iterator[tuple[str, set[str]]]:
-        for path, entry in room.files.items():
+        linked = {
+            path: entry
+            for path, target in room.links.items()
+            if target != before.links.get(path)
+            and (entry := room.files.get(link_target(path, target)))
+        }
+        for path, entry in (room.files | linked).items():
             was = before.files.get(path)
             is_work = entry.bytes <= _WORK_BYTES and INSTALLED.isdisjoint(path.split("/"))
             if is_work and not in_scratch(self.lock, path) and (was and was.sha256) != entry.sha256:
