@@ -77,7 +77,9 @@ def test_neither_concurrency_nor_retries_nor_a_crash_moves_the_decision(shop):
     (shop.folder / "launches").unlink()
     (hang := shop.folder / "hang").touch()
     troubles = f"""
-if launch in (3, 9): sys.exit(1)
+if not new and f"c{{case}}" in {decided_on(shop)[:2]}:
+    try: os.mkdir(f"{{LAUNCHES}}-{{case}}"); sys.exit(1)  # once each, whichever repeat is first
+    except FileExistsError: pass
 if new and case == {decided_on(shop)[-1][1:]} and os.path.exists({str(hang)!r}): time.sleep(300)
 time.sleep(case % 3 / 20)"""
     study(shop, 40, f"{troubles}\n{results}", run_id="r2", concurrency=4, **keys)
