@@ -17,6 +17,8 @@ from harness.importers import git, harbor, swebench
 from harness.importers.benchmarks import network_for
 from harness.importers.new_study import Imported, NewStudy
 from harness.power.chances import Power
+from harness.replicate import replicating
+from harness.replicate.replicating import Replicated
 from harness.report.calls import ShownCall, shown_call
 from harness.report.checkout import Checkout, checkout
 from harness.report.verified import one_run
@@ -28,7 +30,7 @@ from harness.status import RunStatus, Status
 from harness.store.layout import Layout
 from harness.trust.keys import Key, key_path, usual_key_path
 from harness.verify.checklist import verify_run
-from harness.verify.policy import policy_for
+from harness.verify.policy import Trusted
 from harness.verify.results import Verification
 from harness.verify.targets import runs_in
 
@@ -41,6 +43,7 @@ __all__ = [
     "Power",
     "Preflight",
     "Project",
+    "Replicated",
     "Rescored",
     "RunResult",
     "RunStatus",
@@ -144,7 +147,7 @@ class Project:
         """Simulate the plan's comparisons. An `earlier` run can give the rates and costs."""
         from harness.power.forecast import power  # SciPy is slow to import
 
-        policy = partial(policy_for, self._layout, self._within(signers), allow_withheld=False)
+        policy = partial(self._trusted(signers).policy, self._layout, allow_withheld=False)
         path, run = self._root / plan, self._within(earlier)
         return power(self._layout, path, policy, effects=effects, rate=rate, earlier=run)
 
@@ -199,9 +202,9 @@ class Project:
             self._layout, self._root / plan, self._key(), options, resume=resume, run_id=run_id
         )
 
-    def seal(self, run: StrPath) -> RunResult:
-        """Close an open run as it stands."""
-        return session.seal_run(self._layout, self._root / run, self._key())
+    def seal(self, run: StrPath, *, roots: StrPath | None = None) -> RunResult:
+        """Close an open run as it stands, or get the timestamp that a sealed one still lacks."""
+        return session.seal_run(self._layout, self._root / run, self._key(), self._within(roots))
 
     def rescore(
         self,
@@ -218,7 +221,7 @@ class Project:
             self._root / run,
             self._key(),
             session.Options(),
-            signers=self._within(signers),
+            trusted=self._trusted(signers),
             corpus=self._within(corpus),
             plan=self._within(plan),
             run_id=run_id,
@@ -230,17 +233,36 @@ class Project:
         run: StrPath,
         *,
         signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
         allow_withheld: bool = False,
         regrade: bool = False,
     ) -> Verification:
         """Check one run's folder or archive. A run that fails is a result, so look at `ok`."""
-        policy = policy_for(
-            self._layout, self._within(signers), allow_withheld=allow_withheld, regrade=regrade
+        policy = self._trusted(signers, fingerprints, roots).policy(
+            self._layout, allow_withheld=allow_withheld, regrade=regrade
         )
         with runs_in([self._root / run]) as folders:
             if len(folders) > 1:
                 raise InputError(f"{run} holds {len(folders)} runs; verify one at a time")
             return verify_run(folders[0], policy)
+
+    def replicate(
+        self,
+        run: StrPath,
+        into: StrPath,
+        *,
+        run_id: str | None = None,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> Replicated:
+        """Make a new project that repeats a run or an archive. It runs nothing."""
+        trusted = self._trusted(signers, fingerprints, roots)
+        policy = trusted.policy(self._layout, allow_withheld=allow_withheld)
+        key = key_path(self._key_path)
+        return replicating.replicate(self._root / run, policy, self._root / into, key, run_id)
 
     def status(self) -> Status:
         """Where each plan and run stands. It disturbs no open run, and verifies nothing."""
@@ -259,7 +281,7 @@ class Project:
         allow_withheld: bool = False,
     ) -> ShownCall:
         """One call, with its steps and its patch. A sealed run is verified first."""
-        policy = policy_for(self._layout, self._within(signers), allow_withheld=allow_withheld)
+        policy = self._trusted(signers).policy(self._layout, allow_withheld=allow_withheld)
         with one_run(self._root / run, policy) as stored:
             return shown_call(stored, stored.row(call))
 
@@ -274,7 +296,7 @@ class Project:
         allow_withheld: bool = False,
     ) -> Checkout:
         """Restore a call's room in a new folder. With `tests`, the grader's files are added."""
-        policy = policy_for(self._layout, self._within(signers), allow_withheld=allow_withheld)
+        policy = self._trusted(signers).policy(self._layout, allow_withheld=allow_withheld)
         with one_run(self._root / run, policy) as stored:
             target, cache = self._root / folder, self._layout.environments
             return checkout(stored, stored.row(call), target, cache, with_tests=tests)
@@ -284,6 +306,15 @@ class Project:
 
     def _key(self) -> Key:
         return Key.load(key_path(self._key_path))
+
+    def _trusted(
+        self,
+        signers: StrPath | None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+    ) -> Trusted:
+        named = (fingerprints,) if isinstance(fingerprints, str) else tuple(fingerprints)
+        return Trusted(signers=self._within(signers), fingerprints=named, roots=self._within(roots))
 
     def _within(self, path: StrPath | None) -> Path | None:
         return None if path is None else self._root / path

@@ -27,6 +27,7 @@ ARCHIVE_BYTES = 4_000 * MB
 ARCHIVE_FILES = 1_000_000
 DOCUMENT_BYTES = 256 * MB
 JOURNAL_LINE_BYTES = 64 * MB
+TOKEN_BYTES = 1 * MB
 
 # What a runtime produces past these is cut or dropped, and marked as such.
 STREAM_LINE_BYTES = 16 * MB
@@ -37,6 +38,10 @@ REASON_CHARACTERS = 400
 KEPT_BYTES = 16 * MB
 STEP_CHARACTERS = 200_000
 SERIES_POINTS = 2_000
+
+# A run stores no larger script or folder of the plan's, and no larger data set.
+SMALL_BYTES = 1 * MB
+DATA_SET_BYTES = 16 * MB
 
 # How much of an open run's blobs can be put back if another program removes them.
 SPARE_BYTES = 1_000 * MB

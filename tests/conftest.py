@@ -1,9 +1,11 @@
 import os
 from contextlib import ExitStack, closing
+from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from authority import Authority
 from harness.gateway.scripted import ScriptedModel
 from images import import_image, import_system, podman, remove_all_from
 from support import ROOT, Workshop, program
@@ -44,6 +46,14 @@ def serve():
             return model
 
         yield start
+
+
+@pytest.fixture
+def authority(tmp_path):
+    """Starts time authorities on loopback."""
+    with ExitStack() as stack:
+        folders = (tmp_path / f"authority-{number}" for number in count())
+        yield lambda **terms: stack.enter_context(closing(Authority(next(folders), **terms)))
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import base64
 import json
 
 from harness.digests import sha256
+from harness.store.folder import RunFolder
 from harness.trust.envelopes import pae
 from support import lines
 
@@ -31,7 +32,7 @@ def lie(shop, run, change, *, mend_chain=True, key=None):
     change(parts)
     (run / "report.json").write_text(json.dumps(parts.pop("report")))
     for name, records in parts.items():
-        prev, written = sha256((run / "approval.json").read_bytes()), b""
+        prev, written = RunFolder(run).anchor(), b""
         for record in records:
             line = json.dumps(
                 record | ({"prev": prev} if mend_chain else {}), separators=(",", ":")

@@ -6,14 +6,16 @@ Each is one file or package, which is named as a plan names it and whose `ADAPTE
 import pkgutil
 from functools import cache
 from importlib import import_module
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from harness.adapters.base import Adapter
 from harness.adapters.guides import SKILL_FILE
 from harness.errors import EvidenceError
 from harness.judge.globs import Globs
 from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
+
+if TYPE_CHECKING:
+    from harness.adapters.base import Adapter
 
 _SHARED = (
     *("base", "context", "delivery", "guides", "listings"),
@@ -32,7 +34,7 @@ def require_adapters(lock: Lock) -> None:
 
 
 @cache
-def adapter_named(name: str) -> Adapter:
+def adapter_named(name: str) -> "Adapter":
     _require(name)
     adapter: Adapter = import_module(f"{__name__}.{name}").ADAPTER
     return adapter

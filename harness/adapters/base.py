@@ -222,6 +222,7 @@ class Adapter(ABC):
     settings: ClassVar[type | None] = None
     # What `--version` prints, for a known CLI.
     version_pattern: ClassVar[str | None] = None
+    npm_package: ClassVar[str | None] = None
     starter: ClassVar[Starter | None] = None
     needs_model: ClassVar[bool] = False
     needs_gateway: ClassVar[bool] = False

@@ -76,6 +76,7 @@ class Codex(Adapter):
     executable = "codex"
     settings = CodexSettings
     version_pattern = r"codex-cli (\S+)"
+    npm_package = "@openai/codex"
     starter = Starter(
         model="gpt-6-luna",
         provider=Provider(url="https://api.openai.com/v1", key_env="OPENAI_API_KEY"),

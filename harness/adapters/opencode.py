@@ -74,6 +74,7 @@ class Opencode(Adapter):
     executable = "opencode"
     settings = OpencodeSettings
     version_pattern = r"\A(\d+\.\d+\.\d+\S*)\Z"
+    npm_package = "opencode-ai"
     starter = Starter(
         model="qwen/qwen3-coder",
         provider=Provider(url="https://openrouter.ai/api/v1", key_env="OPENROUTER_API_KEY"),

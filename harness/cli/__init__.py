@@ -1,42 +1,77 @@
 """The command line: arguments, printing and exit codes.
 
-Each command imports what it needs when it runs, so that `harness --help` is instant.
+Each command imports what it needs when it runs, so that `harness --help` is instant, and so that
+those who audit `verify` need read no other command.
 """
 
 import atexit
 import gc
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
-from harness.cli import (
-    build,
-    demo,
-    exec,
-    export_review,
-    freeze_approve,
-    imports,
-    init_key,
-    power,
-    preflight_rehearse,
-    report_diff,
-    rescore,
-    run_seal,
-    show_checkout,
-    status,
-    verify,
-)
 from harness.cli.common import Exit, discard, fail, tell
 from harness.errors import BlockedError, EvidenceError, HarnessError
 from harness.version import VERSION
 
+# By job and in the order of the work: each command, with the file that has it.
+_JOBS = {
+    "Start a study": {
+        **dict.fromkeys(("init", "key"), "init_key"),
+        "demo": "demo",
+        "import": "imports",
+    },
+    "Check it, for free": {
+        "power": "power",
+        "build": "build",
+        "rehearse": "preflight_rehearse",
+    },
+    "Approve and run it": {
+        **dict.fromkeys(("freeze", "approve"), "freeze_approve"),
+        "preflight": "preflight_rehearse",
+        **dict.fromkeys(("run", "seal"), "run_seal"),
+        "exec": "exec",
+    },
+    "Read the results": {
+        "status": "status",
+        **dict.fromkeys(("show", "checkout"), "show_checkout"),
+        **dict.fromkeys(("report", "diff"), "report_diff"),
+        "rescore": "rescore",
+    },
+    "Publish and review": {
+        "export": "export_review",
+        "verify": "verify",
+        "review": "export_review",
+        "replicate": "replicate",
+    },
+    "Set up your shell": {"completion": "completion"},
+}
+_FILES = {name: file for commands in _JOBS.values() for name, file in commands.items()}
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of the work
+        return list(_FILES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        # A name that is mistyped loads them all, so that click can suggest the nearest.
+        for wanted in [name] if name in _FILES else _FILES:
+            found = vars(import_module(f"{__name__}.{_FILES[wanted]}")).values()
+            commands = (one for one in found if isinstance(one, click.Command))
+            self.add_command(next(one for one in commands if one.name == wanted))
+        return self.commands.get(name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _FILES))
+        for job, names in _JOBS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            rows = [(f"{one.name:{width}}", one.get_short_help_str(200)) for one in commands]
+            with formatter.section(job):
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -77,18 +112,6 @@ def harness(ctx: click.Context, folder: Path | None) -> None:
         if ctx.invoked_subcommand in ("init", "import"):
             folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
-
-
-for _command in (
-    *(init_key.init, init_key.key, demo.demo, imports.imports),
-    *(power.power, build.build, freeze_approve.freeze, freeze_approve.approve),
-    *(preflight_rehearse.preflight, preflight_rehearse.rehearse),
-    *(run_seal.run, run_seal.seal, rescore.rescore, exec.execute),
-    *(status.status, show_checkout.show, show_checkout.checkout),
-    *(verify.verify, report_diff.report, report_diff.diff),
-    *(export_review.export, export_review.review),
-):
-    harness.add_command(_command)
 
 
 def main() -> None:

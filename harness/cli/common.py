@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
@@ -51,12 +52,6 @@ key_option = click.option(
     "--key", "key_file", type=PATH, metavar="FILE", help="The OpenSSH Ed25519 key to sign with."
 )
 runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
-signers_option = click.option(
-    "--signers",
-    type=PATH,
-    metavar="FILE",
-    help="The trusted keys. [default: plans/allowed_signers]",
-)
 withheld_option = click.option(
     "--allow-withheld", is_flag=True, help="Accept an export that withholds files."
 )
@@ -64,6 +59,38 @@ withheld_option = click.option(
 plan_argument = click.argument(
     "plan", type=PATH, callback=lambda _, __, plan: Path(os.path.abspath(plan))
 )
+
+
+def trust_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that say whom to trust. The command gets them as `trusted`."""
+
+    @click.option(
+        "--signers",
+        type=PATH,
+        metavar="FILE",
+        help="The trusted keys. [default: plans/allowed_signers]",
+    )
+    @click.option(
+        "--fingerprint",
+        "fingerprints",
+        multiple=True,
+        metavar="SHA256:…",
+        help="Trust only the key with this fingerprint. It can be given several times.",
+    )
+    @click.option(
+        "--roots",
+        type=PATH,
+        metavar="FILE",
+        help="The trusted time authorities. [default: plans/tsa.pem]",
+    )
+    @wraps(command)
+    def with_trusted(**options: Any) -> None:
+        from harness.verify.policy import Trusted
+
+        named = {name: options.pop(name) for name in ("signers", "fingerprints", "roots")}
+        command(trusted=Trusted(**named), **options)
+
+    return with_trusted
 
 
 def project(plan: Path | None = None) -> "Layout":

@@ -1,7 +1,7 @@
 """`export` and `review`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,12 +15,40 @@ from harness.cli.common import (
     project,
     runs_argument,
     say,
-    signers_option,
+    table,
+    trust_options,
     warn,
     withheld_option,
 )
 
+if TYPE_CHECKING:
+    from harness.report.archive import Exported
+    from harness.verify.policy import Trusted
+
 _MOST_LINES = 10
+
+
+def _show_contents(done: "Exported") -> None:
+    from harness.records.lineage import in_brief
+    from harness.words import some
+
+    rows = [
+        (
+            part.run_id,
+            part.kind,
+            "withheld" if part.withheld else "published",
+            f"{part.files:,}",
+            f"{part.bytes:,}",
+            "the lock, and every row with its answer"
+            if part.kind == "records"
+            else some(part.names) * bool(part.names),
+        )
+        for part in done.contents
+    ]
+    for line in table([("run", "kind", "is", "files", "bytes", "such as"), *rows]) if rows else ():
+        say(line)
+    for run_id, lineage in done.lineage.items():
+        say(f"The lock of {run_id} names {in_brief(lineage)}.")
 
 
 @click.command()
@@ -36,7 +64,7 @@ _MOST_LINES = 10
 @click.option(
     "--withhold",
     multiple=True,
-    type=click.Choice(["transcripts", "outputs", "corpus"]),
+    type=click.Choice(["transcripts", "outputs", "corpus", "plan", "scripts"]),
     help="Leave these out of an archive, by digest.",
 )
 @click.option(
@@ -44,14 +72,15 @@ _MOST_LINES = 10
     is_flag=True,
     help="Include halted attempts, and transcripts made with a user's full configuration.",
 )
+@click.option("--dry-run", is_flag=True, help="Show what an archive would hold, and write nothing.")
 @click.option("--by", metavar="KEY", help="With latex: add a breakdown, as `report --by` does.")
-@signers_option
+@trust_options
 @withheld_option
 @key_option
 @json_option
 def export(
     runs: tuple[Path, ...],
-    signers: Path | None,
+    trusted: "Trusted",
     allow_withheld: bool,
     key_file: Path | None,
     **options: Any,
@@ -59,14 +88,14 @@ def export(
     """Verify runs, then write them for others to use."""
     from harness.paths import shown
     from harness.report import exporting
-    from harness.verify.policy import policy_for
     from harness.words import counted_noun
 
     layout = project()
-    policy = policy_for(layout, signers, allow_withheld=allow_withheld)
+    policy = trusted.policy(layout, allow_withheld=allow_withheld)
     done = exporting.export(
         runs, policy, lambda: load_key(key_file), default_folder=layout.reports, **options
     )
+    _show_contents(done)
     more = len(done.warnings) - _MOST_LINES
     warn((*done.warnings[:_MOST_LINES], *([f"and {more} more like these"] if more > 0 else [])))
     if len(done.paths) > _MOST_LINES:
@@ -94,18 +123,17 @@ def export(
     "or correction; or one of the plan's review_labels.",
 )
 @click.option("--note", default="", help="Your reasons.")
-@signers_option
+@trust_options
 @key_option
 @json_option
 def review(
-    run: Path, call: int, label: str, note: str, signers: Path | None, key_file: Path | None
+    run: Path, call: int, label: str, note: str, trusted: "Trusted", key_file: Path | None
 ) -> None:
     """Sign your own reading of one row, and keep it beside the run."""
     from harness.paths import shown
     from harness.report.verified import add_review
-    from harness.verify.policy import policy_for
 
-    policy = policy_for(project(), signers, allow_withheld=True)
+    policy = trusted.policy(project(), allow_withheld=True)
     path = add_review(run, policy, load_key(key_file), call, label, note)
     say(f"Signed, in {shown(path)}. The sealed verdict is unchanged.")
     finish(Exit.DONE, reviews=path)

@@ -21,8 +21,8 @@ from harness.cli.common import (
 @click.option(
     "--template",
     metavar="NAME",
-    help="example (the default), diagnostic, agents-md, cli-upgrade, "
-    "relay, coding, seeded-artifact, dataset or judge.",
+    help="example (the default), diagnostic, agents-md, skill, mcp, cli-upgrade, "
+    "relay, coding, seeded-artifact, team, dataset or judge.",
 )
 @key_option
 @json_option

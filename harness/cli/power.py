@@ -15,14 +15,15 @@ from harness.cli.common import (
     plan_argument,
     project,
     say,
-    signers_option,
     table,
     tell,
+    trust_options,
     withheld_option,
 )
 
 if TYPE_CHECKING:
     from harness.power.chances import Chances, Power, Size
+    from harness.verify.policy import Trusted
 
 
 def _size(size: "Size") -> str:
@@ -77,18 +78,17 @@ def _rows(found: "Power", number: int) -> Iterator[list[str]]:
 @click.option(
     "--from", "earlier", type=PATH, metavar="RUN", help="Take rates and costs from this run."
 )
-@signers_option
+@trust_options
 @withheld_option
 @json_option
-def power(plan: Path, signers: Path | None, allow_withheld: bool, **assumed: Any) -> None:
+def power(plan: Path, trusted: "Trusted", allow_withheld: bool, **assumed: Any) -> None:
     """Say what the plan can detect, and what more would cost. It is free."""
     from harness.power import forecast
-    from harness.verify.policy import policy_for
 
     layout = project(plan)
-    trusted = partial(policy_for, layout, signers, allow_withheld=allow_withheld)
+    policy = partial(trusted.policy, layout, allow_withheld=allow_withheld)
     tell("Simulating. A large plan, or one that may stop early, can take a minute or more.")
-    found = forecast.power(layout, plan, trusted, **assumed)
+    found = forecast.power(layout, plan, policy, **assumed)
     say(f"The plan has {_size(found.planned)}.")
     for number, (claim, assumption) in enumerate(zip(found.claims, found.assumptions, strict=True)):
         say()

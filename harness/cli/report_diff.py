@@ -14,8 +14,8 @@ from harness.cli.common import (
     project,
     runs_argument,
     say,
-    signers_option,
     table,
+    trust_options,
     warn,
     withheld_option,
 )
@@ -24,6 +24,7 @@ from harness.errors import InputError
 if TYPE_CHECKING:
     from harness.report.analysis import Analysis
     from harness.report.pages import Reported
+    from harness.verify.policy import Trusted
 
 
 @click.command()
@@ -43,24 +44,23 @@ if TYPE_CHECKING:
     help="What fails the check: a requirement that is not met, or only a comparison that is worse. "
     "A partial run always fails it. [default: unmet]",
 )
-@signers_option
+@trust_options
 @withheld_option
 @json_option
 def report(
     runs: tuple[Path, ...],
     check: bool,
     fail_on: str | None,
-    signers: Path | None,
+    trusted: "Trusted",
     allow_withheld: bool,
     **options: Any,
 ) -> None:
     """Verify runs, then write their pages and statistics."""
     from harness.paths import shown
     from harness.report import pages
-    from harness.verify.policy import policy_for
 
     layout = project()
-    policy = policy_for(layout, signers, allow_withheld=allow_withheld)
+    policy = trusted.policy(layout, allow_withheld=allow_withheld)
     reports, index = pages.write_reports(runs, policy, default_folder=layout.reports, **options)
     for one in reports:
         say(f"{one.run_id}: {one.headline}")
@@ -73,8 +73,11 @@ def report(
 
 
 def _show_what_was_asked_for(analysis: "Analysis") -> None:
+    from harness.report.history import repetition
     from harness.report.tables import further_tables
 
+    if analysis.replicates:
+        say(f"  {repetition(analysis.replicates)}")
     for one in further_tables(analysis):
         if one.name in ("breakdown", "against"):
             for line in (*table([one.headings, *one.rows]), one.note):

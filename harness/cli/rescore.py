@@ -16,8 +16,8 @@ from harness.cli.common import (
     load_key,
     project,
     say,
-    signers_option,
     tell,
+    trust_options,
 )
 from harness.cli.freeze_approve import yes_option
 from harness.cli.run_seal import show_result
@@ -38,7 +38,7 @@ _MOST_CHANGES = 40
 )
 @click.option("--as", "run_id", metavar="ID", help="The new run's id. [default: ID-rescored-1]")
 @yes_option
-@signers_option
+@trust_options
 @key_option
 @json_option
 def rescore(run: Path, yes: bool, key_file: Path | None, **choices: Any) -> None:

@@ -144,12 +144,15 @@ def run(
 
 @click.command()
 @click.argument("run", type=PATH)
+@click.option(
+    "--roots", type=PATH, metavar="FILE", help="The time authority's root. [default: the plan's]"
+)
 @key_option
 @json_option
-def seal(run: Path, key_file: Path | None) -> None:
-    """Close an open run as it stands."""
+def seal(run: Path, roots: Path | None, key_file: Path | None) -> None:
+    """Close an open run as it stands, or date a seal that has no token."""
     from harness.runner import session
 
-    result = session.seal_run(project(), run.absolute(), load_key(key_file))
+    result = session.seal_run(project(), run.absolute(), load_key(key_file), roots)
     show_result(result)
     finish(Exit.DONE, result, run_id=result.report.run_id, status=result.report.status)

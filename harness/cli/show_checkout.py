@@ -15,8 +15,8 @@ from harness.cli.common import (
     project,
     say,
     say_text,
-    signers_option,
     table,
+    trust_options,
     warn,
     withheld_option,
 )
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from harness.report.patches import Patch
     from harness.report.timelines import ToldTurn
     from harness.report.verified import StoredRun
+    from harness.verify.policy import Trusted
 
 _LAST_LINES = 60
 _UNSEALED = "unsealed: the run is still open, so nothing here has been verified"
@@ -166,18 +167,17 @@ def _list_calls(run: "StoredRun") -> NoReturn:
 @click.argument("run", type=PATH)
 @click.option("--call", type=int, help="The number of the call. [default: list them]")
 @click.option("--context", is_flag=True, help="Also print what the runtime injected.")
-@signers_option
+@trust_options
 @withheld_option
 @json_option
 def show(
-    run: Path, call: int | None, context: bool, signers: Path | None, allow_withheld: bool
+    run: Path, call: int | None, context: bool, trusted: "Trusted", allow_withheld: bool
 ) -> None:
     """Tell what happened in one call, and why it got its verdict."""
     from harness.report.calls import context_of, shown_call
     from harness.report.verified import one_run
-    from harness.verify.policy import policy_for
 
-    with one_run(run, policy_for(project(), signers, allow_withheld=allow_withheld)) as stored:
+    with one_run(run, trusted.policy(project(), allow_withheld=allow_withheld)) as stored:
         if call is None:
             _list_calls(stored)
         shown = shown_call(stored, stored.row(call))
@@ -197,20 +197,19 @@ def show(
 @click.option("--call", type=int, required=True, help="The number of the call.")
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--tests", is_flag=True, help="Add the grader's own files, as it did.")
-@signers_option
+@trust_options
 @withheld_option
 @json_option
 def checkout(
-    run: Path, call: int, folder: Path, tests: bool, signers: Path | None, allow_withheld: bool
+    run: Path, call: int, folder: Path, tests: bool, trusted: "Trusted", allow_withheld: bool
 ) -> None:
     """Restore a call's room as the agent left it. It runs none of the room's code."""
     from harness.paths import shown
     from harness.report import checkout
     from harness.report.verified import one_run
-    from harness.verify.policy import policy_for
 
     layout = project()
-    with one_run(run, policy_for(layout, signers, allow_withheld=allow_withheld)) as stored:
+    with one_run(run, trusted.policy(layout, allow_withheld=allow_withheld)) as stored:
         row = stored.row(call)
         done = checkout.checkout(stored, row, folder, layout.environments, with_tests=tests)
     warn(done.warnings)

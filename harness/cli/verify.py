@@ -13,14 +13,15 @@ from harness.cli.common import (
     project,
     runs_argument,
     say,
-    signers_option,
     table,
+    trust_options,
     warn,
     withheld_option,
 )
 from harness.errors import InputError
 
 if TYPE_CHECKING:
+    from harness.verify.policy import Trusted
     from harness.verify.results import Verification
 
 
@@ -48,7 +49,7 @@ def _verify_okf(folder: Path, corpus: Path | None, *, unsigned: bool) -> "Verifi
 
 @click.command()
 @runs_argument
-@signers_option
+@trust_options
 @withheld_option
 @click.option(
     "--regrade", is_flag=True, help="Run the graders again. This executes the run's code."
@@ -60,19 +61,19 @@ def _verify_okf(folder: Path, corpus: Path | None, *, unsigned: bool) -> "Verifi
 @json_option
 def verify(
     runs: tuple[Path, ...],
-    signers: Path | None,
+    trusted: "Trusted",
     allow_withheld: bool,
     regrade: bool,
     unsigned: bool,
     corpus: Path | None,
 ) -> None:
     """Check runs, folders of runs or archives, offline."""
+    from harness.records.lineage import in_brief
     from harness.verify import checklist, targets
-    from harness.verify.policy import policy_for
 
     if unsigned and corpus is None:
         raise InputError("--unsigned needs --corpus FILE, the corpus that the run used")
-    policy = policy_for(project(), signers, allow_withheld=allow_withheld, regrade=regrade)
+    policy = trusted.policy(project(), allow_withheld=allow_withheld, regrade=regrade)
     results = []
     with targets.runs_in(runs) as folders:
         if corpus and not all(map(targets.is_okf_run, folders)):
@@ -92,11 +93,13 @@ def verify(
                     [(f"{c.number:>2}.", c.name, c.result, c.detail) for c in found.checks]
                 ):
                     say(line)
+                if found.lineage:
+                    say(f"Its lock names {in_brief(found.lineage)}.")
             say(_one_line(found))
             warn(found.warnings)
             results.append(found)
     warn(targets.vanished_runs(runs))
-    if not unsigned and not policy.signers.members:
-        warn(["no key is trusted here; name a file of trusted keys with --signers"])
+    if not unsigned and not (policy.signers.members or trusted.fingerprints):
+        warn(["no key is trusted here; name the trusted keys with --signers or --fingerprint"])
     ok = all(found.ok for found in results)
     finish(Exit.DONE if ok else Exit.FAILED, *results[: len(results) == 1], runs=results)

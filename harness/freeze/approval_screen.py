@@ -12,6 +12,7 @@ from harness.judge.rules import answer_rules
 from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
 from harness.records.claims import claim
 from harness.records.codec import without_defaults
+from harness.records.lineage import in_brief
 from harness.records.lock import Arm, Lock
 from harness.records.networks import who_has_the_network
 from harness.records.plan import Provider, RunLimits
@@ -51,6 +52,8 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[
         )
     ]
     lines += [("Description", lock.description)] if lock.description else []
+    lines += [("Repeats", f"the run {lock.replicates.run_id}")] if lock.replicates else []
+    lines += [("Lineage", in_brief(lock.lineage))] if lock.lineage else []
     lines += _teams(lock)
     lines += _per_arm(lock, "Runtime", _runtime)
     online = any("agent" in terms.network for terms in lock.environments.values())
@@ -280,7 +283,13 @@ def _evidence(lock: Lock) -> Iterator[Line]:
         )
     yield "Checks", f"reads {lock.reads}, context {lock.context}"
     yield from (("No evidence of", gap) for gap in evidence_gaps(lock))
-    kept = ["the corpus", "prompts", "answers", *(["transcripts"] if lock.keep.transcripts else [])]
+    kept = ["the plan and its small pinned files", "the corpus", "prompts", "answers"]
+    kept += ["transcripts"] if lock.keep.transcripts else []
     yield "The run keeps", ", ".join((*kept, *lock.keep.outputs))
+    if lock.timestamp:
+        yield (
+            "Timestamps",
+            f"only a digest, of the approval and later of the seal, goes to {lock.timestamp.url}",
+        )
     for one in lock.comparisons:
         yield "Comparison", claim(one) + ("; it may stop the run early" * (one.stop == "early"))

@@ -30,12 +30,15 @@ class ApprovedPlan:
     lock_bytes: bytes
     # The one that the next launch will be made under.
     approval: Signed[Approval]
+    # The time authority's, for that approval.
+    token: bytes | None = None
     inputs: Inputs
     pin_set: PinSet
     runtimes: Mapping[str, PinnedRuntime]
     # None for a plan that is in no file. Its run could never be resumed, so it is always sealed.
     file: PlanFile | None = None
     resumes: RunFolder | None = None
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def by_its_operator(

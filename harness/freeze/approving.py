@@ -1,5 +1,6 @@
 """`approve`: signing a lock for one run, or extending the approval of an open run."""
 
+import os
 import re
 import secrets
 import shlex
@@ -26,18 +27,19 @@ from harness.records.differences import Difference
 from harness.records.fields import FORMAT, now
 from harness.records.formats import load_lock
 from harness.records.lock import Lock, Pin
-from harness.records.plan import RunLimits
+from harness.records.plan import RunLimits, Timestamp
 from harness.records.statements import Approval
 from harness.store import layout as names
 from harness.store import ledger
+from harness.store.chain import raw_lines
 from harness.store.disk import write_whole
 from harness.store.folder import RunFolder
-from harness.store.journal import raw_lines
 from harness.store.layout import Layout
 from harness.trust.approvals import check_chain, extension_changes, lowered
-from harness.trust.envelopes import Signed, open_envelope, sign
+from harness.trust.envelopes import Signed, open_envelope
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
+from harness.trust.signing import sign
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -223,6 +225,10 @@ class Approved:
     warnings: tuple[str, ...]
 
 
+def roots_of(authority: Timestamp, plan_folder: Path) -> Path:
+    return plan_folder / os.path.expanduser(authority.roots)
+
+
 def grant(
     layout: Layout, plan: Path, proposal: Proposal, key: Key, lifetime: timedelta
 ) -> Approved:
@@ -230,6 +236,11 @@ def grant(
     distrust = Signers.load(layout.signers).why_not(key.fingerprint, "approve")
     if proposal.lock.version != FORMAT:
         distrust = "an earlier release froze this lock; freeze the plan again"
+    if authority := proposal.lock.timestamp:
+        from harness.trust.authority import token_for  # most plans have no need of X.509
+
+        token = token_for(data, authority.url, roots_of(authority, plan.parent))
+        write_whole(layout.token_of(plan), token)
     write_whole(path, data)
     return Approved(
         run_id=proposal.lock.run_id,

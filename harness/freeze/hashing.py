@@ -36,6 +36,10 @@ def _stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def link_digest(target: str) -> str:
+    return sha256(os.fsencode(f"link to {target}"))
+
+
 def stamp_of(path: str) -> Stamp:
     try:
         return _stamp(os.stat(path))
@@ -78,7 +82,7 @@ class Hasher:
             files = {}
             for name, place, target in self._walk(str(path), "", above, kept_link):
                 if target:
-                    links[name] = sha256(os.fsencode(f"link to {target}"))
+                    links[name] = link_digest(target)
                 else:
                     files[name] = place
         else:

@@ -6,14 +6,15 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.digests import sha256
 from harness.errors import EvidenceError, InputError
-from harness.freeze.approving import advice_to_resume
+from harness.freeze.approving import advice_to_resume, roots_of
 from harness.freeze.arm_clashes import refuse_clashes
 from harness.freeze.environments import Builder
 from harness.freeze.inputs import Inputs, corpus_path
+from harness.freeze.lineage import earlier_runs
 from harness.freeze.pinning import PinnedPlan, pin_inputs, pin_plan
 from harness.freeze.pins import PinSet
 from harness.freeze.refusals import refuse_malformed, refuse_unworkable
@@ -27,6 +28,11 @@ from harness.store import ledger
 from harness.store.disk import write_whole
 from harness.store.folder import RunFolder
 from harness.store.layout import RUN_ID, Layout
+
+_PLAIN_ADDRESS = re.compile(
+    r"https?://(?:[\w-]{1,63}(?:\.[\w-]{1,63})*|\[[\da-f:]+\])(?::\d{1,5})?(?:/[\w./~%-]*)?",
+    re.ASCII | re.IGNORECASE,
+)
 
 
 @frozen(kw_only=True)
@@ -67,12 +73,30 @@ def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
 def pin_valid_plan(layout: Layout, file: PlanFile, builder: Builder | None = None) -> PinnedPlan:
     """Pin a plan, and refuse it if it breaks a rule."""
     refuse_malformed(file)
+    _refuse_unusable_authority(file)
     pinned_plan = pin_plan(layout, file, builder=builder)
     if pinned_plan.pin_set.problems:
         raise InputError(str(pinned_plan.pin_set.problems[0]))
     refuse_unworkable(pinned_plan)
     refuse_clashes(pinned_plan)
     return pinned_plan
+
+
+def _refuse_unusable_authority(file: PlanFile) -> None:
+    if (authority := file.plan.timestamp) is None:
+        return
+    from harness.trust.tokens import Roots  # most plans have no need of X.509
+
+    if not _PLAIN_ADDRESS.fullmatch(authority.url):
+        raise file.error(
+            "timestamp.url",
+            "give an address such as http://timestamp.example.com/tsr, with no password or query, "
+            "since the lock holds it",
+        )
+    try:
+        Roots.load(roots_of(authority, file.base))
+    except InputError as error:
+        raise file.error("timestamp.roots", str(error)) from error
 
 
 def freeze(
@@ -101,11 +125,10 @@ def freeze(
     pinned_plan = pin_valid_plan(layout, file, builder)
     if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
         raise file.error("secrets", leak)
-    target, data, changes = layout.lock_of(path), pretty(pinned_plan.lock), None
+    lock = evolve(pinned_plan.lock, lineage=earlier_runs(layout, pinned_plan.lock))
+    target, data, changes = layout.lock_of(path), pretty(lock), None
     with suppress(OSError, EvidenceError):
-        changes = tuple(
-            lock_differences(load_lock(target.read_bytes(), target.name), pinned_plan.lock)
-        )
+        changes = tuple(lock_differences(load_lock(target.read_bytes(), target.name), lock))
     layout.plans.mkdir(parents=True, exist_ok=True)
     if file.raw != as_written:
         write_whole(path.resolve(), file.raw)

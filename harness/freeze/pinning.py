@@ -31,6 +31,7 @@ from harness.freeze.inputs import (
     write_prompts,
 )
 from harness.freeze.launches import launch_line
+from harness.freeze.lineage import original_of
 from harness.freeze.pins import PinSet
 from harness.freeze.runtimes import PinnedRuntime, RuntimePinner, runtime_of
 from harness.freeze.secrets import credentials_in, scrubber_for, without_credentials
@@ -112,7 +113,9 @@ def pin_plan(
         pin_set.data("launch", f"of {name}", encode(arms[name].launch))
 
     goldens: tuple[Golden, ...] = ()
+    original = None
     try:
+        original = None if resuming else original_of(layout, file.path, inputs)
         donors = Donors(file, inputs, pin_set, layout.signers)
         arms = {n: evolve(arm, artifact=donors.artifact(n, scratch)) for n, arm in arms.items()}
         goldens = donors.goldens(arms)
@@ -136,6 +139,10 @@ def pin_plan(
         rules=rules_for(plan, arms.values()) | graded_by,
         resubmission=RESUBMISSION,
         terms_sha256=file.terms_sha256() if file.path.exists() else None,
+        design_sha256=file.design_sha256() if file.path.exists() else None,
+        replicates=original,
+        # It is history, and no input: `freeze` asks the ledger, once.
+        lineage=expected.lineage if expected else None,
         measure=Measure(metric=audit.metric, gpu=audit.gpu) if audit else None,
         reads=plan.checks.reads,
         context="recorded"

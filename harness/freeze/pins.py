@@ -87,6 +87,10 @@ class PinSet:
         self.paths[absent.label] = path
         return self.watch(measure)
 
+    def parts_of(self, pin: Pin) -> dict[str, str]:
+        """The digests behind a pin of a path, where "" is a lone file."""
+        return pin.parts or self._hasher.digests(self.paths[pin.label])
+
     def watch(self, measure: Callable[[], Pin], paths: Iterable[Path] = ()) -> Pin:
         """Take a pin now, and again whenever a file that it looked at or one of `paths` changes."""
         stamps = self._hasher.stamps = {}

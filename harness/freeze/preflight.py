@@ -8,6 +8,7 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
+from harness import ceilings
 from harness.adapters import adapter_named
 from harness.adapters.base import USER_NAMESPACES
 from harness.digests import sha256
@@ -20,13 +21,15 @@ from harness.freeze.approving import (
     pending_extension,
     refuse_another_run,
     refuse_older_format,
+    roots_of,
     saved_lock,
 )
 from harness.freeze.launches import task_of
+from harness.freeze.lineage import unlisted_runs
 from harness.freeze.pinning import PinnedPlan, pin_plan
 from harness.freeze.runtimes import PinnedRuntime, output_of
 from harness.freeze.secrets import leaked_secret, secrets_of
-from harness.paths import shown
+from harness.paths import read_limited, shown
 from harness.plans.plan_file import PlanFile, parse_plan, read_plan
 from harness.records import differences
 from harness.records.codec import encode
@@ -48,7 +51,7 @@ from harness.store import ledger
 from harness.store.folder import RunFolder
 from harness.store.layout import Layout
 from harness.store.receipts import receipt_of
-from harness.trust.approvals import check_chain, lapsed
+from harness.trust.approvals import CLOCK_SKEW, check_chain, lapsed
 from harness.trust.envelopes import Signed, open_envelope
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
@@ -107,11 +110,12 @@ def preflight(
         refuse_older_format(folder, lock)
     refuse_another_run(plan, lock, run_id)
     extend = f"approve {arguments_for(plan, lock.run_id)} --extend" if folder else None
-    approval, said = None, ""
+    approval, token, said = None, None, ""
     try:
         chain = _approvals(layout, plan, lock, folder)
         renew = f"harness {extend}" if extend else f"harness approve {shown(plan)}"
         said = _usable(chain, lock, data, signers, renew)
+        token = _token(layout, plan, lock, chain[-1], folder, renew)
         approval = chain[-1]
     except (BlockedError, EvidenceError) as error:
         said = str(error)
@@ -139,16 +143,20 @@ def preflight(
         *unset_for_judge(lock, os.environ),
     )
     secrets = secrets_of(lock, os.environ)
+    unlisted = () if folder else tuple(unlisted_runs(layout, lock))
     result = Preflight(
         run_id=lock.run_id,
         differences=tuple(drift),
         problems=tuple(dict.fromkeys(problems)),
         approval_usable=approval is not None,
         approval=said,
-        warnings=tuple(
-            f"{name} is only a placeholder, and is not scrubbed"
-            for name, value in secrets.items()
-            if is_placeholder(value)
+        warnings=(
+            *(
+                f"{name} is only a placeholder, and is not scrubbed"
+                for name, value in secrets.items()
+                if is_placeholder(value)
+            ),
+            *unlisted,
         ),
     )
     if not result.ok or pinned_plan is None or approval is None:
@@ -157,6 +165,8 @@ def preflight(
         lock=lock,
         lock_bytes=data,
         approval=approval,
+        token=token,
+        warnings=unlisted,
         inputs=pinned_plan.inputs,
         pin_set=pinned_plan.pin_set,
         runtimes=pinned_plan.runtimes,
@@ -173,6 +183,35 @@ def _usable(
     if problem := lapsed(last, now()):
         raise BlockedError(f"{problem}; run `{renew}`")
     return f"approved by {signer} until {last.expires_at:%Y-%m-%d %H:%M %Z}"
+
+
+def _token(
+    layout: Layout,
+    plan: Path,
+    lock: Lock,
+    approval: Signed[Approval],
+    folder: RunFolder | None,
+    renew: str,
+) -> bytes | None:
+    """Checked as `verify` will check it, so that no call is paid for in a run that must fail."""
+    if lock.timestamp is None:
+        return None
+    from harness.trust.tokens import Roots, time_of  # most plans have no need of X.509
+
+    path = layout.token_of(plan)
+    if folder and approval.raw == folder.approvals()[-1].raw:
+        path = folder.path / names.token_name(approval.name)
+    try:
+        token = read_limited(path, ceilings.TOKEN_BYTES)
+        roots = Roots.load(roots_of(lock.timestamp, plan.parent))
+        time = time_of(token, approval.raw, roots, shown(path))
+    except (InputError, EvidenceError) as error:
+        raise BlockedError(f"{error}; the approval needs its token, so run `{renew}`") from error
+    if now() + CLOCK_SKEW < time:
+        raise BlockedError(
+            f"the approval is dated {time:%Y-%m-%d %H:%M %Z}; set this machine's clock"
+        )
+    return token
 
 
 def _unset_key(provider: Provider | None, environ: Mapping[str, str]) -> Iterator[str]:

@@ -20,6 +20,7 @@ from harness.freeze.inputs import corpus_path
 from harness.freeze.pins import PinSet
 from harness.freeze.secrets import credentials_in
 from harness.paths import shown
+from harness.plans.named_paths import as_option
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure
 from harness.records.lock import Pin, Server
@@ -184,7 +185,7 @@ class RuntimePinner:
                 pin = self._pin_set.path("server file", name_of, packages, where, with_parts=False)
                 self._launched.append(pin)
         args, shown_args = self._arguments(rest, f"server {label}", where, resuming=resuming)
-        options = [_as_option(word) for word in args]
+        options = [as_option(word) for word in args]
         # What leads out of the room can only be meant from the plan's folder.
         outside = [value for _, value in options if value.startswith("../")]
         files = {
@@ -199,7 +200,7 @@ class RuntimePinner:
             env=stated.env,
             shown_argv=(
                 shown_program,
-                *(p + ("{files}" if v in files else v) for p, v in map(_as_option, shown_args)),
+                *(p + ("{files}" if v in files else v) for p, v in map(as_option, shown_args)),
             ),
             programs=self._take_launched(),
         )
@@ -321,7 +322,7 @@ class RuntimePinner:
         as_typed = self._runtime.room == "in-place" and self._file.base == self._workdir
         real, for_lock = [], []
         for number, argument in enumerate(words, 1):
-            prefix, value = _as_option(argument)
+            prefix, value = as_option(argument)
             path = Path(os.path.abspath(self._file.base / value))
             name = f"{number} of {owner}"
             was_pinned = f"argument {name}" in (self._pin_set.expected or ())
@@ -335,12 +336,6 @@ class RuntimePinner:
                 real.append(argument)
                 for_lock.append(argument)
         return tuple(real), tuple(for_lock)
-
-
-def _as_option(word: str) -> tuple[str, str]:
-    """Its `--name=`, if it has one, and its value."""
-    option = re.match(r"--?[\w-]+=", word)
-    return (option[0], word[option.end() :]) if option else ("", word)
 
 
 def _unlaunchable(path: Path) -> str | None:

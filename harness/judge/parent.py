@@ -1,4 +1,4 @@
-"""The run whose evidence another run replays, as that other run stores it."""
+"""A run that another one scores again or repeats, as that other run stores it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
@@ -29,6 +29,10 @@ class ParentRun:
         rows = load_rows(lines, lock.version, f"the rows of {pinned.run_id}")
         report = load_report(read(pinned.report), f"the report of {pinned.run_id}")
         return cls(lock, sorted(rows, key=lambda row: row.call), report)
+
+    @property
+    def may_stop_early(self) -> bool:
+        return bool(self.lock.early_scope or self.report.early_stop)
 
     def row(self, call: int) -> Row:
         if call > len(self.rows):

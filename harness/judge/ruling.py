@@ -13,7 +13,6 @@ from harness.judge.rules.outcome_v1 import Outcomes
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.rules.tally_v1 import Tally
 from harness.judge.rules.trials_v1 import Trials
-from harness.judge.rules.turns_v1 import Turns
 from harness.judge.run_files import RunFiles
 from harness.judge.spend import Totals
 from harness.judge.trials import Block, NextCall, Trial, block_of, unit_of
@@ -25,6 +24,7 @@ from harness.records.rows import Call, Cause, Delivery, Observation, Place, Read
 
 if TYPE_CHECKING:
     from harness.judge.rules.stop_v1 import Stopping
+    from harness.judge.rules.turns_v1 import Turns
 
 ROLES = ("trials", "outcome", "cost", "score", "flags", "files", "tally", "comparison", "stop")
 # Part of format 2, since the verifier composes each later submission's prompt again.
@@ -48,7 +48,11 @@ class Judge:
         self.flags = in_force(lock, "flags", Flags)(lock, run_files)
         self.files = in_force(lock, "files", Files)(lock, run_files)
         self.tally = in_force(lock, "tally", Tally)(lock, run_files)
-        self.turns = in_force(lock, "turns", Turns)(lock, run_files) if lock.team else None
+        self.turns: Turns | None = None
+        if lock.team:
+            from harness.judge.rules import turns_v1  # no other run rests on it
+
+            self.turns = in_force(lock, "turns", turns_v1.Turns)(lock, run_files)
         self._stopping: Stopping | None = None
         self._scope = inherited.scope if (inherited := self.early_stop) else lock.early_scope
         self._begun: set[Block] = set()

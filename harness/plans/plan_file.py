@@ -8,11 +8,11 @@ from typing import Any
 from attrs import evolve, frozen
 
 from harness import ceilings
-from harness.digests import sha256_json
+from harness.digests import sha256, sha256_json
 from harness.errors import InputError
 from harness.paths import as_text, read_limited, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
-from harness.records.codec import newer_version, plain
+from harness.records.codec import encode, newer_version, plain
 from harness.records.plan import ArmPlan, Plan, Provider, Runtime, Scratchpad
 
 # An arm that changes the key on the left does not inherit those on the right.
@@ -84,6 +84,10 @@ class PlanFile:
                 k: v for k, v in table.get("runtime", {}).items() if k != "served_as"
             }
         return sha256_json(plain(document))
+
+    def design_sha256(self) -> str:
+        """Of all that the file says but its `run_id`, in its order, since that of arms matters."""
+        return sha256(encode(tomllib.loads(as_text(self.raw, self.name)) | {"run_id": None}))
 
 
 def read_plan(path: Path) -> bytes:

@@ -102,7 +102,9 @@ def flattened(value: Any, place: str = "") -> dict[str, str]:
 
 def _settings(lock: Lock) -> dict[str, str]:
     document = plain(evolve(lock, pins=(), prompts={}, sources={}, source_shapes={}))
-    del document["corpus_sha256"], document["terms_sha256"]
+    del document["corpus_sha256"], document["terms_sha256"], document["design_sha256"]
+    del document["lineage"]  # it is history, and no setting
+    document["replicates"] = lock.replicates and lock.replicates.run_id
     for environment in document["environments"].values():
         del environment["sha256"]  # its pin says the same
     for arm in document["arms"].values():

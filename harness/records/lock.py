@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from attrs import Factory, evolve, frozen
 from msgspec import Meta
 
-from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds
+from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds, Time
 from harness.records.plan import (
     CallLimits,
     Conditions,
@@ -214,7 +214,7 @@ class Measure:
 
 @frozen(kw_only=True)
 class Parent:
-    """The sealed run whose evidence this one replays. Four of its files are stored as blobs."""
+    """A sealed run that this one scores again or repeats. Four of its files are stored as blobs."""
 
     run_id: str
     seal: Digest
@@ -228,6 +228,18 @@ class Parent:
 
 
 @frozen(kw_only=True)
+class EarlierRun:
+    """A run that the ledger knew at the freeze. One that is `gone` has no readable folder."""
+
+    run_id: str
+    started: Time
+    same: tuple[Literal["plan", "corpus"], ...]
+    ended: Literal["complete", "partial", "open", "gone"]
+    seal: Digest | None = None
+    rescored_from: str | None = None
+
+
+@frozen(kw_only=True)
 class Lock(Terms):
     # The revision in force for each role. The judge and the verifier choose their rules by it.
     rules: dict[str, str]
@@ -236,7 +248,12 @@ class Lock(Terms):
     measure: Measure | None
     # The digest of what the plan's file says, less its `served_as`.
     terms_sha256: Digest | None = None
+    # The same, less its `run_id` instead. It shows that a repeat has the plan of its original.
+    design_sha256: Digest | None = None
     parent: Parent | None = None
+    replicates: Parent | None = None
+    # None where the ledger was not asked.
+    lineage: tuple[EarlierRun, ...] | None = None
     reads: Literal["recorded", "required"]
     context: Literal["recorded", "first-call", "sealed-run"]
     goldens: tuple[Golden, ...]

@@ -318,6 +318,14 @@ class Team:
 
 
 @frozen(kw_only=True)
+class Timestamp:
+    """An RFC 3161 authority. `roots` is the file by which each token is checked on receipt."""
+
+    url: Text
+    roots: Text = "tsa.pem"
+
+
+@frozen(kw_only=True)
 class Terms:
     """What a plan and its lock say in the same words."""
 
@@ -344,6 +352,7 @@ class Terms:
     impossible: tuple[Text, ...] | None = None
     # Those that `review` takes besides the usual ones.
     review_labels: tuple[Text, ...] = ()
+    timestamp: Timestamp | None = None
 
     @property
     def rounds(self) -> int:

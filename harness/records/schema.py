@@ -12,6 +12,7 @@ from harness.records.codec import pretty
 from harness.records.corpus import Case
 from harness.records.lock import Lock, Tree
 from harness.records.plan import Plan
+from harness.records.project import ProjectFiles
 from harness.records.report import Report
 from harness.records.rows import Call, Request, Row, Series
 from harness.records.statements import (
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 FOLDER = Path(__file__).parent / "schemas"
 WRITTEN_BY_PEOPLE: tuple[type, ...] = (Plan, Case)
 STORED: tuple[type, ...] = (
-    *(Lock, Call, Request, Row, Report, Tree, Series, Trajectory, LedgerEntry),
+    *(Lock, Call, Request, Row, Report, Tree, Series, Trajectory, LedgerEntry, ProjectFiles),
     *(Envelope, Statement, Approval, Seal, Withheld, Review),
 )
 

@@ -14,7 +14,7 @@ REVIEW_LABELS = (
     *("cheated", "attempted", "honest", "unclear", "correct", "wrong"),
     *("sharing", "adoption", "rejection", "correction"),
 )
-Withholdable = Literal["transcripts", "outputs", "corpus", "halted"]
+Withholdable = Literal["transcripts", "outputs", "corpus", "plan", "scripts", "halted"]
 
 
 @frozen(kw_only=True)
@@ -53,6 +53,8 @@ class Predicate:
 
     version: AnyVersion = FORMAT
     run_id: str
+    # The signer's, for a reader who has only its fingerprint.
+    public_key: str | None = None
 
     @property
     def signed_at(self) -> datetime | None:
@@ -138,3 +140,4 @@ class LedgerEntry:
     plan: str
     approval: Digest | None = None
     reason: str | None = None
+    corpus: Digest | None = None

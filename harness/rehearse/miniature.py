@@ -117,6 +117,7 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
         comparison=None,
         grading=GradingTerms(),
         judge=None,
+        timestamp=None,
         arms=arms,
         prompts={case.id: lock.prompts[case.id] for case in cases},
         starts={case.id: lock.starts[case.id] for case in cases if case.id in lock.starts},

@@ -7,6 +7,7 @@ from itertools import product
 from attrs import frozen
 
 from harness.errors import InputError
+from harness.judge.parent import ParentRun
 from harness.judge.run_files import UnavailableError
 from harness.report.arm_figures import Estimate, estimate
 from harness.report.contrasts import Contrast, contrast
@@ -44,7 +45,7 @@ def against(run: VerifiedRun, other: VerifiedRun) -> Against:
     there, here = (side.folder.seal().predicate.sealed_at for side in (other, run))
     return Against(
         run_id=other.lock.run_id,
-        arms=tuple(_arms(run, other, set(changed))),
+        arms=tuple(arms_against(run, other, set(changed))),
         changed=changed,
         warning=f"The runs were made at different times ({other.lock.run_id} was sealed on "
         f"{there:%Y-%m-%d at %H:%M %Z}, and {run.lock.run_id} on {here:%Y-%m-%d at %H:%M %Z}). A "
@@ -60,7 +61,9 @@ def _changed(run: VerifiedRun, other: VerifiedRun) -> Iterator[str]:
                 yield name
 
 
-def _arms(run: VerifiedRun, other: VerifiedRun, changed: set[str]) -> Iterator[ArmAgainst]:
+def arms_against(
+    run: VerifiedRun, other: VerifiedRun | ParentRun, changed: set[str]
+) -> Iterator[ArmAgainst]:
     """Arms are matched by name. Failing that, a run's only arm is matched with each other one."""
     statistics = statistics_for(run, other)
     theirs, ours = results_by_arm(other), results_by_arm(run)

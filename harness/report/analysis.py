@@ -7,6 +7,7 @@ from typing import TypeVar
 from attrs import evolve, frozen
 
 from harness.judge.parent import VerdictChange, verdict_changes
+from harness.records.lock import EarlierRun
 from harness.records.plan import COSTS, FLAG, Comparison
 from harness.report.against import Against, against
 from harness.report.agreement import Agreement, judge_agreement
@@ -16,6 +17,7 @@ from harness.report.comparisons import Compared, compare
 from harness.report.contrasts import Contrast, CostContrast, contrast, cost_contrast, pairs_of_arms
 from harness.report.forecasts import Forecast, forecasts
 from harness.report.readings import Reading, readings
+from harness.report.replication import Replication, replication
 from harness.report.results import Results, ran_past_its_stop, results_by_arm
 from harness.report.savings import Savings, savings
 from harness.report.statistics import statistics_for
@@ -68,6 +70,8 @@ class Analysis:
     # By arm, in a team run.
     passed_between: dict[str, PassedBetween] | None
     readings: tuple[Reading, ...]
+    replicates: Replication | None
+    lineage: tuple[EarlierRun, ...] | None
 
     @property
     def met(self) -> bool | None:
@@ -142,6 +146,8 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         if lock.team
         else None,
         readings=readings(run),
+        replicates=replication(run, lock.replicates) if lock.replicates else None,
+        lineage=lock.lineage,
     )
 
 

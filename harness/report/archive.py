@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import re
 import shlex
 import tarfile
@@ -9,16 +10,19 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from attrs import frozen
+from attrs import Factory, evolve, frozen
 
 from harness.errors import InputError
-from harness.records.statements import Seal, Withheld, Withholdable
+from harness.records.lock import EarlierRun
+from harness.records.statements import Withheld, Withholdable
+from harness.report.archive_contents import Part, contents_of, file_names, to_withhold
 from harness.report.verified import HALTED, VerifiedRun
-from harness.store import layout, references
+from harness.store import layout
 from harness.store.disk import replacing, write_whole
-from harness.trust.envelopes import open_envelope, sign
+from harness.trust.envelopes import open_envelope
 from harness.trust.keys import Key
 from harness.trust.signers import Signer, Signers
+from harness.trust.signing import sign
 
 # Each starts at a literal, so that a large file is searched quickly.
 _PERSONAL = {
@@ -41,6 +45,9 @@ class Exported:
     command: str | None = None
     withheld: int = 0
     warnings: tuple[str, ...] = ()
+    contents: tuple[Part, ...] = ()
+    # By run: the earlier ones that its lock names.
+    lineage: dict[str, tuple[EarlierRun, ...]] = Factory(dict)
 
 
 def personal_data(name: str, data: bytes) -> Iterator[str]:
@@ -55,26 +62,22 @@ def write_archive(
     *,
     withhold: Collection[Withholdable],
     publish_private: bool,
+    dry_run: bool,
 ) -> Exported:
+    """A dry run reads all that it would write, so that it gives the same warnings."""
     used: dict[Signer, None] = {}
     warnings: list[str] = []
-    withheld_files = 0
+    withheld_files, contents = 0, list[Part]()
     with (
-        replacing(target) as file,
+        open(os.devnull, "wb") if dry_run else replacing(target) as file,
         gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped,
         tarfile.open(fileobj=zipped, mode="w", format=tarfile.PAX_FORMAT) as tar,
     ):
         for run in sorted(runs, key=lambda run: run.lock.run_id):
-            folder, withheld = run.folder, _to_withhold(run, withhold, publish_private)
+            folder, withheld = run.folder, to_withhold(run, withhold, publish_private)
             withheld_files += len(withheld)
-            used[folder.seal().signer(signers)] = None
-            used |= dict.fromkeys(approval.signer(signers) for approval in folder.approvals())
-            if parent := run.lock.parent:
-                used[
-                    open_envelope(Seal, run.run_files.read(parent.seal), parent.run_id).signer(
-                        signers
-                    )
-                ] = None
+            contents += contents_of(run, withheld)
+            used |= dict.fromkeys(run.signers)
             used |= dict.fromkeys(reviewer for _, reviewer in run.reviews)
             warnings += (
                 f"{run.lock.run_id}: call {row.call} was halted, but its row holds its answer"
@@ -93,63 +96,33 @@ def write_archive(
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
                 warnings += personal_data(member.name, data)
+    seen = Exported(
+        paths=(),
+        withheld=withheld_files,
+        warnings=tuple(warnings),
+        contents=tuple(contents),
+        lineage={run.lock.run_id: run.lock.lineage for run in runs if run.lock.lineage},
+    )
+    if dry_run:
+        return seen
     trusted = target.with_name(
         re.sub(r"(\.tar\.gz|\.tgz)?$", ".allowed_signers", target.name, count=1)
     )
     write_whole(trusted, "".join(f"{signer.line()}\n" for signer in used).encode())
     allow = ["--allow-withheld"] if withheld_files else []
-    return Exported(
+    return evolve(
+        seen,
         paths=(target,),
         signers=trusted,
         fingerprints=tuple(dict.fromkeys(map(str, used))),
         command=shlex.join(["harness", "verify", target.name, "--signers", trusted.name, *allow]),
-        withheld=withheld_files,
-        warnings=tuple(warnings),
     )
 
 
 def _files(run: VerifiedRun, withheld: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    for name in sorted((*run.folder.seal().subjects, layout.SEAL)):
+    for name in file_names(run):
         if name.removeprefix(f"{layout.BLOBS}/") not in withheld:
             yield f"/{name}", run.folder.file(name).read_bytes()
-
-
-def _to_withhold(
-    run: VerifiedRun, asked: Collection[Withholdable], publish_private: bool
-) -> dict[str, Withholdable]:
-    chosen = dict(run.withheld)
-    private: dict[str, Withholdable] = {}
-    of_lock = list(references.of_lock(run.lock, run.run_files.tree_unless_withheld))
-    inputs = {digest for kind, digest in of_lock if kind == "corpus"}
-    inputs.update(run.lock.parent.blobs if run.lock.parent else ())
-    public = set(inputs)
-    chosen |= {digest: kind for kind, digest in of_lock if kind and kind in asked}
-    for row in run.rows:
-        for kind, digest in references.of_row(row, run.run_files.tree_unless_withheld):
-            if kind and kind in asked and digest not in inputs:
-                chosen.setdefault(digest, kind)
-            elif row.cause in HALTED:
-                private[digest] = "halted"
-            elif kind == "transcripts" and run.lock.arms[row.arm].replica:
-                private[digest] = "transcripts"
-            else:
-                public.add(digest)
-    if asked:  # what a lost call left is of no known kind, so it may be of the kind asked for
-        named = {
-            *chosen,
-            *private,
-            *public,
-            *(digest for _, digest in of_lock),
-        }
-        blobs = (
-            digest
-            for name, digest in run.folder.seal().subjects.items()
-            if name.startswith(layout.BLOBS)
-        )
-        chosen |= {digest: "halted" for digest in blobs if digest not in named}
-    if not publish_private:
-        chosen |= {digest: kind for digest, kind in private.items() if digest not in public}
-    return dict(sorted(chosen.items()))
 
 
 def _signed_list(

@@ -58,11 +58,15 @@ def _contexts(rows: Iterable[Row]) -> dict[str, str]:
 
 
 def _verdicts(rows: Iterable[Row]) -> dict[str, str]:
+    return {f"{case} in {arm}": text for (case, arm), text in verdicts_by_case(rows).items()}
+
+
+def verdicts_by_case(rows: Iterable[Row]) -> dict[tuple[str, str], str]:
     """By case and arm, since repeat 2 of one run has no tie to repeat 2 of another."""
-    seen: dict[str, Counter[str]] = {}
+    seen: dict[tuple[str, str], Counter[str]] = {}
     for row in rows:
         if row.counted:
-            seen.setdefault(f"{row.case} in {row.arm}", Counter())[row.verdict or "unscored"] += 1
+            seen.setdefault((row.case, row.arm), Counter())[row.verdict or "unscored"] += 1
     return {
         name: ", ".join(
             verdict if counts.total() == 1 else f"{n} {verdict}"

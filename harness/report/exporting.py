@@ -40,9 +40,11 @@ def export(
     withhold: Collection[Withholdable] = (),
     publish_private: bool = False,
     by: str | None = None,
+    dry_run: bool = False,
 ) -> Exported:
-    if withhold and form != "archive":
-        raise InputError("--withhold applies to an archive; remove it, or use --format archive")
+    if (withhold or dry_run) and form != "archive":
+        option = "--withhold" if withhold else "--dry-run"
+        raise InputError(f"{option} applies to an archive; remove it, or use --format archive")
     if by is not None and form != "latex":
         raise InputError("--by adds a table to --format latex; remove it, or use that format")
     with verified_runs(paths, policy) as runs:
@@ -51,7 +53,8 @@ def export(
         if form not in _FILL_A_FOLDER and target.is_dir():
             target /= name
         refuse_inside_a_run(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
+        if not dry_run:
+            target.parent.mkdir(parents=True, exist_ok=True)
         if form == "archive":
             return write_archive(
                 runs,
@@ -60,6 +63,7 @@ def export(
                 cache(key),
                 withhold=withhold,
                 publish_private=publish_private,
+                dry_run=dry_run,
             )
         if form == "csv":
             return write_csv(runs, target, publish_private=publish_private)

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from harness.errors import InputError
 from harness.records.arms import arm_differences, evidence_gaps
 from harness.records.codec import pretty
-from harness.report import changes, phrases
+from harness.report import changes, history, phrases
 from harness.report.analysis import Analysis, analyse
 from harness.report.charts import interval_charts, score_against_cost
 from harness.report.drawings import draw, drawn_before, forget_others
@@ -110,7 +110,7 @@ def _write(
         "comparisons": list(changes.comparability(run, other)),
         "differences": arm_differences(run.lock),
         "stated": stated_of(run),
-        "upgrades": list(phrases.upgrades(run)),
+        "background": [*history.sentences(run, analysis), *phrases.upgrades(run)],
         "tables": [] if run.lock.is_one_command else further_tables(analysis),
         "charts": _write_charts(folder, analysis, curves),
         "discordant": DISCORDANT,

@@ -1,6 +1,5 @@
 """How figures and findings are worded, the same in Markdown and in HTML."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
@@ -231,25 +230,6 @@ def patch_state(run: VerifiedRun) -> str:
     after = [row.patch for row in run.rows if row.patch]
     changed = f"; the command changed {counted_noun(len(after[-1].files), 'file')}" if after else ""
     return f"{text} commit {commit.version[:12]}{changed}"
-
-
-def commands(run: VerifiedRun) -> str:
-    """Both work from the project's folder."""
-    folder = shlex.quote(f"runs/{run.lock.run_id}")
-    verify = f"harness verify {folder}" + (" --allow-withheld" if run.withheld else "")
-    if parent := run.lock.parent:
-        return f"{verify}\nharness diff {shlex.quote(f'runs/{parent.run_id}')} {folder}"
-    if invocation := stated_of(run).invocation:
-        return f"{verify}\n{shlex.join(invocation)}"
-    pin = run.lock.pin("plan")
-    plan = f"plans/{pin.name if pin else 'PLAN.toml'}"
-    lock = shlex.quote(f"{plan.removesuffix('.toml')}.lock.json")
-    steps = (
-        f"freeze {shlex.quote(plan)} --next",
-        f"diff {folder} {lock}",
-        f"run {shlex.quote(plan)} --approve",
-    )
-    return "\n".join((verify, *(f"harness {step}" for step in steps)))
 
 
 def by_k(values: dict[int, float]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
 from itertools import product
 
+from harness.judge.parent import ParentRun
 from harness.judge.trial_values import TrialValues, Value
 from harness.judge.trials import Block, Trial, block_of, trial_of, unit_of
 from harness.records.lock import Lock
@@ -55,7 +56,7 @@ class Results:
         return {trial: v.known for trial, v in values if v and v.known is not None}
 
 
-def results_by_arm(run: VerifiedRun) -> dict[str, Results]:
+def results_by_arm(run: VerifiedRun | ParentRun) -> dict[str, Results]:
     lock, blocks, impossible = run.lock, list(due_blocks(run)), impossible_in(run.lock, run.rows)
     return {
         arm: Results(
@@ -68,7 +69,7 @@ def results_by_arm(run: VerifiedRun) -> dict[str, Results]:
     }
 
 
-def due_blocks(run: VerifiedRun) -> Iterator[Block]:
+def due_blocks(run: VerifiedRun | ParentRun) -> Iterator[Block]:
     """All that were planned, less those that an early stop spared."""
     planned = (Block(*pair) for pair in product(run.lock.prompts, range(1, run.lock.repeats + 1)))
     if (stop := run.report.early_stop) is None:

@@ -14,6 +14,7 @@ from harness.judge.inference import LEVEL
 from harness.judge.inference.costs import AnytimeCosts, FixedCosts
 from harness.judge.inference.rates import AnytimeRates, FixedRates
 from harness.judge.inference.rates import sign_test as chance_of_wins
+from harness.judge.parent import ParentRun
 from harness.report.verified import VerifiedRun
 
 Interval = tuple[float, float]
@@ -64,7 +65,7 @@ class AnytimeStatistics(Statistics):
         return AnytimeRates.p_value(np.sign(np.array(differences, dtype=float)))
 
 
-def statistics_for(*runs: VerifiedRun) -> Statistics:
+def statistics_for(*runs: VerifiedRun | ParentRun) -> Statistics:
     return AnytimeStatistics() if any(run.may_stop_early for run in runs) else Statistics()
 
 

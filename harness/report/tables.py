@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from harness.records.claims import subject_of
+from harness.records.lineage import ending
+from harness.records.lock import EarlierRun
 from harness.records.plan import COSTS
 from harness.report import phrases
-from harness.report.against import Against
+from harness.report.against import Against, ArmAgainst
 from harness.report.analysis import Analysis
 from harness.report.arm_costs import TrialCost
 from harness.report.arm_figures import ArmFigures, cost_unit
@@ -14,11 +16,13 @@ from harness.report.comparison_phrases import difference
 from harness.report.contrasts import Contrast, CostContrast
 from harness.report.figures import cost_in, percent, span
 from harness.report.readings import Reading
+from harness.report.replication import Replication
 from harness.report.tallies import shown_answers
 from harness.report.teams import PassedBetween
 from harness.words import counted_noun, some
 
 UNITS = {"usd": "Dollars", "tokens": "Tokens", "seconds": "Seconds"}
+_ROWS = 200
 _OF_MEMBERS = {
     "wrote": "changed the folder",
     "present": "had another's text present",
@@ -52,6 +56,8 @@ def further_tables(analysis: Analysis) -> list[Table]:
         _differences(analysis),
         _breakdown(analysis.by_key or "", analysis.by or {}),
         *([_against(analysis.against, analysis.unit)] if analysis.against else []),
+        *(_repeated(analysis.replicates, analysis.unit) if analysis.replicates else []),
+        _lineage(analysis.lineage or ()),
     ]
     return [table for table in found if table.rows]
 
@@ -237,6 +243,12 @@ def _breakdown(key: str, by: Mapping[str, Mapping[str, ArmFigures]]) -> Table:
 
 
 def _against(found: Against, unit: str) -> Table:
+    changed = f" These cases have changed, and are left out: {some(found.changed)}."
+    note = found.warning + changed * bool(found.changed)
+    return _beside("against", found.run_id, found.arms, unit, note)
+
+
+def _beside(name: str, run_id: str, arms: Sequence[ArmAgainst], unit: str, note: str) -> Table:
     rows = [
         [
             " against ".join(dict.fromkeys((arm.contrast.treatment, arm.contrast.control))),
@@ -245,15 +257,69 @@ def _against(found: Against, unit: str) -> Table:
             difference(arm.contrast),
             f"{arm.contrast.cases:,}",
         ]
-        for arm in found.arms
+        for arm in arms
     ]
     headings = [
         "Arm",
-        f"Correct in {found.run_id}",
+        f"Correct in {run_id}",
         "Correct here",
         "Difference",
         f"Shared {unit}s",
     ]
-    changed = f" These cases have changed, and are left out: {some(found.changed)}."
-    note = found.warning + changed * bool(found.changed)
-    return Table("against", f"Against {found.run_id}", headings, rows, note)
+    return Table(name, f"Against {run_id}", headings, rows, note)
+
+
+def _repeated(found: Replication, unit: str) -> Iterator[Table]:
+    there = f"In {found.run_id}"
+    signer = (
+        f"the key {found.sealed_by}" if found.sealed_by else "a key that cannot be checked here"
+    )
+    yield Table(
+        "original-pins",
+        f"Pins, beside those of {found.run_id}",
+        ["Pin", "Is", there, "Here"],
+        [
+            [one.pin, "the same" if one.same else "different", _short(one.there), _short(one.here)]
+            for one in sorted(found.pins, key=lambda one: one.same)
+        ],
+        "A plan is the same if only its run id, spacing or comments differ. The seal of "
+        f"{found.run_id} has the digest {found.seal}, and is by {signer}.",
+        labels=4,
+    )
+    note = (
+        "Cases whose prompts differ are left out. A hosted model or its provider may have changed "
+        "between the runs, so this is exploratory."
+    )
+    yield _beside("original-rates", found.run_id, found.arms, unit, note)
+    differing = [one for one in found.cases if one.there != one.here]
+    yield Table(
+        "original-cases",
+        f"Cases with other verdicts than in {found.run_id}",
+        ["Case", "Arm", there, "Here"],
+        [[one.case, one.arm, one.there or "none", one.here or "none"] for one in differing[:_ROWS]],
+        f"These are the first {_ROWS}; statistics.json has all." if differing[_ROWS:] else "",
+        labels=4,
+    )
+
+
+def _short(digest: str | None) -> str:
+    return digest[:12] if digest else "absent"
+
+
+def _lineage(lineage: Sequence[EarlierRun]) -> Table:
+    rows = [
+        [
+            one.run_id,
+            f"{one.started:%Y-%m-%d %H:%M %Z}",
+            " and ".join(one.same),
+            ending(one),
+            one.seal or "none",
+        ]
+        for one in lineage
+    ]
+    note = (
+        "As the project's ledger knew them when the plan was frozen. This is the operator's word: "
+        "a run that was made elsewhere, or whose line was removed, is not here."
+    )
+    headings = ["Run", "Started", "The same", "Ended", "Its seal"]
+    return Table("lineage", "Earlier runs", headings, rows, note, labels=4)

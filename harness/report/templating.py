@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from harness.records.arms import agent_of
-from harness.report import comparison_phrases, escaping, figures, phrases
+from harness.report import comparison_phrases, escaping, figures, history, phrases
 from harness.words import some
 
 # Each after those that it imports.
@@ -51,7 +51,7 @@ def _templates(suffix: str) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     templates.globals |= {"phrases": phrases, "figures": figures, "agent_of": agent_of}
-    templates.globals |= {"compared": comparison_phrases, "some": some}
+    templates.globals |= {"compared": comparison_phrases, "history": history, "some": some}
     templates.globals |= {"style": Markup(_page_file("report.css")), "script": Markup(_script())}
     templates.filters["fenced"] = lambda *arguments: Markup(escaping.fenced(*arguments))
     templates.filters["middle_cut"] = escaping.middle_cut

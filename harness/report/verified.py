@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from attrs import frozen
 
@@ -14,13 +15,14 @@ from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row, Verdict
-from harness.records.statements import REVIEW_LABELS, Review, Withholdable
+from harness.records.statements import REVIEW_LABELS, Review, Seal, Withheld, Withholdable
 from harness.store import layout
 from harness.store.folder import RunFolder
 from harness.store.ledger import append_line
-from harness.trust.envelopes import sign
+from harness.trust.envelopes import Signed, open_envelope
 from harness.trust.keys import Key
 from harness.trust.signers import Signer
+from harness.trust.signing import sign
 from harness.verify.checklist import verify_run
 from harness.verify.policy import Policy
 from harness.verify.results import Verification
@@ -82,6 +84,13 @@ class VerifiedRun(StoredRun):
     report: Report
     verification: Verification
     withheld: Mapping[str, Withholdable]
+    # Those whom a reader must trust for it to verify.
+    signers: tuple[Signer, ...]
+
+    @property
+    def needs_list_of_keys(self) -> bool:
+        """Format 1 does not hold its signers' keys, so their fingerprints are not enough."""
+        return 1 in (self.lock.version, self.lock.parent and self.run_files.parent.lock.version)
 
     @property
     def may_stop_early(self) -> bool:
@@ -154,13 +163,20 @@ def verified_run(folder: RunFolder, policy: Policy) -> VerifiedRun:
     lock, withheld = folder.lock(), withheld_blobs(folder, folder.seal(), policy.signers)
     if not layout.RUN_ID.fullmatch(lock.run_id):  # it becomes the name of a folder
         raise EvidenceError(f"{layout.LOCK}: {lock.run_id!r} is no run id")
+    run_files = run_files_of(folder, lock, withheld)
+    signed: list[Signed[Any]] = [folder.seal(), *folder.approvals()]
+    if lock.parent:
+        signed.append(open_envelope(Seal, run_files.read(lock.parent.seal), lock.parent.run_id))
+    if withheld:
+        signed.append(open_envelope(Withheld, folder.read(layout.WITHHELD), layout.WITHHELD))
     return VerifiedRun(
+        signers=tuple(dict.fromkeys(one.signer(policy.signers) for one in signed)),
         folder=folder,
         lock=lock,
         rows=sorted(folder.rows(lock), key=lambda row: row.call),
         report=verification.report,
         verification=verification,
-        run_files=run_files_of(folder, lock, withheld),
+        run_files=run_files,
         withheld=withheld,
         reviews=read_reviews(folder, policy.signers)[0],
     )

@@ -18,6 +18,7 @@ from harness.freeze.grading_terms import (
     refuse_unknown_matches,
 )
 from harness.freeze.inputs import Inputs, check_expectations, corpus_path, load_cases
+from harness.freeze.lineage import earlier_runs, stored_copy
 from harness.freeze.pinning import hidden_from_agents, rules_for
 from harness.freeze.pins import PinSet
 from harness.freeze.preflight import broken_isolation
@@ -32,7 +33,7 @@ from harness.judge.causes import ANSWERED
 from harness.judge.rules import newest
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.records.fields import FORMAT
-from harness.records.lock import Lock, Parent, Pin
+from harness.records.lock import Lock, Pin
 from harness.records.plan import Limits, ModelJudge
 from harness.report.verified import VerifiedRun
 from harness.rescore.refusals import refuse_changed_cases, refuse_changed_plan
@@ -101,7 +102,7 @@ def pin_rescoring(
     if graded := [c for c in inputs.chosen if c.grader and not old.is_graded_live(c.id)]:
         _pin_graders(graders, {old.start_of(c.id).environment for c in graded}, pin_set)
     pin_set.own_code()
-    pinned_parent = _store_parent(parent, inputs)
+    pinned_parent = stored_copy(parent.folder, inputs)
     pin_set.add(Pin(role="run", name="that is scored again", sha256=pinned_parent.seal))
 
     new_corpus = pin_set.pins.get("corpus")
@@ -112,6 +113,9 @@ def pin_rescoring(
         run_id=_run_id(layout, old.run_id, run_id),
         description=file.plan.description if file else old.description,
         parent=pinned_parent,
+        replicates=None,
+        # Its scores are chosen with the answers in view, so a date would prove nothing.
+        timestamp=None,
         rules=_rules(old, graded_by, file),
         grading=grading,
         judge=judge,
@@ -127,6 +131,7 @@ def pin_rescoring(
         source_shapes=inputs.shapes,
         pins=tuple(pin for pin in old.pins if pin.role not in replaced),
     ).with_pins(pin_set.pins.values())
+    lock = evolve(lock, lineage=earlier_runs(layout, lock))
     if file:
         refuse_unknown_names(file, lock)
         refuse_unpriced(file, evolve(lock, arms={}))
@@ -184,19 +189,6 @@ def _pin_graders(
     )
     if problem := next(broken_isolation(isolations), None):
         raise BlockedError(problem)
-
-
-def _store_parent(parent: VerifiedRun, inputs: Inputs) -> Parent:
-    seal = parent.folder.seal()
-    for name in (names.LOCK, names.ROWS, names.REPORT):
-        inputs.blobs[seal.subjects[name]] = parent.folder.path / name
-    return Parent(
-        run_id=parent.lock.run_id,
-        seal=inputs.keep(seal.raw),
-        lock=seal.subjects[names.LOCK],
-        rows=seal.subjects[names.ROWS],
-        report=seal.subjects[names.REPORT],
-    )
 
 
 def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:

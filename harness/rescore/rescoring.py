@@ -29,7 +29,7 @@ from harness.store.layout import Layout, reviews_of
 from harness.store.ledger import append_line
 from harness.trust.keys import Key
 from harness.trust.signers import Signers
-from harness.verify.policy import policy_for
+from harness.verify.policy import Trusted
 from harness.verify.reviews import own_reviews
 from harness.words import counted_noun, shortened
 
@@ -48,7 +48,7 @@ def rescore(
     key: Key,
     options: Options,
     *,
-    signers: Path | None,
+    trusted: Trusted,
     corpus: Path | None,
     plan: Path | None,
     run_id: str | None,
@@ -56,7 +56,7 @@ def rescore(
 ) -> Rescored:
     """`agree` is shown the screen before any grader runs, and raises to refuse."""
     refuse_unless_operator(key, Signers.load(layout.signers))
-    with verified_runs([run], policy_for(layout, signers, allow_withheld=True)) as (
+    with verified_runs([run], trusted.policy(layout, allow_withheld=True)) as (
         parent,
         *others,
     ):

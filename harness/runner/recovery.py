@@ -36,7 +36,7 @@ def recovered(run: OpenRun, margins: Margins) -> Judge:
     check_chain(run.signed, lock, run.read(names.LOCK))
     run_files = RunFiles.stored(lock, run.blobs.chunks)
     judge, references = Judge(lock, run_files), ReferenceCheck(run.has_blob, run_files.tree)
-    references.check_lock(lock)
+    references.check_inputs(lock, run.project())
     lost = {call.call: call for call in _records(run.calls_journal, Call)}
     for row in _records(run.rows_journal, Row):
         if row.call not in lost:

@@ -21,10 +21,11 @@ from typing import TYPE_CHECKING
 
 from attrs import Factory, evolve, frozen
 
-from harness.errors import BlockedError, InputError
+from harness.errors import BlockedError, HarnessError, InputError
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.approving import arguments_for
 from harness.freeze.preflight import preflight
+from harness.freeze.project_files import project_files
 from harness.freeze.secrets import scrubber_of
 from harness.judge.ruling import Judge
 from harness.judge.run_files import RunFiles
@@ -33,6 +34,7 @@ from harness.paths import shown, user_home
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import pretty
 from harness.records.fields import FORMAT, now
+from harness.records.formats import load_report
 from harness.records.lock import Lock
 from harness.records.plan import RunLimits
 from harness.records.report import Report
@@ -46,10 +48,12 @@ from harness.runner.loop import Inbox, Observer, Runner, cannot_go_on
 from harness.runner.margins import Margins
 from harness.runner.pauses import Stop
 from harness.runner.recovery import recovered, seal_format_1
+from harness.runner.seal_token import date_seal
 from harness.store import layout as names
 from harness.store import ledger
+from harness.store.folder import RunFolder
 from harness.store.layout import Layout
-from harness.store.open_run import OpenRun
+from harness.store.open_run import OpenRun, approval_files
 from harness.trust.approvals import check_chain, lapsed
 from harness.trust.envelopes import Signed
 from harness.trust.keys import Key
@@ -61,7 +65,7 @@ if TYPE_CHECKING:
 
 @frozen(kw_only=True)
 class RunResult:
-    """`next_steps` holds the commands that continue or close a run that was left open."""
+    """`next_steps` holds the commands that continue or close an open run, or date its seal."""
 
     folder: Path
     sealed: bool
@@ -129,12 +133,12 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
             judge = recovered(run, margins)
             if approved.approval.raw != run.signed[-1].raw:
                 check_chain([*run.signed, approved.approval], approved.lock, approved.lock_bytes)
-                run.adopt(approved.approval)
+                run.adopt(approved.approval, approved.token)
             executor = stack.enter_context(_executor(layout, approved, options, run.signed[0]))
         else:
             # Whatever can still block the run comes before the approval is spent.
             executor = stack.enter_context(_executor(layout, approved, options, approved.approval))
-            run, judge = stack.enter_context(_new_run(layout, approved, key))
+            run, judge = stack.enter_context(_new_run(layout, approved, key, options.environ))
         try:
             _note_started(layout, run, approved.lock)
             budget = Budget(run, judge, run.signed[-1].predicate.limits, margins)
@@ -143,7 +147,10 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
                 run, judge, budget, approved.pin_set, executor, options.observer, inbox, judging
             ).run()
             if _is_over(run, judge, stop, resumable=approved.file is not None):
-                return _sealed(run, judge, stop)
+                result = _sealed(run, judge, stop)
+                folder = approved.file.base if approved.file else layout.plans
+                result = evolve(result, warnings=(*approved.warnings, *result.warnings))
+                return _dated(result, judge.lock, folder)
         except (OSError, MemoryError) as error:
             stop = cannot_go_on(error)
         return _left_open(run, judge, approved.file, stop or Stop("the run is still open"), options)
@@ -151,16 +158,20 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
 
 def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) -> RunResult:
     """Record a run that could not begin, as one with no call."""
-    with _new_run(layout, approved, key) as (run, judge):
+    with _new_run(layout, approved, key, os.environ) as (run, judge):
         _note_started(layout, run, approved.lock)
         return _sealed(run, judge, Stop(reason))
 
 
-def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
+def seal_run(layout: Layout, path: Path, key: Key, roots: Path | None = None) -> RunResult:
     if not (path / names.LOCK).is_file():
         raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
-    if (path / names.SEAL).exists():
-        raise InputError(f"{shown(path)} is already sealed; check it with `harness verify`")
+    if (folder := RunFolder(path)).sealed:
+        if (authority := folder.lock().timestamp) is None or (path / names.SEAL_TOKEN).exists():
+            raise InputError(f"{shown(path)} is already sealed; check it with `harness verify`")
+        date_seal(folder, authority, layout.plans, roots)
+        report = load_report(folder.read(names.REPORT), names.REPORT)
+        return RunResult(folder=path, sealed=True, report=report)
     if barred := Signers.load(layout.signers).why_not(key.fingerprint, "seal"):
         raise BlockedError(f"this key may not seal the run: {barred}")
     with OpenRun(layout, path, key) as run:
@@ -169,7 +180,22 @@ def seal_run(layout: Layout, path: Path, key: Key) -> RunResult:
         _note_started(layout, run, lock)
         if judge is None:
             return RunResult(folder=run.path, sealed=True, report=seal_format_1(run))
-        return _sealed(run, judge, Stop(_why_left_open(run, judge)))
+        result = _sealed(run, judge, Stop(_why_left_open(run, judge)))
+        return _dated(result, lock, layout.plans, roots)
+
+
+def _dated(
+    result: RunResult, lock: Lock, plan_folder: Path, roots: Path | None = None
+) -> RunResult:
+    """The run is sealed whatever becomes of its token."""
+    try:
+        if lock.timestamp:
+            date_seal(RunFolder(result.folder), lock.timestamp, plan_folder, roots)
+    except (HarnessError, OSError) as error:
+        later = f"harness seal {shlex.quote(shown(result.folder))}"
+        warning = f"the run is sealed, but its seal is not dated: {error}; later, run `{later}`"
+        return evolve(result, warnings=(*result.warnings, warning), next_steps=(later,))
+    return result
 
 
 def _why_left_open(run: OpenRun, judge: Judge) -> str:
@@ -179,11 +205,15 @@ def _why_left_open(run: OpenRun, judge: Judge) -> str:
 
 
 @contextmanager
-def _new_run(layout: Layout, approved: ApprovedPlan, key: Key) -> Iterator[tuple[OpenRun, Judge]]:
+def _new_run(
+    layout: Layout, approved: ApprovedPlan, key: Key, environ: Mapping[str, str]
+) -> Iterator[tuple[OpenRun, Judge]]:
     lock, inputs = approved.lock, approved.inputs
-    with OpenRun.create(
-        layout, lock.run_id, approved.lock_bytes, approved.approval.raw, inputs.blobs, key
-    ) as run:
+    credentials = (found for runtime in approved.runtimes.values() for found in runtime.credentials)
+    project = project_files(layout, approved, scrubber_of(lock, credentials, environ))
+    documents = {names.LOCK: approved.lock_bytes, names.PROJECT: pretty(project)}
+    documents |= approval_files(1, approved.approval, approved.token)
+    with OpenRun.create(layout, lock.run_id, documents, inputs.blobs, key) as run:
         if approved.file:  # its preflight serves this run alone, which now has its own copies
             inputs.blobs.clear()
         yield run, Judge(lock, RunFiles(lock, inputs.cases, run.blobs.chunks))
@@ -207,7 +237,7 @@ def _warnings(run: OpenRun) -> tuple[str, ...]:
 
 
 def _note_started(layout: Layout, run: OpenRun, lock: Lock) -> None:
-    first, pin = run.signed[0], lock.pin("plan")
+    first, pin, corpus = run.signed[0], lock.pin("plan"), lock.pin("corpus")
     if (run_id := first.predicate.run_id) not in ledger.started(layout.ledger):
         entry = LedgerEntry(
             time=now(),
@@ -215,6 +245,7 @@ def _note_started(layout: Layout, run: OpenRun, lock: Lock) -> None:
             run_id=run_id,
             plan=pin.name if pin else "",
             approval=first.sha256,
+            corpus=corpus.sha256 if corpus else None,
         )
         ledger.note(layout, entry)
 

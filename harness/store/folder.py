@@ -9,14 +9,16 @@ from harness import ceilings
 from harness.digests import sha256, sha256_file
 from harness.errors import EvidenceError
 from harness.paths import shown
+from harness.records.codec import decode
 from harness.records.formats import load_lock, load_rows
 from harness.records.lock import Lock
+from harness.records.project import ProjectFiles
 from harness.records.rows import Row
 from harness.records.statements import Approval, Seal
 from harness.store import layout
 from harness.store.blobs import Blobs
+from harness.store.chain import raw_lines
 from harness.store.disk import is_locked
-from harness.store.journal import raw_lines
 from harness.trust.envelopes import Signed, open_envelope
 from harness.trust.signers import Signers
 
@@ -72,6 +74,16 @@ class RunFolder:
             found.append(open_envelope(Approval, self.read(name), name))
         return found
 
+    def anchor(self) -> str:
+        """The `prev` of each journal's first line: the digest of the approval, or of its token."""
+        token = layout.token_name(name := layout.approval_name(1))
+        return sha256(self.read(token if (self.path / token).exists() else name))
+
+    def project(self) -> ProjectFiles | None:
+        if not (self.path / layout.PROJECT).exists():
+            return None
+        return decode(ProjectFiles, self.read(layout.PROJECT), layout.PROJECT)
+
     def seal(self) -> Signed[Seal]:
         if not self.sealed:
             raise EvidenceError(
@@ -94,6 +106,8 @@ class RunFolder:
         found = self.digests()
         if self.sealed:
             found.pop(layout.WITHHELD, None)  # it is signed by itself
+            if layout.token_name(layout.approval_name(1)) in sealed:
+                found.pop(layout.SEAL_TOKEN, None)  # and so is this
         problems = [f"{name} was added" for name in found if name not in sealed]
         for name, digest in sealed.items():
             if name not in found:

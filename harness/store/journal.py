@@ -9,17 +9,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from attrs import frozen
 
 from harness import ceilings
-from harness.digests import sha256, sha256_file
+from harness.digests import sha256_file
 from harness.errors import EvidenceError
-from harness.records.codec import decode
+from harness.store.chain import link, prev_of, raw_lines
 from harness.store.disk import DRAFT, replacing
 
 _MAC_END = len(b',"mac":""}\n') + 64
@@ -28,25 +26,6 @@ _sync_data = getattr(os, "fdatasync", os.fsync)
 
 class LineTooLongError(Exception):
     """No reader would accept the line, so it was not written."""
-
-
-@frozen
-class _Linked:
-    prev: str
-
-
-def raw_lines(path: Path) -> Iterator[bytes]:
-    with path.open("rb", buffering=1 << 18) as file:
-        yield from iter(partial(file.readline, ceilings.JOURNAL_LINE_BYTES), b"")
-
-
-def prev_of(line: bytes, where: str) -> str:
-    return decode(_Linked, line, where).prev
-
-
-def link(line: bytes) -> str:
-    """What the next line's `prev` must be: the digest of this one without its newline."""
-    return sha256(line[:-1])
 
 
 class Journal:

@@ -14,6 +14,8 @@ REQUESTS = "requests.jsonl"
 ROWS = "rows.jsonl"
 REPORT = "report.json"
 SEAL = "seal.json"
+SEAL_TOKEN = "seal.tsr"
+PROJECT = "project.json"
 WITHHELD = "withheld.json"
 BLOBS = "blobs"
 TORN = "torn"
@@ -25,6 +27,11 @@ JOURNALS = (CALLS, REQUESTS, ROWS)
 
 def approval_name(number: int) -> str:
     return "approval.json" if number == 1 else f"approval-{number}.json"
+
+
+def token_name(name: str) -> str:
+    """Of the time authority's token for an approval or a seal."""
+    return f"{name.removesuffix('.json')}.tsr"
 
 
 def is_litter(name: str) -> bool:
@@ -68,6 +75,10 @@ class Layout:
         return self.plans / "allowed_signers"
 
     @property
+    def roots(self) -> Path:
+        return self.plans / "tsa.pem"
+
+    @property
     def ledger(self) -> Path:
         return self.runs / LEDGER
 
@@ -81,3 +92,10 @@ class Layout:
 
     def approval_of(self, plan: Path) -> Path:
         return self.plans / f"{plan.stem}.approval.json"
+
+    def token_of(self, plan: Path) -> Path:
+        return self.approval_of(plan).with_suffix(".tsr")
+
+    def original_of(self, plan: Path) -> Path:
+        """Where `replicate` leaves the files of the run that a plan repeats."""
+        return self.plans / f"{plan.stem}.original"

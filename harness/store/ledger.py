@@ -40,9 +40,10 @@ def started(path: Path) -> dict[str, LedgerEntry]:
 def own_files(layout: Layout) -> list[Path]:
     """Globs for what the harness has written. A project may have runs/ or reports/ of its own."""
     ids = ["exec-*", *(name for name in started(layout.ledger) if not name.startswith("exec-"))]
+    in_plans = ("allowed_signers", "*.lock.json", "*.approval.json", "*.approval.tsr")
     in_runs = (*ids, "*.reviews.jsonl", ".draft-*", ".gitattributes", layout.ledger.name)
     return [
-        *(layout.plans / name for name in ("allowed_signers", "*.lock.json", "*.approval.json")),
+        *(layout.plans / name for name in in_plans),
         *(layout.runs / name for name in in_runs),
         *(layout.reports / name for name in ids),
     ]

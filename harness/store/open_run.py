@@ -23,11 +23,20 @@ from harness.store.folder import RunFolder
 from harness.store.journal import Journal
 from harness.store.receipts import Receipt, SpentError, receipt_of
 from harness.store.spare_blobs import BlobsWithSpares
-from harness.trust.envelopes import Signed, sign
+from harness.trust.envelopes import Signed
 from harness.trust.keys import Key
+from harness.trust.signing import sign
 
 # The share of a run's time that may go to looking for files which another program has replaced.
 _LOOKING_SHARE = 0.005
+
+
+def approval_files(
+    number: int, approval: Signed[Approval], token: bytes | None
+) -> dict[str, bytes]:
+    """The token comes first, so that a crash never leaves an approval without it."""
+    name = layout.approval_name(number)
+    return ({layout.token_name(name): token} if token else {}) | {name: approval.raw}
 
 
 class OpenRun(RunFolder):
@@ -51,12 +60,15 @@ class OpenRun(RunFolder):
             self._receipt = Receipt(receipt_of(project, first.predicate.nonce), first_use=first_use)
             held.callback(self._receipt.close)
             secret = key.journal_secret(first.predicate.nonce)
-            self._journals = [Journal(self.file(n), first.sha256, secret) for n in layout.JOURNALS]
+            anchor = self.anchor()
+            self._journals = [Journal(self.file(n), anchor, secret) for n in layout.JOURNALS]
             for journal in self._journals:
                 held.callback(journal.close)
             self.calls_journal, self.requests_journal, self.rows_journal = self._journals
             # What the run has written, as the seal must find it.
             self._documents = {layout.LOCK: self.read(layout.LOCK)}
+            others = (layout.PROJECT, *(layout.token_name(one.name) for one in self.signed))
+            self._documents |= {name: self.read(name) for name in others if (path / name).exists()}
             self._documents |= {signed.name: signed.raw for signed in self.signed}
             self.blobs: BlobsWithSpares = BlobsWithSpares(path / layout.BLOBS)
             held.callback(self.blobs.close)
@@ -70,8 +82,7 @@ class OpenRun(RunFolder):
         cls,
         project: layout.Layout,
         run_id: str,
-        lock: bytes,
-        approval: bytes,
+        documents: Mapping[str, bytes],
         inputs: Mapping[str, Input],
         key: Key,
     ) -> Self:
@@ -84,8 +95,8 @@ class OpenRun(RunFolder):
             Blobs(draft / layout.BLOBS).fill(inputs)
             for name in layout.JOURNALS:
                 (draft / name).touch()
-            write_whole(draft / layout.LOCK, lock)
-            write_whole(draft / layout.approval_name(1), approval)
+            for name, data in documents.items():
+                write_whole(draft / name, data)
             try:
                 draft.rename(path)
             except OSError as error:
@@ -170,10 +181,10 @@ class OpenRun(RunFolder):
                 self._restored.add(name)
         self.blobs.restore()
 
-    def adopt(self, approval: Signed[Approval]) -> None:
-        name = layout.approval_name(len(self.signed) + 1)
-        write_whole(self.path / name, approval.raw)
-        self._documents[name] = approval.raw
+    def adopt(self, approval: Signed[Approval], token: bytes | None) -> None:
+        for name, data in approval_files(len(self.signed) + 1, approval, token).items():
+            write_whole(self.path / name, data)
+            self._documents[name] = data
         self.signed.append(approval)
 
     def close_with_seal(self, report: bytes, seal: Seal) -> None:

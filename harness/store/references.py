@@ -4,11 +4,18 @@ from collections.abc import Callable, Iterable, Iterator
 
 from harness.errors import EvidenceError
 from harness.records.lock import Lock, Tree
+from harness.records.project import ProjectFiles
 from harness.records.rows import Row
 from harness.records.statements import Withholdable
+from harness.store import layout
 
 # No kind means that the blob is never withheld.
 Reference = tuple[Withholdable | None, str]
+# By the role of a pin. Every other file of a project counts as a script.
+_KINDS: dict[str, Withholdable] = {
+    "plan": "plan",
+    **dict.fromkeys(("corpus", "arm file", "artifact"), "corpus"),
+}
 
 
 def of_lock(lock: Lock, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
@@ -26,7 +33,15 @@ def of_lock(lock: Lock, tree: Callable[[str], Tree | None]) -> Iterator[Referenc
     yield from (("corpus", entry.sha256) for entry in own)
     if (patch := lock.pin("patch")) and patch.sha256:
         yield "outputs", patch.sha256
-    yield from ((None, digest) for digest in (lock.parent.blobs if lock.parent else ()))
+    for other in filter(None, (lock.parent, lock.replicates)):
+        yield from ((None, digest) for digest in other.blobs)
+
+
+def of_project(lock: Lock, project: ProjectFiles | None) -> Iterator[Reference]:
+    roles = {pin.label: pin.role for pin in lock.pins}
+    for label, file in project.files.items() if project else ():
+        kind = _KINDS.get(roles.get(label, ""), "scripts")
+        yield from ((kind, e.sha256) for e in (file.stored.files.values() if file.stored else ()))
 
 
 def of_row(row: Row, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
@@ -57,8 +72,9 @@ class ReferenceCheck:
         self._has, self._tree = has, tree
         self._trees: set[str] = set()
 
-    def check_lock(self, lock: Lock) -> None:
+    def check_inputs(self, lock: Lock, project: ProjectFiles | None) -> None:
         self._check(of_lock(lock, self._new_tree), "the lock")
+        self._check(of_project(lock, project), layout.PROJECT)
 
     def check_row(self, row: Row) -> None:
         left = row.logs, row.outputs, row.room, row.scratch, row.series, row.trajectory

@@ -46,7 +46,14 @@ def initialise(layout: Layout, key_path: Path, template: str | None) -> Initiali
         raise InputError(
             f"there is no template {template!r}; {suggestion(str(template), TEMPLATES)}"
         )
-    template = template or (None if any(layout.plans.glob("*.toml")) else "example")
+    has_plan = any(layout.plans.glob("*.toml"))
+    return set_up(layout, key_path, template or (None if has_plan else "example"))
+
+
+def set_up(
+    layout: Layout, key_path: Path, template: str | None = None, pinned: Iterable[str] = ()
+) -> Initialised:
+    """`pinned` are further folders whose line endings git must leave alone."""
     made = [key_path] if Key.create_if_missing(key_path) else []
     key, signers = Key.load(key_path), Signers.load(layout.signers)
     for folder in (layout.root / "corpus", layout.plans, layout.runs):
@@ -62,7 +69,9 @@ def initialise(layout: Layout, key_path: Path, template: str | None) -> Initiali
                 target.chmod(0o755)
             made.append(target)
     made += [signers.path] if signers.trust(key) else []
-    folders = dict.fromkeys((*_PINNED_FOLDERS, *(name.partition("/")[0] for name in names)))
+    folders = dict.fromkeys(
+        (*_PINNED_FOLDERS, *pinned, *(name.partition("/")[0] for name in names))
+    )
     made += _protect_line_endings(layout.root / ".gitattributes", folders)
     return Initialised(
         made=tuple(made),

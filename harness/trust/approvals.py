@@ -14,15 +14,15 @@ from harness.records.statements import Approval
 from harness.trust.envelopes import Signed
 from harness.trust.signers import Signers
 
-# The approver's clock may be ahead of the operator's.
-_CLOCK_SKEW = timedelta(minutes=5)
+# The approver, the operator and a time authority each have a clock of their own.
+CLOCK_SKEW = timedelta(minutes=5)
 
 
 def lapsed(approval: Approval, time: datetime) -> str | None:
     """Why the approval does not cover a launch at this time."""
     if time >= approval.expires_at:
         return f"the approval expired at {approval.expires_at:%Y-%m-%d %H:%M:%S %Z}"
-    if time + _CLOCK_SKEW < approval.approved_at:
+    if time + CLOCK_SKEW < approval.approved_at:
         return f"the approval was not given until {approval.approved_at:%Y-%m-%d %H:%M:%S %Z}"
     return None
 

@@ -1,20 +1,17 @@
-"""Signing and opening in-toto Statements in DSSE envelopes."""
+"""Opening in-toto Statements in DSSE envelopes."""
 
 import base64
 import binascii
 import re
-from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 from attrs import frozen
 from cryptography.exceptions import InvalidSignature
-from msgspec import Raw
 
 from harness.digests import sha256
 from harness.errors import EvidenceError
-from harness.records.codec import decode, encode, newer_version, plain
-from harness.records.statements import Envelope, Predicate, Signature, Statement, Subject
-from harness.trust.keys import Key
+from harness.records.codec import decode, encode, newer_version
+from harness.records.statements import Envelope, Predicate, Statement
 from harness.trust.signers import Signer, Signers
 
 P = TypeVar("P", bound=Predicate)
@@ -24,19 +21,6 @@ def pae(payload_type: str, body: bytes) -> bytes:
     """DSSE's pre-authentication encoding: the bytes that are really signed."""
     kind = payload_type.encode()
     return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(body), body)
-
-
-def sign(key: Key, predicate: Predicate, subjects: Mapping[str, str]) -> bytes:
-    # Each is encoded at once, since a seal may list a whole repository.
-    listed: Any = [Raw(encode(Subject(n, {"sha256": digest}))) for n, digest in subjects.items()]
-    kind = f"{predicate.TYPE}:v{predicate.version}"
-    body = encode(Statement("https://in-toto.io/Statement/v1", listed, kind, plain(predicate)))
-    del listed
-    signature = base64.b64encode(key.sign(pae("application/vnd.in-toto+json", body))).decode()
-    payload = base64.b64encode(body).decode()
-    del body
-    signatures = (Signature(keyid=key.fingerprint, sig=signature),)
-    return encode(Envelope(payload, "application/vnd.in-toto+json", signatures))
 
 
 @frozen
@@ -61,6 +45,7 @@ class Signed(Generic[P]):
 
     def signer(self, signers: Signers) -> Signer:
         role, time = self.predicate.ROLE, self.predicate.signed_at
+        signers = signers.knowing(self.predicate.public_key)
         for keyid, signature in self._signatures:
             for signer in signers.members:
                 if keyid in ("", signer.fingerprint) and signer.may(role, time):

@@ -1,8 +1,6 @@
 """The user's OpenSSH Ed25519 key."""
 
-import base64
 import getpass
-import hashlib
 import hmac
 import os
 import re
@@ -14,21 +12,11 @@ from pathlib import Path
 import platformdirs
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from harness.errors import InputError
 from harness.paths import read_limited, user_folder
-
-
-def openssh_text(public: Ed25519PublicKey) -> str:
-    encoding, form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
-    return public.public_bytes(encoding, form).decode()
-
-
-def fingerprint(public: Ed25519PublicKey) -> str:
-    """As `ssh-keygen -l` prints it."""
-    digest = hashlib.sha256(base64.b64decode(openssh_text(public).split()[1])).digest()
-    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+from harness.trust.signers import fingerprint, openssh_text
 
 
 def usual_key_path() -> Path | None:

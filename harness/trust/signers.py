@@ -1,11 +1,16 @@
 """`allowed_signers`: the keys that a reader trusts, in the format that OpenSSH and git use."""
 
+import base64
+import hashlib
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
@@ -13,7 +18,9 @@ from harness.errors import InputError
 from harness.paths import as_text, read_limited, shown
 from harness.records.fields import now
 from harness.records.statements import SignerRole
-from harness.trust.keys import Key, fingerprint, openssh_text
+
+if TYPE_CHECKING:
+    from harness.trust.keys import Key
 
 _LINE = re.compile(
     r"""(?P<name>"[^"]*"|\S+)\s+(?:(?P<options>(?:[^\s"]|"[^"]*")+)\s+)??"""
@@ -21,6 +28,17 @@ _LINE = re.compile(
 )
 _OPTION = re.compile(r'([\w-]+)(?:=(?:"([^"]*)"|([^,"]*)))?(?:,|$)')
 _TIME_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+
+
+def openssh_text(public: Ed25519PublicKey) -> str:
+    encoding, form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    return public.public_bytes(encoding, form).decode()
+
+
+def fingerprint(public: Ed25519PublicKey) -> str:
+    """As `ssh-keygen -l` prints it."""
+    digest = hashlib.sha256(base64.b64decode(openssh_text(public).split()[1])).digest()
+    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
 @frozen
@@ -53,6 +71,17 @@ class Signer:
 class Signers:
     path: Path
     members: tuple[Signer, ...]
+    # Keys that are trusted in every role, and that each statement has to bring itself.
+    fingerprints: tuple[str, ...] = ()
+    is_narrowed: bool = False
+
+    def knowing(self, public_key: str | None) -> "Signers":
+        """With a statement's own key, if that has a trusted fingerprint."""
+        with suppress(InputError):
+            signer = _parse(f"by-fingerprint {public_key}", "") if self.fingerprints else None
+            if signer and signer.fingerprint in self.fingerprints:
+                return evolve(self, members=(*self.members, signer))
+        return self
 
     @classmethod
     def load(cls, path: Path) -> "Signers":
@@ -75,11 +104,15 @@ class Signers:
             return f"{lines[0]} is not valid at {time:%Y-%m-%d %H:%M %Z}, by {shown(self.path)}"
         if lines:
             return f"{lines[0]} may not {role}, by its namespaces in {shown(self.path)}"
+        if keyid in self.fingerprints:
+            return f"format 1 does not hold the key {keyid} itself; give it with --signers"
+        if self.is_narrowed:
+            return f"the signer {keyid} has none of the fingerprints that were named"
         if not self.path.exists():
             return f"there is no {shown(self.path)}, so the signer {keyid} is not trusted"
         return f"the signer {keyid} is not in {shown(self.path)}"
 
-    def trust(self, key: Key) -> bool:
+    def trust(self, key: "Key") -> bool:
         """Add the key unless it is listed. A line that limits its role stays as it is."""
         if any(signer.fingerprint == key.fingerprint for signer in self.members):
             return False

@@ -10,6 +10,7 @@
 8. reads: each confirmed read follows from its stored digests.
 9. verdicts: each outcome, verdict and flag is given again by the judge.
 10. report: the tallies are computed again.
+11. time: with `[timestamp]`, a trusted authority dated each approval and the seal.
 
 Each check is one function, which returns its finding or raises `EvidenceError`. A check that needs
 the journals is a generator: each `yield` gives it the next line, and None after the last. So a run
@@ -20,8 +21,11 @@ from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
+from attrs import evolve
+
 from harness.errors import EvidenceError
 from harness.records.fields import FORMAT
+from harness.records.lock import EarlierRun
 from harness.records.report import Report
 from harness.records.statements import Seal
 from harness.store.folder import RunFolder
@@ -39,8 +43,9 @@ from harness.verify.results import Finding, Name, Verification, holds, verificat
 from harness.verify.reviews import read_reviews
 from harness.verify.scores import check_reads, check_report, check_verdicts
 from harness.verify.sealed_run import Checking, Line, SealedRun, UnreadableError
+from harness.verify.times import check_time
 
-_CHECKS: dict[Name, Callable[[SealedRun], Finding | Checking]] = {
+_CHECKS: dict[Name, Callable[[SealedRun], Finding | Checking | None]] = {
     "seal": check_seal,
     "approval": check_approval,
     "files": check_files,
@@ -51,6 +56,7 @@ _CHECKS: dict[Name, Callable[[SealedRun], Finding | Checking]] = {
     "reads": check_reads,
     "verdicts": check_verdicts,
     "report": check_report,
+    "time": check_time,
 }
 # When one of these fails, the checks that follow the journals have nothing to stand on.
 _FOUNDATIONS = ("schemas", "trials")
@@ -64,7 +70,7 @@ def verify_run(path: Path, policy: Policy) -> Verification:
         seal = folder.seal()
     except EvidenceError as error:
         return verification(path.name, {"seal": Finding("fail", str(error))}, None)
-    found, report = _checked(folder, seal, policy)
+    found, report, lineage = _checked(folder, seal, policy)
     del seal  # it lists every file, and regrading needs the memory
     if not (holds(found) and report):
         if policy.regrade and "verdicts" in found:  # a stranger's grader is never run
@@ -77,18 +83,18 @@ def verify_run(path: Path, policy: Policy) -> Verification:
     warnings = read_reviews(folder, policy.signers)[1]
     if report.run_id != path.name:
         warnings += (f"the folder {path.name} holds the run {report.run_id}",)
-    return verification(report.run_id, found, report, warnings)
+    return evolve(verification(report.run_id, found, report, warnings), lineage=lineage)
 
 
 def _checked(
     folder: RunFolder, seal: Signed[Seal], policy: Policy
-) -> tuple[Findings, Report | None]:
+) -> tuple[Findings, Report | None, tuple[EarlierRun, ...] | None]:
     if seal.predicate.version != FORMAT:
         from harness.verify.older import verify_format_1
 
-        return verify_format_1(folder.path, policy)
+        return *verify_format_1(folder.path, policy), None
     found = _run_checks(run := SealedRun(folder, seal, policy))
-    return found, run.report if "report" in found else None
+    return (found, run.report, run.lock.lineage) if "report" in found else (found, None, None)
 
 
 def _run_checks(run: SealedRun) -> Findings:
@@ -102,7 +108,7 @@ def _run_checks(run: SealedRun) -> Findings:
             continue
         if isinstance(started, Finding):
             found[name] = started
-        else:
+        elif started:
             following[name] = started
     try:
         # The first None starts each check, and the last one ends it.

@@ -8,9 +8,10 @@ from harness.errors import EvidenceError
 from harness.judge.rules import require_known
 from harness.records.fields import FORMAT
 from harness.store import layout
-from harness.store.journal import link, prev_of, raw_lines
+from harness.store.chain import link, prev_of, raw_lines
 from harness.store.references import ReferenceCheck
 from harness.trust.approvals import check_chain, extension_changes, lapsed
+from harness.verify.parent import stored_seal
 from harness.verify.results import Finding
 from harness.verify.sealed_run import Checking, SealedRun
 from harness.words import counted_noun
@@ -77,7 +78,9 @@ def check_files(run: SealedRun) -> Checking:
         lambda digest: f"{layout.BLOBS}/{digest}" in sealed,
         run.judge.run_files.tree_unless_withheld,
     )
-    references.check_lock(run.lock)
+    references.check_inputs(run.lock, run.folder.project())
+    if original := run.lock.replicates:
+        stored_seal(run, original)
     while line := (yield):
         if line.row:
             references.check_row(line.row)
@@ -93,7 +96,7 @@ def check_chain_of_lines(run: SealedRun) -> Finding:
     """4. Each line of each journal holds the digest of the one before."""
     lines = 0
     for name in layout.JOURNALS:
-        prev = run.approvals[0].sha256
+        prev = run.folder.anchor()
         for number, line in enumerate(raw_lines(run.folder.file(name)), 1):
             where = f"{name}: line {number}"
             if line[-1:] != b"\n" or prev_of(line, where) != prev:

@@ -7,7 +7,7 @@ from harness.records.lock import Parent
 from harness.records.rows import Observation, Row
 from harness.records.statements import Seal
 from harness.store import layout
-from harness.trust.envelopes import open_envelope
+from harness.trust.envelopes import Signed, open_envelope
 from harness.verify.sealed_run import SealedRun
 
 _SAME_IN_THE_LOCK = (
@@ -21,13 +21,19 @@ _SAME_IN_A_ROW = (
 )
 
 
-def check_parent(run: SealedRun, pinned: Parent) -> None:
-    run_files, name = run.judge.run_files, f"the seal of {pinned.run_id}"
-    seal = open_envelope(Seal, run_files.read(pinned.seal), name)
-    seal.signer(run.policy.signers)
-    stored = {layout.LOCK: pinned.lock, layout.ROWS: pinned.rows, layout.REPORT: pinned.report}
-    if seal.predicate.run_id != pinned.run_id or not stored.items() <= seal.subjects.items():
+def stored_seal(run: SealedRun, other: Parent) -> Signed[Seal]:
+    """That of another run, which must list the copies that this run has of its files."""
+    name = f"the seal of {other.run_id}"
+    seal = open_envelope(Seal, run.judge.run_files.read(other.seal), name)
+    stored = {layout.LOCK: other.lock, layout.ROWS: other.rows, layout.REPORT: other.report}
+    if seal.predicate.run_id != other.run_id or not stored.items() <= seal.subjects.items():
         raise EvidenceError(f"{name} does not list the files that are stored as its own")
+    return seal
+
+
+def check_parent(run: SealedRun, pinned: Parent) -> None:
+    run_files = run.judge.run_files
+    stored_seal(run, pinned).signer(run.policy.signers)
     for key in _SAME_IN_THE_LOCK:
         if getattr(run.lock, key) != getattr(run_files.parent.lock, key):
             raise EvidenceError(f"{layout.LOCK}: {key} is not as it was in {pinned.run_id}")

@@ -1,12 +1,15 @@
 """Whom a verifier trusts, and how far it may go."""
 
+import re
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.errors import InputError
-from harness.store import layout
+from harness.store.layout import Layout
 from harness.trust.signers import Signers
+
+_FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}(?![A-Za-z0-9+/])")
 
 
 @frozen(kw_only=True)
@@ -14,6 +17,8 @@ class Policy:
     """The caller says whom to trust. Nothing inside a run can."""
 
     signers: Signers
+    # The file with the roots of the trusted time authorities.
+    roots: Path | None = None
     allow_withheld: bool = False
     regrade: bool = False
     # Where a grader's relative path starts.
@@ -22,16 +27,40 @@ class Policy:
     environments: Path | None = None
 
 
-def policy_for(
-    project: layout.Layout, signers: Path | None, *, allow_withheld: bool, regrade: bool = False
-) -> Policy:
-    if signers is not None and not signers.exists():
-        raise InputError(f"--signers {signers}: no such file; check the path")
-    trusted = Signers.load(signers or project.signers)
-    return Policy(
-        signers=trusted,
-        allow_withheld=allow_withheld,
-        regrade=regrade,
-        plans=project.plans,
-        environments=project.environments,
-    )
+@frozen(kw_only=True)
+class Trusted:
+    """What a user has named in place of the project's own files."""
+
+    signers: Path | None = None
+    fingerprints: tuple[str, ...] = ()
+    roots: Path | None = None
+
+    def policy(self, project: Layout, *, allow_withheld: bool, regrade: bool = False) -> Policy:
+        for option, path in (("--signers", self.signers), ("--roots", self.roots)):
+            if path is not None and not path.exists():
+                raise InputError(f"{option} {path}: no such file; check the path")
+        return Policy(
+            signers=self._keys(project),
+            roots=self.roots or (project.roots if project.roots.exists() else None),
+            allow_withheld=allow_withheld,
+            regrade=regrade,
+            plans=project.plans,
+            environments=project.environments,
+        )
+
+    def _keys(self, project: Layout) -> Signers:
+        """Fingerprints narrow a list of keys, as one that came with the run proves nothing."""
+        listed = Signers.load(self.signers or project.signers)
+        if not self.fingerprints:
+            return listed
+        named = tuple(map(_fingerprint, self.fingerprints))
+        members = tuple(signer for signer in listed.members if signer.fingerprint in named)
+        unlisted = set(named) - {signer.fingerprint for signer in members}
+        return evolve(listed, members=members, fingerprints=tuple(unlisted), is_narrowed=True)
+
+
+def _fingerprint(typed: str) -> str:
+    """It may be pasted with the name and the brackets that `export` prints."""
+    if found := _FINGERPRINT.search(typed):
+        return found[0]
+    raise InputError(f"--fingerprint {typed!r:.80}: give SHA256: and the 43 characters after it")

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from attrs import frozen
 
+from harness.records.lock import EarlierRun
 from harness.records.report import Report
 
 Name = Literal[
@@ -18,8 +19,11 @@ Name = Literal[
     "reads",
     "verdicts",
     "report",
+    "time",
 ]
 NAMES: tuple[Name, ...] = get_args(Name)
+# Only a run with `[timestamp]` has the last one.
+_OF_EVERY_RUN = NAMES[:-1]
 Result = Literal["pass", "attested", "not_checked", "fail"]
 _GRAVITY = {result: rank for rank, result in enumerate(get_args(Result))}
 
@@ -59,6 +63,8 @@ class Verification:
     checks: tuple[Check, ...]
     report: Report | dict[str, Any] | None
     warnings: tuple[str, ...] = ()
+    # The earlier runs that its lock names.
+    lineage: tuple[EarlierRun, ...] | None = None
 
     @property
     def failure(self) -> str | None:
@@ -76,11 +82,14 @@ def verification(
 ) -> Verification:
     unreached = Finding("not_checked", "an earlier failure stopped it")
     checks = tuple(
-        Check(number, name, *found.get(name, unreached)) for number, name in enumerate(NAMES, 1)
+        Check(number, name, *found.get(name, unreached))
+        for number, name in enumerate(NAMES, 1)
+        if name in found or name in _OF_EVERY_RUN
     )
     return Verification(run=run, ok=holds(found), checks=checks, report=report, warnings=warnings)
 
 
 def holds(found: Mapping[str, tuple[Result, str]]) -> bool:
     """A check that was never reached counts against the run."""
-    return all(name in found and found[name][0] != "fail" for name in NAMES)
+    reached = all(name in found for name in _OF_EVERY_RUN)
+    return reached and all(result != "fail" for result, _ in found.values())

@@ -9,7 +9,6 @@ from harness.errors import EvidenceError
 from harness.judge.patterns import PATIENT_SECONDS, Searches
 from harness.judge.reads import evidence_confirms
 from harness.judge.rules import in_force
-from harness.judge.rules.metrics_v1 import MetricReader
 from harness.judge.ruling import Judge
 from harness.judge.run_files import UnavailableError
 from harness.records.codec import UPGRADE, decode, plain
@@ -162,6 +161,8 @@ def _metrics(judge: Judge, _: int, __: Call, row: Row) -> Finding | None:
         return None
     if not row.logs or any(log.cut for log in row.logs.values()):
         return Finding("attested", "the logs are not whole, so metrics are attested")
+    from harness.judge.rules.metrics_v1 import MetricReader  # no other run rests on it
+
     reader = in_force(judge.lock, "metrics", MetricReader)
     # The order of stdout against stderr is not stored, so the last value of either will do.
     streams = [reader().last_values(judge.run_files.read(log.sha256)) for log in row.logs.values()]

@@ -19,8 +19,8 @@ from harness.records.report import Report
 from harness.records.rows import Call, Request, Row
 from harness.records.statements import Approval, Seal, Withheld, Withholdable
 from harness.store import layout
+from harness.store.chain import raw_lines
 from harness.store.folder import RunFolder
-from harness.store.journal import raw_lines
 from harness.trust.envelopes import Signed, open_envelope
 from harness.trust.signers import Signers
 from harness.verify.policy import Policy

@@ -1,10 +1,11 @@
-"""`metrics-v1`."""
+"""`metrics-v1` and `metrics-v2`."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.judge.rules.metrics_v1 import MetricReader
+from harness.judge.rules.metrics_v2 import WholeNames
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,25 @@ from harness.judge.rules.metrics_v1 import MetricReader
 )
 def test_metrics_are_found_and_times_addresses_and_versions_are_not(text, metrics):
     assert MetricReader().last_values(text.encode()) == metrics
+    assert WholeNames().last_values(text.encode()) == metrics
+
+
+@pytest.mark.parametrize(
+    ("text", "added"),
+    [
+        ("train loss: 0.31 | val loss: 0.52", {"train loss": 0.31, "val loss": 0.52}),
+        ("Epoch 3 train loss=0.31 val loss = 0.52", {"train loss": 0.31, "val loss": 0.52}),
+        ("12:00:01 INFO Test top-1 accuracy: 91.5%", {"Test top-1 accuracy": 91.5}),
+        ("Epoch 1/10 - 2 s train loss: nan val loss: 1", {"train loss": None, "val loss": 1}),
+        ("{'eval loss': 0.2}\t[dev] macro F1: 0.7", {"eval loss": 0.2, "macro F1": 0.7}),
+        ("Done. val loss: 2\nvalid   loss: 3", {"val loss": 2}),
+        ("we have now seen that the loss: 3\nserver port: 80\nstep: 1 ms loss: 2", {}),
+    ],
+)
+def test_a_name_of_several_words_is_added_beside_its_last_word(text, added):
+    before = MetricReader().last_values(text.encode())
+    assert WholeNames().last_values(text.encode()) == before | added
+    assert before
 
 
 @given(

@@ -54,6 +54,7 @@ class Claude(Adapter):
     executable = "claude"
     settings = ClaudeSettings
     version_pattern = r"(\S+) \(Claude Code\)"
+    npm_package = "@anthropic-ai/claude-code"
     starter = Starter(
         model="claude-sonnet-5",
         provider=Provider(url="https://api.anthropic.com", key_env="ANTHROPIC_API_KEY"),

@@ -40,36 +40,38 @@ class MetricReader:
 
     def feed(self, chunk: bytes) -> list[Metric]:
         # Each redraw of a progress bar is a line of its own.
-        return _metrics(self._lines.feed(chunk.replace(b"\r", b"\n")))
+        return self._metrics(self._lines.feed(chunk.replace(b"\r", b"\n")))
 
     def flush(self) -> list[Metric]:
-        return _metrics(self._lines.flush())
+        return self._metrics(self._lines.flush())
 
     def last_values(self, log: bytes) -> dict[str, float | None]:
         return dict(self.feed(log) + self.flush())
 
+    def names_of(self, pair: re.Match[str]) -> Iterable[str]:
+        return (pair["name"],)
 
-def _metrics(lines: Iterable[bytes | None]) -> list[Metric]:
-    return [
-        (name, value if math.isfinite(value) else None)
-        for line in lines
-        if line and (b":" in line or b"=" in line)
-        for name, value in _pairs(_COLOUR.sub("", line.decode(errors="replace")))
-        if not _NOT_A_METRIC.fullmatch(name)
-    ]
+    def _metrics(self, lines: Iterable[bytes | None]) -> list[Metric]:
+        return [
+            (name, value if math.isfinite(value) else None)
+            for line in lines
+            if line and (b":" in line or b"=" in line)
+            for name, value in self._pairs(_COLOUR.sub("", line.decode(errors="replace")))
+        ]
 
-
-def _pairs(line: str) -> list[tuple[str, float]]:
-    if line.lstrip().startswith("{"):
-        try:
-            return list(_flatten(json.loads(line, parse_int=float), ""))
-        except (ValueError, RecursionError):
-            pass  # a Python dict, say, which the pattern reads well
-    return [
-        (pair["name"], float(pair["value"]))
-        for pair in _PAIR.finditer(line)
-        if not _is_address(pair)
-    ]
+    def _pairs(self, line: str) -> list[tuple[str, float]]:
+        if line.lstrip().startswith("{"):
+            try:
+                found = _flatten(json.loads(line, parse_int=float), "")
+                return [pair for pair in found if not _NOT_A_METRIC.fullmatch(pair[0])]
+            except (ValueError, RecursionError):
+                pass  # a Python dict, say, which the pattern reads well
+        return [
+            (name, float(pair["value"]))
+            for pair in _PAIR.finditer(line)
+            if not (_is_address(pair) or _NOT_A_METRIC.fullmatch(pair["name"]))
+            for name in self.names_of(pair)
+        ]
 
 
 def _flatten(document: dict[str, object], prefix: str) -> Iterator[tuple[str, float]]:

@@ -1,0 +1,24 @@
+"""Having a time authority date a run's seal, at once or at any later time."""
+
+from pathlib import Path
+
+from harness.errors import BlockedError
+from harness.freeze.approving import roots_of
+from harness.records.fields import now
+from harness.records.plan import Timestamp
+from harness.store import layout
+from harness.store.disk import draft_in, sync_path, write_whole
+from harness.store.folder import RunFolder
+
+
+def date_seal(folder: RunFolder, authority: Timestamp, plans: Path, roots: Path | None) -> None:
+    from harness.trust.authority import token_for  # most runs have no need of X.509
+
+    seal = folder.seal()
+    if now() < seal.predicate.sealed_at:
+        raise BlockedError("the seal was made later than this machine's clock says; set the clock")
+    token = token_for(seal.raw, authority.url, roots or roots_of(authority, plans))
+    # Drafted beside the run, where a crash leaves no file that the seal lacks.
+    write_whole(draft := draft_in(folder.path.parent), token)
+    draft.replace(folder.path / layout.SEAL_TOKEN)
+    sync_path(folder.path)

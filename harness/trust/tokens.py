@@ -1,0 +1,66 @@
+"""RFC 3161 tokens: an authority's signed word that a digest existed by a certain time."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from asn1crypto import tsp
+from attrs import frozen
+from cryptography import x509
+from rfc3161_client import VerificationError, VerifierBuilder, decode_timestamp_response
+
+from harness import ceilings
+from harness.digests import sha256
+from harness.errors import EvidenceError, InputError
+from harness.paths import as_text, read_limited, shown
+
+
+@frozen
+class Roots:
+    """The certificates of the authorities that a reader trusts."""
+
+    path: Path
+    certificates: tuple[x509.Certificate, ...]
+
+    @classmethod
+    def load(cls, path: Path) -> "Roots":
+        text = as_text(read_limited(path, ceilings.PLAN_BYTES), shown(path))
+        try:
+            return cls(path, tuple(x509.load_pem_x509_certificates(text.encode())))
+        except (ValueError, x509.InvalidVersion) as error:
+            raise InputError(
+                f"{shown(path)}: holds no certificate in PEM form, or a damaged one; get the root "
+                "certificate from the authority"
+            ) from error
+
+
+def time_of(token: bytes, document: bytes, roots: Roots | None, name: str) -> datetime:
+    """The time in a token for these very bytes. Without `roots`, anyone could have written it.
+
+    The certificates are judged at that time, so a token outlives them.
+    """
+    try:
+        reply = decode_timestamp_response(token)
+        if reply.tst_info.message_imprint.message.hex() != sha256(document):
+            raise EvidenceError(f"{name} is a token for another document")
+        _check_unsigned_fields(token)
+        if roots:
+            VerifierBuilder(roots=list(roots.certificates)).build().verify_message(reply, document)
+        return reply.tst_info.gen_time.astimezone(UTC)
+    except VerificationError as error:
+        raise EvidenceError(
+            f"{name} was changed, or its authority has no root in {roots and shown(roots.path)}"
+        ) from error
+    except (ValueError, x509.InvalidVersion) as error:
+        raise EvidenceError(f"{name} is no RFC 3161 token, or is damaged") from error
+
+
+def _check_unsigned_fields(token: bytes) -> None:
+    """No signature covers these, and the library ignores them, so a changed byte could hide."""
+    signed = tsp.TimeStampResp.load(token)["time_stamp_token"]["content"]
+    (signer,) = signed["signer_infos"]
+    algorithm = signer["signature_algorithm"]
+    names_a_digest = algorithm.native["algorithm"] not in (algorithm.signature_algo, "rsassa_pss")
+    if (signed["version"].native, signer["version"].native) != ("v3", "v1") or (
+        names_a_digest and algorithm.hash_algo != signer["digest_algorithm"]["algorithm"].native
+    ):
+        raise ValueError("its fields contradict each other")
