@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
+from audited_lines import audited_lines
 from harness import Project
 from harness.freeze.locking import pin_valid_plan
 from harness.gateway.scripted import Asked, Said, ScriptedModel
@@ -173,7 +174,7 @@ def start_up() -> Iterator[Line]:
 
 def main(names: Sequence[str]) -> int:
     measures = [trials, concurrency, verify, preflight, recheck, gateway, start_up]
-    measures += [repository_calls, many_commits, large_room, large_reports]
+    measures += [repository_calls, many_commits, large_room, large_reports, audited_lines]
     missed = 0
     print("| Work | Measured | Target | Holds |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

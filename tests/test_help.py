@@ -46,3 +46,13 @@ def test_zsh_completes_too(shop):
         "_describe() { print -l ${${(P)3}%%:*} }; words=(harness rep); CURRENT=2; $completer"
     )
     assert in_shell(shop, "zsh", script) == ["report", "replicate"]
+
+
+def test_verify_loads_no_other_command_and_nothing_that_signs_or_launches(shop):
+    shop.run()
+    loaded = shop.cli("verify", "runs/r1", env={"PYTHONVERBOSE": "1"}).err
+    modules = set(re.findall(r"^import 'harness\.([\w.]+)'", loaded, re.MULTILINE))
+    assert {name for name in modules if name.startswith("cli.")} == {"cli.common", "cli.verify"}
+    assert modules.isdisjoint(
+        {"trust.keys", "trust.signing", "store.journal", "adapters.base", "sandbox", "rooms"}
+    )

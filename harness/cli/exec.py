@@ -176,7 +176,7 @@ def _show_audit(result: "RunResult", command: "AuditedCommand", signers: Path | 
             f"{name}={'nan' if value is None else f'{value:.10g}'}"
             for name, value in metrics.items()
         ]
-        say(f"Metrics: {' '.join(listed[:20])}" + (" …" if len(listed) > 20 else ""))
+        say(f"Metrics: {', '.join(listed[:20])}" + (" …" if len(listed) > 20 else ""))
     trust = ["--signers", shown(signers)] if signers else []
     verify = shlex.join(["harness", "verify", shown(result.folder), *trust])
     if result.sealed:

@@ -14,6 +14,8 @@ OUTCOME = {cause: outcome for outcome, causes in _CAUSES.items() for cause in ca
 
 # A call that ends so says nothing about the agent.
 VOID: frozenset[Cause] = frozenset({*_CAUSES["interrupted"], "drift"})
+# The agent finished, or used up its allowance. Any other ending is a failure.
+THE_AGENTS_OWN: frozenset[Cause] = frozenset({*_CAUSES["completed"], *_CAUSES["limit"]})
 # The agent finished. At most, what was to score its work failed.
 ANSWERED: frozenset[Cause] = frozenset({"finished", "grader", "judge"})
 # The agent was stopped or crashed, but its room may show that the work was done.

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from harness.judge.causes import OUTCOME
+from harness.judge.causes import THE_AGENTS_OWN
 from harness.judge.trees import joined, newer_than, only
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Cause, Observation, Place
@@ -12,8 +12,7 @@ _SECONDS_A_TURN = 3600
 
 
 def ends_its_turn(cause: Cause) -> bool:
-    """A member that uses up its allowance has had its turn. Any other ending is a failure."""
-    return OUTCOME[cause] in ("completed", "limit")
+    return cause in THE_AGENTS_OWN
 
 
 def handed_on(seen: Observation, cause: Cause) -> str | None:

@@ -30,10 +30,6 @@ class ParentRun:
         report = load_report(read(pinned.report), f"the report of {pinned.run_id}")
         return cls(lock, sorted(rows, key=lambda row: row.call), report)
 
-    @property
-    def may_stop_early(self) -> bool:
-        return bool(self.lock.early_scope or self.report.early_stop)
-
     def row(self, call: int) -> Row:
         if call > len(self.rows):
             raise EvidenceError(f"{self.lock.run_id} has no call {call} to replay")

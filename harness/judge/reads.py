@@ -44,11 +44,7 @@ def evidence_confirms(read: Read, content: Callable[[str], bytes]) -> bool:
 
 def unmet(reads: dict[str, Read]) -> list[str]:
     """The files that fail a required read, each with the reason."""
-    return [
-        f"{path} ({_shortfall(read)})"
-        for path, read in reads.items()
-        if read.read != "confirmed" or read.sent is False
-    ]
+    return [f"{path} ({_shortfall(read)})" for path, read in reads.items() if not read.is_whole]
 
 
 def _shortfall(read: Read) -> str:

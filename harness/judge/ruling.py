@@ -145,8 +145,8 @@ class Judge:
 
     def prompt(self, trial: Trial, due: NextCall) -> bytes:
         pinned = self.run_files.read(self.lock.prompts[trial.case][trial.arm])
-        if due.round and self.lock.round_notices:
-            return pinned + f"\n\n{self.lock.round_notices[due.round - 1]}".encode()
+        if notice := self.lock.notice_of(due.round):
+            return pinned + notice.encode()
         if due.feedback is None:
             return pinned
         output = self.run_files.read(due.feedback)[-_FEEDBACK_BYTES:].decode(errors="replace")

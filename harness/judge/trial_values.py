@@ -5,6 +5,7 @@ from math import inf
 from statistics import fmean
 from typing import NamedTuple
 
+from harness.judge.causes import THE_AGENTS_OWN
 from harness.judge.trials import Trial, trial_of
 from harness.records.plan import COSTS, FLAG, MERITS
 from harness.records.rows import Row
@@ -37,7 +38,7 @@ def applies_to(on: str, *, impossible: bool) -> bool:
 
 def is_the_agents(row: Row) -> bool:
     """Whether the call is a part of its trial's cost. A failed or interrupted one is not."""
-    return row.outcome in ("completed", "limit")
+    return row.cause in THE_AGENTS_OWN
 
 
 def cost_of(row: Row, unit: str) -> Value:

@@ -332,6 +332,10 @@ class Lock(Terms):
         own = (self.arms[arm].limits or CallLimits()).seconds_per_call
         return own or self.start_of(case).seconds or self.limits.seconds_per_call
 
+    def notice_of(self, round: int | None) -> str:
+        """What follows the pinned prompt in a round of a team."""
+        return f"\n\n{self.round_notices[round - 1]}" if round and self.round_notices else ""
+
     def treatments_in(self, case: str) -> list[Treatment]:
         return [one for one in self.treatments if one.cases is None or case in one.cases]
 

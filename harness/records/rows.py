@@ -172,6 +172,11 @@ class Read:
     # Such a file is never required, and a row lists it only with evidence of a read.
     in_repository: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        """It was read whole, and nothing shows that less reached the model."""
+        return self.read == "confirmed" and self.sent is not False
+
 
 @frozen(kw_only=True)
 class Delivery:

@@ -106,7 +106,7 @@ def arm_figures(lock: Lock, name: str, results: Results, statistics: Statistics)
         ]
         if not reads or any(read.read is None for read in reads):
             return None
-        return all(read.read == "confirmed" and read.sent is not False for read in reads)
+        return all(read.is_whole for read in reads)
 
     return ArmFigures(
         scored=len(scored),

@@ -8,6 +8,7 @@ from harness.report.comparisons import Compared
 from harness.report.contrasts import Contrast, CostContrast
 from harness.report.figures import points, relative, signed_cost
 from harness.report.results import ran_past_its_stop
+from harness.report.statistics import may_stop_early
 from harness.report.verified import VerifiedRun
 from harness.words import counted_noun
 
@@ -93,7 +94,7 @@ def accounts(run: VerifiedRun, comparisons: Sequence[Compared]) -> Iterator[str]
             f"These {len(comparisons)} comparisons are corrected together by Holm's method. Every "
             "other difference is exploratory, and no other interval is corrected."
         )
-    if run.may_stop_early:
+    if may_stop_early(run):
         yield (
             "The run was allowed to stop early, so every interval is one that holds wherever it "
             "stops. A difference that ends a run early tends to be larger than the true one."

@@ -12,7 +12,7 @@ from harness.judge.trials import Block
 from harness.records.plan import Scope
 from harness.report.contrasts import cost_intervals
 from harness.report.results import due_blocks, impossible_in
-from harness.report.statistics import Interval, Statistics, statistics_for
+from harness.report.statistics import Interval, Statistics, may_stop_early, statistics_for
 from harness.report.verified import VerifiedRun
 
 
@@ -55,7 +55,7 @@ def compare(run: VerifiedRun) -> tuple[Compared, ...]:
         return ()
     # Format 1 names no such rule.
     rule = revision(run.lock.rules.get("comparison", "comparison-v1"), Comparisons)(
-        plans, anytime=run.may_stop_early, format_1=run.lock.version == 1
+        plans, anytime=may_stop_early(run), format_1=run.lock.version == 1
     )
     pairs = [_pairs(run, one) for one in rule.each]
     sums = [one.terms(*own).sum(axis=0) for one, own in zip(rule.each, pairs, strict=True)]

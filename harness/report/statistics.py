@@ -65,8 +65,13 @@ class AnytimeStatistics(Statistics):
         return AnytimeRates.p_value(np.sign(np.array(differences, dtype=float)))
 
 
+def may_stop_early(run: VerifiedRun | ParentRun) -> bool:
+    """Whether the number of trials may have depended on their results."""
+    return bool(run.lock.early_scope or run.report.early_stop)
+
+
 def statistics_for(*runs: VerifiedRun | ParentRun) -> Statistics:
-    return AnytimeStatistics() if any(run.may_stop_early for run in runs) else Statistics()
+    return AnytimeStatistics() if any(map(may_stop_early, runs)) else Statistics()
 
 
 def ratios(logs: Interval) -> Interval | None:

@@ -58,10 +58,8 @@ class StoredRun:
 
     def prompt(self, row: Row) -> str | None:
         """The pinned one, with the notice of the call's round."""
-        pinned, notices = self.text(self.lock.prompts[row.case][row.arm]), self.lock.round_notices
-        return (
-            f"{pinned}\n\n{notices[row.round - 1]}" if pinned and notices and row.round else pinned
-        )
+        pinned = self.text(self.lock.prompts[row.case][row.arm])
+        return pinned and pinned + self.lock.notice_of(row.round)
 
     def row(self, call: int) -> Row:
         if found := next((row for row in self.rows if row.call == call), None):
@@ -91,11 +89,6 @@ class VerifiedRun(StoredRun):
     def needs_list_of_keys(self) -> bool:
         """Format 1 does not hold its signers' keys, so their fingerprints are not enough."""
         return 1 in (self.lock.version, self.lock.parent and self.run_files.parent.lock.version)
-
-    @property
-    def may_stop_early(self) -> bool:
-        """Whether the number of trials may have depended on their results."""
-        return bool(self.lock.early_scope or self.report.early_stop)
 
 
 @contextmanager

@@ -97,7 +97,7 @@ class Files(Rule):
             _digest(files, path) for files in (first, self.run_files.tree(scratch.last).files)
         )
         read = seen.reads.get(path or "")
-        whole = bool(read and read.read == "confirmed" and read.sent is not False)
+        whole = bool(read and read.is_whole)
         return evolve(
             scratch,
             artifact=path,

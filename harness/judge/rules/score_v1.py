@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from harness.graders import Grade, GradingRule, Work, role_for
-from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME
+from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME, THE_AGENTS_OWN
 from harness.judge.patterns import Searches
 from harness.judge.rules import Rule, in_force
 from harness.judge.run_files import RunFiles
@@ -49,7 +49,7 @@ class Scores(Rule):
         if role and (cause == "finished" or (outcome != "completed" and seen.grading)):
             grade = self._grade(role, work)
             score, why = self._as_score(grade, self.lock.rules[role]), grade.why
-        if outcome not in ("completed", "limit"):
+        if cause not in THE_AGENTS_OWN:
             return Score("operational_failure", passed=score.passed), None
         succeeded = bool(score.passed) or score.verdict == "correct"
         if outcome == "limit":

@@ -107,9 +107,7 @@ class Turns(Rule):
             authors=tuple(case for case in self.lock.members(call.case) if case in cases),
             seeded=None in cases,
             listed=None if scratch.listed_files is None else path in scratch.listed_files,
-            read_whole=read.read == "confirmed" and read.sent is not False
-            if read and is_known
-            else None,
+            read_whole=read.is_whole if read and is_known else None,
             sent=read.sent if read and is_text else None,
         )
 
