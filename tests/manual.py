@@ -1,0 +1,101 @@
+"""The manual's examples, and a user who follows them."""
+
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import tomlkit
+
+from harness.cli import harness
+from support import HARNESS, PROVIDER_KEY, ROOT, Done, merged, real_cli
+
+DOCS = ROOT / "docs"
+OPENAI = "https://api.openai.com"
+
+
+def blocks(language, *pages):
+    text = "\n".join(page.read_text() for page in pages)
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def commands(block):
+    """The lines of a console block, without their prompts and comments."""
+    return re.findall(r"^\$ (.*?)(?:  +# .*)?$", block, re.MULTILINE)
+
+
+def example(page, number=0):
+    return commands(blocks("console", page)[number])
+
+
+def parsed(arguments):
+    """The values that a command line gives. Bad usage raises, and nothing is run."""
+    name, *arguments = arguments
+    command = harness.commands[name]
+    if name == "import":
+        command = command.commands[arguments.pop(0)]
+    return command.make_context(name, arguments).params
+
+
+def start_afresh(shop, cli=None):
+    """An empty folder, and perhaps a real CLI on PATH."""
+    shutil.rmtree(shop.root)
+    shop.root.mkdir()
+    if cli:
+        shop.env["PATH"] = f"{Path(real_cli(cli)).parent}:{shop.env['PATH']}"
+
+
+def add_to_plan(path, shown):
+    plan = merged(tomllib.loads(path.read_text()), tomllib.loads(shown))
+    path.write_text(tomlkit.dumps(plan))
+
+
+def follow(shop, lines, edit=None, under=()):
+    """Types each line at a terminal, and answers yes to any question. Each must succeed.
+
+    `edit` gets the path of each file that a line opens in the editor. The result has the output
+    of each subcommand.
+    """
+    said = {}
+    for line in lines:
+        if line.startswith("$EDITOR "):
+            edit(shop.root / line.removeprefix("$EDITOR "))
+        elif key := re.fullmatch(r"export (\w+)=\.\.\.", line):
+            shop.env[key[1]] = PROVIDER_KEY
+        else:
+            said[line.split()[1]] = at_a_terminal(shop, [*under, "sh", "-c", line])
+    return said
+
+
+def run_scripts(shop, page):
+    """Runs a page's shell blocks, and then its Python blocks."""
+    for language, program in (("sh", ["sh", "-e"]), ("python", [sys.executable])):
+        for block in blocks(language, page):
+            at_a_terminal(shop, [*program, "-c", block])
+
+
+def at_a_terminal(shop, command):
+    env = shop.env | {"PATH": f"{Path(HARNESS).parent}:{shop.env['PATH']}"}
+    keyboard, stdin = pty.openpty()
+    try:
+        os.write(keyboard, b"y\n" * 3)
+        process = subprocess.run(
+            command,
+            cwd=shop.root,
+            env=env,
+            stdin=stdin,
+            capture_output=True,
+            text=True,
+            timeout=400,
+            check=False,
+        )
+    finally:
+        os.close(keyboard)
+        os.close(stdin)
+    done = Done(process)
+    assert done.code == 0, f"{command[-1]}\n{done.text[-6000:]}"
+    return done
