@@ -1,8 +1,10 @@
 """Git repositories that the tests make, and cases from them."""
 
+import importlib.metadata
 import importlib.util
 import shlex
 import subprocess
+import zipfile
 from pathlib import Path
 
 from support import PYTHON, program
@@ -54,6 +56,18 @@ class Repository:
 def shell_agent(shop, script, runtime=None, **plan):
     shop.write("bin/agent", f"#!/bin/sh\n{script}\n", executable=True)
     shop.plan(runtime={"adapter": "command", **(runtime or {})}, **plan)
+
+
+def offer_pytest_to_pip(shop):
+    """Packs this environment's pytest into wheels, which pip then takes in place of an index's."""
+    (wheels := shop.folder / "wheels").mkdir()
+    for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments"):
+        package = importlib.metadata.distribution(name)
+        with zipfile.ZipFile(wheels / f"{name}-{package.version}-py3-none-any.whl", "w") as wheel:
+            for file in package.files:
+                if file.parts[0] != ".." and file.suffix != ".pyc":
+                    wheel.write(file.locate(), file)
+    shop.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
 
 
 def installing_pytest():

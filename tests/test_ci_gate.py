@@ -1,7 +1,6 @@
 """A team's own suite as a gate: its conclusions and exits, run ids, JUnit, and the workflow."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,12 +9,13 @@ import pytest
 import yaml
 from aiohttp import web
 
+from manual import DOCS, OPENAI, blocks, example, follow, start_afresh
 from scripts import CODEX, OLD_CODEX, reader
 from studies import NEW_AGAINST_OLD, reported, study
 from support import CASE, HARNESS, PLAN, PROVIDER_KEY, ROOT, cases, lacking, real_cli, replace_in
 
 SUITE = NEW_AGAINST_OLD | {"scope": "suite", "margin": 0.05}
-WORKFLOW = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)[1]
+(WORKFLOW,) = blocks("yaml", DOCS / "ci.md")
 
 
 def gate(shop, *options, expect):
@@ -130,18 +130,18 @@ def run_job(shop, context):
 @pytest.mark.parametrize("has_credit", [True, False])
 def test_the_manuals_workflow_runs_and_keeps_an_archive_even_if_it_pauses(shop, serve, has_credit):
     model = serve(reader() if has_credit else lambda _: web.json_response({}, status=401))
-    key = shop.folder / "ci-key"
-    shutil.rmtree(shop.root)
-    shop.root.mkdir()
-    shop.cli("init", "--template", "cli-upgrade", "--key", key)
-    plan = shop.root / "plans/cli-upgrade.toml"
-    replace_in(plan, "https://api.openai.com", model.url)
-    replace_in(plan, "primary.json", shop.corpus([CASE]).name)
+
+    def edit(plan):
+        replace_in(plan, OPENAI, model.url)
+        replace_in(plan, "primary.json", shop.corpus([CASE]).name)
+
+    start_afresh(shop)
+    assert "no worse" in follow(shop, example(DOCS / "ci.md"), edit)["power"].out
     (shop.root / ".tools").mkdir()
     for arm, cli in (("old", OLD_CODEX), ("new", CODEX)):
         (shop.root / ".tools" / arm).symlink_to(Path(real_cli(cli)).parents[2])
     context = {"github.run_id": "71", "github.run_attempt": "1"}
-    context["secrets.HARNESS_SIGNING_KEY"] = key.read_text().strip()
+    context["secrets.HARNESS_SIGNING_KEY"] = (shop.folder / "ci-key").read_text().strip()
     context["secrets.OPENAI_API_KEY"] = PROVIDER_KEY
     later = {"Run": 0, "Report": 0, "Gate": 0} if has_credit else {"Run": 4, "Report": 0}
     assert run_job(shop, context) == {"Write the signing key": 0} | later

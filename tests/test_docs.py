@@ -1,27 +1,29 @@
 """The manual says what the product does."""
 
+import json
 import re
 import shlex
-import shutil
-import subprocess
-import sys
 import tomllib
-from pathlib import Path
 from typing import get_args
 from urllib.parse import urlsplit
 
 import pytest
+import tomlkit
 from attrs import evolve
 
-from harness.cli import harness
+from harness.plans.case_templates import CaseTemplate
+from harness.plans.corpus import checked_cases, parse_corpus
+from harness.plans.plan_file import parse_plan
+from harness.plans.tables import read_records
 from harness.records import plan
 from harness.records.codec import field_names
 from harness.records.rows import Cause, Request, Row
 from harness.report.table import COLUMNS
 from harness.verify import checklist
 from harness.verify.results import NAMES
+from manual import DOCS, blocks, commands, example, parsed, run_scripts, start_afresh
 from scripts import CLAUDE, CODEX
-from support import HARNESS, PROVIDER_KEY, ROOT, real_cli
+from support import DEFAULTS, PROVIDER_KEY, ROOT, merged, real_cli
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 
@@ -30,36 +32,66 @@ def text(*names):
     return "\n".join(PAGES[name].read_text() for name in names)
 
 
-def blocks(language, *names):
-    return re.findall(rf"^```{language}\n(.*?)^```", text(*names), re.MULTILINE | re.DOTALL)
-
-
 @pytest.mark.parametrize("name", ["first-run.md", "exec.md"])
 def test_the_commands_that_a_page_shows_work_in_a_new_folder(shop, name):
-    shutil.rmtree(shop.root)
-    shop.root.mkdir()
-    env = shop.env | {"PATH": f"{Path(HARNESS).parent}:{shop.env['PATH']}"}
-    for language, program in (("sh", ["sh", "-e"]), ("python", [sys.executable])):
-        for block in blocks(language, name):
-            subprocess.run([*program, "-c", block], cwd=shop.root, env=env, check=True)
+    start_afresh(shop)
+    run_scripts(shop, PAGES[name])
     assert list(shop.root.glob("reports/*/report.html"))
 
 
-def test_the_commands_that_need_a_paid_model_at_least_parse():
-    shown = re.findall(r"^\$ harness (.*)", "".join(blocks("console", *PAGES)), re.MULTILINE)
-    assert len(shown) > 5
-    for name, *arguments in (shlex.split(line, comments=True) for line in shown):
-        command = harness.commands[name]
-        if name == "import":
-            command = command.commands[arguments.pop(0)]
-        assert command.make_context(name, arguments).params
+def test_every_command_that_is_shown_parses():
+    shown = commands("".join(blocks("console", *PAGES.values())))
+    ours = [shlex.split(line, comments=True)[1:] for line in shown if line.startswith("harness ")]
+    assert len(ours) > 5
+    for arguments in ours:
+        assert parsed(arguments)
+
+
+def test_the_readmes_example_is_a_part_of_the_one_that_is_run():
+    shown, whole = example(PAGES["README.md"]), example(DOCS / "test-a-guide.md")
+    assert shown == [line for line in whole if line in shown]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, page in sorted(PAGES.items()) if blocks("toml", page)]
+)
+def test_every_part_of_a_plan_that_a_page_shows_is_accepted(name):
+    for shown in map(tomllib.loads, blocks("toml", PAGES[name])):
+        whole = merged(DEFAULTS, shown)
+        if isinstance(whole["corpus"], dict):
+            whole["corpus"].setdefault("path", "table.csv")
+        file = parse_plan(ROOT / "plans/shown.toml", tomlkit.dumps(whole).encode())
+        assert all(file.runtime_of(arm).adapter for arm in file.plan.arms or ["default"])
+
+
+@pytest.mark.parametrize("name", ["plan.md", "coding.md", "repositories.md"])
+def test_the_case_that_a_page_shows_is_accepted(name):
+    (shown,) = blocks("json", PAGES[name])
+    assert list(parse_corpus(f"[{shown}]".encode(), name)) == [json.loads(shown)["id"]]
+
+
+def test_the_templates_for_public_data_sets_make_cases_of_such_records():
+    records = (
+        {"question": "Two and two?", "answer": "2 + 2 = 4\n#### 4"},
+        {"Question": "Q?", "Best Answer": "Yes", "Incorrect Answers": "No; Hm", "Category": "c"},
+        dict.fromkeys(("task_id", "prompt", "canonical_solution", "test", "entry_point"), "f"),
+    )
+    made = []
+    for shown, record in zip(blocks("toml", DOCS / "data-sets.md"), records, strict=True):
+        template = CaseTemplate(tomllib.loads(shown)["corpus"]["case"], 0, "plan")
+        read = read_records(json.dumps(record).encode(), "set.jsonl")
+        made += checked_cases(template.cases(read, "set.jsonl"), "set.jsonl").values()
+    sum_, choice, code = made
+    assert sum_.expected.answer == "4"
+    assert f"{choice.expected.answer}. Yes" in choice.question
+    assert code.grader.files[1].content == "f\ncheck(f)"
 
 
 def host_of(shown):
     return urlsplit(tomllib.loads(shown)["provider"]["url"]).hostname
 
 
-@pytest.mark.parametrize("shown", blocks("toml", "providers.md"), ids=host_of)
+@pytest.mark.parametrize("shown", blocks("toml", DOCS / "providers.md"), ids=host_of)
 def test_each_providers_table_runs_with_only_its_host_replaced(shop, serve, shown):
     runtime, provider = map(tomllib.loads(shown).get, ("runtime", "provider"))
     name = runtime.get("served_as", [runtime["model"]])[0]

@@ -15,6 +15,7 @@ from harness import Project
 from harness.legacy.format1 import rows as format_1
 from harness.records.codec import plain
 from harness.trust.keys import Key
+from manual import DOCS, example, follow
 from support import FORMAT_1, PLAN, lines
 
 RUNS = sorted(seal.parent for seal in FORMAT_1.glob("runs/*/seal.json"))
@@ -111,11 +112,15 @@ def test_a_lie_in_an_old_run_still_fails_its_own_check(shop, change, check):
     assert "seal" not in failures(shop, "gateway")
 
 
-def test_an_open_run_cannot_go_on_but_is_sealed_in_its_own_format(left_open):
+def test_an_open_run_cannot_go_on_and_the_manuals_upgrade_seals_it_in_its_own_format(left_open):
     shop = left_open
     for command in (["run", PLAN, "--resume"], ["approve", PLAN, "--extend", "--yes"]):
         assert "harness seal runs/open" in shop.cli(*command, expect=3).err
-    shop.cli("seal", "runs/open")
+    shop.with_format_1("diagnostic")
+    said = follow(shop, example(DOCS / "upgrading.md"))
+    assert "harness seal runs/open" in said["status"].out
+    assert said["verify"].out.count("verified") == 2
+    assert shop.verify("unspent").report.status == "complete"
     report, lost = shop.verify("open").report, shop.rows("open")[-1]
     assert (report.version, report.status, report.arms["default"].correct) == (1, "partial", 2)
     assert (lost["version"], lost["cause"], lost["usage"]) == (1, "crash", None)

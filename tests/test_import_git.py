@@ -11,7 +11,8 @@ import pytest
 import tomlkit
 
 from harness import Project
-from repositories import Link, Repository, installing_pytest
+from manual import DOCS, OPENAI, add_to_plan, blocks, example, follow, start_afresh
+from repositories import Link, Repository, installing_pytest, offer_pytest_to_pip
 from scripts import CLAUDE, CODEX, everything, on
 from support import lines, merged, program, real_cli, replace_in
 
@@ -34,12 +35,42 @@ def edit_plan(shop, **changes):
     shop.write(APP_PLAN, tomlkit.dumps(merged(plan, changes)))
 
 
-def python_project(shop):
+def test_the_manuals_study_of_a_guide_runs_as_it_is_shown(shop, serve):
+    program("bwrap")
+    page, guide = DOCS / "test-a-guide.md", "Look for a wrong sign first."
     app = Repository(shop)
     app.commit({"src/calc.py": ADD.format("-"), "tests/test_calc.py": TESTS, "logo.png": b"\0\xff"})
     app.commit({"src/calc.py": ADD.format("+"), "tests/test_calc.py": TESTS + SUM}, "Mend addition")
-    options = "--setup", installing_pytest(), "--test", "pytest"
-    return options, "sed -i 's/a - b/a + b/' src/calc.py && pytest", "1 passed"
+
+    def script(asked):
+        mends = asked.run("sed -i 's/a - b/a + b/' src/calc.py && pytest", 30)
+        works = asked.turn == 1 and guide in everything(asked)
+        return asked.say(calls=[mends]) if works else asked.say("Done.")
+
+    def edit(path):
+        if path.name == "guide.md":
+            path.write_text(guide)
+        else:
+            add_to_plan(path, *blocks("toml", page))
+            replace_in(path, OPENAI, model.url)
+
+    model = serve(script)
+    offer_pytest_to_pip(shop)
+    start_afresh(shop, CODEX)
+    said = follow(shop, example(page), edit)
+    assert "the agent can run the tests" in said["rehearse"].out
+    assert "Mend addition" in said["show"].out
+    assert (shop.root / "reports/app-01/report.html").exists()
+    shop.cli("verify", "reports/app-01.tar.gz")
+
+    edit_plan(shop, run_id="claude", repeats=1, **on(CLAUDE, model))
+    shop.run(plan=APP_PLAN)
+    for run in ("app-01", "claude"):
+        seen = {(row["arm"], row["verdict"], row["needs_review"]) for row in shop.rows(run)}
+        assert seen == {("control", "wrong", False), ("treatment", "correct", False)}
+    assert sum("1 passed" in everything(asked) for asked in model.asked) == 3 + 1
+    shutil.rmtree(app.path)
+    assert shop.check("claude", regrade=True).ok
 
 
 def node_project(shop):
@@ -71,12 +102,10 @@ def node_project(shop):
     return options, "sed -i 's/a - b/a + b/' calc.js && npm test", "pass 1"
 
 
-@pytest.mark.parametrize("project", [python_project, node_project])
-def test_real_clis_are_right_with_the_fix_and_wrong_without_it(shop, serve, project):
+def test_real_clis_are_right_with_the_fix_and_wrong_without_it(shop, serve):
     program("bwrap")
-    options, mends, passes = project(shop)
-    shutil.rmtree(shop.root)
-    shop.root.mkdir()
+    options, mends, passes = node_project(shop)
+    start_afresh(shop)
     assert len(imported(shop, "--last", "5", *options).json["cases"]) == 1
     edit_plan(shop, runtime={"executable": real_cli(CODEX)})
     done = shop.cli("rehearse", APP_PLAN, env={"PROVIDER_KEY": None})

@@ -1,11 +1,13 @@
 """Harbor's tasks in Podman: what agent and grader share, and what neither gets."""
 
 import signal
+import sys
 
 import pytest
 
 from forgery import failures, lie, setting
 from images import containers_of, podman, registry_of
+from manual import DOCS, example, follow, start_afresh
 from scripts import CLAUDE, CODEX, OPENCODE, everything, on
 from support import PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
 from tasks import GREETED, REWARDS, amend, by_case, imported, task
@@ -190,20 +192,42 @@ def test_an_agent_is_ended_before_the_tests_arrive_and_no_container_is_ever_left
         assert shop.verify(run_id).report.status == "partial"
 
 
-@pytest.mark.parametrize("cli", [CODEX, CLAUDE, OPENCODE])
-def test_a_real_cli_solves_a_task_through_the_gateway_and_is_offered_its_skill(
-    shop, serve, system, cli
-):
+def serving_task(shop, system):
     skill = "---\nname: greeting-rules\ndescription: How to greet.\n---\nServe hello.\n"
     task(
         shop,
         "one",
         system,
+        solve=f"({SERVES}) > /dev/null 2>&1",
         config='[environment]\nskills_dir = "/skills"',
         dockerfile="COPY skills /skills",
         test=f"{FETCHES}; {GREETED}",
         **{"environment/skills/greeting-rules/SKILL.md": skill, "instruction.md": "Serve a page."},
     )
+
+
+def test_the_manuals_harbor_benchmark_runs_as_it_is_shown(shop, system):
+    serving_task(shop, system)
+    (shop.root / "tasks").rename(shop.folder / "terminal-bench")
+    start_afresh(shop, CODEX)
+    *prepares, runs, reports = example(DOCS / "benchmarks.md")
+    # In a namespace of their own, so that the engine's bridge leads nowhere.
+    offline = [ROOT / "scripts/offline"]
+    with_model = [sys.executable, ROOT / "tests/with_model.py", "plans/tb.toml", SERVES]
+    assert "solution passes" in follow(shop, prepares, under=offline)["rehearse"].out
+    follow(shop, [runs], under=[*offline, *with_model])
+    follow(shop, [reports])
+    (row,) = shop.rows("tb-01")
+    assert (row["verdict"], row["usage"]["input_tokens"] > 0) == ("correct", True)
+    assert "greeting-rules" in shop.cli("show", "runs/tb-01", "--call", 1, "--context").out
+    assert (shop.root / "reports/tb-01/report.html").exists()
+
+
+@pytest.mark.parametrize("cli", [CLAUDE, OPENCODE])
+def test_a_real_cli_solves_a_task_through_the_gateway_and_is_offered_its_skill(
+    shop, serve, system, cli
+):
+    serving_task(shop, system)
     model = serve(
         lambda asked: asked.say(calls=[asked.run(SERVES)]) if asked.turn == 1 else asked.say("Done")
     )

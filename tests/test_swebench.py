@@ -12,7 +12,9 @@ import pytest
 from harness import Project
 from harness.sandbox.engines import build_command
 from images import containers_of
-from support import PLAN, lines, replace_in
+from manual import DOCS, OPENAI, example, follow, start_afresh
+from scripts import CODEX
+from support import PLAN, PROVIDER_KEY, lines, replace_in
 from tasks import amend, by_case, imported
 
 GOLD = "diff --git a/sum b/sum\n--- a/sum\n+++ b/sum\n@@ -1 +1 @@\n-3\n+4\n"
@@ -129,6 +131,25 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
     assert {one["instance_id"]: one["model_patch"].encode() for one in predictions} == {
         case: shop.blob(row["patch"]["diff"]["sha256"]) for case, row in found.items()
     }
+
+
+def test_the_manuals_swebench_run_works_as_it_is_shown(shop, serve, image):
+    def script(asked):
+        return (
+            asked.say(calls=[asked.run("echo 4 > sum")]) if asked.turn == 1 else asked.say("Done")
+        )
+
+    start_afresh(shop, CODEX)
+    shop.env["OPENAI_API_KEY"] = PROVIDER_KEY
+    rows = pyarrow.Table.from_pylist([row(image=image)])
+    pyarrow.parquet.write_table(rows, shop.root / "verified.parquet")
+    imports, *rest = example(DOCS / "benchmarks.md", 1)
+    follow(shop, [imports])
+    replace_in(shop.root / "plans/swe.toml", OPENAI, serve(script).url)
+    follow(shop, rest)
+    (prediction,) = lines(shop.root / "reports/swe-01-swebench/swe-01.default.1.jsonl")
+    assert prediction["model_patch"].endswith("-3\n+4\n")
+    assert shop.rows("swe-01")[0]["verdict"] == "correct"
 
 
 def test_a_patch_that_is_too_large_counts_against_the_agent(shop, system, image):

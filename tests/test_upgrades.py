@@ -8,6 +8,7 @@ import pytest
 import regex
 
 from harness import Project
+from manual import DOCS, example, follow
 from support import CASE, FORMAT_1, GOOD_AGENT, PLAN, ROOT, cases, replace_in, wait_for
 
 STUDY = {
@@ -133,14 +134,17 @@ def test_an_upgrade_is_shown_signed_and_stated_and_strands_no_paused_run(paused)
     replace_in(package / "freeze/launches.py", '"TZ": "UTC"', '"TZ": "UTC", "NO_COLOR": "1"')
     replace_in(package / "version.py", '"2.0.0"', '"2.1.0"')
     assert "--extend" in shop.cli("run", PLAN, "--resume", env=later, expect=3).err
-    screen = shop.cli("approve", PLAN, "--extend", "--yes", env=later).out
+    shown = example(DOCS / "upgrading.md", 1)
+    extends, resumes = (line.replace("plans/study.toml", PLAN) for line in shown)
+    upgraded = ["env", f"PYTHONPATH={package.parent}"]
+    screen = follow(shop, [extends], under=upgraded)["approve"].out
     assert re.findall(r"(runtime baseline|launch of default|harness): ", screen) == [
         "runtime baseline",
         "launch of default",
         "harness",
     ]
     shop.cli("run", PLAN, "--resume", expect=3)  # now it is the earlier harness that differs
-    shop.cli("run", PLAN, "--resume", env=later)
+    follow(shop, [resumes], under=upgraded)
     assert "-> 2.1.0" in shop.verify().checks[1].detail
     shop.cli("report", "runs/r1")
     for page in ("SUMMARY.md", "report.html"):
