@@ -136,7 +136,10 @@ def test_the_manuals_workflow_runs_and_keeps_an_archive_even_if_it_pauses(shop, 
         replace_in(plan, "primary.json", shop.corpus([CASE]).name)
 
     start_afresh(shop)
-    assert "no worse" in follow(shop, example(DOCS / "ci.md"), edit)["power"].out
+    *sets_up, power = example(DOCS / "ci.md")
+    follow(shop, sets_up, edit)
+    if has_credit:  # it is slow, and once is enough
+        assert "no worse" in follow(shop, [power])["power"].out
     (shop.root / ".tools").mkdir()
     for arm, cli in (("old", OLD_CODEX), ("new", CODEX)):
         (shop.root / ".tools" / arm).symlink_to(Path(real_cli(cli)).parents[2])

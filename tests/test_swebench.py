@@ -133,6 +133,7 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
     }
 
 
+@pytest.mark.soak
 def test_the_manuals_swebench_run_works_as_it_is_shown(shop, serve, image):
     def script(asked):
         return (
