@@ -35,7 +35,7 @@ def example(page, number=0):
 def parsed(arguments):
     """The values that a command line gives. Bad usage raises, and nothing is run."""
     name, *arguments = arguments
-    command = harness.commands[name]
+    command = harness.get_command(None, name)
     if name == "import":
         command = command.commands[arguments.pop(0)]
     return command.make_context(name, arguments).params

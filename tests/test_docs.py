@@ -21,7 +21,7 @@ from harness.records.rows import Cause, Request, Row
 from harness.report.table import COLUMNS
 from harness.verify import checklist
 from harness.verify.results import NAMES
-from manual import DOCS, blocks, commands, example, parsed, run_scripts, start_afresh
+from manual import DOCS, at_a_terminal, blocks, commands, example, parsed, run_scripts, start_afresh
 from scripts import CLAUDE, CODEX
 from support import DEFAULTS, PROVIDER_KEY, ROOT, merged, real_cli
 
@@ -37,6 +37,13 @@ def test_the_commands_that_a_page_shows_work_in_a_new_folder(shop, name):
     start_afresh(shop)
     run_scripts(shop, PAGES[name])
     assert list(shop.root.glob("reports/*/report.html"))
+
+
+def test_the_reviewers_example_repeats_the_run_with_the_same_pins(shop):
+    start_afresh(shop)
+    said = at_a_terminal(shop, ["sh", "-e", "-c", "".join(blocks("sh", PAGES["review.md"]))]).out
+    quoted = re.search(r'last command says: "(.*?)"', text("review.md"), re.DOTALL)[1]
+    assert " ".join(quoted.split()) in said
 
 
 def test_every_command_that_is_shown_parses():

@@ -80,7 +80,7 @@ def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
     assert "grading is not the parent's" in failures(shop, "r2")["trials"]
     replace_in(shop.root / "corpus/p/idle/tests/test.sh", "echo 0", "echo 1")
     refused = shop.cli("rescore", "runs/r1", "--corpus", "corpus/p.jsonl", "--yes", expect=2)
-    assert "only pass_at can change" in refused.err
+    assert "only pass_at and reward_part can change" in refused.err
 
 
 def test_users_variables_services_and_files_are_as_the_task_states(shop, system):

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+import tomllib
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -13,12 +14,14 @@ from harness import EvidenceError, Project
 from harness.digests import sha256, sha256_file
 from harness.trust.authority import token_for
 from harness.trust.tokens import Roots, time_of
+from manual import DOCS, blocks
 from support import PLAN, cases, change_one_byte, free_port
 
 
 def dated(shop, tsa, **changes):
     shop.write("plans/tsa.pem", tsa.root)
-    shop.plan(timestamp={"url": tsa.url, "roots": "tsa.pem"}, **changes)
+    (shown,) = map(tomllib.loads, blocks("toml", DOCS / "timestamps.md"))
+    shop.plan(timestamp=shown["timestamp"] | {"url": tsa.url}, **changes)
     return shop.root / "runs" / changes.get("run_id", "r1")
 
 

@@ -59,7 +59,7 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
         ):
             raise InputError(
                 f"{where}: its grading has changed, but it was graded in the agent's own "
-                "container, which is gone; only pass_at can change without a new run"
+                "container, which is gone; only pass_at and reward_part can change"
             )
         if _submissions(case) != _submissions(was):
             raise InputError(
