@@ -106,8 +106,9 @@ def test_every_command_flag_plan_key_and_make_target_that_it_names_is_still_know
     for words in (shlex.split(line) for line in shown if line.startswith("harness ")):
         assert parsed(words[1:])
 
-    assert set(re.findall(r"`harness ([a-z]+)", TEXT)) <= set(harness.commands)
-    every_command = harness, *harness.commands.values()
+    names = harness.list_commands(None)
+    assert set(re.findall(r"`harness ([a-z]+)", TEXT)) <= set(names)
+    every_command = harness, *(harness.get_command(None, name) for name in names)
     known = {flag for command in every_command for one in command.params for flag in one.opts}
     # These two pages, and the table that ends exec.md, name the flags of other programs.
     ours = "\n".join(

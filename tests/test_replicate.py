@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import tarfile
 import tomllib
 from contextlib import closing
@@ -48,10 +49,10 @@ def send(shop, stranger, *options):
     return "r1.tar.gz", "--fingerprint", shop.key.fingerprint
 
 
-def repeat(stranger, plan=PLAN):
+def repeat(stranger, plan=PLAN, expect=0):
     """What the report of the repeated run says of its original."""
     again = stranger.root / "again"
-    stranger.cli("run", plan, "--approve", "--yes", cwd=again)
+    stranger.cli("run", plan, "--approve", "--yes", cwd=again, expect=expect)
     (report,) = stranger.cli("report", "runs", "--json", cwd=again).json["runs"]
     return report["statistics"]["replicates"], (again / report["folder"] / "SUMMARY.md").read_text()
 
@@ -110,13 +111,14 @@ def test_an_archive_and_a_fingerprint_are_enough_to_repeat_a_study(shop, strange
 
 
 def test_the_report_names_the_pins_and_the_cases_that_differ(shop, stranger):
-    shop.corpus(cases(2))
+    shop.corpus(cases(3))
     shop.run()
     stranger.cli("replicate", *send(shop, stranger), "--into", "again", "--as", "mine")
     again = stranger.root / "again"
-    replace_in(again / "bin/agent", "answer('8080')", "answer('8080' if launch % 2 else '80')")
+    replace_in(again / "bin/agent", "answer('8080')", "answer(['8080', '80'][launch - 4])")
     replace_in(again / PLAN, "seconds_per_call = 60", "seconds_per_call = 59")
-    found, summary = repeat(stranger)
+    found, summary = repeat(stranger, expect=4)
+    assert "same for 1 of 2 pairs of a case and an arm; 1 more failed" in summary
     assert differing(found) == ["plan", "runtime external"]
     assert [one["name"] for one in found["other_differences"]] == ["limits.seconds_per_call"]
     assert "| c2 | default | correct | stale |" in summary
@@ -158,26 +160,88 @@ def test_files_from_outside_the_project_come_inside_and_the_plan_follows(shop, s
     assert differing(repeat(stranger)[0]) == ["plan"]
 
 
-def test_what_is_large_or_secret_is_listed_and_never_stored(shop, stranger):
+def test_what_is_large_or_private_is_named_and_never_stored(shop, stranger):
     private = {
         "large.bin": "x" * 1_000_001,
-        ".env": "DATABASE=a-password-of-mine",
         "settings.ini": f"key = {PROVIDER_KEY}",
         "mine.pem": shop.key_path.read_text(),
+        "../home/agent.json": "my own settings",
+        ".env": "DATABASE=a-password-of-mine",
+        "lib/.git/config": "a remote",
+        "lib/secrets/openai.txt": "a word",
+        "lib/keys.json": "another word",
+        "lib/mirror.py": 'URL = "https://me:another-pw@127.0.0.1/"',
+        "lib/client.py": f"KEY = 'sk-{'aB3' * 14}'",
     }
     for name, text in private.items():
         shop.write(name, text)
-    shop.plan(
-        pins={"files": {name: f"../{name}" for name in private}},
+    shop.write("lib/count-tokens", "#!/bin/sh\n")
+    (shop.root / "innocent").symlink_to(".env")
+    pinned = [*list(private)[:4], "innocent", "lib"]
+    plan = shop.plan(
+        pins={"files": {name: f"../{name}" for name in pinned}},
         runtime={"secrets": ["PROVIDER_KEY"], "env": {"MIRROR": "http://me:hunter2pw@127.0.0.1/"}},
     )
-    shop.run()
+    shop.write(PLAN, plan.read_text() + "# Once http://me:in-a-comment@127.0.0.1/\n")
+    assert "It will not store ../large.bin (large), ../settings.ini (private)" in shop.run().err
     stored = b"".join(path.read_bytes() for path in shop.root.glob("runs/r1/blobs/*"))
-    assert not [text for text in (*private.values(), "hunter2pw") if text.encode() in stored]
+    secrets = (*private.values(), "hunter2pw", "in-a-comment")
+    assert not [text for text in secrets if text.encode() in stored]
+    assert "../../home/agent.json (outside)" in shop.cli("export", "runs/r1", "--dry-run").err
     del stranger.env["PROVIDER_KEY"]
     done = stranger.cli("replicate", *send(shop, stranger), "--into", "again", "--json").json
-    assert [one["path"] for one in done["needed"] if not one["found"]] == list(private)
-    assert ["[redacted]" in done["notes"][0], "PROVIDER_KEY" in done["notes"][1]] == [True, True]
+    assert [one["path"] for one in done["needed"] if not one["found"]] == pinned
+    assert os.listdir(stranger.root / "again/lib") == ["count-tokens"]
+    for part, note in zip(("[redacted]", "keys.json", "PROVIDER_KEY"), done["notes"], strict=True):
+        assert part in note
+
+
+def test_a_password_in_an_environments_address_is_refused(shop):
+    shop.plan(environments={"default": {"setup": ["pip install -i http://me:hunter2pw@mirror x"]}})
+    assert "environments.default: an address here holds a credential" in shop.refusal()
+
+
+def test_a_donors_artifact_comes_along_and_a_venv_and_raised_limits_are_asked_for(shop, stranger):
+    shop.agent("open('out.txt', 'w').write('A note.'); usage(100); answer('8080')")
+    shop.plan(run_id="donor", keep={"outputs": ["out.txt"]})
+    shop.run()
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", shop.root / ".venv"], check=True)
+    shop.corpus(cases(2))
+    artifact = {"name": "note.txt", "run": "../runs/donor", "call": 1, "output": "out.txt"}
+    shop.plan(
+        kind="study",
+        runtime={"executable": "../.venv/bin/python", "args": ["../bin/agent"]},
+        arms={"seeded": {"artifact": artifact}},
+        limits={"tokens": 100},
+    )
+    shop.run(expect=4)
+    shop.cli("approve", PLAN, "--extend", "--tokens", 500, "--yes")
+    shop.cli("run", PLAN, "--resume")
+    done = stranger.cli("replicate", *send(shop, stranger), "--into", "again", "--json").json
+    (needed,) = (one for one in done["needed"] if not one["found"])
+    assert needed["install"] == "python3 -m venv .venv"
+    assert "tokens: 100 -> 500" in done["notes"][-1]
+    again = stranger.root / "again"
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", again / ".venv"], check=True)
+    stranger.cli("freeze", PLAN, cwd=again)
+    was, now = (json.loads(path.read_bytes()) for path in again.glob("plans/**/*lock.json"))
+    assert was["arms"]["seeded"]["artifact"] == now["arms"]["seeded"]["artifact"]
+
+
+def test_a_dockerfile_is_restored(shop, stranger, system):
+    shop.write("image/Dockerfile", f"FROM {system}\nENV PORT=8080\n")
+    shop.plan(
+        runtime={
+            "adapter": "command",
+            "executable": "sh",
+            "args": ["-c", "echo $PORT"],
+            "isolation": "container",
+        },
+        environments={"default": {"dockerfile": "../image/Dockerfile"}},
+    )
+    shop.run()
+    stranger.cli("replicate", *send(shop, stranger), "--into", "again")
+    assert repeat(stranger)[0]["cases"][0]["here"] == "correct"
 
 
 @pytest.mark.parametrize(
@@ -264,7 +328,9 @@ def test_a_format_1_run_gives_its_corpus_a_drafted_plan_and_what_is_missing(stra
         assert sha256_file(made.folder / "corpus/cases.json") == lock["corpus_sha256"]
         assert (list(plan["arms"]), plan["cases"]) == (list(lock["arms"]), list(lock["prompts"]))
         assert "format 1 stored no plan" in made.notes[0]
-        assert {needed.pin.split()[0] for needed in made.needed} >= {"interpreter", "harness"}
+        lacking = {needed.pin.split()[0] for needed in made.needed}
+        assert "harness" in lacking
+        assert lacking & {"interpreter", "runtime"}
 
 
 def test_the_example_run_of_release_one_can_be_repeated(stranger):

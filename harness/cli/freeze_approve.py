@@ -40,10 +40,13 @@ run_id_option = click.option(
 
 def show_frozen(frozen: "Frozen", write: Callable[[str], None]) -> None:
     from harness.paths import shown
-    from harness.words import counted_noun
+    from harness.words import counted_noun, some
 
     write(f"Froze {frozen.run_id}, {counted_noun(frozen.trials, 'trial')}, in {shown(frozen.lock)}")
     write(f"Lock {frozen.sha256}")
+    write(f"The run will store {some(frozen.stores)}")
+    if frozen.leaves_out:
+        write(f"It will not store {some(frozen.leaves_out)}")
     if frozen.changes is not None:
         write(
             "Changed since the last lock:"

@@ -17,6 +17,7 @@ from harness.freeze.inputs import Inputs, corpus_path
 from harness.freeze.lineage import earlier_runs
 from harness.freeze.pinning import PinnedPlan, pin_inputs, pin_plan
 from harness.freeze.pins import PinSet
+from harness.freeze.project_files import project_files
 from harness.freeze.refusals import refuse_malformed, refuse_unworkable
 from harness.freeze.secrets import leaked_secret
 from harness.freeze.warnings import plan_warnings
@@ -24,6 +25,7 @@ from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.codec import pretty
 from harness.records.differences import Difference, lock_differences
 from harness.records.formats import load_lock
+from harness.scrub import url_credentials
 from harness.store import ledger
 from harness.store.disk import write_whole
 from harness.store.folder import RunFolder
@@ -45,6 +47,9 @@ class Frozen:
     trials: int
     changes: tuple[Difference, ...] | None
     warnings: tuple[str, ...]
+    # The plan's files that its run will store, and those that it will not, each with the reason.
+    stores: tuple[str, ...] = ()
+    leaves_out: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -74,6 +79,13 @@ def pin_valid_plan(layout: Layout, file: PlanFile, builder: Builder | None = Non
     """Pin a plan, and refuse it if it breaks a rule."""
     refuse_malformed(file)
     _refuse_unusable_authority(file)
+    for name, environment in file.plan.environments.items():
+        if any(map(url_credentials, (*environment.setup, *environment.env.values()))):
+            raise file.error(
+                f"environments.{name}",
+                "an address here holds a credential, which the lock would store; set-up gets your "
+                "own variables, so put it in one of those",
+            )
     pinned_plan = pin_plan(layout, file, builder=builder)
     if pinned_plan.pin_set.problems:
         raise InputError(str(pinned_plan.pin_set.problems[0]))
@@ -133,13 +145,16 @@ def freeze(
     if file.raw != as_written:
         write_whole(path.resolve(), file.raw)
     write_whole(target, data)
+    warnings, project = plan_warnings(pinned_plan), project_files(layout, pinned_plan, os.environ)
     return Frozen(
         run_id=file.plan.run_id,
         lock=target,
         sha256=sha256(data),
         trials=pinned_plan.lock.trials,
         changes=changes,
-        warnings=plan_warnings(pinned_plan),
+        warnings=warnings,
+        stores=tuple(dict.fromkeys(f.path_of("") for f in project.files.values() if f.stored)),
+        leaves_out=tuple(project.left_out),
     )
 
 

@@ -3,17 +3,23 @@
 import os
 import platform
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from attrs import evolve
 
 from harness import ceilings
-from harness.digests import sha256
+from harness.digests import sha256, sha256_file
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.hashing import link_digest
+from harness.freeze.pinning import PinnedPlan
+from harness.freeze.private_files import has_private_name, holds_a_secret, is_script, secrets_in
 from harness.freeze.runtimes import output_of
-from harness.plans.named_paths import Key, named_paths
+from harness.freeze.secrets import scrubber_of
+from harness.plans.named_paths import named_paths
+from harness.plans.plan_file import PlanFile
 from harness.records.lock import Entry, Pin, Tree
 from harness.records.project import PinnedFile, Platform, ProjectFiles
 from harness.sandbox import programs
@@ -27,109 +33,151 @@ _STORED_ROLES = (
 )
 # Those that do nothing but answer when they are asked for their version.
 _WELL_KNOWN = re.compile(r"(?:python|pypy)[\d.]*|node|deno|bun|bash|ruby|perl|bwrap|podman|docker")
-_PRIVATE_NAME = re.compile(
-    r"\.env(?:\..*)?|\.(?:netrc|npmrc|pypirc)|auth\.json|.*\.(?:env|key|p12|pfx)"
-    r"|(?:.*[._-])?(?:secret|credential|password|token|api[_-]?key)s?(?:\.(?:json|txt|toml|ya?ml))?",
-    re.IGNORECASE,
-)
 
 
-def project_files(layout: Layout, approved: ApprovedPlan, scrubber: Scrubber) -> ProjectFiles:
-    """It adds what is to be stored to the run's inputs. No file with a secret in it is stored."""
-    here = Platform(
+def project_files(
+    layout: Layout, plan: PinnedPlan | ApprovedPlan, environ: Mapping[str, str]
+) -> ProjectFiles:
+    """It adds what is to be stored to the plan's inputs."""
+    if (file := plan.file) is None:
+        return ProjectFiles(platform=_platform())
+    credentials = (found for runtime in plan.runtimes.values() for found in runtime.credentials)
+    keeper = _Keeper(layout.root, plan, file, scrubber_of(plan.lock, credentials, environ))
+    # The lock has all of a source.
+    files = {pin.label: keeper.pinned(pin) for pin in plan.lock.pins if pin.role != "source"}
+    for name, stated in file.plan.environments.items():
+        files[f"dockerfile of {name}"] = keeper.dockerfile(stated.dockerfile)
+    folder = Path(os.path.relpath(file.base.resolve(), layout.root))
+    return ProjectFiles(
+        platform=_platform(),
+        plan_folder="plans" if ".." in folder.parts else folder.as_posix(),
+        files={label: found for label, found in files.items() if found},
+    )
+
+
+def with_versions(project: ProjectFiles, paths: Mapping[str, Path]) -> ProjectFiles:
+    """This launches interpreters, so it waits until their pins are approved."""
+    files = {
+        label: evolve(file, version=_version(paths[label])) if label in paths else file
+        for label, file in project.files.items()
+        if not file.version
+    }
+    return evolve(project, files=project.files | files)
+
+
+def _platform() -> Platform:
+    libc = None
+    with suppress(ValueError, OSError):  # only glibc says
+        libc = os.confstr("CS_GNU_LIBC_VERSION")
+    return Platform(
         system=platform.system(),
         release=platform.release(),
         machine=platform.machine(),
-        libc=_libc(),
+        libc=libc,
         python=platform.python_version(),
         cpus=os.cpu_count(),
     )
-    if (file := approved.file) is None:
-        return ProjectFiles(platform=here)
-    named = named_paths(file)
-    for case in approved.inputs.chosen:
-        for word in case.grader.command if case.grader else ():
-            named.setdefault(Path(os.path.abspath(file.base / word)), (None, word))
-    files = {}
-    for pin in approved.lock.pins:
-        path = approved.pin_set.paths.get(pin.label)
-        if pin.role == "plan":
-            stored = _lone_file(approved, scrubber.scrub(file.raw))
-            files[pin.label] = PinnedFile(name=pin.name, path=pin.name, stored=stored)
-        elif path and pin.sha256 and pin.role != "source":  # the lock has all of a source
-            files[pin.label] = _pinned_file(approved, pin, path, named.get(path), scrubber)
-    folder = Path(os.path.relpath(file.base.resolve(), layout.root))
-    inside = "plans" if ".." in folder.parts else folder.as_posix()
-    return ProjectFiles(platform=here, plan_folder=inside, files=files)
 
 
-def _libc() -> str | None:
-    with suppress(ValueError, OSError):  # only glibc says
-        return os.confstr("CS_GNU_LIBC_VERSION")
-    return None
-
-
-def _pinned_file(
-    approved: ApprovedPlan,
-    pin: Pin,
-    path: Path,
-    named: tuple[Key | None, str] | None,
-    scrubber: Scrubber,
-) -> PinnedFile:
-    key, written = named or (None, "/")
-    is_relative = not os.path.isabs(os.path.expanduser(written))
-    found = PinnedFile(
-        name=path.name,
-        path=os.path.normpath(written) if is_relative else None,
-        key=key,
-        version=pin.version or _version(path),
-    )
-    is_installed = found.version is not None or (not is_relative and programs.is_system(path))
-    if named is None or is_installed or pin.role not in _STORED_ROLES:
-        return found
-    return evolve(found, stored=_stored(approved, pin, path, scrubber))
+def _is_well_known(program: Path) -> bool:
+    real = program.resolve()
+    return bool(_WELL_KNOWN.fullmatch(real.name)) and real.is_file() and not programs.shebang(real)
 
 
 def _version(program: Path) -> str | None:
-    real = program.resolve()
-    if real == programs.PYTHON:
+    if program.resolve() == programs.PYTHON:
         return f"Python {platform.python_version()}"
-    if not _WELL_KNOWN.fullmatch(real.name) or programs.shebang(real):
-        return None
-    return output_of([str(program), "--version"], {}).partition("\n")[0][:200] or None
+    said = output_of([str(program), "--version"], {}) if _is_well_known(program) else ""
+    return said.partition("\n")[0][:200] or None
 
 
-def _holds_a_secret(path: Path, data: bytes, scrubber: Scrubber) -> bool:
-    """Or is named as if it did. People pin such files without meaning to publish them."""
-    is_key = b"PRIVATE KEY-----" in data
-    return is_key or scrubber.finds(data) or _PRIVATE_NAME.fullmatch(path.name) is not None
+class _Keeper:
+    """Describes each pinned file, and stores those that are small and not private."""
 
+    def __init__(
+        self, root: Path, plan: PinnedPlan | ApprovedPlan, file: PlanFile, scrubber: Scrubber
+    ) -> None:
+        self._root, self._file, self._scrubber = root, file, scrubber
+        self._inputs, self._pin_set = plan.inputs, plan.pin_set
+        self._named = named_paths(file)
+        for case in plan.inputs.chosen:
+            for word in case.grader.command if case.grader else ():
+                self._named.setdefault(self._path(word), (None, word))
 
-def _lone_file(approved: ApprovedPlan, data: bytes) -> Tree:
-    return Tree(files={"": Entry(sha256=approved.inputs.keep(data), bytes=len(data))})
-
-
-def _stored(approved: ApprovedPlan, pin: Pin, path: Path, scrubber: Scrubber) -> Tree | None:
-    """All of the file or folder as it was pinned, or nothing."""
-    blobs, tree, new = approved.inputs.blobs, Tree(), dict[str, bytes]()
-    room = ceilings.DATA_SET_BYTES if pin.role == "corpus" else ceilings.SMALL_BYTES
-    for name, digest in approved.pin_set.parts_of(pin).items():
-        inner = path / name
-        if name and inner.is_symlink() and digest == link_digest(target := os.readlink(inner)):
-            tree.links[name] = target
-            continue
-        try:
-            status = inner.stat()
-            if digest not in blobs:
-                if (room := room - status.st_size) < 0:
-                    return None
-                data = inner.read_bytes()
-                if sha256(data) != digest or _holds_a_secret(inner, data, scrubber):
-                    return None
-                new[digest] = data
-        except OSError:
+    def pinned(self, pin: Pin) -> PinnedFile | None:
+        if pin.role == "plan":
+            data = Scrubber(secrets_in(self._file.raw)).scrub(self._scrubber.scrub(self._file.raw))
+            entry = Entry(sha256=self._inputs.keep(data), bytes=len(data))
+            return PinnedFile(name=pin.name, path=pin.name, stored=Tree(files={"": entry}))
+        if not (pin.sha256 and (path := self._pin_set.paths.get(pin.label))):
             return None
-        executable = bool(status.st_mode & 0o100)
-        tree.files[name] = Entry(sha256=digest, bytes=status.st_size, executable=executable)
-    blobs.update(new)
-    return tree
+        path = path.parent if pin.role == "run" else path  # what is pinned is its seal
+        found = evolve(self._described(path), version=pin.version)
+        is_installed = (
+            pin.version or _is_well_known(path) or (found.path is None and programs.is_system(path))
+        )
+        if path not in self._named or is_installed or pin.role not in _STORED_ROLES:
+            return found
+        return self._stored(
+            found, path, self._pin_set.parts_of(pin), is_corpus=pin.role == "corpus"
+        )
+
+    def dockerfile(self, written: str | None) -> PinnedFile | None:
+        """Without the files beside it, which nothing pins."""
+        if written is None or not (path := self._path(written)).is_file():
+            return None
+        return self._stored(self._described(path), path, {"": sha256_file(path)}, is_corpus=False)
+
+    def _path(self, written: str) -> Path:
+        return Path(os.path.abspath(self._file.base / os.path.expanduser(written)))
+
+    def _described(self, path: Path) -> PinnedFile:
+        key, written = self._named.get(path, (None, "/"))
+        is_relative = not os.path.isabs(os.path.expanduser(written))
+        return PinnedFile(
+            name=path.name, path=os.path.normpath(written) if is_relative else None, key=key
+        )
+
+    def _stored(
+        self, found: PinnedFile, path: Path, parts: Mapping[str, str], *, is_corpus: bool
+    ) -> PinnedFile:
+        blobs, tree = self._inputs.blobs, Tree()
+        try:
+            statuses = {}
+            for name, digest in parts.items():
+                inner = path / name
+                if name and inner.is_symlink() and digest == link_digest(os.readlink(inner)):
+                    tree.links[name] = os.readlink(inner)
+                else:
+                    statuses[name] = inner.stat()
+            size = sum(status.st_size for n, status in statuses.items() if parts[n] not in blobs)
+            if size > (ceilings.DATA_SET_BYTES if is_corpus else ceilings.SMALL_BYTES):
+                return evolve(found, left_out={"": "large"})
+            for name, status in statuses.items():
+                if (digest := parts[name]) not in blobs:
+                    if sha256(data := (path / name).read_bytes()) != digest:
+                        return evolve(found, left_out={"": "unreadable"})
+                    if why := self._why_not(path / name, data, is_corpus=is_corpus):
+                        found.left_out[name] = why
+                        continue
+                    blobs[digest] = data
+                executable = bool(status.st_mode & 0o100)
+                tree.files[name] = Entry(sha256=digest, bytes=status.st_size, executable=executable)
+        except OSError:
+            return evolve(found, left_out={"": "unreadable"})
+        return evolve(found, stored=tree if tree.files or tree.links else None)
+
+    def _why_not(
+        self, path: Path, data: bytes, *, is_corpus: bool
+    ) -> Literal["private", "outside"] | None:
+        if is_corpus:  # a data set's text is full of addresses and made-up keys
+            return "private" if self._scrubber.finds(data) else None
+        real, script = path.resolve(), is_script(path, data)
+        if not (script or real.is_relative_to(self._root)):
+            return "outside"
+        names = (
+            one.relative_to(self._root) if one.is_relative_to(self._root) else Path(one.name)
+            for one in (path, real)
+        )
+        is_private = any(has_private_name(name, script=script) for name in names)
+        return "private" if is_private or holds_a_secret(data, self._scrubber) else None

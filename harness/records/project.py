@@ -1,5 +1,8 @@
 """`project.json`: where a run began, and what someone else needs to make its project again."""
 
+import posixpath
+from typing import Literal
+
 from attrs import Factory, frozen
 
 from harness.records.fields import FORMAT, Version
@@ -33,6 +36,11 @@ class PinnedFile:
     version: str | None = None
     # What the run stores of it. The path "" stands for a lone file.
     stored: Tree | None = None
+    # By the same paths: why each of the others was not stored.
+    left_out: dict[str, Literal["private", "large", "outside", "unreadable"]] = Factory(dict)
+
+    def path_of(self, inner: str) -> str:
+        return posixpath.normpath(f"{self.path or self.name}/{inner}")
 
 
 @frozen(kw_only=True)
@@ -41,5 +49,11 @@ class ProjectFiles:
     platform: Platform
     # The plan's folder, from the project's.
     plan_folder: str = "plans"
-    # By the label of their pin.
+    # By the label of their pin, or as "dockerfile of NAME".
     files: dict[str, PinnedFile] = Factory(dict)
+
+    @property
+    def left_out(self) -> list[str]:
+        files = self.files.values()
+        named = (f"{f.path_of(inner)} ({why})" for f in files for inner, why in f.left_out.items())
+        return list(dict.fromkeys(named))

@@ -1,5 +1,6 @@
 """A plan for a run of format 1, which stored none. It is drafted from the lock."""
 
+import posixpath
 from typing import Any
 
 import tomlkit
@@ -7,7 +8,7 @@ from attrs import evolve
 
 from harness.adapters import adapter_named
 from harness.records.codec import fields_of, without_defaults
-from harness.records.lock import Arm, Lock, Tree
+from harness.records.lock import Arm, Artifact, Lock, Tree
 from harness.records.plan import ArmPlan, ArtifactPlan, Checks, Conditions, Plan, Runtime, Terms
 from harness.replicate.new_project import NewProject
 
@@ -29,7 +30,9 @@ def draft_plan(lock: Lock, corpus: str, project: NewProject) -> tomlkit.TOMLDocu
             must_use=arm.must_use,
             runtime={} if one_runtime else without_defaults(runtimes[name]),
             provider={} if one_provider or not arm.provider else without_defaults(arm.provider),
-            artifact=_artifact(lock, arm, project),
+            artifact=restored_artifact(lock, arm.artifact, project, "plans")
+            if arm.artifact
+            else None,
             exposure=arm.exposure,
         )
         for name, arm in lock.arms.items()
@@ -59,15 +62,15 @@ def _runtime(arm: Arm) -> Runtime:
     return evolve(runtime, executable=argv[program], args=argv[program + 1 :])
 
 
-def _artifact(lock: Lock, arm: Arm, project: NewProject) -> ArtifactPlan | None:
-    if (artifact := arm.artifact) is None:
-        return None
+def restored_artifact(
+    lock: Lock, artifact: Artifact, project: NewProject, plan_folder: str
+) -> ArtifactPlan:
     name = artifact.path.removeprefix(f"{lock.scratch}/")
     place = project.free_path("files", name)
     project.restore(place, Tree(files={"": artifact.entry}))
     return ArtifactPlan(
         name=name,
-        source=f"../{place}",
+        source=posixpath.relpath(f"/{place}", f"/{plan_folder}"),
         donor_run=artifact.donor_run,
         donor_case=artifact.donor_case,
         original_sha256=artifact.original_sha256,

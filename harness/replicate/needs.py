@@ -22,9 +22,11 @@ from harness.replicate.new_project import inside
 from harness.replicate.restoring import Restoring
 from harness.report.verified import VerifiedRun
 from harness.sandbox import programs
+from harness.trust.approvals import extension_changes
+from harness.words import some
 
-# `freeze` makes these by itself.
-_DERIVED_ROLES = ("launch", "environment", "patch", "plan")
+# `freeze` makes the first three by itself, and the notes tell of the others.
+_NO_FILES = ("launch", "environment", "patch", "plan", "repository")
 
 
 @frozen(kw_only=True)
@@ -38,14 +40,14 @@ class Needed:
     # Where the plan looks for it, from the project's folder.
     path: str | None = None
     install: str | None = None
-    # A file on this machine that has this very digest.
+    # A file with this very digest, where the plan will find it.
     found: Path | None = None
 
 
 def needed_files(run: VerifiedRun, restoring: Restoring, root: Path) -> Iterator[Needed]:
     project = run.folder.project()
     for pin in run.lock.pins:
-        if not pin.sha256 or pin.role in _DERIVED_ROLES or pin.label in restoring.restored:
+        if not pin.sha256 or pin.role in _NO_FILES or pin.label in restoring.restored:
             continue
         file = project.files.get(pin.label) if project else None
         needed = Needed(pin=pin.label, sha256=pin.sha256, version=pin.version)
@@ -62,7 +64,9 @@ def _as_recorded(needed: Needed, file: PinnedFile, restoring: Restoring) -> Need
     path = file.path or restoring.written_at(file)
     if path and not path.startswith(("/", "~")):
         path = posixpath.normpath(posixpath.join(restoring.plan_folder, path))
-    return evolve(needed, name=file.name, version=file.version, path=path)
+    venv = re.fullmatch(r"(.+)/bin/python[\d.]*", path or "")
+    install = shlex.join(("python3", "-m", "venv", venv[1])) if venv and file.path else None
+    return evolve(needed, name=file.name, version=file.version, path=path, install=install)
 
 
 def _is_ours(pin: Pin) -> bool:
@@ -75,7 +79,8 @@ def _find(needed: Needed, root: Path, *first: Path) -> Path | None:
     named = [root / os.path.expanduser(needed.path)] if needed.path else []
     searches = (programs.SYSTEM_PATH, None) if needed.name and not needed.path else ()
     on_path = (shutil.which(str(needed.name), path=search) for search in searches)
-    for path in (*first, *named, *map(Path, filter(None, on_path)), programs.PYTHON):
+    anywhere = [] if named else [*map(Path, filter(None, on_path)), programs.PYTHON]
+    for path in (*first, *named, *anywhere):
         with suppress(OSError, ValueError):
             if path.is_file() and sha256_file(path) == needed.sha256:
                 return path
@@ -120,9 +125,16 @@ def other_needs(run: VerifiedRun, restoring: Restoring) -> Iterator[str]:
             commits.setdefault(repo.path, []).append(repo.commit)
     for path, listed in commits.items():
         place = posixpath.normpath(posixpath.join(restoring.corpus or "corpus/-", "..", path))
-        yield f"clone the cases' repository as {place}, with commits such as {listed[0]}"
+        yield f"the cases need their repository at {place}, with commits such as {listed[0]}"
     if lock.pin("commit"):
         yield "the plan pins a git commit, which this new folder does not have"
-    for arm, names in run.folder.approvals()[-1].predicate.served_as.items():
-        yield f"in mid-run, {' and '.join(names)} joined the served_as of the arm {arm}"
+    first, *later = (signed.predicate for signed in run.folder.approvals())
+    if later and (changes := extension_changes(lock, first, evolve(later[-1], pins=()))):
+        listed_changes = "; ".join(change.change for change in changes)
+        yield f"the run went on under an extension that the plan lacks ({listed_changes})"
+    if project := run.folder.project():
+        if project.left_out:
+            yield f"the run did not store {some(project.left_out)}"
+        if any(label.startswith("dockerfile of ") for label in project.files):
+            yield "a Dockerfile comes without the files that it copies, unless the plan pins them"
     yield from dict.fromkeys((*unset(lock, os.environ), *unset_for_judge(lock, os.environ)))

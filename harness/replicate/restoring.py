@@ -11,8 +11,10 @@ import tomlkit
 from attrs import evolve
 
 from harness.plans.named_paths import Key, as_option, path_values
-from harness.records.lock import Entry, Pin, Tree
+from harness.records.codec import without_defaults
+from harness.records.lock import Arm, Entry, Tree
 from harness.records.project import PinnedFile, ProjectFiles
+from harness.replicate.draft_plan import restored_artifact
 from harness.replicate.new_project import NewProject, inside
 from harness.report.verified import VerifiedRun
 
@@ -31,13 +33,18 @@ class Restoring:
         self.plan = self._stored_plan()
 
     def restore_all(self) -> None:
-        lock = self._run.lock
-        for pin in lock.pins:
-            if (file := self._file_of(pin)) and pin.role != "plan":
-                self._restore(pin, file)
+        lock, files = self._run.lock, self._files
+        if lock.version == 1:  # which stored nothing else of the project
+            stored = Tree(files={"": Entry(sha256=lock.corpus_sha256, bytes=0)})
+            files = {"corpus": PinnedFile(name="cases.json", stored=stored)}
+        for label, file in files.items():
+            if label not in self.restored and not label.startswith("plan "):
+                self._restore(label, file)
+        for name, arm in lock.arms.items() if self.plan else ():
+            self._restore_donated(name, arm)
         folder = posixpath.dirname(self.corpus or "corpus/")
-        for source, files in lock.sources.items():
-            tree = evolve(lock.source_shapes.get(source, Tree()), files=files)
+        for source, entries in lock.sources.items():
+            tree = evolve(lock.source_shapes.get(source, Tree()), files=entries)
             self._put(f"source {source}", inside(folder, source), tree)
 
     def written_at(self, file: PinnedFile) -> str | None:
@@ -58,23 +65,39 @@ class Restoring:
         self.restored.add(pin.label)
         return tomlkit.parse(text.removeprefix("\ufeff"))
 
-    def _file_of(self, pin: Pin) -> PinnedFile | None:
-        if pin.role == "corpus" and not self._files and pin.sha256:  # format 1 has only this
-            stored = Tree(files={"": Entry(sha256=pin.sha256, bytes=0)})
-            return PinnedFile(name="cases.json", stored=stored)
-        return self._files.get(pin.label)
-
-    def _restore(self, pin: Pin, file: PinnedFile) -> None:
+    def _restore(self, label: str, file: PinnedFile) -> None:
         place = inside(self.plan_folder, file.path) if file.path else None
-        is_corpus = pin.role == "corpus"
+        is_corpus = label == "corpus"
         place = place or self._moved.get(file.key)
         if place is None and file.stored and (file.key or is_corpus) and self._has(file.stored):
             place = self._project.free_path("corpus" if is_corpus else "files", file.name)
             self._moved |= {file.key: place} if file.key else {}
-            self._point_the_plan_at(place, file, pin)
+            self._point_the_plan_at(place, file, label)
         self.corpus = place if is_corpus else self.corpus
         if file.stored:
-            self._put(pin.label, place, file.stored)
+            self._put(label, place, file.stored)
+        if file.left_out:
+            self.restored.discard(label)
+
+    def _restore_donated(self, name: str, arm: Arm) -> None:
+        """The run holds the artifact, though not the run that it came from."""
+        label = f"run behind arms.{name}.artifact"
+        if (
+            label not in self._files
+            or not arm.artifact
+            or arm.artifact.entry.sha256 in self._run.withheld
+        ):
+            return
+        plan: Any = self.plan
+        stated = restored_artifact(self._run.lock, arm.artifact, self._project, self.plan_folder)
+        table = plan["arms"][name]["artifact"]
+        for key in ("run", "call", "output"):
+            del table[key]
+        table.update(without_defaults(stated))
+        self.restored.add(label)
+        self.notes.append(
+            f"the artifact of {name} came from another run; the plan now names a copy"
+        )
 
     def _put(self, label: str, place: str | None, tree: Tree) -> None:
         if place and self._has(tree) and self._project.restore(place, tree):
@@ -83,13 +106,13 @@ class Restoring:
     def _has(self, tree: Tree) -> bool:
         return not any(entry.sha256 in self._run.withheld for entry in tree.files.values())
 
-    def _point_the_plan_at(self, place: str, file: PinnedFile, pin: Pin) -> None:
+    def _point_the_plan_at(self, place: str, file: PinnedFile, label: str) -> None:
         if (old := self.written_at(file)) is None:
             return
         new = posixpath.relpath(f"/{place}", f"/{self.plan_folder}")
         for table, last, prefix in list(self._places_of(old)):
             table[last] = prefix + new
-        self.notes.append(f"{pin.label} lay outside the project, so the plan now names {place}")
+        self.notes.append(f"{label} lay outside the project, so the plan now names {place}")
 
     def _places_of(self, written: str) -> Iterator[tuple[Any, str | int, str]]:
         assert self.plan is not None

@@ -23,6 +23,7 @@ from harness.trust.envelopes import open_envelope
 from harness.trust.keys import Key
 from harness.trust.signers import Signer, Signers
 from harness.trust.signing import sign
+from harness.words import some
 
 # Each starts at a literal, so that a large file is searched quickly.
 _PERSONAL = {
@@ -84,6 +85,11 @@ def write_archive(
                 for row in run.rows
                 if row.cause in HALTED and row.answer
             )
+            if (project := run.folder.project()) and project.left_out:
+                warnings.append(
+                    f"{run.lock.run_id} did not store {some(project.left_out)}; whoever repeats it "
+                    "needs that from you"
+                )
             extras = {}
             if withheld:
                 listed = _signed_list(run, withheld, key(), signers)
@@ -110,6 +116,7 @@ def write_archive(
     )
     write_whole(trusted, "".join(f"{signer.line()}\n" for signer in used).encode())
     allow = ["--allow-withheld"] if withheld_files else []
+    allow += ["--roots", "tsa.pem"] if any(run.lock.timestamp for run in runs) else []
     return evolve(
         seen,
         paths=(target,),

@@ -1,6 +1,5 @@
 """Which of a run's files go into an archive, and which are withheld."""
 
-import posixpath
 from collections.abc import Collection, Iterator
 from itertools import chain
 
@@ -50,8 +49,8 @@ def contents_of(run: VerifiedRun, withheld: Collection[str]) -> Iterator[Part]:
     named: dict[tuple[str, bool], list[str]] = {}
     for file in project.files.values() if project else ():
         for inner, entry in file.stored.files.items() if file.stored else ():
-            path = posixpath.normpath(f"{file.path or file.name}/{inner}")
-            named.setdefault((kinds[entry.sha256], entry.sha256 in withheld), []).append(path)
+            part = kinds[entry.sha256], entry.sha256 in withheld
+            named.setdefault(part, []).append(file.path_of(inner))
     for (kind, is_withheld), listed in sorted(sizes.items(), key=lambda part: part[0][::-1]):
         yield Part(
             run_id=run.lock.run_id,

@@ -44,7 +44,7 @@ def repetition(found: Replication) -> str:
     return (
         f"This run repeats {found.run_id}. {pins}{settings} The verdicts are the same for "
         f"{same:,} of {counted_noun(len(both), 'pair')} of a case and an arm"
-        + (f", and {lacking:,} more have no result on one side or both." if lacking else ".")
+        + (f"; {lacking:,} more failed or are missing in one run or both." if lacking else ".")
     )
 
 
@@ -76,8 +76,11 @@ def _elsewhere(run: VerifiedRun) -> Iterator[str]:
     name = run.lock.run_id
     trust = ["--signers", f"{name}.allowed_signers"] if run.needs_list_of_keys else []
     trust += (word for signer in run.signers for word in ("--fingerprint", signer.fingerprint))
+    trust += ["--roots", "tsa.pem"] if run.lock.timestamp else []
     words = shlex.join((f"{name}.tar.gz", *trust, *["--allow-withheld"] * bool(run.withheld)))
     yield "# Anywhere else, with its archive. Have its author confirm each fingerprint."
+    if run.lock.timestamp:
+        yield "# Get tsa.pem from the time authority itself."
     yield f"harness verify {words}"
     if not (run.lock.parent or stated_of(run).invocation):
         folder = shlex.quote(f"{name}-again")

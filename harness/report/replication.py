@@ -53,7 +53,11 @@ class Replication:
 def replication(run: VerifiedRun, pinned: Parent) -> Replication:
     original = ParentRun.load(pinned, run.run_files.read)
     old, new = original.lock, run.lock
-    there, here = verdicts_by_case(original.rows), verdicts_by_case(run.rows)
+    # A failure says nothing about the agent, so it is no other verdict.
+    there, here = (
+        verdicts_by_case(row for row in rows if row.verdict != "operational_failure")
+        for rows in (original.rows, run.rows)
+    )
     settings = differences.setting_differences(old, new)
     asked_otherwise = {case for case in new.prompts if old.prompts.get(case) != new.prompts[case]}
     planned = ((case, arm) for lock in (new, old) for case in lock.prompts for arm in lock.arms)

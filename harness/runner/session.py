@@ -25,7 +25,7 @@ from harness.errors import BlockedError, HarnessError, InputError
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.approving import arguments_for
 from harness.freeze.preflight import preflight
-from harness.freeze.project_files import project_files
+from harness.freeze.project_files import project_files, with_versions
 from harness.freeze.secrets import scrubber_of
 from harness.judge.ruling import Judge
 from harness.judge.run_files import RunFiles
@@ -209,8 +209,7 @@ def _new_run(
     layout: Layout, approved: ApprovedPlan, key: Key, environ: Mapping[str, str]
 ) -> Iterator[tuple[OpenRun, Judge]]:
     lock, inputs = approved.lock, approved.inputs
-    credentials = (found for runtime in approved.runtimes.values() for found in runtime.credentials)
-    project = project_files(layout, approved, scrubber_of(lock, credentials, environ))
+    project = with_versions(project_files(layout, approved, environ), approved.pin_set.paths)
     documents = {names.LOCK: approved.lock_bytes, names.PROJECT: pretty(project)}
     documents |= approval_files(1, approved.approval, approved.token)
     with OpenRun.create(layout, lock.run_id, documents, inputs.blobs, key) as run:

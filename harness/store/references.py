@@ -1,5 +1,6 @@
 """Which blobs a lock and its rows refer to, and as what."""
 
+import posixpath
 from collections.abc import Callable, Iterable, Iterator
 
 from harness.errors import EvidenceError
@@ -11,7 +12,7 @@ from harness.store import layout
 
 # No kind means that the blob is never withheld.
 Reference = tuple[Withholdable | None, str]
-# By the role of a pin. Every other file of a project counts as a script.
+# By the role of a pin. Any other file is a script, unless it lies in the corpus's own folder.
 _KINDS: dict[str, Withholdable] = {
     "plan": "plan",
     **dict.fromkeys(("corpus", "arm file", "artifact"), "corpus"),
@@ -39,8 +40,11 @@ def of_lock(lock: Lock, tree: Callable[[str], Tree | None]) -> Iterator[Referenc
 
 def of_project(lock: Lock, project: ProjectFiles | None) -> Iterator[Reference]:
     roles = {pin.label: pin.role for pin in lock.pins}
-    for label, file in project.files.items() if project else ():
-        kind = _KINDS.get(roles.get(label, ""), "scripts")
+    files = project.files if project else {}
+    beside = posixpath.dirname(files["corpus"].path or "") if "corpus" in files else ""
+    for label, file in files.items():
+        with_the_corpus = beside.strip("./") and (file.path or "").startswith(f"{beside}/")
+        kind = _KINDS.get(roles.get(label, ""), "corpus" if with_the_corpus else "scripts")
         yield from ((kind, e.sha256) for e in (file.stored.files.values() if file.stored else ()))
 
 

@@ -1,5 +1,6 @@
 """RFC 3161 tokens: an authority's signed word that a digest existed by a certain time."""
 
+import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from rfc3161_client import VerificationError, VerifierBuilder, decode_timestamp_
 from harness import ceilings
 from harness.digests import sha256
 from harness.errors import EvidenceError, InputError
-from harness.paths import as_text, read_limited, shown
+from harness.paths import read_limited, shown
 
 
 @frozen
@@ -23,13 +24,14 @@ class Roots:
 
     @classmethod
     def load(cls, path: Path) -> "Roots":
-        text = as_text(read_limited(path, ceilings.PLAN_BYTES), shown(path))
+        data = read_limited(path, ceilings.PLAN_BYTES)
         try:
-            return cls(path, tuple(x509.load_pem_x509_certificates(text.encode())))
+            with warnings.catch_warnings(action="ignore"):  # of old roots in a system's bundle
+                return cls(path, tuple(x509.load_pem_x509_certificates(data)))
         except (ValueError, x509.InvalidVersion) as error:
             raise InputError(
                 f"{shown(path)}: holds no certificate in PEM form, or a damaged one; get the root "
-                "certificate from the authority"
+                "certificate from the authority, and convert a binary one with `openssl x509`"
             ) from error
 
 
@@ -42,7 +44,7 @@ def time_of(token: bytes, document: bytes, roots: Roots | None, name: str) -> da
         reply = decode_timestamp_response(token)
         if reply.tst_info.message_imprint.message.hex() != sha256(document):
             raise EvidenceError(f"{name} is a token for another document")
-        _check_unsigned_fields(token)
+        _check_unsigned_fields(token, name)
         if roots:
             VerifierBuilder(roots=list(roots.certificates)).build().verify_message(reply, document)
         return reply.tst_info.gen_time.astimezone(UTC)
@@ -54,12 +56,14 @@ def time_of(token: bytes, document: bytes, roots: Roots | None, name: str) -> da
         raise EvidenceError(f"{name} is no RFC 3161 token, or is damaged") from error
 
 
-def _check_unsigned_fields(token: bytes) -> None:
+def _check_unsigned_fields(token: bytes, name: str) -> None:
     """No signature covers these, and the library ignores them, so a changed byte could hide."""
     signed = tsp.TimeStampResp.load(token)["time_stamp_token"]["content"]
     (signer,) = signed["signer_infos"]
     algorithm = signer["signature_algorithm"]
-    names_a_digest = algorithm.native["algorithm"] not in (algorithm.signature_algo, "rsassa_pss")
+    if algorithm.signature_algo == "rsassa_pss":
+        raise EvidenceError(f"{name} is signed with RSA-PSS, which this harness cannot check")
+    names_a_digest = algorithm.native["algorithm"] != algorithm.signature_algo
     if (signed["version"].native, signer["version"].native) != ("v3", "v1") or (
         names_a_digest and algorithm.hash_algo != signer["digest_algorithm"]["algorithm"].native
     ):

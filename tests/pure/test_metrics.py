@@ -58,7 +58,8 @@ def test_metrics_are_found_and_times_addresses_and_versions_are_not(text, metric
         ("Epoch 1/10 - 2 s train loss: nan val loss: 1", {"train loss": None, "val loss": 1}),
         ("{'eval loss': 0.2}\t[dev] macro F1: 0.7", {"eval loss": 0.2, "macro F1": 0.7}),
         ("Done. val loss: 2\nvalid   loss: 3", {"val loss": 2}),
-        ("we have now seen that the loss: 3\nserver port: 80\nstep: 1 ms loss: 2", {}),
+        ("Starting run with lr=0.1\nmode=train loss=0.3", {}),
+        ("we have now seen that total loss: 3\nserver port: 80\nstep: 1 ms loss: 2", {}),
     ],
 )
 def test_a_name_of_several_words_is_added_beside_its_last_word(text, added):

@@ -11,8 +11,13 @@ _MOST_WORDS = 4
 _LONGEST_NAME = 80
 _WORD = re.compile(r"[^\W\d][\w./@-]*(?<![.-])")
 _BOUNDARY = re.compile(r"""[\t,;|:=()\[\]{}"']|  """)
-# A log's level, and the value of the metric before.
-_NO_PART = ("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "nan", "NaN", "inf")
+# As in `mode=train`, where the word belongs to what stands before it.
+_SETTING = re.compile(r"= ?[^\W\d]\S*")
+# A log's level, the value of the metric before, and words that only a sentence has.
+_NO_PART = (
+    *("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "nan", "NaN", "inf"),
+    *("the", "with", "and", "using"),
+)
 # After a number, these belong to it.
 _UNIT = re.compile(r"[mnu]?s|sec(?:ond)?s?|min(?:ute)?s?|h|[kmgt]i?b|\w+/(?:s|it|step)", re.I)
 
@@ -21,7 +26,7 @@ class WholeNames(MetricReader):
     def names_of(self, pair: re.Match[str]) -> Iterable[str]:
         name, start = pair["name"], pair.start()
         before = pair.string[max(start - 2 * _LONGEST_NAME, 0) : start]
-        *earlier, gap = _BOUNDARY.split(before)[-1].split(" ")
+        *earlier, gap = _BOUNDARY.split(_SETTING.sub("|", before))[-1].split(" ")
         words = list(takewhile(_is_part_of_a_name, reversed(earlier)))[::-1]
         preceding = earlier[-len(words) - 1] if len(earlier) > len(words) else ""
         if words and preceding[-1:].isdigit() and _UNIT.fullmatch(words[0]):
