@@ -14,9 +14,9 @@ from attrs import Factory, evolve, frozen
 from harness import ceilings
 from harness.errors import InputError
 from harness.freeze.approved import ApprovedPlan, refuse_unless_operator
+from harness.freeze.malformed import refuse_malformed
 from harness.freeze.pinning import PinnedPlan, pin_plan
 from harness.freeze.preflight import unset
-from harness.freeze.refusals import refuse_malformed
 from harness.freeze.secrets import secrets_of
 from harness.paths import as_text, read_limited, shown
 from harness.plans.plan_file import PlanFile

@@ -14,10 +14,11 @@ from harness.freeze.approving import advice_to_resume
 from harness.freeze.arm_clashes import refuse_clashes
 from harness.freeze.environments import Builder
 from harness.freeze.inputs import Inputs, corpus_path
+from harness.freeze.malformed import refuse_malformed
 from harness.freeze.pinning import PinnedPlan, pin_inputs, pin_plan
 from harness.freeze.pins import PinSet
-from harness.freeze.refusals import refuse_malformed, refuse_unworkable
 from harness.freeze.secrets import leaked_secret
+from harness.freeze.unworkable import refuse_unworkable
 from harness.freeze.warnings import plan_warnings
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.codec import pretty

@@ -9,8 +9,8 @@ from harness.errors import InputError
 from harness.freeze.comparisons import comparison_rules, counted_units, unscored_cases
 from harness.freeze.grading_terms import grading_of, impossible_cases
 from harness.freeze.inputs import Inputs, arm_names, corpus_path, load_cases
+from harness.freeze.malformed import refuse_malformed
 from harness.freeze.pins import PinSet
-from harness.freeze.refusals import refuse_malformed
 from harness.freeze.requirements import enforce
 from harness.judge.inference import POWER, Mask
 from harness.judge.rules import newest, revision

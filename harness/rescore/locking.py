@@ -18,16 +18,12 @@ from harness.freeze.grading_terms import (
     refuse_unknown_matches,
 )
 from harness.freeze.inputs import Inputs, check_expectations, corpus_path, load_cases
+from harness.freeze.malformed import refuse_malformed
 from harness.freeze.pinning import hidden_from_agents, rules_for
 from harness.freeze.pins import PinSet
 from harness.freeze.preflight import broken_isolation
-from harness.freeze.refusals import (
-    refuse_malformed,
-    refuse_unknown_names,
-    refuse_unpriced,
-    refuse_unworkable_cases,
-)
 from harness.freeze.secrets import leaked_secret
+from harness.freeze.unworkable import refuse_unknown_names, refuse_unpriced, refuse_unworkable_cases
 from harness.judge.causes import ANSWERED
 from harness.judge.rules import newest
 from harness.plans.plan_file import PlanFile, load_plan

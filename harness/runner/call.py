@@ -29,9 +29,7 @@ from harness.runner.launch_files import (
     write_launch_files,
 )
 from harness.runner.lingering import LingerWatch
-from harness.runner.observations import (
-    ANSWER_BYTES,
-)
+from harness.runner.observations import ANSWER_BYTES
 from harness.runner.results import CallInProgress, CallResults
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
