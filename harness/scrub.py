@@ -66,8 +66,13 @@ def without_user_info(text: str) -> str:
     return _USER_INFO.sub(MARK.decode(), _USER_INFO_WITH_SLASH.sub(MARK.decode(), text))
 
 
+def json_forms(text: str) -> set[str]:
+    """The text as it is, and in each way that it may look inside a JSON string."""
+    return {text, *(json.dumps(text, ensure_ascii=flag)[1:-1] for flag in (True, False))}
+
+
 class Scrubber:
-    """Knows each secret as it is, and as it looks inside a JSON string."""
+    """Knows each secret as it is, in JSON, and in JSON that a transcript quotes in its own."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         # A patch or a log may put something between the lines of a secret.
@@ -76,11 +81,8 @@ class Scrubber:
             form.encode(errors="surrogateescape")
             for secret in map(str.strip, lines)
             if not is_placeholder(secret)
-            for form in (
-                secret,
-                json.dumps(secret)[1:-1],
-                json.dumps(secret, ensure_ascii=False)[1:-1],
-            )
+            for quoted in json_forms(secret)
+            for form in json_forms(quoted)
         }
         self._forms = sorted(forms, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._forms)))
@@ -138,12 +140,10 @@ class ScrubbedStream:
     def feed(self, chunk: bytes) -> bytes:
         data = self._held + chunk
         ready, self._held = self._scrubber.settle(data)
-        self.found = (
-            self.found or len(ready) + len(self._held) != len(data) or not data.startswith(ready)
-        )
+        self.found |= ready + self._held != data
         return ready
 
     def flush(self) -> bytes:
         held, self._held = self._held, b""
-        self.found = self.found or self._scrubber.finds(held)
+        self.found |= self._scrubber.finds(held)
         return self._scrubber.scrub(held)

@@ -1,6 +1,5 @@
 """What every adapter provides. `docs/adapters.md` walks through it."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from harness.records.lock import Loadable
 from harness.records.plan import Conditions, Limits, Provider
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import TrajectoryStep
+from harness.scrub import json_forms
 
 
 @frozen
@@ -310,8 +310,7 @@ class Adapter(ABC):
 
     def framings(self, text: str) -> set[str]:
         """The forms in which a file's whole text can stand in a request."""
-        escaped = (json.dumps(text, ensure_ascii=flag)[1:-1] for flag in (True, False))
-        return {text, *escaped}
+        return json_forms(text)
 
     def spellings(self, folder: str) -> set[str]:
         """The forms in which a call's folder can stand in a request."""

@@ -1,5 +1,7 @@
 """What is a secret, and what is only a placeholder."""
 
+import json
+
 import pytest
 
 from harness.scrub import Scrubber, proxy_credentials, url_credentials
@@ -28,6 +30,15 @@ def test_a_placeholder_is_not_scrubbed(value):
 )
 def test_any_other_value_is(value):
     assert Scrubber([value]).text(f"la{value}") == "la[redacted]"
+
+
+@pytest.mark.parametrize("inner", [True, False])
+@pytest.mark.parametrize("outer", [True, False])
+def test_a_secret_is_found_in_json_that_is_quoted_in_json(inner, outer):
+    secret = 'hunter2-"é"-\\-0123'
+    printed = json.dumps({"token": secret}, ensure_ascii=inner)
+    line = Scrubber([secret]).text(json.dumps({"output": printed}, ensure_ascii=outer))
+    assert json.loads(json.loads(line)["output"]) == {"token": "[redacted]"}
 
 
 @pytest.mark.parametrize(
