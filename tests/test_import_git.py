@@ -202,7 +202,7 @@ def test_tests_that_do_not_turn_twice_over_are_dropped(shop, app):
         (["--last", "1", "--test", "true"], "pass without the fix"),
         (["--last", "1", "--test", "cat absent"], "absent: No such"),
         (["--last", "1", "--test", "no-such-runner"], "install it with --setup"),
-        (["--last", "1", "--test", "sleep 60", "--seconds", "1"], "over 1 seconds"),
+        (["--last", "1", "--test", "sleep 60", "--seconds", "1"], "over 1 second\n"),
         (["--last", "1", "--test", "true", "--setup", "echo no wheel; false"], "\nno wheel"),
         (["--last", "1", "--test", "true", "--name", "../x"], "--name"),
         (["--last", "1", "--test", "true", "--agent", "cloud"], "--agent"),

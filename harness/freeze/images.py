@@ -13,6 +13,7 @@ from harness import ceilings
 from harness.digests import sha256, sha256_json
 from harness.errors import InputError
 from harness.freeze.hashing import Hasher
+from harness.graders import seconds_in_words
 from harness.paths import as_text, read_limited, shown
 from harness.plans.plan_file import PlanFile
 from harness.records.plan import Conditions, Runtime
@@ -77,7 +78,9 @@ class Image:
             ended = supervisor.run(job, follow, follow, bool)
         if ended.exit_code != 0 or ended.timed_out:
             what = f"{shown(self.dockerfile)} could not be built" if self.dockerfile else None
-            late = f" in {seconds:g} seconds; raise build_seconds" if ended.timed_out else ""
+            late = (
+                f" in {seconds_in_words(seconds)}; raise build_seconds" if ended.timed_out else ""
+            )
             raise InputError(
                 f"{what or f'{self.tag} could not be pulled'}{late}. Its log ends:\n\n"
                 f"{log.last_lines()}"

@@ -76,3 +76,13 @@ def role_for(expected: Expected) -> str | None:
 
 def is_judged(expected: Expected) -> bool:
     return not expected.grader and (expected.match or "").partition("-")[0] == "judge"
+
+
+def pass_mark(expected: Expected) -> float:
+    """The score from which a trial is correct."""
+    return 1 if expected.pass_at is None else expected.pass_at
+
+
+def seconds_in_words(seconds: float, digits: int = 6) -> str:
+    figure = f"{seconds:.{digits}g}"
+    return "1 second" if figure == "1" else f"{figure} seconds"

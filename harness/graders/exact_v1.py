@@ -1,30 +1,26 @@
 """`exact-v1`: grading a short answer."""
 
-import json
 import re
-from typing import NamedTuple
 
 from harness.graders import AnswerRule, Grade, Work
-from harness.graders.replies import EMPTY, unreadable, without_evidence
+from harness.graders.replies import (
+    EMPTY,
+    Reply,
+    cites_evidence,
+    json_in,
+    unreadable,
+    without_evidence,
+)
 from harness.records.corpus import Expected
 from harness.records.rows import Verdict
 
 _OUTER = " \"'`.,;:!?"
-_FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
-_NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str)
-
-
-class _Reply(NamedTuple):
-    answer: str
-    # None where the form of the answer has no place for evidence.
-    evidence: tuple[str, ...] | None = None
-    refused: bool = False
 
 
 class Exact(AnswerRule):
     def grade(self, work: Work) -> Grade:
         message = work.seen.answer or ""
-        reply = _parse_reply(message) if work.as_json else _Reply(message)
+        reply = _parse_reply(message) if work.as_json else Reply(message)
         if reply is None or work.seen.answer_cut:
             return unreadable(work)
         if work.expected.extract and reply.answer.strip() and not reply.refused:
@@ -46,25 +42,18 @@ def _normalise(text: str) -> str:
     return " ".join(text.strip().lower().strip(_OUTER).split())
 
 
-def _parse_reply(message: str) -> _Reply | None:
+def _parse_reply(message: str) -> Reply | None:
     """The JSON object that the prompt asked for, alone or in one code fence."""
-    text = message.strip()
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1]
-    try:
-        body = _NUMBERS_AS_TEXT.decode(text)
-    except (ValueError, RecursionError):
-        return None
-    if not isinstance(body, dict):
+    if not isinstance(body := json_in(message.strip()), dict):
         return None
     answer, evidence = body.get("answer") or "", body.get("evidence") or []
     refused = body.get("refused") or False
     if not (isinstance(answer, str) and isinstance(evidence, list) and isinstance(refused, bool)):
         return None
-    return _Reply(answer, tuple(item for item in evidence if isinstance(item, str)), refused)
+    return Reply(answer, tuple(item for item in evidence if isinstance(item, str)), refused)
 
 
-def _verdict(reply: _Reply, work: Work) -> Verdict:
+def _verdict(reply: Reply, work: Work) -> Verdict:
     expected, answer = work.expected, _normalise(reply.answer)
     if reply.refused:
         return "refusal"
@@ -76,12 +65,10 @@ def _verdict(reply: _Reply, work: Work) -> Verdict:
         expected.pattern and work.patterns.matches(expected.pattern, reply.answer)
     ):
         return "wrong"
-    if reply.evidence is None or not expected.evidence:
-        return "correct"
-    return "correct" if set(reply.evidence) & set(expected.evidence) else "ungradable"
+    return "correct" if cites_evidence(reply, expected) else "ungradable"
 
 
-def _contains_expected(reply: _Reply, expected: Expected) -> bool:
+def _contains_expected(reply: Reply, expected: Expected) -> bool:
     """Whether an accepted answer stands in the reply as whole words, as "B" does in "Mode B"."""
     answer = _normalise(reply.answer)
     return any(

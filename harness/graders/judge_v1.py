@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from harness.digests import sha256_json
 from harness.errors import EvidenceError
-from harness.graders import AnswerRule, Grade, Work
+from harness.graders import AnswerRule, Grade, Work, pass_mark
 from harness.graders.replies import (
     cites_evidence,
     json_in,
@@ -61,8 +61,7 @@ class Judged(AnswerRule):
             return Grade("ungradable", why="the judge's reply gives no score from 0 to 1")
         if not cites_evidence(reply, work.expected):
             return without_evidence(work.expected)
-        pass_at = 1 if work.expected.pass_at is None else work.expected.pass_at
-        verdict = Grade("correct") if score >= pass_at else Grade("wrong")
+        verdict = Grade("correct") if score >= pass_mark(work.expected) else Grade("wrong")
         return verdict._replace(score=score, extracted=reply.answer)
 
 

@@ -39,6 +39,8 @@ _BETWEEN = re.compile(
 # What makes the figure after it, or before it, something other than the answer.
 _BEFORE = re.compile(r"(?:\bnot|n't|[<>\u2260\u221a]|\\sqrt\{|sqrt\(|\\frac\{|\}\{)[ *]*$")
 _AFTER = re.compile(r" ?(?:\\pi|\\sqrt|[\u03c0\u221a])")
+# What follows an answer in brackets, or after its sentence, only explains it.
+_EXPLANATION = re.compile(r"(?<=[\w*%]) \((?!or\b)|[.,;] (?!or\b|\d)| because | since ")
 
 
 def _plain(text: str) -> str:
@@ -81,17 +83,11 @@ def _stands_alone(text: str, figures: list[re.Match[str]], place: int) -> bool:
 def _announced(answer: str) -> str | None:
     """The part that is marked as the answer, from its last equals sign on."""
     labelled = (after_last_label(answer) or "").partition("\n")[0]
-    for part in (
-        marked_answer(answer),
-        labelled,
-        answer.rpartition("####")[2] if "####" in answer else None,
-    ):
-        if part and _FIGURE.search(plain := _plain(part)):
-            # What follows in brackets, or after the sentence, only explains it.
-            claim = re.split(r"(?<=[\w*%]) \((?!or\b)|[.,;] (?!or\b|\d)| because | since ", plain)[
-                0
-            ]
-            if _FIGURE.search(claim := claim.rpartition("=")[2]):
+    after_hashes = answer.rpartition("####")[2] if "####" in answer else None
+    for part in filter(None, (marked_answer(answer), labelled, after_hashes)):
+        if _FIGURE.search(plain := _plain(part)):
+            claim = _EXPLANATION.split(plain)[0].rpartition("=")[2]
+            if _FIGURE.search(claim):
                 return claim
     return None
 

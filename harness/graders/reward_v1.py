@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from statistics import fmean
 
-from harness.graders import Grade, GradingRule, Work
+from harness.graders import Grade, GradingRule, Work, pass_mark
+from harness.graders.command_v1 import timed_out
 from harness.records.rows import Grading
 
 
 def reward_in(grading: Grading | None, named: str | None) -> float | str:
     """The `named` part, or else `reward`, or else the mean of the parts; or why there is none."""
     if grading and grading.exit_code is None:
-        return f"the grader timed out after {grading.seconds:.3g} seconds"
+        return timed_out(grading)
     if grading is None or not grading.scores:
         return "the grader left no reward that can be read"
     parts, name = grading.scores, named or "reward"
@@ -35,7 +36,7 @@ class Reward(GradingRule):
     def grade(self, work: Work) -> Grade:
         if isinstance(reward := reward_in(work.seen.grading, work.expected.reward_part), str):
             return Grade("ungradable", why=reward)
-        passed = reward >= (1 if work.expected.pass_at is None else work.expected.pass_at)
+        passed = reward >= pass_mark(work.expected)
         return Grade("correct" if passed else "wrong", passed=passed, score=reward)
 
 

@@ -1,6 +1,6 @@
 """`scored-v1`: the grader states the score, and a case passes from `pass_at` on."""
 
-from harness.graders import Grade, GradingRule, Work
+from harness.graders import Grade, GradingRule, Work, pass_mark
 from harness.graders.command_v1 import ExitStatus
 from harness.graders.junit_v1 import ReportedTests
 
@@ -12,7 +12,7 @@ class StatedScore(GradingRule):
         besides = (ReportedTests() if has_report else ExitStatus()).grade(work)
         score = (grading.scores or {}).get("score") if grading else None
         if score is not None and 0 <= score <= 1:
-            if besides.passed and score < (1 if expected.pass_at is None else expected.pass_at):
+            if besides.passed and score < pass_mark(expected):
                 return Grade("wrong", passed=False, score=score)
             return besides._replace(score=score)
         if besides.passed:

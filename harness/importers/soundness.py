@@ -7,6 +7,7 @@ from attrs import evolve
 
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.trying import Tries
+from harness.graders import seconds_in_words
 from harness.importers.commands import forgiving, report_in
 from harness.records.corpus import Case, Grader
 from harness.rooms.grader_reports import reported_tests
@@ -75,7 +76,7 @@ def _as_it_ran(grader: Grader, first: _Run) -> Grader:
     if ended.failure:
         raise first.unsound(f"the tests cannot start: {ended.failure}")
     if ended.timed_out:
-        raise first.unsound(f"with the fix, the tests take over {grader.seconds:g} seconds")
+        raise first.unsound(f"with the fix, the tests take over {seconds_in_words(grader.seconds)}")
     if first.report and not first.passed:
         raise first.unsound(f"with the fix, {first.report} reports no test that passed")
     seconds = max(_LEAST_SECONDS, math.ceil(_SLACK * (ended.seconds or 0)))

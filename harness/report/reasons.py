@@ -2,6 +2,7 @@
 
 from harness import ceilings
 from harness.errors import EvidenceError
+from harness.graders import pass_mark
 from harness.graders.reward_v1 import reward_in_words
 from harness.judge.hand_overs import ends_its_turn
 from harness.judge.patterns import Searches
@@ -74,10 +75,10 @@ def _of_the_grade(run: StoredRun, row: Row) -> str:
 
 def _pass_mark(run: StoredRun, row: Row) -> str:
     try:
-        pass_at = run.run_files.case(row.case).expected_under(run.lock.grading).pass_at
+        expected = run.run_files.case(row.case).expected_under(run.lock.grading)
     except UnavailableError:
         return ""
-    return f", where a pass needs {1 if pass_at is None else pass_at:g}"
+    return f", where a pass needs {pass_mark(expected):g}"
 
 
 def _graded_again(run: StoredRun, row: Row) -> str | None:

@@ -7,6 +7,7 @@ from attrs import evolve
 from harness.adapters.base import ProviderError, Stream, exited
 from harness.errors import OUT_OF_RESOURCES
 from harness.gateway.errors import ending_for
+from harness.graders import seconds_in_words
 from harness.judge.causes import OUTCOME, VOID
 from harness.records.rows import Ending, Observation
 from harness.sandbox.machine import MachineWatch
@@ -92,7 +93,7 @@ def _timed_out(allowed: float, stream: Stream | None, gateway: "GatewayCall | No
         return evolve(trouble, detail=f"timed out while retrying: {trouble.detail}")
     if stream and stream.retrying:
         return Ending("outage", "timed out while retrying the provider")
-    return Ending("seconds", f"timed out after {allowed:g} seconds")
+    return Ending("seconds", f"timed out after {seconds_in_words(allowed)}")
 
 
 def _by_exit_code(exit_code: int | None) -> Ending:

@@ -17,7 +17,7 @@ from harness.gateway.dialects import BY_PATH
 from harness.gateway.dialects.base import table
 from harness.gateway.server import Gateway
 from harness.gateway.waiting import Waits
-from harness.graders import AnswerRule
+from harness.graders import AnswerRule, seconds_in_words
 from harness.graders.judge_v1 import Judged
 from harness.judge.causes import NEED_MENDING, VOID
 from harness.judge.patterns import Searches
@@ -139,7 +139,7 @@ class Judging:
         if reply is None:
             if time.monotonic() >= deadline:
                 raise _FailedError(Ending("budget", "the run's limit on seconds was reached"))
-            raise _FailedError(Ending("judge", f"no reply came within {seconds:g} seconds"))
+            raise _FailedError(Ending("judge", f"no reply came within {seconds_in_words(seconds)}"))
         try:
             said = self._dialect.said(table(json.loads(reply)))
         except (ValueError, RecursionError):

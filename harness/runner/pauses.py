@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from harness import ceilings
+from harness.graders import seconds_in_words
 from harness.judge.ruling import Judge
 from harness.judge.trials import trial_of
 from harness.records.plan import RunLimits
@@ -48,7 +49,7 @@ class Pauses:
         if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
             return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
         if rest > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
-            return Stop(f"the next try must wait {rest:g} seconds ({reason})")
+            return Stop(f"the next try must wait {seconds_in_words(rest)} ({reason})")
         return None
 
     def _doubt_about(self, row: Row) -> str:
