@@ -33,7 +33,7 @@ from harness.store import ledger
 from harness.store.folder import RunFolder
 from harness.store.layout import Layout
 from harness.trust.approvals import lapsed
-from harness.trust.envelopes import open_envelope
+from harness.trust.envelopes import Signed, open_envelope
 
 
 @frozen(kw_only=True)
@@ -147,7 +147,7 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
     is_running, sealed, lock = folder.is_running, folder.sealed, folder.lock()
     rows = list(folder.rows(lock))
     launches = {call.call: call for call in _launches(folder)}
-    totals, limits = Totals(), folder.approvals()[-1].predicate.limits
+    totals, approval = Totals(), folder.approvals()[-1]
     for row in rows:
         if row.call not in launches:
             raise EvidenceError(f"{names.CALLS} has no line for the row of call {row.call}")
@@ -175,7 +175,7 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
         ),
         in_flight=_in_flight(folder, lock, tuple(launches)),
         spent=spent,
-        limits=limits,
+        limits=approval.predicate.limits,
         seconds_to_go=pace and round(pace * (lock.trials - len(counted)), 1),
         next_step=_command("status", path),
     )
@@ -184,7 +184,9 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
         early = "its comparisons were decided early" if report.early_stop else None
         reason, step = next(iter(report.reasons), early), _command("report", path)
         return evolve(found, state=report.status, reason=reason, spent=report.spent, next_step=step)
-    return found if is_running else _stopped(layout, folder, lock, found, rows[-lock.concurrency :])
+    return (
+        found if is_running else _stopped(layout, lock, approval, found, rows[-lock.concurrency :])
+    )
 
 
 def _launches(folder: RunFolder) -> Iterator[Call]:
@@ -208,9 +210,9 @@ def _in_flight(folder: RunFolder, lock: Lock, calls: tuple[int, ...]) -> InFligh
 
 
 def _stopped(
-    layout: Layout, folder: RunFolder, lock: Lock, found: RunStatus, latest: list[Row]
+    layout: Layout, lock: Lock, last: Signed[Approval], found: RunStatus, latest: list[Row]
 ) -> RunStatus:
-    last, pin = folder.approvals()[-1], lock.pin("plan")
+    pin = lock.pin("plan")
     plan, expired = layout.plans / (pin.name if pin else ""), lapsed(last.predicate, now())
     reason = evident_stop(found.spent, found.limits, latest) or expired
     if found.in_flight.calls:
@@ -218,7 +220,7 @@ def _stopped(
     named = arguments_for(plan, lock.run_id)
     resume, extend = f"harness run {named} --resume", f"harness approve {named} --extend"
     if lock.version != FORMAT or lock.parent or not plan.is_file():
-        step = _command("seal", folder.path)
+        step = _command("seal", found.folder)
     elif pending_extension(layout, plan, last):
         step = resume
     elif spent_budget(found.spent, found.limits, latest):

@@ -77,7 +77,13 @@ class CallTerms:
     golden: Mapping[str, str] | None
 
 
+def key_of(provider: Provider, environ: Mapping[str, str]) -> str | None:
+    return environ.get(provider.key_env or "", "").strip() or None
+
+
 class GatewayCall:
+    """Admits or refuses each request of one call, and keeps what the replies showed."""
+
     def __init__(
         self,
         terms: CallTerms,

@@ -1,1 +1,1 @@
-"""Running a cleared plan: the schedule, the budget, and one call from start to end."""
+"""Running an approved plan: the schedule, the budget, and one call from start to end."""

@@ -19,7 +19,7 @@ from harness.rooms.live import LiveRoom
 from harness.rooms.making import Room
 from harness.rooms.set_ups import SetUpChangedError
 from harness.runner.context import RunContext
-from harness.runner.endings import ending_of, unless_the_machine_failed
+from harness.runner.endings import OUT_OF_TIME, ending_of, fit_to_store, unless_the_machine_failed
 from harness.runner.evidence import CallEvidence
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.runner.launch_files import (
@@ -35,7 +35,6 @@ from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
 from harness.sandbox.live import ContainerError, Launcher
 from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit
-from harness.scrub import without_user_info
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall
@@ -211,14 +210,14 @@ class _Call:
     def _gateway_call(self) -> "GatewayCall | None":
         if (provider := self._arm.provider) is None:
             return None
-        from harness.gateway.call import CallTerms, GatewayCall
+        from harness.gateway.call import CallTerms, GatewayCall, key_of
         from harness.gateway.waiting import Waits
 
         spec, lock = self._spec, self._context.lock
         terms = CallTerms(
             call=spec.call.call,
             provider=provider,
-            key=self._context.environ.get(provider.key_env or "", "").strip() or None,
+            key=key_of(provider, self._context.environ),
             model=self._arm.runtime.model_at(spec.call.step),
             served_as=spec.call.served_as,
             has_helpers=self._adapter.has_helper_models,
@@ -355,14 +354,12 @@ class _Call:
         elif self._stream and self._stream.failed_servers:
             ending = unconnected(self._stream.failed_servers[0])
         elif judged.timed_out and ended.cut_short:
-            ending = Ending("budget", "the run's limit on seconds was reached")
+            ending = OUT_OF_TIME
         else:
             ending = ending_of(judged, allowed, self._stream, gateway_call, stderr.last_line())
         for server in self._arm.mcp if ending.cause == "server" else ():
             if ending == unconnected(server) and (said := last_words_of(server, places)):
                 ending = evolve(ending, detail=f"{ending.detail}: {said}")
-        detail = " ".join(
-            without_user_info(self._context.scrubber.text(ending.detail or "")).split()
-        )
+        detail = fit_to_store(ending.detail or "", self._context.scrubber)
         detail = detail.replace(self._folder, "{call}")[: ceilings.REASON_CHARACTERS]
         return evolve(ending, detail=detail or None, exit_code=ended.exit_code)

@@ -49,6 +49,8 @@ class ClusterExecutor:
         self._names: dict[str, str] = {}
         self._unfit: dict[str, str] = {}
         self._looked = 0.0
+        # The address of the worker that `vacancy` found.
+        self._chosen = ""
         # An answer can wait for the budget, and must not hold up the next question.
         self._answers = ThreadPoolExecutor(max_workers=4096)
         try:
@@ -90,7 +92,7 @@ class ClusterExecutor:
         digests = {e.sha256 for tree in (spec.recipe.start, spec.room) for e in tree.files.values()}
         files = {digest: b"".join(coordinator.chunks(digest)) for digest in digests}
         try:
-            seen, blobs = self._attend(address, spec, files, coordinator, control)
+            seen, blobs = self._result_from(address, spec, files, coordinator, control)
         except Exception as error:  # Dask has many errors for a worker that has gone
             with self._guard:
                 self._free.pop(address, None)
@@ -111,7 +113,7 @@ class ClusterExecutor:
         self._answers.shutdown(wait=False)
         self._client.close()
 
-    def _attend(
+    def _result_from(
         self,
         address: str,
         spec: CallSpec,

@@ -12,12 +12,22 @@ from harness.judge.causes import OUTCOME, VOID
 from harness.records.rows import Ending, Observation
 from harness.sandbox.machine import MachineWatch
 from harness.sandbox.processes import ProcessExit
+from harness.scrub import Scrubber, without_user_info
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall
 
 # A stall of the machine explains these, and no other ending.
 _EXPLAINED_BY_A_STALL = ("seconds", "provider", "outage", "runtime", "grader")
+OUT_OF_TIME = Ending("budget", "the run's limit on seconds was reached")
+
+
+class EndingError(Exception):
+    """A step after the agent's own cannot go on, and this is how its call ends."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending.detail)
+        self.ending = ending
 
 
 def ending_of(
@@ -52,6 +62,11 @@ def ending_of(
     return ending
 
 
+def fit_to_store(detail: str, scrubber: Scrubber) -> str:
+    """What another program said, on one line and with no secret."""
+    return " ".join(without_user_info(scrubber.text(detail)).split())
+
+
 def with_ending(seen: Observation, ending: Ending) -> Observation:
     """Another ending takes the place of the runtime's own, whose exit status stays."""
     return evolve(seen, ending=evolve(ending, exit_code=seen.ending.exit_code))
@@ -64,20 +79,15 @@ def unless_the_machine_failed(
     machine.look()
     cause = seen.ending.cause
     if machine.disk_full >= began and cause not in VOID:
-        return with_ending(
-            seen,
-            Ending("machine", "the disk that holds the rooms is full; free some, or set TMPDIR"),
-        )
+        why = "the disk that holds the rooms is full; free some, or set TMPDIR"
+        return with_ending(seen, Ending("machine", why))
     if cause in _EXPLAINED_BY_A_STALL or (seen.grading and seen.grading.exit_code is None):
         if machine.no_descriptors >= began:
-            return with_ending(
-                seen,
-                Ending("machine", "the harness ran out of file descriptors; raise `ulimit -n`"),
-            )
+            why = "the harness ran out of file descriptors; raise `ulimit -n`"
+            return with_ending(seen, Ending("machine", why))
         if machine.stood_still >= began:
-            return with_ending(
-                seen, Ending("suspended", "the harness stood still during this call")
-            )
+            why = "the harness stood still during this call"
+            return with_ending(seen, Ending("suspended", why))
     return seen
 
 

@@ -17,7 +17,7 @@ from harness.adapters.steps import StepRecorder
 from harness.adapters.trace import Subjects, Trace
 from harness.judge.hand_overs import in_scratch
 from harness.records.codec import encode
-from harness.records.lock import CALL_FOLDER, Entry
+from harness.records.lock import CALL_FOLDER
 from harness.records.rows import Context
 from harness.records.trajectory import TrajectoryStep
 from harness.rooms.environments import Surroundings
@@ -48,7 +48,8 @@ class CallEvidence:
         self._arm, self._pinned, self._around = lock.arms[name], context.runtimes[name], around
         self._adapter = adapter_named(self._arm.runtime.adapter)
         self.stream = self._adapter.stream()
-        self._files = self._followed_files()
+        followed = spec.followed if self.stream or self._arm.provider else ()
+        self._files = {path: spec.room.files[path] for path in followed}
         self._repository = spec.room.files if spec.recipe.is_repository else {}
         treatments = lock.treatments_in(spec.call.case)
         self._deliveries = Deliveries(
@@ -138,16 +139,6 @@ class CallEvidence:
 
     def _content(self, digest: str) -> bytes:
         return b"".join(self._coordinator.chunks(digest))
-
-    def _followed_files(self) -> dict[str, Entry]:
-        spec = self._spec
-        if self.stream is None and self._arm.provider is None:
-            return {}
-        paths = [file["path"] for file in spec.files]
-        if self._arm.artifact and self._arm.artifact.path in spec.room.files:
-            paths.append(self._arm.artifact.path)
-        paths += self._team_files()
-        return {path: spec.room.files[path] for path in paths}
 
     def _team_files(self) -> list[str]:
         lock, paths = self._context.lock, self._spec.room.files

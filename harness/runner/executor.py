@@ -15,6 +15,7 @@ from harness.digests import sha256_json
 from harness.judge.causes import VOID
 from harness.judge.contexts import halts_on_mismatch
 from harness.judge.ruling import Judge
+from harness.judge.trees import overlaid
 from harness.records.lock import Tree
 from harness.records.rows import Call, Ending, Observation, Request, Tokens
 from harness.rooms.making import Recipe
@@ -32,7 +33,9 @@ class CallSpec:
     room: Tree
     # The supplied files, each as its id and path.
     files: tuple[dict[str, str], ...]
-    # The digests of those that the corpus holds, and that so have no blob of their own yet.
+    # The paths whose reads its row always records.
+    followed: tuple[str, ...]
+    # The digests of the supplied files that the corpus holds, which have no blob of their own yet.
     inline: frozenset[str]
     # The instruction files in the room, and their digest, which a golden context depends on.
     loaded: tuple[str, ...]
@@ -45,7 +48,8 @@ class CallSpec:
 
 def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> CallSpec:
     lock, run_files, arm = judge.lock, judge.run_files, judge.lock.arms[call.arm]
-    room = run_files.room_of(call)
+    room, handed = run_files.first_room(call.case, call.arm, call.input), run_files.handed_to(call)
+    room = overlaid(room, handed) if handed else room
     supplied = run_files.supplied(call.case, call.arm).values()
     for treatment in lock.treatments_in(call.case):
         run_files.supplied(call.case, treatment.arms[0])  # which makes an inline text known
@@ -56,11 +60,10 @@ def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> Ca
     return CallSpec(
         call=call,
         prompt=prompt,
-        recipe=evolve(
-            Recipe.of(run_files, call.case, call.arm, call.input), top=run_files.handed_to(call)
-        ),
+        recipe=evolve(Recipe.of(run_files, call.case, call.arm, call.input), top=handed),
         room=room,
         files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
+        followed=tuple(path for path in run_files.followed(call) if path in room.files),
         inline=frozenset(f.entry.sha256 for f in supplied if f.content is not None),
         loaded=tuple(loaded),
         instructions=instructions,

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from harness import ceilings
 from harness.digests import sha256_json
-from harness.gateway.call import CallTerms, GatewayCall
+from harness.gateway.call import CallTerms, GatewayCall, key_of
 from harness.gateway.dialects import BY_PATH
 from harness.gateway.dialects.base import table
 from harness.gateway.server import Gateway
@@ -24,20 +24,14 @@ from harness.judge.patterns import Searches
 from harness.judge.ruling import Judge
 from harness.records.plan import ModelJudge
 from harness.records.rows import Ending, Judgement, Kept, Observation
-from harness.runner.endings import with_ending
+from harness.runner.endings import OUT_OF_TIME, EndingError, fit_to_store, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
-from harness.scrub import Scrubber, without_user_info
+from harness.scrub import Scrubber
 from harness.words import shortened
 
 
-class _FailedError(Exception):
-    def __init__(self, ending: Ending) -> None:
-        super().__init__(ending.detail)
-        self.ending = ending
-
-
 class Judging:
-    """It runs beside the budget, since only there are the expected answers known."""
+    """It runs on the coordinator, since no worker is given the expected answers."""
 
     def __init__(
         self, judge: Judge, terms: ModelJudge, scrubber: Scrubber, environ: Mapping[str, str]
@@ -45,7 +39,7 @@ class Judging:
         assert terms.provider is not None
         self._judge, self._terms, self._provider = judge, terms, terms.provider
         self._scrubber = scrubber
-        self._key = environ.get(terms.provider.key_env or "", "").strip() or None
+        self._key = key_of(terms.provider, environ)
         self._path, self._dialect = next(
             (path, dialect) for path, dialect in BY_PATH.items() if dialect.name == terms.api
         )
@@ -77,13 +71,13 @@ class Judging:
             said, model = self._ask(question, spec.call.call, deadline, coordinator, control)
         except TimeoutError:
             return with_ending(seen, Ending("judge", "`extract` ran out of time on this answer"))
-        except _FailedError as failed:
+        except EndingError as failed:
             cause = failed.ending.cause
             self._lasting = failed.ending if cause in NEED_MENDING else self._lasting
             # These pause a live run, whose trial is then called again.
             stays = cause in VOID or (cause in NEED_MENDING and not lock.parent)
-            detail = without_user_info(self._scrubber.text(f"the judge: {failed}"))
-            return with_ending(seen, Ending(cause if stays else "judge", " ".join(detail.split())))
+            detail = fit_to_store(f"the judge: {failed}", self._scrubber)
+            return with_ending(seen, Ending(cause if stays else "judge", detail))
         data = said.encode()
         reply = Kept(sha256=coordinator.put(data), bytes=len(data))
         seen = evolve(seen, judgement=Judgement(asked=asked, model=model, reply=reply))
@@ -109,7 +103,7 @@ class Judging:
     ) -> tuple[str, str | None]:
         """What the model said, and the name that it answered under."""
         if self._lasting:
-            raise _FailedError(self._lasting)
+            raise EndingError(self._lasting)
         terms, lock = self._terms, self._judge.lock
         seconds = min(terms.seconds, max(deadline - time.monotonic(), 0.001))
         call = GatewayCall(
@@ -135,16 +129,16 @@ class Judging:
         with self._gateway.serving(call):
             reply = self._post(call, json.dumps(body).encode(), seconds, control)
         if failure := control.interruption or call.refusal or call.trouble:
-            raise _FailedError(failure)
+            raise EndingError(failure)
         if reply is None:
             if time.monotonic() >= deadline:
-                raise _FailedError(Ending("budget", "the run's limit on seconds was reached"))
-            raise _FailedError(Ending("judge", f"no reply came within {seconds_in_words(seconds)}"))
+                raise EndingError(OUT_OF_TIME)
+            raise EndingError(Ending("judge", f"no reply came within {seconds_in_words(seconds)}"))
         try:
             said = self._dialect.said(table(json.loads(reply)))
         except (ValueError, RecursionError):
             text = shortened(reply.decode(errors="replace"))
-            raise _FailedError(Ending("judge", f"its reply is not JSON: {text}")) from None
+            raise EndingError(Ending("judge", f"its reply is not JSON: {text}")) from None
         return self._scrubber.text(said), next(iter(call.models), None)
 
     def _post(

@@ -101,7 +101,7 @@ class Runner:
                 try:
                     while self._inbox.empty() and self._launch_next():
                         pass
-                    self._attend()
+                    self._handle_next_event()
                 except MACHINE_ERRORS as error:
                     self._machine_failed(error)
         finally:
@@ -113,8 +113,8 @@ class Runner:
         return bool(self._schedule) and not (self._stop or self._judge.trials.ended_diagnostic)
 
     def _launch_next(self) -> bool:
-        free_seats = self._lock.concurrency - len(self._in_flight)
-        if not (self._has_work() and self._schedule.has_next(free_seats, self._in_flight)):
+        free_slots = self._lock.concurrency - len(self._in_flight)
+        if not (self._has_work() and self._schedule.has_next(free_slots, self._in_flight)):
             return False
         self._run.restore_if_due()
         drift, vacant = self._drift(), self._executor.vacancy()
@@ -162,13 +162,13 @@ class Runner:
         except Exception as error:
             self._inbox.put(Finished(spec.call, control, error))
 
-    def _attend(self) -> None:
+    def _handle_next_event(self) -> None:
         """Wait for one thing to happen, and deal with it."""
-        rest = self._schedule.seconds_to_rest() if self._has_work() else None
-        if rest is None and not self._in_flight and self._inbox.empty():
+        delay = self._schedule.seconds_to_wait() if self._has_work() else None
+        if delay is None and not self._in_flight and self._inbox.empty():
             return
         try:
-            event = self._inbox.get(timeout=rest)
+            event = self._inbox.get(timeout=delay)
         except Empty:
             return
         if isinstance(event, str):
@@ -204,18 +204,17 @@ class Runner:
             self._run.append(row := self._judge.assemble(call, seen, costs, self._clock))
         following = self._budget.enter(call, row)
         self._observer.recorded(row)
-        if (
-            not self._lock.parent
-        ):  # a replayed failure is no news, and is neither retried nor waited out
+        # A failure that a rescoring replays is neither retried nor waited out.
+        if not self._lock.parent:
             self._plan_ahead(row, following)
 
     def _plan_ahead(self, row: Row, following: Trial | None) -> None:
         due = self._judge.trials.next_call(trial_of(row))
-        rest = back_off(row, due.failures) if due else row.ending.retry_after or 0
-        self._schedule.after(row, following, rest)
+        delay = back_off(row, due.failures) if due else row.ending.retry_after or 0
+        self._schedule.after(row, following, delay)
         if self._judge.early_stop:
             self._schedule.keep_only(lambda trial: self._judge.is_needed(trial, self._in_flight))
-        pause = self._pauses.after(row, rest)
+        pause = self._pauses.after(row, delay)
         self._stop = self._stop or pause
         if row.cause == "drift":
             self._stop_all(Ending("drift", row.reason))

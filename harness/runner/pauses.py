@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from harness import ceilings
 from harness.graders import seconds_in_words
+from harness.judge.hand_overs import ends_its_turn
 from harness.judge.ruling import Judge
 from harness.judge.trials import trial_of
 from harness.records.plan import RunLimits
@@ -32,9 +33,9 @@ class Pauses:
         self._waiting = judge.waiting
         self._failures_in_a_row = 0
 
-    def after(self, row: Row, rest: float) -> Stop | None:
-        """`rest` is how long the row's trial must wait for its next call."""
-        failed = row.outcome not in ("completed", "limit")
+    def after(self, row: Row, delay: float) -> Stop | None:
+        """`delay` is how long the row's trial must wait for its next call."""
+        failed = not ends_its_turn(row.cause)
         self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
         reason = f"call {row.call}: {row.reason}"
         if self._totals.held.over(self._limits):
@@ -48,8 +49,8 @@ class Pauses:
             return Stop(f"{_OF_THE_PROVIDER[row.cause]} ({reason}){self._doubt_about(row)}")
         if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
             return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
-        if rest > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
-            return Stop(f"the next try must wait {seconds_in_words(rest)} ({reason})")
+        if delay > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
+            return Stop(f"the next try must wait {seconds_in_words(delay)} ({reason})")
         return None
 
     def _doubt_about(self, row: Row) -> str:

@@ -25,7 +25,7 @@ from harness.rooms.outputs import kept_outputs
 from harness.rooms.snapshots import Snapshot
 from harness.rooms.submissions import Submission
 from harness.rooms.workspace import Workspace
-from harness.runner.endings import with_ending
+from harness.runner.endings import OUT_OF_TIME, EndingError, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.sandbox.capture import captured
 from harness.sandbox.live import ContainerError
@@ -35,12 +35,6 @@ from harness.sandbox.processes import Supervisor
 _GRACE_SECONDS = 2.0
 _LEFT_OUT_IN_A_ROW = 20
 _TEAM_SCRATCH = RoomLimits(ceilings.SCRATCH_FILES, ceilings.SCRATCH_BYTES, "the scratch folder")
-
-
-class _OverdueError(Exception):
-    def __init__(self, ending: Ending) -> None:
-        super().__init__(ending.detail)
-        self.ending = ending
 
 
 @frozen
@@ -75,13 +69,13 @@ class CallInProgress:
     @property
     def interruption(self) -> Ending | None:
         """Why a step of the harness's own may have been cut short."""
-        late = Ending("budget", "the run's limit on seconds was reached")
-        return self.control.interruption or (late if time.monotonic() > self.deadline else None)
+        is_late = time.monotonic() > self.deadline
+        return self.control.interruption or (OUT_OF_TIME if is_late else None)
 
     def require_time(self) -> None:
         if time.monotonic() > min(self.control.stopped_at, self.deadline) + _GRACE_SECONDS:
-            late = Ending("budget", "the run's limit on seconds was reached in storing the room")
-            raise _OverdueError(self.control.interruption or late)
+            late = Ending("budget", f"{OUT_OF_TIME.detail} in storing the room")
+            raise EndingError(self.control.interruption or late)
 
 
 class CallResults:
@@ -96,7 +90,7 @@ class CallResults:
         self._contents = Contents(self._scrubber, call.coordinator.put, call.require_time)
         self._before = call.spec.room
         if room is None and lock.keep.outputs:
-            with suppress(RoomError, _OverdueError):
+            with suppress(RoomError, EndingError):
                 unstored = Contents(self._scrubber, sha256_chunks, call.require_time)
                 self._before = kept_outputs(path, Globs(lock.keep.outputs), unstored)
 
@@ -134,7 +128,7 @@ class CallResults:
             # A turn that used up its limit is due to hand its folder on, as one that finished is.
             has_failed = finished or (lock.team and ends_its_turn(cause))
             seen = with_ending(seen, self._call.interruption or unkept) if has_failed else seen
-        except _OverdueError as overdue:
+        except EndingError as overdue:
             seen = with_ending(seen, overdue.ending) if finished else seen
         if self._contents.secrets:
             seen = evolve(seen, scrubbed=(*(seen.scrubbed or ()), "files"))
@@ -233,7 +227,7 @@ def graded(
         broken = Ending("grader", f"the grader {task.command[0]} could not run: {said}")
         failure = call.interruption or broken
     elif not failure and ended.timed_out and seconds < task.seconds:
-        failure = Ending("budget", "the run's limit on seconds was reached in grading")
+        failure = Ending("budget", f"{OUT_OF_TIME.detail} in grading")
     if failure:
         return with_ending(seen, failure) if seen.ending.cause == "finished" else seen
     seen = evolve(seen, grading=result.stored(call.coordinator.put))

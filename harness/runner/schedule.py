@@ -10,7 +10,7 @@ from harness.judge.ruling import Judge
 from harness.judge.trials import Trial, trial_of
 from harness.records.rows import Row
 
-_FIRST_BACK_OFF = 0.5
+_FIrest_BACK_OFF = 0.5
 _LONGEST_BACK_OFF = 30.0
 
 
@@ -18,12 +18,12 @@ def back_off(row: Row, failures: int) -> float:
     """Seconds to wait after a failed call. The provider's `Retry-After` is a floor."""
     if row.cause not in RETRIED:
         return 0.0
-    ours = min(_FIRST_BACK_OFF * 2.0 ** min(max(failures - 1, 0), 10), _LONGEST_BACK_OFF)
+    ours = min(_FIrest_BACK_OFF * 2.0 ** min(max(failures - 1, 0), 10), _LONGEST_BACK_OFF)
     return max(ours, row.ending.retry_after or 0)
 
 
 class Schedule:
-    """A trial that waits for its retry keeps its seat, so that a busy provider gets a rest."""
+    """A trial that waits for its retry keeps its slot, so that a busy provider gets a rest."""
 
     def __init__(self, judge: Judge) -> None:
         self._is_far_ahead = judge.is_far_ahead
@@ -31,19 +31,19 @@ class Schedule:
         # ones decide.
         self._ends_what_is_begun = bool(judge.lock.early_scope or judge.lock.team)
         self._ready = deque(judge.waiting())
-        self._resting: list[tuple[float, int, Trial | None]] = []
+        self._delayed: list[tuple[float, int, Trial | None]] = []
 
     def __bool__(self) -> bool:
-        return bool(self._ready) or any(trial for _, _, trial in self._resting)
+        return bool(self._ready) or any(trial for _, _, trial in self._delayed)
 
-    def has_next(self, free_seats: int, busy: Collection[Trial]) -> bool:
+    def has_next(self, free_slots: int, busy: Collection[Trial]) -> bool:
         """A trial has one call at a time, so the next waits while it is among the `busy`."""
-        while self._resting and self._resting[0][0] <= time.monotonic():
-            if trial := heapq.heappop(self._resting)[2]:
+        while self._delayed and self._delayed[0][0] <= time.monotonic():
+            if trial := heapq.heappop(self._delayed)[2]:
                 self._ready.appendleft(trial)
-        if not self._ready or free_seats <= len(self._resting) or self._ready[0] in busy:
+        if not self._ready or free_slots <= len(self._delayed) or self._ready[0] in busy:
             return False
-        return not ((busy or self._resting) and self._is_far_ahead(self._ready[0]))
+        return not ((busy or self._delayed) and self._is_far_ahead(self._ready[0]))
 
     def take(self) -> Trial:
         return self._ready.popleft()
@@ -51,12 +51,12 @@ class Schedule:
     def keep_only(self, is_needed: Callable[[Trial], bool]) -> None:
         self._ready = deque(filter(is_needed, self._ready))
 
-    def seconds_to_rest(self) -> float | None:
-        return max(self._resting[0][0] - time.monotonic(), 0) if self._resting else None
+    def seconds_to_wait(self) -> float | None:
+        return max(self._delayed[0][0] - time.monotonic(), 0) if self._delayed else None
 
-    def after(self, row: Row, following: Trial | None, rest: float) -> None:
-        if rest:
-            heapq.heappush(self._resting, (time.monotonic() + rest, row.call, following))
+    def after(self, row: Row, following: Trial | None, delay: float) -> None:
+        if delay:
+            heapq.heappush(self._delayed, (time.monotonic() + delay, row.call, following))
         elif following and (following == trial_of(row) or self._ends_what_is_begun):
             self._ready.appendleft(following)
         elif following:

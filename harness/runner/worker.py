@@ -1,4 +1,4 @@
-"""A Dask worker's side of a run. It checks the pins for itself, and makes calls as at home."""
+"""A Dask worker's side of a run. It checks the pins for itself, and makes each call locally."""
 
 import asyncio
 import os
@@ -115,7 +115,7 @@ class _RemoteCoordinator:
         return None
 
 
-_posts: dict[str, tuple[LocalExecutor, PinSet]] = {}
+_executors: dict[str, tuple[LocalExecutor, PinSet]] = {}
 _remotes: dict[Key, _RemoteCoordinator] = {}
 
 
@@ -157,7 +157,7 @@ def _enrol(setup: WorkerSetup) -> str | None:
         f"{setup.marker}-{os.getpid()}",
         setup.watched,
     )
-    _posts[setup.marker] = LocalExecutor(context), pin_set
+    _executors[setup.marker] = LocalExecutor(context), pin_set
     return None
 
 
@@ -172,8 +172,8 @@ def _dismiss(marker: str) -> None:
         remote.abandon()
         if remote.spec is None:
             remote.result.exception()
-    if post := _posts.pop(marker, None):
-        post[0].close()
+    if enrolled := _executors.pop(marker, None):
+        enrolled[0].close()
 
 
 async def post(key: Key, spec: CallSpec, files: dict[str, bytes]) -> None:
@@ -206,7 +206,7 @@ def work(key: Key) -> None:
     remote.spec = None
     threading.Thread(target=_stop_if_orphaned, args=[remote], daemon=True).start()
     try:
-        executor, pin_set = _posts[key[0]]
+        executor, pin_set = _executors[key[0]]
         seen = Observation(ending=Ending("drift"), reported=Tokens())
         if not pin_set.drift():
             remote.control.release(journalled=True)  # or the spec would not have been sent

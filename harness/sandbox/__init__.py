@@ -1,1 +1,1 @@
-"""Rooms, processes and isolation."""
+"""Running processes under limits, and isolating them."""

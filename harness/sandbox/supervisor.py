@@ -157,7 +157,7 @@ def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) 
     }
 
 
-def _keep(channel: socket.socket) -> None:
+def _supervise(channel: socket.socket) -> None:
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -184,7 +184,7 @@ def _fork_supervisors() -> None:
             os.dup2(1, control.detach())
             if sys.platform == "linux":
                 libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-            _keep(socket.socket(fileno=descriptors[0]))
+            _supervise(socket.socket(fileno=descriptors[0]))
             os._exit(0)
         os.close(descriptors[0])
 
