@@ -54,9 +54,7 @@ class Fingerprinter:
         digests = {name: sha256_json(part) for name, part in masked.items()}
         written = json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
         self.text = written.encode(errors="replace")
-        texts = (
-            [text.replace("\r\n", "\n") for text in strings(dict(parts))] if self._private else []
-        )
+        texts = [text.replace("\r\n", "\n") for text in strings(dict(parts))]
         leaked = (name for name, own in self._private.items() if any(own in t for t in texts))
         return Context(
             sha256=sha256_json(digests),

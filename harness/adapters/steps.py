@@ -51,6 +51,11 @@ def text_in(content: object) -> str:
     return "" if content is None else str(content)
 
 
+def storable_exit_code(stated: int | None) -> int | None:
+    """A runtime's output may state a number of any size."""
+    return stated if abs(stated or 0) < 2**32 else None
+
+
 class StepRecorder:
     """Past its limit it keeps the first steps and the last. Any thread may add to it."""
 
@@ -143,7 +148,7 @@ class StepRecorder:
             command=step.command and text(step.command),
             output=step.output and text(step.output),
             arguments=arguments,
-            exit_code=step.exit_code if abs(step.exit_code or 0) < 2**32 else None,
+            exit_code=storable_exit_code(step.exit_code),
             cut=was_cut,
         )
 

@@ -14,6 +14,7 @@ from harness.adapters import shell
 from harness.adapters.base import Step, Stream
 from harness.adapters.listings import Listings
 from harness.adapters.outside import Outside
+from harness.adapters.steps import storable_exit_code
 from harness.adapters.uses import Uses
 from harness.digests import sha256_text
 from harness.judge.reads import is_part, whole_forms
@@ -153,7 +154,7 @@ class Trace:
             type=step.type,
             item_type=step.item_type,
             status=step.status,
-            exit_code=_plausible(step.exit_code),
+            exit_code=storable_exit_code(step.exit_code),
             category=category,
             command_sha256=self._digest(step.command or step.opened),
             output_sha256=self._digest(step.output),
@@ -188,7 +189,7 @@ class Trace:
             supplied_sha256=file.sha256,
             in_repository=path not in self._subjects.files,
             command_sha256=self._digest(step.command or step.opened),
-            exit_code=_plausible(step.exit_code),
+            exit_code=storable_exit_code(step.exit_code),
         )
         read = self._weighed(attempt, step, file, whole=whole)
         if not read.missed and (step.awaits_delivery or step.by_subagent):
@@ -217,10 +218,6 @@ class Trace:
 
     def _digest(self, text: str | None) -> str | None:
         return None if text is None else sha256_text(self._scrubber.text(text))
-
-
-def _plausible(exit_code: int | None) -> int | None:
-    return exit_code if exit_code is None or abs(exit_code) < 2**32 else None
 
 
 def _keep_best(reads: dict[str, Read], path: str, read: Read) -> None:

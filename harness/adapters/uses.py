@@ -11,7 +11,7 @@ from harness.adapters.base import Step
 _SHOWS_A_FILE = re.compile(r"\b(?:cat|sed|head|tail|nl|awk|less|more)\b")
 _PATH_LIKE = re.compile(r"[\w./+-]+")
 # A shell's exit statuses for a program that it could not start.
-_NEVER_STARTED = (126, 127)
+NEVER_STARTED = (126, 127)
 
 
 @define(kw_only=True)
@@ -38,7 +38,7 @@ class Uses:
         if step.exit_code == 0:
             self.succeeded.update(name for name, would_show in found.items() if would_show)
         has_ended = step.exit_code is not None or step.status == "failed"
-        if has_ended and step.status != "declined" and step.exit_code not in _NEVER_STARTED:
+        if has_ended and step.status != "declined" and step.exit_code not in NEVER_STARTED:
             self.taken_up.update(found)
         return bool(found)
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.gateway.dialects.base import Dialect, Json, count, table, tables
+from harness.gateway.dialects.base import Dialect, Json, compact, count, table, tables
 from harness.records.rows import Tokens
 
 # An image is billed by its pixels, which a few compressed bytes can hold many of.
@@ -70,11 +70,7 @@ class Shape(NamedTuple):
     images: list[int]
 
 
-def _bytes(value: object) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-
-
-def _steady(item: Json) -> Json:
+def _normalised(item: Json) -> Json:
     """A runtime may move its cache marker, and turn a one-block list into a string."""
     content = item.get("content")
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -91,8 +87,8 @@ def shape_of(dialect: Dialect, body: Json) -> Shape:
     history = dialect.history(body)
     left_out = (dialect.history_key, "client_metadata", "metadata")
     return Shape(
-        _bytes({key: value for key, value in body.items() if key not in left_out}),
-        [_bytes(_steady(item)) for item in history],
+        compact({key: value for key, value in body.items() if key not in left_out}),
+        [compact(_normalised(item)) for item in history],
         [sum(part.get("type") in _IMAGES for part in _parts(item)) for item in history],
     )
 

@@ -1,6 +1,5 @@
 """One call's way through the gateway, and everything that is decided about its requests."""
 
-import json
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,7 +11,7 @@ from attrs import evolve, frozen
 from harness import ceilings
 from harness.adapters.delivery import unconnected
 from harness.gateway.bounds import Bounds, Shape, shape_of, why_unbounded
-from harness.gateway.dialects.base import Dialect, Json, Reply, dearer_tiers, table
+from harness.gateway.dialects.base import Dialect, Json, Reply, compact, dearer_tiers_in, table
 from harness.gateway.errors import ending_for
 from harness.gateway.evidence import RequestEvidence
 from harness.gateway.routes import pinned_to, served_by_another
@@ -140,16 +139,14 @@ class GatewayCall:
         if (limits.metered or limits.tokens_per_call) and (why := why_unbounded(dialect, body)):
             raise self.refuse(Ending("runtime", f"a request's cost has no bound: {why}"))
         model = self.scrub(str(body["model"]))[:200] if body.get("model") else self.terms.model
-        tiers = dearer_tiers(*map(body.get, ("service_tier", "speed", "inference_geo")))
+        tiers = dearer_tiers_in(body)
         asked = body.get("modalities")
         kinds = [str(kind) for kind in asked if kind != "text"] if isinstance(asked, list) else []
         if unpriced := self._unpriced(model, tiers, kinds):
             raise self.refuse(Ending("price", f"the runtime asked for {unpriced}"))
         if added := self._additions(dialect, body):
             body |= added
-            raw = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(
-                errors="replace"
-            )
+            raw = compact(body)
         shape = shape_of(dialect, body)
         return Outgoing(
             dialect=dialect,
@@ -164,8 +161,8 @@ class GatewayCall:
 
     def heard(self, outgoing: Outgoing, reply: Reply) -> None:
         """Called before the runtime sees a reply's end, as its next request follows at once."""
-        if reply.tokens and reply.tokens.total:
-            self._bounds.remember(outgoing.shape, reply.tokens)
+        if reply.counted:
+            self._bounds.remember(outgoing.shape, reply.counted)
         self._note_models(outgoing, reply)
         if self.steps:
             self.steps.ended(outgoing.dialect, reply)
@@ -254,13 +251,10 @@ def trouble_with(outgoing: Outgoing, reply: Reply) -> Ending | None:
     if reply.capped and not (failed and failed.cause == "refusal"):
         cap = outgoing.dialect.cap(outgoing.body)
         return Ending("output", f"a reply was cut at its cap of {cap:,} output tokens")
+    if failed and failed.cause == "outage" and reply.has_output:
+        return evolve(failed, cause="provider")  # one that had begun to answer is not down
     if failed:
-        # A provider that had begun to answer is not down.
-        return (
-            evolve(failed, cause="provider")
-            if failed.cause == "outage" and reply.has_output
-            else failed
-        )
+        return failed
     if reply.ended and not reply.complete:
         return Ending("provider", "the provider's reply was cut off")
     return None

@@ -100,13 +100,9 @@ _TABLE = (
         "account",
         statuses=(401, 403, 404, 407),
         codes=(
-            *(
-                "invalid_api_key",
-                "authentication_error",
-                "authentication_failed",
-                "permission_error",
-            ),
-            *("model_not_found", "not_found_error", "unsupported_value", "unsupported_parameter"),
+            *("invalid_api_key", "authentication_error", "authentication_failed"),
+            *("permission_error", "model_not_found", "not_found_error"),
+            *("unsupported_value", "unsupported_parameter"),
         ),
         wording=(
             "(?:invalid|incorrect) (?:x-)?api.key",
@@ -123,14 +119,9 @@ _TABLE = (
         "outage",
         statuses=(408, 429, *range(500, 600)),
         codes=(
-            *(
-                "rate_limit_exceeded",
-                "rate_limit_error",
-                "rate_limit",
-                "slow_down",
-                "overloaded_error",
-            ),
-            *("server_is_overloaded", "server_error", "api_error", "insufficient_system_resource"),
+            *("rate_limit_exceeded", "rate_limit_error", "rate_limit", "slow_down"),
+            *("overloaded_error", "server_is_overloaded", "server_error", "api_error"),
+            "insufficient_system_resource",
         ),
         wording=(
             "overloaded",

@@ -12,6 +12,7 @@ from harness.adapters.delivery import Deliveries
 from harness.gateway.dialects.base import Dialect, Json, is_the_models
 from harness.records.rows import Context
 
+# A file of up to so many characters could stand in a prompt by chance.
 _BY_CHANCE = 100
 _SYSTEM_KEYS = ("instructions", "system")
 

@@ -58,13 +58,12 @@ async def whole_response(
     with suppress(*NETWORK_ERRORS):
         while len(body) < _ERROR_BYTES and (chunk := await answer.content.readany()):
             body += chunk
-    return web.Response(
-        status=answer.status, body=scrubber.scrub(body), headers=_headers(answer, scrubber)
-    ), body
+    headers = _headers(answer, scrubber)
+    return web.Response(status=answer.status, body=scrubber.scrub(body), headers=headers), body
 
 
 class Exchange:
-    """`line` is what gets journalled however this ends, so it always holds the worst case."""
+    """One request and its tries. However it ends, `settlement` gives its line for the journal."""
 
     def __init__(
         self,
@@ -78,6 +77,7 @@ class Exchange:
         self._upstream, self._request, self._url = upstream, request, url
         self._call, self._outgoing = call, outgoing
         self._scrubber = Scrubber([call.terms.key or ""])
+        # The line always holds the worst case, since the exchange may be cancelled at any moment.
         self._blank = self._line = Request(
             call=call.terms.call,
             request=number,
@@ -105,9 +105,8 @@ class Exchange:
             unreachable = self._line.status is None and self._tries >= _TRIES_TO_CONNECT
             if trouble.cause != "outage" or unreachable:
                 return response
-            if (
-                sleep := self._call.waits.before_next_try(began, self._tries, trouble.retry_after)
-            ) is None:
+            sleep = self._call.waits.before_next_try(began, self._tries, trouble.retry_after)
+            if sleep is None:
                 return response
             await asyncio.sleep(sleep)
             if self._request.transport is None:  # the runtime has stopped waiting
@@ -115,26 +114,27 @@ class Exchange:
 
     def settlement(self) -> Request:
         """Called once, when the exchange is over."""
-        line = evolve(self._line, tries=self._tries)
         if self._reader is None:
-            return line
+            return evolve(self._line, tries=self._tries)
         reply, scrub = self._reader.reply, self._call.scrub
         self._call.answered(self._outgoing, reply)
-        # No request costs nothing, so zeros mean that the server did not count.
-        tokens = reply.tokens if reply.tokens and reply.tokens.total else None
         return evolve(
-            line,
-            event="answered" if reply.complete or (reply.error and tokens) else "cut",
+            self._line_with(self._reader),
+            tries=self._tries,
+            event="answered" if reply.complete or (reply.error and reply.counted) else "cut",
             model=next(map(scrub, reply.models), None),
-            tokens=tokens,
+            tokens=reply.counted,
             capped=reply.capped,
             usd=reply.usd,
             tiers=tuple(map(scrub, reply.tiers)),
             other_tokens=reply.other_tokens,
-            reply_sha256=self._reader.digest.hexdigest(),
-            ids=line.ids | {kind: scrub(name) for kind, name in reply.ids.items()},
             route=next(map(scrub, reply.routes), None),
         )
+
+    def _line_with(self, reader: ReplyReader) -> Request:
+        """With the digest and the ids of the reply."""
+        ids = {kind: self._call.scrub(name) for kind, name in reader.reply.ids.items()}
+        return evolve(self._line, reply_sha256=reader.digest.hexdigest(), ids=self._line.ids | ids)
 
     async def _try(self) -> tuple[web.StreamResponse, Ending | None]:
         """The response for the runtime, and why the request was turned away, if it was."""
@@ -188,18 +188,11 @@ class Exchange:
                 if reply.has_output or reply.error or reply.complete or too_long:
                     break
             headers, trouble = _headers(answer, self._scrubber), trouble_with(self._outgoing, reply)
-            billed = reply.has_output or reply.usd or (reply.tokens and reply.tokens.total)
+            billed = reply.has_output or reply.usd or reply.counted
             if trouble and trouble.cause in _UNBILLED and not billed:
-                ids = self._line.ids | {
-                    kind: self._call.scrub(name) for kind, name in reply.ids.items()
-                }
-                self._line = evolve(
-                    self._line, event="rejected", ids=ids, reply_sha256=reader.digest.hexdigest()
-                )
-                self._reader = None
-                return web.Response(
-                    status=answer.status, body=bytes(held), headers=headers
-                ), trouble
+                self._line, self._reader = evolve(self._line_with(reader), event="rejected"), None
+                whole = web.Response(status=answer.status, body=bytes(held), headers=headers)
+                return whole, trouble
             if steps:
                 steps.began(self._outgoing.dialect, self._outgoing.body, reply)
             response = web.StreamResponse(status=answer.status, headers=headers)

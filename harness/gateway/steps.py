@@ -31,9 +31,8 @@ class RequestSteps:
         """It may be called again, once a reply's usage has followed its end."""
         if reply.step is None:
             return
-        tokens = reply.tokens if reply.tokens and reply.tokens.total else None
         model = next(iter(reply.models), None)
-        usage = TrajectoryStep(kind="request", id=reply.step, model=model, tokens=tokens)
+        usage = TrajectoryStep(kind="request", id=reply.step, model=model, tokens=reply.counted)
         self._recorder.add([usage])
         if self._tells_all and reply.events:
             self._recorder.add(dialect.steps_of_reply(reply.events))

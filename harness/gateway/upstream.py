@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -23,7 +24,6 @@ class Upstream:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
         self._session: aiohttp.ClientSession | None = None
-        self._tls: ssl.SSLContext | None = None
 
     async def post(
         self, url: str, headers: Mapping[str, str], body: bytes, key: str | None
@@ -46,7 +46,7 @@ class Upstream:
             headers=sent,
             allow_redirects=False,  # the key goes to the approved address and nowhere else
             proxy=self._proxy(url),
-            ssl=self._context() if url.startswith("https:") else True,
+            ssl=self._tls if url.startswith("https:") else True,
         )
 
     async def close(self) -> None:
@@ -63,13 +63,13 @@ class Upstream:
         bypass = {"no": self._setting("NO_PROXY") or ""}
         return None if not proxy or proxy_bypass_environment(parts.netloc, bypass) else proxy
 
-    def _context(self) -> ssl.SSLContext:
-        if self._tls is None:
-            names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-            self._tls = ssl.create_default_context()
-            for bundle in set(filter(None, map(self._environ.get, names))):
-                self._tls.load_verify_locations(bundle)
-        return self._tls
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+        for bundle in set(filter(None, map(self._environ.get, names))):
+            context.load_verify_locations(bundle)
+        return context
 
 
 def _credentials(url: str, given: Collection[str], key: str) -> dict[str, str]:

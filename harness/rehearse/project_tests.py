@@ -1,7 +1,6 @@
 """Checking that a real CLI can run a project's tests in the room, as the grader did."""
 
 import json
-import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,6 +8,7 @@ from attrs import evolve
 
 from harness.adapters import adapter_named
 from harness.adapters.context import strings
+from harness.adapters.uses import NEVER_STARTED
 from harness.freeze.pinning import PinnedPlan
 from harness.gateway.scripted import Asked, Said, ToolCall
 from harness.records.corpus import Case, Grader
@@ -18,6 +18,7 @@ from harness.records.rows import Row
 from harness.rehearse.cases import CheckedCase
 from harness.rehearse.findings import Finding
 from harness.rehearse.miniature import ANSWER, Script, run_miniature
+from harness.rooms.environments import for_a_shell
 from harness.rooms.grader_programs import GraderPrograms, grader_commands
 from harness.sandbox import programs
 from harness.store.layout import Layout
@@ -77,9 +78,9 @@ class _RunsTheTests(Script):
         super().__init__(progress)
         self._grader, self._passes, self._output = grader, passes, ""
         self._order: ToolCall | None = None
-        settings = "".join(f"{name}={_word(value)} " for name, value in grader.env.items())
+        settings = "".join(f"{name}={for_a_shell(value)} " for name, value in grader.env.items())
         name, *words = grader.command
-        self._command = settings + " ".join((_word(name), *map(shlex.quote, words)))
+        self._command = settings + " ".join((for_a_shell(name), *map(shlex.quote, words)))
 
     def purpose(self) -> str:
         return f"to run the tests of {self.call.case}"
@@ -103,20 +104,10 @@ class _RunsTheTests(Script):
         last = next((event for event in reversed(row.events) if event.command_sha256), None)
         succeeded = last is not None and last.status == "completed" and last.exit_code == 0
         reported = not self._grader.junit or any(not o.unchanged for o in row.outputs.values())
-        could_start = last is not None and last.exit_code not in (126, 127)
+        could_start = last is not None and last.exit_code not in NEVER_STARTED
         if succeeded == self._passes and reported and could_start:
             return Finding(subject, True, "the agent can run the tests")
         if (row.seconds or 0) >= _PATIENCE_SECONDS:
             return Finding(subject, True, "the agent started the tests, which were not waited for")
         detail = f"the agent cannot run the tests as the grader does: {self._command}"
         return Finding(subject, False, detail, self._output)
-
-
-def _word(text: str) -> str:
-    """For a shell in the room, with the variables that a grader would have filled in."""
-    parts = re.split(r"\$\{?(HARNESS_ENV|HARNESS_ROOM|PATH)\b\}?", text)
-    return "".join(
-        f'"${"PWD" if part == "HARNESS_ROOM" else part}"' if number % 2 else shlex.quote(part)
-        for number, part in enumerate(parts)
-        if part or len(parts) == 1
-    )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -26,6 +27,16 @@ def expanded(variables: Mapping[str, str], known: Mapping[str, str]) -> dict[str
         name: _VARIABLE.sub(lambda found: known.get(found[1] or found[2], found[0]), value)
         for name, value in variables.items()
     }
+
+
+def for_a_shell(text: str) -> str:
+    """As one word for a shell in the room, which fills in the same three names itself."""
+    word, end = "", 0
+    for found in _VARIABLE.finditer(text):
+        name, before = found[1] or found[2], text[end : found.start()]
+        word += (before and shlex.quote(before)) + f'"${"PWD" if name == "HARNESS_ROOM" else name}"'
+        end = found.end()
+    return word + shlex.quote(text[end:]) if text[end:] or not word else word
 
 
 def wanted_secret(value: str) -> tuple[str, str | None] | None:

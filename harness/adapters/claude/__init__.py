@@ -84,7 +84,7 @@ class Claude(Adapter):
 
     def launch(self, task: Task, places: Places) -> Launch:
         settings = convert(task.runtime.settings, ClaudeSettings)
-        argv = [*places.program, *_surroundings(task, settings)]
+        argv = [*places.program, *_loading_flags(task, settings)]
         if task.servers:
             servers = {name: {"command": f"{places.servers}/{name}"} for name in task.servers}
             argv += ["--mcp-config", json.dumps({"mcpServers": servers})]
@@ -234,7 +234,7 @@ def _permission_mode(task: Task) -> str:
     return "bypassPermissions"
 
 
-def _surroundings(task: Task, settings: ClaudeSettings) -> list[str]:
+def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
     """The flags that decide what Claude Code loads, and which tools it offers."""
     if settings.full_configuration:
         return [] if settings.tools is None else ["--tools", ",".join(settings.tools)]

@@ -307,9 +307,8 @@ class ClaudeStream(Stream):
         self._result = result = convert(message, _Result)
         self.denied = max(self.denied or 0, len(result.permission_denials))
         self.usd_estimate = result.total_cost_usd
-        self.note_id(
-            message.get("session_id") if message.get("session_id") not in self.ids else None
-        )
+        if (session := message.get("session_id")) not in self.ids:
+            self.note_id(session)
         self.answer = None
         if not result.failed:
             structured = result.structured_output

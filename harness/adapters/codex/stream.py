@@ -145,11 +145,9 @@ class CodexStream(Stream):
             return Ending("runtime", f"Codex's sandbox cannot start: {self._sandbox_error}")
         if not self._completed:
             return Ending("runtime", f"Codex {exited(exit_code)} before its turn completed")
-        return (
-            Ending("finished")
-            if exit_code == 0
-            else Ending("runtime", f"Codex {exited(exit_code)}")
-        )
+        if exit_code != 0:
+            return Ending("runtime", f"Codex {exited(exit_code)}")
+        return Ending("finished")
 
     def _item(self, kind: str, item: _Item) -> Step:
         labels = kind, label(item.type, _ITEMS), label(item.status, _STATUSES)

@@ -4,6 +4,7 @@ What a client or a provider sends may have any shape. So it is read through `tab
 `text`, or through msgspec, and any other error is a bug of ours.
 """
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -57,6 +58,10 @@ def texts(content: object, kind: str) -> str:
     return text(content) or "".join(text(block.get("text")) for block in blocks)
 
 
+def compact(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
 def said_steps(
     kind: Literal["message", "reasoning", "notice"], said: str
 ) -> Iterator[TrajectoryStep]:
@@ -97,6 +102,11 @@ def dearer_tiers(*stated: object) -> list[str]:
     return [name[:40] for name in map(text, stated) if name.lower() not in _PLAIN_TIERS]
 
 
+def dearer_tiers_in(stated: Json) -> list[str]:
+    """Those that a request asks for, or that a reply's usage names."""
+    return dearer_tiers(*map(stated.get, ("service_tier", "speed", "inference_geo")))
+
+
 @define
 class Reply:
     """What has been seen of a provider's reply so far."""
@@ -122,6 +132,11 @@ class Reply:
     step: str | None = None
     # All that the provider sent, where the call's steps are read from it.
     events: list[Json] | None = None
+
+    @property
+    def counted(self) -> Tokens | None:
+        """No request costs nothing, so zeros mean that the server did not count."""
+        return self.tokens if self.tokens and self.tokens.total else None
 
     def note_origin(self, body: Json) -> None:
         endpoints = table(table(body.get("openrouter_metadata")).get("endpoints")).get("available")
@@ -153,10 +168,8 @@ class Reply:
     def note_usage(self, usage: Json, input_name: str, output_name: str) -> None:
         """In the shape of OpenAI's two APIs, which other providers add to."""
         self.note_cost(usage)
-        if usage.get("total_tokens") is None and None in (
-            usage.get(input_name),
-            usage.get(output_name),
-        ):
+        lacks_a_part = usage.get(input_name) is None or usage.get(output_name) is None
+        if lacks_a_part and usage.get("total_tokens") is None:
             return
         read, written = (table(usage.get(f"{name}_details")) for name in (input_name, output_name))
         used = count(usage.get(input_name))

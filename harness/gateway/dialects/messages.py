@@ -10,7 +10,7 @@ from harness.gateway.dialects.base import (
     Json,
     Reply,
     count,
-    dearer_tiers,
+    dearer_tiers_in,
     said_steps,
     table,
     tables,
@@ -97,7 +97,7 @@ class Messages(Dialect):
 
 def _note_usage(reply: Reply, usage: Json) -> None:
     reply.note_cost(usage)
-    reply.tiers = dearer_tiers(*map(usage.get, ("service_tier", "speed", "inference_geo")))
+    reply.tiers = dearer_tiers_in(usage)
     # The top-level counts leave out the further requests that the provider made by itself.
     in_all = sum(map(_tokens, tables(usage.get("iterations"))), Tokens())
     reply.tokens = max(_tokens(usage), in_all, key=lambda tokens: tokens.total)
