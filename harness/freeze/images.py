@@ -51,14 +51,14 @@ class Image:
 
     @property
     def facts(self) -> ImageFacts:
-        return image_facts(Path(str(self.isolation.program)), str(self.isolation.image))
+        return image_facts(self.isolation.engine, str(self.isolation.image))
 
     def found_again(self) -> "Image":
         return evolve(self, isolation=Isolation.find(self.isolation.runtime))
 
     def fetch(self, progress: Callable[[str], None]) -> None:
         """Pull it or build it."""
-        engine, seconds = Path(str(self.isolation.program)), self.seconds or ceilings.SET_UP_SECONDS
+        engine, seconds = self.isolation.engine, self.seconds or ceilings.SET_UP_SECONDS
         log, unfinished = Capture(Scrubber(), ceilings.MB), bytearray()
 
         def follow(chunk: bytes) -> None:
@@ -101,7 +101,7 @@ def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -
     """
     sizes, failures = list[int](), dict[str, str]()
     for number, (name, image) in enumerate(images.items(), 1):
-        engine, left = Path(str(image.isolation.program)), len(images) - number
+        engine, left = image.isolation.engine, len(images) - number
         if sizes and (free := free_bytes(engine)) is not None and free < max(sizes):
             raise InputError(
                 f"{engine.name} has only {megabytes(free)} of disk left, and {left + 1:,} more of "

@@ -51,7 +51,7 @@ def report_in(room: Room) -> str | None:
     """The JUnit report that a test command has left in the room, or the one folder of them."""
     reports = [
         PurePosixPath(path)
-        for path, *_ in listing(room.path, None, bool)
+        for path, *_ in listing(room.path)
         if path.endswith(".xml")
         and not room.staged.tree.has(path)
         and reported_tests(room.path, path, str)

@@ -151,7 +151,7 @@ def _kept(folder: Path, name: str, staged: Staged) -> Tree:
     top = f"{folder}/{name}"
     shared = (
         p
-        for p, status, _, _ in listing(top, None, bool)
+        for p, status, _, _ in listing(top)
         if stat.S_ISREG(status.st_mode) and status.st_nlink > 1
     )
     for path in list(shared):  # as with a package manager's own cache, which must not change

@@ -26,6 +26,16 @@ class State(NamedTuple):
 class GitError(Exception):
     """git failed, or there is no checkout."""
 
+    @classmethod
+    def of(cls, stderr: bytes) -> "GitError":
+        return cls(stderr.decode(errors="replace").strip().partition("\n")[0])
+
+
+def changes_in(words: Sequence[str]) -> Changes:
+    """From what `git diff --name-status -z` prints: a status and a path, in turn."""
+    pairs = zip(words[::2], words[1::2], strict=False)
+    return {path: _STATUS.get(status) or "changed" for status, path in pairs}
+
 
 def run_git(
     arguments: Sequence[str], folder: Path, env: Mapping[str, str], stdin: bytes = b""
@@ -37,7 +47,7 @@ def run_git(
     except OSError as error:
         raise GitError(f"cannot run git: {error.strerror}") from error
     if done.returncode:
-        raise GitError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
+        raise GitError.of(done.stderr)
     return done.stdout
 
 
@@ -99,11 +109,7 @@ class Checkout:
     def diff(self, old: State, new: State) -> tuple[bytes, Changes]:
         """A binary file is named but not shown, since its encoded bytes could not be scrubbed."""
         command = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", old.tree, new.tree)
-        names = self._names(*command, "--name-status")
-        changes: Changes = {
-            name: _STATUS.get(status, "changed")
-            for status, name in zip(names[::2], names[1::2], strict=True)
-        }
+        changes = changes_in(self._names(*command, "--name-status"))
         for name in old.large.keys() | new.large.keys():
             if old.large.get(name) != new.large.get(name):
                 known = name in old.large or self._git("ls-tree", old.tree, "--", name)
@@ -113,9 +119,8 @@ class Checkout:
         notes = "".join(
             f"# Too large to show: {name}, {new.large[name][0]} bytes\n" for name in large
         )
-        return os.fsencode(notes) + self._git(*command, "--patch", *self._scope), dict(
-            sorted(changes.items())
-        )
+        patch = os.fsencode(notes) + self._git(*command, "--patch", *self._scope)
+        return patch, dict(sorted(changes.items()))
 
     def _names(self, *arguments: str) -> list[str]:
         return os.fsdecode(self._git(*arguments, "-z", *self._scope)).split("\0")[:-1]

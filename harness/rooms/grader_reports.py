@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from harness import ceilings
 from harness.records.rows import TestOutcome, TestOutcomes
 
-_GRAVITY: tuple[TestOutcome, ...] = ("passed", "skipped", "failed")
+_BY_SEVERITY: tuple[TestOutcome, ...] = ("passed", "skipped", "failed")
 _BY_CHILD: dict[str, TestOutcome] = {"failure": "failed", "error": "failed", "skipped": "skipped"}
 # GoogleTest and CTest say it in an attribute.
 _BY_STATUS: dict[str, TestOutcome] = {"fail": "failed", "notrun": "skipped", "disabled": "skipped"}
@@ -35,7 +35,7 @@ def reported_tests(room: str, path: str, scrub: Callable[[str], str]) -> TestOut
             name = scrub("::".join(filter(None, map(test.get, ("classname", "name")))))
             said = [_BY_STATUS.get(test.get("status", "")), *(_BY_CHILD.get(c.tag) for c in test)]
             found = filter(None, (*said, outcomes.get(name)))
-            outcomes[name] = max(found, key=_GRAVITY.index, default=_GRAVITY[0])
+            outcomes[name] = max(found, key=_BY_SEVERITY.index, default=_BY_SEVERITY[0])
     return dict(sorted(outcomes.items())) if files else None
 
 

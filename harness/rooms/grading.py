@@ -145,10 +145,9 @@ class Graders:
         if task.junit:
             make_way(room, task.junit)
         unseen = {f"{room}/{path}" for path in task.hidden.files if path not in tree.files}
+        supplied = submission.room.full_start.links
         for path, target in tree.links.items():
-            is_own = submission.room.full_start.links.get(path) != target and not task.hidden.has(
-                path
-            )
+            is_own = supplied.get(path) != target and not task.hidden.has(path)
             if is_own and os.path.islink(link := f"{room}/{path}"):
                 real = os.path.realpath(link)
                 if real in unseen or self._leads_out(Path(real), room):
@@ -156,9 +155,8 @@ class Graders:
 
     def _leads_out(self, real: Path, room: str) -> bool:
         """A link may lead to a program, as a virtual environment's does, but to no other data."""
-        if self.isolation.runtime.isolation != "process" or real.is_relative_to(
-            os.path.dirname(room)
-        ):
+        is_the_calls = real.is_relative_to(os.path.dirname(room))
+        if is_the_calls or self.isolation.runtime.isolation != "process":
             return False
         if any(real.is_relative_to(path) for path in self.isolation.hidden):
             return True

@@ -22,10 +22,12 @@ class Listed(NamedTuple):
     status: os.stat_result
     # The inode of the folder that holds it.
     folder: int
-    is_empty_folder: bool = False
+    is_empty_folder: bool
 
 
-def listing(room: str, only: Globs | None, check: Callable[[], object]) -> Iterator[Listed]:
+def listing(
+    room: str, only: Globs | None = None, check: Callable[[], object] = bool
+) -> Iterator[Listed]:
     """`check` is called all along, and raises to end a listing that must not go on."""
     if os.path.islink(room) or not os.path.isdir(room):
         raise RoomError("the room itself was removed or replaced")
@@ -39,8 +41,10 @@ def listing(room: str, only: Globs | None, check: Callable[[], object]) -> Itera
                 path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
                 if only and not (only.may_match_inside if is_folder else only.match)(path):
                     continue
-                if len(path) > _LONGEST_PATH_BYTES // 4:
-                    _refuse_long(path)
+                if len(os.fsencode(path)) > _LONGEST_PATH_BYTES:
+                    raise RoomError(
+                        f"a path in the room is over {_LONGEST_PATH_BYTES:,} bytes long"
+                    )
                 status, is_empty = entry.stat(follow_symlinks=False), is_folder
                 for inner in walk(f"{path}/", status.st_ino) if is_folder else ():
                     is_empty = False
@@ -49,11 +53,6 @@ def listing(room: str, only: Globs | None, check: Callable[[], object]) -> Itera
                     yield Listed(path, status, inode, is_empty)
 
     return walk("", os.lstat(room).st_ino)
-
-
-def _refuse_long(path: str) -> None:
-    if len(os.fsencode(path)) > _LONGEST_PATH_BYTES:
-        raise RoomError(f"a path in the room is over {_LONGEST_PATH_BYTES:,} bytes long")
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from harness.records.lock import Entry, Tree
 from harness.records.plan import Live
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import RoomError
-from harness.rooms.live_patches import START_FOLDER, Repository, Work
+from harness.rooms.live_patches import START_FOLDER, LiveRepository, Work
 from harness.rooms.making import Room
 from harness.rooms.staging import lay_over, make_way
 from harness.sandbox.capture import Capture
@@ -54,7 +54,7 @@ class LiveRoom:
         self.container, self.around = container, around
         self.terms: Live = around.terms.live
         self._before: object = None
-        self._repository = Repository(container, around.room, self.terms.user)
+        self._repository = LiveRepository(container, around.room, self.terms.user)
 
     @classmethod
     @contextmanager

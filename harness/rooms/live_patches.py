@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from attrs import frozen
 
 from harness import ceilings
+from harness.rooms.git import Changes, changes_in
 from harness.sandbox.capture import Capture
 from harness.sandbox.live import ContainerError, LiveContainer
 from harness.sandbox.processes import Job
@@ -49,7 +50,6 @@ git apply --check --reverse "$1"
 """
 START_FOLDER = "/var/lib/harness"
 _START = f"{START_FOLDER}/start.git"
-_STATES: dict[str, Literal["added", "removed"]] = {"A": "added", "D": "removed"}
 _GIT_ENV = {"PATH": SYSTEM_PATH, "HOME": "/nonexistent", "GIT_CONFIG_NOSYSTEM": "1"}
 
 
@@ -59,7 +59,7 @@ class PatchTooLargeError(ContainerError):
 
 class Work(NamedTuple):
     diff: bytes
-    files: dict[str, Literal["added", "changed", "removed"]]
+    files: Changes
 
 
 def apply_command(patch: str) -> list[str]:
@@ -67,7 +67,7 @@ def apply_command(patch: str) -> list[str]:
 
 
 @frozen
-class Repository:
+class LiveRepository:
     """The working folder of a container."""
 
     container: LiveContainer
@@ -84,9 +84,7 @@ class Repository:
         if said.decode(errors="ignore").encode() != said:  # a prediction can hold only text
             said = self._git(_DIFFERENCE, "* -diff", *excluded)
         listed, _, diff = (b"\0" + said).partition(b"\0\0")
-        words = listed.decode(errors="replace").split("\0")[1:]
-        pairs = zip(words[::2], words[1::2], strict=False)
-        return Work(diff, {path: _STATES.get(state) or "changed" for state, path in pairs})
+        return Work(diff, changes_in(listed.decode(errors="replace").split("\0")[1:]))
 
     def _git(self, script: str, *arguments: str) -> bytes:
         output, launcher = bytearray(), self.container.launcher

@@ -1,29 +1,19 @@
 """Making a call's room: the case's tree, what set-up left, its commit, and earlier work."""
 
-import os
-import tempfile
-import threading
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-import msgspec
 from attrs import frozen
 
-from harness import ceilings
-from harness.digests import sha256
 from harness.judge.run_files import Chunks, RunFiles
 from harness.judge.trees import applied, difference, joined, only, overlaid
 from harness.records.lock import Tree
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import remove
-from harness.rooms.git import GitError
-from harness.rooms.one_commit import INDEX, Commit, ignored_by, topmost
+from harness.rooms.kept_commits import KeptCommits
+from harness.rooms.one_commit import ignored_by
 from harness.rooms.set_ups import stamp
 from harness.rooms.staging import Staged, as_staged, lay_over, stage
-
-_KEPT_COMMITS, _KEPT_ON_DISK = 16, 512 * ceilings.MB
-_KEPT_IN_MEMORY = 48 * ceilings.MB
 
 
 @frozen(kw_only=True)
@@ -86,36 +76,9 @@ def _copy_environment(around: Surroundings) -> None:
     stage(around.env_folder, around.built.manifest.env, around.built.chunks, around.folder)
 
 
-class _KeptCommit(NamedTuple):
-    """Its files have no names any more, so no agent can reach them."""
-
-    tree: Tree
-    files: dict[str, "_Unnamed"]
-
-
-class _Unnamed:
-    def __init__(self, path: str) -> None:
-        self._file = open(path, "rb", buffering=0)  # noqa: SIM115
-
-    def __del__(self) -> None:
-        self._file.close()
-
-    def __iter__(self) -> Iterator[bytes]:
-        offset = 0
-        while chunk := os.pread(self._file.fileno(), 1 << 20, offset):
-            offset += len(chunk)
-            yield chunk
-
-
 class Rooms:
-    """It keeps the last few commits that it made, and the last one's files if they are small."""
-
     def __init__(self, scratch: str) -> None:
-        self._scratch = scratch
-        self._commits: dict[str, _KeptCommit] = {}
-        self._last_files: dict[str, bytes] = {}
-        self._last_index: Iterable[bytes] = ()
-        self._guard = threading.Lock()
+        self._commits = KeptCommits(scratch)
 
     def make(self, recipe: Recipe, around: Surroundings, blobs: Chunks) -> Room:
         built, left, path = around.built, recipe.left, f"{around.folder}/room"
@@ -133,9 +96,8 @@ class Rooms:
         if left and not left.from_start:
             stage(path, tree := left, chunks, around.real_folder)
         elif recipe.is_repository:
-            tree = start = joined(
-                start, self._stage_with_commit(path, recipe, start, chunks, around)
-            )
+            tracked = only(start, recipe.start.has) if built else start
+            tree = start = joined(start, self._commits.stage(path, start, tracked, chunks, around))
         else:
             stage(path, start, chunks, around.real_folder)
         if left and left.from_start:
@@ -145,42 +107,3 @@ class Rooms:
             lay_over(path, recipe.top, chunks, None)
             tree = overlaid(tree, recipe.top)
         return Room(path, recipe, around, start, as_staged(path, tree), env_stamp, chunks)
-
-    def _through_memory(self, tree: Tree, chunks: Chunks) -> Chunks:
-        """Successive rooms have nearly the same files, which are then read and checked once."""
-        if sum(entry.bytes for entry in tree.files.values()) > _KEPT_IN_MEMORY:
-            return chunks
-        last, digests = self._last_files, (entry.sha256 for entry in tree.files.values())
-        held = self._last_files = {d: last.get(d) or b"".join(chunks(d)) for d in digests}
-        return lambda digest: (held[digest],) if digest in held else chunks(digest)
-
-    def _stage_with_commit(
-        self, path: str, recipe: Recipe, start: Tree, chunks: Chunks, around: Surroundings
-    ) -> Tree:
-        """Gives the files of `.git`."""
-        tracked = only(start, recipe.start.has) if around.built else start
-        chunks = self._through_memory(tracked, chunks)
-        # Not `encode`, whose order of fields costs a copy of the whole tree.
-        key = sha256(msgspec.json.encode([tracked, around.terms.sha256]))
-        if kept := self._commits.get(key):
-            stage(path, start, chunks, around.real_folder)
-        else:
-            folder = tempfile.mkdtemp(dir=self._scratch)
-            try:
-                with closing(Commit(folder, tracked, chunks)) as commit:
-                    stage(path, start, commit.chunks, around.real_folder)
-                    untracked = (p for p in start.paths if around.built and not tracked.has(p))
-                    tree = commit.finish(path, topmost(untracked, tracked), self._last_index)
-                files = {e.sha256: _Unnamed(f"{folder}/{p}") for p, e in tree.files.items()}
-            except GitError as error:
-                raise OSError(f"git could not make the room's commit: {error}") from error
-            finally:
-                remove(folder)
-            with self._guard:
-                kept = self._commits[key] = _KeptCommit(tree, files)
-                self._last_index = files[tree.files[INDEX].sha256]
-                fitting = _KEPT_ON_DISK // sum(entry.bytes for entry in tree.files.values())
-                for old in list(self._commits)[: -max(1, min(fitting, _KEPT_COMMITS))]:
-                    del self._commits[old]
-        lay_over(path, kept.tree, kept.files.__getitem__, None)
-        return kept.tree

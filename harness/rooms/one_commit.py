@@ -93,7 +93,7 @@ class Commit:
             self._send(b"M 120000 inline %s\ndata %d\n%s\n" % (_quoted(path), len(data), data))
         said = self._import.communicate()[1]
         if self._import.returncode:
-            raise GitError(said.decode(errors="replace").strip().partition("\n")[0])
+            raise GitError.of(said)
         # Packed, so that the agent's own ref or its own `git gc` can take its place.
         branch = self._folder / ".git/refs/heads/main"
         self._write(**{"packed-refs": f"{branch.read_text().strip()} refs/heads/main\n"})

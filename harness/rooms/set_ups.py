@@ -40,7 +40,7 @@ def stamp(folder: str) -> str | None:
     """It differs once anything in the folder has been touched, and reads no file."""
     hasher = hashlib.sha256()
     with suppress(RoomError):
-        for path, status, _, _ in listing(folder, None, bool):
+        for path, status, _, _ in listing(folder):
             hasher.update(b"%a %d %d\n" % (path, status.st_ino, status.st_ctime_ns))
         return hasher.hexdigest()
     return None
@@ -69,7 +69,7 @@ class Built:
         if now == self._stamp:
             return
         tree, found = self.manifest.env, 0
-        for path, status, _, _ in listing(self.env, None, bool):
+        for path, status, _, _ in listing(self.env):
             found += not stat.S_ISDIR(status.st_mode)
             if stat.S_ISREG(status.st_mode) and path in tree.files:
                 self._require(f"env/{path}", tree.files[path])

@@ -115,6 +115,6 @@ def _is_real_folder(room: str, path: str) -> bool:
 
 
 def _inside(room: str, path: str) -> str:
-    if path.startswith("/") or (".." in path and ".." in path.split("/")) or "\0" in path:
+    if path.startswith("/") or ".." in path.split("/") or "\0" in path:
         raise RoomError(f"the path {path!r} leaves the room")
     return f"{room}/{path}"

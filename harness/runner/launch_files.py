@@ -15,6 +15,7 @@ from harness.freeze.runtimes import PinnedRuntime, PinnedServer
 from harness.rooms.environments import Surroundings
 from harness.rooms.live import LiveRoom
 from harness.rooms.staging import write_new
+from harness.sandbox.capture import last_line
 from harness.sandbox.live import ContainerError
 
 _LOG_BYTES = 2_000
@@ -50,7 +51,7 @@ def last_words_of(server: str, places: Places) -> str:
     flags = os.O_NOFOLLOW | os.O_NONBLOCK
     with suppress(OSError), open(os.open(_log_of(server, places), flags), "rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
-        return file.read(_LOG_BYTES).decode(errors="replace").strip().rpartition("\n")[2]
+        return last_line(file.read(_LOG_BYTES))
     return ""
 
 

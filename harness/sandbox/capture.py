@@ -10,6 +10,10 @@ def cut_mark(left_out: int) -> bytes:
     return b"\n[harness: %d bytes cut here]\n" % left_out
 
 
+def last_line(said: bytes | bytearray) -> str:
+    return said.decode(errors="replace").strip().rpartition("\n")[2].strip()
+
+
 class Capture:
     """Scrubs first, so that neither a cut nor a digest can betray part of a secret."""
 
@@ -42,15 +46,16 @@ class Capture:
         return b"".join((self._head, cut_mark(left_out) if left_out else b"", self._tail))
 
     def last_line(self) -> str:
-        end = bytes(self._head[-2000:] + self._tail[-2000:])[-2000:]
-        return end.decode(errors="replace").strip().rpartition("\n")[2].strip()
+        return last_line(self._end(2000))
 
     def last_lines(self) -> str:
-        end = bytes(self._head[-4000:] + self._tail[-4000:])[-4000:]
-        return "\n".join(end.decode(errors="replace").strip().splitlines()[-30:])
+        return "\n".join(self._end(4000).decode(errors="replace").strip().splitlines()[-30:])
 
     def keep(self, put: Callable[[bytes], str]) -> Kept:
         return Kept(sha256=put(self.data()), bytes=self.length, cut=self.cut)
+
+    def _end(self, size: int) -> bytearray:
+        return (self._head[-size:] + self._tail[-size:])[-size:]
 
     def _take(self, data: bytes) -> None:
         if not data:

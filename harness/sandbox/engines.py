@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -135,6 +135,12 @@ def _ask(argv: list[str]) -> str:
         return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
     except (OSError, subprocess.SubprocessError):
         return ""
+
+
+def with_the_hosts_python(argv: Sequence[str]) -> list[str]:
+    """A command as a container must start it, if its program is the harness's own Python."""
+    is_python = argv[0] == str(programs.PYTHON)
+    return [*python_in_container()[0], *argv[1:]] if is_python else list(argv)
 
 
 @cache

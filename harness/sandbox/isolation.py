@@ -55,6 +55,11 @@ class Isolation:
         return room if self.runtime.isolation == "process" else self.workdir or _ROOM
 
     @property
+    def engine(self) -> Path:
+        """Podman or Docker, for a container that has no `problem`."""
+        return Path(str(self.program))
+
+    @property
     def problem(self) -> str | None:
         runtime = self.runtime
         if runtime.isolation != "process" and self.program is None:
@@ -78,7 +83,7 @@ def _choices(runtime: Conditions) -> list[str]:
 
 @frozen(kw_only=True)
 class View:
-    """What one job sees. The first writable folder also takes the ticket."""
+    """What one job sees. The file that `entry.py` reads goes in the first writable folder."""
 
     readable: Sequence[str]
     writable: Sequence[str]
@@ -101,19 +106,17 @@ def run_within(
     if isolation.runtime.isolation == "process":
         return supervisor.run(job, *sinks, stopped)
     in_container = isolation.runtime.isolation == "container"
-    python = engines.python_in_container()[0] if in_container else [str(programs.PYTHON)]
-    argv = [*python, *job.argv[1:]] if job.argv[0] == str(programs.PYTHON) else job.argv
     descriptor, path = tempfile.mkstemp(dir=view.writable[0])
     with open(descriptor, "w+b", buffering=0) as ticket:
         order = {
-            "argv": argv,
+            "argv": engines.with_the_hosts_python(job.argv) if in_container else job.argv,
             "env": dict(job.env),
             "image_path": in_container and programs.SYSTEM_PATH,
             "port": view.gateway and view.gateway[0],
             "socket": SOCKET,
         }
         ticket.write(json.dumps(order).encode())
-        start = [*python, "-I", "-S", ENTRY, path]
+        start = [str(programs.PYTHON), "-I", "-S", ENTRY, path]
         outer = (_container if in_container else _bubblewrap)(isolation, view, job, start)
         ended = supervisor.run(outer, *sinks, stopped)
         word = os.pread(descriptor, 200, 0).decode(errors="replace")
@@ -168,11 +171,12 @@ def _bubblewrap(isolation: Isolation, view: View, job: Job, start: list[str]) ->
 
 
 def _container(isolation: Isolation, view: View, job: Job, start: list[str]) -> Job:
-    engine, limits = Path(str(isolation.program)), isolation.runtime
+    engine, limits = isolation.engine, isolation.runtime
     argv, removal = engines.run_command(engine, job.marker, binds(isolation, view))
     argv += [f"--network={'host' if view.network else 'none'}", "--cap-drop=ALL"]
     argv += ["--security-opt=no-new-privileges", "--ulimit=nofile=1024:1024"]
     argv += [f"--memory={limits.memory_mb}m", *engines.process_limit(engine, limits.processes)]
     argv += [*engines.as_the_user(engine), f"--workdir={_inner(job.cwd, isolation, view)}"]
-    argv += [f"--entrypoint={start[0]}", str(isolation.image), *start[1:]]
+    program, *words = engines.with_the_hosts_python(start)
+    argv += [f"--entrypoint={program}", str(isolation.image), *words]
     return evolve(job, argv=argv, env=dict(os.environ), cleanup=removal)

@@ -19,6 +19,7 @@ from attrs import evolve, frozen
 from harness import ceilings
 from harness.records.plan import Live
 from harness.sandbox import engines, inside, programs
+from harness.sandbox.capture import last_line
 from harness.sandbox.isolation import ENTRY, SOCKET, Isolation, View, binds
 from harness.sandbox.processes import Job, ProcessExit, Sink, Supervisor
 
@@ -54,11 +55,7 @@ def _order(order: Mapping[str, Any]) -> bytes:
 
 
 def _step(name: str) -> list[str]:
-    return [*engines.python_in_container()[0], "-I", "-S", _INSIDE, name]
-
-
-def _last_line(said: bytes | bytearray) -> str:
-    return said.decode(errors="replace").strip().rpartition("\n")[2]
+    return engines.with_the_hosts_python([str(programs.PYTHON), "-I", "-S", _INSIDE, name])
 
 
 class _AfterProcessId:
@@ -98,7 +95,7 @@ class LiveContainer:
 
         Its first process reads a pipe of ours, so it ends even if the harness is killed.
         """
-        engine, limits = Path(str(isolation.program)), isolation.runtime
+        engine, limits = isolation.engine, isolation.runtime
         shown = [(inside.__file__, _INSIDE, False), *binds(evolve(isolation, workdir=None), view)]
         argv, removal = engines.run_command(engine, launcher.marker, shown)
         container = cls(engine, str(isolation.image), removal[-1], launcher)
@@ -107,10 +104,7 @@ class LiveContainer:
         # A name that resolves also after the network has been taken away.
         argv += [f"--hostname={_HOST}", f"--add-host={_HOST}:127.0.0.1"]
         argv += [f"--cpus={min(live.cpus, os.cpu_count() or 1)}"] if live.cpus else []
-        argv += [
-            *engines.file_limit(engine),
-            *engines.process_limit(engine, limits.processes),
-        ]
+        argv += [*engines.file_limit(engine), *engines.process_limit(engine, limits.processes)]
         program, *words = _step("hold")
         argv += [f"--entrypoint={program}", str(isolation.image), *words]
         order = {"port": view.gateway and view.gateway[0], "socket": SOCKET, "entry": ENTRY}
@@ -178,7 +172,7 @@ class LiveContainer:
         self._last_job = output.pid
         if output.pid or ended.failure or ended.timed_out:
             return ended
-        return evolve(ended, failure=_last_line(said) or "the container has stopped")
+        return evolve(ended, failure=last_line(said) or "the container has stopped")
 
     def end_job(self) -> None:
         """An engine may leave a job running when its client is stopped."""
@@ -224,10 +218,8 @@ class LiveContainer:
     def _job_order(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: str, user: str | None
     ) -> dict[str, Any]:
-        if argv[0] == str(programs.PYTHON):
-            argv = [*engines.python_in_container()[0], *argv[1:]]
         return {
-            "argv": argv,
+            "argv": engines.with_the_hosts_python(argv),
             "env": dict(env),
             "cwd": cwd,
             "user": user or self.image.user,
@@ -249,7 +241,7 @@ class LiveContainer:
             if self.launcher.stopped() or time.monotonic() > deadline:
                 raise ContainerError("it did not start in time")
         if not client.stdout.read(1):
-            raise ContainerError(_last_line(client.stderr.read()) or "it did not start")
+            raise ContainerError(last_line(client.stderr.read()) or "it did not start")
 
     def _exec(self, step: str) -> list[str]:
         return [str(self._engine), "exec", "--interactive", self._name, *_step(step)]
@@ -282,5 +274,5 @@ class LiveContainer:
         )
         if ended.exit_code != 0:
             why = "it did not answer in time" if ended.timed_out else "it has stopped"
-            raise ContainerError(ended.failure or _last_line(said) or why)
+            raise ContainerError(ended.failure or last_line(said) or why)
         return bytes(output)
