@@ -7,7 +7,7 @@ from typing import Any
 from harness.records.codec import pretty
 from harness.records.rows import Row, Tokens
 from harness.report.archive import Exported, personal_data
-from harness.report.turns import Turn, arguments_of, exported_turns
+from harness.report.conversations import Turn, arguments_of, exported_turns
 from harness.report.verified import VerifiedRun
 from harness.store.disk import write_whole
 

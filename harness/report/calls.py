@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -69,8 +69,8 @@ class ShownCall:
     row: Row
 
 
-def shown_call(run: StoredRun, row: Row, team: Sequence[Row] | None = None) -> ShownCall:
-    """`team` are the calls of its team, where those are at hand."""
+def shown_call(run: StoredRun, row: Row, turn: ToldTurn | None = None) -> ShownCall:
+    """`turn` is its turn in its team, where the caller has worked that out already."""
     steps, no_steps, case = None, None, case_of(run, row)
     try:
         steps = steps_of(run, row)
@@ -93,7 +93,7 @@ def shown_call(run: StoredRun, row: Row, team: Sequence[Row] | None = None) -> S
         patch=patch_of(run, row),
         grader=_grader(run, row, case),
         judge=_or_withheld(run.text(row.judgement.reply.sha256)) if row.judgement else None,
-        turn=told_turn(run, row, team or turns_of(run, row)) if row.team else None,
+        turn=(turn or told_turn(run, row, turns_of(run, row))) if row.team else None,
         row=row,
     )
 

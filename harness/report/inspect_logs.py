@@ -10,14 +10,14 @@ from inspect_ai import log, model, tool
 from inspect_ai.scorer import Score
 
 from harness.digests import sha256_text
-from harness.judge.run_files import UnavailableError
 from harness.judge.trial_values import is_the_agents
 from harness.judge.trials import Trial, trial_of
 from harness.records.codec import plain
 from harness.records.rows import Row
 from harness.report.archive import Exported, personal_data
+from harness.report.calls import case_of
+from harness.report.conversations import Turn, arguments_of, exported_turns
 from harness.report.results import impossible_in
-from harness.report.turns import Turn, arguments_of, exported_turns
 from harness.report.verified import VerifiedRun
 
 _SCORES = {"correct": "C", "stale": "I", "wrong": "I"}
@@ -103,10 +103,7 @@ def _sample(
 ) -> log.EvalSample:
     rounds = [call for call in calls if call.round and is_the_agents(call) and call is not row]
     prompt, answer = run.prompt(row) or "(withheld)", row.answer or ""
-    try:
-        expected = run.run_files.case(row.case).expected
-    except UnavailableError:
-        expected = None
+    expected = case.expected if (case := case_of(run, row)) else None
     failed = row.verdict == "operational_failure"
     explanation = "cheated" if row.cheated else row.verdict
     score = Score(value=_SCORES.get(row.verdict or "", "N"), answer=answer, explanation=explanation)

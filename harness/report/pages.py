@@ -18,12 +18,13 @@ from harness.report.analysis import Analysis, analyse
 from harness.report.charts import interval_charts, score_against_cost
 from harness.report.drawings import draw, drawn_before, forget_others
 from harness.report.forecasts import DISCORDANT
+from harness.report.page_parts import Parts, as_script
 from harness.report.plots import Plot, plots
 from harness.report.stated import stated_of
 from harness.report.table import GLOSSARY, write_csv
 from harness.report.tables import further_tables
 from harness.report.templating import filled
-from harness.report.trials import Parts, TrialData, as_script
+from harness.report.trials import TrialData
 from harness.report.verified import VerifiedRun, refuse_inside_a_run, verified_runs
 from harness.store.disk import write_whole
 from harness.verify.policy import Policy

@@ -83,9 +83,10 @@ def _live_notes(run: StoredRun, row: Row, first: Tree) -> Iterator[str]:
             "The image's own files are not stored, so one that the agent changed is shown whole, "
             "as added. Changes outside the working folder are unknown."
         )
-        if run.run_files.tree(row.room).left_out[MOST_LEFT_OUT - 1 :]:
+        stored = run.run_files.tree(row.room)
+        if stored.left_out[MOST_LEFT_OUT - 1 :]:
             yield f"Only the first {MOST_LEFT_OUT:,} of the files that were not stored are counted."
-        if removed := [p for p in run.run_files.tree(row.room).removed if not first.has(p)]:
+        if removed := [p for p in stored.removed if not first.has(p)]:
             yield f"Removed from the image's files: {some(removed)}."
 
 

@@ -82,10 +82,7 @@ def _render(renderer: "_Renderer", run: VerifiedRun, page: Page, folder: Path) -
     )
     uses = [mark for mark, pattern in _MARKS.items() if re.search(pattern, source)]
     if (png := renderer.screenshot(path, files)) is None:
-        return {
-            "error": f"the page crashed, or hung for {PATIENCE_SECONDS} s",
-            "uses": uses,
-        }
+        return {"error": f"the page crashed, or hung for {PATIENCE_SECONDS} s", "uses": uses}
     image = Image.open(io.BytesIO(png)).convert("RGB")
     image.save(folder / f"{stem}.webp", quality=QUALITY)
     small = image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.LANCZOS)
@@ -131,9 +128,8 @@ class _Renderer:
             raise InputError(
                 f"--render: {self._program} did not start: {error.message[:300]}"
             ) from error
-        processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")[
-            "processInfo"
-        ]
+        session = browser.new_browser_cdp_session()
+        processes = session.send("SystemInfo.getProcessInfo")["processInfo"]
         self._pid = next(process["id"] for process in processes if process["type"] == "browser")
         self.version = f"Chromium {browser.version}"
         return browser

@@ -1,8 +1,6 @@
 """The data behind the page's grid and each of its trials."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from harness.judge.trials import Trial, block_of, trial_of
@@ -12,51 +10,16 @@ from harness.report import calls, figures
 from harness.report.drawings import Drawings
 from harness.report.live import live_page
 from harness.report.outputs import Page, pages_of
+from harness.report.page_parts import Parts, Reference
 from harness.report.results import due_blocks
 from harness.report.timelines import told_turn
 from harness.report.trajectories import readable
 from harness.report.verified import HALTED, VerifiedRun
-from harness.store.disk import write_whole
 from harness.words import without_colours
 
 Json = dict[str, Any]
-# The number of a part, and a place in it.
-Reference = tuple[int, int]
 
-FOLDER = "trials"
-_PART_CHARACTERS = 2_000_000
 _TEXT_CHARACTERS = 1_000_000
-
-
-class Parts:
-    """The page holds only the last part, and loads each other when it needs that."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder / FOLDER
-        self.number, self._size = 0, 0
-        self._values: list[str] = []
-        for earlier in self._folder.glob("part-*.js"):
-            earlier.unlink()
-
-    @property
-    def last(self) -> str:
-        return f"[{','.join(self._values)}]"
-
-    def put(self, value: object) -> Reference:
-        self._values.append(as_script(value))
-        self._size += len(self._values[-1])
-        reference = self.number, len(self._values) - 1
-        if self._size > _PART_CHARACTERS:
-            self._folder.mkdir(exist_ok=True)
-            script = f"receivePart({self.number}, {self.last});\n".encode()
-            write_whole(self._folder / f"part-{self.number}.js", script, sync=False)
-            self.number, self._size, self._values = self.number + 1, 0, []
-        return reference
-
-
-def as_script(value: object) -> str:
-    """JSON that cannot end the element that holds it."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
 class TrialData:
@@ -68,10 +31,14 @@ class TrialData:
         # By digest, so that what many trials share is written once.
         self._shared: dict[str, Reference] = {}
         self._attempts: dict[Trial, list[Row]] = {}
-        self._turns: dict[tuple[int | None, int, str], list[Row]] = {}
+        self._turns: dict[tuple[int, int, str], list[Row]] = {}
         for row in run.rows:
             self._attempts.setdefault(trial_of(row), []).append(row)
-            self._turns.setdefault((row.team, row.repeat, row.arm), []).append(row)
+            if row.team:
+                self._turns.setdefault((row.team, row.repeat, row.arm), []).append(row)
+        self._told = {
+            row.call: told_turn(run, row, team) for team in self._turns.values() for row in team
+        }
         self._due = dict.fromkeys(due_blocks(run))
         self._reviews: dict[int, list[str]] = {}
         for review, by in run.reviews:
@@ -101,16 +68,16 @@ class TrialData:
     def _timelines(self, team: int) -> list[Json]:
         lock = self._run.lock
         return [
-            {"arm": arm, "repeat": repeat, "turns": [self._turn(row, rows) for row in rows]}
+            {"arm": arm, "repeat": repeat, "turns": list(map(self._turn, rows))}
             for repeat in range(1, lock.repeats + 1)
             for arm in lock.arms
             if (rows := self._turns.get((team, repeat, arm)))
         ]
 
-    def _turn(self, row: Row, team: Sequence[Row]) -> Json:
+    def _turn(self, row: Row) -> Json:
         place = {"call": row.call, "round": row.round, "member": row.case}
         result = {"verdict": row.verdict or "unscored", "marks": calls.marks_of(row)}
-        return {**place, **result, **plain(told_turn(self._run, row, team))}
+        return {**place, **result, **plain(self._told[row.call])}
 
     def _cell(self, trial: Trial) -> Json | None:
         if (rows := self._attempts.get(trial)) is None:
@@ -136,8 +103,8 @@ class TrialData:
         return {key: value for key, value in cell.items() if value}
 
     def _attempt(self, row: Row) -> Json:
-        team = self._turns[row.team, row.repeat, row.arm]
-        shown = calls.without_private_parts(self._run, calls.shown_call(self._run, row, team))
+        whole = calls.shown_call(self._run, row, self._told.get(row.call))
+        shown = calls.without_private_parts(self._run, whole)
         is_private, is_halted = self._run.is_private(row), row.cause in HALTED
         steps = plain(list(readable(shown.steps or ())))
         for step in steps:
