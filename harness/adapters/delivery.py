@@ -155,10 +155,8 @@ class Deliveries:
     def _look_for_server(
         self, one: Treatment, texts: Sequence[str], tools: Collection[str]
     ) -> None:
-        prefix, is_deferred = (
-            self._adapter.server_prefix(one.name),
-            self._adapter.defers_server_tools,
-        )
+        prefix = self._adapter.server_prefix(one.name)
+        is_deferred = self._adapter.defers_server_tools
         if self._has_a_tool(one.name, tools) or (is_deferred and any(prefix in t for t in texts)):
             self._offered.add(one)
         elif is_deferred and any(self._is_listed(n, texts) for n in (one.name, prefix.rstrip("_"))):

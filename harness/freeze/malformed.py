@@ -164,10 +164,8 @@ def _environment_rules(
     plan: Plan, environment: str, stated: EnvironmentPlan, runtimes: Sequence[Runtime]
 ) -> Iterator[Requirement]:
     place = f"environments.{environment}"
-    kinds, own_image = (
-        {runtime.isolation for runtime in runtimes},
-        stated.image or stated.dockerfile,
-    )
+    kinds = {runtime.isolation for runtime in runtimes}
+    own_image = stated.image or stated.dockerfile
     yield stated.image and stated.dockerfile, place, "has both `image` and `dockerfile`; keep one"
     yield own_image and kinds != {"container"}, place, 'an image needs isolation = "container"'
     yield (

@@ -1,4 +1,4 @@
-"""What freeze can tell of a treatment that will not arrive, and of a field that is not level."""
+"""What freeze can tell of a treatment that will not arrive, and of arms with unequal rights."""
 
 import posixpath
 from collections.abc import Iterator

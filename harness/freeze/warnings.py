@@ -25,29 +25,22 @@ _SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")
 
 
 def plan_warnings(pinned_plan: PinnedPlan) -> tuple[str, ...]:
-    found = list(
-        dict.fromkeys(
-            [
-                *_design(pinned_plan),
-                *team_warnings(pinned_plan.lock),
-                *_arms(pinned_plan),
-                *treatment_warnings(pinned_plan),
-                *_runtimes(pinned_plan),
-                *_secrets(pinned_plan),
-                *price_warnings(pinned_plan.lock, {}),
-                *live_warnings(pinned_plan.lock, pinned_plan.inputs.chosen),
-                *_cases(pinned_plan),
-                *_files(pinned_plan),
-            ]
-        )
-    )
+    lock, cases = pinned_plan.lock, pinned_plan.inputs.chosen
+    every = [
+        *design_warnings(lock, unscored_cases(cases, lock.grading)),
+        *team_warnings(lock),
+        *_arms(pinned_plan),
+        *treatment_warnings(pinned_plan),
+        *_runtimes(pinned_plan),
+        *_secrets(pinned_plan),
+        *price_warnings(lock, {}),
+        *live_warnings(lock, cases),
+        *_cases(pinned_plan),
+        *_files(pinned_plan),
+    ]
+    found = list(dict.fromkeys(every))
     more = [f"and {len(found) - _MOST} more warnings"] if len(found) > _MOST else []
     return (*found[:_MOST], *more)
-
-
-def _design(pinned_plan: PinnedPlan) -> Iterator[str]:
-    lock, cases = pinned_plan.lock, pinned_plan.inputs.chosen
-    return design_warnings(lock, unscored_cases(cases, lock.grading))
 
 
 def _arms(pinned_plan: PinnedPlan) -> Iterator[str]:
@@ -105,10 +98,8 @@ def _cases(pinned_plan: PinnedPlan) -> Iterator[str]:
     lock, inputs = pinned_plan.lock, pinned_plan.inputs
     for case in inputs.chosen:
         for name, arm in lock.arms.items():
-            adapter, files = (
-                adapter_named(arm.runtime.adapter),
-                inputs.supplied(case, name),
-            )
+            adapter = adapter_named(arm.runtime.adapter)
+            files = inputs.supplied(case, name)
             if problem := adapter.prompt_warning(inputs.read(lock.prompts[case.id][name]).decode()):
                 yield f"case {case.id}: the prompt {problem}"
             paths = [file.path for file in files]

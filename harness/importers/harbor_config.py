@@ -11,7 +11,6 @@ import msgspec
 from attrs import Factory, frozen
 
 from harness import ceilings
-from harness.errors import InputError
 from harness.importers.benchmarks import RefusedError
 from harness.paths import as_text, read_limited
 from harness.records.fields import Count, Positive, Seconds
@@ -135,8 +134,6 @@ def read_config(path: Path) -> tuple[Config, list[str]]:
     try:
         document = tomllib.loads(as_text(read_limited(path, ceilings.PLAN_BYTES), path.name))
         config = msgspec.convert(document, Config, strict=False)
-    except InputError as error:
-        raise RefusedError(str(error)) from error
     except (ValueError, RecursionError) as error:
         raise RefusedError(f"{path.name}: {error}") from error
     return config, list(_unknown_keys(config, document, ""))

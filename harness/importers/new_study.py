@@ -104,10 +104,8 @@ class NewStudy:
             raise InputError(f"--name {name!r}: use up to 90 letters, digits and . _ -")
         self.layout, self.name, self._key_path = layout, name, key_path
         self.files = layout.root / "corpus" / name
-        self.corpus, self.plan = (
-            self.files.with_name(f"{name}.jsonl"),
-            layout.plans / f"{name}.toml",
-        )
+        self.corpus = self.files.with_name(f"{name}.jsonl")
+        self.plan = layout.plans / f"{name}.toml"
         self._refuse_to_overwrite()
         starters = {n: s for n in adapters.NAMES if (s := adapter_named(n).starter)}
         self._agent = agent or next(n for n, starter in starters.items() if starter.is_default)

@@ -13,7 +13,6 @@ from harness.records.corpus import Case, File, Grader, as_case
 
 _UNUSABLE_IN_A_PATH = re.compile(r"[\x00-\x1f\\]")
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def parse_corpus(raw: bytes, name: str) -> dict[str, Case]:
@@ -22,12 +21,10 @@ def parse_corpus(raw: bytes, name: str) -> dict[str, Case]:
     del raw  # or a large corpus would be in memory three times over
     written = json_documents(text, name, parse_int=str, parse_float=str)
     placed = ((f"case {number}", document) for number, document in enumerate(written, 1))
-    return checked_cases(placed, name, whole_characters=not _ESCAPED_SURROGATE.search(text))
+    return checked_cases(placed, name)
 
 
-def checked_cases(
-    placed: Iterable[tuple[str, Any]], name: str, *, whole_characters: bool = False
-) -> dict[str, Case]:
+def checked_cases(placed: Iterable[tuple[str, Any]], name: str) -> dict[str, Case]:
     """From each document, with its place in the file."""
     cases: dict[str, Case] = {}
     places: dict[str, str] = {}
@@ -35,8 +32,7 @@ def checked_cases(
         known_as = document.get("id") if isinstance(document, dict) else None
         where = f"{name}: {place}" + (f" ({known_as!r:.60})" if known_as else "")
         refuse_deep(document, where)
-        if not whole_characters:
-            _refuse_half_characters(document, where)
+        _refuse_half_characters(document, where)
         case = structure(Case, stated := as_case(document), where)
         if ("question" in stated) == ("question_file" in stated):
             problem = (

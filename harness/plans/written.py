@@ -83,7 +83,7 @@ def json_documents(text: str, name: str, **hooks: Any) -> Iterator[Any]:
 
 
 def structure(kind: type[T], document: object, where: str, *prefix: str) -> T:
-    """Build the record on the fast path, and let the schema explain a failure."""
+    """Build the record with msgspec, and let the schema explain a failure."""
     try:
         record = msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
@@ -105,8 +105,7 @@ def _knows_every_key(record: Any, document: Any) -> bool:
     if hasattr(kind, "__attrs_attrs__"):
         known = field_names(kind)
         return all(
-            key in known
-            and (isinstance(value, str) or _knows_every_key(getattr(record, key), value))
+            key in known and _knows_every_key(getattr(record, key), value)
             for key, value in document.items()
         )
     if isinstance(record, tuple):

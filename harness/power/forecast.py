@@ -48,10 +48,8 @@ def power(
         raise file.error("comparison", "the plan has none, so nothing decides; add [comparison]")
     inputs = Inputs(corpus_path(file))
     load_cases(inputs, PinSet(None, layout.own_folders), file)
-    arms, impossible = (
-        arm_names(file, inputs.chosen),
-        impossible_cases(inputs.chosen, plan.impossible),
-    )
+    arms = arm_names(file, inputs.chosen)
+    impossible = impossible_cases(inputs.chosen, plan.impossible)
     enforce(file, comparison_rules(plan, arms, has_impossible=bool(impossible)))
     units = inputs.teams or [(case.id,) for case in inputs.chosen]
     unscored = unscored_cases(inputs.chosen, grading_of(file))

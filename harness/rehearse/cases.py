@@ -144,9 +144,11 @@ class _CaseChecks:
         """A likely reason why the solution makes no difference."""
         arm, runtime = next(iter(self._pinned_plan.runtimes.items()))
         built = runtime.environments.built(self._lock.start_of(case.id).environment)
+        if built is None:
+            return
         room = self._run_files.first_room(case.id, arm).files
-        for path in self._run_files.tree_of(grader.solution).files if built else ():
-            if built and path in room and room[path].bytes and built.has(room[path].sha256):
+        for path in self._run_files.tree_of(grader.solution).files:
+            if path in room and room[path].bytes and built.has(room[path].sha256):
                 mend = "install the project in the room, as `pip install -e .` does"
                 yield Finding(case.id, False, f"set-up installed a copy of {path}; {mend}")
                 return

@@ -59,10 +59,8 @@ def _checkout(
             f"call {row.call} kept no room; one is kept for a case with a grader or a `repo`, and "
             "for a chain, and keep.outputs keeps single files"
         )
-    recipe, grader = (
-        Recipe.of(run.run_files, row.case, row.arm, row.room),
-        run.run_files.case(row.case).grader,
-    )
+    recipe = Recipe.of(run.run_files, row.case, row.arm, row.room)
+    grader = run.run_files.case(row.case).grader
     recipe = recipe if row.room else evolve(recipe, start=last)
     hidden = run.run_files.tree_of(grader.files) if grader else Tree()
     recipe = evolve(recipe, top=hidden) if with_tests else recipe

@@ -53,10 +53,8 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
     ]
     metrics = _metrics(run, rows)
     runtime, sealed = lock.arms[arm].runtime, run.folder.seal()
-    created, identity = (
-        sealed.predicate.sealed_at.isoformat(),
-        sha256_text(sealed.sha256 + arm)[:22],
-    )
+    created = sealed.predicate.sealed_at.isoformat()
+    identity = sha256_text(sealed.sha256 + arm)[:22]
     reasons = "; ".join(run.report.reasons)
     return log.EvalLog(
         status="error" if reasons else "success",

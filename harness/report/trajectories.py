@@ -52,10 +52,8 @@ def steps_of(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
 def _from_transcript(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
     if (stream := adapter_named(run.lock.arms[row.arm].runtime.adapter).stream()) is None:
         raise NoStepsError("This runtime prints no steps, so there are only its logs.")
-    recorder, nothing = (
-        StepRecorder(Scrubber()),
-        Subjects(files={}, content=str.encode, rooms=(), tools={}),
-    )
+    recorder = StepRecorder(Scrubber())
+    nothing = Subjects(files={}, content=str.encode, rooms=(), tools={})
     trace = Trace(stream, nothing, Scrubber(), recorder.add)
     for chunk in run.run_files.chunks(row.logs["stdout"].sha256):
         trace.feed(chunk)

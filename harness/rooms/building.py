@@ -131,10 +131,8 @@ def _run(
 def _manifest(room: Room, folder: Path) -> Manifest:
     # With its own times, so that the `.pyc` files in it stay good.
     env = _kept(folder, "env", Staged(Tree(), time.time_ns() + 10**15, {}))
-    start, changes = (
-        room.recipe.start,
-        difference(room.full_start, _kept(folder, "room", room.staged)),
-    )
+    start = room.recipe.start
+    changes = difference(room.full_start, _kept(folder, "room", room.staged))
 
     def is_left(path: str) -> bool:
         # Every case's files have the same time, so a `.pyc` of one could pass for another's.

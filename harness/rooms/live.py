@@ -103,10 +103,8 @@ class LiveRoom:
 
     def start_services(self) -> None:
         self.container.start_entrypoint(self.variables(), self.around.room)
-        launcher, ready = (
-            self.container.launcher,
-            self.terms.ready or self.container.image.healthcheck,
-        )
+        launcher = self.container.launcher
+        ready = self.terms.ready or self.container.image.healthcheck
         deadline = min(time.monotonic() + self.terms.ready_seconds, launcher.deadline)
         while ready:
             said = Capture(Scrubber(), ceilings.MB)

@@ -84,10 +84,8 @@ class ChatCompletions(Dialect):
         reply.note_origin(event)
         choices = tables(event.get("choices"))
         for choice in choices:
-            said, reason = (
-                table(choice.get("delta") or choice.get("message")),
-                choice.get("finish_reason"),
-            )
+            said = table(choice.get("delta") or choice.get("message"))
+            reason = choice.get("finish_reason")
             reply.has_output |= any(value for key, value in said.items() if key != "role")
             reply.complete |= bool(reason)
             reply.capped |= reason in ("length", "model_length")
