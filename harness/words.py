@@ -35,3 +35,8 @@ def megabytes(size: float) -> str:
 def some(names: Sequence[str]) -> str:
     more = f", and {len(names) - 30} more" if len(names) > 30 else ""
     return ", ".join(names[:30]) + more or "none"
+
+
+def seconds_in_words(seconds: float, digits: int = 6) -> str:
+    figure = f"{seconds:.{digits}g}"
+    return "1 second" if figure == "1" else f"{figure} seconds"

@@ -129,6 +129,7 @@ def test_an_open_run_cannot_go_on_and_the_manuals_upgrade_seals_it_in_its_own_fo
 
 def test_an_old_lock_and_its_approval_open_and_name_the_upgrade_as_the_obstacle(left_open):
     shop, plan = left_open, "plans/unspent.toml"
+    assert f"harness freeze {plan}" in shop.cli("status").out
     checked = shop.cli("preflight", plan, "--json", expect=3).json
     assert checked["approval_usable"]
     assert "harness freeze" in checked["problems"][0]

@@ -8,7 +8,7 @@ from attrs import Factory, evolve, frozen
 from harness.digests import sha256
 from harness.errors import InputError
 from harness.freeze.pinning import pin_plan
-from harness.freeze.pins import PACKAGE, PinSet
+from harness.freeze.pins import PACKAGE, is_this_harness
 from harness.paths import shown
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.lock import Lock, Pin
@@ -21,9 +21,7 @@ def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:
     These are the harness's code and its built-in agents. If all of the user's inputs are as they
     were pinned, they are also the launch lines, and any pin that only one of the releases takes.
     """
-    own = PinSet()
-    own.own_code()
-    if set(map(_identity, own.pins.values())) <= set(map(_identity, lock.pins)):
+    if is_this_harness(lock):
         return ()
     fresh = pin_plan(layout, plan_of_run(plan, lock), lock, resuming=True)
     before, after = ({pin.label: pin for pin in side.pins} for side in (lock, fresh.lock))
@@ -90,7 +88,3 @@ def plan_of_run(plan: Path, lock: Lock) -> PlanFile:
     if file.plan.run_id == lock.run_id or file.terms_sha256() == lock.terms_sha256:
         return file.under_id(lock.run_id)
     return parse_plan(plan, with_run_id(file.raw, lock.run_id))
-
-
-def _identity(pin: Pin) -> tuple[str, str | None]:
-    return pin.label, pin.sha256

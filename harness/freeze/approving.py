@@ -41,6 +41,7 @@ from harness.trust.keys import Key
 from harness.trust.signers import Signers
 from harness.trust.signing import sign
 
+RAISED_LIMITS = "[--calls N] [--seconds N] [--tokens N] [--usd N]"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 

@@ -23,7 +23,7 @@ from harness.sandbox.isolation import Isolation
 from harness.sandbox.processes import Job
 from harness.scrub import Scrubber
 from harness.store.layout import Layout
-from harness.words import megabytes, shortened
+from harness.words import megabytes, seconds_in_words, shortened
 
 _STEP = re.compile(r"STEP \d|Step \d|#\d+ \[")
 
@@ -50,14 +50,14 @@ class Image:
 
     @property
     def facts(self) -> ImageFacts:
-        return image_facts(Path(str(self.isolation.program)), str(self.isolation.image))
+        return image_facts(self.isolation.engine, str(self.isolation.image))
 
     def found_again(self) -> "Image":
         return evolve(self, isolation=Isolation.find(self.isolation.runtime))
 
     def fetch(self, progress: Callable[[str], None]) -> None:
         """Pull it or build it."""
-        engine, seconds = Path(str(self.isolation.program)), self.seconds or ceilings.SET_UP_SECONDS
+        engine, seconds = self.isolation.engine, self.seconds or ceilings.SET_UP_SECONDS
         log, unfinished = Capture(Scrubber(), ceilings.MB), bytearray()
 
         def follow(chunk: bytes) -> None:
@@ -77,7 +77,9 @@ class Image:
             ended = supervisor.run(job, follow, follow, bool)
         if ended.exit_code != 0 or ended.timed_out:
             what = f"{shown(self.dockerfile)} could not be built" if self.dockerfile else None
-            late = f" in {seconds:g} seconds; raise build_seconds" if ended.timed_out else ""
+            late = (
+                f" in {seconds_in_words(seconds)}; raise build_seconds" if ended.timed_out else ""
+            )
             raise InputError(
                 f"{what or f'{self.tag} could not be pulled'}{late}. Its log ends:\n\n"
                 f"{log.last_lines()}"
@@ -98,7 +100,7 @@ def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -
     """
     sizes, failures = list[int](), dict[str, str]()
     for number, (name, image) in enumerate(images.items(), 1):
-        engine, left = Path(str(image.isolation.program)), len(images) - number
+        engine, left = image.isolation.engine, len(images) - number
         if sizes and (free := free_bytes(engine)) is not None and free < max(sizes):
             raise InputError(
                 f"{engine.name} has only {megabytes(free)} of disk left, and {left + 1:,} more of "

@@ -15,26 +15,22 @@ from harness.freeze.arm_clashes import refuse_clashes
 from harness.freeze.environments import Builder
 from harness.freeze.inputs import Inputs, corpus_path
 from harness.freeze.lineage import earlier_runs
+from harness.freeze.malformed import refuse_malformed
 from harness.freeze.pinning import PinnedPlan, pin_inputs, pin_plan
 from harness.freeze.pins import PinSet
 from harness.freeze.project_files import project_files
-from harness.freeze.refusals import refuse_malformed, refuse_unworkable
 from harness.freeze.secrets import leaked_secret
+from harness.freeze.unworkable import refuse_unworkable
 from harness.freeze.warnings import plan_warnings
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.codec import pretty
 from harness.records.differences import Difference, lock_differences
 from harness.records.formats import load_lock
-from harness.scrub import url_credentials
+from harness.records.plan import Timestamp
 from harness.store import ledger
 from harness.store.disk import write_whole
 from harness.store.folder import RunFolder
 from harness.store.layout import RUN_ID, Layout
-
-_PLAIN_ADDRESS = re.compile(
-    r"https?://(?:[\w-]{1,63}(?:\.[\w-]{1,63})*|\[[\da-f:]+\])(?::\d{1,5})?(?:/[\w./~%-]*)?",
-    re.ASCII | re.IGNORECASE,
-)
 
 
 @frozen(kw_only=True)
@@ -78,37 +74,12 @@ def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
 def pin_valid_plan(layout: Layout, file: PlanFile, builder: Builder | None = None) -> PinnedPlan:
     """Pin a plan, and refuse it if it breaks a rule."""
     refuse_malformed(file)
-    _refuse_unusable_authority(file)
-    for name, environment in file.plan.environments.items():
-        if any(map(url_credentials, (*environment.setup, *environment.env.values()))):
-            raise file.error(
-                f"environments.{name}",
-                "an address here holds a credential, which the lock would store; set-up gets your "
-                "own variables, so put it in one of those",
-            )
     pinned_plan = pin_plan(layout, file, builder=builder)
     if pinned_plan.pin_set.problems:
         raise InputError(str(pinned_plan.pin_set.problems[0]))
     refuse_unworkable(pinned_plan)
     refuse_clashes(pinned_plan)
     return pinned_plan
-
-
-def _refuse_unusable_authority(file: PlanFile) -> None:
-    if (authority := file.plan.timestamp) is None:
-        return
-    from harness.trust.tokens import Roots  # most plans have no need of X.509
-
-    if not _PLAIN_ADDRESS.fullmatch(authority.url):
-        raise file.error(
-            "timestamp.url",
-            "give an address such as http://timestamp.example.com/tsr, with no password or query, "
-            "since the lock holds it",
-        )
-    try:
-        Roots.load(roots_of(authority, file.base))
-    except InputError as error:
-        raise file.error("timestamp.roots", str(error)) from error
 
 
 def freeze(
@@ -134,6 +105,8 @@ def freeze(
                 f"{file.plan.run_id!r} has been used; freeze with --next, or choose another",
             )
         file = parse_plan(path, with_run_id(file.raw, _next_free(file.plan.run_id, used)))
+    if file.plan.timestamp:
+        _refuse_unusable_roots(file, file.plan.timestamp)
     pinned_plan = pin_valid_plan(layout, file, builder)
     if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
         raise file.error("secrets", leak)
@@ -156,6 +129,15 @@ def freeze(
         stores=tuple(dict.fromkeys(f.path_of("") for f in project.files.values() if f.stored)),
         leaves_out=tuple(project.left_out),
     )
+
+
+def _refuse_unusable_roots(file: PlanFile, authority: Timestamp) -> None:
+    from harness.trust.tokens import Roots  # most plans have no need of X.509
+
+    try:
+        Roots.load(roots_of(authority, file.base))
+    except InputError as error:
+        raise file.error("timestamp.roots", str(error)) from error
 
 
 def _refuse_run_id(

@@ -150,3 +150,9 @@ class PinSet:
         names = chain([pin.name], (f"{pin.name} ({number})" for number in count(2)))
         candidates = (evolve(pin, name=name) for name in names)
         return next(c for c in candidates if self._inputs.setdefault(c.label, source) == source)
+
+
+def is_this_harness(lock: Lock) -> bool:
+    (own := PinSet()).own_code()
+    pinned = lock.pin("harness")
+    return pinned is not None and pinned.sha256 == own.pins[pinned.label].sha256

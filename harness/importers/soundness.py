@@ -13,6 +13,7 @@ from harness.rooms.grader_reports import reported_tests
 from harness.rooms.making import Room
 from harness.rooms.submissions import GraderResult
 from harness.sandbox import programs
+from harness.words import seconds_in_words
 
 _LEAST_SECONDS = 60
 # A grader may have to share the machine with other calls.
@@ -75,7 +76,7 @@ def _as_it_ran(grader: Grader, first: _Run) -> Grader:
     if ended.failure:
         raise first.unsound(f"the tests cannot start: {ended.failure}")
     if ended.timed_out:
-        raise first.unsound(f"with the fix, the tests take over {grader.seconds:g} seconds")
+        raise first.unsound(f"with the fix, the tests take over {seconds_in_words(grader.seconds)}")
     if first.report and not first.passed:
         raise first.unsound(f"with the fix, {first.report} reports no test that passed")
     seconds = max(_LEAST_SECONDS, math.ceil(_SLACK * (ended.seconds or 0)))

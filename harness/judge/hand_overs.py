@@ -11,13 +11,9 @@ from harness.records.rows import Cause, Observation, Place
 _SECONDS_A_TURN = 3600
 
 
-def ends_its_turn(cause: Cause) -> bool:
-    return cause in THE_AGENTS_OWN
-
-
 def handed_on(seen: Observation, cause: Cause) -> str | None:
     """The digest of the scratch folder that a turn leaves to later ones, if it leaves any."""
-    return seen.scratch.last if seen.scratch and seen.room and ends_its_turn(cause) else None
+    return seen.scratch.last if seen.scratch and seen.room and cause in THE_AGENTS_OWN else None
 
 
 def in_scratch(lock: Lock, path: str) -> bool:

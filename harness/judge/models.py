@@ -29,3 +29,7 @@ def unknown_name(
         return None
     known = (requested, *served_as)
     return next((name for name in seen if not any(same_model(own, name) for own in known)), None)
+
+
+def answered_instead(requested: str | None, other: str) -> str:
+    return f"{requested} was requested, but {other} answered"

@@ -6,6 +6,7 @@ from harness.judge.prices import money
 from harness.records.plan import RunLimits
 from harness.records.report import OverReserve, Spent, Unknown
 from harness.records.rows import Call, Row
+from harness.words import seconds_in_words
 
 
 class Spend(NamedTuple):
@@ -77,7 +78,7 @@ class Totals:
         if call > limits.calls:
             return f"the limit of {limits.calls:,} calls is spent"
         if elapsed >= limits.seconds:
-            return f"the limit of {limits.seconds:g} seconds is spent"
+            return f"the limit of {seconds_in_words(limits.seconds)} is spent"
         if not limits.metered:
             return None
         if self.unbounded and self.unbounded.approval >= approval:
@@ -96,7 +97,9 @@ class Totals:
             reasons.append(f"{limit} was passed ({self._against(limits)})")
         if self.seconds > limits.seconds:
             over = self.seconds - limits.seconds
-            reasons.append(f"the limit of {limits.seconds:g} seconds was passed by {over:.3f}")
+            reasons.append(
+                f"the limit of {seconds_in_words(limits.seconds)} was passed by {over:.3f}"
+            )
         if limits.metered and self.unbounded:
             reasons.append(
                 f"the usage of call {self.unbounded.call} is unknown, "

@@ -9,8 +9,8 @@ from harness.errors import InputError
 from harness.freeze.comparisons import comparison_rules, counted_units, unscored_cases
 from harness.freeze.grading_terms import grading_of, impossible_cases
 from harness.freeze.inputs import Inputs, arm_names, corpus_path, load_cases
+from harness.freeze.malformed import refuse_malformed
 from harness.freeze.pins import PinSet
-from harness.freeze.refusals import refuse_malformed
 from harness.freeze.requirements import enforce
 from harness.judge.inference import POWER, Mask
 from harness.judge.rules import newest, revision
@@ -48,10 +48,8 @@ def power(
         raise file.error("comparison", "the plan has none, so nothing decides; add [comparison]")
     inputs = Inputs(corpus_path(file))
     load_cases(inputs, PinSet(None, layout.own_folders), file)
-    arms, impossible = (
-        arm_names(file, inputs.chosen),
-        impossible_cases(inputs.chosen, plan.impossible),
-    )
+    arms = arm_names(file, inputs.chosen)
+    impossible = impossible_cases(inputs.chosen, plan.impossible)
     enforce(file, comparison_rules(plan, arms, has_impossible=bool(impossible)))
     units = inputs.teams or [(case.id,) for case in inputs.chosen]
     unscored = unscored_cases(inputs.chosen, grading_of(file))

@@ -63,6 +63,7 @@ Miss = Literal["no_result", "failed", "other_output", "undelivered", "no_output"
 Scrubbed = Literal["answer", "files", "reply"]
 TestOutcome = Literal["passed", "failed", "skipped"]
 TestOutcomes = dict[str, TestOutcome]
+FileChange = Literal["added", "changed", "removed"]
 Category = Literal["read", "listing", "tool", "other", "unrecognised"]
 
 
@@ -276,7 +277,7 @@ class Resources:
 @frozen(kw_only=True)
 class Patch:
     diff: Kept
-    files: dict[str, Literal["added", "changed", "removed"]]
+    files: dict[str, FileChange]
 
 
 @frozen(kw_only=True)

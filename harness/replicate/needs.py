@@ -13,10 +13,10 @@ from attrs import evolve, frozen
 
 from harness.adapters import adapter_named
 from harness.digests import sha256_file
-from harness.freeze.pins import PACKAGE, PinSet
+from harness.freeze.pins import PACKAGE, is_this_harness
 from harness.freeze.preflight import unset, unset_for_judge
 from harness.judge.run_files import UnavailableError
-from harness.records.lock import Lock, Pin
+from harness.records.lock import Lock
 from harness.records.project import PinnedFile
 from harness.replicate.new_project import inside
 from harness.replicate.restoring import Restoring
@@ -53,7 +53,9 @@ def needed_files(run: VerifiedRun, restoring: Restoring, root: Path) -> Iterator
         needed = Needed(pin=pin.label, sha256=pin.sha256, version=pin.version)
         needed = _as_recorded(needed, file, restoring) if file else needed
         if pin.role == "harness":
-            yield evolve(needed, name="pinned-harness", found=PACKAGE if _is_ours(pin) else None)
+            yield evolve(
+                needed, name="pinned-harness", found=PACKAGE if is_this_harness(run.lock) else None
+            )
         elif pin.role != "runtime":
             yield evolve(needed, found=_find(needed, root))
         elif runtime := _runtime(needed, run.lock, restoring, root):
@@ -67,11 +69,6 @@ def _as_recorded(needed: Needed, file: PinnedFile, restoring: Restoring) -> Need
     venv = re.fullmatch(r"(.+)/bin/python[\d.]*", path or "")
     install = shlex.join(("python3", "-m", "venv", venv[1])) if venv and file.path else None
     return evolve(needed, name=file.name, version=file.version, path=path, install=install)
-
-
-def _is_ours(pin: Pin) -> bool:
-    (own := PinSet()).own_code()
-    return own.pins[pin.label].sha256 == pin.sha256
 
 
 def _find(needed: Needed, root: Path, *first: Path) -> Path | None:

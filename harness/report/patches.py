@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from attrs import evolve, frozen
 
@@ -11,7 +10,7 @@ from harness.judge.globs import Globs
 from harness.judge.run_files import UnavailableError
 from harness.judge.trees import only, overlaid
 from harness.records.lock import Entry, Tree
-from harness.records.rows import Row
+from harness.records.rows import FileChange, Row
 from harness.report.diffs import hunks
 from harness.report.verified import StoredRun
 from harness.sandbox.inside import MOST_LEFT_OUT
@@ -30,7 +29,7 @@ class FileChange:
     """`note` says why `diff` is missing or is not whole."""
 
     path: str
-    state: Literal["added", "changed", "removed"]
+    state: FileChange
     diff: str = ""
     note: str | None = None
     # A cache, a compiled file or an installed package.
@@ -83,9 +82,10 @@ def _live_notes(run: StoredRun, row: Row, first: Tree) -> Iterator[str]:
             "The image's own files are not stored, so one that the agent changed is shown whole, "
             "as added. Changes outside the working folder are unknown."
         )
-        if run.run_files.tree(row.room).left_out[MOST_LEFT_OUT - 1 :]:
+        stored = run.run_files.tree(row.room)
+        if stored.left_out[MOST_LEFT_OUT - 1 :]:
             yield f"Only the first {MOST_LEFT_OUT:,} of the files that were not stored are counted."
-        if removed := [p for p in run.run_files.tree(row.room).removed if not first.has(p)]:
+        if removed := [p for p in stored.removed if not first.has(p)]:
             yield f"Removed from the image's files: {some(removed)}."
 
 

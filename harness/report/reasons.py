@@ -2,8 +2,9 @@
 
 from harness import ceilings
 from harness.errors import EvidenceError
+from harness.graders import pass_mark
 from harness.graders.reward_v1 import reward_in_words
-from harness.judge.hand_overs import ends_its_turn
+from harness.judge.causes import THE_AGENTS_OWN
 from harness.judge.patterns import Searches
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import UnavailableError
@@ -34,7 +35,7 @@ def rewards_of(row: Row) -> dict[str, float]:
 
 
 def _why_not_counted(run: StoredRun, row: Row) -> str:
-    if row.round and row.round < run.lock.rounds and ends_its_turn(row.cause):
+    if row.round and row.round < run.lock.rounds and row.cause in THE_AGENTS_OWN:
         return ", as the member has a later round"
     if run.lock.parent and row.submission > 1 and row.passed:
         return ", as an earlier submission now passes"
@@ -74,10 +75,10 @@ def _of_the_grade(run: StoredRun, row: Row) -> str:
 
 def _pass_mark(run: StoredRun, row: Row) -> str:
     try:
-        pass_at = run.run_files.case(row.case).expected_under(run.lock.grading).pass_at
+        expected = run.run_files.case(row.case).expected_under(run.lock.grading)
     except UnavailableError:
         return ""
-    return f", where a pass needs {1 if pass_at is None else pass_at:g}"
+    return f", where a pass needs {pass_mark(expected):g}"
 
 
 def _graded_again(run: StoredRun, row: Row) -> str | None:

@@ -126,9 +126,7 @@ def refuse_inside_a_run(target: Path) -> None:
 
 
 def add_review(path: Path, policy: Policy, key: Key, call: int, label: str, note: str) -> Path:
-    if not (path / layout.LOCK).is_file():
-        raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
-    run = verified_run(RunFolder(path.resolve()), policy)
+    run = verified_run(RunFolder.named(path.resolve()), policy)
     run.row(call)
     if label not in (known := (*REVIEW_LABELS, *run.lock.review_labels)):
         raise InputError(

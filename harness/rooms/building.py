@@ -131,10 +131,8 @@ def _run(
 def _manifest(room: Room, folder: Path) -> Manifest:
     # With its own times, so that the `.pyc` files in it stay good.
     env = _kept(folder, "env", Staged(Tree(), time.time_ns() + 10**15, {}))
-    start, changes = (
-        room.recipe.start,
-        difference(room.full_start, _kept(folder, "room", room.staged)),
-    )
+    start = room.recipe.start
+    changes = difference(room.full_start, _kept(folder, "room", room.staged))
 
     def is_left(path: str) -> bool:
         # Every case's files have the same time, so a `.pyc` of one could pass for another's.
@@ -151,7 +149,7 @@ def _kept(folder: Path, name: str, staged: Staged) -> Tree:
     top = f"{folder}/{name}"
     shared = (
         p
-        for p, status, _, _ in listing(top, None, bool)
+        for p, status, _, _ in listing(top)
         if stat.S_ISREG(status.st_mode) and status.st_nlink > 1
     )
     for path in list(shared):  # as with a package manager's own cache, which must not change

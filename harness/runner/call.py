@@ -13,13 +13,13 @@ from harness.adapters import adapter_named
 from harness.adapters.base import Places
 from harness.adapters.delivery import unconnected
 from harness.freeze.launches import task_of, whole_launch
-from harness.judge.models import unknown_name
+from harness.judge.models import answered_instead, unknown_name
 from harness.records.rows import Ending, Observation, Tokens
 from harness.rooms.live import LiveRoom
 from harness.rooms.making import Room
 from harness.rooms.set_ups import SetUpChangedError
 from harness.runner.context import RunContext
-from harness.runner.endings import ending_of, unless_the_machine_failed
+from harness.runner.endings import OUT_OF_TIME, ending_of, fit_to_store, unless_the_machine_failed
 from harness.runner.evidence import CallEvidence
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.runner.launch_files import (
@@ -29,15 +29,12 @@ from harness.runner.launch_files import (
     write_launch_files,
 )
 from harness.runner.lingering import LingerWatch
-from harness.runner.observations import (
-    ANSWER_BYTES,
-)
+from harness.runner.observations import ANSWER_BYTES
 from harness.runner.results import CallInProgress, CallResults
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
 from harness.sandbox.live import ContainerError, Launcher
 from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit
-from harness.scrub import without_user_info
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall
@@ -213,14 +210,14 @@ class _Call:
     def _gateway_call(self) -> "GatewayCall | None":
         if (provider := self._arm.provider) is None:
             return None
-        from harness.gateway.call import CallTerms, GatewayCall
+        from harness.gateway.call import CallTerms, GatewayCall, key_of
         from harness.gateway.waiting import Waits
 
         spec, lock = self._spec, self._context.lock
         terms = CallTerms(
             call=spec.call.call,
             provider=provider,
-            key=self._context.environ.get(provider.key_env or "", "").strip() or None,
+            key=key_of(provider, self._context.environ),
             model=self._arm.runtime.model_at(spec.call.step),
             served_as=spec.call.served_as,
             has_helpers=self._adapter.has_helper_models,
@@ -314,9 +311,7 @@ class _Call:
         if self._stream and self._stream.models and not (self._arm.provider or self._stream.over):
             requested = self._arm.runtime.model_at(call.step)
             if other := unknown_name(requested, call.served_as, self._stream.models):
-                self._control.soon(
-                    Ending("model", f"{requested} was requested, but {other} answered")
-                )
+                self._control.soon(Ending("model", answered_instead(requested, other)))
 
     def _watch_servers(self) -> None:
         if self._stream and self._stream.failed_servers and not self._control.ending:
@@ -357,14 +352,12 @@ class _Call:
         elif self._stream and self._stream.failed_servers:
             ending = unconnected(self._stream.failed_servers[0])
         elif judged.timed_out and ended.cut_short:
-            ending = Ending("budget", "the run's limit on seconds was reached")
+            ending = OUT_OF_TIME
         else:
             ending = ending_of(judged, allowed, self._stream, gateway_call, stderr.last_line())
         for server in self._arm.mcp if ending.cause == "server" else ():
             if ending == unconnected(server) and (said := last_words_of(server, places)):
                 ending = evolve(ending, detail=f"{ending.detail}: {said}")
-        detail = " ".join(
-            without_user_info(self._context.scrubber.text(ending.detail or "")).split()
-        )
+        detail = fit_to_store(ending.detail or "", self._context.scrubber)
         detail = detail.replace(self._folder, "{call}")[: ceilings.REASON_CHARACTERS]
         return evolve(ending, detail=detail or None, exit_code=ended.exit_code)

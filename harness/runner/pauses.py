@@ -3,10 +3,12 @@
 from typing import Literal, NamedTuple
 
 from harness import ceilings
+from harness.judge.causes import THE_AGENTS_OWN
 from harness.judge.ruling import Judge
 from harness.judge.trials import trial_of
 from harness.records.plan import RunLimits
 from harness.records.rows import Row
+from harness.words import seconds_in_words
 
 _LONGEST_WAIT_SECONDS = 600
 _OF_THE_PROVIDER = {
@@ -31,9 +33,9 @@ class Pauses:
         self._waiting = judge.waiting
         self._failures_in_a_row = 0
 
-    def after(self, row: Row, rest: float) -> Stop | None:
-        """`rest` is how long the row's trial must wait for its next call."""
-        failed = row.outcome not in ("completed", "limit")
+    def after(self, row: Row, delay: float) -> Stop | None:
+        """`delay` is how long the row's trial must wait for its next call."""
+        failed = row.cause not in THE_AGENTS_OWN
         self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
         reason = f"call {row.call}: {row.reason}"
         if self._totals.held.over(self._limits):
@@ -47,8 +49,8 @@ class Pauses:
             return Stop(f"{_OF_THE_PROVIDER[row.cause]} ({reason}){self._doubt_about(row)}")
         if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
             return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
-        if rest > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
-            return Stop(f"the next try must wait {rest:g} seconds ({reason})")
+        if delay > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
+            return Stop(f"the next try must wait {seconds_in_words(delay)} ({reason})")
         return None
 
     def _doubt_about(self, row: Row) -> str:

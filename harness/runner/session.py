@@ -23,7 +23,7 @@ from attrs import Factory, evolve, frozen
 
 from harness.errors import BlockedError, HarnessError, InputError
 from harness.freeze.approved import ApprovedPlan
-from harness.freeze.approving import arguments_for
+from harness.freeze.approving import RAISED_LIMITS, arguments_for
 from harness.freeze.preflight import preflight
 from harness.freeze.project_files import project_files, with_versions
 from harness.freeze.secrets import scrubber_of
@@ -164,9 +164,7 @@ def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) 
 
 
 def seal_run(layout: Layout, path: Path, key: Key, roots: Path | None = None) -> RunResult:
-    if not (path / names.LOCK).is_file():
-        raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
-    if (folder := RunFolder(path)).sealed:
+    if (folder := RunFolder.named(path)).sealed:
         if (authority := folder.lock().timestamp) is None or (path / names.SEAL_TOKEN).exists():
             raise InputError(f"{shown(path)} is already sealed; check it with `harness verify`")
         date_seal(folder, authority, layout.plans, roots)
@@ -316,7 +314,7 @@ def _left_open(
         higher = f" --calls {needed}" if needed > limits.calls else ""
         only_calls = made >= limits.calls and not no_room(evolve(limits, calls=needed))
         if stop.mend == "budget" and not only_calls:
-            higher = " [--calls N] [--seconds N] [--tokens N] [--usd N]"
+            higher = f" {RAISED_LIMITS}"
         steps.insert(0, f"harness approve {name} --extend{higher}")
     return RunResult(
         folder=run.path,

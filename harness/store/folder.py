@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import ceilings
 from harness.digests import sha256, sha256_file
-from harness.errors import EvidenceError
+from harness.errors import EvidenceError, InputError
 from harness.paths import shown
 from harness.records.codec import decode
 from harness.records.formats import load_lock, load_rows
@@ -27,6 +27,13 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.blobs = Blobs(path / layout.BLOBS)
+
+    @classmethod
+    def named(cls, path: Path) -> "RunFolder":
+        """One that a user has named."""
+        if not (path / layout.LOCK).is_file():
+            raise InputError(f"{shown(path)} is not a run's folder; name one under runs/")
+        return cls(path)
 
     @property
     def sealed(self) -> bool:

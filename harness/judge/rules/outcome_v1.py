@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from harness.judge.causes import OUTCOME, VOID
 from harness.judge.contexts import Goldens, halts_on_mismatch
-from harness.judge.models import unknown_name
+from harness.judge.models import answered_instead, unknown_name
 from harness.judge.reads import unmet
 from harness.judge.rules import Rule
 from harness.judge.run_files import RunFiles
 from harness.records.lock import Lock
 from harness.records.rows import Call, Cause, Model, Observation, Outcome, Row, Usage
+from harness.words import seconds_in_words
 
 # Ollama draws its ids from a thousand numbers, so they repeat by chance.
 _FEW_IDS = re.compile(r"chatcmpl-\d{1,3}")
@@ -78,7 +79,7 @@ class Outcomes(Rule):
         table = "runtime" if len(models) == 1 else f"arms.{call.arm}.runtime"
         instead = ", in place of the old line" if call.served_as else ""
         return (
-            f"{requested} was requested, but {other} answered; if that is the same model, put "
+            f"{answered_instead(requested, other)}; if that is the same model, put "
             f"{line} under [{table}]{instead}"
         )
 
@@ -104,7 +105,7 @@ class Outcomes(Rule):
         if allowed and usage and (used := usage.input_tokens + usage.output_tokens) > allowed:
             return "tokens", f"used {used:,} tokens, {used - allowed:,} over tokens_per_call"
         if (seen.seconds or 0) > call.seconds_allowed:
-            return "seconds", f"ended after its {call.seconds_allowed:g} seconds were up"
+            return "seconds", f"ended after its {seconds_in_words(call.seconds_allowed)} had passed"
         return None
 
     def _work_finding(self, call: Call, seen: Observation) -> Explained | None:

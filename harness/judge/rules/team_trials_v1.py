@@ -7,7 +7,8 @@ has that failure as its result, and the others go on without it.
 from collections import deque
 from collections.abc import Iterator
 
-from harness.judge.hand_overs import ends_its_turn, handed_on
+from harness.judge.causes import THE_AGENTS_OWN
+from harness.judge.hand_overs import handed_on
 from harness.judge.rules.trials_v1 import Trials
 from harness.judge.run_files import RunFiles
 from harness.judge.trials import Block, NextCall, Trial, trial_of
@@ -39,12 +40,12 @@ class TeamTrials(Trials):
         return (trial for first in firsts for trial in self._team_of(first))
 
     def counts(self, call: Call, cause: Cause, *, may_submit_again: bool) -> bool:
-        goes_on = ends_its_turn(cause) and call.round != self.lock.rounds
+        goes_on = cause in THE_AGENTS_OWN and call.round != self.lock.rounds
         return not goes_on and super().counts(call, cause, may_submit_again=may_submit_again)
 
     def following(self, row: Row, again: NextCall | None) -> tuple[Trial, NextCall] | None:
         trial = trial_of(row)
-        if again and not ends_its_turn(row.cause):
+        if again and row.cause not in THE_AGENTS_OWN:
             return trial, again
         first, others = self._team_of(trial)[0], self._others_than(trial)
         self._others.pop(first, None)
