@@ -63,7 +63,7 @@ Miss = Literal["no_result", "failed", "other_output", "undelivered", "no_output"
 Scrubbed = Literal["answer", "files", "reply"]
 TestOutcome = Literal["passed", "failed", "skipped"]
 TestOutcomes = dict[str, TestOutcome]
-FileChange = Literal["added", "changed", "removed"]
+HowChanged = Literal["added", "changed", "removed"]
 Category = Literal["read", "listing", "tool", "other", "unrecognised"]
 
 
@@ -277,7 +277,7 @@ class Resources:
 @frozen(kw_only=True)
 class Patch:
     diff: Kept
-    files: dict[str, FileChange]
+    files: dict[str, HowChanged]
 
 
 @frozen(kw_only=True)

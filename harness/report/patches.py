@@ -10,7 +10,7 @@ from harness.judge.globs import Globs
 from harness.judge.run_files import UnavailableError
 from harness.judge.trees import only, overlaid
 from harness.records.lock import Entry, Tree
-from harness.records.rows import FileChange, Row
+from harness.records.rows import HowChanged, Row
 from harness.report.diffs import hunks
 from harness.report.verified import StoredRun
 from harness.sandbox.inside import MOST_LEFT_OUT
@@ -29,7 +29,7 @@ class FileChange:
     """`note` says why `diff` is missing or is not whole."""
 
     path: str
-    state: FileChange
+    state: HowChanged
     diff: str = ""
     note: str | None = None
     # A cache, a compiled file or an installed package.

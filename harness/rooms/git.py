@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness import ceilings
-from harness.records.rows import FileChange
+from harness.records.rows import HowChanged
 
 # A checkpoint or a data set would take long to hash, and has no place in a patch.
 _LARGEST_IN_A_PATCH = 5 * ceilings.MB
 _STATUS: dict[str, Literal["added", "removed"]] = {"A": "added", "D": "removed"}
 
-Changes = dict[str, FileChange]
+Changes = dict[str, HowChanged]
 
 
 class State(NamedTuple):
