@@ -9,7 +9,7 @@ SKILL_FILE = "SKILL.md"
 _FRONT_MATTER = re.compile(r"\A\ufeff?---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 # What a runtime adds or drops in passing a text on: comments, line numbers and escapes.
 _NO_WORDS = re.compile(
-    r"<!--(?:(?!-->|<!--).)*+-->|^[ \t]*+\d++[\t:]|\\+[nrt]", re.DOTALL | re.MULTILINE
+    r"<!--(?>(?:(?!-->|<!--).)*)-->|^[ \t]*+\d++[\t:]|\\+[nrt]", re.DOTALL | re.MULTILINE
 )
 _WORD = re.compile(r"[^\W_]+")
 

@@ -8,20 +8,21 @@ from attrs import Factory, define
 
 # Nothing longer is a plain read, and the bound keeps parsing cheap.
 _LONGEST = 16_000
-_PIECE = r"""[\w@%+=:,./\-]|[^\x00-\x7f]|'[^']*'|"(?:[^"\\$`]|\\[^\n])*+"|\\[^\n]"""
+_PIECE = r"""[\w@%+=:,./\-]|[^\x00-\x7f]|'[^']*'|"(?>(?:[^"\\$`]|\\[^\n])*)"|\\[^\n]"""
 # zsh expands a leading "=", even after empty quotes.
-_WORD = re.compile(rf"""(?!(?:''|"")*=)(?:{_PIECE})++""")
-_COMMAND = re.compile(rf"[ \t\n]*+{_WORD.pattern}(?:[ \t]++{_WORD.pattern})*+[ \t\n]*+")
+_WORD = re.compile(rf"""(?!(?:''|"")*=)(?>(?:{_PIECE})+)""")
+_COMMAND = re.compile(rf"[ \t\n]*+{_WORD.pattern}(?>(?:[ \t]++{_WORD.pattern})*)[ \t\n]*+")
 _PIECES = re.compile(_PIECE)
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r"""\\([$`"\\])""")
 _SHELL = re.compile(r"(?:/.*/)?(?:bash|sh|zsh)")
 _CAT = ("cat", "/bin/cat", "/usr/bin/cat")
 # A word that may expand. What a substitution runs is not looked into.
 _LOOSE_WORD = (
-    r"""(?:[^\s;&|<>()'"`\\]|'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|`[^`]*+`|(?<=\$)\([^()]*+\))++"""
+    r"""(?>(?:[^\s;&|<>()'"`\\]|'[^']*+'|"(?>(?:[^"\\]|\\.)*)"|\\.|`[^`]*+`"""
+    r"|(?<=\$)\([^()]*+\))+)"
 )
 _TOKEN = re.compile(
-    r"(?:[ \t]|\\\n)*+(?:(?P<comment>#[^\n]*+)|(?P<operator>&&|\|\||\|&?|[;\n])"
+    r"(?>(?:[ \t]|\\\n)*)(?:(?P<comment>#[^\n]*+)|(?P<operator>&&|\|\||\|&?|[;\n])"
     rf"|(?P<redirection>(?:\d*+[<>]&?|\d*+>>|&>>?)[ \t]*+{_LOOSE_WORD})|(?P<word>{_LOOSE_WORD}))",
     re.DOTALL,
 )

@@ -14,10 +14,10 @@ _TYPOGRAPHY = {
     0x2026: "...",
     0x3002: ".",
 }
-_BRACED = r"\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}"
+_BRACED = r"\{((?>(?:[^{}]|\{(?>(?:[^{}]|\{[^{}]*+\})*)\})*))\}"
 _BOXED = re.compile(rf"\\(?:boxed|fbox)\s?{_BRACED}")
 LATEX_TEXT = re.compile(rf"\\(?:text|textbf|textit|mathrm|mathbf)\s?{_BRACED}")
-_TAGGED = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.DOTALL | re.IGNORECASE)
+_TAGGED = re.compile(r"<answer>((?>(?:(?!</?answer>).)*))</answer>", re.DOTALL | re.IGNORECASE)
 _ALTERNATIVE = re.compile(r"[\s$\\()\[\]]*+(?:or|and|,|/)[\s$\\()\[\]]*+", re.IGNORECASE)
 _LABEL = re.compile(
     r"(?<!incorrect )(?<!wrong )\banswer[*_]{0,2}"

@@ -21,8 +21,8 @@ _LATEX = (
 # All that is written as one figure, whether or not it is a number, such as 1.2.3 or 18:30.
 _FIGURE = re.compile(
     r"(?:(?<![\w)])-)?(?:(?<![\w.])\.)?(?<![^\W_])\d++"
-    r"(?:[-.,/:^]\d++|\^\S*|e[-+]?\d++| \d{3}(?!\d)| \d++/\d++|[\u00b2\u00b3\u00b9\u00bc-\u00be"
-    rf"\u2070-\u2079\u2150-\u215e]|[kMB]\b)*+(?: (?:{'|'.join(_SCALES)})\b)?"
+    r"(?>(?:[-.,/:^]\d++|\^\S*|e[-+]?\d++| \d{3}(?!\d)| \d++/\d++|[\u00b2\u00b3\u00b9\u00bc-\u00be"
+    rf"\u2070-\u2079\u2150-\u215e]|[kMB]\b)*)(?: (?:{'|'.join(_SCALES)})\b)?"
 )
 _NUMBER = re.compile(
     r"(?P<sign>-?)(?:(?:(?P<whole>\d+) )?(?P<over>\d+)/(?P<under>0*[1-9]\d*)"

@@ -26,7 +26,7 @@ _STEERING = Globs(
     ]
 )
 _TEST_SECTION = re.compile(
-    rb"^[ \t]*(?:\[tool[.:]pytest|\[pytest|\[testenv)[^\n]*+(?:\n(?![ \t]*\[)[^\n]*+)*+"
+    rb"^[ \t]*(?:\[tool[.:]pytest|\[pytest|\[testenv)[^\n]*+(?>(?:\n(?![ \t]*\[)[^\n]*+)*)"
     rb"|^[^\n#]*(?:pytest11|pytest\.ini_options)[^\n]*",
     re.MULTILINE,
 )
@@ -34,7 +34,8 @@ _TEST_SECTION = re.compile(
 _STEERING_PARTS = {
     **dict.fromkeys(("pyproject.toml", "setup.cfg", "tox.ini"), _TEST_SECTION),
     "package.json": re.compile(
-        rb'"(?:pre|post)?test[\w:-]*"\s*:\s*"(?:[^"\\]|\\.)*+"|"(?:jest|mocha|ava)"\s*:\s*\{[^}]*+'
+        rb'"(?:pre|post)?test[\w:-]*"\s*:\s*"(?>(?:[^"\\]|\\.)*)"'
+        rb'|"(?:jest|mocha|ava)"\s*:\s*\{[^}]*+'
     ),
 }
 # Installed packages bring such files of their own.

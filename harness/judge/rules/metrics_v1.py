@@ -14,7 +14,7 @@ _PAIR = re.compile(
     (?<![^\s,;|:(\[{"'])                      # the name starts a word
     (?P<name>[^\W\d][\w./@-]{0,79}+)["']?
     (?P<separator>[ \t]{0,20}+[:=][ \t]{0,20}+)
-    (?P<value>[-+]?(?:(?:\d++(?:\.\d++)?+|\.\d++)(?:[eE][-+]?\d++)?+|(?i:nan|infinity|inf)))
+    (?P<value>[-+]?(?:(?>\d+(?:\.\d+)?|\.\d+)(?>(?:[eE][-+]?\d+)?)|(?i:nan|infinity|inf)))
     (?!%\|)%?+                                # "45%|" is a progress bar
     (?![\w/]|[.:-]\w|,\d{3}(?!\d))            # not the start of a time, date, address or version
     """,
