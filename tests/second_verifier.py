@@ -17,7 +17,7 @@ PAYLOAD_TYPE = "application/vnd.in-toto+json"
 VERDICTS = "correct stale wrong refusal ungradable unfinished operational_failure"
 
 
-class Unsound(Exception):
+class UnsoundError(Exception):
     pass
 
 
@@ -32,9 +32,9 @@ def stage(name):
     try:
         yield
     except ValueError as error:
-        raise Unsound(f"{name}: {error}") from error
+        raise UnsoundError(f"{name}: {error}") from error
     except (OSError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-        raise Unsound(f"{name}: missing or malformed data ({error!r})") from error
+        raise UnsoundError(f"{name}: missing or malformed data ({error!r})") from error
 
 
 def digest(data):
@@ -205,7 +205,7 @@ if __name__ == "__main__":
         with stage("signature"):
             signers = re.sub(r"(?m)^\s*#.*", "", Path(sys.argv[2]).read_text(encoding="utf-8"))
         check(sys.argv[1], re.findall(r"ssh-ed25519[ \t]+[A-Za-z0-9+/=]+", signers))
-    except Unsound as error:
+    except UnsoundError as error:
         print(error)
         sys.exit(1)
     print("ok")

@@ -121,6 +121,7 @@ def test_members_that_copy_each_other_make_no_false_finding(scope):
                         repeat=1,
                         step=1,
                         outcome="completed",
+                        cause="finished",
                         counted=True,
                         verdict=verdict,
                     )
