@@ -1,5 +1,5 @@
 PYTHON ?= python3
-TESTS ?= not soak
+TESTS ?=
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5

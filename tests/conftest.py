@@ -18,6 +18,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# The process that commands are forked from imports a module of this folder.
+os.environ["PYTHONPATH"] = str(ROOT / "tests")
 
 
 @pytest.fixture

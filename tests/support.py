@@ -14,6 +14,7 @@ import psutil
 import pytest
 import tomlkit
 
+import forked
 from harness.trust.keys import Key
 
 ROOT = Path(__file__).parents[1]
@@ -21,8 +22,11 @@ SHARED = ROOT.parent / "shared"
 HARNESS = str(Path(sys.executable).with_name("harness"))
 PYTHON = os.path.realpath(sys.executable)
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
+FORMAT_2 = ROOT / "tests/fixtures/format-2"
 PLAN = "plans/p.toml"
 PROVIDER_KEY = "sk-dummy-0123456789abcdef"
+# For a command that must give the same bytes again, since forked ones share their seed.
+ANOTHER_HASH_SEED = {"PYTHONHASHSEED": "1"}
 UNMETERED = {"tokens": "unmetered"}
 
 CASE = {
@@ -203,10 +207,12 @@ class Workshop:
         return self.write(PLAN, tomlkit.dumps(merged(DEFAULTS, changes)))
 
     def cli(self, *arguments, expect=0, cwd=None, env=None, under=(), **options):
-        done = Done(
-            subprocess.run(
-                [*under, HARNESS, *map(str, arguments)],
-                cwd=cwd or self.root,
+        """With `env`, `under` or any option of `subprocess.run`, the real program is started."""
+        words, cwd = list(map(str, arguments)), cwd or self.root
+        if env or under or options or not forked.can_fork(self.env):
+            process = subprocess.run(
+                [*under, HARNESS, *words],
+                cwd=cwd,
                 env=merged(self.env, env or {}),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -216,7 +222,9 @@ class Workshop:
                 check=False,
                 **options,
             )
-        )
+        else:
+            process = forked.run(words, cwd, self.env, timeout=400)
+        done = Done(process)
         assert "Traceback" not in done.err or arguments[0] == "exec", done.err[-6000:]
         assert expect in (None, done.code), done.text[-6000:]
         return done
@@ -330,3 +338,12 @@ def replace_in(path, old, new):
 def open_report(shop, page, *options, run="r1", at=""):
     shop.cli("report", f"runs/{run}", *options)
     page.goto((shop.root / f"reports/{run}/report.html").as_uri() + at)
+
+
+def holds(now, then):
+    """Whether a JSON value has all that it had. It may have more."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == (pytest.approx(then) if isinstance(then, float) else then)

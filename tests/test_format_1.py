@@ -16,7 +16,7 @@ from harness.legacy.format1 import rows as format_1
 from harness.records.codec import plain
 from harness.trust.keys import Key
 from manual import DOCS, example, follow
-from support import FORMAT_1, PLAN, lines
+from support import FORMAT_1, PLAN, holds, lines
 
 RUNS = sorted(seal.parent for seal in FORMAT_1.glob("runs/*/seal.json"))
 PRIVATE = Ed25519PrivateKey.from_private_bytes(hashlib.sha256(b"format 1 fixtures").digest())
@@ -30,15 +30,6 @@ def left_open(shop):
     forms = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH
     shop.key_path.write_bytes(PRIVATE.private_bytes(*forms, serialization.NoEncryption()))
     return shop
-
-
-def holds(now, then):
-    """Whether a JSON value has all that it had. It may have more."""
-    if isinstance(then, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
 def test_the_stored_runs_have_every_outcome_cause_verdict_and_read_rule():

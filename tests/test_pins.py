@@ -9,7 +9,7 @@ import pytest
 
 import harness
 from harness.digests import sha256_file
-from support import CASE, PLAN, cases, change_one_byte, program
+from support import ANOTHER_HASH_SEED, CASE, PLAN, cases, change_one_byte, program
 
 FAKE_CODEX = """#!/bin/sh
 echo "$1" >> {log}
@@ -118,7 +118,8 @@ def test_preflight_lists_every_difference_and_a_vanished_input_too(pinned):
 
 def test_freezing_twice_gives_the_same_bytes_and_no_path(pinned):
     first = (pinned.root / "plans/p.lock.json").read_bytes()
-    assert "Nothing changed" in pinned.cli("freeze", pinned.root / PLAN, cwd=pinned.folder).out
+    again = pinned.cli("freeze", pinned.root / PLAN, cwd=pinned.folder, env=ANOTHER_HASH_SEED)
+    assert "Nothing changed" in again.out
     assert (pinned.root / "plans/p.lock.json").read_bytes() == first
     assert str(pinned.folder).encode() not in first
 

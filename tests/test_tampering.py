@@ -9,7 +9,7 @@ import pytest
 
 from forgery import failures, lie, setting, sign_again
 from harness.trust.keys import Key
-from support import PLAN, cases, shared
+from support import ANOTHER_HASH_SEED, PLAN, cases, shared
 
 
 @pytest.fixture
@@ -17,8 +17,8 @@ def run(shop, serve):
     """A sealed study with a failure in it, and every kind of file."""
     shop.corpus(cases(3))
     shop.agent("""
-        ask(sh("cat app/config.py")); open("out.txt", "w").write(f"{launch} me@example.org")
-        print("chatter", file=sys.stderr)
+        ask(sh("cat app/config.py")); open("out.txt", "w").write(f"{launch} me@example" + ".org")
+        print("chat" + "ter", file=sys.stderr)
         answer(["8080", "80", "8080"][launch % 3 - 1]); sys.exit(launch == 3)
     """)
     keep = {"transcripts": True, "outputs": ["out.txt"]}
@@ -166,7 +166,7 @@ def test_an_export_is_reproducible_and_verifies_by_the_printed_command(shop, run
     out = shop.folder / "out"
     done = shop.cli("export", run, "--out", out / "a.tar.gz", "--json")
     (run / "lock.json").touch()
-    shop.cli("export", run, "--out", out / "b.tar.gz")
+    shop.cli("export", run, "--out", out / "b.tar.gz", env=ANOTHER_HASH_SEED)
     assert (out / "a.tar.gz").read_bytes() == (out / "b.tar.gz").read_bytes()
     assert "e-mail address" in done.err
     assert shop.key.fingerprint in done.json["fingerprints"][0]

@@ -105,9 +105,9 @@ def freeze(
                 f"{file.plan.run_id!r} has been used; freeze with --next, or choose another",
             )
         file = parse_plan(path, with_run_id(file.raw, _next_free(file.plan.run_id, used)))
+    pinned_plan = pin_valid_plan(layout, file, builder)
     if file.plan.timestamp:
         _refuse_unusable_roots(file, file.plan.timestamp)
-    pinned_plan = pin_valid_plan(layout, file, builder)
     if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
         raise file.error("secrets", leak)
     lock = evolve(pinned_plan.lock, lineage=earlier_runs(layout, pinned_plan.lock))

@@ -1,0 +1,105 @@
+"""All that release two stored verifies, here and by a verifier that shares no code with ours."""
+
+import hashlib
+import json
+import re
+import shutil
+import subprocess
+import sys
+from typing import get_args
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+import second_verifier
+from forgery import lie, setting
+from harness import Project
+from harness.records.codec import plain
+from harness.records.rows import Cause, Verdict
+from harness.report.analysis import analyse
+from harness.report.verified import verified_runs
+from harness.store.layout import Layout
+from harness.verify.policy import Trusted
+from support import FORMAT_2, PLAN, ROOT, cases, change_one_byte, holds, lines
+
+RUNS = {seal.parents[2].name: seal.parent for seal in sorted(FORMAT_2.glob("*/runs/*/seal.json"))}
+
+
+def keys_of(project):
+    return re.findall(r"ssh-ed25519 \S+", (project / "plans/allowed_signers").read_text())
+
+
+def test_the_stored_runs_have_every_kind_of_run_in_them():
+    locks = [json.loads((run / "lock.json").read_bytes()) for run in RUNS.values()]
+    rows = [row for run in RUNS.values() for row in lines(run / "rows.jsonl")]
+    runtimes = [arm["runtime"] for lock in locks for arm in lock["arms"].values()]
+    assert {row["cause"] for row in rows} == set(get_args(Cause))
+    assert {row["verdict"] for row in rows} == {*get_args(Verdict), None}
+    assert {lock["mode"] for lock in locks} == {"sample", "chain", "team"}
+    assert {one["isolation"] for one in runtimes} == {"process", "bubblewrap", "container"}
+    for key in ("parent", "replicates", "lineage", "timestamp", "judge", "audit", "comparison"):
+        assert any(lock[key] for lock in locks), key
+    roles = {path.stem[:-3].replace("_", "-") for path in ROOT.glob("harness/**/*_v1.py")}
+    assert {name[:-3] for lock in locks for name in lock["rules"].values()} == roles
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_run_verifies_twice_over_and_gives_the_figures_that_it_gave(name):
+    project, then = FORMAT_2 / name, json.loads((FORMAT_2 / name / "outputs.json").read_bytes())
+    policy = Trusted().policy(Layout(project, project), allow_withheld=True)
+    with verified_runs([RUNS[name]], policy) as (run,):
+        assert {check.name: check.result for check in run.verification.checks} == then["checks"]
+        assert holds(plain(analyse(run)), then["statistics"])
+    second_verifier.check(RUNS[name], keys_of(project))
+
+
+def test_the_example_runs_of_both_formats_verify():
+    found = [Project(ROOT).verify(seal.parent) for seal in ROOT.glob("runs/*/seal.json")]
+    assert {(one.ok, one.report.version) for one in found} == {(True, 1), (True, 2)}
+
+
+def test_an_open_run_is_sealed_and_an_unspent_approval_still_opens(shop):
+    shutil.rmtree(shop.root)
+    shutil.copytree(FORMAT_2 / "open-project", shop.root)
+    private = Ed25519PrivateKey.from_private_bytes(hashlib.sha256(b"format 2 fixtures").digest())
+    forms = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH
+    shop.key_path.write_bytes(private.private_bytes(*forms, serialization.NoEncryption()))
+    assert shop.cli("preflight", "plans/unspent.toml", "--json", expect=3).json["approval_usable"]
+    assert "harness" in shop.cli("approve", PLAN, "--extend", "--yes").out
+    shop.cli("seal", "runs/open")
+    assert shop.verify("open").report.arms["default"].correct == 2
+    assert shop.rows("open")[-1]["cause"] == "crash"
+
+
+@pytest.mark.parametrize(
+    ("change", "part"),
+    [
+        (lambda _, run: change_one_byte(run / "rows.jsonl"), "seal"),
+        (lambda _, run: (run / "extra").touch(), "seal"),
+        (lambda _, run: change_one_byte(run / "seal.json", 40), "signature"),
+        (lambda shop, run: lie(shop, run, setting("rows|0|answer", ""), mend_chain=False), "chain"),
+        (lambda shop, run: lie(shop, run, setting("report|spent|tokens", 1)), "totals"),
+        (lambda shop, run: lie(shop, run, setting("rows|0|verdict", "wrong")), "totals"),
+        (lambda shop, run: lie(shop, run, lambda parts: parts["rows"].pop()), "totals"),
+    ],
+)
+def test_the_second_verifier_needs_nothing_of_ours_and_finds_what_ours_finds(shop, change, part):
+    def second_opinion():
+        without_us = "import runpy, sys; sys.modules['harness'] = None; del sys.argv[0]; "
+        command = [
+            sys.executable,
+            "-c",
+            f"{without_us}runpy.run_path(sys.argv[0], {{}}, '__main__')",
+        ]
+        files = second_verifier.__file__, run, shop.root / "plans/allowed_signers"
+        return subprocess.run(
+            [*command, *files], capture_output=True, text=True, check=False
+        ).stdout
+
+    shop.corpus(cases(2))
+    shop.run()
+    run = shop.root / "runs/r1"
+    assert second_opinion() == "ok\n"
+    change(shop, run)
+    assert (second_opinion().startswith(part), shop.check().ok) == (True, False)
