@@ -19,8 +19,9 @@ _BOXED = re.compile(rf"\\(?:boxed|fbox)\s?{_BRACED}")
 LATEX_TEXT = re.compile(rf"\\(?:text|textbf|textit|mathrm|mathbf)\s?{_BRACED}")
 _TAGGED = re.compile(r"<answer>((?>(?:(?!</?answer>).)*))</answer>", re.DOTALL | re.IGNORECASE)
 _ALTERNATIVE = re.compile(r"[\s$\\()\[\]]*+(?:or|and|,|/)[\s$\\()\[\]]*+", re.IGNORECASE)
+# It starts at a literal, so that a long text is searched quickly.
 _LABEL = re.compile(
-    r"(?<!incorrect )(?<!wrong )\banswer[*_]{0,2}"
+    r"answer(?<=\banswer)(?<!incorrect answer)(?<!wrong answer)[*_]{0,2}"
     r"(?: ?[:=]| (?:is|would be|should be)\b:?)(?:[*_]{1,2}(?=\s))?\s*",
     re.IGNORECASE,
 )

@@ -21,8 +21,9 @@ _MARKUP = [
         r"\\[(\[](.+)\\[)\]]",
         LATEX_TEXT.pattern,
         # A sentence's end. The dots of `cd ..` and the marks of `5!` and `n!` are none.
-        r"(.*[^\s./\\])\.",
-        r"(.*[^\W\d_]{2}[*_`\"']*)!",
+        # Each looks at the last character first, or it would search the whole of a long answer.
+        r"(?=.*+(?<=\.))(.*[^\s./\\])\.",
+        r"(?=.*+(?<=!))(.*[^\W\d_]{2}[*_`\"']*)!",
     )
 ]
 # An expected answer's own quotes may be what tells a string from a number.
@@ -52,7 +53,8 @@ class Text(Comparing):
         return found
 
     def same(self, reading: str, stated: str, expected: Expected) -> bool:
-        return folded(reading) in map(folded, _unwrapped(plain_typography(stated), _MARKUP))
+        forms = _unwrapped(plain_typography(stated), _MARKUP)
+        return any(reading == form or folded(reading) == folded(form) for form in forms)
 
     def is_near(self, answer: str, accepted: Sequence[str]) -> bool:
         """As "B" stands in "Mode B"."""

@@ -104,7 +104,7 @@ class RunFolder:
         """Every file but the seal. One that is not a regular file has no digest."""
         return {
             name: sha256_file(entry.path) if entry.is_file(follow_symlinks=False) else None
-            for name, entry in sorted(_walk(self.path, ""), key=lambda found: found[0])
+            for name, entry in _walk(self.path, "")
             if name != layout.SEAL
         }
 
@@ -115,7 +115,7 @@ class RunFolder:
             found.pop(layout.WITHHELD, None)  # it is signed by itself
             if layout.token_name(layout.approval_name(1)) in sealed:
                 found.pop(layout.SEAL_TOKEN, None)  # and so is this
-        problems = [f"{name} was added" for name in found if name not in sealed]
+        problems = [f"{name} was added" for name in sorted(found) if name not in sealed]
         for name, digest in sealed.items():
             if name not in found:
                 problems += [] if name in withheld else [f"{name} is missing"]

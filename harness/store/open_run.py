@@ -199,11 +199,12 @@ class OpenRun(RunFolder):
             **dict(self._torn_lines()),
             layout.REPORT: sha256(report),
         }
+        subjects = {name: subjects[name] for name in sorted(subjects)}
         if problems := self.differences(subjects):
             raise EvidenceError(
                 f"{problems[0]}, while the run was open; undo that, then resume or seal"
             )
-        envelope = sign(self._key, seal, dict(sorted(subjects.items())))
+        envelope = sign(self._key, seal, subjects)
         if len(envelope) > ceilings.DOCUMENT_BYTES:
             raise EvidenceError(
                 f"{self.path.name} has too many files for a seal that could be read"
