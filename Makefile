@@ -7,6 +7,9 @@ BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
 MINI := .tools/mini-swe-agent-2.4.6
 
+# Without cached bytecode, every process of the tests would compile the package.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo quick test lint lint-page clis actionlint try-installs benchmarks schemas
 
 demo: .venv/installed

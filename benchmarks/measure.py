@@ -179,6 +179,7 @@ def main(names: Sequence[str]) -> int:
     print("| Work | Measured | Target | Holds |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start would compile the package
         os.environ |= {"HOME": folder, "XDG_STATE_HOME": folder, "HARNESS_KEY": f"{folder}/key"}
         for measure in measures:
             for line in measure() if not names or measure.__name__ in names else ():
