@@ -8,12 +8,20 @@ import subprocess
 import tarfile
 import threading
 from contextlib import contextmanager
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from support import program
+from support import lacking, program
+
+
+@cache
+def podman_starts():
+    return subprocess.run([program("podman"), "info"], capture_output=True).returncode == 0
 
 
 def podman(*arguments, data=None):
+    if not podman_starts():
+        lacking("a Podman that this user can run")
     return subprocess.run(
         [program("podman"), *arguments], input=data, capture_output=True, check=True
     ).stdout.decode()

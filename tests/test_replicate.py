@@ -96,7 +96,8 @@ def test_an_archive_and_a_fingerprint_are_enough_to_repeat_a_study(shop, strange
     done = stranger.cli("replicate", *sent, "--into", "again", "--json").json
     assert shop.launches == launches
     assert (stranger.root / "again" / PLAN).read_text() == plan.replace('"r1"', '"r1-replica-1"')
-    assert shop.key.signer_line() not in (stranger.root / "again/plans/allowed_signers").read_text()
+    authors_key = shop.key.signer_line().split()[-1]
+    assert authors_key not in (stranger.root / "again/plans/allowed_signers").read_text()
     python = next(one for one in done["needed"] if one["pin"] == "interpreter of external")
     assert (python["version"][:8], python["sha256"]) == ("Python 3", sha256_file(PYTHON))
     assert all(one["found"] for one in done["needed"])
@@ -301,7 +302,8 @@ def test_a_run_can_put_nothing_outside_the_new_project_nor_in_its_trust(shop, st
     assert os.listdir(stranger.root) == ["again"]
     assert sorted(os.listdir(again)) == [".gitattributes", "corpus", "plans", "runs"]
     assert sorted(os.listdir(again / "plans")) == ["allowed_signers", "p.original", "p.toml"]
-    assert (again / "plans/allowed_signers").read_text() == stranger.key.signer_line() + "\n"
+    (trusted,) = (again / "plans/allowed_signers").read_text().splitlines()
+    assert trusted.split()[1:] == stranger.key.signer_line().split()[1:]
 
 
 def test_a_rescored_run_one_command_and_a_used_folder_are_refused(shop):
