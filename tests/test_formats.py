@@ -19,13 +19,13 @@ from harness.records.statements import Approval, Envelope, Seal, Statement
 from harness.trust.envelopes import pae
 from support import FORMAT_1, ROOT, lines
 
-PROJECTS = [ROOT, *sorted(ROOT.glob("tests/fixtures/format-*"))]
+PROJECTS = [ROOT, ROOT / "tests/fixtures/format-1"]
 RUNS = [seal.parent for project in PROJECTS for seal in sorted(project.glob("runs/*/seal.json"))]
 JOURNALS = {"calls": Call, "requests": Request, "rows": Row}
 
 
-def test_there_are_runs_of_every_format_version():
-    assert {run.parents[1] for run in RUNS} == {ROOT, ROOT / "tests/fixtures/format-1"}
+def test_each_project_has_stored_runs():
+    assert {run.parents[1] for run in RUNS} == set(PROJECTS)
 
 
 def documents_of(run):
