@@ -20,6 +20,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # The process that commands are forked from imports a module of this folder.
 os.environ["PYTHONPATH"] = str(ROOT / "tests")
+# NumPy's idle threads would spin on the cores that the other workers need.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.fixture

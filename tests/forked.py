@@ -6,47 +6,98 @@ its own variables, folder and streams. The manual's examples always start the re
 
 import multiprocessing
 import os
+import signal
 import subprocess
-import sys
 import tempfile
-from pathlib import Path
+from contextlib import suppress
+from functools import cache
+from multiprocessing.connection import Connection
 
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
-    [
-        *(__name__, "harness.api", "harness.cli.progress", "harness.gateway.server"),
-        *("harness.rehearse.rehearsal", "harness.report.pages", "harness.report.exporting"),
-    ]
-)
+_PROCESSES.set_forkserver_preload([__name__, "preloaded"])
 
 
 def can_fork(env):
-    """Python reads these as it starts."""
-    at_start = [name for name in env if name.startswith(("PYTHON", "LC_", "TZ"))]
+    """Python reads these as it starts, and aiohttp reads the certificates as it is imported."""
+    at_start = [name for name in env if name.startswith(("PYTHON", "LC_", "TZ", "SSL_"))]
     return not at_start and env.get("LANG") == "C.UTF-8"
 
 
+class Process:
+    """As much of `subprocess.Popen` as the tests use. With no `stdout`, that is a pipe."""
+
+    def __init__(self, arguments, cwd, env, stderr, stdout=None):
+        if stdout:
+            self.stdout, written = None, os.dup(stdout.fileno())
+        else:
+            read, written = os.pipe()
+            self.stdout = open(read, encoding="utf-8")  # noqa: SIM115
+        self.args = arguments
+        # A connection is how `multiprocessing` hands a descriptor on.
+        with Connection(written) as out, Connection(os.dup(stderr.fileno())) as err:
+            order = arguments, cwd, env, (out, err), _digests().name
+            self._process = _PROCESSES.Process(target=_command, args=order)
+            self._process.start()
+        self.pid = self._process.pid
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.stdout:
+            self.stdout.close()
+        self.wait()
+
+    def poll(self):
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.poll()
+
+    def communicate(self):
+        said = self.stdout.read()
+        self.wait()
+        return said, None
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
 def run(arguments, cwd, env, timeout):
-    with tempfile.TemporaryDirectory() as folder:
-        streams = Path(folder, "out"), Path(folder, "err")
-        process = _PROCESSES.Process(target=_main, args=(arguments, cwd, env, streams))
-        process.start()
-        process.join(timeout)
-        if process.exitcode is None:
-            process.kill()
-            raise subprocess.TimeoutExpired(arguments, timeout)
-        said = (path.read_text(errors="replace") for path in streams)
-        return subprocess.CompletedProcess(arguments, process.exitcode, *said)
+    with _stream() as out, _stream() as err:
+        with Process(arguments, cwd, env, err, out) as process:
+            try:
+                process.wait(timeout)
+            finally:
+                process.kill()
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(arguments, process.returncode, out.read(), err.read())
 
 
-def _main(arguments, cwd, env, streams):
-    from harness.cli import main
+def _stream():
+    return tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")
 
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for number, path in enumerate(streams, 1):
-        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
-    sys.argv = ["harness", *arguments]
-    main()
+
+@cache
+def _digests():
+    return tempfile.TemporaryDirectory()
+
+
+def _command(*order):
+    import preloaded  # not at the top, or the tests' own process would load it all
+
+    preloaded.command(*order)

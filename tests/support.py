@@ -49,7 +49,7 @@ DEFAULTS = {
     },
 }
 PRELUDE = """\
-import json, os, signal, subprocess, sys, time
+import {modules}
 LAUNCHES = {launches!r}
 try:
     with open(LAUNCHES, "a") as log:
@@ -61,6 +61,7 @@ def emit(**event): print(json.dumps(event), flush=True)
 def answer(text): emit(type="answer", text=text)
 def usage(tokens): emit(type="usage", input_tokens=tokens, output_tokens=0)
 def sh(command):
+    import subprocess
     done = subprocess.run(command, shell=True, capture_output=True, text=True)
     emit(type="command", command=command, exit_code=done.returncode, output=done.stdout)
     return done.stdout
@@ -200,20 +201,23 @@ class Workshop:
         return self.write("corpus/cases.json", json.dumps(listed, indent=1))
 
     def agent(self, code, name="bin/agent", python=f"{PYTHON} -IS"):
-        prelude = PRELUDE.format(launches=str(self.folder / "launches"))
+        # These two take a third of a launch's time, and few agents need them.
+        slow = [module for module in ("signal", "subprocess") if module in code]
+        modules = ", ".join(["json", "os", "sys", "time", *slow])
+        prelude = PRELUDE.format(modules=modules, launches=str(self.folder / "launches"))
         return self.write(name, f"#!{python}\n{prelude}{textwrap.dedent(code)}\n", executable=True)
 
     def plan(self, **changes):
         return self.write(PLAN, tomlkit.dumps(merged(DEFAULTS, changes)))
 
     def cli(self, *arguments, expect=0, cwd=None, env=None, under=(), **options):
-        """With `env`, `under` or any option of `subprocess.run`, the real program is started."""
-        words, cwd = list(map(str, arguments)), cwd or self.root
-        if env or under or options or not forked.can_fork(self.env):
+        """With `under` or any option of `subprocess.run`, the real program is started."""
+        words, cwd, env = list(map(str, arguments)), cwd or self.root, merged(self.env, env or {})
+        if under or options or not forked.can_fork(env):
             process = subprocess.run(
                 [*under, HARNESS, *words],
                 cwd=cwd,
-                env=merged(self.env, env or {}),
+                env=env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
@@ -223,7 +227,7 @@ class Workshop:
                 **options,
             )
         else:
-            process = forked.run(words, cwd, self.env, timeout=400)
+            process = forked.run(words, cwd, env, timeout=400)
         done = Done(process)
         assert "Traceback" not in done.err or arguments[0] == "exec", done.err[-6000:]
         assert expect in (None, done.code), done.text[-6000:]
@@ -231,15 +235,18 @@ class Workshop:
 
     def start(self, *arguments):
         with (self.folder / "stderr").open("ab") as log:
-            process = subprocess.Popen(
-                [HARNESS, *arguments],
-                cwd=self.root,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-            )
+            if forked.can_fork(self.env):
+                process = forked.Process(list(map(str, arguments)), self.root, self.env, log)
+            else:
+                process = subprocess.Popen(
+                    [HARNESS, *arguments],
+                    cwd=self.root,
+                    env=self.env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    text=True,
+                )
         self.started.append(process)
         return process
 
