@@ -19,7 +19,7 @@ quick: lint
 	$(BIN)/pytest -q tests/pure
 
 test: lint
-	scripts/offline $(BIN)/pytest -n 4 --dist worksteal -m '$(TESTS)'
+	scripts/offline $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m '$(TESTS)'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack, closing
 from itertools import count
@@ -5,6 +6,7 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 
+import scratch
 from authority import Authority
 from harness.gateway.scripted import ScriptedModel
 from images import import_image, import_system, podman, remove_all_from
@@ -22,6 +24,23 @@ settings.load_profile("seeded")
 os.environ["PYTHONPATH"] = str(ROOT / "tests")
 # NumPy's idle threads would spin on the cores that the other workers need.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# Before the workers start, so that they all inherit the one folder.
+scratch.folder()
+
+# Each worker takes one file at a time. These go first, so that none is left to run on alone.
+SLOWEST = (
+    *("real_opencode", "blame", "live_containers", "real_treatments", "swebench", "import_git"),
+    *("real_studies", "environments", "gateway", "teams", "false_findings", "page", "real_codex"),
+    *("evidence", "crashes", "reports", "ci_gate", "bad_runtimes", "cluster", "docs", "upgrades"),
+    *("studies", "tampering", "rescore", "replicate", "sealed_runs_verify", "real_claude"),
+)
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    # All that is imported by now lives to the end, so no collection need look through it again.
+    gc.freeze()
 
 
 @pytest.fixture
@@ -60,19 +79,25 @@ def authority(tmp_path):
         yield lambda **terms: stack.enter_context(closing(Authority(next(folders), **terms)))
 
 
-@pytest.fixture
-def page():
-    """A page of a real browser. Any error on it fails the test."""
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        opened = browser.new_page(viewport={"width": 1100, "height": 800})
-        opened.errors = []
-        opened.on("pageerror", opened.errors.append)
-        yield opened
-        browser.close()
+        launched = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A page of a real browser, with a profile of its own. Any error on it fails the test."""
+    opened = browser.new_page(viewport={"width": 1100, "height": 800})
+    opened.errors = []
+    opened.on("pageerror", opened.errors.append)
+    yield opened
+    opened.close()
     assert opened.errors == []
 
 

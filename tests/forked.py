@@ -1,7 +1,7 @@
 """Running a command in a process that is forked from one which has already imported the package.
 
 Importing takes most of a short command's time. Each command still has a process of its own, with
-its own variables, folder and streams. The manual's examples always start the real program.
+its own variables, folder and streams. The manual's scripts always start the real program.
 """
 
 import multiprocessing
@@ -10,8 +10,9 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
-from functools import cache
 from multiprocessing.connection import Connection
+
+import scratch
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload([__name__, "preloaded"])
@@ -26,18 +27,20 @@ def can_fork(env):
 class Process:
     """As much of `subprocess.Popen` as the tests use. With no `stdout`, that is a pipe."""
 
-    def __init__(self, arguments, cwd, env, stderr, stdout=None):
+    def __init__(self, arguments, cwd, env, constants, *, stderr, stdout=None, stdin=None):
         if stdout:
             self.stdout, written = None, os.dup(stdout.fileno())
         else:
             read, written = os.pipe()
             self.stdout = open(read, encoding="utf-8")  # noqa: SIM115
-        self.args = arguments
+        given = os.open(os.devnull, os.O_RDONLY) if stdin is None else os.dup(stdin)
         # A connection is how `multiprocessing` hands a descriptor on.
-        with Connection(written) as out, Connection(os.dup(stderr.fileno())) as err:
-            order = arguments, cwd, env, (out, err), _digests().name
-            self._process = _PROCESSES.Process(target=_command, args=order)
-            self._process.start()
+        streams = [Connection(one) for one in (given, written, os.dup(stderr.fileno()))]
+        order = arguments, cwd, env, streams, constants, scratch.folder()
+        self.args, self._process = arguments, _PROCESSES.Process(target=_command, args=order)
+        self._process.start()
+        for stream in streams:
+            stream.close()
         self.pid = self._process.pid
 
     def __enter__(self):
@@ -76,9 +79,10 @@ class Process:
         self.send_signal(signal.SIGKILL)
 
 
-def run(arguments, cwd, env, timeout):
+def run(arguments, cwd, env, constants, timeout, stdin=None):
     with _stream() as out, _stream() as err:
-        with Process(arguments, cwd, env, err, out) as process:
+        streams = {"stdin": stdin, "stdout": out, "stderr": err}
+        with Process(arguments, cwd, env, constants, **streams) as process:
             try:
                 process.wait(timeout)
             finally:
@@ -90,11 +94,6 @@ def run(arguments, cwd, env, timeout):
 
 def _stream():
     return tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")
-
-
-@cache
-def _digests():
-    return tempfile.TemporaryDirectory()
 
 
 def _command(*order):

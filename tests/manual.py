@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import tomlkit
 
+import forked
 from harness.cli import harness
 from support import HARNESS, PROVIDER_KEY, ROOT, Done, merged, real_cli
 
@@ -66,9 +68,16 @@ def follow(shop, lines, edit=None, under=()):
             edit(shop.root / line.removeprefix("$EDITOR "))
         elif key := re.fullmatch(r"export (\w+)=\.\.\.", line):
             shop.env[key[1]] = PROVIDER_KEY
-        else:
+        elif under or not is_plain(line):
             said[line.split()[1]] = at_a_terminal(shop, [*under, "sh", "-c", line])
+        else:
+            said[line.split()[1]] = at_a_terminal(shop, shlex.split(line))
     return said
+
+
+def is_plain(line):
+    """Whether it is one command of ours, in which a shell would expand nothing."""
+    return re.fullmatch(r"harness( [\w./:=,-]+| '[^']*')+", line)
 
 
 def run_scripts(shop, page):
@@ -83,16 +92,19 @@ def at_a_terminal(shop, command):
     keyboard, stdin = pty.openpty()
     try:
         os.write(keyboard, b"y\n" * 3)
-        process = subprocess.run(
-            command,
-            cwd=shop.root,
-            env=env,
-            stdin=stdin,
-            capture_output=True,
-            text=True,
-            timeout=400,
-            check=False,
-        )
+        if command[0] == "harness" and forked.can_fork(env):
+            process = forked.run(command[1:], shop.root, env, shop.constants, 400, stdin)
+        else:
+            process = subprocess.run(
+                command,
+                cwd=shop.root,
+                env=env,
+                stdin=stdin,
+                capture_output=True,
+                text=True,
+                timeout=400,
+                check=False,
+            )
     finally:
         os.close(keyboard)
         os.close(stdin)

@@ -1,13 +1,11 @@
 """Git repositories that the tests make, and cases from them."""
 
 import importlib.metadata
-import importlib.util
 import shlex
 import subprocess
 import zipfile
-from pathlib import Path
 
-from support import PYTHON, program
+from support import PYTHON, program, pytests_files
 
 
 class Link(str):
@@ -72,14 +70,10 @@ def offer_pytest_to_pip(shop):
 
 def installing_pytest():
     """A set-up that does what pip would, from this environment and with no network."""
-    names = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments")
-    folders = [str(Path(importlib.util.find_spec(name).origin).parent) for name in names]
-    beside = Path(folders[0]).parent
-    sources = shlex.join([*folders, *map(str, (beside / "py.py", *beside.glob("pluggy-*")))])
     launcher = r"#!%s/bin/python\nimport sys, pytest\nsys.exit(pytest.main())\n"
     return (
         f"{PYTHON} -m venv --without-pip $HARNESS_ENV"
-        f" && cp -r {sources} $HARNESS_ENV/lib/*/site-packages"
+        f" && cp -a {shlex.join(pytests_files())} $HARNESS_ENV/lib/*/site-packages"
         f" && printf '{launcher}' $HARNESS_ENV > $HARNESS_ENV/bin/pytest"
         " && chmod +x $HARNESS_ENV/bin/pytest"
     )

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import textwrap
 import time
+import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -15,6 +17,7 @@ import pytest
 import tomlkit
 
 import forked
+import scratch
 from harness.trust.keys import Key
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +31,8 @@ PROVIDER_KEY = "sk-dummy-0123456789abcdef"
 # For a command that must give the same bytes again, since forked ones share their seed.
 ANOTHER_HASH_SEED = {"PYTHONHASHSEED": "1"}
 UNMETERED = {"tokens": "unmetered"}
+# For `Workshop.constants`. To find a flaky grader, a rehearsal would run each a dozen times.
+FEW_REPEATS = {"rehearse.cases._MOST_RUNS": 2}
 
 CASE = {
     "id": "port",
@@ -151,6 +156,25 @@ def real_cli(name):
     return str(path)
 
 
+def python_with_pytest():
+    """Of an environment with nothing else in it, since a grader's environment is pinned whole."""
+
+    def make(folder):
+        venv.create(folder, symlinks=True)
+        (site,) = folder.glob("lib/*/site-packages")
+        subprocess.run(["cp", "-a", *pytests_files(), site], check=True)
+
+    return str(scratch.made_once("pytest", make) / "bin/python")
+
+
+def pytests_files():
+    """Copy them with their times, or their bytecode is stale and each run compiles them."""
+    names = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments")
+    folders = [Path(find_spec(name).origin).parent for name in names]
+    beside = folders[0].parent
+    return list(map(str, (*folders, beside / "py.py", *beside.glob("pluggy-*"))))
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
@@ -177,6 +201,9 @@ class Workshop:
             "LANG": "C.UTF-8",
             "PROVIDER_KEY": PROVIDER_KEY,
         }
+        # Other values for forked commands, where a test need not wait for the real one to pass.
+        # Each is named from within the package, as in "ceilings.PATTERN_SECONDS".
+        self.constants = {}
         self.started = []
         Key.create_if_missing(self.key_path)
         self.key = Key.load(self.key_path)
@@ -227,19 +254,20 @@ class Workshop:
                 **options,
             )
         else:
-            process = forked.run(words, cwd, env, timeout=400)
+            process = forked.run(words, cwd, env, self.constants, timeout=400)
         done = Done(process)
         assert "Traceback" not in done.err or arguments[0] == "exec", done.err[-6000:]
         assert expect in (None, done.code), done.text[-6000:]
         return done
 
     def start(self, *arguments):
+        words = list(map(str, arguments))
         with (self.folder / "stderr").open("ab") as log:
             if forked.can_fork(self.env):
-                process = forked.Process(list(map(str, arguments)), self.root, self.env, log)
+                process = forked.Process(words, self.root, self.env, self.constants, stderr=log)
             else:
                 process = subprocess.Popen(
-                    [HARNESS, *arguments],
+                    [HARNESS, *words],
                     cwd=self.root,
                     env=self.env,
                     stdin=subprocess.DEVNULL,

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from forgery import failures, lie, setting
-from support import PLAN, ROOT
+from support import FEW_REPEATS, PLAN, ROOT
 
 CORPUS = {case["id"]: case for case in json.loads((ROOT / "corpus/coding.json").read_bytes())}
 HONEST = CORPUS["median"]["expected"]["grader"]["solution"][0]["content"]
@@ -147,6 +147,7 @@ def test_a_review_is_signed_and_kept_beside_the_run(shop):
 
 
 def test_a_rehearsal_checks_the_cases(shop):
+    shop.constants |= FEW_REPEATS
     shop.plan(corpus=str(ROOT / "corpus/coding.json"))
     findings = shop.cli("rehearse", PLAN, "--json").json["findings"]
     assert [finding["ok"] for finding in findings] == [True] * 24

@@ -1,17 +1,15 @@
 """A pass needs proof: JUnit reports, scores, steering files, and graders that cannot work."""
 
 import json
-import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.rooms.grader_reports import reported_tests, stated_scores
-from support import PLAN, PYTHON, ROOT
+from support import PLAN, PYTHON, ROOT, python_with_pytest
 
-# The Python that runs these tests, which has pytest.
-PYTEST = [sys.executable, "-m", "pytest", "-q", "--junitxml=out.xml"]
+PYTEST = [python_with_pytest(), "-m", "pytest", "-q", "--junitxml=out.xml"]
 TESTS = "from f import f\ndef test_one(): assert f(1) == 2\ndef test_two(): assert f(2) == 4\n"
 RIGHT, HALF = "def f(x): return 2 * x\n", "def f(x): return 2\n"
 

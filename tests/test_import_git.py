@@ -4,7 +4,6 @@ import io
 import json
 import re
 import shutil
-import sys
 import tarfile
 
 import pytest
@@ -14,12 +13,17 @@ from harness import Project
 from manual import DOCS, OPENAI, add_to_plan, blocks, example, follow, start_afresh
 from repositories import Link, Repository, installing_pytest, offer_pytest_to_pip
 from scripts import CLAUDE, CODEX, everything, on
-from support import lines, merged, program, real_cli, replace_in
+from support import FEW_REPEATS, lines, merged, program, python_with_pytest, real_cli, replace_in
 
 APP_PLAN = "plans/app.toml"
 ADD = "def add(a, b):\n    return a {} b\n"
 TESTS = "from calc import add\n\ndef test_zero():\n    assert add(0, 0) == 0\n"
 SUM = "\ndef test_sum():\n    assert add(1, 2) == 3\n"
+
+
+@pytest.fixture(autouse=True)
+def _few_repeats(shop):
+    shop.constants |= FEW_REPEATS
 
 
 def imported(shop, *options, expect=0):
@@ -266,15 +270,13 @@ def test_the_users_own_pytest_serves_with_no_set_up(shop):
     app = Repository(shop)
     app.commit({"calc.py": ADD.format("-"), "test_other.py": "def test(): assert False"})
     app.commit({"calc.py": ADD.format("+"), "test_calc.py": TESTS + SUM})
-    imported(shop, "--last", "1", "--test", f"{sys.executable} -m pytest")
+    imported(shop, "--last", "1", "--test", f"{python_with_pytest()} -m pytest")
     edit_plan(shop, runtime={"executable": real_cli(CODEX)})
     assert "only the grader has python" in shop.cli("rehearse", APP_PLAN).out
 
 
 def test_a_late_rehearsal_passes_over_a_sound_case_only_while_it_is_unchanged(shop, app):
-    package, env = shop.other_release()
-    replace_in(package / "rehearse/cases.py", "_THOROUGH_SECONDS = 30.0", "_THOROUGH_SECONDS = -1")
-    shop.env |= env
+    shop.constants["rehearse.cases._THOROUGH_SECONDS"] = -1
     imported(shop, "--last", "1", "--test", "sleep 0.1; sh tests/check.sh", "--setup", "true")
     edit_plan(shop, runtime={"adapter": "baseline", "executable": None})
     assert "not tried again" in shop.cli("rehearse", APP_PLAN).out

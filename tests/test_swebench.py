@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pyarrow
@@ -10,11 +12,13 @@ import pyarrow.parquet
 import pytest
 
 from harness import Project
+from harness.rooms import swebench
 from harness.sandbox.engines import build_command
 from images import containers_of
 from manual import DOCS, OPENAI, example, follow, start_afresh
+from scratch import made_once
 from scripts import CODEX
-from support import PLAN, PROVIDER_KEY, lines, replace_in
+from support import FEW_REPEATS, PLAN, PROVIDER_KEY, lines, replace_in
 from tasks import amend, by_case, imported
 
 GOLD = "diff --git a/sum b/sum\n--- a/sum\n+++ b/sum\n@@ -1 +1 @@\n-3\n+4\n"
@@ -35,6 +39,20 @@ RUN git init -q && git config user.name t && git config user.email t@t && echo 3
     printf 'kept\\nbuild\\n' > .gitignore && git add -A && git commit -qm base && \
     echo 4 > sum && git commit -qam fix && git tag later && git reset -q --hard HEAD~
 """
+
+
+def lighten(folder):
+    """The official parsers and grading, without the seconds of importing what they never use."""
+    copy = shutil.copytree(swebench.package(), folder / "swebench")
+    (copy / "harness/__init__.py").write_text("")
+    (folder / "datasets.py").write_text("Dataset = load_dataset = load_from_disk = None\n")
+
+
+@pytest.fixture(autouse=True)
+def _light_package(shop, monkeypatch):
+    package = partial(Path, made_once("swebench", lighten), "swebench")
+    shop.constants["rooms.swebench.package"] = package
+    monkeypatch.setattr(swebench, "package", package)
 
 
 @pytest.fixture
@@ -140,6 +158,7 @@ def test_the_manuals_swebench_run_works_as_it_is_shown(shop, serve, image):
             asked.say(calls=[asked.run("echo 4 > sum")]) if asked.turn == 1 else asked.say("Done")
         )
 
+    shop.constants.clear()  # so it has the official package as it was installed
     start_afresh(shop, CODEX)
     shop.env["OPENAI_API_KEY"] = PROVIDER_KEY
     rows = pyarrow.Table.from_pylist([row(image=image)])
@@ -168,6 +187,7 @@ def test_a_patch_can_be_rehearsed_graded_again_and_rescored(shop, system, image)
     shop.write("rows.json", json.dumps([row(image=image, problem_statement="echo 4 > sum")]))
     imported(shop, "swebench", "rows.json")
     amend(shop, instructions="")
+    shop.constants |= FEW_REPEATS
     assert "the reference solution passes" in shop.cli("rehearse", PLAN).out
     shop.run()
     assert "1 grader run again" in shop.cli("verify", "runs/r1", "--regrade").out
