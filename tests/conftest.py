@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import scratch
 from authority import Authority
+from harness import ceilings
 from harness.gateway.scripted import ScriptedModel
 from images import import_image, import_system, podman, remove_all_from
 from support import ROOT, Workshop, program
@@ -24,6 +25,8 @@ settings.load_profile("seeded")
 os.environ["PYTHONPATH"] = str(ROOT / "tests")
 # NumPy's idle threads would spin on the cores that the other workers need.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# The simulations make and drop large arrays, and glibc would hand each back to the kernel.
+os.environ["MALLOC_MMAP_THRESHOLD_"] = os.environ["MALLOC_TRIM_THRESHOLD_"] = str(1 << 28)
 # Before the workers start, so that they all inherit the one folder.
 scratch.folder()
 
@@ -48,6 +51,13 @@ def shop(tmp_path):
     """A project with a key of its own, in an environment that holds nothing of the user's."""
     with closing(Workshop(tmp_path)) as workshop:
         yield workshop
+
+
+@pytest.fixture
+def brief_searches(shop, monkeypatch):
+    """A pattern that never ends is given up after a tenth of the usual time."""
+    shop.constants["ceilings.PATTERN_SECONDS"] = 0.2
+    monkeypatch.setattr(ceilings, "PATTERN_SECONDS", 0.2)
 
 
 @pytest.fixture
@@ -80,20 +90,22 @@ def authority(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
     from playwright.sync_api import sync_playwright
 
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        yield launched
+        window = launched.new_context(viewport={"width": 1100, "height": 800})
+        window.new_page()  # it keeps the window open, since a new one costs far more than a tab
+        yield window
         launched.close()
 
 
 @pytest.fixture
-def page(browser):
-    """A page of a real browser, with a profile of its own. Any error on it fails the test."""
-    opened = browser.new_page(viewport={"width": 1100, "height": 800})
+def page(window):
+    """A tab of a real browser. Any error on it fails the test."""
+    opened = window.new_page()
     opened.errors = []
     opened.on("pageerror", opened.errors.append)
     yield opened
@@ -109,9 +121,9 @@ def image():
     podman("rmi", "--force", *made)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def system():
-    """The name of a base image. Every image that is built on it is removed afterwards."""
+    """The name of a file's base image. Every image that is built on it is removed afterwards."""
     name = f"localhost/harness-test-{os.urandom(4).hex()}"
     import_system(name, ROOT.glob(".tools/claude-2.1.358/node_modules/.bin/claude"))
     yield name

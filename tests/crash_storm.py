@@ -22,7 +22,7 @@ def storm(shop, kills, seed):
     shop.plan(kind="study", repeats=2 * kills, concurrency=2, seed=seed, limits=limits)
     shop.approve()
     began = time.monotonic()
-    shop.cli("preflight", PLAN)
+    assert shop.start("preflight", PLAN).wait() == 0  # started as each run below is
     start_up = time.monotonic() - began
 
     for _ in range(kills):

@@ -1,21 +1,24 @@
 """Running a command in a process that is forked from one which has already imported the package.
 
-Importing takes most of a short command's time. Each command still has a process of its own, with
-its own variables, folder and streams. The manual's scripts always start the real program.
+Importing takes most of a short command's time, and copying the forked pages half of the rest. So a
+process also runs the next command, with other variables, folder and streams, unless the last one
+left a thread, a child, an open file or a signal handler behind. A command in the background has a
+process of its own. The demo and the manual's first run start the real program.
 """
 
 import multiprocessing
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from multiprocessing.connection import Connection
-
-import scratch
+from pathlib import Path
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload([__name__, "preloaded"])
+_IDLE = []
 
 
 def can_fork(env):
@@ -24,31 +27,53 @@ def can_fork(env):
     return not at_start and env.get("LANG") == "C.UTF-8"
 
 
-class Process:
-    """As much of `subprocess.Popen` as the tests use. With no `stdout`, that is a pipe."""
+def run(arguments, cwd, env, constants, timeout, stdin=os.devnull):
+    process, connection = _IDLE.pop() if _IDLE else _new_server()
+    with tempfile.TemporaryDirectory() as folder:
+        streams = Path(folder, "out"), Path(folder, "err")
+        connection.send((arguments, cwd, env, constants, (stdin, *streams)))
+        if not connection.poll(timeout):
+            process.kill()
+            raise subprocess.TimeoutExpired(arguments, timeout)
+        try:
+            code = connection.recv()
+            _IDLE.append((process, connection))
+        except EOFError:
+            process.join()
+            code = process.exitcode
+        said = (path.read_text(errors="replace") for path in streams)
+        return subprocess.CompletedProcess(arguments, code, *said)
 
-    def __init__(self, arguments, cwd, env, constants, *, stderr, stdout=None, stdin=None):
-        if stdout:
-            self.stdout, written = None, os.dup(stdout.fileno())
-        else:
-            read, written = os.pipe()
-            self.stdout = open(read, encoding="utf-8")  # noqa: SIM115
-        given = os.open(os.devnull, os.O_RDONLY) if stdin is None else os.dup(stdin)
+
+def _new_server():
+    ours, theirs = _PROCESSES.Pipe()
+    with theirs:
+        process = _PROCESSES.Process(target=_serve, args=[theirs], daemon=True)
+        process.start()
+    return process, ours
+
+
+class Background:
+    """As much of `subprocess.Popen` as the tests use, with a pipe for its output."""
+
+    def __init__(self, arguments, cwd, env, constants, stderr):
+        read, written = os.pipe()
+        self.args, self.stdout = arguments, open(read, encoding="utf-8")  # noqa: SIM115
+        descriptors = os.open(os.devnull, os.O_RDONLY), written, os.dup(stderr.fileno())
         # A connection is how `multiprocessing` hands a descriptor on.
-        streams = [Connection(one) for one in (given, written, os.dup(stderr.fileno()))]
-        order = arguments, cwd, env, streams, constants, scratch.folder()
-        self.args, self._process = arguments, _PROCESSES.Process(target=_command, args=order)
+        streams = list(map(Connection, descriptors))
+        order = arguments, cwd, env, constants
+        self._process = _PROCESSES.Process(target=_command, args=(order, streams))
         self._process.start()
+        self.pid = self._process.pid
         for stream in streams:
             stream.close()
-        self.pid = self._process.pid
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        if self.stdout:
-            self.stdout.close()
+        self.stdout.close()
         self.wait()
 
     def poll(self):
@@ -79,24 +104,15 @@ class Process:
         self.send_signal(signal.SIGKILL)
 
 
-def run(arguments, cwd, env, constants, timeout, stdin=None):
-    with _stream() as out, _stream() as err:
-        streams = {"stdin": stdin, "stdout": out, "stderr": err}
-        with Process(arguments, cwd, env, constants, **streams) as process:
-            try:
-                process.wait(timeout)
-            finally:
-                process.kill()
-        out.seek(0)
-        err.seek(0)
-        return subprocess.CompletedProcess(arguments, process.returncode, out.read(), err.read())
+# `preloaded` is not imported at the top, or the tests' own process would load it all.
+def _serve(connection):
+    import preloaded
+
+    os.set_inheritable(connection.fileno(), False)
+    preloaded.serve(connection)
 
 
-def _stream():
-    return tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")
+def _command(order, streams):
+    import preloaded
 
-
-def _command(*order):
-    import preloaded  # not at the top, or the tests' own process would load it all
-
-    preloaded.command(*order)
+    sys.exit(preloaded.command(*order, [stream.fileno() for stream in streams]))

@@ -3,7 +3,6 @@
 import os
 import pty
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import tomlkit
 
 import forked
 from harness.cli import harness
+from relayed import folder_with_harness
 from support import HARNESS, PROVIDER_KEY, ROOT, Done, merged, real_cli
 
 DOCS = ROOT / "docs"
@@ -68,43 +68,41 @@ def follow(shop, lines, edit=None, under=()):
             edit(shop.root / line.removeprefix("$EDITOR "))
         elif key := re.fullmatch(r"export (\w+)=\.\.\.", line):
             shop.env[key[1]] = PROVIDER_KEY
-        elif under or not is_plain(line):
-            said[line.split()[1]] = at_a_terminal(shop, [*under, "sh", "-c", line])
         else:
-            said[line.split()[1]] = at_a_terminal(shop, shlex.split(line))
+            said[line.split()[1]] = at_a_terminal(shop, [*under, "sh", "-c", line], fork=not under)
     return said
 
 
-def is_plain(line):
-    """Whether it is one command of ours, in which a shell would expand nothing."""
-    return re.fullmatch(r"harness( [\w./:=,-]+| '[^']*')+", line)
-
-
-def run_scripts(shop, page):
+def run_scripts(shop, page, *, fork=False):
     """Runs a page's shell blocks, and then its Python blocks."""
     for language, program in (("sh", ["sh", "-e"]), ("python", [sys.executable])):
         for block in blocks(language, page):
-            at_a_terminal(shop, [*program, "-c", block])
+            at_a_terminal(shop, [*program, "-c", block], fork=fork)
 
 
-def at_a_terminal(shop, command):
-    env = shop.env | {"PATH": f"{Path(HARNESS).parent}:{shop.env['PATH']}"}
+def at_a_terminal(shop, command, *, fork=False):
+    """With `fork`, each `harness` in it is forked. The real program takes five times as long."""
+    if fork and forked.can_fork(shop.env):
+        with folder_with_harness(shop.constants) as folder:
+            return _typed(shop, command, f"{folder}:{Path(HARNESS).parent}")
+    return _typed(shop, command, Path(HARNESS).parent)
+
+
+def _typed(shop, command, path):
+    env = shop.env | {"PATH": f"{path}:{shop.env['PATH']}"}
     keyboard, stdin = pty.openpty()
     try:
         os.write(keyboard, b"y\n" * 3)
-        if command[0] == "harness" and forked.can_fork(env):
-            process = forked.run(command[1:], shop.root, env, shop.constants, 400, stdin)
-        else:
-            process = subprocess.run(
-                command,
-                cwd=shop.root,
-                env=env,
-                stdin=stdin,
-                capture_output=True,
-                text=True,
-                timeout=400,
-                check=False,
-            )
+        process = subprocess.run(
+            command,
+            cwd=shop.root,
+            env=env,
+            stdin=stdin,
+            capture_output=True,
+            text=True,
+            timeout=400,
+            check=False,
+        )
     finally:
         os.close(keyboard)
         os.close(stdin)

@@ -3,15 +3,21 @@
 import gc
 import os
 import pkgutil
+import signal
 import sys
 import tempfile
+import threading
+from contextlib import ExitStack, suppress
 from importlib import import_module
+from operator import itemgetter
 from pathlib import Path
+from unittest.mock import patch
 
 import harness
+import scratch
 from harness.cli import main
-from harness.digests import sha256_file, sha256_json
-from harness.freeze import hashing, pins, runtimes
+from harness.digests import sha256_json
+from harness.freeze import hashing, pins, preflight, runtimes
 from harness.records import codec, schema
 from harness.report import templating
 from harness.store.disk import write_whole
@@ -20,21 +26,25 @@ TOOLS = os.path.realpath(Path(__file__).parents[1] / ".tools")
 # Scripts, and what few commands use: the larger this process, the more each fork costs.
 _LEFT_OUT = ("__main__", "swebench_official", "inspect_logs", "renders")
 _IMPORTED_LATE = ("genai_prices.data", "jsonschema", "psutil", "regex", "rich.status")
+# What these keep in a cache follows from the code alone. Every other cache is emptied.
+_PURE = ("harness.records", "harness.report", "harness.judge", "harness.adapters")
 
 
-def _warm_up():
-    for module in pkgutil.walk_packages(harness.__path__, "harness."):
-        if not module.name.endswith(_LEFT_OUT):
-            import_module(module.name)
-    for name in _IMPORTED_LATE:
-        import_module(name)
+def _import_everything():
+    names = [module.name for module in pkgutil.walk_packages(harness.__path__, "harness.")]
+    wanted = (*_IMPORTED_LATE, *(name for name in names if not name.endswith(_LEFT_OUT)))
+    modules = list(map(import_module, wanted))
     for kind in (*schema.WRITTEN_BY_PEOPLE, *schema.STORED):
         codec.decoder(kind)
     for path in Path(templating.__file__).parent.glob("templates/*.jinja"):
         templating._templates(Path(path.stem).suffix).get_template(path.name)
-    _hash_the_package_once()
-    # Or a collection in a command would touch, and so copy, every page of this process.
-    gc.freeze()
+    return modules
+
+
+def _caches_in(modules):
+    held = (value for module in modules for value in vars(module).values())
+    caches = {value for value in held if hasattr(type(value), "cache_clear")}
+    return [cache for cache in caches if not cache.__module__.startswith(_PURE)]
 
 
 def _hash_the_package_once():
@@ -45,48 +55,82 @@ def _hash_the_package_once():
     )
 
 
-def _once_for_a_real_cli(function, path_in, folder):
-    """Hashing one, or asking it for its version, takes up to a second, and no test changes it.
+def _once_for_a_real_cli(function, path_in):
+    """Hashing one, or asking it about itself, takes up to a second, and no test changes it.
 
     Any other file is read each time, and so is a real CLI by the real program.
     """
+    folder = scratch.folder()
 
-    def remembered(*arguments):
-        path = path_in(*arguments)
-        if not (path and os.path.realpath(path).startswith(f"{TOOLS}/")):
-            return function(*arguments)
-        known = Path(folder, sha256_json([function.__name__, hashing.stamp_of(path)]))
+    def remembered(first, *rest, **named):
+        path = path_in(first)
+        if not os.path.realpath(path).startswith(f"{TOOLS}/"):
+            return function(first, *rest, **named)
+        known = folder / sha256_json([str(first), rest, named, hashing.stamp_of(path)])
         if not known.exists():
-            write_whole(known, function(*arguments).encode(), sync=False)
+            write_whole(known, function(first, *rest, **named).encode(), sync=False)
         return known.read_text()
 
     return remembered
 
 
-def _asked_for_its_version(argv, _):
-    return argv[0] if argv[1:] == ["--version"] else None
-
-
-def command(arguments, cwd, env, streams, constants, scratch):
+def command(arguments, cwd, env, constants, descriptors):
+    """Gives the exit code. The descriptors become its three streams."""
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     tempfile.tempdir = None
-    for number, stream in enumerate(streams):
-        os.dup2(stream.fileno(), number)
-        stream.close()
-    # The streams that were inherited remember what kind of file they had.
+    for number, descriptor in enumerate(descriptors):
+        os.dup2(descriptor, number)
+    # The old streams remember what kind of file they had.
     sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
     sys.stdout = open(1, "w", encoding="utf-8", closefd=False)  # noqa: SIM115
     sys.stderr = open(2, "w", buffering=1, encoding="utf-8", closefd=False)  # noqa: SIM115
-    hashing.sha256_file = _once_for_a_real_cli(sha256_file, str, scratch)
-    runtimes.output_of = _once_for_a_real_cli(runtimes.output_of, _asked_for_its_version, scratch)
-    for place, value in constants.items():
-        module, _, name = f"harness.{place}".rpartition(".")
-        assert hasattr(import_module(module), name), place
-        setattr(sys.modules[module], name, value)
     sys.argv = ["harness", *arguments]
-    main()
+    with ExitStack() as patches:
+        for name, value in constants.items():
+            patches.enter_context(patch(f"harness.{name}", value))
+        try:
+            main()
+        except SystemExit as ended:
+            return int(ended.code or 0)
+    return 0
 
 
-_warm_up()
+def serve(connection):
+    """Runs one command after another, until one leaves something that only an exit would end."""
+    fresh = _state()
+    with suppress(EOFError):
+        while True:
+            *order, (stdin, stdout, stderr) = connection.recv()
+            with open(stdin, "rb") as given, open(stdout, "ab") as out, open(stderr, "ab") as err:
+                code = command(*order, [stream.fileno() for stream in (given, out, err)])
+            for cache in _CACHES:
+                cache.cache_clear()
+            gc.collect()
+            for thread in set(threading.enumerate()) - {threading.current_thread()}:
+                thread.join(0.05)  # it may be on its way out
+            if _state() != fresh or _has_a_child():
+                sys.exit(code)
+            connection.send(code)
+
+
+def _state():
+    handlers = list(map(signal.getsignal, range(1, signal.NSIG)))
+    return threading.active_count(), set(os.listdir("/dev/fd")), handlers
+
+
+def _has_a_child():
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
+
+
+_CACHES = _caches_in(_import_everything())
+_hash_the_package_once()
+hashing.sha256_file = _once_for_a_real_cli(hashing.sha256_file, str)
+runtimes.output_of = preflight.output_of = _once_for_a_real_cli(runtimes.output_of, itemgetter(0))
+# Or a collection in a command would touch, and so copy, every page of this process.
+gc.freeze()

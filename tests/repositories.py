@@ -63,9 +63,19 @@ def offer_pytest_to_pip(shop):
         package = importlib.metadata.distribution(name)
         with zipfile.ZipFile(wheels / f"{name}-{package.version}-py3-none-any.whl", "w") as wheel:
             for file in package.files:
-                if file.parts[0] != ".." and file.suffix != ".pyc":
+                if file.parts[0] != ".." and file.suffix != ".pyc" and not _is_a_spare_lexer(file):
                     wheel.write(file.locate(), file)
     shop.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
+
+
+def _is_a_spare_lexer(file):
+    """Compiling these hundreds would take most of pip's time, and pytest uses none of them."""
+    return file.parent.name == "lexers" and file.stem not in (
+        "__init__",
+        "_mapping",
+        "python",
+        "diff",
+    )
 
 
 def installing_pytest():

@@ -53,6 +53,8 @@ DEFAULTS = {
         "usd": "unpriced",
     },
 }
+# Agents are launched thousands of times, and importing `json` and `subprocess` would treble the
+# time of each launch. So the prelude does without them, and an agent gets them if it names them.
 PRELUDE = """\
 import {modules}
 LAUNCHES = {launches!r}
@@ -62,17 +64,28 @@ try:
     launch = len(open(LAUNCHES).readlines())
 except OSError:
     launch = None  # under isolation
-def emit(**event): print(json.dumps(event), flush=True)
+class Plain:
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
+def request(): return _json.make_scanner(Plain)(sys.stdin.read(), 0)[0]
+def emit(**event):
+    quoted = _json.encode_basestring_ascii
+    encode = _json.make_encoder(None, None, quoted, None, ": ", ", ", False, False, True)
+    print("".join(encode(event, 0)), flush=True)
 def answer(text): emit(type="answer", text=text)
 def usage(tokens): emit(type="usage", input_tokens=tokens, output_tokens=0)
 def sh(command):
-    import subprocess
-    done = subprocess.run(command, shell=True, capture_output=True, text=True)
-    emit(type="command", command=command, exit_code=done.returncode, output=done.stdout)
-    return done.stdout
-def request(): return json.load(sys.stdin)
+    read, written = os.pipe()
+    streams = [(os.POSIX_SPAWN_DUP2, written, 1), (os.POSIX_SPAWN_OPEN, 2, os.devnull, 1, 0)]
+    argv, sigpipe = ["/bin/sh", "-c", command], 13
+    pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=streams, setsigdef=[sigpipe])
+    os.close(written)
+    with open(read) as pipe: output = pipe.read()
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    emit(type="command", command=command, exit_code=code, output=output)
+    return output
 def post(body, path="/chat/completions", key=None):
-    import http.client, urllib.parse
+    import http.client, json, urllib.parse
     url = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"])
     connection = http.client.HTTPConnection(url.netloc)
     headers = {{"Authorization": "Bearer " + (key or os.environ["OPENAI_API_KEY"])}}
@@ -200,6 +213,7 @@ class Workshop:
             "HARNESS_KEY": str(self.key_path),
             "LANG": "C.UTF-8",
             "PROVIDER_KEY": PROVIDER_KEY,
+            "OPENBLAS_NUM_THREADS": "1",
         }
         # Other values for forked commands, where a test need not wait for the real one to pass.
         # Each is named from within the package, as in "ceilings.PATTERN_SECONDS".
@@ -228,9 +242,8 @@ class Workshop:
         return self.write("corpus/cases.json", json.dumps(listed, indent=1))
 
     def agent(self, code, name="bin/agent", python=f"{PYTHON} -IS"):
-        # These two take a third of a launch's time, and few agents need them.
-        slow = [module for module in ("signal", "subprocess") if module in code]
-        modules = ", ".join(["json", "os", "sys", "time", *slow])
+        slow = [module for module in ("json", "signal", "subprocess") if module in code]
+        modules = ", ".join(["_json", "os", "sys", "time", *slow])
         prelude = PRELUDE.format(modules=modules, launches=str(self.folder / "launches"))
         return self.write(name, f"#!{python}\n{prelude}{textwrap.dedent(code)}\n", executable=True)
 
@@ -264,7 +277,7 @@ class Workshop:
         words = list(map(str, arguments))
         with (self.folder / "stderr").open("ab") as log:
             if forked.can_fork(self.env):
-                process = forked.Process(words, self.root, self.env, self.constants, stderr=log)
+                process = forked.Background(words, self.root, self.env, self.constants, log)
             else:
                 process = subprocess.Popen(
                     [HARNESS, *words],
@@ -373,6 +386,20 @@ def replace_in(path, old, new):
 def open_report(shop, page, *options, run="r1", at=""):
     shop.cli("report", f"runs/{run}", *options)
     page.goto((shop.root / f"reports/{run}/report.html").as_uri() + at)
+
+
+def inspect_logs(shop, run="r1"):
+    """Exported in this process, which must import Inspect anyway. That takes seconds."""
+    from inspect_ai.log import read_eval_log
+
+    from harness.report.exporting import export
+    from harness.store.layout import Layout
+    from harness.verify.policy import Trusted
+
+    runs, layout = [shop.root / "runs" / run], Layout(shop.root, shop.root)
+    policy = Trusted().policy(layout, allow_withheld=False)
+    done = export(runs, policy, None, form="inspect", out=None, default_folder=shop.folder)
+    return [read_eval_log(str(path)) for path in done.paths]
 
 
 def holds(now, then):

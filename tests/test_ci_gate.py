@@ -10,6 +10,7 @@ import yaml
 from aiohttp import web
 
 from manual import DOCS, OPENAI, blocks, example, follow, start_afresh
+from relayed import folder_with_harness
 from scripts import CODEX, OLD_CODEX, reader
 from studies import NEW_AGAINST_OLD, reported, study
 from support import CASE, HARNESS, PLAN, PROVIDER_KEY, ROOT, cases, lacking, real_cli, replace_in
@@ -38,6 +39,9 @@ def test_five_cases_that_all_break_are_worse_only_as_a_suite(shop, scope, conclu
 
 def test_twenty_cases_that_all_pass_five_times_are_no_worse(shop):
     study(shop, 20, "right = True", repeats=5, comparison=SUITE, concurrency=2)
+    # A shell starts in a twentieth of Python's time, and there are two hundred calls.
+    says_yes = """#!/bin/sh\necho '{"type": "answer", "text": "yes"}'\n"""
+    shop.write("bin/agent", says_yes, executable=True)
     assert "cannot be shown" not in shop.run().err
     (found,) = reported(shop, "--check")[0]["comparisons"]
     assert (found["conclusion"], found["pairs"], found["met"]) == ("no worse", 100, True)
@@ -103,7 +107,7 @@ def test_the_manuals_workflow_passes_actionlint():
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
-def run_job(shop, context):
+def run_job(shop, context, path):
     """Runs the steps as GitHub would, but for the one that installs. Gives each one's exit code."""
 
     def filled(variables):
@@ -116,7 +120,7 @@ def run_job(shop, context):
     files = {name: shop.folder / name for name in ("GITHUB_ENV", "GITHUB_STEP_SUMMARY")}
     files["GITHUB_ENV"].touch()
     env = filled(workflow["env"]) | files | {"RUNNER_TEMP": shop.folder, "HOME": shop.folder}
-    env["PATH"] = f"{Path(HARNESS).parent}:{shop.env['PATH']}"
+    env["PATH"] = f"{path}:{Path(HARNESS).parent}:{shop.env['PATH']}"
     for step in workflow["jobs"]["compare"]["steps"]:
         if step.get("name", "Install") == "Install" or (any(exits.values()) and "if" not in step):
             continue
@@ -147,7 +151,8 @@ def test_the_manuals_workflow_runs_and_keeps_an_archive_even_if_it_pauses(shop, 
     context["secrets.HARNESS_SIGNING_KEY"] = (shop.folder / "ci-key").read_text().strip()
     context["secrets.OPENAI_API_KEY"] = PROVIDER_KEY
     later = {"Run": 0, "Report": 0, "Gate": 0} if has_credit else {"Run": 4, "Report": 0}
-    assert run_job(shop, context) == {"Write the signing key": 0} | later
+    with folder_with_harness(shop.constants) as path:
+        assert run_job(shop, context, path) == {"Write the signing key": 0} | later
     state = "Complete" if has_credit else "Partial"
     assert f"**{state}" in (shop.folder / "GITHUB_STEP_SUMMARY").read_text()
     shop.cli("verify", "reports/cli-71-1.tar.gz")

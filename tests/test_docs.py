@@ -41,7 +41,8 @@ def test_the_commands_that_a_page_shows_work_in_a_new_folder(shop, name):
 
 def test_the_reviewers_example_repeats_the_run_with_the_same_pins(shop):
     start_afresh(shop)
-    said = at_a_terminal(shop, ["sh", "-e", "-c", "".join(blocks("sh", PAGES["review.md"]))]).out
+    script = "".join(blocks("sh", PAGES["review.md"]))
+    said = at_a_terminal(shop, ["sh", "-e", "-c", script], fork=True).out
     quoted = re.search(r'last command says: "(.*?)"', text("review.md"), re.DOTALL)[1]
     assert " ".join(quoted.split()) in said
 

@@ -31,7 +31,7 @@ def test_the_readmes_example(shop):
 
 def test_a_first_run_from_the_shell_and_from_python(shop):
     start_afresh(shop)
-    run_scripts(shop, DOCS / "first-run.md")
+    run_scripts(shop, DOCS / "first-run.md", fork=True)
     for number in (1, 2, 3):
         assert shop.verify(f"example-0{number}").report.status == "complete"
     assert (shop.root / "reports/example-01.tar.gz").exists()
@@ -39,7 +39,7 @@ def test_a_first_run_from_the_shell_and_from_python(shop):
 
 def test_auditing_one_command(shop):
     start_afresh(shop)
-    run_scripts(shop, DOCS / "exec.md")
+    run_scripts(shop, DOCS / "exec.md", fork=True)
     (summary,) = shop.root.glob("reports/exec-*/SUMMARY.md")
     assert "0.88" in summary.read_text()
 
