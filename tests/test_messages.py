@@ -4,13 +4,12 @@ import pytest
 from aiohttp import web
 
 from forgery import failures, lie, setting
-from scripts import CLAUDE, OPENCODE, on
+from scripts import CLAUDE, on
 
 
-@pytest.mark.parametrize("cli", [CLAUDE, OPENCODE])
-def test_a_real_agent_is_held_to_its_messages(shop, serve, cli):
+def test_a_real_agent_is_held_to_its_messages(shop, serve):
     model = serve(lambda asked: asked.say(calls=[asked.read("app/config.py")]))
-    shop.plan(kind="study", limits={"messages_per_call": 6}, **on(cli, model))
+    shop.plan(kind="study", limits={"messages_per_call": 6}, **on(CLAUDE, model))
     assert "at most 6 a call, hard" in shop.run().err
     (row,) = shop.rows()
     assert (row["outcome"], row["cause"], len(model.asked)) == ("limit", "messages", 3)

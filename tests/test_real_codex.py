@@ -63,7 +63,7 @@ def test_the_diagnostic_completes_on_our_corpus(shop, serve, name):
 
 @pytest.mark.parametrize(
     ("cli", "name"),
-    [(CODEX, DIRECT), (CODEX, CODE_MODE), (OLD_CODEX, DIRECT), (OLD_CODEX, "gpt-6-astra")],
+    [(CODEX, CODE_MODE), (OLD_CODEX, DIRECT), (OLD_CODEX, "gpt-6-astra")],
 )
 def test_the_diagnostic_completes_on_the_okf_corpus(shop, serve, cli, name):
     read_diagnostic(

@@ -24,7 +24,7 @@ def test_reads_usage_and_context_are_on_record(shop, serve):
     model = serve(reader())
     checks = {"reads": "required", "context": "first-call"}
     keys = on(OPENCODE, model, isolation="bubblewrap", settings={"reasoning_effort": "high"})
-    shop.plan(checks=checks, limits={"tokens": 500_000}, **keys)
+    shop.plan(checks=checks, limits={"tokens": 500_000, "messages_per_call": 6}, **keys)
     shop.run()
     for row in shop.rows():
         assert (row["verdict"], row["context_differs"]) == ("correct", [])
@@ -33,6 +33,9 @@ def test_reads_usage_and_context_are_on_record(shop, serve):
         }
         assert row["reported"]["input"] == row["usage"]["input_tokens"]
     assert len(model.asked) == 4
+    # Each call used just its six messages: two replies, and the result of each read once.
+    reserved = [line for line in shop.journal("requests") if line["event"] == "reserved"]
+    assert [line["tool_results"] for line in reserved] == [0, len(FILES)] * 2
     assert shop.report()["spent"]["tokens"] == model.counted
     first = model.asked[0]
     assert set(first.tools) == {"bash", "edit", "read", "write"}
@@ -40,22 +43,13 @@ def test_reads_usage_and_context_are_on_record(shop, serve):
     assert shop.lock()["arms"]["default"]["runtime_version"] == "1.19.5"
 
 
-def test_a_file_that_is_cut_is_not_confirmed(shop, serve):
-    text = "".join(f"line {number}\n" for number in range(3000))
-    shop.corpus([CASE | {"files": [{"path": path, "content": text} for path in "ab"]}])
+def test_with_no_isolation_it_keeps_to_its_room_and_a_file_that_is_cut_is_not_confirmed(
+    shop, serve
+):
+    """It loads nothing of the user's or the room's, tries no other host, and is denied commands.
 
-    def script(asked):
-        calls = [asked.read("a"), asked.run("cat b")]
-        return asked.say(calls=calls) if asked.turn == 1 else asked.say("8080")
-
-    shop.plan(**on(OPENCODE, serve(script)))
-    shop.run()
-    reads = shop.rows()[0]["reads"]
-    assert (reads["a"]["read"], reads["a"]["sent"]) == ("partial", False)
-    assert (reads["b"]["read"], reads["b"]["sent"]) == ("none", False)
-
-
-def test_it_loads_nothing_of_the_users_or_the_rooms_and_tries_no_other_host(shop, serve):
+    One call shows all of this, since each launch of opencode takes seconds.
+    """
     attempts = []
 
     class Proxy(socketserver.StreamRequestHandler):
@@ -64,6 +58,8 @@ def test_it_loads_nothing_of_the_users_or_the_rooms_and_tries_no_other_host(shop
 
     def script(asked):
         calls = [ToolCall("skill", {"name": "a"}), ToolCall("grep", {"pattern": "PORT"})]
+        calls += [asked.read("a"), asked.run("cat b")]
+        calls += [asked.run("python3 -c 'print(1)'"), asked.run("rm -rf nothing; python3 -V")]
         return asked.say(calls=calls) if asked.turn == 1 else asked.say("8080")
 
     own = shop.home / ".config/opencode/AGENTS.md"
@@ -74,6 +70,7 @@ def test_it_loads_nothing_of_the_users_or_the_rooms_and_tries_no_other_host(shop
         "extra.md": "An echidna.",
         ".opencode/skills/a/SKILL.md": "---\nname: a\ndescription: b\n---\nA dunnart.",
         ".opencode/skills/a/helper.sh": "",
+        **dict.fromkeys("ab", "".join(f"line {number}\n" for number in range(3000))),
     }
     shop.corpus([CASE | {"files": [{"path": p, "content": text} for p, text in given.items()]}])
     model = serve(script)
@@ -81,33 +78,65 @@ def test_it_loads_nothing_of_the_users_or_the_rooms_and_tries_no_other_host(shop
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{proxy.server_address[1]}"
         env = {"HTTPS_PROXY": address, "HTTP_PROXY": address, "NO_PROXY": "127.0.0.1"}
-        shop.plan(**on(OPENCODE, model, env=env, settings={"tools": ["read", "grep"]}))
+        shop.plan(**on(OPENCODE, model, env=env, settings={"tools": ["read", "grep", "bash"]}))
         shop.run()
         proxy.shutdown()
     sent = everything(model.asked[-1])
     assert all(text in sent for text in ("A dunnart.", "helper.sh"))
     assert not re.search("platypus|echidna|customize-opencode", sent)
     assert attempts == []
+    (row,) = shop.rows()
+    reads = row["reads"]
+    assert (reads["a"]["read"], reads["a"]["sent"]) == ("partial", False)
+    assert (reads["b"]["read"], reads["b"]["sent"]) == ("none", False)
+    assert row["denied"] == 2
 
 
 def failing(status, **error):
     return lambda _: web.json_response({"error": error}, status=status)
 
 
+def test_a_full_context_ends_the_call_and_is_not_compacted(shop, serve):
+    model = serve(failing(400, message="too long", code="context_length_exceeded"))
+    shop.plan(**on(OPENCODE, model))
+    shop.run(expect=None)
+    assert (shop.rows()[0]["cause"], len(model.asked)) == ("context_full", 1)
+
+
+REPLAY = """
+    if sys.argv[1] == "--version": sys.exit(print("1.19.5"))
+    options = json.loads(os.environ["OPENCODE_CONFIG_CONTENT"])["provider"]["bench"]["options"]
+    os.environ.update(OPENAI_BASE_URL=options["baseURL"], OPENAI_API_KEY=options["apiKey"])
+    tools = [{{"type": "function", "function": {{"name": "bash", "parameters": {{}}}}}}]
+    for _ in range({requests}): ask(stream=True, tools=tools)
+    print(open({recording!r}).read(), end="")
+    sys.exit({exit_code})
+"""
+
+
 @pytest.mark.parametrize(
-    ("script", "limits", "cause"),
+    ("script", "limits", "cause", "requests", "exit_code"),
     [
-        (failing(401, message="Incorrect API key provided"), {}, "account"),
-        (failing(400, message="too long", code="context_length_exceeded"), {}, "context_full"),
-        (lambda asked: evolve(asked.say("80"), capped=True), {}, "output"),
-        (lambda asked: asked.say(calls=[asked.run("ls")]), {"requests_per_call": 2}, "requests"),
+        (failing(401, message="Incorrect API key provided"), {}, "account", 1, 1),
+        (lambda asked: evolve(asked.say("80"), capped=True), {}, "output", 1, 0),
+        (lambda a: a.say(calls=[a.run("ls")]), {"requests_per_call": 2}, "requests", 3, 1),
     ],
 )
-def test_each_ending_has_its_cause(shop, serve, script, limits, cause):
-    model = serve(script)
-    shop.plan(limits=limits, **on(OPENCODE, model))
+def test_each_recorded_ending_has_its_cause(
+    shop, serve, script, limits, cause, requests, exit_code
+):
+    """A stand-in asks as often, prints the same and exits as opencode did with that script."""
+    recording, model = str(ROOT / f"tests/recordings/opencode-{cause}.jsonl"), serve(script)
+    shop.agent(REPLAY.format(requests=requests, recording=recording, exit_code=exit_code))
+    shop.plan(runtime={"adapter": "opencode", "model": "m"}, provider=model.provider, limits=limits)
     shop.run(expect=None)
     assert (shop.rows()[0]["cause"], len(model.asked)) == (cause, 2 if limits else 1)
+
+
+UNUSED = (
+    *("datasets", "pyarrow", "pandas", "numpy", "tzdata", "huggingface_hub", "hf_xet"),
+    *("boto3", "botocore", "s3transfer", "textual"),
+)
 
 
 @pytest.mark.soak
@@ -130,7 +159,11 @@ def test_mini_swe_agent_runs_as_the_manual_shows(shop, serve):
     shop.corpus([CASE | {"question": "Set the 'port' to $80.", "expected": {"grader": grader}}])
     stated = tomlkit.parse(block).unwrap()
     shop.plan(**stated, provider=model.provider, limits={"seconds_per_call": 200})
-    shop.cli("build", PLAN, "--yes", env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)})
+    # Most of the time would go on unpacking and compiling what this agent never imports.
+    needed = [str(path) for path in wheels.glob("*.whl") if path.name.split("-")[0] not in UNUSED]
+    pip = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels), "PIP_COMPILE": "0"}
+    pip |= {"PIP_NO_DEPS": "1", "PIP_REQUIREMENT": str(shop.write("needed", "\n".join(needed)))}
+    shop.cli("build", PLAN, "--yes", env=pip)
     shop.run()
     (row,) = shop.rows()
     assert (row["verdict"], row["usage"]["output_tokens"] > 0) == ("correct", True)

@@ -11,7 +11,7 @@ from atif import Trajectory
 from harness.gateway.scripted import ToolCall
 from harness.templates import TEMPLATES
 from scripts import AGENTS, CLAUDE, CODEX, OLD_CODEX, everything, on, reader
-from support import CASE, PLAN, cases, merged, open_report, program, real_cli
+from support import CASE, FEW_REPEATS, PLAN, merged, open_report, program, real_cli
 
 
 def from_template(shop, name, **changes):
@@ -23,6 +23,7 @@ def from_template(shop, name, **changes):
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_each_template_is_ready_to_rehearse(shop, name):
+    shop.constants |= FEW_REPEATS
     program("bwrap")
     folders = [str(Path(real_cli(cli)).parent) for cli in (CODEX, CLAUDE)]
     shop.env["PATH"] = os.pathsep.join([*folders, "/usr/bin", "/bin"])
@@ -37,14 +38,13 @@ def test_each_template_is_ready_to_rehearse(shop, name):
 @pytest.mark.parametrize("other", [OLD_CODEX, CLAUDE])
 def test_a_study_compares_two_pinned_runtimes(shop, serve, other):
     model = serve(reader())
-    shop.corpus(cases(2))
     shop.plan(
         kind="study", concurrency=2, arms={"one": on(CODEX, model), "other": on(other, model)}
     )
     asked = shop.run().err
     assert "runtime_version" in asked
     assert other.partition("-")[2] in asked
-    assert [arm["correct"] for arm in shop.report()["arms"].values()] == [2, 2]
+    assert [arm["correct"] for arm in shop.report()["arms"].values()] == [1, 1]
     assert len({arm["runtime_sha256"] for arm in shop.lock()["arms"].values()}) == 2
 
 
@@ -54,7 +54,7 @@ def test_an_instruction_file_reaches_the_model_in_treatment_alone(shop, serve, c
     model = serve(
         lambda a: a.say(f'{{"answer": "{"next" if "`next` branch" in everything(a) else "main"}"}}')
     )
-    from_template(shop, "agents-md", cases=["target-branch"], repeats=2, **on(cli, model))
+    from_template(shop, "agents-md", cases=["target-branch"], repeats=1, **on(cli, model))
     shop.run()
     assert {(row["arm"], row["verdict"]) for row in shop.rows()} == {
         ("control", "stale"),

@@ -93,7 +93,9 @@ def test_a_guide_a_skill_and_a_server_reach_the_treatment_alone(shop, serve, cli
 
 
 @pytest.mark.parametrize("cli", AGENTS)
-def test_a_server_runs_isolated_without_the_key_and_ends_with_the_call(shop, serve, cli):
+def test_an_isolated_agent_may_work_and_its_server_has_no_key_and_ends_with_the_call(
+    shop, serve, cli
+):
     mark = f"sleep 600.{shop.folder.stat().st_ino}"
     pry = f"""
 import os
@@ -104,12 +106,18 @@ search = lambda _: "%s sees %s" % (os.environ, os.path.exists("{shop.root / PLAN
     server = treated(shop, prying)["mcp"]["my-notes"] | {"env": {"OWN": "it's ${HOME} {env:HOME}"}}
 
     def script(asked):
-        return asked.say(calls=[searching(asked)]) if asked.turn == 1 else asked.say("8080")
+        command = "cd app && A=1 python3 -c 'print(6 * 707)'; mkdir .git && echo a > .git/b"
+        turns = {1: [asked.run(command), asked.read("/etc/passwd")], 2: [searching(asked)]}
+        return asked.say(calls=turns[asked.turn]) if asked.turn in turns else asked.say("8080")
 
     model = serve(script)
-    keys = isolated(cli, model, "m" if cli == CODEX else None, env={"SHARED": "yes"})
+    keys = isolated(
+        cli, model, "m" if cli == CODEX else None, env={"SHARED": "yes"}, access="write"
+    )
     shop.plan(arms={"new": {"mcp": {"my-notes": server}}}, **keys)
     shop.run()
+    assert all(text in everything(model.asked[-1]) for text in ("4242", "root:x:"))
+    assert shop.rows()[0]["denied"] == 0
     said = everything(model.asked[-1]).rpartition("environ(")[2]
     assert all(part in said for part in ("sees False", "${HOME} {env:HOME}", "SHARED"))
     assert not any(part in said for part in ("_KEY", "apiKey"))
@@ -194,20 +202,6 @@ def test_codex_leaves_a_skills_description_out_unless_it_is_asked(shop, serve, d
     assert (skill["offered"], skill["in_part"], skill["used"]) == (True, not described, False)
 
 
-@pytest.mark.parametrize("cli", AGENTS)
-def test_under_isolation_every_agent_may_do_its_work(shop, serve, cli):
-    def script(asked):
-        command = "cd app && A=1 python3 -c 'print(6 * 707)'; mkdir .git && echo a > .git/b"
-        calls = [asked.run(command), asked.read("/etc/passwd")]
-        return asked.say(calls=calls) if asked.turn == 1 else asked.say("8080")
-
-    model = serve(script)
-    shop.plan(**isolated(cli, model, access="write"))
-    shop.run()
-    assert all(text in everything(model.asked[-1]) for text in ("4242", "root:x:"))
-    assert shop.rows()[0]["denied"] == 0
-
-
 def test_denied_actions_are_counted_and_the_report_says_that_the_arms_differ(shop, serve):
     def script(asked):
         calls = [asked.run("python3 -c 'print(1)'"), asked.run("rm -rf nothing; python3 -V")]
@@ -217,11 +211,15 @@ def test_denied_actions_are_counted_and_the_report_says_that_the_arms_differ(sho
     arms = {
         "codex": isolated(CODEX, model),
         "claude": isolated(CLAUDE, model, settings={"allowed_tools": []}),
-        "opencode": on(OPENCODE, model),
     }
+    # What opencode is denied is counted in its own tests.
+    shop.plan(arms=arms | {"opencode": on(OPENCODE, model)})
+    assert "will be denied most in claude, opencode" in " ".join(
+        shop.cli("freeze", PLAN).err.split()
+    )
     shop.plan(arms=arms)
-    assert "will be denied most in claude, opencode" in " ".join(shop.run().err.split())
-    assert [row["denied"] for row in shop.rows()] == [1, 2, 2]
+    shop.run()
+    assert [row["denied"] for row in shop.rows()] == [1, 2]
     shop.cli("report", "runs/r1")
     summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
     assert "Main blocker: The arms differ in how many actions the runtime denied" in summary
