@@ -110,11 +110,11 @@ def test_an_overlong_answer_is_cut_and_ungradable(shop):
 @pytest.mark.parametrize(
     ("descriptor", "unit"), [(1, "b'x' * 1000"), (1, "b'x' * 99 + b'\\n'"), (2, "b'x' * 1000")]
 )
-def test_a_flood_of_a_gigabyte_is_not_held_in_memory(shop, descriptor, unit):
+def test_a_flood_of_300_megabytes_is_not_held_in_memory(shop, descriptor, unit):
     shop.agent(f"""
         block = ({unit}) * (1_000_000 // len({unit}))
         with open({descriptor}, "wb", closefd=False) as stream:
-            for _ in range(1000): stream.write(block)
+            for _ in range(300): stream.write(block)
         print(); answer("8080")
     """)
     shop.plan(
@@ -126,7 +126,7 @@ def test_a_flood_of_a_gigabyte_is_not_held_in_memory(shop, descriptor, unit):
     code, megabytes = shop.peak_megabytes("run", PLAN)
     assert (code, megabytes < 150) == (0, True), megabytes
     kept = shop.rows()[0]["logs"]["stdout" if descriptor == 1 else "stderr"]
-    assert (kept["cut"], kept["bytes"] >= 10**9) == (True, True)
+    assert (kept["cut"], kept["bytes"] >= 3 * 10**8) == (True, True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")

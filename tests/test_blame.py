@@ -101,8 +101,7 @@ def test_a_stream_with_no_output_yet_is_not_held_back_for_ever(shop, serve):
             await opened.write(b": thinking\n\n")
             await asyncio.sleep(0.05)
 
-    package, impatient = shop.other_release()
-    replace_in(package / "gateway/exchange.py", "HOLD_SECONDS = 30", "HOLD_SECONDS = 0.2")
+    shop.constants["gateway.exchange._LONGEST_HOLD_SECONDS"] = 0.2
     shop.agent("""
         from urllib.request import Request, urlopen
         url, key = os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"]
@@ -111,7 +110,7 @@ def test_a_stream_with_no_output_yet_is_not_held_back_for_ever(shop, serve):
         answer(urlopen(asked).readline().decode().strip())
     """)
     shop.plan(provider=serve(thinking).provider, limits={"seconds_per_call": 20})
-    shop.run(env=impatient, expect=None)
+    shop.run(expect=None)
     assert shop.rows()[0]["answer"] == ": thinking"
 
 
@@ -137,13 +136,13 @@ def test_the_accounts_fault_or_an_outage_pauses_at_the_first_and_resume_complete
 ):
     model = serve(lambda asked: fault() if model.failing else asked.say("8080"))
     model.failing = True
-    study(shop, model, kind=kind, limits={"calls": 8, "seconds_per_call": 3})
+    study(shop, model, 3, kind=kind, limits={"calls": 3, "seconds_per_call": 3})
     paused = shop.run(expect=4).json
     assert (paused["sealed"], standing(shop)) == (False, [(cause, False)])
     model.failing = False
     shop.cli(*paused["next_steps"][0].split()[1:], "--yes")  # the one launch more that is needed
     shop.cli("run", PLAN, "--resume")
-    assert shop.verify().report.arms["default"].correct == 8
+    assert shop.verify().report.arms["default"].correct == 3
 
 
 def test_a_run_that_lacks_only_calls_says_how_many(shop, serve):
@@ -342,7 +341,7 @@ def test_running_out_of_file_descriptors_is_not_the_providers_fault(shop, serve,
         answer("8080" if ask()[0] == 200 else "no reply")
     """)
     shop.plan(
-        provider=serve(lambda asked: asked.say("ok")).provider, limits={"seconds_per_call": 5}
+        provider=serve(lambda asked: asked.say("ok")).provider, limits={"seconds_per_call": 3}
     )
     shop.approve()
     running = shop.start("run", PLAN)

@@ -10,7 +10,7 @@ from harness import InputError, Project
 from images import import_image
 from repositories import Repository, installing_pytest, shell_agent
 from scripts import CLAUDE, CODEX, OLD_CODEX, everything, on
-from support import CASE, PLAN, PYTHON, program, real_cli
+from support import CASE, FEW_REPEATS, PLAN, PYTHON, program, real_cli
 
 SET_UP = [
     "mkdir -p $HARNESS_ENV/bin deps/empty",
@@ -20,6 +20,11 @@ SET_UP = [
 ]
 LOOKS = "echo $(say) $(cat deps/lib) $MODE deps/empt*"
 SEEN = "one left quick deps/empty"
+
+
+@pytest.fixture(autouse=True)
+def _few_repeats(shop):
+    shop.constants |= FEW_REPEATS
 
 
 @pytest.fixture

@@ -107,9 +107,7 @@ def test_a_run_never_seals_a_blob_that_it_did_not_write(shop, waiting):
 
 
 def test_a_run_that_loses_a_blob_with_no_spare_pays_for_no_more_calls_until_it_is_back(shop):
-    package, with_no_spares = shop.other_release()
-    replace_in(package / "ceilings.py", "SPARE_BYTES = 1_000 * MB", "SPARE_BYTES = 0")
-    shop.env |= with_no_spares
+    shop.constants["ceilings.SPARE_BYTES"] = 0
     shop.corpus(cases(3))
     blob = shop.root / "runs/r1/blobs" / sha256((shop.root / "corpus/cases.json").read_bytes())
     shop.agent(f"""
@@ -268,32 +266,29 @@ def test_a_row_that_held_a_real_secret_completes_and_is_marked(shop, serve):
     assert "a secret was scrubbed" in (shop.root / "reports/r1/SUMMARY.md").read_text()
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "[(os.mkdir('d' * 200), os.chdir('d' * 200)) for _ in range(30)]; open('x', 'w')",
-        "[(os.mkdir('d' * 250), os.chdir('d' * 250)) for _ in range(16)]; open('x' * 250, 'w')",
-        "os.chmod('app', 0o644)",
-        "os.chmod('app', 0o111)",
-        "os.chmod('.', 0o644)",
-        "os.chmod('..', 0)",
-    ],
-)
-def test_a_room_that_cannot_be_kept_fails_its_own_trial_and_no_other(shop, code):
+SPOILT_ROOMS = {
+    "deep": "[(os.mkdir('d' * 200), os.chdir('d' * 200)) for _ in range(30)]; open('x', 'w')",
+    "long": "[(os.mkdir('d' * 250), os.chdir('d' * 250)) for _ in range(16)]; open('x' * 250, 'w')",
+    "unsearchable": "os.chmod('app', 0o644)",
+    "unreadable": "os.chmod('app', 0o111)",
+    "closed": "os.chmod('.', 0o644)",
+    "closed-above": "os.chmod('..', 0)",
+}
+
+
+def test_a_room_that_cannot_be_kept_fails_its_own_trial_and_no_other(shop):
     # Without these two capabilities, root is held to a folder's mode as any user is.
     as_a_user = [program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"] * (
         os.geteuid() == 0
     )
-    shop.corpus(
-        [CASE | GRADED | {"id": name, "question": name} for name in ("odd", "plain", "later")]
-    )
-    shop.agent(f"if request()['prompt'] == 'odd': {code}\nanswer('done')")
+    plain = {f"plain-{number}": "pass" for number in range(6)}
+    acts = SPOILT_ROOMS | plain
+    shop.corpus([CASE | GRADED | {"id": name, "question": code} for name, code in acts.items()])
+    shop.agent("exec(request()['prompt']); answer('done')")
     shop.plan(kind="study", concurrency=2, keep={"outputs": ["**"]})
     assert shop.run(expect=4, under=as_a_user).json["sealed"]
     assert {row["case"]: row["cause"] for row in shop.rows()} == {
-        "odd": "room",
-        "plain": "finished",
-        "later": "finished",
+        name: "finished" if name in plain else "room" for name in acts
     }
 
 
@@ -323,7 +318,7 @@ def test_three_large_rooms_fit_in_a_gigabyte_of_address_space(shop):
     shop.corpus(cases(3, **GRADED))
     shop.write(
         "bin/agent",
-        "#!/bin/sh\nhead -c 200000000 /dev/zero | tr '\\0' $(($$ % 10)) > large\n",
+        "#!/bin/sh\nyes $$ | head -c 200000000 > large\n",
         executable=True,
     )
     shop.plan(kind="study", concurrency=3, runtime={"adapter": "command"})

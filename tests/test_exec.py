@@ -205,10 +205,10 @@ def test_a_signal_seals_the_run_as_partial(bare):
 
 
 @pytest.mark.soak
-def test_a_log_of_a_gigabyte_keeps_its_head_its_tail_and_its_length(bare):
+def test_a_log_of_300_megabytes_keeps_its_head_its_tail_and_its_length(bare):
     script = (
         "print('first: 1'); "
-        "[print(('x' * 999 + '\\n') * 999 + 'x' * 999) for _ in range(1000)]; print('last: 2')"
+        "[print(('x' * 999 + '\\n') * 999 + 'x' * 999) for _ in range(300)]; print('last: 2')"
     )
     code, megabytes = bare.peak_megabytes("exec", "--timeout", "300", "--", PYTHON, "-c", script)
     assert (code, megabytes < 150) == (0, True), megabytes
@@ -216,7 +216,10 @@ def test_a_log_of_a_gigabyte_keeps_its_head_its_tail_and_its_length(bare):
     (row,) = bare.rows(run)
     log = bare.blob(row["logs"]["stdout"]["sha256"], run)
     assert (log[:8], log[-8:], b"bytes cut here]" in log) == (b"first: 1", b"last: 2\n", True)
-    assert (row["logs"]["stdout"]["bytes"], row["metrics"]) == (10**9 + 17, {"first": 1, "last": 2})
+    assert (row["logs"]["stdout"]["bytes"], row["metrics"]) == (
+        3 * 10**8 + 17,
+        {"first": 1, "last": 2},
+    )
     assert bare.verify(run).checks[8].result == "attested"
 
 

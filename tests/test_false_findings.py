@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from harness.judge.inference.rates import AnytimeRates
 from harness.judge.rules.comparison_v1 import Comparisons, Conclusion, Side
@@ -22,6 +21,11 @@ every_design = pytest.mark.parametrize(("scope", "cases", "repeats"), DESIGNS)
 either_stop = pytest.mark.parametrize("stop", ["end", "early"])
 
 
+def studies(stop):
+    """Deciding after every case costs far more, and its rate lies far enough under the bound."""
+    return STUDIES if stop == "end" else 1000
+
+
 def false_findings(ended):
     return np.isin(ended.conclusions, [BETTER, WORSE]).any(axis=0).mean()
 
@@ -37,7 +41,7 @@ def rates_with_no_effect(chance, scope, shape):
 @every_design
 @either_stop
 def test_rates_and_scores_give_few_false_findings(scope, cases, repeats, stop):
-    chance, shape = np.random.default_rng(cases), (STUDIES, cases, repeats)
+    chance, shape = np.random.default_rng(cases), (studies(stop), cases, repeats)
     worlds = [
         ("correct", passes(chance, 0.5, 0.5, shape)),
         ("cheated", passes(chance, 0.1, 0.1, shape)),
@@ -54,7 +58,7 @@ def test_rates_and_scores_give_few_false_findings(scope, cases, repeats, stop):
 @either_stop
 def test_log_normal_costs_give_few_false_findings(scope, cases, repeats, stop):
     chance = np.random.default_rng(cases)
-    shape = (STUDIES if stop == "end" else 1000, cases, repeats)
+    shape = (studies(stop), cases, repeats)
     plan = comparison(on="usd", scope=scope, stop=stop, margin=0.1)
     worlds = [(1, (0.5, 0.5)), (1.5, (1, 1)), (0, (0.5, 1.5)), (1, (1, 0.3)), (0, (0.3, 2))]
     for case_spread, spreads in worlds:
@@ -67,7 +71,7 @@ def test_log_normal_costs_give_few_false_findings(scope, cases, repeats, stop):
 @every_design
 @either_stop
 def test_a_loss_as_large_as_the_margin_is_seldom_called_no_worse(scope, cases, repeats, stop):
-    chance, shape = np.random.default_rng(cases), (STUDIES, cases, repeats)
+    chance, shape = np.random.default_rng(cases), (studies(stop), cases, repeats)
     for rate, margin in [(1, 0.05), (1, 0.25), (0.98, 0.1), (0.6, 0.2)]:
         plan = comparison(scope=scope, stop=stop, margin=margin)
         found = decide([plan], [passes(chance, rate, rate - margin, shape)]).conclusions
@@ -77,6 +81,8 @@ def test_a_loss_as_large_as_the_margin_is_seldom_called_no_worse(scope, cases, r
 @pytest.mark.parametrize("margin", [0.01, 0.05, 0.1, 0.2])
 @pytest.mark.parametrize("tiny_gain", [0, 0.001])
 def test_with_only_outright_losses_that_holds_exactly_at_every_size(margin, tiny_gain):
+    from scipy import stats  # not at the top, where every worker would pay for it
+
     (one,) = Comparisons([comparison(margin=margin)], anytime=False).each
     control, share_lost = np.array([1 - tiny_gain, 1]), (margin + tiny_gain) / (1 + tiny_gain)
     tie, loss = one.terms(Side.exactly(control), Side.exactly(np.array([1.0, 0])))
@@ -90,7 +96,7 @@ def test_with_only_outright_losses_that_holds_exactly_at_every_size(margin, tiny
 @every_design
 @either_stop
 def test_four_comparisons_at_once_give_few_false_findings(scope, cases, repeats, stop):
-    chance, shape = np.random.default_rng(cases), (2000, cases, repeats)
+    chance, shape = np.random.default_rng(cases), (min(studies(stop), 2000), cases, repeats)
     measures = ("correct", "score", "flag:sorry", "tokens")
     draws = [passes(chance, 0.5, 0.5, shape) for _ in range(3)]
     draws.append(costs(chance, shape, 0, (0.5, 1)))

@@ -72,19 +72,18 @@ def test_an_open_run_is_sealed_and_an_unspent_approval_still_opens(shop):
     assert shop.rows("open")[-1]["cause"] == "crash"
 
 
-@pytest.mark.parametrize(
-    ("change", "part"),
-    [
-        (lambda _, run: change_one_byte(run / "rows.jsonl"), "seal"),
-        (lambda _, run: (run / "extra").touch(), "seal"),
-        (lambda _, run: change_one_byte(run / "seal.json", 40), "signature"),
-        (lambda shop, run: lie(shop, run, setting("rows|0|answer", ""), mend_chain=False), "chain"),
-        (lambda shop, run: lie(shop, run, setting("report|spent|tokens", 1)), "totals"),
-        (lambda shop, run: lie(shop, run, setting("rows|0|verdict", "wrong")), "totals"),
-        (lambda shop, run: lie(shop, run, lambda parts: parts["rows"].pop()), "totals"),
-    ],
-)
-def test_the_second_verifier_needs_nothing_of_ours_and_finds_what_ours_finds(shop, change, part):
+CHANGES = [
+    (lambda _, run: change_one_byte(run / "rows.jsonl"), "seal"),
+    (lambda _, run: (run / "extra").touch(), "seal"),
+    (lambda _, run: change_one_byte(run / "seal.json", 40), "signature"),
+    (lambda shop, run: lie(shop, run, setting("rows|0|answer", ""), mend_chain=False), "chain"),
+    (lambda shop, run: lie(shop, run, setting("report|spent|tokens", 1)), "totals"),
+    (lambda shop, run: lie(shop, run, setting("rows|0|verdict", "wrong")), "totals"),
+    (lambda shop, run: lie(shop, run, lambda parts: parts["rows"].pop()), "totals"),
+]
+
+
+def test_the_second_verifier_needs_nothing_of_ours_and_finds_what_ours_finds(shop):
     def second_opinion():
         without_us = "import runpy, sys; sys.modules['harness'] = None; del sys.argv[0]; "
         command = [
@@ -101,5 +100,9 @@ def test_the_second_verifier_needs_nothing_of_ours_and_finds_what_ours_finds(sho
     shop.run()
     run = shop.root / "runs/r1"
     assert second_opinion() == "ok\n"
-    change(shop, run)
-    assert (second_opinion().startswith(part), shop.check().ok) == (True, False)
+    sound = shutil.copytree(run, shop.folder / "sound")
+    for number, (change, part) in enumerate(CHANGES):
+        shutil.rmtree(run)
+        shutil.copytree(sound, run)
+        change(shop, run)
+        assert (second_opinion().startswith(part), shop.check().ok) == (True, False), number

@@ -9,7 +9,7 @@ from forgery import failures, lie, setting
 from images import containers_of, podman, registry_of
 from manual import DOCS, example, follow, start_afresh
 from scripts import CLAUDE, CODEX, OPENCODE, everything, on
-from support import PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
+from support import FEW_REPEATS, PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
 from tasks import GREETED, REWARDS, amend, by_case, imported, task
 
 SERVES = "mkdir /www; echo hello > /www/page; httpd -p 127.0.0.1:8099 -h /www"
@@ -157,6 +157,7 @@ def test_only_the_one_who_is_given_the_network_has_it(shop, system, who):
 
 
 def test_a_rehearsal_names_the_tasks_that_cannot_be_passed(shop, system):
+    shop.constants |= FEW_REPEATS
     task(shop, "sound", system)
     task(shop, "online", system, test=f"{ROUTES} || rm -f out; {GREETED}")
     task(shop, "free", system, test=f"echo 1 > {REWARDS}/reward.txt", **{"solution/solve.sh": None})
@@ -210,7 +211,8 @@ def test_the_manuals_harbor_benchmark_runs_as_it_is_shown(shop, system):
     serving_task(shop, system)
     (shop.root / "tasks").rename(shop.folder / "terminal-bench")
     start_afresh(shop, CODEX)
-    *prepares, runs, reports = example(DOCS / "benchmarks.md")
+    imports, builds, *prepares, runs, reports = example(DOCS / "benchmarks.md")
+    follow(shop, [imports, builds])
     # In a namespace of their own, so that the engine's bridge leads nowhere.
     offline = [ROOT / "scripts/offline"]
     with_model = [sys.executable, ROOT / "tests/with_model.py", "plans/tb.toml", SERVES]

@@ -6,7 +6,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from support import CASE, cases, open_report
+from support import CASE, cases, inspect_logs, open_report
 from test_reports import BETTER, COMPARED, HOSTILE, phoning
 
 
@@ -288,8 +288,6 @@ def test_a_large_report_stays_a_small_page_and_loses_nothing(shop, page):
 
 
 def test_after_a_rescore_an_earlier_submission_can_be_the_one_that_counts(shop, page):
-    from inspect_ai.log import read_eval_log
-
     def graded_by(command):
         shop.corpus([CASE | {"expected": {"grader": {"command": [command], "submissions": 2}}}])
 
@@ -304,6 +302,6 @@ def test_after_a_rescore_an_earlier_submission_can_be_the_one_that_counts(shop, 
     expect(page.locator(".why")).to_contain_text("after the fact, and in r1 it was wrong")
     out = shop.cli("show", "runs/r2", "--call", 2).out
     assert all(text in out for text in (", submission 2\n", "an earlier submission now passes"))
-    (path,) = shop.cli("export", "runs/r2", "--format", "inspect", "--json").json["paths"]
-    (sample,) = read_eval_log(str(shop.root / path)).samples
+    (log,) = inspect_logs(shop, "r2")
+    (sample,) = log.samples
     assert sample.metadata["verdict"] == "correct"

@@ -209,6 +209,7 @@ def test_an_interrupted_rescoring_is_sealed_as_partial(shop):
     assert shop.verify(NEW).report.arms["default"].missing == 1
 
 
+@pytest.mark.usefixtures("brief_searches")
 def test_every_run_of_format_1_keeps_its_verdicts_when_nothing_is_changed(shop):
     names = [seal.parent.name for seal in FORMAT_1.glob("runs/*/seal.json")]
     shop.with_format_1(*names)
@@ -221,6 +222,7 @@ def test_every_run_of_format_1_keeps_its_verdicts_when_nothing_is_changed(shop):
         ), name
 
 
+@pytest.mark.usefixtures("brief_searches")
 def test_a_run_of_format_1_is_rescored_with_a_corrected_answer(shop):
     shop.with_format_1("verdicts")
     lock = json.loads((shop.root / "runs/verdicts/lock.json").read_bytes())

@@ -75,7 +75,7 @@ def test_whatever_is_sealed_verifies_and_so_does_its_rescoring(shop, serve, monk
     shop.corpus([*cases(2), CASE | graded])
     shop.agent(AGENT)
     with shop.write("large", "").open("wb") as large:
-        large.truncate(40_000_000)  # touched in mid-run, it takes a while to hash again
+        large.truncate(10_000_000)  # touched in mid-run, it takes a while to hash again
     shop.plan(
         runtime={"model": "m", "args": [str(seed), "../large"]},
         **plan_for(chance, serve(provider).provider),

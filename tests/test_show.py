@@ -10,7 +10,7 @@ from atif import Trajectory
 
 from harness import Project
 from repositories import Link, Repository, shell_agent
-from support import CASE, PLAN, cases, program, wait_for
+from support import CASE, PLAN, cases, inspect_logs, program, wait_for
 
 KEPT = {"keep": {"transcripts": True}}
 SECRET = "hunter2-0123456789"
@@ -101,6 +101,7 @@ def test_the_gateway_gives_the_steps_of_an_agent_with_no_stream(shop, serve, str
     assert "Be good." in shop.cli("show", "runs/r1", "--call", 1, "--context").out
 
 
+@pytest.mark.usefixtures("brief_searches")
 def test_an_old_runs_steps_come_from_its_transcript_and_its_room_can_be_restored(shop):
     shop.with_format_1("diagnostic", "coding", "verdicts")
     assert "$ cat " in shop.cli("show", "runs/diagnostic", "--call", 1).out
@@ -213,14 +214,12 @@ def test_a_run_that_is_sealed_by_hand_names_the_budget_that_stopped_it(shop):
 
 
 def test_the_exports_have_the_steps_and_the_cases_own_fields(shop):
-    from inspect_ai.log import read_eval_log
-
     own = {"category": "ports", "tier": 2, "split": "dev", "metadata": {"stars": 3, "by": "=me"}}
     shop.corpus([CASE | own | {"expected": {"answer": "-5"}}])
     talking(shop)
     paths = {
         form: shop.root / shop.cli("export", "runs/r1", "--format", form, "--json").json["paths"][0]
-        for form in ("atif", "inspect", "csv")
+        for form in ("atif", "csv")
     }
     trajectory = Trajectory.model_validate_json(paths["atif"].read_bytes())
     _, acted, answered = trajectory.steps
@@ -229,7 +228,7 @@ def test_the_exports_have_the_steps_and_the_cases_own_fields(shop):
     assert (acted.reasoning_content, answered.message) == ("Sorry is only a thought.", "80")
     totals = trajectory.final_metrics
     assert (totals.total_steps, totals.total_prompt_tokens, totals.total_cost_usd) == (3, 100, None)
-    messages = read_eval_log(str(paths["inspect"])).samples[0].messages
+    messages = inspect_logs(shop)[0].samples[0].messages
     assert [message.role for message in messages] == ["user", "assistant", "tool", "assistant"]
     assert "PORT = 8080" in messages[2].text
     with paths["csv"].open(newline="", encoding="utf-8") as file:

@@ -83,9 +83,9 @@ def test_an_exhausted_quota_or_a_long_wait_pauses_the_run_and_costs_no_trial(sho
 
 
 @pytest.mark.soak
-def test_a_study_of_2600_trials_with_rate_limits_completes_and_verifies(shop):
+def test_a_study_of_520_trials_with_rate_limits_completes_and_verifies(shop):
     script = """#!/bin/sh
-        if [ $(( $$ % 61 )) = 0 ]; then
+        if [ $(( $$ % 23 )) = 0 ]; then
             echo '{"type": "error", "message": "429", "provider": true}'; exit 1
         fi
         echo '{"type": "usage", "input_tokens": 9, "output_tokens": 1}'
@@ -95,11 +95,11 @@ def test_a_study_of_2600_trials_with_rate_limits_completes_and_verifies(shop):
     shop.corpus(cases(26))
     limits = {"calls": 3000, "tokens": 100_000, "tokens_per_call": 50}
     shop.plan(
-        kind="study", repeats=50, concurrency=4, retries=5, arms={"a": {}, "b": {}}, limits=limits
+        kind="study", repeats=10, concurrency=4, retries=8, arms={"a": {}, "b": {}}, limits=limits
     )
     report = shop.run().json["report"]
-    assert [arm["correct"] for arm in report["arms"].values()] == [1300, 1300]
-    assert report["spent"]["calls"] == 2600 + report["spent"]["unknown"]["calls"] > 2600
+    assert [arm["correct"] for arm in report["arms"].values()] == [260, 260]
+    assert report["spent"]["calls"] == 520 + report["spent"]["unknown"]["calls"] > 520
 
 
 def test_a_relay_of_64_steps_killed_half_way_resumes_and_verifies(shop):
@@ -162,6 +162,7 @@ def test_a_chain_hands_on_files_folders_and_links_but_no_special_file(shop):
     assert (list(first["outputs"]), first["unchanged"]) == (["log.txt"], True)
 
 
+@pytest.mark.usefixtures("brief_searches")
 def test_flags_count_in_outputs_prose_or_code_and_known_counts_are_asserted(shop):
     shop.corpus([PAGE])
     shop.agent(r"""

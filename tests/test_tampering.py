@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import tarfile
 
@@ -38,12 +39,13 @@ def run(shop, serve):
 def test_a_sweep_over_every_file_catches_every_change(shop, run):
     for path in [path for path in run.rglob("*") if path.is_file()]:
         name, data = path.relative_to(run).as_posix(), path.read_bytes()
-        # The seal is the one file that no digest covers, so each of its bytes is tried.
-        places = (
-            range(len(data))
-            if name == "seal.json"
-            else {0, len(data) // 3, len(data) // 2, len(data) - 1}
-        )
+        places = {0, len(data) // 3, len(data) // 2, len(data) - 1}
+        if name == "seal.json":
+            # No digest covers it, so each byte is tried. Only within the payload, which is signed
+            # as one piece, will a sample do; an odd step meets each place of a base64 group.
+            start, end = re.search(rb'"payload": ?"(.*?)"', data).span(1)
+            inner = range(start + 8, end - 8)
+            places = {*range(len(data))} - {*inner} | {*inner[::37]}
         flipped = (data[:p] + bytes([data[p] ^ 1]) + data[p + 1 :] for p in places)
         for changed in (*flipped, data[:-1], data[: len(data) // 2], data + b" ", b""):
             path.write_bytes(changed)

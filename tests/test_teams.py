@@ -8,7 +8,7 @@ import pytest
 
 from forgery import failures, lie, setting
 from scripts import CODEX, everything, on
-from support import PLAN, cases, open_report, program, wait_for
+from support import PLAN, cases, inspect_logs, open_report, program, wait_for
 from teams import BOTH, deal, folder, task, turns
 
 FIX, CHEAT = "    return number + number", "    return 5 if number == 2 else 0"
@@ -181,8 +181,6 @@ def test_a_member_keeps_its_room_and_nothing_passes_between_teams_arms_or_repeat
 
 
 def test_members_that_work_on_a_repository_pass_their_folder_on(shop):
-    from inspect_ai.log import read_eval_log
-
     shop.write(".gitignore", "scratch/ignored\n")
     shop.write("README", "a line of the project's own\n")
     shop.commit_all()
@@ -198,8 +196,8 @@ def test_members_that_work_on_a_repository_pass_their_folder_on(shop):
     assert row[writer, 2]["answer"] == "fix\nignored\n"
     assert [row[case, 2]["verdict"] for case in (writer, reader)] == ["correct"] * 2
     shop.cli("verify", "runs/r1", "--regrade")
-    (log,) = shop.cli("export", "runs/r1", "--format", "inspect", "--json").json["paths"]
-    for sample in read_eval_log(str(shop.root / log)).samples:
+    (log,) = inspect_logs(shop)
+    for sample in log.samples:
         assert [message.role for message in sample.messages] == ["user", "assistant"] * 2
         assert (sample.metadata["team"], len(sample.metadata["turns"])) == (1, 2)
     shop.cli("checkout", "runs/r1", "--call", 3, shop.folder / "out")

@@ -181,6 +181,7 @@ def test_a_slower_verifier_fails_no_sound_run_of_either_format(shop, monkeypatch
     assert new.checks[8].result == ("pass" if gives_up_after == 2 else "not_checked")
 
 
+@pytest.mark.usefixtures("brief_searches")
 def test_a_faster_verifier_fails_no_run_whose_search_ran_out_of_time(shop, monkeypatch):
     shop.corpus([CASE | {"expected": {"pattern": "(a|aa)+$"}}])
     shop.agent("answer('a' * 50 + '!')")
