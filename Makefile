@@ -5,12 +5,15 @@ INSTALL ?= $(BIN)/pip install
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
+JS_RUNNERS := .tools/jest-30.5.2 .tools/vitest-3.2.7
+# The oldest Python that is supported, and the newest.
+PYTHONS := .tools/python-3.11/bin/python .tools/python-3.15/bin/python
 MINI := .tools/mini-swe-agent-2.4.6
 
 # Without cached bytecode, every process of the tests would compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test lint lint-page clis actionlint try-installs benchmarks schemas
+.PHONY: demo quick test lint lint-page clis runners actionlint try-installs try-pythons benchmarks schemas
 
 demo: .venv/installed
 	$(BIN)/harness demo
@@ -34,11 +37,18 @@ lint-page: $(BIOME)/package.json
 # Private copies of the real CLIs. Without them, the tests that drive them skip.
 clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt
 
+# Jest and Vitest, for the tests that grade with them.
+runners: $(JS_RUNNERS:%=%/package.json)
+
 # For the manual's workflow. It needs micromamba, and without it that test skips.
 actionlint: $(ACTIONLINT)/bin/actionlint
 
 try-installs:
 	scripts/try-installs
+
+# It needs micromamba and uv.
+try-pythons: $(PYTHONS)
+	scripts/try-pythons $(abspath $^)
 
 benchmarks: .venv/installed-dev .tools/codex-0.177.3/package.json
 	scripts/offline $(BIN)/python benchmarks/measure.py
@@ -58,8 +68,17 @@ schemas: .venv/installed
 .tools/actionlint-%/bin/actionlint:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/actionlint-$* --channel conda-forge actionlint=$* shellcheck
 
+.tools/python-%/bin/python:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python-$* --channel conda-forge python=$*
+
 .tools/biome-%/package.json:
 	npm install --prefix $(@D) @biomejs/biome@$*
+
+.tools/jest-%/package.json:
+	npm install --prefix $(@D) --ignore-scripts jest@$*
+
+.tools/vitest-%/package.json:
+	npm install --prefix $(@D) --ignore-scripts vitest@$*
 
 .tools/codex-%/package.json:
 	npm install --prefix $(@D) @openai/codex@$*

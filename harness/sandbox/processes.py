@@ -5,6 +5,7 @@ import select
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -75,13 +76,16 @@ def end_marked(prefix: str) -> None:
 
 
 class Supervisor:
-    def __init__(self, channel: socket.socket) -> None:
-        self._channel = channel
+    """`last_words` gives the error of a supervisor that has died of one."""
+
+    def __init__(self, channel: socket.socket, last_words: Callable[[], str]) -> None:
+        self._channel, self._last_words = channel, last_words
         self._guard = threading.Lock()
         self._running = False
         hello = supervisor.receive(channel)[0]
         if hello is None:
-            raise OSError("the process that launches calls did not start")
+            why = last_words() or "it was killed"
+            raise OSError(f"the process that launches calls did not start: {why}")
         self.pid: int = hello["pid"]
         self.alive = True
 
@@ -114,6 +118,8 @@ class Supervisor:
         if ended is None or sys.platform != "linux":
             end_marked(job.marker)
         self.alive = ended is not None and not ended.get("survivors")
+        if ended is None and (error := self._last_words()):
+            raise OSError(f"the process that supervises a call died: {error}")
         return ProcessExit(**ended) if ended else ProcessExit(survivors=True)
 
     def stop(self) -> None:
@@ -190,12 +196,13 @@ class Supervisors:
         self._control, theirs = socket.socketpair()
         psutil = find_spec("psutil")
         packages = str(Path(str(psutil.origin)).parents[1]) if psutil else ""
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as they do)
         with theirs:
             self._parent = subprocess.Popen(
                 [sys.executable, "-I", "-S", supervisor.__file__, packages],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=self._errors,
                 cwd="/",
                 env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
                 start_new_session=True,
@@ -220,9 +227,15 @@ class Supervisors:
             idle.close()
         self._control.close()
         self._parent.wait()
+        self._errors.close()
 
     def _fork(self) -> Supervisor:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, suppress(ConnectionError):
             supervisor.send(self._control, {}, (theirs.fileno(),))
-        return Supervisor(ours)
+        return Supervisor(ours, self._last_words)
+
+    def _last_words(self) -> str:
+        """The last line of a traceback."""
+        said = os.pread(self._errors.fileno(), _CHUNK, 0)
+        return said.decode(errors="replace").strip().rpartition("\n")[2]

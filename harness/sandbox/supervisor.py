@@ -11,6 +11,7 @@ import os
 import select
 import signal
 import socket
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -18,7 +19,7 @@ from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SWEEP_SECONDS = 10.0
-_RESET = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_OUTLIVED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 Message = dict[str, Any]
 
@@ -52,15 +53,18 @@ class _Job:
         self.exit_code: int | None = None
         self.seconds = self.cpu_seconds = 0.0
         self.cut_short = False
-        os.chdir(cwd)
         self._started = time.monotonic()
-        self._pid = os.posix_spawn(
-            argv[0],
+        # Not `posix_spawn`, which cannot start a session on the Pythons of conda-forge and uv.
+        self._process = subprocess.Popen(
             argv,
-            env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(streams)],
-            setsid=True,
-            setsigdef=_RESET,
+            executable=os.path.join(b".", argv[0]),  # a bare name is never looked up on PATH
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            cwd=cwd,
+            env=env,
+            close_fds=False,  # none of ours can be inherited
+            start_new_session=True,
         )
 
     def wait(self, seconds: float, channel: socket.socket | None = None, most: float = 0) -> bool:
@@ -109,7 +113,7 @@ class _Job:
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._pid, number)
+            os.killpg(self._process.pid, number)
 
     def _reap(self) -> bool:
         """Collect the dead. True if a descendant still lives."""
@@ -121,9 +125,9 @@ class _Job:
             if pid == 0:
                 return True
             self.cpu_seconds += usage.ru_utime + usage.ru_stime
-            if pid == self._pid:
+            if pid == self._process.pid:
                 self.seconds = time.monotonic() - self._started
-                self.exit_code = os.waitstatus_to_exitcode(status)
+                self.exit_code = self._process.returncode = os.waitstatus_to_exitcode(status)
 
 
 def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) -> Message:
@@ -145,7 +149,6 @@ def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) 
             _Job({**order, "argv": cleanup, "cwd": b"/"}, [quiet] * 3, wake).wait(30)
         os.close(quiet)
     swept = job.sweep()
-    os.chdir("/")
     return {
         "exit_code": job.exit_code,
         "seconds": job.seconds,
@@ -161,9 +164,10 @@ def _supervise(channel: socket.socket) -> None:
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    # A signal meant for the harness must not leave the job unattended.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # A signal meant for the harness must not leave the job unattended. It is handled, and not
+    # ignored, because a job would inherit that.
+    for number in (signal.SIGCHLD, *_OUTLIVED):
+        signal.signal(number, lambda *_: None)
     with suppress(ConnectionError):
         send(channel, {"pid": os.getpid()})
         while (received := receive(channel))[0] is not None:
