@@ -258,7 +258,7 @@ def test_no_check_compares_a_sentence(shop, run):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        (b'"text-v1"', b'"text-v99"'),
+        (b'"text-v2"', b'"text-v99"'),
         (b'"external"', b'"next-agent"'),
         (b'"version": 2', b'"version": 3'),
         (b'"sample"', b'"tournament"'),
@@ -270,7 +270,8 @@ def test_a_lock_with_a_newer_rule_adapter_or_format_says_to_upgrade(shop, old, n
     for path in (run / "lock.json", shop.root / "plans/p.lock.json"):
         path.write_bytes(path.read_bytes().replace(old, new))
     lie(shop, run, lambda parts: None)
-    assert "upgrade pinned-harness" in shop.check().failure
+    # Verifying runs no adapter, so there only the approval of the changed lock fails.
+    assert ("upgrade pinned-harness" in str(failures(shop))) == (old != b'"external"')
     assert "upgrade pinned-harness" in shop.cli("preflight", PLAN, expect=3).err
 
 

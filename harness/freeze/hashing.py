@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from harness.digests import sha256, sha256_file
+from harness.freeze.bytecode import CACHE
 from harness.store.layout import is_litter
 
 # Threads pay only for files that take long to hash.
@@ -57,6 +58,8 @@ class Hasher:
         self._refuses_growth = False
         # What was looked at since this was last cleared, and how it stood.
         self.stamps: dict[str, Stamp] = {}
+        # The folders of bytecode that the last call of `digests` passed over.
+        self.caches: list[str] = []
 
     def look(self, path: str) -> None:
         stamp = stamp_of(path)
@@ -74,6 +77,7 @@ class Hasher:
     def digests(self, path: Path, kept_link: KeptLink | None = None) -> dict[str, str]:
         """By relative path, where "" is a lone file. A name that ends in * takes its matches."""
         links: dict[str, str] = {}
+        self.caches = []
         if path.name.endswith("-*"):
             self.look(str(path.parent))
             files = {p.name: str(p) for p in path.parent.glob(path.name) if p.is_file()}
@@ -104,7 +108,9 @@ class Hasher:
         self.look(folder)
         for entry in list(os.scandir(folder)):
             name = entry.name
-            if is_litter(name) or name == "__pycache__":
+            if name == CACHE:
+                self.caches.append(entry.path)
+            if is_litter(name) or name == CACHE:
                 continue
             if not name.isascii():
                 name = os.fsencode(name).decode(errors="backslashreplace")

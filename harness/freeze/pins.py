@@ -9,6 +9,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from harness.digests import sha256, sha256_json
+from harness.freeze.bytecode import Bytecode
 from harness.freeze.hashing import GrownError, Hasher, KeptLink, Stamp, stamp_of
 from harness.paths import shown
 from harness.records.differences import Difference, pin_differences
@@ -16,6 +17,10 @@ from harness.records.lock import Lock, Pin
 from harness.version import VERSION
 
 PACKAGE = Path(__file__).parents[1]
+# The roles of the pins that are run where they lie. A room gets a copy of the others.
+_RUN_IN_PLACE = frozenset(
+    ("runtime", "argument", "tool", "server", "server file", "configuration", "file")
+) | {"grader", "grader package"}
 
 
 class Problem(NamedTuple):
@@ -39,6 +44,7 @@ class PinSet:
         self.paths: dict[str, Path] = {}
         self.problems: list[Problem] = []
         self.expected = {pin.label: pin for pin in expected.pins} if expected else None
+        self.bytecode = Bytecode()
         self._hasher = Hasher(left_out)
         self._watched: dict[str, tuple[Callable[[], Pin], dict[str, Stamp]]] = {}
         self._guard = threading.Lock()
@@ -80,6 +86,10 @@ class PinSet:
                     problem = f"{shown(Path(error.filename or path))}: {error.strerror}"
                     self.note(where, f"{problem}; check the path")
                 return absent
+            if role in _RUN_IN_PLACE:
+                self.bytecode.watch_source(str(path))
+                for cache in self._hasher.caches:
+                    self.bytecode.watch_folder(cache)
             if "" in parts:
                 return evolve(absent, sha256=parts[""])
             return evolve(absent, sha256=sha256_json(parts), parts=parts if with_parts else None)
@@ -105,7 +115,7 @@ class PinSet:
         parts = {
             name: digest
             for name, digest in self._hasher.digests(PACKAGE).items()
-            if name.endswith((".py", ".schema.json"))
+            if name.endswith((".py", ".schema.json", ".cjs", ".sh"))
         }
         self.add(
             Pin(role="harness", name="", sha256=sha256_json(parts), version=VERSION, parts=parts)
@@ -121,7 +131,10 @@ class PinSet:
         )
 
     def drift(self) -> list[Difference]:
-        """What has changed since the pins were taken. It costs one `stat` a file if nothing has."""
+        """What has changed since the pins were taken. It costs one `stat` a file if nothing has.
+
+        Bytecode that could stand in for a pinned source is removed on the way.
+        """
         found: list[Difference] = []
         with self._guard:
             for label, (measure, stamps) in self._watched.items():
@@ -143,6 +156,10 @@ class PinSet:
                     self._watched[label] = measure, fresh
                 else:
                     found += pin_differences([before], [after], self.paths)
+            found += (
+                Difference(f"bytecode ({shown(Path(path))})", None, "a file that cannot be removed")
+                for path in self.bytecode.sweep()
+            )
         return found
 
     def _named_apart(self, pin: Pin, source: object) -> Pin:

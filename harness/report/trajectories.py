@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve, frozen
 
-from harness.adapters import adapter_named
+from harness.adapters import NAMES, adapter_named
 from harness.adapters.steps import StepRecorder
 from harness.adapters.trace import Subjects, Trace
 from harness.judge.run_files import UnavailableError
@@ -50,7 +50,9 @@ def steps_of(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
 
 
 def _from_transcript(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
-    if (stream := adapter_named(run.lock.arms[row.arm].runtime.adapter).stream()) is None:
+    if (adapter := run.lock.arms[row.arm].runtime.adapter) not in NAMES:
+        raise NoStepsError(f"This harness has no adapter {adapter!r}, so there are only its logs.")
+    if (stream := adapter_named(adapter).stream()) is None:
         raise NoStepsError("This runtime prints no steps, so there are only its logs.")
     recorder = StepRecorder(Scrubber())
     nothing = Subjects(files={}, content=str.encode, rooms=(), tools={})

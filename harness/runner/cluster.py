@@ -2,7 +2,8 @@
 
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -43,6 +44,7 @@ class ClusterExecutor:
             layout,
             marker,
             watched_paths(approved.pin_set, layout),
+            approved.pin_set.bytecode.approved_at,
         )
         self._guard = threading.Lock()
         self._free: dict[str, int] = {}
@@ -94,6 +96,8 @@ class ClusterExecutor:
         try:
             seen, blobs = self._result_from(address, spec, files, coordinator, control)
         except Exception as error:  # Dask has many errors for a worker that has gone
+            if not isinstance(error, OSError) and self._is_there(address):
+                raise  # a bug of ours, with the worker's own traceback
             with self._guard:
                 self._free.pop(address, None)
             lost = f"worker {spec.call.worker} was lost in mid-call ({type(error).__name__})"
@@ -104,6 +108,11 @@ class ClusterExecutor:
             if address in self._free:
                 self._free[address] += 1
         return seen
+
+    def _is_there(self, address: str) -> bool:
+        with suppress(OSError):
+            return address in self._client.scheduler_info(n_workers=-1)["workers"]
+        return False
 
     def close(self) -> None:
         with suppress(Exception):  # the run's evidence is safe, whatever has become of the cluster
@@ -127,11 +136,17 @@ class ClusterExecutor:
         self._on(address, worker.post, key, spec, files)
         task = self._client.submit(worker.work, key, workers=[address], pure=False, retries=0)
         deadline = time.monotonic() + spec.seconds_left + _PATIENCE_SECONDS
+        answering: list[Future[None]] = []
         try:
             while time.monotonic() < deadline:
                 questions, result = self._on(address, worker.poll, key, control.ending)
-                for question in questions:
+                for answered in [one for one in answering if one.done()]:
+                    answering.remove(answered)
+                    answered.result()  # or the worker would wait for an answer that failed
+                answering += (
                     self._answers.submit(self._answer, address, key, coordinator, spec, question)
+                    for question in questions
+                )
                 if result:
                     return worker.Result(*result)
             raise TimeoutError
@@ -149,8 +164,7 @@ class ClusterExecutor:
         number, method, arguments = question
         answer: object = None
         if method == "read":
-            hidden = spec.grader.hidden.files.values() if spec.grader else ()
-            if arguments[0] in {entry.sha256 for entry in hidden}:  # never the corpus
+            if spec.grader and arguments[0] in spec.grader.digests:  # never the corpus
                 answer = b"".join(coordinator.chunks(arguments[0]))
         elif method in ("reserve", "settle", "observe"):
             answer = getattr(coordinator, method)(*arguments)
@@ -175,4 +189,7 @@ class ClusterExecutor:
                     self._free[address] = workers[address]["nthreads"]
             else:
                 self._unfit[name] = str(objection)
-                structlog.get_logger().warning("worker_unfit", worker=name, reason=str(objection))
+                details = {"reason": str(objection)}
+                if isinstance(objection, Exception):
+                    details["traceback"] = "".join(traceback.format_exception(objection))
+                structlog.get_logger().warning("worker_unfit", worker=name, **details)

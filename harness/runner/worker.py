@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from datetime import datetime
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ class WorkerSetup(NamedTuple):
     layout: Layout
     marker: str
     watched: Mapping[str, str]
+    approved_at: datetime | None
 
 
 class Result(NamedTuple):
@@ -127,6 +129,7 @@ async def enrol(setup: WorkerSetup) -> str | None:
 def _enrol(setup: WorkerSetup) -> str | None:
     _dismiss(setup.marker)
     file, lock, pin_set = setup.file, setup.lock, PinSet(setup.lock)
+    pin_set.bytecode.approved_at = setup.approved_at
     hidden = hidden_from_agents(setup.layout)
     environments = Environments(lock.environments, setup.layout.environments)
     runtimes = {

@@ -186,7 +186,8 @@ def check_report(run: SealedRun) -> Checking:
     """10. The tallies are computed again. The reasons are sentences, and are not compared."""
     while (yield):
         pass
-    stored = dict(_leaves(decode(Json, run.folder.read(layout.REPORT), layout.REPORT)))
+    document = decode(Json, run.folder.read(layout.REPORT), layout.REPORT)
+    stored = dict(_leaves(document))
     due = dict(_leaves(plain(run.report)))
     for path in dict.fromkeys((*run.judge.tally.figures(), *stored)):
         if path in due and path != ("reasons",) and stored.get(path, ...) != due[path]:
@@ -195,12 +196,23 @@ def check_report(run: SealedRun) -> Checking:
                 f"{layout.REPORT}: {'.'.join(path)} is {said:.300}, but the rows give "
                 f"{json.dumps(due[path])}"
             )
+    _refuse_inventions(document["arms"], run.lock)
     found = Finding("pass", f"computed again: the run is {run.report.status}")
     if unknown := [".".join(path) for path in stored if path not in due]:
         return found.also(
             Finding("attested", f"this harness has no rule for {unknown[0]:.100}; {UPGRADE}")
         )
     return found
+
+
+def _refuse_inventions(arms: Json, lock: Lock) -> None:
+    """A later release may add a figure, but the lock alone says which arms and flags there are."""
+    for name, arm in arms.items():
+        if name not in lock.arms:
+            raise EvidenceError(f"{layout.REPORT}: the lock has no arm {name!r:.100}")
+        flags = arm.get("flags", {})
+        if not (isinstance(flags, dict) and flags.keys() <= lock.flags.keys()):
+            raise EvidenceError(f"{layout.REPORT}: the flags of {name} are not those of the lock")
 
 
 def _leaves(document: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import chain, starmap
 from typing import NamedTuple, TypeVar
 
-from harness.adapters import require_adapters
 from harness.errors import EvidenceError
 from harness.judge.rules import require_known
 from harness.judge.rules.cost_v1 import CallCosts
@@ -105,7 +104,6 @@ class SealedRun:
         with _read_for("schemas"):
             lock = decode(Lock, self.folder.read(layout.LOCK), layout.LOCK)
             require_known(lock.rules.values())
-            require_adapters(lock)
             return lock
 
     @cached_property

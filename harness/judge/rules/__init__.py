@@ -18,7 +18,7 @@ from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
 
 R = TypeVar("R")
-_REVISION = re.compile(r"(?P<role>[a-z-]+)-v(?P<number>\d+)")
+_REVISION = re.compile(r"(?P<role>[a-z][a-z0-9-]*)-v(?P<number>\d+)")
 _GRADERS = "harness.graders"
 _PACKAGES = ("harness.judge.rules", _GRADERS)
 
