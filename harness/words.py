@@ -40,3 +40,9 @@ def some(names: Sequence[str]) -> str:
 def seconds_in_words(seconds: float, digits: int = 6) -> str:
     figure = f"{seconds:.{digits}g}"
     return "1 second" if figure == "1" else f"{figure} seconds"
+
+
+def exited(exit_code: int | None) -> str:
+    if exit_code is not None and exit_code < 0:
+        return f"was killed by signal {-exit_code}"
+    return f"exited with status {exit_code}"

@@ -53,7 +53,7 @@ def as_parquet(records):
 def cases_of(name, data, template=TEMPLATE, seed=0):
     raw = data if isinstance(data, bytes) else data.encode()
     records = read_records(unzipped(raw, name), name)
-    return [case for _, case in CaseTemplate(template, seed, "p").cases(records, name)]
+    return [case for _, case in CaseTemplate(template, seed, None, "p").cases(records, name)]
 
 
 FILES = {
@@ -189,8 +189,8 @@ def test_the_public_file_is_pinned_and_the_run_verifies_without_it(shop):
     assert [
         (r["verdict"], r["score"], r["extracted"], r["grader_revision"]) for r in shop.rows()
     ] == [
-        ("correct", 1, "4", "text-v1"),
-        ("wrong", 0, "4", "text-v1"),
+        ("correct", 1, "4", "text-v2"),
+        ("wrong", 0, "4", "text-v2"),
     ]
 
 

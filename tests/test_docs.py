@@ -86,7 +86,7 @@ def test_the_templates_for_public_data_sets_make_cases_of_such_records():
     )
     made = []
     for shown, record in zip(blocks("toml", DOCS / "data-sets.md"), records, strict=True):
-        template = CaseTemplate(tomllib.loads(shown)["corpus"]["case"], 0, "plan")
+        template = CaseTemplate(tomllib.loads(shown)["corpus"]["case"], 0, None, "plan")
         read = read_records(json.dumps(record).encode(), "set.jsonl")
         made += checked_cases(template.cases(read, "set.jsonl"), "set.jsonl").values()
     sum_, choice, code = made

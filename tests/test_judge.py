@@ -41,7 +41,7 @@ def test_the_judge_gets_the_answer_as_data_and_its_reply_is_kept(shop, serve, ap
     )
     done = shop.run()
     (row,), (asked,) = shop.rows(), model.asked
-    assert (row["verdict"], row["score"], row["grader_revision"]) == ("wrong", 0.5, "judge-v1")
+    assert (row["verdict"], row["score"], row["grader_revision"]) == ("wrong", 0.5, "judge-v2")
     assert b"It says so." in shop.blob(row["judgement"]["reply"]["sha256"])
     assert "secret-arm" not in everything(asked)
     assert "Be brief" not in everything(asked)

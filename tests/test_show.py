@@ -46,7 +46,7 @@ def test_steps_are_scrubbed_searched_shown_and_withheld_with_the_transcripts(sho
     assert "must look" not in json.dumps(row)
     out = shop.cli("show", "runs/r1", "--call", 1).out
     wanted = ("Which port?", "$ cat app/config.py", "| PORT = 8080", "(exit 3)", "stale answers")
-    assert all(text in out for text in (*wanted, "by the rule text-v1"))
+    assert all(text in out for text in (*wanted, "by the rule text-v2"))
     assert "\x1b" not in out
     assert Project(shop.root).show("runs/r1", 1).steps[2].exit_code == 3
 

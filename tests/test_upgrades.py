@@ -84,7 +84,7 @@ def test_a_new_revision_is_one_file_and_an_old_run_keeps_the_one_that_its_lock_n
     shop.agent("answer('8081')")
     shop.run()
     package, later = shop.other_release()
-    (package / "graders/text_v2.py").write_text(
+    (package / "graders/text_v3.py").write_text(
         "from harness.graders import AnswerRule, Grade\n"
         "class RULE(AnswerRule):\n"
         "    def grade(self, work): return Grade('correct')\n"
@@ -97,7 +97,7 @@ def test_a_new_revision_is_one_file_and_an_old_run_keeps_the_one_that_its_lock_n
         (shop.rows(run)[0]["grader_revision"], shop.rows(run)[0]["verdict"])
         for run in ("r1", "r1-rescored-1", "r2")
     ]
-    assert graded == [("text-v1", "wrong"), ("text-v1", "wrong"), ("text-v2", "correct")]
+    assert graded == [("text-v2", "wrong"), ("text-v2", "wrong"), ("text-v3", "correct")]
     assert "upgrade pinned-harness" in shop.check("r2").failure
 
 

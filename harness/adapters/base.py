@@ -29,12 +29,6 @@ class ProviderError:
     retry_after: float | None = None
 
 
-def exited(exit_code: int | None) -> str:
-    if exit_code is not None and exit_code < 0:
-        return f"was killed by signal {-exit_code}"
-    return f"exited with status {exit_code}"
-
-
 def config_folder(stated: str | None, in_home: str) -> Path | None:
     home = user_home()
     return Path(stated).absolute() if stated else home and home / in_home
@@ -226,7 +220,6 @@ class Adapter(ABC):
     starter: ClassVar[Starter | None] = None
     needs_model: ClassVar[bool] = False
     needs_gateway: ClassVar[bool] = False
-    needs_question: ClassVar[bool] = True
     uses_model: ClassVar[bool] = True
     # What a provider's address ends in, for the API that this runtime speaks.
     base_path: ClassVar[str] = "/v1"

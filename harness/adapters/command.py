@@ -4,8 +4,6 @@ from harness.adapters.base import Adapter, Launch, Places, Stream, Task
 
 
 class Command(Adapter):
-    needs_question = False
-
     def launch(self, task: Task, places: Places) -> Launch:
         env = {}
         if task.provider:

@@ -7,17 +7,16 @@ from typing import Any
 from attrs import evolve, frozen
 from msgspec import ValidationError, convert
 
-from harness.adapters.base import Launch, Places, ProviderError, Step, Stream, Task, Typed, exited
+from harness.adapters.base import Launch, Places, ProviderError, Step, Stream, Task, Typed
 from harness.adapters.command import Command
 from harness.adapters.steps import tool_call
 from harness.records.fields import Amount, Count
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import StepStatus, TrajectoryStep
+from harness.words import exited
 
 
 class External(Command):
-    needs_question = True
-
     def launch(self, task: Task, places: Places) -> Launch:
         request = {
             "prompt": task.prompt.decode(),

@@ -8,7 +8,7 @@ from attrs import evolve
 from harness.adapters import adapter_named
 from harness.errors import InputError
 from harness.freeze.inputs import Inputs
-from harness.graders import DEFAULT_MATCH, AnswerRule, is_judged, role_for
+from harness.graders import AnswerRule, is_judged, role_for
 from harness.judge.rules import answer_rules, revision, revision_for
 from harness.plans.corpus import check_pattern
 from harness.plans.plan_file import PlanFile
@@ -24,7 +24,7 @@ _THE_JUDGES_OWN = {"model", "messages", "system", "input", "instructions", "stre
 def grading_of(file: PlanFile, match: str | None = None) -> GradingTerms:
     """`match` takes the place of the default."""
     terms = file.plan.grading
-    terms = evolve(terms, match=terms.match or match or DEFAULT_MATCH)
+    terms = evolve(terms, match=terms.match or match)
     if terms.extract:
         check_pattern(terms.extract, f"{file.name}: grading.extract")
     if file.plan.grading.match:

@@ -18,9 +18,10 @@ from harness.judge.starts import Starts, Supplied, expand, shapes_of, with_arm_f
 from harness.judge.trees import folders_of
 from harness.paths import as_text, read_limited, shown
 from harness.plans import prompts
-from harness.plans.corpus import check_pattern, checked_cases, parse_corpus
+from harness.plans.corpus import check_pattern, checked_cases, parse_corpus, written_cases
 from harness.plans.plan_file import PlanFile
 from harness.plans.tables import is_table, read_records, unzipped
+from harness.plans.wrappers import path_to_records
 from harness.records.codec import encode
 from harness.records.corpus import Case, File
 from harness.records.lock import Entry, Environment, Lock, Start, Tree
@@ -107,19 +108,8 @@ def _read_pinned(inputs: Inputs, pin_set: PinSet, place: str) -> bytes:
 
 def load_cases(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
     """Read the corpus, through the plan's templates if it has any."""
-    name, place = shown(inputs.path), f"{file.name}: corpus" if file else "the corpus"
-    if file and file.plan.data_set.case is not None:
-        _load_data_set(inputs, _read_pinned(inputs, pin_set, place), file)
-    elif is_table(name):
-        first = next(read_records(_read_pinned(inputs, pin_set, place), name), None)
-        raise InputError(
-            f"{place}: say how the records of {name} become cases, under [corpus.case], as in "
-            f'question = "{{{{ question }}}}"; its columns are '
-            + ", ".join(map(repr, first.columns if first else ()))
-        )
-    else:
-        inputs.cases = parse_corpus(_read_pinned(inputs, pin_set, place), name)
-        inputs.chosen = _chosen_cases(file, inputs.cases) if file else []
+    place = f"{file.name}: corpus" if file else "the corpus"
+    _read_cases(inputs, _read_pinned(inputs, pin_set, place), file, place)
     for case in inputs.cases.values():
         for source in case.sources:
             if source not in inputs.sources:
@@ -149,12 +139,32 @@ def _deal(inputs: Inputs, file: PlanFile, size: int) -> None:
     inputs.chosen = [case for case in inputs.chosen if case.id not in inputs.left_over]
 
 
-def _load_data_set(inputs: Inputs, data: bytes, file: PlanFile) -> None:
-    """The public file is pinned. What the run stores is the chosen cases that came of it."""
-    from harness.plans.case_templates import CaseTemplate  # Jinja is slow to import
+def _read_cases(inputs: Inputs, data: bytes, file: PlanFile | None, place: str) -> None:
+    name = shown(inputs.path)
+    path = path_to_records(data, name, file.plan.data_set.records) if file else ()
+    if file and (case := file.plan.data_set.case) is not None:
+        from harness.plans.case_templates import CaseTemplate  # Jinja is slow to import
 
-    name, plan = shown(inputs.path), file.plan
-    template = CaseTemplate(plan.data_set.case or {}, plan.seed, f"{file.name}: corpus.case")
+        plan, where = file.plan, f"{file.name}: corpus.case"
+        template = CaseTemplate(case, plan.seed, plan.grading.match, where)
+        _keep_chosen(inputs, template.cases(read_records(data, name, path), name), file)
+    elif is_table(name) or path:
+        first = next(read_records(data, name, path), None)
+        columns = first.columns if first else {}
+        if not (file and path and "id" in columns):
+            raise InputError(
+                f"{place}: say how the records of {name} become cases, under [corpus.case], as in "
+                f'question = "{{{{ question }}}}"; its columns are {", ".join(map(repr, columns))}'
+            )
+        _keep_chosen(inputs, written_cases(as_text(data, name), name, path), file)
+    else:
+        inputs.cases = parse_corpus(data, name)
+        inputs.chosen = _chosen_cases(file, inputs.cases) if file else []
+
+
+def _keep_chosen(inputs: Inputs, documents: Iterable[tuple[str, Any]], file: PlanFile) -> None:
+    """The public file is pinned. What the run stores is the chosen cases that came of it."""
+    name = shown(inputs.path)
     lines: dict[str, bytes] = {}
 
     def stored(placed: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
@@ -166,7 +176,7 @@ def _load_data_set(inputs: Inputs, data: bytes, file: PlanFile) -> None:
                 limit = ceilings.CORPUS_BYTES // ceilings.MB
                 raise file.error("corpus.case", f"the cases come to over {limit} MB; split {name}")
 
-    cases = checked_cases(stored(template.cases(read_records(data, name), name)), name)
+    cases = checked_cases(stored(documents), name)
     inputs.cases = {case.id: case for case in _chosen_cases(file, cases)}
     del inputs.blobs[inputs.corpus_sha256]
     inputs.corpus_sha256 = inputs.keep(b"".join(map(lines.__getitem__, inputs.cases)))

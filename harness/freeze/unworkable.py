@@ -16,6 +16,7 @@ from harness.freeze.pinning import PinnedPlan
 from harness.freeze.price_table import proposal
 from harness.freeze.requirements import Requirement, enforce
 from harness.freeze.teams import member_problem, set_up_rules
+from harness.graders.notation import plain_typography
 from harness.judge.prices import price_of
 from harness.plans.plan_file import PlanFile
 from harness.records.corpus import Case
@@ -188,7 +189,7 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
                 problem = (
                     'files and graders need room = "fresh", or they would overwrite the project'
                 )
-            elif not case.question.strip() and adapter_named(arm.runtime.adapter).needs_question:
+            elif not (lock.measure or plain_typography(case.question).strip()):
                 problem = "the question is empty; write one"
             elif arm.artifact and any(
                 f"{arm.artifact.path}/".startswith(f"{file.path}/") for file in files

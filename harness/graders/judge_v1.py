@@ -10,10 +10,11 @@ from harness.graders.replies import (
     cites_evidence,
     json_in,
     reply_of,
+    without_any_tag,
     without_evidence,
-    without_thinking,
 )
 from harness.records.corpus import Expected
+from harness.records.rows import Judgement
 
 # Part of the rule's meaning, since the verifier composes it again.
 _INSTRUCTIONS = """\
@@ -30,12 +31,16 @@ and "score" is a number from 0 to 1, where 1 means that the answer fully meets t
 
 
 class Judged(AnswerRule):
+    spoken = staticmethod(without_any_tag)
+    # Whether the judge is asked for structured output, read leniently, and asked again.
+    is_lenient = False
+
     def problem(self, expected: Expected) -> str | None:
         unused = expected.pattern or expected.stale_answers
         return "a judge is given no `pattern` or `stale_answers`; remove them" if unused else None
 
     def question_for_judge(self, work: Work) -> tuple[str, str] | None:
-        if isinstance(reply := reply_of(work), Grade):
+        if isinstance(reply := reply_of(work, self.spoken), Grade):
             return None
         references = list(filter(None, (work.expected.answer, *work.expected.aliases)))
         data = {"question": work.question, "references": references, "answer": reply.answer}
@@ -43,20 +48,23 @@ class Judged(AnswerRule):
 
     def score_in(self, said: str) -> float | None:
         """Only a reply that is the score counts, as a longer one might quote the answer's."""
-        body = json_in(without_thinking(said))
+        body = json_in(self.spoken(said))
         stated = body.get("score") if isinstance(body, dict) else body
         with suppress(ValueError):
             if isinstance(stated, str) and 0 <= float(stated) <= 1:
                 return float(stated)
         return None
 
+    def score_of(self, judgement: Judgement, said: str) -> float | None:
+        return self.score_in(said)
+
     def grade(self, work: Work) -> Grade:
-        if isinstance(reply := reply_of(work), Grade):
+        if isinstance(reply := reply_of(work, self.spoken), Grade):
             return reply
         judgement = work.seen.judgement
         if judgement is None or judgement.asked != sha256_json(self.question_for_judge(work)):
             raise EvidenceError("a row lacks the judge's reply to its own answer")
-        score = self.score_in(work.read(judgement.reply.sha256).decode(errors="replace"))
+        score = self.score_of(judgement, work.read(judgement.reply.sha256).decode(errors="replace"))
         if score is None:
             return Grade("ungradable", why="the judge's reply gives no score from 0 to 1")
         if not cites_evidence(reply, work.expected):

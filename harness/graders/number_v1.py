@@ -60,11 +60,6 @@ def _value(figure: str) -> Fraction | None:
     return size * _SCALES.get(parts["scale"], 1) * (-1 if parts["sign"] else 1)
 
 
-def _stated_value(stated: str) -> Fraction | None:
-    figures = _FIGURE.findall(_plain(stated))
-    return _value(figures[0]) if len(figures) == 1 else None
-
-
 def _stands_alone(text: str, figures: list[re.Match[str]], place: int) -> bool:
     figure = figures[place]
     neighbours = zip(
@@ -103,9 +98,13 @@ def _emphasised(text: str, figures: list[re.Match[str]]) -> int | None:
 
 
 class Number(Comparing):
+    def stated_value(self, stated: str) -> Fraction | None:
+        figures = _FIGURE.findall(_plain(stated))
+        return _value(figures[0]) if len(figures) == 1 else None
+
     def problem(self, expected: Expected) -> str | None:
         for stated in filter(None, (expected.answer, *expected.aliases, *expected.stale_answers)):
-            if _stated_value(stated) is None:
+            if self.stated_value(stated) is None:
                 return f'{stated!r:.60} is not one number; mend it, or use match = "text"'
         return None
 
@@ -120,7 +119,7 @@ class Number(Comparing):
         return [figures[place][0]] if is_clear else []
 
     def same(self, reading: str, stated: str, expected: Expected) -> bool:
-        given, wanted = _value(reading), _stated_value(stated)
+        given, wanted = _value(reading), self.stated_value(stated)
         tolerance = Fraction(repr(expected.tolerance or 0))
         return given is not None and wanted is not None and abs(given - wanted) <= tolerance
 

@@ -3,7 +3,7 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from harness.graders import AnswerRule, Grade, Work
@@ -25,7 +25,8 @@ class Reply(NamedTuple):
     refused: bool = False
 
 
-def without_thinking(message: str) -> str:
+def without_any_tag(message: str) -> str:
+    """As the first revisions drop thinking: a tag counts wherever it stands."""
     return _END_OF_THINKING.split(_THINKING.sub("\n", message))[-1].strip()
 
 
@@ -38,8 +39,8 @@ def json_in(message: str) -> Any:
         return None
 
 
-def _json_reply(message: str) -> Reply | None:
-    if not isinstance(body := json_in(message.strip()) or json_in(without_thinking(message)), dict):
+def _json_reply(message: str, spoken: Callable[[str], str]) -> Reply | None:
+    if not isinstance(body := json_in(message.strip()) or json_in(spoken(message)), dict):
         return None
     answer, evidence = body.get("answer"), body.get("evidence") or []
     answer = json.dumps(answer) if isinstance(answer, bool) else "" if answer is None else answer
@@ -63,15 +64,18 @@ def without_evidence(expected: Expected) -> Grade:
     return Grade("ungradable", why=why)
 
 
-def reply_of(work: Work) -> Reply | Grade:
-    """The answer to compare, or else the grade of a message that has none."""
+def reply_of(work: Work, spoken: Callable[[str], str]) -> Reply | Grade:
+    """The answer to compare, or else the grade of a message that has none.
+
+    `spoken` takes the model's thinking out of a text.
+    """
     message = work.seen.answer or ""
-    reply = _json_reply(message) if work.as_json else Reply(message)
+    reply = _json_reply(message, spoken) if work.as_json else Reply(message)
     if reply is None or work.seen.answer_cut:
         return unreadable(work)
     if reply.refused:
         return Grade("refusal")
-    if not (answer := without_thinking(reply.answer)):
+    if not (answer := spoken(reply.answer)):
         return EMPTY
     if work.expected.extract:
         answer = (work.patterns.extract(work.expected.extract, answer) or "").strip()
@@ -89,6 +93,8 @@ def cites_evidence(reply: Reply, expected: Expected) -> bool:
 class Comparing(AnswerRule):
     """A rule that reads a value in the answer, and compares it with the stated ones."""
 
+    spoken = staticmethod(without_any_tag)
+
     @abstractmethod
     def readings(self, answer: str) -> Sequence[str]:
         """What the answer can be taken to say, the most literal first. Empty if it is unclear."""
@@ -101,7 +107,7 @@ class Comparing(AnswerRule):
         return False
 
     def grade(self, work: Work) -> Grade:
-        if isinstance(reply := reply_of(work), Grade):
+        if isinstance(reply := reply_of(work, self.spoken), Grade):
             return reply
         expected, readings = work.expected, self.readings(reply.answer)
         accepted = [text for text in (expected.answer, *expected.aliases) if text]

@@ -47,7 +47,7 @@ def import_swebench(study: NewStudy, path: Path, fields: Path | None, network: N
     besides = dict(_fields_by_id(fields)) if fields else {}
     with Benchmark.begun(study) as benchmark:
         instances = []
-        for place, row in _records(path):
+        for place, row, _ in _records(path):
             name = str(row.get("instance_id") or place)
             try:
                 instances.append(_instance(besides.get(name, {}) | _filled(row)))
@@ -72,7 +72,7 @@ def _filled(row: Mapping[str, Any]) -> dict[str, Any]:
 
 def _fields_by_id(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """From rows that each have an `instance_id`, or from one object with a row under each id."""
-    for place, row in _records(path):
+    for place, row, _ in _records(path):
         keyed = {str(row["instance_id"]): row} if "instance_id" in row else row
         for name, fields in keyed.items():
             if not isinstance(fields, dict):

@@ -3,7 +3,9 @@
 import datetime
 import decimal
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from jinja2 import (
@@ -32,6 +34,8 @@ _TRIMMED = ("id", "category", "tier", "split", "answer", "aliases", "stale_answe
 _MAY_BE_BLANK = ("content", "command", "env", "support", "metadata")
 _DRAW = "the draw"
 _MOST_REPEATS = 1_000_000
+# A little over three, or a little over three thousand.
+_TWO_READINGS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?![.,]?\d)")
 
 
 class _NoColumn(StrictUndefined):
@@ -54,32 +58,71 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 class CaseTemplate:
-    """`where` is the template's place in the plan."""
+    """`match` is the plan's rule for answers, and `where` is the template's place in the plan."""
 
-    def __init__(self, case: Mapping[str, Any], seed: int, where: str) -> None:
-        self._seed, self._where = seed, where
+    def __init__(self, case: Mapping[str, Any], seed: int, match: str | None, where: str) -> None:
+        self._seed, self._match, self._where = seed, match, where
         self._sandbox = _Sandbox(undefined=_NoColumn, keep_trailing_newline=True, finalize=_text)
         # The same file must always give the same cases.
         del self._sandbox.filters["random"], self._sandbox.globals["lipsum"]
         self._sandbox.filters["shuffle"] = _shuffle
+        for name in ("int", "float"):
+            self._sandbox.filters[name] = _without_a_guess(self._sandbox.filters[name])
         self._required = [key for key in ("question", "id") if key in case]
         expected = case.get("expected")
         self._has_answer = isinstance(expected, dict) and "answer" in expected
         self._render = self._compiled(dict(case), ())
+        self._question = str(case.get("question", ""))
+        self._frames: dict[tuple[str, ...], list[str] | None] = {}
 
     def cases(self, records: Iterable[Record], name: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each record's place, and its case as a corpus would hold it."""
-        for number, (place, columns) in enumerate(records, 1):
+        for number, (place, columns, has_decimal_commas) in enumerate(records, 1):
             try:
                 case = self._render({**columns, "row": columns, _DRAW: (self._seed, number)})
-                self._refuse_blanks(case)
+                self._refuse_blanks(case, columns)
+                if has_decimal_commas:
+                    self._refuse_two_readings(case.get("expected"))
             except InputError as error:
                 listed = ", ".join(map(repr, list(columns)[:50]))
                 raise InputError(f"{name}: {place}: {error}; its columns are {listed}") from error
             yield place, {"id": str(number)} | case
 
-    def _refuse_blanks(self, case: Columns) -> None:
+    def _frame(self, names: tuple[str, ...]) -> list[str] | None:
+        """The words of the question for a record of empty cells, unless it has some for that."""
+        template = self._sandbox.parse(self._question)
+        has_a_default = "default" in (one.name for one in template.find_all(nodes.Filter))
+        chooses = any(template.find(kind) for kind in (nodes.If, nodes.CondExpr, nodes.Or))
+        if has_a_default or chooses or not template.find(nodes.Name):
+            return None
+        empty = dict.fromkeys(names, "")
+        with suppress(InputError):
+            render = self._string(self._question, ("question",))
+            return str(render({**empty, "row": empty, _DRAW: (self._seed, 0)})).split()
+        return None
+
+    def _refuse_two_readings(self, expected: object) -> None:
+        if not isinstance(expected, dict):
+            return
+        match = str(expected.get("match") or self._match or "")
+        for key in ("answer", "aliases", "stale_answers"):
+            stated = expected.get(key, [])
+            for text in map(str, stated if isinstance(stated, list) else [stated]):
+                found = _TWO_READINGS.search(text)
+                is_a_number = found and not match and text.lstrip("-+") == found[0]
+                if found and (is_a_number or match.startswith("number")):
+                    raise InputError(
+                        f"{found[0]} is ambiguous in a table with semicolons, where the comma may "
+                        f"be the decimal mark; in corpus.case.expected.{key}, add the filter "
+                        "replace(',', '.') if it is, or replace(',', '') if it separates thousands"
+                    )
+
+    def _refuse_blanks(self, case: Columns, columns: Columns) -> None:
         blank = [key for key in self._required if key not in case]
+        if (names := tuple(columns)) not in self._frames:
+            self._frames[names] = self._frame(names)
+        if str(case.get("question")).split() == self._frames[names]:
+            blank.append("question")
         if self._has_answer and not {"answer", "pattern"} & case["expected"].keys():
             blank.append("expected.answer")
         if blank:
@@ -137,6 +180,17 @@ def _within_the_limit(pieces: Iterable[str]) -> Iterator[str]:
         if (size := size + len(piece) + 1) > ceilings.CORPUS_BYTES:
             raise TemplateError("it gives more text than a corpus may hold")
         yield piece
+
+
+def _without_a_guess(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja's `int` and `float` give 0 for a text that is no number."""
+
+    def strictly(value: Any, default: Any = None, *base: int, **options: Any) -> Any:
+        if (number := convert(value, default, *base, **options)) is None:
+            raise TemplateError(f"{value!r:.60} is not a number")
+        return number
+
+    return strictly
 
 
 @pass_context

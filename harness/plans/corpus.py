@@ -3,11 +3,12 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from harness.errors import InputError
 from harness.paths import as_text
+from harness.plans.wrappers import held_under
 from harness.plans.written import json_documents, refuse_deep, structure
 from harness.records.corpus import Case, File, Grader, as_case
 
@@ -19,9 +20,13 @@ def parse_corpus(raw: bytes, name: str) -> dict[str, Case]:
     """The cases by id, in written order."""
     text = as_text(raw, name)
     del raw  # or a large corpus would be in memory three times over
-    written = json_documents(text, name, parse_int=str, parse_float=str)
-    placed = ((f"case {number}", document) for number, document in enumerate(written, 1))
-    return checked_cases(placed, name)
+    return checked_cases(written_cases(text, name), name)
+
+
+def written_cases(text: str, name: str, path: Sequence[str] = ()) -> Iterator[tuple[str, Any]]:
+    """Each with its place. `path` has the keys under which the file holds them."""
+    written = held_under(json_documents(text, name, parse_int=str, parse_float=str), path)
+    return ((f"case {number}", document) for number, document in enumerate(written, 1))
 
 
 def checked_cases(placed: Iterable[tuple[str, Any]], name: str) -> dict[str, Case]:
@@ -96,8 +101,8 @@ def _check(case: Case, where: str) -> None:
 
 
 def _check_grader(grader: Grader, where: str) -> None:
-    if grader.must_pass and not grader.junit:
-        raise InputError(f"{where}: expected.grader.must_pass needs `junit`, the tests' report")
+    if others := set(grader.fail_to_pass) - set(grader.must_pass):
+        raise InputError(f"{where}: expected.grader.fail_to_pass: add {min(others)!r} to must_pass")
     if grader.junit and room_path(grader.junit, f"{where}: expected.grader.junit") == ".":
         raise InputError(f"{where}: expected.grader.junit is the room itself; name a file in it")
     words, variables = (*grader.command, *grader.solution_command), grader.env | grader.solution_env

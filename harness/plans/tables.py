@@ -5,12 +5,13 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from harness import ceilings
 from harness.errors import InputError
 from harness.paths import as_text
+from harness.plans.wrappers import held_under
 from harness.plans.written import json_documents
 
 _DELIMITERS = (",", ";", "\t")
@@ -25,6 +26,8 @@ class Record(NamedTuple):
 
     place: str
     columns: dict[str, Any]
+    # It comes from a table with semicolons, which spreadsheets write where 3,5 is three and a half.
+    has_decimal_commas: bool = False
 
 
 class _SpeltNumber(float):
@@ -59,17 +62,20 @@ def unzipped(raw: bytes, name: str) -> bytes:
     return data
 
 
-def read_records(data: bytes, name: str) -> Iterator[Record]:
-    """Numbered from 1. A record with nothing in it is left out, and takes no number."""
+def read_records(data: bytes, name: str, path: Sequence[str] = ()) -> Iterator[Record]:
+    """Numbered from 1. A record with nothing in it is left out, and takes no number.
+
+    `path` has the keys under which a JSON file holds them.
+    """
     if suffix_of(name) == "parquet":
         found = _parquet(data, name)
     elif is_table(name):
         found = _delimited(as_text(data, name), name)
     else:
-        found = _json(as_text(data, name), name)
+        found = _json(as_text(data, name), name, path)
     filled = (one for one in found if any(v not in (None, "") for v in one.columns.values()))
-    for number, (detail, columns) in enumerate(filled, 1):
-        yield Record(f"record {number}{detail}", columns)
+    for number, record in enumerate(filled, 1):
+        yield record._replace(place=f"record {number}{record.place}")
 
 
 def _refuse_large(size: int, name: str) -> None:
@@ -80,8 +86,9 @@ def _refuse_large(size: int, name: str) -> None:
         )
 
 
-def _json(text: str, name: str) -> Iterator[Record]:
-    for number, value in enumerate(json_documents(text, name, parse_float=_SpeltNumber), 1):
+def _json(text: str, name: str, path: Sequence[str]) -> Iterator[Record]:
+    documents = json_documents(text, name, parse_float=_SpeltNumber)
+    for number, value in enumerate(held_under(documents, path), 1):
         if not isinstance(value, dict):
             raise InputError(f"{name}: record {number} is no object with named columns; mend it")
         yield Record("", value)
@@ -105,7 +112,11 @@ def _parquet(data: bytes, name: str) -> Iterator[Record]:
 
 def _delimited(text: str, name: str) -> Iterator[Record]:
     header: list[str] = []
-    for line, cells in _lines_of_cells(re.sub(r"\r\n?", "\n", text), name):
+    text = re.sub(r"\r\n?", "\n", text)
+    stated = _STATED_DELIMITER.match(text)
+    text = text[stated.end() - 1 :] if stated else text
+    delimiter = stated[1] if stated else _delimiter(text, name)
+    for line, cells in _lines_of_cells(text, delimiter, name):
         if not header:
             header = [cell.strip() for cell in cells]
             if twice := next((h for h in header if h and header.count(h) > 1), None):
@@ -117,22 +128,14 @@ def _delimited(text: str, name: str) -> Iterator[Record]:
             )
         else:
             padded = [*cells, *[""] * (len(header) - len(cells))]
-            yield Record(
-                f" (line {line})", {h: c for h, c in zip(header, padded, strict=False) if h}
-            )
+            columns = {h: c for h, c in zip(header, padded, strict=False) if h}
+            yield Record(f" (line {line})", columns, has_decimal_commas=delimiter == ";")
 
 
-def _lines_of_cells(text: str, name: str) -> Iterator[tuple[int, list[str]]]:
+def _lines_of_cells(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds something, with the line on which it starts."""
-    stated = _STATED_DELIMITER.match(text)
-    text = text[stated.end() - 1 :] if stated else text
     csv.field_size_limit(ceilings.CORPUS_BYTES)
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=stated[1] if stated else _delimiter(text, name),
-        skipinitialspace=True,
-        strict=True,
-    )
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:

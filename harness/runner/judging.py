@@ -4,8 +4,9 @@ import http.client
 import json
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 from attrs import evolve
@@ -14,10 +15,9 @@ from harness import ceilings
 from harness.digests import sha256_json
 from harness.gateway.call import CallTerms, GatewayCall, key_of
 from harness.gateway.dialects import BY_PATH
-from harness.gateway.dialects.base import table
+from harness.gateway.dialects.base import Json, table
 from harness.gateway.server import Gateway
 from harness.gateway.waiting import Waits
-from harness.graders import AnswerRule
 from harness.graders.judge_v1 import Judged
 from harness.judge.causes import NEED_MENDING, VOID
 from harness.judge.patterns import Searches
@@ -26,8 +26,17 @@ from harness.records.plan import ModelJudge
 from harness.records.rows import Ending, Judgement, Kept, Observation
 from harness.runner.endings import OUT_OF_TIME, EndingError, fit_to_store, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.runner.judge_replies import REMINDER, SCHEMA, untidy_score
 from harness.scrub import Scrubber
 from harness.words import seconds_in_words, shortened
+
+_MOST_ASKINGS = 3
+_NO_SCORE = Ending("judge", "the judge's reply gives no score from 0 to 1")
+_Ask = Callable[[Json], tuple[str, str | None]]
+
+
+class _RejectedError(EndingError):
+    """The provider did not take the request as it was written."""
 
 
 class Judging:
@@ -45,6 +54,7 @@ class Judging:
         )
         # What every further request would meet too.
         self._lasting: Ending | None = None
+        self._takes_a_schema = True
         self._gateway = Gateway(environ)
 
     def close(self) -> None:
@@ -62,13 +72,15 @@ class Judging:
         lock, scores = self._judge.lock, self._judge.scores
         role, work = scores.work_of(spec.call.case, seen, Searches(ceilings.PATTERN_SECONDS))
         rule = scores.rule(role) if role and seen.ending.cause == "finished" else None
+        if not isinstance(rule, Judged):
+            return seen
+        ask = partial(self._ask, spec.call.call, deadline, coordinator, control)
         try:
-            question = rule.question_for_judge(work) if isinstance(rule, AnswerRule) else None
-            if question is None:
+            if (question := rule.question_for_judge(work)) is None:
                 return seen
             if earlier := self._earlier(spec.call.call, asked := sha256_json(question)):
                 return evolve(seen, judgement=earlier)
-            said, model = self._ask(question, spec.call.call, deadline, coordinator, control)
+            said, model, untidy = self._reply(ask, question, rule, seen.answer or "")
         except TimeoutError:
             return with_ending(seen, Ending("judge", "`extract` ran out of time on this answer"))
         except EndingError as failed:
@@ -80,12 +92,40 @@ class Judging:
             return with_ending(seen, Ending(cause if stays else "judge", detail))
         data = said.encode()
         reply = Kept(sha256=coordinator.put(data), bytes=len(data))
-        seen = evolve(seen, judgement=Judgement(asked=asked, model=model, reply=reply))
-        if isinstance(rule, Judged) and rule.score_in(said) is None:
-            return with_ending(
-                seen, Ending("judge", "the judge's reply gives no score from 0 to 1")
-            )
-        return seen
+        judgement = Judgement(asked=asked, model=model, reply=reply, score=untidy)
+        seen = evolve(seen, judgement=judgement)
+        return with_ending(seen, _NO_SCORE) if rule.score_of(judgement, said) is None else seen
+
+    def _reply(
+        self, ask: _Ask, question: tuple[str, str], rule: Judged, answer: str
+    ) -> tuple[str, str | None, float | None]:
+        """The last reply, its model, and its score if that had to be read leniently."""
+        instructions, data = question
+        for asking in range(_MOST_ASKINGS):
+            reminder = REMINDER if asking else ""
+            body = {**self._terms.parameters, "model": self._terms.model}
+            body |= self._dialect.asking(instructions + reminder, data)
+            said, model = self._shaped(ask, body) if rule.is_lenient else ask(body)
+            if rule.score_in(said) is not None or not rule.is_lenient:
+                break
+            if (score := untidy_score(rule.spoken(said), answer)) is not None:
+                return said, model, score
+        return said, model, None
+
+    def _shaped(self, ask: _Ask, plain: Json) -> tuple[str, str | None]:
+        """With structured output, unless the provider turns that down."""
+        if not self._takes_a_schema:
+            return ask(plain)
+        ((key, form),) = self._dialect.shaped(SCHEMA).items()
+        stated = table(plain.get(key))
+        # The plan may set other things under the same key, or a format of its own.
+        shaped = plain if stated.keys() & form.keys() else plain | {key: stated | form}
+        try:
+            return ask(shaped)
+        except _RejectedError:
+            reply = ask(plain)
+            self._takes_a_schema = False
+            return reply
 
     def _earlier(self, call: int, asked: str) -> Judgement | None:
         """A rescoring does not pay the same judge again for the same question."""
@@ -95,11 +135,11 @@ class Judging:
 
     def _ask(
         self,
-        question: tuple[str, str],
         number: int,
         deadline: float,
         coordinator: Coordinator,
         control: CallControl,
+        body: Json,
     ) -> tuple[str, str | None]:
         """What the model said, and the name that it answered under."""
         if self._lasting:
@@ -125,11 +165,11 @@ class Judging:
             self._scrubber.text,
             lambda _: None,
         )
-        body = {**terms.parameters, "model": terms.model, **self._dialect.asking(*question)}
         with self._gateway.serving(call):
             reply = self._post(call, json.dumps(body).encode(), seconds, control)
         if failure := control.interruption or call.refusal or call.trouble:
-            raise EndingError(failure)
+            is_rejected = failure.cause in ("provider", "account")
+            raise _RejectedError(failure) if is_rejected else EndingError(failure)
         if reply is None:
             if time.monotonic() >= deadline:
                 raise EndingError(OUT_OF_TIME)

@@ -9,12 +9,13 @@ import msgspec
 from attrs import Factory, evolve, frozen
 from msgspec import convert
 
-from harness.adapters.base import ProviderError, Step, Stream, Typed, exited, label
+from harness.adapters.base import ProviderError, Step, Stream, Typed, label
 from harness.adapters.steps import text_in, tool_call
 from harness.judge.models import same_model
 from harness.records.fields import Amount, Count
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import TrajectoryStep
+from harness.words import exited
 
 _SYSTEM = ("init", "api_retry", "permission_denied", "compact_boundary")
 _BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use")

@@ -8,11 +8,12 @@ from attrs import evolve, frozen
 from msgspec import convert
 
 from harness.adapters import shell
-from harness.adapters.base import ProviderError, Step, Stream, Typed, exited, label
+from harness.adapters.base import ProviderError, Step, Stream, Typed, label
 from harness.adapters.steps import text_in, tool_call
 from harness.records.fields import Count
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import StepStatus, TrajectoryStep
+from harness.words import exited
 
 # How an error of its own sandbox begins.
 SANDBOX_ERRORS = ("bwrap:", "sandbox-exec:")

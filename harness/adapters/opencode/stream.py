@@ -7,11 +7,12 @@ from typing import Any
 from attrs import Factory, evolve, frozen
 from msgspec import Struct, convert
 
-from harness.adapters.base import ProviderError, Step, Stream, Typed, exited, label
+from harness.adapters.base import ProviderError, Step, Stream, Typed, label
 from harness.adapters.steps import tool_call
 from harness.records.fields import Count
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import StepStatus, TrajectoryStep
+from harness.words import exited
 
 _EVENTS = ("step_start", "step_finish", "text", "reasoning", "tool_use", "error")
 _EDITING_TOOLS = ("edit", "write", "apply_patch")

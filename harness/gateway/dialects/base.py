@@ -260,6 +260,10 @@ class Dialect(ABC):
         """A request for one plain reply."""
 
     @abstractmethod
+    def shaped(self, schema: Json) -> Json:
+        """What a request adds, to get a reply that follows a JSON Schema."""
+
+    @abstractmethod
     def said(self, reply: Json) -> str:
         """The text of a whole plain reply."""
 

@@ -54,6 +54,10 @@ class ChatCompletions(Dialect):
         turns = (("system", instructions), ("user", message))
         return {"messages": [{"role": role, "content": content} for role, content in turns]}
 
+    def shaped(self, schema: Json) -> Json:
+        form = {"name": "reply", "strict": True, "schema": schema}
+        return {"response_format": {"type": "json_schema", "json_schema": form}}
+
     def said(self, reply: Json) -> str:
         messages = (table(choice.get("message")) for choice in tables(reply.get("choices"))[:1])
         return "".join(texts(message.get("content"), "text") for message in messages)

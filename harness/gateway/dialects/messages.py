@@ -47,6 +47,9 @@ class Messages(Dialect):
     def asking(self, instructions: str, message: str) -> Json:
         return {"system": instructions, "messages": [{"role": "user", "content": message}]}
 
+    def shaped(self, schema: Json) -> Json:
+        return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+
     def said(self, reply: Json) -> str:
         return texts(reply.get("content"), "text")
 

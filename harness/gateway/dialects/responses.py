@@ -45,6 +45,10 @@ class Responses(Dialect):
     def asking(self, instructions: str, message: str) -> Json:
         return {"instructions": instructions, "input": message, "store": False}
 
+    def shaped(self, schema: Json) -> Json:
+        form = {"type": "json_schema", "name": "reply", "strict": True, "schema": schema}
+        return {"text": {"format": form}}
+
     def said(self, reply: Json) -> str:
         items = tables(reply.get("output"))
         return "".join(texts(item.get("content"), "output_text") for item in items)
