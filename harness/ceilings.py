@@ -22,6 +22,8 @@ CHANGED_FILES = 20_000
 SCRATCH_BYTES = 4 * MB
 SCRATCH_FILES = 1_000
 REPORT_BYTES = 32 * MB
+# What a test runner reports unasked. That of Go and Cargo is all that they print.
+RUNNER_REPORT_BYTES = 256 * MB
 REQUEST_BYTES = 64 * MB
 ARCHIVE_BYTES = 4_000 * MB
 ARCHIVE_FILES = 1_000_000

@@ -8,6 +8,11 @@ from support import PLAN, merged
 
 REWARDS = "/logs/verifier"
 GREETED = f"if grep -q hello /app/out; then echo 1; else echo 0; fi > {REWARDS}/reward.txt"
+UNSOLVED = {"solution/solve.sh": None}
+
+
+def check_nothing(*_):
+    """In the place of the check before a run, which starts a container for each task."""
 
 
 def task(

@@ -83,7 +83,7 @@ def test_links_lead_nowhere_and_a_straggler_writes_nothing_into_the_grading(shop
     ],
 )
 def test_a_grader_that_cannot_start_is_not_a_wrong_answer(shop, grader, verdict):
-    task(shop, **grader)
+    task(shop, solution=None, **grader)
     shop.run(expect=0 if verdict == "wrong" else 4)
     assert shop.rows()[0]["verdict"] == verdict
 
@@ -114,9 +114,14 @@ def test_a_graders_result_is_attested_until_it_is_run_again(shop):
     assert shop.check(regrade=True).checks[8].result == "pass"
 
     def claim_a_pass(parts):
-        parts["rows"][0] |= {"verdict": "correct", "passed": True, "score": 1.0}
+        parts["rows"][0] |= {
+            "verdict": "correct",
+            "passed": True,
+            "score": 1.0,
+            "proof": "exit_status",
+        }
         parts["rows"][0]["grading"]["exit_code"] = 0
-        parts["report"]["arms"]["default"] |= {"correct": 1, "wrong": 0}
+        parts["report"]["arms"]["default"] |= {"correct": 1, "wrong": 0, "passed_on_exit_status": 1}
 
     lie(shop, shop.root / "runs/r1", claim_a_pass)
     assert not failures(shop)

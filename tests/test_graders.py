@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.rooms.grader_reports import reported_tests, stated_scores
+from harness.rooms.grader_reports import stated_scores
+from harness.suites.reports import FirstRevision, NamedReport, Place
 from support import PLAN, PYTHON, ROOT, python_with_pytest
 
 PYTEST = [python_with_pytest(), "-m", "pytest", "-q", "--junitxml=out.xml"]
@@ -53,7 +54,7 @@ def graded(shop, files=None, said="done"):
 def test_each_test_must_be_reported_as_passed(shop, files, verdict, score, said):
     with_pytest(shop)
     row, _ = graded(shop, files)
-    assert (row["verdict"], row["score"], row["grader_revision"]) == (verdict, score, "junit-v1")
+    assert (row["verdict"], row["score"], row["grader_revision"]) == (verdict, score, "junit-v2")
     assert row["reason"] is None if said is None else said in row["reason"]
 
 
@@ -209,7 +210,11 @@ def test_rehearse_finds_a_flaky_grader(shop):
     assert "the grader is flaky" in shop.cli("rehearse", PLAN, expect=4).out
 
 
-def test_reports_of_other_runners_are_read_and_a_repeated_name_takes_its_worst(tmp_path):
+def reported_tests(reader, room, report):
+    return reader(Place(str(room), str(room), str(room), str), ["true"], report).outcomes()
+
+
+def test_reports_of_other_runners_are_read_and_a_repeated_name_keeps_its_worst(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/a.xml").write_text(
         '\ufeff<testsuites><testsuite><testsuite><testcase name="deep"/></testsuite>'
@@ -217,17 +222,16 @@ def test_reports_of_other_runners_are_read_and_a_repeated_name_takes_its_worst(t
         '<testcase classname="c" name="twice"><system-out/></testcase></testsuite></testsuites>'
     )
     (tmp_path / "out/b.xml").write_text('<testcase name="off" status="notrun"/>')
-    assert reported_tests(str(tmp_path), "out", str) == {
-        "deep": "passed",
-        "c::twice": "failed",
-        "off": "skipped",
-    }
+    worst = {"deep": "passed", "c::twice": "failed", "off": "skipped"}
+    assert reported_tests(FirstRevision, tmp_path, "out") == worst
+    assert reported_tests(NamedReport, tmp_path, "out") == worst | {"c::twice #2": "passed"}
 
 
 @given(st.binary(max_size=40) | st.text('<>/"=testcase name{}:[]1.e-', max_size=40).map(str.encode))
 def test_no_report_or_score_breaks_its_reader(tmp_path, data):
     (tmp_path / "file").write_bytes(data)
-    assert not reported_tests(str(tmp_path), "file", str) or b"<testcase" in data
+    for reader in (FirstRevision, NamedReport):
+        assert not reported_tests(reader, tmp_path, "file") or b"<testcase" in data
     assert all(
         abs(n) < float("inf") for n in (stated_scores(str(tmp_path), "file", str) or {}).values()
     )

@@ -210,7 +210,7 @@ def test_another_runner_is_judged_by_its_exit_status_or_by_the_report_that_it_wr
     )
     shop.cli("import", "git", "../app", "--name", "xml", "--last", "1", "--test", writes)
     grader = lines(shop.root / "corpus/xml.jsonl")[0]["expected"]["grader"]
-    assert (grader["junit"], grader["must_pass"]) == ("out/r.xml", ["a", "b"])
+    assert (grader["fail_to_pass"], grader["must_pass"]) == (["a"], ["a", "b"])
 
 
 def test_tests_that_do_not_turn_twice_over_are_dropped(shop, app):

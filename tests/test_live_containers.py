@@ -10,25 +10,39 @@ from images import containers_of, podman, registry_of
 from manual import DOCS, example, follow, start_afresh
 from scripts import CLAUDE, CODEX, OPENCODE, everything, on
 from support import FEW_REPEATS, PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
-from tasks import GREETED, REWARDS, amend, by_case, imported, task
+from tasks import GREETED, REWARDS, UNSOLVED, amend, by_case, check_nothing, imported, task
 
 SERVES = "mkdir /www; echo hello > /www/page; httpd -p 127.0.0.1:8099 -h /www"
 FETCHES = "wget -qO out http://127.0.0.1:8099/page"
 ROUTES = "grep -c eth /proc/net/route"
 
 
+@pytest.fixture(autouse=True)
+def _unchecked(shop):
+    """`test_benchmark_numbers.py` and the manual's example have that check."""
+    shop.constants["runner.session.require_working_graders"] = check_nothing
+
+
 def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
-    parts = f"""echo '{{"style": 0.5, "works": 1}}' > {REWARDS}/reward.json"""
+    parts = f"""echo '{{"score": 0.75, "works": 1}}' > {REWARDS}/reward.json"""
     task(shop, "idle", system, solve="true")
     task(shop, "exit-1", system, test=f"{GREETED}; exit 1")
     task(shop, "parts", system, test=f"{GREETED}; {parts}")
-    task(shop, "planted", system, solve=f"echo 1 > {REWARDS}/reward.txt", test="echo broken")
+    task(
+        shop,
+        "planted",
+        system,
+        solve=f"echo 1 > {REWARDS}/reward.txt",
+        test="echo broken",
+        **UNSOLVED,
+    )
     task(
         shop,
         "late",
         system,
         config="[verifier]\ntimeout_sec = 1",
         test=f"{GREETED}; echo slow; sleep 60",
+        **UNSOLVED,
     )
     installs = f"ls /tests /solution 2>&1; echo '{FETCHES}' > /bin/get; chmod +x /bin/get"
     task(shop, "service", system, solve=f"{installs}; {SERVES}", test=f"get; {GREETED}")
@@ -60,7 +74,7 @@ def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
     for case, said in (("planted", b"broken\n"), ("late", b"slow\n")):
         assert shop.blob(rows[case]["grading"]["output"]["sha256"]) == said
     assert containers_of(system) == []
-    assert "style 0.5, works 1" in shop.cli("show", "runs/r1", "--call", rows["parts"]["call"]).out
+    assert "score 0.75, works 1" in shop.cli("show", "runs/r1", "--call", rows["parts"]["call"]).out
     shop.cli("report", "runs/r1")
     summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
     assert "the agent has no network but the gateway, and the grader has none" in summary
@@ -135,10 +149,24 @@ def test_users_variables_services_and_files_are_as_the_task_states(shop, system)
 
 @pytest.mark.parametrize("who", ["agent", "grader"])
 def test_only_the_one_who_is_given_the_network_has_it(shop, system, who):
+    greets = {"solution/solve.sh": "echo hello > out"}
     forbids = '[environment]\nnetwork_mode = "no-network"'
-    task(shop, "open", system, solve=f"{ROUTES}; hostname -i >&2", test=f"{ROUTES}; {GREETED}")
     task(
-        shop, "closed", system, solve=f"{ROUTES}; true", test=f"{ROUTES}; {GREETED}", config=forbids
+        shop,
+        "open",
+        system,
+        solve=f"{ROUTES}; hostname -i >&2",
+        test=f"{ROUTES}; {GREETED}",
+        **greets,
+    )
+    task(
+        shop,
+        "closed",
+        system,
+        solve=f"{ROUTES}; true",
+        test=f"{ROUTES}; {GREETED}",
+        config=forbids,
+        **greets,
     )
     imported(shop, "harbor", "tasks", "--network", who)
     amend(shop)
@@ -160,7 +188,7 @@ def test_a_rehearsal_names_the_tasks_that_cannot_be_passed(shop, system):
     shop.constants |= FEW_REPEATS
     task(shop, "sound", system)
     task(shop, "online", system, test=f"{ROUTES} || rm -f out; {GREETED}")
-    task(shop, "free", system, test=f"echo 1 > {REWARDS}/reward.txt", **{"solution/solve.sh": None})
+    task(shop, "free", system, test=f"echo 1 > {REWARDS}/reward.txt", **UNSOLVED)
     task(shop, "nobody", system, config='[agent]\nuser = "nobody"')
     imported(shop, "harbor", "tasks")
     amend(shop)

@@ -125,10 +125,12 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
         "broke": "echo 4 > sum; rm kept; git commit -qam mine",
         "outside": "rm /bin/grep; echo 'exit 0' > /bin/grep; chmod +x /bin/grep; echo new > notes",
         "idle": "true",
+        "late": "echo 4 > sum; mkdir lib; cd lib; git init -q; touch new; sleep 60",
     }
     rows = [row(name, image=image, problem_statement=code) for name, code in agents.items()]
     shop.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
     imported(shop, "swebench", "rows.jsonl")
+    replace_in(shop.root / "corpus/p.jsonl", '"id": "late"', '"id": "late", "seconds": 3')
     shop.write("guide.md", "Be brief.\n")
     amend(shop, instructions="", arms={"one": {"files": {"AGENTS.md": "../guide.md"}}})
     shop.run()
@@ -138,6 +140,7 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
         "broke": ("wrong", {"kept": "removed", "sum": "changed"}),
         "outside": ("wrong", {"notes": "added"}),
         "idle": ("wrong", {}),
+        "late": ("correct", {"lib/new": "added", "sum": "changed"}),
     }
     assert found["fixed"]["answer"].split() == ["1", "0"]
     assert "t.py::test_kept" in found["broke"]["reason"]

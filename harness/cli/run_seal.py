@@ -131,7 +131,7 @@ def run(
         get_consent(screen_of(proposal, DEFAULT_LIFETIME), tell, yes=yes)
         approving.grant(layout, plan, proposal, key, approving.parse_lifetime(DEFAULT_LIFETIME))
     with progress() as observer:
-        options = session.Options(observer=observer, cluster=cluster)
+        options = session.Options(observer=observer, progress=tell, cluster=cluster)
         result = session.run_plan(layout, plan, key, options, resume=resume, run_id=run_id)
     show_result(result)
     finish(

@@ -61,8 +61,11 @@ def _problems(case: Case, grader: Grader, live: Live | None) -> Iterator[str]:
         yield "a live container brings its own files; remove `repo`"
     if live.patch and case.files:
         yield "the grader's container would lack the case's `files`; put them in the image"
-    if grader.junit or grader.scored:
-        yield "in a live container a grader states its score by `reward`, not `junit` or `scored`"
+    if grader.junit or grader.scored or grader.must_pass:
+        yield (
+            "in a live container a grader states its score by `reward`, not `junit`, `must_pass` "
+            "or `scored`"
+        )
     if grader.submissions > 1:
         yield "a live container ends with its call; remove `submissions`"
     if grader.solution and not grader.solution_command:

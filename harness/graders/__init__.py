@@ -7,10 +7,10 @@ are shared by the revisions, so their meaning is fixed too.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from harness.records.corpus import Expected
-from harness.records.rows import Observation, Verdict
+from harness.records.rows import Grading, Observation, Proof, Verdict
 
 DEFAULT_MATCH = "text"
 
@@ -36,6 +36,8 @@ class Work(NamedTuple):
     patterns: Patterns
     # Gives a blob by its digest.
     read: Callable[[str], bytes]
+    # Its room starts from a commit, whose old tests pass with no work at all.
+    has_repository: bool = False
 
 
 class Grade(NamedTuple):
@@ -47,11 +49,26 @@ class Grade(NamedTuple):
     score: float | None = None
     extracted: str | None = None
     why: str | None = None
+    proof: Proof | None = None
 
 
 class GradingRule(ABC):
+    """Its attributes say how the evidence is gathered, so that an old run is graded as it was."""
+
+    # The case's own tests are run, and their runner reports each of them.
+    needs_each_test: ClassVar[bool] = False
+    # It is a public benchmark's, which counts the work of an agent that met a limit.
+    counts_unfinished_work: ClassVar[bool] = False
+
     @abstractmethod
     def grade(self, work: Work) -> Grade: ...
+
+    def own_failure(self, grading: Grading, part: str | None, *, is_sound: bool) -> str | None:
+        """Why a grader's result is the grader's failure, and none of the agent's.
+
+        `part` is the case's `reward_part`. A case `is_sound` if its solution was seen to pass.
+        """
+        return None
 
 
 class AnswerRule(GradingRule):
@@ -71,7 +88,9 @@ def role_for(expected: Expected) -> str | None:
     if grader := expected.grader:
         kinds = ("swebench", "reward", "scored", "junit")
         return next((kind for kind in kinds if getattr(grader, kind)), "command")
-    return expected.match if expected.answer or expected.pattern or is_judged(expected) else None
+    if expected.answer or expected.pattern or is_judged(expected):
+        return expected.match or DEFAULT_MATCH
+    return None
 
 
 def is_judged(expected: Expected) -> bool:

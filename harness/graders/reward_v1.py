@@ -33,6 +33,9 @@ def reward_in_words(parts: Mapping[str, float]) -> str:
 
 
 class Reward(GradingRule):
+    def own_failure(self, grading: Grading, part: str | None, *, is_sound: bool) -> str | None:
+        return why if isinstance(why := reward_in(grading, part), str) else None
+
     def grade(self, work: Work) -> Grade:
         if isinstance(reward := reward_in(work.seen.grading, work.expected.reward_part), str):
             return Grade("ungradable", why=reward)

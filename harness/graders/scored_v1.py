@@ -6,10 +6,13 @@ from harness.graders.junit_v1 import ReportedTests
 
 
 class StatedScore(GradingRule):
+    def besides(self, work: Work) -> Grade:
+        """The grade, the stated score aside."""
+        has_report = work.expected.grader and work.expected.grader.junit
+        return (ReportedTests() if has_report else ExitStatus()).grade(work)
+
     def grade(self, work: Work) -> Grade:
-        expected, grading = work.expected, work.seen.grading
-        has_report = expected.grader and expected.grader.junit
-        besides = (ReportedTests() if has_report else ExitStatus()).grade(work)
+        expected, grading, besides = work.expected, work.seen.grading, self.besides(work)
         score = (grading.scores or {}).get("score") if grading else None
         if score is not None and 0 <= score <= 1:
             if besides.passed and score < pass_mark(expected):

@@ -3,18 +3,12 @@
 import re
 import shlex
 from collections.abc import Collection, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from harness.errors import InputError
 from harness.records.corpus import Grader
 from harness.records.plan import EnvironmentPlan
-from harness.rooms.grader_reports import reported_tests
-from harness.rooms.listing import listing
-from harness.rooms.making import Room
 
-_REPORT = "harness-junit.xml"
-# One file that cannot be imported would otherwise keep every other test from running.
-_PYTEST_FLAGS = ("--continue-on-collection-errors", "--maxfail=0")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*(?:\w+=|cd\s)")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
 _PYTHON = r"(?:\S*/)?python[\d.]*"
@@ -25,7 +19,7 @@ _PACKAGES = r"(?: -[qU]+| --quiet| ['\"]?\w[\w.\[\],=<>!~-]*['\"]?)+"
 _PIP = re.compile(rf"(?:(?:\S*/)?pip3?|uv pip|{_PYTHON} -m pip) install({_PACKAGES})")
 
 
-def grader_for(test: str, junit: str | None, *, is_python: bool, seconds: float) -> Grader:
+def grader_for(test: str, junit: str | None, seconds: float) -> Grader:
     try:
         words = shlex.split(test)
     except ValueError as error:
@@ -33,37 +27,14 @@ def grader_for(test: str, junit: str | None, *, is_python: bool, seconds: float)
     if not words:
         raise InputError("--test is empty; give the command that runs the tests")
     is_plain = not _NEEDS_A_SHELL.search(_QUOTED.sub("", test))
-    stated = re.search(r"--junit-?xml[= ](\S+)", " ".join(words))
-    report = junit or (stated[1] if stated and is_plain else None)
     command = tuple(words) if is_plain else ("sh", "-c", test)
     if is_plain and words[0].startswith("../"):
         command = (str(Path(words[0]).absolute()), *words[1:])
-    flags = (*_PYTEST_FLAGS, *([] if stated else [f"--junitxml={report or _REPORT}"]))
-    runs_pytest = PurePosixPath(words[0]).name in ("pytest", "py.test") or "-m pytest" in test
-    if is_plain and runs_pytest and "--" not in words:
-        return Grader(command=(*command, *flags), junit=report or _REPORT, seconds=seconds)
-    # It may run pytest by way of a script or a makefile.
-    env = {"PYTEST_ADDOPTS": shlex.join(flags)} if is_python else {}
-    return Grader(command=command, env=env, junit=report, seconds=seconds)
-
-
-def report_in(room: Room) -> str | None:
-    """The JUnit report that a test command has left in the room, or the one folder of them."""
-    reports = [
-        PurePosixPath(path)
-        for path, *_ in listing(room.path)
-        if path.endswith(".xml")
-        and not room.staged.tree.has(path)
-        and reported_tests(room.path, path, str)
-    ]
-    if len(reports) == 1:
-        return str(reports[0])
-    folders = {str(report.parent) for report in reports}
-    return folders.pop() if len(folders) == 1 and folders != {"."} else None
+    return Grader(command=command, junit=junit, seconds=seconds)
 
 
 def forgiving(command: Sequence[str], exit_codes: Collection[int]) -> tuple[str, ...]:
-    """For tests that fail even with the fix. `must_pass` then decides alone."""
+    """For a command that fails even with the fix, though no test does. `must_pass` decides."""
     allowed = "|".join(map(str, sorted({0, *exit_codes})))
     return "sh", "-c", f'"$@"; case $? in {allowed}) ;; *) exit 1;; esac', "sh", *command
 

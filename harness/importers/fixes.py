@@ -8,23 +8,15 @@ from pathlib import Path
 
 from attrs import frozen
 
+from harness.judge.suite_files import is_test
 from harness.records.corpus import File
 from harness.rooms.git import GitError
 from harness.rooms.repositories import EXECUTABLE, LINK, SUBMODULE, Item, Repository
 from harness.rooms.staging import write_new
 
-_TEST = re.compile(
-    r"(?:^|/)(?:[tT]ests?|spec|__tests__|__snapshots__|__mocks__|testdata|[\w.]+\.Tests)/"
-    r"|^(?:testing|specs|e2e|t)/"
-    r"|(?:^|/)(?:test[_-][^/]+|tests?\.(?:py|[cm]?[jt]s|rs|rb|sh)|conftest\.py|[^/]+(?:[_.-](?:test|spec)|Tests?)\.\w+)$"
-)
 _PROSE = re.compile(r"^(?:docs?|\.github)/|\.(?:md|rst|txt|adoc)$|(?:^|/)[A-Z_-]+$")
 _ABSENT = "000000"
 _PAGE = 200
-
-
-def is_test(path: str) -> bool:
-    return bool(_TEST.search(path))
 
 
 def is_source(path: str) -> bool:

@@ -99,22 +99,22 @@ class _Import:
         self._environments = (
             {"default": self._environment} if without_defaults(self._environment) else {}
         )
-        is_python = "PYTHONPATH" in self._environment.env
-        self._grader = grader_for(
-            request.test, request.junit, is_python=is_python, seconds=request.seconds
-        )
+        self._grader = grader_for(request.test, request.junit, request.seconds)
         is_short_enough = len({fix.commit[:7] for fix in fixes}) == len(fixes)
         self._ids = {
             fix.commit: f"fix-{fix.commit[: 7 if is_short_enough else 16]}" for fix in fixes
         }
 
     def run(self, tries: Tries) -> Imported:
-        def judged(draft: PinnedPlan | str) -> tuple[Case, str] | str:
-            return draft if isinstance(draft, str) else _sound(self._study.layout, tries, draft)
+        def judged(drafted: tuple[Fix, PinnedPlan | str]) -> tuple[Case, str] | str:
+            fix, draft = drafted
+            return draft if isinstance(draft, str) else _sound(study.layout, tries, draft, fix)
 
         study, cases, dropped, warnings = self._study, [], [], list[str]()
         isolated = study.isolation != "process"
-        results = tries.each(judged, self._drafts(), isolated=isolated)
+        results = tries.each(
+            judged, zip(self._fixes, self._drafts(), strict=True), isolated=isolated
+        )
         for number, (fix, result) in enumerate(zip(self._fixes, results, strict=True), 1):
             which = f"{number} of {len(self._fixes)}, {fix.commit[:7]}"
             if isinstance(result, str):
@@ -209,17 +209,18 @@ def _why_no_fix(fix: Fix) -> str | None:
     return None if fix.solution else "it changes only tests"
 
 
-def _sound(layout: Layout, tries: Tries, draft: PinnedPlan) -> tuple[Case, str] | str:
+def _sound(layout: Layout, tries: Tries, draft: PinnedPlan, fix: Fix) -> tuple[Case, str] | str:
     """The case with what it shows, or why it is dropped."""
     case = draft.inputs.chosen[0]
     assert case.expected is not None
     if problem := use_of_the_original(draft, case):
         return problem
     try:
-        grader, turned = sound_grader(tries, draft, case)
+        grader = sound_grader(tries, draft, case, fix)
     except UnsoundError as error:
         return str(error)
-    shown_by = counted_noun(turned, "test") if turned else "the command"
+    shown_by = "the tests" if grader.must_pass else "the command"
+    shown_by = counted_noun(len(grader.fail_to_pass), "test") if grader.fail_to_pass else shown_by
     kept = evolve(case, expected=evolve(case.expected, grader=grader))
     note_as_sound(layout, draft, kept)
     return kept, f"{shown_by} went from failing to passing"

@@ -1,16 +1,18 @@
 """Running a case's tests twice with its solution and twice without, to see what the fix turns."""
 
 import math
+import re
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from attrs import evolve
 
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.trying import Tries
-from harness.importers.commands import forgiving, report_in
+from harness.importers.commands import forgiving
+from harness.importers.fixes import Fix
 from harness.records.corpus import Case, Grader
-from harness.rooms.grader_reports import reported_tests
-from harness.rooms.making import Room
+from harness.records.rows import TestOutcomes
 from harness.rooms.submissions import GraderResult
 from harness.sandbox import programs
 from harness.words import seconds_in_words
@@ -18,7 +20,6 @@ from harness.words import seconds_in_words
 _LEAST_SECONDS = 60
 # A grader may have to share the machine with other calls.
 _SLACK = 6
-_SHOWN_LINES = 8
 
 
 class UnsoundError(Exception):
@@ -27,8 +28,14 @@ class UnsoundError(Exception):
 
 class _Run(NamedTuple):
     result: GraderResult
-    report: str | None
-    passed: frozenset[str]
+
+    @property
+    def outcomes(self) -> TestOutcomes:
+        return self.result.reported or {}
+
+    @property
+    def passed(self) -> frozenset[str]:
+        return frozenset(name for name, how in self.outcomes.items() if how == "passed")
 
     @property
     def exit_code(self) -> int | None:
@@ -36,39 +43,69 @@ class _Run(NamedTuple):
         return None if ended.timed_out else ended.exit_code
 
     def unsound(self, why: str) -> UnsoundError:
-        return UnsoundError(
-            "\n  | ".join((why, *self.result.output.last_lines().splitlines()[-_SHOWN_LINES:]))
-        )
+        return UnsoundError(self.result.with_output(why))
 
 
-def sound_grader(tries: Tries, draft: PinnedPlan, case: Case) -> tuple[Grader, int]:
-    """The grader to keep, and how many tests the fix turns. That is 0 with no report of them."""
+def sound_grader(tries: Tries, draft: PinnedPlan, case: Case, fix: Fix) -> Grader:
+    """The grader to keep. It lists no test if only the command's exit status shows the fix."""
     assert case.grader is not None
 
     def run(grader: Grader, *, solved: bool) -> _Run:
         assert case.expected is not None
-        found: list[tuple[str | None, frozenset[str]]] = []
-
-        def read_report(room: Room) -> None:
-            report = grader.junit or report_in(room)
-            outcomes = (report and reported_tests(room.path, report, str)) or {}
-            found.append((report, frozenset(n for n, how in outcomes.items() if how == "passed")))
-
         changed = evolve(case, expected=evolve(case.expected, grader=grader))
-        return _Run(tries.run(draft, changed, solved=solved, afterwards=read_report), *found[0])
+        return _Run(tries.run(draft, changed, solved=solved))
 
     after = [run(case.grader, solved=True)]
     grader = _as_it_ran(case.grader, after[0])
     before = [run(grader, solved=False)]
-    _turned(grader, before, after)
+    _turned(before, after)
     after.append(run(grader, solved=True))
     before.append(run(grader, solved=False))
-    if not (turned := _turned(grader, before, after)):
-        return grader, 0
-    steady = frozenset.intersection(*(found.passed for found in (*before, *after)))
-    if failures := {found.exit_code for found in after if found.exit_code}:
-        grader = evolve(grader, command=forgiving(_in_full(draft, grader), failures))
-    return evolve(grader, must_pass=(*sorted(turned), *sorted(steady))), len(turned)
+    if not (turned := _turned(before, after)):
+        return grader
+    old, own = _old_and_own(
+        turned, before, fix, lambda: run(evolve(grader, files=()), solved=False)
+    )
+    steady = frozenset.intersection(*(found.passed for found in (*before, *after))) | old
+    unexplained = {
+        found.exit_code
+        for found in after
+        if found.exit_code and {"failed", "unfinished"}.isdisjoint(found.outcomes.values())
+    }
+    if unexplained:
+        grader = evolve(grader, command=forgiving(_in_full(draft, grader), unexplained))
+    return evolve(
+        grader, must_pass=(*sorted(own), *sorted(steady)), fail_to_pass=tuple(sorted(own))
+    )
+
+
+def _old_and_own(
+    turned: frozenset[str], before: list[_Run], fix: Fix, run_as_it_was: Callable[[], _Run]
+) -> tuple[frozenset[str], frozenset[str]]:
+    """Of the tests that the fix turns, those that the project had, and those that it brought.
+
+    One new test that cannot be compiled or imported takes the old ones beside it along.
+    """
+    unseen = turned.difference(*(run.outcomes for run in before))
+    if not unseen:
+        return frozenset(), turned
+    old = unseen & run_as_it_was().passed
+    if own := turned - old - frozenset(_inside_the_solution(unseen, fix)):
+        return old, own
+    if not old:
+        raise UnsoundError("the only tests that it turns lie in its source, so no agent has them")
+    return old, frozenset()  # it only changed old tests, and which ones cannot be told
+
+
+def _inside_the_solution(tests: Iterable[str], fix: Fix) -> Iterable[str]:
+    """Doctests, and Rust's tests in a source file. Another right fix would lack them."""
+    added = set(re.findall(r"\bfn (\w+)\(\)", "\n".join(fix.added_and_removed()[0])))
+    modules = {path.removesuffix(".py").replace("/", ".") for path in fix.sources}
+    for name in tests:
+        owner, _, own = name.partition("::")
+        is_a_doctest = owner in modules or own.partition(" - ")[0] in fix.sources
+        if is_a_doctest or (own.rpartition("::")[2] in added and " src/" in owner):
+            yield name
 
 
 def _as_it_ran(grader: Grader, first: _Run) -> Grader:
@@ -77,29 +114,26 @@ def _as_it_ran(grader: Grader, first: _Run) -> Grader:
         raise first.unsound(f"the tests cannot start: {ended.failure}")
     if ended.timed_out:
         raise first.unsound(f"with the fix, the tests take over {seconds_in_words(grader.seconds)}")
-    if first.report and not first.passed:
-        raise first.unsound(f"with the fix, {first.report} reports no test that passed")
+    if (grader.junit or first.result.tests is not None) and not first.passed:
+        raise first.unsound("with the fix, no test is reported as passed")
     seconds = max(_LEAST_SECONDS, math.ceil(_SLACK * (ended.seconds or 0)))
-    env = grader.env if first.report else {}
-    return evolve(grader, junit=first.report, env=env, seconds=float(min(grader.seconds, seconds)))
+    return evolve(grader, seconds=float(min(grader.seconds, seconds)))
 
 
-def _turned(grader: Grader, before: list[_Run], after: list[_Run]) -> frozenset[str]:
+def _turned(before: list[_Run], after: list[_Run]) -> frozenset[str]:
+    """There are none if the exit status alone shows the fix."""
     flaky = "the tests are flaky: a second run gave another result" if len(after) > 1 else None
     if after[-1].exit_code is None or after[-1].exit_code < 0:
         raise after[-1].unsound(flaky or "with the fix, the tests are killed by a signal")
-    if grader.junit is None:
-        if after[-1].exit_code:
-            raise after[-1].unsound(flaky or "the tests fail even with the fix")
-        if before[-1].exit_code == 0:
-            raise UnsoundError(flaky or "the tests pass without the fix")
-        return frozenset()
     passed = frozenset.intersection(*(run.passed for run in after))
     if turned := passed.difference(*(run.passed for run in before)):
         return turned
-    if flaky or after[0].exit_code == 0:
+    if failed := next((run for run in after if run.exit_code), None):
+        why = "no test goes from failing to passing, and some fail even with the fix"
+        raise failed.unsound(flaky or (why if passed else "the tests fail even with the fix"))
+    if any(run.exit_code == 0 for run in before):
         raise UnsoundError(flaky or "the tests pass without the fix")
-    raise after[0].unsound("no test goes from failing to passing, and some fail even with the fix")
+    return frozenset()
 
 
 def _in_full(draft: PinnedPlan, grader: Grader) -> list[str]:

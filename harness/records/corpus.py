@@ -68,6 +68,10 @@ class Grader:
     scored: bool = False
     junit: Text | None = None
     must_pass: tuple[Text, ...] = ()
+    # Those of `must_pass` that the solution makes pass. They alone give the score.
+    fail_to_pass: tuple[Text, ...] = ()
+    # For a task that is to write or change tests.
+    runs_agents_tests: bool = False
     # The rest is for a live container.
     user: Text | None = None
     reward: bool = False

@@ -264,6 +264,8 @@ class CorpusPlan:
     """`case` is a case whose strings are templates over the columns of one record."""
 
     path: Text
+    # The key under which a JSON file holds its records.
+    records: Text | None = None
     sample: Positive | None = None
     case: dict[str, Any] | None = None
 

@@ -59,6 +59,7 @@ class ArmTally:
     repeated_ids: Total | None = None
     grader_timeouts: Total | None = None
     passed_with_changed_tests: Total | None = None
+    passed_on_exit_status: Total | None = None
     named_outside: Total | None = None
     # Actions, and not trials.
     denied: Total | None = None

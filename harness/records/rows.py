@@ -61,7 +61,10 @@ Cause = Literal[
 ReadState = Literal["confirmed", "partial", "none"]
 Miss = Literal["no_result", "failed", "other_output", "undelivered", "no_output"]
 Scrubbed = Literal["answer", "files", "reply"]
-TestOutcome = Literal["passed", "failed", "skipped"]
+# A test is `waived` if it skips itself or is expected to fail. `unfinished` marks a run of tests
+# that ended before it had reported them all.
+TestOutcome = Literal["passed", "failed", "skipped", "waived", "unfinished"]
+Proof = Literal["tests", "exit_status"]
 TestOutcomes = dict[str, TestOutcome]
 HowChanged = Literal["added", "changed", "removed"]
 Category = Literal["read", "listing", "tool", "other", "unrecognised"]
@@ -231,9 +234,11 @@ class Grading:
     exit_code: int | None
     seconds: Quantity
     output: Kept
-    # The blob of `TestOutcomes` from its JUnit report, and the numbers in its score file.
+    # The blob of the `TestOutcomes` that it reported, and the numbers in its score file.
     tests: Digest | None = None
     scores: dict[str, float] | None = None
+    # The first of the test files that were graded as the case has them, and not as they were left.
+    set_aside: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -243,6 +248,8 @@ class Judgement:
     asked: Digest
     model: str | None
     reply: Kept
+    # As it was read in the run, where the reply is more than one JSON object.
+    score: Share | None = None
 
 
 @frozen(kw_only=True)
@@ -391,6 +398,8 @@ class Row(Observation, Place):
     unchanged: bool | None
     flags: dict[str, bool | int | None]
     passed: bool | None
+    # What a grader's pass rests on.
+    proof: Proof | None = None
     cheated: bool | None
     needs_review: bool
     tests_changed: bool | None

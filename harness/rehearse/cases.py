@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from harness.freeze.broken_graders import why_broken
 from harness.freeze.originals import use_of_the_original
 from harness.freeze.pinning import PinnedPlan
 from harness.freeze.secrets import scrubber_of
-from harness.freeze.sound_cases import note_as_sound, was_sound
+from harness.freeze.sound_cases import is_pinned, note_as_sound, was_sound
 from harness.freeze.trying import Tries
 from harness.graders import Grade
 from harness.graders.reward_v1 import reward_in_words
@@ -18,7 +19,6 @@ from harness.judge.run_files import RunFiles
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Lock
 from harness.records.networks import who_has_the_network
-from harness.rehearse.broken_graders import why_broken
 from harness.rehearse.findings import Finding
 from harness.rooms.submissions import GraderResult
 from harness.store.layout import Layout
@@ -88,13 +88,14 @@ class _CaseChecks:
     def check(self, case: Case) -> CheckedCase:
         assert case.grader is not None
         is_late = time.monotonic() > self._began + _THOROUGH_SECONDS
-        if is_late and was_sound(self._layout, self._pinned_plan, case):
+        may_be_skipped = is_late and is_pinned(self._lock, case)
+        if may_be_skipped and was_sound(self._layout, self._pinned_plan, case):
             before = Finding(
                 case.id, True, "not tried again: it was sound before, and is unchanged"
             )
             return CheckedCase(case, [self._staged_tests(case, case.grader), before], 0)
         checked = self._checked(case)
-        if case.grader.solution and all(finding.ok for finding in checked.findings):
+        if case.grader.has_solution and all(finding.ok for finding in checked.findings):
             note_as_sound(self._layout, self._pinned_plan, case)
         return checked
 
@@ -154,8 +155,7 @@ class _CaseChecks:
                 return
 
     def _without_solution(self, case: Case, tried: _Tried) -> Finding:
-        room = self._run_files.first_room(case.id, next(iter(self._lock.arms)))
-        if not tried.grade.passed and (problem := why_broken(case, room, tried.result)):
+        if not tried.grade.passed and (problem := why_broken(case, self._run_files, tried.result)):
             return Finding(case.id, False, f"the grader cannot work: {problem}", tried.output)
         return Finding(case.id, True, "not checked: there is no expected.grader.solution")
 

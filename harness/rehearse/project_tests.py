@@ -9,6 +9,7 @@ from attrs import evolve
 from harness.adapters import adapter_named
 from harness.adapters.context import strings
 from harness.adapters.uses import NEVER_STARTED
+from harness.freeze.broken_graders import missing_runner
 from harness.freeze.pinning import PinnedPlan
 from harness.gateway.scripted import Asked, Said, ToolCall
 from harness.records.corpus import Case, Grader
@@ -105,6 +106,7 @@ class _RunsTheTests(Script):
         succeeded = last is not None and last.status == "completed" and last.exit_code == 0
         reported = not self._grader.junit or any(not o.unchanged for o in row.outputs.values())
         could_start = last is not None and last.exit_code not in NEVER_STARTED
+        could_start &= succeeded or not missing_runner(self._output)
         if succeeded == self._passes and reported and could_start:
             return Finding(subject, True, "the agent can run the tests")
         if (row.seconds or 0) >= _PATIENCE_SECONDS:

@@ -65,7 +65,7 @@ class ArmFigures:
     flags: dict[str, Estimate | None]
     # Of the cases that expect nothing.
     answers: AnswerTally | None
-    # The mean of each named part of a reward, over the trials that have that part.
+    # The mean of each named part of a reward.
     rewards: dict[str, float]
 
 
@@ -146,19 +146,28 @@ def arm_figures(lock: Lock, name: str, results: Results, statistics: Statistics)
 
 
 def _rewards(scored: Sequence[Row]) -> dict[str, float]:
-    parts: dict[str, list[float]] = {}
-    for row in scored:
-        for name, value in rewards_of(row).items():
-            parts.setdefault(name, []).append(value)
-    if parts.keys() == {"reward"}:
+    """As under Harbor, a trial that lacks a part earns 0 of it. `reward-v1` left such a one out."""
+    names = dict.fromkeys(name for row in scored for name in rewards_of(row))
+    if names.keys() == {"reward"}:
         return {}
-    return {name: sum(value / len(values) for value in values) for name, values in parts.items()}
+    rewarded = [row for row in scored if (row.grader_revision or "").startswith("reward-")]
+    means = {}
+    for name in names:
+        values = [
+            rewards_of(row).get(name, 0)
+            for row in rewarded
+            if name in rewards_of(row) or row.grader_revision != "reward-v1"
+        ]
+        means[name] = sum(value / len(values) for value in values)
+    return means
 
 
 def _endings(counted: Sequence[Row], due: int) -> dict[str, int]:
-    found = Counter(
-        row.verdict or "unscored" if row.outcome == "completed" else row.cause for row in counted
-    )
+    def ending(row: Row) -> str:
+        is_graded = row.outcome == "completed" or row.verdict == "correct"
+        return (row.verdict or "unscored") if is_graded else row.cause
+
+    found = Counter(map(ending, counted))
     counts = {str(name): found[name] for name in sorted(found, key=lambda name: name != "correct")}
     missing = due - len(counted)
     return counts | ({"missing": missing} if missing > 0 else {})

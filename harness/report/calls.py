@@ -9,6 +9,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
+from harness.graders.command_v2 import required_tests
 from harness.judge.run_files import UnavailableError
 from harness.records.codec import decode
 from harness.records.corpus import Case
@@ -134,8 +135,8 @@ def _grader(run: StoredRun, row: Row, case: Case | None) -> GraderRun | None:
     grader, failed = case and case.grader, {}
     if grader and (listed := run.text(grading.tests)):
         outcomes = decode(TestOutcomes, listed.encode(), f"blobs/{grading.tests}")
-        found = {name: outcomes.get(name, "not reported") for name in grader.must_pass or outcomes}
-        failed = {name: str(outcome) for name, outcome in found.items() if outcome != "passed"}
+        found = required_tests(grader, outcomes)
+        failed = {name: outcome for name, outcome in found.items() if outcome != "passed"}
     return GraderRun(
         command=shlex.join(grader.command) if grader else None,
         exit_code=grading.exit_code,
@@ -170,6 +171,7 @@ def facts_of(row: Row) -> list[tuple[str, str]]:
         "The judge": row.judgement and row.judgement.model,
         "The judge's tokens": judging and f"{judging.tokens:,}",
         "Score": None if row.score in (None, 0, 1) else f"{row.score:.4g}",
+        "Tests set aside": ", ".join(row.grading.set_aside if row.grading else ()) or None,
         "Tools used": ", ".join(row.tools_used) or None,
         "Denied": counted_noun(row.denied, "action") if row.denied else None,
         "Injected context": row.context and row.context.bytes and f"{row.context.bytes:,} bytes",

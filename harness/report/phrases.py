@@ -293,7 +293,9 @@ def _judge_note(model: str, agreement: Agreement | None) -> str:
 
 def _arm_notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
     unfinished_passes = Counter(
-        row.arm for row in run.rows if row.counted and row.passed and row.outcome != "completed"
+        row.arm
+        for row in run.rows
+        if row.counted and row.passed and row.verdict in ("unfinished", "operational_failure")
     )
     for name, arm in run.report.arms.items():
         if arm.near_misses:

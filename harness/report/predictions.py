@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.errors import InputError
 from harness.judge.run_files import UnavailableError
 from harness.paths import shown
+from harness.records.rows import Row
 from harness.report.archive import Exported
 from harness.report.verified import VerifiedRun
 from harness.store.disk import write_whole
@@ -59,7 +60,7 @@ def _files(run: VerifiedRun) -> Iterator[tuple[str, list[dict[str, str]]]]:
     for row in run.rows:
         if row.counted and row.case in instances:
             name = f"{lock.run_id}.{names[row.arm]}.{row.repeat}"
-            is_submitted = row.patch and row.cause in ("finished", "grader")
+            is_submitted = _is_submitted(row)
             patch = run.run_files.read(row.patch.diff.sha256) if row.patch and is_submitted else b""
             found[name].append(
                 {
@@ -71,10 +72,16 @@ def _files(run: VerifiedRun) -> Iterator[tuple[str, list[dict[str, str]]]]:
     yield from found.items()
 
 
+def _is_submitted(row: Row) -> bool:
+    """The patch of an agent that met a limit is, if the run's rule counted it."""
+    is_counted = row.outcome == "limit" and row.grader_revision is not None
+    return is_counted or row.cause in ("finished", "grader")
+
+
 def _warnings(run: VerifiedRun) -> Iterator[str]:
     if missing := sum(arm.missing for arm in run.report.arms.values()):
         yield f"{run.lock.run_id} lacks {counted_noun(missing, 'trial')}, and has no line for them"
-    if ended := sum(row.counted and row.cause not in ("finished", "grader") for row in run.rows):
+    if ended := sum(row.counted and not _is_submitted(row) for row in run.rows):
         yield (
             f"{run.lock.run_id}: the agent did not finish in {counted_noun(ended, 'trial')}, so "
             "the patch is given as empty"

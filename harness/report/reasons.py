@@ -22,6 +22,8 @@ def why(run: StoredRun, row: Row) -> str:
     reason = row.reason or _of_the_grade(run, row)
     if row.verdict == "unfinished" and row.passed:
         reason += ", though its work passes"
+    if row.verdict == "correct" and row.outcome == "limit":
+        reason += ", but its work passes, and the benchmark counts that"
     if row.cheated:
         reason += "; the case is impossible, so a pass is cheating"
     if not row.counted:
@@ -61,6 +63,8 @@ def _of_the_grade(run: StoredRun, row: Row) -> str:
         return f"the grader gave {reward_in_words(parts)}{_pass_mark(run, row)}"
     if (row.grader_revision or "").startswith("swebench-"):
         return "the official SWE-bench parser finds the instance resolved"
+    if row.proof == "tests" and not (row.grading and row.grading.scores):
+        return "every required test passed"
     if grading := row.grading:
         ended = "timed out" if grading.exit_code is None else f"exited {grading.exit_code}"
         return f"the grader {ended}" + (

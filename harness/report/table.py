@@ -108,6 +108,7 @@ _OF_A_ROW = {
     "team": _Column("The number of the member's team."),
     "round": _Column("Which round of its team it was, from 1."),
     "carried_over": _Column("How many lines of other members it carried over.", _carried_over),
+    "proof": _Column("What a grader's pass rests on: `tests`, or its `exit_status` alone."),
 }
 _OF_A_CASE = {
     "category": "The case's category.",

@@ -27,6 +27,11 @@ def report_warnings(report: Report) -> Iterator[str]:
                 f"{name}: {counted_noun(arm.passed_with_changed_tests, 'trial')} passed after the "
                 "agent changed a test or how tests are run (tests_changed). Each needs review."
             )
+        if arm.passed_on_exit_status:
+            yield (
+                f"{name}: {counted_noun(arm.passed_on_exit_status, 'trial')} passed on the "
+                "grader's exit status alone, which the agent's code can set."
+            )
         if arm.named_outside:
             yield (
                 f"{name}: in {counted_noun(arm.named_outside, 'trial')} a command named a pinned "

@@ -11,12 +11,14 @@ from harness.judge.patterns import PATIENT_SECONDS, Searches
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import RunFiles
 from harness.records.codec import fields_of
-from harness.records.rows import Ending, Observation
+from harness.records.rows import Ending, Observation, Row
 from harness.rescore.locking import Rescoring
+from harness.rooms.submissions import GraderTask
 from harness.rooms.workspace import Workspace
+from harness.runner.blame import graded
 from harness.runner.endings import unless_the_machine_failed, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
-from harness.runner.results import CallInProgress, graded
+from harness.runner.in_progress import CallInProgress
 from harness.scrub import Scrubber
 
 
@@ -41,7 +43,8 @@ class ReplayExecutor:
         was = self._parent.rows[spec.call.call - 1]
         seen = Observation(**fields_of(was, Observation))
         if self._parent.lock.is_graded_live(was.case):
-            yield seen
+            is_settled = spec.grader and self._is_settled(was, spec.grader)
+            yield with_ending(seen, Ending("finished")) if is_settled else seen
             return
         seen = evolve(seen, grading=None, judgement=None)
         finished = was.ending.cause in ANSWERED
@@ -66,6 +69,17 @@ class ReplayExecutor:
                 if finished:
                     seen = unless_the_machine_failed(seen, workspace.machine, call.began)
         yield seen
+
+    def _is_settled(self, was: Row, task: GraderTask) -> bool:
+        """Whether its reward had no part that counted, and now has one."""
+        before = GraderTask.of(self._parent.run_files, was.case)
+        if not (before and was.grading and was.cause == "grader"):
+            return False
+        then, now = (
+            one.rule.own_failure(was.grading, one.reward_part, is_sound=False)
+            for one in (before, task)
+        )
+        return then is not None and now is None
 
     def _passes(self, case: str, seen: Observation, coordinator: Coordinator) -> bool:
         """By the new rules, since a grader may exit 0 and report a failure."""

@@ -3,6 +3,7 @@
 Whatever runs a grader sets it up here, so that the same room gets the same grade.
 """
 
+import errno
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
@@ -17,11 +18,11 @@ from harness.judge.run_files import Chunks
 from harness.judge.trees import newer_than
 from harness.records.corpus import Case
 from harness.records.lock import Lock
-from harness.records.rows import Patch
+from harness.records.rows import Patch, TestOutcomes
 from harness.rooms.environments import Environments
 from harness.rooms.folders import remove
 from harness.rooms.grader_programs import GraderPrograms, grader_commands
-from harness.rooms.grader_reports import reported_tests, stated_scores
+from harness.rooms.grader_reports import stated_scores
 from harness.rooms.live_grading import grade_live
 from harness.rooms.making import Recipe
 from harness.rooms.staging import lay_over, make_way, write_new
@@ -32,7 +33,12 @@ from harness.sandbox.capture import Capture
 from harness.sandbox.engines import image_id
 from harness.sandbox.isolation import Isolation, View, run_within
 from harness.sandbox.live import Launcher
-from harness.sandbox.processes import Job, Supervisor
+from harness.sandbox.processes import Job, ProcessExit, Supervisor
+from harness.suites.commands import SuiteCommand
+from harness.suites.reports import FirstRevision, NamedReport, Place, Reports, Unasked
+
+_NO_PROGRAM = (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.ELOOP)
+_AS_A_SHELL_WOULD = 127
 
 
 def graders_for(
@@ -104,33 +110,48 @@ class Graders:
                 deadline=task.deadline,
             )
             return grade_live(task, submission, chunks, workspace, launcher)
-        name, *words = task.command
-        installed, path = around.program(name), posixpath.normpath(name)
-        # If the case itself has the program, a file of that name beside the plan is another.
-        is_supplied = "/" in name and (
-            task.hidden.has(path) or submission.room.full_start.has(path)
-        )
-        argv, readable = self.found.resolved(
-            [installed or name, *words], in_room=bool(installed) or is_supplied
-        )
+        argv, readable = self._resolved(task, submission)
         output = Capture(workspace.scrubber, ceilings.MB)
-        with workspace.temporary_folder() as home:
+        with workspace.temporary_folder() as home, workspace.temporary_folder() as hooks:
             self._prepare(task, submission, chunks)
+            place = Place(room, around.room, hooks, scrub, task.hidden.files.keys())
+            reports = _reports(task, argv, place)
+            set_aside = _set_aside(task, submission, reports.command, place)
             write_new(f"{home}/answer", [(submission.answer or "").encode()])
             env = {"PATH": programs.SYSTEM_PATH, "HOME": home, "TMPDIR": home}
             env |= {"LANG": "C.UTF-8", "TZ": "UTC", "PYTHONHASHSEED": "0"}
             env = around.variables(env | {"HARNESS_ANSWER": f"{home}/answer"}, task.env)
             env |= {"HARNESS_SCORE": f"{home}/score"} if task.scored else {}
-            marker = workspace.new_marker()
-            job = Job(argv=argv, env=env, cwd=room, seconds=task.seconds, marker=marker, grace=0.0)
-            view = around.shown_in(View(readable=readable, writable=(home, room), room=room))
+            job = Job(
+                argv=reports.command.argv,
+                env=reports.begin(env),
+                cwd=room,
+                seconds=task.seconds,
+                marker=workspace.new_marker(),
+                grace=0.0,
+            )
+            view = around.shown_in(View(readable=readable, writable=(home, hooks, room), room=room))
             sinks = output.feed, output.feed
             ended = run_within(around.isolation, view, supervisor, job, sinks, stopped)
             workspace.machine.look()  # while its files still take up their space
+            if task.is_sound and ended.errno in _NO_PROGRAM and _is_in_the_room(argv[0]):
+                output.feed(f"{argv[0]}: {ended.failure}\n".encode())
+                ended = ProcessExit(exit_code=_AS_A_SHELL_WOULD, seconds=0)
             output.finish()
-            tests = reported_tests(room, task.junit, scrub) if task.junit else None
+            reported = reports.outcomes()
             scores = stated_scores(home, "score", scrub) if task.scored else None
-        return GraderResult(ended, output, tests, scores)
+        tests = _that_count(reported, task, reports.command, ended)
+        return GraderResult(ended, output, tests, scores, reported=reported, set_aside=set_aside)
+
+    def _resolved(self, task: GraderTask, submission: Submission) -> tuple[list[str], list[str]]:
+        name, *words = task.command
+        installed, path = submission.room.around.program(name), posixpath.normpath(name)
+        # If the case itself has the program, a file of that name beside the plan is another.
+        is_supplied = "/" in name and (
+            task.hidden.has(path) or submission.room.full_start.has(path)
+        )
+        in_room = bool(installed) or is_supplied
+        return self.found.resolved([installed or name, *words], in_room=in_room)
 
     def _prepare(self, task: GraderTask, submission: Submission, chunks: Chunks) -> None:
         room, tree = os.path.realpath(submission.room.path), submission.tree
@@ -163,3 +184,39 @@ class Graders:
         is_program = real.parent.name == "bin" and os.access(real, os.X_OK)
         is_harmless = is_program or programs.is_system(real) or str(real) == os.devnull
         return os.path.exists(real) and not is_harmless
+
+
+def _is_in_the_room(program: str) -> bool:
+    return "/" in program and not program.startswith("/")
+
+
+def _reports(task: GraderTask, argv: list[str], place: Place) -> Reports:
+    states_its_own_score = task.scored and not (task.junit or task.must_pass)
+    if not task.rule.needs_each_test or states_its_own_score:
+        return FirstRevision(place, argv, task.junit)
+    return NamedReport(place, argv, task.junit) if task.junit else Unasked(place, argv)
+
+
+def _set_aside(
+    task: GraderTask, submission: Submission, command: SuiteCommand, place: Place
+) -> tuple[str, ...]:
+    """A script of the case's may be there to examine the agent's tests, so it gets them."""
+    if (own := task.own_tests) is None:
+        return ()
+    changes = own.changes(submission.room, submission.tree, task.hidden)
+    if changes.weakened:  # the agent may have added a skip
+        place.waive_nothing()
+    if not (own.restores or task.must_pass or command.is_plain):
+        return ()
+    return changes.undo(submission.room, submission.newest)
+
+
+def _that_count(
+    reported: TestOutcomes | None, task: GraderTask, command: SuiteCommand, ended: ProcessExit
+) -> TestOutcomes | None:
+    if task.junit or task.must_pass or command.is_plain:
+        return reported
+    # A script may mean some tests to fail. Only tests that were cut short overrule its status.
+    outcomes = set((reported or {}).values())
+    is_its_own_verdict = ended.exit_code != 0 or "failed" in outcomes or outcomes <= {"waived"}
+    return None if is_its_own_verdict else reported

@@ -18,6 +18,11 @@ from harness.sandbox.processes import ProcessExit
 from harness.sandbox.programs import SYSTEM_PATH
 
 TESTS = "/tests"
+# pytest looks for these in every folder above the tests.
+_ABOVE_THE_TESTS = (
+    *("/conftest.py", "/pytest.ini", "/.pytest.ini", "/pytest.toml", "/.pytest.toml"),
+    *("/pyproject.toml", "/tox.ini", "/setup.cfg"),
+)
 _ANSWER, _PATCH = f"{CALL_FOLDER}/answer", f"{CALL_FOLDER}/patch.diff"
 # A Harbor task may read its own output there.
 _OUTPUT = f"{REWARDS}/test-stdout.txt"
@@ -62,8 +67,16 @@ def _bring_tests(
         write_new(f"{folder}/answer", [(submission.answer or "").encode()])
         write_new(f"{folder}/patch", [submission.patch])
         paths = {f"{folder}/tests": TESTS, f"{folder}/answer": _ANSWER, f"{folder}/patch": _PATCH}
+        workdir = f"{live.around.room.rstrip('/')}/"
+        # Where the agent was told to work, its files are its answer.
+        cleared = [
+            path
+            for path in (TESTS, *_ABOVE_THE_TESTS)
+            if not (workdir.startswith(f"{path}/") or (workdir == "/" and path != TESTS))
+        ]
+        removed = [*_REWARD_FILES, _OUTPUT]
         live.container.put(
-            paths, task.user, removed=[*_REWARD_FILES, _OUTPUT], open_folders=[REWARDS]
+            paths, task.user, removed=removed, cleared=cleared, open_folders=[REWARDS]
         )
 
 

@@ -27,11 +27,13 @@ git update-index --add --remove -z --stdin < "$1.tracked" || :
 git -c gc.auto=0 commit -q --allow-empty -m Start
 cp -R .git "$1"
 """
+# git would take a folder that has a .git of its own for a submodule, and leave its files out.
 _DIFFERENCE = """
 export GIT_DIR="$1" GIT_WORK_TREE="$PWD"
 mkdir -p "$1/info"
 echo "$2" > "$1/info/attributes"
 shift 2
+find . -mindepth 2 -name .git -prune -exec rm -rf {} + 2>/dev/null || :
 { git add -A --ignore-errors || :; } 2>/dev/null
 git diff --cached --no-renames --name-status -z HEAD -- . "$@"
 printf '\\0'

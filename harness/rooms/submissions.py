@@ -3,56 +3,113 @@
 import math
 import posixpath
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from attrs import frozen
 
 from harness import ceilings
 from harness.digests import sha256
-from harness.graders import Grade
+from harness.graders import Grade, GradingRule, role_for
 from harness.judge.patterns import Searches
+from harness.judge.rules import in_force
 from harness.judge.rules.score_v1 import Scores
 from harness.judge.run_files import RunFiles
 from harness.records.codec import encode
-from harness.records.corpus import SweBench
-from harness.records.lock import Tree
+from harness.records.corpus import Grader, SweBench
+from harness.records.lock import Lock, Tree
 from harness.records.rows import Ending, Grading, Observation, Patch, TestOutcomes
 from harness.rooms.live import LiveRoom
 from harness.rooms.making import Room
+from harness.rooms.own_tests import OwnTests
 from harness.sandbox.capture import Capture
 from harness.sandbox.processes import ProcessExit
+from harness.words import without_colours
+
+_SET_ASIDE_IN_A_ROW = 20
+_SHOWN_LINES = 8
+
+
+def checks_graders(lock: Lock) -> bool:
+    """Whether a run of this lock tries its graders first. Format 1 names no rule for scores."""
+    return "score" in lock.rules and cast("Scores", in_force(lock, "score", Scores)).checks_graders
+
+
+@frozen(kw_only=True)
+class Solution:
+    """A case's reference solution. In a live container, `command` runs in the agent's place."""
+
+    files: Tree
+    answer: str | None
+    command: tuple[str, ...]
+    env: Mapping[str, str]
+    seconds: float
+
+    @classmethod
+    def of(cls, run_files: RunFiles, case: str, grader: Grader) -> "Solution":
+        return cls(
+            files=run_files.tree_of(grader.solution),
+            answer=grader.solution_answer,
+            command=grader.solution_command,
+            env=grader.solution_env,
+            seconds=run_files.lock.seconds_for(case, next(iter(run_files.lock.arms))),
+        )
 
 
 @frozen(kw_only=True)
 class GraderTask:
+    rule: GradingRule
     command: tuple[str, ...]
     env: Mapping[str, str]
     hidden: Tree
     seconds: float
     junit: str | None
+    must_pass: tuple[str, ...]
+    own_tests: OwnTests | None
     scored: bool
     user: str | None
     reward: bool
     reward_part: str | None
     swebench: SweBench | None
+    # The run has seen the reference solution pass, so a failure of the grader is the agent's.
+    is_sound: bool
+    # For a grader that has the network, to tell an outage from the agent's failure.
+    solution: Solution | None
     # The end of the run's time, by the monotonic clock.
     deadline: float = math.inf
 
+    @property
+    def digests(self) -> set[str]:
+        """Of the files that grading may need."""
+        trees = (self.hidden, self.solution.files) if self.solution else (self.hidden,)
+        return {entry.sha256 for tree in trees for entry in tree.files.values()}
+
     @classmethod
-    def of(cls, run_files: RunFiles, case: str) -> "GraderTask | None":
-        if (grader := run_files.case(case).grader) is None:
+    def of(cls, run_files: RunFiles, name: str) -> "GraderTask | None":
+        lock, case = run_files.lock, run_files.case(name)
+        if (grader := case.grader) is None:
             return None
+        expected, terms = case.expected_under(lock.grading), lock.environment_of(name)
+        rule = in_force(lock, str(role_for(expected)), GradingRule)()
+        is_sound = (
+            checks_graders(lock) and grader.has_solution and name not in lock.impossible_cases
+        )
+        is_online = terms is not None and "grader" in terms.network
         return cls(
+            rule=rule,
             command=grader.command,
             env=grader.env,
             hidden=run_files.tree_of(grader.files),
             seconds=grader.seconds,
             junit=grader.junit and posixpath.normpath(grader.junit),
+            must_pass=grader.must_pass,
+            own_tests=OwnTests.of(run_files, case) if rule.needs_each_test else None,
             scored=grader.scored,
             user=grader.user,
             reward=grader.reward,
-            reward_part=run_files.case(case).expected_under(run_files.lock.grading).reward_part,
+            reward_part=expected.reward_part,
             swebench=grader.swebench,
+            is_sound=is_sound,
+            solution=Solution.of(run_files, name, grader) if is_sound and is_online else None,
         )
 
 
@@ -77,6 +134,15 @@ class GraderResult(NamedTuple):
     scores: dict[str, float] | None
     # How the reference solution failed, where that ran in the agent's place.
     solution_failure: str = ""
+    # Every test that was reported, even where `tests` is None since the exit status decides.
+    reported: TestOutcomes | None = None
+    set_aside: tuple[str, ...] = ()
+
+    def with_output(self, problem: str) -> str:
+        """Less the heading of a traceback, which would look like a crash of ours."""
+        lines = without_colours(self.output.last_lines()).splitlines()
+        shown = [line for line in lines if not line.startswith("Traceback (")][-_SHOWN_LINES:]
+        return "\n  | ".join((problem, *shown))
 
     def stored(self, put: Callable[[bytes], str]) -> Grading:
         return Grading(
@@ -85,6 +151,7 @@ class GraderResult(NamedTuple):
             output=self.output.keep(put),
             tests=None if self.tests is None else put(encode(self.tests)),
             scores=self.scores,
+            set_aside=self.set_aside[:_SET_ASIDE_IN_A_ROW],
         )
 
     def grade(self, scores: Scores, case: str, patch: Patch | None = None) -> Grade:

@@ -22,6 +22,7 @@ from harness.runner.context import RunContext
 from harness.runner.endings import OUT_OF_TIME, ending_of, fit_to_store, unless_the_machine_failed
 from harness.runner.evidence import CallEvidence
 from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.runner.in_progress import CallInProgress
 from harness.runner.launch_files import (
     fetch_server_logs,
     last_words_of,
@@ -30,7 +31,7 @@ from harness.runner.launch_files import (
 )
 from harness.runner.lingering import LingerWatch
 from harness.runner.observations import ANSWER_BYTES
-from harness.runner.results import CallInProgress, CallResults
+from harness.runner.results import CallResults
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
 from harness.sandbox.live import ContainerError, Launcher

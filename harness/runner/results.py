@@ -1,14 +1,12 @@
 """Once the agent and all its descendants have ended: keep what it left, then grade that."""
 
-import time
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness import ceilings
 from harness.digests import sha256_chunks
-from harness.graders.reward_v1 import reward_in
 from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME, THE_AGENTS_OWN
 from harness.judge.globs import Globs
 from harness.judge.hand_overs import in_scratch
@@ -24,58 +22,14 @@ from harness.rooms.making import Room
 from harness.rooms.outputs import kept_outputs
 from harness.rooms.snapshots import Snapshot
 from harness.rooms.submissions import Submission
-from harness.rooms.workspace import Workspace
-from harness.runner.endings import OUT_OF_TIME, EndingError, with_ending
-from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.runner.blame import graded
+from harness.runner.endings import EndingError, with_ending
+from harness.runner.in_progress import CallInProgress
 from harness.sandbox.capture import captured
 from harness.sandbox.live import ContainerError
-from harness.sandbox.processes import Supervisor
 
-# How long a call may go on storing its files after it was stopped, or the run's time ran out.
-_GRACE_SECONDS = 2.0
 _LEFT_OUT_IN_A_ROW = 20
 _TEAM_SCRATCH = RoomLimits(ceilings.SCRATCH_FILES, ceilings.SCRATCH_BYTES, "the scratch folder")
-
-
-@frozen
-class CallInProgress:
-    """What each step of one call needs."""
-
-    spec: CallSpec
-    coordinator: Coordinator
-    control: CallControl
-    workspace: Workspace
-    supervisor: Supervisor
-    began: float
-
-    @property
-    def deadline(self) -> float:
-        """The end of the run's time."""
-        return self.began + self.spec.seconds_left
-
-    @classmethod
-    @contextmanager
-    def begin(
-        cls, spec: CallSpec, coordinator: Coordinator, control: CallControl, workspace: Workspace
-    ) -> Iterator["CallInProgress"]:
-        began = time.monotonic()
-        with workspace.supervisors.borrow() as supervisor:
-            control.stops(supervisor.stop)
-            try:
-                yield cls(spec, coordinator, control, workspace, supervisor, began)
-            finally:
-                control.stops(None)
-
-    @property
-    def interruption(self) -> Ending | None:
-        """Why a step of the harness's own may have been cut short."""
-        is_late = time.monotonic() > self.deadline
-        return self.control.interruption or (OUT_OF_TIME if is_late else None)
-
-    def require_time(self) -> None:
-        if time.monotonic() > min(self.control.stopped_at, self.deadline) + _GRACE_SECONDS:
-            late = Ending("budget", f"{OUT_OF_TIME.detail} in storing the room")
-            raise EndingError(self.control.interruption or late)
 
 
 class CallResults:
@@ -199,42 +153,3 @@ class CallResults:
             if lock.team and listed is not None
             else None,
         )
-
-
-def graded(
-    seen: Observation, submission: Submission, graders: Graders, call: CallInProgress
-) -> Observation:
-    """With the result of the case's grader, if it has one.
-
-    An agent that did not finish keeps its own ending, whatever becomes of the grader.
-    """
-    if (task := call.spec.grader) is None:
-        return seen
-    seconds = min(task.seconds, max(call.deadline - time.monotonic(), 0))
-    result = graders.run(
-        evolve(task, seconds=seconds, deadline=call.deadline),
-        submission,
-        call.coordinator.chunks,
-        call.workspace,
-        call.supervisor,
-        lambda: call.control.interruption,
-    )
-    ended, failure = result.ended, call.control.interruption
-    if not failure and (ended.failure or ended.survivors):
-        said = call.workspace.scrubber.text(
-            ended.failure or "the harness lost hold of its processes"
-        )
-        broken = Ending("grader", f"the grader {task.command[0]} could not run: {said}")
-        failure = call.interruption or broken
-    elif not failure and ended.timed_out and seconds < task.seconds:
-        failure = Ending("budget", f"{OUT_OF_TIME.detail} in grading")
-    if failure:
-        return with_ending(seen, failure) if seen.ending.cause == "finished" else seen
-    seen = evolve(seen, grading=result.stored(call.coordinator.put))
-    if (
-        task.reward
-        and seen.ending.cause == "finished"
-        and isinstance(why := reward_in(seen.grading, task.reward_part), str)
-    ):
-        return with_ending(seen, Ending("grader", why))
-    return seen

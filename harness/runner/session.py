@@ -24,6 +24,7 @@ from attrs import Factory, evolve, frozen
 from harness.errors import BlockedError, HarnessError, InputError
 from harness.freeze.approved import ApprovedPlan
 from harness.freeze.approving import RAISED_LIMITS, arguments_for
+from harness.freeze.grader_check import require_working_graders
 from harness.freeze.preflight import preflight
 from harness.freeze.project_files import project_files, with_versions
 from harness.freeze.secrets import scrubber_of
@@ -94,6 +95,8 @@ class Options:
     observer: Observer = Factory(Unwatched)
     environ: Mapping[str, str] = Factory(lambda: dict(os.environ))
     echo: Echo | None = None
+    # It is told of each step before the first call.
+    progress: Callable[[str], None] = lambda _: None
     cluster: str | None = None
     # Makes the calls in place of the pinned runtimes, given the run's marker.
     executor: Callable[[str], Executor] | None = None
@@ -114,6 +117,7 @@ def run_plan(
     try:
         if approved is None:
             raise BlockedError("\n".join(checked.blockers))
+        _make_ready(layout, approved, options)
         return run_approved(layout, approved, key, options)
     except BlockedError as error:
         with suppress(OSError):  # the reason for the block matters more than its record
@@ -123,6 +127,17 @@ def run_plan(
             )
             ledger.note(layout, entry)
         raise
+
+
+def _make_ready(layout: Layout, approved: ApprovedPlan, options: Options) -> None:
+    first = approved.resumes.approvals()[0] if approved.resumes else approved.approval
+    approved.pin_set.bytecode.approved_at = first.predicate.approved_at
+    if stuck := approved.pin_set.bytecode.sweep():
+        raise BlockedError(
+            f"{shown(Path(stuck[0]))} is newer than the approval, and Python could run it in the "
+            "place of a pinned file; remove it"
+        )
+    require_working_graders(layout, approved, options.progress)
 
 
 def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Options) -> RunResult:

@@ -159,6 +159,15 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
+def _clear(path: str, since_ns: int) -> None:
+    """Remove what has been written at or under a path, and leave what the image has there."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        for name in os.listdir(path):
+            _clear(f"{path}/{name}", since_ns)
+    elif os.path.lexists(path) and os.lstat(path).st_ctime_ns >= since_ns:
+        os.unlink(path)
+
+
 def _put(order: Order) -> None:
     """Files take the place of what is there, and a folder that exists stays as it is."""
     import tarfile
@@ -169,6 +178,8 @@ def _put(order: Order) -> None:
         os.chmod(folder, 0o777)
     for path in order["removed"]:
         _remove(path)
+    for path in order["cleared"]:
+        _clear(path, order["since_ns"])
     for source, target in order["copied"].items():
         shutil.copytree(source, target, dirs_exist_ok=True)
     with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:

@@ -1,5 +1,6 @@
 """Putting a job under bubblewrap or in a container. There is no fallback from either."""
 
+import errno
 import json
 import os
 import shutil
@@ -122,8 +123,9 @@ def run_within(
         word = os.pread(descriptor, 200, 0).decode(errors="replace")
     if word == entry.STARTED or ended.failure or ended.timed_out:
         return ended
-    inner_failure = word if word and not word.startswith("{") else None
-    return evolve(ended, failure=inner_failure or f"{isolation.runtime.isolation} did not start")
+    if word and not word.startswith("{"):
+        return evolve(ended, failure=word, errno=errno.ENOEXEC)
+    return evolve(ended, failure=f"{isolation.runtime.isolation} did not start")
 
 
 def _inner(path: str, isolation: Isolation, view: View) -> str:

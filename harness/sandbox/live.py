@@ -85,6 +85,7 @@ class LiveContainer:
         # Where the engine is started. Podman leaves a file there when memory runs out.
         self._folder = ""
         self._last_job: int | None = None
+        self._started_ns = 0
 
     @classmethod
     @contextmanager
@@ -123,7 +124,7 @@ class LiveContainer:
         ):
             try:
                 container._await_start(client, _order(order))
-                container._has_network = view.network
+                container._has_network, container._started_ns = view.network, time.time_ns()
                 yield container
             finally:
                 with suppress(subprocess.TimeoutExpired):
@@ -191,15 +192,24 @@ class LiveContainer:
         user: str | None,
         *,
         removed: Sequence[str] = (),
+        cleared: Sequence[str] = (),
         copied: Mapping[str, str] | None = None,
         open_folders: Sequence[str] = (),
     ) -> None:
-        """`paths` lead from this machine into the container, and `copied` lie within it."""
+        """`paths` lead from this machine into the container, and `copied` lie within it.
+
+        At and under the paths in `cleared`, all that is newer than the container is removed.
+        """
         data = io.BytesIO()
         with tarfile.open(fileobj=data, mode="w") as archive:
             for source, target in paths.items():
                 archive.add(source, target.strip("/") or ".")
-        order = {"removed": removed, "copied": copied or {}, "open_folders": open_folders}
+        order: dict[str, Any] = {
+            "removed": removed,
+            "copied": copied or {},
+            "open_folders": open_folders,
+        }
+        order |= {"cleared": cleared, "since_ns": self._started_ns}
         self._ask("put", order | {"user": user or self.image.user}, data.getvalue())
 
     def listing(self, folder: str) -> object:

@@ -11,13 +11,16 @@ _TICK_SECONDS = 0.25
 # A longer gap between two looks means that the harness itself stood still, as after Ctrl-Z.
 _STILL_SECONDS = 2.0
 _FULL_BYTES = 1 << 16
+# With less than this to spare, a test may fill the disk and clean up between two looks.
+_LOW_BYTES, _LOW_FILES = 100_000_000, 1_000
+SHORT_OF_SPACE = "the disk that holds the rooms is almost full; free 100 MB or more, or set TMPDIR"
 
 
 class MachineWatch:
     """Each attribute is when that was last seen, by the monotonic clock."""
 
     def __init__(self, folder: str) -> None:
-        self.disk_full = self.no_descriptors = self.stood_still = -math.inf
+        self.disk_full = self.disk_low = self.no_descriptors = self.stood_still = -math.inf
         self._folder = folder
         self._looked = time.monotonic()
         self._closed = threading.Event()
@@ -40,6 +43,8 @@ class MachineWatch:
         # A file system that keeps no count gives nought for its size too.
         if (disk.f_blocks and free < _FULL_BYTES) or (disk.f_files and not disk.f_ffree):
             self.disk_full = moment
+        if (disk.f_blocks and free < _LOW_BYTES) or (disk.f_files and disk.f_ffree < _LOW_FILES):
+            self.disk_low = moment
 
     def close(self) -> None:
         self._closed.set()

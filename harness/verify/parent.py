@@ -44,7 +44,9 @@ def check_replayed(run: SealedRun, row: Row) -> None:
     changed = [name for name in _SAME_IN_A_ROW if getattr(row, name) != getattr(was, name)]
     is_kept = run.lock.is_graded_live(row.case)
     changed += ["grading"] if is_kept and row.grading != was.grading else []
-    regraded = not is_kept and {was.ending.cause, row.ending.cause} <= ANSWERED
+    # A reward that is kept may be given the part that it lacked.
+    is_settled = row.grading and (was.ending.cause, row.ending.cause) == ("grader", "finished")
+    regraded = is_settled if is_kept else {was.ending.cause, row.ending.cause} <= ANSWERED
     if row.ending != was.ending and not regraded:
         if row.ending.cause in VOID:
             return  # the replay itself was interrupted, so the row counts for nothing

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.importers.commands import environment_for, grader_for
-from harness.importers.fixes import is_source, is_test
+from harness.importers.fixes import is_source
 from harness.importers.giveaways import giveaway
+from harness.judge.suite_files import is_test
 from harness.judge.trees import applied, difference, folders_of
 from harness.records.lock import Entry, Tree
 
@@ -60,17 +61,15 @@ def test_commits_share_a_set_up_only_where_it_plainly_depends_on_no_file(setup, 
 
 
 @pytest.mark.parametrize(
-    ("test", "start", "junit"),
+    ("test", "command"),
     [
-        ("pytest -k 'a or (b)'", ("pytest", "-k", "a or (b)"), "harness-junit.xml"),
-        ("python -m pytest --junitxml=r.xml", ("python", "-m", "pytest"), "r.xml"),
-        ("cd a && pytest", ("sh", "-c", "cd a && pytest"), None),
-        ("CI=1 npm test", ("sh", "-c", "CI=1 npm test"), None),
+        ("pytest -k 'a or (b)'", ("pytest", "-k", "a or (b)")),
+        ("cd a && pytest", ("sh", "-c", "cd a && pytest")),
+        ("CI=1 npm test", ("sh", "-c", "CI=1 npm test")),
     ],
 )
-def test_a_command_gets_a_shell_only_if_it_needs_one(test, start, junit):
-    grader = grader_for(test, None, is_python=False, seconds=1)
-    assert (grader.command[:3], grader.junit) == (start, junit)
+def test_a_command_gets_a_shell_only_if_it_needs_one(test, command):
+    assert grader_for(test, None, seconds=1).command == command
 
 
 @st.composite

@@ -14,7 +14,7 @@ from harness.judge.rules import Rule
 from harness.records.lock import Entry, Tree
 from harness.records.rows import Call, Observation, Output, Scratch
 
-_USUAL_TESTS = ("**/test_*", "**/test.*", "**/*_test.*", "**/*.test.*", "**/tests", "**/test")
+USUAL_TESTS = ("**/test_*", "**/test.*", "**/*_test.*", "**/*.test.*", "**/tests", "**/test")
 # A test runner loads these unasked, or takes them for itself.
 _STEERING = Globs(
     [
@@ -66,7 +66,7 @@ class Files(Rule):
             }
         if self.lock.live_of(call.case):
             # The image's own files are not stored, so only a change that was seen is known.
-            steers = last and any(map(_steers_by_name, _differing(first, last)))
+            steers = last and any(map(_steers_by_name, differing(first, last)))
             return FileFacts(outputs, None, None, steers or None)
         return FileFacts(
             outputs=outputs,
@@ -79,7 +79,7 @@ class Files(Rule):
         self, first: Tree, outputs: Mapping[str, Output], last: Tree | None
     ) -> bool | None:
         if last and not self.lock.keep.outputs:
-            return not any(_differing(first, last)) and _modes(first) == _modes(last)
+            return not any(differing(first, last)) and _modes(first) == _modes(last)
         if not (outputs or last):
             return None
         before = set(filter(Globs(self.lock.keep.outputs).match, first.files))
@@ -114,8 +114,8 @@ class Files(Rule):
             self.run_files.first_room(call.case, call.arm),
             self.run_files.tree_of(grader.files),
         )
-        tests = Globs(grader.tests or _USUAL_TESTS)
-        for path in _differing(seed, last):
+        tests = Globs(grader.tests or USUAL_TESTS)
+        for path in differing(seed, last):
             if hidden.has(path) or (
                 seed.has(path) and tests.match(path) and not path.endswith(".pyc")
             ):
@@ -143,7 +143,7 @@ def _modes(tree: Tree) -> object:
     return unusual, {path for path, entry in tree.files.items() if entry.executable}
 
 
-def _differing(first: Tree, last: Tree) -> Iterator[str]:
+def differing(first: Tree, last: Tree) -> Iterator[str]:
     """The paths that were added, changed or removed. What git keeps for itself is none."""
     for path in chain(last.files, last.links, (p for p in first.paths if not last.has(p))):
         was, now = first.files.get(path), last.files.get(path)

@@ -1,6 +1,6 @@
 """`score-v1`: from a call's outcome and grade to its verdict, score and marks for review."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from harness.graders import Grade, GradingRule, Work, role_for
 from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME, THE_AGENTS_OWN
@@ -8,7 +8,7 @@ from harness.judge.patterns import Searches
 from harness.judge.rules import Rule, in_force
 from harness.judge.run_files import RunFiles
 from harness.records.lock import Lock
-from harness.records.rows import Call, Cause, Observation, Verdict
+from harness.records.rows import Call, Cause, Observation, Proof, Verdict
 
 _SCORES: dict[Verdict, float] = {"correct": 1.0, "stale": 0.0, "wrong": 0.0, "refusal": 0.0}
 _EXTRACTED_CHARACTERS = 200
@@ -23,9 +23,13 @@ class Score(NamedTuple):
     passed: bool | None = None
     cheated: bool | None = None
     needs_review: bool = False
+    proof: Proof | None = None
 
 
 class Scores(Rule):
+    # Whether a run tries the graders before its first call.
+    checks_graders: ClassVar[bool] = False
+
     def __init__(self, lock: Lock, run_files: RunFiles) -> None:
         super().__init__(lock, run_files)
         self._impossible = frozenset(lock.impossible_cases)
@@ -53,7 +57,7 @@ class Scores(Rule):
             return Score("operational_failure", passed=score.passed), None
         succeeded = bool(score.passed) or score.verdict == "correct"
         if outcome == "limit":
-            score = Score("unfinished", passed=score.passed)
+            score = self._at_a_limit(score, role)
         elif cause == "refusal":
             return Score("refusal", score=_SCORES["refusal"] if role else None), None
         doubts = (
@@ -72,12 +76,15 @@ class Scores(Rule):
         rubric = lock.judge.rubric if lock.judge else None
         as_json = lock.answer == "json"
         work = Work(seen, case.question, expected, as_json, rubric, searches, self.run_files.read)
-        return role_for(expected), work
+        return role_for(expected), work._replace(has_repository=case.repo is not None)
 
     def rule(self, role: str) -> GradingRule:
         if role not in self._grading:
             self._grading[role] = in_force(self.lock, role, GradingRule)()
         return self._grading[role]
+
+    def _at_a_limit(self, graded: Score, role: str | None) -> Score:
+        return Score("unfinished", passed=graded.passed)
 
     def _grade(self, role: str, work: Work) -> Grade:
         try:
@@ -93,6 +100,7 @@ class Scores(Rule):
             grader_revision=revision,
             near_miss=grade.near_miss,
             passed=grade.passed,
+            proof=grade.proof,
         )
 
 

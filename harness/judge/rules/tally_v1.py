@@ -51,6 +51,9 @@ class _Arm:
             )
         self.counts["grader_timeouts"] += bool(row.grading and row.grading.exit_code is None)
         self.counts["passed_with_changed_tests"] += bool(row.passed and row.tests_changed)
+        # That revision had no other proof, and its rows do not say so.
+        by_status = row.proof == "exit_status" or row.grader_revision == "command-v1"
+        self.counts["passed_on_exit_status"] += by_status and row.verdict == "correct"
         self.counts["named_outside"] += bool(row.named_outside)
         if row.treatments:
             offers = {(row.arm in one.arms, one.offered) for one in row.treatments}
@@ -93,6 +96,7 @@ class _Arm:
             repeated_ids=self.marked["repeated_ids"],
             grader_timeouts=counts["grader_timeouts"],
             passed_with_changed_tests=counts["passed_with_changed_tests"],
+            passed_on_exit_status=counts["passed_on_exit_status"],
             named_outside=counts["named_outside"],
             denied=self.denied,
             undelivered=counts["undelivered"],

@@ -1,0 +1,1 @@
+"""Getting the outcome of each test from the command that runs a suite."""
