@@ -43,8 +43,9 @@ from harness.rooms.workspace import Workspace
 from harness.sandbox import programs
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import Isolation, View, run_within
-from harness.sandbox.live import ContainerError, Launcher
+from harness.sandbox.live import Launcher
 from harness.sandbox.processes import Job
+from harness.sandbox.steps import ContainerError
 from harness.scrub import Scrubber, is_placeholder
 from harness.store import layout as names
 from harness.store import ledger

@@ -24,9 +24,10 @@ from harness.rooms.making import Room
 from harness.rooms.staging import lay_over, make_way
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View
-from harness.sandbox.live import ContainerError, Launcher, LiveContainer
+from harness.sandbox.live import Launcher, LiveContainer
 from harness.sandbox.processes import Job, ProcessExit, Sink
 from harness.sandbox.programs import SYSTEM_PATH
+from harness.sandbox.steps import ContainerError
 from harness.scrub import Scrubber
 
 REWARDS = "/logs/verifier"

@@ -13,9 +13,10 @@ from harness.rooms.staging import stage, write_new
 from harness.rooms.submissions import GraderResult, GraderTask, Submission
 from harness.rooms.workspace import Workspace
 from harness.sandbox.capture import Capture
-from harness.sandbox.live import ContainerError, Launcher
+from harness.sandbox.live import Launcher
 from harness.sandbox.processes import ProcessExit
 from harness.sandbox.programs import SYSTEM_PATH
+from harness.sandbox.steps import ContainerError
 
 TESTS = "/tests"
 # pytest looks for these in every folder above the tests.

@@ -16,8 +16,9 @@ from harness.rooms.staging import stage
 from harness.rooms.submissions import GraderResult, GraderTask, Solution, Submission
 from harness.rooms.workspace import Workspace
 from harness.sandbox.capture import Capture
-from harness.sandbox.live import ContainerError, Launcher
+from harness.sandbox.live import Launcher
 from harness.sandbox.processes import ProcessExit, Supervisor
+from harness.sandbox.steps import ContainerError
 from harness.words import exited
 
 _SOLUTION = "/solution"

@@ -34,8 +34,9 @@ from harness.runner.observations import ANSWER_BYTES
 from harness.runner.results import CallResults
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View, run_within
-from harness.sandbox.live import ContainerError, Launcher
+from harness.sandbox.live import Launcher
 from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit
+from harness.sandbox.steps import ContainerError
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall

@@ -16,7 +16,7 @@ from harness.rooms.environments import Surroundings
 from harness.rooms.live import LiveRoom
 from harness.rooms.staging import write_new
 from harness.sandbox.capture import last_line
-from harness.sandbox.live import ContainerError
+from harness.sandbox.steps import ContainerError
 
 _LOG_BYTES = 2_000
 

@@ -26,7 +26,7 @@ from harness.runner.blame import graded
 from harness.runner.endings import EndingError, with_ending
 from harness.runner.in_progress import CallInProgress
 from harness.sandbox.capture import captured
-from harness.sandbox.live import ContainerError
+from harness.sandbox.steps import ContainerError
 
 _LEFT_OUT_IN_A_ROW = 20
 _TEAM_SCRATCH = RoomLimits(ceilings.SCRATCH_FILES, ceilings.SCRATCH_BYTES, "the scratch folder")

@@ -1,11 +1,16 @@
 """The harness's steps inside a live container, where it starts as root.
 
-Its one argument names the step. Its stdin has the length of an order, that order as JSON, and then
-whatever the step reads. No folder of the host is writable in the container, so files pass as tar
-streams. Run as a script, with the standard library alone.
+As `hold` it is the container's first process, and takes one step after another from its stdin. That
+spares the engine a process for each. As `run` it becomes one job. No folder of the host is writable
+in the container, so files pass as tar streams. Run as a script, with the standard library alone.
+
+Everything passes in frames: a length, and then that many bytes. A step is asked for with a frame of
+JSON and then its input, and answers with its output and then a frame that holds any error. An empty
+frame ends the input and the output.
 """
 
 import grp
+import io
 import json
 import os
 import pwd
@@ -15,13 +20,14 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 Order = dict[str, Any]
 
 LENGTH_BYTES = 8
+FRAME_BYTES = 1 << 16
 MOST_LEFT_OUT = 1_000
 _ENTRYPOINT_SECONDS = 10
 # With a process id after it: the harness has all that this job wrote.
@@ -51,22 +57,96 @@ def _account(stated: str | None) -> _Account:
     return _Account(uid, gid, groups, home)
 
 
+def framed(data: bytes) -> bytes:
+    return len(data).to_bytes(LENGTH_BYTES) + data
+
+
+def _frame(descriptor: int) -> bytes:
+    return _exactly(descriptor, int.from_bytes(_exactly(descriptor, LENGTH_BYTES)))
+
+
+def _exactly(descriptor: int, size: int) -> bytes:
+    """Unbuffered, since the rest of stdin may be the job's."""
+    data = bytearray()
+    while len(data) < size:
+        data += os.read(descriptor, size - len(data)) or sys.exit("the order was cut short")
+    return bytes(data)
+
+
+class _Input(io.RawIOBase):
+    def __init__(self, descriptor: int) -> None:
+        self._frames = iter(lambda: _frame(descriptor), b"")
+        self._unread = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._unread = self._unread or memoryview(next(self._frames, b""))
+        size = min(len(buffer), len(self._unread))
+        buffer[:size], self._unread = self._unread[:size], self._unread[size:]
+        return size
+
+
+class _Output(io.RawIOBase):
+    def __init__(self, channel: IO[bytes]) -> None:
+        self._channel = channel
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if data:
+            self._channel.write(framed(bytes(data)))
+        return len(data)
+
+
 def _hold(order: Order) -> None:
-    """The container's first process. It ends when the harness closes its stdin, or dies."""
+    """It ends when the harness closes its stdin, or dies."""
     import runpy
     import socket
     import threading
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that orphans are collected
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A service may write its log to the first process's stdout, so ours is another.
+    asked, answers, quiet = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(2):
+        os.dup2(quiet, descriptor)
     if order["port"]:
         forward = runpy.run_path(order["entry"])["forward"]
         listener = socket.create_server(("127.0.0.1", order["port"]))
         threading.Thread(target=forward, args=(listener, order["socket"])).start()
-    os.write(1, b"\n")
-    while os.read(0, 4096):
-        pass
+    threading.Thread(target=_exit_once_closed, args=(asked,)).start()
+    try:
+        with open(answers, "wb") as channel:
+            channel.write(b"\n")
+            while True:
+                channel.flush()
+                _take_step(json.loads(_frame(asked)), io.BufferedReader(_Input(asked)), channel)
+    finally:
+        os._exit(0)
+
+
+def _exit_once_closed(descriptor: int) -> None:
+    """Even in the middle of a step that hangs."""
+    watch = select.poll()
+    watch.register(descriptor, select.POLLRDHUP)
+    watch.poll()
     os._exit(0)
+
+
+def _take_step(order: Order, given: IO[bytes], channel: IO[bytes]) -> None:
+    problem = ""
+    try:
+        with io.BufferedWriter(_Output(channel), FRAME_BYTES) as output:
+            _STEPS[order["step"]](order, given, output)
+    except OSError as error:
+        problem = f"{error.filename or order['step']}: {error.strerror or error}"
+    except (Exception, SystemExit) as error:  # the container's files may hold anything
+        problem = str(error) or type(error).__name__
+    given.read()
+    channel.write(framed(b"") + framed(problem.encode(errors="replace")))
 
 
 def _run(order: Order) -> None:
@@ -168,7 +248,7 @@ def _clear(path: str, since_ns: int) -> None:
         os.unlink(path)
 
 
-def _put(order: Order) -> None:
+def _put(order: Order, given: IO[bytes], output: IO[bytes]) -> None:
     """Files take the place of what is there, and a folder that exists stays as it is."""
     import tarfile
 
@@ -182,7 +262,7 @@ def _put(order: Order) -> None:
         _clear(path, order["since_ns"])
     for source, target in order["copied"].items():
         shutil.copytree(source, target, dirs_exist_ok=True)
-    with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
+    with tarfile.open(fileobj=given, mode="r|") as archive:
         for member in archive:
             if os.path.isdir(path := f"/{member.name}") and member.isdir():
                 continue
@@ -219,11 +299,12 @@ def _stamp(status: os.stat_result) -> list[int]:
     return [status.st_ctime_ns, status.st_size]
 
 
-def _list(order: Order) -> None:
-    json.dump({path: _stamp(status) for path, status in _files(order["folder"])}, sys.stdout)
+def _list(order: Order, given: IO[bytes], output: IO[bytes]) -> None:
+    stamps = {path: _stamp(status) for path, status in _files(order["folder"])}
+    output.write(json.dumps(stamps).encode())
 
 
-def _end(order: Order) -> None:
+def _end(order: Order, given: IO[bytes], output: IO[bytes]) -> None:
     """End a job that did not end by itself. What a finished one has left running stays."""
     with suppress(OSError):
         os.mkdir(f"{_ENDED}{order['pid']}")
@@ -232,9 +313,8 @@ def _end(order: Order) -> None:
         os.killpg(order["pid"], signal.SIGKILL)
 
 
-def _changes(order: Order) -> None:
+def _changes(order: Order, given: IO[bytes], output: IO[bytes]) -> None:
     """A line with what was removed or does not fit, and then the other changed files."""
-    import io
     import tarfile
 
     top, before = order["folder"], order["before"]
@@ -246,8 +326,9 @@ def _changes(order: Order) -> None:
         (kept if fits else left_out).append(path)
         space -= now[path].st_size * fits
     removed = sorted(before.keys() - now.keys())[: order["files"]]
-    print(json.dumps({"removed": removed, "left_out": left_out[:MOST_LEFT_OUT]}), flush=True)
-    with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
+    unkept = {"removed": removed, "left_out": left_out[:MOST_LEFT_OUT]}
+    output.write(f"{json.dumps(unkept)}\n".encode())
+    with tarfile.open(fileobj=output, mode="w|") as archive:
         for path in kept:
             member, status, data = tarfile.TarInfo(path), now[path], b""
             with suppress(FileNotFoundError):
@@ -264,26 +345,26 @@ def _content(path: str, most: int) -> bytes:
         return file.read(most) or b""
 
 
-def _read(order: Order) -> None:
+def _read(order: Order, given: IO[bytes], output: IO[bytes]) -> None:
     """Each of the files that exists, as text."""
     found = {
         path: _content(path, order["bytes"]).decode(errors="replace")
         for path in order["paths"]
         if os.path.isfile(path)
     }
-    json.dump(found, sys.stdout)
+    output.write(json.dumps(found).encode())
 
 
-def _exactly(size: int) -> bytes:
-    """Unbuffered, since the rest of stdin may be the job's."""
-    data = bytearray()
-    while len(data) < size:
-        data += os.read(0, size - len(data)) or sys.exit("the order was cut short")
-    return bytes(data)
-
+_STEPS: dict[str, Callable[[Order, IO[bytes], IO[bytes]], None]] = {
+    "put": _put,
+    "list": _list,
+    "end": _end,
+    "changes": _changes,
+    "read": _read,
+}
 
 if __name__ == "__main__":
     try:
-        globals()[f"_{sys.argv[1]}"](json.loads(_exactly(int.from_bytes(_exactly(LENGTH_BYTES)))))
+        {"hold": _hold, "run": _run}[sys.argv[1]](json.loads(_frame(0)))
     except OSError as error:
         sys.exit(f"{error.filename or sys.argv[1]}: {error.strerror or error}")

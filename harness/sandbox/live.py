@@ -22,16 +22,13 @@ from harness.sandbox import engines, inside, programs
 from harness.sandbox.capture import last_line
 from harness.sandbox.isolation import ENTRY, SOCKET, Isolation, View, binds
 from harness.sandbox.processes import Job, ProcessExit, Sink, Supervisor
+from harness.sandbox.steps import ContainerError, Steps
 
 _INSIDE = f"{engines.OWN}/inside.py"
 _STARTED = "/dev/shm/harness-started"
 _HOST = "sandbox"
 _POLL_SECONDS = 0.1
 _ERROR_BYTES = 4_000
-
-
-class ContainerError(Exception):
-    """The container, or a step of the harness in it, failed."""
 
 
 @frozen(kw_only=True)
@@ -50,8 +47,7 @@ class Launcher:
 
 
 def _order(order: Mapping[str, Any]) -> bytes:
-    data = json.dumps(order).encode()
-    return len(data).to_bytes(inside.LENGTH_BYTES) + data
+    return inside.framed(json.dumps(order).encode())
 
 
 def _step(name: str) -> list[str]:
@@ -86,6 +82,7 @@ class LiveContainer:
         self._folder = ""
         self._last_job: int | None = None
         self._started_ns = 0
+        self._steps: Steps | None = None
 
     @classmethod
     @contextmanager
@@ -163,7 +160,7 @@ class LiveContainer:
 
         outer = evolve(
             job,
-            argv=self._exec("run"),
+            argv=self._exec(),
             env=os.environ,
             cwd=self._folder,
             stdin=_order(order) + job.stdin,
@@ -184,7 +181,8 @@ class LiveContainer:
         """It starts the image's services, and is given a command that never ends."""
         if self.image.entrypoint:
             argv = [*self.image.entrypoint, "sh", "-c", f": > {_STARTED}; sleep infinity"]
-            self._ask("run", self._job_order(argv, env, cwd, None) | {"detached": _STARTED})
+            order = self._job_order(argv, env, cwd, None) | {"detached": _STARTED}
+            self._output(self._exec(), _order(order))
 
     def put(
         self,
@@ -252,12 +250,17 @@ class LiveContainer:
                 raise ContainerError("it did not start in time")
         if not client.stdout.read(1):
             raise ContainerError(last_line(client.stderr.read()) or "it did not start")
+        self._steps = Steps(client.stdin.fileno(), client.stdout.fileno())
 
-    def _exec(self, step: str) -> list[str]:
-        return [str(self._engine), "exec", "--interactive", self._name, *_step(step)]
+    def _exec(self) -> list[str]:
+        return [str(self._engine), "exec", "--interactive", self._name, *_step("run")]
 
     def _ask(self, step: str, order: Mapping[str, Any], data: bytes = b"") -> bytes:
-        return self._output(self._exec(step), _order(order) + data)
+        assert self._steps is not None
+        launcher = self.launcher
+        return self._steps.ask(
+            {**order, "step": step}, data, launcher.step_seconds, launcher.stopped
+        )
 
     def _json(self, step: str, order: Mapping[str, Any]) -> dict[str, Any]:
         try:

@@ -95,7 +95,7 @@ class Supervisor:
         """Returns when the job and all its descendants have ended."""
         (stdin, feed), (out, out_end), (err, err_end) = os.pipe(), os.pipe(), os.pipe()
         os.set_blocking(feed, False)
-        unsent = _write_some(feed, memoryview(job.stdin))
+        unsent = write_some(feed, memoryview(job.stdin))
         try:
             with self._guard, suppress(ConnectionError):
                 self._running = True
@@ -154,7 +154,7 @@ class Supervisor:
                     if descriptor == done:
                         timeout = 0
                     elif descriptor == feed:
-                        if unsent := _write_some(feed, unsent):
+                        if unsent := write_some(feed, unsent):
                             continue
                         feeding = False
                         os.close(feed)
@@ -167,7 +167,7 @@ class Supervisor:
                 os.close(feed)
 
 
-def _write_some(descriptor: int, unsent: memoryview) -> memoryview:
+def write_some(descriptor: int, unsent: memoryview) -> memoryview:
     try:
         return unsent[os.write(descriptor, unsent) :]
     except BlockingIOError:
