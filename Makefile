@@ -6,8 +6,7 @@ CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
 JS_RUNNERS := .tools/jest-30.5.2 .tools/vitest-3.2.7
-# The oldest Python that is supported, and the newest.
-PYTHONS := .tools/python-3.11/bin/python .tools/python-3.15/bin/python
+NEWEST_PYTHON := .tools/python-3.15/bin/python
 MINI := .tools/mini-swe-agent-2.4.6
 
 # Without cached bytecode, every process of the tests would compile the package.
@@ -47,8 +46,8 @@ try-installs:
 	scripts/try-installs
 
 # It needs micromamba and uv.
-try-pythons: $(PYTHONS)
-	scripts/try-pythons $(abspath $^)
+try-pythons: $(NEWEST_PYTHON)
+	scripts/try-pythons $$(command -v $(PYTHON)) $(abspath $<)
 
 benchmarks: .venv/installed-dev .tools/codex-0.177.3/package.json
 	scripts/offline $(BIN)/python benchmarks/measure.py

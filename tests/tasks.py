@@ -11,8 +11,12 @@ GREETED = f"if grep -q hello /app/out; then echo 1; else echo 0; fi > {REWARDS}/
 UNSOLVED = {"solution/solve.sh": None}
 
 
-def check_nothing(*_):
-    """In the place of the check before a run, which starts a container for each task."""
+def _check_nothing(*_):
+    pass
+
+
+# For `Workshop.constants`. The check before a run starts a container for each task.
+UNCHECKED = {"runner.session.require_working_graders": _check_nothing}
 
 
 def task(

@@ -7,7 +7,7 @@ from harness.freeze.sound_cases import note_as_sound
 from harness.plans.plan_file import load_plan
 from harness.store.layout import Layout
 from support import PLAN, ROOT
-from tasks import GREETED, REWARDS, UNSOLVED, amend, by_case, check_nothing, imported, task
+from tasks import GREETED, REWARDS, UNCHECKED, UNSOLVED, amend, by_case, imported, task
 
 GREETS = "echo hello > out"
 
@@ -46,7 +46,7 @@ def test_each_trial_earns_what_harbor_would_give_it(shop, system):
     task(shop, "score", system, test=rewarding(parts), **UNSOLVED)
     imported(shop, "harbor", "tasks")
     amend(shop)
-    shop.constants["runner.session.require_working_graders"] = check_nothing
+    shop.constants |= UNCHECKED
     shop.run()
     assert {case: (row["verdict"], row["score"]) for case, row in by_case(shop).items()} == {
         **dict.fromkeys(("late", "plants", "score"), ("correct", 1)),

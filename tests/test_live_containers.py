@@ -10,7 +10,7 @@ from images import containers_of, podman, registry_of
 from manual import DOCS, example, follow, start_afresh
 from scripts import CLAUDE, CODEX, OPENCODE, everything, on
 from support import FEW_REPEATS, PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
-from tasks import GREETED, REWARDS, UNSOLVED, amend, by_case, check_nothing, imported, task
+from tasks import GREETED, REWARDS, UNCHECKED, UNSOLVED, amend, by_case, imported, task
 
 SERVES = "mkdir /www; echo hello > /www/page; httpd -p 127.0.0.1:8099 -h /www"
 FETCHES = "wget -qO out http://127.0.0.1:8099/page"
@@ -20,7 +20,7 @@ ROUTES = "grep -c eth /proc/net/route"
 @pytest.fixture(autouse=True)
 def _unchecked(shop):
     """`test_benchmark_numbers.py` and the manual's example have that check."""
-    shop.constants["runner.session.require_working_graders"] = check_nothing
+    shop.constants |= UNCHECKED
 
 
 def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):

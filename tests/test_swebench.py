@@ -19,7 +19,7 @@ from manual import DOCS, OPENAI, example, follow, start_afresh
 from scratch import made_once
 from scripts import CODEX
 from support import FEW_REPEATS, PLAN, PROVIDER_KEY, lines, replace_in
-from tasks import amend, by_case, imported
+from tasks import UNCHECKED, amend, by_case, imported
 
 GOLD = "diff --git a/sum b/sum\n--- a/sum\n+++ b/sum\n@@ -1 +1 @@\n-3\n+4\n"
 SCRIPT = """#!/bin/bash
@@ -132,6 +132,7 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
     imported(shop, "swebench", "rows.jsonl")
     replace_in(shop.root / "corpus/p.jsonl", '"id": "late"', '"id": "late", "seconds": 3')
     shop.write("guide.md", "Be brief.\n")
+    shop.constants |= UNCHECKED
     amend(shop, instructions="", arms={"one": {"files": {"AGENTS.md": "../guide.md"}}})
     shop.run()
     found = by_case(shop)
@@ -179,6 +180,7 @@ def test_a_patch_that_is_too_large_counts_against_the_agent(shop, system, image)
     shop.write("rows.json", json.dumps([row(image=image, problem_statement="seq 2200000 > log")]))
     imported(shop, "swebench", "rows.json")
     amend(shop, instructions="")
+    shop.constants |= UNCHECKED
     shop.run()
     assert (shop.rows()[0]["verdict"], "over 16 MB" in shop.rows()[0]["reason"]) == (
         "unfinished",
