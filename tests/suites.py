@@ -4,6 +4,7 @@ import json
 import os
 
 from support import ROOT, lacking
+from tasks import UNCHECKED
 
 
 def listed(files):
@@ -46,6 +47,7 @@ def graded(shop, trials, hidden, supplied=None, **plan):
     shop.corpus(corpus)
     leaves(shop, {name: work for name, (_, work) in trials.items()})
     shop.plan(kind="study", concurrency=2, **plan)
+    shop.constants |= UNCHECKED
     shop.run()
     return {row["case"]: row for row in shop.rows()}
 

@@ -15,14 +15,17 @@ def _check_nothing(*_):
     pass
 
 
-# For `Workshop.constants`. The check before a run starts a container for each task.
+# For `Workshop.constants`. The check before a run costs a grade, or a container, for each task.
 UNCHECKED = {"runner.session.require_working_graders": _check_nothing}
 
 
 def task(
     shop, name, base, *, config="", dockerfile="", test=GREETED, solve="echo hello > out", **more
 ):
-    """`more` has further files, and None leaves one out. Its instruction is its solution."""
+    """`more` has further files, and None leaves one out. Its instruction is its solution.
+
+    A build takes a second, so a task with no `dockerfile` uses the tests' own image as it is.
+    """
     files = {
         "task.toml": f'version = "1.0"\n{config}\n',
         "instruction.md": f"{solve}\n",
@@ -30,6 +33,10 @@ def task(
         "tests/test.sh": f"#!/bin/bash\n{test}\n",
         "solution/solve.sh": f"#!/bin/bash\n{solve}\n",
     }
+    if base.startswith("localhost/harness-test-") and not dockerfile:
+        settings = {"environment": {"docker_image": base, "workdir": "/app"}}
+        files["task.toml"] = tomlkit.dumps(merged(settings, tomllib.loads(files["task.toml"])))
+        del files["environment/Dockerfile"]
     for path, text in (files | more).items():
         if text is not None:
             shop.write(f"tasks/{name}/{path}", text)

@@ -15,13 +15,16 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Any
+
+TYPE_CHECKING = False  # every run waits for this script to start, and `typing` is slow to import
+if TYPE_CHECKING:
+    from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SWEEP_SECONDS = 10.0
 _OUTLIVED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
-Message = dict[str, Any]
+Message = dict[str, "Any"]
 
 
 def send(channel: socket.socket, message: Message, descriptors: tuple[int, ...] = ()) -> None:
