@@ -55,8 +55,9 @@ benchmarks: .venv/installed-dev .tools/codex-0.177.3/package.json
 schemas: .venv/installed
 	$(BIN)/python -m harness.records.schema
 
+# An environment that exists keeps its Python, since making it again with another would mix the two.
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) --quiet -c constraints.txt -e .
 	touch $@
 
