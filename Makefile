@@ -1,5 +1,5 @@
 PYTHON ?= python3
-TESTS ?=
+TESTS ?= not soak
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
@@ -12,7 +12,7 @@ MINI := .tools/mini-swe-agent-2.4.6
 # Without cached bytecode, every process of the tests would compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test lint lint-page clis runners actionlint try-installs try-pythons benchmarks schemas
+.PHONY: demo quick test soak lint lint-page clis runners actionlint try-installs try-pythons benchmarks schemas
 
 demo: .venv/installed
 	$(BIN)/harness demo
@@ -22,6 +22,9 @@ quick: lint
 
 test: lint
 	scripts/offline $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m '$(TESTS)'
+
+soak:
+	$(MAKE) test TESTS=soak
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -11,6 +11,7 @@ from authority import Authority
 from harness import ceilings
 from harness.gateway.scripted import ScriptedModel
 from images import import_image, import_system, podman, remove_all_from
+from scripts import OLD_CLAUDE, OLD_CODEX
 from support import ROOT, Workshop, program
 
 settings.register_profile(
@@ -41,6 +42,9 @@ SLOWEST = (
 
 
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if OLD_CODEX in item.name or OLD_CLAUDE in item.name:
+            item.add_marker(pytest.mark.soak)
     places = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
     # All that is imported by now lives to the end, so no collection need look through it again.

@@ -110,7 +110,8 @@ def serve(connection):
             gc.collect()
             for thread in set(threading.enumerate()) - {threading.current_thread()}:
                 thread.join(0.05)  # it may be on its way out
-            if _state() != fresh or _has_a_child():
+            # Dask reads its variables once, as it is imported.
+            if _state() != fresh or _has_a_child() or "dask" in sys.modules:
                 sys.exit(code)
             connection.send(code)
 

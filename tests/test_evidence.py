@@ -314,6 +314,7 @@ def test_a_pinned_file_that_grows_to_a_terabyte_is_drift_and_is_not_read(shop):
     assert "1,000,000,000,000 bytes" in shop.run(expect=4).json["report"]["reasons"][0]
 
 
+@pytest.mark.soak
 def test_three_large_rooms_fit_in_a_gigabyte_of_address_space(shop):
     shop.corpus(cases(3, **GRADED))
     shop.write(

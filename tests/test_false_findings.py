@@ -38,6 +38,7 @@ def rates_with_no_effect(chance, scope, shape):
     return passes(chance, *chance.beta(0.5, 0.5, (2, *shape[:2], 1)), shape)
 
 
+@pytest.mark.soak
 @every_design
 @either_stop
 def test_rates_and_scores_give_few_false_findings(scope, cases, repeats, stop):
@@ -54,6 +55,7 @@ def test_rates_and_scores_give_few_false_findings(scope, cases, repeats, stop):
         assert false_findings(decide([comparison(on=on, scope=scope, stop=stop)], [draw])) <= 0.06
 
 
+@pytest.mark.soak
 @every_design
 @either_stop
 def test_log_normal_costs_give_few_false_findings(scope, cases, repeats, stop):
@@ -68,6 +70,7 @@ def test_log_normal_costs_give_few_false_findings(scope, cases, repeats, stop):
         assert (at_the_margin <= NO_WORSE).mean() <= 0.06
 
 
+@pytest.mark.soak
 @every_design
 @either_stop
 def test_a_loss_as_large_as_the_margin_is_seldom_called_no_worse(scope, cases, repeats, stop):
@@ -93,6 +96,7 @@ def test_with_only_outright_losses_that_holds_exactly_at_every_size(margin, tiny
     assert 0.04 < (stats.binom.pmf(lost, cases, share_lost) * claimed).sum(axis=1).max() <= 0.06
 
 
+@pytest.mark.soak
 @every_design
 @either_stop
 def test_four_comparisons_at_once_give_few_false_findings(scope, cases, repeats, stop):
@@ -121,6 +125,7 @@ def test_holms_method_hands_on_the_level_of_a_comparison_that_is_decided():
     assert found(6, 6, 8) == [INCONCLUSIVE, INCONCLUSIVE, BETTER]
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(("gain", "most"), [(0.3, 0.35), (0.2, 0.55)])
 @pytest.mark.parametrize("middle", [0.5, 0.7])
 def test_an_early_stop_saves_most_of_two_hundred_cases(gain, most, middle):

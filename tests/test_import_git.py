@@ -57,7 +57,7 @@ def test_the_manuals_study_of_a_guide_runs_as_it_is_shown(shop, serve):
         else:
             add_to_plan(path, *blocks("toml", page))
             replace_in(path, OPENAI, model.url)
-            replace_in(path, "repeats = 3", "repeats = 1")
+            replace_in(path, "repeats = 3", "repeats = 2")
 
     model = serve(script)
     offer_pytest_to_pip(shop)
@@ -73,7 +73,7 @@ def test_the_manuals_study_of_a_guide_runs_as_it_is_shown(shop, serve):
     for run in ("app-01", "claude"):
         seen = {(row["arm"], row["verdict"], row["needs_review"]) for row in shop.rows(run)}
         assert seen == {("control", "wrong", False), ("treatment", "correct", False)}
-    assert sum("1 passed" in everything(asked) for asked in model.asked) == 2
+    assert sum("1 passed" in everything(asked) for asked in model.asked) == 2 + 1
     shutil.rmtree(app.path)
     assert shop.check("claude", regrade=True).ok
 

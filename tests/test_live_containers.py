@@ -235,6 +235,7 @@ def serving_task(shop, system):
     )
 
 
+@pytest.mark.soak
 def test_the_manuals_harbor_benchmark_runs_as_it_is_shown(shop, system):
     serving_task(shop, system)
     (shop.root / "tasks").rename(shop.folder / "terminal-bench")
@@ -253,6 +254,7 @@ def test_the_manuals_harbor_benchmark_runs_as_it_is_shown(shop, system):
     assert (shop.root / "reports/tb-01/report.html").exists()
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("cli", [CLAUDE, OPENCODE])
 def test_a_real_cli_solves_a_task_through_the_gateway_and_is_offered_its_skill(
     shop, serve, system, cli

@@ -24,6 +24,7 @@ def truth(keys, cases, repeats, effect, rate):
     return decide([plan], [passes(chance, rate, rate + effect, shape)])
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("keys", "cases", "repeats", "effect", "rate"),
     [

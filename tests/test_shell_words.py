@@ -49,6 +49,7 @@ PIECES += [
 ]
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("name", ["bash", "zsh"])
 @settings(max_examples=1500)
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=5), st.booleans())

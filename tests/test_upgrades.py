@@ -33,6 +33,7 @@ class Reworder(ast.NodeTransformer):
         return node
 
 
+@pytest.mark.soak
 def test_new_sentences_a_new_row_field_and_a_new_tally_fail_no_stored_run(shop):
     shop.corpus([*cases(4), CASE | {"id": "graded", "expected": {"grader": GRADER}}])
     shop.agent("""
