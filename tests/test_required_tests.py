@@ -3,8 +3,8 @@
 import tomlkit
 
 from repositories import Repository, installing_pytest
-from suites import leaves, system_program
-from support import lines, merged
+from suites import leaves, listed, system_program
+from support import PYTHON, lines, merged, replace_in
 
 
 def imported_and_run(shop, trials, *options):
@@ -114,3 +114,23 @@ def test_a_repositorys_old_tests_earn_nothing_where_the_fixs_own_are_not_listed(
     shop.corpus([app.case(line, id=f"c{number}") for number, line in enumerate(commands)])
     shop.run()
     assert [(row["verdict"], row["score"]) for row in shop.rows()] == [("wrong", 0)] * 2
+
+
+def test_a_run_under_the_first_revisions_is_graded_again_as_it_was(shop):
+    package, earlier = shop.other_release()
+    replace_in(package / "judge/rules/__init__.py", "return max(", "return min(")
+    tests = "import unittest\nfrom f import f\nclass T(unittest.TestCase):\n    def test(self): f()"
+    grader = {"command": [PYTHON, "-m", "unittest"], "files": listed({"test_f.py": tests})}
+    work = {
+        "exits": {"f.py": "import os; os._exit(0)"},
+        "adds": {"f.py": "def f(): pass", "test_mine.py": "assert False"},
+    }
+    shop.corpus([{"id": n, "question": f"[{n}]", "expected": {"grader": grader}} for n in work])
+    leaves(shop, work)
+    shop.run(env=earlier)
+    assert shop.check(regrade=True).checks[8].result == "pass"
+    shop.cli("rescore", "runs/r1", "--yes", "--as", "again")
+    shop.plan(run_id="new")
+    shop.run()
+    verdicts = [[row["verdict"] for row in shop.rows(run)] for run in ("r1", "again", "new")]
+    assert verdicts == [["correct", "wrong"], ["correct", "wrong"], ["wrong", "correct"]]
