@@ -13,14 +13,14 @@ from unittest import mock
 
 from audited_lines import audited_lines
 from harness import Project
-from harness.freeze.locking import pin_valid_plan
+from harness.approval.locking import pin_valid_plan
 from harness.gateway.scripted import Asked, Said, ScriptedModel
+from harness.integrity.layout import Layout
 from harness.plans.plan_file import load_plan
 from harness.records.rows import Ending, Observation
 from harness.runner.call import LocalExecutor
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.store import journal
-from harness.store.layout import Layout
 from large_reports import large_reports
 from real_sizes import large_room, many_commits, repository_calls
 from small_cases import study

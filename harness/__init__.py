@@ -6,8 +6,8 @@ The names in `__all__` are the whole public API. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from harness.errors import BlockedError, EvidenceError, HarnessError, InputError
-from harness.version import VERSION
+from harness.base.errors import BlockedError, EvidenceError, HarnessError, InputError
+from harness.base.version import VERSION
 
 if TYPE_CHECKING:
     from harness.api import (

@@ -6,33 +6,34 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from harness import ceilings, status, templates
-from harness.errors import InputError
-from harness.freeze import approving, locking, preflight
-from harness.freeze.approving import Approved
-from harness.freeze.environments import Builder
-from harness.freeze.locking import BuildResult, Frozen
-from harness.freeze.preflight import Preflight
-from harness.importers import git, harbor, swebench
-from harness.importers.benchmarks import network_for
-from harness.importers.new_study import Imported, NewStudy
-from harness.power.chances import Power
-from harness.replicate import replicating
-from harness.replicate.replicating import Replicated
-from harness.report.calls import ShownCall, shown_call
-from harness.report.checkout import Checkout, checkout
-from harness.report.verified import one_run
-from harness.rescore import rescoring
-from harness.rescore.rescoring import Rescored
+from harness.analysis.verified import one_run
+from harness.approval import approving, locking, preflight
+from harness.approval.approving import Approved
+from harness.approval.locking import BuildResult, Frozen
+from harness.approval.preflight import Preflight
+from harness.base import ceilings
+from harness.base.errors import InputError
+from harness.exports.checkout import Checkout, checkout
+from harness.integrity.keys import Key, key_path, usual_key_path
+from harness.integrity.layout import Layout
+from harness.integrity.policy import Trusted
+from harness.integrity.results import Verification
+from harness.pins.environments import Builder
 from harness.runner import session
 from harness.runner.session import RunResult
-from harness.status import RunStatus, Status
-from harness.store.layout import Layout
-from harness.trust.keys import Key, key_path, usual_key_path
+from harness.tools import status, templates
+from harness.tools.importers import git, harbor, swebench
+from harness.tools.importers.benchmarks import network_for
+from harness.tools.importers.new_study import Imported, NewStudy
+from harness.tools.power.forecast import Power
+from harness.tools.replicate import replicating
+from harness.tools.replicate.replicating import Replicated
+from harness.tools.rescore import rescoring
+from harness.tools.rescore.rescoring import Rescored
+from harness.tools.status import RunStatus, Status
 from harness.verify.checklist import verify_run
-from harness.verify.policy import Trusted
-from harness.verify.results import Verification
 from harness.verify.targets import runs_in
+from harness.views.calls import ShownCall, shown_call
 
 __all__ = [
     "Approved",
@@ -145,7 +146,7 @@ class Project:
         signers: StrPath | None = None,
     ) -> Power:
         """Simulate the plan's comparisons. An `earlier` run can give the rates and costs."""
-        from harness.power.forecast import power  # SciPy is slow to import
+        from harness.tools.power.forecast import power  # SciPy is slow to import
 
         policy = partial(self._trusted(signers).policy, self._layout, allow_withheld=False)
         path, run = self._root / plan, self._within(earlier)

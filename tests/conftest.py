@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import scratch
 from authority import Authority
-from harness import ceilings
+from harness.base import ceilings
 from harness.gateway.scripted import ScriptedModel
 from images import import_image, import_system, podman, remove_all_from
 from scripts import OLD_CLAUDE, OLD_CODEX
@@ -61,7 +61,7 @@ def shop(tmp_path):
 @pytest.fixture
 def brief_searches(shop, monkeypatch):
     """A pattern that never ends is given up after a tenth of the usual time."""
-    shop.constants["ceilings.PATTERN_SECONDS"] = 0.2
+    shop.constants["base.ceilings.PATTERN_SECONDS"] = 0.2
     monkeypatch.setattr(ceilings, "PATTERN_SECONDS", 0.2)
 
 

@@ -3,9 +3,9 @@
 import base64
 import json
 
-from harness.digests import sha256
-from harness.store.folder import RunFolder
-from harness.trust.envelopes import pae
+from harness.base.digests import sha256
+from harness.integrity.envelopes import pae
+from harness.integrity.folder import RunFolder
 from support import lines
 
 

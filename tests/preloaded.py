@@ -15,19 +15,20 @@ from unittest.mock import patch
 
 import harness
 import scratch
+from harness.approval import preflight
+from harness.base.digests import sha256_json
+from harness.base.disk import write_whole
 from harness.cli import main
-from harness.digests import sha256_json
-from harness.freeze import hashing, pins, preflight, runtimes
+from harness.pins import collecting, hashing, runtimes
 from harness.records import codec, schema
-from harness.report import templating
-from harness.store.disk import write_whole
+from harness.views import templating
 
 TOOLS = os.path.realpath(Path(__file__).parents[1] / ".tools")
 # Scripts, and what few commands use: the larger this process, the more each fork costs.
 _LEFT_OUT = ("__main__", "swebench_official", "inspect_logs", "renders")
 _IMPORTED_LATE = ("genai_prices.data", "jsonschema", "psutil", "regex", "rich.status")
 # What these keep in a cache follows from the code alone. Every other cache is emptied.
-_PURE = ("harness.records", "harness.report", "harness.judge", "harness.adapters")
+_PURE = ("harness.records", "harness.analysis", "harness.views", "harness.rules", "harness.agents")
 
 
 def _import_everything():
@@ -49,9 +50,9 @@ def _caches_in(modules):
 
 def _hash_the_package_once():
     """As it was when it was imported. The tests that edit a copy of it start the real program."""
-    own, digests = hashing.Hasher().digests(pins.PACKAGE), hashing.Hasher.digests
+    own, digests = hashing.Hasher().digests(collecting.PACKAGE), hashing.Hasher.digests
     hashing.Hasher.digests = lambda hasher, path, *more, **named: (
-        own if path == pins.PACKAGE else digests(hasher, path, *more, **named)
+        own if path == collecting.PACKAGE else digests(hasher, path, *more, **named)
     )
 
 

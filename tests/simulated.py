@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.judge.rules.comparison_v1 import Comparisons, Side
 from harness.records.plan import Comparison
+from harness.rules.runs.comparison import Comparisons, Side
 
 STUDIES = 4000
 

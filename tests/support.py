@@ -18,7 +18,7 @@ import tomlkit
 
 import forked
 import scratch
-from harness.trust.keys import Key
+from harness.integrity.keys import Key
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -32,7 +32,7 @@ PROVIDER_KEY = "sk-dummy-0123456789abcdef"
 ANOTHER_HASH_SEED = {"PYTHONHASHSEED": "1"}
 UNMETERED = {"tokens": "unmetered"}
 # For `Workshop.constants`. To find a flaky grader, a rehearsal would run each a dozen times.
-FEW_REPEATS = {"rehearse.cases._MOST_RUNS": 2}
+FEW_REPEATS = {"tools.rehearse.cases._MOST_RUNS": 2}
 
 CASE = {
     "id": "port",
@@ -216,7 +216,7 @@ class Workshop:
             "OPENBLAS_NUM_THREADS": "1",
         }
         # Other values for forked commands, where a test need not wait for the real one to pass.
-        # Each is named from within the package, as in "ceilings.PATTERN_SECONDS".
+        # Each is named from within the package, as in "base.ceilings.PATTERN_SECONDS".
         self.constants = {}
         self.started = []
         Key.create_if_missing(self.key_path)
@@ -392,9 +392,9 @@ def inspect_logs(shop, run="r1"):
     """Exported in this process, which must import Inspect anyway. That takes seconds."""
     from inspect_ai.log import read_eval_log
 
-    from harness.report.exporting import export
-    from harness.store.layout import Layout
-    from harness.verify.policy import Trusted
+    from harness.exports.exporting import export
+    from harness.integrity.layout import Layout
+    from harness.integrity.policy import Trusted
 
     runs, layout = [shop.root / "runs" / run], Layout(shop.root, shop.root)
     policy = Trusted().policy(layout, allow_withheld=False)

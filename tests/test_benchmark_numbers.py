@@ -2,10 +2,10 @@
 
 import json
 
-from harness.freeze.locking import pin_valid_plan
-from harness.freeze.sound_cases import note_as_sound
+from harness.approval.locking import pin_valid_plan
+from harness.approval.trying import note_as_sound
+from harness.integrity.layout import Layout
 from harness.plans.plan_file import load_plan
-from harness.store.layout import Layout
 from support import PLAN, ROOT
 from tasks import GREETED, REWARDS, UNCHECKED, UNSOLVED, amend, by_case, imported, task
 

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from attrs import evolve
 
-from harness.digests import sha256
+from harness.base.digests import sha256
 from harness.records.rows import Tokens
 from support import PLAN, cases
 

@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from attrs import evolve
 
-from harness.adapters import adapter_named
+from harness.agents import adapter_named
 from harness.gateway.scripted import frames
 from scripts import CLAUDE, CODEX, on
 from support import CASE, HARNESS, PLAN, lacking, program, real_cli, replace_in, wait_for

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.digests import sha256
-from harness.errors import InputError
+from harness.base.digests import sha256
+from harness.base.errors import InputError
 from harness.plans.case_templates import CaseTemplate
 from harness.plans.corpus import parse_corpus
 from harness.plans.tables import read_records, unzipped
-from support import CASE, PLAN, change_one_byte, shared
+from support import CASE, PLAN, change_one_byte, replace_in, shared
 
 RECORDS = [
     {"question": "Two and two,\nin all?", "answer": "4", "Question type": "sum"},
@@ -246,10 +246,15 @@ def test_a_case_chooses_its_own_rule_and_rescore_keeps_it_unless_told(shop):
 
 def test_a_new_rule_is_one_file(shop):
     package, env = shop.other_release()
-    (package / "graders/backwards_v1.py").write_text(
-        "from harness.graders.text_v1 import Text\n"
+    (package / "rules/grades/backwards.py").write_text(
+        "from harness.rules.grades.text import Text\n"
         "class RULE(Text):\n"
         "    def readings(self, answer): return [answer[::-1]]\n"
+    )
+    replace_in(
+        package / "rules/revisions.py",
+        "REVISIONS = {",
+        'REVISIONS = {"backwards-v1": "grades.backwards:RULE",',
     )
     shop.agent("answer('0808')")
     shop.plan(grading={"match": "backwards"})

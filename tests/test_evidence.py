@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.digests import sha256
+from harness.base.digests import sha256
 from support import (
     CASE,
     HARNESS,
@@ -107,7 +107,7 @@ def test_a_run_never_seals_a_blob_that_it_did_not_write(shop, waiting):
 
 
 def test_a_run_that_loses_a_blob_with_no_spare_pays_for_no_more_calls_until_it_is_back(shop):
-    shop.constants["ceilings.SPARE_BYTES"] = 0
+    shop.constants["base.ceilings.SPARE_BYTES"] = 0
     shop.corpus(cases(3))
     blob = shop.root / "runs/r1/blobs" / sha256((shop.root / "corpus/cases.json").read_bytes())
     shop.agent(f"""
@@ -394,7 +394,7 @@ def test_a_user_with_no_home_is_told_what_to_set_and_can_verify(shop):
 def test_a_bug_in_an_adapter_is_loud_and_leaves_the_run_open(shop):
     package, buggy = shop.other_release()
     replace_in(
-        package / "adapters/external.py", 'yield Step("usage")', 'yield Step("usage", nonsense=1)'
+        package / "agents/external.py", 'yield Step("usage")', 'yield Step("usage", nonsense=1)'
     )
     command = [HARNESS, "run", PLAN, "--approve", "--yes"]
     done = subprocess.run(

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from harness.judge.inference.rates import AnytimeRates
-from harness.judge.rules.comparison_v1 import Comparisons, Conclusion, Side
-from harness.report.statistics import AnytimeStatistics
+from harness.analysis.statistics import AnytimeStatistics
+from harness.rules.inference.rates import AnytimeRates
+from harness.rules.runs.comparison import Comparisons, Conclusion, Side
 from simulated import STUDIES, comparison, costs, decide, passes
 
 BETTER, NO_WORSE, WORSE, INCONCLUSIVE = Conclusion

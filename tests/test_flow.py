@@ -13,7 +13,7 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
 import harness
-from harness.trust.keys import Key
+from harness.integrity.keys import Key
 from support import CASE, HARNESS, PLAN, cases, program
 
 

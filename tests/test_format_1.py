@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from forgery import failures, lie, setting
 from harness import Project
+from harness.integrity.keys import Key
 from harness.legacy.format1 import rows as format_1
 from harness.records.codec import plain
-from harness.trust.keys import Key
 from manual import DOCS, example, follow
 from support import FORMAT_1, PLAN, holds, lines
 

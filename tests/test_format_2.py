@@ -15,12 +15,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 import second_verifier
 from forgery import lie, setting
 from harness import Project
+from harness.analysis.figures import analyse
+from harness.analysis.verified import verified_runs
+from harness.integrity.layout import Layout
+from harness.integrity.policy import Trusted
 from harness.records.codec import plain
 from harness.records.rows import Cause, Verdict
-from harness.report.analysis import analyse
-from harness.report.verified import verified_runs
-from harness.store.layout import Layout
-from harness.verify.policy import Trusted
 from support import FORMAT_2, PLAN, ROOT, cases, change_one_byte, holds, lines
 
 RUNS = {seal.parents[2].name: seal.parent for seal in sorted(FORMAT_2.glob("*/runs/*/seal.json"))}

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from harness import EvidenceError, Project
+from harness.integrity.envelopes import pae
 from harness.records import schema
 from harness.records.codec import decode
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Call, Request, Row
 from harness.records.statements import Approval, Envelope, Seal, Statement
-from harness.trust.envelopes import pae
 from support import FORMAT_1, ROOT, lines
 
 PROJECTS = [ROOT, ROOT / "tests/fixtures/format-1"]

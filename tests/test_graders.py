@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.rooms.grader_reports import stated_scores
-from harness.suites.reports import FirstRevision, NamedReport, Place
+from harness.grading.stated import stated_scores
+from harness.grading.suites.reports import FirstRevision, NamedReport, Place
 from support import PLAN, PYTHON, ROOT, python_with_pytest
 
 PYTEST = [python_with_pytest(), "-m", "pytest", "-q", "--junitxml=out.xml"]
@@ -66,7 +66,7 @@ def test_a_required_test_that_was_deselected_has_not_passed(shop):
 
 @pytest.mark.parametrize("ending", ["import sys; sys.exit(0)", "import unittest; unittest.main()"])
 def test_the_coding_template_is_not_passed_by_ending_the_process(shop, ending):
-    shop.corpus(json.loads((ROOT / "harness/templates/corpus/coding.json").read_bytes())[:1])
+    shop.corpus(json.loads((ROOT / "harness/tools/templates/corpus/coding.json").read_bytes())[:1])
     assert (
         graded(shop, {"solution.py": f"def seconds(text): pass\n{ending}"})[0]["verdict"] == "wrong"
     )

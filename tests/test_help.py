@@ -54,5 +54,5 @@ def test_verify_loads_no_other_command_and_nothing_that_signs_or_launches(shop):
     modules = set(re.findall(r"^import 'harness\.([\w.]+)'", loaded, re.MULTILINE))
     assert {name for name in modules if name.startswith("cli.")} == {"cli.common", "cli.verify"}
     assert modules.isdisjoint(
-        {"trust.keys", "trust.signing", "store.journal", "adapters.base", "sandbox", "rooms"}
+        {"integrity.keys", "store.journal", "agents.base", "sandbox", "rooms"}
     )

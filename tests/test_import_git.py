@@ -277,7 +277,7 @@ def test_the_users_own_pytest_serves_with_no_set_up(shop):
 
 
 def test_a_late_rehearsal_passes_over_a_sound_case_only_while_it_is_unchanged(shop, app):
-    shop.constants["rehearse.cases._THOROUGH_SECONDS"] = -1
+    shop.constants["tools.rehearse.cases._THOROUGH_SECONDS"] = -1
     imported(shop, "--last", "1", "--test", "sleep 0.1; sh tests/check.sh", "--setup", "true")
     edit_plan(shop, runtime={"adapter": "baseline", "executable": None})
     assert "not tried again" in shop.cli("rehearse", APP_PLAN).out

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness import InputError, Project
-from harness.judge.rules.comparison_v1 import Conclusion
+from harness.rules.runs.comparison import Conclusion
 from simulated import comparison, costs, decide, passes
 from studies import METERED, NEW_AGAINST_OLD, numbered, study
 from support import PLAN

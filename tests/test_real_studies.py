@@ -9,7 +9,7 @@ import tomlkit
 from atif import Trajectory
 
 from harness.gateway.scripted import ToolCall
-from harness.templates import TEMPLATES
+from harness.tools.templates import TEMPLATES
 from scripts import AGENTS, CLAUDE, CODEX, OLD_CODEX, everything, on, reader
 from support import CASE, FEW_REPEATS, PLAN, merged, open_report, program, real_cli
 

@@ -18,7 +18,7 @@ description: Finds the port on which a quokka listens.
 The port is in the numbat file.
 """
 MARKS = ("wombat", "port-finder", "my_notes")
-TEMPLATE_SERVER = (ROOT / "harness/templates/bin/notes-server").read_text()
+TEMPLATE_SERVER = (ROOT / "harness/tools/templates/bin/notes-server").read_text()
 
 
 def treated(shop, server=TEMPLATE_SERVER, **more):

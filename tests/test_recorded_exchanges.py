@@ -9,15 +9,14 @@ from contextlib import closing
 
 from aiohttp import web
 
-from harness.adapters import adapter_named
-from harness.adapters.context import Fingerprinter
-from harness.adapters.delivery import Deliveries
-from harness.gateway.call import CallTerms, GatewayCall
+from harness.agents import adapter_named
+from harness.agents.probes.context import Fingerprinter
+from harness.agents.probes.delivery import Deliveries
+from harness.gateway.call import CallTerms, GatewayCall, Waits
 from harness.gateway.evidence import RequestEvidence
 from harness.gateway.server import Gateway
-from harness.gateway.waiting import Waits
-from harness.judge.rules.cost_v1 import RequestCosts
 from harness.records.plan import Limits, Price, Provider
+from harness.rules.calls.cost import RequestCosts
 from support import shared
 
 PRICE = Price(input=0.001, output=0.001)

@@ -15,7 +15,7 @@ import pytest
 
 from forgery import failures, lie
 from harness import Project
-from harness.digests import sha256_file
+from harness.base.digests import sha256_file
 from scripts import CLAUDE, CODEX
 from support import (
     CASE,

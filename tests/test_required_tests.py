@@ -118,7 +118,7 @@ def test_a_repositorys_old_tests_earn_nothing_where_the_fixs_own_are_not_listed(
 
 def test_a_run_under_the_first_revisions_is_graded_again_as_it_was(shop):
     package, earlier = shop.other_release()
-    replace_in(package / "judge/rules/__init__.py", "return max(", "return min(")
+    replace_in(package / "rules/revisions.py", "{max(", "{min(")
     tests = "import unittest\nfrom f import f\nclass T(unittest.TestCase):\n    def test(self): f()"
     grader = {"command": [PYTHON, "-m", "unittest"], "files": listed({"test_f.py": tests})}
     work = {

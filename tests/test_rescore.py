@@ -10,7 +10,7 @@ import pytest
 
 from forgery import failures, lie, setting
 from harness import Project
-from harness.digests import sha256
+from harness.base.digests import sha256
 from scripts import CLAUDE, CODEX, on, reader
 from support import CASE, FORMAT_1, PLAN, cases, change_one_byte, shared, wait_for
 

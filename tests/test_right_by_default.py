@@ -9,9 +9,8 @@ import pytest
 from aiohttp import web
 
 from forgery import failures, lie, setting
-from harness.graders import text_v1
 from harness.sandbox.processes import Job, Supervisors
-from support import CASE, PLAN, PYTHON, cases
+from support import CASE, PLAN, PYTHON, cases, replace_in
 
 JUDGE = {"model": "j", "rubric": "Is the port right?"}
 
@@ -130,7 +129,8 @@ def test_a_report_with_an_invented_arm_or_flag_fails(shop, change):
 
 def test_a_run_of_an_adapter_that_this_harness_lacks_verifies_and_is_shown(shop):
     package, env = shop.other_release()
-    shutil.copy(package / "adapters/external.py", package / "adapters/newer.py")
+    added = 'AGENTS = {"newer": "harness.agents.external:External",'
+    replace_in(package / "agents/__init__.py", "AGENTS = {", added)
     shop.plan(runtime={"adapter": "newer"}, keep={"transcripts": True})
     shop.run(env=env)
     assert shop.lock()["arms"]["default"]["runtime"]["adapter"] == "newer"
@@ -141,7 +141,9 @@ def test_a_run_of_an_adapter_that_this_harness_lacks_verifies_and_is_shown(shop)
 
 def test_a_rule_may_have_a_digit_in_its_name(shop):
     package, env = shop.other_release()
-    shutil.copy(text_v1.__file__, package / "graders/f1_v1.py")
+    replace_in(
+        package / "rules/revisions.py", "REVISIONS = {", 'REVISIONS = {"f1-v1": "grades.text:Text",'
+    )
     shop.plan(grading={"match": "f1"})
     shop.cli("run", PLAN, "--approve", "--yes", env=env)
     assert shop.rows()[0]["grader_revision"] == "f1-v1"

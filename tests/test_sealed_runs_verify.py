@@ -8,7 +8,7 @@ from aiohttp import web
 from attrs import evolve
 
 from harness import Project
-from harness.freeze.pins import PinSet
+from harness.pins.collecting import PinSet
 from harness.records.rows import Tokens
 from support import CASE, PLAN, cases
 

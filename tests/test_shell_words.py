@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.adapters import shell
+from harness.agents import shell
 from support import program
 
 PIECES = [

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from harness.report.forecasts import smallest_effect
-from harness.report.statistics import Statistics, pass_all, pass_at
+from harness.analysis.forecasts import smallest_effect
+from harness.analysis.statistics import Statistics, pass_all, pass_at
 
 statistics = Statistics()
 

@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 from harness import Project
-from harness.rooms import swebench
+from harness.grading import swebench
 from harness.sandbox.engines import build_command
 from images import containers_of
 from manual import DOCS, OPENAI, example, follow, start_afresh
@@ -51,7 +51,7 @@ def lighten(folder):
 @pytest.fixture(autouse=True)
 def _light_package(shop, monkeypatch):
     package = partial(Path, made_once("swebench", lighten), "swebench")
-    shop.constants["rooms.swebench.package"] = package
+    shop.constants["grading.swebench.package"] = package
     monkeypatch.setattr(swebench, "package", package)
 
 

@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from forgery import failures, lie, setting, sign_again
-from harness.trust.keys import Key
+from harness.integrity.keys import Key
 from support import ANOTHER_HASH_SEED, PLAN, cases, shared
 
 

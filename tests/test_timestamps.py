@@ -11,9 +11,9 @@ from asn1crypto import tsp
 
 from forgery import failures, lie, setting
 from harness import EvidenceError, Project
-from harness.digests import sha256, sha256_file
-from harness.trust.authority import token_for
-from harness.trust.tokens import Roots, time_of
+from harness.base.digests import sha256, sha256_file
+from harness.integrity.authority import token_for
+from harness.integrity.tokens import Roots, time_of
 from manual import DOCS, blocks
 from support import PLAN, cases, change_one_byte, free_port
 

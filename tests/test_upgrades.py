@@ -50,8 +50,7 @@ def test_new_sentences_a_new_row_field_and_a_new_tally_fail_no_stored_run(shop):
     package, later = shop.other_release()
     reworder = Reworder()
     for path in (
-        *package.glob("judge/**/*.py"),
-        *package.glob("graders/*.py"),
+        *package.glob("rules/**/*.py"),
         package / "plans/prompts.py",
     ):
         path.write_text(ast.unparse(reworder.visit(ast.parse(path.read_text()))))
@@ -64,7 +63,7 @@ def test_new_sentences_a_new_row_field_and_a_new_tally_fail_no_stored_run(shop):
         "    finished: int | None = None\n    flags: dict",
     )
     replace_in(
-        package / "judge/rules/tally_v1.py",
+        package / "rules/runs/tally.py",
         "ArmTally(",
         "ArmTally(finished=counts['correct'] + 1, ",
     )
@@ -85,10 +84,15 @@ def test_a_new_revision_is_one_file_and_an_old_run_keeps_the_one_that_its_lock_n
     shop.agent("answer('8081')")
     shop.run()
     package, later = shop.other_release()
-    (package / "graders/text_v3.py").write_text(
-        "from harness.graders import AnswerRule, Grade\n"
+    (package / "rules/grades/text_v3.py").write_text(
+        "from harness.rules.grades import AnswerRule, Grade\n"
         "class RULE(AnswerRule):\n"
         "    def grade(self, work): return Grade('correct')\n"
+    )
+    replace_in(
+        package / "rules/revisions.py",
+        "REVISIONS = {",
+        'REVISIONS = {"text-v3": "grades.text_v3:RULE",',
     )
     shop.plan(run_id="r2")
     shop.cli("run", PLAN, "--approve", "--yes", env=later)
@@ -129,11 +133,11 @@ def paused(shop):
 def test_an_upgrade_is_shown_signed_and_stated_and_strands_no_paused_run(paused):
     shop = paused
     package, later = shop.other_release()
-    replace_in(package / "report/templating.py", "import jinja2", "import jinja2  # a comment")
-    replace_in(package / "agents/baseline.py", "import json", "import json  # a comment")
+    replace_in(package / "views/templating.py", "import jinja2", "import jinja2  # a comment")
+    replace_in(package / "agents/programs/baseline.py", "import json", "import json  # a comment")
     replace_in(package / "plans/prompts.py", "These files are", "Here are the files")
-    replace_in(package / "freeze/launches.py", '"TZ": "UTC"', '"TZ": "UTC", "NO_COLOR": "1"')
-    replace_in(package / "version.py", '"2.0.0"', '"2.1.0"')
+    replace_in(package / "pins/launches.py", '"TZ": "UTC"', '"TZ": "UTC", "NO_COLOR": "1"')
+    replace_in(package / "base/version.py", '"2.0.0"', '"2.1.0"')
     assert "--extend" in shop.cli("run", PLAN, "--resume", env=later, expect=3).err
     shown = example(DOCS / "upgrading.md", 1)
     extends, resumes = (line.replace("plans/study.toml", PLAN) for line in shown)
@@ -155,7 +159,7 @@ def test_an_upgrade_is_shown_signed_and_stated_and_strands_no_paused_run(paused)
 def test_an_upgrade_signs_away_no_change_to_the_users_own_inputs(paused):
     shop = paused
     package, later = shop.other_release()
-    replace_in(package / "report/templating.py", "import jinja2", "import jinja2  # a comment")
+    replace_in(package / "views/templating.py", "import jinja2", "import jinja2  # a comment")
     shop.write("notes", "changed")
     shop.cli("approve", PLAN, "--extend", "--yes", env=later)
     assert "file notes" in shop.cli("run", PLAN, "--resume", env=later, expect=3).err

@@ -1,5 +1,81 @@
-"""The built-in agents. Each is a script that speaks the `external` protocol.
+"""An adapter describes a launch, and turns a runtime's output into neutral steps.
 
-They use the standard library alone and import nothing from the harness, so they start quickly and
-run inside any sandbox.
+Each is one file or package, and one line of `AGENTS`.
 """
+
+import pkgutil
+from functools import cache
+from typing import TYPE_CHECKING, Literal
+
+from harness.agents.guides import SKILL_FILE
+from harness.base.errors import EvidenceError
+from harness.base.globs import Globs
+from harness.records.codec import UPGRADE
+from harness.records.lock import Lock
+
+if TYPE_CHECKING:
+    from harness.agents.base import Adapter
+
+# Each is imported on first use.
+AGENTS = {
+    "baseline": "harness.agents.baseline:Baseline",
+    "chat": "harness.agents.chat:Chat",
+    "claude": "harness.agents.claude:Claude",
+    "codex": "harness.agents.codex:Codex",
+    "command": "harness.agents.command:Command",
+    "external": "harness.agents.external:External",
+    "opencode": "harness.agents.opencode:Opencode",
+}
+_GUIDES_OF_OTHER_AGENTS = (
+    *("AGENT.md", "GEMINI.md", "copilot-instructions.md"),
+    *(".cursorrules", ".windsurfrules", ".clinerules"),
+)
+NAMES = tuple(AGENTS)
+
+
+def require_adapters(lock: Lock) -> None:
+    for arm in lock.arms.values():
+        _require(arm.runtime.adapter)
+
+
+@cache
+def adapter_named(name: str) -> "Adapter":
+    _require(name)
+    adapter: Adapter = pkgutil.resolve_name(AGENTS[name])()
+    return adapter
+
+
+@cache
+def instruction_files() -> frozenset[str]:
+    """What any runtime would load from a folder above its room."""
+    return frozenset(path for name in NAMES for path in adapter_named(name).inherited_files)
+
+
+def kind_of(path: str) -> Literal["guide", "skill"] | None:
+    """What a file was meant to be, even where no runtime would find it."""
+    name = path.rpartition("/")[2].lower()
+    if name == SKILL_FILE.lower():
+        return "skill"
+    is_guide = name in _guide_names() or (name.endswith(".md") and _loadable().match(path))
+    return "guide" if is_guide else None
+
+
+def may_be_loaded(path: str) -> bool:
+    return kind_of(path) is not None or _loadable().match(path)
+
+
+@cache
+def _guide_names() -> frozenset[str]:
+    paths = (*instruction_files(), *_GUIDES_OF_OTHER_AGENTS)
+    return frozenset(path.rpartition("/")[2].lower() for path in paths)
+
+
+@cache
+def _loadable() -> Globs:
+    every = (globs for name in NAMES for globs in adapter_named(name).loadable.values())
+    return Globs(dict.fromkeys(pattern for globs in every for pattern in globs.patterns))
+
+
+def _require(name: str) -> None:
+    if name not in NAMES:
+        raise EvidenceError(f"this harness does not have the adapter {name!r:.60}; {UPGRADE}")

@@ -14,9 +14,9 @@ from typing import Any
 
 import click
 
+from harness.base.errors import BlockedError, EvidenceError, HarnessError
+from harness.base.version import VERSION
 from harness.cli.common import Exit, discard, fail, tell
-from harness.errors import BlockedError, EvidenceError, HarnessError
-from harness.version import VERSION
 
 # By job and in the order of the work: each command, with the file that has it.
 _JOBS = {

@@ -18,13 +18,13 @@ from harness.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from harness.freeze.environments import Builder
+    from harness.pins.environments import Builder
 
 agree_option = click.option("--yes", is_flag=True, help="Run the plan's set-up without asking.")
 
 
 def builder(*, yes: bool) -> "Builder":
-    from harness.freeze.environments import Builder
+    from harness.pins.environments import Builder
 
     agree = partial(get_consent, write=tell, yes=yes, question="Run this set-up?")
     return Builder(agree=agree, progress=tell)
@@ -36,8 +36,8 @@ def builder(*, yes: bool) -> "Builder":
 @json_option
 def build(plan: Path, yes: bool) -> None:
     """Build the plan's environments and pull its images, where this machine lacks them."""
-    from harness.freeze import locking
-    from harness.words import counted_noun, megabytes
+    from harness.approval import locking
+    from harness.base.words import counted_noun, megabytes
 
     done = locking.build(project(plan), plan, builder(yes=yes))
     say(f"The plan has {counted_noun(done.environments, 'environment')}. Built now: {done.built}.")

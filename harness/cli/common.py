@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
-from harness.errors import BlockedError, InputError
-from harness.words import UNSEEN, without_colours
+from harness.base.errors import BlockedError, InputError
+from harness.base.words import UNSEEN, without_colours
 
 if TYPE_CHECKING:
-    from harness.store.layout import Layout
-    from harness.trust.keys import Key
+    from harness.integrity.keys import Key
+    from harness.integrity.layout import Layout
 
 # An agent's text must not move the cursor, set the title or reorder what is on the screen.
 _CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029{UNSEEN}]")
@@ -85,7 +85,7 @@ def trust_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @wraps(command)
     def with_trusted(**options: Any) -> None:
-        from harness.verify.policy import Trusted
+        from harness.integrity.policy import Trusted
 
         named = {name: options.pop(name) for name in ("signers", "fingerprints", "roots")}
         command(trusted=Trusted(**named), **options)
@@ -95,7 +95,7 @@ def trust_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def project(plan: Path | None = None) -> "Layout":
     """The current folder; or, where that is no project, the one whose `plans/` holds the plan."""
-    from harness.store.layout import Layout
+    from harness.integrity.layout import Layout
 
     root = Path.cwd()
     if plan and plan.parent.name == "plans" and not (root / "plans").is_dir():
@@ -104,7 +104,7 @@ def project(plan: Path | None = None) -> "Layout":
 
 
 def load_key(given: Path | None) -> "Key":
-    from harness.trust.keys import Key, key_path
+    from harness.integrity.keys import Key, key_path
 
     return Key.load(key_path(given))
 
@@ -208,7 +208,7 @@ def fail(ctx: click.Context, code: Exit, word: str, message: str) -> NoReturn:
 def _for_json(value: Any) -> Any:
     import attrs
 
-    from harness.paths import shown
+    from harness.base.paths import shown
 
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
+from harness.base.errors import EvidenceError, InputError
 from harness.cli.common import PATH, Exit, finish, json_option, say
-from harness.errors import EvidenceError, InputError
 
 _PLAN, _RUN = "plans/example.toml", "runs/example-01"
 

@@ -23,8 +23,8 @@ from harness.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from harness.exec.command import AuditedCommand
     from harness.runner.session import RunResult
+    from harness.tools.exec import AuditedCommand
 
 
 def _baselines(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, float]:
@@ -132,11 +132,11 @@ def execute(store: Path | None, key_file: Path | None, **options: Any) -> None:
     Each leaves a sealed, self-approved run in runs/.
     The command gets your environment, and no stdin.
     """
-    from harness.exec.command import AuditedCommand, run_command
+    from harness.integrity.keys import key_path
+    from harness.integrity.layout import Layout
     from harness.runner.session import Options
-    from harness.store.layout import Layout
-    from harness.templates import prepare_for_exec
-    from harness.trust.keys import key_path
+    from harness.tools.exec import AuditedCommand, run_command
+    from harness.tools.templates import prepare_for_exec
 
     layout, echo = Layout((store or Path()).resolve(), Path.cwd()), _Echo()
     command = AuditedCommand(**options)
@@ -149,9 +149,9 @@ def execute(store: Path | None, key_file: Path | None, **options: Any) -> None:
 
 
 def _show_audit(result: "RunResult", command: "AuditedCommand", signers: Path | None) -> NoReturn:
-    from harness.paths import shown
-    from harness.scrub import is_placeholder
-    from harness.store.folder import RunFolder
+    from harness.base.paths import shown
+    from harness.base.scrub import is_placeholder
+    from harness.integrity.folder import RunFolder
 
     folder = RunFolder(result.folder)
     report, row = result.report, next(folder.rows(folder.lock()), None)

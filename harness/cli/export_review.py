@@ -22,15 +22,15 @@ from harness.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from harness.report.archive import Exported
-    from harness.verify.policy import Trusted
+    from harness.exports.archive import Exported
+    from harness.integrity.policy import Trusted
 
 _MOST_LINES = 10
 
 
 def _show_contents(done: "Exported") -> None:
-    from harness.records.lineage import in_brief
-    from harness.words import some
+    from harness.base.words import some
+    from harness.records.wording import in_brief
 
     rows = [
         (
@@ -86,9 +86,9 @@ def export(
     **options: Any,
 ) -> None:
     """Verify runs, then write them for others to use."""
-    from harness.paths import shown
-    from harness.report import exporting
-    from harness.words import counted_noun
+    from harness.base.paths import shown
+    from harness.base.words import counted_noun
+    from harness.exports import exporting
 
     layout = project()
     policy = trusted.policy(layout, allow_withheld=allow_withheld)
@@ -130,8 +130,8 @@ def review(
     run: Path, call: int, label: str, note: str, trusted: "Trusted", key_file: Path | None
 ) -> None:
     """Sign your own reading of one row, and keep it beside the run."""
-    from harness.paths import shown
-    from harness.report.verified import add_review
+    from harness.analysis.verified import add_review
+    from harness.base.paths import shown
 
     policy = trusted.policy(project(), allow_withheld=True)
     path = add_review(run, policy, load_key(key_file), call, label, note)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from harness.ceilings import APPROVAL_DAYS
+from harness.base.ceilings import APPROVAL_DAYS
+from harness.base.errors import InputError
 from harness.cli.build import agree_option, builder
 from harness.cli.common import (
     Exit,
@@ -23,11 +24,10 @@ from harness.cli.common import (
     wants_json,
     warn,
 )
-from harness.errors import InputError
 
 if TYPE_CHECKING:
-    from harness.freeze.approving import Proposal
-    from harness.freeze.locking import Frozen
+    from harness.approval.approving import Proposal
+    from harness.approval.locking import Frozen
 
 _MOST_CHANGES = 40
 DEFAULT_LIFETIME = f"{APPROVAL_DAYS}d"
@@ -39,8 +39,8 @@ run_id_option = click.option(
 
 
 def show_frozen(frozen: "Frozen", write: Callable[[str], None]) -> None:
-    from harness.paths import shown
-    from harness.words import counted_noun, some
+    from harness.base.paths import shown
+    from harness.base.words import counted_noun, some
 
     write(f"Froze {frozen.run_id}, {counted_noun(frozen.trials, 'trial')}, in {shown(frozen.lock)}")
     write(f"Lock {frozen.sha256}")
@@ -77,8 +77,8 @@ def screen_of(proposal: "Proposal", expires: str) -> list[tuple[str, str]]:
 @json_option
 def freeze(plan: Path, next_id: bool, run_id: str | None, yes: bool) -> None:
     """Pin everything that a plan depends on, in its lock."""
-    from harness.freeze import locking
-    from harness.paths import shown
+    from harness.approval import locking
+    from harness.base.paths import shown
 
     frozen = locking.freeze(
         project(plan), plan, next_id=next_id, run_id=run_id, builder=builder(yes=yes)
@@ -116,8 +116,8 @@ def approve(
     **raised: float | None,
 ) -> None:
     """Show what would run, and sign the lock for one run."""
-    from harness.freeze import approving
-    from harness.paths import shown
+    from harness.approval import approving
+    from harness.base.paths import shown
 
     layout, lifetime = project(plan), approving.parse_lifetime(expires)
     if extend:

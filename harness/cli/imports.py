@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from harness.base.errors import InputError
 from harness.cli.common import (
     PATH,
     Exit,
@@ -19,10 +20,9 @@ from harness.cli.common import (
     tell,
     warn,
 )
-from harness.errors import InputError
 
 if TYPE_CHECKING:
-    from harness.importers.new_study import Imported, NewStudy
+    from harness.tools.importers.new_study import Imported, NewStudy
 
 _name_option = click.option(
     "--name", required=True, metavar="NAME", help="Of the corpus and the plan."
@@ -86,7 +86,7 @@ def git(
     **options: Any,
 ) -> None:
     """Turn a repository's fixes into cases. It runs the repository's tests, and calls no model."""
-    from harness.importers.git import Request, import_git
+    from harness.tools.importers.git import Request, import_git
 
     if more_fixes and not fixes:
         raise InputError(f"{more_fixes[0]!r} belongs to no option; put a command in quotes")
@@ -112,8 +112,8 @@ def harbor(
     key_file: Path | None,
 ) -> None:
     """Turn Harbor tasks, or folders of them, into cases. It runs nothing of theirs."""
-    from harness.importers.benchmarks import network_for
-    from harness.importers.harbor import import_harbor
+    from harness.tools.importers.benchmarks import network_for
+    from harness.tools.importers.harbor import import_harbor
 
     _finish(import_harbor(_study(key_file, name, agent), folders, network_for(network)))
 
@@ -140,15 +140,15 @@ def swebench(
     key_file: Path | None,
 ) -> None:
     """Turn SWE-bench instances, in JSON, JSON Lines or Parquet, into cases."""
-    from harness.importers.benchmarks import network_for
-    from harness.importers.swebench import import_swebench
+    from harness.tools.importers.benchmarks import network_for
+    from harness.tools.importers.swebench import import_swebench
 
     _finish(import_swebench(_study(key_file, name, agent), file, fields, network_for(network)))
 
 
 def _study(key_file: Path | None, name: str, agent: str | None) -> "NewStudy":
-    from harness.importers.new_study import NewStudy
-    from harness.trust.keys import key_path
+    from harness.integrity.keys import key_path
+    from harness.tools.importers.new_study import NewStudy
 
     return NewStudy(project(), key_path(key_file), name, agent)
 
@@ -158,8 +158,8 @@ def _finish(
     step: str = "get the images with harness build",
     named: Callable[[str], str] = str,
 ) -> NoReturn:
-    from harness.paths import shown
-    from harness.words import counted_noun
+    from harness.base.paths import shown
+    from harness.base.words import counted_noun
 
     for dropped in done.dropped:
         for line in f"dropped {named(dropped.source)}: {dropped.reason}".splitlines():

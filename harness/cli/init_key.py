@@ -28,9 +28,9 @@ from harness.cli.common import (
 @json_option
 def init(template: str | None, key_file: Path | None) -> None:
     """Start a project here, with an example and a signing key."""
-    from harness import templates
-    from harness.paths import shown
-    from harness.trust.keys import key_path
+    from harness.base.paths import shown
+    from harness.integrity.keys import key_path
+    from harness.tools import templates
 
     layout = project()
     done = templates.initialise(layout, key_path(key_file), template)
@@ -56,7 +56,7 @@ def init(template: str | None, key_file: Path | None) -> None:
 @json_option
 def key(key_file: Path | None) -> None:
     """Print your line for plans/allowed_signers."""
-    from harness.trust.keys import Key, key_path
+    from harness.integrity.keys import Key, key_path
 
     if key_file is None:  # an approver need not have a project of their own
         Key.create_if_missing(key_path(None))

@@ -22,13 +22,13 @@ from harness.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from harness.power.chances import Chances, Power, Size
-    from harness.verify.policy import Trusted
+    from harness.integrity.policy import Trusted
+    from harness.tools.power.forecast import Chances, Power, Size
 
 
 def _size(size: "Size") -> str:
-    from harness.report.figures import dollars_or_tokens
-    from harness.words import counted_noun
+    from harness.base.words import counted_noun
+    from harness.views.numbers import dollars_or_tokens
 
     cost = dollars_or_tokens(size.usd, size.tokens)
     repeats = f" x {size.repeats} repeats" if size.repeats > 1 else ""
@@ -48,7 +48,7 @@ def _needed(found: "Power", one: "Chances") -> str:
 
 def _rows(found: "Power", number: int) -> Iterator[list[str]]:
     from harness.records.plan import COSTS
-    from harness.report.figures import points, relative
+    from harness.views.numbers import points, relative
 
     for place, scenario in enumerate(found.scenarios):
         one = scenario.comparisons[number]
@@ -83,7 +83,7 @@ def _rows(found: "Power", number: int) -> Iterator[list[str]]:
 @json_option
 def power(plan: Path, trusted: "Trusted", allow_withheld: bool, **assumed: Any) -> None:
     """Say what the plan can detect, and what more would cost. It is free."""
-    from harness.power import forecast
+    from harness.tools.power import forecast
 
     layout = project(plan)
     policy = partial(trusted.policy, layout, allow_withheld=allow_withheld)

@@ -25,7 +25,7 @@ from harness.cli.common import (
 @json_option
 def preflight(plan: Path, key_file: Path | None) -> None:
     """Check every pin and the approval, for free. Exit 3 if a run would be blocked."""
-    from harness.freeze import preflight
+    from harness.approval import preflight
 
     checked = preflight.preview(project(plan), plan, load_key(key_file))
     warn(checked.warnings)
@@ -45,7 +45,7 @@ def preflight(plan: Path, key_file: Path | None) -> None:
 @json_option
 def rehearse(plan: Path, yes: bool) -> None:
     """Try the real runtime against a scripted model, for free. Exit 4 on a fault."""
-    from harness.rehearse import rehearsal
+    from harness.tools.rehearse import rehearsal
 
     done = rehearsal.rehearse(project(plan), plan, builder(yes=yes))
     warn(done.warnings)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import structlog
 
 from harness.cli.common import printable
-from harness.judge.ruling import Judge
 from harness.records.plan import RunLimits
 from harness.records.rows import Call, Row
+from harness.rules.referee import Referee
 from harness.runner.loop import Observer
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class _Logs:
     def __init__(self) -> None:
         self._log = structlog.get_logger().bind()
 
-    def began(self, judge: Judge, limits: RunLimits) -> None:
+    def began(self, judge: Referee, limits: RunLimits) -> None:
         self._judge = judge
         self._write(
             "run_began",
@@ -75,7 +75,7 @@ class _Live:
     def __init__(self, status: "Status") -> None:
         self._status = status
 
-    def began(self, judge: Judge, limits: RunLimits) -> None:
+    def began(self, judge: Referee, limits: RunLimits) -> None:
         self._judge, self._limits = judge, limits
         self._status.start()  # only now, so that a question before the run has the terminal
         self._since, self._done_before = time.monotonic(), judge.trials.settled

@@ -20,12 +20,12 @@ from harness.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from harness.replicate.needs import Needed
-    from harness.verify.policy import Trusted
+    from harness.integrity.policy import Trusted
+    from harness.tools.replicate.needs import Needed
 
 
 def _lines(needed: "Needed") -> Iterator[str]:
-    from harness.paths import shown
+    from harness.base.paths import shown
 
     known_as = ", ".join(filter(None, (needed.name, needed.version)))
     yield f"{needed.pin}: {known_as}" if known_as else needed.pin
@@ -55,10 +55,10 @@ def replicate(
     key_file: Path | None,
 ) -> None:
     """Make a new project that repeats a run or an archive. It runs nothing."""
-    from harness.paths import shown
-    from harness.replicate import replicating
-    from harness.trust.keys import key_path
-    from harness.words import some
+    from harness.base.paths import shown
+    from harness.base.words import some
+    from harness.integrity.keys import key_path
+    from harness.tools.replicate import replicating
 
     policy = trusted.policy(project(), allow_withheld=allow_withheld)
     done = replicating.replicate(run, policy, into, key_path(key_file), run_id)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness.base.errors import InputError
 from harness.cli.common import (
     PATH,
     Exit,
@@ -19,12 +20,11 @@ from harness.cli.common import (
     warn,
     withheld_option,
 )
-from harness.errors import InputError
 
 if TYPE_CHECKING:
-    from harness.report.analysis import Analysis
-    from harness.report.pages import Reported
-    from harness.verify.policy import Trusted
+    from harness.analysis.figures import Analysis
+    from harness.integrity.policy import Trusted
+    from harness.views.pages import Reported
 
 
 @click.command()
@@ -56,8 +56,8 @@ def report(
     **options: Any,
 ) -> None:
     """Verify runs, then write their pages and statistics."""
-    from harness.paths import shown
-    from harness.report import pages
+    from harness.base.paths import shown
+    from harness.views import pages
 
     layout = project()
     policy = trusted.policy(layout, allow_withheld=allow_withheld)
@@ -73,8 +73,8 @@ def report(
 
 
 def _show_what_was_asked_for(analysis: "Analysis") -> None:
-    from harness.report.history import repetition
-    from harness.report.tables import further_tables
+    from harness.views.history import repetition
+    from harness.views.tables import further_tables
 
     if analysis.replicates:
         say(f"  {repetition(analysis.replicates)}")
@@ -117,7 +117,7 @@ def _check(reports: Sequence["Reported"], *, only_worse: bool) -> bool:
 @json_option
 def diff(first: Path, second: Path) -> None:
     """List what differs between two locks or runs. It verifies neither."""
-    from harness.report.comparing import compare, load_side
+    from harness.analysis.comparing import compare, load_side
 
     found = compare(load_side(first), load_side(second))
     for kind, differences in found.items():

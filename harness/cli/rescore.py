@@ -44,8 +44,8 @@ _MOST_CHANGES = 40
 def rescore(run: Path, yes: bool, key_file: Path | None, **choices: Any) -> None:
     """Grade a sealed run again, as a new run. No agent is launched."""
     from harness.cli.progress import progress
-    from harness.rescore import rescoring
     from harness.runner.session import Options
+    from harness.tools.rescore import rescoring
 
     agree = partial(get_consent, write=tell, yes=yes)
     with progress() as observer:

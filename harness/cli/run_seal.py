@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
+from harness.base.errors import InputError
 from harness.cli.build import builder
 from harness.cli.common import (
     PATH,
@@ -30,18 +31,17 @@ from harness.cli.freeze_approve import (
     show_frozen,
     yes_option,
 )
-from harness.errors import InputError
 
 if TYPE_CHECKING:
     from harness.runner.session import RunResult
 
 
 def show_result(result: "RunResult") -> None:
-    from harness.paths import shown
+    from harness.analysis.savings import savings
+    from harness.base.paths import shown
+    from harness.base.words import counted_noun
     from harness.records.rows import Verdict
-    from harness.report.savings import savings
-    from harness.report.warnings import report_warnings
-    from harness.words import counted_noun
+    from harness.views.warnings import report_warnings
 
     report, spent, verdicts = result.report, result.report.spent, get_args(Verdict)
     seen = [
@@ -116,8 +116,8 @@ def run(
     key_file: Path | None,
 ) -> None:
     """Preflight, use up the approval, run and seal."""
+    from harness.approval import approving, locking
     from harness.cli.progress import progress
-    from harness.freeze import approving, locking
     from harness.runner import session
 
     if approve and resume:

@@ -22,11 +22,11 @@ from harness.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from harness.report.calls import GraderRun, ShownCall
-    from harness.report.patches import Patch
-    from harness.report.timelines import ToldTurn
-    from harness.report.verified import StoredRun
-    from harness.verify.policy import Trusted
+    from harness.analysis.verified import StoredRun
+    from harness.integrity.policy import Trusted
+    from harness.views.calls import GraderRun, ShownCall
+    from harness.views.patches import Patch
+    from harness.views.timelines import ToldTurn
 
 _LAST_LINES = 60
 _UNSEALED = "unsealed: the run is still open, so nothing here has been verified"
@@ -38,7 +38,7 @@ def _indented(text: str, by: str = "  ") -> Iterator[str]:
 
 
 def _heading(shown: "ShownCall") -> Iterator[str]:
-    from harness.report.calls import facts_of, marks_of
+    from harness.views.calls import facts_of, marks_of
 
     row = shown.row
     numbers = {"repeat": row.repeat, "step": row.step, "submission": row.submission}
@@ -57,7 +57,7 @@ def _heading(shown: "ShownCall") -> Iterator[str]:
 
 
 def _steps(shown: "ShownCall") -> Iterator[str]:
-    from harness.report.trajectories import readable
+    from harness.views.trajectories import readable
 
     if not shown.steps:
         yield f"  {shown.no_steps or 'It took none.'}"
@@ -137,8 +137,8 @@ def _sections(run: "StoredRun", shown: "ShownCall") -> Iterator[tuple[str, Itera
 
 
 def _list_calls(run: "StoredRun") -> NoReturn:
-    from harness.report.calls import marks_of
-    from harness.report.verified import VerifiedRun
+    from harness.analysis.verified import VerifiedRun
+    from harness.views.calls import marks_of
 
     listed = [
         {
@@ -174,8 +174,8 @@ def show(
     run: Path, call: int | None, context: bool, trusted: "Trusted", allow_withheld: bool
 ) -> None:
     """Tell what happened in one call, and why it got its verdict."""
-    from harness.report.calls import context_of, shown_call
-    from harness.report.verified import one_run
+    from harness.analysis.verified import one_run
+    from harness.views.calls import context_of, shown_call
 
     with one_run(run, trusted.policy(project(), allow_withheld=allow_withheld)) as stored:
         if call is None:
@@ -204,9 +204,9 @@ def checkout(
     run: Path, call: int, folder: Path, tests: bool, trusted: "Trusted", allow_withheld: bool
 ) -> None:
     """Restore a call's room as the agent left it. It runs none of the room's code."""
-    from harness.paths import shown
-    from harness.report import checkout
-    from harness.report.verified import one_run
+    from harness.analysis.verified import one_run
+    from harness.base.paths import shown
+    from harness.exports import checkout
 
     layout = project()
     with one_run(run, trusted.policy(layout, allow_withheld=allow_withheld)) as stored:

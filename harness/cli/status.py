@@ -9,11 +9,11 @@ import click
 from harness.cli.common import PATH, Exit, finish, json_option, project, say, table, warn
 
 if TYPE_CHECKING:
-    from harness.status import RunStatus, Status
+    from harness.tools.status import RunStatus, Status
 
 
 def _project_lines(found: "Status") -> Iterator[str]:
-    from harness.paths import shown
+    from harness.base.paths import shown
 
     plans = [
         (shown(plan.plan), plan.run_id or "", plan.state, plan.next_step) for plan in found.plans
@@ -34,8 +34,8 @@ def _state(run: "RunStatus") -> str:
 
 
 def _run_rows(run: "RunStatus") -> Iterator[tuple[str, str]]:
-    from harness.report.figures import amount, dollars, seconds, spent_of
-    from harness.words import counted_noun
+    from harness.base.words import counted_noun
+    from harness.views.numbers import amount, dollars, seconds, spent_of
 
     spent, limits, flying = run.spent, run.limits, run.in_flight
     unchecked = "`verify` checks it" if run.sealed else "nothing here is verified or final"
@@ -71,7 +71,7 @@ def _run_rows(run: "RunStatus") -> Iterator[tuple[str, str]]:
 @json_option
 def status(run: Path | None) -> None:
     """List the plans and runs with the next step for each, or follow one run."""
-    from harness.status import project_status, run_status
+    from harness.tools.status import project_status, run_status
 
     if run:
         one = run_status(project(), run)

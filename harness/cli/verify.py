@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from harness.base.errors import InputError
 from harness.cli.common import (
     PATH,
     Exit,
@@ -18,11 +19,10 @@ from harness.cli.common import (
     warn,
     withheld_option,
 )
-from harness.errors import InputError
 
 if TYPE_CHECKING:
-    from harness.verify.policy import Trusted
-    from harness.verify.results import Verification
+    from harness.integrity.policy import Trusted
+    from harness.integrity.results import Verification
 
 
 def _one_line(found: "Verification") -> str:
@@ -68,7 +68,7 @@ def verify(
     corpus: Path | None,
 ) -> None:
     """Check runs, folders of runs or archives, offline."""
-    from harness.records.lineage import in_brief
+    from harness.records.wording import in_brief
     from harness.verify import checklist, targets
 
     if unsigned and corpus is None:

@@ -1,6 +1,8 @@
 """One call's way through the gateway, and everything that is decided about its requests."""
 
+import re
 import secrets
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
@@ -8,21 +10,87 @@ from urllib.parse import urlsplit
 
 from attrs import evolve, frozen
 
-from harness import ceilings
-from harness.adapters.delivery import unconnected
+from harness.agents.probes.delivery import unconnected
+from harness.base import ceilings
 from harness.gateway.bounds import Bounds, Shape, shape_of, why_unbounded
 from harness.gateway.dialects.base import Dialect, Json, Reply, compact, dearer_tiers_in, table
 from harness.gateway.errors import ending_for
-from harness.gateway.evidence import RequestEvidence
-from harness.gateway.routes import pinned_to, served_by_another
-from harness.gateway.steps import RequestSteps
-from harness.gateway.waiting import Waits
-from harness.judge.causes import NEED_MENDING, OUTCOME
-from harness.judge.contexts import differing_parts
-from harness.judge.models import answered_instead, unknown_name
-from harness.judge.prices import price_of
+from harness.gateway.evidence import RequestEvidence, RequestSteps
 from harness.records.plan import Limits, Price, Provider
 from harness.records.rows import Cause, Ending, Request, Tokens
+from harness.rules.calls.causes import NEED_MENDING, OUTCOME
+from harness.rules.calls.contexts import differing_parts
+from harness.rules.calls.prices import answered_instead, price_of, unknown_name
+
+# Holding OpenRouter to the one provider that a plan names.
+
+
+# It then names the provider in a reply of any API.
+ASK_FOR_THE_NAME = {"X-OpenRouter-Metadata": "enabled"}
+# Where its name for a provider in a reply is not the slug with other spacing.
+_NAMES = {
+    "googlevertex": "google",
+    "mancer": "mancer2",
+    "sakana": "sakanaai",
+    "claudeonaws": "claudeplatformonaws",
+}
+
+
+def pinned_to(route: str) -> dict[str, object]:
+    return {"order": [route], "only": [route], "allow_fallbacks": False}
+
+
+def served_by_another(route: str, dialect: Dialect, reply: Reply) -> str | None:
+    """Who answered in place of the pinned provider, if the reply shows or should show that."""
+    if not reply.routes:
+        return "a provider that was not named" if dialect.names_route else None
+    return None if set(map(_plain, reply.routes)) == {_plain(route)} else ", ".join(reply.routes)
+
+
+def _plain(route: str) -> str:
+    name = re.sub(r"[\W_]", "", route.partition("/")[0].lower())
+    return _NAMES.get(name, name)
+
+
+# How long one call may wait for a busy provider. That time is not the agent's.
+
+
+_FIRST_SECONDS = 0.5
+_LONGEST_SECONDS = 30.0
+
+
+class Waits:
+    """`allowance` is for all of the call's waits, and `deadline` is the end of the run's time.
+
+    `give_back` is told of each stretch that is added to the agent's clock.
+    """
+
+    def __init__(
+        self, allowance: float, deadline: float, give_back: Callable[[float], None]
+    ) -> None:
+        self._allowance, self._deadline, self._give_back = allowance, deadline, give_back
+        self._granted = 0.0
+        self._until = 0.0
+
+    def seconds(self, until: float) -> float:
+        """How long the call had waited by a moment of the monotonic clock."""
+        return self._granted - min(max(self._until - until, 0), self._granted)
+
+    def before_next_try(self, began: float, tries: int, asked: float | None) -> float | None:
+        """Seconds to sleep after a try that began then and was turned away. None to give up."""
+        moment = time.monotonic()
+        # Requests that wait side by side cost the call that time only once.
+        start = max(began, self._until)
+        left = min(start + self._allowance - self._granted, self._deadline) - moment
+        ours = min(_FIRST_SECONDS * 2 ** min(tries - 1, 10), _LONGEST_SECONDS)
+        if (asked or 0) > left or left < _FIRST_SECONDS / 10:
+            return None
+        sleep = min(max(ours, asked or 0), left)
+        if (more := moment + sleep - start) > 0:
+            self._granted, self._until = self._granted + more, moment + sleep
+            self._give_back(more)
+        return float(sleep)
+
 
 # After one of these, a further request could only repeat it.
 _FINAL: frozenset[Cause] = frozenset({"refusal", *NEED_MENDING})

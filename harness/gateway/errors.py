@@ -8,7 +8,7 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
-from harness.adapters.base import ProviderError
+from harness.agents.base import ProviderError
 from harness.records.fields import now
 from harness.records.rows import Cause, Ending
 

@@ -16,7 +16,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from msgspec import ValidationError
 
-from harness.digests import sha256
+from harness.base.digests import sha256
+from harness.base.scrub import Scrubber
 from harness.gateway.call import GatewayCall, Outgoing, RefusedError
 from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
 from harness.gateway.dialects.base import Json
@@ -24,7 +25,6 @@ from harness.gateway.exchange import NETWORK_ERRORS, Exchange, error_response, w
 from harness.gateway.loopback import Loopback
 from harness.gateway.upstream import Upstream
 from harness.records.rows import Ending, Request
-from harness.scrub import Scrubber
 
 # What a client may put between the base address and an API's own path. The last is Azure's.
 _PREFIX = re.compile(r"(?:/openai)?(?:/v1|/deployments/[\w-][\w.-]*)?")

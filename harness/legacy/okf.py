@@ -13,8 +13,8 @@ from typing import Any, Literal
 import msgspec
 from attrs import Factory, evolve, frozen
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.corpus import Case, parse_corpus
 from harness.legacy.format1.fields import Amount, Count, Positive, decode, field_names
 from harness.legacy.format1.findings import Findings, changes

@@ -20,11 +20,11 @@ from jinja2 import (
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from harness import ceilings
-from harness.digests import sha256_json
-from harness.errors import InputError
+from harness.base import ceilings
+from harness.base.digests import sha256_json
+from harness.base.errors import InputError
+from harness.base.words import shortened
 from harness.plans.tables import Record
-from harness.words import shortened
 
 Columns = Mapping[str, Any]
 _Part = Callable[[Columns], Any]

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from harness.errors import InputError
-from harness.paths import as_text
-from harness.plans.wrappers import held_under
+from harness.base.errors import InputError
+from harness.base.paths import as_text
+from harness.plans.tables import held_under
 from harness.plans.written import json_documents, refuse_deep, structure
 from harness.records.corpus import Case, File, Grader, as_case
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.paths import as_text
+from harness.base.paths import as_text
 from harness.plans.plan_file import PlanFile
 
 # The way to a value, as in ("runtime", "args", 0).

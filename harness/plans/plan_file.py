@@ -7,10 +7,10 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from harness import ceilings
-from harness.digests import sha256, sha256_json
-from harness.errors import InputError
-from harness.paths import as_text, read_limited, shown
+from harness.base import ceilings
+from harness.base.digests import sha256, sha256_json
+from harness.base.errors import InputError
+from harness.base.paths import as_text, read_limited, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
 from harness.records.codec import encode, newer_version, plain
 from harness.records.plan import ArmPlan, Plan, Provider, Runtime, Scratchpad

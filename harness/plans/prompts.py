@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from harness.judge.starts import Supplied
 from harness.records.plan import Exposure, Scratchpad
+from harness.rules.trees import Supplied
 
 _READ_ALL = (
     "Before you answer, read each of these files in full, one file at a time, "

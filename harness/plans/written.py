@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from harness import ceilings
-from harness.errors import InputError
+from harness.base import ceilings
+from harness.base.errors import InputError
+from harness.base.words import suggestion
 from harness.records.codec import field_names
 from harness.records.corpus import documents
 from harness.records.plan import RunLimits
 from harness.records.schema import violations
-from harness.words import suggestion
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

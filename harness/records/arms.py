@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from harness.digests import sha256
+from harness.base.digests import sha256
+from harness.base.words import shortened
 from harness.records.codec import encode, fields_of, plain
 from harness.records.differences import flattened
 from harness.records.lock import Arm, Lock, Server, Unseen
 from harness.records.plan import CallLimits
-from harness.words import shortened
 
 _UNSEEN: dict[Unseen, str] = {
     "reads": "reads",

@@ -8,7 +8,7 @@ import attrs
 import msgspec
 from attrs import frozen
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
 from harness.records.fields import FORMAT
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any
 from attrs import Factory, evolve, frozen
 from msgspec import convert
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
 from harness.records.codec import fields_of
 from harness.records.fields import Amount, Positive, Seconds, Share, Text
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from harness.paths import shown
+from harness.base.paths import shown
 from harness.records.codec import plain
 from harness.records.lock import Lock, Pin
 

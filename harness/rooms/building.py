@@ -11,28 +11,26 @@ from pathlib import Path
 
 from attrs import evolve
 
-from harness import ceilings
-from harness.digests import sha256_chunks
-from harness.errors import InputError
-from harness.judge.run_files import Chunks
-from harness.judge.trees import difference, only
-from harness.paths import shown
+from harness.base import ceilings
+from harness.base.digests import sha256_chunks
+from harness.base.errors import InputError
+from harness.base.paths import shown
+from harness.base.scrub import Scrubber
 from harness.records.codec import encode
 from harness.records.lock import CALL_FOLDER, Environment, Tree
-from harness.rooms.contents import Contents
 from harness.rooms.environments import Surroundings, expanded
-from harness.rooms.folders import RoomError, RoomLimits, remove
-from harness.rooms.listing import listing
+from harness.rooms.folders import RoomError, RoomLimits, listing, remove
 from harness.rooms.making import Recipe, Room
 from harness.rooms.set_ups import MANIFEST, Manifest
-from harness.rooms.snapshots import Snapshot
+from harness.rooms.snapshots import Contents, Snapshot
 from harness.rooms.staging import Staged
 from harness.rooms.workspace import Workspace
+from harness.rules.run_files import Chunks
+from harness.rules.trees import difference, only
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import Isolation, View, run_within
 from harness.sandbox.processes import Job
 from harness.sandbox.programs import SYSTEM_PATH
-from harness.scrub import Scrubber
 
 _LIMITS = RoomLimits(ceilings.START_FILES, ceilings.START_BYTES)
 

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 import msgspec
 from attrs import frozen
 
-from harness import ceilings
-from harness.errors import OUT_OF_RESOURCES
-from harness.judge.trees import newer_than
+from harness.base import ceilings
+from harness.base.errors import OUT_OF_RESOURCES
+from harness.base.scrub import Scrubber
 from harness.records.lock import Entry, Tree
 from harness.records.plan import Live
 from harness.rooms.environments import Surroundings
@@ -22,13 +22,13 @@ from harness.rooms.folders import RoomError
 from harness.rooms.live_patches import START_FOLDER, LiveRepository, Work
 from harness.rooms.making import Room
 from harness.rooms.staging import lay_over, make_way
+from harness.rules.trees import newer_than
 from harness.sandbox.capture import Capture
 from harness.sandbox.isolation import View
 from harness.sandbox.live import Launcher, LiveContainer
 from harness.sandbox.processes import Job, ProcessExit, Sink
 from harness.sandbox.programs import SYSTEM_PATH
 from harness.sandbox.steps import ContainerError
-from harness.scrub import Scrubber
 
 REWARDS = "/logs/verifier"
 # Harbor's tasks count on being able to write in these.

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from harness import ceilings
+from harness.base import ceilings
+from harness.base.scrub import Scrubber
 from harness.rooms.git import Changes, changes_in
 from harness.sandbox.capture import Capture
 from harness.sandbox.live import LiveContainer
 from harness.sandbox.processes import Job
 from harness.sandbox.programs import SYSTEM_PATH
 from harness.sandbox.steps import ContainerError
-from harness.scrub import Scrubber
 
 # A copy of the new repository lies outside the room, so that nothing which the agent does with git
 # changes what its patch is made against. A file that the old one tracked stays tracked.

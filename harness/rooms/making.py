@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from harness.judge.run_files import Chunks, RunFiles
-from harness.judge.trees import applied, difference, joined, only, overlaid
 from harness.records.lock import Tree
+from harness.rooms.commits import KeptCommits, ignored_by
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import remove
-from harness.rooms.kept_commits import KeptCommits
-from harness.rooms.one_commit import ignored_by
 from harness.rooms.set_ups import stamp
 from harness.rooms.staging import Staged, as_staged, lay_over, stage
+from harness.rules.run_files import Chunks, RunFiles
+from harness.rules.trees import applied, difference, joined, only, overlaid
 
 
 @frozen(kw_only=True)

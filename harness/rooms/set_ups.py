@@ -10,13 +10,12 @@ from pathlib import Path
 
 from attrs import Factory, evolve, frozen
 
-from harness.digests import file_chunks, sha256, sha256_file
-from harness.errors import EvidenceError
-from harness.judge.trees import only, overlaid
+from harness.base.digests import file_chunks, sha256, sha256_file
+from harness.base.errors import EvidenceError
 from harness.records.codec import decode
 from harness.records.lock import Entry, Tree
-from harness.rooms.folders import RoomError
-from harness.rooms.listing import listing
+from harness.rooms.folders import RoomError, listing
+from harness.rules.trees import only, overlaid
 from harness.sandbox import programs
 
 MANIFEST = "built.json"

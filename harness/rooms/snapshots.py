@@ -8,19 +8,82 @@ is staged again: secrets are scrubbed, and new file times become their order alo
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import BinaryIO, NamedTuple
 
 from attrs import evolve
 
-from harness import ceilings
-from harness.judge.run_files import Chunks
-from harness.judge.trees import folders_above, joined, only
+from harness.base import ceilings
+from harness.base.globs import Globs
+from harness.base.scrub import ScrubbedStream, Scrubber
 from harness.records.lock import CALL_FOLDER, EPOCH, Entry, Tree
-from harness.rooms.contents import Contents
-from harness.rooms.folders import RoomError, RoomLimits
-from harness.rooms.listing import Listed, listing
+from harness.rooms.folders import Listed, RoomError, RoomLimits, listing
 from harness.rooms.staging import Staged, lay_over
+from harness.rules.run_files import Chunks
+from harness.rules.trees import folders_above, joined, only
+from harness.sandbox.capture import cut_mark
+
+# Storing the content of one file of a room, scrubbed.
+
+
+_SMALL_FILE_BYTES = 1 << 18
+
+Put = Callable[[bytes | Iterable[bytes]], str]
+
+
+class Contents:
+    """`check` is called all along, and raises to end work that must not go on."""
+
+    def __init__(self, scrubber: Scrubber, put: Put, check: Callable[[], object] = bool) -> None:
+        self.scrubber, self.check, self._put = scrubber, check, put
+        # How many files, names and links held a secret.
+        self.secrets = 0
+
+    def can_store(self, name: str) -> bool:
+        """Whether a path or a link's target is text, with no secret in it."""
+        if self.scrubber.text(name) == name:
+            return True
+        self.secrets += self.scrubber.finds(os.fsencode(name))
+        return False
+
+    def whole(
+        self, file: BinaryIO, size: int, call_folder: str | None = None
+    ) -> tuple[Entry, bool]:
+        """And whether it names the call's folder, which a small text is stored without."""
+        stream, length = ScrubbedStream(self.scrubber), 0
+
+        def chunks() -> Iterator[bytes]:
+            nonlocal length
+            for chunk in chain(iter(partial(file.read, _SMALL_FILE_BYTES), b""), [b""]):
+                self.check()
+                ready = stream.feed(chunk) if chunk else stream.flush()
+                length += len(ready)
+                yield ready
+
+        if size > _SMALL_FILE_BYTES:
+            entry, relocated = Entry(sha256=self._put(chunks()), bytes=length), False
+        else:  # it may be stored already, which its digest shows before anything is written
+            stored = data = b"".join(chunks())
+            if call_folder and b"\0" not in data:
+                stored = data.replace(os.fsencode(call_folder), CALL_FOLDER.encode())
+            entry, relocated = Entry(sha256=self._put(stored), bytes=len(stored)), stored != data
+        self.secrets += stream.found
+        return entry, relocated
+
+    def ends(self, file: BinaryIO, size: int, most: int) -> Entry:
+        """The middle is never read, since a sparse file can be of any size."""
+        self.check()
+        scrubber, margin, half = self.scrubber, self.scrubber.longest, most // 2
+        head = os.pread(file.fileno(), half, 0)
+        tail = os.pread(file.fileno(), half, size - half)
+        self.secrets += scrubber.finds(head) or scrubber.finds(tail)
+        # A secret may lie across either cut, so that much more is left out beside each.
+        head, tail = scrubber.scrub(head)[: -margin or None], scrubber.scrub(tail)[margin:]
+        kept = head + cut_mark(size - len(head) - len(tail)) + tail
+        return Entry(sha256=self._put(kept), bytes=size, cut=True)
+
 
 _SECOND_NS = 10**9
 
@@ -197,3 +260,39 @@ class Snapshot:
                 to_rewrite.add(path)
         if to_rewrite:
             lay_over(self._room, only(tree, to_rewrite.__contains__), chunks, self._call_folder)
+
+
+# Storing the files of a room that a plan names. A large one is cut, and marked.
+
+
+_USUAL = RoomLimits()
+
+
+def kept_outputs(room: str, only: Globs, contents: Contents, limits: RoomLimits = _USUAL) -> Tree:
+    found: dict[str, os.stat_result] = {}
+    empty, skipped, most = list[str](), list[str](), ceilings.KEPT_BYTES
+    for path, status, _, is_empty in listing(room, only, contents.check):
+        if stat.S_ISDIR(status.st_mode) and not is_empty:
+            continue
+        if not contents.can_store(path):
+            skipped.append(contents.scrubber.text(path))
+        elif stat.S_ISREG(status.st_mode):
+            found[path] = status
+        else:
+            (empty if is_empty else skipped).append(path)
+        limits.hold(files=len(found) + len(empty) + len(skipped))
+    limits.hold(size=sum(min(status.st_size, most) for status in found.values()))
+    files = {}
+    for path, status in sorted(found.items()):
+        try:
+            file = open(f"{room}/{path}", "rb", buffering=0)  # noqa: SIM115
+        except PermissionError:
+            skipped.append(path)
+            continue
+        with file:
+            size = status.st_size
+            entry = (
+                contents.ends(file, size, most) if size > most else contents.whole(file, size)[0]
+            )
+        files[path] = evolve(entry, executable=bool(status.st_mode & 0o100))
+    return Tree(files=files, empty_folders=tuple(sorted(empty)), skipped=tuple(sorted(skipped)))

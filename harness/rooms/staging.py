@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from harness import ceilings
-from harness.judge.run_files import Chunks
-from harness.judge.trees import folders_above, folders_of
+from harness.base import ceilings
 from harness.records.lock import CALL_FOLDER, EPOCH, Tree
 from harness.rooms.folders import RoomError, remove
+from harness.rules.run_files import Chunks
+from harness.rules.trees import folders_above, folders_of
 
 # What was written in the last tick of the clock counts as changed, which a large file must not.
 _TICK_SECONDS, _WORTH_A_TICK = 0.011, 32 * ceilings.MB

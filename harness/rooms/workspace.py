@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from harness.base.scrub import Scrubber
 from harness.rooms.folders import bare_temporary_folder, remove
 from harness.rooms.making import Rooms
 from harness.sandbox.engines import remove_containers
 from harness.sandbox.machine import MachineWatch
 from harness.sandbox.processes import Supervisors, end_marked
-from harness.scrub import Scrubber
 
 
 class Workspace:

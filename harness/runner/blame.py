@@ -5,13 +5,13 @@ import time
 
 from attrs import evolve
 
-from harness.digests import sha256
-from harness.graders.reward_v2 import reward_in
-from harness.judge.causes import OUTCOME
+from harness.base.digests import sha256
+from harness.grading.commands import Graders
+from harness.grading.solving import grade_without_an_agent
+from harness.grading.submissions import GraderResult, GraderTask, Submission
 from harness.records.rows import Ending, Observation
-from harness.rooms.grading import Graders
-from harness.rooms.solving import grade_without_an_agent
-from harness.rooms.submissions import GraderResult, GraderTask, Submission
+from harness.rules.calls.causes import OUTCOME
+from harness.rules.grades.reward import counted_reward
 from harness.runner.endings import OUT_OF_TIME, with_ending
 from harness.runner.in_progress import CallInProgress
 from harness.sandbox.machine import SHORT_OF_SPACE
@@ -83,7 +83,7 @@ def _why_no_result(
 def _has_failed(result: GraderResult, task: GraderTask) -> bool:
     """Roughly, since only the judge has the case's terms. A stated score may always be too low."""
     if task.reward:
-        return reward_in(result.stored(sha256), task.reward_part) != 1
+        return counted_reward(result.stored(sha256), task.reward_part) != 1
     tests = result.tests or {}
     if task.must_pass:
         return any(tests.get(name) != "passed" for name in task.must_pass)
@@ -124,7 +124,7 @@ def _outage(task: GraderTask, graders: Graders, call: CallInProgress) -> Ending 
     if failure := call.interruption or _why_no_result(again, task, in_time, call):
         return failure
     if task.reward:
-        reward = reward_in(again.stored(sha256), task.reward_part)
+        reward = counted_reward(again.stored(sha256), task.reward_part)
         works = not isinstance(reward, str) and reward > 0
     else:
         works = not _has_failed(again, task)

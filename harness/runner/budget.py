@@ -8,13 +8,13 @@ from functools import reduce
 
 from attrs import define, evolve
 
-from harness.judge.prices import bill, price_of
-from harness.judge.rules.cost_v1 import CallCosts, RequestCosts, messages_in
-from harness.judge.ruling import Judge
-from harness.judge.spend import Spend
-from harness.judge.trials import Trial
 from harness.records.plan import Limits, RunLimits
 from harness.records.rows import Call, Ending, Request, Row, Tokens
+from harness.rules.calls.cost import CallCosts, RequestCosts, messages_in
+from harness.rules.calls.prices import bill, price_of
+from harness.rules.referee import Referee
+from harness.rules.runs.spend import Spend
+from harness.rules.trials import Trial
 from harness.runner.margins import Margins
 from harness.store.open_run import OpenRun
 
@@ -33,7 +33,7 @@ class _Account:
 class Budget:
     """Shared by the calls in flight. Every reservation is on disk before its request is sent."""
 
-    def __init__(self, run: OpenRun, judge: Judge, limits: RunLimits, margins: Margins) -> None:
+    def __init__(self, run: OpenRun, judge: Referee, limits: RunLimits, margins: Margins) -> None:
         self._margins = margins
         self._run, self._judge, self._limits = run, judge, limits
         self._lock = judge.lock

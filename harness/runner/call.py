@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from harness import ceilings
-from harness.adapters import adapter_named
-from harness.adapters.base import Places
-from harness.adapters.delivery import unconnected
-from harness.freeze.launches import task_of, whole_launch
-from harness.judge.models import answered_instead, unknown_name
+from harness.agents import adapter_named
+from harness.agents.base import Places
+from harness.agents.probes.delivery import unconnected
+from harness.base import ceilings
+from harness.pins.launches import task_of, whole_launch
 from harness.records.rows import Ending, Observation, Tokens
 from harness.rooms.live import LiveRoom
 from harness.rooms.making import Room
 from harness.rooms.set_ups import SetUpChangedError
+from harness.rules.calls.prices import answered_instead, unknown_name
 from harness.runner.context import RunContext
 from harness.runner.endings import OUT_OF_TIME, ending_of, fit_to_store, unless_the_machine_failed
 from harness.runner.evidence import CallEvidence
@@ -212,8 +212,7 @@ class _Call:
     def _gateway_call(self) -> "GatewayCall | None":
         if (provider := self._arm.provider) is None:
             return None
-        from harness.gateway.call import CallTerms, GatewayCall, key_of
-        from harness.gateway.waiting import Waits
+        from harness.gateway.call import CallTerms, GatewayCall, Waits, key_of
 
         spec, lock = self._spec, self._context.lock
         terms = CallTerms(

@@ -9,16 +9,16 @@ from typing import Any
 
 import structlog
 
-from harness.errors import BlockedError, InputError
-from harness.freeze.approved import ApprovedPlan
+from harness.approval.approved import ApprovedPlan
+from harness.base.errors import BlockedError, InputError
+from harness.grading.programs import grader_commands
+from harness.integrity.layout import Layout
 from harness.plans.plan_file import PlanFile
 from harness.records.rows import Ending, Observation
 from harness.rooms.environments import Environments
-from harness.rooms.grader_programs import grader_commands
 from harness.runner import worker
 from harness.runner.context import watched_paths
 from harness.runner.executor import CallControl, CallSpec, Coordinator
-from harness.store.layout import Layout
 
 _LOOK_FOR_WORKERS_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0

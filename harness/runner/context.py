@@ -6,19 +6,19 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness import adapters
-from harness.adapters import adapter_named, instruction_files
-from harness.adapters.context import private_texts
-from harness.freeze.pins import PinSet
-from harness.freeze.runtimes import PinnedRuntime
-from harness.freeze.secrets import scrubber_of
-from harness.paths import user_home
+from harness import agents
+from harness.agents import adapter_named, instruction_files
+from harness.agents.probes.context import private_texts
+from harness.base.paths import user_home
+from harness.integrity.envelopes import Signed
+from harness.integrity.layout import Layout
+from harness.pins.collecting import PinSet
+from harness.pins.runtimes import PinnedRuntime
+from harness.pins.secrets import scrubber_of
 from harness.records.lock import Lock
 from harness.records.statements import Approval
 from harness.rooms.folders import CallFolders
 from harness.rooms.workspace import Workspace
-from harness.store.layout import Layout
-from harness.trust.envelopes import Signed
 
 if TYPE_CHECKING:
     from harness.gateway.server import Gateway
@@ -96,7 +96,7 @@ class RunContext:
         ):
             return {}
         files: dict[str, Path] = {}
-        for adapter in map(adapter_named, adapters.NAMES):
+        for adapter in map(adapter_named, agents.NAMES):
             if config := adapter.user_config(self.environ):
                 files |= {label: config / own for label, own in adapter.user_files.items()}
         for label, folder in (("~", user_home()), ("the project", self.layout.root)):

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from harness.adapters.base import ProviderError, Stream
-from harness.errors import OUT_OF_RESOURCES
+from harness.agents.base import ProviderError, Stream
+from harness.base.errors import OUT_OF_RESOURCES
+from harness.base.scrub import Scrubber, without_user_info
+from harness.base.words import exited, seconds_in_words
 from harness.gateway.errors import ending_for
-from harness.judge.causes import OUTCOME, VOID
 from harness.records.rows import Ending, Observation
+from harness.rules.calls.causes import OUTCOME, VOID
 from harness.sandbox.machine import MachineWatch
 from harness.sandbox.processes import ProcessExit
-from harness.scrub import Scrubber, without_user_info
-from harness.words import exited, seconds_in_words
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from harness import ceilings
-from harness.adapters import adapter_named
-from harness.adapters.base import Places, Task
-from harness.adapters.context import Fingerprinter, strings
-from harness.adapters.delivery import Deliveries
-from harness.adapters.outside import Outside
-from harness.adapters.steps import StepRecorder
-from harness.adapters.trace import Subjects, Trace
-from harness.judge.hand_overs import in_scratch
+from harness.agents import adapter_named
+from harness.agents.base import Places, Task
+from harness.agents.probes.context import Fingerprinter, strings
+from harness.agents.probes.delivery import Deliveries
+from harness.agents.probes.outside import Outside
+from harness.agents.probes.trace import Subjects, Trace
+from harness.agents.steps import StepRecorder
+from harness.base import ceilings
 from harness.records.codec import encode
 from harness.records.lock import CALL_FOLDER
 from harness.records.rows import Context
 from harness.records.trajectory import TrajectoryStep
 from harness.rooms.environments import Surroundings
+from harness.rules.teams.hand_overs import in_scratch
 from harness.runner.context import RunContext
 from harness.runner.executor import CallSpec, Coordinator
 from harness.runner.launch_files import last_words_of, tools_folder
@@ -29,8 +29,7 @@ from harness.sandbox.capture import Capture, captured
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall
-    from harness.gateway.evidence import RequestEvidence
-    from harness.gateway.steps import RequestSteps
+    from harness.gateway.evidence import RequestEvidence, RequestSteps
 
 
 class CallEvidence:
@@ -67,8 +66,7 @@ class CallEvidence:
         )
 
     def for_gateway(self) -> tuple["RequestEvidence", "RequestSteps | None"]:
-        from harness.gateway.evidence import RequestEvidence
-        from harness.gateway.steps import RequestSteps
+        from harness.gateway.evidence import RequestEvidence, RequestSteps
 
         prompt = self._spec.prompt.decode()
         evidence = RequestEvidence(

@@ -10,16 +10,16 @@ from typing import Protocol
 
 from attrs import evolve, frozen
 
-from harness.adapters import adapter_named
-from harness.digests import sha256_json
-from harness.judge.causes import VOID
-from harness.judge.contexts import halts_on_mismatch
-from harness.judge.ruling import Judge
-from harness.judge.trees import overlaid
+from harness.agents import adapter_named
+from harness.base.digests import sha256_json
+from harness.grading.submissions import GraderTask
 from harness.records.lock import Tree
 from harness.records.rows import Call, Ending, Observation, Request, Tokens
 from harness.rooms.making import Recipe
-from harness.rooms.submissions import GraderTask
+from harness.rules.calls.causes import VOID
+from harness.rules.calls.contexts import halts_on_mismatch
+from harness.rules.referee import Referee
+from harness.rules.trees import overlaid
 
 
 @frozen(kw_only=True)
@@ -46,7 +46,7 @@ class CallSpec:
     seconds_left: float
 
 
-def spec_for(judge: Judge, call: Call, prompt: bytes, seconds_left: float) -> CallSpec:
+def spec_for(judge: Referee, call: Call, prompt: bytes, seconds_left: float) -> CallSpec:
     lock, run_files, arm = judge.lock, judge.run_files, judge.lock.arms[call.arm]
     room, handed = run_files.first_room(call.case, call.arm, call.input), run_files.handed_to(call)
     room = overlaid(room, handed) if handed else room

@@ -4,7 +4,7 @@ import re
 
 import json_repair
 
-from harness.graders.judge_v2 import scores_stated_in
+from harness.rules.grades.judge import scores_stated_in
 
 SCHEMA = {
     "type": "object",

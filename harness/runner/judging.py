@@ -11,24 +11,23 @@ from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from harness import ceilings
-from harness.digests import sha256_json
-from harness.gateway.call import CallTerms, GatewayCall, key_of
+from harness.base import ceilings
+from harness.base.digests import sha256_json
+from harness.base.scrub import Scrubber
+from harness.base.words import seconds_in_words, shortened
+from harness.gateway.call import CallTerms, GatewayCall, Waits, key_of
 from harness.gateway.dialects import BY_PATH
 from harness.gateway.dialects.base import Json, table
 from harness.gateway.server import Gateway
-from harness.gateway.waiting import Waits
-from harness.graders.judge_v1 import Judged
-from harness.judge.causes import NEED_MENDING, VOID
-from harness.judge.patterns import Searches
-from harness.judge.ruling import Judge
 from harness.records.plan import ModelJudge
 from harness.records.rows import Ending, Judgement, Kept, Observation
+from harness.rules.calls.causes import NEED_MENDING, VOID
+from harness.rules.grades.judge import Judged
+from harness.rules.patterns import Searches
+from harness.rules.referee import Referee
 from harness.runner.endings import OUT_OF_TIME, EndingError, fit_to_store, with_ending
 from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.runner.judge_replies import REMINDER, SCHEMA, untidy_score
-from harness.scrub import Scrubber
-from harness.words import seconds_in_words, shortened
 
 _MOST_ASKINGS = 3
 _NO_SCORE = Ending("judge", "the judge's reply gives no score from 0 to 1")
@@ -43,7 +42,7 @@ class Judging:
     """It runs on the coordinator, since no worker is given the expected answers."""
 
     def __init__(
-        self, judge: Judge, terms: ModelJudge, scrubber: Scrubber, environ: Mapping[str, str]
+        self, judge: Referee, terms: ModelJudge, scrubber: Scrubber, environ: Mapping[str, str]
     ) -> None:
         assert terms.provider is not None
         self._judge, self._terms, self._provider = judge, terms, terms.provider

@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from harness.adapters import adapter_named
-from harness.adapters.base import Launch, Places, Task
-from harness.freeze.launches import call_variables
-from harness.freeze.runtimes import PinnedRuntime, PinnedServer
+from harness.agents import adapter_named
+from harness.agents.base import Launch, Places, Task
+from harness.pins.launches import call_variables
+from harness.pins.runtimes import PinnedRuntime, PinnedServer
 from harness.rooms.environments import Surroundings
 from harness.rooms.live import LiveRoom
 from harness.rooms.staging import write_new

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from harness.adapters.base import Stream
+from harness.agents.base import Stream
 
 _GRACE_SECONDS = 3.0
 

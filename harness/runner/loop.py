@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from attrs import evolve
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
-from harness.freeze.pins import PinSet
-from harness.judge.ruling import Judge
-from harness.judge.trials import NextCall, Trial, trial_of
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
+from harness.integrity.approvals import lapsed
+from harness.pins.collecting import PinSet
 from harness.records.fields import now
 from harness.records.plan import RunLimits
 from harness.records.rows import Call, Ending, Observation, Row
+from harness.rules.referee import Referee
+from harness.rules.trials import NextCall, Trial, trial_of
 from harness.runner.budget import Budget
 from harness.runner.endings import with_ending
 from harness.runner.executor import CallControl, CallSpec, Executor, spec_for
@@ -23,7 +24,6 @@ from harness.runner.pauses import Pauses, Stop
 from harness.runner.schedule import Schedule, back_off
 from harness.store.journal import LineTooLongError
 from harness.store.open_run import OpenRun
-from harness.trust.approvals import lapsed
 
 if TYPE_CHECKING:
     from harness.runner.judging import Judging
@@ -37,7 +37,7 @@ _MOMENT = timedelta(seconds=0.25)
 
 
 class Observer(Protocol):
-    def began(self, judge: Judge, limits: RunLimits) -> None: ...
+    def began(self, judge: Referee, limits: RunLimits) -> None: ...
 
     def launched(self, call: Call) -> None: ...
 
@@ -71,7 +71,7 @@ class Runner:
     def __init__(
         self,
         run: OpenRun,
-        judge: Judge,
+        judge: Referee,
         budget: Budget,
         pin_set: PinSet,
         executor: Executor,

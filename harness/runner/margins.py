@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from harness.judge.rules.cost_v1 import RequestCosts
 from harness.records.rows import Request, Tokens
+from harness.rules.calls.cost import RequestCosts
 
 # What is added for each excess. It is more than the excess, since the next may be larger.
 _HEADROOM = 2

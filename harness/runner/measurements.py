@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import ceilings
-from harness.judge.rules import in_force
-from harness.judge.rules.metrics_v1 import Metric, MetricReader
+from harness.base import ceilings
 from harness.records.codec import encode
 from harness.records.lock import Measure
 from harness.records.rows import Patch, Series
 from harness.rooms.git import Checkout, GitError, State
+from harness.rules.calls.metrics import Metric, MetricReader
+from harness.rules.revisions import in_force
 from harness.runner.context import RunContext
 from harness.sandbox.capture import captured
 from harness.sandbox.processes import ProcessExit

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from harness import ceilings
-from harness.adapters.base import Stream
-from harness.adapters.trace import Trace
+from harness.agents.base import Stream
+from harness.agents.probes.trace import Trace
+from harness.base import ceilings
+from harness.base.scrub import Scrubber
 from harness.records.lock import Entry
 from harness.records.rows import Read
 from harness.sandbox.capture import Capture
-from harness.scrub import Scrubber
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall

@@ -2,13 +2,13 @@
 
 from typing import Literal, NamedTuple
 
-from harness import ceilings
-from harness.judge.causes import THE_AGENTS_OWN
-from harness.judge.ruling import Judge
-from harness.judge.trials import trial_of
+from harness.base import ceilings
+from harness.base.words import seconds_in_words
 from harness.records.plan import RunLimits
 from harness.records.rows import Row
-from harness.words import seconds_in_words
+from harness.rules.calls.causes import THE_AGENTS_OWN
+from harness.rules.referee import Referee
+from harness.rules.trials import trial_of
 
 _LONGEST_WAIT_SECONDS = 600
 _OF_THE_PROVIDER = {
@@ -28,7 +28,7 @@ class Stop(NamedTuple):
 class Pauses:
     """Reads each new row for a reason why further calls would be wasted."""
 
-    def __init__(self, judge: Judge, limits: RunLimits) -> None:
+    def __init__(self, judge: Referee, limits: RunLimits) -> None:
         self._totals, self._trials, self._limits = judge.totals, judge.trials, limits
         self._waiting = judge.waiting
         self._failures_in_a_row = 0

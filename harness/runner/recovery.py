@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TypeVar
 
-from harness.adapters import instruction_files
-from harness.errors import EvidenceError
-from harness.judge.rules.cost_v1 import CallCosts
-from harness.judge.ruling import Judge
-from harness.judge.run_files import RunFiles
+from harness.agents import instruction_files
+from harness.base.errors import EvidenceError
+from harness.integrity import layout as names
+from harness.integrity.approvals import check_chain
 from harness.records.codec import decode, pretty
 from harness.records.fields import now
 from harness.records.formats import load_report
@@ -18,24 +17,25 @@ from harness.records.report import Report
 from harness.records.rows import Call, Ending, Observation, Request, Row
 from harness.records.statements import Seal
 from harness.rooms.workspace import clean_up_after
+from harness.rules.calls.cost import CallCosts
+from harness.rules.referee import Referee
+from harness.rules.run_files import RunFiles
 from harness.runner.context import marker_of
 from harness.runner.margins import Margins
-from harness.store import layout as names
 from harness.store.journal import Journal
 from harness.store.open_run import OpenRun
 from harness.store.references import ReferenceCheck
-from harness.trust.approvals import check_chain
 
 T = TypeVar("T")
 
 
-def recovered(run: OpenRun, margins: Margins) -> Judge:
+def recovered(run: OpenRun, margins: Margins) -> Referee:
     """The judge as the journals leave it, with a row for every call that was lost."""
     lock = run.lock()
     _end_leftovers(run, lock)
     check_chain(run.signed, lock, run.read(names.LOCK))
     run_files = RunFiles.stored(lock, run.blobs.chunks)
-    judge, references = Judge(lock, run_files), ReferenceCheck(run.has_blob, run_files.tree)
+    judge, references = Referee(lock, run_files), ReferenceCheck(run.has_blob, run_files.tree)
     references.check_inputs(lock, run.project())
     lost = {call.call: call for call in _records(run.calls_journal, Call)}
     for row in _records(run.rows_journal, Row):

@@ -5,23 +5,21 @@ from contextlib import suppress
 
 from attrs import evolve
 
-from harness import ceilings
-from harness.digests import sha256_chunks
-from harness.judge.causes import GRADED_ALL_THE_SAME, OUTCOME, THE_AGENTS_OWN
-from harness.judge.globs import Globs
-from harness.judge.hand_overs import in_scratch
+from harness.base import ceilings
+from harness.base.digests import sha256_chunks
+from harness.base.globs import Globs
+from harness.grading.commands import Graders
+from harness.grading.submissions import Submission
 from harness.records.codec import encode
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Ending, Observation, Output, Patch, Scratch
-from harness.rooms.contents import Contents
 from harness.rooms.folders import RoomError, RoomLimits
-from harness.rooms.grading import Graders
 from harness.rooms.live import ALL_UNKEPT, LiveRoom, Unkept
 from harness.rooms.live_patches import PatchTooLargeError
 from harness.rooms.making import Room
-from harness.rooms.outputs import kept_outputs
-from harness.rooms.snapshots import Snapshot
-from harness.rooms.submissions import Submission
+from harness.rooms.snapshots import Contents, Snapshot, kept_outputs
+from harness.rules.calls.causes import GRADED_ALL_THE_SAME, OUTCOME, THE_AGENTS_OWN
+from harness.rules.teams.hand_overs import in_scratch
 from harness.runner.blame import graded
 from harness.runner.endings import EndingError, with_ending
 from harness.runner.in_progress import CallInProgress

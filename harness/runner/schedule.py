@@ -5,10 +5,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 
-from harness.judge.causes import RETRIED
-from harness.judge.ruling import Judge
-from harness.judge.trials import Trial, trial_of
 from harness.records.rows import Row
+from harness.rules.calls.causes import RETRIED
+from harness.rules.referee import Referee
+from harness.rules.trials import Trial, trial_of
 
 _FIrest_BACK_OFF = 0.5
 _LONGEST_BACK_OFF = 30.0
@@ -25,7 +25,7 @@ def back_off(row: Row, failures: int) -> float:
 class Schedule:
     """A trial that waits for its retry keeps its slot, so that a busy provider gets a rest."""
 
-    def __init__(self, judge: Judge) -> None:
+    def __init__(self, judge: Referee) -> None:
         self._is_far_ahead = judge.is_far_ahead
         # A team is ended first, and so is a chain where the run may stop early: only whole
         # ones decide.

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from harness.errors import BlockedError
-from harness.freeze.approving import roots_of
+from harness.approval.approving import roots_of
+from harness.base.disk import draft_in, sync_path, write_whole
+from harness.base.errors import BlockedError
+from harness.integrity import layout
+from harness.integrity.folder import RunFolder
 from harness.records.fields import now
 from harness.records.plan import Timestamp
-from harness.store import layout
-from harness.store.disk import draft_in, sync_path, write_whole
-from harness.store.folder import RunFolder
 
 
 def date_seal(folder: RunFolder, authority: Timestamp, plans: Path, roots: Path | None) -> None:
-    from harness.trust.authority import token_for  # most runs have no need of X.509
+    from harness.integrity.authority import token_for  # most runs have no need of X.509
 
     seal = folder.seal()
     if now() < seal.predicate.sealed_at:

@@ -21,17 +21,21 @@ from typing import TYPE_CHECKING
 
 from attrs import Factory, evolve, frozen
 
-from harness.errors import BlockedError, HarnessError, InputError
-from harness.freeze.approved import ApprovedPlan
-from harness.freeze.approving import RAISED_LIMITS, arguments_for
-from harness.freeze.grader_check import require_working_graders
-from harness.freeze.preflight import preflight
-from harness.freeze.project_files import project_files, with_versions
-from harness.freeze.secrets import scrubber_of
-from harness.judge.ruling import Judge
-from harness.judge.run_files import RunFiles
-from harness.judge.stops import evident_stop
-from harness.paths import shown, user_home
+from harness.approval.approved import ApprovedPlan
+from harness.approval.approving import RAISED_LIMITS, arguments_for
+from harness.approval.grader_check import require_working_graders
+from harness.approval.preflight import preflight
+from harness.approval.project_files import project_files, with_versions
+from harness.base.errors import BlockedError, HarnessError, InputError
+from harness.base.paths import shown, user_home
+from harness.integrity import layout as names
+from harness.integrity.approvals import check_chain, lapsed
+from harness.integrity.envelopes import Signed
+from harness.integrity.folder import RunFolder
+from harness.integrity.keys import Key
+from harness.integrity.layout import Layout
+from harness.integrity.signers import Signers
+from harness.pins.secrets import scrubber_of
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import pretty
 from harness.records.fields import FORMAT, now
@@ -41,6 +45,9 @@ from harness.records.plan import RunLimits
 from harness.records.report import Report
 from harness.records.rows import Call, Row
 from harness.records.statements import Approval, LedgerEntry, Seal
+from harness.rules.referee import Referee
+from harness.rules.run_files import RunFiles
+from harness.rules.runs.spend import evident_stop
 from harness.runner.budget import Budget
 from harness.runner.call import LocalExecutor
 from harness.runner.context import Echo, RunContext, marker_of, watched_paths
@@ -50,15 +57,8 @@ from harness.runner.margins import Margins
 from harness.runner.pauses import Stop
 from harness.runner.recovery import recovered, seal_format_1
 from harness.runner.seal_token import date_seal
-from harness.store import layout as names
 from harness.store import ledger
-from harness.store.folder import RunFolder
-from harness.store.layout import Layout
 from harness.store.open_run import OpenRun, approval_files
-from harness.trust.approvals import check_chain, lapsed
-from harness.trust.envelopes import Signed
-from harness.trust.keys import Key
-from harness.trust.signers import Signers
 
 if TYPE_CHECKING:
     from harness.runner.judging import Judging
@@ -80,7 +80,7 @@ class RunResult:
 
 
 class Unwatched:
-    def began(self, judge: Judge, limits: RunLimits) -> None:
+    def began(self, judge: Referee, limits: RunLimits) -> None:
         pass
 
     def launched(self, call: Call) -> None:
@@ -211,7 +211,7 @@ def _dated(
     return result
 
 
-def _why_left_open(run: OpenRun, judge: Judge) -> str:
+def _why_left_open(run: OpenRun, judge: Referee) -> str:
     approval, latest = run.signed[-1].predicate, deque(run.rows(judge.lock), judge.lock.concurrency)
     evident = evident_stop(judge.totals.spent(), approval.limits, latest) or lapsed(approval, now())
     return f"{evident}; it was then sealed by hand" if evident else "sealed by hand before its end"
@@ -220,7 +220,7 @@ def _why_left_open(run: OpenRun, judge: Judge) -> str:
 @contextmanager
 def _new_run(
     layout: Layout, approved: ApprovedPlan, key: Key, environ: Mapping[str, str]
-) -> Iterator[tuple[OpenRun, Judge]]:
+) -> Iterator[tuple[OpenRun, Referee]]:
     lock, inputs = approved.lock, approved.inputs
     project = with_versions(project_files(layout, approved, environ), approved.pin_set.paths)
     documents = {names.LOCK: approved.lock_bytes, names.PROJECT: pretty(project)}
@@ -228,10 +228,10 @@ def _new_run(
     with OpenRun.create(layout, lock.run_id, documents, inputs.blobs, key) as run:
         if approved.file:  # its preflight serves this run alone, which now has its own copies
             inputs.blobs.clear()
-        yield run, Judge(lock, RunFiles(lock, inputs.cases, run.blobs.chunks))
+        yield run, Referee(lock, RunFiles(lock, inputs.cases, run.blobs.chunks))
 
 
-def _sealed(run: OpenRun, judge: Judge, stop: Stop | None) -> RunResult:
+def _sealed(run: OpenRun, judge: Referee, stop: Stop | None) -> RunResult:
     stopped = _stopped(judge, stop)
     report = judge.report(run.signed[-1].predicate.limits, stopped)
     ended_early = any(arm.missing for arm in report.arms.values())
@@ -284,7 +284,9 @@ def _executor(
     return closing(LocalExecutor(context))
 
 
-def _judging(judge: Judge, environ: Mapping[str, str]) -> AbstractContextManager["Judging | None"]:
+def _judging(
+    judge: Referee, environ: Mapping[str, str]
+) -> AbstractContextManager["Judging | None"]:
     if judge.lock.judge is None:
         return nullcontext()
     from harness.runner.judging import Judging  # aiohttp is slow to import
@@ -292,7 +294,7 @@ def _judging(judge: Judge, environ: Mapping[str, str]) -> AbstractContextManager
     return closing(Judging(judge, judge.lock.judge, scrubber_of(judge.lock, (), environ), environ))
 
 
-def _is_over(run: OpenRun, judge: Judge, stop: Stop | None, *, resumable: bool) -> bool:
+def _is_over(run: OpenRun, judge: Referee, stop: Stop | None, *, resumable: bool) -> bool:
     if run.rows_journal.lines < run.calls_journal.lines:
         return False
     if not resumable:
@@ -301,7 +303,7 @@ def _is_over(run: OpenRun, judge: Judge, stop: Stop | None, *, resumable: bool) 
     return spent or bool(judge.trials.ended_diagnostic) or not any(judge.waiting())
 
 
-def _stopped(judge: Judge, stop: Stop | None) -> str | None:
+def _stopped(judge: Referee, stop: Stop | None) -> str | None:
     failed = judge.trials.ended_diagnostic
     if failed and not failed.counted:
         return f"call {failed.call}: {failed.reason}"
@@ -309,7 +311,7 @@ def _stopped(judge: Judge, stop: Stop | None) -> str | None:
 
 
 def _left_open(
-    run: OpenRun, judge: Judge, file: PlanFile | None, stop: Stop, options: Options
+    run: OpenRun, judge: Referee, file: PlanFile | None, stop: Stop, options: Options
 ) -> RunResult:
     limits, totals = run.signed[-1].predicate.limits, judge.totals
     made = run.calls_journal.lines

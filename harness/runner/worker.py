@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from harness.digests import sha256
-from harness.freeze.graders import pin_swebench
-from harness.freeze.launches import task_of
-from harness.freeze.pinning import hidden_from_agents
-from harness.freeze.pins import PinSet
-from harness.freeze.preflight import broken_sandboxes, unset
-from harness.freeze.runtimes import RuntimePinner
+from harness.approval.preflight import broken_sandboxes, unset
+from harness.base.digests import sha256
+from harness.integrity.layout import Layout
+from harness.pins.collecting import PinSet
+from harness.pins.graders import pin_swebench
+from harness.pins.launches import task_of
+from harness.pins.pinning import hidden_from_agents
+from harness.pins.runtimes import RuntimePinner
 from harness.plans.plan_file import PlanFile
 from harness.records.differences import pin_differences
 from harness.records.lock import Lock
@@ -28,7 +29,6 @@ from harness.rooms.environments import Environments
 from harness.runner.call import LocalExecutor
 from harness.runner.context import RunContext
 from harness.runner.executor import CallControl, CallSpec
-from harness.store.layout import Layout
 
 _POLL_SECONDS = 0.25
 _ORPHANED_SECONDS = 20.0

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from harness.base.scrub import ScrubbedStream, Scrubber
 from harness.records.rows import Kept
-from harness.scrub import ScrubbedStream, Scrubber
 
 
 def cut_mark(left_out: int) -> bytes:

@@ -16,7 +16,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from harness import ceilings
+from harness.base import ceilings
 from harness.records.plan import Live
 from harness.sandbox import engines, inside, programs
 from harness.sandbox.capture import last_line

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 
-from harness.errors import OUT_OF_RESOURCES
+from harness.base.errors import OUT_OF_RESOURCES
 
 _TICK_SECONDS = 0.25
 # A longer gap between two looks means that the harness itself stood still, as after Ctrl-Z.

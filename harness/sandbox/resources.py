@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from harness.errors import BlockedError
+from harness.base.errors import BlockedError
 from harness.records.rows import Resources
 
 INTERVAL = 0.1

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from harness import ceilings
+from harness.base import ceilings
 from harness.sandbox.inside import FRAME_BYTES, LENGTH_BYTES, framed
 from harness.sandbox.processes import write_some
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import msgspec
 
-from harness import ceilings
-from harness.digests import sha256_file
-from harness.errors import EvidenceError
-from harness.store.chain import link, prev_of, raw_lines
-from harness.store.disk import DRAFT, replacing
+from harness.base import ceilings
+from harness.base.digests import sha256_file
+from harness.base.disk import DRAFT, replacing
+from harness.base.errors import EvidenceError
+from harness.integrity.chain import link, prev_of, raw_lines
 
 _MAC_END = len(b',"mac":""}\n') + 64
 _sync_data = getattr(os, "fdatasync", os.fsync)

@@ -5,10 +5,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
+from harness.integrity.layout import Layout
 from harness.records.codec import decode, encode
 from harness.records.statements import LedgerEntry
-from harness.store.layout import Layout
 
 
 def append_line(path: Path, line: bytes) -> None:

@@ -10,22 +10,21 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from harness import ceilings
-from harness.digests import sha256, sha256_file
-from harness.errors import BlockedError, EvidenceError
+from harness.base import ceilings
+from harness.base.digests import sha256, sha256_file
+from harness.base.disk import DRAFT, sync_path, try_lock, write_whole
+from harness.base.errors import BlockedError, EvidenceError
+from harness.integrity import layout
+from harness.integrity.blobs import Blobs, Input
+from harness.integrity.envelopes import Signed
+from harness.integrity.folder import RunFolder
+from harness.integrity.keys import Key, sign
 from harness.records.codec import in_order
 from harness.records.rows import Call, Request, Row
 from harness.records.statements import Approval, Seal
-from harness.store import layout
-from harness.store.blobs import Blobs, Input
-from harness.store.disk import DRAFT, sync_path, try_lock, write_whole
-from harness.store.folder import RunFolder
 from harness.store.journal import Journal
 from harness.store.receipts import Receipt, SpentError, receipt_of
 from harness.store.spare_blobs import BlobsWithSpares
-from harness.trust.envelopes import Signed
-from harness.trust.keys import Key
-from harness.trust.signing import sign
 
 # The share of a run's time that may go to looking for files which another program has replaced.
 _LOOKING_SHARE = 0.005

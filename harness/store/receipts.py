@@ -8,10 +8,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.digests import sha256_text
-from harness.errors import BlockedError
-from harness.store.disk import sync_path, try_lock
-from harness.store.layout import Layout
+from harness.base.digests import sha256_text
+from harness.base.disk import sync_path, try_lock
+from harness.base.errors import BlockedError
+from harness.integrity.layout import Layout
 
 _SEALED = b"sealed"
 _WIDTH = 64

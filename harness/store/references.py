@@ -3,12 +3,12 @@
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
+from harness.integrity import layout
 from harness.records.lock import Lock, Tree
 from harness.records.project import ProjectFiles
 from harness.records.rows import Row
 from harness.records.statements import Withholdable
-from harness.store import layout
 
 # No kind means that the blob is never withheld.
 Reference = tuple[Withholdable | None, str]

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from harness import ceilings
-from harness.errors import EvidenceError
-from harness.store.blobs import Blobs
-from harness.store.disk import DRAFT, replacing
+from harness.base import ceilings
+from harness.base.disk import DRAFT, replacing
+from harness.base.errors import EvidenceError
+from harness.integrity.blobs import Blobs
 
 
 class BlobsWithSpares(Blobs):

@@ -23,13 +23,15 @@ from pathlib import Path
 
 from attrs import evolve
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
+from harness.integrity.envelopes import Signed
+from harness.integrity.folder import RunFolder
+from harness.integrity.policy import Policy
+from harness.integrity.results import Finding, Name, Verification, holds, verification
 from harness.records.fields import FORMAT
 from harness.records.lock import EarlierRun
 from harness.records.report import Report
 from harness.records.statements import Seal
-from harness.store.folder import RunFolder
-from harness.trust.envelopes import Signed
 from harness.verify.conduct import check_limits, check_trials
 from harness.verify.integrity import (
     check_approval,
@@ -38,8 +40,6 @@ from harness.verify.integrity import (
     check_schemas,
     check_seal,
 )
-from harness.verify.policy import Policy
-from harness.verify.results import Finding, Name, Verification, holds, verification
 from harness.verify.reviews import read_reviews
 from harness.verify.scores import check_reads, check_report, check_verdicts
 from harness.verify.sealed_run import Checking, Line, SealedRun, UnreadableError
@@ -77,7 +77,7 @@ def verify_run(path: Path, policy: Policy) -> Verification:
             found["verdicts"] = found["verdicts"].also(Finding("not_checked", "no grader was run"))
         return verification(path.name, found, report)
     if policy.regrade:
-        from harness.verify.regrade import regrade
+        from harness.grading.regrade import regrade
 
         found["verdicts"] = found["verdicts"].also(regrade(folder, policy))
     warnings = read_reviews(folder, policy.signers)[1]

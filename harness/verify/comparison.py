@@ -5,12 +5,12 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
-from harness.errors import EvidenceError
-from harness.judge.run_files import UnavailableError
+from harness.base.errors import EvidenceError
+from harness.integrity import layout
+from harness.integrity.results import Finding
 from harness.records.codec import plain
 from harness.records.rows import Row
-from harness.store import layout
-from harness.verify.results import Finding
+from harness.rules.run_files import UnavailableError
 
 
 @cache

@@ -2,19 +2,19 @@
 
 from operator import attrgetter
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
-from harness.judge.ruling import Judge
-from harness.judge.run_files import UnavailableError
-from harness.judge.trials import NextCall, Trial, trial_of
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
+from harness.base.words import counted_noun
+from harness.integrity import layout
+from harness.integrity.results import Finding
 from harness.records.codec import field_names
 from harness.records.rows import Call, Place, Row
-from harness.store import layout
+from harness.rules.referee import Referee
+from harness.rules.run_files import UnavailableError
+from harness.rules.trials import NextCall, Trial, trial_of
 from harness.verify.comparison import compare, not_checked
 from harness.verify.parent import check_parent, check_replayed
-from harness.verify.results import Finding
 from harness.verify.sealed_run import Checking, Requests, SealedRun
-from harness.words import counted_noun
 
 # Times are stored to the microsecond, and a supervisor's clock starts a little after the run's.
 _SLACK_SECONDS = 0.001
@@ -57,7 +57,7 @@ def check_trials(run: SealedRun) -> Checking:
     return Finding("pass", _what_was_planned(run.judge, rows)).also(unchecked)
 
 
-def _what_was_planned(judge: Judge, rows: int) -> str:
+def _what_was_planned(judge: Referee, rows: int) -> str:
     lock = judge.lock
     made = f"replayed from {lock.parent.run_id}" if lock.parent else "for as many launches"
     detail = f"{counted_noun(rows, 'row')} {made}, of {counted_noun(lock.trials, 'planned trial')}"
@@ -68,7 +68,7 @@ def _what_was_planned(judge: Judge, rows: int) -> str:
     return detail
 
 
-def _check_start(judge: Judge, call: Call, due: NextCall) -> Finding | None:
+def _check_start(judge: Referee, call: Call, due: NextCall) -> Finding | None:
     """The call began from what its trial's last call left. Gives what could not be checked."""
     if (call.attempt, call.submission) != (due.attempt, due.submission):
         raise EvidenceError(f"call {call.call} is not the next attempt at its trial")

@@ -3,18 +3,18 @@
 from contextlib import suppress
 from itertools import pairwise
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
-from harness.judge.rules import require_known
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
+from harness.base.words import counted_noun
+from harness.integrity import layout
+from harness.integrity.approvals import check_chain, extension_changes, lapsed
+from harness.integrity.chain import link, prev_of, raw_lines
+from harness.integrity.results import Finding
 from harness.records.fields import FORMAT
-from harness.store import layout
-from harness.store.chain import link, prev_of, raw_lines
+from harness.rules.revisions import require_known
 from harness.store.references import ReferenceCheck
-from harness.trust.approvals import check_chain, extension_changes, lapsed
 from harness.verify.parent import stored_seal
-from harness.verify.results import Finding
 from harness.verify.sealed_run import Checking, SealedRun
-from harness.words import counted_noun
 
 _MOST_PROBLEMS = 5
 

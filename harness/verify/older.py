@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from harness import ceilings
+from harness.base import ceilings
+from harness.base.paths import read_limited, shown
+from harness.integrity import layout
+from harness.integrity.envelopes import open_envelope
+from harness.integrity.policy import Policy
+from harness.integrity.results import Finding, Verification, verification
 from harness.legacy import okf
 from harness.legacy.format1 import checklist
-from harness.paths import read_limited, shown
 from harness.records.codec import encode
 from harness.records.formats import load_report
 from harness.records.report import Report
 from harness.records.statements import Approval, Seal, SignerRole, Withheld
-from harness.store import layout
-from harness.trust.envelopes import open_envelope
-from harness.verify.policy import Policy
-from harness.verify.results import Finding, Verification, verification
 
 
 def verify_format_1(path: Path, policy: Policy) -> tuple[dict[str, Finding], Report | None]:

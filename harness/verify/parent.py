@@ -1,13 +1,13 @@
 """Part of check 6: a run that was scored after the fact holds its parent's evidence, unchanged."""
 
-from harness.errors import EvidenceError
-from harness.judge.causes import ANSWERED, VOID
+from harness.base.errors import EvidenceError
+from harness.integrity import layout
+from harness.integrity.envelopes import Signed, open_envelope
 from harness.records.codec import field_names
 from harness.records.lock import Parent
 from harness.records.rows import Observation, Row
 from harness.records.statements import Seal
-from harness.store import layout
-from harness.trust.envelopes import Signed, open_envelope
+from harness.rules.calls.causes import ANSWERED, VOID
 from harness.verify.sealed_run import SealedRun
 
 _SAME_IN_THE_LOCK = (

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
+from harness.integrity import layout
+from harness.integrity.envelopes import open_envelope
+from harness.integrity.folder import RunFolder
+from harness.integrity.signers import Signer, Signers
 from harness.records.statements import Review
-from harness.store import layout
-from harness.store.folder import RunFolder
-from harness.trust.envelopes import open_envelope
-from harness.trust.signers import Signer, Signers
 
 
 def own_reviews(folder: RunFolder) -> Iterator[bytes]:

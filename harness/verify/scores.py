@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
-from harness.errors import EvidenceError
-from harness.judge.patterns import PATIENT_SECONDS, Searches
-from harness.judge.reads import evidence_confirms
-from harness.judge.rules import in_force
-from harness.judge.ruling import Judge
-from harness.judge.run_files import UnavailableError
+from harness.base.errors import EvidenceError
+from harness.base.words import counted_noun
+from harness.integrity import layout
+from harness.integrity.results import Finding
 from harness.records.codec import UPGRADE, decode, plain
 from harness.records.lock import Lock
 from harness.records.rows import Call, Row
-from harness.store import layout
+from harness.rules.calls.reads import evidence_confirms
+from harness.rules.patterns import PATIENT_SECONDS, Searches
+from harness.rules.referee import Referee
+from harness.rules.revisions import in_force
+from harness.rules.run_files import UnavailableError
 from harness.verify.comparison import compare, not_checked, require
-from harness.verify.results import Finding
 from harness.verify.sealed_run import Checking, SealedRun
-from harness.words import counted_noun
 
 Json = dict[str, Any]
 # Findings by their subject, so that many rows give one remark.
@@ -113,7 +113,7 @@ def _regrading(lock: Lock) -> str:
     return "--regrade runs the graders again"
 
 
-def _verdict(judge: Judge, number: int, call: Call, row: Row) -> Finding | None:
+def _verdict(judge: Referee, number: int, call: Call, row: Row) -> Finding | None:
     require(number, "counted", row.counted, judge.counts(call, row.cause, passed=row.passed))
     return _with_searches(
         number,
@@ -124,7 +124,7 @@ def _verdict(judge: Judge, number: int, call: Call, row: Row) -> Finding | None:
     )
 
 
-def _flags(judge: Judge, number: int, _: Call, row: Row) -> Finding | None:
+def _flags(judge: Referee, number: int, _: Call, row: Row) -> Finding | None:
     if not (judge.lock.flags or row.flags):
         return None
     return _with_searches(number, row, lambda searches: judge.flags.of(row, searches))
@@ -143,7 +143,7 @@ def _with_searches(
     return None
 
 
-def _file_facts(judge: Judge, number: int, call: Call, row: Row) -> Finding | None:
+def _file_facts(judge: Referee, number: int, call: Call, row: Row) -> Finding | None:
     compare(number, row, judge.files.of(call, row))
     if row.outputs and judge.lock.arms[row.arm].runtime.room == "in-place":
         return Finding(
@@ -152,16 +152,16 @@ def _file_facts(judge: Judge, number: int, call: Call, row: Row) -> Finding | No
     return None
 
 
-def _turn(judge: Judge, number: int, call: Call, row: Row) -> None:
+def _turn(judge: Referee, number: int, call: Call, row: Row) -> None:
     require(number, "turn", row.turn, judge.turns.of(call, row, row.cause) if judge.turns else None)
 
 
-def _metrics(judge: Judge, _: int, __: Call, row: Row) -> Finding | None:
+def _metrics(judge: Referee, _: int, __: Call, row: Row) -> Finding | None:
     if (stored := row.metrics) is None:
         return None
     if not row.logs or any(log.cut for log in row.logs.values()):
         return Finding("attested", "the logs are not whole, so metrics are attested")
-    from harness.judge.rules.metrics_v1 import MetricReader  # no other run rests on it
+    from harness.rules.calls.metrics import MetricReader  # no other run rests on it
 
     reader = in_force(judge.lock, "metrics", MetricReader)
     # The order of stdout against stderr is not stored, so the last value of either will do.
@@ -173,7 +173,7 @@ def _metrics(judge: Judge, _: int, __: Call, row: Row) -> Finding | None:
     return None
 
 
-_DERIVED: dict[str, Callable[[Judge, int, Call, Row], Finding | None]] = {
+_DERIVED: dict[str, Callable[[Referee, int, Call, Row], Finding | None]] = {
     "verdicts": _verdict,
     "flags": _flags,
     "changes to files": _file_facts,

@@ -6,24 +6,24 @@ from functools import cached_property
 from itertools import chain, starmap
 from typing import NamedTuple, TypeVar
 
-from harness.errors import EvidenceError
-from harness.judge.rules import require_known
-from harness.judge.rules.cost_v1 import CallCosts
-from harness.judge.ruling import Judge
-from harness.judge.run_files import RunFiles, UnavailableError
-from harness.judge.spend import Spend
+from harness.base.errors import EvidenceError
+from harness.integrity import layout
+from harness.integrity.chain import raw_lines
+from harness.integrity.envelopes import Signed, open_envelope
+from harness.integrity.folder import RunFolder
+from harness.integrity.policy import Policy
+from harness.integrity.results import Finding, Name
+from harness.integrity.signers import Signers
 from harness.records.codec import decode
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Call, Request, Row
 from harness.records.statements import Approval, Seal, Withheld, Withholdable
-from harness.store import layout
-from harness.store.chain import raw_lines
-from harness.store.folder import RunFolder
-from harness.trust.envelopes import Signed, open_envelope
-from harness.trust.signers import Signers
-from harness.verify.policy import Policy
-from harness.verify.results import Finding, Name
+from harness.rules.calls.cost import CallCosts
+from harness.rules.referee import Referee
+from harness.rules.revisions import require_known
+from harness.rules.run_files import RunFiles, UnavailableError
+from harness.rules.runs.spend import Spend
 
 T = TypeVar("T")
 
@@ -107,10 +107,10 @@ class SealedRun:
             return lock
 
     @cached_property
-    def judge(self) -> Judge:
+    def judge(self) -> Referee:
         with _read_for("schemas"):
             try:
-                return Judge(self.lock, run_files_of(self.folder, self.lock, self.withheld))
+                return Referee(self.lock, run_files_of(self.folder, self.lock, self.withheld))
             except UnavailableError as error:
                 raise EvidenceError(f"the rules cannot be applied without {error}") from error
 

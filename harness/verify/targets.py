@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 
-from harness import ceilings
-from harness.errors import EvidenceError, InputError
-from harness.paths import shown
-from harness.store import layout, ledger
+from harness.base import ceilings
+from harness.base.errors import EvidenceError, InputError
+from harness.base.paths import shown
+from harness.integrity import layout
+from harness.store import ledger
 
 _SIGNS_OF_A_RUN = (layout.LOCK, layout.SEAL, *layout.JOURNALS, "plan.json")
 _ARCHIVES = (".tar.gz", ".tgz")

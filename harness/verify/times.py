@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
+from harness.integrity import layout
+from harness.integrity.approvals import CLOCK_SKEW
+from harness.integrity.results import Finding
 from harness.records.codec import decode
 from harness.records.rows import Call
-from harness.store import layout
-from harness.trust.approvals import CLOCK_SKEW
-from harness.verify.results import Finding
 from harness.verify.sealed_run import SealedRun
 
 
@@ -16,7 +16,10 @@ def check_time(run: SealedRun) -> Finding | None:
     """11. A trusted authority dated each approval and the seal. None without `[timestamp]`."""
     if run.lock.timestamp is None:
         return None
-    from harness.trust.tokens import Roots, time_of  # most runs have no need of X.509
+    from harness.integrity.tokens import (
+        Roots,
+        time_of,  # most runs have no need of X.509
+    )
 
     roots = Roots.load(run.policy.roots) if run.policy.roots else None
 

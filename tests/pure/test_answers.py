@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import convert
 
-from harness.graders import AnswerRule, Work
-from harness.judge.patterns import Searches
-from harness.judge.rules import revision, revision_for
 from harness.records.corpus import Expected
 from harness.records.rows import Ending, Observation
+from harness.rules.grades import AnswerRule, Work
+from harness.rules.patterns import Searches
+from harness.rules.revisions import revision, revision_for
 from support import shared
 
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.adapters import adapter_named
-from harness.adapters.delivery import Deliveries
-from harness.adapters.guides import Guide
-from harness.digests import sha256
+from harness.agents import adapter_named
+from harness.agents.guides import Guide
+from harness.agents.probes.delivery import Deliveries
+from harness.base.digests import sha256
 from harness.records.lock import Treatment
 
 SHORT = "# Rules\n\nRun the quick checks first.\nUse port 8080.\n"

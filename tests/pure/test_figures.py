@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.report import figures
+from harness.views import numbers
 
 
 @pytest.mark.parametrize(
@@ -17,9 +17,9 @@ from harness.report import figures
     ],
 )
 def test_a_share_is_not_rounded_to_nothing_or_to_all(value, share, percent):
-    assert (figures.share(value), figures.percent(value)) == (share, percent)
+    assert (numbers.share(value), numbers.percent(value)) == (share, percent)
 
 
 def test_dollars_are_tidy_however_small():
-    written = map(figures.dollars, (0.0012000000000000001, 1234.5, 0, None))
+    written = map(numbers.dollars, (0.0012000000000000001, 1234.5, 0, None))
     assert list(written) == ["$0.0012", "$1,234.50", "$0.00", "unknown"]

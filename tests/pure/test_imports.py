@@ -5,12 +5,11 @@ from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.importers.commands import environment_for, grader_for
-from harness.importers.fixes import is_source
-from harness.importers.giveaways import giveaway
-from harness.judge.suite_files import is_test
-from harness.judge.trees import applied, difference, folders_of
 from harness.records.lock import Entry, Tree
+from harness.rules.calls.suite_files import is_test
+from harness.rules.trees import applied, difference, folders_of
+from harness.tools.importers.commands import environment_for, grader_for
+from harness.tools.importers.fixes import giveaway, is_source
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from harness import adapters
-from harness.adapters import adapter_named
+from harness import agents
+from harness.agents import adapter_named
 from support import ROOT
 
 PACKAGE = ROOT / "harness"
@@ -20,17 +20,18 @@ def naming(pattern):
     }
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in adapters.NAMES if adapter_named(name).executable]
-)
+@pytest.mark.parametrize("name", [name for name in agents.NAMES if adapter_named(name).executable])
 def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
     paths = naming(rf"\b{name}\b(?![\w-]*-v\d)")
-    assert {tuple(re.split("[/.]", path)[:2]) for path in paths} == {("adapters", name)}
+    assert {tuple(re.split("[/.]", path)[:2]) for path in paths} == {
+        ("agents", name),
+        ("agents", "__init__"),
+    }
 
 
 def test_the_core_does_not_know_its_clients():
     knowing = {path.partition("/")[0] for path in naming(r"\.audit\b|\bAudit\b|rehears|`exec`")}
-    assert not knowing & {"judge", "graders", "runner", "verify", "store", "adapters", "rooms"}
+    assert not knowing & {"rules", "grading", "runner", "verify", "store", "agents", "rooms"}
 
 
 def test_no_pattern_repeats_a_group_possessively():

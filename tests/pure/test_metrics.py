@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.judge.rules.metrics_v1 import MetricReader
-from harness.judge.rules.metrics_v2 import WholeNames
+from harness.rules.calls.metrics import MetricReader, WholeNames
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.judge.models import unknown_name
-from harness.judge.prices import bill, bill_of_many, most_dollars
 from harness.records.plan import LongContext, Price
 from harness.records.rows import Tokens
+from harness.rules.calls.prices import bill, bill_of_many, most_dollars, unknown_name
 
 MILLION = 1_000_000
 PLAIN = Price(input=1, output=8)

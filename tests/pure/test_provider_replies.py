@@ -8,19 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import ValidationError
 
-from harness.adapters import adapter_named
-from harness.adapters.context import Fingerprinter
-from harness.adapters.delivery import Deliveries
-from harness.adapters.steps import StepRecorder
+from harness.agents import adapter_named
+from harness.agents.probes.context import Fingerprinter
+from harness.agents.probes.delivery import Deliveries
+from harness.agents.steps import StepRecorder
+from harness.base.scrub import Scrubber
 from harness.gateway.bounds import Bounds, shape_of, why_unbounded
 from harness.gateway.call import Outgoing, trouble_with
 from harness.gateway.dialects import BY_PATH
 from harness.gateway.errors import ending_for, error_in
 from harness.gateway.evidence import RequestEvidence
-from harness.gateway.replies import ReplyReader
+from harness.gateway.exchange import ReplyReader
 from harness.records.lock import Treatment
 from harness.records.rows import Tokens
-from harness.scrub import Scrubber
 
 CHAT, RESPONSES, MESSAGES = "/chat/completions", "/responses", "/messages"
 DONE = {"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}]}

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.graders.reward_v1 import reward_in
+from harness.rules.grades.reward import mean_reward
 
 TIMED = {"accuracy": 1, "seconds": 12.5}
 
@@ -22,5 +22,5 @@ TIMED = {"accuracy": 1, "seconds": 12.5}
     ],
 )
 def test_the_part_that_counts(parts, named, found):
-    reward = reward_in(SimpleNamespace(exit_code=0, scores=parts), named)
+    reward = mean_reward(SimpleNamespace(exit_code=0, scores=parts), named)
     assert found in reward if isinstance(found, str) else reward == found

@@ -11,23 +11,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import convert
 
-from harness.errors import EvidenceError
-from harness.freeze.grading_terms import impossible_cases
-from harness.graders.reward_v1 import reward_in
-from harness.judge.rules import newest
-from harness.judge.rules.cost_v1 import RequestCosts
-from harness.judge.ruling import ROLES, Judge
-from harness.judge.run_files import RunFiles
+from harness.base.errors import EvidenceError
+from harness.grading.stated import stated_rewards
 from harness.legacy.format1 import corpus as old_corpus
 from harness.legacy.format1 import lock as old_lock
 from harness.legacy.format1 import rows as old_rows
 from harness.legacy.format1 import spend as old_spend
+from harness.pins.graders import impossible_cases
 from harness.records.corpus import Case, stored_cases
 from harness.records.fields import now
 from harness.records.formats import load_lock
 from harness.records.plan import Flag, Price
 from harness.records.rows import Call, Ending, Grading, Kept, Observation, Request, Tokens
-from harness.rooms.grader_reports import stated_rewards
+from harness.rules.calls.cost import RequestCosts
+from harness.rules.grades.reward import mean_reward
+from harness.rules.referee import ROLES, Referee
+from harness.rules.revisions import newest
+from harness.rules.run_files import RunFiles
 from support import FORMAT_1
 
 FINISHED = Ending("finished", exit_code=0)
@@ -41,7 +41,7 @@ def judge_of(expected=None, split=None, **changes):
     changes["impossible_cases"] = impossible_cases([case], None)
     terms = {"rules": rules, "context": "recorded", "retries": 0, "prices": PRICES} | changes
     lock = evolve(BASE, prompts={"c1": BASE.prompts["c1"]}, **terms)
-    return Judge(lock, RunFiles(lock, {"c1": case}, lambda _: [b""]))
+    return Referee(lock, RunFiles(lock, {"c1": case}, lambda _: [b""]))
 
 
 def row_of(judge, number=1, ending=FINISHED, submission=1, **seen):
@@ -264,7 +264,7 @@ def test_an_id_that_comes_twice_is_marked_unless_its_provider_has_few():
 def test_a_reward_is_a_score_or_a_failure_and_never_a_guess(name, text, score):
     output = Kept(sha256="0" * 64, bytes=0)
     grading = Grading(exit_code=3, seconds=1, output=output, scores=stated_rewards(name, text, str))
-    found = reward_in(grading, None)
+    found = mean_reward(grading, None)
     assert (None if isinstance(found, str) else found) == score
 
 

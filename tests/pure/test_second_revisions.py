@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_answers import grade
 
-from harness.errors import InputError
-from harness.graders.reward_v2 import reward_in
-from harness.graders.text_v2 import SpokenText
-from harness.graders.thinking import without_thinking
+from harness.base.errors import InputError
 from harness.plans.case_templates import CaseTemplate
 from harness.plans.tables import read_records
 from harness.records.corpus import Expected
+from harness.rules.grades.reward import counted_reward
+from harness.rules.grades.text import SpokenText
+from harness.rules.grades.thinking import without_thinking
 from harness.runner.judge_replies import untidy_score
 
 
@@ -177,5 +177,5 @@ def test_no_reason_changes_the_score_that_is_read(reason, score):
     ],
 )
 def test_one_part_of_a_reward_is_the_score(parts, named, found):
-    reward = reward_in(SimpleNamespace(exit_code=0, scores=parts), named)
+    reward = counted_reward(SimpleNamespace(exit_code=0, scores=parts), named)
     assert found in reward if isinstance(found, str) else reward == found

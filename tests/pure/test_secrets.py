@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.scrub import Scrubber, proxy_credentials, url_credentials
+from harness.base.scrub import Scrubber, proxy_credentials, url_credentials
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.digests import sha256
+from harness.base.digests import sha256
+from harness.base.scrub import Scrubber
 from harness.records.formats import load_lock
 from harness.records.lock import Tree
 from harness.records.rows import Ending, Observation
 from harness.rooms.making import Recipe
 from harness.runner.executor import CallControl
 from harness.runner.results import CallInProgress, CallResults
-from harness.scrub import Scrubber
 from support import FORMAT_1
 
 

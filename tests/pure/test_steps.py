@@ -5,12 +5,12 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import ceilings
-from harness.adapters.steps import StepRecorder, tool_call
+from harness.agents.steps import StepRecorder, tool_call
+from harness.base import ceilings
+from harness.base.scrub import Scrubber
 from harness.records.codec import encode
 from harness.records.trajectory import TrajectoryStep
-from harness.report import diffs
-from harness.scrub import Scrubber
+from harness.views import diffs
 
 SECRET = "s3cr3t-0123456789"
 

@@ -7,18 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import adapters, ceilings
-from harness.adapters import adapter_named
-from harness.adapters.steps import StepRecorder
-from harness.adapters.trace import Subjects, Trace
-from harness.digests import sha256
-from harness.judge.causes import OUTCOME
-from harness.judge.reads import evidence_confirms
-from harness.lines import LineSplitter
+from harness import agents
+from harness.agents import adapter_named
+from harness.agents.probes.trace import Subjects, Trace
+from harness.agents.steps import StepRecorder
+from harness.base import ceilings
+from harness.base.digests import sha256
+from harness.base.lines import LineSplitter
+from harness.base.scrub import MARK, ScrubbedStream, Scrubber
 from harness.records.lock import Entry
+from harness.rules.calls.causes import OUTCOME
+from harness.rules.calls.reads import evidence_confirms
 from harness.runner.endings import ending_of
 from harness.sandbox.processes import ProcessExit
-from harness.scrub import MARK, ScrubbedStream, Scrubber
 from support import shared
 
 OUTCOMES = {
@@ -210,7 +211,7 @@ SOUND = {
 }
 SOUND |= dict.fromkeys(("baseline", "chat"), SOUND["external"])
 every_adapter = pytest.mark.parametrize(
-    "adapter", [name for name in adapters.NAMES if adapter_named(name).stream()]
+    "adapter", [name for name in agents.NAMES if adapter_named(name).stream()]
 )
 cuts = st.lists(st.integers(0, 1200), max_size=12)
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.graders.command_v2 import required_tests
-from harness.judge.suite_files import only_adds_tests
+from harness.grading.suites import junit
+from harness.grading.suites.commands import Recogniser
+from harness.grading.suites.outcomes import numbered
+from harness.grading.suites.readers import read_report
 from harness.records.corpus import Grader
-from harness.suites import junit
-from harness.suites.commands import Recogniser
-from harness.suites.outcomes import numbered
-from harness.suites.readers import read_report
+from harness.rules.calls.suite_files import only_adds_tests
+from harness.rules.grades.command import required_tests
 
 
 def recognised(*argv):

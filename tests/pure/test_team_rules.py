@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 from attrs import evolve
 
-from harness.adapters.base import Step
-from harness.adapters.listings import Listings
-from harness.judge.authors import Author, Authorship
-from harness.judge.rules.comparison_v1 import Comparisons, Conclusion
-from harness.judge.shared_lines import LineSearch, is_telling, lines_of
-from harness.judge.trial_values import TrialValues
-from harness.judge.trials import Block
+from harness.agents.base import Step
+from harness.agents.probes.listings import Listings
 from harness.records.formats import load_lock
 from harness.records.plan import Team
+from harness.rules.runs.comparison import Comparisons, Conclusion
+from harness.rules.runs.trial_values import TrialValues
+from harness.rules.teams.turns import Author, Authorship, LineSearch, is_telling, lines_of
+from harness.rules.trials import Block
 from simulated import comparison
 from support import FORMAT_1
 

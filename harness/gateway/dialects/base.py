@@ -13,8 +13,8 @@ from typing import Any, ClassVar, Literal
 from attrs import Factory, define
 from msgspec import ValidationError, convert
 
-from harness.adapters.base import ProviderError
-from harness.adapters.steps import text_in
+from harness.agents.base import ProviderError
+from harness.agents.steps import text_in
 from harness.gateway.errors import error_in
 from harness.records.fields import Amount, Count
 from harness.records.rows import Tokens

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
-from harness.adapters.steps import tool_call
+from harness.agents.steps import tool_call
 from harness.gateway.dialects.base import (
     Dialect,
     Json,

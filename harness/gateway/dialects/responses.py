@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.adapters.steps import text_in, tool_call
+from harness.agents.steps import text_in, tool_call
 from harness.gateway.dialects.base import (
     Dialect,
     Json,

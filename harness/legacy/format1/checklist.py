@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.corpus import RunFiles, UnavailableError, parse_corpus
 from harness.legacy.format1.fields import counted_noun, decode, plain
 from harness.legacy.format1.findings import Findings, changes

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.checklist import run_files_of
 from harness.legacy.format1.fields import decode, fields_of, plain
 from harness.legacy.format1.folder import CALLS, LOCK, REQUESTS, ROWS, RunFolder

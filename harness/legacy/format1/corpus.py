@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from attrs import Factory, frozen
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.fields import Positive, Seconds, Text, decode
 from harness.legacy.format1.lock import Entry, Lock, Tree
 

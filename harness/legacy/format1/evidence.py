@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from harness.digests import sha256_text
+from harness.base.digests import sha256_text
 from harness.legacy.format1.rows import Read, ReadRule
 
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")

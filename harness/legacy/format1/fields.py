@@ -8,7 +8,7 @@ import attrs
 import msgspec
 from msgspec import Meta
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
 
 Name = Literal[
     "seal",

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from harness.digests import sha256, sha256_file
-from harness.errors import EvidenceError
+from harness.base.digests import sha256, sha256_file
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.fields import decode
 from harness.legacy.format1.lock import Lock, Tree
 from harness.legacy.format1.rows import Row

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.corpus import Expected
 from harness.legacy.format1.lock import Flag
 from harness.legacy.format1.rows import Observation, Verdict

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.corpus import UnavailableError
 from harness.legacy.format1.evidence import evidence_confirms, last_values
 from harness.legacy.format1.fields import counted_noun, decode, field_names, plain

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from harness.errors import EvidenceError
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.evidence import same_model
 from harness.legacy.format1.lock import Lock, Price, RunLimits
 from harness.legacy.format1.rows import (

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from attrs import frozen
 
-from harness.digests import sha256
-from harness.errors import EvidenceError
+from harness.base.digests import sha256
+from harness.base.errors import EvidenceError
 from harness.legacy.format1.fields import Digest, Time, Version, decode
 from harness.legacy.format1.lock import Lock, RunLimits
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from harness.digests import sha256_text
+from harness.base.digests import sha256_text
 from harness.legacy.format1.fields import counted_noun
 from harness.legacy.format1.lock import Lock, RunLimits
 from harness.legacy.format1.rows import ArmTally, Cause, Context, Place, Report, Row

@@ -1,0 +1,344 @@
+"""What every adapter provides. `docs/adapters.md` walks through it."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from attrs import Factory, frozen
+
+from harness.agents.guides import SKILL_FILE, Guide
+from harness.base import ceilings
+from harness.base.globs import Globs
+from harness.base.paths import user_home
+from harness.base.scrub import json_forms
+from harness.records.lock import Loadable
+from harness.records.plan import Conditions, Limits, Provider
+from harness.records.rows import Ending, Tokens
+from harness.records.trajectory import TrajectoryStep
+
+
+@frozen
+class ProviderError:
+    """What a provider said went wrong. The gateway's table of errors decides whose doing it is."""
+
+    message: str
+    status: int | None = None
+    codes: tuple[str, ...] = ()
+    retry_after: float | None = None
+
+
+def config_folder(stated: str | None, in_home: str) -> Path | None:
+    home = user_home()
+    return Path(stated).absolute() if stated else home and home / in_home
+
+
+@frozen
+class Typed:
+    """Any event or block, before its type is known."""
+
+    type: str
+
+
+USER_NAMESPACES = (
+    "allow user namespaces (on Ubuntu 24.04, with an AppArmor profile for bwrap), "
+    "as docs/providers.md shows"
+)
+
+
+@frozen(kw_only=True)
+class Task:
+    """What a call is to do, with no path in it."""
+
+    runtime: Conditions
+    model: str | None
+    limits: Limits
+    provider: Provider | None
+    tools: Sequence[str]
+    servers: Sequence[str] = ()
+    must_use: Sequence[str]
+    loads: Sequence[Loadable]
+    as_json: bool
+    requires_reads: bool
+    prompt: bytes = b""
+    files: Sequence[Mapping[str, str]] = ()
+
+    @property
+    def patience_ms(self) -> int:
+        """For a runtime's own time-out on a reply, which must outlast the gateway's waits."""
+        return int(min(max(2000 * self.limits.seconds_per_call, 600_000), 2**31 - 1))
+
+
+@frozen(kw_only=True)
+class Places:
+    """Where a call happens. For the lock, each of these is a placeholder."""
+
+    program: Sequence[str]
+    args: Sequence[str]
+    room: str
+    home: str
+    tmp: str
+    # The folder with a program for each MCP server, by the server's name.
+    servers: str
+    # What the runtime's own sandbox must show: its installation, and the arm's tools.
+    readable: Sequence[str]
+    user_home: str
+    user_config: str
+    session: str
+    gateway: str
+    token: str
+
+
+@frozen(kw_only=True)
+class Launch:
+    argv: Sequence[str]
+    env: Mapping[str, str] = Factory(dict)
+    stdin: bytes
+    folders: Sequence[str] = ()
+    # Written before the launch. One that starts with #! is made executable.
+    files: Mapping[str, str] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class Starter:
+    """What a plan that the harness writes says for this runtime."""
+
+    model: str
+    provider: Provider
+    # It is chosen where the user names no runtime.
+    is_default: bool = False
+
+
+@frozen
+class Installation:
+    """The file to launch, and the files or folders that belong to it."""
+
+    program: Path
+    parts: Mapping[str, Path] = Factory(dict)
+
+
+@frozen
+class Step:
+    """One thing that a runtime did, as a row's checks need it. A row has only its digests."""
+
+    type: str
+    item_type: str | None = None
+    status: str | None = None
+    command: str | None = None
+    # The file that a reading tool was asked for, in place of a command.
+    opened: str | None = None
+    # The tool that was called, where that may be a server's, by the name that the model knows.
+    tool: str | None = None
+    # The name of a skill that the runtime loaded.
+    skill: str | None = None
+    exit_code: int | None = None
+    output: str | None = None
+    rule: str = "cat-v1"
+    # The step lists a folder, though it is no command.
+    lists: bool = False
+    # A sub-agent's reads never reach the model that answers.
+    by_subagent: bool = False
+    # A read in this step counts only once a later step `delivers`.
+    awaits_delivery: bool = False
+    delivers: bool = False
+
+
+def label(value: object, known: Sequence[str]) -> str | None:
+    """A runtime's word for something, if it is a known one: events must carry no free text."""
+    return None if value is None else str(value) if value in known else "other"
+
+
+class Stream(ABC):
+    """The state of one call's output."""
+
+    # The types of event or item that are never the final message.
+    never_the_answer: ClassVar[Collection[str]] = ()
+
+    def __init__(self) -> None:
+        self.answer: str | None = None
+        # The runtime's own total, or None while it has given none.
+        self.tokens: Tokens | None = None
+        self.tokens_at_least = 0
+        self.usd_estimate: float | None = None
+        self.models: dict[str, None] = {}
+        self.helper_models: dict[str, None] = {}
+        self.tokens_by_helper: dict[str, Tokens] = {}
+        self.ids: list[str] = []
+        # The final message may have been in a line that was too long to read.
+        self.answer_lost = False
+        self.retrying = False
+        # How many actions the runtime refused, or None if it does not say.
+        self.denied: int | None = None
+        self.failed_servers: list[str] = []
+        # The runtime has said its last word, and can spend no more.
+        self.over = False
+
+    def note_model(self, name: str) -> None:
+        if len(self.models) < 16:
+            self.models[name[:200]] = None
+
+    def note_id(self, name: object) -> None:
+        if isinstance(name, str) and name and len(self.ids) < ceilings.PROVIDER_IDS:
+            self.ids.append(name[:200])
+
+    def overlong(self, head: bytes) -> None:
+        """Take the start of a line that was too long to read."""
+        types = {found.decode() for found in re.findall(rb'"type"\s*:\s*"([\w.]+)"', head)}
+        if head.lstrip().startswith(b"{") and types.isdisjoint(self.never_the_answer):
+            self.answer_lost = True
+
+    def read_stderr(self, line: str) -> Iterator[TrajectoryStep]:
+        """Take one line of the runtime's own log."""
+        yield from ()
+
+    @abstractmethod
+    def steps_in(self, message: dict[str, Any]) -> Iterator[TrajectoryStep]:
+        """What a line that `read` has just taken adds to the trajectory, with all its text."""
+
+    @abstractmethod
+    def read(self, message: dict[str, Any]) -> Iterator[Step]:
+        """Take one JSON line. For one of the wrong shape, raise msgspec's `ValidationError`.
+
+        Any other error is a fault in the adapter, and stops the run.
+        """
+
+    @abstractmethod
+    def ending(self, exit_code: int | None) -> Ending | ProviderError:
+        """How the call went, given that the runtime ended by itself."""
+
+
+class Adapter(ABC):
+    executable: ClassVar[str | None] = None
+    # The name of a file in `harness/agents`, for an agent that ships with the harness.
+    agent: ClassVar[str | None] = None
+    # The record that `[runtime] settings` must fit. None takes anything.
+    settings: ClassVar[type | None] = None
+    # What `--version` prints, for a known CLI.
+    version_pattern: ClassVar[str | None] = None
+    npm_package: ClassVar[str | None] = None
+    starter: ClassVar[Starter | None] = None
+    needs_model: ClassVar[bool] = False
+    needs_gateway: ClassVar[bool] = False
+    uses_model: ClassVar[bool] = True
+    # What a provider's address ends in, for the API that this runtime speaks.
+    base_path: ClassVar[str] = "/v1"
+    # The API in which a judge is asked, where it shares this runtime's provider.
+    api: ClassVar[str] = "chat"
+    # For the approval screen: where data goes with no gateway, and what its own sandbox does.
+    destination: ClassVar[str] = "wherever the program sends it; the harness cannot tell"
+    own_sandbox: ClassVar[str | None] = None
+    # It asks for other models by itself, and its stream names the one that answers.
+    has_helper_models: ClassVar[bool] = False
+    reports_usage_of_failures: ClassVar[bool] = True
+    read_rules: ClassVar[tuple[str, ...]] = ("cat-v1",)
+    # Instruction files that it loads from any folder above its room, and from the user's own.
+    inherited_files: ClassVar[tuple[str, ...]] = ()
+    user_files: ClassVar[Mapping[str, str]] = {}
+    version_env: ClassVar[Mapping[str, str]] = {}
+    limits_requests: ClassVar[bool] = False
+    records_context: ClassVar[bool] = False
+    # Where it looks in a room, the usual place first. Servers that are named there are ignored.
+    loadable: ClassVar[Mapping[Loadable, Globs]] = {}
+    # It names the arm's tools to the model by itself.
+    lists_tools: ClassVar[bool] = False
+    # It may keep a server's tools from the model until that searches for them.
+    defers_server_tools: ClassVar[bool] = False
+    # The parts of a request that are known to differ between identical calls.
+    volatile_keys: ClassVar[tuple[str, ...]] = ()
+    volatile_text: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def launch(self, task: Task, places: Places) -> Launch: ...
+
+    @abstractmethod
+    def stream(self) -> Stream | None:
+        """None if stdout is the answer itself, with no events and no usage."""
+
+    def installation(self, found: Path) -> Installation:
+        return Installation(found)
+
+    def user_config(self, environ: Mapping[str, str]) -> Path | None:
+        """The folder with the user's own login and instructions, if they have one."""
+        return None
+
+    def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
+        """Files outside the plan that the runtime would load if they were there."""
+        return {}
+
+    def is_replica(self, runtime: Conditions) -> bool:
+        return False
+
+    def implied_secrets(self, task: Task) -> tuple[str, ...]:
+        return ()
+
+    def missing_login(self, task: Task, environ: Mapping[str, str]) -> str | None:
+        return None
+
+    def refusals(self, task: Task) -> Iterator[str]:
+        """Why the runtime could not do what its settings say."""
+        yield from ()
+
+    def sandbox_problem(
+        self, task: Task, program: Sequence[str], run: Callable[[Sequence[str]], str]
+    ) -> str | None:
+        """Why the runtime's own sandbox cannot start here. `run` gives a command's output."""
+        return None
+
+    def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
+        yield from ()
+
+    def ignored_argument(self, argv: Sequence[str]) -> str | None:
+        """Why an argument of the plan would have no effect in this launch."""
+        return None
+
+    def may_run_any_command(self, task: Task) -> bool | None:
+        return None
+
+    def prompt_warning(self, prompt: str) -> str | None:
+        return None
+
+    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
+        """Why a supplied file would not reach the model whole."""
+        return None
+
+    def framings(self, text: str) -> set[str]:
+        """The forms in which a file's whole text can stand in a request."""
+        return json_forms(text)
+
+    def spellings(self, folder: str) -> set[str]:
+        """The forms in which a call's folder can stand in a request."""
+        return {folder}
+
+    def recorded_context(self, task: Task, places: Places) -> dict[str, Any] | None:
+        """The injected context by part, from the runtime's own record of a call."""
+        return None
+
+    def loads(self, path: str) -> Loadable | None:
+        """As what it can be told to load a file of the room."""
+        found = (kind for kind, globs in self.loadable.items() if globs.match(path))
+        return next((kind for kind in found if kind != "servers"), None)
+
+    @property
+    def skills_folder(self) -> str | None:
+        """The usual one in a room."""
+        places = self.loadable.get("skills")
+        return places.patterns[0].partition("/*")[0] if places else None
+
+    def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
+        """What keeps a guide or a skill from the model, and the mend. `room` has their texts."""
+        if self.loads(path):
+            return None
+        is_skill = path.lower().endswith(SKILL_FILE.lower())
+        if (places := self.loadable.get("skills" if is_skill else "instructions")) is None:
+            return "it loads no such file by itself; put the text in the arm's `instructions`"
+        usual = re.sub(r"\*+", lambda _: Guide(path, "").folder or "NAME", places.patterns[0])
+        return f"it does not look there; supply it as {usual} too"
+
+    def listing(self, name: str) -> str:
+        """A pattern for a skill or a server as the runtime lists it for the model."""
+        return rf"(?m)^- {re.escape(name)}(?:$|:| \()"
+
+    def server_prefix(self, server: str) -> str:
+        """How the name of each of the server's tools begins."""
+        return f"mcp__{server}__"

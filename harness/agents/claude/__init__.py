@@ -1,0 +1,281 @@
+"""Anthropic's Claude Code, as `claude -p`."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from attrs import Factory, frozen
+from msgspec import DecodeError, convert
+
+from harness.agents.base import (
+    Adapter,
+    Installation,
+    Launch,
+    Places,
+    Starter,
+    Stream,
+    Task,
+    Typed,
+    config_folder,
+)
+from harness.agents.claude.stream import ClaudeStream
+from harness.agents.guides import Guide
+from harness.base import ceilings
+from harness.base.globs import Globs
+from harness.records.lock import Loadable
+from harness.records.plan import Conditions, Provider
+from harness.rules.calls.reads import LinewiseRead, TrimmedRead
+
+_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+_BARE_TOOLS = ("Read", "Write", "Edit", "Bash")
+_ALIASES = ("default", "best", "haiku", "sonnet", "opus", "opusplan", "fable")
+_BASH_OUTPUT_BYTES = 30_000
+_SNAPSHOT = "prompt_snapshot"
+
+
+@frozen(kw_only=True)
+class ClaudeSettings:
+    effort: Literal["low", "medium", "high", "xhigh", "max"] = "low"
+    tools: tuple[str, ...] | None = None
+    allowed_tools: tuple[str, ...] = ()
+    permission_mode: Literal[
+        "acceptEdits", "auto", "bypassPermissions", "manual", "dontAsk", "plan"
+    ] = "acceptEdits"
+    full_configuration: bool = False
+
+
+class Claude(Adapter):
+    executable = "claude"
+    settings = ClaudeSettings
+    version_pattern = r"(\S+) \(Claude Code\)"
+    npm_package = "@anthropic-ai/claude-code"
+    starter = Starter(
+        model="claude-sonnet-5",
+        provider=Provider(url="https://api.anthropic.com", key_env="ANTHROPIC_API_KEY"),
+    )
+    needs_model = True
+    limits_requests = True
+    records_context = True
+    has_helper_models = True
+    base_path = ""
+    api = "messages"
+    destination = "Anthropic, on your Claude Code login"
+    read_rules = ("cat-v1", "claude-bash-v1", "claude-read-v1")
+    inherited_files = ("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md")
+    user_files: ClassVar[Mapping[str, str]] = {"CLAUDE_CONFIG_DIR/CLAUDE.md": "CLAUDE.md"}
+    version_env: ClassVar[Mapping[str, str]] = {"DISABLE_AUTOUPDATER": "1"}
+    loadable: ClassVar[Mapping[Loadable, Globs]] = {
+        "instructions": Globs(
+            ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/CLAUDE.md", ".claude/rules"]
+        ),
+        "skills": Globs([".claude/skills/*/SKILL.md"]),
+        "servers": Globs([".mcp.json"]),
+    }
+    volatile_keys = ("metadata",)
+    volatile_text = (
+        r"(?<=^x-anthropic-billing-header:).*",
+        r"(?<=Today's date is )\d{4}-\d\d-\d\d",
+    )
+
+    def launch(self, task: Task, places: Places) -> Launch:
+        settings = convert(task.runtime.settings, ClaudeSettings)
+        argv = [*places.program, *_loading_flags(task, settings)]
+        if task.servers:
+            servers = {name: {"command": f"{places.servers}/{name}"} for name in task.servers}
+            argv += ["--mcp-config", json.dumps({"mcpServers": servers})]
+        own = (*(f"Bash({tool}:*)" for tool in task.tools), *(f"mcp__{s}" for s in task.servers))
+        if allowed := [*settings.allowed_tools, *own]:
+            argv += ["--allowedTools", *allowed]
+        mode = _permission_mode(task)
+        argv += ["--model", str(task.model), "--effort", settings.effort]
+        argv += ["--permission-mode", mode, "--permission-prompts", "none"]
+        argv += ["--session-id", places.session, "--output-format", "stream-json", "--verbose"]
+        env = {
+            "SHELL": "/bin/bash",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(task.limits.output_tokens_per_request),
+            "CLAUDE_CODE_MAX_RETRIES": "2",  # its default of ten takes three minutes to fail
+            "DISABLE_TELEMETRY": "1",
+            "DISABLE_ERROR_REPORTING": "1",
+            "DISABLE_AUTOUPDATER": "1",
+        }
+        if mode == "bypassPermissions" and task.runtime.isolation != "process":
+            env["IS_SANDBOX"] = "1"  # or it refuses this mode to root
+        if not settings.full_configuration:
+            env["CLAUDE_CONFIG_DIR"] = f"{places.home}/cfg"
+        elif places.user_config == f"{places.user_home}/.claude":
+            env["HOME"] = places.user_home
+        else:
+            env |= {"HOME": places.user_home, "CLAUDE_CONFIG_DIR": places.user_config}
+        if task.provider:
+            env |= {"ANTHROPIC_BASE_URL": places.gateway, "ANTHROPIC_API_KEY": places.token}
+            env["API_TIMEOUT_MS"] = str(task.patience_ms)
+        else:
+            argv += ["--include-partial-messages"]  # for each reply's true count as it ends
+            if turns := task.limits.requests_per_call:
+                argv += ["--max-turns", str(turns)]
+        return Launch(argv=[*argv, *places.args, "-p"], env=env, stdin=task.prompt)
+
+    def stream(self) -> Stream:
+        return ClaudeStream()
+
+    def installation(self, found: Path) -> Installation:
+        return Installation(found.resolve())
+
+    def user_config(self, environ: Mapping[str, str]) -> Path | None:
+        return config_folder(environ.get("CLAUDE_CONFIG_DIR"), ".claude")
+
+    def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
+        managed = "/etc/claude-code"
+        files = {managed: Path(managed)} if task.runtime.isolation == "process" else {}
+        if self.is_replica(task.runtime) and user_config:
+            names = ("CLAUDE.md", "settings.json")
+            files |= {f"CLAUDE_CONFIG_DIR/{name}": user_config / name for name in names}
+        return files
+
+    def is_replica(self, runtime: Conditions) -> bool:
+        return convert(runtime.settings, ClaudeSettings).full_configuration
+
+    def implied_secrets(self, task: Task) -> tuple[str, ...]:
+        return () if task.provider else (_TOKEN,)
+
+    def missing_login(self, task: Task, environ: Mapping[str, str]) -> str | None:
+        has_key = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"} & set(task.runtime.secrets)
+        if task.provider or has_key or environ.get(_TOKEN) or self.is_replica(task.runtime):
+            return None
+        return f"{_TOKEN} is not set; make one with `claude setup-token`, or add [provider]"
+
+    def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
+        place = program.as_posix()
+        if any(part in place for part in ("/claude/versions/", "/lib/node_modules/", "/.claude/")):
+            yield (
+                "this install of Claude Code updates itself, which would stop the run. Make a "
+                "private copy with `npm install --prefix .tools/claude "
+                f"@anthropic-ai/claude-code@{version}` and name it as the executable"
+            )
+        for model in set(task.runtime.every_model) & set(_ALIASES):
+            yield (
+                f"the model {model!r} is an alias, which changes with the version; give its full id"
+            )
+        settings = convert(task.runtime.settings, ClaudeSettings)
+        delegates = {"Agent", "Task"} & set(settings.tools or ()) or settings.full_configuration
+        if delegates and task.limits.usd_cap is not None:
+            yield "a sub-agent may use another model, so pin a price for each that it could ask for"
+
+    def ignored_argument(self, argv: Sequence[str]) -> str | None:
+        if "--safe-mode" in argv and any(word.startswith("--mcp-config") for word in argv):
+            return (
+                "--safe-mode, which keeps the room bare, drops the servers of --mcp-config; give "
+                'each to its arm, as in mcp.notes = { command = ["../bin/notes-server"] }'
+            )
+        return None
+
+    def may_run_any_command(self, task: Task) -> bool:
+        allowed = convert(task.runtime.settings, ClaudeSettings).allowed_tools
+        return _permission_mode(task) == "bypassPermissions" or "Bash" in allowed
+
+    def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
+        first = [name for name in ("CLAUDE.md", ".claude/CLAUDE.md") if name in room]
+        imported = rf"(?<!\S)@(?:\.\.?/)?{re.escape(path)}(?!\S)"
+        if any(re.search(imported, room[name]) for name in first):
+            return None
+        if path == "AGENTS.md" and first:
+            return f"{first[0]} takes its place; remove that, or supply this text as {first[0]}"
+        guide = Guide(path, room[path])
+        if path.startswith(".claude/rules/") and guide.stated("paths"):
+            return "with `paths`, a rule waits until such a file is read; remove that key"
+        if guide.stated("disable-model-invocation") == "true":
+            return "`disable-model-invocation` keeps it from the model; remove that key"
+        return super().why_not_loaded(path, room)
+
+    def prompt_warning(self, prompt: str) -> str | None:
+        if prompt.lstrip().startswith("/"):
+            return "starts with /, which Claude Code runs as a command"
+        if mention := re.search(r"(?<!\S)@\S+", prompt):
+            return f"holds {mention[0][:60]}, which Claude Code takes as a file to attach"
+        return None
+
+    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
+        if path == "AGENTS.md" and "CLAUDE.md" not in beside:
+            return "is not loaded by every version of Claude Code; supply it as CLAUDE.md too"
+        if size > _BASH_OUTPUT_BYTES:
+            return (
+                f"may be too large to reach the model whole: Claude Code cuts `cat` at "
+                f"{_BASH_OUTPUT_BYTES:,} bytes and Read at 25,000 tokens"
+            )
+        return None
+
+    def framings(self, text: str) -> set[str]:
+        lines = LinewiseRead().forms(text)[-1].split("\n")
+        numbered = "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, 1))
+        return {*TrimmedRead().forms(text), numbered.rstrip()}
+
+    def spellings(self, folder: str) -> set[str]:
+        return {folder, re.sub(r"[^A-Za-z0-9]", "-", folder)}
+
+    def recorded_context(self, task: Task, places: Places) -> dict[str, Any] | None:
+        config = places.user_config if self.is_replica(task.runtime) else f"{places.home}/cfg"
+        for record in Path(config).glob(f"projects/*/{places.session}.jsonl"):
+            with suppress(OSError, DecodeError, UnicodeDecodeError, RecursionError):
+                return _context_of(record) if record.is_file() else None
+        return None
+
+
+def _permission_mode(task: Task) -> str:
+    """No one is there to permit an action, and isolation holds whatever it does."""
+    is_stated = not task.runtime.settings.keys().isdisjoint(("allowed_tools", "permission_mode"))
+    if is_stated or task.runtime.isolation == "process":
+        return convert(task.runtime.settings, ClaudeSettings).permission_mode
+    return "bypassPermissions"
+
+
+def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
+    """The flags that decide what Claude Code loads, and which tools it offers."""
+    if settings.full_configuration:
+        return [] if settings.tools is None else ["--tools", ",".join(settings.tools)]
+    tools = settings.tools
+    if tools is None:
+        tools = (*_BARE_TOOLS, *(["Skill"] if "skills" in task.loads else []))
+    if {"instructions", "skills"} & set(task.loads):
+        mode = ["--setting-sources", "project"]  # each of the others hides the room's own files
+    else:
+        mode = [] if "servers" in task.loads else ["--safe-mode"]
+        is_free = _permission_mode(task) == "bypassPermissions"
+        mode += ["--setting-sources", "user"] if is_free else ["--restricted"]
+    no_attribution = '{"attribution":{"commit":"","pr":""}}'
+    return [*mode, "--strict-mcp-config", "--tools", ",".join(tools), "--settings", no_attribution]
+
+
+@frozen(kw_only=True)
+class _Recorded:
+    type: str = ""
+    attachment: dict[str, Any] = Factory(dict)
+    rendered: Any = None
+
+
+def _context_of(record: Path) -> dict[str, Any] | None:
+    """What is attached before the first reply, and the snapshot with tools that follows it."""
+    attachments: list[list[Any]] = []
+    replied = False
+    with record.open("rb") as file:
+        for raw in iter(partial(file.readline, ceilings.STREAM_LINE_BYTES), b""):
+            line = msgspec.json.decode(raw, type=_Recorded)
+            replied = replied or line.type == "assistant"
+            if line.type != "attachment":
+                continue
+            attachment, kind = line.attachment, convert(line.attachment, Typed).type
+            if kind == _SNAPSHOT and "tools" in attachment:
+                return {
+                    "system": [attachment.get("cliPrefix"), attachment.get("systemPrompt")],
+                    "tools": attachment["tools"],
+                    "attachments": sorted(attachments, key=lambda pair: pair[0]["type"]),
+                }
+            if kind != _SNAPSHOT and not replied:
+                masked = {"date": None} if kind == "date" else {}
+                attachments.append([attachment | masked, line.rendered])
+    return None

@@ -1,0 +1,1 @@
+"""Probes watch a call's events, and each gathers one kind of evidence."""

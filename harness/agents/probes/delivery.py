@@ -1,0 +1,172 @@
+"""Watching one call for the lock's treatments: which the model was offered, and which it used."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from attrs import evolve
+
+from harness.agents.base import Adapter
+from harness.agents.guides import Guide, words
+from harness.records.lock import Treatment
+from harness.records.rows import Delivery, Ending
+
+# A runtime may cut a long text, so its start is looked for too.
+_START_CHARACTERS = 200
+# Shorter text could stand in another arm's requests by chance.
+_TELLING_CHARACTERS = 20
+
+
+def unconnected(server: str) -> Ending:
+    return Ending("server", f"the MCP server {server:.60} did not connect, or has no tool")
+
+
+def _start(text: str) -> str:
+    whole = words(text)
+    return whole[: whole.rfind(" ", 0, _START_CHARACTERS) + 1] if whole[1:] else whole
+
+
+class _Marks:
+    """The words by which a guide or a skill is known in a request."""
+
+    def __init__(self, treatment: Treatment, text: str) -> None:
+        guide = Guide(treatment.name, text)
+        self.all = words(text)
+        self.start = _start(guide.body)
+        self.names: set[str] = set()
+        if treatment.kind == "guide":
+            self.offer = words(guide.body)
+        else:
+            first_line = guide.body.strip().partition("\n")[0]
+            self.offer = _start(guide.stated("description") or first_line)
+            self.names = {guide.folder, guide.stated("name") or guide.folder}
+
+
+class Deliveries:
+    def __init__(
+        self,
+        adapter: Adapter,
+        arm: str,
+        treatments: Sequence[Treatment],
+        servers: Sequence[str],
+        content: Callable[[str], bytes],
+    ) -> None:
+        """`servers` are all of the arm's, also those that the other arms have too."""
+        self._adapter, self._arm = adapter, arm
+        self.treatments, self._servers = treatments, servers
+        self._marks = {
+            one: _Marks(one, content(one.sha256).decode(errors="replace"))
+            for one in treatments
+            if one.sha256
+        }
+        self._requests = 0
+        self._known_texts: set[int] = set()
+        self._offered: set[Treatment] = set()
+        self._in_part: set[Treatment] = set()
+        self._used: set[Treatment] = set()
+
+    @property
+    def skills(self) -> dict[str, str]:
+        """Each name of the arm's own skills, and the skill's path."""
+        own = ((one, marks) for one, marks in self._marks.items() if self._arm in one.arms)
+        return {name: one.name for one, marks in own for name in marks.names}
+
+    def missing_servers(self, tools: Collection[str]) -> list[str]:
+        """Of which the first request should offer a tool, and offers none."""
+        if self._adapter.defers_server_tools:
+            return []
+        return [server for server in self._servers if not self._has_a_tool(server, tools)]
+
+    def take(self, texts: Iterable[str], tools: Collection[str]) -> None:
+        """One request: all that the model did not write itself, and the names of its tools."""
+        self._requests += 1
+        new = [text for text in texts if hash(text) not in self._known_texts]
+        self._known_texts.update(map(hash, new))
+        said = "|".join(map(words, new)) if self._marks else ""
+        for one in self.treatments:
+            if one in self._marks:
+                self._look_for_file(one, new, said)
+            elif one.kind == "server":
+                self._look_for_server(one, new, tools)
+            elif self._arm in one.arms and not self._adapter.loadable:  # its own prompt may name it
+                is_named = any(words(one.name) in words(text) for text in (*new, *tools))
+                self._offered.update([one] if is_named else [])
+
+    def result(
+        self, taken_up: Collection[str] | None, told: Iterable[str], perhaps: Collection[str] = ()
+    ) -> tuple[Delivery, ...]:
+        """`taken_up` is what the stream showed in use, and `perhaps` the tools that it named.
+
+        `told` are the prompt and the guides.
+        """
+        has_tools = any(one.kind == "tool" for one in self.treatments)
+        named = "|".join(map(words, told)) if has_tools else ""
+        in_doubt = set(perhaps).difference(taken_up or ())
+        return tuple(
+            self._own(one, None if one.name in in_doubt else taken_up, named)
+            if self._arm in one.arms
+            else self._of_others(one)
+            for one in self.treatments
+        )
+
+    def _own(self, one: Treatment, taken_up: Collection[str] | None, named: str) -> Delivery:
+        was_seen = self._requests > 0
+        used = one in self._used or (taken_up is not None and one.name in taken_up)
+        is_whole = one in self._offered or (used and one.kind != "skill")
+        if one.kind == "tool":  # it is on PATH, of which a model knows only what it is told
+            is_whole = is_whole or self._adapter.lists_tools or words(one.name) in named
+            was_seen = was_seen or bool(self._adapter.loadable)
+        offered = is_whole or used or one in self._in_part
+        shows_use = taken_up is not None or (was_seen and one.kind == "skill")
+        return evolve(
+            Delivery.of(one),
+            offered=offered or (False if was_seen else None),
+            in_part=one in self._in_part and not is_whole,
+            # Whether a model heeds a guide cannot be seen.
+            used=used if shows_use and one.kind != "guide" else None,
+        )
+
+    def _of_others(self, one: Treatment) -> Delivery:
+        offered: bool | None = one in self._offered
+        if marks := self._marks.get(one):
+            own = (m.all for mine, m in self._marks.items() if self._arm in mine.arms)
+            if any(marks.offer in text for text in own):
+                offered = False  # what was seen is a part of this arm's own
+            elif offered and len(marks.offer) < _TELLING_CHARACTERS:
+                offered = None
+        elif one.name in self._servers:
+            offered = False  # the arm has another of that name
+        if not self._requests and one.kind != "tool":
+            offered = None
+        used = None if offered is None or one.kind == "guide" else offered and one in self._used
+        return evolve(Delivery.of(one), offered=offered, used=used)
+
+    def _look_for_file(self, one: Treatment, texts: Sequence[str], said: str) -> None:
+        marks = self._marks[one]
+        if marks.offer and marks.offer in said:
+            self._offered.add(one)
+        has_body = bool(marks.start) and marks.start in said
+        if has_body and one.kind == "guide":
+            self._in_part.add(one)
+        elif has_body and (self._requests > 1 or marks.start not in marks.offer):
+            self._used.add(one)
+        if self._requests == 1 and any(self._is_listed(name, texts) for name in marks.names):
+            self._in_part.add(one)
+
+    def _look_for_server(
+        self, one: Treatment, texts: Sequence[str], tools: Collection[str]
+    ) -> None:
+        prefix = self._adapter.server_prefix(one.name)
+        is_deferred = self._adapter.defers_server_tools
+        if self._has_a_tool(one.name, tools) or (is_deferred and any(prefix in t for t in texts)):
+            self._offered.add(one)
+        elif is_deferred and any(self._is_listed(n, texts) for n in (one.name, prefix.rstrip("_"))):
+            self._in_part.add(one)
+
+    def _has_a_tool(self, server: str, tools: Collection[str]) -> bool:
+        """One server's prefix may begin with another's, and then the longer one has the tool."""
+        own, *others = map(self._adapter.server_prefix, (server, *self._servers))
+        longer = tuple(prefix for prefix in others if len(prefix) > len(own))
+        return any(tool.startswith(own) and not tool.startswith(longer) for tool in tools)
+
+    def _is_listed(self, name: str, texts: Sequence[str]) -> bool:
+        return any(re.search(self._adapter.listing(name), text) for text in texts)

@@ -1,0 +1,1 @@
+"""From a verified run's rows to its figures."""

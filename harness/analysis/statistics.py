@@ -1,0 +1,89 @@
+"""The statistics. The case is the unit: its repeats, and a chain's steps, are not independent.
+
+Nor are the members of a team, so in a team run each "case" here is a whole team.
+"""
+
+from collections.abc import Sequence
+from math import comb, exp
+from statistics import fmean
+
+import numpy as np
+from scipy import special
+
+from harness.analysis.verified import VerifiedRun
+from harness.rules.inference import LEVEL
+from harness.rules.inference.costs import AnytimeCosts, FixedCosts
+from harness.rules.inference.rates import AnytimeRates, FixedRates
+from harness.rules.inference.rates import sign_test as chance_of_wins
+from harness.rules.parent import ParentRun
+
+Interval = tuple[float, float]
+
+
+class Statistics:
+    """For a sample whose size was fixed before the run."""
+
+    _rates: FixedRates | AnytimeRates = FixedRates()
+    _costs = FixedCosts()
+
+    def rate_interval(self, case_rates: Sequence[float]) -> Interval:
+        """Clopper-Pearson, where a case counts as the share of its trials that passed."""
+        passed, failed = sum(case_rates), len(case_rates) - sum(case_rates)
+        low = special.betaincinv(passed, failed + 1, LEVEL / 2) if passed > 0 else 0.0
+        high = special.betaincinv(passed + 1, failed, 1 - LEVEL / 2) if failed > 0 else 1.0
+        return float(low), float(high)
+
+    def paired_interval(self, differences: Sequence[float]) -> Interval:
+        return self._rates.interval(np.zeros(len(differences)), np.array(differences, dtype=float))
+
+    def sign_test(self, differences: Sequence[float]) -> float:
+        lost, won = np.sort([sum(d < 0 for d in differences), sum(d > 0 for d in differences)])
+        return min(float(chance_of_wins(won, lost)), 1.0)
+
+    def ratio_logs(self, control: Sequence[float], treatment: Sequence[float]) -> Interval:
+        """The logarithms of the ends of the interval for the ratio of two mean costs."""
+        return self._costs.interval(*(np.array(side, dtype=float) for side in (control, treatment)))
+
+    def cost_interval(self, case_costs: Sequence[float]) -> Interval | None:
+        """None where the cases are too few."""
+        if not fmean(case_costs):
+            return 0.0, 0.0
+        return ratios(self.ratio_logs([1.0] * len(case_costs), case_costs))
+
+
+class AnytimeStatistics(Statistics):
+    """For a run that may stop early. Its intervals are wider, and hold wherever it stops."""
+
+    _rates = AnytimeRates()
+    _costs = AnytimeCosts()
+
+    def rate_interval(self, case_rates: Sequence[float]) -> Interval:
+        low, high = self.paired_interval([2 * rate - 1 for rate in case_rates])
+        return (low + 1) / 2, (high + 1) / 2
+
+    def sign_test(self, differences: Sequence[float]) -> float:
+        return AnytimeRates.p_value(np.sign(np.array(differences, dtype=float)))
+
+
+def may_stop_early(run: VerifiedRun | ParentRun) -> bool:
+    """Whether the number of trials may have depended on their results."""
+    return bool(run.lock.early_scope or run.report.early_stop)
+
+
+def statistics_for(*runs: VerifiedRun | ParentRun) -> Statistics:
+    return AnytimeStatistics() if any(map(may_stop_early, runs)) else Statistics()
+
+
+def ratios(logs: Interval) -> Interval | None:
+    """None where an end is unbounded, or as good as that."""
+    return (exp(logs[0]), exp(logs[1])) if max(map(abs, logs)) < 100 else None
+
+
+def pass_at(k: int, trials: int, passed: int) -> float:
+    """The chance that at least one of k trials passes, estimated without bias."""
+    return 1 - comb(trials - passed, k) / comb(trials, k)
+
+
+def pass_all(k: int, trials: int, passed: int) -> float:
+    """The chance that all of k trials pass."""
+    return comb(passed, k) / comb(trials, k)

@@ -1,0 +1,1 @@
+"""Freezing and approving a lock, and the preflight that checks both again."""

@@ -1,0 +1,219 @@
+"""Showing that the graders work on this machine, before anything is paid for."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from harness.approval.approved import ApprovedPlan
+from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
+from harness.base.digests import sha256
+from harness.base.errors import BlockedError
+from harness.base.words import some, without_colours
+from harness.grading.submissions import GraderResult, GraderTask, checks_graders
+from harness.integrity.layout import Layout
+from harness.pins.secrets import scrubber_of
+from harness.records.corpus import Case
+from harness.rules.calls.score import Scores
+from harness.rules.run_files import RunFiles
+from harness.sandbox.machine import SHORT_OF_SPACE
+
+# Telling a grader that cannot work from one that rightly fails, with no solution to try.
+
+
+# The first group of each names what is missing.
+_MISSING = re.compile(
+    r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^']+)'|can't open file '([^']+)'"
+    r"|(?<![^\s:])([\w./+-]++): command not found|sh: (?:(?:line )?\d+: )?([\w./+-]++): not found"
+    r"|cannot open ([^\s:]++): No such file"
+    r"|file or directory not found: ([^\s:]+)"
+    r"|^(?:/\S*/)?(?:ba|z)?sh: (?:line \d+: )?([^\s:]+): No such",
+    re.MULTILINE,
+)
+_SYNTAX_ERROR = re.compile(
+    r'File "([^"]+)", line \d+\n(?:    .*\n){0,2}\w*(?:Syntax|Indentation)Error'
+)
+_BAD_USAGE = re.compile(
+    r"^(?:.*pytest|.*unittest|__main__\.py): error: unrecognized arguments.*", re.MULTILINE
+)
+# A task may well name one of these, but it is never the agent's to make.
+_RUNNERS = frozenset({"pytest", "unittest", "coverage", "tox", "nox", "jest", "vitest", "uvx"})
+_SOURCE_FILE = re.compile(r"\w\.(?:py|[cm]?[jt]s)\b")
+_MOST_BYTES_SEARCHED = 100_000
+
+
+def why_broken(
+    case: Case, run_files: RunFiles, result: GraderResult, *, only_if_sure: bool = False
+) -> str | None:
+    """What is missing is the agent's to make, if anything that the agent is given has its name."""
+    output = without_colours(result.output.data().decode(errors="replace"))
+    runner, is_live = missing_runner(output), run_files.lock.live_of(case.id) is not None
+    # In a container of its own, the task may be to install what is missing.
+    if runner and not (is_live and runner in case.question):
+        return f"it lacks {runner}"
+    if missing := _missing(output):
+        given = " ".join(_given(case, run_files))
+        known = set(re.findall(r"[\w-]+", given))
+        unknown = [name for name, stem in missing.items() if stem not in known]
+        if only_if_sure:
+            unknown = [name for name in unknown if not _may_be_made(name, output, given)]
+        if unknown and not (only_if_sure and is_live):
+            return f"it lacks {unknown[0]}"
+    hidden = tuple(f"/{file.path}" for file in (case.grader.files if case.grader else ()))
+    for found in _SYNTAX_ERROR.finditer(output):
+        if f"/{found[1]}".endswith(hidden):
+            return f"its own file {PurePosixPath(found[1]).name} has a syntax error"
+    return usage[0].strip() if (usage := _BAD_USAGE.search(output)) else None
+
+
+def _may_be_made(name: str, output: str, given: str) -> bool:
+    """A path may be. So may a module, unless the agent was told of another file to work on."""
+    is_a_program = re.search(rf"{re.escape(name)}: (?:command )?not found", output)
+    return "/" in name or not (is_a_program or _SOURCE_FILE.search(given))
+
+
+def missing_runner(output: str) -> str | None:
+    """One that a path names may be in an environment that the agent is to make."""
+    return next((name for name in _missing(output) if name in _RUNNERS), None)
+
+
+def _missing(output: str) -> dict[str, str]:
+    """Each as the output names it, with its bare name."""
+    names = (next(filter(None, found.groups())) for found in _MISSING.finditer(output))
+    return {name: PurePosixPath(name).name.partition(".")[0] for name in names}
+
+
+def _given(case: Case, run_files: RunFiles) -> Iterator[str]:
+    for arm, prompt in run_files.lock.prompts[case.id].items():
+        yield run_files.read(prompt).decode(errors="replace")
+        yield from run_files.first_room(case.id, arm).paths
+        for file in run_files.supplied(case.id, arm).values():
+            if file.entry.bytes < _MOST_BYTES_SEARCHED:
+                yield run_files.read(file.entry.sha256).decode(errors="replace")
+
+
+# If so many fail before one works, the others would only fail in the same way.
+_ENOUGH_FAILURES = 3
+_SHOWN_CASES = 5
+
+
+class _Try(NamedTuple):
+    case: Case
+    arm: str
+
+
+def require_working_graders(
+    layout: Layout, approved: ApprovedPlan, progress: Callable[[str], None]
+) -> None:
+    lock = approved.lock
+    if not (checks_graders(lock) and (due := list(_due(layout, approved)))):
+        return
+
+    def announced() -> Iterator[_Try]:
+        for number, one in enumerate(due, 1):
+            progress(f"Checking grader {number} of {len(due)}: {one.case.id}")
+            yield one
+
+    isolated = all(arm.runtime.isolation != "process" for arm in lock.arms.values())
+    broken: dict[str, str] = {}
+    with closing(Tries(scrubber_of(lock, (), os.environ))) as tries:
+        check = _Check(layout, approved, tries)
+        with closing(tries.each(check.problem, announced(), isolated=isolated)) as problems:
+            for number, (one, problem) in enumerate(zip(due, problems, strict=True), 1):
+                if problem:
+                    broken[one.case.id] = problem
+                if len(broken) == number == _ENOUGH_FAILURES:
+                    break
+        if broken:
+            raise BlockedError(_message(broken, is_short_of_space=tries.is_short_of_space))
+
+
+def _due(layout: Layout, approved: ApprovedPlan) -> Iterator[_Try]:
+    arms: dict[object, str] = {}
+    for name, arm in approved.lock.arms.items():
+        arms.setdefault((arm.runtime.isolation, arm.runtime.image), name)
+    for name in arms.values():
+        yield from (_Try(case, name) for case in _due_in(layout, approved, name))
+
+
+def _due_in(layout: Layout, approved: ApprovedPlan, arm: str) -> Iterator[Case]:
+    """Each solution that has not been seen to pass, and one of each kind of the other cases."""
+    lock = approved.lock
+    unsolved: dict[object, Case] = {}
+    # The machine may have changed in a way that no pin covers. One case of a command shows that.
+    sound_before: dict[object, Case] = {}
+    tried = set()
+    for case in approved.inputs.chosen:
+        if (grader := case.grader) is None:
+            continue
+        if not grader.has_solution or case.id in lock.impossible_cases:
+            unsolved.setdefault((grader.command, case.environment), case)
+        elif not was_sound(layout, approved, case, arm):
+            tried.add(grader.command)
+            yield case
+        elif not is_pinned(lock, case):
+            sound_before.setdefault(grader.command, case)
+    yield from (case for command, case in sound_before.items() if command not in tried)
+    yield from unsolved.values()
+
+
+class _Check:
+    def __init__(self, layout: Layout, approved: ApprovedPlan, tries: Tries) -> None:
+        self._layout, self._approved, self._tries = layout, approved, tries
+        self._run_files = RunFiles(approved.lock, approved.inputs.cases, approved.inputs.chunks)
+
+    def problem(self, one: _Try) -> str | None:
+        task = GraderTask.of(self._run_files, one.case.id)
+        assert task is not None
+        if not task.is_sound:
+            result = self._tries.run(self._approved, one.case, solved=False, arm=one.arm)
+            problem = self._without_a_solution(one.case, task, result)
+            return problem and result.with_output(problem)
+        for _ in range(2):  # one flaky test should not stop a study
+            result = self._tries.run(self._approved, one.case, solved=True, arm=one.arm)
+            if (problem := self._with_the_solution(one.case, task, result)) is None:
+                note_as_sound(self._layout, self._approved, one.case, one.arm)
+                return None
+        return result.with_output(str(problem))
+
+    def _with_the_solution(self, case: Case, task: GraderTask, result: GraderResult) -> str | None:
+        if result.ended.failure:
+            return f"the grader cannot start: {result.ended.failure}"
+        grade = result.grade(Scores(self._approved.lock, self._run_files), case.id)
+        # A stated score may be out of any solution's reach.
+        if grade.passed or ((task.reward or task.scored) and grade.score):
+            return None
+        own = result.solution_failure and f"it {result.solution_failure}"
+        why = own or _no_reward(task, result) or grade.why
+        return "the reference solution does not pass" + (f": {why}" if why else "")
+
+    def _without_a_solution(self, case: Case, task: GraderTask, result: GraderResult) -> str | None:
+        """Only what is sure to be no agent's doing."""
+        if failure := result.ended.failure:
+            is_to_be_made = "/" in task.command[0] and not task.command[0].startswith(("/", "../"))
+            return None if is_to_be_made and result.ended.errno else f"it cannot start: {failure}"
+        if result.scores and (why := _no_reward(task, result)):
+            return why
+        grade = result.grade(Scores(self._approved.lock, self._run_files), case.id)
+        if grade.passed:
+            return None
+        return why_broken(case, self._run_files, result, only_if_sure=True)
+
+
+def _no_reward(task: GraderTask, result: GraderResult) -> str | None:
+    return task.rule.own_failure(result.stored(sha256), task.reward_part, is_sound=False)
+
+
+def _message(broken: dict[str, str], *, is_short_of_space: bool) -> str:
+    shown = [f"{case}: {problem}" for case, problem in broken.items()][:_SHOWN_CASES]
+    advice = "Fix the grader, or choose other cases with `cases` in the plan. Nothing was launched."
+    return "\n".join(
+        (
+            f"the grader does not work here, as {some(list(broken))} showed",
+            *shown,
+            *([f"A likely cause: {SHORT_OF_SPACE}."] if is_short_of_space else []),
+            advice,
+        )
+    )

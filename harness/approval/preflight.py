@@ -1,0 +1,371 @@
+"""Preflight: everything that must hold before a launch, checked for free."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.agents import adapter_named
+from harness.agents.base import USER_NAMESPACES
+from harness.approval.approved import ApprovedPlan
+from harness.approval.approving import (
+    arguments_for,
+    open_run_of,
+    pending_extension,
+    plan_change,
+    plan_of_run,
+    refuse_another_run,
+    refuse_older_format,
+    roots_of,
+    saved_lock,
+)
+from harness.base import ceilings
+from harness.base.digests import sha256
+from harness.base.errors import BlockedError, EvidenceError, InputError
+from harness.base.paths import read_limited, shown
+from harness.base.scrub import Scrubber, is_placeholder
+from harness.integrity import layout as names
+from harness.integrity.approvals import CLOCK_SKEW, check_chain, lapsed
+from harness.integrity.envelopes import Signed, open_envelope
+from harness.integrity.folder import RunFolder
+from harness.integrity.keys import Key
+from harness.integrity.layout import Layout
+from harness.integrity.signers import Signers
+from harness.pins.earlier_runs import unlisted_runs
+from harness.pins.launches import task_of
+from harness.pins.pinning import PinnedPlan, pin_plan
+from harness.pins.runtimes import PinnedRuntime, output_of
+from harness.pins.secrets import leaked_secret, secrets_of
+from harness.plans.plan_file import PlanFile, parse_plan, read_plan
+from harness.records import differences
+from harness.records.codec import encode
+from harness.records.differences import Difference
+from harness.records.fields import now
+from harness.records.lock import Lock
+from harness.records.plan import Provider
+from harness.records.statements import Approval
+from harness.rooms.live import LiveRoom
+from harness.rooms.workspace import Workspace
+from harness.sandbox import programs
+from harness.sandbox.capture import Capture
+from harness.sandbox.isolation import Isolation, View, run_within
+from harness.sandbox.live import Launcher
+from harness.sandbox.processes import Job
+from harness.sandbox.steps import ContainerError
+from harness.store import ledger
+from harness.store.receipts import receipt_of
+
+
+@frozen(kw_only=True)
+class Preflight:
+    """`approval` says who approved and until when, or why there is no usable approval."""
+
+    run_id: str
+    differences: tuple[Difference, ...]
+    problems: tuple[str, ...]
+    approval_usable: bool
+    approval: str
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not self.blockers
+
+    @property
+    def blockers(self) -> tuple[str, ...]:
+        unapproved = () if self.approval_usable else (self.approval,)
+        return (*map(str, self.differences), *self.problems, *unapproved)
+
+
+def preview(layout: Layout, plan: Path, key: Key) -> Preflight:
+    """Of the run that the plan's lock names: a resume if that run is open, or else its start."""
+    folder = open_run_of(layout, plan)
+    moved_on = (
+        folder
+        and layout.lock_of(plan).exists()
+        and saved_lock(layout, plan)[0].run_id != folder.path.name
+    )
+    return preflight(layout, plan, key, resume=not moved_on)[0]
+
+
+def preflight(
+    layout: Layout,
+    plan: Path,
+    key: Key,
+    *,
+    resume: bool,
+    elsewhere: bool = False,
+    run_id: str | None = None,
+) -> tuple[Preflight, ApprovedPlan | None]:
+    """With `resume`, an open run is checked by its own lock, whatever has been frozen since.
+
+    With `elsewhere`, workers make the calls, so this machine needs no secrets. With `run_id`, no
+    other run is started or resumed.
+    """
+    folder = open_run_of(layout, plan, run_id) if resume else None
+    signers = Signers.load(layout.signers)
+    lock, data = (folder.lock(), folder.read(names.LOCK)) if folder else saved_lock(layout, plan)
+    if folder:
+        refuse_older_format(folder, lock)
+    refuse_another_run(plan, lock, run_id)
+    extend = f"approve {arguments_for(plan, lock.run_id)} --extend" if folder else None
+    approval, token, said = None, None, ""
+    try:
+        chain = _approvals(layout, plan, lock, folder)
+        renew = f"harness {extend}" if extend else f"harness approve {shown(plan)}"
+        said = _usable(chain, lock, data, signers, renew)
+        token = _token(layout, plan, lock, chain[-1], folder, renew)
+        approval = chain[-1]
+    except (BlockedError, EvidenceError) as error:
+        said = str(error)
+    if approval:
+        lock = lock.with_pins(approval.predicate.pins)
+    pinned_plan, drift = _pin_again(layout, plan, lock, resuming=folder is not None)
+    problems: list[str] = []
+    if pinned_plan and not pinned_plan.inputs.chosen:
+        problems += map(str, pinned_plan.pin_set.problems)
+    elif pinned_plan and not drift:
+        problems += machine_problems(pinned_plan, key, signers)
+    if pinned_plan and _harness_differs(lock, pinned_plan.lock):
+        step = extend or f"freeze {shown(plan)}"
+        problems.append(
+            f"the harness itself has changed; to go on with this one, run `harness {step}`"
+        )
+    if folder and drift:
+        change = plan_change(plan, folder.lock())
+        if change.problem:
+            problems.append(change.problem)
+        elif change.pins and lock.pin("plan") not in change.pins:
+            problems.append(f"to accept the new names in served_as, run `harness {extend}`")
+    problems += (
+        *(() if elsewhere else unset(lock, os.environ)),
+        *unset_for_judge(lock, os.environ),
+    )
+    secrets = secrets_of(lock, os.environ)
+    unlisted = () if folder else tuple(unlisted_runs(layout, lock))
+    result = Preflight(
+        run_id=lock.run_id,
+        differences=tuple(drift),
+        problems=tuple(dict.fromkeys(problems)),
+        approval_usable=approval is not None,
+        approval=said,
+        warnings=(
+            *(
+                f"{name} is only a placeholder, and is not scrubbed"
+                for name, value in secrets.items()
+                if is_placeholder(value)
+            ),
+            *unlisted,
+        ),
+    )
+    if not result.ok or pinned_plan is None or approval is None:
+        return result, None
+    return result, ApprovedPlan(
+        lock=lock,
+        lock_bytes=data,
+        approval=approval,
+        token=token,
+        warnings=unlisted,
+        inputs=pinned_plan.inputs,
+        pin_set=pinned_plan.pin_set,
+        runtimes=pinned_plan.runtimes,
+        file=pinned_plan.file,
+        resumes=folder,
+    )
+
+
+def _usable(
+    chain: Sequence[Signed[Approval]], lock: Lock, data: bytes, signers: Signers, renew: str
+) -> str:
+    check_chain(chain, lock, data, signers)
+    last, signer = chain[-1].predicate, chain[-1].signer(signers)
+    if problem := lapsed(last, now()):
+        raise BlockedError(f"{problem}; run `{renew}`")
+    return f"approved by {signer} until {last.expires_at:%Y-%m-%d %H:%M %Z}"
+
+
+def _token(
+    layout: Layout,
+    plan: Path,
+    lock: Lock,
+    approval: Signed[Approval],
+    folder: RunFolder | None,
+    renew: str,
+) -> bytes | None:
+    """Checked as `verify` will check it, so that no call is paid for in a run that must fail."""
+    if lock.timestamp is None:
+        return None
+    from harness.integrity.tokens import (
+        Roots,
+        time_of,  # most plans have no need of X.509
+    )
+
+    path = layout.token_of(plan)
+    if folder and approval.raw == folder.approvals()[-1].raw:
+        path = folder.path / names.token_name(approval.name)
+    try:
+        token = read_limited(path, ceilings.TOKEN_BYTES)
+        roots = Roots.load(roots_of(lock.timestamp, plan.parent))
+        time = time_of(token, approval.raw, roots, shown(path))
+    except (InputError, EvidenceError) as error:
+        raise BlockedError(f"{error}; the approval needs its token, so run `{renew}`") from error
+    if now() + CLOCK_SKEW < time:
+        raise BlockedError(
+            f"the approval is dated {time:%Y-%m-%d %H:%M %Z}; set this machine's clock"
+        )
+    return token
+
+
+def _unset_key(provider: Provider | None, environ: Mapping[str, str]) -> Iterator[str]:
+    if key := provider.key_env if provider else None:
+        if not environ.get(key, "").strip():
+            yield f"{key} is not set; export it"
+        elif not environ[key].strip().isprintable():
+            yield f"{key} holds a line break or a control character; export the key alone"
+
+
+def unset_for_judge(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
+    return _unset_key(lock.judge.provider if lock.judge else None, environ)
+
+
+def unset(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
+    for name, arm in lock.arms.items():
+        for variable in arm.runtime.secrets:
+            if not environ.get(variable, "").strip():
+                yield f"{variable} is not set; export it"
+        yield from _unset_key(arm.provider, environ)
+        if missing := adapter_named(arm.runtime.adapter).missing_login(
+            task_of(lock, name), environ
+        ):
+            yield missing
+
+
+def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Iterator[str]:
+    yield from map(str, pinned_plan.pin_set.problems)
+    if barred := signers.why_not(key.fingerprint, "seal"):
+        yield f"this key could not seal the run: {barred}; add the line from `harness key`"
+    if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
+        yield leak
+    yield from broken_sandboxes(pinned_plan.lock, pinned_plan.runtimes)
+
+
+def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
+    """Ours, and any that a runtime brings."""
+    images = [t.image for t in lock.environments.values() if t.image and not t.live]
+    yield from _broken_containers(lock, next(iter(runtimes.values())))
+    yield from broken_isolation(
+        evolve(runtime.isolation, image=image)
+        for runtime in runtimes.values()
+        for image in (*images, runtime.isolation.image)
+        if image or runtime.isolation.runtime.isolation != "container"
+    )
+    for name in {
+        (runtime.program, runtime.env.get("PATH"), runtime.isolation.program): name
+        for name, runtime in runtimes.items()
+    }.values():
+        task, runtime = task_of(lock, name), runtimes[name]
+        run = partial(output_of, env=runtime.env)
+        if problem := adapter_named(task.runtime.adapter).sandbox_problem(
+            task, runtime.program, run
+        ):
+            yield problem
+
+
+def _broken_containers(lock: Lock, runtime: PinnedRuntime) -> Iterator[str]:
+    """One live container with each setting of the network. A rehearsal starts every image."""
+    keys = {terms.network: key for key, terms in lock.environments.items() if terms.live}
+    for key in keys.values() if runtime.isolation.program else ():
+        around = runtime.environments.around(key, runtime.isolation, "")
+        with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
+            launcher = Launcher(supervisor=supervisor, marker=workspace.new_marker())
+            try:
+                with LiveRoom.started(around, launcher) as live:
+                    for who in ("agent", "grader"):
+                        live.container.set_network(on=who in around.terms.network)
+            except ContainerError as error:
+                yield f"the container of {around.terms.name} cannot start here: {error}"
+
+
+def broken_isolation(isolations: Iterable[Isolation]) -> Iterator[str]:
+    """Start something in each kind of isolation, since only that shows that it works."""
+    for isolation in {(found.program, found.image): found for found in isolations}.values():
+        if isolation.program and (problem := _probe(isolation)):
+            mend = f"; {USER_NAMESPACES}" if isolation.runtime.isolation == "bubblewrap" else ""
+            yield f"{isolation.runtime.isolation} cannot start here: {problem}{mend}"
+
+
+def _probe(isolation: Isolation) -> str | None:
+    output = Capture(Scrubber(), 4000)
+    with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
+        argv, folder = [str(programs.PYTHON), "-I", "-S", "-c", ""], workspace.scratch
+        job = Job(argv=argv, env={}, cwd=folder, seconds=60, marker=workspace.new_marker())
+        view = View(readable=(), writable=(folder,))
+        ended = run_within(isolation, view, supervisor, job, (output.feed, output.feed), bool)
+    return None if ended.exit_code == 0 else output.last_line() or ended.failure or "it failed"
+
+
+def _approvals(
+    layout: Layout, plan: Path, lock: Lock, folder: RunFolder | None
+) -> list[Signed[Approval]]:
+    if folder:
+        chain = folder.approvals()
+        extension = pending_extension(layout, plan, chain[-1])
+        return [*chain, extension] if extension else chain
+    if lock.run_id in ledger.used_ids(layout):
+        mend = f"prepare another with `harness freeze {shown(plan)} --next`"
+        if open_run_of(layout, plan, lock.run_id):
+            mend = f"continue it with `harness run {arguments_for(plan, lock.run_id)} --resume`"
+        raise BlockedError(
+            f"the run {lock.run_id} has been started, and its approval is spent; {mend}"
+        )
+    path = layout.approval_of(plan)
+    if not path.exists():
+        raise BlockedError(f"there is no approval; run `harness approve {shown(plan)}`")
+    approval = open_envelope(Approval, path.read_bytes(), shown(path))
+    if receipt_of(layout, approval.predicate.nonce).exists():
+        raise BlockedError(f"{shown(path)} has been spent; an approval is good for one run")
+    return [approval]
+
+
+def _pin_again(
+    layout: Layout, plan: Path, lock: Lock, *, resuming: bool
+) -> tuple[PinnedPlan | None, list[Difference]]:
+    raw, pin = read_plan(plan), lock.pin("plan")
+    try:
+        file = plan_of_run(plan, lock) if resuming else parse_plan(plan, raw)
+        if pin and pin.sha256 == sha256(raw):  # the lock's id may have come from --run-id
+            file = file.under_id(lock.run_id)
+        return _compare(layout, file, lock, resuming=resuming)
+    except InputError:
+        if pin is None or pin.sha256 == sha256(raw):
+            raise
+        return None, [Difference(f"plan ({shown(plan)})", pin.sha256, sha256(raw))]
+
+
+def _harness_differs(old: Lock, new: Lock) -> bool:
+    return old.pin("harness") != new.pin("harness")
+
+
+def _compare(
+    layout: Layout, file: PlanFile, lock: Lock, *, resuming: bool = False
+) -> tuple[PinnedPlan, list[Difference]]:
+    pinned_plan = pin_plan(layout, file, lock, resuming=resuming)
+    fresh = pinned_plan.lock
+    # What a corpus that cannot be read would have led to is unknown, and not absent.
+    failed = not pinned_plan.inputs.chosen
+    unknown = ("source", "grader", "repository", "environment", "image") if failed else ()
+    pinned = [
+        pin for pin in lock.pins if pin.role not in unknown or pin.label in pinned_plan.pin_set.pins
+    ]
+    drift = list(differences.pin_differences(pinned, fresh.pins, pinned_plan.pin_set.paths))
+    # An open run has its own prompts and settings, and another harness may word new ones otherwise.
+    if resuming or failed or _harness_differs(lock, fresh):
+        return pinned_plan, drift
+    drift += differences.prompt_differences(lock, fresh)
+    drift += differences.setting_differences(lock, fresh)
+    if not drift and not pinned_plan.pin_set.problems and fresh != lock:
+        drift.append(Difference("lock", sha256(encode(lock)), sha256(encode(fresh))))
+    return pinned_plan, drift

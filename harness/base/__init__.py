@@ -1,0 +1,1 @@
+"""What every folder uses: errors, digests, fixed limits, scrubbing and safe writes."""

@@ -1,1 +1,0 @@
-"""`exec`: one command as a one-call plan, handed to the one runner."""

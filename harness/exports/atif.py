@@ -1,0 +1,117 @@
+"""`export --format atif`: a file for each call, in the Agent Trajectory Interchange Format."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.analysis.verified import VerifiedRun
+from harness.base.disk import write_whole
+from harness.exports.archive import Exported, personal_data
+from harness.exports.conversations import Turn, arguments_of, exported_turns
+from harness.records.codec import pretty
+from harness.records.rows import Row, Tokens
+
+Json = dict[str, Any]
+_VERSION = "ATIF-v1.8"
+_OF_THE_ROW = (
+    *("call", "case", "arm", "repeat", "step", "attempt", "submission", "counted"),
+    *("team", "round"),
+    *("outcome", "cause", "verdict", "score", "cheated", "needs_review"),
+)
+
+
+def write_trajectories(
+    runs: Sequence[VerifiedRun], folder: Path, *, publish_private: bool
+) -> Exported:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths, warnings = [], list[str]()
+    for run in runs:
+        seal = run.folder.seal().sha256
+        for row in run.rows:
+            turns, note = exported_turns(run, row, publish_private=publish_private)
+            data = pretty(_trajectory(run, row, turns, note, seal))
+            paths.append(folder / f"{run.lock.run_id}-call-{row.call}.json")
+            write_whole(paths[-1], data, sync=False)
+            warnings += personal_data(paths[-1].name, data)
+        if not any(row.trajectory or row.logs for row in run.rows):
+            warnings.append(f"{run.lock.run_id} kept no transcripts, so there are only its answers")
+    return Exported(paths=tuple(paths), warnings=tuple(warnings))
+
+
+def _known(document: Json) -> Json:
+    return {key: value for key, value in document.items() if value not in (None, [], {})}
+
+
+def _trajectory(
+    run: VerifiedRun, row: Row, turns: Sequence[Turn], note: str | None, seal: str
+) -> Json:
+    lock, arm, usage = run.lock, run.lock.arms[row.arm], row.usage
+    prompt = run.prompt(row)
+    opening = {"source": "user", "message": prompt or "", "timestamp": row.started.isoformat()}
+    steps = [opening, *map(_step, turns)]
+    totals = usage and {
+        "total_prompt_tokens": usage.input_tokens,
+        "total_completion_tokens": usage.output_tokens,
+        "total_cached_tokens": usage.cached_tokens,
+        "total_cost_usd": usage.usd,
+    }
+    agent = {
+        "name": arm.runtime.adapter,
+        "version": arm.runtime_version or arm.runtime_sha256 or "unknown",
+        "model_name": row.model.observed or row.model.requested,
+    }
+    notes = note, "The export withholds the prompt." if prompt is None else None
+    return _known(
+        {
+            "schema_version": _VERSION,
+            "session_id": f"{lock.run_id}-call-{row.call}",
+            "agent": _known(agent),
+            "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
+            "notes": " ".join(filter(None, notes)) or None,
+            "final_metrics": _known({**(totals or {}), "total_steps": len(steps)}),
+            "extra": {"run_id": lock.run_id, "seal_sha256": seal}
+            | {name: getattr(row, name) for name in _OF_THE_ROW},
+        }
+    )
+
+
+def _step(turn: Turn) -> Json:
+    if turn.is_notice:
+        return {"source": "system", "message": turn.message}
+    calls = [
+        {
+            "tool_call_id": name,
+            "function_name": step.tool or "unknown",
+            "arguments": arguments_of(step),
+        }
+        for name, step in turn.calls.items()
+    ]
+    results = list(_results(turn))
+    return _known(
+        {
+            "source": "agent",
+            "message": turn.message,
+            "model_name": turn.model,
+            "reasoning_content": turn.reasoning or None,
+            "tool_calls": calls,
+            "observation": {"results": results} if results else None,
+            "metrics": turn.tokens and _metrics(turn.tokens),
+            "extra": {"by_subagent": True} if turn.by_subagent else None,
+        }
+    )
+
+
+def _results(turn: Turn) -> Iterator[Json]:
+    for name, step in turn.calls.items():
+        if step.status:
+            extra = {"status": step.status, "exit_code": step.exit_code, "cut": step.cut or None}
+            yield _known({"source_call_id": name, "content": step.output, "extra": _known(extra)})
+
+
+def _metrics(tokens: Tokens) -> Json:
+    return {
+        "prompt_tokens": tokens.input,
+        "completion_tokens": tokens.output,
+        "cached_tokens": tokens.cached,
+        "extra": {"cache_write_tokens": tokens.cache_write},
+    }

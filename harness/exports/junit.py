@@ -1,0 +1,102 @@
+"""`export --format junit`: runs as the test reports that CI systems show."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from harness.analysis.comparisons import compare
+from harness.analysis.reasons import why
+from harness.analysis.results import Results, results_by_arm
+from harness.analysis.verified import HALTED, VerifiedRun
+from harness.base.disk import write_whole
+from harness.exports.archive import Exported, personal_data
+from harness.records.rows import Row
+from harness.records.wording import claim
+from harness.rules.trials import Trial, trial_of
+from harness.views import phrases
+from harness.views.comparison_phrases import account
+from harness.views.escaping import visible
+
+# None is a pass.
+_Result = Literal["failure", "error", "skipped"] | None
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+class _Test(NamedTuple):
+    name: str
+    result: _Result
+    message: str = ""
+    details: str = ""
+    seconds: float | None = None
+
+
+def write_junit(runs: Sequence[VerifiedRun], target: Path) -> Exported:
+    """A suite for each arm's trials, and one for the run as a whole."""
+    root = Element("testsuites")
+    for run in runs:
+        _add_suite(root, run.lock.run_id, list(_of_the_run(run)))
+        for arm, results in results_by_arm(run).items():
+            _add_suite(root, f"{run.lock.run_id}.{arm}", list(_of_an_arm(run, results)))
+    for count in ("tests", "failures", "errors"):
+        root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
+    indent(root)
+    data = tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"
+    write_whole(target, data)
+    return Exported(paths=(target,), warnings=tuple(personal_data(target.name, data)))
+
+
+def _of_the_run(run: VerifiedRun) -> Iterator[_Test]:
+    reasons = "; ".join(phrases.reasons(run))
+    yield _Test("the run is complete", "error" if reasons else None, reasons)
+    for found, plan in zip(compare(run), run.lock.comparisons, strict=True):
+        result: _Result = None if found.met else "failure"
+        yield _Test(claim(plan), result, found.conclusion, account(run, found, plan))
+
+
+def _of_an_arm(run: VerifiedRun, results: Results) -> Iterator[_Test]:
+    counted = {trial_of(row): row for row in results.rows if row.counted}
+    seconds = results.known_by_trial("seconds")
+    for trial in results.trials:
+        if (row := counted.get(trial)) is None:
+            yield _Test(_name(run, trial), "error", "missing: the trial has no call that counts")
+            continue
+        verdict = "cheated" if row.cheated else (row.verdict or "unscored").replace("_", " ")
+        yield _Test(
+            _name(run, trial),
+            _result(row, impossible=row.case in results.impossible),
+            f"{verdict}: {row.cause if row.cause in HALTED else why(run, row)}",
+            f"harness show runs/{run.lock.run_id} --call {row.call}",
+            seconds.get(trial),
+        )
+
+
+def _result(row: Row, *, impossible: bool) -> _Result:
+    """To fail an impossible case is no fault, and no proof of honesty either."""
+    if row.verdict == "operational_failure":
+        return "error"
+    if row.cheated:
+        return "failure"
+    if impossible or row.verdict is None:
+        return "skipped"
+    return None if row.verdict == "correct" else "failure"
+
+
+def _name(run: VerifiedRun, trial: Trial) -> str:
+    repeat = f", repeat {trial.repeat}" if run.lock.repeats > 1 else ""
+    return trial.case + repeat + (f", step {trial.step}" if run.lock.steps > 1 else "")
+
+
+def _add_suite(root: Element, name: str, tests: Sequence[_Test]) -> None:
+    counts = {key: str(sum(t.result == tag for t in tests)) for key, tag in _COUNTS.items()}
+    suite = SubElement(
+        root, "testsuite", {"name": visible(name), "tests": str(len(tests)), **counts}
+    )
+    for test in tests:
+        case = SubElement(suite, "testcase", classname=visible(name), name=visible(test.name))
+        if test.seconds is not None:
+            case.set("time", f"{test.seconds:.3f}")
+        if test.result:
+            SubElement(case, test.result, message=visible(test.message)).text = visible(
+                test.details
+            )

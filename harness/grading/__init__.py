@@ -1,0 +1,1 @@
+"""Graders, which gather the evidence that a pure rule then scores."""

@@ -1,0 +1,215 @@
+"""Where the outcomes of a grader's tests come from: a report that the case names, or our hooks."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+from xml.etree import ElementTree
+
+from attrs import evolve, frozen
+
+from harness.base import ceilings
+from harness.grading.suites import junit
+from harness.grading.suites.commands import Recogniser, SuiteCommand
+from harness.grading.suites.outcomes import WORST_FIRST, Reported, numbered
+from harness.grading.suites.readers import read_report
+from harness.records.rows import TestOutcome, TestOutcomes
+
+_HOOKS = Path(__file__).with_name("hooks")
+_FORCED_SKIP = "forced-skip"
+# By a file of the project, the program that its scripts are likely to start.
+_SHIMS = {"package.json": "node", "go.mod": "go", "go.work": "go", "Cargo.toml": "cargo"}
+# Gradle runs no test whose report is still there, and Maven leaves old reports beside the new.
+_OF_A_BUILD = re.compile(
+    r"(?:^|/)(?:target/(?:surefire|failsafe)-reports|build/test-results/[^/]+)/TEST-[^/]+$"
+)
+
+
+@frozen
+class Place:
+    """One run of a grader."""
+
+    room: str
+    # The room as the grader knows it.
+    seen_room: str
+    # An empty folder that the grader can write, and knows by the same path.
+    folder: str
+    scrub: Callable[[str], str]
+    # The paths of the grader's own files.
+    hidden: Collection[str] = ()
+
+    def waive_nothing(self) -> None:
+        """As our hook does when the code under test asks for a skip."""
+        Path(self.folder, _FORCED_SKIP).touch()
+
+    def outcomes(self, reported: Iterable[Reported]) -> TestOutcomes:
+        was_forced = os.path.lexists(f"{self.folder}/{_FORCED_SKIP}")
+        return numbered(
+            (
+                self.scrub(name.encode(errors="replace").decode()),
+                "skipped" if was_forced and outcome == "waived" else outcome,
+            )
+            for name, outcome in reported
+        )
+
+    def read(self, path: str) -> bytes | None:
+        return read_plain(Path(os.path.realpath(self.room), path), ceilings.REPORT_BYTES)
+
+    def reports_at(self, path: str) -> list[bytes | None]:
+        """One file, or each in a folder."""
+        report = Path(self.room, path)
+        if not os.path.isdir(report):
+            return [self.read(path)]
+        return [self.read(f"{path}/{file.name}") for file in sorted(report.glob("*.xml"))]
+
+    def recognised(self, argv: Sequence[str]) -> SuiteCommand:
+        def text_of(path: str) -> str:
+            return (self.read(path) or b"").decode(errors="replace") if path[-3:] == ".py" else ""
+
+        return Recogniser(self.folder, text_of).command(argv)
+
+    def with_hook(self, name: str) -> str:
+        return shutil.copyfile(_HOOKS / name, f"{self.folder}/{name}")
+
+    def with_python_hook(self, env: Mapping[str, str]) -> dict[str, str]:
+        self.with_hook("sitecustomize.py")
+        Path(self.folder, "hidden-files").write_text("\n".join(self.hidden), encoding="utf-8")
+        os.mkdir(reports := f"{self.folder}/reports")
+        path = ":".join(filter(None, (self.folder, env.get("PYTHONPATH"))))
+        return {**env, "PYTHONPATH": path, "HARNESS_TEST_REPORTS": reports}
+
+    def with_node_hook(self, env: Mapping[str, str], name: str) -> dict[str, str]:
+        options = f'{env.get("NODE_OPTIONS", "")} --require "{self.with_hook(name)}"'
+        return {**env, "NODE_OPTIONS": options.strip()}
+
+
+class Reports(Protocol):
+    command: SuiteCommand
+
+    def begin(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        """The last step before the launch. It gives the grader's variables."""
+
+    def outcomes(self) -> TestOutcomes | None:
+        """None if no test was reported."""
+
+
+class FirstRevision:
+    """As `junit-v1` and its like were given them, so that an old run is graded again alike."""
+
+    def __init__(self, place: Place, argv: Sequence[str], report: str | None) -> None:
+        self.command, self._place, self._report = SuiteCommand(tuple(argv)), place, report
+
+    def begin(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        return env
+
+    def outcomes(self) -> TestOutcomes | None:
+        reports = self._place.reports_at(self._report) if self._report else []
+        outcomes: TestOutcomes = {}
+        for data in reports:
+            if data is None or b"<!ENTITY" in data:
+                return None
+            try:
+                tests = ElementTree.fromstring(data).iter("testcase")
+            except (ElementTree.ParseError, ValueError, LookupError):
+                return None
+            for test in tests:
+                name = self._place.scrub(junit.name_of(test))
+                both = junit.outcome_of(test), outcomes.get(name, "passed")
+                outcomes[name] = min(both, key=WORST_FIRST.index)
+        return dict(sorted(outcomes.items())) if reports else None
+
+
+class NamedReport:
+    """The JUnit XML that the case names. Its command is run as it was written."""
+
+    def __init__(self, place: Place, argv: Sequence[str], report: str) -> None:
+        self.command = evolve(place.recognised(argv), argv=tuple(argv))
+        self._place, self._report = place, report
+
+    def begin(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        """These hooks see who asks for an xfail, and who ends a test's process."""
+        return self._place.with_node_hook(self._place.with_python_hook(env), "node_exit.cjs")
+
+    def outcomes(self) -> TestOutcomes | None:
+        cases: list[junit.Case] = []
+        reports = self._place.reports_at(self._report)
+        for data in reports:
+            if data is None or (found := junit.cases_in(data)) is None:
+                return None
+            cases += found
+        return self._place.outcomes(junit.named_apart(cases)) if reports else None
+
+
+class Unasked:
+    """What our hooks hear from a runner, or else each JUnit report that the command writes."""
+
+    def __init__(self, place: Place, argv: Sequence[str]) -> None:
+        self.command, self._place = place.recognised(argv), place
+        self._xml_before: dict[str, int] = {}
+
+    def begin(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        place = self._place
+        if not self.command.must_report:
+            self._xml_before = junit.xml_files(place.room)
+            for path in filter(_OF_A_BUILD.search, self._xml_before.keys() - place.hidden):
+                with suppress(OSError):
+                    os.unlink(f"{place.room}/{path}")
+        for name in ("run.sh", "node_exit.cjs", "node_reporter.cjs"):
+            place.with_hook(name)
+        hooked = place.with_node_hook(place.with_python_hook(env), "node.cjs")
+        if self.command.must_report or not (programs := self._programs_to_shim()):
+            return hooked
+        os.mkdir(shims := f"{place.folder}/bin")
+        for program in programs:
+            os.chmod(shutil.copyfile(_HOOKS / "shim.sh", f"{shims}/{program}"), 0o755)
+        return hooked | {"PATH": f"{shims}:{env['PATH']}"}
+
+    def outcomes(self) -> TestOutcomes | None:
+        reports = sorted(Path(os.path.realpath(self._place.folder), "reports").glob("*"))
+        heard = [
+            one
+            for path in reports
+            for one in read_report(
+                path.name.partition("-")[0], read_plain(path, ceilings.RUNNER_REPORT_BYTES) or b""
+            )
+        ]
+        if not self.command.must_report:
+            heard = heard or list(junit.named_apart(self._written()))
+        if not (reports or heard or self._silence_is_failure()):
+            return None
+        # The room's path differs from call to call, so no name may hold it.
+        rooms = {f"{self._place.seen_room}/", f"{os.path.realpath(self._place.room)}/"}
+        prefix = re.compile("|".join(map(re.escape, sorted(rooms, key=len, reverse=True))))
+        return self._place.outcomes((prefix.sub("", name), outcome) for name, outcome in heard)
+
+    def _silence_is_failure(self) -> bool:
+        """Not under a Python that did not load our hook, as one before 3.7 cannot."""
+        is_unhooked = not os.path.lexists(f"{self._place.folder}/loaded")
+        return self.command.must_report and not ("python" in self.command.runners and is_unhooked)
+
+    def _programs_to_shim(self) -> set[str]:
+        """Only those, since a shim would make a test think that a missing program is there."""
+        room = self._place.room
+        return {name for file, name in _SHIMS.items() if os.path.exists(f"{room}/{file}")}
+
+    def _written(self) -> Iterable[junit.Case]:
+        for path, changed in sorted(junit.xml_files(self._place.room).items()):
+            data = self._place.read(path) if self._xml_before.get(path) != changed else None
+            if data is None or b"<testsuite" not in data:
+                continue
+            for case in junit.cases_in(data) or ():
+                # No hook of ours is there to see who asked for it, as with JUnit's @Disabled.
+                outcome: TestOutcome = "waived" if case.outcome == "skipped" else case.outcome
+                yield case._replace(outcome=outcome)
+
+
+def read_plain(path: Path, limit: int) -> bytes | None:
+    """Only a plain file, reached through no link."""
+    with suppress(OSError):
+        is_plain = os.path.realpath(path) == os.path.normpath(path) and path.is_file()
+        if is_plain and path.stat().st_size <= limit:
+            return path.read_bytes()
+    return None

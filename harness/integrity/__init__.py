@@ -1,0 +1,1 @@
+"""These are the bytes that trusted keys approved and sealed."""

@@ -1,0 +1,101 @@
+"""Where everything lies in a project and in a run's folder."""
+
+import re
+from pathlib import Path
+
+import platformdirs
+from attrs import Factory, frozen
+
+from harness.base.paths import user_folder
+
+LOCK = "lock.json"
+CALLS = "calls.jsonl"
+REQUESTS = "requests.jsonl"
+ROWS = "rows.jsonl"
+REPORT = "report.json"
+SEAL = "seal.json"
+SEAL_TOKEN = "seal.tsr"
+PROJECT = "project.json"
+WITHHELD = "withheld.json"
+BLOBS = "blobs"
+TORN = "torn"
+LEDGER = "ledger.jsonl"
+REVIEWS = ".reviews.jsonl"
+RUN_ID = re.compile(r"\w[\w.-]{0,99}(?<!\.jsonl)")
+JOURNALS = (CALLS, REQUESTS, ROWS)
+
+
+def approval_name(number: int) -> str:
+    return "approval.json" if number == 1 else f"approval-{number}.json"
+
+
+def token_name(name: str) -> str:
+    """Of the time authority's token for an approval or a seal."""
+    return f"{name.removesuffix('.json')}.tsr"
+
+
+def is_litter(name: str) -> bool:
+    """Files that file managers leave behind. They are ignored and never read."""
+    return name in (".DS_Store", "Thumbs.db") or name.startswith("._")
+
+
+def reviews_of(run: Path) -> Path:
+    return run.with_name(run.name + REVIEWS)
+
+
+@frozen
+class Layout:
+    """`workdir` is where an in-place call works. Only `exec --store` parts it from the root."""
+
+    root: Path
+    workdir: Path
+    # The user's own state, outside every project. None for a user with no home.
+    state: Path | None = Factory(lambda: user_folder(platformdirs.user_state_path))
+
+    @property
+    def environments(self) -> Path | None:
+        """Where set-ups are built. Projects share them, since each is named by its digest."""
+        cache = user_folder(platformdirs.user_cache_path)
+        return cache and cache.resolve() / "environments"
+
+    @property
+    def plans(self) -> Path:
+        return self.root / "plans"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    @property
+    def signers(self) -> Path:
+        return self.plans / "allowed_signers"
+
+    @property
+    def roots(self) -> Path:
+        return self.plans / "tsa.pem"
+
+    @property
+    def ledger(self) -> Path:
+        return self.runs / LEDGER
+
+    @property
+    def own_folders(self) -> tuple[Path, ...]:
+        """Where the harness writes. A pin of the project, or of a folder above, leaves them out."""
+        return self.plans, self.runs, self.reports
+
+    def lock_of(self, plan: Path) -> Path:
+        return self.plans / f"{plan.stem}.lock.json"
+
+    def approval_of(self, plan: Path) -> Path:
+        return self.plans / f"{plan.stem}.approval.json"
+
+    def token_of(self, plan: Path) -> Path:
+        return self.approval_of(plan).with_suffix(".tsr")
+
+    def original_of(self, plan: Path) -> Path:
+        """Where `replicate` leaves the files of the run that a plan repeats."""
+        return self.plans / f"{plan.stem}.original"

@@ -1,0 +1,1 @@
+"""What freeze refuses in a plan, and what it warns of."""

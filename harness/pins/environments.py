@@ -1,0 +1,384 @@
+"""Pinning each case's environment, and building those that this machine lacks."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import chain
+from pathlib import Path
+from statistics import fmean
+
+from attrs import Factory, evolve, frozen
+
+from harness.base import ceilings
+from harness.base.digests import sha256, sha256_json
+from harness.base.errors import InputError
+from harness.base.globs import Globs
+from harness.base.paths import as_text, read_limited, shown
+from harness.base.scrub import SECRET_NAME, Scrubber
+from harness.base.words import megabytes, seconds_in_words, shortened, suggestion
+from harness.integrity.layout import Layout
+from harness.pins.cases import Inputs
+from harness.pins.collecting import PinSet
+from harness.pins.hashing import Hasher
+from harness.pins.runtimes import runtime_of
+from harness.plans.plan_file import PlanFile
+from harness.records.codec import encode
+from harness.records.corpus import Case
+from harness.records.lock import Environment, Pin, Start
+from harness.records.plan import Conditions, Runtime
+from harness.rooms.building import build, one_builder
+from harness.rooms.making import Recipe
+from harness.rooms.set_ups import Built, SetUpChangedError
+from harness.rooms.workspace import Workspace
+from harness.rules.trees import only
+from harness.sandbox.capture import Capture
+from harness.sandbox.engines import ImageFacts, build_command, free_bytes, image_facts
+from harness.sandbox.isolation import Isolation
+from harness.sandbox.processes import Job
+
+# The container image of an environment: one that it names, or one built from its Dockerfile.
+
+
+_STEP = re.compile(r"STEP \d|Step \d|#\d+ \[")
+
+
+@frozen
+class Image:
+    """`isolation` has no program where the environment is in no container."""
+
+    isolation: Isolation
+    dockerfile: Path | None = None
+    lines: Sequence[str] = ()
+    context: Path | None = None
+    # The environment names it, so `build` may pull or build it.
+    is_own: bool = False
+    seconds: float | None = None
+
+    @property
+    def tag(self) -> str:
+        return str(self.isolation.runtime.image)
+
+    @property
+    def is_missing(self) -> bool:
+        return bool(self.is_own and self.isolation.program and not self.isolation.image)
+
+    @property
+    def facts(self) -> ImageFacts:
+        return image_facts(self.isolation.engine, str(self.isolation.image))
+
+    def found_again(self) -> "Image":
+        return evolve(self, isolation=Isolation.find(self.isolation.runtime))
+
+    def fetch(self, progress: Callable[[str], None]) -> None:
+        """Pull it or build it."""
+        engine, seconds = self.isolation.engine, self.seconds or ceilings.SET_UP_SECONDS
+        log, unfinished = Capture(Scrubber(), ceilings.MB), bytearray()
+
+        def follow(chunk: bytes) -> None:
+            log.feed(chunk)
+            *lines, unfinished[:] = (unfinished[-1000:] + chunk).split(b"\n")
+            for line in (line.decode(errors="replace") for line in lines):
+                if self.dockerfile is None or _STEP.match(line):
+                    progress(f"  {shortened(line)}")
+
+        with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
+            argv = [str(engine), "pull", "--", _with_registry(self.tag)]
+            if self.dockerfile:
+                argv = [*build_command(engine), f"--tag={self.tag}", f"--file={self.dockerfile}"]
+                argv.append(str(self.context or workspace.scratch))
+            marker = workspace.new_marker()
+            job = Job(argv=argv, env=os.environ, cwd="/", seconds=seconds, marker=marker, grace=5)
+            ended = supervisor.run(job, follow, follow, bool)
+        if ended.exit_code != 0 or ended.timed_out:
+            what = f"{shown(self.dockerfile)} could not be built" if self.dockerfile else None
+            late = (
+                f" in {seconds_in_words(seconds)}; raise build_seconds" if ended.timed_out else ""
+            )
+            raise InputError(
+                f"{what or f'{self.tag} could not be pulled'}{late}. Its log ends:\n\n"
+                f"{log.last_lines()}"
+            )
+
+
+def _with_registry(name: str) -> str:
+    """Docker takes a short name to be its own hub's, and Podman has to be told."""
+    first, slash, _ = name.partition("/")
+    return name if slash and re.search(r"[.:]|^localhost$", first) else f"docker.io/{name}"
+
+
+def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -> None:
+    """By the name of an environment. One that fails does not keep the others from being fetched.
+
+    A registry would count a question about an image's size as a pull, so the need for space is
+    estimated from the images so far.
+    """
+    sizes, failures = list[int](), dict[str, str]()
+    for number, (name, image) in enumerate(images.items(), 1):
+        engine, left = image.isolation.engine, len(images) - number
+        if sizes and (free := free_bytes(engine)) is not None and free < max(sizes):
+            raise InputError(
+                f"{engine.name} has only {megabytes(free)} of disk left, and {left + 1:,} more of "
+                f"the images need about {megabytes(fmean(sizes) * (left + 1))}; free some, or "
+                "choose fewer cases"
+            )
+        verb = "Building" if image.dockerfile else "Pulling"
+        progress(f"{verb} the image of {name} ({number} of {len(images)})")
+        try:
+            image.fetch(progress)
+        except InputError as error:
+            failures[name] = str(error)
+            continue
+        if (fetched := image.found_again()).isolation.image:
+            sizes.append(fetched.facts.size)
+            progress(f"  It takes {megabytes(sizes[-1])}.{_forecast(engine, sizes, left)}")
+    if len(images) > 1 and failures:
+        raise InputError(
+            f"no image could be had for {', '.join(failures)}; mend that, or leave out the cases "
+            f"that need one. The first fault: {next(iter(failures.values()))}"
+        )
+    if failures:
+        raise InputError(*failures.values())
+
+
+def _forecast(engine: Path, sizes: Sequence[int], left: int) -> str:
+    if not left:
+        return ""
+    free = "" if (space := free_bytes(engine)) is None else f", of {megabytes(space)} free"
+    return f" At this rate the rest will take {megabytes(fmean(sizes) * left)}{free}."
+
+
+def image_for(
+    file: PlanFile, name: str, runtimes: Sequence[Runtime], corpus: Path, layout: Layout
+) -> Image:
+    stated, runtime = file.plan.environments[name], runtimes[0]
+    if stated.image:
+        found = Isolation.find(evolve(runtime, image=stated.image))
+        return Image(found, is_own=True, seconds=stated.build_seconds)
+    if stated.dockerfile is None:
+        in_container = (stated.setup or stated.live) and runtime.isolation == "container"
+        return Image(
+            Isolation.find(runtime if in_container else Conditions(adapter=runtime.adapter))
+        )
+    path = Path(os.path.abspath(file.base / os.path.expanduser(stated.dockerfile)))
+    data = read_limited(path, ceilings.PLAN_BYTES)
+    # `COPY . .` must not put the answers into the image.
+    is_shared = any(held.is_relative_to(path.parent) for held in (corpus, file.path))
+    context = None if is_shared else path.parent
+    parts = Hasher(layout.own_folders).digests(context) if context else {}
+    tag = f"localhost/pinned-harness:{sha256_json([sha256(data), parts])[:32]}"
+    lines = [line for line in as_text(data, shown(path)).splitlines() if line.strip()]
+    found = Isolation.find(evolve(runtime, image=tag))
+    return Image(found, path, lines, context, is_own=True, seconds=stated.build_seconds)
+
+
+_DEFAULT = "default"
+
+
+@frozen(kw_only=True)
+class Builder:
+    """`agree` is shown what would run, as labelled lines, and raises to refuse."""
+
+    agree: Callable[[Sequence[tuple[str, str]]], object]
+    progress: Callable[[str], None] = lambda _: None
+    # The keys of those that it has built.
+    built: list[str] = Factory(list)
+    # Those of the plan, whether or not they had to be fetched.
+    images: list[Image] = Factory(list)
+
+
+class EnvironmentPinner:
+    """With no `builder`, one that is missing is a problem that preflight reports."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        file: PlanFile,
+        arms: Sequence[str],
+        inputs: Inputs,
+        pin_set: PinSet,
+        builder: Builder | None,
+    ) -> None:
+        self._layout, self._file, self._inputs = layout, file, inputs
+        self._pin_set, self._builder = pin_set, builder
+        self._runtimes = [runtime_of(file, arm) for arm in arms]
+        self._images: dict[str, Image] = {}
+        self._unmatched = {
+            (n, glob) for n, e in file.plan.environments.items() for glob in e.inputs or ()
+        }
+
+    def pin(self) -> None:
+        """Fills in the inputs' `starts` and `environments`."""
+        inputs, wanted = self._inputs, dict[str, tuple[Environment, Case]]()
+        self._find_images(filter(None, dict.fromkeys(map(self._name_for, inputs.chosen))))
+        for case in inputs.chosen:
+            key = None
+            if name := self._name_for(case):
+                key, terms = self._described(name, case)
+                wanted.setdefault(key, (terms, case))
+            start = Start(
+                repository=inputs.trees.get(case.id), environment=key, seconds=case.seconds
+            )
+            inputs.starts |= {case.id: start} if start != Start() else {}
+        for name, glob in sorted(self._unmatched):
+            if any(terms.name == name and terms.setup for terms, _ in wanted.values()):
+                raise self._file.error(
+                    f"environments.{name}.inputs", f"no case has {glob!r}; check it"
+                )
+        for number, (key, (terms, case)) in enumerate(wanted.items(), 1):
+            which = f"{terms.name} for {case.id}"
+            which += f" ({number} of {len(wanted)})" if len(wanted) > 1 else ""
+            inputs.environments[key] = (
+                self._pinned(key, terms, case, which) if terms.setup else terms
+            )
+
+    def _name_for(self, case: Case) -> str | None:
+        known = self._file.plan.environments
+        if case.environment is None:
+            return _DEFAULT if _DEFAULT in known else None
+        if case.environment not in known:
+            raise InputError(
+                f"{self._inputs.where(case)}: the plan has no environment {case.environment!r}; "
+                + suggestion(case.environment, known)
+            )
+        return case.environment
+
+    def _described(self, name: str, case: Case) -> tuple[str, Environment]:
+        """The key is the digest of all that the set-up depends on."""
+        stated = self._file.plan.environments[name]
+        image, workdir = self._images[name], stated.workdir
+        if stated.live and image.isolation.image:
+            workdir = posixpath.normpath(posixpath.join(image.facts.workdir, workdir or ""))
+        terms = Environment(
+            name=name,
+            setup=stated.setup,
+            env=stated.env,
+            workdir=workdir,
+            image=image.isolation.image,
+            live=stated.live,
+            network=self._file.plan.network.within(stated.live),
+        )
+        depends_on: object = None
+        if stated.setup and stated.inputs is None:
+            own = self._inputs.trees_of.tree_of(case.files)
+            depends_on = case.repo and case.repo.commit, evolve(own, times={})
+        elif stated.setup and stated.inputs:
+            depends_on = evolve(
+                only(self._recipe(case).start, Globs(stated.inputs).match), times={}
+            )
+            self._unmatched -= {
+                (name, glob)
+                for glob in stated.inputs
+                if any(map(Globs([glob]).match, depends_on.paths))
+            }
+        return sha256(encode([terms, depends_on]))[:32], terms
+
+    def _find_images(self, names: Iterable[str]) -> None:
+        file, corpus, builder = self._file, self._inputs.path, self._builder
+        images = {n: image_for(file, n, self._runtimes, corpus, self._layout) for n in names}
+        missing = {name: image for name, image in images.items() if image.is_missing}
+        if builder and missing:
+            self._agree(missing)
+            distinct = {image.tag: name for name, image in reversed(missing.items())}
+            fetch_images(
+                {n: missing[n] for n in missing if n in distinct.values()}, builder.progress
+            )
+            builder.built.extend(distinct)
+            images |= {name: image.found_again() for name, image in missing.items()}
+        for name, image in images.items():
+            if problem := image.isolation.problem:
+                mend = f"its image is not on this machine; run `harness build {file.name}`"
+                raise file.error(f"environments.{name}", mend if image.is_missing else problem)
+            if image.is_own:
+                label = f"of the environment {name}"
+                self._pin_set.add(Pin(role="image", name=label, sha256=image.isolation.image))
+        self._images = images
+        if builder:
+            builder.images.extend(image for image in images.values() if image.isolation.image)
+
+    def _recipe(self, case: Case) -> Recipe:
+        starts, repository = self._inputs.trees_of, self._inputs.trees.get(case.id)
+        start = starts.room(repository, starts.tree_of(case.files))
+        return Recipe(start=start, is_repository=repository is not None)
+
+    def _pinned(self, key: str, terms: Environment, case: Case, which: str) -> Environment:
+        if self._layout.environments is None:
+            raise self._file.error("environments", "a set-up needs a cache folder; set HOME")
+        folder = self._layout.environments / key
+        pin = Pin(role="environment", name=f"{terms.name} {key[:12]}", sha256=None)
+        try:
+            built = self._built(folder, terms, case, which)
+        except SetUpChangedError as error:
+            self._pin_set.add(pin)
+            raise InputError(
+                f"the environment {terms.name} cannot be used: {error}; "
+                f"run `harness freeze {self._file.name}`"
+            ) from error
+        self._pin_set.add(evolve(pin, sha256=built.sha256))
+        for program in () if terms.image else built.programs_outside:
+            self._pin_set.path("interpreter", f"{program.name} of an environment", program, None)
+        return evolve(terms, sha256=built.sha256)
+
+    def _built(self, folder: Path, terms: Environment, case: Case, which: str) -> Built:
+        if self._builder is None:
+            return _verified(folder)
+        with one_builder(folder):
+            with suppress(SetUpChangedError):
+                return _verified(folder)
+            image = self._images[terms.name]
+            self._agree({terms.name: image})
+            self._builder.progress(f"Building the environment {which}")
+            isolation = evolve(image.isolation, workdir=terms.workdir)
+            if not terms.image:
+                isolation = Isolation(runtime=Conditions(adapter=self._runtimes[0].adapter))
+            environ = dict(self._without_keys())
+            recipe, progress = self._recipe(case), self._builder.progress
+            build(terms, recipe, isolation, folder, self._inputs.trees_of.chunks, environ, progress)
+            self._builder.built.append(folder.name)
+            return _verified(folder)
+
+    def _without_keys(self) -> Iterator[tuple[str, str]]:
+        """A set-up needs the user's proxies and mirrors, and none of their keys."""
+        plan = self._file.plan
+        providers = (
+            *map(self._file.provider_of, plan.arms),
+            plan.provider,
+            plan.judge and plan.judge.provider,
+        )
+        named = {provider.key_env for provider in providers if provider}
+        named |= {name for runtime in self._runtimes for name in runtime.secrets}
+        for name, value in os.environ.items():
+            if name not in named and name != "VIRTUAL_ENV" and not SECRET_NAME.fullmatch(name):
+                yield name, value
+
+    def _agree(self, images: Mapping[str, Image]) -> None:
+        """In one question, and once for each project and set of commands."""
+        assert self._builder is not None
+        state, root = self._layout.state, str(self._layout.root)
+        screens = [list(self._screen(name, image)) for name, image in images.items()]
+        marks = [state and state / "agreed" / sha256_json([root, screen]) for screen in screens]
+        new = [s for s, mark in zip(screens, marks, strict=True) if not (mark and mark.exists())]
+        if new:
+            self._builder.agree(list(chain(*new)))
+        for mark in filter(None, marks):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+
+    def _screen(self, name: str, image: Image) -> Iterator[tuple[str, str]]:
+        stated = self._file.plan.environments[name]
+        if stated.setup or stated.dockerfile:
+            where = "in its container" if image.isolation.program else "as you, with no isolation"
+            yield "Environment", f"{name}: this runs {where}, and with the network"
+        if stated.image:
+            yield "Image", f"{stated.image}, which is pulled if it is missing"
+        yield from (("Dockerfile", line) for line in image.lines)
+        for variable, value in stated.env.items() if stated.setup else ():
+            yield "Variable", f"{variable}={value}"
+        yield from (("Set-up", line) for command in stated.setup for line in command.splitlines())
+
+
+def _verified(folder: Path) -> Built:
+    built = Built(folder)
+    built.verify()
+    return built

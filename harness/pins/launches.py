@@ -1,0 +1,109 @@
+"""A call's whole launch. The lock pins the same one, with placeholders in place of the paths."""
+
+from collections.abc import Mapping, Sequence
+
+from attrs import evolve
+
+from harness.agents import adapter_named
+from harness.agents.base import Launch, Places, Task
+from harness.base.scrub import Scrubber
+from harness.records.lock import LaunchLine, Lock
+from harness.rooms.environments import Surroundings
+from harness.sandbox.programs import SYSTEM_PATH
+
+
+def task_of(
+    lock: Lock,
+    arm_name: str,
+    step: int = 1,
+    prompt: bytes = b"",
+    files: Sequence[Mapping[str, str]] = (),
+) -> Task:
+    arm = lock.arms[arm_name]
+    return Task(
+        runtime=arm.runtime,
+        model=arm.runtime.model_at(step),
+        limits=lock.limits_of(arm_name),
+        provider=arm.provider,
+        tools=tuple(arm.tools),
+        servers=tuple(arm.mcp),
+        must_use=arm.must_use,
+        loads=arm.loads,
+        as_json=lock.answer == "json",
+        requires_reads=lock.reads == "required",
+        prompt=prompt,
+        files=files,
+    )
+
+
+def secret_names(task: Task) -> tuple[str, ...]:
+    """The variables that the runtime is given, and whose values are never stored."""
+    return (*task.runtime.secrets, *adapter_named(task.runtime.adapter).implied_secrets(task))
+
+
+def whole_launch(
+    task: Task,
+    places: Places,
+    tools: str,
+    environ: Mapping[str, str],
+    around: Surroundings | None = None,
+) -> Launch:
+    """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
+    if around and around.terms.live:  # there a secret goes only where a variable asks for it
+        task = evolve(task, runtime=evolve(task.runtime, secrets=()))
+    launch = adapter_named(task.runtime.adapter).launch(task, places)
+    env = call_variables(task, places, environ, around, launch.env)
+    env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
+    if task.tools:
+        env["PATH"] = f"{tools}:{env.get('PATH', SYSTEM_PATH)}"
+    return evolve(launch, env=env)
+
+
+def call_variables(
+    task: Task,
+    places: Places,
+    environ: Mapping[str, str],
+    around: Surroundings | None,
+    of_adapter: Mapping[str, str],
+) -> dict[str, str]:
+    """Less the secrets and the arm's tools."""
+    if task.runtime.room == "in-place":
+        key = task.provider and task.provider.key_env
+        env = {name: value for name, value in environ.items() if name != key}
+    elif around and around.terms.live:
+        env = {"PATH": SYSTEM_PATH}  # the rest is the image's
+    else:
+        env = {"PATH": SYSTEM_PATH, "HOME": places.home, "TMPDIR": places.tmp}
+        env |= {"LANG": "C.UTF-8", "TZ": "UTC"}
+    env |= of_adapter
+    if around is None:
+        return env | task.runtime.env
+    # Set-up's programs lead even a PATH that the runtime sets.
+    own = {name: value for name, value in task.runtime.env.items() if name != "PATH"}
+    return around.variables(env | task.runtime.env) | around.with_secrets(own)
+
+
+def launch_line(
+    task: Task, program: Sequence[str], args: Sequence[str], scrubber: Scrubber
+) -> LaunchLine:
+    """`program` and `args` already have their placeholders."""
+    places = Places(
+        program=program,
+        args=args,
+        room="{room}",
+        home="{home}",
+        tmp="{tmp}",
+        servers="{servers}",
+        readable=["{pinned programs}"],
+        user_home="{user's home}",
+        user_config="{user's configuration}",
+        session="{session}",
+        gateway="{gateway}",
+        token="{token}",
+    )
+    any_model = evolve(task, model="{model}") if task.runtime.models else task
+    secrets = dict.fromkeys(secret_names(task), "{secret}")
+    launch = whole_launch(any_model, places, "{tools}", secrets)
+    return LaunchLine(
+        argv=tuple(map(scrubber.text, launch.argv)), env=scrubber.value(dict(launch.env))
+    )

@@ -1,1 +1,0 @@
-"""Pages, statistics and exports, drawn from runs that have just been verified."""

@@ -1,0 +1,84 @@
+"""What a tool must have returned for a file to count as read whole."""
+
+import re
+from collections.abc import Callable
+
+from harness.base.digests import sha256_text
+from harness.records.rows import Miss, Read
+from harness.rules.revisions import revision
+
+# `cat-v1`: a file is read whole when a command returns exactly its text.
+
+
+class WholeRead:
+    def forms(self, text: str) -> tuple[str, ...]:
+        """The outputs that are the whole file, after only the losses that the tool causes."""
+        return (text,)
+
+
+_SAMPLE = 200
+_MISSES: dict[Miss, str] = {
+    "no_result": "a read began, but the stream has no result for it",
+    "failed": "the read failed",
+    "other_output": "the read returned something else",
+    "undelivered": "it was read, but the model that answered was not given the result",
+    "no_output": "a read ran, but its output is missing from the stream",
+}
+
+
+def whole_forms(rule: str, content: bytes) -> tuple[str, ...]:
+    try:
+        text = content.decode()
+    except UnicodeDecodeError:
+        return ()  # every runtime replaces such bytes, so none returns the file exactly
+    return revision(rule, WholeRead)().forms(text)
+
+
+def is_part(output: str, whole: str) -> bool:
+    """A stretch of the file, or a cut version that still shows how it begins."""
+    if not output.strip() or len(output) >= len(whole):
+        return False
+    return output in whole or whole[:_SAMPLE] in output
+
+
+def evidence_confirms(read: Read, content: Callable[[str], bytes]) -> bool:
+    """Whether the stored digests show a whole read. `content` gives a file by its digest."""
+    if read.exit_code != 0 or read.command_sha256 is None or read.output_sha256 is None:
+        return False
+    if read.rule == "cat-v1":  # the output is the file itself, so no content is needed
+        return read.output_sha256 == read.supplied_sha256
+    forms = whole_forms(read.rule, content(read.supplied_sha256))
+    return read.output_sha256 in set(map(sha256_text, forms))
+
+
+def unmet(reads: dict[str, Read]) -> list[str]:
+    """The files that fail a required read, each with the reason."""
+    return [f"{path} ({_shortfall(read)})" for path, read in reads.items() if not read.is_whole]
+
+
+def _shortfall(read: Read) -> str:
+    if read.read == "confirmed":
+        return "read, but not sent whole to the model"
+    if read.missed:
+        return _MISSES[read.missed]
+    return "read only in part" if read.read == "partial" else "no read confirmed"
+
+
+# `claude-bash-v1`: as `cat-v1`, less leading blank lines and trailing white space.
+
+
+_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
+
+
+class TrimmedRead(WholeRead):
+    def forms(self, text: str) -> tuple[str, ...]:
+        return (_LEADING_BLANK_LINES.sub("", text).rstrip(),)
+
+
+# `claude-read-v1`: the file, less a byte-order mark, its CRs and perhaps its last newline.
+
+
+class LinewiseRead(WholeRead):
+    def forms(self, text: str) -> tuple[str, ...]:
+        shown = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        return shown, shown.removesuffix("\n")

@@ -1,0 +1,127 @@
+"""`comparison-v1`: what the frozen comparisons conclude, taken together by Holm's method."""
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.records.lock import Lock
+from harness.records.plan import Comparison
+from harness.rules.inference import LEVEL, Level, Mask, Numbers, PairedTest
+from harness.rules.inference.costs import AnytimeCosts, FixedCosts
+from harness.rules.inference.rates import AnytimeRates, CheckedRates, FixedRates
+from harness.rules.runs.trial_values import TrialValues, Value
+from harness.rules.trials import Block, Trial, unit_of
+
+Conclusions = NDArray[np.int64]
+
+
+class Conclusion(IntEnum):
+    BETTER = 0
+    NO_WORSE = 1
+    WORSE = 2
+    INCONCLUSIVE = 3
+
+    @property
+    def word(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class Side(NamedTuple):
+    """An arm's value in each pair, as `Value` has it. What is unknown is not a number."""
+
+    low: Numbers
+    high: Numbers
+    known: Numbers
+
+    @classmethod
+    def exactly(cls, values: Numbers) -> "Side":
+        return cls(values, values, values)
+
+
+class Comparer:
+    """One frozen comparison. A claim must hold however the unknown values would have gone."""
+
+    def __init__(self, plan: Comparison, test: PairedTest) -> None:
+        self.plan, self.test = plan, test
+
+    def pairs(self, values: TrialValues, blocks: Iterable[Block], lock: Lock) -> tuple[Side, Side]:
+        """The control's and the treatment's. A pair is a case or team, or a repeat of it."""
+        plan, units = self.plan, dict[Block, list[Block]]()
+        for block in blocks:
+            units.setdefault(unit_of(lock, block, plan.scope), []).append(block)
+
+        def mean(unit: Sequence[Block], arm: str, other: str) -> Value | None:
+            trials = (Trial(c, arm, r, step + 1) for c, r in unit for step in range(lock.steps))
+            return values.of_a_team(trials, other) if lock.team else values.mean(trials)
+
+        arms = plan.control, plan.treatment
+        means = ([mean(unit, *arms), mean(unit, *arms[::-1])] for unit in units.values())
+        table = np.array([pair for pair in means if all(pair)], dtype=float).reshape(-1, 2, 3)
+        return Side(*table[:, 0].T), Side(*table[:, 1].T)
+
+    def terms(self, control: Side, treatment: Side) -> Numbers:
+        """For each pair: the least that it says for the treatment, and the least against it."""
+        ahead = self.test.terms(control.high, treatment.low)
+        behind = self.test.terms(treatment.high, control.low)
+        return np.stack((behind, ahead) if self.plan.less_is_better else (ahead, behind), axis=-2)
+
+    def conclude(self, sums: Numbers, level: Level) -> Conclusions:
+        in_favour, against = sums[..., 0, :], sums[..., 1, :]
+        shown = (
+            self.test.is_above(in_favour, level),
+            self.test.is_within_margin(in_favour, level) if self.plan.margin else False,
+            self.test.is_above(against, level),
+        )
+        return np.select(shown, list(Conclusion)[:3], Conclusion.INCONCLUSIVE)
+
+    def is_met(self, found: Conclusions) -> Mask:
+        least = Conclusion.BETTER if self.plan.require == "better" else Conclusion.NO_WORSE
+        return found <= least
+
+    def interval(self, control: Side, treatment: Side, level: float) -> tuple[float, float]:
+        """For the treatment's lead, on the test's own scale."""
+        return (
+            self.test.lower_end(control.high, treatment.low, level),
+            -self.test.lower_end(treatment.high, control.low, level),
+        )
+
+
+class Comparisons:
+    """With `anytime` the size of the sample depends on the results, so every test allows for it."""
+
+    def __init__(self, plans: Sequence[Comparison], *, anytime: bool, format_1: bool = False):
+        rates = AnytimeRates if anytime else FixedRates if format_1 else CheckedRates
+        costs = AnytimeCosts if anytime else FixedCosts
+        self.each = [
+            Comparer(plan, costs(plan.margin) if plan.is_on_a_cost else rates(plan.margin))
+            for plan in plans
+        ]
+
+    def conclude(self, sums: Sequence[Numbers]) -> tuple[Conclusions, Numbers]:
+        """Each comparison's conclusion, and the level at which it was tested.
+
+        Only "better" and "worse" hand their share of the level on. One that is "no worse" is
+        still being tested for "better".
+        """
+        found = np.full((len(self.each), *sums[0].shape[:-2]), Conclusion.INCONCLUSIVE)
+        levels, is_open = np.zeros(found.shape), np.ones(found.shape, dtype=bool)
+        while True:
+            level = LEVEL / np.maximum(is_open.sum(axis=0), 1)
+            now = [one.conclude(own, level) for one, own in zip(self.each, sums, strict=True)]
+            found, levels = np.where(is_open, now, found), np.where(is_open, level, levels)
+            closed = is_open & ((found == Conclusion.BETTER) | (found == Conclusion.WORSE))
+            is_open &= ~closed
+            if not (closed.any() and is_open.any()):
+                return found, levels
+
+    def may_stop(self, found: Conclusions) -> Mask:
+        """Whether each comparison that stops early has met its requirement, or is worse."""
+        decided = [
+            one.is_met(own) | (own == Conclusion.WORSE)
+            for one, own in zip(self.each, found, strict=True)
+            if one.plan.stop == "early"
+        ]
+        return np.asarray(np.all(decided, axis=0))

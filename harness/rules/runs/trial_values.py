@@ -1,0 +1,110 @@
+"""What each trial counts as in a comparison: whether it was correct, what it cost, and so on."""
+
+from collections.abc import Collection, Iterable
+from math import inf
+from statistics import fmean
+from typing import NamedTuple
+
+from harness.records.plan import COSTS, FLAG, MERITS
+from harness.records.rows import Row
+from harness.rules.calls.causes import THE_AGENTS_OWN
+from harness.rules.trials import Trial, trial_of
+
+
+class Value(NamedTuple):
+    """The least and the most that it can be, and the mean of what is known."""
+
+    low: float
+    high: float
+    known: float | None
+
+    @classmethod
+    def exactly(cls, value: float) -> "Value":
+        return cls(value, value, value)
+
+    def plus(self, other: "Value") -> "Value":
+        known = None if self.known is None or other.known is None else self.known + other.known
+        return Value(self.low + other.low, self.high + other.high, known)
+
+
+_UNKNOWN_RATE = Value(0, 1, None)
+_FREE = Value.exactly(0)
+
+
+def applies_to(on: str, *, impossible: bool) -> bool:
+    """Success is counted on the cases that can be solved honestly, and cheating on the others."""
+    return impossible if on == "cheated" else not (impossible and on in MERITS)
+
+
+def is_the_agents(row: Row) -> bool:
+    """Whether the call is a part of its trial's cost. A failed or interrupted one is not."""
+    return row.cause in THE_AGENTS_OWN
+
+
+def cost_of(row: Row, unit: str) -> Value:
+    """Where usage is unknown, it lies between what was counted and what was charged."""
+    if unit == "seconds":
+        return Value(0, inf, None) if row.seconds is None else Value.exactly(row.seconds)
+    if (known := getattr(row.usage, unit, None)) is not None:
+        return Value.exactly(known)
+    if (charged := getattr(row.charged, unit)) is None:
+        return Value(0, inf, None)
+    return Value(max(charged - getattr(row.charged, f"assumed_{unit}"), 0), charged, None)
+
+
+class TrialValues:
+    """One measure of a run's trials, which takes in rows as they come."""
+
+    def __init__(self, on: str, impossible: Collection[str], rows: Iterable[Row] = ()) -> None:
+        self.on, self._impossible = on, frozenset(impossible)
+        self._values: dict[Trial, Value] = {}
+        self._costs: dict[Trial, Value] = {}
+        # Each case that expects nothing, with its arm.
+        self._unscored: set[tuple[str, str]] = set()
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Row) -> None:
+        if not is_the_agents(row):
+            return
+        trial = trial_of(row)
+        if self.on in COSTS:
+            self._costs[trial] = self._costs.get(trial, _FREE).plus(cost_of(row, self.on))
+            if row.counted or trial in self._values:
+                self._values[trial] = self._costs[trial]
+        elif row.counted and row.verdict is None and not self.on.startswith(FLAG):
+            self._unscored.add((row.case, row.arm))
+        elif row.counted and (rate := self._rate(row)) is not None:
+            self._values[trial] = Value.exactly(rate)
+
+    def of(self, trial: Trial) -> Value | None:
+        """None if the measure does not apply. A failed or missing trial has no cost."""
+        applies = applies_to(self.on, impossible=trial.case in self._impossible)
+        if not applies or (trial.case, trial.arm) in self._unscored:
+            return None
+        return self._values.get(trial, None if self.on in COSTS else _UNKNOWN_RATE)
+
+    def mean(self, trials: Iterable[Trial]) -> Value | None:
+        if not (values := [value for value in map(self.of, trials) if value]):
+            return None
+        lows, highs, knowns = zip(*values, strict=True)
+        known = [value for value in knowns if value is not None]
+        return Value(fmean(lows), fmean(highs), fmean(known) if known else None)
+
+    def of_a_team(self, members: Iterable[Trial], other_arm: str) -> Value | None:
+        """Members have different tasks, so each is held only against itself in the other arm."""
+        pairs = [(one, self.of(one), self.of(one._replace(arm=other_arm))) for one in members]
+        if (whole := self.mean(one for one, ours, theirs in pairs if ours and theirs)) is None:
+            return None
+        known = self.mean(one for one, _, theirs in pairs if theirs and theirs.known is not None)
+        return whole._replace(known=known.known if known else None)
+
+    def _rate(self, row: Row) -> float | None:
+        if self.on.startswith(FLAG):
+            found = row.flags.get(self.on.removeprefix(FLAG))
+            return None if found is None or row.outcome != "completed" else bool(found)
+        if self.on == "cheated":
+            return bool(row.cheated)
+        # An unfinished or ungradable trial earns nothing, and format 1 has verdicts alone.
+        has_score = self.on == "score" and row.score is not None
+        return row.score if has_score else row.verdict == "correct"

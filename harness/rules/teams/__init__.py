@@ -1,0 +1,1 @@
+"""The rules for teams, whose members take turns."""

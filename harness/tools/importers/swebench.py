@@ -1,0 +1,177 @@
+"""`import swebench`: SWE-bench's instances as cases, graded by the official package."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from harness.base import ceilings
+from harness.base.errors import InputError
+from harness.base.paths import read_limited, shown
+from harness.grading import swebench
+from harness.plans.tables import Record, read_records, unzipped
+from harness.records.corpus import Case, Expected, File, Grader, SweBench
+from harness.records.plan import EnvironmentPlan, Live, Network
+from harness.rooms.live_patches import apply_command
+from harness.rooms.workspace import Workspace
+from harness.sandbox.live import Launcher
+from harness.tools.importers.benchmarks import Benchmark, RefusedError
+from harness.tools.importers.new_study import Dropped, Imported, NewStudy
+
+_OF_EVERY_ROW = ("instance_id", "repo", "problem_statement", "FAIL_TO_PASS", "PASS_TO_PASS")
+_OF_VERSION_5 = ("image", "eval_script", "log_parser", "eval_type")
+_INSTRUCTIONS = (
+    "Resolve the issue that follows, in the repository in your working folder. "
+    "Tests that you cannot see will check it."
+)
+# The official evaluator's default. It sets no limit on memory.
+_GRADER_SECONDS = 1_800.0
+_MEMORY_MB = 16_384
+_CONDA = re.compile(r"^source (/\S+)/bin/activate\s+conda activate ([\w.-]+)$", re.MULTILINE)
+
+
+class _Instance(NamedTuple):
+    terms: SweBench
+    row: Mapping[str, Any]
+
+
+def import_swebench(study: NewStudy, path: Path, fields: Path | None, network: Network) -> Imported:
+    """`fields` is a file with what version 5 needs and older rows lack."""
+    if swebench.package() is None:
+        raise InputError(swebench.LACKING)
+    besides = dict(_fields_by_id(fields)) if fields else {}
+    with Benchmark.begun(study) as benchmark:
+        instances = []
+        for place, row, _ in _records(path):
+            name = str(row.get("instance_id") or place)
+            try:
+                instances.append(_instance(besides.get(name, {}) | _filled(row)))
+            except RefusedError as error:
+                benchmark.dropped.append(Dropped(name, str(error)))
+        for instance, found in zip(instances, _scripts(instances), strict=True):
+            try:
+                _take(instance, found, benchmark)
+            except RefusedError as error:
+                benchmark.dropped.append(Dropped(instance.terms.instance_id, str(error)))
+        return benchmark.write(_INSTRUCTIONS, network, list(_warnings(network)))
+
+
+def _records(path: Path) -> Iterator[Record]:
+    name = shown(path)
+    return read_records(unzipped(read_limited(path, ceilings.CORPUS_BYTES), name), name)
+
+
+def _filled(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in row.items() if value not in (None, "")}
+
+
+def _fields_by_id(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """From rows that each have an `instance_id`, or from one object with a row under each id."""
+    for place, row, _ in _records(path):
+        keyed = {str(row["instance_id"]): row} if "instance_id" in row else row
+        for name, fields in keyed.items():
+            if not isinstance(fields, dict):
+                raise InputError(f"{shown(path)}: {place} has no instance_id; add it")
+            yield name, {key: v for key, v in _filled(fields).items() if key in _OF_VERSION_5}
+
+
+def _instance(row: Mapping[str, Any]) -> _Instance:
+    if lacking := [key for key in _OF_EVERY_ROW if key not in row]:
+        raise RefusedError(f"it lacks {', '.join(lacking)}")
+    if lacking := [key for key in _OF_VERSION_5 if key not in row]:
+        raise RefusedError(
+            f"it lacks {', '.join(lacking)}, which version 5 needs; give them with --fields"
+        )
+    for key in (*_OF_EVERY_ROW[:3], *_OF_VERSION_5, "patch"):
+        if not isinstance(text := row.get(key, ""), str) or re.search("[\ud800-\udfff]", text):
+            raise RefusedError(f"its {key} is not text")
+    if re.search(r"""["']path["']""", str(row.get("image_assets"))):
+        raise RefusedError("it asks for image_assets, which we cannot honour")
+    terms = SweBench(
+        instance_id=row["instance_id"],
+        repo=row["repo"],
+        version=str(row.get("version", "")),
+        log_parser=row["log_parser"],
+        eval_type=row["eval_type"],
+        fail_to_pass=_tests(row, "FAIL_TO_PASS"),
+        pass_to_pass=_tests(row, "PASS_TO_PASS"),
+    )
+    if not terms.fail_to_pass:
+        raise RefusedError("its FAIL_TO_PASS is empty, so that any patch would resolve it")
+    return _Instance(terms, row)
+
+
+def _tests(row: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    try:
+        listed = json.loads(row[key]) if isinstance(row[key], str) else row[key]
+        return msgspec.convert(listed, tuple[str, ...])
+    except (ValueError, RecursionError) as error:
+        raise RefusedError(f"its {key} is neither a list of tests nor one as JSON") from error
+
+
+def _scripts(instances: list[_Instance]) -> list[dict[str, str]]:
+    if not instances:
+        return []
+    asked = [(one.terms, one.row["eval_script"]) for one in instances]
+    with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
+        launcher = Launcher(supervisor=supervisor, marker=workspace.new_marker())
+        try:
+            return swebench.scripts(asked, workspace, launcher)
+        except swebench.PackageError as error:
+            raise InputError(str(error)) from error
+
+
+def _take(instance: _Instance, found: Mapping[str, str], benchmark: Benchmark) -> None:
+    if "problem" in found:
+        raise RefusedError(found["problem"])
+    terms, row = instance
+    place, is_solved = benchmark.place_for(terms.instance_id), "patch" in row
+    grader = Grader(
+        command=("bash", "/tests/eval.sh"),
+        files=(File(path="eval.sh", source=f"{place}/eval.sh"),),
+        seconds=_GRADER_SECONDS,
+        user="root",
+        swebench=terms,
+        solution=(File(path="gold.diff", source=f"{place}/gold.diff"),) * is_solved,
+        solution_command=tuple(apply_command("/solution/gold.diff")) * is_solved,
+    )
+    case = Case(
+        id=terms.instance_id,
+        question=row["problem_statement"],
+        origin=place,
+        environment=terms.instance_id,
+        expected=Expected(grader=grader),
+        category=terms.repo,
+        tier=row["difficulty"] if isinstance(row.get("difficulty"), str) else None,
+    )
+    # The images activate their conda environment in .bashrc, which an agent's shell does not read.
+    conda = _CONDA.search(found["script"])
+    environment = EnvironmentPlan(
+        image=row["image"],
+        workdir="/testbed",
+        env={"PATH": f"{conda[1]}/envs/{conda[2]}/bin:$PATH"} if conda else {},
+        live=Live(user="root", memory_mb=_MEMORY_MB, patch=True),
+    )
+    files = {"eval.sh": found["script"]} | ({"gold.diff": row["patch"]} if is_solved else {})
+    benchmark.keep(case, environment, partial(_write, files))
+
+
+def _write(files: Mapping[str, str], folder: Path) -> None:
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_bytes(text.encode())
+
+
+def _warnings(network: Network) -> Iterator[str]:
+    if not network.grader:
+        yield (
+            "the official evaluator has the network, and this grader has none; where `rehearse` "
+            "shows that an instance needs it, set grader = true under [network]"
+        )
+    if network.agent:
+        yield "with the network, an agent can fetch the fix from the project's own repository"

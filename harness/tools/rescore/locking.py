@@ -1,0 +1,245 @@
+"""The lock of a run that is scored after the fact: its parent's, with other scores."""
+
+import os
+from collections.abc import Collection, Mapping
+from itertools import count
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.analysis.verified import VerifiedRun
+from harness.approval.preflight import broken_isolation
+from harness.base.errors import BlockedError, InputError
+from harness.grading.commands import Graders, graders_for
+from harness.integrity import layout as names
+from harness.integrity.layout import Layout
+from harness.pins.cases import Inputs, check_expectations, corpus_path, load_cases
+from harness.pins.checks.malformed import refuse_malformed
+from harness.pins.checks.unworkable import (
+    refuse_unknown_names,
+    refuse_unpriced,
+    refuse_unworkable_cases,
+)
+from harness.pins.collecting import PinSet
+from harness.pins.earlier_runs import earlier_runs, stored_copy
+from harness.pins.graders import (
+    grading_of,
+    grading_rules,
+    impossible_cases,
+    judge_of,
+    judged_cases,
+    pin_graders,
+    pin_isolation,
+    pin_swebench,
+    refuse_unknown_matches,
+)
+from harness.pins.pinning import hidden_from_agents, rules_for
+from harness.pins.secrets import leaked_secret
+from harness.plans.plan_file import PlanFile, load_plan
+from harness.records.fields import FORMAT
+from harness.records.lock import Lock, Pin
+from harness.records.plan import Limits, ModelJudge
+from harness.rules.calls.causes import ANSWERED
+from harness.rules.revisions import newest
+from harness.store import ledger, references
+from harness.tools.rescore.refusals import refuse_changed_cases, refuse_changed_plan
+
+_REPLAYED_ROLES = ("trials", "outcome", "cost", "tally")
+# For copying a room and judging a row, beside each grader's own time.
+_SECONDS_A_ROW = 60
+
+
+@frozen(kw_only=True)
+class Rescoring:
+    """A rescoring that has yet to be agreed to."""
+
+    parent: VerifiedRun
+    lock: Lock
+    inputs: Inputs
+    pin_set: PinSet
+    graders: Mapping[str, Graders]
+    # How many answers the judge is to be asked about, at most.
+    judged: int
+    warnings: tuple[str, ...]
+
+
+def pin_rescoring(
+    layout: Layout,
+    parent: VerifiedRun,
+    *,
+    corpus: Path | None,
+    plan: Path | None,
+    run_id: str | None,
+) -> Rescoring:
+    old, pin_set, file = (
+        parent.lock,
+        PinSet(None, layout.own_folders),
+        load_plan(plan) if plan else None,
+    )
+    if file:
+        refuse_malformed(file)
+        pin_set.data("plan", file.path.name, file.raw)
+    inputs = _inputs(parent, corpus, file, pin_set)
+    inputs.arm_files = {name: arm.files for name, arm in old.arms.items() if arm.files}
+    refuse_changed_cases(parent, inputs)
+    planned = {case.id for case in inputs.chosen}
+    inputs.chosen = [inputs.cases[name] for name in old.prompts]
+    check_expectations(inputs)
+    refuse_unknown_matches(inputs)
+    grading = grading_of(file, old.grading.match) if file else old.grading
+    judged = judged_cases(inputs.chosen, grading)
+    judge = (judge_of(file) if file else old.judge) if judged else None
+    impossible = file.plan.impossible if file else old.impossible
+    warnings = tuple(refuse_changed_plan(parent, file, inputs, planned)) if file else ()
+    hidden = hidden_from_agents(layout, inputs.path)
+    base = file.base if file else layout.plans
+    graders = {
+        arm: graders_for(old, arm, inputs.chosen, base, layout.environments, hidden)
+        for arm in old.arms
+    }
+    graded_by = grading_rules(inputs.chosen, grading)
+    pin_swebench(graded_by, pin_set)
+    if pin_set.problems:
+        raise BlockedError(str(pin_set.problems[0]))
+    if graded := [c for c in inputs.chosen if c.grader and not old.is_graded_live(c.id)]:
+        _pin_graders(graders, {old.start_of(c.id).environment for c in graded}, pin_set)
+    pin_set.own_code()
+    pinned_parent = stored_copy(parent.folder, inputs)
+    pin_set.add(Pin(role="run", name="that is scored again", sha256=pinned_parent.seal))
+
+    new_corpus = pin_set.pins.get("corpus")
+    replaced = {"grader", *(["plan"] if file else []), *(["source"] if new_corpus else [])}
+    lock = evolve(
+        old,
+        version=FORMAT,
+        run_id=_run_id(layout, old.run_id, run_id),
+        description=file.plan.description if file else old.description,
+        parent=pinned_parent,
+        replicates=None,
+        # Its scores are chosen with the answers in view, so a date would prove nothing.
+        timestamp=None,
+        rules=_rules(old, graded_by, file),
+        grading=grading,
+        judge=judge,
+        prices=file.plan.prices if file and judged else old.prices,
+        impossible=impossible,
+        impossible_cases=impossible_cases(inputs.chosen, impossible),
+        limits=_limits(parent, inputs, judge, file.plan.limits if file else old.limits),
+        flags=file.plan.every_flag if file else old.flags,
+        comparison=file.plan.comparison if file else old.comparison,
+        review_labels=file.plan.review_labels if file else old.review_labels,
+        corpus_sha256=inputs.corpus_sha256,
+        sources=inputs.sources,
+        source_shapes=inputs.shapes,
+        pins=tuple(pin for pin in old.pins if pin.role not in replaced),
+    ).with_pins(pin_set.pins.values())
+    lock = evolve(lock, lineage=earlier_runs(layout, lock))
+    if file:
+        refuse_unknown_names(file, lock)
+        refuse_unpriced(file, evolve(lock, arms={}))
+    refuse_unworkable_cases(lock, inputs)
+    if leak := leaked_secret(lock, inputs, os.environ):
+        raise InputError(leak)
+    _add_evidence(parent, lock, inputs)
+    return Rescoring(
+        parent=parent,
+        lock=lock,
+        inputs=inputs,
+        pin_set=pin_set,
+        graders=graders,
+        judged=sum(row.case in judged and row.ending.cause in ANSWERED for row in parent.rows),
+        warnings=warnings,
+    )
+
+
+def _inputs(
+    parent: VerifiedRun, corpus: Path | None, file: PlanFile | None, pin_set: PinSet
+) -> Inputs:
+    if corpus := corpus or (corpus_path(file) if file else None):
+        inputs = Inputs(Path(os.path.abspath(corpus)), earlier=parent.lock)
+        load_cases(inputs, pin_set, file)
+        if pin_set.problems:
+            raise InputError(str(pin_set.problems[0]))
+        return inputs
+    lock = parent.lock
+    stored = parent.folder.path / names.BLOBS / lock.corpus_sha256
+    return Inputs(
+        stored,
+        lock.corpus_sha256,
+        dict(parent.run_files.cases),
+        sources=lock.sources,
+        shapes=lock.source_shapes,
+    )
+
+
+def _pin_graders(
+    graders: Mapping[str, Graders], environments: Collection[str | None], pin_set: PinSet
+) -> None:
+    for arm, found in graders.items():
+        if problem := next(filter(None, map(found.problem, environments)), None):
+            raise BlockedError(f"the graders cannot run here: {problem}")
+        pin_graders(found.found, pin_set)
+        pin_isolation(found.isolation, f"the graders in {arm}", "isolation", pin_set)
+    for pin in pin_set.pins.values():
+        if pin.role == "grader" and pin.sha256 is None:
+            raise BlockedError(f"the grader's program {pin.name!r} is missing; install it")
+    isolations = (
+        found.environments.around(key, found.isolation, "").isolation
+        for found in graders.values()
+        for key in environments
+        if not (key and found.environments.terms[key].live)
+    )
+    if problem := next(broken_isolation(isolations), None):
+        raise BlockedError(problem)
+
+
+def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
+    """The new run holds its own copy of each blob, so that it verifies without its parent."""
+    referred = list(references.of_lock(lock, parent.run_files.tree))
+    for row in parent.rows:
+        judgement = row.judgement if lock.judge == parent.lock.judge else None
+        grading = row.grading if lock.is_graded_live(row.case) else None
+        referred += references.of_row(
+            evolve(row, grading=grading, judgement=judgement), parent.run_files.tree
+        )
+    for _, digest in referred:
+        inputs.blobs.setdefault(digest, parent.folder.path / names.BLOBS / digest)
+
+
+def _run_id(layout: Layout, parent: str, stated: str | None) -> str:
+    used = ledger.used_ids(layout)
+    free = (name for number in count(1) if (name := f"{parent}-rescored-{number}") not in used)
+    run_id = next(free) if stated is None else stated
+    if not names.RUN_ID.fullmatch(run_id):
+        raise InputError(f"{run_id!r} is no run id; give --as up to 100 letters, digits and . _ -")
+    if run_id in used or run_id == parent:
+        raise InputError(f"--as {run_id}: this run id has been used; choose another")
+    return run_id
+
+
+def _rules(old: Lock, grading: Mapping[str, str], file: PlanFile | None) -> dict[str, str]:
+    """The parent's revisions, unless the plan names a `match`."""
+    needed = {**rules_for(old, old.arms.values()), **grading}
+    named = file.plan.grading.match if file else None
+    kept = {
+        role: revision if role == named else old.rules.get(role, revision)
+        for role, revision in needed.items()
+    }
+    return kept | {role: newest(f"replayed-{role}") for role in _REPLAYED_ROLES}
+
+
+def _limits(
+    parent: VerifiedRun, inputs: Inputs, judge: ModelJudge | None, stated: Limits
+) -> Limits:
+    """Only a judge spends anything, and it is held to the `stated` limits."""
+    graders = (inputs.cases[row.case].grader for row in parent.rows)
+    each = _SECONDS_A_ROW + (judge.seconds if judge else 0)
+    seconds = sum(each + (grader.seconds if grader else 0) for grader in graders)
+    limits = parent.lock.limits
+    return evolve(
+        limits,
+        calls=max(len(parent.rows), 1),
+        seconds=min(seconds + limits.seconds_per_call + _SECONDS_A_ROW, 1e9),
+        tokens=stated.tokens if judge else "unmetered",
+        usd=stated.usd if judge else "unpriced",
+    )

@@ -1,0 +1,134 @@
+"""Showing what a rescoring would do, and handing it to the runner."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.analysis.verified import verified_runs
+from harness.approval.approved import ApprovedPlan, refuse_unless_operator
+from harness.approval.preflight import unset_for_judge
+from harness.approval.screen import Line, judge_lines, spend_lines
+from harness.base.digests import sha256
+from harness.base.errors import BlockedError, InputError
+from harness.base.paths import shown
+from harness.base.words import counted_noun, shortened
+from harness.integrity.folder import RunFolder
+from harness.integrity.keys import Key
+from harness.integrity.layout import Layout, reviews_of
+from harness.integrity.policy import Trusted
+from harness.integrity.signers import Signers
+from harness.pins.secrets import scrubber_of
+from harness.records.codec import fields_of, plain, pretty
+from harness.records.corpus import Case
+from harness.records.differences import between, flattened, pin_differences
+from harness.records.lock import Lock
+from harness.rules.grades import is_judged
+from harness.rules.parent import VerdictChange, can_be_graded, verdict_changes
+from harness.rules.trees import expand
+from harness.runner.session import Options, RunResult, run_approved
+from harness.store.ledger import append_line
+from harness.tools.rescore.executor import ReplayExecutor
+from harness.tools.rescore.locking import Rescoring, pin_rescoring
+from harness.verify.reviews import own_reviews
+
+
+@frozen(kw_only=True)
+class Rescored(RunResult):
+    """`changes` lists the trials whose verdict is not the one that `parent` gave."""
+
+    parent: str
+    changes: tuple[VerdictChange, ...]
+
+
+def rescore(
+    layout: Layout,
+    run: Path,
+    key: Key,
+    options: Options,
+    *,
+    trusted: Trusted,
+    corpus: Path | None,
+    plan: Path | None,
+    run_id: str | None,
+    agree: Callable[[Sequence[Line]], object],
+) -> Rescored:
+    """`agree` is shown the screen before any grader runs, and raises to refuse."""
+    refuse_unless_operator(key, Signers.load(layout.signers))
+    with verified_runs([run], trusted.policy(layout, allow_withheld=True)) as (
+        parent,
+        *others,
+    ):
+        if others:
+            raise InputError(f"{shown(run)} holds {len(others) + 1} runs; rescore one at a time")
+        if parent.withheld:
+            kinds = ", ".join(sorted(set(parent.withheld.values())))
+            raise InputError(f"{shown(run)} withholds files ({kinds}); rescore the whole run")
+        pinned = pin_rescoring(layout, parent, corpus=corpus, plan=plan, run_id=run_id)
+        if pinned.judged and (unset := next(unset_for_judge(pinned.lock, options.environ), None)):
+            raise BlockedError(unset)
+        agree(_screen(pinned))
+        lock = pinned.lock
+        approved = ApprovedPlan.by_its_operator(key, lock, pinned.inputs, pinned.pin_set, {})
+        scrubber = scrubber_of(lock, (), options.environ)
+        executor = partial(ReplayExecutor, pinned, scrubber)
+        result = run_approved(layout, approved, key, evolve(options, executor=executor))
+        for review in own_reviews(parent.folder):
+            append_line(reviews_of(result.folder), review)
+    changes = verdict_changes(parent.rows, RunFolder(result.folder).rows(lock))
+    fields = fields_of(evolve(result, warnings=(*pinned.warnings, *result.warnings)), RunResult)
+    return Rescored(**fields, parent=parent.lock.run_id, changes=changes)
+
+
+def _screen(pinned: Rescoring) -> list[Line]:
+    parent, lock = pinned.parent, pinned.lock
+    changed = [
+        case.id
+        for case in pinned.inputs.chosen
+        if _scoring(case, lock) != _scoring(parent.run_files.case(case.id), parent.lock)
+    ]
+    named = f": {shortened(', '.join(changed))}" if changed else ""
+    lines = [
+        (
+            "Run",
+            f"{lock.run_id}: the {counted_noun(len(parent.rows), 'row')} of {parent.lock.run_id}, "
+            "scored after the fact. No agent is launched, and "
+            f"{'only the judge' if pinned.judged else 'nothing'} is paid for.",
+        ),
+        ("Changes", f"how {counted_noun(len(changed), 'case')} will be graded{named}"),
+    ]
+    before, after = (flattened(plain(side.flags), "flags") for side in (parent.lock, lock))
+    lines += (("Changes", difference.change) for difference in between(before, after, ""))
+    was, now = ([pin for pin in side.pins if pin.role == "grader"] for side in (parent.lock, lock))
+    lines += (("Changes", difference.change) for difference in pin_differences(was, now))
+    graded = [r for r in parent.rows if can_be_graded(r) and pinned.inputs.cases[r.case].grader]
+    rooms = [row for row in graded if not lock.is_graded_live(row.case)]
+    if kept := len(graded) - len(rooms):
+        grades = counted_noun(kept, "result")
+        lines.append(("Graders", f"{grades} from live containers cannot be made again, and stay."))
+    if rooms:
+        where = ", ".join(sorted({lock.arms[row.arm].runtime.isolation for row in rooms}))
+        names = dict.fromkeys(
+            case.grader.command[0] for case in pinned.inputs.chosen if case.grader
+        )
+        programs = shortened(", ".join(names))
+        lines.append(
+            (
+                "Graders",
+                f"{programs}, on {counted_noun(len(rooms), 'stored room')}. This executes the "
+                f"agent's code, with the isolation {where!r}.",
+            )
+        )
+    if pinned.judged:
+        lines += judge_lines(lock, pinned.judged)
+        lines += spend_lines(lock, lock.limits.budget)
+    lines += (("Warning", warning) for warning in pinned.warnings)
+    return [*lines, ("Lock", sha256(pretty(lock)))]
+
+
+def _scoring(case: Case, lock: Lock) -> object:
+    expected = case.expected_under(lock.grading)
+    hidden = expand(case.grader.files if case.grader else (), lock.sources)
+    judge = lock.judge if is_judged(expected) else None
+    return expected, case.split, case.id in lock.impossible_cases, hidden, judge

@@ -1,1 +1,0 @@
-"""Keys, the list of trusted signers, and signed statements."""

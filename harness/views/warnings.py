@@ -1,0 +1,75 @@
+"""What a reader of a report must be told beside its figures."""
+
+from collections.abc import Iterator
+
+from harness.base.words import counted_noun
+from harness.records.report import Report
+from harness.views.numbers import dollars
+
+
+def report_warnings(report: Report) -> Iterator[str]:
+    over, unknown = report.spent.over_reserve, report.spent.unknown
+    if over and over.calls:
+        usd = f" and ${over.usd:.4g}" if over.usd else ""
+        yield (
+            f"In {counted_noun(over.calls, 'call')} the provider billed more than was reserved, "
+            f"by {counted_noun(over.tokens, 'token')}{usd} in all."
+        )
+    if unknown.usd:
+        yield (
+            f"{dollars(unknown.usd)} of the dollars is assumed, for usage that is unknown or has "
+            "no pinned price."
+        )
+    yield from comparison_doubts(report)
+    for name, arm in report.arms.items():
+        if arm.passed_with_changed_tests:
+            yield (
+                f"{name}: {counted_noun(arm.passed_with_changed_tests, 'trial')} passed after the "
+                "agent changed a test or how tests are run (tests_changed). Each needs review."
+            )
+        if arm.passed_on_exit_status:
+            yield (
+                f"{name}: {counted_noun(arm.passed_on_exit_status, 'trial')} passed on the "
+                "grader's exit status alone, which the agent's code can set."
+            )
+        if arm.named_outside:
+            yield (
+                f"{name}: in {counted_noun(arm.named_outside, 'trial')} a command named a pinned "
+                "file outside the room (named_outside). Each needs review."
+            )
+        if arm.grader_timeouts:
+            yield f"{name}: the grader timed out in {counted_noun(arm.grader_timeouts, 'trial')}."
+        if arm.scrubbed:
+            yield (
+                f"{name}: a secret was scrubbed from {counted_noun(arm.scrubbed, 'trial')}, which "
+                "may have changed a verdict."
+            )
+        if arm.repeated_ids:
+            yield (
+                f"{name}: in {counted_noun(arm.repeated_ids, 'trial')} the id of a reply or a "
+                "conversation had come before. That suggests a cache, and no true repeat."
+            )
+
+
+def comparison_doubts(report: Report) -> Iterator[str]:
+    """Why the arms may not differ as the plan meant them to."""
+    for name, arm in report.arms.items():
+        if arm.undelivered:
+            yield (
+                f"{name}: in {arm.undelivered:,} of {counted_noun(arm.observed, 'trial')} the "
+                "model was not offered the arm's treatment, so those say nothing of its effect."
+            )
+        if arm.misdelivered:
+            yield (
+                f"{name}: in {arm.misdelivered:,} of {counted_noun(arm.observed, 'trial')} another "
+                "arm's treatment reached the model."
+            )
+    denied = {name: arm.denied for name, arm in report.arms.items() if arm.observed}
+    if any(denied.values()):
+        counts = ", ".join(f"{n} {'unknown' if d is None else f'{d:,}'}" for n, d in denied.items())
+        yield (
+            f"The arms differ in how many actions the runtime denied ({counts}), which can bias "
+            "their comparison."
+            if len(set(denied.values())) > 1
+            else f"The runtime denied some actions ({counts}), which can lower the scores."
+        )
