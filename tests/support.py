@@ -317,6 +317,11 @@ class Workshop:
         assert not list(self.root.glob("plans/*.lock.json"))
         return done.err
 
+    def problem(self, *arguments, expect=2, **options):
+        """The code of the error that a command ends with. By default the command is `freeze`."""
+        command = arguments or ("freeze", PLAN)
+        return self.cli(*command, "--json", expect=expect, **options).json["code"]
+
     def rows(self, run="r1"):
         return lines(self.root / "runs" / run / "rows.jsonl")
 

@@ -21,6 +21,7 @@ from harness.integrity.layout import Layout
 from harness.integrity.policy import Trusted
 from harness.records.codec import plain
 from harness.records.rows import Cause, Verdict
+from harness.rules.revisions import REVISIONS
 from support import FORMAT_2, PLAN, ROOT, cases, change_one_byte, holds, lines
 
 RUNS = {seal.parents[2].name: seal.parent for seal in sorted(FORMAT_2.glob("*/runs/*/seal.json"))}
@@ -40,7 +41,7 @@ def test_the_stored_runs_have_every_kind_of_run_in_them():
     assert {one["isolation"] for one in runtimes} == {"process", "bubblewrap", "container"}
     for key in ("parent", "replicates", "lineage", "timestamp", "judge", "audit", "comparison"):
         assert any(lock[key] for lock in locks), key
-    roles = {path.stem[:-3].replace("_", "-") for path in ROOT.glob("harness/**/*_v1.py")}
+    roles = {name[:-3] for name in REVISIONS}
     assert {name[:-3] for lock in locks for name in lock["rules"].values()} == roles
 
 

@@ -25,6 +25,11 @@ def read_limited(path: Path, limit: int) -> bytes:
         raise InputError(f"{shown(path)}: {error.strerror}; check the path") from error
 
 
+def resolve(base: Path, written: str | Path) -> Path:
+    """A path as a person wrote it: from `~`, from the root, or else from `base`. Links stay."""
+    return Path(os.path.abspath(base / os.path.expanduser(written)))
+
+
 def shown(path: Path) -> str:
     """A path as short as the current folder allows."""
     relative = os.path.relpath(path)

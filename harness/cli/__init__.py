@@ -77,18 +77,20 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BlockedError as error:
-            fail(ctx, Exit.BLOCKED, "blocked", str(error))
+            fail(ctx, Exit.BLOCKED, "blocked", error)
         except EvidenceError as error:
-            fail(ctx, Exit.FAILED, "failed", str(error))
+            fail(ctx, Exit.FAILED, "failed", error)
         except HarnessError as error:
-            fail(ctx, Exit.BAD_INPUT, "error", str(error))
+            fail(ctx, Exit.BAD_INPUT, "error", error)
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
-            fail(ctx, Exit.BAD_INPUT, "error", f"{place}{error.strerror or error}")
+            problem = HarnessError(f"{place}{error.strerror or error}", code="system")
+            fail(ctx, Exit.BAD_INPUT, "error", problem)
         except MemoryError:
-            fail(ctx, Exit.BAD_INPUT, "error", "this needs more memory than the process may use")
+            message = "this needs more memory than the process may use"
+            fail(ctx, Exit.BAD_INPUT, "error", HarnessError(message, code="out-of-memory"))
         except (KeyboardInterrupt, click.Abort):
-            fail(ctx, Exit.INTERRUPTED, "stopped", "interrupted")
+            fail(ctx, Exit.INTERRUPTED, "stopped", HarnessError("interrupted", code="interrupted"))
 
 
 @click.group(

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
-from harness.base.errors import BlockedError, InputError
+from harness.base.errors import BlockedError, HarnessError, InputError
 from harness.base.words import UNSEEN, without_colours
 
 if TYPE_CHECKING:
@@ -193,7 +193,8 @@ def finish(code: Exit, *records: object, **fields: object) -> NoReturn:
     raise click.exceptions.Exit(code)
 
 
-def fail(ctx: click.Context, code: Exit, word: str, message: str) -> NoReturn:
+def fail(ctx: click.Context, status: Exit, word: str, error: HarnessError) -> NoReturn:
+    message = str(error)
     # What follows a blank line is there to be copied, so nothing is put before it.
     problems, blank, to_copy = message.partition("\n\n")
     for line in problems.split("\n"):
@@ -201,8 +202,8 @@ def fail(ctx: click.Context, code: Exit, word: str, message: str) -> NoReturn:
     for line in ["", *to_copy.split("\n")] if blank else []:
         tell(line)
     if ctx.meta.get("json"):
-        _print(json.dumps({"ok": False, "error": message}))
-    raise click.exceptions.Exit(code)
+        _print(json.dumps({"ok": False, "error": message, "code": error.code}))
+    raise click.exceptions.Exit(status)
 
 
 def _for_json(value: Any) -> Any:
