@@ -14,12 +14,12 @@ from unittest import mock
 from audited_lines import audited_lines
 from harness import Project
 from harness.approval.locking import pin_valid_plan
+from harness.calls.spec import CallControl, CallSpec, Coordinator
 from harness.gateway.scripted import Asked, Said, ScriptedModel
 from harness.integrity.layout import Layout
 from harness.plans.plan_file import load_plan
 from harness.records.rows import Ending, Observation
-from harness.runner.call import LocalExecutor
-from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.runner.sources import ThisMachine
 from harness.store import journal
 from large_reports import large_reports
 from real_sizes import large_room, many_commits, repository_calls
@@ -77,7 +77,7 @@ def concurrency() -> Iterator[Line]:
 def verify() -> Iterator[Line]:
     @contextmanager
     def as_cat_would(
-        _: LocalExecutor, spec: CallSpec, coordinator: Coordinator, control: CallControl
+        _: ThisMachine, spec: CallSpec, coordinator: Coordinator, control: CallControl
     ) -> Iterator[Observation]:
         control.await_release()
         answer = b"".join(coordinator.chunks(spec.room.files["a.txt"].sha256)).decode()
@@ -86,7 +86,7 @@ def verify() -> Iterator[Line]:
     root = study(1000, repeats=100)
     # Only making the run is cut short. What is measured is the real `verify`.
     with (
-        mock.patch.object(LocalExecutor, "perform", as_cat_would),
+        mock.patch.object(ThisMachine, "observe", as_cat_would),
         mock.patch.object(journal, "_sync_data", int),
     ):
         assert Project(root).run(PLAN).complete

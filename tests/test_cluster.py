@@ -202,7 +202,7 @@ def test_a_worker_makes_a_commits_room_in_its_own_copy_of_the_environment(shop, 
 
 
 def test_a_bug_of_ours_on_a_worker_stops_the_run_with_its_traceback(shop, cluster):
-    bug = "from harness.runner import call\ncall.task_of = lambda *_: {}['a bug']\n"
+    bug = "from harness.calls import context\ncontext.task_of = lambda *_: {}['a bug']\n"
     shop.plan(kind="study", runtime={"executable": "agent"})
     cluster.start()
     shop.env["DASK_DISTRIBUTED__WORKER__PRELOAD"] = json.dumps([str(shop.write("bug.py", bug))])
@@ -210,7 +210,7 @@ def test_a_bug_of_ours_on_a_worker_stops_the_run_with_its_traceback(shop, cluste
     shop.approve()
     assert shop.start("run", PLAN, "--cluster", cluster.address).wait(60) not in (0, 4)
     said = (shop.folder / "stderr").read_text()
-    assert ("KeyError: 'a bug'" in said, "runner/call.py" in said, "was lost" in said) == (
+    assert ("KeyError: 'a bug'" in said, "calls/context.py" in said, "was lost" in said) == (
         True,
         True,
         False,

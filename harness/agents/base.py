@@ -17,6 +17,7 @@ from harness.records.lock import Loadable
 from harness.records.plan import Conditions, Limits, Provider
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import TrajectoryStep
+from harness.sandbox.processes import Stdin
 
 
 @frozen
@@ -39,12 +40,6 @@ class Typed:
     """Any event or block, before its type is known."""
 
     type: str
-
-
-USER_NAMESPACES = (
-    "allow user namespaces (on Ubuntu 24.04, with an AppArmor profile for bwrap), "
-    "as docs/providers.md shows"
-)
 
 
 @frozen(kw_only=True)
@@ -94,6 +89,7 @@ class Places:
 class Launch:
     argv: Sequence[str]
     env: Mapping[str, str] = Factory(dict)
+    # What the runtime reads first. Its `Stream` may write more.
     stdin: bytes
     folders: Sequence[str] = ()
     # Written before the launch. One that starts with #! is made executable.
@@ -173,6 +169,10 @@ class Stream(ABC):
         self.failed_servers: list[str] = []
         # The runtime has said its last word, and can spend no more.
         self.over = False
+
+    def begin(self, stdin: Stdin) -> None:
+        """The runtime has started. One that holds a conversation keeps `stdin`, to answer on it."""
+        stdin.close()
 
     def note_model(self, name: str) -> None:
         if len(self.models) < 16:

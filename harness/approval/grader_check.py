@@ -12,11 +12,11 @@ from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError
 from harness.base.words import some, without_colours
-from harness.grading.submissions import GraderResult, GraderTask, checks_graders
+from harness.grading.base import GraderTask, can_be_solved, checks_graders
+from harness.grading.submissions import GraderResult
 from harness.integrity.layout import Layout
 from harness.pins.secrets import scrubber_of
 from harness.records.corpus import Case
-from harness.rules.calls.score import Scores
 from harness.rules.run_files import RunFiles
 from harness.sandbox.machine import SHORT_OF_SPACE
 
@@ -116,7 +116,7 @@ def require_working_graders(
             progress(f"Checking grader {number} of {len(due)}: {one.case.id}")
             yield one
 
-    isolated = all(arm.runtime.isolation != "process" for arm in lock.arms.values())
+    isolated = all(runtime.sandbox.is_isolated for runtime in approved.runtimes.values())
     broken: dict[str, str] = {}
     with closing(Tries(scrubber_of(lock, (), os.environ))) as tries:
         check = _Check(layout, approved, tries)
@@ -148,7 +148,7 @@ def _due_in(layout: Layout, approved: ApprovedPlan, arm: str) -> Iterator[Case]:
     for case in approved.inputs.chosen:
         if (grader := case.grader) is None:
             continue
-        if not grader.has_solution or case.id in lock.impossible_cases:
+        if not can_be_solved(lock, case):
             unsolved.setdefault((grader.command, case.environment), case)
         elif not was_sound(layout, approved, case, arm):
             tried.add(grader.command)
@@ -173,17 +173,16 @@ class _Check:
             return problem and result.with_output(problem)
         for _ in range(2):  # one flaky test should not stop a study
             result = self._tries.run(self._approved, one.case, solved=True, arm=one.arm)
-            if (problem := self._with_the_solution(one.case, task, result)) is None:
+            if (problem := self._with_the_solution(task, result)) is None:
                 note_as_sound(self._layout, self._approved, one.case, one.arm)
                 return None
         return result.with_output(str(problem))
 
-    def _with_the_solution(self, case: Case, task: GraderTask, result: GraderResult) -> str | None:
+    def _with_the_solution(self, task: GraderTask, result: GraderResult) -> str | None:
         if result.ended.failure:
             return f"the grader cannot start: {result.ended.failure}"
-        grade = result.grade(Scores(self._approved.lock, self._run_files), case.id)
-        # A stated score may be out of any solution's reach.
-        if grade.passed or ((task.reward or task.scored) and grade.score):
+        grade = task.grade(result)
+        if task.accepts_as_solved(grade):
             return None
         own = result.solution_failure and f"it {result.solution_failure}"
         why = own or _no_reward(task, result) or grade.why
@@ -192,18 +191,20 @@ class _Check:
     def _without_a_solution(self, case: Case, task: GraderTask, result: GraderResult) -> str | None:
         """Only what is sure to be no agent's doing."""
         if failure := result.ended.failure:
-            is_to_be_made = "/" in task.command[0] and not task.command[0].startswith(("/", "../"))
+            is_to_be_made = "/" in task.terms.command[0] and not task.terms.command[0].startswith(
+                ("/", "../")
+            )
             return None if is_to_be_made and result.ended.errno else f"it cannot start: {failure}"
         if result.scores and (why := _no_reward(task, result)):
             return why
-        grade = result.grade(Scores(self._approved.lock, self._run_files), case.id)
+        grade = task.grade(result)
         if grade.passed:
             return None
         return why_broken(case, self._run_files, result, only_if_sure=True)
 
 
 def _no_reward(task: GraderTask, result: GraderResult) -> str | None:
-    return task.rule.own_failure(result.stored(sha256), task.reward_part, is_sound=False)
+    return task.own_failure(result.stored(sha256))
 
 
 def _message(broken: dict[str, str], *, is_short_of_space: bool) -> str:

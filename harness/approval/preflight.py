@@ -1,15 +1,13 @@
 """Preflight: everything that must hold before a launch, checked for free."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from harness.agents import adapter_named
-from harness.agents.base import USER_NAMESPACES
 from harness.approval.approved import ApprovedPlan
 from harness.approval.approving import (
     arguments_for,
@@ -26,7 +24,7 @@ from harness.base import ceilings
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError, EvidenceError, InputError
 from harness.base.paths import read_limited, shown
-from harness.base.scrub import Scrubber, is_placeholder
+from harness.base.scrub import is_placeholder
 from harness.integrity import layout as names
 from harness.integrity.approvals import CLOCK_SKEW, check_chain, lapsed
 from harness.integrity.envelopes import Signed, open_envelope
@@ -47,14 +45,7 @@ from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.plan import Provider
 from harness.records.statements import Approval
-from harness.rooms.live import LiveRoom
-from harness.rooms.workspace import Workspace
-from harness.sandbox import programs
-from harness.sandbox.capture import Capture
-from harness.sandbox.isolation import Isolation, View, run_within
-from harness.sandbox.live import Launcher
-from harness.sandbox.processes import Job
-from harness.sandbox.steps import ContainerError
+from harness.sandbox.kinds import starting_problems
 from harness.store import ledger
 from harness.store.receipts import receipt_of
 
@@ -253,58 +244,22 @@ def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Ite
 
 
 def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
-    """Ours, and any that a runtime brings."""
-    images = [t.image for t in lock.environments.values() if t.image and not t.live]
-    yield from _broken_containers(lock, next(iter(runtimes.values())))
-    yield from broken_isolation(
-        evolve(runtime.isolation, image=image)
-        for runtime in runtimes.values()
-        for image in (*images, runtime.isolation.image)
-        if image or runtime.isolation.runtime.isolation != "container"
-    )
-    for name in {
-        (runtime.program, runtime.env.get("PATH"), runtime.isolation.program): name
+    """Why the arms' sandboxes cannot start, or one that a runtime brings."""
+    sandboxes = (runtime.sandbox for runtime in runtimes.values())
+    for problem in starting_problems(sandboxes, lock.environments.values()):
+        yield problem.message
+    distinct = {
+        (runtime.program, runtime.env.get("PATH"), runtime.sandbox.program): name
         for name, runtime in runtimes.items()
-    }.values():
+    }
+    for name in distinct.values():
         task, runtime = task_of(lock, name), runtimes[name]
-        run = partial(output_of, env=runtime.env)
-        if problem := adapter_named(task.runtime.adapter).sandbox_problem(
-            task, runtime.program, run
-        ):
-            yield problem
+        agent, run = adapter_named(task.runtime.adapter), partial(output_of, env=runtime.env)
+        if why := agent.sandbox_problem(task, runtime.program, run):
+            yield why
 
 
-def _broken_containers(lock: Lock, runtime: PinnedRuntime) -> Iterator[str]:
-    """One live container with each setting of the network. A rehearsal starts every image."""
-    keys = {terms.network: key for key, terms in lock.environments.items() if terms.live}
-    for key in keys.values() if runtime.isolation.program else ():
-        around = runtime.environments.around(key, runtime.isolation, "")
-        with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
-            launcher = Launcher(supervisor=supervisor, marker=workspace.new_marker())
-            try:
-                with LiveRoom.started(around, launcher) as live:
-                    for who in ("agent", "grader"):
-                        live.container.set_network(on=who in around.terms.network)
-            except ContainerError as error:
-                yield f"the container of {around.terms.name} cannot start here: {error}"
-
-
-def broken_isolation(isolations: Iterable[Isolation]) -> Iterator[str]:
-    """Start something in each kind of isolation, since only that shows that it works."""
-    for isolation in {(found.program, found.image): found for found in isolations}.values():
-        if isolation.program and (problem := _probe(isolation)):
-            mend = f"; {USER_NAMESPACES}" if isolation.runtime.isolation == "bubblewrap" else ""
-            yield f"{isolation.runtime.isolation} cannot start here: {problem}{mend}"
-
-
-def _probe(isolation: Isolation) -> str | None:
-    output = Capture(Scrubber(), 4000)
-    with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
-        argv, folder = [str(programs.PYTHON), "-I", "-S", "-c", ""], workspace.scratch
-        job = Job(argv=argv, env={}, cwd=folder, seconds=60, marker=workspace.new_marker())
-        view = View(readable=(), writable=(folder,))
-        ended = run_within(isolation, view, supervisor, job, (output.feed, output.feed), bool)
-    return None if ended.exit_code == 0 else output.last_line() or ended.failure or "it failed"
+broken_isolation = starting_problems  # FORWARD
 
 
 def _approvals(

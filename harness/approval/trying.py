@@ -14,8 +14,8 @@ from attrs import evolve
 from harness.approval.approved import ApprovedPlan
 from harness.base.digests import sha256
 from harness.base.scrub import Scrubber
-from harness.grading.solving import grade_without_an_agent
-from harness.grading.submissions import GraderResult, GraderTask, Solution
+from harness.grading.base import GraderTask
+from harness.grading.submissions import GraderResult
 from harness.integrity.layout import Layout
 from harness.pins.pinning import PinnedPlan
 from harness.records.codec import encode
@@ -47,7 +47,10 @@ class Tries:
     def each(
         self, work: Callable[[_Item], _Result], items: Iterable[_Item], *, isolated: bool
     ) -> Generator[_Result, None, None]:
-        """In order. Only isolated graders run side by side, since others could share a port."""
+        """Yield the results in order. Only isolated graders run side by side.
+
+        Others could share a port.
+        """
         at_once = min(os.cpu_count() or 1, _MOST_AT_ONCE) if isolated else 1
         begun: deque[Future[_Result]] = deque()
         with ThreadPoolExecutor(at_once) as pool:
@@ -72,27 +75,19 @@ class Tries:
     def run(
         self, pinned: Pinned, case: Case, *, solved: bool, arm: str | None = None
     ) -> GraderResult:
-        """By default in the plan's first arm."""
-        lock, workspace, arm = pinned.lock, self._workspace, arm or next(iter(pinned.lock.arms))
-        run_files = RunFiles(lock, {case.id: case}, pinned.inputs.chunks)
-        task = GraderTask.of(run_files, case.id)
+        """Grade a case's room, by default in the plan's first arm."""
+        arm = arm or next(iter(pinned.lock.arms))
+        run_files = RunFiles(pinned.lock, {case.id: case}, pinned.inputs.chunks)
+        task, recipe = GraderTask.of(run_files, case.id), Recipe.of(run_files, case.id, arm)
         assert task is not None
-        assert case.grader is not None
-        with workspace.supervisors.borrow() as supervisor:
-            self._running.add(supervisor)
+        with self._workspace.launcher(lambda: self._stopped) as launcher:
+            graders = pinned.runtimes[arm].graders
+            grader = graders.grader(task, run_files.chunks, self._workspace, launcher)
+            self._running.add(launcher.supervisor)
             try:
-                return grade_without_an_agent(
-                    pinned.runtimes[arm].graders,
-                    task,
-                    Recipe.of(run_files, case.id, arm),
-                    Solution.of(run_files, case.id, case.grader) if solved else None,
-                    run_files.chunks,
-                    workspace,
-                    supervisor,
-                    lambda: self._stopped,
-                )
+                return grader.without_an_agent(recipe, task.solution if solved else None)
             finally:
-                self._running.discard(supervisor)
+                self._running.discard(launcher.supervisor)
 
 
 # This machine's notes of the cases whose reference solution was seen to pass.
@@ -131,7 +126,7 @@ def _note(layout: Layout, pinned: Pinned, case: Case, arm: str | None) -> Path |
         (expected.pass_at, expected.reward_part),
         case.id in lock.impossible_cases,
         lock.environment_of(case.id),
-        (graders.isolation.runtime.isolation, graders.isolation.image),
+        (graders.sandbox.runtime.isolation, graders.sandbox.image),
         sorted(pin.sha256 or "" for pin in lock.pins if pin.role.startswith("grader")),
         lock.pin("harness"),
     ]

@@ -1,22 +1,25 @@
 """Running a grader in a live container: the agent's own, or a new one with the agent's patch."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from attrs import frozen
 
 from harness.base import ceilings
+from harness.base.words import exited
 from harness.grading import swebench
+from harness.grading.base import Grader, GraderTask, Solution, Submission
 from harness.grading.stated import stated_rewards
-from harness.grading.submissions import GraderResult, GraderTask, Submission
+from harness.grading.submissions import GraderResult
 from harness.records.lock import CALL_FOLDER
-from harness.rooms.live import REWARDS, LiveRoom
 from harness.rooms.live_patches import apply_command
+from harness.rooms.making import Recipe
 from harness.rooms.staging import stage, write_new
-from harness.rooms.workspace import Workspace
-from harness.rules.run_files import Chunks
+from harness.sandbox.base import Access, SandboxError
 from harness.sandbox.capture import Capture
-from harness.sandbox.live import Launcher
-from harness.sandbox.processes import ProcessExit
+from harness.sandbox.live.session import REWARDS, LiveSession
+from harness.sandbox.processes import Job, ProcessExit
 from harness.sandbox.programs import SYSTEM_PATH
-from harness.sandbox.steps import ContainerError
 
 TESTS = "/tests"
 # pytest looks for these in every folder above the tests.
@@ -29,70 +32,114 @@ _ANSWER, _PATCH = f"{CALL_FOLDER}/answer", f"{CALL_FOLDER}/patch.diff"
 _OUTPUT = f"{REWARDS}/test-stdout.txt"
 # The first that exists counts.
 _REWARD_FILES = (f"{REWARDS}/reward.json", f"{REWARDS}/reward.txt")
+_SOLUTION = "/solution"
 
 
-def grade_live(
-    task: GraderTask,
-    submission: Submission,
-    chunks: Chunks,
-    workspace: Workspace,
-    launcher: Launcher,
-) -> GraderResult:
-    # The official parser reads the whole log, so more of that is kept.
-    output = Capture(workspace.scrubber, ceilings.REPORT_BYTES if task.swebench else ceilings.MB)
-    try:
+@frozen(kw_only=True)
+class LiveGrader(Grader):
+    @classmethod
+    def takes(cls, task: GraderTask) -> bool:
+        return task.environment is not None and task.environment.live is not None
+
+    def collect(self, submission: Submission) -> GraderResult:
+        terms, scrubber = self.task.terms, self.workspace.scrubber
+        # The official parser reads the whole log, so more of that is kept.
+        output = Capture(scrubber, ceilings.REPORT_BYTES if terms.swebench else ceilings.MB)
+        tests, rewards = None, {}
+        try:
+            with self._session(submission) as session:
+                ended = self._run(session, submission, output)
+                has_result = not (ended.failure or ended.timed_out)
+                if terms.reward and has_result:
+                    rewards = session.container.read(_REWARD_FILES)
+            if terms.swebench and has_result:
+                log = output.data()
+                tests = swebench.required_tests(terms.swebench, log, self.workspace, self.launcher)
+        except (SandboxError, swebench.PackageError) as error:
+            return GraderResult(ProcessExit(failure=str(error)), output)
+        stated = (stated_rewards(name, text, scrubber.text) for name, text in rewards.items())
+        return GraderResult(ended, output, tests, next(stated, None))
+
+    def without_an_agent(self, recipe: Recipe, solution: Solution | None) -> GraderResult:
+        """The solution's command runs in the agent's place."""
+        failure = ""
+        try:
+            with (
+                self.staged(recipe, solution.answer if solution else None) as submission,
+                submission.site.open(Access(), self.launcher) as session,
+            ):
+                assert isinstance(session, LiveSession)
+                session.furnish(submission.room)
+                if solution and solution.command:
+                    failure = self._solve(session, solution)
+                diff = session.patch(submission.room)
+                patch = diff.text if diff else None
+                result = self.collect(submission._replace(session=session, patch=patch))
+        except SandboxError as error:
+            ended = ProcessExit(failure=f"its container: {error}")
+            result = GraderResult(ended, Capture(self.workspace.scrubber, 0))
+        return result._replace(solution_failure=failure)
+
+    def _solve(self, session: LiveSession, solution: Solution) -> str:
+        """Run a solution, and say how it failed if it did."""
+        session.put(solution.files, _SOLUTION, self.chunks)
+        output = Capture(self.workspace.scrubber, ceilings.MB)
+        seconds = min(solution.seconds, self.launcher.seconds_left)
+        job = Job(argv=solution.command, env=session.variables(solution.env), seconds=seconds)
+        ended = session.run_as(session.terms.user, job, output.feed)
+        session.container.end_job()
+        output.finish()
+        if ended.exit_code == 0:
+            return ""
+        how = "timed out" if ended.timed_out else ended.failure or exited(ended.exit_code)
+        return f"{how}: {output.last_line()}".removesuffix(": ")
+
+    @contextmanager
+    def _session(self, submission: Submission) -> Iterator[LiveSession]:
+        """A container with the tests in it: the agent's own, or a new one for a patch."""
         with ExitStack() as stack:
-            if (live := submission.live) is None:
-                live = stack.enter_context(LiveRoom.started(submission.room.around, launcher))
-            live.container.set_network(on="grader" in live.around.terms.network)
-            _bring_tests(live, task, submission, chunks, workspace)
-            ended = _run(live, task, submission, output)
-            has_reward = task.reward and not (ended.failure or ended.timed_out)
-            rewards = live.container.read(_REWARD_FILES) if has_reward else {}
-        tests = None
-        if task.swebench and not (ended.failure or ended.timed_out):
-            tests = swebench.required_tests(task.swebench, output.data(), workspace, launcher)
-    except (ContainerError, swebench.PackageError) as error:
-        return GraderResult(ProcessExit(failure=str(error)), output, None, None)
-    scores = next(
-        (stated_rewards(*found, workspace.scrubber.text) for found in rewards.items()), None
-    )
-    return GraderResult(ended, output, tests, scores)
+            session = submission.session if submission.patch is None else None
+            is_new = session is None
+            if is_new:
+                session = stack.enter_context(submission.site.open(Access(), self.launcher))
+            assert isinstance(session, LiveSession)
+            session.connect_for("grader")
+            self._bring_tests(session, submission)
+            if is_new:
+                session.start_services()
+            yield session
 
-
-def _bring_tests(
-    live: LiveRoom, task: GraderTask, submission: Submission, chunks: Chunks, workspace: Workspace
-) -> None:
-    with workspace.temporary_folder() as folder:
-        stage(f"{folder}/tests", task.hidden, chunks)
-        write_new(f"{folder}/answer", [(submission.answer or "").encode()])
-        write_new(f"{folder}/patch", [submission.patch])
-        paths = {f"{folder}/tests": TESTS, f"{folder}/answer": _ANSWER, f"{folder}/patch": _PATCH}
-        workdir = f"{live.around.room.rstrip('/')}/"
+    def _bring_tests(self, session: LiveSession, submission: Submission) -> None:
+        workdir = f"{session.around.room.rstrip('/')}/"
         # Where the agent was told to work, its files are its answer.
-        cleared = [
-            path
-            for path in (TESTS, *_ABOVE_THE_TESTS)
-            if not (workdir.startswith(f"{path}/") or (workdir == "/" and path != TESTS))
-        ]
-        removed = [*_REWARD_FILES, _OUTPUT]
-        live.container.put(
-            paths, task.user, removed=removed, cleared=cleared, open_folders=[REWARDS]
-        )
+        cleared = [] if workdir == "/" else list(_ABOVE_THE_TESTS)
+        if not workdir.startswith(f"{TESTS}/"):
+            cleared.append(TESTS)
+        with self.workspace.temporary_folder() as folder:
+            stage(f"{folder}/tests", self.task.hidden, self.chunks)
+            write_new(f"{folder}/answer", [(submission.answer or "").encode()])
+            write_new(f"{folder}/patch", [submission.patch or b""])
+            session.container.put(
+                {f"{folder}/tests": TESTS, f"{folder}/answer": _ANSWER, f"{folder}/patch": _PATCH},
+                self.task.terms.user,
+                removed=[*_REWARD_FILES, _OUTPUT],
+                cleared=cleared,
+                open_folders=[REWARDS],
+            )
 
-
-def _run(live: LiveRoom, task: GraderTask, submission: Submission, output: Capture) -> ProcessExit:
-    ended = ProcessExit(exit_code=0)
-    if submission.live is None:
-        live.start_services()
-    if submission.patch:
-        seconds = live.container.launcher.step_seconds
-        ended = live.run(apply_command(_PATCH), task.user, output.feed, seconds)
-    if ended.exit_code == 0:
-        env = live.around.variables({"PATH": SYSTEM_PATH, "HARNESS_ANSWER": _ANSWER}, task.env)
-        file = _OUTPUT if task.reward else None
-        ended = live.run(task.command, task.user, output.feed, task.seconds, env, file)
-        if file and not (ended.failure or live.container.launcher.stopped()):
-            output.feed(live.container.read([file], ceilings.KEPT_BYTES).get(file, "").encode())
-    output.finish()
-    return ended
+    def _run(self, session: LiveSession, submission: Submission, output: Capture) -> ProcessExit:
+        terms, ended = self.task.terms, ProcessExit(exit_code=0)
+        if submission.patch:
+            seconds = self.launcher.step_seconds
+            job = Job(argv=apply_command(_PATCH), env=session.variables(), seconds=seconds)
+            ended = session.run_as(terms.user, job, output.feed)
+        if ended.exit_code == 0:
+            base = {"PATH": SYSTEM_PATH, "HARNESS_ANSWER": _ANSWER}
+            env = session.around.variables(base, terms.env)
+            job = Job(argv=terms.command, env=env, seconds=self.seconds)
+            ended = session.run_as(terms.user, job, output.feed, _OUTPUT if terms.reward else None)
+            if terms.reward and not (ended.failure or self.launcher.stopped()):
+                written = session.container.read([_OUTPUT], ceilings.KEPT_BYTES)
+                output.feed(written.get(_OUTPUT, "").encode())
+        output.finish()
+        return ended

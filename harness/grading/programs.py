@@ -4,17 +4,19 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from harness.base.paths import resolve
 from harness.records.corpus import Case
 from harness.records.lock import Start
 from harness.records.plan import Conditions
 from harness.rooms.environments import Environments
 from harness.sandbox import programs
+from harness.sandbox.kinds import sandbox_named
 
 
 def grader_commands(
     cases: Iterable[Case], starts: Mapping[str, Start], environments: Environments
 ) -> list[tuple[str, ...]]:
-    """Each distinct one. A program that the case's environment brings is left blank."""
+    """Each distinct command. A program that the case's environment brings is left blank."""
     found = set()
     for case in cases:
         if case.grader:
@@ -35,10 +37,10 @@ class GraderPrograms:
         self, runtime: Conditions, commands: Collection[Sequence[str]], base: Path
     ) -> None:
         self.programs: dict[str, programs.Program | None] = {}
-        in_image, search = runtime.isolation == "container", programs.search_path(runtime)
+        in_image, search = sandbox_named(runtime.isolation).has_image, programs.search_path(runtime)
         outside = ("../",) if in_image else ("../", "/")
         words = {word for _, *words in commands for word in words if word.startswith(outside)}
-        paths = {word: Path(os.path.abspath(base / word)) for word in sorted(words)}
+        paths = {word: resolve(base, word) for word in sorted(words)}
         self.arguments = {word: path for word, path in paths.items() if programs.is_input(path)}
         for name in sorted({command[0] for command in commands} - {""}):
             is_relative = "/" in name and not name.startswith("/")

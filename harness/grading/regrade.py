@@ -8,8 +8,8 @@ from harness.base.digests import sha256_file
 from harness.base.errors import EvidenceError
 from harness.base.words import counted_noun
 from harness.grading import swebench
-from harness.grading.commands import Graders, graders_for
-from harness.grading.submissions import GraderTask
+from harness.grading.base import GraderTask
+from harness.grading.graders import Graders
 from harness.integrity.folder import RunFolder
 from harness.integrity.policy import Policy
 from harness.integrity.results import Finding
@@ -19,9 +19,7 @@ from harness.rooms.folders import RoomError
 from harness.rooms.making import Recipe
 from harness.rooms.set_ups import SetUpChangedError
 from harness.rooms.workspace import Workspace
-from harness.rules.calls.score import Scores
-from harness.rules.patterns import PATIENT_SECONDS, Searches
-from harness.rules.run_files import UnavailableError
+from harness.rules.run_files import RunFiles, UnavailableError
 from harness.verify.sealed_run import run_files_of, withheld_blobs
 
 
@@ -35,12 +33,13 @@ def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
         cases = [run_files.case(row.case) for row in rows]
         hidden = (policy.plans.parent,)
         found = {
-            arm: graders_for(lock, arm, cases, policy.plans, policy.environments, hidden)
+            arm: Graders.of_a_finished_run(
+                lock, arm, cases, policy.plans, policy.environments, hidden
+            )
             for arm in lock.arms
         }
         with closing(Workspace()) as workspace:
-            scores = Scores(lock, run_files)
-            reasons = [_run_again(row, found[row.arm], scores, workspace) for row in rows]
+            reasons = [_run_again(row, found[row.arm], run_files, workspace) for row in rows]
     except UnavailableError as error:
         return Finding("not_checked", f"graders cannot run without {error}")
     except (EvidenceError, RoomError, SetUpChangedError) as error:
@@ -59,28 +58,23 @@ def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
     return done
 
 
-def _run_again(row: Row, graders: Graders, scores: Scores, workspace: Workspace) -> str | None:
-    """Why the row's grade could not be checked here, if it could not."""
-    run_files = scores.run_files
+def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Workspace) -> str | None:
+    """Raise if the grade comes out otherwise. If it cannot be checked here, say why."""
     task = GraderTask.of(run_files, row.case)
     if not (task and row.room and row.grading):
         raise EvidenceError(f"call {row.call} has a grader's result, but no grader or no room")
-    if scores.lock.is_graded_live(row.case):
+    if run_files.lock.is_graded_live(row.case):
         return "a grade that was made in the agent's own container cannot be made again"
     recipe = Recipe.of(run_files, row.case, row.arm, row.room)
-    if problem := graders.problem(recipe.environment) or _missing(task, graders, scores.lock):
+    if problem := graders.problem(recipe.environment) or _missing(task, graders, run_files.lock):
         return problem
-    with (
-        workspace.supervisors.borrow() as supervisor,
-        graders.staged_again(
-            recipe, row.answer, run_files.chunks, workspace, row.patch
-        ) as submission,
-    ):
-        result = graders.run(task, submission, run_files.chunks, workspace, supervisor)
+    with workspace.launcher() as launcher:
+        grader = graders.grader(task, run_files.chunks, workspace, launcher)
+        with grader.staged(recipe, row.answer, row.patch) as submission:
+            result = grader.collect(submission)
     if failure := result.ended.failure:
-        return f"the grader {task.command[0]} cannot start: {failure}"
-    role, work = scores.work_of(row.case, row, Searches(PATIENT_SECONDS))
-    was, now = scores.rule(str(role)).grade(work), result.grade(scores, row.case, row.patch)
+        return f"the grader {task.terms.command[0]} cannot start: {failure}"
+    was, now = task.grade_of(row, run_files.read), task.grade(result, row.patch)
     if was.passed == now.passed and math.isclose(was.score or 0, now.score or 0, abs_tol=1e-6):
         return None
     if (room := submission.tree).left_out and not row.patch:
@@ -96,7 +90,7 @@ def _run_again(row: Row, graders: Graders, scores: Scores, workspace: Workspace)
 def _missing(task: GraderTask, graders: Graders, lock: Lock) -> str | None:
     """A script that was pinned as an argument, and without which the grader would only fail."""
     pinned = {pin.name for pin in lock.pins if pin.role == "grader"}
-    for word in task.command[1:]:
+    for word in task.terms.command[1:]:
         is_outside = word.startswith(("/", "../")) and f"argument {Path(word).name}" in pinned
         if is_outside and word not in graders.found.arguments:
             return f"the grader's file {word} is missing"

@@ -37,7 +37,7 @@ def installed() -> str | None:
 def scripts(
     instances: Sequence[tuple[SweBench, str]], workspace: Workspace, launcher: Launcher
 ) -> list[dict[str, str]]:
-    """From each instance's `eval_script`: its `script`, or else its `problem`."""
+    """Turn each instance's `eval_script` into its `script`, or else its `problem`."""
     rows = [_row(one) | {"image": "", "eval_script": script} for one, script in instances]
     return list(_ask("scripts", [rows], workspace, launcher))
 
@@ -74,9 +74,8 @@ def _ask(question: str, request: object, workspace: Workspace, launcher: Launche
             cwd=home,
             stdin=json.dumps(request).encode(),
             seconds=launcher.step_seconds,
-            marker=launcher.marker,
         )
-        ended = launcher.supervisor.run(job, answer.extend, said.feed, launcher.stopped)
+        ended = launcher.run(job, answer.extend, said.feed)
     if ended.exit_code != 0:
         said.finish()
         why = "it ran out of time" if ended.timed_out else ended.failure or said.last_line()

@@ -15,7 +15,7 @@ from harness.base import ceilings
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
 from harness.base.globs import Globs
-from harness.base.paths import as_text, read_limited, shown
+from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.base.scrub import SECRET_NAME, Scrubber
 from harness.base.words import megabytes, seconds_in_words, shortened, suggestion
 from harness.integrity.layout import Layout
@@ -33,9 +33,10 @@ from harness.rooms.making import Recipe
 from harness.rooms.set_ups import Built, SetUpChangedError
 from harness.rooms.workspace import Workspace
 from harness.rules.trees import only
+from harness.sandbox.base import Sandbox
 from harness.sandbox.capture import Capture
 from harness.sandbox.engines import ImageFacts, build_command, free_bytes, image_facts
-from harness.sandbox.isolation import Isolation
+from harness.sandbox.kinds import find_sandbox, sandbox_named
 from harness.sandbox.processes import Job
 
 # The container image of an environment: one that it names, or one built from its Dockerfile.
@@ -46,9 +47,9 @@ _STEP = re.compile(r"STEP \d|Step \d|#\d+ \[")
 
 @frozen
 class Image:
-    """`isolation` has no program where the environment is in no container."""
+    """An environment's image. `sandbox` is no container if the environment has none."""
 
-    isolation: Isolation
+    sandbox: Sandbox
     dockerfile: Path | None = None
     lines: Sequence[str] = ()
     context: Path | None = None
@@ -57,23 +58,35 @@ class Image:
     seconds: float | None = None
 
     @property
+    def isolation(self) -> Sandbox:  # FORWARD
+        return self.sandbox
+
+    @property
+    def engine(self) -> Path:
+        return Path(str(self.sandbox.program))
+
+    @property
+    def problem(self) -> str | None:
+        return next((problem.message for problem in self.sandbox.problems()), None)
+
+    @property
     def tag(self) -> str:
-        return str(self.isolation.runtime.image)
+        return str(self.sandbox.runtime.image)
 
     @property
     def is_missing(self) -> bool:
-        return bool(self.is_own and self.isolation.program and not self.isolation.image)
+        return bool(self.is_own and self.sandbox.program and not self.sandbox.image)
 
     @property
     def facts(self) -> ImageFacts:
-        return image_facts(self.isolation.engine, str(self.isolation.image))
+        return image_facts(self.engine, str(self.sandbox.image))
 
     def found_again(self) -> "Image":
-        return evolve(self, isolation=Isolation.find(self.isolation.runtime))
+        return evolve(self, sandbox=find_sandbox(self.sandbox.runtime))
 
     def fetch(self, progress: Callable[[str], None]) -> None:
         """Pull it or build it."""
-        engine, seconds = self.isolation.engine, self.seconds or ceilings.SET_UP_SECONDS
+        engine, seconds = self.engine, self.seconds or ceilings.SET_UP_SECONDS
         log, unfinished = Capture(Scrubber(), ceilings.MB), bytearray()
 
         def follow(chunk: bytes) -> None:
@@ -83,14 +96,12 @@ class Image:
                 if self.dockerfile is None or _STEP.match(line):
                     progress(f"  {shortened(line)}")
 
-        with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
+        with closing(Workspace()) as workspace, workspace.launcher() as launcher:
             argv = [str(engine), "pull", "--", _with_registry(self.tag)]
             if self.dockerfile:
                 argv = [*build_command(engine), f"--tag={self.tag}", f"--file={self.dockerfile}"]
                 argv.append(str(self.context or workspace.scratch))
-            marker = workspace.new_marker()
-            job = Job(argv=argv, env=os.environ, cwd="/", seconds=seconds, marker=marker, grace=5)
-            ended = supervisor.run(job, follow, follow, bool)
+            ended = launcher.run(Job(argv=argv, env=os.environ, seconds=seconds, grace=5), follow)
         if ended.exit_code != 0 or ended.timed_out:
             what = f"{shown(self.dockerfile)} could not be built" if self.dockerfile else None
             late = (
@@ -116,7 +127,7 @@ def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -
     """
     sizes, failures = list[int](), dict[str, str]()
     for number, (name, image) in enumerate(images.items(), 1):
-        engine, left = image.isolation.engine, len(images) - number
+        engine, left = image.engine, len(images) - number
         if sizes and (free := free_bytes(engine)) is not None and free < max(sizes):
             raise InputError(
                 f"{engine.name} has only {megabytes(free)} of disk left, and {left + 1:,} more of "
@@ -130,7 +141,7 @@ def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -
         except InputError as error:
             failures[name] = str(error)
             continue
-        if (fetched := image.found_again()).isolation.image:
+        if (fetched := image.found_again()).sandbox.image:
             sizes.append(fetched.facts.size)
             progress(f"  It takes {megabytes(sizes[-1])}.{_forecast(engine, sizes, left)}")
     if len(images) > 1 and failures:
@@ -154,14 +165,12 @@ def image_for(
 ) -> Image:
     stated, runtime = file.plan.environments[name], runtimes[0]
     if stated.image:
-        found = Isolation.find(evolve(runtime, image=stated.image))
+        found = find_sandbox(evolve(runtime, image=stated.image))
         return Image(found, is_own=True, seconds=stated.build_seconds)
     if stated.dockerfile is None:
-        in_container = (stated.setup or stated.live) and runtime.isolation == "container"
-        return Image(
-            Isolation.find(runtime if in_container else Conditions(adapter=runtime.adapter))
-        )
-    path = Path(os.path.abspath(file.base / os.path.expanduser(stated.dockerfile)))
+        in_container = (stated.setup or stated.live) and sandbox_named(runtime.isolation).has_image
+        return Image(find_sandbox(runtime if in_container else Conditions(adapter=runtime.adapter)))
+    path = resolve(file.base, stated.dockerfile)
     data = read_limited(path, ceilings.PLAN_BYTES)
     # `COPY . .` must not put the answers into the image.
     is_shared = any(held.is_relative_to(path.parent) for held in (corpus, file.path))
@@ -169,7 +178,7 @@ def image_for(
     parts = Hasher(layout.own_folders).digests(context) if context else {}
     tag = f"localhost/pinned-harness:{sha256_json([sha256(data), parts])[:32]}"
     lines = [line for line in as_text(data, shown(path)).splitlines() if line.strip()]
-    found = Isolation.find(evolve(runtime, image=tag))
+    found = find_sandbox(evolve(runtime, image=tag))
     return Image(found, path, lines, context, is_own=True, seconds=stated.build_seconds)
 
 
@@ -248,14 +257,14 @@ class EnvironmentPinner:
         """The key is the digest of all that the set-up depends on."""
         stated = self._file.plan.environments[name]
         image, workdir = self._images[name], stated.workdir
-        if stated.live and image.isolation.image:
+        if stated.live and image.sandbox.image:
             workdir = posixpath.normpath(posixpath.join(image.facts.workdir, workdir or ""))
         terms = Environment(
             name=name,
             setup=stated.setup,
             env=stated.env,
             workdir=workdir,
-            image=image.isolation.image,
+            image=image.sandbox.image,
             live=stated.live,
             network=self._file.plan.network.within(stated.live),
         )
@@ -287,15 +296,15 @@ class EnvironmentPinner:
             builder.built.extend(distinct)
             images |= {name: image.found_again() for name, image in missing.items()}
         for name, image in images.items():
-            if problem := image.isolation.problem:
+            if problem := image.problem:
                 mend = f"its image is not on this machine; run `harness build {file.name}`"
                 raise file.error(f"environments.{name}", mend if image.is_missing else problem)
             if image.is_own:
                 label = f"of the environment {name}"
-                self._pin_set.add(Pin(role="image", name=label, sha256=image.isolation.image))
+                self._pin_set.add(Pin(role="image", name=label, sha256=image.sandbox.image))
         self._images = images
         if builder:
-            builder.images.extend(image for image in images.values() if image.isolation.image)
+            builder.images.extend(image for image in images.values() if image.sandbox.image)
 
     def _recipe(self, case: Case) -> Recipe:
         starts, repository = self._inputs.trees_of, self._inputs.trees.get(case.id)
@@ -329,12 +338,17 @@ class EnvironmentPinner:
             image = self._images[terms.name]
             self._agree({terms.name: image})
             self._builder.progress(f"Building the environment {which}")
-            isolation = evolve(image.isolation, workdir=terms.workdir)
-            if not terms.image:
-                isolation = Isolation(runtime=Conditions(adapter=self._runtimes[0].adapter))
             environ = dict(self._without_keys())
             recipe, progress = self._recipe(case), self._builder.progress
-            build(terms, recipe, isolation, folder, self._inputs.trees_of.chunks, environ, progress)
+            build(
+                terms,
+                recipe,
+                image.sandbox,
+                folder,
+                self._inputs.trees_of.chunks,
+                environ,
+                progress,
+            )
             self._builder.built.append(folder.name)
             return _verified(folder)
 
@@ -368,7 +382,7 @@ class EnvironmentPinner:
     def _screen(self, name: str, image: Image) -> Iterator[tuple[str, str]]:
         stated = self._file.plan.environments[name]
         if stated.setup or stated.dockerfile:
-            where = "in its container" if image.isolation.program else "as you, with no isolation"
+            where = "in its container" if image.sandbox.program else "as you, with no isolation"
             yield "Environment", f"{name}: this runs {where}, and with the network"
         if stated.image:
             yield "Image", f"{stated.image}, which is pulled if it is missing"

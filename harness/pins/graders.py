@@ -12,7 +12,7 @@ from harness.agents import adapter_named
 from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.grading import swebench
-from harness.grading.commands import Graders
+from harness.grading.graders import Graders
 from harness.grading.programs import GraderPrograms
 from harness.pins.cases import CaseError, Inputs
 from harness.pins.collecting import PinSet
@@ -24,22 +24,19 @@ from harness.records.plan import ModelJudge
 from harness.rules.grades import AnswerRule, is_judged, role_for
 from harness.rules.revisions import answer_rules, revision, revision_for
 from harness.rules.run_files import RunFiles
-from harness.sandbox.isolation import Isolation
+from harness.sandbox.base import Sandbox
 
 _MADE_BY_AGENTS = (".venv", "venv", "node_modules", "build", "target")
 
 
-def pin_isolation(isolation: Isolation, name: str, place: str, pin_set: PinSet) -> None:
-    runtime = isolation.runtime
-    if runtime.isolation == "process":
+def pin_sandbox(sandbox: Sandbox, name: str, place: str, pin_set: PinSet) -> None:
+    if not sandbox.is_isolated:
         return
-    if runtime.isolation == "container" and isolation.program and runtime.image:
-        pin_set.add(
-            Pin(role="image", name=f"of {name}", sha256=isolation.image, version=runtime.image)
-        )
-    pin_set.path("isolation", f"of {name}", isolation.program, place)
-    if problem := isolation.problem:
-        pin_set.note(f"{place}.{'image' if isolation.program else 'isolation'}", f"{problem}")
+    if sandbox.program and (tag := sandbox.runtime.image):
+        pin_set.add(Pin(role="image", name=f"of {name}", sha256=sandbox.image, version=tag))
+    pin_set.path("isolation", f"of {name}", sandbox.program, place)
+    for problem in sandbox.problems():
+        pin_set.note(f"{place}.{problem.place}", problem.message)
 
 
 def pin_graders(graders: GraderPrograms, pin_set: PinSet) -> None:

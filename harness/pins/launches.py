@@ -42,14 +42,10 @@ def secret_names(task: Task) -> tuple[str, ...]:
 
 
 def whole_launch(
-    task: Task,
-    places: Places,
-    tools: str,
-    environ: Mapping[str, str],
-    around: Surroundings | None = None,
+    task: Task, places: Places, tools: str, environ: Mapping[str, str], around: Surroundings
 ) -> Launch:
     """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
-    if around and around.terms.live:  # there a secret goes only where a variable asks for it
+    if not around.passes_secrets_on:
         task = evolve(task, runtime=evolve(task.runtime, secrets=()))
     launch = adapter_named(task.runtime.adapter).launch(task, places)
     env = call_variables(task, places, environ, around, launch.env)
@@ -63,24 +59,18 @@ def call_variables(
     task: Task,
     places: Places,
     environ: Mapping[str, str],
-    around: Surroundings | None,
-    of_adapter: Mapping[str, str],
+    around: Surroundings,
+    of_agent: Mapping[str, str],
 ) -> dict[str, str]:
-    """Less the secrets and the arm's tools."""
+    """A call's variables, less the secrets and the arm's tools."""
     if task.runtime.room == "in-place":
-        key = task.provider and task.provider.key_env
+        key = task.provider.key_env if task.provider else None
         env = {name: value for name, value in environ.items() if name != key}
-    elif around and around.terms.live:
-        env = {"PATH": SYSTEM_PATH}  # the rest is the image's
     else:
-        env = {"PATH": SYSTEM_PATH, "HOME": places.home, "TMPDIR": places.tmp}
-        env |= {"LANG": "C.UTF-8", "TZ": "UTC"}
-    env |= of_adapter
-    if around is None:
-        return env | task.runtime.env
+        env = around.base_variables(places.home, places.tmp)
     # Set-up's programs lead even a PATH that the runtime sets.
     own = {name: value for name, value in task.runtime.env.items() if name != "PATH"}
-    return around.variables(env | task.runtime.env) | around.with_secrets(own)
+    return around.variables({**env, **of_agent, **task.runtime.env}) | around.with_secrets(own)
 
 
 def launch_line(
@@ -103,7 +93,7 @@ def launch_line(
     )
     any_model = evolve(task, model="{model}") if task.runtime.models else task
     secrets = dict.fromkeys(secret_names(task), "{secret}")
-    launch = whole_launch(any_model, places, "{tools}", secrets)
+    launch = whole_launch(any_model, places, "{tools}", secrets, Surroundings.of("{call}"))
     return LaunchLine(
         argv=tuple(map(scrubber.text, launch.argv)), env=scrubber.value(dict(launch.env))
     )

@@ -15,13 +15,13 @@ from harness import agents
 from harness.agents import adapter_named
 from harness.agents.base import Task
 from harness.base.errors import InputError
-from harness.base.paths import shown
+from harness.base.paths import resolve, shown
 from harness.base.scrub import Scrubber
-from harness.grading.commands import Graders
+from harness.grading.graders import Graders
 from harness.grading.programs import GraderPrograms
 from harness.pins.cases import corpus_path
 from harness.pins.collecting import PinSet
-from harness.pins.graders import pin_graders, pin_isolation
+from harness.pins.graders import pin_graders, pin_sandbox
 from harness.pins.secrets import credentials_in
 from harness.plans.named_paths import as_option
 from harness.plans.plan_file import PlanFile
@@ -30,7 +30,8 @@ from harness.records.lock import Pin, Server
 from harness.records.plan import Runtime, ServerPlan
 from harness.rooms.environments import Environments
 from harness.sandbox import programs
-from harness.sandbox.isolation import Isolation
+from harness.sandbox.base import Sandbox
+from harness.sandbox.kinds import find_sandbox, sandbox_named
 
 _OWN_PROGRAM_KEYS = {"adapter", "executable", "args", "isolation", "image", "engine", "env"}
 _NATIVE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
@@ -65,12 +66,15 @@ class PinnedRuntime:
     servers: Mapping[str, PinnedServer]
     graders: Graders
     readable: tuple[str, ...]
-    isolation: Isolation
     user_config: Path | None
     pin: Pin | None
     # The digests of all that a call launches or runs in, tools aside.
     programs: tuple[str | None, ...]
     tool_digests: dict[str, str | None]
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return self.graders.sandbox
 
     @property
     def environments(self) -> Environments:
@@ -106,7 +110,7 @@ class RuntimePinner:
         own = _OWN_PROGRAM_KEYS & file.arm(arm).runtime.keys()
         self._name = f"{self._runtime.adapter} in {arm}" if own else self._runtime.adapter
         self._place = f"{file.name}: " + (f"arms.{arm}.runtime" if own else "runtime")
-        self._in_image = self._runtime.isolation == "container"
+        self._in_image = sandbox_named(self._runtime.isolation).has_image
         self._readable: set[Path] = set()
         self._launched: list[Pin] = []
 
@@ -137,23 +141,22 @@ class RuntimePinner:
         user_config = self._adapter.user_config(os.environ)
         for name, config in self._adapter.configuration(task, user_config).items():
             self._pin_set.path("configuration", name, config, None)
-        isolation = Isolation.find(self._runtime, hidden, environments.images)
+        sandbox = find_sandbox(self._runtime, hidden, environments.images)
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
-        pin_isolation(isolation, self._name, self._place, self._pin_set)
+        pin_sandbox(sandbox, self._name, self._place, self._pin_set)
         return PinnedRuntime(
             env=self._runtime.env,
             settings=self._runtime.settings,
             credentials=tuple(credentials_in(self._file, self._arm)),
-            programs=(*launched, *([isolation.image] if isolation.image else [])),
+            programs=(*launched, *([sandbox.image] if sandbox.image else [])),
             program=program,
             args=args,
             shown_args=shown_args,
             tools=tools,
             servers=servers,
-            graders=Graders(isolation, found_graders, environments),
+            graders=Graders(sandbox, found_graders, environments),
             readable=tuple(sorted(map(str, self._readable))),
-            isolation=isolation,
             user_config=user_config,
             pin=pin,
             tool_digests=digests,
@@ -206,7 +209,7 @@ class RuntimePinner:
         )
 
     def _server_file(self, needed: str, name: str, where: str) -> str:
-        path = Path(os.path.abspath(self._file.base / os.path.expanduser(needed)))
+        path = resolve(self._file.base, needed)
         if corpus_path(self._file).resolve().is_relative_to(path.resolve()):
             self._pin_set.note(where, "this would show the agent the corpus; use a subfolder")
         else:

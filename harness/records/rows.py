@@ -18,9 +18,6 @@ from harness.records.fields import (
 )
 from harness.records.lock import Treatment, TreatmentKind
 
-# What a member of a team found in the scratch folder, changed there, and carried over from it.
-
-
 Change = Literal["wrote", "changed", "deleted"]
 
 
@@ -51,6 +48,8 @@ class Carried:
 
 @frozen(kw_only=True)
 class Turn:
+    """What a member of a team found in the scratch folder, changed there and carried over."""
+
     found: dict[str, Found]
     changes: dict[str, Change]
     handed_on: bool
@@ -295,7 +294,7 @@ class Judgement:
 class Scratch:
     """The scratch folder's first and last tree, and four facts about the artifact's path.
 
-    Only what was listed is observed. The judge derives the other facts.
+    Only what was listed is observed. The referee derives the other facts.
     """
 
     first: Digest
@@ -375,6 +374,14 @@ class Observation:
     scrubbed: tuple[Scrubbed, ...] | None = ()
 
 
+@frozen(kw_only=True)
+class Origin:
+    """The call of a sealed run from which a row takes its evidence."""
+
+    seal: Digest
+    call: Positive
+
+
 @frozen(kw_only=True, slots=False)
 class Place:
     """Which call of which trial a line is about."""
@@ -389,6 +396,7 @@ class Place:
     submission: Positive
     started: Time
     worker: str | None = None
+    origin: Origin | None = None
     # The tree that the room started from, where an earlier call left it.
     input: Digest | None = None
     team: Positive | None = None
@@ -413,7 +421,7 @@ class Call(Place):
 
 @frozen(kw_only=True)
 class Row(Observation, Place):
-    """What was seen of a call, and the judge's word on it.
+    """What was seen of a call, and the referee's ruling on it.
 
     A field that is added later needs a default that means unknown, as older rows lack it.
     """

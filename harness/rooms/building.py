@@ -27,9 +27,9 @@ from harness.rooms.staging import Staged
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.rules.trees import difference, only
+from harness.sandbox.base import Access, Sandbox, Site
 from harness.sandbox.capture import Capture
-from harness.sandbox.isolation import Isolation, View, run_within
-from harness.sandbox.processes import Job
+from harness.sandbox.processes import Job, ProcessExit
 from harness.sandbox.programs import SYSTEM_PATH
 
 _LIMITS = RoomLimits(ceilings.START_FILES, ceilings.START_BYTES)
@@ -37,6 +37,8 @@ _LIMITS = RoomLimits(ceilings.START_FILES, ceilings.START_BYTES)
 
 class SetUpError(InputError):
     """A command of a set-up failed."""
+
+    code = "set-up-failed"
 
 
 @contextmanager
@@ -50,28 +52,28 @@ def one_builder(folder: Path) -> Iterator[None]:
 def build(
     terms: Environment,
     recipe: Recipe,
-    isolation: Isolation,
+    sandbox: Sandbox,
     folder: Path,
     chunks: Chunks,
     environ: Mapping[str, str],
     progress: Callable[[str], None],
 ) -> None:
-    """`isolation` is a container's, or none. `environ` is what the commands may have of the user's.
+    """`environ` is what the commands may have of the user's variables.
 
     The manifest is written last, so a build that was cut short counts as none.
     """
     remove(str(folder))
     (folder / "env").mkdir(parents=True)
-    around = Surroundings(terms, None, isolation, str(folder))
+    site = sandbox.site(Surroundings.of(str(folder), terms), {})
     with closing(Workspace()) as workspace:
-        room = workspace.rooms.make(recipe, around, chunks)
+        room = workspace.rooms.make(recipe, site.around, chunks)
         log = Capture(Scrubber(), ceilings.KEPT_BYTES)
         for command in terms.setup:
             progress(f"  $ {command}")
             log.feed(f"$ {command}\n".encode())
-            failure = _run(command, around, environ, workspace, log)
+            ended = _run(command, site, environ, workspace, log)
             (folder / "log").write_bytes(log.data())
-            if failure:
+            if failure := _failure(ended):
                 raise SetUpError(
                     f"the set-up of the environment {terms.name} failed: `{command}` {failure}. "
                     f"Its whole log is {shown(folder / 'log')}, and ends:\n\n{log.last_lines()}"
@@ -79,46 +81,40 @@ def build(
     try:
         manifest = _manifest(room, folder)
     except RoomError as error:
-        raise InputError(f"the environment {terms.name} cannot be kept: {error}") from error
+        raise InputError(
+            f"the environment {terms.name} cannot be kept: {error}", code="set-up-unkept"
+        ) from error
     (folder / f"{MANIFEST}.draft").write_bytes(encode(manifest))
     (folder / f"{MANIFEST}.draft").replace(folder / MANIFEST)
 
 
 def _run(
-    command: str,
-    around: Surroundings,
-    environ: Mapping[str, str],
-    workspace: Workspace,
-    log: Capture,
-) -> str | None:
-    """Why it failed, if it did."""
-    room, env_folder = f"{around.folder}/room", f"{around.folder}/env"
-    # With +h, a program that the command has just installed takes the place of one that it ran.
-    shell = [bash, "+h"] if (bash := shutil.which("bash")) else ["/bin/sh"]
-    with workspace.temporary_folder() as home, workspace.supervisors.borrow() as supervisor:
-        if around.isolation.program:
+    command: str, site: Site, environ: Mapping[str, str], workspace: Workspace, log: Capture
+) -> ProcessExit:
+    around, env_here = site.around, f"{site.around.folder}/env"
+    with workspace.temporary_folder() as home, workspace.launcher() as launcher:
+        if site.sandbox.has_image:
             shell = ["sh"]
             proxies = {name: v for name, v in environ.items() if name.lower().endswith("_proxy")}
             environ = {**proxies, "PATH": SYSTEM_PATH, "HOME": home, "TMPDIR": home}
+        elif bash := shutil.which("bash"):
+            # With +h, a program that the command installs takes the place of one that it has run.
+            shell = [bash, "+h"]
+        else:
+            shell = ["/bin/sh"]
         known = {"HARNESS_ENV": around.env_folder, "HARNESS_ROOM": around.room}
         known["PATH"] = environ.get("PATH", SYSTEM_PATH)
         env = {**environ, **known, **expanded(around.terms.env, known)}
         env["PATH"] = f"{around.env_folder}/bin:{env['PATH']}"
-        job = Job(
-            argv=[*shell, "-ec", command],
-            env=env,
-            cwd=room,
-            seconds=ceilings.SET_UP_SECONDS,
-            marker=workspace.new_marker(),
+        job = Job(argv=[*shell, "-ec", command], env=env, seconds=ceilings.SET_UP_SECONDS)
+        access = Access(
+            writable=(home, env_here), moved={env_here: around.env_folder}, network=True
         )
-        view = View(
-            readable=(),
-            writable=(home, room, env_folder),
-            room=room,
-            moved={env_folder: around.env_folder},
-            network=True,
-        )
-        ended = run_within(around.isolation, view, supervisor, job, (log.feed, log.feed), bool)
+        with site.open(access, launcher) as session:
+            return session.run(job, log.feed)
+
+
+def _failure(ended: ProcessExit) -> str | None:
     if ended.timed_out:
         return f"took over {ceilings.SET_UP_SECONDS:,} seconds"
     if ended.failure:

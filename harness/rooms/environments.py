@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import ClassVar
 
-from attrs import Factory, evolve, frozen
+from attrs import Factory, frozen
 
 from harness.records.lock import CALL_FOLDER, Environment
 from harness.rooms.set_ups import Built, SetUpChangedError
-from harness.sandbox.isolation import Isolation, View
+from harness.sandbox.programs import SYSTEM_PATH
 
 _VARIABLE = re.compile(
     r"\$(?:(HARNESS_ENV|HARNESS_ROOM|PATH)\b|\{(HARNESS_ENV|HARNESS_ROOM|PATH)\})"
@@ -30,13 +31,17 @@ def expanded(variables: Mapping[str, str], known: Mapping[str, str]) -> dict[str
 
 
 def for_a_shell(text: str) -> str:
-    """As one word for a shell in the room, which fills in the same three names itself."""
-    word, end = "", 0
+    """Quote a text for a shell in the room, which fills in the same three names itself."""
+    parts, end = [], 0
     for found in _VARIABLE.finditer(text):
-        name, before = found[1] or found[2], text[end : found.start()]
-        word += (before and shlex.quote(before)) + f'"${"PWD" if name == "HARNESS_ROOM" else name}"'
+        if before := text[end : found.start()]:
+            parts.append(shlex.quote(before))
+        name = found[1] or found[2]
+        parts.append('"$PWD"' if name == "HARNESS_ROOM" else f'"${name}"')
         end = found.end()
-    return word + shlex.quote(text[end:]) if text[end:] or not word else word
+    if text[end:] or not parts:
+        parts.append(shlex.quote(text[end:]))
+    return "".join(parts)
 
 
 def wanted_secret(value: str) -> tuple[str, str | None] | None:
@@ -45,62 +50,67 @@ def wanted_secret(value: str) -> tuple[str, str | None] | None:
     return (found[1], found[2]) if found else None
 
 
-@frozen
+@frozen(kw_only=True)
 class Surroundings:
-    """One call's environment, under its arm's isolation."""
+    """One call's environment and folders, and the paths by which its jobs know them."""
+
+    # Whether jobs work in the sandbox's own files, of which the room here is only a copy.
+    room_is_a_copy: ClassVar[bool] = False
+    # Whether the agent is given each of the runtime's secrets under its own name.
+    passes_secrets_on: ClassVar[bool] = True
 
     terms: Environment
     built: Built | None
-    isolation: Isolation
-    # The call's folder on this machine, which holds `room`.
+    # The call's folder and its room, on this machine.
     folder: str
-    # The values of the runtime's secrets, for a live container.
-    secrets: Mapping[str, str] = Factory(dict)
+    room_here: str
+    # The room, as a job knows it.
+    room: str
+    is_isolated: bool = False
 
-    @property
-    def room(self) -> str:
-        """As the agent knows it."""
-        return self.isolation.room_path(f"{self.folder}/room")
+    @classmethod
+    def of(
+        cls, folder: str, terms: Environment = _NONE, built: Built | None = None
+    ) -> "Surroundings":
+        """As they are with no isolation."""
+        room = f"{folder}/room"
+        return cls(terms=terms, built=built, folder=folder, room_here=room, room=room)
 
     @property
     def real_folder(self) -> str | None:
-        """The call's folder, where the agent knows that by its path on this machine."""
-        return None if self.isolation.program else self.folder
+        """The call's folder, if jobs know it by its path on this machine."""
+        return None if self.is_isolated else self.folder
 
     @property
     def env_folder(self) -> str:
-        """As the agent knows it. With no isolation, each call has a copy."""
-        return f"{CALL_FOLDER if self.isolation.program else self.folder}/env"
+        """What set-up built, as a job knows it. With no isolation, each call has a copy."""
+        return f"{self.real_folder or CALL_FOLDER}/env"
 
     @property
     def readable(self) -> list[str]:
-        """For a runtime's own sandbox."""
+        """What a runtime's own sandbox must show of the environment."""
         return [self.env_folder, *self.built.readable] if self.built else []
+
+    def base_variables(self, home: str, tmp: str) -> dict[str, str]:
+        return {"PATH": SYSTEM_PATH, "HOME": home, "TMPDIR": tmp, "LANG": "C.UTF-8", "TZ": "UTC"}
 
     def variables(
         self, base: Mapping[str, str], own: Mapping[str, str] | None = None
     ) -> dict[str, str]:
-        """`base`, then the environment's, and then those of the grader."""
+        """`base`, then the environment's variables, and then the job's `own`."""
         known = {"HARNESS_ROOM": self.room, "PATH": base.get("PATH", os.defpath)}
-        known |= {"HARNESS_ENV": self.env_folder} if self.built else {}
+        if self.built:
+            known["HARNESS_ENV"] = self.env_folder
         found = {**base, **expanded(self.terms.env, known)}
         if self.built:
-            found |= {
-                "HARNESS_ENV": self.env_folder,
-                "PATH": f"{self.env_folder}/bin:{found['PATH']}",
-            }
-        found |= expanded(own or {}, known | {"PATH": found.get("PATH", os.defpath)})
-        return self.with_secrets(found)
+            found["HARNESS_ENV"] = self.env_folder
+            found["PATH"] = f"{self.env_folder}/bin:{found['PATH']}"
+        known["PATH"] = found.get("PATH", os.defpath)
+        return self.with_secrets(found | expanded(own or {}, known))
 
     def with_secrets(self, variables: dict[str, str]) -> dict[str, str]:
-        """In a live container a secret goes only to a variable that asks for it by name."""
-        if self.terms.live is None:
-            return variables
-        filled = {
-            name: self.secrets.get(*wanted) if (wanted := wanted_secret(value)) else value
-            for name, value in variables.items()
-        }
-        return {name: value for name, value in filled.items() if value is not None}
+        """Fill in the variables that ask for a secret, where the sandbox lets them ask."""
+        return variables
 
     def program(self, name: str) -> str | None:
         """The path of a program that set-up installed."""
@@ -108,15 +118,6 @@ class Surroundings:
             return self.variables({"PATH": ""}, {"program": name})["program"]
         is_there = self.built and self.built.manifest.env.has(f"bin/{name}")
         return f"{self.env_folder}/bin/{name}" if is_there else None
-
-    def shown_in(self, view: View) -> View:
-        if self.built is None:
-            return view
-        # A compiled file may name the folder in which it was built, so it is shown there too.
-        outside = [] if self.terms.image else [self.built.env, *self.built.readable]
-        return evolve(
-            view, readable=[*view.readable, *outside], moved={self.built.env: self.env_folder}
-        )
 
 
 @frozen
@@ -130,17 +131,8 @@ class Environments:
     def images(self) -> list[str]:
         return [terms.image for terms in self.terms.values() if terms.image]
 
-    def around(
-        self,
-        key: str | None,
-        isolation: Isolation,
-        folder: str,
-        environ: Mapping[str, str] | None = None,
-    ) -> Surroundings:
-        terms = self.terms[key] if key else _NONE
-        own = evolve(isolation, image=terms.image or isolation.image, workdir=terms.workdir)
-        secrets = {n: environ[n] for n in isolation.runtime.secrets if environ and n in environ}
-        return Surroundings(terms, self.built(key), own, folder, secrets)
+    def around(self, key: str | None, folder: str) -> Surroundings:
+        return Surroundings.of(folder, self.terms[key] if key else _NONE, self.built(key))
 
     def built(self, key: str | None) -> Built | None:
         """None if the environment has no set-up."""

@@ -24,7 +24,7 @@ class Recipe:
     top: Tree | None = None
     is_repository: bool = False
     environment: str | None = None
-    # What the case and the arm take away, which a live container has to do for itself.
+    # What the case and the arm take away, which a sandbox with its own files must do too.
     removed: tuple[str, ...] = ()
 
     @classmethod
@@ -52,7 +52,7 @@ class Room(NamedTuple):
     chunks: Chunks
 
     def as_stored(self, tree: Tree) -> Tree:
-        if self.recipe.is_repository or self.around.built or self.around.terms.live:
+        if self.recipe.is_repository or self.around.built or self.around.room_is_a_copy:
             return difference(self.full_start, tree)
         return tree
 
@@ -80,13 +80,13 @@ class Rooms:
         self._commits = KeptCommits(scratch)
 
     def make(self, recipe: Recipe, around: Surroundings, blobs: Chunks) -> Room:
-        built, left, path = around.built, recipe.left, f"{around.folder}/room"
+        built, left, path = around.built, recipe.left, around.room_here
 
         def chunks(digest: str) -> Iterable[bytes]:
             return built.chunks(digest) if built and built.has(digest) else blobs(digest)
 
         env_stamp = None
-        if built and around.isolation.program:
+        if built and around.is_isolated:
             built.verify_env()
         elif built:
             _copy_environment(around)

@@ -1,18 +1,16 @@
 """What launches on this machine share: supervisors, a scratch folder, a mark and a watch."""
 
+import math
 import os
-import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 from harness.base.scrub import Scrubber
 from harness.rooms.folders import bare_temporary_folder, remove
 from harness.rooms.making import Rooms
-from harness.sandbox.engines import remove_containers
 from harness.sandbox.machine import MachineWatch
-from harness.sandbox.processes import Supervisors, end_marked
+from harness.sandbox.processes import Launcher, Supervisors, end_marked
 
 
 class Workspace:
@@ -27,7 +25,7 @@ class Workspace:
         self.marker = marker or os.urandom(8).hex()
         self.scrubber = scrubber or Scrubber()
         with ExitStack() as held:
-            self.supervisors = held.enter_context(closing(Supervisors()))
+            self._supervisors = held.enter_context(closing(Supervisors()))
             self.scratch = tempfile.mkdtemp(
                 prefix=f"harness-{self.marker}-", dir=bare_temporary_folder(instruction_files)
             )
@@ -36,9 +34,13 @@ class Workspace:
             self._held = held.pop_all()
         self.rooms = Rooms(self.scratch)
 
-    def new_marker(self) -> str:
-        """For one job."""
-        return f"{self.marker}-{os.urandom(6).hex()}-"
+    @contextmanager
+    def launcher(
+        self, stopped: Callable[[], object] = bool, deadline: float = math.inf
+    ) -> Iterator[Launcher]:
+        marker = f"{self.marker}-{os.urandom(6).hex()}-"
+        with self._supervisors.borrow() as supervisor:
+            yield Launcher(supervisor=supervisor, marker=marker, stopped=stopped, deadline=deadline)
 
     @contextmanager
     def temporary_folder(self) -> Iterator[str]:
@@ -52,11 +54,9 @@ class Workspace:
         self._held.close()
 
 
-def clean_up_after(marker: str, instruction_files: Iterable[str], *, containers: bool) -> None:
+def clean_up_after(marker: str, instruction_files: Iterable[str]) -> None:
     """End whatever a dead run left alive on this machine, and remove its rooms."""
     end_marked(f"{marker}-")
-    for engine in filter(None, map(shutil.which, ("podman", "docker") if containers else ())):
-        remove_containers(Path(engine), marker)
     for scratch in bare_temporary_folder(instruction_files).glob(f"harness-{marker}-*"):
         if not scratch.is_symlink():
             remove(str(scratch))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import reduce
+from typing import NamedTuple
 
 from attrs import define, evolve
 
@@ -15,8 +16,51 @@ from harness.rules.calls.prices import bill, price_of
 from harness.rules.referee import Referee
 from harness.rules.runs.spend import Spend
 from harness.rules.trials import Trial
-from harness.runner.margins import Margins
 from harness.store.open_run import OpenRun
+
+# What is added for each excess. It is more than the excess, since the next may be larger.
+_HEADROOM = 2
+
+
+class _Margin(NamedTuple):
+    input: int = 0
+    output: int = 0
+    usd: float = 0.0
+    tiers: tuple[str, ...] = ()
+
+
+class Margins:
+    """Reserves more for a model whose provider has billed more than was reserved.
+
+    It learns from the lines of `requests.jsonl`, so a resumed run knows what this one did.
+    """
+
+    def __init__(self) -> None:
+        self._by_model: dict[str | None, _Margin] = {}
+
+    def widened(self, wanted: Request) -> Request:
+        if (margin := self._by_model.get(wanted.model)) is None:
+            return wanted
+        tokens = (wanted.tokens or Tokens()) + Tokens(input=margin.input, output=margin.output)
+        return evolve(wanted, tokens=tokens, usd=margin.usd or None, tiers=margin.tiers)
+
+    def post(self, costs: RequestCosts, line: Request) -> None:
+        """Enter a line in its call's costs, and learn from it."""
+        reserve, before = costs.in_flight.get(line.request), costs.settled
+        costs.post(line)
+        if not (reserve and reserve.tokens):
+            return
+        charged, reserved = costs.settled.minus(before), costs.worth(reserve)
+        too_dear = 0 < reserved.billionths < charged.billionths
+        if charged.tokens > reserved.tokens or too_dear:
+            old = self._by_model.get(reserve.model, _Margin())
+            excess = (line.tokens or Tokens()).without(reserve.tokens)
+            self._by_model[reserve.model] = _Margin(
+                old.input + _HEADROOM * excess.input,
+                old.output + _HEADROOM * excess.output,
+                max(old.usd, _HEADROOM * charged.usd if too_dear else 0),
+                line.tiers if line.usd is None else old.tiers,
+            )
 
 
 @define
@@ -33,25 +77,28 @@ class _Account:
 class Budget:
     """Shared by the calls in flight. Every reservation is on disk before its request is sent."""
 
-    def __init__(self, run: OpenRun, judge: Referee, limits: RunLimits, margins: Margins) -> None:
+    def __init__(self, run: OpenRun, referee: Referee, limits: RunLimits, margins: Margins) -> None:
         self._margins = margins
-        self._run, self._judge, self._limits = run, judge, limits
-        self._lock = judge.lock
+        self._run, self._referee, self._limits = run, referee, limits
+        self._lock = referee.lock
         self._judge_limits = evolve(
-            judge.lock.limits, tokens_per_call=None, requests_per_call=None, messages_per_call=None
+            referee.lock.limits,
+            tokens_per_call=None,
+            requests_per_call=None,
+            messages_per_call=None,
         )
         self._accounts: dict[int, _Account] = {}
         self._changed = threading.Condition()
 
     def chunks(self, digest: str) -> Iterable[bytes]:
-        return self._judge.run_files.chunks(digest)
+        return self._referee.run_files.chunks(digest)
 
     def put(self, data: bytes | Iterable[bytes]) -> str:
         return self._run.blobs.put(data)
 
     def open(self, call: Call) -> None:
         with self._changed:
-            self._accounts[call.call] = _Account(call, self._judge.costs.new_call())
+            self._accounts[call.call] = _Account(call, self._referee.costs.new_call())
 
     def close(self, call: Call) -> tuple[CallCosts, float]:
         """The call's costs, which are final from here on, and how long it waited for others."""
@@ -66,7 +113,7 @@ class Budget:
         with self._changed:
             del self._accounts[call.call]
             self._changed.notify_all()
-            return self._judge.enter(call, row)
+            return self._referee.enter(call, row)
 
     def reserve(self, wanted: Request) -> int | Ending:
         with self._changed:
@@ -123,7 +170,7 @@ class Budget:
         in_flight = (
             of(account.costs).plus(account.observed) for account in self._accounts.values()
         )
-        return reduce(Spend.plus, in_flight, self._judge.totals.held)
+        return reduce(Spend.plus, in_flight, self._referee.totals.held)
 
     def _fits_beside_others(self, costs: RequestCosts, line: Request) -> bool:
         allowed, wanted = self._limits_on(line).tokens_per_call, costs.worth(line)

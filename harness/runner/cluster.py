@@ -11,23 +11,23 @@ import structlog
 
 from harness.approval.approved import ApprovedPlan
 from harness.base.errors import BlockedError, InputError
+from harness.calls.context import watched_paths
+from harness.calls.spec import CallControl, CallSpec, Coordinator
 from harness.grading.programs import grader_commands
 from harness.integrity.layout import Layout
-from harness.plans.plan_file import PlanFile
 from harness.records.rows import Ending, Observation
 from harness.rooms.environments import Environments
 from harness.runner import worker
-from harness.runner.context import watched_paths
-from harness.runner.executor import CallControl, CallSpec, Coordinator
+from harness.runner.sources import Assignment, Source
 
 _LOOK_FOR_WORKERS_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
 
 
-class ClusterExecutor:
-    def __init__(
-        self, address: str, file: PlanFile, approved: ApprovedPlan, layout: Layout, marker: str
-    ) -> None:
+class Cluster(Source):
+    def __init__(self, address: str, layout: Layout, approved: ApprovedPlan, marker: str) -> None:
+        file = approved.file
+        assert file is not None
         try:
             from distributed import Client
         except ImportError as error:
@@ -51,7 +51,7 @@ class ClusterExecutor:
         self._names: dict[str, str] = {}
         self._unfit: dict[str, str] = {}
         self._looked = 0.0
-        # The address of the worker that `vacancy` found.
+        # The address of the worker that `has_vacancy` found.
         self._chosen = ""
         # An answer can wait for the budget, and must not hold up the next question.
         self._answers = ThreadPoolExecutor(max_workers=4096)
@@ -66,7 +66,7 @@ class ClusterExecutor:
             reasons = [f"worker {name}: {why}" for name, why in self._unfit.items()]
             raise BlockedError("\n".join(["no worker of the cluster can take a call", *reasons]))
 
-    def vacancy(self) -> bool:
+    def has_vacancy(self) -> bool:
         if time.monotonic() - self._looked > _LOOK_FOR_WORKERS_SECONDS or not self._free:
             with suppress(OSError):
                 self._enrol_new_workers()
@@ -74,13 +74,13 @@ class ClusterExecutor:
             self._chosen = max(self._free, key=self._free.__getitem__, default="")
             return bool(self._free.get(self._chosen))
 
-    def assign(self) -> str:
+    def assign(self, call: int) -> Assignment:
         with self._guard:
             if self._chosen in self._free:
                 self._free[self._chosen] -= 1
-        return self._names[self._chosen]
+        return Assignment(worker=self._names[self._chosen])
 
-    def perform(
+    def observe(
         self, spec: CallSpec, coordinator: Coordinator, control: CallControl
     ) -> AbstractContextManager[Observation]:
         control.await_release()
@@ -140,6 +140,8 @@ class ClusterExecutor:
         try:
             while time.monotonic() < deadline:
                 questions, result = self._on(address, worker.poll, key, control.ending)
+                if result:
+                    return worker.Result(*result)
                 for answered in [one for one in answering if one.done()]:
                     answering.remove(answered)
                     answered.result()  # or the worker would wait for an answer that failed
@@ -147,8 +149,6 @@ class ClusterExecutor:
                     self._answers.submit(self._answer, address, key, coordinator, spec, question)
                     for question in questions
                 )
-                if result:
-                    return worker.Result(*result)
             raise TimeoutError
         finally:
             task.release()

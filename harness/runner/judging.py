@@ -4,8 +4,8 @@ import http.client
 import json
 import socket
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -13,21 +13,22 @@ from attrs import evolve
 
 from harness.base import ceilings
 from harness.base.digests import sha256_json
-from harness.base.scrub import Scrubber
 from harness.base.words import seconds_in_words, shortened
+from harness.calls.endings import OUT_OF_TIME, EndingError, fit_to_store, with_ending
+from harness.calls.spec import CallControl, CallSpec, Coordinator
 from harness.gateway.call import CallTerms, GatewayCall, Waits, key_of
 from harness.gateway.dialects import BY_PATH
 from harness.gateway.dialects.base import Json, table
 from harness.gateway.server import Gateway
+from harness.pins.secrets import scrubber_of
 from harness.records.plan import ModelJudge
-from harness.records.rows import Ending, Judgement, Kept, Observation
+from harness.records.rows import Call, Ending, Judgement, Kept, Observation
 from harness.rules.calls.causes import NEED_MENDING, VOID
-from harness.rules.grades.judge import Judged
+from harness.rules.grades.judge import Judged as JudgeRule
 from harness.rules.patterns import Searches
 from harness.rules.referee import Referee
-from harness.runner.endings import OUT_OF_TIME, EndingError, fit_to_store, with_ending
-from harness.runner.executor import CallControl, CallSpec, Coordinator
 from harness.runner.judge_replies import REMINDER, SCHEMA, untidy_score
+from harness.runner.sources import Assignment, Source
 
 _MOST_ASKINGS = 3
 _NO_SCORE = Ending("judge", "the judge's reply gives no score from 0 to 1")
@@ -38,65 +39,84 @@ class _RejectedError(EndingError):
     """The provider did not take the request as it was written."""
 
 
-class Judging:
-    """It runs on the coordinator, since no worker is given the expected answers."""
+class Judged(Source):
+    """Adds the judge's reply to what another source observed.
+
+    It runs on the coordinator, since no worker is given the expected answers.
+    """
 
     def __init__(
-        self, judge: Referee, terms: ModelJudge, scrubber: Scrubber, environ: Mapping[str, str]
+        self, source: Source, referee: Referee, terms: ModelJudge, environ: Mapping[str, str]
     ) -> None:
         assert terms.provider is not None
-        self._judge, self._terms, self._provider = judge, terms, terms.provider
-        self._scrubber = scrubber
+        self._source, self._referee = source, referee
+        self._terms, self._provider = terms, terms.provider
+        self._scrubber = scrubber_of(referee.lock, (), environ)
         self._key = key_of(terms.provider, environ)
         self._path, self._dialect = next(
             (path, dialect) for path, dialect in BY_PATH.items() if dialect.name == terms.api
         )
-        # What every further request would meet too.
+        # A failure that every further request would meet too.
         self._lasting: Ending | None = None
         self._takes_a_schema = True
         self._gateway = Gateway(environ)
 
+    def has_vacancy(self) -> bool:
+        return self._source.has_vacancy()
+
+    def assign(self, call: int) -> Assignment:
+        return self._source.assign(call)
+
+    @contextmanager
+    def observe(
+        self, spec: CallSpec, coordinator: Coordinator, control: CallControl
+    ) -> Iterator[Observation]:
+        deadline = time.monotonic() + spec.seconds_left
+        ask = partial(self._ask, spec.call.call, deadline, coordinator, control)
+        with self._source.observe(spec, coordinator, control) as seen:
+            yield self._judged(seen, spec.call, ask, coordinator)
+
     def close(self) -> None:
         self._gateway.close()
 
-    def judged(
-        self,
-        seen: Observation,
-        spec: CallSpec,
-        deadline: float,
-        coordinator: Coordinator,
-        control: CallControl,
+    def _judged(
+        self, seen: Observation, call: Call, ask: _Ask, coordinator: Coordinator
     ) -> Observation:
-        """`deadline` is the end of the run's time."""
-        lock, scores = self._judge.lock, self._judge.scores
-        role, work = scores.work_of(spec.call.case, seen, Searches(ceilings.PATTERN_SECONDS))
+        # A call from an earlier run brings this judge's reply, which is not paid for twice.
+        earlier, seen = seen.judgement, evolve(seen, judgement=None)
+        scores = self._referee.scores
+        role, work = scores.work_of(call.case, seen, Searches(ceilings.PATTERN_SECONDS))
         rule = scores.rule(role) if role and seen.ending.cause == "finished" else None
-        if not isinstance(rule, Judged):
+        if not isinstance(rule, JudgeRule):
             return seen
-        ask = partial(self._ask, spec.call.call, deadline, coordinator, control)
         try:
             if (question := rule.question_for_judge(work)) is None:
                 return seen
-            if earlier := self._earlier(spec.call.call, asked := sha256_json(question)):
+            asked = sha256_json(question)
+            if earlier and earlier.asked == asked:
                 return evolve(seen, judgement=earlier)
             said, model, untidy = self._reply(ask, question, rule, seen.answer or "")
         except TimeoutError:
             return with_ending(seen, Ending("judge", "`extract` ran out of time on this answer"))
         except EndingError as failed:
-            cause = failed.ending.cause
-            self._lasting = failed.ending if cause in NEED_MENDING else self._lasting
-            # These pause a live run, whose trial is then called again.
-            stays = cause in VOID or (cause in NEED_MENDING and not lock.parent)
-            detail = fit_to_store(f"the judge: {failed}", self._scrubber)
-            return with_ending(seen, Ending(cause if stays else "judge", detail))
+            return with_ending(seen, self._failure(failed.ending, call))
         data = said.encode()
         reply = Kept(sha256=coordinator.put(data), bytes=len(data))
         judgement = Judgement(asked=asked, model=model, reply=reply, score=untidy)
         seen = evolve(seen, judgement=judgement)
         return with_ending(seen, _NO_SCORE) if rule.score_of(judgement, said) is None else seen
 
+    def _failure(self, ending: Ending, call: Call) -> Ending:
+        is_lasting = ending.cause in NEED_MENDING
+        if is_lasting:
+            self._lasting = ending
+        # These pause a run, whose trial is then called again, which an earlier run's cannot be.
+        keeps_its_cause = ending.cause in VOID or (is_lasting and call.origin is None)
+        detail = fit_to_store(f"the judge: {ending.detail}", self._scrubber)
+        return Ending(ending.cause if keeps_its_cause else "judge", detail)
+
     def _reply(
-        self, ask: _Ask, question: tuple[str, str], rule: Judged, answer: str
+        self, ask: _Ask, question: tuple[str, str], rule: JudgeRule, answer: str
     ) -> tuple[str, str | None, float | None]:
         """The last reply, its model, and its score if that had to be read leniently."""
         instructions, data = question
@@ -112,7 +132,7 @@ class Judging:
         return said, model, None
 
     def _shaped(self, ask: _Ask, plain: Json) -> tuple[str, str | None]:
-        """With structured output, unless the provider turns that down."""
+        """Ask with structured output, unless the provider turns that down."""
         if not self._takes_a_schema:
             return ask(plain)
         ((key, form),) = self._dialect.shaped(SCHEMA).items()
@@ -126,12 +146,6 @@ class Judging:
             self._takes_a_schema = False
             return reply
 
-    def _earlier(self, call: int, asked: str) -> Judgement | None:
-        """A rescoring does not pay the same judge again for the same question."""
-        if self._judge.lock.parent is None:
-            return None
-        return self._judge.run_files.parent.judgement(call, self._terms, asked)
-
     def _ask(
         self,
         number: int,
@@ -143,7 +157,7 @@ class Judging:
         """What the model said, and the name that it answered under."""
         if self._lasting:
             raise EndingError(self._lasting)
-        terms, lock = self._terms, self._judge.lock
+        terms, lock = self._terms, self._referee.lock
         seconds = min(terms.seconds, max(deadline - time.monotonic(), 0.001))
         call = GatewayCall(
             CallTerms(

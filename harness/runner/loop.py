@@ -1,32 +1,30 @@
-"""The runner's loop. Every kind of run goes through it: launch, observe, judge, write."""
+"""The runner's loop. Every kind of run goes through it: launch, observe, referee, write."""
 
-import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from queue import SimpleQueue
+from typing import NamedTuple, Protocol
 
 from attrs import evolve
 
 from harness.base.digests import sha256
 from harness.base.errors import EvidenceError
+from harness.calls.endings import with_ending
+from harness.calls.spec import CallControl, CallSpec, spec_for
 from harness.integrity.approvals import lapsed
-from harness.pins.collecting import PinSet
-from harness.records.fields import now
 from harness.records.plan import RunLimits
 from harness.records.rows import Call, Ending, Observation, Row
+from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
 from harness.rules.trials import NextCall, Trial, trial_of
 from harness.runner.budget import Budget
-from harness.runner.endings import with_ending
-from harness.runner.executor import CallControl, CallSpec, Executor, spec_for
+from harness.runner.clock import Clock
 from harness.runner.pauses import Pauses, Stop
-from harness.runner.schedule import Schedule, back_off
+from harness.runner.queue import TrialQueue, back_off
+from harness.runner.sources import Source
 from harness.store.journal import LineTooLongError
 from harness.store.open_run import OpenRun
-
-if TYPE_CHECKING:
-    from harness.runner.judging import Judging
 
 # Time to kill a call and write its row, so that the run's clock stays inside its limit.
 _WIND_DOWN_SECONDS = 0.1
@@ -37,7 +35,7 @@ _MOMENT = timedelta(seconds=0.25)
 
 
 class Observer(Protocol):
-    def began(self, judge: Referee, limits: RunLimits) -> None: ...
+    def began(self, referee: Referee, limits: RunLimits) -> None: ...
 
     def launched(self, call: Call) -> None: ...
 
@@ -59,11 +57,9 @@ MACHINE_ERRORS = (OSError, MemoryError, EvidenceError)
 
 
 def cannot_go_on(error: Exception) -> Stop:
-    why = (
-        "it ran out of memory"
-        if isinstance(error, MemoryError)
-        else getattr(error, "strerror", None) or error
-    )
+    why = getattr(error, "strerror", None) or error
+    if isinstance(error, MemoryError):
+        why = "it ran out of memory"
     return Stop(f"the harness could not go on: {why}")
 
 
@@ -71,31 +67,30 @@ class Runner:
     def __init__(
         self,
         run: OpenRun,
-        judge: Referee,
+        referee: Referee,
         budget: Budget,
-        pin_set: PinSet,
-        executor: Executor,
+        source: Source,
+        changed_pins: Callable[[], Sequence[object]],
         observer: Observer,
         inbox: Inbox,
-        judging: "Judging | None",
+        clock: Clock,
     ) -> None:
-        self._judging = judging
-        self._run, self._judge, self._pin_set = run, judge, pin_set
-        self._executor, self._observer, self._inbox = executor, observer, inbox
-        self._lock = judge.lock
+        self._run, self._referee, self._budget, self._source = run, referee, budget, source
+        self._changed_pins, self._observer = changed_pins, observer
+        self._inbox, self._clock = inbox, clock
+        self._lock = referee.lock
         self._approval = run.signed[-1].predicate
         self._limits = self._approval.limits
-        self._budget = budget
-        self._schedule = Schedule(judge)
-        self._pauses = Pauses(judge, self._limits)
+        self._queue = TrialQueue(referee, clock)
+        self._pauses = Pauses(referee, self._limits)
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
         self._in_flight: dict[Trial, CallControl] = {}
         self._stop: Stop | None = None
-        self._epoch = time.monotonic() - judge.totals.seconds
+        self._epoch = clock.monotonic() - referee.totals.seconds
 
     def run(self) -> Stop | None:
-        """Returns why it was cut short, if it was."""
-        self._observer.began(self._judge, self._limits)
+        """Make calls until none is left. If something cuts that short, say what."""
+        self._observer.began(self._referee, self._limits)
         try:
             while self._in_flight or self._has_work():
                 try:
@@ -110,29 +105,31 @@ class Runner:
         return self._stop
 
     def _has_work(self) -> bool:
-        return bool(self._schedule) and not (self._stop or self._judge.trials.ended_diagnostic)
+        return bool(self._queue) and not (self._stop or self._referee.trials.ended_diagnostic)
 
     def _launch_next(self) -> bool:
         free_slots = self._lock.concurrency - len(self._in_flight)
-        if not (self._has_work() and self._schedule.has_next(free_slots, self._in_flight)):
+        if not (self._has_work() and self._queue.has_next(free_slots, self._in_flight)):
             return False
         self._run.restore_if_due()
-        drift, vacant = self._drift(), self._executor.vacancy()
+        drift, vacant = self._drift(), self._source.has_vacancy()
         # Read after all that can be slow: the call's line holds the very times that were checked.
-        started, elapsed = now(), self._clock()
-        self._stop = self._obstacle(started, elapsed) or (Stop(drift) if drift else None)
+        started, elapsed = self._clock.now(), self._elapsed()
+        self._stop = self._obstacle(started, elapsed)
+        if drift and not self._stop:
+            self._stop = Stop(drift)
         if not (self._stop or vacant or self._in_flight):
             self._stop = Stop("no worker with the pinned programs is left")
         if self._stop or not vacant:
             return False
-        self._launch(self._spec(self._schedule.take(), started, elapsed))
+        self._launch(self._spec(self._queue.take(), started, elapsed))
         return True
 
     def _obstacle(self, started: datetime, elapsed: float) -> Stop | None:
         if expired := lapsed(self._approval, started) or lapsed(self._approval, started + _MOMENT):
             return Stop(expired, "approval")
         number, approval = self._run.calls_journal.lines + 1, len(self._run.signed)
-        spent = self._judge.totals.no_room(
+        spent = self._referee.totals.no_room(
             self._limits, approval, number, elapsed + 2 * _WIND_DOWN_SECONDS
         )
         return Stop(spent, "budget") if spent else None
@@ -153,32 +150,28 @@ class Runner:
             control.release(journalled=journalled)
 
     def _perform(self, spec: CallSpec, control: CallControl) -> None:
-        deadline = time.monotonic() + spec.seconds_left
         try:
-            with self._executor.perform(spec, self._budget, control) as seen:
-                if self._judging:
-                    seen = self._judging.judged(seen, spec, deadline, self._budget, control)
+            with self._source.observe(spec, self._budget, control) as seen:
                 self._inbox.put(Finished(spec.call, control, seen))
         except Exception as error:
             self._inbox.put(Finished(spec.call, control, error))
 
     def _handle_next_event(self) -> None:
         """Wait for one thing to happen, and deal with it."""
-        delay = self._schedule.seconds_to_wait() if self._has_work() else None
+        delay = self._queue.seconds_to_wait() if self._has_work() else None
         if delay is None and not self._in_flight and self._inbox.empty():
             return
-        try:
-            event = self._inbox.get(timeout=delay)
-        except Empty:
+        event = self._clock.wait(self._inbox, delay)
+        if event is None:
             return
         if isinstance(event, str):
             self._stop = Stop(f"stopped by {event}")
             self._stop_all(Ending("signal", f"stopped by {event}"))
-        elif self._in_flight.get(trial := trial_of(event.call)) is event.control:
-            del self._in_flight[trial]
+        elif self._in_flight.get(trial_of(event.call)) is event.control:
+            del self._in_flight[trial_of(event.call)]
             self._record(event.call, self._observation(event.result))
         elif isinstance(event.result, Exception) and not isinstance(event.result, MACHINE_ERRORS):
-            raise event.result
+            raise event.result  # from the clean-up after a call that has its row
 
     def _observation(self, seen: Observation | Exception) -> Observation:
         if isinstance(seen, MACHINE_ERRORS):
@@ -197,41 +190,48 @@ class Runner:
             why = f"timed out after waiting {queued:.1f} seconds for other calls' reserves"
             seen = with_ending(seen, Ending("queue", why))
         try:
-            self._run.append(row := self._judge.assemble(call, seen, costs, self._clock))
+            row = self._write_row(call, seen, costs)
         except LineTooLongError:
             seen = with_ending(seen, Ending("room", "the call left more names than a row can hold"))
             seen = evolve(seen, outputs={}, patch=None, room=None, grading=None)
-            self._run.append(row := self._judge.assemble(call, seen, costs, self._clock))
+            row = self._write_row(call, seen, costs)
         following = self._budget.enter(call, row)
         self._observer.recorded(row)
-        # A failure that a rescoring replays is neither retried nor waited out.
-        if not self._lock.parent:
+        if row.origin is None:  # a failure of an earlier run is neither retried nor waited out
             self._plan_ahead(row, following)
 
+    def _write_row(self, call: Call, seen: Observation, costs: CallCosts) -> Row:
+        row = self._referee.assemble(call, seen, costs, self._elapsed)
+        self._run.append(row)
+        return row
+
     def _plan_ahead(self, row: Row, following: Trial | None) -> None:
-        due = self._judge.trials.next_call(trial_of(row))
-        delay = back_off(row, due.failures) if due else row.ending.retry_after or 0
-        self._schedule.after(row, following, delay)
-        if self._judge.early_stop:
-            self._schedule.keep_only(lambda trial: self._judge.is_needed(trial, self._in_flight))
+        due = self._referee.trials.next_call(trial_of(row))
+        delay = back_off(row, due.failures) if due else (row.ending.retry_after or 0)
+        self._queue.after(row, following, delay)
+        if self._referee.early_stop:
+            self._queue.keep_only(lambda trial: self._referee.is_needed(trial, self._in_flight))
         pause = self._pauses.after(row, delay)
         self._stop = self._stop or pause
         if row.cause == "drift":
             self._stop_all(Ending("drift", row.reason))
-        elif limit := self._judge.totals.held.over(self._limits):
+        elif limit := self._referee.totals.held.over(self._limits):
             self._stop_all(Ending("budget", f"call {row.call} passed {limit}"))
 
     def _spec(self, trial: Trial, started: datetime, elapsed: float) -> CallSpec:
-        due = self._judge.trials.next_call(trial) or NextCall()
-        prompt = self._judge.prompt(trial, due)
+        due = self._referee.trials.next_call(trial) or NextCall()
+        prompt = self._referee.prompt(trial, due)
         seconds_left = round(self._limits.seconds - elapsed - _WIND_DOWN_SECONDS, 6)
+        number = self._run.calls_journal.lines + 1
+        assignment = self._source.assign(number)
         call = Call(
-            call=self._run.calls_journal.lines + 1,
+            call=number,
             **trial._asdict(),
             attempt=due.attempt,
             submission=due.submission,
             started=started,
-            worker=self._executor.assign(),
+            worker=assignment.worker,
+            origin=assignment.origin,
             input=due.input,
             team=self._lock.team_numbers.get(trial.case),
             round=due.round,
@@ -243,18 +243,19 @@ class Runner:
             prompt=sha256(prompt),
             served_as=self._approval.names_for(self._lock, trial.arm),
         )
-        return spec_for(self._judge, call, prompt, seconds_left)
+        return spec_for(self._referee, call, prompt, seconds_left)
 
-    def _clock(self) -> float:
-        return max(round(time.monotonic() - self._epoch, 6), self._judge.totals.seconds)
+    def _elapsed(self) -> float:
+        return max(round(self._clock.monotonic() - self._epoch, 6), self._referee.totals.seconds)
 
     def _drift(self) -> str | None:
-        changed = self._pin_set.drift()
+        changed = self._changed_pins()
         return f"a pin changed in mid-run: {changed[0]}" if changed else None
 
     def _machine_failed(self, error: Exception) -> Ending:
         self._stop = cannot_go_on(error)
-        self._stop_all(ending := Ending("crash", self._stop.reason))
+        ending = Ending("crash", self._stop.reason)
+        self._stop_all(ending)
         return ending
 
     def _stop_all(self, ending: Ending) -> None:

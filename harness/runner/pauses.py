@@ -19,18 +19,18 @@ _OF_THE_PROVIDER = {
 
 
 class Stop(NamedTuple):
-    """Why no more calls are launched. `mend` is what the user must do before resuming."""
+    """Why no more calls are launched. `fix` is what the user must change before resuming."""
 
     reason: str
-    mend: Literal["budget", "approval", "plan"] | None = None
+    fix: Literal["budget", "approval", "plan"] | None = None
 
 
 class Pauses:
     """Reads each new row for a reason why further calls would be wasted."""
 
-    def __init__(self, judge: Referee, limits: RunLimits) -> None:
-        self._totals, self._trials, self._limits = judge.totals, judge.trials, limits
-        self._waiting = judge.waiting
+    def __init__(self, referee: Referee, limits: RunLimits) -> None:
+        self._totals, self._trials, self._limits = referee.totals, referee.trials, limits
+        self._waiting = referee.waiting
         self._failures_in_a_row = 0
 
     def after(self, row: Row, delay: float) -> Stop | None:

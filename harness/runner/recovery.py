@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from harness.agents import instruction_files
 from harness.base.errors import EvidenceError
+from harness.calls.context import marker_of
 from harness.integrity import layout as names
 from harness.integrity.approvals import check_chain
 from harness.records.codec import decode, pretty
@@ -20,8 +21,8 @@ from harness.rooms.workspace import clean_up_after
 from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
 from harness.rules.run_files import RunFiles
-from harness.runner.context import marker_of
-from harness.runner.margins import Margins
+from harness.runner.budget import Margins
+from harness.sandbox.kinds import sandbox_named
 from harness.store.journal import Journal
 from harness.store.open_run import OpenRun
 from harness.store.references import ReferenceCheck
@@ -30,31 +31,31 @@ T = TypeVar("T")
 
 
 def recovered(run: OpenRun, margins: Margins) -> Referee:
-    """The judge as the journals leave it, with a row for every call that was lost."""
+    """The referee as the journals leave it, with a row for every call that was lost."""
     lock = run.lock()
     _end_leftovers(run, lock)
     check_chain(run.signed, lock, run.read(names.LOCK))
     run_files = RunFiles.stored(lock, run.blobs.chunks)
-    judge, references = Referee(lock, run_files), ReferenceCheck(run.has_blob, run_files.tree)
+    referee, references = Referee(lock, run_files), ReferenceCheck(run.has_blob, run_files.tree)
     references.check_inputs(lock, run.project())
     lost = {call.call: call for call in _records(run.calls_journal, Call)}
     for row in _records(run.rows_journal, Row):
         if row.call not in lost:
             raise EvidenceError(f"{names.CALLS} has no line for the row of call {row.call}")
         references.check_row(row)
-        judge.enter(lost.pop(row.call), row)
-    costs: dict[int, CallCosts] = defaultdict(judge.costs.new_call)
+        referee.enter(lost.pop(row.call), row)
+    costs: dict[int, CallCosts] = defaultdict(referee.costs.new_call)
     for line in _records(run.requests_journal, Request):
         margins.post(costs[line.call].of(line), line)
     run.recover()
     for call in lost.values():
         seen = Observation(ending=Ending("crash", "the harness died during this call"))
-        row = judge.assemble(
+        row = referee.assemble(
             call, seen, costs[call.call], partial(round, call.elapsed + call.seconds_allowed, 6)
         )
         run.append(row)
-        judge.enter(call, row)
-    return judge
+        referee.enter(call, row)
+    return referee
 
 
 def seal_format_1(run: OpenRun) -> Report:
@@ -76,8 +77,10 @@ def seal_format_1(run: OpenRun) -> Report:
 
 
 def _end_leftovers(run: OpenRun, lock: Lock) -> None:
-    containers = any(arm.runtime.isolation == "container" for arm in lock.arms.values())
-    clean_up_after(marker_of(run.signed[0]), instruction_files(), containers=containers)
+    marker = marker_of(run.signed[0])
+    clean_up_after(marker, instruction_files())
+    for isolation in {arm.runtime.isolation for arm in lock.arms.values()}:
+        sandbox_named(isolation).clean_up(marker)
 
 
 def _records(journal: Journal, kind: type[T]) -> Iterator[T]:

@@ -17,17 +17,18 @@ from contextlib import (
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
 
 from attrs import Factory, evolve, frozen
 
 from harness.approval.approved import ApprovedPlan
-from harness.approval.approving import RAISED_LIMITS, arguments_for
+from harness.approval.approving import RAISED_LIMITS, arguments_for, roots_of
 from harness.approval.grader_check import require_working_graders
 from harness.approval.preflight import preflight
 from harness.approval.project_files import project_files, with_versions
+from harness.base.disk import draft_in, sync_path, write_whole
 from harness.base.errors import BlockedError, HarnessError, InputError
 from harness.base.paths import shown, user_home
+from harness.calls.context import Echo, RunContext, marker_of, watched_paths
 from harness.integrity import layout as names
 from harness.integrity.approvals import check_chain, lapsed
 from harness.integrity.envelopes import Signed
@@ -35,33 +36,26 @@ from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
-from harness.pins.secrets import scrubber_of
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import pretty
 from harness.records.fields import FORMAT, now
 from harness.records.formats import load_report
 from harness.records.lock import Lock
-from harness.records.plan import RunLimits
+from harness.records.plan import RunLimits, Timestamp
 from harness.records.report import Report
 from harness.records.rows import Call, Row
 from harness.records.statements import Approval, LedgerEntry, Seal
 from harness.rules.referee import Referee
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import evident_stop
-from harness.runner.budget import Budget
-from harness.runner.call import LocalExecutor
-from harness.runner.context import Echo, RunContext, marker_of, watched_paths
-from harness.runner.executor import Executor
+from harness.runner.budget import Budget, Margins
+from harness.runner.clock import Clock
 from harness.runner.loop import Inbox, Observer, Runner, cannot_go_on
-from harness.runner.margins import Margins
 from harness.runner.pauses import Stop
 from harness.runner.recovery import recovered, seal_format_1
-from harness.runner.seal_token import date_seal
+from harness.runner.sources import Source, ThisMachine
 from harness.store import ledger
 from harness.store.open_run import OpenRun, approval_files
-
-if TYPE_CHECKING:
-    from harness.runner.judging import Judging
 
 
 @frozen(kw_only=True)
@@ -80,7 +74,7 @@ class RunResult:
 
 
 class Unwatched:
-    def began(self, judge: Referee, limits: RunLimits) -> None:
+    def began(self, referee: Referee, limits: RunLimits) -> None:
         pass
 
     def launched(self, call: Call) -> None:
@@ -88,6 +82,10 @@ class Unwatched:
 
     def recorded(self, row: Row) -> None:
         pass
+
+
+# It is given the project, the plan and the run's marker.
+MakeSource = Callable[[Layout, ApprovedPlan, str], Source]
 
 
 @frozen(kw_only=True)
@@ -98,8 +96,8 @@ class Options:
     # It is told of each step before the first call.
     progress: Callable[[str], None] = lambda _: None
     cluster: str | None = None
-    # Makes the calls in place of the pinned runtimes, given the run's marker.
-    executor: Callable[[str], Executor] | None = None
+    source: MakeSource | None = None
+    clock: Clock = Factory(Clock)
 
 
 def run_plan(
@@ -145,55 +143,57 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
         inbox, margins = stack.enter_context(_signals_to_inbox()), Margins()
         if approved.resumes:
             run = stack.enter_context(OpenRun(layout, approved.resumes.path, key))
-            judge = recovered(run, margins)
+            referee = recovered(run, margins)
             if approved.approval.raw != run.signed[-1].raw:
                 check_chain([*run.signed, approved.approval], approved.lock, approved.lock_bytes)
                 run.adopt(approved.approval, approved.token)
-            executor = stack.enter_context(_executor(layout, approved, options, run.signed[0]))
+            source = stack.enter_context(_source(layout, approved, options, run.signed[0]))
         else:
             # Whatever can still block the run comes before the approval is spent.
-            executor = stack.enter_context(_executor(layout, approved, options, approved.approval))
-            run, judge = stack.enter_context(_new_run(layout, approved, key, options.environ))
+            source = stack.enter_context(_source(layout, approved, options, approved.approval))
+            run, referee = stack.enter_context(_new_run(layout, approved, key, options.environ))
         try:
             _note_started(layout, run, approved.lock)
-            budget = Budget(run, judge, run.signed[-1].predicate.limits, margins)
-            judging = stack.enter_context(_judging(judge, options.environ))
+            budget = Budget(run, referee, run.signed[-1].predicate.limits, margins)
+            source = stack.enter_context(_with_the_judge(source, referee, options.environ))
+            drift = approved.pin_set.drift
             stop = Runner(
-                run, judge, budget, approved.pin_set, executor, options.observer, inbox, judging
+                run, referee, budget, source, drift, options.observer, inbox, options.clock
             ).run()
-            if _is_over(run, judge, stop, resumable=approved.file is not None):
-                result = _sealed(run, judge, stop)
+            if _is_over(run, referee, stop, resumable=approved.file is not None):
+                result = _sealed(run, referee, stop)
                 folder = approved.file.base if approved.file else layout.plans
                 result = evolve(result, warnings=(*approved.warnings, *result.warnings))
-                return _dated(result, judge.lock, folder)
+                return _dated(result, referee.lock, folder)
         except (OSError, MemoryError) as error:
             stop = cannot_go_on(error)
-        return _left_open(run, judge, approved.file, stop or Stop("the run is still open"), options)
+        stop = stop or Stop("the run is still open")
+        return _left_open(run, referee, approved.file, stop, options)
 
 
 def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) -> RunResult:
     """Record a run that could not begin, as one with no call."""
-    with _new_run(layout, approved, key, os.environ) as (run, judge):
+    with _new_run(layout, approved, key, os.environ) as (run, referee):
         _note_started(layout, run, approved.lock)
-        return _sealed(run, judge, Stop(reason))
+        return _sealed(run, referee, Stop(reason))
 
 
 def seal_run(layout: Layout, path: Path, key: Key, roots: Path | None = None) -> RunResult:
     if (folder := RunFolder.named(path)).sealed:
         if (authority := folder.lock().timestamp) is None or (path / names.SEAL_TOKEN).exists():
             raise InputError(f"{shown(path)} is already sealed; check it with `harness verify`")
-        date_seal(folder, authority, layout.plans, roots)
+        _date_seal(folder, authority, layout.plans, roots)
         report = load_report(folder.read(names.REPORT), names.REPORT)
         return RunResult(folder=path, sealed=True, report=report)
     if barred := Signers.load(layout.signers).why_not(key.fingerprint, "seal"):
         raise BlockedError(f"this key may not seal the run: {barred}")
     with OpenRun(layout, path, key) as run:
         lock = run.lock()
-        judge = recovered(run, Margins()) if lock.version == FORMAT else None
+        referee = recovered(run, Margins()) if lock.version == FORMAT else None
         _note_started(layout, run, lock)
-        if judge is None:
+        if referee is None:
             return RunResult(folder=run.path, sealed=True, report=seal_format_1(run))
-        result = _sealed(run, judge, Stop(_why_left_open(run, judge)))
+        result = _sealed(run, referee, Stop(_why_left_open(run, referee)))
         return _dated(result, lock, layout.plans, roots)
 
 
@@ -203,7 +203,7 @@ def _dated(
     """The run is sealed whatever becomes of its token."""
     try:
         if lock.timestamp:
-            date_seal(RunFolder(result.folder), lock.timestamp, plan_folder, roots)
+            _date_seal(RunFolder(result.folder), lock.timestamp, plan_folder, roots)
     except (HarnessError, OSError) as error:
         later = f"harness seal {shlex.quote(shown(result.folder))}"
         warning = f"the run is sealed, but its seal is not dated: {error}; later, run `{later}`"
@@ -211,9 +211,29 @@ def _dated(
     return result
 
 
-def _why_left_open(run: OpenRun, judge: Referee) -> str:
-    approval, latest = run.signed[-1].predicate, deque(run.rows(judge.lock), judge.lock.concurrency)
-    evident = evident_stop(judge.totals.spent(), approval.limits, latest) or lapsed(approval, now())
+def _date_seal(folder: RunFolder, authority: Timestamp, plans: Path, roots: Path | None) -> None:
+    """Have a time authority date a run's seal, at once or at any later time."""
+    from harness.integrity.authority import token_for  # most runs have no need of X.509
+
+    seal = folder.seal()
+    if now() < seal.predicate.sealed_at:
+        raise BlockedError("the seal was made later than this machine's clock says; set the clock")
+    token = token_for(seal.raw, authority.url, roots or roots_of(authority, plans))
+    # Drafted beside the run, where a crash leaves no file that the seal lacks.
+    draft = draft_in(folder.path.parent)
+    write_whole(draft, token)
+    draft.replace(folder.path / names.SEAL_TOKEN)
+    sync_path(folder.path)
+
+
+def _why_left_open(run: OpenRun, referee: Referee) -> str:
+    approval, latest = (
+        run.signed[-1].predicate,
+        deque(run.rows(referee.lock), referee.lock.concurrency),
+    )
+    evident = evident_stop(referee.totals.spent(), approval.limits, latest) or lapsed(
+        approval, now()
+    )
     return f"{evident}; it was then sealed by hand" if evident else "sealed by hand before its end"
 
 
@@ -231,9 +251,9 @@ def _new_run(
         yield run, Referee(lock, RunFiles(lock, inputs.cases, run.blobs.chunks))
 
 
-def _sealed(run: OpenRun, judge: Referee, stop: Stop | None) -> RunResult:
-    stopped = _stopped(judge, stop)
-    report = judge.report(run.signed[-1].predicate.limits, stopped)
+def _sealed(run: OpenRun, referee: Referee, stop: Stop | None) -> RunResult:
+    stopped = _stopped(referee, stop)
+    report = referee.report(run.signed[-1].predicate.limits, stopped)
     ended_early = any(arm.missing for arm in report.arms.values())
     seal = Seal(run_id=report.run_id, sealed_at=now(), stopped=stopped if ended_early else None)
     run.close_with_seal(pretty(report), seal)
@@ -262,77 +282,61 @@ def _note_started(layout: Layout, run: OpenRun, lock: Lock) -> None:
         ledger.note(layout, entry)
 
 
-def _executor(
+def _source(
     layout: Layout, approved: ApprovedPlan, options: Options, first: Signed[Approval]
-) -> AbstractContextManager[Executor]:
+) -> AbstractContextManager[Source]:
     marker = marker_of(first)
-    if options.executor:
-        return closing(options.executor(marker))
+    if options.source:
+        return closing(options.source(layout, approved, marker))
     if options.cluster and approved.file:
-        from harness.runner.cluster import ClusterExecutor
+        from harness.runner.cluster import Cluster
 
-        return closing(ClusterExecutor(options.cluster, approved.file, approved, layout, marker))
+        return closing(Cluster(options.cluster, layout, approved, marker))
+    watched = watched_paths(approved.pin_set, layout)
     context = RunContext(
-        approved.lock,
-        approved.runtimes,
-        layout,
-        options.environ,
-        marker,
-        watched_paths(approved.pin_set, layout),
-        options.echo,
+        approved.lock, approved.runtimes, layout, options.environ, marker, watched, options.echo
     )
-    return closing(LocalExecutor(context))
+    return closing(ThisMachine(context))
 
 
-def _judging(
-    judge: Referee, environ: Mapping[str, str]
-) -> AbstractContextManager["Judging | None"]:
-    if judge.lock.judge is None:
-        return nullcontext()
-    from harness.runner.judging import Judging  # aiohttp is slow to import
+def _with_the_judge(
+    source: Source, referee: Referee, environ: Mapping[str, str]
+) -> AbstractContextManager[Source]:
+    if referee.lock.judge is None:
+        return nullcontext(source)
+    from harness.runner.judging import Judged  # aiohttp is slow to import
 
-    return closing(Judging(judge, judge.lock.judge, scrubber_of(judge.lock, (), environ), environ))
+    return closing(Judged(source, referee, referee.lock.judge, environ))
 
 
-def _is_over(run: OpenRun, judge: Referee, stop: Stop | None, *, resumable: bool) -> bool:
+def _is_over(run: OpenRun, referee: Referee, stop: Stop | None, *, resumable: bool) -> bool:
     if run.rows_journal.lines < run.calls_journal.lines:
         return False
     if not resumable:
         return True
-    spent = stop is not None and stop.mend == "budget" and judge.lock.kind == "diagnostic"
-    return spent or bool(judge.trials.ended_diagnostic) or not any(judge.waiting())
+    spent = stop is not None and stop.fix == "budget" and referee.lock.kind == "diagnostic"
+    return spent or bool(referee.trials.ended_diagnostic) or not any(referee.waiting())
 
 
-def _stopped(judge: Referee, stop: Stop | None) -> str | None:
-    failed = judge.trials.ended_diagnostic
+def _stopped(referee: Referee, stop: Stop | None) -> str | None:
+    failed = referee.trials.ended_diagnostic
     if failed and not failed.counted:
         return f"call {failed.call}: {failed.reason}"
     return stop.reason if stop and not failed else None
 
 
 def _left_open(
-    run: OpenRun, judge: Referee, file: PlanFile | None, stop: Stop, options: Options
+    run: OpenRun, referee: Referee, file: PlanFile | None, stop: Stop, options: Options
 ) -> RunResult:
-    limits, totals = run.signed[-1].predicate.limits, judge.totals
-    made = run.calls_journal.lines
-    no_room = partial(
-        totals.no_room, approval=len(run.signed), call=made + 1, elapsed=totals.seconds
-    )
-    if no_room(limits):
-        stop = stop._replace(mend=stop.mend or "budget")
-    report = judge.report(limits, None)
+    report = referee.report(run.signed[-1].predicate.limits, None)
     reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
-    name = arguments_for(file.path, judge.lock.run_id) if file else None
-    cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
-    steps = [f"harness run {name} --resume{cluster}"] if name and stop.mend != "plan" else []
-    # A call that did not count is still a launch, so the limit may now be too low for the rest.
-    needed = made + judge.calls_needed()
-    if steps and (stop.mend or needed > limits.calls):
-        higher = f" --calls {needed}" if needed > limits.calls else ""
-        only_calls = made >= limits.calls and not no_room(evolve(limits, calls=needed))
-        if stop.mend == "budget" and not only_calls:
-            higher = f" {RAISED_LIMITS}"
-        steps.insert(0, f"harness approve {name} --extend{higher}")
+    steps = []
+    if file and stop.fix != "plan":
+        plan = arguments_for(file.path, referee.lock.run_id)
+        if (raised := _extension(run, referee, stop)) is not None:
+            steps.append(f"harness approve {plan} --extend{raised}")
+        cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
+        steps.append(f"harness run {plan} --resume{cluster}")
     return RunResult(
         folder=run.path,
         sealed=False,
@@ -340,6 +344,23 @@ def _left_open(
         warnings=_warnings(run),
         next_steps=(*steps, f"harness seal {shlex.quote(shown(run.path))}"),
     )
+
+
+def _extension(run: OpenRun, referee: Referee, stop: Stop) -> str | None:
+    """The options of the further approval that a resume needs, or None if it needs none."""
+    limits, totals, made = run.signed[-1].predicate.limits, referee.totals, run.calls_journal.lines
+    no_room = partial(
+        totals.no_room, approval=len(run.signed), call=made + 1, elapsed=totals.seconds
+    )
+    # A call that did not count is still a launch, so the limit may now be too low for the rest.
+    needed = made + referee.calls_needed()
+    is_spent = stop.fix == "budget" or (stop.fix is None and no_room(limits))
+    lacks_only_calls = made >= limits.calls and not no_room(evolve(limits, calls=needed))
+    if is_spent and not lacks_only_calls:
+        return f" {RAISED_LIMITS}"
+    if needed > limits.calls:
+        return f" --calls {needed}"
+    return "" if is_spent or stop.fix else None
 
 
 @contextmanager

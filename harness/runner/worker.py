@@ -15,6 +15,8 @@ from attrs import evolve
 
 from harness.approval.preflight import broken_sandboxes, unset
 from harness.base.digests import sha256
+from harness.calls.context import RunContext
+from harness.calls.spec import CallControl, CallSpec
 from harness.integrity.layout import Layout
 from harness.pins.collecting import PinSet
 from harness.pins.graders import pin_swebench
@@ -26,9 +28,7 @@ from harness.records.differences import pin_differences
 from harness.records.lock import Lock
 from harness.records.rows import Ending, Observation, Request, Tokens
 from harness.rooms.environments import Environments
-from harness.runner.call import LocalExecutor
-from harness.runner.context import RunContext
-from harness.runner.executor import CallControl, CallSpec
+from harness.runner.sources import ThisMachine
 
 _POLL_SECONDS = 0.25
 _ORPHANED_SECONDS = 20.0
@@ -117,12 +117,12 @@ class _RemoteCoordinator:
         return None
 
 
-_executors: dict[str, tuple[LocalExecutor, PinSet]] = {}
+_enrolled: dict[str, tuple[ThisMachine, PinSet]] = {}
 _remotes: dict[Key, _RemoteCoordinator] = {}
 
 
 async def enrol(setup: WorkerSetup) -> str | None:
-    """Why this worker may take no call, if there is a reason."""
+    """Make this worker ready. If it may take no call, say why."""
     return await asyncio.to_thread(_enrol, setup)  # hashing must not stop the worker's heartbeat
 
 
@@ -160,7 +160,7 @@ def _enrol(setup: WorkerSetup) -> str | None:
         f"{setup.marker}-{os.getpid()}",
         setup.watched,
     )
-    _executors[setup.marker] = LocalExecutor(context), pin_set
+    _enrolled[setup.marker] = ThisMachine(context), pin_set
     return None
 
 
@@ -169,13 +169,13 @@ async def dismiss(marker: str) -> None:
 
 
 def _dismiss(marker: str) -> None:
-    """Also ends what a coordinator that died left running here."""
+    """This also ends what a coordinator that died left running here."""
     for key in [key for key in _remotes if key[0] == marker]:
         remote = _remotes.pop(key)
         remote.abandon()
         if remote.spec is None:
             remote.result.exception()
-    if enrolled := _executors.pop(marker, None):
+    if enrolled := _enrolled.pop(marker, None):
         enrolled[0].close()
 
 
@@ -209,11 +209,11 @@ def work(key: Key) -> None:
     remote.spec = None
     threading.Thread(target=_stop_if_orphaned, args=[remote], daemon=True).start()
     try:
-        executor, pin_set = _executors[key[0]]
+        machine, pin_set = _enrolled[key[0]]
         seen = Observation(ending=Ending("drift"), reported=Tokens())
         if not pin_set.drift():
             remote.control.release(journalled=True)  # or the spec would not have been sent
-            with executor.perform(spec, remote, remote.control) as observed:
+            with machine.observe(spec, remote, remote.control) as observed:
                 seen = observed
         if drift := pin_set.drift():
             seen = evolve(seen, ending=Ending("drift", f"a pin changed on the worker: {drift[0]}"))

@@ -14,6 +14,16 @@ def last_line(said: bytes | bytearray) -> str:
     return said.decode(errors="replace").strip().rpartition("\n")[2].strip()
 
 
+class Head:
+    """The start of a stream, up to a limit."""
+
+    def __init__(self, limit: int) -> None:
+        self.data, self._limit = bytearray(), limit
+
+    def feed(self, chunk: bytes) -> None:
+        self.data += chunk[: self._limit - len(self.data)]
+
+
 class Capture:
     """Scrubs first, so that neither a cut nor a digest can betray part of a secret."""
 

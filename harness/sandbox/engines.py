@@ -14,15 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.sandbox import programs
+from harness.sandbox.mounts import OWN, Mount
 
-# Where the harness's own files lie in a sandbox.
-OWN = "/.harness"
 _HOST = f"{OWN}/host"
 _LABEL = "pinned-harness.run"
 _MOST_FILES = 1 << 20
-
-# A path of this machine, its path in the sandbox, and whether it can be written.
-Bind = tuple[str, str, bool]
 
 
 class ImageFacts(NamedTuple):
@@ -61,14 +57,14 @@ def image_facts(engine: Path, digest: str) -> ImageFacts:
 
 
 def free_bytes(engine: Path) -> int | None:
-    """On the disk that holds the images, where this machine can see that."""
+    """The free space on the disk that holds the images, if this machine can see that disk."""
     field = "{{.DockerRootDir}}" if engine.name == "docker" else "{{.Store.GraphRoot}}"
     folder = _ask([str(engine), "info", "--format", field]).strip()
     return shutil.disk_usage(folder).free if os.path.isdir(folder) else None
 
 
-def run_command(engine: Path, marker: str, binds: Iterable[Bind]) -> tuple[list[str], list[str]]:
-    """How every `run` begins, with the host's Python in it; and what removes that container."""
+def run_command(engine: Path, marker: str, mounts: Iterable[Mount]) -> tuple[list[str], list[str]]:
+    """The start of every `run` command, and the command that removes its container."""
     name = f"harness-{marker}{os.urandom(4).hex()}"
     argv = [str(engine), "run", f"--name={name}", "--rm", "--interactive", "--pull=never"]
     argv += [f"--label={_LABEL}={marker.partition('-')[0]}", "--log-driver=none"]
@@ -80,8 +76,8 @@ def run_command(engine: Path, marker: str, binds: Iterable[Bind]) -> tuple[list[
         argv += [f"--env={proxy}=" for proxy in (*proxies, *map(str.upper, proxies))]
     else:
         argv += ["--http-proxy=false", *_runtime()]
-    python = [(path, _HOST + path, False) for path in python_in_container()[1]]
-    for source, target, writable in (*python, *binds):
+    python = [Mount(path, _HOST + path) for path in python_in_container()[1]]
+    for source, target, writable in (*python, *mounts):
         argv += [f"--volume={source}:{target}:{'rw' if writable else 'ro'}"]
     return argv, [*_remove(engine), name]
 
@@ -107,7 +103,7 @@ def build_command(engine: Path) -> list[str]:
 
 @cache
 def as_the_user(engine: Path) -> list[str]:
-    """So that the files which a container writes on this machine are the user's."""
+    """The options that make the user the owner of the files which a container writes."""
     if engine.name != "docker":
         return []
     # Under rootless Docker the container's root is the user, and any other id is a stranger.

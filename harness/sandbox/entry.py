@@ -60,7 +60,7 @@ def _enter(ticket_path: str) -> None:
         if job["port"]:
             _relay(job["port"], job["socket"])
         env = {**os.environ, **job["env"]}
-        if job["image_path"] and "PATH" in os.environ:
+        if "image_path" in job and "PATH" in os.environ:
             env["PATH"] = env["PATH"].replace(job["image_path"], os.environ["PATH"])
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         os.pwrite(ticket, STARTED.encode(), 0)

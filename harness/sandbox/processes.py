@@ -1,5 +1,6 @@
 """Running a job under a supervisor, and streaming its output as it arrives."""
 
+import math
 import os
 import select
 import socket
@@ -7,19 +8,25 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import frozen
 
+from harness.base import ceilings
 from harness.sandbox import supervisor
+from harness.sandbox.capture import last_line
 
 # Every job carries this variable, so that it can be found even if its supervisor was killed.
 MARKER = "HARNESS_CALL"
 GRACE_SECONDS = 0.7
 _CHUNK = 1 << 16
+_READS_AFTER_THE_END = 64
 
 Sink = Callable[[bytes], None]
 
@@ -28,14 +35,15 @@ Sink = Callable[[bytes], None]
 class Job:
     argv: Sequence[str]
     env: Mapping[str, str]
-    cwd: str
+    # A session puts its room in the place of this.
+    cwd: str = "/"
     seconds: float
     # The most that `Supervisor.grant` can raise `seconds` to.
     most_seconds: float = 0.0
-    marker: str
+    # What the job reads first. More can be written once it runs.
     stdin: bytes = b""
     grace: float = GRACE_SECONDS
-    # Run when the job has ended, however it ended.
+    # This command is run when the job has ended, however it ended.
     cleanup: Sequence[str] = ()
 
 
@@ -56,8 +64,90 @@ class ProcessExit:
     errno: int | None = None
 
 
+class Stdin:
+    """A job's stdin. Writing never blocks: what the pipe cannot take yet is sent later.
+
+    Only the thread that waits for the job may use it, as a sink of the job's output does.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self.descriptor = descriptor
+        self.unsent = memoryview(b"")
+        self._is_open = self._takes_more = True
+
+    def write(self, data: bytes) -> None:
+        if not self._takes_more:
+            raise ValueError("the job's stdin is closed")
+        self.unsent = memoryview(bytes(self.unsent) + data)
+        self.flush()
+
+    def close(self) -> None:
+        """The job sees the end of its input once it has read all that was written."""
+        self._takes_more = False
+        self.flush()
+
+    def flush(self) -> None:
+        if self.unsent:
+            self.unsent = write_some(self.descriptor, self.unsent)
+        if self._is_open and not (self._takes_more or self.unsent):
+            self._is_open = False
+            os.close(self.descriptor)
+
+    def abandon(self) -> None:
+        self.unsent = memoryview(b"")
+        self.close()
+
+
+class Process(NamedTuple):
+    """A job that has been started."""
+
+    stdin: Stdin
+    # It passes stdout and stderr to two sinks, until the job and all its descendants have ended.
+    wait: Callable[[Sink, Sink], ProcessExit]
+
+
+class Spawner(ABC):
+    @abstractmethod
+    def spawn(self, job: Job) -> AbstractContextManager[Process]:
+        """Start a job, with its stdin left open. It is ended if the block is left early."""
+
+    def run(self, job: Job, stdout: Sink, stderr: Sink | None = None) -> ProcessExit:
+        """Run a job that needs no more input. By default both of its streams go to `stdout`."""
+        with self.spawn(job) as process:
+            process.stdin.close()
+            return process.wait(stdout, stderr or stdout)
+
+
+@frozen(kw_only=True)
+class Launcher(Spawner):
+    """Starts jobs on this machine, one at a time, and knows when they must end."""
+
+    supervisor: "Supervisor"
+    marker: str
+    stopped: Callable[[], object] = bool
+    # By the monotonic clock.
+    deadline: float = math.inf
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    @property
+    def step_seconds(self) -> float:
+        """The time allowed for one of the harness's own steps."""
+        return min(ceilings.CONTAINER_STEP_SECONDS, self.seconds_left)
+
+    @contextmanager
+    def spawn(self, job: Job) -> Iterator[Process]:
+        with self.supervisor.spawn(job, self.marker) as process:
+            if self.stopped():  # the request came just before the job began
+                self.supervisor.stop()
+            yield process
+
+
 def end_marked(prefix: str) -> None:
-    """Kill every process whose marker starts so."""
+    """Kill every process whose marker starts with `prefix`."""
     import psutil  # a healthy run on Linux never needs it
 
     for _ in range(20):
@@ -89,38 +179,32 @@ class Supervisor:
         self.pid: int = hello["pid"]
         self.alive = True
 
-    def run(
-        self, job: Job, stdout: Sink, stderr: Sink, stopped: Callable[[], object]
-    ) -> ProcessExit:
-        """Returns when the job and all its descendants have ended."""
-        (stdin, feed), (out, out_end), (err, err_end) = os.pipe(), os.pipe(), os.pipe()
-        os.set_blocking(feed, False)
-        unsent = write_some(feed, memoryview(job.stdin))
+    @contextmanager
+    def spawn(self, job: Job, marker: str) -> Iterator[Process]:
+        (job_in, feed), (out, job_out), (err, job_err) = os.pipe(), os.pipe(), os.pipe()
+        stdin = Stdin(feed)
+
+        def wait(stdout: Sink, stderr: Sink) -> ProcessExit:
+            self._pump(stdin, {out: stdout, err: stderr})
+            return self._result(marker)
+
         try:
+            stdin.write(job.stdin)
             with self._guard, suppress(ConnectionError):
                 self._running = True
-                supervisor.send(self._channel, _order(job), (stdin, out_end, err_end))
+                supervisor.send(self._channel, _order(job, marker), (job_in, job_out, job_err))
         finally:
-            os.close(stdin)
+            os.close(job_in)
         try:
-            if stopped():  # asked for just before the job began
-                self.stop()
-            self._pump(feed, unsent, {out: stdout, err: stderr})
-        except BaseException:
-            self.stop()
-            raise
+            yield Process(stdin, wait)
         finally:
+            self.stop()
+            stdin.abandon()
             # The write ends stay open until now, as only the supervisor can say that it ended.
-            for descriptor in (out, err, out_end, err_end):
+            for descriptor in (out, err, job_out, job_err):
                 os.close(descriptor)
-            ended = supervisor.receive(self._channel)[0]
-            self._running = False
-        if ended is None or sys.platform != "linux":
-            end_marked(job.marker)
-        self.alive = ended is not None and not ended.get("survivors")
-        if ended is None and (error := self._last_words()):
-            raise OSError(f"the process that supervises a call died: {error}")
-        return ProcessExit(**ended) if ended else ProcessExit(survivors=True)
+            if self._running:
+                self._result(marker)
 
     def stop(self) -> None:
         """End the current job. Any thread may call this, and `grant`."""
@@ -137,34 +221,42 @@ class Supervisor:
     def close(self) -> None:
         self._channel.close()
 
-    def _pump(self, feed: int, unsent: memoryview, sinks: dict[int, Sink]) -> None:
-        poller, done = select.poll(), self._channel.fileno()
-        for descriptor in (*sinks, done):
-            poller.register(descriptor, select.POLLIN)
-        if feeding := bool(unsent):
-            poller.register(feed, select.POLLOUT)
-        else:
-            os.close(feed)
-        timeout, spare_reads = None, 64
-        try:
-            # Once the job is over, take what the pipes hold, but wait for no one who holds them.
-            while spare_reads and (ready := poller.poll(timeout)):
-                spare_reads -= timeout == 0
-                for descriptor, _ in ready:
-                    if descriptor == done:
-                        timeout = 0
-                    elif descriptor == feed:
-                        if unsent := write_some(feed, unsent):
-                            continue
-                        feeding = False
-                        os.close(feed)
-                    else:
-                        sinks[descriptor](os.read(descriptor, _CHUNK))
-                        continue
-                    poller.unregister(descriptor)
-        finally:
-            if feeding:
-                os.close(feed)
+    def _pump(self, stdin: Stdin, sinks: dict[int, Sink]) -> None:
+        channel = self._channel.fileno()
+        has_ended, last_reads = False, _READS_AFTER_THE_END
+        while last_reads:
+            poller = select.poll()
+            for descriptor in sinks:
+                poller.register(descriptor, select.POLLIN)
+            if stdin.unsent:
+                poller.register(stdin.descriptor, select.POLLOUT)
+            if has_ended:  # take what the pipes hold, but wait for no one who holds them
+                last_reads -= 1
+                ready = poller.poll(0)
+            else:
+                poller.register(channel, select.POLLIN)
+                ready = poller.poll()
+            if not ready:
+                return
+            for descriptor, _ in ready:
+                if descriptor == channel:
+                    has_ended = True
+                elif descriptor in sinks:
+                    sinks[descriptor](os.read(descriptor, _CHUNK))
+                else:
+                    stdin.flush()
+
+    def _result(self, marker: str) -> ProcessExit:
+        ended = supervisor.receive(self._channel)[0]
+        self._running = False
+        self.alive = ended is not None and not ended.get("survivors")
+        if ended is None or sys.platform != "linux":
+            end_marked(marker)
+        if ended is not None:
+            return ProcessExit(**ended)
+        if error := self._last_words():
+            raise OSError(f"the process that supervises a call died: {error}")
+        return ProcessExit(survivors=True)
 
 
 def write_some(descriptor: int, unsent: memoryview) -> memoryview:
@@ -176,8 +268,8 @@ def write_some(descriptor: int, unsent: memoryview) -> memoryview:
         return unsent[:0]
 
 
-def _order(job: Job) -> supervisor.Message:
-    env = {**job.env, MARKER: job.marker}
+def _order(job: Job, marker: str) -> supervisor.Message:
+    env = {**job.env, MARKER: marker}
     return {
         "argv": list(map(os.fsencode, job.argv)),
         "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
@@ -236,6 +328,4 @@ class Supervisors:
         return Supervisor(ours, self._last_words)
 
     def _last_words(self) -> str:
-        """The last line of a traceback."""
-        said = os.pread(self._errors.fileno(), _CHUNK, 0)
-        return said.decode(errors="replace").strip().rpartition("\n")[2]
+        return last_line(os.pread(self._errors.fileno(), _CHUNK, 0))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from attrs import frozen
 
+from harness.base.paths import resolve
 from harness.records.plan import Conditions
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -22,7 +23,7 @@ PYTHON = Path(sys.executable).resolve()
 def find(name: str, base: Path, *first: str) -> Path | None:
     """A path is relative to `base`. A bare name is looked up in `first`, then on PATH."""
     if "/" in name:
-        return Path(os.path.abspath(base / os.path.expanduser(name)))
+        return resolve(base, name)
     for search in (*first, os.environ.get("PATH", SYSTEM_PATH)):
         if found := shutil.which(name, path=search):
             return _behind_shim(Path(found).absolute())

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -9,16 +10,18 @@ from hypothesis import strategies as st
 
 from harness import agents
 from harness.agents import adapter_named
-from harness.agents.probes.trace import Subjects, Trace
+from harness.agents.probes.reads import Readable, Reads
+from harness.agents.probes.trace import Activity, Trace
+from harness.agents.probes.uses import Uses
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
 from harness.base.digests import sha256
 from harness.base.lines import LineSplitter
 from harness.base.scrub import MARK, ScrubbedStream, Scrubber
+from harness.calls.endings import ending_of
 from harness.records.lock import Entry
 from harness.rules.calls.causes import OUTCOME
 from harness.rules.calls.reads import evidence_confirms
-from harness.runner.endings import ending_of
 from harness.sandbox.processes import ProcessExit
 from support import shared
 
@@ -42,14 +45,21 @@ def by_digest(files):
 def follow(adapter, chunks, files=None):
     stream = adapter_named(adapter).stream()
     entries = {p: Entry(sha256=sha256(data), bytes=len(data)) for p, data in (files or {}).items()}
-    subjects = Subjects(files=entries, content=by_digest(files or {}), rooms=["/room"], tools={})
+    readable = Readable(files=entries, content=by_digest(files or {}), rooms=["/room"])
+    uses = Uses(tools={}, servers={}, skills={})
+    activity = Activity(Reads(readable, Scrubber()), uses, Scrubber())
     recorder = StepRecorder(Scrubber())
-    trace = Trace(stream, subjects, Scrubber(), recorder.add)
+    trace = Trace(stream, activity.note, recorder.add)
     for chunk in chunks:
         trace.feed(chunk)
     trace.finish()
-    trace.steps = recorder.trajectory(from_gateway=False).steps
-    return stream, trace
+    return stream, SimpleNamespace(
+        reads=activity.reads.best,
+        uses=uses,
+        events=activity.events,
+        events_dropped=trace.steps - len(activity.events),
+        steps=recorder.trajectory(from_gateway=False).steps,
+    )
 
 
 def cause_of(stream, exit_code):

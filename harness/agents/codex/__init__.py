@@ -12,7 +12,6 @@ from attrs import frozen
 from msgspec import convert
 
 from harness.agents.base import (
-    USER_NAMESPACES,
     Adapter,
     Installation,
     Launch,
@@ -27,6 +26,7 @@ from harness.agents.guides import Guide
 from harness.base.globs import Globs
 from harness.records.lock import Loadable
 from harness.records.plan import Provider
+from harness.sandbox.bubblewrap import USER_NAMESPACES
 
 _TOOL_OUTPUT_BYTES = 40_000
 _INSTRUCTION_BYTES = 32_768

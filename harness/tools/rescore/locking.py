@@ -8,9 +8,8 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from harness.analysis.verified import VerifiedRun
-from harness.approval.preflight import broken_isolation
 from harness.base.errors import BlockedError, InputError
-from harness.grading.commands import Graders, graders_for
+from harness.grading.graders import Graders
 from harness.integrity import layout as names
 from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs, check_expectations, corpus_path, load_cases
@@ -29,7 +28,7 @@ from harness.pins.graders import (
     judge_of,
     judged_cases,
     pin_graders,
-    pin_isolation,
+    pin_sandbox,
     pin_swebench,
     refuse_unknown_matches,
 )
@@ -41,6 +40,7 @@ from harness.records.lock import Lock, Pin
 from harness.records.plan import Limits, ModelJudge
 from harness.rules.calls.causes import ANSWERED
 from harness.rules.revisions import newest
+from harness.sandbox.kinds import starting_problems
 from harness.store import ledger, references
 from harness.tools.rescore.refusals import refuse_changed_cases, refuse_changed_plan
 
@@ -94,7 +94,7 @@ def pin_rescoring(
     hidden = hidden_from_agents(layout, inputs.path)
     base = file.base if file else layout.plans
     graders = {
-        arm: graders_for(old, arm, inputs.chosen, base, layout.environments, hidden)
+        arm: Graders.of_a_finished_run(old, arm, inputs.chosen, base, layout.environments, hidden)
         for arm in old.arms
     }
     graded_by = grading_rules(inputs.chosen, grading)
@@ -179,18 +179,14 @@ def _pin_graders(
         if problem := next(filter(None, map(found.problem, environments)), None):
             raise BlockedError(f"the graders cannot run here: {problem}")
         pin_graders(found.found, pin_set)
-        pin_isolation(found.isolation, f"the graders in {arm}", "isolation", pin_set)
+        pin_sandbox(found.sandbox, f"the graders in {arm}", "isolation", pin_set)
     for pin in pin_set.pins.values():
         if pin.role == "grader" and pin.sha256 is None:
             raise BlockedError(f"the grader's program {pin.name!r} is missing; install it")
-    isolations = (
-        found.environments.around(key, found.isolation, "").isolation
-        for found in graders.values()
-        for key in environments
-        if not (key and found.environments.terms[key].live)
-    )
-    if problem := next(broken_isolation(isolations), None):
-        raise BlockedError(problem)
+    for found in graders.values():
+        terms = [found.environments.terms[key] for key in environments if key]
+        for failure in starting_problems([found.sandbox], terms):
+            raise BlockedError(failure.message, code=failure.code)
 
 
 def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:

@@ -1,7 +1,6 @@
 """Showing what a rescoring would do, and handing it to the runner."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 from attrs import evolve, frozen
@@ -29,8 +28,8 @@ from harness.rules.parent import VerdictChange, can_be_graded, verdict_changes
 from harness.rules.trees import expand
 from harness.runner.session import Options, RunResult, run_approved
 from harness.store.ledger import append_line
-from harness.tools.rescore.executor import ReplayExecutor
 from harness.tools.rescore.locking import Rescoring, pin_rescoring
+from harness.tools.rescore.replay import Replay
 from harness.verify.reviews import own_reviews
 
 
@@ -72,8 +71,8 @@ def rescore(
         lock = pinned.lock
         approved = ApprovedPlan.by_its_operator(key, lock, pinned.inputs, pinned.pin_set, {})
         scrubber = scrubber_of(lock, (), options.environ)
-        executor = partial(ReplayExecutor, pinned, scrubber)
-        result = run_approved(layout, approved, key, evolve(options, executor=executor))
+        options = evolve(options, source=lambda _, __, marker: Replay(pinned, scrubber, marker))
+        result = run_approved(layout, approved, key, options)
         for review in own_reviews(parent.folder):
             append_line(reviews_of(result.folder), review)
     changes = verdict_changes(parent.rows, RunFolder(result.folder).rows(lock))

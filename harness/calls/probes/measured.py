@@ -1,24 +1,23 @@
-"""What a lock's `measure` adds to a call: metrics, resources, and the patch that it made."""
+"""The probe of a measured command: its metrics, its resources, and the patch that it made."""
 
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Any
+
+from attrs import evolve
 
 from harness.base import ceilings
+from harness.calls.context import CallContext
+from harness.calls.evidence import Evidence
+from harness.calls.probes.base import AgentExit, Probe, StreamName
 from harness.records.codec import encode
-from harness.records.lock import Measure
-from harness.records.rows import Patch, Series
+from harness.records.rows import Observation, Patch, Series
 from harness.rooms.git import Checkout, GitError, State
 from harness.rules.calls.metrics import Metric, MetricReader
 from harness.rules.revisions import in_force
-from harness.runner.context import RunContext
 from harness.sandbox.capture import captured
-from harness.sandbox.processes import ProcessExit
-from harness.sandbox.resources import Sampler
 from harness.store.ledger import own_files
 
 Point = tuple[float, float]
@@ -47,46 +46,51 @@ class _Curve:
         return [*self._points, self._last]
 
 
-class Measurements:
-    def __init__(
-        self, measure: Measure, context: RunContext, supervisor: int, *, in_place: bool
-    ) -> None:
-        self._headline, self._context = measure.metric, context
+class Measurements(Probe):
+    def __init__(self, context: CallContext, evidence: Evidence) -> None:
+        from harness.sandbox.resources import Sampler  # psutil is slow to import
+
+        super().__init__(context, evidence)
+        measure, run = context.lock.measure, context.run
+        assert measure is not None
+        self._headline = measure.metric
         self._before: tuple[Checkout, State] | None = None
-        if in_place:
+        if context.is_in_place:
             with suppress(GitError):  # outside a checkout there is no patch, and the row says null
-                checkout = Checkout(context.layout.workdir, own_files(context.layout))
-                checkout.borrow(Path(tempfile.mkdtemp(dir=context.workspace.scratch)))
+                checkout = Checkout(run.layout.workdir, own_files(run.layout))
+                checkout.borrow(Path(tempfile.mkdtemp(dir=run.workspace.scratch)))
                 self._before = checkout, checkout.state()
-        self._readers = {
-            name: in_force(context.lock, "metrics", MetricReader)() for name in ("stdout", "stderr")
-        }
+        reader = in_force(context.lock, "metrics", MetricReader)
+        self._readers = {"stdout": reader(), "stderr": reader()}
         self._last: dict[str, float | None] = {}
         self._metrics: dict[str, _Curve] = {}
         self._resources: dict[str, _Curve] = {}
         self._started = time.monotonic()
+        supervisor = context.call.launcher.supervisor.pid
         self._sampler = Sampler(supervisor, self._note_resource, gpu=measure.gpu)
 
-    def listeners(self, stream: str) -> list[Callable[[bytes], object]]:
-        reader, echo = self._readers[stream], self._context.echo
-        shown = [partial(echo, stream)] if echo else []
-        return [*shown, lambda chunk: self._note_metrics(reader.feed(chunk))]
+    @classmethod
+    def is_wanted(cls, context: CallContext, evidence: Evidence) -> bool:
+        return context.lock.measure is not None
 
-    def finish(self, ended: ProcessExit, put: Callable[[bytes], str]) -> dict[str, Any]:
-        resources = self._sampler.finish(ended.cpu_seconds)
+    def printed(self, stream: StreamName, data: bytes) -> None:
+        if self.context.run.echo:
+            self.context.run.echo(stream, data)
+        self._note_metrics(self._readers[stream].feed(data))
+
+    def finish(self, seen: Observation, ended: AgentExit) -> Observation:
+        resources = self._sampler.finish(ended.process.cpu_seconds)
         for reader in self._readers.values():
             self._note_metrics(reader.flush())
         series = Series(
-            rule=self._context.lock.rules["metrics"],
+            rule=self.context.lock.rules["metrics"],
             metrics={name: curve.points() for name, curve in self._metrics.items()},
             resources={name: curve.points() for name, curve in self._resources.items()},
         )
-        return {
-            "metrics": self._last,
-            "series": put(encode(series)),
-            "resources": resources,
-            "patch": self._patch(put),
-        }
+        stored = self.context.put(encode(series))
+        return evolve(
+            seen, metrics=self._last, series=stored, resources=resources, patch=self._patch()
+        )
 
     def _clock(self) -> float:
         return round(time.monotonic() - self._started, 3)
@@ -105,7 +109,7 @@ class Measurements:
     def _note_resource(self, name: str, value: float) -> None:
         self._resources.setdefault(name, _Curve()).add((self._clock(), value))
 
-    def _patch(self, put: Callable[[bytes], str]) -> Patch | None:
+    def _patch(self) -> Patch | None:
         if self._before is None:
             return None
         checkout, before = self._before
@@ -113,6 +117,9 @@ class Measurements:
             diff, changes = checkout.diff(before, checkout.state())
         except GitError:
             return None
-        scrubber = self._context.scrubber
+        scrubber = self.context.scrubber
         kept = captured(diff, scrubber, ceilings.KEPT_BYTES)
-        return Patch(diff=kept.keep(put), files={scrubber.text(n): c for n, c in changes.items()})
+        return Patch(
+            diff=kept.keep(self.context.put),
+            files={scrubber.text(n): c for n, c in changes.items()},
+        )

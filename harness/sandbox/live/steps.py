@@ -8,14 +8,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from harness.base import ceilings
-from harness.sandbox.inside import FRAME_BYTES, LENGTH_BYTES, framed
+from harness.sandbox.base import SandboxError
+from harness.sandbox.live.inside import FRAME_BYTES, LENGTH_BYTES, framed
 from harness.sandbox.processes import write_some
 
-_POLL_SECONDS = 0.1
-
-
-class ContainerError(Exception):
-    """The container, or a step of the harness in it, failed."""
+POLL_SECONDS = 0.1
 
 
 class Steps:
@@ -30,7 +27,7 @@ class Steps:
         self, order: Mapping[str, Any], data: bytes, seconds: float, stopped: Callable[[], object]
     ) -> bytes:
         if self._is_in_a_step:
-            raise ContainerError("it did not answer in time")
+            raise SandboxError("it did not answer in time")
         deadline = time.monotonic() + seconds
 
         def must_stop() -> bool:
@@ -44,19 +41,19 @@ class Steps:
             output += piece[: ceilings.DOCUMENT_BYTES - len(output)]
         problem, self._is_in_a_step = self._frame(must_stop), False
         if problem:
-            raise ContainerError(problem.decode(errors="replace"))
+            raise SandboxError(problem.decode(errors="replace"))
         return bytes(output)
 
     def _frame(self, must_stop: Callable[[], bool]) -> bytes:
         size = int.from_bytes(self._exactly(LENGTH_BYTES, must_stop))
         if size > ceilings.DOCUMENT_BYTES:  # its root can meddle with any process in it
-            raise ContainerError("its answer cannot be read")
+            raise SandboxError("its answer cannot be read")
         return self._exactly(size, must_stop)
 
     def _exactly(self, size: int, must_stop: Callable[[], bool]) -> bytes:
         while len(self._unread) < size:
             if must_stop():
-                raise ContainerError("it did not answer in time")
+                raise SandboxError("it did not answer in time")
             self._exchange()
         taken = bytes(self._unread[:size])
         del self._unread[:size]
@@ -67,10 +64,10 @@ class Steps:
         watch.register(self._answering, select.POLLIN)
         if self._unsent:
             watch.register(self._asking, select.POLLOUT)
-        for descriptor, _ in watch.poll(_POLL_SECONDS * 1000):
+        for descriptor, _ in watch.poll(POLL_SECONDS * 1000):
             if descriptor == self._asking:
                 self._unsent = write_some(self._asking, self._unsent)
             elif said := os.read(self._answering, FRAME_BYTES):
                 self._unread += said
             else:
-                raise ContainerError("it has stopped")
+                raise SandboxError("it has stopped")

@@ -3,8 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -12,14 +12,19 @@ from attrs import evolve, frozen
 
 from harness.agents import adapter_named
 from harness.base.digests import sha256_json
-from harness.grading.submissions import GraderTask
+from harness.calls.endings import OUT_OF_TIME, EndingError
+from harness.grading.base import GraderTask
 from harness.records.lock import Tree
-from harness.records.rows import Call, Ending, Observation, Request, Tokens
+from harness.records.rows import Call, Ending, Request, Tokens
 from harness.rooms.making import Recipe
+from harness.rooms.workspace import Workspace
 from harness.rules.calls.causes import VOID
 from harness.rules.calls.contexts import halts_on_mismatch
 from harness.rules.referee import Referee
-from harness.rules.trees import overlaid
+from harness.sandbox.processes import Launcher
+
+# How long a call may go on storing its files after it was stopped, or the run's time ran out.
+_SECONDS_TO_STORE = 2.0
 
 
 @frozen(kw_only=True)
@@ -29,7 +34,7 @@ class CallSpec:
     call: Call
     prompt: bytes
     recipe: Recipe
-    # The room as the judge knows it.
+    # The room as the referee knows it.
     room: Tree
     # The supplied files, each as its id and path.
     files: tuple[dict[str, str], ...]
@@ -46,29 +51,33 @@ class CallSpec:
     seconds_left: float
 
 
-def spec_for(judge: Referee, call: Call, prompt: bytes, seconds_left: float) -> CallSpec:
-    lock, run_files, arm = judge.lock, judge.run_files, judge.lock.arms[call.arm]
-    room, handed = run_files.first_room(call.case, call.arm, call.input), run_files.handed_to(call)
-    room = overlaid(room, handed) if handed else room
+def spec_for(referee: Referee, call: Call, prompt: bytes, seconds_left: float) -> CallSpec:
+    lock, run_files, arm = referee.lock, referee.run_files, referee.lock.arms[call.arm]
+    room, recipe = run_files.room_of(call), Recipe.of(run_files, call.case, call.arm, call.input)
     supplied = run_files.supplied(call.case, call.arm).values()
     for treatment in lock.treatments_in(call.case):
         run_files.supplied(call.case, treatment.arms[0])  # which makes an inline text known
-    loads = adapter_named(arm.runtime.adapter).loads
-    loaded = {path: entry.sha256 for path, entry in room.files.items() if arm.loads and loads(path)}
-    instructions = sha256_json(loaded) if loaded else None
-    halts = halts_on_mismatch(lock, call.arm)
+    loaded, instructions, golden = {}, None, None
+    if arm.loads:
+        loads = adapter_named(arm.runtime.adapter).loads
+        loaded = {path: entry.sha256 for path, entry in room.files.items() if loads(path)}
+    if loaded:
+        instructions = sha256_json(loaded)
+    if halts_on_mismatch(lock, call.arm):
+        golden = referee.outcomes.goldens.known(call, instructions)
+    task = GraderTask.of(run_files, call.case)
     return CallSpec(
         call=call,
         prompt=prompt,
-        recipe=evolve(Recipe.of(run_files, call.case, call.arm, call.input), top=handed),
+        recipe=evolve(recipe, top=run_files.handed_to(call)),
         room=room,
         files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
         followed=tuple(path for path in run_files.followed(call) if path in room.files),
         inline=frozenset(f.entry.sha256 for f in supplied if f.content is not None),
         loaded=tuple(loaded),
         instructions=instructions,
-        golden=judge.outcomes.goldens.known(call, instructions) if halts else None,
-        grader=GraderTask.of(run_files, call.case),
+        golden=golden,
+        grader=task.for_a_call() if task else None,
         seconds_left=seconds_left,
     )
 
@@ -109,7 +118,7 @@ class CallControl:
         self._released.put(journalled)
 
     def await_release(self) -> None:
-        """The last step before a launch, so that the room is made while the line is synced."""
+        """Wait for the call's line. This comes last, so the room is made while it is synced."""
         if not self._released.get():
             raise OSError("the call's line was not written")
 
@@ -125,7 +134,7 @@ class CallControl:
                 self._stop()
 
     def soon(self, ending: Ending) -> None:
-        """After a refused request, on which a runtime should stop by itself."""
+        """Stop the call in a moment, since a runtime that was refused should stop by itself."""
         if self.ending is None:
             self.ending = ending
             timer = threading.Timer(2.0, self.now, [ending])
@@ -143,16 +152,41 @@ class CallControl:
             self._stop = stop
 
 
-class Executor(Protocol):
-    def vacancy(self) -> bool:
-        """Whether a call could start now."""
+@frozen
+class CallInProgress:
+    """A call that is under way on this machine."""
 
-    def assign(self) -> str | None:
-        """Take the vacancy, and name the worker if it is another machine."""
+    spec: CallSpec
+    coordinator: Coordinator
+    control: CallControl
+    workspace: Workspace
+    # Its deadline is the end of the run's time.
+    launcher: Launcher
+    began: float
 
-    def perform(
-        self, spec: CallSpec, coordinator: Coordinator, control: CallControl
-    ) -> AbstractContextManager[Observation]:
-        """Make the call, in a thread of its own. Its room is removed while the row is written."""
+    @classmethod
+    @contextmanager
+    def begin(
+        cls, spec: CallSpec, coordinator: Coordinator, control: CallControl, workspace: Workspace
+    ) -> Iterator["CallInProgress"]:
+        began = time.monotonic()
+        deadline = began + spec.seconds_left
+        with workspace.launcher(lambda: control.interruption, deadline) as launcher:
+            control.stops(launcher.supervisor.stop)
+            try:
+                yield cls(spec, coordinator, control, workspace, launcher, began)
+            finally:
+                control.stops(None)
 
-    def close(self) -> None: ...
+    @property
+    def interruption(self) -> Ending | None:
+        """Why a step of the harness's own may have been cut short."""
+        if self.control.interruption or self.launcher.seconds_left:
+            return self.control.interruption
+        return OUT_OF_TIME
+
+    def require_time(self) -> None:
+        must_end = min(self.control.stopped_at, self.launcher.deadline)
+        if time.monotonic() > must_end + _SECONDS_TO_STORE:
+            late = Ending("budget", f"{OUT_OF_TIME.detail} in storing the room")
+            raise EndingError(self.control.interruption or late)

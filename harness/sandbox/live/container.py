@@ -1,49 +1,35 @@
-"""A live container: one that lasts for several jobs, as the image made it and with its services."""
+"""Starting a live container, running jobs in it, and moving files in and out."""
 
 import io
 import json
-import math
 import os
 import select
 import subprocess
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.base import ceilings
 from harness.records.plan import Live
-from harness.sandbox import engines, inside, programs
-from harness.sandbox.capture import last_line
-from harness.sandbox.isolation import ENTRY, SOCKET, Isolation, View, binds
-from harness.sandbox.processes import Job, ProcessExit, Sink, Supervisor
-from harness.sandbox.steps import ContainerError, Steps
+from harness.sandbox import engines, programs
+from harness.sandbox.base import Access, Sandbox, SandboxError
+from harness.sandbox.capture import Head, last_line
+from harness.sandbox.live import inside
+from harness.sandbox.live.steps import POLL_SECONDS, Steps
+from harness.sandbox.mounts import ENTRY, OWN, SOCKET, Mount, shared_mounts
+from harness.sandbox.processes import Job, Launcher, Process, ProcessExit, Sink
 
-_INSIDE = f"{engines.OWN}/inside.py"
+_INSIDE = f"{OWN}/inside.py"
 _STARTED = "/dev/shm/harness-started"
 _HOST = "sandbox"
-_POLL_SECONDS = 0.1
 _ERROR_BYTES = 4_000
-
-
-@frozen(kw_only=True)
-class Launcher:
-    """What runs a container's jobs, and when they must end."""
-
-    supervisor: Supervisor
-    marker: str
-    stopped: Callable[[], object] = bool
-    # By the monotonic clock.
-    deadline: float = math.inf
-
-    @property
-    def step_seconds(self) -> float:
-        return max(min(ceilings.CONTAINER_STEP_SECONDS, self.deadline - time.monotonic()), 0)
 
 
 def _order(order: Mapping[str, Any]) -> bytes:
@@ -75,7 +61,7 @@ class LiveContainer:
         try:
             self.image = engines.image_facts(engine, image)
         except OSError as error:
-            raise ContainerError(str(error)) from error
+            raise SandboxError(str(error)) from error
         self.launcher, self._engine, self._name = launcher, engine, name
         self._has_network = False
         # Where the engine is started. Podman leaves a file there when memory runs out.
@@ -87,25 +73,27 @@ class LiveContainer:
     @classmethod
     @contextmanager
     def started(
-        cls, isolation: Isolation, live: Live, view: View, launcher: Launcher
+        cls, sandbox: Sandbox, live: Live, access: Access, launcher: Launcher
     ) -> Iterator["LiveContainer"]:
-        """With `view.network` it can be given the network later. It starts with none.
+        """With `access.network` it can be given the network later.
 
         Its first process reads a pipe of ours, so it ends even if the harness is killed.
         """
-        engine, limits = isolation.engine, isolation.runtime
-        shown = [(inside.__file__, _INSIDE, False), *binds(evolve(isolation, workdir=None), view)]
-        argv, removal = engines.run_command(engine, launcher.marker, shown)
-        container = cls(engine, str(isolation.image), removal[-1], launcher)
-        argv += [f"--network={'bridge' if view.network else 'none'}", "--user=0:0", "--workdir=/"]
+        engine, limits = Path(str(sandbox.program)), sandbox.runtime
+        mounts = [Mount(inside.__file__, _INSIDE), *shared_mounts(access.readable, access.gateway)]
+        argv, removal = engines.run_command(engine, launcher.marker, mounts)
+        container = cls(engine, str(sandbox.image), removal[-1], launcher)
+        argv += [f"--network={'bridge' if access.network else 'none'}", "--user=0:0", "--workdir=/"]
         argv += [f"--memory={live.memory_mb or limits.memory_mb}m", "--no-healthcheck"]
         # A name that resolves also after the network has been taken away.
         argv += [f"--hostname={_HOST}", f"--add-host={_HOST}:127.0.0.1"]
-        argv += [f"--cpus={min(live.cpus, os.cpu_count() or 1)}"] if live.cpus else []
+        if live.cpus:
+            argv.append(f"--cpus={min(live.cpus, os.cpu_count() or 1)}")
         argv += [*engines.file_limit(engine), *engines.process_limit(engine, limits.processes)]
         program, *words = _step("hold")
-        argv += [f"--entrypoint={program}", str(isolation.image), *words]
-        order = {"port": view.gateway and view.gateway[0], "socket": SOCKET, "entry": ENTRY}
+        argv += [f"--entrypoint={program}", str(sandbox.image), *words]
+        port = access.gateway[0] if access.gateway else None
+        order = {"port": port, "socket": SOCKET, "entry": ENTRY}
         pipe = subprocess.PIPE
         with (
             tempfile.TemporaryDirectory(prefix=f"harness-{launcher.marker}-") as container._folder,
@@ -121,7 +109,7 @@ class LiveContainer:
         ):
             try:
                 container._await_start(client, _order(order))
-                container._has_network, container._started_ns = view.network, time.time_ns()
+                container._has_network, container._started_ns = access.network, time.time_ns()
                 yield container
             finally:
                 with suppress(subprocess.TimeoutExpired):
@@ -134,43 +122,36 @@ class LiveContainer:
         if on != self._has_network:
             network = "bridge" if self._engine.name == "docker" else "podman"
             verb = "connect" if on else "disconnect"
-            self._output([str(self._engine), "network", verb, network, self._name], b"")
+            self._run_engine([str(self._engine), "network", verb, network, self._name])
             self._has_network = on
 
-    def run(
-        self,
-        job: Job,
-        user: str | None,
-        stdout: Sink,
-        stderr: Sink | None = None,
-        stopped: Callable[[], object] | None = None,
-        output_file: str | None = None,
-    ) -> ProcessExit:
-        """With no `stderr`, both streams go to `stdout` in their true order.
+    @contextmanager
+    def spawn(
+        self, job: Job, user: str | None, *, merged: bool = False, output_file: str | None = None
+    ) -> Iterator[Process]:
+        """With `merged`, stderr goes to stdout, so that the two keep their true order.
 
-        With `output_file`, they go to that new file in the container instead.
+        With `output_file`, both go to that new file in the container instead.
         """
         order = self._job_order(job.argv, job.env, job.cwd, user)
-        order |= {"merged": stderr is None, "output_file": output_file}
-        output, said = _AfterProcessId(stdout), bytearray()
+        order |= {"merged": merged, "output_file": output_file}
+        stdin = _order(order) + job.stdin
+        client = evolve(job, argv=self._exec(), env=os.environ, cwd=self._folder, stdin=stdin)
+        with self.launcher.spawn(client) as process:
+            yield Process(process.stdin, partial(self._wait, process))
+
+    def _wait(self, client: Process, stdout: Sink, stderr: Sink) -> ProcessExit:
+        output, errors = _AfterProcessId(stdout), Head(_ERROR_BYTES)
 
         def follow_stderr(chunk: bytes) -> None:
-            said.extend(chunk[: _ERROR_BYTES - len(said)])
-            (stderr or stdout)(chunk)
+            errors.feed(chunk)
+            stderr(chunk)
 
-        outer = evolve(
-            job,
-            argv=self._exec(),
-            env=os.environ,
-            cwd=self._folder,
-            stdin=_order(order) + job.stdin,
-        )
-        stopped = stopped or self.launcher.stopped
-        ended = self.launcher.supervisor.run(outer, output.feed, follow_stderr, stopped)
+        ended = client.wait(output.feed, follow_stderr)
         self._last_job = output.pid
         if output.pid or ended.failure or ended.timed_out:
             return ended
-        return evolve(ended, failure=last_line(said) or "the container has stopped")
+        return evolve(ended, failure=last_line(errors.data) or "the container has stopped")
 
     def end_job(self) -> None:
         """An engine may leave a job running when its client is stopped."""
@@ -182,7 +163,7 @@ class LiveContainer:
         if self.image.entrypoint:
             argv = [*self.image.entrypoint, "sh", "-c", f": > {_STARTED}; sleep infinity"]
             order = self._job_order(argv, env, cwd, None) | {"detached": _STARTED}
-            self._output(self._exec(), _order(order))
+            self._run_engine(self._exec(), _order(order))
 
     def put(
         self,
@@ -202,25 +183,29 @@ class LiveContainer:
         with tarfile.open(fileobj=data, mode="w") as archive:
             for source, target in paths.items():
                 archive.add(source, target.strip("/") or ".")
-        order: dict[str, Any] = {
+        order = {
             "removed": removed,
             "copied": copied or {},
             "open_folders": open_folders,
+            "cleared": cleared,
+            "since_ns": self._started_ns,
+            "user": user or self.image.user,
         }
-        order |= {"cleared": cleared, "since_ns": self._started_ns}
-        self._ask("put", order | {"user": user or self.image.user}, data.getvalue())
+        self._ask("put", order, data.getvalue())
 
     def listing(self, folder: str) -> object:
-        """For `changes`."""
+        """How a folder stands, which `changes` later compares it with."""
         return self._json("list", {"folder": folder})
 
     def changes(self, folder: str, before: object) -> bytes:
         limits = {"bytes": ceilings.CHANGED_BYTES, "files": ceilings.CHANGED_FILES}
         return self._ask("changes", {"folder": folder, "before": before, **limits})
 
-    def read(self, paths: Sequence[str], most: int = ceilings.MB) -> dict[str, str]:
-        """The start of each file that exists."""
-        found = self._json("read", {"paths": paths, "bytes": most})
+    def read(
+        self, paths: Sequence[str], most: int = ceilings.MB, *, from_the_end: bool = False
+    ) -> dict[str, str]:
+        """The text of each file that exists, up to `most` bytes of it."""
+        found = self._json("read", {"paths": paths, "bytes": most, "from_the_end": from_the_end})
         return {path: str(found[path]) for path in paths if path in found}
 
     def _job_order(
@@ -245,11 +230,11 @@ class LiveContainer:
         with suppress(BrokenPipeError):
             client.stdin.write(order)
         deadline = time.monotonic() + self.launcher.step_seconds
-        while not select.select([client.stdout], [], [], _POLL_SECONDS)[0]:
+        while not select.select([client.stdout], [], [], POLL_SECONDS)[0]:
             if self.launcher.stopped() or time.monotonic() > deadline:
-                raise ContainerError("it did not start in time")
+                raise SandboxError("it did not start in time")
         if not client.stdout.read(1):
-            raise ContainerError(last_line(client.stderr.read()) or "it did not start")
+            raise SandboxError(last_line(client.stderr.read()) or "it did not start")
         self._steps = Steps(client.stdin.fileno(), client.stdout.fileno())
 
     def _exec(self) -> list[str]:
@@ -266,26 +251,14 @@ class LiveContainer:
         try:
             return dict(json.loads(self._ask(step, order)))
         except (ValueError, TypeError) as error:  # its root can meddle with any process in it
-            raise ContainerError(f"its answer to `{step}` cannot be read") from error
+            raise SandboxError(f"its answer to `{step}` cannot be read") from error
 
-    def _output(self, argv: Sequence[str], stdin: bytes) -> bytes:
-        launcher, output, said = self.launcher, bytearray(), bytearray()
+    def _run_engine(self, argv: Sequence[str], stdin: bytes = b"") -> None:
+        seconds, errors = self.launcher.step_seconds, Head(_ERROR_BYTES)
         job = Job(
-            argv=argv,
-            env=os.environ,
-            cwd=self._folder,
-            stdin=stdin,
-            seconds=launcher.step_seconds,
-            marker=launcher.marker,
-            grace=0.0,
+            argv=argv, env=os.environ, cwd=self._folder, stdin=stdin, seconds=seconds, grace=0.0
         )
-        ended = launcher.supervisor.run(
-            job,
-            lambda chunk: output.extend(chunk[: ceilings.DOCUMENT_BYTES - len(output)]),
-            lambda chunk: said.extend(chunk[: _ERROR_BYTES - len(said)]),
-            launcher.stopped,
-        )
+        ended = self.launcher.run(job, lambda _: None, errors.feed)
         if ended.exit_code != 0:
             why = "it did not answer in time" if ended.timed_out else "it has stopped"
-            raise ContainerError(ended.failure or last_line(said) or why)
-        return bytes(output)
+            raise SandboxError(ended.failure or last_line(errors.data) or why)

@@ -37,7 +37,7 @@ def ending_of(
     gateway: "GatewayCall | None",
     stderr: str,
 ) -> Ending:
-    """For a runtime that the harness did not stop for a reason of its own."""
+    """How a runtime ended, if the harness did not stop it for a reason of its own."""
     if ended.failure:
         why = ": ".join(filter(None, (ended.failure, stderr)))
         return Ending(

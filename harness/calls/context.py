@@ -1,23 +1,30 @@
-"""What the calls of a run share on one machine: their programs, workspace and gateway."""
+"""What the calls of a run share on one machine, and what the parts of one call share."""
 
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from attrs import evolve
+
 from harness import agents
 from harness.agents import adapter_named, instruction_files
+from harness.agents.base import Task
 from harness.agents.probes.context import private_texts
 from harness.base.paths import user_home
+from harness.calls.spec import CallInProgress
 from harness.integrity.envelopes import Signed
 from harness.integrity.layout import Layout
 from harness.pins.collecting import PinSet
+from harness.pins.launches import task_of
 from harness.pins.runtimes import PinnedRuntime
 from harness.pins.secrets import scrubber_of
 from harness.records.lock import Lock
 from harness.records.statements import Approval
 from harness.rooms.folders import CallFolders
+from harness.rooms.making import Room
 from harness.rooms.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -32,7 +39,7 @@ Echo = Callable[[str, bytes], None]
 
 
 def marker_of(first_approval: Signed[Approval]) -> str:
-    """It tells one run's processes, containers and folders from any other's."""
+    """The marker that tells one run's processes, containers and folders from any other's."""
     return first_approval.sha256[:16]
 
 
@@ -105,3 +112,43 @@ class RunContext:
             }
             files |= {name: path for name, path in beside.items() if path not in files.values()}
         return private_texts(files)
+
+
+class CallContext:
+    """One call, with its arm's agent and the site at which it works."""
+
+    def __init__(self, run: RunContext, call: CallInProgress, folder: str) -> None:
+        self.run, self.call, self.spec = run, call, call.spec
+        self.lock, self.scrubber, self.put = run.lock, run.scrubber, call.coordinator.put
+        case, arm = call.spec.call.case, call.spec.call.arm
+        self.arm, self.pinned = run.lock.arms[arm], run.runtimes[arm]
+        self.agent = adapter_named(self.arm.runtime.adapter)
+        self.limits, self.seconds = run.lock.limits_of(arm), run.lock.seconds_for(case, arm)
+        self.is_in_place = self.arm.runtime.room == "in-place"
+        around = self.pinned.environments.around(call.spec.recipe.environment, folder)
+        if self.is_in_place:
+            around = evolve(around, room=str(run.layout.workdir), room_here=str(run.layout.workdir))
+        self.site = self.pinned.sandbox.site(around, run.environ)
+        self.around = self.site.around
+        self.tools_folder, self.servers_folder = f"{folder}/bin", f"{folder}/servers"
+        self.home, self.tmp = f"{folder}/home", f"{folder}/tmp"
+
+    @cached_property
+    def task(self) -> Task:
+        spec = self.spec
+        task = task_of(self.lock, spec.call.arm, spec.call.step, spec.prompt, spec.files)
+        # The lock's copies of these two lack the credentials in their addresses.
+        runtime = evolve(task.runtime, env=self.pinned.env, settings=self.pinned.settings)
+        limits = evolve(task.limits, seconds_per_call=self.seconds)
+        return evolve(task, runtime=runtime, limits=limits)
+
+    def make_room(self) -> Room | None:
+        """None for a call that works in the project's own folder."""
+        if self.is_in_place:
+            return None
+        return self.run.workspace.rooms.make(
+            self.spec.recipe, self.around, self.call.coordinator.chunks
+        )
+
+    def content(self, digest: str) -> bytes:
+        return b"".join(self.call.coordinator.chunks(digest))

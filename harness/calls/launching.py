@@ -1,0 +1,107 @@
+"""Preparing a launch: its paths, what its sandbox shows, and the files that it needs.
+
+Tools are scripts and not links, since a runtime's own sandbox may not follow a link on PATH.
+"""
+
+import os
+import shlex
+import uuid
+from typing import TYPE_CHECKING
+
+from harness.agents.base import Launch, Places
+from harness.calls.context import CallContext
+from harness.pins.launches import call_variables, whole_launch
+from harness.rooms.staging import write_new
+from harness.sandbox.base import Access, Session
+from harness.sandbox.capture import last_line
+
+if TYPE_CHECKING:
+    from harness.gateway.call import GatewayCall
+
+_LOG_BYTES = 2_000
+
+
+def places_of(context: CallContext, requests: "GatewayCall | None") -> Places:
+    pinned, gateway, environ = context.pinned, context.run.gateway, context.run.environ
+    has_own_config = "HOME" in environ and pinned.user_config
+    return Places(
+        program=pinned.program,
+        args=pinned.args,
+        room=context.around.room,
+        home=context.home,
+        tmp=context.tmp,
+        servers=context.servers_folder,
+        readable=(*_readable(context), *context.around.readable),
+        user_home=environ.get("HOME", context.home),
+        user_config=str(pinned.user_config) if has_own_config else context.home,
+        session=str(uuid.uuid4()),
+        gateway=gateway.base_url(requests) if gateway and requests else "",
+        token=requests.token if requests else "",
+    )
+
+
+def access_of(context: CallContext) -> Access:
+    gateway = context.run.gateway
+    is_relayed = context.arm.provider and context.around.is_isolated
+    return Access(
+        readable=_readable(context),
+        writable=(context.tmp, context.home),
+        writes_room=context.arm.runtime.access == "write",
+        gateway=gateway.for_sandbox() if gateway and is_relayed else None,
+    )
+
+
+def prepare_launch(context: CallContext, places: Places) -> Launch:
+    """Gives the launch, once the files that it needs have been written."""
+    launch = whole_launch(
+        context.task, places, context.tools_folder, context.run.environ, context.around
+    )
+    files = dict(launch.files)
+    for name, argv in context.pinned.tools.items():
+        files[f"{context.tools_folder}/{name}"] = f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'
+    for name in context.pinned.servers:
+        files[f"{places.servers}/{name}"] = _server_script(context, places, name)
+    for folder in (*launch.folders, *map(os.path.dirname, files)):
+        os.makedirs(folder, exist_ok=True)
+    for path, text in files.items():
+        write_new(path, [os.fsencode(text)], executable=text.startswith("#!"))
+    return launch
+
+
+def last_words_of(server: str, context: CallContext, session: Session) -> str:
+    """The last line that an MCP server wrote on stderr."""
+    log = session.read(_log_of(server, context), _LOG_BYTES) or ""
+    return last_line(log.encode(errors="replace"))
+
+
+def _readable(context: CallContext) -> list[str]:
+    readable = list(context.pinned.readable)
+    if context.pinned.tools:
+        readable.append(context.tools_folder)
+    if context.pinned.servers:
+        readable.append(context.servers_folder)
+    return readable
+
+
+def _log_of(server: str, context: CallContext) -> str:
+    return f"{context.home}/.{server}.log"
+
+
+def _server_script(context: CallContext, places: Places, name: str) -> str:
+    """Some runtimes pass a server all their variables, the key among them, and some hardly any.
+
+    All pass PATH, which in a container only they know.
+    """
+    task, server = context.task, context.pinned.servers[name]
+    variables = task.runtime.env
+    if not context.is_in_place:
+        variables = call_variables(task, places, {}, context.around, {})
+    given = {key: value for key, value in variables.items() if key != "PATH"} | server.env
+    hidden = {*context.agent.launch(task, places).env, *context.agent.implied_secrets(task)}
+    lines = [
+        "#!/bin/sh",
+        *(f"unset {key}" for key in sorted(hidden - {"HOME"})),
+        *(f"export {key}={shlex.quote(value)}" for key, value in given.items()),
+        f"exec {shlex.join(server.argv)} 2>>{shlex.quote(_log_of(name, context))}",
+    ]
+    return "".join(f"{line}\n" for line in lines)

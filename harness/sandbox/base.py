@@ -1,0 +1,176 @@
+"""What every sandbox provides. Set-ups, agents and graders all start their jobs through it."""
+
+import shutil
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Self
+
+from attrs import Factory, evolve, frozen
+
+from harness.base.errors import Problem
+from harness.base.scrub import Scrubber
+from harness.records.lock import CALL_FOLDER, Environment, Tree
+from harness.records.plan import Conditions
+from harness.records.rows import Cause
+from harness.rooms.environments import Surroundings
+from harness.rooms.git import Changes
+from harness.rooms.making import Room
+from harness.rules.run_files import Chunks
+from harness.sandbox.capture import Capture
+from harness.sandbox.processes import Job, Launcher, Spawner
+from harness.sandbox.programs import PYTHON
+
+ROOM = f"{CALL_FOLDER}/room"
+
+
+class SandboxError(Exception):
+    """The sandbox failed, or one of the harness's own steps in it did."""
+
+    # How a call ends if this keeps its work from being stored.
+    cause: ClassVar[Cause] = "room"
+
+
+@frozen(kw_only=True)
+class Access:
+    """What the jobs of a session can reach, besides their room and their environment."""
+
+    readable: Sequence[str] = ()
+    # A sandbox may put a file of its own in the first of these.
+    writable: Sequence[str] = ()
+    writes_room: bool = True
+    # Writable folders that are also shown at another path.
+    moved: Mapping[str, str] = Factory(dict)
+    # The gateway's port, and the socket on this machine that leads to it.
+    gateway: tuple[int, str] | None = None
+    network: bool = False
+
+
+@frozen
+class Unkept:
+    """What the room on this machine cannot show of the files that jobs worked in."""
+
+    removed: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+
+
+ALL_UNKEPT = Unkept(left_out=(".",))
+
+
+class Diff(NamedTuple):
+    text: bytes
+    files: Changes
+
+
+class Session(Spawner):
+    """A sandbox that is open. Its jobs start in the room, and its paths are those that they see."""
+
+    def __init__(
+        self, sandbox: "Sandbox", around: Surroundings, access: Access, launcher: Launcher
+    ) -> None:
+        self.sandbox, self.around, self.access, self.launcher = sandbox, around, access, launcher
+
+    def furnish(self, room: Room, skills_folder: str | None = None) -> None:
+        """Make the session ready for an agent, which looks for skills in `skills_folder`."""
+
+    @abstractmethod
+    def put(self, tree: Tree, at: str, chunks: Chunks) -> None:
+        """Lay files over a folder, in place of whatever stands in their way."""
+
+    @abstractmethod
+    def read(self, path: str, limit: int) -> str | None:
+        """The text of a file, or its last `limit` bytes. None if it cannot be read."""
+
+    def bring_back(self) -> Unkept:
+        """Once the agent has ended, make the room on this machine show its work."""
+        return Unkept()
+
+    def patch(self, room: Room) -> Diff | None:
+        """The agent's work as a patch, if that is graded in place of the room."""
+        return None
+
+
+class Site(NamedTuple):
+    """Where one call, set-up or grade takes place."""
+
+    sandbox: "Sandbox"
+    around: Surroundings
+
+    def open(self, access: Access, launcher: Launcher) -> AbstractContextManager[Session]:
+        return self.sandbox.open(self.around, access, launcher)
+
+
+@frozen(kw_only=True)
+class Sandbox(ABC):
+    """One arm's isolation, as this machine has it. No sandbox ever falls back to another."""
+
+    # Whether a job sees only what it is shown, and has its room at a fixed path.
+    is_isolated: ClassVar[bool] = True
+    # Whether a job's system files and programs are an image's, and not this machine's.
+    has_image: ClassVar[bool] = False
+    # What may help if it is installed and still cannot start.
+    advice: ClassVar[str | None] = None
+
+    runtime: Conditions
+    # No job may read these paths, even where a system folder would show them.
+    hidden: tuple[Path, ...] = ()
+    # The program that provides the isolation, and the digest of the runtime's image.
+    program: Path | None = None
+    image: str | None = None
+
+    @classmethod
+    def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
+        """`images` are the environments' own. `problems` says if what was found is not enough."""
+        return cls(runtime=runtime, hidden=tuple(hidden))
+
+    @classmethod
+    def clean_up(cls, run_marker: str) -> None:
+        """Remove what a dead run may have left, other than processes and folders."""
+        return
+
+    def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
+        """What this machine lacks for the sandbox, or for one environment in it."""
+        yield from ()
+
+    def site(self, around: Surroundings, environ: Mapping[str, str]) -> Site:
+        """`environ` has the values of the runtime's secrets."""
+        if not self.is_isolated:
+            return Site(self, around)
+        # The path is always the same, so that a stored room works again.
+        return Site(self, evolve(around, is_isolated=True, room=around.terms.workdir or ROOM))
+
+    @abstractmethod
+    def open(
+        self, around: Surroundings, access: Access, launcher: Launcher
+    ) -> AbstractContextManager[Session]: ...
+
+    def trials(self, environments: Collection[Environment]) -> list[Environment]:
+        """The environments in which preflight must see the sandbox start."""
+        return [Environment(name="")] if self.is_isolated else []
+
+    def try_to_start(
+        self, around: Surroundings, launcher: Launcher, folder: str
+    ) -> Iterator[Problem]:
+        """Start something, since only that shows that the sandbox works."""
+        output = Capture(Scrubber(), 4000)
+        job = Job(argv=[str(PYTHON), "-I", "-S", "-c", ""], env={}, seconds=60)
+        with self.open(around, Access(writable=[folder]), launcher) as session:
+            ended = session.run(job, output.feed)
+        if ended.exit_code != 0:
+            why = output.last_line() or ended.failure or "it failed"
+            advice = f"; {self.advice}" if self.advice else ""
+            message = f"{self.runtime.isolation} cannot start here: {why}{advice}"
+            yield Problem("sandbox-cannot-start", "isolation", message)
+
+
+def on_path(*names: str) -> list[Path]:
+    """Those of some Linux programs that are on PATH."""
+    found = map(shutil.which, names) if sys.platform == "linux" else ()
+    return [Path(path) for path in found if path]
+
+
+def not_installed(isolation: str, *names: str) -> Problem:
+    message = f"{isolation} needs Linux and {' or '.join(names)} on PATH; install it"
+    return Problem("sandbox-not-installed", "isolation", message)

@@ -1,0 +1,54 @@
+"""The sandboxes that a plan can name. Each is one file, and one line of `SANDBOXES`."""
+
+import os
+import pkgutil
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from harness.base.errors import EvidenceError, Problem
+from harness.records.codec import UPGRADE
+from harness.records.lock import Environment
+from harness.records.plan import Conditions
+from harness.rooms.environments import Surroundings
+from harness.rooms.workspace import Workspace
+from harness.sandbox.base import Sandbox
+
+# Each is imported on first use.
+SANDBOXES = {
+    "process": "harness.sandbox.process:Unisolated",
+    "bubblewrap": "harness.sandbox.bubblewrap:Bubblewrap",
+    "container": "harness.sandbox.container:Container",
+}
+
+
+def sandbox_named(name: str) -> type[Sandbox]:
+    if name not in SANDBOXES:
+        message = f"this harness does not have the isolation {name!r:.60}; {UPGRADE}"
+        raise EvidenceError(message, code="unknown-isolation")
+    kind: type[Sandbox] = pkgutil.resolve_name(SANDBOXES[name])
+    return kind
+
+
+def find_sandbox(
+    runtime: Conditions, hidden: Iterable[Path] = (), images: Sequence[str] = ()
+) -> Sandbox:
+    return sandbox_named(runtime.isolation).find(runtime, hidden, images)
+
+
+def starting_problems(
+    sandboxes: Iterable[Sandbox], environments: Collection[Environment] = ()
+) -> Iterator[Problem]:
+    """Start each distinct sandbox, in each kind of environment that it is to have."""
+    distinct = {(type(one), one.program, one.image): one for one in sandboxes}
+    for sandbox in distinct.values():
+        if any(sandbox.problems()):
+            continue
+        for terms in sandbox.trials(environments):
+            with closing(Workspace()) as workspace, workspace.launcher() as launcher:
+                around = Surroundings.of(workspace.scratch, terms)
+                os.mkdir(around.room_here)
+                site = sandbox.site(around, {})
+                with workspace.temporary_folder() as folder:
+                    problems = list(site.sandbox.try_to_start(site.around, launcher, folder))
+            yield from problems
