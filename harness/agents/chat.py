@@ -46,8 +46,12 @@ class Chat(External):
 
     def refusals(self, task: Task) -> Iterator[str]:
         settings = convert(task.runtime.settings, ChatSettings)
-        own = ("model", "messages", *(["response_format"] if settings.steps == "json" else []))
-        for key in (*own, *(["stream"] if settings.parameters.get("stream") else [])):
+        own = ["model", "messages"]
+        if settings.steps == "json":
+            own.append("response_format")
+        if settings.parameters.get("stream"):
+            own.append("stream")
+        for key in own:
             if key in settings.parameters:
                 yield f"parameters.{key} could not be sent as it is pinned; remove it"
         if task.provider and task.provider.route:
@@ -67,7 +71,6 @@ class Chat(External):
         return task.runtime.isolation != "process"
 
     def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
-        plain = not convert(task.runtime.settings, ChatSettings).tools
-        return (
-            "never reaches the model, which has no tools; put it in the question" if plain else None
-        )
+        if convert(task.runtime.settings, ChatSettings).tools:
+            return None
+        return "never reaches the model, which has no tools; put it in the question"

@@ -15,14 +15,14 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 def words(text: str) -> str:
-    """Each word between spaces, so that one such text is in another only by whole words."""
+    """A text's words, each between spaces, so that a search matches only whole words."""
     found = _WORD.findall(_NO_WORDS.sub(" ", text))
     return f" {' '.join(found)} " if found else ""
 
 
 @frozen
 class Guide:
-    """A guide or a skill. The runtimes mend much broken YAML, so its keys are read as lines."""
+    """A guide or a skill. The runtimes accept much broken YAML, so its keys are read as lines."""
 
     path: str
     text: str
@@ -42,12 +42,18 @@ class Guide:
     def stated(self, key: str) -> str | None:
         """The value of a key in the front matter, with the indented lines that follow it."""
         front = _FRONT_MATTER.match(self.text)
-        value = front and re.search(rf"^{key}:(.*(?:\n[ \t\r].*|\n$)*)", front[1], re.MULTILINE)
-        return " ".join(value[1].split()).strip("\"' >|") or None if value else None
+        if front is None:
+            return None
+        value = re.search(rf"^{key}:(.*(?:\n[ \t\r].*|\n$)*)", front[1], re.MULTILINE)
+        if value is None:
+            return None
+        return " ".join(value[1].split()).strip("\"' >|") or None
 
     def lacks(self, *keys: str) -> str | None:
         """What keeps a runtime that needs these keys from loading the skill."""
         if not self.has_front_matter:
             return "it has no front matter; begin it with ---, `name:`, `description:` and ---"
-        key = next((key for key in keys if not self.stated(key)), None)
-        return key and f"its front matter has no `{key}`; add one"
+        for key in keys:
+            if not self.stated(key):
+                return f"its front matter has no `{key}`; add one"
+        return None

@@ -27,9 +27,11 @@ def tool_call(
         parsed = json.loads(given) if isinstance(given, str) else given
     except (ValueError, RecursionError):
         parsed = given
-    arguments: dict[str, Any] = (
-        dict(parsed) if isinstance(parsed, dict) else {"input": given} if given else {}
-    )
+    arguments: dict[str, Any] = {}
+    if isinstance(parsed, dict):
+        arguments = dict(parsed)
+    elif given:
+        arguments = {"input": given}
     key = next((key for key in _COMMAND_KEYS if isinstance(arguments.get(key), str)), None)
     return TrajectoryStep(
         kind="edit" if edits else "tool",
@@ -41,7 +43,7 @@ def tool_call(
 
 
 def text_in(content: object) -> str:
-    """Of a text, a list of blocks or an object that holds either. Any other block is only named."""
+    """The text of a string, a list of blocks or an object. A block with no text is only named."""
     if isinstance(content, dict):
         stated = (content.get(key) for key in ("text", "content", "message"))
         inner = next((value for value in stated if value is not None), None)
@@ -91,7 +93,8 @@ class StepRecorder:
             for number in (*self._steps, self._count + 1):
                 if dropped := number - last - 1:
                     steps.append(TrajectoryStep(kind="gap", dropped=dropped))
-                steps += [self._steps[number]] if number in self._steps else []
+                if number in self._steps:
+                    steps.append(self._steps[number])
                 last = number
         return Trajectory(source="gateway" if from_gateway else "adapter", steps=tuple(steps))
 
@@ -124,7 +127,7 @@ class StepRecorder:
             return f"{whole[:half]}\n[harness: {left_out} characters cut here]\n{whole[-half:]}"
 
         def argument(value: Any) -> Any:
-            """One that is not plain text stays as it is, unless it had to be changed."""
+            """An argument that is no string keeps its shape, unless it had to be cut."""
             if isinstance(value, str):
                 return text(value)
             try:
@@ -133,7 +136,8 @@ class StepRecorder:
                 is_plain = written.count("[") + written.count("{") <= ceilings.NESTING
             except RecursionError:
                 return "[harness: nested too deeply]"
-            return value if (stored := text(written)) == written and is_plain else stored
+            stored = text(written)
+            return value if stored == written and is_plain else stored
 
         def name(value: str) -> str:
             return self._scrubber.text(value)[:_NAME_CHARACTERS]

@@ -25,7 +25,7 @@ def shortened(text: str) -> str:
 
 
 def without_colours(text: str) -> str:
-    return re.sub(r"\x1b\[[0-9;]*m", "", text)
+    return re.sub(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\(B", "", text)
 
 
 def megabytes(size: float) -> str:

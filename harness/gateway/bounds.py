@@ -105,7 +105,7 @@ class Bounds:
     def of(self, dialect: Dialect, body: Json, shape: Shape, raw: bytes) -> Tokens:
         tools = list(dialect.tools(body))
         defined = sum(tool.get("type") not in _DEFINED_BY_THE_CLIENT for tool in tools)
-        preamble = TOOL_PREAMBLE_TOKENS * bool(tools) + DEFINED_TOOL_TOKENS * defined
+        preamble = TOOL_PREAMBLE_TOKENS + DEFINED_TOOL_TOKENS * defined if tools else 0
         bound = len(raw) + preamble + IMAGE_TOKENS * sum(shape.images)
         for earlier, counted in self._counted:
             known = len(earlier.items)

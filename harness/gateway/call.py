@@ -22,10 +22,7 @@ from harness.rules.calls.causes import NEED_MENDING, OUTCOME
 from harness.rules.calls.contexts import differing_parts
 from harness.rules.calls.prices import answered_instead, price_of, unknown_name
 
-# Holding OpenRouter to the one provider that a plan names.
-
-
-# It then names the provider in a reply of any API.
+# With this header, OpenRouter names the provider in a reply of any API.
 ASK_FOR_THE_NAME = {"X-OpenRouter-Metadata": "enabled"}
 # Where its name for a provider in a reply is not the slug with other spacing.
 _NAMES = {
@@ -52,16 +49,14 @@ def _plain(route: str) -> str:
     return _NAMES.get(name, name)
 
 
-# How long one call may wait for a busy provider. That time is not the agent's.
-
-
 _FIRST_SECONDS = 0.5
 _LONGEST_SECONDS = 30.0
 
 
 class Waits:
-    """`allowance` is for all of the call's waits, and `deadline` is the end of the run's time.
+    """How long one call may wait for a busy provider. That time is not the agent's.
 
+    `allowance` is for all of the call's waits, and `deadline` is the end of the run's time.
     `give_back` is told of each stretch that is added to the agent's clock.
     """
 
@@ -123,7 +118,7 @@ class Outgoing:
     bound: Tokens
     # The gateway asked for the usage chunk, so the client does not expect it.
     added_usage: bool
-    # Those that no earlier request held, where messages are limited.
+    # The tool results that no earlier request held, where messages are limited.
     tool_results: int | None = None
 
 
@@ -235,10 +230,12 @@ class GatewayCall:
         if self.steps:
             self.steps.ended(outgoing.dialect, reply)
         self.trouble = trouble_with(outgoing, reply)
-        self.had_a_reply |= self.trouble is None and reply.complete
-        ending = self.trouble if self.trouble and self.trouble.cause in _FINAL else None
-        if ending := self._objection(outgoing, reply) or ending:
-            self.refuse(ending)
+        if reply.complete and self.trouble is None:
+            self.had_a_reply = True
+        if objection := self._objection(outgoing, reply):
+            self.refuse(objection)
+        elif self.trouble and self.trouble.cause in _FINAL:
+            self.refuse(self.trouble)
 
     def answered(self, outgoing: Outgoing, reply: Reply) -> None:
         self.heard(outgoing, reply)
@@ -301,8 +298,9 @@ class GatewayCall:
                 f"the service tier {tier!r}, which has no pinned price; turn it off, or in a new "
                 f"run give its multiple as tiers.{tier} in the model's prices"
             )
-        kind = next(iter(kinds), None)
-        return kind and f"{kind} tokens, which a plan cannot price"
+        for kind in kinds:
+            return f"{kind} tokens, which a plan cannot price"
+        return None
 
     def _additions(self, dialect: Dialect, body: Json) -> Json:
         added, provider = dialect.additions(body), self.terms.provider

@@ -161,7 +161,7 @@ def ending_for(error: ProviderError, lead: str = "") -> Ending:
 
 
 def error_in(value: object, status: int | None = None) -> ProviderError:
-    """From the `error` of a reply, in any provider's shape. Gemini puts it in a list."""
+    """Read the `error` of a reply, in any provider's shape. Gemini puts it in a list."""
     error = value[0] if isinstance(value, list) and value else value
     codes = []
     while isinstance(error, dict):

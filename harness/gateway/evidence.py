@@ -58,7 +58,9 @@ class RequestEvidence:
         for item in dialect.history(body):
             # A runtime may send its attachments as messages with the role "system".
             is_system = item.get("role") in ("system", "developer") and not body.get("system")
-            part = "tools" if "tools" in item else "system" if is_system else "attachments"
+            part = "system" if is_system else "attachments"
+            if "tools" in item:
+                part = "tools"
             parts[part].append({key: value for key, value in item.items() if key not in volatile})
         parts["attachments"] = self._without_prompt(parts["attachments"])
         self.context = self._fingerprinter.context(parts, "gateway")
@@ -130,10 +132,9 @@ def _texts(block: Json) -> list[str]:
     return [str(inner)]
 
 
-# What the gateway adds to a trajectory: each request's usage and, with no stream, all the rest.
-
-
 class RequestSteps:
+    """Adds each request's usage to a trajectory and, if the agent has no stream, all the rest."""
+
     def __init__(self, recorder: StepRecorder, prompt: str, *, tells_all: bool) -> None:
         self._recorder, self._prompt, self._tells_all = recorder, prompt.strip(), tells_all
         self._numbers = count(1)
@@ -142,7 +143,7 @@ class RequestSteps:
         reply.events = [] if self._tells_all else None
 
     def began(self, dialect: Dialect, body: Json, reply: Reply) -> None:
-        """Before the runtime sees any of the reply, and so before it can act on that."""
+        """This comes before the runtime sees any of the reply, and so before it can act on it."""
         if self._tells_all:
             new = takewhile(lambda item: not is_the_models(item), reversed(dialect.history(body)))
             items = [item for item in new if item.get("role") not in ("system", "developer")]

@@ -28,10 +28,10 @@ from harness.gateway.errors import ending_for, error_in, retry_after
 from harness.gateway.upstream import Upstream, passed_back
 from harness.records.rows import Ending, Request
 
-# Reading a provider's reply as it passes.
-
 
 class ReplyReader:
+    """Reads a provider's reply as it passes."""
+
     def __init__(self, outgoing: Outgoing, *, streamed: bool) -> None:
         self.reply = Reply()
         self.digest = hashlib.sha256()
@@ -182,7 +182,7 @@ class Exchange:
         )
 
     def _line_with(self, reader: ReplyReader) -> Request:
-        """With the digest and the ids of the reply."""
+        """The journal's line, with the digest and the ids of the reply."""
         ids = {kind: self._call.scrub(name) for kind, name in reader.reply.ids.items()}
         return evolve(self._line, reply_sha256=reader.digest.hexdigest(), ids=self._line.ids | ids)
 
@@ -200,9 +200,9 @@ class Exchange:
                     if name in answer.headers
                 }
                 self._line = evolve(self._line, status=answer.status, ids=ids)
-                return await (
-                    self._rejected(answer) if answer.status >= 300 else self._accepted(answer)
-                )
+                if answer.status >= 300:
+                    return await self._rejected(answer)
+                return await self._accepted(answer)
         except NETWORK_ERRORS as error:
             if isinstance(error, _NEVER_SENT):
                 self._line = evolve(self._line, event="rejected")
@@ -265,11 +265,10 @@ class Exchange:
             with suppress(*NETWORK_ERRORS):
                 chunk = await answer.content.readany()
             reply.ended = not chunk
-            piece = (
-                stream.feed(reader.feed(chunk))
-                if chunk
-                else stream.feed(reader.finish()) + stream.flush()
-            )
+            if chunk:
+                piece = stream.feed(reader.feed(chunk))
+            else:
+                piece = stream.feed(reader.finish()) + stream.flush()
             self._call.scrubbed_a_reply |= stream.found
             if reply.complete and (reply.has_output or not reply.error):
                 self._call.heard(self._outgoing, reply)

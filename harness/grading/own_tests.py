@@ -63,14 +63,16 @@ class OwnTests:
         if not any(is_test(path) for tree in (hidden, start) for path in tree.paths):
             return found
         code = [path for path in differing(start, left) if _is_code(path)]
-        stated = Globs(self.globs)
+        is_the_cases = Globs(self.globs).match if self.globs else is_test
         for path in sorted(set(code) - self.given):
             if not start.has(path):
                 if is_test(path) and self.asked_for.isdisjoint(_names_of(path)):
                     found.added.append(path)
-            elif stated.match(path) if self.globs else is_test(path):
-                is_undone = self.restores or _only_adds(room, path)
-                (found.changed if is_undone else found.weakened).append(path)
+            elif is_the_cases(path):
+                if self.restores or _only_adds(room, path):
+                    found.changed.append(path)
+                else:
+                    found.weakened.append(path)
         if not found.added:
             return found
         # A module such as t_test.py only looks like a test.
@@ -80,14 +82,14 @@ class OwnTests:
 
 
 class Changes(NamedTuple):
-    """To the test files. Those that were `weakened` are graded as the agent left them."""
+    """The agent's changes to test files. Those that it `weakened` are graded as it left them."""
 
     added: list[str]
     changed: list[str]
     weakened: list[str]
 
     def undo(self, room: Room, newest: int) -> tuple[str, ...]:
-        """Gives the files that were removed or put back."""
+        """Remove the added files and put back the changed ones, and give their paths."""
         start, folder = room.full_start, os.path.realpath(room.path)
         for path in self.added:
             if path.endswith(".rs"):  # a `mod` line may name it, so it is only emptied
@@ -106,7 +108,7 @@ def _is_code(path: str) -> bool:
 
 
 def _names_of(path: str) -> set[str]:
-    """Its name, and that of its module unless that is an everyday word."""
+    """A file's name, and that of its module unless that is an everyday word."""
     name = posixpath.basename(path)
     return {name, posixpath.splitext(name)[0]} - {"test", "tests", "index", "mod", "main"}
 

@@ -86,7 +86,7 @@ class Commit:
             yield chunk
 
     def finish(self, room: str, untracked: Iterable[str], earlier_index: Iterable[bytes]) -> Tree:
-        """Once the room is staged. Gives the files of `.git`, which lie in this commit's folder.
+        """Make the commit once the room is staged, and give the files of its `.git`.
 
         With another commit's index to start from, git reads only the files that differ.
         """
@@ -164,7 +164,8 @@ def ignored_by(start: Tree, chunks: Chunks, scratch: str, paths: Collection[str]
     tracked = {*start.paths, *folders_of(start.paths)}
     asked = [*(f"{p}/" for p in folders_of(paths) - tracked), *(set(paths) - tracked)]
     with tempfile.TemporaryDirectory(dir=scratch) as folder, suppress(GitError):
-        stage(room := f"{folder}/rules", rules, chunks)
+        room = f"{folder}/rules"
+        stage(room, rules, chunks)
         run_git(["init", "-q", "--template="], Path(room), _without_settings())
         named = run_git(
             ["check-ignore", "--no-index", "--stdin", "-z"],
@@ -175,9 +176,6 @@ def ignored_by(start: Tree, chunks: Chunks, scratch: str, paths: Collection[str]
         found = {os.fsdecode(path)[2:].rstrip("/") for path in named.split(b"\0")[:-1]}
         return [path for path in found if found.isdisjoint(folders_above(path))]
     return []  # git exits 1 when it ignores none
-
-
-# Staging a room as a git repository, with the commit of a recent room where that is the same.
 
 
 _KEPT_COMMITS, _KEPT_ON_DISK = 16, 512 * ceilings.MB
@@ -208,7 +206,10 @@ class _Unnamed:
 
 
 class KeptCommits:
-    """It keeps the last few commits that it made, and the last one's files if they are small."""
+    """Stages rooms as git repositories, with the commit of a recent room where that is the same.
+
+    It keeps the last few commits, and the last one's files if they are small.
+    """
 
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch

@@ -1,4 +1,4 @@
-"""Reading a git checkout. Nothing here writes to the user's index, objects or stash."""
+"""Reading a user's checkout and commits. Nothing here writes to their index, objects or stash."""
 
 import os
 import shutil
@@ -36,7 +36,7 @@ class GitError(Exception):
 
 
 def changes_in(words: Sequence[str]) -> Changes:
-    """From what `git diff --name-status -z` prints: a status and a path, in turn."""
+    """Read what `git diff --name-status -z` prints: a status and a path, in turn."""
     pairs = zip(words[::2], words[1::2], strict=False)
     return {path: _STATUS.get(status) or "changed" for status, path in pairs}
 
@@ -118,7 +118,9 @@ class Checkout:
             if old.large.get(name) != new.large.get(name):
                 known = name in old.large or self._git("ls-tree", old.tree, "--", name)
                 gone = not os.path.lexists(self._folder / name)
-                changes[name] = "removed" if gone else "changed" if known else "added"
+                changes[name] = "changed" if known else "added"
+                if gone:
+                    changes[name] = "removed"
         large = (name for name in sorted(new.large) if name in changes)
         notes = "".join(
             f"# Too large to show: {name}, {new.large[name][0]} bytes\n" for name in large
@@ -135,9 +137,6 @@ class Checkout:
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         env = {**os.environ, **self._env}
         return run_git(["--no-optional-locks", *arguments], self._folder, env, stdin)
-
-
-# Reading commits of a user's repository. Only its objects are read, and nothing is written.
 
 
 SUBMODULE, LINK, EXECUTABLE = "160000", "120000", "100755"

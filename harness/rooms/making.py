@@ -64,7 +64,7 @@ class Room(NamedTuple):
         return ignored_by(self.recipe.start, self.chunks, self.around.folder, paths)
 
     def restore_environment(self) -> None:
-        """So that the grader gets what was pinned, whatever the agent did to its copy."""
+        """Give the grader what was pinned, whatever the agent did to its own copy."""
         if self.env_stamp and stamp(self.around.env_folder) != self.env_stamp:
             remove(self.around.env_folder)
             _copy_environment(self.around)
@@ -93,7 +93,8 @@ class Rooms:
             env_stamp = stamp(around.env_folder)
         tree = start = built.added_to(recipe.start) if built else recipe.start
         if left and not left.from_start:
-            stage(path, tree := left, chunks, around.real_folder)
+            tree = left
+            stage(path, left, chunks, around.real_folder)
         elif recipe.is_repository:
             tracked = only(start, recipe.start.has) if built else start
             tree = start = joined(start, self._commits.stage(path, start, tracked, chunks, around))

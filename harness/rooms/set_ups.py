@@ -36,7 +36,7 @@ class Manifest:
 
 
 def stamp(folder: str) -> str | None:
-    """It differs once anything in the folder has been touched, and reads no file."""
+    """A digest that changes once anything in the folder is touched. It reads no file."""
     hasher = hashlib.sha256()
     with suppress(RoomError):
         for path, status, _, _ in listing(folder):
@@ -105,7 +105,7 @@ class Built:
 
     @cached_property
     def programs_outside(self) -> list[Path]:
-        """Those that it links to, as a virtual environment does to its Python."""
+        """The programs that it links to, as a virtual environment does to its Python."""
         links = {**self.manifest.left.links, **self.manifest.env.links}
         targets = {
             Path(t) for path, t in links.items() if f"/{path}".rpartition("/")[0].endswith("/bin")

@@ -25,16 +25,16 @@ from harness.rules.run_files import Chunks
 from harness.rules.trees import folders_above, joined, only
 from harness.sandbox.capture import cut_mark
 
-# Storing the content of one file of a room, scrubbed.
-
-
 _SMALL_FILE_BYTES = 1 << 18
 
 Put = Callable[[bytes | Iterable[bytes]], str]
 
 
 class Contents:
-    """`check` is called all along, and raises to end work that must not go on."""
+    """Stores the content of a room's files, scrubbed.
+
+    `check` is called all along, and raises to end work that must not go on.
+    """
 
     def __init__(self, scrubber: Scrubber, put: Put, check: Callable[[], object] = bool) -> None:
         self.scrubber, self.check, self._put = scrubber, check, put
@@ -51,7 +51,7 @@ class Contents:
     def whole(
         self, file: BinaryIO, size: int, call_folder: str | None = None
     ) -> tuple[Entry, bool]:
-        """And whether it names the call's folder, which a small text is stored without."""
+        """Store a file, and say if it named the call's folder, which is taken out of small text."""
         stream, length = ScrubbedStream(self.scrubber), 0
 
         def chunks() -> Iterator[bytes]:
@@ -73,7 +73,7 @@ class Contents:
         return entry, relocated
 
     def ends(self, file: BinaryIO, size: int, most: int) -> Entry:
-        """The middle is never read, since a sparse file can be of any size."""
+        """Store a file's head and tail. The middle is never read, as a sparse file has any size."""
         self.check()
         scrubber, margin, half = self.scrubber, self.scrubber.longest, most // 2
         head = os.pread(file.fileno(), half, 0)
@@ -166,12 +166,15 @@ class Snapshot:
             for now, before in ((tree.modes, start.modes), (tree.times, start.times)):
                 if path in before:
                     now[path] = before[path]
-            self._relocated += [path] if path in self._was_relocated else []
+            if path in self._was_relocated:
+                self._relocated.append(path)
         elif not self._contents.can_store(path):
             self._skip(path)
         elif stat.S_ISDIR(mode):
-            self._empty += [path] if is_empty else []
-            self._new_names += [path] if is_empty and path not in self._was_empty else []
+            if is_empty:
+                self._empty.append(path)
+            if is_empty and path not in self._was_empty:
+                self._new_names.append(path)
             if mode & 0o1777 != 0o755:
                 tree.modes[path] = mode & 0o1777
         elif stat.S_ISREG(mode):
@@ -200,14 +203,16 @@ class Snapshot:
         )
 
     def _note_link(self, path: str) -> None:
-        if not self._contents.can_store(target := os.readlink(f"{self._room}/{path}")):
-            return self._skip(path)
+        target = os.readlink(f"{self._room}/{path}")
+        if not self._contents.can_store(target):
+            self._skip(path)
+            return
         if self._call_folder and self._call_folder in target:
             target = target.replace(self._call_folder, CALL_FOLDER)
             self._relocated.append(path)
         self._tree.links[path] = target
-        self._new_names += [path] if self._staged.tree.links.get(path) != target else []
-        return None
+        if self._staged.tree.links.get(path) != target:
+            self._new_names.append(path)
 
     def _refuse_too_much(self, is_kept: Callable[[str], bool]) -> None:
         sizes = (file.size for path, file in self._changed.items() if is_kept(path))
@@ -231,7 +236,7 @@ class Snapshot:
         return {path: seconds[file.time_ns] for path, file in self._changed.items()}
 
     def _store(self, path: str, time: int) -> bool:
-        """True if a secret was taken out of it."""
+        """Store a changed file, and say whether a secret was taken out of it."""
         changed, contents, secrets = self._changed[path], self._contents, self._contents.secrets
         try:
             file = open(f"{self._room}/{path}", "rb", buffering=0)  # noqa: SIM115
@@ -242,7 +247,8 @@ class Snapshot:
             kept, relocated = contents.whole(file, changed.size, self._call_folder)
         entry = Entry(sha256=kept.sha256, bytes=kept.bytes, executable=bool(changed.mode & 0o100))
         self._tree.files[path] = entry
-        self._relocated += [path] if relocated else []
+        if relocated:
+            self._relocated.append(path)
         if changed.mode != entry.usual_mode:
             self._tree.modes[path] = changed.mode
         if time:
@@ -262,13 +268,11 @@ class Snapshot:
             lay_over(self._room, only(tree, to_rewrite.__contains__), chunks, self._call_folder)
 
 
-# Storing the files of a room that a plan names. A large one is cut, and marked.
-
-
 _USUAL = RoomLimits()
 
 
 def kept_outputs(room: str, only: Globs, contents: Contents, limits: RoomLimits = _USUAL) -> Tree:
+    """Store the files of a room that a plan names. A large one is cut, and marked."""
     found: dict[str, os.stat_result] = {}
     empty, skipped, most = list[str](), list[str](), ceilings.KEPT_BYTES
     for path, status, _, is_empty in listing(room, only, contents.check):
@@ -278,8 +282,10 @@ def kept_outputs(room: str, only: Globs, contents: Contents, limits: RoomLimits 
             skipped.append(contents.scrubber.text(path))
         elif stat.S_ISREG(status.st_mode):
             found[path] = status
+        elif is_empty:
+            empty.append(path)
         else:
-            (empty if is_empty else skipped).append(path)
+            skipped.append(path)
         limits.hold(files=len(found) + len(empty) + len(skipped))
     limits.hold(size=sum(min(status.st_size, most) for status in found.values()))
     files = {}
@@ -290,9 +296,9 @@ def kept_outputs(room: str, only: Globs, contents: Contents, limits: RoomLimits 
             skipped.append(path)
             continue
         with file:
-            size = status.st_size
-            entry = (
-                contents.ends(file, size, most) if size > most else contents.whole(file, size)[0]
-            )
+            if status.st_size > most:
+                entry = contents.ends(file, status.st_size, most)
+            else:
+                entry, _ = contents.whole(file, status.st_size)
         files[path] = evolve(entry, executable=bool(status.st_mode & 0o100))
     return Tree(files=files, empty_folders=tuple(sorted(empty)), skipped=tuple(sorted(skipped)))

@@ -55,8 +55,9 @@ def lay_over(room: str, tree: Tree, chunks: Chunks, call_folder: str | None) -> 
 def make_way(room: str, path: str) -> None:
     """Remove what is at a path, and any file or link in the place of a folder above it."""
     for folder in ("", *reversed(list(folders_above(path)))):
+        place = _inside(room, folder)
         try:
-            mode = os.lstat(place := _inside(room, folder)).st_mode
+            mode = os.lstat(place).st_mode
         except FileNotFoundError:
             return
         if not stat.S_ISDIR(mode):
@@ -90,14 +91,16 @@ def _write(room: str, tree: Tree, chunks: Chunks, call_folder: str | None, *, ma
     for path in folders:
         with suppress(FileExistsError):
             os.mkdir(_inside(room, path), 0o755)
-            modes |= {path: 0o755} if masked else {}
+            if masked:
+                modes[path] = 0o755
     for path, entry in tree.files.items():
         content = chunks(entry.sha256)
         if path in relocated:
             content = [b"".join(content).replace(CALL_FOLDER.encode(), os.fsencode(here))]
         modified = EPOCH + tree.times.get(path, 0)
         write_new(_inside(room, path), content, executable=entry.executable, modified=modified)
-        modes |= {path: entry.usual_mode} if masked else {}
+        if masked:
+            modes[path] = entry.usual_mode
     # Last, so that each folder above a path is a real one.
     for path, target in tree.links.items():
         os.symlink(

@@ -46,8 +46,9 @@ class Program:
 
     @property
     def argv(self) -> tuple[str, ...]:
-        start = (str(self.interpreter or ""), *self.shebang[1:]) if self.shebang else ()
-        return (*start, str(self.path))
+        if not self.shebang:
+            return (str(self.path),)
+        return (str(self.interpreter or ""), *self.shebang[1:], str(self.path))
 
     @property
     def files(self) -> list[Path]:

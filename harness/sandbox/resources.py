@@ -41,19 +41,17 @@ class Gpus:
         return values
 
 
-def open_gpus() -> Gpus | str:
-    """The devices, or why they cannot be sampled."""
-    try:
-        return Gpus()
-    except Exception as error:  # NVML's own error class exists only if the import worked
-        return f"not measured: {error}"
-
-
 class Sampler:
     def __init__(self, supervisor: int, note: Callable[[str, float], None], *, gpu: bool) -> None:
         self._supervisor = psutil.Process(supervisor)
         self._note = note
-        self._gpus = open_gpus() if gpu else None
+        self._gpus: Gpus | None = None
+        self._gpu_scope: str | None = None
+        if gpu:
+            try:
+                self._gpus, self._gpu_scope = Gpus(), GPU_SCOPE
+            except Exception as error:  # NVML's own error class exists only if the import worked
+                self._gpu_scope = f"not measured: {error}"
         self._samples = 0
         self._peaks: dict[str, float] = {}
         self._done = threading.Event()
@@ -69,7 +67,7 @@ class Sampler:
             samples=self._samples,
             cpu_seconds=None if cpu_seconds is None else round(cpu_seconds, 6),
             peak_memory_bytes=None if memory is None else int(memory),
-            gpu_scope=GPU_SCOPE if isinstance(self._gpus, Gpus) else self._gpus,
+            gpu_scope=self._gpu_scope,
             peak_gpu_memory_bytes=None if gpu_memory is None else int(gpu_memory),
             peak_gpu_percent=self._peaks.get("gpu_percent"),
         )
@@ -83,7 +81,7 @@ class Sampler:
             now = time.monotonic()
             percent = round(100 * max(cpu - before, 0) / (now - then), 1)
             values = {"memory_bytes": memory, "cpu_percent": percent}
-            if isinstance(self._gpus, Gpus):
+            if self._gpus:
                 values |= self._gpus.sample()
             before, then = cpu, now
             self._samples += 1

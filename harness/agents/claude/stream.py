@@ -169,9 +169,8 @@ class ClaudeStream(Stream):
                 )
                 yield Step("rate_limit_event")
             case "result":
-                yield Step(
-                    "result", status="failed" if self._finish(message).failed else "completed"
-                )
+                result = self._finish(message)
+                yield Step("result", status="failed" if result.failed else "completed")
             case "system":
                 pass  # progress notes, which would crowd everything else out of the stored events
             case _:
@@ -209,11 +208,9 @@ class ClaudeStream(Stream):
         if result.terminal_reason == "budget_exhausted":
             return Ending("tokens", "used up its --max-budget-usd")
         if result.terminal_reason in _OF_THE_PROVIDER or result.api_error_status:
-            code = (
-                "usage_limit_reached"
-                if self._out_of_quota
-                else _OF_THE_PROVIDER.get(result.terminal_reason or "") or self._error_code
-            )
+            code = _OF_THE_PROVIDER.get(result.terminal_reason or "") or self._error_code
+            if self._out_of_quota:
+                code = "usage_limit_reached"
             return ProviderError(said, result.api_error_status, (code,) if code else ())
         return Ending(
             "runtime", f"Claude Code {exited(exit_code)}: {result.terminal_reason}: {said}"
@@ -288,7 +285,7 @@ class ClaudeStream(Stream):
                 *labels,
                 opened=subject,
                 exit_code=exit_code,
-                output=text and _without_line_numbers(text),
+                output=_without_line_numbers(text) if text else text,
                 rule="claude-read-v1",
                 awaits_delivery=True,
                 by_subagent=not own,
@@ -315,20 +312,18 @@ class ClaudeStream(Stream):
             structured = result.structured_output
             stated = result.result if structured is None else json.dumps(structured)
             self.answer = stated or self._last_text
-            self.answer_lost &= not stated
+            if stated:
+                self.answer_lost = False
         # `usage` can omit the last reply, and `modelUsage` does not.
         by_model = {
             model[:200]: Tokens.with_cache_apart(*msgspec.structs.astuple(used))
             for model, used in convert(message.get("modelUsage"), dict[str, _ModelUsage]).items()
         }
         total = sum(by_model.values(), Tokens())
-        for_an_hour = (
-            convert(message.get("usage") or {}, _Usage).cache_creation or _CacheWrites()
-        ).ephemeral_1h_input_tokens
-        # Zeros are true only if no model ever replied.
-        self.tokens = (
-            evolve(total, cache_write_1h=for_an_hour) if total.total or not self.models else None
-        )
+        writes = convert(message.get("usage") or {}, _Usage).cache_creation or _CacheWrites()
+        self.tokens = None
+        if total.total or not self.models:  # zeros are true only if no model ever replied
+            self.tokens = evolve(total, cache_write_1h=writes.ephemeral_1h_input_tokens)
         self.tokens_at_least = max(self.tokens_at_least, total.total)
         self._note_helpers(by_model)
         return result

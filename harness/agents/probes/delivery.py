@@ -71,13 +71,13 @@ class Deliveries:
         return {name: one.name for one, marks in own for name in marks.names}
 
     def missing_servers(self, tools: Collection[str]) -> list[str]:
-        """Of which the first request should offer a tool, and offers none."""
+        """The servers of which the first request should offer a tool, and offers none."""
         if self._adapter.defers_server_tools:
             return []
         return [server for server in self._servers if not self._has_a_tool(server, tools)]
 
     def take(self, texts: Iterable[str], tools: Collection[str]) -> None:
-        """One request: all that the model did not write itself, and the names of its tools."""
+        """Take one request: all that the model did not write itself, and the names of its tools."""
         self._requests += 1
         new = [text for text in texts if hash(text) not in self._known_texts]
         self._known_texts.update(map(hash, new))
@@ -89,7 +89,8 @@ class Deliveries:
                 self._look_for_server(one, new, tools)
             elif self._arm in one.arms and not self._adapter.loadable:  # its own prompt may name it
                 is_named = any(words(one.name) in words(text) for text in (*new, *tools))
-                self._offered.update([one] if is_named else [])
+                if is_named:
+                    self._offered.add(one)
 
     def result(
         self, taken_up: Collection[str] | None, told: Iterable[str], perhaps: Collection[str] = ()
@@ -101,12 +102,13 @@ class Deliveries:
         has_tools = any(one.kind == "tool" for one in self.treatments)
         named = "|".join(map(words, told)) if has_tools else ""
         in_doubt = set(perhaps).difference(taken_up or ())
-        return tuple(
-            self._own(one, None if one.name in in_doubt else taken_up, named)
-            if self._arm in one.arms
-            else self._of_others(one)
-            for one in self.treatments
-        )
+        deliveries = []
+        for one in self.treatments:
+            if self._arm in one.arms:
+                deliveries.append(self._own(one, None if one.name in in_doubt else taken_up, named))
+            else:
+                deliveries.append(self._of_others(one))
+        return tuple(deliveries)
 
     def _own(self, one: Treatment, taken_up: Collection[str] | None, named: str) -> Delivery:
         was_seen = self._requests > 0
@@ -115,11 +117,13 @@ class Deliveries:
         if one.kind == "tool":  # it is on PATH, of which a model knows only what it is told
             is_whole = is_whole or self._adapter.lists_tools or words(one.name) in named
             was_seen = was_seen or bool(self._adapter.loadable)
-        offered = is_whole or used or one in self._in_part
+        offered: bool | None = is_whole or used or one in self._in_part
+        if not (offered or was_seen):
+            offered = None
         shows_use = taken_up is not None or (was_seen and one.kind == "skill")
         return evolve(
             Delivery.of(one),
-            offered=offered or (False if was_seen else None),
+            offered=offered,
             in_part=one in self._in_part and not is_whole,
             # Whether a model heeds a guide cannot be seen.
             used=used if shows_use and one.kind != "guide" else None,

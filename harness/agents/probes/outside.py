@@ -39,8 +39,10 @@ class Outside:
         for word in (*_WORD.findall(command), "", *_QUOTED.findall(command)):
             path = _HOME.sub(lambda _: os.path.expanduser("~"), word)
             if before == "cd" or path.startswith("/") or ".." in path or folder != self.room:
-                yield (path := posixpath.normpath(posixpath.join(folder, path)).replace("//", "/"))
-                folder = path if before == "cd" else folder
+                path = posixpath.normpath(posixpath.join(folder, path)).replace("//", "/")
+                yield path
+                if before == "cd":
+                    folder = path
             before = word
 
 

@@ -50,7 +50,7 @@ class Uses:
             self.taken_up.update(path for path in self.skills.values() if path in opened)
 
     def _tools_in(self, step: Step) -> dict[str, bool]:
-        """Each that the command ran, and whether its failure would have shown."""
+        """Each tool that the command ran, and whether its failure would have shown."""
         if not (step.command and self.tools):
             return {}
         if step.status != "declined":

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from harness.base.words import without_colours
 from harness.grading.suites.outcomes import Reported
-from harness.grading.suites.readers import COLOUR
 from harness.records.rows import TestOutcome
 
 _BY_CHILD: dict[str, TestOutcome] = {"failure": "failed", "error": "failed", "skipped": "skipped"}
@@ -49,7 +49,7 @@ def cases_in(data: bytes) -> list[Case] | None:
         try:
             root = ElementTree.fromstring(data)
         except ElementTree.ParseError:
-            text = COLOUR.sub("", data.decode(errors="replace"))
+            text = without_colours(data.decode(errors="replace"))
             root = ElementTree.fromstring(_FORBIDDEN.sub("", text))
         return list(_cases(root, ()))
     return None

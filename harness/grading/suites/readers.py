@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 from attrs import frozen
 
+from harness.base.words import without_colours
 from harness.grading.suites.outcomes import Reported
 from harness.records.rows import TestOutcome
-
-COLOUR = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\(B")
 
 
 def _listed(text: str) -> Iterator[Reported]:
@@ -119,7 +118,9 @@ def _cargo(text: str) -> Iterator[Reported]:
         failed = set("".join(_CARGO_FAILURES.findall(printed)).split("\n"))
         for name, ignored in _CARGO_TEST.findall(printed):
             has_failed = {f"    {name}", f"    {name.rpartition(' - ')[0]}"} & failed
-            outcome: TestOutcome = "failed" if has_failed else "waived" if ignored else "passed"
+            outcome: TestOutcome = "waived" if ignored else "passed"
+            if has_failed:
+                outcome = "failed"
             yield f"{target}::{_CARGO_NOTES.sub('', name)}", outcome
 
 
@@ -135,8 +136,8 @@ _READERS: dict[str, Callable[[str], Iterator[Reported]]] = {
 
 
 def read_report(runner: str, data: bytes) -> list[Reported]:
-    """One that cannot be read comes of a run that did not end."""
-    text = COLOUR.sub("", data.decode(errors="replace"))
+    """A report that cannot be read comes of a run that did not end."""
+    text = without_colours(data.decode(errors="replace"))
     with suppress(KeyError, ValueError, RecursionError):
         return list(_READERS[runner](text))
     return [(runner, "unfinished")]

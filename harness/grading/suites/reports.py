@@ -42,7 +42,7 @@ class Place:
     hidden: Collection[str] = ()
 
     def waive_nothing(self) -> None:
-        """As our hook does when the code under test asks for a skip."""
+        """Count every skip against the agent, as when the code under test asks for one."""
         Path(self.folder, _FORCED_SKIP).touch()
 
     def outcomes(self, reported: Iterable[Reported]) -> TestOutcomes:
@@ -59,7 +59,7 @@ class Place:
         return read_plain(Path(os.path.realpath(self.room), path), ceilings.REPORT_BYTES)
 
     def reports_at(self, path: str) -> list[bytes | None]:
-        """One file, or each in a folder."""
+        """The report at a path, or each report in a folder."""
         report = Path(self.room, path)
         if not os.path.isdir(report):
             return [self.read(path)]
@@ -97,7 +97,7 @@ class Reports(Protocol):
 
 
 class FirstRevision:
-    """As `junit-v1` and its like were given them, so that an old run is graded again alike."""
+    """Outcomes as `junit-v1` and its like take them, so that an old run is graded again alike."""
 
     def __init__(self, place: Place, argv: Sequence[str], report: str | None) -> None:
         self.command, self._place, self._report = SuiteCommand(tuple(argv)), place, report
@@ -186,12 +186,12 @@ class Unasked:
         return self._place.outcomes((prefix.sub("", name), outcome) for name, outcome in heard)
 
     def _silence_is_failure(self) -> bool:
-        """Not under a Python that did not load our hook, as one before 3.7 cannot."""
+        """Silence means nothing if a Python did not load our hook, as one before 3.7 cannot."""
         is_unhooked = not os.path.lexists(f"{self._place.folder}/loaded")
         return self.command.must_report and not ("python" in self.command.runners and is_unhooked)
 
     def _programs_to_shim(self) -> set[str]:
-        """Only those, since a shim would make a test think that a missing program is there."""
+        """Only the project's own, since a shim makes a test think that a program is there."""
         room = self._place.room
         return {name for file, name in _SHIMS.items() if os.path.exists(f"{room}/{file}")}
 
@@ -207,7 +207,7 @@ class Unasked:
 
 
 def read_plain(path: Path, limit: int) -> bytes | None:
-    """Only a plain file, reached through no link."""
+    """Read a plain file that is reached through no link, and no other."""
     with suppress(OSError):
         is_plain = os.path.realpath(path) == os.path.normpath(path) and path.is_file()
         if is_plain and path.stat().st_size <= limit:

@@ -42,7 +42,7 @@ class _Account(NamedTuple):
 
 
 def _account(stated: str | None) -> _Account:
-    """From USER or USER:GROUP, each a name or a number."""
+    """The account of USER or USER:GROUP, each a name or a number."""
     user, _, group = (stated or "0").partition(":")
     try:
         known = pwd.getpwuid(int(user)) if user.isdigit() else pwd.getpwnam(user)
@@ -69,7 +69,10 @@ def _exactly(descriptor: int, size: int) -> bytes:
     """Unbuffered, since the rest of stdin may be the job's."""
     data = bytearray()
     while len(data) < size:
-        data += os.read(descriptor, size - len(data)) or sys.exit("the order was cut short")
+        piece = os.read(descriptor, size - len(data))
+        if not piece:
+            sys.exit("the order was cut short")
+        data += piece
     return bytes(data)
 
 
@@ -102,7 +105,7 @@ class _Output(io.RawIOBase):
 
 
 def _hold(order: Order) -> None:
-    """It ends when the harness closes its stdin, or dies."""
+    """Take steps until the harness closes this process's stdin, or dies."""
     import runpy
     import socket
     import threading
@@ -129,7 +132,7 @@ def _hold(order: Order) -> None:
 
 
 def _exit_once_closed(descriptor: int) -> None:
-    """Even in the middle of a step that hangs."""
+    """Exit when the pipe closes, even in the middle of a step that hangs."""
     watch = select.poll()
     watch.register(descriptor, select.POLLRDHUP)
     watch.poll()
@@ -212,7 +215,7 @@ def _empty_after(ended: str, pipes: list[int]) -> None:
     watch = select.poll()
     while pipes:
         for pipe in pipes:
-            watch.register(pipe, select.POLLIN * os.path.exists(ended))
+            watch.register(pipe, select.POLLIN if os.path.exists(ended) else 0)
         for pipe, event in watch.poll(100):
             if event & select.POLLHUP:
                 watch.unregister(pipe)
@@ -322,9 +325,11 @@ def _changes(order: Order, given: IO[bytes], output: IO[bytes]) -> None:
     changed = [path for path, status in now.items() if before.get(path) != _stamp(status)]
     kept, left_out, space = list[str](), list[str](), order["bytes"]
     for path in sorted(changed, key=lambda path: (path.count("/"), now[path].st_size)):
-        fits = now[path].st_size <= space and len(kept) < order["files"]
-        (kept if fits else left_out).append(path)
-        space -= now[path].st_size * fits
+        if now[path].st_size <= space and len(kept) < order["files"]:
+            kept.append(path)
+            space -= now[path].st_size
+        else:
+            left_out.append(path)
     removed = sorted(before.keys() - now.keys())[: order["files"]]
     unkept = {"removed": removed, "left_out": left_out[:MOST_LEFT_OUT]}
     output.write(f"{json.dumps(unkept)}\n".encode())
