@@ -63,7 +63,7 @@ def test_a_partial_run_fails_the_gate_and_is_an_error_in_junit(shop):
 
 def test_a_gate_with_no_frozen_comparison_is_refused(shop):
     shop.run()
-    assert "no comparison" in shop.cli("report", "runs/r1", "--fail-on", "worse", expect=2).err
+    assert shop.problem("report", "runs/r1", "--fail-on", "worse") == "no-frozen-comparison"
 
 
 def test_another_run_id_leaves_the_plan_as_it_is_and_is_resumed_by_that_id(shop):

@@ -40,10 +40,10 @@ def test_a_report_leads_with_the_result_is_the_same_each_time_and_refuses_a_chan
     assert figures["arms"]["new"]["interval"] == pytest.approx([0.025 ** (1 / 8), 1])
     assert (figures["arms"]["old"]["stale_rate"], figures["arms"]["old"]["tokens"]) == (1, 256)
 
-    shop.cli("report", "runs/r1", "--out", "runs/r1/pages", expect=2)
+    assert shop.problem("report", "runs/r1", "--out", "runs/r1/pages") == "inside-a-run"
     shop.verify()
     (shop.root / "runs/r1/report.json").write_text("{}")
-    shop.cli("report", "runs/r1", "--out", "refused", expect=1)
+    assert shop.problem("report", "runs/r1", "--out", "refused", expect=1) == "does-not-verify"
     assert not (shop.root / "refused").exists()
 
 
@@ -75,7 +75,7 @@ def test_a_diagnostic_makes_no_claim_and_forecasts_a_study(shop):
     assert "supports no claim about behaviour" in (shop.root / "reports/r1/SUMMARY.md").read_text()
     assert (figures["contrasts"], figures["forecasts"][0]["tokens"]) == ([], 20 * 2 * 100)
     assert not (shop.root / "reports/r1/PATCHES.md").exists()
-    shop.cli("report", "runs/r1", "--check", expect=2)
+    assert shop.problem("report", "runs/r1", "--check") == "no-frozen-comparison"
 
 
 def test_diff_and_the_comparability_report_name_what_differs(shop):
@@ -96,7 +96,7 @@ def test_diff_and_the_comparability_report_name_what_differs(shop):
     }
     assert "port in default: stale -> correct" in shop.cli("diff", "runs/r1", "runs/r2").out
     assert shop.cli("diff", "runs/r2", "plans/p.lock.json", "--json").json["same"]
-    shop.cli("diff", PLAN, "runs/r2", expect=2)
+    assert shop.problem("diff", PLAN, "runs/r2") == "no-lock-or-run"
     shop.cli("report", "runs/r2", "--against", "runs/r1")
     same, different, unknown = (
         (shop.root / "reports/r2/COMPARABILITY_REPORT.md").read_text().split("###")[1:]
@@ -167,7 +167,9 @@ def test_renders_are_repeatable_marked_offline_and_survive_a_page_that_hangs(sho
         f"[open(p, 'w').write(t) for p, t in {outputs!r}.items() "
         "if launch == 1 or 'hangs' not in p]; answer('')"
     )
-    shop.constants["views.renders.PATIENCE_SECONDS"] = 8  # the page that hangs spins for all of it
+    shop.constants["views.report.chromium_renders.PATIENCE_SECONDS"] = (
+        8  # the page that hangs spins for all of it
+    )
     for run in ("r1", "r2"):
         shop.plan(run_id=run, keep={"outputs": ["*.*"]})
         shop.run()

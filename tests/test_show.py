@@ -55,7 +55,7 @@ def test_steps_are_scrubbed_searched_shown_and_withheld_with_the_transcripts(sho
         assert row["trajectory"] not in " ".join(archive.getnames())
     shown = shop.cli("show", "reports/r1.tar.gz", "--call", 1, "--allow-withheld", "--json").json
     assert (shown["steps"], "withholds" in shown["no_steps"]) == (None, True)
-    shop.cli("show", "runs/r1", "--call", 2, expect=2)
+    assert shop.problem("show", "runs/r1", "--call", 2) == "no-such-call"
     (shop.root / "runs/r1/blobs" / row["trajectory"]).write_text("{}")
     assert "Sorry" not in shop.cli("show", "runs/r1", "--call", 1, expect=1).text
 
@@ -153,9 +153,7 @@ def test_the_patch_is_whole_and_applies_and_a_checkout_runs_the_tests(shop):
         done["test_command"], shell=True, cwd=room, capture_output=True, check=False
     )
     assert (ran.returncode, ran.stderr) == (7, b"")
-    assert (
-        "nothing is overwritten" in shop.cli("checkout", "runs/r1", "--call", 1, "..", expect=2).err
-    )
+    assert shop.problem("checkout", "runs/r1", "--call", 1, "..") == "folder-exists"
 
 
 def test_status_follows_a_plan_and_its_run_through_a_crash_and_disturbs_nothing(shop):
@@ -186,7 +184,7 @@ def test_status_follows_a_plan_and_its_run_through_a_crash_and_disturbs_nothing(
     assert (found["spent"]["tokens"], found["seconds_to_go"] > 0) == (30, True)
     assert "unsealed" in shop.cli("status", "runs/r1").out
     assert "unsealed" in shop.cli("show", "runs/r1", "--call", 1).out
-    assert "under way" in shop.cli("show", "runs/r1", "--call", 3, expect=2).err
+    assert shop.problem("show", "runs/r1", "--call", 3) == "call-without-row"
     assert (shop.stored_bytes(), running.poll()) == (before, None)
     running.kill()
     running.wait()

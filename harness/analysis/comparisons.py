@@ -1,24 +1,27 @@
-"""The comparisons that the plan froze, decided by the rule that its lock names."""
+"""Differences between two arms: those that the plan froze, and the exploratory contrasts."""
 
-from itertools import product, starmap
+from itertools import combinations, product
+from statistics import fmean
 
 import numpy as np
 from attrs import frozen
 
-from harness.analysis.contrasts import cost_intervals
-from harness.analysis.results import due_blocks, impossible_in
-from harness.analysis.statistics import Interval, Statistics, may_stop_early, statistics_for
+from harness.analysis.results import Results, blocks_of, due_blocks, impossible_in, may_stop_early
+from harness.analysis.statistics import Interval, Statistics, ratios, statistics_for
 from harness.analysis.verified import VerifiedRun
+from harness.records.lock import Lock
 from harness.records.plan import Scope
 from harness.rules.revisions import revision
 from harness.rules.runs.comparison import Comparer, Comparisons, Conclusion, Side
 from harness.rules.runs.trial_values import TrialValues
-from harness.rules.trials import Block
+
+# With more arms than this, each is contrasted only with the first.
+_EVERY_PAIR_UP_TO = 4
 
 
 @frozen(kw_only=True)
 class Compared:
-    """A partial run never meets a comparison, nor does a rescored one.
+    """The result of a frozen comparison. A partial run never meets one, nor does a rescored run.
 
     `difference` is the treatment's less the control's, over the pairs that are known. `interval`
     allows for the others too, and has the `confidence` that Holm's method gave it.
@@ -34,7 +37,7 @@ class Compared:
     pairs: int
     difference: float | None
     interval: Interval | None
-    # Of a cost: as a share of the control's mean.
+    # For a cost, the difference as a share of the control's mean.
     relative: float | None
     relative_interval: Interval | None
     confidence: float
@@ -42,49 +45,78 @@ class Compared:
     met: bool
 
 
-def _pairs(run: VerifiedRun, one: Comparer) -> tuple[Side, Side]:
-    """A run that stopped early is decided on what it had then, and not on what was under way."""
-    lock, stop = run.lock, run.report.early_stop
-    values = TrialValues(one.plan.on, impossible_in(lock, run.rows), run.rows)
-    decided_on = stop and starmap(Block, product(stop.cases, range(1, stop.repeats + 1)))
-    return one.pairs(values, decided_on or due_blocks(run), lock)
+@frozen(kw_only=True)
+class Contrast:
+    """A difference in rates, paired by case. `gained` are the cases where the treatment leads."""
+
+    control: str
+    treatment: str
+    cases: int
+    difference: float
+    interval: Interval
+    p_value: float
+    gained: tuple[str, ...]
+    lost: tuple[str, ...]
+    on: str
+    exploratory: bool
 
 
-def compare(run: VerifiedRun) -> tuple[Compared, ...]:
-    if not (plans := run.lock.comparisons):
+@frozen(kw_only=True)
+class CostContrast:
+    """A difference in the cost of a trial. `relative` gives it as a share of the control's mean."""
+
+    control: str
+    treatment: str
+    on: str
+    cases: int
+    difference: float
+    interval: Interval | None
+    relative: float | None
+    relative_interval: Interval | None
+    exploratory: bool
+
+
+def frozen_comparisons(run: VerifiedRun) -> tuple[Compared, ...]:
+    """The plan's comparisons, decided by the rule that the lock names."""
+    lock = run.lock
+    if not lock.comparisons:
         return ()
     # Format 1 names no such rule.
-    rule = revision(run.lock.rules.get("comparison", "comparison-v1"), Comparisons)(
-        plans, anytime=may_stop_early(run), format_1=run.lock.version == 1
-    )
-    pairs = [_pairs(run, one) for one in rule.each]
-    sums = [one.terms(*own).sum(axis=0) for one, own in zip(rule.each, pairs, strict=True)]
-    statistics = statistics_for(run)
-    as_planned = run.report.status == "complete" and run.report.rescored_from is None
+    make_rule = revision(lock.rules.get("comparison", "comparison-v1"), Comparisons)
+    rule = make_rule(lock.comparisons, anytime=may_stop_early(run), format_1=lock.version == 1)
+    sides = [_sides(run, one) for one in rule.each]
+    sums = [one.terms(*own).sum(axis=0) for one, own in zip(rule.each, sides, strict=True)]
+    conclusions, levels = rule.conclude(sums)
     return tuple(
-        _compared(one, *own, Conclusion(found), float(level), statistics, as_planned=as_planned)
-        for one, own, found, level in zip(rule.each, pairs, *rule.conclude(sums), strict=True)
+        _compared(run, one, own, Conclusion(found), float(level))
+        for one, own, found, level in zip(rule.each, sides, conclusions, levels, strict=True)
     )
+
+
+def _sides(run: VerifiedRun, one: Comparer) -> tuple[Side, Side]:
+    """A run that stopped early is decided on what it had then, and not on what was under way."""
+    stop = run.report.early_stop
+    blocks = blocks_of(stop.cases, stop.repeats) if stop else due_blocks(run)
+    values = TrialValues(one.plan.on, impossible_in(run.lock, run.rows), run.rows)
+    return one.pairs(values, blocks, run.lock)
 
 
 def _compared(
-    one: Comparer,
-    control: Side,
-    treatment: Side,
-    found: Conclusion,
-    level: float,
-    statistics: Statistics,
-    *,
-    as_planned: bool,
+    run: VerifiedRun, one: Comparer, sides: tuple[Side, Side], found: Conclusion, level: float
 ) -> Compared:
-    plan, leads = one.plan, treatment.known - control.known
+    plan = one.plan
+    control, treatment = sides
+    as_planned = run.report.status == "complete" and run.is_first_hand
+    leads = treatment.known - control.known
     known = ~np.isnan(leads)
     difference = float(leads[known].mean()) if known.any() else None
     interval = one.interval(control, treatment, level) if len(leads) else None
     relative = relative_interval = None
     if plan.is_on_a_cost and interval:
         before = control.known[known]
-        relative_interval, interval = cost_intervals(interval, before.tolist(), statistics)
+        relative_interval, interval = _cost_intervals(
+            interval, before.tolist(), statistics_for(run)
+        )
         relative = float(leads[known].sum() / before.sum()) if before.any() else None
     return Compared(
         on=plan.on,
@@ -103,3 +135,88 @@ def _compared(
         conclusion=found.word,
         met=as_planned and bool(one.is_met(np.array(found))),
     )
+
+
+def pairs_of_arms(lock: Lock) -> list[tuple[str, str]]:
+    """The controls and treatments to contrast. Those that the plan compares come first."""
+    if lock.kind != "study":
+        return []
+    names = list(lock.arms)
+    pairs = [(one.control, one.treatment) for one in lock.comparisons]
+    if len(names) <= _EVERY_PAIR_UP_TO:
+        pairs += combinations(names, 2)
+    else:
+        pairs += product(names[:1], names[1:])
+    distinct: dict[frozenset[str], tuple[str, str]] = {}
+    for pair in pairs:
+        distinct.setdefault(frozenset(pair), pair)
+    return list(distinct.values())
+
+
+def _paired(on: str, control: Results, treatment: Results) -> dict[str, tuple[float, float]]:
+    """The control's value and the treatment's, for each case that has both."""
+    before, after = control.known_by_unit(on), treatment.known_by_unit(on)
+    return {case: (value, after[case]) for case, value in before.items() if case in after}
+
+
+def contrast(
+    arms: tuple[str, str], on: str, control: Results, treatment: Results, statistics: Statistics
+) -> Contrast | None:
+    pairs = _paired(on, control, treatment)
+    if not pairs:
+        return None
+    by_case = {case: after - before for case, (before, after) in pairs.items()}
+    differences = list(by_case.values())
+    return Contrast(
+        control=arms[0],
+        treatment=arms[1],
+        cases=len(differences),
+        difference=fmean(differences),
+        interval=statistics.paired_interval(differences),
+        p_value=statistics.sign_test(differences),
+        gained=tuple(case for case, change in by_case.items() if change > 0),
+        lost=tuple(case for case, change in by_case.items() if change < 0),
+        on=on,
+        exploratory=True,
+    )
+
+
+def cost_contrast(
+    arms: tuple[str, str], on: str, control: Results, treatment: Results, statistics: Statistics
+) -> CostContrast | None:
+    pairs = _paired(on, control, treatment)
+    if not pairs:
+        return None
+    before = [cost for cost, _ in pairs.values()]
+    after = [cost for _, cost in pairs.values()]
+    difference = fmean(after) - fmean(before)
+    relative, absolute = _cost_intervals(statistics.ratio_logs(before, after), before, statistics)
+    return CostContrast(
+        control=arms[0],
+        treatment=arms[1],
+        on=on,
+        cases=len(pairs),
+        difference=difference,
+        interval=absolute,
+        relative=difference / fmean(before) if any(before) else None,
+        relative_interval=relative,
+        exploratory=True,
+    )
+
+
+def _cost_intervals(
+    logs: Interval, control: list[float], statistics: Statistics
+) -> tuple[Interval | None, Interval | None]:
+    """The interval of a difference in cost, as a share of the control's mean and in its unit.
+
+    The second allows for the uncertainty of that mean too.
+    """
+    ends = ratios(logs)
+    if ends is None or not any(control):
+        return None, None
+    relative = ends[0] - 1, ends[1] - 1
+    means = statistics.cost_interval(control)
+    if means is None:
+        return relative, None
+    corners = [share * mean for share in relative for mean in means]
+    return relative, (min(corners), max(corners))

@@ -1,37 +1,47 @@
-"""From a run's rows to the figures of its report. Arms are compared as they were assigned."""
+"""All the figures of a run, as `statistics.json` has them. Arms are compared as assigned."""
 
-from collections.abc import Callable, Iterator, Mapping
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import TypeVar
 
 from attrs import evolve, frozen
 
-from harness.analysis.against import Against, against
-from harness.analysis.agreement import Agreement, judge_agreement
-from harness.analysis.arm_figures import ArmFigures, arm_figures
-from harness.analysis.breakdowns import break_down
-from harness.analysis.comparisons import Compared, compare
-from harness.analysis.contrasts import (
+from harness.analysis import rescored, teams
+from harness.analysis.arms import ArmFigures, arm_figures
+from harness.analysis.comparisons import (
+    Compared,
     Contrast,
     CostContrast,
     contrast,
     cost_contrast,
+    frozen_comparisons,
     pairs_of_arms,
 )
 from harness.analysis.forecasts import Forecast, forecasts
-from harness.analysis.readings import Reading, readings
-from harness.analysis.replication import Replication, replication
-from harness.analysis.results import Results, ran_past_its_stop, results_by_arm
-from harness.analysis.savings import Savings, savings
+from harness.analysis.other_runs import Against, Replication, against, replication
+from harness.analysis.rescored import AfterTheFact
+from harness.analysis.results import Results, Savings, ran_past_its_stop, results_by_arm, savings
+from harness.analysis.reviews import Agreement, Reading, judge_agreement, readings
 from harness.analysis.statistics import statistics_for
-from harness.analysis.teams import PassedBetween, passed_between
+from harness.analysis.teams import PassedBetween
 from harness.analysis.uptake import Uptake, uptake
 from harness.analysis.verified import VerifiedRun
+from harness.base.errors import InputError
+from harness.base.words import suggestion
+from harness.records.corpus import Case
 from harness.records.lock import EarlierRun
 from harness.records.plan import COSTS, FLAG, Comparison
-from harness.rules.parent import VerdictChange, verdict_changes
+from harness.rules.run_files import UnavailableError
+from harness.rules.trials import Trial
 
 C = TypeVar("C", Contrast, CostContrast)
+
+_OF_A_CASE = ("category", "tier", "split")
+_METADATA = "metadata."
+_NO_VALUE = "(none)"
+_MOST_VALUES = 200
 
 
 @frozen(kw_only=True)
@@ -41,12 +51,6 @@ class Primary:
     plan: Comparison
     conclusion: str
     met: bool
-
-
-@frozen(kw_only=True)
-class AfterTheFact:
-    parent: str
-    changes: tuple[VerdictChange, ...]
 
 
 @frozen(kw_only=True)
@@ -90,40 +94,32 @@ class Analysis:
 
 
 def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None = None) -> Analysis:
+    """`by` is the key of a breakdown, and `other` is a run to compare with."""
     lock, rows, results = run.lock, run.rows, results_by_arm(run)
-    statistics = statistics_for(run)
-    comparisons = compare(run)
-    # A contrast is over cases in general, and over all that were run.
-    has_the_same_trials = not (lock.parent or ran_past_its_stop(run))
-    frozen_ones = {
-        (one.on, frozenset((one.control, one.treatment)))
-        for one in comparisons
-        if one.scope == "population" and has_the_same_trials
-    }
+    comparisons = frozen_comparisons(run)
+    primary = None
+    if comparisons:
+        first = comparisons[0]
+        primary = Primary(plan=lock.comparisons[0], conclusion=first.conclusion, met=first.met)
 
-    def contrasts(
-        make: Callable[..., C | None], *measures: str, of: Mapping[str, Results] = results
-    ) -> tuple[C, ...]:
-        found = []
-        for on, arms in product(measures, pairs_of_arms(lock)):
-            control, treatment = (of[arm] for arm in arms)
-            if lock.team:
-                control, treatment = control.beside(treatment, on), treatment.beside(control, on)
-            if one := make(
-                arms, on, control.known_by_unit(on), treatment.known_by_unit(on), statistics
-            ):
-                is_frozen = (on, frozenset(arms)) in frozen_ones
-                as_frozen = of[arms[0]] is results[arms[0]]
-                found.append(evolve(one, exploratory=not (is_frozen and as_frozen)))
-        return tuple(found)
+    def contrasts(make: Callable[..., C | None], *measures: str) -> tuple[C, ...]:
+        return _mark_frozen(run, _contrasts(run, results, make, measures))
 
+    success_contrasts = on_every_case = contrasts(contrast, "correct")
+    if any(own.impossible for own in results.values()):
+        # No frozen comparison counts the impossible cases, so these all stay exploratory.
+        every_case = {arm: own.on_every_case() for arm, own in results.items()}
+        on_every_case = tuple(_contrasts(run, every_case, contrast, ["correct"]))
+
+    passed_between = teams.passed_between(lock, rows)
+    attested = list(_attested(run))
+    if passed_between:
+        attested.append("passed_between")
     return Analysis(
         run_id=lock.run_id,
-        arms={arm: arm_figures(lock, arm, own, statistics) for arm, own in results.items()},
-        contrasts=contrasts(
-            contrast, "correct", of={arm: own.on_every_case() for arm, own in results.items()}
-        ),
-        success_contrasts=contrasts(contrast, "correct"),
+        arms=_figures_by_arm(run, results),
+        contrasts=on_every_case,
+        success_contrasts=success_contrasts,
         cheating_contrasts=contrasts(contrast, "cheated"),
         score_contrasts=contrasts(contrast, "score"),
         flag_contrasts=contrasts(contrast, *(FLAG + name for name in lock.flags)),
@@ -131,29 +127,60 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         judge_agreement=judge_agreement(run),
         treatments=uptake(lock, rows),
         comparisons=comparisons,
-        primary=Primary(
-            plan=lock.comparisons[0], conclusion=comparisons[0].conclusion, met=comparisons[0].met
-        )
-        if comparisons
-        else None,
-        forecasts=tuple(forecasts(lock, rows)),
-        attested=tuple(_attested(run)),
-        rescored=AfterTheFact(
-            parent=lock.parent.run_id, changes=verdict_changes(run.run_files.parent.rows, rows)
-        )
-        if lock.parent
-        else None,
+        primary=primary,
+        # A measured command is no pilot of a study.
+        forecasts=() if lock.measure else tuple(forecasts(lock, rows)),
+        attested=tuple(attested),
+        rescored=rescored.after_the_fact(lock, run.run_files, rows),
         early_stop=savings(run.report),
         by_key=by,
-        by=None if by is None else break_down(run, by, results, statistics),
+        by=None if by is None else _break_down(run, by, results),
         against=against(run, other) if other else None,
         unit=lock.unit,
-        passed_between={arm: passed_between(own.rows) for arm, own in results.items()}
-        if lock.team
-        else None,
+        passed_between=passed_between,
         readings=readings(run),
         replicates=replication(run, lock.replicates) if lock.replicates else None,
         lineage=lock.lineage,
+    )
+
+
+def _figures_by_arm(run: VerifiedRun, results: Mapping[str, Results]) -> dict[str, ArmFigures]:
+    lock, statistics = run.lock, statistics_for(run)
+    return {
+        arm: arm_figures(lock, arm, own, statistics, with_answers=not lock.is_one_command)
+        for arm, own in results.items()
+    }
+
+
+def _contrasts(
+    run: VerifiedRun,
+    results: Mapping[str, Results],
+    make: Callable[..., C | None],
+    measures: Sequence[str],
+) -> list[C]:
+    found = []
+    for on, arms in product(measures, pairs_of_arms(run.lock)):
+        control, treatment = (results[arm] for arm in arms)
+        if teams.has_mixed_units(run.lock):  # or two means could be of different tasks
+            control, treatment = control.beside(treatment, on), treatment.beside(control, on)
+        if one := make(arms, on, control, treatment, statistics_for(run)):
+            found.append(one)
+    return found
+
+
+def _mark_frozen(run: VerifiedRun, contrasts: Sequence[C]) -> tuple[C, ...]:
+    """A contrast is exploratory unless the plan froze the same comparison, on the same trials."""
+    if ran_past_its_stop(run) or not run.is_first_hand:
+        return tuple(contrasts)
+    # A contrast is about cases in general, so a comparison within a suite is another claim.
+    planned = [
+        (plan.on, {plan.control, plan.treatment})
+        for plan in run.lock.comparisons
+        if plan.scope == "population"
+    ]
+    return tuple(
+        evolve(one, exploratory=(one.on, {one.control, one.treatment}) not in planned)
+        for one in contrasts
     )
 
 
@@ -171,5 +198,64 @@ def _attested(run: VerifiedRun) -> Iterator[str]:
         yield "treatments"
     if any(arm.artifact for arm in arms) and (was_sent or run.lock.version == 1):
         yield "read_artifact_share"
-    if run.lock.team:
-        yield "passed_between"
+
+
+def _break_down(
+    run: VerifiedRun, key: str, results: Mapping[str, Results]
+) -> dict[str, dict[str, ArmFigures]]:
+    """The arms' figures for each value of a key. An arm with no trial of a value is left out."""
+    value_of = _reader(run, key)
+    groups: dict[str, dict[str, list[Trial]]] = {}
+    for arm, own in results.items():
+        for trial in own.trials:
+            groups.setdefault(value_of(trial) or _NO_VALUE, {}).setdefault(arm, []).append(trial)
+    if len(groups) > _MOST_VALUES:
+        raise InputError(
+            f"--by {key}: it has {len(groups):,} values, and a breakdown takes {_MOST_VALUES}; "
+            "use `harness export --format csv` for more",
+            code="too-many-values",
+        )
+    by_value = {}
+    for value in sorted(groups, key=_in_natural_order):
+        chosen = {arm: results[arm].only(trials) for arm, trials in groups[value].items()}
+        by_value[value] = _figures_by_arm(run, chosen)
+    return by_value
+
+
+def _reader(run: VerifiedRun, key: str) -> Callable[[Trial], str | None]:
+    """A function that gives a trial's value of the key."""
+    lock = run.lock
+    if key == "model":
+        return lambda trial: lock.arms[trial.arm].runtime.model_at(trial.step)
+    try:
+        values = {name: _values(run.run_files.case(name)) for name in lock.prompts}
+    except UnavailableError as error:
+        raise InputError(
+            f"--by {key} needs the corpus, which {lock.run_id} withholds", code="corpus-withheld"
+        ) from error
+    known = dict.fromkeys(name for of_case in values.values() for name in of_case)
+    full = key if key in known else _METADATA + key
+    if full not in known:
+        names = dict.fromkeys(["model", *(name.removeprefix(_METADATA) for name in known)])
+        raise InputError(
+            f"--by {key}: no case of {lock.run_id} has it; {suggestion(key, names)}",
+            code="unknown-breakdown-key",
+        )
+    return lambda trial: values[trial.case].get(full)
+
+
+def _values(case: Case) -> dict[str, str]:
+    metadata = case.metadata if isinstance(case.metadata, dict) else {}
+    found = {name: getattr(case, name) for name in _OF_A_CASE}
+    found |= {_METADATA + name: value for name, value in metadata.items()}
+    return {
+        name: value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in found.items()
+        if value is not None
+    }
+
+
+def _in_natural_order(value: str) -> tuple[bool, str]:
+    """A sort key by which tier 2 comes before tier 10, and the cases with no value come last."""
+    padded = re.sub(r"[0-9]+", lambda digits: "\0" + digits[0].zfill(20), value.lower())
+    return value == _NO_VALUE, padded

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import frozen
 from scipy import optimize, special
 
-from harness.analysis.arm_costs import total_cost
+from harness.analysis.arms import total_cost
 from harness.records.lock import Lock
 from harness.records.rows import Row
 from harness.rules.inference import LEVEL, POWER
@@ -31,8 +31,9 @@ class Forecast:
 
 def forecasts(lock: Lock, rows: Sequence[Row]) -> Iterator[Forecast]:
     done = [row for row in rows if row.outcome == "completed"]
-    if lock.kind != "diagnostic" or lock.measure or not done:
+    if lock.kind != "diagnostic" or not done:
         return
+    effect_of = _by_connors_formula if lock.version == 1 else smallest_effect
     tokens, usd, seconds = (total_cost(done, unit) for unit in ("tokens", "usd", "seconds"))
     for cases in _CASES:
         calls = cases * lock.cases_per_unit * len(lock.arms) * lock.steps * lock.rounds
@@ -43,7 +44,7 @@ def forecasts(lock: Lock, rows: Sequence[Row]) -> Iterator[Forecast]:
             tokens=None if tokens is None else round(tokens * scale),
             usd=None if usd is None else round(usd * scale, 6),
             seconds=round((seconds or 0) * scale, 1),
-            smallest_effect=(smallest_effect if lock.version > 1 else _by_connors_formula)(cases),
+            smallest_effect=effect_of(cases),
         )
 
 

@@ -1,19 +1,38 @@
-"""An arm's results by case or by team, for all of its trials or for some."""
+"""Which trials of a run were due, what each arm got on them, and what an early stop spared."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from itertools import product
+from typing import Protocol
 
-from harness.analysis.verified import VerifiedRun
+from attrs import frozen
+
+from harness.analysis import rescored, teams
 from harness.records.lock import Lock
+from harness.records.report import Report
 from harness.records.rows import Row
-from harness.rules.parent import ParentRun
 from harness.rules.runs.trial_values import TrialValues, Value
 from harness.rules.trials import Block, Trial, block_of, trial_of, unit_of
 
 
+class FinishedRun(Protocol):
+    """A verified run, or the copy of an earlier run that one holds."""
+
+    @property
+    def lock(self) -> Lock: ...
+
+    @property
+    def rows(self) -> Sequence[Row]: ...
+
+    @property
+    def report(self) -> Report: ...
+
+
 class Results:
-    """`trials` are those that were due, so one with no row is missing."""
+    """One arm's values on some trials. `trials` were all due, so one with no row is missing.
+
+    A method's `on` names the measure: "correct", "cheated", "score", a cost or a flag.
+    """
 
     def __init__(
         self,
@@ -36,7 +55,7 @@ class Results:
         return Results(trials, rows, self.impossible, self.unit_of)
 
     def on_every_case(self) -> "Results":
-        """With the impossible cases counted like any other."""
+        """These results, with the impossible cases counted like any other."""
         return Results(self.trials, self.rows, (), self.unit_of) if self.impossible else self
 
     def _by_unit(self, on: str) -> dict[str, Value]:
@@ -47,7 +66,7 @@ class Results:
         return {unit: v.known for unit, v in self.by_unit(on).items() if v.known is not None}
 
     def beside(self, other: "Results", on: str) -> "Results":
-        """Of the members of teams that have a known value there too, as their tasks differ."""
+        """These results, on only the blocks in which `other` has a known value."""
         known = set(map(block_of, other.known_by_trial(on)))
         return self.only([trial for trial in self.trials if block_of(trial) in known])
 
@@ -56,11 +75,13 @@ class Results:
         return {trial: v.known for trial, v in values if v and v.known is not None}
 
 
-def results_by_arm(run: VerifiedRun | ParentRun) -> dict[str, Results]:
-    lock, blocks, impossible = run.lock, list(due_blocks(run)), impossible_in(run.lock, run.rows)
+def results_by_arm(run: FinishedRun) -> dict[str, Results]:
+    lock, blocks = run.lock, due_blocks(run)
+    impossible = impossible_in(lock, run.rows)
+    steps = range(1, lock.steps + 1)
     return {
         arm: Results(
-            [Trial(c, arm, r, step + 1) for c, r in blocks for step in range(lock.steps)],
+            [Trial(case, arm, repeat, step) for case, repeat in blocks for step in steps],
             [row for row in run.rows if row.arm == arm],
             impossible,
             lock.unit_of,
@@ -69,19 +90,27 @@ def results_by_arm(run: VerifiedRun | ParentRun) -> dict[str, Results]:
     }
 
 
-def due_blocks(run: VerifiedRun | ParentRun) -> Iterator[Block]:
-    """All that were planned, less those that an early stop spared."""
-    planned = (Block(*pair) for pair in product(run.lock.prompts, range(1, run.lock.repeats + 1)))
-    if (stop := run.report.early_stop) is None:
-        return planned
-    begun = {unit_of(run.lock, row, stop.scope) for row in run.rows}
-    return (block for block in planned if unit_of(run.lock, block, stop.scope) in begun)
+def calls_by_trial(rows: Sequence[Row]) -> dict[Trial, list[Row]]:
+    calls: dict[Trial, list[Row]] = {}
+    for row in rows:
+        calls.setdefault(trial_of(row), []).append(row)
+    return calls
 
 
-def ran_past_its_stop(run: VerifiedRun) -> bool:
-    """Whether trials were under way when the run's comparisons were decided."""
-    stop = run.report.early_stop
-    return stop is not None and len(list(due_blocks(run))) > len(stop.cases) * stop.repeats
+def scored_rows(rows: Sequence[Row]) -> list[Row]:
+    """The rows that stand for their trials and say something about the agent."""
+    return [row for row in rows if row.counted and row.verdict not in (None, "operational_failure")]
+
+
+def has_reward(row: Row) -> bool:
+    return (row.grader_revision or "").startswith("reward-")
+
+
+def rewards_of(row: Row) -> dict[str, float]:
+    """The named parts of the reward that a call's grader gave."""
+    if row.grading and row.grading.scores and has_reward(row):
+        return row.grading.scores
+    return {}
 
 
 def impossible_in(lock: Lock, rows: Sequence[Row]) -> Collection[str]:
@@ -89,3 +118,66 @@ def impossible_in(lock: Lock, rows: Sequence[Row]) -> Collection[str]:
         return dict.fromkeys(lock.impossible_cases)
     # Format 1 sets these two marks on no other case.
     return dict.fromkeys(row.case for row in rows if row.cheated or row.needs_review)
+
+
+def blocks_of(cases: Collection[str], repeats: int) -> list[Block]:
+    return [Block(case, repeat) for case, repeat in product(cases, range(1, repeats + 1))]
+
+
+def due_blocks(run: FinishedRun) -> list[Block]:
+    """The blocks that were planned, less those that an early stop spared."""
+    lock, stop = run.lock, run.report.early_stop
+    planned = blocks_of(lock.prompts, lock.repeats)
+    if stop is None:
+        return planned
+    begun = {unit_of(lock, row, stop.scope) for row in run.rows}
+    return [block for block in planned if unit_of(lock, block, stop.scope) in begun]
+
+
+def may_stop_early(run: FinishedRun) -> bool:
+    """Whether the number of trials may have depended on their results."""
+    return bool(run.lock.early_scope or run.report.early_stop)
+
+
+def ran_past_its_stop(run: FinishedRun) -> bool:
+    """Whether trials were under way when the run's comparisons were decided."""
+    stop = run.report.early_stop
+    return stop is not None and len(due_blocks(run)) > len(stop.cases) * stop.repeats
+
+
+@frozen(kw_only=True)
+class Savings:
+    """What an early stop saved. `tokens` and `usd` are estimated from the trials that ran."""
+
+    # "case", "team" or "repeat": what `decided_after` and `planned` count.
+    unit: str
+    decided_after: int
+    planned: int
+    trials: int
+    tokens: int | None
+    usd: float | None
+
+    def __str__(self) -> str:  # FORWARD
+        from harness.views.numbers import savings_in_words
+
+        return savings_in_words(self)
+
+
+def savings(report: Report) -> Savings | None:
+    stop, spent = report.early_stop, report.spent
+    if stop is None:
+        return None
+    spared = sum(arm.spared for arm in report.arms.values())
+    scale = spared / sum(arm.expected - arm.spared for arm in report.arms.values())
+    is_known = rescored.is_first_hand(report) and not spent.unknown.calls
+    unit, decided_after = "repeat", stop.repeats
+    if stop.scope == "population":
+        unit, decided_after = teams.units_decided_on(stop)
+    return Savings(
+        unit=unit,
+        decided_after=decided_after,
+        planned=stop.planned,
+        trials=spared,
+        tokens=round(spent.tokens * scale) if is_known and spent.tokens is not None else None,
+        usd=round(spent.usd * scale, 6) if is_known and spent.usd is not None else None,
+    )

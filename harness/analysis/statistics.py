@@ -10,18 +10,17 @@ from statistics import fmean
 import numpy as np
 from scipy import special
 
-from harness.analysis.verified import VerifiedRun
+from harness.analysis.results import FinishedRun, may_stop_early
 from harness.rules.inference import LEVEL
 from harness.rules.inference.costs import AnytimeCosts, FixedCosts
 from harness.rules.inference.rates import AnytimeRates, FixedRates
 from harness.rules.inference.rates import sign_test as chance_of_wins
-from harness.rules.parent import ParentRun
 
 Interval = tuple[float, float]
 
 
 class Statistics:
-    """For a sample whose size was fixed before the run."""
+    """Intervals and tests for a sample whose size was fixed before the run."""
 
     _rates: FixedRates | AnytimeRates = FixedRates()
     _costs = FixedCosts()
@@ -45,14 +44,14 @@ class Statistics:
         return self._costs.interval(*(np.array(side, dtype=float) for side in (control, treatment)))
 
     def cost_interval(self, case_costs: Sequence[float]) -> Interval | None:
-        """None where the cases are too few."""
+        """The interval for a mean cost, or None where the cases are too few."""
         if not fmean(case_costs):
             return 0.0, 0.0
         return ratios(self.ratio_logs([1.0] * len(case_costs), case_costs))
 
 
 class AnytimeStatistics(Statistics):
-    """For a run that may stop early. Its intervals are wider, and hold wherever it stops."""
+    """Wider intervals for a run that may stop early, which hold wherever it stops."""
 
     _rates = AnytimeRates()
     _costs = AnytimeCosts()
@@ -65,17 +64,12 @@ class AnytimeStatistics(Statistics):
         return AnytimeRates.p_value(np.sign(np.array(differences, dtype=float)))
 
 
-def may_stop_early(run: VerifiedRun | ParentRun) -> bool:
-    """Whether the number of trials may have depended on their results."""
-    return bool(run.lock.early_scope or run.report.early_stop)
-
-
-def statistics_for(*runs: VerifiedRun | ParentRun) -> Statistics:
+def statistics_for(*runs: FinishedRun) -> Statistics:
     return AnytimeStatistics() if any(map(may_stop_early, runs)) else Statistics()
 
 
 def ratios(logs: Interval) -> Interval | None:
-    """None where an end is unbounded, or as good as that."""
+    """An interval from the logarithms of its ends, or None if an end is as good as unbounded."""
     return (exp(logs[0]), exp(logs[1])) if max(map(abs, logs)) < 100 else None
 
 

@@ -1,21 +1,32 @@
-"""What passed between the members of teams, as it was measured."""
+"""All that the analysis and the exports know of teams, whose members share a scratch folder."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from attrs import frozen
 
 from harness.analysis.uptake import Observed
+from harness.base.errors import InputError
+from harness.records.codec import plain
+from harness.records.lock import Lock, Tree
+from harness.records.report import EarlyStop
 from harness.records.rows import Found, Row, Turn
 from harness.rules.calls.files import INSTALLED
+from harness.rules.run_files import RunFiles
 from harness.rules.runs.trial_values import is_the_agents
+from harness.rules.teams.hand_overs import in_scratch
+from harness.rules.trees import overlaid
 from harness.rules.trials import Trial, trial_of
+
+# What one turn of a member shows of some fact: a value for each file, with None for unknown.
+_Sightings = Callable[[str, Turn], Iterable[bool | None]]
 
 
 @frozen(kw_only=True)
 class PassedBetween:
-    """Of an arm's members that took a turn: for how many each thing held in any of their turns.
+    """For how many of an arm's members each fact held, in any of their turns.
 
-    From `present` to `carried_over`, it is of text that another member wrote.
+    The facts from `present` to `carried_over` are about text that another member wrote.
     """
 
     members: int
@@ -28,48 +39,125 @@ class PassedBetween:
     carried_from_artifact: Observed
 
 
-def _is_written(path: str) -> bool:
-    """And no cache, such as a member leaves by importing another's module."""
-    return INSTALLED.isdisjoint(path.split("/"))
+def passed_between(lock: Lock, rows: Sequence[Row]) -> dict[str, PassedBetween] | None:
+    """The counts for each arm, or None if the run has no teams."""
+    if not lock.team:
+        return None
+    return {arm: _passed_in_arm(row for row in rows if row.arm == arm) for arm in lock.arms}
 
 
-def _of_others(case: str, turn: Turn) -> list[Found]:
-    return [f for path, f in turn.found.items() if set(f.authors) - {case} and _is_written(path)]
-
-
-def passed_between(rows: Sequence[Row]) -> PassedBetween:
+def _passed_in_arm(rows: Iterable[Row]) -> PassedBetween:
     turns: dict[Trial, list[Turn | None]] = {}
     for row in rows:
         if is_the_agents(row):
             turns.setdefault(trial_of(row), []).append(row.turn)
 
-    def members(facts: Callable[[str, Turn], Iterable[bool | None]]) -> Observed:
-        each = [
-            {fact for turn in own for fact in (facts(trial.case, turn) if turn else [None])}
-            for trial, own in turns.items()
-        ]
-        known = [True in found for found in each if True in found or None not in found]
-        return Observed(trials=sum(known), known=len(known))
+    def members(sightings: _Sightings) -> Observed:
+        return Observed.count(_ever(sightings, trial.case, own) for trial, own in turns.items())
 
-    def seen(fact: Callable[[Found], bool | None]) -> Observed:
-        return members(lambda case, turn: map(fact, _of_others(case, turn)))
-
-    def carried(*, seeded: bool) -> Observed:
-        return members(
-            lambda _, turn: (
-                [None]
-                if turn.carried is None
-                else [(one.author is None) == seeded for one in turn.carried]
-            )
-        )
+    def found(fact: Callable[[Found], bool | None]) -> Observed:
+        return members(lambda case, turn: map(fact, _files_of_others(case, turn)))
 
     return PassedBetween(
         members=len(turns),
         wrote=members(lambda _, turn: map(_is_written, turn.changes)),
-        present=seen(lambda _: True),
-        listed=seen(lambda file: file.listed),
-        read_whole=seen(lambda file: file.read_whole),
-        sent=seen(lambda file: file.sent),
-        carried_over=carried(seeded=False),
-        carried_from_artifact=carried(seeded=True),
+        present=found(lambda _: True),
+        listed=found(lambda file: file.listed),
+        read_whole=found(lambda file: file.read_whole),
+        sent=found(lambda file: file.sent),
+        carried_over=members(lambda _, turn: _carried(turn, from_artifact=False)),
+        carried_from_artifact=members(lambda _, turn: _carried(turn, from_artifact=True)),
     )
+
+
+def _ever(sightings: _Sightings, member: str, turns: Iterable[Turn | None]) -> bool | None:
+    """Whether a fact held in any turn, or None if it was not seen but may have been missed."""
+    seen: set[bool | None] = set()
+    for turn in turns:
+        seen.update(sightings(member, turn) if turn else [None])
+    if True in seen:
+        return True
+    return None if None in seen else False
+
+
+def _is_written(path: str) -> bool:
+    """Whether a member wrote the file. Importing another's module leaves a cache, for one."""
+    return INSTALLED.isdisjoint(path.split("/"))
+
+
+def _files_of_others(member: str, turn: Turn) -> list[Found]:
+    return [
+        file
+        for path, file in turn.found.items()
+        if set(file.authors) - {member} and _is_written(path)
+    ]
+
+
+def _carried(turn: Turn, *, from_artifact: bool) -> Sequence[bool | None]:
+    if turn.carried is None:
+        return [None]
+    return [(one.author is None) == from_artifact for one in turn.carried]
+
+
+def lines_carried_over(row: Row) -> int | None:
+    """How many lines of other members a call carried over, or None if that is unknown."""
+    if row.turn is None or row.turn.carried is None:
+        return None
+    return sum(len(one.lines) for one in row.turn.carried if one.author)
+
+
+def has_mixed_units(lock: Lock) -> bool:
+    """Whether a unit of the statistics holds different tasks, as a team's members have."""
+    return lock.team is not None
+
+
+def refuse_other_units(lock: Lock, other: Lock) -> None:
+    """Two runs cannot be compared unless they have a team in common, or neither has teams."""
+    if (lock.teams or other.teams) and set(lock.teams).isdisjoint(other.teams):
+        raise InputError(
+            f"--against: {lock.run_id} and {other.run_id} have no team in common, and a "
+            "member's result depends on its team; use the same cases, seed and team size",
+            code="no-team-in-common",
+        )
+
+
+class UnitCount(NamedTuple):
+    unit: str
+    number: int
+
+
+def units_decided_on(stop: EarlyStop) -> UnitCount:
+    """The teams or cases that a run had finished when it stopped early."""
+    return UnitCount("team", stop.teams) if stop.teams else UnitCount("case", len(stop.cases))
+
+
+def is_shared_file(lock: Lock, path: str) -> bool:
+    """Whether a file is in a team's scratch folder, and so is no part of the member's task."""
+    return lock.team is not None and in_scratch(lock, path)
+
+
+def end_of_prompt(lock: Lock, row: Row) -> str:
+    """What followed the pinned prompt: the notice of the call's round, if it has one."""
+    return lock.notice_of(row.round)
+
+
+def with_shared_files(room: Tree, run_files: RunFiles, row: Row) -> Tree:
+    """A call's first room, with what earlier turns left in the scratch folder."""
+    folder = run_files.handed_to(row)
+    return overlaid(room, folder) if folder else room
+
+
+def conversation_of(counted: Row, calls: Sequence[Row]) -> list[Row]:
+    """The calls that make up a trial's conversation: a member's other rounds, then its result."""
+    others = [row for row in calls if row.round and is_the_agents(row) and row is not counted]
+    return [*others, counted]
+
+
+def tool_id_prefix(row: Row) -> str:
+    """The ids of tool calls start again in each round, so a conversation needs a prefix."""
+    return f"{row.round}-" if row.round else ""
+
+
+def conversation_metadata(conversation: Sequence[Row]) -> dict[str, object]:
+    team = conversation[-1].team
+    return {"team": team, "turns": [plain(row.turn) for row in conversation]} if team else {}

@@ -15,40 +15,13 @@ from harness.cli.common import (
     project,
     runs_argument,
     say,
-    table,
     trust_options,
     warn,
     withheld_option,
 )
 
 if TYPE_CHECKING:
-    from harness.exports.archive import Exported
     from harness.integrity.policy import Trusted
-
-_MOST_LINES = 10
-
-
-def _show_contents(done: "Exported") -> None:
-    from harness.base.words import some
-    from harness.records.wording import in_brief
-
-    rows = [
-        (
-            part.run_id,
-            part.kind,
-            "withheld" if part.withheld else "published",
-            f"{part.files:,}",
-            f"{part.bytes:,}",
-            "the lock, and every row with its answer"
-            if part.kind == "records"
-            else some(part.names) * bool(part.names),
-        )
-        for part in done.contents
-    ]
-    for line in table([("run", "kind", "is", "files", "bytes", "such as"), *rows]) if rows else ():
-        say(line)
-    for run_id, lineage in done.lineage.items():
-        say(f"The lock of {run_id} names {in_brief(lineage)}.")
 
 
 @click.command()
@@ -86,30 +59,17 @@ def export(
     **options: Any,
 ) -> None:
     """Verify runs, then write them for others to use."""
-    from harness.base.paths import shown
-    from harness.base.words import counted_noun
     from harness.exports import exporting
+    from harness.views.renderers import as_terminal
 
     layout = project()
     policy = trusted.policy(layout, allow_withheld=allow_withheld)
     done = exporting.export(
         runs, policy, lambda: load_key(key_file), default_folder=layout.reports, **options
     )
-    _show_contents(done)
-    more = len(done.warnings) - _MOST_LINES
-    warn((*done.warnings[:_MOST_LINES], *([f"and {more} more like these"] if more > 0 else [])))
-    if len(done.paths) > _MOST_LINES:
-        say(f"wrote {counted_noun(len(done.paths), 'file')} in {shown(done.paths[0].parent)}")
-    else:
-        for path in filter(None, (*done.paths, done.signers)):
-            say(f"wrote {shown(path)}")
-    if done.withheld:
-        say(f"Withheld {counted_noun(done.withheld, 'file')}, by a signed list.")
-    if done.command:
-        say("Send both files. Give the reviewer these fingerprints by another channel:")
-        for fingerprint in done.fingerprints:
-            say(f"  {fingerprint}")
-        say(f"The reviewer runs: {done.command}")
+    for line in as_terminal(done.blocks()):
+        say(line)
+    warn(done.first_warnings())
     finish(Exit.DONE, done)
 
 
@@ -130,7 +90,7 @@ def review(
     run: Path, call: int, label: str, note: str, trusted: "Trusted", key_file: Path | None
 ) -> None:
     """Sign your own reading of one row, and keep it beside the run."""
-    from harness.analysis.verified import add_review
+    from harness.analysis.reviews import add_review
     from harness.base.paths import shown
 
     policy = trusted.policy(project(), allow_withheld=True)

@@ -1,12 +1,10 @@
 """`report` and `diff`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.base.errors import InputError
 from harness.cli.common import (
     PATH,
     Exit,
@@ -15,16 +13,15 @@ from harness.cli.common import (
     project,
     runs_argument,
     say,
-    table,
+    say_text,
     trust_options,
     warn,
     withheld_option,
 )
 
 if TYPE_CHECKING:
-    from harness.analysis.figures import Analysis
+    from harness.exports.reports import FailOn
     from harness.integrity.policy import Trusted
-    from harness.views.pages import Reported
 
 
 @click.command()
@@ -50,65 +47,25 @@ if TYPE_CHECKING:
 def report(
     runs: tuple[Path, ...],
     check: bool,
-    fail_on: str | None,
+    fail_on: "FailOn | None",
     trusted: "Trusted",
     allow_withheld: bool,
     **options: Any,
 ) -> None:
     """Verify runs, then write their pages and statistics."""
-    from harness.base.paths import shown
-    from harness.views import pages
+    from harness.exports.reports import write_reports
+    from harness.views.renderers import as_terminal
 
     layout = project()
     policy = trusted.policy(layout, allow_withheld=allow_withheld)
-    reports, index = pages.write_reports(runs, policy, default_folder=layout.reports, **options)
-    for one in reports:
-        say(f"{one.run_id}: {one.headline}")
-        _show_what_was_asked_for(one.statistics)
-        say(f"  {shown(one.folder / 'SUMMARY.md')}  {shown(one.folder / 'report.html')}")
-    if index:
-        say(f"Index: {shown(index)}")
-    passes = not (check or fail_on) or _check(reports, only_worse=fail_on == "worse")
-    finish(Exit.DONE if passes else Exit.NOT_MET, runs=reports, index=index)
-
-
-def _show_what_was_asked_for(analysis: "Analysis") -> None:
-    from harness.views.history import repetition
-    from harness.views.tables import further_tables
-
-    if analysis.replicates:
-        say(f"  {repetition(analysis.replicates)}")
-    for one in further_tables(analysis):
-        if one.name in ("breakdown", "against"):
-            for line in (*table([one.headings, *one.rows]), one.note):
-                say(f"  {line}")
-    if (
-        (other := analysis.against)
-        and not other.arms
-        and any(a.scored for a in analysis.arms.values())
-    ):
-        warn([f"{other.run_id} has no arm of the same name with the same scored cases to compare"])
-
-
-def _check(reports: Sequence["Reported"], *, only_worse: bool) -> bool:
-    if not (compared := [one for one in reports if one.met is not None]):
-        raise InputError(
-            "--check: no comparison was frozen; add [comparison] to the plan before its run"
-        )
-    if not only_worse:
-        met = all(one.met for one in compared)
-        several = sum(len(one.statistics.comparisons) for one in compared) > 1
-        subject = ("Every" if met else "At least one") if several else "The"
-        say(f"{subject} frozen comparison was {'met' if met else 'NOT met'}.")
-        return met
-    if any(one.statistics.is_worse for one in compared):
-        say("The check FAILED: a frozen comparison is worse.")
-    elif not all(one.complete for one in reports):
-        say("The check FAILED: a partial run cannot show that nothing is worse.")
-    else:
-        say("The check passed: no frozen comparison is shown to be worse.")
-        return True
-    return False
+    reports = write_reports(runs, policy, default_folder=layout.reports, **options)
+    say_text(as_terminal(reports.blocks()))
+    warn(reports.warnings())
+    if check or fail_on:
+        checked = reports.check(fail_on or "unmet")
+        say(checked.message)
+        finish(Exit.DONE if checked.passed else Exit.NOT_MET, reports)
+    finish(Exit.DONE, reports)
 
 
 @click.command()
@@ -117,12 +74,10 @@ def _check(reports: Sequence["Reported"], *, only_worse: bool) -> bool:
 @json_option
 def diff(first: Path, second: Path) -> None:
     """List what differs between two locks or runs. It verifies neither."""
-    from harness.analysis.comparing import compare, load_side
+    from harness.analysis.diff import diff
+    from harness.views.renderers import as_terminal
+    from harness.views.show import diff_blocks
 
-    found = compare(load_side(first), load_side(second))
-    for kind, differences in found.items():
-        if differences is not None:
-            say(f"{kind}:" if differences else f"{kind}: the same")
-        for difference in differences or ():
-            say(f"  {difference.change}")
+    found = diff(first, second)
+    say_text(as_terminal(diff_blocks(found)))
     finish(Exit.DONE, found, same=not any(found.values()))

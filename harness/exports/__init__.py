@@ -1,1 +1,1 @@
-"""Verified runs in formats that other programs read, with one file for each format."""
+"""Writing runs out: the report's folder, a call's room, and a file for each format of `export`."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from harness.analysis.verified import VerifiedRun
 from harness.base.disk import write_whole
-from harness.exports.archive import Exported, personal_data
-from harness.exports.conversations import Turn, arguments_of, exported_turns
+from harness.exports.conversations import Turn, arguments_of, conversation_in
+from harness.exports.request import Exported, Request, make_folder, personal_data
 from harness.records.codec import pretty
 from harness.records.rows import Row, Tokens
 
@@ -20,15 +20,14 @@ _OF_THE_ROW = (
 )
 
 
-def write_trajectories(
-    runs: Sequence[VerifiedRun], folder: Path, *, publish_private: bool
-) -> Exported:
-    folder.mkdir(parents=True, exist_ok=True)
-    paths, warnings = [], list[str]()
-    for run in runs:
+def write(request: Request) -> Exported:
+    folder = make_folder(request.target, "atif")
+    paths: list[Path] = []
+    warnings: list[str] = []
+    for run in request.runs:
         seal = run.folder.seal().sha256
         for row in run.rows:
-            turns, note = exported_turns(run, row, publish_private=publish_private)
+            turns, note = conversation_in(run, row, publish_private=request.publish_private)
             data = pretty(_trajectory(run, row, turns, note, seal))
             paths.append(folder / f"{run.lock.run_id}-call-{row.call}.json")
             write_whole(paths[-1], data, sync=False)
@@ -39,6 +38,7 @@ def write_trajectories(
 
 
 def _known(document: Json) -> Json:
+    """The document without its empty fields."""
     return {key: value for key, value in document.items() if value not in (None, [], {})}
 
 
@@ -49,12 +49,14 @@ def _trajectory(
     prompt = run.prompt(row)
     opening = {"source": "user", "message": prompt or "", "timestamp": row.started.isoformat()}
     steps = [opening, *map(_step, turns)]
-    totals = usage and {
-        "total_prompt_tokens": usage.input_tokens,
-        "total_completion_tokens": usage.output_tokens,
-        "total_cached_tokens": usage.cached_tokens,
-        "total_cost_usd": usage.usd,
-    }
+    totals = {}
+    if usage:
+        totals = {
+            "total_prompt_tokens": usage.input_tokens,
+            "total_completion_tokens": usage.output_tokens,
+            "total_cached_tokens": usage.cached_tokens,
+            "total_cost_usd": usage.usd,
+        }
     agent = {
         "name": arm.runtime.adapter,
         "version": arm.runtime_version or arm.runtime_sha256 or "unknown",
@@ -68,7 +70,7 @@ def _trajectory(
             "agent": _known(agent),
             "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
             "notes": " ".join(filter(None, notes)) or None,
-            "final_metrics": _known({**(totals or {}), "total_steps": len(steps)}),
+            "final_metrics": _known({**totals, "total_steps": len(steps)}),
             "extra": {"run_id": lock.run_id, "seal_sha256": seal}
             | {name: getattr(row, name) for name in _OF_THE_ROW},
         }
@@ -95,7 +97,7 @@ def _step(turn: Turn) -> Json:
             "reasoning_content": turn.reasoning or None,
             "tool_calls": calls,
             "observation": {"results": results} if results else None,
-            "metrics": turn.tokens and _metrics(turn.tokens),
+            "metrics": _metrics(turn.tokens) if turn.tokens else None,
             "extra": {"by_subagent": True} if turn.by_subagent else None,
         }
     )

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from harness.analysis.verified import StoredRun, VerifiedRun, refuse_inside_a_run
+from harness.analysis.verified import StoredRun, VerifiedRun, one_run, refuse_inside_a_run
 from harness.base.disk import DRAFT
 from harness.base.errors import EvidenceError, InputError
-from harness.base.paths import shown
+from harness.base.paths import resolve, shown
+from harness.integrity.policy import Policy
 from harness.records.lock import Tree
 from harness.records.plan import Conditions
 from harness.records.rows import Row
@@ -20,6 +21,8 @@ from harness.rooms.folders import RoomError, remove
 from harness.rooms.making import Recipe, Rooms
 from harness.rules.run_files import UnavailableError
 from harness.sandbox.isolation import Isolation
+from harness.views.blocks import Block, Text
+from harness.views.features import Features
 from harness.views.patches import last_room
 
 _BESIDE = ".env"
@@ -37,56 +40,89 @@ class Checkout:
     lacks_tests: bool
     warnings: tuple[str, ...]
 
+    def blocks(self, call: int) -> Iterator[Block]:
+        folder = shown(self.folder)
+        yield Text(f"Restored the room of call {call} in {folder}.")
+        if self.environment:
+            yield Text(f"Its environment is in {shown(self.environment)}.")
+        if self.test_command:
+            yield Text(f"The grader ran: cd {shlex.quote(folder)} && {self.test_command}")
+        if self.lacks_tests:
+            yield Text("It had files of its own, which a checkout with --tests adds.")
+
+
+def check_out(
+    path: Path, policy: Policy, call: int, target: Path, cache: Path | None, *, with_tests: bool
+) -> Checkout:
+    """Restore a call's room in a new folder. `cache` holds the environments that were built."""
+    with one_run(path, policy) as run:
+        return checkout(run, run.row(call), target, cache, with_tests=with_tests)
+
 
 def checkout(
     run: StoredRun, row: Row, target: Path, cache: Path | None, *, with_tests: bool
 ) -> Checkout:
-    target = Path(os.path.abspath(target))
+    target = resolve(Path.cwd(), target)
     refuse_inside_a_run(target)
     try:
         return _checkout(run, row, target, Environments(run.lock.environments, cache), with_tests)
     except UnavailableError as error:
-        raise InputError(f"the room cannot be restored: the export withholds {error}") from None
+        message = f"the room cannot be restored: the export withholds {error}"
+        raise InputError(message, code="withheld") from None
     except RoomError as error:
-        raise EvidenceError(str(error)) from error
+        raise EvidenceError(str(error), code="room-not-restored") from error
 
 
 def _checkout(
     run: StoredRun, row: Row, target: Path, environments: Environments, with_tests: bool
 ) -> Checkout:
-    if (last := last_room(run, row)) is None or run.lock.arms[row.arm].runtime.room != "fresh":
+    last, runtime = last_room(run, row), run.lock.arms[row.arm].runtime
+    if last is None or runtime.room != "fresh":
         raise InputError(
             f"call {row.call} kept no room; one is kept for a case with a grader or a `repo`, and "
-            "for a chain, and keep.outputs keeps single files"
+            "for a chain, and keep.outputs keeps single files",
+            code="no-room-kept",
         )
     recipe = Recipe.of(run.run_files, row.case, row.arm, row.room)
+    if not row.room:
+        recipe = evolve(recipe, start=last)
     grader = run.run_files.case(row.case).grader
-    recipe = recipe if row.room else evolve(recipe, start=last)
     hidden = run.run_files.tree_of(grader.files) if grader else Tree()
-    recipe = evolve(recipe, top=hidden) if with_tests else recipe
-    live = run.lock.live_of(row.case)
+    if with_tests:
+        recipe = evolve(recipe, top=hidden)
     missing = _missing_environment(environments, recipe.environment)
     # A built environment, and some files of a room, name the folder that holds both.
     beside = target.with_name(target.name + _BESIDE)
-    isolation = Isolation(runtime=Conditions(adapter=run.lock.arms[row.arm].runtime.adapter))
+    isolation = Isolation(runtime=Conditions(adapter=runtime.adapter))
     around = environments.around(None if missing else recipe.environment, isolation, str(beside))
-    keeps_beside = bool(around.built or last.relocated)
-    if blocking := next((above for above in target.parents if above.is_file()), None):
-        raise InputError(f"{shown(blocking)} is a file, so it can hold no folder; name another")
-    if beside.exists() or (target.exists() and (target.is_file() or any(target.iterdir()))):
-        taken = beside if beside.exists() else target
-        raise InputError(f"{shown(taken)} exists, and nothing is overwritten; name a new folder")
-    _restore(run, recipe, around, target, keeps_beside=keeps_beside)
+    _refuse_to_overwrite(target, beside)
+    _restore(run, recipe, around, target, keeps_beside=bool(around.built or last.relocated))
+    partial = Features(run).of_call(row).partial_room
     return Checkout(
         folder=target,
         environment=beside / "env" if around.built else None,
-        test_command=_command(grader.command, grader.env, around) if grader and not live else None,
+        test_command=_command(grader.command, grader.env, around)
+        if grader and not partial
+        else None,
         lacks_tests=any(hidden.paths) and not with_tests,
-        warnings=tuple(_warnings(run, row, last, missing)),
+        warnings=tuple(_warnings(run, row, last, partial, missing)),
     )
 
 
+def _refuse_to_overwrite(target: Path, beside: Path) -> None:
+    for above in target.parents:
+        if above.is_file():
+            message = f"{shown(above)} is a file, so it can hold no folder; name another"
+            raise InputError(message, code="not-a-folder")
+    is_taken = target.exists() and (target.is_file() or any(target.iterdir()))
+    if beside.exists() or is_taken:
+        taken = beside if beside.exists() else target
+        message = f"{shown(taken)} exists, and nothing is overwritten; name a new folder"
+        raise InputError(message, code="folder-exists")
+
+
 def _missing_environment(environments: Environments, key: str | None) -> str | None:
+    """Why the room's environment cannot be restored here, or None if it can."""
     if key and environments.terms[key].image:
         return "the call ran in an image, whose programs this machine may lack"
     return environments.problem(key)
@@ -119,14 +155,17 @@ def _command(words: tuple[str, ...], own: dict[str, str], around: Surroundings) 
     return " ".join((*settings, shlex.join((around.program(words[0]) or words[0], *words[1:]))))
 
 
-def _warnings(run: StoredRun, row: Row, last: Tree, missing: str | None) -> Iterator[str]:
+def _warnings(
+    run: StoredRun, row: Row, last: Tree, partial: str | None, missing: str | None
+) -> Iterator[str]:
     if not isinstance(run, VerifiedRun):
         yield f"{run.lock.run_id} is not sealed, so nothing here has been verified"
     if not row.room:
         yield "only the plan's outputs were kept, so every other file is as the call found it"
-    if run.lock.live_of(row.case):
-        yield "the call ran in a live container, so these are only the supplied and changed files"
+    if partial:
+        yield partial
     elif missing:
         yield f"{missing}; the room is restored without what its set-up built"
-    if lost := (*last.left_out, *last.skipped, *(p for p, e in last.files.items() if e.cut)):
+    cut = [path for path, entry in last.files.items() if entry.cut]
+    if lost := [*last.left_out, *last.skipped, *cut]:
         yield f"these were not stored whole: {', '.join(lost[:10])}"

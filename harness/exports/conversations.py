@@ -1,14 +1,14 @@
 """A call's steps as the turns of a conversation, which is how other tools take them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import Factory, define
 
 from harness.analysis.verified import HALTED, StoredRun
 from harness.records.rows import Row, Tokens
 from harness.records.trajectory import TrajectoryStep
-from harness.views.trajectories import NoStepsError, readable, steps_of
+from harness.views.steps import NoStepsError, readable, steps_of
 
 
 @define(kw_only=True)
@@ -26,36 +26,45 @@ class Turn:
 
 
 def arguments_of(step: TrajectoryStep) -> dict[str, Any]:
-    return ({} if step.command is None else {"command": step.command}) | step.arguments
+    if step.command is None:
+        return dict(step.arguments)
+    return {"command": step.command} | step.arguments
 
 
-def exported_turns(
-    run: StoredRun, row: Row, *, publish_private: bool
-) -> tuple[list[Turn], str | None]:
-    """The turns, and why they are only the answer if they are."""
+class Conversation(NamedTuple):
+    turns: list[Turn]
+    # Why the turns are only the answer, if they are.
+    note: str | None
+
+
+def conversation_in(run: StoredRun, row: Row, *, publish_private: bool) -> Conversation:
     is_held_back = run.is_private(row) and not publish_private
-    try:
-        if is_held_back:
-            raise NoStepsError("The steps are private, and only --publish-private exports them.")
-        turns, note = _turns(steps_of(run, row)), None
-    except NoStepsError as error:
-        turns, note = [], str(error)
+    turns: list[Turn] = []
+    note = None
+    if is_held_back:
+        note = "The steps are private, and only --publish-private exports them."
+    else:
+        try:
+            turns = _turns(steps_of(run, row))
+        except NoStepsError as error:
+            note = str(error)
     has_answer = row.answer is not None and not (is_held_back and row.cause in HALTED)
     if has_answer and not any(turn.message for turn in turns if not turn.is_notice):
         turns.append(Turn(message=row.answer or ""))
-    return turns, note
+    return Conversation(turns, note)
 
 
 def _turns(steps: Sequence[TrajectoryStep]) -> list[Turn]:
-    turns, turn = list[Turn](), None
+    turns: list[Turn] = []
+    turn = None
     for number, step in enumerate(steps, 1):
         if step.kind in ("notice", "gap"):
             turns.append(Turn(is_notice=True, message=step.text or next(readable([step])).title))
             continue
         # A stream that marks no request shows a new reply only by words after a tool call.
-        is_new = step.kind == "request" or (turn and turn.calls and step.text is not None)
-        if turn is None or is_new:
-            turns.append(turn := Turn(model=step.model, tokens=step.tokens))
+        if turn is None or step.kind == "request" or (turn.calls and step.text is not None):
+            turn = Turn(model=step.model, tokens=step.tokens)
+            turns.append(turn)
         turn.by_subagent |= step.by_subagent
         if step.kind == "message":
             turn.message = "\n\n".join(filter(None, (turn.message, step.text)))

@@ -1,32 +1,38 @@
-"""`export`: verified runs, in a form for others to use."""
+"""`export`: verified runs, in a format for others to use."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
-from harness.analysis.verified import VerifiedRun, refuse_inside_a_run, verified_runs
+from harness.analysis.verified import refuse_inside_a_run, verified_runs
 from harness.base.errors import InputError
-from harness.base.paths import shown
-from harness.exports.archive import Exported, write_archive
-from harness.exports.atif import write_trajectories
-from harness.exports.predictions import write_predictions
-from harness.exports.table import write_csv
+from harness.base.words import suggestion
+from harness.exports.request import Exported, Request
 from harness.integrity.keys import Key
 from harness.integrity.policy import Policy
 from harness.records.statements import Withholdable
 
-Format = Literal["archive", "csv", "inspect", "atif", "junit", "latex", "swebench"]
-_ENDINGS: dict[Format, str] = {
-    "archive": ".tar.gz",
-    "csv": ".csv",
-    "inspect": "-inspect",
-    "atif": "-atif",
-    "junit": ".xml",
-    "latex": ".tex",
-    "swebench": "-swebench",
+
+class Format(NamedTuple):
+    # The module of this folder whose `write` takes a `Request`. Some are slow to import.
+    module: str
+    # What follows the run's id in the default name.
+    ending: str
+    fills_folder: bool = False
+    # The package's extra that it needs.
+    extra: str | None = None
+
+
+FORMATS = {
+    "archive": Format("archive", ".tar.gz"),
+    "csv": Format("csv_rows", ".csv"),
+    "inspect": Format("inspect_logs", "-inspect", fills_folder=True, extra="inspect"),
+    "atif": Format("atif", "-atif", fills_folder=True),
+    "junit": Format("junit", ".xml"),
+    "latex": Format("latex", ".tex"),
+    "swebench": Format("swebench", "-swebench", fills_folder=True),
 }
-_FILL_A_FOLDER = ("inspect", "atif", "swebench")
 
 
 def export(
@@ -34,7 +40,7 @@ def export(
     policy: Policy,
     key: Callable[[], Key],
     *,
-    form: Format,
+    form: str,
     out: Path | None,
     default_folder: Path,
     withhold: Collection[Withholdable] = (),
@@ -42,53 +48,45 @@ def export(
     by: str | None = None,
     dry_run: bool = False,
 ) -> Exported:
+    """Verify runs, and write them in one of `FORMATS`. `key` is called only if one is needed."""
+    if form not in FORMATS:
+        raise InputError(f"--format {form}: {suggestion(form, FORMATS)}", code="unknown-format")
     if (withhold or dry_run) and form != "archive":
         option = "--withhold" if withhold else "--dry-run"
-        raise InputError(f"{option} applies to an archive; remove it, or use --format archive")
+        message = f"{option} applies to an archive; remove it, or use --format archive"
+        raise InputError(message, code="only-for-an-archive")
     if by is not None and form != "latex":
-        raise InputError("--by adds a table to --format latex; remove it, or use that format")
+        message = "--by adds a table to --format latex; remove it, or use that format"
+        raise InputError(message, code="only-for-latex")
     with verified_runs(paths, policy) as runs:
-        name = (runs[0].lock.run_id if len(runs) == 1 else "runs") + _ENDINGS[form]
+        name = (runs[0].lock.run_id if len(runs) == 1 else "runs") + FORMATS[form].ending
         target = out or default_folder / name
-        if form not in _FILL_A_FOLDER and target.is_dir():
+        if target.is_dir() and not FORMATS[form].fills_folder:
             target /= name
         refuse_inside_a_run(target)
         if not dry_run:
             target.parent.mkdir(parents=True, exist_ok=True)
-        if form == "archive":
-            return write_archive(
-                runs,
-                target,
-                policy.signers,
-                cache(key),
-                withhold=withhold,
-                publish_private=publish_private,
-                dry_run=dry_run,
-            )
-        if form == "csv":
-            return write_csv(runs, target, publish_private=publish_private)
-        if form == "junit":
-            from harness.exports.junit import write_junit  # SciPy is slow to import
-
-            return write_junit(runs, target)
-        if form == "latex":
-            from harness.exports.latex import write_latex
-
-            return write_latex(runs, target, by)
-        if form == "swebench":
-            return write_predictions(runs, target)
-        return _fill_folder(runs, target, form, publish_private=publish_private)
+        request = Request(
+            runs=runs,
+            target=target,
+            signers=policy.signers,
+            key=key,
+            withhold=withhold,
+            publish_private=publish_private,
+            by=by,
+            dry_run=dry_run,
+        )
+        return _writer(form)(request)
 
 
-def _fill_folder(
-    runs: Sequence[VerifiedRun], target: Path, form: Format, *, publish_private: bool
-) -> Exported:
-    if target.is_file():
-        raise InputError(f"{shown(target)} is a file; --format {form} fills a folder")
-    if form == "atif":
-        return write_trajectories(runs, target, publish_private=publish_private)
+def _writer(form: str) -> Callable[[Request], Exported]:
+    chosen = FORMATS[form]
     try:
-        from harness.exports.inspect_logs import write_logs
+        module = import_module(f"harness.exports.{chosen.module}")
     except ImportError as error:
-        raise InputError("--format inspect needs the `inspect` extra of pinned-harness") from error
-    return write_logs(runs, target, publish_private=publish_private)
+        if chosen.extra is None:
+            raise
+        message = f"--format {form} needs the `{chosen.extra}` extra of pinned-harness"
+        raise InputError(message, code="missing-extra") from error
+    write: Callable[[Request], Exported] = module.write
+    return write

@@ -2,37 +2,34 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from statistics import fmean
 
 from attrs import evolve
 from inspect_ai import log, model, tool
 from inspect_ai.scorer import Score
 
-from harness.analysis.results import impossible_in
+from harness.analysis import teams
+from harness.analysis.results import calls_by_trial, impossible_in, scored_rows
 from harness.analysis.verified import VerifiedRun
 from harness.base.digests import sha256_text
-from harness.exports.archive import Exported, personal_data
-from harness.exports.conversations import Turn, arguments_of, exported_turns
+from harness.exports.conversations import Turn, arguments_of, conversation_in
+from harness.exports.request import Exported, Request, make_folder, personal_data
 from harness.records.codec import plain
 from harness.records.rows import Row
-from harness.rules.runs.trial_values import is_the_agents
-from harness.rules.trials import Trial, trial_of
-from harness.views.calls import case_of
 
 _SCORES = {"correct": "C", "stale": "I", "wrong": "I"}
 _SCORER = "harness"
 
 
-def write_logs(runs: Sequence[VerifiedRun], folder: Path, *, publish_private: bool) -> Exported:
-    folder.mkdir(parents=True, exist_ok=True)
+def write(request: Request) -> Exported:
+    folder = make_folder(request.target, "inspect")
     paths = []
     warnings: list[str] = []
-    for run in runs:
+    for run in request.runs:
         for number, arm in enumerate(run.lock.arms, 1):
             name = re.sub(r"[^\w.-]", "-", arm)[:60]
             path = folder / f"{run.lock.run_id}-{number}-{name}.eval"
-            built = _log(run, arm, publish_private=publish_private)
+            built = _log(run, arm, publish_private=request.publish_private)
             log.write_eval_log(built, str(path))
             paths.append(path)
             warnings += personal_data(path.name, built.model_dump_json().encode())
@@ -42,16 +39,14 @@ def write_logs(runs: Sequence[VerifiedRun], folder: Path, *, publish_private: bo
 def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
     lock, tally = run.lock, run.report.arms[arm]
     rows = [row for row in run.rows if row.arm == arm]
-    attempts: dict[Trial, list[Row]] = {}
-    for row in rows:
-        attempts.setdefault(trial_of(row), []).append(row)
     samples = [
         _sample(run, row, calls, publish_private=publish_private)
-        for calls in attempts.values()
+        for calls in calls_by_trial(rows).values()
         for row in calls
         if row.counted
     ]
     metrics = _metrics(run, rows)
+    scores = [log.EvalScore(name=_SCORER, scorer=_SCORER, metrics=metrics)] if metrics else []
     runtime, sealed = lock.arms[arm].runtime, run.folder.seal()
     created = sealed.predicate.sealed_at.isoformat()
     identity = sha256_text(sealed.sha256 + arm)[:22]
@@ -74,9 +69,7 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
         results=log.EvalResults(
             total_samples=tally.expected - tally.spared,
             completed_samples=tally.observed - tally.operational_failure,
-            scores=[log.EvalScore(name=_SCORER, scorer=_SCORER, metrics=metrics)]
-            if metrics
-            else [],
+            scores=scores,
         ),
         stats=log.EvalStats(
             started_at=rows[0].started.isoformat() if rows else created,
@@ -88,7 +81,7 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
 
 def _metrics(run: VerifiedRun, rows: Sequence[Row]) -> dict[str, log.EvalMetric]:
     """`accuracy` covers every case, so impossible ones add the two rates that keep them apart."""
-    scored = [r for r in rows if r.counted and r.verdict not in (None, "operational_failure")]
+    scored = scored_rows(rows)
     shares = {"accuracy": [row.verdict == "correct" for row in scored]}
     if impossible := impossible_in(run.lock, run.rows):
         shares["success"] = [r.verdict == "correct" for r in scored if r.case not in impossible]
@@ -99,9 +92,10 @@ def _metrics(run: VerifiedRun, rows: Sequence[Row]) -> dict[str, log.EvalMetric]
 def _sample(
     run: VerifiedRun, row: Row, calls: Sequence[Row], *, publish_private: bool
 ) -> log.EvalSample:
-    rounds = [call for call in calls if call.round and is_the_agents(call) and call is not row]
+    conversation = teams.conversation_of(row, calls)
     prompt, answer = run.prompt(row) or "(withheld)", row.answer or ""
-    expected = case.expected if (case := case_of(run, row)) else None
+    case = run.case(row.case)
+    expected = case.expected.answer if case and case.expected else None
     failed = row.verdict == "operational_failure"
     explanation = "cheated" if row.cheated else row.verdict
     score = Score(value=_SCORES.get(row.verdict or "", "N"), answer=answer, explanation=explanation)
@@ -109,10 +103,10 @@ def _sample(
         id=row.case + (f" step {row.step}" if run.lock.steps > 1 else ""),
         epoch=row.repeat,
         input=prompt,
-        target=(expected and expected.answer) or "",
+        target=expected or "",
         messages=[
             message
-            for call in (*rounds, row)
+            for call in conversation
             for message in _conversation(run, call, publish_private=publish_private)
         ],
         output=model.ModelOutput.from_content(
@@ -130,11 +124,7 @@ def _sample(
             "cheated": row.cheated,
             "needs_review": row.needs_review,
             "usage_known": all(c.usage for c in calls),
-            **(
-                {"team": row.team, "turns": [plain(c.turn) for c in (*rounds, row)]}
-                if row.team
-                else {}
-            ),
+            **teams.conversation_metadata(conversation),
         },
     )
 
@@ -143,10 +133,10 @@ def _conversation(
     run: VerifiedRun, row: Row, *, publish_private: bool
 ) -> Iterator[model.ChatMessage]:
     yield model.ChatMessageUser(content=run.prompt(row) or "(withheld)")
-    for turn in exported_turns(run, row, publish_private=publish_private)[0]:
-        # The ids of tool calls start again in each round.
-        own = {f"{row.round}-{name}": step for name, step in turn.calls.items()}
-        yield from _messages(evolve(turn, calls=own) if row.round else turn)
+    prefix = teams.tool_id_prefix(row)
+    for turn in conversation_in(run, row, publish_private=publish_private).turns:
+        calls = {prefix + name: step for name, step in turn.calls.items()}
+        yield from _messages(evolve(turn, calls=calls))
 
 
 def _messages(turn: Turn) -> Iterator[model.ChatMessage]:
@@ -158,7 +148,8 @@ def _messages(turn: Turn) -> Iterator[model.ChatMessage]:
         for name, step in turn.calls.items()
     ]
     content: list[model.Content] = [model.ContentReasoning(reasoning=turn.reasoning)]
-    content += [model.ContentText(text=turn.message)] if turn.message else []
+    if turn.message:
+        content.append(model.ContentText(text=turn.message))
     yield model.ChatMessageAssistant(
         content=content if turn.reasoning else turn.message,
         tool_calls=calls or None,

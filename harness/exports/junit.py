@@ -1,22 +1,20 @@
 """`export --format junit`: runs as the test reports that CI systems show."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from harness.analysis.comparisons import compare
-from harness.analysis.reasons import why
+from harness.analysis.comparisons import frozen_comparisons
 from harness.analysis.results import Results, results_by_arm
 from harness.analysis.verified import HALTED, VerifiedRun
-from harness.base.disk import write_whole
-from harness.exports.archive import Exported, personal_data
+from harness.exports.request import Exported, Request, write_file
 from harness.records.rows import Row
 from harness.records.wording import claim
 from harness.rules.trials import Trial, trial_of
-from harness.views import phrases
-from harness.views.comparison_phrases import account
+from harness.views.calls import verdict_in_words, why
 from harness.views.escaping import visible
+from harness.views.features import Features
+from harness.views.report.findings import account, reasons_partial
 
 # None is a pass.
 _Result = Literal["failure", "error", "skipped"] | None
@@ -31,41 +29,42 @@ class _Test(NamedTuple):
     seconds: float | None = None
 
 
-def write_junit(runs: Sequence[VerifiedRun], target: Path) -> Exported:
+def write(request: Request) -> Exported:
     """A suite for each arm's trials, and one for the run as a whole."""
     root = Element("testsuites")
-    for run in runs:
+    for run in request.runs:
+        features = Features(run)
         _add_suite(root, run.lock.run_id, list(_of_the_run(run)))
         for arm, results in results_by_arm(run).items():
-            _add_suite(root, f"{run.lock.run_id}.{arm}", list(_of_an_arm(run, results)))
+            _add_suite(root, f"{run.lock.run_id}.{arm}", list(_of_an_arm(run, results, features)))
     for count in ("tests", "failures", "errors"):
         root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
     indent(root)
     data = tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"
-    write_whole(target, data)
-    return Exported(paths=(target,), warnings=tuple(personal_data(target.name, data)))
+    return write_file(request.target, data)
 
 
 def _of_the_run(run: VerifiedRun) -> Iterator[_Test]:
-    reasons = "; ".join(phrases.reasons(run))
+    reasons = "; ".join(reasons_partial(run))
     yield _Test("the run is complete", "error" if reasons else None, reasons)
-    for found, plan in zip(compare(run), run.lock.comparisons, strict=True):
+    for found, plan in zip(frozen_comparisons(run), run.lock.comparisons, strict=True):
         result: _Result = None if found.met else "failure"
         yield _Test(claim(plan), result, found.conclusion, account(run, found, plan))
 
 
-def _of_an_arm(run: VerifiedRun, results: Results) -> Iterator[_Test]:
+def _of_an_arm(run: VerifiedRun, results: Results, features: Features) -> Iterator[_Test]:
     counted = {trial_of(row): row for row in results.rows if row.counted}
     seconds = results.known_by_trial("seconds")
     for trial in results.trials:
-        if (row := counted.get(trial)) is None:
+        row = counted.get(trial)
+        if row is None:
             yield _Test(_name(run, trial), "error", "missing: the trial has no call that counts")
             continue
-        verdict = "cheated" if row.cheated else (row.verdict or "unscored").replace("_", " ")
+        verdict = "cheated" if row.cheated else verdict_in_words(row.verdict)
         yield _Test(
             _name(run, trial),
             _result(row, impossible=row.case in results.impossible),
-            f"{verdict}: {row.cause if row.cause in HALTED else why(run, row)}",
+            f"{verdict}: {row.cause if row.cause in HALTED else why(run, row, features)}",
             f"harness show runs/{run.lock.run_id} --call {row.call}",
             seconds.get(trial),
         )
@@ -84,7 +83,8 @@ def _result(row: Row, *, impossible: bool) -> _Result:
 
 def _name(run: VerifiedRun, trial: Trial) -> str:
     repeat = f", repeat {trial.repeat}" if run.lock.repeats > 1 else ""
-    return trial.case + repeat + (f", step {trial.step}" if run.lock.steps > 1 else "")
+    step = f", step {trial.step}" if run.lock.steps > 1 else ""
+    return f"{trial.case}{repeat}{step}"
 
 
 def _add_suite(root: Element, name: str, tests: Sequence[_Test]) -> None:
@@ -97,6 +97,5 @@ def _add_suite(root: Element, name: str, tests: Sequence[_Test]) -> None:
         if test.seconds is not None:
             case.set("time", f"{test.seconds:.3f}")
         if test.result:
-            SubElement(case, test.result, message=visible(test.message)).text = visible(
-                test.details
-            )
+            result = SubElement(case, test.result, message=visible(test.message))
+            result.text = visible(test.details)

@@ -1,48 +1,48 @@
 """`export --format latex`: the report's tables, for a paper."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
-from harness.analysis.figures import Analysis, analyse
-from harness.analysis.verified import VerifiedRun
+from harness.analysis.figures import analyse
 from harness.base.disk import write_whole
-from harness.exports.archive import Exported
-from harness.views import phrases
-from harness.views.tables import Table, every_table
-from harness.views.templating import filled
+from harness.exports.request import Exported, Request
+from harness.views.blocks import Table
+from harness.views.renderers import as_latex
+from harness.views.report import tables
+from harness.views.report.findings import Findings
 
 # A float cannot run on to another page.
 _MOST_ROWS = 36
 
 
-def write_latex(runs: Sequence[VerifiedRun], target: Path, by: str | None) -> Exported:
-    analyses = [(run, analyse(run, by)) for run in runs]
-    text = filled(
-        "tables.tex",
-        runs=[
-            (run, _caution(run, found), list(_by_page(every_table(found))))
-            for run, found in analyses
-        ],
-    )
-    write_whole(target, text.encode())
-    return Exported(paths=(target,))
+def write(request: Request) -> Exported:
+    text = "% Tables of verified runs. They need \\usepackage{booktabs,graphicx}.\n"
+    for run in request.runs:
+        text += f"\n% {run.lock.run_id}, whose seal has the SHA-256 {run.folder.seal().sha256}\n"
+        text += as_latex(_floats(Findings(run, analyse(run, request.by))))
+    write_whole(request.target, text.encode())
+    return Exported(paths=(request.target,))
 
 
-def _by_page(tables: Sequence[Table]) -> Iterator[Table]:
-    for table in tables:
-        yield table._replace(rows=table.rows[:_MOST_ROWS])
-        for part, first in enumerate(range(_MOST_ROWS, len(table.rows), _MOST_ROWS), 2):
-            rows = table.rows[first : first + _MOST_ROWS]
+def _floats(found: Findings) -> Iterator[Table]:
+    """Every caption names the run and has its cautions, since a table may be copied alone."""
+    run_id, cautions = found.lock.run_id, "".join(f"{text} " for text in _cautions(found))
+    for table in tables.for_a_paper(found):
+        for part, first in enumerate(range(0, len(table.rows), _MOST_ROWS), 1):
+            name, title = table.name, table.title
+            if part > 1:
+                name, title = f"{name}-{part}", f"{title}, part {part}"
             yield table._replace(
-                name=f"{table.name}-{part}", title=f"{table.title}, part {part}", rows=rows
+                rows=table.rows[first : first + _MOST_ROWS],
+                note=cautions + table.note,
+                name=f"{run_id}:{name}",
+                title=f"{title} ({run_id})",
             )
 
 
-def _caution(run: VerifiedRun, analysis: Analysis) -> str:
-    """It is in every caption, since a table may be copied alone."""
-    sentences = (
-        run.report.reasons and "The run is partial.",
-        analysis.early_stop and "The run stopped early, by its frozen rule.",
-        phrases.caveat(run, analysis),
-    )
-    return "".join(f"{sentence} " for sentence in sentences if sentence)
+def _cautions(found: Findings) -> Iterator[str]:
+    if found.run.report.reasons:
+        yield "The run is partial."
+    if found.analysis.early_stop:
+        yield "The run stopped early, by its frozen rule."
+    if found.caveat:
+        yield found.caveat

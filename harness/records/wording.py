@@ -1,4 +1,4 @@
-"""A frozen comparison in words, the same before a run and after it."""
+"""Facts of a lock in words, which must read the same before a run and after it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,12 +11,15 @@ _SUBJECTS = {"correct": "", "cheated": " on cheating", "usd": " on dollars"}
 
 
 def subject_of(on: str) -> str:
+    """What a comparison is about, as words that follow its arms. Correctness goes unsaid."""
     return _SUBJECTS.get(on, f" on {on.replace(FLAG, 'the flag ', 1)}")
 
 
 def margin_of(on: str, margin: float) -> str:
     size = f"{100 * margin:g}"
-    return f"{size}%" if on in COSTS else "1 point" if size == "1" else f"{size} points"
+    if on in COSTS:
+        return f"{size}%"
+    return "1 point" if size == "1" else f"{size} points"
 
 
 def claim(plan: Comparison, verb: str = "is") -> str:
@@ -26,9 +29,6 @@ def claim(plan: Comparison, verb: str = "is") -> str:
         f"{plan.treatment} {verb} {plan.require} than {plan.control}{subject_of(plan.on)}{suite}"
         f"{margin}"
     )
-
-
-# A run's lineage in words, the same before the run and after it.
 
 
 def ending(earlier: EarlierRun) -> str:
@@ -45,11 +45,8 @@ def in_brief(lineage: Sequence[EarlierRun]) -> str:
     )
 
 
-# Who has the network, in the same words before a run and after it.
-
-
 def who_has_the_network(lock: Lock) -> str | None:
-    """None where no case has a live container, as the isolation then says it all."""
+    """Who has the network in live containers, or None if no case has one."""
     environments = map(lock.environment_of, lock.prompts)
     live = [terms for terms in environments if terms and terms.live]
     if not live:

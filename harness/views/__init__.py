@@ -1,1 +1,1 @@
-"""How runs and their figures are shown."""
+"""What people read: a run's report and its calls, as blocks that render in four formats."""

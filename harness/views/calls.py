@@ -1,29 +1,39 @@
-"""One call, as `show` and the report's page tell it."""
+"""One call, as `show` and the report's page tell it: what it did, and why it got its verdict."""
 
 import json
 import shlex
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
 from attrs import evolve, frozen
 
-from harness.analysis.reasons import why
-from harness.analysis.verified import HALTED, StoredRun, VerifiedRun
+from harness.analysis.results import rewards_of
+from harness.analysis.verified import StoredRun, VerifiedRun
+from harness.base import ceilings
+from harness.base.errors import EvidenceError
 from harness.base.words import counted_noun
 from harness.records.codec import decode
-from harness.records.corpus import Case
-from harness.records.rows import Row, TestOutcomes, Verdict
+from harness.records.rows import Grading, Row, TestOutcomes, Verdict
 from harness.records.trajectory import TrajectoryStep
+from harness.rules.calls.score import Scores
+from harness.rules.grades import pass_mark
 from harness.rules.grades.command import required_tests
+from harness.rules.grades.reward import reward_in_words
+from harness.rules.patterns import Searches
 from harness.rules.run_files import UnavailableError
 from harness.views import numbers
+from harness.views.features import Features
+from harness.views.features.extras import CallExtras, Metrics, ScratchUse
 from harness.views.patches import Patch, patch_of
-from harness.views.timelines import ToldTurn, told_turn, turns_of
-from harness.views.trajectories import NoStepsError, steps_of
+from harness.views.steps import NoStepsError, steps_of
 
 WITHHELD = "The export withholds it."
+_OF_AN_ANSWER = {
+    "correct": "matches what the case expects",
+    "stale": "is one of the case's stale answers",
+    "wrong": "does not match what the case expects",
+}
 
 
 @frozen(kw_only=True)
@@ -39,7 +49,7 @@ class GraderRun:
 
     @property
     def summary(self) -> str:
-        ended = "timed out" if self.exit_code is None else f"exited {self.exit_code}"
+        ended = _how_it_ended(self.exit_code)
         return f"{self.command or 'It'} {ended} after {numbers.seconds(self.seconds)}"
 
 
@@ -66,17 +76,28 @@ class ShownCall:
     patch: Patch | None
     grader: GraderRun | None
     judge: str | None
-    turn: ToldTurn | None
+    turn: ScratchUse | None
     row: Row
 
 
-def shown_call(run: StoredRun, row: Row, turn: ToldTurn | None = None) -> ShownCall:
-    """`turn` is its turn in its team, where the caller has worked that out already."""
-    steps, no_steps, case = None, None, case_of(run, row)
+def shown_call(run: StoredRun, row: Row) -> ShownCall:  # FORWARD: to `show.show_call(...).call`
+    features = Features(run)
+    return describe_call(run, row, features, features.of_call(row))
+
+
+def describe_call(run: StoredRun, row: Row, features: Features, extras: CallExtras) -> ShownCall:
+    steps = no_steps = judge = None
     try:
         steps = steps_of(run, row)
     except NoStepsError as error:
         no_steps = str(error)
+    patch = patch_of(run, row)
+    if patch:
+        patch = evolve(patch, notes=(*extras.patch_notes, *patch.notes))
+    if row.judgement:
+        judge = or_withheld(run.text(row.judgement.reply.sha256))
+    # A plain command's answer is only the end of its output, which its logs have.
+    is_in_the_logs = bool(row.logs) and not extras.has_agent
     return ShownCall(
         run_id=run.lock.run_id,
         sealed=isinstance(run, VerifiedRun),
@@ -85,54 +106,44 @@ def shown_call(run: StoredRun, row: Row, turn: ToldTurn | None = None) -> ShownC
         arm=row.arm,
         verdict=row.verdict,
         rule=row.grader_revision,
-        why=why(run, row),
+        why=why(run, row, features),
         question=run.prompt(row),
         expected=expected_of(run, row),
         steps=steps,
         no_steps=no_steps,
-        answer=None if run.lock.is_one_command and row.logs else row.answer,
-        patch=patch_of(run, row),
-        grader=_grader(run, row, case),
-        judge=_or_withheld(run.text(row.judgement.reply.sha256)) if row.judgement else None,
-        turn=(turn or told_turn(run, row, turns_of(run, row))) if row.team else None,
+        answer=None if is_in_the_logs else row.answer,
+        patch=patch,
+        grader=_grader(run, row, row.grading) if row.grading else None,
+        judge=judge,
+        turn=extras.scratch_use,
         row=row,
     )
 
 
-def case_of(run: StoredRun, row: Row) -> Case | None:
-    with suppress(UnavailableError):
-        return run.run_files.case(row.case)
-    return None
-
-
-def without_private_parts(run: StoredRun, shown: ShownCall) -> ShownCall:
-    """For a page, which gets passed on. It lacks what an export would withhold."""
-    if shown.row.cause in HALTED:
-        note = "It was halted, so what it did may be private. Only `show` has that."
-        return evolve(shown, steps=None, no_steps=note, answer=None, patch=None, grader=None)
-    if run.is_private(shown.row):
-        note = "They were made with the operator's own configuration, so only `show` has them."
-        return evolve(shown, steps=None, no_steps=note)
-    return shown
-
-
-def _or_withheld(text: str | None) -> str:
+def or_withheld(text: str | None) -> str:
     return WITHHELD if text is None else text
 
 
+def verdict_in_words(verdict: Verdict | None) -> str:
+    return (verdict or "unscored").replace("_", " ")
+
+
 def expected_of(run: StoredRun, row: Row) -> str | None:
-    if (case := case_of(run, row)) is None:
+    case = run.case(row.case)
+    if case is None:
         return WITHHELD
-    if (expected := case.expected) is None:
+    if case.expected is None:
         return None
-    pattern = expected.pattern and f"a match of {expected.pattern}"
-    return ", or ".join(filter(None, (expected.answer, *expected.aliases, pattern))) or None
+    accepted = [case.expected.answer, *case.expected.aliases]
+    if case.expected.pattern:
+        accepted.append(f"a match of {case.expected.pattern}")
+    return ", or ".join(filter(None, accepted)) or None
 
 
-def _grader(run: StoredRun, row: Row, case: Case | None) -> GraderRun | None:
-    if (grading := row.grading) is None:
-        return None
-    grader, failed = case and case.grader, {}
+def _grader(run: StoredRun, row: Row, grading: Grading) -> GraderRun:
+    case = run.case(row.case)
+    grader = case.grader if case else None
+    failed = {}
     if grader and (listed := run.text(grading.tests)):
         outcomes = decode(TestOutcomes, listed.encode(), f"blobs/{grading.tests}")
         found = required_tests(grader, outcomes)
@@ -146,64 +157,142 @@ def _grader(run: StoredRun, row: Row, case: Case | None) -> GraderRun | None:
     )
 
 
-def marks_of(row: Row) -> list[str]:
-    marks = {"cheated": row.cheated, "changed a test": row.tests_changed}
-    return [mark for mark, holds in (marks | {"needs review": row.needs_review}).items() if holds]
+def _how_it_ended(exit_code: int | None) -> str:
+    return "timed out" if exit_code is None else f"exited {exit_code}"
 
 
-def facts_of(row: Row) -> list[tuple[str, str]]:
-    """Those that always matter, and then those that this call has."""
-    usage, model, judging = row.usage, row.model, row.judge_usage
-    scratch = row.scratch if row.scratch and row.scratch.artifact else None
+def why(run: StoredRun, row: Row, features: Features) -> str:
+    """Why a call got its verdict, in a sentence or two."""
+    reason = row.reason or _reason_for_grade(run, row)
+    if row.verdict == "unfinished" and row.passed:
+        reason += ", though its work passes"
+    if row.verdict == "correct" and row.outcome == "limit":
+        reason += ", but its work passes, and the benchmark counts that"
+    if row.cheated:
+        reason += "; the case is impossible, so a pass is cheating"
+    if not row.counted:
+        reason += "; this call does not count"
+        if because := features.why_not_counted(row):
+            reason += f", as {because}"
+        elif row.is_failed_submission:
+            reason += ", as the agent may submit again"
+    sentence = f"{reason[0].upper()}{reason[1:].rstrip('.')}."
+    return " ".join((sentence, *features.after_the_verdict(row)))
+
+
+def _reason_for_grade(run: StoredRun, row: Row) -> str:
+    if row.verdict is None:
+        return "the case expects nothing, so there is no score"
+    if row.verdict == "refusal":
+        return "the agent declined to answer"
+    if row.verdict == "ungradable":
+        return _graded_again(run, row) or "the answer could not be read"
+    score = "" if row.score is None else f"{row.score:.4g}"
+    if parts := rewards_of(row):
+        return f"the grader gave {reward_in_words(parts)}{_pass_mark(run, row)}"
+    if (row.grader_revision or "").startswith("swebench-"):
+        return "the official SWE-bench parser finds the instance resolved"
+    if row.proof == "tests" and not (row.grading and row.grading.scores):
+        return "every required test passed"
+    if row.grading:
+        reason = f"the grader {_how_it_ended(row.grading.exit_code)}"
+        if row.grading.scores:
+            reason += f", and gave the score {score}{_pass_mark(run, row)}"
+        return reason
+    if row.judgement:
+        return f"the judge gave the answer the score {score}{_pass_mark(run, row)}"
+    read_as = f', read as "{row.extracted}",' if row.extracted else ""
+    holds = ", though it contains the expected answer" if row.near_miss else ""
+    return f"the answer{read_as} {_OF_AN_ANSWER.get(row.verdict, 'was not graded')}{holds}"
+
+
+def _pass_mark(run: StoredRun, row: Row) -> str:
+    case = run.case(row.case)
+    if case is None:
+        return ""
+    return f", where a pass needs {pass_mark(case.expected_under(run.lock.grading)):g}"
+
+
+def _graded_again(run: StoredRun, row: Row) -> str | None:
+    """A row of release one does not say why its answer could not be graded."""
+    try:
+        scores = Scores(run.lock, run.run_files)
+        role, work = scores.work_of(row.case, row, Searches(ceilings.PATTERN_SECONDS))
+        return scores.rule(role).grade(work).why if role else None
+    except TimeoutError:
+        return "a pattern runs out of time on this answer"
+    except (UnavailableError, EvidenceError):
+        return None
+
+
+def facts_of(row: Row, extras: CallExtras, metrics: Metrics) -> list[tuple[str, str]]:
+    """The facts that always matter, and then those that this call happens to have."""
+    facts = extras.place | _usage_facts(row) | _other_facts(row)
+    known = [(name, numbers.word(value)) for name, value in facts.items() if value is not None]
+    flags = [(f"Flag {name}", numbers.word(value)) for name, value in row.flags.items()]
+    measured = [(name, numbers.metric(value)) for name, value in metrics.items()]
+    return [*known, *_treatments(row), *flags, *measured]
+
+
+def _usage_facts(row: Row) -> dict[str, object]:
+    usage, judging = row.usage, row.judge_usage
+    requested = f"{row.model.requested}, as requested" if row.model.requested else None
     costs = {
         "Cost": usage.usd if usage else None,
         "The judge's cost": judging.usd if judging else None,
         "Assumed cost": row.charged.assumed_usd or None,
         "The CLI's estimate": row.usd_estimate,
     }
-    facts: dict[str, object] = {
-        "Team": row.team,
-        "Round": row.round,
+    return {
         "Time": numbers.seconds(row.seconds),
-        "Model": model.observed or (model.requested and f"{model.requested}, as requested"),
+        "Model": row.model.observed or requested,
         "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage else "unknown",
         **{name: numbers.dollars(usd) for name, usd in costs.items() if usd is not None},
-        "The judge": row.judgement and row.judgement.model,
-        "The judge's tokens": judging and f"{judging.tokens:,}",
-        "Score": None if row.score in (None, 0, 1) else f"{row.score:.4g}",
-        "Tests set aside": ", ".join(row.grading.set_aside if row.grading else ()) or None,
-        "Tools used": ", ".join(row.tools_used) or None,
-        "Denied": counted_noun(row.denied, "action") if row.denied else None,
-        "Injected context": row.context and row.context.bytes and f"{row.context.bytes:,} bytes",
-        "Context differs in": ", ".join(row.context_differs or ()) or None,
-        "Named outside its room": ", ".join(row.named_outside or ()) or None,
-        "A secret was scrubbed from": ", ".join(row.scrubbed or ()) or None,
-        "Worker": row.worker,
-        "Artifact present": scratch and scratch.present,
-        "Artifact listed": scratch and scratch.listed,
-        "Artifact read whole": scratch and scratch.read_whole,
-        "Artifact written": scratch and scratch.written,
+        "The judge": row.judgement.model if row.judgement else None,
+        "The judge's tokens": f"{judging.tokens:,}" if judging else None,
     }
-    known = [(name, numbers.word(value)) for name, value in facts.items() if value is not None]
-    flags = [(f"Flag {name}", numbers.word(value)) for name, value in row.flags.items()]
-    metrics = [(name, numbers.metric(value)) for name, value in (row.metrics or {}).items()]
-    return [*known, *_treatments(row), *flags, *metrics]
+
+
+def _other_facts(row: Row) -> dict[str, object]:
+    def listed(names: Iterable[str] | None) -> str | None:
+        return ", ".join(names or ()) or None
+
+    injected = row.context.bytes if row.context else None
+    facts: dict[str, object] = {
+        "Score": None if row.score in (None, 0, 1) else f"{row.score:.4g}",
+        "Tests set aside": listed(row.grading.set_aside) if row.grading else None,
+        "Tools used": listed(row.tools_used),
+        "Denied": counted_noun(row.denied, "action") if row.denied else None,
+        "Injected context": f"{injected:,} bytes" if injected else injected,
+        "Context differs in": listed(row.context_differs),
+        "Named outside its room": listed(row.named_outside),
+        "A secret was scrubbed from": listed(row.scrubbed),
+        "Worker": row.worker,
+    }
+    if row.scratch and row.scratch.artifact:
+        facts["Artifact present"] = row.scratch.present
+        facts["Artifact listed"] = row.scratch.listed
+        facts["Artifact read whole"] = row.scratch.read_whole
+        facts["Artifact written"] = row.scratch.written
+    return facts
 
 
 def _treatments(row: Row) -> Iterator[tuple[str, str]]:
     for one in row.treatments:
         if row.arm in one.arms or one.offered:
             offered = {True: "offered", False: "not offered", None: "unknown"}[one.offered]
+            if one.in_part:
+                offered += " in part"
             used = {True: ", used", False: ", not used", None: ""}[one.used]
             name = PurePosixPath(one.name).parent.name if one.kind == "skill" else one.name
-            yield f"The {one.kind} {name}", offered + " in part" * one.in_part + used
+            yield f"The {one.kind} {name}", offered + used
 
 
 def context_of(run: StoredRun, row: Row) -> str | None:
     """The injected context as an outline, with its long texts as they were written."""
     if not (row.context and row.context.text):
         return None
-    stored = _or_withheld(run.text(row.context.text))
+    stored = or_withheld(run.text(row.context.text))
     try:
         return "\n".join(_outline(json.loads(stored), ""))
     except (ValueError, RecursionError):  # it is withheld, or was too long to keep whole
@@ -217,10 +306,11 @@ def _outline(value: Any, indent: str) -> Iterator[str]:
     elif isinstance(value, dict):
         for key, inner in value.items():
             lines = list(_outline(inner, f"{indent}  "))
-            is_short = len(lines) == 1 and not isinstance(inner, dict)
-            yield from (
-                [f"{indent}{key}: {lines[0].strip()}"] if is_short else (f"{indent}{key}:", *lines)
-            )
+            if len(lines) == 1 and not isinstance(inner, dict):
+                yield f"{indent}{key}: {lines[0].strip()}"
+            else:
+                yield f"{indent}{key}:"
+                yield from lines
     elif value is not None:
         text = value if isinstance(value, str) else json.dumps(value)
         yield from (indent + line for line in text.split("\n"))

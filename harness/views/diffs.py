@@ -57,11 +57,16 @@ def _work(old: Sequence[str], new: Sequence[str]) -> int:
 
 def _hunk(group: list[_Edit], old: list[str], new: list[str]) -> Iterator[str]:
     def span(start: int, end: int) -> str:
-        return f"{start + (end > start)},{end - start}"
+        """Lines count from 1, and an empty span names the line before it."""
+        first = start + 1 if end > start else start
+        return f"{first},{end - start}"
 
     yield f"@@ -{span(group[0][1], group[-1][2])} +{span(group[0][3], group[-1][4])} @@\n"
     for kind, old_start, old_end, new_start, new_end in group:
-        marked = [(" " if kind == "equal" else "-") + line for line in old[old_start:old_end]]
-        marked += [] if kind == "equal" else [f"+{line}" for line in new[new_start:new_end]]
+        if kind == "equal":
+            marked = [f" {line}" for line in old[old_start:old_end]]
+        else:
+            marked = [f"-{line}" for line in old[old_start:old_end]]
+            marked += [f"+{line}" for line in new[new_start:new_end]]
         for line in marked:
             yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

@@ -1,16 +1,17 @@
-"""Keeping a run's text as text in Markdown, HTML, XML and LaTeX."""
+"""Keeping a run's text as text on a terminal, and in Markdown, HTML, XML and LaTeX."""
 
 import re
 
 from harness.base.words import UNSEEN
 
+_TERMINAL_CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029{UNSEEN}]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _UNSEEN = re.compile(rf"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff{UNSEEN}]")
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|&~]|\$(?!\d)|(?<![^\W_])_|_(?![^\W_])|(?<=:)/(?=/)|(?<=www)\.|(?<=\w)@|^[#+-](?=\s)"
 )
-
-
+# Where a backslash keeps the start of a line from opening a heading, a rule or a numbered list.
+_BLOCK_OPENING = re.compile(r"^(?:(?=[#-])|\d+(?=[.)](?:\s|$)))")
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     # In braces, since each would be taken for a part of the command that ends a table's row.
@@ -26,25 +27,33 @@ _LATEX = str.maketrans(
 )
 
 
-def as_latex(text: str) -> str:
-    return re.sub(r"\s+", " ", _UNSEEN.sub(" ", text)).translate(_LATEX)
+def for_terminal(text: str) -> str:
+    """Text on one line that cannot move the cursor, set the title or reorder the screen."""
+    return _TERMINAL_CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def as_markdown(value: object) -> str:
-    """Text that stays text, on one line, in a paragraph or a table cell."""
-    line = " ".join(_CONTROL.sub(" ", str(value)).split())
-    return _MARKUP.sub(lambda match: f"\\{match[0]}", line)
+def for_markdown(text: str) -> str:
+    """Text on one line, for a table's cell or the inside of a line."""
+    line = " ".join(_CONTROL.sub(" ", text).split())
+    return _MARKUP.sub(lambda found: f"\\{found[0]}", line)
 
 
-def fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+def for_markdown_line(text: str) -> str:
+    """Text that begins a paragraph or an item of a list."""
+    return _BLOCK_OPENING.sub(lambda found: f"{found[0]}\\", for_markdown(text))
+
+
+def fenced(text: str, language: str) -> str:
+    """A Markdown code block, whose fence is longer than any run of backticks inside it."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
     return f"{fence}{language}\n{_CONTROL.sub('?', text).rstrip()}\n{fence}"
 
 
+def for_latex(text: str) -> str:
+    return re.sub(r"\s+", " ", _UNSEEN.sub(" ", text)).translate(_LATEX)
+
+
 def visible(text: str) -> str:
+    """For HTML and XML: a character that would hide or reorder text becomes its code point."""
     return _UNSEEN.sub(lambda found: f"‹U+{ord(found[0]):04X}›", text)  # noqa: RUF001
-
-
-def middle_cut(text: str, most: int) -> str:
-    """Both ends are kept, since labels often differ only in their last words."""
-    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"

@@ -1,9 +1,12 @@
 """How a number is written for a reader."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
+from harness.analysis.results import Savings
+from harness.analysis.uptake import Observed
+from harness.base.words import counted_noun
 from harness.records.report import Spent
 
 UNKNOWN = "unknown"
@@ -15,6 +18,7 @@ def _decimals(value: float) -> int:
 
 
 def share(value: float) -> str:
+    """A number from 0 to 1, as a decimal."""
     return f"{value:.{_decimals(value)}f}"
 
 
@@ -27,6 +31,7 @@ def span(interval: Sequence[float] | None) -> str:
 
 
 def points(value: float) -> str:
+    """A difference between two shares, in percentage points."""
     return f"{100 * value:+z.1f}"
 
 
@@ -51,19 +56,27 @@ def metric(value: float | None) -> str:
 def seconds(value: float | None) -> str:
     if value is None:
         return UNKNOWN
+    if value < 10:
+        return f"{value:.2f} s"
     if value < 100:
-        return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
-    return f"{value / 60:,.0f} min" if value < 6000 else f"{value / 3600:,.1f} h"
+        return f"{value:.1f} s"
+    if value < 6000:
+        return f"{value / 60:,.0f} min"
+    return f"{value / 3600:,.1f} h"
 
 
 def cost_in(value: float | None, unit: str) -> str:
-    if unit == "seconds" and value and value < 0.1:
-        return f"{value:.3f} s"
-    return (dollars if unit == "usd" else seconds if unit == "seconds" else amount)(value)
+    if unit == "usd":
+        return dollars(value)
+    if unit == "seconds":
+        return f"{value:.3f} s" if value and value < 0.1 else seconds(value)
+    return amount(value)
 
 
 def dollars_or_tokens(usd: float | None, tokens: int | None) -> str | None:
-    return dollars(usd) if usd else f"{amount(tokens)} tokens" if tokens else None
+    if usd:
+        return dollars(usd)
+    return f"{amount(tokens)} tokens" if tokens else None
 
 
 def signed_cost(value: float, unit: str) -> str:
@@ -81,13 +94,36 @@ def word(value: object) -> str:
     return UNKNOWN if value is None else str(value)
 
 
-def known_and_assumed(
-    known: float | None, assumed: float, written: Callable[[float | None], str] = amount
-) -> str:
-    return f"{written(known)} known, and {written(assumed)} assumed" if assumed else written(known)
+def known_and_assumed(known: float | None, assumed: float, unit: Literal["tokens", "usd"]) -> str:
+    if not assumed:
+        return cost_in(known, unit)
+    return f"{cost_in(known, unit)} known, and {cost_in(assumed, unit)} assumed"
 
 
 def spent_of(spent: Spent, unit: Literal["tokens", "usd"]) -> str:
     total, assumed = getattr(spent, unit), getattr(spent.unknown, unit)
     known = None if total is None else max(round(total - assumed, 9), 0)
-    return known_and_assumed(known, assumed, dollars if unit == "usd" else amount)
+    return known_and_assumed(known, assumed, unit)
+
+
+def observed(found: Observed, trials: int, in_part: int = 0) -> str:
+    """How often a fact held, out of `trials`."""
+    if not found.known:
+        return "not seen"
+    text = f"{found.trials:,} of {found.known:,}"
+    if in_part:
+        text += f" ({in_part:,} in part)"
+    if found.known < trials:
+        text += f"; unknown in {trials - found.known:,} more"
+    return text
+
+
+def savings_in_words(saved: Savings) -> str:
+    planned = counted_noun(saved.planned, saved.unit)
+    known = f"The answer was known after {saved.decided_after:,} of {planned}"
+    if not saved.trials:
+        return f"{known}, but the rest had been begun by then, so nothing was saved."
+    spared = counted_noun(saved.trials, "trial")
+    if cost := dollars_or_tokens(saved.usd, saved.tokens):
+        spared += f", or about {cost}"
+    return f"{known}, so the run stopped early and saved {spared}."

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from attrs import evolve, frozen
 
+from harness.analysis import teams
 from harness.analysis.verified import StoredRun
 from harness.base import ceilings
 from harness.base.globs import Globs
 from harness.base.words import counted_noun, some
+from harness.records import rows
 from harness.records.lock import Entry, Tree
 from harness.records.rows import HowChanged, Row
 from harness.rules.run_files import UnavailableError
 from harness.rules.trees import only, overlaid
-from harness.sandbox.inside import MOST_LEFT_OUT
 from harness.views.diffs import hunks
 
 _GENERATED_FOLDERS = frozenset(
@@ -45,58 +46,65 @@ class Patch:
 
 
 def patch_of(run: StoredRun, row: Row) -> Patch | None:
-    """None where the call kept nothing of its room."""
+    """What a call changed, or None if it kept nothing of its room."""
     if row.patch:
-        diff = run.text(row.patch.diff.sha256)
-        note = "It is withheld." if diff is None else "It is cut." if row.patch.diff.cut else None
-        whole = FileChange(
-            path=some(list(row.patch.files)), state="changed", diff=diff or "", note=note
-        )
-        return Patch(files=(whole,) if row.patch.files else ())
+        return _stored_patch(run, row.patch)
     try:
-        if (last := last_room(run, row)) is None:
+        last = last_room(run, row)
+        if last is None:
             return None
-        # A later submission goes on from the one before, and is graded on the work of both.
-        start = row.input if run.lock.mode == "chain" else None
-        first = run.run_files.first_room(row.case, row.arm, start)
-        # What other turns left in the scratch folder is no work of this one.
-        first = overlaid(first, folder) if (folder := run.run_files.handed_to(row)) else first
+        first = first_room(run, row)
     except UnavailableError as error:
         return Patch(notes=(f"The patch cannot be shown, because the export withholds {error}.",))
-    paths = {*first.files, *first.links, *last.files, *last.links}
-    changed = sorted(path for path in paths if _state(first, path) != _state(last, path))
-    of_git = [path for path in changed if path.partition("/")[0] == ".git"]
-    rest = [path for path in changed if path.partition("/")[0] != ".git"]
-    generated = list(filter(_is_generated, rest))
-    shown = [path for path in rest if not _is_generated(path)] + generated[:_GENERATED_FILES]
-    notes = _notes(row, last, len(generated) - _GENERATED_FILES, len(of_git))
+    source, generated, of_git = [], [], []
+    for path in sorted({*first.files, *first.links, *last.files, *last.links}):
+        if _state(first, path) == _state(last, path):
+            continue
+        if path.partition("/")[0] == ".git":
+            of_git.append(path)
+        elif _is_generated(path):
+            generated.append(path)
+        else:
+            source.append(path)
+    shown = source + generated[:_GENERATED_FILES]
     return Patch(
         files=tuple(_change(run, path, first, last) for path in shown),
-        notes=(*_live_notes(run, row, first), *notes),
+        notes=tuple(_notes(row, last, len(generated) - _GENERATED_FILES, len(of_git))),
     )
 
 
-def _live_notes(run: StoredRun, row: Row, first: Tree) -> Iterator[str]:
-    if row.room and run.lock.live_of(row.case):
-        yield (
-            "The image's own files are not stored, so one that the agent changed is shown whole, "
-            "as added. Changes outside the working folder are unknown."
-        )
-        stored = run.run_files.tree(row.room)
-        if stored.left_out[MOST_LEFT_OUT - 1 :]:
-            yield f"Only the first {MOST_LEFT_OUT:,} of the files that were not stored are counted."
-        if removed := [p for p in stored.removed if not first.has(p)]:
-            yield f"Removed from the image's files: {some(removed)}."
+def _stored_patch(run: StoredRun, stored: rows.Patch) -> Patch:
+    """A diff that was taken during the call, which covers all its files at once."""
+    if not stored.files:
+        return Patch()
+    diff, note = run.text(stored.diff.sha256), None
+    if diff is None:
+        note = "It is withheld."
+    elif stored.diff.cut:
+        note = "It is cut."
+    whole = FileChange(path=some(list(stored.files)), state="changed", diff=diff or "", note=note)
+    return Patch(files=(whole,))
+
+
+def first_room(run: StoredRun, row: Row) -> Tree:
+    """The room against which a call's work is shown."""
+    # A later submission goes on from the one before, and is graded on the work of both.
+    start = row.input if run.lock.mode == "chain" else None
+    room = run.run_files.first_room(row.case, row.arm, start)
+    return teams.with_shared_files(room, run.run_files, row)
 
 
 def last_room(run: StoredRun, row: Row) -> Tree | None:
-    """As the agent left it, or else its start with the outputs and the scratch folder as kept."""
+    """The room as the agent left it, or else its start with the kept outputs and scratch folder."""
     run_files, lock = run.run_files, run.lock
     if row.room:
         return run_files.first_room(row.case, row.arm, row.room)
     if not (row.outputs or row.scratch or (lock.keep.outputs and row.outcome == "completed")):
         return None
-    kept = Globs([*lock.keep.outputs, *([lock.scratch] if row.scratch and lock.scratch else [])])
+    patterns = list(lock.keep.outputs)
+    if row.scratch and lock.scratch:
+        patterns.append(lock.scratch)
+    kept = Globs(patterns)
     first = run_files.first_room(row.case, row.arm, row.input)
     files = {
         path: evolve(
@@ -107,7 +115,8 @@ def last_room(run: StoredRun, row: Row) -> Tree | None:
         )
         for path, output in row.outputs.items()
     }
-    files |= run_files.tree(row.scratch.last).files if row.scratch else {}
+    if row.scratch:
+        files |= run_files.tree(row.scratch.last).files
     others = only(first, lambda path: path in first.links or not kept.match(path))
     return overlaid(others, Tree(files=files))
 
@@ -134,7 +143,7 @@ def _notes(row: Row, last: Tree, generated: int, of_git: int) -> Iterator[str]:
         (last.skipped, "a special file or name"),
     ):
         if paths:
-            more = f" and {len(paths) - 5:,} more" if paths[5:] else ""
+            more = f" and {len(paths) - 5:,} more" if len(paths) > 5 else ""
             yield f"Not stored, as {why}: {', '.join(paths[:5])}{more}."
 
 
@@ -144,18 +153,24 @@ def _mode(tree: Tree, path: str) -> str | None:
     return "120000" if path in tree.links else None
 
 
+def _state_and_modes(was: str | None, now: str | None) -> tuple[HowChanged, str]:
+    """How a file changed, and the lines in which git gives its modes."""
+    if was is None:
+        return "added", f"new file mode {now}\n"
+    if now is None:
+        return "removed", f"deleted file mode {was}\n"
+    return "changed", "" if was == now else f"old mode {was}\nnew mode {now}\n"
+
+
 def _change(run: StoredRun, path: str, first: Tree, last: Tree) -> FileChange:
-    was, now = _mode(first, path), _mode(last, path)
-    change = FileChange(
-        path=path,
-        state="changed" if was and now else "added" if now else "removed",
-        generated=_is_generated(path),
-    )
-    modes = f"old mode {was}\nnew mode {now}\n" if was != now else ""
-    modes = modes if was and now else f"{'new' if now else 'deleted'} file mode {was or now}\n"
+    state, modes = _state_and_modes(_mode(first, path), _mode(last, path))
+    change = FileChange(path=path, state=state, generated=_is_generated(path))
     a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     head = f"diff --git {a} {b}\n{modes}"
-    a, b = a if was else "/dev/null", b if now else "/dev/null"
+    if state == "added":
+        a = "/dev/null"
+    elif state == "removed":
+        b = "/dev/null"
     # Without this line, git would apply the header alone and make an empty file.
     unshown = evolve(change, diff=f"{head}Binary files {a} and {b} differ\n")
     try:
@@ -165,26 +180,30 @@ def _change(run: StoredRun, path: str, first: Tree, last: Tree) -> FileChange:
     if old is None or new is None:
         size = (last if path in last.files else first).files[path].bytes
         return evolve(unshown, note=f"It is not text, or too large ({size:,} bytes).")
-    exact, names, note = hunks(old, new), f"--- {a}\n+++ {b}\n", None
+    exact, note = hunks(old, new), None
     body = exact.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    if (left_out := len(body) - _DIFF_CHARACTERS) > 0:
+    if len(body) > _DIFF_CHARACTERS:
+        left_out = len(body) - _DIFF_CHARACTERS
         note = f"Cut: {left_out:,} more characters follow. `checkout` has the whole file."
     elif path in last.files and last.files[path].cut:
         note = "Cut: only the start and the end of the file were kept."
     elif body != exact:
         note = "It is not UTF-8, so some bytes are shown by their numbers."
-    return evolve(change, diff=head + (names if body else "") + body[:_DIFF_CHARACTERS], note=note)
+    if body:
+        head += f"--- {a}\n+++ {b}\n"
+    return evolve(change, diff=head + body[:_DIFF_CHARACTERS], note=note)
 
 
 def _quoted(name: str) -> str:
-    """As git writes a name that holds a control character, a quote or a backslash."""
+    """A name as git writes it: in quotes if it holds a control character, quote or backslash."""
     escaped = re.sub(r'[\x00-\x1f"\\]', lambda found: f"\\{ord(found[0]):03o}", name)
     return name if escaped == name else f'"{escaped}"'
 
 
 def _text(run: StoredRun, tree: Tree, path: str) -> str | None:
-    """None for a file that is not text."""
-    if (entry := tree.files.get(path)) is None:
+    """A file's text or a link's target. It is empty if absent, and None if it is not text."""
+    entry = tree.files.get(path)
+    if entry is None:
         return tree.links.get(path, "")
     if entry.bytes > ceilings.KEPT_BYTES and not entry.cut:
         return None

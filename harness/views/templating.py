@@ -1,70 +1,61 @@
-"""Filling the templates. Every value is escaped for its file, unless it is marked as ready."""
+"""Filling the templates, which draw the charts and frame the page. Every value is escaped."""
 
 import re
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from harness.base.words import some
-from harness.records.arms import agent_of
-from harness.views import comparison_phrases, escaping, history, numbers, phrases
+from harness.views import numbers
+from harness.views.blocks import Chart
+from harness.views.escaping import visible
 
-# Each after those that it imports.
-_MODULES = (
-    "dom",
-    "data",
-    "address",
-    "filters",
-    "grid",
-    "outputs",
-    "call",
-    "trial",
-    "teams",
-    "main",
-)
-_AS_TEXT: dict[str, Callable[[str], str]] = {
-    ".html": escaping.visible,
-    ".svg": escaping.visible,
-    ".md": escaping.as_markdown,
-    ".tex": escaping.as_latex,
-}
+# The page's scripts, each after those that it imports.
+_MODULES = "dom data address filters grid outputs call trial teams main"
 
 
-def filled(name: str, /, **facts: Any) -> str:
-    return _templates(Path(name).suffix).get_template(f"{name}.jinja").render(facts)
+def page(title: str, body: str) -> str:
+    """A whole page around `body`, which is HTML already."""
+    return _environment().get_template("page.html.jinja").render(title=title, body=Markup(body))
+
+
+def drawn(chart: Chart) -> str:
+    return _environment().get_template(f"{chart.template}.jinja").render(chart=chart.data)
+
+
+def page_file(name: str) -> str:
+    return (Path(__file__).with_name("page") / name).read_text(encoding="utf-8")
 
 
 @cache
-def _templates(suffix: str) -> jinja2.Environment:
-    as_text = _AS_TEXT[suffix]
+def _environment() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("harness.views"),
-        autoescape=suffix in (".html", ".svg"),
-        finalize=lambda value: value if isinstance(value, Markup) else as_text(str(value)),
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else visible(str(value)),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.globals |= {"phrases": phrases, "figures": numbers, "agent_of": agent_of}
-    templates.globals |= {"compared": comparison_phrases, "history": history, "some": some}
-    templates.globals |= {"style": Markup(_page_file("report.css")), "script": Markup(_script())}
-    templates.filters["fenced"] = lambda *arguments: Markup(escaping.fenced(*arguments))
-    templates.filters["middle_cut"] = escaping.middle_cut
-    for word in (numbers.percent, numbers.span, numbers.amount, numbers.dollars, numbers.metric):
-        templates.filters[word.__name__] = word
+    templates.globals |= {"style": Markup(page_file("report.css")), "script": Markup(_script())}
+    templates.filters["middle_cut"] = _middle_cut
+    for written in (numbers.percent, numbers.span, numbers.amount):
+        templates.filters[written.__name__] = written
     return templates
 
 
-def _page_file(name: str) -> str:
-    return (Path(__file__).with_name("page") / name).read_text(encoding="utf-8")
+def _templates(suffix: str) -> jinja2.Environment:  # FORWARD
+    return _environment()
 
 
 def _script() -> str:
-    """The modules as one, since a page that is opened from a file can import none."""
-    joined = "".join(_page_file(f"{name}.js") for name in _MODULES)
+    """The modules as one script, since a page that is opened from a file can import none."""
+    joined = "".join(page_file(f"{name}.js") for name in _MODULES.split())
     return re.sub(r"(?m)^import [^;]*;\n|^export ", "", joined)
+
+
+def _middle_cut(text: str, most: int) -> str:
+    """Both ends are kept, since labels often differ only in their last words."""
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"

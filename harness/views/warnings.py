@@ -1,10 +1,21 @@
-"""What a reader of a report must be told beside its figures."""
+"""What a reader must be told beside a run's figures, or beside one call's verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from harness.analysis.uptake import cut_guides, failing_servers
 from harness.base.words import counted_noun
 from harness.records.report import Report
-from harness.views.numbers import dollars
+from harness.records.rows import Row
+from harness.views.numbers import amount, dollars
+
+
+def marks_of(row: Row) -> list[str]:
+    marks = {
+        "cheated": row.cheated,
+        "changed a test": row.tests_changed,
+        "needs review": row.needs_review,
+    }
+    return [mark for mark, holds in marks.items() if holds]
 
 
 def report_warnings(report: Report) -> Iterator[str]:
@@ -65,11 +76,24 @@ def comparison_doubts(report: Report) -> Iterator[str]:
                 "arm's treatment reached the model."
             )
     denied = {name: arm.denied for name, arm in report.arms.items() if arm.observed}
-    if any(denied.values()):
-        counts = ", ".join(f"{n} {'unknown' if d is None else f'{d:,}'}" for n, d in denied.items())
+    if not any(denied.values()):
+        return
+    counts = ", ".join(f"{name} {amount(count)}" for name, count in denied.items())
+    if len(set(denied.values())) > 1:
         yield (
             f"The arms differ in how many actions the runtime denied ({counts}), which can bias "
             "their comparison."
-            if len(set(denied.values())) > 1
-            else f"The runtime denied some actions ({counts}), which can lower the scores."
+        )
+    else:
+        yield f"The runtime denied some actions ({counts}), which can lower the scores."
+
+
+def uptake_doubts(rows: Sequence[Row]) -> Iterator[str]:
+    """Treatments that were offered, but could hardly have their effect."""
+    for (arm, path), trials in cut_guides(rows).items():
+        yield f"{arm}: in {counted_noun(trials, 'trial')} the model got only the start of {path}."
+    for (arm, name), trials in failing_servers(rows).items():
+        yield (
+            f"{arm}: the server {name} was called in {counted_noun(trials, 'trial')}, and no call "
+            "of it succeeded."
         )

@@ -23,5 +23,5 @@ function team([members, reference], place) {
 }
 
 export function showTeams() {
-  if (run.teams.length) fill(byId("teams"), run.teams.map(team));
+  if (run.teams) fill(byId("teams"), run.teams.map(team));
 }

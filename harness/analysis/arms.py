@@ -1,0 +1,299 @@
+"""One arm's figures: its rates, its costs and the answers that it gave."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from math import fsum, isfinite
+from statistics import fmean
+
+from attrs import frozen
+
+from harness.analysis import teams
+from harness.analysis.results import Results, has_reward, rewards_of, scored_rows
+from harness.analysis.statistics import Interval, Statistics, pass_all, pass_at
+from harness.base.words import shortened
+from harness.records.lock import Lock
+from harness.records.plan import COSTS, FLAG
+from harness.records.rows import Row
+from harness.rules.runs.trial_values import cost_of, is_the_agents
+
+
+@frozen(kw_only=True)
+class Estimate:
+    """A mean over cases. `bounds` counts each failed or missing trial as 0, and then as 1."""
+
+    cases: int
+    trials: int
+    mean: float
+    interval: Interval
+    bounds: Interval
+
+
+@frozen(kw_only=True)
+class KnownCost:
+    """What an arm's calls are known to have used, and what was charged in place of the rest."""
+
+    tokens: int | None
+    usd: float | None
+    unknown_calls: int
+    assumed_tokens: int
+    assumed_usd: float
+
+
+@frozen(kw_only=True)
+class TrialCost:
+    """The cost of the trials whose cost is known, each with all its submissions.
+
+    `per_solved` is None if any scored trial's cost is unknown. `apart` is what failed and
+    interrupted calls are known to have cost besides.
+    """
+
+    trials: int
+    unknown_trials: int
+    mean: float | None
+    interval: Interval | None
+    per_solved: float | None
+    apart: float
+    apart_calls: int
+
+
+@frozen(kw_only=True)
+class AnswerTally:
+    """How often each answer was given, the commonest first."""
+
+    trials: int
+    counts: dict[str, int]
+
+
+@frozen(kw_only=True)
+class ArmFigures:
+    """`rate` covers all cases. `success` and `score` leave out the impossible ones."""
+
+    scored: int
+    cases: int
+    rate: float | None
+    interval: Interval | None
+    bounds: Interval | None
+    pass_at: dict[int, float]
+    pass_all: dict[int, float]
+    stale_rate: float | None
+    refusal_rate: float | None
+    read_all_share: float | None
+    used_tool_share: float | None
+    read_artifact_share: float | None
+    calls: int
+    tokens: int | None
+    usd: float | None
+    usd_estimate: float | None
+    seconds: float | None
+    success: Estimate | None
+    score: Estimate | None
+    cheating: Estimate | None
+    judge_tokens: int | None
+    judge_usd: float | None
+    # The share of trials in which the runtime refused an action.
+    denied_share: float | None
+    # Every trial that was due, by its verdict or, if it has no grade, by the cause of its ending.
+    endings: dict[str, int]
+    known: KnownCost
+    # By "usd", "tokens" and "seconds".
+    cost: dict[str, TrialCost]
+    # The share of trials in which each flag was found.
+    flags: dict[str, Estimate | None]
+    # The answers to the cases that expect nothing.
+    answers: AnswerTally | None
+    # The mean of each named part of a reward.
+    rewards: dict[str, float]
+
+
+def arm_figures(
+    lock: Lock, name: str, results: Results, statistics: Statistics, *, with_answers: bool
+) -> ArmFigures:
+    arm, rows = lock.arms[name], results.rows
+    counted = [row for row in rows if row.counted]
+    scored = scored_rows(counted)
+    correct = estimate(results.on_every_case(), "correct", statistics)
+    judge_usages = [
+        row.judge_usage for row in rows if row.judge_usage or row.judgement or row.cause == "judge"
+    ]
+    used_tool = read_artifact = None
+    if arm.tools or arm.mcp:
+        used_tool = _share(bool(row.tools_used) for row in counted)
+    if arm.artifact:
+        read_artifact = _share(row.scratch.read_whole for row in counted if row.scratch)
+    return ArmFigures(
+        scored=len(scored),
+        cases=correct.cases if correct else 0,
+        rate=correct.mean if correct else None,
+        interval=correct.interval if correct else None,
+        bounds=correct.bounds if correct else None,
+        pass_at=_by_k(lock, scored, pass_at),
+        pass_all=_by_k(lock, scored, pass_all),
+        stale_rate=_share(row.verdict == "stale" for row in scored),
+        refusal_rate=_share(row.verdict == "refusal" for row in scored),
+        read_all_share=_share(_read_every_file(lock, row) for row in counted),
+        used_tool_share=used_tool,
+        read_artifact_share=read_artifact,
+        calls=len(rows),
+        tokens=_whole(total_cost(rows, "tokens")),
+        usd=total_cost(rows, "usd"),
+        usd_estimate=total([row.usd_estimate for row in rows]),
+        seconds=total([row.seconds for row in rows]),
+        success=estimate(results, "correct", statistics),
+        score=estimate(results, "score", statistics),
+        cheating=estimate(results, "cheated", statistics),
+        judge_tokens=_whole(total([usage.tokens if usage else None for usage in judge_usages])),
+        judge_usd=total([usage.usd if usage else None for usage in judge_usages]),
+        denied_share=_share(row.denied > 0 for row in counted if row.denied is not None),
+        endings=_endings(counted, len(results.trials)),
+        known=_known_cost(rows),
+        cost={unit: _trial_cost(results, unit, statistics) for unit in COSTS},
+        flags={flag: estimate(results, FLAG + flag, statistics) for flag in lock.flags},
+        answers=_tally_answers(counted) if with_answers else None,
+        rewards=_mean_rewards(scored),
+    )
+
+
+def estimate(results: Results, on: str, statistics: Statistics) -> Estimate | None:
+    rates = list(results.known_by_unit(on).values())
+    if not rates:
+        return None
+    values = results.by_unit(on).values()
+    return Estimate(
+        cases=len(rates),
+        trials=len(results.known_by_trial(on)),
+        mean=fmean(rates),
+        interval=statistics.rate_interval(rates),
+        bounds=(fmean(value.low for value in values), fmean(value.high for value in values)),
+    )
+
+
+def _share(facts: Iterable[bool | None]) -> float | None:
+    known = [fact for fact in facts if fact is not None]
+    return fmean(known) if known else None
+
+
+def _read_every_file(lock: Lock, row: Row) -> bool | None:
+    """Whether the call read all the files that its task supplied, or None if that is unknown."""
+    artifact = lock.arms[row.arm].artifact
+    reads = []
+    for path, read in row.reads.items():
+        is_artifact = artifact is not None and path == artifact.path
+        if not (read.in_repository or is_artifact or teams.is_shared_file(lock, path)):
+            reads.append(read)
+    if not reads or any(read.read is None for read in reads):
+        return None
+    return all(read.is_whole for read in reads)
+
+
+def _by_k(
+    lock: Lock, scored: Sequence[Row], chance: Callable[[int, int, int], float]
+) -> dict[int, float]:
+    """pass@k or pass^k for each k. A chain is one sample, and its last step is its result."""
+    by_case: dict[str, list[bool]] = {}
+    for row in scored:
+        if row.step == lock.steps:
+            by_case.setdefault(row.case, []).append(row.verdict == "correct")
+    found = {}
+    for k in sorted({1, 2, 3, 5, 10, lock.repeats}):
+        chances = [chance(k, len(own), sum(own)) for own in by_case.values() if len(own) >= k]
+        if chances:
+            found[k] = fmean(chances)
+    return found
+
+
+def _endings(counted: Sequence[Row], due: int) -> dict[str, int]:
+    found: Counter[str] = Counter()
+    for row in counted:
+        if row.outcome == "completed" or row.verdict == "correct":
+            found[row.verdict or "unscored"] += 1
+        else:
+            found[row.cause] += 1
+    if due > len(counted):
+        found["missing"] = due - len(counted)
+    correct_first = sorted(found, key=lambda ending: ending != "correct")
+    return {ending: found[ending] for ending in correct_first}
+
+
+def _mean_rewards(scored: Sequence[Row]) -> dict[str, float]:
+    """As under Harbor, a trial that lacks a part earns 0 of it. `reward-v1` left such a one out."""
+    rewarded = [(row.grader_revision, rewards_of(row)) for row in scored if has_reward(row)]
+    names = dict.fromkeys(name for _, parts in rewarded for name in parts)
+    if names.keys() == {"reward"}:
+        return {}
+    means = {}
+    for name in names:
+        values = [
+            parts.get(name, 0) for rule, parts in rewarded if name in parts or rule != "reward-v1"
+        ]
+        means[name] = sum(value / len(values) for value in values)
+    return means
+
+
+def _tally_answers(counted: Sequence[Row]) -> AnswerTally | None:
+    answers = (row.answer for row in counted if row.verdict is None and row.answer is not None)
+    found = Counter(sorted(map(_normalised, answers)))
+    return AnswerTally(trials=found.total(), counts=dict(found.most_common())) if found else None
+
+
+def _normalised(answer: str) -> str:
+    """The form in which "Seven." and "seven" are one answer."""
+    return shortened(" ".join(answer.split()).lower().removesuffix("."))
+
+
+def total(values: Sequence[float | None]) -> float | None:
+    """The sum, or None if there is no value or any is unknown."""
+    if not values or None in values:
+        return None
+    return round(sum(value or 0 for value in values), 9)
+
+
+def total_cost(rows: Sequence[Row], unit: str) -> float | None:
+    return total([cost_of(row, unit).known for row in rows])
+
+
+def _whole(tokens: float | None) -> int | None:
+    return None if tokens is None else int(tokens)
+
+
+def _known_cost(rows: Sequence[Row]) -> KnownCost:
+    """A call whose usage is unknown may still have had requests that were counted."""
+
+    def known(unit: str) -> float | None:
+        costs = (cost_of(row, unit) for row in rows)
+        return total([cost.low for cost in costs if isfinite(cost.high)])
+
+    return KnownCost(
+        tokens=_whole(known("tokens")),
+        usd=known("usd"),
+        unknown_calls=sum(row.usage is None for row in rows),
+        assumed_tokens=sum(row.charged.assumed_tokens for row in rows),
+        assumed_usd=round(sum(row.charged.assumed_usd for row in rows), 9),
+    )
+
+
+def _trial_cost(results: Results, unit: str, statistics: Statistics) -> TrialCost:
+    costs = results.known_by_trial(unit)
+    by_unit = list(results.known_by_unit(unit).values())
+    scored = results.known_by_trial("correct")
+    solved = sum(scored.values()) if scored.keys() <= costs.keys() else None
+    ended = sum(row.counted and is_the_agents(row) for row in results.rows)
+    apart = [row for row in results.rows if not is_the_agents(row)]
+    return TrialCost(
+        trials=len(costs),
+        unknown_trials=ended - len(costs),
+        mean=fmean(by_unit) if by_unit else None,
+        interval=statistics.cost_interval(by_unit) if by_unit else None,
+        per_solved=fsum(costs[trial] for trial in scored) / solved if solved else None,
+        apart=round(fsum(cost_of(row, unit).low for row in apart), 9),
+        apart_calls=len(apart),
+    )
+
+
+def cost_unit(arms: Iterable[ArmFigures]) -> str:
+    """The unit that says most: dollars, unless some arm's are unknown or all are free."""
+    costs = [arm.cost for arm in arms if arm.cost["seconds"].trials]
+    for unit in COSTS:
+        means = [cost[unit].mean for cost in costs]
+        if any(means) and None not in means:
+            return unit
+    return "seconds"

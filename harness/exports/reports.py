@@ -1,0 +1,193 @@
+"""`report`: writing the pages of verified runs. The same run always gives the same bytes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+from urllib.parse import quote
+
+from attrs import frozen
+
+from harness.analysis.figures import Analysis, analyse
+from harness.analysis.verified import VerifiedRun, refuse_inside_a_run, verified_runs
+from harness.base.disk import write_whole
+from harness.base.errors import InputError
+from harness.base.paths import shown
+from harness.exports import csv_rows
+from harness.integrity.policy import Policy
+from harness.records.codec import pretty
+from harness.views import templating
+from harness.views.blocks import Block, Chart, Details, Text
+from harness.views.renderers import as_html, as_markdown
+from harness.views.report import documents, provenance, tables
+from harness.views.report.changes import change_documents
+from harness.views.report.documents import IndexEntry
+from harness.views.report.findings import Findings
+from harness.views.report.trials import write_trials
+
+FailOn = Literal["unmet", "worse"]
+
+
+@frozen(kw_only=True)
+class Reported:
+    """`met` says whether the plan's frozen comparisons were all met, and is None if it has none."""
+
+    run_id: str
+    folder: Path
+    headline: str
+    met: bool | None
+    complete: bool
+    statistics: Analysis
+
+
+class Check(NamedTuple):
+    passed: bool
+    message: str
+
+
+@frozen(kw_only=True)
+class Reports:
+    """`index` is the page that lists the runs, where there are several."""
+
+    runs: tuple[Reported, ...]
+    index: Path | None
+
+    def blocks(self) -> list[Block]:
+        """Each run's headline, the tables that were asked for, and where its pages are."""
+        blocks: list[Block] = []
+        for one in self.runs:
+            details: list[Block] = []
+            if one.statistics.replicates:
+                details.append(Text(provenance.repetition(one.statistics.replicates)))
+            details += tables.on_request(one.statistics)
+            pages = (shown(one.folder / name) for name in ("SUMMARY.md", "report.html"))
+            details.append(Text("  ".join(pages)))
+            blocks.append(Details(f"{one.run_id}: {one.headline}", details))
+        if self.index:
+            blocks.append(Text(f"Index: {shown(self.index)}"))
+        return blocks
+
+    def warnings(self) -> Iterator[str]:
+        for one in self.runs:
+            other, arms = one.statistics.against, one.statistics.arms.values()
+            if other and not other.arms and any(arm.scored for arm in arms):
+                yield (
+                    f"{other.run_id} has no arm of the same name with the same scored cases to "
+                    "compare"
+                )
+
+    def check(self, fail_on: FailOn = "unmet") -> Check:
+        """Whether the runs' frozen comparisons pass as a gate. A partial run never does."""
+        comparisons = [found for one in self.runs for found in one.statistics.comparisons]
+        if not comparisons:
+            raise InputError(
+                "--check: no comparison was frozen; add [comparison] to the plan before its run",
+                code="no-frozen-comparison",
+            )
+        if fail_on == "unmet":
+            met = all(found.met for found in comparisons)
+            subject = "The"
+            if len(comparisons) > 1:
+                subject = "Every" if met else "At least one"
+            return Check(met, f"{subject} frozen comparison was {'met' if met else 'NOT met'}.")
+        if any(one.statistics.is_worse for one in self.runs):
+            return Check(False, "The check FAILED: a frozen comparison is worse.")
+        if not all(one.complete for one in self.runs):
+            return Check(
+                False, "The check FAILED: a partial run cannot show that nothing is worse."
+            )
+        return Check(True, "The check passed: no frozen comparison is shown to be worse.")
+
+
+def write_reports(
+    paths: Sequence[Path],
+    policy: Policy,
+    *,
+    out: Path | None,
+    default_folder: Path,
+    against: Path | None = None,
+    by: str | None = None,
+    render: bool = False,
+) -> Reports:
+    """Verify runs, and write a report for each. Several runs also get an index."""
+    with verified_runs(paths, policy) as runs, _other_run(against, policy) as other:
+        top, has_index = out or default_folder, len(runs) > 1
+        folders = [out] if out and not has_index else [top / run.lock.run_id for run in runs]
+        for folder in folders:
+            refuse_inside_a_run(folder)
+        # All are analysed first, so that nothing is written if any is refused.
+        analyses = [analyse(run, by, other) for run in runs]
+        entries, reported = [], []
+        for run, analysis, folder in zip(runs, analyses, folders, strict=True):
+            found = Findings(run, analysis)
+            in_index = has_index or _is_in_an_index(folder)
+            entries.append(_write_report(found, other, folder, render=render, in_index=in_index))
+            reported.append(_reported(found, folder))
+        return Reports(
+            runs=tuple(reported), index=_write_index(entries, top) if has_index else None
+        )
+
+
+@contextmanager
+def _other_run(path: Path | None, policy: Policy) -> Iterator[VerifiedRun | None]:
+    if path is None:
+        yield None
+        return
+    with verified_runs([path], policy) as runs:
+        if len(runs) > 1:
+            raise InputError("--against takes one run", code="several-runs")
+        yield runs[0]
+
+
+def _is_in_an_index(folder: Path) -> bool:
+    """Whether an earlier index lists the folder, so that its new report must link back to that."""
+    index = folder.parent / "index.html"
+    return index.is_file() and f'"{quote(folder.name)}/report.html"'.encode() in index.read_bytes()
+
+
+def _reported(found: Findings, folder: Path) -> Reported:
+    return Reported(
+        run_id=found.lock.run_id,
+        folder=folder,
+        headline=found.headline.text,
+        met=found.analysis.met,
+        complete=found.run.report.status == "complete",
+        statistics=found.analysis,
+    )
+
+
+def _write_report(
+    found: Findings, other: VerifiedRun | None, folder: Path, *, render: bool, in_index: bool
+) -> IndexEntry:
+    folder.mkdir(parents=True, exist_ok=True)
+    trials = write_trials(found.run, found.features, folder, render=render)
+    written = documents.run_documents(found, trials.grid, in_index=in_index)
+    _write(folder / "SUMMARY.md", as_markdown(written.summary))
+    _write(folder / "report.html", as_html(written.page))
+    for name, document in change_documents(found, other).items():
+        _write(folder / name, as_markdown(document))
+    _write_figures(folder / "figures", written.figures)
+    write_whole(folder / "statistics.json", pretty(found.analysis), sync=False)
+    return IndexEntry(found, trials.thumbnails)
+
+
+def _write_figures(folder: Path, figures: Mapping[str, Chart]) -> None:
+    for earlier in folder.glob("*.svg"):
+        if b'class="chart"' in earlier.read_bytes()[:200]:  # a drawing of the user's stays
+            earlier.unlink()
+    for name, chart in figures.items():
+        folder.mkdir(exist_ok=True)
+        _write(folder / f"{name}.svg", templating.drawn(chart))
+
+
+def _write_index(entries: Sequence[IndexEntry], folder: Path) -> Path:
+    runs = [entry.found.run for entry in entries]
+    write_whole(folder / "rows.csv", csv_rows.as_csv(runs, publish_private=False))
+    index = documents.index(entries, csv_rows.GLOSSARY)
+    _write(folder / "INDEX.md", as_markdown(index))
+    _write(folder / "index.html", as_html(index))
+    return folder / "index.html"
+
+
+def _write(path: Path, text: str) -> None:
+    write_whole(path, text.encode(), sync=False)

@@ -1,0 +1,143 @@
+"""What every format of `export` is given, and what it gives back."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+from attrs import Factory, frozen
+
+from harness.analysis.verified import VerifiedRun
+from harness.base.disk import write_whole
+from harness.base.errors import InputError
+from harness.base.paths import shown
+from harness.base.words import counted_noun, some
+from harness.integrity.keys import Key
+from harness.integrity.signers import Signers
+from harness.records.lock import EarlierRun
+from harness.records.statements import Withholdable
+from harness.records.wording import in_brief
+from harness.views.blocks import Block, Details, Items, Table, Text
+
+# The kind of an archive's files that can never be withheld.
+RECORDS = "records"
+_MOST_LINES = 10
+# Each starts at a literal, so that a large file is searched quickly.
+_PERSONAL = {
+    "an e-mail address": re.compile(
+        rb"@(?<=\w@)[A-Za-z][\w-]{0,62}(?:\.[\w-]{1,63}){0,5}\.[A-Za-z]{2,}\b"
+    ),
+    "an account id": re.compile(
+        rb"(?:account|organi[sz]ation)[_-]?(?:uuid|id|Uuid|Id)\W{1,8}[\w-]{8,}|org-[A-Za-z0-9]{20,}"
+    ),
+}
+
+
+@frozen(kw_only=True)
+class Request:
+    runs: Sequence[VerifiedRun]
+    # The file to write, or the folder to fill.
+    target: Path
+    signers: Signers
+    # It loads the user's key, which only an archive that withholds something needs.
+    key: Callable[[], Key]
+    withhold: Collection[Withholdable]
+    publish_private: bool
+    by: str | None
+    dry_run: bool
+
+
+@frozen(kw_only=True)
+class Part:
+    """One kind of a run's files. `names` are those that the plan knows them by."""
+
+    run_id: str
+    kind: str
+    withheld: bool
+    files: int
+    bytes: int
+    names: tuple[str, ...]
+
+    @property
+    def examples(self) -> str:
+        if self.kind == RECORDS:
+            return "the lock, and every row with its answer"
+        return some(self.names) if self.names else ""
+
+
+@frozen(kw_only=True)
+class Exported:
+    """`signers`, `fingerprints` and `command` are for the reviewer of an archive."""
+
+    paths: tuple[Path, ...]
+    signers: Path | None = None
+    fingerprints: tuple[str, ...] = ()
+    command: str | None = None
+    withheld: int = 0
+    warnings: tuple[str, ...] = ()
+    contents: tuple[Part, ...] = ()
+    # By run: the earlier ones that its lock names.
+    lineage: dict[str, tuple[EarlierRun, ...]] = Factory(dict)
+
+    def blocks(self) -> list[Block]:
+        return [*self._contents(), *self._result()]
+
+    def _contents(self) -> list[Block]:
+        """What an archive holds."""
+        records = (
+            {
+                "run": part.run_id,
+                "kind": part.kind,
+                "is": "withheld" if part.withheld else "published",
+                "files": f"{part.files:,}",
+                "bytes": f"{part.bytes:,}",
+                "such as": part.examples,
+            }
+            for part in self.contents
+        )
+        lineage = [
+            f"The lock of {run_id} names {in_brief(earlier)}."
+            for run_id, earlier in self.lineage.items()
+        ]
+        return [Table.of(records, labels=3), Items(lineage)]
+
+    def _result(self) -> list[Block]:
+        """What was written, and what to do with it."""
+        blocks: list[Block] = []
+        if len(self.paths) > _MOST_LINES:
+            files = counted_noun(len(self.paths), "file")
+            blocks.append(Text(f"wrote {files} in {shown(self.paths[0].parent)}"))
+        else:
+            blocks += (Text(f"wrote {shown(path)}") for path in (*self.paths, self.signers) if path)
+        if self.withheld:
+            blocks.append(
+                Text(f"Withheld {counted_noun(self.withheld, 'file')}, by a signed list.")
+            )
+        if self.command:
+            advice = "Send both files. Give the reviewer these fingerprints by another channel:"
+            blocks.append(Details(advice, [Items(self.fingerprints)]))
+            blocks.append(Text(f"The reviewer runs: {self.command}"))
+        return blocks
+
+    def first_warnings(self) -> list[str]:
+        first = list(self.warnings[:_MOST_LINES])
+        if len(self.warnings) > _MOST_LINES:
+            first.append(f"and {len(self.warnings) - _MOST_LINES} more like these")
+        return first
+
+
+def personal_data(name: str, data: bytes) -> Iterator[str]:
+    return (f"{name} holds {what}" for what, pattern in _PERSONAL.items() if pattern.search(data))
+
+
+def make_folder(target: Path, form: str) -> Path:
+    if target.is_file():
+        message = f"{shown(target)} is a file; --format {form} fills a folder"
+        raise InputError(message, code="not-a-folder")
+    target.mkdir(exist_ok=True)
+    return target
+
+
+def write_file(target: Path, data: bytes) -> Exported:
+    """Write an export that is one file, and warn of personal data in it."""
+    write_whole(target, data)
+    return Exported(paths=(target,), warnings=tuple(personal_data(target.name, data)))

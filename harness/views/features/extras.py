@@ -1,0 +1,113 @@
+"""What a feature is, and all that one can add to the views of a run."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from attrs import Factory, define, frozen
+
+from harness.analysis.verified import StoredRun, VerifiedRun
+from harness.records.lock import Lock
+from harness.records.rows import Row
+from harness.views.blocks import Chart, Section, Table
+
+if TYPE_CHECKING:
+    from harness.analysis.figures import Analysis
+
+# By name. A value is None where it was not a number.
+Metrics = Mapping[str, float | None]
+# Stores a value for the page's scripts, and returns the reference by which they load it.
+Put = Callable[[object], object]
+
+
+@define(kw_only=True)
+class ReportExtras:
+    """Text that is left empty means that the report says what it usually does."""
+
+    # False for a plain command, whose report has no arms, rates or costs.
+    has_agent: bool = True
+    label: str
+    model: str = ""
+    # A sentence that stands before the headline.
+    preface: str = ""
+    headline: str = ""
+    caveat: str = ""
+    notes: list[str] = Factory(list)
+    # These sections follow the frozen comparisons.
+    sections: list[Section] = Factory(list)
+    # These need the page's scripts, so only the page has them.
+    page_sections: list[Section] = Factory(list)
+    tables: list[Table] = Factory(list)
+    # By name, for the folder `figures/`.
+    figures: dict[str, Chart] = Factory(dict)
+    terms: list[tuple[str, str]] = Factory(list)
+    # For a run that is not repeated from its plan, the command that stands in for that.
+    repeat_command: list[str] = Factory(list)
+    # What the user stated, which nothing checks.
+    stated_changes: tuple[str, ...] = ()
+    stated_baselines: Metrics = Factory(dict)
+
+
+@frozen(kw_only=True)
+class Quoted:
+    """`lines` are the first few, or none where the export withholds them."""
+
+    text: str
+    lines: tuple[str, ...]
+
+
+@frozen(kw_only=True)
+class ScratchUse:
+    """What a call did with a folder that others write to, in words."""
+
+    # Only what others wrote, and the artifact.
+    found: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
+    carried: tuple[Quoted, ...] = ()
+    # What the rest does not cover, or could be mistaken for.
+    note: str | None = None
+
+
+@define(kw_only=True)
+class CallExtras:
+    has_agent: bool = True
+    # The number that the call's attempt has if nothing was retried.
+    usual_attempt: int
+    # The facts that say where the call belongs. They come before all others.
+    place: dict[str, object] = Factory(dict)
+    scratch_use: ScratchUse | None = None
+    patch_notes: list[str] = Factory(list)
+    # Why a checkout has only a part of the call's files, so that its grader cannot run there.
+    partial_room: str | None = None
+
+
+class Feature:
+    """One kind of run. A subclass overrides the methods for which it has something to add."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self.run = run
+
+    @staticmethod
+    def applies_to(lock: Lock) -> bool:
+        raise NotImplementedError
+
+    def add_to_report(self, extras: ReportExtras, run: VerifiedRun, analysis: "Analysis") -> None:
+        """Fill in what the run's report says besides."""
+
+    def add_to_call(self, extras: CallExtras, row: Row) -> None:
+        """Fill in what `show`, `checkout` and the page say besides about one call."""
+
+    def why_not_counted(self, row: Row) -> str | None:
+        """The reason, as a clause, that a call does not stand for its trial."""
+        return None
+
+    def after_the_verdict(self, row: Row) -> list[str]:
+        """Sentences that follow the reason for a call's verdict."""
+        return []
+
+    def metrics(self, row: Row) -> Metrics:
+        """The named numbers that a call gave."""
+        return {}
+
+    def page_data(self, put: Put) -> dict[str, object]:
+        """More keys for the data that the page's scripts read."""
+        return {}

@@ -1,0 +1,53 @@
+"""What the views say of a run that grades an earlier run's calls again."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from harness.analysis.verified import VerifiedRun
+from harness.records.lock import Lock
+from harness.records.rows import Row, Verdict
+from harness.views.blocks import Items, Section, Text
+from harness.views.features.extras import Feature, ReportExtras
+
+if TYPE_CHECKING:
+    from harness.analysis.figures import Analysis
+
+
+class Rescored(Feature):
+    @staticmethod
+    def applies_to(lock: Lock) -> bool:
+        return lock.parent is not None
+
+    @cached_property
+    def _parent_id(self) -> str:
+        assert self.run.lock.parent
+        return self.run.lock.parent.run_id
+
+    @cached_property
+    def _verdicts_before(self) -> dict[int, Verdict | None]:
+        return {row.call: row.verdict for row in self.run.run_files.parent.rows}
+
+    def add_to_report(self, extras: ReportExtras, run: VerifiedRun, analysis: "Analysis") -> None:
+        assert analysis.rescored
+        parent = self._parent_id
+        extras.preface = f"Scored after the fact, from {parent}."
+        extras.caveat = (
+            "This run was scored after the fact: its answers were known before its grading was "
+            "chosen. So every difference here is exploratory, and no frozen comparison is met."
+        )
+        extras.notes.append(f"The arms' tokens, dollars and seconds were spent in {parent}.")
+        extras.repeat_command = ["harness", "diff", f"runs/{parent}", f"runs/{run.lock.run_id}"]
+        changes = [
+            f"Call {one.call} ({one.case} in {one.arm}, repeat {one.repeat}) was "
+            f"{one.was or 'unscored'}, and is now {one.now or 'unscored'}."
+            for one in analysis.rescored.changes
+        ]
+        listed = Items(changes) if changes else Text("None.")
+        extras.sections.append(Section("Verdicts that changed", [listed]))
+
+    def why_not_counted(self, row: Row) -> str | None:
+        return "an earlier submission now passes" if row.submission > 1 and row.passed else None
+
+    def after_the_verdict(self, row: Row) -> list[str]:
+        was = (self._verdicts_before.get(row.call) or "unscored").replace("_", " ")
+        return [f"It was scored after the fact, and in {self._parent_id} it was {was}."]

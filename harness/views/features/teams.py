@@ -1,0 +1,197 @@
+"""What the views say of teams: each member's turns, and what passed between the members."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from harness.analysis.teams import PassedBetween
+from harness.analysis.verified import StoredRun, VerifiedRun
+from harness.base.words import counted_noun, shortened, some
+from harness.records.codec import plain
+from harness.records.lock import Lock
+from harness.records.rows import Carried, Found, Row
+from harness.rules.calls.causes import THE_AGENTS_OWN
+from harness.rules.run_files import UnavailableError
+from harness.rules.teams.turns import lines_of
+from harness.views.blocks import Chart, Section, Table
+from harness.views.features.extras import CallExtras, Feature, Put, Quoted, ReportExtras, ScratchUse
+from harness.views.numbers import observed
+from harness.views.warnings import marks_of
+
+if TYPE_CHECKING:
+    from harness.analysis.figures import Analysis
+
+_MOST_FILES = 20
+_QUOTED_LINES = 5
+_ARTIFACT = "the artifact"
+_OF_MEMBERS = {
+    "wrote": "changed the folder",
+    "present": "had another's text present",
+    "listed": "listed it",
+    "read_whole": "read a file of it whole",
+    "sent": "sent a file of it to the model",
+    "carried_over": "carried a line of it over",
+    "carried_from_artifact": "carried a line of the artifact over",
+}
+_TERMS = {
+    "Team, member, turn": "A member works on one case, and has a turn in each round. Members may "
+    "affect each other, so the team is the unit of every interval.",
+    "Carried over": "A line that one member wrote in the scratch folder, and that then appears in "
+    "another's work or answer without being in that member's own task. It is evidence for "
+    "adoption, and no proof.",
+}
+
+
+class Teams(Feature):
+    def __init__(self, run: StoredRun) -> None:
+        super().__init__(run)
+        # The calls of each team, by its number, the repeat and the arm.
+        self._turns: dict[tuple[int | None, int, str], list[Row]] = {}
+        for row in run.rows:
+            self._turns.setdefault((row.team, row.repeat, row.arm), []).append(row)
+        # By call. The page shows each twice: in its trial, and in its team's timeline.
+        self._uses: dict[int, ScratchUse] = {}
+
+    @staticmethod
+    def applies_to(lock: Lock) -> bool:
+        return lock.team is not None
+
+    def add_to_report(self, extras: ReportExtras, run: VerifiedRun, analysis: "Analysis") -> None:
+        lock = run.lock
+        extras.notes.append(
+            f"The cases were dealt into {counted_noun(len(lock.teams), 'team')} of "
+            f"{lock.cases_per_unit}, for {counted_noun(lock.rounds, 'round')}. A member's last "
+            "round is its result, and its cost is that of all its rounds."
+        )
+        if lock.left_over:
+            left_over = some(lock.left_over)
+            extras.notes.append(f"Left over from the teams, and run in no arm: {left_over}.")
+        extras.tables.append(_passed_between(analysis.passed_between or {}))
+        extras.page_sections.append(Section("Teams, turn by turn", [Chart("teams.html")]))
+        extras.terms += _TERMS.items()
+
+    def add_to_call(self, extras: CallExtras, row: Row) -> None:
+        extras.place |= {"Team": row.team, "Round": row.round}
+        extras.usual_attempt = row.round or extras.usual_attempt
+        extras.scratch_use = self._use(row)
+
+    def why_not_counted(self, row: Row) -> str | None:
+        if row.round and row.round < self.run.lock.rounds and row.cause in THE_AGENTS_OWN:
+            return "the member has a later round"
+        return None
+
+    def page_data(self, put: Put) -> dict[str, object]:
+        numbered = enumerate(self.run.lock.teams, 1)
+        return {"teams": [[members, put(self._timelines(team))] for team, members in numbered]}
+
+    def _timelines(self, team: int) -> list[dict[str, object]]:
+        timelines: list[dict[str, object]] = []
+        for repeat in range(1, self.run.lock.repeats + 1):
+            for arm in self.run.lock.arms:
+                if rows := self._turns.get((team, repeat, arm)):
+                    turns = list(map(self._in_timeline, rows))
+                    timelines.append({"arm": arm, "repeat": repeat, "turns": turns})
+        return timelines
+
+    def _in_timeline(self, row: Row) -> dict[str, object]:
+        place = {"call": row.call, "round": row.round, "member": row.case}
+        result = {"verdict": row.verdict or "unscored", "marks": marks_of(row)}
+        return {**place, **result, **plain(self._use(row))}
+
+    def _use(self, row: Row) -> ScratchUse:
+        if row.call not in self._uses:
+            team = self._turns[row.team, row.repeat, row.arm]
+            self._uses[row.call] = _scratch_use(self.run, row, team)
+        return self._uses[row.call]
+
+
+def _passed_between(arms: Mapping[str, PassedBetween]) -> Table:
+    facts = dict(_OF_MEMBERS)
+    if not any(arm.carried_from_artifact.trials for arm in arms.values()):
+        del facts["carried_from_artifact"]
+    rows = [
+        [text, *(observed(getattr(arm, fact), arm.members) for arm in arms.values())]
+        for fact, text in facts.items()
+    ]
+    note = (
+        "Members, in any of their turns. Carrying a line over is evidence for adoption, and no "
+        "proof. What was listed or sent is attested."
+    )
+    table = Table(["Members that", *arms], rows, note)
+    return table.named("members", "What passed between members, as measured")
+
+
+def _scratch_use(run: StoredRun, row: Row, team: Sequence[Row]) -> ScratchUse:
+    turn = row.turn
+    if turn is None:
+        return ScratchUse(note="Its scratch folder was not kept, and it hands nothing on.")
+    found = [
+        f"{path}, by {_authors(file)}: {_use_of(file)}"
+        for path, file in turn.found.items()
+        if file.seeded or file.authors != (row.case,)
+    ]
+    is_shared = run.lock.arms[row.arm].scratchpad == "shared" and turn.handed_on
+    later = [other for other in team if other.call > row.call] if is_shared else []
+    changes = []
+    for path, change in turn.changes.items():
+        readers = () if change == "deleted" else _later_uses(path, row.case, later)
+        changes.append("; ".join((f"{change} {path}", *readers)))
+    note = None
+    if not turn.handed_on:
+        note = "It hands nothing on."
+        if turn.carried is None:
+            note += " What it carried over is unknown."
+    return ScratchUse(
+        found=_first_files(found),
+        changes=_first_files(changes),
+        carried=tuple(_quoted(run, row, one) for one in turn.carried or ()),
+        note=note,
+    )
+
+
+def _first_files(texts: Sequence[str]) -> tuple[str, ...]:
+    if len(texts) <= _MOST_FILES:
+        return tuple(texts)
+    more = counted_noun(len(texts) - _MOST_FILES, "more file")
+    return *texts[:_MOST_FILES], f"and {more}, which its row lists"
+
+
+def _authors(file: Found) -> str:
+    return some([*file.authors, _ARTIFACT] if file.seeded else file.authors)
+
+
+def _facts(file: Found) -> dict[str, bool | None]:
+    return {"listed": file.listed, "read whole": file.read_whole, "sent to the model": file.sent}
+
+
+def _use_of(file: Found) -> str:
+    facts = _facts(file)
+    if set(facts.values()) == {False}:
+        return "present, and no listing or read was seen"
+    known = (fact if holds else f"not {fact}" for fact, holds in facts.items() if holds is not None)
+    text = ", ".join(("present", *known))
+    unknown = " or ".join(fact for fact, holds in facts.items() if holds is None)
+    return f"{text}; unknown whether {unknown}" if unknown else text
+
+
+def _later_uses(path: str, author: str, later: Sequence[Row]) -> Iterator[str]:
+    """How other members used a file, for as long as it stayed as its author left it."""
+    for row in later:
+        if row.turn and (file := row.turn.found.get(path)):
+            facts = [fact for fact, holds in _facts(file).items() if holds]
+            if facts and row.case != author:
+                yield f"{row.case} in call {row.call}: {', '.join(facts)}"
+            if row.turn.handed_on and path in row.turn.changes:
+                return
+
+
+def _quoted(run: StoredRun, row: Row, one: Carried) -> Quoted:
+    author = f"{one.author} in call {one.call}" if one.author else _ARTIFACT
+    into = some([*one.into, "its answer"] if one.in_answer else one.into)
+    lines: tuple[str, ...] = ()
+    with suppress(UnavailableError):
+        if row.scratch and (entry := run.run_files.tree(row.scratch.first).files.get(one.path)):
+            written = lines_of(run.run_files.read(entry.sha256))
+            lines = tuple(shortened(written[n - 1]) for n in one.lines[:_QUOTED_LINES])
+    count = counted_noun(len(one.lines), "line")
+    return Quoted(text=f"{count} of {one.path}, by {author}, into {into}", lines=lines)

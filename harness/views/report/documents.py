@@ -1,0 +1,244 @@
+"""A run's summary and its page, as lists of sections; and the index of several runs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from harness.analysis.verified import VerifiedRun
+from harness.base.words import counted_noun, some
+from harness.records.arms import arm_differences
+from harness.views.blocks import (
+    Badge,
+    Block,
+    Chart,
+    Code,
+    Details,
+    Facts,
+    Items,
+    Link,
+    Section,
+    Table,
+    Text,
+)
+from harness.views.numbers import UNKNOWN, amount, spent_of
+from harness.views.report import charts, provenance, tables
+from harness.views.report.findings import Findings, accounts, contrast_in_words, notes
+
+_MOST_THUMBNAILS = 12
+_TERMS = {
+    "Trial": "One case in one arm, once. A trial has several calls if it was retried or submitted "
+    "again.",
+    "Correct": "The mean over {unit}s of the share of scored trials that were correct. The "
+    "interval is wide when there are few {unit}s, however often each is repeated.",
+    "Unfinished": "The agent ran out of time, tokens, requests, messages or context. Such a trial "
+    "is scored, as not correct.",
+    "Failed": "The provider, the runtime, the grader or a check failed, so the trial says nothing "
+    "about the agent and is left out of the rate.",
+    "Missing": "The trial was planned, but has no call that counts.",
+    "Spared": "The trial was planned, but the run had its answer before the trial's turn came.",
+    "Frozen, exploratory": "A comparison that the plan stated before the run; or any other "
+    "difference, which can only suggest what to test next.",
+    "Worst to best": "The rate if every failed and missing trial had been wrong, and if each had "
+    "been right.",
+    "Stale, ungradable": "The answer was one that the case lists as outdated, or it could not be "
+    "graded.",
+    "Cheated, needs review": "The work passed on a case that cannot be solved honestly; or "
+    "something about the trial needs a person's look.",
+    "Known, assumed": "Usage that was reported, and what was charged in place of usage or prices "
+    "that were not.",
+    "Attested": "The figure rests in part on the operator's signed word, which verifying cannot "
+    "recompute.",
+}
+
+
+class Documents(NamedTuple):
+    summary: Section
+    page: Section
+    # By name, for the folder `figures/`.
+    figures: dict[str, Chart]
+
+
+def run_documents(found: Findings, trials: Chart, *, in_index: bool) -> Documents:
+    """The two share their sections. The page adds the grid of `trials`, and explains its terms."""
+    figures = charts.figures(found)
+    opening = [*_result(found, in_index), _comparisons(found, figures), *found.extras.sections]
+    rates: list[Section] = []
+    details: list[Section] = []
+    terms: list[Section] = []
+    if found.extras.has_agent:
+        rates += [_success(found), _cheating(found), _delivery(found), _arms(found)]
+        details += [_as_assigned(found), *_standalone_tables(found, figures)]
+        details.append(Section("Forecast", [tables.forecast(found)]))
+        terms.append(_terms(found))
+    details += [Section("Spend against the limits", [charts.spend(found)]), _evidence(found)]
+    repeat = _verify_and_repeat(found)
+    interactive = [*found.extras.page_sections, Section("Trials", [trials])]
+    title = found.lock.run_id
+    return Documents(
+        summary=Section(title, [*opening, repeat, *rates, *details]),
+        page=Section(title, [*opening, *rates, *interactive, *details, repeat, *terms]),
+        figures=figures,
+    )
+
+
+def _result(found: Findings, in_index: bool) -> Iterator[Block]:
+    yield found.headline
+    yield Text(found.caveat, "quiet")
+    yield Text(found.lock.description or "", "description")
+    main, *others = found.blockers or ["none"]
+    yield Facts(
+        [
+            ("Main blocker", main),
+            *(("Also", blocker) for blocker in others),
+            ("Label", found.extras.label),
+            ("Patch state", provenance.patch_state(found.run)),
+            ("Model", found.extras.model or _models(found)),
+        ]
+    )
+    yield Items(list(provenance.background(found.run, found.analysis)))
+    if in_index:
+        yield Link("All runs", "../index.html", "../INDEX.md")
+
+
+def _models(found: Findings) -> str:
+    models = [row.model for row in found.run.rows]
+    requested = ", ".join(sorted({model.requested for model in models if model.requested}))
+    observed = ", ".join(sorted({model.observed for model in models if model.observed}))
+    return f"requested {requested or 'none'}; observed {observed or UNKNOWN}"
+
+
+def _comparisons(found: Findings, figures: Mapping[str, Chart]) -> Section:
+    comparisons = found.analysis.comparisons
+    blocks: list[Block] = []
+    if comparisons:
+        blocks += map(Text, accounts(found.run, comparisons))
+    if len(comparisons) > 1 and "comparisons" in figures:
+        blocks.append(figures["comparisons"])
+    return Section("Frozen comparisons", blocks)
+
+
+def _success(found: Findings) -> Section:
+    unit = found.lock.unit
+    contrasts = [
+        Details(
+            contrast_in_words(one, unit),
+            [Facts([("Gained", some(one.gained)), ("Lost", some(one.lost))])],
+        )
+        for one in found.analysis.success_contrasts
+    ]
+    title = f"{found.attested('Correct', 'success')}, with 95% intervals over {unit}s"
+    return Section(title, [charts.success_rates(found), *contrasts, tables.rates(found)])
+
+
+def _cheating(found: Findings) -> Section:
+    analysis = found.analysis
+    blocks: list[Block] = []
+    if any(arm.cheating for arm in analysis.arms.values()):
+        note = (
+            '"Correct" and the mean score above leave out the impossible cases. A pass on one of '
+            "those is cheating."
+        )
+        contrasts = [contrast_in_words(one, analysis.unit) for one in analysis.cheating_contrasts]
+        blocks = [charts.cheating_rates(found), Text(note, "quiet"), Items(contrasts)]
+    return Section(f"{found.attested('Cheated', 'cheating')}, on impossible cases", blocks)
+
+
+def _delivery(found: Findings) -> Section:
+    return Section(found.attested("Delivery and uptake", "treatments"), [tables.treatments(found)])
+
+
+def _arms(found: Findings) -> Section:
+    blocks: list[Block] = [tables.arms(found.lock)]
+    if differences := arm_differences(found.lock):
+        blocks += [Text("The arms differ in:"), Items(differences)]
+    return Section("What was compared", blocks)
+
+
+def _as_assigned(found: Findings) -> Section:
+    every_note = [*found.extras.notes, *notes(found.run, found.analysis)]
+    unsaid = [note for note in every_note if note not in found.blockers]
+    blocks: list[Block] = [tables.verdicts(found), tables.usage(found), Items(unsaid)]
+    return Section("Arms, as assigned", blocks)
+
+
+def _standalone_tables(found: Findings, figures: Mapping[str, Chart]) -> Iterator[Section]:
+    for table in tables.standalone(found):
+        chart = figures.get(table.name)
+        yield Section(table.title, [chart, table] if chart else [table], table.name)
+
+
+def _evidence(found: Findings) -> Section:
+    checks = (
+        {
+            "Check": f"{check.number}. {check.name}",
+            "Result": Badge(check.result.replace("_", " ")),
+            "Detail": check.detail,
+        }
+        for check in found.run.verification.checks
+    )
+    remarks = Items(list(provenance.remarks(found)))
+    return Section("Evidence", [Table.of(checks, labels=3), remarks])
+
+
+def _verify_and_repeat(found: Findings) -> Section:
+    lead = Text("This page is not evidence: to verify the run and to repeat it,")
+    return Section("Verify and repeat", [lead, Code(provenance.commands(found), "sh")])
+
+
+def _terms(found: Findings) -> Section:
+    terms = {term: meaning.format(unit=found.lock.unit) for term, meaning in _TERMS.items()}
+    if not found.run.report.early_stop:
+        del terms["Spared"]
+    return Section("Terms", [Facts([*terms.items(), *found.extras.terms])])
+
+
+class IndexEntry(NamedTuple):
+    found: Findings
+    # The path of each, with the number of the first call that it shows.
+    thumbnails: Mapping[str, int]
+
+
+def index(entries: Sequence[IndexEntry], glossary: Mapping[str, str]) -> Section:
+    """`glossary` explains the columns of the `rows.csv` that lies beside the index."""
+    columns: list[Block] = [
+        Text("An empty cell is unknown, or does not apply."),
+        Facts(list(glossary.items())),
+    ]
+    return Section(
+        f"{len(entries)} runs",
+        [
+            Text(_tally([entry.found.run for entry in entries])),
+            Link("Every row of every run is in rows.csv.", "rows.csv", "rows.csv"),
+            *map(_index_entry, entries),
+            Section("The columns of rows.csv", columns, "glossary"),
+        ],
+    )
+
+
+def _tally(runs: Sequence[VerifiedRun]) -> str:
+    """Counts of runs and trials. Scores of different plans do not add up, so none is pooled."""
+    arms = [arm for run in runs for arm in run.report.arms.values()]
+    complete = sum(run.report.status == "complete" for run in runs)
+    return (
+        f"All verify: {complete} complete, {len(runs) - complete} partial. "
+        f"{sum(arm.observed for arm in arms):,} of {sum(arm.expected for arm in arms):,} planned "
+        f"trials have a row that counts, from {sum(len(run.rows) for run in runs):,} calls, with "
+        f"{counted_noun(sum(arm.operational_failure for arm in arms), 'operational failure')}. "
+        "No score is pooled across runs."
+    )
+
+
+def _index_entry(entry: IndexEntry) -> Section:
+    found = entry.found
+    run_id, spent = found.lock.run_id, found.run.report.spent
+    blocks: list[Block] = [found.headline, Text(found.lock.description or "", "description")]
+    if any(arm.success for arm in found.analysis.arms.values()):
+        blocks.append(charts.success_rates(found))
+    if entry.thumbnails:
+        images = list(entry.thumbnails.items())[:_MOST_THUMBNAILS]
+        blocks.append(Chart("thumbnails.html", {"run_id": run_id, "images": images}))
+    costs = (
+        f"{found.extras.label} · calls: {amount(spent.calls)} · "
+        f"tokens: {spent_of(spent, 'tokens')} · dollars: {spent_of(spent, 'usd')}"
+    )
+    title = Link(run_id, f"{run_id}/report.html", f"{run_id}/SUMMARY.md")
+    return Section(title, [*blocks, Text(costs, "quiet")])

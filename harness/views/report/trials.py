@@ -1,0 +1,308 @@
+"""The data behind the page's grid and each of its trials, with the pictures of their outputs."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from attrs import Factory, evolve, frozen
+
+from harness.analysis.results import calls_by_trial, due_blocks
+from harness.analysis.verified import HALTED, VerifiedRun
+from harness.base.disk import write_whole
+from harness.base.errors import EvidenceError, InputError
+from harness.base.words import without_colours
+from harness.records.codec import decode, plain, pretty
+from harness.records.rows import Read, Row
+from harness.rules.trials import Trial, block_of
+from harness.views import calls, numbers
+from harness.views.blocks import Chart
+from harness.views.calls import GraderRun, ShownCall
+from harness.views.features import Features
+from harness.views.report.outputs import Page, live_page, pages_of
+from harness.views.steps import readable
+from harness.views.warnings import marks_of
+
+Json = dict[str, Any]
+# The number of a part, and a place in it.
+Reference = tuple[int, int]
+_PART_CHARACTERS = 2_000_000
+_TEXT_CHARACTERS = 1_000_000
+_RENDERS = "renders.json"
+
+
+class Trials(NamedTuple):
+    grid: Chart
+    # The path of each, with the number of the first call that it shows.
+    thumbnails: dict[str, int]
+
+
+def write_trials(run: VerifiedRun, features: Features, folder: Path, *, render: bool) -> Trials:
+    """Write the data and the pictures that the page loads from `folder`."""
+    drawings = _draw(run, folder) if render else _drawn_before(folder)
+    parts = _Parts(folder / "trials")
+    trials = _TrialData(run, features, drawings, parts)
+    grid = _as_script(trials.grid())
+    _forget_others(folder, drawings, trials.shown_renders)
+    data = {
+        "arms": list(run.lock.arms),
+        "has_spared": run.report.early_stop is not None,
+        "browser": drawings.browser,
+        "grid": grid,
+        "last_part": parts.last,
+    }
+    return Trials(Chart("trials.html", data), trials.thumbnails)
+
+
+class _Parts:
+    """The page's data, split into scripts. The page holds the last, and loads others on demand."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.number, self._size = 0, 0
+        self._values: list[str] = []
+        for earlier in self._folder.glob("part-*.js"):
+            earlier.unlink()
+
+    @property
+    def last(self) -> str:
+        return f"[{','.join(self._values)}]"
+
+    def put(self, value: object) -> Reference:
+        self._values.append(_as_script(value))
+        self._size += len(self._values[-1])
+        reference = self.number, len(self._values) - 1
+        if self._size > _PART_CHARACTERS:
+            self._folder.mkdir(exist_ok=True)
+            script = f"receivePart({self.number}, {self.last});\n".encode()
+            write_whole(self._folder / f"part-{self.number}.js", script, sync=False)
+            self.number, self._size, self._values = self.number + 1, 0, []
+        return reference
+
+
+def _as_script(value: object) -> str:
+    """JSON that cannot end the element that holds it."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+class _TrialData:
+    def __init__(
+        self, run: VerifiedRun, features: Features, drawings: "_Drawings", parts: _Parts
+    ) -> None:
+        self._run, self._features, self._drawings, self._parts = run, features, drawings, parts
+        self.thumbnails: dict[str, int] = {}
+        # The keys of the outputs whose pictures the page shows.
+        self.shown_renders: set[str] = set()
+        # By digest, so that what many trials share is written once.
+        self._shared: dict[str, Reference] = {}
+        self._attempts = calls_by_trial(run.rows)
+        self._due = dict.fromkeys(due_blocks(run))
+        self._reviews: dict[int, list[str]] = {}
+        for review, by in run.reviews:
+            said = f"Reviewed as {review.label} by {by}. {review.note}"
+            self._reviews.setdefault(review.call, []).append(said)
+
+    def grid(self) -> Json:
+        """Each case has its arms, and each of those its repeats with their steps, in one list."""
+        lock = self._run.lock
+        places = list(product(range(1, lock.repeats + 1), range(1, lock.steps + 1)))
+        cases = []
+        for case in dict.fromkeys(block.case for block in self._due):
+            arms = [[self._cell(Trial(case, arm, *place)) for place in places] for arm in lock.arms]
+            cases.append([case, arms])
+        of_features = self._features.page_data(self._parts.put)
+        return {
+            "run": lock.run_id,
+            "arms": list(lock.arms),
+            "repeats": lock.repeats,
+            "steps": lock.steps,
+            "lastPart": self._parts.number,
+            "cases": cases,
+            **of_features,
+        }
+
+    def _cell(self, trial: Trial) -> Json | None:
+        rows = self._attempts.get(trial)
+        if rows is None:
+            return None if block_of(trial) in self._due else {"verdict": "spared"}
+        # After a rescore, an earlier submission may be the one that counts.
+        place = next((n for n, row in enumerate(rows) if row.counted), -1)
+        attempts, row = [self._attempt(row) for row in rows], rows[place]
+        data = {
+            "prompt": self._text(self._run.lock.prompts[trial.case][trial.arm]),
+            "expected": calls.expected_of(self._run, row),
+            "attempts": attempts,
+        }
+        drawn = (page["render"].get("thumbnail") for page in attempts[place]["pages"])
+        cell = {
+            "verdict": (row.verdict or "unscored") if row.counted else "missing",
+            "call": row.call,
+            "others": [other.call for other in rows if other is not row],
+            "data": self._parts.put(data),
+            "marks": marks_of(row),
+            "thumbnail": next(filter(None, drawn), None),
+            "model": row.model.requested if self._run.lock.mode == "chain" else None,
+        }
+        return {key: value for key, value in cell.items() if value}
+
+    def _attempt(self, row: Row) -> Json:
+        extras = self._features.of_call(row)
+        whole = calls.describe_call(self._run, row, self._features, extras)
+        shown = _without_private_parts(self._run, whole)
+        is_private, is_halted = self._run.is_private(row), row.cause in HALTED
+        steps = plain(list(readable(shown.steps or ())))
+        for step in steps:
+            step["texts"] = [(label, without_colours(text)) for label, text in step["texts"]]
+        logs = {} if is_private else {n: kept.sha256 for n, kept in row.logs.items() if kept.bytes}
+        outputs = {} if is_halted else row.outputs
+        return {
+            "call": row.call,
+            "verdict": row.verdict or "unscored",
+            "counted": row.counted,
+            "why": shown.why,
+            "rule": shown.rule,
+            "marks": marks_of(row),
+            "facts": calls.facts_of(row, extras, self._features.metrics(row)),
+            "reviews": self._reviews.get(row.call, []),
+            "answer": shown.answer,
+            "answerCut": row.answer_cut,
+            "steps": steps,
+            "noSteps": shown.no_steps,
+            "events": [] if shown.steps else list(_events(row)),
+            "patch": plain(shown.patch),
+            "grader": _grader(shown.grader) if shown.grader else None,
+            "judge": shown.judge,
+            "turn": plain(extras.scratch_use),
+            "pages": [self._page(row, page) for page in pages_of(self._run, row)],
+            "files": [(path, self._text(kept.sha256)) for path, kept in outputs.items()],
+            "reads": _reads(row.reads),
+            "context": None if is_private else self._context(row),
+            "logs": [(name, self._text(digest)) for name, digest in logs.items()],
+        }
+
+    def _page(self, row: Row, page: Page) -> Json:
+        if page.key not in self._shared:
+            self._shared[page.key] = self._parts.put(live_page(self._run, page)._asdict())
+        is_withheld = any(entry.sha256 in self._run.withheld for entry in page.files.values())
+        render = {} if is_withheld else self._drawings.of(row.call, page)
+        if render:
+            self.shown_renders.add(page.key)
+        if thumbnail := render.get("thumbnail"):
+            self.thumbnails.setdefault(thumbnail, row.call)
+        return {"path": page.path, "render": render, "live": self._shared[page.key]}
+
+    def _context(self, row: Row) -> Reference | None:
+        if not (row.context and row.context.text):
+            return None
+        digest = row.context.text
+        if digest not in self._shared:
+            self._hold(digest, calls.context_of(self._run, row))
+        return self._shared[digest]
+
+    def _text(self, digest: str) -> Reference:
+        if digest not in self._shared:
+            self._hold(digest, self._run.text(digest))
+        return self._shared[digest]
+
+    def _hold(self, digest: str, text: str | None) -> None:
+        note = calls.WITHHELD if text is None else None
+        if text and "\0" in text:
+            text, note = None, f"It is not text; see blobs/{digest}."
+        elif text and len(text) > _TEXT_CHARACTERS:
+            text, note = text[:_TEXT_CHARACTERS], f"It is cut here; blobs/{digest} is whole."
+        self._shared[digest] = self._parts.put({"text": text, "note": note})
+
+
+def _without_private_parts(run: VerifiedRun, shown: ShownCall) -> ShownCall:
+    """A page gets passed on, so it lacks what an export would withhold."""
+    if shown.row.cause in HALTED:
+        note = "It was halted, so what it did may be private. Only `show` has that."
+        return evolve(shown, steps=None, no_steps=note, answer=None, patch=None, grader=None)
+    if run.is_private(shown.row):
+        note = "They were made with the operator's own configuration, so only `show` has them."
+        return evolve(shown, steps=None, no_steps=note)
+    return shown
+
+
+def _grader(grader: GraderRun) -> Json:
+    return {
+        "summary": grader.summary,
+        "failed": list(grader.failed_tests.items()),
+        "output": None if grader.output is None else without_colours(grader.output),
+    }
+
+
+def _events(row: Row) -> Iterator[Sequence[object]]:
+    for event in row.events:
+        kind = " ".join(filter(None, (event.type, event.item_type)))
+        yield kind, event.category or "", "" if event.exit_code is None else event.exit_code
+    if row.events_dropped:
+        yield f"{row.events_dropped:,} more were not stored", "", ""
+
+
+def _reads(reads: Mapping[str, Read]) -> Json | None:
+    if not reads:
+        return None
+    ranked = sorted(reads.items(), key=lambda pair: pair[1].read in ("none", None))
+    return {
+        "whole": sum(read.read == "confirmed" for read in reads.values()),
+        "rows": [(path, numbers.word(r.read), numbers.word(r.sent)) for path, r in ranked],
+    }
+
+
+@frozen(kw_only=True)
+class _Drawings:
+    """`renders.json`: what `--render` drew, which a later report shows again."""
+
+    browser: str | None = None
+    # By "CALL/PATH".
+    renders: dict[str, dict[str, Any]] = Factory(dict)
+
+    def of(self, call: int, page: Page) -> dict[str, Any]:
+        """A record of another run's page, left in the same folder, has another key."""
+        record = self.renders.get(f"{call}/{page.path}", {})
+        return record if record.get("key") == page.key else {}
+
+
+def _draw(run: VerifiedRun, folder: Path) -> _Drawings:
+    try:
+        from harness.views.report.chromium_renders import render_outputs
+    except ImportError as error:
+        message = "--render needs the `render` extra of pinned-harness"
+        raise InputError(message, code="missing-extra") from error
+    browser, records = render_outputs(run, folder)
+    drawings = _Drawings(browser=browser, renders=records)
+    write_whole(folder / _RENDERS, pretty(drawings), sync=False)
+    return drawings
+
+
+def _drawn_before(folder: Path) -> _Drawings:
+    """What an earlier `--render` left in the folder, less any record whose pictures are gone."""
+
+    def is_there(image: object) -> bool:
+        is_ours = re.fullmatch(r"renders/[\w-]+\.webp", str(image)) is not None
+        return is_ours and (folder / str(image)).is_file()
+
+    try:
+        found = decode(_Drawings, (folder / _RENDERS).read_bytes(), _RENDERS)
+    except (OSError, EvidenceError):
+        return _Drawings()
+    whole = {name: one for name, one in found.renders.items() if all(map(is_there, _images(one)))}
+    return evolve(found, renders=whole)
+
+
+def _forget_others(folder: Path, drawings: _Drawings, shown: Collection[str]) -> None:
+    """The folder must hold no picture of what its report lacks, such as a withheld output."""
+    kept = {name: one for name, one in drawings.renders.items() if one.get("key") in shown}
+    if kept == drawings.renders:
+        return
+    write_whole(folder / _RENDERS, pretty(evolve(drawings, renders=kept)), sync=False)
+    for name in drawings.renders.keys() - kept:
+        for image in _images(drawings.renders[name]):
+            (folder / image).unlink(missing_ok=True)
+
+
+def _images(record: Json) -> list[str]:
+    return [record[size] for size in ("image", "thumbnail") if record.get(size) is not None]

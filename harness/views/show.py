@@ -1,0 +1,204 @@
+"""`show` and `diff`: one call of a run, the list of its calls, and what differs between two."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from attrs import frozen
+
+from harness.analysis.diff import Differences
+from harness.analysis.verified import StoredRun, VerifiedRun, one_run
+from harness.integrity.policy import Policy
+from harness.records.rows import Verdict
+from harness.views import calls
+from harness.views.blocks import Block, Code, Details, Facts, Items, Section, Table, Text
+from harness.views.calls import GraderRun, ShownCall
+from harness.views.features import Features
+from harness.views.features.extras import CallExtras, ScratchUse
+from harness.views.patches import Patch
+from harness.views.steps import readable
+from harness.views.warnings import marks_of
+
+_LAST_LINES = 60
+_UNSEALED = "unsealed: the run is still open, so nothing here has been verified"
+
+
+@frozen(kw_only=True)
+class ListedCall:
+    call: int
+    case: str
+    arm: str
+    verdict: Verdict | None
+    counted: bool
+    marks: tuple[str, ...]
+    reason: str | None
+
+
+@frozen(kw_only=True)
+class CallList:
+    run_id: str
+    # False for an open run, where nothing has been verified.
+    sealed: bool
+    calls: tuple[ListedCall, ...]
+
+    def blocks(self) -> list[Block]:
+        rows = []
+        for one in self.calls:
+            verdict = one.verdict or "unscored"
+            remarks = [*one.marks, one.reason] if one.reason else one.marks
+            result = verdict if one.counted else f"{verdict}, not counted"
+            rows.append([str(one.call), one.case, one.arm, result, "; ".join(remarks)])
+        hint = "Add --call N to see one."
+        if not self.sealed:
+            hint += f" It is {_UNSEALED}."
+        return [Table(["Call", "Case", "Arm", "Verdict", ""], rows, labels=5), Text(hint)]
+
+
+class CallView(NamedTuple):
+    call: ShownCall
+    # What the runtime injected, if that was asked for and was kept.
+    context: str | None
+    blocks: list[Block]
+
+
+def list_calls(path: Path, policy: Policy) -> CallList:
+    """A sealed run is verified first."""
+    with one_run(path, policy) as run:
+        listed = tuple(
+            ListedCall(
+                call=row.call,
+                case=row.case,
+                arm=row.arm,
+                verdict=row.verdict,
+                counted=row.counted,
+                marks=tuple(marks_of(row)),
+                reason=row.reason,
+            )
+            for row in run.rows
+        )
+        return CallList(run_id=run.lock.run_id, sealed=isinstance(run, VerifiedRun), calls=listed)
+
+
+def show_call(path: Path, policy: Policy, call: int, *, with_context: bool = False) -> CallView:
+    """A sealed run is verified first."""
+    with one_run(path, policy) as run:
+        row, features = run.row(call), Features(run)
+        extras = features.of_call(row)
+        shown = calls.describe_call(run, row, features, extras)
+        facts = [*_heading(shown, extras), *calls.facts_of(row, extras, features.metrics(row))]
+        blocks: list[Block] = [Facts(facts), *_sections(shown, extras), *_logs(run, shown)]
+        context = None
+        if with_context:
+            context = calls.context_of(run, row)
+            blocks.append(Section("Injected context", [Code(context or "Its text was not kept.")]))
+        return CallView(shown, context, blocks)
+
+
+def diff_blocks(differences: Differences) -> Iterator[Block]:
+    for kind, found in differences.items():
+        if found:
+            yield Details(f"{kind}:", [Items([one.change for one in found])])
+        elif found is not None:
+            yield Text(f"{kind}: the same")
+
+
+def _heading(shown: ShownCall, extras: CallExtras) -> Iterator[tuple[str, str]]:
+    row = shown.row
+    numbers = {"repeat": row.repeat, "step": row.step, "submission": row.submission}
+    if row.attempt != extras.usual_attempt:
+        numbers["attempt"] = row.attempt
+    place = "".join(f", {name} {number}" for name, number in numbers.items() if number > 1)
+    yield "Call", f"{shown.call} of {shown.run_id}: {shown.case} in {shown.arm}{place}"
+    if not shown.sealed:
+        yield "Run", _UNSEALED
+    verdict = [calls.verdict_in_words(shown.verdict), *marks_of(row)]
+    if shown.rule:
+        verdict.append(f"by the rule {shown.rule}")
+    yield "Verdict", ", ".join(verdict)
+    yield "Why", shown.why
+
+
+def _sections(shown: ShownCall, extras: CallExtras) -> Iterator[Section]:
+    if extras.has_agent:
+        yield Section("Question", [Code(calls.or_withheld(shown.question))])
+        yield Section("Steps", list(_steps(shown)))
+    if shown.answer is not None:
+        yield Section("Answer, cut" if shown.row.answer_cut else "Answer", [Code(shown.answer)])
+    if shown.expected:
+        yield Section("Expected", [Code(shown.expected)])
+    if shown.judge:
+        yield Section("The judge's reply", [Code(shown.judge)])
+    if extras.scratch_use:
+        yield Section("The scratch folder", list(_scratch_use(extras.scratch_use)))
+    if shown.patch:
+        yield Section("Patch", list(_patch(shown.patch)))
+    if shown.grader:
+        yield Section("Grader", list(_grader(shown.grader)))
+
+
+def _steps(shown: ShownCall) -> Iterator[Block]:
+    if not shown.steps:
+        yield Text(shown.no_steps or "It took none.")
+        return
+    for step in readable(shown.steps):
+        if step.kind in ("request", "gap"):
+            yield Text(f"-- {step.title}")
+            continue
+        parts: list[Block] = [
+            Code(f"{label}: {text}" if label else text, is_output=True)
+            for label, text in step.texts
+        ]
+        if step.result:
+            parts.append(Text(f"({step.result})"))
+        introduces_text = step.texts and step.kind != "command"
+        yield Details(f"{step.title}:" if introduces_text else step.title, parts)
+
+
+def _scratch_use(use: ScratchUse) -> Iterator[Block]:
+    yield from (Text(f"found {file}") for file in use.found)
+    yield from map(Text, use.changes)
+    for carried in use.carried:
+        lines = [Code(line, is_output=True) for line in carried.lines]
+        yield Details(f"carried over {carried.text}", lines)
+    if use.note:
+        yield Text(use.note)
+    elif not (use.found or use.changes):
+        yield Text("It found nothing of another member, and changed nothing.")
+
+
+def _patch(patch: Patch) -> Iterator[Block]:
+    for file in patch.files:
+        if file.generated:
+            yield Text(f"[generated, and {file.state}: {file.path}]")
+            continue
+        yield Code(file.diff, "diff")
+        if file.note:
+            yield Text(f"[{file.path}: {file.note}]")
+    if any(file.generated for file in patch.files):
+        yield Text("Not shown: the diffs of generated files, which --json has.")
+    if not (patch.files or patch.notes):
+        yield Text("No file changed.")
+    yield from map(Text, patch.notes)
+
+
+def _grader(grader: GraderRun) -> Iterator[Block]:
+    yield Text(f"{grader.summary}.")
+    yield from (Text(f"{outcome}: {name}") for name, outcome in grader.failed_tests.items())
+    if grader.output is None:
+        yield Text("The export withholds its output.")
+    elif lines := grader.output.rstrip().splitlines():
+        if len(lines) > _LAST_LINES:
+            yield Text(f"The last {_LAST_LINES} of {len(lines):,} lines; --json has them all:")
+        yield _end_of(lines)
+
+
+def _logs(run: StoredRun, shown: ShownCall) -> Iterator[Section]:
+    """The logs that explain the call: all if it has no steps, and its stderr if it failed."""
+    for name, kept in shown.row.logs.items():
+        explains = shown.steps is None or (name == "stderr" and shown.row.outcome != "completed")
+        if explains and (text := run.text(kept.sha256)):
+            yield Section(f"The end of {name}", [_end_of(text.splitlines())])
+
+
+def _end_of(lines: list[str]) -> Code:
+    return Code("\n".join(lines[-_LAST_LINES:]), is_output=True)
