@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.analysis.verified import one_folder
 from harness.base import ceilings
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import read_limited, shown
+from harness.integrity.folder import RunFolder
 from harness.records import differences
 from harness.records.differences import Difference
 from harness.records.formats import load_lock
 from harness.records.lock import Lock
 from harness.records.rows import Row
+from harness.verify.targets import runs_in
 
 # By kind. Contexts and verdicts are None unless both sides are runs.
 Differences = dict[str, list[Difference] | None]
@@ -37,7 +38,10 @@ def _load(path: Path) -> Side:
         except EvidenceError as error:
             message = f"{error}; name a NAME.lock.json or a run"
             raise InputError(message, code="no-lock-or-run") from error
-    with one_folder(path) as folder:
+    with runs_in([path]) as runs:
+        if len(runs) > 1:
+            raise InputError(f"{shown(path)} holds {len(runs)} runs; name one", code="several-runs")
+        folder = RunFolder(runs[0])
         lock = folder.lock()
         return Side(lock, list(folder.rows(lock)))
 

@@ -158,7 +158,7 @@ class Savings:
     usd: float | None
 
     def __str__(self) -> str:  # FORWARD
-        from harness.views.numbers import savings_in_words
+        from harness.views.warnings import savings_in_words
 
         return savings_in_words(self)
 

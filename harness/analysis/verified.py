@@ -103,17 +103,6 @@ class VerifiedRun(StoredRun):
 
 
 @contextmanager
-def one_folder(path: Path) -> Iterator[RunFolder]:
-    """The only run in a folder or an archive."""
-    with runs_in([path]) as folders:
-        if len(folders) > 1:
-            raise InputError(
-                f"{shown(path)} holds {len(folders)} runs; name one", code="several-runs"
-            )
-        yield RunFolder(folders[0])
-
-
-@contextmanager
 def one_run(path: Path, policy: Policy) -> Iterator[StoredRun]:
     """A sealed run must verify. An open one is only read, so whoever shows it must say so."""
     folder = RunFolder(path)
@@ -122,9 +111,11 @@ def one_run(path: Path, policy: Policy) -> Iterator[StoredRun]:
         rows = sorted(folder.rows(lock), key=lambda row: row.call)
         run_files = run_files_of(folder, lock, {})
         yield StoredRun(folder=folder, lock=lock, rows=rows, run_files=run_files)
-    else:
-        with one_folder(path) as sealed:
-            yield verified_run(sealed, policy)
+        return
+    with runs_in([path]) as runs:
+        if len(runs) > 1:
+            raise InputError(f"{shown(path)} holds {len(runs)} runs; name one", code="several-runs")
+        yield verified_run(RunFolder(runs[0]), policy)
 
 
 @contextmanager

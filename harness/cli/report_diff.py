@@ -75,9 +75,14 @@ def report(
 def diff(first: Path, second: Path) -> None:
     """List what differs between two locks or runs. It verifies neither."""
     from harness.analysis.diff import diff
+    from harness.views.blocks import Details, Items
     from harness.views.renderers import as_terminal
-    from harness.views.show import diff_blocks
 
     found = diff(first, second)
-    say_text(as_terminal(diff_blocks(found)))
+    kinds = (
+        Details(f"{kind}:" if own else f"{kind}: the same", [Items([one.change for one in own])])
+        for kind, own in found.items()
+        if own is not None
+    )
+    say_text(as_terminal(kinds))
     finish(Exit.DONE, found, same=not any(found.values()))

@@ -155,7 +155,7 @@ def _lines(run: VerifiedRun, publish_private: bool) -> Iterator[dict[str, object
         for one in row.treatments:
             treatment = f"{one.kind} {one.name} of {', '.join(one.arms)}"
             line |= {f"offered:{treatment}": one.offered, f"used:{treatment}": one.used}
-        line |= {f"metric:{name}": value for name, value in features.metrics(row).items()}
+        line |= {f"metric:{name}": value for name, value in features.metrics_of(row).items()}
         yield line
 
 

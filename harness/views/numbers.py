@@ -4,9 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from harness.analysis.results import Savings
 from harness.analysis.uptake import Observed
-from harness.base.words import counted_noun
 from harness.records.report import Spent
 
 UNKNOWN = "unknown"
@@ -116,14 +114,3 @@ def observed(found: Observed, trials: int, in_part: int = 0) -> str:
     if found.known < trials:
         text += f"; unknown in {trials - found.known:,} more"
     return text
-
-
-def savings_in_words(saved: Savings) -> str:
-    planned = counted_noun(saved.planned, saved.unit)
-    known = f"The answer was known after {saved.decided_after:,} of {planned}"
-    if not saved.trials:
-        return f"{known}, but the rest had been begun by then, so nothing was saved."
-    spared = counted_noun(saved.trials, "trial")
-    if cost := dollars_or_tokens(saved.usd, saved.tokens):
-        spared += f", or about {cost}"
-    return f"{known}, so the run stopped early and saved {spared}."

@@ -1,4 +1,4 @@
-"""`show` and `diff`: one call of a run, the list of its calls, and what differs between two."""
+"""`show`: one call of a run, or the list of its calls."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from harness.analysis.diff import Differences
 from harness.analysis.verified import StoredRun, VerifiedRun, one_run
 from harness.integrity.policy import Policy
 from harness.records.rows import Verdict
 from harness.views import calls
-from harness.views.blocks import Block, Code, Details, Facts, Items, Section, Table, Text
+from harness.views.blocks import Block, Code, Details, Facts, Section, Table, Text
 from harness.views.calls import GraderRun, ShownCall
 from harness.views.features import Features
 from harness.views.features.extras import CallExtras, ScratchUse
@@ -85,21 +84,13 @@ def show_call(path: Path, policy: Policy, call: int, *, with_context: bool = Fal
         row, features = run.row(call), Features(run)
         extras = features.of_call(row)
         shown = calls.describe_call(run, row, features, extras)
-        facts = [*_heading(shown, extras), *calls.facts_of(row, extras, features.metrics(row))]
+        facts = [*_heading(shown, extras), *calls.facts_of(row, extras, features.metrics_of(row))]
         blocks: list[Block] = [Facts(facts), *_sections(shown, extras), *_logs(run, shown)]
         context = None
         if with_context:
             context = calls.context_of(run, row)
             blocks.append(Section("Injected context", [Code(context or "Its text was not kept.")]))
         return CallView(shown, context, blocks)
-
-
-def diff_blocks(differences: Differences) -> Iterator[Block]:
-    for kind, found in differences.items():
-        if found:
-            yield Details(f"{kind}:", [Items([one.change for one in found])])
-        elif found is not None:
-            yield Text(f"{kind}: the same")
 
 
 def _heading(shown: ShownCall, extras: CallExtras) -> Iterator[tuple[str, str]]:

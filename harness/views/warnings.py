@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from harness.analysis.results import Savings
 from harness.analysis.uptake import cut_guides, failing_servers
 from harness.base.words import counted_noun
 from harness.records.report import Report
 from harness.records.rows import Row
-from harness.views.numbers import amount, dollars
+from harness.views.numbers import amount, dollars, dollars_or_tokens
 
 
 def marks_of(row: Row) -> list[str]:
@@ -97,3 +98,14 @@ def uptake_doubts(rows: Sequence[Row]) -> Iterator[str]:
             f"{arm}: the server {name} was called in {counted_noun(trials, 'trial')}, and no call "
             "of it succeeded."
         )
+
+
+def savings_in_words(saved: Savings) -> str:
+    planned = counted_noun(saved.planned, saved.unit)
+    known = f"The answer was known after {saved.decided_after:,} of {planned}"
+    if not saved.trials:
+        return f"{known}, but the rest had been begun by then, so nothing was saved."
+    spared = counted_noun(saved.trials, "trial")
+    if cost := dollars_or_tokens(saved.usd, saved.tokens):
+        spared += f", or about {cost}"
+    return f"{known}, so the run stopped early and saved {spared}."

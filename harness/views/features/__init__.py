@@ -18,7 +18,7 @@ FEATURES: tuple[type[Feature], ...] = (Teams, Measured, Rescored, LiveContainers
 
 
 class Features:
-    """All the features that one run has. Each method gathers what they say, as `Feature` has it."""
+    """All the features that one run has. Each method asks them all, and joins their answers."""
 
     def __init__(self, run: StoredRun) -> None:
         self._each = [feature(run) for feature in FEATURES if feature.applies_to(run.lock)]
@@ -42,8 +42,14 @@ class Features:
     def after_the_verdict(self, row: Row) -> list[str]:
         return [text for feature in self._each for text in feature.after_the_verdict(row)]
 
-    def metrics(self, row: Row) -> Metrics:
-        return {name: value for one in self._each for name, value in one.metrics(row).items()}
+    def metrics_of(self, row: Row) -> Metrics:
+        metrics: dict[str, float | None] = {}
+        for feature in self._each:
+            metrics |= feature.metrics_of(row)
+        return metrics
 
     def page_data(self, put: Put) -> dict[str, object]:
-        return {name: value for one in self._each for name, value in one.page_data(put).items()}
+        data: dict[str, object] = {}
+        for feature in self._each:
+            data |= feature.page_data(put)
+        return data

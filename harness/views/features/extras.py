@@ -21,7 +21,7 @@ Put = Callable[[object], object]
 
 @define(kw_only=True)
 class ReportExtras:
-    """Text that is left empty means that the report says what it usually does."""
+    """What features add to a report. Where a text is empty, the report has its usual one."""
 
     # False for a plain command, whose report has no arms, rates or costs.
     has_agent: bool = True
@@ -69,6 +69,9 @@ class ScratchUse:
 
 @define(kw_only=True)
 class CallExtras:
+    """What features add to one call."""
+
+    # False for a plain command, which has no question or steps.
     has_agent: bool = True
     # The number that the call's attempt has if nothing was retried.
     usual_attempt: int
@@ -104,7 +107,7 @@ class Feature:
         """Sentences that follow the reason for a call's verdict."""
         return []
 
-    def metrics(self, row: Row) -> Metrics:
+    def metrics_of(self, row: Row) -> Metrics:
         """The named numbers that a call gave."""
         return {}
 

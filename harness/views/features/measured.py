@@ -58,7 +58,7 @@ class Measured(Feature):
     def add_to_call(self, extras: CallExtras, row: Row) -> None:
         extras.has_agent = not self.run.lock.is_one_command
 
-    def metrics(self, row: Row) -> Metrics:
+    def metrics_of(self, row: Row) -> Metrics:
         return row.metrics or {}
 
 

@@ -196,4 +196,4 @@ def _against_run(found: Findings, other: VerifiedRun) -> Section:
 
 
 def _last_metrics(run: VerifiedRun) -> Metrics:
-    return Features(run).metrics(run.rows[-1]) if run.rows else {}
+    return Features(run).metrics_of(run.rows[-1]) if run.rows else {}

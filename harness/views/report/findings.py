@@ -24,11 +24,15 @@ from harness.views.numbers import (
     percent,
     points,
     relative,
-    savings_in_words,
     signed_cost,
     span,
 )
-from harness.views.warnings import comparison_doubts, report_warnings, uptake_doubts
+from harness.views.warnings import (
+    comparison_doubts,
+    report_warnings,
+    savings_in_words,
+    uptake_doubts,
+)
 
 # A longer answer is shown only in a table, and only if it was given more than once.
 SHORT_ANSWER = 40

@@ -164,7 +164,7 @@ class _TrialData:
             "why": shown.why,
             "rule": shown.rule,
             "marks": marks_of(row),
-            "facts": calls.facts_of(row, extras, self._features.metrics(row)),
+            "facts": calls.facts_of(row, extras, self._features.metrics_of(row)),
             "reviews": self._reviews.get(row.call, []),
             "answer": shown.answer,
             "answerCut": row.answer_cut,
