@@ -147,7 +147,7 @@ def with_shared_files(room: Tree, run_files: RunFiles, row: Row) -> Tree:
     return overlaid(room, folder) if folder else room
 
 
-def conversation_of(counted: Row, calls: Sequence[Row]) -> list[Row]:
+def calls_in_conversation(counted: Row, calls: Sequence[Row]) -> list[Row]:
     """The calls that make up a trial's conversation: a member's other rounds, then its result."""
     others = [row for row in calls if row.round and is_the_agents(row) and row is not counted]
     return [*others, counted]

@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 
 class _Column(NamedTuple):
-    """With no `value`, it is the row's field of the same name."""
+    """A column with no `value` holds the row's field of the same name."""
 
     meaning: str
     value: Callable[[Row], object] | None = None

@@ -92,7 +92,7 @@ def _metrics(run: VerifiedRun, rows: Sequence[Row]) -> dict[str, log.EvalMetric]
 def _sample(
     run: VerifiedRun, row: Row, calls: Sequence[Row], *, publish_private: bool
 ) -> log.EvalSample:
-    conversation = teams.conversation_of(row, calls)
+    conversation = teams.calls_in_conversation(row, calls)
     prompt, answer = run.prompt(row) or "(withheld)", row.answer or ""
     case = run.case(row.case)
     expected = case.expected.answer if case and case.expected else None

@@ -84,12 +84,15 @@ class Reports:
                 "--check: no comparison was frozen; add [comparison] to the plan before its run",
                 code="no-frozen-comparison",
             )
-        if fail_on == "unmet":
-            met = all(found.met for found in comparisons)
-            subject = "The"
-            if len(comparisons) > 1:
-                subject = "Every" if met else "At least one"
-            return Check(met, f"{subject} frozen comparison was {'met' if met else 'NOT met'}.")
+        if fail_on == "worse":
+            return self._check_that_none_is_worse()
+        met = all(found.met for found in comparisons)
+        subject = "The"
+        if len(comparisons) > 1:
+            subject = "Every" if met else "At least one"
+        return Check(met, f"{subject} frozen comparison was {'met' if met else 'NOT met'}.")
+
+    def _check_that_none_is_worse(self) -> Check:
         if any(one.statistics.is_worse for one in self.runs):
             return Check(False, "The check FAILED: a frozen comparison is worse.")
         if not all(one.complete for one in self.runs):

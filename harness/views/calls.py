@@ -38,7 +38,7 @@ _OF_AN_ANSWER = {
 
 @frozen(kw_only=True)
 class GraderRun:
-    """A text is None where it is withheld, and `exit_code` after a time-out."""
+    """How a call's grader ran. A text is None if withheld, and `exit_code` after a time-out."""
 
     command: str | None
     exit_code: int | None
@@ -55,7 +55,7 @@ class GraderRun:
 
 @frozen(kw_only=True)
 class ShownCall:
-    """`row` has all that is stored. `no_steps` says why `steps` is None."""
+    """One call for a reader. `row` has all that is stored. `no_steps` says why `steps` is None."""
 
     run_id: str
     # False in an open run, where nothing has been verified.

@@ -12,6 +12,7 @@ _MARKUP = re.compile(
 )
 # Where a backslash keeps the start of a line from opening a heading, a rule or a numbered list.
 _BLOCK_OPENING = re.compile(r"^(?:(?=[#-])|\d+(?=[.)](?:\s|$)))")
+_HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#39;"})
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     # In braces, since each would be taken for a part of the command that ends a table's row.
@@ -48,6 +49,11 @@ def fenced(text: str, language: str) -> str:
     longest = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest + 1)
     return f"{fence}{language}\n{_CONTROL.sub('?', text).rstrip()}\n{fence}"
+
+
+def for_html(text: str) -> str:
+    """Text for an element or for an attribute's value."""
+    return visible(text).translate(_HTML)
 
 
 def for_latex(text: str) -> str:

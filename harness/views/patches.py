@@ -27,7 +27,7 @@ _DIFF_CHARACTERS = 1_000_000
 
 @frozen(kw_only=True)
 class FileChange:
-    """`note` says why `diff` is missing or is not whole."""
+    """The change of one file. `note` says why `diff` is missing or is not whole."""
 
     path: str
     state: HowChanged
@@ -39,7 +39,7 @@ class FileChange:
 
 @frozen(kw_only=True)
 class Patch:
-    """`notes` say what it does not cover."""
+    """The changes that a call made. `notes` say what they do not cover."""
 
     files: tuple[FileChange, ...] = ()
     notes: tuple[str, ...] = ()

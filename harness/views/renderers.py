@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
 from textwrap import indent as indented
-from typing import assert_never, get_args
+from typing import get_args
 from urllib.parse import quote
 
 from harness.base.words import without_colours
@@ -26,11 +25,11 @@ from harness.views.blocks import (
 )
 from harness.views.escaping import (
     fenced,
+    for_html,
     for_latex,
     for_markdown,
     for_markdown_line,
     for_terminal,
-    visible,
 )
 
 
@@ -68,8 +67,6 @@ def _terminal_block(block: Block, indent: str) -> Iterable[str]:
         case Details():
             summary = _terminal_lines(block.summary, indent)
             return [*summary, *as_terminal(block.blocks, f"{indent}  ")]
-        case _:
-            assert_never(block)
 
 
 def _terminal_lines(text: str, prefix: str) -> Iterator[str]:
@@ -115,9 +112,8 @@ def _markdown_block(block: Block, level: int) -> str:
         case Facts():
             return "\n".join(f"- {_markdown(f'{name}: {value}')}" for name, value in block.pairs)
         case Table():
-            return "\n\n".join(
-                [_markdown_table(block), *_markdown_blocks([Text(block.note)], level)]
-            )
+            note = _markdown_blocks([Text(block.note)], level)
+            return "\n\n".join([_markdown_table(block), *note])
         case Chart():
             return "\n\n".join(_markdown_blocks(block.in_words, level))
         case Code():
@@ -125,8 +121,6 @@ def _markdown_block(block: Block, level: int) -> str:
         case Details():
             inner = indented("\n\n".join(_markdown_blocks(block.blocks, level)), "  ")
             return f"- {_markdown(block.summary)}\n{inner}".rstrip()
-        case _:
-            assert_never(block)
 
 
 def _markdown(text: str | Link) -> str:
@@ -183,14 +177,12 @@ def _html_block(block: Block, level: int) -> str:
         case Details():
             inner = _html_blocks(block.blocks, level)
             return f"<details><summary>{_html(block.summary)}</summary>\n{inner}</details>"
-        case _:
-            assert_never(block)
 
 
 def _html(text: str | Link) -> str:
     if isinstance(text, Link):
         return f'<a href="{quote(text.page, safe="/#")}">{_html(text.text)}</a>'
-    escaped = escape(visible(text))
+    escaped = for_html(text)
     if isinstance(text, Badge):
         return f'<span class="result {escaped.replace(" ", "_")}">{escaped}</span>'
     if isinstance(text, WithCommands):
@@ -239,19 +231,16 @@ def _latex_block(block: Block) -> str:
         case Chart():
             return as_latex(block.in_words)
         case Code():  # not as verbatim, which the text itself could end
-            return "".join(
-                f"\\texttt{{{for_latex(line)}}}\\par\n" for line in block.text.split("\n")
-            )
+            lines = map(for_latex, block.text.split("\n"))
+            return "".join(f"\\texttt{{{line}}}\\par\n" for line in lines)
         case Details():
             return as_latex([Text(block.summary), *block.blocks])
-        case _:
-            assert_never(block)
 
 
 def _latex_table(table: Table) -> str:
-    headings, *rows = (
-        " & ".join(map(for_latex, row)) + r" \\" for row in (table.headings, *table.rows)
-    )
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(map(for_latex, cells)) + r" \\"
+
     columns = "l" * table.labels + "r" * (len(table.headings) - table.labels)
     label = re.sub(r"[^\w:.-]", "-", table.name)
     lines = [
@@ -262,11 +251,11 @@ def _latex_table(table: Table) -> str:
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
-        headings,
+        line(table.headings),
         r"\midrule",
-        *rows,
+        *map(line, table.rows),
         r"\bottomrule",
         r"\end{tabular}}",
         r"\end{table}",
     ]
-    return "".join(f"{line}\n" for line in lines)
+    return "\n".join(lines) + "\n"

@@ -22,7 +22,7 @@ _TITLES = {"message": "The agent", "reasoning": "Reasoning", "notice": "The runt
 
 
 class NoStepsError(Exception):
-    """Its message says why the call has none."""
+    """A call has no steps to show. The message says why."""
 
 
 @frozen(kw_only=True)

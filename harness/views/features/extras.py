@@ -49,7 +49,7 @@ class ReportExtras:
 
 @frozen(kw_only=True)
 class Quoted:
-    """`lines` are the first few, or none where the export withholds them."""
+    """What was carried over. `lines` are its first few, or none if the export withholds them."""
 
     text: str
     lines: tuple[str, ...]

@@ -90,7 +90,7 @@ def _resolved(name: str, holder: str, page: str, files: Mapping[str, Entry]) -> 
 
 
 class LivePage(NamedTuple):
-    """`note` says why there is no `html`, or what that lacks."""
+    """An output that can run in a frame. `note` says why there is no `html`, or what it lacks."""
 
     html: str | None
     note: str | None = None

@@ -124,6 +124,7 @@ class _TrialData:
         }
 
     def _cell(self, trial: Trial) -> Json | None:
+        """A trial in the grid, or None for one that is missing."""
         rows = self._attempts.get(trial)
         if rows is None:
             return None if block_of(trial) in self._due else {"verdict": "spared"}
@@ -261,8 +262,8 @@ class _Drawings:
     renders: dict[str, dict[str, Any]] = Factory(dict)
 
     def of(self, call: int, page: Page) -> dict[str, Any]:
-        """A record of another run's page, left in the same folder, has another key."""
         record = self.renders.get(f"{call}/{page.path}", {})
+        # A record of another run's page, left in the same folder, has another key.
         return record if record.get("key") == page.key else {}
 
 
