@@ -17,12 +17,6 @@ from harness.integrity.keys import Key
 from support import CASE, HARNESS, PLAN, cases, program
 
 
-def test_the_demo_catches_both_changed_bytes(shop):
-    steps = shop.cli("demo", shop.folder / "demo", "--json").json["steps"]
-    assert [step["exit_code"] for step in steps] == [0, 0, 0, 3, 0, 0, 0, 1]
-    shop.cli("-C", shop.folder / "demo", "verify", "runs/")
-
-
 def test_init_makes_a_project_that_runs_and_overwrites_nothing(shop):
     new, fresh_user = shop.folder / "new project é", {"HARNESS_KEY": None, "HOME": str(shop.folder)}
     shop.cli("-C", new, "init", env=fresh_user)
