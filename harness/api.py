@@ -1,87 +1,84 @@
-"""The Python API: the same steps as the command line, on one project."""
+"""The Python API. A command of the command line calls one method of `Project`, and prints.
+
+Each method imports what it needs as it runs. So a caller waits only for what it uses, and
+verifying a run loads nothing that signs or launches.
+"""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from harness.analysis.verified import one_run
-from harness.approval import approving, locking, preflight
-from harness.approval.approving import Approved
-from harness.approval.locking import BuildResult, Frozen
-from harness.approval.preflight import Preflight
-from harness.base import ceilings
-from harness.base.errors import InputError
-from harness.exports.checkout import Checkout, checkout
-from harness.integrity.keys import Key, key_path, usual_key_path
+from harness.base.ceilings import APPROVAL_DAYS
+from harness.base.errors import BlockedError, InputError
+from harness.base.paths import resolve
 from harness.integrity.layout import Layout
-from harness.integrity.policy import Trusted
-from harness.integrity.results import Verification
-from harness.pins.environments import Builder
-from harness.runner import session
-from harness.runner.session import RunResult
-from harness.tools import status, templates
-from harness.tools.importers import git, harbor, swebench
-from harness.tools.importers.benchmarks import network_for
-from harness.tools.importers.new_study import Imported, NewStudy
-from harness.tools.power.forecast import Power
-from harness.tools.replicate import replicating
-from harness.tools.replicate.replicating import Replicated
-from harness.tools.rescore import rescoring
-from harness.tools.rescore.rescoring import Rescored
-from harness.tools.status import RunStatus, Status
-from harness.verify.checklist import verify_run
-from harness.verify.targets import runs_in
-from harness.views.calls import ShownCall, shown_call
 
-__all__ = [
-    "Approved",
-    "BuildResult",
-    "Checkout",
-    "Frozen",
-    "Imported",
-    "Power",
-    "Preflight",
-    "Project",
-    "Replicated",
-    "Rescored",
-    "RunResult",
-    "RunStatus",
-    "ShownCall",
-    "Status",
-    "Verification",
-]
-
-_LIFETIME = timedelta(days=ceilings.APPROVAL_DAYS)
+if TYPE_CHECKING:
+    import harness
+    from harness.approval.approving import Proposal
+    from harness.integrity.keys import Key
+    from harness.integrity.policy import Policy, Trusted
+    from harness.pins.environments import Builder
+    from harness.runner.loop import Observer
+    from harness.tools.importers.study import NewStudy
 
 StrPath = str | os.PathLike[str]
+# What a person is shown before they agree to something: lines of text, each with a label.
+Screen = Sequence[tuple[str, str]]
+
+_LIFETIME = f"{APPROVAL_DAYS}d"
 
 
-def _refuse_set_up(screen: Sequence[tuple[str, str]]) -> None:
-    shown = "\n".join(f"{label}: {text}" for label, text in screen)
-    raise InputError(f"the plan has a set-up that was not agreed to; call `build` first\n\n{shown}")
+def _ignore(*_: object) -> None:
+    pass
 
 
 class Project:
     """A folder with `corpus/`, `plans/` and `runs/`. Relative paths are taken from it.
 
     `key` defaults to `$HARNESS_KEY`, and then to the key in the user's configuration folder.
+
+    `confirm` is given a question and a screen before a set-up runs, an approval is signed or a
+    rescoring starts, and says whether to go on. Without it, calling `build`, `approve`, `extend`
+    or `rescore` is the consent. `progress` is told of each slow step in a line of text.
     """
 
-    def __init__(self, root: StrPath = ".", *, key: StrPath | None = None) -> None:
-        self._root = Path(root).resolve()
+    def __init__(
+        self,
+        root: StrPath = ".",
+        *,
+        key: StrPath | None = None,
+        confirm: Callable[[str, Screen], bool] | None = None,
+        progress: Callable[[str], None] = _ignore,
+    ) -> None:
+        self._root = resolve(Path(), Path(root)).resolve()
         self._layout = Layout(self._root, self._root)
-        # Verifying needs no key, so a user who has no place for one is told only when it matters.
-        self._key_path = usual_key_path() if key is None else Path(key).absolute()
+        self._named_key = None if key is None else resolve(Path(), Path(key))
+        self._confirm = confirm
+        self._progress = progress
 
-    def init(self, *, template: str | None = None) -> None:
+    # Start a study.
+
+    def init(self, *, template: str | None = None) -> harness.Initialised:
         """Make the folders, an example and a signing key where missing, and trust that key."""
-        templates.initialise(self._layout, key_path(self._key_path), template)
+        from harness.tools import templates
+
+        return templates.initialise(self._layout, self._key_path, template)
 
     def key(self) -> str:
         """The user's line for `allowed_signers`."""
-        return self._key().signer_line()
+        return self._key.signer_line()
+
+    def signer(self) -> harness.Signer:
+        """The user's line and fingerprint. Unless a key was named, a missing one is made."""
+        from harness.tools import templates
+
+        return templates.signer(self._key_path, create=self._named_key is None)
 
     def import_git(
         self,
@@ -91,33 +88,38 @@ class Project:
         test: str,
         fixes: Sequence[str] = (),
         last: int | None = None,
-        setup: str | None = None,
+        setup: str | Sequence[str] | None = None,
         inputs: Sequence[str] = (),
         junit: str | None = None,
         without: Sequence[str] = (),
         seconds: float = 600,
         agent: str | None = None,
-    ) -> Imported:
+    ) -> harness.Imported:
         """Turn a repository's fixes into cases. It runs `setup` and `test`, and calls no model."""
-        request = git.Request(
-            repository=Path(os.path.abspath(self._root / repository)),
+        from harness.tools.importers.git import Request, import_git
+
+        request = Request(
+            repository=self._path(repository),
             fixes=fixes,
             last=last,
             test=test,
-            setup=[setup] if setup else [],
+            setup=_one_or_many(setup or ()),
             inputs=inputs,
             junit=junit,
             without=without,
             seconds=seconds,
         )
-        return git.import_git(self._new_study(name, agent), request, lambda _: None)
+        with self._new_study(name, agent) as study:
+            return import_git(study, request, self._progress)
 
     def import_harbor(
         self, *folders: StrPath, name: str, network: Sequence[str] = (), agent: str | None = None
-    ) -> Imported:
+    ) -> harness.Imported:
         """Turn Harbor tasks into cases. `network` may hold "agent" and "grader"."""
-        paths = [self._root / folder for folder in folders]
-        return harbor.import_harbor(self._new_study(name, agent), paths, network_for(network))
+        from harness.tools.importers.harbor import import_harbor
+
+        with self._new_study(name, agent) as study:
+            return import_harbor(study, [self._path(folder) for folder in folders], network)
 
     def import_swebench(
         self,
@@ -127,14 +129,14 @@ class Project:
         fields: StrPath | None = None,
         network: Sequence[str] = (),
         agent: str | None = None,
-    ) -> Imported:
+    ) -> harness.Imported:
         """Turn SWE-bench instances into cases. `fields` has what older rows lack."""
-        study, path = self._new_study(name, agent), self._root / file
-        return swebench.import_swebench(study, path, self._within(fields), network_for(network))
+        from harness.tools.importers.swebench import import_swebench
 
-    def build(self, plan: StrPath) -> BuildResult:
-        """Run the plan's set-up where it is needed. Calling this is the consent."""
-        return locking.build(self._layout, self._root / plan, Builder(agree=lambda _: None))
+        with self._new_study(name, agent) as study:
+            return import_swebench(study, self._path(file), self._optional(fields), network)
+
+    # Check it, for free.
 
     def power(
         self,
@@ -144,134 +146,144 @@ class Project:
         rate: float | None = None,
         earlier: StrPath | None = None,
         signers: StrPath | None = None,
-    ) -> Power:
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> harness.Power:
         """Simulate the plan's comparisons. An `earlier` run can give the rates and costs."""
-        from harness.tools.power.forecast import power  # SciPy is slow to import
+        from harness.tools.power import power
 
-        policy = partial(self._trusted(signers).policy, self._layout, allow_withheld=False)
-        path, run = self._root / plan, self._within(earlier)
+        policy = partial(self._policy, signers, fingerprints, roots, allow_withheld=allow_withheld)
+        path, run = self._path(plan), self._optional(earlier)
         return power(self._layout, path, policy, effects=effects, rate=rate, earlier=run)
 
-    def freeze(self, plan: StrPath, *, next_id: bool = False, run_id: str | None = None) -> Frozen:
+    def build(self, plan: StrPath) -> harness.BuildResult:
+        """Run the plan's set-up where it is needed."""
+        from harness.approval import locking
+
+        return locking.build(self._layout, self._path(plan), self._builder(unasked=True))
+
+    def rehearse(self, plan: StrPath) -> harness.Rehearsal:
+        """Try the real runtime against a scripted model. A fault is a result, so look at `ok`."""
+        from harness.tools.rehearse import rehearse
+
+        return rehearse(self._layout, self._path(plan), self._builder())
+
+    # Approve and run it.
+
+    def freeze(
+        self, plan: StrPath, *, next_id: bool = False, run_id: str | None = None
+    ) -> harness.Frozen:
         """Write the plan's lock. With `next_id`, a used run id gives way to the next free one.
 
         `run_id` takes the place of the plan's, and leaves its file as it is.
         """
-        builder = Builder(agree=_refuse_set_up)
-        return locking.freeze(
-            self._layout, self._root / plan, next_id=next_id, run_id=run_id, builder=builder
-        )
+        from harness.approval import locking
 
-    def approve(self, plan: StrPath, *, expires: timedelta = _LIFETIME) -> Approved:
-        """Sign the lock for one run. It asks nothing: calling this is the consent."""
-        path = self._root / plan
-        proposal = approving.propose(self._layout, path)
-        return approving.grant(self._layout, path, proposal, self._key(), expires)
+        path, builder = self._path(plan), self._builder()
+        return locking.freeze(self._layout, path, next_id=next_id, run_id=run_id, builder=builder)
+
+    def approve(
+        self, plan: StrPath, *, expires: timedelta | str = _LIFETIME, run_id: str | None = None
+    ) -> harness.Approved:
+        """Sign the lock for one run. With `run_id`, the lock must be for that run."""
+        from harness.approval import approving
+
+        path = self._path(plan)
+        return self._grant(path, approving.propose(self._layout, path, run_id), expires)
 
     def extend(
         self,
         plan: StrPath,
         *,
-        expires: timedelta = _LIFETIME,
+        expires: timedelta | str = _LIFETIME,
         calls: int | None = None,
         seconds: float | None = None,
         tokens: int | None = None,
         usd: float | None = None,
         run_id: str | None = None,
-    ) -> Approved:
+    ) -> harness.Approved:
         """Renew the approval of the plan's open run. Each limit given is its new total."""
-        path = self._root / plan
+        from harness.approval import approving
+
+        path = self._path(plan)
         raised = {"calls": calls, "seconds": seconds, "tokens": tokens, "usd": usd}
         proposal = approving.propose_extension(self._layout, path, raised, run_id)
-        return approving.grant(self._layout, path, proposal, self._key(), expires)
+        return self._grant(path, proposal, expires)
 
-    def preflight(self, plan: StrPath) -> Preflight:
+    def preflight(self, plan: StrPath) -> harness.Preflight:
         """Rehash everything against the lock, and look for a usable approval. It is free."""
-        return preflight.preview(self._layout, self._root / plan, self._key())
+        from harness.approval import preflight
+
+        return preflight.preview(self._layout, self._path(plan), self._key)
 
     def run(
         self,
         plan: StrPath,
         *,
+        approve: bool = False,
         resume: bool = False,
         cluster: str | None = None,
         run_id: str | None = None,
-    ) -> RunResult:
-        """Run and seal. A partial run is a result; `BlockedError` means that nothing ran."""
-        options = session.Options(cluster=cluster)
-        return session.run_plan(
-            self._layout, self._root / plan, self._key(), options, resume=resume, run_id=run_id
-        )
+        on_frozen: Callable[[harness.Frozen], None] = _ignore,
+        observer: Observer | None = None,
+    ) -> harness.RunResult:
+        """Run and seal. A partial run is a result; `BlockedError` means that nothing ran.
 
-    def seal(self, run: StrPath, *, roots: StrPath | None = None) -> RunResult:
+        With `approve`, it first freezes the plan, tells `on_frozen`, and approves the lock.
+        """
+        from harness.runner.session import Options, Unwatched, run_plan
+
+        if approve and resume:
+            raise InputError(
+                "--approve starts a new run; for an open one, use `harness approve --extend`",
+                code="approve-with-resume",
+            )
+        key = self._key  # first, so that a missing key leaves no lock behind
+        if approve:
+            on_frozen(self.freeze(plan, run_id=run_id))
+            self.approve(plan)
+        options = Options(
+            observer=observer or Unwatched(), progress=self._progress, cluster=cluster
+        )
+        return run_plan(self._layout, self._path(plan), key, options, resume=resume, run_id=run_id)
+
+    def seal(self, run: StrPath, *, roots: StrPath | None = None) -> harness.RunResult:
         """Close an open run as it stands, or get the timestamp that a sealed one still lacks."""
-        return session.seal_run(self._layout, self._root / run, self._key(), self._within(roots))
+        from harness.runner.session import seal_run
 
-    def rescore(
+        return seal_run(self._layout, self._path(run), self._key, self._optional(roots))
+
+    def exec(
         self,
-        run: StrPath,
+        command: harness.AuditedCommand,
         *,
-        corpus: StrPath | None = None,
-        plan: StrPath | None = None,
-        run_id: str | None = None,
-        signers: StrPath | None = None,
-    ) -> Rescored:
-        """Grade a sealed run again, as a new run. Graders run the agent's code, unasked."""
-        return rescoring.rescore(
-            self._layout,
-            self._root / run,
-            self._key(),
-            session.Options(),
-            trusted=self._trusted(signers),
-            corpus=self._within(corpus),
-            plan=self._within(plan),
-            run_id=run_id,
-            agree=lambda _: None,
-        )
+        store: StrPath | None = None,
+        on_output: Callable[[str, bytes], None] | None = None,
+    ) -> harness.Executed:
+        """Pin one command, run it in this folder, and seal what it printed and changed.
 
-    def verify(
-        self,
-        run: StrPath,
-        *,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
-        regrade: bool = False,
-    ) -> Verification:
-        """Check one run's folder or archive. A run that fails is a result, so look at `ok`."""
-        policy = self._trusted(signers, fingerprints, roots).policy(
-            self._layout, allow_withheld=allow_withheld, regrade=regrade
-        )
-        with runs_in([self._root / run]) as folders:
-            if len(folders) > 1:
-                raise InputError(f"{run} holds {len(folders)} runs; verify one at a time")
-            return verify_run(folders[0], policy)
+        `store` keeps `runs/` and `plans/` elsewhere. `on_output` is given the name of a stream
+        and its bytes, as they come.
+        """
+        from harness.tools.exec import execute
 
-    def replicate(
-        self,
-        run: StrPath,
-        into: StrPath,
-        *,
-        run_id: str | None = None,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
-    ) -> Replicated:
-        """Make a new project that repeats a run or an archive. It runs nothing."""
-        trusted = self._trusted(signers, fingerprints, roots)
-        policy = trusted.policy(self._layout, allow_withheld=allow_withheld)
-        key = key_path(self._key_path)
-        return replicating.replicate(self._root / run, policy, self._root / into, key, run_id)
+        layout = Layout(self._path(store or ".").resolve(), self._root)
+        return execute(layout, command, self._named_key, on_output)
 
-    def status(self) -> Status:
+    # Read the results.
+
+    def status(self) -> harness.Status:
         """Where each plan and run stands. It disturbs no open run, and verifies nothing."""
-        return status.project_status(self._layout)
+        from harness.tools.status import project_status
 
-    def run_status(self, run: StrPath) -> RunStatus:
+        return project_status(self._layout)
+
+    def run_status(self, run: StrPath) -> harness.RunStatus:
         """The progress and spend of one run, open or sealed."""
-        return status.run_status(self._layout, self._root / run)
+        from harness.tools.status import run_status
+
+        return run_status(self._layout, self._path(run))
 
     def show(
         self,
@@ -280,10 +292,13 @@ class Project:
         *,
         signers: StrPath | None = None,
         allow_withheld: bool = False,
-    ) -> ShownCall:
+    ) -> harness.ShownCall:
         """One call, with its steps and its patch. A sealed run is verified first."""
-        policy = self._trusted(signers).policy(self._layout, allow_withheld=allow_withheld)
-        with one_run(self._root / run, policy) as stored:
+        from harness.analysis.verified import one_run
+        from harness.views.calls import shown_call
+
+        policy = self._policy(signers, allow_withheld=allow_withheld)
+        with one_run(self._path(run), policy) as stored:
             return shown_call(stored, stored.row(call))
 
     def checkout(
@@ -295,27 +310,195 @@ class Project:
         tests: bool = False,
         signers: StrPath | None = None,
         allow_withheld: bool = False,
-    ) -> Checkout:
+    ) -> harness.Checkout:
         """Restore a call's room in a new folder. With `tests`, the grader's files are added."""
-        policy = self._trusted(signers).policy(self._layout, allow_withheld=allow_withheld)
-        with one_run(self._root / run, policy) as stored:
-            target, cache = self._root / folder, self._layout.environments
+        from harness.analysis.verified import one_run
+        from harness.exports.checkout import checkout
+
+        policy = self._policy(signers, allow_withheld=allow_withheld)
+        with one_run(self._path(run), policy) as stored:
+            target, cache = self._path(folder), self._layout.environments
             return checkout(stored, stored.row(call), target, cache, with_tests=tests)
 
-    def _new_study(self, name: str, agent: str | None) -> NewStudy:
-        return NewStudy(self._layout, key_path(self._key_path), name, agent)
+    def rescore(
+        self,
+        run: StrPath,
+        *,
+        corpus: StrPath | None = None,
+        plan: StrPath | None = None,
+        run_id: str | None = None,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        observer: Observer | None = None,
+    ) -> harness.Rescored:
+        """Grade a sealed run again, as a new run. Its graders run the agent's code."""
+        from harness.runner.session import Options, Unwatched
+        from harness.tools.rescore.rescoring import rescore
 
+        return rescore(
+            self._layout,
+            self._path(run),
+            self._key,
+            Options(observer=observer or Unwatched()),
+            trusted=self._trusted(signers, fingerprints, roots),
+            corpus=self._optional(corpus),
+            plan=self._optional(plan),
+            run_id=run_id,
+            agree=partial(self._ask, "Approve?"),
+        )
+
+    # Publish and review.
+
+    def verify(
+        self,
+        run: StrPath,
+        *,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+        regrade: bool = False,
+    ) -> harness.Verification:
+        """Check one run's folder or archive. A run that fails is a result, so look at `ok`."""
+        from harness.tools.verifying import verify_one
+
+        policy = self._policy(
+            signers, fingerprints, roots, allow_withheld=allow_withheld, regrade=regrade
+        )
+        return verify_one(self._path(run), policy)
+
+    def verify_all(
+        self,
+        *runs: StrPath,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+        regrade: bool = False,
+        unsigned: bool = False,
+        corpus: StrPath | None = None,
+        on_verified: Callable[[harness.Verification, int], None] = _ignore,
+    ) -> harness.Verifications:
+        """Check runs, folders of runs and archives. `unsigned` and `corpus` are for Go runs.
+
+        `on_verified` is given each result as it comes, and the number of runs in all.
+        """
+        from harness.tools.verifying import verify_all
+
+        policy = self._policy(
+            signers, fingerprints, roots, allow_withheld=allow_withheld, regrade=regrade
+        )
+        paths = [self._path(run) for run in runs]
+        return verify_all(paths, policy, self._optional(corpus), on_verified, unsigned=unsigned)
+
+    def replicate(
+        self,
+        run: StrPath,
+        into: StrPath,
+        *,
+        run_id: str | None = None,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> harness.Replicated:
+        """Make a new project that repeats a run or an archive. It runs nothing."""
+        from harness.tools.replicate import replicate
+
+        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
+        return replicate(self._path(run), policy, self._path(into), self._key_path, run_id)
+
+    # Paths, keys and trust.
+
+    def _path(self, written: StrPath) -> Path:
+        return resolve(self._root, Path(written))
+
+    def _optional(self, written: StrPath | None) -> Path | None:
+        return None if written is None else self._path(written)
+
+    @property
+    def _key_path(self) -> Path:
+        """Verifying needs no key, so a user who has no place for one is told only here."""
+        from harness.integrity.keys import key_path
+
+        return key_path(self._named_key)
+
+    @cached_property
     def _key(self) -> Key:
-        return Key.load(key_path(self._key_path))
+        """The key is opened once, since that may ask for its passphrase."""
+        from harness.integrity.keys import Key
+
+        return Key.load(self._key_path)
 
     def _trusted(
+        self, signers: StrPath | None, fingerprints: Sequence[str], roots: StrPath | None
+    ) -> Trusted:
+        from harness.integrity.policy import Trusted
+
+        return Trusted(
+            signers=self._optional(signers),
+            fingerprints=_one_or_many(fingerprints),
+            roots=self._optional(roots),
+        )
+
+    def _policy(
         self,
         signers: StrPath | None,
         fingerprints: Sequence[str] = (),
         roots: StrPath | None = None,
-    ) -> Trusted:
-        named = (fingerprints,) if isinstance(fingerprints, str) else tuple(fingerprints)
-        return Trusted(signers=self._within(signers), fingerprints=named, roots=self._within(roots))
+        *,
+        allow_withheld: bool,
+        regrade: bool = False,
+    ) -> Policy:
+        trusted = self._trusted(signers, fingerprints, roots)
+        return trusted.policy(self._layout, allow_withheld=allow_withheld, regrade=regrade)
 
-    def _within(self, path: StrPath | None) -> Path | None:
-        return None if path is None else self._root / path
+    def _new_study(self, name: str, agent: str | None) -> NewStudy:
+        from harness.tools.importers.study import NewStudy
+
+        return NewStudy(self._layout, self._key_path, name, agent)
+
+    # Consent.
+
+    def _ask(self, question: str, screen: Screen) -> None:
+        if self._confirm and not self._confirm(question, screen):
+            raise BlockedError("not approved", code="declined")
+
+    def _builder(self, *, unasked: bool = False) -> Builder:
+        """A set-up runs any command, so with nobody to ask it is refused, unless `unasked`."""
+        from harness.pins.environments import Builder
+
+        if self._confirm is None and not unasked:
+            return Builder(agree=_refuse_set_up, progress=self._progress)
+        return Builder(agree=partial(self._ask, "Run this set-up?"), progress=self._progress)
+
+    def _grant(self, plan: Path, proposal: Proposal, expires: timedelta | str) -> harness.Approved:
+        from harness.approval import approving
+
+        lifetime = approving.parse_lifetime(expires) if isinstance(expires, str) else expires
+        validity = ("Approval", f"good for this one run, for {expires}")
+        self._ask("Approve?", [*proposal.approval_screen, validity])
+        approved = approving.grant(self._layout, plan, proposal, self._key, lifetime)
+        return _with_limits(approved, proposal)
+
+
+def _with_limits(approved: harness.Approved, proposal: Proposal) -> harness.Approved:  # FORWARD
+    """Stands in until `Approved` has the field `limits`."""
+    import attrs
+
+    kind = attrs.make_class("Approved", ["limits"], (type(approved),), frozen=True, kw_only=True)
+    fields = attrs.asdict(approved, recurse=False)
+    return kind(**fields, limits=proposal.limits)  # type: ignore[no-any-return]
+
+
+def _refuse_set_up(screen: Screen) -> None:
+    shown = "\n".join(f"{label}: {text}" for label, text in screen)
+    raise InputError(
+        f"the plan has a set-up that was not agreed to; call `build` first\n\n{shown}",
+        code="set-up-not-agreed",
+    )
+
+
+def _one_or_many(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

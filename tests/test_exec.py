@@ -74,7 +74,25 @@ def test_partial_and_blocked_are_never_blurred_and_both_are_sealed(bare, argumen
     "argv", [["false", "|", "cat"], ["echo", "a", ">", "f"], ["false | cat"], ["echo $HOME"]]
 )
 def test_shell_syntax_is_refused_before_anything_is_written(bare, argv):
-    assert "--shell" in bare.cli("exec", "--", *argv, expect=2).err
+    refusal = bare.cli("exec", "--json", "--", *argv, expect=2).json
+    assert (refusal["code"], "harness exec --shell --" in refusal["error"]) == ("needs-shell", True)
+    assert not list(bare.root.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ([], "no-command"),
+        (["--timeout", "0", "true"], "bad-timeout"),
+        (["--secret", "SHORT", "true"], "secret-too-short"),
+        (["--output", "../result", "true"], "output-outside"),
+        (["--output", "~/result", "true"], "output-outside"),
+        (["--model-profile", "../profile", "true"], "bad-model-profile"),
+    ],
+)
+def test_other_bad_usage_writes_nothing_either(bare, arguments, code):
+    bare.write("../profile", "not JSON")
+    assert bare.cli("exec", "--json", *arguments, expect=2, env={"SHORT": "a"}).json["code"] == code
     assert not list(bare.root.iterdir())
 
 

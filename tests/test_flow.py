@@ -140,7 +140,7 @@ def test_approve_says_which_limits_are_hard_and_refuses_without_a_terminal(shop,
     shop.plan(limits={"tokens": 1000}, provider=serve(None).provider)
     assert "at most 1,000, hard" in shop.approve().out
     (shop.root / "plans/p.approval.json").unlink()
-    assert "--yes" in shop.cli("approve", PLAN, expect=2).err
+    assert shop.problem("approve", PLAN) == "no-terminal"
     assert "no approval" in shop.cli("run", PLAN, expect=3).err
 
 

@@ -53,6 +53,12 @@ def test_verify_loads_no_other_command_and_nothing_that_signs_or_launches(shop):
     loaded = shop.cli("verify", "runs/r1", env={"PYTHONVERBOSE": "1"}).err
     modules = set(re.findall(r"^import 'harness\.([\w.]+)'", loaded, re.MULTILINE))
     assert {name for name in modules if name.startswith("cli.")} == {"cli.common", "cli.verify"}
+    assert {name for name in modules if name.startswith("tools.")} == {"tools.verifying"}
     assert modules.isdisjoint(
         {"integrity.keys", "store.journal", "agents.base", "sandbox", "rooms"}
     )
+
+
+def test_the_help_loads_only_the_commands(shop):
+    loaded = shop.cli("--help", env={"PYTHONVERBOSE": "1"}).err
+    assert set(re.findall(r"^import 'harness\.(\w+)", loaded, re.MULTILINE)) == {"base", "cli"}

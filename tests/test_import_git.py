@@ -16,6 +16,7 @@ from scripts import CLAUDE, CODEX, everything, on
 from support import FEW_REPEATS, lines, merged, program, python_with_pytest, real_cli, replace_in
 
 APP_PLAN = "plans/app.toml"
+NOTHING = "nothing-imported"
 ADD = "def add(a, b):\n    return a {} b\n"
 TESTS = "from calc import add\n\ndef test_zero():\n    assert add(0, 0) == 0\n"
 SUM = "\ndef test_sum():\n    assert add(1, 2) == 3\n"
@@ -162,6 +163,7 @@ def test_each_commit_is_kept_or_dropped_with_its_reason(shop):
     commits = first, only_tests, fix, refactoring, no_test, "HEAD"
     done = imported(shop, "--fix", *commits, *options).json
     assert done["cases"] == [f"fix-{fix[:7]}", f"fix-{feature[:7]}"]
+    assert {path.name for path in (shop.root / "corpus/app").iterdir()} == set(done["cases"])
     reasons = {first: "no parent", only_tests: "only tests", no_test: "no test"}
     reasons[refactoring] = "no test goes from failing to passing"
     assert {
@@ -201,7 +203,7 @@ def test_another_runner_is_judged_by_its_exit_status_or_by_the_report_that_it_wr
     imported(shop, "--last", "1", "--test", "sh tests/check.sh")
     assert graders(shop)[0].keys() == {"command", "files", "solution"}
     before = shop.stored_bytes()
-    assert "exists" in imported(shop, "--last", "1", "--test", "true", expect=2).err
+    assert imported(shop, "--last", "1", "--test", "true", expect=2).json["code"] == "name-in-use"
     assert shop.stored_bytes() == before
 
     writes = (
@@ -227,24 +229,30 @@ def test_tests_that_do_not_turn_twice_over_are_dropped(shop, app):
 
 
 @pytest.mark.parametrize(
-    ("options", "said"),
+    ("options", "code", "said"),
     [
-        (["--test", "true"], "use one"),
-        (["--last", "1", "--test", "sh", "check.sh"], "in quotes"),
-        (["--fix", "nowhere", "--test", "true"], "no commit nowhere"),
-        (["--last", "1", "--test", "sh 'a"], "mend its quotes"),
-        (["--last", "1", "--test", "true"], "pass without the fix"),
-        (["--last", "1", "--test", "cat absent"], "absent: No such"),
-        (["--last", "1", "--test", "no-such-runner"], "install it with --setup"),
-        (["--last", "1", "--test", "sleep 60", "--seconds", "1"], "over 1 second\n"),
-        (["--last", "1", "--test", "true", "--setup", "echo no wheel; false"], "\nno wheel"),
-        (["--last", "1", "--test", "true", "--name", "../x"], "--name"),
-        (["--last", "1", "--test", "true", "--agent", "cloud"], "--agent"),
+        (["--test", "true"], "fix-or-last", ""),
+        (["--last", "1", "--test", "sh", "check.sh"], "stray-argument", "check.sh"),
+        (["--fix", "nowhere", "--test", "true"], "bad-repository", "nowhere"),
+        (["--last", "1", "--test", "sh 'a"], "bad-test-command", "sh 'a"),
+        (["--last", "1", "--test", "true"], NOTHING, "pass without the fix"),
+        (["--last", "1", "--test", "cat absent"], NOTHING, "absent: No such"),
+        (["--last", "1", "--test", "no-such-runner"], NOTHING, "install it with --setup"),
+        (["--last", "1", "--test", "sleep 60", "--seconds", "1"], NOTHING, "over 1 second\n"),
+        (
+            ["--last", "1", "--test", "true", "--setup", "echo no wheel; false"],
+            NOTHING,
+            "\nno wheel",
+        ),
+        (["--last", "1", "--test", "true", "--name", "../x"], "bad-name", "../x"),
+        (["--last", "1", "--test", "true", "--agent", "cloud"], "unknown-agent", "cloud"),
     ],
 )
-def test_an_import_that_gives_no_case_says_why_and_writes_nothing(shop, app, options, said):
+def test_an_import_that_gives_no_case_says_why_and_writes_nothing(shop, app, options, code, said):
     before = sorted(shop.root.rglob("*"))
-    assert said in imported(shop, *options, expect=2).err
+    done = imported(shop, *options, expect=2)
+    assert done.json["code"] == code
+    assert said in done.err
     assert sorted(shop.root.rglob("*")) == before
 
 

@@ -128,10 +128,11 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_the_rest_is_imported(sho
 def test_an_import_with_no_good_task_writes_nothing(shop):
     (shop.root / PLAN).unlink()
     task(shop, "one", BASE, **REFUSED["several steps"])
-    with pytest.raises(InputError, match="several steps"):
-        Project(shop.root).import_harbor("tasks", name="p")
-    with pytest.raises(InputError, match="holds no task"):
-        Project(shop.root).import_harbor("corpus", name="p")
+    for folder, code in (("tasks", "nothing-imported"), ("corpus", "no-task"), ("a", "no-folder")):
+        with pytest.raises(InputError, match=folder) as raised:
+            Project(shop.root).import_harbor(folder, name="p")
+        assert raised.value.code == code
+    assert "several steps" in imported(shop, "harbor", "tasks", expect=2).err
     assert not list(shop.root.glob("*/p*"))
 
 

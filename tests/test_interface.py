@@ -282,7 +282,7 @@ def signature_of(function):
 
 def returned_by(function):
     returned = function.__annotations__["return"]
-    return getattr(returned, "__name__", returned)
+    return str(getattr(returned, "__name__", returned)).removeprefix("harness.")
 
 
 def records_in(annotation):
@@ -293,7 +293,7 @@ def records_in(annotation):
 
 
 def field_paths(record, path, seen):
-    """A record that occurs in several places has its fields listed at the first."""
+    """A record that occurs twice within one result has its fields listed at the first place."""
     for name, annotation in sorted(typing.get_type_hints(record).items()):
         yield f"{path}.{name}"
         for inner in records_in(annotation):
@@ -304,13 +304,14 @@ def field_paths(record, path, seen):
 
 def test_the_python_api_keeps_its_names_signatures_and_fields():
     public = {name: getattr(harness, name) for name in sorted(harness.__all__)}
-    names, fields, seen = [], [], set(public.values())
+    names, fields = [], []
     for name, kind in public.items():
         bases = [base.__name__ for base in kind.__bases__ if base in public.values()]
         names.append(f"{name}({bases[0]})" if bases else name)
         if attrs.has(kind):
             properties = inspect.getmembers(kind, lambda member: isinstance(member, property))
-            fields += [*field_paths(kind, name, seen), *(f"{name}.{p}" for p, _ in properties)]
+            fields += field_paths(kind, name, seen=set(public.values()))
+            fields += (f"{name}.{attribute}" for attribute, _ in properties)
     methods = [
         f"{name}{signature_of(function)} -> {returned_by(function)}"
         for name, function in inspect.getmembers(harness.Project, inspect.isfunction)

@@ -72,17 +72,17 @@ def test_power_prints_each_conclusions_chance_and_refuses_what_cannot_be(shop):
     said = shop.cli("power", PLAN, "--effect", 0.3).out
     assert all(part in said for part in ("20 cases, 40 calls", "+30.0 points", "inconclusive"))
     project = Project(shop.root)
-    for assumed, problem in [
-        ({"effects": [20]}, "20 points are 0.2"),
-        ({"effects": [float("nan")]}, "from -1 to 1"),
-        ({"effects": [0.3], "rate": 0.9}, "more than correct can change"),
-        ({"rate": 80}, "80% is 0.8"),
+    for assumed, code in [
+        ({"effects": [20]}, "effect-out-of-range"),
+        ({"effects": [float("nan")]}, "effect-out-of-range"),
+        ({"effects": [0.3], "rate": 0.9}, "effect-too-large"),
+        ({"rate": 80}, "rate-out-of-range"),
     ]:
-        with pytest.raises(InputError, match=problem):
+        with pytest.raises(InputError) as raised:
             project.power(PLAN, **assumed)
+        assert raised.value.code == code
     study(shop, 20, "")
-    with pytest.raises(InputError, match=r"add \[comparison\]"):
-        project.power(PLAN)
+    assert shop.problem("power", PLAN) == "no-comparison"
 
 
 def test_freeze_and_approve_warn_of_a_design_that_can_never_be_met(shop):

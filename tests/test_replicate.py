@@ -310,13 +310,15 @@ def test_a_rescored_run_one_command_and_a_used_folder_are_refused(shop):
     shop.run()
     shop.cli("rescore", "runs/r1", "--yes")
     command = shop.cli("exec", "--json", "--", "true").json["folder"]
-    for run, folder, said in (
-        ("runs/r1-rescored-1", "new", "only scored r1 again"),
-        (command, "new", "harness exec -- true"),
-        ("runs/r1", "corpus", "nothing is overwritten"),
-        ("runs/r1", "runs/r1/new", "inside a run"),
+    for run, folder, code in (
+        ("runs/r1-rescored-1", "new", "replicate-rescored"),
+        (command, "new", "replicate-command"),
+        ("runs/r1", "corpus", "folder-in-use"),
     ):
-        assert said in shop.cli("replicate", run, "--into", folder, expect=2).err
+        assert shop.problem("replicate", run, "--into", folder) == code
+    assert shop.problem("replicate", "runs/r1", "--into", "new", "--as", "r1") == "bad-run-id"
+    assert "harness exec -- true" in shop.cli("replicate", command, "--into", "new", expect=2).err
+    assert "inside a run" in shop.cli("replicate", "runs/r1", "--into", "runs/r1/new", expect=2).err
     assert not (shop.root / "new").exists()
 
 

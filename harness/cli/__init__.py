@@ -1,7 +1,8 @@
 """The command line: arguments, printing and exit codes.
 
-Each command imports what it needs when it runs, so that `harness --help` is instant, and so that
-those who audit `verify` need read no other command.
+A command parses its arguments, calls one method of `Project`, and prints. Only the file of the
+command that was typed is loaded, so those who audit `verify` need read no other. `--help` loads
+them all, so they keep their slow imports local.
 """
 
 import atexit
@@ -18,58 +19,67 @@ from harness.base.errors import BlockedError, EvidenceError, HarnessError
 from harness.base.version import VERSION
 from harness.cli.common import Exit, discard, fail, tell
 
-# By job and in the order of the work: each command, with the file that has it.
+# By job and in the order of the work: each command, with its file and function.
 _JOBS = {
     "Start a study": {
-        **dict.fromkeys(("init", "key"), "init_key"),
-        "demo": "demo",
-        "import": "imports",
+        "init": "start.init",
+        "key": "start.key",
+        "demo": "start.demo",
+        "import": "imports.imports",
     },
     "Check it, for free": {
-        "power": "power",
-        "build": "build",
-        "rehearse": "preflight_rehearse",
+        "power": "check.power",
+        "build": "check.build",
+        "rehearse": "check.rehearse",
     },
     "Approve and run it": {
-        **dict.fromkeys(("freeze", "approve"), "freeze_approve"),
-        "preflight": "preflight_rehearse",
-        **dict.fromkeys(("run", "seal"), "run_seal"),
-        "exec": "exec",
+        "freeze": "run.freeze",
+        "approve": "run.approve",
+        "preflight": "run.preflight",
+        "run": "run.run",
+        "seal": "run.seal",
+        "exec": "exec.execute",
     },
     "Read the results": {
-        "status": "status",
-        **dict.fromkeys(("show", "checkout"), "show_checkout"),
-        **dict.fromkeys(("report", "diff"), "report_diff"),
-        "rescore": "rescore",
+        "status": "status.status",
+        "show": "show_checkout.show",
+        "checkout": "show_checkout.checkout",
+        "report": "report_diff.report",
+        "diff": "report_diff.diff",
+        "rescore": "run.rescore",
     },
     "Publish and review": {
-        "export": "export_review",
-        "verify": "verify",
-        "review": "export_review",
-        "replicate": "replicate",
+        "export": "export_review.export",
+        "verify": "verify.verify",
+        "review": "export_review.review",
+        "replicate": "replicate.replicate",
     },
-    "Set up your shell": {"completion": "completion"},
+    "Set up your shell": {"completion": "start.completion"},
 }
-_FILES = {name: file for commands in _JOBS.values() for name, file in commands.items()}
+_COMMANDS = {name: place for job in _JOBS.values() for name, place in job.items()}
+
+
+def _load(name: str) -> click.Command:
+    file, function = _COMMANDS[name].split(".")
+    command: click.Command = getattr(import_module(f"{__name__}.{file}"), function)
+    return command
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_FILES)
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        # A name that is mistyped loads them all, so that click can suggest the nearest.
-        for wanted in [name] if name in _FILES else _FILES:
-            found = vars(import_module(f"{__name__}.{_FILES[wanted]}")).values()
-            commands = (one for one in found if isinstance(one, click.Command))
-            self.add_command(next(one for one in commands if one.name == wanted))
-        return self.commands.get(name)
+        if name in _COMMANDS:
+            return _load(name)
+        for known in _COMMANDS:  # so that click can suggest the nearest
+            self.add_command(_load(known))
+        return None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, _FILES))
+        width = max(map(len, _COMMANDS))
         for job, names in _JOBS.items():
-            commands = filter(None, (self.get_command(ctx, name) for name in names))
-            rows = [(f"{one.name:{width}}", one.get_short_help_str(200)) for one in commands]
+            rows = [(name.ljust(width), _load(name).get_short_help_str(200)) for name in names]
             with formatter.section(job):
                 formatter.write_dl(rows)
 

@@ -1,12 +1,13 @@
-"""What the commands share: options, printing and exit codes."""
+"""What the commands share: options, the project, printing and exit codes."""
 
 import errno
 import json
 import os
 import re
+import shlex
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from functools import wraps
@@ -15,15 +16,18 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
-from harness.base.errors import BlockedError, HarnessError, InputError
+from harness.base.errors import HarnessError, InputError
+from harness.base.paths import resolve, shown
 from harness.base.words import UNSEEN, without_colours
 
 if TYPE_CHECKING:
+    from harness.api import Project, Screen
     from harness.integrity.keys import Key
     from harness.integrity.layout import Layout
 
 # An agent's text must not move the cursor, set the title or reorder what is on the screen.
 _CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029{UNSEEN}]")
+_LABEL_WIDTH, _TEXT_WIDTH = 14, 84
 
 
 class Exit(IntEnum):
@@ -36,11 +40,23 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+# Options.
+
+
+class _Path(click.Path):
+    """A path from the current folder, which need not be the project's."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return resolve(Path(), str(super().convert(value, param, ctx)))
+
+
 def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> None:
     ctx.meta["json"] = value
 
 
-PATH = click.Path(path_type=Path)
+PATH = _Path()
+plan_argument = click.argument("plan", type=PATH)
+runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 json_option = click.option(
     "--json",
     is_flag=True,
@@ -51,38 +67,87 @@ json_option = click.option(
 key_option = click.option(
     "--key", "key_file", type=PATH, metavar="FILE", help="The OpenSSH Ed25519 key to sign with."
 )
-runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 withheld_option = click.option(
     "--allow-withheld", is_flag=True, help="Accept an export that withholds files."
 )
-
-plan_argument = click.argument(
-    "plan", type=PATH, callback=lambda _, __, plan: Path(os.path.abspath(plan))
+set_up_option = click.option("--yes", is_flag=True, help="Run the plan's set-up without asking.")
+_signers_option = click.option(
+    "--signers",
+    type=PATH,
+    metavar="FILE",
+    help="The trusted keys. [default: plans/allowed_signers]",
+)
+_fingerprint_option = click.option(
+    "--fingerprint",
+    "fingerprints",
+    multiple=True,
+    metavar="SHA256:…",
+    help="Trust only the key with this fingerprint. It can be given several times.",
+)
+_roots_option = click.option(
+    "--roots",
+    type=PATH,
+    metavar="FILE",
+    help="The trusted time authorities. [default: plans/tsa.pem]",
 )
 
 
-def trust_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The options that say whom to trust. The command gets them as `trusted`."""
+def whom_to_trust(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that `Project` takes as `signers`, `fingerprints` and `roots`."""
+    return _signers_option(_fingerprint_option(_roots_option(command)))
 
-    @click.option(
-        "--signers",
-        type=PATH,
-        metavar="FILE",
-        help="The trusted keys. [default: plans/allowed_signers]",
-    )
-    @click.option(
-        "--fingerprint",
-        "fingerprints",
-        multiple=True,
-        metavar="SHA256:…",
-        help="Trust only the key with this fingerprint. It can be given several times.",
-    )
-    @click.option(
-        "--roots",
-        type=PATH,
-        metavar="FILE",
-        help="The trusted time authorities. [default: plans/tsa.pem]",
-    )
+
+# The project, and the person who works on it.
+
+
+def open_project(
+    plan: Path | None = None,
+    key_file: Path | None = None,
+    *,
+    yes: bool = False,
+    screen_is_result: bool = False,
+) -> "Project":
+    """The current folder; or, where that is no project, the one whose `plans/` holds the plan.
+
+    With `yes`, each screen is still shown but nothing is asked.
+    """
+    from harness.api import Project
+
+    def confirm(question: str, screen: "Screen") -> bool:
+        write = say_or_tell if screen_is_result else tell
+        for line in _screen_lines(screen):
+            write(line)
+        return yes or _ask(question)
+
+    root = Path.cwd()
+    if plan and plan.parent.name == "plans" and not (root / "plans").is_dir():
+        root = plan.parent.parent
+    return Project(root, key=key_file, confirm=confirm, progress=tell)
+
+
+def _screen_lines(screen: "Screen") -> Iterator[str]:
+    """A label is written once, beside the first of its lines."""
+    last_label = None
+    for label, text in screen:
+        for line in textwrap.wrap(
+            text, _TEXT_WIDTH, break_on_hyphens=False, break_long_words=False
+        ):
+            heading = "" if label == last_label else label
+            yield f"{heading:<{_LABEL_WIDTH}} {line}"
+            last_label = label
+
+
+def _ask(question: str) -> bool:
+    if not sys.stdin.isatty():
+        raise InputError(
+            "there is no terminal to ask on, so nothing was approved; pass --yes",
+            code="no-terminal",
+        )
+    return click.confirm(question, err=True)
+
+
+def trust_options(command: Callable[..., None]) -> Callable[..., None]:  # FORWARD: whom_to_trust
+    @whom_to_trust
     @wraps(command)
     def with_trusted(**options: Any) -> None:
         from harness.integrity.policy import Trusted
@@ -93,20 +158,19 @@ def trust_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_trusted
 
 
-def project(plan: Path | None = None) -> "Layout":
-    """The current folder; or, where that is no project, the one whose `plans/` holds the plan."""
+def project() -> "Layout":  # FORWARD: open_project
     from harness.integrity.layout import Layout
 
-    root = Path.cwd()
-    if plan and plan.parent.name == "plans" and not (root / "plans").is_dir():
-        root = plan.parent.parent.resolve()
-    return Layout(root, root)
+    return Layout(Path.cwd(), Path.cwd())
 
 
-def load_key(given: Path | None) -> "Key":
+def load_key(given: Path | None) -> "Key":  # FORWARD: open_project
     from harness.integrity.keys import Key, key_path
 
     return Key.load(key_path(given))
+
+
+# Printing. A result goes to stdout, and everything else to stderr.
 
 
 def wants_json() -> bool:
@@ -118,13 +182,26 @@ def printable(value: object) -> str:
 
 
 def say(line: str = "") -> None:
-    """A line of the result, for a person."""
+    """Print a line of the result. With --json, the one object takes its place."""
     if not wants_json():
         _print(printable(line))
 
 
+def say_all(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(line)
+
+
+def say_or_tell(line: str) -> None:
+    """Print a line of the result that a person must see even with --json."""
+    if wants_json():
+        tell(line)
+    else:
+        say(line)
+
+
 def say_text(lines: Iterable[str]) -> None:
-    """Lines of a file or a program's output. They keep their tabs, and lose their colours."""
+    """Print lines of a file or of a program's output, with their tabs and without colours."""
     if not wants_json():
         plain = (without_colours(line).removesuffix("\r") for line in lines)
         _print("\n".join("\t".join(map(printable, line.split("\t"))) for line in plain))
@@ -141,12 +218,12 @@ def _print(line: str) -> None:
 
 
 def discard(stream: TextIO) -> None:
-    """Or Python would try the unsent text again as it ends, and then exit 120."""
+    """Point a broken stream at nothing, or Python would retry it at exit and return 120."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def tell(line: str = "") -> None:
-    """A line beside the result."""
+    """Print a line on stderr."""
     with suppress(OSError):  # a closed terminal must not end a run
         click.echo(printable(line), err=True)
 
@@ -156,31 +233,18 @@ def warn(warnings: Iterable[str]) -> None:
         tell(f"warning: {warning}")
 
 
+def quoted(path: Path) -> str:
+    """A path as a word of a command that the user can copy."""
+    return shlex.quote(shown(path))
+
+
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def get_consent(
-    screen: Iterable[tuple[str, str]],
-    write: Callable[[str], None],
-    *,
-    yes: bool,
-    question: str = "Approve?",
-) -> None:
-    last = None
-    for label, text in screen:
-        heading = "" if label == last else label
-        for line in textwrap.wrap(text, 84, break_on_hyphens=False, break_long_words=False):
-            write(f"{heading:<14} {line}")
-            heading, last = "", label
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise InputError("there is no terminal to ask on, so nothing was approved; pass --yes")
-    if not click.confirm(question, err=True):
-        raise BlockedError("not approved")
+# Ending.
 
 
 def finish(code: Exit, *records: object, **fields: object) -> NoReturn:
@@ -199,8 +263,9 @@ def fail(ctx: click.Context, status: Exit, word: str, error: HarnessError) -> No
     problems, blank, to_copy = message.partition("\n\n")
     for line in problems.split("\n"):
         tell(f"{word}: {line}")
-    for line in ["", *to_copy.split("\n")] if blank else []:
-        tell(line)
+    if blank:
+        for line in ("", *to_copy.split("\n")):
+            tell(line)
     if ctx.meta.get("json"):
         _print(json.dumps({"ok": False, "error": message, "code": error.code}))
     raise click.exceptions.Exit(status)
@@ -208,8 +273,6 @@ def fail(ctx: click.Context, status: Exit, word: str, error: HarnessError) -> No
 
 def _for_json(value: Any) -> Any:
     import attrs
-
-    from harness.base.paths import shown
 
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)

@@ -1,40 +1,47 @@
-"""`exec`."""
+"""`exec`: auditing one command."""
 
 import math
 import os
 import shlex
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 import click
 
+import harness
+from harness.base.paths import shown
 from harness.cli.common import (
     PATH,
     Exit,
     finish,
     json_option,
     key_option,
+    open_project,
     say,
+    say_all,
     tell,
     wants_json,
     warn,
 )
 
-if TYPE_CHECKING:
-    from harness.runner.session import RunResult
-    from harness.tools.exec import AuditedCommand
+_EXITS = {"success": Exit.DONE, "partial": Exit.PARTIAL, "blocked": Exit.BLOCKED}
+_MOST_METRICS = 20
 
 
 def _baselines(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, float]:
     baselines = {}
     for pair in given:
         name, _equals, value = pair.rpartition("=")
-        with suppress(ValueError):
-            baselines[name] = float(value.removesuffix("%"))
-        if not name or not math.isfinite(baselines.get(name, math.nan)):
+        try:
+            number = float(value.removesuffix("%"))
+        except ValueError:
+            number = math.nan
+        if not name or not math.isfinite(number):
             raise click.BadParameter(f"{pair!r} is not NAME=NUMBER")
+        baselines[name] = number
     return baselines
 
 
@@ -49,7 +56,8 @@ class _Echo:
         self.line_is_open = not data.endswith(b"\n")
         with suppress(OSError):  # a reader that has gone must not end the command
             while data:
-                data = data[os.write(self._streams[stream].fileno(), data) :]
+                written = os.write(self._streams[stream].fileno(), data)
+                data = data[written:]
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -132,67 +140,46 @@ def execute(store: Path | None, key_file: Path | None, **options: Any) -> None:
     Each leaves a sealed, self-approved run in runs/.
     The command gets your environment, and no stdin.
     """
-    from harness.integrity.keys import key_path
-    from harness.integrity.layout import Layout
-    from harness.runner.session import Options
-    from harness.tools.exec import AuditedCommand, run_command
-    from harness.tools.templates import prepare_for_exec
-
-    layout, echo = Layout((store or Path()).resolve(), Path.cwd()), _Echo()
-    command = AuditedCommand(**options)
-    result = run_command(
-        layout, command, lambda: prepare_for_exec(layout, key_path(key_file)), Options(echo=echo)
-    )
+    command, echo = harness.AuditedCommand(**options), _Echo()
+    done = open_project(key_file=key_file).exec(command, store=store, on_output=echo)
     if echo.line_is_open:
         tell()
-    _show_audit(result, command, layout.signers if store else None)
-
-
-def _show_audit(result: "RunResult", command: "AuditedCommand", signers: Path | None) -> NoReturn:
-    from harness.base.paths import shown
-    from harness.base.scrub import is_placeholder
-    from harness.integrity.folder import RunFolder
-
-    folder = RunFolder(result.folder)
-    report, row = result.report, next(folder.rows(folder.lock()), None)
-    code = Exit.DONE if result.complete else Exit.PARTIAL if row else Exit.BLOCKED
-    state = "success" if result.complete else "partial" if row else "blocked"
-    blocker, metrics = next(iter(report.reasons), None), (row.metrics if row else None) or {}
-    say(f"{state.capitalize()}" + (f": {blocker}." if blocker else "."))
-    warn(result.warnings)
-    warn(
-        f"--secret {name} is only a placeholder, and was not scrubbed"
-        for name in command.secrets
-        if row and is_placeholder(os.environ[name])
-    )
-    if row and row.resources and command.gpu and row.resources.peak_gpu_memory_bytes is None:
-        warn([f"no GPU was sampled ({row.resources.gpu_scope})"])
-    if row and command.outputs and not row.outputs:
-        warn(["--output matched no file, so none was kept"])
-    if (headline := command.metric) and metrics.get(headline) is not None:
-        say(f"Headline: {headline} = {metrics[headline]}")
-    if metrics:
-        listed = [
-            f"{name}={'nan' if value is None else f'{value:.10g}'}"
-            for name, value in metrics.items()
-        ]
-        say(f"Metrics: {', '.join(listed[:20])}" + (" …" if len(listed) > 20 else ""))
-    trust = ["--signers", shown(signers)] if signers else []
-    verify = shlex.join(["harness", "verify", shown(result.folder), *trust])
-    if result.sealed:
-        say(f"Self-approved and sealed. Check it with: {verify}")
-    else:
-        say(f"Self-approved and still open. Close it with: {result.next_steps[-1]}")
+    state = done.state.capitalize()
+    say(f"{state}: {done.blocker}." if done.blocker else f"{state}.")
+    warn((*done.run.warnings, *done.warnings))
+    say_all(_metric_lines(done))
+    say(_next_step(done.run, store))
     finish(
-        code,
-        result,
-        run_id=report.run_id,
-        status=report.status,
-        state=state,
-        blocker=blocker,
+        _EXITS[done.state],
+        done.run,
+        run_id=done.run.report.run_id,
+        status=done.run.report.status,
+        state=done.state,
+        blocker=done.blocker,
         self_approved=True,
-        exit_code=row and row.ending.exit_code,
-        headline=headline,
-        metrics=metrics,
-        resources=row and row.resources,
+        exit_code=done.exit_code,
+        headline=done.headline,
+        metrics=done.metrics,
+        resources=done.resources,
     )
+
+
+def _metric_lines(done: "harness.Executed") -> Iterator[str]:
+    if done.headline and done.metrics.get(done.headline) is not None:
+        yield f"Headline: {done.headline} = {done.metrics[done.headline]}"
+    listed = [
+        f"{name}=nan" if value is None else f"{name}={value:.10g}"
+        for name, value in done.metrics.items()
+    ]
+    if listed:
+        more = " …" if len(listed) > _MOST_METRICS else ""
+        yield f"Metrics: {', '.join(listed[:_MOST_METRICS])}{more}"
+
+
+def _next_step(run: "harness.RunResult", store: Path | None) -> str:
+    if not run.sealed:
+        return f"Self-approved and still open. Close it with: {run.next_steps[-1]}"
+    verify = ["harness", "verify", shown(run.folder)]
+    if store:
+        verify += ["--signers", shown(store.resolve() / "plans/allowed_signers")]
+    return f"Self-approved and sealed. Check it with: {shlex.join(verify)}"

@@ -1,28 +1,29 @@
-"""`import`."""
+"""`import`: making a corpus and a plan from a repository or a public benchmark."""
 
-import os
-import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import click
 
+import harness
 from harness.base.errors import InputError
+from harness.base.paths import shown
+from harness.base.words import counted_noun
 from harness.cli.common import (
     PATH,
     Exit,
     finish,
     json_option,
     key_option,
-    project,
+    open_project,
+    quoted,
     say,
-    tell,
+    say_all,
     warn,
 )
 
-if TYPE_CHECKING:
-    from harness.tools.importers.new_study import Imported, NewStudy
+_BUILD_NEXT = "get the images with harness build"
 
 _name_option = click.option(
     "--name", required=True, metavar="NAME", help="Of the corpus and the plan."
@@ -80,20 +81,17 @@ def git(
     repository: Path,
     more_fixes: tuple[str, ...],
     fixes: tuple[str, ...],
-    name: str,
-    agent: str | None,
     key_file: Path | None,
     **options: Any,
 ) -> None:
     """Turn a repository's fixes into cases. It runs the repository's tests, and calls no model."""
-    from harness.tools.importers.git import Request, import_git
-
     if more_fixes and not fixes:
-        raise InputError(f"{more_fixes[0]!r} belongs to no option; put a command in quotes")
-    request = Request(
-        repository=Path(os.path.abspath(repository)), fixes=(*fixes, *more_fixes), **options
-    )
-    done = import_git(_study(key_file, name, agent), request, tell)
+        raise InputError(
+            f"{more_fixes[0]!r} belongs to no option; put a command in quotes",
+            code="stray-argument",
+        )
+    project = open_project(key_file=key_file)
+    done = project.import_git(repository, fixes=(*fixes, *more_fixes), **options)
     _finish(done, "say how the arms differ, and run harness rehearse", lambda commit: commit[:7])
 
 
@@ -104,18 +102,9 @@ def git(
 @_agent_option
 @key_option
 @json_option
-def harbor(
-    folders: tuple[Path, ...],
-    name: str,
-    network: tuple[str, ...],
-    agent: str | None,
-    key_file: Path | None,
-) -> None:
+def harbor(folders: tuple[Path, ...], key_file: Path | None, **options: Any) -> None:
     """Turn Harbor tasks, or folders of them, into cases. It runs nothing of theirs."""
-    from harness.tools.importers.benchmarks import network_for
-    from harness.tools.importers.harbor import import_harbor
-
-    _finish(import_harbor(_study(key_file, name, agent), folders, network_for(network)))
+    _finish(open_project(key_file=key_file).import_harbor(*folders, **options), _BUILD_NEXT)
 
 
 @imports.command()
@@ -131,41 +120,18 @@ def harbor(
 @_agent_option
 @key_option
 @json_option
-def swebench(
-    file: Path,
-    name: str,
-    fields: Path | None,
-    network: tuple[str, ...],
-    agent: str | None,
-    key_file: Path | None,
-) -> None:
+def swebench(file: Path, key_file: Path | None, **options: Any) -> None:
     """Turn SWE-bench instances, in JSON, JSON Lines or Parquet, into cases."""
-    from harness.tools.importers.benchmarks import network_for
-    from harness.tools.importers.swebench import import_swebench
-
-    _finish(import_swebench(_study(key_file, name, agent), file, fields, network_for(network)))
-
-
-def _study(key_file: Path | None, name: str, agent: str | None) -> "NewStudy":
-    from harness.integrity.keys import key_path
-    from harness.tools.importers.new_study import NewStudy
-
-    return NewStudy(project(), key_path(key_file), name, agent)
+    _finish(open_project(key_file=key_file).import_swebench(file, **options), _BUILD_NEXT)
 
 
 def _finish(
-    done: "Imported",
-    step: str = "get the images with harness build",
-    named: Callable[[str], str] = str,
+    done: "harness.Imported", next_step: str, name_of: Callable[[str], str] = str
 ) -> NoReturn:
-    from harness.base.paths import shown
-    from harness.base.words import counted_noun
-
     for dropped in done.dropped:
-        for line in f"dropped {named(dropped.source)}: {dropped.reason}".splitlines():
-            say(line)
+        say_all(f"dropped {name_of(dropped.source)}: {dropped.reason}".splitlines())
     warn(done.warnings)
     say(f"wrote {shown(done.corpus)}, with {counted_noun(len(done.cases), 'case')}")
     say(f"wrote {shown(done.plan)}")
-    say(f"Next: {step} {shlex.quote(shown(done.plan))}")
+    say(f"Next: {next_step} {quoted(done.plan)}")
     finish(Exit.DONE, done)

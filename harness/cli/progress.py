@@ -1,4 +1,4 @@
-"""Progress on stderr: a live line on a terminal, and structured logs anywhere else."""
+"""A run's progress on stderr: a status line on a terminal, and JSON logs anywhere else."""
 
 import io
 import sys
@@ -20,25 +20,25 @@ if TYPE_CHECKING:
     from rich.status import Status
 
 
-class _Logs:
+class _JsonLog:
     def __init__(self) -> None:
         self._log = structlog.get_logger().bind()
 
-    def began(self, judge: Referee, limits: RunLimits) -> None:
-        self._judge = judge
+    def began(self, referee: Referee, limits: RunLimits) -> None:
+        self._referee = referee
         self._write(
             "run_began",
-            run_id=judge.lock.run_id,
-            trials=judge.lock.trials,
-            done=judge.trials.settled,
+            run_id=referee.lock.run_id,
+            trials=referee.lock.trials,
+            done=referee.trials.settled,
         )
 
     def launched(self, call: Call) -> None:
         """calls.jsonl has each launch, so the log has only its end."""
 
     def recorded(self, row: Row) -> None:
-        judge = self._judge
-        spent = judge.totals.spent()
+        referee = self._referee
+        spent = referee.totals.spent()
         self._write(
             "call_ended",
             call=row.call,
@@ -47,8 +47,8 @@ class _Logs:
             outcome=row.outcome,
             verdict=row.verdict,
             reason=row.reason,
-            done=judge.trials.settled,
-            trials=judge.lock.trials,
+            done=referee.trials.settled,
+            trials=referee.lock.trials,
             seconds=row.seconds,
             tokens=row.usage.tokens if row.usage else None,
             usd=row.usage.usd if row.usage else None,
@@ -71,14 +71,14 @@ class _Terminal(io.FileIO):
         return len(memoryview(data))
 
 
-class _Live:
+class _StatusLine:
     def __init__(self, status: "Status") -> None:
         self._status = status
 
-    def began(self, judge: Referee, limits: RunLimits) -> None:
-        self._judge, self._limits = judge, limits
+    def began(self, referee: Referee, limits: RunLimits) -> None:
+        self._referee, self._limits = referee, limits
         self._status.start()  # only now, so that a question before the run has the terminal
-        self._since, self._done_before = time.monotonic(), judge.trials.settled
+        self._since, self._done_before = time.monotonic(), referee.trials.settled
 
     def launched(self, call: Call) -> None:
         self._show()
@@ -92,24 +92,31 @@ class _Live:
         self._show()
 
     def _show(self) -> None:
-        limits, totals = self._limits, self._judge.totals
-        done, trials = self._judge.trials.settled, self._judge.lock.trials
-        parts = [f"{done}/{trials} trials", f"{totals.calls}/{limits.calls} calls"]
-        parts.append(f"{totals.seconds:.0f}/{limits.seconds:.0f} s")
+        limits, totals = self._limits, self._referee.totals
+        done, trials = self._referee.trials.settled, self._referee.lock.trials
+        parts = [
+            f"{done}/{trials} trials",
+            f"{totals.calls}/{limits.calls} calls",
+            f"{totals.seconds:.0f}/{limits.seconds:.0f} s",
+        ]
         if limits.token_cap:
             parts.append(f"{totals.held.tokens:,}/{limits.token_cap:,} tokens")
         if limits.usd_cap:
             parts.append(f"${totals.held.usd:.2f}/${limits.usd_cap:.2f}")
-        if fresh := done - self._done_before:
-            left = (time.monotonic() - self._since) / fresh * (trials - done)
-            parts.append(
-                f"about {left / 60:.0f} min left" if left > 90 else f"about {left:.0f} s left"
-            )
+        if done > self._done_before:
+            seconds_per_trial = (time.monotonic() - self._since) / (done - self._done_before)
+            parts.append(_time_left(seconds_per_trial * (trials - done)))
         self._status.update(" · ".join(parts))
 
 
+def _time_left(seconds: float) -> str:
+    if seconds > 90:
+        return f"about {seconds / 60:.0f} min left"
+    return f"about {seconds:.0f} s left"
+
+
 @contextmanager
-def progress() -> Iterator[Observer]:
+def run_observer() -> Iterator[Observer]:
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -119,7 +126,7 @@ def progress() -> Iterator[Observer]:
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
     if not sys.stderr.isatty():
-        yield _Logs()
+        yield _JsonLog()
         return
     from rich.console import Console
 
@@ -127,6 +134,6 @@ def progress() -> Iterator[Observer]:
     with io.TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace") as terminal:
         status = Console(file=terminal).status("starting")
         try:
-            yield _Live(status)
+            yield _StatusLine(status)
         finally:
             status.stop()

@@ -1,4 +1,4 @@
-"""Making the plan for one command, which its operator approves by running it."""
+"""`exec`: the plan for one command, which its operator approves by running it."""
 
 import json
 import os
@@ -6,8 +6,10 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import Literal
 
 from attrs import Factory, evolve, frozen
 
@@ -15,9 +17,10 @@ from harness.approval.approved import ApprovedPlan, refuse_unless_operator
 from harness.approval.preflight import unset
 from harness.base import ceilings
 from harness.base.errors import InputError
-from harness.base.paths import as_text, read_limited, shown
-from harness.base.scrub import SECRET_NAME, SHORTEST, Scrubber, url_credentials
-from harness.integrity.keys import Key
+from harness.base.paths import as_text, read_limited, resolve, shown
+from harness.base.scrub import SECRET_NAME, SHORTEST, Scrubber, is_placeholder, url_credentials
+from harness.integrity.folder import RunFolder
+from harness.integrity.keys import Key, key_path
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
 from harness.pins.checks.malformed import refuse_malformed
@@ -25,15 +28,20 @@ from harness.pins.pinning import PinnedPlan, pin_plan
 from harness.pins.secrets import secrets_of
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure
-from harness.records.codec import encode, plain
+from harness.records.codec import encode, field_names, plain
 from harness.records.fields import now
 from harness.records.plan import Audit, Keep, Label, Limits, Pins, Plan, Profile, Runtime
+from harness.records.rows import Resources, Row
 from harness.runner.session import Options, RunResult, run_approved, seal_blocked
 from harness.sandbox import programs
+from harness.tools.templates import LINE_ENDINGS_NOTE
 
 _OPERATOR = re.compile(r"\|&?|\|\||&&?|;|<{1,3}|[12&]?>>?|[12]?>&[12]")
 _SHELL_SYNTAX = re.compile(r"[\s|&;<>()$`*?]")
+# What a program's name follows in a script: an operator, or the setting of a variable.
+_BEFORE_A_STAGE = re.compile(r"[;|&(]|\|\||&&|\w+=.*", re.DOTALL)
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
+_TIMEOUT_SECONDS = 60.0
 # The run's own limit must leave time to stop the command and to read what it changed.
 _SPARE_SECONDS = 600
 _CORPUS = b'[{"id": "command", "question": ""}]\n'
@@ -45,7 +53,7 @@ class AuditedCommand:
 
     argv: Sequence[str]
     shell: bool = False
-    timeout: float = 60.0
+    timeout: float = _TIMEOUT_SECONDS
     label: Label | None = None
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
@@ -58,57 +66,151 @@ class AuditedCommand:
     baselines: Mapping[str, float] = Factory(dict)
 
 
-def run_command(
-    layout: Layout, command: AuditedCommand, get_key: Callable[[], Key], options: Options
-) -> RunResult:
+@frozen(kw_only=True)
+class Executed:
+    """A command is `partial` if it failed or timed out, and `blocked` if it never launched."""
+
+    run: RunResult
+    state: Literal["success", "partial", "blocked"]
+    # Why it is no success.
+    blocker: str | None
+    headline: str | None
+    exit_code: int | None = None
+    metrics: Mapping[str, float | None] = Factory(dict)
+    resources: Resources | None = None
+    # Each names an option that had no effect.
+    warnings: tuple[str, ...] = ()
+
+
+def execute(
+    layout: Layout,
+    command: AuditedCommand,
+    named_key: Path | None,
+    on_output: Callable[[str, bytes], None] | None,
+) -> Executed:
     """A command that cannot be launched is sealed too, as a run with no call."""
+    options = Options(echo=on_output)
+    _refuse_bad_usage(command, layout.workdir, options.environ)
     with tempfile.TemporaryDirectory() as folder:
         corpus = Path(folder, "corpus.json")
         corpus.write_bytes(_CORPUS)
-        plan = _plan(layout, command, corpus, options.environ)
+        plan = _plan(command, layout.workdir, corpus, options.environ)
         structure(Plan, plain(plan), "harness exec")
         file = PlanFile(layout.workdir / "harness exec", encode(evolve(plan, corpus="-")), plan)
         refuse_malformed(file)
-        key = get_key()  # only now, so that bad usage leaves no file behind
+        key = _prepare(layout, key_path(named_key))  # only now, so that bad usage writes nothing
         refuse_unless_operator(key, Signers.load(layout.signers))
         pinned = pin_plan(layout, file)
         approved = ApprovedPlan.by_its_operator(
             key, pinned.lock, pinned.inputs, pinned.pin_set, pinned.runtimes
         )
-        if blocker := _blocker(pinned, command, options.environ):
-            return seal_blocked(layout, approved, key, blocker)
-        return run_approved(layout, approved, key, options)
+        if blocker := next(_blockers(pinned, command, options.environ), None):
+            scrubber = Scrubber(secrets_of(pinned.lock, options.environ).values())
+            run = seal_blocked(layout, approved, key, scrubber.text(blocker))
+        else:
+            run = run_approved(layout, approved, key, options)
+    return _executed(run, command, options.environ)
 
 
-def _plan(
-    layout: Layout, command: AuditedCommand, corpus: Path, environ: Mapping[str, str]
-) -> Plan:
+def _prepare(layout: Layout, key_file: Path) -> Key:
+    """Make the least that a run needs. A list of signers that exists is the project's to change."""
+    Key.create_if_missing(key_file)
+    key = Key.load(key_file)
+    if not layout.signers.exists():
+        Signers.load(layout.signers).trust(key)
+        layout.runs.mkdir(exist_ok=True)
+        attributes = layout.runs / ".gitattributes"
+        if not attributes.exists():
+            attributes.write_text(f"{LINE_ENDINGS_NOTE}\n* -text\n", encoding="utf-8")
+    return key
+
+
+def _blockers(
+    pinned: PinnedPlan, command: AuditedCommand, environ: Mapping[str, str]
+) -> Iterator[str]:
+    for problem in pinned.pin_set.problems:
+        yield problem.text  # without its place in the plan, since this user wrote none
+    profile = pinned.lock.audit.profile if pinned.lock.audit else None
+    for capability in command.capabilities:
+        if profile is None:
+            yield f"an unconfigured model lacks the capability {capability!r}"
+        elif capability not in profile.capabilities:
+            yield f"the model profile lacks the capability {capability!r}"
+    yield from unset(pinned.lock, environ)
+
+
+def _executed(run: RunResult, command: AuditedCommand, environ: Mapping[str, str]) -> Executed:
+    folder = RunFolder(run.folder)
+    row, blocker = next(folder.rows(folder.lock()), None), next(iter(run.report.reasons), None)
+    if row is None:
+        return Executed(run=run, state="blocked", blocker=blocker, headline=command.metric)
+    return Executed(
+        run=run,
+        state="success" if run.complete else "partial",
+        blocker=blocker,
+        headline=command.metric,
+        exit_code=row.ending.exit_code,
+        metrics=row.metrics or {},
+        resources=row.resources,
+        warnings=tuple(_idle_options(command, row, environ)),
+    )
+
+
+def _idle_options(command: AuditedCommand, row: Row, environ: Mapping[str, str]) -> Iterator[str]:
+    for name in command.secrets:
+        if is_placeholder(environ[name]):
+            yield f"--secret {name} is only a placeholder, and was not scrubbed"
+    if command.gpu and row.resources and row.resources.peak_gpu_memory_bytes is None:
+        yield f"no GPU was sampled ({row.resources.gpu_scope})"
+    if command.outputs and not row.outputs:
+        yield "--output matched no file, so none was kept"
+
+
+def _refuse_bad_usage(command: AuditedCommand, workdir: Path, environ: Mapping[str, str]) -> None:
     if not command.argv or not command.argv[0].strip():
-        raise InputError("no command was given; put it after `--`")
+        raise InputError("no command was given; put it after `--`", code="no-command")
     if any(word != word.encode(errors="replace").decode() for word in command.argv):
-        raise InputError("an argument is not UTF-8, so it could not be recorded; use a script")
+        raise InputError(
+            "an argument is not UTF-8, so it could not be recorded; use a script",
+            code="argument-not-utf-8",
+        )
     if not 0 < command.timeout <= 1e8:
-        raise InputError("--timeout: give a number of seconds above 0")
+        raise InputError("--timeout: give a number of seconds above 0", code="bad-timeout")
     for name in command.secrets:
         if 0 < len(environ.get(name, "")) < SHORTEST:
             raise InputError(
-                f"--secret {name}: a value under {SHORTEST} characters cannot be scrubbed"
+                f"--secret {name}: a value under {SHORTEST} characters cannot be scrubbed",
+                code="secret-too-short",
             )
-    named = {}
+    if not command.shell:
+        _refuse_shell_syntax(command.argv, workdir)
+
+
+def _refuse_shell_syntax(argv: Sequence[str], workdir: Path) -> None:
+    fix = f"harness exec --shell -- {shlex.quote(_script(argv))}"
+    if operator := next(filter(_OPERATOR.fullmatch, argv), None):
+        raise InputError(
+            f"{operator!r} is a shell operator, and there is no shell unless you ask: {fix}",
+            code="needs-shell",
+        )
+    if len(argv) == 1 and _SHELL_SYNTAX.search(argv[0]):
+        program = programs.find(argv[0], workdir)
+        if program is None or not os.path.isfile(program):
+            raise InputError(
+                f"this is shell syntax and names no program; give separate arguments, or: {fix}",
+                code="needs-shell",
+            )
+
+
+def _plan(command: AuditedCommand, workdir: Path, corpus: Path, environ: Mapping[str, str]) -> Plan:
+    argv, named = list(command.argv), {}
     if command.shell:
         script = _script(command.argv)
-        argv = ["bash", "-e", "-o", "pipefail", "-c", script]
-        named = _named_in(script, layout.workdir)
-    else:
-        _refuse_shell_syntax(command.argv, layout.workdir)
-        argv = list(command.argv)
+        argv, named = ["bash", "-e", "-o", "pipefail", "-c", script], _named_in(script, workdir)
     secrets = tuple(dict.fromkeys((*command.secrets, *_likely_secrets(environ))))
-    scrubbed = Scrubber(
-        [
-            *(environ.get(name, "") for name in secrets),
-            *url_credentials(" ".join([*argv, *command.changes])),
-        ]
-    ).text
+    credentials = url_credentials(" ".join([*argv, *command.changes]))
+    scrubber = Scrubber([*(environ.get(name, "") for name in secrets), *credentials])
+    profile = resolve(workdir, command.model_profile) if command.model_profile else None
     return Plan(
         run_id=f"exec-{now():%Y%m%dT%H%M%SZ}-{os.urandom(3).hex()}",
         kind="diagnostic",
@@ -124,13 +226,9 @@ def _plan(
         pins=Pins(
             commit="recorded",
             files={path: path for path in command.inputs} | named,
-            packages=_python(
-                [argv[0], *filter(_names_python, argv), *named.values()], layout.workdir
-            ),
+            packages=_python([argv[0], *filter(_names_python, argv), *named.values()], workdir),
         ),
-        keep=Keep(
-            transcripts=True, outputs=tuple(_relative(p, layout.workdir) for p in command.outputs)
-        ),
+        keep=Keep(transcripts=True, outputs=tuple(_inside(workdir, p) for p in command.outputs)),
         limits=Limits(
             calls=1,
             seconds=float(command.timeout + _SPARE_SECONDS),
@@ -142,9 +240,9 @@ def _plan(
             label=command.label,
             metric=command.metric,
             gpu=command.gpu,
-            invocation=tuple(map(scrubbed, _invocation(command))),
-            profile=_profile(command.model_profile) if command.model_profile else None,
-            changes=tuple(map(scrubbed, command.changes)),
+            invocation=tuple(map(scrubber.text, _invocation(command, profile))),
+            profile=_read_profile(profile) if profile else None,
+            changes=tuple(map(scrubber.text, command.changes)),
             baselines=dict(command.baselines),
         ),
     )
@@ -156,20 +254,6 @@ def _script(argv: Sequence[str]) -> str:
     return " ".join(word if _OPERATOR.fullmatch(word) else shlex.quote(word) for word in argv)
 
 
-def _refuse_shell_syntax(argv: Sequence[str], workdir: Path) -> None:
-    mend = f"harness exec --shell -- {shlex.quote(_script(argv))}"
-    if operator := next(filter(_OPERATOR.fullmatch, argv), None):
-        raise InputError(
-            f"{operator!r} is a shell operator, and there is no shell unless you ask: {mend}"
-        )
-    if len(argv) == 1 and _SHELL_SYNTAX.search(argv[0]):
-        program = programs.find(argv[0], workdir)
-        if program is None or not os.path.isfile(program):
-            raise InputError(
-                f"this is shell syntax and names no program; give separate arguments, or: {mend}"
-            )
-
-
 def _named_in(script: str, workdir: Path) -> dict[str, str]:
     """The files and programs that a shell script names in plain words."""
     lexer = shlex.shlex(script.replace("\n", " ; "), posix=True, punctuation_chars=True)
@@ -179,15 +263,11 @@ def _named_in(script: str, workdir: Path) -> dict[str, str]:
     except ValueError:
         return {}
     named = {}
-    for before, word in zip([";", *words], words, strict=False):
-        starts_a_stage = before in (";", "|", "||", "&&", "&", "(") or re.match(r"\w+=", before)
-        if starts_a_stage and "/" not in word and shutil.which(word):
+    for before, word in pairwise([";", *words]):
+        is_written_to, is_a_device = ">" in before, word.startswith(("/dev/", "/proc/"))
+        if _BEFORE_A_STAGE.fullmatch(before) and "/" not in word and shutil.which(word):
             named[word] = str(programs.find(word, workdir))
-        elif (
-            ">" not in before
-            and os.path.isfile(workdir / word)
-            and not word.startswith(("/dev/", "/proc/"))
-        ):
+        elif os.path.isfile(workdir / word) and not (is_written_to or is_a_device):
             named[word] = word
     return named
 
@@ -207,63 +287,53 @@ def _python(candidates: Sequence[str], workdir: Path) -> str | None:
 
 
 def _likely_secrets(environ: Mapping[str, str]) -> list[str]:
-    return sorted(
-        name
-        for name, value in environ.items()
-        if SECRET_NAME.fullmatch(name) and name.isidentifier() and name.isascii()
-        if len(value.strip()) >= (SHORTEST if "PASS" in name else 8) and not os.path.exists(value)
-    )
+    """The variables that are named like secrets, unless their value is short or a file's path."""
+    names = []
+    for name, value in environ.items():
+        if SECRET_NAME.fullmatch(name) and name.isidentifier() and name.isascii():
+            shortest = SHORTEST if "PASS" in name else 8
+            if len(value.strip()) >= shortest and not os.path.exists(value):
+                names.append(name)
+    return sorted(names)
 
 
-def _relative(output: str, workdir: Path) -> str:
-    path = os.path.relpath(workdir / output, workdir)
-    if path.split("/")[0] == "..":
-        raise InputError(f"--output {output}: is outside the working folder; write it inside")
-    return path
+def _inside(workdir: Path, output: str) -> str:
+    path = resolve(workdir, output)
+    if not path.is_relative_to(workdir):
+        raise InputError(
+            f"--output {output}: is outside the working folder; write it inside",
+            code="output-outside",
+        )
+    return str(path.relative_to(workdir))
 
 
-def _profile(path: Path) -> Profile:
+def _read_profile(path: Path) -> Profile:
     try:
         document = json.loads(as_text(read_limited(path, ceilings.PLAN_BYTES), shown(path)))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{shown(path)}: {error}; a model profile is a JSON object") from error
+        raise InputError(
+            f"{shown(path)}: {error}; a model profile is a JSON object", code="bad-model-profile"
+        ) from error
     if isinstance(document, dict):  # other tools' profiles hold more, perhaps a key: none is stored
-        document = {
-            name: document[name]
-            for name in ("provider", "model", "capabilities")
-            if name in document
-        }
+        document = {name: document[name] for name in field_names(Profile) if name in document}
     return structure(Profile, document, shown(path))
 
 
-def _invocation(command: AuditedCommand) -> list[str]:
+def _invocation(command: AuditedCommand, profile: Path | None) -> list[str]:
     """The command line that repeats this run."""
-    profile = command.model_profile
-    options: dict[str, Sequence[object]] = {
-        "--timeout": ([f"{command.timeout:g}"] if command.timeout != 60 else []),
+    switches = {"--shell": command.shell, "--gpu": command.gpu}
+    options: dict[str, Sequence[str | None]] = {
+        "--timeout": [f"{command.timeout:g}"] if command.timeout != _TIMEOUT_SECONDS else [],
         "--label": [command.label],
         "--metric": [command.metric],
         "--input": command.inputs,
         "--output": command.outputs,
         "--secret": command.secrets,
-        "--model-profile": [profile and shown(profile)],
+        "--model-profile": [shown(profile)] if profile else [],
         "--require-capability": command.capabilities,
     }
-    words = [
-        word for flag, values in options.items() for v in values if v for word in (flag, str(v))
-    ]
-    switches = (["--shell"] if command.shell else []) + (["--gpu"] if command.gpu else [])
-    return ["harness", "exec", *switches, *words, "--", *command.argv]
-
-
-def _blocker(
-    pinned_plan: PinnedPlan, command: AuditedCommand, environ: Mapping[str, str]
-) -> str | None:
-    audit = pinned_plan.lock.audit
-    has = audit.profile.capabilities if audit and audit.profile else ()
-    model = "the model profile" if audit and audit.profile else "an unconfigured model"
-    lacks = (f"{model} lacks the capability {c!r}" for c in command.capabilities if c not in has)
-    # Without their places in the plan, since this user wrote none.
-    missing = (problem.text for problem in pinned_plan.pin_set.problems)
-    blocker = next(iter((*missing, *lacks, *unset(pinned_plan.lock, environ))), None)
-    return blocker and Scrubber(secrets_of(pinned_plan.lock, environ).values()).text(blocker)
+    words = ["harness", "exec", *(switch for switch, is_on in switches.items() if is_on)]
+    for option, values in options.items():
+        for value in filter(None, values):
+            words += [option, value]
+    return [*words, "--", *command.argv]

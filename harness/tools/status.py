@@ -2,8 +2,8 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,6 +34,9 @@ from harness.rules.revisions import in_force
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import Totals, evident_stop, spent_budget
 from harness.store import ledger
+from harness.tools import rescored
+
+_UNREADABLE = (HarnessError, OSError)
 
 
 @frozen(kw_only=True)
@@ -73,7 +76,7 @@ class RunStatus:
     in_flight: InFlight
     spent: Spent
     limits: RunLimits
-    # At the pace so far. None until a trial is done, and in a sealed run.
+    # The time left at the pace so far. None until a trial is done, and in a sealed run.
     seconds_to_go: float | None
     next_step: str
 
@@ -90,18 +93,19 @@ class Status:
 def project_status(layout: Layout) -> Status:
     if not (layout.plans.is_dir() or layout.runs.is_dir()):
         raise InputError(
-            "this folder has no plans/ or runs/; go to a project, or run `harness init`"
+            "this folder has no plans/ or runs/; go to a project, or run `harness init`",
+            code="no-project",
         )
     runs, unreadable = [], []
-    for lock in sorted(layout.runs.glob(f"[!.]*/{names.LOCK}")):
+    for lock_file in sorted(layout.runs.glob(f"[!.]*/{names.LOCK}")):
         try:
-            runs.append(run_status(layout, lock.parent))
-        except (HarnessError, OSError) as error:
-            unreadable.append(f"{shown(lock.parent)}: {error}")
+            runs.append(run_status(layout, lock_file.parent))
+        except _UNREADABLE as error:
+            unreadable.append(f"{shown(lock_file.parent)}: {error}")
     by_id, used = {run.run_id: run for run in runs}, ledger.used_ids(layout)
-    plans = (
+    plans = [
         _plan_status(layout, path, by_id, used) for path in sorted(layout.plans.glob("[!.]*.toml"))
-    )
+    ]
     return Status(plans=tuple(plans), runs=tuple(runs), unreadable=tuple(unreadable))
 
 
@@ -112,32 +116,42 @@ def _command(name: str, path: Path, *options: str) -> str:
 def _plan_status(
     layout: Layout, path: Path, runs: dict[str, RunStatus], used: set[str]
 ) -> PlanStatus:
-    found = PlanStatus(
-        plan=path, run_id=None, state="unreadable", next_step=_command("freeze", path)
-    )
+    freeze = _command("freeze", path)
     try:
         file = load_plan(path)
-    except (HarnessError, OSError):
-        return found
-    lock = data = None
-    with suppress(HarnessError, OSError):
-        lock, data = saved_lock(layout, path)
-    is_current = lock and (pin := lock.pin("plan")) and pin.sha256 == sha256(file.raw)
+    except _UNREADABLE:
+        return PlanStatus(plan=path, run_id=None, state="unreadable", next_step=freeze)
+    try:
+        lock, lock_bytes = saved_lock(layout, path)
+    except _UNREADABLE:
+        lock, lock_bytes = None, b""
+    pin = lock.pin("plan") if lock else None
+    is_current = pin is not None and pin.sha256 == sha256(file.raw)
     # The lock's id differs from the file's where --run-id named the run.
     run_id = lock.run_id if lock and is_current else file.plan.run_id
-    found = evolve(found, run_id=run_id, state="not frozen")
-    if (run := runs.get(run_id)) and not run.sealed:
-        return evolve(found, state="open", next_step=run.next_step)
+    status = partial(PlanStatus, plan=path, run_id=run_id)
+    if run_id in runs and not runs[run_id].sealed:
+        return status(state="open", next_step=runs[run_id].next_step)
     if run_id in used:
-        return evolve(found, state="used", next_step=_command("freeze", path, "--next"))
+        return status(state="used", next_step=f"{freeze} --next")
+    if lock is None:
+        return status(state="not frozen", next_step=freeze)
     # After an upgrade the plan is as it was, but its lock pins the old harness.
-    if not (data and lock and is_current and is_this_harness(lock)):
-        return evolve(found, state="changed") if data else found
-    with suppress(HarnessError, OSError):
-        signed = open_envelope(Approval, layout.approval_of(path).read_bytes(), path.name)
-        if sha256(data) in signed.subjects.values() and not lapsed(signed.predicate, now()):
-            return evolve(found, state="approved", next_step=_command("run", path))
-    return evolve(found, state="frozen", next_step=_command("approve", path))
+    if not (is_current and is_this_harness(lock)):
+        return status(state="changed", next_step=freeze)
+    if _is_approved(layout.approval_of(path), lock_bytes):
+        return status(state="approved", next_step=_command("run", path))
+    return status(state="frozen", next_step=_command("approve", path))
+
+
+def _is_approved(approval: Path, lock_bytes: bytes) -> bool:
+    try:
+        signed = open_envelope(Approval, approval.read_bytes(), approval.name)
+        return sha256(lock_bytes) in signed.subjects.values() and not lapsed(
+            signed.predicate, now()
+        )
+    except _UNREADABLE:
+        return False
 
 
 def run_status(layout: Layout, path: Path) -> RunStatus:
@@ -145,20 +159,9 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
     # In this order, so that no row is read without its launch, and a run that ends is not lost.
     is_running, sealed, lock = folder.is_running, folder.sealed, folder.lock()
     rows = list(folder.rows(lock))
-    launches = {call.call: call for call in _launches(folder)}
-    totals, approval = Totals(), folder.approvals()[-1]
-    for row in rows:
-        if row.call not in launches:
-            raise EvidenceError(f"{names.CALLS} has no line for the row of call {row.call}")
-        totals.add(launches.pop(row.call), row)
-    spent, counted = totals.spent(), [row for row in rows if row.counted]
-    if is_running and not sealed:
-        so_far = (c.elapsed + (now() - c.started).total_seconds() for c in launches.values())
-        spent = evolve(spent, seconds=round(max((spent.seconds, *so_far)), 3))
-    verdicts = {arm: Counter[str]() for arm in lock.arms}
-    for row in counted:
-        verdicts.setdefault(row.arm, Counter())[row.verdict or "unscored"] += 1
-    pace = totals.seconds / len(counted) if counted and not sealed else None
+    totals, without_a_row = _totals(rows, _launches(folder))
+    approval, counted = folder.approvals()[-1], [row for row in rows if row.counted]
+    failures = Counter[str](row.cause for row in rows if row.outcome != "completed")
     found = RunStatus(
         run_id=lock.run_id,
         folder=path,
@@ -168,28 +171,45 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
         reason=None,
         trials=lock.trials,
         done=len(counted),
-        verdicts={arm: dict(counts) for arm, counts in verdicts.items()},
-        failures=dict(
-            Counter(row.cause for row in rows if row.outcome != "completed").most_common()
-        ),
-        in_flight=_in_flight(folder, lock, tuple(launches)),
-        spent=spent,
+        verdicts=_verdicts_by_arm(lock, counted),
+        failures=dict(failures.most_common()),
+        in_flight=_in_flight(folder, lock, tuple(call.call for call in without_a_row)),
+        spent=totals.spent(),
         limits=approval.predicate.limits,
-        seconds_to_go=pace and round(pace * (lock.trials - len(counted)), 3),
+        seconds_to_go=None,
         next_step=_command("status", path),
     )
     if sealed:
-        report = load_report(folder.read(names.REPORT), names.REPORT)
-        early = "its comparisons were decided early" if report.early_stop else None
-        reason, step = next(iter(report.reasons), early), _command("report", path)
-        return evolve(found, state=report.status, reason=reason, spent=report.spent, next_step=step)
-    return (
-        found if is_running else _stopped(layout, lock, approval, found, rows[-lock.concurrency :])
-    )
+        return _as_sealed(found, folder)
+    if counted:
+        pace = totals.seconds / len(counted)
+        found = evolve(found, seconds_to_go=round(pace * (lock.trials - len(counted)), 3))
+    if is_running:
+        return _as_running(found, without_a_row)
+    return _as_stopped(found, layout, lock, approval, rows[-lock.concurrency :])
+
+
+def _totals(rows: Iterable[Row], launches: Iterable[Call]) -> tuple[Totals, list[Call]]:
+    """What the rows add up to, and the calls that have no row yet."""
+    totals, waiting = Totals(), {call.call: call for call in launches}
+    for row in rows:
+        if row.call not in waiting:
+            raise EvidenceError(
+                f"{names.CALLS} has no line for the row of call {row.call}", code="row-without-call"
+            )
+        totals.add(waiting.pop(row.call), row)
+    return totals, list(waiting.values())
+
+
+def _verdicts_by_arm(lock: Lock, counted: Iterable[Row]) -> dict[str, dict[str, int]]:
+    verdicts = {arm: Counter[str]() for arm in lock.arms}
+    for row in counted:
+        verdicts.setdefault(row.arm, Counter())[row.verdict or "unscored"] += 1
+    return {arm: dict(counts) for arm, counts in verdicts.items()}
 
 
 def _launches(folder: RunFolder) -> Iterator[Call]:
-    """Format 1 has the same fields, or fewer."""
+    """A launch of format 1 has the same fields or fewer, so it is read as one of this format."""
     for line in folder.whole_lines(names.CALLS):
         document = decode(dict[str, Any], line, names.CALLS) | {"version": FORMAT}
         yield decode(Call, encode(document), names.CALLS)
@@ -201,26 +221,41 @@ def _in_flight(folder: RunFolder, lock: Lock, calls: tuple[int, ...]) -> InFligh
     rule = in_force(lock, "cost", Costs)(lock, RunFiles(lock, None, folder.blobs.chunks))
     costs = {call: rule.new_call() for call in calls}
     for line in folder.whole_lines(names.REQUESTS):
-        if (request := decode(Request, line, names.REQUESTS)).call in costs:
+        request = decode(Request, line, names.REQUESTS)
+        if request.call in costs:
             costs[request.call].of(request).post(request)
     held = [call.held for call in costs.values()]
     tokens, usd = sum(part.tokens for part in held), sum(part.usd for part in held)
     return InFlight(calls=calls, tokens=tokens, usd=money(usd))
 
 
-def _stopped(
-    layout: Layout, lock: Lock, last: Signed[Approval], found: RunStatus, latest: list[Row]
+def _as_sealed(found: RunStatus, folder: RunFolder) -> RunStatus:
+    report = load_report(folder.read(names.REPORT), names.REPORT)
+    early = "its comparisons were decided early" if report.early_stop else None
+    reason, step = next(iter(report.reasons), early), _command("report", found.folder)
+    return evolve(found, state=report.status, reason=reason, spent=report.spent, next_step=step)
+
+
+def _as_running(found: RunStatus, under_way: Iterable[Call]) -> RunStatus:
+    """The run's clock has gone on since its last row."""
+    clocks = (call.elapsed + (now() - call.started).total_seconds() for call in under_way)
+    seconds = round(max((found.spent.seconds, *clocks)), 3)
+    return evolve(found, spent=evolve(found.spent, seconds=seconds))
+
+
+def _as_stopped(
+    found: RunStatus, layout: Layout, lock: Lock, approval: Signed[Approval], latest: list[Row]
 ) -> RunStatus:
     pin = lock.pin("plan")
-    plan, expired = layout.plans / (pin.name if pin else ""), lapsed(last.predicate, now())
+    plan, expired = layout.plans / (pin.name if pin else ""), lapsed(approval.predicate, now())
     reason = evident_stop(found.spent, found.limits, latest) or expired
     if found.in_flight.calls:
         reason = f"the harness died during call {found.in_flight.calls[0]}"
     named = arguments_for(plan, lock.run_id)
     resume, extend = f"harness run {named} --resume", f"harness approve {named} --extend"
-    if lock.version != FORMAT or lock.parent or not plan.is_file():
+    if not (lock.version == FORMAT and rescored.can_be_resumed(lock) and plan.is_file()):
         step = _command("seal", found.folder)
-    elif pending_extension(layout, plan, last):
+    elif pending_extension(layout, plan, approval):
         step = resume
     elif spent_budget(found.spent, found.limits, latest):
         step = f"{extend} {RAISED_LIMITS}"

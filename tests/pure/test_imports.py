@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from harness.records.lock import Entry, Tree
 from harness.rules.calls.suite_files import is_test
 from harness.rules.trees import applied, difference, folders_of
-from harness.tools.importers.commands import environment_for, grader_for
 from harness.tools.importers.fixes import giveaway, is_source
+from harness.tools.importers.git import environment_for, grader_for
 
 
 @pytest.mark.parametrize(

@@ -2,71 +2,97 @@
 
 import json
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import tomlkit
 from attrs import evolve, frozen
 
 from harness.approval.locking import pin_valid_plan
+from harness.approval.preflight import broken_isolation
 from harness.approval.trying import Tries, note_as_sound
 from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.words import counted_noun
-from harness.integrity.layout import Layout
 from harness.pins.cases import CaseError
 from harness.pins.checks.originals import use_of_the_original
 from harness.pins.environments import Builder
 from harness.pins.pinning import PinnedPlan
 from harness.plans.plan_file import parse_plan
 from harness.records.codec import without_defaults
-from harness.records.corpus import Case, File, Repo
+from harness.records.corpus import Case, File, Grader, Repo
+from harness.records.plan import Conditions, EnvironmentPlan
 from harness.rooms.building import SetUpError
 from harness.rooms.git import GitError, Item, Repository
-from harness.tools.importers.commands import environment_for, grader_for
+from harness.sandbox.isolation import Isolation
 from harness.tools.importers.fixes import Fix, giveaway, named_fixes, recent_fixes
-from harness.tools.importers.new_study import Dropped, Imported, NewStudy
-from harness.tools.importers.soundness import UnsoundError, sound_grader
+from harness.tools.importers.soundness import sound_grader, with_grader
+from harness.tools.importers.study import Design, DropError, Imported, NewStudy
 
 _INSTRUCTIONS = (
     "Make the change that follows to the repository in your working folder. "
     "Tests that you cannot see will check it."
 )
-_MENDS = {
+_COMPARISON = """\
+# Say here how the arms differ. These are examples:
+#   files = { "AGENTS.md" = "../guides/short.md" }
+#   mcp.notes = { command = ["../bin/notes-server"] }
+#   instructions = "Run the tests before you finish."
+[arms.control]
+
+[arms.treatment]
+
+[comparison]
+control = "control"
+treatment = "treatment"
+require = "better"
+"""
+# By the key of a case that cannot be pinned: what this user, who wrote no case, can do.
+_ADVICE = {
     "repo": "if the tests can do without it, name it with --without",
     "expected.grader.command": "check --test, or install it with --setup",
 }
-# No study's name starts with a dot.
-_DRAFT, _KEPT = ".draft.json", ".kept"
+_NEEDS_A_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*(?:\w+=|cd\s)")
+_QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
+_PYTHON = r"(?:\S*/)?python[\d.]*"
+_NEW_ENVIRONMENT = re.compile(
+    rf"(?:{_PYTHON} -m venv|uv venv|virtualenv)(?: [-\w]+)* \S*HARNESS_ENV\S*"
+)
+_PACKAGES = r"(?: -[qU]+| --quiet| ['\"]?\w[\w.\[\],=<>!~-]*['\"]?)+"
+_PIP = re.compile(rf"(?:(?:\S*/)?pip3?|uv pip|{_PYTHON} -m pip) install({_PACKAGES})")
 
 
 @frozen(kw_only=True)
 class Request:
-    """The arguments of the command."""
+    """`harness import git --help` explains each field."""
 
     repository: Path
-    fixes: Sequence[str] = ()
-    last: int | None = None
+    fixes: Sequence[str]
+    last: int | None
     test: str
-    setup: Sequence[str] = ()
-    inputs: Sequence[str] = ()
-    junit: str | None = None
-    without: Sequence[str] = ()
-    seconds: float = 600.0
+    setup: Sequence[str]
+    inputs: Sequence[str]
+    junit: str | None
+    without: Sequence[str]
+    seconds: float
 
 
 def import_git(study: NewStudy, request: Request, progress: Callable[[str], None]) -> Imported:
     if bool(request.fixes) == (request.last is not None):
-        raise InputError("name the fixes with --fix, or take the latest with --last; use one")
+        raise InputError(
+            "name the fixes with --fix, or take the latest with --last; use one", code="fix-or-last"
+        )
     try:
         fixes = _fixes(request)
-        with tempfile.TemporaryDirectory() as folder, closing(Tries()) as tries:
-            return _Import(study, request, fixes, Path(folder), progress).run(tries)
+        with closing(Tries()) as tries:
+            return _Import(study, request, fixes, tries, progress).run()
     except GitError as error:
-        raise InputError(f"{shown(request.repository)}: {error}") from error
+        raise InputError(f"{shown(request.repository)}: {error}", code="bad-repository") from error
 
 
 def _fixes(request: Request) -> list[Fix]:
@@ -75,9 +101,19 @@ def _fixes(request: Request) -> list[Fix]:
         raise GitError(f"it is only the folder {inner} of a repository; name that repository")
     if request.last is None:
         return named_fixes(repository, request.fixes)
-    if not (found := list(islice(recent_fixes(repository), request.last))):
+    fixes = list(islice(recent_fixes(repository), request.last))
+    if not fixes:
         raise GitError("none of its commits changes both tests and source")
-    return found
+    return fixes
+
+
+class _Candidate(NamedTuple):
+    """A fix on its way to a case. It gets a `draft`, then a sound `case`, or else a `fault`."""
+
+    fix: Fix
+    draft: PinnedPlan | None = None
+    case: Case | None = None
+    fault: str = ""
 
 
 class _Import:
@@ -86,79 +122,73 @@ class _Import:
         study: NewStudy,
         request: Request,
         fixes: Sequence[Fix],
-        folder: Path,
+        tries: Tries,
         progress: Callable[[str], None],
     ) -> None:
         self._study, self._request, self._fixes = study, request, fixes
-        self._folder, self._progress = folder, progress
+        self._tries, self._progress = tries, progress
         paths = {Item.of(line).path for line in fixes[0].repository.listing(fixes[0].commit)}
         self._environment = environment_for(request.setup, request.inputs, paths)
-        self._environments = (
-            {"default": self._environment} if without_defaults(self._environment) else {}
-        )
+        if without_defaults(self._environment):
+            study.environments["default"] = self._environment
         self._grader = grader_for(request.test, request.junit, request.seconds)
-        is_short_enough = len({fix.commit[:7] for fix in fixes}) == len(fixes)
-        self._ids = {
-            fix.commit: f"fix-{fix.commit[: 7 if is_short_enough else 16]}" for fix in fixes
-        }
+        self._why_not_isolated = _why_not_isolated(study.agent)
+        self._isolation = "process" if self._why_not_isolated else "bubblewrap"
+        are_distinct = len({fix.commit[:7] for fix in fixes}) == len(fixes)
+        self._id_length = 7 if are_distinct else 16
 
-    def run(self, tries: Tries) -> Imported:
-        def judged(drafted: tuple[Fix, PinnedPlan | str]) -> tuple[Case, str] | str:
-            fix, draft = drafted
-            return draft if isinstance(draft, str) else _sound(study.layout, tries, draft, fix)
-
-        study, cases, dropped, warnings = self._study, [], [], list[str]()
-        isolated = study.isolation != "process"
-        results = tries.each(
-            judged, zip(self._fixes, self._drafts(), strict=True), isolated=isolated
-        )
-        for number, (fix, result) in enumerate(zip(self._fixes, results, strict=True), 1):
+    def run(self) -> Imported:
+        study, warnings = self._study, []
+        drafted = map(self._drafted, self._fixes)
+        tried = self._tries.each(self._tried, drafted, isolated=not self._why_not_isolated)
+        for number, (fix, _, case, fault) in enumerate(tried, 1):
             which = f"{number} of {len(self._fixes)}, {fix.commit[:7]}"
-            if isinstance(result, str):
-                dropped.append(Dropped(fix.commit, result))
+            if case is None:
                 self._progress(f"{which}: dropped")
+                study.drop(fix.commit, fault)
                 continue
-            self._progress(f"{which}: kept; {result[1]}")
-            cases.append(self._settled(result[0], fix))
-            warnings += self._giveaways(fix)
-        if not cases:
-            reasons = "\n".join(f"{drop.source[:7]}: {drop.reason}" for drop in dropped)
-            raise InputError(f"no commit gave a sound case, so nothing was written\n\n{reasons}")
-        if study.why_not_isolated:
-            warnings.append(f"the plan has no isolation: {study.why_not_isolated}")
-        study.write(cases, self._folder / _KEPT, self._environments, _INSTRUCTIONS)
-        return Imported(
-            corpus=study.corpus,
-            plan=study.plan,
-            cases=tuple(case.id for case in cases),
-            dropped=tuple(dropped),
-            warnings=tuple(warnings),
-        )
+            self._progress(f"{which}: kept; {_what_turned(case)} went from failing to passing")
+            self._keep(case, fix)
+            if hint := giveaway(fix.message, *fix.added_and_removed(), fix.sources):
+                question = shown(study.files / case.id / "question.md")
+                warnings.append(f"{question} may give the fix away, since it {hint}")
+        if not study.cases:
+            reasons = "\n".join(f"{drop.source[:7]}: {drop.reason}" for drop in study.dropped)
+            raise InputError(
+                f"no commit gave a sound case, so nothing was written\n\n{reasons}",
+                code="nothing-imported",
+            )
+        if self._why_not_isolated:
+            warnings.append(f"the plan has no isolation: {self._why_not_isolated}")
+        tables = study.environment_tables() + _COMPARISON
+        design = Design(_INSTRUCTIONS, self._isolation, arms=2, repeats=3, middle=tables)
+        return study.write(design, warnings)
 
-    def _drafts(self) -> Iterator[PinnedPlan | str]:
-        """Each fix as a plan of its own, so that a fault in one drops no other; or that fault."""
-        for fix in self._fixes:
-            try:
-                yield _why_no_fix(fix) or self._draft(fix)
-            except SetUpError as error:
-                if self._environment.inputs == ():  # every commit has this same one
-                    raise
-                yield str(error)
-            except CaseError as error:
-                yield f"{error.problem}; {_MENDS[error.key]}"
-            except (InputError, GitError) as error:
-                yield str(error)
+    def _drafted(self, fix: Fix) -> _Candidate:
+        """Each fix is pinned as a plan of its own, so that a fault in one drops no other."""
+        try:
+            _refuse_unless_a_fix(fix)
+            return _Candidate(fix, draft=self._pinned(self._staged_corpus(fix)))
+        except SetUpError as error:
+            if self._environment.inputs == ():  # every commit has this same set-up
+                raise
+            return _Candidate(fix, fault=str(error))
+        except CaseError as error:
+            return _Candidate(fix, fault=f"{error.problem}; {_ADVICE[error.key]}")
+        except (DropError, InputError, GitError) as error:
+            return _Candidate(fix, fault=str(error))
 
-    def _draft(self, fix: Fix) -> PinnedPlan:
-        name, corpus = self._ids[fix.commit], self._folder / _DRAFT
+    def _staged_corpus(self, fix: Fix) -> Path:
+        """Write the fix's question, tests and solution, and a corpus with its one case."""
+        name, staging = f"fix-{fix.commit[: self._id_length]}", self._study.staging
         place = f"{self._study.name}/{name}"
         grader = evolve(
             self._grader,
-            files=fix.export(self._wanted(fix.tests), self._folder, f"{place}/tests"),
-            solution=fix.export(self._wanted(fix.solution), self._folder, f"{place}/solution"),
+            files=fix.export(self._wanted(fix.tests), staging, f"{place}/tests"),
+            solution=fix.export(self._wanted(fix.solution), staging, f"{place}/solution"),
         )
-        (self._folder / place).mkdir(parents=True, exist_ok=True)
-        (self._folder / place / "question.md").write_text(f"{fix.message}\n", encoding="utf-8")
+        (staging / place).mkdir(parents=True, exist_ok=True)
+        (staging / place / "question.md").write_text(f"{fix.message}\n", encoding="utf-8")
         case = {
             "id": name,
             "question_file": f"{place}/question.md",
@@ -166,14 +196,22 @@ class _Import:
             "files": [File(path=path, remove=True) for path in self._request.without],
             "expected": {"grader": grader},
         }
+        corpus = staging / ".draft.json"  # no study's name starts with a dot
         corpus.write_text(json.dumps(without_defaults(case)))
+        return corpus
+
+    def _wanted(self, items: Iterable[Item]) -> list[Item]:
+        unwanted = tuple(f"{os.path.normpath(path)}/" for path in self._request.without)
+        return [item for item in items if not f"{item.path}/".startswith(unwanted)]
+
+    def _pinned(self, corpus: Path) -> PinnedPlan:
         limits = {"calls": 1, "seconds": 1, "seconds_per_call": 1}
         plan = {
             "run_id": "draft",
             "kind": "diagnostic",
             "corpus": str(corpus),
-            "runtime": {"adapter": "baseline", "isolation": self._study.isolation},
-            "environments": without_defaults(self._environments),
+            "runtime": {"adapter": "baseline", "isolation": self._isolation},
+            "environments": without_defaults(self._study.environments),
             "limits": limits | {"tokens": "unmetered", "usd": "unpriced"},
         }
         # The user typed the set-up, which is their consent.
@@ -181,43 +219,87 @@ class _Import:
         file = parse_plan(self._study.plan, tomlkit.dumps(plan).encode())
         return pin_valid_plan(self._study.layout, file, builder)
 
-    def _wanted(self, items: Iterable[Item]) -> list[Item]:
-        unwanted = tuple(f"{os.path.normpath(path)}/" for path in self._request.without)
-        return [item for item in items if not f"{item.path}/".startswith(unwanted)]
+    def _tried(self, candidate: _Candidate) -> _Candidate:
+        fix, draft = candidate.fix, candidate.draft
+        if draft is None:
+            return candidate
+        case = draft.inputs.chosen[0]
+        if problem := use_of_the_original(draft, case):
+            return _Candidate(fix, fault=problem)
+        try:
+            case = with_grader(case, sound_grader(self._tries, draft, case, fix))
+        except DropError as error:
+            return _Candidate(fix, fault=str(error))
+        note_as_sound(self._study.layout, draft, case)
+        return _Candidate(fix, case=case)
 
-    def _settled(self, case: Case, fix: Fix) -> Case:
-        """As the project's corpus holds it."""
-        (self._folder / _KEPT).mkdir(exist_ok=True)
-        (self._folder / self._study.name / case.id).rename(self._folder / _KEPT / case.id)
+    def _keep(self, case: Case, fix: Fix) -> None:
+        """In the project's corpus, the repository's path is relative and the question a file."""
         path = os.path.relpath(self._request.repository, self._study.corpus.parent)
-        return evolve(case, question="", repo=Repo(path=path, commit=str(fix.parent)))
-
-    def _giveaways(self, fix: Fix) -> Iterator[str]:
-        if hint := giveaway(fix.message, *fix.added_and_removed(), fix.sources):
-            question = shown(self._study.files / self._ids[fix.commit] / "question.md")
-            yield f"{question} may give the fix away, since it {hint}"
+        kept = evolve(case, question="", repo=Repo(path=path, commit=str(fix.parent)))
+        self._study.keep(kept, f"{self._study.name}/{case.id}")
 
 
-def _why_no_fix(fix: Fix) -> str | None:
+def _why_not_isolated(agent: str) -> str | None:
+    wanted = Isolation.find(Conditions(adapter=agent, isolation="bubblewrap"))
+    return wanted.problem or next(broken_isolation([wanted]), None)
+
+
+def _refuse_unless_a_fix(fix: Fix) -> None:
     if fix.parent is None:
-        return "it has no parent here; if the clone is shallow, fetch more of it"
+        raise DropError("it has no parent here; if the clone is shallow, fetch more of it")
     if not fix.tests:
-        return "it changes no test"
-    return None if fix.solution else "it changes only tests"
+        raise DropError("it changes no test")
+    if not fix.solution:
+        raise DropError("it changes only tests")
 
 
-def _sound(layout: Layout, tries: Tries, draft: PinnedPlan, fix: Fix) -> tuple[Case, str] | str:
-    """The case with what it shows, or why it is dropped."""
-    case = draft.inputs.chosen[0]
-    assert case.expected is not None
-    if problem := use_of_the_original(draft, case):
-        return problem
+def _what_turned(case: Case) -> str:
+    assert case.grader is not None
+    if case.grader.fail_to_pass:
+        return counted_noun(len(case.grader.fail_to_pass), "test")
+    return "the tests" if case.grader.must_pass else "the command"
+
+
+def grader_for(test: str, junit: str | None, seconds: float) -> Grader:
+    """The grader that runs the command that the user typed, with a shell only if it needs one."""
     try:
-        grader = sound_grader(tries, draft, case, fix)
-    except UnsoundError as error:
-        return str(error)
-    shown_by = "the tests" if grader.must_pass else "the command"
-    shown_by = counted_noun(len(grader.fail_to_pass), "test") if grader.fail_to_pass else shown_by
-    kept = evolve(case, expected=evolve(case.expected, grader=grader))
-    note_as_sound(layout, draft, kept)
-    return kept, f"{shown_by} went from failing to passing"
+        words = shlex.split(test)
+    except ValueError as error:
+        raise InputError(
+            f"--test {test!r}: {error}; mend its quotes", code="bad-test-command"
+        ) from error
+    if not words:
+        raise InputError(
+            "--test is empty; give the command that runs the tests", code="bad-test-command"
+        )
+    if _NEEDS_A_SHELL.search(_QUOTED.sub("", test)):
+        words = ["sh", "-c", test]
+    elif words[0].startswith("../"):  # it lies outside the room, so it is meant from here
+        words[0] = str(Path(words[0]).absolute())
+    return Grader(command=tuple(words), junit=junit, seconds=seconds)
+
+
+def environment_for(
+    setup: Sequence[str], inputs: Sequence[str], paths: Collection[str]
+) -> EnvironmentPlan:
+    """The environment that runs the user's set-up. `paths` are those of a recent commit."""
+    env = {}
+    if any(path.endswith(".py") for path in paths):
+        # So that the tests import the room's code, with no install of the project.
+        has_src = "src/__init__.py" not in paths and any(p.startswith("src/") for p in paths)
+        env["PYTHONPATH"] = "$HARNESS_ROOM/src:$HARNESS_ROOM" if has_src else "$HARNESS_ROOM"
+    depends_on = tuple(inputs) or None  # None stands for every file
+    if setup and not inputs and _only_installs_by_name(setup, paths):
+        depends_on = ()
+    return EnvironmentPlan(setup=tuple(setup), inputs=depends_on, env=env)
+
+
+def _only_installs_by_name(setup: Sequence[str], paths: Collection[str]) -> bool:
+    for command in (part.strip() for line in setup for part in line.split("&&")):
+        if _NEW_ENVIRONMENT.fullmatch(command):
+            continue
+        packages = _PIP.fullmatch(command)
+        if not packages or any(word in paths for word in packages[1].split()):
+            return False
+    return True

@@ -5,7 +5,7 @@ import re
 import shutil
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,19 +17,26 @@ from attrs import Factory, frozen
 from harness.base import ceilings
 from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, shown
+from harness.base.words import counted_noun, some
 from harness.integrity.layout import is_litter
 from harness.records.corpus import Case, Expected, File, Grader
 from harness.records.fields import Count, Positive, Seconds
-from harness.records.plan import EnvironmentPlan, Live, Network, Party
+from harness.records.plan import EnvironmentPlan, Live, Party
 from harness.rooms.environments import wanted_secret
-from harness.tools.importers.benchmarks import Benchmark, RefusedError, these_tasks
-from harness.tools.importers.new_study import Dropped, Imported, NewStudy
+from harness.tools.importers.study import Benchmark, DropError, Imported, NewStudy
 
-# A Harbor task's `task.toml`, as far as schema 1.4 goes.
-
+_CONFIG, _INSTRUCTION, _DOCKERFILE = "task.toml", "instruction.md", "environment/Dockerfile"
+_TEST, _SOLVE = "tests/test.sh", "solution/solve.sh"
+_PARTS = (_CONFIG, _INSTRUCTION, "environment", "tests", "solution")
+_CANARIES = re.compile(
+    r"\A(?:[ \t]*(?:<!--.*canary.*-->[ \t]*|#.*canary.*)(?:\n|\Z))*", re.IGNORECASE
+)
+_MADE_ON_WINDOWS = re.compile(rb"\xef\xbb\xbf|.*\r\n")
+_VERIFIER_SECONDS = 600.0
+_MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
+_PARTIES: tuple[Party, ...] = ("agent", "grader")
 
 _Mode = Literal["public", "no-network", "allowlist"]
-_UNITS = {"K": 1 / 1024, "M": 1, "G": 1024}
 
 
 @frozen(kw_only=True)
@@ -94,9 +101,10 @@ class _Environment:
     def megabytes(self) -> int | None:
         if self.memory_mb or self.memory is None:
             return self.memory_mb
-        if not (size := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])", self.memory.strip().upper())):
-            raise RefusedError(f"task.toml: the memory {self.memory!r} is no size such as 2G")
-        return max(int(float(size[1]) * _UNITS[size[2]]), 1)
+        size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG])", self.memory.strip().upper())
+        if size is None:
+            raise DropError(f"task.toml: the memory {self.memory!r} is no size such as 2G")
+        return max(int(float(size[1]) * _MEGABYTES[size[2]]), 1)
 
 
 @frozen(kw_only=True)
@@ -105,7 +113,9 @@ class _Solution:
 
 
 @frozen(kw_only=True)
-class Config:
+class _Config:
+    """A task's `task.toml`, as far as Harbor's schema 1.4 goes."""
+
     schema_version: str | float | None = None
     version: str | float | None = None
     task: dict[str, Any] = Factory(dict)
@@ -119,14 +129,15 @@ class Config:
     multi_step_reward_strategy: Any = None
     artifacts: Any = None
 
-    def network_of(self, phase: _Phase) -> _Mode:
+    def network_of(self, who: Party) -> _Mode:
+        phase = self.agent if who == "agent" else self.verifier
         older: _Mode = "no-network" if self.environment.allow_internet is False else "public"
         return phase.network_mode or self.environment.network_mode or older
 
     def obstacles(self) -> Iterator[str]:
         """What the task asks for that we cannot honour."""
         environment, verifier = self.environment, self.verifier
-        modes = map(self.network_of, (self.agent, verifier))
+        modes = map(self.network_of, _PARTIES)
         version = str(self.schema_version or self.version or 1)
         asked = {
             f"the schema {version}": version.partition(".")[0] != "1",
@@ -142,13 +153,13 @@ class Config:
         return (what for what, is_asked in asked.items() if is_asked)
 
 
-def read_config(path: Path) -> tuple[Config, list[str]]:
-    """With the keys that this schema does not have."""
+def _read_config(path: Path) -> tuple[_Config, list[str]]:
+    """The task's settings, and the keys in its file that the schema does not have."""
     try:
         document = tomllib.loads(as_text(read_limited(path, ceilings.PLAN_BYTES), path.name))
-        config = msgspec.convert(document, Config, strict=False)
+        config = msgspec.convert(document, _Config, strict=False)
     except (ValueError, RecursionError) as error:
-        raise RefusedError(f"{path.name}: {error}") from error
+        raise DropError(f"{path.name}: {error}") from error
     return config, list(_unknown_keys(config, document, ""))
 
 
@@ -161,39 +172,37 @@ def _unknown_keys(record: Any, document: dict[str, Any], prefix: str) -> Iterato
             yield from _unknown_keys(inner, value, f"{prefix}{key}.")
 
 
-_CONFIG, _INSTRUCTION, _DOCKERFILE = "task.toml", "instruction.md", "environment/Dockerfile"
-_TEST, _SOLVE = "tests/test.sh", "solution/solve.sh"
-_PARTS = (_CONFIG, _INSTRUCTION, "environment", "tests", "solution")
-_CANARIES = re.compile(
-    r"\A(?:[ \t]*(?:<!--.*canary.*-->[ \t]*|#.*canary.*)(?:\n|\Z))*", re.IGNORECASE
-)
-_VERIFIER_SECONDS = 600.0
-
-
-def import_harbor(study: NewStudy, folders: Sequence[Path], network: Network) -> Imported:
-    tasks = dict.fromkeys(task for folder in folders for task in _tasks_in(folder))
+def import_harbor(study: NewStudy, folders: Sequence[Path], network: Sequence[str]) -> Imported:
+    benchmark, configs = Benchmark(study, network), {}
     # Each remark, with the tasks that it is about.
     remarks: dict[str, list[str]] = defaultdict(list)
-    with Benchmark.begun(study) as benchmark:
-        for task in tasks:
-            try:
-                for remark in dict.fromkeys(_take(task, benchmark)):
-                    remarks[remark].append(benchmark.cases[-1].id)
-            except (RefusedError, InputError) as error:
-                benchmark.dropped.append(Dropped(shown(task), str(error)))
-        parties: tuple[Party, ...] = ("agent", "grader")
-        for who in parties:
-            if lacking := benchmark.lacking_network(who, network):
-                remark = f"the {who} would have the network under Harbor, and has none here; "
-                remarks[f"{remark}to give it, set {who} = true under [network]"] = lacking
-        warnings = [f"in {these_tasks(names)}, {remark}" for remark, names in remarks.items()]
-        return benchmark.write("", network, warnings)
+    for task in dict.fromkeys(task for folder in folders for task in _tasks_in(folder)):
+        try:
+            name, config, unknown_keys = _take(task, benchmark)
+        except (DropError, InputError) as error:
+            study.drop(shown(task), error)
+            continue
+        configs[name] = config
+        for remark in dict.fromkeys(_remarks(task, config, unknown_keys)):
+            remarks[remark].append(name)
+    for who in _PARTIES:
+        online = [name for name, config in configs.items() if config.network_of(who) == "public"]
+        if online and who not in network:
+            remark = f"the {who} would have the network under Harbor, and has none here; "
+            remarks[f"{remark}to give it, set {who} = true under [network]"] = online
+    warnings = [
+        f"in {counted_noun(len(names), 'task')} ({some(names)}), {remark}"
+        for remark, names in remarks.items()
+    ]
+    return benchmark.write("", warnings)
 
 
 def _tasks_in(folder: Path) -> list[Path]:
     """A folder that has only a part of a task is one too, so that it is refused by name."""
     if not folder.is_dir():
-        raise InputError(f"{shown(folder)} is no folder; name a task's, or a folder of tasks")
+        raise InputError(
+            f"{shown(folder)} is no folder; name a task's, or a folder of tasks", code="no-folder"
+        )
     found = []
     for place, inner, _ in os.walk(folder):
         inner[:] = sorted(name for name in inner if not name.startswith("."))
@@ -204,29 +213,28 @@ def _tasks_in(folder: Path) -> list[Path]:
         else:
             found += filter(_is_task, linked)
     if not found:
-        raise InputError(f"{shown(folder)} holds no task, which is a folder with a {_CONFIG}")
-    return [Path(os.path.abspath(task)) for task in found]
+        raise InputError(
+            f"{shown(folder)} holds no task, which is a folder with a {_CONFIG}", code="no-task"
+        )
+    return found
 
 
 def _is_task(folder: Path) -> bool:
     return any(os.path.lexists(folder / name) for name in (_CONFIG, _INSTRUCTION))
 
 
-def _take(task: Path, benchmark: Benchmark) -> list[str]:
-    """Gives what the user should know of it."""
+def _take(task: Path, benchmark: Benchmark) -> tuple[str, _Config, list[str]]:
+    """Add a task to the benchmark. Return its name, its settings, and their unknown keys."""
     _refuse_unsafe_files(task)
     if not (task / _CONFIG).exists():
-        raise RefusedError(f"it has no {_CONFIG}")
-    config, unknown_keys = read_config(task / _CONFIG)
+        raise DropError(f"it has no {_CONFIG}")
+    config, unknown_keys = _read_config(task / _CONFIG)
     _refuse_unrunnable(task, config)
     name = str(config.task.get("name") or task.name)
     place = benchmark.place_for(name)
     case = _case(task, config, name, place)
     benchmark.keep(case, _environment(config, place), partial(_copy, task))
-    return [
-        *(f"the key {key} is unknown, and is ignored" for key in unknown_keys),
-        *_remarks(task, config),
-    ]
+    return name, config, unknown_keys
 
 
 def _refuse_unsafe_files(task: Path) -> None:
@@ -234,54 +242,54 @@ def _refuse_unsafe_files(task: Path) -> None:
     inside, size = task.resolve(), 0
     for path in (found for part in _PARTS for found in (task / part, *(task / part).rglob("*"))):
         name = path.relative_to(task)
-        if (spelt := os.fsencode(name).decode(errors="backslashreplace")) != str(name):
-            raise RefusedError(f"the name {spelt} is not UTF-8")
+        spelt = os.fsencode(name).decode(errors="backslashreplace")
+        if spelt != str(name):
+            raise DropError(f"the name {spelt} is not UTF-8")
         if path.is_symlink():
             target = Path(os.path.realpath(path))
             is_copied = any(target.is_relative_to(inside / part) for part in _PARTS)
             if not is_copied or path.readlink().is_absolute():
-                raise RefusedError(f"{name} is a link that leads out of the task")
+                raise DropError(f"{name} is a link that leads out of the task")
         elif path.is_file():
-            size += path.stat().st_size * (name.parts[0] != "environment")
+            if name.parts[0] != "environment":
+                size += path.stat().st_size
             if not os.access(path, os.R_OK):
-                raise RefusedError(f"{name} cannot be read")
+                raise DropError(f"{name} cannot be read")
         elif path.exists() and not path.is_dir():
-            raise RefusedError(f"{name} is neither a file nor a folder")
+            raise DropError(f"{name} is neither a file nor a folder")
     if size > ceilings.ROOM_BYTES:
-        raise RefusedError(
-            f"its tests and solution are over {ceilings.ROOM_BYTES // ceilings.MB} MB"
-        )
+        raise DropError(f"its tests and solution are over {ceilings.ROOM_BYTES // ceilings.MB} MB")
 
 
-def _refuse_unrunnable(task: Path, config: Config) -> None:
+def _refuse_unrunnable(task: Path, config: _Config) -> None:
     obstacles = list(config.obstacles())
     if compose := next((task / "environment").glob("*compose.y*ml"), None):
         obstacles.append(f"a second service, or other settings, in {compose.name}")
     if obstacles:
-        raise RefusedError(f"it asks for {', and for '.join(obstacles)}, which we cannot honour")
-    needed = (_INSTRUCTION, _TEST, *([] if config.environment.docker_image else [_DOCKERFILE]))
+        raise DropError(f"it asks for {', and for '.join(obstacles)}, which we cannot honour")
+    needed = [_INSTRUCTION, _TEST]
+    if not config.environment.docker_image:
+        needed.append(_DOCKERFILE)
     for name in needed:
         if not (task / name).is_file():
-            raise RefusedError(f"it has no {name}")
+            raise DropError(f"it has no {name}")
     for name in (_TEST, _SOLVE):
-        if (task / name).is_file() and re.match(
-            rb"\xef\xbb\xbf|.*\r\n", (task / name).read_bytes()
-        ):
-            raise RefusedError(
+        if (task / name).is_file() and _MADE_ON_WINDOWS.match((task / name).read_bytes()):
+            raise DropError(
                 f"{name} has Windows line endings or a byte-order mark, so no shell could run it"
             )
 
 
 def _script(name: str) -> tuple[str, ...]:
-    """As Harbor starts it: through bash, which also runs a script that has no #! line."""
+    """Harbor starts a script through bash, which also runs one that has no #! line."""
     return "bash", "-c", f"chmod +x /{name} && /{name}"
 
 
-def _case(task: Path, config: Config, name: str, place: str) -> Case:
+def _case(task: Path, config: _Config, name: str, place: str) -> Case:
     written = as_text(read_limited(task / _INSTRUCTION, ceilings.KEPT_BYTES), _INSTRUCTION)
-    if not (question := _CANARIES.sub("", re.sub(r"\r\n?", "\n", written)).strip()):
-        raise RefusedError(f"its {_INSTRUCTION} is empty")
-    is_solved = (task / _SOLVE).is_file()
+    question = _CANARIES.sub("", re.sub(r"\r\n?", "\n", written)).strip()
+    if not question:
+        raise DropError(f"its {_INSTRUCTION} is empty")
     grader = Grader(
         command=_script(_TEST),
         files=(File(path=".", source=f"{place}/tests"),),
@@ -289,12 +297,14 @@ def _case(task: Path, config: Config, name: str, place: str) -> Case:
         env=config.verifier.env,
         user=config.verifier.account,
         reward=True,
-        solution=(File(path=".", source=f"{place}/solution"),) * is_solved,
-        solution_command=_script(_SOLVE) * is_solved,
-        solution_env={"DEBIAN_FRONTEND": "noninteractive"} | config.solution.env
-        if is_solved
-        else {},
     )
+    if (task / _SOLVE).is_file():
+        grader = attrs.evolve(
+            grader,
+            solution=(File(path=".", source=f"{place}/solution"),),
+            solution_command=_script(_SOLVE),
+            solution_env={"DEBIAN_FRONTEND": "noninteractive"} | config.solution.env,
+        )
     # With an image and no Dockerfile, Harbor puts that folder's files in the working folder.
     has_files = any((task / "environment").glob("*")) and not (task / _DOCKERFILE).exists()
     category, tier = (config.metadata.get(key) for key in ("category", "difficulty"))
@@ -304,34 +314,33 @@ def _case(task: Path, config: Config, name: str, place: str) -> Case:
         origin=place,
         environment=name,
         seconds=config.agent.timeout_sec,
-        files=(File(path=".", source=f"{place}/environment"),) * has_files,
+        files=(File(path=".", source=f"{place}/environment"),) if has_files else (),
         expected=Expected(grader=grader),
         category=category if isinstance(category, str) else None,
         tier=tier if isinstance(tier, str) else None,
     )
 
 
-def _environment(config: Config, place: str) -> EnvironmentPlan:
-    stated, check = config.environment, config.environment.healthcheck
-    phases: Mapping[Party, object] = {
-        "agent": config.network_of(config.agent),
-        "grader": config.network_of(config.verifier),
-    }
+def _environment(config: _Config, place: str) -> EnvironmentPlan:
+    stated = config.environment
+    container = Live(
+        user=config.agent.account,
+        cpus=stated.cpus,
+        memory_mb=stated.megabytes,
+        skills=stated.skills_dir or None,
+        offline=tuple(who for who in _PARTIES if config.network_of(who) != "public"),
+    )
+    if check := stated.healthcheck:
+        container = attrs.evolve(
+            container, ready=check.command or None, ready_seconds=check.seconds
+        )
     return EnvironmentPlan(
         env=stated.env,
         image=stated.docker_image or None,
         dockerfile=None if stated.docker_image else f"../corpus/{place}/{_DOCKERFILE}",
         workdir=stated.workdir or None,
         build_seconds=None if stated.docker_image else stated.build_timeout_sec,
-        live=Live(
-            user=config.agent.account,
-            cpus=stated.cpus,
-            memory_mb=stated.megabytes,
-            ready=check.command or None if check else None,
-            ready_seconds=check.seconds if check else Live().ready_seconds,
-            skills=stated.skills_dir or None,
-            offline=tuple(who for who, mode in phases.items() if mode != "public"),
-        ),
+        live=container,
     )
 
 
@@ -342,7 +351,10 @@ def _copy(task: Path, target: Path) -> None:
     shutil.copytree(task, target, symlinks=True, ignore=others)
 
 
-def _remarks(task: Path, config: Config) -> Iterator[str]:
+def _remarks(task: Path, config: _Config, unknown_keys: Sequence[str]) -> Iterator[str]:
+    """Where the task will run otherwise than under Harbor."""
+    for key in unknown_keys:
+        yield f"the key {key} is unknown, and is ignored"
     tables = config.environment.env, config.verifier.env, config.solution.env
     wanted = (wanted_secret(value) for table in tables for value in table.values())
     for name, default in filter(None, wanted):

@@ -1,8 +1,11 @@
-"""Running a case's tests twice with its solution and twice without, to see what the fix turns."""
+"""Running a case's tests twice with its solution and twice without, to see which the fix turns.
+
+A test is "turned" if it fails or is absent without the fix, and passes with it.
+"""
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from attrs import evolve
@@ -13,17 +16,14 @@ from harness.grading.submissions import GraderResult
 from harness.pins.pinning import PinnedPlan
 from harness.records.corpus import Case, Grader
 from harness.records.rows import TestOutcomes
+from harness.rules.grades.command import _FAILURES as FAILURES  # FORWARD
 from harness.sandbox import programs
-from harness.tools.importers.commands import forgiving
 from harness.tools.importers.fixes import Fix
+from harness.tools.importers.study import DropError
 
 _LEAST_SECONDS = 60
-# A grader may have to share the machine with other calls.
+# A grader gets this many times what it took here, since it may share the machine with other calls.
 _SLACK = 6
-
-
-class UnsoundError(Exception):
-    """Why a case is dropped."""
 
 
 class _Run(NamedTuple):
@@ -42,8 +42,17 @@ class _Run(NamedTuple):
         ended = self.result.ended
         return None if ended.timed_out else ended.exit_code
 
-    def unsound(self, why: str) -> UnsoundError:
-        return UnsoundError(self.result.with_output(why))
+    @property
+    def has_a_failed_test(self) -> bool:
+        return any(outcome in FAILURES for outcome in self.outcomes.values())
+
+    def unsound(self, why: str) -> DropError:
+        return DropError(self.result.with_output(why))
+
+
+def with_grader(case: Case, grader: Grader) -> Case:
+    assert case.expected is not None
+    return evolve(case, expected=evolve(case.expected, grader=grader))
 
 
 def sound_grader(tries: Tries, draft: PinnedPlan, case: Case, fix: Fix) -> Grader:
@@ -51,54 +60,48 @@ def sound_grader(tries: Tries, draft: PinnedPlan, case: Case, fix: Fix) -> Grade
     assert case.grader is not None
 
     def run(grader: Grader, *, solved: bool) -> _Run:
-        assert case.expected is not None
-        changed = evolve(case, expected=evolve(case.expected, grader=grader))
-        return _Run(tries.run(draft, changed, solved=solved))
+        return _Run(tries.run(draft, with_grader(case, grader), solved=solved))
 
     after = [run(case.grader, solved=True)]
-    grader = _as_it_ran(case.grader, after[0])
+    grader = _with_time_limit(case.grader, after[0])
     before = [run(grader, solved=False)]
-    _turned(before, after)
+    _turned(before, after)  # a case that is already unsound is not worth two more runs
     after.append(run(grader, solved=True))
     before.append(run(grader, solved=False))
-    if not (turned := _turned(before, after)):
+    turned = _turned(before, after)
+    if not turned:
         return grader
-    old, own = _old_and_own(
-        turned, before, fix, lambda: run(evolve(grader, files=()), solved=False)
-    )
-    steady = frozenset.intersection(*(found.passed for found in (*before, *after))) | old
-    unexplained = {
-        found.exit_code
-        for found in after
-        if found.exit_code and {"failed", "unfinished"}.isdisjoint(found.outcomes.values())
-    }
+    without_new_tests = evolve(grader, files=())
+    old, own = _old_and_own(turned, before, fix, lambda: run(without_new_tests, solved=False))
+    steady = frozenset.intersection(*(one.passed for one in (*before, *after))) | old
+    unexplained = {one.exit_code for one in after if one.exit_code and not one.has_a_failed_test}
     if unexplained:
-        grader = evolve(grader, command=forgiving(_in_full(draft, grader), unexplained))
+        grader = evolve(grader, command=_forgiving(_with_full_path(draft, grader), unexplained))
     return evolve(
         grader, must_pass=(*sorted(own), *sorted(steady)), fail_to_pass=tuple(sorted(own))
     )
 
 
 def _old_and_own(
-    turned: frozenset[str], before: list[_Run], fix: Fix, run_as_it_was: Callable[[], _Run]
+    turned: frozenset[str], before: list[_Run], fix: Fix, run_old_tests: Callable[[], _Run]
 ) -> tuple[frozenset[str], frozenset[str]]:
-    """Of the tests that the fix turns, those that the project had, and those that it brought.
+    """Split the turned tests into those that the project had, and those that the fix brought.
 
-    One new test that cannot be compiled or imported takes the old ones beside it along.
+    An old test looks turned if a new one beside it cannot be compiled or imported without the fix.
     """
     unseen = turned.difference(*(run.outcomes for run in before))
     if not unseen:
         return frozenset(), turned
-    old = unseen & run_as_it_was().passed
+    old = unseen & run_old_tests().passed
     if own := turned - old - frozenset(_inside_the_solution(unseen, fix)):
         return old, own
     if not old:
-        raise UnsoundError("the only tests that it turns lie in its source, so no agent has them")
+        raise DropError("the only tests that it turns lie in its source, so no agent has them")
     return old, frozenset()  # it only changed old tests, and which ones cannot be told
 
 
 def _inside_the_solution(tests: Iterable[str], fix: Fix) -> Iterable[str]:
-    """Doctests, and Rust's tests in a source file. Another right fix would lack them."""
+    """The doctests, and Rust's tests in a source file. Another right fix would lack them."""
     added = set(re.findall(r"\bfn (\w+)\(\)", "\n".join(fix.added_and_removed()[0])))
     modules = {path.removesuffix(".py").replace("/", ".") for path in fix.sources}
     for name in tests:
@@ -108,7 +111,8 @@ def _inside_the_solution(tests: Iterable[str], fix: Fix) -> Iterable[str]:
             yield name
 
 
-def _as_it_ran(grader: Grader, first: _Run) -> Grader:
+def _with_time_limit(grader: Grader, first: _Run) -> Grader:
+    """The grader with a limit that fits its first run, which had the fix."""
     ended = first.result.ended
     if ended.failure:
         raise first.unsound(f"the tests cannot start: {ended.failure}")
@@ -121,7 +125,7 @@ def _as_it_ran(grader: Grader, first: _Run) -> Grader:
 
 
 def _turned(before: list[_Run], after: list[_Run]) -> frozenset[str]:
-    """There are none if the exit status alone shows the fix."""
+    """The turned tests, which are none if the exit status alone shows the fix."""
     flaky = "the tests are flaky: a second run gave another result" if len(after) > 1 else None
     if after[-1].exit_code is None or after[-1].exit_code < 0:
         raise after[-1].unsound(flaky or "with the fix, the tests are killed by a signal")
@@ -130,13 +134,21 @@ def _turned(before: list[_Run], after: list[_Run]) -> frozenset[str]:
         return turned
     if failed := next((run for run in after if run.exit_code), None):
         why = "no test goes from failing to passing, and some fail even with the fix"
-        raise failed.unsound(flaky or (why if passed else "the tests fail even with the fix"))
+        if not passed:
+            why = "the tests fail even with the fix"
+        raise failed.unsound(flaky or why)
     if any(run.exit_code == 0 for run in before):
-        raise UnsoundError(flaky or "the tests pass without the fix")
+        raise DropError(flaky or "the tests pass without the fix")
     return frozenset()
 
 
-def _in_full(draft: PinnedPlan, grader: Grader) -> list[str]:
+def _forgiving(command: Sequence[str], exit_codes: Collection[int]) -> tuple[str, ...]:
+    """Wrap a command that fails with the fix though no test does, so that `must_pass` decides."""
+    allowed = "|".join(map(str, sorted({0, *exit_codes})))
+    return "sh", "-c", f'"$@"; case $? in {allowed}) ;; *) exit 1;; esac', "sh", *command
+
+
+def _with_full_path(draft: PinnedPlan, grader: Grader) -> list[str]:
     """A shell would not find a program that lies outside the system's folders by its name."""
     found = next(iter(draft.runtimes.values())).graders.found
     program = found.programs.get(grader.command[0])

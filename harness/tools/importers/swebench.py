@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from attrs import evolve
 
 from harness.base import ceilings
 from harness.base.errors import InputError
@@ -16,15 +17,15 @@ from harness.base.paths import read_limited, shown
 from harness.grading import swebench
 from harness.plans.tables import Record, read_records, unzipped
 from harness.records.corpus import Case, Expected, File, Grader, SweBench
-from harness.records.plan import EnvironmentPlan, Live, Network
+from harness.records.plan import EnvironmentPlan, Live
 from harness.rooms.live_patches import apply_command
 from harness.rooms.workspace import Workspace
 from harness.sandbox.live import Launcher
-from harness.tools.importers.benchmarks import Benchmark, RefusedError
-from harness.tools.importers.new_study import Dropped, Imported, NewStudy
+from harness.tools.importers.study import Benchmark, DropError, Imported, NewStudy
 
-_OF_EVERY_ROW = ("instance_id", "repo", "problem_statement", "FAIL_TO_PASS", "PASS_TO_PASS")
-_OF_VERSION_5 = ("image", "eval_script", "log_parser", "eval_type")
+_TEXT_KEYS = ("instance_id", "repo", "problem_statement")
+_KEYS = (*_TEXT_KEYS, "FAIL_TO_PASS", "PASS_TO_PASS")
+_VERSION_5_KEYS = ("image", "eval_script", "log_parser", "eval_type")
 _INSTRUCTIONS = (
     "Resolve the issue that follows, in the repository in your working folder. "
     "Tests that you cannot see will check it."
@@ -40,25 +41,26 @@ class _Instance(NamedTuple):
     row: Mapping[str, Any]
 
 
-def import_swebench(study: NewStudy, path: Path, fields: Path | None, network: Network) -> Imported:
+def import_swebench(
+    study: NewStudy, path: Path, fields: Path | None, network: Sequence[str]
+) -> Imported:
     """`fields` is a file with what version 5 needs and older rows lack."""
+    benchmark, instances = Benchmark(study, network), []
     if swebench.package() is None:
-        raise InputError(swebench.LACKING)
-    besides = dict(_fields_by_id(fields)) if fields else {}
-    with Benchmark.begun(study) as benchmark:
-        instances = []
-        for place, row, _ in _records(path):
-            name = str(row.get("instance_id") or place)
-            try:
-                instances.append(_instance(besides.get(name, {}) | _filled(row)))
-            except RefusedError as error:
-                benchmark.dropped.append(Dropped(name, str(error)))
-        for instance, found in zip(instances, _scripts(instances), strict=True):
-            try:
-                _take(instance, found, benchmark)
-            except RefusedError as error:
-                benchmark.dropped.append(Dropped(instance.terms.instance_id, str(error)))
-        return benchmark.write(_INSTRUCTIONS, network, list(_warnings(network)))
+        raise InputError(swebench.LACKING, code="swebench-not-installed")
+    more_fields = dict(_fields_by_id(fields)) if fields else {}
+    for place, row, _ in _records(path):
+        name = str(row.get("instance_id") or place)
+        try:
+            instances.append(_instance(more_fields.get(name, {}) | _filled(row)))
+        except DropError as error:
+            study.drop(name, error)
+    for instance, found in zip(instances, _scripts(instances), strict=True):
+        try:
+            _take(instance, found, benchmark)
+        except DropError as error:
+            study.drop(instance.terms.instance_id, error)
+    return benchmark.write(_INSTRUCTIONS, list(_warnings(network)))
 
 
 def _records(path: Path) -> Iterator[Record]:
@@ -71,27 +73,30 @@ def _filled(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _fields_by_id(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """From rows that each have an `instance_id`, or from one object with a row under each id."""
+    """The file has rows that each have an `instance_id`, or one object with a row under each id."""
     for place, row, _ in _records(path):
         keyed = {str(row["instance_id"]): row} if "instance_id" in row else row
         for name, fields in keyed.items():
             if not isinstance(fields, dict):
-                raise InputError(f"{shown(path)}: {place} has no instance_id; add it")
-            yield name, {key: v for key, v in _filled(fields).items() if key in _OF_VERSION_5}
+                raise InputError(
+                    f"{shown(path)}: {place} has no instance_id; add it", code="no-instance-id"
+                )
+            yield name, {key: v for key, v in _filled(fields).items() if key in _VERSION_5_KEYS}
 
 
 def _instance(row: Mapping[str, Any]) -> _Instance:
-    if lacking := [key for key in _OF_EVERY_ROW if key not in row]:
-        raise RefusedError(f"it lacks {', '.join(lacking)}")
-    if lacking := [key for key in _OF_VERSION_5 if key not in row]:
-        raise RefusedError(
+    if lacking := [key for key in _KEYS if key not in row]:
+        raise DropError(f"it lacks {', '.join(lacking)}")
+    if lacking := [key for key in _VERSION_5_KEYS if key not in row]:
+        raise DropError(
             f"it lacks {', '.join(lacking)}, which version 5 needs; give them with --fields"
         )
-    for key in (*_OF_EVERY_ROW[:3], *_OF_VERSION_5, "patch"):
-        if not isinstance(text := row.get(key, ""), str) or re.search("[\ud800-\udfff]", text):
-            raise RefusedError(f"its {key} is not text")
+    for key in (*_TEXT_KEYS, *_VERSION_5_KEYS, "patch"):
+        text = row.get(key, "")
+        if not isinstance(text, str) or re.search("[\ud800-\udfff]", text):
+            raise DropError(f"its {key} is not text")
     if re.search(r"""["']path["']""", str(row.get("image_assets"))):
-        raise RefusedError("it asks for image_assets, which we cannot honour")
+        raise DropError("it asks for image_assets, which we cannot honour")
     terms = SweBench(
         instance_id=row["instance_id"],
         repo=row["repo"],
@@ -102,7 +107,7 @@ def _instance(row: Mapping[str, Any]) -> _Instance:
         pass_to_pass=_tests(row, "PASS_TO_PASS"),
     )
     if not terms.fail_to_pass:
-        raise RefusedError("its FAIL_TO_PASS is empty, so that any patch would resolve it")
+        raise DropError("its FAIL_TO_PASS is empty, so that any patch would resolve it")
     return _Instance(terms, row)
 
 
@@ -111,10 +116,11 @@ def _tests(row: Mapping[str, Any], key: str) -> tuple[str, ...]:
         listed = json.loads(row[key]) if isinstance(row[key], str) else row[key]
         return msgspec.convert(listed, tuple[str, ...])
     except (ValueError, RecursionError) as error:
-        raise RefusedError(f"its {key} is neither a list of tests nor one as JSON") from error
+        raise DropError(f"its {key} is neither a list of tests nor one as JSON") from error
 
 
 def _scripts(instances: list[_Instance]) -> list[dict[str, str]]:
+    """For each instance, the official package's `script`, or else its `problem`."""
     if not instances:
         return []
     asked = [(one.terms, one.row["eval_script"]) for one in instances]
@@ -123,23 +129,28 @@ def _scripts(instances: list[_Instance]) -> list[dict[str, str]]:
         try:
             return swebench.scripts(asked, workspace, launcher)
         except swebench.PackageError as error:
-            raise InputError(str(error)) from error
+            raise InputError(str(error), code="swebench-failed") from error
 
 
 def _take(instance: _Instance, found: Mapping[str, str], benchmark: Benchmark) -> None:
     if "problem" in found:
-        raise RefusedError(found["problem"])
+        raise DropError(found["problem"])
     terms, row = instance
-    place, is_solved = benchmark.place_for(terms.instance_id), "patch" in row
+    place, files = benchmark.place_for(terms.instance_id), {"eval.sh": found["script"]}
     grader = Grader(
         command=("bash", "/tests/eval.sh"),
         files=(File(path="eval.sh", source=f"{place}/eval.sh"),),
         seconds=_GRADER_SECONDS,
         user="root",
         swebench=terms,
-        solution=(File(path="gold.diff", source=f"{place}/gold.diff"),) * is_solved,
-        solution_command=tuple(apply_command("/solution/gold.diff")) * is_solved,
     )
+    if "patch" in row:
+        files["gold.diff"] = row["patch"]
+        grader = evolve(
+            grader,
+            solution=(File(path="gold.diff", source=f"{place}/gold.diff"),),
+            solution_command=tuple(apply_command("/solution/gold.diff")),
+        )
     case = Case(
         id=terms.instance_id,
         question=row["problem_statement"],
@@ -157,21 +168,20 @@ def _take(instance: _Instance, found: Mapping[str, str], benchmark: Benchmark) -
         env={"PATH": f"{conda[1]}/envs/{conda[2]}/bin:$PATH"} if conda else {},
         live=Live(user="root", memory_mb=_MEMORY_MB, patch=True),
     )
-    files = {"eval.sh": found["script"]} | ({"gold.diff": row["patch"]} if is_solved else {})
     benchmark.keep(case, environment, partial(_write, files))
 
 
 def _write(files: Mapping[str, str], folder: Path) -> None:
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for name, text in files.items():
         (folder / name).write_bytes(text.encode())
 
 
-def _warnings(network: Network) -> Iterator[str]:
-    if not network.grader:
+def _warnings(network: Sequence[str]) -> Iterator[str]:
+    if "grader" not in network:
         yield (
             "the official evaluator has the network, and this grader has none; where `rehearse` "
             "shows that an instance needs it, set grader = true under [network]"
         )
-    if network.agent:
+    if "agent" in network:
         yield "with the network, an agent can fetch the fix from the project's own repository"

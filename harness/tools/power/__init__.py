@@ -1,1 +1,274 @@
 """`power`: what a plan's comparisons can detect, by simulating the rule that will decide."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from attrs import frozen
+
+from harness.analysis.arm_costs import total
+from harness.analysis.verified import verified_runs
+from harness.base.errors import InputError
+from harness.integrity.layout import Layout
+from harness.integrity.policy import Policy
+from harness.pins.cases import Inputs, arm_names, corpus_path, load_cases
+from harness.pins.checks.comparisons import comparison_rules, counted_units, unscored_cases
+from harness.pins.checks.malformed import refuse_malformed
+from harness.pins.checks.requirements import enforce
+from harness.pins.collecting import PinSet
+from harness.pins.graders import grading_of, impossible_cases
+from harness.plans.plan_file import load_plan
+from harness.records.plan import Plan
+from harness.records.wording import claim
+from harness.rules.inference import POWER, Mask
+from harness.rules.revisions import newest, revision
+from harness.rules.runs.comparison import Comparisons, Conclusion, Conclusions
+from harness.tools import teams
+from harness.tools.power.assumptions import Assumed, EarlierRun, models_for
+from harness.tools.power.simulation import STUDIES, Design, Model, Studies, simulate
+
+# How far the search for a size goes: in cases, in repeats of a suite, and in an arm's trials.
+_MOST_CASES, _MOST_REPEATS, _MOST_TRIALS = 2000, 50, 10_000
+
+
+@frozen(kw_only=True)
+class Size:
+    """A study at its full size. Its costs are those of an earlier run, or else unknown."""
+
+    cases: int
+    teams: int | None
+    repeats: int
+    calls: int
+    tokens: int | None
+    usd: float | None
+    seconds: float | None
+
+
+@frozen(kw_only=True)
+class Chances:
+    """How one comparison would end, if the treatment is truly better by `effect`.
+
+    `goal` is "met" or "worse": what a study should find, given that effect. `needed` is the
+    smallest study that finds it four times in five, or None if the search did not reach it.
+    """
+
+    on: str
+    effect: float
+    conclusions: dict[str, float]
+    met: float
+    # In a plan that may stop early: the chance of "met" if it did not.
+    met_without_early_stop: float | None
+    goal: str | None
+    needed: Size | None
+
+
+@frozen(kw_only=True)
+class Scenario:
+    """One assumed effect. `median_share` is the share of the planned calls that a run makes."""
+
+    # Whether the effects are those that the earlier run showed.
+    as_before: bool
+    comparisons: tuple[Chances, ...]
+    all_met: float
+    median_share: float
+
+
+@frozen(kw_only=True)
+class Power:
+    """`claims` and `assumptions` have a sentence for each comparison."""
+
+    planned: Size
+    # The largest study that was tried in the search for a size.
+    largest: Size
+    studies: int
+    claims: tuple[str, ...]
+    assumptions: tuple[str, ...]
+    scenarios: tuple[Scenario, ...]
+
+
+def power(
+    layout: Layout,
+    path: Path,
+    policy: Callable[[], Policy],
+    *,
+    effects: Sequence[float] = (),
+    rate: float | None = None,
+    earlier: Path | None = None,
+) -> Power:
+    """It needs none of the plan's programs, and builds nothing. `policy` is for `earlier`."""
+    _refuse_figures(effects, rate)
+    file = load_plan(path)
+    refuse_malformed(file)
+    plan = file.plan
+    if not plan.comparisons:
+        problem = file.error(
+            "comparison", "the plan has none, so nothing decides; add [comparison]"
+        )
+        raise InputError(str(problem), code="no-comparison")
+    inputs = Inputs(corpus_path(file))
+    load_cases(inputs, PinSet(None, layout.own_folders), file)
+    arms = arm_names(file, inputs.chosen)
+    impossible = impossible_cases(inputs.chosen, plan.impossible)
+    enforce(file, comparison_rules(plan, arms, has_impossible=bool(impossible)))
+    units = teams.units_of(inputs)
+    unscored = unscored_cases(inputs.chosen, grading_of(file))
+    design = Design(
+        cases=len(units),
+        counted={
+            one.on: counted_units(one.on, units, set(impossible), unscored)
+            for one in plan.comparisons
+        },
+        repeats=plan.repeats,
+        by_repeat=all(one.scope == "suite" for one in plan.comparisons),
+        stops_early=bool(plan.early_scope),
+    )
+    earlier_run = _earlier_run(earlier, plan, policy()) if earlier else None
+    return _Forecast(plan, arms, design, rate, earlier_run).of(effects)
+
+
+def _refuse_figures(effects: Sequence[float], rate: float | None) -> None:
+    for effect in effects:
+        if not -1 <= effect <= 1:
+            raise InputError(
+                f"--effect {effect:g}: give a share from -1 to 1; 20 points are 0.2",
+                code="effect-out-of-range",
+            )
+    if rate is not None and not 0 <= rate <= 1:
+        raise InputError(
+            f"--rate {rate:g}: give a share from 0 to 1; 80% is 0.8", code="rate-out-of-range"
+        )
+
+
+def _earlier_run(path: Path, plan: Plan, policy: Policy) -> EarlierRun:
+    with verified_runs([path], policy) as runs:
+        if len(runs) > 1:
+            raise InputError("--from takes one run", code="several-runs")
+        teams.refuse_other_teams(runs[0].lock, plan)
+        return EarlierRun(runs[0])
+
+
+class _Forecast:
+    def __init__(
+        self,
+        plan: Plan,
+        arms: Sequence[str],
+        design: Design,
+        rate: float | None,
+        earlier: EarlierRun | None,
+    ) -> None:
+        self._plan, self._arms, self._design = plan, arms, design
+        self._assumed = [Assumed(one, rate, earlier, plan) for one in plan.comparisons]
+        self._earlier = earlier
+        most = _MOST_REPEATS if design.by_repeat else _MOST_CASES
+        affordable = _MOST_TRIALS * design.size // (design.cases * design.repeats)
+        self._most = max(design.size, min(most, affordable))
+
+    def of(self, effects: Sequence[float]) -> Power:
+        return Power(
+            planned=self._size(self._design.size),
+            largest=self._size(self._most),
+            studies=STUDIES,
+            claims=tuple(map(claim, self._plan.comparisons)),
+            assumptions=tuple(map(str, self._assumed)),
+            scenarios=tuple(map(self._scenario, models_for(self._assumed, effects))),
+        )
+
+    def _rule(self, *, anytime: bool) -> Comparisons:
+        return revision(newest("comparison"), Comparisons)(self._plan.comparisons, anytime=anytime)
+
+    def _scenario(self, models: Sequence[Model]) -> Scenario:
+        design, goals = self._design, list(map(_goal, models))
+        rule = self._rule(anytime=design.stops_early)
+        planned, needed = self._grow(rule, models, goals)
+        met = _met(rule, planned)
+        to_the_end = self._met_without_early_stop(models) if design.stops_early else None
+        chances = [
+            Chances(
+                on=model.plan.on,
+                effect=model.effect,
+                conclusions=_shares(planned.conclusions[number]),
+                met=float(met[number].mean()),
+                met_without_early_stop=to_the_end[number] if to_the_end else None,
+                goal=goals[number],
+                needed=self._size(needed[number]) if number in needed else None,
+            )
+            for number, model in enumerate(models)
+        ]
+        return Scenario(
+            as_before=any(model.is_as_before for model in models),
+            comparisons=tuple(chances),
+            all_met=float(met.all(axis=0).mean()),
+            median_share=float(np.median(planned.made)) / design.size,
+        )
+
+    def _grow(
+        self, rule: Comparisons, models: Sequence[Model], goals: Sequence[str | None]
+    ) -> tuple[Studies, dict[int, int]]:
+        """The studies of the planned size, and the size that each comparison's goal needs."""
+        planned, needed = None, dict[int, int]()
+        sought = {number for number, goal in enumerate(goals) if goal}
+        for studies in simulate(rule, models, self._design):
+            if studies.size == self._design.size:
+                planned = studies
+            for number in list(sought):
+                found, is_met = studies.conclusions[number], rule.each[number].is_met
+                reached = is_met(found) if goals[number] == "met" else found == Conclusion.WORSE
+                chance = reached.mean()
+                if chance >= POWER:
+                    needed[number] = studies.size
+                is_out_of_reach = chance + studies.going < POWER or studies.size >= self._most
+                if chance >= POWER or is_out_of_reach:
+                    sought.remove(number)
+            if planned and not sought:
+                return planned, needed
+        raise AssertionError("the simulation has no end")
+
+    def _met_without_early_stop(self, models: Sequence[Model]) -> list[float]:
+        rule, design = self._rule(anytime=False), self._design._replace(stops_early=False)
+        planned = next(s for s in simulate(rule, models, design) if s.size == design.size)
+        return [float(own.mean()) for own in _met(rule, planned)]
+
+    def _size(self, size: int) -> Size:
+        design, plan, earlier = self._design, self._plan, self._earlier
+        units, repeats = (design.cases, size) if design.by_repeat else (size, design.repeats)
+        cases = units * plan.cases_per_unit
+        trials_per_arm = cases * repeats * plan.steps
+        calls_per_trial = earlier.calls_per_trial() if earlier else teams.calls_per_trial(plan)
+        tokens = self._cost("tokens", trials_per_arm)
+        return Size(
+            cases=cases,
+            teams=teams.count(plan, units),
+            repeats=repeats,
+            calls=round(trials_per_arm * len(self._arms) * calls_per_trial),
+            tokens=None if tokens is None else round(tokens),
+            usd=self._cost("usd", trials_per_arm),
+            seconds=self._cost("seconds", trials_per_arm),
+        )
+
+    def _cost(self, unit: str, trials_per_arm: int) -> float | None:
+        if self._earlier is None:
+            return None
+        means = (self._earlier.mean(arm, unit) for arm in self._arms)
+        return total([None if mean is None else trials_per_arm * mean for mean in means])
+
+
+def _shares(conclusions: Conclusions) -> dict[str, float]:
+    return {one.word: float(np.mean(conclusions == one)) for one in Conclusion}
+
+
+def _met(rule: Comparisons, studies: Studies) -> Mask:
+    """By comparison and then by study, whether its requirement was met."""
+    return np.array(
+        [one.is_met(own) for one, own in zip(rule.each, studies.conclusions, strict=True)]
+    )
+
+
+def _goal(model: Model) -> str | None:
+    """What a study should find, given the true effect. Within the margin, nothing is expected."""
+    plan = model.plan
+    required = -plan.margin if plan.require == "no worse" else 0
+    if model.effect > required:
+        return "met"
+    if model.effect < -plan.margin:
+        return "worse"
+    return None

@@ -13,16 +13,22 @@ from harness.records.plan import Comparison
 from harness.rules.inference import Numbers
 from harness.rules.runs.comparison import Comparer, Comparisons, Conclusions, Side
 
-# What the trials of a simulated study are drawn from.
-
-
 Indices = NDArray[np.int64]
+
+# With so many studies, a simulated chance is within 1.6 points of the true one, 19 times in 20.
+STUDIES = 4000
+# How many values are drawn at a time.
+_BATCH = 500_000
 # The standard deviations of the logarithm of a cost: between cases, and between a case's trials.
 _CASE_SPREAD, _TRIAL_SPREAD = 1.0, 0.5
 
 
 class Model(ABC):
-    """`effect` is by how much the treatment is better: in rate, or as a share of the cost."""
+    """What the trials of a simulated study are drawn from.
+
+    `effect` is by how much the treatment is better: in rate, or as a share of the cost. `lead` is
+    by how much its value is higher.
+    """
 
     is_as_before = False
 
@@ -31,7 +37,7 @@ class Model(ABC):
         self.lead = -effect if plan.less_is_better else effect
 
     @abstractmethod
-    def draw(self, chance: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
+    def draw(self, rng: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
         """The control's values and the treatment's, with a last axis for each case's repeats.
 
         `cases` are places in the plan. They matter in a suite, where a case is the same each time.
@@ -45,20 +51,22 @@ class AssumedRates(Model):
         super().__init__(plan, effect)
         self.rate = rate
 
-    def draw(self, chance: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
-        control, treatment = chance.random((2, *cases.shape, repeats))
-        return (control < self.rate) * 1.0, (treatment < self.rate + self.lead) * 1.0
+    def draw(self, rng: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
+        control, treatment = rng.random((2, *cases.shape, repeats))
+        return (control < self.rate).astype(float), (treatment < self.rate + self.lead).astype(
+            float
+        )
 
 
 class AssumedCosts(Model):
     """Costs are log-normal."""
 
-    def draw(self, chance: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
+    def draw(self, rng: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
         if self.plan.scope == "suite":
             sizes = np.random.default_rng(0).lognormal(0, _CASE_SPREAD, cases.max() + 1)[cases]
         else:
-            sizes = chance.lognormal(0, _CASE_SPREAD, cases.shape)
-        noise = chance.lognormal(0, _TRIAL_SPREAD, (2, *cases.shape, repeats))
+            sizes = rng.lognormal(0, _CASE_SPREAD, cases.shape)
+        noise = rng.lognormal(0, _TRIAL_SPREAD, (2, *cases.shape, repeats))
         control, treatment = sizes[..., None] * noise
         return control, treatment * (1 + self.lead)
 
@@ -73,64 +81,59 @@ class Observed(Model):
 
     def __init__(self, plan: Comparison, effect: float | None, pairs: Numbers) -> None:
         self.pairs, self.is_as_before = pairs, effect is None
-        self.control, self._treatment = (float(mean) for mean in pairs.mean(axis=(0, 1)))
-        self._was = self._treatment - self.control
+        control, treatment = (float(mean) for mean in pairs.mean(axis=(0, 1)))
+        self._observed_lead = treatment - control
         if plan.is_on_a_cost:
-            self._was /= self.control
-        super().__init__(
-            plan, self._was * (-1) ** plan.less_is_better if effect is None else effect
-        )
+            self._observed_lead /= control
+        if effect is None:
+            effect = -self._observed_lead if plan.less_is_better else self._observed_lead
+        super().__init__(plan, effect)
 
-    def draw(self, chance: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
+    def draw(self, rng: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
         had_cases, had_repeats, _ = self.pairs.shape
         # One repeat shows nothing of how a case varies, so each trial is then drawn from all cases.
         if self.plan.scope == "suite" and had_repeats > 1:
-            cases, which = (
-                cases % had_cases,
-                chance.integers(had_repeats, size=(*cases.shape, repeats)),
-            )
+            cases = cases % had_cases
+            which = rng.integers(had_repeats, size=(*cases.shape, repeats))
         else:
             # No repeat is drawn twice before all have been, as that would add noise of its own.
-            cases = chance.integers(had_cases, size=cases.shape)
-            which = (
-                chance.integers(had_repeats, size=(*cases.shape, 1)) + np.arange(repeats)
-            ) % had_repeats
+            cases = rng.integers(had_cases, size=cases.shape)
+            first = rng.integers(had_repeats, size=(*cases.shape, 1))
+            which = (first + np.arange(repeats)) % had_repeats
         control, treatment = np.moveaxis(self.pairs[cases[..., None], which], -1, 0)
         if self.plan.is_on_a_cost:
-            return control, treatment * (1 + self.lead) / (1 + self._was)
-        return self._shifted(chance, cases, control, treatment)
+            return control, treatment * (1 + self.lead) / (1 + self._observed_lead)
+        return self._shifted(rng, cases, control, treatment)
 
     def _shifted(
-        self, chance: Generator, cases: Indices, control: Numbers, treatment: Numbers
+        self, rng: Generator, cases: Indices, control: Numbers, treatment: Numbers
     ) -> tuple[Numbers, Numbers]:
-        if (wanted := self.lead - self._was) == 0:
+        """Move the observed lead to the wanted one: by swaps, and then by changed trials."""
+        wanted = self.lead - self._observed_lead
+        if wanted == 0:
             return control, treatment
-        # To swap a case that is behind, in the direction of the shift, gains twice its lead.
+        # Swapping the arms of a case whose treatment is behind gains twice the gap.
         goal = float(wanted > 0)
         means = self.pairs.mean(axis=1) if goal else 1 - self.pairs.mean(axis=1)
         leads = means[:, 1] - means[:, 0]
         by_swaps = -2 * float(np.minimum(leads, 0).mean())
-        is_swapped = (leads[cases] < 0) & (chance.random(cases.shape) * by_swaps < abs(wanted))
+        is_swapped = (leads[cases] < 0) & (rng.random(cases.shape) * by_swaps < abs(wanted))
         control, treatment = np.where(
             is_swapped[..., None], (treatment, control), (control, treatment)
         )
         room = 1 - float(means.max(axis=1).mean())
-        is_changed = chance.random(treatment.shape) * room < abs(wanted) - by_swaps
+        is_changed = rng.random(treatment.shape) * room < abs(wanted) - by_swaps
         return control, np.where(is_changed, goal, treatment)
 
 
-# With so many, a simulated chance is within 1.6 points of the true one, 19 times in 20.
-STUDIES = 4000
-# How many values are drawn at a time.
-_BATCH = 500_000
-
-
 class Design(NamedTuple):
+    """The planned study. Its `size` is the number that grows in the search for a larger one."""
+
     cases: int
-    # How many of them count for each measure.
+    # How many of the cases count for each measure.
     counted: Mapping[str, int]
     repeats: int
-    # Whether it grows, and may stop, by a repeat of its suite or else by a case.
+    # Whether the study grows, and may stop, by a repeat of its suite or else by a case.
     by_repeat: bool
     stops_early: bool
 
@@ -152,20 +155,25 @@ class Studies(NamedTuple):
 
 
 def simulate(rule: Comparisons, models: Sequence[Model], design: Design) -> Iterator[Studies]:
-    """For every size up to 50, the design's own, and then one in every 2%, without end."""
-    chance = np.random.default_rng(0)
-    sums = [one.terms(*[Side.exactly(np.ones((STUDIES, 0)))] * 2).sum(axis=1) for one in rule.each]
+    """Yield every size up to 50, the design's own, and then one in every 2%, without end."""
+    rng = np.random.default_rng(0)
+    no_trials = Side.exactly(np.ones((STUDIES, 0)))
+    sums = [comparer.terms(no_trials, no_trials).sum(axis=1) for comparer in rule.each]
     conclusions, made = rule.conclude(sums)[0], np.zeros(STUDIES)
     going = np.arange(STUDIES)
     for size in count(1):
         made[going] = size
-        for one, model, own in zip(rule.each, models, sums, strict=True):
-            for cases, repeats in _stage(design, model, size) if len(going) else ():
-                own[going] += _sums(one, model, chance, np.tile(cases, (len(going), 1)), repeats)
+        if len(going):
+            for comparer, model, own in zip(rule.each, models, sums, strict=True):
+                for added, repeats in _stage(design, model, size):
+                    cases = np.tile(added, (len(going), 1))
+                    own[going] += _sums(comparer, *model.draw(rng, cases, repeats))
         is_reported = size == design.size or size % (size // 50 + 1) == 0
         if is_reported or design.stops_early:
-            conclusions[:, going] = found = rule.conclude([own[going] for own in sums])[0]
-            going = going[~rule.may_stop(found)] if design.stops_early else going
+            found = rule.conclude([own[going] for own in sums])[0]
+            conclusions[:, going] = found
+            if design.stops_early:
+                going = going[~rule.may_stop(found)]
         if is_reported:
             yield Studies(size, conclusions.copy(), made.copy(), len(going) / STUDIES)
 
@@ -175,16 +183,17 @@ def _stage(design: Design, model: Model, size: int) -> Iterator[tuple[range, int
     cases, counted = design.cases, design.counted[model.plan.on]
     if design.by_repeat:
         step = _BATCH // STUDIES
-        yield from (
-            (range(first, min(first + step, counted)), 1) for first in range(0, counted, step)
-        )
+        for first in range(0, counted, step):
+            yield range(first, min(first + step, counted)), 1
     elif added := range((size - 1) * counted // cases, size * counted // cases):
         yield added, design.repeats
 
 
-def _sums(one: Comparer, model: Model, chance: Generator, cases: Indices, repeats: int) -> Numbers:
-    drawn = model.draw(chance, cases, repeats)
-    is_suite = one.plan.scope == "suite"
-    pairs = (side.reshape(len(cases), -1) if is_suite else side.mean(axis=-1) for side in drawn)
-    sums: Numbers = one.terms(*map(Side.exactly, pairs)).sum(axis=1)
+def _sums(comparer: Comparer, control: Numbers, treatment: Numbers) -> Numbers:
+    """What the drawn trials add to each study's sums. Their axes are study, case and repeat."""
+    if comparer.plan.scope == "suite":  # each trial is an observation
+        sides = [side.reshape(len(side), -1) for side in (control, treatment)]
+    else:
+        sides = [side.mean(axis=-1) for side in (control, treatment)]
+    sums: Numbers = comparer.terms(*map(Side.exactly, sides)).sum(axis=1)
     return sums

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from attrs import frozen
+
 from harness.approval.grader_check import why_broken
 from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
 from harness.base.words import counted_noun
@@ -21,7 +23,7 @@ from harness.rules.calls.score import Scores
 from harness.rules.grades import Grade
 from harness.rules.grades.reward import reward_in_words
 from harness.rules.run_files import RunFiles
-from harness.tools.rehearse.miniature import Finding
+from harness.tools import live
 
 # To find a flaky grader, each runs twice. A quick one runs more often, while there is time.
 _MOST_RUNS = 12
@@ -29,8 +31,19 @@ _SECONDS_A_CASE = 2.0
 _SECONDS_IN_ALL = 20.0
 # A grader that takes longer than this runs again only while there is time.
 _QUICK_SECONDS = 1.0
-# From then on, a case that was shown to be sound before is not tried again.
+# After so long, a case that was shown to be sound before is not tried again.
 _THOROUGH_SECONDS = 30.0
+
+
+@frozen
+class Finding:
+    """One line of a rehearsal's result."""
+
+    subject: str
+    ok: bool
+    detail: str
+    # The end of what a grader printed, where that explains a fault.
+    output: str = ""
 
 
 class _Tried(NamedTuple):
@@ -45,16 +58,17 @@ class _Tried(NamedTuple):
 class CheckedCase(NamedTuple):
     case: Case
     findings: list[Finding]
-    # Of the grader's last run, which had the reference solution if there is one.
+    # How the grader's last run ended. That run had the reference solution, if there is one.
     exit_code: int | None
-    # Its solution did not pass, or nothing could be graded.
+    # The case's solution did not pass, or nothing could be graded.
     cannot_be_passed: bool = False
 
 
 def checked_cases(
-    layout: Layout, pinned_plan: PinnedPlan, progress: Callable[[str], None]
+    layout: Layout, pinned: PinnedPlan, progress: Callable[[str], None]
 ) -> list[CheckedCase]:
-    if not (graded := [case for case in pinned_plan.inputs.chosen if case.grader]):
+    graded = [case for case in pinned.inputs.chosen if case.grader]
+    if not graded:
         return []
 
     def announced() -> Iterator[Case]:
@@ -62,69 +76,71 @@ def checked_cases(
             progress(f"Checking case {number} of {len(graded)}: {case.id}")
             yield case
 
-    isolated = next(iter(pinned_plan.lock.arms.values())).runtime.isolation != "process"
-    with closing(Tries(scrubber_of(pinned_plan.lock, (), os.environ))) as tries:
-        checks = _CaseChecks(layout, pinned_plan, tries, len(graded))
+    isolated = next(iter(pinned.lock.arms.values())).runtime.isolation != "process"
+    with closing(Tries(scrubber_of(pinned.lock, (), os.environ))) as tries:
+        checks = _CaseChecks(layout, pinned, tries, len(graded))
         return list(tries.each(checks.check, announced(), isolated=isolated))
 
 
 def unpassable(lock: Lock, checked: Sequence[CheckedCase]) -> Iterator[Finding]:
-    """In one line, the cases in live containers that no agent could pass."""
-    lost = [one.case.id for one in checked if one.cannot_be_passed and lock.live_of(one.case.id)]
+    """One finding for all the cases that no agent could pass, perhaps for want of the network."""
+    lost = live.may_lack_the_network(lock, (one.case.id for one in checked if one.cannot_be_passed))
     if lost:
         detail = f"cannot be passed with these settings ({who_has_the_network(lock)}): "
         yield Finding(counted_noun(len(lost), "case"), False, detail + ", ".join(lost))
 
 
 class _CaseChecks:
-    def __init__(self, layout: Layout, pinned_plan: PinnedPlan, tries: Tries, cases: int) -> None:
-        self._pinned_plan, self._lock, self._tries = pinned_plan, pinned_plan.lock, tries
-        inputs = pinned_plan.inputs
+    def __init__(self, layout: Layout, pinned: PinnedPlan, tries: Tries, cases: int) -> None:
+        self._pinned, self._lock, self._tries = pinned, pinned.lock, tries
+        inputs = pinned.inputs
         self._run_files = RunFiles(self._lock, inputs.cases, inputs.chunks)
         self._seconds = min(_SECONDS_A_CASE, _SECONDS_IN_ALL / cases)
         self._layout, self._began, self._spent_on_repeats = layout, time.monotonic(), 0.0
 
     def check(self, case: Case) -> CheckedCase:
         assert case.grader is not None
-        is_late = time.monotonic() > self._began + _THOROUGH_SECONDS
-        may_be_skipped = is_late and is_pinned(self._lock, case)
-        if may_be_skipped and was_sound(self._layout, self._pinned_plan, case):
-            before = Finding(
+        if self._may_be_skipped(case):
+            skipped = Finding(
                 case.id, True, "not tried again: it was sound before, and is unchanged"
             )
-            return CheckedCase(case, [self._staged_tests(case, case.grader), before], 0)
-        checked = self._checked(case)
+            return CheckedCase(case, [self._staged_tests(case, case.grader), skipped], 0)
+        checked = self._checked(case, case.grader)
         if case.grader.has_solution and all(finding.ok for finding in checked.findings):
-            note_as_sound(self._layout, self._pinned_plan, case)
+            note_as_sound(self._layout, self._pinned, case)
         return checked
 
-    def _checked(self, case: Case) -> CheckedCase:
-        assert case.grader is not None
-        findings = [self._staged_tests(case, case.grader)]
-        if problem := use_of_the_original(self._pinned_plan, case):
+    def _may_be_skipped(self, case: Case) -> bool:
+        is_late = time.monotonic() > self._began + _THOROUGH_SECONDS
+        return (
+            is_late and is_pinned(self._lock, case) and was_sound(self._layout, self._pinned, case)
+        )
+
+    def _checked(self, case: Case, grader: Grader) -> CheckedCase:
+        findings = [self._staged_tests(case, grader)]
+        if problem := use_of_the_original(self._pinned, case):
             findings.append(Finding(case.id, False, problem))
         tried = self._try(case, solved=False)
         if failure := tried.result.ended.failure:
             detail = f"the grader cannot start: {failure}"
-            return CheckedCase(
-                case, [*findings, Finding(case.id, False, detail, tried.output)], None, True
-            )
+            findings.append(Finding(case.id, False, detail, tried.output))
+            return CheckedCase(case, findings, exit_code=None, cannot_be_passed=True)
         findings.append(_finding(case, "the untouched room", tried, should_pass=False))
-        if solved := case.grader.has_solution:
+        solved = grader.has_solution
+        should_pass = solved and case.id not in self._lock.impossible_cases
+        if solved:
             tried = self._try(case, solved=True)
-            is_possible = case.id not in self._lock.impossible_cases
             findings.append(
-                _finding(case, "the reference solution", tried, should_pass=is_possible)
+                _finding(case, "the reference solution", tried, should_pass=should_pass)
             )
             if not findings[-1].ok:
-                findings += self._installed_copy(case, case.grader)
+                findings += self._installed_copy(case, grader)
         else:
             findings.append(self._without_solution(case, tried))
         if (solved or findings[-1].ok) and not tried.result.ended.timed_out:
             findings.append(self._steadiness(case, tried, solved=solved))
-        is_lost = solved and case.id not in self._lock.impossible_cases and not tried.grade.passed
-        is_lost |= tried.grade.passed is None
-        return CheckedCase(case, findings, tried.result.ended.exit_code, is_lost)
+        cannot_be_passed = tried.grade.passed is None or (should_pass and not tried.grade.passed)
+        return CheckedCase(case, findings, tried.result.ended.exit_code, cannot_be_passed)
 
     def _staged_tests(self, case: Case, grader: Grader) -> Finding:
         """A test that the room has at its own path, or that its commit holds, is no secret."""
@@ -141,41 +157,42 @@ class _CaseChecks:
         return Finding(case.id, True, "no grader file is staged for the agent")
 
     def _installed_copy(self, case: Case, grader: Grader) -> Iterator[Finding]:
-        """A likely reason why the solution makes no difference."""
-        arm, runtime = next(iter(self._pinned_plan.runtimes.items()))
+        """If the set-up installed a copy of the project, the solution changes nothing that runs."""
+        arm, runtime = next(iter(self._pinned.runtimes.items()))
         built = runtime.environments.built(self._lock.start_of(case.id).environment)
         if built is None:
             return
         room = self._run_files.first_room(case.id, arm).files
         for path in self._run_files.tree_of(grader.solution).files:
             if path in room and room[path].bytes and built.has(room[path].sha256):
-                mend = "install the project in the room, as `pip install -e .` does"
-                yield Finding(case.id, False, f"set-up installed a copy of {path}; {mend}")
+                fix = "install the project in the room, as `pip install -e .` does"
+                yield Finding(case.id, False, f"set-up installed a copy of {path}; {fix}")
                 return
 
     def _without_solution(self, case: Case, tried: _Tried) -> Finding:
-        if not tried.grade.passed and (problem := why_broken(case, self._run_files, tried.result)):
+        problem = None if tried.grade.passed else why_broken(case, self._run_files, tried.result)
+        if problem:
             return Finding(case.id, False, f"the grader cannot work: {problem}", tried.output)
         return Finding(case.id, True, "not checked: there is no expected.grader.solution")
 
     def _steadiness(self, case: Case, first: _Tried, *, solved: bool) -> Finding:
-        is_slow = (first.result.ended.seconds or 0) > _QUICK_SECONDS
-        is_slow |= bool(self._lock.live_of(case.id))
+        took_long = (first.result.ended.seconds or 0) > _QUICK_SECONDS
+        is_slow = took_long or live.grading_is_slow(self._lock, case.id)
         if is_slow and self._spent_on_repeats > _SECONDS_IN_ALL:
             return Finding(case.id, True, "not checked: the grader is too slow to run it again")
         began, runs = time.monotonic(), 1
         while runs < 2 or (runs < _MOST_RUNS and time.monotonic() < began + self._seconds):
-            again, runs = self._try(case, solved=solved), runs + 1
+            again = self._try(case, solved=solved)
+            runs += 1
             if (again.grade.passed, again.grade.score) != (first.grade.passed, first.grade.score):
                 detail = f"the grader is flaky: run {runs} on the same room gave another result"
-                return Finding(
-                    case.id, False, detail, (first if again.grade.passed else again).output
-                )
+                failed = first if again.grade.passed else again
+                return Finding(case.id, False, detail, failed.output)
         self._spent_on_repeats += time.monotonic() - began
         return Finding(case.id, True, f"the grader gave the same result {runs} times")
 
     def _try(self, case: Case, *, solved: bool) -> _Tried:
-        result = self._tries.run(self._pinned_plan, case, solved=solved)
+        result = self._tries.run(self._pinned, case, solved=solved)
         return _Tried(result, result.grade(Scores(self._lock, self._run_files), case.id))
 
 
@@ -189,7 +206,9 @@ def _finding(case: Case, name: str, tried: _Tried, *, should_pass: bool) -> Find
         detail += f" with {reward_in_words(tried.result.scores)}"
     if grade.passed == should_pass:
         return Finding(case.id, True, detail)
-    own = tried.result.solution_failure and f"it {tried.result.solution_failure}"
-    why = should_pass and (own or grade.why or tried.result.output.last_line())
-    detail += ", but must not" + (f": {why}" if why else "")
+    detail += ", but must not"
+    if should_pass and tried.result.solution_failure:
+        detail += f": it {tried.result.solution_failure}"
+    elif should_pass and (why := grade.why or tried.result.output.last_line()):
+        detail += f": {why}"
     return Finding(case.id, False, detail, tried.output)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from harness.agents import adapter_named
 from harness.approval.approved import ApprovedPlan
@@ -18,56 +18,41 @@ from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
 from harness.pins.pinning import PinnedPlan
 from harness.records.corpus import Case, GradingTerms
-from harness.records.lock import Lock
+from harness.records.lock import Arm, Lock
 from harness.records.plan import Provider, RunLimits
 from harness.records.rows import Call, Row
 from harness.rules.referee import Referee
-from harness.rules.revisions import newest
 from harness.runner.session import Options, run_approved
-
-# What a rehearsal finds.
-
-
-@frozen
-class Finding:
-    subject: str
-    ok: bool
-    detail: str
-    # The end of what a grader printed, where that explains a fault.
-    output: str = ""
-
-
-@frozen(kw_only=True)
-class Rehearsal:
-    """It says whether the plumbing works. No real model took part, so it holds no score."""
-
-    findings: tuple[Finding, ...]
-    warnings: tuple[str, ...]
-
-    @property
-    def ok(self) -> bool:
-        return all(finding.ok for finding in self.findings)
-
+from harness.tools.rehearse.cases import Finding
+from harness.tools.teams import without_teams
 
 ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
 
 
 class Script(ABC):
-    """What the model does in each call, and what the call's row then shows."""
+    """What the model does in each call, and what the call's row then shows. It watches the run."""
 
     def __init__(self, progress: Callable[[str], None]) -> None:
         self.findings: list[Finding] = []
         self._progress = progress
 
-    def began(self, judge: Referee, limits: RunLimits) -> None:
-        self.judge = judge
+    def began(self, referee: Referee, limits: RunLimits) -> None:
+        self.referee = referee
 
     def launched(self, call: Call) -> None:
         self.call = call
-        self._progress(f"Calling {self.judge.lock.arms[call.arm].runtime.adapter} {self.purpose()}")
+        adapter = self.referee.lock.arms[call.arm].runtime.adapter
+        self._progress(f"Calling {adapter} {self.purpose()}")
 
     def recorded(self, row: Row) -> None:
-        self.findings += self.findings_in(row)
+        if row.outcome == "completed":
+            self.findings += self.findings_in(row)
+        else:
+            self.findings.append(Finding(self.subject(row), False, f"{row.outcome}: {row.reason}"))
+
+    def subject(self, row: Row) -> str:
+        step = f", step {row.step}" if self.referee.lock.steps > 1 else ""
+        return f"{row.case} in {row.arm}{step}"
 
     def purpose(self) -> str:
         return f"on {self.call.case} in {self.call.arm}"
@@ -76,21 +61,20 @@ class Script(ABC):
     async def reply(self, asked: Asked) -> Said: ...
 
     @abstractmethod
-    def findings_in(self, row: Row) -> Iterator[Finding]: ...
+    def findings_in(self, row: Row) -> Iterator[Finding]:
+        """What the row of a completed call shows."""
 
 
 def run_miniature(
-    layout: Layout, pinned_plan: PinnedPlan, cases: Sequence[Case], script: Script
+    layout: Layout, pinned: PinnedPlan, cases: Sequence[Case], script: Script
 ) -> list[Finding]:
     with closing(ScriptedModel(script.reply)) as model, tempfile.TemporaryDirectory() as folder:
         stage = Layout(Path(folder), layout.workdir, Path(folder, "state"))
         Key.create_if_missing(stage.root / "key")
-        key, lock = Key.load(stage.root / "key"), _miniature(pinned_plan.lock, cases, model.url)
+        key, lock = Key.load(stage.root / "key"), _miniature(pinned.lock, cases, model.url)
         ungraded = {case.id: evolve(case, expected=None) for case in cases}
-        inputs = evolve(pinned_plan.inputs, cases=ungraded)
-        approved = ApprovedPlan.by_its_operator(
-            key, lock, inputs, pinned_plan.pin_set, pinned_plan.runtimes
-        )
+        inputs = evolve(pinned.inputs, cases=ungraded)
+        approved = ApprovedPlan.by_its_operator(key, lock, inputs, pinned.pin_set, pinned.runtimes)
         # An empty environment: no secret, no proxy, and no way to the user's home.
         result = run_approved(stage, approved, key, Options(observer=script, environ={}))
     if not result.complete and all(finding.ok for finding in script.findings):
@@ -100,35 +84,16 @@ def run_miniature(
 
 def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
     """The plan's lock with few cases, the scripted model as provider, and no secrets."""
-    arms, reserves = {}, all(arm.provider for arm in lock.arms.values())
-    for name, arm in lock.arms.items():
-        adapter = adapter_named(arm.runtime.adapter)
-        provider = Provider(
-            url=url + adapter.base_path, key_env=arm.provider.key_env if arm.provider else None
-        )
-        runtime = evolve(arm.runtime, secrets=())
-        arms[name] = evolve(
-            arm,
-            runtime=runtime,
-            provider=provider if adapter.uses_model else None,
-            # A server's tool could do anything, and the script cannot know its arguments.
-            must_use=tuple(tool for tool in arm.must_use if tool not in arm.mcp),
-            limits=arm.limits
-            and (arm.limits if reserves else evolve(arm.limits, tokens_per_call=None)),
-        )
+    # Without a provider in every arm, the plan's limits were not set for a gateway's reserves.
+    reserves = all(arm.provider for arm in lock.arms.values())
     limits = lock.limits
     if not reserves:
         limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
     turns = max(len(arm.runtime.every_model) for arm in lock.arms.values())
     return evolve(
-        lock,
+        without_teams(lock),
         run_id="rehearsal",
         kind="study",
-        # What a runtime does with a member's prompt and folder shows in one call.
-        mode="sample" if lock.team else lock.mode,
-        team=None,
-        teams=(),
-        rules=lock.rules | {"trials": newest("trials")},
         repeats=1,
         steps=min(lock.steps, max(turns, 2)),
         concurrency=1,
@@ -141,7 +106,24 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
         grading=GradingTerms(),
         judge=None,
         timestamp=None,
-        arms=arms,
+        arms={name: _scripted(arm, url, reserves=reserves) for name, arm in lock.arms.items()},
         prompts={case.id: lock.prompts[case.id] for case in cases},
         starts={case.id: lock.starts[case.id] for case in cases if case.id in lock.starts},
+    )
+
+
+def _scripted(arm: Arm, url: str, *, reserves: bool) -> Arm:
+    adapter = adapter_named(arm.runtime.adapter)
+    key_env = arm.provider.key_env if arm.provider else None
+    provider = Provider(url=url + adapter.base_path, key_env=key_env)
+    limits = arm.limits
+    if limits and not reserves:
+        limits = evolve(limits, tokens_per_call=None)
+    return evolve(
+        arm,
+        runtime=evolve(arm.runtime, secrets=()),
+        provider=provider if adapter.uses_model else None,
+        # A server's tool could do anything, and the script cannot know its arguments.
+        must_use=tuple(tool for tool in arm.must_use if tool not in arm.mcp),
+        limits=limits,
     )

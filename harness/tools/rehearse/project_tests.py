@@ -15,13 +15,14 @@ from harness.grading.programs import GraderPrograms, grader_commands
 from harness.integrity.layout import Layout
 from harness.pins.pinning import PinnedPlan
 from harness.records.corpus import Case, Grader
-from harness.records.lock import Arm
+from harness.records.lock import Arm, Lock
 from harness.records.plan import Keep
 from harness.records.rows import Row
 from harness.rooms.environments import for_a_shell
 from harness.sandbox import programs
-from harness.tools.rehearse.cases import CheckedCase
-from harness.tools.rehearse.miniature import ANSWER, Finding, Script, run_miniature
+from harness.tools import live
+from harness.tools.rehearse.cases import CheckedCase, Finding
+from harness.tools.rehearse.miniature import ANSWER, Script, run_miniature
 
 _PATIENCE_SECONDS = 30
 _SHOWN_LINES = 20
@@ -29,26 +30,17 @@ _SHOWN_LINES = 20
 
 def project_test_findings(
     layout: Layout,
-    pinned_plan: PinnedPlan,
+    pinned: PinnedPlan,
     checked: Sequence[CheckedCase],
     progress: Callable[[str], None],
 ) -> Iterator[Finding]:
-    """For one sound case of each environment, in each arm that has a CLI of its own."""
-    lock, arms = pinned_plan.lock, dict[str, Arm]()
-    for name, arm in lock.arms.items():
-        is_new = all((arm.runtime, arm.programs) != (a.runtime, a.programs) for a in arms.values())
-        if adapter_named(arm.runtime.adapter).executable and is_new:
-            arms[name] = evolve(arm, must_use=())
-    by_environment: dict[str | None, CheckedCase] = {}
-    for found in checked if arms else ():
-        start = lock.start_of(found.case.id)
-        # In a live container the tests are a script for the grader alone.
-        has_tests = (start.repository or start.environment) and not lock.live_of(found.case.id)
-        if has_tests and all(finding.ok for finding in found.findings):
-            by_environment.setdefault(found.case.environment, found)
-    for case, _, exit_code, _ in by_environment.values():
+    """Try one sound case of each environment, in each arm that has a CLI of its own."""
+    lock, arms = pinned.lock, _arms_with_distinct_clis(pinned.lock)
+    if not arms:
+        return
+    for case, _, exit_code, _ in _one_for_each_environment(lock, checked):
         assert case.grader is not None
-        if obstacle := _obstacle(pinned_plan, case, case.grader):
+        if obstacle := _obstacle(pinned, case, case.grader):
             yield Finding(
                 case.id, True, f"not checked that the agent can run the tests: {obstacle}"
             )
@@ -57,15 +49,36 @@ def project_test_findings(
         plain = evolve(lock, arms=arms, treatments=(), reads="recorded", steps=1, keep=keep)
         solved = evolve(case, files=(*case.files, *case.grader.solution, *case.grader.files))
         script = _RunsTheTests(progress, case.grader, passes=exit_code == 0)
-        yield from run_miniature(layout, evolve(pinned_plan, lock=plain), [solved], script)
+        yield from run_miniature(layout, evolve(pinned, lock=plain), [solved], script)
 
 
-def _obstacle(pinned_plan: PinnedPlan, case: Case, grader: Grader) -> str | None:
+def _arms_with_distinct_clis(lock: Lock) -> dict[str, Arm]:
+    arms: dict[str, Arm] = {}
+    for name, arm in lock.arms.items():
+        is_new = all((arm.runtime, arm.programs) != (a.runtime, a.programs) for a in arms.values())
+        if adapter_named(arm.runtime.adapter).executable and is_new:
+            arms[name] = evolve(arm, must_use=())
+    return arms
+
+
+def _one_for_each_environment(lock: Lock, checked: Sequence[CheckedCase]) -> list[CheckedCase]:
+    """The first sound case that starts from a repository or a set-up."""
+    first: dict[str | None, CheckedCase] = {}
+    for one in checked:
+        start = lock.start_of(one.case.id)
+        is_a_project = start.repository or start.environment
+        is_sound = all(finding.ok for finding in one.findings)
+        if is_a_project and is_sound and live.agent_has_the_tests(lock, one.case.id):
+            first.setdefault(one.case.environment, one)
+    return list(first.values())
+
+
+def _obstacle(pinned: PinnedPlan, case: Case, grader: Grader) -> str | None:
     if grader.scored or grader.solution_answer or "HARNESS_ANSWER" in " ".join(grader.command):
         return "its grader is more than a test command"
-    lock, name = pinned_plan.lock, next(iter(pinned_plan.lock.arms))
-    commands = grader_commands([case], lock.starts, pinned_plan.runtimes[name].environments)
-    found = GraderPrograms(lock.arms[name].runtime, commands, pinned_plan.file.base)
+    lock, name = pinned.lock, next(iter(pinned.lock.arms))
+    commands = grader_commands([case], lock.starts, pinned.runtimes[name].environments)
+    found = GraderPrograms(lock.arms[name].runtime, commands, pinned.file.base)
     if outside := sorted(path.name for path in found.files if not programs.is_system(path)):
         return f"only the grader has {outside[0]}; install it with a `setup` to give it to both"
     return None
@@ -89,26 +102,33 @@ class _RunsTheTests(Script):
         if asked.turn == 1 and asked.tools:
             self._order = asked.run(self._command, _PATIENCE_SECONDS)
             return asked.say(calls=[self._order])
-        texts = (list(strings(item)) for item in reversed(asked.dialect.history(asked.body)))
-        told = next((item for item in texts if self._order and self._order.id in item), [])
-        self._output = "\n".join(max(told, key=len, default="").splitlines()[-_SHOWN_LINES:])
+        self._output = "\n".join(self._tool_result(asked).splitlines()[-_SHOWN_LINES:])
         return asked.say(json.dumps(ANSWER))
 
-    def findings_in(self, row: Row) -> Iterator[Finding]:
-        yield self._finding(row)
+    def _tool_result(self, asked: Asked) -> str:
+        """In any dialect, it is the longest text of the last item that names the tool call."""
+        for item in reversed(asked.dialect.history(asked.body)):
+            texts = list(strings(item))
+            if self._order and self._order.id in texts:
+                return max(texts, key=len)
+        return ""
 
-    def _finding(self, row: Row) -> Finding:
-        subject = f"{row.case} in {row.arm}"
-        if row.outcome != "completed":
-            return Finding(subject, False, f"{row.outcome}: {row.reason}")
+    def findings_in(self, row: Row) -> Iterator[Finding]:
+        subject = self.subject(row)
+        if self._ended_as_the_grader_did(row):
+            yield Finding(subject, True, "the agent can run the tests")
+        elif (row.seconds or 0) >= _PATIENCE_SECONDS:
+            yield Finding(subject, True, "the agent started the tests, which were not waited for")
+        else:
+            detail = f"the agent cannot run the tests as the grader does: {self._command}"
+            yield Finding(subject, False, detail, self._output)
+
+    def _ended_as_the_grader_did(self, row: Row) -> bool:
         last = next((event for event in reversed(row.events) if event.command_sha256), None)
-        succeeded = last is not None and last.status == "completed" and last.exit_code == 0
-        reported = not self._grader.junit or any(not o.unchanged for o in row.outputs.values())
-        could_start = last is not None and last.exit_code not in NEVER_STARTED
-        could_start &= succeeded or not missing_runner(self._output)
-        if succeeded == self._passes and reported and could_start:
-            return Finding(subject, True, "the agent can run the tests")
-        if (row.seconds or 0) >= _PATIENCE_SECONDS:
-            return Finding(subject, True, "the agent started the tests, which were not waited for")
-        detail = f"the agent cannot run the tests as the grader does: {self._command}"
-        return Finding(subject, False, detail, self._output)
+        if last is None or last.exit_code in NEVER_STARTED:
+            return False
+        succeeded = last.status == "completed" and last.exit_code == 0
+        if not succeeded and missing_runner(self._output):
+            return False
+        wrote_a_report = any(not output.unchanged for output in row.outputs.values())
+        return succeeded == self._passes and (wrote_a_report or not self._grader.junit)

@@ -1,6 +1,5 @@
 """A plan for a run of format 1, which stored none. It is drafted from the lock."""
 
-import posixpath
 from typing import Any
 
 import tomlkit
@@ -8,9 +7,9 @@ from attrs import evolve
 
 from harness.agents import adapter_named
 from harness.records.codec import fields_of, without_defaults
-from harness.records.lock import Arm, Artifact, Lock, Tree
-from harness.records.plan import ArmPlan, ArtifactPlan, Checks, Conditions, Plan, Runtime, Terms
-from harness.tools.replicate.new_project import NewProject
+from harness.records.lock import Arm
+from harness.records.plan import ArmPlan, Checks, Conditions, Plan, Runtime, Terms
+from harness.tools.replicate.restoring import Restoring
 
 _HEAD = """\
 # Drafted from the lock of a run that stored no plan. A lock holds no paths, so put your own in
@@ -18,7 +17,8 @@ _HEAD = """\
 """
 
 
-def draft_plan(lock: Lock, corpus: str, project: NewProject) -> tomlkit.TOMLDocument:
+def draft_plan(restoring: Restoring) -> tomlkit.TOMLDocument:
+    lock = restoring.run.lock
     first = next(iter(lock.arms.values()))
     runtimes = {name: _runtime(arm) for name, arm in lock.arms.items()}
     one_runtime = all(runtime == _runtime(first) for runtime in runtimes.values())
@@ -30,9 +30,7 @@ def draft_plan(lock: Lock, corpus: str, project: NewProject) -> tomlkit.TOMLDocu
             must_use=arm.must_use,
             runtime={} if one_runtime else without_defaults(runtimes[name]),
             provider={} if one_provider or not arm.provider else without_defaults(arm.provider),
-            artifact=restored_artifact(lock, arm.artifact, project, "plans")
-            if arm.artifact
-            else None,
+            artifact=restoring.restore_artifact(arm.artifact) if arm.artifact else None,
             exposure=arm.exposure,
         )
         for name, arm in lock.arms.items()
@@ -40,7 +38,7 @@ def draft_plan(lock: Lock, corpus: str, project: NewProject) -> tomlkit.TOMLDocu
     terms: dict[str, Any] = fields_of(lock, Terms) | {"version": 1}
     plan = Plan(
         **terms,
-        corpus=f"../{corpus}",
+        corpus=f"../{restoring.corpus}",
         cases=tuple(lock.prompts),
         scratch=lock.scratch,
         runtime=_runtime(first) if one_runtime else Runtime(adapter=first.runtime.adapter),
@@ -60,19 +58,3 @@ def _runtime(arm: Arm) -> Runtime:
         return runtime
     program = argv.index("{runtime}") if "{runtime}" in argv else 0
     return evolve(runtime, executable=argv[program], args=argv[program + 1 :])
-
-
-def restored_artifact(
-    lock: Lock, artifact: Artifact, project: NewProject, plan_folder: str
-) -> ArtifactPlan:
-    name = artifact.path.removeprefix(f"{lock.scratch}/")
-    place = project.free_path("files", name)
-    project.restore(place, Tree(files={"": artifact.entry}))
-    return ArtifactPlan(
-        name=name,
-        source=posixpath.relpath(f"/{place}", f"/{plan_folder}"),
-        donor_run=artifact.donor_run,
-        donor_case=artifact.donor_case,
-        original_sha256=artifact.original_sha256,
-        edits=artifact.edits,
-    )

@@ -12,20 +12,20 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from harness.agents import adapter_named
-from harness.analysis.verified import VerifiedRun
+from harness.agents.base import Adapter
 from harness.approval.preflight import unset, unset_for_judge
 from harness.base.digests import sha256_file
+from harness.base.paths import resolve
 from harness.base.words import some
 from harness.integrity.approvals import extension_changes
 from harness.pins.collecting import PACKAGE, is_this_harness
-from harness.records.lock import Lock
 from harness.records.project import PinnedFile
 from harness.rules.run_files import UnavailableError
 from harness.sandbox import programs
-from harness.tools.replicate.new_project import inside
-from harness.tools.replicate.restoring import Restoring
+from harness.tools.replicate.restoring import Restoring, inside
 
-# `freeze` makes the first three by itself, and the notes tell of the others.
+# The roles of pins that are no file to fetch: `freeze` makes the first three by itself, and the
+# notes tell of the others.
 _NO_FILES = ("launch", "environment", "patch", "plan", "repository")
 
 
@@ -44,21 +44,20 @@ class Needed:
     found: Path | None = None
 
 
-def needed_files(run: VerifiedRun, restoring: Restoring, root: Path) -> Iterator[Needed]:
-    project = run.folder.project()
-    for pin in run.lock.pins:
+def needed_files(restoring: Restoring) -> Iterator[Needed]:
+    lock, root = restoring.run.lock, restoring.project.root
+    for pin in lock.pins:
         if not pin.sha256 or pin.role in _NO_FILES or pin.label in restoring.restored:
             continue
-        file = project.files.get(pin.label) if project else None
         needed = Needed(pin=pin.label, sha256=pin.sha256, version=pin.version)
-        needed = _as_recorded(needed, file, restoring) if file else needed
+        if file := restoring.files.get(pin.label):
+            needed = _as_recorded(needed, file, restoring)
         if pin.role == "harness":
-            yield evolve(
-                needed, name="pinned-harness", found=PACKAGE if is_this_harness(run.lock) else None
-            )
+            found = PACKAGE if is_this_harness(lock) else None
+            yield evolve(needed, name="pinned-harness", found=found)
         elif pin.role != "runtime":
-            yield evolve(needed, found=_find(needed, root))
-        elif runtime := _runtime(needed, run.lock, restoring, root):
+            yield _looked_for(needed, root)
+        elif runtime := _runtime(needed, restoring):
             yield runtime
 
 
@@ -71,67 +70,87 @@ def _as_recorded(needed: Needed, file: PinnedFile, restoring: Restoring) -> Need
     return evolve(needed, name=file.name, version=file.version, path=path, install=install)
 
 
-def _find(needed: Needed, root: Path, *first: Path) -> Path | None:
-    """Only by hashing. Nothing is run."""
-    named = [root / os.path.expanduser(needed.path)] if needed.path else []
-    searches = (programs.SYSTEM_PATH, None) if needed.name and not needed.path else ()
-    on_path = (shutil.which(str(needed.name), path=search) for search in searches)
-    anywhere = [] if named else [*map(Path, filter(None, on_path)), programs.PYTHON]
-    for path in (*first, *named, *anywhere):
+def _looked_for(needed: Needed, root: Path, *likeliest: Path) -> Needed:
+    """Look for the file on this machine, only by hashing. Nothing is run."""
+    for path in (*likeliest, *_usual_places(needed, root)):
         with suppress(OSError, ValueError):
             if path.is_file() and sha256_file(path) == needed.sha256:
-                return path
-    return None
+                return evolve(needed, found=path)
+    return needed
 
 
-def _runtime(needed: Needed, lock: Lock, restoring: Restoring, root: Path) -> Needed | None:
+def _usual_places(needed: Needed, root: Path) -> Iterator[Path]:
+    if needed.path:
+        yield resolve(root, needed.path)
+        return
+    if needed.name:
+        for folders in (programs.SYSTEM_PATH, None):  # None is the user's own PATH
+            if found := shutil.which(needed.name, path=folders):
+                yield Path(found)
+    yield programs.PYTHON
+
+
+def _runtime(needed: Needed, restoring: Restoring) -> Needed | None:
     """None for a built-in agent, and for a part that comes with a CLI."""
-    arm = next((name for name, a in lock.arms.items() if a.runtime_sha256 == needed.sha256), None)
-    if arm is None or (adapter := adapter_named(lock.arms[arm].runtime.adapter)).agent:
+    arms = restoring.run.lock.arms
+    arm = next((name for name in arms if arms[name].runtime_sha256 == needed.sha256), None)
+    if arm is None:
         return None
-    if not (adapter.executable and adapter.npm_package):
-        return evolve(needed, found=_find(needed, root))
+    adapter = adapter_named(arms[arm].runtime.adapter)
+    if adapter.agent:
+        return None
+    if adapter.executable and adapter.npm_package:
+        written = _stated_executable(restoring, arm) or adapter.executable
+        return _npm_cli(evolve(needed, name=adapter.executable), adapter, written, restoring)
+    return _looked_for(needed, restoring.project.root)
+
+
+def _stated_executable(restoring: Restoring, arm: str) -> str | None:
     plan = restoring.plan.unwrap() if restoring.plan else {}
-    own = plan.get("arms", {}).get(arm, {}).get("runtime", {})
-    runtime = own if "executable" in own or "adapter" in own else plan.get("runtime", {})
-    written, where = runtime.get("executable", adapter.executable), ["--global"]
+    runtime = plan.get("arms", {}).get(arm, {}).get("runtime", {})
+    if "executable" not in runtime and "adapter" not in runtime:
+        runtime = plan.get("runtime", {})
+    executable: str | None = runtime.get("executable")
+    return executable
+
+
+def _npm_cli(needed: Needed, adapter: Adapter, written: str, restoring: Restoring) -> Needed:
+    """A known CLI, with the command that installs it where the plan looks for it."""
+    root, where = restoring.project.root, ["--global"]
     if "/" in written:
-        named = PinnedFile(name=adapter.executable, path=written)
-        needed = evolve(_as_recorded(needed, named, restoring), version=needed.version)
-        prefix, modules, _ = f"./{needed.path}".partition("/node_modules/")
-        where = [
-            "--prefix",
-            (modules and not written.startswith("/") and inside(prefix)) or "tools",
-        ]
-    number = re.search(r"\d+\.\d+\.\d+[\w.+-]*", needed.version or "")
-    package = f"{adapter.npm_package}@{number[0]}" if number else None
-    here = root / os.path.expanduser(needed.path) if needed.path else shutil.which(written)
-    return evolve(
-        needed,
-        name=adapter.executable,
-        install=shlex.join(("npm", "install", *where, package)) if package else None,
-        found=_find(needed, root, *([adapter.installation(Path(here)).program] if here else [])),
-    )
+        file = PinnedFile(name=str(needed.name), path=written, version=needed.version)
+        needed = _as_recorded(needed, file, restoring)
+        prefix, node_modules, _ = f"./{needed.path}".partition("/node_modules/")
+        own_prefix = inside(prefix) if node_modules and not written.startswith("/") else None
+        where = ["--prefix", own_prefix or "tools"]
+    install = None
+    if number := re.search(r"\d+\.\d+\.\d+[\w.+-]*", needed.version or ""):
+        install = shlex.join(("npm", "install", *where, f"{adapter.npm_package}@{number[0]}"))
+    here = resolve(root, needed.path) if needed.path else shutil.which(written)
+    installed = [adapter.installation(Path(here)).program] if here else []
+    return _looked_for(evolve(needed, install=install), root, *installed)
 
 
-def other_needs(run: VerifiedRun, restoring: Restoring) -> Iterator[str]:
-    """What is no single file."""
-    lock, commits = run.lock, dict[str, list[str]]()
+def other_needs(restoring: Restoring) -> Iterator[str]:
+    """A note for each need that is no single file."""
+    run, lock = restoring.run, restoring.run.lock
+    first_commits: dict[str, str] = {}
     with suppress(UnavailableError):
-        for repo in filter(None, (run.run_files.case(name).repo for name in lock.prompts)):
-            commits.setdefault(repo.path, []).append(repo.commit)
-    for path, listed in commits.items():
-        place = posixpath.normpath(posixpath.join(restoring.corpus or "corpus/-", "..", path))
-        yield f"the cases need their repository at {place}, with commits such as {listed[0]}"
+        for name in lock.prompts:
+            if repo := run.run_files.case(name).repo:
+                first_commits.setdefault(repo.path, repo.commit)
+    for path, commit in first_commits.items():
+        place = posixpath.normpath(posixpath.join(restoring.corpus_folder, path))
+        yield f"the cases need their repository at {place}, with commits such as {commit}"
     if lock.pin("commit"):
         yield "the plan pins a git commit, which this new folder does not have"
     first, *later = (signed.predicate for signed in run.folder.approvals())
-    if later and (changes := extension_changes(lock, first, evolve(later[-1], pins=()))):
-        listed_changes = "; ".join(change.change for change in changes)
-        yield f"the run went on under an extension that the plan lacks ({listed_changes})"
-    if project := run.folder.project():
-        if project.left_out:
-            yield f"the run did not store {some(project.left_out)}"
-        if any(label.startswith("dockerfile of ") for label in project.files):
-            yield "a Dockerfile comes without the files that it copies, unless the plan pins them"
+    changes = extension_changes(lock, first, evolve(later[-1], pins=())) if later else ()
+    if changes:
+        listed = "; ".join(change.change for change in changes)
+        yield f"the run went on under an extension that the plan lacks ({listed})"
+    if restoring.stored and restoring.stored.left_out:
+        yield f"the run did not store {some(restoring.stored.left_out)}"
+    if any(label.startswith("dockerfile of ") for label in restoring.files):
+        yield "a Dockerfile comes without the files that it copies, unless the plan pins them"
     yield from dict.fromkeys((*unset(lock, os.environ), *unset_for_judge(lock, os.environ)))

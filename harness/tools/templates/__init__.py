@@ -27,12 +27,14 @@ TEMPLATES = {
     "team": ("corpus/functions.tsv",),
 }
 _FILES = Path(__file__).parent
-_WHY = "# These are pinned by their bytes, so git must not convert their line endings."
+LINE_ENDINGS_NOTE = "# These are pinned by their bytes, so git must not convert their line endings."
 _PINNED_FOLDERS = ("corpus", "plans", "runs")
 
 
 @frozen(kw_only=True)
 class Initialised:
+    """`kept` are the template's files that were already there. `plan` is the template's."""
+
     made: tuple[Path, ...]
     kept: tuple[Path, ...]
     key: Path
@@ -40,39 +42,57 @@ class Initialised:
     plan: Path | None
 
 
+@frozen(kw_only=True)
+class Signer:
+    """`line` is what `allowed_signers` lists for a key."""
+
+    line: str
+    fingerprint: str
+
+
+def signer(key_path: Path, *, create: bool) -> Signer:
+    if create:  # an approver need not have a project of their own
+        Key.create_if_missing(key_path)
+    key = Key.load(key_path)
+    return Signer(line=key.signer_line(), fingerprint=key.fingerprint)
+
+
 def initialise(layout: Layout, key_path: Path, template: str | None) -> Initialised:
     """A project that has a plan gets no example, unless a template is named."""
-    if template not in (None, *TEMPLATES):
+    if template is not None and template not in TEMPLATES:
         raise InputError(
-            f"there is no template {template!r}; {suggestion(str(template), TEMPLATES)}"
+            f"there is no template {template!r}; {suggestion(template, TEMPLATES)}",
+            code="unknown-template",
         )
-    has_plan = any(layout.plans.glob("*.toml"))
-    return set_up(layout, key_path, template or (None if has_plan else "example"))
+    if template is None and not any(layout.plans.glob("*.toml")):
+        template = "example"
+    return set_up(layout, key_path, template)
 
 
 def set_up(
     layout: Layout, key_path: Path, template: str | None = None, pinned: Iterable[str] = ()
 ) -> Initialised:
     """`pinned` are further folders whose line endings git must leave alone."""
-    made = [key_path] if Key.create_if_missing(key_path) else []
+    made, kept = [], []
+    if Key.create_if_missing(key_path):
+        made.append(key_path)
     key, signers = Key.load(key_path), Signers.load(layout.signers)
-    for folder in (layout.root / "corpus", layout.plans, layout.runs):
-        folder.mkdir(parents=True, exist_ok=True)
-    names, kept = (f"plans/{template}.toml", *TEMPLATES[template]) if template else (), []
+    for folder in _PINNED_FOLDERS:
+        (layout.root / folder).mkdir(parents=True, exist_ok=True)
+    names = (f"plans/{template}.toml", *TEMPLATES[template]) if template else ()
     for name in names:
-        if (target := layout.root / name).exists():
+        target = layout.root / name
+        if target.exists():
             kept.append(target)
         else:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes((_FILES / name).read_bytes())
-            if name.startswith("bin/"):
-                target.chmod(0o755)
+            _copy(name, target)
             made.append(target)
-    made += [signers.path] if signers.trust(key) else []
-    folders = dict.fromkeys(
-        (*_PINNED_FOLDERS, *pinned, *(name.partition("/")[0] for name in names))
-    )
-    made += _protect_line_endings(layout.root / ".gitattributes", folders)
+    if signers.trust(key):
+        made.append(signers.path)
+    attributes = layout.root / ".gitattributes"
+    folders = (*_PINNED_FOLDERS, *pinned, *(name.partition("/")[0] for name in names))
+    if _protect_line_endings(attributes, folders):
+        made.append(attributes)
     return Initialised(
         made=tuple(made),
         kept=tuple(kept),
@@ -82,23 +102,20 @@ def set_up(
     )
 
 
-def prepare_for_exec(layout: Layout, key_path: Path) -> Key:
-    """The least that a run needs. A list of signers that exists is the project's to change."""
-    Key.create_if_missing(key_path)
-    key = Key.load(key_path)
-    if not layout.signers.exists():
-        Signers.load(layout.signers).trust(key)
-        layout.runs.mkdir(exist_ok=True)
-        if not (attributes := layout.runs / ".gitattributes").exists():
-            attributes.write_text(f"{_WHY}\n* -text\n", encoding="utf-8")
-    return key
+def _copy(name: str, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes((_FILES / name).read_bytes())
+    if name.startswith("bin/"):
+        target.chmod(0o755)
 
 
-def _protect_line_endings(path: Path, folders: Iterable[str]) -> list[Path]:
-    lines = (f"{folder}/** -text" for folder in folders)
-    before = path.read_bytes() if path.exists() else b""
-    if not (missing := [line for line in lines if line.encode() not in before.splitlines()]):
-        return []
-    with path.open("a", encoding="utf-8") as file:
-        file.write(("\n" if before else "") + "\n".join((_WHY, *missing, "")))
-    return [path]
+def _protect_line_endings(attributes: Path, folders: Iterable[str]) -> bool:
+    """Add the lines that the file lacks, and say whether there were any."""
+    before = attributes.read_bytes() if attributes.exists() else b""
+    wanted = dict.fromkeys(f"{folder}/** -text" for folder in folders)
+    missing = [line for line in wanted if line.encode() not in before.splitlines()]
+    if missing:
+        gap = "\n" if before else ""
+        with attributes.open("a", encoding="utf-8") as file:
+            file.write(gap + "\n".join((LINE_ENDINGS_NOTE, *missing, "")))
+    return bool(missing)

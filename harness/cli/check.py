@@ -1,0 +1,135 @@
+"""Checking a plan for free: `power`, `build` and `rehearse`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from harness.base.words import counted_noun, megabytes
+from harness.cli.common import (
+    PATH,
+    Exit,
+    finish,
+    json_option,
+    open_project,
+    plan_argument,
+    say,
+    say_all,
+    set_up_option,
+    table,
+    tell,
+    warn,
+    whom_to_trust,
+    withheld_option,
+)
+
+if TYPE_CHECKING:
+    from harness.tools.power import Chances, Power, Size
+
+
+@click.command()
+@plan_argument
+@click.option(
+    "--effect",
+    "effects",
+    type=float,
+    multiple=True,
+    metavar="X",
+    help="Suppose the treatment is better by X: 0.2 is 20 points, or 20% of a cost. A loss is "
+    "below 0. Give it once or more.",
+)
+@click.option("--rate", type=float, metavar="P", help="The control's rate. [default: 0.5]")
+@click.option(
+    "--from", "earlier", type=PATH, metavar="RUN", help="Take rates and costs from this run."
+)
+@whom_to_trust
+@withheld_option
+@json_option
+def power(plan: Path, earlier: Path | None, **options: Any) -> None:
+    """Say what the plan can detect, and what more would cost. It is free."""
+    tell("Simulating. A large plan, or one that may stop early, can take a minute or more.")
+    found = open_project(plan).power(plan, earlier=earlier, **options)
+    say(f"The plan has {_size(found.planned)}.")
+    for number, claim in enumerate(found.claims):
+        say()
+        say(f"It requires that {claim}.")
+        say(found.assumptions[number])
+        say_all(f"  {line}" for line in table(list(_chance_rows(found, number))))
+    say()
+    say(f"Each line is from {found.studies:,} simulated runs, decided by the plan's own rule.")
+    if not earlier:
+        say("Give --from RUN to use the rates and costs of an earlier run.")
+    finish(Exit.DONE, found)
+
+
+def _chance_rows(found: "Power", comparison: int) -> Iterator[list[str]]:
+    """The headings of one comparison's table, and then a row for each scenario."""
+    from harness.records.plan import COSTS
+    from harness.views.numbers import points, relative
+
+    for number, scenario in enumerate(found.scenarios):
+        chances = scenario.comparisons[comparison]
+        columns = chances.conclusions | {"met": chances.met}
+        if chances.met_without_early_stop is not None:
+            columns["met with no early stop"] = chances.met_without_early_stop
+            columns["median calls made"] = scenario.median_share
+        if number == 0:
+            yield ["if better by", *columns, "for an 80% chance"]
+        is_a_cost = chances.on in COSTS
+        effect = relative(chances.effect) if is_a_cost else f"{points(chances.effect)} points"
+        if scenario.as_before:
+            effect += ", as before"
+        yield [effect, *(f"{share:.0%}" for share in columns.values()), _needed(found, chances)]
+
+
+def _needed(found: "Power", chances: "Chances") -> str:
+    if chances.goal is None:
+        return ""
+    if chances.needed is None:
+        return f"{chances.goal}: not even with {_size(found.largest)}"
+    return f"{chances.goal}: {_size(chances.needed)}"
+
+
+def _size(size: "Size") -> str:
+    from harness.views.numbers import dollars_or_tokens
+
+    text = counted_noun(size.cases, "case")
+    if size.teams:
+        text += f" in {counted_noun(size.teams, 'team')}"
+    if size.repeats > 1:
+        text += f" x {size.repeats} repeats"
+    text += f", {counted_noun(size.calls, 'call')}"
+    if cost := dollars_or_tokens(size.usd, size.tokens):
+        text += f", about {cost}"
+    return text
+
+
+@click.command()
+@plan_argument
+@set_up_option
+@json_option
+def build(plan: Path, yes: bool) -> None:
+    """Build the plan's environments and pull its images, where this machine lacks them."""
+    done = open_project(plan, yes=yes).build(plan)
+    say(f"The plan has {counted_noun(done.environments, 'environment')}. Built now: {done.built}.")
+    if done.image_bytes:
+        say(f"Its images take up to {megabytes(done.image_bytes)} of disk.")
+    finish(Exit.DONE, done)
+
+
+@click.command()
+@plan_argument
+@set_up_option
+@json_option
+def rehearse(plan: Path, yes: bool) -> None:
+    """Try the real runtime against a scripted model, for free. Exit 4 on a fault."""
+    done = open_project(plan, yes=yes).rehearse(plan)
+    warn(done.warnings)
+    rows = [("ok" if one.ok else "FAULT", one.subject, one.detail) for one in done.findings]
+    for line, finding in zip(table(rows), done.findings, strict=True):
+        say(line)
+        say_all(f"    | {printed}" for printed in finding.output.splitlines())
+    result = "passed" if done.ok else "failed"
+    say(f"The rehearsal {result}. No real model took part, and this is not a run.")
+    finish(Exit.DONE if done.ok else Exit.PARTIAL, done)

@@ -1,0 +1,270 @@
+"""From a plan to a sealed run: `freeze`, `approve`, `preflight`, `run`, `seal` and `rescore`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
+
+import click
+
+import harness
+from harness.base.ceilings import APPROVAL_DAYS
+from harness.base.errors import InputError
+from harness.base.paths import shown
+from harness.base.words import counted_noun, some
+from harness.cli.common import (
+    PATH,
+    Exit,
+    finish,
+    json_option,
+    key_option,
+    open_project,
+    plan_argument,
+    quoted,
+    say,
+    say_all,
+    say_or_tell,
+    set_up_option,
+    table,
+    tell,
+    warn,
+    whom_to_trust,
+)
+
+if TYPE_CHECKING:
+    from harness.records.report import Report
+
+_MOST_CHANGES = 40
+
+_yes_option = click.option("--yes", is_flag=True, help="Approve without asking.")
+_run_id_option = click.option(
+    "--run-id", metavar="ID", help="Use this run id, and leave the plan's file as it is."
+)
+
+
+@click.command()
+@plan_argument
+@click.option(
+    "--next",
+    "next_id",
+    is_flag=True,
+    help="If the run id is used, write the next free one into the plan.",
+)
+@_run_id_option
+@set_up_option
+@json_option
+def freeze(plan: Path, next_id: bool, run_id: str | None, yes: bool) -> None:
+    """Pin everything that a plan depends on, in its lock."""
+    frozen = open_project(plan, yes=yes).freeze(plan, next_id=next_id, run_id=run_id)
+    _show_frozen(frozen, write=say)
+    say(f"Next: harness approve {quoted(plan)}")
+    finish(Exit.DONE, frozen)
+
+
+@click.command()
+@plan_argument
+@_yes_option
+@click.option(
+    "--expires",
+    default=f"{APPROVAL_DAYS}d",
+    show_default=True,
+    metavar="TIME",
+    help="As in 30m, 12h or 7d.",
+)
+@click.option("--extend", is_flag=True, help="Renew the approval of the plan's open run.")
+@click.option("--calls", type=int, help="With --extend: the new total.")
+@click.option("--seconds", type=float, help="With --extend: the new total.")
+@click.option("--tokens", type=int, help="With --extend: the new total.")
+@click.option("--usd", type=float, help="With --extend: the new total.")
+@_run_id_option
+@key_option
+@json_option
+def approve(
+    plan: Path,
+    yes: bool,
+    expires: str,
+    extend: bool,
+    run_id: str | None,
+    key_file: Path | None,
+    **totals: Any,
+) -> None:
+    """Show what would run, and sign the lock for one run."""
+    from harness.approval.approving import arguments_for
+
+    if not extend and any(total is not None for total in totals.values()):
+        raise InputError(
+            "a limit can be raised only with --extend; before a run, edit the plan",
+            code="limit-without-extend",
+        )
+    project = open_project(plan, key_file, yes=yes, screen_is_result=True)
+    if extend:
+        approved = project.extend(plan, expires=expires, run_id=run_id, **totals)
+    else:
+        approved = project.approve(plan, expires=expires, run_id=run_id)
+    warn(approved.warnings)
+    say(f"Approved in {shown(approved.approval)}")
+    resume = " --resume" if extend else ""
+    say(f"Next: harness run {arguments_for(plan, approved.run_id)}{resume}")
+    finish(Exit.DONE, approved)
+
+
+@click.command()
+@plan_argument
+@key_option
+@json_option
+def preflight(plan: Path, key_file: Path | None) -> None:
+    """Check every pin and the approval, for free. Exit 3 if a run would be blocked."""
+    checked = open_project(plan, key_file).preflight(plan)
+    warn(checked.warnings)
+    say("These differ from the lock:" if checked.differences else "Every pin holds.")
+    say_all(f"  {difference}" for difference in checked.differences)
+    say_all(f"Problem: {problem}" for problem in checked.problems)
+    say(f"{'Usable' if checked.approval_usable else 'No usable'} approval: {checked.approval}")
+    say(f"{checked.run_id} is {'ready to run' if checked.ok else 'blocked'}.")
+    finish(Exit.DONE if checked.ok else Exit.BLOCKED, checked)
+
+
+@click.command()
+@plan_argument
+@click.option("--approve", is_flag=True, help="Freeze the plan and ask for approval first.")
+@_yes_option
+@click.option(
+    "--resume", is_flag=True, help="Continue the plan's open run, by that run's own lock."
+)
+@_run_id_option
+@click.option("--cluster", metavar="ADDRESS", help="Send the calls to this Dask scheduler.")
+@key_option
+@json_option
+def run(plan: Path, yes: bool, key_file: Path | None, **options: Any) -> None:
+    """Preflight, use up the approval, run and seal."""
+    from harness.cli.progress import run_observer
+
+    project, on_frozen = open_project(plan, key_file, yes=yes), partial(_show_frozen, write=tell)
+    with run_observer() as observer:
+        result = project.run(plan, on_frozen=on_frozen, observer=observer, **options)
+    _finish_run(Exit.DONE if result.complete else Exit.PARTIAL, result)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option(
+    "--roots", type=PATH, metavar="FILE", help="The time authority's root. [default: the plan's]"
+)
+@key_option
+@json_option
+def seal(run: Path, roots: Path | None, key_file: Path | None) -> None:
+    """Close an open run as it stands, or date a seal that has no token."""
+    _finish_run(Exit.DONE, open_project(key_file=key_file).seal(run, roots=roots))
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option(
+    "--corpus",
+    type=PATH,
+    metavar="FILE",
+    help="The corpus to grade by. [default: that of --plan, or else the run's own]",
+)
+@click.option(
+    "--plan", type=PATH, metavar="FILE", help="The run's plan, with other flags or another corpus."
+)
+@click.option("--as", "run_id", metavar="ID", help="The new run's id. [default: ID-rescored-1]")
+@_yes_option
+@whom_to_trust
+@key_option
+@json_option
+def rescore(run: Path, yes: bool, key_file: Path | None, **options: Any) -> None:
+    """Grade a sealed run again, as a new run. No agent is launched."""
+    from harness.cli.progress import run_observer
+
+    with run_observer() as observer:
+        done = open_project(key_file=key_file, yes=yes).rescore(run, observer=observer, **options)
+    changed = len(done.changes)
+    say(f"Scored after the fact, from {done.parent}. Verdicts that changed: {changed or 'none'}.")
+    say_all(f"  {change}" for change in done.changes[:_MOST_CHANGES])
+    if changed > _MOST_CHANGES:
+        say(f"  and {changed - _MOST_CHANGES} more, which the report lists")
+    _finish_run(Exit.DONE if done.complete else Exit.PARTIAL, done)
+
+
+def _show_frozen(frozen: "harness.Frozen", write: Callable[[str], None]) -> None:
+    write(f"Froze {frozen.run_id}, {counted_noun(frozen.trials, 'trial')}, in {shown(frozen.lock)}")
+    write(f"Lock {frozen.sha256}")
+    write(f"The run will store {some(frozen.stores)}")
+    if frozen.leaves_out:
+        write(f"It will not store {some(frozen.leaves_out)}")
+    if frozen.changes:
+        write("Changed since the last lock:")
+        for difference in frozen.changes[:_MOST_CHANGES]:
+            write(f"  {difference.change}")
+        if len(frozen.changes) > _MOST_CHANGES:
+            write(f"  and {len(frozen.changes) - _MOST_CHANGES} more")
+    elif frozen.changes is not None:
+        write("Nothing changed since the last lock.")
+    warn(frozen.warnings)
+
+
+def _finish_run(code: Exit, result: "harness.RunResult") -> NoReturn:
+    from harness.views.warnings import report_warnings
+
+    report = result.report
+    say_all(_verdict_lines(report))
+    warn((*report_warnings(report), *result.warnings))
+    say_all(_spending_lines(report))
+    if report.reasons:
+        say(f"{report.run_id} is partial: {report.reasons[0]}")
+    else:
+        say(f"{report.run_id} is complete.")
+    if result.sealed:
+        say(f"Sealed. Check it with: harness verify {quoted(result.folder)}")
+    else:
+        *to_go_on, to_close = result.next_steps
+        for lead, step in zip(("To go on:", "and then:"), to_go_on, strict=False):
+            say_or_tell(f"{lead} {step}")
+        say_or_tell(f"To close it as it stands: {to_close}")
+    finish(code, result, run_id=report.run_id, status=report.status)
+
+
+def _verdict_lines(report: "Report") -> Iterator[str]:
+    """A table of each arm's counts, without the columns that are all zero, and then its notes."""
+    from harness.records.rows import Verdict
+
+    verdicts, arms = get_args(Verdict), report.arms
+    columns = [
+        count
+        for count in (*verdicts, "missing", "spared", "cheated", "needs_review")
+        if count == "correct" or any(getattr(arm, count) for arm in arms.values())
+    ]
+    rows = [
+        (name, arm.expected, *(getattr(arm, count) for count in columns))
+        for name, arm in arms.items()
+    ]
+    yield from table([("arm", "trials", *columns), *rows])
+    for name, arm in arms.items():
+        unscored = arm.observed - sum(getattr(arm, verdict) for verdict in verdicts)
+        if unscored:
+            yield f"{name}: {counted_noun(unscored, 'trial')} unscored, as the case expects nothing"
+        if arm.near_misses:
+            yield (
+                f"{name}: {counted_noun(arm.near_misses, 'wrong answer')} contained "
+                "the expected one; see near_miss in the rows"
+            )
+
+
+def _spending_lines(report: "Report") -> Iterator[str]:
+    from harness.analysis.savings import savings
+
+    spent = report.spent
+    calls, seconds = counted_noun(spent.calls, "call"), f"{spent.seconds:.1f} s"
+    cost = "unknown tokens" if spent.tokens is None else counted_noun(spent.tokens, "token")
+    if spent.unknown.tokens:
+        cost += f" ({spent.unknown.tokens:,} charged for unknown usage)"
+    if spent.usd is not None:
+        cost += f", ${spent.usd:.4g}"
+    if report.rescored_from:
+        by_the_judge = f" The judge spent {cost}." if spent.tokens else ""
+        yield f"Replayed {calls} in {seconds}. No agent was launched.{by_the_judge}"
+        return
+    yield f"Spent {calls}, {seconds}, {cost}."
+    if saved := savings(report):
+        yield str(saved)

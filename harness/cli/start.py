@@ -1,0 +1,151 @@
+"""Getting started: `init`, `key`, `completion` and `demo`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+from click.shell_completion import get_completion_class
+
+from harness.base.errors import EvidenceError, InputError
+from harness.base.paths import shown
+from harness.cli.common import (
+    PATH,
+    Exit,
+    finish,
+    json_option,
+    key_option,
+    open_project,
+    quoted,
+    say,
+    say_all,
+    say_text,
+    warn,
+)
+
+
+@click.command()
+@click.option(
+    "--template",
+    metavar="NAME",
+    help="example (the default), diagnostic, agents-md, skill, mcp, cli-upgrade, "
+    "relay, coding, seeded-artifact, team, dataset or judge.",
+)
+@key_option
+@json_option
+def init(template: str | None, key_file: Path | None) -> None:
+    """Start a project here, with an example and a signing key."""
+    done = open_project(key_file=key_file).init(template=template)
+    say_all(f"wrote {shown(path)}" for path in done.made)
+    say_all(f"kept  {shown(path)}" for path in done.kept)
+    say(f"This project trusts your key, {done.fingerprint}.")
+    if done.key.resolve().is_relative_to(Path.cwd()):
+        warn([f"the key {shown(done.key)} lies inside the project; never commit it"])
+    if done.plan and template in (None, "example"):
+        say(f"Next: harness run {quoted(done.plan)} --approve")
+    elif done.plan:
+        say(f"Next: harness rehearse {quoted(done.plan)}")
+    finish(Exit.DONE, done)
+
+
+@click.command()
+@key_option
+@json_option
+def key(key_file: Path | None) -> None:
+    """Print your line for plans/allowed_signers."""
+    signer = open_project(key_file=key_file).signer()
+    say(signer.line)
+    finish(Exit.DONE, signer)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@json_option
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script that completes commands, options and paths.
+
+    \b
+    In ~/.bashrc:                  eval "$(harness completion bash)"
+    In ~/.zshrc, after compinit:   eval "$(harness completion zsh)"
+    In ~/.config/fish/config.fish: harness completion fish | source
+    """
+    completer = get_completion_class(shell)
+    assert completer is not None
+    script = completer(ctx.find_root().command, {}, "harness", "_HARNESS_COMPLETE").source()
+    say_text(script.split("\n"))
+    finish(Exit.DONE, script=script)
+
+
+@click.command()
+@click.argument("folder", type=PATH, required=False)
+@json_option
+def demo(folder: Path | None) -> None:
+    """Walk through the whole flow in a new folder, for free."""
+    folder = folder or Path(tempfile.mkdtemp(prefix="harness-demo-"))
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{shown(folder)} is not empty; name a new folder", code="folder-in-use")
+    folder.mkdir(parents=True, exist_ok=True)
+    plan, run = "plans/example.toml", "runs/example-01"
+    with tempfile.TemporaryDirectory() as private:
+        session = _DemoSession(folder, private)
+        session.type("init")
+        session.type(f"freeze {plan}")
+        session.type(f"approve {plan} --yes")
+        with session.one_byte_changed("corpus/primary.json", b"8080", b"8081"):
+            session.type(f"run {plan}", Exit.BLOCKED)
+        session.type(f"preflight {plan}")
+        session.type(f"run {plan}")
+        session.type(f"verify {run}")
+        with session.one_byte_changed(f"{run}/rows.jsonl", b'\\"80\\"', b'\\"81\\"'):
+            session.type(f"verify {run}", Exit.FAILED)
+    say(f"# The project is in {folder}. Its key is gone, and its run still verifies.")
+    finish(Exit.DONE, folder=folder, steps=session.steps)
+
+
+class _DemoSession:
+    """Runs real commands, each in a process of its own, under a throwaway key in `private`."""
+
+    def __init__(self, root: Path, private: str) -> None:
+        self.steps: list[dict[str, object]] = []
+        self._root = root
+        self._env = {**os.environ, "HARNESS_KEY": f"{private}/key", "XDG_STATE_HOME": private}
+
+    def type(self, command: str, expected: Exit = Exit.DONE) -> None:
+        say(f"$ harness {command}")
+        done = subprocess.run(
+            [sys.executable, "-m", "harness", *command.split()],
+            cwd=self._root,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        # Away from a terminal a run logs its progress as JSON, which is for programs.
+        say_all(line for line in done.stdout.splitlines() if not line.startswith('{"'))
+        if done.returncode:
+            say(f"(exit {done.returncode})")
+        say()
+        self.steps.append({"command": f"harness {command}", "exit_code": done.returncode})
+        if done.returncode != expected:
+            raise EvidenceError(
+                f"`harness {command}` exited {done.returncode}, not {expected:d}",
+                code="demo-failed",
+            )
+
+    @contextmanager
+    def one_byte_changed(self, name: str, old: bytes, new: bytes) -> Iterator[None]:
+        before, after = (text.decode().strip('\\"') for text in (old, new))
+        say(f"# Change one byte of {name}: {before} becomes {after}.")
+        path = self._root / name
+        original = path.read_bytes()
+        path.write_bytes(original.replace(old, new, 1))
+        yield
+        path.write_bytes(original)
+        say("# It was caught. Put the byte back.")
