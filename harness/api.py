@@ -477,8 +477,9 @@ class Project:
         from harness.approval import approving
 
         lifetime = approving.parse_lifetime(expires) if isinstance(expires, str) else expires
-        validity = ("Approval", f"good for this one run, for {expires}")
-        self._ask("Approve?", [*proposal.approval_screen, validity])
+        if self._confirm:
+            validity = ("Approval", f"good for this one run, for {expires}")
+            self._ask("Approve?", [*proposal.approval_screen, validity])
         approved = approving.grant(self._layout, plan, proposal, self._key, lifetime)
         return _with_limits(approved, proposal)
 

@@ -1,10 +1,12 @@
 """What `Project` offers a program beyond the main path: consent, callbacks and paths."""
 
 import os
+import re
 
 import pytest
 
 import harness
+from manual import DOCS, blocks
 from support import PLAN
 
 
@@ -65,3 +67,13 @@ def test_a_path_may_start_at_the_home_folder(shop):
     assert project.signer().fingerprint == shop.key.fingerprint
     assert project.freeze(f"~/../project/{PLAN}").run_id == "r1"
     assert shop.cli("freeze", f"~/../project/{PLAN}", "--json").json["run_id"] == "r1"
+
+
+def test_the_manual_names_every_method_and_its_examples_work(shop, monkeypatch):
+    page = DOCS / "python.md"
+    named = set(re.findall(r"`(\w+)", page.read_text()))
+    assert {name for name in vars(harness.Project) if not name.startswith("_")} <= named
+    monkeypatch.chdir(shop.root)
+    monkeypatch.setattr("builtins.input", lambda _: "y")
+    exec("\n".join(blocks("python", page)), {})
+    assert shop.verify("example-01").report.status == "complete"

@@ -16,6 +16,7 @@ from typing import Any
 import click
 
 from harness.base.errors import BlockedError, EvidenceError, HarnessError
+from harness.base.paths import resolve
 from harness.base.version import VERSION
 from harness.cli.common import Exit, discard, fail, tell
 
@@ -121,6 +122,7 @@ class _Commands(click.Group):
 def harness(ctx: click.Context, folder: Path | None) -> None:
     """Benchmark coding agents so that a stranger can check what ran and what it scored."""
     if folder:
+        folder = resolve(Path(), folder)
         if ctx.invoked_subcommand in ("init", "import"):
             folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # An agent's text must not move the cursor, set the title or reorder what is on the screen.
 _CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029{UNSEEN}]")
-_LABEL_WIDTH, _TEXT_WIDTH = 14, 84
 
 
 class Exit(IntEnum):
@@ -109,7 +108,8 @@ def open_project(
 ) -> "Project":
     """The current folder; or, where that is no project, the one whose `plans/` holds the plan.
 
-    With `yes`, each screen is still shown but nothing is asked.
+    With `yes`, each screen is still shown but nothing is asked. A screen goes to stderr, unless it
+    is the command's result.
     """
     from harness.api import Project
 
@@ -127,13 +127,12 @@ def open_project(
 
 def _screen_lines(screen: "Screen") -> Iterator[str]:
     """A label is written once, beside the first of its lines."""
+    wrapper = textwrap.TextWrapper(84, break_on_hyphens=False, break_long_words=False)
     last_label = None
     for label, text in screen:
-        for line in textwrap.wrap(
-            text, _TEXT_WIDTH, break_on_hyphens=False, break_long_words=False
-        ):
+        for line in wrapper.wrap(text):
             heading = "" if label == last_label else label
-            yield f"{heading:<{_LABEL_WIDTH}} {line}"
+            yield f"{heading:<14} {line}"
             last_label = label
 
 

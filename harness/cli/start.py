@@ -1,9 +1,7 @@
 """Getting started: `init`, `key`, `completion` and `demo`."""
 
 import os
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -86,6 +84,8 @@ def completion(ctx: click.Context, shell: str) -> None:
 @json_option
 def demo(folder: Path | None) -> None:
     """Walk through the whole flow in a new folder, for free."""
+    import tempfile  # here, since every new shell waits for `completion`
+
     folder = folder or Path(tempfile.mkdtemp(prefix="harness-demo-"))
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{shown(folder)} is not empty; name a new folder", code="folder-in-use")
@@ -93,16 +93,16 @@ def demo(folder: Path | None) -> None:
     plan, run = "plans/example.toml", "runs/example-01"
     with tempfile.TemporaryDirectory() as private:
         session = _DemoSession(folder, private)
-        session.type("init")
-        session.type(f"freeze {plan}")
-        session.type(f"approve {plan} --yes")
+        session.run("init")
+        session.run(f"freeze {plan}")
+        session.run(f"approve {plan} --yes")
         with session.one_byte_changed("corpus/primary.json", b"8080", b"8081"):
-            session.type(f"run {plan}", Exit.BLOCKED)
-        session.type(f"preflight {plan}")
-        session.type(f"run {plan}")
-        session.type(f"verify {run}")
+            session.run(f"run {plan}", Exit.BLOCKED)
+        session.run(f"preflight {plan}")
+        session.run(f"run {plan}")
+        session.run(f"verify {run}")
         with session.one_byte_changed(f"{run}/rows.jsonl", b'\\"80\\"', b'\\"81\\"'):
-            session.type(f"verify {run}", Exit.FAILED)
+            session.run(f"verify {run}", Exit.FAILED)
     say(f"# The project is in {folder}. Its key is gone, and its run still verifies.")
     finish(Exit.DONE, folder=folder, steps=session.steps)
 
@@ -115,7 +115,9 @@ class _DemoSession:
         self._root = root
         self._env = {**os.environ, "HARNESS_KEY": f"{private}/key", "XDG_STATE_HOME": private}
 
-    def type(self, command: str, expected: Exit = Exit.DONE) -> None:
+    def run(self, command: str, expected: Exit = Exit.DONE) -> None:
+        import subprocess
+
         say(f"$ harness {command}")
         done = subprocess.run(
             [sys.executable, "-m", "harness", *command.split()],

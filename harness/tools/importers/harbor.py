@@ -168,8 +168,8 @@ def _unknown_keys(record: Any, document: dict[str, Any], prefix: str) -> Iterato
     for key, value in document.items():
         if key not in known:
             yield prefix + key
-        elif attrs.has(type(inner := getattr(record, key))):
-            yield from _unknown_keys(inner, value, f"{prefix}{key}.")
+        elif attrs.has(type(getattr(record, key))):
+            yield from _unknown_keys(getattr(record, key), value, f"{prefix}{key}.")
 
 
 def import_harbor(study: NewStudy, folders: Sequence[Path], network: Sequence[str]) -> Imported:
@@ -345,10 +345,10 @@ def _environment(config: _Config, place: str) -> EnvironmentPlan:
 
 
 def _copy(task: Path, target: Path) -> None:
-    def others(folder: str, names: list[str]) -> set[str]:
+    def not_of_the_task(folder: str, names: list[str]) -> set[str]:
         return set(names) - set(_PARTS) if folder == str(task) else set()
 
-    shutil.copytree(task, target, symlinks=True, ignore=others)
+    shutil.copytree(task, target, symlinks=True, ignore=not_of_the_task)
 
 
 def _remarks(task: Path, config: _Config, unknown_keys: Sequence[str]) -> Iterator[str]:

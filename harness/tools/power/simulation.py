@@ -53,9 +53,8 @@ class AssumedRates(Model):
 
     def draw(self, rng: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
         control, treatment = rng.random((2, *cases.shape, repeats))
-        return (control < self.rate).astype(float), (treatment < self.rate + self.lead).astype(
-            float
-        )
+        passes = control < self.rate, treatment < self.rate + self.lead
+        return passes[0].astype(float), passes[1].astype(float)
 
 
 class AssumedCosts(Model):
