@@ -101,10 +101,8 @@ def power(
     refuse_malformed(file)
     plan = file.plan
     if not plan.comparisons:
-        problem = file.error(
-            "comparison", "the plan has none, so nothing decides; add [comparison]"
-        )
-        raise InputError(str(problem), code="no-comparison")
+        problem = "the plan has none, so nothing decides; add [comparison]"
+        raise InputError(f"{file.name}: comparison: {problem}", code="no-comparison")
     inputs = Inputs(corpus_path(file))
     load_cases(inputs, PinSet(None, layout.own_folders), file)
     arms = arm_names(file, inputs.chosen)
@@ -148,6 +146,8 @@ def _earlier_run(path: Path, plan: Plan, policy: Policy) -> EarlierRun:
 
 
 class _Forecast:
+    """Simulates the plan under each assumed effect, and searches for the size that is enough."""
+
     def __init__(
         self,
         plan: Plan,

@@ -43,8 +43,8 @@ def rehearse(layout: Layout, plan: Path, builder: Builder) -> Rehearsal:
     elif findings:
         warnings += (f"only the cases were checked: {obstacle}",)
     else:
-        problem = pinned.file.error("runtime", f"cannot rehearse: {obstacle}")
-        raise InputError(str(problem), code="cannot-rehearse")
+        problem = f"{pinned.file.name}: runtime: cannot rehearse: {obstacle}"
+        raise InputError(problem, code="cannot-rehearse")
     findings += unpassable(pinned.lock, checked)
     if pinned.lock.judge:
         warnings += ("the judge was not asked, since that is paid for",)

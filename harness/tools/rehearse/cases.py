@@ -101,9 +101,8 @@ class _CaseChecks:
     def check(self, case: Case) -> CheckedCase:
         assert case.grader is not None
         if self._may_be_skipped(case):
-            skipped = Finding(
-                case.id, True, "not tried again: it was sound before, and is unchanged"
-            )
+            detail = "not tried again: it was sound before, and is unchanged"
+            skipped = Finding(case.id, True, detail)
             return CheckedCase(case, [self._staged_tests(case, case.grader), skipped], 0)
         checked = self._checked(case, case.grader)
         if case.grader.has_solution and all(finding.ok for finding in checked.findings):
@@ -147,7 +146,10 @@ class _CaseChecks:
         hidden, staged = self._run_files.tree_of(grader.files).files, set[str]()
         for arm in self._lock.arms:
             room = self._run_files.first_room(case.id, arm).files
-            seen = {e.sha256 for p, e in hidden.items() if p in room and room[p].sha256 == e.sha256}
+            shared = (path for path in hidden if path in room)
+            seen = {
+                room[path].sha256 for path in shared if room[path].sha256 == hidden[path].sha256
+            }
             unseen = {entry.sha256 for entry in hidden.values() if entry.bytes} - seen
             supplied = self._run_files.supplied(case.id, arm)
             staged.update(path for path, file in supplied.items() if file.entry.sha256 in unseen)

@@ -84,10 +84,10 @@ def run_miniature(
 
 def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
     """The plan's lock with few cases, the scripted model as provider, and no secrets."""
-    # Without a provider in every arm, the plan's limits were not set for a gateway's reserves.
-    reserves = all(arm.provider for arm in lock.arms.values())
+    # An arm with no provider gets a gateway only here, so its limits were not set for one.
+    has_gateways = all(arm.provider for arm in lock.arms.values())
     limits = lock.limits
-    if not reserves:
+    if not has_gateways:
         limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
     turns = max(len(arm.runtime.every_model) for arm in lock.arms.values())
     return evolve(
@@ -106,18 +106,20 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
         grading=GradingTerms(),
         judge=None,
         timestamp=None,
-        arms={name: _scripted(arm, url, reserves=reserves) for name, arm in lock.arms.items()},
+        arms={
+            name: _scripted(arm, url, has_gateways=has_gateways) for name, arm in lock.arms.items()
+        },
         prompts={case.id: lock.prompts[case.id] for case in cases},
         starts={case.id: lock.starts[case.id] for case in cases if case.id in lock.starts},
     )
 
 
-def _scripted(arm: Arm, url: str, *, reserves: bool) -> Arm:
+def _scripted(arm: Arm, url: str, *, has_gateways: bool) -> Arm:
     adapter = adapter_named(arm.runtime.adapter)
     key_env = arm.provider.key_env if arm.provider else None
     provider = Provider(url=url + adapter.base_path, key_env=key_env)
     limits = arm.limits
-    if limits and not reserves:
+    if limits and not has_gateways:
         limits = evolve(limits, tokens_per_call=None)
     return evolve(
         arm,
