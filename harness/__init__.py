@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from harness.approval.locking import BuildResult, Frozen
     from harness.approval.preflight import Preflight
     from harness.exports.checkout import Checkout
+    from harness.exports.reports import Reports
+    from harness.exports.request import Exported
     from harness.integrity.results import Verification
     from harness.runner.session import RunResult
     from harness.tools.exec import AuditedCommand, Executed
@@ -27,14 +29,18 @@ if TYPE_CHECKING:
     from harness.tools.templates import Initialised, Signer
     from harness.tools.verifying import Verifications
     from harness.views.calls import ShownCall
+    from harness.views.show import CallList, CallView
 
 # Each is imported on first use, so that `harness --help` does not wait for the whole package.
 _MODULE_OF = {
     "Approved": "harness.approval.approving",
     "AuditedCommand": "harness.tools.exec",
     "BuildResult": "harness.approval.locking",
+    "CallList": "harness.views.show",
+    "CallView": "harness.views.show",
     "Checkout": "harness.exports.checkout",
     "Executed": "harness.tools.exec",
+    "Exported": "harness.exports.request",
     "Frozen": "harness.approval.locking",
     "Imported": "harness.tools.importers.study",
     "Initialised": "harness.tools.templates",
@@ -43,6 +49,7 @@ _MODULE_OF = {
     "Project": "harness.api",
     "Rehearsal": "harness.tools.rehearse",
     "Replicated": "harness.tools.replicate",
+    "Reports": "harness.exports.reports",
     "Rescored": "harness.tools.rescore.rescoring",
     "RunResult": "harness.runner.session",
     "RunStatus": "harness.tools.status",
@@ -59,9 +66,12 @@ __all__ = [
     "AuditedCommand",
     "BlockedError",
     "BuildResult",
+    "CallList",
+    "CallView",
     "Checkout",
     "EvidenceError",
     "Executed",
+    "Exported",
     "Frozen",
     "HarnessError",
     "Imported",
@@ -72,6 +82,7 @@ __all__ = [
     "Project",
     "Rehearsal",
     "Replicated",
+    "Reports",
     "Rescored",
     "RunResult",
     "RunStatus",

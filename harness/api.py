@@ -20,10 +20,12 @@ from harness.integrity.layout import Layout
 
 if TYPE_CHECKING:
     import harness
+    from harness.analysis.diff import Differences
     from harness.approval.approving import Proposal
     from harness.integrity.keys import Key
     from harness.integrity.policy import Policy, Trusted
     from harness.pins.environments import Builder
+    from harness.records.statements import Withholdable
     from harness.runner.loop import Observer
     from harness.tools.importers.study import NewStudy
 
@@ -285,6 +287,21 @@ class Project:
 
         return run_status(self._layout, self._path(run))
 
+    def calls(
+        self,
+        run: StrPath,
+        *,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> harness.CallList:
+        """Each call of a run, with its verdict. A sealed run is verified first."""
+        from harness.views.show import list_calls
+
+        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
+        return list_calls(self._path(run), policy)
+
     def show(
         self,
         run: StrPath,
@@ -294,12 +311,27 @@ class Project:
         allow_withheld: bool = False,
     ) -> harness.ShownCall:
         """One call, with its steps and its patch. A sealed run is verified first."""
-        from harness.analysis.verified import one_run
-        from harness.views.calls import shown_call
+        return self.view(run, call, signers=signers, allow_withheld=allow_withheld).call
 
-        policy = self._policy(signers, allow_withheld=allow_withheld)
-        with one_run(self._path(run), policy) as stored:
-            return shown_call(stored, stored.row(call))
+    def view(
+        self,
+        run: StrPath,
+        call: int,
+        *,
+        context: bool = False,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> harness.CallView:
+        """One call as `harness show` prints it. A sealed run is verified first.
+
+        With `context`, it also has the text that the runtime put before the model.
+        """
+        from harness.views.show import show_call
+
+        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
+        return show_call(self._path(run), policy, call, with_context=context)
 
     def checkout(
         self,
@@ -309,16 +341,47 @@ class Project:
         *,
         tests: bool = False,
         signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
         allow_withheld: bool = False,
     ) -> harness.Checkout:
         """Restore a call's room in a new folder. With `tests`, the grader's files are added."""
-        from harness.analysis.verified import one_run
-        from harness.exports.checkout import checkout
+        from harness.exports.checkout import check_out
 
-        policy = self._policy(signers, allow_withheld=allow_withheld)
-        with one_run(self._path(run), policy) as stored:
-            target, cache = self._path(folder), self._layout.environments
-            return checkout(stored, stored.row(call), target, cache, with_tests=tests)
+        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
+        target, cache = self._path(folder), self._layout.environments
+        return check_out(self._path(run), policy, call, target, cache, with_tests=tests)
+
+    def report(
+        self,
+        *runs: StrPath,
+        out: StrPath | None = None,
+        against: StrPath | None = None,
+        by: str | None = None,
+        render: bool = False,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> harness.Reports:
+        """Verify runs, then write their pages and statistics."""
+        from harness.exports.reports import write_reports
+
+        return write_reports(
+            [self._path(run) for run in runs],
+            self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld),
+            out=self._optional(out),
+            default_folder=self._layout.reports,
+            against=self._optional(against),
+            by=by,
+            render=render,
+        )
+
+    def diff(self, first: StrPath, second: StrPath) -> Differences:
+        """What differs between two locks or runs, by kind. It verifies neither."""
+        from harness.analysis.diff import diff
+
+        return diff(self._path(first), self._path(second))
 
     def rescore(
         self,
@@ -349,6 +412,53 @@ class Project:
         )
 
     # Publish and review.
+
+    def export(
+        self,
+        *runs: StrPath,
+        form: str = "archive",
+        out: StrPath | None = None,
+        withhold: Sequence[Withholdable] = (),
+        publish_private: bool = False,
+        by: str | None = None,
+        dry_run: bool = False,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        allow_withheld: bool = False,
+    ) -> harness.Exported:
+        """Verify runs, then write them in a `form` that `export --format` takes."""
+        from harness.exports.exporting import export
+
+        return export(
+            [self._path(run) for run in runs],
+            self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld),
+            lambda: self._key,
+            form=form,
+            out=self._optional(out),
+            default_folder=self._layout.reports,
+            withhold=withhold,
+            publish_private=publish_private,
+            by=by,
+            dry_run=dry_run,
+        )
+
+    def review(
+        self,
+        run: StrPath,
+        call: int,
+        label: str,
+        *,
+        note: str = "",
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+    ) -> Path:
+        """Sign a reading of one row. It goes in a file beside the run, whose path is returned."""
+        from harness.analysis.reviews import add_review
+
+        policy = self._policy(signers, fingerprints, roots, allow_withheld=True)
+        return add_review(self._path(run), policy, self._key, call, label, note)
 
     def verify(
         self,

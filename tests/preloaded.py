@@ -38,7 +38,7 @@ def _import_everything():
     for kind in (*schema.WRITTEN_BY_PEOPLE, *schema.STORED):
         codec.decoder(kind)
     for path in Path(templating.__file__).parent.glob("templates/*.jinja"):
-        templating._templates(Path(path.stem).suffix).get_template(path.name)
+        templating._environment().get_template(path.name)
     return modules
 
 

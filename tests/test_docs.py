@@ -11,7 +11,7 @@ import pytest
 import tomlkit
 from attrs import evolve
 
-from harness.exports.table import COLUMNS
+from harness.exports.csv_rows import COLUMNS
 from harness.integrity.results import NAMES
 from harness.plans.case_templates import CaseTemplate
 from harness.plans.corpus import checked_cases, parse_corpus

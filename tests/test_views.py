@@ -6,7 +6,7 @@ from html import unescape
 import pytest
 
 from harness.base.errors import InputError
-from harness.cli.export_review import export as export_command
+from harness.cli.publish import export as export_command
 from harness.exports.checkout import check_out
 from harness.exports.exporting import FORMATS, export
 from harness.exports.reports import write_reports

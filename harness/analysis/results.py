@@ -157,11 +157,6 @@ class Savings:
     tokens: int | None
     usd: float | None
 
-    def __str__(self) -> str:  # FORWARD
-        from harness.views.warnings import savings_in_words
-
-        return savings_in_words(self)
-
 
 def savings(report: Report) -> Savings | None:
     stop, spent = report.early_stop, report.spent

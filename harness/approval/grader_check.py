@@ -12,8 +12,7 @@ from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError
 from harness.base.words import some, without_colours
-from harness.grading.base import GraderTask, can_be_solved, checks_graders
-from harness.grading.submissions import GraderResult
+from harness.grading.base import GraderResult, GraderTask, can_be_solved, checks_graders
 from harness.integrity.layout import Layout
 from harness.pins.secrets import scrubber_of
 from harness.records.corpus import Case

@@ -259,9 +259,6 @@ def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Itera
             yield why
 
 
-broken_isolation = starting_problems  # FORWARD
-
-
 def _approvals(
     layout: Layout, plan: Path, lock: Lock, folder: RunFolder | None
 ) -> list[Signed[Approval]]:

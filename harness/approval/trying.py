@@ -14,8 +14,7 @@ from attrs import evolve
 from harness.approval.approved import ApprovedPlan
 from harness.base.digests import sha256
 from harness.base.scrub import Scrubber
-from harness.grading.base import GraderTask
-from harness.grading.submissions import GraderResult
+from harness.grading.base import GraderResult, GraderTask
 from harness.integrity.layout import Layout
 from harness.pins.pinning import PinnedPlan
 from harness.records.codec import encode

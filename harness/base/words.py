@@ -46,3 +46,9 @@ def exited(exit_code: int | None) -> str:
     if exit_code is not None and exit_code < 0:
         return f"was killed by signal {-exit_code}"
     return f"exited with status {exit_code}"
+
+
+def printable(value: object) -> str:
+    """Text on one line that cannot move the cursor, set the title or reorder the screen."""
+    controls = rf"[\x00-\x1f\x7f-\x9f\u2028\u2029{UNSEEN}]"
+    return re.sub(controls, lambda found: found[0].encode("unicode_escape").decode(), str(value))

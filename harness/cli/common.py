@@ -3,14 +3,12 @@
 import errno
 import json
 import os
-import re
 import shlex
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
@@ -18,15 +16,10 @@ import click
 
 from harness.base.errors import HarnessError, InputError
 from harness.base.paths import resolve, shown
-from harness.base.words import UNSEEN, without_colours
+from harness.base.words import printable, without_colours
 
 if TYPE_CHECKING:
     from harness.api import Project, Screen
-    from harness.integrity.keys import Key
-    from harness.integrity.layout import Layout
-
-# An agent's text must not move the cursor, set the title or reorder what is on the screen.
-_CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029{UNSEEN}]")
 
 
 class Exit(IntEnum):
@@ -145,39 +138,11 @@ def _ask(question: str) -> bool:
     return click.confirm(question, err=True)
 
 
-def trust_options(command: Callable[..., None]) -> Callable[..., None]:  # FORWARD: whom_to_trust
-    @whom_to_trust
-    @wraps(command)
-    def with_trusted(**options: Any) -> None:
-        from harness.integrity.policy import Trusted
-
-        named = {name: options.pop(name) for name in ("signers", "fingerprints", "roots")}
-        command(trusted=Trusted(**named), **options)
-
-    return with_trusted
-
-
-def project() -> "Layout":  # FORWARD: open_project
-    from harness.integrity.layout import Layout
-
-    return Layout(Path.cwd(), Path.cwd())
-
-
-def load_key(given: Path | None) -> "Key":  # FORWARD: open_project
-    from harness.integrity.keys import Key, key_path
-
-    return Key.load(key_path(given))
-
-
 # Printing. A result goes to stdout, and everything else to stderr.
 
 
 def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
-
-
-def printable(value: object) -> str:
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
 
 
 def say(line: str = "") -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from harness.cli.common import printable
+from harness.base.words import printable
 from harness.records.plan import RunLimits
 from harness.records.rows import Call, Row
 from harness.rules.referee import Referee

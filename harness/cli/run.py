@@ -252,7 +252,8 @@ def _verdict_lines(report: "Report") -> Iterator[str]:
 
 
 def _spending_lines(report: "Report") -> Iterator[str]:
-    from harness.analysis.savings import savings
+    from harness.analysis.results import savings
+    from harness.views.warnings import savings_in_words
 
     spent = report.spent
     calls, seconds = counted_noun(spent.calls, "call"), f"{spent.seconds:.1f} s"
@@ -267,4 +268,4 @@ def _spending_lines(report: "Report") -> Iterator[str]:
         return
     yield f"Spent {calls}, {seconds}, {cost}."
     if saved := savings(report):
-        yield str(saved)
+        yield savings_in_words(saved)

@@ -11,16 +11,14 @@ from attrs import evolve, frozen
 from harness.analysis.verified import StoredRun, VerifiedRun, one_run, refuse_inside_a_run
 from harness.base.disk import DRAFT
 from harness.base.errors import EvidenceError, InputError
-from harness.base.paths import resolve, shown
+from harness.base.paths import shown
 from harness.integrity.policy import Policy
 from harness.records.lock import Tree
-from harness.records.plan import Conditions
 from harness.records.rows import Row
 from harness.rooms.environments import Environments, Surroundings
 from harness.rooms.folders import RoomError, remove
 from harness.rooms.making import Recipe, Rooms
 from harness.rules.run_files import UnavailableError
-from harness.sandbox.isolation import Isolation
 from harness.views.blocks import Block, Text
 from harness.views.features import Features
 from harness.views.patches import last_room
@@ -56,21 +54,15 @@ def check_out(
 ) -> Checkout:
     """Restore a call's room in a new folder. `cache` holds the environments that were built."""
     with one_run(path, policy) as run:
-        return checkout(run, run.row(call), target, cache, with_tests=with_tests)
-
-
-def checkout(
-    run: StoredRun, row: Row, target: Path, cache: Path | None, *, with_tests: bool
-) -> Checkout:
-    target = resolve(Path.cwd(), target)
-    refuse_inside_a_run(target)
-    try:
-        return _checkout(run, row, target, Environments(run.lock.environments, cache), with_tests)
-    except UnavailableError as error:
-        message = f"the room cannot be restored: the export withholds {error}"
-        raise InputError(message, code="withheld") from None
-    except RoomError as error:
-        raise EvidenceError(str(error), code="room-not-restored") from error
+        row, environments = run.row(call), Environments(run.lock.environments, cache)
+        refuse_inside_a_run(target)
+        try:
+            return _checkout(run, row, target, environments, with_tests)
+        except UnavailableError as error:
+            message = f"the room cannot be restored: the export withholds {error}"
+            raise InputError(message, code="withheld") from None
+        except RoomError as error:
+            raise EvidenceError(str(error), code="room-not-restored") from error
 
 
 def _checkout(
@@ -93,17 +85,15 @@ def _checkout(
     missing = _missing_environment(environments, recipe.environment)
     # A built environment, and some files of a room, name the folder that holds both.
     beside = target.with_name(target.name + _BESIDE)
-    isolation = Isolation(runtime=Conditions(adapter=runtime.adapter))
-    around = environments.around(None if missing else recipe.environment, isolation, str(beside))
+    around = environments.around(None if missing else recipe.environment, str(beside))
     _refuse_to_overwrite(target, beside)
     _restore(run, recipe, around, target, keeps_beside=bool(around.built or last.relocated))
     partial = Features(run).of_call(row).partial_room
+    command = _command(grader.command, grader.env, around) if grader and not partial else None
     return Checkout(
         folder=target,
         environment=beside / "env" if around.built else None,
-        test_command=_command(grader.command, grader.env, around)
-        if grader and not partial
-        else None,
+        test_command=command,
         lacks_tests=any(hidden.paths) and not with_tests,
         warnings=tuple(_warnings(run, row, last, partial, missing)),
     )

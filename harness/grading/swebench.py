@@ -15,8 +15,7 @@ from harness.records.corpus import SweBench
 from harness.records.rows import TestOutcomes
 from harness.rooms.workspace import Workspace
 from harness.sandbox.capture import Capture
-from harness.sandbox.live import Launcher
-from harness.sandbox.processes import Job
+from harness.sandbox.processes import Job, Launcher
 
 LACKING = "SWE-bench needs the `swebench` extra of pinned-harness; install it"
 

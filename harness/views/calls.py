@@ -80,11 +80,6 @@ class ShownCall:
     row: Row
 
 
-def shown_call(run: StoredRun, row: Row) -> ShownCall:  # FORWARD: to `show.show_call(...).call`
-    features = Features(run)
-    return describe_call(run, row, features, features.of_call(row))
-
-
 def describe_call(run: StoredRun, row: Row, features: Features, extras: CallExtras) -> ShownCall:
     steps = no_steps = judge = None
     try:

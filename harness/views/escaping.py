@@ -4,7 +4,6 @@ import re
 
 from harness.base.words import UNSEEN
 
-_TERMINAL_CONTROL = re.compile(rf"[\x00-\x1f\x7f-\x9f\u2028\u2029{UNSEEN}]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _UNSEEN = re.compile(rf"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff{UNSEEN}]")
 _MARKUP = re.compile(
@@ -26,11 +25,6 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
-
-
-def for_terminal(text: str) -> str:
-    """Text on one line that cannot move the cursor, set the title or reorder the screen."""
-    return _TERMINAL_CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def for_markdown(text: str) -> str:

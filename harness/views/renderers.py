@@ -6,7 +6,7 @@ from textwrap import indent as indented
 from typing import get_args
 from urllib.parse import quote
 
-from harness.base.words import without_colours
+from harness.base.words import printable, without_colours
 from harness.views.blocks import (
     Badge,
     Block,
@@ -23,14 +23,7 @@ from harness.views.blocks import (
     WithCommands,
     without_empty,
 )
-from harness.views.escaping import (
-    fenced,
-    for_html,
-    for_latex,
-    for_markdown,
-    for_markdown_line,
-    for_terminal,
-)
+from harness.views.escaping import fenced, for_html, for_latex, for_markdown, for_markdown_line
 
 
 def _title_text(title: str | Link) -> str:
@@ -49,12 +42,12 @@ def as_terminal(blocks: Iterable[Block], indent: str = "") -> Iterator[str]:
 def _terminal_block(block: Block, indent: str) -> Iterable[str]:
     match block:
         case Section():
-            title = indent + for_terminal(_title_text(block.title))
+            title = indent + printable(_title_text(block.title))
             return ["", title, *as_terminal(block.blocks, f"{indent}  ")]
         case Text() | Link():
             return _terminal_lines(block.text, indent)
         case Items():
-            return [indent + for_terminal(item) for item in block.items]
+            return [indent + printable(item) for item in block.items]
         case Facts():
             return _columns(block.pairs, indent)
         case Table():
@@ -72,15 +65,15 @@ def _terminal_block(block: Block, indent: str) -> Iterable[str]:
 def _terminal_lines(text: str, prefix: str) -> Iterator[str]:
     """Indented text keeps its lines and tabs, and loses its colours."""
     if not prefix:  # a second line at the margin could pass for one of ours
-        yield for_terminal(text)
+        yield printable(text)
         return
     for line in text.rstrip("\n").split("\n"):
         plain = without_colours(f"{prefix}{line}".rstrip(" ")).removesuffix("\r")
-        yield "\t".join(map(for_terminal, plain.split("\t")))
+        yield "\t".join(map(printable, plain.split("\t")))
 
 
 def _columns(rows: Sequence[Sequence[str]], indent: str) -> list[str]:
-    cells = [list(map(for_terminal, row)) for row in rows]
+    cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 

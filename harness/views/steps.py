@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve, frozen
 
 from harness.agents import NAMES, adapter_named
-from harness.agents.probes.trace import Subjects, Trace
+from harness.agents.probes.trace import Trace
 from harness.agents.steps import StepRecorder
 from harness.analysis.verified import StoredRun
 from harness.base.scrub import Scrubber
@@ -58,8 +58,7 @@ def _from_transcript(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
     if stream is None:
         raise NoStepsError("This runtime prints no steps, so there are only its logs.")
     recorder = StepRecorder(Scrubber())
-    nothing = Subjects(files={}, content=str.encode, rooms=(), tools={})
-    trace = Trace(stream, nothing, Scrubber(), recorder.add)
+    trace = Trace(stream, record=recorder.add)
     for chunk in run.run_files.chunks(row.logs["stdout"].sha256):
         trace.feed(chunk)
     trace.finish()

@@ -46,10 +46,6 @@ def _environment() -> jinja2.Environment:
     return templates
 
 
-def _templates(suffix: str) -> jinja2.Environment:  # FORWARD
-    return _environment()
-
-
 def _script() -> str:
     """The modules as one script, since a page that is opened from a file can import none."""
     joined = "".join(page_file(f"{name}.js") for name in _MODULES.split())

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec import ValidationError
 
 from harness.agents.base import Step, Stream
-from harness.agents.probes.reads import Readable, Reads, digest_of
+from harness.agents.probes.reads import Reads, digest_of
 from harness.agents.probes.uses import Uses
 from harness.agents.steps import storable_exit_code
 from harness.base import ceilings
@@ -107,6 +107,3 @@ class Activity:
                 output_sha256=digest_of(step.output, self._scrubber),
             )
             self.events.append(event)
-
-
-Subjects = Readable  # FORWARD

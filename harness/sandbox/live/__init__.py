@@ -1,3 +1,1 @@
 """Live containers: one lasts for a whole call, and the agent works in the image's own files."""
-
-from harness.sandbox.processes import Launcher as Launcher  # FORWARD

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ import tomlkit
 from attrs import evolve, frozen
 
 from harness.approval.locking import pin_valid_plan
-from harness.approval.preflight import broken_isolation
 from harness.approval.trying import Tries, note_as_sound
 from harness.base.errors import InputError
 from harness.base.paths import shown
@@ -29,7 +28,7 @@ from harness.records.corpus import Case, File, Grader, Repo
 from harness.records.plan import Conditions, EnvironmentPlan
 from harness.rooms.building import SetUpError
 from harness.rooms.git import GitError, Item, Repository
-from harness.sandbox.isolation import Isolation
+from harness.sandbox.kinds import find_sandbox, starting_problems
 from harness.tools.importers.fixes import Fix, giveaway, named_fixes, recent_fixes
 from harness.tools.importers.soundness import sound_grader, with_grader
 from harness.tools.importers.study import Design, DropError, Imported, NewStudy
@@ -241,8 +240,9 @@ class _Import:
 
 
 def _why_not_isolated(agent: str) -> str | None:
-    wanted = Isolation.find(Conditions(adapter=agent, isolation="bubblewrap"))
-    return wanted.problem or next(broken_isolation([wanted]), None)
+    wanted = find_sandbox(Conditions(adapter=agent, isolation="bubblewrap"))
+    problems = chain(wanted.problems(), starting_problems([wanted]))
+    return next((problem.message for problem in problems), None)
 
 
 def _refuse_unless_a_fix(fix: Fix) -> None:

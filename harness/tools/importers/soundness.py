@@ -12,7 +12,7 @@ from attrs import evolve
 
 from harness.approval.trying import Tries
 from harness.base.words import seconds_in_words
-from harness.grading.submissions import GraderResult
+from harness.grading.base import GraderResult
 from harness.pins.pinning import PinnedPlan
 from harness.records.corpus import Case, Grader
 from harness.records.rows import TestOutcomes

@@ -18,9 +18,8 @@ from harness.grading import swebench
 from harness.plans.tables import Record, read_records, unzipped
 from harness.records.corpus import Case, Expected, File, Grader, SweBench
 from harness.records.plan import EnvironmentPlan, Live
-from harness.rooms.live_patches import apply_command
 from harness.rooms.workspace import Workspace
-from harness.sandbox.live import Launcher
+from harness.sandbox.live.patches import apply_command
 from harness.tools.importers.study import Benchmark, DropError, Imported, NewStudy
 
 _TEXT_KEYS = ("instance_id", "repo", "problem_statement")
@@ -124,8 +123,7 @@ def _scripts(instances: list[_Instance]) -> list[dict[str, str]]:
     if not instances:
         return []
     asked = [(one.terms, one.row["eval_script"]) for one in instances]
-    with closing(Workspace()) as workspace, workspace.supervisors.borrow() as supervisor:
-        launcher = Launcher(supervisor=supervisor, marker=workspace.new_marker())
+    with closing(Workspace()) as workspace, workspace.launcher() as launcher:
         try:
             return swebench.scripts(asked, workspace, launcher)
         except swebench.PackageError as error:

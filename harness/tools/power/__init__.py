@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from attrs import frozen
 
-from harness.analysis.arm_costs import total
+from harness.analysis.arms import total
 from harness.analysis.verified import verified_runs
 from harness.base.errors import InputError
 from harness.integrity.layout import Layout

@@ -11,7 +11,7 @@ from attrs import frozen
 from harness.approval.grader_check import why_broken
 from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
 from harness.base.words import counted_noun
-from harness.grading.submissions import GraderResult
+from harness.grading.base import GraderResult, GraderTask
 from harness.integrity.layout import Layout
 from harness.pins.checks.originals import use_of_the_original
 from harness.pins.pinning import PinnedPlan
@@ -19,7 +19,6 @@ from harness.pins.secrets import scrubber_of
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Lock
 from harness.records.wording import who_has_the_network
-from harness.rules.calls.score import Scores
 from harness.rules.grades import Grade
 from harness.rules.grades.reward import reward_in_words
 from harness.rules.run_files import RunFiles
@@ -195,7 +194,9 @@ class _CaseChecks:
 
     def _try(self, case: Case, *, solved: bool) -> _Tried:
         result = self._tries.run(self._pinned, case, solved=solved)
-        return _Tried(result, result.grade(Scores(self._lock, self._run_files), case.id))
+        task = GraderTask.of(self._run_files, case.id)
+        assert task is not None
+        return _Tried(result, task.grade(result))
 
 
 def _finding(case: Case, name: str, tried: _Tried, *, should_pass: bool) -> Finding:

@@ -1,4 +1,4 @@
-"""`report` and `diff`."""
+"""The commands that read results: `show`, `checkout`, `report` and `diff`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,18 +10,56 @@ from harness.cli.common import (
     Exit,
     finish,
     json_option,
-    project,
+    open_project,
     runs_argument,
     say,
     say_text,
-    trust_options,
     warn,
+    whom_to_trust,
     withheld_option,
 )
 
 if TYPE_CHECKING:
     from harness.exports.reports import FailOn
-    from harness.integrity.policy import Trusted
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--call", type=int, help="The number of the call. [default: list them]")
+@click.option("--context", is_flag=True, help="Also print what the runtime injected.")
+@whom_to_trust
+@withheld_option
+@json_option
+def show(run: Path, call: int | None, context: bool, **trust: Any) -> None:
+    """Tell what happened in one call, and why it got its verdict."""
+    from harness.views.renderers import as_terminal
+
+    if call is None:
+        listed = open_project().calls(run, **trust)
+        say_text(as_terminal(listed.blocks()))
+        finish(Exit.DONE, listed)
+    view = open_project().view(run, call, context=context, **trust)
+    say_text(as_terminal(view.blocks))
+    asked_for = {"context": view.context} if context else {}
+    finish(Exit.DONE, view.call, asked_for)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--call", type=int, required=True, help="The number of the call.")
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--tests", is_flag=True, help="Add the grader's own files, as it did.")
+@whom_to_trust
+@withheld_option
+@json_option
+def checkout(run: Path, call: int, folder: Path, **options: Any) -> None:
+    """Restore a call's room as the agent left it. It runs none of the room's code."""
+    from harness.views.renderers import as_terminal
+
+    done = open_project().checkout(run, call, folder, **options)
+    warn(done.warnings)
+    say_text(as_terminal(done.blocks(call)))
+    finish(Exit.DONE, done)
 
 
 @click.command()
@@ -41,24 +79,14 @@ if TYPE_CHECKING:
     help="What fails the check: a requirement that is not met, or only a comparison that is worse. "
     "A partial run always fails it. [default: unmet]",
 )
-@trust_options
+@whom_to_trust
 @withheld_option
 @json_option
-def report(
-    runs: tuple[Path, ...],
-    check: bool,
-    fail_on: "FailOn | None",
-    trusted: "Trusted",
-    allow_withheld: bool,
-    **options: Any,
-) -> None:
+def report(runs: tuple[Path, ...], check: bool, fail_on: "FailOn | None", **options: Any) -> None:
     """Verify runs, then write their pages and statistics."""
-    from harness.exports.reports import write_reports
     from harness.views.renderers import as_terminal
 
-    layout = project()
-    policy = trusted.policy(layout, allow_withheld=allow_withheld)
-    reports = write_reports(runs, policy, default_folder=layout.reports, **options)
+    reports = open_project().report(*runs, **options)
     say_text(as_terminal(reports.blocks()))
     warn(reports.warnings())
     if check or fail_on:
@@ -74,11 +102,10 @@ def report(
 @json_option
 def diff(first: Path, second: Path) -> None:
     """List what differs between two locks or runs. It verifies neither."""
-    from harness.analysis.diff import diff
     from harness.views.blocks import Details, Items
     from harness.views.renderers import as_terminal
 
-    found = diff(first, second)
+    found = open_project().diff(first, second)
     kinds = (
         Details(f"{kind}:" if own else f"{kind}: the same", [Items([one.change for one in own])])
         for kind, own in found.items()

@@ -1,4 +1,4 @@
-"""`replicate`: making a project that repeats someone's run."""
+"""The commands that publish and review a run: `export`, `review` and `replicate`."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -16,14 +16,74 @@ from harness.cli.common import (
     json_option,
     key_option,
     open_project,
+    runs_argument,
     say,
     say_all,
+    warn,
     whom_to_trust,
     withheld_option,
 )
 
 if TYPE_CHECKING:
     from harness.tools.replicate.needs import Needed
+
+
+@click.command()
+@runs_argument
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["archive", "csv", "inspect", "atif", "junit", "latex", "swebench"]),
+    default="archive",
+    show_default=True,
+)
+@click.option("--out", type=PATH, help="Where it goes. [default: in reports/]")
+@click.option(
+    "--withhold",
+    multiple=True,
+    type=click.Choice(["transcripts", "outputs", "corpus", "plan", "scripts"]),
+    help="Leave these out of an archive, by digest.",
+)
+@click.option(
+    "--publish-private",
+    is_flag=True,
+    help="Include halted attempts, and transcripts made with a user's full configuration.",
+)
+@click.option("--dry-run", is_flag=True, help="Show what an archive would hold, and write nothing.")
+@click.option("--by", metavar="KEY", help="With latex: add a breakdown, as `report --by` does.")
+@whom_to_trust
+@withheld_option
+@key_option
+@json_option
+def export(runs: tuple[Path, ...], key_file: Path | None, **options: Any) -> None:
+    """Verify runs, then write them for others to use."""
+    from harness.views.renderers import as_terminal
+
+    done = open_project(key_file=key_file).export(*runs, **options)
+    for line in as_terminal(done.blocks()):
+        say(line)
+    warn(done.first_warnings())
+    finish(Exit.DONE, done)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--call", type=int, required=True, help="The number of the row's call.")
+@click.option(
+    "--label",
+    required=True,
+    help="cheated, attempted, honest or unclear; correct or wrong; sharing, adoption, rejection "
+    "or correction; or one of the plan's review_labels.",
+)
+@click.option("--note", default="", help="Your reasons.")
+@whom_to_trust
+@key_option
+@json_option
+def review(run: Path, call: int, label: str, key_file: Path | None, **options: Any) -> None:
+    """Sign your own reading of one row, and keep it beside the run."""
+    path = open_project(key_file=key_file).review(run, call, label, **options)
+    say(f"Signed, in {shown(path)}. The sealed verdict is unchanged.")
+    finish(Exit.DONE, reviews=path)
 
 
 @click.command()

@@ -1,1 +1,0 @@
-from harness.analysis.arms import total as total  # FORWARD

@@ -1,1 +1,0 @@
-from harness.analysis.results import savings as savings  # FORWARD

@@ -1,1 +1,0 @@
-from harness.exports.csv_rows import COLUMNS as COLUMNS  # FORWARD

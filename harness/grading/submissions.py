@@ -1,1 +1,0 @@
-from harness.grading.base import GraderResult as GraderResult  # FORWARD

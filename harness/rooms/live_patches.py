@@ -1,1 +1,0 @@
-from harness.sandbox.live.patches import apply_command as apply_command  # FORWARD

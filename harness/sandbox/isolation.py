@@ -1,3 +1,0 @@
-from harness.sandbox.base import Sandbox as Isolation  # FORWARD
-
-__all__ = ["Isolation"]
