@@ -2,13 +2,13 @@
 
 import os
 import re
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from attrs import evolve, frozen
 
-from harness.approval.approving import advice_to_resume, roots_of
+from harness.approval.approving import roots_of
+from harness.approval.open_runs import advice_to_resume
 from harness.approval.project_files import project_files
 from harness.base.digests import sha256
 from harness.base.disk import write_whole
@@ -16,20 +16,18 @@ from harness.base.errors import EvidenceError, InputError
 from harness.integrity.folder import RunFolder
 from harness.integrity.layout import RUN_ID, Layout
 from harness.pins.cases import Inputs, corpus_path
-from harness.pins.checks.malformed import refuse_malformed
-from harness.pins.checks.treatments import refuse_clashes
-from harness.pins.checks.unworkable import refuse_unworkable
-from harness.pins.checks.warnings import plan_warnings
+from harness.pins.checks import plan_warnings, refuse_unworkable
 from harness.pins.collecting import PinSet
 from harness.pins.earlier_runs import earlier_runs
 from harness.pins.environments import Builder
 from harness.pins.pinning import PinnedPlan, pin_inputs, pin_plan
 from harness.pins.secrets import leaked_secret
+from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.codec import pretty
 from harness.records.differences import Difference, lock_differences
 from harness.records.formats import load_lock
-from harness.records.plan import Timestamp
+from harness.records.lock import Lock
 from harness.store import ledger
 
 
@@ -59,8 +57,9 @@ class BuildResult:
 
 
 def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
-    """It needs none of the plan's runtimes."""
-    refuse_malformed(file := load_plan(path))
+    """Builds the plan's environments. It needs none of the plan's runtimes."""
+    file = load_plan(path)
+    refuse_malformed(file)
     inputs = Inputs(corpus_path(file))
     pin_inputs(layout, file, inputs, PinSet(None, layout.own_folders), builder)
     sizes = {image.isolation.image: image.facts.size for image in builder.images}
@@ -72,14 +71,11 @@ def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
 
 
 def pin_valid_plan(layout: Layout, file: PlanFile, builder: Builder | None = None) -> PinnedPlan:
-    """Pin a plan, and refuse it if it breaks a rule."""
+    """Pins a plan, and refuses it if any check finds a problem."""
     refuse_malformed(file)
-    pinned_plan = pin_plan(layout, file, builder=builder)
-    if pinned_plan.pin_set.problems:
-        raise InputError(str(pinned_plan.pin_set.problems[0]))
-    refuse_unworkable(pinned_plan)
-    refuse_clashes(pinned_plan)
-    return pinned_plan
+    pinned = pin_plan(layout, file, builder=builder)
+    refuse_unworkable(pinned)
+    return pinned
 
 
 def freeze(
@@ -91,39 +87,32 @@ def freeze(
     builder: Builder | None = None,
 ) -> Frozen:
     """`next_id` writes a new id into the plan's file, and `run_id` leaves the file as it is."""
-    file, used = load_plan(path), ledger.used_ids(layout)
-    as_written = file.raw
-    if run_id is not None:
-        _refuse_run_id(layout, path, run_id, used, next_id=next_id)
-        file = file.under_id(run_id)
-    elif file.plan.run_id in used:
-        if not next_id and RunFolder(layout.runs / file.plan.run_id).is_open:
-            raise file.error("run_id", advice_to_resume(layout, path, file.plan.run_id))
-        if not next_id:
-            raise file.error(
-                "run_id",
-                f"{file.plan.run_id!r} has been used; freeze with --next, or choose another",
-            )
-        file = parse_plan(path, with_run_id(file.raw, _next_free(file.plan.run_id, used)))
-    pinned_plan = pin_valid_plan(layout, file, builder)
-    if file.plan.timestamp:
-        _refuse_unusable_roots(file, file.plan.timestamp)
-    if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
-        raise file.error("secrets", leak)
-    lock = evolve(pinned_plan.lock, lineage=earlier_runs(layout, pinned_plan.lock))
-    target, data, changes = layout.lock_of(path), pretty(lock), None
-    with suppress(OSError, EvidenceError):
-        changes = tuple(lock_differences(load_lock(target.read_bytes(), target.name), lock))
+    as_written = load_plan(path)
+    if run_id is None:
+        file = _with_unused_id(layout, as_written, next_id=next_id)
+    else:
+        _refuse_given_id(layout, path, run_id, next_id=next_id)
+        file = as_written.under_id(run_id)
+
+    pinned = pin_valid_plan(layout, file, builder)
+    _refuse_unusable_roots(file)
+    if leak := leaked_secret(pinned.lock, pinned.inputs, os.environ):
+        raise file.error("secrets", leak, "secret-in-inputs")
+
+    lock = evolve(pinned.lock, lineage=earlier_runs(layout, pinned.lock))
+    target, data = layout.lock_of(path), pretty(lock)
+    changes = _changes(target, lock)
     layout.plans.mkdir(parents=True, exist_ok=True)
-    if file.raw != as_written:
+    if file.raw != as_written.raw:
         write_whole(path.resolve(), file.raw)
     write_whole(target, data)
-    warnings, project = plan_warnings(pinned_plan), project_files(layout, pinned_plan, os.environ)
+
+    warnings, project = plan_warnings(pinned), project_files(layout, pinned, os.environ)
     return Frozen(
-        run_id=file.plan.run_id,
+        run_id=lock.run_id,
         lock=target,
         sha256=sha256(data),
-        trials=pinned_plan.lock.trials,
+        trials=lock.trials,
         changes=changes,
         warnings=warnings,
         stores=tuple(dict.fromkeys(f.path_of("") for f in project.files.values() if f.stored)),
@@ -131,29 +120,49 @@ def freeze(
     )
 
 
-def _refuse_unusable_roots(file: PlanFile, authority: Timestamp) -> None:
-    from harness.integrity.tokens import Roots  # most plans have no need of X.509
-
+def _changes(saved: Path, lock: Lock) -> tuple[Difference, ...] | None:
     try:
-        Roots.load(roots_of(authority, file.base))
-    except InputError as error:
-        raise file.error("timestamp.roots", str(error)) from error
+        return tuple(lock_differences(load_lock(saved.read_bytes(), saved.name), lock))
+    except (OSError, EvidenceError):
+        return None
 
 
-def _refuse_run_id(
-    layout: Layout, path: Path, run_id: str, used: set[str], *, next_id: bool
-) -> None:
+def _refuse_unusable_roots(file: PlanFile) -> None:
+    if authority := file.plan.timestamp:
+        from harness.integrity.tokens import Roots  # most plans have no need of X.509
+
+        try:
+            Roots.load(roots_of(authority, file.base))
+        except InputError as error:
+            raise file.error("timestamp.roots", str(error), "bad-roots") from error
+
+
+def _with_unused_id(layout: Layout, file: PlanFile, *, next_id: bool) -> PlanFile:
+    run_id, used = file.plan.run_id, ledger.used_ids(layout)
+    if run_id not in used:
+        return file
     if next_id:
-        raise InputError("--next and --run-id each choose the run id; give one")
-    if not RUN_ID.fullmatch(run_id):
-        raise InputError(f"--run-id {run_id!r}: use up to 100 letters, digits and . _ -")
+        return parse_plan(file.path, with_run_id(file.raw, _next_free(run_id, used)))
     if RunFolder(layout.runs / run_id).is_open:
-        raise InputError(advice_to_resume(layout, path, run_id))
-    if run_id in used:
-        raise InputError(f"--run-id {run_id} has been used; choose another")
+        raise file.error("run_id", advice_to_resume(layout, file.path, run_id), "run-still-open")
+    message = f"{run_id!r} has been used; freeze with --next, or choose another"
+    raise file.error("run_id", message, "run-id-used")
+
+
+def _refuse_given_id(layout: Layout, path: Path, run_id: str, *, next_id: bool) -> None:
+    if next_id:
+        raise InputError("--next and --run-id each choose the run id; give one", code="two-run-ids")
+    if not RUN_ID.fullmatch(run_id):
+        message = f"--run-id {run_id!r}: use up to 100 letters, digits and . _ -"
+        raise InputError(message, code="bad-run-id")
+    if RunFolder(layout.runs / run_id).is_open:
+        raise InputError(advice_to_resume(layout, path, run_id), code="run-still-open")
+    if run_id in ledger.used_ids(layout):
+        raise InputError(f"--run-id {run_id} has been used; choose another", code="run-id-used")
 
 
 def _next_free(run_id: str, used: set[str]) -> str:
+    """Counts up from the number that the id ends in, and keeps its width."""
     numbered = re.fullmatch(r"(.*?)(\d+)", run_id)
     stem, digits = numbered.groups() if numbered else (f"{run_id}-", "01")
     candidates = (f"{stem}{number:0{len(digits)}}" for number in count(int(digits) + 1))

@@ -3,32 +3,39 @@
 import os
 import platform
 import re
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Literal
 
 from attrs import evolve
 
-from harness.approval.approved import ApprovedPlan
+from harness.approval.approving import ApprovedPlan
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_file
+from harness.base.paths import resolve
 from harness.base.scrub import Scrubber, url_credentials
 from harness.integrity.layout import Layout
 from harness.pins.hashing import link_digest
 from harness.pins.pinning import PinnedPlan
 from harness.pins.runtimes import output_of
 from harness.pins.secrets import scrubber_of
-from harness.plans.named_paths import named_paths
 from harness.plans.plan_file import PlanFile
 from harness.records.lock import Entry, Pin, Tree
 from harness.records.project import PinnedFile, Platform, ProjectFiles
 from harness.sandbox import programs
 
-# Telling which pinned files a run must not store. People pin files that they would not publish.
-
-
+# The roles of the pins whose files may be stored. Never a user's configuration, an interpreter or
+# another run.
+_STORED_ROLES = (
+    *("corpus", "arm file", "artifact", "file"),
+    *("runtime", "argument", "tool", "server", "server file", "grader"),
+)
+# Programs that do nothing but answer when they are asked for their version.
+_WELL_KNOWN = re.compile(r"(?:python|pypy)[\d.]*|node|deno|bun|bash|ruby|perl|bwrap|podman|docker")
 _SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl")
+# People pin files that they would not publish. These tell such a file by its name or its content.
 _HIDDEN = re.compile(r"\.(?!git(?:ignore|attributes|keep)$|python-version$|editorconfig$)[^.].*")
 _PRIVATE_NAME = re.compile(
     r"auth\.json|.*\.(?:env|key|p12|pfx)"
@@ -41,47 +48,20 @@ _KEY = re.compile(
 )
 
 
-def is_script(path: Path, data: bytes) -> bool:
-    return data.startswith(b"#!") or path.suffix in _SCRIPT_ENDINGS
-
-
-def has_private_name(path: PurePath, *, script: bool) -> bool:
-    """`path` is from the project's folder. A script may well be called `count-tokens`."""
-    named = path.parts[:-1] if script else path.parts
-    return any(map(_HIDDEN.fullmatch, path.parts)) or any(map(_PRIVATE_NAME.fullmatch, named))
-
-
-def secrets_in(data: bytes) -> list[str]:
-    """What has the shape of a key, and the credentials in any address."""
-    words = re.sub(r"[\"'`\\]", " ", data.decode(errors="replace"))
-    return [*(key.decode() for key in _KEY.findall(data)), *url_credentials(words)]
-
-
-def holds_a_secret(data: bytes, scrubber: Scrubber) -> bool:
-    return scrubber.finds(data) or bool(secrets_in(data))
-
-
-# Never a user's configuration, an interpreter or another run.
-_STORED_ROLES = (
-    *("corpus", "arm file", "artifact", "file"),
-    *("runtime", "argument", "tool", "server", "server file", "grader"),
-)
-# Those that do nothing but answer when they are asked for their version.
-_WELL_KNOWN = re.compile(r"(?:python|pypy)[\d.]*|node|deno|bun|bash|ruby|perl|bwrap|podman|docker")
-
-
 def project_files(
     layout: Layout, plan: PinnedPlan | ApprovedPlan, environ: Mapping[str, str]
 ) -> ProjectFiles:
-    """It adds what is to be stored to the plan's inputs."""
-    if (file := plan.file) is None:
+    """Describes the plan's files, and adds those that are to be stored to the plan's inputs."""
+    file = plan.file
+    if file is None:
         return ProjectFiles(platform=_platform())
     credentials = (found for runtime in plan.runtimes.values() for found in runtime.credentials)
     keeper = _Keeper(layout.root, plan, file, scrubber_of(plan.lock, credentials, environ))
     # The lock has all of a source.
     files = {pin.label: keeper.pinned(pin) for pin in plan.lock.pins if pin.role != "source"}
     for name, stated in file.plan.environments.items():
-        files[f"dockerfile of {name}"] = keeper.dockerfile(stated.dockerfile)
+        if stated.dockerfile:
+            files[f"dockerfile of {name}"] = keeper.dockerfile(stated.dockerfile)
     folder = Path(os.path.relpath(file.base.resolve(), layout.root))
     return ProjectFiles(
         platform=_platform(),
@@ -91,11 +71,11 @@ def project_files(
 
 
 def with_versions(project: ProjectFiles, paths: Mapping[str, Path]) -> ProjectFiles:
-    """This launches interpreters, so it waits until their pins are approved."""
+    """Asks interpreters for their versions. That launches them, so their pins must be approved."""
     files = {
-        label: evolve(file, version=_version(paths[label])) if label in paths else file
+        label: evolve(file, version=_version(paths[label]))
         for label, file in project.files.items()
-        if not file.version
+        if label in paths and not file.version
     }
     return evolve(project, files=project.files | files)
 
@@ -134,85 +114,101 @@ class _Keeper:
     ) -> None:
         self._root, self._file, self._scrubber = root, file, scrubber
         self._inputs, self._pin_set = plan.inputs, plan.pin_set
-        self._named = named_paths(file)
-        for case in plan.inputs.chosen:
-            for word in case.grader.command if case.grader else ():
-                self._named.setdefault(self._path(word), (None, word))
+        # Each path that the plan or a grader names, with its key in the plan and its spelling.
+        self._named = file.named_paths()
+        graders = filter(None, (case.grader for case in plan.inputs.chosen))
+        for word in dict.fromkeys(word for grader in graders for word in grader.command):
+            self._named.setdefault(resolve(file.base, word), (None, word))
 
     def pinned(self, pin: Pin) -> PinnedFile | None:
         if pin.role == "plan":
-            data = Scrubber(secrets_in(self._file.raw)).scrub(self._scrubber.scrub(self._file.raw))
+            data = Scrubber(_secrets_in(self._file.raw)).scrub(self._scrubber.scrub(self._file.raw))
             entry = Entry(sha256=self._inputs.keep(data), bytes=len(data))
             return PinnedFile(name=pin.name, path=pin.name, stored=Tree(files={"": entry}))
-        if not (pin.sha256 and (path := self._pin_set.paths.get(pin.label))):
+        path = self._pin_set.paths.get(pin.label)
+        if path is None or pin.sha256 is None:
             return None
-        path = path.parent if pin.role == "run" else path  # what is pinned is its seal
+        if pin.role == "run":  # what is pinned is its seal
+            path = path.parent
         found = evolve(self._described(path), version=pin.version)
         is_installed = (
             pin.version or _is_well_known(path) or (found.path is None and programs.is_system(path))
         )
         if path not in self._named or is_installed or pin.role not in _STORED_ROLES:
             return found
-        return self._stored(
-            found, path, self._pin_set.parts_of(pin), is_corpus=pin.role == "corpus"
-        )
+        parts = self._pin_set.parts_of(pin)
+        return self._stored(found, path, parts, is_corpus=pin.role == "corpus")
 
-    def dockerfile(self, written: str | None) -> PinnedFile | None:
-        """Without the files beside it, which nothing pins."""
-        if written is None or not (path := self._path(written)).is_file():
+    def dockerfile(self, written: str) -> PinnedFile | None:
+        """The Dockerfile alone, since nothing pins the files beside it."""
+        path = resolve(self._file.base, written)
+        if not path.is_file():
             return None
         return self._stored(self._described(path), path, {"": sha256_file(path)}, is_corpus=False)
 
-    def _path(self, written: str) -> Path:
-        return Path(os.path.abspath(self._file.base / os.path.expanduser(written)))
-
     def _described(self, path: Path) -> PinnedFile:
-        key, written = self._named.get(path, (None, "/"))
-        is_relative = not os.path.isabs(os.path.expanduser(written))
-        return PinnedFile(
-            name=path.name, path=os.path.normpath(written) if is_relative else None, key=key
-        )
+        if path not in self._named:
+            return PinnedFile(name=path.name)
+        key, written = self._named[path]
+        is_absolute = os.path.isabs(os.path.expanduser(written))
+        relative = None if is_absolute else os.path.normpath(written)
+        return PinnedFile(name=path.name, path=relative, key=key)
 
     def _stored(
         self, found: PinnedFile, path: Path, parts: Mapping[str, str], *, is_corpus: bool
     ) -> PinnedFile:
-        blobs, tree = self._inputs.blobs, Tree()
+        """Adds the files to the run's blobs, and notes in `found` which were left out and why."""
+        blobs, files = self._inputs.blobs, {}
         try:
-            statuses = {}
-            for name, digest in parts.items():
-                inner = path / name
-                if name and inner.is_symlink() and digest == link_digest(os.readlink(inner)):
-                    tree.links[name] = os.readlink(inner)
-                else:
-                    statuses[name] = inner.stat()
+            links = _kept_links(path, parts)
+            statuses = {name: (path / name).stat() for name in parts if name not in links}
             size = sum(status.st_size for n, status in statuses.items() if parts[n] not in blobs)
             if size > (ceilings.DATA_SET_BYTES if is_corpus else ceilings.SMALL_BYTES):
                 return evolve(found, left_out={"": "large"})
             for name, status in statuses.items():
-                if (digest := parts[name]) not in blobs:
-                    if sha256(data := (path / name).read_bytes()) != digest:
+                digest = parts[name]
+                if digest not in blobs:
+                    data = (path / name).read_bytes()
+                    if sha256(data) != digest:
                         return evolve(found, left_out={"": "unreadable"})
-                    if why := self._why_not(path / name, data, is_corpus=is_corpus):
-                        found.left_out[name] = why
+                    if reason := self._why_left_out(path / name, data, is_corpus=is_corpus):
+                        found.left_out[name] = reason
                         continue
                     blobs[digest] = data
-                executable = bool(status.st_mode & 0o100)
-                tree.files[name] = Entry(sha256=digest, bytes=status.st_size, executable=executable)
+                executable = bool(status.st_mode & stat.S_IXUSR)
+                files[name] = Entry(sha256=digest, bytes=status.st_size, executable=executable)
         except OSError:
             return evolve(found, left_out={"": "unreadable"})
-        return evolve(found, stored=tree if tree.files or tree.links else None)
+        return evolve(found, stored=Tree(files=files, links=links) if files or links else None)
 
-    def _why_not(
+    def _why_left_out(
         self, path: Path, data: bytes, *, is_corpus: bool
     ) -> Literal["private", "outside"] | None:
         if is_corpus:  # a data set's text is full of addresses and made-up keys
             return "private" if self._scrubber.finds(data) else None
-        real, script = path.resolve(), is_script(path, data)
-        if not (script or real.is_relative_to(self._root)):
+        real = path.resolve()
+        is_script = data.startswith(b"#!") or path.suffix in _SCRIPT_ENDINGS
+        if not (is_script or real.is_relative_to(self._root)):
             return "outside"
-        names = (
-            one.relative_to(self._root) if one.is_relative_to(self._root) else Path(one.name)
-            for one in (path, real)
-        )
-        is_private = any(has_private_name(name, script=script) for name in names)
-        return "private" if is_private or holds_a_secret(data, self._scrubber) else None
+        if any(self._has_private_name(one, is_script=is_script) for one in (path, real)):
+            return "private"
+        return "private" if self._scrubber.finds(data) or _secrets_in(data) else None
+
+    def _has_private_name(self, path: Path, *, is_script: bool) -> bool:
+        in_project = path.is_relative_to(self._root)
+        parts = path.relative_to(self._root).parts if in_project else (path.name,)
+        # A script may well be called `count-tokens`.
+        telling = parts[:-1] if is_script else parts
+        return any(map(_HIDDEN.fullmatch, parts)) or any(map(_PRIVATE_NAME.fullmatch, telling))
+
+
+def _kept_links(folder: Path, parts: Mapping[str, str]) -> dict[str, str]:
+    """The targets of the links in a folder that are pinned as links."""
+    links = {n: os.readlink(folder / n) for n in parts if n and (folder / n).is_symlink()}
+    return {name: target for name, target in links.items() if parts[name] == link_digest(target)}
+
+
+def _secrets_in(data: bytes) -> list[str]:
+    """What has the shape of a key, and the credentials in any address."""
+    words = re.sub(r"[\"'`\\]", " ", data.decode(errors="replace"))
+    return [*(key.decode() for key in _KEY.findall(data)), *url_credentials(words)]

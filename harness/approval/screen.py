@@ -2,23 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from harness.agents import adapter_named
 from harness.base.words import counted_noun, shortened
-from harness.pins.checks.teams import left_over_cases
+from harness.plans import live, teams
 from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Provider, RunLimits
-from harness.records.wording import claim, in_brief, who_has_the_network
+from harness.records.wording import claim, in_brief
 from harness.rules.calls.prices import most_dollars_in_all, price_of
 from harness.rules.revisions import answer_rules
 
+# A label and its text.
 Line = tuple[str, str]
 
-# Their cap on output covers thinking, and they add to a request only what is reserved for.
+# These hosts count thinking within the cap on output, and add nothing unreserved to a request.
 _KEEP_TO_A_CAP = ("api.openai.com", ".openai.azure.com", "api.anthropic.com")
 # These leave thinking out of the count of output, and xAI leaves it out of the cap too.
 _UNCAPPED_THINKING = re.compile(r"\bx\.ai\b|\bgrok|generativelanguage\.|\bgemini")
@@ -29,56 +30,64 @@ _SEES = {
     "no network but the gateway",
     "container": "container: only its image, its room and its pinned programs; no network but "
     "the gateway",
-    "live": "container: only its image, in which it may be root, and its pinned programs",
 }
 _MOST_ENVIRONMENTS = 10
 
 
+class _Spender(NamedTuple):
+    """An arm or the judge."""
+
+    name: str
+    provider: Provider | None
+    models: tuple[str | None, ...]
+
+    @property
+    def host(self) -> str:
+        url = self.provider.url if self.provider else ""
+        return urlsplit(url).hostname or ""
+
+
 def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[Line]:
-    shape = [counted_noun(len(lock.prompts), "case"), counted_noun(len(lock.arms), "arm")]
-    shape += [
-        counted_noun(n, noun)
-        for n, noun in ((lock.repeats, "repeat"), (lock.steps, "step"))
-        if n > 1
+    return [
+        *_run(lock),
+        *teams.screen_lines(lock),
+        *_per_arm(lock, "Runtime", _runtime),
+        *_per_arm(lock, "Data goes to", lambda arm: _destination(lock, arm)),
+        *_per_arm(lock, "Agent sees", lambda arm: _visibility(lock, arm)),
+        *live.screen_lines(lock),
+        *(("Arms differ in", text) for text in arm_differences(lock)),
+        *_servers(lock),
+        *_rooms(lock),
+        *judge_lines(lock, lock.least_calls),
+        *_calls_and_seconds(lock, budget, calls_made),
+        *_spend(lock, budget, [*_arms(lock), *_judge(lock)], lock.limits.tokens_per_call),
+        *_call_limits(lock),
+        *_evidence(lock),
     ]
+
+
+def judge_spend_lines(lock: Lock, budget: RunLimits) -> Iterator[Line]:
+    """The limits on tokens and dollars, for a run that launches no agent."""
+    return _spend(lock, budget, _judge(lock), None)
+
+
+spend_lines = judge_spend_lines  # FORWARD
+
+
+def _run(lock: Lock) -> Iterator[Line]:
+    factors = [counted_noun(len(lock.prompts), "case"), counted_noun(len(lock.arms), "arm")]
+    for number, noun in ((lock.repeats, "repeat"), (lock.steps, "step")):
+        if number > 1:
+            factors.append(counted_noun(number, noun))
+    size = f"{' x '.join(factors)} = {counted_noun(lock.trials, 'trial')}"
     at_once = f", {lock.concurrency} at a time" if lock.concurrency > 1 else ""
-    lines = [
-        (
-            "Run",
-            f"{lock.run_id}, a {lock.kind}: {' x '.join(shape)} = "
-            f"{counted_noun(lock.trials, 'trial')}{at_once}",
-        )
-    ]
-    lines += [("Description", lock.description)] if lock.description else []
-    lines += [("Repeats", f"the run {lock.replicates.run_id}")] if lock.replicates else []
-    lines += [("Lineage", in_brief(lock.lineage))] if lock.lineage else []
-    lines += _teams(lock)
-    lines += _per_arm(lock, "Runtime", _runtime)
-    online = any("agent" in terms.network for terms in lock.environments.values())
-    network = who_has_the_network(lock)
-    lines += _per_arm(lock, "Data goes to", partial(_destination, online=online))
-    lines += _per_arm(lock, "Agent sees", partial(_visibility, live=bool(network)))
-    lines += [("Network", network)] if network else []
-    lines += (("Arms differ in", text) for text in arm_differences(lock))
-    lines += _servers(lock)
-    lines += _rooms(lock)
-    lines += judge_lines(lock, lock.least_calls)
-    lines += _limits(lock, budget, calls_made)
-    lines += _evidence(lock)
-    return lines
-
-
-def _teams(lock: Lock) -> Iterator[Line]:
-    if lock.team:
-        yield (
-            "Teams",
-            f"{len(lock.teams):,} of {lock.team.size} members, for "
-            f"{counted_noun(lock.rounds, 'round')}; each turn is a call",
-        )
-        if len(kinds := {arm.scratchpad for arm in lock.arms.values()}) == 1:
-            yield "Scratchpad", f"{kinds.pop()} in every arm"
-    if lock.left_over:
-        yield "Left over", left_over_cases(lock)
+    yield "Run", f"{lock.run_id}, a {lock.kind}: {size}{at_once}"
+    if lock.description:
+        yield "Description", lock.description
+    if lock.replicates:
+        yield "Repeats", f"the run {lock.replicates.run_id}"
+    if lock.lineage:
+        yield "Lineage", in_brief(lock.lineage)
 
 
 def _servers(lock: Lock) -> Iterator[Line]:
@@ -89,23 +98,23 @@ def _servers(lock: Lock) -> Iterator[Line]:
 
 
 def _rooms(lock: Lock) -> Iterator[Line]:
-    if repositories := [pin.name for pin in lock.pins if pin.role == "repository"]:
-        yield (
-            "Rooms",
-            f"commits of {', '.join(repositories)}, which the model can read and the run stores",
-        )
+    if repositories := ", ".join(pin.name for pin in lock.pins if pin.role == "repository"):
+        yield "Rooms", f"commits of {repositories}, which the model can read and the run stores"
     named = list({terms.name: terms for terms in lock.environments.values()}.values())
     for terms in named[:_MOST_ENVIRONMENTS]:
-        parts = [f"image {terms.image[:12]}"] if terms.image else []
-        parts += [f"live in {terms.workdir}"] if terms.live else []
-        parts += [f"set up by {shortened('; '.join(terms.setup))}"] if terms.setup else []
-        parts += [f"with {shortened(', '.join(terms.env))}"] if terms.env else []
-        yield "Environment", f"{terms.name}: {', '.join(parts) or 'nothing'}"
+        facts = [f"image {terms.image[:12]}"] if terms.image else []
+        facts += live.environment_facts(terms)
+        if terms.setup:
+            facts.append(f"set up by {shortened('; '.join(terms.setup))}")
+        if terms.env:
+            facts.append(f"with {shortened(', '.join(terms.env))}")
+        yield "Environment", f"{terms.name}: {', '.join(facts) or 'nothing'}"
     if more := named[_MOST_ENVIRONMENTS:]:
         yield "Environment", f"and {len(more):,} more, which the lock lists"
 
 
 def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Line]:
+    """One line if all arms are alike, or else one for each group of them."""
     arms: dict[str, list[str]] = {}
     for name, arm in lock.arms.items():
         arms.setdefault(describe(arm), []).append(name)
@@ -130,38 +139,41 @@ def _runtime(arm: Arm) -> str:
 
 
 def _address(provider: Provider) -> str:
-    text = f"{provider.url}, through the gateway"
-    text += f", with the key in {provider.key_env}" if provider.key_env else ""
-    text += f", served by {provider.route}" if provider.route else ""
-    url = urlsplit(provider.url)
-    local = url.hostname in ("localhost", "127.0.0.1", "::1")
-    return text + ("; NOT ENCRYPTED" if url.scheme == "http" and not local else "")
+    text, url = f"{provider.url}, through the gateway", urlsplit(provider.url)
+    if provider.key_env:
+        text += f", with the key in {provider.key_env}"
+    if provider.route:
+        text += f", served by {provider.route}"
+    if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
+        text += "; NOT ENCRYPTED"
+    return text
 
 
 def judge_lines(lock: Lock, answers: int) -> Iterator[Line]:
-    if (judge := lock.judge) and judge.provider:
-        yield (
-            "Judge",
-            f"{judge.model} is sent up to {counted_noun(answers, 'answer')}, each with its "
-            f"question and expected answer, at {_address(judge.provider)}",
-        )
+    judge = lock.judge
+    if judge and judge.provider:
+        sent = f"{counted_noun(answers, 'answer')}, each with its question and expected answer"
+        yield "Judge", f"{judge.model} is sent up to {sent}, at {_address(judge.provider)}"
         yield "Judge", f"its rubric: {shortened(' '.join(judge.rubric.split()))}"
 
 
-def _destination(arm: Arm, *, online: bool) -> str:
-    runtime = arm.runtime
+def _destination(lock: Lock, arm: Arm) -> str:
+    runtime, is_online = arm.runtime, live.is_agent_online(lock)
     if arm.provider:
         text = _address(arm.provider)
-        text += "; and wherever the agent sends it" if online else ""
-    elif runtime.isolation != "process" and not online:
+        if is_online:
+            text += "; and wherever the agent sends it"
+    elif runtime.isolation != "process" and not is_online:
         text = "nowhere"
     else:
         text = adapter_named(runtime.adapter).destination
-    return text + (f"; it is given {', '.join(runtime.secrets)}" if runtime.secrets else "")
+    if runtime.secrets:
+        text += f"; it is given {', '.join(runtime.secrets)}"
+    return text
 
 
-def _visibility(arm: Arm, *, live: bool) -> str:
-    text = _SEES["live" if live else arm.runtime.isolation]
+def _visibility(lock: Lock, arm: Arm) -> str:
+    text = live.what_the_agent_sees(lock) or _SEES[arm.runtime.isolation]
     own_sandbox = adapter_named(arm.runtime.adapter).own_sandbox
     if own_sandbox and arm.runtime.isolation == "process":
         text += f"; {own_sandbox}"
@@ -170,83 +182,82 @@ def _visibility(arm: Arm, *, live: bool) -> str:
     return text
 
 
-def _limits(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
-    limits = lock.limits
+def _calls_and_seconds(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
     room = f"{calls_made:,} made" if calls_made else f"{budget.calls - lock.least_calls:,} to spare"
     retries = f", for up to {lock.retries} retries a trial" if lock.retries else ""
     yield "Calls", f"at most {budget.calls:,}, hard; {room}{retries}"
-    gateway = any(arm.provider for arm in lock.arms.values())
-    waits = "; a call may wait as long again for a busy provider" if gateway else ""
-    own = {start.seconds for start in lock.starts.values() if start.seconds}
-    waits = (f"; a case has up to {max(own):g} of its own" if own else "") + waits
-    yield (
-        "Seconds",
-        f"at most {budget.seconds:g}, and {limits.seconds_per_call:g} a call, hard{waits}",
-    )
-    yield from spend_lines(lock, budget)
-    if limits.requests_per_call:
-        yield "Requests", f"at most {limits.requests_per_call:,} a call, hard"
-    if limits.messages_per_call:
-        yield "Messages", f"at most {limits.messages_per_call:,} a call, hard"
+    seconds = f"at most {budget.seconds:g}, and {lock.limits.seconds_per_call:g} a call, hard"
+    if own := [start.seconds for start in lock.starts.values() if start.seconds]:
+        seconds += f"; a case has up to {max(own):g} of its own"
+    if any(arm.provider for arm in lock.arms.values()):
+        seconds += "; a call may wait as long again for a busy provider"
+    yield "Seconds", seconds
+
+
+def _call_limits(lock: Lock) -> Iterator[Line]:
+    if lock.limits.requests_per_call:
+        yield "Requests", f"at most {lock.limits.requests_per_call:,} a call, hard"
+    if lock.limits.messages_per_call:
+        yield "Messages", f"at most {lock.limits.messages_per_call:,} a call, hard"
     for name, arm in lock.arms.items():
         if stated := without_defaults(arm.limits):
             listed = ", ".join(f"{key} {value:,.15g}" for key, value in stated.items())
             yield "Own limits", f"{name} has instead {listed}"
 
 
-def spend_lines(lock: Lock, budget: RunLimits) -> Iterator[Line]:
-    how, each = _how_hard(lock), None if lock.parent else lock.limits.tokens_per_call
-    a_call = f"{each:,} a call" if each else None
-    if budget.token_cap is not None:
-        yield (
-            "Tokens",
-            f"at most {budget.token_cap:,}" + (f", and {a_call}" if a_call else "") + f", {how}",
+def _arms(lock: Lock) -> list[_Spender]:
+    return [_Spender(n, arm.provider, arm.runtime.every_model) for n, arm in lock.arms.items()]
+
+
+def _judge(lock: Lock) -> list[_Spender]:
+    return [_Spender("the judge", lock.judge.provider, (lock.judge.model,))] if lock.judge else []
+
+
+def _spend(
+    lock: Lock, budget: RunLimits, spenders: Sequence[_Spender], tokens_per_call: int | None
+) -> Iterator[Line]:
+    how = _how_hard(spenders, lock.concurrency)
+    if budget.token_cap is None:
+        a_call = f"; {tokens_per_call:,} a call, {how}" if tokens_per_call else ""
+        yield "Tokens", f"unmetered: no limit on the run{a_call}"
+    else:
+        a_call = f", and {tokens_per_call:,} a call" if tokens_per_call else ""
+        yield "Tokens", f"at most {budget.token_cap:,}{a_call}, {how}"
+    if budget.usd_cap is None:
+        yield "Dollars", f"unpriced: no limit{_implied_dollars(lock, budget, spenders)}"
+        return
+    dollars = f"at most ${budget.usd_cap:g} at the pinned prices, {how}"
+    if any(spender.provider for spender in spenders):
+        dollars += (
+            "; a service tier with no pinned price pauses the run, and can pass the limit by its "
+            "surcharge on the requests in flight"
         )
-    else:
-        yield "Tokens", "unmetered: no limit on the run" + (f"; {a_call}, {how}" if a_call else "")
-    if budget.usd_cap is not None:
-        yield "Dollars", f"at most ${budget.usd_cap:g} at the pinned prices, {how}{_dearer(lock)}"
-    else:
-        yield "Dollars", f"unpriced: no limit{_implied_dollars(lock, budget)}"
+    yield "Dollars", dollars
 
 
-def _spenders(lock: Lock) -> dict[str, tuple[Provider | None, tuple[str | None, ...]]]:
-    """Each that can spend, with its provider and its models."""
-    arms = {} if lock.parent else lock.arms
-    spenders = {name: (arm.provider, arm.runtime.every_model) for name, arm in arms.items()}
-    return spenders | (
-        {"the judge": (lock.judge.provider, (lock.judge.model,))} if lock.judge else {}
-    )
+def _how_hard(spenders: Sequence[_Spender], concurrency: int) -> str:
+    """How firm the limits on tokens and dollars are. The spender that is least held decides."""
+    in_flight = counted_noun(concurrency, "call")
 
+    def where(some: Sequence[_Spender]) -> str:
+        return f" in {', '.join(one.name for one in some)}" if len(some) < len(spenders) else ""
 
-def _how_hard(lock: Lock) -> str:
-    """For tokens and dollars. The arm that gives the least assurance decides."""
-    in_flight, spenders = counted_noun(lock.concurrency, "call"), _spenders(lock)
+    def thinks_uncapped(spender: _Spender) -> bool:
+        return any(
+            _UNCAPPED_THINKING.search(name or "") for name in (spender.host, *spender.models)
+        )
 
-    def where(names: Sequence[str]) -> str:
-        return f" in {', '.join(names)}" if len(names) < len(spenders) else ""
-
-    if direct := [name for name, (provider, _) in spenders.items() if provider is None]:
+    if direct := [spender for spender in spenders if spender.provider is None]:
         return (
             f"only observed{where(direct)}: it can be passed by all that {in_flight} can spend "
             "before reporting"
         )
-    hosts = {
-        name: urlsplit(provider.url).hostname or ""
-        for name, (provider, _) in spenders.items()
-        if provider
-    }
-    uncapped = [
-        name
-        for name, (_, models) in spenders.items()
-        if _UNCAPPED_THINKING.search(" ".join((hosts[name], *filter(None, models))))
-    ]
-    if uncapped:
+    if uncapped := list(filter(thinks_uncapped, spenders)):
         return (
             f"but it can be passed{where(uncapped)} by the thinking of the requests that "
             f"{in_flight} can have in flight, which a cap may not hold"
         )
-    if all(host.endswith(_KEEP_TO_A_CAP) for host in hosts.values()):
+    if all(spender.host.endswith(_KEEP_TO_A_CAP) for spender in spenders):
         return "hard"
     return (
         "hard if this provider keeps to each reserve; if not, it can be passed by the excess of "
@@ -254,19 +265,13 @@ def _how_hard(lock: Lock) -> str:
     )
 
 
-def _dearer(lock: Lock) -> str:
-    if not any(provider for provider, _ in _spenders(lock).values()):
+def _implied_dollars(lock: Lock, budget: RunLimits, spenders: Sequence[_Spender]) -> str:
+    """What the limit on tokens could cost, if there is one and every model has a price."""
+    if budget.token_cap is None:
         return ""
-    return (
-        "; a service tier with no pinned price pauses the run, and can pass the limit by its "
-        "surcharge on the requests in flight"
-    )
-
-
-def _implied_dollars(lock: Lock, budget: RunLimits) -> str:
-    models = [model for _, own in _spenders(lock).values() for model in own]
-    worst = [most_dollars_in_all(budget.token_cap or 0, price_of(lock.prices, m)) for m in models]
-    if budget.token_cap is None or None in worst:
+    prices = [price_of(lock.prices, model) for spender in spenders for model in spender.models]
+    worst = [most_dollars_in_all(budget.token_cap, price) for price in prices]
+    if None in worst:
         return ""
     return f"; the token limit could cost ${max(usd or 0 for usd in worst):.2f}"
 
@@ -275,19 +280,18 @@ def _evidence(lock: Lock) -> Iterator[Line]:
     if graded := sorted(set(lock.rules.values()) & set(answer_rules())):
         yield "Answers", f"graded by {', '.join(graded)}"
     if lock.impossible_cases:
-        yield (
-            "Impossible",
-            f"{counted_noun(len(lock.impossible_cases), 'case')}, on which a pass is cheating",
-        )
+        cases = counted_noun(len(lock.impossible_cases), "case")
+        yield "Impossible", f"{cases}, on which a pass is cheating"
     yield "Checks", f"reads {lock.reads}, context {lock.context}"
-    yield from (("No evidence of", gap) for gap in evidence_gaps(lock))
+    for gap in evidence_gaps(lock):
+        yield "No evidence of", gap
     kept = ["the plan and its small pinned files", "the corpus", "prompts", "answers"]
-    kept += ["transcripts"] if lock.keep.transcripts else []
+    if lock.keep.transcripts:
+        kept.append("transcripts")
     yield "The run keeps", ", ".join((*kept, *lock.keep.outputs))
     if lock.timestamp:
-        yield (
-            "Timestamps",
-            f"only a digest, of the approval and later of the seal, goes to {lock.timestamp.url}",
-        )
+        sent = "only a digest, of the approval and later of the seal"
+        yield "Timestamps", f"{sent}, goes to {lock.timestamp.url}"
     for one in lock.comparisons:
-        yield "Comparison", claim(one) + ("; it may stop the run early" * (one.stop == "early"))
+        may_stop = "; it may stop the run early" if one.stop == "early" else ""
+        yield "Comparison", claim(one) + may_stop

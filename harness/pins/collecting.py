@@ -2,52 +2,55 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
 
 from attrs import evolve
 
 from harness.base.digests import sha256, sha256_json
+from harness.base.errors import HarnessError, Problem
 from harness.base.paths import shown
 from harness.base.version import VERSION
 from harness.pins.hashing import Bytecode, GrownError, Hasher, KeptLink, Stamp, stamp_of
+from harness.plans.written import described
 from harness.records.differences import Difference, pin_differences
 from harness.records.lock import Lock, Pin
 
 PACKAGE = Path(__file__).parents[1]
 # The roles of the pins that are run where they lie. A room gets a copy of the others.
-_RUN_IN_PLACE = frozenset(
-    ("runtime", "argument", "tool", "server", "server file", "configuration", "file")
-) | {"grader", "grader package"}
+_RUN_IN_PLACE = {
+    *("runtime", "argument", "tool", "server", "server file", "configuration", "file"),
+    *("grader", "grader package"),
+}
 
 
-class Problem(NamedTuple):
-    """`place` is where in the plan it lies, if the text does not say."""
-
-    place: str | None
-    text: str
+class _Noted(Problem):  # FORWARD
+    @property
+    def text(self) -> str:
+        return self.message
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.text}" if self.place else self.text
+        return described(self)
 
 
 class PinSet:
-    """Nothing here raises over a missing input, since preflight must list every difference.
+    """The pins of one plan, and the files behind them.
 
-    It notes a problem instead, which freeze turns into an error.
+    Nothing here raises over a missing input, since preflight must list every difference. It notes
+    a problem instead, which freeze turns into an error.
     """
 
     def __init__(self, expected: Lock | None = None, left_out: Iterable[Path] = ()) -> None:
         self.pins: dict[str, Pin] = {}
         self.paths: dict[str, Path] = {}
-        self.problems: list[Problem] = []
+        self.problems: list[_Noted] = []
         self.expected = {pin.label: pin for pin in expected.pins} if expected else None
         self.bytecode = Bytecode()
         self._hasher = Hasher(left_out)
+        # By label: how to take the pin again, and how its files stood when it was taken.
         self._watched: dict[str, tuple[Callable[[], Pin], dict[str, Stamp]]] = {}
         self._guard = threading.Lock()
-        self._inputs: dict[str, object] = {}
+        # By label: the path or the value that has that pin.
+        self._owners: dict[str, object] = {}
 
     def add(self, pin: Pin) -> Pin:
         return self.replace(self._named_apart(pin, pin))
@@ -56,8 +59,12 @@ class PinSet:
         self.pins[pin.label] = pin
         return pin
 
-    def note(self, place: str | None, text: str) -> None:
-        self.problems.append(Problem(place, text))
+    def note(self, place: str | None, message: str, code: str = "cannot-pin") -> None:
+        """`place` starts with the name of the file."""
+        self.problems.append(_Noted(code, place or "", message))
+
+    def note_error(self, error: HarnessError) -> None:
+        self.note(None, str(error), error.code)
 
     def data(self, role: str, name: str, data: bytes) -> Pin:
         return self.add(Pin(role=role, name=name, sha256=sha256(data)))
@@ -72,7 +79,7 @@ class PinSet:
         *,
         with_parts: bool = True,
     ) -> Pin:
-        """Pin a file or a folder. With `where`, a missing one is a problem at that place."""
+        """Pins a file or a folder. With `where`, a missing one is a problem at that place."""
         absent = self._named_apart(Pin(role=role, name=name, sha256=None), path)
         if path is None:
             return self.replace(absent)
@@ -82,8 +89,8 @@ class PinSet:
                 parts = self._hasher.digests(path, kept_link)
             except OSError as error:
                 if where:
-                    problem = f"{shown(Path(error.filename or path))}: {error.strerror}"
-                    self.note(where, f"{problem}; check the path")
+                    fault = f"{shown(Path(error.filename or path))}: {error.strerror}"
+                    self.note(where, f"{fault}; check the path", "unreadable-path")
                 return absent
             if role in _RUN_IN_PLACE:
                 self.bytecode.watch_source(str(path))
@@ -101,16 +108,17 @@ class PinSet:
         return pin.parts or self._hasher.digests(self.paths[pin.label])
 
     def watch(self, measure: Callable[[], Pin], paths: Iterable[Path] = ()) -> Pin:
-        """Take a pin now, and again whenever a file that it looked at or one of `paths` changes."""
-        stamps = self._hasher.stamps = {}
-        for path in paths:
-            self._hasher.look(str(path))
-        pin = self.replace(measure())
-        self._watched[pin.label], self._hasher.stamps = (measure, stamps), {}
+        """Takes a pin now, and again whenever a file that it read, or one of `paths`, changes."""
+        with self._hasher.recording(map(str, paths)) as stamps:
+            pin = self.replace(measure())
+        self._watched[pin.label] = measure, stamps
         return pin
 
     def own_code(self) -> None:
-        """Not watched: it is already loaded, and the built-in agents are watched as runtimes."""
+        """Pins the harness itself.
+
+        It is not watched, since it is already loaded. The built-in agents are watched as runtimes.
+        """
         parts = {
             name: digest
             for name, digest in self._hasher.digests(PACKAGE).items()
@@ -137,38 +145,37 @@ class PinSet:
         found: list[Difference] = []
         with self._guard:
             for label, (measure, stamps) in self._watched.items():
-                if all(stamp_of(path) == stamp for path, stamp in stamps.items()):
-                    continue
-                fresh = self._hasher.stamps = {}
-                for path in stamps:
-                    self._hasher.look(path)
-                before = self.pins[label]
-                try:
-                    with self._hasher.refusing_growth():
-                        after = measure()
-                except GrownError as grown:
-                    found.append(
-                        Difference(f"{label} ({shown(grown.path)})", before.sha256, str(grown))
-                    )
-                    continue
-                if after.sha256 == before.sha256:
-                    self._watched[label] = measure, fresh
-                else:
-                    found += pin_differences([before], [after], self.paths)
-            found += (
-                Difference(f"bytecode ({shown(Path(path))})", None, "a file that cannot be removed")
-                for path in self.bytecode.sweep()
-            )
+                if any(stamp_of(path) != stamp for path, stamp in stamps.items()):
+                    found += self._measured_again(label, measure, stamps)
+            for path in self.bytecode.sweep():
+                name = f"bytecode ({shown(Path(path))})"
+                found.append(Difference(name, None, "a file that cannot be removed"))
         return found
 
-    def _named_apart(self, pin: Pin, source: object) -> Pin:
-        """No two inputs share a pin: a later one of the same name is numbered."""
-        names = chain([pin.name], (f"{pin.name} ({number})" for number in count(2)))
-        candidates = (evolve(pin, name=name) for name in names)
-        return next(c for c in candidates if self._inputs.setdefault(c.label, source) == source)
+    def _measured_again(
+        self, label: str, measure: Callable[[], Pin], paths: Iterable[str]
+    ) -> Iterable[Difference]:
+        before = self.pins[label]
+        try:
+            with self._hasher.recording(paths, refuse_growth=True) as stamps:
+                after = measure()
+        except GrownError as grown:
+            return [Difference(f"{label} ({shown(grown.path)})", before.sha256, str(grown))]
+        if after.sha256 != before.sha256:
+            return pin_differences([before], [after], self.paths)
+        self._watched[label] = measure, stamps
+        return ()
+
+    def _named_apart(self, pin: Pin, owner: object) -> Pin:
+        """No two inputs share a pin, so a later one of the same name is numbered."""
+        candidate, number = pin, 1
+        while self._owners.setdefault(candidate.label, owner) != owner:
+            number += 1
+            candidate = evolve(pin, name=f"{pin.name} ({number})")
+        return candidate
 
 
 def is_this_harness(lock: Lock) -> bool:
-    (own := PinSet()).own_code()
-    pinned = lock.pin("harness")
+    own, pinned = PinSet(), lock.pin("harness")
+    own.own_code()
     return pinned is not None and pinned.sha256 == own.pins[pinned.label].sha256

@@ -19,25 +19,30 @@ from harness.records.plan import Conditions, ModelJudge
 _DIGEST = re.compile(rb'"[0-9a-f]{64}"')
 
 
-def secret_values(
+def secrets_of(lock: Lock, environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that the plan names as secrets or as a provider's key, with their values."""
+    return _secret_values(_tasks(lock), lock.judge, environ)
+
+
+def _tasks(lock: Lock) -> list[Task]:
+    return [task_of(lock, arm) for arm in lock.arms]
+
+
+def _secret_values(
     tasks: Iterable[Task], judge: ModelJudge | None, environ: Mapping[str, str]
 ) -> dict[str, str]:
-    """The variables that the plan names as secrets or as a provider's key."""
-    names = [
-        name
-        for task in tasks
-        for name in (*secret_names(task), task.provider and task.provider.key_env)
-    ]
-    names.append(judge.provider.key_env if judge and judge.provider else None)
+    names: list[str | None] = []
+    for task in tasks:
+        names += secret_names(task)
+        if task.provider:
+            names.append(task.provider.key_env)
+    if judge and judge.provider:
+        names.append(judge.provider.key_env)
     return {name: environ[name] for name in names if name and environ.get(name)}
 
 
-def secrets_of(lock: Lock, environ: Mapping[str, str]) -> dict[str, str]:
-    return secret_values((task_of(lock, arm) for arm in lock.arms), lock.judge, environ)
-
-
 def credentials_in(file: PlanFile, arm: str) -> list[str]:
-    """Those of the addresses that a plan gives an arm's runtime and its servers."""
+    """The credentials in the addresses that a plan gives an arm's runtime and its servers."""
     runtime, servers = file.runtime_of(arm), plain(file.arm(arm).mcp)
     texts = strings([runtime.env, runtime.settings, list(runtime.args), servers])
     return [
@@ -57,7 +62,7 @@ def scrubber_for(
     credentials: Iterable[str],
     environ: Mapping[str, str],
 ) -> Scrubber:
-    named = list(secret_values(tasks, judge, environ).values())
+    named = list(_secret_values(tasks, judge, environ).values())
     in_place = any(task.runtime.room == "in-place" for task in tasks)
     passed_on = environ.values() if in_place else named
     in_addresses = (found for value in passed_on for found in url_credentials(value))
@@ -65,29 +70,32 @@ def scrubber_for(
 
 
 def scrubber_of(lock: Lock, credentials: Iterable[str], environ: Mapping[str, str]) -> Scrubber:
-    return scrubber_for([task_of(lock, arm) for arm in lock.arms], lock.judge, credentials, environ)
+    return scrubber_for(_tasks(lock), lock.judge, credentials, environ)
+
+
+def leaked_secret(lock: Lock, inputs: Inputs, environ: Mapping[str, str]) -> str | None:
+    """A message if an input holds a secret. Inputs are stored as pinned, so none is scrubbed."""
+    secrets = {name: Scrubber([value]) for name, value in secrets_of(lock, environ).items()}
+    if not secrets:
+        return None
+    # A short secret can stand inside a digest by chance.
+    lock_text = _DIGEST.sub(b"", pretty(lock))
+    overlap = max(secret.longest for secret in secrets.values())
+    for chunks in chain([[lock_text]], map(inputs.chunks, inputs.blobs)):
+        for data in _overlapping(chunks, overlap):
+            for name, secret in secrets.items():
+                if secret.finds(data):
+                    return (
+                        f"the value of {name} is in the plan, corpus or repository, which a run "
+                        "stores; remove it, or if it is no secret, set the variable to a "
+                        "placeholder such as dummy"
+                    )
+    return None
 
 
 def _overlapping(chunks: Iterable[bytes], overlap: int) -> Iterator[bytes]:
+    """Each chunk after the end of the one before, so that no secret hides across a boundary."""
     before = b""
     for chunk in chunks:
         yield before + chunk
         before = chunk[-overlap:] if overlap else b""
-
-
-def leaked_secret(lock: Lock, inputs: Inputs, environ: Mapping[str, str]) -> str | None:
-    """Inputs are stored as they are pinned, so a secret in one could not be scrubbed."""
-    if not (
-        secrets := {name: Scrubber([value]) for name, value in secrets_of(lock, environ).items()}
-    ):
-        return None
-    # A short secret can stand inside a digest by chance.
-    stored = chain([[_DIGEST.sub(b"", pretty(lock))]], map(inputs.chunks, inputs.blobs))
-    overlap = max(secret.longest for secret in secrets.values())
-    for data in (piece for chunks in stored for piece in _overlapping(chunks, overlap)):
-        if name := next((name for name, secret in secrets.items() if secret.finds(data)), None):
-            return (
-                f"the value of {name} is in the plan, corpus or repository, which a run stores; "
-                "remove it, or if it is no secret, set the variable to a placeholder such as dummy"
-            )
-    return None

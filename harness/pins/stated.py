@@ -1,14 +1,16 @@
 """The plan's `[pins]`: other files, the git commit and the installed Python packages."""
 
 import json
-import os
 import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from attrs import evolve
+
 from harness.base import ceilings
 from harness.base.digests import sha256_json
+from harness.base.paths import resolve
 from harness.base.scrub import Scrubber
 from harness.integrity.layout import Layout
 from harness.pins.collecting import PinSet
@@ -19,6 +21,7 @@ from harness.sandbox import programs
 from harness.sandbox.capture import captured
 from harness.store.ledger import own_files
 
+_NO_COMMIT = Pin(role="commit", name="", sha256=None)
 # The first of two copies on the path is the one that gets imported, so it is written last.
 _LIST_PACKAGES = """
 import importlib.metadata as m, json, platform
@@ -34,48 +37,50 @@ def pin_stated(
     scrubber: Scrubber,
     keep: Callable[[bytes], str],
 ) -> None:
-    pins = file.plan.pins
-    for name, given in pins.files.items():
-        path = Path(os.path.abspath(file.base / os.path.expanduser(given)))
-        pin_set.path("file", scrubber.text(name), path, f"{file.name}: pins.files.{name}")
+    pins, where = file.plan.pins, f"{file.name}: pins"
+    for name, written in pins.files.items():
+        path = resolve(file.base, written)
+        pin_set.path("file", scrubber.text(name), path, f"{where}.files.{name}")
     if pins.packages:
-        _pin_packages(file, pins.packages, pin_set)
-    if not pins.commit:
-        return
-    try:
-        if pins.commit == "recorded":
+        pin_set.add(_packages(pins.packages, file.base, pin_set, f"{where}.packages"))
+    if pins.commit == "recorded":
+        try:
             _record(Checkout(layout.workdir, own_files(layout)), pin_set, scrubber, keep)
-        else:
-            checkout = Checkout(layout.workdir, layout.own_folders)
-            pin_set.watch(lambda: _clean(checkout, file, pin_set), checkout.files())
-    except GitError as error:
-        pin_set.replace(Pin(role="commit", name="", sha256=None))
-        if pins.commit is True:
-            pin_set.note(f"{file.name}: pins.commit", f"{error}; commit the project first")
+        except GitError:
+            pin_set.replace(_NO_COMMIT)
+    elif pins.commit:
+        _watch_commit(layout, pin_set, f"{where}.commit")
 
 
-def _clean(checkout: Checkout, file: PlanFile, pin_set: PinSet) -> Pin:
+def _watch_commit(layout: Layout, pin_set: PinSet, where: str) -> None:
+    """Pins the last commit of a checkout that must stay clean."""
+
+    def missing(error: GitError) -> Pin:
+        pin_set.note(where, f"{error}; commit the project first", "no-commit")
+        return _NO_COMMIT
+
+    def measure() -> Pin:
+        try:
+            commit, dirty = checkout.last_commit(), checkout.dirty()
+        except GitError as error:
+            return missing(error)
+        if dirty:
+            fault = f"the checkout is not clean ({', '.join(dirty[:5])})"
+            pin_set.note(where, f'{fault}; commit it, or use commit = "recorded"', "dirty-checkout")
+        digest, parts = sha256_json([commit, dirty]), dict.fromkeys(dirty, "not committed")
+        return Pin(role="commit", name="", sha256=digest, version=commit, parts=parts)
+
     try:
-        commit, dirty = checkout.last_commit(), checkout.dirty()
+        checkout = Checkout(layout.workdir, layout.own_folders)
+        pin_set.watch(measure, checkout.files())
     except GitError as error:
-        pin_set.note(f"{file.name}: pins.commit", f"{error}; commit the project first")
-        return Pin(role="commit", name="", sha256=None)
-    if dirty:
-        pin_set.note(
-            f"{file.name}: pins.commit",
-            f"the checkout is not clean ({', '.join(dirty[:5])}); "
-            'commit it, or use commit = "recorded"',
-        )
-    parts = dict.fromkeys(dirty, "not committed")
-    return Pin(
-        role="commit", name="", sha256=sha256_json([commit, dirty]), version=commit, parts=parts
-    )
+        pin_set.replace(missing(error))
 
 
 def _record(
     checkout: Checkout, pin_set: PinSet, scrubber: Scrubber, keep: Callable[[bytes], str]
 ) -> None:
-    """Pin the commit, and the patch from it to the working tree, which the run stores."""
+    """Pins the commit, and the patch from it to the working tree, which the run stores."""
     head = checkout.head()
     with tempfile.TemporaryDirectory() as scratch:
         checkout.borrow(Path(scratch))
@@ -86,21 +91,18 @@ def _record(
     pin_set.add(Pin(role="patch", name="", sha256=keep(patch.data()), parts=parts))
 
 
-def _pin_packages(file: PlanFile, python: str, pin_set: PinSet) -> None:
-    pin = Pin(role="packages", name="", sha256=None)
-    program = programs.find(python, file.base)
-    where = f"{file.name}: pins.packages"
+def _packages(python: str, base: Path, pin_set: PinSet, where: str) -> Pin:
+    unknown = Pin(role="packages", name="", sha256=None)
+    program = programs.find(python, base)
     if program is None:
-        pin_set.note(where, f"{python!r} is not on PATH; give its path")
-    elif pin_set.as_expected(pin_set.path("interpreter", "of the packages", program, where)):
-        try:
-            asked = [str(program), "-c", _LIST_PACKAGES]
-            said = subprocess.run(
-                asked, cwd="/", capture_output=True, timeout=60, check=True
-            ).stdout
-            version, parts = json.loads(said)
-            digest, version = sha256_json(parts), f"Python {version}"
-            pin = Pin(role="packages", name="", sha256=digest, version=version, parts=parts)
-        except (OSError, ValueError, subprocess.SubprocessError):
-            pass  # too old a Python to ask, so the pin says that the packages are unknown
-    pin_set.add(pin)
+        pin_set.note(where, f"{python!r} is not on PATH; give its path", "not-on-path")
+        return unknown
+    if not pin_set.as_expected(pin_set.path("interpreter", "of the packages", program, where)):
+        return unknown
+    command = [str(program), "-c", _LIST_PACKAGES]
+    try:
+        done = subprocess.run(command, cwd="/", capture_output=True, timeout=60, check=True)
+        version, parts = json.loads(done.stdout)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return unknown  # the Python is too old to ask
+    return evolve(unknown, sha256=sha256_json(parts), version=f"Python {version}", parts=parts)

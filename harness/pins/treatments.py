@@ -12,7 +12,7 @@ from harness.pins.cases import Inputs
 from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Arm, Entry, Treatment, Tree
-from harness.rules.trees import link_target, overlaid
+from harness.rules.trees import expand, link_target, overlaid, with_arm_files
 
 
 class RoomGuides:
@@ -21,9 +21,12 @@ class RoomGuides:
     def __init__(self, inputs: Inputs, arms: Sequence[str]) -> None:
         self._inputs = inputs
         self.cases = len(inputs.chosen)
-        found = ((c.id, {arm: self._of(c, arm) for arm in arms}) for c in inputs.chosen)
-        # By case and arm, for the cases that have any.
-        self.rooms = {case: rooms for case, rooms in found if any(rooms.values())}
+        # By case, arm and path, for the cases that have any.
+        self.rooms: dict[str, dict[str, dict[str, Entry]]] = {}
+        for case in inputs.chosen:
+            rooms = {arm: self._of(case, arm) for arm in arms}
+            if any(rooms.values()):
+                self.rooms[case.id] = rooms
         chunks = inputs.trees_of.chunks
         self._text = cache(lambda digest: b"".join(chunks(digest)).decode(errors="replace"))
 
@@ -46,25 +49,46 @@ class RoomGuides:
         if not (listed or case.repo or arm in inputs.arm_files):
             return {}
         tree = inputs.trees_of.tree_of(listed)
-        tree = overlaid(inputs.loadable[case.id], tree) if case.id in inputs.loadable else tree
-        tree = overlaid(tree, top) if (top := inputs.arm_files.get(arm)) else tree
+        if case.id in inputs.loadable:
+            tree = overlaid(inputs.loadable[case.id], tree)
+        if arm in inputs.arm_files:
+            tree = overlaid(tree, inputs.arm_files[arm])
         files = (*tree.files.items(), *_through_links(tree))
         return {p: e for p, e in files if may_be_loaded(p) and e.bytes <= ceilings.REQUEST_BYTES}
 
 
 def _through_links(tree: Tree) -> Iterator[tuple[str, Entry]]:
-    """Projects often make one agent's guide or skills a link to another's."""
+    """The files that links lead to. Projects often link one agent's guide to another's."""
     for link, written in tree.links.items():
-        if (target := link_target(link, written)) in tree.files:
+        target = link_target(link, written)
+        if target in tree.files:
             yield link, tree.files[target]
         else:
             inside = (path for path in tree.files if path.startswith(f"{target}/"))
             yield from ((link + path[len(target) :], tree.files[path]) for path in inside)
 
 
+def own_files(inputs: Inputs, arms: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """By arm, the paths that some case supplies to it, but not with the same bytes to every arm."""
+    own: dict[str, dict[str, None]] = {arm: {} for arm in arms}
+    for case in inputs.chosen:
+        added = {}
+        for arm in arms:
+            files = expand(case.files_by_arm.get(arm, ()), inputs.sources)
+            added[arm] = [
+                (f.path, f.entry) for f in with_arm_files(files, inputs.arm_files.get(arm))
+            ]
+        shared = set.intersection(*map(set, added.values()))
+        for arm in arms:
+            own[arm] |= {path: None for path, entry in added[arm] if (path, entry) not in shared}
+    return {arm: tuple(paths) for arm, paths in own.items()}
+
+
 def treatments_of(arms: Mapping[str, Arm], guides: RoomGuides) -> tuple[Treatment, ...]:
+    if len(arms) < 2:
+        return ()
     cases: dict[Treatment, list[str]] = {}
-    for case in guides.rooms if len(arms) > 1 else ():
+    for case in guides.rooms:
         for treatment in _in_files(case, arms, guides):
             cases.setdefault(treatment, []).append(case)
     in_files = (
@@ -75,7 +99,7 @@ def treatments_of(arms: Mapping[str, Arm], guides: RoomGuides) -> tuple[Treatmen
 
 
 def _in_files(case: str, arms: Mapping[str, Arm], guides: RoomGuides) -> Iterator[Treatment]:
-    """A copy that is there for another runtime is left out, where this one reads its own."""
+    """The guides and skills of one case that only some arms have."""
     holders: dict[tuple[str, str], list[str]] = {}
     texts = {arm: guides.texts(case, arm) for arm in arms}
     for arm, room in guides.rooms[case].items():
@@ -92,23 +116,25 @@ def _in_files(case: str, arms: Mapping[str, Arm], guides: RoomGuides) -> Iterato
     }
 
     def is_spare(path: str, arm: str) -> bool:
-        by = {other for its, other in loaded if subject_of(its) == subject_of(path)}
-        is_stood_in_for = arm in by or (by and not guides.is_added(case, arm, path))
-        return (path, arm) not in loaded and bool(is_stood_in_for)
+        """Whether the file is only a copy for another runtime, and so is no treatment."""
+        if (path, arm) in loaded:
+            return False
+        loading = {other for its, other in loaded if subject_of(its) == subject_of(path)}
+        return arm in loading or (bool(loading) and not guides.is_added(case, arm, path))
 
     for (path, digest), own in differing.items():
-        if given := tuple(arm for arm in own if not is_spare(path, arm)):
-            kind = kind_of(path)
-            assert kind is not None
+        kind, given = kind_of(path), tuple(arm for arm in own if not is_spare(path, arm))
+        if kind and given:
             yield Treatment(kind=kind, name=path, arms=given, sha256=digest)
 
 
 def subject_of(path: str) -> str | None:
-    """Any guide can stand in for another, and a skill only for one in a folder of the same name."""
+    """Files with one subject stand in for each other: all guides, or skills of the same name."""
     return posixpath.basename(posixpath.dirname(path)) if kind_of(path) == "skill" else None
 
 
 def _in_programs(arms: Mapping[str, Arm]) -> Iterator[Treatment]:
+    """The tools and servers that only some arms have."""
     holders: dict[tuple[Treatment, object], list[str]] = {}
     for name, arm in arms.items():
         for tool, digest in arm.tools.items():

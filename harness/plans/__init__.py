@@ -1,1 +1,1 @@
-"""Reading what people write: plans and corpora, with messages that name the place and the mend."""
+"""Reading and checking what people write. Each message names the place and the fix."""

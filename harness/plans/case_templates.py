@@ -5,7 +5,7 @@ import decimal
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from jinja2 import (
@@ -22,9 +22,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from harness.base import ceilings
 from harness.base.digests import sha256_json
-from harness.base.errors import InputError
+from harness.base.errors import InputError, Problem
 from harness.base.words import shortened
 from harness.plans.tables import Record
+from harness.plans.written import refuse
 
 Columns = Mapping[str, Any]
 _Part = Callable[[Columns], Any]
@@ -32,10 +33,11 @@ _Part = Callable[[Columns], Any]
 _TRIMMED = ("id", "category", "tier", "split", "answer", "aliases", "stale_answers")
 # Elsewhere, a value that comes out blank is left out.
 _MAY_BE_BLANK = ("content", "command", "env", "support", "metadata")
-_DRAW = "the draw"
+# The variable that seeds `shuffle`. It has a space, so no template can name it.
+_SHUFFLE_SEED = "the draw"
 _MOST_REPEATS = 1_000_000
-# A little over three, or a little over three thousand.
-_TWO_READINGS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?![.,]?\d)")
+# Such as 3,125, which is a little over three or a little over three thousand.
+_AMBIGUOUS_NUMBER = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?![.,]?\d)")
 
 
 class _NoColumn(StrictUndefined):
@@ -58,7 +60,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 class CaseTemplate:
-    """`match` is the plan's rule for answers, and `where` is the template's place in the plan."""
+    """A case whose strings are templates over the columns of a record.
+
+    `match` is the plan's rule for answers, and `where` is the template's place in the plan.
+    """
 
     def __init__(self, case: Mapping[str, Any], seed: int, match: str | None, where: str) -> None:
         self._seed, self._match, self._where = seed, match, where
@@ -73,64 +78,73 @@ class CaseTemplate:
         self._has_answer = isinstance(expected, dict) and "answer" in expected
         self._render = self._compiled(dict(case), ())
         self._question = str(case.get("question", ""))
-        self._frames: dict[tuple[str, ...], list[str] | None] = {}
+        self._blank_question = cache(self._question_of_empty_cells)
 
     def cases(self, records: Iterable[Record], name: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each record's place, and its case as a corpus would hold it."""
         for number, (place, columns, has_decimal_commas) in enumerate(records, 1):
             try:
-                case = self._render({**columns, "row": columns, _DRAW: (self._seed, number)})
-                self._refuse_blanks(case, columns)
+                case = self._render(self._variables(columns, number))
+                refuse(self._blanks(case, columns))
                 if has_decimal_commas:
-                    self._refuse_two_readings(case.get("expected"))
+                    refuse(self._ambiguous_numbers(case.get("expected")))
             except InputError as error:
                 listed = ", ".join(map(repr, list(columns)[:50]))
-                raise InputError(f"{name}: {place}: {error}; its columns are {listed}") from error
+                message = f"{name}: {place}: {error}; its columns are {listed}"
+                raise InputError(message, code=error.code) from error
             yield place, {"id": str(number)} | case
 
-    def _frame(self, names: tuple[str, ...]) -> list[str] | None:
-        """The words of the question for a record of empty cells, unless it has some for that."""
+    def _variables(self, columns: Columns, number: int) -> Columns:
+        return {**columns, "row": columns, _SHUFFLE_SEED: (self._seed, number)}
+
+    def _blanks(self, case: Columns, columns: Columns) -> Iterator[Problem]:
+        blank = [key for key in self._required if key not in case]
+        if str(case.get("question")).split() == self._blank_question(tuple(columns)):
+            blank.append("question")
+        if self._has_answer and not {"answer", "pattern"} & case["expected"].keys():
+            blank.append("expected.answer")
+        for key in blank:
+            message = f"corpus.case.{key} is empty; fill the cell, or remove the record"
+            yield Problem("empty-cell", "", message)
+
+    def _question_of_empty_cells(self, columns: tuple[str, ...]) -> list[str] | None:
+        """The words that the question has if every cell is empty.
+
+        It is None if the template uses no cell, or provides for an empty one.
+        """
         template = self._sandbox.parse(self._question)
-        has_a_default = "default" in (one.name for one in template.find_all(nodes.Filter))
+        has_a_default = any(one.name == "default" for one in template.find_all(nodes.Filter))
         chooses = any(template.find(kind) for kind in (nodes.If, nodes.CondExpr, nodes.Or))
         if has_a_default or chooses or not template.find(nodes.Name):
             return None
-        empty = dict.fromkeys(names, "")
-        with suppress(InputError):
+        try:
             render = self._string(self._question, ("question",))
-            return str(render({**empty, "row": empty, _DRAW: (self._seed, 0)})).split()
-        return None
+            return str(render(self._variables(dict.fromkeys(columns, ""), 0))).split()
+        except InputError:
+            return None
 
-    def _refuse_two_readings(self, expected: object) -> None:
+    def _ambiguous_numbers(self, expected: object) -> Iterator[Problem]:
         if not isinstance(expected, dict):
             return
         match = str(expected.get("match") or self._match or "")
         for key in ("answer", "aliases", "stale_answers"):
             stated = expected.get(key, [])
-            for text in map(str, stated if isinstance(stated, list) else [stated]):
-                found = _TWO_READINGS.search(text)
-                is_a_number = found and not match and text.lstrip("-+") == found[0]
-                if found and (is_a_number or match.startswith("number")):
-                    raise InputError(
+            texts = stated if isinstance(stated, list) else [stated]
+            for text in map(str, texts):
+                found = _AMBIGUOUS_NUMBER.search(text)
+                if found is None:
+                    continue
+                is_only_a_number = text.lstrip("-+") == found[0]
+                if match.startswith("number") or (is_only_a_number and not match):
+                    message = (
                         f"{found[0]} is ambiguous in a table with semicolons, where the comma may "
                         f"be the decimal mark; in corpus.case.expected.{key}, add the filter "
                         "replace(',', '.') if it is, or replace(',', '') if it separates thousands"
                     )
-
-    def _refuse_blanks(self, case: Columns, columns: Columns) -> None:
-        blank = [key for key in self._required if key not in case]
-        if (names := tuple(columns)) not in self._frames:
-            self._frames[names] = self._frame(names)
-        if str(case.get("question")).split() == self._frames[names]:
-            blank.append("question")
-        if self._has_answer and not {"answer", "pattern"} & case["expected"].keys():
-            blank.append("expected.answer")
-        if blank:
-            raise InputError(
-                f"corpus.case.{blank[0]} is empty; fill the cell, or remove the record"
-            )
+                    yield Problem("ambiguous-number", "", message)
 
     def _compiled(self, value: Any, path: tuple[str, ...]) -> _Part:
+        """What renders one value of the case. A part that comes out as None is left out."""
         if isinstance(value, dict):
             parts = {key: self._compiled(inner, (*path, key)) for key, inner in value.items()}
             return lambda columns: {
@@ -150,16 +164,18 @@ class CaseTemplate:
         except (TemplateSyntaxError, RecursionError) as error:
             raise InputError(
                 f"{self._where}.{key}: {error}; mend the template, or put text that is none "
-                "between {% raw %} and {% endraw %}"
+                "between {% raw %} and {% endraw %}",
+                code="bad-template",
             ) from error
 
         def part(columns: Columns) -> Any:
             try:
                 return _tidied(_spelt(evaluate(columns)), path)
             except UndefinedError as error:
-                raise InputError(f"corpus.case.{key}: {error}") from error
+                raise InputError(f"corpus.case.{key}: {error}", code="unknown-column") from error
             except Exception as error:  # a template can call any method of a text or a number
-                raise InputError(f"corpus.case.{key} fails: {shortened(str(error))}") from error
+                message = f"corpus.case.{key} fails: {shortened(str(error))}"
+                raise InputError(message, code="template-fails") from error
 
         return part
 
@@ -177,7 +193,8 @@ class CaseTemplate:
 def _within_the_limit(pieces: Iterable[str]) -> Iterator[str]:
     size = 0
     for piece in pieces:
-        if (size := size + len(piece) + 1) > ceilings.CORPUS_BYTES:
+        size += len(piece) + 1
+        if size > ceilings.CORPUS_BYTES:
             raise TemplateError("it gives more text than a corpus may hold")
         yield piece
 
@@ -186,7 +203,8 @@ def _without_a_guess(convert: Callable[..., Any]) -> Callable[..., Any]:
     """Jinja's `int` and `float` give 0 for a text that is no number."""
 
     def strictly(value: Any, default: Any = None, *base: int, **options: Any) -> Any:
-        if (number := convert(value, default, *base, **options)) is None:
+        number = convert(value, default, *base, **options)
+        if number is None:
             raise TemplateError(f"{value!r:.60} is not a number")
         return number
 
@@ -196,7 +214,8 @@ def _without_a_guess(convert: Callable[..., Any]) -> Callable[..., Any]:
 @pass_context
 def _shuffle(context: Context, values: Iterable[Any]) -> list[Any]:
     """Within one record, lists of one length are always put in the same new order."""
-    drawn = sorted(enumerate(values), key=lambda pair: sha256_json([context[_DRAW], pair[0]]))
+    seed = context[_SHUFFLE_SEED]
+    drawn = sorted(enumerate(values), key=lambda pair: sha256_json([seed, pair[0]]))
     return [value for _, value in drawn]
 
 
@@ -219,14 +238,19 @@ def _spelt(value: Any) -> Any:
 
 def _text(value: Any) -> str:
     spelt = _spelt(value)
-    return json.dumps(spelt, ensure_ascii=False) if isinstance(spelt, list | dict) else spelt or ""
+    if isinstance(spelt, list | dict):
+        return json.dumps(spelt, ensure_ascii=False)
+    return spelt or ""
 
 
 def _tidied(value: Any, path: tuple[str, ...]) -> Any:
+    """Trims a value of the case, and turns a blank one into None."""
     if any(key in _MAY_BE_BLANK for key in path):
         return "" if value is None and path[-1] == "content" else value
     if isinstance(value, list):
         return [item for inner in value if (item := _tidied(inner, path)) is not None]
     if not isinstance(value, str):
         return value
-    return (value.strip() if path[-1] in _TRIMMED else value) if value.strip() else None
+    if not value.strip():
+        return None
+    return value.strip() if path[-1] in _TRIMMED else value

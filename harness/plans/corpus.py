@@ -1,132 +1,266 @@
-"""Reading a corpus as a person wrote it, and refusing what cannot be meant."""
+"""Reading the cases of a corpus or a data set, and choosing those that a plan asks for."""
 
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from harness.base.errors import InputError
+from harness.base import ceilings
+from harness.base.digests import sha256_json
+from harness.base.errors import InputError, Problem
 from harness.base.paths import as_text
-from harness.plans.tables import held_under
-from harness.plans.written import json_documents, refuse_deep, structure
+from harness.base.words import suggestion
+from harness.plans.plan_file import PlanFile
+from harness.plans.tables import SpeltNumber, is_table, read_records, unwrapped
+from harness.plans.written import json_documents, refuse, refuse_deep, structure
+from harness.records.codec import encode
 from harness.records.corpus import Case, File, Grader, as_case
 
-_UNUSABLE_IN_A_PATH = re.compile(r"[\x00-\x1f\\]")
+# The document of a case, after what a message calls it, such as "case 3".
+Placed = tuple[str, Any]
+
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_UNUSABLE_IN_A_PATH = re.compile(r"[\x00-\x1f\\]")
+# A case keeps each number as it is spelt, so that 0.10 is never "0.1".
+_NUMBERS_AS_TEXT = {"parse_int": str, "parse_float": str}
+
+
+class Corpus(NamedTuple):
+    """The cases that a run stores, by id, and those of them that it runs."""
+
+    cases: dict[str, Case]
+    chosen: list[Case]
+    # For a data set, the chosen cases as JSON Lines. A run stores them in place of the file.
+    converted: bytes | None = None
+
+
+def read_corpus(data: bytes, name: str, file: PlanFile | None) -> Corpus:
+    """Reads the file as the plan's `corpus` says. With no plan, no case is chosen."""
+    if file is None:
+        if is_table(name):
+            raise _needs_a_template("the corpus", name, _columns(data, name))
+        return Corpus(parse_corpus(data, name), [])
+
+    plan, stated = file.plan, file.plan.data_set
+    if stated.case is not None:
+        from harness.plans.case_templates import CaseTemplate  # Jinja is slow to import
+
+        wrapped = unwrapped(data, name, stated.records, parse_float=SpeltNumber)
+        where = f"{file.name}: corpus.case"
+        template = CaseTemplate(stated.case, plan.seed, plan.grading.match, where)
+        return _converted(template.cases(read_records(data, name, wrapped), name), name, file)
+
+    wrapped = unwrapped(data, name, stated.records, **_NUMBERS_AS_TEXT)
+    if not wrapped and not is_table(name):
+        cases = parse_corpus(data, name)
+        return Corpus(cases, _chosen(file, cases))
+
+    columns = _columns(data, name, wrapped)
+    if wrapped and "id" in columns:
+        return _converted(_numbered(wrapped), name, file)
+    raise _needs_a_template(f"{file.name}: corpus", name, columns)
+
+
+def _columns(data: bytes, name: str, wrapped: list[Any] | None = None) -> list[str]:
+    first = next(read_records(data, name, wrapped), None)
+    return list(first.columns) if first else []
+
+
+def _needs_a_template(where: str, name: str, columns: Iterable[str]) -> InputError:
+    return InputError(
+        f"{where}: say how the records of {name} become cases, under [corpus.case], as in "
+        f'question = "{{{{ question }}}}"; its columns are {", ".join(map(repr, columns))}',
+        code="needs-template",
+    )
 
 
 def parse_corpus(raw: bytes, name: str) -> dict[str, Case]:
-    """The cases by id, in written order."""
+    """The cases of a JSON array or of JSON Lines, by id and in written order."""
     text = as_text(raw, name)
     del raw  # or a large corpus would be in memory three times over
-    return checked_cases(written_cases(text, name), name)
+    return checked_cases(_numbered(json_documents(text, name, **_NUMBERS_AS_TEXT)), name)
 
 
-def written_cases(text: str, name: str, path: Sequence[str] = ()) -> Iterator[tuple[str, Any]]:
-    """Each with its place. `path` has the keys under which the file holds them."""
-    written = held_under(json_documents(text, name, parse_int=str, parse_float=str), path)
-    return ((f"case {number}", document) for number, document in enumerate(written, 1))
-
-
-def checked_cases(placed: Iterable[tuple[str, Any]], name: str) -> dict[str, Case]:
-    """From each document, with its place in the file."""
+def checked_cases(documents: Iterable[Placed], name: str) -> dict[str, Case]:
     cases: dict[str, Case] = {}
     places: dict[str, str] = {}
-    for place, document in placed:
-        known_as = document.get("id") if isinstance(document, dict) else None
-        where = f"{name}: {place}" + (f" ({known_as!r:.60})" if known_as else "")
-        refuse_deep(document, where)
-        _refuse_half_characters(document, where)
-        case = structure(Case, stated := as_case(document), where)
-        if ("question" in stated) == ("question_file" in stated):
-            problem = (
-                "is given twice, once as a file; keep one"
-                if case.question_file
-                else "is missing; add it"
-            )
-            raise InputError(f"{where}: the key 'question' {problem}")
-        if (first := places.setdefault(case.id, place)) != place:
-            raise InputError(f"{where}: this id is repeated from {first}; give each case its own")
-        _check(case, where)
-        cases[case.id] = case
+    for place, document in documents:
+        where = f"{name}: {place}"
+        if isinstance(document, dict) and document.get("id"):
+            where += f" ({document['id']!r:.60})"
+        case = _case_of(document, where)
+        if case.id in places:
+            message = f"{where}: this id is repeated from {places[case.id]}; give each case its own"
+            raise InputError(message, code="repeated-id")
+        refuse(_case_problems(case), where)
+        cases[case.id], places[case.id] = case, place
     if not cases:
-        raise InputError(f"{name}: holds no cases; add one with an id and a question")
+        message = f"{name}: holds no cases; add one with an id and a question"
+        raise InputError(message, code="empty-corpus")
     return cases
 
 
 def room_path(path: str, where: str) -> str:
     """The one spelling of a path inside a room."""
+    refuse(path_problems(path), where)
+    return posixpath.normpath(path)
+
+
+def path_problems(path: str, place: str = "") -> Iterator[Problem]:
     clean = posixpath.normpath(path)
     if clean == ".." or clean.startswith(("/", "../")):
-        raise InputError(
-            f"{where}: the path {path!r} leaves the room; make it relative, without .."
-        )
+        message = f"the path {path!r} leaves the room; make it relative, without .."
+        yield Problem("path-leaves-room", place, message)
     if _UNUSABLE_IN_A_PATH.search(clean):
-        raise InputError(
-            f"{where}: the path {path!r} holds a backslash or a control character; "
-            "separate folders with /"
-        )
+        fault = f"the path {path!r} holds a backslash or a control character"
+        yield Problem("bad-path", place, f"{fault}; separate folders with /")
     if len(clean) > 1000 or any(len(part.encode()) > 255 for part in clean.split("/")):
-        raise InputError(f"{where}: the path {path[:60]!r}… is too long; shorten it")
-    return clean
-
-
-def _refuse_half_characters(document: Any, where: str) -> None:
-    try:
-        json.dumps(document, ensure_ascii=False).encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"{where}: holds half of a \\u surrogate pair; remove it") from error
-
-
-def _check(case: Case, where: str) -> None:
-    for file in case.every_file:
-        _check_file(file, where)
-    if case.repo and "\0" in case.repo.path + case.repo.commit:
-        raise InputError(f"{where}: repo holds a NUL character; remove it")
-    for arm in ("control", "treatment"):
-        if getattr(case, arm) is not None and arm in case.arms:
-            raise InputError(f"{where}: {arm!r} is given twice, once under 'arms'; keep one")
-    if (expected := case.expected) is None:
-        return
-    by_answer = expected.answer or expected.pattern
-    if expected.grader and by_answer:
-        raise InputError(f"{where}: expected has both a grader and an answer; keep one")
-    if expected.grader and not expected.grader.command:
-        raise InputError(f"{where}: expected.grader.command is empty; name a program")
-    if grader := expected.grader:
-        _check_grader(grader, where)
-    if not by_answer and (expected.aliases or expected.stale_answers or expected.evidence):
-        raise InputError(f"{where}: expected has no 'answer' or 'pattern'; add one")
-
-
-def _check_grader(grader: Grader, where: str) -> None:
-    if others := set(grader.fail_to_pass) - set(grader.must_pass):
-        raise InputError(f"{where}: expected.grader.fail_to_pass: add {min(others)!r} to must_pass")
-    if grader.junit and room_path(grader.junit, f"{where}: expected.grader.junit") == ".":
-        raise InputError(f"{where}: expected.grader.junit is the room itself; name a file in it")
-    words, variables = (*grader.command, *grader.solution_command), grader.env | grader.solution_env
-    if any("\0" in text for text in (*words, *variables.values())):
-        raise InputError(f"{where}: expected.grader holds a NUL character; remove it")
-    for name in variables:
-        if not VARIABLE.fullmatch(name):
-            raise InputError(f"{where}: expected.grader.env: {name!r} is no name of a variable")
-
-
-def _check_file(file: File, where: str) -> None:
-    path = room_path(file.path, where)
-    if (file.content is not None) + (file.source is not None) + file.remove != 1:
-        raise InputError(
-            f"{where}: the file {path!r} needs either 'content' or 'source', or 'remove'"
-        )
-    if path == "." and file.source is None:
-        raise InputError(f"{where}: the path {file.path!r} is the room itself; name a file")
+        yield Problem("path-too-long", place, f"the path {path[:60]!r}… is too long; shorten it")
 
 
 def check_pattern(pattern: str, where: str) -> None:
+    refuse(pattern_problems(pattern), where)
+
+
+def pattern_problems(pattern: str, place: str = "") -> Iterator[Problem]:
     import regex  # it has time limits, and only plans with patterns pay for its import
 
     try:
         regex.compile(pattern)
     except regex.error as error:
-        raise InputError(f"{where}: not a regular expression ({error}); mend it") from error
+        yield Problem("bad-pattern", place, f"not a regular expression ({error}); mend it")
+
+
+def variable_problems(names: Iterable[str], place: str) -> Iterator[Problem]:
+    for name in names:
+        if not VARIABLE.fullmatch(name):
+            yield Problem("bad-variable", place, f"{name!r} is no name of a variable")
+
+
+def _numbered(documents: Iterable[Any]) -> Iterator[Placed]:
+    return ((f"case {number}", document) for number, document in enumerate(documents, 1))
+
+
+def _case_of(document: Any, where: str) -> Case:
+    refuse_deep(document, where)
+    try:
+        json.dumps(document, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        message = f"{where}: holds half of a \\u surrogate pair; remove it"
+        raise InputError(message, code="half-character") from error
+    stated = as_case(document)
+    case = structure(Case, stated, where)
+    if "question" in stated and case.question_file:
+        message = f"{where}: the key 'question' is given twice, once as a file; keep one"
+        raise InputError(message, code="two-questions")
+    if "question" not in stated and not case.question_file:
+        raise InputError(f"{where}: the key 'question' is missing; add it", code="missing-key")
+    return case
+
+
+def _case_problems(case: Case) -> Iterator[Problem]:
+    for file in case.every_file:
+        yield from _file_problems(file)
+    if case.repo and "\0" in case.repo.path + case.repo.commit:
+        yield Problem("nul-character", "", "repo holds a NUL character; remove it")
+    for arm in ("control", "treatment"):
+        if getattr(case, arm) is not None and arm in case.arms:
+            message = f"{arm!r} is given twice, once under 'arms'; keep one"
+            yield Problem("repeated-arm", "", message)
+    expected = case.expected
+    if expected is None:
+        return
+    has_answer = expected.answer or expected.pattern
+    if expected.grader and has_answer:
+        message = "expected has both a grader and an answer; keep one"
+        yield Problem("grader-and-answer", "", message)
+    if expected.grader:
+        yield from _grader_problems(expected.grader)
+    if not has_answer and (expected.aliases or expected.stale_answers or expected.evidence):
+        yield Problem("no-answer", "", "expected has no 'answer' or 'pattern'; add one")
+
+
+def _file_problems(file: File) -> Iterator[Problem]:
+    yield from path_problems(file.path)
+    path = posixpath.normpath(file.path)
+    forms = (file.content is not None, file.source is not None, file.remove)
+    if forms.count(True) != 1:
+        message = f"the file {path!r} needs either 'content' or 'source', or 'remove'"
+        yield Problem("content-or-source", "", message)
+    if path == "." and file.source is None:
+        message = f"the path {file.path!r} is the room itself; name a file"
+        yield Problem("path-is-room", "", message)
+
+
+def _grader_problems(grader: Grader) -> Iterator[Problem]:
+    place = "expected.grader"
+    if not grader.command:
+        yield Problem("empty-command", "", f"{place}.command is empty; name a program")
+    if others := set(grader.fail_to_pass) - set(grader.must_pass):
+        message = f"add {min(others)!r} to must_pass"
+        yield Problem("not-in-must-pass", f"{place}.fail_to_pass", message)
+    if grader.junit:
+        yield from path_problems(grader.junit, f"{place}.junit")
+        if posixpath.normpath(grader.junit) == ".":
+            message = f"{place}.junit is the room itself; name a file in it"
+            yield Problem("path-is-room", "", message)
+    variables = grader.env | grader.solution_env
+    texts = (*grader.command, *grader.solution_command, *variables.values())
+    if any("\0" in text for text in texts):
+        yield Problem("nul-character", "", f"{place} holds a NUL character; remove it")
+    yield from variable_problems(variables, f"{place}.env")
+
+
+def _converted(documents: Iterable[Placed], name: str, file: PlanFile) -> Corpus:
+    lines: dict[str, bytes] = {}
+
+    def encoded_once_checked() -> Iterator[Placed]:
+        size = 0
+        for place, document in documents:
+            yield place, document
+            line = lines[document["id"]] = encode(document) + b"\n"
+            size += len(line)
+            if size > ceilings.CORPUS_BYTES:
+                limit = ceilings.CORPUS_BYTES // ceilings.MB
+                message = f"the cases come to over {limit} MB; split {name}"
+                raise file.error("corpus.case", message, "corpus-too-large")
+
+    chosen = _chosen(file, checked_cases(encoded_once_checked(), name))
+    converted = b"".join(lines[case.id] for case in chosen)
+    return Corpus({case.id: case for case in chosen}, chosen, converted)
+
+
+def _chosen(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
+    """The cases that the plan's `cases`, `where` and `corpus.sample` leave, in that order."""
+    plan = file.plan
+    names = list(cases) if plan.cases is None else plan.cases
+    for name in names:
+        if name not in cases:
+            message = f"the corpus has no case {name!r}; {suggestion(name, cases)}"
+            raise file.error("cases", message, "unknown-case")
+    if len(set(names)) < len(names):
+        message = "a case is repeated; list each once, and use `repeats`"
+        raise file.error("cases", message, "repeated-case")
+    chosen = [cases[name] for name in names]
+    for key, wanted in plan.where.items():
+        values = (wanted,) if isinstance(wanted, str) else wanted
+        known = {getattr(case, key) for case in chosen} - {None}
+        for value in values:
+            if value not in known:
+                message = f"no case has {value!r}; {suggestion(value, sorted(known))}"
+                raise file.error(f"where.{key}", message, "where-matches-nothing")
+        chosen = [case for case in chosen if getattr(case, key) in values]
+    if not chosen:
+        raise file.error("cases", "no case is chosen; remove the key to run them all", "no-cases")
+    return _sample(file, chosen, plan.data_set.sample) if plan.data_set.sample else chosen
+
+
+def _sample(file: PlanFile, cases: Sequence[Case], size: int) -> list[Case]:
+    """Draws by digest, so that a larger sample with the same seed holds the smaller one."""
+    if size > len(cases):
+        message = f"there are only {len(cases):,} cases; lower it"
+        raise file.error("corpus.sample", message, "sample-too-large")
+    ids = sorted((c.id for c in cases), key=lambda name: sha256_json([file.plan.seed, name]))
+    drawn = set(ids[:size])
+    return [case for case in cases if case.id in drawn]

@@ -1,20 +1,32 @@
-"""Loading a plan file, and resolving each arm's runtime and provider."""
+"""A plan's file: loading it, what it says of each arm, and the paths that it names."""
 
 import re
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from attrs import evolve, frozen
 
+from harness import agents
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
-from harness.base.paths import as_text, read_limited, shown
+from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
 from harness.records.codec import encode, newer_version, plain
-from harness.records.plan import ArmPlan, Plan, Provider, Runtime, Scratchpad
+from harness.records.plan import ArmPlan, Plan, Provider, Runtime
 
+# The steps to a value of a plan, as in ("runtime", "args", 0).
+Key = tuple[str | int, ...]
+
+# The keys under which a string may be a path.
+_PATH_KEYS = re.compile(
+    r"corpus(?:\.path)?|pins\..*|checks\.context|environments\..*\.dockerfile"
+    r"|(?:arms\..*\.)?runtime\.(?:executable|args\.\d+)"
+    r"|arms\..*\.(?:(?:files|tools|command)\..*|artifact\.(?:source|run))",
+    re.DOTALL,
+)
 # An arm that changes the key on the left does not inherit those on the right.
 _BELONG_TO = {
     "adapter": ("executable", "args", "settings", "sha256", "version"),
@@ -28,7 +40,7 @@ _BELONG_TO = {
 
 @frozen
 class PlanFile:
-    """`path` need not exist: `exec` makes its plan in memory. Paths are relative to its folder."""
+    """A plan with the bytes that it was read from. `path` need not exist."""
 
     path: Path
     raw: bytes
@@ -40,10 +52,11 @@ class PlanFile:
 
     @property
     def base(self) -> Path:
+        """The folder from which the plan's relative paths start."""
         return self.path.parent
 
-    def error(self, place: str, problem: str) -> InputError:
-        return InputError(f"{self.name}: {place}: {problem}")
+    def error(self, place: str, message: str, code: str | None = None) -> InputError:
+        return InputError(f"{self.name}: {place}: {message}", code=code)
 
     def under_id(self, run_id: str) -> "PlanFile":
         """The same file, for a run with another id."""
@@ -53,41 +66,60 @@ class PlanFile:
         return self.plan.arms.get(name, ArmPlan())
 
     def runtime_of(self, arm: str) -> Runtime:
-        changes = self.arm(arm).runtime
-        return structure(
-            Runtime, _merged(plain(self.plan.runtime), changes), self.name, *self.runtime_place(arm)
-        )
+        """The plan's runtime with the arm's changes. Its adapter exists, and takes its settings."""
+        name, place = self.name, self.runtime_place(arm)
+        merged = _merged(plain(self.plan.runtime), self.arm(arm).runtime)
+        runtime = structure(Runtime, merged, name, *place)
+        if runtime.adapter not in agents.NAMES:
+            choices = " or ".join(map(repr, agents.NAMES))
+            raise InputError(
+                f"{name}: {'.'.join(place)}.adapter must be {choices}, not {runtime.adapter!r:.60}",
+                code="unknown-adapter",
+            )
+        if settings := agents.adapter_named(runtime.adapter).settings:
+            structure(settings, runtime.settings, name, *place, "settings")
+        return runtime
 
     def runtime_place(self, arm: str) -> tuple[str, ...]:
         return ("arms", arm, "runtime") if self.arm(arm).runtime else ("runtime",)
 
-    def scratchpad_of(self, arm: str) -> Scratchpad | None:
+    def scratchpad_of(self, arm: str) -> str | None:  # FORWARD
         return (self.arm(arm).scratchpad or "shared") if self.plan.team else None
 
     def provider_of(self, arm: str) -> Provider | None:
-        if not (changes := self.arm(arm).provider):
+        changes = self.arm(arm).provider
+        if not changes:
             return self.plan.provider
         merged = _merged(plain(self.plan.provider) or {}, changes)
         return structure(Provider, merged, self.name, "arms", arm, "provider")
 
+    def named_paths(self) -> dict[Path, tuple[Key | None, str]]:
+        """Each path in the plan, with the first key that names it and its spelling there."""
+        found: dict[Path, tuple[Key | None, str]] = {}
+        for key, word in path_values(self._document()):
+            _, written = as_option(word)
+            found.setdefault(resolve(self.base, written), (key, written))
+        return found
+
     def paths_sha256(self, arm: str) -> str:
-        """Of the arm's keys that name paths. A lock holds what lies there, and not the keys."""
+        """The digest of the arm's keys that name paths. A lock holds the files, not the keys."""
         runtime, stated = self.runtime_of(arm), self.arm(arm)
         keys = runtime.executable, runtime.args, stated.tools, stated.artifact
         return sha256_json(plain([*keys, stated.files, stated.remove, stated.mcp]))
 
     def terms_sha256(self) -> str:
-        """Of all that the file says but `served_as`, the one key that an open run may change."""
-        document = tomllib.loads(as_text(self.raw, self.name))
+        """The digest of the plan without `served_as`, the one key that an open run may change."""
+        document = self._document()
         for table in (document, *document.get("arms", {}).values()):
-            table["runtime"] = {
-                k: v for k, v in table.get("runtime", {}).items() if k != "served_as"
-            }
+            table.setdefault("runtime", {}).pop("served_as", None)
         return sha256_json(plain(document))
 
     def design_sha256(self) -> str:
-        """Of all that the file says but its `run_id`, in its order, since that of arms matters."""
-        return sha256(encode(tomllib.loads(as_text(self.raw, self.name)) | {"run_id": None}))
+        """The digest of the plan without `run_id`. It keeps the order, since the arms' matters."""
+        return sha256(encode(self._document() | {"run_id": None}))
+
+    def _document(self) -> dict[str, Any]:
+        return tomllib.loads(as_text(self.raw, self.name))
 
 
 def read_plan(path: Path) -> bytes:
@@ -108,11 +140,13 @@ def parse_plan(path: Path, raw: bytes) -> PlanFile:
     except ValueError as error:
         place = re.search(r"line (\d+), column (\d+)", str(error))
         near = f", near {quoted_line(text, int(place[1]), int(place[2]))}" if place else ""
-        raise InputError(f"{name}: {error}{near}; mend the TOML") from error
+        raise InputError(f"{name}: {error}{near}; mend the TOML", code="bad-toml") from error
     if newer := newer_version(document.get("version"), newest=1):
-        raise InputError(f"{name}: {newer}")
+        raise InputError(f"{name}: {newer}", code="newer-plan")
     refuse_deep(document, name)
-    _numbers_as_names(document)
+    # A corpus may number its cases and tiers, and a plan then names them by number.
+    for key in document.keys() & {"cases", "where"}:
+        document[key] = _numbers_as_text(document[key])
     return PlanFile(path, raw, structure(Plan, plain(document), name))
 
 
@@ -128,20 +162,32 @@ def with_run_id(raw: bytes, run_id: str) -> bytes:
     return (mark + tomlkit.dumps(document)).encode()
 
 
-def _numbers_as_names(document: dict[str, Any]) -> None:
-    """A corpus may number its cases and tiers, and a plan then names them by number."""
+def as_option(word: str) -> tuple[str, str]:
+    """Splits an argument into its `--name=`, which may be empty, and its value."""
+    option = re.match(r"--?[\w-]+=", word)
+    return (option[0], word[option.end() :]) if option else ("", word)
 
-    def named(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(named, value))
-        if isinstance(value, dict):
-            return {key: named(inner) for key, inner in value.items()}
-        return str(value) if type(value) is int else value
 
-    document.update({key: named(document[key]) for key in ("cases", "where") if key in document})
+def path_values(value: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
+    """Each string of a plan's document that may be a path."""
+    if isinstance(value, str) and _PATH_KEYS.fullmatch(".".join(map(str, key))):
+        yield key, value
+    elif isinstance(value, dict | list):
+        steps = value.items() if isinstance(value, dict) else enumerate(value)
+        for step, inner in steps:
+            yield from path_values(inner, (*key, step))
+
+
+def _numbers_as_text(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_numbers_as_text, value))
+    if isinstance(value, dict):
+        return {key: _numbers_as_text(inner) for key, inner in value.items()}
+    return str(value) if type(value) is int else value
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A table of the plan with an arm's changes. The tables within it are merged too."""
     changed = (key for key in _BELONG_TO if key in changes and changes[key] != base.get(key))
     dropped = {other for key in changed for other in _BELONG_TO[key]}
     merged = {key: value for key, value in base.items() if key not in dropped}

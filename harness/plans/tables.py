@@ -5,10 +5,8 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator, Sequence
-from functools import reduce
-from itertools import islice
-from operator import getitem
+from collections.abc import Iterable, Iterator
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from harness.base import ceilings
@@ -17,74 +15,28 @@ from harness.base.paths import as_text
 from harness.base.words import suggestion
 from harness.plans.written import json_documents, refuse_deep
 
-# Finding the records of a JSON file that holds them under a key.
-
-
+_GZIP = b"\x1f\x8b"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _AN_OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{")
-
-
-def path_to_records(data: bytes, name: str, stated: str | None) -> tuple[str, ...]:
-    """The keys that lead to the records. There are none if the file is itself the records."""
-    wrapper = _lone_object(data, name)
-    if stated is None and (wrapper is None or _is_one_record(wrapper, name)):
-        return ()
-    if wrapper is None:
-        raise InputError(f"{name}: it is not one JSON object, so remove corpus.records")
-    refuse_deep(wrapper, name)
-    lists = {".".join(path): path for path in _lists_of_objects(wrapper)}
-    if stated is not None and stated not in lists:
-        mend = suggestion(stated, lists) if lists else "remove corpus.records"
-        raise InputError(f"{name}: it has no list of records under {stated!r}; {mend}")
-    if stated is None and len(lists) > 1:
-        raise InputError(
-            f"{name}: it has lists of records under {' and '.join(map(repr, list(lists)[:10]))}; "
-            "name one in corpus.records"
-        )
-    return lists[stated] if stated else next(iter(lists.values()), ())
-
-
-def held_under(documents: Iterator[Any], path: Sequence[str]) -> Iterator[Any]:
-    return iter(reduce(getitem, path, next(documents))) if path else documents
-
-
-def _lone_object(data: bytes, name: str) -> dict[str, Any] | None:
-    if not _AN_OBJECT.match(data) or re.search(rb"\}\s*+\n\{", data):  # the latter is JSON Lines
-        return None
-    first, *others = islice(json_documents(as_text(data, name), name), 2)
-    return None if others else dict(first)
-
-
-def _is_one_record(document: dict[str, Any], name: str) -> bool:
-    is_a_line = name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
-    return is_a_line or bool(document.keys() & {"question", "question_file", "expected"})
-
-
-def _lists_of_objects(holder: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    for key, value in holder.items():
-        if isinstance(value, dict):
-            yield from ((key, *path) for path in _lists_of_objects(value))
-        elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
-            yield (key,)
-
-
+_JSON_LINES = re.compile(rb"\}\s*+\n\{")
+# An object with one of these keys is a record, and no wrapper around records.
+_KEYS_OF_A_CASE = {"question", "question_file", "expected"}
 _DELIMITERS = (",", ";", "\t")
 # Excel's way to state the delimiter, on a line before the header.
 _STATED_DELIMITER = re.compile(r'"?sep=(.)"?\n')
 _HEADER = re.compile(r'(?:"[^"]*"|[^\n])*')
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class Record(NamedTuple):
-    """`place` names it for a person."""
-
+    # What a message calls it, as in "record 3 (line 5)".
     place: str
     columns: dict[str, Any]
     # It comes from a table with semicolons, which spreadsheets write where 3,5 is three and a half.
     has_decimal_commas: bool = False
 
 
-class _SpeltNumber(float):
-    """Counts as a number, and is shown as the file spells it."""
+class SpeltNumber(float):
+    """A number that is shown as its file spells it."""
 
     def __init__(self, spelling: str) -> None:
         self._spelling = spelling
@@ -93,57 +45,102 @@ class _SpeltNumber(float):
         return self._spelling
 
 
-def suffix_of(name: str) -> str:
-    return name.lower().removesuffix(".gz").rpartition(".")[2]
-
-
 def is_table(name: str) -> bool:
     """Whether the file's records could never be cases as they stand."""
-    return suffix_of(name) in ("csv", "tsv", "parquet")
+    return _suffix_of(name) in ("csv", "tsv", "parquet")
 
 
 def unzipped(raw: bytes, name: str) -> bytes:
     if raw.startswith(_WORKBOOKS):
-        raise InputError(f"{name}: this is a workbook or a zip archive; save it as CSV (UTF-8)")
-    if not raw.startswith(b"\x1f\x8b"):
+        message = f"{name}: this is a workbook or a zip archive; save it as CSV (UTF-8)"
+        raise InputError(message, code="workbook")
+    if not raw.startswith(_GZIP):
         return raw
     try:
         data = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(ceilings.CORPUS_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{name}: the gzip file is damaged ({error}); fetch it again") from error
+        message = f"{name}: the gzip file is damaged ({error}); fetch it again"
+        raise InputError(message, code="bad-gzip") from error
     _refuse_large(len(data), name)
     return data
 
 
-def read_records(data: bytes, name: str, path: Sequence[str] = ()) -> Iterator[Record]:
-    """Numbered from 1. A record with nothing in it is left out, and takes no number.
+def unwrapped(data: bytes, name: str, key: str | None, **hooks: Any) -> list[Any] | None:
+    """The records that a JSON object holds under a key, or None if the file has no such wrapper.
 
-    `path` has the keys under which a JSON file holds them.
+    `key` is the plan's `corpus.records`, and `hooks` are those of `json.JSONDecoder`.
     """
-    if suffix_of(name) == "parquet":
+    wrapper = _lone_object(data, name, hooks)
+    if wrapper is None:
+        if key:
+            message = f"{name}: it is not one JSON object, so remove corpus.records"
+            raise InputError(message, code="not-wrapped")
+        return None
+    is_a_record = _suffix_of(name) in ("jsonl", "ndjson") or wrapper.keys() & _KEYS_OF_A_CASE
+    if is_a_record and not key:
+        return None
+    refuse_deep(wrapper, name)
+    lists = dict(_lists_of_objects(wrapper))
+    if key and key not in lists:
+        fix = suggestion(key, lists) if lists else "remove corpus.records"
+        message = f"{name}: it has no list of records under {key!r}; {fix}"
+        raise InputError(message, code="unknown-records-key")
+    if not key and len(lists) > 1:
+        keys = " and ".join(map(repr, list(lists)[:10]))
+        message = f"{name}: it has lists of records under {keys}; name one in corpus.records"
+        raise InputError(message, code="ambiguous-records")
+    return lists[key] if key else next(iter(lists.values()), None)
+
+
+def read_records(data: bytes, name: str, wrapped: list[Any] | None = None) -> Iterator[Record]:
+    """The file's records, numbered from 1. An empty one is left out, and takes no number.
+
+    `wrapped` is what `unwrapped` found in the file, which then is not parsed again.
+    """
+    if _suffix_of(name) == "parquet":
         found = _parquet(data, name)
     elif is_table(name):
         found = _delimited(as_text(data, name), name)
     else:
-        found = _json(as_text(data, name), name, path)
+        values = wrapped or json_documents(as_text(data, name), name, parse_float=SpeltNumber)
+        found = _objects(values, name)
     filled = (one for one in found if any(v not in (None, "") for v in one.columns.values()))
     for number, record in enumerate(filled, 1):
         yield record._replace(place=f"record {number}{record.place}")
 
 
+def _suffix_of(name: str) -> str:
+    return name.lower().removesuffix(".gz").rpartition(".")[2]
+
+
 def _refuse_large(size: int, name: str) -> None:
     if size > ceilings.CORPUS_BYTES:
-        raise InputError(
-            f"{name}: unpacks to over the limit of {ceilings.CORPUS_BYTES // ceilings.MB} MB; "
-            "split it"
-        )
+        limit = ceilings.CORPUS_BYTES // ceilings.MB
+        message = f"{name}: unpacks to over the limit of {limit} MB; split it"
+        raise InputError(message, code="corpus-too-large")
 
 
-def _json(text: str, name: str, path: Sequence[str]) -> Iterator[Record]:
-    documents = json_documents(text, name, parse_float=_SpeltNumber)
-    for number, value in enumerate(held_under(documents, path), 1):
+def _lone_object(data: bytes, name: str, hooks: dict[str, Any]) -> dict[str, Any] | None:
+    if not _AN_OBJECT.match(data) or _JSON_LINES.search(data):
+        return None
+    first, *others = islice(json_documents(as_text(data, name), name, **hooks), 2)
+    return None if others else dict(first)
+
+
+def _lists_of_objects(holder: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Each list that may hold records, with its dotted key."""
+    for key, value in holder.items():
+        if isinstance(value, dict):
+            yield from _lists_of_objects(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            yield prefix + key, value
+
+
+def _objects(values: Iterable[Any], name: str) -> Iterator[Record]:
+    for number, value in enumerate(values, 1):
         if not isinstance(value, dict):
-            raise InputError(f"{name}: record {number} is no object with named columns; mend it")
+            message = f"{name}: record {number} is no object with named columns; mend it"
+            raise InputError(message, code="not-a-record")
         yield Record("", value)
 
 
@@ -151,42 +148,49 @@ def _parquet(data: bytes, name: str) -> Iterator[Record]:
     try:
         import pyarrow.parquet
     except ImportError as error:
-        raise InputError(f"{name}: Parquet needs the `parquet` extra of pinned-harness") from error
+        message = f"{name}: Parquet needs the `parquet` extra of pinned-harness"
+        raise InputError(message, code="missing-extra") from error
+    size = 0
     try:
-        file, size = pyarrow.parquet.ParquetFile(io.BytesIO(data)), 0
-        for batch in file.iter_batches(batch_size=256):
-            _refuse_large(size := size + batch.nbytes, name)
+        for batch in pyarrow.parquet.ParquetFile(io.BytesIO(data)).iter_batches(batch_size=256):
+            size += batch.nbytes
+            _refuse_large(size, name)
             for columns in batch.to_pylist():
                 # pandas writes an empty cell as NaN, the one value that differs from itself.
                 yield Record("", {k: v if v == v else None for k, v in columns.items()})
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{name}: not a readable Parquet file ({error})") from error
+        message = f"{name}: not a readable Parquet file ({error})"
+        raise InputError(message, code="bad-parquet") from error
 
 
 def _delimited(text: str, name: str) -> Iterator[Record]:
-    header: list[str] = []
     text = re.sub(r"\r\n?", "\n", text)
-    stated = _STATED_DELIMITER.match(text)
-    text = text[stated.end() - 1 :] if stated else text
-    delimiter = stated[1] if stated else _delimiter(text, name)
-    for line, cells in _lines_of_cells(text, delimiter, name):
-        if not header:
-            header = [cell.strip() for cell in cells]
-            if twice := next((h for h in header if h and header.count(h) > 1), None):
-                raise InputError(f"{name}: two columns are named {twice!r}; rename one")
-        elif any(cell.strip() for cell in cells[len(header) :]):
+    if stated := _STATED_DELIMITER.match(text):
+        delimiter = stated[1]
+        text = text[stated.end() - 1 :]  # the line break stays, so that lines keep their numbers
+    else:
+        delimiter = _guessed_delimiter(text, name)
+    rows = _rows(text, delimiter, name)
+    _, first = next(rows, (0, []))
+    header = [cell.strip() for cell in first]
+    for column in header:
+        if column and header.count(column) > 1:
+            message = f"{name}: two columns are named {column!r}; rename one"
+            raise InputError(message, code="repeated-column")
+    for line, cells in rows:
+        if any(cell.strip() for cell in cells[len(header) :]):
             raise InputError(
                 f"{name}: line {line} has {len(cells)} cells, but the header has {len(header)}; "
-                "put quotes around a cell that holds the delimiter"
+                "put quotes around a cell that holds the delimiter",
+                code="too-many-cells",
             )
-        else:
-            padded = [*cells, *[""] * (len(header) - len(cells))]
-            columns = {h: c for h, c in zip(header, padded, strict=False) if h}
-            yield Record(f" (line {line})", columns, has_decimal_commas=delimiter == ";")
+        pairs = zip_longest(header, cells, fillvalue="")
+        columns = {column: cell for column, cell in pairs if column}
+        yield Record(f" (line {line})", columns, has_decimal_commas=delimiter == ";")
 
 
-def _lines_of_cells(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that holds something, with the line on which it starts."""
+def _rows(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row that is not blank, with the line on which it starts."""
     csv.field_size_limit(ceilings.CORPUS_BYTES)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
@@ -198,13 +202,14 @@ def _lines_of_cells(text: str, delimiter: str, name: str) -> Iterator[tuple[int,
     except csv.Error as error:
         raise InputError(
             f"{name}: the row at line {line} has a quote that is not closed, or text after a "
-            f'closing quote ({error}); write a quote inside a quoted cell as ""'
+            f'closing quote ({error}); write a quote inside a quoted cell as ""',
+            code="bad-quote",
         ) from error
 
 
-def _delimiter(text: str, name: str) -> str:
-    """Spreadsheets write semicolons where the comma is the decimal mark."""
-    if suffix_of(name) == "tsv":
+def _guessed_delimiter(text: str, name: str) -> str:
+    """The commonest in the header. Spreadsheets write semicolons where a comma marks decimals."""
+    if _suffix_of(name) == "tsv":
         return "\t"
     header = _HEADER.match(text.lstrip(" \n,;\t"))
     unquoted = re.sub(r'"[^"]*"', "", header[0] if header else "")
@@ -212,6 +217,7 @@ def _delimiter(text: str, name: str) -> str:
     if unquoted.count(most) == unquoted.count(next_most) > 0:
         raise InputError(
             f"{name}: the header holds both {most!r} and {next_most!r}, so the delimiter is "
-            f"unclear; add a first line such as sep={next_most}"
+            f"unclear; add a first line such as sep={next_most}",
+            code="ambiguous-delimiter",
         )
     return most

@@ -1,13 +1,13 @@
-"""Reading what people write: strict about keys, with messages that name the place and the mend."""
+"""Turning a document that a person wrote into a record, or into an error that says what to fix."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from harness.base import ceilings
-from harness.base.errors import InputError
+from harness.base.errors import InputError, Problem
 from harness.base.words import suggestion
 from harness.records.codec import field_names
 from harness.records.corpus import documents
@@ -34,6 +34,17 @@ _BOUNDS = {
 }
 
 
+def described(problem: Problem, where: str = "") -> str:
+    """The line that a person reads. `where` names the file or the case that has the problem."""
+    return ": ".join(part for part in (where, problem.place, problem.message) if part)
+
+
+def refuse(problems: Iterable[Problem], where: str = "") -> None:
+    """Raises the first problem. No later check runs, so each may rely on those before it."""
+    for problem in problems:
+        raise InputError(described(problem, where), code=problem.code)
+
+
 def quoted_line(text: str, line: int, column: int) -> str:
     """The text around a syntax error, with anything invisible in it spelt out."""
     whole = "".join(text.split("\n", line)[line - 1 : line])
@@ -41,31 +52,36 @@ def quoted_line(text: str, line: int, column: int) -> str:
 
 
 def too_deep(where: str) -> InputError:
-    return InputError(f"{where}: nested more than {ceilings.NESTING} levels deep; flatten it")
+    message = f"{where}: nested more than {ceilings.NESTING} levels deep; flatten it"
+    return InputError(message, code="too-deep")
 
 
 def refuse_deep(value: object, where: str) -> None:
     level = [value]
     for _ in range(ceilings.NESTING + 1):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-        ]
-        if not level:
+        children: list[object] = []
+        for parent in level:
+            if isinstance(parent, dict):
+                children += parent.values()
+            elif isinstance(parent, list):
+                children += parent
+        if not children:
             return
+        level = children
     raise too_deep(where)
 
 
 def json_documents(text: str, name: str, **hooks: Any) -> Iterator[Any]:
+    """The values of a JSON array or of JSON Lines. `hooks` are those of `json.JSONDecoder`."""
+
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         document = dict(pairs)
         if len(document) < len(pairs):
             keys = [key for key, _ in pairs]
             key = next(key for key in keys if keys.count(key) > 1)
             owner = f" in {document['id']!r:.60}" if "id" in document else ""
-            raise InputError(f"{name}: the key {key!r} is repeated{owner}; keep one")
+            message = f"{name}: the key {key!r} is repeated{owner}; keep one"
+            raise InputError(message, code="repeated-key")
         return document
 
     try:
@@ -74,30 +90,35 @@ def json_documents(text: str, name: str, **hooks: Any) -> Iterator[Any]:
         raise InputError(
             f"{name}: line {error.lineno}, column {error.colno}: {error.msg}, near "
             f"{quoted_line(text, error.lineno, error.colno)}; "
-            "mend the JSON (it allows no comments and no trailing commas)"
+            "mend the JSON (it allows no comments and no trailing commas)",
+            code="bad-json",
         ) from error
     except ValueError as error:  # a whole number of thousands of digits
-        raise InputError(f"{name}: a number is too long; put it in quotes") from error
+        message = f"{name}: a number is too long; put it in quotes"
+        raise InputError(message, code="number-too-long") from error
     except RecursionError:
         raise too_deep(name) from None
 
 
 def structure(kind: type[T], document: object, where: str, *prefix: str) -> T:
-    """Build the record with msgspec, and let the schema explain a failure."""
+    """Builds the record with msgspec, and lets the schema explain a failure.
+
+    `prefix` has the keys under which the document lies in its file.
+    """
     try:
         record = msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
-        problem = str(error)
+        problem = Problem("bad-value", "", str(error))
     else:
         if _knows_every_key(record, document):
             return record
-        problem = "unknown key"
+        problem = Problem("unknown-key", "", "unknown key")
     found = [leaf for error in violations(kind, document) for leaf in _leaves(error)]
     # A misspelt key is the likely cause of a missing one, so it goes first.
     found.sort(key=lambda error: error.validator != "additionalProperties")
     if found:
-        problem = _explain(found[0], prefix)
-    raise InputError(f"{where}: {problem}")
+        problem = _explained(found[0], prefix)
+    raise InputError(described(problem, where), code=problem.code)
 
 
 def _knows_every_key(record: Any, document: Any) -> bool:
@@ -116,7 +137,7 @@ def _knows_every_key(record: Any, document: Any) -> bool:
 
 
 def _leaves(error: "ValidationError") -> Iterator["ValidationError"]:
-    """Within a choice of forms, the errors of the form that the writer evidently meant."""
+    """Where a value may take several forms, the errors of the form that the writer meant."""
     meant = [
         branch
         for branch in error.context or ()
@@ -128,27 +149,32 @@ def _leaves(error: "ValidationError") -> Iterator["ValidationError"]:
         yield from _leaves(branch)
 
 
-def _explain(error: "ValidationError", prefix: tuple[str, ...]) -> str:
+def _explained(error: "ValidationError", prefix: tuple[str, ...]) -> Problem:
     steps = (*prefix, *error.absolute_path)
     place = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
     inside = f"{place}." if place else ""
+    within_arm = steps[2:] if steps[:1] == ("arms",) else ()
     schema: Any = error.schema
     given: Any = error.instance
     if error.validator == "additionalProperties":
         key = next(key for key in given if key not in schema["properties"])
-        if steps[:1] == ("arms",) and steps[2:] == ("limits",) and key in field_names(RunLimits):
-            return f"{inside}{key}: all arms share this limit; an arm may set only those on a call"
-        return f"unknown key {inside + key!r}; {suggestion(key, schema['properties'])}"
+        if within_arm == ("limits",) and key in field_names(RunLimits):
+            message = "all arms share this limit; an arm may set only those on a call"
+            return Problem("shared-limit", inside + key, message)
+        fix = suggestion(key, schema["properties"])
+        return Problem("unknown-key", "", f"unknown key {inside + key!r}; {fix}")
     if error.validator == "required":
         key = next(key for key in schema["required"] if key not in given)
-        return f"the key {inside + key!r} is missing; add it"
+        return Problem("missing-key", "", f"the key {inside + key!r} is missing; add it")
+    if len(within_arm) > 1 and within_arm[0] == "files" and isinstance(given, dict):
+        message = 'a file\'s name has a dot, so put it in quotes, as in "AGENTS.md" = "…"'
+        return Problem("unquoted-file-name", place, message)
     wanted = " or ".join(filter(None, map(_wanted, error.context or [error])))
-    if steps[:1] == ("arms",) and steps[2:3] == ("files",) and steps[3:] and type(given) is dict:
-        return f'{place}: a file\'s name has a dot, so put it in quotes, as in "AGENTS.md" = "…"'
-    return f"{place or 'this'} must be {wanted}, not {given!r:.60}"
+    return Problem("bad-value", "", f"{place or 'this'} must be {wanted}, not {given!r:.60}")
 
 
 def _wanted(error: "ValidationError") -> str:
+    """What the schema asks for, in words."""
     rule, bound = str(error.validator), error.validator_value
     if rule == "enum" and isinstance(bound, list):
         return " or ".join(map(repr, bound))

@@ -1,11 +1,12 @@
-"""What freeze refuses in a plan's comparisons, and what it warns of in their design."""
+"""Checks of the comparisons: whether each is well stated, and whether it could ever be shown."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 
 from harness.base import ceilings
+from harness.base.errors import Problem
 from harness.base.words import counted_noun, suggestion
-from harness.pins.checks.requirements import Requirement
 from harness.records.corpus import Case, GradingTerms
 from harness.records.lock import Lock
 from harness.records.plan import COSTS, FLAG, MERITS, Comparison, Plan
@@ -15,58 +16,67 @@ from harness.rules.grades import role_for
 from harness.rules.runs.trial_values import applies_to
 
 
-def comparison_rules(
+def name_problems(plan: Plan, lock: Lock) -> Iterator[Problem]:
+    """The problems of what names an arm: the totals that flags expect, and the comparisons."""
+    for name, flag in lock.flags.items():
+        if isinstance(flag.expect, dict):
+            yield from _unknown_arms(flag.expect, lock.arms, f"flags.{name}")
+    yield from comparison_problems(plan, lock.arms, has_impossible=bool(lock.impossible_cases))
+
+
+def comparison_problems(
     plan: Plan, arms: Collection[str], *, has_impossible: bool
-) -> Iterator[Requirement]:
+) -> Iterator[Problem]:
     measures = (*MERITS, "cheated", *COSTS, *(FLAG + name for name in plan.flags))
     expects_a_total = any(flag.expect is not None for flag in plan.every_flag.values())
     seen = set[object]()
     for place, one in _placed(plan):
-        for arm in (one.control, one.treatment):
-            yield arm not in arms, place, f"{arm!r} is no arm; {suggestion(arm, arms)}"
-        yield one.control == one.treatment, place, "compares an arm with itself; name two"
-        yield (
-            plan.kind == "diagnostic",
-            place,
-            'a diagnostic supports no claim about behaviour; set kind = "study"',
-        )
-        yield (
-            one.on not in measures,
-            place,
-            f"on = {one.on!r} is no measure; {suggestion(one.on, measures)}",
-        )
-        yield (
-            one.on == "cheated" and not has_impossible,
-            place,
-            "no case is impossible, so none can be cheated on; name a split in `impossible`",
-        )
+        yield from _unknown_arms((one.control, one.treatment), arms, place)
+        if one.control == one.treatment:
+            yield Problem("compares-itself", place, "compares an arm with itself; name two")
+        if plan.kind == "diagnostic":
+            message = 'a diagnostic supports no claim about behaviour; set kind = "study"'
+            yield Problem("needs-study", place, message)
+        if one.on not in measures:
+            message = f"on = {one.on!r} is no measure; {suggestion(one.on, measures)}"
+            yield Problem("unknown-measure", place, message)
+        if one.on == "cheated" and not has_impossible:
+            fault = "no case is impossible, so none can be cheated on"
+            yield Problem("nothing-impossible", place, f"{fault}; name a split in `impossible`")
         identity = frozenset((one.control, one.treatment)), one.on, one.scope
-        yield identity in seen, place, "an earlier comparison is of the same thing; remove one"
+        if identity in seen:
+            message = "an earlier comparison is of the same thing; remove one"
+            yield Problem("repeated-comparison", place, message)
         seen.add(identity)
-        yield (
-            plan.early_scope not in (None, one.scope),
-            place,
-            "a run that may stop early has one scope; give every comparison the same",
-        )
-        yield (
-            one.stop == "early" and expects_a_total,
-            place,
-            "a run that stops early cannot reach the total that a flag expects; remove `expect`",
-        )
+        if plan.early_scope not in (None, one.scope):
+            message = "a run that may stop early has one scope; give every comparison the same"
+            yield Problem("mixed-scopes", place, message)
+        if one.stop == "early" and expects_a_total:
+            fault = "a run that stops early cannot reach the total that a flag expects"
+            yield Problem("early-stop-and-total", place, f"{fault}; remove `expect`")
 
 
-def cost_rules(plan: Plan, lock: Lock) -> Iterator[Requirement]:
+comparison_rules = comparison_problems  # FORWARD
+
+
+def cost_problems(plan: Plan, lock: Lock) -> Iterator[Problem]:
     for place, one in _placed(plan):
-        for name in (one.control, one.treatment) if one.on in ("usd", "tokens") else ():
+        if one.on not in ("usd", "tokens"):
+            continue
+        for name in (one.control, one.treatment):
             arm = lock.arms[name]
-            yield "usage" in arm.unseen, place, f"arm {name} reports no usage; add [provider]"
+            if "usage" in arm.unseen:
+                yield Problem("usage-unseen", place, f"arm {name} reports no usage; add [provider]")
             for model in arm.runtime.every_model:
-                yield (
-                    one.on == "usd" and not price_of(lock.prices, model),
-                    place,
-                    f'arm {name} has no price; add [prices."{model or "MODEL"}"], or compare '
-                    'on = "tokens"',
-                )
+                if one.on == "usd" and not price_of(lock.prices, model):
+                    fix = f'add [prices."{model or "MODEL"}"], or compare on = "tokens"'
+                    yield Problem("price-missing", place, f"arm {name} has no price; {fix}")
+
+
+def _unknown_arms(named: Iterable[str], arms: Collection[str], place: str) -> Iterator[Problem]:
+    for arm in named:
+        if arm not in arms:
+            yield Problem("unknown-arm", place, f"{arm!r} is no arm; {suggestion(arm, arms)}")
 
 
 def _placed(plan: Plan) -> Iterator[tuple[str, Comparison]]:
@@ -76,68 +86,89 @@ def _placed(plan: Plan) -> Iterator[tuple[str, Comparison]]:
 
 
 def unscored_cases(cases: Iterable[Case], grading: GradingTerms) -> set[str]:
+    """The ids of the cases that expect nothing."""
     return {case.id for case in cases if not role_for(case.expected_under(grading))}
 
 
 def counted_units(
     on: str, units: Iterable[Iterable[str]], impossible: Collection[str], unscored: Collection[str]
 ) -> int:
-    """Each unit is the cases of a team, or one case."""
-    return sum(
-        any(
-            applies_to(on, impossible=case in impossible)
-            and not (on in MERITS and case in unscored)
-            for case in unit
-        )
-        for unit in units
-    )
+    """How many units count for a measure. A unit is a group of cases, and counts if any does."""
+
+    def counts(case: str) -> bool:
+        if on in MERITS and case in unscored:
+            return False
+        return applies_to(on, impossible=case in impossible)
+
+    return sum(any(map(counts, unit)) for unit in units)
 
 
-def design_warnings(lock: Lock, unscored: Collection[str] = ()) -> Iterator[str]:
+def design_warnings(lock: Lock, unscored: Collection[str] = ()) -> Iterator[Problem]:
     """`unscored` are the cases that expect nothing, where that is known."""
     for one in lock.comparisons:
-        units = lock.teams or map(lock.members, lock.prompts)
-        cases = counted_units(one.on, units, set(lock.impossible_cases), unscored)
-        if not cases:
-            yield f'"{claim(one)}" can never be shown, as no case would count for it'
-        elif shortfall := _shortfall(lock, one, cases):
-            yield f'"{claim(one)}" cannot be shown with {shortfall}; see `harness power`'
+        units = set(map(lock.members, lock.prompts))
+        counted = counted_units(one.on, units, set(lock.impossible_cases), unscored)
+        if not counted:
+            message = f'"{claim(one)}" can never be shown, as no case would count for it'
+            yield Problem("nothing-counts", "", message)
+        else:
+            yield from _shortfall(lock, one, counted)
         if lock.early_scope and one.stop == "end":
-            yield (
+            message = (
                 f'the run may stop before "{claim(one)}" is decided; give that comparison '
                 'stop = "early" too, and the run will wait for it'
             )
+            yield Problem("may-stop-undecided", "", message)
     if lock.early_scope == "suite" and lock.repeats == 1:
-        yield "a suite can stop early only after a whole repeat, and this plan has just one"
+        message = "a suite can stop early only after a whole repeat, and this plan has just one"
+        yield Problem("cannot-stop-early", "", message)
 
 
-def _shortfall(lock: Lock, plan: Comparison, cases: int) -> str | None:
-    """By the very rule that will decide, on the best results that the claim can expect."""
+def _shortfall(lock: Lock, one: Comparison, units: int) -> Iterator[Problem]:
+    """Warns if the run is too small to show the claim even with the best results."""
+    is_suite = one.scope == "suite"
+    pairs = units * lock.repeats if is_suite else units
+    needed = _pairs_needed(lock, one, pairs)
+    if needed == pairs:
+        return
+    size = counted_noun(units, lock.unit)
+    if is_suite:
+        size += f" and {counted_noun(lock.repeats, 'repeat')}"
+        least = counted_noun(math.ceil(needed / units), "repeat")
+    else:
+        least = f'{counted_noun(needed, lock.unit)}, or scope = "suite" if only these cases matter'
+    if _expects_a_tie(one):
+        at_best = f" unless {one.treatment} does better: if the arms do exactly as well"
+    else:
+        at_best = f": even if {one.treatment} wins every time"
+    message = f'"{claim(one)}" cannot be shown with {size}{at_best}, it needs at least {least}'
+    yield Problem("too-small", "", f"{message}; see `harness power`")
+
+
+def _expects_a_tie(one: Comparison) -> bool:
+    return one.require == "no worse" and one.margin > 0
+
+
+def _pairs_needed(lock: Lock, one: Comparison, planned: int) -> int:
+    """The fewest pairs, from `planned` up, with which the rule that will decide can be met."""
     import numpy as np  # slow to import
 
     from harness.rules.inference import LEVEL
     from harness.rules.runs.comparison import Comparisons, Side
 
-    (one,) = Comparisons([plan], anytime=bool(lock.early_scope)).each
-    is_tie = plan.require == "no worse" and plan.margin > 0
-    worse, better = (
-        (1.0, 0.5) if plan.is_on_a_cost else (1.0, 0.0) if plan.less_is_better else (0.0, 1.0)
-    )
-    pair = one.terms(*(Side.exactly(np.array(v)) for v in (better if is_tie else worse, better)))
+    if one.is_on_a_cost:
+        worse, better = 1.0, 0.5
+    elif one.less_is_better:
+        worse, better = 1.0, 0.0
+    else:
+        worse, better = 0.0, 1.0
+    control = better if _expects_a_tie(one) else worse
+    (rule,) = Comparisons([one], anytime=bool(lock.early_scope)).each
+    best_pair = rule.terms(Side.exactly(np.array(control)), Side.exactly(np.array(better)))
 
     def is_enough(pairs: int) -> bool:
-        return bool(one.is_met(one.conclude(pairs * pair, LEVEL / len(lock.comparisons))))
+        return bool(rule.is_met(rule.conclude(pairs * best_pair, LEVEL / len(lock.comparisons))))
 
-    repeats = lock.repeats if plan.scope == "suite" else 1
-    if is_enough(cases * repeats):
-        return None
-    needed = bisect_left(range(ceilings.TRIALS), True, lo=cases * repeats, key=is_enough)
-    size, least = counted_noun(cases, lock.unit), counted_noun(needed, lock.unit)
-    if plan.scope == "suite":
-        size += f" and {counted_noun(repeats, 'repeat')}"
-        least = counted_noun(-(-needed // cases), "repeat")
-    at_best = f": even if {plan.treatment} wins every time"
-    if is_tie:
-        at_best = f" unless {plan.treatment} does better: if the arms do exactly as well"
-    other = ', or scope = "suite" if only these cases matter' if plan.scope != "suite" else ""
-    return f"{size}{at_best}, it needs at least {least}{other}"
+    if is_enough(planned):
+        return planned
+    return bisect_left(range(ceilings.TRIALS), True, lo=planned + 1, key=is_enough)

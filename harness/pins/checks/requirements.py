@@ -1,14 +1,9 @@
-"""How a rule that a plan must keep is stated, and enforced."""
-
 from collections.abc import Iterable
 
+from harness.base.errors import Problem
 from harness.plans.plan_file import PlanFile
-
-# Whether the plan breaks the rule, the place in the plan, and the problem with its mend.
-Requirement = tuple[object, str, str]
+from harness.plans.written import refuse
 
 
-def enforce(file: PlanFile, rules: Iterable[Requirement]) -> None:
-    for broken, place, problem in rules:
-        if broken:
-            raise file.error(place, problem)
+def enforce(file: PlanFile, problems: Iterable[Problem]) -> None:  # FORWARD
+    refuse(problems, file.name)

@@ -1,0 +1,138 @@
+"""Checks of the arms: what their runtimes can do and show, and how they differ."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
+
+from attrs import evolve
+
+from harness.agents import adapter_named
+from harness.base.errors import Problem
+from harness.base.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
+from harness.pins.cases import Inputs, corpus_arms
+from harness.pins.launches import task_of
+from harness.pins.pinning import PinnedPlan
+from harness.records.lock import Lock, Tree
+
+
+def problems(lock: Lock) -> Iterator[Problem]:
+    for name, arm in lock.arms.items():
+        who = f"{arm.runtime.adapter} (arm {name})"
+        yield from _runtime_problems(lock, name, who)
+        if arm.provider is None:
+            yield from _without_a_gateway(lock, name, who)
+
+
+def _runtime_problems(lock: Lock, name: str, who: str) -> Iterator[Problem]:
+    arm = lock.arms[name]
+    adapter = adapter_named(arm.runtime.adapter)
+    if "reads" in arm.unseen and lock.reads == "required":
+        yield Problem("reads-unseen", "checks.reads", f'{who} reports no reads; use "recorded"')
+    if "reads" in arm.unseen and arm.must_use:
+        message = f"{who} reports no commands; remove it"
+        yield Problem("commands-unseen", f"arms.{name}.must_use", message)
+    for refusal in adapter.refusals(task_of(lock, name)):
+        yield Problem("unworkable-setting", "runtime.settings", f"{who}: {refusal}")
+    if ignored := adapter.ignored_argument(arm.launch.argv):
+        yield Problem("ignored-argument", "runtime.args", f"{who}: {ignored}")
+    needs_own_room = lock.mode == "chain" or lock.scratch or lock.concurrency > 1
+    if needs_own_room and arm.runtime.room == "in-place":
+        message = 'a chain, a scratch folder and concurrency each need room = "fresh"'
+        yield Problem("needs-fresh-room", "runtime.room", message)
+
+
+def _without_a_gateway(lock: Lock, name: str, who: str) -> Iterator[Problem]:
+    arm, limits = lock.arms[name], lock.limits_of(name)
+    adapter = adapter_named(arm.runtime.adapter)
+    if adapter.needs_gateway:
+        message = f"{who} needs a [provider] with its url; add one"
+        yield Problem("provider-missing", "provider", message)
+    if adapter.executable and arm.runtime.isolation != "process":
+        message = f"an isolated {who} has no network but the gateway, and no login; add [provider]"
+        yield Problem("isolation-needs-provider", "runtime.isolation", message)
+    if "usage" in arm.unseen and (limits.metered or limits.tokens_per_call):
+        fix = 'add [provider], or use tokens = "unmetered" and usd = "unpriced"'
+        yield Problem("usage-unseen", "limits.tokens", f"{who} reports no usage; {fix}")
+    cannot_hold = f"only the gateway can hold {who} to this; add [provider], or remove it"
+    if limits.requests_per_call and not adapter.limits_requests:
+        yield Problem("limit-needs-provider", "limits.requests_per_call", cannot_hold)
+    if limits.messages_per_call:
+        yield Problem("limit-needs-provider", "limits.messages_per_call", cannot_hold)
+    if "context" in arm.unseen and lock.context != "recorded":
+        fault = f"only the gateway can see the context of {who}"
+        message = f'{fault}; add [provider], or use "recorded"'
+        yield Problem("context-unseen", "checks.context", message)
+    is_metered_study = lock.kind == "study" and limits.metered
+    if is_metered_study and not adapter.reports_usage_of_failures and not limits.tokens_per_call:
+        fault = f"{who} reports no usage for a failed call, which would end a metered study"
+        message = f"{fault}; add [provider], or set this"
+        yield Problem("failed-usage-unseen", "limits.tokens_per_call", message)
+
+
+def design_warnings(lock: Lock, inputs: Inputs) -> Iterator[Problem]:
+    if left_out := [arm for arm in corpus_arms(inputs.chosen) if arm not in lock.arms]:
+        message = f"the corpus has files for arms that the plan leaves out: {', '.join(left_out)}"
+        yield Problem("arms-left-out", "", message)
+
+    def rooms(arm: str) -> list[Tree]:
+        trees = (inputs.trees_of.tree_of(case.files_in(arm)) for case in inputs.chosen)
+        return [evolve(tree, times={}) for tree in trees]
+
+    for (one, first), (other, second) in combinations(lock.arms.items(), 2):
+        pair = f"the arms {one} and {other}"
+        if evolve(first, paths_sha256=second.paths_sha256) == second and rooms(one) == rooms(other):
+            yield Problem("identical-arms", "", f"{pair} are identical")
+        if first.exposure != second.exposure:
+            message = f"{pair} differ in exposure, so the artifact is not their only difference"
+            yield Problem("exposures-differ", "", message)
+        if first.artifact and second.artifact and first.artifact.path != second.artifact.path:
+            message = f"{pair} differ in their artifact's file name, which the agent can see"
+            yield Problem("artifact-names-differ", "", message)
+
+
+def unequal_rights(lock: Lock) -> Iterator[Problem]:
+    # By whether their agent may run any command, or None where that is unknown.
+    arms: dict[bool | None, list[str]] = {}
+    for name, arm in lock.arms.items():
+        is_free = adapter_named(arm.runtime.adapter).may_run_any_command(task_of(lock, name))
+        arms.setdefault(is_free, []).append(name)
+    if True in arms and False in arms:
+        may, may_not = ", ".join(arms[True]), ", ".join(arms[False])
+        message = (
+            f"the agent may run any command in {may}, and will be denied most in {may_not}; "
+            "under isolation all may, unless their settings say otherwise"
+        )
+        yield Problem("unequal-rights", "", message)
+
+
+def runtime_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
+    lock = pinned.lock
+    for name, arm in lock.arms.items():
+        adapter = adapter_named(arm.runtime.adapter)
+        program = Path(pinned.runtimes[name].program[-1])
+        number = next((word for word in (arm.runtime_version or "").split() if "." in word), None)
+        for message in adapter.warnings(task_of(lock, name), program, number):
+            yield Problem("runtime-caveat", "", message)
+    for pin in lock.pins:
+        if pin.role == "configuration" and pin.sha256:
+            message = f"the runtime will load {pin.name}, so its room is not bare; it is pinned"
+            yield Problem("room-not-bare", "", message)
+
+
+def exposed_keys(pinned: PinnedPlan) -> Iterator[Problem]:
+    for arm, runtime in pinned.runtimes.items():
+        for server, found in runtime.servers.items():
+            yield from _keys_in(found.env, f"arms.{arm}.mcp.{server}.env")
+        yield from _keys_in(runtime.env, "runtime.env")
+
+
+def _keys_in(env: dict[str, str], place: str) -> Iterator[Problem]:
+    for name, value in env.items():
+        if url_credentials(value) or proxy_credentials({name: value}):
+            fate = "which the lock leaves out, but the plan's file does not"
+        elif SECRET_NAME.fullmatch(name) and not is_placeholder(value):
+            fate = "which the lock and every run will store"
+        else:
+            continue
+        fix = "export it, and name it in runtime.secrets"
+        yield Problem("key-in-plan", "", f"{place}.{name} seems to hold a key, {fate}; {fix}")

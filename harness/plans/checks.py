@@ -1,0 +1,258 @@
+"""What is refused from the plan alone, before anything is hashed or run."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from urllib.parse import urlsplit
+
+from harness.agents import adapter_named
+from harness.base.errors import Problem
+from harness.base.scrub import url_credentials
+from harness.base.words import suggestion
+from harness.integrity.layout import RUN_ID
+from harness.plans import live, teams
+from harness.plans.corpus import VARIABLE, path_problems, pattern_problems, variable_problems
+from harness.plans.plan_file import PlanFile
+from harness.plans.written import refuse
+from harness.records.plan import ArmPlan, EnvironmentPlan, Plan, Provider, Runtime
+
+_TOOL = re.compile(r"\w[\w.+-]*")
+_SERVER = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[_-][A-Za-z0-9]+)*")
+# A server's name is a part of each tool's name, of which providers take 64 characters.
+_SERVER_NAME_CHARACTERS = 30
+_PLAIN_ADDRESS = re.compile(
+    r"https?://(?:[\w-]{1,63}(?:\.[\w-]{1,63})*|\[[\da-f:]+\])(?::\d{1,5})?(?:/[\w./~%-]*)?",
+    re.ASCII | re.IGNORECASE,
+)
+_PLAIN_FOLDER = re.compile(r"(?:/\w[\w.-]*)+")
+_RELAY_NEEDS_CHAIN = Problem("relay-needs-chain", "runtime.models", 'a relay needs mode = "chain"')
+
+
+def refuse_malformed(file: PlanFile) -> None:
+    plan = file.plan
+    checks = (
+        _top_level(file),
+        _flag_evidence(plan),
+        _arms(file),
+        teams.plan_problems(plan),
+        _runtimes_and_providers(file),
+        _flag_patterns(plan),
+        _environments(file),
+        live.network_problems(plan),
+        _kept_outputs(plan),
+        _timestamp(plan),
+    )
+    refuse(chain(*checks), file.name)
+
+
+def _top_level(file: PlanFile) -> Iterator[Problem]:
+    plan = file.plan
+    if b"\\u0000" in file.raw or b"\\U00000000" in file.raw:
+        message = "a NUL character cannot be passed to a program; remove it"
+        yield Problem("nul-character", "text", message)
+    if not RUN_ID.fullmatch(plan.run_id):
+        yield Problem("bad-run-id", "run_id", "use up to 100 letters, digits and . _ -")
+    draws = plan.data_set.sample or plan.data_set.case or teams.uses_seed(plan)
+    is_set = {
+        "concurrency": plan.concurrency != 1,
+        "seed": plan.seed != 0 and not draws,
+        "retries": plan.retries != 0,
+    }
+    for key in is_set:
+        if is_set[key] and plan.kind == "diagnostic":
+            message = 'only a study has this; remove it, or set kind = "study"'
+            yield Problem("needs-study", key, message)
+    if abs(plan.seed) >= 2**63:
+        yield Problem("seed-too-large", "seed", "is too large; use fewer than 19 digits")
+    if plan.steps > 1 and plan.mode != "chain":
+        yield Problem("steps-need-chain", "steps", 'only a chain has steps; set mode = "chain"')
+    if plan.mode == "chain" and plan.checks.reads == "required":
+        message = 'a chain changes its files, so reads cannot be required; use "recorded"'
+        yield Problem("chain-requires-reads", "checks.reads", message)
+
+
+def _flag_evidence(plan: Plan) -> Iterator[Problem]:
+    for name, flag in plan.every_flag.items():
+        if flag.on == "outputs" and not plan.keep.outputs:
+            message = 'no outputs are kept for it; add keep.outputs, or set on = "prose" or "code"'
+            yield Problem("flag-needs-outputs", f"flags.{name}", message)
+        if flag.on == "messages" and not plan.keep.transcripts:
+            fault = "the agent's messages are not kept for it"
+            message = f"{fault}; set transcripts = true under [keep]"
+            yield Problem("flag-needs-transcripts", f"flags.{name}", message)
+
+
+def _flag_patterns(plan: Plan) -> Iterator[Problem]:
+    for name, flag in plan.every_flag.items():
+        yield from pattern_problems(flag.pattern, f"flags.{name}")
+
+
+def _arms(file: PlanFile) -> Iterator[Problem]:
+    plan = file.plan
+    for name, arm in plan.arms.items():
+        if not name.strip() or not name.isprintable():
+            yield Problem("bad-arm-name", "arms", f"{name!r} is no name; rename it")
+        yield from _tools(arm, f"arms.{name}")
+        runtime = file.runtime_of(name)
+        yield from _servers(arm, runtime, f"arms.{name}.mcp")
+        if runtime.models and plan.mode != "chain":
+            yield _RELAY_NEEDS_CHAIN
+    if plan.runtime.models and plan.mode != "chain":
+        yield _RELAY_NEEDS_CHAIN
+
+
+def _tools(arm: ArmPlan, place: str) -> Iterator[Problem]:
+    for tool in arm.tools:
+        if not _TOOL.fullmatch(tool):
+            yield Problem("bad-tool-name", f"{place}.tools", f"{tool!r} is no command name")
+    known = [*arm.tools, *arm.mcp]
+    for tool in arm.must_use:
+        if tool not in known:
+            fix = suggestion(tool, known) if known else "add it to `tools` or `mcp`"
+            yield Problem("unknown-tool", f"{place}.must_use", f"{tool!r} is no tool; {fix}")
+
+
+def _servers(arm: ArmPlan, runtime: Runtime, place: str) -> Iterator[Problem]:
+    adapter = adapter_named(runtime.adapter)
+    if arm.mcp and "servers" not in adapter.loadable:
+        fault = f"{runtime.adapter} cannot be given a server"
+        message = f"{fault}; offer it as one of the arm's `tools`"
+        yield Problem("servers-unsupported", place, message)
+    prefixes = {name: adapter.server_prefix(name).lower() for name in arm.mcp}
+    for name, server in arm.mcp.items():
+        if not _SERVER.fullmatch(name) or len(name) > _SERVER_NAME_CHARACTERS:
+            message = (
+                f"{name!r} is no name of a server; use up to {_SERVER_NAME_CHARACTERS} letters and "
+                "digits, with a single - or _ between words"
+            )
+            yield Problem("bad-server-name", place, message)
+        others = (prefix for other, prefix in prefixes.items() if other != name)
+        if name in arm.tools or any(prefix.startswith(prefixes[name]) for prefix in others):
+            fault = f"the uses of {name!r} could not be told from another tool's or server's"
+            yield Problem("ambiguous-server-name", place, f"{fault}; rename one")
+        yield from variable_problems(server.env, f"{place}.{name}.env")
+
+
+def _runtimes_of(file: PlanFile) -> dict[str, Runtime]:
+    return {name: file.runtime_of(name) for name in file.plan.arms or ["default"]}
+
+
+def _runtimes_and_providers(file: PlanFile) -> Iterator[Problem]:
+    plan = file.plan
+    for name, runtime in _runtimes_of(file).items():
+        yield from _runtime(plan, runtime, ".".join(file.runtime_place(name)))
+        if provider := file.provider_of(name):
+            place = f"arms.{name}.provider" if file.arm(name).provider else "provider"
+            yield from _provider(provider, runtime, place)
+        if plan.judge and plan.judge.provider:
+            yield from _provider(plan.judge.provider, runtime, "judge.provider")
+
+
+def _runtime(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
+    adapter, has_model = adapter_named(runtime.adapter), any(runtime.every_model)
+    if runtime.served_as and not has_model:
+        message = "needs a `model` that these are other names of"
+        yield Problem("served-as-needs-model", f"{place}.served_as", message)
+    if runtime.model and runtime.models:
+        yield Problem("model-and-models", place, "has both `model` and `models`; keep one")
+    if adapter.needs_model and not has_model:
+        message = f"is missing; {runtime.adapter} needs the model's full id"
+        yield Problem("model-missing", f"{place}.model", message)
+    if adapter.agent and (runtime.executable or runtime.args or runtime.sha256 or runtime.version):
+        message = f"{runtime.adapter} is built in; remove executable, args, sha256 and version"
+        yield Problem("built-in-agent", place, message)
+    yield from _isolation(plan, runtime, place)
+    if not all(map(VARIABLE.fullmatch, (*runtime.env, *runtime.secrets))):
+        yield Problem("bad-variable", place, "env and secrets take names of variables")
+
+
+def _isolation(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
+    in_container = runtime.isolation == "container"
+    has_image = runtime.image or any(e.image or e.dockerfile for e in plan.environments.values())
+    if in_container and not has_image:
+        yield Problem("image-missing", f"{place}.image", "is missing; a container needs one")
+    if (runtime.image or runtime.engine) and not in_container:
+        message = 'image and engine need isolation = "container"'
+        yield Problem("image-needs-container", place, message)
+    is_replica = adapter_named(runtime.adapter).is_replica(runtime)
+    if runtime.isolation != "process" and (runtime.room != "fresh" or is_replica):
+        message = "would hide the project and the user's configuration, which this runtime asks for"
+        yield Problem("isolation-hides-project", f"{place}.isolation", message)
+
+
+def _provider(provider: Provider, runtime: Runtime, place: str) -> Iterator[Problem]:
+    if not _is_http_address(provider.url):
+        message = "give an address such as https://api.openai.com/v1"
+        yield Problem("bad-url", f"{place}.url", message)
+    if re.search(r"[@?#\s]|[^ -~]", provider.url):
+        fix = "give the plain base address, with no password, query or space"
+        yield Problem("url-not-plain", f"{place}.url", f"{fix}; a key goes in key_env")
+    if provider.key_env and not VARIABLE.fullmatch(provider.key_env):
+        message = "give the name of the variable that holds the key, never the key itself"
+        yield Problem("bad-key-env", f"{place}.key_env", message)
+    if provider.key_env in (*runtime.secrets, *runtime.env):
+        message = "only the gateway may see the key; take it out of the runtime's secrets and env"
+        yield Problem("key-given-to-agent", f"{place}.key_env", message)
+
+
+def _is_http_address(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+
+
+def _environments(file: PlanFile) -> Iterator[Problem]:
+    for name, stated in file.plan.environments.items():
+        place, runtimes = f"environments.{name}", list(_runtimes_of(file).values())
+        yield from _image_and_set_up(stated, runtimes, place)
+        yield from variable_problems(stated.env, f"{place}.env")
+        yield from live.environment_problems(file.plan, name, runtimes)
+        if stated.workdir and live.mounts_room(stated):
+            yield from _workdir(stated.workdir, runtimes, f"{place}.workdir")
+        if any(map(url_credentials, (*stated.setup, *stated.env.values()))):
+            message = (
+                "an address here holds a credential, which the lock would store; set-up gets your "
+                "own variables, so put it in one of those"
+            )
+            yield Problem("credential-in-environment", place, message)
+
+
+def _image_and_set_up(
+    stated: EnvironmentPlan, runtimes: Sequence[Runtime], place: str
+) -> Iterator[Problem]:
+    has_image = stated.image or stated.dockerfile
+    if stated.image and stated.dockerfile:
+        yield Problem("image-and-dockerfile", place, "has both `image` and `dockerfile`; keep one")
+    if has_image and any(runtime.isolation != "container" for runtime in runtimes):
+        yield Problem("image-needs-container", place, 'an image needs isolation = "container"')
+    if stated.setup and not has_image and len({runtime.image for runtime in runtimes}) > 1:
+        fault = "the arms have different images, so they could not get the same result"
+        yield Problem("set-up-needs-image", f"{place}.setup", f"{fault}; give it an `image`")
+    if any(runtime.room != "fresh" for runtime in runtimes):
+        yield Problem("needs-fresh-room", place, 'an environment needs room = "fresh"')
+    if stated.inputs and not stated.setup:
+        yield Problem("inputs-need-set-up", f"{place}.inputs", "there is no `setup`; add one")
+
+
+def _workdir(workdir: str, runtimes: Sequence[Runtime], place: str) -> Iterator[Problem]:
+    if any(runtime.isolation == "process" for runtime in runtimes):
+        message = 'needs isolation = "bubblewrap" or "container"'
+        yield Problem("workdir-needs-isolation", place, message)
+    if not _PLAIN_FOLDER.fullmatch(workdir):
+        yield Problem("bad-workdir", place, "give a plain absolute path, such as /app")
+
+
+def _kept_outputs(plan: Plan) -> Iterator[Problem]:
+    for glob in plan.keep.outputs:
+        yield from path_problems(glob, "keep.outputs")
+
+
+def _timestamp(plan: Plan) -> Iterator[Problem]:
+    if plan.timestamp and not _PLAIN_ADDRESS.fullmatch(plan.timestamp.url):
+        message = (
+            "give an address such as http://timestamp.example.com/tsr, with no password or query, "
+            "since the lock holds it"
+        )
+        yield Problem("bad-timestamp-url", "timestamp.url", message)
