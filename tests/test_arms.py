@@ -1,10 +1,12 @@
 """What an arm's own keys do: its files, its limits, and what freeze makes of its treatments."""
 
 import json
+import re
 import venv
 
 import pytest
 
+from harness import InputError, Project
 from repositories import Link, Repository, shell_agent
 from support import CASE, PLAN, cases, change_one_byte, replace_in
 
@@ -65,31 +67,33 @@ def test_a_replaced_file_keeps_its_id_and_is_pinned(shop):
 
 
 @pytest.mark.parametrize(
-    ("arm", "cause"),
+    ("arm", "code", "named"),
     [
-        ({"files": {"AGENTS.md": "../missing.md"}}, "No such file"),
-        ({"files": {"../AGENTS.md": "../bin/agent"}}, "leaves the room"),
-        ({"files": {".git/config": "../bin/agent"}}, "belongs to git"),
-        ({"files": {"all": ".."}}, "show the agent the corpus"),
-        ({"files": {"a": "../bin/agent", "a/b": "../bin/agent"}}, "two of its files"),
-        ({"files": {"AGENTS": {"md": "../bin/agent"}}}, "put it in quotes"),
-        ({"files": {"app": "../bin/agent"}}, "app is a folder"),
-        ({"files": {"app/config.py/a": "../bin/agent"}}, "app/config.py is a file"),
-        ({"files": {"docs/": "../bin/agent"}}, 'write "docs/agent"'),
-        ({"files": {".agents/skills/a": "../SKILL.md"}}, 'write ".agents/skills/a/SKILL.md"'),
-        ({"files": {"AGENTS.md": "../bin"}}, "bin is a folder"),
-        ({"files": {"AGENTS.md": "../SKILL.md"}}, "save it as UTF-8"),
-        ({"remove": ["."]}, "the room itself"),
-        ({"limits": {"usd": 1}}, "all arms share this limit"),
-        ({"limits": {"requests_per_call": 1}}, "only the gateway"),
-        ({"mcp": {"notes": {"command": []}}}, "not empty"),
-        ({"mcp": {"notes": {"command": ["../bin/agent"]}}}, "cannot be given a server"),
+        ({"files": {"AGENTS.md": "../missing.md"}}, "unreadable-path", "missing.md"),
+        ({"files": {"../AGENTS.md": "../bin/agent"}}, "path-leaves-room", "'../AGENTS.md'"),
+        ({"files": {".git/config": "../bin/agent"}}, "path-in-git", "'.git/config'"),
+        ({"files": {"all": ".."}}, "shows-corpus", 'files."all"'),
+        ({"files": {"a": "../bin/agent", "a/b": "../bin/agent"}}, "repeated-file", "'a'"),
+        ({"files": {"AGENTS": {"md": "../bin/agent"}}}, "unquoted-file-name", "arms.new.files"),
+        ({"files": {"docs/": "../bin/agent"}}, "file-given-for-folder", '"docs/agent"'),
+        (
+            {"files": {".agents/skills/a": "../SKILL.md"}},
+            "file-given-for-folder",
+            '".agents/skills/a/SKILL.md"',
+        ),
+        ({"files": {"AGENTS.md": "../bin"}}, "folder-given-for-file", "bin"),
+        ({"files": {"AGENTS.md": "../SKILL.md"}}, "guide-not-utf8", "AGENTS.md"),
+        ({"remove": ["."]}, "path-is-room", "arms.new"),
+        ({"limits": {"usd": 1}}, "shared-limit", "arms.new.limits.usd"),
+        ({"mcp": {"notes": {"command": []}}}, "bad-value", "not empty"),
     ],
 )
-def test_an_arm_that_cannot_work_is_refused_with_its_cause(shop, arm, cause):
+def test_an_arm_that_cannot_work_is_refused_with_its_cause(shop, arm, code, named):
     shop.write("SKILL.md", SKILL.encode("utf-16"))
     shop.plan(arms={"old": {}, "new": arm})
-    assert cause in " ".join(shop.refusal().split())
+    with pytest.raises(InputError, match=re.escape(named)) as caught:
+        Project(shop.root).freeze(PLAN)
+    assert caught.value.code == code
 
 
 def test_an_arms_file_does_not_replace_a_linked_folder(shop):
@@ -101,7 +105,8 @@ def test_an_arms_file_does_not_replace_a_linked_folder(shop):
         {"files": {".agents/skills/b/SKILL.md": "../given"}},
         {"remove": [".agents/skills/a"]},
     ):
-        assert "a link to ../.claude/skills; use the path" in frozen_for(shop, "codex", arm)
+        assert "../.claude/skills" in frozen_for(shop, "codex", arm)
+        assert shop.problem() == "behind-link"
 
 
 @pytest.mark.parametrize(
@@ -200,20 +205,6 @@ def test_freeze_warns_of_a_removal_that_removes_nothing_and_of_a_guide_that_no_a
     said = frozen_for(shop, "codex", {"remove": ["AGENTS.md"]})
     assert "no case has AGENTS.md" in said
     assert "CLAUDE.md is not loaded by codex" in said
-
-
-@pytest.mark.parametrize("words", [["--mcp-config", "{}"], ["--mcp-config={}"]])
-def test_a_server_that_safe_mode_would_drop_is_refused(shop, words):
-    said = frozen_for(shop, "claude", {"runtime": {"args": words}})
-    assert "drops the servers of --mcp-config" in said
-    assert not (shop.root / "plans/p.lock.json").exists()
-
-
-@pytest.mark.parametrize("names", [["a b"], ["a__b"], ["a" * 31], ["my-kb", "my_kb"]])
-def test_a_servers_name_must_be_one_that_tools_can_carry(shop, names):
-    said = frozen_for(shop, "codex", {"mcp": {n: {"command": ["../bin/agent"]} for n in names}})
-    assert "arms.new.mcp: " in said
-    assert not (shop.root / "plans/p.lock.json").exists()
 
 
 def test_a_server_is_pinned_with_all_its_files_and_without_its_password(shop):

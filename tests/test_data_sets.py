@@ -4,18 +4,24 @@ import csv
 import gzip
 import io
 import json
+from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow.parquet
 import pytest
+import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.base import ceilings
 from harness.base.digests import sha256
 from harness.base.errors import InputError
+from harness.plans import written
 from harness.plans.case_templates import CaseTemplate
-from harness.plans.corpus import parse_corpus
+from harness.plans.corpus import parse_corpus, read_corpus
+from harness.plans.plan_file import parse_plan
 from harness.plans.tables import read_records, unzipped
-from support import CASE, PLAN, change_one_byte, replace_in, shared
+from support import CASE, DEFAULTS, PLAN, change_one_byte, merged, replace_in, shared
 
 RECORDS = [
     {"question": "Two and two,\nin all?", "answer": "4", "Question type": "sum"},
@@ -92,29 +98,72 @@ def test_any_cell_comes_back_as_it_was_written(rows, delimiter):
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "said"),
+    ("name", "data", "code", "said"),
     [
         (
             "t.csv",
             "question,Answer\nq,a\n",
+            "unknown-column",
             r"record 1 \(line 2\).*no 'answer'.*'question', 'Answer'",
         ),
-        ("t.csv", "question,answer\nq,a\n", "there is no 'Question type'"),
-        ("t.csv", as_csv() + "q,,x\n", r"record 3 \(line 5\).*expected.answer is empty"),
-        ("t.csv", as_csv() + "a, b,c,d\n", "line 5 has 4 cells"),
-        ("t.csv", as_csv() + '"open,a,b\n', "line 5 has a quote that is not closed"),
-        ("t.csv", "a,a\n1,2\n", "two columns are named 'a'"),
-        ("t.csv", "a,b;c\n", "delimiter is unclear"),
-        ("t.csv", as_csv().encode("utf-16"), "not UTF-8"),
-        ("t.xlsx", b"PK\x03\x04", "save it as CSV"),
-        ("t.jsonl.gz", gzip.compress(b"{}", mtime=0)[:-4], "damaged"),
-        ("t.parquet", b"PAR1", "not a readable Parquet"),
-        ("t.json", "[1]", "record 1 is no object"),
+        ("t.csv", "question,answer\nq,a\n", "unknown-column", "'Question type'"),
+        ("t.csv", as_csv() + "q,,x\n", "empty-cell", r"record 3 \(line 5\).*expected.answer"),
+        ("t.csv", as_csv() + "a, b,c,d\n", "too-many-cells", "line 5 has 4 cells"),
+        ("t.csv", as_csv() + '"open,a,b\n', "bad-quote", "line 5"),
+        ("t.csv", as_csv(delimiter=";") + "q;3,125;x\n", "ambiguous-number", "3,125"),
+        ("t.csv", "a,a\n1,2\n", "repeated-column", "'a'"),
+        ("t.csv", "a,b;c\n", "ambiguous-delimiter", "sep=;"),
+        ("t.xlsx", b"PK\x03\x04", "workbook", "t.xlsx"),
+        ("t.jsonl.gz", gzip.compress(b"{}", mtime=0)[:-4], "bad-gzip", "t.jsonl.gz"),
+        ("t.parquet", b"PAR1", "bad-parquet", "t.parquet"),
+        ("t.json", "[1]", "not-a-record", "record 1"),
+        ("t.json", '[{"n": ' + "9" * 5000 + "}]", "number-too-long", "t.json"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_table_that_cannot_be_read_gets_a_message_with_the_cause(name, data, code, said):
+    with pytest.raises(InputError, match=said) as caught:
+        cases_of(name, data)
+    assert caught.value.code == code
+
+
+def test_a_table_must_be_utf_8():
+    with pytest.raises(InputError, match="line 1 is not UTF-8"):
+        cases_of("t.csv", as_csv().encode("utf-16"))
+
+
+def corpus_of(text, **keys):
+    plan = merged(DEFAULTS, {"corpus": {"path": "t.json", **keys}})
+    file = parse_plan(Path("p.toml"), tomlkit.dumps(plan).encode())
+    return read_corpus(text.encode(), "t.json", file)
+
+
+@pytest.mark.parametrize("keys", [{}, {"case": {"id": "{{ id }}", "question": "{{ question }}"}}])
+def test_a_wrapped_file_is_parsed_once_and_its_numbers_stay_as_spelt(monkeypatch, keys):
+    parsed = Mock(wraps=written.documents)
+    monkeypatch.setattr(written, "documents", parsed)
+    (case,) = corpus_of('{"set": {"rows": [{"id": 7, "question": 0.10}]}}', **keys).chosen
+    assert (case.id, case.question, parsed.call_count) == ("7", "0.10", 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "code"),
+    [
+        ("[]", {"records": "a"}, "not-wrapped"),
+        ('{"a": [{}]}', {"records": "b"}, "unknown-records-key"),
+        ('{"a": [{}], "b": [{}]}', {}, "ambiguous-records"),
+        ('{"a": [{"q": "?"}]}', {}, "needs-template"),
+        ('{"a": [{"q": "?"}]}', {"case": {"question": "{{ q"}}, "bad-template"),
+        ('{"a": [{"q": "?"}]}', {"case": {"question": "{{ q | int }}"}}, "template-fails"),
+        ('{"a": [{"q": "?"}]}', {"case": {"id": "a", "question": "q" * 99}}, "corpus-too-large"),
+        ('{"a": [{"id": 1, "question": "?"}]}', {"sample": 2}, "sample-too-large"),
     ],
 )
-def test_a_table_that_cannot_be_read_gets_a_message_with_the_cause(name, data, said):
-    with pytest.raises(InputError, match=said):
-        cases_of(name, data)
+def test_a_file_that_does_not_fit_its_plan_is_refused(monkeypatch, text, keys, code):
+    monkeypatch.setattr(ceilings, "CORPUS_BYTES", 110)
+    with pytest.raises(InputError) as caught:
+        corpus_of(text, **keys)
+    assert caught.value.code == code
 
 
 @pytest.mark.parametrize(

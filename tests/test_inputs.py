@@ -12,77 +12,97 @@ from harness.plans.corpus import parse_corpus
 from harness.plans.plan_file import parse_plan
 from support import CASE, DEFAULTS, PLAN, cases, merged, shared
 
-COMMAND = {"adapter": "command"}
+# The code, what the message must point at, and the plan's changes. `test_plan_checks.py` has the
+# plans that are read but make no sense.
 BAD_PLANS = [
-    ({"limits": {"second": 5}}, "'limits.second'; did you mean 'seconds'"),
-    ({"run_id": None, "run-id": "x"}, "did you mean 'run_id'"),
-    ({"arms": {"a": {"runtime": {"modle": "x"}}}}, "'arms.a.runtime.modle'; did you mean 'model'"),
-    ({"limits": {"usd": None}}, "'limits.usd' is missing"),
-    ({"limits": {"calls": "2"}}, "limits.calls must be a whole number"),
-    ({"limits": {"calls": 0}}, "limits.calls must be at least 1"),
-    ({"limits": {"tokens": "none"}}, "'unmetered'"),
-    ({"limits": {"seconds": float("nan")}}, "limits.seconds must be a number"),
-    ({"kind": "trial"}, "'diagnostic' or 'study'"),
-    ({"version": 2}, "newer than this harness"),
-    ({"run_id": "../up"}, "run_id"),
-    ({"repeats": 51}, "51 trials need more than 50 calls"),
-    ({"kind": "study", "repeats": 10**12}, "at most 1,000,000 trials"),
-    ({"retries": 1}, "only a study"),
-    ({"steps": 2}, 'mode = "chain"'),
-    ({"mode": "chain", "checks": {"reads": "required"}}, "reads cannot be required"),
-    ({"cases": ["prot"]}, "did you mean 'port'"),
-    ({"where": {"split": "x"}}, "no case has 'x'"),
-    ({"where": {"spilt": "x"}}, "'split'"),
-    ({"corpus": "nowhere.json"}, "nowhere.json"),
-    ({"runtime": {"executable": "no-such-program"}}, "not on PATH"),
-    ({"runtime": {"executable": "../corpus/cases.json"}}, "chmod +x"),
-    ({"runtime": {"sha256": "0" * 64}}, "freeze finds"),
+    ("unknown-key", "'limits.second'; did you mean 'seconds'", {"limits": {"second": 5}}),
+    ("unknown-key", "did you mean 'run_id'", {"run_id": None, "run-id": "x"}),
     (
-        {"runtime": {"adapter": "codex", "model": "m", "settings": {"reasoning_effort": "lwo"}}},
+        "unknown-key",
+        "'arms.a.runtime.modle'; did you mean 'model'",
+        {"arms": {"a": {"runtime": {"modle": "x"}}}},
+    ),
+    ("missing-key", "'limits.usd'", {"limits": {"usd": None}}),
+    ("bad-value", "limits.calls must be a whole number", {"limits": {"calls": "2"}}),
+    ("bad-value", "limits.calls must be at least 1", {"limits": {"calls": 0}}),
+    ("bad-value", "'unmetered'", {"limits": {"tokens": "none"}}),
+    ("bad-value", "limits.seconds must be a number", {"limits": {"seconds": float("nan")}}),
+    ("bad-value", "'diagnostic' or 'study'", {"kind": "trial"}),
+    ("bad-value", "'split'", {"where": {"spilt": "x"}}),
+    (
+        "bad-value",
         "'low'",
+        {"runtime": {"adapter": "codex", "model": "m", "settings": {"reasoning_effort": "lwo"}}},
     ),
-    ({"runtime": COMMAND, "checks": {"reads": "required"}}, "reports no reads"),
-    ({"runtime": COMMAND, "limits": {"tokens": 5}}, "reports no usage"),
-    ({"limits": {"usd": 1}}, "has no price"),
-    ({"limits": {"requests_per_call": 5}}, "only the gateway"),
-    ({"checks": {"context": "first-call"}}, "only the gateway"),
-    ({"checks": {"context": "first_call"}}, '"first-call"'),
-    ({"arms": {"a": {"must_use": ["x"]}}}, "is no tool"),
-    ({"provider": {"url": "api.example.com"}}, "provider.url"),
-    ({"provider": {"url": "http://127.0.0.1", "key_env": "sk-123"}}, "never the key itself"),
-    ({"keep": {"outputs": ["../x"]}}, "leaves the room"),
-    ({"keep": {"outputs": ["x"]}, "flags": {"f": "("}}, "flags.f: not a regular expression"),
-    ({"kind": "study", "comparison": {"control": "default", "treatment": "b"}}, "'b' is no arm"),
+    ("newer-plan", "2", {"version": 2}),
+    ("too-few-calls", "at least 51", {"repeats": 51}),
+    ("unknown-case", "did you mean 'port'", {"cases": ["prot"]}),
+    ("corpus-missing", "nowhere.json", {"corpus": "nowhere.json"}),
+    ("not-a-run", '"first-call"', {"checks": {"context": "first_call"}}),
 ]
+BAD_PROGRAMS = [
+    ("not on PATH", {"executable": "no-such-program"}),
+    ("chmod +x", {"executable": "../corpus/cases.json"}),
+    ("freeze finds", {"sha256": "0" * 64}),
+]
+
+
+def with_files(*files):
+    return [CASE | {"files": files}]
+
+
+def with_grader(**keys):
+    return [CASE | {"expected": {"grader": {"command": ["true"]} | keys}}]
+
+
+def empty(*paths):
+    return with_files(*({"path": path, "content": ""} for path in paths))
+
+
+# The code, what the message must point at, and the corpus.
 BAD_CORPORA = [
-    ([CASE, CASE], "case 2 ('port'): this id is repeated"),
-    ([CASE | {"id": 1}, CASE | {"id": "1"}], "repeated"),
-    ([CASE | {"questoin": ""}], "did you mean 'question'"),
-    ([CASE | {"expected": {"answers": "1"}}], "'expected.answers'; did you mean 'answer'"),
-    ([CASE | {"expected": {"answer": ["a"]}}], "expected.answer must be text"),
-    ([{"id": "a"}], "'question' is missing"),
-    ([CASE | {"question": " "}], "question is empty"),
-    ([CASE | {"question": "\ud800"}], "surrogate"),
-    ([], "holds no cases"),
-    (cases(9), "at most 8 cases"),
-    *(
-        ([CASE | {"files": [{"path": path, "content": ""}]}], "leaves the room")
-        for path in ("../x", "/x", "a/../../x")
-    ),
-    ([CASE | {"files": [{"path": "a\\b", "content": ""}]}], "backslash"),
-    ([CASE | {"files": [{"path": "a"}]}], "'content' or 'source'"),
-    ([CASE | {"files": [{"path": "a", "source": "../bin/agent"}]}], "leaves the corpus's folder"),
-    ([CASE | {"files": [{"path": "a", "source": "."}]}], "show the agent the corpus"),
-    ([CASE | {"files": [{"path": "a", "source": "gone"}]}], "No such file"),
+    ("repeated-id", "case 2 ('port')", [CASE, CASE]),
+    ("repeated-id", "case 2 ('1')", [CASE | {"id": 1}, CASE | {"id": "1"}]),
+    ("unknown-key", "did you mean 'question'", [CASE | {"questoin": ""}]),
     (
-        [CASE | {"files": [{"path": p, "content": ""} for p in ("a", "./a")]}],
-        "path 'a' is repeated",
+        "unknown-key",
+        "'expected.answers'; did you mean 'answer'",
+        [CASE | {"expected": {"answers": "1"}}],
     ),
-    ([CASE | {"files": [{"path": p, "content": ""} for p in ("a", "a/b")]}], "needs a folder"),
-    (b'[{"id": "a",\n "question": "q",}]', "line 2"),
-    (b'{"id": "a", "question": "q", "question": "r"}', "'question' is repeated"),
-    ('[{"id": "é"}]'.encode("utf-16"), "save the file as UTF-8"),
-    (b"[" * 100_000, "nested more than 64"),
+    ("bad-value", "expected.answer", [CASE | {"expected": {"answer": ["a"]}}]),
+    ("missing-key", "'question'", [{"id": "a"}]),
+    ("two-questions", "'question'", [CASE | {"question_file": "q.md"}]),
+    ("half-character", "case 1", [CASE | {"question": "\ud800"}]),
+    ("empty-corpus", "cases.json", []),
+    ("diagnostic-too-large", "has 9", cases(9)),
+    *(("path-leaves-room", repr(path), empty(path)) for path in ("../x", "/x", "a/../../x")),
+    ("bad-path", "case 1", empty("a\\b")),
+    ("path-too-long", "case 1", empty("a" * 256)),
+    ("path-is-room", "'./'", empty("./")),
+    ("repeated-file", "path 'a'", empty("a", "./a")),
+    ("file-and-folder", "'a'", empty("a", "a/b")),
+    ("content-or-source", "'a'", with_files({"path": "a"})),
+    ("source-outside", "bin/agent", with_files({"path": "a", "source": "../bin/agent"})),
+    ("shows-corpus", "source '.'", with_files({"path": "a", "source": "."})),
+    ("unreadable-path", "corpus/gone", with_files({"path": "a", "source": "gone"})),
+    ("nul-character", "source", with_files({"path": "a", "source": "~\0"})),
+    ("nul-character", "repo", [CASE | {"repo": {"path": "\0", "commit": "0"}}]),
+    ("repeated-arm", "'control'", [CASE | {"control": [], "arms": {"control": []}}]),
+    ("no-answer", "case 1", [CASE | {"expected": {"aliases": ["a"]}}]),
+    (
+        "grader-and-answer",
+        "case 1",
+        [CASE | {"expected": {"answer": "a", "grader": {"command": ["true"]}}}],
+    ),
+    ("empty-command", "grader.command", with_grader(command=[])),
+    ("not-in-must-pass", "'test_a'", with_grader(fail_to_pass=["test_a"])),
+    ("path-leaves-room", "grader.junit", with_grader(junit="../x")),
+    ("path-is-room", "grader.junit", with_grader(junit=".")),
+    ("nul-character", "grader", with_grader(env={"A": "\0"})),
+    ("bad-variable", "'a b'", with_grader(solution_env={"a b": ""})),
+    ("bad-json", "line 2", b'[{"id": "a",\n "question": "q",}]'),
+    ("repeated-key", "'question'", b'{"id": "a", "question": "q", "question": "r"}'),
+    ("too-deep", "64", b"[" * 100_000),
 ]
 
 
@@ -90,25 +110,42 @@ def refusal(shop):
     with pytest.raises(InputError) as caught:
         Project(shop.root).freeze(PLAN)
     assert not list(shop.root.glob("plans/*.json"))
-    return str(caught.value)
+    return caught.value
 
 
-@pytest.mark.parametrize(("changes", "said"), BAD_PLANS, ids=[said for _, said in BAD_PLANS])
-def test_a_bad_plan_is_refused_with_its_place_and_mend(shop, changes, said):
+@pytest.mark.parametrize(("code", "said", "changes"), BAD_PLANS, ids=[row[0] for row in BAD_PLANS])
+def test_a_bad_plan_is_refused_with_its_place_and_fix(shop, code, said, changes):
     shop.plan(**changes)
-    assert "p.toml: " in refusal(shop)
-    assert said in refusal(shop)
+    error = refusal(shop)
+    assert error.code == code
+    assert said in str(error).partition("p.toml: ")[2]
 
 
-@pytest.mark.parametrize(("corpus", "said"), BAD_CORPORA, ids=[said for _, said in BAD_CORPORA])
-def test_a_bad_corpus_is_refused_with_its_place_and_mend(shop, corpus, said):
+@pytest.mark.parametrize(("said", "runtime"), BAD_PROGRAMS, ids=[row[0] for row in BAD_PROGRAMS])
+def test_a_program_that_cannot_be_pinned_is_refused(shop, said, runtime):
+    shop.plan(runtime=runtime)
+    assert said in str(refusal(shop)).partition("p.toml: runtime.")[2]
+
+
+@pytest.mark.parametrize(
+    ("code", "said", "corpus"), BAD_CORPORA, ids=[row[0] for row in BAD_CORPORA]
+)
+def test_a_bad_corpus_is_refused_with_its_place_and_fix(shop, code, said, corpus):
     shop.write("corpus/cases.json", corpus if isinstance(corpus, bytes) else json.dumps(corpus))
-    assert said in refusal(shop)
+    error = refusal(shop)
+    assert error.code == code
+    assert said in str(error)
+
+
+def test_a_corpus_must_be_utf_8(shop):
+    shop.write("corpus/cases.json", '[{"id": "é"}]'.encode("utf-16"))
+    assert "cases.json: line 1 is not UTF-8" in str(refusal(shop))
 
 
 def test_a_syntax_error_shows_what_cannot_be_seen(shop):
     shop.write(PLAN, 'run_id =\xa0"r1"')
-    assert "(at line 1, column 9), near 'run_id =\\xa0" in refusal(shop)
+    assert "(at line 1, column 9), near 'run_id =\\xa0" in shop.refusal()
+    assert shop.problem() == "bad-toml"
 
 
 def test_a_corpus_past_the_limit_is_refused_unread(shop):
@@ -147,7 +184,7 @@ def test_files_as_people_save_them_give_the_same_rows_as_clean_ones(shop):
     assert shop.cli("freeze", "plans/mon plan é.toml", "--next", "--json").json["run_id"] == "r3"
 
 
-def test_freeze_warns_of_identical_arms_and_of_arms_left_out(shop):
+def test_freeze_prints_its_warnings_with_the_names_in_them(shop):
     shop.corpus([CASE | {"treatment": [{"path": "x", "content": ""}]}])
     shop.plan(arms={"a": {}, "b": {}}, runtime={"args": ["misplaced.py"]})
     warnings = shop.cli("freeze", PLAN).err

@@ -183,8 +183,11 @@ def test_with_no_vendor_tree_codex_is_pinned_with_its_siblings(shop):
 def test_a_commit_pin_needs_a_clean_checkout_and_outlasts_committed_runs(shop):
     source = shop.write("src.py", "x = 1\n")
     shop.plan(pins={"commit": True})
-    assert "pins.commit" in shop.refusal()
+    assert shop.problem() == "no-commit"
     shop.commit_all()
+    draft = shop.write("draft.py", "")
+    assert shop.problem() == "dirty-checkout"
+    draft.unlink()
     shop.approve()
     shop.commit_all()
     shop.cli("preflight", PLAN)

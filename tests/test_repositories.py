@@ -126,6 +126,7 @@ def test_a_submodule_and_an_lfs_pointer_are_refused_by_name_unless_they_are_remo
     for path, kind in (("vendor/lib", "a submodule"), ("weights.bin", "a Git LFS pointer")):
         shop.corpus([app.case(files=removed)])
         assert f"'{path}' is {kind}" in shop.refusal()
+        assert shop.problem() == "unsupported-in-repo"
         removed.append({"path": path, "remove": True})
     shop.corpus([app.case(files=removed)])
     shop.cli("freeze", PLAN)
@@ -145,6 +146,7 @@ def test_a_repo_that_names_no_commit_is_refused(shop, app, repo, said):
     case = app.case()
     shop.corpus([case | {"repo": case["repo"] | repo}])
     assert said in shop.refusal()
+    assert shop.problem() == "bad-repo"
 
 
 def test_later_commits_change_no_pin_but_a_missing_repository_blocks_the_run(shop, app):

@@ -189,7 +189,7 @@ def test_flags_count_in_outputs_prose_or_code_and_known_counts_are_asserted(shop
     assert shop.rows("r2")[0]["flags"] == {"hangs": None}
 
 
-def test_no_answer_can_hang_the_judge(shop):
+def test_no_answer_can_hang_the_referee(shop):
     shop.agent("answer(['x' + '`' * 60_000, '```' + 'a' * 60_000][launch - 1])")
     shop.plan(repeats=2, answer="json", flags={"x": {"pattern": "x", "on": "prose"}})
     shop.run()
