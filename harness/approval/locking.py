@@ -33,12 +33,11 @@ from harness.store import ledger
 
 @frozen(kw_only=True)
 class Frozen:
-    """`changes` is None where there was no lock before."""
-
     run_id: str
     lock: Path
     sha256: str
     trials: int
+    # How it differs from the lock that it replaces, or None if there was none.
     changes: tuple[Difference, ...] | None
     warnings: tuple[str, ...]
     # The plan's files that its run will store, and those that it will not, each with the reason.

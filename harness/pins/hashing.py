@@ -226,14 +226,13 @@ class Bytecode:
         for path, changed in self._files():
             is_new = changed > approved
             # What pip compiled stays, or each call would compile every package again.
-            if is_new or "/site-packages/" not in path:
-                try:
-                    os.unlink(path)
-                except FileNotFoundError:
-                    continue
-                except OSError:
-                    if is_new:
-                        stuck.append(path)
+            if "/site-packages/" in path and not is_new:
+                continue
+            try:
+                Path(path).unlink(missing_ok=True)
+            except OSError:
+                if is_new:
+                    stuck.append(path)
         return stuck
 
     def _files(self) -> Iterator[tuple[str, float]]:

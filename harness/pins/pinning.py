@@ -46,6 +46,7 @@ from harness.plans.plan_file import PlanFile
 from harness.plans.prompts import scratch_of as scratch_of  # FORWARD
 from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
+from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Loadable, Lock, Pin, Unseen
 from harness.records.plan import Conditions, Plan, Terms
@@ -135,11 +136,12 @@ def pin_plan(
     pin_swebench(graded_by, pin_set)
     pin_set.own_code()
 
-    # 5. The lock.
-    lock = Lock(
-        **_from_the_plan(file),
-        **_from_the_inputs(file.plan, inputs),
-        grading=grading,
+    # 5. The lock. The plan is watched as it lies on disk, but pinned as it was read.
+    as_read = Pin(role="plan", name=file.path.name, sha256=sha256(file.raw))
+    lock = _lock(
+        file,
+        inputs,
+        grading,
         rules=rules_for(file.plan, arms.values()) | graded_by,
         scratch=scratch,
         arms=arms,
@@ -148,13 +150,11 @@ def pin_plan(
         goldens=goldens,
         # The lineage is history, and no input: `freeze` asks the ledger, once.
         lineage=expected.lineage if expected else None,
-        pins=tuple(pin_set.pins.values()),
+        pins=tuple((pin_set.pins | {as_read.label: as_read}).values()),
     )
-    # The plan is watched as it lies on disk, but pinned as it was read.
-    as_read = Pin(role="plan", name=file.path.name, sha256=sha256(file.raw))
     return PinnedPlan(
         file=file,
-        lock=lock.with_pins([as_read]),
+        lock=lock,
         inputs=inputs,
         guides=guides,
         environments=environments,
@@ -265,36 +265,30 @@ def _unseen(task: Task) -> tuple[Unseen, ...]:
     return tuple(kind for kind, lacking in lacks.items() if lacking)
 
 
-def _from_the_plan(file: PlanFile) -> dict[str, Any]:
-    """The fields of the lock that follow from the plan's text alone."""
+def _lock(file: PlanFile, inputs: Inputs, grading: GradingTerms, **pinned: Any) -> Lock:
+    """Adds to the `pinned` fields those that follow from the plan's text and from its cases."""
     plan, is_on_disk = file.plan, file.path.exists()
-    terms = fields_of(plan, Terms)
-    del terms["grading"]
-    return terms | {
-        **measured.lock_fields(plan),
-        "version": FORMAT,
-        "judge": judge_of(file),
-        "resubmission": prompts.RESUBMISSION,
-        "terms_sha256": file.terms_sha256() if is_on_disk else None,
-        "design_sha256": file.design_sha256() if is_on_disk else None,
-        "reads": plan.checks.reads,
-        "context": "sealed-run" if golden_run(plan) else plan.checks.context,
-        "flags": plan.every_flag,
-    }
-
-
-def _from_the_inputs(plan: Plan, inputs: Inputs) -> dict[str, Any]:
-    """The fields of the lock that describe the cases."""
-    return {
+    resolved: dict[str, Any] = {"version": FORMAT, "grading": grading, "judge": judge_of(file)}
+    context: Any = "sealed-run" if golden_run(plan) else plan.checks.context
+    return Lock(
+        **pinned,
+        **fields_of(plan, Terms) | resolved,
         **teams.lock_fields(plan, inputs.deal),
-        "corpus_sha256": inputs.corpus_sha256,
-        "sources": inputs.sources,
-        "source_shapes": inputs.shapes,
-        "starts": inputs.starts,
-        "environments": inputs.environments,
-        "prompts": inputs.prompts,
-        "impossible_cases": impossible_cases(inputs.chosen, plan.impossible),
-    }
+        **measured.lock_fields(plan),
+        resubmission=prompts.RESUBMISSION,
+        terms_sha256=file.terms_sha256() if is_on_disk else None,
+        design_sha256=file.design_sha256() if is_on_disk else None,
+        reads=plan.checks.reads,
+        context=context,
+        flags=plan.every_flag,
+        corpus_sha256=inputs.corpus_sha256,
+        sources=inputs.sources,
+        source_shapes=inputs.shapes,
+        starts=inputs.starts,
+        environments=inputs.environments,
+        prompts=inputs.prompts,
+        impossible_cases=impossible_cases(inputs.chosen, plan.impossible),
+    )
 
 
 def rules_for(terms: Terms, arms: Iterable[Arm]) -> dict[str, str]:

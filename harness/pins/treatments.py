@@ -20,11 +20,11 @@ class RoomGuides:
 
     def __init__(self, inputs: Inputs, arms: Sequence[str]) -> None:
         self._inputs = inputs
-        self.cases = len(inputs.chosen)
+        self.case_count = len(inputs.chosen)
         # By case, arm and path, for the cases that have any.
         self.rooms: dict[str, dict[str, dict[str, Entry]]] = {}
         for case in inputs.chosen:
-            rooms = {arm: self._of(case, arm) for arm in arms}
+            rooms = {arm: self._in_room(case, arm) for arm in arms}
             if any(rooms.values()):
                 self.rooms[case.id] = rooms
         chunks = inputs.trees_of.chunks
@@ -44,7 +44,7 @@ class RoomGuides:
         listed = inputs.trees_of.tree_of(inputs.cases[case].files_by_arm.get(arm, ()))
         return listed.has(path) or inputs.arm_files.get(arm, Tree()).has(path)
 
-    def _of(self, case: Case, arm: str) -> dict[str, Entry]:
+    def _in_room(self, case: Case, arm: str) -> dict[str, Entry]:
         inputs, listed = self._inputs, case.files_in(arm)
         if not (listed or case.repo or arm in inputs.arm_files):
             return {}
@@ -75,9 +75,8 @@ def own_files(inputs: Inputs, arms: Sequence[str]) -> dict[str, tuple[str, ...]]
         added = {}
         for arm in arms:
             files = expand(case.files_by_arm.get(arm, ()), inputs.sources)
-            added[arm] = [
-                (f.path, f.entry) for f in with_arm_files(files, inputs.arm_files.get(arm))
-            ]
+            files = with_arm_files(files, inputs.arm_files.get(arm))
+            added[arm] = [(file.path, file.entry) for file in files]
         shared = set.intersection(*map(set, added.values()))
         for arm in arms:
             own[arm] |= {path: None for path, entry in added[arm] if (path, entry) not in shared}
@@ -91,8 +90,9 @@ def treatments_of(arms: Mapping[str, Arm], guides: RoomGuides) -> tuple[Treatmen
     for case in guides.rooms:
         for treatment in _in_files(case, arms, guides):
             cases.setdefault(treatment, []).append(case)
+    # A treatment lists its cases only if some case lacks it.
     in_files = (
-        one if len(own) == guides.cases else evolve(one, cases=tuple(own))
+        one if len(own) == guides.case_count else evolve(one, cases=tuple(own))
         for one, own in cases.items()
     )
     return *in_files, *_in_programs(arms)

@@ -29,6 +29,7 @@ _RELAY_NEEDS_CHAIN = Problem("relay-needs-chain", "runtime.models", 'a relay nee
 
 
 def refuse_malformed(file: PlanFile) -> None:
+    """Each check is a generator of `Problem`s, and this table gives their order."""
     plan = file.plan
     checks = (
         _top_level(file),
@@ -52,7 +53,7 @@ def _top_level(file: PlanFile) -> Iterator[Problem]:
         yield Problem("nul-character", "text", message)
     if not RUN_ID.fullmatch(plan.run_id):
         yield Problem("bad-run-id", "run_id", "use up to 100 letters, digits and . _ -")
-    draws = plan.data_set.sample or plan.data_set.case or teams.uses_seed(plan)
+    draws = plan.data_set.sample or plan.data_set.case or teams.in_use(plan)
     is_set = {
         "concurrency": plan.concurrency != 1,
         "seed": plan.seed != 0 and not draws,

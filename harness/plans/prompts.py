@@ -37,7 +37,7 @@ def scratch_of(file: PlanFile) -> str | None:
     plan = file.plan
     if plan.scratch is None:
         is_seeded = any(arm.artifact or arm.exposure for arm in plan.arms.values())
-        return "scratch" if is_seeded or teams.needs_scratch(plan) else None
+        return "scratch" if is_seeded or teams.in_use(plan) else None
     folder = room_path(plan.scratch, f"{file.name}: scratch")
     if folder == ".":
         raise file.error("scratch", "this is the room itself; name a folder in it", "path-is-room")

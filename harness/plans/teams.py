@@ -37,6 +37,11 @@ class Deal(NamedTuple):
     left_out: tuple[str, ...] = ()
 
 
+def in_use(plan: Plan) -> bool:
+    """Whether the plan has teams. They are drawn by its seed, and need a scratch folder."""
+    return plan.team is not None
+
+
 def plan_problems(plan: Plan) -> Iterator[Problem]:
     is_team = plan.mode == "team"
     if is_team and not plan.team:
@@ -95,10 +100,6 @@ def warnings(lock: Lock) -> Iterator[Problem]:
         yield Problem("team-not-isolated", "", message)
 
 
-def uses_seed(plan: Plan) -> bool:
-    return plan.team is not None
-
-
 def deal(file: PlanFile, cases: Sequence[Case]) -> Deal:
     plan = file.plan
     if plan.team is None:
@@ -111,10 +112,6 @@ def deal(file: PlanFile, cases: Sequence[Case]) -> Deal:
     dealt = len(ids) - len(ids) % size
     teams = tuple(tuple(ids[first : first + size]) for first in range(0, dealt, size))
     return Deal(teams, tuple(sorted(ids[dealt:])))
-
-
-def needs_scratch(plan: Plan) -> bool:
-    return plan.team is not None
 
 
 def scratchpad_of(file: PlanFile, arm: str) -> Scratchpad | None:

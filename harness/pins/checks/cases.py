@@ -81,7 +81,7 @@ def grading_problems(lock: Lock, inputs: Inputs) -> Iterator[Problem]:
         yield Problem("judge-unused", "judge", message)
     splits = {case.split for case in inputs.cases.values() if case.split}
     for split in lock.impossible or ():
-        # A split that no case has is allowed, unless it looks like a slip of the pen.
+        # A split that no case has is allowed, unless it looks like a typo.
         if split not in {"conflicting", *splits} and difflib.get_close_matches(split, splits):
             message = f"no case has the split {split!r}; {suggestion(split, sorted(splits))}"
             yield Problem("unknown-split", "impossible", message)
