@@ -590,17 +590,7 @@ class Project:
         if self._confirm:
             validity = ("Approval", f"good for this one run, for {expires}")
             self._ask("Approve?", [*proposal.approval_screen, validity])
-        approved = approving.grant(self._layout, plan, proposal, self._key, lifetime)
-        return _with_limits(approved, proposal)
-
-
-def _with_limits(approved: harness.Approved, proposal: Proposal) -> harness.Approved:  # FORWARD
-    """Stands in until `Approved` has the field `limits`."""
-    import attrs
-
-    kind = attrs.make_class("Approved", ["limits"], (type(approved),), frozen=True, kw_only=True)
-    fields = attrs.asdict(approved, recurse=False)
-    return kind(**fields, limits=proposal.limits)  # type: ignore[no-any-return]
+        return approving.grant(self._layout, plan, proposal, self._key, lifetime)
 
 
 def _refuse_set_up(screen: Screen) -> None:

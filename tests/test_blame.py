@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from attrs import evolve
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.gateway.scripted import frames
 from scripts import CLAUDE, CODEX, on
 from support import CASE, HARNESS, PLAN, lacking, program, real_cli, replace_in, wait_for
@@ -357,7 +357,7 @@ def test_running_out_of_file_descriptors_is_not_the_providers_fault(shop, serve,
 def wrapped(shop, cli, model, filter_):
     """The real CLI behind a script, which passes its output through a command."""
     plan = on(cli, model)
-    real = adapter_named(plan["runtime"]["adapter"]).installation(Path(real_cli(cli))).program
+    real = agent_named(plan["runtime"]["adapter"]).installation(Path(real_cli(cli))).program
     script = f'#!/bin/sh\n[ "$1" = --version ] && exec {real} --version\n{real} "$@" {filter_}\n'
     plan["runtime"]["executable"] = str(shop.write("bin/wrapper", script, executable=True))
     return plan

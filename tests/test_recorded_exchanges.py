@@ -9,7 +9,7 @@ from contextlib import closing
 
 from aiohttp import web
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.agents.probes.context import Fingerprinter
 from harness.agents.probes.delivery import Deliveries
 from harness.gateway.call import CallTerms, GatewayCall, Waits
@@ -53,7 +53,7 @@ def own_figures(exchange):
 
 def send(gateway, model, exchange):
     adapter, name, ledger, stops = (
-        adapter_named("chat"),
+        agent_named("chat"),
         exchange["request"]["model"],
         Ledger({exchange["request"]["model"]: PRICE}),
         [],

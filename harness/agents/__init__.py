@@ -14,7 +14,7 @@ from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
 
 if TYPE_CHECKING:
-    from harness.agents.base import Adapter
+    from harness.agents.base import Agent
 
 # Each is imported on first use.
 AGENTS = {
@@ -33,22 +33,22 @@ _GUIDES_OF_OTHER_AGENTS = (
 NAMES = tuple(AGENTS)
 
 
-def require_adapters(lock: Lock) -> None:
+def require_agents(lock: Lock) -> None:
     for arm in lock.arms.values():
         _require(arm.runtime.adapter)
 
 
 @cache
-def adapter_named(name: str) -> "Adapter":
+def agent_named(name: str) -> "Agent":
     _require(name)
-    adapter: Adapter = pkgutil.resolve_name(AGENTS[name])()
-    return adapter
+    agent: Agent = pkgutil.resolve_name(AGENTS[name])()
+    return agent
 
 
 @cache
 def instruction_files() -> frozenset[str]:
     """What any runtime would load from a folder above its room."""
-    return frozenset(path for name in NAMES for path in adapter_named(name).inherited_files)
+    return frozenset(path for name in NAMES for path in agent_named(name).facts.inherited_files)
 
 
 def kind_of(path: str) -> Literal["guide", "skill"] | None:
@@ -72,7 +72,7 @@ def _guide_names() -> frozenset[str]:
 
 @cache
 def _loadable() -> Globs:
-    every = (globs for name in NAMES for globs in adapter_named(name).loadable.values())
+    every = (globs for name in NAMES for globs in agent_named(name).facts.loadable.values())
     return Globs(dict.fromkeys(pattern for globs in every for pattern in globs.patterns))
 
 

@@ -1,4 +1,4 @@
-"""What every adapter provides. `docs/adapters.md` walks through it."""
+"""What every agent provides. `docs/adapters.md` walks through it."""
 
 import re
 from abc import ABC, abstractmethod
@@ -10,6 +10,7 @@ from attrs import Factory, frozen
 
 from harness.agents.guides import SKILL_FILE, Guide
 from harness.base import ceilings
+from harness.base.errors import Problem
 from harness.base.globs import Globs
 from harness.base.paths import user_home
 from harness.base.scrub import json_forms
@@ -208,45 +209,66 @@ class Stream(ABC):
         """How the call went, given that the runtime ended by itself."""
 
 
-class Adapter(ABC):
-    executable: ClassVar[str | None] = None
-    # The name of a file in `harness/agents`, for an agent that ships with the harness.
-    agent: ClassVar[str | None] = None
+@frozen(kw_only=True)
+class AgentFacts:
+    """What is true of an agent in every call."""
+
+    # The usual name of its program, for a known CLI.
+    executable: str | None = None
+    # The name of a file in `programs/`, for an agent that ships with the harness.
+    script: str | None = None
     # The record that `[runtime] settings` must fit. None takes anything.
-    settings: ClassVar[type | None] = None
+    settings: type | None = None
     # What `--version` prints, for a known CLI.
-    version_pattern: ClassVar[str | None] = None
-    npm_package: ClassVar[str | None] = None
-    starter: ClassVar[Starter | None] = None
-    needs_model: ClassVar[bool] = False
-    needs_gateway: ClassVar[bool] = False
-    uses_model: ClassVar[bool] = True
+    version_pattern: str | None = None
+    npm_package: str | None = None
+    starter: Starter | None = None
+    needs_model: bool = False
+    needs_gateway: bool = False
+    uses_model: bool = True
     # What a provider's address ends in, for the API that this runtime speaks.
-    base_path: ClassVar[str] = "/v1"
+    base_path: str = "/v1"
     # The API in which a judge is asked, where it shares this runtime's provider.
-    api: ClassVar[str] = "chat"
+    api: str = "chat"
     # For the approval screen: where data goes with no gateway, and what its own sandbox does.
-    destination: ClassVar[str] = "wherever the program sends it; the harness cannot tell"
-    own_sandbox: ClassVar[str | None] = None
+    destination: str = "wherever the program sends it; the harness cannot tell"
+    own_sandbox: str | None = None
     # It asks for other models by itself, and its stream names the one that answers.
-    has_helper_models: ClassVar[bool] = False
-    reports_usage_of_failures: ClassVar[bool] = True
-    read_rules: ClassVar[tuple[str, ...]] = ("cat-v1",)
+    has_helper_models: bool = False
+    reports_usage_of_failures: bool = True
+    read_rules: tuple[str, ...] = ("cat-v1",)
     # Instruction files that it loads from any folder above its room, and from the user's own.
-    inherited_files: ClassVar[tuple[str, ...]] = ()
-    user_files: ClassVar[Mapping[str, str]] = {}
-    version_env: ClassVar[Mapping[str, str]] = {}
-    limits_requests: ClassVar[bool] = False
-    records_context: ClassVar[bool] = False
+    inherited_files: tuple[str, ...] = ()
+    user_files: Mapping[str, str] = Factory(dict)
+    version_env: Mapping[str, str] = Factory(dict)
+    limits_requests: bool = False
+    records_context: bool = False
     # Where it looks in a room, the usual place first. Servers that are named there are ignored.
-    loadable: ClassVar[Mapping[Loadable, Globs]] = {}
+    loadable: Mapping[Loadable, Globs] = Factory(dict)
     # It names the arm's tools to the model by itself.
-    lists_tools: ClassVar[bool] = False
+    lists_tools: bool = False
     # It may keep a server's tools from the model until that searches for them.
-    defers_server_tools: ClassVar[bool] = False
+    defers_server_tools: bool = False
     # The parts of a request that are known to differ between identical calls.
-    volatile_keys: ClassVar[tuple[str, ...]] = ()
-    volatile_text: ClassVar[tuple[str, ...]] = ()
+    volatile_keys: tuple[str, ...] = ()
+    volatile_text: tuple[str, ...] = ()
+
+    def loads(self, path: str) -> Loadable | None:
+        """The kind of file that a path in the room is, if the agent can be told to load it."""
+        found = (kind for kind, globs in self.loadable.items() if globs.match(path))
+        return next((kind for kind in found if kind != "servers"), None)
+
+    @property
+    def skills_folder(self) -> str | None:
+        """Where in a room the agent usually looks for skills."""
+        places = self.loadable.get("skills")
+        return places.patterns[0].partition("/*")[0] if places else None
+
+
+class Agent(ABC):
+    """Only `launch` and `stream` are needed. The other methods have answers that suit most."""
+
+    facts: ClassVar[AgentFacts] = AgentFacts()
 
     @abstractmethod
     def launch(self, task: Task, places: Places) -> Launch: ...
@@ -275,8 +297,8 @@ class Adapter(ABC):
     def missing_login(self, task: Task, environ: Mapping[str, str]) -> str | None:
         return None
 
-    def refusals(self, task: Task) -> Iterator[str]:
-        """Why the runtime could not do what its settings say."""
+    def problems(self, task: Task, argv: Sequence[str]) -> Iterator[Problem]:
+        """Why the runtime could not do what the plan says. `argv` is the launch in the lock."""
         yield from ()
 
     def sandbox_problem(
@@ -287,10 +309,6 @@ class Adapter(ABC):
 
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
         yield from ()
-
-    def ignored_argument(self, argv: Sequence[str]) -> str | None:
-        """Why an argument of the plan would have no effect in this launch."""
-        return None
 
     def may_run_any_command(self, task: Task) -> bool | None:
         return None
@@ -314,23 +332,12 @@ class Adapter(ABC):
         """The injected context by part, from the runtime's own record of a call."""
         return None
 
-    def loads(self, path: str) -> Loadable | None:
-        """As what it can be told to load a file of the room."""
-        found = (kind for kind, globs in self.loadable.items() if globs.match(path))
-        return next((kind for kind in found if kind != "servers"), None)
-
-    @property
-    def skills_folder(self) -> str | None:
-        """The usual one in a room."""
-        places = self.loadable.get("skills")
-        return places.patterns[0].partition("/*")[0] if places else None
-
     def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
-        """What keeps a guide or a skill from the model, and the mend. `room` has their texts."""
-        if self.loads(path):
+        """What keeps a guide or a skill from the model, and the fix. `room` has their texts."""
+        if self.facts.loads(path):
             return None
         is_skill = path.lower().endswith(SKILL_FILE.lower())
-        if (places := self.loadable.get("skills" if is_skill else "instructions")) is None:
+        if (places := self.facts.loadable.get("skills" if is_skill else "instructions")) is None:
             return "it loads no such file by itself; put the text in the arm's `instructions`"
         usual = re.sub(r"\*+", lambda _: Guide(path, "").folder or "NAME", places.patterns[0])
         return f"it does not look there; supply it as {usual} too"

@@ -4,7 +4,7 @@ import json
 
 from attrs import evolve, frozen
 
-from harness.agents.base import Launch, Places, Task
+from harness.agents.base import AgentFacts, Launch, Places, Task
 from harness.agents.external import External
 
 
@@ -14,10 +14,12 @@ class BaselineSettings:
 
 
 class Baseline(External):
-    agent = "baseline.py"
-    settings = BaselineSettings
-    uses_model = False
-    destination = "nowhere"
+    facts = AgentFacts(
+        script="baseline.py",
+        settings=BaselineSettings,
+        uses_model=False,
+        destination="nowhere",
+    )
 
     def launch(self, task: Task, places: Places) -> Launch:
         options = {"as_json": task.as_json, "must_use": task.must_use}

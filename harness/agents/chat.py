@@ -7,8 +7,9 @@ from typing import Any, Literal
 from attrs import Factory, evolve, frozen
 from msgspec import convert
 
-from harness.agents.base import Launch, Places, Task
+from harness.agents.base import AgentFacts, Launch, Places, Task
 from harness.agents.external import External
+from harness.base.errors import Problem
 from harness.records.fields import Positive
 
 
@@ -24,12 +25,14 @@ class ChatSettings:
 
 
 class Chat(External):
-    agent = "chat.py"
-    settings = ChatSettings
-    needs_model = True
-    needs_gateway = True
-    lists_tools = True
-    volatile_keys = ("response_format",)  # in JSON steps it lists the case's files
+    facts = AgentFacts(
+        script="chat.py",
+        settings=ChatSettings,
+        needs_model=True,
+        needs_gateway=True,
+        lists_tools=True,
+        volatile_keys=("response_format",),  # in JSON steps it lists the case's files
+    )
 
     def launch(self, task: Task, places: Places) -> Launch:
         settings = convert(task.runtime.settings, ChatSettings)
@@ -44,7 +47,11 @@ class Chat(External):
         }
         return super().launch(task, evolve(places, args=[json.dumps(options)]))
 
-    def refusals(self, task: Task) -> Iterator[str]:
+    def problems(self, task: Task, argv: Sequence[str]) -> Iterator[Problem]:
+        for message in self._unworkable_settings(task):
+            yield Problem("unworkable-setting", "runtime.settings", message)
+
+    def _unworkable_settings(self, task: Task) -> Iterator[str]:
         settings = convert(task.runtime.settings, ChatSettings)
         own = ["model", "messages"]
         if settings.steps == "json":

@@ -1,9 +1,9 @@
 """Any program as a runtime: the prompt is its stdin, and its stdout is the answer."""
 
-from harness.agents.base import Adapter, Launch, Places, Stream, Task
+from harness.agents.base import Agent, Launch, Places, Stream, Task
 
 
-class Command(Adapter):
+class Command(Agent):
     def launch(self, task: Task, places: Places) -> Launch:
         env = {}
         if task.provider:

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from attrs import Factory, evolve, frozen
 
-from harness.agents import require_adapters
-from harness.approval.open_runs import advice_to_resume, upgraded_pins
-from harness.approval.open_runs import arguments_for as arguments_for  # FORWARD
-from harness.approval.open_runs import open_run_of as open_run_of  # FORWARD
-from harness.approval.open_runs import pending_extension as pending_extension  # FORWARD
-from harness.approval.open_runs import plan_change as plan_change  # FORWARD
-from harness.approval.open_runs import plan_of_run as plan_of_run  # FORWARD
-from harness.approval.open_runs import refuse_older_format as refuse_older_format  # FORWARD
+from harness.agents import require_agents
+from harness.approval.open_runs import (
+    advice_to_resume,
+    open_run_of,
+    pending_extension,
+    plan_change,
+    refuse_older_format,
+    upgraded_pins,
+)
 from harness.approval.screen import Line, approval_screen
 from harness.base.digests import sha256
 from harness.base.disk import write_whole
@@ -96,6 +97,7 @@ class Approved:
     approval: Path
     expires_at: datetime
     warnings: tuple[str, ...]
+    limits: RunLimits
 
 
 @frozen(kw_only=True)
@@ -166,7 +168,7 @@ def saved_lock(layout: Layout, plan: Path) -> tuple[Lock, bytes]:
     try:
         lock = load_lock(data, shown(path))
         require_known(lock.rules.values())
-        require_adapters(lock)
+        require_agents(lock)
     except EvidenceError as error:
         raise BlockedError(f"{error}; or else freeze the plan again", code="bad-lock") from error
     return lock, data
@@ -267,4 +269,5 @@ def grant(
         approval=path,
         expires_at=open_envelope(Approval, data, path.name).predicate.expires_at,
         warnings=(f"no run will accept this approval: {obstacle}",) if obstacle else (),
+        limits=proposal.limits,
     )

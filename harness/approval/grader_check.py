@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from harness.approval.approved import ApprovedPlan
+from harness.approval.approving import ApprovedPlan
 from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError

@@ -61,7 +61,7 @@ def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
     refuse_malformed(file)
     inputs = Inputs(corpus_path(file))
     pin_inputs(layout, file, inputs, PinSet(None, layout.own_folders), builder)
-    sizes = {image.isolation.image: image.facts.size for image in builder.images}
+    sizes = {image.sandbox.image: image.facts.size for image in builder.images}
     return BuildResult(
         environments=len(inputs.environments),
         built=len(builder.built),

@@ -7,18 +7,15 @@ from pathlib import Path
 
 from attrs import frozen
 
-from harness.agents import adapter_named
-from harness.approval.approved import ApprovedPlan
-from harness.approval.approving import (
+from harness.agents import agent_named
+from harness.approval.approving import ApprovedPlan, refuse_another_run, roots_of, saved_lock
+from harness.approval.open_runs import (
     arguments_for,
     open_run_of,
     pending_extension,
     plan_change,
     plan_of_run,
-    refuse_another_run,
     refuse_older_format,
-    roots_of,
-    saved_lock,
 )
 from harness.base import ceilings
 from harness.base.digests import sha256
@@ -38,6 +35,7 @@ from harness.pins.pinning import PinnedPlan, pin_plan
 from harness.pins.runtimes import PinnedRuntime, output_of
 from harness.pins.secrets import leaked_secret, secrets_of
 from harness.plans.plan_file import PlanFile, parse_plan, read_plan
+from harness.plans.written import described
 from harness.records import differences
 from harness.records.codec import encode
 from harness.records.differences import Difference
@@ -117,7 +115,7 @@ def preflight(
     pinned_plan, drift = _pin_again(layout, plan, lock, resuming=folder is not None)
     problems: list[str] = []
     if pinned_plan and not pinned_plan.inputs.chosen:
-        problems += map(str, pinned_plan.pin_set.problems)
+        problems += map(described, pinned_plan.pin_set.problems)
     elif pinned_plan and not drift:
         problems += machine_problems(pinned_plan, key, signers)
     if pinned_plan and _harness_differs(lock, pinned_plan.lock):
@@ -228,14 +226,12 @@ def unset(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
             if not environ.get(variable, "").strip():
                 yield f"{variable} is not set; export it"
         yield from _unset_key(arm.provider, environ)
-        if missing := adapter_named(arm.runtime.adapter).missing_login(
-            task_of(lock, name), environ
-        ):
+        if missing := agent_named(arm.runtime.adapter).missing_login(task_of(lock, name), environ):
             yield missing
 
 
 def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Iterator[str]:
-    yield from map(str, pinned_plan.pin_set.problems)
+    yield from map(described, pinned_plan.pin_set.problems)
     if barred := signers.why_not(key.fingerprint, "seal"):
         yield f"this key could not seal the run: {barred}; add the line from `harness key`"
     if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
@@ -254,7 +250,7 @@ def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Itera
     }
     for name in distinct.values():
         task, runtime = task_of(lock, name), runtimes[name]
-        agent, run = adapter_named(task.runtime.adapter), partial(output_of, env=runtime.env)
+        agent, run = agent_named(task.runtime.adapter), partial(output_of, env=runtime.env)
         if why := agent.sandbox_problem(task, runtime.program, run):
             yield why
 

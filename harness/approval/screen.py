@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.base.words import counted_noun, shortened
 from harness.plans import live, teams
 from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
@@ -71,9 +71,6 @@ def judge_spend_lines(lock: Lock, budget: RunLimits) -> Iterator[Line]:
     return _spend(lock, budget, _judge(lock), None)
 
 
-spend_lines = judge_spend_lines  # FORWARD
-
-
 def _run(lock: Lock) -> Iterator[Line]:
     factors = [counted_noun(len(lock.prompts), "case"), counted_noun(len(lock.arms), "arm")]
     for number, noun in ((lock.repeats, "repeat"), (lock.steps, "step")):
@@ -124,7 +121,7 @@ def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Lin
 
 
 def _runtime(arm: Arm) -> str:
-    adapter, parts = adapter_named(arm.runtime.adapter), [agent_of(arm)]
+    agent, parts = agent_named(arm.runtime.adapter), [agent_of(arm)]
     if arm.runtime_sha256:
         parts.append(f"digest {arm.runtime_sha256[:12]}")
     if any(arm.runtime.every_model):
@@ -133,7 +130,7 @@ def _runtime(arm: Arm) -> str:
         parts.append(f"served as {' or '.join(arm.runtime.served_as)}")
     if arm.replica:
         parts.append("with your full configuration")
-    if not (adapter.executable or adapter.agent):
+    if not (agent.facts.executable or agent.facts.script):
         parts.append(f"as {shortened(' '.join(arm.launch.argv))}")
     return ", ".join(parts)
 
@@ -166,7 +163,7 @@ def _destination(lock: Lock, arm: Arm) -> str:
     elif runtime.isolation != "process" and not is_online:
         text = "nowhere"
     else:
-        text = adapter_named(runtime.adapter).destination
+        text = agent_named(runtime.adapter).facts.destination
     if runtime.secrets:
         text += f"; it is given {', '.join(runtime.secrets)}"
     return text
@@ -174,7 +171,7 @@ def _destination(lock: Lock, arm: Arm) -> str:
 
 def _visibility(lock: Lock, arm: Arm) -> str:
     text = live.what_the_agent_sees(lock) or _SEES[arm.runtime.isolation]
-    own_sandbox = adapter_named(arm.runtime.adapter).own_sandbox
+    own_sandbox = agent_named(arm.runtime.adapter).facts.own_sandbox
     if own_sandbox and arm.runtime.isolation == "process":
         text += f"; {own_sandbox}"
     if arm.runtime.room == "in-place":

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from attrs import evolve
 
-from harness.approval.approved import ApprovedPlan
+from harness.approval.approving import ApprovedPlan
 from harness.base.digests import sha256
 from harness.base.scrub import Scrubber
 from harness.grading.base import GraderResult, GraderTask

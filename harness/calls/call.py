@@ -49,7 +49,7 @@ def _observe(context: CallContext, sessions: ExitStack) -> Observation:
     # 2. Open the sandbox.
     session = sessions.enter_context(context.site.open(access_of(context), call.launcher))
     if room:
-        session.furnish(room, context.agent.skills_folder)
+        session.furnish(room, context.agent.facts.skills_folder)
 
     # 3. Once the call's line is on disk, run the agent under the eyes of the probes.
     call.control.await_release()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from harness import agents
-from harness.agents import adapter_named, instruction_files
+from harness.agents import agent_named, instruction_files
 from harness.agents.base import Task
 from harness.agents.probes.context import private_texts
 from harness.base.paths import user_home
@@ -99,13 +99,13 @@ class RunContext:
         if (
             arm.replica
             or arm.runtime.room != "fresh"
-            or (not adapter_named(arm.runtime.adapter).loadable and not arm.provider)
+            or (not agent_named(arm.runtime.adapter).facts.loadable and not arm.provider)
         ):
             return {}
         files: dict[str, Path] = {}
-        for adapter in map(adapter_named, agents.NAMES):
-            if config := adapter.user_config(self.environ):
-                files |= {label: config / own for label, own in adapter.user_files.items()}
+        for agent in map(agent_named, agents.NAMES):
+            if config := agent.user_config(self.environ):
+                files |= {label: config / own for label, own in agent.facts.user_files.items()}
         for label, folder in (("~", user_home()), ("the project", self.layout.root)):
             beside = {
                 f"{label}/{own}": folder / own for own in sorted(instruction_files()) if folder
@@ -122,7 +122,7 @@ class CallContext:
         self.lock, self.scrubber, self.put = run.lock, run.scrubber, call.coordinator.put
         case, arm = call.spec.call.case, call.spec.call.arm
         self.arm, self.pinned = run.lock.arms[arm], run.runtimes[arm]
-        self.agent = adapter_named(self.arm.runtime.adapter)
+        self.agent = agent_named(self.arm.runtime.adapter)
         self.limits, self.seconds = run.lock.limits_of(arm), run.lock.seconds_for(case, arm)
         self.is_in_place = self.arm.runtime.room == "in-place"
         around = self.pinned.environments.around(call.spec.recipe.environment, folder)

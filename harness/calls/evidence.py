@@ -100,7 +100,7 @@ class Evidence:
             key=key_of(provider, context.run.environ),
             model=context.task.model,
             served_as=spec.call.served_as,
-            has_helpers=context.agent.has_helper_models,
+            has_helpers=context.agent.facts.has_helper_models,
             limits=context.limits,
             prices=context.lock.prices,
             golden=spec.golden,

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from attrs import evolve, frozen
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.base.digests import sha256_json
 from harness.calls.endings import OUT_OF_TIME, EndingError
 from harness.grading.base import GraderTask
@@ -59,7 +59,7 @@ def spec_for(referee: Referee, call: Call, prompt: bytes, seconds_left: float) -
         run_files.supplied(call.case, treatment.arms[0])  # which makes an inline text known
     loaded, instructions, golden = {}, None, None
     if arm.loads:
-        loads = adapter_named(arm.runtime.adapter).loads
+        loads = agent_named(arm.runtime.adapter).facts.loads
         loaded = {path: entry.sha256 for path, entry in room.files.items() if loads(path)}
     if loaded:
         instructions = sha256_json(loaded)

@@ -89,7 +89,7 @@ def approve(
     **totals: Any,
 ) -> None:
     """Show what would run, and sign the lock for one run."""
-    from harness.approval.approving import arguments_for
+    from harness.approval.open_runs import arguments_for
 
     if not extend and any(total is not None for total in totals.values()):
         raise InputError(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import chain, count, takewhile
 from typing import Any
 
-from harness.agents.base import Adapter
+from harness.agents.base import Agent
 from harness.agents.probes.context import Fingerprinter, strings
 from harness.agents.probes.delivery import Deliveries
 from harness.agents.steps import StepRecorder
@@ -22,7 +22,7 @@ _SYSTEM_KEYS = ("instructions", "system")
 class RequestEvidence:
     def __init__(
         self,
-        adapter: Adapter,
+        agent: Agent,
         fingerprinter: Fingerprinter,
         prompt: str,
         files: Iterable[tuple[str, bytes]],
@@ -36,15 +36,15 @@ class RequestEvidence:
         self.context: Context | None = None
         self.sent: set[str] = set()
         self.deliveries = deliveries
-        self._adapter = adapter
+        self._agent = agent
         self._fingerprinter = fingerprinter
         self._prompt = prompt.strip()
         self._unsent: dict[str, set[str]] = {}
         for path, content in files:
             with suppress(UnicodeDecodeError):  # such a file cannot be sent as it is
                 text = content.decode()
-                trimmed = {text.strip()} if adapter.loads(path) else set()
-                self._unsent[path] = adapter.framings(text) | trimmed
+                trimmed = {text.strip()} if agent.facts.loads(path) else set()
+                self._unsent[path] = agent.framings(text) | trimmed
 
     def first_request(self, dialect: Dialect, body: Json) -> Context:
         volatile = self._fingerprinter.volatile_keys
@@ -91,7 +91,7 @@ class RequestEvidence:
         beside_prompt = [text.replace(self._prompt, "") for text in injected]
         for path, forms in list(self._unsent.items()):
             # A short file could stand in a CLI's long system prompt by chance.
-            inlined = not self._adapter.loadable or self._adapter.loads(path)
+            inlined = not self._agent.facts.loadable or self._agent.facts.loads(path)
             others = injected if min(map(len, forms)) > _BY_CHANCE else beside_prompt
             texts = [*results, *others] if inlined else results
             if any(form in text for text in texts for form in forms):
@@ -99,7 +99,7 @@ class RequestEvidence:
                 del self._unsent[path]
 
     def look_back(self, path: str, content: bytes) -> None:
-        forms = self._adapter.framings(content.decode(errors="replace"))
+        forms = self._agent.framings(content.decode(errors="replace"))
         if any(form in text for text in self._results for form in forms):
             self.sent.add(path)
 

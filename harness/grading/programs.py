@@ -38,7 +38,7 @@ class GraderPrograms:
     ) -> None:
         self.programs: dict[str, programs.Program | None] = {}
         in_image, search = sandbox_named(runtime.isolation).has_image, programs.search_path(runtime)
-        outside = ("../",) if in_image else ("../", "/")
+        outside = ("../",) if in_image else ("../", "/", "~/")
         words = {word for _, *words in commands for word in words if word.startswith(outside)}
         paths = {word: resolve(base, word) for word in sorted(words)}
         self.arguments = {word: path for word, path in paths.items() if programs.is_input(path)}

@@ -62,10 +62,6 @@ class Inputs:
     starts: dict[str, Start] = Factory(dict)
     environments: dict[str, Environment] = Factory(dict)
 
-    @property
-    def teams(self) -> tuple[tuple[str, ...], ...]:  # FORWARD
-        return self.deal.units
-
     @cached_property
     def trees_of(self) -> Starts:
         return Starts(self.sources, self.shapes, self.chunks)

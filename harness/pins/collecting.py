@@ -11,7 +11,6 @@ from harness.base.errors import HarnessError, Problem
 from harness.base.paths import shown
 from harness.base.version import VERSION
 from harness.pins.hashing import Bytecode, GrownError, Hasher, KeptLink, Stamp, stamp_of
-from harness.plans.written import described
 from harness.records.differences import Difference, pin_differences
 from harness.records.lock import Lock, Pin
 
@@ -21,15 +20,6 @@ _RUN_IN_PLACE = {
     *("runtime", "argument", "tool", "server", "server file", "configuration", "file"),
     *("grader", "grader package"),
 }
-
-
-class _Noted(Problem):  # FORWARD
-    @property
-    def text(self) -> str:
-        return self.message
-
-    def __str__(self) -> str:
-        return described(self)
 
 
 class PinSet:
@@ -42,7 +32,7 @@ class PinSet:
     def __init__(self, expected: Lock | None = None, left_out: Iterable[Path] = ()) -> None:
         self.pins: dict[str, Pin] = {}
         self.paths: dict[str, Path] = {}
-        self.problems: list[_Noted] = []
+        self.problems: list[Problem] = []
         self.expected = {pin.label: pin for pin in expected.pins} if expected else None
         self.bytecode = Bytecode()
         self._hasher = Hasher(left_out)
@@ -61,7 +51,7 @@ class PinSet:
 
     def note(self, place: str | None, message: str, code: str = "cannot-pin") -> None:
         """`place` starts with the name of the file."""
-        self.problems.append(_Noted(code, place or "", message))
+        self.problems.append(Problem(code, place or "", message))
 
     def note_error(self, error: HarnessError) -> None:
         self.note(None, str(error), error.code)

@@ -22,7 +22,6 @@ from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs
 from harness.pins.collecting import PinSet
 from harness.pins.hashing import Hasher
-from harness.pins.runtimes import runtime_of
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import encode
 from harness.records.corpus import Case
@@ -56,10 +55,6 @@ class Image:
     # The environment names it, so `build` may pull or build it.
     is_own: bool = False
     seconds: float | None = None
-
-    @property
-    def isolation(self) -> Sandbox:  # FORWARD
-        return self.sandbox
 
     @property
     def engine(self) -> Path:
@@ -211,7 +206,7 @@ class EnvironmentPinner:
     ) -> None:
         self._layout, self._file, self._inputs = layout, file, inputs
         self._pin_set, self._builder = pin_set, builder
-        self._runtimes = [runtime_of(file, arm) for arm in arms]
+        self._runtimes = [file.runtime_of(arm) for arm in arms]
         self._images: dict[str, Image] = {}
         self._unmatched = {
             (n, glob) for n, e in file.plan.environments.items() for glob in e.inputs or ()

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.grading import swebench
@@ -151,7 +151,9 @@ def judge_of(file: PlanFile) -> ModelJudge | None:
     if (provider := judge.provider or file.plan.provider) is None:
         raise file.error("judge.provider", "is missing, and the plan has no [provider]; add one")
     by_address = urlsplit(provider.url).hostname == "api.anthropic.com"
-    by_runtime = not judge.provider and adapter_named(file.plan.runtime.adapter).api == "messages"
+    by_runtime = (
+        not judge.provider and agent_named(file.plan.runtime.adapter).facts.api == "messages"
+    )
     api = judge.api or ("messages" if by_address or by_runtime else "chat")
     return evolve(judge, provider=provider, api=api)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from attrs import evolve
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.agents.base import Launch, Places, Task
 from harness.base.scrub import Scrubber
 from harness.records.lock import LaunchLine, Lock
@@ -38,7 +38,7 @@ def task_of(
 
 def secret_names(task: Task) -> tuple[str, ...]:
     """The variables that the runtime is given, and whose values are never stored."""
-    return (*task.runtime.secrets, *adapter_named(task.runtime.adapter).implied_secrets(task))
+    return (*task.runtime.secrets, *agent_named(task.runtime.adapter).implied_secrets(task))
 
 
 def whole_launch(
@@ -47,7 +47,7 @@ def whole_launch(
     """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
     if not around.passes_secrets_on:
         task = evolve(task, runtime=evolve(task.runtime, secrets=()))
-    launch = adapter_named(task.runtime.adapter).launch(task, places)
+    launch = agent_named(task.runtime.adapter).launch(task, places)
     env = call_variables(task, places, environ, around, launch.env)
     env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
     if task.tools:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from attrs import evolve, frozen
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.agents.base import Task
 from harness.base.digests import sha256
 from harness.base.errors import InputError
@@ -43,7 +43,6 @@ from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
 from harness.plans import live, measured, prompts, teams
 from harness.plans.plan_file import PlanFile
-from harness.plans.prompts import scratch_of as scratch_of  # FORWARD
 from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
 from harness.records.corpus import GradingTerms
@@ -219,9 +218,9 @@ def _usual_access(plan: Plan, inputs: Inputs) -> Literal["read", "write"]:
 
 def _loads(plan: Plan, agent: str, guides: Collection[str]) -> tuple[Loadable, ...]:
     """What one arm supplies, all arms load, so that the arms differ in the file alone."""
-    adapter = adapter_named(agent)
-    kinds = {*filter(None, map(adapter.loads, guides)), *live.loads(plan, agent)}
-    if "servers" in adapter.loadable and any(arm.mcp for arm in plan.arms.values()):
+    adapter = agent_named(agent)
+    kinds = {*filter(None, map(adapter.facts.loads, guides)), *live.loads(plan, agent)}
+    if "servers" in adapter.facts.loadable and any(arm.mcp for arm in plan.arms.values()):
         kinds.add("servers")
     return tuple(sorted(kinds))
 
@@ -241,7 +240,7 @@ def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber:
         must_use=stated.must_use,
         launch=launch_line(task, pinned.shown_program, pinned.shown_args, scrubber),
         loads=tuple(task.loads),
-        replica=adapter_named(task.runtime.adapter).is_replica(task.runtime),
+        replica=agent_named(task.runtime.adapter).is_replica(task.runtime),
         own_files=(),
         programs=pinned.programs,
         unseen=_unseen(task),
@@ -254,12 +253,12 @@ def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber:
 
 def _unseen(task: Task) -> tuple[Unseen, ...]:
     """The evidence that neither the runtime nor a gateway can give."""
-    adapter = adapter_named(task.runtime.adapter)
-    no_stream, no_gateway = adapter.stream() is None, task.provider is None
+    agent = agent_named(task.runtime.adapter)
+    no_stream, no_gateway = agent.stream() is None, task.provider is None
     lacks: dict[Unseen, bool] = {
         "reads": no_stream,
         "usage": no_gateway and no_stream,
-        "context": no_gateway and not adapter.records_context,
+        "context": no_gateway and not agent.facts.records_context,
         "sent": no_gateway,
     }
     return tuple(kind for kind, lacking in lacks.items() if lacking)
@@ -294,5 +293,5 @@ def _lock(file: PlanFile, inputs: Inputs, grading: GradingTerms, **pinned: Any) 
 def rules_for(terms: Terms, arms: Iterable[Arm]) -> dict[str, str]:
     """The newest revision of each rule that the run will need, grading aside."""
     rules = {role: newest(role) for role in ROLES} | measured.rules(terms) | teams.rules(terms)
-    reads = {name for arm in arms for name in adapter_named(arm.runtime.adapter).read_rules}
+    reads = {name for arm in arms for name in agent_named(arm.runtime.adapter).facts.read_rules}
     return rules | {name.rpartition("-")[0]: name for name in sorted(reads)}

@@ -12,9 +12,8 @@ from typing import Any
 from attrs import evolve, frozen
 
 from harness import agents
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.agents.base import Task
-from harness.base.errors import InputError
 from harness.base.paths import resolve, shown
 from harness.base.scrub import Scrubber
 from harness.grading.graders import Graders
@@ -23,9 +22,7 @@ from harness.pins.cases import corpus_path
 from harness.pins.collecting import PinSet
 from harness.pins.graders import pin_graders, pin_sandbox
 from harness.pins.secrets import credentials_in
-from harness.plans.named_paths import as_option
-from harness.plans.plan_file import PlanFile
-from harness.plans.written import structure
+from harness.plans.plan_file import PlanFile, as_option
 from harness.records.lock import Pin, Server
 from harness.records.plan import Runtime, ServerPlan
 from harness.rooms.environments import Environments
@@ -87,26 +84,13 @@ class PinnedRuntime:
         return placeholders if self.pin else self.program
 
 
-def runtime_of(file: PlanFile, arm: str) -> Runtime:
-    """An arm's runtime, whose adapter exists and takes its settings."""
-    runtime, place = file.runtime_of(arm), file.runtime_place(arm)
-    if runtime.adapter not in agents.NAMES:
-        choices = " or ".join(map(repr, agents.NAMES))
-        raise InputError(
-            f"{file.name}: {'.'.join(place)}.adapter must be {choices}, not {runtime.adapter!r:.60}"
-        )
-    if settings := adapter_named(runtime.adapter).settings:
-        structure(settings, runtime.settings, file.name, *place, "settings")
-    return runtime
-
-
 class RuntimePinner:
     """Finds the programs of one arm, and pins each as it is found."""
 
     def __init__(self, file: PlanFile, arm: str, pin_set: PinSet, workdir: Path) -> None:
         self._file, self._arm, self._pin_set, self._workdir = file, arm, pin_set, workdir
-        self._runtime: Runtime = runtime_of(file, arm)
-        self._adapter = adapter_named(self._runtime.adapter)
+        self._runtime: Runtime = file.runtime_of(arm)
+        self._agent = agent_named(self._runtime.adapter)
         own = _OWN_PROGRAM_KEYS & file.arm(arm).runtime.keys()
         self._name = f"{self._runtime.adapter} in {arm}" if own else self._runtime.adapter
         self._place = f"{file.name}: " + (f"arms.{arm}.runtime" if own else "runtime")
@@ -138,8 +122,8 @@ class RuntimePinner:
             found = self._find(path, where)
             tools[tool], tool_pin = self._pinned("tool", f"{tool} in {self._arm}", found, where)
             digests[tool] = tool_pin.sha256
-        user_config = self._adapter.user_config(os.environ)
-        for name, config in self._adapter.configuration(task, user_config).items():
+        user_config = self._agent.user_config(os.environ)
+        for name, config in self._agent.configuration(task, user_config).items():
             self._pin_set.path("configuration", name, config, None)
         sandbox = find_sandbox(self._runtime, hidden, environments.images)
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
@@ -219,8 +203,8 @@ class RuntimePinner:
         return str(path)
 
     def _program(self, environments: Environments) -> tuple[tuple[str, ...], Pin | None]:
-        if self._adapter.agent:
-            script = Path(agents.__file__).with_name("programs") / self._adapter.agent
+        if self._agent.facts.script:
+            script = Path(agents.__file__).with_name("programs") / self._agent.facts.script
             python = self._pin_set.path(
                 "interpreter", f"of {self._name}", programs.PYTHON, self._place
             )
@@ -229,17 +213,17 @@ class RuntimePinner:
             self._launched += [python, pin]
             return (str(programs.PYTHON), "-I", "-S", str(script)), pin
         name, where = (
-            self._runtime.executable or self._adapter.executable,
+            self._runtime.executable or self._agent.facts.executable,
             f"{self._place}.executable",
         )
         if name is None:
             self._pin_set.note(where, "it is missing; name the program to run")
             return ("",), None
-        is_named = self._adapter.executable or self._runtime.sha256 or self._runtime.version
+        is_named = self._agent.facts.executable or self._runtime.sha256 or self._runtime.version
         if not is_named and self._comes_with_the_call(name, environments):
             return (name,), None
         found = self._find(name, where)
-        installation = self._adapter.installation(found) if found else None
+        installation = self._agent.installation(found) if found else None
         argv, pin = self._pinned(
             "runtime", self._name, installation.program if installation else None, where
         )
@@ -248,7 +232,7 @@ class RuntimePinner:
                 self._pin_set.path("runtime", f"{self._name} {part}", path, where)
             )
             self._readable.update([path] if path.is_dir() else path.parent.glob(path.name))
-        if self._adapter.version_pattern:
+        if self._agent.facts.version_pattern:
             pin = self._with_version(pin, argv, where)
         self._check_stated(pin)
         return argv, pin
@@ -256,8 +240,8 @@ class RuntimePinner:
     def _with_version(self, pin: Pin, argv: tuple[str, ...], where: str) -> Pin:
         if not self._pin_set.as_expected(*self._launched):
             return pin  # bytes that were not approved are never run, not even for --version
-        said = output_of([*argv, "--version"], self._adapter.version_env)
-        match = re.search(str(self._adapter.version_pattern), said)
+        said = output_of([*argv, "--version"], self._agent.facts.version_env)
+        match = re.search(str(self._agent.facts.version_pattern), said)
         if not match:
             self._pin_set.note(
                 where,
@@ -326,7 +310,7 @@ class RuntimePinner:
         real, for_lock = [], []
         for number, argument in enumerate(words, 1):
             prefix, value = as_option(argument)
-            path = Path(os.path.abspath(self._file.base / value))
+            path = resolve(self._file.base, value)
             name = f"{number} of {owner}"
             was_pinned = f"argument {name}" in (self._pin_set.expected or ())
             # On resume, a file that the run itself has made since is no input.

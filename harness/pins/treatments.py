@@ -6,7 +6,7 @@ from functools import cache
 
 from attrs import evolve
 
-from harness.agents import adapter_named, kind_of, may_be_loaded
+from harness.agents import agent_named, kind_of, may_be_loaded
 from harness.base import ceilings
 from harness.pins.cases import Inputs
 from harness.records.codec import encode
@@ -107,7 +107,7 @@ def _in_files(case: str, arms: Mapping[str, Arm], guides: RoomGuides) -> Iterato
             if kind_of(path) and any(map(str.isalnum, texts[arm][path])):
                 holders.setdefault((path, entry.sha256), []).append(arm)
     differing = {file: own for file, own in holders.items() if len(own) < len(arms)}
-    adapters = {name: adapter_named(arm.runtime.adapter) for name, arm in arms.items()}
+    adapters = {name: agent_named(arm.runtime.adapter) for name, arm in arms.items()}
     loaded = {
         (path, arm)
         for (path, _), own in differing.items()

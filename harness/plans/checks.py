@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from urllib.parse import urlsplit
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.base.errors import Problem
 from harness.base.scrub import url_credentials
 from harness.base.words import suggestion
@@ -114,12 +114,12 @@ def _tools(arm: ArmPlan, place: str) -> Iterator[Problem]:
 
 
 def _servers(arm: ArmPlan, runtime: Runtime, place: str) -> Iterator[Problem]:
-    adapter = adapter_named(runtime.adapter)
-    if arm.mcp and "servers" not in adapter.loadable:
+    agent = agent_named(runtime.adapter)
+    if arm.mcp and "servers" not in agent.facts.loadable:
         fault = f"{runtime.adapter} cannot be given a server"
         message = f"{fault}; offer it as one of the arm's `tools`"
         yield Problem("servers-unsupported", place, message)
-    prefixes = {name: adapter.server_prefix(name).lower() for name in arm.mcp}
+    prefixes = {name: agent.server_prefix(name).lower() for name in arm.mcp}
     for name, server in arm.mcp.items():
         if not _SERVER.fullmatch(name) or len(name) > _SERVER_NAME_CHARACTERS:
             message = (
@@ -150,16 +150,18 @@ def _runtimes_and_providers(file: PlanFile) -> Iterator[Problem]:
 
 
 def _runtime(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
-    adapter, has_model = adapter_named(runtime.adapter), any(runtime.every_model)
+    agent, has_model = agent_named(runtime.adapter), any(runtime.every_model)
     if runtime.served_as and not has_model:
         message = "needs a `model` that these are other names of"
         yield Problem("served-as-needs-model", f"{place}.served_as", message)
     if runtime.model and runtime.models:
         yield Problem("model-and-models", place, "has both `model` and `models`; keep one")
-    if adapter.needs_model and not has_model:
+    if agent.facts.needs_model and not has_model:
         message = f"is missing; {runtime.adapter} needs the model's full id"
         yield Problem("model-missing", f"{place}.model", message)
-    if adapter.agent and (runtime.executable or runtime.args or runtime.sha256 or runtime.version):
+    if agent.facts.script and (
+        runtime.executable or runtime.args or runtime.sha256 or runtime.version
+    ):
         message = f"{runtime.adapter} is built in; remove executable, args, sha256 and version"
         yield Problem("built-in-agent", place, message)
     yield from _isolation(plan, runtime, place)
@@ -175,7 +177,7 @@ def _isolation(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
     if (runtime.image or runtime.engine) and not in_container:
         message = 'image and engine need isolation = "container"'
         yield Problem("image-needs-container", place, message)
-    is_replica = adapter_named(runtime.adapter).is_replica(runtime)
+    is_replica = agent_named(runtime.adapter).is_replica(runtime)
     if runtime.isolation != "process" and (runtime.room != "fresh" or is_replica):
         message = "would hide the project and the user's configuration, which this runtime asks for"
         yield Problem("isolation-hides-project", f"{place}.isolation", message)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.base.errors import Problem
 from harness.base.words import counted_noun, some
 from harness.records.corpus import Case, Grader
@@ -120,18 +120,18 @@ def skill_warnings(lock: Lock) -> Iterator[Problem]:
     if any(terms.live and terms.live.skills for terms in lock.environments.values()):
         for name, arm in lock.arms.items():
             agent = arm.runtime.adapter
-            if adapter_named(agent).skills_folder is None:
+            if agent_named(agent).facts.skills_folder is None:
                 message = f"{agent} (arm {name}) is not told of the skills in an image"
                 yield Problem("image-skills-ignored", "", message)
 
 
 def loads(plan: Plan, agent: str) -> Iterator[Loadable]:
     """What the agent must be told to load, because an image may hold it."""
-    adapter = adapter_named(agent)
-    if in_use(plan) and "instructions" in adapter.loadable:
+    adapter = agent_named(agent)
+    if in_use(plan) and "instructions" in adapter.facts.loadable:
         yield "instructions"
     has_skills = any(stated.live and stated.live.skills for stated in plan.environments.values())
-    if has_skills and adapter.skills_folder:
+    if has_skills and adapter.facts.skills_folder:
         yield "skills"
 
 

@@ -76,15 +76,12 @@ class PlanFile:
                 f"{name}: {'.'.join(place)}.adapter must be {choices}, not {runtime.adapter!r:.60}",
                 code="unknown-adapter",
             )
-        if settings := agents.adapter_named(runtime.adapter).settings:
+        if settings := agents.agent_named(runtime.adapter).facts.settings:
             structure(settings, runtime.settings, name, *place, "settings")
         return runtime
 
     def runtime_place(self, arm: str) -> tuple[str, ...]:
         return ("arms", arm, "runtime") if self.arm(arm).runtime else ("runtime",)
-
-    def scratchpad_of(self, arm: str) -> str | None:  # FORWARD
-        return (self.arm(arm).scratchpad or "shared") if self.plan.team else None
 
     def provider_of(self, arm: str) -> Provider | None:
         changes = self.arm(arm).provider

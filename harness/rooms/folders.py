@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from harness.base import ceilings
 from harness.base.errors import OUT_OF_RESOURCES, BlockedError
 from harness.base.globs import Globs
+from harness.base.walking import walk
 
 _OWN_FOLDERS = ("home", "tmp")
 
@@ -140,36 +141,44 @@ def listing(
     if os.path.islink(room) or not os.path.isdir(room):
         raise RoomError("the room itself was removed or replaced")
 
-    def walk(prefix: str, inode: int) -> Iterator[Listed]:
-        if prefix.count("/") > ceilings.NESTING:
+    inodes = {"": os.lstat(room).st_ino}
+
+    def enter(path: str, folder: os.DirEntry[str]) -> bool:
+        check()
+        if only and not only.may_match_inside(path):
+            return False
+        _refuse_long(path)
+        if path.count("/") >= ceilings.NESTING:
             raise RoomError(f"the room's folders are nested over {ceilings.NESTING} deep")
-        with _reading(prefix), os.scandir(f"{room}/{prefix}") as entries:
-            for entry in entries:
-                check()
-                path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
-                if only and not (only.may_match_inside if is_folder else only.match)(path):
-                    continue
-                if len(os.fsencode(path)) > _LONGEST_PATH_BYTES:
-                    raise RoomError(
-                        f"a path in the room is over {_LONGEST_PATH_BYTES:,} bytes long"
-                    )
-                status, is_empty = entry.stat(follow_symlinks=False), is_folder
-                for inner in walk(f"{path}/", status.st_ino) if is_folder else ():
-                    is_empty = False
-                    yield inner
-                if not (only and is_folder and not only.match(path)):
-                    yield Listed(path, status, inode, is_empty)
+        inodes[path] = folder.stat(follow_symlinks=False).st_ino
+        return True
 
-    return walk("", os.lstat(room).st_ino)
+    def listed() -> Iterator[Listed]:
+        last = ""
+        for path, entry in walk(room, enter, _unreadable):
+            check()
+            if only and not only.match(path):
+                continue
+            _refuse_long(path)
+            holder = path.rpartition("/")[0]
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except OSError as error:
+                _unreadable(holder, error)
+            is_empty = stat.S_ISDIR(status.st_mode) and not last.startswith(f"{path}/")
+            yield Listed(path, status, inodes[holder], is_empty)
+            last = path
+
+    return listed()
 
 
-@contextmanager
-def _reading(folder: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (*OUT_OF_RESOURCES, errno.EIO):
-            raise  # the machine's doing, and not the agent's
-        raise RoomError(
-            f"cannot read the room's folder {folder or '.'}: {error.strerror}"
-        ) from error
+def _refuse_long(path: str) -> None:
+    if len(os.fsencode(path)) > _LONGEST_PATH_BYTES:
+        raise RoomError(f"a path in the room is over {_LONGEST_PATH_BYTES:,} bytes long")
+
+
+def _unreadable(folder: str, error: OSError) -> NoReturn:
+    if error.errno in (*OUT_OF_RESOURCES, errno.EIO):
+        raise error  # the machine's doing, and not the agent's
+    name = f"{folder}/" if folder else "."
+    raise RoomError(f"cannot read the room's folder {name}: {error.strerror}") from error

@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 
-from harness.approval.approved import ApprovedPlan
+from harness.approval.approving import ApprovedPlan
 from harness.base.errors import BlockedError, InputError
 from harness.calls.context import watched_paths
 from harness.calls.spec import CallControl, CallSpec, Coordinator

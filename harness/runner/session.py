@@ -20,9 +20,9 @@ from queue import SimpleQueue
 
 from attrs import Factory, evolve, frozen
 
-from harness.approval.approved import ApprovedPlan
-from harness.approval.approving import RAISED_LIMITS, arguments_for, roots_of
+from harness.approval.approving import RAISED_LIMITS, ApprovedPlan, roots_of
 from harness.approval.grader_check import require_working_graders
+from harness.approval.open_runs import arguments_for
 from harness.approval.preflight import preflight
 from harness.approval.project_files import project_files, with_versions
 from harness.base.disk import draft_in, sync_path, write_whole

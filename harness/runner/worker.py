@@ -24,6 +24,7 @@ from harness.pins.launches import task_of
 from harness.pins.pinning import hidden_from_agents
 from harness.pins.runtimes import RuntimePinner
 from harness.plans.plan_file import PlanFile
+from harness.plans.written import described
 from harness.records.differences import pin_differences
 from harness.records.lock import Lock
 from harness.records.rows import Ending, Observation, Request, Tokens
@@ -144,7 +145,7 @@ def _enrol(setup: WorkerSetup) -> str | None:
     differences = pin_differences(pinned, pin_set.pins.values(), pin_set.paths)
     if objections := [
         *map(str, differences),
-        *map(str, pin_set.problems),
+        *map(described, pin_set.problems),
         *unset(lock, os.environ),
         *filter(None, map(next(iter(runtimes.values())).graders.problem, lock.environments)),
     ]:

@@ -13,7 +13,7 @@ from typing import Literal
 
 from attrs import Factory, evolve, frozen
 
-from harness.approval.approved import ApprovedPlan, refuse_unless_operator
+from harness.approval.approving import ApprovedPlan, refuse_unless_operator
 from harness.approval.preflight import unset
 from harness.base import ceilings
 from harness.base.errors import InputError
@@ -23,9 +23,9 @@ from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key, key_path
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
-from harness.pins.checks.malformed import refuse_malformed
 from harness.pins.pinning import PinnedPlan, pin_plan
 from harness.pins.secrets import secrets_of
+from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure
 from harness.records.codec import encode, field_names, plain
@@ -129,7 +129,7 @@ def _blockers(
     pinned: PinnedPlan, command: AuditedCommand, environ: Mapping[str, str]
 ) -> Iterator[str]:
     for problem in pinned.pin_set.problems:
-        yield problem.text  # without its place in the plan, since this user wrote none
+        yield problem.message  # without its place in the plan, since this user wrote none
     profile = pinned.lock.audit.profile if pinned.lock.audit else None
     for capability in command.capabilities:
         if profile is None:

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from attrs import evolve, frozen
 
-from harness.approval.approving import RAISED_LIMITS, arguments_for, pending_extension, saved_lock
+from harness.approval.approving import RAISED_LIMITS, saved_lock
+from harness.approval.open_runs import arguments_for, pending_extension
 from harness.base.digests import sha256
 from harness.base.errors import EvidenceError, HarnessError, InputError
 from harness.base.paths import shown

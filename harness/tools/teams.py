@@ -13,7 +13,7 @@ from harness.rules.revisions import newest
 
 def units_of(inputs: Inputs) -> Sequence[tuple[str, ...]]:
     """The groups of cases that the statistics take to be independent of one another."""
-    return inputs.teams or [(case.id,) for case in inputs.chosen]
+    return inputs.deal.units or [(case.id,) for case in inputs.chosen]
 
 
 def count(plan: Plan, units: int) -> int | None:

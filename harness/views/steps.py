@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve, frozen
 
-from harness.agents import NAMES, adapter_named
+from harness.agents import NAMES, agent_named
 from harness.agents.probes.trace import Trace
 from harness.agents.steps import StepRecorder
 from harness.analysis.verified import StoredRun
@@ -51,10 +51,10 @@ def steps_of(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
 
 
 def _from_transcript(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
-    adapter = run.lock.arms[row.arm].runtime.adapter
-    if adapter not in NAMES:
-        raise NoStepsError(f"This harness has no adapter {adapter!r}, so there are only its logs.")
-    stream = adapter_named(adapter).stream()
+    agent = run.lock.arms[row.arm].runtime.adapter
+    if agent not in NAMES:
+        raise NoStepsError(f"This harness has no adapter {agent!r}, so there are only its logs.")
+    stream = agent_named(agent).stream()
     if stream is None:
         raise NoStepsError("This runtime prints no steps, so there are only its logs.")
     recorder = StepRecorder(Scrubber())

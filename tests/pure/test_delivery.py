@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.agents.guides import Guide
 from harness.agents.probes.delivery import Deliveries
 from harness.base.digests import sha256
@@ -25,7 +25,7 @@ def seen(arm, requests, path="AGENTS.md", **texts):
         Treatment(kind=kind, name=path, arms=(name,), sha256=sha256(text.encode()))
         for name, text in texts.items()
     ]
-    deliveries = Deliveries(adapter_named("codex"), arm, listed, (), blobs.get)
+    deliveries = Deliveries(agent_named("codex"), arm, listed, (), blobs.get)
     for request in requests:
         deliveries.take([request], ())
     return {d.arms[0]: (d.offered, d.in_part, d.used) for d in deliveries.result(set(), [])}
@@ -80,6 +80,6 @@ def test_any_front_matter_can_be_read(junk, newline):
 
 def test_a_tool_belongs_to_the_server_with_the_longest_name():
     listed = [Treatment(kind="server", name=name, arms=(name,)) for name in ("notes", "notes_v2")]
-    deliveries = Deliveries(adapter_named("opencode"), "notes_v2", listed, ["notes_v2"], None)
+    deliveries = Deliveries(agent_named("opencode"), "notes_v2", listed, ["notes_v2"], None)
     deliveries.take([], ["notes_v2_search"])
     assert [one.offered for one in deliveries.result(set(), [])] == [False, True]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness import agents
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from support import ROOT
 
 PACKAGE = ROOT / "harness"
@@ -20,7 +20,9 @@ def naming(pattern):
     }
 
 
-@pytest.mark.parametrize("name", [name for name in agents.NAMES if adapter_named(name).executable])
+@pytest.mark.parametrize(
+    "name", [name for name in agents.NAMES if agent_named(name).facts.executable]
+)
 def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
     paths = naming(rf"\b{name}\b(?![\w-]*-v\d)")
     assert {tuple(re.split("[/.]", path)[:2]) for path in paths} == {

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import ValidationError
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.agents.probes.context import Fingerprinter
 from harness.agents.probes.delivery import Deliveries
 from harness.agents.steps import StepRecorder
@@ -259,7 +259,7 @@ anything = st.recursive(
 def test_a_request_or_a_reply_of_any_shape_is_read_or_refused_and_is_no_bug(path, document):
     reply_to(path, document)
     reply_to(path, document, document)
-    dialect, adapter = BY_PATH[path], adapter_named("chat")
+    dialect, adapter = BY_PATH[path], agent_named("chat")
     fingerprinter = Fingerprinter(adapter, {}, None, {"own": "text"})
     server = Treatment(kind="server", name="a", arms=("a",))
     deliveries = Deliveries(adapter, "a", [server], ["a"], None)

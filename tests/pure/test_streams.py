@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import agents
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.agents.probes.reads import Readable, Reads
 from harness.agents.probes.trace import Activity, Trace
 from harness.agents.probes.uses import Uses
@@ -43,7 +43,7 @@ def by_digest(files):
 
 
 def follow(adapter, chunks, files=None):
-    stream = adapter_named(adapter).stream()
+    stream = agent_named(adapter).stream()
     entries = {p: Entry(sha256=sha256(data), bytes=len(data)) for p, data in (files or {}).items()}
     readable = Readable(files=entries, content=by_digest(files or {}), rooms=["/room"])
     uses = Uses(tools={}, servers={}, skills={})
@@ -221,7 +221,7 @@ SOUND = {
 }
 SOUND |= dict.fromkeys(("baseline", "chat"), SOUND["external"])
 every_adapter = pytest.mark.parametrize(
-    "adapter", [name for name in agents.NAMES if adapter_named(name).stream()]
+    "adapter", [name for name in agents.NAMES if agent_named(name).stream()]
 )
 cuts = st.lists(st.integers(0, 1200), max_size=12)
 

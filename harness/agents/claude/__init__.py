@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import msgspec
 from attrs import Factory, frozen
 from msgspec import DecodeError, convert
 
 from harness.agents.base import (
-    Adapter,
+    Agent,
+    AgentFacts,
     Installation,
     Launch,
     Places,
@@ -26,8 +27,8 @@ from harness.agents.base import (
 from harness.agents.claude.stream import ClaudeStream
 from harness.agents.guides import Guide
 from harness.base import ceilings
+from harness.base.errors import Problem
 from harness.base.globs import Globs
-from harness.records.lock import Loadable
 from harness.records.plan import Conditions, Provider
 from harness.rules.calls.reads import LinewiseRead, TrimmedRead
 
@@ -49,37 +50,39 @@ class ClaudeSettings:
     full_configuration: bool = False
 
 
-class Claude(Adapter):
-    executable = "claude"
-    settings = ClaudeSettings
-    version_pattern = r"(\S+) \(Claude Code\)"
-    npm_package = "@anthropic-ai/claude-code"
-    starter = Starter(
-        model="claude-sonnet-5",
-        provider=Provider(url="https://api.anthropic.com", key_env="ANTHROPIC_API_KEY"),
-    )
-    needs_model = True
-    limits_requests = True
-    records_context = True
-    has_helper_models = True
-    base_path = ""
-    api = "messages"
-    destination = "Anthropic, on your Claude Code login"
-    read_rules = ("cat-v1", "claude-bash-v1", "claude-read-v1")
-    inherited_files = ("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md")
-    user_files: ClassVar[Mapping[str, str]] = {"CLAUDE_CONFIG_DIR/CLAUDE.md": "CLAUDE.md"}
-    version_env: ClassVar[Mapping[str, str]] = {"DISABLE_AUTOUPDATER": "1"}
-    loadable: ClassVar[Mapping[Loadable, Globs]] = {
-        "instructions": Globs(
-            ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/CLAUDE.md", ".claude/rules"]
+class Claude(Agent):
+    facts = AgentFacts(
+        executable="claude",
+        settings=ClaudeSettings,
+        version_pattern=r"(\S+) \(Claude Code\)",
+        npm_package="@anthropic-ai/claude-code",
+        starter=Starter(
+            model="claude-sonnet-5",
+            provider=Provider(url="https://api.anthropic.com", key_env="ANTHROPIC_API_KEY"),
         ),
-        "skills": Globs([".claude/skills/*/SKILL.md"]),
-        "servers": Globs([".mcp.json"]),
-    }
-    volatile_keys = ("metadata",)
-    volatile_text = (
-        r"(?<=^x-anthropic-billing-header:).*",
-        r"(?<=Today's date is )\d{4}-\d\d-\d\d",
+        needs_model=True,
+        limits_requests=True,
+        records_context=True,
+        has_helper_models=True,
+        base_path="",
+        api="messages",
+        destination="Anthropic, on your Claude Code login",
+        read_rules=("cat-v1", "claude-bash-v1", "claude-read-v1"),
+        inherited_files=("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"),
+        user_files={"CLAUDE_CONFIG_DIR/CLAUDE.md": "CLAUDE.md"},
+        version_env={"DISABLE_AUTOUPDATER": "1"},
+        loadable={
+            "instructions": Globs(
+                ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/CLAUDE.md", ".claude/rules"]
+            ),
+            "skills": Globs([".claude/skills/*/SKILL.md"]),
+            "servers": Globs([".mcp.json"]),
+        },
+        volatile_keys=("metadata",),
+        volatile_text=(
+            r"(?<=^x-anthropic-billing-header:).*",
+            r"(?<=Today's date is )\d{4}-\d\d-\d\d",
+        ),
     )
 
     def launch(self, task: Task, places: Places) -> Launch:
@@ -167,13 +170,13 @@ class Claude(Adapter):
         if delegates and task.limits.usd_cap is not None:
             yield "a sub-agent may use another model, so pin a price for each that it could ask for"
 
-    def ignored_argument(self, argv: Sequence[str]) -> str | None:
+    def problems(self, task: Task, argv: Sequence[str]) -> Iterator[Problem]:
         if "--safe-mode" in argv and any(word.startswith("--mcp-config") for word in argv):
-            return (
+            message = (
                 "--safe-mode, which keeps the room bare, drops the servers of --mcp-config; give "
                 'each to its arm, as in mcp.notes = { command = ["../bin/notes-server"] }'
             )
-        return None
+            yield Problem("ignored-argument", "runtime.args", message)
 
     def may_run_any_command(self, task: Task) -> bool:
         allowed = convert(task.runtime.settings, ClaudeSettings).allowed_tools

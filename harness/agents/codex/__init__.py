@@ -6,13 +6,14 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 from attrs import frozen
 from msgspec import convert
 
 from harness.agents.base import (
-    Adapter,
+    Agent,
+    AgentFacts,
     Installation,
     Launch,
     Places,
@@ -24,7 +25,6 @@ from harness.agents.base import (
 from harness.agents.codex.stream import SANDBOX_ERRORS, CodexStream, tool_prefix
 from harness.agents.guides import Guide
 from harness.base.globs import Globs
-from harness.records.lock import Loadable
 from harness.records.plan import Provider
 from harness.sandbox.bubblewrap import USER_NAMESPACES
 
@@ -45,36 +45,36 @@ class CodexSettings:
     skill_descriptions: bool = False
 
 
-class Codex(Adapter):
-    executable = "codex"
-    settings = CodexSettings
-    version_pattern = r"codex-cli (\S+)"
-    npm_package = "@openai/codex"
-    starter = Starter(
-        model="gpt-6-luna",
-        provider=Provider(url="https://api.openai.com/v1", key_env="OPENAI_API_KEY"),
-        is_default=True,
-    )
-    needs_model = True
-    destination = "OpenAI, on your Codex login"
-    own_sandbox = "Codex's own sandbox keeps the model's commands to the room"
-    reports_usage_of_failures = False
-    inherited_files = ("AGENTS.md",)
-    user_files: ClassVar[Mapping[str, str]] = {
-        f"CODEX_HOME/{name}": name for name in _INSTRUCTION_FILES
-    }
-    loadable: ClassVar[Mapping[Loadable, Globs]] = {
-        "instructions": Globs(_INSTRUCTION_FILES),
-        "skills": Globs([".agents/skills/**/SKILL.md", ".codex/skills/**/SKILL.md"]),
-        "servers": Globs([".codex/config.toml"]),
-    }
-    defers_server_tools = True
-    volatile_keys = ("prompt_cache_key", "client_metadata", "id")
-    volatile_text = (
-        r"(?<=/codex-arg0)\w{6}",
-        r"(?<=<current_date>)[^<]*",
-        r"(?<=<timezone>)[^<]*",
-        r"(?<=<shell>)[^<]*",
+class Codex(Agent):
+    facts = AgentFacts(
+        executable="codex",
+        settings=CodexSettings,
+        version_pattern=r"codex-cli (\S+)",
+        npm_package="@openai/codex",
+        starter=Starter(
+            model="gpt-6-luna",
+            provider=Provider(url="https://api.openai.com/v1", key_env="OPENAI_API_KEY"),
+            is_default=True,
+        ),
+        needs_model=True,
+        destination="OpenAI, on your Codex login",
+        own_sandbox="Codex's own sandbox keeps the model's commands to the room",
+        reports_usage_of_failures=False,
+        inherited_files=("AGENTS.md",),
+        user_files={f"CODEX_HOME/{name}": name for name in _INSTRUCTION_FILES},
+        loadable={
+            "instructions": Globs(_INSTRUCTION_FILES),
+            "skills": Globs([".agents/skills/**/SKILL.md", ".codex/skills/**/SKILL.md"]),
+            "servers": Globs([".codex/config.toml"]),
+        },
+        defers_server_tools=True,
+        volatile_keys=("prompt_cache_key", "client_metadata", "id"),
+        volatile_text=(
+            r"(?<=/codex-arg0)\w{6}",
+            r"(?<=<current_date>)[^<]*",
+            r"(?<=<timezone>)[^<]*",
+            r"(?<=<shell>)[^<]*",
+        ),
     )
 
     def launch(self, task: Task, places: Places) -> Launch:
@@ -149,7 +149,7 @@ class Codex(Adapter):
     def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
         if path == "AGENTS.md" and room.get("AGENTS.override.md", "").strip():
             return "AGENTS.override.md takes its place; remove that"
-        if self.loads(path) != "skills":
+        if self.facts.loads(path) != "skills":
             return super().why_not_loaded(path, room)
         if room[path].startswith("\ufeff"):
             return "a byte-order mark hides its front matter; save it without one"

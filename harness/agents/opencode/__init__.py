@@ -5,13 +5,14 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 from attrs import frozen
 from msgspec import convert
 
 from harness.agents.base import (
-    Adapter,
+    Agent,
+    AgentFacts,
     Installation,
     Launch,
     Places,
@@ -24,7 +25,6 @@ from harness.agents.guides import Guide
 from harness.agents.opencode.stream import OpencodeStream
 from harness.base.globs import Globs
 from harness.records.fields import Positive, Text
-from harness.records.lock import Loadable
 from harness.records.plan import Provider
 
 _Tool = Literal["read", "edit", "bash", "glob", "grep", "todowrite", "task"]
@@ -57,33 +57,35 @@ class OpencodeSettings:
     context_tokens: Positive | None = None
 
 
-class Opencode(Adapter):
-    executable = "opencode"
-    settings = OpencodeSettings
-    version_pattern = r"\A(\d+\.\d+\.\d+\S*)\Z"
-    npm_package = "opencode-ai"
-    starter = Starter(
-        model="qwen/qwen3-coder",
-        provider=Provider(url="https://openrouter.ai/api/v1", key_env="OPENROUTER_API_KEY"),
+class Opencode(Agent):
+    facts = AgentFacts(
+        executable="opencode",
+        settings=OpencodeSettings,
+        version_pattern=r"\A(\d+\.\d+\.\d+\S*)\Z",
+        npm_package="opencode-ai",
+        starter=Starter(
+            model="qwen/qwen3-coder",
+            provider=Provider(url="https://openrouter.ai/api/v1", key_env="OPENROUTER_API_KEY"),
+        ),
+        needs_model=True,
+        needs_gateway=True,
+        read_rules=("cat-v1", "claude-read-v1"),
+        inherited_files=("AGENTS.md",),
+        user_files={"~/.config/opencode/AGENTS.md": "AGENTS.md"},
+        version_env={f"OPENCODE_DISABLE_{x}": "1" for x in _TURNED_OFF},
+        loadable={
+            "instructions": Globs(["AGENTS.md"]),
+            "skills": Globs(f"{folder}/**/SKILL.md" for folder in _SKILL_FOLDERS),
+            "servers": Globs(["opencode.json", "opencode.jsonc", ".opencode/opencode.json*"]),
+        },
+        volatile_text=(r"(?<=Today's date: ).*",),
     )
-    needs_model = True
-    needs_gateway = True
-    read_rules = ("cat-v1", "claude-read-v1")
-    inherited_files = ("AGENTS.md",)
-    user_files: ClassVar[Mapping[str, str]] = {"~/.config/opencode/AGENTS.md": "AGENTS.md"}
-    version_env: ClassVar[Mapping[str, str]] = {f"OPENCODE_DISABLE_{x}": "1" for x in _TURNED_OFF}
-    loadable: ClassVar[Mapping[Loadable, Globs]] = {
-        "instructions": Globs(["AGENTS.md"]),
-        "skills": Globs(f"{folder}/**/SKILL.md" for folder in _SKILL_FOLDERS),
-        "servers": Globs(["opencode.json", "opencode.jsonc", ".opencode/opencode.json*"]),
-    }
-    volatile_text = (r"(?<=Today's date: ).*",)
 
     def launch(self, task: Task, places: Places) -> Launch:
         # It fills in {env:NAME} and {file:PATH} before it parses the text.
         content = re.sub(r"\{(?=env:|file:)", r"\\u007b", json.dumps(_configuration(task, places)))
         env = {
-            **self.version_env,
+            **self.facts.version_env,
             "OPENCODE_CONFIG_CONTENT": content,
             "OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX": str(task.limits.output_tokens_per_request),
             "HOME": places.home,
@@ -125,14 +127,14 @@ class Opencode(Adapter):
         return _commands(task).get("*") == "allow"
 
     def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
-        if size > _OUTPUT_BYTES and not self.loads(path):
+        if size > _OUTPUT_BYTES and not self.facts.loads(path):
             return (
                 f"is too large to reach the model whole: opencode cuts at {_OUTPUT_BYTES:,} bytes"
             )
         return None
 
     def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
-        if self.loads(path) == "skills":
+        if self.facts.loads(path) == "skills":
             return Guide(path, room[path]).lacks("name", "description")
         return super().why_not_loaded(path, room)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from harness.agents.base import Adapter
+from harness.agents.base import Agent
 from harness.base.digests import sha256_json
 from harness.records.rows import Context
 
@@ -36,15 +36,15 @@ def private_texts(files: Mapping[str, Path]) -> dict[str, str]:
 class Fingerprinter:
     def __init__(
         self,
-        adapter: Adapter,
+        agent: Agent,
         paths: Mapping[str, str],
         instructions: str | None,
         private: Mapping[str, str],
     ) -> None:
         # The parts of the last context, as they were fingerprinted.
         self.text = b""
-        self.volatile_keys = adapter.volatile_keys
-        self._volatile_text = adapter.volatile_text
+        self.volatile_keys = agent.facts.volatile_keys
+        self._volatile_text = agent.facts.volatile_text
         self._paths = sorted(paths.items(), key=lambda pair: -len(pair[0]))
         self._instructions = instructions
         self._private = private

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from attrs import evolve
 
-from harness.agents.base import Adapter
+from harness.agents.base import Agent
 from harness.agents.guides import Guide, words
 from harness.records.lock import Treatment
 from harness.records.rows import Delivery, Ending
@@ -44,14 +44,14 @@ class _Marks:
 class Deliveries:
     def __init__(
         self,
-        adapter: Adapter,
+        agent: Agent,
         arm: str,
         treatments: Sequence[Treatment],
         servers: Sequence[str],
         content: Callable[[str], bytes],
     ) -> None:
         """`servers` are all of the arm's, also those that the other arms have too."""
-        self._adapter, self._arm = adapter, arm
+        self._agent, self._arm = agent, arm
         self.treatments, self._servers = treatments, servers
         self._marks = {
             one: _Marks(one, content(one.sha256).decode(errors="replace"))
@@ -72,7 +72,7 @@ class Deliveries:
 
     def missing_servers(self, tools: Collection[str]) -> list[str]:
         """The servers of which the first request should offer a tool, and offers none."""
-        if self._adapter.defers_server_tools:
+        if self._agent.facts.defers_server_tools:
             return []
         return [server for server in self._servers if not self._has_a_tool(server, tools)]
 
@@ -87,7 +87,9 @@ class Deliveries:
                 self._look_for_file(one, new, said)
             elif one.kind == "server":
                 self._look_for_server(one, new, tools)
-            elif self._arm in one.arms and not self._adapter.loadable:  # its own prompt may name it
+            elif (
+                self._arm in one.arms and not self._agent.facts.loadable
+            ):  # its own prompt may name it
                 is_named = any(words(one.name) in words(text) for text in (*new, *tools))
                 if is_named:
                     self._offered.add(one)
@@ -115,8 +117,8 @@ class Deliveries:
         used = one in self._used or (taken_up is not None and one.name in taken_up)
         is_whole = one in self._offered or (used and one.kind != "skill")
         if one.kind == "tool":  # it is on PATH, of which a model knows only what it is told
-            is_whole = is_whole or self._adapter.lists_tools or words(one.name) in named
-            was_seen = was_seen or bool(self._adapter.loadable)
+            is_whole = is_whole or self._agent.facts.lists_tools or words(one.name) in named
+            was_seen = was_seen or bool(self._agent.facts.loadable)
         offered: bool | None = is_whole or used or one in self._in_part
         if not (offered or was_seen):
             offered = None
@@ -159,8 +161,8 @@ class Deliveries:
     def _look_for_server(
         self, one: Treatment, texts: Sequence[str], tools: Collection[str]
     ) -> None:
-        prefix = self._adapter.server_prefix(one.name)
-        is_deferred = self._adapter.defers_server_tools
+        prefix = self._agent.server_prefix(one.name)
+        is_deferred = self._agent.facts.defers_server_tools
         if self._has_a_tool(one.name, tools) or (is_deferred and any(prefix in t for t in texts)):
             self._offered.add(one)
         elif is_deferred and any(self._is_listed(n, texts) for n in (one.name, prefix.rstrip("_"))):
@@ -168,9 +170,9 @@ class Deliveries:
 
     def _has_a_tool(self, server: str, tools: Collection[str]) -> bool:
         """One server's prefix may begin with another's, and then the longer one has the tool."""
-        own, *others = map(self._adapter.server_prefix, (server, *self._servers))
+        own, *others = map(self._agent.server_prefix, (server, *self._servers))
         longer = tuple(prefix for prefix in others if len(prefix) > len(own))
         return any(tool.startswith(own) and not tool.startswith(longer) for tool in tools)
 
     def _is_listed(self, name: str, texts: Sequence[str]) -> bool:
-        return any(re.search(self._adapter.listing(name), text) for text in texts)
+        return any(re.search(self._agent.listing(name), text) for text in texts)

@@ -139,7 +139,7 @@ class RecordedContext(Probe):
 
     @classmethod
     def is_wanted(cls, context: CallContext, evidence: Evidence) -> bool:
-        return evidence.requests is None and context.agent.records_context
+        return evidence.requests is None and context.agent.facts.records_context
 
     def finish(self, seen: Observation, ended: AgentExit) -> Observation:
         parts = self.context.agent.recorded_context(self.context.task, ended.places)

@@ -1,6 +1,5 @@
 """Reading JUnit XML, and finding the reports that a command has written."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from harness.base.walking import ignore, walk
 from harness.base.words import without_colours
 from harness.grading.suites.outcomes import Reported
 from harness.records.rows import TestOutcome
@@ -83,13 +83,9 @@ def named_apart(cases: Iterable[Case]) -> Iterator[Reported]:
 
 def xml_files(room: str) -> dict[str, int]:
     """Each by its path in the room, with its change time."""
-    found, folders = {}, [""]
-    while folders:
-        prefix = folders.pop()
-        with suppress(OSError), os.scandir(f"{room}/{prefix}") as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    folders += [] if entry.name in _NEVER_SEARCHED else [f"{prefix}{entry.name}/"]
-                elif entry.name.endswith(".xml"):
-                    found[prefix + entry.name] = entry.stat(follow_symlinks=False).st_ctime_ns
+    found = {}
+    for path, entry in walk(room, lambda _, folder: folder.name not in _NEVER_SEARCHED, ignore):
+        if path.endswith(".xml") and not entry.is_dir(follow_symlinks=False):
+            with suppress(OSError):
+                found[path] = entry.stat(follow_symlinks=False).st_ctime_ns
     return found

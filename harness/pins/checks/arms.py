@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.base.errors import Problem
 from harness.base.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
 from harness.pins.cases import Inputs, corpus_arms
@@ -25,16 +25,14 @@ def problems(lock: Lock) -> Iterator[Problem]:
 
 def _runtime_problems(lock: Lock, name: str, who: str) -> Iterator[Problem]:
     arm = lock.arms[name]
-    adapter = adapter_named(arm.runtime.adapter)
+    agent = agent_named(arm.runtime.adapter)
     if "reads" in arm.unseen and lock.reads == "required":
         yield Problem("reads-unseen", "checks.reads", f'{who} reports no reads; use "recorded"')
     if "reads" in arm.unseen and arm.must_use:
         message = f"{who} reports no commands; remove it"
         yield Problem("commands-unseen", f"arms.{name}.must_use", message)
-    for refusal in adapter.refusals(task_of(lock, name)):
-        yield Problem("unworkable-setting", "runtime.settings", f"{who}: {refusal}")
-    if ignored := adapter.ignored_argument(arm.launch.argv):
-        yield Problem("ignored-argument", "runtime.args", f"{who}: {ignored}")
+    for problem in agent.problems(task_of(lock, name), arm.launch.argv):
+        yield problem._replace(message=f"{who}: {problem.message}")
     needs_own_room = lock.mode == "chain" or lock.scratch or lock.concurrency > 1
     if needs_own_room and arm.runtime.room == "in-place":
         message = 'a chain, a scratch folder and concurrency each need room = "fresh"'
@@ -43,18 +41,18 @@ def _runtime_problems(lock: Lock, name: str, who: str) -> Iterator[Problem]:
 
 def _without_a_gateway(lock: Lock, name: str, who: str) -> Iterator[Problem]:
     arm, limits = lock.arms[name], lock.limits_of(name)
-    adapter = adapter_named(arm.runtime.adapter)
-    if adapter.needs_gateway:
+    agent = agent_named(arm.runtime.adapter)
+    if agent.facts.needs_gateway:
         message = f"{who} needs a [provider] with its url; add one"
         yield Problem("provider-missing", "provider", message)
-    if adapter.executable and arm.runtime.isolation != "process":
+    if agent.facts.executable and arm.runtime.isolation != "process":
         message = f"an isolated {who} has no network but the gateway, and no login; add [provider]"
         yield Problem("isolation-needs-provider", "runtime.isolation", message)
     if "usage" in arm.unseen and (limits.metered or limits.tokens_per_call):
         fix = 'add [provider], or use tokens = "unmetered" and usd = "unpriced"'
         yield Problem("usage-unseen", "limits.tokens", f"{who} reports no usage; {fix}")
     cannot_hold = f"only the gateway can hold {who} to this; add [provider], or remove it"
-    if limits.requests_per_call and not adapter.limits_requests:
+    if limits.requests_per_call and not agent.facts.limits_requests:
         yield Problem("limit-needs-provider", "limits.requests_per_call", cannot_hold)
     if limits.messages_per_call:
         yield Problem("limit-needs-provider", "limits.messages_per_call", cannot_hold)
@@ -63,7 +61,11 @@ def _without_a_gateway(lock: Lock, name: str, who: str) -> Iterator[Problem]:
         message = f'{fault}; add [provider], or use "recorded"'
         yield Problem("context-unseen", "checks.context", message)
     is_metered_study = lock.kind == "study" and limits.metered
-    if is_metered_study and not adapter.reports_usage_of_failures and not limits.tokens_per_call:
+    if (
+        is_metered_study
+        and not agent.facts.reports_usage_of_failures
+        and not limits.tokens_per_call
+    ):
         fault = f"{who} reports no usage for a failed call, which would end a metered study"
         message = f"{fault}; add [provider], or set this"
         yield Problem("failed-usage-unseen", "limits.tokens_per_call", message)
@@ -94,7 +96,7 @@ def unequal_rights(lock: Lock) -> Iterator[Problem]:
     # By whether their agent may run any command, or None where that is unknown.
     arms: dict[bool | None, list[str]] = {}
     for name, arm in lock.arms.items():
-        is_free = adapter_named(arm.runtime.adapter).may_run_any_command(task_of(lock, name))
+        is_free = agent_named(arm.runtime.adapter).may_run_any_command(task_of(lock, name))
         arms.setdefault(is_free, []).append(name)
     if True in arms and False in arms:
         may, may_not = ", ".join(arms[True]), ", ".join(arms[False])
@@ -108,10 +110,10 @@ def unequal_rights(lock: Lock) -> Iterator[Problem]:
 def runtime_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
     lock = pinned.lock
     for name, arm in lock.arms.items():
-        adapter = adapter_named(arm.runtime.adapter)
+        agent = agent_named(arm.runtime.adapter)
         program = Path(pinned.runtimes[name].program[-1])
         number = next((word for word in (arm.runtime_version or "").split() if "." in word), None)
-        for message in adapter.warnings(task_of(lock, name), program, number):
+        for message in agent.warnings(task_of(lock, name), program, number):
             yield Problem("runtime-caveat", "", message)
     for pin in lock.pins:
         if pin.role == "configuration" and pin.sha256:

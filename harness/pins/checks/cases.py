@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.base.errors import Problem
 from harness.base.paths import shown
 from harness.base.words import counted_noun, suggestion
@@ -93,7 +93,7 @@ def warnings(lock: Lock, inputs: Inputs) -> Iterator[Problem]:
         place, evidence = f"case {case.id}", _expected_evidence(lock, case)
         for name, arm in lock.arms.items():
             prompt = inputs.read(lock.prompts[case.id][name]).decode()
-            if caveat := adapter_named(arm.runtime.adapter).prompt_warning(prompt):
+            if caveat := agent_named(arm.runtime.adapter).prompt_warning(prompt):
                 yield Problem("prompt-caveat", place, f"the prompt {caveat}")
             files = inputs.supplied(case, name)
             paths = [file.path for file in files]
@@ -115,12 +115,12 @@ def file_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
     # By reason and path: the first case that has the file, and its size there.
     found: dict[str, dict[str, tuple[str, int]]] = {}
     for name, arm in lock.arms.items():
-        adapter, task = adapter_named(arm.runtime.adapter), task_of(lock, name)
+        agent, task = agent_named(arm.runtime.adapter), task_of(lock, name)
         for case in inputs.chosen:
             sizes = {file.path: file.entry.bytes for file in inputs.supplied(case, name)}
             paths = [*sizes, *pinned.guides.texts(case.id, name)]
             for path, size in sizes.items():
-                if reason := adapter.file_warning(task, path, size, paths):
+                if reason := agent.file_warning(task, path, size, paths):
                     found.setdefault(reason, {}).setdefault(path, (case.id, size))
     for reason, files in found.items():
         path, *others = files

@@ -56,9 +56,6 @@ def comparison_problems(
             yield Problem("early-stop-and-total", place, f"{fault}; remove `expect`")
 
 
-comparison_rules = comparison_problems  # FORWARD
-
-
 def cost_problems(plan: Plan, lock: Lock) -> Iterator[Problem]:
     for place, one in _placed(plan):
         if one.on not in ("usd", "tokens"):

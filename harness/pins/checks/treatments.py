@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 from itertools import chain
 
-from harness.agents import NAMES, adapter_named, instruction_files, kind_of
+from harness.agents import NAMES, agent_named, instruction_files, kind_of
 from harness.agents.guides import SKILL_FILE
 from harness.base.errors import Problem
 from harness.base.globs import Globs
@@ -64,8 +64,8 @@ def unloaded_files(pinned: PinnedPlan) -> Iterator[Problem]:
 def _unloaded_in(pinned: PinnedPlan, case: str, arm: str) -> Iterator[str]:
     lock, guides = pinned.lock, pinned.guides
     agent = lock.arms[arm].runtime.adapter
-    adapter = adapter_named(agent)
-    if not (adapter.loadable or (adapter.needs_gateway and lock.reads != "required")):
+    adapter = agent_named(agent)
+    if not (adapter.facts.loadable or (adapter.facts.needs_gateway and lock.reads != "required")):
         return
     room = guides.texts(case, arm)
     treatments = {one.name for one in lock.treatments_in(case) if arm in one.arms}
@@ -78,12 +78,12 @@ def _unloaded_in(pinned: PinnedPlan, case: str, arm: str) -> Iterator[str]:
             is_missed = subject_of(path) not in loaded
         else:  # so it is no copy for another agent
             is_missed = guides.is_added(case, arm, path)
-        if path in treatments or (adapter.loadable and is_missed):
+        if path in treatments or (adapter.facts.loadable and is_missed):
             yield f"{path} is not loaded by {agent}: {reason}"
 
 
 def _is_in_a_usual_place(path: str) -> bool:
-    return path in instruction_files() or any(adapter_named(name).loads(path) for name in NAMES)
+    return path in instruction_files() or any(agent_named(name).facts.loads(path) for name in NAMES)
 
 
 def server_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
@@ -93,14 +93,14 @@ def server_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
 
 def ignored_servers(pinned: PinnedPlan) -> list[tuple[str, str]]:
     """The arm and path of each list of servers in a room, which no bare runtime may read."""
-    lists = (adapter_named(name).loadable.get("servers") for name in NAMES)
+    lists = (agent_named(name).facts.loadable.get("servers") for name in NAMES)
     places = Globs(pattern for globs in lists if globs for pattern in globs.patterns)
     arms, guides = pinned.lock.arms, pinned.guides
     found = (
         (arm, path)
         for case, rooms in guides.rooms.items()
         for arm, room in rooms.items()
-        if adapter_named(arms[arm].runtime.adapter).loadable and not arms[arm].replica
+        if agent_named(arms[arm].runtime.adapter).facts.loadable and not arms[arm].replica
         for path in room
         if places.match(path) and "mcp" in guides.texts(case, arm)[path]
     )
@@ -160,7 +160,7 @@ def _unmentioned(pinned: PinnedPlan, arm: str, documents: set[str]) -> Iterator[
         is_named = any(part in told for part in (posixpath.basename(path), *folders_above(path)))
         if is_named or not skills.isdisjoint(folders_above(path)):
             continue
-        reason = adapter_named(agent).why_not_loaded(path, {path: ""})
+        reason = agent_named(agent).why_not_loaded(path, {path: ""})
         if "skills" in path.split("/"):
             reason = f"a skill is a folder of its own that holds a {SKILL_FILE}"
         message = f"nothing names {path}, and it is not loaded by {agent}: {reason}"

@@ -19,7 +19,7 @@ from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.words import counted_noun
 from harness.pins.cases import CaseError
-from harness.pins.checks.originals import use_of_the_original
+from harness.pins.checks.cases import use_of_the_original
 from harness.pins.environments import Builder
 from harness.pins.pinning import PinnedPlan
 from harness.plans.plan_file import parse_plan

@@ -12,7 +12,7 @@ import tomlkit
 from attrs import frozen
 
 from harness import agents
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.base import ceilings
 from harness.base.errors import InputError
 from harness.base.paths import shown
@@ -179,8 +179,8 @@ class NewStudy:
                 )
 
     def _plan_text(self, design: Design) -> str:
-        adapter = adapter_named(self.agent)
-        assert adapter.starter is not None
+        agent = agent_named(self.agent)
+        assert agent.facts.starter is not None
         trials = design.arms * design.repeats * len(self.cases)
         calls = trials + max(trials // 5, 1)  # a fifth more, for retries
         grading = max(round(case.grader.seconds) if case.grader else 0 for case in self.cases)
@@ -191,10 +191,10 @@ class NewStudy:
             "instructions": design.instructions,
             "repeats": design.repeats,
             "adapter": self.agent,
-            "executable": adapter.executable,
-            "model": adapter.starter.model,
+            "executable": agent.facts.executable,
+            "model": agent.facts.starter.model,
             "isolation": design.isolation,
-            **without_defaults(adapter.starter.provider),
+            **without_defaults(agent.facts.starter.provider),
             "calls": calls,
             "seconds": min(calls * (working + grading + design.spare_seconds), 10**9),
             "seconds_per_call": _SECONDS_PER_CALL,
@@ -269,7 +269,7 @@ def _agent_named(name: str | None) -> str:
     """An import's plan can name any adapter that has a starter: a model and its provider."""
     starters = {}
     for known in agents.NAMES:
-        if starter := adapter_named(known).starter:
+        if starter := agent_named(known).facts.starter:
             starters[known] = starter
     if not name:
         return next(known for known, starter in starters.items() if starter.is_default)

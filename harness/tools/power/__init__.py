@@ -12,12 +12,12 @@ from harness.base.errors import InputError
 from harness.integrity.layout import Layout
 from harness.integrity.policy import Policy
 from harness.pins.cases import Inputs, arm_names, corpus_path, load_cases
-from harness.pins.checks.comparisons import comparison_rules, counted_units, unscored_cases
-from harness.pins.checks.malformed import refuse_malformed
-from harness.pins.checks.requirements import enforce
+from harness.pins.checks.comparisons import comparison_problems, counted_units, unscored_cases
 from harness.pins.collecting import PinSet
 from harness.pins.graders import grading_of, impossible_cases
+from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import load_plan
+from harness.plans.written import refuse
 from harness.records.plan import Plan
 from harness.records.wording import claim
 from harness.rules.inference import POWER, Mask
@@ -107,7 +107,7 @@ def power(
     load_cases(inputs, PinSet(None, layout.own_folders), file)
     arms = arm_names(file, inputs.chosen)
     impossible = impossible_cases(inputs.chosen, plan.impossible)
-    enforce(file, comparison_rules(plan, arms, has_impossible=bool(impossible)))
+    refuse(comparison_problems(plan, arms, has_impossible=bool(impossible)), file.name)
     units = teams.units_of(inputs)
     unscored = unscored_cases(inputs.chosen, grading_of(file))
     design = Design(

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from attrs import frozen
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.approval.locking import pin_valid_plan
 from harness.approval.preflight import broken_sandboxes
 from harness.base.errors import BlockedError, InputError
 from harness.integrity.layout import Layout
-from harness.pins.checks.warnings import plan_warnings
+from harness.pins.checks import plan_warnings
 from harness.pins.environments import Builder
 from harness.plans.plan_file import load_plan
 from harness.records.lock import Lock
@@ -54,10 +54,10 @@ def rehearse(layout: Layout, plan: Path, builder: Builder) -> Rehearsal:
 def _obstacle(lock: Lock) -> str | None:
     """What keeps the plan's runtimes from being tried against the scripted model."""
     for arm in lock.arms.values():
-        adapter = adapter_named(arm.runtime.adapter)
+        agent = agent_named(arm.runtime.adapter)
         if arm.runtime.room == "in-place":
             return "an in-place call would change the project"
-        if not (adapter.executable or adapter.agent or arm.provider):
+        if not (agent.facts.executable or agent.facts.script or arm.provider):
             return (
                 f"with no [provider], {arm.runtime.adapter} cannot be pointed at the scripted model"
             )

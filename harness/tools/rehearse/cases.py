@@ -13,7 +13,7 @@ from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
 from harness.base.words import counted_noun
 from harness.grading.base import GraderResult, GraderTask
 from harness.integrity.layout import Layout
-from harness.pins.checks.originals import use_of_the_original
+from harness.pins.checks.cases import use_of_the_original
 from harness.pins.pinning import PinnedPlan
 from harness.pins.secrets import scrubber_of
 from harness.records.corpus import Case, Grader

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from attrs import evolve
 
-from harness.agents import adapter_named
-from harness.approval.approved import ApprovedPlan
+from harness.agents import agent_named
+from harness.approval.approving import ApprovedPlan
 from harness.gateway.scripted import Asked, Said, ScriptedModel
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
@@ -41,8 +41,8 @@ class Script(ABC):
 
     def launched(self, call: Call) -> None:
         self.call = call
-        adapter = self.referee.lock.arms[call.arm].runtime.adapter
-        self._progress(f"Calling {adapter} {self.purpose()}")
+        agent = self.referee.lock.arms[call.arm].runtime.adapter
+        self._progress(f"Calling {agent} {self.purpose()}")
 
     def recorded(self, row: Row) -> None:
         if row.outcome == "completed":
@@ -115,16 +115,16 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
 
 
 def _scripted(arm: Arm, url: str, *, has_gateways: bool) -> Arm:
-    adapter = adapter_named(arm.runtime.adapter)
+    agent = agent_named(arm.runtime.adapter)
     key_env = arm.provider.key_env if arm.provider else None
-    provider = Provider(url=url + adapter.base_path, key_env=key_env)
+    provider = Provider(url=url + agent.facts.base_path, key_env=key_env)
     limits = arm.limits
     if limits and not has_gateways:
         limits = evolve(limits, tokens_per_call=None)
     return evolve(
         arm,
         runtime=evolve(arm.runtime, secrets=()),
-        provider=provider if adapter.uses_model else None,
+        provider=provider if agent.facts.uses_model else None,
         # A server's tool could do anything, and the script cannot know its arguments.
         must_use=tuple(tool for tool in arm.must_use if tool not in arm.mcp),
         limits=limits,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from attrs import evolve
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.agents.probes.context import strings
 from harness.agents.probes.uses import NEVER_STARTED
 from harness.approval.grader_check import missing_runner
@@ -56,7 +56,7 @@ def _arms_with_distinct_clis(lock: Lock) -> dict[str, Arm]:
     arms: dict[str, Arm] = {}
     for name, arm in lock.arms.items():
         is_new = all((arm.runtime, arm.programs) != (a.runtime, a.programs) for a in arms.values())
-        if adapter_named(arm.runtime.adapter).executable and is_new:
+        if agent_named(arm.runtime.adapter).facts.executable and is_new:
             arms[name] = evolve(arm, must_use=())
     return arms
 

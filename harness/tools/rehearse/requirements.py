@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.gateway.scripted import Asked, Said
 from harness.integrity.layout import Layout
 from harness.pins.checks.treatments import ignored_servers, why_ignored
@@ -74,7 +74,7 @@ class _MeetsRequirements(Script):
 
     def _reads_and_tools(self, row: Row) -> Finding:
         lock, subject = self.referee.lock, self.subject(row)
-        if not adapter_named(lock.arms[row.arm].runtime.adapter).settings:
+        if not agent_named(lock.arms[row.arm].runtime.adapter).facts.settings:
             return Finding(subject, True, "completed")  # the script does not know its tools
         done = ["completed"]
         if lock.reads == "required":
@@ -116,11 +116,11 @@ def _in_its_own_arm(pinned: PinnedPlan, row: Row, one: Delivery) -> tuple[bool, 
         return one.name in arm.must_use, detail
     if one.kind == "server":
         return False, "none of its tools reaches the model; check that it lists some"
-    adapter, room = adapter_named(arm.runtime.adapter), pinned.guides.texts(row.case, row.arm)
+    agent, room = agent_named(arm.runtime.adapter), pinned.guides.texts(row.case, row.arm)
     task, size = task_of(pinned.lock, row.arm), len(room[one.name].encode())
-    if problem := adapter.why_not_loaded(one.name, room):
+    if problem := agent.why_not_loaded(one.name, room):
         fix = problem
-    elif problem := adapter.file_warning(task, one.name, size, list(room)):
+    elif problem := agent.file_warning(task, one.name, size, list(room)):
         fix = f"it {problem}"
     else:
         fix = "check that no setting or argument of the arm turns its loading off"

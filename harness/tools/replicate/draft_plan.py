@@ -5,7 +5,7 @@ from typing import Any
 import tomlkit
 from attrs import evolve
 
-from harness.agents import adapter_named
+from harness.agents import agent_named
 from harness.records.codec import fields_of, without_defaults
 from harness.records.lock import Arm
 from harness.records.plan import ArmPlan, Checks, Conditions, Plan, Runtime, Terms
@@ -52,9 +52,9 @@ def draft_plan(restoring: Restoring) -> tomlkit.TOMLDocument:
 
 
 def _runtime(arm: Arm) -> Runtime:
-    adapter, argv = adapter_named(arm.runtime.adapter), arm.launch.argv
+    agent, argv = agent_named(arm.runtime.adapter), arm.launch.argv
     runtime = Runtime(**fields_of(arm.runtime, Conditions))
-    if adapter.executable or adapter.agent:
+    if agent.facts.executable or agent.facts.script:
         return runtime
     program = argv.index("{runtime}") if "{runtime}" in argv else 0
     return evolve(runtime, executable=argv[program], args=argv[program + 1 :])

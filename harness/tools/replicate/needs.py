@@ -11,8 +11,8 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from harness.agents import adapter_named
-from harness.agents.base import Adapter
+from harness.agents import agent_named
+from harness.agents.base import Agent
 from harness.approval.preflight import unset, unset_for_judge
 from harness.base.digests import sha256_file
 from harness.base.paths import resolve
@@ -96,12 +96,12 @@ def _runtime(needed: Needed, restoring: Restoring) -> Needed | None:
     arm = next((name for name in arms if arms[name].runtime_sha256 == needed.sha256), None)
     if arm is None:
         return None
-    adapter = adapter_named(arms[arm].runtime.adapter)
-    if adapter.agent:
+    agent = agent_named(arms[arm].runtime.adapter)
+    if agent.facts.script:
         return None
-    if adapter.executable and adapter.npm_package:
-        written = _stated_executable(restoring, arm) or adapter.executable
-        return _npm_cli(evolve(needed, name=adapter.executable), adapter, written, restoring)
+    if agent.facts.executable and agent.facts.npm_package:
+        written = _stated_executable(restoring, arm) or agent.facts.executable
+        return _npm_cli(evolve(needed, name=agent.facts.executable), agent, written, restoring)
     return _looked_for(needed, restoring.project.root)
 
 
@@ -114,7 +114,7 @@ def _stated_executable(restoring: Restoring, arm: str) -> str | None:
     return executable
 
 
-def _npm_cli(needed: Needed, adapter: Adapter, written: str, restoring: Restoring) -> Needed:
+def _npm_cli(needed: Needed, agent: Agent, written: str, restoring: Restoring) -> Needed:
     """A known CLI, with the command that installs it where the plan looks for it."""
     root, where = restoring.project.root, ["--global"]
     if "/" in written:
@@ -125,9 +125,9 @@ def _npm_cli(needed: Needed, adapter: Adapter, written: str, restoring: Restorin
         where = ["--prefix", own_prefix or "tools"]
     install = None
     if number := re.search(r"\d+\.\d+\.\d+[\w.+-]*", needed.version or ""):
-        install = shlex.join(("npm", "install", *where, f"{adapter.npm_package}@{number[0]}"))
+        install = shlex.join(("npm", "install", *where, f"{agent.facts.npm_package}@{number[0]}"))
     here = resolve(root, needed.path) if needed.path else shutil.which(written)
-    installed = [adapter.installation(Path(here)).program] if here else []
+    installed = [agent.installation(Path(here)).program] if here else []
     return _looked_for(evolve(needed, install=install), root, *installed)
 
 

@@ -16,7 +16,7 @@ from attrs import evolve
 
 from harness.analysis.verified import VerifiedRun
 from harness.base.digests import sha256
-from harness.plans.named_paths import Key, as_option, path_values
+from harness.plans.plan_file import Key, as_option, path_values
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Artifact, Entry, Tree
 from harness.records.plan import ArtifactPlan
@@ -36,7 +36,8 @@ _RESERVED = re.compile(
 def inside(*parts: str) -> str | None:
     """The joined path, or None if it leads out of the project's folder."""
     path = posixpath.normpath(posixpath.join(*parts))
-    return None if path.startswith("/") or path.partition("/")[0] == ".." else path
+    is_from_home = any(part.startswith("~/") for part in parts)
+    return None if is_from_home or path.startswith("/") or path.partition("/")[0] == ".." else path
 
 
 class NewProject:

@@ -13,12 +13,9 @@ from harness.grading.graders import Graders
 from harness.integrity import layout as names
 from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs, check_expectations, corpus_path, load_cases
-from harness.pins.checks.malformed import refuse_malformed
-from harness.pins.checks.unworkable import (
-    refuse_unknown_names,
-    refuse_unpriced,
-    refuse_unworkable_cases,
-)
+from harness.pins.checks import refuse_unworkable_cases
+from harness.pins.checks.comparisons import name_problems
+from harness.pins.checks.limits import price_problems
 from harness.pins.collecting import PinSet
 from harness.pins.earlier_runs import earlier_runs, stored_copy
 from harness.pins.graders import (
@@ -34,7 +31,9 @@ from harness.pins.graders import (
 )
 from harness.pins.pinning import hidden_from_agents, rules_for
 from harness.pins.secrets import leaked_secret
+from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan
+from harness.plans.written import described, refuse
 from harness.records.fields import FORMAT
 from harness.records.lock import Lock, Pin
 from harness.records.plan import Limits, ModelJudge
@@ -100,7 +99,7 @@ def pin_rescoring(
     graded_by = grading_rules(inputs.chosen, grading)
     pin_swebench(graded_by, pin_set)
     if pin_set.problems:
-        raise BlockedError(str(pin_set.problems[0]))
+        raise BlockedError(described(pin_set.problems[0]), code=pin_set.problems[0].code)
     if graded := [c for c in inputs.chosen if c.grader and not old.is_graded_live(c.id)]:
         _pin_graders(graders, {old.start_of(c.id).environment for c in graded}, pin_set)
     pin_set.own_code()
@@ -135,8 +134,8 @@ def pin_rescoring(
     ).with_pins(pin_set.pins.values())
     lock = evolve(lock, lineage=earlier_runs(layout, lock))
     if file:
-        refuse_unknown_names(file, lock)
-        refuse_unpriced(file, evolve(lock, arms={}))
+        refuse(name_problems(file.plan, lock), file.name)
+        refuse(price_problems(evolve(lock, arms={})), file.name)
     refuse_unworkable_cases(lock, inputs)
     if leak := leaked_secret(lock, inputs, os.environ):
         raise InputError(leak)
@@ -158,8 +157,7 @@ def _inputs(
     if corpus := corpus or (corpus_path(file) if file else None):
         inputs = Inputs(Path(os.path.abspath(corpus)), earlier=parent.lock)
         load_cases(inputs, pin_set, file)
-        if pin_set.problems:
-            raise InputError(str(pin_set.problems[0]))
+        refuse(pin_set.problems)
         return inputs
     lock = parent.lock
     stored = parent.folder.path / names.BLOBS / lock.corpus_sha256

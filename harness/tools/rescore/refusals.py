@@ -12,10 +12,11 @@ from harness.base.paths import shown
 from harness.base.scrub import Scrubber
 from harness.base.words import counted_noun
 from harness.pins.cases import Inputs, arm_names
-from harness.pins.pinning import scratch_of, tasks_of
-from harness.pins.runtimes import runtime_of
+from harness.pins.pinning import tasks_of
 from harness.pins.secrets import credentials_in, without_credentials
 from harness.plans.plan_file import PlanFile
+from harness.plans.prompts import scratch_of
+from harness.plans.teams import scratchpad_of
 from harness.records.codec import fields_of
 from harness.records.corpus import Case
 from harness.records.lock import Lock, Tree
@@ -136,7 +137,7 @@ def _refuse_flags_on_lost_outputs(file: PlanFile, lock: Lock) -> None:
 def _arm_pairs(
     file: PlanFile, name: str, task: Task, lock: Lock
 ) -> dict[str, tuple[object, object]]:
-    arm, stated, runtime = lock.arms[name], file.arm(name), runtime_of(file, name)
+    arm, stated, runtime = lock.arms[name], file.arm(name), file.runtime_of(name)
     credentials = credentials_in(file, name)
     # Only a grader or kept outputs set the default of `access`, and those may change.
     now, was = (
@@ -161,7 +162,7 @@ def _arm_pairs(
         "limits": (stated.limits, arm.limits),
         "must_use": (stated.must_use, arm.must_use),
         "exposure": (stated.exposure or ("available" if lock.scratch else None), arm.exposure),
-        "scratchpad": (file.scratchpad_of(name), arm.scratchpad),
+        "scratchpad": (scratchpad_of(file, name), arm.scratchpad),
         "artifact": (bool(stated.artifact), bool(arm.artifact)),
     }
     if arm.paths_sha256:

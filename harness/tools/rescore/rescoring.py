@@ -6,9 +6,9 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from harness.analysis.verified import verified_runs
-from harness.approval.approved import ApprovedPlan, refuse_unless_operator
+from harness.approval.approving import ApprovedPlan, refuse_unless_operator
 from harness.approval.preflight import unset_for_judge
-from harness.approval.screen import Line, judge_lines, spend_lines
+from harness.approval.screen import Line, judge_lines, judge_spend_lines
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError, InputError
 from harness.base.paths import shown
@@ -121,7 +121,7 @@ def _screen(pinned: Rescoring) -> list[Line]:
         )
     if pinned.judged:
         lines += judge_lines(lock, pinned.judged)
-        lines += spend_lines(lock, lock.limits.budget)
+        lines += judge_spend_lines(lock, lock.limits.budget)
     lines += (("Warning", warning) for warning in pinned.warnings)
     return [*lines, ("Lock", sha256(pretty(lock)))]
 

@@ -1,1 +1,0 @@
-from harness.plans.checks import refuse_malformed as refuse_malformed  # FORWARD

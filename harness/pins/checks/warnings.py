@@ -1,1 +1,0 @@
-from harness.pins.checks import plan_warnings as plan_warnings  # FORWARD
