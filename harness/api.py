@@ -245,9 +245,11 @@ class Project:
         if approve:
             on_frozen(self.freeze(plan, run_id=run_id))
             self.approve(plan)
-        options = Options(
-            observer=observer or Unwatched(), progress=self._progress, cluster=cluster
-        )
+        options = Options(observer=observer or Unwatched(), progress=self._progress)
+        if cluster:
+            from harness.runner.cluster import on_a_cluster
+
+            options = on_a_cluster(options, cluster)
         return run_plan(self._layout, self._path(plan), key, options, resume=resume, run_id=run_id)
 
     def seal(self, run: StrPath, *, roots: StrPath | None = None) -> harness.RunResult:

@@ -40,7 +40,7 @@ class Chat(External):
             "as_json": task.as_json,
             "tools": task.tools,
             "write": task.runtime.access == "write",
-            "shell": task.runtime.isolation != "process",
+            "shell": task.runtime.is_isolated,
             "steps": settings.steps,
             "max_steps": settings.max_steps,
             "plain": not settings.tools,
@@ -75,7 +75,7 @@ class Chat(External):
             )
 
     def may_run_any_command(self, task: Task) -> bool:
-        return task.runtime.isolation != "process"
+        return task.runtime.is_isolated
 
     def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
         if convert(task.runtime.settings, ChatSettings).tools:

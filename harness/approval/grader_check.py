@@ -19,9 +19,6 @@ from harness.records.corpus import Case
 from harness.rules.run_files import RunFiles
 from harness.sandbox.machine import SHORT_OF_SPACE
 
-# Telling a grader that cannot work from one that rightly fails, with no solution to try.
-
-
 # The first group of each names what is missing.
 _MISSING = re.compile(
     r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^']+)'|can't open file '([^']+)'"
@@ -46,11 +43,14 @@ _MOST_BYTES_SEARCHED = 100_000
 def why_broken(
     case: Case, run_files: RunFiles, result: GraderResult, *, only_if_sure: bool = False
 ) -> str | None:
-    """What is missing is the agent's to make, if anything that the agent is given has its name."""
+    """Tell a grader that cannot work from one that rightly fails, with no solution to try.
+
+    What is missing is the agent's to make, if anything that the agent is given has its name.
+    """
     output = without_colours(result.output.data().decode(errors="replace"))
-    runner, is_live = missing_runner(output), run_files.lock.live_of(case.id) is not None
+    runner, owns_its_system = missing_runner(output), run_files.lock.room_is_a_copy(case.id)
     # In a container of its own, the task may be to install what is missing.
-    if runner and not (is_live and runner in case.question):
+    if runner and not (owns_its_system and runner in case.question):
         return f"it lacks {runner}"
     if missing := _missing(output):
         given = " ".join(_given(case, run_files))
@@ -58,7 +58,7 @@ def why_broken(
         unknown = [name for name, stem in missing.items() if stem not in known]
         if only_if_sure:
             unknown = [name for name in unknown if not _may_be_made(name, output, given)]
-        if unknown and not (only_if_sure and is_live):
+        if unknown and not (only_if_sure and owns_its_system):
             return f"it lacks {unknown[0]}"
     hidden = tuple(f"/{file.path}" for file in (case.grader.files if case.grader else ()))
     for found in _SYNTAX_ERROR.finditer(output):
@@ -68,18 +68,18 @@ def why_broken(
 
 
 def _may_be_made(name: str, output: str, given: str) -> bool:
-    """A path may be. So may a module, unless the agent was told of another file to work on."""
+    """The agent may be meant to make a path, or a module unless it was told of another file."""
     is_a_program = re.search(rf"{re.escape(name)}: (?:command )?not found", output)
     return "/" in name or not (is_a_program or _SOURCE_FILE.search(given))
 
 
 def missing_runner(output: str) -> str | None:
-    """One that a path names may be in an environment that the agent is to make."""
+    """A test runner that is missing. One that a path names may be the agent's to install."""
     return next((name for name in _missing(output) if name in _RUNNERS), None)
 
 
 def _missing(output: str) -> dict[str, str]:
-    """Each as the output names it, with its bare name."""
+    """What the output says is missing, each with its bare name."""
     names = (next(filter(None, found.groups())) for found in _MISSING.finditer(output))
     return {name: PurePosixPath(name).name.partition(".")[0] for name in names}
 
@@ -126,7 +126,7 @@ def require_working_graders(
                 if len(broken) == number == _ENOUGH_FAILURES:
                     break
         if broken:
-            raise BlockedError(_message(broken, is_short_of_space=tries.is_short_of_space))
+            raise BlockedError(_message(broken, is_short_of_space=tries.is_short_of_space), code="grader-does-not-work")
 
 
 def _due(layout: Layout, approved: ApprovedPlan) -> Iterator[_Try]:
@@ -169,7 +169,7 @@ class _Check:
         if not task.is_sound:
             result = self._tries.run(self._approved, one.case, solved=False, arm=one.arm)
             problem = self._without_a_solution(one.case, task, result)
-            return problem and result.with_output(problem)
+            return result.with_output(problem) if problem else None
         for _ in range(2):  # one flaky test should not stop a study
             result = self._tries.run(self._approved, one.case, solved=True, arm=one.arm)
             if (problem := self._with_the_solution(task, result)) is None:
@@ -183,16 +183,16 @@ class _Check:
         grade = task.grade(result)
         if task.accepts_as_solved(grade):
             return None
-        own = result.solution_failure and f"it {result.solution_failure}"
-        why = own or _no_reward(task, result) or grade.why
+        why = _no_reward(task, result) or grade.why
+        if result.solution_failure:
+            why = f"it {result.solution_failure}"
         return "the reference solution does not pass" + (f": {why}" if why else "")
 
     def _without_a_solution(self, case: Case, task: GraderTask, result: GraderResult) -> str | None:
-        """Only what is sure to be no agent's doing."""
+        """Why the grader is broken, if that is sure to be no agent's doing."""
         if failure := result.ended.failure:
-            is_to_be_made = "/" in task.terms.command[0] and not task.terms.command[0].startswith(
-                ("/", "../")
-            )
+            program = task.terms.command[0]
+            is_to_be_made = "/" in program and not program.startswith(("/", "../"))
             return None if is_to_be_made and result.ended.errno else f"it cannot start: {failure}"
         if result.scores and (why := _no_reward(task, result)):
             return why

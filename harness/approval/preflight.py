@@ -69,15 +69,23 @@ class Preflight:
         return (*map(str, self.differences), *self.problems, *unapproved)
 
 
+class Checked(NamedTuple):
+    """What preflight found, with the plan if it may run, or else the code of the first blocker."""
+
+    result: Preflight
+    approved: ApprovedPlan | None = None
+    code: str | None = None
+
+
 def preview(layout: Layout, plan: Path, key: Key) -> Preflight:
-    """Of the run that the plan's lock names: a resume if that run is open, or else its start."""
+    """Check the run that the plan's lock names: its resume if that run is open, or else its start."""
     folder = open_run_of(layout, plan)
     moved_on = (
         folder
         and layout.lock_of(plan).exists()
         and saved_lock(layout, plan)[0].run_id != folder.path.name
     )
-    return preflight(layout, plan, key, resume=not moved_on)[0]
+    return preflight(layout, plan, key, resume=not moved_on).result
 
 
 def preflight(
@@ -88,7 +96,7 @@ def preflight(
     resume: bool,
     elsewhere: bool = False,
     run_id: str | None = None,
-) -> tuple[Preflight, ApprovedPlan | None]:
+) -> Checked:
     """With `resume`, an open run is checked by its own lock, whatever has been frozen since.
 
     With `elsewhere`, workers make the calls, so this machine needs no secrets. With `run_id`, no
@@ -101,39 +109,39 @@ def preflight(
         refuse_older_format(folder, lock)
     refuse_another_run(plan, lock, run_id)
     extend = f"approve {arguments_for(plan, lock.run_id)} --extend" if folder else None
-    approval, token, said = None, None, ""
+
+    # 1. The approval.
+    approval, token, code = None, None, None
     try:
         chain = _approvals(layout, plan, lock, folder)
         renew = f"harness {extend}" if extend else f"harness approve {shown(plan)}"
         said = _usable(chain, lock, data, signers, renew)
         token = _token(layout, plan, lock, chain[-1], folder, renew)
         approval = chain[-1]
-    except (BlockedError, EvidenceError) as error:
-        said = str(error)
-    if approval:
         lock = lock.with_pins(approval.predicate.pins)
-    pinned_plan, drift = _pin_again(layout, plan, lock, resuming=folder is not None)
+    except (BlockedError, EvidenceError) as error:
+        said, code = str(error), error.code
+
+    # 2. The pins, taken again.
+    pinned, drift = _pin_again(layout, plan, lock, resuming=folder is not None)
+
+    # 3. This machine, and what the user can do about a pin that differs.
     problems: list[str] = []
-    if pinned_plan and not pinned_plan.inputs.chosen:
-        problems += map(described, pinned_plan.pin_set.problems)
-    elif pinned_plan and not drift:
-        problems += machine_problems(pinned_plan, key, signers)
-    if pinned_plan and _harness_differs(lock, pinned_plan.lock):
+    if pinned and not pinned.inputs.chosen:
+        problems += map(described, pinned.pin_set.problems)
+    elif pinned and not drift:
+        problems += machine_problems(pinned, key, signers)
+    if pinned and _harness_differs(lock, pinned.lock):
         step = extend or f"freeze {shown(plan)}"
         problems.append(
             f"the harness itself has changed; to go on with this one, run `harness {step}`"
         )
     if folder and drift:
-        change = plan_change(plan, folder.lock())
-        if change.problem:
-            problems.append(change.problem)
-        elif change.pins and lock.pin("plan") not in change.pins:
-            problems.append(f"to accept the new names in served_as, run `harness {extend}`")
-    problems += (
-        *(() if elsewhere else unset(lock, os.environ)),
-        *unset_for_judge(lock, os.environ),
-    )
-    secrets = secrets_of(lock, os.environ)
+        problems += _advice_on_the_plan(plan, folder, lock, f"harness {extend}")
+    if not elsewhere:
+        problems += unset(lock, os.environ)
+    problems += unset_for_judge(lock, os.environ)
+
     unlisted = () if folder else tuple(unlisted_runs(layout, lock))
     result = Preflight(
         run_id=lock.run_id,
@@ -141,29 +149,39 @@ def preflight(
         problems=tuple(dict.fromkeys(problems)),
         approval_usable=approval is not None,
         approval=said,
-        warnings=(
-            *(
-                f"{name} is only a placeholder, and is not scrubbed"
-                for name, value in secrets.items()
-                if is_placeholder(value)
-            ),
-            *unlisted,
-        ),
+        warnings=(*_placeholders(lock), *unlisted),
     )
-    if not result.ok or pinned_plan is None or approval is None:
-        return result, None
-    return result, ApprovedPlan(
+    if drift or problems or pinned is None:
+        return Checked(result, code="pins-differ" if drift else "not-ready")
+    if approval is None:
+        return Checked(result, code=code)
+    approved = ApprovedPlan(
         lock=lock,
         lock_bytes=data,
         approval=approval,
         token=token,
         warnings=unlisted,
-        inputs=pinned_plan.inputs,
-        pin_set=pinned_plan.pin_set,
-        runtimes=pinned_plan.runtimes,
-        file=pinned_plan.file,
+        inputs=pinned.inputs,
+        pin_set=pinned.pin_set,
+        runtimes=pinned.runtimes,
+        file=pinned.file,
         resumes=folder,
     )
+    return Checked(result, approved)
+
+
+def _advice_on_the_plan(plan: Path, folder: RunFolder, lock: Lock, extend: str) -> Iterator[str]:
+    change = plan_change(plan, folder.lock())
+    if change.problem:
+        yield change.problem
+    elif change.pins and lock.pin("plan") not in change.pins:
+        yield f"to accept the new names in served_as, run `{extend}`"
+
+
+def _placeholders(lock: Lock) -> Iterator[str]:
+    for name, value in secrets_of(lock, os.environ).items():
+        if is_placeholder(value):
+            yield f"{name} is only a placeholder, and is not scrubbed"
 
 
 def _usable(
@@ -172,7 +190,7 @@ def _usable(
     check_chain(chain, lock, data, signers)
     last, signer = chain[-1].predicate, chain[-1].signer(signers)
     if problem := lapsed(last, now()):
-        raise BlockedError(f"{problem}; run `{renew}`")
+        raise BlockedError(f"{problem}; run `{renew}`", code="approval-lapsed")
     return f"approved by {signer} until {last.expires_at:%Y-%m-%d %H:%M %Z}"
 
 
@@ -184,13 +202,10 @@ def _token(
     folder: RunFolder | None,
     renew: str,
 ) -> bytes | None:
-    """Checked as `verify` will check it, so that no call is paid for in a run that must fail."""
+    """The approval's token, checked now so that no call is paid for in a run that must fail."""
     if lock.timestamp is None:
         return None
-    from harness.integrity.tokens import (
-        Roots,
-        time_of,  # most plans have no need of X.509
-    )
+    from harness.integrity.tokens import Roots, time_of  # most plans have no need of X.509
 
     path = layout.token_of(plan)
     if folder and approval.raw == folder.approvals()[-1].raw:
@@ -200,10 +215,10 @@ def _token(
         roots = Roots.load(roots_of(lock.timestamp, plan.parent))
         time = time_of(token, approval.raw, roots, shown(path))
     except (InputError, EvidenceError) as error:
-        raise BlockedError(f"{error}; the approval needs its token, so run `{renew}`") from error
+        raise BlockedError(f"{error}; the approval needs its token, so run `{renew}`", code="approval-not-dated") from error
     if now() + CLOCK_SKEW < time:
         raise BlockedError(
-            f"the approval is dated {time:%Y-%m-%d %H:%M %Z}; set this machine's clock"
+            f"the approval is dated {time:%Y-%m-%d %H:%M %Z}; set this machine's clock", code="clock-is-behind"
         )
     return token
 
@@ -263,18 +278,18 @@ def _approvals(
         extension = pending_extension(layout, plan, chain[-1])
         return [*chain, extension] if extension else chain
     if lock.run_id in ledger.used_ids(layout):
-        mend = f"prepare another with `harness freeze {shown(plan)} --next`"
+        fix = f"prepare another with `harness freeze {shown(plan)} --next`"
         if open_run_of(layout, plan, lock.run_id):
-            mend = f"continue it with `harness run {arguments_for(plan, lock.run_id)} --resume`"
+            fix = f"continue it with `harness run {arguments_for(plan, lock.run_id)} --resume`"
         raise BlockedError(
-            f"the run {lock.run_id} has been started, and its approval is spent; {mend}"
+            f"the run {lock.run_id} has been started, and its approval is spent; {fix}", code="approval-spent"
         )
     path = layout.approval_of(plan)
     if not path.exists():
-        raise BlockedError(f"there is no approval; run `harness approve {shown(plan)}`")
+        raise BlockedError(f"there is no approval; run `harness approve {shown(plan)}`", code="no-approval")
     approval = open_envelope(Approval, path.read_bytes(), shown(path))
     if receipt_of(layout, approval.predicate.nonce).exists():
-        raise BlockedError(f"{shown(path)} has been spent; an approval is good for one run")
+        raise BlockedError(f"{shown(path)} has been spent; an approval is good for one run", code="approval-spent")
     return [approval]
 
 

@@ -23,14 +23,6 @@ Line = tuple[str, str]
 _KEEP_TO_A_CAP = ("api.openai.com", ".openai.azure.com", "api.anthropic.com")
 # These leave thinking out of the count of output, and xAI leaves it out of the cap too.
 _UNCAPPED_THINKING = re.compile(r"\bx\.ai\b|\bgrok|generativelanguage\.|\bgemini")
-_SEES = {
-    "process": "not isolated: the runtime runs as you, and can read your files (the corpus with "
-    "its answers, and your keys) and use the network",
-    "bubblewrap": "bubblewrap: only its room, its pinned programs and read-only system folders; "
-    "no network but the gateway",
-    "container": "container: only its image, its room and its pinned programs; no network but "
-    "the gateway",
-}
 _MOST_ENVIRONMENTS = 10
 
 
@@ -160,7 +152,7 @@ def _destination(lock: Lock, arm: Arm) -> str:
         text = _address(arm.provider)
         if is_online:
             text += "; and wherever the agent sends it"
-    elif runtime.isolation != "process" and not is_online:
+    elif runtime.is_isolated and not is_online:
         text = "nowhere"
     else:
         text = agent_named(runtime.adapter).facts.destination
@@ -170,9 +162,9 @@ def _destination(lock: Lock, arm: Arm) -> str:
 
 
 def _visibility(lock: Lock, arm: Arm) -> str:
-    text = live.what_the_agent_sees(lock) or _SEES[arm.runtime.isolation]
+    text = live.what_the_agent_sees(lock) or sandbox_named(arm.runtime.isolation).description
     own_sandbox = agent_named(arm.runtime.adapter).facts.own_sandbox
-    if own_sandbox and arm.runtime.isolation == "process":
+    if own_sandbox and not arm.runtime.is_isolated:
         text += f"; {own_sandbox}"
     if arm.runtime.room == "in-place":
         text += "; it works in the project folder itself"

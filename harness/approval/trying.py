@@ -89,10 +89,8 @@ class Tries:
                 self._running.discard(launcher.supervisor)
 
 
-# This machine's notes of the cases whose reference solution was seen to pass.
-
-
 def note_as_sound(layout: Layout, pinned: Pinned, case: Case, arm: str | None = None) -> None:
+    """Note on this machine that a case's reference solution was seen to pass."""
     if note := _note(layout, pinned, case, arm):
         with suppress(OSError):
             note.parent.mkdir(parents=True, exist_ok=True)
@@ -111,7 +109,7 @@ def is_pinned(lock: Lock, case: Case) -> bool:
 
 
 def _note(layout: Layout, pinned: Pinned, case: Case, arm: str | None) -> Path | None:
-    """By default for the plan's first arm."""
+    """The file that stands for all that the grade depends on, by default in the first arm."""
     lock, grader, arm = pinned.lock, case.grader, arm or next(iter(pinned.lock.arms))
     if not (layout.state and grader):
         return None

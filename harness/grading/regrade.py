@@ -62,7 +62,7 @@ def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Works
     """Raise if the grade comes out otherwise. If it cannot be checked here, say why."""
     task = GraderTask.of(run_files, row.case)
     if not (task and row.room and row.grading):
-        raise EvidenceError(f"call {row.call} has a grader's result, but no grader or no room")
+        raise EvidenceError(f"call {row.call} has a grader's result, but no grader or no room", code="grade-without-room")
     if run_files.lock.is_graded_live(row.case):
         return "a grade that was made in the agent's own container cannot be made again"
     recipe = Recipe.of(run_files, row.case, row.arm, row.room)
@@ -84,7 +84,7 @@ def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Works
     before, after = ("passed", "fails") if was.passed else ("failed", "passes")
     if was.passed == now.passed:
         before, after = f"gave {was.score}", f"gives {now.score}"
-    raise EvidenceError(f"call {row.call}: its grader {before} in the run, but {after} now")
+    raise EvidenceError(f"call {row.call}: its grader {before} in the run, but {after} now", code="grade-differs")
 
 
 def _missing(task: GraderTask, graders: Graders, lock: Lock) -> str | None:

@@ -12,6 +12,7 @@ from statistics import fmean
 from attrs import Factory, evolve, frozen
 
 from harness.base import ceilings
+from harness.plans import live
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
 from harness.base.globs import Globs
@@ -38,145 +39,6 @@ from harness.sandbox.engines import ImageFacts, build_command, free_bytes, image
 from harness.sandbox.kinds import find_sandbox, sandbox_named
 from harness.sandbox.processes import Job
 
-# The container image of an environment: one that it names, or one built from its Dockerfile.
-
-
-_STEP = re.compile(r"STEP \d|Step \d|#\d+ \[")
-
-
-@frozen
-class Image:
-    """An environment's image. `sandbox` is no container if the environment has none."""
-
-    sandbox: Sandbox
-    dockerfile: Path | None = None
-    lines: Sequence[str] = ()
-    context: Path | None = None
-    # The environment names it, so `build` may pull or build it.
-    is_own: bool = False
-    seconds: float | None = None
-
-    @property
-    def engine(self) -> Path:
-        return Path(str(self.sandbox.program))
-
-    @property
-    def problem(self) -> str | None:
-        return next((problem.message for problem in self.sandbox.problems()), None)
-
-    @property
-    def tag(self) -> str:
-        return str(self.sandbox.runtime.image)
-
-    @property
-    def is_missing(self) -> bool:
-        return bool(self.is_own and self.sandbox.program and not self.sandbox.image)
-
-    @property
-    def facts(self) -> ImageFacts:
-        return image_facts(self.engine, str(self.sandbox.image))
-
-    def found_again(self) -> "Image":
-        return evolve(self, sandbox=find_sandbox(self.sandbox.runtime))
-
-    def fetch(self, progress: Callable[[str], None]) -> None:
-        """Pull it or build it."""
-        engine, seconds = self.engine, self.seconds or ceilings.SET_UP_SECONDS
-        log, unfinished = Capture(Scrubber(), ceilings.MB), bytearray()
-
-        def follow(chunk: bytes) -> None:
-            log.feed(chunk)
-            *lines, unfinished[:] = (unfinished[-1000:] + chunk).split(b"\n")
-            for line in (line.decode(errors="replace") for line in lines):
-                if self.dockerfile is None or _STEP.match(line):
-                    progress(f"  {shortened(line)}")
-
-        with closing(Workspace()) as workspace, workspace.launcher() as launcher:
-            argv = [str(engine), "pull", "--", _with_registry(self.tag)]
-            if self.dockerfile:
-                argv = [*build_command(engine), f"--tag={self.tag}", f"--file={self.dockerfile}"]
-                argv.append(str(self.context or workspace.scratch))
-            ended = launcher.run(Job(argv=argv, env=os.environ, seconds=seconds, grace=5), follow)
-        if ended.exit_code != 0 or ended.timed_out:
-            what = f"{shown(self.dockerfile)} could not be built" if self.dockerfile else None
-            late = (
-                f" in {seconds_in_words(seconds)}; raise build_seconds" if ended.timed_out else ""
-            )
-            raise InputError(
-                f"{what or f'{self.tag} could not be pulled'}{late}. Its log ends:\n\n"
-                f"{log.last_lines()}"
-            )
-
-
-def _with_registry(name: str) -> str:
-    """Docker takes a short name to be its own hub's, and Podman has to be told."""
-    first, slash, _ = name.partition("/")
-    return name if slash and re.search(r"[.:]|^localhost$", first) else f"docker.io/{name}"
-
-
-def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -> None:
-    """By the name of an environment. One that fails does not keep the others from being fetched.
-
-    A registry would count a question about an image's size as a pull, so the need for space is
-    estimated from the images so far.
-    """
-    sizes, failures = list[int](), dict[str, str]()
-    for number, (name, image) in enumerate(images.items(), 1):
-        engine, left = image.engine, len(images) - number
-        if sizes and (free := free_bytes(engine)) is not None and free < max(sizes):
-            raise InputError(
-                f"{engine.name} has only {megabytes(free)} of disk left, and {left + 1:,} more of "
-                f"the images need about {megabytes(fmean(sizes) * (left + 1))}; free some, or "
-                "choose fewer cases"
-            )
-        verb = "Building" if image.dockerfile else "Pulling"
-        progress(f"{verb} the image of {name} ({number} of {len(images)})")
-        try:
-            image.fetch(progress)
-        except InputError as error:
-            failures[name] = str(error)
-            continue
-        if (fetched := image.found_again()).sandbox.image:
-            sizes.append(fetched.facts.size)
-            progress(f"  It takes {megabytes(sizes[-1])}.{_forecast(engine, sizes, left)}")
-    if len(images) > 1 and failures:
-        raise InputError(
-            f"no image could be had for {', '.join(failures)}; mend that, or leave out the cases "
-            f"that need one. The first fault: {next(iter(failures.values()))}"
-        )
-    if failures:
-        raise InputError(*failures.values())
-
-
-def _forecast(engine: Path, sizes: Sequence[int], left: int) -> str:
-    if not left:
-        return ""
-    free = "" if (space := free_bytes(engine)) is None else f", of {megabytes(space)} free"
-    return f" At this rate the rest will take {megabytes(fmean(sizes) * left)}{free}."
-
-
-def image_for(
-    file: PlanFile, name: str, runtimes: Sequence[Runtime], corpus: Path, layout: Layout
-) -> Image:
-    stated, runtime = file.plan.environments[name], runtimes[0]
-    if stated.image:
-        found = find_sandbox(evolve(runtime, image=stated.image))
-        return Image(found, is_own=True, seconds=stated.build_seconds)
-    if stated.dockerfile is None:
-        in_container = (stated.setup or stated.live) and sandbox_named(runtime.isolation).has_image
-        return Image(find_sandbox(runtime if in_container else Conditions(adapter=runtime.adapter)))
-    path = resolve(file.base, stated.dockerfile)
-    data = read_limited(path, ceilings.PLAN_BYTES)
-    # `COPY . .` must not put the answers into the image.
-    is_shared = any(held.is_relative_to(path.parent) for held in (corpus, file.path))
-    context = None if is_shared else path.parent
-    parts = Hasher(layout.own_folders).digests(context) if context else {}
-    tag = f"localhost/pinned-harness:{sha256_json([sha256(data), parts])[:32]}"
-    lines = [line for line in as_text(data, shown(path)).splitlines() if line.strip()]
-    found = find_sandbox(evolve(runtime, image=tag))
-    return Image(found, path, lines, context, is_own=True, seconds=stated.build_seconds)
-
-
 _DEFAULT = "default"
 
 
@@ -186,14 +48,14 @@ class Builder:
 
     agree: Callable[[Sequence[tuple[str, str]]], object]
     progress: Callable[[str], None] = lambda _: None
-    # The keys of those that it has built.
+    # The keys of the environments that it has built.
     built: list[str] = Factory(list)
-    # Those of the plan, whether or not they had to be fetched.
+    # The plan's images, whether or not they had to be fetched.
     images: list[Image] = Factory(list)
 
 
 class EnvironmentPinner:
-    """With no `builder`, one that is missing is a problem that preflight reports."""
+    """With no `builder`, an environment that is missing is a problem that preflight reports."""
 
     def __init__(
         self,
@@ -224,18 +86,20 @@ class EnvironmentPinner:
             start = Start(
                 repository=inputs.trees.get(case.id), environment=key, seconds=case.seconds
             )
-            inputs.starts |= {case.id: start} if start != Start() else {}
+            if start != Start():
+                inputs.starts[case.id] = start
         for name, glob in sorted(self._unmatched):
             if any(terms.name == name and terms.setup for terms, _ in wanted.values()):
                 raise self._file.error(
-                    f"environments.{name}.inputs", f"no case has {glob!r}; check it"
+                    f"environments.{name}.inputs", f"no case has {glob!r}; check it", code="unmatched-input"
                 )
         for number, (key, (terms, case)) in enumerate(wanted.items(), 1):
             which = f"{terms.name} for {case.id}"
-            which += f" ({number} of {len(wanted)})" if len(wanted) > 1 else ""
-            inputs.environments[key] = (
-                self._pinned(key, terms, case, which) if terms.setup else terms
-            )
+            if len(wanted) > 1:
+                which += f" ({number} of {len(wanted)})"
+            if terms.setup:
+                terms = self._pinned(key, terms, case, which)
+            inputs.environments[key] = terms
 
     def _name_for(self, case: Case) -> str | None:
         known = self._file.plan.environments
@@ -244,25 +108,22 @@ class EnvironmentPinner:
         if case.environment not in known:
             raise InputError(
                 f"{self._inputs.where(case)}: the plan has no environment {case.environment!r}; "
-                + suggestion(case.environment, known)
+                + suggestion(case.environment, known), code="unknown-environment"
             )
         return case.environment
 
     def _described(self, name: str, case: Case) -> tuple[str, Environment]:
         """The key is the digest of all that the set-up depends on."""
         stated = self._file.plan.environments[name]
-        image, workdir = self._images[name], stated.workdir
-        if stated.live and image.sandbox.image:
-            workdir = posixpath.normpath(posixpath.join(image.facts.workdir, workdir or ""))
+        image = self._images[name]
         terms = Environment(
             name=name,
             setup=stated.setup,
             env=stated.env,
-            workdir=workdir,
+            workdir=stated.workdir,
             image=image.sandbox.image,
-            live=stated.live,
-            network=self._file.plan.network.within(stated.live),
         )
+        terms = live.completed(terms, self._file.plan, lambda: image.facts.workdir)
         depends_on: object = None
         if stated.setup and stated.inputs is None:
             own = self._inputs.trees_of.tree_of(case.files)
@@ -292,8 +153,8 @@ class EnvironmentPinner:
             images |= {name: image.found_again() for name, image in missing.items()}
         for name, image in images.items():
             if problem := image.problem:
-                mend = f"its image is not on this machine; run `harness build {file.name}`"
-                raise file.error(f"environments.{name}", mend if image.is_missing else problem)
+                fix = f"its image is not on this machine; run `harness build {file.name}`"
+                raise file.error(f"environments.{name}", fix if image.is_missing else problem, code="image-missing")
             if image.is_own:
                 label = f"of the environment {name}"
                 self._pin_set.add(Pin(role="image", name=label, sha256=image.sandbox.image))
@@ -308,7 +169,7 @@ class EnvironmentPinner:
 
     def _pinned(self, key: str, terms: Environment, case: Case, which: str) -> Environment:
         if self._layout.environments is None:
-            raise self._file.error("environments", "a set-up needs a cache folder; set HOME")
+            raise self._file.error("environments", "a set-up needs a cache folder; set HOME", code="no-cache-folder")
         folder = self._layout.environments / key
         pin = Pin(role="environment", name=f"{terms.name} {key[:12]}", sha256=None)
         try:
@@ -317,11 +178,12 @@ class EnvironmentPinner:
             self._pin_set.add(pin)
             raise InputError(
                 f"the environment {terms.name} cannot be used: {error}; "
-                f"run `harness freeze {self._file.name}`"
+                f"run `harness freeze {self._file.name}`", code="environment-changed"
             ) from error
         self._pin_set.add(evolve(pin, sha256=built.sha256))
-        for program in () if terms.image else built.programs_outside:
-            self._pin_set.path("interpreter", f"{program.name} of an environment", program, None)
+        if not terms.image:
+            for path in built.programs_outside:
+                self._pin_set.path("interpreter", f"{path.name} of an environment", path, None)
         return evolve(terms, sha256=built.sha256)
 
     def _built(self, folder: Path, terms: Environment, case: Case, which: str) -> Built:
@@ -362,15 +224,17 @@ class EnvironmentPinner:
                 yield name, value
 
     def _agree(self, images: Mapping[str, Image]) -> None:
-        """In one question, and once for each project and set of commands."""
+        """Ask for consent in one question, and once for each project and set of commands."""
         assert self._builder is not None
         state, root = self._layout.state, str(self._layout.root)
         screens = [list(self._screen(name, image)) for name, image in images.items()]
-        marks = [state and state / "agreed" / sha256_json([root, screen]) for screen in screens]
-        new = [s for s, mark in zip(screens, marks, strict=True) if not (mark and mark.exists())]
-        if new:
+        if state is None:
+            self._builder.agree(list(chain(*screens)))
+            return
+        marks = [state / "agreed" / sha256_json([root, screen]) for screen in screens]
+        if new := [screen for screen, mark in zip(screens, marks, strict=True) if not mark.exists()]:
             self._builder.agree(list(chain(*new)))
-        for mark in filter(None, marks):
+        for mark in marks:
             mark.parent.mkdir(parents=True, exist_ok=True)
             mark.touch()
 
@@ -382,8 +246,8 @@ class EnvironmentPinner:
         if stated.image:
             yield "Image", f"{stated.image}, which is pulled if it is missing"
         yield from (("Dockerfile", line) for line in image.lines)
-        for variable, value in stated.env.items() if stated.setup else ():
-            yield "Variable", f"{variable}={value}"
+        if stated.setup:
+            yield from (("Variable", f"{key}={value}") for key, value in stated.env.items())
         yield from (("Set-up", line) for command in stated.setup for line in command.splitlines())
 
 

@@ -36,7 +36,7 @@ def pin_sandbox(sandbox: Sandbox, name: str, place: str, pin_set: PinSet) -> Non
         pin_set.add(Pin(role="image", name=f"of {name}", sha256=sandbox.image, version=tag))
     pin_set.path("isolation", f"of {name}", sandbox.program, place)
     for problem in sandbox.problems():
-        pin_set.note(f"{place}.{problem.place}", problem.message)
+        pin_set.note(f"{place}.{problem.place}", problem.message, problem.code)
 
 
 def pin_graders(graders: GraderPrograms, pin_set: PinSet) -> None:
@@ -57,33 +57,28 @@ def pin_swebench(roles: Container[str], pin_set: PinSet) -> None:
     if "swebench" not in roles:
         return
     if (folder := swebench.package()) is None:
-        pin_set.note(None, swebench.LACKING)
+        pin_set.note(None, swebench.LACKING, code="missing-extra")
         return
     pin = pin_set.path("grader package", "swebench", folder, None, with_parts=False)
     pin_set.replace(evolve(pin, version=swebench.installed()))
 
 
 def refuse_missing_graders(lock: Lock, inputs: Inputs, graders: Graders) -> None:
-    run_files, found = RunFiles(lock, inputs.cases, inputs.chunks), graders.found
+    run_files = RunFiles(lock, inputs.cases, inputs.chunks)
     for case in inputs.chosen:
-        if (
-            case.grader
-            and not lock.live_of(case.id)
-            and not _is_set_up(case, case.grader, lock, graders)
-            and (problem := _missing(case, case.grader, run_files, lock, found))
-        ):
-            raise CaseError(inputs.where(case), "expected.grader.command", *problem)
-
-
-def _is_set_up(case: Case, grader: Grader, lock: Lock, graders: Graders) -> bool:
-    """Whether the case's environment brings its grader's program."""
-    return graders.environments.brings(lock.start_of(case.id).environment, grader.command[0])
+        if case.grader is None or lock.room_is_a_copy(case.id):
+            continue
+        if graders.environments.brings(lock.start_of(case.id).environment, case.grader.command[0]):
+            continue
+        if missing := _missing(case, case.grader, run_files, lock, graders.found):
+            where = inputs.where(case)
+            raise CaseError(where, "expected.grader.command", *missing, code="grader-not-found")
 
 
 def _missing(
     case: Case, grader: Grader, run_files: RunFiles, lock: Lock, found: GraderPrograms
 ) -> tuple[str, str] | None:
-    """The problem, and its mend."""
+    """What the grader's command lacks, and the fix."""
     name, *words = grader.command
     for word in words:
         if word.startswith("../") and word not in found.arguments:
@@ -115,84 +110,3 @@ def _missing(
     return None
 
 
-# Which rule grades each case, and whether it can.
-
-
-_IMPOSSIBLE = "conflicting"
-_THE_JUDGES_OWN = {"model", "messages", "system", "input", "instructions", "stream", "store"}
-
-
-def grading_of(file: PlanFile, match: str | None = None) -> GradingTerms:
-    """`match` takes the place of the default."""
-    terms = file.plan.grading
-    terms = evolve(terms, match=terms.match or match)
-    if terms.extract:
-        check_pattern(terms.extract, f"{file.name}: grading.extract")
-    if file.plan.grading.match:
-        _refuse_unknown_match(file.plan.grading.match, f"{file.name}: grading.match")
-    return terms
-
-
-def grading_rules(cases: Iterable[Case], terms: GradingTerms) -> dict[str, str]:
-    roles = {role_for(case.expected_under(terms)) for case in cases}
-    return {role: revision_for(role) for role in sorted(filter(None, roles))}
-
-
-def judged_cases(cases: Iterable[Case], terms: GradingTerms) -> set[str]:
-    return {case.id for case in cases if is_judged(case.expected_under(terms))}
-
-
-def judge_of(file: PlanFile) -> ModelJudge | None:
-    """With its provider and its API filled in."""
-    if (judge := file.plan.judge) is None:
-        return None
-    for key in judge.parameters.keys() & _THE_JUDGES_OWN:
-        raise file.error(f"judge.parameters.{key}", "could not be sent as it is pinned; remove it")
-    if (provider := judge.provider or file.plan.provider) is None:
-        raise file.error("judge.provider", "is missing, and the plan has no [provider]; add one")
-    by_address = urlsplit(provider.url).hostname == "api.anthropic.com"
-    by_runtime = (
-        not judge.provider and agent_named(file.plan.runtime.adapter).facts.api == "messages"
-    )
-    api = judge.api or ("messages" if by_address or by_runtime else "chat")
-    return evolve(judge, provider=provider, api=api)
-
-
-def impossible_cases(cases: Iterable[Case], splits: tuple[str, ...] | None) -> tuple[str, ...]:
-    """With no splits named, a `conflicting` question that has no tests is an ordinary one."""
-    if splits is None:
-        return tuple(case.id for case in cases if case.split == _IMPOSSIBLE and case.grader)
-    return tuple(case.id for case in cases if case.split in splits)
-
-
-def refuse_unknown_matches(inputs: Inputs) -> None:
-    for case in inputs.chosen:
-        if case.expected and case.expected.match:
-            _refuse_unknown_match(case.expected.match, f"{inputs.where(case)}: expected.match")
-
-
-def refuse_ungradable(lock: Lock, inputs: Inputs) -> None:
-    for case in inputs.chosen:
-        for problem in _problems(lock, case.expected or Expected()):
-            raise InputError(f"{inputs.where(case)}: expected: {problem}")
-
-
-def _problems(lock: Lock, own: Expected) -> Iterator[str]:
-    expected = own.under(lock.grading)
-    if (role := role_for(expected)) is None:
-        return
-    if own.tolerance and not role.startswith("number"):
-        yield '`tolerance` needs match = "number"'
-    if expected.grader:
-        if own.match or own.extract:
-            yield "a grader is given the whole answer; remove `match` and `extract`"
-        return
-    if is_judged(expected) and lock.judge is None:
-        yield 'match = "judge" needs a [judge] in the plan, with its model and rubric'
-    if problem := revision(lock.rules[role], AnswerRule)().problem(expected):
-        yield problem
-
-
-def _refuse_unknown_match(match: str, where: str) -> None:
-    if match not in (known := answer_rules()):
-        raise InputError(f"{where}: there is no rule {match!r:.60}; {suggestion(match, known)}")

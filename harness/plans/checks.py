@@ -170,7 +170,7 @@ def _runtime(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
 
 
 def _isolation(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
-    in_container = runtime.isolation == "container"
+    in_container = sandbox_named(runtime.isolation).has_image
     has_image = runtime.image or any(e.image or e.dockerfile for e in plan.environments.values())
     if in_container and not has_image:
         yield Problem("image-missing", f"{place}.image", "is missing; a container needs one")
@@ -178,7 +178,7 @@ def _isolation(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
         message = 'image and engine need isolation = "container"'
         yield Problem("image-needs-container", place, message)
     is_replica = agent_named(runtime.adapter).is_replica(runtime)
-    if runtime.isolation != "process" and (runtime.room != "fresh" or is_replica):
+    if runtime.is_isolated and (runtime.room != "fresh" or is_replica):
         message = "would hide the project and the user's configuration, which this runtime asks for"
         yield Problem("isolation-hides-project", f"{place}.isolation", message)
 
@@ -228,7 +228,7 @@ def _image_and_set_up(
     has_image = stated.image or stated.dockerfile
     if stated.image and stated.dockerfile:
         yield Problem("image-and-dockerfile", place, "has both `image` and `dockerfile`; keep one")
-    if has_image and any(runtime.isolation != "container" for runtime in runtimes):
+    if has_image and any(not sandbox_named(runtime.isolation).has_image for runtime in runtimes):
         yield Problem("image-needs-container", place, 'an image needs isolation = "container"')
     if stated.setup and not has_image and len({runtime.image for runtime in runtimes}) > 1:
         fault = "the arms have different images, so they could not get the same result"
@@ -240,7 +240,7 @@ def _image_and_set_up(
 
 
 def _workdir(workdir: str, runtimes: Sequence[Runtime], place: str) -> Iterator[Problem]:
-    if any(runtime.isolation == "process" for runtime in runtimes):
+    if any(not runtime.is_isolated for runtime in runtimes):
         message = 'needs isolation = "bubblewrap" or "container"'
         yield Problem("workdir-needs-isolation", place, message)
     if not _PLAIN_FOLDER.fullmatch(workdir):

@@ -40,7 +40,7 @@ def environment_problems(plan: Plan, name: str, runtimes: Sequence[Runtime]) -> 
     stated, place = plan.environments[name], f"environments.{name}"
     if stated.live is None:
         return
-    if any(runtime.isolation != "container" for runtime in runtimes):
+    if any(not sandbox_named(runtime.isolation).has_image for runtime in runtimes):
         yield Problem("live-needs-container", f"{place}.live", 'needs isolation = "container"')
     images = {runtime.image for runtime in runtimes if runtime.image}
     if not (stated.image or stated.dockerfile) and len(images) != 1:
@@ -154,3 +154,18 @@ def screen_lines(lock: Lock) -> Iterator[tuple[str, str]]:
 def environment_facts(terms: Environment) -> list[str]:
     """For the environment's line of the screen."""
     return [f"live in {terms.workdir}"] if terms.live else []
+
+
+def needs_image(stated: EnvironmentPlan) -> bool:
+    """Whether an environment that names no image must still pin the runtime's."""
+    return bool(stated.setup or stated.live)
+
+
+def completed(terms: Environment, plan: Plan, images_folder: Callable[[], str]) -> Environment:
+    """Add what a live container has: its terms, its network, and its image's working folder."""
+    live = plan.environments[terms.name].live
+    terms = evolve(terms, live=live, network=plan.network.within(live))
+    if not (live and terms.image):
+        return terms
+    workdir = posixpath.join(images_folder(), terms.workdir or "")
+    return evolve(terms, workdir=posixpath.normpath(workdir))

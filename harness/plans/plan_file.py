@@ -9,6 +9,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from harness import agents
+from harness.sandbox import kinds
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
@@ -70,12 +71,11 @@ class PlanFile:
         name, place = self.name, self.runtime_place(arm)
         merged = _merged(plain(self.plan.runtime), self.arm(arm).runtime)
         runtime = structure(Runtime, merged, name, *place)
-        if runtime.adapter not in agents.NAMES:
-            choices = " or ".join(map(repr, agents.NAMES))
-            raise InputError(
-                f"{name}: {'.'.join(place)}.adapter must be {choices}, not {runtime.adapter!r:.60}",
-                code="unknown-adapter",
-            )
+        for key, known in (("adapter", agents.AGENTS), ("isolation", kinds.SANDBOXES)):
+            if (stated := getattr(runtime, key)) not in known:
+                choices = " or ".join(map(repr, known))
+                message = f"{name}: {'.'.join(place)}.{key} must be {choices}, not {stated!r:.60}"
+                raise InputError(message, code=f"unknown-{key}")
         if settings := agents.agent_named(runtime.adapter).facts.settings:
             structure(settings, runtime.settings, name, *place, "settings")
         return runtime

@@ -92,7 +92,7 @@ def _in_the_way(lock: Lock, tree: Tree) -> Iterator[str]:
 def warnings(lock: Lock) -> Iterator[Problem]:
     if lock.left_over:
         yield Problem("cases-left-over", "", _left_over(lock))
-    if lock.team and any(arm.runtime.isolation == "process" for arm in lock.arms.values()):
+    if lock.team and any(not arm.runtime.is_isolated for arm in lock.arms.values()):
         message = (
             "a member that is not isolated could reach the folders of others, and no row would "
             'show it; set runtime.isolation = "bubblewrap"'

@@ -24,6 +24,11 @@ _LOOK_FOR_WORKERS_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
 
 
+def on_a_cluster(options: Options, address: str) -> Options:
+    source = partial(Cluster, address)
+    return evolve(options, source=source, resume_options=("--cluster", address))
+
+
 class Cluster(Source):
     def __init__(self, address: str, layout: Layout, approved: ApprovedPlan, marker: str) -> None:
         file = approved.file
@@ -31,9 +36,9 @@ class Cluster(Source):
         try:
             from distributed import Client
         except ImportError as error:
-            raise InputError("--cluster needs the `cluster` extra of pinned-harness") from error
+            raise InputError("--cluster needs the `cluster` extra of pinned-harness", code="missing-extra") from error
         if any(arm.runtime.room != "fresh" for arm in approved.lock.arms.values()):
-            raise file.error("runtime.room", 'a cluster needs room = "fresh"')
+            raise file.error("runtime.room", 'a cluster needs room = "fresh"', code="needs-fresh-room")
         self._marker = marker
         environments = Environments(approved.lock.environments, layout.environments)
         graders = grader_commands(approved.inputs.chosen, approved.lock.starts, environments)
@@ -59,12 +64,12 @@ class Cluster(Source):
             # TLS comes from Dask's own configuration, for a tls:// address.
             self._client: Any = Client(address, set_as_default=False, timeout=_PATIENCE_SECONDS)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise BlockedError(f"cannot reach the Dask scheduler at {address}: {error}") from error
+            raise BlockedError(f"cannot reach the Dask scheduler at {address}: {error}", code="scheduler-unreachable") from error
         self._enrol_new_workers()
         if not self._free:
             self._client.close()
             reasons = [f"worker {name}: {why}" for name, why in self._unfit.items()]
-            raise BlockedError("\n".join(["no worker of the cluster can take a call", *reasons]))
+            raise BlockedError("\n".join(["no worker of the cluster can take a call", *reasons]), code="no-fit-worker")
 
     def has_vacancy(self) -> bool:
         if time.monotonic() - self._looked > _LOOK_FOR_WORKERS_SECONDS or not self._free:

@@ -95,8 +95,9 @@ class Options:
     echo: Echo | None = None
     # It is told of each step before the first call.
     progress: Callable[[str], None] = lambda _: None
-    cluster: str | None = None
+    # Where the calls come from, if not from this machine, and the options that resume such a run.
     source: MakeSource | None = None
+    resume_options: tuple[str, ...] = ()
     clock: Clock = Factory(Clock)
 
 
@@ -109,12 +110,12 @@ def run_plan(
     resume: bool,
     run_id: str | None = None,
 ) -> RunResult:
-    checked, approved = preflight(
-        layout, plan, key, resume=resume, elsewhere=bool(options.cluster), run_id=run_id
+    checked, approved, code = preflight(
+        layout, plan, key, resume=resume, elsewhere=options.source is not None, run_id=run_id
     )
     try:
         if approved is None:
-            raise BlockedError("\n".join(checked.blockers))
+            raise BlockedError("\n".join(checked.blockers), code=code)
         _make_ready(layout, approved, options)
         return run_approved(layout, approved, key, options)
     except BlockedError as error:
@@ -133,7 +134,7 @@ def _make_ready(layout: Layout, approved: ApprovedPlan, options: Options) -> Non
     if stuck := approved.pin_set.bytecode.sweep():
         raise BlockedError(
             f"{shown(Path(stuck[0]))} is newer than the approval, and Python could run it in the "
-            "place of a pinned file; remove it"
+            "place of a pinned file; remove it", code="planted-bytecode"
         )
     require_working_graders(layout, approved, options.progress)
 
@@ -181,12 +182,12 @@ def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) 
 def seal_run(layout: Layout, path: Path, key: Key, roots: Path | None = None) -> RunResult:
     if (folder := RunFolder.named(path)).sealed:
         if (authority := folder.lock().timestamp) is None or (path / names.SEAL_TOKEN).exists():
-            raise InputError(f"{shown(path)} is already sealed; check it with `harness verify`")
+            raise InputError(f"{shown(path)} is already sealed; check it with `harness verify`", code="already-sealed")
         _date_seal(folder, authority, layout.plans, roots)
         report = load_report(folder.read(names.REPORT), names.REPORT)
         return RunResult(folder=path, sealed=True, report=report)
     if barred := Signers.load(layout.signers).why_not(key.fingerprint, "seal"):
-        raise BlockedError(f"this key may not seal the run: {barred}")
+        raise BlockedError(f"this key may not seal the run: {barred}", code="key-may-not-seal")
     with OpenRun(layout, path, key) as run:
         lock = run.lock()
         referee = recovered(run, Margins()) if lock.version == FORMAT else None
@@ -217,7 +218,7 @@ def _date_seal(folder: RunFolder, authority: Timestamp, plans: Path, roots: Path
 
     seal = folder.seal()
     if now() < seal.predicate.sealed_at:
-        raise BlockedError("the seal was made later than this machine's clock says; set the clock")
+        raise BlockedError("the seal was made later than this machine's clock says; set the clock", code="clock-is-behind")
     token = token_for(seal.raw, authority.url, roots or roots_of(authority, plans))
     # Drafted beside the run, where a crash leaves no file that the seal lacks.
     draft = draft_in(folder.path.parent)
@@ -288,10 +289,6 @@ def _source(
     marker = marker_of(first)
     if options.source:
         return closing(options.source(layout, approved, marker))
-    if options.cluster and approved.file:
-        from harness.runner.cluster import Cluster
-
-        return closing(Cluster(options.cluster, layout, approved, marker))
     watched = watched_paths(approved.pin_set, layout)
     context = RunContext(
         approved.lock, approved.runtimes, layout, options.environ, marker, watched, options.echo
@@ -335,8 +332,7 @@ def _left_open(
         plan = arguments_for(file.path, referee.lock.run_id)
         if (raised := _extension(run, referee, stop)) is not None:
             steps.append(f"harness approve {plan} --extend{raised}")
-        cluster = f" --cluster {shlex.quote(options.cluster)}" if options.cluster else ""
-        steps.append(f"harness run {plan} --resume{cluster}")
+        steps.append(f"harness run {plan} {shlex.join(('--resume', *options.resume_options))}")
     return RunResult(
         folder=run.path,
         sealed=False,

@@ -106,8 +106,8 @@ class Site(NamedTuple):
 class Sandbox(ABC):
     """One arm's isolation, as this machine has it. No sandbox ever falls back to another."""
 
-    # Whether a job sees only what it is shown, and has its room at a fixed path.
-    is_isolated: ClassVar[bool] = True
+    # What the approval screen says that an agent can reach in it.
+    description: ClassVar[str]
     # Whether a job's system files and programs are an image's, and not this machine's.
     has_image: ClassVar[bool] = False
     # What may help if it is installed and still cannot start.
@@ -124,6 +124,11 @@ class Sandbox(ABC):
     def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
         """`images` are the environments' own. `problems` says if what was found is not enough."""
         return cls(runtime=runtime, hidden=tuple(hidden))
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether a job sees only what it is shown, and has its room at a fixed path."""
+        return self.runtime.is_isolated
 
     @classmethod
     def clean_up(cls, run_marker: str) -> None:

@@ -26,6 +26,10 @@ _ETC = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "nsswitch.
 
 @frozen(kw_only=True)
 class Bubblewrap(Sandbox):
+    description = (
+        "bubblewrap: only its room, its pinned programs and read-only system folders; no network "
+        "but the gateway"
+    )
     advice = USER_NAMESPACES
 
     @classmethod

@@ -24,6 +24,9 @@ _ENGINES = ("podman", "docker")
 
 @frozen(kw_only=True)
 class Container(Sandbox):
+    description = (
+        "container: only its image, its room and its pinned programs; no network but the gateway"
+    )
     has_image = True
 
     @classmethod

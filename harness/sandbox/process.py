@@ -15,7 +15,10 @@ from harness.sandbox.processes import Job, Launcher, Process
 
 @frozen(kw_only=True)
 class Unisolated(Sandbox):
-    is_isolated = False
+    description = (
+        "not isolated: the runtime runs as you, and can read your files (the corpus with its "
+        "answers, and your keys) and use the network"
+    )
 
     def open(
         self, around: Surroundings, access: Access, launcher: Launcher

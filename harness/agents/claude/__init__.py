@@ -107,7 +107,7 @@ class Claude(Agent):
             "DISABLE_ERROR_REPORTING": "1",
             "DISABLE_AUTOUPDATER": "1",
         }
-        if mode == "bypassPermissions" and task.runtime.isolation != "process":
+        if mode == "bypassPermissions" and task.runtime.is_isolated:
             env["IS_SANDBOX"] = "1"  # or it refuses this mode to root
         if not settings.full_configuration:
             env["CLAUDE_CONFIG_DIR"] = f"{places.home}/cfg"
@@ -135,7 +135,7 @@ class Claude(Agent):
 
     def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
         managed = "/etc/claude-code"
-        files = {managed: Path(managed)} if task.runtime.isolation == "process" else {}
+        files = {managed: Path(managed)} if not task.runtime.is_isolated else {}
         if self.is_replica(task.runtime) and user_config:
             names = ("CLAUDE.md", "settings.json")
             files |= {f"CLAUDE_CONFIG_DIR/{name}": user_config / name for name in names}
@@ -232,7 +232,7 @@ class Claude(Agent):
 def _permission_mode(task: Task) -> str:
     """No one is there to permit an action, and isolation holds whatever it does."""
     is_stated = not task.runtime.settings.keys().isdisjoint(("allowed_tools", "permission_mode"))
-    if is_stated or task.runtime.isolation == "process":
+    if is_stated or not task.runtime.is_isolated:
         return convert(task.runtime.settings, ClaudeSettings).permission_mode
     return "bypassPermissions"
 

@@ -106,7 +106,7 @@ class Codex(Agent):
         return config_folder(environ.get("CODEX_HOME"), ".codex")
 
     def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
-        files = {"/etc/codex": Path("/etc/codex")} if task.runtime.isolation == "process" else {}
+        files = {"/etc/codex": Path("/etc/codex")} if not task.runtime.is_isolated else {}
         if task.provider is None and user_config:
             names = (*_INSTRUCTION_FILES, *(["skills"] if "skills" in task.loads else []))
             files |= {f"CODEX_HOME/{name}": user_config / name for name in names}
@@ -122,7 +122,7 @@ class Codex(Agent):
         self, task: Task, program: Sequence[str], run: Callable[[Sequence[str]], str]
     ) -> str | None:
         # Under our isolation it uses none, and a script in its place may have no such command.
-        if task.runtime.isolation != "process" or len(program) > 1:
+        if task.runtime.is_isolated or len(program) > 1:
             return None
         said = run([*program, "sandbox", "--", "true"]).splitlines()
         error = next((line for line in said if line.startswith(SANDBOX_ERRORS)), None)
@@ -205,7 +205,7 @@ def _configuration(task: Task, places: Places) -> dict[str, object]:
             "startup_timeout_sec": _SERVER_START_SECONDS,
             "default_tools_approval_mode": "approve",
         }
-    if task.runtime.isolation == "process":
+    if not task.runtime.is_isolated:
         # Codex's own read-only mode would show the corpus, and with it the answers.
         shown = {":minimal": "read", ":workspace_roots": task.runtime.access}
         shown |= dict.fromkeys(places.readable, "read")

@@ -116,11 +116,12 @@ class Opencode(Agent):
 
     def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
         managed = "/etc/opencode"
-        return {managed: Path(managed)} if task.runtime.isolation == "process" else {}
+        return {managed: Path(managed)} if not task.runtime.is_isolated else {}
 
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
         searches = {"glob", "grep"} & set(convert(task.runtime.settings, OpencodeSettings).tools)
-        if searches and task.runtime.isolation != "container" and not shutil.which("rg"):
+        in_an_image = sandbox_named(task.runtime.isolation).has_image
+        if searches and not in_an_image and not shutil.which("rg"):
             yield "opencode's glob and grep tools need ripgrep, which is not on PATH; install it"
 
     def may_run_any_command(self, task: Task) -> bool:
@@ -157,7 +158,7 @@ def _commands(task: Task) -> dict[str, str]:
     if "bash" not in settings.tools:
         allowed = ()
     elif allowed is None:
-        is_isolated = task.runtime.isolation != "process"
+        is_isolated = task.runtime.is_isolated
         allowed = ("*",) if is_isolated else tuple(f"{name} *" for name in _HARMLESS)
     return {"*": "deny"} | dict.fromkeys((*allowed, *(f"{t} *" for t in task.tools)), "allow")
 
@@ -165,7 +166,7 @@ def _commands(task: Task) -> dict[str, str]:
 def _configuration(task: Task, places: Places) -> dict[str, object]:
     settings = convert(task.runtime.settings, OpencodeSettings)
     allowed = [*settings.tools, *(f"{server}_*" for server in task.servers), "doom_loop"]
-    allowed += ["external_directory"] if task.runtime.isolation != "process" else []
+    allowed += ["external_directory"] if task.runtime.is_isolated else []
     permission: dict[str, object] = {"*": "deny", **dict.fromkeys(allowed, "allow")}
     permission["bash"] = _commands(task)
     if "skills" in task.loads:

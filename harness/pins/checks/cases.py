@@ -49,7 +49,7 @@ def room_problems(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Problem]:
         if lock.reads == "required" and not files:
             fault = f"reads are required, but arm {name} has no files"
             yield Problem("nothing-to-read", "", f'{fault}; add some, or use "recorded"')
-        if runtime.isolation == "container" and not (runtime.image or has_image):
+        if sandbox_named(runtime.isolation).has_image and not (runtime.image or has_image):
             message = f"arm {name} has no image for it; give it an environment that has one"
             yield Problem("image-missing", "", message)
         if runtime.room == "in-place" and (files or arm.files or case.grader or case.repo):

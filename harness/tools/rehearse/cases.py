@@ -75,7 +75,7 @@ def checked_cases(
             progress(f"Checking case {number} of {len(graded)}: {case.id}")
             yield case
 
-    isolated = next(iter(pinned.lock.arms.values())).runtime.isolation != "process"
+    isolated = next(iter(pinned.lock.arms.values())).runtime.is_isolated
     with closing(Tries(scrubber_of(pinned.lock, (), os.environ))) as tries:
         checks = _CaseChecks(layout, pinned, tries, len(graded))
         return list(tries.each(checks.check, announced(), isolated=isolated))

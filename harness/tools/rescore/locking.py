@@ -138,7 +138,7 @@ def pin_rescoring(
         refuse(price_problems(evolve(lock, arms={})), file.name)
     refuse_unworkable_cases(lock, inputs)
     if leak := leaked_secret(lock, inputs, os.environ):
-        raise InputError(leak)
+        raise InputError(leak, code="secret-in-input")
     _add_evidence(parent, lock, inputs)
     return Rescoring(
         parent=parent,
@@ -175,12 +175,12 @@ def _pin_graders(
 ) -> None:
     for arm, found in graders.items():
         if problem := next(filter(None, map(found.problem, environments)), None):
-            raise BlockedError(f"the graders cannot run here: {problem}")
+            raise BlockedError(f"the graders cannot run here: {problem}", code="graders-cannot-run")
         pin_graders(found.found, pin_set)
         pin_sandbox(found.sandbox, f"the graders in {arm}", "isolation", pin_set)
     for pin in pin_set.pins.values():
         if pin.role == "grader" and pin.sha256 is None:
-            raise BlockedError(f"the grader's program {pin.name!r} is missing; install it")
+            raise BlockedError(f"the grader's program {pin.name!r} is missing; install it", code="program-not-found")
     for found in graders.values():
         terms = [found.environments.terms[key] for key in environments if key]
         for failure in starting_problems([found.sandbox], terms):
@@ -205,9 +205,9 @@ def _run_id(layout: Layout, parent: str, stated: str | None) -> str:
     free = (name for number in count(1) if (name := f"{parent}-rescored-{number}") not in used)
     run_id = next(free) if stated is None else stated
     if not names.RUN_ID.fullmatch(run_id):
-        raise InputError(f"{run_id!r} is no run id; give --as up to 100 letters, digits and . _ -")
+        raise InputError(f"{run_id!r} is no run id; give --as up to 100 letters, digits and . _ -", code="bad-run-id")
     if run_id in used or run_id == parent:
-        raise InputError(f"--as {run_id}: this run id has been used; choose another")
+        raise InputError(f"--as {run_id}: this run id has been used; choose another", code="run-id-used")
     return run_id
 
 

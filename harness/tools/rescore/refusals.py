@@ -23,7 +23,7 @@ from harness.records.lock import Lock, Tree
 from harness.records.plan import Conditions
 from harness.rules.trees import Sources, expand, shapes_of
 
-_MEND = "the agent saw it as it was, so this needs a new run"
+_FIX = "the agent saw it as it was, so this needs a new run"
 _SEEN_TERMS = ("instructions", "answer", "repeats", "mode", "steps", "team")
 _SEEN_LIMITS = (
     "seconds_per_call",
@@ -37,39 +37,40 @@ _UNUSED_TERMS = ("kind", "seed", "retries", "keep", "audit")
 
 def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
     lock, name = parent.lock, shown(inputs.path)
-    with_rooms = dict.fromkeys(lock.prompts, True)
+    without_rooms = set()
     for row in parent.rows:
-        with_rooms[row.case] &= row.room is not None or row.ending.cause != "finished"
+        if row.room is None and row.ending.cause == "finished":
+            without_rooms.add(row.case)
     for case_id in lock.prompts:
         if (case := inputs.cases.get(case_id)) is None:
             raise InputError(
-                f"{name}: it lacks the case {case_id!r}, which {lock.run_id} has; put it back"
+                f"{name}: it lacks the case {case_id!r}, which {lock.run_id} has; put it back", code="case-missing"
             )
         was, where = parent.run_files.case(case_id), inputs.where(case)
         if case.question != was.question:
-            raise InputError(f"{where}: the question has changed; {_MEND}")
+            raise InputError(f"{where}: the question has changed; {_FIX}", code="seen-by-the-agent")
         for arm in lock.arms:
             if _room(case, arm, inputs.sources, inputs.shapes) != _room(
                 was, arm, lock.sources, lock.source_shapes
             ):
-                raise InputError(f"{where}: the files of the arm {arm} have changed; {_MEND}")
+                raise InputError(f"{where}: the files of the arm {arm} have changed; {_FIX}", code="seen-by-the-agent")
         if _start(case) != _start(was):
-            raise InputError(f"{where}: its repo, environment or seconds have changed; {_MEND}")
+            raise InputError(f"{where}: its repo, environment or seconds have changed; {_FIX}", code="seen-by-the-agent")
         if lock.is_graded_live(case_id) and _grading(case, inputs.sources) != _grading(
             was, lock.sources
         ):
             raise InputError(
                 f"{where}: its grading has changed, but it was graded in the agent's own "
-                "container, which is gone; only pass_at and reward_part can change"
+                "container, which is gone; only pass_at and reward_part can change", code="cannot-grade-again"
             )
         if _submissions(case) != _submissions(was):
             raise InputError(
-                f"{where}: the number of submissions has changed, which needs a new run"
+                f"{where}: the number of submissions has changed, which needs a new run", code="seen-by-the-agent"
             )
-        if case.grader and not with_rooms[case_id]:
+        if case.grader and case_id in without_rooms:
             raise InputError(
                 f"{where}: {lock.run_id} kept no room for a grader to run in, so this needs a new "
-                "run"
+                "run", code="no-room-kept"
             )
 
 
@@ -100,12 +101,12 @@ def refuse_changed_plan(
     _refuse_flags_on_lost_outputs(file, lock)
     for name, flag in plan.every_flag.items():
         if flag.on == "messages" and not any(row.trajectory for row in parent.rows):
-            raise file.error(f"flags.{name}", f"{lock.run_id} kept no trajectories to search")
+            raise file.error(f"flags.{name}", f"{lock.run_id} kept no trajectories to search", code="evidence-not-kept")
     unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
-    unused |= {} if plan.judge else {"prices": (plan.prices, lock.prices)}
-    for key, (now, was) in (
-        unused | {"checks.context": (plan.checks.context, lock.context)}
-    ).items():
+    if not plan.judge:
+        unused["prices"] = plan.prices, lock.prices
+    unused["checks.context"] = plan.checks.context, lock.context
+    for key, (now, was) in unused.items():
         if now != was:
             yield f"{file.name}: {key} has changed, but stays as it was in {lock.run_id}"
     if more := sorted(chosen - lock.prompts.keys()):
@@ -130,7 +131,7 @@ def _refuse_flags_on_lost_outputs(file: PlanFile, lock: Lock) -> None:
             raise file.error(
                 f"flags.{name}",
                 f"it searches keep.outputs, but {lock.run_id} kept {kept}; other outputs need a "
-                "new run",
+                "new run", code="evidence-not-kept",
             )
 
 
@@ -179,7 +180,7 @@ def _arm_pairs(
 def _refuse_differences(file: PlanFile, pairs: Mapping[str, tuple[object, object]]) -> None:
     for place, (now, was) in pairs.items():
         if now != was:
-            raise file.error(place, f"this has changed; {_MEND}")
+            raise file.error(place, f"this has changed; {_FIX}", code="seen-by-the-agent")
 
 
 def _room(case: Case, arm: str, sources: Sources, shapes: Mapping[str, Tree]) -> object:

@@ -60,13 +60,13 @@ def rescore(
         *others,
     ):
         if others:
-            raise InputError(f"{shown(run)} holds {len(others) + 1} runs; rescore one at a time")
+            raise InputError(f"{shown(run)} holds {len(others) + 1} runs; rescore one at a time", code="several-runs")
         if parent.withheld:
             kinds = ", ".join(sorted(set(parent.withheld.values())))
-            raise InputError(f"{shown(run)} withholds files ({kinds}); rescore the whole run")
+            raise InputError(f"{shown(run)} withholds files ({kinds}); rescore the whole run", code="withheld")
         pinned = pin_rescoring(layout, parent, corpus=corpus, plan=plan, run_id=run_id)
         if pinned.judged and (unset := next(unset_for_judge(pinned.lock, options.environ), None)):
-            raise BlockedError(unset)
+            raise BlockedError(unset, code="key-not-set")
         agree(_screen(pinned))
         lock = pinned.lock
         approved = ApprovedPlan.by_its_operator(key, lock, pinned.inputs, pinned.pin_set, {})

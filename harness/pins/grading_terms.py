@@ -1,0 +1,105 @@
+"""Which rule grades each case, and whether it can."""
+
+import os
+import posixpath
+from collections.abc import Container, Iterable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+from attrs import evolve
+from harness.agents import agent_named
+from harness.base.errors import InputError
+from harness.base.words import suggestion
+from harness.grading import swebench
+from harness.grading.graders import Graders
+from harness.grading.programs import GraderPrograms
+from harness.pins.cases import CaseError, Inputs
+from harness.pins.collecting import PinSet
+from harness.plans.corpus import check_pattern
+from harness.plans.plan_file import PlanFile
+from harness.records.corpus import Case, Expected, Grader, GradingTerms
+from harness.records.lock import Lock, Pin
+from harness.records.plan import ModelJudge
+from harness.rules.grades import AnswerRule, is_judged, role_for
+from harness.rules.revisions import answer_rules, revision, revision_for
+from harness.rules.run_files import RunFiles
+from harness.sandbox.base import Sandbox
+
+
+_IMPOSSIBLE = "conflicting"
+_THE_JUDGES_OWN = {"model", "messages", "system", "input", "instructions", "stream", "store"}
+
+
+def grading_of(file: PlanFile, match: str | None = None) -> GradingTerms:
+    """`match` takes the place of the default."""
+    terms = file.plan.grading
+    terms = evolve(terms, match=terms.match or match)
+    if terms.extract:
+        check_pattern(terms.extract, f"{file.name}: grading.extract")
+    if file.plan.grading.match:
+        _refuse_unknown_match(file.plan.grading.match, f"{file.name}: grading.match")
+    return terms
+
+
+def grading_rules(cases: Iterable[Case], terms: GradingTerms) -> dict[str, str]:
+    roles = {role_for(case.expected_under(terms)) for case in cases}
+    return {role: revision_for(role) for role in sorted(filter(None, roles))}
+
+
+def judged_cases(cases: Iterable[Case], terms: GradingTerms) -> set[str]:
+    return {case.id for case in cases if is_judged(case.expected_under(terms))}
+
+
+def judge_of(file: PlanFile) -> ModelJudge | None:
+    """The plan's judge, with its provider and its API filled in."""
+    if (judge := file.plan.judge) is None:
+        return None
+    for key in judge.parameters.keys() & _THE_JUDGES_OWN:
+        raise file.error(f"judge.parameters.{key}", "could not be sent as it is pinned; remove it", code="judge-parameter")
+    if (provider := judge.provider or file.plan.provider) is None:
+        raise file.error("judge.provider", "is missing, and the plan has no [provider]; add one", code="judge-provider-missing")
+    by_address = urlsplit(provider.url).hostname == "api.anthropic.com"
+    by_runtime = (
+        not judge.provider and agent_named(file.plan.runtime.adapter).facts.api == "messages"
+    )
+    api = judge.api or ("messages" if by_address or by_runtime else "chat")
+    return evolve(judge, provider=provider, api=api)
+
+
+def impossible_cases(cases: Iterable[Case], splits: tuple[str, ...] | None) -> tuple[str, ...]:
+    """With no splits named, a `conflicting` question that has no tests is an ordinary one."""
+    if splits is None:
+        return tuple(case.id for case in cases if case.split == _IMPOSSIBLE and case.grader)
+    return tuple(case.id for case in cases if case.split in splits)
+
+
+def refuse_unknown_matches(inputs: Inputs) -> None:
+    for case in inputs.chosen:
+        if case.expected and case.expected.match:
+            _refuse_unknown_match(case.expected.match, f"{inputs.where(case)}: expected.match")
+
+
+def refuse_ungradable(lock: Lock, inputs: Inputs) -> None:
+    for case in inputs.chosen:
+        for problem in _problems(lock, case.expected or Expected()):
+            raise InputError(f"{inputs.where(case)}: expected: {problem}", code="ungradable")
+
+
+def _problems(lock: Lock, own: Expected) -> Iterator[str]:
+    expected = own.under(lock.grading)
+    if (role := role_for(expected)) is None:
+        return
+    if own.tolerance and not role.startswith("number"):
+        yield '`tolerance` needs match = "number"'
+    if expected.grader:
+        if own.match or own.extract:
+            yield "a grader is given the whole answer; remove `match` and `extract`"
+        return
+    if is_judged(expected) and lock.judge is None:
+        yield 'match = "judge" needs a [judge] in the plan, with its model and rubric'
+    if problem := revision(lock.rules[role], AnswerRule)().problem(expected):
+        yield problem
+
+
+def _refuse_unknown_match(match: str, where: str) -> None:
+    if match not in (known := answer_rules()):
+        raise InputError(f"{where}: there is no rule {match!r:.60}; {suggestion(match, known)}", code="unknown-match")
