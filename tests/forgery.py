@@ -2,15 +2,64 @@
 
 import base64
 import json
+import runpy
+from contextlib import closing
 
 from harness.base.digests import sha256
+from harness.gateway.scripted import ScriptedModel
 from harness.integrity.envelopes import pae
-from harness.integrity.folder import RunFolder
-from support import lines
+from harness.integrity.layout import Layout
+from harness.store.folder import RunFolder
+from harness.verify.checklist import check_run
+from harness.verify.policy import Trusted
+from support import ROOT, cases, lines
+
+SECOND_VERIFIER = ROOT / "audit/second_verifier.py"
+_SECOND = runpy.run_path(str(SECOND_VERIFIER))
 
 
 def failures(shop, name="r1"):
     return {check.name: check.detail for check in shop.check(name).checks if check.result == "fail"}
+
+
+def codes(shop, run="r1", signers=None):
+    """The code of each check that fails. `run` is a name under runs/, or any folder."""
+    policy = Trusted(signers=signers).policy(Layout(shop.root, shop.root), allow_withheld=False)
+    found = check_run(RunFolder(shop.root / "runs" / run), policy).found
+    return {name: finding.code for name, finding in found.items() if finding.result == "fail"}
+
+
+def second_opinion(run, signers):
+    """The stage at which the second verifier refuses the run, or None."""
+    try:
+        _SECOND["check"](run, signers)
+    except _SECOND["UnsoundError"] as error:
+        return error.stage
+    return None
+
+
+def seal_a_study(shop):
+    """A study with a failure in it, and every kind of file."""
+    shop.corpus(cases(3))
+    shop.agent("""
+        ask(sh("cat app/config.py")); open("out.txt", "w").write(f"{launch} me@example" + ".org")
+        print("chat" + "ter", file=sys.stderr)
+        answer(["8080", "80", "8080"][launch % 3 - 1]); sys.exit(launch == 3)
+    """)
+
+    async def says_ok(asked):
+        return asked.say("ok")
+
+    with closing(ScriptedModel(says_ok)) as model:
+        shop.plan(
+            kind="study",
+            keep={"transcripts": True, "outputs": ["out.txt"]},
+            flags={"one": "1"},
+            provider={"url": f"{model.url}/v1", "key_env": "PROVIDER_KEY"},
+            limits={"calls": 3, "tokens": 99_000},
+        )
+        shop.run(expect=4)
+    return shop.root / "runs/r1"
 
 
 def sign_again(shop, path, change, key=None):

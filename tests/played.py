@@ -76,18 +76,13 @@ class Played:
     def call(self, trial=None, requests=(), served_as=(), **seen):
         """Make one call, by default of the first trial that waits, and give its row."""
         referee, number = self.referee, len(self.rows) + 1
-        trial = Trial(*trial) if trial else next(referee.waiting())
+        trial = Trial(*trial) if trial else next(referee.trials.waiting())
         due = referee.trials.next_call(trial)
         self.prompts.append(referee.prompt(trial, due).decode())
         call = Call(
             call=number,
             **trial._asdict(),
-            attempt=due.attempt,
-            submission=due.submission,
-            input=due.input,
-            team=self.lock.team_numbers.get(trial.case),
-            round=due.round,
-            handed=due.handed,
+            **due.place(),
             started=datetime(2027, 1, 1, tzinfo=UTC),
             elapsed=referee.totals.seconds,
             seconds_allowed=60,
@@ -110,7 +105,7 @@ class Played:
 
     def finish(self, by_arm):
         """Call every trial that is needed, each with the observation of its arm."""
-        while trial := next(self.referee.waiting(), None):
+        while trial := next(self.referee.trials.waiting(), None):
             self.call(trial, **by_arm[trial.arm])
 
     def report(self):

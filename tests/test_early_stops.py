@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from forgery import failures, lie
+from added_rules import needs_every_trial
+from forgery import codes, failures, lie
 from studies import METERED, NEW_AGAINST_OLD, numbered, reported, study
 from support import PLAN, replace_in, wait_for
 
@@ -64,10 +65,10 @@ def test_a_run_that_is_cut_off_by_hand_is_partial_whatever_it_claims(shop, stop,
 
 def test_a_run_that_goes_on_past_its_stop_does_not_verify(shop):
     study(shop, 10, "right = new", comparison=EARLY)
-    package, unruly = shop.other_release()
-    replace_in(package / "runner/loop.py", "if self._judge.early_stop:", "if False:")
-    shop.cli("run", PLAN, "--approve", "--yes", env=unruly, expect=None)
-    assert "call 17 was launched after the run should have stopped" in failures(shop)["trials"]
+    shop.constants["rules.runs.stop.Stopping.is_needed"] = needs_every_trial
+    shop.cli("run", PLAN, "--approve", "--yes", expect=None)
+    assert codes(shop)["trials"] == "past-the-stop"
+    assert "call 17 " in failures(shop)["trials"]
 
 
 def test_neither_concurrency_nor_retries_nor_a_crash_moves_the_decision(shop):

@@ -2,33 +2,25 @@
 
 import hashlib
 import json
-import re
 import shutil
-import subprocess
-import sys
 from typing import get_args
 
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-import second_verifier
-from forgery import lie, setting
+from forgery import second_opinion
 from harness import Project
 from harness.analysis.figures import analyse
 from harness.analysis.verified import verified_runs
 from harness.integrity.layout import Layout
-from harness.integrity.policy import Trusted
 from harness.records.codec import plain
 from harness.records.rows import Cause, Verdict
 from harness.rules.revisions import REVISIONS
-from support import FORMAT_2, PLAN, ROOT, cases, change_one_byte, holds, lines
+from harness.verify.policy import Trusted
+from support import FORMAT_2, PLAN, ROOT, holds, lines
 
 RUNS = {seal.parents[2].name: seal.parent for seal in sorted(FORMAT_2.glob("*/runs/*/seal.json"))}
-
-
-def keys_of(project):
-    return re.findall(r"ssh-ed25519 \S+", (project / "plans/allowed_signers").read_text())
 
 
 def test_the_stored_runs_have_every_kind_of_run_in_them():
@@ -52,7 +44,7 @@ def test_a_stored_run_verifies_twice_over_and_gives_the_figures_that_it_gave(nam
     with verified_runs([RUNS[name]], policy) as (run,):
         assert {check.name: check.result for check in run.verification.checks} == then["checks"]
         assert holds(plain(analyse(run)), then["statistics"])
-    second_verifier.check(RUNS[name], keys_of(project))
+    assert second_opinion(RUNS[name], project / "plans/allowed_signers") is None
 
 
 def test_the_example_runs_of_both_formats_verify():
@@ -71,39 +63,3 @@ def test_an_open_run_is_sealed_and_an_unspent_approval_still_opens(shop):
     shop.cli("seal", "runs/open")
     assert shop.verify("open").report.arms["default"].correct == 2
     assert shop.rows("open")[-1]["cause"] == "crash"
-
-
-CHANGES = [
-    (lambda _, run: change_one_byte(run / "rows.jsonl"), "seal"),
-    (lambda _, run: (run / "extra").touch(), "seal"),
-    (lambda _, run: change_one_byte(run / "seal.json", 40), "signature"),
-    (lambda shop, run: lie(shop, run, setting("rows|0|answer", ""), mend_chain=False), "chain"),
-    (lambda shop, run: lie(shop, run, setting("report|spent|tokens", 1)), "totals"),
-    (lambda shop, run: lie(shop, run, setting("rows|0|verdict", "wrong")), "totals"),
-    (lambda shop, run: lie(shop, run, lambda parts: parts["rows"].pop()), "totals"),
-]
-
-
-def test_the_second_verifier_needs_nothing_of_ours_and_finds_what_ours_finds(shop):
-    def second_opinion():
-        without_us = "import runpy, sys; sys.modules['harness'] = None; del sys.argv[0]; "
-        command = [
-            sys.executable,
-            "-c",
-            f"{without_us}runpy.run_path(sys.argv[0], {{}}, '__main__')",
-        ]
-        files = second_verifier.__file__, run, shop.root / "plans/allowed_signers"
-        return subprocess.run(
-            [*command, *files], capture_output=True, text=True, check=False
-        ).stdout
-
-    shop.corpus(cases(2))
-    shop.run()
-    run = shop.root / "runs/r1"
-    assert second_opinion() == "ok\n"
-    sound = shutil.copytree(run, shop.folder / "sound")
-    for number, (change, part) in enumerate(CHANGES):
-        shutil.rmtree(run)
-        shutil.copytree(sound, run)
-        change(shop, run)
-        assert (second_opinion().startswith(part), shop.check().ok) == (True, False), number

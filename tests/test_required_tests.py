@@ -2,9 +2,10 @@
 
 import tomlkit
 
+from harness.rules.revisions import REVISIONS
 from repositories import Repository, installing_pytest
 from suites import leaves, listed, system_program
-from support import PYTHON, lines, merged, replace_in
+from support import PYTHON, lines, merged
 
 
 def imported_and_run(shop, trials, *options):
@@ -117,8 +118,6 @@ def test_a_repositorys_old_tests_earn_nothing_where_the_fixs_own_are_not_listed(
 
 
 def test_a_run_under_the_first_revisions_is_graded_again_as_it_was(shop):
-    package, earlier = shop.other_release()
-    replace_in(package / "rules/revisions.py", "{max(", "{min(")
     tests = "import unittest\nfrom f import f\nclass T(unittest.TestCase):\n    def test(self): f()"
     grader = {"command": [PYTHON, "-m", "unittest"], "files": listed({"test_f.py": tests})}
     work = {
@@ -127,7 +126,10 @@ def test_a_run_under_the_first_revisions_is_graded_again_as_it_was(shop):
     }
     shop.corpus([{"id": n, "question": f"[{n}]", "expected": {"grader": grader}} for n in work])
     leaves(shop, work)
-    shop.run(env=earlier)
+    first = {name: rule for name, rule in REVISIONS.items() if name.endswith("-v1")}
+    shop.constants["rules.revisions.REVISIONS"] = first
+    shop.run()
+    del shop.constants["rules.revisions.REVISIONS"]
     assert shop.check(regrade=True).checks[8].result == "pass"
     shop.cli("rescore", "runs/r1", "--yes", "--as", "again")
     shop.plan(run_id="new")

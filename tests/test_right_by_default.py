@@ -8,7 +8,9 @@ import sys
 import pytest
 from aiohttp import web
 
-from forgery import failures, lie, setting
+from forgery import failures, lie, setting, sign_again
+from harness.base.digests import sha256_file
+from harness.sandbox import supervisor
 from harness.sandbox.processes import Job, Supervisors
 from support import CASE, PLAN, PYTHON, cases, replace_in
 
@@ -128,40 +130,35 @@ def test_a_report_with_an_invented_arm_or_flag_fails(shop, change):
 
 
 def test_a_run_of_an_adapter_that_this_harness_lacks_verifies_and_is_shown(shop):
-    package, env = shop.other_release()
-    added = 'AGENTS = {"newer": "harness.agents.external:External",'
-    replace_in(package / "agents/__init__.py", "AGENTS = {", added)
-    shop.plan(runtime={"adapter": "newer"}, keep={"transcripts": True})
-    shop.run(env=env)
-    assert shop.lock()["arms"]["default"]["runtime"]["adapter"] == "newer"
+    shop.plan(keep={"transcripts": True})
+    shop.run()
+    run = shop.root / "runs/r1"
+    replace_in(run / "lock.json", '"adapter": "external"', '"adapter": "newer"')
+    subject = {"name": "lock.json", "digest": {"sha256": sha256_file(run / "lock.json")}}
+    sign_again(shop, run / "approval.json", lambda statement: statement.update(subject=[subject]))
+    lie(shop, run, lambda parts: None)
+    shop.verify()
     assert "8080" in shop.cli("show", "runs/r1", "--call", 1).out
     shop.cli("report", "runs/r1")
     shop.cli("export", "runs/r1")
-
-
-def test_a_rule_may_have_a_digit_in_its_name(shop):
-    package, env = shop.other_release()
-    replace_in(
-        package / "rules/revisions.py", "REVISIONS = {", 'REVISIONS = {"f1-v1": "grades.text:Text",'
-    )
-    shop.plan(grading={"match": "f1"})
-    shop.cli("run", PLAN, "--approve", "--yes", env=env)
-    assert shop.rows()[0]["grader_revision"] == "f1-v1"
 
 
 def test_a_job_leads_its_own_session_and_inherits_no_ignored_signal():
     code = "import os, signal; print(os.getsid(0) == os.getpid(), signal.getsignal(signal.SIGTERM))"
     job = Job(argv=[PYTHON, "-IS", "-c", code], env={}, cwd="/", seconds=30, marker="test-")
     said, supervisors = bytearray(), Supervisors()
-    with supervisors.borrow() as supervisor:
-        supervisor.run(job, said.extend, said.extend, bool)
+    with supervisors.borrow() as borrowed:
+        borrowed.run(job, said.extend, said.extend, bool)
     supervisors.close()
     assert said == b"True 0\n"
 
 
 def test_a_supervisor_that_dies_of_an_error_is_quoted_and_costs_no_trial(shop):
-    package, env = shop.other_release()
-    script = package / "sandbox/supervisor.py"
-    script.write_text(script.read_text().replace("subprocess.Popen(", "missing_here("))
-    assert "NameError: name 'missing_here'" in shop.run(env=env, expect=4).text
+    stand_in = f"""
+import runpy, subprocess
+subprocess.Popen.__init__ = lambda *arguments, **options: missing_here
+runpy.run_path({supervisor.__file__!r}, run_name="__main__")
+"""
+    shop.constants["sandbox.supervisor.__file__"] = str(shop.write("supervisor.py", stand_in))
+    assert "NameError: name 'missing_here'" in shop.run(expect=4).text
     assert [(row["cause"], row["counted"]) for row in shop.rows()] == [("crash", False)]

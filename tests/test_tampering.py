@@ -1,4 +1,4 @@
-"""Changed runs, lies that are signed again, exports, and runs of other formats."""
+"""Changed runs, exports, and runs of other formats."""
 
 import gzip
 import json
@@ -8,31 +8,14 @@ import tarfile
 
 import pytest
 
-from forgery import failures, lie, setting, sign_again
+from forgery import codes, failures, lie, seal_a_study, setting
 from harness.integrity.keys import Key
-from support import ANOTHER_HASH_SEED, PLAN, cases, shared
+from support import ANOTHER_HASH_SEED, PLAN, shared
 
 
 @pytest.fixture
-def run(shop, serve):
-    """A sealed study with a failure in it, and every kind of file."""
-    shop.corpus(cases(3))
-    shop.agent("""
-        ask(sh("cat app/config.py")); open("out.txt", "w").write(f"{launch} me@example" + ".org")
-        print("chat" + "ter", file=sys.stderr)
-        answer(["8080", "80", "8080"][launch % 3 - 1]); sys.exit(launch == 3)
-    """)
-    keep = {"transcripts": True, "outputs": ["out.txt"]}
-    provider = serve(lambda asked: asked.say("ok")).provider
-    shop.plan(
-        kind="study",
-        keep=keep,
-        flags={"one": "1"},
-        provider=provider,
-        limits={"calls": 3, "tokens": 99_000},
-    )
-    shop.run(expect=4)
-    return shop.root / "runs/r1"
+def run(shop):
+    return seal_a_study(shop)
 
 
 @pytest.mark.soak
@@ -70,69 +53,8 @@ def test_the_signer_must_be_trusted_from_outside_the_run(shop, run):
     assert [check["result"] for check in done["checks"]] == ["fail"] * 2 + ["pass"] * 8
     Key.create_if_missing(shop.folder / "other")
     shop.write("plans/allowed_signers", Key.load(shop.folder / "other").signer_line())
-    assert "is not in" in failures(shop)["seal"]
+    assert codes(shop)["seal"] == "untrusted-signer"
     shop.cli("verify", run, "--signers", "mine")
-
-
-def test_line_endings_changed_by_git_are_named_as_the_cause(shop, run):
-    (run / "rows.jsonl").write_bytes((run / "rows.jsonl").read_bytes().replace(b"\n", b"\r\n"))
-    assert ".gitattributes" in failures(shop)["files"]
-
-
-def one_call_more(parts):
-    parts["rows"][2] |= {"counted": False, "outcome": "interrupted", "cause": "signal"}
-    parts["rows"][2]["ending"]["cause"] = "signal"
-    again = {"call": 4, "attempt": 2, "elapsed": parts["rows"][2]["elapsed"]}
-    parts["calls"].append(parts["calls"][2] | again | {"rows_before": 3})
-    parts["rows"].append(parts["rows"][2] | again)
-
-
-LIES = [
-    (setting("rows|1|verdict", "correct"), "verdicts", "line 2: verdict"),
-    (setting("rows|2|counted", False), "verdicts", "counted"),
-    (setting("rows|2|outcome", "completed"), "verdicts", "outcome"),
-    (setting("rows|0|ending|exit_code", 1), "verdicts", "outcome"),
-    (setting("rows|1|flags|one", True), "verdicts", "flags"),
-    (setting("rows|0|usage|input_tokens", 1), "limits", "usage"),
-    (setting("rows|0|seconds", 1000.0), "limits", "seconds"),
-    (setting("requests|0|tokens|input", 10**6), "limits", "forwarded past"),
-    (one_call_more, "limits", "limit of 3 calls"),
-    (setting("rows|0|reads|app/config.py|output_sha256", "0" * 64), "reads", "app/config.py"),
-    (setting("rows|0|reads", {}), "reads", "supplied files"),
-    (setting("rows|0|outputs|out.txt|sha256", "0" * 64), "files", "not sealed"),
-    (setting("rows|0|verdict", "superb"), "schemas", "line 1"),
-    (setting("rows|0|version", 3), "schemas", "upgrade pinned-harness"),
-    (setting("report|spent|tokens", 1), "report", "spent.tokens"),
-    (lambda parts: parts["report"]["arms"]["default"].pop("wrong"), "report", "wrong is missing"),
-    (setting("rows|0|outputs|out.txt|unchanged", True), "verdicts", "outputs"),
-    (setting("rows|0|tools_used", ["cat"]), "reads", "tool"),
-    (setting("rows|0|grader_revision", "text-v99"), "schemas", "upgrade pinned-harness"),
-    (setting("report|status", "complete"), "report", "status"),
-    (setting("calls|0|prompt", "0" * 64), "trials", "pinned prompt"),
-    (lambda parts: parts["rows"].pop(), "trials", "call 3 was launched, but has no row"),
-    (lambda parts: (parts["rows"].pop(), parts["calls"].pop()), "limits", "no call 3"),
-    (lambda parts: parts["rows"].append(parts["rows"][0]), "trials", "line 4"),
-    (lambda parts: parts["rows"].reverse(), "trials", "line 1"),
-    (
-        lambda parts: [
-            parts[n][0].update(started="2999-01-01T00:00:00Z") for n in ("calls", "rows")
-        ],
-        "approval",
-        "expired",
-    ),
-]
-
-
-def test_a_lie_that_is_signed_again_fails_its_own_check(shop, run):
-    honest = shutil.copytree(run, shop.folder / "honest")
-    lie(shop, run, lambda parts: None)
-    assert not failures(shop)
-    for change, check, said in LIES:
-        shutil.copytree(honest, run, dirs_exist_ok=True)
-        lie(shop, run, change)
-        found = failures(shop)
-        assert "seal" not in found
-        assert said in found.get(check, ""), (said, found)
 
 
 def test_a_row_from_another_run_breaks_the_chain(shop, run):
@@ -140,13 +62,6 @@ def test_a_row_from_another_run_breaks_the_chain(shop, run):
     shop.run(expect=None)
     lie(shop, run, setting("rows|0", shop.rows("r2")[0]), mend_chain=False)
     assert "rows.jsonl: line 1" in failures(shop)["chain"]
-
-
-def test_a_newer_seal_gets_a_clear_message(shop, run):
-    sign_again(
-        shop, run / "seal.json", lambda s: s.update(predicateType="urn:pinned-harness:seal:v3")
-    )
-    assert "upgrade pinned-harness" in failures(shop)["seal"]
 
 
 def test_a_folder_of_runs_gets_a_line_for_each_and_a_deleted_run_is_noticed(shop):
@@ -175,7 +90,7 @@ def test_an_export_is_reproducible_and_verifies_by_the_printed_command(shop, run
     shop.cli(*done.json["command"].split()[1:], cwd=out)
     shop.cli("verify", "a.tar.gz", cwd=out, expect=1)
     (out / "a.tar.gz").write_bytes((out / "b.tar.gz").read_bytes()[:-3])
-    assert "damaged" in shop.cli("verify", out / "a.tar.gz", expect=1).err
+    assert shop.problem("verify", out / "a.tar.gz", expect=1) == "archive-damaged"
     assert "inside a run" in shop.cli("export", run, "--out", run / "x.tar.gz", expect=2).err
 
 
@@ -246,32 +161,24 @@ def test_an_edited_verdict_in_a_go_run_fails(shop):
     )
 
 
-def test_no_check_compares_a_sentence(shop, run):
-    def reword(parts):
-        parts["rows"][2]["reason"] = "in other words"
-        parts["report"]["reasons"] = ["in other words"]
-
-    lie(shop, run, reword)
-    assert "1 failed trial" in shop.verify().report.reasons[0]
-
-
 @pytest.mark.parametrize(
-    ("old", "new"),
+    ("old", "new", "code"),
     [
-        (b'"text-v2"', b'"text-v99"'),
-        (b'"external"', b'"next-agent"'),
-        (b'"version": 2', b'"version": 3'),
-        (b'"sample"', b'"tournament"'),
+        (b'"text-v2"', b'"text-v99"', "unknown-rule"),
+        (b'"external"', b'"next-agent"', None),
+        (b'"version": 2', b'"version": 3', "newer-format"),
+        (b'"sample"', b'"tournament"', "wrong-shape"),
     ],
 )
-def test_a_lock_with_a_newer_rule_adapter_or_format_says_to_upgrade(shop, old, new):
+def test_a_lock_with_a_newer_rule_adapter_or_format_says_to_upgrade(shop, old, new, code):
     shop.run()
     run = shop.root / "runs/r1"
     for path in (run / "lock.json", shop.root / "plans/p.lock.json"):
         path.write_bytes(path.read_bytes().replace(old, new))
     lie(shop, run, lambda parts: None)
     # Verifying runs no adapter, so there only the approval of the changed lock fails.
-    assert ("upgrade pinned-harness" in str(failures(shop))) == (old != b'"external"')
+    assert codes(shop) == {"approval": "another-lock"} | ({"schemas": code} if code else {})
+    assert not code or "upgrade pinned-harness" in failures(shop)["schemas"]
     assert "upgrade pinned-harness" in shop.cli("preflight", PLAN, expect=3).err
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from asn1crypto import tsp
 
-from forgery import failures, lie, setting
+from forgery import codes, failures, lie, setting
 from harness import EvidenceError, Project
 from harness.base.digests import sha256, sha256_file
 from harness.integrity.authority import token_for
@@ -131,7 +131,7 @@ def test_an_approval_that_was_dated_after_the_launch_fails(shop, authority):
         lambda parts: [setting(f"{n}|0|started", earlier)(parts) for n in ("calls", "rows")],
     )
     (run / "seal.tsr").write_bytes(tsa.token_for(run / "seal.json"))
-    assert "call 1 was launched" in failures(shop)["time"]
+    assert codes(shop)["time"] == "launched-before-token"
 
 
 def test_an_authority_that_is_down_or_wrong_blocks_the_approval(shop, authority):

@@ -7,6 +7,8 @@ import re
 import pytest
 import regex
 
+from added_rules import with_rule
+from forgery import codes
 from harness import Project
 from manual import DOCS, example, follow
 from support import CASE, FORMAT_1, GOOD_AGENT, PLAN, ROOT, cases, replace_in, wait_for
@@ -65,7 +67,7 @@ def test_new_sentences_a_new_row_field_and_a_new_tally_fail_no_stored_run(shop):
     replace_in(
         package / "rules/runs/tally.py",
         "ArmTally(",
-        "ArmTally(finished=counts['correct'] + 1, ",
+        "ArmTally(finished=self.counts['correct'] + 1, ",
     )
     said = shop.cli("verify", "runs", env=later).out
     assert (said.count("verified"), "FAILED TRIAL" in said) == (2, True)
@@ -80,30 +82,32 @@ def test_new_sentences_a_new_row_field_and_a_new_tally_fail_no_stored_run(shop):
     assert "finished" in shop.verify("r2").checks[9].detail
 
 
-def test_a_new_revision_is_one_file_and_an_old_run_keeps_the_one_that_its_lock_names(shop):
-    shop.agent("answer('8081')")
+@pytest.mark.parametrize("rule", ["backwards", "f1"])
+def test_a_new_rule_is_one_file_and_one_line_of_the_table(shop, rule):
+    shop.agent("answer('0808')")
+    shop.plan(grading={"match": rule})
+    assert rule in shop.refusal()
+    with_rule(shop, f"{rule}-v1")
+    shop.cli("run", PLAN, "--approve", "--yes")
+    shop.cli("verify", "runs/r1")
+    (row,) = shop.rows()
+    assert (row["verdict"], row["grader_revision"]) == ("correct", f"{rule}-v1")
+
+
+def test_a_new_revision_is_for_new_locks_and_an_old_run_keeps_the_one_that_its_lock_names(shop):
+    shop.agent("answer('0808')")
     shop.run()
-    package, later = shop.other_release()
-    (package / "rules/grades/text_v3.py").write_text(
-        "from harness.rules.grades import AnswerRule, Grade\n"
-        "class RULE(AnswerRule):\n"
-        "    def grade(self, work): return Grade('correct')\n"
-    )
-    replace_in(
-        package / "rules/revisions.py",
-        "REVISIONS = {",
-        'REVISIONS = {"text-v3": "grades.text_v3:RULE",',
-    )
+    with_rule(shop, "text-v3")
     shop.plan(run_id="r2")
-    shop.cli("run", PLAN, "--approve", "--yes", env=later)
-    shop.cli("rescore", "runs/r1", "--yes", env=later)
-    shop.cli("verify", "runs", env=later)
+    shop.cli("run", PLAN, "--approve", "--yes")
+    shop.cli("rescore", "runs/r1", "--yes")
+    shop.cli("verify", "runs")
     graded = [
         (shop.rows(run)[0]["grader_revision"], shop.rows(run)[0]["verdict"])
         for run in ("r1", "r1-rescored-1", "r2")
     ]
     assert graded == [("text-v2", "wrong"), ("text-v2", "wrong"), ("text-v3", "correct")]
-    assert "upgrade pinned-harness" in shop.check("r2").failure
+    assert codes(shop, "r2") == {"schemas": "unknown-rule"}
 
 
 @pytest.fixture

@@ -1,1 +1,4 @@
-"""These are the bytes that trusted keys approved and sealed."""
+"""The first claim of `verify`: these are the bytes that trusted keys approved and sealed.
+
+`checks` makes that claim. It needs no rule, and reads only a few fields of the lock and the calls.
+"""

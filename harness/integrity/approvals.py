@@ -1,25 +1,21 @@
 """When an approval holds. Preflight, the runner and the verifier all ask here."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from harness.base.digests import sha256
-from harness.base.errors import EvidenceError
 from harness.integrity.envelopes import Signed
 from harness.integrity.signers import Signers
 from harness.records.codec import plain
 from harness.records.differences import Difference, between, flattened
-from harness.records.lock import Lock, Pin
-from harness.records.plan import RunLimits
-from harness.records.statements import Approval
+from harness.records.statements import Approvable, Approval, RunLimits
 
 # The approver, the operator and a time authority each have a clock of their own.
 CLOCK_SKEW = timedelta(minutes=5)
 
 
 def lapsed(approval: Approval, time: datetime) -> str | None:
-    """Why the approval does not cover a launch at this time."""
+    """Why the approval does not cover a launch at this time, if it does not."""
     if time >= approval.expires_at:
         return f"the approval expired at {approval.expires_at:%Y-%m-%d %H:%M:%S %Z}"
     if time + CLOCK_SKEW < approval.approved_at:
@@ -29,56 +25,70 @@ def lapsed(approval: Approval, time: datetime) -> str | None:
 
 def lowered(old: RunLimits, new: RunLimits) -> list[str]:
     """The limits that a further approval would lower, or would switch on or off."""
-    return [
-        name
-        for name, before, after in (
-            ("calls", old.calls, new.calls),
-            ("seconds", old.seconds, new.seconds),
-            ("tokens", old.token_cap, new.token_cap),
-            ("usd", old.usd_cap, new.usd_cap),
-        )
-        if (before is None) != (after is None) or (after or math.inf) < (before or math.inf)
-    ]
+
+    def is_kept(before: float | None, after: float | None) -> bool:
+        if before is None or after is None:
+            return before == after
+        return after >= before
+
+    limits = {
+        "calls": (old.calls, new.calls),
+        "seconds": (old.seconds, new.seconds),
+        "tokens": (old.token_cap, new.token_cap),
+        "usd": (old.usd_cap, new.usd_cap),
+    }
+    return [name for name, (before, after) in limits.items() if not is_kept(before, after)]
 
 
 def check_chain(
-    chain: Sequence[Signed[Approval]], lock: Lock, lock_bytes: bytes, signers: Signers | None = None
+    chain: Sequence[Signed[Approval]],
+    lock: Approvable,
+    lock_bytes: bytes,
+    signers: Signers | None = None,
 ) -> None:
-    """Each approval follows the one before. With `signers`, a trusted key signed each."""
-    for earlier, approval in zip((None, *chain), chain, strict=False):
+    """Each approval is of this lock and follows the last. With `signers`, each is trusted too."""
+    digest, earlier = sha256(lock_bytes), None
+    for signed in chain:
         if signers:
-            approval.signer(signers)
-        _check_binding(approval, lock, lock_bytes, earlier)
+            signed.signer(signers)
+        if list(signed.subjects.values()) != [digest] or signed.predicate.run_id != lock.run_id:
+            approved = ", ".join(signed.subjects.values())
+            raise signed.error(
+                "another-lock", f"approves the lock {approved}, not this one, {digest}"
+            )
+        _check_follows(signed, earlier, lock)
+        earlier = signed
 
 
-def _check_binding(
-    signed: Signed[Approval], lock: Lock, lock_bytes: bytes, earlier: Signed[Approval] | None
+def _check_follows(
+    signed: Signed[Approval], earlier: Signed[Approval] | None, lock: Approvable
 ) -> None:
-    """It must be of this very lock, and follow the run's last approval if there is one."""
-    approval, digest = signed.predicate, sha256(lock_bytes)
-    if list(signed.subjects.values()) != [digest] or approval.run_id != lock.run_id:
-        approved = ", ".join(signed.subjects.values())
-        raise EvidenceError(f"{signed.name}: approves the lock {approved}, not this one, {digest}")
-    if approval.extends != (earlier and earlier.sha256):
-        raise EvidenceError(f"{signed.name}: does not follow this run's last approval")
-    if earlier is None and approval.limits != lock.limits.budget:
-        raise EvidenceError(f"{signed.name}: its limits are not the lock's")
-    if earlier is None and (approval.pins or approval.served_as):
-        raise EvidenceError(f"{signed.name}: a first approval cannot change the lock")
-    if earlier and (names := lowered(earlier.predicate.limits, approval.limits)):
-        raise EvidenceError(f"{signed.name}: does not keep or raise the limit on {names[0]}")
+    approval = signed.predicate
+    if approval.extends != (earlier.sha256 if earlier else None):
+        raise signed.error("approval-out-of-turn", "does not follow this run's last approval")
+    if earlier is None:
+        if approval.limits != lock.limits.budget:
+            raise signed.error("approval-limits", "its limits are not the lock's")
+        if approval.pins or approval.served_as:
+            raise signed.error("approval-changes-lock", "a first approval cannot change the lock")
+    elif names := lowered(earlier.predicate.limits, approval.limits):
+        raise signed.error("limit-lowered", f"does not keep or raise the limit on {names[0]}")
 
 
-def extension_changes(lock: Lock, earlier: Approval, later: Approval) -> list[Difference]:
+def extension_changes(lock: Approvable, earlier: Approval, later: Approval) -> list[Difference]:
     """The limits that a further approval raises, the names it adds and the pins it replaces."""
-    limits = between(flattened(plain(earlier.limits)), flattened(plain(later.limits)), "")
-    old, new = (flattened(plain(side.served_as), "served_as") for side in (earlier, later))
-    return [*limits, *between(old, new, ""), *replaced_pins(lock, earlier.pins, later.pins)]
 
+    def terms(approval: Approval) -> list[dict[str, str]]:
+        pins = {pin.label: pin for pin in (*lock.pins, *approval.pins)}.values()
+        return [
+            flattened(plain(approval.limits)),
+            flattened(plain(approval.served_as), "served_as"),
+            {
+                pin.label: f"{pin.version or ''} {pin.sha256:.12}".strip()
+                for pin in pins
+                if pin.sha256
+            },
+        ]
 
-def replaced_pins(lock: Lock, old: Iterable[Pin], new: Iterable[Pin]) -> list[Difference]:
-    def in_brief(pins: Iterable[Pin]) -> dict[str, str]:
-        present = (pin for pin in lock.with_pins(pins).pins if pin.sha256)
-        return {pin.label: f"{pin.version or ''} {pin.sha256:.12}".strip() for pin in present}
-
-    return list(between(in_brief(old), in_brief(new), ""))
+    pairs = zip(terms(earlier), terms(later), strict=True)
+    return [change for old, new in pairs for change in between(old, new, "")]

@@ -32,14 +32,17 @@ def token_for(document: bytes, url: str, roots: Path) -> bytes:
             raise EvidenceError(f"its time is {time:%Y-%m-%d %H:%M %Z}; set this machine's clock")
     except (OSError, HTTPException, EvidenceError) as error:
         reason = getattr(error, "reason", error)
-        raise BlockedError(f"the time authority {url} gave no usable token: {reason}") from error
+        raise BlockedError(
+            f"the time authority {url} gave no usable token: {reason}", code="no-token"
+        ) from error
     return token
 
 
 def _as_stored(reply: bytes) -> bytes:
-    """With its certificates in DER's order, which OpenSSL does not keep and the verifier needs.
+    """The reply with its certificates in DER's order, which OpenSSL does not keep.
 
-    A root is left out: a reader brings their own, so nothing would check this copy.
+    The verifier needs that order. A root is left out: a reader brings their own, so nothing would
+    check this copy.
     """
     try:
         # Read by itself, as the library wants a token in every reply and a refusal has none.

@@ -1,4 +1,4 @@
-"""The user's OpenSSH Ed25519 key."""
+"""The user's OpenSSH Ed25519 key, and signing statements with it."""
 
 import base64
 import getpass
@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Raw
 
 from harness.base.errors import InputError
-from harness.base.paths import read_limited, user_folder
+from harness.base.paths import read_limited, resolve, user_folder
 from harness.integrity.envelopes import pae
 from harness.integrity.signers import fingerprint, openssh_text
 from harness.records.codec import encode, plain
@@ -28,15 +28,19 @@ from harness.records.statements import Envelope, Predicate, Signature, Statement
 
 def usual_key_path() -> Path | None:
     if chosen := os.environ.get("HARNESS_KEY"):
-        return Path(os.path.expanduser(chosen))
+        return resolve(Path(), chosen)
     folder = user_folder(platformdirs.user_config_path)
-    return folder and folder / "signing_key"
+    return folder / "signing_key" if folder else None
 
 
 def key_path(given: Path | None) -> Path:
-    if path := Path(os.path.expanduser(given)) if given else usual_key_path():
-        return path
-    raise InputError("this user has no home folder for a signing key; set HOME or HARNESS_KEY")
+    path = resolve(Path(), given) if given else usual_key_path()
+    if path is None:
+        raise InputError(
+            "this user has no home folder for a signing key; set HOME or HARNESS_KEY",
+            code="no-home",
+        )
+    return path
 
 
 class Key:
@@ -48,7 +52,9 @@ class Key:
     @classmethod
     def load(cls, path: Path) -> "Key":
         if not path.exists():
-            raise InputError(f"{path}: no signing key here; make one with `harness init`")
+            raise InputError(
+                f"{path}: no signing key here; make one with `harness init`", code="no-key"
+            )
         data = read_limited(path, 1_000_000)
         try:
             try:
@@ -58,10 +64,13 @@ class Key:
         except (ValueError, TypeError, UnsupportedAlgorithm) as error:
             raise InputError(
                 f"{path}: cannot open the key ({error}); it must be an OpenSSH private key, "
-                "and its passphrase must be right"
+                "and its passphrase must be right",
+                code="bad-key",
             ) from error
         if not isinstance(private, Ed25519PrivateKey):
-            raise InputError(f"{path}: not an Ed25519 key; make one with `ssh-keygen -t ed25519`")
+            raise InputError(
+                f"{path}: not an Ed25519 key; make one with `ssh-keygen -t ed25519`", code="bad-key"
+            )
         return cls(private)
 
     @classmethod
@@ -102,16 +111,15 @@ def _passphrase(path: Path) -> bytes:
     if not sys.stdin.isatty():
         raise InputError(
             f"{path}: the key has a passphrase and there is no terminal to ask on; "
-            "use a terminal, or name a key without one in HARNESS_KEY"
+            "use a terminal, or name a key without one in HARNESS_KEY",
+            code="key-needs-passphrase",
         )
     return getpass.getpass(f"Passphrase for {path}: ").encode()
 
 
-# Signing an in-toto Statement, in a DSSE envelope.
-
-
 def sign(key: Key, predicate: Predicate, subjects: Mapping[str, str]) -> bytes:
-    # Each is encoded at once, since a seal may list a whole repository.
+    """An in-toto Statement, in a DSSE envelope."""
+    # A seal may list a whole repository, so each form of the list is dropped once it is used.
     listed: Any = [Raw(encode(Subject(n, {"sha256": digest}))) for n, digest in subjects.items()]
     kind, stated = f"{predicate.TYPE}:v{predicate.version}", plain(predicate)
     del stated["public_key"]

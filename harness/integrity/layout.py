@@ -30,12 +30,12 @@ def approval_name(number: int) -> str:
 
 
 def token_name(name: str) -> str:
-    """Of the time authority's token for an approval or a seal."""
+    """The name of the time authority's token for an approval or a seal."""
     return f"{name.removesuffix('.json')}.tsr"
 
 
 def is_litter(name: str) -> bool:
-    """Files that file managers leave behind. They are ignored and never read."""
+    """Whether a file is one that file managers leave behind. It is ignored, and never read."""
     return name in (".DS_Store", "Thumbs.db") or name.startswith("._")
 
 
@@ -45,7 +45,7 @@ def reviews_of(run: Path) -> Path:
 
 @frozen
 class Layout:
-    """`workdir` is where an in-place call works. Only `exec --store` parts it from the root."""
+    """A project's folders. `workdir` is where an in-place call works, and is usually the root."""
 
     root: Path
     workdir: Path
@@ -56,7 +56,7 @@ class Layout:
     def environments(self) -> Path | None:
         """Where set-ups are built. Projects share them, since each is named by its digest."""
         cache = user_folder(platformdirs.user_cache_path)
-        return cache and cache.resolve() / "environments"
+        return cache.resolve() / "environments" if cache else None
 
     @property
     def plans(self) -> Path:

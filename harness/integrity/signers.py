@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from attrs import evolve, field, frozen
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
 from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, shown
@@ -36,7 +37,7 @@ def openssh_text(public: Ed25519PublicKey) -> str:
 
 
 def fingerprint(public: Ed25519PublicKey) -> str:
-    """As `ssh-keygen -l` prints it."""
+    """A key's fingerprint, as `ssh-keygen -l` prints it."""
     digest = hashlib.sha256(base64.b64decode(openssh_text(public).split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
@@ -51,16 +52,26 @@ class Signer:
     valid_before: datetime | None = None
 
     def may(self, role: SignerRole, time: datetime | None) -> bool:
-        """`time` is the one that a statement gives for itself, if it gives one."""
-        if time and not (self.valid_after or time) <= time <= (self.valid_before or time):
+        """Whether the key may act in a role. `time` is the one that a statement gives, if any."""
+        if time and self.valid_after and time < self.valid_after:
+            return False
+        if time and self.valid_before and time > self.valid_before:
             return False
         barred = any(fnmatchcase(role, name[1:]) for name in self.namespaces if name[:1] == "!")
         return not barred and any(fnmatchcase(role, name) for name in self.namespaces)
 
+    def has_signed(self, message: bytes, signature: bytes) -> bool:
+        try:
+            self.public.verify(signature, message)
+        except InvalidSignature:
+            return False
+        return True
+
     def line(self) -> str:
         options = [] if self.namespaces == ("*",) else [f'namespaces="{",".join(self.namespaces)}"']
         for name, time in (("valid-after", self.valid_after), ("valid-before", self.valid_before)):
-            options += [f'{name}="{time:%Y%m%d%H%M%S}Z"'] if time else []
+            if time:
+                options.append(f'{name}="{time:%Y%m%d%H%M%S}Z"')
         return " ".join(filter(None, (self.name, ",".join(options), openssh_text(self.public))))
 
     def __str__(self) -> str:
@@ -75,14 +86,6 @@ class Signers:
     fingerprints: tuple[str, ...] = ()
     is_narrowed: bool = False
 
-    def knowing(self, public_key: str | None) -> "Signers":
-        """With a statement's own key, if that has a trusted fingerprint."""
-        with suppress(InputError):
-            signer = _parse(f"by-fingerprint {public_key}", "") if self.fingerprints else None
-            if signer and signer.fingerprint in self.fingerprints:
-                return evolve(self, members=(*self.members, signer))
-        return self
-
     @classmethod
     def load(cls, path: Path) -> "Signers":
         """A missing file trusts no one."""
@@ -93,6 +96,20 @@ class Signers:
             _parse(line.strip(), f"{shown(path)}: line {n}") for n, line in enumerate(lines, 1)
         )
         return cls(path, tuple(signer for signer in parsed if signer))
+
+    def narrowed_to(self, fingerprints: Collection[str]) -> "Signers":
+        """Only the keys with these fingerprints, as a list that came with a run proves nothing."""
+        members = tuple(signer for signer in self.members if signer.fingerprint in fingerprints)
+        unlisted = set(fingerprints) - {signer.fingerprint for signer in members}
+        return evolve(self, members=members, fingerprints=tuple(unlisted), is_narrowed=True)
+
+    def knowing(self, public_key: str | None) -> "Signers":
+        """The signers, with a statement's own key if that has a trusted fingerprint."""
+        with suppress(InputError):
+            signer = _parse(f"by-fingerprint {public_key}", "") if self.fingerprints else None
+            if signer and signer.fingerprint in self.fingerprints:
+                return evolve(self, members=(*self.members, signer))
+        return self
 
     def why_not(self, keyid: str, role: SignerRole, time: datetime | None = None) -> str | None:
         """Why the key with this fingerprint may not act in this role; by default, now."""
@@ -127,7 +144,7 @@ def _parse(line: str, where: str) -> Signer | None:
     if not line or line.startswith("#"):
         return None
     if (match := _LINE.fullmatch(line)) is None:
-        raise InputError(f"{where}: expected `NAME ssh-ed25519 AAAA…`, as `harness key` prints it")
+        raise _bad_line(where, "expected `NAME ssh-ed25519 AAAA…`, as `harness key` prints it")
     if match["type"] != "ssh-ed25519":
         return None  # the file may be shared with git, whose other keys sign nothing here
     stated = match["options"] or ""
@@ -135,16 +152,12 @@ def _parse(line: str, where: str) -> Signer | None:
     if "cert-authority" in options:
         return None  # its key signs certificates, and no statement itself
     if _OPTION.sub("", stated) or options.keys() - {"namespaces", "valid-after", "valid-before"}:
-        raise InputError(
-            f"{where}: the options are cert-authority, namespaces, valid-after and valid-before; "
-            "remove any other"
-        )
+        known = "cert-authority, namespaces, valid-after and valid-before"
+        raise _bad_line(where, f"the options are {known}; remove any other")
     try:
-        public = load_ssh_public_key(f"ssh-ed25519 {match['key']}".encode())
+        public = serialization.load_ssh_public_key(f"ssh-ed25519 {match['key']}".encode())
     except ValueError as error:
-        raise InputError(
-            f"{where}: the key is damaged; paste it again from `harness key`"
-        ) from error
+        raise _bad_line(where, "the key is damaged; paste it again from `harness key`") from error
     assert isinstance(public, Ed25519PublicKey)
     roles = tuple(name.strip() for name in options.get("namespaces", "*").split(","))
     after, before = (_time(options.get(name), where) for name in ("valid-after", "valid-before"))
@@ -152,7 +165,7 @@ def _parse(line: str, where: str) -> Signer | None:
 
 
 def _time(text: str | None, where: str) -> datetime | None:
-    """As OpenSSH reads it: in the local time zone, unless it ends in Z."""
+    """A time as OpenSSH reads it: in the local time zone, unless it ends in Z."""
     if text is None:
         return None
     digits = text.upper().removesuffix("Z").removesuffix("UTC")
@@ -160,6 +173,8 @@ def _time(text: str | None, where: str) -> datetime | None:
         time = datetime.strptime(digits, _TIME_FORMATS[len(digits)])  # noqa: DTZ007
         return time.astimezone(UTC) if digits == text else time.replace(tzinfo=UTC)
     except (KeyError, ValueError, OverflowError):
-        raise InputError(
-            f"{where}: {text!r} is no time; write it as YYYYMMDD[HHMM[SS]][Z]"
-        ) from None
+        raise _bad_line(where, f"{text!r} is no time; write it as YYYYMMDD[HHMM[SS]][Z]") from None
+
+
+def _bad_line(where: str, problem: str) -> InputError:
+    return InputError(f"{where}: {problem}", code="bad-signers-line")

@@ -31,29 +31,34 @@ class Roots:
         except (ValueError, x509.InvalidVersion) as error:
             raise InputError(
                 f"{shown(path)}: holds no certificate in PEM form, or a damaged one; get the root "
-                "certificate from the authority, and convert a binary one with `openssl x509`"
+                "certificate from the authority, and convert a binary one with `openssl x509`",
+                code="bad-roots",
             ) from error
 
 
 def time_of(token: bytes, document: bytes, roots: Roots | None, name: str) -> datetime:
     """The time in a token for these very bytes. Without `roots`, anyone could have written it.
 
-    The certificates are judged at that time, so a token outlives them.
+    The certificates are checked as of that time, so a token outlives them.
     """
     try:
         reply = decode_timestamp_response(token)
         if reply.tst_info.message_imprint.message.hex() != sha256(document):
-            raise EvidenceError(f"{name} is a token for another document")
+            raise EvidenceError(f"{name} is a token for another document", code="token-for-another")
         _check_unsigned_fields(token, name)
         if roots:
             VerifierBuilder(roots=list(roots.certificates)).build().verify_message(reply, document)
         return reply.tst_info.gen_time.astimezone(UTC)
     except VerificationError as error:
+        assert roots, "only the roots' verifier raises this"
         raise EvidenceError(
-            f"{name} was changed, or its authority has no root in {roots and shown(roots.path)}"
+            f"{name} was changed, or its authority has no root in {shown(roots.path)}",
+            code="token-untrusted",
         ) from error
     except (ValueError, x509.InvalidVersion) as error:
-        raise EvidenceError(f"{name} is no RFC 3161 token, or is damaged") from error
+        raise EvidenceError(
+            f"{name} is no RFC 3161 token, or is damaged", code="token-damaged"
+        ) from error
 
 
 def _check_unsigned_fields(token: bytes, name: str) -> None:
@@ -62,9 +67,12 @@ def _check_unsigned_fields(token: bytes, name: str) -> None:
     (signer,) = signed["signer_infos"]
     algorithm = signer["signature_algorithm"]
     if algorithm.signature_algo == "rsassa_pss":
-        raise EvidenceError(f"{name} is signed with RSA-PSS, which this harness cannot check")
+        raise EvidenceError(
+            f"{name} is signed with RSA-PSS, which this harness cannot check",
+            code="token-unsupported",
+        )
+    versions = signed["version"].native, signer["version"].native
     names_a_digest = algorithm.native["algorithm"] != algorithm.signature_algo
-    if (signed["version"].native, signer["version"].native) != ("v3", "v1") or (
-        names_a_digest and algorithm.hash_algo != signer["digest_algorithm"]["algorithm"].native
-    ):
+    digest = signer["digest_algorithm"]["algorithm"].native
+    if versions != ("v3", "v1") or (names_a_digest and algorithm.hash_algo != digest):
         raise ValueError("its fields contradict each other")

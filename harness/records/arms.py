@@ -20,13 +20,13 @@ _NOT_COMPARED = ("launch", "runtime_sha256", "own_files", "unseen", "paths_sha25
 
 
 def agent_of(arm: Arm) -> str:
-    """With its version, in which some runtimes give their name and some do not."""
+    """The agent's name and version. Some runtimes give their name in their version."""
     name, version = arm.runtime.adapter, arm.runtime_version or ""
     return version if name in version.lower() else f"{name} {version}".strip()
 
 
 def short_digest(server: Server) -> str:
-    """Of its command, its variables and all that is pinned for it."""
+    """A short digest of a server's command, its variables and all that is pinned for it."""
     return sha256(encode(server))[:12]
 
 
@@ -34,25 +34,26 @@ def arm_differences(lock: Lock) -> list[str]:
     if len(lock.arms) < 2:
         return []
     facts = {name: _facts(lock, name) for name in lock.arms}
-    texts = [
-        f"{key}: "
-        + "; ".join(f"{name} {shortened(arm.get(key, 'none'))}" for name, arm in facts.items())
-        for key in dict.fromkeys(key for arm in facts.values() for key in arm)
-        if len({arm.get(key) for arm in facts.values()}) > 1
-    ]
+    texts = []
+    for key in dict.fromkeys(key for arm in facts.values() for key in arm):
+        values = {name: arm.get(key, "none") for name, arm in facts.items()}
+        if len(set(values.values())) > 1:
+            texts.append(_by_arm(key, values))
     if any(arm.own_files for arm in lock.arms.values()):
         own = {name: ", ".join(arm.own_files) or "none" for name, arm in lock.arms.items()}
-        texts.append(
-            "files: " + "; ".join(f"{name} {shortened(paths)}" for name, paths in own.items())
-        )
+        texts.append(_by_arm("files", own))
     return texts or ["nothing"]
+
+
+def _by_arm(key: str, values: dict[str, str]) -> str:
+    return f"{key}: " + "; ".join(f"{arm} {shortened(value)}" for arm, value in values.items())
 
 
 def _facts(lock: Lock, name: str) -> dict[str, str]:
     arm = lock.arms[name]
     facts = plain(arm) | dict.fromkeys(_NOT_COMPARED)
     facts["programs"] = [digest[:12] for digest in arm.programs if digest]
-    facts["removed"] = ", ".join(arm.files.removed) or None if arm.files else None
+    facts["removed"] = ", ".join(arm.files.removed) if arm.files else None
     facts["mcp"] = {server: short_digest(pinned) for server, pinned in arm.mcp.items()} or None
     facts["limits"] = fields_of(lock.limits_of(name), CallLimits)
     # Launch lines that differ by their servers would only say the same again, less readably.
@@ -65,6 +66,7 @@ def _facts(lock: Lock, name: str) -> dict[str, str]:
 
 
 def _shared_start(lines: Sequence[Sequence[str]]) -> int:
+    """How many words at their start all the lines have in common."""
     columns = zip(*lines, strict=False)
     return sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, columns))
 

@@ -79,14 +79,22 @@ def decode(kind: type[T], data: bytes, where: str) -> T:
     try:
         record: T = decoder(kind).decode(data)  # type: ignore[arg-type]
     except msgspec.ValidationError as error:
-        problem = f"{error}; if a newer release wrote it, {UPGRADE}"
-        raise EvidenceError(f"{where}: {newer_version(version_of(data)) or problem}") from error
+        refuse_newer(version_of(data), where)
+        raise EvidenceError(
+            f"{where}: {error}; if a newer release wrote it, {UPGRADE}", code="wrong-shape"
+        ) from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise EvidenceError(f"{where}: {error}") from error
+        raise EvidenceError(f"{where}: {error}", code="not-json") from error
     return record
 
 
+def refuse_newer(version: int | None, where: str) -> None:
+    if problem := newer_version(version):
+        raise EvidenceError(f"{where}: {problem}", code="newer-format")
+
+
 def newer_version(version: object, newest: int = FORMAT) -> str | None:
+    """The sentence that asks for an upgrade, if this version is too new to be read."""
     if isinstance(version, int) and version > newest:
         return (
             f"format version {version} is newer than this harness reads (version {newest}); "

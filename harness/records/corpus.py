@@ -15,6 +15,8 @@ from harness.records.fields import Amount, Positive, Seconds, Share, Text
 
 _NOT_BLANK = re.compile(r"\S")
 _FREE_FORM = ("support", "metadata")
+# The keys of these tables are the user's own names, and so never the keys of a case.
+_NAMED_BY_THE_USER = ("arms", "env", "solution_env")
 # The only keys whose numbers are numbers.
 _FIGURES = ("seconds", "submissions", "tolerance", "pass_at")
 
@@ -106,7 +108,7 @@ class Expected(GradingTerms):
     support: Any = None
 
     def under(self, plan: GradingTerms) -> "Expected":
-        """With the plan's terms where the case states none."""
+        """What is expected, with the plan's terms where the case states none."""
         terms = fields_of(plan, GradingTerms)
         return evolve(self, **{key: terms[key] for key in terms if getattr(self, key) is None})
 
@@ -155,7 +157,7 @@ class Case:
         return list(filter(None, (*of_files, self.question_file, self.origin)))
 
     def asking(self, written: str) -> "Case":
-        """With the text of its `question_file`."""
+        """The case, with the text of its `question_file` as its question."""
         return evolve(self, question=written.replace("\r\n", "\n").strip())
 
     @property
@@ -170,13 +172,17 @@ def documents(text: str, **hooks: Any) -> Iterator[Any]:
     decoder, place = json.JSONDecoder(**hooks), 0
     while start := _NOT_BLANK.search(text, place):
         value, place = decoder.raw_decode(text, start.start())
-        yield from value if isinstance(value, list) else [value]
+        if isinstance(value, list):
+            yield from value
+        else:
+            yield value
 
 
 def as_case(document: Any) -> Any:
-    """From a document whose numbers are as they are spelt, so that 0.10 is never "0.1".
+    """A document in the shape of a `Case`.
 
-    A null is the same as no key at all.
+    Its numbers come as the text that spells them, so that 0.10 is never "0.1". A null is
+    the same as no key at all.
     """
     if isinstance(document, list):
         return list(map(as_case, document))
@@ -193,9 +199,7 @@ def _value(key: str, value: Any) -> Any:
         return value
     if key == "answer" and isinstance(value, bool):
         return json.dumps(value)
-    if key in ("arms", "env", "solution_env") and isinstance(
-        value, dict
-    ):  # their keys are the user's names
+    if key in _NAMED_BY_THE_USER and isinstance(value, dict):
         return {name: as_case(inner) for name, inner in value.items() if inner is not None}
     return value if key in _FREE_FORM else as_case(value)
 
@@ -207,4 +211,4 @@ def stored_cases(raw: bytes) -> dict[str, Case]:
         cases = (convert(as_case(document), Case) for document in written)
         return {case.id: case for case in cases}
     except (ValueError, RecursionError) as error:
-        raise EvidenceError(f"the run's corpus: {error}") from error
+        raise EvidenceError(f"the run's corpus: {error}", code="corpus-malformed") from error

@@ -1,21 +1,22 @@
-"""What differs between two locks."""
+"""What differs between two sets of pins, settings or limits."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, frozen
 
 from harness.base.paths import shown
 from harness.records.codec import plain
-from harness.records.lock import Lock, Pin
+from harness.records.statements import Pin
+
+if TYPE_CHECKING:  # checking an approval must not load the whole lock
+    from harness.records.lock import Lock
 
 # Each of these only repeats what a pin says.
 _ARM_ECHOES = ("runtime_sha256", "runtime_version", "launch", "tools", "programs", "paths_sha256")
-
-
 # An upgrade changes most of the harness's files, and a list of them all tells nothing more.
 _HARNESS_PARTS = 10
 
@@ -34,9 +35,9 @@ class Difference:
         return f"{self.name}: {self.expected or 'absent'} -> {self.found or 'absent'}"
 
     def __str__(self) -> str:
-        mend = f"; put back {self.version}" if self.version else ""
+        fix = f"; put back {self.version}" if self.version else ""
         return (
-            f"{self.name}: pinned {self.expected or 'absent'}, found {self.found or 'absent'}{mend}"
+            f"{self.name}: pinned {self.expected or 'absent'}, found {self.found or 'absent'}{fix}"
         )
 
 
@@ -64,24 +65,16 @@ def between(old: Mapping[str, str], new: Mapping[str, str], prefix: str) -> Iter
             yield Difference(prefix + name, old.get(name), new.get(name))
 
 
-def prompt_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+def prompt_differences(old: "Lock", new: "Lock") -> Iterator[Difference]:
     if old.prompts != new.prompts:
-        before, after = (
-            {
-                f"{case} in {arm}": digest
-                for case, arms in lock.prompts.items()
-                for arm, digest in arms.items()
-            }
-            for lock in (old, new)
-        )
-        yield from between(before, after, "prompt of ")
+        yield from between(_prompts(old), _prompts(new), "prompt of ")
 
 
-def setting_differences(old: Lock, new: Lock) -> Iterator[Difference]:
+def setting_differences(old: "Lock", new: "Lock") -> Iterator[Difference]:
     return between(_settings(old), _settings(new), "")
 
 
-def lock_differences(old: Lock, new: Lock) -> list[Difference]:
+def lock_differences(old: "Lock", new: "Lock") -> list[Difference]:
     return [
         *pin_differences(old.pins, new.pins),
         *prompt_differences(old, new),
@@ -100,11 +93,19 @@ def flattened(value: Any, place: str = "") -> dict[str, str]:
     return {} if value in (None, [], "") else {place: json.dumps(value, ensure_ascii=False)}
 
 
-def _settings(lock: Lock) -> dict[str, str]:
+def _prompts(lock: "Lock") -> dict[str, str]:
+    return {
+        f"{case} in {arm}": digest
+        for case, arms in lock.prompts.items()
+        for arm, digest in arms.items()
+    }
+
+
+def _settings(lock: "Lock") -> dict[str, str]:
     document = plain(evolve(lock, pins=(), prompts={}, sources={}, source_shapes={}))
     del document["corpus_sha256"], document["terms_sha256"], document["design_sha256"]
     del document["lineage"]  # it is history, and no setting
-    document["replicates"] = lock.replicates and lock.replicates.run_id
+    document["replicates"] = lock.replicates.run_id if lock.replicates else None
     for environment in document["environments"].values():
         del environment["sha256"]  # its pin says the same
     for arm in document["arms"].values():

@@ -21,6 +21,7 @@ from harness.records.plan import (
     Scratchpad,
     Terms,
 )
+from harness.records.statements import Pin as Pin
 
 # The time of a supplied file: the start of 2020, and so before that of any edit.
 EPOCH = 1_577_836_800
@@ -30,25 +31,6 @@ CALL_FOLDER = "/harness-call"
 Loadable = Literal["instructions", "skills", "servers"]
 TreatmentKind = Literal["guide", "skill", "tool", "server"]
 Unseen = Literal["reads", "usage", "context", "sent"]
-
-
-@frozen(kw_only=True)
-class Pin:
-    """One input. `sha256` is null where it is absent.
-
-    `parts` has a folder's files with their digests, the installed packages with their versions,
-    or the files that a patch changes.
-    """
-
-    role: str
-    name: str
-    sha256: Digest | None
-    version: str | None = None
-    parts: dict[str, str] | None = None
-
-    @property
-    def label(self) -> str:
-        return f"{self.role} {self.name}" if self.name else self.role
 
 
 @frozen(kw_only=True)
@@ -241,7 +223,7 @@ class EarlierRun:
 
 @frozen(kw_only=True)
 class Lock(Terms):
-    # The revision in force for each role. The judge and the verifier choose their rules by it.
+    # The revision in force for each role. The referee chooses its rules by it.
     rules: dict[str, str]
     # What a later submission's prompt says before the grader's output.
     resubmission: str
@@ -297,18 +279,30 @@ class Lock(Terms):
         return {case: number for number, team in enumerate(self.teams, 1) for case in team}
 
     def members(self, case: str) -> tuple[str, ...]:
-        """The cases of its team, or the case alone."""
+        """The cases of a case's team, or the case alone."""
         return self.teams[self.team_numbers[case] - 1] if self.teams else (case,)
 
     def unit_of(self, case: str) -> str:
-        """The name under which the statistics count it."""
+        """The name under which the statistics count a case."""
         return " + ".join(self.members(case))
 
     @property
     def is_one_command(self) -> bool:
-        """As `exec` makes: a measured command in the project's folder, and no agent's trials."""
+        """Whether the run is one measured command in the project's folder, as `exec` makes."""
         in_place = all(arm.runtime.room == "in-place" for arm in self.arms.values())
         return self.measure is not None and self.trials == 1 and in_place
+
+    @property
+    def rescored_from(self) -> str | None:
+        return self.parent.run_id if self.parent else None
+
+    @property
+    def other_runs(self) -> list[Parent]:
+        """The sealed runs whose seal, lock, rows and report this one stores."""
+        return [other for other in (self.parent, self.replicates) if other]
+
+    def in_scratch(self, path: str) -> bool:
+        return path.startswith(f"{self.scratch}/")
 
     def start_of(self, case: str) -> Start:
         return self.starts.get(case) or Start()
@@ -318,17 +312,31 @@ class Lock(Terms):
         return self.environments[key] if key else None
 
     def live_of(self, case: str) -> Live | None:
-        return terms.live if (terms := self.environment_of(case)) else None
+        environment = self.environment_of(case)
+        return environment.live if environment else None
 
     def is_graded_live(self, case: str) -> bool:
-        """In the agent's own container, so that the grade can never be made again."""
-        return (live := self.live_of(case)) is not None and not live.patch
+        """Whether the case is graded in the agent's own container."""
+        live = self.live_of(case)
+        return live is not None and not live.patch
+
+    def stores_whole_room(self, case: str) -> bool:
+        """False where the agent works among an image's own files, which no run stores."""
+        return self.live_of(case) is None
+
+    def can_be_regraded(self, case: str) -> bool:
+        """Whether what a run stores of a call is enough to run its grader again."""
+        return not self.is_graded_live(case)
+
+    def served_as(self, arm: str) -> tuple[str, ...]:
+        """The other names that the replies of an arm's model may carry."""
+        return self.arms[arm].runtime.served_as
 
     def limits_of(self, arm: str) -> Limits:
         return self.limits.under(self.arms[arm].limits)
 
     def seconds_for(self, case: str, arm: str) -> float:
-        """An arm's own time goes before a case's, since it is what the study is about."""
+        """A call's time. An arm's own goes before a case's, since the study is about the arms."""
         own = (self.arms[arm].limits or CallLimits()).seconds_per_call
         return own or self.start_of(case).seconds or self.limits.seconds_per_call
 
@@ -343,7 +351,7 @@ class Lock(Terms):
         return next((pin for pin in self.pins if pin.role == role), None)
 
     def artifact_path(self, arm: str) -> str | None:
-        """An arm with no artifact is watched at the others' path, in case it is written."""
+        """The path to watch. An arm with no artifact has the others', in case it writes there."""
         artifacts = (other.artifact for other in (self.arms[arm], *self.arms.values()))
         return next((artifact.path for artifact in artifacts if artifact), None)
 

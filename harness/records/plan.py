@@ -8,6 +8,7 @@ from msgspec import Meta
 from harness.records.codec import without_defaults
 from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seconds, Text, Version
+from harness.records.statements import RunLimits as RunLimits
 
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
@@ -156,38 +157,12 @@ class Flag:
 
 
 @frozen(kw_only=True)
-class RunLimits:
-    """The run-wide limits, which a further approval can raise."""
-
-    calls: Positive
-    seconds: Seconds
-    tokens: Positive | Literal["unmetered"]
-    usd: Annotated[float, Meta(gt=0, le=1e9)] | Literal["unpriced"]
-
-    @property
-    def token_cap(self) -> int | None:
-        return None if self.tokens == "unmetered" else self.tokens
-
-    @property
-    def usd_cap(self) -> float | None:
-        return None if self.usd == "unpriced" else self.usd
-
-    @property
-    def metered(self) -> bool:
-        return self.tokens != "unmetered" or self.usd != "unpriced"
-
-
-@frozen(kw_only=True)
 class Limits(RunLimits):
     seconds_per_call: Seconds
     tokens_per_call: Positive | None = None
     requests_per_call: Positive | None = None
     messages_per_call: Positive | None = None
     output_tokens_per_request: Positive = 16_000
-
-    @property
-    def budget(self) -> RunLimits:
-        return RunLimits(calls=self.calls, seconds=self.seconds, tokens=self.tokens, usd=self.usd)
 
     def under(self, own: CallLimits | None) -> "Limits":
         return evolve(self, **without_defaults(own)) if own else self
@@ -294,9 +269,11 @@ class Network:
     grader: bool = False
 
     def within(self, live: Live | None) -> tuple[Party, ...]:
-        """Those who get it."""
+        """The parties that get the network in an environment with these terms."""
         allowed: dict[Party, bool] = {"agent": self.agent, "grader": self.grader}
-        return tuple(who for who in allowed if live and allowed[who] and who not in live.offline)
+        if live is None:
+            return ()
+        return tuple(who for who in allowed if allowed[who] and who not in live.offline)
 
 
 @frozen(kw_only=True)
@@ -376,7 +353,7 @@ class Terms:
 
     @property
     def early_scope(self) -> Scope | None:
-        """That of the comparisons which may stop the run early, if there are any."""
+        """The scope of the comparisons that may stop the run early, if there are any."""
         return next((one.scope for one in self.comparisons if one.stop == "early"), None)
 
 

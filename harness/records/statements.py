@@ -1,13 +1,15 @@
-"""What gets signed: in-toto Statements in DSSE envelopes, and our four predicates."""
+"""What gets signed: in-toto Statements in DSSE envelopes, and our four predicates.
+
+Pins and limits are here too, so that an approval can be checked without the whole of its lock.
+"""
 
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 from attrs import Factory, frozen
+from msgspec import Meta
 
-from harness.records.fields import FORMAT, AnyVersion, Digest, Positive, Time
-from harness.records.lock import Lock, Pin
-from harness.records.plan import RunLimits
+from harness.records.fields import FORMAT, AnyVersion, Digest, Positive, Seconds, Time
 
 SignerRole = Literal["approve", "seal", "review"]
 REVIEW_LABELS = (
@@ -15,6 +17,67 @@ REVIEW_LABELS = (
     *("sharing", "adoption", "rejection", "correction"),
 )
 Withholdable = Literal["transcripts", "outputs", "corpus", "plan", "scripts", "halted"]
+
+
+@frozen(kw_only=True)
+class Pin:
+    """One input. `sha256` is null where it is absent.
+
+    `parts` has a folder's files with their digests, the installed packages with their versions,
+    or the files that a patch changes.
+    """
+
+    role: str
+    name: str
+    sha256: Digest | None
+    version: str | None = None
+    parts: dict[str, str] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.role} {self.name}" if self.name else self.role
+
+
+@frozen(kw_only=True)
+class RunLimits:
+    """The run-wide limits, which a further approval can raise."""
+
+    calls: Positive
+    seconds: Seconds
+    tokens: Positive | Literal["unmetered"]
+    usd: Annotated[float, Meta(gt=0, le=1e9)] | Literal["unpriced"]
+
+    @property
+    def token_cap(self) -> int | None:
+        return None if self.tokens == "unmetered" else self.tokens
+
+    @property
+    def usd_cap(self) -> float | None:
+        return None if self.usd == "unpriced" else self.usd
+
+    @property
+    def metered(self) -> bool:
+        return self.tokens != "unmetered" or self.usd != "unpriced"
+
+    @property
+    def budget(self) -> "RunLimits":
+        """These four limits alone, without any that a subclass adds."""
+        return RunLimits(calls=self.calls, seconds=self.seconds, tokens=self.tokens, usd=self.usd)
+
+
+class Approvable(Protocol):
+    """What an approval depends on in its lock."""
+
+    @property
+    def run_id(self) -> str: ...
+
+    @property
+    def limits(self) -> RunLimits: ...
+
+    @property
+    def pins(self) -> tuple[Pin, ...]: ...
+
+    def served_as(self, arm: str) -> tuple[str, ...]: ...
 
 
 @frozen(kw_only=True)
@@ -80,8 +143,9 @@ class Approval(Predicate):
     pins: tuple[Pin, ...] = ()
     served_as: dict[str, tuple[str, ...]] = Factory(dict)
 
-    def names_for(self, lock: Lock, arm: str) -> tuple[str, ...]:
-        return *lock.arms[arm].runtime.served_as, *self.served_as.get(arm, ())
+    def names_for(self, lock: Approvable, arm: str) -> tuple[str, ...]:
+        """The other names that the replies of an arm's model may carry under this approval."""
+        return *lock.served_as(arm), *self.served_as.get(arm, ())
 
     @property
     def signed_at(self) -> datetime:

@@ -1,6 +1,5 @@
 """Searching for users' regular expressions. None can hang a run, or its verifier."""
 
-from collections import deque
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
@@ -28,9 +27,10 @@ class Searches:
         return any(self._found("expected", pattern, text))
 
     def extract(self, pattern: str, text: str) -> str | None:
-        for last in deque(self._found("extract", pattern, text), maxlen=1):
-            return last[1] if last.re.groups else last[0]
-        return None
+        last = None
+        for found in self._found("extract", pattern, text):
+            last = found[1] if found.re.groups else found[0]
+        return last
 
     def count(self, name: str, pattern: str, text: str, *, first_only: bool) -> int | None:
         found = self._found(name, pattern, text)
@@ -50,4 +50,6 @@ class Searches:
             self.timed_out.append(name)
             raise
         except regex.error as error:
-            raise EvidenceError(f"{pattern!r:.60} is no regular expression") from error
+            raise EvidenceError(
+                f"{pattern!r:.60} is no regular expression", code="bad-pattern"
+            ) from error

@@ -1,114 +1,131 @@
-"""The judge's rules, one file for each revision, and the choice among them.
+"""The table of every rule's revisions, and the choice among them.
 
-A revision never changes its meaning. A new meaning is a new file, such as `cost_v2.py` for
-`cost-v2`, whose `RULE` is a subclass of the first revision's. Sentences are no part of a meaning.
+A new meaning is a new class and a new line in the table. New locks name the newest revision.
 """
 
 import pkgutil
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
 from harness.base.errors import EvidenceError
 from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
-from harness.rules.grades import AnswerRule
 from harness.rules.run_files import RunFiles
 
-R = TypeVar("R")
-# Each is imported on first use, so that a verifier loads only the rules that a lock names.
+R = TypeVar("R")  # FORWARD
+
+# Each revision's kind, which says what interface it has, and its class. A class is imported on
+# first use, so that a verifier loads only the rules that a lock names.
 REVISIONS = {
-    "cost-v1": "calls.cost:Costs",
-    "files-v1": "calls.files:Files",
-    "files-v2": "calls.files:FilesWithNewTests",
-    "flags-v1": "calls.flags:Flags",
-    "metrics-v1": "calls.metrics:MetricReader",
-    "metrics-v2": "calls.metrics:WholeNames",
-    "outcome-v1": "calls.outcome:Outcomes",
-    "cat-v1": "calls.reads:WholeRead",
-    "claude-bash-v1": "calls.reads:TrimmedRead",
-    "claude-read-v1": "calls.reads:LinewiseRead",
-    "score-v1": "calls.score:Scores",
-    "score-v2": "calls.score:BenchmarkScores",
-    "choice-v1": "grades.choice:Choice",
-    "choice-v2": "grades.choice:SpokenChoice",
-    "command-v1": "grades.command:ExitStatus",
-    "command-v2": "grades.command:EachTest",
-    "junit-v1": "grades.command:ReportedTests",
-    "junit-v2": "grades.command:EachTest",
-    "exact-v1": "grades.exact:Exact",
-    "judge-v1": "grades.judge:Judged",
-    "judge-v2": "grades.judge:LenientlyJudged",
-    "number-v1": "grades.number:Number",
-    "number-v2": "grades.number:ScientificNumber",
-    "reward-v1": "grades.reward:Reward",
-    "reward-v2": "grades.reward:OnePart",
-    "scored-v1": "grades.scored:StatedScore",
-    "scored-v2": "grades.scored:StatedScoreAndTests",
-    "swebench-v1": "grades.swebench:Resolved",
-    "swebench-v2": "grades.swebench:ResolvedEvenIfUnfinished",
-    "text-v1": "grades.text:Text",
-    "text-v2": "grades.text:SpokenText",
-    "replayed-cost-v1": "replayed:ReplayedCosts",
-    "replayed-outcome-v1": "replayed:ReplayedOutcomes",
-    "replayed-tally-v1": "replayed:ReplayedTally",
-    "replayed-trials-v1": "replayed:ReplayedTrials",
-    "comparison-v1": "runs.comparison:Comparisons",
-    "stop-v1": "runs.stop:Stopping",
-    "tally-v1": "runs.tally:Tally",
-    "trials-v1": "runs.schedule:Trials",
-    "team-trials-v1": "teams.trials:TeamTrials",
-    "turns-v1": "teams.turns:Turns",
+    "text-v1": ("answer", "harness.rules.grades.text:Text"),
+    "text-v2": ("answer", "harness.rules.grades.text:SpokenText"),
+    "choice-v1": ("answer", "harness.rules.grades.choice:Choice"),
+    "choice-v2": ("answer", "harness.rules.grades.choice:SpokenChoice"),
+    "number-v1": ("answer", "harness.rules.grades.number:Number"),
+    "number-v2": ("answer", "harness.rules.grades.number:ScientificNumber"),
+    "exact-v1": ("answer", "harness.rules.grades.exact:Exact"),
+    "judge-v1": ("answer", "harness.rules.grades.judge:Judged"),
+    "judge-v2": ("answer", "harness.rules.grades.judge:LenientlyJudged"),
+    "command-v1": ("grader", "harness.rules.grades.command:ExitStatus"),
+    "command-v2": ("grader", "harness.rules.grades.command:EachTest"),
+    "junit-v1": ("grader", "harness.rules.grades.command:ReportedTests"),
+    "junit-v2": ("grader", "harness.rules.grades.command:EachTest"),
+    "scored-v1": ("grader", "harness.rules.grades.command:StatedScore"),
+    "scored-v2": ("grader", "harness.rules.grades.command:StatedScoreAndTests"),
+    "swebench-v1": ("grader", "harness.rules.grades.command:Resolved"),
+    "swebench-v2": ("grader", "harness.rules.grades.command:ResolvedEvenIfUnfinished"),
+    "reward-v1": ("grader", "harness.rules.grades.reward:Reward"),
+    "reward-v2": ("grader", "harness.rules.grades.reward:OnePart"),
+    "cat-v1": ("read", "harness.rules.calls.reads:WholeRead"),
+    "claude-bash-v1": ("read", "harness.rules.calls.reads:TrimmedRead"),
+    "claude-read-v1": ("read", "harness.rules.calls.reads:LinewiseRead"),
+    "outcome-v1": ("outcome", "harness.rules.calls.outcome:Outcomes"),
+    "cost-v1": ("cost", "harness.rules.calls.cost:Costs"),
+    "score-v1": ("score", "harness.rules.calls.score:Scores"),
+    "score-v2": ("score", "harness.rules.calls.score:BenchmarkScores"),
+    "flags-v1": ("flags", "harness.rules.calls.flags:Flags"),
+    "files-v1": ("files", "harness.rules.calls.files:Files"),
+    "files-v2": ("files", "harness.rules.calls.files:FilesWithNewTests"),
+    "metrics-v1": ("metrics", "harness.rules.calls.metrics:MetricReader"),
+    "metrics-v2": ("metrics", "harness.rules.calls.metrics:WholeNames"),
+    "trials-v1": ("trials", "harness.rules.runs.schedule:Trials"),
+    "stop-v1": ("stop", "harness.rules.runs.stop:Stopping"),
+    "comparison-v1": ("comparison", "harness.rules.runs.comparison:Comparisons"),
+    "tally-v1": ("tally", "harness.rules.runs.tally:Tally"),
+    "team-trials-v1": ("trials", "harness.rules.teams.trials:TeamTrials"),
+    "turns-v1": ("turns", "harness.rules.teams.turns:Turns"),
+    "replayed-trials-v1": ("trials", "harness.rules.rescoring.replayed:ReplayedTrials"),
+    "replayed-outcome-v1": ("outcome", "harness.rules.rescoring.replayed:ReplayedOutcomes"),
+    "replayed-cost-v1": ("cost", "harness.rules.rescoring.replayed:ReplayedCosts"),
+    "replayed-tally-v1": ("tally", "harness.rules.rescoring.replayed:ReplayedTally"),
 }
+# The kinds whose interface is `GradingRule`. A plan's `match` can name any rule for an answer.
+GRADING_KINDS = ("answer", "grader")
 
 
 class Rule:
+    """The base of each rule that needs a run's lock and files."""
+
     def __init__(self, lock: Lock, run_files: RunFiles) -> None:
         self.lock = lock
         self.run_files = run_files
 
 
 def newest(role: str) -> str:
+    """The latest revision of a rule: `text-v2` for `text`."""
     split = (name.rpartition("-v") for name in REVISIONS)
-    return f"{role}-v{max(int(number) for name, _, number in split if name == role)}"
-
-
-def _class_of(name: str) -> type:
-    rule: type = pkgutil.resolve_name(f"harness.rules.{REVISIONS[name]}")
-    return rule
+    number = max(int(number) for name, _, number in split if name == role)
+    return f"{role}-v{number}"
 
 
 def revision_for(role: str) -> str:
-    """A role may be the name of one revision."""
+    """The revision that a new lock names for a role, which may itself be a revision's name."""
     return role if role in REVISIONS else newest(role)
 
 
-@cache
 def answer_rules() -> tuple[str, ...]:
-    """Each name that `match` takes."""
-    revisions = [
-        name
-        for name, place in REVISIONS.items()
-        if place.startswith("grades.") and issubclass(_class_of(name), AnswerRule)
-    ]
-    return *dict.fromkeys(name.rpartition("-")[0] for name in revisions), *revisions
+    """Each name that `match` takes: the rules, and then their revisions."""
+    revisions = sorted(name for name, (kind, _) in REVISIONS.items() if kind == "answer")
+    rules = dict.fromkeys(name.rpartition("-")[0] for name in revisions)
+    return *rules, *revisions
 
 
 def require_known(revisions: Iterable[str]) -> None:
-    if unknown := next((name for name in revisions if name not in REVISIONS), None):
-        raise EvidenceError(f"this harness does not have the rule {unknown!r:.60}; {UPGRADE}")
+    for name in revisions:
+        if name not in REVISIONS:
+            raise EvidenceError(
+                f"this harness does not have the rule {name!r:.60}; {UPGRADE}", code="unknown-rule"
+            )
 
 
-def revision(name: str, kind: Callable[..., R]) -> Callable[..., R]:
-    """The class of a revision, which must be a `kind`."""
+def class_named(name: str, *kinds: str) -> Any:
+    """The class of a revision, which must be of one of these kinds."""
     require_known([name])
-    rule: type[R] = _class_of(name)
-    if not issubclass(rule, cast("type", kind)):
-        raise EvidenceError(f"the rule {name} is named where it does not belong")
-    return rule
+    kind, place = REVISIONS[name]
+    if kind not in kinds:
+        raise EvidenceError(
+            f"the rule {name} is named where it does not belong", code="misplaced-rule"
+        )
+    return _imported(place)
 
 
-def in_force(lock: Lock, role: str, kind: Callable[..., R]) -> Callable[..., R]:
+def class_in_force(lock: Lock, role: str, *kinds: str) -> Any:
+    """The class of the revision that a lock names for a role. By default its kind is the role."""
     if role not in lock.rules:
-        raise EvidenceError(f"the lock names no rule for {role}")
-    return revision(lock.rules[role], kind)
+        raise EvidenceError(f"the lock names no rule for {role}", code="missing-rule")
+    return class_named(lock.rules[role], *(kinds or [role]))
+
+
+# Keyed by the class's place and not by the revision's name, so that the table can be replaced.
+_imported = cache(pkgutil.resolve_name)
+
+
+def revision(name: str, kind: Callable[..., R]) -> Callable[..., R]:  # FORWARD
+    found: Callable[..., R] = class_named(name, *(kind for kind, _ in REVISIONS.values()))
+    return found
+
+
+def in_force(lock: Lock, role: str, kind: Callable[..., R]) -> Callable[..., R]:  # FORWARD
+    found: Callable[..., R] = class_in_force(lock, role, role, *GRADING_KINDS)
+    return found

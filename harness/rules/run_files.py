@@ -8,8 +8,8 @@ from harness.records.codec import decode
 from harness.records.corpus import Case, File, stored_cases
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Place
-from harness.rules.parent import ParentRun
-from harness.rules.teams.hand_overs import as_laid_out, in_scratch
+from harness.rules.rescoring.parent import ParentRun
+from harness.rules.teams.hand_overs import handed_folder, shared_paths, was_handed_a_folder
 from harness.rules.trees import (
     Starts,
     Supplied,
@@ -29,32 +29,22 @@ class UnavailableError(Exception):
 
 
 class RunFiles:
-    """Looks in the corpus first, since inline files are not stored a second time."""
+    """The cases, blobs and starting rooms of a run. `cases` is None if the corpus is withheld."""
 
     def __init__(self, lock: Lock, cases: Mapping[str, Case] | None, blobs: Chunks) -> None:
         self.lock = lock
         self._cases = cases
         self._starts = Starts(lock.sources, lock.source_shapes, blobs)
         self._supplied: dict[tuple[str, str], dict[str, Supplied]] = {}
-        self._last_start: tuple[str, str, Tree] | None = None
+        self._latest_start: tuple[tuple[str, str], Tree] | None = None
 
     @classmethod
     def stored(cls, lock: Lock, blobs: Chunks) -> "RunFiles":
-        """With the cases of the run's own copy of its corpus, unless that is withheld."""
+        """The files of a stored run, whose cases are in its own copy of its corpus."""
         try:
-            cases = stored_cases(b"".join(blobs(lock.corpus_sha256)))
-            sources = {source for case in cases.values() for source in case.sources}
-            if not (lock.prompts.keys() <= cases.keys() and sources <= lock.sources.keys()):
-                raise EvidenceError("the lock does not fit the run's corpus")
-            for name, case in cases.items():
-                for entry in (
-                    lock.sources[case.question_file].values() if case.question_file else ()
-                ):
-                    written = b"".join(blobs(entry.sha256))
-                    cases[name] = case.asking(written.decode("utf-8-sig", errors="replace"))
+            return cls(lock, _stored_cases(lock, blobs), blobs)
         except UnavailableError:
             return cls(lock, None, blobs)
-        return cls(lock, cases, blobs)
 
     @property
     def cases(self) -> Mapping[str, Case]:
@@ -73,9 +63,7 @@ class RunFiles:
 
     @cached_property
     def parent(self) -> ParentRun:
-        if (pinned := self.lock.parent) is None:
-            raise EvidenceError("the lock names rules for a replay, but no run to replay")
-        return ParentRun.load(pinned, self.read)
+        return ParentRun.of(self.lock, self.read)
 
     def tree(self, digest: str) -> Tree:
         return decode(Tree, self.read(digest), f"blobs/{digest}")
@@ -87,11 +75,12 @@ class RunFiles:
             return None
 
     def supplied(self, case: str, arm: str) -> dict[str, Supplied]:
-        if (known := self._supplied.get((case, arm))) is None:
+        """The files that the corpus and the plan put in a room, by path."""
+        if (case, arm) not in self._supplied:
             files = self._starts.supplied(self.case(case).files_in(arm))
             files = with_arm_files(files, self.lock.arms[arm].files)
-            known = self._supplied[case, arm] = {file.path: file for file in files}
-        return known
+            self._supplied[case, arm] = {file.path: file for file in files}
+        return self._supplied[case, arm]
 
     def tree_of(self, files: Sequence[File]) -> Tree:
         return self._starts.tree_of(files)
@@ -105,38 +94,55 @@ class RunFiles:
         return applied(start, left) if left.from_start else left
 
     def handed_to(self, place: Place) -> Tree | None:
-        return as_laid_out(self.lock, place, self.tree(place.handed)) if place.handed else None
+        return handed_folder(self.lock, place, self.tree)
 
     def room_of(self, place: Place) -> Tree:
         """As `first_room`, with the scratch folder that the call was handed."""
-        room = self.first_room(place.case, place.arm, place.input)
-        return overlaid(room, folder) if (folder := self.handed_to(place)) else room
+        room, folder = self.first_room(place.case, place.arm, place.input), self.handed_to(place)
+        return overlaid(room, folder) if folder else room
 
     def followed(self, place: Place) -> dict[str, str]:
         """The paths whose reads a row always records, each with its digest in the call's room."""
-        artifact, supplied = (
-            self.lock.arms[place.arm].artifact,
-            self.supplied(place.case, place.arm),
-        )
-        if not (artifact or place.input or place.handed):
+        artifact = self.lock.arms[place.arm].artifact
+        supplied = self.supplied(place.case, place.arm)
+        if not (artifact or place.input or was_handed_a_folder(place)):
             return {path: file.entry.sha256 for path, file in supplied.items()}
-        room = self.room_of(place).files
-        paths = [*supplied, *([artifact.path] if artifact else ())]
-        paths += (path for path in room if place.team and in_scratch(self.lock, path))
+        room, paths = self.room_of(place).files, list(supplied)
+        if artifact:
+            paths.append(artifact.path)
+        paths += shared_paths(self.lock, place, room)
         return {path: room[path].sha256 for path in paths if path in room}
 
-    def _start(self, case: str, arm: str) -> Tree:
-        if (last := self._last_start) and last[:2] == (case, arm):
-            return last[2]
-        lock = self.lock
-        listed = self.case(case).files_in(arm)
-        seed = {file.path: file.entry for file in self._starts.supplied(listed)}
+    def _new_start(self, case: str, arm: str) -> Tree:
+        """The case's commit, with its files over that, and the arm's files over those."""
+        lock, listed = self.lock, self.case(case).files_in(arm)
+        files = {file.path: file.entry for file in self._starts.supplied(listed)}
         if artifact := lock.arms[arm].artifact:
-            seed[artifact.path] = artifact.entry
-        own = Tree(files=seed, empty_folders=(lock.scratch,) if lock.scratch else ())
+            files[artifact.path] = artifact.entry
+        own = Tree(files=files, empty_folders=(lock.scratch,) if lock.scratch else ())
         shapes = list(shapes_of(listed, lock.source_shapes))
-        own = joined(own, *shapes) if shapes or lock.scratch else own
+        if shapes or lock.scratch:
+            own = joined(own, *shapes)
         room = self._starts.room(lock.start_of(case).repository, own)
-        room = overlaid(room, top) if (top := lock.arms[arm].files) else room
-        self._last_start = case, arm, room
-        return room
+        of_the_arm = lock.arms[arm].files
+        return overlaid(room, of_the_arm) if of_the_arm else room
+
+    def _start(self, case: str, arm: str) -> Tree:
+        """The latest start is kept, since one row asks for it several times."""
+        latest = self._latest_start
+        if latest is None or latest[0] != (case, arm):
+            latest = self._latest_start = (case, arm), self._new_start(case, arm)
+        return latest[1]
+
+
+def _stored_cases(lock: Lock, blobs: Chunks) -> dict[str, Case]:
+    cases = stored_cases(b"".join(blobs(lock.corpus_sha256)))
+    sources = {source for case in cases.values() for source in case.sources}
+    if not (lock.prompts.keys() <= cases.keys() and sources <= lock.sources.keys()):
+        raise EvidenceError("the lock does not fit the run's corpus", code="corpus-mismatch")
+    for name, case in cases.items():
+        if case.question_file:
+            for entry in lock.sources[case.question_file].values():
+                written = b"".join(blobs(entry.sha256))
+                cases[name] = case.asking(written.decode("utf-8-sig", errors="replace"))
+    return cases

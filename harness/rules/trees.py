@@ -1,4 +1,4 @@
-"""Putting trees together, and taking one from another."""
+"""Putting trees together, taking one from another, and the trees that cases start from."""
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +11,11 @@ from harness.base.digests import sha256
 from harness.records.codec import decode
 from harness.records.corpus import File
 from harness.records.lock import Entry, Tree
+
+# The files of each `source` of a corpus, by their relative paths.
+Sources = Mapping[str, Mapping[str, Entry]]
+# The names of folders that hold what a tool installed or made, and none of an agent's own work.
+INSTALLED = frozenset({"node_modules", "site-packages", "__pycache__", ".git"})
 
 
 def folders_above(path: str) -> Iterator[str]:
@@ -55,7 +60,7 @@ def only(tree: Tree, wanted: Callable[[str], bool]) -> Tree:
 
 
 def joined(*trees: Tree) -> Tree:
-    """Of trees that have no path in common."""
+    """The union of trees that have no path in common."""
     whole = Tree(
         files={path: entry for tree in trees for path, entry in tree.files.items()},
         empty_folders=tuple(dict.fromkeys(path for tree in trees for path in tree.empty_folders)),
@@ -72,7 +77,7 @@ def joined(*trees: Tree) -> Tree:
 
 
 def overlaid(tree: Tree, top: Tree) -> Tree:
-    """With `top` on it, less whatever stands in the way of that."""
+    """The tree with `top` laid on it, less whatever stands in the way of that."""
     taken, folders = {*top.files, *top.links}, {*folders_of(top.paths), *top.empty_folders}
     taken.update(top.removed)
     if not (taken or folders):
@@ -81,10 +86,25 @@ def overlaid(tree: Tree, top: Tree) -> Tree:
 
     def fits(path: str) -> bool:
         in_the_way = path in folders and (path in tree.files or path in tree.links)
-        is_covered = covered and not covered.isdisjoint(folders_above(path))
+        is_covered = bool(covered) and not covered.isdisjoint(folders_above(path))
         return not (path in taken or in_the_way or is_covered)
 
     return evolve(joined(only(tree, fits), top), removed=())
+
+
+def differing(first: Tree, last: Tree) -> Iterator[str]:
+    """The paths that were added, changed or removed, apart from what git keeps for itself."""
+    removed = (path for path in first.paths if not last.has(path))
+    for path in chain(last.files, last.links, removed):
+        was, now = first.files.get(path), last.files.get(path)
+        if (was and was is now) or path.partition("/")[0] == ".git":
+            continue
+        if digest_of(was) != digest_of(now) or first.links.get(path) != last.links.get(path):
+            yield path
+
+
+def digest_of(entry: Entry | None) -> str | None:
+    return entry.sha256 if entry else None
 
 
 def difference(start: Tree, tree: Tree) -> Tree:
@@ -116,12 +136,14 @@ def difference(start: Tree, tree: Tree) -> Tree:
 
 
 def applied(start: Tree, *differences: Tree) -> Tree:
+    """The tree that the start becomes, after each difference in turn."""
     files, links = dict(start.files), dict(start.links)
     modes, times, relocated = dict(start.modes), dict(start.times), dict.fromkeys(start.relocated)
     parts = files, links, modes, times, relocated
     for change in differences:
         gone = list(chain(change.removed, change.files, change.links))
-        if folders := tuple(f"{p}/" for p in change.removed if p not in files and p not in links):
+        folders = tuple(f"{p}/" for p in change.removed if p not in files and p not in links)
+        if folders:
             gone += [path for path in chain(files, links, modes) if path.startswith(folders)]
         for part in parts:
             for path in gone:
@@ -145,18 +167,14 @@ def applied(start: Tree, *differences: Tree) -> Tree:
 
 
 def newer_than(tree: Tree, seconds: int) -> Tree:
-    """With every file later than that time, and their own order kept."""
+    """The tree with every file later than that time, and their own order kept."""
     return evolve(tree, times={path: seconds + 2 + tree.times.get(path, 0) for path in tree.files})
-
-
-# The trees that cases start from: their repositories' commits, and the files that they supply.
-
-
-Sources = Mapping[str, Mapping[str, Entry]]
 
 
 @frozen
 class Supplied:
+    """A file that a case puts in a room. `content` is its text, if the corpus has it inline."""
+
     path: str
     id: str
     entry: Entry
@@ -172,7 +190,9 @@ def expand(files: Iterable[File], sources: Sources) -> list[Supplied]:
             data = file.content.encode()
             entry = Entry(sha256=sha256(data), bytes=len(data), executable=file.executable)
             supplied.append(Supplied(path, file.id or path, entry, file.content))
-        for inner, entry in sources[file.source].items() if file.source else ():
+        if not file.source:
+            continue
+        for inner, entry in sources[file.source].items():
             inner_path = posixpath.normpath(posixpath.join(path, inner))
             name = inner_path if inner else file.id or path
             runs = entry.executable or file.executable
@@ -204,7 +224,10 @@ def shapes_of(files: Iterable[File], shapes: Mapping[str, Tree]) -> Iterator[Tre
 
 
 class Starts:
-    """The text of an inline file is known once that file has been met."""
+    """The trees that cases start from: their repositories' commits, and the files that they supply.
+
+    An inline file is not stored as a blob, so `chunks` knows it only once it has been supplied.
+    """
 
     def __init__(
         self, sources: Sources, shapes: Mapping[str, Tree], blobs: Callable[[str], Iterable[bytes]]
@@ -227,7 +250,8 @@ class Starts:
 
     def tree_of(self, files: Sequence[File]) -> Tree:
         tree = Tree(files={file.path: file.entry for file in self.supplied(files)})
-        return joined(tree, *shapes) if (shapes := list(shapes_of(files, self._shapes))) else tree
+        shapes = list(shapes_of(files, self._shapes))
+        return joined(tree, *shapes) if shapes else tree
 
     def room(self, repository: str | None, top: Tree) -> Tree:
         return overlaid(self.repository(repository), top) if repository else top
@@ -235,7 +259,7 @@ class Starts:
 
 def _whole_tree(stored: Callable[[str], Tree], digest: str) -> Tree:
     """A commit's tree is stored as its difference from an earlier case's."""
-    chain = [stored(digest)]
-    while base := chain[-1].base:
-        chain.append(stored(base))
-    return applied(*reversed(chain)) if chain[1:] else chain[0]
+    trees = [stored(digest)]
+    while base := trees[-1].base:
+        trees.append(stored(base))
+    return applied(*reversed(trees)) if len(trees) > 1 else trees[0]

@@ -1,10 +1,12 @@
-"""A trial, and what its next call must look like."""
+"""Trials, and the `Schedule` that says which of them is called next."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Protocol, Self
 
 from harness.records.lock import Lock
 from harness.records.plan import Scope
-from harness.records.rows import Place
+from harness.records.report import EarlyStop
+from harness.records.rows import Call, Cause, Observation, Place, Row, Turn
 
 
 class Trial(NamedTuple):
@@ -21,16 +23,98 @@ class Block(NamedTuple):
     repeat: int
 
 
+# The fields of a call's `Place` that its schedule decides, besides those of its trial.
+SCHEDULED = ("attempt", "submission", "input", "team", "round", "handed")
+
+
 class NextCall(NamedTuple):
     """What the next call of a trial must look like."""
 
     attempt: int = 1
     submission: int = 1
-    failures: int = 0
     input: str | None = None
-    feedback: str | None = None
+    team: int | None = None
     round: int | None = None
     handed: str | None = None
+    # How many of the plan's retries the trial has used.
+    failures: int = 0
+    # The prompt ends with the `notice`, or with the grader's output that has this digest.
+    feedback: str | None = None
+    notice: str = ""
+
+    @classmethod
+    def like(cls, place: Place) -> Self:
+        return cls(**{name: getattr(place, name) for name in SCHEDULED})
+
+    def place(self) -> dict[str, Any]:
+        """The fields that the call's line must have."""
+        return {name: getattr(self, name) for name in SCHEDULED}
+
+
+class Exchange(NamedTuple):
+    """What passed between a call and the calls of other trials, as its row states it."""
+
+    turn: Turn | None = None
+
+
+class Schedule(Protocol):
+    """Which calls a run makes, and which row counts for each trial.
+
+    A schedule is pure: it follows from the lock and the rows that it has been given. The methods
+    with a body here are those of a schedule whose trials are independent, and are all needed.
+    """
+
+    # How many trials need no further call.
+    settled: int = 0
+    # The latest row, if it showed that the provider is down.
+    outage: Row | None = None
+    # The row whose failure ended a diagnostic.
+    ended_diagnostic: Row | None = None
+    early_stop: EarlyStop | None = None
+    # Whether the trial that `enter` gives should be called before any fresh one.
+    is_depth_first: bool = False
+
+    def waiting(self) -> Iterator[Trial]:
+        """Every trial that can be called now, in order."""
+
+    def next_call(self, trial: Trial) -> NextCall | None:
+        """None if the trial is unplanned, done, or still waits for another."""
+
+    def calls_left(self, trial: Trial) -> int:
+        """The fewest calls that follow from a waiting trial, its own included."""
+
+    def counts(self, call: Call, cause: Cause, *, may_submit_again: bool) -> bool:
+        """Whether a call that ended this way is the one that stands for its trial."""
+
+    def enter(self, row: Row) -> Trial | None:
+        """Take in a row, and give the trial that it leaves to be called, which may be its own."""
+
+    def exchange(self, call: Call, seen: Observation, cause: Cause) -> Exchange:
+        return Exchange()
+
+    def fixed_order(self) -> Iterator[Trial] | None:
+        """The order in which trials must begin, where no other is allowed."""
+        return None
+
+    def guarantees(self) -> tuple[str, ...]:
+        """What else holds of a run that kept to this schedule, in words for a verifier."""
+        return ()
+
+    def stages(self) -> list[list[Block]]:
+        """The parts of the run after each of which it may stop early. Empty if it may not."""
+        return []
+
+    def is_needed(self, trial: Trial, in_flight: Iterable[Trial] = ()) -> bool:
+        """False for a trial that an early stop has spared."""
+        return True
+
+    def is_far_ahead(self, trial: Trial) -> bool:
+        """Whether a trial is too far ahead of the stage that an early stop is waiting for."""
+        return False
+
+    def spared(self) -> int:
+        """How many of each arm's trials an early stop made needless."""
+        return 0
 
 
 def trial_of(place: Place) -> Trial:
@@ -42,5 +126,11 @@ def block_of(trial: Trial | Place) -> Block:
 
 
 def unit_of(lock: Lock, part: Block | Trial | Place, scope: Scope) -> Block:
-    """What it is compared, and finished, together with."""
+    """The unit that a trial is compared in. An early stop finishes each unit that was begun."""
     return Block(lock.unit_of(part.case), part.repeat if scope == "suite" else 1)
+
+
+def trials_outside(lock: Lock, units: int, scope: Scope) -> int:
+    """How many of each arm's trials are left over, once so many units have been begun."""
+    repeats = 1 if scope == "suite" else lock.repeats
+    return lock.trials_per_arm - units * lock.cases_per_unit * repeats * lock.steps

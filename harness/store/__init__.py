@@ -1,1 +1,1 @@
-"""What is on disk: the project's folders, a run's files, and the records of what was used up."""
+"""A run's folder as records, the writing of an open run, and the record of what was used up."""

@@ -18,7 +18,7 @@ from harness.base import ceilings
 from harness.base.digests import sha256_file
 from harness.base.disk import DRAFT, replacing
 from harness.base.errors import EvidenceError
-from harness.integrity.chain import link, prev_of, raw_lines
+from harness.integrity.signed_folder import link, prev_of, raw_lines
 
 _MAC_END = len(b',"mac":""}\n') + 64
 _sync_data = getattr(os, "fdatasync", os.fsync)
@@ -65,10 +65,13 @@ class Journal:
             if self.torn or not self._is_ours(line):
                 raise EvidenceError(
                     f"{where} was edited while the run was open, or another key wrote it; "
-                    "put the line back, and use the key that started the run"
+                    "put the line back, and use the key that started the run",
+                    code="line-edited",
                 )
             if prev_of(line, where) != self._prev:
-                raise EvidenceError(f"{where} does not follow the line before it")
+                raise EvidenceError(
+                    f"{where} does not follow the line before it", code="broken-chain"
+                )
             self._write_copy(line)
             self._took(line)
             yield line

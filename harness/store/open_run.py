@@ -15,16 +15,15 @@ from harness.base.digests import sha256, sha256_file
 from harness.base.disk import DRAFT, sync_path, try_lock, write_whole
 from harness.base.errors import BlockedError, EvidenceError
 from harness.integrity import layout
-from harness.integrity.blobs import Blobs, Input
 from harness.integrity.envelopes import Signed
-from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key, sign
 from harness.records.codec import in_order
 from harness.records.rows import Call, Request, Row
 from harness.records.statements import Approval, Seal
+from harness.store.blobs import Input, OpenBlobs, store_inputs
+from harness.store.folder import RunFolder
 from harness.store.journal import Journal
-from harness.store.receipts import Receipt, SpentError, receipt_of
-from harness.store.spare_blobs import BlobsWithSpares
+from harness.store.ledger import Receipt, SpentError, receipt_of
 
 # The share of a run's time that may go to looking for files which another program has replaced.
 _LOOKING_SHARE = 0.005
@@ -35,7 +34,9 @@ def approval_files(
 ) -> dict[str, bytes]:
     """The token comes first, so that a crash never leaves an approval without it."""
     name = layout.approval_name(number)
-    return ({layout.token_name(name): token} if token else {}) | {name: approval.raw}
+    if token:
+        return {layout.token_name(name): token, name: approval.raw}
+    return {name: approval.raw}
 
 
 class OpenRun(RunFolder):
@@ -51,9 +52,12 @@ class OpenRun(RunFolder):
             descriptor = os.open(path, os.O_RDONLY)
             held.callback(os.close, descriptor)
             if not try_lock(descriptor):
-                raise BlockedError(f"{path.name} is being run by another process; wait for it")
+                raise BlockedError(
+                    f"{path.name} is being run by another process; wait for it",
+                    code="already-running",
+                )
             if self.sealed:
-                raise BlockedError(f"{path.name} is already sealed")
+                raise BlockedError(f"{path.name} is already sealed", code="already-sealed")
             self.signed = self.approvals()
             first = self.signed[0]
             self._receipt = Receipt(receipt_of(project, first.predicate.nonce), first_use=first_use)
@@ -67,9 +71,9 @@ class OpenRun(RunFolder):
             # What the run has written, as the seal must find it.
             self._documents = {layout.LOCK: self.read(layout.LOCK)}
             others = (layout.PROJECT, *(layout.token_name(one.name) for one in self.signed))
-            self._documents |= {name: self.read(name) for name in others if (path / name).exists()}
+            self._documents |= {name: self.read(name) for name in others if self.has(name)}
             self._documents |= {signed.name: signed.raw for signed in self.signed}
-            self.blobs: BlobsWithSpares = BlobsWithSpares(path / layout.BLOBS)
+            self.blobs: OpenBlobs = OpenBlobs(path / layout.BLOBS)
             held.callback(self.blobs.close)
             self._next_look = 0.0
             self._replayed = first_use
@@ -91,7 +95,7 @@ class OpenRun(RunFolder):
         with tempfile.TemporaryDirectory(prefix=DRAFT, dir=path.parent) as workspace:
             draft = Path(workspace, "run")
             (draft / layout.BLOBS).mkdir(parents=True)
-            Blobs(draft / layout.BLOBS).fill(inputs)
+            store_inputs(draft / layout.BLOBS, inputs)
             for name in layout.JOURNALS:
                 (draft / name).touch()
             for name, data in documents.items():
@@ -101,7 +105,9 @@ class OpenRun(RunFolder):
             except OSError as error:
                 if not path.exists():
                     raise
-                raise BlockedError(f"another process has just started {path.name}") from error
+                raise BlockedError(
+                    f"another process has just started {path.name}", code="already-running"
+                ) from error
         sync_path(path.parent)
         try:
             return cls(project, path, key, first_use=True)
@@ -120,12 +126,16 @@ class OpenRun(RunFolder):
     def recover(self) -> None:
         """Once the journals have been replayed: refuse lost lines, and set torn ones aside."""
         if self._receipt.sealed:
-            raise EvidenceError(f"{self.path.name} was sealed before; put its seal.json back")
+            raise EvidenceError(
+                f"{self.path.name} was sealed before; put its seal.json back", code="seal-removed"
+            )
         for journal, written in zip(self._journals, self._receipt.lines, strict=False):
-            if journal.lines + bool(journal.torn) < written:
+            found = journal.lines + 1 if journal.torn else journal.lines
+            if found < written:
                 raise EvidenceError(
                     f"{journal.path.name} has {journal.lines} lines, but {written} were written: "
-                    "lines were removed, or this is an older copy of the run"
+                    "lines were removed, or this is an older copy of the run",
+                    code="lines-removed",
                 )
         for draft in list(self.path.rglob(f"{DRAFT}*")):
             draft.unlink()
@@ -158,14 +168,16 @@ class OpenRun(RunFolder):
 
     @property
     def restored(self) -> list[str]:
-        journals = (journal.path.name for journal in self._journals if journal.restored)
-        return sorted(
-            {*self._restored, *journals, *([layout.BLOBS] if self.blobs.restored else [])}
-        )
+        """The names of what another program replaced or removed, and was put back."""
+        names = self._restored | {one.path.name for one in self._journals if one.restored}
+        if self.blobs.restored:
+            names.add(layout.BLOBS)
+        return sorted(names)
 
     def restore_if_due(self) -> None:
-        """Before a launch, so that a run which could never be sealed pays for no more calls."""
-        if (began := time.monotonic()) >= self._next_look:
+        """Call before a launch, so that a run which could never be sealed pays for no more."""
+        began = time.monotonic()
+        if began >= self._next_look:
             with self._guard:
                 self._restore()
             self._next_look = began + (time.monotonic() - began) / _LOOKING_SHARE
@@ -201,19 +213,22 @@ class OpenRun(RunFolder):
         subjects = {name: subjects[name] for name in sorted(subjects)}
         if problems := self.differences(subjects):
             raise EvidenceError(
-                f"{problems[0]}, while the run was open; undo that, then resume or seal"
+                f"{problems[0]}, while the run was open; undo that, then resume or seal",
+                code="files-differ",
             )
         envelope = sign(self._key, seal, subjects)
         if len(envelope) > ceilings.DOCUMENT_BYTES:
             raise EvidenceError(
-                f"{self.path.name} has too many files for a seal that could be read"
+                f"{self.path.name} has too many files for a seal that could be read",
+                code="too-many-files",
             )
         write_whole(self.path / layout.SEAL, envelope)
         self._receipt.note_sealed()
 
     def _torn_lines(self) -> Iterator[tuple[str, str]]:
         for path in (self.path / layout.TORN).glob("*-*"):
-            if path.is_file() and path.name.endswith((digest := sha256_file(path))[:12]):
+            digest = sha256_file(path) if path.is_file() else None
+            if digest and path.name.endswith(digest[:12]):
                 yield f"{layout.TORN}/{path.name}", digest
 
     def _note_lines(self) -> None:

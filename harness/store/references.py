@@ -17,62 +17,90 @@ _KINDS: dict[str, Withholdable] = {
     "plan": "plan",
     **dict.fromkeys(("corpus", "arm file", "artifact"), "corpus"),
 }
+# Gives a stored tree, or None for one that is withheld or has been looked into already.
+Trees = Callable[[str], Tree | None]
 
 
-def of_lock(lock: Lock, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
-    """`tree` gives None for one that is withheld or has been looked into already."""
-    # Each tree's base is that of another case, so every file is reached.
-    for digest in dict.fromkeys(filter(None, (s.repository for s in lock.starts.values()))):
+def of_lock(lock: Lock, tree: Trees) -> Iterator[Reference]:
+    for digest in _corpus_of(lock, tree):
         yield "corpus", digest
-        if listed := tree(digest):
-            yield from (("corpus", entry.sha256) for entry in listed.files.values())
-    yield "corpus", lock.corpus_sha256
-    yield from (("corpus", digest) for arms in lock.prompts.values() for digest in arms.values())
-    yield from (("corpus", e.sha256) for files in lock.sources.values() for e in files.values())
-    yield from (("corpus", a.artifact.entry.sha256) for a in lock.arms.values() if a.artifact)
-    own = (entry for arm in lock.arms.values() if arm.files for entry in arm.files.files.values())
-    yield from (("corpus", entry.sha256) for entry in own)
-    if (patch := lock.pin("patch")) and patch.sha256:
+    patch = lock.pin("patch")
+    if patch and patch.sha256:
         yield "outputs", patch.sha256
-    for other in filter(None, (lock.parent, lock.replicates)):
-        yield from ((None, digest) for digest in other.blobs)
+    for other in lock.other_runs:
+        for digest in other.blobs:
+            yield None, digest
+
+
+def _corpus_of(lock: Lock, tree: Trees) -> Iterator[str]:
+    # Each tree's base is that of another case, so every file is reached.
+    for digest in dict.fromkeys(start.repository for start in lock.starts.values()):
+        if digest:
+            yield digest
+            yield from _files_in(tree(digest))
+    yield lock.corpus_sha256
+    for by_arm in lock.prompts.values():
+        yield from by_arm.values()
+    for files in lock.sources.values():
+        yield from (entry.sha256 for entry in files.values())
+    for arm in lock.arms.values():
+        if arm.artifact:
+            yield arm.artifact.entry.sha256
+        yield from _files_in(arm.files)
 
 
 def of_project(lock: Lock, project: ProjectFiles | None) -> Iterator[Reference]:
+    if project is None:
+        return
     roles = {pin.label: pin.role for pin in lock.pins}
-    files = project.files if project else {}
-    beside = posixpath.dirname(files["corpus"].path or "") if "corpus" in files else ""
-    for label, file in files.items():
-        with_the_corpus = beside.strip("./") and (file.path or "").startswith(f"{beside}/")
-        kind = _KINDS.get(roles.get(label, ""), "corpus" if with_the_corpus else "scripts")
-        yield from ((kind, e.sha256) for e in (file.stored.files.values() if file.stored else ()))
+    corpus = project.files.get("corpus")
+    corpus_folder = posixpath.dirname(corpus.path or "") if corpus else ""
+    has_its_own_folder = bool(corpus_folder.strip("./"))
+    for label, file in project.files.items():
+        is_beside = has_its_own_folder and (file.path or "").startswith(f"{corpus_folder}/")
+        kind = _KINDS.get(roles.get(label, ""), "corpus" if is_beside else "scripts")
+        for digest in _files_in(file.stored):
+            yield kind, digest
 
 
-def of_row(row: Row, tree: Callable[[str], Tree | None]) -> Iterator[Reference]:
-    for kept in (*row.logs.values(), *([row.grading.output] if row.grading else ())):
-        yield "transcripts", kept.sha256
+def of_row(row: Row, tree: Trees) -> Iterator[Reference]:
+    for log in row.logs.values():
+        yield "transcripts", log.sha256
+    if row.grading:
+        yield "transcripts", row.grading.output.sha256
     # These two can show the hidden tests and the expected answer.
     if row.grading and row.grading.tests:
         yield "corpus", row.grading.tests
     if row.judgement:
         yield "corpus", row.judgement.reply.sha256
-    context = row.context.text if row.context else None
-    for digest in filter(None, (row.series, row.trajectory, context)):
-        yield "transcripts", digest
-    for kept in (*row.outputs.values(), *([row.patch.diff] if row.patch else ())):
-        yield "outputs", kept.sha256
-    if row.scratch:
-        yield "outputs", row.scratch.first  # its files are the corpus's, or an earlier row's
-    for digest in filter(None, (row.room, row.scratch.last if row.scratch else None)):
+    for digest in (row.series, row.trajectory, row.context.text if row.context else None):
+        if digest:
+            yield "transcripts", digest
+    for digest in _outputs_of(row, tree):
         yield "outputs", digest
-        if listed := tree(digest):
-            yield from (("outputs", entry.sha256) for entry in listed.files.values())
+
+
+def _outputs_of(row: Row, tree: Trees) -> Iterator[str]:
+    for output in row.outputs.values():
+        yield output.sha256
+    if row.patch:
+        yield row.patch.diff.sha256
+    if row.scratch:
+        yield row.scratch.first  # its files are the corpus's, or an earlier row's
+    for digest in (row.room, row.scratch.last if row.scratch else None):
+        if digest:
+            yield digest
+            yield from _files_in(tree(digest))
+
+
+def _files_in(tree: Tree | None) -> list[str]:
+    return [entry.sha256 for entry in tree.files.values()] if tree else []
 
 
 class ReferenceCheck:
     """Finds references to blobs that a run does not have."""
 
-    def __init__(self, has: Callable[[str], bool], tree: Callable[[str], Tree | None]) -> None:
+    def __init__(self, has: Callable[[str], bool], tree: Trees) -> None:
         self._has, self._tree = has, tree
         self._trees: set[str] = set()
 
@@ -81,14 +109,15 @@ class ReferenceCheck:
         self._check(of_project(lock, project), layout.PROJECT)
 
     def check_row(self, row: Row) -> None:
-        left = row.logs, row.outputs, row.room, row.scratch, row.series, row.trajectory
-        if any((*left, row.grading, row.judgement, row.context and row.context.text)):
-            self._check(of_row(row, self._new_tree), f"the row of call {row.call}")
+        self._check(of_row(row, self._new_tree), f"the row of call {row.call}")
 
     def _check(self, referred: Iterable[Reference], owner: str) -> None:
         for _, digest in referred:
             if not self._has(digest):
-                raise EvidenceError(f"{owner} names blobs/{digest}, which is missing or not sealed")
+                raise EvidenceError(
+                    f"{owner} names blobs/{digest}, which is missing or not sealed",
+                    code="blob-not-sealed",
+                )
 
     def _new_tree(self, digest: str) -> Tree | None:
         if digest in self._trees:

@@ -8,134 +8,86 @@
 6. trials: each launch was planned and has one row, and each trial counts once.
 7. limits: every cost adds up again, and nothing was launched or forwarded past a limit.
 8. reads: each confirmed read follows from its stored digests.
-9. verdicts: each outcome, verdict and flag is given again by the judge.
+9. verdicts: each outcome, verdict and flag is given again by the rules.
 10. report: the tallies are computed again.
 11. time: with `[timestamp]`, a trusted authority dated each approval and the seal.
 
-Each check is one function, which returns its finding or raises `EvidenceError`. A check that needs
-the journals is a generator: each `yield` gives it the next line, and None after the last. So a run
-of any length is read once, and never held in memory.
+`integrity.checks` makes checks 1 to 4 and 11, and `replay` makes the others.
 """
 
 from collections.abc import Callable
-from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import evolve
 
 from harness.base.errors import EvidenceError
-from harness.integrity.envelopes import Signed
-from harness.integrity.folder import RunFolder
-from harness.integrity.policy import Policy
-from harness.integrity.results import Finding, Name, Verification, holds, verification
+from harness.integrity.checks import Sealed, check_integrity
+from harness.integrity.findings import Finding, Findings
 from harness.records.fields import FORMAT
 from harness.records.lock import EarlierRun
 from harness.records.report import Report
-from harness.records.statements import Seal
-from harness.verify.conduct import check_limits, check_trials
-from harness.verify.integrity import (
-    check_approval,
-    check_chain_of_lines,
-    check_files,
-    check_schemas,
-    check_seal,
-)
+from harness.store.folder import RunFolder
+from harness.verify.policy import Policy
+from harness.verify.replay import replay
+from harness.verify.results import Verification, holds, verification
 from harness.verify.reviews import read_reviews
-from harness.verify.scores import check_reads, check_report, check_verdicts
-from harness.verify.sealed_run import Checking, Line, SealedRun, UnreadableError
-from harness.verify.times import check_time
+from harness.verify.sealed_run import SealedRun
 
-_CHECKS: dict[Name, Callable[[SealedRun], Finding | Checking | None]] = {
-    "seal": check_seal,
-    "approval": check_approval,
-    "files": check_files,
-    "chain": check_chain_of_lines,
-    "schemas": check_schemas,
-    "trials": check_trials,
-    "limits": check_limits,
-    "reads": check_reads,
-    "verdicts": check_verdicts,
-    "report": check_report,
-    "time": check_time,
-}
-# When one of these fails, the checks that follow the journals have nothing to stand on.
-_FOUNDATIONS = ("schemas", "trials")
-
-Findings = dict[str, Finding]
+# Runs a run's graders again. It gives None if the run has no grader's result.
+Regrade = Callable[[RunFolder, Policy], Finding | None]
 
 
-def verify_run(path: Path, policy: Policy) -> Verification:
+class Checked(NamedTuple):
+    found: Findings
+    # The report as it is computed again, if the checks got that far.
+    report: Report | None = None
+    lineage: tuple[EarlierRun, ...] | None = None
+
+
+def verify_run(path: Path, policy: Policy, regrade: Regrade | None = None) -> Verification:
+    """Nothing is launched, except by `regrade`, which is called only for a run that holds."""
+    if policy.regrade and regrade is None:  # FORWARD
+        from harness.grading.regrade import regrade  # FORWARD
     folder = RunFolder(path)
+    found, report, lineage = check_run(folder, policy, will_regrade=regrade is not None)
+    if not (holds(found) and report):
+        if regrade and "verdicts" in found:  # a stranger's grader is never run
+            found["verdicts"] = found["verdicts"].also(Finding("not_checked", "no grader was run"))
+        return verification(path.name, found, report)
+    if regrade:
+        found["verdicts"] = found["verdicts"].also(regrade(folder, policy))
+    _, warnings = read_reviews(folder, policy.signers)
+    if report.run_id != path.name:
+        warnings += (f"the folder {path.name} holds the run {report.run_id}",)
+    return evolve(verification(report.run_id, found, report), warnings=warnings, lineage=lineage)
+
+
+def check_run(folder: RunFolder, policy: Policy, *, will_regrade: bool = False) -> Checked:
+    """Both claims. The seal lists every file, so it is let go before any grader needs memory."""
     try:
         seal = folder.seal()
     except EvidenceError as error:
-        return verification(path.name, {"seal": Finding("fail", str(error))}, None)
-    found, report, lineage = _checked(folder, seal, policy)
-    del seal  # it lists every file, and regrading needs the memory
-    if not (holds(found) and report):
-        if policy.regrade and "verdicts" in found:  # a stranger's grader is never run
-            found["verdicts"] = found["verdicts"].also(Finding("not_checked", "no grader was run"))
-        return verification(path.name, found, report)
-    if policy.regrade:
-        from harness.grading.regrade import regrade
-
-        found["verdicts"] = found["verdicts"].also(regrade(folder, policy))
-    warnings = read_reviews(folder, policy.signers)[1]
-    if report.run_id != path.name:
-        warnings += (f"the folder {path.name} holds the run {report.run_id}",)
-    return evolve(verification(report.run_id, found, report, warnings), lineage=lineage)
-
-
-def _checked(
-    folder: RunFolder, seal: Signed[Seal], policy: Policy
-) -> tuple[Findings, Report | None, tuple[EarlierRun, ...] | None]:
+        return Checked(Findings(seal=Finding("fail", str(error), error.code)))
     if seal.predicate.version != FORMAT:
-        from harness.verify.older import verify_format_1
+        from harness.verify.older import verify_format_1  # only an old run loads the frozen reader
 
-        return *verify_format_1(folder.path, policy), None
-    found = _run_checks(run := SealedRun(folder, seal, policy))
-    return (found, run.report, run.lock.lineage) if "report" in found else (found, None, None)
-
-
-def _run_checks(run: SealedRun) -> Findings:
-    found: Findings = {}
-    following: dict[Name, Checking] = {}
-    for name, check in _CHECKS.items():
-        try:
-            started = check(run)
-        except EvidenceError as error:
-            _fail(found, name, error)
-            continue
-        if isinstance(started, Finding):
-            found[name] = started
-        elif started:
-            following[name] = started
+        return Checked(*verify_format_1(folder.path, policy, will_regrade=will_regrade))
+    sealed = Sealed(folder, seal, policy)
+    found = check_integrity(sealed)
     try:
-        # The first None starts each check, and the last one ends it.
-        for line in chain([None], run.lines(), [None]):
-            if not _advance(following, line, found):
-                break
+        run = SealedRun(folder, sealed, will_regrade=will_regrade)
     except EvidenceError as error:
-        _fail(found, "schemas", error)
+        found.fail("schemas", error)
+        return Checked(_without_unproven(found))
+    if not replay(run, found):
+        return Checked(_without_unproven(found))
+    return Checked(found, run.report, run.lock.lineage) if "report" in found else Checked(found)
+
+
+def _without_unproven(found: Findings) -> Findings:
+    """Only a whole replay shows that the journal has every launch, and the seal every blob."""
+    for name in ("approval", "files"):
+        if not found.has_failed(name):
+            found.pop(name, None)
     return found
-
-
-def _advance(following: dict[Name, Checking], line: Line | None, found: Findings) -> bool:
-    """Give a line to each check that is still going. False if none can go on."""
-    for name, check in list(following.items()):
-        try:
-            check.send(line)
-        except StopIteration as ended:
-            found.setdefault(name, ended.value)
-        except EvidenceError as error:
-            del following[name]
-            _fail(found, name, error)
-            if name in _FOUNDATIONS:
-                return False
-    return True
-
-
-def _fail(found: Findings, name: Name, error: EvidenceError) -> None:
-    failed = error.owner if isinstance(error, UnreadableError) else name
-    if failed not in found or found[failed].result != "fail":
-        found[failed] = Finding("fail", str(error))

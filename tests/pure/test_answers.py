@@ -11,9 +11,9 @@ from msgspec import convert
 
 from harness.records.corpus import Expected
 from harness.records.rows import Ending, Observation
-from harness.rules.grades import AnswerRule, Work
+from harness.rules.grades import Work
 from harness.rules.patterns import Searches
-from harness.rules.revisions import revision, revision_for
+from harness.rules.revisions import class_named, revision_for
 from support import shared
 
 
@@ -21,7 +21,7 @@ def grade(match, stated, answer, *, as_json=False, **more):
     expected = convert({"answer": stated, **more}, Expected)
     seen = Observation(ending=Ending("finished"), answer=answer)
     work = Work(seen, "?", expected, as_json, None, Searches(60), bytes)
-    return revision(revision_for(match), AnswerRule)().grade(work)
+    return class_named(revision_for(match), "answer")().grade(work)
 
 
 def each(table):

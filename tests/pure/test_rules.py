@@ -1,4 +1,4 @@
-"""The judge's rules, each tried directly on a lock and an observation."""
+"""The referee's rules, each tried directly on a lock and an observation."""
 
 import cProfile
 import json
@@ -18,24 +18,25 @@ from harness.legacy.format1 import lock as old_lock
 from harness.legacy.format1 import rows as old_rows
 from harness.legacy.format1 import spend as old_spend
 from harness.pins.graders import impossible_cases
-from harness.records.corpus import Case, stored_cases
+from harness.records.corpus import Case, Expected, Grader, stored_cases
 from harness.records.fields import now
 from harness.records.formats import load_lock
-from harness.records.plan import Flag, Price
+from harness.records.plan import Comparison, Flag, Price
 from harness.records.rows import Call, Ending, Grading, Kept, Observation, Request, Tokens
+from harness.rules import roles
 from harness.rules.calls.cost import RequestCosts
-from harness.rules.grades.reward import mean_reward
+from harness.rules.grades.reward import Reward
 from harness.rules.referee import ROLES, Referee
 from harness.rules.revisions import newest
 from harness.rules.run_files import RunFiles
-from support import FORMAT_1
+from support import FORMAT_1, merged
 
 FINISHED = Ending("finished", exit_code=0)
 PRICES = {"m": Price(input=2, output=10, cached=1)}
 BASE = load_lock((FORMAT_1 / "runs/gateway/lock.json").read_bytes(), "a lock")
 
 
-def judge_of(expected=None, split=None, **changes):
+def referee_of(expected=None, split=None, **changes):
     case = convert({"id": "c1", "question": "?", "expected": expected, "split": split}, Case)
     rules = {role: newest(role) for role in (*ROLES, "exact", "command")}
     changes["impossible_cases"] = impossible_cases([case], None)
@@ -44,7 +45,7 @@ def judge_of(expected=None, split=None, **changes):
     return Referee(lock, RunFiles(lock, {"c1": case}, lambda _: [b""]))
 
 
-def row_of(judge, number=1, ending=FINISHED, submission=1, **seen):
+def row_of(referee, number=1, ending=FINISHED, submission=1, **seen):
     place = {"case": "c1", "arm": "default", "repeat": 1, "step": 1, "attempt": number}
     call = Call(
         call=number,
@@ -57,8 +58,8 @@ def row_of(judge, number=1, ending=FINISHED, submission=1, **seen):
         prompt="0" * 64,
         **place,
     )
-    row = judge.assemble(call, Observation(ending=ending, **seen), None, float)
-    judge.enter(call, row)
+    row = referee.assemble(call, Observation(ending=ending, **seen), None, float)
+    referee.enter(call, row)
     return row
 
 
@@ -81,7 +82,7 @@ def test_exact_v1_on_text(answer, verdict, near_miss):
         "stale_answers": ["80"],
         "pattern": "^eighty",
     }
-    row = row_of(judge_of(expected), answer=answer)
+    row = row_of(referee_of(expected), answer=answer)
     assert (row.verdict, row.near_miss, row.grader_revision) == (verdict, near_miss, "exact-v1")
 
 
@@ -99,7 +100,7 @@ def test_exact_v1_on_text(answer, verdict, near_miss):
 def test_exact_v1_on_json(answer, verdict):
     assert (
         row_of(
-            judge_of({"answer": "0.10", "evidence": ["a"]}, answer="json"), answer=answer
+            referee_of({"answer": "0.10", "evidence": ["a"]}, answer="json"), answer=answer
         ).verdict
         == verdict
     )
@@ -116,9 +117,9 @@ def test_exact_v1_on_json(answer, verdict):
     ],
 )
 def test_command_v1_and_which_submission_counts(exit_code, split, submission, expected):
-    judge = judge_of({"grader": {"command": ["x"], "submissions": 2}}, split)
+    referee = referee_of({"grader": {"command": ["x"], "submissions": 2}}, split)
     grading = Grading(exit_code=exit_code, seconds=1, output=Kept(sha256="0" * 64, bytes=0))
-    row = row_of(judge, submission=submission, grading=grading)
+    row = row_of(referee, submission=submission, grading=grading)
     assert (row.verdict, row.counted, row.cheated, row.needs_review) == expected
 
 
@@ -134,30 +135,30 @@ def test_command_v1_and_which_submission_counts(exit_code, split, submission, ex
     ],
 )
 def test_outcome_v1(seen, cause):
-    judge = judge_of(limits=evolve(BASE.limits, tokens_per_call=100))
-    assert row_of(judge, **seen).cause == cause
+    referee = referee_of(limits=evolve(BASE.limits, tokens_per_call=100))
+    assert row_of(referee, **seen).cause == cause
 
 
 def test_a_failure_counts_once_its_retries_are_used_and_an_interruption_never_does():
-    judge = judge_of(retries=1)
+    referee = referee_of(retries=1)
     endings = (Ending("signal"), Ending("provider"), Ending("crash"), Ending("runtime"))
-    assert [row_of(judge, n, ending).counted for n, ending in enumerate(endings, 1)] == [
+    assert [row_of(referee, n, ending).counted for n, ending in enumerate(endings, 1)] == [
         False,
         False,
         False,
         True,
     ]
-    assert not list(judge.trials.waiting())
-    assert judge.report(BASE.limits.budget, None).status == "partial"
+    assert not list(referee.trials.waiting())
+    assert referee.report(BASE.limits.budget, None).status == "partial"
 
 
 def test_flags_tell_prose_from_code_and_are_unknown_on_a_cut_answer():
     flags = {on: Flag(pattern="x", on=on, count=True) for on in ("prose", "code")}
-    assert row_of(judge_of(flags=flags), answer="x `x x`\n```\nx\n```").flags == {
+    assert row_of(referee_of(flags=flags), answer="x `x x`\n```\nx\n```").flags == {
         "prose": 1,
         "code": 3,
     }
-    assert row_of(judge_of(flags=flags), answer="x", answer_cut=True).flags == {
+    assert row_of(referee_of(flags=flags), answer="x", answer_cut=True).flags == {
         "prose": None,
         "code": None,
     }
@@ -207,13 +208,48 @@ def test_adding_up_requests_with_no_usage_is_linear(kind, request_kind, tokens, 
     assert steps(400) < 2.1 * steps(200)
 
 
-def test_a_lock_must_name_a_known_rule_of_the_right_kind_for_each_role():
-    for rules, said in (
-        ({"cost": "cost-v99"}, "upgrade"),
-        ({"cost": "tally-v1"}, "does not belong"),
-    ):
-        with pytest.raises(EvidenceError, match=said):
-            judge_of(rules=judge_of().lock.rules | rules)
+@pytest.mark.parametrize(
+    ("rules", "code"),
+    [
+        ({"cost": "cost-v99"}, "unknown-rule"),
+        ({"cost": "tally-v1"}, "misplaced-rule"),
+        ({"cost": None}, "missing-rule"),
+        ({"trials": "replayed-trials-v1"}, "no-parent"),
+    ],
+)
+def test_a_lock_must_name_a_known_rule_of_the_right_kind_for_each_role(rules, code):
+    with pytest.raises(EvidenceError) as refused:
+        referee_of(rules=merged(referee_of().lock.rules, rules))
+    assert refused.value.code == code
+
+
+@pytest.mark.parametrize(
+    ("number", "reward", "outcome", "metrics"),
+    [(1, 0.5, "not reported", ["loss"]), (2, None, "passed", ["loss", "val loss"])],
+)
+def test_each_role_has_the_meaning_that_the_lock_names(number, reward, outcome, metrics):
+    names = ("score", "reward", "junit", "metrics")
+    lock = evolve(BASE, rules={role: f"{role}-v{number}" for role in names})
+    rewarded, tested = (
+        Expected(grader=Grader(command=("test",), must_pass=("a",), **kind))
+        for kind in ({"reward": True}, {"junit": "report.xml"})
+    )
+    output = Kept(sha256="0" * 64, bytes=0)
+    grading = Grading(exit_code=0, seconds=1, output=output, scores={"a": 1, "b": 0})
+    assert roles.grading_rule(lock, rewarded).reward(grading, None) == reward
+    required = roles.grading_rule(lock, tested).required_tests(tested.grader, {"x > a": "passed"})
+    assert required == {"a": outcome}
+    assert list(roles.metric_reader(lock).last_values(b"val loss: 1")) == metrics
+    assert roles.checks_graders(lock) == roles.scores_for(lock, None).checks_graders == (number > 1)
+
+
+def test_a_lock_of_format_1_means_the_first_revisions_of_the_roles_that_it_lacks():
+    assert not BASE.rules.keys() & {"score", "comparison"}
+    assert not roles.checks_graders(BASE)
+    plans = [Comparison(control="a", treatment="b")]
+    (then,) = roles.comparisons_for(BASE, plans, anytime=False).each
+    (now,) = roles.newest_comparisons(plans, anytime=False).each
+    assert (type(then.test).__name__, type(now.test).__name__) == ("FixedRates", "CheckedRates")
 
 
 @pytest.mark.parametrize("text", ["null", "true", "1e3", "0.10"])
@@ -229,17 +265,17 @@ def test_a_helper_models_tokens_are_charged_at_its_own_price_or_marked_as_assume
         "reported": Tokens(input=3_000_000),
         "reported_by_helpers": {"small": Tokens(input=1_000_000)},
     }
-    priced = row_of(judge_of(prices=PRICES | {"small": Price(input=0.5, output=1)}), **seen)
+    priced = row_of(referee_of(prices=PRICES | {"small": Price(input=0.5, output=1)}), **seen)
     assert (priced.usage.usd, priced.charged.assumed_usd) == (4.5, 0)
-    unpriced = row_of(judge_of(), **seen)
+    unpriced = row_of(referee_of(), **seen)
     assert (unpriced.usage.usd, unpriced.charged.usd, unpriced.charged.assumed_usd) == (None, 6, 2)
 
 
 def test_an_id_that_comes_twice_is_marked_unless_its_provider_has_few():
-    judge = judge_of()
+    referee = referee_of()
     calls = (["resp_a", "chatcmpl-7"], ["resp_b", "resp_b"], ["resp_a", "chatcmpl-7", "resp_c"])
     rows = [
-        row_of(judge, n, Ending("signal"), provider_ids=tuple(ids))
+        row_of(referee, n, Ending("signal"), provider_ids=tuple(ids))
         for n, ids in enumerate(calls, 1)
     ]
     assert [row.repeated_ids for row in rows] == [(), ("resp_b",), ("resp_a",)]
@@ -264,8 +300,7 @@ def test_an_id_that_comes_twice_is_marked_unless_its_provider_has_few():
 def test_a_reward_is_a_score_or_a_failure_and_never_a_guess(name, text, score):
     output = Kept(sha256="0" * 64, bytes=0)
     grading = Grading(exit_code=3, seconds=1, output=output, scores=stated_rewards(name, text, str))
-    found = mean_reward(grading, None)
-    assert (None if isinstance(found, str) else found) == score
+    assert Reward().reward(grading, None) == score
 
 
 @given(st.sampled_from(["reward.txt", "reward.json"]), st.text() | st.floats().map(str))

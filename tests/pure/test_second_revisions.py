@@ -1,7 +1,6 @@
 """What the second revisions read that the first did not, which still read as they did."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -12,9 +11,8 @@ from harness.base.errors import InputError
 from harness.plans.case_templates import CaseTemplate
 from harness.plans.tables import read_records
 from harness.records.corpus import Expected
-from harness.rules.grades.reward import counted_reward
+from harness.rules.grades.replies import without_thinking
 from harness.rules.grades.text import SpokenText
-from harness.rules.grades.thinking import without_thinking
 from harness.runner.judge_replies import untidy_score
 
 
@@ -159,23 +157,3 @@ def test_an_untidy_reply_of_a_judge(said, score):
 def test_no_reason_changes_the_score_that_is_read(reason, score):
     reply = f"Well:\n{json.dumps({'reason': reason, 'score': score})}"
     assert untidy_score(reply, "") in (score, None)
-
-
-@pytest.mark.parametrize(
-    ("parts", "named", "found"),
-    [
-        ({"score": 1.0, "errored_criteria_count": 0}, None, 1),
-        ({"success": 1, "eligible": 1, "unsupported": 0}, None, 1),
-        ({"f1": 0.5}, None, 0.5),
-        ({"reward": 0.5, "success": 1}, None, 0.5),
-        ({"reward": 0.5, "success": 1}, "success", 1),
-        ({"reward": 0.5}, "success", 0.5),
-        ({"score": 0.5, "success": 1}, None, "grading.reward_part"),
-        ({"a": 1, "b": 0.5}, None, "grading.reward_part"),
-        ({"score": 1}, "style", "none is named style"),
-        ({"score": 12.5}, None, "from 0 to 1"),
-    ],
-)
-def test_one_part_of_a_reward_is_the_score(parts, named, found):
-    reward = counted_reward(SimpleNamespace(exit_code=0, scores=parts), named)
-    assert found in reward if isinstance(found, str) else reward == found

@@ -18,7 +18,7 @@ from harness.records.plan import Comparison
 from harness.records.rows import Observation
 from harness.rules.grades import Grade, Work
 from harness.rules.patterns import Searches
-from harness.rules.revisions import REVISIONS, revision
+from harness.rules.revisions import REVISIONS, class_named
 from harness.rules.runs.comparison import Conclusion, Side
 from harness.rules.trials import Trial
 from played import BLOBS, Played, stored, stored_tree
@@ -52,7 +52,8 @@ tag("!tree", stored_tree)
 
 
 def rule_class(name):
-    return revision(name, object)
+    kind, _ = REVISIONS[name]
+    return class_named(name, kind)
 
 
 def graded(name, given):
@@ -145,7 +146,7 @@ def played(name, given):
     if "report" in given:
         found["report"] = {path: at(plain(run.report()), path) for path in given["report"]}
     if given.get("waiting"):
-        found["waiting"] = [" ".join(map(str, trial)) for trial in run.referee.waiting()]
+        found["waiting"] = [" ".join(map(str, trial)) for trial in run.referee.trials.waiting()]
         found["calls_needed"] = run.referee.calls_needed()
     if given.get("fixed_order"):
         order = run.referee.trials.fixed_order()

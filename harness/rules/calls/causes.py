@@ -20,8 +20,7 @@ THE_AGENTS_OWN: frozenset[Cause] = frozenset({*_CAUSES["completed"], *_CAUSES["l
 ANSWERED: frozenset[Cause] = frozenset({"finished", "grader", "judge"})
 # The agent was stopped or crashed, but its room may show that the work was done.
 GRADED_ALL_THE_SAME: frozenset[Cause] = frozenset({*_CAUSES["limit"], "runtime"})
+# The plan's `retries` apply to these.
 RETRIED: frozenset[Cause] = frozenset({"provider", "outage", "runtime", "context", "server"})
-
-
-# No retry mends these, and every other call would end the same way. Someone must act first.
+# No retry fixes these, and every other call would end the same way. Someone must act first.
 NEED_MENDING: frozenset[Cause] = frozenset({"quota", "account", "model", "price", "machine"})

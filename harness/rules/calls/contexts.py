@@ -25,6 +25,7 @@ class Goldens:
         }
 
     def known(self, place: Place, instructions: str | None) -> Mapping[str, str] | None:
+        """The golden parts, if they are set. What a sealed run did not record is empty."""
         fallback: Mapping[str, str] | None = {} if self._lock.context == "sealed-run" else None
         return self._parts.get(self._key(place, instructions), fallback)
 

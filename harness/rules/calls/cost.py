@@ -30,13 +30,11 @@ class Cost(NamedTuple):
     judge_usage: Usage | None = None
 
 
-def messages_in(reserve: Request) -> int:
-    """Its new tool results, and the reply that it asks for."""
-    return (reserve.tool_results or 0) + 1
+_UNBOUNDED = Cost(None, Charge(tokens=None, usd=None))
 
 
 class RequestCosts:
-    """Some requests. A reserve stays until the provider gives usage or rejects it."""
+    """The cost of some requests. A reserve stays until the provider gives usage or rejects it."""
 
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self.requests = 0
@@ -54,36 +52,26 @@ class RequestCosts:
         self._unpriced: set[int] = set()
 
     def post(self, line: Request) -> None:
+        """Take in a line of the journal of requests."""
         if line.event == "reserved":
-            if line.request != self.requests + 1 or line.tokens is None:
-                raise EvidenceError(f"request {line.request} of call {line.call} is out of turn")
-            self.requests += 1
-            self.messages += messages_in(line)
-            self.in_flight[line.request] = line
-            if price_of(self._prices, line.model) is None:
-                self._unpriced.add(line.request)
-            self.held = self.held.plus(self.worth(line))
-            return
-        if (reserve := self.in_flight.pop(line.request, None)) is None:
-            raise EvidenceError(f"request {line.request} of call {line.call} has no reservation")
-        reserved = self.worth(reserve)
-        self.messages -= line.event == "rejected"
-        charge = Spend() if line.event == "rejected" else self._charge(reserve, line)
-        self.settled = self.settled.plus(charge)
-        self.held = self.held.minus(reserved).plus(charge)
-        over = charge.minus(reserved)
-        has_price = price_of(self._prices, reserve.model) is not None
-        self._over_reserve = self._over_reserve.plus(
-            Spend(max(over.tokens, 0), max(over.billionths, 0) * has_price)
-        )
+            self._reserve(line)
+        else:
+            self._settle(line)
+
+    @staticmethod
+    def messages_in(reserve: Request) -> int:
+        """A request adds its new tool results, and the reply that it asks for."""
+        return (reserve.tool_results or 0) + 1
 
     def worth(self, reserve: Request) -> Spend:
+        """The most that a request can cost, which is what is reserved for it."""
         bound, price = reserve.tokens or Tokens(), price_of(self._prices, reserve.model)
         usd = most_dollars(bound, price, reserve.tiers) if price else 0
         return Spend.of(bound.total, max(usd, reserve.usd or 0))
 
     def cost(self) -> Cost:
-        assumed, usd = self.held.minus(self._known), None if self._unpriced else self.held.usd
+        assumed = self.held.minus(self._known)
+        usd = None if self._unpriced else self.held.usd
         charge = Charge(
             tokens=self.held.tokens,
             usd=usd,
@@ -96,12 +84,45 @@ class RequestCosts:
             return Cost(None, charge)
         return Cost(_usage(self._tokens, None if assumed.billionths else usd), charge)
 
+    def _reserve(self, line: Request) -> None:
+        if line.request != self.requests + 1 or line.tokens is None:
+            raise EvidenceError(
+                f"request {line.request} of call {line.call} is out of turn",
+                code="request-out-of-turn",
+            )
+        self.requests += 1
+        self.messages += self.messages_in(line)
+        self.in_flight[line.request] = line
+        if price_of(self._prices, line.model) is None:
+            self._unpriced.add(line.request)
+        self.held = self.held.plus(self.worth(line))
+
+    def _settle(self, line: Request) -> None:
+        if (reserve := self.in_flight.pop(line.request, None)) is None:
+            raise EvidenceError(
+                f"request {line.request} of call {line.call} has no reservation",
+                code="request-unreserved",
+            )
+        if line.event == "rejected":
+            self.messages -= 1  # its reply never came
+            charge = Spend()
+        else:
+            charge = self._charge(reserve, line)
+        reserved = self.worth(reserve)
+        self.settled = self.settled.plus(charge)
+        self.held = self.held.minus(reserved).plus(charge)
+
+        over = charge.minus(reserved)
+        if price_of(self._prices, reserve.model) is None:
+            over = Spend(tokens=over.tokens)  # with no price, there were no dollars to pass
+        self._over_reserve = self._over_reserve.plus(over.at_least(Spend()))
+
     def _charge(self, reserve: Request, line: Request) -> Spend:
-        """Never less than the provider's own total, nor than the cost that it states."""
+        """A request's charge: never less than the provider's total, or the cost that it states."""
         if line.event != "answered" or line.tokens is None:
             self._kept_reserves += 1
             stated = Spend.of(line.tokens.total if line.tokens else 0, line.usd)
-            return Spend(*map(max, self.worth(reserve), stated))
+            return self.worth(reserve).at_least(stated)
         others = sum(line.other_tokens.values())
         prices = _prices_of(self._prices, reserve.model, [line.model])
         found = max((bill(line.tokens, p, line.tiers, others) for p in prices), default=Bill(0))
@@ -137,7 +158,7 @@ class Costs(Rule):
         return CallCosts(RequestCosts(self.lock.prices), RequestCosts(self.lock.prices))
 
     def of(self, call: Call, seen: Observation, requests: CallCosts | None) -> Cost:
-        cost = self.of_agent(call, seen, requests and requests.agent)
+        cost = self.of_agent(call, seen, requests.agent if requests else None)
         if requests is None or not requests.judge.requests:
             return cost
         usage, charged, _ = requests.judge.cost()
@@ -178,10 +199,8 @@ class Costs(Rule):
         return Cost(_usage(tokens, None if assumed else usd), charge)
 
 
-_UNBOUNDED = Cost(None, Charge(tokens=None, usd=None))
-
-
 def _both(first: Charge, second: Charge) -> Charge:
+    """The sum of two charges. A figure that is unknown in either is unknown."""
     sums: dict[str, Any] = {
         name: None if one is None or other is None else round(one + other, 9)
         for name, one, other in zip(
@@ -194,7 +213,10 @@ def _both(first: Charge, second: Charge) -> Charge:
 def _prices_of(
     prices: Mapping[str, Price], requested: str | None, answered: Iterable[str | None]
 ) -> list[Price]:
-    """The dearest of these is charged. A model that answers under another name may have its own."""
+    """The prices that could apply, of which the dearest is charged.
+
+    A model that answers under another name may have a price of its own.
+    """
     if (own := price_of(prices, requested)) is None:
         return []
     others = (price_of(prices, name) for name in answered if name != requested)
@@ -205,3 +227,6 @@ def _usage(tokens: Tokens, usd: float | None) -> Usage:
     return Usage(
         input_tokens=tokens.input, cached_tokens=tokens.cached, output_tokens=tokens.output, usd=usd
     )
+
+
+messages_in = RequestCosts.messages_in  # FORWARD

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from harness.records.codec import decode
+from harness.records.plan import Flag
 from harness.records.rows import Observation
 from harness.records.trajectory import Trajectory
 from harness.rules.patterns import Searches
@@ -23,18 +24,9 @@ class Flags(Rule):
         return FlagValues({name: self._value(name, seen, searches) for name in self.lock.flags})
 
     def _value(self, name: str, seen: Observation, searches: Searches) -> bool | int | None:
-        """None where the text is missing or cut, or the search ran out of time."""
-        flag, read = self.lock.flags[name], self.run_files.read
-        texts: Iterable[str]
-        if flag.on == "outputs":
-            texts = (read(kept.sha256).decode(errors="replace") for kept in seen.outputs.values())
-            cut = any(kept.cut for kept in seen.outputs.values())
-        elif flag.on == "messages" and seen.trajectory:
-            texts, cut = self._messages(seen, seen.trajectory)
-        elif flag.on == "messages" or seen.answer is None:
-            return None
-        else:
-            texts, cut = [_prose_and_code(seen.answer)[flag.on == "code"]], seen.answer_cut
+        """A flag's value. None where the text is missing or cut, or the search ran out of time."""
+        flag = self.lock.flags[name]
+        texts, cut = self._texts(flag, seen)
         total = 0
         for text in texts:
             found = searches.count(f"flag:{name}", flag.pattern, text, first_only=not flag.count)
@@ -47,8 +39,21 @@ class Flags(Rule):
             return None
         return total if flag.count else False
 
+    def _texts(self, flag: Flag, seen: Observation) -> tuple[Iterable[str], bool]:
+        """The texts that a flag is on, and whether a part of them is missing."""
+        if flag.on == "outputs":
+            outputs = seen.outputs.values()
+            texts = (self.run_files.read(kept.sha256).decode(errors="replace") for kept in outputs)
+            return texts, any(kept.cut for kept in outputs)
+        if flag.on == "messages" and seen.trajectory:
+            return self._messages(seen, seen.trajectory)
+        if flag.on == "messages" or seen.answer is None:
+            return [], True
+        prose, code = _prose_and_code(seen.answer)
+        return [code if flag.on == "code" else prose], seen.answer_cut
+
     def _messages(self, seen: Observation, digest: str) -> tuple[list[str], bool]:
-        """The prose of all that the agent said, and whether a part of that is missing."""
+        """The prose of all that the agent said."""
         steps = decode(Trajectory, self.run_files.read(digest), f"blobs/{digest}").steps
         said = [step.text or "" for step in steps if step.kind == "message"]
         cut = any(step.kind == "gap" or (step.kind == "message" and step.cut) for step in steps)

@@ -1,4 +1,4 @@
-"""`metrics-v1`: finding `name: value` and `name=value` in a command's output."""
+"""Finding `name: value` and `name=value` in a command's output."""
 
 import json
 import math
@@ -27,11 +27,27 @@ _NOT_A_METRIC = re.compile(
     re.IGNORECASE,
 )
 
+# The rest are for names of several words.
+# More words than this are a sentence, and not a name.
+_MOST_WORDS = 4
+_LONGEST_NAME = 80
+_WORD = re.compile(r"[^\W\d][\w./@-]*(?<![.-])")
+_BOUNDARY = re.compile(r"""[\t,;|:=()\[\]{}"']|  """)
+# As in `mode=train`, where the word belongs to what stands before it.
+_SETTING = re.compile(r"= ?[^\W\d]\S*")
+# A log's level, the value of the metric before, and words that only a sentence has.
+_NO_PART = (
+    *("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "nan", "NaN", "inf"),
+    *("the", "with", "and", "using"),
+)
+# After a number, these belong to it.
+_UNIT = re.compile(r"[mnu]?s|sec(?:ond)?s?|min(?:ute)?s?|h|[kmgt]i?b|\w+/(?:s|it|step)", re.I)
+
 Metric = tuple[str, float | None]
 
 
 class MetricReader:
-    """Reads one stream. A value that is not finite, such as `nan`, comes out as None."""
+    """`metrics-v1`: reads one stream. A value that is not finite, such as `nan`, becomes None."""
 
     # A row keeps so many names, and its headline metric.
     MOST_NAMES = 1_000
@@ -85,32 +101,15 @@ def _flatten(document: dict[str, object], prefix: str) -> Iterator[tuple[str, fl
 
 
 def _is_address(pair: re.Match[str]) -> bool:
-    """As in example.com:443, train.py:12 and the end of a MAC address."""
+    """Whether the pair is an address, such as example.com:443, train.py:12 or a MAC address."""
     if pair["separator"] != ":" or not pair["value"].isdigit():
         return False
     return "." in pair["name"] or pair.string[: pair.start()].endswith(":")
 
 
-# `metrics-v2`: as `metrics-v1`, and `val loss: 0.5` gives `val loss` besides `loss`.
-
-
-# More words than this are a sentence, and no name.
-_MOST_WORDS = 4
-_LONGEST_NAME = 80
-_WORD = re.compile(r"[^\W\d][\w./@-]*(?<![.-])")
-_BOUNDARY = re.compile(r"""[\t,;|:=()\[\]{}"']|  """)
-# As in `mode=train`, where the word belongs to what stands before it.
-_SETTING = re.compile(r"= ?[^\W\d]\S*")
-# A log's level, the value of the metric before, and words that only a sentence has.
-_NO_PART = (
-    *("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "nan", "NaN", "inf"),
-    *("the", "with", "and", "using"),
-)
-# After a number, these belong to it.
-_UNIT = re.compile(r"[mnu]?s|sec(?:ond)?s?|min(?:ute)?s?|h|[kmgt]i?b|\w+/(?:s|it|step)", re.I)
-
-
 class WholeNames(MetricReader):
+    """`metrics-v2`: as `metrics-v1`, and `val loss: 0.5` gives `val loss` besides `loss`."""
+
     def names_of(self, pair: re.Match[str]) -> Iterable[str]:
         name, start = pair["name"], pair.start()
         before = pair.string[max(start - 2 * _LONGEST_NAME, 0) : start]

@@ -6,14 +6,16 @@ from collections import Counter
 from typing import NamedTuple
 
 from harness.base.words import seconds_in_words
-from harness.records.lock import Lock
-from harness.records.rows import Call, Cause, Model, Observation, Outcome, Row, Usage
+from harness.records.lock import Arm, Lock
+from harness.records.rows import Call, Cause, Model, Observation, Outcome, Read, Row, Usage
 from harness.rules.calls.causes import OUTCOME, VOID
 from harness.rules.calls.contexts import Goldens, halts_on_mismatch
+from harness.rules.calls.measured import missing_metric
 from harness.rules.calls.prices import answered_instead, unknown_name
 from harness.rules.calls.reads import unmet
 from harness.rules.revisions import Rule
 from harness.rules.run_files import RunFiles
+from harness.rules.teams.hand_overs import is_first_round
 
 # Ollama draws its ids from a thousand numbers, so they repeat by chance.
 _FEW_IDS = re.compile(r"chatcmpl-\d{1,3}")
@@ -53,7 +55,7 @@ class Outcomes(Rule):
         return CallOutcome(OUTCOME[cause], cause, model, differs, self._repeated(seen)), reason
 
     def by_ending(self, call: Call, seen: Observation, usage: Usage | None) -> Explained:
-        """For a call whose context and model are as they must be."""
+        """The cause of a call whose context and model are as they must be."""
         ending = seen.ending
         if ending.cause != "finished":
             return ending.cause, ending.detail
@@ -102,26 +104,29 @@ class Outcomes(Rule):
     ) -> Explained | None:
         """An answer that came after a limit earns nothing."""
         allowed = self.lock.limits_of(call.arm).tokens_per_call
-        if allowed and usage and (used := usage.input_tokens + usage.output_tokens) > allowed:
+        if allowed and usage and usage.tokens > allowed:
+            used = usage.tokens
             return "tokens", f"used {used:,} tokens, {used - allowed:,} over tokens_per_call"
         if (seen.seconds or 0) > call.seconds_allowed:
             return "seconds", f"ended after its {seconds_in_words(call.seconds_allowed)} had passed"
         return None
 
     def _work_finding(self, call: Call, seen: Observation) -> Explained | None:
+        """What the plan requires of a call, and this one did not do."""
         # A later submission or round goes on from work already done.
-        first = call.submission == 1 and call.round in (None, 1)
-        arm = self.lock.arms[call.arm]
-        if first and self.lock.reads == "required":
-            optional = arm.artifact and arm.artifact.path
-            required = {
-                p: r for p, r in seen.reads.items() if p != optional and not r.in_repository
-            }
-            if missing := unmet(required):
+        if call.submission == 1 and is_first_round(call):
+            arm = self.lock.arms[call.arm]
+            if missing := unmet(self._required_reads(arm, seen)):
                 return "reads", f"required read missing: {', '.join(missing)}"
-        if first and (unused := [tool for tool in arm.must_use if tool not in seen.tools_used]):
-            return "tools", f"the stream shows no use of {', '.join(unused)} that succeeded"
-        headline = self.lock.measure and self.lock.measure.metric
-        if headline and (seen.metrics or {}).get(headline) is None:
-            return "metric", f"the command gave no final number for the metric {headline}"
+            if unused := [tool for tool in arm.must_use if tool not in seen.tools_used]:
+                return "tools", f"the stream shows no use of {', '.join(unused)} that succeeded"
+        if metric := missing_metric(self.lock, seen):
+            return "metric", f"the command gave no final number for the metric {metric}"
         return None
+
+    def _required_reads(self, arm: Arm, seen: Observation) -> dict[str, Read]:
+        if self.lock.reads != "required":
+            return {}
+        optional = arm.artifact.path if arm.artifact else None
+        reads = seen.reads.items()
+        return {path: read for path, read in reads if path != optional and not read.in_repository}

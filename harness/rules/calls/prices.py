@@ -1,4 +1,7 @@
-"""What tokens cost at a plan's pinned prices. What has none is never taken to be cheap."""
+"""Which model a name means, and what its tokens cost at a plan's pinned prices.
+
+What has no price is never taken to be cheap.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -10,12 +13,14 @@ from attrs import evolve
 from harness.records.plan import Price, Rates
 from harness.records.rows import Tokens
 
-# When two model names mean the same model.
-
-
 _SNAPSHOT = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|(?:0[1-9]|1[0-2])[0-3]\d)|:latest")
 # A runtime's own mark for a larger context window, as in `NAME[1m]`. No provider sees it.
 _WINDOW = re.compile(r"\[\d+[km]\]$", re.IGNORECASE)
+# The multiples that are assumed where no price is pinned. The first two are of the rate for input,
+# and are what providers charge. The others are meant to lie above what any does.
+_CACHE_WRITE, _CACHE_WRITE_1H = 1.25, 2.0
+_TIERS, _ANY_OTHER_TIER = {"priority": 2.5}, 6.0
+_ANY_OTHER_KIND = 20.0
 
 
 def without_window(name: str) -> str:
@@ -23,7 +28,7 @@ def without_window(name: str) -> str:
 
 
 def same_model(requested: str, observed: str) -> bool:
-    """The requested name itself, or a dated snapshot of it."""
+    """Whether a name is the requested one itself, or a dated snapshot of it."""
     if observed == requested:
         return True
     requested, observed = without_window(requested), without_window(observed)
@@ -45,13 +50,6 @@ def answered_instead(requested: str | None, other: str) -> str:
     return f"{requested} was requested, but {other} answered"
 
 
-# The multiples that are assumed where no price is pinned. The first two are of the rate for input,
-# and are what providers charge. The others are meant to lie above what any does.
-_CACHE_WRITE, _CACHE_WRITE_1H = 1.25, 2.0
-_TIERS, _ANY_OTHER_TIER = {"priority": 2.5}, 6.0
-_ANY_OTHER_KIND = 20.0
-
-
 class Bill(NamedTuple):
     """`assumed` is the part of `usd` that rests on no pinned price."""
 
@@ -70,16 +68,18 @@ def price_of(prices: Mapping[str, Price], model: str | None) -> Price | None:
 
 
 def bill(tokens: Tokens, price: Price, tiers: Collection[str] = (), other_tokens: int = 0) -> Bill:
-    """For one request. `other_tokens` are those of a kind that a plan cannot price, as audio."""
+    """The bill for one request. `other_tokens` are of a kind that no plan can price, as audio."""
     rates = _rates_at(price, tokens.input)
-    pinned = _at(rates, tokens, 1, 1) * prod(price.tiers.get(tier, 1) for tier in tiers)
+    pinned = _dollars(rates, tokens, 1, 1) * prod(price.tiers.get(tier, 1) for tier in tiers)
     others = other_tokens * _ANY_OTHER_KIND * max(rates.input, rates.output) / 1e6
-    whole = (_at(rates, tokens, _CACHE_WRITE, _CACHE_WRITE_1H) + others) * _multiple(price, tiers)
+    whole = (_dollars(rates, tokens, _CACHE_WRITE, _CACHE_WRITE_1H) + others) * _multiple(
+        price, tiers
+    )
     return Bill(money(whole), money(max(whole - pinned, 0)))
 
 
 def bill_of_many(tokens: Tokens, price: Price) -> Bill:
-    """For the sum of a call's requests, any one of which may have had a long context."""
+    """The bill for the sum of a call's requests, any one of which may have had a long context."""
     whole, if_all_short = bill(tokens, price), bill(tokens, evolve(price, above=()))
     usd = max(whole.usd, if_all_short.usd)
     return Bill(usd, money(usd - if_all_short.usd + if_all_short.assumed))
@@ -128,7 +128,8 @@ def _rates_at(price: Price, input_tokens: int) -> Rates:
     return evolve(long, **scaled)
 
 
-def _at(rates: Rates, tokens: Tokens, write_multiple: float, hour_multiple: float) -> float:
+def _dollars(rates: Rates, tokens: Tokens, write_multiple: float, hour_multiple: float) -> float:
+    """Dollars at these rates. A cache write with no rate costs that multiple of the input's."""
     written = max(tokens.cache_write, tokens.cache_write_1h)
     write_rate = _stated_or(rates.cache_write, rates.input * write_multiple)
     hour_rate = _stated_or(rates.cache_write_1h, max(write_rate, rates.input * hour_multiple))

@@ -5,18 +5,11 @@ from collections.abc import Callable
 
 from harness.base.digests import sha256_text
 from harness.records.rows import Miss, Read
-from harness.rules.revisions import revision
+from harness.rules.revisions import class_named
 
-# `cat-v1`: a file is read whole when a command returns exactly its text.
-
-
-class WholeRead:
-    def forms(self, text: str) -> tuple[str, ...]:
-        """The outputs that are the whole file, after only the losses that the tool causes."""
-        return (text,)
-
-
-_SAMPLE = 200
+_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
+# An output that holds so many of a file's first characters shows how the file begins.
+_BEGINNING = 200
 _MISSES: dict[Miss, str] = {
     "no_result": "a read began, but the stream has no result for it",
     "failed": "the read failed",
@@ -26,19 +19,44 @@ _MISSES: dict[Miss, str] = {
 }
 
 
-def whole_forms(rule: str, content: bytes) -> tuple[str, ...]:
+class WholeRead:
+    """`cat-v1`: a file is read whole when a command returns exactly its text."""
+
+    def forms(self, text: str) -> tuple[str, ...]:
+        """The outputs that are the whole file, after only the losses that the tool causes."""
+        return (text,)
+
+
+class TrimmedRead(WholeRead):
+    """`claude-bash-v1`: as `cat-v1`, less leading blank lines and trailing white space."""
+
+    def forms(self, text: str) -> tuple[str, ...]:
+        return (_LEADING_BLANK_LINES.sub("", text).rstrip(),)
+
+
+class LinewiseRead(WholeRead):
+    """`claude-read-v1`: the file, less a byte-order mark, its CRs and perhaps its last newline."""
+
+    def forms(self, text: str) -> tuple[str, ...]:
+        shown = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        return shown, shown.removesuffix("\n")
+
+
+def whole_forms(revision: str, content: bytes) -> tuple[str, ...]:
+    """The outputs that count as the whole of a file under this revision."""
     try:
         text = content.decode()
     except UnicodeDecodeError:
         return ()  # every runtime replaces such bytes, so none returns the file exactly
-    return revision(rule, WholeRead)().forms(text)
+    rule: WholeRead = class_named(revision, "read")()
+    return rule.forms(text)
 
 
 def is_part(output: str, whole: str) -> bool:
-    """A stretch of the file, or a cut version that still shows how it begins."""
+    """Whether an output is a stretch of the file, or a cut version that shows how it begins."""
     if not output.strip() or len(output) >= len(whole):
         return False
-    return output in whole or whole[:_SAMPLE] in output
+    return output in whole or whole[:_BEGINNING] in output
 
 
 def evidence_confirms(read: Read, content: Callable[[str], bytes]) -> bool:
@@ -62,23 +80,3 @@ def _shortfall(read: Read) -> str:
     if read.missed:
         return _MISSES[read.missed]
     return "read only in part" if read.read == "partial" else "no read confirmed"
-
-
-# `claude-bash-v1`: as `cat-v1`, less leading blank lines and trailing white space.
-
-
-_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
-
-
-class TrimmedRead(WholeRead):
-    def forms(self, text: str) -> tuple[str, ...]:
-        return (_LEADING_BLANK_LINES.sub("", text).rstrip(),)
-
-
-# `claude-read-v1`: the file, less a byte-order mark, its CRs and perhaps its last newline.
-
-
-class LinewiseRead(WholeRead):
-    def forms(self, text: str) -> tuple[str, ...]:
-        shown = text.removeprefix("\ufeff").replace("\r\n", "\n")
-        return shown, shown.removesuffix("\n")

@@ -1,4 +1,4 @@
-"""`score-v1`: from a call's outcome and grade to its verdict, score and marks for review."""
+"""From a call's outcome and grade to its verdict, score and marks for review."""
 
 from typing import ClassVar, NamedTuple
 
@@ -7,7 +7,7 @@ from harness.records.rows import Call, Cause, Observation, Proof, Verdict
 from harness.rules.calls.causes import GRADED_ALL_THE_SAME, OUTCOME, THE_AGENTS_OWN
 from harness.rules.grades import Grade, GradingRule, Work, role_for
 from harness.rules.patterns import Searches
-from harness.rules.revisions import Rule, in_force
+from harness.rules.revisions import GRADING_KINDS, Rule, class_in_force
 from harness.rules.run_files import RunFiles
 
 _SCORES: dict[Verdict, float] = {"correct": 1.0, "stale": 0.0, "wrong": 0.0, "refusal": 0.0}
@@ -27,6 +27,8 @@ class Score(NamedTuple):
 
 
 class Scores(Rule):
+    """`score-v1`"""
+
     # Whether a run tries the graders before its first call.
     checks_graders: ClassVar[bool] = False
 
@@ -45,42 +47,51 @@ class Scores(Rule):
         tests_changed: bool | None,
     ) -> tuple[Score, str | None]:
         """The score, and a sentence that explains it."""
-        outcome, impossible = OUTCOME[cause], call.case in self._impossible
-        if outcome != "completed" and cause not in GRADED_ALL_THE_SAME:
+        if cause not in THE_AGENTS_OWN and cause not in GRADED_ALL_THE_SAME:
             return Score("operational_failure"), None
         role, work = self.work_of(call.case, seen, searches)
+        if cause == "refusal":
+            return Score("refusal", score=_SCORES["refusal"] if role else None), None
+
         score, why = Score(None), None
-        if role and (cause == "finished" or (outcome != "completed" and seen.grading)):
+        if role and (cause == "finished" or seen.grading):
             grade = self._grade(role, work)
             score, why = self._as_score(grade, self.lock.rules[role]), grade.why
         if cause not in THE_AGENTS_OWN:
             return Score("operational_failure", passed=score.passed), None
+
         succeeded = bool(score.passed) or score.verdict == "correct"
-        if outcome == "limit":
+        is_impossible = call.case in self._impossible
+        if OUTCOME[cause] == "limit":
             score = self._at_a_limit(score, role)
-        elif cause == "refusal":
-            return Score("refusal", score=_SCORES["refusal"] if role else None), None
         doubts = (
-            impossible and not succeeded,
-            outcome == "completed" and seen.scrubbed,
+            is_impossible and not succeeded,
+            cause == "finished" and seen.scrubbed,
             succeeded and tests_changed,
             seen.named_outside,
         )
-        cheated = True if impossible and succeeded else None
+        cheated = True if is_impossible and succeeded else None
         return score._replace(cheated=cheated, needs_review=any(doubts)), why
 
     def work_of(self, name: str, seen: Observation, searches: Searches) -> tuple[str | None, Work]:
         """The role of the rule that grades a case, and what that rule is given."""
         lock, case = self.lock, self.run_files.case(name)
         expected = case.expected_under(lock.grading)
-        rubric = lock.judge.rubric if lock.judge else None
-        as_json = lock.answer == "json"
-        work = Work(seen, case.question, expected, as_json, rubric, searches, self.run_files.read)
-        return role_for(expected), work._replace(has_repository=case.repo is not None)
+        work = Work(
+            seen=seen,
+            question=case.question,
+            expected=expected,
+            as_json=lock.answer == "json",
+            rubric=lock.judge.rubric if lock.judge else None,
+            patterns=searches,
+            read=self.run_files.read,
+            has_repository=case.repo is not None,
+        )
+        return role_for(expected), work
 
     def rule(self, role: str) -> GradingRule:
         if role not in self._grading:
-            self._grading[role] = in_force(self.lock, role, GradingRule)()
+            self._grading[role] = class_in_force(self.lock, role, *GRADING_KINDS)()
         return self._grading[role]
 
     def _at_a_limit(self, graded: Score, role: str | None) -> Score:
@@ -96,7 +107,7 @@ class Scores(Rule):
         return Score(
             verdict=grade.verdict,
             score=_SCORES.get(grade.verdict) if grade.score is None else grade.score,
-            extracted=grade.extracted and grade.extracted[:_EXTRACTED_CHARACTERS],
+            extracted=None if grade.extracted is None else grade.extracted[:_EXTRACTED_CHARACTERS],
             grader_revision=revision,
             near_miss=grade.near_miss,
             passed=grade.passed,
@@ -104,10 +115,9 @@ class Scores(Rule):
         )
 
 
-# `score-v2`: as `score-v1`, but on a public benchmark the work counts however the agent ended.
-
-
 class BenchmarkScores(Scores):
+    """`score-v2`: as `score-v1`, but on a public benchmark the work counts even at a limit."""
+
     checks_graders = True
 
     def _at_a_limit(self, graded: Score, role: str | None) -> Score:

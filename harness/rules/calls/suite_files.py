@@ -58,7 +58,7 @@ def is_test(path: str) -> bool:
 
 
 def only_adds_tests(path: str, before: bytes, after: bytes) -> bool:
-    """False wherever that is in doubt, as for a file of expected output."""
+    """Whether a change only adds tests. False in any doubt, as for a file of expected output."""
     if not _CODE.search(path):
         return False
     (old_imports, old), (new_imports, new) = _parsed(before), _parsed(after)
@@ -87,18 +87,22 @@ def _parsed(data: bytes) -> tuple[list[_Block], list[_Block]]:
     top = _Block("", [])
     path = [(-1, top)]
     for line in source.splitlines():
-        if not (text := line.strip().rstrip(",;")) or _COMMENT.match(text):
+        text = line.strip().rstrip(",;")
+        if not text or _COMMENT.match(text):
             continue
         indent, block = len(line) - len(line.lstrip()), _Block(text, [])
         is_closer = bool(_CLOSER.match(text))
-        while path[-1][0] >= indent + is_closer or len(path) > _DEEPEST:
+        # A closing bracket belongs inside the block that has its own indentation.
+        depth = indent + 1 if is_closer else indent
+        while path[-1][0] >= depth or len(path) > _DEEPEST:
             path.pop()
         siblings = path[-1][1].inside
         if not (is_closer or _DECORATOR.match(text)):
             while siblings and _DECORATOR.match(siblings[-1].line):
                 block.inside.insert(0, siblings.pop())
         siblings.append(block)
-        path += [] if is_closer else [(indent, block)]
+        if not is_closer:
+            path.append((indent, block))
     imports = [block for block in top.inside if _IMPORT.match(block.line)]
     return imports, [block for block in top.inside if not _IMPORT.match(block.line)]
 
@@ -128,7 +132,7 @@ def _keeps(old: Sequence[_Block], new: Sequence[_Block], imported: set[str] | No
         if kept < len(old) and _is_the_same(old[kept], block):
             kept += 1
         elif imported is None and _ROW.match(block.line):
-            continue  # of a table of cases
+            continue  # a new row in a table of cases
         elif not _is_harmless(block, last_use, kept):
             return False
     return kept == len(old)
@@ -139,7 +143,10 @@ def _is_the_same(old: _Block, new: _Block) -> bool:
 
 
 def _is_harmless(block: _Block, last_use: dict[str, int], place: int) -> bool:
-    """`last_use` has the last old block that uses each word, and this one is before `place`."""
+    """Whether a new block, which stands before the old one at `place`, can affect no old one.
+
+    `last_use` has the place of the last old block that uses each word.
+    """
     decorators = [inner for inner in block.inside if _DECORATOR.match(inner.line)]
     heads = [block.line, *(line for decorator in decorators for line in decorator.lines())]
     if _DECORATOR.match(block.line) or any(map(_STEERS.search, heads)):

@@ -1,16 +1,15 @@
-"""Pure rules that grade what a call left, one file for each revision.
+"""The rules that grade what a call left, and their interfaces.
 
-A file is named for its revision, as `text_v1.py` is for `text-v1`, and its `RULE` is the rule. A
-plan chooses an `AnswerRule` by that name, or by `text` alone for the newest. The other files here
-are shared by the revisions, so their meaning is fixed too.
+A plan chooses an `AnswerRule` by a revision's name, such as `text-v1`, or by `text` alone for the
+newest. A case that has a grader gets the rule for the kind of result which that grader gives.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple, Protocol
 
-from harness.records.corpus import Expected
-from harness.records.rows import Grading, Observation, Proof, Verdict
+from harness.records.corpus import Expected, Grader
+from harness.records.rows import Grading, Judgement, Observation, Proof, TestOutcomes, Verdict
 
 DEFAULT_MATCH = "text"
 
@@ -53,11 +52,11 @@ class Grade(NamedTuple):
 
 
 class GradingRule(ABC):
-    """Its attributes say how the evidence is gathered, so that an old run is graded as it was."""
+    """A revision also says how its evidence is gathered, so an old run is regraded as it was."""
 
     # The case's own tests are run, and their runner reports each of them.
     needs_each_test: ClassVar[bool] = False
-    # It is a public benchmark's, which counts the work of an agent that met a limit.
+    # The rule is a public benchmark's, which counts the work of an agent that met a limit.
     counts_unfinished_work: ClassVar[bool] = False
 
     @abstractmethod
@@ -70,6 +69,14 @@ class GradingRule(ABC):
         """
         return None
 
+    def reward(self, grading: Grading, part: str | None) -> float | None:
+        """The reward that counts, if the rule scores by one and the grader gave it."""
+        return None
+
+    def required_tests(self, grader: Grader, outcomes: TestOutcomes) -> dict[str, str]:
+        """The tests that must pass, each with its outcome."""
+        return {name: outcomes.get(name, "not reported") for name in grader.must_pass or outcomes}
+
 
 class AnswerRule(GradingRule):
     """A rule that `match` can name."""
@@ -78,9 +85,32 @@ class AnswerRule(GradingRule):
         """Why no answer could be graded soundly against this. Only freeze asks."""
         return None
 
+
+class JudgedRule(AnswerRule):
+    """A rule that needs the plan's judge to be asked before it can grade."""
+
+    # Whether the judge is asked for structured output, read leniently, and asked again.
+    is_lenient: ClassVar[bool] = False
+
+    @abstractmethod
     def question_for_judge(self, work: Work) -> tuple[str, str] | None:
-        """The instructions and the data to send to the plan's judge, if the rule needs one."""
-        return None
+        """The instructions and the data to send. None if the work has no answer to judge."""
+
+    @abstractmethod
+    def spoken(self, message: str) -> str:
+        """A model's message, less its thinking."""
+
+    @abstractmethod
+    def score_in(self, said: str) -> float | None:
+        """The score in a reply that has the form which was asked for."""
+
+    @abstractmethod
+    def score_of(self, judgement: Judgement, said: str) -> float | None:
+        """The score that counts for a stored reply, whose text is `said`."""
+
+    def scores_stated_in(self, said: str) -> set[float]:
+        """The scores that a lenient reading of a reply may give."""
+        return set()
 
 
 def role_for(expected: Expected) -> str | None:
@@ -100,3 +130,9 @@ def is_judged(expected: Expected) -> bool:
 def pass_mark(expected: Expected) -> float:
     """The score from which a trial is correct."""
     return 1 if expected.pass_at is None else expected.pass_at
+
+
+def reward_in_words(parts: Mapping[str, float]) -> str:
+    if parts.keys() == {"reward"}:
+        return f"the reward {parts['reward']:g}"
+    return "the rewards " + ", ".join(f"{name} {value:g}" for name, value in parts.items())

@@ -1,4 +1,4 @@
-"""`choice-v1`: the one letter that an answer chooses."""
+"""Grading by the one letter that an answer chooses."""
 
 import re
 
@@ -9,9 +9,8 @@ from harness.rules.grades.notation import (
     marked_answer,
     plain_typography,
 )
-from harness.rules.grades.replies import Comparing
+from harness.rules.grades.replies import Comparing, without_thinking
 from harness.rules.grades.text import Text
-from harness.rules.grades.thinking import without_thinking
 
 _MARKUP = re.compile(r"""[*_`$"#]|\\[()\[\]]|(?<!\w)'|'(?!\w)""")
 _NAMED = r"(?i:option|choice|letter) "
@@ -48,10 +47,11 @@ def _alone(text: str, found: re.Match[str] | None) -> str | None:
     if found is None:
         return None
     before = text[max(found.start() - 40, 0) : found.start()]
-    unclear = any(pattern.search(before) for pattern in (_DENIED, _JOINED)) or any(
-        pattern.match(text, found.end()) for pattern in (_ANOTHER, _WRONG)
-    )
-    return None if unclear else _letter(found)
+    if _DENIED.search(before) or _JOINED.search(before):
+        return None
+    if _ANOTHER.match(text, found.end()) or _WRONG.match(text, found.end()):
+        return None
+    return _letter(found)
 
 
 def _plain(text: str) -> str:
@@ -61,10 +61,12 @@ def _plain(text: str) -> str:
 def _chosen(answer: str) -> str | None:
     answer = plain_typography(answer)
     text = _plain(marked_answer(answer) or answer)
-    if (labelled := after_last_label(text)) and (found := _AT_THE_START.match(labelled)):
+    labelled = after_last_label(text) or ""
+    if found := _AT_THE_START.match(labelled):
         return _alone(labelled, found)
-    if len(last := text.rpartition("\n")[2].strip("()[]. ")) == 1 and "\n\n" in text:
-        return _alone(last, _AT_THE_START.match(last))
+    last_line = text.rpartition("\n")[2].strip("()[]. ")
+    if len(last_line) == 1 and "\n\n" in text:
+        return _alone(last_line, _AT_THE_START.match(last_line))
     for pattern in (_CHOSEN, _HEADING, _BRACKETED):
         matches = list(pattern.finditer(text))
         if pattern is _CHOSEN and _HEADING.match(text) and len(_HEADING.findall(text)) == 1:
@@ -77,7 +79,7 @@ def _chosen(answer: str) -> str | None:
 
 
 class Choice(Comparing):
-    """An alias, such as the right option's own words, is compared as text."""
+    """`choice-v1`. An alias, such as the right option's own words, is compared as text."""
 
     def problem(self, expected: Expected) -> str | None:
         if expected.answer and not re.fullmatch(r"\s*\(?[A-Za-z][.)]?\s*", expected.answer):
@@ -85,14 +87,14 @@ class Choice(Comparing):
         return None
 
     def readings(self, answer: str) -> list[str]:
-        return [letter] if (letter := _chosen(answer)) else Text().readings(answer)
+        letter = _chosen(answer)
+        return [letter] if letter else Text().readings(answer)
 
     def same(self, reading: str, stated: str, expected: Expected) -> bool:
         return reading == _chosen(stated) or Text().same(reading, stated, expected)
 
 
-# `choice-v2`: as `choice-v1`, but a mention of `<think>` stays.
-
-
 class SpokenChoice(Choice):
+    """`choice-v2`: as `choice-v1`, but a mention of `<think>` stays."""
+
     spoken = staticmethod(without_thinking)

@@ -1,15 +1,16 @@
-"""`exact-v1`: grading a short answer."""
-
-import re
+"""`exact-v1`: a short answer must be the expected one, but for its case and outer punctuation."""
 
 from harness.records.corpus import Expected
-from harness.records.rows import Verdict
 from harness.rules.grades import AnswerRule, Grade, Work
 from harness.rules.grades.replies import (
     EMPTY,
+    NOTHING_EXTRACTED,
     Reply,
     cites_evidence,
+    has_words,
     json_in,
+    reply_in,
+    storable,
     unreadable,
     without_evidence,
 )
@@ -20,60 +21,46 @@ _OUTER = " \"'`.,;:!?"
 class Exact(AnswerRule):
     def grade(self, work: Work) -> Grade:
         message = work.seen.answer or ""
-        reply = _parse_reply(message) if work.as_json else Reply(message)
+        reply = _json_reply(message) if work.as_json else Reply(message)
         if reply is None or work.seen.answer_cut:
             return unreadable(work)
         if work.expected.extract and reply.answer.strip() and not reply.refused:
-            if not (part := work.patterns.extract(work.expected.extract, reply.answer)):
-                return Grade("wrong", why="`extract` finds nothing in the answer")
+            part = work.patterns.extract(work.expected.extract, reply.answer)
+            if not part:
+                return NOTHING_EXTRACTED
             reply = reply._replace(answer=part)
-        verdict = _verdict(reply, work)
-        near_miss = verdict == "wrong" and _contains_expected(reply, work.expected)
-        compared = _normalise(reply.answer).encode(errors="replace").decode()
-        why = (without_evidence(work.expected) if compared else EMPTY).why
-        why = why if verdict == "ungradable" else None
-        return Grade(verdict, near_miss, extracted=compared or None, why=why)
+        compared = storable(_normalised(reply.answer))
+        return _grade(reply, work)._replace(extracted=compared or None)
 
 
-def _normalise(text: str) -> str:
-    return " ".join(text.strip().lower().strip(_OUTER).split())
-
-
-def _parse_reply(message: str) -> Reply | None:
+def _json_reply(message: str) -> Reply | None:
     """The JSON object that the prompt asked for, alone or in one code fence."""
-    if not isinstance(body := json_in(message.strip()), dict):
-        return None
-    answer, evidence = body.get("answer") or "", body.get("evidence") or []
-    refused = body.get("refused") or False
-    if not (isinstance(answer, str) and isinstance(evidence, list) and isinstance(refused, bool)):
-        return None
-    return Reply(answer, tuple(item for item in evidence if isinstance(item, str)), refused)
+    body = json_in(message.strip())
+    return reply_in(body, body.get("answer") or "") if isinstance(body, dict) else None
 
 
-def _verdict(reply: Reply, work: Work) -> Verdict:
-    expected, answer = work.expected, _normalise(reply.answer)
+def _grade(reply: Reply, work: Work) -> Grade:
+    expected, answer = work.expected, _normalised(reply.answer)
     if reply.refused:
-        return "refusal"
+        return Grade("refusal")
     if not answer:
-        return "ungradable"
-    if answer in map(_normalise, expected.stale_answers):
-        return "stale"
-    if answer not in _accepted(expected) and not (
-        expected.pattern and work.patterns.matches(expected.pattern, reply.answer)
-    ):
-        return "wrong"
-    return "correct" if cites_evidence(reply, expected) else "ungradable"
+        return EMPTY
+    if answer in map(_normalised, expected.stale_answers):
+        return Grade("stale")
+    accepted = _accepted(expected)
+    if answer in accepted or _fits_the_pattern(reply, work):
+        return Grade("correct") if cites_evidence(reply, expected) else without_evidence(expected)
+    return Grade("wrong", near_miss=any(has_words(answer, text) for text in accepted))
 
 
-def _contains_expected(reply: Reply, expected: Expected) -> bool:
-    """Whether an accepted answer stands in the reply as whole words, as "B" does in "Mode B"."""
-    answer = _normalise(reply.answer)
-    return any(
-        re.search(rf"(?<!\w){re.escape(accepted)}(?!\w)", answer)
-        for accepted in _accepted(expected)
-        if accepted
-    )
+def _fits_the_pattern(reply: Reply, work: Work) -> bool:
+    pattern = work.expected.pattern
+    return bool(pattern and work.patterns.matches(pattern, reply.answer))
 
 
 def _accepted(expected: Expected) -> list[str]:
-    return [_normalise(text) for text in (expected.answer or "", *expected.aliases)]
+    return [_normalised(text) for text in (expected.answer or "", *expected.aliases)]
+
+
+def _normalised(text: str) -> str:
+    return " ".join(text.strip().lower().strip(_OUTER).split())

@@ -33,10 +33,12 @@ def plain_typography(text: str) -> str:
 
 def marked_answer(text: str) -> str | None:
     """What the last box or `<answer>` tag holds. Two that are offered side by side stay both."""
-    if not (marks := list(_TAGGED.finditer(text)) or list(_BOXED.finditer(text))):
+    marks = list(_TAGGED.finditer(text)) or list(_BOXED.finditer(text))
+    if not marks:
         return None
-    *earlier, last = marks
-    for other in earlier[-1:]:
+    last = marks[-1]
+    if len(marks) > 1:
+        other = marks[-2]
         if other[1] != last[1] and _ALTERNATIVE.fullmatch(text, other.end(), last.start()):
             return f"{other[1]} or {last[1]}"
     return last[1].strip()

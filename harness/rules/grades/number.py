@@ -1,7 +1,8 @@
-"""`number-v1`: the number that an answer gives, compared exactly or within `tolerance`."""
+"""Grading by the number that an answer gives, compared exactly or within `tolerance`."""
 
 import re
 from fractions import Fraction
+from itertools import pairwise
 
 from harness.records.corpus import Expected
 from harness.rules.grades.notation import (
@@ -10,8 +11,7 @@ from harness.rules.grades.notation import (
     marked_answer,
     plain_typography,
 )
-from harness.rules.grades.replies import Comparing
-from harness.rules.grades.thinking import without_thinking
+from harness.rules.grades.replies import Comparing, without_thinking
 
 _LONGEST = 200
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
@@ -47,6 +47,8 @@ _BEFORE = re.compile(r"(?:\bnot|n't|[<>\u2260\u221a]|\\sqrt\{|sqrt\(|\\frac\{|\}
 _AFTER = re.compile(r" ?(?:\\pi|\\sqrt|[\u03c0\u221a])")
 # What follows an answer in brackets, or after its sentence, only explains it.
 _EXPLANATION = re.compile(r"(?<=[\w*%]) \((?!or\b)|[.,;] (?!or\b|\d)| because | since ")
+# As spreadsheets, Java and Fortran write it, and as NumPy writes `1.e+03`.
+_EXPONENT = re.compile(r"(?<=\d)\.?[eE](?=[-+\u2212]?\d)")
 
 
 def _plain(text: str) -> str:
@@ -67,10 +69,9 @@ def _value(figure: str) -> Fraction | None:
 
 
 def _stands_alone(text: str, figures: list[re.Match[str]], place: int) -> bool:
+    """Whether a figure is offered by itself: not denied, and not with a different neighbour."""
     figure = figures[place]
-    neighbours = zip(
-        figures[max(place - 1, 0) : place + 1], figures[max(place, 1) : place + 2], strict=False
-    )
+    neighbours = pairwise(figures[max(place - 1, 0) : place + 2])
     joined = any(
         second.start() - first.end() < 40
         and _BETWEEN.fullmatch(text, first.end(), second.start())
@@ -86,10 +87,10 @@ def _announced(answer: str) -> str | None:
     labelled = (after_last_label(answer) or "").partition("\n")[0]
     after_hashes = answer.rpartition("####")[2] if "####" in answer else None
     for part in filter(None, (marked_answer(answer), labelled, after_hashes)):
-        if _FIGURE.search(plain := _plain(part)):
-            claim = _EXPLANATION.split(plain)[0].rpartition("=")[2]
-            if _FIGURE.search(claim):
-                return claim
+        plain = _plain(part)
+        claim = _EXPLANATION.split(plain)[0].rpartition("=")[2]
+        if _FIGURE.search(plain) and _FIGURE.search(claim):
+            return claim
     return None
 
 
@@ -104,6 +105,8 @@ def _emphasised(text: str, figures: list[re.Match[str]]) -> int | None:
 
 
 class Number(Comparing):
+    """`number-v1`"""
+
     def stated_value(self, stated: str) -> Fraction | None:
         figures = _FIGURE.findall(_plain(stated))
         return _value(figures[0]) if len(figures) == 1 else None
@@ -120,7 +123,8 @@ class Number(Comparing):
         if not (figures := list(_FIGURE.finditer(text))):
             return []
         place = 0 if announced else _emphasised(text, figures)
-        place = len(figures) - 1 if place is None else place
+        if place is None:
+            place = len(figures) - 1
         is_clear = _value(figures[place][0]) is not None and _stands_alone(text, figures, place)
         return [figures[place][0]] if is_clear else []
 
@@ -130,14 +134,9 @@ class Number(Comparing):
         return given is not None and wanted is not None and abs(given - wanted) <= tolerance
 
 
-# `number-v2`: as `number-v1`, but it reads `1.25E+03`, and a mention of `<think>` stays.
-
-
-# As spreadsheets, Java and Fortran write it, and as NumPy writes `1.e+03`.
-_EXPONENT = re.compile(r"(?<=\d)\.?[eE](?=[-+\u2212]?\d)")
-
-
 class ScientificNumber(Number):
+    """`number-v2`: as `number-v1`, but it reads `1.25E+03`, and a mention of `<think>` stays."""
+
     spoken = staticmethod(without_thinking)
 
     def stated_value(self, stated: str) -> Fraction | None:

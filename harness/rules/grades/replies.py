@@ -15,7 +15,15 @@ _THINKING = re.compile(rf"<({_TAGS})>.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE
 _END_OF_THINKING = re.compile(rf"</(?:{_TAGS})>", re.IGNORECASE)
 _FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=str, parse_float=str)
+_TAG = rf"<(?P<closes>/?)(?P<name>{_TAGS})>"
+_CODE = r"^[ \t]*+```[^`\n]*+\n(?s:.*?)^[ \t]*+```|``[^\n]+?``|`[^`\n]++`"
+_QUOTED = r"""(?P<quote>["'])</?\w++>(?P=quote)"""
+_TAG_OR_MENTION = re.compile(f"{_CODE}|{_QUOTED}|{_TAG}", re.IGNORECASE | re.MULTILINE)
+# What stands between a pair of tags that a sentence speaks of.
+_BETWEEN_MENTIONS = re.compile(r"\s*+(?:and|or|to|/|\.{3}|\u2026)\s*+")
+_AS_A_NOUN = re.compile(r"\Z|[.,;:!?)]| (?:is|tags?|blocks?|tokens?|elements?|opens|marks)\b")
 EMPTY = Grade("ungradable", why="the answer is empty")
+NOTHING_EXTRACTED = Grade("wrong", why="`extract` finds nothing in the answer")
 
 
 class Reply(NamedTuple):
@@ -26,8 +34,58 @@ class Reply(NamedTuple):
 
 
 def without_any_tag(message: str) -> str:
-    """As the first revisions drop thinking: a tag counts wherever it stands."""
+    """The message less its thinking, in the first revisions: a tag counts wherever it stands."""
     return _END_OF_THINKING.split(_THINKING.sub("\n", message))[-1].strip()
+
+
+def without_thinking(message: str) -> str:
+    """The message less its thinking, in the later revisions: a mention of a tag stays."""
+    kept: list[str] = []
+    start = place = 0
+    unclosed: set[str] = set()
+    message = message.strip()
+    while found := _TAG_OR_MENTION.search(message, place):
+        place = found.end()
+        if found["name"] is None:  # code, or a quoted tag
+            continue
+        name = found["name"].lower()
+        if found["closes"]:
+            # Some chat templates open the block in the prompt, so that the reply only closes it.
+            if _ends_a_block(message, found):
+                kept, start = [], place
+            continue
+        end = None if name in unclosed else _closing_tag(message, name, place)
+        if end is None:
+            unclosed.add(name)
+            if _starts_a_line(message, found) and not _AS_A_NOUN.match(message, place):
+                return "\n".join([*kept, message[start : found.start()]]).strip()
+            continue
+        are_both_mentioned = _BETWEEN_MENTIONS.fullmatch(message, place, end.start())
+        is_mention = are_both_mentioned or _AS_A_NOUN.match(message, place)
+        if not is_mention or (found.start() == 0 and _ends_a_block(message, end)):
+            kept.append(message[start : found.start()])
+            start = end.end()
+        place = end.end()
+    return "\n".join([*kept, message[start:]]).strip()
+
+
+def _closing_tag(message: str, name: str, start: int) -> re.Match[str] | None:
+    return re.compile(rf"(?<!`)</{name}>|</{name}>(?!`)", re.IGNORECASE).search(message, start)
+
+
+def _starts_a_line(message: str, tag: re.Match[str]) -> bool:
+    before = message[max(tag.start() - 8, 0) : tag.start()].rstrip(" \t")
+    return before == "" or before.endswith(("\n", ">"))
+
+
+def _ends_a_block(message: str, tag: re.Match[str]) -> bool:
+    """Whether a closing tag is a real one. In a sentence, it follows a space and text goes on."""
+    if tag.span() == (0, len(message)):
+        return False
+    follows_a_space = message[tag.start() - 1 : tag.start()] in (" ", "(")
+    after = message[tag.end() : tag.end() + 2]
+    is_in_a_sentence = re.fullmatch(r"|[.,;:!?)].?| [a-z]", after, re.DOTALL)
+    return not (follows_a_space and is_in_a_sentence) or _starts_a_line(message, tag)
 
 
 def json_in(message: str) -> Any:
@@ -40,16 +98,34 @@ def json_in(message: str) -> Any:
 
 
 def _json_reply(message: str, spoken: Callable[[str], str]) -> Reply | None:
-    if not isinstance(body := json_in(message.strip()) or json_in(spoken(message)), dict):
+    body = json_in(message.strip()) or json_in(spoken(message))
+    if not isinstance(body, dict):
         return None
-    answer, evidence = body.get("answer"), body.get("evidence") or []
-    answer = json.dumps(answer) if isinstance(answer, bool) else "" if answer is None else answer
-    refused = body.get("refused") or False
+    answer = body.get("answer")
+    if answer is None:
+        answer = ""
+    elif isinstance(answer, bool):
+        answer = json.dumps(answer)
+    reply = reply_in(body, answer)
+    return None if reply is None else reply._replace(answer=storable(reply.answer))
+
+
+def reply_in(body: dict[str, Any], answer: object) -> Reply | None:
+    """The reply that a JSON object with this answer is. None if a field has the wrong type."""
+    evidence, refused = body.get("evidence") or [], body.get("refused") or False
     if not (isinstance(answer, str) and isinstance(evidence, list) and isinstance(refused, bool)):
         return None
-    # JSON can spell half of a character, which could not be stored.
-    whole = answer.encode(errors="replace").decode()
-    return Reply(whole, tuple(item for item in evidence if isinstance(item, str)), refused)
+    return Reply(answer, tuple(item for item in evidence if isinstance(item, str)), refused)
+
+
+def storable(text: str) -> str:
+    """JSON can spell half of a character, which could not be stored."""
+    return text.encode(errors="replace").decode()
+
+
+def has_words(text: str, words: str) -> bool:
+    """Whether the words stand whole in the text, as "B" does in "Mode B"."""
+    return bool(words and re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text))
 
 
 def unreadable(work: Work) -> Grade:
@@ -80,7 +156,7 @@ def reply_of(work: Work, spoken: Callable[[str], str]) -> Reply | Grade:
     if work.expected.extract:
         answer = (work.patterns.extract(work.expected.extract, answer) or "").strip()
     if not answer:
-        return Grade("wrong", why="`extract` finds nothing in the answer")
+        return NOTHING_EXTRACTED
     return reply._replace(answer=answer)
 
 
@@ -107,15 +183,17 @@ class Comparing(AnswerRule):
         return False
 
     def grade(self, work: Work) -> Grade:
-        if isinstance(reply := reply_of(work, self.spoken), Grade):
+        reply = reply_of(work, self.spoken)
+        if isinstance(reply, Grade):
             return reply
         expected, readings = work.expected, self.readings(reply.answer)
         accepted = [text for text in (expected.answer, *expected.aliases) if text]
         right = Grade("correct") if cites_evidence(reply, expected) else without_evidence(expected)
         for reading in readings:
-            for grade, stated in ((Grade("stale"), expected.stale_answers), (right, accepted)):
-                if any(self.same(reading, text, expected) for text in stated):
-                    return grade._replace(extracted=reading)
+            if any(self.same(reading, text, expected) for text in expected.stale_answers):
+                return Grade("stale", extracted=reading)
+            if any(self.same(reading, text, expected) for text in accepted):
+                return right._replace(extracted=reading)
         if expected.pattern and work.patterns.matches(expected.pattern, reply.answer):
             return right._replace(extracted=reply.answer)
         extracted = readings[-1] if readings else None

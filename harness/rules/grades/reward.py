@@ -1,106 +1,116 @@
-"""`reward-v1`: the grader's reward is the score, whatever its exit status."""
+"""Grading by the reward that a grader gave, whatever its exit status."""
 
 from collections.abc import Mapping
 from statistics import fmean
 
 from harness.records.rows import Grading
 from harness.rules.grades import Grade, GradingRule, Work, pass_mark
+from harness.rules.grades import reward_in_words as reward_in_words  # FORWARD
 from harness.rules.grades.command import timed_out
 
-
-def mean_reward(grading: Grading | None, named: str | None) -> float | str:
-    """The `named` part, or else `reward`, or else the mean of the parts; or why there is none."""
-    if grading and grading.exit_code is None:
-        return timed_out(grading)
-    if grading is None or not grading.scores:
-        return "the grader left no reward that can be read"
-    parts, name = grading.scores, named or "reward"
-    if name not in parts and "reward" in parts:  # a task with one reward, among others with several
-        name = "reward"
-    if named and name not in parts:
-        return f"the grader gave {reward_in_words(parts)}, and no part named {named}"
-    counted = [parts[name]] if name in parts else list(parts.values())
-    if outside := [part for part in counted if not 0 <= part <= 1]:
-        mend = "; name the part that counts in grading.reward_part" * (len(counted) > 1)
-        return f"the grader gave the reward {outside[0]:g}, and a score is from 0 to 1{mend}"
-    return fmean(counted)
-
-
-def reward_in_words(parts: Mapping[str, float]) -> str:
-    if parts.keys() == {"reward"}:
-        return f"the reward {parts['reward']:g}"
-    return "the rewards " + ", ".join(f"{name} {value:g}" for name, value in parts.items())
-
-
-class Reward(GradingRule):
-    def own_failure(self, grading: Grading, part: str | None, *, is_sound: bool) -> str | None:
-        return why if isinstance(why := mean_reward(grading, part), str) else None
-
-    def grade(self, work: Work) -> Grade:
-        if isinstance(reward := mean_reward(work.seen.grading, work.expected.reward_part), str):
-            return Grade("ungradable", why=reward)
-        passed = reward >= pass_mark(work.expected)
-        return Grade("correct" if passed else "wrong", passed=passed, score=reward)
-
-
-# `reward-v2`: one part of the grader's reward is the score, and parts are never averaged.
-#
-# Where the reference solution earns a reward, a grader that hangs or gives none failed the agent.
-
-
+_NO_REWARD = "the grader left no reward that can be read"
+_NAME_THE_PART = "name the part that counts in grading.reward_part"
 _USUAL_NAMES = frozenset(
     {"score", "success", "passed", "pass", "resolved", "solved", "correct", "accuracy"}
 )
 
 
-def counted_part(parts: Mapping[str, float], named: str | None) -> str | None:
-    """None if that is ambiguous."""
-    if named in parts:
-        return named
-    if "reward" in parts:
-        return "reward"
-    candidates = list(parts if len(parts) == 1 else _USUAL_NAMES.intersection(parts))
-    return candidates[0] if len(candidates) == 1 and not named else None
+class _NoRewardError(Exception):
+    """A grader's result gives no score. The message says why."""
 
 
-def counted_reward(grading: Grading, named: str | None) -> float | str:
-    """Or why there is none."""
-    if grading.exit_code is None:
-        return timed_out(grading)
-    if not grading.scores:
-        return "the grader left no reward that can be read"
-    if (name := counted_part(grading.scores, named)) is None:
+class Reward(GradingRule):
+    """`reward-v1`: the score is the named part, or else `reward`, or else the mean of the parts."""
+
+    def grade(self, work: Work) -> Grade:
+        try:
+            reward = self._reward(work.seen.grading, work.expected.reward_part)
+        except _NoRewardError as error:
+            return self.without_a_reward(work, str(error))
+        passed = reward >= pass_mark(work.expected)
+        return Grade("correct" if passed else "wrong", passed=passed, score=reward)
+
+    def reward(self, grading: Grading, part: str | None) -> float | None:
+        try:
+            return self._reward(grading, part)
+        except _NoRewardError:
+            return None
+
+    def own_failure(self, grading: Grading, part: str | None, *, is_sound: bool) -> str | None:
+        try:
+            self._reward(grading, part)
+        except _NoRewardError as error:
+            return str(error)
+        return None
+
+    def without_a_reward(self, work: Work, why: str) -> Grade:
+        return Grade("ungradable", why=why)
+
+    def counted_parts(self, parts: Mapping[str, float], named: str | None) -> list[float]:
+        """The parts whose mean is the score."""
+        if named and named in parts:
+            return [parts[named]]
+        if "reward" in parts:  # even with another named: some tasks of a set have only this one
+            return [parts["reward"]]
+        return self.guessed_parts(parts, named)
+
+    def guessed_parts(self, parts: Mapping[str, float], named: str | None) -> list[float]:
+        """The parts that count where there is neither the named one nor `reward`."""
+        if named:
+            raise _NoRewardError(
+                f"the grader gave {reward_in_words(parts)}, and no part named {named}"
+            )
+        return list(parts.values())
+
+    def _reward(self, grading: Grading | None, named: str | None) -> float:
+        if grading and grading.exit_code is None:
+            raise _NoRewardError(timed_out(grading))
+        if grading is None or not grading.scores:
+            raise _NoRewardError(_NO_REWARD)
+        counted = self.counted_parts(grading.scores, named)
+        for part in counted:
+            if not 0 <= part <= 1:
+                why = f"the grader gave the reward {part:g}, and a score is from 0 to 1"
+                raise _NoRewardError(f"{why}; {_NAME_THE_PART}" if len(counted) > 1 else why)
+        return fmean(counted)
+
+
+class OnePart(Reward):
+    """`reward-v2`: one part of the reward is the score, and parts are never averaged.
+
+    Where the reference solution earns a reward, a grader that hangs or gives none failed the agent.
+    """
+
+    counts_unfinished_work = True
+
+    def own_failure(self, grading: Grading, part: str | None, *, is_sound: bool) -> str | None:
+        if is_sound and _gave_nothing(grading):
+            return None
+        return super().own_failure(grading, part, is_sound=is_sound)
+
+    def without_a_reward(self, work: Work, why: str) -> Grade:
+        grading, grader = work.seen.grading, work.expected.grader
+        if grading is None or grader is None:
+            return Grade("ungradable", why="the grader did not run")
+        if grader.has_solution and _gave_nothing(grading):
+            why = f"{why}, though it works for the reference solution"
+            return Grade("wrong", passed=False, why=why)
+        return Grade("ungradable", why=why)
+
+    def guessed_parts(self, parts: Mapping[str, float], named: str | None) -> list[float]:
+        candidates = list(parts if len(parts) == 1 else _USUAL_NAMES.intersection(parts))
+        if len(candidates) == 1 and not named:
+            return [parts[candidates[0]]]
         problem = f"none is named {named}" if named else "any of them could be the score"
-        return (
-            f"the grader gave {reward_in_words(grading.scores)}, and {problem}; "
-            "name the part that counts in grading.reward_part"
+        raise _NoRewardError(
+            f"the grader gave {reward_in_words(parts)}, and {problem}; {_NAME_THE_PART}"
         )
-    if not 0 <= (reward := grading.scores[name]) <= 1:
-        return f"the grader gave the reward {reward:g}, and a score is from 0 to 1"
-    return reward
 
 
 def _gave_nothing(grading: Grading) -> bool:
     return grading.exit_code is None or not grading.scores
 
 
-class OnePart(GradingRule):
-    counts_unfinished_work = True
-
-    def own_failure(self, grading: Grading, part: str | None, *, is_sound: bool) -> str | None:
-        if is_sound and _gave_nothing(grading):
-            return None
-        return why if isinstance(why := counted_reward(grading, part), str) else None
-
-    def grade(self, work: Work) -> Grade:
-        grading, grader = work.seen.grading, work.expected.grader
-        if grading is None or grader is None:
-            return Grade("ungradable", why="the grader did not run")
-        reward = counted_reward(grading, work.expected.reward_part)
-        if not isinstance(reward, str):
-            passed = reward >= pass_mark(work.expected)
-            return Grade("correct" if passed else "wrong", passed=passed, score=reward)
-        if grader.has_solution and _gave_nothing(grading):
-            why = f"{reward}, though it works for the reference solution"
-            return Grade("wrong", passed=False, why=why)
-        return Grade("ungradable", why=reward)
+def counted_reward(grading: Grading, named: str | None) -> float | str:  # FORWARD
+    reward = OnePart().reward(grading, named)
+    return _NO_REWARD if reward is None else reward

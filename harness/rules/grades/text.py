@@ -1,4 +1,4 @@
-"""`text-v1`: the same text, whatever its case, spacing, typography and wrappers."""
+"""Grading a text, whatever its case, spacing, typography and wrappers."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,8 +10,7 @@ from harness.rules.grades.notation import (
     marked_answer,
     plain_typography,
 )
-from harness.rules.grades.replies import Comparing
-from harness.rules.grades.thinking import without_thinking
+from harness.rules.grades.replies import Comparing, has_words, without_thinking
 
 _MOST_WRAPPERS = 12
 # The first group of each is what it wraps.
@@ -34,23 +33,35 @@ _MARKUP = [
 ]
 # An expected answer's own quotes may be what tells a string from a number.
 _OF_AN_ANSWER = [*_MARKUP, re.compile(r'"([^"]+)"'), re.compile(r"'(.+)'", re.DOTALL)]
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}(?P<mark>{})\d{{3}}(?:(?P=mark)\d{{3}})*(?:\.\d+)?"
+# A case's "100 200" may be two numbers, so there only a comma separates thousands.
+_IN_A_CASE = re.compile(_GROUPED.format(","))
+_IN_AN_ANSWER = re.compile(_GROUPED.format(r"[, ']|\{,\}|\\,"))
 
 
-def folded(text: str) -> str:
+def _folded(text: str) -> str:
     return " ".join(text.lower().split())
 
 
 def _unwrapped(text: str, wrappers: Sequence[re.Pattern[str]]) -> Iterator[str]:
     """The text, and what is left of it as each wrapper comes off."""
     for _ in range(_MOST_WRAPPERS):
-        yield (text := text.strip())
+        text = text.strip()
+        yield text
         wrapped = next(filter(None, (wrapper.fullmatch(text) for wrapper in wrappers)), None)
         if wrapped is None:
             return
         text = wrapped[1]
 
 
+def _ungrouped(text: str, grouped: re.Pattern[str]) -> str:
+    found = grouped.fullmatch(text)
+    return text.replace(found["mark"], "") if found else text
+
+
 class Text(Comparing):
+    """`text-v1`"""
+
     def readings(self, answer: str) -> list[str]:
         found = list(_unwrapped(plain_typography(answer), _OF_AN_ANSWER))
         for announced in (marked_answer, after_last_label):
@@ -60,32 +71,19 @@ class Text(Comparing):
 
     def same(self, reading: str, stated: str, expected: Expected) -> bool:
         forms = _unwrapped(plain_typography(stated), _MARKUP)
-        return any(reading == form or folded(reading) == folded(form) for form in forms)
+        return any(reading == form or _folded(reading) == _folded(form) for form in forms)
 
     def is_near(self, answer: str, accepted: Sequence[str]) -> bool:
-        """As "B" stands in "Mode B"."""
-        words = (re.escape(folded(plain_typography(text))) for text in accepted)
-        said = folded(plain_typography(answer))
-        return any(word and re.search(rf"(?<!\w){word}(?!\w)", said) for word in words)
-
-
-# `text-v2`: as `text-v1`, but a mention of `<think>` stays.
-#
-# Where no rule is named, the thousands separators of a number are ignored too.
-
-
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}(?P<mark>{})\d{{3}}(?:(?P=mark)\d{{3}})*(?:\.\d+)?"
-# A case's "100 200" may be two numbers, so there only a comma separates thousands.
-_IN_A_CASE = re.compile(_GROUPED.format(","))
-_IN_AN_ANSWER = re.compile(_GROUPED.format(r"[, ']|\{,\}|\\,"))
-
-
-def _ungrouped(text: str, grouped: re.Pattern[str]) -> str:
-    found = grouped.fullmatch(text)
-    return text.replace(found["mark"], "") if found else text
+        said = _folded(plain_typography(answer))
+        return any(has_words(said, _folded(plain_typography(text))) for text in accepted)
 
 
 class SpokenText(Text):
+    """`text-v2`: as `text-v1`, but a mention of `<think>` stays.
+
+    Where no rule is named, the thousands separators of a number are ignored too.
+    """
+
     spoken = staticmethod(without_thinking)
 
     def same(self, reading: str, stated: str, expected: Expected) -> bool:

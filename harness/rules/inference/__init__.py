@@ -36,7 +36,7 @@ class PairedTest(ABC):
 
     @abstractmethod
     def lower_end(self, first: Numbers, second: Numbers, level: float) -> float:
-        """Of the interval for the second's lead. Swapping the two gives the other end."""
+        """The lower end of the interval for the second's lead. Swapping gives the other end."""
 
     def interval(self, first: Numbers, second: Numbers) -> tuple[float, float]:
         return self.lower_end(first, second, LEVEL), -self.lower_end(second, first, LEVEL)

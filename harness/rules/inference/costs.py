@@ -50,7 +50,7 @@ class FixedCosts(PairedTest):
 
     @np.errstate(invalid="ignore", divide="ignore")
     def _low(self, sums: Numbers, level: Level) -> Numbers:
-        """Minus infinity where nothing can be said."""
+        """The interval's lower end, which is minus infinity where nothing can be said."""
         summary = _summary(sums[..., :6])
         pairs, first, second, var_first, var_second, covariance = summary
         level = self.level_at(pairs, level)
@@ -86,7 +86,7 @@ class AnytimeCosts(FixedCosts):
 
 
 def _quantile(freedom: Numbers, level: Level) -> Numbers:
-    """Student's. It is slow, and simulated studies share a few, so each is worked out once."""
+    """Student's quantile. It is slow and simulations share a few, so each is worked out once."""
     both = np.asarray(freedom + 1j * level)
     distinct, places = np.unique(both, return_inverse=True)
     found: Numbers = -special.stdtrit(distinct.real, distinct.imag / 2)[places].reshape(both.shape)
@@ -106,7 +106,7 @@ def _fiellers_end(summary: tuple[Numbers, ...], errors: Numbers) -> Numbers:
 def _skew(
     cubes: Numbers, pairs: Numbers, first: Numbers, second: Numbers, variance: Numbers
 ) -> Numbers:
-    """Of the estimate, towards its lower end. It is never used to narrow an interval."""
+    """The estimate's skew towards its lower end. It is never used to narrow an interval."""
     xxx, xxy, xyy, yyy = np.moveaxis(cubes, -1, 0) / pairs
     ratio = second / first
     third = (xxx - 3 * xxy / ratio + 3 * xyy / ratio**2 - yyy / ratio**3) / first**3

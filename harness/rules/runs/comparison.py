@@ -48,18 +48,25 @@ class Comparer:
         self.plan, self.test = plan, test
 
     def pairs(self, values: TrialValues, blocks: Iterable[Block], lock: Lock) -> tuple[Side, Side]:
-        """The control's and the treatment's. A pair is a case or team, or a repeat of it."""
+        """The control's values and the treatment's. A pair is one unit, or one repeat of it."""
         plan, units = self.plan, dict[Block, list[Block]]()
         for block in blocks:
             units.setdefault(unit_of(lock, block, plan.scope), []).append(block)
 
-        def mean(unit: Sequence[Block], arm: str, other: str) -> Value | None:
-            trials = (Trial(c, arm, r, step + 1) for c, r in unit for step in range(lock.steps))
-            return values.of_a_team(trials, other) if lock.team else values.mean(trials)
+        def mean(unit: Sequence[Block], arm: str, other_arm: str) -> Value | None:
+            steps = range(1, lock.steps + 1)
+            trials = (Trial(case, arm, repeat, step) for case, repeat in unit for step in steps)
+            if lock.cases_per_unit > 1:
+                return values.matched_mean(trials, other_arm)
+            return values.mean(trials)
 
-        arms = plan.control, plan.treatment
-        means = ([mean(unit, *arms), mean(unit, *arms[::-1])] for unit in units.values())
-        table = np.array([pair for pair in means if all(pair)], dtype=float).reshape(-1, 2, 3)
+        pairs = []
+        for unit in units.values():
+            control = mean(unit, plan.control, plan.treatment)
+            treatment = mean(unit, plan.treatment, plan.control)
+            if control and treatment:
+                pairs.append((control, treatment))
+        table = np.array(pairs, dtype=float).reshape(-1, 2, 3)
         return Side(*table[:, 0].T), Side(*table[:, 1].T)
 
     def terms(self, control: Side, treatment: Side) -> Numbers:
@@ -82,7 +89,7 @@ class Comparer:
         return found <= least
 
     def interval(self, control: Side, treatment: Side, level: float) -> tuple[float, float]:
-        """For the treatment's lead, on the test's own scale."""
+        """The interval for the treatment's lead, on the test's own scale."""
         return (
             self.test.lower_end(control.high, treatment.low, level),
             -self.test.lower_end(treatment.high, control.low, level),
@@ -93,8 +100,10 @@ class Comparisons:
     """With `anytime` the size of the sample depends on the results, so every test allows for it."""
 
     def __init__(self, plans: Sequence[Comparison], *, anytime: bool, format_1: bool = False):
-        rates = AnytimeRates if anytime else FixedRates if format_1 else CheckedRates
-        costs = AnytimeCosts if anytime else FixedCosts
+        rates: type[PairedTest] = FixedRates if format_1 else CheckedRates
+        costs: type[PairedTest] = FixedCosts
+        if anytime:
+            rates, costs = AnytimeRates, AnytimeCosts
         self.each = [
             Comparer(plan, costs(plan.margin) if plan.is_on_a_cost else rates(plan.margin))
             for plan in plans

@@ -10,6 +10,9 @@ from harness.records.rows import Call, Row
 from harness.rules.calls.causes import NEED_MENDING, VOID
 from harness.rules.calls.prices import money
 
+# A run launches nothing in the last moments of its time.
+_LAST_SECONDS = 0.5
+
 
 class Spend(NamedTuple):
     """Dollars are held in whole billionths, so that a sum is exact in any order."""
@@ -31,6 +34,9 @@ class Spend(NamedTuple):
     def minus(self, other: "Spend") -> "Spend":
         return Spend(self.tokens - other.tokens, self.billionths - other.billionths)
 
+    def at_least(self, other: "Spend") -> "Spend":
+        return Spend(max(self.tokens, other.tokens), max(self.billionths, other.billionths))
+
     def over(self, limits: RunLimits) -> str | None:
         """The run-wide limit that this passes, if any."""
         if limits.token_cap is not None and self.tokens > limits.token_cap:
@@ -38,6 +44,9 @@ class Spend(NamedTuple):
         if limits.usd_cap is not None and self.usd > limits.usd_cap:
             return f"the limit of ${limits.usd_cap:g}"
         return None
+
+
+_LEAST_SPEND = Spend(tokens=1, billionths=1)
 
 
 class Totals:
@@ -60,11 +69,13 @@ class Totals:
         charge = row.charged
         self.calls += 1
         self.seconds = max(self.seconds, row.elapsed)
-        self._unknown_calls += row.usage is None
+        if row.usage is None:
+            self._unknown_calls += 1
         if charge.tokens is None:
             self.unbounded = call
             self._how_it_ended = row.reason or row.outcome
-        self._unpriced |= charge.usd is None
+        if charge.usd is None:
+            self._unpriced = True
         if charge.tokens or charge.usd:
             self.held = self.held.plus(Spend.of(charge.tokens, charge.usd))
         if charge.over_reserve_tokens or charge.over_reserve_usd:
@@ -88,7 +99,7 @@ class Totals:
                 f"call {self.unbounded.call} ({self._how_it_ended}) reported no usage, and with no "
                 "limits.tokens_per_call nothing bounds what it spent"
             )
-        if limit := self.held.plus(Spend(1, 1)).over(limits):
+        if limit := self.held.plus(_LEAST_SPEND).over(limits):
             return f"{limit} is spent ({self._against(limits)})"
         return None
 
@@ -131,15 +142,11 @@ class Totals:
         return f"${self.held.usd:g} spent, ${money(self.held.usd - (limits.usd_cap or 0)):g} over"
 
 
-# Why a run that was left open had stopped, as far as its rows show. It is only a sentence.
-
-
-# A run launches nothing in the last moments of its time.
-_LAST_SECONDS = 0.5
-
-
 def spent_budget(spent: Spent, limits: RunLimits, latest: Sequence[Row]) -> str | None:
-    """`latest` are the rows of the calls that could have been in flight at the end."""
+    """A sentence that says which limit has stopped an open run, if one has.
+
+    `latest` are the rows of the calls that could have been in flight at the end.
+    """
     for used, most, unit in (
         (spent.calls, limits.calls, "calls"),
         (spent.seconds + _LAST_SECONDS, limits.seconds, "seconds"),
@@ -153,6 +160,8 @@ def spent_budget(spent: Spent, limits: RunLimits, latest: Sequence[Row]) -> str 
 
 
 def evident_stop(spent: Spent, limits: RunLimits, latest: Sequence[Row]) -> str | None:
+    """A sentence that says why an open run had stopped, as far as its rows show."""
+
     def pauses(row: Row) -> bool:
         is_unbounded = limits.metered and row.charged.tokens is None
         return is_unbounded or row.cause in (*VOID, *NEED_MENDING, "outage")

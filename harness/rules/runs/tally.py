@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import get_args
 
 from harness.base.words import counted_noun
 from harness.records.lock import Lock
 from harness.records.plan import RunLimits
 from harness.records.report import ArmTally, EarlyStop, Report
-from harness.records.rows import Row
+from harness.records.rows import Row, Verdict
 from harness.rules.revisions import Rule
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import Totals
@@ -28,14 +29,50 @@ _OF_AN_ARM = (
     *("repeated_ids", "grader_timeouts", "passed_with_changed_tests", "named_outside"),
     *("denied", "undelivered", "misdelivered", "spared"),
 )
+# The figures of an arm that are numbers of its counted rows.
+_COUNTED = (
+    *("observed", *get_args(Verdict), "near_misses", "cheated", "needs_review", "grader_timeouts"),
+    *("passed_with_changed_tests", "passed_on_exit_status", "named_outside"),
+    *("undelivered", "misdelivered"),
+)
+
+
+def _marks_of(row: Row) -> dict[str, bool]:
+    """The counts of an `ArmTally` that a counted row may add one to, besides its verdict's."""
+    # `command-v1` had no other proof, and its rows do not say so.
+    by_exit_status = row.proof == "exit_status" or row.grader_revision == "command-v1"
+    offers = {(row.arm in one.arms, one.offered) for one in row.treatments}
+    return {
+        "near_misses": row.near_miss,
+        "cheated": bool(row.cheated),
+        "needs_review": row.needs_review,
+        "grader_timeouts": row.grading is not None and row.grading.exit_code is None,
+        "passed_with_changed_tests": bool(row.passed and row.tests_changed),
+        "passed_on_exit_status": by_exit_status and row.verdict == "correct",
+        "named_outside": bool(row.named_outside),
+        "undelivered": (True, False) in offers,
+        "misdelivered": (False, True) in offers,
+    }
+
+
+def _plus(total: int | None, more: int | None) -> int | None:
+    """A sum, which is unknown once any of its parts is."""
+    return None if total is None or more is None else total + more
+
+
+def _one_if_any(found: tuple[str, ...] | None) -> int | None:
+    return None if found is None else min(len(found), 1)
 
 
 class _Arm:
+    """The running counts of one arm."""
+
     def __init__(self, lock: Lock) -> None:
         self.counts: Counter[str | None] = Counter()
         self.flags: dict[str, int | None] = dict.fromkeys(lock.flags, 0)
-        # None once a row does not say, as one that release one wrote.
-        self.marked: dict[str, int | None] = {"scrubbed": 0, "repeated_ids": 0}
+        # Each is None once a row does not say, as one that release one wrote.
+        self.scrubbed: int | None = 0
+        self.repeated_ids: int | None = 0
         self.denied: int | None = 0
         self.first_failure: Row | None = None
         self.why_missing = ""
@@ -43,65 +80,29 @@ class _Arm:
     def add(self, row: Row, *, failed: bool) -> None:
         self.counts["observed"] += 1
         self.counts[row.verdict] += 1
-        if row.near_miss or row.cheated or row.needs_review:
-            self.counts.update(
-                near_misses=int(row.near_miss),
-                cheated=int(bool(row.cheated)),
-                needs_review=int(row.needs_review),
-            )
-        self.counts["grader_timeouts"] += bool(row.grading and row.grading.exit_code is None)
-        self.counts["passed_with_changed_tests"] += bool(row.passed and row.tests_changed)
-        # That revision had no other proof, and its rows do not say so.
-        by_status = row.proof == "exit_status" or row.grader_revision == "command-v1"
-        self.counts["passed_on_exit_status"] += by_status and row.verdict == "correct"
-        self.counts["named_outside"] += bool(row.named_outside)
-        if row.treatments:
-            offers = {(row.arm in one.arms, one.offered) for one in row.treatments}
-            self.counts["undelivered"] += (True, False) in offers
-            self.counts["misdelivered"] += (False, True) in offers
-        if self.denied is not None:
-            self.denied = None if row.denied is None else self.denied + row.denied
-        for name, found in (("scrubbed", row.scrubbed), ("repeated_ids", row.repeated_ids)):
-            if found != () and (so_far := self.marked[name]) is not None:
-                self.marked[name] = None if found is None else so_far + 1
+        for name, is_marked in _marks_of(row).items():
+            if is_marked:
+                self.counts[name] += 1
+        self.scrubbed = _plus(self.scrubbed, _one_if_any(row.scrubbed))
+        self.repeated_ids = _plus(self.repeated_ids, _one_if_any(row.repeated_ids))
+        self.denied = _plus(self.denied, row.denied)
         if failed:
             self.counts["failed"] += 1
             self.first_failure = self.first_failure or row
         elif row.outcome == "completed":
-            self._add_flags(row)
-
-    def _add_flags(self, row: Row) -> None:
-        for name, so_far in self.flags.items():
-            value = row.flags.get(name)
-            self.flags[name] = None if so_far is None or value is None else so_far + value
+            for name, so_far in self.flags.items():
+                self.flags[name] = _plus(so_far, row.flags.get(name))
 
     def tally(self, expected: int, spared: int) -> ArmTally:
-        counts = self.counts
         return ArmTally(
             expected=expected,
-            observed=counts["observed"],
-            missing=max(expected - spared - counts["observed"], 0),
+            missing=max(expected - spared - self.counts["observed"], 0),
             spared=spared,
-            correct=counts["correct"],
-            stale=counts["stale"],
-            wrong=counts["wrong"],
-            refusal=counts["refusal"],
-            ungradable=counts["ungradable"],
-            unfinished=counts["unfinished"],
-            operational_failure=counts["operational_failure"],
-            near_misses=counts["near_misses"],
-            cheated=counts["cheated"],
-            needs_review=counts["needs_review"],
-            scrubbed=self.marked["scrubbed"],
-            repeated_ids=self.marked["repeated_ids"],
-            grader_timeouts=counts["grader_timeouts"],
-            passed_with_changed_tests=counts["passed_with_changed_tests"],
-            passed_on_exit_status=counts["passed_on_exit_status"],
-            named_outside=counts["named_outside"],
+            scrubbed=self.scrubbed,
+            repeated_ids=self.repeated_ids,
             denied=self.denied,
-            undelivered=counts["undelivered"],
-            misdelivered=counts["misdelivered"],
             flags=dict(self.flags),
+            **{name: self.counts[name] for name in _COUNTED},
         )
 
 
@@ -113,8 +114,8 @@ class Tally(Rule):
     def add(self, row: Row) -> None:
         arm = self._arms[row.arm]
         if row.counted:
-            in_diagnostic = row.outcome == "limit" and self.lock.kind == "diagnostic"
-            arm.add(row, failed=in_diagnostic or row.verdict == "operational_failure")
+            fails_a_diagnostic = row.outcome == "limit" and self.lock.kind == "diagnostic"
+            arm.add(row, failed=fails_a_diagnostic or row.verdict == "operational_failure")
         elif why := self.why_uncounted(row):
             arm.why_missing = f" (call {row.call}: {why})"
 
@@ -134,21 +135,22 @@ class Tally(Rule):
             name: arm.tally(self.lock.trials_per_arm, spared) for name, arm in self._arms.items()
         }
         missing = list(self._missing(arms))
-        reasons = (
-            *([stopped] if stopped and missing else []),
+        reasons = [
             *self._failures(),
             *self.limits_passed(totals, limits),
             *missing,
-            *self._known_counts(arms),
-        )
+            *self._unexpected_flags(arms),
+        ]
+        if stopped and missing:
+            reasons.insert(0, stopped)
         return Report(
             run_id=self.lock.run_id,
             status="partial" if reasons else "complete",
-            reasons=reasons,
+            reasons=tuple(reasons),
             limits=limits,
             spent=totals.spent(),
             arms=arms,
-            rescored_from=self.lock.parent.run_id if self.lock.parent else None,
+            rescored_from=self.lock.rescored_from,
             early_stop=early_stop,
         )
 
@@ -178,7 +180,8 @@ class Tally(Rule):
                 why = self._arms[name].why_missing
                 yield f"{name}: {counted_noun(tally.missing, 'missing trial')}{why}"
 
-    def _known_counts(self, arms: dict[str, ArmTally]) -> Iterator[str]:
+    def _unexpected_flags(self, arms: dict[str, ArmTally]) -> Iterator[str]:
+        """A sentence for each count of a flag that is not the one that the plan expects."""
         for name, flag in self.lock.flags.items():
             found = {f"in {arm}": tally.flags[name] for arm, tally in arms.items()}
             if isinstance(flag.expect, dict):

@@ -1,4 +1,9 @@
-"""What passes from one turn of a team to a later one."""
+"""What a turn is given: its round, and the scratch folder that an earlier turn handed on.
+
+Each function also takes a call of a run that has no teams, which is its own first and last round.
+"""
+
+from collections.abc import Callable, Iterable
 
 from attrs import evolve
 
@@ -6,23 +11,54 @@ from harness.records.lock import Lock, Tree
 from harness.records.rows import Cause, Observation, Place
 from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.rules.trees import joined, newer_than, only
+from harness.rules.trials import NextCall
 
 # Each turn finds the files at a later time, so no tool takes a changed one for one that it cached.
 _SECONDS_A_TURN = 3600
 
 
+def as_a_turn(lock: Lock, case: str, due: NextCall) -> NextCall:
+    """The call, with its team's number and the notice of its round."""
+    return due._replace(team=lock.team_numbers.get(case), notice=lock.notice_of(due.round))
+
+
+def is_first_round(place: Place) -> bool:
+    return place.round in (None, 1)
+
+
+def is_last_round(lock: Lock, place: Place) -> bool:
+    return place.round in (None, lock.rounds)
+
+
+def guarantees_of_turns(lock: Lock) -> tuple[str, ...]:
+    return ("each turn was handed the scratch folder that was due",) if lock.team else ()
+
+
 def handed_on(seen: Observation, cause: Cause) -> str | None:
     """The digest of the scratch folder that a turn leaves to later ones, if it leaves any."""
-    return seen.scratch.last if seen.scratch and seen.room and cause in THE_AGENTS_OWN else None
+    if seen.scratch and seen.room and cause in THE_AGENTS_OWN:
+        return seen.scratch.last
+    return None
 
 
-def in_scratch(lock: Lock, path: str) -> bool:
-    return path.startswith(f"{lock.scratch}/")
+def was_handed_a_folder(place: Place) -> bool:
+    return place.handed is not None
 
 
-def as_laid_out(lock: Lock, place: Place, folder: Tree) -> Tree:
-    """To lie over a member's room, in place of whatever that has there."""
+def handed_folder(lock: Lock, place: Place, tree: Callable[[str], Tree]) -> Tree | None:
+    """The scratch folder that a turn was handed. Laid over its room, it replaces the room's own."""
+    if place.handed is None:
+        return None
     members, name = lock.members(place.case), lock.scratch or ""
-    turn = ((place.round or 1) - 1) * len(members) + members.index(place.case)
-    inside = newer_than(only(folder, lambda path: in_scratch(lock, path)), turn * _SECONDS_A_TURN)
+    earlier_turns = ((place.round or 1) - 1) * len(members) + members.index(place.case)
+    inside = newer_than(only(tree(place.handed), lock.in_scratch), earlier_turns * _SECONDS_A_TURN)
     return evolve(joined(inside, Tree(empty_folders=(name,))), removed=(name,))
+
+
+def shared_paths(lock: Lock, place: Place, paths: Iterable[str]) -> list[str]:
+    """Those of a room's paths that another member may have written."""
+    return list(filter(lock.in_scratch, paths)) if place.team else []
+
+
+def in_scratch(lock: Lock, path: str) -> bool:  # FORWARD
+    return lock.in_scratch(path)

@@ -21,15 +21,13 @@ from harness.records.rows import (
     Scratch,
     Turn,
 )
-from harness.rules.calls.files import INSTALLED
 from harness.rules.revisions import Rule
 from harness.rules.run_files import RunFiles
-from harness.rules.teams.hand_overs import handed_on, in_scratch
-from harness.rules.trees import folders_above, link_target
+from harness.rules.teams.hand_overs import handed_on
+from harness.rules.trees import INSTALLED, folders_above, link_target
 
-# Finding the lines of one text in another, however either is spaced.
-
-
+# A larger file is data, and is not searched as a member's work.
+_WORK_BYTES = 1_000_000
 _LEAST_CHARACTERS = 10
 _TOKEN = re.compile(r"\w+|\S")
 _WORD = re.compile(r"\w")
@@ -37,18 +35,18 @@ _INSIDE_A_WORD = re.compile(r"(?<=\w)\w")
 
 
 def lines_of(data: bytes) -> list[str]:
-    """Each with its spaces made single. What is not text has none."""
+    """The lines of a file, each with its spaces made single. A binary file has no text."""
     text = "" if b"\0" in data else data.decode("utf-8-sig", errors="replace")
     return [" ".join(line.split()) for line in text.split("\n")]
 
 
 def is_telling(line: str) -> bool:
-    """Short lines and rules of dashes are anyone's."""
+    """Whether a line can show who wrote it. A short line, or a row of dashes, is anyone's."""
     return len(line) >= _LEAST_CHARACTERS and _WORD.search(line) is not None
 
 
 class LineSearch:
-    """For telling lines. Each may be a part of a longer one, but never a part of a word."""
+    """Finds telling lines in a text. One may be part of a longer line, but never of a word."""
 
     def __init__(self, wanted: Collection[str]) -> None:
         self._wanted = wanted
@@ -66,9 +64,6 @@ class LineSearch:
                     if part in self._wanted and not _INSIDE_A_WORD.match(line, start + len(part)):
                         found.add(part)
         return found
-
-
-# Who wrote each line of a scratch folder, followed from turn to turn.
 
 
 class Author(NamedTuple):
@@ -93,7 +88,10 @@ def telling_lines(folder: Folder) -> dict[str, Author]:
 
 
 class Authorship:
-    """What is kept, moved or copied stays its first author's, even after a spell elsewhere."""
+    """Who wrote each line of a scratch folder, followed from turn to turn.
+
+    What is kept, moved or copied stays its first author's, even if it left the folder for a while.
+    """
 
     def __init__(self, read: Callable[[str], bytes]) -> None:
         self.folder: Folder = {}
@@ -101,7 +99,7 @@ class Authorship:
         self._first: dict[str, Author] = {}
 
     def take(self, digests: Mapping[str, str], author: Author) -> None:
-        """The folder as a turn left it."""
+        """Take in the folder as a turn left it."""
         present = {file.sha256: file for file in self.folder.values()}
         moved = {f.sha256: f for path, f in self.folder.items() if digests.get(path) != f.sha256}
 
@@ -109,7 +107,8 @@ class Authorship:
             before = self.folder.get(path)
             if before and before.sha256 == digest:
                 return before
-            lines = list(filter(None, lines_of(data := self._read(digest))))
+            data = self._read(digest)
+            lines = list(filter(None, lines_of(data)))
             # Two members may well write the same short word.
             is_a_copy = digest in present and (not lines or any(map(is_telling, lines)))
             if data and (is_a_copy or digest in moved):
@@ -122,13 +121,9 @@ class Authorship:
         self._first |= telling_lines(self.folder)
 
 
-# A larger file is data, and is not searched as a member's work.
-_WORK_BYTES = 1_000_000
-
-
 @define
 class _History:
-    """Of one scratch folder. Its turns are read only when asked for, as they may be withheld."""
+    """One scratch folder's turns. They are read only when asked for, as they may be withheld."""
 
     members_left: int
     authorship: Authorship | None = None
@@ -143,8 +138,6 @@ class Turns(Rule):
     def of(self, call: Call, seen: Observation, cause: Cause) -> Turn | None:
         if (scratch := seen.scratch) is None:
             return None
-        if self.lock.parent:  # a replay does not keep the order of the turns
-            return self.run_files.parent.row(call.call).turn
         folder, left = self._folder(call), self._files_of(scratch.last)
         room = self.run_files.first_room(call.case, call.arm, seen.room) if seen.room else None
         if room and not self._is_as_in(room, left):
@@ -160,11 +153,13 @@ class Turns(Rule):
         history = self._history(row)
         if digest := handed_on(row, row.cause):
             history.unread.append((Author(row.case, row.call), digest))
-        history.members_left -= row.counted
+        if row.counted:
+            history.members_left -= 1
         if not history.members_left:
             del self._histories[self._sharers(row), row.arm, row.repeat]
 
     def _sharers(self, place: Place) -> tuple[str, ...]:
+        """The cases that work in the same scratch folder as this call."""
         is_shared = self.lock.arms[place.arm].scratchpad == "shared"
         return self.lock.members(place.case) if is_shared else (place.case,)
 
@@ -175,6 +170,7 @@ class Turns(Rule):
         )
 
     def _folder(self, call: Call) -> Folder:
+        """The scratch folder as the call found it."""
         history = self._history(call)
         if history.authorship is None:
             artifact, seeded = self.lock.arms[call.arm].artifact, Authorship(self.run_files.read)
@@ -190,10 +186,13 @@ class Turns(Rule):
         return self._in_scratch(self.run_files.tree(digest))
 
     def _in_scratch(self, tree: Tree) -> dict[str, str]:
-        return {path: e.sha256 for path, e in tree.files.items() if in_scratch(self.lock, path)}
+        return {path: e.sha256 for path, e in tree.files.items() if self.lock.in_scratch(path)}
 
     def _is_as_in(self, room: Tree, left: Mapping[str, str]) -> bool:
-        """A stored room may lack ignored files, and spells its own path in another way."""
+        """Whether the scratch folder was left as the stored room has it.
+
+        A stored room may lack ignored files, and spells its own path in another way.
+        """
         stored, unlike = self._in_scratch(room), {*room.left_out, *room.relocated}
         return all(
             stored.get(path) == left.get(path)
@@ -219,6 +218,7 @@ class Turns(Rule):
     def _carried(
         self, call: Call, seen: Observation, folder: Folder, room: Tree
     ) -> Iterator[Carried]:
+        """The lines that others wrote in the folder, and that are now in this member's work."""
         others = {line: by for line, by in telling_lines(folder).items() if by.case != call.case}
         if not others:
             return
@@ -235,44 +235,40 @@ class Turns(Rule):
                     carried.remove(line)  # so that a line which stands twice counts once
                     by_author.setdefault(others[line], {})[line] = number
             for author, lines in by_author.items():
+                into = [work for work, held in in_work.items() if not held.isdisjoint(lines)]
                 yield Carried(
                     path=path,
                     lines=tuple(lines.values()),
                     author=author.case,
                     call=author.call,
-                    into=tuple(
-                        sorted(p for p, held in in_work.items() if not held.isdisjoint(lines))
-                    ),
+                    into=tuple(sorted(into)),
                     in_answer=not in_answer.isdisjoint(lines),
                 )
 
     def _new_lines(self, before: Tree, room: Tree) -> Iterator[tuple[str, set[str]]]:
-        linked = {
-            path: entry
-            for path, target in room.links.items()
-            if target != before.links.get(path)
-            and (entry := room.files.get(link_target(path, target)))
-        }
-        for path, entry in (room.files | linked).items():
+        """Each file of the member's work that changed, with its new lines. A new link is a copy."""
+        files = dict(room.files)
+        for path, target in room.links.items():
+            linked = room.files.get(link_target(path, target))
+            if linked and target != before.links.get(path):
+                files[path] = linked
+        for path, entry in files.items():
             was = before.files.get(path)
             is_work = entry.bytes <= _WORK_BYTES and INSTALLED.isdisjoint(path.split("/"))
-            if is_work and not in_scratch(self.lock, path) and (was and was.sha256) != entry.sha256:
-                yield (
-                    path,
-                    set(self._lines(entry.sha256)).difference(
-                        self._lines(was.sha256) if was else ()
-                    ),
-                )
+            if not is_work or self.lock.in_scratch(path) or (was and was.sha256 == entry.sha256):
+                continue
+            old_lines = self._lines(was.sha256) if was else []
+            yield path, set(self._lines(entry.sha256)).difference(old_lines)
 
     def _not_its_own(self, call: Call, before: Tree, lines: set[str]) -> set[str]:
-        """Less those in its prompt, in its case's files, or in its room as the turn began."""
+        """The lines that the member did not have in its prompt, its case's files or its room."""
         if not lines:
             return lines
         own = (
             entry.sha256
             for tree in (self.run_files.first_room(call.case, call.arm), before)
             for path, entry in tree.files.items()
-            if not (in_scratch(self.lock, path) or path.startswith(".git/"))
+            if not (self.lock.in_scratch(path) or path.startswith(".git/"))
         )
         search = LineSearch(frozenset(lines))
         for digest in dict.fromkeys(chain([self.lock.prompts[call.case][call.arm]], own)):

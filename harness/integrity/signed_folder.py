@@ -1,0 +1,175 @@
+"""A run's folder as bytes: its files, its blobs, the lines of its journals and its statements."""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TypeVar
+
+from attrs import frozen
+
+from harness.base import ceilings
+from harness.base.digests import file_chunks, sha256, sha256_file
+from harness.base.errors import EvidenceError
+from harness.base.paths import shown
+from harness.integrity import layout
+from harness.integrity.envelopes import Signed, open_envelope
+from harness.integrity.signers import Signers
+from harness.records.codec import decode
+from harness.records.statements import Approval, Seal, Withheld, Withholdable
+
+T = TypeVar("T")
+
+
+@frozen
+class _Linked:
+    prev: str
+
+
+def raw_lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=1 << 18) as file:
+        yield from iter(partial(file.readline, ceilings.JOURNAL_LINE_BYTES), b"")
+
+
+def prev_of(line: bytes, where: str) -> str:
+    return decode(_Linked, line, where).prev
+
+
+def link(line: bytes) -> str:
+    """What the next line's `prev` must be: the digest of this one without its newline."""
+    return sha256(line[:-1])
+
+
+class Blobs:
+    """A run's files by digest."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        """A changed blob raises after its last piece."""
+        if len(digest) != 64 or not digest.isalnum():
+            raise EvidenceError(f"{digest!r:.80} is no digest", code="not-a-digest")
+        hasher = hashlib.sha256()
+        try:
+            for chunk in file_chunks(f"{self.folder}/{digest}"):
+                hasher.update(chunk)
+                yield chunk
+        except FileNotFoundError as error:
+            raise EvidenceError(f"blobs/{digest} is missing", code="blob-missing") from error
+        if hasher.hexdigest() != digest:
+            raise EvidenceError(f"blobs/{digest} was changed", code="blob-changed")
+
+    def read(self, digest: str) -> bytes:
+        return b"".join(self.chunks(digest))
+
+
+class SignedFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.blobs = Blobs(path / layout.BLOBS)
+
+    @property
+    def sealed(self) -> bool:
+        return self.has(layout.SEAL)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def file(self, name: str) -> Path:
+        """The path of a regular file. A link or a pipe in its place is never opened."""
+        path = self.path / name
+        if path.is_symlink() or not path.is_file():
+            raise EvidenceError(f"{name} is missing, or is not a regular file", code="file-missing")
+        return path
+
+    def read(self, name: str) -> bytes:
+        path = self.file(name)
+        if path.stat().st_size > ceilings.DOCUMENT_BYTES:
+            megabytes = ceilings.DOCUMENT_BYTES // ceilings.MB
+            raise EvidenceError(f"{name} is over {megabytes} MB", code="file-too-large")
+        return path.read_bytes()
+
+    def journal(self, name: str, kind: type[T]) -> Iterator[T]:
+        for number, line in enumerate(raw_lines(self.file(name)), 1):
+            yield decode(kind, line, f"{name}: line {number}")
+
+    def anchor(self) -> str:
+        """The `prev` of each journal's first line: the digest of the approval, or of its token."""
+        approval = layout.approval_name(1)
+        token = layout.token_name(approval)
+        return sha256(self.read(token if self.has(token) else approval))
+
+    def approvals(self) -> list[Signed[Approval]]:
+        found: list[Signed[Approval]] = []
+        for name in map(layout.approval_name, count(1)):
+            if found and not self.has(name):
+                break
+            found.append(open_envelope(Approval, self.read(name), name))
+        return found
+
+    def seal(self) -> Signed[Seal]:
+        if not self.sealed:
+            raise EvidenceError(
+                f"{shown(self.path)} has no seal, so it is open or incomplete: close it with "
+                f"`harness seal {shown(self.path)}` or, if a plan began it, finish it with "
+                "`harness run PLAN --resume`",
+                code="no-seal",
+            )
+        return open_envelope(Seal, self.read(layout.SEAL), layout.SEAL)
+
+    def withheld(self, seal: Signed[Seal], signers: Signers) -> Mapping[str, Withholdable]:
+        """The blobs that an export left out by a signed list, by digest."""
+        if not self.has(layout.WITHHELD):
+            return {}
+        listed = open_envelope(Withheld, self.read(layout.WITHHELD), layout.WITHHELD)
+        listed.signer(signers)
+        if listed.subjects != {layout.SEAL: seal.sha256}:
+            raise EvidenceError(f"{layout.WITHHELD} belongs to another seal", code="another-seal")
+        return listed.predicate.blobs
+
+    def differences(self, sealed: dict[str, str], withheld: Collection[str] = ()) -> list[str]:
+        """How the files differ from what the seal lists."""
+        unlisted = {layout.SEAL}
+        if self.sealed:  # these come after the seal, and are signed by themselves
+            unlisted.add(layout.WITHHELD)
+            if layout.token_name(layout.approval_name(1)) in sealed:
+                unlisted.add(layout.SEAL_TOKEN)
+        # What is not a regular file has no digest.
+        found = {
+            name: sha256_file(entry.path) if entry.is_file(follow_symlinks=False) else None
+            for name, entry in _walk(self.path, "")
+            if name not in unlisted
+        }
+        problems = [f"{name} was added" for name in sorted(found) if name not in sealed]
+        for name, digest in sealed.items():
+            if name in found and found[name] != digest:
+                problems.append(self._changed(name, digest, found[name]))
+            elif name not in found and name not in withheld:
+                problems.append(f"{name} is missing")
+        return problems
+
+    def _changed(self, name: str, sealed: str, found: str | None) -> str:
+        if found is None:
+            return f"{name} is not a regular file"
+        problem = f"{name} was changed: it was {sealed}, and is now {found}"
+        if (self.path / name).stat().st_size <= ceilings.DOCUMENT_BYTES:
+            with_lf = self.read(name).replace(b"\r\n", b"\n")
+            if sealed in (sha256(with_lf), sha256(with_lf.replace(b"\n", b"\r\n"))):
+                problem += (
+                    ". Only its line endings differ, as after git's conversion: put "
+                    "`runs/** -text` in .gitattributes, as `harness init` does, "
+                    "and check the run out again"
+                )
+        return problem
+
+
+def _walk(folder: str | Path, prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False) and prefix.count("/") < ceilings.NESTING:
+                yield from _walk(entry.path, f"{prefix}{entry.name}/")
+            elif not layout.is_litter(entry.name):
+                yield prefix + entry.name, entry

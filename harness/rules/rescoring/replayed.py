@@ -1,0 +1,136 @@
+"""The `replayed-` revisions, which keep the parent's calls, outcomes and costs."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from harness.records.lock import Lock
+from harness.records.plan import RunLimits
+from harness.records.report import Report
+from harness.records.rows import Call, Cause, Charge, Observation, Row, Usage
+from harness.rules.calls.causes import OUTCOME, VOID
+from harness.rules.calls.cost import Cost, Costs, RequestCosts
+from harness.rules.calls.outcome import CallOutcome, Outcomes
+from harness.rules.run_files import RunFiles
+from harness.rules.runs.spend import Spend, Totals
+from harness.rules.runs.tally import Tally
+from harness.rules.teams.hand_overs import as_a_turn, guarantees_of_turns, is_last_round
+from harness.rules.trials import (
+    Block,
+    Exchange,
+    NextCall,
+    Schedule,
+    Trial,
+    trial_of,
+    trials_outside,
+    unit_of,
+)
+
+
+class ReplayedTrials(Schedule):
+    """`replayed-trials-v1`: the calls are the parent's, in its order, and so is any early stop.
+
+    As in any run, a trial's first submission that passes is the one that counts. A trial whose last
+    submission now fails, with others still due, has no result: the agent was never given those.
+
+    There is no fixed order. A verifier compares each row with the parent's row of the same number,
+    which is stricter.
+    """
+
+    def __init__(self, lock: Lock, run_files: RunFiles) -> None:
+        self._lock, self._parent = lock, run_files.parent
+        self.early_stop = self._parent.report.early_stop
+        self._left: dict[Trial, deque[Row]] = {}
+        for row in self._parent.rows:
+            self._left.setdefault(trial_of(row), deque()).append(row)
+        self._had_result = {trial_of(row) for row in self._parent.rows if row.counted}
+        self._has_result: set[Trial] = set()
+        self._units_begun: set[Block] = set()
+
+    def waiting(self) -> Iterator[Trial]:
+        left = [row for rows in self._left.values() for row in rows]
+        return map(trial_of, sorted(left, key=lambda row: row.call))
+
+    def next_call(self, trial: Trial) -> NextCall | None:
+        rows = self._left.get(trial)
+        return as_a_turn(self._lock, trial.case, NextCall.like(rows[0])) if rows else None
+
+    def calls_left(self, trial: Trial) -> int:
+        return self._lock.steps - trial.step + 1
+
+    def counts(self, call: Call, cause: Cause, *, may_submit_again: bool) -> bool:
+        trial = trial_of(call)
+        if cause in VOID or may_submit_again or trial in self._has_result:
+            return False
+        if cause == "finished":
+            return is_last_round(self._lock, call)
+        return len(self._left[trial]) == 1 and trial in self._had_result
+
+    def enter(self, row: Row) -> None:
+        self._left[trial_of(row)].popleft()
+        if row.counted:
+            self._has_result.add(trial_of(row))
+            self.settled += 1
+        if self.early_stop:
+            self._units_begun.add(unit_of(self._lock, row, self.early_stop.scope))
+
+    def exchange(self, call: Call, seen: Observation, cause: Cause) -> Exchange:
+        """The parent's, since a replay does not keep the order of the turns."""
+        return Exchange(self._parent.row(call.call).turn if seen.scratch else None)
+
+    def guarantees(self) -> tuple[str, ...]:
+        return guarantees_of_turns(self._lock)
+
+    def spared(self) -> int:
+        if self.early_stop is None:
+            return 0
+        return trials_outside(self._lock, len(self._units_begun), self.early_stop.scope)
+
+
+class ReplayedOutcomes(Outcomes):
+    """`replayed-outcome-v1`: a call went as in the parent, unless its grader now ends otherwise."""
+
+    def of(
+        self, call: Call, seen: Observation, usage: Usage | None
+    ) -> tuple[CallOutcome, str | None]:
+        was = self.run_files.parent.row(call.call)
+        cause, reason = was.cause, was.reason
+        failed_a_check = was.cause != was.ending.cause
+        ends_otherwise = seen.ending != was.ending and not failed_a_check
+        if ends_otherwise or seen.ending.cause in VOID:
+            cause, reason = self.by_ending(call, seen, usage)
+        found = CallOutcome(OUTCOME[cause], cause, was.model, was.context_differs, was.repeated_ids)
+        return found, reason
+
+
+class ReplayedCosts(Costs):
+    """`replayed-cost-v1`: a call's usage is the parent's, and the parent was charged for it."""
+
+    def of_agent(self, call: Call, seen: Observation, requests: RequestCosts | None) -> Cost:
+        return Cost(self.run_files.parent.row(call.call).usage, Charge(tokens=0, usd=0.0))
+
+    def seconds(self, seen: Observation) -> float:
+        return seen.grading.seconds if seen.grading else 0
+
+
+class ReplayedTally(Tally):
+    """`replayed-tally-v1`: new scores do not make up for a limit that the parent passed."""
+
+    def why_uncounted(self, row: Row) -> str | None:
+        if row.is_failed_submission and self.run_files.parent.row(row.call).counted:
+            return "this submission now fails, and the agent was never given the next"
+        return super().why_uncounted(row)
+
+    def limits_passed(self, totals: Totals, limits: RunLimits) -> list[str]:
+        passed, parent = super().limits_passed(totals, limits), self.run_files.parent.report
+        if _kept_to_its_limits(parent):
+            return passed
+        return [f"{parent.run_id} cannot show that it kept to its limits", *passed]
+
+
+def _kept_to_its_limits(report: Report) -> bool:
+    spent, limits = report.spent, report.limits
+    if limits.metered and spent.tokens is None:
+        return False
+    if limits.usd_cap is not None and spent.usd is None and spent.calls:
+        return False
+    return spent.seconds <= limits.seconds and not Spend.of(spent.tokens, spent.usd).over(limits)

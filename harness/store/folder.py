@@ -1,0 +1,73 @@
+"""Reading the records in a run's folder, open or sealed. Nothing here checks what they say."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from harness.base.disk import is_locked
+from harness.base.errors import EvidenceError, InputError
+from harness.base.paths import shown
+from harness.integrity import layout
+from harness.integrity.envelopes import Signed
+from harness.integrity.signed_folder import SignedFolder, raw_lines
+from harness.integrity.signers import Signers
+from harness.records.codec import decode
+from harness.records.formats import load_lock, load_rows
+from harness.records.lock import Lock
+from harness.records.project import ProjectFiles
+from harness.records.rows import Row
+from harness.records.statements import Seal
+from harness.rules.run_files import RunFiles, UnavailableError
+
+
+class RunFolder(SignedFolder):
+    @classmethod
+    def named(cls, path: Path) -> "RunFolder":
+        """The folder that a user has named, which must be a run's."""
+        if not (path / layout.LOCK).is_file():
+            raise InputError(
+                f"{shown(path)} is not a run's folder; name one under runs/", code="not-a-run"
+            )
+        return cls(path)
+
+    @property
+    def is_open(self) -> bool:
+        return self.has(layout.LOCK) and not self.sealed
+
+    @property
+    def is_running(self) -> bool:
+        return is_locked(self.path)
+
+    def whole_lines(self, name: str) -> Iterator[bytes]:
+        """The finished lines of a journal that may be growing, or torn."""
+        return (line for line in raw_lines(self.file(name)) if line.endswith(b"\n"))
+
+    def lock(self) -> Lock:
+        return load_lock(self.read(layout.LOCK), layout.LOCK)
+
+    def rows(self, lock: Lock) -> Iterator[Row]:
+        """The rows, in the order in which they were written."""
+        lines = raw_lines(self.file(layout.ROWS)) if self.sealed else self.whole_lines(layout.ROWS)
+        return load_rows(lines, lock.version, layout.ROWS)
+
+    def project(self) -> ProjectFiles | None:
+        if not self.has(layout.PROJECT):
+            return None
+        return decode(ProjectFiles, self.read(layout.PROJECT), layout.PROJECT)
+
+    def run_files(self, lock: Lock, withheld: Mapping[str, str]) -> RunFiles:
+        """The files as the rules see them, to whom a withheld blob is unavailable and not lost."""
+
+        def chunks(digest: str) -> Iterable[bytes]:
+            if digest in withheld:
+                raise UnavailableError(f"the {withheld[digest]}")
+            return self.blobs.chunks(digest)
+
+        return RunFiles.stored(lock, chunks)
+
+    def check_seal(self, signers: Signers) -> Signed[Seal]:
+        """Check enough to trust the files as the operator's word, but not the scores."""
+        seal = self.seal()
+        seal.signer(signers)
+        if problems := self.differences(seal.subjects):
+            raise EvidenceError(problems[0], code="files-differ")
+        return seal

@@ -1,0 +1,113 @@
+"""Where a run's evidence comes from: its own calls, or those of a parent that it scores again."""
+
+from harness.base.errors import EvidenceError
+from harness.integrity import layout
+from harness.integrity.envelopes import Signed, open_envelope
+from harness.integrity.signers import Signers
+from harness.records.codec import field_names
+from harness.records.lock import Lock, Parent
+from harness.records.rows import Observation, Row
+from harness.records.statements import Seal
+from harness.rules.calls.causes import ANSWERED, VOID
+from harness.rules.run_files import RunFiles
+from harness.rules.trials import SCHEDULED, Trial
+
+_SAME_IN_THE_LOCK = (
+    *("kind", "instructions", "answer", "repeats", "mode", "steps", "reads", "scratch"),
+    *("arms", "prompts", "measure", "starts", "environments"),
+    *("team", "teams", "round_notices"),
+)
+# What scoring a call again may change in its observation.
+_SCORED_AGAIN = ("ending", "grading", "judgement")
+_SAME_IN_A_ROW = (
+    *Trial._fields,
+    *SCHEDULED,
+    *(name for name in field_names(Observation) if name not in _SCORED_AGAIN),
+)
+
+
+class Origin:
+    """The origin of a run that made its own calls."""
+
+    # How the rows came to be, in the words of check 6.
+    made = "for as many launches"
+    # Whether the requests of the run's agents are in its own journal.
+    has_agents_requests = True
+
+    def check_lock(self, signers: Signers) -> None:
+        pass
+
+    def check_row(self, row: Row) -> None:
+        pass
+
+    def supplied_judgement(self, row: Row) -> bool:
+        """Whether the row's reply from the judge needed no request in this run."""
+        return False
+
+
+class _Rescored(Origin):
+    """Part of check 6: a run that was scored again holds its parent's evidence, unchanged."""
+
+    has_agents_requests = False
+
+    def __init__(self, run_files: RunFiles, pinned: Parent) -> None:
+        self._lock, self._run_files, self._pinned = run_files.lock, run_files, pinned
+        self.made = f"replayed from {pinned.run_id}"
+
+    def check_lock(self, signers: Signers) -> None:
+        stored_seal(self._run_files, self._pinned).signer(signers)
+        for key in _SAME_IN_THE_LOCK:
+            if getattr(self._lock, key) != getattr(self._run_files.parent.lock, key):
+                raise EvidenceError(
+                    f"{layout.LOCK}: {key} is not as it was in {self._pinned.run_id}",
+                    code="not-the-parents",
+                )
+
+    def check_row(self, row: Row) -> None:
+        was = self._run_files.parent.row(row.call)
+        changed = [name for name in _SAME_IN_A_ROW if getattr(row, name) != getattr(was, name)]
+        if row.grading != was.grading and not self._lock.can_be_regraded(row.case):
+            changed.append("grading")
+        if row.ending != was.ending and not self._may_end_otherwise(row, was):
+            if row.ending.cause in VOID:
+                return  # the replay itself was interrupted, so the row counts for nothing
+            changed.append("ending")
+        if changed:
+            raise EvidenceError(
+                f"call {row.call}: {changed[0]} is not the parent's", code="not-the-parents"
+            )
+
+    def supplied_judgement(self, row: Row) -> bool:
+        if row.judgement is None:
+            return False
+        parent = self._run_files.parent
+        return row.judgement == parent.judgement(row.call, self._lock.judge, row.judgement.asked)
+
+    def _may_end_otherwise(self, row: Row, was: Row) -> bool:
+        before, after = was.ending.cause, row.ending.cause
+        if self._lock.can_be_regraded(row.case):
+            return before in ANSWERED and after in ANSWERED
+        # A reward that is kept may be given the part that it lacked.
+        return row.grading is not None and (before, after) == ("grader", "finished")
+
+
+def origin_of(run_files: RunFiles) -> Origin:
+    parent = run_files.lock.parent
+    return _Rescored(run_files, parent) if parent else Origin()
+
+
+def inherited_seals(lock: Lock) -> list[str]:
+    """The digest of the seal of any other run that has the same answers under the same numbers."""
+    return [lock.parent.seal] if lock.parent else []
+
+
+def stored_seal(run_files: RunFiles, other: Parent) -> Signed[Seal]:
+    """The seal of another run, which must list the copies that this run has of its files."""
+    name = f"the seal of {other.run_id}"
+    seal = open_envelope(Seal, run_files.read(other.seal), name)
+    stored = {layout.LOCK: other.lock, layout.ROWS: other.rows, layout.REPORT: other.report}
+    if seal.predicate.run_id != other.run_id or not stored.items() <= seal.subjects.items():
+        raise EvidenceError(
+            f"{name} does not list the files that are stored as its own", code="another-seal"
+        )
+    return seal
