@@ -211,7 +211,7 @@ def _time(run: Sealed) -> Finding | None:
 
     approved, *extended = (dated(one.raw, layout.token_name(one.name)) for one in run.approvals)
     # Check 4 shows that every line was written after this token. The run's own clock must agree.
-    first = next(run.launches(), None)
+    first = next(run.folder.journal(layout.CALLS, _Launch), None)
     if first and first.started + CLOCK_SKEW < approved:
         problem = f"call 1 was launched {_at(first.started)}, but approved {_at(approved)}"
         raise EvidenceError(problem, code="launched-before-token")

@@ -44,7 +44,7 @@ def owned_by(check: str) -> Iterator[None]:
 
 
 class Findings(dict[str, Finding]):
-    """By the name of their check. A check that could not be finished has none."""
+    """Each check's finding, by its name. A check that could not be finished has none."""
 
     def add(self, check: str, finding: Finding | None) -> None:
         """A check's first failure stands, whatever is found afterwards."""

@@ -1,5 +1,5 @@
 """FORWARD"""
 
 from harness.integrity.findings import Finding as Finding  # FORWARD
-from harness.verify.results import NAMES as NAMES  # FORWARD
-from harness.verify.results import Verification as Verification  # FORWARD
+from harness.verify.checklist import NAMES as NAMES  # FORWARD
+from harness.verify.checklist import Verification as Verification  # FORWARD

@@ -22,7 +22,10 @@ def encode(value: Any) -> bytes:
 
 
 def in_order(value: Any) -> Any:
-    """As `attrs.asdict`, in a third of the time. msgspec alone would sort the fields."""
+    """The value with each record as a dict in declared order, which msgspec alone would sort.
+
+    It takes a third of the time of `attrs.asdict`.
+    """
     kind: type = type(value)
     if kind is dict:
         pairs = value.items()
@@ -45,7 +48,7 @@ def plain(record: object) -> Any:
 
 
 def without_defaults(value: Any) -> Any:
-    """As `plain`, with only the keys that a person would write."""
+    """The value as JSON would hold it, with only the keys that a person would write."""
     if isinstance(value, dict):
         return {key: without_defaults(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):

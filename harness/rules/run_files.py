@@ -97,7 +97,7 @@ class RunFiles:
         return handed_folder(self.lock, place, self.tree)
 
     def room_of(self, place: Place) -> Tree:
-        """As `first_room`, with the scratch folder that the call was handed."""
+        """The room as a call finds it, with the scratch folder that the call was handed."""
         room, folder = self.first_room(place.case, place.arm, place.input), self.handed_to(place)
         return overlaid(room, folder) if folder else room
 

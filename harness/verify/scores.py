@@ -1,8 +1,8 @@
 """Checks 8 to 10: what the rows and the report state follows from the stored evidence."""
 
 import json
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple
 
 from harness.base.errors import EvidenceError
 from harness.base.words import counted_noun
@@ -98,14 +98,6 @@ class VerdictsCheck(LineCheck):
         self._rows = self._graded = 0
         # By their subject and result, so that many rows give one remark.
         self._remarks: dict[str, Finding] = {}
-        # Each of these may need a withheld file, and the others can be checked without it.
-        self._parts = {
-            "verdicts": self._verdict,
-            "flags": self._flags,
-            "changes to files": self._file_facts,
-            "what passed between members": self._exchange,
-            "metrics": self._metrics,
-        }
 
     def row(self, number: int, call: Call, row: Row) -> None:
         self._rows += 1
@@ -113,9 +105,9 @@ class VerdictsCheck(LineCheck):
             self._graded += 1
         outcome, _ = self.referee.outcomes.of(call, row, row.usage)
         compare(number, row, outcome)
-        for subject, check in self._parts.items():
+        for subject, check in self._PARTS.items():
             try:
-                remark = check(number, call, row)
+                remark = check(self, number, call, row)
             except UnavailableError as error:
                 self._remarks[subject] = not_checked(subject, error)
                 continue
@@ -166,6 +158,15 @@ class VerdictsCheck(LineCheck):
             return None
         return Finding("attested", "the logs are not whole, so metrics are attested")
 
+    # Each of these may need a withheld file, and the others can be checked without it.
+    _PARTS: ClassVar[dict[str, Callable[["VerdictsCheck", int, Call, Row], Finding | None]]] = {
+        "verdicts": _verdict,
+        "flags": _flags,
+        "changes to files": _file_facts,
+        "what passed between members": _exchange,
+        "metrics": _metrics,
+    }
+
 
 def _searches_for(row: Row) -> Searches:
     return Searches(PATIENT_SECONDS, row.timed_out_patterns or ())
@@ -174,7 +175,7 @@ def _searches_for(row: Row) -> Searches:
 def _compare_searched(
     number: int, row: Row, derived: NamedTuple, searches: Searches
 ) -> Finding | None:
-    """As `compare`, for what rests on searches that may have run out of time, here or there."""
+    """Compare what rests on searches, which may have run out of time here or in the run."""
     if searches.timed_out:
         return Finding("not_checked", f"call {row.call}: a pattern is too slow to search for here")
     compare(number, row, derived)

@@ -69,7 +69,7 @@ class _Graded(NamedTuple):
 
 
 class Files(Rule):
-    """`files-v1`"""
+    """`files-v1`: any edit to a supplied test, or to what steers a test runner, is a change."""
 
     def of(self, call: Call, seen: Observation) -> FileFacts:
         if not (seen.outputs or seen.room or seen.scratch):

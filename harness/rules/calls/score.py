@@ -1,4 +1,4 @@
-"""From a call's outcome and grade to its verdict, score and marks for review."""
+"""A call's verdict, score and marks for review, which follow from its outcome and grade."""
 
 from typing import ClassVar, NamedTuple
 
@@ -27,7 +27,7 @@ class Score(NamedTuple):
 
 
 class Scores(Rule):
-    """`score-v1`"""
+    """`score-v1`: work that was cut short by a limit is `unfinished`, and earns nothing."""
 
     # Whether a run tries the graders before its first call.
     checks_graders: ClassVar[bool] = False

@@ -40,13 +40,14 @@ class Work(NamedTuple):
 
 
 class Grade(NamedTuple):
-    """With no `score`, the verdict gives it. `why` is a sentence, and no part of the meaning."""
+    """What a rule makes of some work. With no `score`, the verdict gives the score."""
 
     verdict: Verdict
     near_miss: bool = False
     passed: bool | None = None
     score: float | None = None
     extracted: str | None = None
+    # A sentence, and so no part of the rule's meaning.
     why: str | None = None
     proof: Proof | None = None
 

@@ -79,7 +79,7 @@ def _chosen(answer: str) -> str | None:
 
 
 class Choice(Comparing):
-    """`choice-v1`. An alias, such as the right option's own words, is compared as text."""
+    """`choice-v1`: an alias, such as the right option's own words, is compared as text."""
 
     def problem(self, expected: Expected) -> str | None:
         if expected.answer and not re.fullmatch(r"\s*\(?[A-Za-z][.)]?\s*", expected.answer):

@@ -34,7 +34,7 @@ _SCORE = re.compile(r"""(?<![\w\\])["']?score["']?\s*+:\s*+["']?(-?\d*\.?\d++)""
 
 
 class Judged(JudgedRule):
-    """`judge-v1`"""
+    """`judge-v1`: the judge is asked once, and its reply must be the score and nothing else."""
 
     def spoken(self, message: str) -> str:
         return without_any_tag(message)

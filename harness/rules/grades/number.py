@@ -105,7 +105,7 @@ def _emphasised(text: str, figures: list[re.Match[str]]) -> int | None:
 
 
 class Number(Comparing):
-    """`number-v1`"""
+    """`number-v1`: the announced figure counts, or else the one in bold, or else the last."""
 
     def stated_value(self, stated: str) -> Fraction | None:
         figures = _FIGURE.findall(_plain(stated))

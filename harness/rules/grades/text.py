@@ -60,7 +60,7 @@ def _ungrouped(text: str, grouped: re.Pattern[str]) -> str:
 
 
 class Text(Comparing):
-    """`text-v1`"""
+    """`text-v1`: the whole answer counts, and so does a part that it announces or marks."""
 
     def readings(self, answer: str) -> list[str]:
         found = list(_unwrapped(plain_typography(answer), _OF_AN_ANSWER))

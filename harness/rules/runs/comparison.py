@@ -9,9 +9,18 @@ from numpy.typing import NDArray
 
 from harness.records.lock import Lock
 from harness.records.plan import Comparison
-from harness.rules.inference import LEVEL, Level, Mask, Numbers, PairedTest
-from harness.rules.inference.costs import AnytimeCosts, FixedCosts
-from harness.rules.inference.rates import AnytimeRates, CheckedRates, FixedRates
+from harness.rules.runs.inference import (
+    LEVEL,
+    AnytimeCosts,
+    AnytimeRates,
+    CheckedRates,
+    FixedCosts,
+    FixedRates,
+    Level,
+    Mask,
+    Numbers,
+    PairedTest,
+)
 from harness.rules.runs.trial_values import TrialValues, Value
 from harness.rules.trials import Block, Trial, unit_of
 
@@ -97,7 +106,10 @@ class Comparer:
 
 
 class Comparisons:
-    """With `anytime` the size of the sample depends on the results, so every test allows for it."""
+    """A run's comparisons.
+
+    With `anytime` the size of the sample depends on the results, so every test allows for that.
+    """
 
     def __init__(self, plans: Sequence[Comparison], *, anytime: bool, format_1: bool = False):
         rates: type[PairedTest] = FixedRates if format_1 else CheckedRates

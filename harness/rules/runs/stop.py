@@ -12,9 +12,9 @@ from harness.records.lock import Lock
 from harness.records.plan import Scope
 from harness.records.report import EarlyStop
 from harness.records.rows import Call, Cause, Observation, Row
-from harness.rules.inference import Numbers
 from harness.rules.revisions import class_in_force
 from harness.rules.runs.comparison import Comparisons
+from harness.rules.runs.inference import Numbers
 from harness.rules.runs.trial_values import TrialValues
 from harness.rules.trials import (
     Block,

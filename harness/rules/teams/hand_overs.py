@@ -56,7 +56,7 @@ def handed_folder(lock: Lock, place: Place, tree: Callable[[str], Tree]) -> Tree
 
 
 def shared_paths(lock: Lock, place: Place, paths: Iterable[str]) -> list[str]:
-    """Those of a room's paths that another member may have written."""
+    """The paths in a room that another member may have written."""
     return list(filter(lock.in_scratch, paths)) if place.team else []
 
 

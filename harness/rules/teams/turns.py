@@ -141,7 +141,10 @@ class Turns(Rule):
         folder, left = self._folder(call), self._files_of(scratch.last)
         room = self.run_files.first_room(call.case, call.arm, seen.room) if seen.room else None
         if room and not self._is_as_in(room, left):
-            raise EvidenceError(f"call {call.call}: its scratch folder did not end as its room did")
+            raise EvidenceError(
+                f"call {call.call}: its scratch folder did not end as its room did",
+                code="scratch-end-differs",
+            )
         return Turn(
             found={path: self._found(call, seen, scratch, path, f) for path, f in folder.items()},
             changes=dict(_changes(folder, left)),
@@ -203,15 +206,16 @@ class Turns(Rule):
     def _found(
         self, call: Call, seen: Observation, scratch: Scratch, path: str, file: WrittenFile
     ) -> Found:
-        cases, read = {author.case for author in file.authors.values()}, seen.reads.get(path)
-        is_known = read and read.read and "reads" not in self.lock.arms[call.arm].unseen
+        cases = {author.case for author in file.authors.values()}
+        read = seen.reads.get(path)
+        shows_reads = "reads" not in self.lock.arms[call.arm].unseen
         # Any request holds an empty text, and none can hold a file that is not UTF-8.
         is_text = all(line and "\ufffd" not in line for line in file.authors)
         return Found(
             authors=tuple(case for case in self.lock.members(call.case) if case in cases),
             seeded=None in cases,
             listed=None if scratch.listed_files is None else path in scratch.listed_files,
-            read_whole=read.is_whole if read and is_known else None,
+            read_whole=read.is_whole if shows_reads and read and read.read else None,
             sent=read.sent if read and is_text else None,
         )
 
