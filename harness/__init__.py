@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from harness.exports.checkout import Checkout
     from harness.exports.reports import Reports
     from harness.exports.request import Exported
-    from harness.integrity.results import Verification
     from harness.runner.session import RunResult
     from harness.tools.exec import AuditedCommand, Executed
     from harness.tools.importers.study import Imported
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from harness.tools.status import RunStatus, Status
     from harness.tools.templates import Initialised, Signer
     from harness.tools.verifying import Verifications
+    from harness.verify.checklist import Verification
     from harness.views.calls import ShownCall
     from harness.views.show import CallList, CallView
 

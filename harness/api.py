@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from harness.analysis.diff import Differences
     from harness.approval.approving import Proposal
     from harness.integrity.keys import Key
-    from harness.integrity.policy import Policy, Trusted
     from harness.pins.environments import Builder
     from harness.records.statements import Withholdable
     from harness.runner.loop import Observer
     from harness.tools.importers.study import NewStudy
+    from harness.verify.policy import Policy, Trusted
 
 StrPath = str | os.PathLike[str]
 # What a person is shown before they agree to something: lines of text, each with a label.
@@ -247,7 +247,7 @@ class Project:
             self.approve(plan)
         options = Options(observer=observer or Unwatched(), progress=self._progress)
         if cluster:
-            from harness.runner.cluster import on_a_cluster
+            from harness.tools.cluster.coordinator import on_a_cluster
 
             options = on_a_cluster(options, cluster)
         return run_plan(self._layout, self._path(plan), key, options, resume=resume, run_id=run_id)
@@ -475,10 +475,8 @@ class Project:
         """Check one run's folder or archive. A run that fails is a result, so look at `ok`."""
         from harness.tools.verifying import verify_one
 
-        policy = self._policy(
-            signers, fingerprints, roots, allow_withheld=allow_withheld, regrade=regrade
-        )
-        return verify_one(self._path(run), policy)
+        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
+        return verify_one(self._path(run), policy, regrade=regrade)
 
     def verify_all(
         self,
@@ -498,11 +496,11 @@ class Project:
         """
         from harness.tools.verifying import verify_all
 
-        policy = self._policy(
-            signers, fingerprints, roots, allow_withheld=allow_withheld, regrade=regrade
-        )
+        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
         paths = [self._path(run) for run in runs]
-        return verify_all(paths, policy, self._optional(corpus), on_verified, unsigned=unsigned)
+        return verify_all(
+            paths, policy, self._optional(corpus), on_verified, regrade=regrade, unsigned=unsigned
+        )
 
     def replicate(
         self,
@@ -546,7 +544,7 @@ class Project:
     def _trusted(
         self, signers: StrPath | None, fingerprints: Sequence[str], roots: StrPath | None
     ) -> Trusted:
-        from harness.integrity.policy import Trusted
+        from harness.verify.policy import Trusted
 
         return Trusted(
             signers=self._optional(signers),
@@ -561,10 +559,9 @@ class Project:
         roots: StrPath | None = None,
         *,
         allow_withheld: bool,
-        regrade: bool = False,
     ) -> Policy:
         trusted = self._trusted(signers, fingerprints, roots)
-        return trusted.policy(self._layout, allow_withheld=allow_withheld, regrade=regrade)
+        return trusted.policy(self._layout, allow_withheld=allow_withheld)
 
     def _new_study(self, name: str, agent: str | None) -> NewStudy:
         from harness.tools.importers.study import NewStudy

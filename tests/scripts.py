@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness.agents.probes.context import strings
+from harness.agents.evidence.context import strings
 from support import real_cli
 
 CODEX, OLD_CODEX = "codex-0.177.3", "codex-0.155.0"

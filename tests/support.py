@@ -399,7 +399,7 @@ def inspect_logs(shop, run="r1"):
 
     from harness.exports.exporting import export
     from harness.integrity.layout import Layout
-    from harness.integrity.policy import Trusted
+    from harness.verify.policy import Trusted
 
     runs, layout = [shop.root / "runs" / run], Layout(shop.root, shop.root)
     policy = Trusted().policy(layout, allow_withheld=False)

@@ -12,7 +12,6 @@ import tomlkit
 from attrs import evolve
 
 from harness.exports.csv_rows import COLUMNS
-from harness.integrity.results import NAMES
 from harness.plans.case_templates import CaseTemplate
 from harness.plans.corpus import checked_cases, parse_corpus
 from harness.plans.plan_file import parse_plan
@@ -21,6 +20,7 @@ from harness.records import plan
 from harness.records.codec import field_names
 from harness.records.rows import Cause, Request, Row
 from harness.verify import checklist
+from harness.verify.checklist import NAMES
 from manual import DOCS, at_a_terminal, blocks, commands, example, parsed, run_scripts, start_afresh
 from scripts import CLAUDE, CODEX
 from support import DEFAULTS, PROVIDER_KEY, ROOT, merged, real_cli

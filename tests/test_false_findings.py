@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from harness.analysis.statistics import AnytimeStatistics
-from harness.rules.inference.rates import AnytimeRates
 from harness.rules.runs.comparison import Comparisons, Conclusion, Side
+from harness.rules.runs.inference import AnytimeRates
 from simulated import STUDIES, comparison, costs, decide, passes
 
 BETTER, NO_WORSE, WORSE, INCONCLUSIVE = Conclusion

@@ -10,8 +10,8 @@ from contextlib import closing
 from aiohttp import web
 
 from harness.agents import agent_named
-from harness.agents.probes.context import Fingerprinter
-from harness.agents.probes.delivery import Deliveries
+from harness.agents.evidence.context import Fingerprinter
+from harness.agents.evidence.delivery import Deliveries
 from harness.gateway.call import CallTerms, GatewayCall, Waits
 from harness.gateway.evidence import RequestEvidence
 from harness.gateway.server import Gateway

@@ -10,8 +10,8 @@ from aiohttp import web
 
 from forgery import failures, lie, setting, sign_again
 from harness.base.digests import sha256_file
-from harness.sandbox import supervisor
-from harness.sandbox.processes import Job, Supervisors
+from harness.processes import supervisor
+from harness.processes.jobs import Job, Supervisors
 from support import CASE, PLAN, PYTHON, cases, replace_in
 
 JUDGE = {"model": "j", "rubric": "Is the port right?"}

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from harness.base.digests import sha256
+from harness.processes.jobs import Job
+from harness.processes.programs import PYTHON, SYSTEM_PATH
 from harness.records.lock import Entry, Environment, Tree
 from harness.records.plan import Conditions, Live
 from harness.rooms.environments import Surroundings
@@ -15,8 +17,6 @@ from harness.rooms.making import Recipe
 from harness.rooms.workspace import Workspace
 from harness.sandbox.base import Access
 from harness.sandbox.kinds import SANDBOXES, find_sandbox, starting_problems
-from harness.sandbox.processes import Job
-from harness.sandbox.programs import PYTHON, SYSTEM_PATH
 from images import import_image, podman
 from support import program
 

@@ -11,7 +11,7 @@ from harness.exports.checkout import check_out
 from harness.exports.exporting import FORMATS, export
 from harness.exports.reports import write_reports
 from harness.integrity.layout import Layout
-from harness.integrity.policy import Trusted
+from harness.verify.policy import Trusted
 from harness.views import features
 from harness.views.blocks import Section, Text
 from harness.views.features.extras import Feature

@@ -78,4 +78,7 @@ def _loadable() -> Globs:
 
 def _require(name: str) -> None:
     if name not in NAMES:
-        raise EvidenceError(f"this harness does not have the adapter {name!r:.60}; {UPGRADE}", code="unknown-adapter")
+        raise EvidenceError(
+            f"this harness does not have the adapter {name!r:.60}; {UPGRADE}",
+            code="unknown-adapter",
+        )

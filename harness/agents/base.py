@@ -14,11 +14,11 @@ from harness.base.errors import Problem
 from harness.base.globs import Globs
 from harness.base.paths import user_home
 from harness.base.scrub import json_forms
+from harness.processes.jobs import Stdin
 from harness.records.lock import Loadable
 from harness.records.plan import Conditions, Limits, Provider
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import TrajectoryStep
-from harness.sandbox.processes import Stdin
 
 
 @frozen

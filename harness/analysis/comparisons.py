@@ -11,8 +11,8 @@ from harness.analysis.statistics import Interval, Statistics, ratios, statistics
 from harness.analysis.verified import VerifiedRun
 from harness.records.lock import Lock
 from harness.records.plan import Scope
-from harness.rules.revisions import revision
-from harness.rules.runs.comparison import Comparer, Comparisons, Conclusion, Side
+from harness.rules.roles import comparisons_for
+from harness.rules.runs.comparison import Comparer, Conclusion, Side
 from harness.rules.runs.trial_values import TrialValues
 
 # With more arms than this, each is contrasted only with the first.
@@ -81,9 +81,7 @@ def frozen_comparisons(run: VerifiedRun) -> tuple[Compared, ...]:
     lock = run.lock
     if not lock.comparisons:
         return ()
-    # Format 1 names no such rule.
-    make_rule = revision(lock.rules.get("comparison", "comparison-v1"), Comparisons)
-    rule = make_rule(lock.comparisons, anytime=may_stop_early(run), format_1=lock.version == 1)
+    rule = comparisons_for(lock, lock.comparisons, anytime=may_stop_early(run))
     sides = [_sides(run, one) for one in rule.each]
     sums = [one.terms(*own).sum(axis=0) for one, own in zip(rule.each, sides, strict=True)]
     conclusions, levels = rule.conclude(sums)

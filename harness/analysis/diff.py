@@ -8,12 +8,12 @@ from typing import NamedTuple
 from harness.base import ceilings
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import read_limited, shown
-from harness.integrity.folder import RunFolder
 from harness.records import differences
 from harness.records.differences import Difference
 from harness.records.formats import load_lock
 from harness.records.lock import Lock
 from harness.records.rows import Row
+from harness.store.folder import RunFolder
 from harness.verify.targets import runs_in
 
 # By kind. Contexts and verdicts are None unless both sides are runs.

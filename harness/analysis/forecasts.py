@@ -11,8 +11,7 @@ from scipy import optimize, special
 from harness.analysis.arms import total_cost
 from harness.records.lock import Lock
 from harness.records.rows import Row
-from harness.rules.inference import LEVEL, POWER
-from harness.rules.inference.rates import FixedRates
+from harness.rules.runs.inference import LEVEL, POWER, FixedRates
 
 # What two arms that each pass half the cases, independently, would disagree on.
 DISCORDANT = 0.5

@@ -20,7 +20,7 @@ from harness.records import differences
 from harness.records.differences import Difference
 from harness.records.lock import Lock, Parent
 from harness.records.statements import Seal
-from harness.rules.parent import ParentRun
+from harness.rules.rescoring.parent import ParentRun
 
 
 @frozen(kw_only=True)

@@ -9,7 +9,7 @@ from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row
 from harness.records.statements import Seal
-from harness.rules.parent import VerdictChange, verdict_changes
+from harness.rules.rescoring.parent import VerdictChange, verdict_changes
 from harness.rules.run_files import RunFiles
 
 

@@ -9,12 +9,12 @@ from harness.analysis.verified import VerifiedRun, verified_run
 from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.integrity import layout
-from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key, sign
-from harness.integrity.policy import Policy
 from harness.records.fields import now
 from harness.records.statements import REVIEW_LABELS, Review
+from harness.store.folder import RunFolder
 from harness.store.ledger import append_line
+from harness.verify.policy import Policy
 
 
 @frozen(kw_only=True)

@@ -11,10 +11,8 @@ import numpy as np
 from scipy import special
 
 from harness.analysis.results import FinishedRun, may_stop_early
-from harness.rules.inference import LEVEL
-from harness.rules.inference.costs import AnytimeCosts, FixedCosts
-from harness.rules.inference.rates import AnytimeRates, FixedRates
-from harness.rules.inference.rates import sign_test as chance_of_wins
+from harness.rules.runs.inference import LEVEL, AnytimeCosts, AnytimeRates, FixedCosts, FixedRates
+from harness.rules.runs.inference import sign_test as chance_of_wins
 
 Interval = tuple[float, float]
 

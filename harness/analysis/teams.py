@@ -11,11 +11,9 @@ from harness.records.codec import plain
 from harness.records.lock import Lock, Tree
 from harness.records.report import EarlyStop
 from harness.records.rows import Found, Row, Turn
-from harness.rules.calls.files import INSTALLED
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.trial_values import is_the_agents
-from harness.rules.teams.hand_overs import in_scratch
-from harness.rules.trees import overlaid
+from harness.rules.trees import INSTALLED, overlaid
 from harness.rules.trials import Trial, trial_of
 
 # What one turn of a member shows of some fact: a value for each file, with None for unknown.
@@ -133,7 +131,7 @@ def units_decided_on(stop: EarlyStop) -> UnitCount:
 
 def is_shared_file(lock: Lock, path: str) -> bool:
     """Whether a file is in a team's scratch folder, and so is no part of the member's task."""
-    return lock.team is not None and in_scratch(lock, path)
+    return lock.team is not None and lock.in_scratch(path)
 
 
 def end_of_prompt(lock: Lock, row: Row) -> str:

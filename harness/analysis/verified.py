@@ -12,9 +12,6 @@ from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 from harness.integrity import layout
 from harness.integrity.envelopes import Signed, open_envelope
-from harness.integrity.folder import RunFolder
-from harness.integrity.policy import Policy
-from harness.integrity.results import Verification
 from harness.integrity.signers import Signer
 from harness.records.corpus import Case
 from harness.records.lock import Lock
@@ -22,9 +19,10 @@ from harness.records.report import Report
 from harness.records.rows import Row
 from harness.records.statements import Review, Withheld, Withholdable
 from harness.rules.run_files import RunFiles, UnavailableError
-from harness.verify.checklist import verify_run
+from harness.store.folder import RunFolder
+from harness.verify.checklist import Verification, verify_run
+from harness.verify.policy import Policy
 from harness.verify.reviews import read_reviews
-from harness.verify.sealed_run import run_files_of, withheld_blobs
 from harness.verify.targets import runs_in
 
 # The causes for which a call is halted. What such a call did may be private.
@@ -109,7 +107,7 @@ def one_run(path: Path, policy: Policy) -> Iterator[StoredRun]:
     if folder.is_open and not (path / layout.REPORT).exists():
         lock = folder.lock()
         rows = sorted(folder.rows(lock), key=lambda row: row.call)
-        run_files = run_files_of(folder, lock, {})
+        run_files = folder.run_files(lock, {})
         yield StoredRun(folder=folder, lock=lock, rows=rows, run_files=run_files)
         return
     with runs_in([path]) as runs:
@@ -147,10 +145,10 @@ def verified_run(folder: RunFolder, policy: Policy) -> VerifiedRun:
         raise EvidenceError(
             f"{folder.path.name} does not verify: {verification.failure}", code="does-not-verify"
         )
-    lock, withheld = folder.lock(), withheld_blobs(folder, folder.seal(), policy.signers)
+    lock, withheld = folder.lock(), folder.withheld(folder.seal(), policy.signers)
     if not layout.RUN_ID.fullmatch(lock.run_id):  # it becomes the name of a folder
         raise EvidenceError(f"{layout.LOCK}: {lock.run_id!r} is no run id", code="bad-run-id")
-    run_files = run_files_of(folder, lock, withheld)
+    run_files = folder.run_files(lock, withheld)
     signed: list[Signed[Any]] = [folder.seal(), *folder.approvals()]
     signed += rescored.earlier_seals(lock, run_files)
     if withheld:

@@ -24,11 +24,10 @@ from harness.base.errors import BlockedError, EvidenceError, InputError
 from harness.base.paths import resolve, shown
 from harness.integrity import layout as names
 from harness.integrity.approvals import check_chain, extension_changes, lowered
-from harness.integrity.chain import raw_lines
 from harness.integrity.envelopes import Signed, open_envelope
-from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key, sign
 from harness.integrity.layout import Layout
+from harness.integrity.signed_folder import raw_lines
 from harness.integrity.signers import Signers
 from harness.pins.cases import Inputs
 from harness.pins.checks.comparisons import design_warnings
@@ -41,11 +40,12 @@ from harness.records.codec import plain, pretty
 from harness.records.differences import Difference
 from harness.records.fields import FORMAT, now
 from harness.records.formats import load_lock
-from harness.records.lock import Lock, Pin
-from harness.records.plan import RunLimits, Timestamp
-from harness.records.statements import Approval
+from harness.records.lock import Lock
+from harness.records.plan import Timestamp
+from harness.records.statements import Approval, Pin, RunLimits
 from harness.rules.revisions import require_known
 from harness.store import ledger
+from harness.store.folder import RunFolder
 
 RAISED_LIMITS = "[--calls N] [--seconds N] [--tokens N] [--usd N]"
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

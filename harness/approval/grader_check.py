@@ -12,12 +12,13 @@ from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError
 from harness.base.words import some, without_colours
-from harness.grading.base import GraderResult, GraderTask, can_be_solved, checks_graders
+from harness.grading.base import GraderResult, GraderTask, can_be_solved
 from harness.integrity.layout import Layout
 from harness.pins.secrets import scrubber_of
+from harness.processes.machine import SHORT_OF_SPACE
 from harness.records.corpus import Case
+from harness.rules.roles import checks_graders
 from harness.rules.run_files import RunFiles
-from harness.sandbox.machine import SHORT_OF_SPACE
 
 # The first group of each names what is missing.
 _MISSING = re.compile(
@@ -48,7 +49,7 @@ def why_broken(
     What is missing is the agent's to make, if anything that the agent is given has its name.
     """
     output = without_colours(result.output.data().decode(errors="replace"))
-    runner, owns_its_system = missing_runner(output), run_files.lock.room_is_a_copy(case.id)
+    runner, owns_its_system = missing_runner(output), run_files.lock.stores_whole_room(case.id)
     # In a container of its own, the task may be to install what is missing.
     if runner and not (owns_its_system and runner in case.question):
         return f"it lacks {runner}"
@@ -126,7 +127,10 @@ def require_working_graders(
                 if len(broken) == number == _ENOUGH_FAILURES:
                     break
         if broken:
-            raise BlockedError(_message(broken, is_short_of_space=tries.is_short_of_space), code="grader-does-not-work")
+            raise BlockedError(
+                _message(broken, is_short_of_space=tries.is_short_of_space),
+                code="grader-does-not-work",
+            )
 
 
 def _due(layout: Layout, approved: ApprovedPlan) -> Iterator[_Try]:

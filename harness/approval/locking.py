@@ -13,7 +13,6 @@ from harness.approval.project_files import project_files
 from harness.base.digests import sha256
 from harness.base.disk import write_whole
 from harness.base.errors import EvidenceError, InputError
-from harness.integrity.folder import RunFolder
 from harness.integrity.layout import RUN_ID, Layout
 from harness.pins.cases import Inputs, corpus_path
 from harness.pins.checks import plan_warnings, refuse_unworkable
@@ -29,6 +28,7 @@ from harness.records.differences import Difference, lock_differences
 from harness.records.formats import load_lock
 from harness.records.lock import Lock
 from harness.store import ledger
+from harness.store.folder import RunFolder
 
 
 @frozen(kw_only=True)

@@ -13,15 +13,15 @@ from harness.base.digests import sha256
 from harness.base.errors import BlockedError, EvidenceError, InputError
 from harness.base.paths import shown
 from harness.integrity.envelopes import Signed, open_envelope
-from harness.integrity.folder import RunFolder
 from harness.integrity.layout import Layout
 from harness.pins.collecting import PACKAGE, is_this_harness
 from harness.pins.pinning import pin_plan
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.fields import FORMAT
-from harness.records.lock import Lock, Pin
-from harness.records.statements import Approval
+from harness.records.lock import Lock
+from harness.records.statements import Approval, Pin
 from harness.store import ledger
+from harness.store.folder import RunFolder
 
 
 @frozen(kw_only=True)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import frozen
 
@@ -25,7 +26,6 @@ from harness.base.scrub import is_placeholder
 from harness.integrity import layout as names
 from harness.integrity.approvals import CLOCK_SKEW, check_chain, lapsed
 from harness.integrity.envelopes import Signed, open_envelope
-from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
@@ -45,7 +45,8 @@ from harness.records.plan import Provider
 from harness.records.statements import Approval
 from harness.sandbox.kinds import starting_problems
 from harness.store import ledger
-from harness.store.receipts import receipt_of
+from harness.store.folder import RunFolder
+from harness.store.ledger import receipt_of
 
 
 @frozen(kw_only=True)
@@ -78,7 +79,7 @@ class Checked(NamedTuple):
 
 
 def preview(layout: Layout, plan: Path, key: Key) -> Preflight:
-    """Check the run that the plan's lock names: its resume if that run is open, or else its start."""
+    """Check the run that the plan's lock names: its resume if it is open, or else its start."""
     folder = open_run_of(layout, plan)
     moved_on = (
         folder
@@ -215,10 +216,13 @@ def _token(
         roots = Roots.load(roots_of(lock.timestamp, plan.parent))
         time = time_of(token, approval.raw, roots, shown(path))
     except (InputError, EvidenceError) as error:
-        raise BlockedError(f"{error}; the approval needs its token, so run `{renew}`", code="approval-not-dated") from error
+        raise BlockedError(
+            f"{error}; the approval needs its token, so run `{renew}`", code="approval-not-dated"
+        ) from error
     if now() + CLOCK_SKEW < time:
         raise BlockedError(
-            f"the approval is dated {time:%Y-%m-%d %H:%M %Z}; set this machine's clock", code="clock-is-behind"
+            f"the approval is dated {time:%Y-%m-%d %H:%M %Z}; set this machine's clock",
+            code="clock-is-behind",
         )
     return token
 
@@ -282,14 +286,19 @@ def _approvals(
         if open_run_of(layout, plan, lock.run_id):
             fix = f"continue it with `harness run {arguments_for(plan, lock.run_id)} --resume`"
         raise BlockedError(
-            f"the run {lock.run_id} has been started, and its approval is spent; {fix}", code="approval-spent"
+            f"the run {lock.run_id} has been started, and its approval is spent; {fix}",
+            code="approval-spent",
         )
     path = layout.approval_of(plan)
     if not path.exists():
-        raise BlockedError(f"there is no approval; run `harness approve {shown(plan)}`", code="no-approval")
+        raise BlockedError(
+            f"there is no approval; run `harness approve {shown(plan)}`", code="no-approval"
+        )
     approval = open_envelope(Approval, path.read_bytes(), shown(path))
     if receipt_of(layout, approval.predicate.nonce).exists():
-        raise BlockedError(f"{shown(path)} has been spent; an approval is good for one run", code="approval-spent")
+        raise BlockedError(
+            f"{shown(path)} has been spent; an approval is good for one run", code="approval-spent"
+        )
     return [approval]
 
 

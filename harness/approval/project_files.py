@@ -22,9 +22,10 @@ from harness.pins.pinning import PinnedPlan
 from harness.pins.runtimes import output_of
 from harness.pins.secrets import scrubber_of
 from harness.plans.plan_file import PlanFile
-from harness.records.lock import Entry, Pin, Tree
+from harness.processes import programs
+from harness.records.lock import Entry, Tree
 from harness.records.project import PinnedFile, Platform, ProjectFiles
-from harness.sandbox import programs
+from harness.records.statements import Pin
 
 # The roles of the pins whose files may be stored. Never a user's configuration, an interpreter or
 # another run.

@@ -11,10 +11,12 @@ from harness.plans import live, teams
 from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
-from harness.records.plan import Provider, RunLimits
+from harness.records.plan import Provider
+from harness.records.statements import RunLimits
 from harness.records.wording import claim, in_brief
 from harness.rules.calls.prices import most_dollars_in_all, price_of
 from harness.rules.revisions import answer_rules
+from harness.sandbox.kinds import sandbox_named
 
 # A label and its text.
 Line = tuple[str, str]

@@ -17,13 +17,13 @@ from harness.base.scrub import Scrubber
 from harness.grading.base import GraderResult, GraderTask
 from harness.integrity.layout import Layout
 from harness.pins.pinning import PinnedPlan
+from harness.processes.jobs import Supervisor
 from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Lock
 from harness.rooms.making import Recipe
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import RunFiles
-from harness.sandbox.processes import Supervisor
 
 Pinned = PinnedPlan | ApprovedPlan
 

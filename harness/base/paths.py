@@ -18,11 +18,14 @@ def read_limited(path: Path, limit: int) -> bytes:
         if status.st_size > limit:
             raise InputError(
                 f"{shown(path)}: {status.st_size:,} bytes is over the limit of "
-                f"{limit // ceilings.MB} MB; split it or make it smaller", code="file-too-large"
+                f"{limit // ceilings.MB} MB; split it or make it smaller",
+                code="file-too-large",
             )
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{shown(path)}: {error.strerror}; check the path", code="unreadable-path") from error
+        raise InputError(
+            f"{shown(path)}: {error.strerror}; check the path", code="unreadable-path"
+        ) from error
 
 
 def resolve(base: Path, written: str | Path) -> Path:
@@ -41,7 +44,9 @@ def as_text(raw: bytes, where: str) -> str:
         return raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{where}: line {line} is not UTF-8; save the file as UTF-8", code="not-utf8") from error
+        raise InputError(
+            f"{where}: line {line} is not UTF-8; save the file as UTF-8", code="not-utf8"
+        ) from error
 
 
 def user_home() -> Path | None:

@@ -9,8 +9,8 @@ from functools import partial
 from attrs import evolve
 
 from harness.agents.base import Launch, Places, Step, Stream
-from harness.agents.probes.delivery import unconnected
-from harness.agents.probes.trace import Trace
+from harness.agents.evidence.delivery import unconnected
+from harness.agents.evidence.trace import Trace
 from harness.base import ceilings
 from harness.calls.context import CallContext
 from harness.calls.endings import OUT_OF_TIME, ending_of, fit_to_store
@@ -18,12 +18,12 @@ from harness.calls.evidence import Evidence
 from harness.calls.launching import last_words_of
 from harness.calls.probes.agent import ANSWER_BYTES
 from harness.calls.probes.base import AgentExit, Probe, StreamName
+from harness.processes.capture import Capture
+from harness.processes.jobs import GRACE_SECONDS, Job, ProcessExit
 from harness.records.rows import Ending, Observation, Tokens
 from harness.records.trajectory import TrajectoryStep
 from harness.rules.calls.prices import answered_instead, unknown_name
 from harness.sandbox.base import Session
-from harness.sandbox.capture import Capture
-from harness.sandbox.processes import GRACE_SECONDS, Job, ProcessExit
 
 # How long a runtime that has given its result may take to exit.
 _LINGER_SECONDS = 3.0

@@ -7,9 +7,9 @@ from attrs import evolve
 from harness.calls.endings import OUT_OF_TIME, with_ending
 from harness.calls.spec import CallInProgress
 from harness.grading.base import Grader, GraderResult, GraderTask, Submission
+from harness.processes.machine import SHORT_OF_SPACE
 from harness.records.rows import Ending, Observation
 from harness.rules.calls.causes import OUTCOME
-from harness.sandbox.machine import SHORT_OF_SPACE
 
 # An agent can print these too, so they decide nothing. They only have the reference run again.
 _SIGNS_OF_AN_OUTAGE = re.compile(
@@ -43,7 +43,7 @@ def graded(
     if why := task.own_failure(grading, is_sound=task.is_sound):
         return with_ending(seen, Ending("grader", why))
     disk_was_low = call.workspace.machine.disk_low >= call.began
-    lacked_space = disk_was_low and not submission.room.around.room_is_a_copy
+    lacked_space = disk_was_low and not submission.room.around.stores_whole_room
     may_have_lacked_network = task.solution is not None and _looks_like_an_outage(result)
     if not (lacked_space or may_have_lacked_network):
         return seen

@@ -12,7 +12,7 @@ from attrs import evolve
 from harness import agents
 from harness.agents import agent_named, instruction_files
 from harness.agents.base import Task
-from harness.agents.probes.context import private_texts
+from harness.agents.evidence.context import private_texts
 from harness.base.paths import user_home
 from harness.calls.spec import CallInProgress
 from harness.integrity.envelopes import Signed

@@ -9,10 +9,10 @@ from harness.base.errors import OUT_OF_RESOURCES
 from harness.base.scrub import Scrubber, without_user_info
 from harness.base.words import exited, seconds_in_words
 from harness.gateway.errors import ending_for
+from harness.processes.jobs import ProcessExit
+from harness.processes.machine import MachineWatch
 from harness.records.rows import Ending, Observation
 from harness.rules.calls.causes import OUTCOME, VOID
-from harness.sandbox.machine import MachineWatch
-from harness.sandbox.processes import ProcessExit
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall

@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from harness.agents.probes.context import Fingerprinter
-from harness.agents.probes.delivery import Deliveries
-from harness.agents.probes.reads import Readable, Reads
-from harness.agents.probes.trace import Activity
-from harness.agents.probes.uses import Uses
+from harness.agents.evidence.context import Fingerprinter
+from harness.agents.evidence.delivery import Deliveries
+from harness.agents.evidence.reads import Readable, Reads
+from harness.agents.evidence.trace import Activity
+from harness.agents.evidence.uses import Uses
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
 from harness.calls.context import CallContext

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from harness.agents.base import Launch, Places
 from harness.calls.context import CallContext
 from harness.pins.launches import call_variables, whole_launch
+from harness.processes.capture import last_line
 from harness.rooms.staging import write_new
 from harness.sandbox.base import Access, Session
-from harness.sandbox.capture import last_line
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall

@@ -14,6 +14,7 @@ from harness.agents import agent_named
 from harness.base.digests import sha256_json
 from harness.calls.endings import OUT_OF_TIME, EndingError
 from harness.grading.base import GraderTask
+from harness.processes.jobs import Launcher
 from harness.records.lock import Tree
 from harness.records.rows import Call, Ending, Request, Tokens
 from harness.rooms.making import Recipe
@@ -21,7 +22,6 @@ from harness.rooms.workspace import Workspace
 from harness.rules.calls.causes import VOID
 from harness.rules.calls.contexts import halts_on_mismatch
 from harness.rules.referee import Referee
-from harness.sandbox.processes import Launcher
 
 # How long a call may go on storing its files after it was stopped, or the run's time ran out.
 _SECONDS_TO_STORE = 2.0

@@ -10,6 +10,7 @@ from harness.calls.endings import EndingError, with_ending
 from harness.calls.probes.agent import with_scrubbed
 from harness.calls.probes.base import Probe
 from harness.grading.base import Submission
+from harness.processes.capture import captured
 from harness.records.codec import encode
 from harness.records.rows import Ending, Observation, Patch
 from harness.rooms.folders import RoomError, RoomLimits
@@ -17,7 +18,6 @@ from harness.rooms.making import Room
 from harness.rooms.snapshots import Contents, Snapshot
 from harness.rules.calls.causes import GRADED_ALL_THE_SAME, OUTCOME
 from harness.sandbox.base import ALL_UNKEPT, SandboxError, Session, Unkept
-from harness.sandbox.capture import captured
 
 _LEFT_OUT_IN_A_ROW = 20
 
@@ -59,7 +59,7 @@ class Storing:
 
     def _keeps_the_room(self) -> bool:
         context, spec = self._context, self._context.spec
-        is_work = spec.grader or spec.recipe.is_repository or context.around.room_is_a_copy
+        is_work = spec.grader or spec.recipe.is_repository or context.around.stores_whole_room
         return bool(is_work) or context.lock.mode != "sample"  # a later call starts from it
 
     def _failure(self, error: RoomError | SandboxError) -> Ending:
@@ -73,7 +73,7 @@ class Storing:
         try:
             tree = snapshot.take(room.chunks, room.ignored if room.has_ignore_rules else None)
         except RoomError:
-            if not room.around.room_is_a_copy:
+            if not room.around.stores_whole_room:
                 raise
             tree, self._unkept = room.full_start, ALL_UNKEPT  # no grade rests on a copy
         left_out = filter(self._contents.can_store, self._unkept.left_out)

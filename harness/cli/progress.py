@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import structlog
 
 from harness.base.words import printable
-from harness.records.plan import RunLimits
 from harness.records.rows import Call, Row
+from harness.records.statements import RunLimits
 from harness.rules.referee import Referee
 from harness.runner.loop import Observer
 

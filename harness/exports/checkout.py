@@ -12,13 +12,13 @@ from harness.analysis.verified import StoredRun, VerifiedRun, one_run, refuse_in
 from harness.base.disk import DRAFT
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
-from harness.integrity.policy import Policy
 from harness.records.lock import Tree
 from harness.records.rows import Row
 from harness.rooms.environments import Environments, Surroundings
 from harness.rooms.folders import RoomError, remove
 from harness.rooms.making import Recipe, Rooms
 from harness.rules.run_files import UnavailableError
+from harness.verify.policy import Policy
 from harness.views.blocks import Block, Text
 from harness.views.features import Features
 from harness.views.patches import last_room

@@ -10,8 +10,8 @@ from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.exports.request import Exported, Request
 from harness.integrity.keys import Key
-from harness.integrity.policy import Policy
 from harness.records.statements import Withholdable
+from harness.verify.policy import Policy
 
 
 class Format(NamedTuple):

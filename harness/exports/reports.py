@@ -14,8 +14,8 @@ from harness.base.disk import write_whole
 from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.exports import csv_rows
-from harness.integrity.policy import Policy
 from harness.records.codec import pretty
+from harness.verify.policy import Policy
 from harness.views import templating
 from harness.views.blocks import Block, Chart, Details, Text
 from harness.views.renderers import as_html, as_markdown

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from attrs import evolve, frozen
 
-from harness.agents.probes.delivery import unconnected
+from harness.agents.evidence.delivery import unconnected
 from harness.base import ceilings
 from harness.gateway.bounds import Bounds, Shape, shape_of, why_unbounded
 from harness.gateway.dialects.base import Dialect, Json, Reply, compact, dearer_tiers_in, table

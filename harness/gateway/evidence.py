@@ -6,8 +6,8 @@ from itertools import chain, count, takewhile
 from typing import Any
 
 from harness.agents.base import Agent
-from harness.agents.probes.context import Fingerprinter, strings
-from harness.agents.probes.delivery import Deliveries
+from harness.agents.evidence.context import Fingerprinter, strings
+from harness.agents.evidence.delivery import Deliveries
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
 from harness.gateway.dialects.base import Dialect, Json, Reply, is_the_models

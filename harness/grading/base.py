@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from attrs import evolve, frozen
 
@@ -13,6 +13,8 @@ from harness.base.digests import sha256
 from harness.base.words import without_colours
 from harness.grading.own_tests import OwnTests
 from harness.grading.programs import GraderPrograms
+from harness.processes.capture import Capture
+from harness.processes.jobs import Launcher, ProcessExit
 from harness.records import corpus
 from harness.records.codec import encode
 from harness.records.corpus import Case, Expected
@@ -21,23 +23,15 @@ from harness.records.rows import Ending, Grading, Observation, Patch, TestOutcom
 from harness.rooms.environments import Environments
 from harness.rooms.making import Recipe, Room
 from harness.rooms.workspace import Workspace
-from harness.rules.calls.score import Scores
-from harness.rules.grades import Grade, GradingRule, Work, role_for
+from harness.rules.grades import Grade, GradingRule, Work
 from harness.rules.patterns import Searches
-from harness.rules.revisions import in_force
+from harness.rules.roles import checks_graders, grading_rule
 from harness.rules.run_files import Chunks, RunFiles
 from harness.rules.trees import newer_than
 from harness.sandbox.base import Sandbox, Session, Site
-from harness.sandbox.capture import Capture
-from harness.sandbox.processes import Launcher, ProcessExit
 
 _SET_ASIDE_IN_A_ROW = 20
 _SHOWN_LINES = 8
-
-
-def checks_graders(lock: Lock) -> bool:
-    """Whether a run of this lock tries its graders first. Format 1 names no rule for scores."""
-    return "score" in lock.rules and cast("Scores", in_force(lock, "score", Scores)).checks_graders
 
 
 @frozen(kw_only=True)
@@ -74,7 +68,7 @@ class GraderTask:
         if (terms := case.grader) is None:
             return None
         expected = case.expected_under(lock.grading)
-        rule = in_force(lock, str(role_for(expected)), GradingRule)()
+        rule = grading_rule(lock, expected)
         solution = Solution(
             files=run_files.tree_of(terms.solution),
             answer=terms.solution_answer,

@@ -13,15 +13,15 @@ from harness.grading.base import Grader, GraderResult, GraderTask, Submission
 from harness.grading.stated import stated_scores
 from harness.grading.suites.commands import SuiteCommand
 from harness.grading.suites.reports import FirstRevision, NamedReport, Place, Reports, Unasked
+from harness.processes import programs
+from harness.processes.capture import Capture
+from harness.processes.jobs import Job, ProcessExit
 from harness.records.rows import TestOutcomes
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import remove
 from harness.rooms.staging import make_way, write_new
 from harness.rules.trees import newer_than
-from harness.sandbox import programs
 from harness.sandbox.base import Access
-from harness.sandbox.capture import Capture
-from harness.sandbox.processes import Job, ProcessExit
 
 _NO_PROGRAM = (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.ELOOP)
 _AS_A_SHELL_WOULD = 127

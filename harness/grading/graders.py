@@ -12,6 +12,7 @@ from harness.grading.base import Grader, GraderTask
 from harness.grading.commands import CommandGrader
 from harness.grading.live import LiveGrader
 from harness.grading.programs import GraderPrograms, grader_commands
+from harness.processes.jobs import Launcher
 from harness.records.corpus import Case
 from harness.records.lock import Lock
 from harness.rooms.environments import Environments
@@ -19,7 +20,6 @@ from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.sandbox.base import Sandbox
 from harness.sandbox.kinds import find_sandbox
-from harness.sandbox.processes import Launcher
 
 # The first that takes a task grades it.
 GRADERS: tuple[type[Grader], ...] = (

@@ -10,15 +10,15 @@ from harness.base.words import exited
 from harness.grading import swebench
 from harness.grading.base import Grader, GraderResult, GraderTask, Solution, Submission
 from harness.grading.stated import stated_rewards
+from harness.processes.capture import Capture
+from harness.processes.jobs import Job, ProcessExit
+from harness.processes.programs import SYSTEM_PATH
 from harness.records.lock import CALL_FOLDER
 from harness.rooms.making import Recipe
 from harness.rooms.staging import stage, write_new
 from harness.sandbox.base import Access, SandboxError
-from harness.sandbox.capture import Capture
 from harness.sandbox.live.patches import apply_command
 from harness.sandbox.live.session import REWARDS, LiveSession
-from harness.sandbox.processes import Job, ProcessExit
-from harness.sandbox.programs import SYSTEM_PATH
 
 TESTS = "/tests"
 # pytest looks for these in every folder above the tests.

@@ -17,10 +17,9 @@ from harness.records.corpus import Case
 from harness.records.lock import Entry, Tree
 from harness.rooms.making import Room
 from harness.rooms.staging import lay_over, make_way
-from harness.rules.calls.files import INSTALLED, differing
 from harness.rules.calls.suite_files import is_test, only_adds_tests
 from harness.rules.run_files import RunFiles
-from harness.rules.trees import newer_than, only
+from harness.rules.trees import INSTALLED, differing, newer_than, only
 
 # A runner finds these by itself. A test in C is listed in a build file, which would then miss it.
 _FOUND_BY_A_RUNNER = re.compile(r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|scala|groovy|rb|php|cs)$")

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from harness.base.paths import resolve
+from harness.processes import programs
 from harness.records.corpus import Case
 from harness.records.lock import Start
 from harness.records.plan import Conditions
 from harness.rooms.environments import Environments
-from harness.sandbox import programs
 from harness.sandbox.kinds import sandbox_named
 
 

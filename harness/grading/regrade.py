@@ -10,9 +10,7 @@ from harness.base.words import counted_noun
 from harness.grading import swebench
 from harness.grading.base import GraderTask
 from harness.grading.graders import Graders
-from harness.integrity.folder import RunFolder
-from harness.integrity.policy import Policy
-from harness.integrity.results import Finding
+from harness.integrity.findings import Finding
 from harness.records.lock import Lock
 from harness.records.rows import Row
 from harness.rooms.folders import RoomError
@@ -20,7 +18,8 @@ from harness.rooms.making import Recipe
 from harness.rooms.set_ups import SetUpChangedError
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import RunFiles, UnavailableError
-from harness.verify.sealed_run import run_files_of, withheld_blobs
+from harness.store.folder import RunFolder
+from harness.verify.policy import Policy
 
 
 def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
@@ -28,7 +27,7 @@ def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
     lock = folder.lock()
     if not (rows := [row for row in folder.rows(lock) if row.grading]):
         return None
-    run_files = run_files_of(folder, lock, withheld_blobs(folder, folder.seal(), policy.signers))
+    run_files = folder.run_files(lock, folder.withheld(folder.seal(), policy.signers))
     try:
         cases = [run_files.case(row.case) for row in rows]
         hidden = (policy.plans.parent,)
@@ -62,7 +61,10 @@ def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Works
     """Raise if the grade comes out otherwise. If it cannot be checked here, say why."""
     task = GraderTask.of(run_files, row.case)
     if not (task and row.room and row.grading):
-        raise EvidenceError(f"call {row.call} has a grader's result, but no grader or no room", code="grade-without-room")
+        raise EvidenceError(
+            f"call {row.call} has a grader's result, but no grader or no room",
+            code="grade-without-room",
+        )
     if run_files.lock.is_graded_live(row.case):
         return "a grade that was made in the agent's own container cannot be made again"
     recipe = Recipe.of(run_files, row.case, row.arm, row.room)
@@ -84,7 +86,9 @@ def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Works
     before, after = ("passed", "fails") if was.passed else ("failed", "passes")
     if was.passed == now.passed:
         before, after = f"gave {was.score}", f"gives {now.score}"
-    raise EvidenceError(f"call {row.call}: its grader {before} in the run, but {after} now", code="grade-differs")
+    raise EvidenceError(
+        f"call {row.call}: its grader {before} in the run, but {after} now", code="grade-differs"
+    )
 
 
 def _missing(task: GraderTask, graders: Graders, lock: Lock) -> str | None:

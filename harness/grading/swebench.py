@@ -11,11 +11,11 @@ from typing import Any
 
 from harness.base import ceilings
 from harness.grading import swebench_official
+from harness.processes.capture import Capture
+from harness.processes.jobs import Job, Launcher
 from harness.records.corpus import SweBench
 from harness.records.rows import TestOutcomes
 from harness.rooms.workspace import Workspace
-from harness.sandbox.capture import Capture
-from harness.sandbox.processes import Job, Launcher
 
 LACKING = "SWE-bench needs the `swebench` extra of pinned-harness; install it"
 

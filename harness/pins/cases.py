@@ -11,7 +11,6 @@ from harness.base import ceilings
 from harness.base.digests import file_chunks, sha256
 from harness.base.errors import InputError, Problem
 from harness.base.paths import as_text, read_limited, resolve, shown
-from harness.integrity.blobs import Input
 from harness.pins.collecting import PinSet
 from harness.pins.sources import pin_source, size_problems
 from harness.plans import prompts, teams
@@ -22,6 +21,7 @@ from harness.plans.written import refuse
 from harness.records.corpus import Case, File
 from harness.records.lock import Entry, Environment, Lock, Start, Tree
 from harness.rules.trees import Starts, Supplied, expand, folders_of, shapes_of, with_arm_files
+from harness.store.blobs import Input
 
 
 class CaseError(InputError):

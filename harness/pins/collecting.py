@@ -12,7 +12,8 @@ from harness.base.paths import shown
 from harness.base.version import VERSION
 from harness.pins.hashing import Bytecode, GrownError, Hasher, KeptLink, Stamp, stamp_of
 from harness.records.differences import Difference, pin_differences
-from harness.records.lock import Lock, Pin
+from harness.records.lock import Lock
+from harness.records.statements import Pin
 
 PACKAGE = Path(__file__).parents[1]
 # The roles of the pins that are run where they lie. A room gets a copy of the others.

@@ -16,7 +16,8 @@ from harness.pins.cases import CaseError, Inputs
 from harness.pins.collecting import PinSet
 from harness.records.codec import encode
 from harness.records.corpus import Case
-from harness.records.lock import Entry, Pin, Tree
+from harness.records.lock import Entry, Tree
+from harness.records.statements import Pin
 from harness.rooms.git import EXECUTABLE, LINK, SUBMODULE, GitError, Item, Repository
 from harness.rules.trees import applied, folders_above, link_target
 

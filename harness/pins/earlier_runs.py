@@ -13,7 +13,6 @@ from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import read_limited, resolve, shown
 from harness.base.words import some
 from harness.integrity import layout as names
-from harness.integrity.folder import RunFolder
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
 from harness.pins.cases import Inputs
@@ -26,6 +25,7 @@ from harness.records.plan import ArtifactPlan, Plan
 from harness.records.rows import Row
 from harness.records.statements import LedgerEntry
 from harness.store import ledger
+from harness.store.folder import RunFolder
 
 # What an earlier run has in common with a lock.
 _Same = tuple[Literal["plan", "corpus"], ...]

@@ -1,43 +1,32 @@
 """Pinning each case's environment, and building those that this machine lacks."""
 
 import os
-import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from statistics import fmean
 
 from attrs import Factory, evolve, frozen
 
-from harness.base import ceilings
-from harness.plans import live
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
 from harness.base.globs import Globs
-from harness.base.paths import as_text, read_limited, resolve, shown
-from harness.base.scrub import SECRET_NAME, Scrubber
-from harness.base.words import megabytes, seconds_in_words, shortened, suggestion
+from harness.base.scrub import SECRET_NAME
+from harness.base.words import suggestion
 from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs
 from harness.pins.collecting import PinSet
-from harness.pins.hashing import Hasher
+from harness.pins.images import Image, fetch_images, image_for
+from harness.plans import live
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import encode
 from harness.records.corpus import Case
-from harness.records.lock import Environment, Pin, Start
-from harness.records.plan import Conditions, Runtime
-from harness.rooms.building import build, one_builder
+from harness.records.lock import Environment, Start
+from harness.records.statements import Pin
 from harness.rooms.making import Recipe
 from harness.rooms.set_ups import Built, SetUpChangedError
-from harness.rooms.workspace import Workspace
 from harness.rules.trees import only
-from harness.sandbox.base import Sandbox
-from harness.sandbox.capture import Capture
-from harness.sandbox.engines import ImageFacts, build_command, free_bytes, image_facts
-from harness.sandbox.kinds import find_sandbox, sandbox_named
-from harness.sandbox.processes import Job
+from harness.sandbox.set_up import build, one_builder
 
 _DEFAULT = "default"
 
@@ -91,7 +80,9 @@ class EnvironmentPinner:
         for name, glob in sorted(self._unmatched):
             if any(terms.name == name and terms.setup for terms, _ in wanted.values()):
                 raise self._file.error(
-                    f"environments.{name}.inputs", f"no case has {glob!r}; check it", code="unmatched-input"
+                    f"environments.{name}.inputs",
+                    f"no case has {glob!r}; check it",
+                    code="unmatched-input",
                 )
         for number, (key, (terms, case)) in enumerate(wanted.items(), 1):
             which = f"{terms.name} for {case.id}"
@@ -108,7 +99,8 @@ class EnvironmentPinner:
         if case.environment not in known:
             raise InputError(
                 f"{self._inputs.where(case)}: the plan has no environment {case.environment!r}; "
-                + suggestion(case.environment, known), code="unknown-environment"
+                + suggestion(case.environment, known),
+                code="unknown-environment",
             )
         return case.environment
 
@@ -154,7 +146,11 @@ class EnvironmentPinner:
         for name, image in images.items():
             if problem := image.problem:
                 fix = f"its image is not on this machine; run `harness build {file.name}`"
-                raise file.error(f"environments.{name}", fix if image.is_missing else problem, code="image-missing")
+                raise file.error(
+                    f"environments.{name}",
+                    fix if image.is_missing else problem,
+                    code="image-missing",
+                )
             if image.is_own:
                 label = f"of the environment {name}"
                 self._pin_set.add(Pin(role="image", name=label, sha256=image.sandbox.image))
@@ -169,7 +165,9 @@ class EnvironmentPinner:
 
     def _pinned(self, key: str, terms: Environment, case: Case, which: str) -> Environment:
         if self._layout.environments is None:
-            raise self._file.error("environments", "a set-up needs a cache folder; set HOME", code="no-cache-folder")
+            raise self._file.error(
+                "environments", "a set-up needs a cache folder; set HOME", code="no-cache-folder"
+            )
         folder = self._layout.environments / key
         pin = Pin(role="environment", name=f"{terms.name} {key[:12]}", sha256=None)
         try:
@@ -178,7 +176,8 @@ class EnvironmentPinner:
             self._pin_set.add(pin)
             raise InputError(
                 f"the environment {terms.name} cannot be used: {error}; "
-                f"run `harness freeze {self._file.name}`", code="environment-changed"
+                f"run `harness freeze {self._file.name}`",
+                code="environment-changed",
             ) from error
         self._pin_set.add(evolve(pin, sha256=built.sha256))
         if not terms.image:
@@ -232,7 +231,9 @@ class EnvironmentPinner:
             self._builder.agree(list(chain(*screens)))
             return
         marks = [state / "agreed" / sha256_json([root, screen]) for screen in screens]
-        if new := [screen for screen, mark in zip(screens, marks, strict=True) if not mark.exists()]:
+        if new := [
+            screen for screen, mark in zip(screens, marks, strict=True) if not mark.exists()
+        ]:
             self._builder.agree(list(chain(*new)))
         for mark in marks:
             mark.parent.mkdir(parents=True, exist_ok=True)

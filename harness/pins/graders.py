@@ -2,27 +2,19 @@
 
 import os
 import posixpath
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from harness.agents import agent_named
-from harness.base.errors import InputError
-from harness.base.words import suggestion
 from harness.grading import swebench
 from harness.grading.graders import Graders
 from harness.grading.programs import GraderPrograms
 from harness.pins.cases import CaseError, Inputs
 from harness.pins.collecting import PinSet
-from harness.plans.corpus import check_pattern
-from harness.plans.plan_file import PlanFile
-from harness.records.corpus import Case, Expected, Grader, GradingTerms
-from harness.records.lock import Lock, Pin
-from harness.records.plan import ModelJudge
-from harness.rules.grades import AnswerRule, is_judged, role_for
-from harness.rules.revisions import answer_rules, revision, revision_for
+from harness.records.corpus import Case, Grader
+from harness.records.lock import Lock
+from harness.records.statements import Pin
 from harness.rules.run_files import RunFiles
 from harness.sandbox.base import Sandbox
 
@@ -66,7 +58,7 @@ def pin_swebench(roles: Container[str], pin_set: PinSet) -> None:
 def refuse_missing_graders(lock: Lock, inputs: Inputs, graders: Graders) -> None:
     run_files = RunFiles(lock, inputs.cases, inputs.chunks)
     for case in inputs.chosen:
-        if case.grader is None or lock.room_is_a_copy(case.id):
+        if case.grader is None or lock.stores_whole_room(case.id):
             continue
         if graders.environments.brings(lock.start_of(case.id).environment, case.grader.command[0]):
             continue
@@ -108,5 +100,3 @@ def _missing(
     if not (program.shebang or os.access(program.path, os.X_OK)):
         return f"{name} is not executable", "run `chmod +x` on it"
     return None
-
-

@@ -1,29 +1,22 @@
 """Which rule grades each case, and whether it can."""
 
-import os
-import posixpath
-from collections.abc import Container, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
+
 from attrs import evolve
+
 from harness.agents import agent_named
 from harness.base.errors import InputError
 from harness.base.words import suggestion
-from harness.grading import swebench
-from harness.grading.graders import Graders
-from harness.grading.programs import GraderPrograms
-from harness.pins.cases import CaseError, Inputs
-from harness.pins.collecting import PinSet
+from harness.pins.cases import Inputs
 from harness.plans.corpus import check_pattern
 from harness.plans.plan_file import PlanFile
-from harness.records.corpus import Case, Expected, Grader, GradingTerms
-from harness.records.lock import Lock, Pin
+from harness.records.corpus import Case, Expected, GradingTerms
+from harness.records.lock import Lock
 from harness.records.plan import ModelJudge
-from harness.rules.grades import AnswerRule, is_judged, role_for
-from harness.rules.revisions import answer_rules, revision, revision_for
-from harness.rules.run_files import RunFiles
-from harness.sandbox.base import Sandbox
-
+from harness.rules.grades import is_judged, role_for
+from harness.rules.revisions import answer_rules, revision_for
+from harness.rules.roles import answer_rule
 
 _IMPOSSIBLE = "conflicting"
 _THE_JUDGES_OWN = {"model", "messages", "system", "input", "instructions", "stream", "store"}
@@ -54,9 +47,17 @@ def judge_of(file: PlanFile) -> ModelJudge | None:
     if (judge := file.plan.judge) is None:
         return None
     for key in judge.parameters.keys() & _THE_JUDGES_OWN:
-        raise file.error(f"judge.parameters.{key}", "could not be sent as it is pinned; remove it", code="judge-parameter")
+        raise file.error(
+            f"judge.parameters.{key}",
+            "could not be sent as it is pinned; remove it",
+            code="judge-parameter",
+        )
     if (provider := judge.provider or file.plan.provider) is None:
-        raise file.error("judge.provider", "is missing, and the plan has no [provider]; add one", code="judge-provider-missing")
+        raise file.error(
+            "judge.provider",
+            "is missing, and the plan has no [provider]; add one",
+            code="judge-provider-missing",
+        )
     by_address = urlsplit(provider.url).hostname == "api.anthropic.com"
     by_runtime = (
         not judge.provider and agent_named(file.plan.runtime.adapter).facts.api == "messages"
@@ -96,10 +97,13 @@ def _problems(lock: Lock, own: Expected) -> Iterator[str]:
         return
     if is_judged(expected) and lock.judge is None:
         yield 'match = "judge" needs a [judge] in the plan, with its model and rubric'
-    if problem := revision(lock.rules[role], AnswerRule)().problem(expected):
+    if problem := answer_rule(lock, role).problem(expected):
         yield problem
 
 
 def _refuse_unknown_match(match: str, where: str) -> None:
     if match not in (known := answer_rules()):
-        raise InputError(f"{where}: there is no rule {match!r:.60}; {suggestion(match, known)}", code="unknown-match")
+        raise InputError(
+            f"{where}: there is no rule {match!r:.60}; {suggestion(match, known)}",
+            code="unknown-match",
+        )

@@ -1,42 +1,31 @@
 """The container image of an environment: one that it names, or one built from its Dockerfile."""
 
 import os
-import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from itertools import chain
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from statistics import fmean
-from attrs import Factory, evolve, frozen
+
+from attrs import evolve, frozen
+
 from harness.base import ceilings
-from harness.plans import live
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
-from harness.base.globs import Globs
 from harness.base.paths import as_text, read_limited, resolve, shown
-from harness.base.scrub import SECRET_NAME, Scrubber
-from harness.base.words import megabytes, seconds_in_words, shortened, suggestion
+from harness.base.scrub import Scrubber
+from harness.base.words import megabytes, seconds_in_words, shortened
 from harness.integrity.layout import Layout
-from harness.pins.cases import Inputs
-from harness.pins.collecting import PinSet
 from harness.pins.hashing import Hasher
+from harness.plans import live
 from harness.plans.plan_file import PlanFile
-from harness.records.codec import encode
-from harness.records.corpus import Case
-from harness.records.lock import Environment, Pin, Start
+from harness.processes.capture import Capture
+from harness.processes.jobs import Job
 from harness.records.plan import Conditions, Runtime
-from harness.rooms.building import build, one_builder
-from harness.rooms.making import Recipe
-from harness.rooms.set_ups import Built, SetUpChangedError
 from harness.rooms.workspace import Workspace
-from harness.rules.trees import only
 from harness.sandbox.base import Sandbox
-from harness.sandbox.capture import Capture
 from harness.sandbox.engines import ImageFacts, build_command, free_bytes, image_facts
 from harness.sandbox.kinds import find_sandbox, sandbox_named
-from harness.sandbox.processes import Job
-
 
 _STEP = re.compile(r"STEP \d|Step \d|#\d+ \[")
 
@@ -124,7 +113,8 @@ def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -
             raise InputError(
                 f"{engine.name} has only {megabytes(free)} of disk left, and {left + 1:,} more of "
                 f"the images need about {megabytes(fmean(sizes) * (left + 1))}; free some, or "
-                "choose fewer cases", code="no-disk-for-images"
+                "choose fewer cases",
+                code="no-disk-for-images",
             )
         verb = "Building" if image.dockerfile else "Pulling"
         progress(f"{verb} the image of {name} ({number} of {len(images)})")
@@ -139,7 +129,8 @@ def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -
     if len(images) > 1 and failures:
         raise InputError(
             f"no image could be had for {', '.join(failures)}; mend that, or leave out the cases "
-            f"that need one. The first fault: {next(iter(failures.values()))}", code="image-not-fetched"
+            f"that need one. The first fault: {next(iter(failures.values()))}",
+            code="image-not-fetched",
         )
     if failures:
         raise InputError(*failures.values(), code="image-not-fetched")
@@ -172,5 +163,3 @@ def image_for(
     lines = [line for line in as_text(data, shown(path)).splitlines() if line.strip()]
     found = find_sandbox(evolve(runtime, image=tag))
     return Image(found, path, lines, context, is_own=True, seconds=stated.build_seconds)
-
-

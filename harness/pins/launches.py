@@ -7,9 +7,9 @@ from attrs import evolve
 from harness.agents import agent_named
 from harness.agents.base import Launch, Places, Task
 from harness.base.scrub import Scrubber
+from harness.processes.programs import SYSTEM_PATH
 from harness.records.lock import LaunchLine, Lock
 from harness.rooms.environments import Surroundings
-from harness.sandbox.programs import SYSTEM_PATH
 
 
 def task_of(

@@ -27,12 +27,12 @@ from harness.pins.collecting import PinSet
 from harness.pins.commits import pin_commits
 from harness.pins.earlier_runs import Donors, golden_run, original_of
 from harness.pins.environments import Builder, EnvironmentPinner
-from harness.pins.graders import (
+from harness.pins.graders import pin_swebench
+from harness.pins.grading_terms import (
     grading_of,
     grading_rules,
     impossible_cases,
     judge_of,
-    pin_swebench,
     refuse_unknown_matches,
 )
 from harness.pins.launches import launch_line
@@ -47,8 +47,9 @@ from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
 from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT
-from harness.records.lock import Arm, Golden, Loadable, Lock, Pin, Unseen
+from harness.records.lock import Arm, Golden, Loadable, Lock, Unseen
 from harness.records.plan import Conditions, Plan, Terms
+from harness.records.statements import Pin
 from harness.rooms.environments import Environments
 from harness.rules.referee import ROLES
 from harness.rules.revisions import newest

@@ -23,10 +23,11 @@ from harness.pins.collecting import PinSet
 from harness.pins.graders import pin_graders, pin_sandbox
 from harness.pins.secrets import credentials_in
 from harness.plans.plan_file import PlanFile, as_option
-from harness.records.lock import Pin, Server
+from harness.processes import programs
+from harness.records.lock import Server
 from harness.records.plan import Runtime, ServerPlan
+from harness.records.statements import Pin
 from harness.rooms.environments import Environments
-from harness.sandbox import programs
 from harness.sandbox.base import Sandbox
 from harness.sandbox.kinds import find_sandbox, sandbox_named
 
@@ -181,7 +182,11 @@ class RuntimePinner:
         }
         corpus = corpus_path(self._file).resolve()
         if any(os.path.realpath(value) == str(corpus) for _, value in options if value[:1] == "/"):
-            self._pin_set.note(where, "this would show the agent the corpus; use another file", code="corpus-exposed")
+            self._pin_set.note(
+                where,
+                "this would show the agent the corpus; use another file",
+                code="corpus-exposed",
+            )
         return PinnedServer(
             argv=(*program, *(prefix + files.get(value, value) for prefix, value in options)),
             env=stated.env,
@@ -195,7 +200,11 @@ class RuntimePinner:
     def _server_file(self, needed: str, name: str, where: str) -> str:
         path = resolve(self._file.base, needed)
         if corpus_path(self._file).resolve().is_relative_to(path.resolve()):
-            self._pin_set.note(where, "this would show the agent the corpus; use a subfolder", code="corpus-exposed")
+            self._pin_set.note(
+                where,
+                "this would show the agent the corpus; use a subfolder",
+                code="corpus-exposed",
+            )
         else:
             pin = self._pin_set.path("server file", name, path, where, with_parts=False)
             self._launched.append(pin)
@@ -217,7 +226,9 @@ class RuntimePinner:
             f"{self._place}.executable",
         )
         if name is None:
-            self._pin_set.note(where, "it is missing; name the program to run", code="executable-missing")
+            self._pin_set.note(
+                where, "it is missing; name the program to run", code="executable-missing"
+            )
             return ("",), None
         is_named = self._agent.facts.executable or self._runtime.sha256 or self._runtime.version
         if not is_named and self._comes_with_the_call(name, environments):
@@ -246,7 +257,8 @@ class RuntimePinner:
             self._pin_set.note(
                 where,
                 f"`{shown(Path(argv[-1]))} --version` gave {said[:200]!r}, which is not "
-                f"how {self._runtime.adapter} answers; install it again, with its install scripts", code="unexpected-version",
+                f"how {self._runtime.adapter} answers; install it again, with its install scripts",
+                code="unexpected-version",
             )
             return pin
         for launched in self._launched:
@@ -265,7 +277,8 @@ class RuntimePinner:
                 self._pin_set.note(
                     f"{self._place}.{key}",
                     f"the plan states {getattr(self._runtime, key)}, but "
-                    f"freeze finds {found or 'none'}; install that one, or change the key", code="stated-pin-differs",
+                    f"freeze finds {found or 'none'}; install that one, or change the key",
+                    code="stated-pin-differs",
                 )
 
     def _find(self, name: str, where: str) -> Path | None:
@@ -275,7 +288,9 @@ class RuntimePinner:
 
     def _not_on_path(self, name: str, where: str) -> None:
         self._pin_set.note(
-            where, f"{name!r} is not on PATH; install it, or give its path (as in ./{name})", code="program-not-found"
+            where,
+            f"{name!r} is not on PATH; install it, or give its path (as in ./{name})",
+            code="program-not-found",
         )
 
     def _pinned(

@@ -7,7 +7,7 @@ from itertools import chain
 from attrs import evolve
 
 from harness.agents.base import Task
-from harness.agents.probes.context import strings
+from harness.agents.evidence.context import strings
 from harness.base.scrub import Scrubber, proxy_credentials, url_credentials
 from harness.pins.cases import Inputs
 from harness.pins.launches import secret_names, task_of

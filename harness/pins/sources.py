@@ -14,15 +14,15 @@ from harness.base import ceilings
 from harness.base.errors import InputError, Problem
 from harness.base.paths import resolve, shown
 from harness.base.walking import ignore, walk
-from harness.integrity.blobs import Input
 from harness.pins.collecting import PinSet
 from harness.pins.hashing import CACHE
 from harness.plans.corpus import room_path
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
+from harness.processes import programs
 from harness.records.lock import Entry, Tree
 from harness.rules.trees import folders_of, joined, moved
-from harness.sandbox import programs
+from harness.store.blobs import Input
 
 # These come of a checkout or of the usual umasks, and say nothing about the file.
 _USUAL_MODES = (0o644, 0o664, 0o755, 0o775)

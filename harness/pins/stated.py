@@ -15,10 +15,10 @@ from harness.base.scrub import Scrubber
 from harness.integrity.layout import Layout
 from harness.pins.collecting import PinSet
 from harness.plans.plan_file import PlanFile
-from harness.records.lock import Pin
+from harness.processes import programs
+from harness.processes.capture import captured
+from harness.records.statements import Pin
 from harness.rooms.git import Checkout, GitError, State
-from harness.sandbox import programs
-from harness.sandbox.capture import captured
 from harness.store.ledger import own_files
 
 _NO_COMMIT = Pin(role="commit", name="", sha256=None)

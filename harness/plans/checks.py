@@ -15,6 +15,7 @@ from harness.plans.corpus import VARIABLE, path_problems, pattern_problems, vari
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
 from harness.records.plan import ArmPlan, EnvironmentPlan, Plan, Provider, Runtime
+from harness.sandbox.kinds import sandbox_named
 
 _TOOL = re.compile(r"\w[\w.+-]*")
 _SERVER = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[_-][A-Za-z0-9]+)*")

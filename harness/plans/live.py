@@ -1,6 +1,9 @@
 """All that live containers add to a plan: its checks, what an agent loads, and the screen."""
 
-from collections.abc import Iterator, Sequence
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+
+from attrs import evolve
 
 from harness.agents import agent_named
 from harness.base.errors import Problem
@@ -10,6 +13,7 @@ from harness.records.lock import Environment, Loadable, Lock
 from harness.records.plan import EnvironmentPlan, Live, Plan, Runtime
 from harness.records.wording import who_has_the_network
 from harness.rooms.environments import wanted_secret
+from harness.sandbox.kinds import sandbox_named
 
 _ONLY_LIVE = ("user", "reward", "swebench", "solution_command", "solution_env")
 _NO_GRADER = Grader(command=())

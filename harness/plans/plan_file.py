@@ -9,7 +9,6 @@ from typing import Any
 from attrs import evolve, frozen
 
 from harness import agents
-from harness.sandbox import kinds
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
@@ -17,6 +16,7 @@ from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
 from harness.records.codec import encode, newer_version, plain
 from harness.records.plan import ArmPlan, Plan, Provider, Runtime
+from harness.sandbox import kinds
 
 # The steps to a value of a plan, as in ("runtime", "args", 0).
 Key = tuple[str | int, ...]

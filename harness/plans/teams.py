@@ -12,7 +12,6 @@ from harness.records.lock import Lock, Tree
 from harness.records.plan import Plan, Scratchpad, Terms
 from harness.rooms.environments import Environments
 from harness.rules.revisions import newest
-from harness.rules.teams.hand_overs import in_scratch
 
 # The arms differ in one word.
 _SCRATCH_NOTICE = (
@@ -85,7 +84,7 @@ def set_up_problems(lock: Lock, environments: Environments) -> Iterator[Problem]
 def _in_the_way(lock: Lock, tree: Tree) -> Iterator[str]:
     """The files that lie in the scratch folder, or where a folder above it must be."""
     for path in (*tree.files, *tree.links):
-        if in_scratch(lock, path) or f"{lock.scratch}/".startswith(f"{path}/"):
+        if lock.in_scratch(path) or f"{lock.scratch}/".startswith(f"{path}/"):
             yield path
 
 

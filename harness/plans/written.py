@@ -11,8 +11,8 @@ from harness.base.errors import InputError, Problem
 from harness.base.words import suggestion
 from harness.records.codec import field_names
 from harness.records.corpus import documents
-from harness.records.plan import RunLimits
 from harness.records.schema import violations
+from harness.records.statements import RunLimits
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -8,7 +8,7 @@ from msgspec import Meta
 from harness.records.codec import without_defaults
 from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seconds, Text, Version
-from harness.records.statements import RunLimits as RunLimits
+from harness.records.statements import RunLimits
 
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
@@ -33,12 +33,16 @@ class Conditions:
     env: dict[str, str] = Factory(dict)
     secrets: tuple[Text, ...] = ()
     access: Literal["read", "write"] | None = None
-    isolation: Literal["process", "bubblewrap", "container"] = "process"
+    isolation: Text = "process"
     room: Literal["fresh", "in-place"] = "fresh"
     image: Text | None = None
     engine: Literal["podman", "docker"] | None = None
     memory_mb: Positive = 4096
     processes: Positive = 1024
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.isolation != "process"
 
     def model_at(self, step: int) -> str | None:
         """The model of a step; in a relay the models take turns."""

@@ -5,7 +5,8 @@ from typing import Literal
 from attrs import frozen
 
 from harness.records.fields import FORMAT, Quantity, Total, Version
-from harness.records.plan import RunLimits, Scope
+from harness.records.plan import Scope
+from harness.records.statements import RunLimits
 
 
 @frozen(kw_only=True)

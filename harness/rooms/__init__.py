@@ -1,1 +1,1 @@
-"""What a call starts from and what it leaves: its folders, their snapshots and their grading."""
+"""What a call starts from and what it leaves: its folders, and their snapshots."""

@@ -11,9 +11,9 @@ from typing import ClassVar
 
 from attrs import Factory, frozen
 
+from harness.processes.programs import SYSTEM_PATH
 from harness.records.lock import CALL_FOLDER, Environment
 from harness.rooms.set_ups import Built, SetUpChangedError
-from harness.sandbox.programs import SYSTEM_PATH
 
 _VARIABLE = re.compile(
     r"\$(?:(HARNESS_ENV|HARNESS_ROOM|PATH)\b|\{(HARNESS_ENV|HARNESS_ROOM|PATH)\})"
@@ -55,7 +55,7 @@ class Surroundings:
     """One call's environment and folders, and the paths by which its jobs know them."""
 
     # Whether jobs work in the sandbox's own files, of which the room here is only a copy.
-    room_is_a_copy: ClassVar[bool] = False
+    stores_whole_room: ClassVar[bool] = False
     # Whether the agent is given each of the runtime's secrets under its own name.
     passes_secrets_on: ClassVar[bool] = True
 

@@ -46,7 +46,8 @@ def bare_temporary_folder(instruction_files: Iterable[str] = ()) -> Path:
             return folder
     raise BlockedError(
         "every temporary folder lies in a git repository or under an instruction file; "
-        "set TMPDIR to one that does not", code="no-bare-folder"
+        "set TMPDIR to one that does not",
+        code="no-bare-folder",
     )
 
 

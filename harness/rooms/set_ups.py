@@ -12,11 +12,11 @@ from attrs import Factory, evolve, frozen
 
 from harness.base.digests import file_chunks, sha256, sha256_file
 from harness.base.errors import EvidenceError
+from harness.processes import programs
 from harness.records.codec import decode
 from harness.records.lock import Entry, Tree
 from harness.rooms.folders import RoomError, listing
 from harness.rules.trees import only, overlaid
-from harness.sandbox import programs
 
 MANIFEST = "built.json"
 

@@ -18,12 +18,12 @@ from attrs import evolve
 from harness.base import ceilings
 from harness.base.globs import Globs
 from harness.base.scrub import ScrubbedStream, Scrubber
+from harness.processes.capture import cut_mark
 from harness.records.lock import CALL_FOLDER, EPOCH, Entry, Tree
 from harness.rooms.folders import Listed, RoomError, RoomLimits, listing
 from harness.rooms.staging import Staged, lay_over
 from harness.rules.run_files import Chunks
 from harness.rules.trees import folders_above, joined, only
-from harness.sandbox.capture import cut_mark
 
 _SMALL_FILE_BYTES = 1 << 18
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from harness.base.scrub import Scrubber
+from harness.processes.jobs import Launcher, Supervisors, end_marked
+from harness.processes.machine import MachineWatch
 from harness.rooms.folders import bare_temporary_folder, remove
 from harness.rooms.making import Rooms
-from harness.sandbox.machine import MachineWatch
-from harness.sandbox.processes import Launcher, Supervisors, end_marked
 
 
 class Workspace:

@@ -1,14 +1,14 @@
 """The referee rules on each call by the lock's rules, in the run and again in the verifier."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from harness.base import ceilings
 from harness.records.codec import fields_of
 from harness.records.lock import Lock
-from harness.records.plan import RunLimits
-from harness.records.report import EarlyStop, Report
+from harness.records.report import Report
 from harness.records.rows import Call, Cause, Delivery, Observation, Place, Read, Row
+from harness.records.statements import RunLimits
 from harness.rules.calls.cost import CallCosts, Costs
 from harness.rules.calls.files import Files
 from harness.rules.calls.flags import Flags
@@ -114,16 +114,3 @@ class Referee:
         if not seen.treatments:
             fields["treatments"] = tuple(map(Delivery.of, self.lock.treatments_in(call.case)))
         return fields
-
-    @property
-    def early_stop(self) -> EarlyStop | None:  # FORWARD
-        return self.trials.early_stop
-
-    def is_needed(self, trial: Trial, in_flight: Iterable[Trial] = ()) -> bool:  # FORWARD
-        return self.trials.is_needed(trial, in_flight)
-
-    def is_far_ahead(self, trial: Trial) -> bool:  # FORWARD
-        return self.trials.is_far_ahead(trial)
-
-    def waiting(self) -> Iterator[Trial]:  # FORWARD
-        return self.trials.waiting()

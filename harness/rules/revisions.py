@@ -4,16 +4,14 @@ A new meaning is a new class and a new line in the table. New locks name the new
 """
 
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.base.errors import EvidenceError
 from harness.records.codec import UPGRADE
 from harness.records.lock import Lock
 from harness.rules.run_files import RunFiles
-
-R = TypeVar("R")  # FORWARD
 
 # Each revision's kind, which says what interface it has, and its class. A class is imported on
 # first use, so that a verifier loads only the rules that a lock names.
@@ -119,13 +117,3 @@ def class_in_force(lock: Lock, role: str, *kinds: str) -> Any:
 
 # Keyed by the class's place and not by the revision's name, so that the table can be replaced.
 _imported = cache(pkgutil.resolve_name)
-
-
-def revision(name: str, kind: Callable[..., R]) -> Callable[..., R]:  # FORWARD
-    found: Callable[..., R] = class_named(name, *(kind for kind, _ in REVISIONS.values()))
-    return found
-
-
-def in_force(lock: Lock, role: str, kind: Callable[..., R]) -> Callable[..., R]:  # FORWARD
-    found: Callable[..., R] = class_in_force(lock, role, role, *GRADING_KINDS)
-    return found

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from attrs import define, evolve
 
-from harness.records.plan import Limits, RunLimits
+from harness.records.plan import Limits
 from harness.records.rows import Call, Ending, Request, Row, Tokens
-from harness.rules.calls.cost import CallCosts, RequestCosts, messages_in
+from harness.records.statements import RunLimits
+from harness.rules.calls.cost import CallCosts, RequestCosts
 from harness.rules.calls.prices import bill, price_of
 from harness.rules.referee import Referee
 from harness.rules.runs.spend import Spend
@@ -187,7 +188,7 @@ class Budget:
         limits, wanted = self._limits_on(line), costs.worth(line)
         if limits.requests_per_call and costs.requests >= limits.requests_per_call:
             return Ending("requests", f"used up its {limits.requests_per_call} requests_per_call")
-        if (most := limits.messages_per_call) and costs.messages + messages_in(line) > most:
+        if (most := limits.messages_per_call) and costs.messages + costs.messages_in(line) > most:
             return Ending("messages", f"used up its {most} messages_per_call")
         needs = f"a request needs a reserve of {wanted.tokens:,} tokens"
         if limits.tokens_per_call and costs.settled.tokens + wanted.tokens > limits.tokens_per_call:

@@ -13,8 +13,8 @@ from harness.base.errors import EvidenceError
 from harness.calls.endings import with_ending
 from harness.calls.spec import CallControl, CallSpec, spec_for
 from harness.integrity.approvals import lapsed
-from harness.records.plan import RunLimits
 from harness.records.rows import Call, Ending, Observation, Row
+from harness.records.statements import RunLimits
 from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
 from harness.rules.trials import NextCall, Trial, trial_of
@@ -81,7 +81,7 @@ class Runner:
         self._lock = referee.lock
         self._approval = run.signed[-1].predicate
         self._limits = self._approval.limits
-        self._queue = TrialQueue(referee, clock)
+        self._queue = TrialQueue(referee.trials, clock)
         self._pauses = Pauses(referee, self._limits)
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
         self._in_flight: dict[Trial, CallControl] = {}
@@ -209,8 +209,10 @@ class Runner:
         due = self._referee.trials.next_call(trial_of(row))
         delay = back_off(row, due.failures) if due else (row.ending.retry_after or 0)
         self._queue.after(row, following, delay)
-        if self._referee.early_stop:
-            self._queue.keep_only(lambda trial: self._referee.is_needed(trial, self._in_flight))
+        if self._referee.trials.early_stop:
+            self._queue.keep_only(
+                lambda trial: self._referee.trials.is_needed(trial, self._in_flight)
+            )
         pause = self._pauses.after(row, delay)
         self._stop = self._stop or pause
         if row.cause == "drift":
@@ -227,15 +229,10 @@ class Runner:
         call = Call(
             call=number,
             **trial._asdict(),
-            attempt=due.attempt,
-            submission=due.submission,
+            **due.place(),
             started=started,
             worker=assignment.worker,
             origin=assignment.origin,
-            input=due.input,
-            team=self._lock.team_numbers.get(trial.case),
-            round=due.round,
-            handed=due.handed,
             elapsed=elapsed,
             seconds_allowed=min(self._lock.seconds_for(trial.case, trial.arm), seconds_left),
             approval=len(self._run.signed),

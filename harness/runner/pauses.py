@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple
 
 from harness.base import ceilings
 from harness.base.words import seconds_in_words
-from harness.records.plan import RunLimits
 from harness.records.rows import Row
+from harness.records.statements import RunLimits
 from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.rules.referee import Referee
 from harness.rules.trials import trial_of
@@ -30,7 +30,6 @@ class Pauses:
 
     def __init__(self, referee: Referee, limits: RunLimits) -> None:
         self._totals, self._trials, self._limits = referee.totals, referee.trials, limits
-        self._waiting = referee.waiting
         self._failures_in_a_row = 0
 
     def after(self, row: Row, delay: float) -> Stop | None:
@@ -54,7 +53,7 @@ class Pauses:
         return None
 
     def _doubt_about(self, row: Row) -> str:
-        others = (trial for trial in self._waiting() if trial != trial_of(row))
+        others = (trial for trial in self._trials.waiting() if trial != trial_of(row))
         if row.cause != "outage" or row.attempt == 1 or any(others):
             return ""
         return "; no other trial is left to show if the fault is this one's own; if it is, seal"

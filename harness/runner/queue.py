@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection
 
 from harness.records.rows import Row
 from harness.rules.calls.causes import RETRIED
-from harness.rules.referee import Referee
-from harness.rules.trials import Trial, trial_of
+from harness.rules.trials import Schedule, Trial, trial_of
 from harness.runner.clock import Clock
 
 _FIRST_BACK_OFF = 0.5
@@ -25,12 +24,9 @@ def back_off(row: Row, failures: int) -> float:
 class TrialQueue:
     """A trial that waits for its retry keeps its slot, so that a busy provider gets a rest."""
 
-    def __init__(self, referee: Referee, clock: Clock) -> None:
-        self._is_far_ahead, self._clock = referee.is_far_ahead, clock
-        # A team is ended first, and so is a chain where the run may stop early: only whole
-        # ones decide.
-        self._ends_what_is_begun = bool(referee.lock.early_scope or referee.lock.team)
-        self._ready = deque(referee.waiting())
+    def __init__(self, schedule: Schedule, clock: Clock) -> None:
+        self._schedule, self._clock = schedule, clock
+        self._ready = deque(schedule.waiting())
         self._delayed: list[tuple[float, int, Trial | None]] = []
 
     def __bool__(self) -> bool:
@@ -44,7 +40,7 @@ class TrialQueue:
         if not self._ready or free_slots <= len(self._delayed) or self._ready[0] in busy:
             return False
         others_are_due = busy or self._delayed
-        return not (others_are_due and self._is_far_ahead(self._ready[0]))
+        return not (others_are_due and self._schedule.is_far_ahead(self._ready[0]))
 
     def take(self) -> Trial:
         return self._ready.popleft()
@@ -58,7 +54,7 @@ class TrialQueue:
     def after(self, row: Row, following: Trial | None, delay: float) -> None:
         if delay:
             heapq.heappush(self._delayed, (self._clock.monotonic() + delay, row.call, following))
-        elif following and (following == trial_of(row) or self._ends_what_is_begun):
+        elif following and (following == trial_of(row) or self._schedule.is_depth_first):
             self._ready.appendleft(following)
         elif following:
             self._ready.append(following)  # chains advance in step, so no arm runs ahead in time

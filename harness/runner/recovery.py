@@ -41,7 +41,9 @@ def recovered(run: OpenRun, margins: Margins) -> Referee:
     lost = {call.call: call for call in _records(run.calls_journal, Call)}
     for row in _records(run.rows_journal, Row):
         if row.call not in lost:
-            raise EvidenceError(f"{names.CALLS} has no line for the row of call {row.call}", code="row-without-call")
+            raise EvidenceError(
+                f"{names.CALLS} has no line for the row of call {row.call}", code="row-without-call"
+            )
         references.check_row(row)
         referee.enter(lost.pop(row.call), row)
     costs: dict[int, CallCosts] = defaultdict(referee.costs.new_call)

@@ -32,7 +32,6 @@ from harness.calls.context import Echo, RunContext, marker_of, watched_paths
 from harness.integrity import layout as names
 from harness.integrity.approvals import check_chain, lapsed
 from harness.integrity.envelopes import Signed
-from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
@@ -41,10 +40,10 @@ from harness.records.codec import pretty
 from harness.records.fields import FORMAT, now
 from harness.records.formats import load_report
 from harness.records.lock import Lock
-from harness.records.plan import RunLimits, Timestamp
+from harness.records.plan import Timestamp
 from harness.records.report import Report
 from harness.records.rows import Call, Row
-from harness.records.statements import Approval, LedgerEntry, Seal
+from harness.records.statements import Approval, LedgerEntry, RunLimits, Seal
 from harness.rules.referee import Referee
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import evident_stop
@@ -55,6 +54,7 @@ from harness.runner.pauses import Stop
 from harness.runner.recovery import recovered, seal_format_1
 from harness.runner.sources import Source, ThisMachine
 from harness.store import ledger
+from harness.store.folder import RunFolder
 from harness.store.open_run import OpenRun, approval_files
 
 
@@ -134,7 +134,8 @@ def _make_ready(layout: Layout, approved: ApprovedPlan, options: Options) -> Non
     if stuck := approved.pin_set.bytecode.sweep():
         raise BlockedError(
             f"{shown(Path(stuck[0]))} is newer than the approval, and Python could run it in the "
-            "place of a pinned file; remove it", code="planted-bytecode"
+            "place of a pinned file; remove it",
+            code="planted-bytecode",
         )
     require_working_graders(layout, approved, options.progress)
 
@@ -182,7 +183,10 @@ def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) 
 def seal_run(layout: Layout, path: Path, key: Key, roots: Path | None = None) -> RunResult:
     if (folder := RunFolder.named(path)).sealed:
         if (authority := folder.lock().timestamp) is None or (path / names.SEAL_TOKEN).exists():
-            raise InputError(f"{shown(path)} is already sealed; check it with `harness verify`", code="already-sealed")
+            raise InputError(
+                f"{shown(path)} is already sealed; check it with `harness verify`",
+                code="already-sealed",
+            )
         _date_seal(folder, authority, layout.plans, roots)
         report = load_report(folder.read(names.REPORT), names.REPORT)
         return RunResult(folder=path, sealed=True, report=report)
@@ -218,7 +222,10 @@ def _date_seal(folder: RunFolder, authority: Timestamp, plans: Path, roots: Path
 
     seal = folder.seal()
     if now() < seal.predicate.sealed_at:
-        raise BlockedError("the seal was made later than this machine's clock says; set the clock", code="clock-is-behind")
+        raise BlockedError(
+            "the seal was made later than this machine's clock says; set the clock",
+            code="clock-is-behind",
+        )
     token = token_for(seal.raw, authority.url, roots or roots_of(authority, plans))
     # Drafted beside the run, where a crash leaves no file that the seal lacks.
     draft = draft_in(folder.path.parent)
@@ -301,7 +308,7 @@ def _with_the_judge(
 ) -> AbstractContextManager[Source]:
     if referee.lock.judge is None:
         return nullcontext(source)
-    from harness.runner.judging import Judged  # aiohttp is slow to import
+    from harness.runner.judge import Judged  # aiohttp is slow to import
 
     return closing(Judged(source, referee, referee.lock.judge, environ))
 
@@ -312,7 +319,7 @@ def _is_over(run: OpenRun, referee: Referee, stop: Stop | None, *, resumable: bo
     if not resumable:
         return True
     spent = stop is not None and stop.fix == "budget" and referee.lock.kind == "diagnostic"
-    return spent or bool(referee.trials.ended_diagnostic) or not any(referee.waiting())
+    return spent or bool(referee.trials.ended_diagnostic) or not any(referee.trials.waiting())
 
 
 def _stopped(referee: Referee, stop: Stop | None) -> str | None:

@@ -12,6 +12,9 @@ from attrs import Factory, evolve, frozen
 
 from harness.base.errors import Problem
 from harness.base.scrub import Scrubber
+from harness.processes.capture import Capture
+from harness.processes.jobs import Job, Launcher, Spawner
+from harness.processes.programs import PYTHON
 from harness.records.lock import CALL_FOLDER, Environment, Tree
 from harness.records.plan import Conditions
 from harness.records.rows import Cause
@@ -19,9 +22,6 @@ from harness.rooms.environments import Surroundings
 from harness.rooms.git import Changes
 from harness.rooms.making import Room
 from harness.rules.run_files import Chunks
-from harness.sandbox.capture import Capture
-from harness.sandbox.processes import Job, Launcher, Spawner
-from harness.sandbox.programs import PYTHON
 
 ROOM = f"{CALL_FOLDER}/room"
 

@@ -9,13 +9,13 @@ from typing import Self
 from attrs import evolve, frozen
 
 from harness.base.errors import Problem
+from harness.processes import programs
+from harness.processes.jobs import Job, Launcher
 from harness.records.lock import Environment
 from harness.records.plan import Conditions
 from harness.rooms.environments import Surroundings
-from harness.sandbox import programs
 from harness.sandbox.base import Access, Sandbox, Session, not_installed, on_path
 from harness.sandbox.mounts import MountedSession
-from harness.sandbox.processes import Job, Launcher
 
 USER_NAMESPACES = (
     "allow user namespaces (on Ubuntu 24.04, with an AppArmor profile for bwrap), "

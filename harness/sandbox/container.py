@@ -9,6 +9,8 @@ from typing import Self
 from attrs import evolve, frozen
 
 from harness.base.errors import Problem
+from harness.processes.jobs import Job, Launcher
+from harness.processes.programs import SYSTEM_PATH
 from harness.records.lock import Environment
 from harness.records.plan import Conditions
 from harness.rooms.environments import Surroundings
@@ -16,8 +18,6 @@ from harness.sandbox import engines
 from harness.sandbox.base import Access, Sandbox, Session, Site, not_installed, on_path
 from harness.sandbox.live.session import live_site
 from harness.sandbox.mounts import MountedSession
-from harness.sandbox.processes import Job, Launcher
-from harness.sandbox.programs import SYSTEM_PATH
 
 _ENGINES = ("podman", "docker")
 

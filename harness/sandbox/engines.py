@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.sandbox import programs
+from harness.processes import programs
 from harness.sandbox.mounts import OWN, Mount
 
 _HOST = f"{OWN}/host"

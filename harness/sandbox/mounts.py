@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from attrs import evolve
 
+from harness.processes.jobs import Job, Process, ProcessExit, Sink
+from harness.processes.programs import PYTHON
 from harness.sandbox import entry
 from harness.sandbox.base import ROOM
 from harness.sandbox.process import HostSession
-from harness.sandbox.processes import Job, Process, ProcessExit, Sink
-from harness.sandbox.programs import PYTHON
 
 # Where the harness's own files lie in a sandbox.
 OWN = "/.harness"

@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 
 from attrs import evolve, frozen
 
+from harness.processes.jobs import Job, Launcher, Process
 from harness.records.lock import Tree
 from harness.rooms.environments import Surroundings
 from harness.rooms.staging import lay_over
 from harness.rules.run_files import Chunks
 from harness.sandbox.base import Access, Sandbox, Session
-from harness.sandbox.processes import Job, Launcher, Process
 
 
 @frozen(kw_only=True)

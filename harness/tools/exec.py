@@ -19,7 +19,6 @@ from harness.base import ceilings
 from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.base.scrub import SECRET_NAME, SHORTEST, Scrubber, is_placeholder, url_credentials
-from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key, key_path
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
@@ -28,12 +27,13 @@ from harness.pins.secrets import secrets_of
 from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure
+from harness.processes import programs
 from harness.records.codec import encode, field_names, plain
 from harness.records.fields import now
 from harness.records.plan import Audit, Keep, Label, Limits, Pins, Plan, Profile, Runtime
 from harness.records.rows import Resources, Row
 from harness.runner.session import Options, RunResult, run_approved, seal_blocked
-from harness.sandbox import programs
+from harness.store.folder import RunFolder
 from harness.tools.templates import LINE_ENDINGS_NOTE
 
 _OPERATOR = re.compile(r"\|&?|\|\||&&?|;|<{1,3}|[12&]?>>?|[12]?>&[12]")

@@ -17,7 +17,6 @@ from harness.base.paths import shown
 from harness.integrity import layout as names
 from harness.integrity.approvals import lapsed
 from harness.integrity.envelopes import Signed, open_envelope
-from harness.integrity.folder import RunFolder
 from harness.integrity.layout import Layout
 from harness.pins.collecting import is_this_harness
 from harness.plans.plan_file import load_plan
@@ -25,16 +24,15 @@ from harness.records.codec import decode, encode
 from harness.records.fields import FORMAT, now
 from harness.records.formats import load_report
 from harness.records.lock import Lock
-from harness.records.plan import RunLimits
 from harness.records.report import Spent
 from harness.records.rows import Call, Request, Row
-from harness.records.statements import Approval
-from harness.rules.calls.cost import Costs
+from harness.records.statements import Approval, RunLimits
 from harness.rules.calls.prices import money
-from harness.rules.revisions import in_force
+from harness.rules.roles import costs_for
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import Totals, evident_stop, spent_budget
 from harness.store import ledger
+from harness.store.folder import RunFolder
 from harness.tools import rescored
 
 _UNREADABLE = (HarnessError, OSError)
@@ -219,7 +217,7 @@ def _launches(folder: RunFolder) -> Iterator[Call]:
 def _in_flight(folder: RunFolder, lock: Lock, calls: tuple[int, ...]) -> InFlight:
     if not calls or lock.version != FORMAT:
         return InFlight(calls=calls, tokens=0, usd=0)
-    rule = in_force(lock, "cost", Costs)(lock, RunFiles(lock, None, folder.blobs.chunks))
+    rule = costs_for(lock, RunFiles(lock, None, folder.blobs.chunks))
     costs = {call: rule.new_call() for call in calls}
     for line in folder.whole_lines(names.REQUESTS):
         request = decode(Request, line, names.REQUESTS)

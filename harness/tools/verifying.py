@@ -7,9 +7,8 @@ from attrs import frozen
 
 from harness.base.errors import InputError
 from harness.base.paths import shown
-from harness.integrity.policy import Policy
-from harness.integrity.results import Verification
-from harness.verify.checklist import verify_run
+from harness.verify.checklist import Regrade, Verification, verify_okf, verify_run
+from harness.verify.policy import Policy
 from harness.verify.targets import is_okf_run, runs_in, vanished_runs
 
 
@@ -25,14 +24,14 @@ class Verifications:
         return all(run.ok for run in self.runs)
 
 
-def verify_one(path: Path, policy: Policy) -> Verification:
+def verify_one(path: Path, policy: Policy, *, regrade: bool) -> Verification:
     with runs_in([path]) as folders:
         if len(folders) > 1:
             raise InputError(
                 f"{shown(path)} holds {len(folders)} runs; verify one at a time",
                 code="several-runs",
             )
-        return verify_run(folders[0], policy)
+        return verify_run(folders[0], policy, _regrader() if regrade else None)
 
 
 def verify_all(
@@ -41,6 +40,7 @@ def verify_all(
     corpus: Path | None,
     on_verified: Callable[[Verification, int], None],
     *,
+    regrade: bool,
     unsigned: bool,
 ) -> Verifications:
     """A run of the Go harness has no seal, and holds only with `unsigned` and its `corpus`."""
@@ -59,11 +59,9 @@ def verify_all(
             )
         for folder in folders:
             if is_okf_run(folder):
-                from harness.verify.older import verify_okf  # only such a run needs that reader
-
                 found = verify_okf(folder, corpus, unsigned=unsigned)
             else:
-                found = verify_run(folder, policy)
+                found = verify_run(folder, policy, _regrader() if regrade else None)
             on_verified(found, len(folders))
             results.append(found)
     warnings = list(vanished_runs(paths))
@@ -72,3 +70,9 @@ def verify_all(
             "no key is trusted here; name the trusted keys with --signers or --fingerprint"
         )
     return Verifications(runs=tuple(results), warnings=tuple(warnings))
+
+
+def _regrader() -> Regrade:
+    from harness.grading.regrade import regrade  # a plain check loads nothing that can launch
+
+    return regrade

@@ -92,8 +92,6 @@ class Checked(NamedTuple):
 
 def verify_run(path: Path, policy: Policy, regrade: Regrade | None = None) -> Verification:
     """Nothing is launched, except by `regrade`, which is called only for a run that holds."""
-    if policy.regrade and regrade is None:  # FORWARD
-        from harness.grading.regrade import regrade  # FORWARD
     folder = RunFolder(path)
     found, report, lineage = check_run(folder, policy, will_regrade=regrade is not None)
     if not (_holds(found) and report):

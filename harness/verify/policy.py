@@ -6,7 +6,7 @@ from pathlib import Path
 from attrs import frozen
 
 from harness.base.errors import InputError
-from harness.base.paths import resolve
+from harness.base.paths import resolve, shown
 from harness.integrity.checks import Trust
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
@@ -16,7 +16,6 @@ _FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}(?![A-Za-z0-9+/])")
 
 @frozen(kw_only=True)
 class Policy(Trust):
-    regrade: bool = False  # FORWARD
     # For running graders again: where their relative paths start, and where set-ups were built.
     plans: Path = Path("plans")
     environments: Path | None = None
@@ -30,7 +29,7 @@ class Trusted:
     fingerprints: tuple[str, ...] = ()
     roots: Path | None = None
 
-    def policy(self, project: Layout, *, allow_withheld: bool, regrade: bool = False) -> Policy:
+    def policy(self, project: Layout, *, allow_withheld: bool) -> Policy:
         named_signers, roots = _named("--signers", self.signers), _named("--roots", self.roots)
         signers = Signers.load(named_signers or project.signers)
         if self.fingerprints:
@@ -41,7 +40,6 @@ class Trusted:
             signers=signers,
             roots=roots,
             allow_withheld=allow_withheld,
-            regrade=regrade,  # FORWARD
             plans=project.plans,
             environments=project.environments,
         )
@@ -52,7 +50,9 @@ def _named(option: str, written: Path | None) -> Path | None:
         return None
     path = resolve(Path(), written)
     if not path.exists():
-        raise InputError(f"{option} {written}: no such file; check the path", code="no-such-file")
+        raise InputError(
+            f"{option} {shown(path)}: no such file; check the path", code="no-such-file"
+        )
     return path
 
 

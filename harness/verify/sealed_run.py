@@ -11,9 +11,9 @@ from harness.integrity.checks import Sealed
 from harness.integrity.findings import Finding, owned_by
 from harness.records.codec import decode, plain
 from harness.records.lock import Lock
-from harness.records.plan import RunLimits
 from harness.records.report import Report
 from harness.records.rows import Call, Request, Row
+from harness.records.statements import RunLimits
 from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
 from harness.rules.revisions import require_known
@@ -128,7 +128,3 @@ def require(number: int, name: str, stored: object, due: object) -> None:
 
 def not_checked(what: str, error: UnavailableError) -> Finding:
     return Finding("not_checked", f"{what} cannot be checked without {error}")
-
-
-run_files_of = RunFolder.run_files  # FORWARD
-withheld_blobs = RunFolder.withheld  # FORWARD

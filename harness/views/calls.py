@@ -16,11 +16,9 @@ from harness.base.words import counted_noun
 from harness.records.codec import decode
 from harness.records.rows import Grading, Row, TestOutcomes, Verdict
 from harness.records.trajectory import TrajectoryStep
-from harness.rules.calls.score import Scores
-from harness.rules.grades import pass_mark
-from harness.rules.grades.command import required_tests
-from harness.rules.grades.reward import reward_in_words
+from harness.rules.grades import pass_mark, reward_in_words
 from harness.rules.patterns import Searches
+from harness.rules.roles import grading_rule, scores_for
 from harness.rules.run_files import UnavailableError
 from harness.views import numbers
 from harness.views.features import Features
@@ -139,9 +137,10 @@ def _grader(run: StoredRun, row: Row, grading: Grading) -> GraderRun:
     case = run.case(row.case)
     grader = case.grader if case else None
     failed = {}
-    if grader and (listed := run.text(grading.tests)):
+    if case and grader and (listed := run.text(grading.tests)):
         outcomes = decode(TestOutcomes, listed.encode(), f"blobs/{grading.tests}")
-        found = required_tests(grader, outcomes)
+        rule = grading_rule(run.lock, case.expected_under(run.lock.grading))
+        found = rule.required_tests(grader, outcomes)
         failed = {name: outcome for name, outcome in found.items() if outcome != "passed"}
     return GraderRun(
         command=shlex.join(grader.command) if grader else None,
@@ -211,7 +210,7 @@ def _pass_mark(run: StoredRun, row: Row) -> str:
 def _graded_again(run: StoredRun, row: Row) -> str | None:
     """A row of release one does not say why its answer could not be graded."""
     try:
-        scores = Scores(run.lock, run.run_files)
+        scores = scores_for(run.lock, run.run_files)
         role, work = scores.work_of(row.case, row, Searches(ceilings.PATTERN_SECONDS))
         return scores.rule(role).grade(work).why if role else None
     except TimeoutError:

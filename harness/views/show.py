@@ -7,8 +7,8 @@ from typing import NamedTuple
 from attrs import frozen
 
 from harness.analysis.verified import StoredRun, VerifiedRun, one_run
-from harness.integrity.policy import Policy
 from harness.records.rows import Verdict
+from harness.verify.policy import Policy
 from harness.views import calls
 from harness.views.blocks import Block, Code, Details, Facts, Section, Table, Text
 from harness.views.calls import GraderRun, ShownCall

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve, frozen
 
 from harness.agents import NAMES, agent_named
-from harness.agents.probes.trace import Trace
+from harness.agents.evidence.trace import Trace
 from harness.agents.steps import StepRecorder
 from harness.analysis.verified import StoredRun
 from harness.base.scrub import Scrubber

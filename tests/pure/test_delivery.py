@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.agents import agent_named
+from harness.agents.evidence.delivery import Deliveries
 from harness.agents.guides import Guide
-from harness.agents.probes.delivery import Deliveries
 from harness.base.digests import sha256
 from harness.records.lock import Treatment
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from msgspec import ValidationError
 
 from harness.agents import agent_named
-from harness.agents.probes.context import Fingerprinter
-from harness.agents.probes.delivery import Deliveries
+from harness.agents.evidence.context import Fingerprinter
+from harness.agents.evidence.delivery import Deliveries
 from harness.agents.steps import StepRecorder
 from harness.base.scrub import Scrubber
 from harness.gateway.bounds import Bounds, shape_of, why_unbounded

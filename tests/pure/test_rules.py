@@ -17,7 +17,7 @@ from harness.legacy.format1 import corpus as old_corpus
 from harness.legacy.format1 import lock as old_lock
 from harness.legacy.format1 import rows as old_rows
 from harness.legacy.format1 import spend as old_spend
-from harness.pins.graders import impossible_cases
+from harness.pins.grading_terms import impossible_cases
 from harness.records.corpus import Case, Expected, Grader, stored_cases
 from harness.records.fields import now
 from harness.records.formats import load_lock

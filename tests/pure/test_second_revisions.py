@@ -13,7 +13,7 @@ from harness.plans.tables import read_records
 from harness.records.corpus import Expected
 from harness.rules.grades.replies import without_thinking
 from harness.rules.grades.text import SpokenText
-from harness.runner.judge_replies import untidy_score
+from harness.runner.judge import untidy_score
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from harness.base.scrub import Scrubber
 from harness.calls.probes.files import Outputs
 from harness.calls.spec import CallControl, CallInProgress
 from harness.calls.storing import Storing
+from harness.processes.jobs import Launcher
 from harness.records.formats import load_lock
 from harness.records.lock import Tree
 from harness.records.rows import Ending, Observation
 from harness.rooms.environments import Surroundings
-from harness.sandbox.processes import Launcher
 from support import FORMAT_1
 
 

@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 
 from harness import agents
 from harness.agents import agent_named
-from harness.agents.probes.reads import Readable, Reads
-from harness.agents.probes.trace import Activity, Trace
-from harness.agents.probes.uses import Uses
+from harness.agents.evidence.reads import Readable, Reads
+from harness.agents.evidence.trace import Activity, Trace
+from harness.agents.evidence.uses import Uses
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
 from harness.base.digests import sha256
 from harness.base.lines import LineSplitter
 from harness.base.scrub import MARK, ScrubbedStream, Scrubber
 from harness.calls.endings import ending_of
+from harness.processes.jobs import ProcessExit
 from harness.records.lock import Entry
 from harness.rules.calls.causes import OUTCOME
 from harness.rules.calls.reads import evidence_confirms
-from harness.sandbox.processes import ProcessExit
 from support import shared
 
 OUTCOMES = {

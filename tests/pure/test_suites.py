@@ -10,9 +10,9 @@ from harness.grading.suites import junit
 from harness.grading.suites.commands import Recogniser
 from harness.grading.suites.outcomes import numbered
 from harness.grading.suites.readers import read_report
+from harness.grading.swebench import required_tests
 from harness.records.corpus import Grader
 from harness.rules.calls.suite_files import only_adds_tests
-from harness.rules.grades.command import required_tests
 
 
 def recognised(*argv):

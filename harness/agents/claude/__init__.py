@@ -30,7 +30,7 @@ from harness.base import ceilings
 from harness.base.errors import Problem
 from harness.base.globs import Globs
 from harness.records.plan import Conditions, Provider
-from harness.rules.calls.reads import LinewiseRead, TrimmedRead
+from harness.rules.roles import read_rule
 
 _TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 _BARE_TOOLS = ("Read", "Write", "Edit", "Bash")
@@ -214,9 +214,9 @@ class Claude(Agent):
         return None
 
     def framings(self, text: str) -> set[str]:
-        lines = LinewiseRead().forms(text)[-1].split("\n")
+        lines = read_rule("claude-read-v1").forms(text)[-1].split("\n")
         numbered = "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, 1))
-        return {*TrimmedRead().forms(text), numbered.rstrip()}
+        return {*read_rule("claude-bash-v1").forms(text), numbered.rstrip()}
 
     def spellings(self, folder: str) -> set[str]:
         return {folder, re.sub(r"[^A-Za-z0-9]", "-", folder)}

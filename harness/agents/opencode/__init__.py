@@ -26,6 +26,7 @@ from harness.agents.opencode.stream import OpencodeStream
 from harness.base.globs import Globs
 from harness.records.fields import Positive, Text
 from harness.records.plan import Provider
+from harness.sandbox.kinds import sandbox_named
 
 _Tool = Literal["read", "edit", "bash", "glob", "grep", "todowrite", "task"]
 _OUTPUT_BYTES = 50 * 1024

@@ -6,17 +6,17 @@ from itertools import chain
 from attrs import evolve
 
 from harness.agents.base import Step
-from harness.agents.probes.context import strings
-from harness.agents.probes.outside import Outside
+from harness.agents.evidence.context import strings
+from harness.agents.evidence.outside import Outside
 from harness.base import ceilings
 from harness.calls.context import CallContext
 from harness.calls.evidence import Evidence
 from harness.calls.launching import last_words_of
 from harness.calls.probes.base import AgentExit, Probe
+from harness.processes.capture import captured
 from harness.records.codec import encode
 from harness.records.rows import Context, Observation, Read, Scrubbed
 from harness.records.trajectory import TrajectoryStep
-from harness.sandbox.capture import captured
 
 # Enough for an answer at its cap in any script, and for the line that explains a failure.
 ANSWER_BYTES = 8 * ceilings.ANSWER_CHARACTERS + 16

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 from harness.agents.base import Places, Step
 from harness.calls.context import CallContext
 from harness.calls.evidence import Evidence
+from harness.processes.capture import Capture
+from harness.processes.jobs import ProcessExit
 from harness.records.rows import Cause, Observation
 from harness.rooms.snapshots import Contents
 from harness.sandbox.base import Session
-from harness.sandbox.capture import Capture
-from harness.sandbox.processes import ProcessExit
 
 StreamName = Literal["stdout", "stderr"]
 

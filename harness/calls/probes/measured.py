@@ -12,12 +12,12 @@ from harness.base import ceilings
 from harness.calls.context import CallContext
 from harness.calls.evidence import Evidence
 from harness.calls.probes.base import AgentExit, Probe, StreamName
+from harness.processes.capture import captured
 from harness.records.codec import encode
 from harness.records.rows import Observation, Patch, Series
 from harness.rooms.git import Checkout, GitError, State
-from harness.rules.calls.metrics import Metric, MetricReader
-from harness.rules.revisions import in_force
-from harness.sandbox.capture import captured
+from harness.rules.calls.metrics import Metric
+from harness.rules.roles import metric_reader
 from harness.store.ledger import own_files
 
 Point = tuple[float, float]
@@ -48,7 +48,7 @@ class _Curve:
 
 class Measurements(Probe):
     def __init__(self, context: CallContext, evidence: Evidence) -> None:
-        from harness.sandbox.resources import Sampler  # psutil is slow to import
+        from harness.processes.resources import Sampler  # psutil is slow to import
 
         super().__init__(context, evidence)
         measure, run = context.lock.measure, context.run
@@ -60,8 +60,7 @@ class Measurements(Probe):
                 checkout = Checkout(run.layout.workdir, own_files(run.layout))
                 checkout.borrow(Path(tempfile.mkdtemp(dir=run.workspace.scratch)))
                 self._before = checkout, checkout.state()
-        reader = in_force(context.lock, "metrics", MetricReader)
-        self._readers = {"stdout": reader(), "stderr": reader()}
+        self._readers = {name: metric_reader(context.lock) for name in ("stdout", "stderr")}
         self._last: dict[str, float | None] = {}
         self._metrics: dict[str, _Curve] = {}
         self._resources: dict[str, _Curve] = {}
@@ -99,7 +98,10 @@ class Measurements(Probe):
         seconds = self._clock()
         for name, value in found:
             if name not in self._metrics:
-                if len(self._metrics) >= MetricReader.MOST_NAMES and name != self._headline:
+                if (
+                    len(self._metrics) >= self._readers["stdout"].MOST_NAMES
+                    and name != self._headline
+                ):
                     continue
                 self._metrics[name] = _Curve()
             self._last[name] = value

@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from harness.agents.base import Step
-from harness.agents.probes.listings import Listings
+from harness.agents.evidence.listings import Listings
 from harness.base import ceilings
 from harness.base.globs import Globs
 from harness.calls.context import CallContext
@@ -15,7 +15,6 @@ from harness.records.rows import Cause, Observation, Scratch
 from harness.rooms.folders import RoomLimits
 from harness.rooms.snapshots import Contents, kept_outputs
 from harness.rules.calls.causes import THE_AGENTS_OWN
-from harness.rules.teams.hand_overs import in_scratch
 
 _TEAM_LIMITS = RoomLimits(ceilings.SCRATCH_FILES, ceilings.SCRATCH_BYTES, "the scratch folder")
 
@@ -24,7 +23,7 @@ class ScratchFolder(Probe):
     def __init__(self, context: CallContext, evidence: Evidence) -> None:
         super().__init__(context, evidence)
         lock, files = context.lock, context.spec.room.files
-        self._first = {path: entry for path, entry in files.items() if in_scratch(lock, path)}
+        self._first = {path: entry for path, entry in files.items() if lock.in_scratch(path)}
         self._artifact = lock.artifact_path(context.spec.call.arm)
         self._is_shared = lock.team is not None
         self._listings = Listings(self._artifact, self._first if self._is_shared else ())

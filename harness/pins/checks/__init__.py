@@ -10,7 +10,8 @@ from itertools import chain
 from harness.base.errors import Problem
 from harness.pins.cases import Inputs
 from harness.pins.checks import arms, cases, comparisons, limits, treatments
-from harness.pins.graders import refuse_missing_graders, refuse_ungradable
+from harness.pins.graders import refuse_missing_graders
+from harness.pins.grading_terms import refuse_ungradable
 from harness.pins.pinning import PinnedPlan
 from harness.plans import live, teams
 from harness.plans.written import described, refuse

@@ -11,7 +11,7 @@ from harness.base.errors import Problem
 from harness.base.paths import shown
 from harness.base.words import counted_noun, suggestion
 from harness.pins.cases import Inputs
-from harness.pins.graders import judged_cases
+from harness.pins.grading_terms import judged_cases
 from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
 from harness.plans import measured
@@ -19,6 +19,7 @@ from harness.records.corpus import Case
 from harness.records.lock import Lock, Tree
 from harness.rooms.set_ups import Built
 from harness.rules.grades.notation import plain_typography
+from harness.sandbox.kinds import sandbox_named
 
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")
 # How the installers of Python record an editable install.

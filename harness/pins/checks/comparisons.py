@@ -13,6 +13,7 @@ from harness.records.plan import COSTS, FLAG, MERITS, Comparison, Plan
 from harness.records.wording import claim
 from harness.rules.calls.prices import price_of
 from harness.rules.grades import role_for
+from harness.rules.roles import comparisons_for
 from harness.rules.runs.trial_values import applies_to
 
 
@@ -150,8 +151,8 @@ def _pairs_needed(lock: Lock, one: Comparison, planned: int) -> int:
     """The fewest pairs, from `planned` up, with which the rule that will decide can be met."""
     import numpy as np  # slow to import
 
-    from harness.rules.inference import LEVEL
-    from harness.rules.runs.comparison import Comparisons, Side
+    from harness.rules.runs.comparison import Side
+    from harness.rules.runs.inference import LEVEL
 
     if one.is_on_a_cost:
         worse, better = 1.0, 0.5
@@ -160,7 +161,7 @@ def _pairs_needed(lock: Lock, one: Comparison, planned: int) -> int:
     else:
         worse, better = 0.0, 1.0
     control = better if _expects_a_tie(one) else worse
-    (rule,) = Comparisons([one], anytime=bool(lock.early_scope)).each
+    (rule,) = comparisons_for(lock, [one], anytime=bool(lock.early_scope)).each
     best_pair = rule.terms(Side.exactly(np.array(control)), Side.exactly(np.array(better)))
 
     def is_enough(pairs: int) -> bool:

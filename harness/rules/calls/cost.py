@@ -227,6 +227,3 @@ def _usage(tokens: Tokens, usd: float | None) -> Usage:
     return Usage(
         input_tokens=tokens.input, cached_tokens=tokens.cached, output_tokens=tokens.output, usd=usd
     )
-
-
-messages_in = RequestCosts.messages_in  # FORWARD

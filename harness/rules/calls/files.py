@@ -12,9 +12,7 @@ from harness.records.lock import Tree
 from harness.records.rows import Call, Observation, Output, Scratch
 from harness.rules.calls.suite_files import is_test, only_adds_tests
 from harness.rules.revisions import Rule
-from harness.rules.trees import INSTALLED as INSTALLED  # FORWARD
-from harness.rules.trees import differing as differing  # FORWARD
-from harness.rules.trees import digest_of
+from harness.rules.trees import INSTALLED, differing, digest_of
 
 _USUAL_TESTS = Globs(
     ["**/test_*", "**/test.*", "**/*_test.*", "**/*.test.*", "**/tests", "**/test"]

@@ -190,6 +190,3 @@ def _without_suites(outcomes: TestOutcomes) -> TestOutcomes:
             if worst.get(short, "passed") == "passed":
                 worst[short] = outcome
     return worst
-
-
-required_tests = EachTest().required_tests  # FORWARD

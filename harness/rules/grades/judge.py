@@ -104,6 +104,3 @@ class LenientlyJudged(Judged):
                 "a row has a score that its judge's reply does not state", code="score-not-stated"
             )
         return judgement.score
-
-
-scores_stated_in = LenientlyJudged().scores_stated_in  # FORWARD

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from harness.records.rows import Grading
-from harness.rules.grades import Grade, GradingRule, Work, pass_mark
-from harness.rules.grades import reward_in_words as reward_in_words  # FORWARD
+from harness.rules.grades import Grade, GradingRule, Work, pass_mark, reward_in_words
 from harness.rules.grades.command import timed_out
 
 _NO_REWARD = "the grader left no reward that can be read"
@@ -109,8 +108,3 @@ class OnePart(Reward):
 
 def _gave_nothing(grading: Grading) -> bool:
     return grading.exit_code is None or not grading.scores
-
-
-def counted_reward(grading: Grading, named: str | None) -> float | str:  # FORWARD
-    reward = OnePart().reward(grading, named)
-    return _NO_REWARD if reward is None else reward

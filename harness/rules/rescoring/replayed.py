@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from harness.records.lock import Lock
-from harness.records.plan import RunLimits
 from harness.records.report import Report
 from harness.records.rows import Call, Cause, Charge, Observation, Row, Usage
+from harness.records.statements import RunLimits
 from harness.rules.calls.causes import OUTCOME, VOID
 from harness.rules.calls.cost import Cost, Costs, RequestCosts
 from harness.rules.calls.outcome import CallOutcome, Outcomes

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.base.words import seconds_in_words
-from harness.records.plan import RunLimits
 from harness.records.report import OverReserve, Spent, Unknown
 from harness.records.rows import Call, Row
+from harness.records.statements import RunLimits
 from harness.rules.calls.causes import NEED_MENDING, VOID
 from harness.rules.calls.prices import money
 

@@ -6,9 +6,9 @@ from typing import get_args
 
 from harness.base.words import counted_noun
 from harness.records.lock import Lock
-from harness.records.plan import RunLimits
 from harness.records.report import ArmTally, EarlyStop, Report
 from harness.records.rows import Row, Verdict
+from harness.records.statements import RunLimits
 from harness.rules.revisions import Rule
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import Totals

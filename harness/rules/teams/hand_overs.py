@@ -58,7 +58,3 @@ def handed_folder(lock: Lock, place: Place, tree: Callable[[str], Tree]) -> Tree
 def shared_paths(lock: Lock, place: Place, paths: Iterable[str]) -> list[str]:
     """The paths in a room that another member may have written."""
     return list(filter(lock.in_scratch, paths)) if place.team else []
-
-
-def in_scratch(lock: Lock, path: str) -> bool:  # FORWARD
-    return lock.in_scratch(path)

@@ -17,14 +17,15 @@ from typing import Any
 from attrs import evolve
 
 from harness.base import ceilings
+from harness.processes import programs
+from harness.processes.capture import Head, last_line
+from harness.processes.jobs import Job, Launcher, Process, ProcessExit, Sink
 from harness.records.plan import Live
-from harness.sandbox import engines, programs
+from harness.sandbox import engines
 from harness.sandbox.base import Access, Sandbox, SandboxError
-from harness.sandbox.capture import Head, last_line
 from harness.sandbox.live import inside
 from harness.sandbox.live.steps import POLL_SECONDS, Steps
 from harness.sandbox.mounts import ENTRY, OWN, SOCKET, Mount, shared_mounts
-from harness.sandbox.processes import Job, Launcher, Process, ProcessExit, Sink
 
 _INSIDE = f"{OWN}/inside.py"
 _STARTED = "/dev/shm/harness-started"

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from harness.base import ceilings
 from harness.base.scrub import Scrubber
+from harness.processes.capture import Capture, Head
+from harness.processes.jobs import Job
+from harness.processes.programs import SYSTEM_PATH
 from harness.rooms.git import changes_in
 from harness.sandbox.base import Diff, SandboxError, Session
-from harness.sandbox.capture import Capture, Head
-from harness.sandbox.processes import Job
-from harness.sandbox.programs import SYSTEM_PATH
 
 # A copy of the new repository lies outside the room, so that nothing which the agent does with git
 # changes what its patch is made against. A file that the old one tracked stays tracked.

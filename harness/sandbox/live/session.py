@@ -16,6 +16,9 @@ from attrs import evolve, frozen
 from harness.base import ceilings
 from harness.base.errors import OUT_OF_RESOURCES, Problem
 from harness.base.scrub import Scrubber
+from harness.processes.capture import Capture
+from harness.processes.jobs import Job, Launcher, Process, ProcessExit, Sink
+from harness.processes.programs import SYSTEM_PATH
 from harness.records.codec import fields_of
 from harness.records.lock import Entry, Tree
 from harness.records.plan import Live, Party
@@ -35,11 +38,8 @@ from harness.sandbox.base import (
     Site,
     Unkept,
 )
-from harness.sandbox.capture import Capture
 from harness.sandbox.live import patches
 from harness.sandbox.live.container import LiveContainer
-from harness.sandbox.processes import Job, Launcher, Process, ProcessExit, Sink
-from harness.sandbox.programs import SYSTEM_PATH
 
 REWARDS = "/logs/verifier"
 # Harbor's tasks count on being able to write in these.
@@ -61,7 +61,7 @@ def live_site(
 class _LiveSurroundings(Surroundings):
     """A secret goes only to a variable that asks for it by name."""
 
-    room_is_a_copy = True
+    stores_whole_room = True
     passes_secrets_on = False
 
     secrets: Mapping[str, str]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from harness.base import ceilings
+from harness.processes.jobs import write_some
 from harness.sandbox.base import SandboxError
 from harness.sandbox.live.inside import FRAME_BYTES, LENGTH_BYTES, framed
-from harness.sandbox.processes import write_some
 
 POLL_SECONDS = 0.1
 

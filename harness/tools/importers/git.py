@@ -26,9 +26,9 @@ from harness.plans.plan_file import parse_plan
 from harness.records.codec import without_defaults
 from harness.records.corpus import Case, File, Grader, Repo
 from harness.records.plan import Conditions, EnvironmentPlan
-from harness.rooms.building import SetUpError
 from harness.rooms.git import GitError, Item, Repository
 from harness.sandbox.kinds import find_sandbox, starting_problems
+from harness.sandbox.set_up import SetUpError
 from harness.tools.importers.fixes import Fix, giveaway, named_fixes, recent_fixes
 from harness.tools.importers.soundness import sound_grader, with_grader
 from harness.tools.importers.study import Design, DropError, Imported, NewStudy

@@ -14,10 +14,9 @@ from harness.approval.trying import Tries
 from harness.base.words import seconds_in_words
 from harness.grading.base import GraderResult
 from harness.pins.pinning import PinnedPlan
+from harness.processes import programs
 from harness.records.corpus import Case, Grader
 from harness.records.rows import TestOutcomes
-from harness.rules.grades.command import _FAILURES as FAILURES  # FORWARD
-from harness.sandbox import programs
 from harness.tools.importers.fixes import Fix
 from harness.tools.importers.study import DropError
 
@@ -44,7 +43,7 @@ class _Run(NamedTuple):
 
     @property
     def has_a_failed_test(self) -> bool:
-        return any(outcome in FAILURES for outcome in self.outcomes.values())
+        return any(outcome in ("failed", "unfinished") for outcome in self.outcomes.values())
 
     def unsound(self, why: str) -> DropError:
         return DropError(self.result.with_output(why))

@@ -10,22 +10,22 @@ from harness.analysis.arms import total
 from harness.analysis.verified import verified_runs
 from harness.base.errors import InputError
 from harness.integrity.layout import Layout
-from harness.integrity.policy import Policy
 from harness.pins.cases import Inputs, arm_names, corpus_path, load_cases
 from harness.pins.checks.comparisons import comparison_problems, counted_units, unscored_cases
 from harness.pins.collecting import PinSet
-from harness.pins.graders import grading_of, impossible_cases
+from harness.pins.grading_terms import grading_of, impossible_cases
 from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import load_plan
 from harness.plans.written import refuse
 from harness.records.plan import Plan
 from harness.records.wording import claim
-from harness.rules.inference import POWER, Mask
-from harness.rules.revisions import newest, revision
+from harness.rules.roles import newest_comparisons
 from harness.rules.runs.comparison import Comparisons, Conclusion, Conclusions
+from harness.rules.runs.inference import POWER, Mask
 from harness.tools import teams
 from harness.tools.power.assumptions import Assumed, EarlierRun, models_for
 from harness.tools.power.simulation import STUDIES, Design, Model, Studies, simulate
+from harness.verify.policy import Policy
 
 # How far the search for a size goes: in cases, in repeats of a suite, and in an arm's trials.
 _MOST_CASES, _MOST_REPEATS, _MOST_TRIALS = 2000, 50, 10_000
@@ -174,7 +174,7 @@ class _Forecast:
         )
 
     def _rule(self, *, anytime: bool) -> Comparisons:
-        return revision(newest("comparison"), Comparisons)(self._plan.comparisons, anytime=anytime)
+        return newest_comparisons(self._plan.comparisons, anytime=anytime)
 
     def _scenario(self, models: Sequence[Model]) -> Scenario:
         design, goals = self._design, list(map(_goal, models))

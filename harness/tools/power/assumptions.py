@@ -11,7 +11,7 @@ from harness.analysis.verified import VerifiedRun
 from harness.base.errors import InputError
 from harness.base.words import counted_noun
 from harness.records.plan import Comparison, Plan
-from harness.rules.inference import Numbers
+from harness.rules.runs.inference import Numbers
 from harness.rules.trials import Block
 from harness.tools import teams
 from harness.tools.power.simulation import AssumedCosts, AssumedRates, Model, Observed

@@ -10,8 +10,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from harness.records.plan import Comparison
-from harness.rules.inference import Numbers
 from harness.rules.runs.comparison import Comparer, Comparisons, Conclusions, Side
+from harness.rules.runs.inference import Numbers
 
 Indices = NDArray[np.int64]
 

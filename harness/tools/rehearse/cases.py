@@ -19,8 +19,7 @@ from harness.pins.secrets import scrubber_of
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Lock
 from harness.records.wording import who_has_the_network
-from harness.rules.grades import Grade
-from harness.rules.grades.reward import reward_in_words
+from harness.rules.grades import Grade, reward_in_words
 from harness.rules.run_files import RunFiles
 from harness.tools import live
 

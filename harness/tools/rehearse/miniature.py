@@ -19,8 +19,9 @@ from harness.integrity.layout import Layout
 from harness.pins.pinning import PinnedPlan
 from harness.records.corpus import Case, GradingTerms
 from harness.records.lock import Arm, Lock
-from harness.records.plan import Provider, RunLimits
+from harness.records.plan import Provider
 from harness.records.rows import Call, Row
+from harness.records.statements import RunLimits
 from harness.rules.referee import Referee
 from harness.runner.session import Options, run_approved
 from harness.tools.rehearse.cases import Finding

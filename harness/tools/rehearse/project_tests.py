@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from attrs import evolve
 
 from harness.agents import agent_named
-from harness.agents.probes.context import strings
-from harness.agents.probes.uses import NEVER_STARTED
+from harness.agents.evidence.context import strings
+from harness.agents.evidence.uses import NEVER_STARTED
 from harness.approval.grader_check import missing_runner
 from harness.gateway.scripted import Asked, Said, ToolCall
 from harness.grading.programs import GraderPrograms, grader_commands
 from harness.integrity.layout import Layout
 from harness.pins.pinning import PinnedPlan
+from harness.processes import programs
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Keep
 from harness.records.rows import Row
 from harness.rooms.environments import for_a_shell
-from harness.sandbox import programs
 from harness.tools import live
 from harness.tools.rehearse.cases import CheckedCase, Finding
 from harness.tools.rehearse.miniature import ANSWER, Script, run_miniature

@@ -12,7 +12,6 @@ from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 from harness.integrity import layout as names
 from harness.integrity.layout import Layout
-from harness.integrity.policy import Policy
 from harness.records.plan import Timestamp
 from harness.records.project import Platform
 from harness.rooms.folders import RoomError, remove
@@ -20,6 +19,7 @@ from harness.tools import measured, rescored, templates
 from harness.tools.replicate.draft_plan import draft_plan
 from harness.tools.replicate.needs import Needed, needed_files, other_needs
 from harness.tools.replicate.restoring import Restoring, inside
+from harness.verify.policy import Policy
 
 
 @frozen(kw_only=True)

@@ -19,9 +19,9 @@ from harness.base.paths import resolve
 from harness.base.words import some
 from harness.integrity.approvals import extension_changes
 from harness.pins.collecting import PACKAGE, is_this_harness
+from harness.processes import programs
 from harness.records.project import PinnedFile
 from harness.rules.run_files import UnavailableError
-from harness.sandbox import programs
 from harness.tools.replicate.restoring import Restoring, inside
 
 # The roles of pins that are no file to fetch: `freeze` makes the first three by itself, and the

@@ -18,15 +18,13 @@ from harness.pins.checks.comparisons import name_problems
 from harness.pins.checks.limits import price_problems
 from harness.pins.collecting import PinSet
 from harness.pins.earlier_runs import earlier_runs, stored_copy
-from harness.pins.graders import (
+from harness.pins.graders import pin_graders, pin_sandbox, pin_swebench
+from harness.pins.grading_terms import (
     grading_of,
     grading_rules,
     impossible_cases,
     judge_of,
     judged_cases,
-    pin_graders,
-    pin_sandbox,
-    pin_swebench,
     refuse_unknown_matches,
 )
 from harness.pins.pinning import hidden_from_agents, rules_for
@@ -35,8 +33,9 @@ from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.plans.written import described, refuse
 from harness.records.fields import FORMAT
-from harness.records.lock import Lock, Pin
+from harness.records.lock import Lock
 from harness.records.plan import Limits, ModelJudge
+from harness.records.statements import Pin
 from harness.rules.calls.causes import ANSWERED
 from harness.rules.revisions import newest
 from harness.sandbox.kinds import starting_problems
@@ -180,7 +179,10 @@ def _pin_graders(
         pin_sandbox(found.sandbox, f"the graders in {arm}", "isolation", pin_set)
     for pin in pin_set.pins.values():
         if pin.role == "grader" and pin.sha256 is None:
-            raise BlockedError(f"the grader's program {pin.name!r} is missing; install it", code="program-not-found")
+            raise BlockedError(
+                f"the grader's program {pin.name!r} is missing; install it",
+                code="program-not-found",
+            )
     for found in graders.values():
         terms = [found.environments.terms[key] for key in environments if key]
         for failure in starting_problems([found.sandbox], terms):
@@ -205,9 +207,14 @@ def _run_id(layout: Layout, parent: str, stated: str | None) -> str:
     free = (name for number in count(1) if (name := f"{parent}-rescored-{number}") not in used)
     run_id = next(free) if stated is None else stated
     if not names.RUN_ID.fullmatch(run_id):
-        raise InputError(f"{run_id!r} is no run id; give --as up to 100 letters, digits and . _ -", code="bad-run-id")
+        raise InputError(
+            f"{run_id!r} is no run id; give --as up to 100 letters, digits and . _ -",
+            code="bad-run-id",
+        )
     if run_id in used or run_id == parent:
-        raise InputError(f"--as {run_id}: this run id has been used; choose another", code="run-id-used")
+        raise InputError(
+            f"--as {run_id}: this run id has been used; choose another", code="run-id-used"
+        )
     return run_id
 
 

@@ -44,7 +44,8 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
     for case_id in lock.prompts:
         if (case := inputs.cases.get(case_id)) is None:
             raise InputError(
-                f"{name}: it lacks the case {case_id!r}, which {lock.run_id} has; put it back", code="case-missing"
+                f"{name}: it lacks the case {case_id!r}, which {lock.run_id} has; put it back",
+                code="case-missing",
             )
         was, where = parent.run_files.case(case_id), inputs.where(case)
         if case.question != was.question:
@@ -53,24 +54,33 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
             if _room(case, arm, inputs.sources, inputs.shapes) != _room(
                 was, arm, lock.sources, lock.source_shapes
             ):
-                raise InputError(f"{where}: the files of the arm {arm} have changed; {_FIX}", code="seen-by-the-agent")
+                raise InputError(
+                    f"{where}: the files of the arm {arm} have changed; {_FIX}",
+                    code="seen-by-the-agent",
+                )
         if _start(case) != _start(was):
-            raise InputError(f"{where}: its repo, environment or seconds have changed; {_FIX}", code="seen-by-the-agent")
+            raise InputError(
+                f"{where}: its repo, environment or seconds have changed; {_FIX}",
+                code="seen-by-the-agent",
+            )
         if lock.is_graded_live(case_id) and _grading(case, inputs.sources) != _grading(
             was, lock.sources
         ):
             raise InputError(
                 f"{where}: its grading has changed, but it was graded in the agent's own "
-                "container, which is gone; only pass_at and reward_part can change", code="cannot-grade-again"
+                "container, which is gone; only pass_at and reward_part can change",
+                code="cannot-grade-again",
             )
         if _submissions(case) != _submissions(was):
             raise InputError(
-                f"{where}: the number of submissions has changed, which needs a new run", code="seen-by-the-agent"
+                f"{where}: the number of submissions has changed, which needs a new run",
+                code="seen-by-the-agent",
             )
         if case.grader and case_id in without_rooms:
             raise InputError(
                 f"{where}: {lock.run_id} kept no room for a grader to run in, so this needs a new "
-                "run", code="no-room-kept"
+                "run",
+                code="no-room-kept",
             )
 
 
@@ -101,7 +111,11 @@ def refuse_changed_plan(
     _refuse_flags_on_lost_outputs(file, lock)
     for name, flag in plan.every_flag.items():
         if flag.on == "messages" and not any(row.trajectory for row in parent.rows):
-            raise file.error(f"flags.{name}", f"{lock.run_id} kept no trajectories to search", code="evidence-not-kept")
+            raise file.error(
+                f"flags.{name}",
+                f"{lock.run_id} kept no trajectories to search",
+                code="evidence-not-kept",
+            )
     unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
     if not plan.judge:
         unused["prices"] = plan.prices, lock.prices
@@ -131,7 +145,8 @@ def _refuse_flags_on_lost_outputs(file: PlanFile, lock: Lock) -> None:
             raise file.error(
                 f"flags.{name}",
                 f"it searches keep.outputs, but {lock.run_id} kept {kept}; other outputs need a "
-                "new run", code="evidence-not-kept",
+                "new run",
+                code="evidence-not-kept",
             )
 
 

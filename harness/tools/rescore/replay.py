@@ -13,7 +13,7 @@ from harness.records.codec import fields_of
 from harness.records.rows import Ending, Observation, Origin, Row
 from harness.rooms.workspace import Workspace
 from harness.rules.calls.causes import ANSWERED
-from harness.rules.parent import can_be_graded
+from harness.rules.rescoring.parent import can_be_graded
 from harness.runner.sources import Assignment, Source
 from harness.tools.rescore.locking import Rescoring
 

@@ -13,10 +13,8 @@ from harness.base.digests import sha256
 from harness.base.errors import BlockedError, InputError
 from harness.base.paths import shown
 from harness.base.words import counted_noun, shortened
-from harness.integrity.folder import RunFolder
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout, reviews_of
-from harness.integrity.policy import Trusted
 from harness.integrity.signers import Signers
 from harness.pins.secrets import scrubber_of
 from harness.records.codec import fields_of, plain, pretty
@@ -24,12 +22,14 @@ from harness.records.corpus import Case
 from harness.records.differences import between, flattened, pin_differences
 from harness.records.lock import Lock
 from harness.rules.grades import is_judged
-from harness.rules.parent import VerdictChange, can_be_graded, verdict_changes
+from harness.rules.rescoring.parent import VerdictChange, can_be_graded, verdict_changes
 from harness.rules.trees import expand
 from harness.runner.session import Options, RunResult, run_approved
+from harness.store.folder import RunFolder
 from harness.store.ledger import append_line
 from harness.tools.rescore.locking import Rescoring, pin_rescoring
 from harness.tools.rescore.replay import Replay
+from harness.verify.policy import Trusted
 from harness.verify.reviews import own_reviews
 
 
@@ -60,10 +60,15 @@ def rescore(
         *others,
     ):
         if others:
-            raise InputError(f"{shown(run)} holds {len(others) + 1} runs; rescore one at a time", code="several-runs")
+            raise InputError(
+                f"{shown(run)} holds {len(others) + 1} runs; rescore one at a time",
+                code="several-runs",
+            )
         if parent.withheld:
             kinds = ", ".join(sorted(set(parent.withheld.values())))
-            raise InputError(f"{shown(run)} withholds files ({kinds}); rescore the whole run", code="withheld")
+            raise InputError(
+                f"{shown(run)} withholds files ({kinds}); rescore the whole run", code="withheld"
+            )
         pinned = pin_rescoring(layout, parent, corpus=corpus, plan=plan, run_id=run_id)
         if pinned.judged and (unset := next(unset_for_judge(pinned.lock, options.environ), None)):
             raise BlockedError(unset, code="key-not-set")

@@ -16,6 +16,9 @@ from harness.base.digests import sha256_chunks
 from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.scrub import Scrubber
+from harness.processes.capture import Capture
+from harness.processes.jobs import Job, ProcessExit
+from harness.processes.programs import SYSTEM_PATH
 from harness.records.codec import encode
 from harness.records.lock import CALL_FOLDER, Environment, Tree
 from harness.rooms.environments import Surroundings, expanded
@@ -28,9 +31,6 @@ from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.rules.trees import difference, only
 from harness.sandbox.base import Access, Sandbox, Site
-from harness.sandbox.capture import Capture
-from harness.sandbox.processes import Job, ProcessExit
-from harness.sandbox.programs import SYSTEM_PATH
 
 _LIMITS = RoomLimits(ceilings.START_FILES, ceilings.START_BYTES)
 

@@ -23,7 +23,9 @@ class Gpus:
         try:
             import pynvml
         except ImportError as error:
-            raise BlockedError("GPU sampling needs the `gpu` extra of pinned-harness", code="missing-extra") from error
+            raise BlockedError(
+                "GPU sampling needs the `gpu` extra of pinned-harness", code="missing-extra"
+            ) from error
         self._nvml = pynvml
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from urllib.parse import urlsplit
 
+import json_repair
 from attrs import evolve
 
 from harness.base import ceilings
@@ -24,10 +26,9 @@ from harness.pins.secrets import scrubber_of
 from harness.records.plan import ModelJudge
 from harness.records.rows import Call, Ending, Judgement, Kept, Observation
 from harness.rules.calls.causes import NEED_MENDING, VOID
-from harness.rules.grades.judge import Judged as JudgeRule
+from harness.rules.grades import JudgedRule
 from harness.rules.patterns import Searches
 from harness.rules.referee import Referee
-from harness.runner.judge_replies import REMINDER, SCHEMA, untidy_score
 from harness.runner.sources import Assignment, Source
 
 _MOST_ASKINGS = 3
@@ -87,7 +88,7 @@ class Judged(Source):
         scores = self._referee.scores
         role, work = scores.work_of(call.case, seen, Searches(ceilings.PATTERN_SECONDS))
         rule = scores.rule(role) if role and seen.ending.cause == "finished" else None
-        if not isinstance(rule, JudgeRule):
+        if not isinstance(rule, JudgedRule):
             return seen
         try:
             if (question := rule.question_for_judge(work)) is None:
@@ -116,7 +117,7 @@ class Judged(Source):
         return Ending(ending.cause if keeps_its_cause else "judge", detail)
 
     def _reply(
-        self, ask: _Ask, question: tuple[str, str], rule: JudgeRule, answer: str
+        self, ask: _Ask, question: tuple[str, str], rule: JudgedRule, answer: str
     ) -> tuple[str, str | None, float | None]:
         """The last reply, its model, and its score if that had to be read leniently."""
         instructions, data = question
@@ -127,7 +128,7 @@ class Judged(Source):
             said, model = self._shaped(ask, body) if rule.is_lenient else ask(body)
             if rule.score_in(said) is not None or not rule.is_lenient:
                 break
-            if (score := untidy_score(rule.spoken(said), answer)) is not None:
+            if (score := untidy_score(rule, said, answer)) is not None:
                 return said, model, score
         return said, model, None
 
@@ -220,3 +221,39 @@ class Judged(Source):
             finally:
                 control.stops(None)
         return None
+
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "score": {"type": "number"}},
+    "required": ["reason", "score"],
+    "additionalProperties": False,
+}
+REMINDER = "\n\nYour last reply could not be read. Give only the JSON object, with a valid score."
+_OBJECT = re.compile(r"""\{\s*+["']?\w++["']?\s*+:""")
+_FLAT_OBJECT = re.compile(r"\{[^{}]*+\}")
+_LONGEST = 100_000
+
+
+def untidy_score(rule: JudgedRule, said: str, answer: str) -> float | None:
+    """None unless the reply has a whole object, and states one score that is the judge's own."""
+    folded = "".join(answer.split())
+
+    def unless_quoted(found: re.Match[str]) -> str:
+        return "" if "".join(found[0].split()) in folded else found[0]
+
+    own = _FLAT_OBJECT.sub(unless_quoted, rule.spoken(said))
+    start, end = _OBJECT.search(own), own.rfind("}") + 1
+    if start is None or not 0 < end - start.start() < _LONGEST:
+        return None
+    try:
+        body = json_repair.loads(own[start.start() : end])
+        score = float(str(next(one for one in _listed(body) if "score" in one)["score"]))
+    except (StopIteration, ValueError, RecursionError):
+        return None
+    return score if 0 <= score <= 1 and rule.scores_stated_in(own) == {score} else None
+
+
+def _listed(body: object) -> list[dict[str, object]]:
+    """The library gives a list where braces in the text that follows look like more values."""
+    return [one for one in (body if isinstance(body, list) else [body]) if isinstance(one, dict)]

@@ -7,8 +7,8 @@ from contextlib import suppress
 from msgspec import ValidationError
 
 from harness.agents.base import Step, Stream
-from harness.agents.probes.reads import Reads, digest_of
-from harness.agents.probes.uses import Uses
+from harness.agents.evidence.reads import Reads, digest_of
+from harness.agents.evidence.uses import Uses
 from harness.agents.steps import storable_exit_code
 from harness.base import ceilings
 from harness.base.lines import LineSplitter

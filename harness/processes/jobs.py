@@ -19,8 +19,8 @@ from typing import NamedTuple
 from attrs import frozen
 
 from harness.base import ceilings
-from harness.sandbox import supervisor
-from harness.sandbox.capture import last_line
+from harness.processes import supervisor
+from harness.processes.capture import last_line
 
 # Every job carries this variable, so that it can be found even if its supervisor was killed.
 MARKER = "HARNESS_CALL"

@@ -5,9 +5,11 @@ import time
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import structlog
+from attrs import evolve
 
 from harness.approval.approving import ApprovedPlan
 from harness.base.errors import BlockedError, InputError
@@ -17,8 +19,9 @@ from harness.grading.programs import grader_commands
 from harness.integrity.layout import Layout
 from harness.records.rows import Ending, Observation
 from harness.rooms.environments import Environments
-from harness.runner import worker
+from harness.runner.session import Options
 from harness.runner.sources import Assignment, Source
+from harness.tools.cluster import worker
 
 _LOOK_FOR_WORKERS_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
@@ -36,9 +39,13 @@ class Cluster(Source):
         try:
             from distributed import Client
         except ImportError as error:
-            raise InputError("--cluster needs the `cluster` extra of pinned-harness", code="missing-extra") from error
+            raise InputError(
+                "--cluster needs the `cluster` extra of pinned-harness", code="missing-extra"
+            ) from error
         if any(arm.runtime.room != "fresh" for arm in approved.lock.arms.values()):
-            raise file.error("runtime.room", 'a cluster needs room = "fresh"', code="needs-fresh-room")
+            raise file.error(
+                "runtime.room", 'a cluster needs room = "fresh"', code="needs-fresh-room"
+            )
         self._marker = marker
         environments = Environments(approved.lock.environments, layout.environments)
         graders = grader_commands(approved.inputs.chosen, approved.lock.starts, environments)
@@ -64,12 +71,18 @@ class Cluster(Source):
             # TLS comes from Dask's own configuration, for a tls:// address.
             self._client: Any = Client(address, set_as_default=False, timeout=_PATIENCE_SECONDS)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise BlockedError(f"cannot reach the Dask scheduler at {address}: {error}", code="scheduler-unreachable") from error
+            raise BlockedError(
+                f"cannot reach the Dask scheduler at {address}: {error}",
+                code="scheduler-unreachable",
+            ) from error
         self._enrol_new_workers()
         if not self._free:
             self._client.close()
             reasons = [f"worker {name}: {why}" for name, why in self._unfit.items()]
-            raise BlockedError("\n".join(["no worker of the cluster can take a call", *reasons]), code="no-fit-worker")
+            raise BlockedError(
+                "\n".join(["no worker of the cluster can take a call", *reasons]),
+                code="no-fit-worker",
+            )
 
     def has_vacancy(self) -> bool:
         if time.monotonic() - self._looked > _LOOK_FOR_WORKERS_SECONDS or not self._free:

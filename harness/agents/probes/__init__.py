@@ -1,1 +1,0 @@
-"""Probes watch a call's events, and each gathers one kind of evidence."""

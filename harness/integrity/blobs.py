@@ -1,3 +1,0 @@
-"""FORWARD"""
-
-from harness.store.blobs import Input as Input  # FORWARD

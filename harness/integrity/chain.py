@@ -1,3 +1,0 @@
-"""FORWARD"""
-
-from harness.integrity.signed_folder import raw_lines as raw_lines  # FORWARD

@@ -1,3 +1,0 @@
-"""FORWARD"""
-
-from harness.store.folder import RunFolder as RunFolder  # FORWARD

@@ -1,0 +1,1 @@
+"""Running a program on this machine under a supervisor, and watching what it uses."""

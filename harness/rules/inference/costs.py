@@ -1,4 +1,0 @@
-"""FORWARD"""
-
-from harness.rules.runs.inference import AnytimeCosts as AnytimeCosts  # FORWARD
-from harness.rules.runs.inference import FixedCosts as FixedCosts  # FORWARD

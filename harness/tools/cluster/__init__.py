@@ -1,0 +1,1 @@
+"""Making a run's calls on the workers of a Dask cluster."""
