@@ -12,9 +12,9 @@ from harness.integrity.layout import Layout
 from harness.pins.checks import cases as case_checks
 from harness.pins.checks import plan_warnings, warnings_of
 from harness.pins.collecting import PinSet
-from harness.plans import live
 from harness.plans.checks import refuse_malformed
 from harness.plans.corpus import checked_cases
+from harness.plans.features import live
 from harness.plans.plan_file import load_plan, parse_plan
 from harness.records.lock import Environment, Start
 from harness.records.plan import Live

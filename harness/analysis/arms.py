@@ -7,7 +7,6 @@ from statistics import fmean
 
 from attrs import frozen
 
-from harness.analysis import teams
 from harness.analysis.results import Results, has_reward, rewards_of, scored_rows
 from harness.analysis.statistics import Interval, Statistics, pass_all, pass_at
 from harness.base.words import shortened
@@ -178,7 +177,7 @@ def _read_every_file(lock: Lock, row: Row) -> bool | None:
     reads = []
     for path, read in row.reads.items():
         is_artifact = artifact is not None and path == artifact.path
-        if not (read.in_repository or is_artifact or teams.is_shared_file(lock, path)):
+        if not (read.in_repository or is_artifact or lock.is_shared(path)):
             reads.append(read)
     if not reads or any(read.read is None for read in reads):
         return None

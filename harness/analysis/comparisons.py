@@ -104,7 +104,7 @@ def _compared(
 ) -> Compared:
     plan = one.plan
     control, treatment = sides
-    as_planned = run.report.status == "complete" and run.is_first_hand
+    as_planned = run.report.status == "complete" and run.report.is_first_hand
     leads = treatment.known - control.known
     known = ~np.isnan(leads)
     difference = float(leads[known].mean()) if known.any() else None

@@ -96,6 +96,8 @@ class Analysis:
 def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None = None) -> Analysis:
     """`by` is the key of a breakdown, and `other` is a run to compare with."""
     lock, rows, results = run.lock, run.rows, results_by_arm(run)
+    if other:
+        teams.refuse_other_units(lock, other.lock)
     comparisons = frozen_comparisons(run)
     primary = None
     if comparisons:
@@ -161,7 +163,7 @@ def _contrasts(
     found = []
     for on, arms in product(measures, pairs_of_arms(run.lock)):
         control, treatment = (results[arm] for arm in arms)
-        if teams.has_mixed_units(run.lock):  # or two means could be of different tasks
+        if run.lock.cases_per_unit > 1:  # or two means could be of different tasks
             control, treatment = control.beside(treatment, on), treatment.beside(control, on)
         if one := make(arms, on, control, treatment, statistics_for(run)):
             found.append(one)
@@ -170,7 +172,7 @@ def _contrasts(
 
 def _mark_frozen(run: VerifiedRun, contrasts: Sequence[C]) -> tuple[C, ...]:
     """A contrast is exploratory unless the plan froze the same comparison, on the same trials."""
-    if ran_past_its_stop(run) or not run.is_first_hand:
+    if ran_past_its_stop(run) or not run.report.is_first_hand:
         return tuple(contrasts)
     # A contrast is about cases in general, so a comparison within a suite is another claim.
     planned = [

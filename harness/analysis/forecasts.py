@@ -35,7 +35,7 @@ def forecasts(lock: Lock, rows: Sequence[Row]) -> Iterator[Forecast]:
     effect_of = _by_connors_formula if lock.version == 1 else smallest_effect
     tokens, usd, seconds = (total_cost(done, unit) for unit in ("tokens", "usd", "seconds"))
     for cases in _CASES:
-        calls = cases * lock.cases_per_unit * len(lock.arms) * lock.steps * lock.rounds
+        calls = cases * lock.cases_per_unit * len(lock.arms) * lock.steps * lock.calls_per_trial
         scale = calls / len(done)
         yield Forecast(
             cases=cases,

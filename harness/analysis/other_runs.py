@@ -6,7 +6,6 @@ from pathlib import Path
 
 from attrs import frozen
 
-from harness.analysis import teams
 from harness.analysis.arms import Estimate, estimate
 from harness.analysis.comparisons import Contrast, contrast
 from harness.analysis.diff import verdicts_by_case
@@ -20,7 +19,7 @@ from harness.records import differences
 from harness.records.differences import Difference
 from harness.records.lock import Lock, Parent
 from harness.records.statements import Seal
-from harness.rules.rescoring.parent import ParentRun
+from harness.rules.other_runs import StoredCopy
 
 
 @frozen(kw_only=True)
@@ -75,7 +74,6 @@ class Replication:
 
 
 def against(run: VerifiedRun, other: VerifiedRun) -> Against:
-    teams.refuse_other_units(run.lock, other.lock)
     changed = tuple(_changed_cases(run, other))
     there = other.folder.seal().predicate.sealed_at
     here = run.folder.seal().predicate.sealed_at
@@ -126,7 +124,7 @@ def _on_units(results: Results, units: Collection[str]) -> Results:
 
 
 def replication(run: VerifiedRun, pinned: Parent) -> Replication:
-    original = ParentRun.load(pinned, run.run_files.read)
+    original = StoredCopy.load(pinned, run.run_files.read)
     old, new = original.lock, run.lock
     # A failure says nothing about the agent, so it does not count as a different verdict.
     there, here = (

@@ -7,7 +7,6 @@ from typing import Protocol
 
 from attrs import frozen
 
-from harness.analysis import rescored, teams
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row
@@ -164,10 +163,10 @@ def savings(report: Report) -> Savings | None:
         return None
     spared = sum(arm.spared for arm in report.arms.values())
     scale = spared / sum(arm.expected - arm.spared for arm in report.arms.values())
-    is_known = rescored.is_first_hand(report) and not spent.unknown.calls
+    is_known = report.is_first_hand and not spent.unknown.calls
     unit, decided_after = "repeat", stop.repeats
     if stop.scope == "population":
-        unit, decided_after = teams.units_decided_on(stop)
+        unit, decided_after = stop.units
     return Savings(
         unit=unit,
         decided_after=decided_after,

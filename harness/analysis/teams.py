@@ -1,19 +1,15 @@
-"""All that the analysis and the exports know of teams, whose members share a scratch folder."""
+"""The figures of a run with teams, whose members share a scratch folder."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from attrs import frozen
 
 from harness.analysis.uptake import Observed
 from harness.base.errors import InputError
-from harness.records.codec import plain
-from harness.records.lock import Lock, Tree
-from harness.records.report import EarlyStop
+from harness.records.lock import Lock
 from harness.records.rows import Found, Row, Turn
-from harness.rules.run_files import RunFiles
 from harness.rules.runs.trial_values import is_the_agents
-from harness.rules.trees import INSTALLED, overlaid
+from harness.rules.trees import INSTALLED
 from harness.rules.trials import Trial, trial_of
 
 # What one turn of a member shows of some fact: a value for each file, with None for unknown.
@@ -104,11 +100,6 @@ def lines_carried_over(row: Row) -> int | None:
     return sum(len(one.lines) for one in row.turn.carried if one.author)
 
 
-def has_mixed_units(lock: Lock) -> bool:
-    """Whether a unit of the statistics holds different tasks, as a team's members have."""
-    return lock.team is not None
-
-
 def refuse_other_units(lock: Lock, other: Lock) -> None:
     """Two runs cannot be compared unless they have a team in common, or neither has teams."""
     if (lock.teams or other.teams) and set(lock.teams).isdisjoint(other.teams):
@@ -117,45 +108,3 @@ def refuse_other_units(lock: Lock, other: Lock) -> None:
             "member's result depends on its team; use the same cases, seed and team size",
             code="no-team-in-common",
         )
-
-
-class UnitCount(NamedTuple):
-    unit: str
-    number: int
-
-
-def units_decided_on(stop: EarlyStop) -> UnitCount:
-    """The teams or cases that a run had finished when it stopped early."""
-    return UnitCount("team", stop.teams) if stop.teams else UnitCount("case", len(stop.cases))
-
-
-def is_shared_file(lock: Lock, path: str) -> bool:
-    """Whether a file is in a team's scratch folder, and so is no part of the member's task."""
-    return lock.team is not None and lock.in_scratch(path)
-
-
-def end_of_prompt(lock: Lock, row: Row) -> str:
-    """What followed the pinned prompt: the notice of the call's round, if it has one."""
-    return lock.notice_of(row.round)
-
-
-def with_shared_files(room: Tree, run_files: RunFiles, row: Row) -> Tree:
-    """A call's first room, with what earlier turns left in the scratch folder."""
-    folder = run_files.handed_to(row)
-    return overlaid(room, folder) if folder else room
-
-
-def calls_in_conversation(counted: Row, calls: Sequence[Row]) -> list[Row]:
-    """The calls that make up a trial's conversation: a member's other rounds, then its result."""
-    others = [row for row in calls if row.round and is_the_agents(row) and row is not counted]
-    return [*others, counted]
-
-
-def tool_id_prefix(row: Row) -> str:
-    """The ids of tool calls start again in each round, so a conversation needs a prefix."""
-    return f"{row.round}-" if row.round else ""
-
-
-def conversation_metadata(conversation: Sequence[Row]) -> dict[str, object]:
-    team = conversation[-1].team
-    return {"team": team, "turns": [plain(row.turn) for row in conversation]} if team else {}

@@ -7,7 +7,6 @@ from typing import Any
 
 from attrs import frozen
 
-from harness.analysis import rescored, teams
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 from harness.integrity import layout
@@ -17,7 +16,8 @@ from harness.records.corpus import Case
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row
-from harness.records.statements import Review, Withheld, Withholdable
+from harness.records.statements import Review, Seal, Withheld, Withholdable
+from harness.rules.other_runs import StoredCopy
 from harness.rules.run_files import RunFiles, UnavailableError
 from harness.store.folder import RunFolder
 from harness.verify.checklist import Verification, verify_run
@@ -60,7 +60,7 @@ class StoredRun:
         pinned = self.text(self.lock.prompts[row.case][row.arm])
         if not pinned:
             return pinned
-        return pinned + teams.end_of_prompt(self.lock, row)
+        return pinned + self.run_files.last_words(row)
 
     def row(self, call: int) -> Row:
         for row in self.rows:
@@ -89,15 +89,10 @@ class VerifiedRun(StoredRun):
     signers: tuple[Signer, ...]
 
     @property
-    def is_first_hand(self) -> bool:
-        """Whether the run made its own calls, and graded them as it had planned beforehand."""
-        return rescored.is_first_hand(self.report)
-
-    @property
     def needs_list_of_keys(self) -> bool:
         """Format 1 does not hold its signers' keys, so their fingerprints are not enough."""
-        locks = [self.lock, *rescored.earlier_locks(self.lock, self.run_files)]
-        return any(lock.version == 1 for lock in locks)
+        origins = (StoredCopy.load(origin, self.run_files.read) for origin in self.lock.origins)
+        return self.lock.version == 1 or any(origin.lock.version == 1 for origin in origins)
 
 
 @contextmanager
@@ -150,7 +145,7 @@ def verified_run(folder: RunFolder, policy: Policy) -> VerifiedRun:
         raise EvidenceError(f"{layout.LOCK}: {lock.run_id!r} is no run id", code="bad-run-id")
     run_files = folder.run_files(lock, withheld)
     signed: list[Signed[Any]] = [folder.seal(), *folder.approvals()]
-    signed += rescored.earlier_seals(lock, run_files)
+    signed += (open_envelope(Seal, run_files.read(one.seal), one.run_id) for one in lock.origins)
     if withheld:
         signed.append(open_envelope(Withheld, folder.read(layout.WITHHELD), layout.WITHHELD))
     return VerifiedRun(

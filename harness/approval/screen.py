@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 from harness.agents import agent_named
 from harness.base.words import counted_noun, shortened
-from harness.plans import live, teams
+from harness.plans.features import FEATURES
 from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Provider
 from harness.records.statements import RunLimits
-from harness.records.wording import claim, in_brief
+from harness.records.wording import claim, in_brief, who_has_the_network
 from harness.rules.calls.prices import most_dollars_in_all, price_of
 from harness.rules.revisions import answer_rules
 from harness.sandbox.kinds import sandbox_named
@@ -44,11 +44,11 @@ class _Spender(NamedTuple):
 def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[Line]:
     return [
         *_run(lock),
-        *teams.screen_lines(lock),
+        *(line for feature in FEATURES for line in feature.screen_lines(lock)),
         *_per_arm(lock, "Runtime", _runtime),
         *_per_arm(lock, "Data goes to", lambda arm: _destination(lock, arm)),
         *_per_arm(lock, "Agent sees", lambda arm: _visibility(lock, arm)),
-        *live.screen_lines(lock),
+        *_network(lock),
         *(("Arms differ in", text) for text in arm_differences(lock)),
         *_servers(lock),
         *_rooms(lock),
@@ -94,7 +94,8 @@ def _rooms(lock: Lock) -> Iterator[Line]:
     named = list({terms.name: terms for terms in lock.environments.values()}.values())
     for terms in named[:_MOST_ENVIRONMENTS]:
         facts = [f"image {terms.image[:12]}"] if terms.image else []
-        facts += live.environment_facts(terms)
+        for feature in FEATURES:
+            facts += feature.environment_facts(terms)
         if terms.setup:
             facts.append(f"set up by {shortened('; '.join(terms.setup))}")
         if terms.env:
@@ -149,7 +150,8 @@ def judge_lines(lock: Lock, answers: int) -> Iterator[Line]:
 
 
 def _destination(lock: Lock, arm: Arm) -> str:
-    runtime, is_online = arm.runtime, live.is_agent_online(lock)
+    runtime = arm.runtime
+    is_online = any("agent" in terms.network for terms in lock.environments.values())
     if arm.provider:
         text = _address(arm.provider)
         if is_online:
@@ -163,8 +165,15 @@ def _destination(lock: Lock, arm: Arm) -> str:
     return text
 
 
+def _network(lock: Lock) -> Iterator[tuple[str, str]]:
+    if parties := who_has_the_network(lock):
+        yield "Network", parties
+
+
 def _visibility(lock: Lock, arm: Arm) -> str:
-    text = live.what_the_agent_sees(lock) or sandbox_named(arm.runtime.isolation).description
+    text = sandbox_named(arm.runtime.isolation).description
+    for feature in FEATURES:
+        text = feature.what_the_agent_sees(lock) or text
     own_sandbox = agent_named(arm.runtime.adapter).facts.own_sandbox
     if own_sandbox and not arm.runtime.is_isolated:
         text += f"; {own_sandbox}"

@@ -42,9 +42,7 @@ class Evidence:
             tuple(arm.mcp),
             context.content,
         )
-        # A measured command has logs, and no agent whose steps they are.
-        has_steps = lock.keep.transcripts and not (lock.is_one_command and not arm.provider)
-        self.steps = StepRecorder(context.scrubber) if has_steps else None
+        self.steps = StepRecorder(context.scrubber) if lock.keeps_steps(spec.call.arm) else None
         self.activity = self._activity() if self.stream else None
         # None if the arm has no provider.
         self.requests = self._requests(arm.provider) if arm.provider else None

@@ -69,7 +69,7 @@ def spec_for(referee: Referee, call: Call, prompt: bytes, seconds_left: float) -
     return CallSpec(
         call=call,
         prompt=prompt,
-        recipe=evolve(recipe, top=run_files.handed_to(call)),
+        recipe=evolve(recipe, top=run_files.laid_over(call)),
         room=room,
         files=tuple({"id": f.id, "path": f.path} for f in supplied if f.path in room.files),
         followed=tuple(path for path in run_files.followed(call) if path in room.files),

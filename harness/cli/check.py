@@ -94,9 +94,7 @@ def _needed(found: "Power", chances: "Chances") -> str:
 def _size(size: "Size") -> str:
     from harness.views.numbers import dollars_or_tokens
 
-    text = counted_noun(size.cases, "case")
-    if size.teams:
-        text += f" in {counted_noun(size.teams, 'team')}"
+    text = size.cases_in_words
     if size.repeats > 1:
         text += f" x {size.repeats} repeats"
     text += f", {counted_noun(size.calls, 'call')}"

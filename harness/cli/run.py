@@ -262,7 +262,7 @@ def _spending_lines(report: "Report") -> Iterator[str]:
         cost += f" ({spent.unknown.tokens:,} charged for unknown usage)"
     if spent.usd is not None:
         cost += f", ${spent.usd:.4g}"
-    if report.rescored_from:
+    if not report.is_first_hand:
         by_the_judge = f" The judge spent {cost}." if spent.tokens else ""
         yield f"Replayed {calls} in {seconds}. No agent was launched.{by_the_judge}"
         return

@@ -9,13 +9,13 @@ from harness.base.disk import write_whole
 from harness.exports.conversations import Turn, arguments_of, conversation_in
 from harness.exports.request import Exported, Request, make_folder, personal_data
 from harness.records.codec import pretty
-from harness.records.rows import Row, Tokens
+from harness.records.rows import COORDINATES, Row, Tokens
 
 Json = dict[str, Any]
 _VERSION = "ATIF-v1.8"
 _OF_THE_ROW = (
-    *("call", "case", "arm", "repeat", "step", "attempt", "submission", "counted"),
-    *("team", "round"),
+    *COORDINATES,
+    "counted",
     *("outcome", "cause", "verdict", "score", "cheated", "needs_review"),
 )
 

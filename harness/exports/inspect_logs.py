@@ -8,7 +8,6 @@ from attrs import evolve
 from inspect_ai import log, model, tool
 from inspect_ai.scorer import Score
 
-from harness.analysis import teams
 from harness.analysis.results import calls_by_trial, impossible_in, scored_rows
 from harness.analysis.verified import VerifiedRun
 from harness.base.digests import sha256_text
@@ -16,6 +15,7 @@ from harness.exports.conversations import Turn, arguments_of, conversation_in
 from harness.exports.request import Exported, Request, make_folder, personal_data
 from harness.records.codec import plain
 from harness.records.rows import Row
+from harness.views.features import Features
 
 _SCORES = {"correct": "C", "stale": "I", "wrong": "I"}
 _SCORER = "harness"
@@ -92,7 +92,8 @@ def _metrics(run: VerifiedRun, rows: Sequence[Row]) -> dict[str, log.EvalMetric]
 def _sample(
     run: VerifiedRun, row: Row, calls: Sequence[Row], *, publish_private: bool
 ) -> log.EvalSample:
-    conversation = teams.calls_in_conversation(row, calls)
+    features = Features(run)
+    conversation = [*features.other_parts(row, calls), row]
     prompt, answer = run.prompt(row) or "(withheld)", row.answer or ""
     case = run.case(row.case)
     expected = case.expected.answer if case and case.expected else None
@@ -106,8 +107,8 @@ def _sample(
         target=expected or "",
         messages=[
             message
-            for call in conversation
-            for message in _conversation(run, call, publish_private=publish_private)
+            for call, prefix in zip(conversation, _prefixes(len(conversation)), strict=True)
+            for message in _conversation(run, call, prefix, publish_private=publish_private)
         ],
         output=model.ModelOutput.from_content(
             row.model.observed or row.model.requested or "", answer
@@ -124,16 +125,20 @@ def _sample(
             "cheated": row.cheated,
             "needs_review": row.needs_review,
             "usage_known": all(c.usage for c in calls),
-            **teams.conversation_metadata(conversation),
+            **features.metadata_of(conversation),
         },
     )
 
 
+def _prefixes(parts: int) -> list[str]:
+    """The ids of tool calls start again in each part of a conversation."""
+    return [f"{number}-" for number in range(1, parts + 1)] if parts > 1 else [""]
+
+
 def _conversation(
-    run: VerifiedRun, row: Row, *, publish_private: bool
+    run: VerifiedRun, row: Row, prefix: str, *, publish_private: bool
 ) -> Iterator[model.ChatMessage]:
     yield model.ChatMessageUser(content=run.prompt(row) or "(withheld)")
-    prefix = teams.tool_id_prefix(row)
     for turn in conversation_in(run, row, publish_private=publish_private).turns:
         calls = {prefix + name: step for name, step in turn.calls.items()}
         yield from _messages(evolve(turn, calls=calls))

@@ -65,7 +65,7 @@ def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Works
             f"call {row.call} has a grader's result, but no grader or no room",
             code="grade-without-room",
         )
-    if run_files.lock.is_graded_live(row.case):
+    if not run_files.lock.can_be_regraded(row.case):
         return "a grade that was made in the agent's own container cannot be made again"
     recipe = Recipe.of(run_files, row.case, row.arm, row.room)
     if problem := graders.problem(recipe.environment) or _missing(task, graders, run_files.lock):

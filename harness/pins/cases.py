@@ -13,8 +13,10 @@ from harness.base.errors import InputError, Problem
 from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.pins.collecting import PinSet
 from harness.pins.sources import pin_source, size_problems
-from harness.plans import prompts, teams
+from harness.plans import prompts
 from harness.plans.corpus import pattern_problems, read_corpus
+from harness.plans.features import FEATURES
+from harness.plans.features.base import Deal
 from harness.plans.plan_file import PlanFile
 from harness.plans.tables import unzipped
 from harness.plans.written import refuse
@@ -42,7 +44,7 @@ class Inputs:
     cases: dict[str, Case] = Factory(dict)
     # The cases that run, and how they are grouped.
     chosen: list[Case] = Factory(list)
-    deal: teams.Deal = Factory(teams.Deal)
+    deal: Deal = Factory(Deal)
     # By `source`: its files, and its links, modes, times and empty folders if it has any.
     sources: dict[str, dict[str, Entry]] = Factory(dict)
     shapes: dict[str, Tree] = Factory(dict)
@@ -120,8 +122,10 @@ def load_cases(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
             path = inputs.resolve(case.question_file)
             written = read_limited(path, ceilings.KEPT_BYTES)
             inputs.cases[case.id] = case.asking(as_text(written, shown(path)))
+    inputs.deal = Deal(tuple((case.id,) for case in inputs.chosen))
     if file:
-        inputs.deal = teams.deal(file, inputs.chosen)
+        for feature in FEATURES:
+            inputs.deal = feature.deal(file, inputs.chosen) or inputs.deal
     left_out = set(inputs.deal.left_out)
     inputs.chosen = [inputs.cases[case.id] for case in inputs.chosen if case.id not in left_out]
 

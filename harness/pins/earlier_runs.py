@@ -186,7 +186,7 @@ def _as_it_ended(layout: Layout, entry: LedgerEntry, same: _Same) -> EarlierRun:
         seal = sha256_file(folder.file(names.SEAL))
     except (EvidenceError, OSError):
         return evolve(run, ended="gone")
-    return evolve(run, ended=report.status, seal=seal, rescored_from=report.rescored_from)
+    return report.as_ending_of(run, seal)
 
 
 def stored_copy(folder: RunFolder, inputs: Inputs) -> Parent:

@@ -17,7 +17,7 @@ from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs
 from harness.pins.collecting import PinSet
 from harness.pins.images import Image, fetch_images, image_for
-from harness.plans import live
+from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import encode
 from harness.records.corpus import Case
@@ -115,7 +115,8 @@ class EnvironmentPinner:
             workdir=stated.workdir,
             image=image.sandbox.image,
         )
-        terms = live.completed(terms, self._file.plan, lambda: image.facts.workdir)
+        for feature in FEATURES:
+            terms = feature.environment(terms, self._file.plan, lambda: image.facts.workdir)
         depends_on: object = None
         if stated.setup and stated.inputs is None:
             own = self._inputs.trees_of.tree_of(case.files)

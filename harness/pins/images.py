@@ -17,7 +17,6 @@ from harness.base.scrub import Scrubber
 from harness.base.words import megabytes, seconds_in_words, shortened
 from harness.integrity.layout import Layout
 from harness.pins.hashing import Hasher
-from harness.plans import live
 from harness.plans.plan_file import PlanFile
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job
@@ -151,7 +150,8 @@ def image_for(
         found = find_sandbox(evolve(runtime, image=stated.image))
         return Image(found, is_own=True, seconds=stated.build_seconds)
     if stated.dockerfile is None:
-        in_container = live.needs_image(stated) and sandbox_named(runtime.isolation).has_image
+        needs_image = bool(stated.setup) or not stated.mounts_room
+        in_container = needs_image and sandbox_named(runtime.isolation).has_image
         return Image(find_sandbox(runtime if in_container else Conditions(adapter=runtime.adapter)))
     path = resolve(file.base, stated.dockerfile)
     data = read_limited(path, ceilings.PLAN_BYTES)

@@ -1,6 +1,7 @@
 """From a plan to its lock. Freeze saves the result, and preflight compares it with that."""
 
 import os
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -41,7 +42,8 @@ from harness.pins.secrets import credentials_in, scrubber_for, without_credentia
 from harness.pins.sources import pin_arm_files
 from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
-from harness.plans import live, measured, prompts, teams
+from harness.plans import prompts
+from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
@@ -212,7 +214,7 @@ def tasks_of(
 
 def _usual_access(plan: Plan, inputs: Inputs) -> Literal["read", "write"]:
     """An agent may write if anything will look at the files that it leaves."""
-    if plan.mode != "sample" or plan.keep.outputs or live.in_use(plan):
+    if plan.mode != "sample" or plan.keep.outputs or plan.uses_files_of_images:
         return "write"
     return "write" if any(case.grader or case.repo for case in inputs.chosen) else "read"
 
@@ -220,7 +222,9 @@ def _usual_access(plan: Plan, inputs: Inputs) -> Literal["read", "write"]:
 def _loads(plan: Plan, agent: str, guides: Collection[str]) -> tuple[Loadable, ...]:
     """What one arm supplies, all arms load, so that the arms differ in the file alone."""
     adapter = agent_named(agent)
-    kinds = {*filter(None, map(adapter.facts.loads, guides)), *live.loads(plan, agent)}
+    kinds = set(filter(None, map(adapter.facts.loads, guides)))
+    for feature in FEATURES:
+        kinds.update(feature.loads(plan, agent))
     if "servers" in adapter.facts.loadable and any(arm.mcp for arm in plan.arms.values()):
         kinds.add("servers")
     return tuple(sorted(kinds))
@@ -248,7 +252,7 @@ def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber:
         paths_sha256=file.paths_sha256(name),
         artifact=None,
         exposure=prompts.exposure_of(file, name),
-        scratchpad=teams.scratchpad_of(file, name),
+        **ChainMap(*(feature.arm_fields(file, name) for feature in FEATURES)),
     )
 
 
@@ -273,8 +277,7 @@ def _lock(file: PlanFile, inputs: Inputs, grading: GradingTerms, **pinned: Any) 
     return Lock(
         **pinned,
         **fields_of(plan, Terms) | resolved,
-        **teams.lock_fields(plan, inputs.deal),
-        **measured.lock_fields(plan),
+        **ChainMap(*(feature.lock_fields(plan, inputs.deal) for feature in FEATURES)),
         resubmission=prompts.RESUBMISSION,
         terms_sha256=file.terms_sha256() if is_on_disk else None,
         design_sha256=file.design_sha256() if is_on_disk else None,
@@ -293,6 +296,8 @@ def _lock(file: PlanFile, inputs: Inputs, grading: GradingTerms, **pinned: Any) 
 
 def rules_for(terms: Terms, arms: Iterable[Arm]) -> dict[str, str]:
     """The newest revision of each rule that the run will need, grading aside."""
-    rules = {role: newest(role) for role in ROLES} | measured.rules(terms) | teams.rules(terms)
+    rules = {role: newest(role) for role in ROLES}
+    for feature in FEATURES:
+        rules |= feature.rules(terms)
     reads = {name for arm in arms for name in agent_named(arm.runtime.adapter).facts.read_rules}
     return rules | {name.rpartition("-")[0]: name for name in sorted(reads)}

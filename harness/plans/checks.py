@@ -10,8 +10,8 @@ from harness.base.errors import Problem
 from harness.base.scrub import url_credentials
 from harness.base.words import suggestion
 from harness.integrity.layout import RUN_ID
-from harness.plans import live, teams
 from harness.plans.corpus import VARIABLE, path_problems, pattern_problems, variable_problems
+from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
 from harness.records.plan import ArmPlan, EnvironmentPlan, Plan, Provider, Runtime
@@ -36,11 +36,10 @@ def refuse_malformed(file: PlanFile) -> None:
         _top_level(file),
         _flag_evidence(plan),
         _arms(file),
-        teams.plan_problems(plan),
         _runtimes_and_providers(file),
         _flag_patterns(plan),
         _environments(file),
-        live.network_problems(plan),
+        _of_the_features(file),
         _kept_outputs(plan),
         _timestamp(plan),
     )
@@ -54,7 +53,7 @@ def _top_level(file: PlanFile) -> Iterator[Problem]:
         yield Problem("nul-character", "text", message)
     if not RUN_ID.fullmatch(plan.run_id):
         yield Problem("bad-run-id", "run_id", "use up to 100 letters, digits and . _ -")
-    draws = plan.data_set.sample or plan.data_set.case or teams.in_use(plan)
+    draws = plan.data_set.sample or plan.data_set.case or plan.cases_per_unit > 1
     is_set = {
         "concurrency": plan.concurrency != 1,
         "seed": plan.seed != 0 and not draws,
@@ -207,13 +206,17 @@ def _is_http_address(text: str) -> bool:
         return False
 
 
+def _of_the_features(file: PlanFile) -> Iterator[Problem]:
+    for feature in FEATURES:
+        yield from feature.plan_problems(file.plan, list(_runtimes_of(file).values()))
+
+
 def _environments(file: PlanFile) -> Iterator[Problem]:
     for name, stated in file.plan.environments.items():
         place, runtimes = f"environments.{name}", list(_runtimes_of(file).values())
         yield from _image_and_set_up(stated, runtimes, place)
         yield from variable_problems(stated.env, f"{place}.env")
-        yield from live.environment_problems(file.plan, name, runtimes)
-        if stated.workdir and live.mounts_room(stated):
+        if stated.workdir and stated.mounts_room:
             yield from _workdir(stated.workdir, runtimes, f"{place}.workdir")
         if any(map(url_credentials, (*stated.setup, *stated.env.values()))):
             message = (

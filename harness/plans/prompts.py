@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from harness.plans import teams
 from harness.plans.corpus import room_path
+from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.records.plan import Exposure, Plan
 from harness.rules.trees import Supplied
@@ -37,7 +37,7 @@ def scratch_of(file: PlanFile) -> str | None:
     plan = file.plan
     if plan.scratch is None:
         is_seeded = any(arm.artifact or arm.exposure for arm in plan.arms.values())
-        return "scratch" if is_seeded or teams.in_use(plan) else None
+        return "scratch" if is_seeded or plan.shares_scratch else None
     folder = room_path(plan.scratch, f"{file.name}: scratch")
     if folder == ".":
         raise file.error("scratch", "this is the room itself; name a folder in it", "path-is-room")
@@ -56,7 +56,8 @@ def preamble(file: PlanFile, arm: str) -> list[str]:
     paragraphs = [file.plan.instructions, file.arm(arm).instructions]
     if exposure := exposure_of(file, arm):
         folder = _EXPOSURES[exposure].format(scratch_of(file))
-        paragraphs.append(folder + teams.scratch_notice(file, arm))
+        notices = (feature.scratch_notice(file, arm) for feature in FEATURES)
+        paragraphs.append(folder + "".join(notices))
     return paragraphs
 
 

@@ -96,6 +96,11 @@ class Environment:
     # Those who get the network.
     network: tuple[Party, ...] = ()
 
+    @property
+    def mounts_room(self) -> bool:
+        """False where the agent works among the image's own files, which no run stores."""
+        return self.live is None
+
 
 @frozen(kw_only=True)
 class Start:
@@ -221,6 +226,16 @@ class EarlierRun:
     rescored_from: str | None = None
 
 
+# The terms of a plan that decide what its agents are shown.
+SHOWN_TERMS = ("instructions", "answer", "repeats", "mode", "steps", "team")
+# The fields of a lock that decide how its calls are made. Grading them again changes none.
+HOW_CALLS_ARE_MADE = (
+    *SHOWN_TERMS,
+    *("kind", "reads", "scratch", "arms", "prompts", "measure", "starts", "environments"),
+    *("teams", "round_notices"),
+)
+
+
 @frozen(kw_only=True)
 class Lock(Terms):
     # The revision in force for each role. The referee chooses its rules by it.
@@ -272,7 +287,7 @@ class Lock(Terms):
 
     @property
     def least_calls(self) -> int:
-        return self.trials * self.rounds
+        return self.trials * self.calls_per_trial
 
     @cached_property
     def team_numbers(self) -> dict[str, int]:
@@ -281,6 +296,11 @@ class Lock(Terms):
     def members(self, case: str) -> tuple[str, ...]:
         """The cases of a case's team, or the case alone."""
         return self.teams[self.team_numbers[case] - 1] if self.teams else (case,)
+
+    @property
+    def units(self) -> set[tuple[str, ...]]:
+        """The groups of cases that the statistics take to be independent of one another."""
+        return set(map(self.members, self.prompts))
 
     def unit_of(self, case: str) -> str:
         """The name under which the statistics count a case."""
@@ -291,6 +311,21 @@ class Lock(Terms):
         """Whether the run is one measured command in the project's folder, as `exec` makes."""
         in_place = all(arm.runtime.room == "in-place" for arm in self.arms.values())
         return self.measure is not None and self.trials == 1 and in_place
+
+    @property
+    def needs_questions(self) -> bool:
+        """A command that is measured may be given nothing to read."""
+        return self.measure is None
+
+    def keeps_steps(self, arm: str) -> bool:
+        """One command has logs, and no steps unless a gateway sees its requests."""
+        has_steps = not self.is_one_command or self.arms[arm].provider is not None
+        return self.keep.transcripts and has_steps
+
+    @property
+    def origins(self) -> list[Parent]:
+        """The sealed runs from which this one takes its rows' evidence."""
+        return [self.parent] if self.parent else []
 
     @property
     def rescored_from(self) -> str | None:
@@ -304,6 +339,14 @@ class Lock(Terms):
     def in_scratch(self, path: str) -> bool:
         return path.startswith(f"{self.scratch}/")
 
+    def is_shared(self, path: str) -> bool:
+        """Whether other trials may write this path of a room, so that it is no part of the task."""
+        return self.shares_scratch and self.in_scratch(path)
+
+    @property
+    def uses_files_of_images(self) -> bool:
+        return not all(terms.mounts_room for terms in self.environments.values())
+
     def start_of(self, case: str) -> Start:
         return self.starts.get(case) or Start()
 
@@ -315,18 +358,13 @@ class Lock(Terms):
         environment = self.environment_of(case)
         return environment.live if environment else None
 
-    def is_graded_live(self, case: str) -> bool:
-        """Whether the case is graded in the agent's own container."""
-        live = self.live_of(case)
-        return live is not None and not live.patch
-
-    def stores_whole_room(self, case: str) -> bool:
-        """False where the agent works among an image's own files, which no run stores."""
+    def mounts_room(self, case: str) -> bool:
         return self.live_of(case) is None
 
     def can_be_regraded(self, case: str) -> bool:
-        """Whether what a run stores of a call is enough to run its grader again."""
-        return not self.is_graded_live(case)
+        """False for a case that is graded in the agent's own container, which no run stores."""
+        live = self.live_of(case)
+        return live is None or live.patch
 
     def served_as(self, arm: str) -> tuple[str, ...]:
         """The other names that the replies of an arm's model may carry."""
@@ -354,6 +392,10 @@ class Lock(Terms):
         """The path to watch. An arm with no artifact has the others', in case it writes there."""
         artifacts = (other.artifact for other in (self.arms[arm], *self.arms.values()))
         return next((artifact.path for artifact in artifacts if artifact), None)
+
+    def case_by_case(self) -> "Lock":
+        """The same lock with each case on its own. The caller must name a schedule for that."""
+        return evolve(self, mode="sample", team=None, teams=()) if self.team else self
 
     def with_pins(self, replacements: Iterable[Pin]) -> "Lock":
         pins = {pin.label: pin for pin in (*self.pins, *replacements)}

@@ -293,6 +293,11 @@ class EnvironmentPlan:
     build_seconds: Seconds | None = None
     live: Live | None = None
 
+    @property
+    def mounts_room(self) -> bool:
+        """False where the agent works among the image's own files, which no run stores."""
+        return self.live is None
+
 
 @frozen(kw_only=True)
 class Team:
@@ -342,6 +347,16 @@ class Terms:
         return self.team.rounds if self.team else 1
 
     @property
+    def calls_per_trial(self) -> int:
+        """The calls that a trial takes if none fails."""
+        return self.rounds
+
+    @property
+    def shares_scratch(self) -> bool:
+        """Whether the scratch folder can pass from one trial to another."""
+        return self.team is not None
+
+    @property
     def unit(self) -> str:
         """What the statistics take to be independent of the others."""
         return "team" if self.team else "case"
@@ -376,6 +391,11 @@ class Plan(Terms):
     pins: Pins = Pins()
     checks: Checks = Checks()
     flags: dict[str, Text | Flag] = Factory(dict)
+
+    @property
+    def uses_files_of_images(self) -> bool:
+        """Whether some case may work in an image's own files, of which freeze knows nothing."""
+        return not all(stated.mounts_room for stated in self.environments.values())
 
     @property
     def data_set(self) -> CorpusPlan:

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.records.fields import FORMAT, Quantity, Total, Version
+from harness.records.lock import EarlierRun
 from harness.records.plan import Scope
 from harness.records.statements import RunLimits
 
@@ -82,6 +83,14 @@ class EarlyStop:
     # How many teams those cases make up.
     teams: int | None = None
 
+    @property
+    def units(self) -> tuple[str, int]:
+        """What the statistics count, and how many of those the decision took."""
+        return ("team", self.teams) if self.teams else ("case", len(self.cases))
+
+    def in_units_of(self, cases: int) -> "EarlyStop":
+        return evolve(self, teams=len(self.cases) // cases) if cases > 1 else self
+
 
 @frozen(kw_only=True)
 class Report:
@@ -97,3 +106,12 @@ class Report:
     # The run whose answers these are, where this one only scored them again.
     rescored_from: str | None = None
     early_stop: EarlyStop | None = None
+
+    @property
+    def is_first_hand(self) -> bool:
+        """Whether the run made its own calls, and graded them as it had planned beforehand."""
+        return self.rescored_from is None
+
+    def as_ending_of(self, run: EarlierRun, seal: str) -> EarlierRun:
+        """The entry of a lineage for the run that was sealed with this report."""
+        return evolve(run, ended=self.status, seal=seal, rescored_from=self.rescored_from)

@@ -382,6 +382,10 @@ class Origin:
     call: Positive
 
 
+# The fields of a `Place` by which a reader finds a call.
+COORDINATES = ("call", "case", "arm", "repeat", "step", "attempt", "submission", "team", "round")
+
+
 @frozen(kw_only=True, slots=False)
 class Place:
     """Which call of which trial a line is about."""
@@ -403,6 +407,11 @@ class Place:
     round: Positive | None = None
     # The scratch folder that an earlier turn handed on to this one.
     handed: Digest | None = None
+
+    @property
+    def begins_the_work(self) -> bool:
+        """False for a later submission or round, which goes on from work already done."""
+        return self.submission == 1 and self.round in (None, 1)
 
 
 @frozen(kw_only=True)

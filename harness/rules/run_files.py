@@ -8,8 +8,8 @@ from harness.records.codec import decode
 from harness.records.corpus import Case, File, stored_cases
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Place
-from harness.rules.rescoring.parent import ParentRun
-from harness.rules.teams.hand_overs import handed_folder, shared_paths, was_handed_a_folder
+from harness.rules.other_runs import StoredCopy
+from harness.rules.teams.hand_overs import handed_folder
 from harness.rules.trees import (
     Starts,
     Supplied,
@@ -62,8 +62,12 @@ class RunFiles:
         return b"".join(self.chunks(digest))
 
     @cached_property
-    def parent(self) -> ParentRun:
-        return ParentRun.of(self.lock, self.read)
+    def parent(self) -> StoredCopy:
+        """The run that this one scores again."""
+        if self.lock.parent is None:
+            message = "the lock names rules for a replay, but no run to replay"
+            raise EvidenceError(message, code="no-parent")
+        return StoredCopy.load(self.lock.parent, self.read)
 
     def tree(self, digest: str) -> Tree:
         return decode(Tree, self.read(digest), f"blobs/{digest}")
@@ -93,24 +97,29 @@ class RunFiles:
         left = self.tree(left_by_earlier_call)
         return applied(start, left) if left.from_start else left
 
-    def handed_to(self, place: Place) -> Tree | None:
+    def laid_over(self, place: Place) -> Tree | None:
+        """The files that other trials left for this call, which replace those of its own room."""
         return handed_folder(self.lock, place, self.tree)
 
+    def last_words(self, place: Place) -> str:
+        """What follows the pinned prompt of a call, a grader's feedback aside."""
+        return self.lock.notice_of(place.round)
+
     def room_of(self, place: Place) -> Tree:
-        """The room as a call finds it, with the scratch folder that the call was handed."""
-        room, folder = self.first_room(place.case, place.arm, place.input), self.handed_to(place)
+        """The room as a call finds it, with what other trials left for it."""
+        room, folder = self.first_room(place.case, place.arm, place.input), self.laid_over(place)
         return overlaid(room, folder) if folder else room
 
     def followed(self, place: Place) -> dict[str, str]:
         """The paths whose reads a row always records, each with its digest in the call's room."""
         artifact = self.lock.arms[place.arm].artifact
         supplied = self.supplied(place.case, place.arm)
-        if not (artifact or place.input or was_handed_a_folder(place)):
+        if not (artifact or place.input or place.handed):
             return {path: file.entry.sha256 for path, file in supplied.items()}
         room, paths = self.room_of(place).files, list(supplied)
         if artifact:
             paths.append(artifact.path)
-        paths += shared_paths(self.lock, place, room)
+        paths += filter(self.lock.is_shared, room)
         return {path: room[path].sha256 for path in paths if path in room}
 
     def _new_start(self, case: str, arm: str) -> Tree:

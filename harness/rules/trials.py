@@ -23,8 +23,16 @@ class Block(NamedTuple):
     repeat: int
 
 
-# The fields of a call's `Place` that its schedule decides, besides those of its trial.
-SCHEDULED = ("attempt", "submission", "input", "team", "round", "handed")
+# The fields of a call's `Place` that its schedule decides, besides those of its trial. Each has
+# what a verifier says of a call with another value.
+SCHEDULED = {
+    "attempt": "is not the next attempt at its trial",
+    "submission": "is not the next attempt at its trial",
+    "input": "did not start from the output of the step before it",
+    "team": "is not the next turn of its team",
+    "round": "is not the next turn of its team",
+    "handed": "was not handed the scratch folder that was due",
+}
 
 
 class NextCall(NamedTuple):

@@ -33,7 +33,6 @@ from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import Totals, evident_stop, spent_budget
 from harness.store import ledger
 from harness.store.folder import RunFolder
-from harness.tools import rescored
 
 _UNREADABLE = (HarnessError, OSError)
 
@@ -252,7 +251,8 @@ def _as_stopped(
         reason = f"the harness died during call {found.in_flight.calls[0]}"
     named = arguments_for(plan, lock.run_id)
     resume, extend = f"harness run {named} --resume", f"harness approve {named} --extend"
-    if not (lock.version == FORMAT and rescored.can_be_resumed(lock) and plan.is_file()):
+    # A run that takes its rows from another pins that one's plan, and has none to resume by.
+    if lock.version != FORMAT or lock.origins or not plan.is_file():
         step = _command("seal", found.folder)
     elif pending_extension(layout, plan, approval):
         step = resume

@@ -12,15 +12,6 @@ from harness.verify.sealed_run import LineCheck, Requests, SealedRun, compare, n
 
 # Times are stored to the microsecond, and a supervisor's clock starts a little after the run's.
 _SLACK_SECONDS = 0.001
-# What it means for each field that a schedule decides to have another value.
-_UNSCHEDULED = {
-    "attempt": "is not the next attempt at its trial",
-    "submission": "is not the next attempt at its trial",
-    "input": "did not start from the output of the step before it",
-    "team": "is not the next turn of its team",
-    "round": "is not the next turn of its team",
-    "handed": "was not handed the scratch folder that was due",
-}
 
 
 class TrialsCheck(LineCheck):
@@ -35,7 +26,7 @@ class TrialsCheck(LineCheck):
         self._unchecked: Finding | None = None
 
     def start(self) -> None:
-        self.run.origin.check_lock(self.run.sealed.trust.signers)
+        self.run.provenance.check_lock(self.run.sealed.trust.signers)
 
     def launch(self, number: int, call: Call) -> None:
         if call.call != number or call.rows_before != self._rows:
@@ -49,16 +40,16 @@ class TrialsCheck(LineCheck):
         begins_its_trial = call.attempt == 1 and call.step == 1
         if self._order and begins_its_trial and trial != next(self._order, None):
             raise _error(call, "out-of-order", "is not in the diagnostic's written order")
-        for name in SCHEDULED:
+        for name, otherwise in SCHEDULED.items():
             if getattr(call, name) != getattr(due, name):
-                raise _error(call, "not-as-scheduled", _UNSCHEDULED[name])
+                raise _error(call, "not-as-scheduled", otherwise)
         self._check_prompt(call, due)
         self._in_flight[trial] = call
 
     def row(self, number: int, call: Call, row: Row) -> None:
         self._rows += 1
         del self._in_flight[trial_of(call)]
-        self.run.origin.check_row(row)
+        self.run.provenance.check_row(row)
 
     def finish(self) -> Finding:
         if self._in_flight:
@@ -66,7 +57,7 @@ class TrialsCheck(LineCheck):
             raise _error(first, "launch-without-row", "was launched, but has no row")
         rows = counted_noun(self._rows, "row")
         planned = counted_noun(self.lock.trials, "planned trial")
-        said = [f"{rows} {self.run.origin.made}, of {planned}", *self._schedule.guarantees()]
+        said = [f"{rows} {self.run.provenance.made}, of {planned}", *self._schedule.guarantees()]
         return Finding("pass", "; ".join(said)).also(self._unchecked)
 
     def _check_prompt(self, call: Call, due: NextCall) -> None:
@@ -75,8 +66,7 @@ class TrialsCheck(LineCheck):
             try:
                 digest = sha256(self.referee.prompt(trial_of(call), due))
             except UnavailableError as error:
-                whose = "rounds" if due.notice else "later submissions"
-                self._unchecked = not_checked(f"the prompts of {whose}", error)
+                self._unchecked = not_checked("the prompts of a trial's later calls", error)
                 return
         if call.prompt != digest:
             raise _error(call, "another-prompt", "was not given the pinned prompt")
@@ -115,7 +105,7 @@ class LimitsCheck(LineCheck):
                 f"call {call.call}: its seconds are not on the run's clock", code="off-the-clock"
             )
         asked_the_judge = requests is not None and requests.costs.judge.requests > 0
-        if row.judgement and not (asked_the_judge or self.run.origin.supplied_judgement(row)):
+        if row.judgement and not (asked_the_judge or self.run.provenance.supplied_judgement(row)):
             problem = "has a judge's reply, but no request to the judge"
             raise _error(call, "judgement-without-request", problem)
         if requests and (limit := self._limit_passed(call, requests)):

@@ -13,7 +13,7 @@ from harness.records.rows import Call, Place, Row
 from harness.rules.revisions import require_known
 from harness.store.references import ReferenceCheck
 from harness.verify.conduct import LimitsCheck, TrialsCheck
-from harness.verify.rescored import stored_seal
+from harness.verify.provenance import stored_seal
 from harness.verify.scores import ReadsCheck, ReportCheck, VerdictsCheck
 from harness.verify.sealed_run import LineCheck, SealedRun
 

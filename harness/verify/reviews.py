@@ -9,7 +9,6 @@ from harness.integrity.envelopes import open_envelope
 from harness.integrity.signers import Signer, Signers
 from harness.records.statements import Review
 from harness.store.folder import RunFolder
-from harness.verify.rescored import inherited_seals
 
 
 def own_reviews(folder: RunFolder) -> Iterator[bytes]:
@@ -32,7 +31,8 @@ def read_reviews(
     if not path.is_file():
         return [], ()
     sound, warnings = [], []
-    seals = [folder.seal().sha256, *inherited_seals(folder.lock())]
+    # A run that takes its rows from another has the same answers under the same numbers.
+    seals = [folder.seal().sha256, *(origin.seal for origin in folder.lock().origins)]
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
         try:
             signed = open_envelope(Review, line, f"{path.name}: line {number}")

@@ -66,7 +66,7 @@ class ReadsCheck(LineCheck):
     def _check_observed(self, row: Row) -> None:
         """Only the stream or the gateway showed these, but the run must not contradict them."""
         if sent := [path for path, read in row.reads.items() if read.sent]:
-            if row.call not in self.run.requests and self.run.origin.has_agents_requests:
+            if row.call not in self.run.requests and self.run.provenance.has_agents_requests:
                 problem = f"{sent[0]} is marked as sent, but there was no request"
                 raise _error(row, "sent-without-request", problem)
             self._remarks["sent"] = Finding("pass", "what reached the model is the gateway's word")

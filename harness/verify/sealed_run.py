@@ -20,7 +20,7 @@ from harness.rules.revisions import require_known
 from harness.rules.run_files import UnavailableError
 from harness.rules.runs.spend import Spend
 from harness.store.folder import RunFolder
-from harness.verify.rescored import origin_of
+from harness.verify.provenance import provenance_of
 
 
 class Requests(NamedTuple):
@@ -46,7 +46,7 @@ class SealedRun:
             raise EvidenceError(
                 f"the rules cannot be applied without {error}", code="withheld"
             ) from error
-        self.origin = origin_of(self.run_files)
+        self.provenance = provenance_of(self.run_files)
 
     @cached_property
     def requests(self) -> dict[int, Requests]:

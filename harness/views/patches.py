@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from attrs import evolve, frozen
 
-from harness.analysis import teams
 from harness.analysis.verified import StoredRun
 from harness.base import ceilings
 from harness.base.globs import Globs
@@ -91,7 +90,8 @@ def first_room(run: StoredRun, row: Row) -> Tree:
     # A later submission goes on from the one before, and is graded on the work of both.
     start = row.input if run.lock.mode == "chain" else None
     room = run.run_files.first_room(row.case, row.arm, start)
-    return teams.with_shared_files(room, run.run_files, row)
+    top = run.run_files.laid_over(row)
+    return overlaid(room, top) if top else room
 
 
 def last_room(run: StoredRun, row: Row) -> Tree | None:

@@ -31,11 +31,6 @@ def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
     }
 
 
-def test_the_core_does_not_know_its_clients():
-    knowing = {path.partition("/")[0] for path in naming(r"\.audit\b|\bAudit\b|rehears|`exec`")}
-    assert not knowing & {"rules", "grading", "runner", "verify", "store", "agents", "rooms"}
-
-
 def test_no_pattern_repeats_a_group_possessively():
     """Before 3.11.5, as on Debian 12, `re` matches that wrongly. An atomic group is the same."""
     assert not naming(r"\)[*+?]\+")

@@ -25,7 +25,7 @@ class ScratchFolder(Probe):
         lock, files = context.lock, context.spec.room.files
         self._first = {path: entry for path, entry in files.items() if lock.in_scratch(path)}
         self._artifact = lock.artifact_path(context.spec.call.arm)
-        self._is_shared = lock.team is not None
+        self._is_shared = lock.shares_scratch
         self._listings = Listings(self._artifact, self._first if self._is_shared else ())
 
     @classmethod

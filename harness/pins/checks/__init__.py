@@ -13,7 +13,7 @@ from harness.pins.checks import arms, cases, comparisons, limits, treatments
 from harness.pins.graders import refuse_missing_graders
 from harness.pins.grading_terms import refuse_ungradable
 from harness.pins.pinning import PinnedPlan
-from harness.plans import live, teams
+from harness.plans.features import FEATURES
 from harness.plans.written import described, refuse
 from harness.records.lock import Lock
 
@@ -36,7 +36,7 @@ def refuse_unworkable(pinned: PinnedPlan) -> None:
     for runtime in pinned.runtimes.values():
         refuse_missing_graders(lock, inputs, runtime.graders)
     of_the_plan_with_its_cases = (
-        teams.set_up_problems(lock, pinned.environments),
+        *(feature.set_up_problems(lock, pinned.environments) for feature in FEATURES),
         cases.grading_problems(lock, inputs),
         treatments.clashes(pinned),
     )
@@ -48,8 +48,10 @@ def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
     for case in inputs.chosen:
         of_the_case = (
             cases.chain_problems(lock, case),
-            live.case_problems(lock, case),
-            teams.case_problems(lock, case, cases.room_parts(lock, inputs, case)),
+            *(
+                one.case_problems(lock, case, cases.room_parts(lock, inputs, case))
+                for one in FEATURES
+            ),
             cases.room_problems(lock, inputs, case),
             cases.evidence_problems(lock, inputs, case),
         )
@@ -61,7 +63,7 @@ def warnings_of(pinned: PinnedPlan) -> Iterator[Problem]:
     lock, inputs = pinned.lock, pinned.inputs
     return chain(
         comparisons.design_warnings(lock, comparisons.unscored_cases(inputs.chosen, lock.grading)),
-        teams.warnings(lock),
+        *(feature.warnings(lock, inputs.chosen) for feature in FEATURES),
         arms.design_warnings(lock, inputs),
         treatments.unloaded_files(pinned),
         treatments.server_warnings(pinned),
@@ -70,8 +72,6 @@ def warnings_of(pinned: PinnedPlan) -> Iterator[Problem]:
         arms.runtime_warnings(pinned),
         arms.exposed_keys(pinned),
         limits.price_warnings(lock, {}),
-        live.secret_warnings(lock, inputs.chosen),
-        live.skill_warnings(lock),
         cases.warnings(lock, inputs),
         cases.file_warnings(pinned),
     )

@@ -14,7 +14,6 @@ from harness.pins.cases import Inputs
 from harness.pins.grading_terms import judged_cases
 from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
-from harness.plans import measured
 from harness.records.corpus import Case
 from harness.records.lock import Lock, Tree
 from harness.rooms.set_ups import Built
@@ -44,7 +43,7 @@ def room_parts(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Tree]:
 def room_problems(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Problem]:
     terms = lock.environment_of(case.id)
     has_image = terms is not None and terms.image is not None
-    is_empty = measured.needs_question(lock) and not plain_typography(case.question).strip()
+    is_empty = lock.needs_questions and not plain_typography(case.question).strip()
     for name, arm in lock.arms.items():
         runtime, files = arm.runtime, inputs.supplied(case, name)
         if lock.reads == "required" and not files:

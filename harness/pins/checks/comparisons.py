@@ -104,8 +104,7 @@ def counted_units(
 def design_warnings(lock: Lock, unscored: Collection[str] = ()) -> Iterator[Problem]:
     """`unscored` are the cases that expect nothing, where that is known."""
     for one in lock.comparisons:
-        units = set(map(lock.members, lock.prompts))
-        counted = counted_units(one.on, units, set(lock.impossible_cases), unscored)
+        counted = counted_units(one.on, lock.units, set(lock.impossible_cases), unscored)
         if not counted:
             message = f'"{claim(one)}" can never be shown, as no case would count for it'
             yield Problem("nothing-counts", "", message)

@@ -12,7 +12,6 @@ from typing import Any
 
 from harness.base import ceilings
 from harness.base.errors import Problem
-from harness.plans import teams
 from harness.records.fields import now
 from harness.records.lock import Lock
 from harness.records.plan import LongContext, Price, Provider, Rates
@@ -39,8 +38,9 @@ def size_problems(lock: Lock) -> Iterator[Problem]:
         )
         yield Problem("diagnostic-too-large", "cases", message)
     if lock.least_calls > lock.limits.calls:
+        each = f" of {lock.calls_per_trial} calls" if lock.calls_per_trial > 1 else ""
         message = (
-            f"{lock.trials} trials{teams.of_rounds(lock)} need more than {lock.limits.calls} "
+            f"{lock.trials} trials{each} need more than {lock.limits.calls} "
             f"calls; raise it to at least {lock.least_calls}, or run fewer trials"
         )
         yield Problem("too-few-calls", "limits.calls", message)

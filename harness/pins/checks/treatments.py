@@ -10,7 +10,6 @@ from harness.base.errors import Problem
 from harness.base.globs import Globs
 from harness.pins.pinning import PinnedPlan
 from harness.pins.treatments import subject_of
-from harness.plans import live
 from harness.records.lock import Tree
 from harness.rules.trees import folders_above, folders_of, overlaid
 
@@ -135,7 +134,7 @@ def _file_warnings(pinned: PinnedPlan, arm: str, top: Tree) -> Iterator[Problem]
         new_documents -= room.files.keys()
         if not (never_there or new_documents):
             break
-    if not live.hides_files(pinned.lock):
+    if not pinned.lock.uses_files_of_images:
         for path in sorted(never_there):
             yield Problem("removes-nothing", f"arms.{arm}.remove", f"no case has {path}; check it")
     for stated in pinned.file.plan.environments.values():

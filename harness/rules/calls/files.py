@@ -75,7 +75,7 @@ class Files(Rule):
         first = self.run_files.room_of(call)
         last = self.run_files.first_room(call.case, call.arm, seen.room) if seen.room else None
         outputs = self._outputs(call, seen.outputs, first)
-        if not self.lock.stores_whole_room(call.case):
+        if not self.lock.mounts_room(call.case):
             # Most of the files are unknown, so only a change that was seen can be stated.
             steers = last is not None and any(map(_steers_by_name, differing(first, last)))
             return FileFacts(outputs, None, None, tests_changed=True if steers else None)

@@ -15,7 +15,6 @@ from harness.rules.calls.prices import answered_instead, unknown_name
 from harness.rules.calls.reads import unmet
 from harness.rules.revisions import Rule
 from harness.rules.run_files import RunFiles
-from harness.rules.teams.hand_overs import is_first_round
 
 # Ollama draws its ids from a thousand numbers, so they repeat by chance.
 _FEW_IDS = re.compile(r"chatcmpl-\d{1,3}")
@@ -113,8 +112,7 @@ class Outcomes(Rule):
 
     def _work_finding(self, call: Call, seen: Observation) -> Explained | None:
         """What the plan requires of a call, and this one did not do."""
-        # A later submission or round goes on from work already done.
-        if call.submission == 1 and is_first_round(call):
+        if call.begins_the_work:
             arm = self.lock.arms[call.arm]
             if missing := unmet(self._required_reads(arm, seen)):
                 return "reads", f"required read missing: {', '.join(missing)}"

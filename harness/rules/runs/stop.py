@@ -130,11 +130,9 @@ class Stopping(Schedule):
     def _decision(self) -> EarlyStop:
         blocks = [block for stage in self._stages[: self._stages_tested] for block in stage]
         cases = tuple(dict.fromkeys(block.case for block in blocks))
-        per_unit = self._lock.cases_per_unit
         return EarlyStop(
             scope=self._scope,
             cases=cases,
-            teams=len(cases) // per_unit if per_unit > 1 else None,
             repeats=max(block.repeat for block in blocks),
             planned=len(self._stages),
-        )
+        ).in_units_of(self._lock.cases_per_unit)

@@ -3,7 +3,7 @@
 Each function also takes a call of a run that has no teams, which is its own first and last round.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from attrs import evolve
 
@@ -22,10 +22,6 @@ def as_a_turn(lock: Lock, case: str, due: NextCall) -> NextCall:
     return due._replace(team=lock.team_numbers.get(case), notice=lock.notice_of(due.round))
 
 
-def is_first_round(place: Place) -> bool:
-    return place.round in (None, 1)
-
-
 def is_last_round(lock: Lock, place: Place) -> bool:
     return place.round in (None, lock.rounds)
 
@@ -41,10 +37,6 @@ def handed_on(seen: Observation, cause: Cause) -> str | None:
     return None
 
 
-def was_handed_a_folder(place: Place) -> bool:
-    return place.handed is not None
-
-
 def handed_folder(lock: Lock, place: Place, tree: Callable[[str], Tree]) -> Tree | None:
     """The scratch folder that a turn was handed. Laid over its room, it replaces the room's own."""
     if place.handed is None:
@@ -53,8 +45,3 @@ def handed_folder(lock: Lock, place: Place, tree: Callable[[str], Tree]) -> Tree
     earlier_turns = ((place.round or 1) - 1) * len(members) + members.index(place.case)
     inside = newer_than(only(tree(place.handed), lock.in_scratch), earlier_turns * _SECONDS_A_TURN)
     return evolve(joined(inside, Tree(empty_folders=(name,))), removed=(name,))
-
-
-def shared_paths(lock: Lock, place: Place, paths: Iterable[str]) -> list[str]:
-    """The paths in a room that another member may have written."""
-    return list(filter(lock.in_scratch, paths)) if place.team else []

@@ -61,7 +61,7 @@ def live_site(
 class _LiveSurroundings(Surroundings):
     """A secret goes only to a variable that asks for it by name."""
 
-    stores_whole_room = True
+    mounts_room = True
     passes_secrets_on = False
 
     secrets: Mapping[str, str]

@@ -9,6 +9,7 @@ from attrs import frozen
 from harness.analysis.arms import total
 from harness.analysis.verified import verified_runs
 from harness.base.errors import InputError
+from harness.base.words import counted_noun
 from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs, arm_names, corpus_path, load_cases
 from harness.pins.checks.comparisons import comparison_problems, counted_units, unscored_cases
@@ -22,7 +23,6 @@ from harness.records.wording import claim
 from harness.rules.roles import newest_comparisons
 from harness.rules.runs.comparison import Comparisons, Conclusion, Conclusions
 from harness.rules.runs.inference import POWER, Mask
-from harness.tools import teams
 from harness.tools.power.assumptions import Assumed, EarlierRun, models_for
 from harness.tools.power.simulation import STUDIES, Design, Model, Studies, simulate
 from harness.verify.policy import Policy
@@ -42,6 +42,11 @@ class Size:
     tokens: int | None
     usd: float | None
     seconds: float | None
+
+    @property
+    def cases_in_words(self) -> str:
+        cases = counted_noun(self.cases, "case")
+        return f"{cases} in {counted_noun(self.teams, 'team')}" if self.teams else cases
 
 
 @frozen(kw_only=True)
@@ -108,7 +113,7 @@ def power(
     arms = arm_names(file, inputs.chosen)
     impossible = impossible_cases(inputs.chosen, plan.impossible)
     refuse(comparison_problems(plan, arms, has_impossible=bool(impossible)), file.name)
-    units = teams.units_of(inputs)
+    units = inputs.deal.units
     unscored = unscored_cases(inputs.chosen, grading_of(file))
     design = Design(
         cases=len(units),
@@ -141,7 +146,11 @@ def _earlier_run(path: Path, plan: Plan, policy: Policy) -> EarlierRun:
     with verified_runs([path], policy) as runs:
         if len(runs) > 1:
             raise InputError("--from takes one run", code="several-runs")
-        teams.refuse_other_teams(runs[0].lock, plan)
+        if runs[0].lock.team != plan.team:
+            raise InputError(
+                "--from takes a run with the same [team] as the plan, or none in both",
+                code="other-teams",
+            )
         return EarlierRun(runs[0])
 
 
@@ -233,11 +242,11 @@ class _Forecast:
         units, repeats = (design.cases, size) if design.by_repeat else (size, design.repeats)
         cases = units * plan.cases_per_unit
         trials_per_arm = cases * repeats * plan.steps
-        calls_per_trial = earlier.calls_per_trial() if earlier else teams.calls_per_trial(plan)
+        calls_per_trial = earlier.calls_per_trial() if earlier else plan.calls_per_trial
         tokens = self._cost("tokens", trials_per_arm)
         return Size(
             cases=cases,
-            teams=teams.count(plan, units),
+            teams=units if plan.team else None,
             repeats=repeats,
             calls=round(trials_per_arm * len(self._arms) * calls_per_trial),
             tokens=None if tokens is None else round(tokens),

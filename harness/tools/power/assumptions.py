@@ -13,7 +13,6 @@ from harness.base.words import counted_noun
 from harness.records.plan import Comparison, Plan
 from harness.rules.runs.inference import Numbers
 from harness.rules.trials import Block
-from harness.tools import teams
 from harness.tools.power.simulation import AssumedCosts, AssumedRates, Model, Observed
 from harness.views.numbers import percent
 
@@ -109,9 +108,12 @@ class Assumed:
             return f"Trials are drawn from those of the {units} of {self._earlier.run_id}."
         if self.plan.is_on_a_cost:
             return f"Costs are log-normal, and spread by factors of 2.7 by {unit} and 1.6 by trial."
+        dependence = "trials are independent"
+        if self._study.cases_per_unit > 1:
+            dependence = f"a {unit}'s members all fare the same, which is the worst case"
         return (
             f"The rate of {self.plan.control} is {percent(self._rate)}{self._source}, on every "
-            f"{unit} alike, and {teams.assumed_dependence(self._study)}."
+            f"{unit} alike, and {dependence}."
         )
 
     def allows(self, effect: float) -> bool:

@@ -21,7 +21,6 @@ from harness.records.lock import Lock
 from harness.records.wording import who_has_the_network
 from harness.rules.grades import Grade, reward_in_words
 from harness.rules.run_files import RunFiles
-from harness.tools import live
 
 # To find a flaky grader, each runs twice. A quick one runs more often, while there is time.
 _MOST_RUNS = 12
@@ -82,7 +81,8 @@ def checked_cases(
 
 def unpassable(lock: Lock, checked: Sequence[CheckedCase]) -> Iterator[Finding]:
     """One finding for all the cases that no agent could pass, perhaps for want of the network."""
-    lost = live.may_lack_the_network(lock, (one.case.id for one in checked if one.cannot_be_passed))
+    failing = (one.case.id for one in checked if one.cannot_be_passed)
+    lost = [case for case in failing if not lock.mounts_room(case)]  # `[network]` is for these
     if lost:
         detail = f"cannot be passed with these settings ({who_has_the_network(lock)}): "
         yield Finding(counted_noun(len(lost), "case"), False, detail + ", ".join(lost))
@@ -177,7 +177,8 @@ class _CaseChecks:
 
     def _steadiness(self, case: Case, first: _Tried, *, solved: bool) -> Finding:
         took_long = (first.result.ended.seconds or 0) > _QUICK_SECONDS
-        is_slow = took_long or live.grading_is_slow(self._lock, case.id)
+        # With no room to mount, each try has to start a container of the case's own.
+        is_slow = took_long or not self._lock.mounts_room(case.id)
         if is_slow and self._spent_on_repeats > _SECONDS_IN_ALL:
             return Finding(case.id, True, "not checked: the grader is too slow to run it again")
         began, runs = time.monotonic(), 1

@@ -23,9 +23,9 @@ from harness.records.plan import Provider
 from harness.records.rows import Call, Row
 from harness.records.statements import RunLimits
 from harness.rules.referee import Referee
+from harness.rules.revisions import newest
 from harness.runner.session import Options, run_approved
 from harness.tools.rehearse.cases import Finding
-from harness.tools.teams import without_teams
 
 ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
 
@@ -92,7 +92,8 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
         limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
     turns = max(len(arm.runtime.every_model) for arm in lock.arms.values())
     return evolve(
-        without_teams(lock),
+        lock.case_by_case(),
+        rules=lock.rules | {"trials": newest("trials")},
         run_id="rehearsal",
         kind="study",
         repeats=1,

@@ -20,7 +20,6 @@ from harness.records.lock import Arm, Lock
 from harness.records.plan import Keep
 from harness.records.rows import Row
 from harness.rooms.environments import for_a_shell
-from harness.tools import live
 from harness.tools.rehearse.cases import CheckedCase, Finding
 from harness.tools.rehearse.miniature import ANSWER, Script, run_miniature
 
@@ -68,7 +67,7 @@ def _one_for_each_environment(lock: Lock, checked: Sequence[CheckedCase]) -> lis
         start = lock.start_of(one.case.id)
         is_a_project = start.repository or start.environment
         is_sound = all(finding.ok for finding in one.findings)
-        if is_a_project and is_sound and live.agent_has_the_tests(lock, one.case.id):
+        if is_a_project and is_sound and lock.mounts_room(one.case.id):
             first.setdefault(one.case.environment, one)
     return list(first.values())
 

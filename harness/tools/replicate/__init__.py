@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shlex
 from pathlib import Path
 
 import tomlkit
@@ -12,10 +13,11 @@ from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 from harness.integrity import layout as names
 from harness.integrity.layout import Layout
+from harness.records.lock import Lock
 from harness.records.plan import Timestamp
 from harness.records.project import Platform
 from harness.rooms.folders import RoomError, remove
-from harness.tools import measured, rescored, templates
+from harness.tools import templates
 from harness.tools.replicate.draft_plan import draft_plan
 from harness.tools.replicate.needs import Needed, needed_files, other_needs
 from harness.tools.replicate.restoring import Restoring, inside
@@ -54,8 +56,7 @@ def replicate(
                 f"{shown(path)} holds {len(others) + 1} runs; unpack it, and name one",
                 code="several-runs",
             )
-        rescored.refuse_to_replicate(run.lock)
-        measured.refuse_to_replicate(run.lock)
+        _refuse_without_a_plan(run.lock)
         run_id = _new_id(run.lock.run_id, run_id)
         existed = target.exists()
         target.mkdir(parents=True, exist_ok=True)
@@ -132,3 +133,21 @@ def _add_roots(restoring: Restoring, authority: Timestamp, roots: Path | None) -
             f"get the root certificate of {authority.url} from the authority itself, and "
             f"save it as {place or authority.roots}"
         )
+
+
+def _refuse_without_a_plan(lock: Lock) -> None:
+    if lock.parent:
+        raise InputError(
+            f"{lock.run_id} only scored {lock.parent.run_id} again, and launched no agent; "
+            "replicate that run, and rescore the result",
+            code="replicate-rescored",
+        )
+    if not (lock.is_one_command and lock.audit and lock.audit.invocation):
+        return
+    commit = lock.pin("commit")
+    where = f"at the commit {commit.version}" if commit and commit.version else "in its folder"
+    raise InputError(
+        f"{lock.run_id} is one command, with no plan; its report has its patches. To repeat it "
+        f"{where}:\n\n{shlex.join(lock.audit.invocation)}",
+        code="replicate-command",
+    )

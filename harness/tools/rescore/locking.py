@@ -99,7 +99,7 @@ def pin_rescoring(
     pin_swebench(graded_by, pin_set)
     if pin_set.problems:
         raise BlockedError(described(pin_set.problems[0]), code=pin_set.problems[0].code)
-    if graded := [c for c in inputs.chosen if c.grader and not old.is_graded_live(c.id)]:
+    if graded := [c for c in inputs.chosen if c.grader and old.can_be_regraded(c.id)]:
         _pin_graders(graders, {old.start_of(c.id).environment for c in graded}, pin_set)
     pin_set.own_code()
     pinned_parent = stored_copy(parent.folder, inputs)
@@ -194,7 +194,7 @@ def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
     referred = list(references.of_lock(lock, parent.run_files.tree))
     for row in parent.rows:
         judgement = row.judgement if lock.judge == parent.lock.judge else None
-        grading = row.grading if lock.is_graded_live(row.case) else None
+        grading = row.grading if not lock.can_be_regraded(row.case) else None
         referred += references.of_row(
             evolve(row, grading=grading, judgement=judgement), parent.run_files.tree
         )

@@ -14,17 +14,16 @@ from harness.base.words import counted_noun
 from harness.pins.cases import Inputs, arm_names
 from harness.pins.pinning import tasks_of
 from harness.pins.secrets import credentials_in, without_credentials
+from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.plans.prompts import scratch_of
-from harness.plans.teams import scratchpad_of
 from harness.records.codec import fields_of
 from harness.records.corpus import Case
-from harness.records.lock import Lock, Tree
+from harness.records.lock import SHOWN_TERMS, Lock, Tree
 from harness.records.plan import Conditions
 from harness.rules.trees import Sources, expand, shapes_of
 
 _FIX = "the agent saw it as it was, so this needs a new run"
-_SEEN_TERMS = ("instructions", "answer", "repeats", "mode", "steps", "team")
 _SEEN_LIMITS = (
     "seconds_per_call",
     "tokens_per_call",
@@ -63,7 +62,7 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
                 f"{where}: its repo, environment or seconds have changed; {_FIX}",
                 code="seen-by-the-agent",
             )
-        if lock.is_graded_live(case_id) and _grading(case, inputs.sources) != _grading(
+        if not lock.can_be_regraded(case_id) and _grading(case, inputs.sources) != _grading(
             was, lock.sources
         ):
             raise InputError(
@@ -90,7 +89,7 @@ def refuse_changed_plan(
     """Gives a warning for each other change, which can have no effect on a run that is over."""
     lock, plan = parent.lock, file.plan
     pairs: dict[str, tuple[object, object]] = {
-        **{key: (getattr(plan, key), getattr(lock, key)) for key in _SEEN_TERMS},
+        **{key: (getattr(plan, key), getattr(lock, key)) for key in SHOWN_TERMS},
         **{f"limits.{k}": (getattr(plan.limits, k), getattr(lock.limits, k)) for k in _SEEN_LIMITS},
         "checks.reads": (plan.checks.reads, lock.reads),
         "scratch": (scratch_of(file), lock.scratch),
@@ -178,9 +177,11 @@ def _arm_pairs(
         "limits": (stated.limits, arm.limits),
         "must_use": (stated.must_use, arm.must_use),
         "exposure": (stated.exposure or ("available" if lock.scratch else None), arm.exposure),
-        "scratchpad": (scratchpad_of(file, name), arm.scratchpad),
         "artifact": (bool(stated.artifact), bool(arm.artifact)),
     }
+    for feature in FEATURES:
+        for key, value in feature.arm_fields(file, name).items():
+            pairs[key] = value, getattr(arm, key)
     if arm.paths_sha256:
         pairs["executable, args, files, remove, tools, mcp or artifact"] = (
             file.paths_sha256(name),

@@ -13,7 +13,7 @@ from harness.records.codec import fields_of
 from harness.records.rows import Ending, Observation, Origin, Row
 from harness.rooms.workspace import Workspace
 from harness.rules.calls.causes import ANSWERED
-from harness.rules.rescoring.parent import can_be_graded
+from harness.rules.rescoring.changes import can_be_graded
 from harness.runner.sources import Assignment, Source
 from harness.tools.rescore.locking import Rescoring
 
@@ -35,14 +35,14 @@ class Replay(Source):
         control.await_release()
         was = self._parent.rows[spec.call.call - 1]
         seen = Observation(**fields_of(was, Observation))
-        if self._parent.lock.is_graded_live(was.case):
+        if not self._parent.lock.can_be_regraded(was.case):
             is_settled = spec.grader and self._is_settled(was, spec.grader)
             return nullcontext(with_ending(seen, Ending("finished")) if is_settled else seen)
         keeps_reply = self._has_the_same_judge and was.ending.cause == "finished"
         seen = evolve(seen, grading=None, judgement=was.judgement if keeps_reply else None)
         if was.ending.cause in ANSWERED - {"finished"}:
             seen = with_ending(seen, Ending("finished"))
-        has_work = was.patch or not self._parent.lock.live_of(was.case)
+        has_work = was.patch or self._parent.lock.mounts_room(was.case)
         if has_work and spec.grader and can_be_graded(was):
             with CallInProgress.begin(spec, coordinator, control, self._workspace) as call:
                 seen = self._graded_again(seen, was, spec.grader, call)

@@ -22,7 +22,7 @@ from harness.records.corpus import Case
 from harness.records.differences import between, flattened, pin_differences
 from harness.records.lock import Lock
 from harness.rules.grades import is_judged
-from harness.rules.rescoring.parent import VerdictChange, can_be_graded, verdict_changes
+from harness.rules.rescoring.changes import VerdictChange, can_be_graded, verdict_changes
 from harness.rules.trees import expand
 from harness.runner.session import Options, RunResult, run_approved
 from harness.store.folder import RunFolder
@@ -107,7 +107,7 @@ def _screen(pinned: Rescoring) -> list[Line]:
     was, now = ([pin for pin in side.pins if pin.role == "grader"] for side in (parent.lock, lock))
     lines += (("Changes", difference.change) for difference in pin_differences(was, now))
     graded = [r for r in parent.rows if can_be_graded(r) and pinned.inputs.cases[r.case].grader]
-    rooms = [row for row in graded if not lock.is_graded_live(row.case)]
+    rooms = [row for row in graded if lock.can_be_regraded(row.case)]
     if kept := len(graded) - len(rooms):
         grades = counted_noun(kept, "result")
         lines.append(("Graders", f"{grades} from live containers cannot be made again, and stay."))

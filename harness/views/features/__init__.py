@@ -1,5 +1,6 @@
 """What some kinds of run add to a report or to a call. The other views know none of them."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from harness.analysis.verified import StoredRun, VerifiedRun
@@ -47,6 +48,15 @@ class Features:
         for feature in self._each:
             metrics |= feature.metrics_of(row)
         return metrics
+
+    def other_parts(self, counted: Row, calls: Sequence[Row]) -> list[Row]:
+        return [row for feature in self._each for row in feature.other_parts(counted, calls)]
+
+    def metadata_of(self, conversation: Sequence[Row]) -> dict[str, object]:
+        metadata: dict[str, object] = {}
+        for feature in self._each:
+            metadata |= feature.metadata_of(conversation)
+        return metadata
 
     def page_data(self, put: Put) -> dict[str, object]:
         data: dict[str, object] = {}

@@ -1,6 +1,6 @@
 """What a feature is, and all that one can add to the views of a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from attrs import Factory, define, frozen
@@ -109,6 +109,14 @@ class Feature:
 
     def metrics_of(self, row: Row) -> Metrics:
         """The named numbers that a call gave."""
+        return {}
+
+    def other_parts(self, counted: Row, calls: Sequence[Row]) -> list[Row]:
+        """Those of a trial's calls that belong to one conversation with the call that counts."""
+        return []
+
+    def metadata_of(self, conversation: Sequence[Row]) -> dict[str, object]:
+        """More keys for an export of a trial's conversation."""
         return {}
 
     def page_data(self, put: Put) -> dict[str, object]:

@@ -75,6 +75,12 @@ class Teams(Feature):
         extras.usual_attempt = row.round or extras.usual_attempt
         extras.scratch_use = self._use(row)
 
+    def other_parts(self, counted: Row, calls: Sequence[Row]) -> list[Row]:
+        return [row for row in calls if row.cause in THE_AGENTS_OWN and row is not counted]
+
+    def metadata_of(self, conversation: Sequence[Row]) -> dict[str, object]:
+        return {"team": conversation[-1].team, "turns": [plain(row.turn) for row in conversation]}
+
     def why_not_counted(self, row: Row) -> str | None:
         if row.round and row.round < self.run.lock.rounds and row.cause in THE_AGENTS_OWN:
             return "the member has a later round"

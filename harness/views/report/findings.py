@@ -96,12 +96,12 @@ def reasons_partial(run: VerifiedRun) -> list[str]:
 
 def _headline(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
     yield f"{run.report.status.capitalize()}."
-    if analysis.comparisons and run.is_first_hand:
+    if analysis.comparisons and run.report.is_first_hand:
         is_partial = bool(run.report.reasons)
         yield from (_conclusion(one, is_partial=is_partial) for one in analysis.comparisons)
     else:
         yield _successes(run, analysis)
-    if analysis.early_stop and run.is_first_hand:
+    if analysis.early_stop and run.report.is_first_hand:
         yield savings_in_words(analysis.early_stop)
     cheated = [
         f"{name} {run.report.arms[name].cheated} of {figures.cheating.trials}"
@@ -222,7 +222,7 @@ def account(run: VerifiedRun, found: Compared, plan: Comparison) -> str:
         measured = "No pair has a known result."
     elif _rests_on_the_sign_test(found):
         measured += " The sign test, which must agree with the interval, is not significant."
-    if not run.is_first_hand:
+    if not run.report.is_first_hand:
         return (
             f"By these later scores, the conclusion for {found.treatment} against {found.control}"
             f"{subject_of(found.on)} would be: {found.conclusion}. That is not the comparison that "

@@ -5,18 +5,13 @@ from harness.integrity import layout
 from harness.integrity.envelopes import Signed, open_envelope
 from harness.integrity.signers import Signers
 from harness.records.codec import field_names
-from harness.records.lock import Lock, Parent
-from harness.records.rows import Observation, Row
+from harness.records.lock import HOW_CALLS_ARE_MADE, Parent
+from harness.records.rows import Observation, Origin, Row
 from harness.records.statements import Seal
 from harness.rules.calls.causes import ANSWERED, VOID
 from harness.rules.run_files import RunFiles
 from harness.rules.trials import SCHEDULED, Trial
 
-_SAME_IN_THE_LOCK = (
-    *("kind", "instructions", "answer", "repeats", "mode", "steps", "reads", "scratch"),
-    *("arms", "prompts", "measure", "starts", "environments"),
-    *("team", "teams", "round_notices"),
-)
 # What scoring a call again may change in its observation.
 _SCORED_AGAIN = ("ending", "grading", "judgement")
 _SAME_IN_A_ROW = (
@@ -26,8 +21,8 @@ _SAME_IN_A_ROW = (
 )
 
 
-class Origin:
-    """The origin of a run that made its own calls."""
+class OwnCalls:
+    """A run that made its own calls."""
 
     # How the rows came to be, in the words of check 6.
     made = "for as many launches"
@@ -38,14 +33,16 @@ class Origin:
         pass
 
     def check_row(self, row: Row) -> None:
-        pass
+        if row.origin:
+            message = f"call {row.call} has an origin, but the lock takes no rows from another run"
+            raise EvidenceError(message, code="another-origin")
 
     def supplied_judgement(self, row: Row) -> bool:
         """Whether the row's reply from the judge needed no request in this run."""
         return False
 
 
-class _Rescored(Origin):
+class _Rescored(OwnCalls):
     """Part of check 6: a run that was scored again holds its parent's evidence, unchanged."""
 
     has_agents_requests = False
@@ -56,7 +53,7 @@ class _Rescored(Origin):
 
     def check_lock(self, signers: Signers) -> None:
         stored_seal(self._run_files, self._pinned).signer(signers)
-        for key in _SAME_IN_THE_LOCK:
+        for key in HOW_CALLS_ARE_MADE:
             if getattr(self._lock, key) != getattr(self._run_files.parent.lock, key):
                 raise EvidenceError(
                     f"{layout.LOCK}: {key} is not as it was in {self._pinned.run_id}",
@@ -64,6 +61,11 @@ class _Rescored(Origin):
                 )
 
     def check_row(self, row: Row) -> None:
+        # A row of release two names no origin.
+        if row.origin not in (None, Origin(seal=self._pinned.seal, call=row.call)):
+            raise EvidenceError(
+                f"call {row.call}: origin is not its parent's call", code="another-origin"
+            )
         was = self._run_files.parent.row(row.call)
         changed = [name for name in _SAME_IN_A_ROW if getattr(row, name) != getattr(was, name)]
         if row.grading != was.grading and not self._lock.can_be_regraded(row.case):
@@ -91,14 +93,9 @@ class _Rescored(Origin):
         return row.grading is not None and (before, after) == ("grader", "finished")
 
 
-def origin_of(run_files: RunFiles) -> Origin:
+def provenance_of(run_files: RunFiles) -> OwnCalls:
     parent = run_files.lock.parent
-    return _Rescored(run_files, parent) if parent else Origin()
-
-
-def inherited_seals(lock: Lock) -> list[str]:
-    """The digest of the seal of any other run that has the same answers under the same numbers."""
-    return [lock.parent.seal] if lock.parent else []
+    return _Rescored(run_files, parent) if parent else OwnCalls()
 
 
 def stored_seal(run_files: RunFiles, other: Parent) -> Signed[Seal]:

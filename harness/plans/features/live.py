@@ -1,17 +1,17 @@
 """All that live containers add to a plan: its checks, what an agent loads, and the screen."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from attrs import evolve
 
 from harness.agents import agent_named
 from harness.base.errors import Problem
 from harness.base.words import counted_noun, some
+from harness.plans.features.base import Feature
 from harness.records.corpus import Case, Grader
-from harness.records.lock import Environment, Loadable, Lock
-from harness.records.plan import EnvironmentPlan, Live, Plan, Runtime
-from harness.records.wording import who_has_the_network
+from harness.records.lock import Environment, Loadable, Lock, Tree
+from harness.records.plan import Live, Plan, Runtime
 from harness.rooms.environments import wanted_secret
 from harness.sandbox.kinds import sandbox_named
 
@@ -19,28 +19,57 @@ _ONLY_LIVE = ("user", "reward", "swebench", "solution_command", "solution_env")
 _NO_GRADER = Grader(command=())
 
 
-def in_use(plan: Plan) -> bool:
-    """Whether some case may work in an image's own files, of which freeze knows nothing."""
-    return any(stated.live for stated in plan.environments.values())
+class LiveContainers(Feature):
+    def plan_problems(self, plan: Plan, runtimes: Sequence[Runtime]) -> Iterator[Problem]:
+        for name in plan.environments:
+            yield from _environment_problems(plan, name, runtimes)
+        if (plan.network.agent or plan.network.grader) and not plan.uses_files_of_images:
+            fault = "only a live container can be given the network, and no environment has `live`"
+            yield Problem("network-needs-live", "network", f"{fault}; remove it")
+
+    def case_problems(self, lock: Lock, case: Case, trees: Iterable[Tree]) -> Iterator[Problem]:
+        if live := lock.live_of(case.id):
+            yield from _live_case_problems(case, live)
+        elif case.grader:
+            for key in _ONLY_LIVE:
+                if getattr(case.grader, key):
+                    message = f"expected.grader.{key} needs an environment that has `live`"
+                    yield Problem("grader-needs-live", "", message)
+
+    def warnings(self, lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
+        yield from _secret_warnings(lock, cases)
+        yield from _skill_warnings(lock)
+
+    def loads(self, plan: Plan, agent: str) -> Iterator[Loadable]:
+        adapter = agent_named(agent)
+        if plan.uses_files_of_images and "instructions" in adapter.facts.loadable:
+            yield "instructions"
+        has_skills = any(
+            stated.live and stated.live.skills for stated in plan.environments.values()
+        )
+        if has_skills and adapter.facts.skills_folder:
+            yield "skills"
+
+    def environment(
+        self, terms: Environment, plan: Plan, images_folder: Callable[[], str]
+    ) -> Environment:
+        live = plan.environments[terms.name].live
+        terms = evolve(terms, live=live, network=plan.network.within(live))
+        if not (live and terms.image):
+            return terms
+        workdir = posixpath.join(images_folder(), terms.workdir or "")
+        return evolve(terms, workdir=posixpath.normpath(workdir))
+
+    def environment_facts(self, terms: Environment) -> list[str]:
+        return [f"live in {terms.workdir}"] if terms.live else []
+
+    def what_the_agent_sees(self, lock: Lock) -> str | None:
+        if lock.uses_files_of_images:
+            return "container: only its image, in which it may be root, and its pinned programs"
+        return None
 
 
-def hides_files(lock: Lock) -> bool:
-    """Whether some chosen case works in an image's own files."""
-    return any(terms.live for terms in lock.environments.values())
-
-
-def mounts_room(stated: EnvironmentPlan) -> bool:
-    """Whether `workdir` is where the room is mounted. In a live container it is the image's."""
-    return stated.live is None
-
-
-def network_problems(plan: Plan) -> Iterator[Problem]:
-    if (plan.network.agent or plan.network.grader) and not in_use(plan):
-        fault = "only a live container can be given the network, and no environment has `live`"
-        yield Problem("network-needs-live", "network", f"{fault}; remove it")
-
-
-def environment_problems(plan: Plan, name: str, runtimes: Sequence[Runtime]) -> Iterator[Problem]:
+def _environment_problems(plan: Plan, name: str, runtimes: Sequence[Runtime]) -> Iterator[Problem]:
     stated, place = plan.environments[name], f"environments.{name}"
     if stated.live is None:
         return
@@ -61,16 +90,6 @@ def environment_problems(plan: Plan, name: str, runtimes: Sequence[Runtime]) -> 
             "a container ends with its call, so it cannot serve a chain, a team or a scratch folder"
         )
         yield Problem("live-keeps-nothing", f"{place}.live", message)
-
-
-def case_problems(lock: Lock, case: Case) -> Iterator[Problem]:
-    if live := lock.live_of(case.id):
-        yield from _live_case_problems(case, live)
-    elif case.grader:
-        for key in _ONLY_LIVE:
-            if getattr(case.grader, key):
-                message = f"expected.grader.{key} needs an environment that has `live`"
-                yield Problem("grader-needs-live", "", message)
 
 
 def _live_case_problems(case: Case, live: Live) -> Iterator[Problem]:
@@ -100,7 +119,7 @@ def _live_case_problems(case: Case, live: Live) -> Iterator[Problem]:
         yield Problem("live-host-file", "", message)
 
 
-def secret_warnings(lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
+def _secret_warnings(lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
     given = set.intersection(*(set(arm.runtime.secrets) for arm in lock.arms.values()))
     lacking: dict[str, list[str]] = {}
     for case in cases:
@@ -120,56 +139,10 @@ def secret_warnings(lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
         yield Problem("secret-unset", "", message)
 
 
-def skill_warnings(lock: Lock) -> Iterator[Problem]:
+def _skill_warnings(lock: Lock) -> Iterator[Problem]:
     if any(terms.live and terms.live.skills for terms in lock.environments.values()):
         for name, arm in lock.arms.items():
             agent = arm.runtime.adapter
             if agent_named(agent).facts.skills_folder is None:
                 message = f"{agent} (arm {name}) is not told of the skills in an image"
                 yield Problem("image-skills-ignored", "", message)
-
-
-def loads(plan: Plan, agent: str) -> Iterator[Loadable]:
-    """What the agent must be told to load, because an image may hold it."""
-    adapter = agent_named(agent)
-    if in_use(plan) and "instructions" in adapter.facts.loadable:
-        yield "instructions"
-    has_skills = any(stated.live and stated.live.skills for stated in plan.environments.values())
-    if has_skills and adapter.facts.skills_folder:
-        yield "skills"
-
-
-def is_agent_online(lock: Lock) -> bool:
-    return any("agent" in terms.network for terms in lock.environments.values())
-
-
-def what_the_agent_sees(lock: Lock) -> str | None:
-    """For the screen. It is None where the arm's isolation says it all."""
-    if hides_files(lock):
-        return "container: only its image, in which it may be root, and its pinned programs"
-    return None
-
-
-def screen_lines(lock: Lock) -> Iterator[tuple[str, str]]:
-    if network := who_has_the_network(lock):
-        yield "Network", network
-
-
-def environment_facts(terms: Environment) -> list[str]:
-    """For the environment's line of the screen."""
-    return [f"live in {terms.workdir}"] if terms.live else []
-
-
-def needs_image(stated: EnvironmentPlan) -> bool:
-    """Whether an environment that names no image must still pin the runtime's."""
-    return bool(stated.setup or stated.live)
-
-
-def completed(terms: Environment, plan: Plan, images_folder: Callable[[], str]) -> Environment:
-    """Add what a live container has: its terms, its network, and its image's working folder."""
-    live = plan.environments[terms.name].live
-    terms = evolve(terms, live=live, network=plan.network.within(live))
-    if not (live and terms.image):
-        return terms
-    workdir = posixpath.join(images_folder(), terms.workdir or "")
-    return evolve(terms, workdir=posixpath.normpath(workdir))
