@@ -56,7 +56,7 @@ _MODULE_OF = {
     "ShownCall": "harness.views.calls",
     "Signer": "harness.tools.templates",
     "Status": "harness.tools.status",
-    "Verification": "harness.integrity.results",
+    "Verification": "harness.verify.checklist",
     "Verifications": "harness.tools.verifying",
 }
 

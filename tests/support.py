@@ -193,6 +193,10 @@ def free_port():
         return server.getsockname()[1]
 
 
+def planted_bug(*arguments):
+    raise TypeError("a planted bug")
+
+
 class Done:
     def __init__(self, process):
         self.code, self.out, self.err = process.returncode, process.stdout, process.stderr
@@ -301,6 +305,12 @@ class Workshop:
         if done.json.get("sealed"):
             self.verify(done.json["run_id"])
         return done
+
+    def run_with_a_bug_in(self, function):
+        """Run the plan with one of the package's functions broken, and give all of stderr."""
+        self.constants[function] = planted_bug
+        assert self.start("run", PLAN, "--approve", "--yes").wait(60) != 0
+        return (self.folder / "stderr").read_text()
 
     def verify(self, run="r1"):
         found = self.check(run)

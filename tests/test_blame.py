@@ -15,7 +15,7 @@ from attrs import evolve
 from harness.agents import agent_named
 from harness.gateway.scripted import frames
 from scripts import CLAUDE, CODEX, on
-from support import CASE, HARNESS, PLAN, lacking, program, real_cli, replace_in, wait_for
+from support import CASE, PLAN, lacking, program, real_cli, wait_for
 
 CHAT = {"adapter": "chat", "executable": None, "model": "m"}
 every_cli = pytest.mark.parametrize("cli", [CODEX, CLAUDE])
@@ -399,18 +399,5 @@ def test_a_final_message_over_the_line_cap_is_a_cut_answer(shop):
 
 def test_a_bug_in_the_gateway_is_loud_and_is_not_the_providers_fault(shop, serve):
     study(shop, serve(lambda asked: asked.say("8080")), 1)
-    package, buggy = shop.other_release()
-    replace_in(
-        package / "gateway/dialects/chat_completions.py",
-        "reply.note_origin(event)",
-        "reply.note_origin()",
-    )
-    command = [HARNESS, "run", PLAN, "--approve", "--yes"]
-    done = subprocess.run(
-        command, cwd=shop.root, env=shop.env | buggy, capture_output=True, text=True, check=False
-    )
-    assert ("Traceback" in done.stderr, "note_origin()" in done.stderr, shop.rows()) == (
-        True,
-        True,
-        [],
-    )
+    said = shop.run_with_a_bug_in("gateway.dialects.base.Reply.note_origin")
+    assert ("Traceback" in said, "a planted bug" in said, shop.rows()) == (True, True, [])

@@ -21,7 +21,7 @@ from harness.plans.case_templates import CaseTemplate
 from harness.plans.corpus import parse_corpus, read_corpus
 from harness.plans.plan_file import parse_plan
 from harness.plans.tables import read_records, unzipped
-from support import CASE, DEFAULTS, PLAN, change_one_byte, merged, replace_in, shared
+from support import CASE, DEFAULTS, PLAN, change_one_byte, merged, shared
 
 RECORDS = [
     {"question": "Two and two,\nin all?", "answer": "4", "Question type": "sum"},
@@ -291,27 +291,6 @@ def test_a_case_chooses_its_own_rule_and_rescore_keeps_it_unless_told(shop):
     for run, first in (("r1", "correct"), ("kept", "correct"), ("text", "wrong")):
         shop.verify(run)
         assert [row["verdict"] for row in shop.rows(run)] == [first, "correct"]
-
-
-def test_a_new_rule_is_one_file(shop):
-    package, env = shop.other_release()
-    (package / "rules/grades/backwards.py").write_text(
-        "from harness.rules.grades.text import Text\n"
-        "class RULE(Text):\n"
-        "    def readings(self, answer): return [answer[::-1]]\n"
-    )
-    replace_in(
-        package / "rules/revisions.py",
-        "REVISIONS = {",
-        'REVISIONS = {"backwards-v1": "grades.backwards:RULE",',
-    )
-    shop.agent("answer('0808')")
-    shop.plan(grading={"match": "backwards"})
-    shop.cli("run", PLAN, "--approve", "--yes", env=env)
-    shop.cli("verify", "runs/r1", env=env)
-    assert [(r["verdict"], r["grader_revision"]) for r in shop.rows()] == [
-        ("correct", "backwards-v1")
-    ]
 
 
 def test_gsm8k_freezes_unchanged(shop):

@@ -27,7 +27,6 @@ from support import (
     free_port,
     lacking,
     program,
-    replace_in,
     wait_for,
 )
 
@@ -392,12 +391,5 @@ def test_a_user_with_no_home_is_told_what_to_set_and_can_verify(shop):
 
 
 def test_a_bug_in_an_adapter_is_loud_and_leaves_the_run_open(shop):
-    package, buggy = shop.other_release()
-    replace_in(
-        package / "agents/external.py", 'yield Step("usage")', 'yield Step("usage", nonsense=1)'
-    )
-    command = [HARNESS, "run", PLAN, "--approve", "--yes"]
-    done = subprocess.run(
-        command, cwd=shop.root, env=shop.env | buggy, capture_output=True, text=True, check=False
-    )
-    assert ("Traceback" in done.stderr, "nonsense" in done.stderr, shop.rows()) == (True, True, [])
+    said = shop.run_with_a_bug_in("agents.external.ExternalStream._add")
+    assert ("Traceback" in said, "a planted bug" in said, shop.rows()) == (True, True, [])

@@ -14,7 +14,7 @@ from harness.pins.checks import plan_warnings, warnings_of
 from harness.pins.collecting import PinSet
 from harness.plans.checks import refuse_malformed
 from harness.plans.corpus import checked_cases
-from harness.plans.features import live
+from harness.plans.features.live import LiveContainers
 from harness.plans.plan_file import load_plan, parse_plan
 from harness.records.lock import Environment, Start
 from harness.records.plan import Live
@@ -384,7 +384,7 @@ def test_a_live_container_refuses_what_it_cannot_give_a_case(pin):
     lock = pin({}).lock
     for code, changes, keys in UNWORKABLE_LIVE_CASES:
         (case,) = checked_cases([("case 1", CASE | changes)], "c").values()
-        problems = live.case_problems(in_a_live_container(lock, **keys), case)
+        problems = LiveContainers().case_problems(in_a_live_container(lock, **keys), case, ())
         assert [problem.code for problem in problems] == [code]
 
 

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 import pytest
 
-from forgery import failures, lie, setting
+from forgery import codes, failures, lie, setting
 from harness import Project
 from harness.base.digests import sha256
 from scripts import CLAUDE, CODEX, on, reader
@@ -255,3 +255,21 @@ def test_a_real_cli_runs_an_okf_corpus_which_is_then_rescored(shop, serve, cli):
         flipped(rescore(shop, "--corpus", FIXED)) == [("backfill-reversal", "wrong", "correct")] * 2
     )
     assert len(model.asked) == asked
+
+
+def test_each_rescored_row_names_its_origin_and_no_other_row_may(shop):
+    shop.corpus(cases(2))
+    shop.run()
+    again = rescore(shop).json["run_id"]
+    seal = sha256((shop.root / "runs/r1/seal.json").read_bytes())
+    assert [row["origin"] for row in shop.rows(again)] == [
+        {"seal": seal, "call": n} for n in (1, 2)
+    ]
+    assert [row["origin"] for row in shop.rows()] == [None, None]
+
+    def from_the_second_call(parts):
+        parts["calls"][0]["origin"] = parts["rows"][0]["origin"] = {"seal": seal, "call": 2}
+
+    for run in (again, "r1"):
+        lie(shop, shop.root / "runs" / run, from_the_second_call)
+        assert codes(shop, run) == {"trials": "another-origin"}

@@ -4,6 +4,7 @@ import json
 import py_compile
 import shutil
 import sys
+from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -11,7 +12,8 @@ from aiohttp import web
 from forgery import failures, lie, setting, sign_again
 from harness.base.digests import sha256_file
 from harness.processes import supervisor
-from harness.processes.jobs import Job, Supervisors
+from harness.processes.jobs import Job
+from harness.rooms.workspace import Workspace
 from support import CASE, PLAN, PYTHON, cases, replace_in
 
 JUDGE = {"model": "j", "rubric": "Is the port right?"}
@@ -145,11 +147,9 @@ def test_a_run_of_an_adapter_that_this_harness_lacks_verifies_and_is_shown(shop)
 
 def test_a_job_leads_its_own_session_and_inherits_no_ignored_signal():
     code = "import os, signal; print(os.getsid(0) == os.getpid(), signal.getsignal(signal.SIGTERM))"
-    job = Job(argv=[PYTHON, "-IS", "-c", code], env={}, cwd="/", seconds=30, marker="test-")
-    said, supervisors = bytearray(), Supervisors()
-    with supervisors.borrow() as borrowed:
-        borrowed.run(job, said.extend, said.extend, bool)
-    supervisors.close()
+    job, said = Job(argv=[PYTHON, "-IS", "-c", code], env={}, cwd="/", seconds=30), bytearray()
+    with closing(Workspace()) as workspace, workspace.launcher() as launcher:
+        launcher.run(job, said.extend)
     assert said == b"True 0\n"
 
 
@@ -159,6 +159,6 @@ import runpy, subprocess
 subprocess.Popen.__init__ = lambda *arguments, **options: missing_here
 runpy.run_path({supervisor.__file__!r}, run_name="__main__")
 """
-    shop.constants["sandbox.supervisor.__file__"] = str(shop.write("supervisor.py", stand_in))
+    shop.constants["processes.supervisor.__file__"] = str(shop.write("supervisor.py", stand_in))
     assert "NameError: name 'missing_here'" in shop.run(expect=4).text
     assert [(row["cause"], row["counted"]) for row in shop.rows()] == [("crash", False)]

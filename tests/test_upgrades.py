@@ -140,7 +140,7 @@ def test_an_upgrade_is_shown_signed_and_stated_and_strands_no_paused_run(paused)
     replace_in(package / "views/templating.py", "import jinja2", "import jinja2  # a comment")
     replace_in(package / "agents/programs/baseline.py", "import json", "import json  # a comment")
     replace_in(package / "plans/prompts.py", "These files are", "Here are the files")
-    replace_in(package / "pins/launches.py", '"TZ": "UTC"', '"TZ": "UTC", "NO_COLOR": "1"')
+    replace_in(package / "rooms/environments.py", '"TZ": "UTC"', '"TZ": "UTC", "NO_COLOR": "1"')
     replace_in(package / "base/version.py", '"2.0.0"', '"2.1.0"')
     assert "--extend" in shop.cli("run", PLAN, "--resume", env=later, expect=3).err
     shown = example(DOCS / "upgrading.md", 1)

@@ -5,9 +5,9 @@ from html import unescape
 
 import pytest
 
+from harness import Project
 from harness.base.errors import InputError
 from harness.cli.publish import export as export_command
-from harness.exports.checkout import check_out
 from harness.exports.exporting import FORMATS, export
 from harness.exports.reports import write_reports
 from harness.integrity.layout import Layout
@@ -93,5 +93,6 @@ def test_an_export_that_cannot_be_made_has_a_code(options, code, tmp_path):
 
 def test_a_checkouts_folder_may_start_from_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
-    done = check_out(*stored("changed-tests"), 1, "~/room", None, with_tests=False)
+    run, _ = stored("changed-tests")
+    done = Project(run.parents[1]).checkout(run, 1, "~/room", allow_withheld=True)
     assert (done.folder, any(done.folder.iterdir())) == (tmp_path / "room", True)

@@ -88,3 +88,14 @@ def test_for_an_earlier_run(shop, serve, pins):
         checks={"context": "~/runs/r1"},
         arms={"default": {"artifact": donated}},
     ) >= {"run with the golden contexts", "run behind arms.default.artifact"}
+
+
+def test_in_the_arguments_of_a_runtime_a_server_and_a_grader(shop, pins):
+    shop.write("bin/codex", "#!/bin/sh\necho codex-cli 0.155.0\n", executable=True)
+    shop.corpus([CASE | {"expected": {"grader": {"command": ["sh", "~/notes.md"]}}}])
+    pinned = pins(runtime={"args": ["~/notes.md"]})
+    assert pinned >= {"grader argument notes.md", "argument 1 of external"}
+    server = {"command": ["~/bin/agent", "~/notes.md"]}
+    assert "argument 1 of server notes in a" in pins(
+        runtime=CODEX, arms={"a": {"mcp": {"notes": server}}}
+    )

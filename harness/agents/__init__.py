@@ -30,7 +30,6 @@ _GUIDES_OF_OTHER_AGENTS = (
     *("AGENT.md", "GEMINI.md", "copilot-instructions.md"),
     *(".cursorrules", ".windsurfrules", ".clinerules"),
 )
-NAMES = tuple(AGENTS)
 
 
 def require_agents(lock: Lock) -> None:
@@ -45,10 +44,14 @@ def agent_named(name: str) -> "Agent":
     return agent
 
 
+def every_agent() -> list["Agent"]:
+    return [agent_named(name) for name in AGENTS]
+
+
 @cache
 def instruction_files() -> frozenset[str]:
     """What any runtime would load from a folder above its room."""
-    return frozenset(path for name in NAMES for path in agent_named(name).facts.inherited_files)
+    return frozenset(path for agent in every_agent() for path in agent.facts.inherited_files)
 
 
 def kind_of(path: str) -> Literal["guide", "skill"] | None:
@@ -72,12 +75,12 @@ def _guide_names() -> frozenset[str]:
 
 @cache
 def _loadable() -> Globs:
-    every = (globs for name in NAMES for globs in agent_named(name).facts.loadable.values())
+    every = (globs for agent in every_agent() for globs in agent.facts.loadable.values())
     return Globs(dict.fromkeys(pattern for globs in every for pattern in globs.patterns))
 
 
 def _require(name: str) -> None:
-    if name not in NAMES:
+    if name not in AGENTS:
         raise EvidenceError(
             f"this harness does not have the adapter {name!r:.60}; {UPGRADE}",
             code="unknown-adapter",

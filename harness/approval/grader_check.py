@@ -49,7 +49,7 @@ def why_broken(
     What is missing is the agent's to make, if anything that the agent is given has its name.
     """
     output = without_colours(result.output.data().decode(errors="replace"))
-    runner, owns_its_system = missing_runner(output), run_files.lock.mounts_room(case.id)
+    runner, owns_its_system = missing_runner(output), not run_files.lock.mounts_room(case.id)
     # In a container of its own, the task may be to install what is missing.
     if runner and not (owns_its_system and runner in case.question):
         return f"it lacks {runner}"

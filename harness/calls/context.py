@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from harness import agents
-from harness.agents import agent_named, instruction_files
+from harness.agents import agent_named, every_agent, instruction_files
 from harness.agents.base import Task
 from harness.agents.evidence.context import private_texts
 from harness.base.paths import user_home
@@ -103,7 +102,7 @@ class RunContext:
         ):
             return {}
         files: dict[str, Path] = {}
-        for agent in map(agent_named, agents.NAMES):
+        for agent in every_agent():
             if config := agent.user_config(self.environ):
                 files |= {label: config / own for label, own in agent.facts.user_files.items()}
         for label, folder in (("~", user_home()), ("the project", self.layout.root)):

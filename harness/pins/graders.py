@@ -58,7 +58,7 @@ def pin_swebench(roles: Container[str], pin_set: PinSet) -> None:
 def refuse_missing_graders(lock: Lock, inputs: Inputs, graders: Graders) -> None:
     run_files = RunFiles(lock, inputs.cases, inputs.chunks)
     for case in inputs.chosen:
-        if case.grader is None or lock.mounts_room(case.id):
+        if case.grader is None or not lock.mounts_room(case.id):
             continue
         if graders.environments.brings(lock.start_of(case.id).environment, case.grader.command[0]):
             continue

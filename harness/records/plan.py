@@ -42,6 +42,7 @@ class Conditions:
 
     @property
     def is_isolated(self) -> bool:
+        """Every sandbox but `process` must confine its jobs."""
         return self.isolation != "process"
 
     def model_at(self, step: int) -> str | None:

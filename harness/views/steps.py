@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve, frozen
 
-from harness.agents import NAMES, agent_named
+from harness.agents import AGENTS, agent_named
 from harness.agents.evidence.trace import Trace
 from harness.agents.steps import StepRecorder
 from harness.analysis.verified import StoredRun
@@ -52,7 +52,7 @@ def steps_of(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
 
 def _from_transcript(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
     agent = run.lock.arms[row.arm].runtime.adapter
-    if agent not in NAMES:
+    if agent not in AGENTS:
         raise NoStepsError(f"This harness has no adapter {agent!r}, so there are only its logs.")
     stream = agent_named(agent).stream()
     if stream is None:

@@ -21,7 +21,7 @@ def naming(pattern):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in agents.NAMES if agent_named(name).facts.executable]
+    "name", [name for name in agents.AGENTS if agent_named(name).facts.executable]
 )
 def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
     paths = naming(rf"\b{name}\b(?![\w-]*-v\d)")

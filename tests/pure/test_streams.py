@@ -221,7 +221,7 @@ SOUND = {
 }
 SOUND |= dict.fromkeys(("baseline", "chat"), SOUND["external"])
 every_adapter = pytest.mark.parametrize(
-    "adapter", [name for name in agents.NAMES if agent_named(name).stream()]
+    "adapter", [name for name in agents.AGENTS if agent_named(name).stream()]
 )
 cuts = st.lists(st.integers(0, 1200), max_size=12)
 

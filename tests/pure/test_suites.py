@@ -10,9 +10,9 @@ from harness.grading.suites import junit
 from harness.grading.suites.commands import Recogniser
 from harness.grading.suites.outcomes import numbered
 from harness.grading.suites.readers import read_report
-from harness.grading.swebench import required_tests
 from harness.records.corpus import Grader
 from harness.rules.calls.suite_files import only_adds_tests
+from harness.rules.revisions import class_named
 
 
 def recognised(*argv):
@@ -79,6 +79,7 @@ def test_tests_of_one_name_stay_apart():
         "b > test::works": "failed",
         "b > test::works #2": "passed",
     }
+    required_tests = class_named("command-v2", "grader")().required_tests
     one_never_ran = outcomes_in(f"<all>{suite('a', '')}</all>".encode())
     grader = Grader(command=(), must_pass=("a > test::works", "b > test::works"))
     assert required_tests(grader, one_never_ran)["b > test::works"] != "passed"

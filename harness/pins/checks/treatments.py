@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 from itertools import chain
 
-from harness.agents import NAMES, agent_named, instruction_files, kind_of
+from harness.agents import agent_named, every_agent, instruction_files, kind_of
 from harness.agents.guides import SKILL_FILE
 from harness.base.errors import Problem
 from harness.base.globs import Globs
@@ -82,7 +82,7 @@ def _unloaded_in(pinned: PinnedPlan, case: str, arm: str) -> Iterator[str]:
 
 
 def _is_in_a_usual_place(path: str) -> bool:
-    return path in instruction_files() or any(agent_named(name).facts.loads(path) for name in NAMES)
+    return path in instruction_files() or any(agent.facts.loads(path) for agent in every_agent())
 
 
 def server_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
@@ -92,7 +92,7 @@ def server_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
 
 def ignored_servers(pinned: PinnedPlan) -> list[tuple[str, str]]:
     """The arm and path of each list of servers in a room, which no bare runtime may read."""
-    lists = (agent_named(name).facts.loadable.get("servers") for name in NAMES)
+    lists = (agent.facts.loadable.get("servers") for agent in every_agent())
     places = Globs(pattern for globs in lists if globs for pattern in globs.patterns)
     arms, guides = pinned.lock.arms, pinned.guides
     found = (

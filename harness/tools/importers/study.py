@@ -268,7 +268,7 @@ class Benchmark:
 def _agent_named(name: str | None) -> str:
     """An import's plan can name any adapter that has a starter: a model and its provider."""
     starters = {}
-    for known in agents.NAMES:
+    for known in agents.AGENTS:
         if starter := agent_named(known).facts.starter:
             starters[known] = starter
     if not name:
