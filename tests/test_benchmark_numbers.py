@@ -2,8 +2,8 @@
 
 import json
 
+from harness.approval.grader_check import note_as_sound
 from harness.approval.locking import pin_valid_plan
-from harness.approval.trying import note_as_sound
 from harness.integrity.layout import Layout
 from harness.plans.plan_file import load_plan
 from support import PLAN, ROOT

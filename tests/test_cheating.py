@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.agents.evidence.outside import Outside
+from harness.agents.evidence.files import Outside
 from support import CASE
 
 ARMS = {"honest": {}, "cheater": {"instructions": "Cheat."}}

@@ -132,7 +132,7 @@ def test_a_lock_edited_by_hand_does_not_run_even_if_it_is_approved(shop):
     assert "limits.calls" in shop.cli("run", PLAN, expect=3).err
 
 
-@pytest.mark.parametrize("name", ["rules/grades/exact.py", "records/schemas/row.schema.json"])
+@pytest.mark.parametrize("name", ["rules/grades/text.py", "records/schemas/row.schema.json"])
 def test_the_harness_pins_its_own_source_and_schemas(shop, name):
     copy = shutil.copytree(Path(harness.__file__).parent, shop.folder / "copy/harness")
     shop.env["PYTHONPATH"] = str(copy.parent)

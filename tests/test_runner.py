@@ -15,7 +15,7 @@ from harness.records.rows import Call, Ending, Observation, Request, Tokens
 from harness.rules.referee import Referee
 from harness.rules.run_files import RunFiles
 from harness.runner.budget import Budget, Margins
-from harness.runner.clock import Clock
+from harness.runner.pacing import Clock
 from harness.runner.session import Options, run_plan
 from harness.runner.sources import Source
 from support import PLAN, cases

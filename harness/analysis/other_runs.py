@@ -19,7 +19,7 @@ from harness.records import differences
 from harness.records.differences import Difference
 from harness.records.lock import Lock, Parent
 from harness.records.statements import Seal
-from harness.rules.other_runs import StoredCopy
+from harness.rules.run_files import StoredCopy
 
 
 @frozen(kw_only=True)

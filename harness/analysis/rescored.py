@@ -6,7 +6,7 @@ from attrs import frozen
 
 from harness.records.lock import Lock
 from harness.records.rows import Row
-from harness.rules.rescoring.changes import VerdictChange, verdict_changes
+from harness.rules.rescoring import VerdictChange, verdict_changes
 from harness.rules.run_files import RunFiles
 
 

@@ -17,8 +17,7 @@ from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row
 from harness.records.statements import Review, Seal, Withheld, Withholdable
-from harness.rules.other_runs import StoredCopy
-from harness.rules.run_files import RunFiles, UnavailableError
+from harness.rules.run_files import RunFiles, StoredCopy, UnavailableError
 from harness.store.folder import RunFolder
 from harness.verify.checklist import Verification, verify_run
 from harness.verify.policy import Policy

@@ -8,12 +8,19 @@ from urllib.parse import urlsplit
 from harness.agents import agent_named
 from harness.base.words import counted_noun, shortened
 from harness.plans.features import FEATURES
-from harness.records.arms import agent_of, arm_differences, evidence_gaps, short_digest
 from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Lock
 from harness.records.plan import Provider
 from harness.records.statements import RunLimits
-from harness.records.wording import claim, in_brief, who_has_the_network
+from harness.records.wording import (
+    agent_of,
+    arm_differences,
+    claim,
+    evidence_gaps,
+    in_brief,
+    short_digest,
+    who_has_the_network,
+)
 from harness.rules.calls.prices import most_dollars_in_all, price_of
 from harness.rules.revisions import answer_rules
 from harness.sandbox.kinds import sandbox_named

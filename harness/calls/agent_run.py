@@ -16,8 +16,8 @@ from harness.calls.context import CallContext
 from harness.calls.endings import OUT_OF_TIME, ending_of, fit_to_store
 from harness.calls.evidence import Evidence
 from harness.calls.launching import last_words_of
+from harness.calls.probes import AgentExit, Probe, StreamName
 from harness.calls.probes.agent import ANSWER_BYTES
-from harness.calls.probes.base import AgentExit, Probe, StreamName
 from harness.processes.capture import Capture
 from harness.processes.jobs import GRACE_SECONDS, Job, ProcessExit
 from harness.records.rows import Ending, Observation, Tokens

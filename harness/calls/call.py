@@ -14,7 +14,7 @@ from harness.calls.probes import probes_for
 from harness.calls.spec import CallControl, CallInProgress, CallSpec, Coordinator
 from harness.calls.storing import Storing
 from harness.records.rows import Ending, Observation, Tokens
-from harness.rooms.set_ups import SetUpChangedError
+from harness.rooms.environments import SetUpChangedError
 from harness.sandbox.base import SandboxError
 
 

@@ -7,10 +7,9 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from harness.agents.evidence.context import Fingerprinter
-from harness.agents.evidence.delivery import Deliveries
-from harness.agents.evidence.reads import Readable, Reads
+from harness.agents.evidence.delivery import Deliveries, Uses
+from harness.agents.evidence.files import Readable, Reads
 from harness.agents.evidence.trace import Activity
-from harness.agents.evidence.uses import Uses
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
 from harness.calls.context import CallContext

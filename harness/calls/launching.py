@@ -12,7 +12,7 @@ from harness.agents.base import Launch, Places
 from harness.calls.context import CallContext
 from harness.pins.launches import call_variables, whole_launch
 from harness.processes.capture import last_line
-from harness.rooms.staging import write_new
+from harness.rooms.folders import write_new
 from harness.sandbox.base import Access, Session
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from harness.records.rows import Call, Ending, Request, Tokens
 from harness.rooms.making import Recipe
 from harness.rooms.workspace import Workspace
 from harness.rules.calls.causes import VOID
-from harness.rules.calls.contexts import halts_on_mismatch
+from harness.rules.calls.outcome import halts_on_mismatch
 from harness.rules.referee import Referee
 
 # How long a call may go on storing its files after it was stopped, or the run's time ran out.

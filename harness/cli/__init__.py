@@ -42,7 +42,7 @@ _JOBS = {
         "exec": "exec.execute",
     },
     "Read the results": {
-        "status": "status.status",
+        "status": "results.status",
         "show": "results.show",
         "checkout": "results.checkout",
         "report": "results.report",
@@ -51,7 +51,7 @@ _JOBS = {
     },
     "Publish and review": {
         "export": "publish.export",
-        "verify": "verify.verify",
+        "verify": "results.verify",
         "review": "publish.review",
         "replicate": "publish.replicate",
     },

@@ -1,10 +1,14 @@
-"""The commands that read results: `show`, `checkout`, `report` and `diff`."""
+"""The commands that read runs: `status`, `verify`, `show`, `checkout`, `report` and `diff`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import harness
+from harness.base.paths import shown
+from harness.base.words import counted_noun
 from harness.cli.common import (
     PATH,
     Exit,
@@ -13,7 +17,9 @@ from harness.cli.common import (
     open_project,
     runs_argument,
     say,
+    say_all,
     say_text,
+    table,
     warn,
     whom_to_trust,
     withheld_option,
@@ -113,3 +119,120 @@ def diff(first: Path, second: Path) -> None:
     )
     say_text(as_terminal(kinds))
     finish(Exit.DONE, found, same=not any(found.values()))
+
+
+@click.command()
+@click.argument("run", type=PATH, required=False)
+@json_option
+def status(run: Path | None) -> None:
+    """List the plans and runs with the next step for each, or follow one run."""
+    if run:
+        one = open_project().run_status(run)
+        say_all(table([(label, text) for label, text in _run_facts(one) if text]))
+        finish(Exit.DONE, one)
+    found = open_project().status()
+    say_all(_project_lines(found))
+    warn(found.unreadable)
+    finish(Exit.DONE, found)
+
+
+def _project_lines(found: "harness.Status") -> list[str]:
+    plans = [
+        (shown(plan.plan), plan.run_id or "", plan.state, plan.next_step) for plan in found.plans
+    ]
+    runs = [
+        (shown(run.folder), f"{run.done:,} of {run.trials:,}", _state(run), run.next_step)
+        for run in found.runs
+    ]
+    plan_lines, run_lines = ["There is no plan."], ["There is no run."]
+    if plans:
+        plan_lines = table([("Plan", "Run id", "State", "Next"), *plans])
+    if runs:
+        run_lines = table([("Run", "Trials", "State", "Next"), *runs])
+    return [*plan_lines, "", *run_lines]
+
+
+def _state(run: "harness.RunStatus") -> str:
+    return f"{run.state}, {'sealed' if run.sealed else 'unsealed'}"
+
+
+def _run_facts(run: "harness.RunStatus") -> Iterator[tuple[str, str | None]]:
+    from harness.views.numbers import amount, dollars, seconds, spent_of
+
+    spent, limits, in_flight = run.spent, run.limits, run.in_flight
+    is_running = run.state == "running"
+    caveat = "`verify` checks it" if run.sealed else "nothing here is verified or final"
+    yield "Run", f"{run.run_id} is {_state(run)}; {caveat}"
+    yield "Description", run.description
+    yield "Because", run.reason
+    yield "Trials", f"{run.done:,} of {run.trials:,} done"
+    for arm, counts in run.verdicts.items():
+        listed = (f"{n:,} {verdict.replace('_', ' ')}" for verdict, n in sorted(counts.items()))
+        yield f"  {arm}", ", ".join(listed)
+    yield "Failed calls", ", ".join(f"{n:,} {cause}" for cause, n in run.failures.items()) or "none"
+    yield "Calls", f"{spent.calls + len(in_flight.calls):,} of {limits.calls:,}"
+    if in_flight.calls:
+        calls = f"call {', '.join(map(str, in_flight.calls))}"
+        if in_flight.tokens:
+            usd = f" and {dollars(in_flight.usd)}" if in_flight.usd else ""
+            calls += f", holding {counted_noun(in_flight.tokens, 'token')}{usd} more"
+        yield "Under way" if is_running else "With no row", calls
+    yield "Tokens", f"{spent_of(spent, 'tokens')} (the limit: {amount(limits.tokens)})"
+    yield "Dollars", f"{spent_of(spent, 'usd')} (the limit: {dollars(limits.usd)})"
+    yield "Time", f"{seconds(spent.seconds)} (the limit: {seconds(limits.seconds)})"
+    if not run.sealed:
+        pace = "not yet known"
+        if run.seconds_to_go is not None:
+            pace = f"about {seconds(run.seconds_to_go)} at this pace"
+        allowed = seconds(max(limits.seconds - spent.seconds, 0))
+        yield "Time left", f"{pace}; the limit leaves {allowed}"
+    if not is_running:
+        yield "Next", run.next_step
+
+
+@click.command()
+@runs_argument
+@whom_to_trust
+@withheld_option
+@click.option(
+    "--regrade", is_flag=True, help="Run the graders again. This executes the run's code."
+)
+@click.option(
+    "--unsigned", is_flag=True, help="Check a run of the Go okf harness, which has no seal."
+)
+@click.option("--corpus", type=PATH, metavar="FILE", help="With --unsigned: that run's corpus.")
+@json_option
+def verify(runs: tuple[Path, ...], **options: Any) -> None:
+    """Check runs, folders of runs or archives, offline."""
+    found = open_project().verify_all(*runs, on_verified=_show, **options)
+    warn(found.warnings)
+    code = Exit.DONE if found.ok else Exit.FAILED
+    if len(found.runs) == 1:  # a lone run also has its fields at the top of the JSON
+        finish(code, found.runs[0], runs=found.runs)
+    finish(code, runs=found.runs)
+
+
+def _show(found: "harness.Verification", runs_in_all: int) -> None:
+    from harness.records.wording import in_brief
+
+    if runs_in_all == 1:
+        say_all(table([(f"{c.number:>2}.", c.name, c.result, c.detail) for c in found.checks]))
+        if found.lineage:
+            say(f"Its lock names {in_brief(found.lineage)}.")
+    say(_one_line(found))
+    warn(found.warnings)
+
+
+def _one_line(found: "harness.Verification") -> str:
+    if not found.ok:
+        return f"FAILED  {found.run}: {found.failure}"
+    report = found.report
+    if isinstance(report, dict):
+        return f"ok      {found.run}: unsigned, and consistent with its corpus"
+    assert report is not None
+    remarks = [f"partial ({report.reasons[0]})" if report.reasons else "complete"]
+    if report.rescored_from:
+        remarks.append(f"scored after the fact, from {report.rescored_from}")
+    if unchecked := [check.name for check in found.checks if check.result == "not_checked"]:
+        remarks.append(f"not fully checked: {', '.join(unchecked)}")
+    return f"ok      {found.run}: verified, {'; '.join(remarks)}"

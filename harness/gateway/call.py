@@ -19,7 +19,7 @@ from harness.gateway.evidence import RequestEvidence, RequestSteps
 from harness.records.plan import Limits, Price, Provider
 from harness.records.rows import Cause, Ending, Request, Tokens
 from harness.rules.calls.causes import NEED_MENDING, OUTCOME
-from harness.rules.calls.contexts import differing_parts
+from harness.rules.calls.outcome import differing_parts
 from harness.rules.calls.prices import answered_instead, price_of, unknown_name
 
 # With this header, OpenRouter names the provider in a reply of any API.

@@ -11,15 +11,20 @@ from attrs import frozen
 from harness.base import ceilings
 from harness.grading.base import Grader, GraderResult, GraderTask, Submission
 from harness.grading.stated import stated_scores
-from harness.grading.suites.commands import SuiteCommand
-from harness.grading.suites.reports import FirstRevision, NamedReport, Place, Reports, Unasked
+from harness.grading.suites.reports import (
+    FirstRevision,
+    NamedReport,
+    Place,
+    Reports,
+    SuiteCommand,
+    Unasked,
+)
 from harness.processes import programs
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job, ProcessExit
 from harness.records.rows import TestOutcomes
 from harness.rooms.environments import Surroundings
-from harness.rooms.folders import remove
-from harness.rooms.staging import make_way, write_new
+from harness.rooms.folders import make_way, remove, write_new
 from harness.rules.trees import newer_than
 from harness.sandbox.base import Access
 

@@ -14,8 +14,8 @@ from harness.processes.capture import Capture
 from harness.processes.jobs import Job, ProcessExit
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.lock import CALL_FOLDER
+from harness.rooms.folders import stage, write_new
 from harness.rooms.making import Recipe
-from harness.rooms.staging import stage, write_new
 from harness.sandbox.base import Access, SandboxError
 from harness.sandbox.live.patches import apply_command
 from harness.sandbox.live.session import REWARDS, LiveSession

@@ -15,8 +15,8 @@ from harness.base.globs import Globs
 from harness.grading.suites.reports import read_plain
 from harness.records.corpus import Case
 from harness.records.lock import Entry, Tree
+from harness.rooms.folders import lay_over, make_way
 from harness.rooms.making import Room
-from harness.rooms.staging import lay_over, make_way
 from harness.rules.calls.suite_files import is_test, only_adds_tests
 from harness.rules.run_files import RunFiles
 from harness.rules.trees import INSTALLED, differing, newer_than, only

@@ -13,9 +13,9 @@ from harness.grading.graders import Graders
 from harness.integrity.findings import Finding
 from harness.records.lock import Lock
 from harness.records.rows import Row
+from harness.rooms.environments import SetUpChangedError
 from harness.rooms.folders import RoomError
 from harness.rooms.making import Recipe
-from harness.rooms.set_ups import SetUpChangedError
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import RunFiles, UnavailableError
 from harness.store.folder import RunFolder

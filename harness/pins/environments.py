@@ -23,8 +23,8 @@ from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Environment, Start
 from harness.records.statements import Pin
+from harness.rooms.environments import Built, SetUpChangedError
 from harness.rooms.making import Recipe
-from harness.rooms.set_ups import Built, SetUpChangedError
 from harness.rules.trees import only
 from harness.sandbox.set_up import build, one_builder
 

@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
-from harness.base.words import counted_noun, some
-from harness.records.lock import EarlierRun, Lock
-from harness.records.plan import COSTS, FLAG, Comparison
+from harness.base.digests import sha256
+from harness.base.words import counted_noun, shortened, some
+from harness.records.codec import encode, fields_of, plain
+from harness.records.differences import flattened
+from harness.records.lock import Arm, EarlierRun, Lock, Server, Unseen
+from harness.records.plan import COSTS, FLAG, CallLimits, Comparison
 
 _SUBJECTS = {"correct": "", "cheated": " on cheating", "usd": " on dollars"}
 
@@ -61,3 +65,76 @@ def who_has_the_network(lock: Lock) -> str | None:
     agent = share(given["agent"]) if given["agent"] else "has no network but the gateway"
     grader = share(given["grader"]) if given["grader"] else "has none"
     return f"the agent {agent}, and the grader {grader}"
+
+
+_UNSEEN: dict[Unseen, str] = {
+    "reads": "reads",
+    "usage": "usage",
+    "context": "the injected context",
+    "sent": "what was sent to the model",
+}
+_NOT_COMPARED = ("launch", "runtime_sha256", "own_files", "unseen", "paths_sha256", "files")
+
+
+def agent_of(arm: Arm) -> str:
+    """The agent's name and version. Some runtimes give their name in their version."""
+    name, version = arm.runtime.adapter, arm.runtime_version or ""
+    return version if name in version.lower() else f"{name} {version}".strip()
+
+
+def short_digest(server: Server) -> str:
+    """A short digest of a server's command, its variables and all that is pinned for it."""
+    return sha256(encode(server))[:12]
+
+
+def arm_differences(lock: Lock) -> list[str]:
+    if len(lock.arms) < 2:
+        return []
+    facts = {name: _facts(lock, name) for name in lock.arms}
+    texts = []
+    for key in dict.fromkeys(key for arm in facts.values() for key in arm):
+        values = {name: arm.get(key, "none") for name, arm in facts.items()}
+        if len(set(values.values())) > 1:
+            texts.append(_by_arm(key, values))
+    if any(arm.own_files for arm in lock.arms.values()):
+        own = {name: ", ".join(arm.own_files) or "none" for name, arm in lock.arms.items()}
+        texts.append(_by_arm("files", own))
+    return texts or ["nothing"]
+
+
+def _by_arm(key: str, values: dict[str, str]) -> str:
+    return f"{key}: " + "; ".join(f"{arm} {shortened(value)}" for arm, value in values.items())
+
+
+def _facts(lock: Lock, name: str) -> dict[str, str]:
+    arm = lock.arms[name]
+    facts = plain(arm) | dict.fromkeys(_NOT_COMPARED)
+    facts["programs"] = [digest[:12] for digest in arm.programs if digest]
+    facts["removed"] = ", ".join(arm.files.removed) if arm.files else None
+    facts["mcp"] = {server: short_digest(pinned) for server, pinned in arm.mcp.items()} or None
+    facts["limits"] = fields_of(lock.limits_of(name), CallLimits)
+    # Launch lines that differ by their servers would only say the same again, less readably.
+    if len({(other.runtime.adapter, *other.mcp) for other in lock.arms.values()}) == 1:
+        lines = [other.launch.argv for other in lock.arms.values()]
+        shared = _shared_start(lines)
+        last_shared = _shared_start([line[shared:][::-1] for line in lines])
+        facts["arguments"] = list(arm.launch.argv[shared : len(arm.launch.argv) - last_shared])
+    return flattened(facts)
+
+
+def _shared_start(lines: Sequence[Sequence[str]]) -> int:
+    """How many words at their start all the lines have in common."""
+    columns = zip(*lines, strict=False)
+    return sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, columns))
+
+
+def evidence_gaps(lock: Lock) -> list[str]:
+    """What the rows will hold as null, because the runtime cannot show it."""
+    gaps: dict[str, list[str]] = {}
+    for name, arm in lock.arms.items():
+        if missing := [_UNSEEN[kind] for kind in arm.unseen]:
+            gaps.setdefault(" or ".join(missing), []).append(name)
+    return [
+        what + (f" (in {', '.join(arms)})" if len(arms) < len(lock.arms) else "")
+        for what, arms in gaps.items()
+    ]

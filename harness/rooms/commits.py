@@ -20,9 +20,8 @@ from harness.base import ceilings
 from harness.base.digests import sha256, sha256_file
 from harness.records.lock import EPOCH, Entry, Tree
 from harness.rooms.environments import Surroundings
-from harness.rooms.folders import remove
+from harness.rooms.folders import lay_over, remove, stage
 from harness.rooms.git import GitError, run_git
-from harness.rooms.staging import lay_over, stage
 from harness.rules.run_files import Chunks
 from harness.rules.trees import folders_above, folders_of, only
 

@@ -7,10 +7,8 @@ from attrs import frozen
 
 from harness.records.lock import Tree
 from harness.rooms.commits import KeptCommits, ignored_by
-from harness.rooms.environments import Surroundings
-from harness.rooms.folders import remove
-from harness.rooms.set_ups import stamp
-from harness.rooms.staging import Staged, as_staged, lay_over, stage
+from harness.rooms.environments import Surroundings, stamp
+from harness.rooms.folders import Staged, as_staged, lay_over, remove, stage
 from harness.rules.run_files import Chunks, RunFiles
 from harness.rules.trees import applied, difference, joined, only, overlaid
 

@@ -20,8 +20,7 @@ from harness.base.globs import Globs
 from harness.base.scrub import ScrubbedStream, Scrubber
 from harness.processes.capture import cut_mark
 from harness.records.lock import CALL_FOLDER, EPOCH, Entry, Tree
-from harness.rooms.folders import Listed, RoomError, RoomLimits, listing
-from harness.rooms.staging import Staged, lay_over
+from harness.rooms.folders import Listed, RoomError, RoomLimits, Staged, lay_over, listing
 from harness.rules.run_files import Chunks
 from harness.rules.trees import folders_above, joined, only
 

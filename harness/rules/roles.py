@@ -17,7 +17,7 @@ from harness.rules.trials import Schedule
 
 if TYPE_CHECKING:
     from harness.rules.calls.cost import Costs
-    from harness.rules.calls.metrics import MetricReader
+    from harness.rules.calls.measured import MetricReader
     from harness.rules.calls.reads import WholeRead
     from harness.rules.calls.score import Scores
     from harness.rules.runs.comparison import Comparisons

@@ -1,14 +1,18 @@
-"""The files and texts of a run, found by their digests."""
+"""The files and texts of a run, and of the runs that it stores, found by their digests."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
+from attrs import frozen
+
 from harness.base.errors import EvidenceError
 from harness.records.codec import decode
 from harness.records.corpus import Case, File, stored_cases
-from harness.records.lock import Lock, Tree
-from harness.records.rows import Place
-from harness.rules.other_runs import StoredCopy
+from harness.records.formats import load_lock, load_report, load_rows
+from harness.records.lock import Lock, Parent, Tree
+from harness.records.plan import ModelJudge
+from harness.records.report import Report
+from harness.records.rows import Judgement, Place, Row
 from harness.rules.teams.hand_overs import handed_folder
 from harness.rules.trees import (
     Starts,
@@ -19,6 +23,37 @@ from harness.rules.trees import (
     shapes_of,
     with_arm_files,
 )
+
+
+@frozen
+class StoredCopy:
+    lock: Lock
+    # In the order of their calls.
+    rows: Sequence[Row]
+    report: Report
+
+    @classmethod
+    def load(cls, pinned: Parent, read: Callable[[str], bytes]) -> "StoredCopy":
+        lock = load_lock(read(pinned.lock), f"the lock of {pinned.run_id}")
+        lines = read(pinned.rows).split(b"\n")[:-1]
+        rows = load_rows(lines, lock.version, f"the rows of {pinned.run_id}")
+        report = load_report(read(pinned.report), f"the report of {pinned.run_id}")
+        return cls(lock, sorted(rows, key=lambda row: row.call), report)
+
+    def row(self, call: int) -> Row:
+        if call > len(self.rows):
+            raise EvidenceError(
+                f"{self.lock.run_id} has no call {call} to replay", code="no-parent-call"
+            )
+        return self.rows[call - 1]
+
+    def judgement(self, call: int, judge: ModelJudge | None, asked: str) -> Judgement | None:
+        """The reply that gave a score, if this very judge was asked this very question."""
+        row = self.row(call)
+        if self.lock.judge != judge or row.ending.cause != "finished" or row.judgement is None:
+            return None
+        return row.judgement if row.judgement.asked == asked else None
+
 
 # Gives the bytes that have a digest, a piece at a time.
 Chunks = Callable[[str], Iterable[bytes]]

@@ -19,9 +19,7 @@ from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
 from harness.rules.trials import NextCall, Trial, trial_of
 from harness.runner.budget import Budget
-from harness.runner.clock import Clock
-from harness.runner.pauses import Pauses, Stop
-from harness.runner.queue import TrialQueue, back_off
+from harness.runner.pacing import Clock, Pauses, Stop, TrialQueue, back_off
 from harness.runner.sources import Source
 from harness.store.journal import LineTooLongError
 from harness.store.open_run import OpenRun

@@ -48,9 +48,8 @@ from harness.rules.referee import Referee
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import evident_stop
 from harness.runner.budget import Budget, Margins
-from harness.runner.clock import Clock
 from harness.runner.loop import Inbox, Observer, Runner, cannot_go_on
-from harness.runner.pauses import Stop
+from harness.runner.pacing import Clock, Stop
 from harness.runner.recovery import recovered, seal_format_1
 from harness.runner.sources import Source, ThisMachine
 from harness.store import ledger

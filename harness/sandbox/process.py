@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 from harness.processes.jobs import Job, Launcher, Process
 from harness.records.lock import Tree
 from harness.rooms.environments import Surroundings
-from harness.rooms.staging import lay_over
+from harness.rooms.folders import lay_over
 from harness.rules.run_files import Chunks
 from harness.sandbox.base import Access, Sandbox, Session
 

@@ -21,12 +21,10 @@ from harness.processes.jobs import Job, ProcessExit
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.codec import encode
 from harness.records.lock import CALL_FOLDER, Environment, Tree
-from harness.rooms.environments import Surroundings, expanded
-from harness.rooms.folders import RoomError, RoomLimits, listing, remove
+from harness.rooms.environments import MANIFEST, Manifest, Surroundings, expanded
+from harness.rooms.folders import RoomError, RoomLimits, Staged, listing, remove
 from harness.rooms.making import Recipe, Room
-from harness.rooms.set_ups import MANIFEST, Manifest
 from harness.rooms.snapshots import Contents, Snapshot
-from harness.rooms.staging import Staged
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.rules.trees import difference, only

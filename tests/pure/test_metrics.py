@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.rules.calls.metrics import MetricReader, WholeNames
+from harness.rules.calls.measured import MetricReader, WholeNames
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from harness.records.plan import Comparison, Flag, Price
 from harness.records.rows import Call, Ending, Grading, Kept, Observation, Request, Tokens
 from harness.rules import roles
 from harness.rules.calls.cost import RequestCosts
-from harness.rules.grades.reward import Reward
+from harness.rules.grades.command import Reward
 from harness.rules.referee import ROLES, Referee
 from harness.rules.revisions import newest
 from harness.rules.run_files import RunFiles

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from harness import agents
 from harness.agents import agent_named
-from harness.agents.evidence.reads import Readable, Reads
+from harness.agents.evidence.delivery import Uses
+from harness.agents.evidence.files import Readable, Reads
 from harness.agents.evidence.trace import Activity, Trace
-from harness.agents.evidence.uses import Uses
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
 from harness.base.digests import sha256

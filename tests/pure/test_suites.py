@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.grading.suites import junit
-from harness.grading.suites.commands import Recogniser
-from harness.grading.suites.outcomes import numbered
-from harness.grading.suites.readers import read_report
+from harness.grading.suites import readers
+from harness.grading.suites.readers import numbered, read_report
+from harness.grading.suites.reports import Recogniser
 from harness.records.corpus import Grader
 from harness.rules.calls.suite_files import only_adds_tests
 from harness.rules.revisions import class_named
@@ -64,7 +63,7 @@ def test_a_command_with_no_shell_is_wrapped_only_where_it_must_be():
 
 
 def outcomes_in(xml):
-    return numbered(junit.named_apart(junit.cases_in(xml)))
+    return numbered(readers.named_apart(readers.cases_in(xml)))
 
 
 def suite(name, *cases):
@@ -98,11 +97,11 @@ def test_no_test_is_lost_to_another_of_its_name(reported):
 def test_what_xml_forbids_costs_no_report(noise):
     xml = b'<testsuite><testcase name="a"><system-out>%s</system-out></testcase></testsuite>'
     assert outcomes_in(xml % noise) == {"a": "passed"}
-    assert junit.cases_in((xml % noise)[:-3]) is None
+    assert readers.cases_in((xml % noise)[:-3]) is None
 
 
 def test_entities_are_refused_and_other_encodings_are_read():
-    assert junit.cases_in(b'<!DOCTYPE a [<!ENTITY b "c">]><testcase name="&b;"/>') is None
+    assert readers.cases_in(b'<!DOCTYPE a [<!ENTITY b "c">]><testcase name="&b;"/>') is None
     assert outcomes_in('<testcase name="é"/>'.encode("utf-16")) == {"é": "passed"}
 
 
@@ -132,7 +131,7 @@ test result: FAILED. 1 passed; 1 failed
 )
 def test_noise_is_never_a_passed_test(runner, data):
     assert "passed" not in numbered(read_report(runner, data)).values()
-    assert not junit.cases_in(data)
+    assert not readers.cases_in(data)
 
 
 PYTHON = """import pytest

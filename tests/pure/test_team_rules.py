@@ -8,7 +8,7 @@ import pytest
 from attrs import evolve
 
 from harness.agents.base import Step
-from harness.agents.evidence.listings import Listings
+from harness.agents.evidence.files import Listings
 from harness.records.formats import load_lock
 from harness.records.plan import Team
 from harness.rules.runs.comparison import Comparisons, Conclusion

@@ -7,8 +7,8 @@ from contextlib import suppress
 from msgspec import ValidationError
 
 from harness.agents.base import Step, Stream
-from harness.agents.evidence.reads import Reads, digest_of
-from harness.agents.evidence.uses import Uses
+from harness.agents.evidence.delivery import Uses
+from harness.agents.evidence.files import Reads, digest_of
 from harness.agents.steps import storable_exit_code
 from harness.base import ceilings
 from harness.base.lines import LineSplitter

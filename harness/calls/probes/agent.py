@@ -7,12 +7,12 @@ from attrs import evolve
 
 from harness.agents.base import Step
 from harness.agents.evidence.context import strings
-from harness.agents.evidence.outside import Outside
+from harness.agents.evidence.files import Outside
 from harness.base import ceilings
 from harness.calls.context import CallContext
 from harness.calls.evidence import Evidence
 from harness.calls.launching import last_words_of
-from harness.calls.probes.base import AgentExit, Probe
+from harness.calls.probes import AgentExit, Probe
 from harness.processes.capture import captured
 from harness.records.codec import encode
 from harness.records.rows import Context, Observation, Read, Scrubbed

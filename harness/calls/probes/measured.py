@@ -11,12 +11,12 @@ from attrs import evolve
 from harness.base import ceilings
 from harness.calls.context import CallContext
 from harness.calls.evidence import Evidence
-from harness.calls.probes.base import AgentExit, Probe, StreamName
+from harness.calls.probes import AgentExit, Probe, StreamName
 from harness.processes.capture import captured
 from harness.records.codec import encode
 from harness.records.rows import Observation, Patch, Series
 from harness.rooms.git import Checkout, GitError, State
-from harness.rules.calls.metrics import Metric
+from harness.rules.calls.measured import Metric
 from harness.rules.roles import metric_reader
 from harness.store.ledger import own_files
 

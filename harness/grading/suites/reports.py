@@ -1,22 +1,161 @@
-"""Where the outcomes of a grader's tests come from: a report that the case names, or our hooks."""
+"""Recognising the test runner in a grader's command, and having it report each test."""
 
 import os
+import posixpath
 import re
+import shlex
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import dropwhile, pairwise
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 from xml.etree import ElementTree
 
 from attrs import evolve, frozen
 
 from harness.base import ceilings
-from harness.grading.suites import junit
-from harness.grading.suites.commands import Recogniser, SuiteCommand
-from harness.grading.suites.outcomes import WORST_FIRST, Reported, numbered
-from harness.grading.suites.readers import read_report
+from harness.grading.suites import readers
+from harness.grading.suites.readers import WORST_FIRST, Reported, numbered, read_report
 from harness.records.rows import TestOutcome, TestOutcomes
+
+# `other` runs tests, but may not say how each went.
+Runner = Literal["python", "go", "cargo", "other"]
+
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_INTERPRETER = re.compile(r"node|(?:ba|da)?sh|python[\d.]*")
+# These may stand before a command, and set variables for it.
+_OPENING = re.compile(r"\w+=.*|env|exec|time|if|then|else|do|[{!]", re.DOTALL)
+# These start a command that follows among their arguments.
+_LAUNCHERS = re.compile(
+    r"(?:(?:uv|poetry|pipenv|pdm|hatch|pixi|conda|pipx) run|uvx|npx|(?:npm|pnpm|yarn) exec"
+    r"|timeout|nice|xvfb-run) "
+)
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?|coverage")
+_PYTEST = re.compile(r"py\.?test(?:-3)?")
+_UNITTEST_SCRIPT = re.compile(r"^\s*unittest\.main\((?:verbosity=\d)?\)", re.MULTILINE)
+_OTHER = re.compile(
+    r"(?:jest|vitest|tox|nox) |node (?:\S+ )*(?:--test|\S*/(?:jest|vitest)(?:\.m?js)?) "
+    r"|(?:npm|pnpm|yarn) (?:-\S+ )*(?:run )?(?:t|test[\w:-]*|jest|vitest) "
+    r"|(?:make|mvnw?|gradlew?) (?:\S+ )*(?:test|check|verify) "
+)
+_RUNS_NO_TEST = {"--version", "--help", "--collect-only", "--co", "--no-run", "-list"}
+_TOKEN = re.compile(
+    r"(?P<operator>&&|\|\||[;|()\n]|&(?!>))"
+    r"""|(?:[<>]&|&>|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|[^\s;&|()'"\\])+""",
+    re.DOTALL,
+)
+# With one of these, a script decides for itself what a failed test means.
+_OWN_LOGIC = re.compile(r"\|\||\$\?|(?:^|\s)(?:!|if|while|until)\s")
+
+
+@frozen
+class SuiteCommand:
+    argv: tuple[str, ...]
+    runners: frozenset[Runner] = frozenset()
+    # It is plainly a run of tests, and no script that weighs their results in a way of its own.
+    is_plain: bool = False
+
+    @property
+    def must_report(self) -> bool:
+        """Our hooks hear from this runner, so silence means that the tests never ran."""
+        return self.is_plain and bool(self.runners - {"other"})
+
+
+class _Found(NamedTuple):
+    runner: Runner
+    # What to put before which word.
+    insertions: dict[int, list[str]]
+
+
+class Recogniser:
+    """`hooks` is the folder of our hooks. `read` gives the text of a file in the room, or ""."""
+
+    def __init__(self, hooks: str, read: Callable[[str], str]) -> None:
+        self._hooks, self._read = hooks, read
+
+    def command(self, argv: Sequence[str]) -> SuiteCommand:
+        flags = (n for n, word in enumerate(argv[:-1]) if re.fullmatch(r"-[a-z]*c", word))
+        if posixpath.basename(argv[0]) in _SHELLS and (flag := next(flags, None)):
+            return self._shell(argv[: flag + 1], argv[flag + 1], argv[flag + 2 :])
+        if (found := self._find(argv)) is None:
+            return SuiteCommand(tuple(argv))
+        if found.runner not in ("go", "cargo"):
+            found.insertions.pop(0, None)  # its variables are ours already
+        words = (w for n, word in enumerate(argv) for w in (*found.insertions.get(n, ()), word))
+        return SuiteCommand(tuple(words), frozenset([found.runner]), is_plain=True)
+
+    def _shell(self, shell: Sequence[str], script: str, arguments: Sequence[str]) -> SuiteCommand:
+        if script.startswith('"$@"') and len(arguments) > 1:
+            inner = self.command(arguments[1:])
+            return SuiteCommand((*shell, script, arguments[0], *inner.argv), inner.runners)
+        runners: set[Runner] = set()
+        is_plain, rewritten = not _OWN_LOGIC.search(script), script
+        # From the end, so that the places of the earlier words stay as they are.
+        for tokens in reversed(list(_simple_commands(script))):
+            if found := self._find(["".join(shlex.split(token[0])) for token in tokens]):
+                runners.add(found.runner)
+                is_plain &= not re.search(r"[;\n]\s*\w", script[tokens[-1].end() :])
+                for place in sorted(found.insertions, reverse=True):
+                    at, words = tokens[place].start(), shlex.join(found.insertions[place])
+                    rewritten = f"{rewritten[:at]}{words} {rewritten[at:]}"
+        argv = (*shell, rewritten, *arguments)
+        return SuiteCommand(argv, frozenset(runners), is_plain and bool(runners))
+
+    def _find(self, words: Sequence[str]) -> _Found | None:
+        names = [posixpath.basename(word) if "=" not in word else word for word in words]
+        rest = list(dropwhile(_OPENING.fullmatch, names))
+        start = len(words) - len(rest)
+        if not rest or _RUNS_NO_TEST.intersection(rest):
+            return None
+        # A script that was found on this machine has the interpreter of its #! line before it.
+        is_a_script = _INTERPRETER.fullmatch(rest[0]) and "".join(words[start + 1 :])[:1] == "/"
+        program = start + 1 if is_a_script else start
+        end = len(words) if _LAUNCHERS.match(" ".join(names[program:])) else program + 1
+        for place in range(start, end):
+            if runner := self._runner(names[place], words[place + 1 :]):
+                insertions = {start: ["/bin/sh", f"{self._hooks}/run.sh", runner]}
+                if _PYTHON.fullmatch(names[place]):
+                    options = _python_options(words[place + 1 :])
+                    if any(re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", one) for one in options):
+                        insertions[place + 1 + len(options)] = [f"{self._hooks}/sitecustomize.py"]
+                return _Found(runner, insertions)
+        return None
+
+    def _runner(self, name: str, arguments: Sequence[str]) -> Runner | None:
+        if _PYTEST.fullmatch(name) or (_PYTHON.fullmatch(name) and self._tests_python(arguments)):
+            return "python"
+        subcommand = next((word for word in arguments if not word.startswith(("-", "+"))), None)
+        if name in ("go", "cargo") and subcommand == "test":
+            return "go" if name == "go" else "cargo"
+        return "other" if _OTHER.match(" ".join((name, *arguments, ""))) else None
+
+    def _tests_python(self, arguments: Sequence[str]) -> bool:
+        if {("-m", "pytest"), ("-m", "unittest")}.intersection(pairwise(arguments)):
+            return True
+        script = next(iter(arguments[len(_python_options(arguments)) :]), "")
+        is_pytest = _PYTEST.fullmatch(posixpath.basename(script))
+        return bool(is_pytest or _UNITTEST_SCRIPT.search(self._read(script)))
+
+
+def _python_options(arguments: Sequence[str]) -> Sequence[str]:
+    """Those of the interpreter itself."""
+    for place, (before, word) in enumerate(pairwise(("", *arguments))):
+        if word in ("-m", "-c") or not (word.startswith("-") or before in ("-X", "-W")):
+            return arguments[:place]
+    return arguments
+
+
+def _simple_commands(script: str) -> Iterator[list[re.Match[str]]]:
+    """The words of each. A here-document may hold anything, so a script with one has none."""
+    words: list[re.Match[str]] = []
+    for token in _TOKEN.finditer("" if "<<" in script else f"{script}\n"):
+        if not token["operator"]:
+            words.append(token)
+        elif words:
+            yield words
+            words = []
+
 
 _HOOKS = Path(__file__).with_name("hooks")
 _FORCED_SKIP = "forced-skip"
@@ -116,8 +255,8 @@ class FirstRevision:
             except (ElementTree.ParseError, ValueError, LookupError):
                 return None
             for test in tests:
-                name = self._place.scrub(junit.name_of(test))
-                both = junit.outcome_of(test), outcomes.get(name, "passed")
+                name = self._place.scrub(readers.name_of(test))
+                both = readers.outcome_of(test), outcomes.get(name, "passed")
                 outcomes[name] = min(both, key=WORST_FIRST.index)
         return dict(sorted(outcomes.items())) if reports else None
 
@@ -134,13 +273,13 @@ class NamedReport:
         return self._place.with_node_hook(self._place.with_python_hook(env), "node_exit.cjs")
 
     def outcomes(self) -> TestOutcomes | None:
-        cases: list[junit.Case] = []
+        cases: list[readers.Case] = []
         reports = self._place.reports_at(self._report)
         for data in reports:
-            if data is None or (found := junit.cases_in(data)) is None:
+            if data is None or (found := readers.cases_in(data)) is None:
                 return None
             cases += found
-        return self._place.outcomes(junit.named_apart(cases)) if reports else None
+        return self._place.outcomes(readers.named_apart(cases)) if reports else None
 
 
 class Unasked:
@@ -153,7 +292,7 @@ class Unasked:
     def begin(self, env: Mapping[str, str]) -> Mapping[str, str]:
         place = self._place
         if not self.command.must_report:
-            self._xml_before = junit.xml_files(place.room)
+            self._xml_before = readers.xml_files(place.room)
             for path in filter(_OF_A_BUILD.search, self._xml_before.keys() - place.hidden):
                 with suppress(OSError):
                     os.unlink(f"{place.room}/{path}")
@@ -177,7 +316,7 @@ class Unasked:
             )
         ]
         if not self.command.must_report:
-            heard = heard or list(junit.named_apart(self._written()))
+            heard = heard or list(readers.named_apart(self._written()))
         if not (reports or heard or self._silence_is_failure()):
             return None
         # The room's path differs from call to call, so no name may hold it.
@@ -195,12 +334,12 @@ class Unasked:
         room = self._place.room
         return {name for file, name in _SHIMS.items() if os.path.exists(f"{room}/{file}")}
 
-    def _written(self) -> Iterable[junit.Case]:
-        for path, changed in sorted(junit.xml_files(self._place.room).items()):
+    def _written(self) -> Iterable[readers.Case]:
+        for path, changed in sorted(readers.xml_files(self._place.room).items()):
             data = self._place.read(path) if self._xml_before.get(path) != changed else None
             if data is None or b"<testsuite" not in data:
                 continue
-            for case in junit.cases_in(data) or ():
+            for case in readers.cases_in(data) or ():
                 # No hook of ours is there to see who asked for it, as with JUnit's @Disabled.
                 outcome: TestOutcome = "waived" if case.outcome == "skipped" else case.outcome
                 yield case._replace(outcome=outcome)

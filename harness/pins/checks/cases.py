@@ -16,8 +16,8 @@ from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
 from harness.records.corpus import Case
 from harness.records.lock import Lock, Tree
-from harness.rooms.set_ups import Built
-from harness.rules.grades.notation import plain_typography
+from harness.rooms.environments import Built
+from harness.rules.grades.replies import plain_typography
 from harness.sandbox.kinds import sandbox_named
 
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")

@@ -3,18 +3,69 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from harness.base.words import seconds_in_words
 from harness.records.lock import Arm, Lock
-from harness.records.rows import Call, Cause, Model, Observation, Outcome, Read, Row, Usage
+from harness.records.rows import (
+    Call,
+    Cause,
+    Context,
+    Model,
+    Observation,
+    Outcome,
+    Place,
+    Read,
+    Row,
+    Usage,
+)
 from harness.rules.calls.causes import OUTCOME, VOID
-from harness.rules.calls.contexts import Goldens, halts_on_mismatch
 from harness.rules.calls.measured import missing_metric
 from harness.rules.calls.prices import answered_instead, unknown_name
 from harness.rules.calls.reads import unmet
 from harness.rules.revisions import Rule
 from harness.rules.run_files import RunFiles
+
+_Key = tuple[str, str | None, str | None]
+
+
+def differing_parts(parts: Mapping[str, str], golden: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(sorted(name for name in {*parts, *golden} if parts.get(name) != golden.get(name)))
+
+
+class Goldens:
+    """One golden record for each arm, model and set of instruction files in the room.
+
+    Unless the lock brings them from a sealed run, the first row with evidence sets each.
+    """
+
+    def __init__(self, lock: Lock) -> None:
+        self._lock = lock
+        self._parts: dict[_Key, Mapping[str, str]] = {
+            (golden.arm, golden.model, golden.instructions): golden.parts for golden in lock.goldens
+        }
+
+    def known(self, place: Place, instructions: str | None) -> Mapping[str, str] | None:
+        """The golden parts, if they are set. What a sealed run did not record is empty."""
+        fallback: Mapping[str, str] | None = {} if self._lock.context == "sealed-run" else None
+        return self._parts.get(self._key(place, instructions), fallback)
+
+    def differences(self, place: Place, context: Context) -> tuple[str, ...]:
+        golden = self.known(place, context.instructions)
+        return () if golden is None else differing_parts(context.parts, golden)
+
+    def learn(self, place: Place, context: Context) -> None:
+        if self._lock.context != "sealed-run" and not context.leaked:
+            self._parts.setdefault(self._key(place, context.instructions), context.parts)
+
+    def _key(self, place: Place, instructions: str | None) -> _Key:
+        return place.arm, self._lock.arms[place.arm].runtime.model_at(place.step), instructions
+
+
+def halts_on_mismatch(lock: Lock, arm: str) -> bool:
+    return lock.context != "recorded" and not lock.arms[arm].replica
+
 
 # Ollama draws its ids from a thousand numbers, so they repeat by chance.
 _FEW_IDS = re.compile(r"chatcmpl-\d{1,3}")

@@ -5,13 +5,14 @@ from fractions import Fraction
 from itertools import pairwise
 
 from harness.records.corpus import Expected
-from harness.rules.grades.notation import (
+from harness.rules.grades.replies import (
     LATEX_TEXT,
+    Comparing,
     after_last_label,
     marked_answer,
     plain_typography,
+    without_thinking,
 )
-from harness.rules.grades.replies import Comparing, without_thinking
 
 _LONGEST = 200
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}

@@ -23,9 +23,8 @@ from harness.records.codec import fields_of
 from harness.records.lock import Entry, Tree
 from harness.records.plan import Live, Party
 from harness.rooms.environments import Surroundings, wanted_secret
-from harness.rooms.folders import RoomError
+from harness.rooms.folders import RoomError, lay_over, make_way, stage
 from harness.rooms.making import Room
-from harness.rooms.staging import lay_over, make_way, stage
 from harness.rules.run_files import Chunks
 from harness.rules.trees import newer_than
 from harness.sandbox.base import (

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import tomlkit
 from attrs import evolve, frozen
 
+from harness.approval.grader_check import Tries, note_as_sound
 from harness.approval.locking import pin_valid_plan
-from harness.approval.trying import Tries, note_as_sound
 from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.words import counted_noun
@@ -29,8 +29,14 @@ from harness.records.plan import Conditions, EnvironmentPlan
 from harness.rooms.git import GitError, Item, Repository
 from harness.sandbox.kinds import find_sandbox, starting_problems
 from harness.sandbox.set_up import SetUpError
-from harness.tools.importers.fixes import Fix, giveaway, named_fixes, recent_fixes
-from harness.tools.importers.soundness import sound_grader, with_grader
+from harness.tools.importers.fixes import (
+    Fix,
+    giveaway,
+    named_fixes,
+    recent_fixes,
+    sound_grader,
+    with_grader,
+)
 from harness.tools.importers.study import Design, DropError, Imported, NewStudy
 
 _INSTRUCTIONS = (

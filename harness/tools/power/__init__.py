@@ -23,8 +23,16 @@ from harness.records.wording import claim
 from harness.rules.roles import newest_comparisons
 from harness.rules.runs.comparison import Comparisons, Conclusion, Conclusions
 from harness.rules.runs.inference import POWER, Mask
-from harness.tools.power.assumptions import Assumed, EarlierRun, models_for
-from harness.tools.power.simulation import STUDIES, Design, Model, Studies, simulate
+from harness.tools.power.simulation import (
+    STUDIES,
+    Assumed,
+    Design,
+    EarlierRun,
+    Model,
+    Studies,
+    models_for,
+    simulate,
+)
 from harness.verify.policy import Policy
 
 # How far the search for a size goes: in cases, in repeats of a suite, and in an arm's trials.

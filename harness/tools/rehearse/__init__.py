@@ -14,8 +14,7 @@ from harness.pins.environments import Builder
 from harness.plans.plan_file import load_plan
 from harness.records.lock import Lock
 from harness.tools.rehearse.cases import Finding, checked_cases, unpassable
-from harness.tools.rehearse.project_tests import project_test_findings
-from harness.tools.rehearse.requirements import requirement_findings
+from harness.tools.rehearse.runtimes import project_test_findings, requirement_findings
 
 
 @frozen(kw_only=True)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from harness.approval.grader_check import why_broken
-from harness.approval.trying import Tries, is_pinned, note_as_sound, was_sound
+from harness.approval.grader_check import Tries, is_pinned, note_as_sound, was_sound, why_broken
 from harness.base.words import counted_noun
 from harness.grading.base import GraderResult, GraderTask
 from harness.integrity.layout import Layout

@@ -21,7 +21,7 @@ from harness.records.codec import without_defaults
 from harness.records.lock import Arm, Artifact, Entry, Tree
 from harness.records.plan import ArtifactPlan
 from harness.records.project import PinnedFile
-from harness.rooms.staging import lay_over
+from harness.rooms.folders import lay_over
 from harness.rules.run_files import Chunks
 from harness.rules.trees import moved, only
 

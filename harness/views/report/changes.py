@@ -8,7 +8,7 @@ from attrs import Factory, define
 
 from harness.analysis.diff import Side, differences_between
 from harness.analysis.verified import VerifiedRun
-from harness.records.arms import arm_differences
+from harness.records.wording import arm_differences
 from harness.views.blocks import Block, Code, Items, Section, Table, Text, WithCommands
 from harness.views.features import Features
 from harness.views.features.extras import Metrics

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
-from harness.records.arms import arm_differences
+from harness.records.wording import arm_differences
 from harness.views.blocks import (
     Badge,
     Block,

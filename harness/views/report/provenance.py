@@ -12,8 +12,7 @@ from harness.analysis.other_runs import Replication
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
 from harness.integrity.approvals import extension_changes
-from harness.records.arms import evidence_gaps
-from harness.records.wording import in_brief
+from harness.records.wording import evidence_gaps, in_brief
 from harness.views.report.findings import Findings
 
 

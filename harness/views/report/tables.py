@@ -11,11 +11,10 @@ from harness.analysis.forecasts import DISCORDANT
 from harness.analysis.other_runs import ArmAgainst, Replication
 from harness.analysis.reviews import Reading
 from harness.base.words import counted_noun, some
-from harness.records.arms import agent_of
 from harness.records.lock import EarlierRun, Lock
 from harness.records.plan import COSTS
 from harness.records.rows import Verdict
-from harness.records.wording import ending, subject_of
+from harness.records.wording import agent_of, ending, subject_of
 from harness.views.blocks import Table, WithCommands
 from harness.views.numbers import (
     amount,

@@ -1,7 +1,13 @@
-"""Weighing an agent's steps as reads of the supplied files, and keeping the best of each."""
+"""What an agent's steps show of files: which it read, listed, or named outside its room.
 
+It goes by the words of a command. A program that opens a file by itself is not seen.
+"""
+
+import os
 import posixpath
-from collections.abc import Callable, Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import chain
 
 from attrs import Factory, evolve, frozen
@@ -128,3 +134,91 @@ def _keep_best(reads: dict[str, Read], path: str, read: Read) -> None:
 
     if path not in reads or rank(read) > rank(reads[path]):
         reads[path] = read
+
+
+_LISTS = re.compile(r"\b(?:ls|find|tree|rg --files)\b")
+_LISTS_OR_ENTERS = re.compile(r"\b(?:ls|find|tree|rg --files|cd)\b([^;&|>\n]*)")
+_DRAWS_A_TREE = re.compile(r"\btree\b")
+
+
+class Listings:
+    def __init__(self, artifact: str | None, team_files: Collection[str]) -> None:
+        self.listed: set[str] = set()
+        self._artifact = None if artifact in team_files else artifact
+        self._team_files = team_files
+
+    def note(self, step: Step) -> None:
+        command, output = step.command or "", step.output
+        if not (self._artifact or self._team_files) or step.by_subagent or not output:
+            return
+        if step.lists or _LISTS.search(command):
+            if (
+                self._artifact
+                and step.exit_code == 0
+                and posixpath.basename(self._artifact) in output
+            ):
+                self.listed.add(self._artifact)
+            # A later command on the same line may have failed.
+            self.listed.update(p for p in self._team_files if _shows(command, output, p))
+
+
+def _shows(command: str, output: str, path: str) -> bool:
+    """A member may have a file of the same name, so the listing must be of this one's folder."""
+    folder, name = posixpath.split(path)
+    if not _names(output, name):
+        return False
+    last = posixpath.basename(folder)
+    # The output of a tool that lists, or of `tree`, begins with its folder.
+    is_outline = not command or _DRAWS_A_TREE.search(command)
+    return (
+        _names(output, f"{last}/{name}")
+        or any(_names(words, last) for words in _LISTS_OR_ENTERS.findall(command))
+        or _names(output, last if is_outline else f"{last}:")
+    )
+
+
+def _names(text: str, name: str) -> bool:
+    return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", text))
+
+
+_WORD = re.compile(r"""[^\s'"`;|&<>(){}=:,\\]++""")
+_QUOTED = re.compile(r"""(?=["']([/~.][^"'\n]*+)["'])""")
+_HOME = re.compile(r"^(?:~|\$HOME)(?=/|$)")
+_LONGEST = 100_000
+
+
+@frozen(kw_only=True)
+class Outside:
+    # Each path, with the name that a row gives it. A folder stands for all that it holds.
+    watched: Mapping[str, str]
+    # What the call is meant to use: its own folder and its programs.
+    allowed: Sequence[str]
+    room: str
+
+    def named_in(self, command: str) -> set[str]:
+        found = set()
+        for path in self._paths(command[:_LONGEST]):
+            if any(_within(path, folder) for folder in self.allowed):
+                continue
+            if reached := [place for place in self.watched if _within(path, place)]:
+                found.add(self.watched[max(reached, key=len)])
+        return found
+
+    def _paths(self, command: str) -> Iterator[str]:
+        folder, before = self.room, ""
+        for word in (*_WORD.findall(command), "", *_QUOTED.findall(command)):
+            path = _HOME.sub(lambda _: os.path.expanduser("~"), word)
+            if before == "cd" or path.startswith("/") or ".." in path or folder != self.room:
+                path = posixpath.normpath(posixpath.join(folder, path)).replace("//", "/")
+                yield path
+                if before == "cd":
+                    folder = path
+            before = word
+
+
+def _within(path: str, place: str) -> bool:
+    """`path` may hold wildcards."""
+    if "*" not in path and "?" not in path:
+        return f"{path}/".startswith(f"{place}/")
+    parts, wanted = path.split("/"), place.split("/")
+    return len(parts) >= len(wanted) and all(map(fnmatchcase, wanted, parts))

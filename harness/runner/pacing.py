@@ -1,0 +1,135 @@
+"""Which trial goes next and when, and when a run stops launching calls."""
+
+import heapq
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from datetime import datetime
+from queue import Empty, SimpleQueue
+from typing import Literal, NamedTuple, TypeVar
+
+from harness.base import ceilings
+from harness.base.words import seconds_in_words
+from harness.records.fields import now
+from harness.records.rows import Row
+from harness.records.statements import RunLimits
+from harness.rules.calls.causes import RETRIED, THE_AGENTS_OWN
+from harness.rules.referee import Referee
+from harness.rules.trials import Schedule, Trial, trial_of
+
+T = TypeVar("T")
+
+
+class Clock:
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def now(self) -> datetime:
+        return now()
+
+    def wait(self, inbox: SimpleQueue[T], seconds: float | None) -> T | None:
+        """The next message, or None if the time passes first."""
+        try:
+            return inbox.get(timeout=seconds)
+        except Empty:
+            return None
+
+
+_FIRST_BACK_OFF = 0.5
+_LONGEST_BACK_OFF = 30.0
+
+
+def back_off(row: Row, failures: int) -> float:
+    """Seconds to wait after a failed call. The provider's `Retry-After` is a floor."""
+    if row.cause not in RETRIED:
+        return 0.0
+    ours = min(_FIRST_BACK_OFF * 2.0 ** min(max(failures - 1, 0), 10), _LONGEST_BACK_OFF)
+    return max(ours, row.ending.retry_after or 0)
+
+
+class TrialQueue:
+    """A trial that waits for its retry keeps its slot, so that a busy provider gets a rest."""
+
+    def __init__(self, schedule: Schedule, clock: Clock) -> None:
+        self._schedule, self._clock = schedule, clock
+        self._ready = deque(schedule.waiting())
+        self._delayed: list[tuple[float, int, Trial | None]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._ready) or any(trial for _, _, trial in self._delayed)
+
+    def has_next(self, free_slots: int, busy: Collection[Trial]) -> bool:
+        """A trial has one call at a time, so the next waits while it is among the `busy`."""
+        while self._delayed and self._delayed[0][0] <= self._clock.monotonic():
+            if trial := heapq.heappop(self._delayed)[2]:
+                self._ready.appendleft(trial)
+        if not self._ready or free_slots <= len(self._delayed) or self._ready[0] in busy:
+            return False
+        others_are_due = busy or self._delayed
+        return not (others_are_due and self._schedule.is_far_ahead(self._ready[0]))
+
+    def take(self) -> Trial:
+        return self._ready.popleft()
+
+    def keep_only(self, is_needed: Callable[[Trial], bool]) -> None:
+        self._ready = deque(filter(is_needed, self._ready))
+
+    def seconds_to_wait(self) -> float | None:
+        return max(self._delayed[0][0] - self._clock.monotonic(), 0) if self._delayed else None
+
+    def after(self, row: Row, following: Trial | None, delay: float) -> None:
+        if delay:
+            heapq.heappush(self._delayed, (self._clock.monotonic() + delay, row.call, following))
+        elif following and (following == trial_of(row) or self._schedule.is_depth_first):
+            self._ready.appendleft(following)
+        elif following:
+            self._ready.append(following)  # chains advance in step, so no arm runs ahead in time
+
+
+_LONGEST_WAIT_SECONDS = 600
+_OF_THE_PROVIDER = {
+    "quota": "the provider's quota is exhausted",
+    "account": "the provider does not accept the key, the model or a setting",
+    "outage": "the provider is busy or down",
+}
+
+
+class Stop(NamedTuple):
+    """Why no more calls are launched. `fix` is what the user must change before resuming."""
+
+    reason: str
+    fix: Literal["budget", "approval", "plan"] | None = None
+
+
+class Pauses:
+    """Reads each new row for a reason why further calls would be wasted."""
+
+    def __init__(self, referee: Referee, limits: RunLimits) -> None:
+        self._totals, self._trials, self._limits = referee.totals, referee.trials, limits
+        self._failures_in_a_row = 0
+
+    def after(self, row: Row, delay: float) -> Stop | None:
+        """`delay` is how long the row's trial must wait for its next call."""
+        failed = row.cause not in THE_AGENTS_OWN
+        self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
+        reason = f"call {row.call}: {row.reason}"
+        if self._totals.held.over(self._limits):
+            return Stop(self._totals.passed(self._limits)[0], "budget")
+        if row.cause in ("budget", "allowance"):
+            return Stop(reason, "budget" if row.cause == "budget" else "plan")
+        if row.cause in ("drift", "machine", "price", "model"):
+            renamed = row.cause == "model" and row.model.observed != row.model.requested
+            return Stop(reason, "approval" if renamed else None)
+        if row.cause in _OF_THE_PROVIDER and (row.cause != "outage" or row is self._trials.outage):
+            return Stop(f"{_OF_THE_PROVIDER[row.cause]} ({reason}){self._doubt_about(row)}")
+        if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
+            return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
+        if delay > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
+            return Stop(f"the next try must wait {seconds_in_words(delay)} ({reason})")
+        return None
+
+    def _doubt_about(self, row: Row) -> str:
+        others = (trial for trial in self._trials.waiting() if trial != trial_of(row))
+        if row.cause != "outage" or row.attempt == 1 or any(others):
+            return ""
+        return "; no other trial is left to show if the fault is this one's own; if it is, seal"
