@@ -146,3 +146,15 @@ def test_every_link_leads_to_a_file_and_a_heading():
                 assert anchor in [
                     re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
                 ]
+
+
+def test_the_architecture_page_names_real_files_and_every_folder_in_its_order():
+    text = (DOCS / "architecture.md").read_text()
+    for path in re.findall(r"`([a-z_]+/[\w/.]*)`", text):
+        assert (ROOT / "harness" / path).exists() or (ROOT / path).exists(), path
+    (layers, *_) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"][
+        "contracts"
+    ]
+    table = text.partition("## One call")[0]
+    folders = re.findall(r"`(\w+)(?:/|\.py)`", table)
+    assert folders == layers["layers"]
