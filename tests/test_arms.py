@@ -50,7 +50,7 @@ def test_an_arm_replaces_adds_and_removes_files_in_the_starting_commit(shop):
     assert shop.check(regrade=True).ok
     shop.cli("rescore", "runs/r1", "--plan", PLAN, "--yes")
     replace_in(shop.root / PLAN, '["CLAUDE.md"]', "[]")
-    assert "needs a new run" in shop.cli("rescore", "runs/r1", "--plan", PLAN, expect=2).err
+    assert shop.problem("rescore", "runs/r1", "--plan", PLAN) == "seen-by-the-agent"
 
 
 def test_a_replaced_file_keeps_its_id_and_is_pinned(shop):

@@ -166,7 +166,7 @@ def test_secrets_are_scrubbed_from_all_that_is_stored_or_printed(shop):
     assert "[redacted]" in shop.rows()[1]["reason"]
 
     shop.corpus([CASE | {"question": secret}])
-    assert "value of TOKEN" in shop.cli("freeze", PLAN, "--next", expect=2).err
+    assert shop.problem("freeze", PLAN, "--next") == "secret-in-inputs"
 
 
 def test_an_unset_secret_blocks_the_run(shop):

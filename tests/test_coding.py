@@ -229,9 +229,9 @@ def test_an_artifact_comes_from_a_sealed_run_with_its_provenance(shop):
     )
 
     shop.plan(run_id="r3", arms={"a": seeded(shop, **donated)})
-    assert "say how in `edits`" in shop.cli("freeze", PLAN, expect=2).err
+    assert shop.problem("freeze", PLAN) == "artifact-edited"
     shop.plan(run_id="r3", arms={"a": seeded(shop, donor_case="median")})
-    assert "also a recipient" in shop.cli("freeze", PLAN, expect=2).err
+    assert shop.problem("freeze", PLAN) == "donor-is-recipient"
 
 
 def test_the_scratch_facts_are_computed_again_or_marked_as_attested(shop):

@@ -102,7 +102,7 @@ def test_lines_changed_while_the_run_was_open_are_refused(shop, crashed, name, e
 def test_a_copy_of_an_open_run_cannot_be_finished_a_second_time(shop, crashed):
     copy = shutil.copytree(shop.root, shop.folder / "copy")
     shop.cli("run", PLAN, "--resume")
-    assert "sealed before" in shop.cli("run", PLAN, "--resume", cwd=copy, expect=1).err
+    assert shop.problem("run", PLAN, "--resume", cwd=copy, expect=1) == "seal-removed"
     assert len(shop.launches) == 5
 
 
@@ -119,7 +119,7 @@ def test_resume_goes_by_the_runs_own_lock_and_seal_ignores_drift(shop, crashed):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_agent_writes_its_row_and_says_how_to_resume(shop, running, number):
-    assert "another process" in shop.cli("run", PLAN, "--resume", expect=3).err
+    assert shop.problem("run", PLAN, "--resume", expect=3) == "already-running"
     running.send_signal(number)
     assert f"harness run {PLAN} --resume" in running.communicate()[0]
     assert (running.returncode, shop.rows()[-1]["outcome"]) == (4, "interrupted")

@@ -90,7 +90,7 @@ def test_a_set_up_runs_once_for_each_distinct_set_of_inputs(shop, app):
     shell_agent(shop, "say", environments=environment())
     assert shop.cli("build", PLAN, "--json").json["built"] == 3
     shell_agent(shop, "say", environments=environment(inputs=["neds.txt"]))
-    assert "no case has 'neds.txt'" in shop.cli("build", PLAN, expect=2).err
+    assert shop.problem("build", PLAN) == "unmatched-input"
 
 
 def test_no_set_up_runs_before_its_commands_were_shown_and_agreed_to(shop, app, monkeypatch):

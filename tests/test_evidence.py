@@ -116,7 +116,7 @@ def test_a_run_that_loses_a_blob_with_no_spare_pays_for_no_more_calls_until_it_i
     shop.plan(kind="study")
     result = shop.run(expect=4).json
     assert (len(shop.launches), "is missing" in result["report"]["reasons"][0]) == (1, True)
-    assert "is missing" in shop.cli("seal", "runs/r1", expect=1).err
+    assert shop.problem("seal", "runs/r1", expect=1) == "blob-missing"
     shutil.copy(shop.root / "corpus/cases.json", blob)
     shop.cli("run", PLAN, "--resume")
     assert shop.verify().report.status == "complete"

@@ -141,7 +141,7 @@ def test_approve_says_which_limits_are_hard_and_refuses_without_a_terminal(shop,
     assert "at most 1,000, hard" in shop.approve().out
     (shop.root / "plans/p.approval.json").unlink()
     assert shop.problem("approve", PLAN) == "no-terminal"
-    assert "no approval" in shop.cli("run", PLAN, expect=3).err
+    assert shop.problem("run", PLAN, expect=3) == "no-approval"
 
 
 def on_terminal(shop, arguments, replies):
@@ -208,7 +208,7 @@ def test_an_approval_of_an_earlier_lock_is_of_no_use(shop):
     shop.plan(instructions="Changed after the approval.")
     shop.cli("approve", PLAN, "--yes", expect=3)
     shop.cli("freeze", PLAN)
-    assert "approves the lock" in shop.cli("run", PLAN, expect=3).err
+    assert shop.problem("run", PLAN, expect=3) == "another-lock"
 
 
 def test_an_expired_approval_launches_nothing(shop):
@@ -227,7 +227,7 @@ def test_approver_and_operator_can_be_held_to_their_roles(shop):
     )
     shop.write("plans/allowed_signers", "\n".join(limited))
     shop.approve()
-    assert "may not approve" in shop.cli("run", PLAN, expect=3).err
+    assert shop.problem("run", PLAN, expect=3) == "untrusted-signer"
     shop.approve("--key", boss)
     assert "may not seal" in shop.cli("preflight", PLAN, "--key", boss, expect=3).out
     shop.cli("run", PLAN)

@@ -388,7 +388,7 @@ def test_a_rehearsal_needs_no_lock_or_key_and_leaves_no_run(shop, serve, steps):
 
 
 def test_a_rehearsal_passes_no_secret_and_refuses_what_it_cannot_point_at_its_model(shop, serve):
-    assert "cannot be pointed" in shop.cli("rehearse", PLAN, expect=2).err
+    assert shop.problem("rehearse", PLAN) == "cannot-rehearse"
     assert not shop.launches
     through(
         shop,

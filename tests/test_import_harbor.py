@@ -156,4 +156,4 @@ def test_a_plan_that_a_live_container_cannot_serve_is_refused(shop, changes, sai
 def test_a_reward_needs_a_live_container(shop):
     grader = {"command": ["true"], "reward": True}
     shop.corpus([{"id": "a", "question": "?", "expected": {"grader": grader}}])
-    assert "reward needs an environment that has `live`" in shop.refusal()
+    assert shop.problem() == "grader-needs-live"

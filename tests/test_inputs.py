@@ -151,7 +151,7 @@ def test_a_syntax_error_shows_what_cannot_be_seen(shop):
 def test_a_corpus_past_the_limit_is_refused_unread(shop):
     with (shop.root / "corpus/cases.json").open("wb") as file:
         file.truncate(50_000_000_000)
-    assert "limit of 200 MB" in shop.refusal()
+    assert shop.problem() == "file-too-large"
 
 
 def test_files_as_people_save_them_give_the_same_rows_as_clean_ones(shop):

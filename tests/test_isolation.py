@@ -130,4 +130,4 @@ def test_an_isolated_cli_needs_a_provider(shop):
             "isolation": "bubblewrap",
         }
     )
-    assert "no network but the gateway" in shop.refusal()
+    assert shop.problem() == "isolation-needs-provider"

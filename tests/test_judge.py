@@ -108,7 +108,7 @@ def test_a_missing_key_or_price_blocks_before_anything_is_paid_for(shop, serve):
     shop.plan(
         **plan, limits={"usd": 1}, runtime={"model": "m"}, prices={"m": {"input": 1, "output": 1}}
     )
-    assert "the judge has no price" in shop.refusal()
+    assert shop.problem() == "price-missing"
     shop.plan(**plan)
     assert "PROVIDER_KEY is not set" in shop.run(expect=3, env={"PROVIDER_KEY": None}).err
     assert not shop.launches

@@ -277,7 +277,7 @@ def test_build_reports_progress_and_size_and_one_bad_image_stops_no_other(shop, 
     slow = "[environment]\nbuild_timeout_sec = 1"
     task(shop, "slow", system, config=slow, dockerfile="RUN sleep 60")
     imported(shop, "harbor", "tasks")
-    assert "pass --yes" in shop.cli("build", PLAN, expect=2).err
+    assert shop.problem("build", PLAN) == "no-terminal"
     said = shop.cli("build", PLAN, "--yes", expect=2).err
     assert "no image could be had for bad, slow" in said
     assert all(part in said for part in ("no such package", "STEP 3/3", "the rest will take"))

@@ -199,7 +199,7 @@ def test_what_is_large_or_private_is_named_and_never_stored(shop, stranger):
 
 def test_a_password_in_an_environments_address_is_refused(shop):
     shop.plan(environments={"default": {"setup": ["pip install -i http://me:hunter2pw@mirror x"]}})
-    assert "environments.default: an address here holds a credential" in shop.refusal()
+    assert shop.problem() == "credential-in-environment"
 
 
 def test_a_donors_artifact_comes_along_and_a_venv_and_raised_limits_are_asked_for(shop, stranger):
@@ -318,7 +318,7 @@ def test_a_rescored_run_one_command_and_a_used_folder_are_refused(shop):
         assert shop.problem("replicate", run, "--into", folder) == code
     assert shop.problem("replicate", "runs/r1", "--into", "new", "--as", "r1") == "bad-run-id"
     assert "harness exec -- true" in shop.cli("replicate", command, "--into", "new", expect=2).err
-    assert "inside a run" in shop.cli("replicate", "runs/r1", "--into", "runs/r1/new", expect=2).err
+    assert shop.problem("replicate", "runs/r1", "--into", "runs/r1/new") == "inside-a-run"
     assert not (shop.root / "new").exists()
 
 

@@ -90,7 +90,7 @@ def test_records_under_a_key_are_found_or_named(shop):
 def test_an_empty_question_is_refused_whatever_the_agent(shop, question):
     shop.corpus([CASE | {"question": question}])
     shop.plan(runtime={"adapter": "command"})
-    assert "the question is empty" in shop.refusal()
+    assert shop.problem() == "empty-question"
 
 
 @pytest.mark.parametrize("pinned", ["../lib", "../lib/port.py"])

@@ -62,7 +62,7 @@ def test_steps_are_scrubbed_searched_shown_and_withheld_with_the_transcripts(sho
 
 def test_without_transcripts_the_key_is_named(shop):
     shop.plan(flags={"a": {"pattern": "a", "on": "messages"}})
-    assert "transcripts = true" in shop.refusal()
+    assert shop.problem() == "flag-needs-transcripts"
     shop.plan()
     shop.run()
     assert shop.rows()[0]["trajectory"] is None

@@ -91,7 +91,7 @@ def test_an_export_is_reproducible_and_verifies_by_the_printed_command(shop, run
     shop.cli("verify", "a.tar.gz", cwd=out, expect=1)
     (out / "a.tar.gz").write_bytes((out / "b.tar.gz").read_bytes()[:-3])
     assert shop.problem("verify", out / "a.tar.gz", expect=1) == "archive-damaged"
-    assert "inside a run" in shop.cli("export", run, "--out", run / "x.tar.gz", expect=2).err
+    assert shop.problem("export", run, "--out", run / "x.tar.gz") == "inside-a-run"
 
 
 @pytest.mark.parametrize(

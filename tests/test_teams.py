@@ -345,7 +345,7 @@ def test_freeze_refuses_a_set_up_that_fills_the_scratch_folder(shop):
     shop.corpus([task("a"), task("b")])
     environments = {"default": {"setup": ["mkdir -p scratch; echo x > scratch/s"]}}
     shop.plan(mode="team", team={"size": 2}, environments=environments)
-    assert "it leaves scratch/s" in shop.cli("freeze", PLAN, "--yes", expect=2).err
+    assert shop.problem("freeze", PLAN, "--yes") == "scratch-in-the-way"
 
 
 def test_an_early_stop_counts_whole_teams(shop):

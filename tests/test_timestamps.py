@@ -157,9 +157,9 @@ def test_an_approval_is_unusable_without_its_token(shop, authority):
     dated(shop, authority())
     shop.approve()
     change_one_byte(token := shop.root / "plans/p.approval.tsr")
-    assert "needs its token" in shop.cli("run", PLAN, expect=3).err
+    assert shop.problem("run", PLAN, expect=3) == "approval-not-dated"
     token.unlink()
-    assert "needs its token" in shop.cli("run", PLAN, expect=3).err
+    assert shop.problem("run", PLAN, expect=3) == "approval-not-dated"
     assert shop.launches == []
 
 
@@ -174,7 +174,7 @@ def test_a_finished_run_is_sealed_without_the_authority_and_dated_later(shop, au
     tsa.answer = lambda reply: reply
     shop.cli("seal", run)
     assert time_check(shop).result == "pass"
-    assert "already sealed" in shop.cli("seal", run, expect=2).err
+    assert shop.problem("seal", run) == "already-sealed"
 
 
 def test_an_extension_is_dated_too_and_a_rehearsal_or_rescoring_asks_no_one(shop, authority):
