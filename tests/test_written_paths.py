@@ -99,3 +99,14 @@ def test_in_the_arguments_of_a_runtime_a_server_and_a_grader(shop, pins):
     assert "argument 1 of server notes in a" in pins(
         runtime=CODEX, arms={"a": {"mcp": {"notes": server}}}
     )
+
+
+def test_a_graders_file_that_has_gone_is_not_taken_for_another_grade(shop, monkeypatch):
+    monkeypatch.setenv("HOME", str(shop.home))
+    script = shop.home / "check.sh"
+    script.write_text("exit 0\n")
+    shop.corpus([CASE | {"expected": {"grader": {"command": ["sh", "~/check.sh"]}}}])
+    shop.run()
+    script.unlink()
+    found = shop.check(regrade=True)
+    assert (found.ok, found.checks[8].result) == (True, "not_checked")

@@ -50,11 +50,9 @@ def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
         others.append("swebench")
     unpinned = f", with this machine's {', '.join(others)}, not the pinned one" if others else ""
     done = Finding("pass", f"{counted_noun(reasons.count(None), 'grader')} run again{unpinned}")
-    if unchecked := list(filter(None, reasons)):
-        return done.also(
-            Finding("not_checked", f"{len(unchecked):,} not checked, as {unchecked[0]}")
-        )
-    return done
+    if not (unchecked := list(filter(None, reasons))):
+        return done
+    return done.also(Finding("not_checked", f"{len(unchecked):,} not checked, as {unchecked[0]}"))
 
 
 def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Workspace) -> str | None:
@@ -79,10 +77,8 @@ def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Works
     was, now = task.grade_of(row, run_files.read), task.grade(result, row.patch)
     if was.passed == now.passed and math.isclose(was.score or 0, now.score or 0, abs_tol=1e-6):
         return None
-    if (room := submission.tree).left_out and not row.patch:
-        return (
-            f"call {row.call} is graded otherwise without {room.left_out[0]}, which was not stored"
-        )
+    if (left_out := submission.tree.left_out) and not row.patch:
+        return f"call {row.call} is graded otherwise without {left_out[0]}, which was not stored"
     before, after = ("passed", "fails") if was.passed else ("failed", "passes")
     if was.passed == now.passed:
         before, after = f"gave {was.score}", f"gives {now.score}"
@@ -92,10 +88,11 @@ def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Works
 
 
 def _missing(task: GraderTask, graders: Graders, lock: Lock) -> str | None:
-    """A script that was pinned as an argument, and without which the grader would only fail."""
+    """Name a pinned argument that this machine lacks, since the grader would fail without it."""
     pinned = {pin.name for pin in lock.pins if pin.role == "grader"}
     for word in task.terms.command[1:]:
-        is_outside = word.startswith(("/", "../")) and f"argument {Path(word).name}" in pinned
-        if is_outside and word not in graders.found.arguments:
+        is_outside = word.startswith(("/", "../", "~/"))
+        was_pinned = is_outside and f"argument {Path(word).name}" in pinned
+        if was_pinned and word not in graders.found.arguments:
             return f"the grader's file {word} is missing"
     return None
