@@ -155,13 +155,11 @@ class Sandbox(ABC):
         """The environments in which preflight must see the sandbox start."""
         return [Environment(name="")] if self.is_isolated else []
 
-    def try_to_start(
-        self, around: Surroundings, launcher: Launcher, folder: str
-    ) -> Iterator[Problem]:
+    def try_to_start(self, around: Surroundings, launcher: Launcher) -> Iterator[Problem]:
         """Start something, since only that shows that the sandbox works."""
         output = Capture(Scrubber(), 4000)
         job = Job(argv=[str(PYTHON), "-I", "-S", "-c", ""], env={}, seconds=60)
-        with self.open(around, Access(writable=[folder]), launcher) as session:
+        with self.open(around, Access(writable=[around.folder]), launcher) as session:
             ended = session.run(job, output.feed)
         if ended.exit_code != 0:
             why = output.last_line() or ended.failure or "it failed"

@@ -72,7 +72,8 @@ class Container(Sandbox):
     def trials(self, environments: Collection[Environment]) -> list[Environment]:
         """Each image, but only one live container for each setting of the network."""
         live = {terms.network: terms for terms in environments if terms.live}
-        images = dict.fromkeys([*(t.image for t in environments if not t.live), self.image])
+        own_images = (terms.image for terms in environments if not terms.live)
+        images = dict.fromkeys([*own_images, self.image])
         return [*live.values(), *(Environment(name="", image=image) for image in images if image)]
 
 

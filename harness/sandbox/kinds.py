@@ -49,6 +49,5 @@ def starting_problems(
                 around = Surroundings.of(workspace.scratch, terms)
                 os.mkdir(around.room_here)
                 site = sandbox.site(around, {})
-                with workspace.temporary_folder() as folder:
-                    problems = list(site.sandbox.try_to_start(site.around, launcher, folder))
+                problems = list(site.sandbox.try_to_start(site.around, launcher))
             yield from problems

@@ -13,6 +13,7 @@ from attrs import evolve
 
 from harness.base import ceilings
 from harness.base.digests import sha256_chunks
+from harness.base.disk import write_whole
 from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.scrub import Scrubber
@@ -82,8 +83,7 @@ def build(
         raise InputError(
             f"the environment {terms.name} cannot be kept: {error}", code="set-up-unkept"
         ) from error
-    (folder / f"{MANIFEST}.draft").write_bytes(encode(manifest))
-    (folder / f"{MANIFEST}.draft").replace(folder / MANIFEST)
+    write_whole(folder / MANIFEST, encode(manifest), sync=False)
 
 
 def _run(
@@ -121,7 +121,8 @@ def _failure(ended: ProcessExit) -> str | None:
 
 
 def _manifest(room: Room, folder: Path) -> Manifest:
-    # With its own times, so that the `.pyc` files in it stay good.
+    # As if it were staged far in the future, so every file keeps its own time and each `.pyc` in it
+    # stays good.
     env = _kept(folder, "env", Staged(Tree(), time.time_ns() + 10**15, {}))
     start = room.recipe.start
     changes = difference(room.full_start, _kept(folder, "room", room.staged))
@@ -139,12 +140,9 @@ def _manifest(room: Room, folder: Path) -> Manifest:
 def _kept(folder: Path, name: str, staged: Staged) -> Tree:
     """The folder is left as the tree says, with `CALL_FOLDER` in place of its own path."""
     top = f"{folder}/{name}"
-    shared = (
-        p
-        for p, status, _, _ in listing(top)
-        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1
-    )
-    for path in list(shared):  # as with a package manager's own cache, which must not change
+    files = (one for one in listing(top) if stat.S_ISREG(one.status.st_mode))
+    hard_links = [file.path for file in files if file.status.st_nlink > 1]
+    for path in hard_links:  # one may lead to a package manager's own cache, which must not change
         shutil.copy2(f"{top}/{path}", folder / "copy")
         os.replace(folder / "copy", f"{top}/{path}")
     contents = Contents(Scrubber(), sha256_chunks)
@@ -153,11 +151,12 @@ def _kept(folder: Path, name: str, staged: Staged) -> Tree:
         remove(f"{top}/{path}")
     for path in tree.relocated:
         place = Path(top, path)
-        status, data = place.lstat(), None if path in tree.links else place.read_bytes()
-        place.unlink()
-        if data is None:
+        if path in tree.links:
+            place.unlink()
             place.symlink_to(tree.links[path])
             continue
+        status, data = place.lstat(), place.read_bytes()
+        place.unlink()
         place.write_bytes(data.replace(os.fsencode(folder), CALL_FOLDER.encode()))
         place.chmod(stat.S_IMODE(status.st_mode))
         os.utime(place, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -8,13 +8,13 @@ import subprocess
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from attrs import evolve
+from attrs import Factory, define, evolve
 
 from harness.base import ceilings
 from harness.processes import programs
@@ -27,47 +27,76 @@ from harness.sandbox.live import inside
 from harness.sandbox.live.inside import FRAME_BYTES, LENGTH_BYTES, framed
 from harness.sandbox.mounts import ENTRY, OWN, SOCKET, Mount, shared_mounts
 
-POLL_SECONDS = 0.1
+_INSIDE = f"{OWN}/inside.py"
+_STARTED = "/dev/shm/harness-started"
+_HOST = "sandbox"
+_ERROR_BYTES = 4_000
+_POLL_SECONDS = 0.1
+
+
+def _order(order: Mapping[str, Any]) -> bytes:
+    return framed(json.dumps(order).encode())
+
+
+def _inside_as(role: str) -> list[str]:
+    return engines.with_the_hosts_python([str(programs.PYTHON), "-I", "-S", _INSIDE, role])
 
 
 class Steps:
-    def __init__(self, asking: int, answering: int) -> None:
-        os.set_blocking(asking, False)
-        self._asking, self._answering = asking, answering
+    """Asks a container's first process for steps, through the engine's client that started it."""
+
+    def __init__(self, client: "subprocess.Popen[bytes]", order: bytes, launcher: Launcher) -> None:
+        """Send the first process its `order`, and wait until it has started."""
+        assert client.stdin
+        assert client.stdout
+        assert client.stderr
+        self._asking, self._answering = client.stdin.fileno(), client.stdout.fileno()
         self._unsent, self._unread = memoryview(b""), bytearray()
+        self._launcher, self._deadline = launcher, time.monotonic() + launcher.step_seconds
         # Once a step has been given up, its answer could be taken for that of the next.
         self._is_in_a_step = False
+        with suppress(BrokenPipeError):
+            client.stdin.write(order)
+        while not select.select([client.stdout], [], [], _POLL_SECONDS)[0]:
+            if self._must_stop():
+                raise SandboxError("it did not start in time")
+        if not client.stdout.read(1):
+            raise SandboxError(last_line(client.stderr.read()) or "it did not start")
+        os.set_blocking(self._asking, False)
 
-    def ask(
-        self, order: Mapping[str, Any], data: bytes, seconds: float, stopped: Callable[[], object]
-    ) -> bytes:
+    def ask(self, step: str, order: Mapping[str, Any], data: bytes = b"") -> bytes:
         if self._is_in_a_step:
             raise SandboxError("it did not answer in time")
-        deadline = time.monotonic() + seconds
-
-        def must_stop() -> bool:
-            return bool(stopped()) or time.monotonic() > deadline
-
+        self._deadline = time.monotonic() + self._launcher.step_seconds
         pieces = (data[start : start + FRAME_BYTES] for start in range(0, len(data), FRAME_BYTES))
-        frames = map(framed, (json.dumps(order).encode(), *pieces, b""))
+        frames = (_order({**order, "step": step}), *map(framed, pieces), framed(b""))
         self._unsent, self._is_in_a_step = memoryview(b"".join(frames)), True
-        output = bytearray()
-        while piece := self._frame(must_stop):
-            output += piece[: ceilings.DOCUMENT_BYTES - len(output)]
-        problem, self._is_in_a_step = self._frame(must_stop), False
+        output = Head(ceilings.DOCUMENT_BYTES)
+        while piece := self._frame():
+            output.feed(piece)
+        problem, self._is_in_a_step = self._frame(), False
         if problem:
             raise SandboxError(problem.decode(errors="replace"))
-        return bytes(output)
+        return bytes(output.data)
 
-    def _frame(self, must_stop: Callable[[], bool]) -> bytes:
-        size = int.from_bytes(self._exactly(LENGTH_BYTES, must_stop))
+    def ask_for_json(self, step: str, order: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.ask(step, order)))
+        except (ValueError, TypeError) as error:  # its root can meddle with any process in it
+            raise SandboxError(f"its answer to `{step}` cannot be read") from error
+
+    def _must_stop(self) -> bool:
+        return bool(self._launcher.stopped()) or time.monotonic() > self._deadline
+
+    def _frame(self) -> bytes:
+        size = int.from_bytes(self._exactly(LENGTH_BYTES))
         if size > ceilings.DOCUMENT_BYTES:  # its root can meddle with any process in it
             raise SandboxError("its answer cannot be read")
-        return self._exactly(size, must_stop)
+        return self._exactly(size)
 
-    def _exactly(self, size: int, must_stop: Callable[[], bool]) -> bytes:
+    def _exactly(self, size: int) -> bytes:
         while len(self._unread) < size:
-            if must_stop():
+            if self._must_stop():
                 raise SandboxError("it did not answer in time")
             self._exchange()
         taken = bytes(self._unread[:size])
@@ -79,27 +108,13 @@ class Steps:
         watch.register(self._answering, select.POLLIN)
         if self._unsent:
             watch.register(self._asking, select.POLLOUT)
-        for descriptor, _ in watch.poll(POLL_SECONDS * 1000):
+        for descriptor, _ in watch.poll(_POLL_SECONDS * 1000):
             if descriptor == self._asking:
                 self._unsent = write_some(self._asking, self._unsent)
             elif said := os.read(self._answering, FRAME_BYTES):
                 self._unread += said
             else:
                 raise SandboxError("it has stopped")
-
-
-_INSIDE = f"{OWN}/inside.py"
-_STARTED = "/dev/shm/harness-started"
-_HOST = "sandbox"
-_ERROR_BYTES = 4_000
-
-
-def _order(order: Mapping[str, Any]) -> bytes:
-    return inside.framed(json.dumps(order).encode())
-
-
-def _step(name: str) -> list[str]:
-    return engines.with_the_hosts_python([str(programs.PYTHON), "-I", "-S", _INSIDE, name])
 
 
 class _AfterProcessId:
@@ -118,19 +133,18 @@ class _AfterProcessId:
             self._sink(chunk)
 
 
+@define(kw_only=True)
 class LiveContainer:
-    def __init__(self, engine: Path, image: str, name: str, launcher: Launcher) -> None:
-        try:
-            self.image = engines.image_facts(engine, image)
-        except OSError as error:
-            raise SandboxError(str(error)) from error
-        self.launcher, self._engine, self._name = launcher, engine, name
-        self._has_network = False
-        # Where the engine is started. Podman leaves a file there when memory runs out.
-        self._folder = ""
-        self._last_job: int | None = None
-        self._started_ns = 0
-        self._steps: Steps | None = None
+    image: engines.ImageFacts
+    launcher: Launcher
+    steps: Steps
+    _engine: Path
+    _name: str
+    _has_network: bool
+    # Where the engine is started. Podman leaves a file there when memory runs out.
+    _folder: str
+    _started_ns: int = Factory(time.time_ns)
+    _last_job: int | None = None
 
     @classmethod
     @contextmanager
@@ -142,9 +156,12 @@ class LiveContainer:
         Its first process reads a pipe of ours, so it ends even if the harness is killed.
         """
         engine, limits = Path(str(sandbox.program)), sandbox.runtime
+        try:
+            image = engines.image_facts(engine, str(sandbox.image))
+        except OSError as error:
+            raise SandboxError(str(error)) from error
         mounts = [Mount(inside.__file__, _INSIDE), *shared_mounts(access.readable, access.gateway)]
         argv, removal = engines.run_command(engine, launcher.marker, mounts)
-        container = cls(engine, str(sandbox.image), removal[-1], launcher)
         argv += [f"--network={'bridge' if access.network else 'none'}", "--user=0:0", "--workdir=/"]
         argv += [f"--memory={live.memory_mb or limits.memory_mb}m", "--no-healthcheck"]
         # A name that resolves also after the network has been taken away.
@@ -152,27 +169,33 @@ class LiveContainer:
         if live.cpus:
             argv.append(f"--cpus={min(live.cpus, os.cpu_count() or 1)}")
         argv += [*engines.file_limit(engine), *engines.process_limit(engine, limits.processes)]
-        program, *words = _step("hold")
+        program, *words = _inside_as("hold")
         argv += [f"--entrypoint={program}", str(sandbox.image), *words]
         port = access.gateway[0] if access.gateway else None
         order = {"port": port, "socket": SOCKET, "entry": ENTRY}
         pipe = subprocess.PIPE
         with (
-            tempfile.TemporaryDirectory(prefix=f"harness-{launcher.marker}-") as container._folder,
+            tempfile.TemporaryDirectory(prefix=f"harness-{launcher.marker}-") as folder,
             subprocess.Popen(
                 argv,
                 bufsize=0,
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
-                cwd=container._folder,
+                cwd=folder,
                 start_new_session=True,
             ) as client,
         ):
             try:
-                container._await_start(client, _order(order))
-                container._has_network, container._started_ns = access.network, time.time_ns()
-                yield container
+                yield cls(
+                    image=image,
+                    launcher=launcher,
+                    steps=Steps(client, _order(order), launcher),
+                    engine=engine,
+                    name=removal[-1],
+                    has_network=access.network,
+                    folder=folder,
+                )
             finally:
                 with suppress(subprocess.TimeoutExpired):
                     client.communicate(timeout=5)
@@ -218,7 +241,7 @@ class LiveContainer:
     def end_job(self) -> None:
         """An engine may leave a job running when its client is stopped."""
         if self._last_job:
-            self._ask("end", {"pid": self._last_job})
+            self.steps.ask("end", {"pid": self._last_job})
 
     def start_entrypoint(self, env: Mapping[str, str], cwd: str) -> None:
         """It starts the image's services, and is given a command that never ends."""
@@ -253,21 +276,14 @@ class LiveContainer:
             "since_ns": self._started_ns,
             "user": user or self.image.user,
         }
-        self._ask("put", order, data.getvalue())
-
-    def listing(self, folder: str) -> object:
-        """How a folder stands, which `changes` later compares it with."""
-        return self._json("list", {"folder": folder})
-
-    def changes(self, folder: str, before: object) -> bytes:
-        limits = {"bytes": ceilings.CHANGED_BYTES, "files": ceilings.CHANGED_FILES}
-        return self._ask("changes", {"folder": folder, "before": before, **limits})
+        self.steps.ask("put", order, data.getvalue())
 
     def read(
         self, paths: Sequence[str], most: int = ceilings.MB, *, from_the_end: bool = False
     ) -> dict[str, str]:
         """The text of each file that exists, up to `most` bytes of it."""
-        found = self._json("read", {"paths": paths, "bytes": most, "from_the_end": from_the_end})
+        order = {"paths": paths, "bytes": most, "from_the_end": from_the_end}
+        found = self.steps.ask_for_json("read", order)
         return {path: str(found[path]) for path in paths if path in found}
 
     def _job_order(
@@ -285,35 +301,8 @@ class LiveContainer:
             "output_file": None,
         }
 
-    def _await_start(self, client: "subprocess.Popen[bytes]", order: bytes) -> None:
-        assert client.stdin
-        assert client.stdout
-        assert client.stderr
-        with suppress(BrokenPipeError):
-            client.stdin.write(order)
-        deadline = time.monotonic() + self.launcher.step_seconds
-        while not select.select([client.stdout], [], [], POLL_SECONDS)[0]:
-            if self.launcher.stopped() or time.monotonic() > deadline:
-                raise SandboxError("it did not start in time")
-        if not client.stdout.read(1):
-            raise SandboxError(last_line(client.stderr.read()) or "it did not start")
-        self._steps = Steps(client.stdin.fileno(), client.stdout.fileno())
-
     def _exec(self) -> list[str]:
-        return [str(self._engine), "exec", "--interactive", self._name, *_step("run")]
-
-    def _ask(self, step: str, order: Mapping[str, Any], data: bytes = b"") -> bytes:
-        assert self._steps is not None
-        launcher = self.launcher
-        return self._steps.ask(
-            {**order, "step": step}, data, launcher.step_seconds, launcher.stopped
-        )
-
-    def _json(self, step: str, order: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self._ask(step, order)))
-        except (ValueError, TypeError) as error:  # its root can meddle with any process in it
-            raise SandboxError(f"its answer to `{step}` cannot be read") from error
+        return [str(self._engine), "exec", "--interactive", self._name, *_inside_as("run")]
 
     def _run_engine(self, argv: Sequence[str], stdin: bytes = b"") -> None:
         seconds, errors = self.launcher.step_seconds, Head(_ERROR_BYTES)

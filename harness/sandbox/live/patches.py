@@ -70,6 +70,7 @@ def difference(session: Session, left_out: Iterable[str]) -> Diff:
     said = _git(session, _DIFFERENCE, "", *excluded)
     if said.decode(errors="ignore").encode() != said:  # a prediction can hold only text
         said = _git(session, _DIFFERENCE, "* -diff", *excluded)
+    # An empty name ends the list of changed files, which may itself be empty.
     listed, _, diff = (b"\0" + said).partition(b"\0\0")
     return Diff(diff, changes_in(listed.decode(errors="replace").split("\0")[1:]))
 

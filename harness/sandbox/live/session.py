@@ -97,9 +97,7 @@ class LiveSandbox(Sandbox):
         with LiveContainer.started(self, self.terms, shown, launcher) as container:
             yield LiveSession(self, around, shown, container)
 
-    def try_to_start(
-        self, around: Surroundings, launcher: Launcher, folder: str
-    ) -> Iterator[Problem]:
+    def try_to_start(self, around: Surroundings, launcher: Launcher) -> Iterator[Problem]:
         try:
             with self.open(around, Access(), launcher) as session:
                 session.connect_for("agent")
@@ -143,7 +141,7 @@ class LiveSession(Session):
         self.start_services()
         if self.terms.patch:
             patches.keep_one_commit(self)
-        self._before = self.container.listing(self.around.room)
+        self._before = self.container.steps.ask_for_json("list", {"folder": self.around.room})
 
     def _bring_files(self, room: Room, skills_folder: str | None) -> None:
         folder, workdir = self.around.folder, self.around.room
@@ -193,7 +191,9 @@ class LiveSession(Session):
     def bring_back(self) -> Unkept:
         """No grade rests on the copy, so one that cannot be made fails no call."""
         self.container.end_job()
-        head, _, rest = self.container.changes(self.around.room, self._before).partition(b"\n")
+        order = {"folder": self.around.room, "before": self._before}
+        order |= {"bytes": ceilings.CHANGED_BYTES, "files": ceilings.CHANGED_FILES}
+        head, _, rest = self.container.steps.ask("changes", order).partition(b"\n")
         try:
             unkept = _unkept(head)
             for path in unkept.removed:
