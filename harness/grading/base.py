@@ -89,17 +89,15 @@ class GraderTask:
         )
 
     def for_a_call(self) -> "GraderTask":
-        """With no more of the answers than a call needs, since it may go to another machine.
+        """The task without the answers that a call does not need, as it may go to another machine.
 
         Only a grader with the network needs the solution, to tell an outage from a failure.
         """
         is_online = self.environment is not None and "grader" in self.environment.network
+        solution = self.solution if self.is_sound and is_online else None
         terms = evolve(self.terms, files=(), solution=(), solution_answer=None)
-        return evolve(
-            self,
-            terms=evolve(terms, solution_command=(), solution_env={}),
-            solution=self.solution if self.is_sound and is_online else None,
-        )
+        terms = evolve(terms, solution_command=(), solution_env={})
+        return evolve(self, terms=terms, solution=solution)
 
     @property
     def digests(self) -> set[str]:
@@ -227,7 +225,6 @@ class Grader(ABC):
             around = self.environments.around(recipe.environment, folder)
             site = self.sandbox.site(around, os.environ)
             room = self.workspace.rooms.make(recipe, site.around, self.chunks)
-            tree, diff = room.staged.tree, None
-            if patch:
-                diff = b"".join(self.chunks(patch.diff.sha256))
+            tree = room.staged.tree
+            diff = b"".join(self.chunks(patch.diff.sha256)) if patch else None
             yield Submission(site, room, tree, tree.newest, answer, patch=diff)

@@ -60,7 +60,8 @@ class CommandGrader(Grader):
             job = Job(argv=reports.command.argv, env=env, seconds=self.seconds, grace=0.0)
             ended = session.run(job, output.feed)
             workspace.machine.look()  # while the grader's files still take up their space
-            if task.is_sound and ended.errno in _NO_PROGRAM and _is_in_the_room(argv[0]):
+            is_in_the_room = "/" in argv[0] and not argv[0].startswith("/")
+            if task.is_sound and is_in_the_room and ended.errno in _NO_PROGRAM:
                 output.feed(f"{argv[0]}: {ended.failure}\n".encode())
                 ended = ProcessExit(exit_code=_AS_A_SHELL_WOULD, seconds=0)
             output.finish()
@@ -116,10 +117,6 @@ class CommandGrader(Grader):
         is_program = real.parent.name == "bin" and os.access(real, os.X_OK)
         is_harmless = is_program or programs.is_system(real) or str(real) == os.devnull
         return os.path.exists(real) and not is_harmless
-
-
-def _is_in_the_room(program: str) -> bool:
-    return "/" in program and not program.startswith("/")
 
 
 def _names_tests(task: GraderTask) -> bool:

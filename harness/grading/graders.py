@@ -46,7 +46,7 @@ class Graders:
         cache: Path | None,
         hidden: Iterable[Path],
     ) -> "Graders":
-        """With this machine's programs, in the very image that the lock pins."""
+        """The graders with this machine's programs, in the very image that the lock pins."""
         runtime = pinned = lock.arms[arm].runtime
         if runtime.image:
             images = {pin.version: pin.sha256 for pin in lock.pins if pin.role == "image"}

@@ -1,7 +1,7 @@
 """Running a grader in a live container: the agent's own, or a new one with the agent's patch."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from attrs import frozen
 
@@ -96,19 +96,18 @@ class LiveGrader(Grader):
     @contextmanager
     def _session(self, submission: Submission) -> Iterator[LiveSession]:
         """A container with the tests in it: the agent's own, or a new one for a patch."""
-        with ExitStack() as stack:
-            session = submission.session if submission.patch is None else None
-            is_new = session is None
-            if is_new:
-                session = stack.enter_context(submission.site.open(Access(), self.launcher))
+        if isinstance(submission.session, LiveSession) and submission.patch is None:
+            self._prepare(submission.session, submission)
+            yield submission.session
+            return
+        with submission.site.open(Access(), self.launcher) as session:
             assert isinstance(session, LiveSession)
-            session.connect_for("grader")
-            self._bring_tests(session, submission)
-            if is_new:
-                session.start_services()
+            self._prepare(session, submission)
+            session.start_services()
             yield session
 
-    def _bring_tests(self, session: LiveSession, submission: Submission) -> None:
+    def _prepare(self, session: LiveSession, submission: Submission) -> None:
+        session.connect_for("grader")
         workdir = f"{session.around.room.rstrip('/')}/"
         # Where the agent was told to work, its files are its answer.
         cleared = [] if workdir == "/" else list(_ABOVE_THE_TESTS)

@@ -48,7 +48,7 @@ class OwnTests:
         hidden, solution = map(run_files.tree_of, (grader.files, grader.solution))
         restores = bool(case.repo and (grader.must_pass or grader.solution))
         # In a case that was written by hand, the tests may need a conftest.py to find the code.
-        words = " ".join(() if restores else (case.question, *grader.command, "conftest.py"))
+        words = "" if restores else " ".join((case.question, *grader.command, "conftest.py"))
         return cls(
             given=frozenset((*hidden.paths, *hidden.removed, *solution.paths, *solution.removed)),
             asked_for=frozenset(re.findall(r"[\w.-]*\w", words)),

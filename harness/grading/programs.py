@@ -39,8 +39,8 @@ class GraderPrograms:
         self.programs: dict[str, programs.Program | None] = {}
         in_image, search = sandbox_named(runtime.isolation).has_image, programs.search_path(runtime)
         outside = ("../",) if in_image else ("../", "/", "~/")
-        words = {word for _, *words in commands for word in words if word.startswith(outside)}
-        paths = {word: resolve(base, word) for word in sorted(words)}
+        words = sorted({word for command in commands for word in command[1:]})
+        paths = {word: resolve(base, word) for word in words if word.startswith(outside)}
         self.arguments = {word: path for word, path in paths.items() if programs.is_input(path)}
         for name in sorted({command[0] for command in commands} - {""}):
             is_relative = "/" in name and not name.startswith("/")
@@ -67,12 +67,10 @@ class GraderPrograms:
         """The words to launch, and what a sandbox must show for them."""
         name, *words = command
         program = None if in_room else self.programs.get(name)
-        named = (
-            needed
-            for word in words
-            if word in self.arguments
-            for needed in (self.arguments[word], *programs.needs(self.arguments[word]))
-        )
-        needed = {*(program.readable if program else ()), *named}
-        argv = [*(program.argv if program else [name]), *(self.arguments.get(w, w) for w in words)]
-        return list(map(str, argv)), [str(path) for path in needed if path.exists()]
+        argv = list(program.argv) if program else [name]
+        needed = program.readable if program else set()
+        for word in words:
+            if path := self.arguments.get(word):
+                needed |= {path, *programs.needs(path)}
+            argv.append(str(path or word))
+        return argv, [str(path) for path in needed if path.exists()]

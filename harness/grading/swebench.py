@@ -65,7 +65,7 @@ def _ask(question: str, request: object, workspace: Workspace, launcher: Launche
     if (folder := package()) is None:
         raise PackageError(LACKING)
     answer, said = bytearray(), Capture(workspace.scrubber, ceilings.MB)
-    env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     with workspace.temporary_folder() as home:
         job = Job(
             argv=[sys.executable, "-P", "-X", "utf8", swebench_official.__file__, question],

@@ -17,12 +17,14 @@ def _scripts(instances: list[dict[str, Any]]) -> list[dict[str, str]]:
     from swebench.harness.utils import make_test_spec
 
     known = {"log_parser": PARSER_REGISTRY, "eval_type": [kind.value for kind in EvalType]}
-    return [
-        {"problem": f"the swebench package has no {unknown[0]} {one[unknown[0]]!r}"}
-        if (unknown := [key for key, values in known.items() if one[key] not in values])
-        else {"script": make_test_spec(one).eval_script}
-        for one in instances
-    ]
+
+    def script_of(instance: dict[str, Any]) -> dict[str, str]:
+        for key, values in known.items():
+            if instance[key] not in values:
+                return {"problem": f"the swebench package has no {key} {instance[key]!r}"}
+        return {"script": make_test_spec(instance).eval_script}
+
+    return list(map(script_of, instances))
 
 
 def _tests(instance: dict[str, Any], log: str) -> dict[str, str] | None:
@@ -46,7 +48,9 @@ def _tests(instance: dict[str, Any], log: str) -> dict[str, str] | None:
     }
 
 
+_QUESTIONS: dict[str, Any] = {"scripts": _scripts, "tests": _tests}
+
 if __name__ == "__main__":
     with redirect_stdout(sys.stderr):
-        answer = globals()[f"_{sys.argv[1]}"](*json.load(sys.stdin))
+        answer = _QUESTIONS[sys.argv[1]](*json.load(sys.stdin))
     json.dump(answer, sys.stdout)

@@ -58,7 +58,9 @@ class Case(NamedTuple):
 
 def outcome_of(test: ElementTree.Element) -> TestOutcome:
     said = {_BY_STATUS.get(test.get("status", "")), *(_BY_CHILD.get(child.tag) for child in test)}
-    return "failed" if "failed" in said else "skipped" if "skipped" in said else "passed"
+    if "failed" in said:
+        return "failed"
+    return "skipped" if "skipped" in said else "passed"
 
 
 def name_of(test: ElementTree.Element) -> str:
@@ -106,7 +108,7 @@ def named_apart(cases: Iterable[Case]) -> Iterator[Reported]:
 
 
 def xml_files(room: str) -> dict[str, int]:
-    """Each by its path in the room, with its change time."""
+    """The change time of each XML file, by its path in the room."""
     found = {}
     for path, entry in walk(room, lambda _, folder: folder.name not in _NEVER_SEARCHED, ignore):
         if path.endswith(".xml") and not entry.is_dir(follow_symlinks=False):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from itertools import dropwhile, pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from attrs import evolve, frozen
@@ -75,14 +75,17 @@ class Recogniser:
         self._hooks, self._read = hooks, read
 
     def command(self, argv: Sequence[str]) -> SuiteCommand:
-        flags = (n for n, word in enumerate(argv[:-1]) if re.fullmatch(r"-[a-z]*c", word))
-        if posixpath.basename(argv[0]) in _SHELLS and (flag := next(flags, None)):
-            return self._shell(argv[: flag + 1], argv[flag + 1], argv[flag + 2 :])
+        if posixpath.basename(argv[0]) in _SHELLS:
+            for place in range(2, len(argv)):
+                if re.fullmatch(r"-[a-z]*c", argv[place - 1]):
+                    return self._shell(argv[:place], argv[place], argv[place + 1 :])
         if (found := self._find(argv)) is None:
             return SuiteCommand(tuple(argv))
         if found.runner not in ("go", "cargo"):
             found.insertions.pop(0, None)  # its variables are ours already
-        words = (w for n, word in enumerate(argv) for w in (*found.insertions.get(n, ()), word))
+        words: list[str] = []
+        for place, word in enumerate(argv):
+            words += [*found.insertions.get(place, ()), word]
         return SuiteCommand(tuple(words), frozenset([found.runner]), is_plain=True)
 
     def _shell(self, shell: Sequence[str], script: str, arguments: Sequence[str]) -> SuiteCommand:
@@ -139,7 +142,7 @@ class Recogniser:
 
 
 def _python_options(arguments: Sequence[str]) -> Sequence[str]:
-    """Those of the interpreter itself."""
+    """The first arguments, which are options of the interpreter itself."""
     for place, (before, word) in enumerate(pairwise(("", *arguments))):
         if word in ("-m", "-c") or not (word.startswith("-") or before in ("-X", "-W")):
             return arguments[:place]
@@ -147,9 +150,11 @@ def _python_options(arguments: Sequence[str]) -> Sequence[str]:
 
 
 def _simple_commands(script: str) -> Iterator[list[re.Match[str]]]:
-    """The words of each. A here-document may hold anything, so a script with one has none."""
+    """The words of each command in a script."""
+    if "<<" in script:  # a here-document may hold anything
+        return
     words: list[re.Match[str]] = []
-    for token in _TOKEN.finditer("" if "<<" in script else f"{script}\n"):
+    for token in _TOKEN.finditer(f"{script}\n"):
         if not token["operator"]:
             words.append(token)
         elif words:
@@ -206,7 +211,8 @@ class Place:
 
     def recognised(self, argv: Sequence[str]) -> SuiteCommand:
         def text_of(path: str) -> str:
-            return (self.read(path) or b"").decode(errors="replace") if path[-3:] == ".py" else ""
+            data = self.read(path) if path.endswith(".py") else None
+            return (data or b"").decode(errors="replace")
 
         return Recogniser(self.folder, text_of).command(argv)
 
@@ -223,16 +229,6 @@ class Place:
     def with_node_hook(self, env: Mapping[str, str], name: str) -> dict[str, str]:
         options = f'{env.get("NODE_OPTIONS", "")} --require "{self.with_hook(name)}"'
         return {**env, "NODE_OPTIONS": options.strip()}
-
-
-class Reports(Protocol):
-    command: SuiteCommand
-
-    def begin(self, env: Mapping[str, str]) -> Mapping[str, str]:
-        """The last step before the launch. It gives the grader's variables."""
-
-    def outcomes(self) -> TestOutcomes | None:
-        """None if no test was reported."""
 
 
 class FirstRevision:
@@ -299,7 +295,9 @@ class Unasked:
         for name in ("run.sh", "node_exit.cjs", "node_reporter.cjs"):
             place.with_hook(name)
         hooked = place.with_node_hook(place.with_python_hook(env), "node.cjs")
-        if self.command.must_report or not (programs := self._programs_to_shim()):
+        # Only the project's own, since a shim makes a test think that a program is there.
+        programs = {name for file, name in _SHIMS.items() if os.path.exists(f"{place.room}/{file}")}
+        if self.command.must_report or not programs:
             return hooked
         os.mkdir(shims := f"{place.folder}/bin")
         for program in programs:
@@ -308,13 +306,10 @@ class Unasked:
 
     def outcomes(self) -> TestOutcomes | None:
         reports = sorted(Path(os.path.realpath(self._place.folder), "reports").glob("*"))
-        heard = [
-            one
-            for path in reports
-            for one in read_report(
-                path.name.partition("-")[0], read_plain(path, ceilings.RUNNER_REPORT_BYTES) or b""
-            )
-        ]
+        heard: list[Reported] = []
+        for path in reports:
+            runner = path.name.partition("-")[0]
+            heard += read_report(runner, read_plain(path, ceilings.RUNNER_REPORT_BYTES) or b"")
         if not self.command.must_report:
             heard = heard or list(readers.named_apart(self._written()))
         if not (reports or heard or self._silence_is_failure()):
@@ -329,11 +324,6 @@ class Unasked:
         is_unhooked = not os.path.lexists(f"{self._place.folder}/loaded")
         return self.command.must_report and not ("python" in self.command.runners and is_unhooked)
 
-    def _programs_to_shim(self) -> set[str]:
-        """Only the project's own, since a shim makes a test think that a program is there."""
-        room = self._place.room
-        return {name for file, name in _SHIMS.items() if os.path.exists(f"{room}/{file}")}
-
     def _written(self) -> Iterable[readers.Case]:
         for path, changed in sorted(readers.xml_files(self._place.room).items()):
             data = self._place.read(path) if self._xml_before.get(path) != changed else None
@@ -343,6 +333,11 @@ class Unasked:
                 # No hook of ours is there to see who asked for it, as with JUnit's @Disabled.
                 outcome: TestOutcome = "waived" if case.outcome == "skipped" else case.outcome
                 yield case._replace(outcome=outcome)
+
+
+# Each has the `command` to launch. `begin` is the last step before that, and gives the grader's
+# variables. Afterwards `outcomes` gives each test's outcome, or None if no test was reported.
+Reports = FirstRevision | NamedReport | Unasked
 
 
 def read_plain(path: Path, limit: int) -> bytes | None:
