@@ -90,7 +90,7 @@ class Stdin:
     def flush(self) -> None:
         if self.unsent:
             self.unsent = write_some(self.descriptor, self.unsent)
-        if self._is_open and not (self._takes_more or self.unsent):
+        if self._is_open and not self._takes_more and not self.unsent:
             self._is_open = False
             os.close(self.descriptor)
 

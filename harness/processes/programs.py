@@ -52,7 +52,7 @@ class Program:
 
     @property
     def files(self) -> list[Path]:
-        return [self.path, *([self.interpreter] if self.interpreter else [])]
+        return [self.path, self.interpreter] if self.interpreter else [self.path]
 
     @property
     def readable(self) -> set[Path]:
@@ -74,7 +74,8 @@ def shebang(program: Path) -> list[str]:
             if Path(words[0]).name == "env" and len(words) == 2:
                 rest = shlex.split(words[1].removeprefix("-S"))
                 # Only `env` itself can apply its options and settings.
-                return rest if rest and re.match(r"[^-=][^=]*$", rest[0]) else [words[0], *rest]
+                names_a_program = rest and re.match(r"[^-=][^=]*$", rest[0])
+                return rest if names_a_program else [words[0], *rest]
             return [word for word in words if word]
     return []
 

@@ -46,7 +46,8 @@ def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
         return None, []
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    return marshal.loads(body) if header and len(body) == size else None, descriptors
+    is_whole = header and len(body) == size
+    return (marshal.loads(body) if is_whole else None), descriptors
 
 
 class _Job:

@@ -40,8 +40,9 @@ _CONFIG = """\
 [gc]
 \tauto = 0
 """
+_NO_SYNC = ("-c", "core.fsync=none")
 # Compressing would take longer than all the rest of making a room.
-_IMPORT = ("-c", "fastimport.unpackLimit=0", "-c", "pack.compression=0", "-c", "core.fsync=none")
+_IMPORT = ("-c", "fastimport.unpackLimit=0", "-c", "pack.compression=0", *_NO_SYNC)
 # The files are as the commit holds them, so git must convert none.
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
 _FOLDERS = (".git/info", ".git/objects/pack", ".git/refs/heads", ".git/refs/tags")
@@ -61,8 +62,9 @@ class Commit:
         self._marks: dict[str, int] = {}
         for name in _FOLDERS:
             (self._folder / name).mkdir(parents=True)
-        self._write(config=_CONFIG, HEAD="ref: refs/heads/main\n")
-        self._write(**{"info/attributes": _ATTRIBUTES})
+        self._write("config", _CONFIG)
+        self._write("HEAD", "ref: refs/heads/main\n")
+        self._write("info/attributes", _ATTRIBUTES)
         self._import = subprocess.Popen(
             ["git", *_IMPORT, "fast-import", "--quiet", "--depth=0"],
             cwd=folder,
@@ -102,27 +104,23 @@ class Commit:
             raise GitError.of(said)
         # Packed, so that the agent's own ref or its own `git gc` can take its place.
         branch = self._folder / ".git/refs/heads/main"
-        self._write(**{"packed-refs": f"{branch.read_text().strip()} refs/heads/main\n"})
+        self._write("packed-refs", f"{branch.read_text().strip()} refs/heads/main\n")
         branch.unlink()
         shutil.rmtree(self._folder / ".git/logs", ignore_errors=True)
-        self._write(**{"info/exclude": "".join(map(_exclusion, untracked))})
+        self._write("info/exclude", "".join(map(_exclusion, untracked)))
         env = _without_settings() | {"GIT_DIR": f"{self._folder}/.git", "GIT_WORK_TREE": room}
         if index := b"".join(earlier_index):
             (self._folder / INDEX).write_bytes(index)
-        for command in (
-            ["read-tree", "--reset", "-i", "HEAD"],
-            ["update-index", "-q", "--refresh"],
-        ):
-            run_git(["-c", "core.fsync=none", *command], Path(room), env)
+        run_git([*_NO_SYNC, "read-tree", "--reset", "-i", "HEAD"], Path(room), env)
+        run_git([*_NO_SYNC, "update-index", "-q", "--refresh"], Path(room), env)
         return self._as_tree()
 
     def close(self) -> None:
         with suppress(BrokenPipeError), self._import:
             self._import.kill()
 
-    def _write(self, **files: str) -> None:
-        for name, text in files.items():
-            (self._folder / ".git" / name).write_text(text, encoding="utf-8")
+    def _write(self, name: str, text: str) -> None:
+        (self._folder / ".git" / name).write_text(text, encoding="utf-8")
 
     def _as_tree(self) -> Tree:
         files = {
@@ -145,14 +143,12 @@ def _exclusion(path: str) -> str:
     return "/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") + "\n"
 
 
-def topmost(paths: Iterable[str], apart_from: Tree) -> list[str]:
+def _topmost(paths: Iterable[str], apart_from: Tree) -> list[str]:
     """Each path, or the highest folder above it that holds nothing of the other tree."""
     shared = folders_of(apart_from.paths)
 
     def top(path: str) -> str:
-        return min(
-            (p for p in (path, *folders_above(path)) if p not in shared), key=len, default=path
-        )
+        return min({path, *folders_above(path)} - shared, key=len, default=path)
 
     return sorted(set(map(top, paths)))
 
@@ -166,12 +162,9 @@ def ignored_by(start: Tree, chunks: Chunks, scratch: str, paths: Collection[str]
         room = f"{folder}/rules"
         stage(room, rules, chunks)
         run_git(["init", "-q", "--template="], Path(room), _without_settings())
-        named = run_git(
-            ["check-ignore", "--no-index", "--stdin", "-z"],
-            Path(room),
-            _without_settings(),
-            b"".join(os.fsencode(f"./{path}\0") for path in asked),
-        )
+        check = ["check-ignore", "--no-index", "--stdin", "-z"]
+        listed = b"".join(os.fsencode(f"./{path}\0") for path in asked)
+        named = run_git(check, Path(room), _without_settings(), listed)
         found = {os.fsdecode(path)[2:].rstrip("/") for path in named.split(b"\0")[:-1]}
         return [path for path in found if found.isdisjoint(folders_above(path))]
     return []  # git exits 1 when it ignores none
@@ -232,7 +225,7 @@ class KeptCommits:
                 with closing(Commit(folder, tracked, chunks)) as commit:
                     stage(path, start, commit.chunks, around.real_folder)
                     untracked = (p for p in start.paths if around.built and not tracked.has(p))
-                    tree = commit.finish(path, topmost(untracked, tracked), self._last_index)
+                    tree = commit.finish(path, _topmost(untracked, tracked), self._last_index)
                 files = {e.sha256: _Unnamed(f"{folder}/{p}") for p, e in tree.files.items()}
             except GitError as error:
                 raise OSError(f"git could not make the room's commit: {error}") from error
@@ -242,7 +235,8 @@ class KeptCommits:
                 kept = self._commits[key] = _KeptCommit(tree, files)
                 self._last_index = files[tree.files[INDEX].sha256]
                 fitting = _KEPT_ON_DISK // sum(entry.bytes for entry in tree.files.values())
-                for old in list(self._commits)[: -max(1, min(fitting, _KEPT_COMMITS))]:
+                to_keep = max(1, min(fitting, _KEPT_COMMITS))
+                for old in list(self._commits)[:-to_keep]:
                     del self._commits[old]
         lay_over(path, kept.tree, kept.files.__getitem__, None)
         return kept.tree

@@ -73,13 +73,13 @@ class Built:
             return
         tree, found = self.manifest.env, 0
         for path, status, _, _ in listing(self.env):
-            found += not stat.S_ISDIR(status.st_mode)
+            if stat.S_ISDIR(status.st_mode):
+                continue
+            found += 1
+            link = os.readlink(f"{self.env}/{path}") if stat.S_ISLNK(status.st_mode) else None
             if stat.S_ISREG(status.st_mode) and path in tree.files:
                 self._require(f"env/{path}", tree.files[path])
-            elif not stat.S_ISDIR(status.st_mode) and not (
-                stat.S_ISLNK(status.st_mode)
-                and os.readlink(f"{self.env}/{path}") == tree.links.get(path)
-            ):
+            elif link is None or link != tree.links.get(path):
                 raise SetUpChangedError(f"env/{path} was added or changed")
         if found != len(tree.files) + len(tree.links):
             raise SetUpChangedError("a file was removed from it")
@@ -89,13 +89,13 @@ class Built:
         return digest in self._paths
 
     def chunks(self, digest: str) -> Iterator[bytes]:
-        hasher, (part, path) = hashlib.sha256(), self._paths[digest]
+        hasher, path = hashlib.sha256(), self._paths[digest]
         with suppress(FileNotFoundError):
-            for chunk in file_chunks(f"{self.folder}/{part}/{path}"):
+            for chunk in file_chunks(f"{self.folder}/{path}"):
                 hasher.update(chunk)
                 yield chunk
         if hasher.hexdigest() != digest:
-            raise SetUpChangedError(f"{part}/{path} was changed")
+            raise SetUpChangedError(f"{path} was changed")
 
     def added_to(self, start: Tree) -> Tree:
         """The room with what set-up left. A file that this case has otherwise stays the case's."""
@@ -111,23 +111,21 @@ class Built:
     def programs_outside(self) -> list[Path]:
         """The programs that it links to, as a virtual environment does to its Python."""
         links = {**self.manifest.left.links, **self.manifest.env.links}
-        targets = {
-            Path(t) for path, t in links.items() if f"/{path}".rpartition("/")[0].endswith("/bin")
-        }
-        return sorted(
-            t for t in targets if t.is_absolute() and t.parent.name == "bin" and t.is_file()
-        )
+        targets = {Path(to) for path, to in links.items() if Path(path).parent.name == "bin"}
+        in_a_bin = (path for path in targets if path.is_absolute() and path.parent.name == "bin")
+        return sorted(filter(Path.is_file, in_a_bin))
 
     @cached_property
     def readable(self) -> list[str]:
-        return sorted(
-            {str(p) for program in self.programs_outside for p in programs.needs(program)}
-        )
+        needed = {path for program in self.programs_outside for path in programs.needs(program)}
+        return sorted(map(str, needed))
 
     @cached_property
-    def _paths(self) -> dict[str, tuple[str, str]]:
-        parts = {"env": self.manifest.env, "room": self.manifest.left}
-        return {e.sha256: (part, p) for part, tree in parts.items() for p, e in tree.files.items()}
+    def _paths(self) -> dict[str, str]:
+        """Where in the folder the file with each digest lies."""
+        paths = {entry.sha256: f"env/{path}" for path, entry in self.manifest.env.files.items()}
+        left = self.manifest.left.files
+        return paths | {entry.sha256: f"room/{path}" for path, entry in left.items()}
 
     def _require(self, path: str, entry: Entry) -> None:
         with suppress(OSError):
@@ -144,7 +142,7 @@ _NONE = Environment(name="")
 
 
 def expanded(variables: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
-    """Only these three names are filled in, so a plan cannot take a key from the user."""
+    """Fill in $HARNESS_ENV, $HARNESS_ROOM and $PATH alone, so a plan cannot take a user's key."""
     return {
         name: _VARIABLE.sub(lambda found: known.get(found[1] or found[2], found[0]), value)
         for name, value in variables.items()
@@ -193,7 +191,7 @@ class Surroundings:
     def of(
         cls, folder: str, terms: Environment = _NONE, built: Built | None = None
     ) -> "Surroundings":
-        """As they are with no isolation."""
+        """The surroundings with no isolation. A sandbox's `site` then adapts them."""
         room = f"{folder}/room"
         return cls(terms=terms, built=built, folder=folder, room_here=room, room=room)
 
@@ -261,17 +259,19 @@ class Environments:
             return None
         if self.cache is None or not key.isalnum():
             raise SetUpChangedError("it has not been built on this machine")
-        return load_built(self.cache / key, terms.sha256)
+        return _load_built(self.cache / key, terms.sha256)
 
     def brings(self, key: str | None, program: str) -> bool:
         """Whether set-up installed it, or left it in the room."""
-        with suppress(SetUpChangedError):
-            if (built := self.built(key)) and "/" not in program:
-                return built.manifest.env.has(f"bin/{program}")
-            if built:
-                in_env = _VARIABLE.match(program)
-                return bool(in_env) or built.manifest.left.has(os.path.normpath(program))
-        return False
+        try:
+            built = self.built(key)
+        except SetUpChangedError:
+            return False
+        if built is None:
+            return False
+        if "/" not in program:
+            return built.manifest.env.has(f"bin/{program}")
+        return bool(_VARIABLE.match(program)) or built.manifest.left.has(os.path.normpath(program))
 
     def problem(self, key: str | None) -> str | None:
         try:
@@ -283,7 +283,7 @@ class Environments:
 
 
 @lru_cache(maxsize=4)
-def load_built(folder: Path, digest: str | None) -> Built:
+def _load_built(folder: Path, digest: str | None) -> Built:
     if (built := Built(folder)).sha256 != digest:
         raise SetUpChangedError("it has been built again since it was pinned")
     return built

@@ -1,4 +1,4 @@
-"""Making, filling and removing the folders that calls work in. No link is ever followed."""
+"""Making, filling, listing and removing the folders of calls. No link is ever followed."""
 
 import errno
 import os
@@ -122,9 +122,6 @@ def _remove_quickly(folder: str) -> None:
     os.rmdir(folder)
 
 
-# Listing what is in a room. No link is ever followed.
-
-
 # Far below the system's own limit, so that a stored room can be written out under any folder.
 _LONGEST_PATH_BYTES = 3_000
 
@@ -158,23 +155,20 @@ def listing(
         inodes[path] = folder.stat(follow_symlinks=False).st_ino
         return True
 
-    def listed() -> Iterator[Listed]:
-        last = ""
-        for path, entry in walk(room, enter, _unreadable):
-            check()
-            if only and not only.match(path):
-                continue
-            _refuse_long(path)
-            holder = path.rpartition("/")[0]
-            try:
-                status = entry.stat(follow_symlinks=False)
-            except OSError as error:
-                _unreadable(holder, error)
-            is_empty = stat.S_ISDIR(status.st_mode) and not last.startswith(f"{path}/")
-            yield Listed(path, status, inodes[holder], is_empty)
-            last = path
-
-    return listed()
+    last = ""
+    for path, entry in walk(room, enter, _unreadable):
+        check()
+        if only and not only.match(path):
+            continue
+        _refuse_long(path)
+        holder = path.rpartition("/")[0]
+        try:
+            status = entry.stat(follow_symlinks=False)
+        except OSError as error:
+            _unreadable(holder, error)
+        is_empty = stat.S_ISDIR(status.st_mode) and not last.startswith(f"{path}/")
+        yield Listed(path, status, inodes[holder], is_empty)
+        last = path
 
 
 def _refuse_long(path: str) -> None:
@@ -189,7 +183,8 @@ def _unreadable(folder: str, error: OSError) -> NoReturn:
     raise RoomError(f"cannot read the room's folder {name}: {error.strerror}") from error
 
 
-# What was written in the last tick of the clock counts as changed, which a large file must not.
+# A file that was written in the clock's last tick counts as changed, and is read again. For a large
+# room it is quicker to wait for the next tick.
 _TICK_SECONDS, _WORTH_A_TICK = 0.011, 32 * ceilings.MB
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
@@ -207,7 +202,8 @@ class Staged(NamedTuple):
 def stage(room: str, tree: Tree, chunks: Chunks, call_folder: str | None = None) -> None:
     """`call_folder` takes the place of `CALL_FOLDER` in what the tree lists as relocated."""
     os.mkdir(room, 0o755)
-    _write(room, tree, chunks, call_folder, masked=stat.S_IMODE(os.stat(room).st_mode) != 0o755)
+    masked = stat.S_IMODE(os.stat(room).st_mode) != 0o755
+    _write(room, tree, chunks, call_folder, masked=masked)
 
 
 def as_staged(room: str, tree: Tree) -> Staged:
@@ -279,9 +275,9 @@ def _write(room: str, tree: Tree, chunks: Chunks, call_folder: str | None, *, ma
             modes[path] = entry.usual_mode
     # Last, so that each folder above a path is a real one.
     for path, target in tree.links.items():
-        os.symlink(
-            target.replace(CALL_FOLDER, here) if path in relocated else target, _inside(room, path)
-        )
+        if path in relocated:
+            target = target.replace(CALL_FOLDER, here)
+        os.symlink(target, _inside(room, path))
     known = set(folders)
     for path, mode in sorted((modes | tree.modes).items(), reverse=True):
         if path in tree.files or path in known or _is_real_folder(room, path):

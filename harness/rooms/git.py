@@ -115,12 +115,14 @@ class Checkout:
         command = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", old.tree, new.tree)
         changes = changes_in(self._names(*command, "--name-status"))
         for name in old.large.keys() | new.large.keys():
-            if old.large.get(name) != new.large.get(name):
-                known = name in old.large or self._git("ls-tree", old.tree, "--", name)
-                gone = not os.path.lexists(self._folder / name)
-                changes[name] = "changed" if known else "added"
-                if gone:
-                    changes[name] = "removed"
+            if old.large.get(name) == new.large.get(name):
+                continue
+            if not os.path.lexists(self._folder / name):
+                changes[name] = "removed"
+            elif name in old.large or self._git("ls-tree", old.tree, "--", name):
+                changes[name] = "changed"
+            else:
+                changes[name] = "added"
         large = (name for name in sorted(new.large) if name in changes)
         notes = "".join(
             f"# Too large to show: {name}, {new.large[name][0]} bytes\n" for name in large
@@ -184,10 +186,9 @@ class Repository:
         return run_git([*_GIT, *arguments], self.path, self._env)
 
     def commit_named(self, name: str) -> str:
+        commit = f"{name}^{{commit}}"
         try:
-            found = self.git(
-                "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}"
-            )
+            found = self.git("rev-parse", "--verify", "-q", "--end-of-options", commit)
         except GitError as error:
             raise GitError(str(error) or f"it has no commit {name}") from error
         return found.decode().strip()
@@ -221,12 +222,11 @@ class Repository:
             return answers.read(int(header[2]) + 1)[:-1]
 
     def _start(self, *arguments: str) -> "subprocess.Popen[bytes]":
-        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
         return subprocess.Popen(
             ["git", *_GIT, *arguments],
             cwd=self.path,
             env=self._env,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=quiet,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         )

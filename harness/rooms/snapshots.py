@@ -124,9 +124,10 @@ class Snapshot:
 
     def take(self, chunks: Chunks, ignored: Ignored | None = None) -> Tree:
         """All that has changed is stored, or nothing is. Only what is `ignored` may be left out."""
+        most_names = ceilings.START_FILES if ignored else self._limits.files
         for listed in listing(self._room, None, self._contents.check):
             self._note(listed)
-            if len(self._new_names) > (ceilings.START_FILES if ignored else self._limits.files):
+            if len(self._new_names) > most_names:
                 self._limits.hold(files=len(self._new_names))
         left_out = self._left_out(ignored)
 
@@ -135,11 +136,11 @@ class Snapshot:
 
         self._refuse_too_much(is_kept)
         times = self._times()
-        to_rewrite = {
-            path
-            for path in sorted(self._changed)
-            if is_kept(path) and self._store(path, times[path])
-        }
+        to_rewrite = set()
+        for path in filter(is_kept, sorted(self._changed)):
+            had_a_secret = self._store(path, times[path])
+            if had_a_secret:
+                to_rewrite.add(path)
         tree = evolve(
             self._tree,
             files=dict(sorted(self._tree.files.items())),
@@ -162,9 +163,10 @@ class Snapshot:
         tree, start, mode = self._tree, self._staged.tree, status.st_mode
         if self._is_as_staged(listed):
             tree.files[path] = start.files[path]
-            for now, before in ((tree.modes, start.modes), (tree.times, start.times)):
-                if path in before:
-                    now[path] = before[path]
+            if path in start.modes:
+                tree.modes[path] = start.modes[path]
+            if path in start.times:
+                tree.times[path] = start.times[path]
             if path in self._was_relocated:
                 self._relocated.append(path)
         elif not self._contents.can_store(path):
@@ -219,7 +221,7 @@ class Snapshot:
 
     def _left_out(self, ignored: Ignored | None) -> frozenset[str]:
         try:
-            self._refuse_too_much(bool)
+            self._refuse_too_much(lambda path: True)
         except RoomError:
             return frozenset(ignored(self._new_names) if ignored else ())
         return frozenset()
@@ -257,6 +259,7 @@ class Snapshot:
     def _settle(
         self, times: dict[str, int], to_rewrite: set[str], tree: Tree, chunks: Chunks
     ) -> None:
+        """Make the room look as the tree will when it is staged again."""
         names_here = Counter(file.inode for file in self._changed.values() if file.names > 1)
         for path, file in self._changed.items():
             if file.names <= max(names_here[file.inode], 1):

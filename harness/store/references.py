@@ -15,7 +15,9 @@ Reference = tuple[Withholdable | None, str]
 # By the role of a pin. Any other file is a script, unless it lies in the corpus's own folder.
 _KINDS: dict[str, Withholdable] = {
     "plan": "plan",
-    **dict.fromkeys(("corpus", "arm file", "artifact"), "corpus"),
+    "corpus": "corpus",
+    "arm file": "corpus",
+    "artifact": "corpus",
 }
 # Gives a stored tree, or None for one that is withheld or has been looked into already.
 Trees = Callable[[str], Tree | None]
