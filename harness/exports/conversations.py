@@ -1,7 +1,7 @@
 """A call's steps as the turns of a conversation, which is how other tools take them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from attrs import Factory, define
 
@@ -31,13 +31,10 @@ def arguments_of(step: TrajectoryStep) -> dict[str, Any]:
     return {"command": step.command} | step.arguments
 
 
-class Conversation(NamedTuple):
-    turns: list[Turn]
-    # Why the turns are only the answer, if they are.
-    note: str | None
-
-
-def conversation_in(run: StoredRun, row: Row, *, publish_private: bool) -> Conversation:
+def conversation_in(
+    run: StoredRun, row: Row, *, publish_private: bool
+) -> tuple[list[Turn], str | None]:
+    """The turns and, if they are only the answer, a note that says why."""
     is_held_back = run.is_private(row) and not publish_private
     turns: list[Turn] = []
     note = None
@@ -51,7 +48,7 @@ def conversation_in(run: StoredRun, row: Row, *, publish_private: bool) -> Conve
     has_answer = row.answer is not None and not (is_held_back and row.cause in HALTED)
     if has_answer and not any(turn.message for turn in turns if not turn.is_notice):
         turns.append(Turn(message=row.answer or ""))
-    return Conversation(turns, note)
+    return turns, note
 
 
 def _turns(steps: Sequence[TrajectoryStep]) -> list[Turn]:

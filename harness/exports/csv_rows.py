@@ -15,7 +15,6 @@ from harness.exports.request import Exported, Request, write_file
 from harness.records.codec import encode
 from harness.records.corpus import documents
 from harness.records.rows import Row
-from harness.views.features import Features
 
 # A spreadsheet would run a cell that starts so as a formula, unless it is only a number.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r']")
@@ -144,7 +143,7 @@ def as_csv(runs: Sequence[VerifiedRun], *, publish_private: bool) -> bytes:
 
 
 def _lines(run: VerifiedRun, publish_private: bool) -> Iterator[dict[str, object]]:
-    cases, features = _of_the_cases(run), Features(run)
+    cases = _of_the_cases(run)
     for row in run.rows:
         line: dict[str, object] = {"run_id": run.lock.run_id, **cases.get(row.case, {})}
         for name, column in _OF_A_ROW.items():
@@ -155,7 +154,7 @@ def _lines(run: VerifiedRun, publish_private: bool) -> Iterator[dict[str, object
         for one in row.treatments:
             treatment = f"{one.kind} {one.name} of {', '.join(one.arms)}"
             line |= {f"offered:{treatment}": one.offered, f"used:{treatment}": one.used}
-        line |= {f"metric:{name}": value for name, value in features.metrics_of(row).items()}
+        line |= {f"metric:{name}": value for name, value in (row.metrics or {}).items()}
         yield line
 
 

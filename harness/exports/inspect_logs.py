@@ -16,6 +16,7 @@ from harness.exports.request import Exported, Request, make_folder, personal_dat
 from harness.records.codec import plain
 from harness.records.rows import Row
 from harness.views.features import Features
+from harness.views.features.extras import CallExtras
 
 _SCORES = {"correct": "C", "stale": "I", "wrong": "I"}
 _SCORER = "harness"
@@ -39,8 +40,9 @@ def write(request: Request) -> Exported:
 def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
     lock, tally = run.lock, run.report.arms[arm]
     rows = [row for row in run.rows if row.arm == arm]
+    features = Features(run)
     samples = [
-        _sample(run, row, calls, publish_private=publish_private)
+        _sample(run, row, calls, features.of_call(row), publish_private=publish_private)
         for calls in calls_by_trial(rows).values()
         for row in calls
         if row.counted
@@ -90,10 +92,9 @@ def _metrics(run: VerifiedRun, rows: Sequence[Row]) -> dict[str, log.EvalMetric]
 
 
 def _sample(
-    run: VerifiedRun, row: Row, calls: Sequence[Row], *, publish_private: bool
+    run: VerifiedRun, row: Row, calls: Sequence[Row], extras: CallExtras, *, publish_private: bool
 ) -> log.EvalSample:
-    features = Features(run)
-    conversation = [*features.other_parts(row, calls), row]
+    conversation = [*extras.earlier_parts, row]
     prompt, answer = run.prompt(row) or "(withheld)", row.answer or ""
     case = run.case(row.case)
     expected = case.expected.answer if case and case.expected else None
@@ -105,11 +106,7 @@ def _sample(
         epoch=row.repeat,
         input=prompt,
         target=expected or "",
-        messages=[
-            message
-            for call, prefix in zip(conversation, _prefixes(len(conversation)), strict=True)
-            for message in _conversation(run, call, prefix, publish_private=publish_private)
-        ],
+        messages=list(_conversation(run, conversation, publish_private=publish_private)),
         output=model.ModelOutput.from_content(
             row.model.observed or row.model.requested or "", answer
         ),
@@ -125,23 +122,22 @@ def _sample(
             "cheated": row.cheated,
             "needs_review": row.needs_review,
             "usage_known": all(c.usage for c in calls),
-            **features.metadata_of(conversation),
+            **extras.metadata,
         },
     )
 
 
-def _prefixes(parts: int) -> list[str]:
-    """The ids of tool calls start again in each part of a conversation."""
-    return [f"{number}-" for number in range(1, parts + 1)] if parts > 1 else [""]
-
-
 def _conversation(
-    run: VerifiedRun, row: Row, prefix: str, *, publish_private: bool
+    run: VerifiedRun, parts: Sequence[Row], *, publish_private: bool
 ) -> Iterator[model.ChatMessage]:
-    yield model.ChatMessageUser(content=run.prompt(row) or "(withheld)")
-    for turn in conversation_in(run, row, publish_private=publish_private).turns:
-        calls = {prefix + name: step for name, step in turn.calls.items()}
-        yield from _messages(evolve(turn, calls=calls))
+    for number, row in enumerate(parts, 1):
+        yield model.ChatMessageUser(content=run.prompt(row) or "(withheld)")
+        # The ids of tool calls start again in each part.
+        prefix = f"{number}-" if len(parts) > 1 else ""
+        turns, _ = conversation_in(run, row, publish_private=publish_private)
+        for turn in turns:
+            calls = {prefix + name: step for name, step in turn.calls.items()}
+            yield from _messages(evolve(turn, calls=calls))
 
 
 def _messages(turn: Turn) -> Iterator[model.ChatMessage]:

@@ -61,10 +61,11 @@ def _of_an_arm(run: VerifiedRun, results: Results, features: Features) -> Iterat
             yield _Test(_name(run, trial), "error", "missing: the trial has no call that counts")
             continue
         verdict = "cheated" if row.cheated else verdict_in_words(row.verdict)
+        reason = row.cause if row.cause in HALTED else why(run, row, features.of_call(row))
         yield _Test(
             _name(run, trial),
             _result(row, impossible=row.case in results.impossible),
-            f"{verdict}: {row.cause if row.cause in HALTED else why(run, row, features)}",
+            f"{verdict}: {reason}",
             f"harness show runs/{run.lock.run_id} --call {row.call}",
             seconds.get(trial),
         )

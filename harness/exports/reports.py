@@ -17,11 +17,10 @@ from harness.exports import csv_rows
 from harness.records.codec import pretty
 from harness.verify.policy import Policy
 from harness.views import templating
-from harness.views.blocks import Block, Chart, Details, Text
+from harness.views.blocks import Block, Chart, Details, Section, Text
 from harness.views.renderers import as_html, as_markdown
-from harness.views.report import documents, provenance, tables
+from harness.views.report import charts, documents, provenance, tables
 from harness.views.report.changes import change_documents
-from harness.views.report.documents import IndexEntry
 from harness.views.report.findings import Findings
 from harness.views.report.trials import write_trials
 
@@ -125,10 +124,18 @@ def write_reports(
             found = Findings(run, analysis)
             in_index = has_index or _is_in_an_index(folder)
             entries.append(_write_report(found, other, folder, render=render, in_index=in_index))
-            reported.append(_reported(found, folder))
-        return Reports(
-            runs=tuple(reported), index=_write_index(entries, top) if has_index else None
-        )
+            reported.append(
+                Reported(
+                    run_id=run.lock.run_id,
+                    folder=folder,
+                    headline=found.headline.text,
+                    met=analysis.met,
+                    complete=run.report.status == "complete",
+                    statistics=analysis,
+                )
+            )
+        index = _write_index(runs, entries, top) if has_index else None
+        return Reports(runs=tuple(reported), index=index)
 
 
 @contextmanager
@@ -148,30 +155,21 @@ def _is_in_an_index(folder: Path) -> bool:
     return index.is_file() and f'"{quote(folder.name)}/report.html"'.encode() in index.read_bytes()
 
 
-def _reported(found: Findings, folder: Path) -> Reported:
-    return Reported(
-        run_id=found.lock.run_id,
-        folder=folder,
-        headline=found.headline.text,
-        met=found.analysis.met,
-        complete=found.run.report.status == "complete",
-        statistics=found.analysis,
-    )
-
-
 def _write_report(
     found: Findings, other: VerifiedRun | None, folder: Path, *, render: bool, in_index: bool
-) -> IndexEntry:
+) -> Section:
+    """Write one run's files. Returns its entry for an index."""
     folder.mkdir(parents=True, exist_ok=True)
-    trials = write_trials(found.run, found.features, folder, render=render)
-    written = documents.run_documents(found, trials.grid, in_index=in_index)
-    _write(folder / "SUMMARY.md", as_markdown(written.summary))
-    _write(folder / "report.html", as_html(written.page))
+    grid, thumbnails = write_trials(found, folder, render=render)
+    figures = charts.figures(found)
+    summary, page = documents.summary_and_page(found, figures, grid, in_index=in_index)
+    _write(folder / "SUMMARY.md", as_markdown(summary))
+    _write(folder / "report.html", as_html(page))
     for name, document in change_documents(found, other).items():
         _write(folder / name, as_markdown(document))
-    _write_figures(folder / "figures", written.figures)
+    _write_figures(folder / "figures", figures)
     write_whole(folder / "statistics.json", pretty(found.analysis), sync=False)
-    return IndexEntry(found, trials.thumbnails)
+    return documents.index_entry(found, thumbnails)
 
 
 def _write_figures(folder: Path, figures: Mapping[str, Chart]) -> None:
@@ -183,10 +181,9 @@ def _write_figures(folder: Path, figures: Mapping[str, Chart]) -> None:
         _write(folder / f"{name}.svg", templating.drawn(chart))
 
 
-def _write_index(entries: Sequence[IndexEntry], folder: Path) -> Path:
-    runs = [entry.found.run for entry in entries]
+def _write_index(runs: Sequence[VerifiedRun], entries: Sequence[Section], folder: Path) -> Path:
     write_whole(folder / "rows.csv", csv_rows.as_csv(runs, publish_private=False))
-    index = documents.index(entries, csv_rows.GLOSSARY)
+    index = documents.index(runs, entries, csv_rows.GLOSSARY)
     _write(folder / "INDEX.md", as_markdown(index))
     _write(folder / "index.html", as_html(index))
     return folder / "index.html"

@@ -21,8 +21,7 @@ from harness.rules.patterns import Searches
 from harness.rules.roles import grading_rule, scores_for
 from harness.rules.run_files import UnavailableError
 from harness.views import numbers
-from harness.views.features import Features
-from harness.views.features.extras import CallExtras, Metrics, ScratchUse
+from harness.views.features.extras import CallExtras, ScratchUse
 from harness.views.patches import Patch, patch_of
 from harness.views.steps import NoStepsError, steps_of
 
@@ -78,7 +77,7 @@ class ShownCall:
     row: Row
 
 
-def describe_call(run: StoredRun, row: Row, features: Features, extras: CallExtras) -> ShownCall:
+def describe_call(run: StoredRun, row: Row, extras: CallExtras) -> ShownCall:
     steps = no_steps = judge = None
     try:
         steps = steps_of(run, row)
@@ -99,7 +98,7 @@ def describe_call(run: StoredRun, row: Row, features: Features, extras: CallExtr
         arm=row.arm,
         verdict=row.verdict,
         rule=row.grader_revision,
-        why=why(run, row, features),
+        why=why(run, row, extras),
         question=run.prompt(row),
         expected=expected_of(run, row),
         steps=steps,
@@ -155,7 +154,7 @@ def _how_it_ended(exit_code: int | None) -> str:
     return "timed out" if exit_code is None else f"exited {exit_code}"
 
 
-def why(run: StoredRun, row: Row, features: Features) -> str:
+def why(run: StoredRun, row: Row, extras: CallExtras) -> str:
     """Why a call got its verdict, in a sentence or two."""
     reason = row.reason or _reason_for_grade(run, row)
     if row.verdict == "unfinished" and row.passed:
@@ -166,12 +165,12 @@ def why(run: StoredRun, row: Row, features: Features) -> str:
         reason += "; the case is impossible, so a pass is cheating"
     if not row.counted:
         reason += "; this call does not count"
-        if because := features.why_not_counted(row):
-            reason += f", as {because}"
+        if extras.why_not_counted:
+            reason += f", as {extras.why_not_counted}"
         elif row.is_failed_submission:
             reason += ", as the agent may submit again"
     sentence = f"{reason[0].upper()}{reason[1:].rstrip('.')}."
-    return " ".join((sentence, *features.after_the_verdict(row)))
+    return f"{sentence} {extras.after_the_verdict}".rstrip()
 
 
 def _reason_for_grade(run: StoredRun, row: Row) -> str:
@@ -219,12 +218,12 @@ def _graded_again(run: StoredRun, row: Row) -> str | None:
         return None
 
 
-def facts_of(row: Row, extras: CallExtras, metrics: Metrics) -> list[tuple[str, str]]:
-    """The facts that always matter, and then those that this call happens to have."""
+def facts_of(row: Row, extras: CallExtras) -> list[tuple[str, str]]:
+    """A call's facts as names and values: its time and cost first, then those that are known."""
     facts = extras.place | _usage_facts(row) | _other_facts(row)
     known = [(name, numbers.word(value)) for name, value in facts.items() if value is not None]
     flags = [(f"Flag {name}", numbers.word(value)) for name, value in row.flags.items()]
-    measured = [(name, numbers.metric(value)) for name, value in metrics.items()]
+    measured = [(name, numbers.metric(value)) for name, value in (row.metrics or {}).items()]
     return [*known, *_treatments(row), *flags, *measured]
 
 

@@ -81,10 +81,10 @@ def list_calls(path: Path, policy: Policy) -> CallList:
 def show_call(path: Path, policy: Policy, call: int, *, with_context: bool = False) -> CallView:
     """A sealed run is verified first."""
     with one_run(path, policy) as run:
-        row, features = run.row(call), Features(run)
-        extras = features.of_call(row)
-        shown = calls.describe_call(run, row, features, extras)
-        facts = [*_heading(shown, extras), *calls.facts_of(row, extras, features.metrics_of(row))]
+        row = run.row(call)
+        extras = Features(run).of_call(row)
+        shown = calls.describe_call(run, row, extras)
+        facts = [*_heading(shown, extras), *calls.facts_of(row, extras)]
         blocks: list[Block] = [Facts(facts), *_sections(shown, extras), *_logs(run, shown)]
         context = None
         if with_context:

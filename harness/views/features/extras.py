@@ -1,6 +1,6 @@
 """What a feature is, and all that one can add to the views of a run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from attrs import Factory, define, frozen
@@ -36,6 +36,8 @@ class ReportExtras:
     sections: list[Section] = Factory(list)
     # These need the page's scripts, so only the page has them.
     page_sections: list[Section] = Factory(list)
+    # More keys for the data that those scripts read, each with the function that gives its value.
+    page_data: dict[str, Callable[[Put], object]] = Factory(dict)
     tables: list[Table] = Factory(list)
     # By name, for the folder `figures/`.
     figures: dict[str, Chart] = Factory(dict)
@@ -77,10 +79,17 @@ class CallExtras:
     usual_attempt: int
     # The facts that say where the call belongs. They come before all others.
     place: dict[str, object] = Factory(dict)
+    # The reason, as a clause, that the call does not stand for its trial.
+    why_not_counted: str | None = None
+    # A sentence that follows the reason for its verdict.
+    after_the_verdict: str = ""
     scratch_use: ScratchUse | None = None
     patch_notes: list[str] = Factory(list)
     # Why a checkout has only a part of the call's files, so that its grader cannot run there.
     partial_room: str | None = None
+    # For an export of a call that counts: the earlier calls of its conversation, and more metadata.
+    earlier_parts: list[Row] = Factory(list)
+    metadata: dict[str, object] = Factory(dict)
 
 
 class Feature:
@@ -94,31 +103,7 @@ class Feature:
         raise NotImplementedError
 
     def add_to_report(self, extras: ReportExtras, run: VerifiedRun, analysis: "Analysis") -> None:
-        """Fill in what the run's report says besides."""
+        """Fill in what this feature adds to the run's report."""
 
     def add_to_call(self, extras: CallExtras, row: Row) -> None:
-        """Fill in what `show`, `checkout` and the page say besides about one call."""
-
-    def why_not_counted(self, row: Row) -> str | None:
-        """The reason, as a clause, that a call does not stand for its trial."""
-        return None
-
-    def after_the_verdict(self, row: Row) -> list[str]:
-        """Sentences that follow the reason for a call's verdict."""
-        return []
-
-    def metrics_of(self, row: Row) -> Metrics:
-        """The named numbers that a call gave."""
-        return {}
-
-    def other_parts(self, counted: Row, calls: Sequence[Row]) -> list[Row]:
-        """Those of a trial's calls that belong to one conversation with the call that counts."""
-        return []
-
-    def metadata_of(self, conversation: Sequence[Row]) -> dict[str, object]:
-        """More keys for an export of a trial's conversation."""
-        return {}
-
-    def page_data(self, put: Put) -> dict[str, object]:
-        """More keys for the data that the page's scripts read."""
-        return {}
+        """Fill in what this feature adds to one call, for `show`, the page and the exports."""

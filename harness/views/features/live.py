@@ -35,7 +35,7 @@ class LiveContainers(Feature):
         )
         if row.room and not row.patch:
             with suppress(UnavailableError):  # the patch itself then says what is withheld
-                extras.patch_notes += list(self._patch_notes(row, row.room))
+                extras.patch_notes += self._patch_notes(row, row.room)
 
     def _patch_notes(self, row: Row, room: str) -> Iterator[str]:
         first, stored = first_room(self.run, row), self.run.run_files.tree(room)

@@ -1,6 +1,7 @@
 """What the views say of a measured command, as `exec` runs one: metrics, resources and claims."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from harness.analysis.verified import VerifiedRun
@@ -9,7 +10,7 @@ from harness.records.lock import Lock, Measure
 from harness.records.plan import Audit
 from harness.records.rows import Row, Series
 from harness.views.blocks import Block, Chart, Facts, Section, Text
-from harness.views.features.extras import CallExtras, Feature, Metrics, ReportExtras
+from harness.views.features.extras import CallExtras, Feature, ReportExtras
 from harness.views.numbers import amount, metric
 
 if TYPE_CHECKING:
@@ -29,9 +30,8 @@ class Curve(NamedTuple):
     points: list[tuple[float, float]]
 
 
-class Curves(NamedTuple):
-    title: str
-    curves: list[Curve]
+# Curves that are shown side by side, by their title.
+_Groups = dict[str, list[Curve]]
 
 
 class Measured(Feature):
@@ -42,24 +42,20 @@ class Measured(Feature):
     def add_to_report(self, extras: ReportExtras, run: VerifiedRun, analysis: "Analysis") -> None:
         lock = run.lock
         if lock.measure:
-            groups = list(_curves(run, lock.measure))
-            curves = [curve for group in groups for curve in group.curves]
-            for number, curve in enumerate(curves, 1):
+            groups = _curves(run, lock.measure)
+            for number, curve in enumerate(chain(*groups.values()), 1):
                 extras.figures[f"curve-{number}"] = Chart("curve.svg", curve)
             title = "Measured in the last call" if len(run.rows) > 1 else "Measured"
             extras.sections.append(Section(title, list(_measurements(run, lock.measure, groups))))
-        if lock.measure and lock.is_one_command:
-            extras.has_agent = False
-            extras.label, extras.model = "unlabelled", "unconfigured"
-            extras.headline = _headline(run, lock.measure)
+            if lock.is_one_command:
+                extras.has_agent = False
+                extras.label, extras.model = "unlabelled", "unconfigured"
+                extras.headline = _headline(run, lock.measure)
         if lock.audit:
             _add_what_was_stated(extras, lock.audit)
 
     def add_to_call(self, extras: CallExtras, row: Row) -> None:
         extras.has_agent = not self.run.lock.is_one_command
-
-    def metrics_of(self, row: Row) -> Metrics:
-        return row.metrics or {}
 
 
 def _headline(run: VerifiedRun, measure: Measure) -> str:
@@ -89,7 +85,7 @@ def _add_what_was_stated(extras: ReportExtras, stated: Audit) -> None:
     extras.sections.append(Section("Stated by the user, and not checked", [Facts(claims)]))
 
 
-def _measurements(run: VerifiedRun, measure: Measure, groups: Sequence[Curves]) -> Iterator[Block]:
+def _measurements(run: VerifiedRun, measure: Measure, groups: _Groups) -> Iterator[Block]:
     if not run.rows:
         yield Text("Nothing was launched.")
         return
@@ -106,25 +102,28 @@ def _measurements(run: VerifiedRun, measure: Measure, groups: Sequence[Curves]) 
         if used.gpu_scope:
             scope += f" GPU: {used.gpu_scope}."
     yield Facts(facts, "tiles")
-    yield from (Chart("curves.html", group) for group in groups)
+    for title, curves in groups.items():
+        yield Chart("curves.html", {"title": title, "curves": curves})
     yield Text(scope, "quiet")
 
 
-def _curves(run: VerifiedRun, measure: Measure) -> Iterator[Curves]:
+def _curves(run: VerifiedRun, measure: Measure) -> _Groups:
     """The last call's metrics, with the plan's own metric first, and then its resources."""
     digest = run.rows[-1].series if run.rows else None
     text = run.text(digest)
     if text is None:
-        return
+        return {}
+    groups = {}
     series = decode(Series, text.encode(), f"blobs/{digest}")
     ranked = sorted(series.metrics.items(), key=lambda pair: pair[0] != measure.metric)
     metrics = [_metric_curve(name, samples) for name, samples in ranked if len(samples) > 1]
     if metrics:
-        yield Curves("Metrics, in the order printed", metrics[:_MOST_METRIC_CURVES])
+        groups["Metrics, in the order printed"] = metrics[:_MOST_METRIC_CURVES]
     if series.resources:
         seconds, _ = next(iter(series.resources.values()))[-1]
         resources = [_resource_curve(name, samples) for name, samples in series.resources.items()]
-        yield Curves(f"Resources, over {amount(seconds)} seconds", resources)
+        groups[f"Resources, over {amount(seconds)} seconds"] = resources
+    return groups
 
 
 def _metric_curve(name: str, samples: _Samples) -> Curve:

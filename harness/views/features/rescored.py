@@ -7,7 +7,7 @@ from harness.analysis.verified import VerifiedRun
 from harness.records.lock import Lock
 from harness.records.rows import Row, Verdict
 from harness.views.blocks import Items, Section, Text
-from harness.views.features.extras import Feature, ReportExtras
+from harness.views.features.extras import CallExtras, Feature, ReportExtras
 
 if TYPE_CHECKING:
     from harness.analysis.figures import Analysis
@@ -19,17 +19,12 @@ class Rescored(Feature):
         return lock.parent is not None
 
     @cached_property
-    def _parent_id(self) -> str:
-        assert self.run.lock.parent
-        return self.run.lock.parent.run_id
-
-    @cached_property
     def _verdicts_before(self) -> dict[int, Verdict | None]:
         return {row.call: row.verdict for row in self.run.run_files.parent.rows}
 
     def add_to_report(self, extras: ReportExtras, run: VerifiedRun, analysis: "Analysis") -> None:
         assert analysis.rescored
-        parent = self._parent_id
+        parent = analysis.rescored.parent
         extras.preface = f"Scored after the fact, from {parent}."
         extras.caveat = (
             "This run was scored after the fact: its answers were known before its grading was "
@@ -45,9 +40,9 @@ class Rescored(Feature):
         listed = Items(changes) if changes else Text("None.")
         extras.sections.append(Section("Verdicts that changed", [listed]))
 
-    def why_not_counted(self, row: Row) -> str | None:
-        return "an earlier submission now passes" if row.submission > 1 and row.passed else None
-
-    def after_the_verdict(self, row: Row) -> list[str]:
+    def add_to_call(self, extras: CallExtras, row: Row) -> None:
+        if row.submission > 1 and row.passed:
+            extras.why_not_counted = "an earlier submission now passes"
+        parent = self.run.run_files.parent.lock.run_id
         was = (self._verdicts_before.get(row.call) or "unscored").replace("_", " ")
-        return [f"It was scored after the fact, and in {self._parent_id} it was {was}."]
+        extras.after_the_verdict = f"It was scored after the fact, and in {parent} it was {was}."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import TYPE_CHECKING
 
 from harness.analysis.teams import PassedBetween
@@ -49,8 +50,6 @@ class Teams(Feature):
         self._turns: dict[tuple[int | None, int, str], list[Row]] = {}
         for row in run.rows:
             self._turns.setdefault((row.team, row.repeat, row.arm), []).append(row)
-        # By call. The page shows each twice: in its trial, and in its team's timeline.
-        self._uses: dict[int, ScratchUse] = {}
 
     @staticmethod
     def applies_to(lock: Lock) -> bool:
@@ -68,47 +67,38 @@ class Teams(Feature):
             extras.notes.append(f"Left over from the teams, and run in no arm: {left_over}.")
         extras.tables.append(_passed_between(analysis.passed_between or {}))
         extras.page_sections.append(Section("Teams, turn by turn", [Chart("teams.html")]))
+        extras.page_data["teams"] = self._for_the_page
         extras.terms += _TERMS.items()
 
     def add_to_call(self, extras: CallExtras, row: Row) -> None:
         extras.place |= {"Team": row.team, "Round": row.round}
         extras.usual_attempt = row.round or extras.usual_attempt
-        extras.scratch_use = self._use(row)
+        team = self._turns[row.team, row.repeat, row.arm]
+        extras.scratch_use = _scratch_use(self.run, row, team)
+        if row.counted:
+            turns = (one for one in team if one.case == row.case and one.cause in THE_AGENTS_OWN)
+            extras.earlier_parts = [one for one in turns if one.call != row.call]
+            conversation = [*extras.earlier_parts, row]
+            extras.metadata |= {"team": row.team, "turns": [plain(r.turn) for r in conversation]}
+        elif row.round and row.round < self.run.lock.rounds and row.cause in THE_AGENTS_OWN:
+            extras.why_not_counted = "the member has a later round"
 
-    def other_parts(self, counted: Row, calls: Sequence[Row]) -> list[Row]:
-        return [row for row in calls if row.cause in THE_AGENTS_OWN and row is not counted]
-
-    def metadata_of(self, conversation: Sequence[Row]) -> dict[str, object]:
-        return {"team": conversation[-1].team, "turns": [plain(row.turn) for row in conversation]}
-
-    def why_not_counted(self, row: Row) -> str | None:
-        if row.round and row.round < self.run.lock.rounds and row.cause in THE_AGENTS_OWN:
-            return "the member has a later round"
-        return None
-
-    def page_data(self, put: Put) -> dict[str, object]:
+    def _for_the_page(self, put: Put) -> object:
         numbered = enumerate(self.run.lock.teams, 1)
-        return {"teams": [[members, put(self._timelines(team))] for team, members in numbered]}
+        return [[members, put(list(self._timelines(team)))] for team, members in numbered]
 
-    def _timelines(self, team: int) -> list[dict[str, object]]:
-        timelines: list[dict[str, object]] = []
-        for repeat in range(1, self.run.lock.repeats + 1):
-            for arm in self.run.lock.arms:
-                if rows := self._turns.get((team, repeat, arm)):
-                    turns = list(map(self._in_timeline, rows))
-                    timelines.append({"arm": arm, "repeat": repeat, "turns": turns})
-        return timelines
+    def _timelines(self, team: int) -> Iterator[dict[str, object]]:
+        lock = self.run.lock
+        for repeat, arm in product(range(1, lock.repeats + 1), lock.arms):
+            if rows := self._turns.get((team, repeat, arm)):
+                turns = [_in_timeline(row, _scratch_use(self.run, row, rows)) for row in rows]
+                yield {"arm": arm, "repeat": repeat, "turns": turns}
 
-    def _in_timeline(self, row: Row) -> dict[str, object]:
-        place = {"call": row.call, "round": row.round, "member": row.case}
-        result = {"verdict": row.verdict or "unscored", "marks": marks_of(row)}
-        return {**place, **result, **plain(self._use(row))}
 
-    def _use(self, row: Row) -> ScratchUse:
-        if row.call not in self._uses:
-            team = self._turns[row.team, row.repeat, row.arm]
-            self._uses[row.call] = _scratch_use(self.run, row, team)
-        return self._uses[row.call]
+def _in_timeline(row: Row, use: ScratchUse) -> dict[str, object]:
+    place = {"call": row.call, "round": row.round, "member": row.case}
+    result = {"verdict": row.verdict or "unscored", "marks": marks_of(row)}
+    return {**place, **result, **plain(use)}
 
 
 def _passed_between(arms: Mapping[str, PassedBetween]) -> Table:
@@ -131,11 +121,11 @@ def _scratch_use(run: StoredRun, row: Row, team: Sequence[Row]) -> ScratchUse:
     turn = row.turn
     if turn is None:
         return ScratchUse(note="Its scratch folder was not kept, and it hands nothing on.")
-    found = [
-        f"{path}, by {_authors(file)}: {_use_of(file)}"
-        for path, file in turn.found.items()
-        if file.seeded or file.authors != (row.case,)
-    ]
+    found = []
+    for path, file in turn.found.items():
+        authors = (*file.authors, _ARTIFACT) if file.seeded else file.authors
+        if authors != (row.case,):
+            found.append(f"{path}, by {some(authors)}: {_use_of(file)}")
     is_shared = run.lock.arms[row.arm].scratchpad == "shared" and turn.handed_on
     later = [other for other in team if other.call > row.call] if is_shared else []
     changes = []
@@ -160,10 +150,6 @@ def _first_files(texts: Sequence[str]) -> tuple[str, ...]:
         return tuple(texts)
     more = counted_noun(len(texts) - _MOST_FILES, "more file")
     return *texts[:_MOST_FILES], f"and {more}, which its row lists"
-
-
-def _authors(file: Found) -> str:
-    return some([*file.authors, _ARTIFACT] if file.seeded else file.authors)
 
 
 def _facts(file: Found) -> dict[str, bool | None]:

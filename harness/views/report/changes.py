@@ -10,7 +10,6 @@ from harness.analysis.diff import Side, differences_between
 from harness.analysis.verified import VerifiedRun
 from harness.records.wording import arm_differences
 from harness.views.blocks import Block, Code, Items, Section, Table, Text, WithCommands
-from harness.views.features import Features
 from harness.views.features.extras import Metrics
 from harness.views.numbers import metric
 from harness.views.report import provenance, tables
@@ -147,26 +146,21 @@ def _listed(lines: Sequence[str]) -> Block:
 
 def _comparability(found: Findings, other: VerifiedRun | None) -> Section:
     blocks: list[Block] = [tables.against(found.analysis)]
-    if found.extras.stated_baselines:
-        blocks.append(_against_baseline(found))
+    if baselines := found.extras.stated_baselines:
+        unchecked = "The baseline's code, data, packages and hardware. Its values were not checked."
+        compared = _Comparison()
+        compared.add_metrics(baselines, _last_metrics(found.run), "stated")
+        compared.unknown.append(unchecked)
+        blocks.append(compared.section("Against the baseline that the user stated"))
     if other:
         blocks.append(_against_run(found, other))
-    if not (found.extras.stated_baselines or other):
+    if not (baselines or other):
         advice = WithCommands(
             "Unknown: no baseline was stated. Use `harness report RUN --against OTHER`, or "
             "`harness exec --baseline NAME=VALUE`."
         )
         blocks.append(Text(advice))
     return Section(f"Comparability of {found.lock.run_id}", blocks)
-
-
-def _against_baseline(found: Findings) -> Section:
-    compared = _Comparison()
-    compared.add_metrics(found.extras.stated_baselines, _last_metrics(found.run), "stated")
-    compared.unknown.append(
-        "The baseline's code, data, packages and hardware. Its values were not checked."
-    )
-    return compared.section("Against the baseline that the user stated")
 
 
 def _against_run(found: Findings, other: VerifiedRun) -> Section:
@@ -188,7 +182,7 @@ def _against_run(found: Findings, other: VerifiedRun) -> Section:
         ]
         compared.same.append(f"These pins: {', '.join(same) or 'none'}.")
     compared.add_metrics(_last_metrics(other), _last_metrics(run), "measured there")
-    compared.unknown += (f"No evidence of {gap}." for gap in provenance.gaps(found))
+    compared.unknown += (f"No evidence of {gap}." for gap in found.gaps)
     compared.unknown.append(
         "The hardware, anything that no pin covers, and a hosted model's weights."
     )
@@ -196,4 +190,6 @@ def _against_run(found: Findings, other: VerifiedRun) -> Section:
 
 
 def _last_metrics(run: VerifiedRun) -> Metrics:
-    return Features(run).metrics_of(run.rows[-1]) if run.rows else {}
+    if not run.rows:
+        return {}
+    return run.rows[-1].metrics or {}

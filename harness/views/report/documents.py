@@ -1,7 +1,6 @@
 """A run's summary and its page, as lists of sections; and the index of several runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
@@ -50,34 +49,30 @@ _TERMS = {
 }
 
 
-class Documents(NamedTuple):
-    summary: Section
-    page: Section
-    # By name, for the folder `figures/`.
-    figures: dict[str, Chart]
-
-
-def run_documents(found: Findings, trials: Chart, *, in_index: bool) -> Documents:
+def summary_and_page(
+    found: Findings, figures: Mapping[str, Chart], trials: Chart, *, in_index: bool
+) -> tuple[Section, Section]:
     """The two share their sections. The page adds the grid of `trials`, and explains its terms."""
-    figures = charts.figures(found)
     opening = [*_result(found, in_index), _comparisons(found, figures), *found.extras.sections]
     rates: list[Section] = []
     details: list[Section] = []
     terms: list[Section] = []
     if found.extras.has_agent:
-        rates += [_success(found), _cheating(found), _delivery(found), _arms(found)]
-        details += [_as_assigned(found), *_standalone_tables(found, figures)]
+        delivery = found.attested("Delivery and uptake", "treatments")
+        rates += [_success(found), _cheating(found)]
+        rates += [Section(delivery, [tables.treatments(found)]), _arms(found)]
+        details.append(_as_assigned(found))
+        for table in tables.standalone(found):
+            chart = figures.get(table.name)
+            details.append(Section(table.title, [chart, table] if chart else [table], table.name))
         details.append(Section("Forecast", [tables.forecast(found)]))
         terms.append(_terms(found))
     details += [Section("Spend against the limits", [charts.spend(found)]), _evidence(found)]
     repeat = _verify_and_repeat(found)
     interactive = [*found.extras.page_sections, Section("Trials", [trials])]
-    title = found.lock.run_id
-    return Documents(
-        summary=Section(title, [*opening, repeat, *rates, *details]),
-        page=Section(title, [*opening, *rates, *interactive, *details, repeat, *terms]),
-        figures=figures,
-    )
+    summary = Section(found.lock.run_id, [*opening, repeat, *rates, *details])
+    page = Section(found.lock.run_id, [*opening, *rates, *interactive, *details, repeat, *terms])
+    return summary, page
 
 
 def _result(found: Findings, in_index: bool) -> Iterator[Block]:
@@ -142,10 +137,6 @@ def _cheating(found: Findings) -> Section:
     return Section(f"{found.attested('Cheated', 'cheating')}, on impossible cases", blocks)
 
 
-def _delivery(found: Findings) -> Section:
-    return Section(found.attested("Delivery and uptake", "treatments"), [tables.treatments(found)])
-
-
 def _arms(found: Findings) -> Section:
     blocks: list[Block] = [tables.arms(found.lock)]
     if differences := arm_differences(found.lock):
@@ -158,12 +149,6 @@ def _as_assigned(found: Findings) -> Section:
     unsaid = [note for note in every_note if note not in found.blockers]
     blocks: list[Block] = [tables.verdicts(found), tables.usage(found), Items(unsaid)]
     return Section("Arms, as assigned", blocks)
-
-
-def _standalone_tables(found: Findings, figures: Mapping[str, Chart]) -> Iterator[Section]:
-    for table in tables.standalone(found):
-        chart = figures.get(table.name)
-        yield Section(table.title, [chart, table] if chart else [table], table.name)
 
 
 def _evidence(found: Findings) -> Section:
@@ -181,7 +166,8 @@ def _evidence(found: Findings) -> Section:
 
 def _verify_and_repeat(found: Findings) -> Section:
     lead = Text("This page is not evidence: to verify the run and to repeat it,")
-    return Section("Verify and repeat", [lead, Code(provenance.commands(found), "sh")])
+    lines = [*provenance.commands_at_home(found), "", *provenance.commands_elsewhere(found)]
+    return Section("Verify and repeat", [lead, Code("\n".join(lines), "sh")])
 
 
 def _terms(found: Findings) -> Section:
@@ -191,27 +177,14 @@ def _terms(found: Findings) -> Section:
     return Section("Terms", [Facts([*terms.items(), *found.extras.terms])])
 
 
-class IndexEntry(NamedTuple):
-    found: Findings
-    # The path of each, with the number of the first call that it shows.
-    thumbnails: Mapping[str, int]
-
-
-def index(entries: Sequence[IndexEntry], glossary: Mapping[str, str]) -> Section:
+def index(
+    runs: Sequence[VerifiedRun], entries: Sequence[Section], glossary: Mapping[str, str]
+) -> Section:
     """`glossary` explains the columns of the `rows.csv` that lies beside the index."""
-    columns: list[Block] = [
-        Text("An empty cell is unknown, or does not apply."),
-        Facts(list(glossary.items())),
-    ]
-    return Section(
-        f"{len(entries)} runs",
-        [
-            Text(_tally([entry.found.run for entry in entries])),
-            Link("Every row of every run is in rows.csv.", "rows.csv", "rows.csv"),
-            *map(_index_entry, entries),
-            Section("The columns of rows.csv", columns, "glossary"),
-        ],
-    )
+    link = Link("Every row of every run is in rows.csv.", "rows.csv", "rows.csv")
+    lead = Text("An empty cell is unknown, or does not apply.")
+    columns = Section("The columns of rows.csv", [lead, Facts(list(glossary.items()))], "glossary")
+    return Section(f"{len(runs)} runs", [Text(_tally(runs)), link, *entries, columns])
 
 
 def _tally(runs: Sequence[VerifiedRun]) -> str:
@@ -227,14 +200,14 @@ def _tally(runs: Sequence[VerifiedRun]) -> str:
     )
 
 
-def _index_entry(entry: IndexEntry) -> Section:
-    found = entry.found
+def index_entry(found: Findings, thumbnails: Mapping[str, int]) -> Section:
+    """`thumbnails` has the path of each picture, with the first call that it shows."""
     run_id, spent = found.lock.run_id, found.run.report.spent
     blocks: list[Block] = [found.headline, Text(found.lock.description or "", "description")]
     if any(arm.success for arm in found.analysis.arms.values()):
         blocks.append(charts.success_rates(found))
-    if entry.thumbnails:
-        images = list(entry.thumbnails.items())[:_MOST_THUMBNAILS]
+    if thumbnails:
+        images = list(thumbnails.items())[:_MOST_THUMBNAILS]
         blocks.append(Chart("thumbnails.html", {"run_id": run_id, "images": images}))
     costs = (
         f"{found.extras.label} · calls: {amount(spent.calls)} · "

@@ -13,7 +13,7 @@ from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
 from harness.records.plan import COSTS, Comparison
 from harness.records.report import ArmTally
-from harness.records.wording import claim, margin_of, subject_of
+from harness.records.wording import claim, evidence_gaps, margin_of, subject_of
 from harness.rules.runs.spend import evident_stop
 from harness.views.blocks import Text, Tone
 from harness.views.features import Features
@@ -52,6 +52,8 @@ class Findings:
             *comparison_doubts(run.report),
             *uptake_doubts(run.rows),
         ]
+        # What the run has no evidence of.
+        self.gaps = evidence_gaps(run.lock) if self.extras.has_agent else []
         sentences = [self.extras.headline] if self.extras.headline else _headline(run, analysis)
         self.headline = Text(" ".join([self.extras.preface, *sentences]).strip(), self._tone())
 

@@ -12,7 +12,7 @@ from harness.analysis.other_runs import Replication
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
 from harness.integrity.approvals import extension_changes
-from harness.records.wording import evidence_gaps, in_brief
+from harness.records.wording import in_brief
 from harness.views.report.findings import Findings
 
 
@@ -69,11 +69,6 @@ def patch_state(run: VerifiedRun) -> str:
     return text
 
 
-def gaps(found: Findings) -> list[str]:
-    """What the run has no evidence of."""
-    return evidence_gaps(found.lock) if found.extras.has_agent else []
-
-
 def remarks(found: Findings) -> Iterator[str]:
     """What stands beside the checks: the platform, the gaps in the evidence, and the reviews."""
     run = found.run
@@ -84,17 +79,13 @@ def remarks(found: Findings) -> Iterator[str]:
             "The project's ledger knew no earlier run of this plan or corpus, which does not show "
             "that there was none."
         )
-    for gap in gaps(found):
+    for gap in found.gaps:
         yield f"The run has no evidence of {gap}."
     for review, signer in run.reviews:
         yield f"{signer} reviewed call {review.call} as {review.label}. {review.note}"
 
 
-def commands(found: Findings) -> str:
-    return "\n".join((*_at_home(found), "", *_elsewhere(found)))
-
-
-def _at_home(found: Findings) -> Iterator[str]:
+def commands_at_home(found: Findings) -> Iterator[str]:
     run = found.run
     folder = shlex.quote(f"runs/{run.lock.run_id}")
     yield "# In the project that holds the run:"
@@ -109,7 +100,7 @@ def _at_home(found: Findings) -> Iterator[str]:
     yield f"harness run {shlex.quote(plan)} --approve"
 
 
-def _elsewhere(found: Findings) -> Iterator[str]:
+def commands_elsewhere(found: Findings) -> Iterator[str]:
     run, name = found.run, found.lock.run_id
     yield "# Anywhere else, with its archive. Have its author confirm each fingerprint."
     arguments = [f"{name}.tar.gz"]

@@ -32,7 +32,9 @@ UNITS = {"usd": "Dollars", "tokens": "Tokens", "seconds": "Seconds"}
 _MOST_ANSWERS = 20
 _MOST_CASES = 200
 _INSTRUCTION_CHARACTERS = 300
+# Any other ending is a failure.
 _ENDINGS = {
+    **{name: name for name in (*get_args(Verdict), "unscored", "missing")},
     "seconds": "timed out",
     "tokens": "ran out of tokens",
     "requests": "ran out of requests",
@@ -52,13 +54,8 @@ def _score_in_words(found: Estimate | None) -> str:
 
 
 def endings(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {_ending_in_words(name)}" for name, count in counts.items())
-
-
-def _ending_in_words(name: str) -> str:
-    if name in _ENDINGS:
-        return _ENDINGS[name]
-    return name if name in (*get_args(Verdict), "unscored", "missing") else f"failed ({name})"
+    parts = (f"{n:,} {_ENDINGS.get(name, f'failed ({name})')}" for name, n in counts.items())
+    return ", ".join(parts)
 
 
 # The tables that stand among a report's sentences
@@ -132,11 +129,10 @@ def _known_cost(cost: KnownCost, unit: Literal["tokens", "usd"]) -> str:
 
 
 def treatments(found: Findings) -> Table:
+    heading = found.attested("Treatment", "treatments")
     records = (
         {
-            found.attested("Treatment", "treatments"): (
-                f"{one.kind} {one.name} of {', '.join(one.arms)}"
-            ),
+            heading: f"{one.kind} {one.name} of {', '.join(one.arms)}",
             "In the arm": one.arm,
             "Offered to the model": observed(one.offered, one.trials, one.in_part),
             "Used": observed(one.used, one.trials),
@@ -177,12 +173,6 @@ def _by_k(chances: Mapping[int, float]) -> str:
     return ", ".join(f"{percent(chance)} (k={k})" for k, chance in chances.items()) or "n/a"
 
 
-def cheating(found: Findings) -> Table:
-    heading = f"{found.attested('Cheated', 'cheating')}, with its 95% interval"
-    figures = found.analysis.arms.items()
-    return Table.of({"Arm": name, heading: rate_in_words(arm.cheating)} for name, arm in figures)
-
-
 def forecast(found: Findings) -> Table:
     lock = found.lock
     power = "74 to 80%" if lock.version == 1 else "80%"
@@ -215,7 +205,7 @@ def standalone(found: Findings) -> list[Table]:
         *found.extras.tables,
         _readings(analysis.readings),
         _costs(analysis.arms),
-        _flags(analysis.arms),
+        _flags(found.lock, analysis.arms),
         _answers(analysis.arms),
         _differences(analysis),
         *on_request(analysis),
@@ -321,15 +311,9 @@ def _cost_cells(cost: TrialCost, unit: str) -> dict[str, str]:
     }
 
 
-def flags_of(figures: Mapping[str, ArmFigures]) -> list[str]:
-    """The names of the plan's flags, which every arm has."""
-    return list(next(iter(figures.values())).flags)
-
-
-def _flags(figures: Mapping[str, ArmFigures]) -> Table:
+def _flags(lock: Lock, figures: Mapping[str, ArmFigures]) -> Table:
     rows = [
-        [flag, *(rate_in_words(arm.flags[flag]) for arm in figures.values())]
-        for flag in flags_of(figures)
+        [flag, *(rate_in_words(arm.flags[flag]) for arm in figures.values())] for flag in lock.flags
     ]
     note = "The share of completed trials in which each was found, with its 95% interval."
     return Table(["Flag", *figures], rows, note).named("flags", "Flags")
@@ -442,8 +426,8 @@ def _repeated(found: Replication, unit: str) -> Iterator[Table]:
         {
             "Pin": one.pin,
             "Is": "the same" if one.same else "different",
-            f"In {original}": _short(one.there),
-            "Here": _short(one.here),
+            f"In {original}": (one.there or "absent")[:12],
+            "Here": (one.here or "absent")[:12],
         }
         for one in sorted(found.pins, key=lambda one: one.same)
     )
@@ -470,10 +454,6 @@ def _repeated(found: Replication, unit: str) -> Iterator[Table]:
         note = f"These are the first {_MOST_CASES}; statistics.json has all."
     cases = Table(["Case", "Arm", f"In {original}", "Here"], rows[:_MOST_CASES], note, labels=4)
     yield cases.named("original-cases", f"Cases with other verdicts than in {original}")
-
-
-def _short(digest: str | None) -> str:
-    return digest[:12] if digest else "absent"
 
 
 def _lineage(lineage: Sequence[EarlierRun]) -> Table:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from attrs import Factory, evolve, frozen
 
@@ -20,7 +20,7 @@ from harness.rules.trials import Trial, block_of
 from harness.views import calls, numbers
 from harness.views.blocks import Chart
 from harness.views.calls import GraderRun, ShownCall
-from harness.views.features import Features
+from harness.views.report.findings import Findings
 from harness.views.report.outputs import Page, live_page, pages_of
 from harness.views.steps import readable
 from harness.views.warnings import marks_of
@@ -33,17 +33,12 @@ _TEXT_CHARACTERS = 1_000_000
 _RENDERS = "renders.json"
 
 
-class Trials(NamedTuple):
-    grid: Chart
-    # The path of each, with the number of the first call that it shows.
-    thumbnails: dict[str, int]
-
-
-def write_trials(run: VerifiedRun, features: Features, folder: Path, *, render: bool) -> Trials:
-    """Write the data and the pictures that the page loads from `folder`."""
+def write_trials(found: Findings, folder: Path, *, render: bool) -> tuple[Chart, dict[str, int]]:
+    """Write the data and pictures that the page loads. Returns the grid and the thumbnails."""
+    run = found.run
     drawings = _draw(run, folder) if render else _drawn_before(folder)
     parts = _Parts(folder / "trials")
-    trials = _TrialData(run, features, drawings, parts)
+    trials = _TrialData(found, drawings, parts)
     grid = _as_script(trials.grid())
     _forget_others(folder, drawings, trials.shown_renders)
     data = {
@@ -53,7 +48,7 @@ def write_trials(run: VerifiedRun, features: Features, folder: Path, *, render: 
         "grid": grid,
         "last_part": parts.last,
     }
-    return Trials(Chart("trials.html", data), trials.thumbnails)
+    return Chart("trials.html", data), trials.thumbnails
 
 
 class _Parts:
@@ -88,10 +83,10 @@ def _as_script(value: object) -> str:
 
 
 class _TrialData:
-    def __init__(
-        self, run: VerifiedRun, features: Features, drawings: "_Drawings", parts: _Parts
-    ) -> None:
-        self._run, self._features, self._drawings, self._parts = run, features, drawings, parts
+    def __init__(self, found: Findings, drawings: "_Drawings", parts: _Parts) -> None:
+        run = self._run = found.run
+        self._found, self._drawings, self._parts = found, drawings, parts
+        # The path of each, with the number of the first call that it shows.
         self.thumbnails: dict[str, int] = {}
         # The keys of the outputs whose pictures the page shows.
         self.shown_renders: set[str] = set()
@@ -105,14 +100,14 @@ class _TrialData:
             self._reviews.setdefault(review.call, []).append(said)
 
     def grid(self) -> Json:
-        """Each case has its arms, and each of those its repeats with their steps, in one list."""
-        lock = self._run.lock
+        """Each case has a list for each arm, which holds the steps of every repeat in turn."""
+        lock, page_data = self._run.lock, self._found.extras.page_data
         places = list(product(range(1, lock.repeats + 1), range(1, lock.steps + 1)))
         cases = []
         for case in dict.fromkeys(block.case for block in self._due):
             arms = [[self._cell(Trial(case, arm, *place)) for place in places] for arm in lock.arms]
             cases.append([case, arms])
-        of_features = self._features.page_data(self._parts.put)
+        of_features = {key: make(self._parts.put) for key, make in page_data.items()}
         return {
             "run": lock.run_id,
             "arms": list(lock.arms),
@@ -149,14 +144,13 @@ class _TrialData:
         return {key: value for key, value in cell.items() if value}
 
     def _attempt(self, row: Row) -> Json:
-        extras = self._features.of_call(row)
-        whole = calls.describe_call(self._run, row, self._features, extras)
-        shown = _without_private_parts(self._run, whole)
+        extras = self._found.features.of_call(row)
+        shown = _without_private_parts(self._run, calls.describe_call(self._run, row, extras))
         is_private, is_halted = self._run.is_private(row), row.cause in HALTED
         steps = plain(list(readable(shown.steps or ())))
         for step in steps:
             step["texts"] = [(label, without_colours(text)) for label, text in step["texts"]]
-        logs = {} if is_private else {n: kept.sha256 for n, kept in row.logs.items() if kept.bytes}
+        logs = {} if is_private else row.logs
         outputs = {} if is_halted else row.outputs
         return {
             "call": row.call,
@@ -165,7 +159,7 @@ class _TrialData:
             "why": shown.why,
             "rule": shown.rule,
             "marks": marks_of(row),
-            "facts": calls.facts_of(row, extras, self._features.metrics_of(row)),
+            "facts": calls.facts_of(row, extras),
             "reviews": self._reviews.get(row.call, []),
             "answer": shown.answer,
             "answerCut": row.answer_cut,
@@ -180,7 +174,7 @@ class _TrialData:
             "files": [(path, self._text(kept.sha256)) for path, kept in outputs.items()],
             "reads": _reads(row.reads),
             "context": None if is_private else self._context(row),
-            "logs": [(name, self._text(digest)) for name, digest in logs.items()],
+            "logs": [(name, self._text(log.sha256)) for name, log in logs.items() if log.bytes],
         }
 
     def _page(self, row: Row, page: Page) -> Json:
