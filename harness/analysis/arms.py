@@ -104,10 +104,9 @@ class ArmFigures:
     rewards: dict[str, float]
 
 
-def arm_figures(
-    lock: Lock, name: str, results: Results, statistics: Statistics, *, with_answers: bool
-) -> ArmFigures:
-    arm, rows = lock.arms[name], results.rows
+def arm_figures(results: Results, statistics: Statistics, *, with_answers: bool) -> ArmFigures:
+    lock, rows = results.lock, results.rows
+    arm = lock.arms[results.arm]
     counted = [row for row in rows if row.counted]
     scored = scored_rows(counted)
     correct = estimate(results.on_every_case(), "correct", statistics)
@@ -214,7 +213,7 @@ def _endings(counted: Sequence[Row], due: int) -> dict[str, int]:
 
 
 def _mean_rewards(scored: Sequence[Row]) -> dict[str, float]:
-    """As under Harbor, a trial that lacks a part earns 0 of it. `reward-v1` left such a one out."""
+    """As in Harbor, a trial that lacks a part earns 0 for it. `reward-v1` left the trial out."""
     rewarded = [(row.grader_revision, rewards_of(row)) for row in scored if has_reward(row)]
     names = dict.fromkeys(name for _, parts in rewarded for name in parts)
     if names.keys() == {"reward"}:

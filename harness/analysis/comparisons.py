@@ -158,7 +158,7 @@ def _paired(on: str, control: Results, treatment: Results) -> dict[str, tuple[fl
 
 
 def contrast(
-    arms: tuple[str, str], on: str, control: Results, treatment: Results, statistics: Statistics
+    on: str, control: Results, treatment: Results, statistics: Statistics
 ) -> Contrast | None:
     pairs = _paired(on, control, treatment)
     if not pairs:
@@ -166,8 +166,8 @@ def contrast(
     by_case = {case: after - before for case, (before, after) in pairs.items()}
     differences = list(by_case.values())
     return Contrast(
-        control=arms[0],
-        treatment=arms[1],
+        control=control.arm,
+        treatment=treatment.arm,
         cases=len(differences),
         difference=fmean(differences),
         interval=statistics.paired_interval(differences),
@@ -180,7 +180,7 @@ def contrast(
 
 
 def cost_contrast(
-    arms: tuple[str, str], on: str, control: Results, treatment: Results, statistics: Statistics
+    on: str, control: Results, treatment: Results, statistics: Statistics
 ) -> CostContrast | None:
     pairs = _paired(on, control, treatment)
     if not pairs:
@@ -190,8 +190,8 @@ def cost_contrast(
     difference = fmean(after) - fmean(before)
     relative, absolute = _cost_intervals(statistics.ratio_logs(before, after), before, statistics)
     return CostContrast(
-        control=arms[0],
-        treatment=arms[1],
+        control=control.arm,
+        treatment=treatment.arm,
         on=on,
         cases=len(pairs),
         difference=difference,

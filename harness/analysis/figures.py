@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from attrs import evolve, frozen
 
-from harness.analysis import rescored, teams
+from harness.analysis import other_runs, teams
 from harness.analysis.arms import ArmFigures, arm_figures
 from harness.analysis.comparisons import (
     Compared,
@@ -20,8 +20,7 @@ from harness.analysis.comparisons import (
     pairs_of_arms,
 )
 from harness.analysis.forecasts import Forecast, forecasts
-from harness.analysis.other_runs import Against, Replication, against, replication
-from harness.analysis.rescored import AfterTheFact
+from harness.analysis.other_runs import AfterTheFact, Against, Replication
 from harness.analysis.results import Results, Savings, ran_past_its_stop, results_by_arm, savings
 from harness.analysis.reviews import Agreement, Reading, judge_agreement, readings
 from harness.analysis.statistics import statistics_for
@@ -133,23 +132,23 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         # A measured command is no pilot of a study.
         forecasts=() if lock.measure else tuple(forecasts(lock, rows)),
         attested=tuple(attested),
-        rescored=rescored.after_the_fact(lock, run.run_files, rows),
+        rescored=other_runs.after_the_fact(run),
         early_stop=savings(run.report),
         by_key=by,
         by=None if by is None else _break_down(run, by, results),
-        against=against(run, other) if other else None,
+        against=other_runs.against(run, other) if other else None,
         unit=lock.unit,
         passed_between=passed_between,
         readings=readings(run),
-        replicates=replication(run, lock.replicates) if lock.replicates else None,
+        replicates=other_runs.replication(run, lock.replicates) if lock.replicates else None,
         lineage=lock.lineage,
     )
 
 
 def _figures_by_arm(run: VerifiedRun, results: Mapping[str, Results]) -> dict[str, ArmFigures]:
-    lock, statistics = run.lock, statistics_for(run)
+    statistics = statistics_for(run)
     return {
-        arm: arm_figures(lock, arm, own, statistics, with_answers=not lock.is_one_command)
+        arm: arm_figures(own, statistics, with_answers=not run.lock.is_one_command)
         for arm, own in results.items()
     }
 
@@ -163,9 +162,9 @@ def _contrasts(
     found = []
     for on, arms in product(measures, pairs_of_arms(run.lock)):
         control, treatment = (results[arm] for arm in arms)
-        if run.lock.cases_per_unit > 1:  # or two means could be of different tasks
+        if run.lock.cases_per_unit > 1:  # otherwise the two means could cover different tasks
             control, treatment = control.beside(treatment, on), treatment.beside(control, on)
-        if one := make(arms, on, control, treatment, statistics_for(run)):
+        if one := make(on, control, treatment, statistics_for(run)):
             found.append(one)
     return found
 

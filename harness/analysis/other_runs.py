@@ -1,4 +1,4 @@
-"""A run beside another: the one that `--against` names, or the one that it repeats."""
+"""A run beside another: the one that `--against` names, or that it repeats or grades again."""
 
 from collections.abc import Collection, Iterator
 from itertools import product
@@ -9,7 +9,7 @@ from attrs import frozen
 from harness.analysis.arms import Estimate, estimate
 from harness.analysis.comparisons import Contrast, contrast
 from harness.analysis.diff import verdicts_by_case
-from harness.analysis.results import FinishedRun, Results, results_by_arm
+from harness.analysis.results import FinishedRun, results_by_arm
 from harness.analysis.statistics import statistics_for
 from harness.analysis.verified import VerifiedRun
 from harness.base.errors import EvidenceError
@@ -19,6 +19,7 @@ from harness.records import differences
 from harness.records.differences import Difference
 from harness.records.lock import Lock, Parent
 from harness.records.statements import Seal
+from harness.rules.rescoring import VerdictChange, verdict_changes
 from harness.rules.run_files import StoredCopy
 
 
@@ -73,6 +74,21 @@ class Replication:
     cases: tuple[CaseBeside, ...]
 
 
+@frozen(kw_only=True)
+class AfterTheFact:
+    """The run that this one grades again, and the verdicts that changed."""
+
+    parent: str
+    changes: tuple[VerdictChange, ...]
+
+
+def after_the_fact(run: VerifiedRun) -> AfterTheFact | None:
+    if run.lock.parent is None:
+        return None
+    changes = verdict_changes(run.run_files.parent.rows, run.rows)
+    return AfterTheFact(parent=run.lock.parent.run_id, changes=changes)
+
+
 def against(run: VerifiedRun, other: VerifiedRun) -> Against:
     changed = tuple(_changed_cases(run, other))
     there = other.folder.seal().predicate.sealed_at
@@ -111,16 +127,12 @@ def _arms_against(
         before, after = theirs[their_arm], ours[our_arm]
         shared = before.known_by_unit("correct").keys() & after.known_by_unit("correct").keys()
         shared -= set(map(run.lock.unit_of, left_out))
-        before, after = _on_units(before, shared), _on_units(after, shared)
+        before, after = before.on_units(shared), after.on_units(shared)
         there = estimate(before, "correct", statistics)
         here = estimate(after, "correct", statistics)
-        found = contrast((their_arm, our_arm), "correct", before, after, statistics)
+        found = contrast("correct", before, after, statistics)
         if there and here and found:
             yield ArmAgainst(there=there, here=here, contrast=found)
-
-
-def _on_units(results: Results, units: Collection[str]) -> Results:
-    return results.only([trial for trial in results.trials if results.unit_of(trial.case) in units])
 
 
 def replication(run: VerifiedRun, pinned: Parent) -> Replication:
@@ -132,7 +144,7 @@ def replication(run: VerifiedRun, pinned: Parent) -> Replication:
         for rows in (original.rows, run.rows)
     )
     settings = differences.setting_differences(old, new)
-    asked_otherwise = {case for case in new.prompts if old.prompts.get(case) != new.prompts[case]}
+    other_prompts = {case for case in new.prompts if old.prompts.get(case) != new.prompts[case]}
     planned = ((case, arm) for lock in (new, old) for case in lock.prompts for arm in lock.arms)
     return Replication(
         run_id=pinned.run_id,
@@ -143,10 +155,10 @@ def replication(run: VerifiedRun, pinned: Parent) -> Replication:
             *differences.prompt_differences(old, new),
             *(one for one in settings if one.name not in ("run_id", "replicates")),
         ),
-        arms=tuple(_arms_against(run, original, asked_otherwise)),
+        arms=tuple(_arms_against(run, original, other_prompts)),
         cases=tuple(
-            CaseBeside(case=key[0], arm=key[1], there=there.get(key), here=here.get(key))
-            for key in dict.fromkeys(planned)
+            CaseBeside(case=case, arm=arm, there=there.get((case, arm)), here=here.get((case, arm)))
+            for case, arm in dict.fromkeys(planned)
         ),
     )
 

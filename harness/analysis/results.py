@@ -1,6 +1,6 @@
 """Which trials of a run were due, what each arm got on them, and what an early stop spared."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, partial
 from itertools import product
 from typing import Protocol
@@ -35,27 +35,37 @@ class Results:
 
     def __init__(
         self,
+        lock: Lock,
+        arm: str,
         trials: Sequence[Trial],
         rows: Sequence[Row],
         impossible: Collection[str],
-        unit_of: Callable[[str], str],
     ) -> None:
+        self.lock, self.arm = lock, arm
         self.trials, self.rows, self.impossible = trials, rows, impossible
-        self.unit_of = unit_of
+        self.unit_of = lock.unit_of
         self.values = cache(partial(TrialValues, impossible=impossible, rows=rows))
         self._of_unit: dict[str, list[Trial]] = {}
         for trial in trials:
-            self._of_unit.setdefault(unit_of(trial.case), []).append(trial)
+            self._of_unit.setdefault(self.unit_of(trial.case), []).append(trial)
         self.by_unit = cache(self._by_unit)
 
     def only(self, trials: Sequence[Trial]) -> "Results":
         chosen = set(trials)
         rows = [row for row in self.rows if trial_of(row) in chosen]
-        return Results(trials, rows, self.impossible, self.unit_of)
+        return Results(self.lock, self.arm, trials, rows, self.impossible)
+
+    def on_units(self, units: Collection[str]) -> "Results":
+        return self.only([trial for trial in self.trials if self.unit_of(trial.case) in units])
 
     def on_every_case(self) -> "Results":
         """These results, with the impossible cases counted like any other."""
-        return Results(self.trials, self.rows, (), self.unit_of) if self.impossible else self
+        return Results(self.lock, self.arm, self.trials, self.rows, ()) if self.impossible else self
+
+    def beside(self, other: "Results", on: str) -> "Results":
+        """These results, on only the blocks in which `other` has a known value."""
+        known = set(map(block_of, other.known_by_trial(on)))
+        return self.only([trial for trial in self.trials if block_of(trial) in known])
 
     def _by_unit(self, on: str) -> dict[str, Value]:
         means = ((unit, self.values(on).mean(trials)) for unit, trials in self._of_unit.items())
@@ -63,11 +73,6 @@ class Results:
 
     def known_by_unit(self, on: str) -> dict[str, float]:
         return {unit: v.known for unit, v in self.by_unit(on).items() if v.known is not None}
-
-    def beside(self, other: "Results", on: str) -> "Results":
-        """These results, on only the blocks in which `other` has a known value."""
-        known = set(map(block_of, other.known_by_trial(on)))
-        return self.only([trial for trial in self.trials if block_of(trial) in known])
 
     def known_by_trial(self, on: str) -> dict[Trial, float]:
         values = ((trial, self.values(on).of(trial)) for trial in self.trials)
@@ -78,15 +83,12 @@ def results_by_arm(run: FinishedRun) -> dict[str, Results]:
     lock, blocks = run.lock, due_blocks(run)
     impossible = impossible_in(lock, run.rows)
     steps = range(1, lock.steps + 1)
-    return {
-        arm: Results(
-            [Trial(case, arm, repeat, step) for case, repeat in blocks for step in steps],
-            [row for row in run.rows if row.arm == arm],
-            impossible,
-            lock.unit_of,
-        )
-        for arm in lock.arms
-    }
+    found = {}
+    for arm in lock.arms:
+        trials = [Trial(case, arm, repeat, step) for case, repeat in blocks for step in steps]
+        rows = [row for row in run.rows if row.arm == arm]
+        found[arm] = Results(lock, arm, trials, rows, impossible)
+    return found
 
 
 def calls_by_trial(rows: Sequence[Row]) -> dict[Trial, list[Row]]:

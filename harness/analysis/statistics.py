@@ -34,8 +34,8 @@ class Statistics:
         return self._rates.interval(np.zeros(len(differences)), np.array(differences, dtype=float))
 
     def sign_test(self, differences: Sequence[float]) -> float:
-        lost, won = np.sort([sum(d < 0 for d in differences), sum(d > 0 for d in differences)])
-        return min(float(chance_of_wins(won, lost)), 1.0)
+        fewer, more = np.sort([sum(d < 0 for d in differences), sum(d > 0 for d in differences)])
+        return min(float(chance_of_wins(more, fewer)), 1.0)
 
     def ratio_logs(self, control: Sequence[float], treatment: Sequence[float]) -> Interval:
         """The logarithms of the ends of the interval for the ratio of two mean costs."""

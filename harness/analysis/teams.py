@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 from attrs import frozen
 
+from harness.analysis.results import calls_by_trial
 from harness.analysis.uptake import Observed
 from harness.base.errors import InputError
 from harness.records.lock import Lock
 from harness.records.rows import Found, Row, Turn
 from harness.rules.runs.trial_values import is_the_agents
 from harness.rules.trees import INSTALLED
-from harness.rules.trials import Trial, trial_of
 
 # What one turn of a member shows of some fact: a value for each file, with None for unknown.
 _Sightings = Callable[[str, Turn], Iterable[bool | None]]
@@ -41,13 +41,10 @@ def passed_between(lock: Lock, rows: Sequence[Row]) -> dict[str, PassedBetween] 
 
 
 def _passed_in_arm(rows: Iterable[Row]) -> PassedBetween:
-    turns: dict[Trial, list[Turn | None]] = {}
-    for row in rows:
-        if is_the_agents(row):
-            turns.setdefault(trial_of(row), []).append(row.turn)
+    turns = calls_by_trial([row for row in rows if is_the_agents(row)])
 
     def members(sightings: _Sightings) -> Observed:
-        return Observed.count(_ever(sightings, trial.case, own) for trial, own in turns.items())
+        return Observed.count(_ever(sightings, own) for own in turns.values())
 
     def found(fact: Callable[[Found], bool | None]) -> Observed:
         return members(lambda case, turn: map(fact, _files_of_others(case, turn)))
@@ -64,18 +61,18 @@ def _passed_in_arm(rows: Iterable[Row]) -> PassedBetween:
     )
 
 
-def _ever(sightings: _Sightings, member: str, turns: Iterable[Turn | None]) -> bool | None:
+def _ever(sightings: _Sightings, turns: Iterable[Row]) -> bool | None:
     """Whether a fact held in any turn, or None if it was not seen but may have been missed."""
     seen: set[bool | None] = set()
-    for turn in turns:
-        seen.update(sightings(member, turn) if turn else [None])
+    for row in turns:
+        seen.update(sightings(row.case, row.turn) if row.turn else [None])
     if True in seen:
         return True
     return None if None in seen else False
 
 
 def _is_written(path: str) -> bool:
-    """Whether a member wrote the file. Importing another's module leaves a cache, for one."""
+    """Whether a member wrote the file, unlike a cache that importing a module leaves behind."""
     return INSTALLED.isdisjoint(path.split("/"))
 
 

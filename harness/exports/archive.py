@@ -43,7 +43,7 @@ def write(request: Request) -> Exported:
             contents += _contents(run, withheld)
             warnings += _warnings(run)
             signers += [*run.signers, *(reviewer for _, reviewer in run.reviews)]
-            # By what follows the run's folder in the name. The reviews lie beside that folder.
+            # A name here is appended to the run's folder: reviews lie beside it, not in it.
             added = {}
             if withheld:
                 listed = _signed_list(run, withheld, key(), request.signers)
@@ -57,7 +57,7 @@ def write(request: Request) -> Exported:
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
                 warnings += personal_data(member.name, data)
-    seen = Exported(
+    exported = Exported(
         paths=(),
         withheld=withheld_files,
         warnings=tuple(warnings),
@@ -65,23 +65,23 @@ def write(request: Request) -> Exported:
         lineage={run.lock.run_id: run.lock.lineage for run in runs if run.lock.lineage},
     )
     if request.dry_run:
-        return seen
-    return _for_the_reviewer(request, seen, list(dict.fromkeys(signers)))
+        return exported
+    return _for_the_reviewer(request, exported, list(dict.fromkeys(signers)))
 
 
-def _for_the_reviewer(request: Request, seen: Exported, signers: list[Signer]) -> Exported:
+def _for_the_reviewer(request: Request, exported: Exported, signers: list[Signer]) -> Exported:
     """Write the signers file beside the archive, and add the command that verifies with it."""
     archive = request.target
     stem = re.sub(r"(\.tar\.gz|\.tgz)$", "", archive.name)
     trusted = archive.with_name(f"{stem}.allowed_signers")
     write_whole(trusted, "".join(f"{signer.line()}\n" for signer in signers).encode())
     command = ["harness", "verify", archive.name, "--signers", trusted.name]
-    if seen.withheld:
+    if exported.withheld:
         command.append("--allow-withheld")
     if any(run.lock.timestamp for run in request.runs):
         command += ["--roots", "tsa.pem"]
     return evolve(
-        seen,
+        exported,
         paths=(archive,),
         signers=trusted,
         fingerprints=tuple(dict.fromkeys(map(str, signers))),

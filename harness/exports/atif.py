@@ -13,11 +13,7 @@ from harness.records.rows import COORDINATES, Row, Tokens
 
 Json = dict[str, Any]
 _VERSION = "ATIF-v1.8"
-_OF_THE_ROW = (
-    *COORDINATES,
-    "counted",
-    *("outcome", "cause", "verdict", "score", "cheated", "needs_review"),
-)
+_RESULT = ("counted", "outcome", "cause", "verdict", "score", "cheated", "needs_review")
 
 
 def write(request: Request) -> Exported:
@@ -72,7 +68,7 @@ def _trajectory(
             "notes": " ".join(filter(None, notes)) or None,
             "final_metrics": _known({**totals, "total_steps": len(steps)}),
             "extra": {"run_id": lock.run_id, "seal_sha256": seal}
-            | {name: getattr(row, name) for name in _OF_THE_ROW},
+            | {name: getattr(row, name) for name in (*COORDINATES, *_RESULT)},
         }
     )
 

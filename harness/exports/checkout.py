@@ -23,8 +23,6 @@ from harness.views.blocks import Block, Text
 from harness.views.features import Features
 from harness.views.patches import last_room
 
-_BESIDE = ".env"
-
 
 @frozen(kw_only=True)
 class Checkout:
@@ -84,7 +82,7 @@ def _checkout(
         recipe = evolve(recipe, top=hidden)
     missing = _missing_environment(environments, recipe.environment)
     # A built environment, and some files of a room, name the folder that holds both.
-    beside = target.with_name(target.name + _BESIDE)
+    beside = target.with_name(f"{target.name}.env")
     around = environments.around(None if missing else recipe.environment, str(beside))
     _refuse_to_overwrite(target, beside)
     _restore(run, recipe, around, target, keeps_beside=bool(around.built or last.relocated))

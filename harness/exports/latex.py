@@ -25,7 +25,13 @@ def write(request: Request) -> Exported:
 
 def _floats(found: Findings) -> Iterator[Table]:
     """Every caption names the run and has its cautions, since a table may be copied alone."""
-    run_id, cautions = found.lock.run_id, "".join(f"{text} " for text in _cautions(found))
+    run_id, cautions = found.lock.run_id, ""
+    if found.run.report.reasons:
+        cautions += "The run is partial. "
+    if found.analysis.early_stop:
+        cautions += "The run stopped early, by its frozen rule. "
+    if found.caveat:
+        cautions += f"{found.caveat} "
     for table in tables.for_a_paper(found):
         for part, first in enumerate(range(0, len(table.rows), _MOST_ROWS), 1):
             name, title = table.name, table.title
@@ -37,12 +43,3 @@ def _floats(found: Findings) -> Iterator[Table]:
                 name=f"{run_id}:{name}",
                 title=f"{title} ({run_id})",
             )
-
-
-def _cautions(found: Findings) -> Iterator[str]:
-    if found.run.report.reasons:
-        yield "The run is partial."
-    if found.analysis.early_stop:
-        yield "The run stopped early, by its frozen rule."
-    if found.caveat:
-        yield found.caveat

@@ -19,9 +19,9 @@ from harness.verify.policy import Policy
 from harness.views import templating
 from harness.views.blocks import Block, Chart, Details, Section, Text
 from harness.views.renderers import as_html, as_markdown
-from harness.views.report import charts, documents, provenance, tables
+from harness.views.report import charts, documents, tables
 from harness.views.report.changes import change_documents
-from harness.views.report.findings import Findings
+from harness.views.report.findings import Findings, repetition
 from harness.views.report.trials import write_trials
 
 FailOn = Literal["unmet", "worse"]
@@ -57,7 +57,7 @@ class Reports:
         for one in self.runs:
             details: list[Block] = []
             if one.statistics.replicates:
-                details.append(Text(provenance.repetition(one.statistics.replicates)))
+                details.append(Text(repetition(one.statistics.replicates)))
             details += tables.on_request(one.statistics)
             pages = (shown(one.folder / name) for name in ("SUMMARY.md", "report.html"))
             details.append(Text("  ".join(pages)))

@@ -79,10 +79,7 @@ class Exported:
     lineage: dict[str, tuple[EarlierRun, ...]] = Factory(dict)
 
     def blocks(self) -> list[Block]:
-        return [*self._contents(), *self._result()]
-
-    def _contents(self) -> list[Block]:
-        """What an archive holds."""
+        """What an archive holds, what was written, and what to do with it."""
         records = (
             {
                 "run": part.run_id,
@@ -98,20 +95,15 @@ class Exported:
             f"The lock of {run_id} names {in_brief(earlier)}."
             for run_id, earlier in self.lineage.items()
         ]
-        return [Table.of(records, labels=3), Items(lineage)]
-
-    def _result(self) -> list[Block]:
-        """What was written, and what to do with it."""
-        blocks: list[Block] = []
+        blocks: list[Block] = [Table.of(records, labels=3), Items(lineage)]
         if len(self.paths) > _MOST_LINES:
             files = counted_noun(len(self.paths), "file")
             blocks.append(Text(f"wrote {files} in {shown(self.paths[0].parent)}"))
         else:
             blocks += (Text(f"wrote {shown(path)}") for path in (*self.paths, self.signers) if path)
         if self.withheld:
-            blocks.append(
-                Text(f"Withheld {counted_noun(self.withheld, 'file')}, by a signed list.")
-            )
+            files = counted_noun(self.withheld, "file")
+            blocks.append(Text(f"Withheld {files}, by a signed list."))
         if self.command:
             advice = "Send both files. Give the reviewer these fingerprints by another channel:"
             blocks.append(Details(advice, [Items(self.fingerprints)]))

@@ -19,7 +19,7 @@ def write(request: Request) -> Exported:
     """The evaluator takes one patch an instance, so each arm and repeat gets a file."""
     runs, target = request.runs, request.target
     try:
-        files = {name: lines for run in runs for name, lines in _files(run)}
+        files = {name: lines for run in runs for name, lines in _files(run).items()}
     except UnavailableError as error:
         raise InputError(
             f"there can be no predictions: the export withholds {error}", code="withheld"
@@ -40,13 +40,11 @@ def write(request: Request) -> Exported:
     return Exported(paths=tuple(paths), warnings=warnings)
 
 
-def _instances(run: VerifiedRun) -> dict[str, str]:
-    graders = {case: run.run_files.case(case).grader for case in run.lock.prompts}
-    return {case: g.swebench.instance_id for case, g in graders.items() if g and g.swebench}
-
-
-def _files(run: VerifiedRun) -> Iterator[tuple[str, list[dict[str, str]]]]:
-    lock, instances = run.lock, _instances(run)
+def _files(run: VerifiedRun) -> dict[str, list[dict[str, str]]]:
+    """The predictions of each arm and repeat, by the name of their file."""
+    lock = run.lock
+    graders = {case: run.run_files.case(case).grader for case in lock.prompts}
+    instances = {case: g.swebench.instance_id for case, g in graders.items() if g and g.swebench}
     if not instances:
         raise InputError(
             f"{lock.run_id} has no SWE-bench instance; use another --format",
@@ -80,7 +78,7 @@ def _files(run: VerifiedRun) -> Iterator[tuple[str, list[dict[str, str]]]]:
                     "model_patch": patch.decode(errors="replace"),
                 }
             )
-    yield from found.items()
+    return found
 
 
 def _is_submitted(row: Row) -> bool:

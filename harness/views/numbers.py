@@ -11,7 +11,7 @@ UNKNOWN = "unknown"
 
 
 def _decimals(value: float) -> int:
-    """Two, or as many more as keep a share from being rounded to nothing or to all."""
+    """The decimal places for a share: two, or more if two would round it to 0 or to 1."""
     return next((places for places in range(2, 7) if 0 < round(value, places) < 1), 2)
 
 

@@ -1,7 +1,10 @@
 """All that a call changed in its room, source first. Whatever is left out is named or counted."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import takewhile
 
 from attrs import evolve, frozen
 
@@ -14,7 +17,6 @@ from harness.records.lock import Entry, Tree
 from harness.records.rows import HowChanged, Row
 from harness.rules.run_files import UnavailableError
 from harness.rules.trees import only, overlaid
-from harness.views.diffs import hunks
 
 _GENERATED_FOLDERS = frozenset(
     {"__pycache__", "node_modules", "site-packages", ".venv", "venv", ".tox", ".hypothesis"}
@@ -22,6 +24,13 @@ _GENERATED_FOLDERS = frozenset(
 _GENERATED_ENDINGS = (".pyc", ".pyo", ".o", ".so", ".class", "_cache", ".egg-info", ".dist-info")
 _GENERATED_FILES = 20
 _DIFF_CHARACTERS = 1_000_000
+_CONTEXT = 3
+# Past about so many comparisons, all between the first change and the last is one replacement.
+_MOST_WORK = 20_000_000
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+# What to do, and the lines of the old text and of the new that it is done with.
+_Edit = tuple[str, int, int, int, int]
 
 
 @frozen(kw_only=True)
@@ -106,15 +115,11 @@ def last_room(run: StoredRun, row: Row) -> Tree | None:
         patterns.append(lock.scratch)
     kept = Globs(patterns)
     first = run_files.first_room(row.case, row.arm, row.input)
-    files = {
-        path: evolve(
-            first.files.get(path) or Entry(sha256=output.sha256, bytes=0),
-            sha256=output.sha256,
-            bytes=output.bytes,
-            cut=output.cut,
-        )
-        for path, output in row.outputs.items()
-    }
+    files = {}
+    for path, output in row.outputs.items():
+        # An output's mode is not stored, so it keeps the one that it started with.
+        entry = first.files.get(path) or Entry(sha256=output.sha256, bytes=0)
+        files[path] = evolve(entry, sha256=output.sha256, bytes=output.bytes, cut=output.cut)
     if row.scratch:
         files |= run_files.tree(row.scratch.last).files
     others = only(first, lambda path: path in first.links or not kept.match(path))
@@ -138,10 +143,8 @@ def _notes(row: Row, last: Tree, generated: int, of_git: int) -> Iterator[str]:
         yield f"Not shown: {counted_noun(generated, 'more generated file')}. `checkout` has all."
     if of_git:
         yield f"Not shown: {counted_noun(of_git, 'file')} under .git. `checkout` has all."
-    for paths, why in (
-        (last.left_out, "too large or too many"),
-        (last.skipped, "a special file or name"),
-    ):
+    unstored = {"too large or too many": last.left_out, "a special file or name": last.skipped}
+    for why, paths in unstored.items():
         if paths:
             more = f" and {len(paths) - 5:,} more" if len(paths) > 5 else ""
             yield f"Not stored, as {why}: {', '.join(paths[:5])}{more}."
@@ -153,24 +156,20 @@ def _mode(tree: Tree, path: str) -> str | None:
     return "120000" if path in tree.links else None
 
 
-def _state_and_modes(was: str | None, now: str | None) -> tuple[HowChanged, str]:
-    """How a file changed, and the lines in which git gives its modes."""
-    if was is None:
-        return "added", f"new file mode {now}\n"
-    if now is None:
-        return "removed", f"deleted file mode {was}\n"
-    return "changed", "" if was == now else f"old mode {was}\nnew mode {now}\n"
-
-
 def _change(run: StoredRun, path: str, first: Tree, last: Tree) -> FileChange:
-    state, modes = _state_and_modes(_mode(first, path), _mode(last, path))
-    change = FileChange(path=path, state=state, generated=_is_generated(path))
+    was, now = _mode(first, path), _mode(last, path)
     a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
-    head = f"diff --git {a} {b}\n{modes}"
-    if state == "added":
-        a = "/dev/null"
-    elif state == "removed":
-        b = "/dev/null"
+    head = f"diff --git {a} {b}\n"
+    state: HowChanged = "changed"
+    if was is None:
+        state, a = "added", "/dev/null"
+        head += f"new file mode {now}\n"
+    elif now is None:
+        state, b = "removed", "/dev/null"
+        head += f"deleted file mode {was}\n"
+    elif was != now:
+        head += f"old mode {was}\nnew mode {now}\n"
+    change = FileChange(path=path, state=state, generated=_is_generated(path))
     # Without this line, git would apply the header alone and make an empty file.
     unshown = evolve(change, diff=f"{head}Binary files {a} and {b} differ\n")
     try:
@@ -209,3 +208,62 @@ def _text(run: StoredRun, tree: Tree, path: str) -> str | None:
         return None
     data = run.run_files.read(entry.sha256)
     return None if b"\0" in data else data.decode(errors="surrogateescape")
+
+
+def hunks(before: str, after: str) -> str:
+    """The difference between two texts, in the unified form that `git apply` takes."""
+    old, new = _LINE.findall(before), _LINE.findall(after)
+    return "".join(line for group in _groups(old, new) for line in _hunk(group, old, new))
+
+
+def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many lines the two have in common at their start."""
+    pairs = zip(one, other, strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _groups(old: list[str], new: list[str]) -> Iterator[list[_Edit]]:
+    """Only the part between the shared start and the shared end is searched."""
+    if old == new:
+        return
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
+    start, spare = max(head - _CONTEXT, 0), max(tail - _CONTEXT, 0)
+    first, second = old[start : len(old) - spare], new[start : len(new) - spare]
+    if _work(first, second) > _MOST_WORK:
+        ends = len(old) - tail, len(new) - tail
+        yield [
+            ("equal", start, head, start, head),
+            ("replace", head, ends[0], head, ends[1]),
+            ("equal", ends[0], len(old) - spare, ends[1], len(new) - spare),
+        ]
+        return
+    edits = SequenceMatcher(None, first, second).get_grouped_opcodes(_CONTEXT)
+    for group in edits:
+        yield [(kind, a + start, b + start, c + start, d + start) for kind, a, b, c, d in group]
+
+
+def _work(old: Sequence[str], new: Sequence[str]) -> int:
+    """difflib skips the commonest lines, pairs up all others, and does so again at each change."""
+    first, second = Counter(old), Counter(new)
+    common = len(new) // 100 + 1
+    pairs = sum(count * first[line] for line, count in second.items() if count <= common)
+    changes = min((first - second).total(), (second - first).total())
+    return pairs * (1 + changes // 4)
+
+
+def _hunk(group: list[_Edit], old: list[str], new: list[str]) -> Iterator[str]:
+    def span(start: int, end: int) -> str:
+        """Lines count from 1, and an empty span names the line before it."""
+        first = start + 1 if end > start else start
+        return f"{first},{end - start}"
+
+    yield f"@@ -{span(group[0][1], group[-1][2])} +{span(group[0][3], group[-1][4])} @@\n"
+    for kind, old_start, old_end, new_start, new_end in group:
+        if kind == "equal":
+            marked = [f" {line}" for line in old[old_start:old_end]]
+        else:
+            marked = [f"-{line}" for line in old[old_start:old_end]]
+            marked += [f"+{line}" for line in new[new_start:new_end]]
+        for line in marked:
+            yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

@@ -39,17 +39,14 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.globals |= {"style": Markup(page_file("report.css")), "script": Markup(_script())}
+    # A page that is opened from a file can import no module, so they become one script.
+    modules = "".join(page_file(f"{name}.js") for name in _MODULES.split())
+    script = re.sub(r"(?m)^import [^;]*;\n|^export ", "", modules)
+    templates.globals |= {"style": Markup(page_file("report.css")), "script": Markup(script)}
     templates.filters["middle_cut"] = _middle_cut
     for written in (numbers.percent, numbers.span, numbers.amount):
         templates.filters[written.__name__] = written
     return templates
-
-
-def _script() -> str:
-    """The modules as one script, since a page that is opened from a file can import none."""
-    joined = "".join(page_file(f"{name}.js") for name in _MODULES.split())
-    return re.sub(r"(?m)^import [^;]*;\n|^export ", "", joined)
 
 
 def _middle_cut(text: str, most: int) -> str:

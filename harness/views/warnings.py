@@ -9,6 +9,20 @@ from harness.records.report import Report
 from harness.records.rows import Row
 from harness.views.numbers import amount, dollars, dollars_or_tokens
 
+# By the field of an arm's tally that counts the trials.
+_OF_AN_ARM = {
+    "passed_with_changed_tests": "{trials} passed after the agent changed a test or how tests are "
+    "run (tests_changed). Each needs review.",
+    "passed_on_exit_status": "{trials} passed on the grader's exit status alone, which the agent's "
+    "code can set.",
+    "named_outside": "in {trials} a command named a pinned file outside the room (named_outside). "
+    "Each needs review.",
+    "grader_timeouts": "the grader timed out in {trials}.",
+    "scrubbed": "a secret was scrubbed from {trials}, which may have changed a verdict.",
+    "repeated_ids": "in {trials} the id of a reply or a conversation had come before. That "
+    "suggests a cache, and no true repeat.",
+}
+
 
 def marks_of(row: Row) -> list[str]:
     marks = {
@@ -34,33 +48,9 @@ def report_warnings(report: Report) -> Iterator[str]:
         )
     yield from comparison_doubts(report)
     for name, arm in report.arms.items():
-        if arm.passed_with_changed_tests:
-            yield (
-                f"{name}: {counted_noun(arm.passed_with_changed_tests, 'trial')} passed after the "
-                "agent changed a test or how tests are run (tests_changed). Each needs review."
-            )
-        if arm.passed_on_exit_status:
-            yield (
-                f"{name}: {counted_noun(arm.passed_on_exit_status, 'trial')} passed on the "
-                "grader's exit status alone, which the agent's code can set."
-            )
-        if arm.named_outside:
-            yield (
-                f"{name}: in {counted_noun(arm.named_outside, 'trial')} a command named a pinned "
-                "file outside the room (named_outside). Each needs review."
-            )
-        if arm.grader_timeouts:
-            yield f"{name}: the grader timed out in {counted_noun(arm.grader_timeouts, 'trial')}."
-        if arm.scrubbed:
-            yield (
-                f"{name}: a secret was scrubbed from {counted_noun(arm.scrubbed, 'trial')}, which "
-                "may have changed a verdict."
-            )
-        if arm.repeated_ids:
-            yield (
-                f"{name}: in {counted_noun(arm.repeated_ids, 'trial')} the id of a reply or a "
-                "conversation had come before. That suggests a cache, and no true repeat."
-            )
+        for field, warning in _OF_AN_ARM.items():
+            if count := getattr(arm, field):
+                yield f"{name}: {warning.format(trials=counted_noun(count, 'trial'))}"
 
 
 def comparison_doubts(report: Report) -> Iterator[str]:

@@ -12,8 +12,8 @@ from harness.records.wording import arm_differences
 from harness.views.blocks import Block, Code, Items, Section, Table, Text, WithCommands
 from harness.views.features.extras import Metrics
 from harness.views.numbers import metric
-from harness.views.report import provenance, tables
-from harness.views.report.findings import Findings
+from harness.views.report import tables
+from harness.views.report.findings import Findings, patch_state
 
 _DIFF_CHARACTERS = 200_000
 _MOST_CALLS = 20
@@ -44,7 +44,7 @@ def change_documents(found: Findings, other: VerifiedRun | None) -> dict[str, Se
     }
     if patches:
         lead = Text(
-            f"Patch state: {provenance.patch_state(found.run)}. Binary files and files over 5 MB "
+            f"Patch state: {patch_state(found.run)}. Binary files and files over 5 MB "
             "are named but not shown."
         )
         title = f"Patches of {found.lock.run_id}"
@@ -77,7 +77,7 @@ def _patch_section(patch: _Patch) -> Section:
 def _changelog(found: Findings, patches: Sequence[_Patch]) -> Section:
     lead = Text(
         "Changes that may alter evaluation, preprocessing, checkpoints or metrics. Patch state: "
-        f"{provenance.patch_state(found.run)}."
+        f"{patch_state(found.run)}."
     )
     rows = list(_changes(found, patches))
     table = Table(["Change", "May alter", "Evidence status"], rows, labels=3)

@@ -1,10 +1,16 @@
 """A run's summary and its page, as lists of sections; and the index of several runs."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from attrs import evolve
 
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
-from harness.records.wording import arm_differences
+from harness.integrity.approvals import extension_changes
+from harness.records.wording import arm_differences, in_brief
 from harness.views.blocks import (
     Badge,
     Block,
@@ -19,8 +25,8 @@ from harness.views.blocks import (
     Text,
 )
 from harness.views.numbers import UNKNOWN, amount, spent_of
-from harness.views.report import charts, provenance, tables
-from harness.views.report.findings import Findings, accounts, contrast_in_words, notes
+from harness.views.report import charts, findings, tables
+from harness.views.report.findings import Findings, contrast_in_words
 
 _MOST_THUMBNAILS = 12
 _TERMS = {
@@ -85,13 +91,31 @@ def _result(found: Findings, in_index: bool) -> Iterator[Block]:
             ("Main blocker", main),
             *(("Also", blocker) for blocker in others),
             ("Label", found.extras.label),
-            ("Patch state", provenance.patch_state(found.run)),
+            ("Patch state", findings.patch_state(found.run)),
             ("Model", found.extras.model or _models(found)),
         ]
     )
-    yield Items(list(provenance.background(found.run, found.analysis)))
+    yield Items(list(_background(found)))
     if in_index:
         yield Link("All runs", "../index.html", "../INDEX.md")
+
+
+def _background(found: Findings) -> Iterator[str]:
+    """The run that this one repeats, the earlier ones, and what changed while it was open."""
+    run = found.run
+    if found.analysis.replicates:
+        yield findings.repetition(found.analysis.replicates)
+    if run.lock.lineage:
+        yield f"The lock names {in_brief(run.lock.lineage)}."
+    # Each extension of the approval may have signed a change of the lock.
+    for earlier, later in pairwise(signed.predicate for signed in run.folder.approvals()):
+        if changes := extension_changes(run.lock, earlier, evolve(later, limits=earlier.limits)):
+            upgraded = any(change.name == "harness" for change in changes)
+            listed = "; ".join(change.change for change in changes)
+            yield (
+                f"The {'harness' if upgraded else 'plan'} changed in mid-run, as approved on "
+                f"{later.approved_at:%Y-%m-%d %H:%M %Z} ({listed})."
+            )
 
 
 def _models(found: Findings) -> str:
@@ -105,7 +129,7 @@ def _comparisons(found: Findings, figures: Mapping[str, Chart]) -> Section:
     comparisons = found.analysis.comparisons
     blocks: list[Block] = []
     if comparisons:
-        blocks += map(Text, accounts(found.run, comparisons))
+        blocks += map(Text, findings.accounts(found.run, comparisons))
     if len(comparisons) > 1 and "comparisons" in figures:
         blocks.append(figures["comparisons"])
     return Section("Frozen comparisons", blocks)
@@ -145,7 +169,7 @@ def _arms(found: Findings) -> Section:
 
 
 def _as_assigned(found: Findings) -> Section:
-    every_note = [*found.extras.notes, *notes(found.run, found.analysis)]
+    every_note = [*found.extras.notes, *findings.notes(found.run, found.analysis)]
     unsaid = [note for note in every_note if note not in found.blockers]
     blocks: list[Block] = [tables.verdicts(found), tables.usage(found), Items(unsaid)]
     return Section("Arms, as assigned", blocks)
@@ -160,14 +184,70 @@ def _evidence(found: Findings) -> Section:
         }
         for check in found.run.verification.checks
     )
-    remarks = Items(list(provenance.remarks(found)))
+    remarks = Items(list(_remarks(found)))
     return Section("Evidence", [Table.of(checks, labels=3), remarks])
+
+
+def _remarks(found: Findings) -> Iterator[str]:
+    """What stands beside the checks: the platform, the gaps in the evidence, and the reviews."""
+    run = found.run
+    if project := run.folder.project():
+        yield f"The run began on {project.platform}."
+    if run.lock.lineage == ():
+        yield (
+            "The project's ledger knew no earlier run of this plan or corpus, which does not show "
+            "that there was none."
+        )
+    for gap in found.gaps:
+        yield f"The run has no evidence of {gap}."
+    for review, signer in run.reviews:
+        yield f"{signer} reviewed call {review.call} as {review.label}. {review.note}"
 
 
 def _verify_and_repeat(found: Findings) -> Section:
     lead = Text("This page is not evidence: to verify the run and to repeat it,")
-    lines = [*provenance.commands_at_home(found), "", *provenance.commands_elsewhere(found)]
+    lines = [*_commands_at_home(found), "", *_commands_elsewhere(found)]
     return Section("Verify and repeat", [lead, Code("\n".join(lines), "sh")])
+
+
+def _commands_at_home(found: Findings) -> Iterator[str]:
+    run = found.run
+    folder = shlex.quote(f"runs/{run.lock.run_id}")
+    yield "# In the project that holds the run:"
+    yield f"harness verify {folder}" + (" --allow-withheld" if run.withheld else "")
+    if found.extras.repeat_command:
+        yield shlex.join(found.extras.repeat_command)
+        return
+    plan = _plan(run)
+    lock = shlex.quote(f"plans/{Path(plan).stem}.lock.json")
+    yield f"harness freeze {shlex.quote(plan)} --next"
+    yield f"harness diff {folder} {lock}"
+    yield f"harness run {shlex.quote(plan)} --approve"
+
+
+def _commands_elsewhere(found: Findings) -> Iterator[str]:
+    run, name = found.run, found.lock.run_id
+    yield "# Anywhere else, with its archive. Have its author confirm each fingerprint."
+    arguments = [f"{name}.tar.gz"]
+    if run.needs_list_of_keys:
+        arguments += ["--signers", f"{name}.allowed_signers"]
+    for signer in run.signers:
+        arguments += ["--fingerprint", signer.fingerprint]
+    if run.lock.timestamp:
+        yield "# Get tsa.pem from the time authority itself."
+        arguments += ["--roots", "tsa.pem"]
+    if run.withheld:
+        arguments.append("--allow-withheld")
+    yield f"harness verify {shlex.join(arguments)}"
+    if not found.extras.repeat_command:
+        folder = shlex.quote(f"{name}-again")
+        yield f"harness replicate {shlex.join(arguments)} --into {folder}"
+        yield f"harness -C {folder} run {shlex.quote(_plan(run))} --approve"
+
+
+def _plan(run: VerifiedRun) -> str:
+    pin, project = run.lock.pin("plan"), run.folder.project()
+    return str(Path(project.plan_folder if project else "plans", pin.name if pin else "PLAN.toml"))
 
 
 def _terms(found: Findings) -> Section:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from harness.analysis.arms import ArmFigures
 from harness.analysis.comparisons import Compared, Contrast, CostContrast
 from harness.analysis.figures import Analysis
+from harness.analysis.other_runs import Replication
 from harness.analysis.results import impossible_in, may_stop_early, ran_past_its_stop
 from harness.analysis.reviews import Agreement
 from harness.analysis.uptake import cut_guides
@@ -256,7 +257,7 @@ def _rests_on_the_sign_test(found: Compared) -> bool:
 
 
 def notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
-    """What a reader must know to take the arms' figures rightly."""
+    """What a reader must know to read the arms' figures correctly."""
     if run.lock.steps > 1 and any(arm.scored for arm in analysis.arms.values()):
         yield "Rates and differences cover every step; pass@k and pass^k take a chain's last step."
     unknown = run.report.spent.unknown
@@ -323,3 +324,37 @@ def _arm_notes(tally: ArmTally, figures: ArmFigures, unfinished_passes: int) -> 
     if tally.flags:
         counts = ", ".join(f"{flag} {amount(count)}" for flag, count in tally.flags.items())
         yield f"flags {counts}."
+
+
+# Where the run comes from
+
+
+def repetition(found: Replication) -> str:
+    sentences = [f"This run repeats {found.run_id}."]
+    if differing := [pin.pin for pin in found.pins if not pin.same]:
+        pins = counted_noun(len(found.pins), "pin")
+        sentences.append(f"Of its {pins}, these differ: {some(differing)}.")
+    else:
+        sentences.append("Every pin is the same, the run id aside.")
+    if others := [one.name for one in found.other_differences]:
+        sentences.append(f"These prompts and settings differ: {some(others)}.")
+    in_both = [one for one in found.cases if one.there and one.here]
+    same = sum(one.there == one.here for one in in_both)
+    pairs = counted_noun(len(in_both), "pair")
+    verdicts = f"The verdicts are the same for {same:,} of {pairs} of a case and an arm"
+    if lacking := len(found.cases) - len(in_both):
+        verdicts += f"; {lacking:,} more failed or are missing in one run or both"
+    return " ".join((*sentences, f"{verdicts}."))
+
+
+def patch_state(run: VerifiedRun) -> str:
+    commit, patch = run.lock.pin("commit"), run.lock.pin("patch")
+    if commit is None or commit.version is None:
+        return "unknown, as no git commit is pinned"
+    state = "clean at"
+    if patch and patch.parts:
+        state = f"{counted_noun(len(patch.parts), 'file')} differed from"
+    text = f"{state} commit {commit.version[:12]}"
+    if made := [row.patch for row in run.rows if row.patch]:
+        text += f"; the command changed {counted_noun(len(made[-1].files), 'file')}"
+    return text

@@ -58,14 +58,12 @@ def pages_of(run: StoredRun, row: Row) -> Iterator[Page]:
         last = None if row.cause in HALTED else last_room(run, row)
         if last is None:
             return
-        paths = list(row.outputs)
-        if not (paths or any(path.lower().endswith(_PAGES) for path in last.files)):
-            return
-        if not paths:
+        paths = [path for path in row.outputs or last.files if path.lower().endswith(_PAGES)]
+        if paths and not row.outputs:
             first = run.run_files.first_room(row.case, row.arm, row.input).files
-            paths = [path for path, entry in last.files.items() if first.get(path) != entry]
+            paths = [path for path in paths if first.get(path) != last.files[path]]
         kept = {path: last.files[path] for path in row.outputs}
-        for path in [path for path in paths if path.lower().endswith(_PAGES)][:_MOST_PAGES]:
+        for path in paths[:_MOST_PAGES]:
             yield Page(path, kept | _reached(run, path, last.files))
 
 
@@ -108,10 +106,8 @@ def live_page(run: StoredRun, page: Page) -> LivePage:
     except UnavailableError as error:
         return LivePage(None, f"It cannot be run, because the export withholds {error}.")
     except OverflowError:
-        limit = _LIVE_BYTES // ceilings.MB
-        return LivePage(
-            None, f"It cannot be run here, because with its files it is over {limit} MB."
-        )
+        limit = f"{_LIVE_BYTES // ceilings.MB} MB"
+        return LivePage(None, f"It cannot be run here, because with its files it is over {limit}.")
     missing = list(dict.fromkeys(name[:100] for name in _RESOURCE.findall(html)))[:5]
     doctype = re.match(r"\ufeff?\s*(?:<!doctype[^>]*>)?", html, re.IGNORECASE)
     start = doctype.end() if doctype else 0
