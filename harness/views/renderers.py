@@ -189,8 +189,8 @@ def _attribute(name: str, value: str | None) -> str:
 
 def _html_table(table: Table) -> str:
     def cell(tag: str, column: int, text: str) -> str:
-        style = "text wraps" if column < table.labels else "wraps"
-        return f'<{tag} class="{style}"><bdi>{_html(text)}</bdi>'
+        style = ' class="text"' if column < table.labels else ""
+        return f"<{tag}{style}><bdi>{_html(text)}</bdi>"
 
     headings = "".join(cell("th", column, text) for column, text in enumerate(table.headings))
     lines = ['<div class="scroll" tabindex="0"><table>', f"<thead><tr>{headings}</thead>"]
