@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from urllib.parse import urlsplit
 
 from harness.agents import agent_named
@@ -30,20 +29,37 @@ _RELAY_NEEDS_CHAIN = Problem("relay-needs-chain", "runtime.models", 'a relay nee
 
 
 def refuse_malformed(file: PlanFile) -> None:
-    """Each check is a generator of `Problem`s, and this table gives their order."""
+    refuse(_problems(file), file.name)
+
+
+def _problems(file: PlanFile) -> Iterator[Problem]:
     plan = file.plan
-    checks = (
-        _top_level(file),
-        _flag_evidence(plan),
-        _arms(file),
-        _runtimes_and_providers(file),
-        _flag_patterns(plan),
-        _environments(file),
-        _of_the_features(file),
-        _kept_outputs(plan),
-        _timestamp(plan),
-    )
-    refuse(chain(*checks), file.name)
+    yield from _top_level(file)
+    yield from _flag_evidence(plan)
+    yield from _arms(file)
+    arms = list(plan.arms) or ["default"]
+    runtimes = [file.runtime_of(arm) for arm in arms]
+    for arm, runtime in zip(arms, runtimes, strict=True):
+        yield from _runtime(plan, runtime, ".".join(file.runtime_place(arm)))
+        if provider := file.provider_of(arm):
+            place = f"arms.{arm}.provider" if file.arm(arm).provider else "provider"
+            yield from _provider(provider, runtime, place)
+        if plan.judge and plan.judge.provider:
+            yield from _provider(plan.judge.provider, runtime, "judge.provider")
+    for name, flag in plan.every_flag.items():
+        yield from pattern_problems(flag.pattern, f"flags.{name}")
+    for name, stated in plan.environments.items():
+        yield from _environment(stated, runtimes, f"environments.{name}")
+    for feature in FEATURES:
+        yield from feature.plan_problems(plan, runtimes)
+    for glob in plan.keep.outputs:
+        yield from path_problems(glob, "keep.outputs")
+    if plan.timestamp and not _PLAIN_ADDRESS.fullmatch(plan.timestamp.url):
+        message = (
+            "give an address such as http://timestamp.example.com/tsr, with no password or query, "
+            "since the lock holds it"
+        )
+        yield Problem("bad-timestamp-url", "timestamp.url", message)
 
 
 def _top_level(file: PlanFile) -> Iterator[Problem]:
@@ -53,10 +69,10 @@ def _top_level(file: PlanFile) -> Iterator[Problem]:
         yield Problem("nul-character", "text", message)
     if not RUN_ID.fullmatch(plan.run_id):
         yield Problem("bad-run-id", "run_id", "use up to 100 letters, digits and . _ -")
-    draws = plan.data_set.sample or plan.data_set.case or plan.cases_per_unit > 1
+    uses_seed = plan.data_set.sample or plan.data_set.case or plan.cases_per_unit > 1
     is_set = {
         "concurrency": plan.concurrency != 1,
-        "seed": plan.seed != 0 and not draws,
+        "seed": plan.seed != 0 and not uses_seed,
         "retries": plan.retries != 0,
     }
     for key in is_set:
@@ -81,11 +97,6 @@ def _flag_evidence(plan: Plan) -> Iterator[Problem]:
             fault = "the agent's messages are not kept for it"
             message = f"{fault}; set transcripts = true under [keep]"
             yield Problem("flag-needs-transcripts", f"flags.{name}", message)
-
-
-def _flag_patterns(plan: Plan) -> Iterator[Problem]:
-    for name, flag in plan.every_flag.items():
-        yield from pattern_problems(flag.pattern, f"flags.{name}")
 
 
 def _arms(file: PlanFile) -> Iterator[Problem]:
@@ -134,21 +145,6 @@ def _servers(arm: ArmPlan, runtime: Runtime, place: str) -> Iterator[Problem]:
         yield from variable_problems(server.env, f"{place}.{name}.env")
 
 
-def _runtimes_of(file: PlanFile) -> dict[str, Runtime]:
-    return {name: file.runtime_of(name) for name in file.plan.arms or ["default"]}
-
-
-def _runtimes_and_providers(file: PlanFile) -> Iterator[Problem]:
-    plan = file.plan
-    for name, runtime in _runtimes_of(file).items():
-        yield from _runtime(plan, runtime, ".".join(file.runtime_place(name)))
-        if provider := file.provider_of(name):
-            place = f"arms.{name}.provider" if file.arm(name).provider else "provider"
-            yield from _provider(provider, runtime, place)
-        if plan.judge and plan.judge.provider:
-            yield from _provider(plan.judge.provider, runtime, "judge.provider")
-
-
 def _runtime(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
     agent, has_model = agent_named(runtime.adapter), any(runtime.every_model)
     if runtime.served_as and not has_model:
@@ -159,9 +155,8 @@ def _runtime(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
     if agent.facts.needs_model and not has_model:
         message = f"is missing; {runtime.adapter} needs the model's full id"
         yield Problem("model-missing", f"{place}.model", message)
-    if agent.facts.script and (
-        runtime.executable or runtime.args or runtime.sha256 or runtime.version
-    ):
+    names_a_program = runtime.executable or runtime.args or runtime.sha256 or runtime.version
+    if agent.facts.script and names_a_program:
         message = f"{runtime.adapter} is built in; remove executable, args, sha256 and version"
         yield Problem("built-in-agent", place, message)
     yield from _isolation(plan, runtime, place)
@@ -206,27 +201,7 @@ def _is_http_address(text: str) -> bool:
         return False
 
 
-def _of_the_features(file: PlanFile) -> Iterator[Problem]:
-    for feature in FEATURES:
-        yield from feature.plan_problems(file.plan, list(_runtimes_of(file).values()))
-
-
-def _environments(file: PlanFile) -> Iterator[Problem]:
-    for name, stated in file.plan.environments.items():
-        place, runtimes = f"environments.{name}", list(_runtimes_of(file).values())
-        yield from _image_and_set_up(stated, runtimes, place)
-        yield from variable_problems(stated.env, f"{place}.env")
-        if stated.workdir and stated.mounts_room:
-            yield from _workdir(stated.workdir, runtimes, f"{place}.workdir")
-        if any(map(url_credentials, (*stated.setup, *stated.env.values()))):
-            message = (
-                "an address here holds a credential, which the lock would store; set-up gets your "
-                "own variables, so put it in one of those"
-            )
-            yield Problem("credential-in-environment", place, message)
-
-
-def _image_and_set_up(
+def _environment(
     stated: EnvironmentPlan, runtimes: Sequence[Runtime], place: str
 ) -> Iterator[Problem]:
     has_image = stated.image or stated.dockerfile
@@ -241,25 +216,17 @@ def _image_and_set_up(
         yield Problem("needs-fresh-room", place, 'an environment needs room = "fresh"')
     if stated.inputs and not stated.setup:
         yield Problem("inputs-need-set-up", f"{place}.inputs", "there is no `setup`; add one")
-
-
-def _workdir(workdir: str, runtimes: Sequence[Runtime], place: str) -> Iterator[Problem]:
-    if any(not runtime.is_isolated for runtime in runtimes):
-        message = 'needs isolation = "bubblewrap" or "container"'
-        yield Problem("workdir-needs-isolation", place, message)
-    if not _PLAIN_FOLDER.fullmatch(workdir):
-        yield Problem("bad-workdir", place, "give a plain absolute path, such as /app")
-
-
-def _kept_outputs(plan: Plan) -> Iterator[Problem]:
-    for glob in plan.keep.outputs:
-        yield from path_problems(glob, "keep.outputs")
-
-
-def _timestamp(plan: Plan) -> Iterator[Problem]:
-    if plan.timestamp and not _PLAIN_ADDRESS.fullmatch(plan.timestamp.url):
+    yield from variable_problems(stated.env, f"{place}.env")
+    if stated.workdir and stated.mounts_room:
+        if any(not runtime.is_isolated for runtime in runtimes):
+            message = 'needs isolation = "bubblewrap" or "container"'
+            yield Problem("workdir-needs-isolation", f"{place}.workdir", message)
+        if not _PLAIN_FOLDER.fullmatch(stated.workdir):
+            message = "give a plain absolute path, such as /app"
+            yield Problem("bad-workdir", f"{place}.workdir", message)
+    if any(map(url_credentials, (*stated.setup, *stated.env.values()))):
         message = (
-            "give an address such as http://timestamp.example.com/tsr, with no password or query, "
-            "since the lock holds it"
+            "an address here holds a credential, which the lock would store; set-up gets your "
+            "own variables, so put it in one of those"
         )
-        yield Problem("bad-timestamp-url", "timestamp.url", message)
+        yield Problem("credential-in-environment", place, message)

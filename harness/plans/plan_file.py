@@ -112,7 +112,7 @@ class PlanFile:
         return sha256_json(plain(document))
 
     def design_sha256(self) -> str:
-        """The digest of the plan without `run_id`. It keeps the order, since the arms' matters."""
+        """The digest of the plan without `run_id`. The order of keys counts, as for arms."""
         return sha256(encode(self._document() | {"run_id": None}))
 
     def _document(self) -> dict[str, Any]:

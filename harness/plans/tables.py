@@ -104,9 +104,12 @@ def read_records(data: bytes, name: str, wrapped: list[Any] | None = None) -> It
     else:
         values = wrapped or json_documents(as_text(data, name), name, parse_float=SpeltNumber)
         found = _objects(values, name)
-    filled = (one for one in found if any(v not in (None, "") for v in one.columns.values()))
-    for number, record in enumerate(filled, 1):
+    for number, record in enumerate(filter(_is_filled, found), 1):
         yield record._replace(place=f"record {number}{record.place}")
+
+
+def _is_filled(record: Record) -> bool:
+    return any(value not in (None, "") for value in record.columns.values())
 
 
 def _suffix_of(name: str) -> str:

@@ -151,7 +151,8 @@ def _leaves(error: "ValidationError") -> Iterator["ValidationError"]:
 
 def _explained(error: "ValidationError", prefix: tuple[str, ...]) -> Problem:
     steps = (*prefix, *error.absolute_path)
-    place = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).removeprefix(".")
+    spelt = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    place = "".join(spelt).removeprefix(".")
     inside = f"{place}." if place else ""
     within_arm = steps[2:] if steps[:1] == ("arms",) else ()
     schema: Any = error.schema
