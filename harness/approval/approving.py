@@ -127,7 +127,7 @@ class ApprovedPlan:
         pin_set: PinSet,
         runtimes: Mapping[str, PinnedRuntime],
     ) -> "ApprovedPlan":
-        """Approves a plan that was pinned a moment ago, by a command that was itself consent."""
+        """Approves a plan that a command such as `exec` has just pinned. Typing it was consent."""
         data = pretty(lock)
         proposal = Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget)
         signed = proposal.signed(key, timedelta(days=1, seconds=lock.limits.seconds))
@@ -214,7 +214,12 @@ def propose_extension(
     check_chain(chain, lock, data)
     in_force = chain[-1]
     latest = pending_extension(layout, plan, in_force) or in_force
-    limits = _raised_limits(in_force.predicate.limits, latest.predicate.limits, raised)
+    stated = {name: value for name, value in raised.items() if value is not None}
+    limits = structure(RunLimits, plain(latest.predicate.limits) | stated, "approve --extend")
+    for name in lowered(in_force.predicate.limits, limits):
+        was = getattr(in_force.predicate.limits, name)
+        fault = f"--{name}: the limit is {was}, and an extension can only raise a number"
+        raise InputError(f"{fault}; give a higher total", code="limit-lowered")
     change = plan_change(plan, lock)
     pins = (*change.pins, *upgraded_pins(layout, plan, lock.with_pins(change.pins)))
     amended = evolve(in_force.predicate, pins=pins, served_as=change.served_as)
@@ -230,20 +235,6 @@ def propose_extension(
         changes=tuple(extension_changes(lock, in_force.predicate, amended)),
         warnings=tuple(dict.fromkeys(filter(None, warnings))),
     )
-
-
-def _raised_limits(
-    in_force: RunLimits, latest: RunLimits, raised: Mapping[str, float | None]
-) -> RunLimits:
-    stated = {name: value for name, value in raised.items() if value is not None}
-    limits = structure(RunLimits, plain(latest) | stated, "approve --extend")
-    for name in lowered(in_force, limits):
-        raise InputError(
-            f"--{name}: the limit is {getattr(in_force, name)}, and an extension can only raise a "
-            "number; give a higher total",
-            code="limit-lowered",
-        )
-    return limits
 
 
 def roots_of(authority: Timestamp, plan_folder: Path) -> Path:

@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from attrs import evolve
 
@@ -52,10 +53,8 @@ class Tries:
     def each(
         self, work: Callable[[_Item], _Result], items: Iterable[_Item], *, isolated: bool
     ) -> Generator[_Result, None, None]:
-        """Yield the results in order. Only isolated graders run side by side.
-
-        Others could share a port.
-        """
+        """Yields the results in order."""
+        # Only isolated graders run side by side, since others could share a port.
         at_once = min(os.cpu_count() or 1, _MOST_AT_ONCE) if isolated else 1
         begun: deque[Future[_Result]] = deque()
         with ThreadPoolExecutor(at_once) as pool:
@@ -215,50 +214,47 @@ _ENOUGH_FAILURES = 3
 _SHOWN_CASES = 5
 
 
-class _Try(NamedTuple):
-    case: Case
-    arm: str
-
-
 def require_working_graders(
     layout: Layout, approved: ApprovedPlan, progress: Callable[[str], None]
 ) -> None:
     lock = approved.lock
-    if not (checks_graders(lock) and (due := list(_due(layout, approved)))):
+    if not checks_graders(lock):
+        return
+    # One arm stands for all that have the same sandbox.
+    arms: dict[object, str] = {}
+    for name, arm in lock.arms.items():
+        arms.setdefault((arm.runtime.isolation, arm.runtime.image), name)
+    due = [(case, arm) for arm in arms.values() for case in _due_in(layout, approved, arm)]
+    if not due:
         return
 
-    def announced() -> Iterator[_Try]:
-        for number, one in enumerate(due, 1):
-            progress(f"Checking grader {number} of {len(due)}: {one.case.id}")
-            yield one
+    def announced() -> Iterator[tuple[Case, str]]:
+        for number, (case, arm) in enumerate(due, 1):
+            progress(f"Checking grader {number} of {len(due)}: {case.id}")
+            yield case, arm
 
     isolated = all(runtime.sandbox.is_isolated for runtime in approved.runtimes.values())
     broken: dict[str, str] = {}
     with closing(Tries(scrubber_of(lock, (), os.environ))) as tries:
-        check = _Check(layout, approved, tries)
-        with closing(tries.each(check.problem, announced(), isolated=isolated)) as problems:
-            for number, (one, problem) in enumerate(zip(due, problems, strict=True), 1):
+        check = partial(_problem, layout, approved, tries)
+        with closing(tries.each(check, announced(), isolated=isolated)) as problems:
+            for number, ((case, _), problem) in enumerate(zip(due, problems, strict=True), 1):
                 if problem:
-                    broken[one.case.id] = problem
+                    broken[case.id] = problem
                 if len(broken) == number == _ENOUGH_FAILURES:
                     break
-        if broken:
-            raise BlockedError(
-                _message(broken, is_short_of_space=tries.is_short_of_space),
-                code="grader-does-not-work",
-            )
-
-
-def _due(layout: Layout, approved: ApprovedPlan) -> Iterator[_Try]:
-    arms: dict[object, str] = {}
-    for name, arm in approved.lock.arms.items():
-        arms.setdefault((arm.runtime.isolation, arm.runtime.image), name)
-    for name in arms.values():
-        yield from (_Try(case, name) for case in _due_in(layout, approved, name))
+    if not broken:
+        return
+    lines = [f"the grader does not work here, as {some(list(broken))} showed"]
+    lines += [f"{name}: {problem}" for name, problem in broken.items()][:_SHOWN_CASES]
+    if tries.is_short_of_space:
+        lines.append(f"A likely cause: {SHORT_OF_SPACE}.")
+    advice = "Fix the grader, or choose other cases with `cases` in the plan. Nothing was launched."
+    raise BlockedError("\n".join((*lines, advice)), code="grader-does-not-work")
 
 
 def _due_in(layout: Layout, approved: ApprovedPlan, arm: str) -> Iterator[Case]:
-    """Each solution that has not been seen to pass, and one of each kind of the other cases."""
+    """Each case whose solution has not been seen to pass, and one other for each command."""
     lock = approved.lock
     unsolved: dict[object, Case] = {}
     # The machine may have changed in a way that no pin covers. One case of a command shows that.
@@ -278,62 +274,48 @@ def _due_in(layout: Layout, approved: ApprovedPlan, arm: str) -> Iterator[Case]:
     yield from unsolved.values()
 
 
-class _Check:
-    def __init__(self, layout: Layout, approved: ApprovedPlan, tries: Tries) -> None:
-        self._layout, self._approved, self._tries = layout, approved, tries
-        self._run_files = RunFiles(approved.lock, approved.inputs.cases, approved.inputs.chunks)
-
-    def problem(self, one: _Try) -> str | None:
-        task = GraderTask.of(self._run_files, one.case.id)
-        assert task is not None
-        if not task.is_sound:
-            result = self._tries.run(self._approved, one.case, solved=False, arm=one.arm)
-            problem = self._without_a_solution(one.case, task, result)
-            return result.with_output(problem) if problem else None
-        for _ in range(2):  # one flaky test should not stop a study
-            result = self._tries.run(self._approved, one.case, solved=True, arm=one.arm)
-            if (problem := self._with_the_solution(task, result)) is None:
-                note_as_sound(self._layout, self._approved, one.case, one.arm)
-                return None
-        return result.with_output(str(problem))
-
-    def _with_the_solution(self, task: GraderTask, result: GraderResult) -> str | None:
-        if result.ended.failure:
-            return f"the grader cannot start: {result.ended.failure}"
-        grade = task.grade(result)
-        if task.accepts_as_solved(grade):
+def _problem(
+    layout: Layout, approved: ApprovedPlan, tries: Tries, due: tuple[Case, str]
+) -> str | None:
+    """Tries a case's grader in an arm, and says what is wrong with it."""
+    case, arm = due
+    run_files = RunFiles(approved.lock, {case.id: case}, approved.inputs.chunks)
+    task = GraderTask.of(run_files, case.id)
+    assert task is not None
+    if not task.is_sound:
+        result = tries.run(approved, case, solved=False, arm=arm)
+        problem = _without_a_solution(case, run_files, task, result)
+        return result.with_output(problem) if problem else None
+    for _ in range(2):  # one flaky test should not stop a study
+        result = tries.run(approved, case, solved=True, arm=arm)
+        if (problem := _with_the_solution(task, result)) is None:
+            note_as_sound(layout, approved, case, arm)
             return None
-        why = _no_reward(task, result) or grade.why
-        if result.solution_failure:
-            why = f"it {result.solution_failure}"
-        return "the reference solution does not pass" + (f": {why}" if why else "")
-
-    def _without_a_solution(self, case: Case, task: GraderTask, result: GraderResult) -> str | None:
-        """Why the grader is broken, if that is sure to be no agent's doing."""
-        if failure := result.ended.failure:
-            program = task.terms.command[0]
-            is_to_be_made = "/" in program and not program.startswith(("/", "../"))
-            return None if is_to_be_made and result.ended.errno else f"it cannot start: {failure}"
-        if result.scores and (why := _no_reward(task, result)):
-            return why
-        grade = task.grade(result)
-        if grade.passed:
-            return None
-        return why_broken(case, self._run_files, result, only_if_sure=True)
+    return result.with_output(str(problem))
 
 
-def _no_reward(task: GraderTask, result: GraderResult) -> str | None:
-    return task.own_failure(result.stored(sha256))
+def _with_the_solution(task: GraderTask, result: GraderResult) -> str | None:
+    if result.ended.failure:
+        return f"the grader cannot start: {result.ended.failure}"
+    grade = task.grade(result)
+    if task.accepts_as_solved(grade):
+        return None
+    why = task.own_failure(result.stored(sha256)) or grade.why
+    if result.solution_failure:
+        why = f"it {result.solution_failure}"
+    return "the reference solution does not pass" + (f": {why}" if why else "")
 
 
-def _message(broken: dict[str, str], *, is_short_of_space: bool) -> str:
-    shown = [f"{case}: {problem}" for case, problem in broken.items()][:_SHOWN_CASES]
-    advice = "Fix the grader, or choose other cases with `cases` in the plan. Nothing was launched."
-    return "\n".join(
-        (
-            f"the grader does not work here, as {some(list(broken))} showed",
-            *shown,
-            *([f"A likely cause: {SHORT_OF_SPACE}."] if is_short_of_space else []),
-            advice,
-        )
-    )
+def _without_a_solution(
+    case: Case, run_files: RunFiles, task: GraderTask, result: GraderResult
+) -> str | None:
+    """Why the grader is broken, if no agent's work could mend it."""
+    if failure := result.ended.failure:
+        program = task.terms.command[0]
+        is_to_be_made = "/" in program and not program.startswith(("/", "../"))
+        return None if is_to_be_made and result.ended.errno else f"it cannot start: {failure}"
+    if result.scores and (why := task.own_failure(result.stored(sha256))):
+        return why
+    if task.grade(result).passed:
+        return None
+    return why_broken(case, run_files, result, only_if_sure=True)

@@ -51,7 +51,7 @@ def open_run_of(layout: Layout, plan: Path, only: str | None = None) -> RunFolde
 
 
 def plan_of_run(plan: Path, lock: Lock) -> PlanFile:
-    """The plan of an open run, though `--run-id` named the run or `--next` moved its file on."""
+    """An open run's plan, with the run's id. After `--run-id` or `--next` its file has another."""
     file = load_plan(plan)
     if file.plan.run_id == lock.run_id or file.terms_sha256() == lock.terms_sha256:
         return file.under_id(lock.run_id)

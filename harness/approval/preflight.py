@@ -34,7 +34,7 @@ from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan, pin_plan
 from harness.pins.runtimes import PinnedRuntime, output_of
 from harness.pins.secrets import leaked_secret, secrets_of
-from harness.plans.plan_file import PlanFile, parse_plan, read_plan
+from harness.plans.plan_file import parse_plan, read_plan
 from harness.plans.written import described
 from harness.records import differences
 from harness.records.codec import encode
@@ -81,12 +81,11 @@ class Checked(NamedTuple):
 def preview(layout: Layout, plan: Path, key: Key) -> Preflight:
     """Check the run that the plan's lock names: its resume if it is open, or else its start."""
     folder = open_run_of(layout, plan)
-    moved_on = (
-        folder
-        and layout.lock_of(plan).exists()
-        and saved_lock(layout, plan)[0].run_id != folder.path.name
-    )
-    return preflight(layout, plan, key, resume=not moved_on).result
+    resume = True
+    if folder and layout.lock_of(plan).exists():
+        lock, _ = saved_lock(layout, plan)
+        resume = lock.run_id == folder.path.name
+    return preflight(layout, plan, key, resume=resume).result
 
 
 def preflight(
@@ -131,12 +130,11 @@ def preflight(
     if pinned and not pinned.inputs.chosen:
         problems += map(described, pinned.pin_set.problems)
     elif pinned and not drift:
-        problems += machine_problems(pinned, key, signers)
+        problems += _machine_problems(pinned, key, signers)
     if pinned and _harness_differs(lock, pinned.lock):
         step = extend or f"freeze {shown(plan)}"
-        problems.append(
-            f"the harness itself has changed; to go on with this one, run `harness {step}`"
-        )
+        fix = f"to go on with this one, run `harness {step}`"
+        problems.append(f"the harness itself has changed; {fix}")
     if folder and drift:
         problems += _advice_on_the_plan(plan, folder, lock, f"harness {extend}")
     if not elsewhere:
@@ -188,6 +186,7 @@ def _placeholders(lock: Lock) -> Iterator[str]:
 def _usable(
     chain: Sequence[Signed[Approval]], lock: Lock, data: bytes, signers: Signers, renew: str
 ) -> str:
+    """Checks the approvals, and says who gave the last one. `renew` is the command for another."""
     check_chain(chain, lock, data, signers)
     last, signer = chain[-1].predicate, chain[-1].signer(signers)
     if problem := lapsed(last, now()):
@@ -216,19 +215,16 @@ def _token(
         roots = Roots.load(roots_of(lock.timestamp, plan.parent))
         time = time_of(token, approval.raw, roots, shown(path))
     except (InputError, EvidenceError) as error:
-        raise BlockedError(
-            f"{error}; the approval needs its token, so run `{renew}`", code="approval-not-dated"
-        ) from error
+        message = f"{error}; the approval needs its token, so run `{renew}`"
+        raise BlockedError(message, code="approval-not-dated") from error
     if now() + CLOCK_SKEW < time:
-        raise BlockedError(
-            f"the approval is dated {time:%Y-%m-%d %H:%M %Z}; set this machine's clock",
-            code="clock-is-behind",
-        )
+        message = f"the approval is dated {time:%Y-%m-%d %H:%M %Z}; set this machine's clock"
+        raise BlockedError(message, code="clock-is-behind")
     return token
 
 
 def _unset_key(provider: Provider | None, environ: Mapping[str, str]) -> Iterator[str]:
-    if key := provider.key_env if provider else None:
+    if provider and (key := provider.key_env):
         if not environ.get(key, "").strip():
             yield f"{key} is not set; export it"
         elif not environ[key].strip().isprintable():
@@ -240,6 +236,7 @@ def unset_for_judge(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
 
 
 def unset(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
+    """A message for each secret, key or login that an arm needs and this machine lacks."""
     for name, arm in lock.arms.items():
         for variable in arm.runtime.secrets:
             if not environ.get(variable, "").strip():
@@ -249,17 +246,17 @@ def unset(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
             yield missing
 
 
-def machine_problems(pinned_plan: PinnedPlan, key: Key, signers: Signers) -> Iterator[str]:
-    yield from map(described, pinned_plan.pin_set.problems)
+def _machine_problems(pinned: PinnedPlan, key: Key, signers: Signers) -> Iterator[str]:
+    yield from map(described, pinned.pin_set.problems)
     if barred := signers.why_not(key.fingerprint, "seal"):
         yield f"this key could not seal the run: {barred}; add the line from `harness key`"
-    if leak := leaked_secret(pinned_plan.lock, pinned_plan.inputs, os.environ):
+    if leak := leaked_secret(pinned.lock, pinned.inputs, os.environ):
         yield leak
-    yield from broken_sandboxes(pinned_plan.lock, pinned_plan.runtimes)
+    yield from broken_sandboxes(pinned.lock, pinned.runtimes)
 
 
 def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
-    """Why the arms' sandboxes cannot start, or one that a runtime brings."""
+    """Why any sandbox cannot start: an arm's, or one that is built into its agent."""
     sandboxes = (runtime.sandbox for runtime in runtimes.values())
     for problem in starting_problems(sandboxes, lock.environments.values()):
         yield problem.message
@@ -285,20 +282,16 @@ def _approvals(
         fix = f"prepare another with `harness freeze {shown(plan)} --next`"
         if open_run_of(layout, plan, lock.run_id):
             fix = f"continue it with `harness run {arguments_for(plan, lock.run_id)} --resume`"
-        raise BlockedError(
-            f"the run {lock.run_id} has been started, and its approval is spent; {fix}",
-            code="approval-spent",
-        )
+        message = f"the run {lock.run_id} has been started, and its approval is spent; {fix}"
+        raise BlockedError(message, code="approval-spent")
     path = layout.approval_of(plan)
     if not path.exists():
-        raise BlockedError(
-            f"there is no approval; run `harness approve {shown(plan)}`", code="no-approval"
-        )
+        message = f"there is no approval; run `harness approve {shown(plan)}`"
+        raise BlockedError(message, code="no-approval")
     approval = open_envelope(Approval, path.read_bytes(), shown(path))
     if receipt_of(layout, approval.predicate.nonce).exists():
-        raise BlockedError(
-            f"{shown(path)} has been spent; an approval is good for one run", code="approval-spent"
-        )
+        message = f"{shown(path)} has been spent; an approval is good for one run"
+        raise BlockedError(message, code="approval-spent")
     return [approval]
 
 
@@ -310,7 +303,8 @@ def _pin_again(
         file = plan_of_run(plan, lock) if resuming else parse_plan(plan, raw)
         if pin and pin.sha256 == sha256(raw):  # the lock's id may have come from --run-id
             file = file.under_id(lock.run_id)
-        return _compare(layout, file, lock, resuming=resuming)
+        pinned = pin_plan(layout, file, lock, resuming=resuming)
+        return pinned, _drift(lock, pinned, resuming=resuming)
     except InputError:
         if pin is None or pin.sha256 == sha256(raw):
             raise
@@ -321,23 +315,19 @@ def _harness_differs(old: Lock, new: Lock) -> bool:
     return old.pin("harness") != new.pin("harness")
 
 
-def _compare(
-    layout: Layout, file: PlanFile, lock: Lock, *, resuming: bool = False
-) -> tuple[PinnedPlan, list[Difference]]:
-    pinned_plan = pin_plan(layout, file, lock, resuming=resuming)
-    fresh = pinned_plan.lock
+def _drift(lock: Lock, pinned: PinnedPlan, *, resuming: bool) -> list[Difference]:
+    """How the plan, as it has just been pinned again, differs from its lock."""
+    fresh, pin_set = pinned.lock, pinned.pin_set
     # What a corpus that cannot be read would have led to is unknown, and not absent.
-    failed = not pinned_plan.inputs.chosen
+    failed = not pinned.inputs.chosen
     unknown = ("source", "grader", "repository", "environment", "image") if failed else ()
-    pinned = [
-        pin for pin in lock.pins if pin.role not in unknown or pin.label in pinned_plan.pin_set.pins
-    ]
-    drift = list(differences.pin_differences(pinned, fresh.pins, pinned_plan.pin_set.paths))
+    known = [pin for pin in lock.pins if pin.role not in unknown or pin.label in pin_set.pins]
+    drift = list(differences.pin_differences(known, fresh.pins, pin_set.paths))
     # An open run has its own prompts and settings, and another harness may word new ones otherwise.
     if resuming or failed or _harness_differs(lock, fresh):
-        return pinned_plan, drift
+        return drift
     drift += differences.prompt_differences(lock, fresh)
     drift += differences.setting_differences(lock, fresh)
-    if not drift and not pinned_plan.pin_set.problems and fresh != lock:
+    if not drift and not pin_set.problems and fresh != lock:
         drift.append(Difference("lock", sha256(encode(lock)), sha256(encode(fresh))))
-    return pinned_plan, drift
+    return drift

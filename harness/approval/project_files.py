@@ -58,7 +58,7 @@ def project_files(
         return ProjectFiles(platform=_platform())
     credentials = (found for runtime in plan.runtimes.values() for found in runtime.credentials)
     keeper = _Keeper(layout.root, plan, file, scrubber_of(plan.lock, credentials, environ))
-    # The lock has all of a source.
+    # A case's `source` is left out, since the lock already lists each of its files.
     files = {pin.label: keeper.pinned(pin) for pin in plan.lock.pins if pin.role != "source"}
     for name, stated in file.plan.environments.items():
         if stated.dockerfile:
@@ -132,9 +132,8 @@ class _Keeper:
         if pin.role == "run":  # what is pinned is its seal
             path = path.parent
         found = evolve(self._described(path), version=pin.version)
-        is_installed = (
-            pin.version or _is_well_known(path) or (found.path is None and programs.is_system(path))
-        )
+        is_of_the_system = found.path is None and programs.is_system(path)
+        is_installed = pin.version or _is_well_known(path) or is_of_the_system
         if path not in self._named or is_installed or pin.role not in _STORED_ROLES:
             return found
         parts = self._pin_set.parts_of(pin)

@@ -48,23 +48,25 @@ class _Spender(NamedTuple):
         return urlsplit(url).hostname or ""
 
 
-def approval_screen(lock: Lock, budget: RunLimits, calls_made: int = 0) -> list[Line]:
-    return [
-        *_run(lock),
-        *(line for feature in FEATURES for line in feature.screen_lines(lock)),
-        *_per_arm(lock, "Runtime", _runtime),
-        *_per_arm(lock, "Data goes to", lambda arm: _destination(lock, arm)),
-        *_per_arm(lock, "Agent sees", lambda arm: _visibility(lock, arm)),
-        *_network(lock),
-        *(("Arms differ in", text) for text in arm_differences(lock)),
-        *_servers(lock),
-        *_rooms(lock),
-        *judge_lines(lock, lock.least_calls),
-        *_calls_and_seconds(lock, budget, calls_made),
-        *_spend(lock, budget, [*_arms(lock), *_judge(lock)], lock.limits.tokens_per_call),
-        *_call_limits(lock),
-        *_evidence(lock),
-    ]
+def approval_screen(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:
+    yield from _run(lock)
+    for feature in FEATURES:
+        yield from feature.screen_lines(lock)
+    yield from _per_arm(lock, "Runtime", _runtime)
+    yield from _per_arm(lock, "Data goes to", lambda arm: _destination(lock, arm))
+    yield from _per_arm(lock, "Agent sees", lambda arm: _visibility(lock, arm))
+    if parties := who_has_the_network(lock):
+        yield "Network", parties
+    for text in arm_differences(lock):
+        yield "Arms differ in", text
+    yield from _servers(lock)
+    yield from _rooms(lock)
+    yield from judge_lines(lock, lock.least_calls)
+    yield from _calls_and_seconds(lock, budget, calls_made)
+    arms = [_Spender(n, arm.provider, arm.runtime.every_model) for n, arm in lock.arms.items()]
+    yield from _spend(lock, budget, [*arms, *_judge(lock)], lock.limits.tokens_per_call)
+    yield from _call_limits(lock)
+    yield from _evidence(lock)
 
 
 def judge_spend_lines(lock: Lock, budget: RunLimits) -> Iterator[Line]:
@@ -101,8 +103,8 @@ def _rooms(lock: Lock) -> Iterator[Line]:
     named = list({terms.name: terms for terms in lock.environments.values()}.values())
     for terms in named[:_MOST_ENVIRONMENTS]:
         facts = [f"image {terms.image[:12]}"] if terms.image else []
-        for feature in FEATURES:
-            facts += feature.environment_facts(terms)
+        if not terms.mounts_room:
+            facts.append(f"live in {terms.workdir}")
         if terms.setup:
             facts.append(f"set up by {shortened('; '.join(terms.setup))}")
         if terms.env:
@@ -172,15 +174,10 @@ def _destination(lock: Lock, arm: Arm) -> str:
     return text
 
 
-def _network(lock: Lock) -> Iterator[tuple[str, str]]:
-    if parties := who_has_the_network(lock):
-        yield "Network", parties
-
-
 def _visibility(lock: Lock, arm: Arm) -> str:
     text = sandbox_named(arm.runtime.isolation).description
-    for feature in FEATURES:
-        text = feature.what_the_agent_sees(lock) or text
+    if lock.uses_files_of_images:
+        text = "container: only its image, in which it may be root, and its pinned programs"
     own_sandbox = agent_named(arm.runtime.adapter).facts.own_sandbox
     if own_sandbox and not arm.runtime.is_isolated:
         text += f"; {own_sandbox}"
@@ -212,10 +209,6 @@ def _call_limits(lock: Lock) -> Iterator[Line]:
             yield "Own limits", f"{name} has instead {listed}"
 
 
-def _arms(lock: Lock) -> list[_Spender]:
-    return [_Spender(n, arm.provider, arm.runtime.every_model) for n, arm in lock.arms.items()]
-
-
 def _judge(lock: Lock) -> list[_Spender]:
     return [_Spender("the judge", lock.judge.provider, (lock.judge.model,))] if lock.judge else []
 
@@ -243,16 +236,15 @@ def _spend(
 
 
 def _how_hard(spenders: Sequence[_Spender], concurrency: int) -> str:
-    """How firm the limits on tokens and dollars are. The spender that is least held decides."""
+    """How firm the limits on tokens and dollars are. The spender with the loosest one decides."""
     in_flight = counted_noun(concurrency, "call")
 
     def where(some: Sequence[_Spender]) -> str:
         return f" in {', '.join(one.name for one in some)}" if len(some) < len(spenders) else ""
 
     def thinks_uncapped(spender: _Spender) -> bool:
-        return any(
-            _UNCAPPED_THINKING.search(name or "") for name in (spender.host, *spender.models)
-        )
+        names = filter(None, (spender.host, *spender.models))
+        return any(map(_UNCAPPED_THINKING.search, names))
 
     if direct := [spender for spender in spenders if spender.provider is None]:
         return (

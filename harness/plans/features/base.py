@@ -21,7 +21,7 @@ class Deal(NamedTuple):
 
 
 class Feature:
-    """A subclass overrides what it adds to. It is asked about every plan, whether used or not."""
+    """A subclass overrides the methods that it needs. It is called for every plan."""
 
     def plan_problems(self, plan: Plan, runtimes: Sequence[Runtime]) -> Iterable[Problem]:
         return ()
@@ -67,11 +67,3 @@ class Feature:
     def screen_lines(self, lock: Lock) -> Iterable[tuple[str, str]]:
         """Labelled lines for the approval screen."""
         return ()
-
-    def environment_facts(self, terms: Environment) -> Iterable[str]:
-        """Phrases for an environment's line of the screen."""
-        return ()
-
-    def what_the_agent_sees(self, lock: Lock) -> str | None:
-        """For the screen, where the description of the arm's sandbox would be wrong."""
-        return None

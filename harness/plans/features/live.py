@@ -1,4 +1,4 @@
-"""All that live containers add to a plan: its checks, what an agent loads, and the screen."""
+"""All that live containers add to a plan: its checks, what an agent loads, and the lock."""
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from harness.base.words import counted_noun, some
 from harness.plans.features.base import Feature
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Environment, Loadable, Lock, Tree
-from harness.records.plan import Live, Plan, Runtime
+from harness.records.plan import EnvironmentPlan, Live, Plan, Runtime
 from harness.rooms.environments import wanted_secret
 from harness.sandbox.kinds import sandbox_named
 
@@ -38,16 +38,19 @@ class LiveContainers(Feature):
 
     def warnings(self, lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
         yield from _secret_warnings(lock, cases)
-        yield from _skill_warnings(lock)
+        if _have_skills(lock.environments.values()):
+            for name, arm in lock.arms.items():
+                agent = arm.runtime.adapter
+                if agent_named(agent).facts.skills_folder is None:
+                    message = f"{agent} (arm {name}) is not told of the skills in an image"
+                    yield Problem("image-skills-ignored", "", message)
 
     def loads(self, plan: Plan, agent: str) -> Iterator[Loadable]:
         adapter = agent_named(agent)
+        # An image may hold a guide, of which freeze knows nothing.
         if plan.uses_files_of_images and "instructions" in adapter.facts.loadable:
             yield "instructions"
-        has_skills = any(
-            stated.live and stated.live.skills for stated in plan.environments.values()
-        )
-        if has_skills and adapter.facts.skills_folder:
+        if _have_skills(plan.environments.values()) and adapter.facts.skills_folder:
             yield "skills"
 
     def environment(
@@ -59,14 +62,6 @@ class LiveContainers(Feature):
             return terms
         workdir = posixpath.join(images_folder(), terms.workdir or "")
         return evolve(terms, workdir=posixpath.normpath(workdir))
-
-    def environment_facts(self, terms: Environment) -> list[str]:
-        return [f"live in {terms.workdir}"] if terms.live else []
-
-    def what_the_agent_sees(self, lock: Lock) -> str | None:
-        if lock.uses_files_of_images:
-            return "container: only its image, in which it may be root, and its pinned programs"
-        return None
 
 
 def _environment_problems(plan: Plan, name: str, runtimes: Sequence[Runtime]) -> Iterator[Problem]:
@@ -139,10 +134,5 @@ def _secret_warnings(lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
         yield Problem("secret-unset", "", message)
 
 
-def _skill_warnings(lock: Lock) -> Iterator[Problem]:
-    if any(terms.live and terms.live.skills for terms in lock.environments.values()):
-        for name, arm in lock.arms.items():
-            agent = arm.runtime.adapter
-            if agent_named(agent).facts.skills_folder is None:
-                message = f"{agent} (arm {name}) is not told of the skills in an image"
-                yield Problem("image-skills-ignored", "", message)
+def _have_skills(environments: Iterable[Environment | EnvironmentPlan]) -> bool:
+    return any(one.live and one.live.skills for one in environments)
