@@ -1,35 +1,55 @@
-"""The cases of a plan, with the files that they name and their prompts."""
+"""The cases of a plan, with their prompts and the files that go into their rooms."""
 
+import os
+import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 
-from attrs import Factory, define, evolve
+from attrs import Factory, define, evolve, frozen
 
+from harness.agents import kind_of
 from harness.base import ceilings
 from harness.base.digests import file_chunks, sha256
 from harness.base.errors import InputError, Problem
 from harness.base.paths import as_text, read_limited, resolve, shown
+from harness.base.walking import ignore, walk
 from harness.pins.collecting import PinSet
-from harness.pins.sources import pin_source, size_problems
+from harness.pins.hashing import CACHE
 from harness.plans import prompts
-from harness.plans.corpus import pattern_problems, read_corpus
+from harness.plans.corpus import pattern_problems, read_corpus, room_path
 from harness.plans.features import FEATURES
 from harness.plans.features.base import Deal
 from harness.plans.plan_file import PlanFile
 from harness.plans.tables import unzipped
 from harness.plans.written import refuse
+from harness.processes import programs
 from harness.records.corpus import Case, File
 from harness.records.lock import Entry, Environment, Lock, Start, Tree
-from harness.rules.trees import Starts, Supplied, expand, folders_of, shapes_of, with_arm_files
+from harness.rules.trees import (
+    Starts,
+    Supplied,
+    expand,
+    folders_of,
+    joined,
+    moved,
+    shapes_of,
+    with_arm_files,
+)
 from harness.store.blobs import Input
+
+# These come of a checkout or of the usual umasks, and say nothing about the file.
+_USUAL_MODES = (0o644, 0o664, 0o755, 0o775)
+# Files that were written together, as by a checkout, have the same time.
+_TOGETHER_NS = 10**9
 
 
 class CaseError(InputError):
-    """A refusal in its parts, since an importer's user wrote no corpus and needs another fix."""
+    """It keeps the problem apart from the fix, since an importer has to suggest another fix."""
 
-    def __init__(self, where: str, key: str, problem: str, fix: str, code: str = "") -> None:
+    def __init__(self, where: str, key: str, problem: str, fix: str, code: str) -> None:
         super().__init__(f"{where}: {key}: {problem}; {fix}", code=code)
         self.key, self.problem = key, problem
 
@@ -48,7 +68,7 @@ class Inputs:
     # By `source`: its files, and its links, modes, times and empty folders if it has any.
     sources: dict[str, dict[str, Entry]] = Factory(dict)
     shapes: dict[str, Tree] = Factory(dict)
-    # The lock that these inputs are pinned again for.
+    # The saved lock, if these inputs are being pinned again to be compared with it.
     earlier: Lock | None = None
     # By case and arm: the digest of the prompt.
     prompts: dict[str, dict[str, str]] = Factory(dict)
@@ -154,7 +174,14 @@ def _pin_corpus(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
 
 
 def _pin_source(source: str, case: Case, inputs: Inputs, pin_set: PinSet) -> None:
-    tree = pin_source(source, inputs.path, pin_set, f"{inputs.where(case)}: source {source!r}")
+    where = f"{inputs.where(case)}: source {source!r}"
+    if "\0" in source:
+        raise InputError(f"{where}: holds a NUL character; remove it", code="nul-character")
+    # A corpus from someone else must not be able to send the user's other files to a model.
+    folder = inputs.path.parent.resolve()
+    bounds = _Bounds(folder, "the corpus's folder", inputs.path.resolve(), where)
+    path = inputs.resolve(source)
+    tree = _pin_tree("source", source, path, bounds, pin_set)
     shape, earlier = evolve(tree, files={}), inputs.earlier
     if earlier and earlier.sources.get(source) == tree.files:
         # A checkout keeps neither times nor empty folders, and a room is made from the lock.
@@ -162,8 +189,7 @@ def _pin_source(source: str, case: Case, inputs: Inputs, pin_set: PinSet) -> Non
     inputs.sources[source] = tree.files
     if shape != Tree():
         inputs.shapes[source] = shape
-    folder = inputs.resolve(source)
-    inputs.blobs |= {entry.sha256: folder / name for name, entry in tree.files.items()}
+    inputs.blobs |= {entry.sha256: path / name for name, entry in tree.files.items()}
 
 
 def check_expectations(inputs: Inputs) -> None:
@@ -193,7 +219,7 @@ def write_prompts(file: PlanFile, inputs: Inputs, arms: Sequence[str]) -> None:
 
 def _room_problems(listed: Sequence[File], inputs: Inputs) -> Iterator[Problem]:
     files = expand(listed, inputs.sources)
-    yield from size_problems([file.entry for file in files])
+    yield from _size_problems([file.entry for file in files])
     shapes = list(shapes_of(listed, inputs.shapes))
     paths = [*(file.path for file in files), *(path for shape in shapes for path in shape.links)]
     for kind, names in (("path", paths), ("file id", [file.id for file in files])):
@@ -206,3 +232,166 @@ def _room_problems(listed: Sequence[File], inputs: Inputs) -> Iterator[Problem]:
     for path in sorted(folders.intersection(paths)):
         message = f"{path!r} needs a folder where there is a file; rename one"
         yield Problem("file-and-folder", "", message)
+
+
+def pin_arm_files(file: PlanFile, arm: str, inputs: Inputs, pin_set: PinSet) -> Tree:
+    """Pins what the arm lays over every room, and notes what it removes from it."""
+    stated, parts = file.arm(arm), []
+    for target, written in stated.files.items():
+        where = f'{file.name}: arms.{arm}.files."{target}"'
+        place, source = room_path(target, where), resolve(file.base, written)
+        bounds = _Bounds(source.resolve(), shown(source), inputs.path.resolve(), where)
+        tree = _pin_tree("arm file", f"{place} in {arm}", source, bounds, pin_set)
+        if source.is_dir() and not tree.files:
+            message = f"the folder for {target!r} is empty; check the path"
+            raise file.error(f"arms.{arm}.files", message, "empty-folder")
+        # Times and modes are left out, since a checkout keeps neither.
+        part = moved(Tree(files=tree.files, links=tree.links), place)
+        refuse(chain(_misplaced(target, source), _garbled(part, place, source)), where)
+        inputs.blobs |= {entry.sha256: source / name for name, entry in tree.files.items()}
+        parts.append(part)
+    removed = (room_path(path, f"{file.name}: arms.{arm}.remove") for path in stated.remove)
+    whole = evolve(joined(*parts), removed=tuple(removed))
+    paths = Counter(path for part in parts for path in part.paths)
+    problems = chain(_size_problems(whole.files.values()), _path_problems(paths, whole.removed))
+    refuse(problems, f"{file.name}: arms.{arm}")
+    return whole
+
+
+def _size_problems(files: Collection[Entry]) -> Iterator[Problem]:
+    if len(files) > ceilings.ROOM_FILES or sum(f.bytes for f in files) > ceilings.ROOM_BYTES:
+        message = (
+            f"a room holds at most {ceilings.ROOM_FILES:,} files and "
+            f"{ceilings.ROOM_BYTES // ceilings.MB} MB; supply less"
+        )
+        yield Problem("room-too-large", "", message)
+
+
+def _misplaced(target: str, source: Path) -> Iterator[Problem]:
+    is_skill = kind_of(source.name) == "skill" and not target.lower().endswith(".md")
+    if source.is_file() and (target.endswith("/") or is_skill):
+        message = f'this is the path of the file itself; write "{target.rstrip("/")}/{source.name}"'
+        yield Problem("file-given-for-folder", "", message)
+    if source.is_dir() and kind_of(target):
+        message = f"{source.name} is a folder; name one file in it"
+        yield Problem("folder-given-for-file", "", message)
+
+
+def _garbled(tree: Tree, place: str, source: Path) -> Iterator[Problem]:
+    """Each guide or skill that a runtime would send garbled."""
+    for path in filter(kind_of, tree.files):
+        data = (source / os.path.relpath(path, place)).read_bytes()
+        if b"\0" in data or data.decode(errors="ignore").encode() != data:
+            message = f"{path} is not UTF-8, so the model could not read it; save it as UTF-8"
+            yield Problem("guide-not-utf8", "", message)
+
+
+def _path_problems(paths: Counter[str], removed: Collection[str]) -> Iterator[Problem]:
+    folders = folders_of(paths)
+    for path in chain(paths, removed):
+        if path == ".":
+            yield Problem("path-is-room", "", "`.` is the room itself; name a file in it")
+        if path.partition("/")[0] == ".git":
+            yield Problem("path-in-git", "", f"{path!r} belongs to git; leave it out")
+        if paths[path] > 1 or (path in paths and path in folders):
+            message = f"two of its files need the path {path!r}; rename one"
+            yield Problem("repeated-file", "", message)
+
+
+@frozen
+class _Bounds:
+    """The folder that a room's files must come from, with its links resolved."""
+
+    folder: Path
+    called: str
+    corpus: Path
+    # The start of a message.
+    where: str
+
+    def require(self, path: Path) -> None:
+        real = Path(os.path.realpath(path))
+        if not real.is_relative_to(self.folder):
+            message = f"{self.where}: {shown(path)} leaves {self.called}; copy it there"
+            raise InputError(message, code="source-outside")
+        if self.corpus.is_relative_to(real):
+            message = f"{self.where}: this would show the agent the corpus; use a subfolder"
+            raise InputError(message, code="shows-corpus")
+
+
+def _pin_tree(role: str, name: str, path: Path, bounds: _Bounds, pin_set: PinSet) -> Tree:
+    """Pins a file or a folder for a room. In the tree, the path "" stands for a lone file."""
+    bounds.require(path)
+    if path.is_file() and path.stat().st_size > ceilings.ROOM_BYTES:
+        message = f"is over a room's limit of {ceilings.ROOM_BYTES // ceilings.MB} MB"
+        raise InputError(f"{bounds.where}: {message}", code="room-too-large")
+    top = path.resolve()
+
+    def kept_link(link: str) -> str | None:
+        return _kept_link(link, top, bounds.folder)
+
+    pin = pin_set.path(role, name, path, bounds.where, kept_link)
+    digests = {"": pin.sha256} if pin.parts is None else pin.parts
+    tree, times = Tree(), {}
+    for inner, digest in digests.items():
+        file = path / inner
+        target = kept_link(str(file)) if inner and file.is_symlink() else None
+        if target:
+            tree.links[inner] = target
+        elif digest:
+            if not os.path.lexists(file):  # the hasher has spelt its bytes out
+                message = f"{bounds.where}: the name {inner} is not UTF-8; rename the file"
+                raise InputError(message, code="name-not-utf8")
+            bounds.require(file)
+            status = file.stat()
+            executable = bool(status.st_mode & stat.S_IXUSR)
+            tree.files[inner] = Entry(sha256=digest, bytes=status.st_size, executable=executable)
+            _note_mode(tree, inner, status)
+            times[inner] = status.st_mtime_ns
+    return _with_folders(evolve(tree, times=_order(times)), path)
+
+
+def _kept_link(link: str, top: Path, bound: Path) -> str | None:
+    """The target of a link within `top`, or to the system. Any other link is to be followed."""
+    target, holder = os.readlink(link), os.path.realpath(os.path.dirname(link))
+    named, real = Path(os.path.normpath(os.path.join(holder, target))), Path(os.path.realpath(link))
+    if Path(holder).is_relative_to(top) and named.is_relative_to(top):
+        return os.path.relpath(named, holder) if os.path.isabs(target) else target
+    if programs.is_system(real) and not real.is_relative_to(bound):
+        return target if os.path.isabs(target) and programs.is_system(named) else str(real)
+    return None
+
+
+def _note_mode(tree: Tree, path: str, status: os.stat_result) -> None:
+    mode = status.st_mode & 0o777
+    if mode not in _USUAL_MODES:
+        tree.modes[path] = mode
+
+
+def _with_folders(tree: Tree, top: Path) -> Tree:
+    """Adds the modes of the folders under `top`, and those of them that are empty."""
+    if not top.is_dir():
+        return tree
+    found = {
+        path: entry
+        for path, entry in walk(top, lambda _, folder: folder.name != CACHE, ignore)
+        if entry.is_dir(follow_symlinks=False) and entry.name != CACHE
+    }
+    folders = sorted(found, key=lambda path: path.split("/"))
+    for path in folders:
+        _note_mode(tree, path, found[path].stat())
+    if not (folders or tree.files or tree.links):
+        return evolve(tree, empty_folders=("",))
+    filled = folders_of((*tree.paths, *folders))
+    return evolve(tree, empty_folders=tuple(path for path in folders if path not in filled))
+
+
+def _order(times: Mapping[str, int]) -> dict[str, int]:
+    """Each file's time as a few seconds that keep the real order. The oldest files are left out."""
+    order: dict[str, int] = {}
+    seconds = 0
+    for earlier, path in pairwise(sorted(times, key=lambda path: times[path])):
+        if times[path] - times[earlier] >= _TOGETHER_NS:
+            seconds += 2
+        if seconds:
+            order[path] = seconds
+    return dict(sorted(order.items()))

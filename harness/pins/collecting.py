@@ -7,7 +7,7 @@ from pathlib import Path
 from attrs import evolve
 
 from harness.base.digests import sha256, sha256_json
-from harness.base.errors import HarnessError, Problem
+from harness.base.errors import Problem
 from harness.base.paths import shown
 from harness.base.version import VERSION
 from harness.pins.hashing import Bytecode, GrownError, Hasher, KeptLink, Stamp, stamp_of
@@ -50,12 +50,9 @@ class PinSet:
         self.pins[pin.label] = pin
         return pin
 
-    def note(self, place: str | None, message: str, code: str = "cannot-pin") -> None:
-        """`place` starts with the name of the file."""
-        self.problems.append(Problem(code, place or "", message))
-
-    def note_error(self, error: HarnessError) -> None:
-        self.note(None, str(error), error.code)
+    def note(self, place: str, message: str, code: str) -> None:
+        """Notes a problem. `place` starts with the name of the file, or is empty."""
+        self.problems.append(Problem(code, place, message))
 
     def data(self, role: str, name: str, data: bytes) -> Pin:
         return self.add(Pin(role=role, name=name, sha256=sha256(data)))
@@ -115,9 +112,8 @@ class PinSet:
             for name, digest in self._hasher.digests(PACKAGE).items()
             if name.endswith((".py", ".schema.json", ".cjs", ".sh"))
         }
-        self.add(
-            Pin(role="harness", name="", sha256=sha256_json(parts), version=VERSION, parts=parts)
-        )
+        digest = sha256_json(parts)
+        self.add(Pin(role="harness", name="", sha256=digest, version=VERSION, parts=parts))
 
     def as_expected(self, *pins: Pin) -> bool:
         """Whether it is safe to run what these pins cover."""

@@ -53,7 +53,8 @@ class Donors:
         if name == "." or not is_complete:
             message = "give a name, and a source or else run, call and output"
             raise file.error(place, message, "incomplete-artifact")
-        run, case, original, data = stated.donor_run, stated.donor_case, stated.original_sha256, b""
+        run, case = stated.donor_run, stated.donor_case
+        original, data = stated.original_sha256, b""
         if stated.run:
             run, case, data = self._output(stated, place)
             original = sha256(data)
@@ -86,11 +87,8 @@ class Donors:
         found: dict[tuple[str, str | None, str | None], Golden] = {}
         for row in rows:
             if row.context and row.counted and not row.context_differs and row.arm in arms:
-                model, guides, parts = (
-                    row.model.requested,
-                    row.context.instructions,
-                    row.context.parts,
-                )
+                model, guides = row.model.requested, row.context.instructions
+                parts = row.context.parts
                 golden = Golden(arm=row.arm, model=model, instructions=guides, parts=parts)
                 found.setdefault((row.arm, model, guides), golden)
         recorded = {(golden.arm, golden.model) for golden in found.values()}
@@ -131,9 +129,8 @@ class Donors:
             lock = folder.lock()
             return folder, lock, folder.rows(lock)
         except EvidenceError as error:
-            raise self._file.error(
-                place, f"{path} does not verify: {error}", "bad-donor"
-            ) from error
+            message = f"{path} does not verify: {error}"
+            raise self._file.error(place, message, "bad-donor") from error
 
 
 def earlier_runs(layout: Layout, lock: Lock) -> tuple[EarlierRun, ...]:

@@ -45,11 +45,11 @@ def pin_graders(graders: GraderPrograms, pin_set: PinSet) -> None:
 
 
 def pin_swebench(roles: Container[str], pin_set: PinSet) -> None:
-    """The official package, if a case is graded by its parsers."""
+    """Pins the official SWE-bench package, if a case is graded by its parsers."""
     if "swebench" not in roles:
         return
     if (folder := swebench.package()) is None:
-        pin_set.note(None, swebench.LACKING, code="missing-extra")
+        pin_set.note("", swebench.LACKING, "missing-extra")
         return
     pin = pin_set.path("grader package", "swebench", folder, None, with_parts=False)
     pin_set.replace(evolve(pin, version=swebench.installed()))

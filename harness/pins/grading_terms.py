@@ -9,8 +9,9 @@ from harness.agents import agent_named
 from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.pins.cases import Inputs
-from harness.plans.corpus import check_pattern
+from harness.plans.corpus import pattern_problems
 from harness.plans.plan_file import PlanFile
+from harness.plans.written import refuse
 from harness.records.corpus import Case, Expected, GradingTerms
 from harness.records.lock import Lock
 from harness.records.plan import ModelJudge
@@ -23,14 +24,13 @@ _THE_JUDGES_OWN = {"model", "messages", "system", "input", "instructions", "stre
 
 
 def grading_of(file: PlanFile, match: str | None = None) -> GradingTerms:
-    """`match` takes the place of the default."""
+    """The plan's `[grading]`. `match` is the rule for answers if the plan names none."""
     terms = file.plan.grading
-    terms = evolve(terms, match=terms.match or match)
     if terms.extract:
-        check_pattern(terms.extract, f"{file.name}: grading.extract")
-    if file.plan.grading.match:
-        _refuse_unknown_match(file.plan.grading.match, f"{file.name}: grading.match")
-    return terms
+        refuse(pattern_problems(terms.extract, "grading.extract"), file.name)
+    if terms.match:
+        _refuse_unknown_match(terms.match, f"{file.name}: grading.match")
+    return evolve(terms, match=terms.match or match)
 
 
 def grading_rules(cases: Iterable[Case], terms: GradingTerms) -> dict[str, str]:
@@ -47,21 +47,14 @@ def judge_of(file: PlanFile) -> ModelJudge | None:
     if (judge := file.plan.judge) is None:
         return None
     for key in judge.parameters.keys() & _THE_JUDGES_OWN:
-        raise file.error(
-            f"judge.parameters.{key}",
-            "could not be sent as it is pinned; remove it",
-            code="judge-parameter",
-        )
+        message = "could not be sent as it is pinned; remove it"
+        raise file.error(f"judge.parameters.{key}", message, "judge-parameter")
     if (provider := judge.provider or file.plan.provider) is None:
-        raise file.error(
-            "judge.provider",
-            "is missing, and the plan has no [provider]; add one",
-            code="judge-provider-missing",
-        )
+        message = "is missing, and the plan has no [provider]; add one"
+        raise file.error("judge.provider", message, "judge-provider-missing")
     by_address = urlsplit(provider.url).hostname == "api.anthropic.com"
-    by_runtime = (
-        not judge.provider and agent_named(file.plan.runtime.adapter).facts.api == "messages"
-    )
+    agent = agent_named(file.plan.runtime.adapter) if judge.provider is None else None
+    by_runtime = agent is not None and agent.facts.api == "messages"
     api = judge.api or ("messages" if by_address or by_runtime else "chat")
     return evolve(judge, provider=provider, api=api)
 
@@ -103,7 +96,5 @@ def _problems(lock: Lock, own: Expected) -> Iterator[str]:
 
 def _refuse_unknown_match(match: str, where: str) -> None:
     if match not in (known := answer_rules()):
-        raise InputError(
-            f"{where}: there is no rule {match!r:.60}; {suggestion(match, known)}",
-            code="unknown-match",
-        )
+        message = f"{where}: there is no rule {match!r:.60}; {suggestion(match, known)}"
+        raise InputError(message, code="unknown-match")

@@ -4,7 +4,6 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -20,7 +19,7 @@ Stamp = tuple[int, int, int, int] | None
 KeptLink = Callable[[str], str | None]
 
 CACHE = "__pycache__"
-# Threads pay only for files that take long to hash.
+# A smaller file is read in one piece, which is faster where there are thousands.
 _LARGE = 1 << 20
 # A file changed within one tick of its clock could change again with the same times. It gets a
 # stamp that no file has, so that it is hashed again.
@@ -111,7 +110,9 @@ class Hasher:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise OSError(0, "not a regular file or a folder")
             files = {"": str(path)}
-        return dict(sorted((self._hashed(files) | digests).items()))
+        for name, file in sorted(files.items()):
+            digests[name] = self._digest(file)
+        return dict(sorted(digests.items()))
 
     def _look(self, path: str) -> None:
         self._stamps[path] = _settled(stamp_of(path))
@@ -148,20 +149,7 @@ class Hasher:
                     for inner, file, target in self._files_under(entry.path, around, kept_link):
                         yield f"{name}/{inner}", file, target
 
-    def _hashed(self, files: dict[str, str]) -> dict[str, str]:
-        digests, large = {}, {}
-        for name, path in sorted(files.items()):
-            if digest := self._small(path):
-                digests[name] = digest
-            else:
-                large[name] = path
-        if large:
-            with ThreadPoolExecutor(min(len(large), os.cpu_count() or 1)) as pool:
-                digests.update(zip(large, pool.map(self._large, large.values()), strict=True))
-        return digests
-
-    def _small(self, path: str) -> str | None:
-        """The digest, unless the file is large and needs hashing."""
+    def _digest(self, path: str) -> str:
         if path in self._known:
             stamp, digest = self._known[path]
             if stamp == stamp_of(path):
@@ -171,21 +159,17 @@ class Hasher:
         try:
             status = os.fstat(descriptor)
             stamp = self._stamps[path] = _settled(_stamp(status))
-            if status.st_size >= _LARGE:
-                if self._refuses_growth and self._large_sizes.get(path) != status.st_size:
-                    raise GrownError(path, status.st_size)
-                self._large_sizes[path] = status.st_size
-                return None
-            data = os.read(descriptor, status.st_size + 1)
+            size, data = status.st_size, b""
+            if size < _LARGE:
+                data = os.read(descriptor, size + 1)
+            elif self._refuses_growth and self._large_sizes.get(path) != size:
+                raise GrownError(path, size)
+            else:
+                self._large_sizes[path] = size
         finally:
             os.close(descriptor)
-        digest = sha256(data) if len(data) == status.st_size else sha256_file(path)
+        digest = sha256(data) if len(data) == size else sha256_file(path)
         self._known[path] = stamp, digest
-        return digest
-
-    def _large(self, path: str) -> str:
-        digest = sha256_file(path)
-        self._known[path] = self._stamps[path], digest
         return digest
 
 

@@ -22,6 +22,7 @@ from harness.pins.cases import (
     check_expectations,
     corpus_path,
     load_cases,
+    pin_arm_files,
     write_prompts,
 )
 from harness.pins.collecting import PinSet
@@ -39,7 +40,6 @@ from harness.pins.grading_terms import (
 from harness.pins.launches import launch_line
 from harness.pins.runtimes import PinnedRuntime, RuntimePinner
 from harness.pins.secrets import credentials_in, scrubber_for, without_credentials
-from harness.pins.sources import pin_arm_files
 from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
 from harness.plans import prompts
@@ -47,7 +47,6 @@ from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
-from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Loadable, Lock, Unseen
 from harness.records.plan import Conditions, Plan, Terms
@@ -65,7 +64,6 @@ class PinnedPlan:
     lock: Lock
     inputs: Inputs
     guides: RoomGuides
-    # All arms share them.
     environments: Environments
     runtimes: Mapping[str, PinnedRuntime]
     pin_set: PinSet
@@ -84,8 +82,9 @@ def pin_plan(
     With `expected`, an input that can no longer be read is noted among the pin set's problems, so
     that preflight can list every other difference too.
     """
+    plan, is_on_disk = file.plan, file.path.exists()
     pin_set = PinSet(expected, layout.own_folders)
-    if file.path.exists():
+    if is_on_disk:
         pin_set.path("plan", file.path.name, file.path, None)
     scratch = prompts.scratch_of(file)
 
@@ -96,7 +95,7 @@ def pin_plan(
     except InputError as error:
         if expected is None:
             raise
-        pin_set.note_error(error)
+        pin_set.note("", str(error), error.code)
         inputs.chosen = []
     names = arm_names(file, inputs.chosen)
     if expected and not inputs.chosen:
@@ -107,7 +106,7 @@ def pin_plan(
     # 2. Each arm's programs, and the line that launches them.
     tasks = tasks_of(file, inputs, names, guides.paths)
     credentials = [found for name in names for found in credentials_in(file, name)]
-    scrubber = scrubber_for(list(tasks.values()), file.plan.judge, credentials, os.environ)
+    scrubber = scrubber_for(list(tasks.values()), plan.judge, credentials, os.environ)
     graders = grader_commands(inputs.chosen, inputs.starts, environments)
     hidden = hidden_from_agents(layout, inputs.path, file.path, *inputs.checkouts)
     own = own_files(inputs, names)
@@ -129,10 +128,10 @@ def pin_plan(
         arms = {n: evolve(arm, artifact=donors.artifact(n, scratch)) for n, arm in arms.items()}
         goldens = donors.goldens(arms)
     except InputError as error:
-        pin_set.note_error(error)
+        pin_set.note("", str(error), error.code)
 
     # 4. The plan's `[pins]`, and the code that will grade and run.
-    pin_stated(file, layout, pin_set, scrubber, inputs.keep)
+    pin_stated(file, layout, pin_set, scrubber, inputs)
     grading = grading_of(file)
     graded_by = grading_rules(inputs.chosen, grading)
     pin_swebench(graded_by, pin_set)
@@ -140,11 +139,25 @@ def pin_plan(
 
     # 5. The lock. The plan is watched as it lies on disk, but pinned as it was read.
     as_read = Pin(role="plan", name=file.path.name, sha256=sha256(file.raw))
-    lock = _lock(
-        file,
-        inputs,
-        grading,
-        rules=rules_for(file.plan, arms.values()) | graded_by,
+    resolved: dict[str, Any] = {"version": FORMAT, "grading": grading, "judge": judge_of(file)}
+    context: Any = "sealed-run" if golden_run(plan) else plan.checks.context
+    lock = Lock(
+        **fields_of(plan, Terms) | resolved,
+        **ChainMap(*(feature.lock_fields(plan, inputs.deal) for feature in FEATURES)),
+        rules=rules_for(plan, arms.values()) | graded_by,
+        resubmission=prompts.RESUBMISSION,
+        terms_sha256=file.terms_sha256() if is_on_disk else None,
+        design_sha256=file.design_sha256() if is_on_disk else None,
+        reads=plan.checks.reads,
+        context=context,
+        flags=plan.every_flag,
+        corpus_sha256=inputs.corpus_sha256,
+        sources=inputs.sources,
+        source_shapes=inputs.shapes,
+        starts=inputs.starts,
+        environments=inputs.environments,
+        prompts=inputs.prompts,
+        impossible_cases=impossible_cases(inputs.chosen, plan.impossible),
         scratch=scratch,
         arms=arms,
         treatments=treatments_of(arms, guides),
@@ -174,7 +187,7 @@ def pin_inputs(
     refuse_unknown_matches(inputs)
     for name, arm in file.plan.arms.items():
         if arm.files or arm.remove:
-            inputs.arm_files[name] = pin_arm_files(file, name, inputs.path, pin_set, inputs.blobs)
+            inputs.arm_files[name] = pin_arm_files(file, name, inputs, pin_set)
     arms = arm_names(file, inputs.chosen)
     write_prompts(file, inputs, arms)
     if builder:  # nothing is built from a room that lacks a file
@@ -267,31 +280,6 @@ def _unseen(task: Task) -> tuple[Unseen, ...]:
         "sent": no_gateway,
     }
     return tuple(kind for kind, lacking in lacks.items() if lacking)
-
-
-def _lock(file: PlanFile, inputs: Inputs, grading: GradingTerms, **pinned: Any) -> Lock:
-    """Adds to the `pinned` fields those that follow from the plan's text and from its cases."""
-    plan, is_on_disk = file.plan, file.path.exists()
-    resolved: dict[str, Any] = {"version": FORMAT, "grading": grading, "judge": judge_of(file)}
-    context: Any = "sealed-run" if golden_run(plan) else plan.checks.context
-    return Lock(
-        **pinned,
-        **fields_of(plan, Terms) | resolved,
-        **ChainMap(*(feature.lock_fields(plan, inputs.deal) for feature in FEATURES)),
-        resubmission=prompts.RESUBMISSION,
-        terms_sha256=file.terms_sha256() if is_on_disk else None,
-        design_sha256=file.design_sha256() if is_on_disk else None,
-        reads=plan.checks.reads,
-        context=context,
-        flags=plan.every_flag,
-        corpus_sha256=inputs.corpus_sha256,
-        sources=inputs.sources,
-        source_shapes=inputs.shapes,
-        starts=inputs.starts,
-        environments=inputs.environments,
-        prompts=inputs.prompts,
-        impossible_cases=impossible_cases(inputs.chosen, plan.impossible),
-    )
 
 
 def rules_for(terms: Terms, arms: Iterable[Arm]) -> dict[str, str]:

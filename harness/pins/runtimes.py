@@ -50,7 +50,7 @@ class PinnedServer:
 
 @frozen(kw_only=True)
 class PinnedRuntime:
-    """The paths behind one arm's pins, and what else its lock may not hold."""
+    """The paths behind one arm's pins, and the settings that its lock may not hold in full."""
 
     # With the credentials in their addresses, which the lock's copies lack.
     env: dict[str, str]
@@ -80,9 +80,12 @@ class PinnedRuntime:
 
     @property
     def shown_program(self) -> Sequence[str]:
-        *interpreter, _ = self.program
-        placeholders = [*["{interpreter}"][: len(interpreter)], *interpreter[1:], "{runtime}"]
-        return placeholders if self.pin else self.program
+        """The program for the lock, with a placeholder for each pinned file."""
+        if self.pin is None:
+            return self.program
+        if len(self.program) == 1:
+            return ["{runtime}"]
+        return ["{interpreter}", *self.program[1:-1], "{runtime}"]
 
 
 class RuntimePinner:
@@ -97,6 +100,7 @@ class RuntimePinner:
         self._place = f"{file.name}: " + (f"arms.{arm}.runtime" if own else "runtime")
         self._in_image = sandbox_named(self._runtime.isolation).has_image
         self._readable: set[Path] = set()
+        # The pins of the command that is being put together: the runtime's, and then each server's.
         self._launched: list[Pin] = []
 
     def pin(
@@ -109,12 +113,11 @@ class RuntimePinner:
         resuming: bool,
     ) -> PinnedRuntime:
         program, pin = self._program(environments)
-        args, shown_args = self._arguments(
-            self._runtime.args, self._name, f"{self._place}.args", resuming=resuming
-        )
-        launched = self._take_launched()
+        where = f"{self._place}.args"
+        args, shown_args = self._arguments(self._runtime.args, self._name, where, resuming)
+        launched = [part.sha256 for part in self._launched]
         servers = {
-            name: self._server(name, stated, environments, resuming=resuming)
+            name: self._server(name, stated, environments, resuming)
             for name, stated in self._file.arm(self._arm).mcp.items()
         }
         tools, digests = {}, {}
@@ -130,11 +133,13 @@ class RuntimePinner:
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
         pin_sandbox(sandbox, self._name, self._place, self._pin_set)
+        if sandbox.image:
+            launched.append(sandbox.image)
         return PinnedRuntime(
             env=self._runtime.env,
             settings=self._runtime.settings,
             credentials=tuple(credentials_in(self._file, self._arm)),
-            programs=(*launched, *([sandbox.image] if sandbox.image else [])),
+            programs=tuple(launched),
             program=program,
             args=args,
             shown_args=shown_args,
@@ -147,10 +152,13 @@ class RuntimePinner:
             tool_digests=digests,
         )
 
-    def _take_launched(self) -> tuple[str | None, ...]:
-        """The digests of what has been pinned since the last time."""
-        launched, self._launched = self._launched, []
-        return tuple(self._pin_set.pins[found.label].sha256 for found in launched)
+    def _part(
+        self, role: str, name: str, path: Path | None, where: str, *, with_parts: bool = True
+    ) -> Pin:
+        """Pins a file or a folder that the command runs or reads."""
+        pin = self._pin_set.path(role, name, path, where, with_parts=with_parts)
+        self._launched.append(pin)
+        return pin
 
     def _comes_with_the_call(self, name: str, environments: Environments) -> bool:
         """Whether the image or every environment has this program. Both are pinned as a whole."""
@@ -159,9 +167,10 @@ class RuntimePinner:
         return "/" not in name and (self._in_image or is_set_up)
 
     def _server(
-        self, name: str, stated: ServerPlan, environments: Environments, *, resuming: bool
+        self, name: str, stated: ServerPlan, environments: Environments, resuming: bool
     ) -> PinnedServer:
         label, where = f"{name} in {self._arm}", f"{self._file.name}: arms.{self._arm}.mcp.{name}"
+        self._launched = []
         first, *rest = stated.command
         program: tuple[str, ...] = (first,)
         shown_program = first
@@ -169,81 +178,62 @@ class RuntimePinner:
             program, _ = self._pinned("server", label, self._find(first, where), where)
             shown_program = "{program}"
             for packages in programs.packages_of(map(Path, program)):
-                name_of = f"packages of {label}"
-                pin = self._pin_set.path("server file", name_of, packages, where, with_parts=False)
-                self._launched.append(pin)
-        args, shown_args = self._arguments(rest, f"server {label}", where, resuming=resuming)
-        options = [as_option(word) for word in args]
+                self._part("server file", f"packages of {label}", packages, where, with_parts=False)
+        args, shown_args = self._arguments(rest, f"server {label}", where, resuming)
+        values = [as_option(word)[1] for word in args]
         # What leads out of the room can only be meant from the plan's folder.
-        outside = [value for _, value in options if value.startswith("../")]
+        outside = [value for value in values if value.startswith("../")]
         files = {
             needed: self._server_file(needed, f"{number} of {label}", where)
             for number, needed in enumerate(dict.fromkeys((*stated.files, *outside)), 1)
         }
-        corpus = corpus_path(self._file).resolve()
-        if any(os.path.realpath(value) == str(corpus) for _, value in options if value[:1] == "/"):
-            self._pin_set.note(
-                where,
-                "this would show the agent the corpus; use another file",
-                code="corpus-exposed",
-            )
+        corpus = str(corpus_path(self._file).resolve())
+        if corpus in map(os.path.realpath, filter(os.path.isabs, values)):
+            message = "this would show the agent the corpus; use another file"
+            self._pin_set.note(where, message, "corpus-exposed")
         return PinnedServer(
-            argv=(*program, *(prefix + files.get(value, value) for prefix, value in options)),
+            argv=(*program, *_with_values(args, files)),
             env=stated.env,
-            shown_argv=(
-                shown_program,
-                *(p + ("{files}" if v in files else v) for p, v in map(as_option, shown_args)),
-            ),
-            programs=self._take_launched(),
+            shown_argv=(shown_program, *_with_values(shown_args, dict.fromkeys(files, "{files}"))),
+            programs=tuple(part.sha256 for part in self._launched),
         )
 
     def _server_file(self, needed: str, name: str, where: str) -> str:
         path = resolve(self._file.base, needed)
         if corpus_path(self._file).resolve().is_relative_to(path.resolve()):
-            self._pin_set.note(
-                where,
-                "this would show the agent the corpus; use a subfolder",
-                code="corpus-exposed",
-            )
+            message = "this would show the agent the corpus; use a subfolder"
+            self._pin_set.note(where, message, "corpus-exposed")
         else:
-            pin = self._pin_set.path("server file", name, path, where, with_parts=False)
-            self._launched.append(pin)
+            self._part("server file", name, path, where, with_parts=False)
             self._readable.add(path)
         return str(path)
 
     def _program(self, environments: Environments) -> tuple[tuple[str, ...], Pin | None]:
-        if self._agent.facts.script:
-            script = Path(agents.__file__).with_name("programs") / self._agent.facts.script
-            python = self._pin_set.path(
-                "interpreter", f"of {self._name}", programs.PYTHON, self._place
-            )
+        """The words that start the runtime, and its pin if it has one of its own."""
+        facts, runtime = self._agent.facts, self._runtime
+        if facts.script:
+            script = Path(agents.__file__).with_name("programs") / facts.script
             self._readable.add(script)
-            pin = self._pin_set.path("runtime", self._name, script, self._place)
-            self._launched += [python, pin]
+            self._part("interpreter", f"of {self._name}", programs.PYTHON, self._place)
+            pin = self._part("runtime", self._name, script, self._place)
             return (str(programs.PYTHON), "-I", "-S", str(script)), pin
-        name, where = (
-            self._runtime.executable or self._agent.facts.executable,
-            f"{self._place}.executable",
-        )
+        name, where = runtime.executable or facts.executable, f"{self._place}.executable"
         if name is None:
-            self._pin_set.note(
-                where, "it is missing; name the program to run", code="executable-missing"
-            )
+            message = "it is missing; name the program to run"
+            self._pin_set.note(where, message, "executable-missing")
             return ("",), None
-        is_named = self._agent.facts.executable or self._runtime.sha256 or self._runtime.version
-        if not is_named and self._comes_with_the_call(name, environments):
+        needs_own_pin = facts.executable or runtime.sha256 or runtime.version
+        if not needs_own_pin and self._comes_with_the_call(name, environments):
             return (name,), None
         found = self._find(name, where)
         installation = self._agent.installation(found) if found else None
-        argv, pin = self._pinned(
-            "runtime", self._name, installation.program if installation else None, where
-        )
-        for part, path in installation.parts.items() if installation else ():
-            self._launched.append(
-                self._pin_set.path("runtime", f"{self._name} {part}", path, where)
-            )
-            self._readable.update([path] if path.is_dir() else path.parent.glob(path.name))
-        if self._agent.facts.version_pattern:
+        program = installation.program if installation else None
+        argv, pin = self._pinned("runtime", self._name, program, where)
+        if installation:
+            for part, path in installation.parts.items():
+                self._part("runtime", f"{self._name} {part}", path, where)
+                self._readable.update([path] if path.is_dir() else path.parent.glob(path.name))
+        if facts.version_pattern:
             pin = self._with_version(pin, argv, where)
         self._check_stated(pin)
         return argv, pin
@@ -254,12 +244,11 @@ class RuntimePinner:
         said = output_of([*argv, "--version"], self._agent.facts.version_env)
         match = re.search(str(self._agent.facts.version_pattern), said)
         if not match:
-            self._pin_set.note(
-                where,
+            message = (
                 f"`{shown(Path(argv[-1]))} --version` gave {said[:200]!r}, which is not "
-                f"how {self._runtime.adapter} answers; install it again, with its install scripts",
-                code="unexpected-version",
+                f"how {self._runtime.adapter} answers; install it again, with its install scripts"
             )
+            self._pin_set.note(where, message, "unexpected-version")
             return pin
         for launched in self._launched:
             if launched.role == "runtime":
@@ -267,19 +256,16 @@ class RuntimePinner:
         return self._pin_set.pins[pin.label]
 
     def _check_stated(self, pin: Pin) -> None:
-        version = self._runtime.version
-        stated = {
-            "sha256": (self._runtime.sha256 in (None, pin.sha256), pin.sha256),
-            "version": (version in (None, pin.version, *(pin.version or "").split()), pin.version),
-        }
-        for key, (holds, found) in stated.items():
-            if not holds:
-                self._pin_set.note(
-                    f"{self._place}.{key}",
-                    f"the plan states {getattr(self._runtime, key)}, but "
-                    f"freeze finds {found or 'none'}; install that one, or change the key",
-                    code="stated-pin-differs",
-                )
+        """Compares the plan's `sha256` and `version` with what was found."""
+        differing = {}
+        if self._runtime.sha256 not in (None, pin.sha256):
+            differing["sha256"] = pin.sha256
+        if self._runtime.version not in (None, pin.version, *(pin.version or "").split()):
+            differing["version"] = pin.version
+        for key, found in differing.items():
+            fault = f"the plan states {getattr(self._runtime, key)}, but freeze finds"
+            message = f"{fault} {found or 'none'}; install that one, or change the key"
+            self._pin_set.note(f"{self._place}.{key}", message, "stated-pin-differs")
 
     def _find(self, name: str, where: str) -> Path | None:
         if (found := programs.find(name, self._file.base)) is None:
@@ -287,11 +273,8 @@ class RuntimePinner:
         return found
 
     def _not_on_path(self, name: str, where: str) -> None:
-        self._pin_set.note(
-            where,
-            f"{name!r} is not on PATH; install it, or give its path (as in ./{name})",
-            code="program-not-found",
-        )
+        message = f"{name!r} is not on PATH; install it, or give its path (as in ./{name})"
+        self._pin_set.note(where, message, "program-not-found")
 
     def _pinned(
         self, role: str, name: str, path: Path | None, where: str
@@ -312,15 +295,15 @@ class RuntimePinner:
         return program.argv, pin
 
     def _launchable(self, role: str, name: str, path: Path | None, where: str) -> Pin:
-        pin = self._pin_set.path(role, name, path, where)
-        self._launched.append(pin)
+        pin = self._part(role, name, path, where)
         if path and pin.sha256 and (problem := _unlaunchable(path)):
-            self._pin_set.note(where, f"{shown(path)} {problem}", code="program-cannot-start")
+            self._pin_set.note(where, f"{shown(path)} {problem}", "program-cannot-start")
         return pin
 
     def _arguments(
-        self, words: Sequence[str], owner: str, where: str, *, resuming: bool
+        self, words: Sequence[str], owner: str, where: str, resuming: bool
     ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Pins the words that name files. Gives the words to launch, and those for the lock."""
         as_typed = self._runtime.room == "in-place" and self._file.base == self._workdir
         real, for_lock = [], []
         for number, argument in enumerate(words, 1):
@@ -330,7 +313,7 @@ class RuntimePinner:
             was_pinned = f"argument {name}" in (self._pin_set.expected or ())
             # On resume, a file that the run itself has made since is no input.
             if was_pinned or (not resuming and programs.is_input(path)):
-                self._launched.append(self._pin_set.path("argument", name, path, where))
+                self._part("argument", name, path, where)
                 self._readable.add(path)
                 real.append(argument if as_typed else f"{prefix}{path}")
                 for_lock.append(f"{prefix}{{file {number}}}")
@@ -338,6 +321,11 @@ class RuntimePinner:
                 real.append(argument)
                 for_lock.append(argument)
         return tuple(real), tuple(for_lock)
+
+
+def _with_values(words: Sequence[str], replacements: Mapping[str, str]) -> list[str]:
+    """Replaces whole words, and the values in words of the form `--name=value`."""
+    return [prefix + replacements.get(value, value) for prefix, value in map(as_option, words)]
 
 
 def _unlaunchable(path: Path) -> str | None:

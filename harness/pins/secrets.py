@@ -94,7 +94,7 @@ def leaked_secret(lock: Lock, inputs: Inputs, environ: Mapping[str, str]) -> str
 
 
 def _overlapping(chunks: Iterable[bytes], overlap: int) -> Iterator[bytes]:
-    """Each chunk after the end of the one before, so that no secret hides across a boundary."""
+    """Puts the end of each chunk before the next, so that no secret hides across a boundary."""
     before = b""
     for chunk in chunks:
         yield before + chunk

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from attrs import evolve
@@ -13,6 +12,7 @@ from harness.base.digests import sha256_json
 from harness.base.paths import resolve
 from harness.base.scrub import Scrubber
 from harness.integrity.layout import Layout
+from harness.pins.cases import Inputs
 from harness.pins.collecting import PinSet
 from harness.plans.plan_file import PlanFile
 from harness.processes import programs
@@ -31,11 +31,7 @@ print(json.dumps([platform.python_version(), dict(sorted(found.items()))]))
 
 
 def pin_stated(
-    file: PlanFile,
-    layout: Layout,
-    pin_set: PinSet,
-    scrubber: Scrubber,
-    keep: Callable[[bytes], str],
+    file: PlanFile, layout: Layout, pin_set: PinSet, scrubber: Scrubber, inputs: Inputs
 ) -> None:
     pins, where = file.plan.pins, f"{file.name}: pins"
     for name, written in pins.files.items():
@@ -45,7 +41,7 @@ def pin_stated(
         pin_set.add(_packages(pins.packages, file.base, pin_set, f"{where}.packages"))
     if pins.commit == "recorded":
         try:
-            _record(Checkout(layout.workdir, own_files(layout)), pin_set, scrubber, keep)
+            _record(Checkout(layout.workdir, own_files(layout)), pin_set, scrubber, inputs)
         except GitError:
             pin_set.replace(_NO_COMMIT)
     elif pins.commit:
@@ -77,9 +73,7 @@ def _watch_commit(layout: Layout, pin_set: PinSet, where: str) -> None:
         pin_set.replace(missing(error))
 
 
-def _record(
-    checkout: Checkout, pin_set: PinSet, scrubber: Scrubber, keep: Callable[[bytes], str]
-) -> None:
+def _record(checkout: Checkout, pin_set: PinSet, scrubber: Scrubber, inputs: Inputs) -> None:
     """Pins the commit, and the patch from it to the working tree, which the run stores."""
     head = checkout.head()
     with tempfile.TemporaryDirectory() as scratch:
@@ -88,7 +82,7 @@ def _record(
     patch = captured(diff, scrubber, ceilings.KEPT_BYTES)
     parts = {scrubber.text(name): str(change) for name, change in changes.items()}
     pin_set.add(Pin(role="commit", name="", sha256=sha256_json([head, []]), version=head))
-    pin_set.add(Pin(role="patch", name="", sha256=keep(patch.data()), parts=parts))
+    pin_set.add(Pin(role="patch", name="", sha256=inputs.keep(patch.data()), parts=parts))
 
 
 def _packages(python: str, base: Path, pin_set: PinSet, where: str) -> Pin:

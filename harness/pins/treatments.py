@@ -54,7 +54,8 @@ class RoomGuides:
         if arm in inputs.arm_files:
             tree = overlaid(tree, inputs.arm_files[arm])
         files = (*tree.files.items(), *_through_links(tree))
-        return {p: e for p, e in files if may_be_loaded(p) and e.bytes <= ceilings.REQUEST_BYTES}
+        most = ceilings.REQUEST_BYTES
+        return {path: entry for path, entry in files if may_be_loaded(path) and entry.bytes <= most}
 
 
 def _through_links(tree: Tree) -> Iterator[tuple[str, Entry]]:
@@ -64,8 +65,9 @@ def _through_links(tree: Tree) -> Iterator[tuple[str, Entry]]:
         if target in tree.files:
             yield link, tree.files[target]
         else:
-            inside = (path for path in tree.files if path.startswith(f"{target}/"))
-            yield from ((link + path[len(target) :], tree.files[path]) for path in inside)
+            for path, entry in tree.files.items():
+                if path.startswith(f"{target}/"):
+                    yield link + path.removeprefix(target), entry
 
 
 def own_files(inputs: Inputs, arms: Sequence[str]) -> dict[str, tuple[str, ...]]:

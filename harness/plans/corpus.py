@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from harness.base import ceilings
@@ -17,7 +17,7 @@ from harness.plans.written import json_documents, refuse, refuse_deep, structure
 from harness.records.codec import encode
 from harness.records.corpus import Case, File, Grader, as_case
 
-# The document of a case, after what a message calls it, such as "case 3".
+# What a message calls a case, such as "case 3", and the case as it is written.
 Placed = tuple[str, Any]
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -119,11 +119,7 @@ def path_problems(path: str, place: str = "") -> Iterator[Problem]:
         yield Problem("path-too-long", place, f"the path {path[:60]!r}… is too long; shorten it")
 
 
-def check_pattern(pattern: str, where: str) -> None:
-    refuse(pattern_problems(pattern), where)
-
-
-def pattern_problems(pattern: str, place: str = "") -> Iterator[Problem]:
+def pattern_problems(pattern: str, place: str) -> Iterator[Problem]:
     import regex  # it has time limits, and only plans with patterns pay for its import
 
     try:
@@ -213,12 +209,13 @@ def _grader_problems(grader: Grader) -> Iterator[Problem]:
 
 
 def _converted(documents: Iterable[Placed], name: str, file: PlanFile) -> Corpus:
+    """Checks the cases that were made from a data set, and encodes the chosen ones."""
     lines: dict[str, bytes] = {}
 
     def encoded_once_checked() -> Iterator[Placed]:
         size = 0
         for place, document in documents:
-            yield place, document
+            yield place, document  # `checked_cases` raises here if it cannot be encoded
             line = lines[document["id"]] = encode(document) + b"\n"
             size += len(line)
             if size > ceilings.CORPUS_BYTES:
@@ -253,14 +250,16 @@ def _chosen(file: PlanFile, cases: Mapping[str, Case]) -> list[Case]:
         chosen = [case for case in chosen if getattr(case, key) in values]
     if not chosen:
         raise file.error("cases", "no case is chosen; remove the key to run them all", "no-cases")
-    return _sample(file, chosen, plan.data_set.sample) if plan.data_set.sample else chosen
-
-
-def _sample(file: PlanFile, cases: Sequence[Case], size: int) -> list[Case]:
-    """Draws by digest, so that a larger sample with the same seed holds the smaller one."""
-    if size > len(cases):
-        message = f"there are only {len(cases):,} cases; lower it"
+    size = plan.data_set.sample or len(chosen)
+    if size > len(chosen):
+        message = f"there are only {len(chosen):,} cases; lower it"
         raise file.error("corpus.sample", message, "sample-too-large")
-    ids = sorted((c.id for c in cases), key=lambda name: sha256_json([file.plan.seed, name]))
-    drawn = set(ids[:size])
-    return [case for case in cases if case.id in drawn]
+    if size == len(chosen):
+        return chosen
+    drawn = set(shuffled_ids(chosen, plan.seed)[:size])
+    return [case for case in chosen if case.id in drawn]
+
+
+def shuffled_ids(cases: Iterable[Case], *seed: object) -> list[str]:
+    """Orders by digest, so that a larger sample with the same seed holds the smaller one."""
+    return sorted((case.id for case in cases), key=lambda name: sha256_json([*seed, name]))

@@ -1,7 +1,6 @@
 """The checks of a pinned plan: what freeze refuses, and what it only warns of.
 
-Each check is a generator of `Problem`s, and the tables here give their order. The checks that need
-only the plan come first, and are in `plans/checks.py`.
+The checks that need only the plan come first, and are in `plans/checks.py`.
 """
 
 from collections.abc import Iterator
@@ -22,40 +21,26 @@ _MOST_WARNINGS = 20
 
 def refuse_unworkable(pinned: PinnedPlan) -> None:
     """Refuses a plan that asks for what could not be done or shown."""
-    file, lock, inputs = pinned.file, pinned.lock, pinned.inputs
+    plan, where, lock, inputs = pinned.file.plan, pinned.file.name, pinned.lock, pinned.inputs
     refuse(pinned.pin_set.problems)
-    of_the_plan = (
-        limits.size_problems(lock),
-        limits.price_problems(lock),
-        arms.problems(lock),
-        comparisons.name_problems(file.plan, lock),
-        comparisons.cost_problems(file.plan, lock),
-    )
-    refuse(chain(*of_the_plan), file.name)
+    refuse(limits.size_problems(lock), where)
+    refuse(limits.price_problems(lock), where)
+    refuse(arms.problems(lock), where)
+    refuse(comparisons.name_problems(plan, lock), where)
+    refuse(comparisons.cost_problems(plan, lock), where)
     refuse_unworkable_cases(lock, inputs)
     for runtime in pinned.runtimes.values():
         refuse_missing_graders(lock, inputs, runtime.graders)
-    of_the_plan_with_its_cases = (
-        *(feature.set_up_problems(lock, pinned.environments) for feature in FEATURES),
-        cases.grading_problems(lock, inputs),
-        treatments.clashes(pinned),
-    )
-    refuse(chain(*of_the_plan_with_its_cases), file.name)
+    for feature in FEATURES:
+        refuse(feature.set_up_problems(lock, pinned.environments), where)
+    refuse(cases.grading_problems(lock, inputs), where)
+    refuse(treatments.clashes(pinned), where)
 
 
 def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
     refuse_ungradable(lock, inputs)
     for case in inputs.chosen:
-        of_the_case = (
-            cases.chain_problems(lock, case),
-            *(
-                one.case_problems(lock, case, cases.room_parts(lock, inputs, case))
-                for one in FEATURES
-            ),
-            cases.room_problems(lock, inputs, case),
-            cases.evidence_problems(lock, inputs, case),
-        )
-        refuse(chain(*of_the_case), inputs.where(case))
+        refuse(cases.problems(lock, inputs, case), inputs.where(case))
 
 
 def warnings_of(pinned: PinnedPlan) -> Iterator[Problem]:

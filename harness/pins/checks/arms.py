@@ -60,12 +60,8 @@ def _without_a_gateway(lock: Lock, name: str, who: str) -> Iterator[Problem]:
         fault = f"only the gateway can see the context of {who}"
         message = f'{fault}; add [provider], or use "recorded"'
         yield Problem("context-unseen", "checks.context", message)
-    is_metered_study = lock.kind == "study" and limits.metered
-    if (
-        is_metered_study
-        and not agent.facts.reports_usage_of_failures
-        and not limits.tokens_per_call
-    ):
+    can_count_a_failure = agent.facts.reports_usage_of_failures or limits.tokens_per_call
+    if lock.kind == "study" and limits.metered and not can_count_a_failure:
         fault = f"{who} reports no usage for a failed call, which would end a metered study"
         message = f"{fault}; add [provider], or set this"
         yield Problem("failed-usage-unseen", "limits.tokens_per_call", message)
@@ -82,7 +78,9 @@ def design_warnings(lock: Lock, inputs: Inputs) -> Iterator[Problem]:
 
     for (one, first), (other, second) in combinations(lock.arms.items(), 2):
         pair = f"the arms {one} and {other}"
-        if evolve(first, paths_sha256=second.paths_sha256) == second and rooms(one) == rooms(other):
+        # Two paths may lead to the same bytes.
+        same_terms = evolve(first, paths_sha256=second.paths_sha256) == second
+        if same_terms and rooms(one) == rooms(other):
             yield Problem("identical-arms", "", f"{pair} are identical")
         if first.exposure != second.exposure:
             message = f"{pair} differ in exposure, so the artifact is not their only difference"

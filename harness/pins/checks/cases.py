@@ -14,6 +14,7 @@ from harness.pins.cases import Inputs
 from harness.pins.grading_terms import judged_cases
 from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
+from harness.plans.features import FEATURES
 from harness.records.corpus import Case
 from harness.records.lock import Lock, Tree
 from harness.rooms.environments import Built
@@ -25,13 +26,22 @@ _SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")
 _EDITABLE = re.compile(r"[^/]*\.(?:pth|egg-link)$|(?:^|/)_+editable_[^/]*\.py$|_editable\.py$")
 
 
-def chain_problems(lock: Lock, case: Case) -> Iterator[Problem]:
+def problems(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Problem]:
     if lock.mode == "chain" and case.grader and case.grader.submissions > 1:
         message = "a step of a chain has one submission; remove `submissions`"
         yield Problem("chain-submissions", "", message)
+    for feature in FEATURES:
+        yield from feature.case_problems(lock, case, _room_parts(lock, inputs, case))
+    yield from room_problems(lock, inputs, case)
+    if evidence := _expected_evidence(lock, case):
+        arms = (*lock.arms, *case.files_by_arm)
+        ids = {file.id for arm in arms for file in inputs.supplied(case, arm)}
+        for unknown in sorted(evidence - ids):
+            message = f"no file has the id {unknown!r}; {suggestion(unknown, sorted(ids))}"
+            yield Problem("unknown-evidence", "expected.evidence", message)
 
 
-def room_parts(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Tree]:
+def _room_parts(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Tree]:
     """The trees of which the case's rooms are made, in any arm."""
     for arm in lock.arms:
         yield inputs.trees_of.tree_of(case.files_in(arm))
@@ -62,16 +72,8 @@ def room_problems(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Problem]:
             yield Problem("artifact-in-the-way", "", message)
 
 
-def evidence_problems(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Problem]:
-    if evidence := _expected_evidence(lock, case):
-        ids = {f.id for arm in (*lock.arms, *case.files_by_arm) for f in inputs.supplied(case, arm)}
-        for unknown in sorted(evidence - ids):
-            message = f"no file has the id {unknown!r}; {suggestion(unknown, sorted(ids))}"
-            yield Problem("unknown-evidence", "expected.evidence", message)
-
-
 def _expected_evidence(lock: Lock, case: Case) -> set[str]:
-    """The ids of the files that an answer must cite. Only one in JSON can."""
+    """The ids of the files that an answer must cite. Only an answer in JSON can cite any."""
     return set(case.expected.evidence) if case.expected and lock.answer == "json" else set()
 
 
@@ -88,7 +90,6 @@ def grading_problems(lock: Lock, inputs: Inputs) -> Iterator[Problem]:
 
 
 def warnings(lock: Lock, inputs: Inputs) -> Iterator[Problem]:
-    scripts = {n: list(filter(_SCRIPT.fullmatch, a.launch.argv[1:])) for n, a in lock.arms.items()}
     for case in inputs.chosen:
         place, evidence = f"case {case.id}", _expected_evidence(lock, case)
         for name, arm in lock.arms.items():
@@ -97,7 +98,7 @@ def warnings(lock: Lock, inputs: Inputs) -> Iterator[Problem]:
                 yield Problem("prompt-caveat", place, f"the prompt {caveat}")
             files = inputs.supplied(case, name)
             paths = [file.path for file in files]
-            for word in scripts[name]:
+            for word in filter(_SCRIPT.fullmatch, arm.launch.argv[1:]):
                 if word.removeprefix("./") not in paths:
                     message = f"the argument {word} is no file beside the plan or in the room"
                     yield Problem("script-missing", "", message)
@@ -152,7 +153,7 @@ def use_of_the_original(pinned: PinnedPlan, case: Case) -> str | None:
 
 
 def _pointers(pinned: PinnedPlan, case: Case) -> Iterator[tuple[str, str]]:
-    """Each thing that may say where code is found, and what it says."""
+    """The variables, links and installs that may lead to code: each one's name, and its text."""
     key = pinned.lock.start_of(case.id).environment
     tables = [part.env for part in (pinned.lock.environment_of(case.id), case.grader) if part]
     for variables in tables:

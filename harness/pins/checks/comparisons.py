@@ -18,7 +18,7 @@ from harness.rules.runs.trial_values import applies_to
 
 
 def name_problems(plan: Plan, lock: Lock) -> Iterator[Problem]:
-    """The problems of what names an arm: the totals that flags expect, and the comparisons."""
+    """Checks the comparisons, and the arms that a flag's `expect` names."""
     for name, flag in lock.flags.items():
         if isinstance(flag.expect, dict):
             yield from _unknown_arms(flag.expect, lock.arms, f"flags.{name}")

@@ -116,7 +116,8 @@ def _proposal(model: str, served_as: Sequence[str], provider: Provider | None) -
     lines = [f"{table}  # USD per million tokens, from {source}", *_as_toml(price)]
     if price.above:
         tiers = (", ".join([f"tokens = {long.tokens}", *_as_toml(long)]) for long in price.above)
-        lines.append(f"above = [{', '.join(f'{{ {tier} }}' for tier in tiers)}]")
+        tables = ", ".join("{ " + tier + " }" for tier in tiers)
+        lines.append(f"above = [{tables}]")
     days = ceilings.APPROVAL_DAYS
     if _is_dearer(_listed_price(name, provider, days), price):
         lines.append(f"# The table has a higher price within the next {days} days.")

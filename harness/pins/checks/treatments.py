@@ -22,7 +22,8 @@ def clashes(pinned: PinnedPlan) -> Iterator[Problem]:
         if arm.files is None:
             continue
         for case, room in _rooms_before(pinned, name):
-            for code, fault in _clashes(arm.files, overlaid(room, Tree(removed=arm.files.removed))):
+            left = overlaid(room, Tree(removed=arm.files.removed))
+            for code, fault in _clashes(arm.files, left):
                 yield Problem(code, f"arms.{name}", f"in case {case}, {fault}")
 
 
@@ -50,7 +51,7 @@ def _clashes(top: Tree, room: Tree) -> Iterator[tuple[str, str]]:
 
 
 def unloaded_files(pinned: PinnedPlan) -> Iterator[Problem]:
-    """Each treatment that is not loaded, and any other guide with none loaded in its place."""
+    """Warns of each treatment that an agent will not load, and of a guide that nothing replaces."""
     first_cases: dict[str, str] = {}
     for case in pinned.guides.rooms:
         for arm in pinned.lock.arms:

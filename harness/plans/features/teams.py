@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from harness.base.digests import sha256_json
 from harness.base.errors import Problem
 from harness.base.words import counted_noun, shortened
+from harness.plans.corpus import shuffled_ids
 from harness.plans.features.base import Deal, Feature
 from harness.plans.plan_file import PlanFile
 from harness.records.corpus import Case
@@ -14,7 +14,7 @@ from harness.records.plan import Plan, Runtime, Scratchpad, Terms
 from harness.rooms.environments import Environments
 from harness.rules.revisions import newest
 
-# The arms differ in one word.
+# A shared and a private scratchpad get the same notice but for one word, "can" or "cannot".
 _SCRATCH_NOTICE = (
     " You may read and write files in it. Other agents take turns with you, each on a task of its "
     "own. They {0} read and write the files in this scratch folder."
@@ -32,9 +32,8 @@ class Teams(Feature):
     def plan_problems(self, plan: Plan, runtimes: Sequence[Runtime]) -> Iterator[Problem]:
         is_team = plan.mode == "team"
         if is_team and not plan.team:
-            yield Problem(
-                "team-missing", "team", "is missing; add [team], with its size and rounds"
-            )
+            message = "is missing; add [team], with its size and rounds"
+            yield Problem("team-missing", "team", message)
         if plan.team and not is_team:
             yield Problem("needs-team-mode", "team", _NEEDS_MODE)
         for name, arm in plan.arms.items():
@@ -87,7 +86,7 @@ class Teams(Feature):
         if len(cases) < size:
             message = f"is more than the {counted_noun(len(cases), 'chosen case')}; lower it"
             raise file.error("team.size", message, "team-too-large")
-        ids = sorted((c.id for c in cases), key=lambda name: sha256_json([plan.seed, "team", name]))
+        ids = shuffled_ids(cases, plan.seed, "team")
         dealt = len(ids) - len(ids) % size
         teams = tuple(tuple(ids[first : first + size]) for first in range(0, dealt, size))
         return Deal(teams, tuple(sorted(ids[dealt:])))
