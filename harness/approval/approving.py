@@ -184,7 +184,7 @@ def refuse_another_run(plan: Path, lock: Lock, run_id: str | None) -> None:
 
 
 def propose(layout: Layout, plan: Path, run_id: str | None = None) -> Proposal:
-    """Only the plan is checked against its lock, as an approver need not have the binaries."""
+    """Checks only the plan's file against the lock, as an approver may lack the programs."""
     lock, data = saved_lock(layout, plan)
     refuse_another_run(plan, lock, run_id)
     pin, found = lock.pin("plan"), sha256(read_plan(plan))

@@ -115,7 +115,8 @@ def is_pinned(lock: Lock, case: Case) -> bool:
 
 def _note(layout: Layout, pinned: Pinned, case: Case, arm: str | None) -> Path | None:
     """The file that stands for all that the grade depends on, by default in the first arm."""
-    lock, grader, arm = pinned.lock, case.grader, arm or next(iter(pinned.lock.arms))
+    lock, grader = pinned.lock, case.grader
+    arm = arm or next(iter(lock.arms))
     if not (layout.state and grader):
         return None
     parts = case.files_in(arm), grader.files, grader.solution
@@ -164,7 +165,8 @@ def why_broken(
     What is missing is the agent's to make, if anything that the agent is given has its name.
     """
     output = without_colours(result.output.data().decode(errors="replace"))
-    runner, owns_its_system = missing_runner(output), not run_files.lock.mounts_room(case.id)
+    runner = missing_runner(output)
+    owns_its_system = not run_files.lock.mounts_room(case.id)
     # In a container of its own, the task may be to install what is missing.
     if runner and not (owns_its_system and runner in case.question):
         return f"it lacks {runner}"
@@ -184,7 +186,7 @@ def why_broken(
 
 
 def _may_be_made(name: str, output: str, given: str) -> bool:
-    """The agent may be meant to make a path, or a module unless it was told of another file."""
+    """Whether the agent may be meant to make this: any path, or a module if no file is named."""
     is_a_program = re.search(rf"{re.escape(name)}: (?:command )?not found", output)
     return "/" in name or not (is_a_program or _SOURCE_FILE.search(given))
 

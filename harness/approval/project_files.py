@@ -162,7 +162,8 @@ class _Keeper:
         try:
             links = _kept_links(path, parts)
             statuses = {name: (path / name).stat() for name in parts if name not in links}
-            size = sum(status.st_size for n, status in statuses.items() if parts[n] not in blobs)
+            new = [name for name in statuses if parts[name] not in blobs]
+            size = sum(statuses[name].st_size for name in new)
             if size > (ceilings.DATA_SET_BYTES if is_corpus else ceilings.SMALL_BYTES):
                 return evolve(found, left_out={"": "large"})
             for name, status in statuses.items():

@@ -116,7 +116,7 @@ class PinSet:
         self.add(Pin(role="harness", name="", sha256=digest, version=VERSION, parts=parts))
 
     def as_expected(self, *pins: Pin) -> bool:
-        """Whether it is safe to run what these pins cover."""
+        """Whether these files may be run: they match the saved lock, or exist if there is none."""
         if self.expected is None:
             return all(pin.sha256 for pin in pins)
         return all(

@@ -140,10 +140,11 @@ class EnvironmentPinner:
         inputs = self._inputs
         # By key: each distinct environment, and the first case that needs it.
         wanted: dict[str, tuple[Environment, Case]] = {}
-        self._find_images(filter(None, dict.fromkeys(map(self._name_for, inputs.chosen))))
+        names = {case.id: self._name_for(case) for case in inputs.chosen}
+        self._find_images(dict.fromkeys(name for name in names.values() if name))
         for case in inputs.chosen:
             key = None
-            if name := self._name_for(case):
+            if name := names[case.id]:
                 key, terms = self._described(name, case)
                 wanted.setdefault(key, (terms, case))
             repository = inputs.trees.get(case.id)
@@ -323,10 +324,14 @@ class EnvironmentPinner:
             yield "Environment", f"{name}: this runs {where}, and with the network"
         if stated.image:
             yield "Image", f"{stated.image}, which is pulled if it is missing"
-        yield from (("Dockerfile", line) for line in image.lines)
+        for line in image.lines:
+            yield "Dockerfile", line
         if stated.setup:
-            yield from (("Variable", f"{key}={value}") for key, value in stated.env.items())
-        yield from (("Set-up", line) for command in stated.setup for line in command.splitlines())
+            for key, value in stated.env.items():
+                yield "Variable", f"{key}={value}"
+        for command in stated.setup:
+            for line in command.splitlines():
+                yield "Set-up", line
 
 
 def _verified(folder: Path) -> Built:

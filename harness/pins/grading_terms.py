@@ -52,10 +52,10 @@ def judge_of(file: PlanFile) -> ModelJudge | None:
     if (provider := judge.provider or file.plan.provider) is None:
         message = "is missing, and the plan has no [provider]; add one"
         raise file.error("judge.provider", message, "judge-provider-missing")
-    by_address = urlsplit(provider.url).hostname == "api.anthropic.com"
-    agent = agent_named(file.plan.runtime.adapter) if judge.provider is None else None
-    by_runtime = agent is not None and agent.facts.api == "messages"
-    api = judge.api or ("messages" if by_address or by_runtime else "chat")
+    takes_messages = urlsplit(provider.url).hostname == "api.anthropic.com"
+    if judge.provider is None:  # it shares the agent's provider, and so speaks the same API
+        takes_messages |= agent_named(file.plan.runtime.adapter).facts.api == "messages"
+    api = judge.api or ("messages" if takes_messages else "chat")
     return evolve(judge, provider=provider, api=api)
 
 

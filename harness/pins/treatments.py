@@ -121,7 +121,8 @@ def _in_files(case: str, arms: Mapping[str, Arm], guides: RoomGuides) -> Iterato
         """Whether the file is only a copy for another runtime, and so is no treatment."""
         if (path, arm) in loaded:
             return False
-        loading = {other for its, other in loaded if subject_of(its) == subject_of(path)}
+        # The arms that load some file in its place.
+        loading = {its_arm for other, its_arm in loaded if subject_of(other) == subject_of(path)}
         return arm in loading or (bool(loading) and not guides.is_added(case, arm, path))
 
     for (path, digest), own in differing.items():

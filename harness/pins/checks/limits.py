@@ -65,9 +65,11 @@ def price_problems(lock: Lock) -> Iterator[Problem]:
         if model and lines:
             proposed[model] = lines
         else:
-            first = "the table does not know its model, so" if model else "set runtime.model and"
-            fix = f'{first} add [prices."{model or "MODEL"}"], or use usd = "unpriced"'
-            yield Problem("price-missing", "limits.usd", f"{who} has no price; {fix}")
+            fix = 'set runtime.model and add [prices."MODEL"]'
+            if model:
+                fix = f'the table does not know its model, so add [prices."{model}"]'
+            message = f'{who} has no price; {fix}, or use usd = "unpriced"'
+            yield Problem("price-missing", "limits.usd", message)
     if proposed:
         message = (
             f"the plan has no price for {' or '.join(proposed)}; check these lines "
