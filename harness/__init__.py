@@ -9,27 +9,32 @@ from typing import TYPE_CHECKING
 from harness.base.errors import BlockedError, EvidenceError, HarnessError, InputError
 from harness.base.version import VERSION
 
-if TYPE_CHECKING:
-    from harness.api import Project
-    from harness.approval.approving import Approved
-    from harness.approval.locking import BuildResult, Frozen
-    from harness.approval.preflight import Preflight
-    from harness.exports.checkout import Checkout
-    from harness.exports.reports import Reports
-    from harness.exports.request import Exported
-    from harness.runner.session import RunResult
-    from harness.tools.exec import AuditedCommand, Executed
-    from harness.tools.importers.study import Imported
-    from harness.tools.power import Power
-    from harness.tools.rehearse import Rehearsal
-    from harness.tools.replicate import Replicated
-    from harness.tools.rescore.rescoring import Rescored
-    from harness.tools.status import RunStatus, Status
-    from harness.tools.templates import Initialised, Signer
-    from harness.tools.verifying import Verifications
-    from harness.verify.checklist import Verification
-    from harness.views.calls import ShownCall
-    from harness.views.show import CallList, CallView
+if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
+    from harness.api import Project as Project
+    from harness.approval.approving import Approved as Approved
+    from harness.approval.locking import BuildResult as BuildResult
+    from harness.approval.locking import Frozen as Frozen
+    from harness.approval.preflight import Preflight as Preflight
+    from harness.exports.checkout import Checkout as Checkout
+    from harness.exports.reports import Reports as Reports
+    from harness.exports.request import Exported as Exported
+    from harness.runner.session import RunResult as RunResult
+    from harness.tools.exec import AuditedCommand as AuditedCommand
+    from harness.tools.exec import Executed as Executed
+    from harness.tools.importers.study import Imported as Imported
+    from harness.tools.power import Power as Power
+    from harness.tools.rehearse import Rehearsal as Rehearsal
+    from harness.tools.replicate import Replicated as Replicated
+    from harness.tools.rescore.rescoring import Rescored as Rescored
+    from harness.tools.status import RunStatus as RunStatus
+    from harness.tools.status import Status as Status
+    from harness.tools.templates import Initialised as Initialised
+    from harness.tools.templates import Signer as Signer
+    from harness.tools.verifying import Verifications as Verifications
+    from harness.verify.checklist import Verification as Verification
+    from harness.views.calls import ShownCall as ShownCall
+    from harness.views.show import CallList as CallList
+    from harness.views.show import CallView as CallView
 
 # Each is imported on first use, so that `harness --help` does not wait for the whole package.
 _MODULE_OF = {
@@ -61,37 +66,8 @@ _MODULE_OF = {
 }
 
 __version__ = VERSION
-__all__ = [
-    "Approved",
-    "AuditedCommand",
-    "BlockedError",
-    "BuildResult",
-    "CallList",
-    "CallView",
-    "Checkout",
-    "EvidenceError",
-    "Executed",
-    "Exported",
-    "Frozen",
-    "HarnessError",
-    "Imported",
-    "Initialised",
-    "InputError",
-    "Power",
-    "Preflight",
-    "Project",
-    "Rehearsal",
-    "Replicated",
-    "Reports",
-    "Rescored",
-    "RunResult",
-    "RunStatus",
-    "ShownCall",
-    "Signer",
-    "Status",
-    "Verification",
-    "Verifications",
-]
+__all__ = ["BlockedError", "EvidenceError", "HarnessError", "InputError"]
+__all__ += _MODULE_OF
 
 
 def __getattr__(name: str) -> object:

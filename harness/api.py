@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from harness.base.ceilings import APPROVAL_DAYS
 from harness.base.errors import BlockedError, InputError
@@ -27,13 +27,27 @@ if TYPE_CHECKING:
     from harness.records.statements import Withholdable
     from harness.runner.loop import Observer
     from harness.tools.importers.study import NewStudy
-    from harness.verify.policy import Policy, Trusted
+    from harness.verify.policy import Policy
 
 StrPath = str | os.PathLike[str]
 # What a person is shown before they agree to something: lines of text, each with a label.
 Screen = Sequence[tuple[str, str]]
 
 _LIFETIME = f"{APPROVAL_DAYS}d"
+
+
+class Trust(TypedDict, total=False):
+    """Whom to trust in verifying a run. By default, the keys and roots in `plans/`."""
+
+    signers: StrPath | None
+    fingerprints: Sequence[str]
+    roots: StrPath | None
+
+
+class Reading(Trust, total=False):
+    """With `allow_withheld`, an export that withholds files is accepted too."""
+
+    allow_withheld: bool
 
 
 def _ignore(*_: object) -> None:
@@ -289,42 +303,18 @@ class Project:
 
         return run_status(self._layout, self._path(run))
 
-    def calls(
-        self,
-        run: StrPath,
-        *,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
-    ) -> harness.CallList:
+    def calls(self, run: StrPath, **trust: Unpack[Reading]) -> harness.CallList:
         """Each call of a run, with its verdict. A sealed run is verified first."""
         from harness.views.show import list_calls
 
-        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
-        return list_calls(self._path(run), policy)
+        return list_calls(self._path(run), self._policy(**trust))
 
-    def show(
-        self,
-        run: StrPath,
-        call: int,
-        *,
-        signers: StrPath | None = None,
-        allow_withheld: bool = False,
-    ) -> harness.ShownCall:
+    def show(self, run: StrPath, call: int, **trust: Unpack[Reading]) -> harness.ShownCall:
         """One call, with its steps and its patch. A sealed run is verified first."""
-        return self.view(run, call, signers=signers, allow_withheld=allow_withheld).call
+        return self.view(run, call, **trust).call
 
     def view(
-        self,
-        run: StrPath,
-        call: int,
-        *,
-        context: bool = False,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
+        self, run: StrPath, call: int, *, context: bool = False, **trust: Unpack[Reading]
     ) -> harness.CallView:
         """One call as `harness show` prints it. A sealed run is verified first.
 
@@ -332,8 +322,7 @@ class Project:
         """
         from harness.views.show import show_call
 
-        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
-        return show_call(self._path(run), policy, call, with_context=context)
+        return show_call(self._path(run), self._policy(**trust), call, with_context=context)
 
     def checkout(
         self,
@@ -342,15 +331,12 @@ class Project:
         folder: StrPath,
         *,
         tests: bool = False,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
+        **trust: Unpack[Reading],
     ) -> harness.Checkout:
         """Restore a call's room in a new folder. With `tests`, the grader's files are added."""
         from harness.exports.checkout import check_out
 
-        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
+        policy = self._policy(**trust)
         target, cache = self._path(folder), self._layout.environments
         return check_out(self._path(run), policy, call, target, cache, with_tests=tests)
 
@@ -361,17 +347,14 @@ class Project:
         against: StrPath | None = None,
         by: str | None = None,
         render: bool = False,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
+        **trust: Unpack[Reading],
     ) -> harness.Reports:
         """Verify runs, then write their pages and statistics."""
         from harness.exports.reports import write_reports
 
         return write_reports(
             [self._path(run) for run in runs],
-            self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld),
+            self._policy(**trust),
             out=self._optional(out),
             default_folder=self._layout.reports,
             against=self._optional(against),
@@ -392,10 +375,8 @@ class Project:
         corpus: StrPath | None = None,
         plan: StrPath | None = None,
         run_id: str | None = None,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
         observer: Observer | None = None,
+        **trust: Unpack[Trust],
     ) -> harness.Rescored:
         """Grade a sealed run again, as a new run. Its graders run the agent's code."""
         from harness.runner.session import Options, Unwatched
@@ -406,7 +387,7 @@ class Project:
             self._path(run),
             self._key,
             Options(observer=observer or Unwatched()),
-            trusted=self._trusted(signers, fingerprints, roots),
+            policy=self._policy(**trust, allow_withheld=True),
             corpus=self._optional(corpus),
             plan=self._optional(plan),
             run_id=run_id,
@@ -424,17 +405,14 @@ class Project:
         publish_private: bool = False,
         by: str | None = None,
         dry_run: bool = False,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
+        **trust: Unpack[Reading],
     ) -> harness.Exported:
         """Verify runs, then write them in a `form` that `export --format` takes."""
         from harness.exports.exporting import export
 
         return export(
             [self._path(run) for run in runs],
-            self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld),
+            self._policy(**trust),
             lambda: self._key,
             form=form,
             out=self._optional(out),
@@ -446,49 +424,30 @@ class Project:
         )
 
     def review(
-        self,
-        run: StrPath,
-        call: int,
-        label: str,
-        *,
-        note: str = "",
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
+        self, run: StrPath, call: int, label: str, *, note: str = "", **trust: Unpack[Trust]
     ) -> Path:
         """Sign a reading of one row. It goes in a file beside the run, whose path is returned."""
         from harness.analysis.reviews import add_review
 
-        policy = self._policy(signers, fingerprints, roots, allow_withheld=True)
+        policy = self._policy(**trust, allow_withheld=True)
         return add_review(self._path(run), policy, self._key, call, label, note)
 
     def verify(
-        self,
-        run: StrPath,
-        *,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
-        regrade: bool = False,
+        self, run: StrPath, *, regrade: bool = False, **trust: Unpack[Reading]
     ) -> harness.Verification:
         """Check one run's folder or archive. A run that fails is a result, so look at `ok`."""
         from harness.tools.verifying import verify_one
 
-        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
-        return verify_one(self._path(run), policy, regrade=regrade)
+        return verify_one(self._path(run), self._policy(**trust), regrade=regrade)
 
     def verify_all(
         self,
         *runs: StrPath,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
         regrade: bool = False,
         unsigned: bool = False,
         corpus: StrPath | None = None,
         on_verified: Callable[[harness.Verification, int], None] = _ignore,
+        **trust: Unpack[Reading],
     ) -> harness.Verifications:
         """Check runs, folders of runs and archives. `unsigned` and `corpus` are for Go runs.
 
@@ -496,27 +455,19 @@ class Project:
         """
         from harness.tools.verifying import verify_all
 
-        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
+        policy = self._policy(**trust)
         paths = [self._path(run) for run in runs]
         return verify_all(
             paths, policy, self._optional(corpus), on_verified, regrade=regrade, unsigned=unsigned
         )
 
     def replicate(
-        self,
-        run: StrPath,
-        into: StrPath,
-        *,
-        run_id: str | None = None,
-        signers: StrPath | None = None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        allow_withheld: bool = False,
+        self, run: StrPath, into: StrPath, *, run_id: str | None = None, **trust: Unpack[Reading]
     ) -> harness.Replicated:
         """Make a new project that repeats a run or an archive. It runs nothing."""
         from harness.tools.replicate import replicate
 
-        policy = self._policy(signers, fingerprints, roots, allow_withheld=allow_withheld)
+        policy = self._policy(**trust)
         return replicate(self._path(run), policy, self._path(into), self._key_path, run_id)
 
     # Paths, keys and trust.
@@ -541,26 +492,21 @@ class Project:
 
         return Key.load(self._key_path)
 
-    def _trusted(
-        self, signers: StrPath | None, fingerprints: Sequence[str], roots: StrPath | None
-    ) -> Trusted:
+    def _policy(
+        self,
+        signers: StrPath | None = None,
+        fingerprints: Sequence[str] = (),
+        roots: StrPath | None = None,
+        *,
+        allow_withheld: bool = False,
+    ) -> Policy:
         from harness.verify.policy import Trusted
 
-        return Trusted(
+        trusted = Trusted(
             signers=self._optional(signers),
             fingerprints=_one_or_many(fingerprints),
             roots=self._optional(roots),
         )
-
-    def _policy(
-        self,
-        signers: StrPath | None,
-        fingerprints: Sequence[str] = (),
-        roots: StrPath | None = None,
-        *,
-        allow_withheld: bool,
-    ) -> Policy:
-        trusted = self._trusted(signers, fingerprints, roots)
         return trusted.policy(self._layout, allow_withheld=allow_withheld)
 
     def _new_study(self, name: str, agent: str | None) -> NewStudy:

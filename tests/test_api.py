@@ -62,6 +62,12 @@ def test_commands_are_audited_in_the_projects_folder_and_verified_together(shop)
     assert code_of(project.verify_all, "runs", unsigned=True) == "unsigned-without-corpus"
 
 
+@pytest.mark.parametrize("method", ["calls", "export", "report", "rescore", "verify", "verify_all"])
+def test_a_misspelt_keyword_is_never_ignored(shop, method):
+    with pytest.raises(TypeError, match="signer"):
+        getattr(harness.Project(shop.root), method)("runs/r1", signer="theirs")
+
+
 def test_a_path_may_start_at_the_home_folder(shop):
     project = harness.Project("~/../project", key="~/.config/harness/signing_key")
     assert project.signer().fingerprint == shop.key.fingerprint

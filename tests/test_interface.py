@@ -274,6 +274,13 @@ def signature_of(function):
     signature = inspect.signature(function)
     bare = []
     for parameter in signature.parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:  # `**trust`, which is spelt out
+            (keywords,) = typing.get_args(eval(parameter.annotation, function.__globals__))
+            taken = inspect.signature(harness.Project._policy).parameters
+            for name in keywords.__annotations__:
+                default = taken[name].default
+                bare.append(inspect.Parameter(name, parameter.KEYWORD_ONLY, default=default))
+            continue
         is_a_callback = callable(parameter.default) and parameter.default is not parameter.empty
         default = ... if is_a_callback else parameter.default
         bare.append(parameter.replace(annotation=parameter.empty, default=default))

@@ -26,7 +26,7 @@ _JOBS = {
         "init": "start.init",
         "key": "start.key",
         "demo": "start.demo",
-        "import": "imports.imports",
+        "import": "start.imports",
     },
     "Check it, for free": {
         "power": "check.power",
@@ -51,7 +51,7 @@ _JOBS = {
     },
     "Publish and review": {
         "export": "publish.export",
-        "verify": "results.verify",
+        "verify": "verify.verify",
         "review": "publish.review",
         "replicate": "publish.replicate",
     },

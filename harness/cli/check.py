@@ -107,9 +107,9 @@ def _size(size: "Size") -> str:
 @plan_argument
 @set_up_option
 @json_option
-def build(plan: Path, yes: bool) -> None:
+def build(plan: Path) -> None:
     """Build the plan's environments and pull its images, where this machine lacks them."""
-    done = open_project(plan, yes=yes).build(plan)
+    done = open_project(plan).build(plan)
     say(f"The plan has {counted_noun(done.environments, 'environment')}. Built now: {done.built}.")
     if done.image_bytes:
         say(f"Its images take up to {megabytes(done.image_bytes)} of disk.")
@@ -120,9 +120,9 @@ def build(plan: Path, yes: bool) -> None:
 @plan_argument
 @set_up_option
 @json_option
-def rehearse(plan: Path, yes: bool) -> None:
+def rehearse(plan: Path) -> None:
     """Try the real runtime against a scripted model, for free. Exit 4 on a fault."""
-    done = open_project(plan, yes=yes).rehearse(plan)
+    done = open_project(plan).rehearse(plan)
     warn(done.warnings)
     rows = [("ok" if one.ok else "FAULT", one.subject, one.detail) for one in done.findings]
     for line, finding in zip(table(rows), done.findings, strict=True):

@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
@@ -16,10 +17,11 @@ import click
 
 from harness.base.errors import HarnessError, InputError
 from harness.base.paths import resolve, shown
-from harness.base.words import printable, without_colours
+from harness.base.words import printable
 
 if TYPE_CHECKING:
     from harness.api import Project, Screen
+    from harness.views.blocks import Block
 
 
 class Exit(IntEnum):
@@ -42,27 +44,25 @@ class _Path(click.Path):
         return resolve(Path(), str(super().convert(value, param, ctx)))
 
 
-def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> None:
-    ctx.meta["json"] = value
+def _remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
+    ctx.meta[str(option.name)] = value
 
+
+# This file acts on such an option itself, so the command is not given it.
+_shared_option = partial(click.option, expose_value=False, callback=_remember)
 
 PATH = _Path()
 plan_argument = click.argument("plan", type=PATH)
 runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
-json_option = click.option(
-    "--json",
-    is_flag=True,
-    expose_value=False,
-    callback=_remember_json,
-    help="Print one JSON object.",
+json_option = _shared_option("--json", is_flag=True, help="Print one JSON object.")
+key_option = _shared_option(
+    "--key", type=PATH, metavar="FILE", help="The OpenSSH Ed25519 key to sign with."
 )
-key_option = click.option(
-    "--key", "key_file", type=PATH, metavar="FILE", help="The OpenSSH Ed25519 key to sign with."
-)
+yes_option = _shared_option("--yes", is_flag=True, help="Approve without asking.")
+set_up_option = _shared_option("--yes", is_flag=True, help="Run the plan's set-up without asking.")
 withheld_option = click.option(
     "--allow-withheld", is_flag=True, help="Accept an export that withholds files."
 )
-set_up_option = click.option("--yes", is_flag=True, help="Run the plan's set-up without asking.")
 _signers_option = click.option(
     "--signers",
     type=PATH,
@@ -92,30 +92,26 @@ def whom_to_trust(command: Callable[..., None]) -> Callable[..., None]:
 # The project, and the person who works on it.
 
 
-def open_project(
-    plan: Path | None = None,
-    key_file: Path | None = None,
-    *,
-    yes: bool = False,
-    screen_is_result: bool = False,
-) -> "Project":
+def open_project(plan: Path | None = None, *, screen_is_result: bool = False) -> "Project":
     """The current folder; or, where that is no project, the one whose `plans/` holds the plan.
 
-    With `yes`, each screen is still shown but nothing is asked. A screen goes to stderr, unless it
+    With --yes, each screen is still shown but nothing is asked. A screen goes to stderr, unless it
     is the command's result.
     """
     from harness.api import Project
+
+    given = click.get_current_context().meta
 
     def confirm(question: str, screen: "Screen") -> bool:
         write = say_or_tell if screen_is_result else tell
         for line in _screen_lines(screen):
             write(line)
-        return yes or _ask(question)
+        return given.get("yes") or _ask(question)
 
     root = Path.cwd()
     if plan and plan.parent.name == "plans" and not (root / "plans").is_dir():
         root = plan.parent.parent
-    return Project(root, key=key_file, confirm=confirm, progress=tell)
+    return Project(root, key=given.get("key"), confirm=confirm, progress=tell)
 
 
 def _screen_lines(screen: "Screen") -> Iterator[str]:
@@ -146,9 +142,14 @@ def wants_json() -> bool:
 
 
 def say(line: str = "") -> None:
-    """Print a line of the result. With --json, the one object takes its place."""
+    """Print a line of the result."""
+    say_verbatim(printable(line))
+
+
+def say_verbatim(text: str) -> None:
+    """Print text that is known to be safe. With --json, the one object takes its place."""
     if not wants_json():
-        _print(printable(line))
+        _print(text)
 
 
 def say_all(lines: Iterable[str]) -> None:
@@ -164,11 +165,10 @@ def say_or_tell(line: str) -> None:
         say(line)
 
 
-def say_text(lines: Iterable[str]) -> None:
-    """Print lines of a file or of a program's output, with their tabs and without colours."""
-    if not wants_json():
-        plain = (without_colours(line).removesuffix("\r") for line in lines)
-        _print("\n".join("\t".join(map(printable, line.split("\t"))) for line in plain))
+def say_blocks(blocks: Iterable["Block"]) -> None:
+    from harness.views.renderers import as_terminal
+
+    say_verbatim("\n".join(as_terminal(blocks)))
 
 
 def _print(line: str) -> None:
@@ -228,7 +228,8 @@ def fail(ctx: click.Context, status: Exit, word: str, error: HarnessError) -> No
     for line in problems.split("\n"):
         tell(f"{word}: {line}")
     if blank:
-        for line in ("", *to_copy.split("\n")):
+        tell()
+        for line in to_copy.split("\n"):
             tell(line)
     if ctx.meta.get("json"):
         _print(json.dumps({"ok": False, "error": message, "code": error.code}))

@@ -130,7 +130,7 @@ class _Echo:
 )
 @key_option
 @json_option
-def execute(store: Path | None, key_file: Path | None, **options: Any) -> None:
+def execute(store: Path | None, **options: Any) -> None:
     """Audit one command: pin it, run it here, and seal its logs, metrics and patch.
 
     \b
@@ -140,8 +140,8 @@ def execute(store: Path | None, key_file: Path | None, **options: Any) -> None:
     Each leaves a sealed, self-approved run in runs/.
     The command gets your environment, and no stdin.
     """
-    command, echo = harness.AuditedCommand(**options), _Echo()
-    done = open_project(key_file=key_file).exec(command, store=store, on_output=echo)
+    echo = _Echo()
+    done = open_project().exec(harness.AuditedCommand(**options), store=store, on_output=echo)
     if echo.line_is_open:
         tell()
     state = done.state.capitalize()

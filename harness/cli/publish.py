@@ -19,6 +19,7 @@ from harness.cli.common import (
     runs_argument,
     say,
     say_all,
+    say_blocks,
     warn,
     whom_to_trust,
     withheld_option,
@@ -55,13 +56,10 @@ if TYPE_CHECKING:
 @withheld_option
 @key_option
 @json_option
-def export(runs: tuple[Path, ...], key_file: Path | None, **options: Any) -> None:
+def export(runs: tuple[Path, ...], **options: Any) -> None:
     """Verify runs, then write them for others to use."""
-    from harness.views.renderers import as_terminal
-
-    done = open_project(key_file=key_file).export(*runs, **options)
-    for line in as_terminal(done.blocks()):
-        say(line)
+    done = open_project().export(*runs, **options)
+    say_blocks(done.blocks())
     warn(done.first_warnings())
     finish(Exit.DONE, done)
 
@@ -79,9 +77,9 @@ def export(runs: tuple[Path, ...], key_file: Path | None, **options: Any) -> Non
 @whom_to_trust
 @key_option
 @json_option
-def review(run: Path, call: int, label: str, key_file: Path | None, **options: Any) -> None:
+def review(run: Path, call: int, label: str, **options: Any) -> None:
     """Sign your own reading of one row, and keep it beside the run."""
-    path = open_project(key_file=key_file).review(run, call, label, **options)
+    path = open_project().review(run, call, label, **options)
     say(f"Signed, in {shown(path)}. The sealed verdict is unchanged.")
     finish(Exit.DONE, reviews=path)
 
@@ -94,9 +92,9 @@ def review(run: Path, call: int, label: str, key_file: Path | None, **options: A
 @withheld_option
 @key_option
 @json_option
-def replicate(run: Path, into: Path, key_file: Path | None, **options: Any) -> None:
+def replicate(run: Path, into: Path, **options: Any) -> None:
     """Make a new project that repeats a run or an archive. It runs nothing."""
-    done = open_project(key_file=key_file).replicate(run, into, **options)
+    done = open_project().replicate(run, into, **options)
     platform = f" It ran on {done.platform}." if done.platform else ""
     say(f"{done.original} verifies.{platform}")
     say(f"Restored in {shown(done.folder)}: {some(done.restored)}")

@@ -1,4 +1,4 @@
-"""The commands that read runs: `status`, `verify`, `show`, `checkout`, `report` and `diff`."""
+"""The commands that read runs: `status`, `show`, `checkout`, `report` and `diff`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ from harness.cli.common import (
     runs_argument,
     say,
     say_all,
-    say_text,
+    say_blocks,
     table,
     warn,
     whom_to_trust,
@@ -38,14 +38,12 @@ if TYPE_CHECKING:
 @json_option
 def show(run: Path, call: int | None, context: bool, **trust: Any) -> None:
     """Tell what happened in one call, and why it got its verdict."""
-    from harness.views.renderers import as_terminal
-
     if call is None:
         listed = open_project().calls(run, **trust)
-        say_text(as_terminal(listed.blocks()))
+        say_blocks(listed.blocks())
         finish(Exit.DONE, listed)
     view = open_project().view(run, call, context=context, **trust)
-    say_text(as_terminal(view.blocks))
+    say_blocks(view.blocks)
     asked_for = {"context": view.context} if context else {}
     finish(Exit.DONE, view.call, asked_for)
 
@@ -60,11 +58,9 @@ def show(run: Path, call: int | None, context: bool, **trust: Any) -> None:
 @json_option
 def checkout(run: Path, call: int, folder: Path, **options: Any) -> None:
     """Restore a call's room as the agent left it. It runs none of the room's code."""
-    from harness.views.renderers import as_terminal
-
     done = open_project().checkout(run, call, folder, **options)
     warn(done.warnings)
-    say_text(as_terminal(done.blocks(call)))
+    say_blocks(done.blocks(call))
     finish(Exit.DONE, done)
 
 
@@ -90,10 +86,8 @@ def checkout(run: Path, call: int, folder: Path, **options: Any) -> None:
 @json_option
 def report(runs: tuple[Path, ...], check: bool, fail_on: "FailOn | None", **options: Any) -> None:
     """Verify runs, then write their pages and statistics."""
-    from harness.views.renderers import as_terminal
-
     reports = open_project().report(*runs, **options)
-    say_text(as_terminal(reports.blocks()))
+    say_blocks(reports.blocks())
     warn(reports.warnings())
     if check or fail_on:
         checked = reports.check(fail_on or "unmet")
@@ -109,7 +103,6 @@ def report(runs: tuple[Path, ...], check: bool, fail_on: "FailOn | None", **opti
 def diff(first: Path, second: Path) -> None:
     """List what differs between two locks or runs. It verifies neither."""
     from harness.views.blocks import Details, Items
-    from harness.views.renderers import as_terminal
 
     found = open_project().diff(first, second)
     kinds = (
@@ -117,7 +110,7 @@ def diff(first: Path, second: Path) -> None:
         for kind, own in found.items()
         if own is not None
     )
-    say_text(as_terminal(kinds))
+    say_blocks(kinds)
     finish(Exit.DONE, found, same=not any(found.values()))
 
 
@@ -188,51 +181,3 @@ def _run_facts(run: "harness.RunStatus") -> Iterator[tuple[str, str | None]]:
         yield "Time left", f"{pace}; the limit leaves {allowed}"
     if not is_running:
         yield "Next", run.next_step
-
-
-@click.command()
-@runs_argument
-@whom_to_trust
-@withheld_option
-@click.option(
-    "--regrade", is_flag=True, help="Run the graders again. This executes the run's code."
-)
-@click.option(
-    "--unsigned", is_flag=True, help="Check a run of the Go okf harness, which has no seal."
-)
-@click.option("--corpus", type=PATH, metavar="FILE", help="With --unsigned: that run's corpus.")
-@json_option
-def verify(runs: tuple[Path, ...], **options: Any) -> None:
-    """Check runs, folders of runs or archives, offline."""
-    found = open_project().verify_all(*runs, on_verified=_show, **options)
-    warn(found.warnings)
-    code = Exit.DONE if found.ok else Exit.FAILED
-    if len(found.runs) == 1:  # a lone run also has its fields at the top of the JSON
-        finish(code, found.runs[0], runs=found.runs)
-    finish(code, runs=found.runs)
-
-
-def _show(found: "harness.Verification", runs_in_all: int) -> None:
-    from harness.records.wording import in_brief
-
-    if runs_in_all == 1:
-        say_all(table([(f"{c.number:>2}.", c.name, c.result, c.detail) for c in found.checks]))
-        if found.lineage:
-            say(f"Its lock names {in_brief(found.lineage)}.")
-    say(_one_line(found))
-    warn(found.warnings)
-
-
-def _one_line(found: "harness.Verification") -> str:
-    if not found.ok:
-        return f"FAILED  {found.run}: {found.failure}"
-    report = found.report
-    if isinstance(report, dict):
-        return f"ok      {found.run}: unsigned, and consistent with its corpus"
-    assert report is not None
-    remarks = [f"partial ({report.reasons[0]})" if report.reasons else "complete"]
-    if report.rescored_from:
-        remarks.append(f"scored after the fact, from {report.rescored_from}")
-    if unchecked := [check.name for check in found.checks if check.result == "not_checked"]:
-        remarks.append(f"not fully checked: {', '.join(unchecked)}")
-    return f"ok      {found.run}: verified, {'; '.join(remarks)}"

@@ -29,6 +29,7 @@ from harness.cli.common import (
     tell,
     warn,
     whom_to_trust,
+    yes_option,
 )
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 
 _MOST_CHANGES = 40
 
-_yes_option = click.option("--yes", is_flag=True, help="Approve without asking.")
 _run_id_option = click.option(
     "--run-id", metavar="ID", help="Use this run id, and leave the plan's file as it is."
 )
@@ -53,9 +53,9 @@ _run_id_option = click.option(
 @_run_id_option
 @set_up_option
 @json_option
-def freeze(plan: Path, next_id: bool, run_id: str | None, yes: bool) -> None:
+def freeze(plan: Path, next_id: bool, run_id: str | None) -> None:
     """Pin everything that a plan depends on, in its lock."""
-    frozen = open_project(plan, yes=yes).freeze(plan, next_id=next_id, run_id=run_id)
+    frozen = open_project(plan).freeze(plan, next_id=next_id, run_id=run_id)
     _show_frozen(frozen, write=say)
     say(f"Next: harness approve {quoted(plan)}")
     finish(Exit.DONE, frozen)
@@ -63,7 +63,7 @@ def freeze(plan: Path, next_id: bool, run_id: str | None, yes: bool) -> None:
 
 @click.command()
 @plan_argument
-@_yes_option
+@yes_option
 @click.option(
     "--expires",
     default=f"{APPROVAL_DAYS}d",
@@ -79,15 +79,7 @@ def freeze(plan: Path, next_id: bool, run_id: str | None, yes: bool) -> None:
 @_run_id_option
 @key_option
 @json_option
-def approve(
-    plan: Path,
-    yes: bool,
-    expires: str,
-    extend: bool,
-    run_id: str | None,
-    key_file: Path | None,
-    **totals: Any,
-) -> None:
+def approve(plan: Path, expires: str, extend: bool, run_id: str | None, **totals: Any) -> None:
     """Show what would run, and sign the lock for one run."""
     from harness.approval.open_runs import arguments_for
 
@@ -96,7 +88,7 @@ def approve(
             "a limit can be raised only with --extend; before a run, edit the plan",
             code="limit-without-extend",
         )
-    project = open_project(plan, key_file, yes=yes, screen_is_result=True)
+    project = open_project(plan, screen_is_result=True)
     if extend:
         approved = project.extend(plan, expires=expires, run_id=run_id, **totals)
     else:
@@ -112,9 +104,9 @@ def approve(
 @plan_argument
 @key_option
 @json_option
-def preflight(plan: Path, key_file: Path | None) -> None:
+def preflight(plan: Path) -> None:
     """Check every pin and the approval, for free. Exit 3 if a run would be blocked."""
-    checked = open_project(plan, key_file).preflight(plan)
+    checked = open_project(plan).preflight(plan)
     warn(checked.warnings)
     say("These differ from the lock:" if checked.differences else "Every pin holds.")
     say_all(f"  {difference}" for difference in checked.differences)
@@ -127,7 +119,7 @@ def preflight(plan: Path, key_file: Path | None) -> None:
 @click.command()
 @plan_argument
 @click.option("--approve", is_flag=True, help="Freeze the plan and ask for approval first.")
-@_yes_option
+@yes_option
 @click.option(
     "--resume", is_flag=True, help="Continue the plan's open run, by that run's own lock."
 )
@@ -135,13 +127,13 @@ def preflight(plan: Path, key_file: Path | None) -> None:
 @click.option("--cluster", metavar="ADDRESS", help="Send the calls to this Dask scheduler.")
 @key_option
 @json_option
-def run(plan: Path, yes: bool, key_file: Path | None, **options: Any) -> None:
+def run(plan: Path, **options: Any) -> None:
     """Preflight, use up the approval, run and seal."""
     from harness.cli.progress import run_observer
 
-    project, on_frozen = open_project(plan, key_file, yes=yes), partial(_show_frozen, write=tell)
+    on_frozen = partial(_show_frozen, write=tell)
     with run_observer() as observer:
-        result = project.run(plan, on_frozen=on_frozen, observer=observer, **options)
+        result = open_project(plan).run(plan, on_frozen=on_frozen, observer=observer, **options)
     _finish_run(Exit.DONE if result.complete else Exit.PARTIAL, result)
 
 
@@ -152,9 +144,9 @@ def run(plan: Path, yes: bool, key_file: Path | None, **options: Any) -> None:
 )
 @key_option
 @json_option
-def seal(run: Path, roots: Path | None, key_file: Path | None) -> None:
+def seal(run: Path, roots: Path | None) -> None:
     """Close an open run as it stands, or date a seal that has no token."""
-    _finish_run(Exit.DONE, open_project(key_file=key_file).seal(run, roots=roots))
+    _finish_run(Exit.DONE, open_project().seal(run, roots=roots))
 
 
 @click.command()
@@ -169,16 +161,16 @@ def seal(run: Path, roots: Path | None, key_file: Path | None) -> None:
     "--plan", type=PATH, metavar="FILE", help="The run's plan, with other flags or another corpus."
 )
 @click.option("--as", "run_id", metavar="ID", help="The new run's id. [default: ID-rescored-1]")
-@_yes_option
+@yes_option
 @whom_to_trust
 @key_option
 @json_option
-def rescore(run: Path, yes: bool, key_file: Path | None, **options: Any) -> None:
+def rescore(run: Path, **options: Any) -> None:
     """Grade a sealed run again, as a new run. No agent is launched."""
     from harness.cli.progress import run_observer
 
     with run_observer() as observer:
-        done = open_project(key_file=key_file, yes=yes).rescore(run, observer=observer, **options)
+        done = open_project().rescore(run, observer=observer, **options)
     changed = len(done.changes)
     say(f"Scored after the fact, from {done.parent}. Verdicts that changed: {changed or 'none'}.")
     say_all(f"  {change}" for change in done.changes[:_MOST_CHANGES])
@@ -256,7 +248,7 @@ def _spending_lines(report: "Report") -> Iterator[str]:
     from harness.views.warnings import savings_in_words
 
     spent = report.spent
-    calls, seconds = counted_noun(spent.calls, "call"), f"{spent.seconds:.1f} s"
+    calls = counted_noun(spent.calls, "call")
     cost = "unknown tokens" if spent.tokens is None else counted_noun(spent.tokens, "token")
     if spent.unknown.tokens:
         cost += f" ({spent.unknown.tokens:,} charged for unknown usage)"
@@ -264,8 +256,8 @@ def _spending_lines(report: "Report") -> Iterator[str]:
         cost += f", ${spent.usd:.4g}"
     if not report.is_first_hand:
         by_the_judge = f" The judge spent {cost}." if spent.tokens else ""
-        yield f"Replayed {calls} in {seconds}. No agent was launched.{by_the_judge}"
+        yield f"Replayed {calls} in {spent.seconds:.1f} s. No agent was launched.{by_the_judge}"
         return
-    yield f"Spent {calls}, {seconds}, {cost}."
+    yield f"Spent {calls}, {spent.seconds:.1f} s, {cost}."
     if saved := savings(report):
         yield savings_in_words(saved)

@@ -1,16 +1,19 @@
-"""Getting started: `init`, `key`, `completion` and `demo`."""
+"""Getting started: `init`, `key`, `import`, `completion` and `demo`."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NoReturn
 
 import click
 from click.shell_completion import get_completion_class
 
+import harness
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
+from harness.base.words import counted_noun
 from harness.cli.common import (
     PATH,
     Exit,
@@ -21,7 +24,7 @@ from harness.cli.common import (
     quoted,
     say,
     say_all,
-    say_text,
+    say_verbatim,
     warn,
 )
 
@@ -35,9 +38,9 @@ from harness.cli.common import (
 )
 @key_option
 @json_option
-def init(template: str | None, key_file: Path | None) -> None:
+def init(template: str | None) -> None:
     """Start a project here, with an example and a signing key."""
-    done = open_project(key_file=key_file).init(template=template)
+    done = open_project().init(template=template)
     say_all(f"wrote {shown(path)}" for path in done.made)
     say_all(f"kept  {shown(path)}" for path in done.kept)
     say(f"This project trusts your key, {done.fingerprint}.")
@@ -53,11 +56,122 @@ def init(template: str | None, key_file: Path | None) -> None:
 @click.command()
 @key_option
 @json_option
-def key(key_file: Path | None) -> None:
+def key() -> None:
     """Print your line for plans/allowed_signers."""
-    signer = open_project(key_file=key_file).signer()
+    signer = open_project().signer()
     say(signer.line)
     finish(Exit.DONE, signer)
+
+
+_BUILD_NEXT = "get the images with harness build"
+
+_name_option = click.option(
+    "--name", required=True, metavar="NAME", help="Of the corpus and the plan."
+)
+_agent_option = click.option("--agent", metavar="ADAPTER", help="The CLI that the plan names.")
+_network_option = click.option(
+    "--network",
+    multiple=True,
+    type=click.Choice(["agent", "grader"]),
+    help="Give this one the network. It may be repeated.",
+)
+
+
+@click.group("import")
+def imports() -> None:
+    """Make a corpus and a plan from a repository or a public benchmark."""
+
+
+@imports.command("git")
+@click.argument("repository", metavar="REPO", type=PATH)
+@click.argument("more_fixes", metavar="", nargs=-1)
+@click.option("--fix", "fixes", metavar="COMMIT...", multiple=True, help="The fixes to take.")
+@click.option(
+    "--last",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Take the last N commits that change both tests and source.",
+)
+@click.option("--test", required=True, metavar="COMMAND", help="What runs the tests.")
+@click.option("--setup", metavar="COMMAND", multiple=True, help="What installs all that they need.")
+@_name_option
+@click.option(
+    "--input",
+    "inputs",
+    metavar="GLOB",
+    multiple=True,
+    help="A file that the set-up depends on, so that commits can share it.",
+)
+@click.option("--junit", metavar="FILE", help="The JUnit XML that the tests write, or its folder.")
+@click.option(
+    "--without", metavar="PATH", multiple=True, help="Leave this out of every room, as a submodule."
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=1, max=86_400),
+    default=600,
+    show_default=True,
+    metavar="N",
+    help="The most that one run of the tests may take.",
+)
+@_agent_option
+@key_option
+@json_option
+def git(
+    repository: Path, more_fixes: tuple[str, ...], fixes: tuple[str, ...], **options: Any
+) -> None:
+    """Turn a repository's fixes into cases. It runs the repository's tests, and calls no model."""
+    if more_fixes and not fixes:
+        raise InputError(
+            f"{more_fixes[0]!r} belongs to no option; put a command in quotes",
+            code="stray-argument",
+        )
+    done = open_project().import_git(repository, fixes=(*fixes, *more_fixes), **options)
+    _finish_import(
+        done, "say how the arms differ, and run harness rehearse", lambda commit: commit[:7]
+    )
+
+
+@imports.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
+@_name_option
+@_network_option
+@_agent_option
+@key_option
+@json_option
+def harbor(folders: tuple[Path, ...], **options: Any) -> None:
+    """Turn Harbor tasks, or folders of them, into cases. It runs nothing of theirs."""
+    _finish_import(open_project().import_harbor(*folders, **options), _BUILD_NEXT)
+
+
+@imports.command()
+@click.argument("file", type=PATH)
+@_name_option
+@click.option(
+    "--fields",
+    type=PATH,
+    metavar="FILE",
+    help="The image, eval_script, log_parser and eval_type of rows that lack them.",
+)
+@_network_option
+@_agent_option
+@key_option
+@json_option
+def swebench(file: Path, **options: Any) -> None:
+    """Turn SWE-bench instances, in JSON, JSON Lines or Parquet, into cases."""
+    _finish_import(open_project().import_swebench(file, **options), _BUILD_NEXT)
+
+
+def _finish_import(
+    done: "harness.Imported", next_step: str, name_of: Callable[[str], str] = str
+) -> NoReturn:
+    for dropped in done.dropped:
+        say_all(f"dropped {name_of(dropped.source)}: {dropped.reason}".splitlines())
+    warn(done.warnings)
+    say(f"wrote {shown(done.corpus)}, with {counted_noun(len(done.cases), 'case')}")
+    say(f"wrote {shown(done.plan)}")
+    say(f"Next: {next_step} {quoted(done.plan)}")
+    finish(Exit.DONE, done)
 
 
 @click.command()
@@ -75,7 +189,7 @@ def completion(ctx: click.Context, shell: str) -> None:
     completer = get_completion_class(shell)
     assert completer is not None
     script = completer(ctx.find_root().command, {}, "harness", "_HARNESS_COMPLETE").source()
-    say_text(script.split("\n"))
+    say_verbatim(script)
     finish(Exit.DONE, script=script)
 
 

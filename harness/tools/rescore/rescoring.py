@@ -38,7 +38,7 @@ from harness.runner.sources import Assignment, Source
 from harness.store.folder import RunFolder
 from harness.store.ledger import append_line
 from harness.tools.rescore.locking import Rescoring, pin_rescoring
-from harness.verify.policy import Trusted
+from harness.verify.policy import Policy
 from harness.verify.reviews import own_reviews
 
 
@@ -115,7 +115,7 @@ def rescore(
     key: Key,
     options: Options,
     *,
-    trusted: Trusted,
+    policy: Policy,
     corpus: Path | None,
     plan: Path | None,
     run_id: str | None,
@@ -123,10 +123,7 @@ def rescore(
 ) -> Rescored:
     """`agree` is shown the screen before any grader runs, and raises to refuse."""
     refuse_unless_operator(key, Signers.load(layout.signers))
-    with verified_runs([run], trusted.policy(layout, allow_withheld=True)) as (
-        parent,
-        *others,
-    ):
+    with verified_runs([run], policy) as (parent, *others):
         if others:
             raise InputError(
                 f"{shown(run)} holds {len(others) + 1} runs; rescore one at a time",
