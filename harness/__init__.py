@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from harness.tools.power import Power as Power
     from harness.tools.rehearse import Rehearsal as Rehearsal
     from harness.tools.replicate import Replicated as Replicated
-    from harness.tools.rescore.rescoring import Rescored as Rescored
+    from harness.tools.rescore import Rescored as Rescored
     from harness.tools.status import RunStatus as RunStatus
     from harness.tools.status import Status as Status
     from harness.tools.templates import Initialised as Initialised
@@ -55,7 +55,7 @@ _MODULE_OF = {
     "Rehearsal": "harness.tools.rehearse",
     "Replicated": "harness.tools.replicate",
     "Reports": "harness.exports.reports",
-    "Rescored": "harness.tools.rescore.rescoring",
+    "Rescored": "harness.tools.rescore",
     "RunResult": "harness.runner.session",
     "RunStatus": "harness.tools.status",
     "ShownCall": "harness.views.calls",

@@ -170,8 +170,7 @@ class Project:
         from harness.tools.power import power
 
         policy = partial(self._policy, signers, fingerprints, roots, allow_withheld=allow_withheld)
-        path, run = self._path(plan), self._optional(earlier)
-        return power(self._layout, path, policy, effects=effects, rate=rate, earlier=run)
+        return power(self._layout, self._path(plan), policy, effects, rate, self._optional(earlier))
 
     def build(self, plan: StrPath) -> harness.BuildResult:
         """Run the plan's set-up where it is needed."""
@@ -380,7 +379,7 @@ class Project:
     ) -> harness.Rescored:
         """Grade a sealed run again, as a new run. Its graders run the agent's code."""
         from harness.runner.session import Options, Unwatched
-        from harness.tools.rescore.rescoring import rescore
+        from harness.tools.rescore import rescore
 
         return rescore(
             self._layout,

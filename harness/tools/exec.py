@@ -95,7 +95,7 @@ def execute(
         corpus = Path(folder, "corpus.json")
         corpus.write_bytes(_CORPUS)
         plan = _plan(command, layout.workdir, corpus, options.environ)
-        structure(Plan, plain(plan), "harness exec")
+        structure(Plan, plain(plan), "harness exec")  # it checks each field, as for a written plan
         file = PlanFile(layout.workdir / "harness exec", encode(evolve(plan, corpus="-")), plan)
         refuse_malformed(file)
         key = _prepare(layout, key_path(named_key))  # only now, so that bad usage writes nothing
@@ -141,7 +141,8 @@ def _blockers(
 
 def _executed(run: RunResult, command: AuditedCommand, environ: Mapping[str, str]) -> Executed:
     folder = RunFolder(run.folder)
-    row, blocker = next(folder.rows(folder.lock()), None), next(iter(run.report.reasons), None)
+    row = next(folder.rows(folder.lock()), None)
+    blocker = run.report.reasons[0] if run.report.reasons else None
     if row is None:
         return Executed(run=run, state="blocked", blocker=blocker, headline=command.metric)
     return Executed(
@@ -206,7 +207,8 @@ def _plan(command: AuditedCommand, workdir: Path, corpus: Path, environ: Mapping
     argv, named = list(command.argv), {}
     if command.shell:
         script = _script(command.argv)
-        argv, named = ["bash", "-e", "-o", "pipefail", "-c", script], _named_in(script, workdir)
+        argv = ["bash", "-e", "-o", "pipefail", "-c", script]
+        named = _named_in(script, workdir)
     secrets = tuple(dict.fromkeys((*command.secrets, *_likely_secrets(environ))))
     credentials = url_credentials(" ".join([*argv, *command.changes]))
     scrubber = Scrubber([*(environ.get(name, "") for name in secrets), *credentials])

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -145,11 +145,9 @@ def _plan_status(
 def _is_approved(approval: Path, lock_bytes: bytes) -> bool:
     try:
         signed = open_envelope(Approval, approval.read_bytes(), approval.name)
-        return sha256(lock_bytes) in signed.subjects.values() and not lapsed(
-            signed.predicate, now()
-        )
     except _UNREADABLE:
         return False
+    return sha256(lock_bytes) in signed.subjects.values() and not lapsed(signed.predicate, now())
 
 
 def run_status(layout: Layout, path: Path) -> RunStatus:
@@ -157,7 +155,7 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
     # In this order, so that no row is read without its launch, and a run that ends is not lost.
     is_running, sealed, lock = folder.is_running, folder.sealed, folder.lock()
     rows = list(folder.rows(lock))
-    totals, without_a_row = _totals(rows, _launches(folder))
+    totals, without_a_row = _totals(rows, folder)
     approval, counted = folder.approvals()[-1], [row for row in rows if row.counted]
     failures = Counter[str](row.cause for row in rows if row.outcome != "completed")
     found = RunStatus(
@@ -187,9 +185,14 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
     return _as_stopped(found, layout, lock, approval, rows[-lock.concurrency :])
 
 
-def _totals(rows: Iterable[Row], launches: Iterable[Call]) -> tuple[Totals, list[Call]]:
+def _totals(rows: Iterable[Row], folder: RunFolder) -> tuple[Totals, list[Call]]:
     """What the rows add up to, and the calls that have no row yet."""
-    totals, waiting = Totals(), {call.call: call for call in launches}
+    totals, waiting = Totals(), {}
+    for line in folder.whole_lines(names.CALLS):
+        # A launch of format 1 has the same fields or fewer, so it is read as one of this format.
+        document = decode(dict[str, Any], line, names.CALLS) | {"version": FORMAT}
+        call = decode(Call, encode(document), names.CALLS)
+        waiting[call.call] = call
     for row in rows:
         if row.call not in waiting:
             raise EvidenceError(
@@ -204,13 +207,6 @@ def _verdicts_by_arm(lock: Lock, counted: Iterable[Row]) -> dict[str, dict[str, 
     for row in counted:
         verdicts.setdefault(row.arm, Counter())[row.verdict or "unscored"] += 1
     return {arm: dict(counts) for arm, counts in verdicts.items()}
-
-
-def _launches(folder: RunFolder) -> Iterator[Call]:
-    """A launch of format 1 has the same fields or fewer, so it is read as one of this format."""
-    for line in folder.whole_lines(names.CALLS):
-        document = decode(dict[str, Any], line, names.CALLS) | {"version": FORMAT}
-        yield decode(Call, encode(document), names.CALLS)
 
 
 def _in_flight(folder: RunFolder, lock: Lock, calls: tuple[int, ...]) -> InFlight:
@@ -230,7 +226,8 @@ def _in_flight(folder: RunFolder, lock: Lock, calls: tuple[int, ...]) -> InFligh
 def _as_sealed(found: RunStatus, folder: RunFolder) -> RunStatus:
     report = load_report(folder.read(names.REPORT), names.REPORT)
     early = "its comparisons were decided early" if report.early_stop else None
-    reason, step = next(iter(report.reasons), early), _command("report", found.folder)
+    reason = report.reasons[0] if report.reasons else early
+    step = _command("report", found.folder)
     return evolve(found, state=report.status, reason=reason, spent=report.spent, next_step=step)
 
 
@@ -245,7 +242,8 @@ def _as_stopped(
     found: RunStatus, layout: Layout, lock: Lock, approval: Signed[Approval], latest: list[Row]
 ) -> RunStatus:
     pin = lock.pin("plan")
-    plan, expired = layout.plans / (pin.name if pin else ""), lapsed(approval.predicate, now())
+    plan = layout.plans / (pin.name if pin else "")
+    expired = lapsed(approval.predicate, now())
     reason = evident_stop(found.spent, found.limits, latest) or expired
     if found.in_flight.calls:
         reason = f"the harness died during call {found.in_flight.calls[0]}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from attrs import frozen
 
@@ -10,6 +11,8 @@ from harness.base.paths import shown
 from harness.verify.checklist import Regrade, Verification, verify_okf, verify_run
 from harness.verify.policy import Policy
 from harness.verify.targets import is_okf_run, runs_in, vanished_runs
+
+_Run = TypeVar("_Run")
 
 
 @frozen(kw_only=True)
@@ -24,14 +27,17 @@ class Verifications:
         return all(run.ok for run in self.runs)
 
 
+def only_run(runs: Sequence[_Run], path: Path, fix: str) -> _Run:
+    """The run that was found at `path`, where a folder or an archive of several will not do."""
+    if len(runs) > 1:
+        raise InputError(f"{shown(path)} holds {len(runs)} runs; {fix}", code="several-runs")
+    return runs[0]
+
+
 def verify_one(path: Path, policy: Policy, *, regrade: bool) -> Verification:
     with runs_in([path]) as folders:
-        if len(folders) > 1:
-            raise InputError(
-                f"{shown(path)} holds {len(folders)} runs; verify one at a time",
-                code="several-runs",
-            )
-        return verify_run(folders[0], policy, _regrader() if regrade else None)
+        folder = only_run(folders, path, "verify one at a time")
+        return verify_run(folder, policy, _regrader() if regrade else None)
 
 
 def verify_all(

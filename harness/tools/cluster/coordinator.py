@@ -3,10 +3,11 @@
 import threading
 import time
 import traceback
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import structlog
 from attrs import evolve
@@ -59,6 +60,7 @@ class Cluster(Source):
             approved.pin_set.bytecode.approved_at,
         )
         self._guard = threading.Lock()
+        # By each worker's address: its free threads, and its name. By name: why it takes no call.
         self._free: dict[str, int] = {}
         self._names: dict[str, str] = {}
         self._unfit: dict[str, str] = {}
@@ -98,15 +100,11 @@ class Cluster(Source):
                 self._free[self._chosen] -= 1
         return Assignment(worker=self._names[self._chosen])
 
+    @contextmanager
     def observe(
         self, spec: CallSpec, coordinator: Coordinator, control: CallControl
-    ) -> AbstractContextManager[Observation]:
+    ) -> Iterator[Observation]:
         control.await_release()
-        return nullcontext(self._observe(spec, coordinator, control))
-
-    def _observe(
-        self, spec: CallSpec, coordinator: Coordinator, control: CallControl
-    ) -> Observation:
         address = next(a for a, name in reversed(self._names.items()) if name == spec.call.worker)
         # The room's files go with the spec. A grader's are asked for once the agent has ended.
         digests = {e.sha256 for tree in (spec.recipe.start, spec.room) for e in tree.files.values()}
@@ -119,13 +117,13 @@ class Cluster(Source):
             with self._guard:
                 self._free.pop(address, None)
             lost = f"worker {spec.call.worker} was lost in mid-call ({type(error).__name__})"
-            return Observation(ending=Ending("crash", lost))
+            seen, blobs = Observation(ending=Ending("crash", lost)), []
         for data in blobs:
             coordinator.put(data)  # stored by the digest of what arrived, not by the worker's word
         with self._guard:
             if address in self._free:
                 self._free[address] += 1
-        return seen
+        yield seen
 
     def _is_there(self, address: str) -> bool:
         with suppress(OSError):
@@ -159,7 +157,7 @@ class Cluster(Source):
             while time.monotonic() < deadline:
                 questions, result = self._on(address, worker.poll, key, control.ending)
                 if result:
-                    return worker.Result(*result)
+                    return cast(worker.Result, result)
                 for answered in [one for one in answering if one.done()]:
                     answering.remove(answered)
                     answered.result()  # or the worker would wait for an answer that failed

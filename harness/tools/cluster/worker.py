@@ -1,6 +1,7 @@
 """A Dask worker's side of a run. It checks the pins for itself, and makes each call locally."""
 
 import asyncio
+import math
 import os
 import threading
 import time
@@ -35,8 +36,12 @@ _POLL_SECONDS = 0.25
 _ORPHANED_SECONDS = 20.0
 _ORPHANED = Ending("crash", "the coordinator was lost")
 
+# The run's marker, and the number of a call.
 Key = tuple[str, int]
+# Its number, a method of the coordinator, and that method's arguments.
 Question = tuple[int, str, tuple[Any, ...]]
+# What was observed of a call, and the blobs that it made.
+Result = tuple[Observation, list[bytes]]
 
 
 class WorkerSetup(NamedTuple):
@@ -47,11 +52,6 @@ class WorkerSetup(NamedTuple):
     marker: str
     watched: Mapping[str, str]
     approved_at: datetime | None
-
-
-class Result(NamedTuple):
-    seen: Observation
-    blobs: list[bytes]
 
 
 class _RemoteCoordinator:
@@ -96,10 +96,6 @@ class _RemoteCoordinator:
     def wake(self) -> None:
         self._loop.call_soon_threadsafe(self.news.set)
 
-    def abandon(self) -> None:
-        self.control.now(_ORPHANED)
-        self.polled = -_ORPHANED_SECONDS
-
     @property
     def orphaned(self) -> bool:
         return time.monotonic() - self.polled > _ORPHANED_SECONDS
@@ -111,10 +107,8 @@ class _RemoteCoordinator:
         self.questions.append((number, method, arguments))
         self.wake()
         while not self.orphaned:
-            try:
+            with suppress(TimeoutError):
                 return answer.result(1)
-            except TimeoutError:
-                continue
         return None
 
 
@@ -143,24 +137,20 @@ def _enrol(setup: WorkerSetup) -> str | None:
     pin_set.own_code()
     pinned = [pin for pin in lock.pins if pin.label in pin_set.pins]
     differences = pin_differences(pinned, pin_set.pins.values(), pin_set.paths)
-    if objections := [
+    graders = next(iter(runtimes.values())).graders
+    objections = [
         *map(str, differences),
         *map(described, pin_set.problems),
         *unset(lock, os.environ),
-        *filter(None, map(next(iter(runtimes.values())).graders.problem, lock.environments)),
-    ]:
+        *filter(None, map(graders.problem, lock.environments)),
+    ]
+    if objections:
         return objections[0]
     if broken := next(broken_sandboxes(lock, runtimes), None):
         return broken
     # Workers may share a machine, so each has a marker of its own under the run's.
-    context = RunContext(
-        lock,
-        runtimes,
-        setup.layout,
-        dict(os.environ),
-        f"{setup.marker}-{os.getpid()}",
-        setup.watched,
-    )
+    marker = f"{setup.marker}-{os.getpid()}"
+    context = RunContext(lock, runtimes, setup.layout, dict(os.environ), marker, setup.watched)
     _enrolled[setup.marker] = ThisMachine(context), pin_set
     return None
 
@@ -173,8 +163,9 @@ def _dismiss(marker: str) -> None:
     """This also ends what a coordinator that died left running here."""
     for key in [key for key in _remotes if key[0] == marker]:
         remote = _remotes.pop(key)
-        remote.abandon()
-        if remote.spec is None:
+        remote.control.now(_ORPHANED)
+        remote.polled = -math.inf  # so that it waits for no answer
+        if remote.spec is None:  # the call has begun, so wait for its end
             remote.result.exception()
     if enrolled := _enrolled.pop(marker, None):
         enrolled[0].close()
@@ -184,7 +175,7 @@ async def post(key: Key, spec: CallSpec, files: dict[str, bytes]) -> None:
     _remotes[key] = _RemoteCoordinator(spec, files)
 
 
-async def poll(key: Key, stop: Ending | None) -> tuple[list[Question], tuple[Any, ...] | None]:
+async def poll(key: Key, stop: Ending | None) -> tuple[list[Question], Result | None]:
     remote = _remotes[key]
     remote.polled = time.monotonic()
     if stop:
@@ -193,7 +184,7 @@ async def poll(key: Key, stop: Ending | None) -> tuple[list[Question], tuple[Any
         await asyncio.wait_for(remote.news.wait(), _POLL_SECONDS)
     remote.news.clear()
     if remote.result.done():
-        return [], tuple(_remotes.pop(key).result.result())
+        return [], _remotes.pop(key).result.result()
     return [remote.questions.pop(0) for _ in range(len(remote.questions))], None
 
 
@@ -218,7 +209,7 @@ def work(key: Key) -> None:
                 seen = observed
         if drift := pin_set.drift():
             seen = evolve(seen, ending=Ending("drift", f"a pin changed on the worker: {drift[0]}"))
-        remote.result.set_result(Result(seen, list(remote.made.values())))
+        remote.result.set_result((seen, list(remote.made.values())))
     except Exception as error:
         remote.result.set_exception(error)
     remote.wake()

@@ -35,6 +35,9 @@ _COMMENT = re.compile(r"\s*(?:#|//|/?\*|--|\"\"\")")
 _KEYWORD = re.compile(r"^(?:return|raise|throw|if|elif|while|yield|const|let|var)\s+")
 # Two things with an operator between them, or a call with an argument.
 _EXPRESSION = re.compile(r"[\w)\]\"']\s*(?:[-+*/%<>=!&|]+|\b(?:is|in|or|and)\b)\s*\S|\w[(\[][^)\]]")
+_LEAST_SECONDS = 60
+# A grader gets this many times what it took here, since it may share the machine with other calls.
+_SLACK = 6
 
 
 def is_source(path: str) -> bool:
@@ -128,7 +131,7 @@ def recent_fixes(repository: Repository) -> Iterator[Fix]:
 def _history(repository: Repository, *arguments: str) -> list[tuple[str, str | None]]:
     """Each commit that `git rev-list` gives, with its first parent."""
     lines = repository.git("rev-list", "--parents", *arguments, "--").decode().splitlines()
-    return [(commit, next(iter(parents), None)) for commit, *parents in map(str.split, lines)]
+    return [(commit, parents[0] if parents else None) for commit, *parents in map(str.split, lines)]
 
 
 def giveaway(
@@ -139,12 +142,13 @@ def giveaway(
     `added` and `removed` are the fix's lines of source, and `paths` its files.
     """
     code = [line.strip() for line in added if not _COMMENT.match(line)]
-    said, before, after = (_without_spaces(" ".join(text)) for text in ([message], removed, code))
+    said = _without_spaces(message)
+    before, after = _without_spaces("".join(removed)), _without_spaces("".join(code))
     whole = [_KEYWORD.sub("", line).rstrip(";:{, ") for line in code]
     for piece in (*whole, *re.findall(r"`+([^`\n]+)`+", message)):
-        is_new = _without_spaces(piece) in after and _without_spaces(piece) not in before
+        bare = _without_spaces(piece)
         is_code = _EXPRESSION.search(piece) and re.search(r"[^\w\s.,'-]| - ", piece)
-        if is_new and is_code and _without_spaces(piece) in said:
+        if is_code and bare in said and bare in after and bare not in before:
             return f"quotes the fix: {shortened(piece)}"
     for path in paths:
         name = path.rpartition("/")[2]
@@ -155,11 +159,6 @@ def giveaway(
 
 def _without_spaces(text: str) -> str:
     return "".join(text.split())
-
-
-_LEAST_SECONDS = 60
-# A grader gets this many times what it took here, since it may share the machine with other calls.
-_SLACK = 6
 
 
 class _Run(NamedTuple):

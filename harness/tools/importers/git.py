@@ -37,7 +37,7 @@ from harness.tools.importers.fixes import (
     sound_grader,
     with_grader,
 )
-from harness.tools.importers.study import Design, DropError, Imported, NewStudy
+from harness.tools.importers.study import DropError, Imported, NewStudy
 
 _INSTRUCTIONS = (
     "Make the change that follows to the repository in your working folder. "
@@ -153,7 +153,10 @@ class _Import:
                 study.drop(fix.commit, fault)
                 continue
             self._progress(f"{which}: kept; {_what_turned(case)} went from failing to passing")
-            self._keep(case, fix)
+            # In the project's corpus, the repository's path is relative and the question a file.
+            path = os.path.relpath(self._request.repository, study.corpus.parent)
+            kept = evolve(case, question="", repo=Repo(path=path, commit=str(fix.parent)))
+            study.keep(kept, f"{study.name}/{case.id}")
             if hint := giveaway(fix.message, *fix.added_and_removed(), fix.sources):
                 question = shown(study.files / case.id / "question.md")
                 warnings.append(f"{question} may give the fix away, since it {hint}")
@@ -166,8 +169,8 @@ class _Import:
         if self._why_not_isolated:
             warnings.append(f"the plan has no isolation: {self._why_not_isolated}")
         tables = study.environment_tables() + _COMPARISON
-        design = Design(_INSTRUCTIONS, self._isolation, arms=2, repeats=3, middle=tables)
-        return study.write(design, warnings)
+        plan = study.plan_text(_INSTRUCTIONS, self._isolation, arms=2, repeats=3, middle=tables)
+        return study.write(plan, warnings)
 
     def _drafted(self, fix: Fix) -> _Candidate:
         """Each fix is pinned as a plan of its own, so that a fault in one drops no other."""
@@ -238,12 +241,6 @@ class _Import:
         note_as_sound(self._study.layout, draft, case)
         return _Candidate(fix, case=case)
 
-    def _keep(self, case: Case, fix: Fix) -> None:
-        """In the project's corpus, the repository's path is relative and the question a file."""
-        path = os.path.relpath(self._request.repository, self._study.corpus.parent)
-        kept = evolve(case, question="", repo=Repo(path=path, commit=str(fix.parent)))
-        self._study.keep(kept, f"{self._study.name}/{case.id}")
-
 
 def _why_not_isolated(agent: str) -> str | None:
     wanted = find_sandbox(Conditions(adapter=agent, isolation="bubblewrap"))
@@ -272,9 +269,8 @@ def grader_for(test: str, junit: str | None, seconds: float) -> Grader:
     try:
         words = shlex.split(test)
     except ValueError as error:
-        raise InputError(
-            f"--test {test!r}: {error}; mend its quotes", code="bad-test-command"
-        ) from error
+        problem = f"--test {test!r}: {error}; mend its quotes"
+        raise InputError(problem, code="bad-test-command") from error
     if not words:
         raise InputError(
             "--test is empty; give the command that runs the tests", code="bad-test-command"

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 import attrs
 import msgspec
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from harness.base import ceilings
 from harness.base.errors import InputError
@@ -299,7 +299,7 @@ def _case(task: Path, config: _Config, name: str, place: str) -> Case:
         reward=True,
     )
     if (task / _SOLVE).is_file():
-        grader = attrs.evolve(
+        grader = evolve(
             grader,
             solution=(File(path=".", source=f"{place}/solution"),),
             solution_command=_script(_SOLVE),
@@ -331,9 +331,7 @@ def _environment(config: _Config, place: str) -> EnvironmentPlan:
         offline=tuple(who for who in _PARTIES if config.network_of(who) != "public"),
     )
     if check := stated.healthcheck:
-        container = attrs.evolve(
-            container, ready=check.command or None, ready_seconds=check.seconds
-        )
+        container = evolve(container, ready=check.command or None, ready_seconds=check.seconds)
     return EnvironmentPlan(
         env=stated.env,
         image=stated.docker_image or None,

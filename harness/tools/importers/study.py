@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import tomlkit
 from attrs import frozen
@@ -59,7 +59,7 @@ seconds_per_call = {seconds_per_call}
 tokens = {tokens}
 tokens_per_call = {tokens_per_call}
 usd = "unpriced"
-{end}"""
+"""
 _NETWORK = """\
 # Who gets the network, where a task does not forbid it. The provider's key stays in the gateway.
 [network]
@@ -87,20 +87,6 @@ class Imported:
     cases: tuple[str, ...]
     dropped: tuple[Dropped, ...]
     warnings: tuple[str, ...]
-
-
-class Design(NamedTuple):
-    """What differs between the plans of different imports."""
-
-    instructions: str
-    isolation: str
-    arms: int
-    repeats: int
-    # The plan's own tables, as TOML: those that follow `[provider]`, and those that come last.
-    middle: str
-    end: str = ""
-    # What a call needs besides the agent's time and the grader's.
-    spare_seconds: int = 0
 
 
 class NewStudy:
@@ -145,10 +131,9 @@ class NewStudy:
             for name, terms in self.environments.items()
         )
 
-    def write(self, design: Design, warnings: Sequence[str]) -> Imported:
+    def write(self, plan_text: str, warnings: Sequence[str]) -> Imported:
         self._refuse_to_overwrite()
-        text = self._plan_text(design)
-        if len(text.encode()) > ceilings.PLAN_BYTES:
+        if len(plan_text.encode()) > ceilings.PLAN_BYTES:
             raise InputError(
                 f"{len(self.cases):,} cases are too many for one plan; import them in parts",
                 code="too-many-cases",
@@ -160,7 +145,7 @@ class NewStudy:
         with self.corpus.open("x", encoding="utf-8") as corpus:
             corpus.writelines(f"{_as_line(case)}\n" for case in self.cases)
         with self.plan.open("x", encoding="utf-8") as plan:
-            plan.write(text)
+            plan.write(plan_text)
         if not self.layout.signers.exists():
             templates.set_up(self.layout, self._key_path)
         return Imported(
@@ -171,38 +156,42 @@ class NewStudy:
             warnings=tuple(warnings),
         )
 
+    def plan_text(
+        self, instructions: str, isolation: str, *, arms: int, repeats: int, middle: str
+    ) -> str:
+        """`middle` has the plan's own tables, as TOML. They follow `[provider]`."""
+        agent = agent_named(self.agent)
+        assert agent.facts.starter is not None
+        trials = arms * repeats * len(self.cases)
+        calls = trials + max(trials // 5, 1)  # a fifth more, for retries
+        grading = max(round(case.grader.seconds) if case.grader else 0 for case in self.cases)
+        working = max(round(case.seconds or _SECONDS_PER_CALL) for case in self.cases)
+        starting = _SECONDS_TO_START_A_CONTAINER if isolation == "container" else 0
+        values = {
+            "run_id": f"{self.name}-01",
+            "corpus": f"../corpus/{self.corpus.name}",
+            "instructions": instructions,
+            "repeats": repeats,
+            "adapter": self.agent,
+            "executable": agent.facts.executable,
+            "model": agent.facts.starter.model,
+            "isolation": isolation,
+            **without_defaults(agent.facts.starter.provider),
+            "calls": calls,
+            "seconds": min(calls * (working + grading + starting), 10**9),
+            "seconds_per_call": _SECONDS_PER_CALL,
+            "tokens": calls * _TOKENS_PER_CALL,
+            "tokens_per_call": _TOKENS_PER_CALL,
+        }
+        written = {name: _toml(value) for name, value in values.items()}
+        return _PLAN.format(middle=middle, **written)
+
     def _refuse_to_overwrite(self) -> None:
         for path in (self.corpus, self.plan, self.files):
             if path.exists() or path.is_symlink():
                 raise InputError(
                     f"{shown(path)} exists; remove it, or choose another --name", code="name-in-use"
                 )
-
-    def _plan_text(self, design: Design) -> str:
-        agent = agent_named(self.agent)
-        assert agent.facts.starter is not None
-        trials = design.arms * design.repeats * len(self.cases)
-        calls = trials + max(trials // 5, 1)  # a fifth more, for retries
-        grading = max(round(case.grader.seconds) if case.grader else 0 for case in self.cases)
-        working = max(round(case.seconds or _SECONDS_PER_CALL) for case in self.cases)
-        values = {
-            "run_id": f"{self.name}-01",
-            "corpus": f"../corpus/{self.corpus.name}",
-            "instructions": design.instructions,
-            "repeats": design.repeats,
-            "adapter": self.agent,
-            "executable": agent.facts.executable,
-            "model": agent.facts.starter.model,
-            "isolation": design.isolation,
-            **without_defaults(agent.facts.starter.provider),
-            "calls": calls,
-            "seconds": min(calls * (working + grading + design.spare_seconds), 10**9),
-            "seconds_per_call": _SECONDS_PER_CALL,
-            "tokens": calls * _TOKENS_PER_CALL,
-            "tokens_per_call": _TOKENS_PER_CALL,
-        }
-        written = {name: _toml(value) for name, value in values.items()}
-        return _PLAN.format(middle=design.middle, end=design.end, **written)
 
 
 class Benchmark:
@@ -253,16 +242,9 @@ class Benchmark:
                 code="nothing-imported",
             )
         allowed = {who: json.dumps(who in self._network) for who in ("agent", "grader")}
-        design = Design(
-            instructions=instructions,
-            isolation="container",
-            arms=1,
-            repeats=1,
-            middle=_NETWORK.format(**allowed),
-            end=f"\n{study.environment_tables().rstrip()}\n",
-            spare_seconds=_SECONDS_TO_START_A_CONTAINER,
-        )
-        return study.write(design, warnings)
+        network = _NETWORK.format(**allowed)
+        plan = study.plan_text(instructions, "container", arms=1, repeats=1, middle=network)
+        return study.write(f"{plan}\n{study.environment_tables().rstrip()}\n", warnings)
 
 
 def _agent_named(name: str | None) -> str:

@@ -103,10 +103,9 @@ def power(
     layout: Layout,
     path: Path,
     policy: Callable[[], Policy],
-    *,
-    effects: Sequence[float] = (),
-    rate: float | None = None,
-    earlier: Path | None = None,
+    effects: Sequence[float],
+    rate: float | None,
+    earlier: Path | None,
 ) -> Power:
     """It needs none of the plan's programs, and builds nothing. `policy` is for `earlier`."""
     _refuse_figures(effects, rate)
@@ -115,7 +114,7 @@ def power(
     plan = file.plan
     if not plan.comparisons:
         problem = "the plan has none, so nothing decides; add [comparison]"
-        raise InputError(f"{file.name}: comparison: {problem}", code="no-comparison")
+        raise file.error("comparison", problem, code="no-comparison")
     inputs = Inputs(corpus_path(file))
     load_cases(inputs, PinSet(None, layout.own_folders), file)
     arms = arm_names(file, inputs.chosen)
@@ -190,12 +189,9 @@ class _Forecast:
             scenarios=tuple(map(self._scenario, models_for(self._assumed, effects))),
         )
 
-    def _rule(self, *, anytime: bool) -> Comparisons:
-        return newest_comparisons(self._plan.comparisons, anytime=anytime)
-
     def _scenario(self, models: Sequence[Model]) -> Scenario:
         design, goals = self._design, list(map(_goal, models))
-        rule = self._rule(anytime=design.stops_early)
+        rule = newest_comparisons(self._plan.comparisons, anytime=design.stops_early)
         planned, needed = self._grow(rule, models, goals)
         met = _met(rule, planned)
         to_the_end = self._met_without_early_stop(models) if design.stops_early else None
@@ -241,7 +237,8 @@ class _Forecast:
         raise AssertionError("the simulation has no end")
 
     def _met_without_early_stop(self, models: Sequence[Model]) -> list[float]:
-        rule, design = self._rule(anytime=False), self._design._replace(stops_early=False)
+        rule = newest_comparisons(self._plan.comparisons, anytime=False)
+        design = self._design._replace(stops_early=False)
         planned = next(s for s in simulate(rule, models, design) if s.size == design.size)
         return [float(own.mean()) for own in _met(rule, planned)]
 
@@ -275,9 +272,8 @@ def _shares(conclusions: Conclusions) -> dict[str, float]:
 
 def _met(rule: Comparisons, studies: Studies) -> Mask:
     """By comparison and then by study, whether its requirement was met."""
-    return np.array(
-        [one.is_met(own) for one, own in zip(rule.each, studies.conclusions, strict=True)]
-    )
+    pairs = zip(rule.each, studies.conclusions, strict=True)
+    return np.array([comparer.is_met(conclusions) for comparer, conclusions in pairs])
 
 
 def _goal(model: Model) -> str | None:

@@ -28,6 +28,10 @@ STUDIES = 4000
 _BATCH = 500_000
 # The standard deviations of the logarithm of a cost: between cases, and between a case's trials.
 _CASE_SPREAD, _TRIAL_SPREAD = 1.0, 0.5
+# The effects that are tried unless one is given: for a plan that seeks a gain, and for a gate.
+_GAINS = (0.0, 0.1, 0.2, 0.3)
+_LOSSES = (0.0, -0.1, -0.2, -0.3)
+_RATE = 0.5
 
 
 class Model(ABC):
@@ -203,12 +207,6 @@ def _sums(comparer: Comparer, control: Numbers, treatment: Numbers) -> Numbers:
         sides = [side.mean(axis=-1) for side in (control, treatment)]
     sums: Numbers = comparer.terms(*map(Side.exactly, sides)).sum(axis=1)
     return sums
-
-
-# The effects that are tried unless one is given: for a plan that seeks a gain, and for a gate.
-_GAINS = (0.0, 0.1, 0.2, 0.3)
-_LOSSES = (0.0, -0.1, -0.2, -0.3)
-_RATE = 0.5
 
 
 class EarlierRun:

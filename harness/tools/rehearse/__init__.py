@@ -7,7 +7,7 @@ from attrs import frozen
 from harness.agents import agent_named
 from harness.approval.locking import pin_valid_plan
 from harness.approval.preflight import broken_sandboxes
-from harness.base.errors import BlockedError, InputError
+from harness.base.errors import BlockedError
 from harness.integrity.layout import Layout
 from harness.pins.checks import plan_warnings
 from harness.pins.environments import Builder
@@ -30,7 +30,8 @@ class Rehearsal:
 
 
 def rehearse(layout: Layout, plan: Path, builder: Builder) -> Rehearsal:
-    pinned, progress = pin_valid_plan(layout, load_plan(plan), builder), builder.progress
+    progress = builder.progress
+    pinned = pin_valid_plan(layout, load_plan(plan), builder)
     if broken := list(broken_sandboxes(pinned.lock, pinned.runtimes)):
         raise BlockedError("\n".join(broken), code="broken-sandbox")
     checked, warnings = checked_cases(layout, pinned, progress), plan_warnings(pinned)
@@ -42,8 +43,7 @@ def rehearse(layout: Layout, plan: Path, builder: Builder) -> Rehearsal:
     elif findings:
         warnings += (f"only the cases were checked: {obstacle}",)
     else:
-        problem = f"{pinned.file.name}: runtime: cannot rehearse: {obstacle}"
-        raise InputError(problem, code="cannot-rehearse")
+        raise pinned.file.error("runtime", f"cannot rehearse: {obstacle}", code="cannot-rehearse")
     findings += unpassable(pinned.lock, checked)
     if pinned.lock.judge:
         warnings += ("the judge was not asked, since that is paid for",)
@@ -53,11 +53,10 @@ def rehearse(layout: Layout, plan: Path, builder: Builder) -> Rehearsal:
 def _obstacle(lock: Lock) -> str | None:
     """What keeps the plan's runtimes from being tried against the scripted model."""
     for arm in lock.arms.values():
-        agent = agent_named(arm.runtime.adapter)
+        name = arm.runtime.adapter
+        agent = agent_named(name)
         if arm.runtime.room == "in-place":
             return "an in-place call would change the project"
         if not (agent.facts.executable or agent.facts.script or arm.provider):
-            return (
-                f"with no [provider], {arm.runtime.adapter} cannot be pointed at the scripted model"
-            )
+            return f"with no [provider], {name} cannot be pointed at the scripted model"
     return None

@@ -79,9 +79,9 @@ def checked_cases(
 
 
 def unpassable(lock: Lock, checked: Sequence[CheckedCase]) -> Iterator[Finding]:
-    """One finding for all the cases that no agent could pass, perhaps for want of the network."""
+    """One finding for the live containers that no agent could pass, as they may need a network."""
     failing = (one.case.id for one in checked if one.cannot_be_passed)
-    lost = [case for case in failing if not lock.mounts_room(case)]  # `[network]` is for these
+    lost = [case for case in failing if not lock.mounts_room(case)]
     if lost:
         detail = f"cannot be passed with these settings ({who_has_the_network(lock)}): "
         yield Finding(counted_noun(len(lost), "case"), False, detail + ", ".join(lost))
@@ -89,15 +89,15 @@ def unpassable(lock: Lock, checked: Sequence[CheckedCase]) -> Iterator[Finding]:
 
 class _CaseChecks:
     def __init__(self, layout: Layout, pinned: PinnedPlan, tries: Tries, cases: int) -> None:
-        self._pinned, self._lock, self._tries = pinned, pinned.lock, tries
-        inputs = pinned.inputs
-        self._run_files = RunFiles(self._lock, inputs.cases, inputs.chunks)
+        self._layout, self._pinned, self._lock, self._tries = layout, pinned, pinned.lock, tries
+        self._run_files = RunFiles(pinned.lock, pinned.inputs.cases, pinned.inputs.chunks)
         self._seconds = min(_SECONDS_A_CASE, _SECONDS_IN_ALL / cases)
-        self._layout, self._began, self._spent_on_repeats = layout, time.monotonic(), 0.0
+        self._began, self._spent_on_repeats = time.monotonic(), 0.0
 
     def check(self, case: Case) -> CheckedCase:
         assert case.grader is not None
-        if self._may_be_skipped(case):
+        is_late = time.monotonic() > self._began + _THOROUGH_SECONDS
+        if is_late and is_pinned(self._lock, case) and was_sound(self._layout, self._pinned, case):
             detail = "not tried again: it was sound before, and is unchanged"
             skipped = Finding(case.id, True, detail)
             return CheckedCase(case, [self._staged_tests(case, case.grader), skipped], 0)
@@ -105,12 +105,6 @@ class _CaseChecks:
         if case.grader.has_solution and all(finding.ok for finding in checked.findings):
             note_as_sound(self._layout, self._pinned, case)
         return checked
-
-    def _may_be_skipped(self, case: Case) -> bool:
-        is_late = time.monotonic() > self._began + _THOROUGH_SECONDS
-        return (
-            is_late and is_pinned(self._lock, case) and was_sound(self._layout, self._pinned, case)
-        )
 
     def _checked(self, case: Case, grader: Grader) -> CheckedCase:
         findings = [self._staged_tests(case, grader)]
@@ -126,10 +120,9 @@ class _CaseChecks:
         should_pass = solved and case.id not in self._lock.impossible_cases
         if solved:
             tried = self._try(case, solved=True)
-            findings.append(
-                _finding(case, "the reference solution", tried, should_pass=should_pass)
-            )
-            if not findings[-1].ok:
+            finding = _finding(case, "the reference solution", tried, should_pass=should_pass)
+            findings.append(finding)
+            if not finding.ok:
                 findings += self._installed_copy(case, grader)
         else:
             findings.append(self._without_solution(case, tried))
@@ -143,10 +136,8 @@ class _CaseChecks:
         hidden, staged = self._run_files.tree_of(grader.files).files, set[str]()
         for arm in self._lock.arms:
             room = self._run_files.first_room(case.id, arm).files
-            shared = (path for path in hidden if path in room)
-            seen = {
-                room[path].sha256 for path in shared if room[path].sha256 == hidden[path].sha256
-            }
+            shared = hidden.keys() & room.keys()
+            seen = {room[p].sha256 for p in shared if room[p].sha256 == hidden[p].sha256}
             unseen = {entry.sha256 for entry in hidden.values() if entry.bytes} - seen
             supplied = self._run_files.supplied(case.id, arm)
             staged.update(path for path, file in supplied.items() if file.entry.sha256 in unseen)

@@ -35,7 +35,10 @@ from harness.rules.revisions import newest
 from harness.runner.session import Options, run_approved
 from harness.tools.rehearse.cases import CheckedCase, Finding
 
-ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
+_ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
+_MOST_FURTHER_CASES = 8
+_PATIENCE_SECONDS = 30
+_SHOWN_LINES = 20
 
 
 class Script(ABC):
@@ -74,13 +77,15 @@ class Script(ABC):
         """What the row of a completed call shows."""
 
 
-def run_miniature(
+def _run_miniature(
     layout: Layout, pinned: PinnedPlan, cases: Sequence[Case], script: Script
 ) -> list[Finding]:
+    """Run the cases in a temporary folder under a throwaway key, so no run is left behind."""
     with closing(ScriptedModel(script.reply)) as model, tempfile.TemporaryDirectory() as folder:
         stage = Layout(Path(folder), layout.workdir, Path(folder, "state"))
         Key.create_if_missing(stage.root / "key")
-        key, lock = Key.load(stage.root / "key"), _miniature(pinned.lock, cases, model.url)
+        key = Key.load(stage.root / "key")
+        lock = _miniature(pinned.lock, cases, model.url)
         ungraded = {case.id: evolve(case, expected=None) for case in cases}
         inputs = evolve(pinned.inputs, cases=ungraded)
         approved = ApprovedPlan.by_its_operator(key, lock, inputs, pinned.pin_set, pinned.runtimes)
@@ -99,8 +104,9 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
     if not has_gateways:
         limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
     turns = max(len(arm.runtime.every_model) for arm in lock.arms.values())
+    arms = {name: _scripted(arm, url, has_gateways=has_gateways) for name, arm in lock.arms.items()}
     return evolve(
-        lock.case_by_case(),
+        lock.case_by_case(),  # what a runtime does with a team member's prompt shows in one call
         rules=lock.rules | {"trials": newest("trials")},
         run_id="rehearsal",
         kind="study",
@@ -116,9 +122,7 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
         grading=GradingTerms(),
         judge=None,
         timestamp=None,
-        arms={
-            name: _scripted(arm, url, has_gateways=has_gateways) for name, arm in lock.arms.items()
-        },
+        arms=arms,
         prompts={case.id: lock.prompts[case.id] for case in cases},
         starts={case.id: lock.starts[case.id] for case in cases if case.id in lock.starts},
     )
@@ -141,14 +145,11 @@ def _scripted(arm: Arm, url: str, *, has_gateways: bool) -> Arm:
     )
 
 
-_MOST_FURTHER_CASES = 8
-
-
 def requirement_findings(
     layout: Layout, pinned: PinnedPlan, progress: Callable[[str], None]
 ) -> list[Finding]:
     cases = _telling_cases(pinned) if pinned.lock.kind == "study" else pinned.inputs.chosen
-    found = run_miniature(layout, pinned, cases, _MeetsRequirements(pinned, progress))
+    found = _run_miniature(layout, pinned, cases, _MeetsRequirements(pinned, progress))
     findings = list(dict.fromkeys(found))
     for arm, path in ignored_servers(pinned):
         if path in pinned.lock.arms[arm].own_files:
@@ -187,12 +188,12 @@ class _MeetsRequirements(Script):
             paths = list(self.referee.run_files.followed(self.call))
         if asked.turn == 1 and "response_format" in asked.body:
             runs = [{"name": tool, "args": []} for tool in arm.must_use]
-            return asked.say(json.dumps({"read": paths, "run": runs, **ANSWER}))
+            return asked.say(json.dumps({"read": paths, "run": runs, **_ANSWER}))
         calls = [*map(asked.read, paths), *map(asked.run, arm.must_use)]
         calls += filter(None, map(asked.search, arm.mcp))
         if asked.turn == 1 and calls and asked.tools:
             return asked.say(calls=calls)
-        return asked.say(json.dumps(ANSWER))
+        return asked.say(json.dumps(_ANSWER))
 
     def findings_in(self, row: Row) -> Iterator[Finding]:
         yield self._reads_and_tools(row)
@@ -254,10 +255,6 @@ def _in_its_own_arm(pinned: PinnedPlan, row: Row, one: Delivery) -> tuple[bool, 
     return False, f"{what} the model under {arm.runtime.adapter}: {fix}"
 
 
-_PATIENCE_SECONDS = 30
-_SHOWN_LINES = 20
-
-
 def project_test_findings(
     layout: Layout,
     pinned: PinnedPlan,
@@ -271,15 +268,14 @@ def project_test_findings(
     for case, _, exit_code, _ in _one_for_each_environment(lock, checked):
         assert case.grader is not None
         if obstacle := _obstacle(pinned, case, case.grader):
-            yield Finding(
-                case.id, True, f"not checked that the agent can run the tests: {obstacle}"
-            )
+            detail = f"not checked that the agent can run the tests: {obstacle}"
+            yield Finding(case.id, True, detail)
             continue
         keep = Keep(outputs=(case.grader.junit,) if case.grader.junit else ())
         plain = evolve(lock, arms=arms, treatments=(), reads="recorded", steps=1, keep=keep)
         solved = evolve(case, files=(*case.files, *case.grader.solution, *case.grader.files))
         script = _RunsTheTests(progress, case.grader, passes=exit_code == 0)
-        yield from run_miniature(layout, evolve(pinned, lock=plain), [solved], script)
+        yield from _run_miniature(layout, evolve(pinned, lock=plain), [solved], script)
 
 
 def _arms_with_distinct_clis(lock: Lock) -> dict[str, Arm]:
@@ -298,6 +294,7 @@ def _one_for_each_environment(lock: Lock, checked: Sequence[CheckedCase]) -> lis
         start = lock.start_of(one.case.id)
         is_a_project = start.repository or start.environment
         is_sound = all(finding.ok for finding in one.findings)
+        # In a live container, the tests are a script for the grader alone.
         if is_a_project and is_sound and lock.mounts_room(one.case.id):
             first.setdefault(one.case.environment, one)
     return list(first.values())
@@ -333,7 +330,7 @@ class _RunsTheTests(Script):
             self._order = asked.run(self._command, _PATIENCE_SECONDS)
             return asked.say(calls=[self._order])
         self._output = "\n".join(self._tool_result(asked).splitlines()[-_SHOWN_LINES:])
-        return asked.say(json.dumps(ANSWER))
+        return asked.say(json.dumps(_ANSWER))
 
     def _tool_result(self, asked: Asked) -> str:
         """In any dialect, it is the longest text of the last item that names the tool call."""

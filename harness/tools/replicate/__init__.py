@@ -14,13 +14,12 @@ from harness.base.paths import shown
 from harness.integrity import layout as names
 from harness.integrity.layout import Layout
 from harness.records.lock import Lock
-from harness.records.plan import Timestamp
 from harness.records.project import Platform
 from harness.rooms.folders import RoomError, remove
 from harness.tools import templates
-from harness.tools.replicate.draft_plan import draft_plan
 from harness.tools.replicate.needs import Needed, needed_files, other_needs
-from harness.tools.replicate.restoring import Restoring, inside
+from harness.tools.replicate.restoring import Restoring
+from harness.tools.verifying import only_run
 from harness.verify.policy import Policy
 
 
@@ -50,14 +49,14 @@ def replicate(
             f"{shown(target)} exists, and nothing is overwritten; name a new folder",
             code="folder-in-use",
         )
-    with verified_runs([path], policy) as (run, *others):
-        if others:
-            raise InputError(
-                f"{shown(path)} holds {len(others) + 1} runs; unpack it, and name one",
-                code="several-runs",
-            )
+    with verified_runs([path], policy) as runs:
+        run = only_run(runs, path, "unpack it, and name one")
         _refuse_without_a_plan(run.lock)
-        run_id = _new_id(run.lock.run_id, run_id)
+        if run_id is None:
+            run_id = f"{run.lock.run_id[:85]}-replica-1"
+        if not names.RUN_ID.fullmatch(run_id) or run_id == run.lock.run_id:
+            fix = "give a new id, of up to 100 letters, digits and . _ -"
+            raise InputError(f"--as {run_id!r}: {fix}", code="bad-run-id")
         existed = target.exists()
         target.mkdir(parents=True, exist_ok=True)
         try:
@@ -71,68 +70,29 @@ def replicate(
             raise
 
 
-def _new_id(original: str, asked: str | None) -> str:
-    run_id = f"{original[:85]}-replica-1" if asked is None else asked
-    if not names.RUN_ID.fullmatch(run_id) or run_id == original:
-        raise InputError(
-            f"--as {run_id!r}: give a new id, of up to 100 letters, digits and . _ -",
-            code="bad-run-id",
-        )
-    return run_id
-
-
 def _fill(restoring: Restoring, roots: Path | None, key_path: Path, run_id: str) -> Replicated:
-    run, project = restoring.run, restoring.project
-    layout, pin = Layout(project.root, project.root), run.lock.pin("plan")
+    run, layout = restoring.run, Layout(restoring.root, restoring.root)
+    pin = run.lock.pin("plan")
     plan_name = posixpath.basename(pin.name if pin else "") or "plan.toml"
     restoring.restore_all()
-    plan = _add_plan(restoring, plan_name, run_id)
-    original = layout.original_of(Path(plan_name)).relative_to(project.root)
+    plan = restoring.add_plan(plan_name, run_id)
+    original = layout.original_of(Path(plan_name)).relative_to(layout.root)
     for name in (names.SEAL, names.LOCK, names.ROWS, names.REPORT):
-        project.write(f"{original}/{name}", run.folder.file(name).read_bytes())
+        restoring.write(f"{original}/{name}", run.folder.file(name).read_bytes())
     if run.lock.timestamp:
-        _add_roots(restoring, run.lock.timestamp, roots)
-    folders = (written.partition("/")[0] for written in project.written if "/" in written)
+        restoring.add_roots(run.lock.timestamp, roots)
+    folders = (written.partition("/")[0] for written in restoring.written if "/" in written)
     templates.set_up(layout, key_path, pinned=filter(str.isidentifier, folders))
     return Replicated(
         original=run.lock.run_id,
         run_id=run_id,
-        folder=project.root,
+        folder=layout.root,
         plan=plan,
-        restored=tuple(dict.fromkeys(project.written)),
+        restored=tuple(dict.fromkeys(restoring.written)),
         needed=tuple(needed_files(restoring)),
         notes=(*restoring.notes, *other_needs(restoring)),
         platform=restoring.stored.platform if restoring.stored else None,
     )
-
-
-def _add_plan(restoring: Restoring, name: str, run_id: str) -> Path | None:
-    plan, notes = restoring.plan, restoring.notes
-    if restoring.run.lock.version == 1 and "corpus" in restoring.restored:
-        plan = draft_plan(restoring)
-        notes.append(
-            "format 1 stored no plan and no script. The plan is drafted from the lock, so read "
-            "it first. Its pins cannot all be the same"
-        )
-    path = posixpath.normpath(posixpath.join(restoring.plan_folder, name))
-    if plan is None:
-        notes.append(f"the plan is not in this copy of the run; ask for it, and save it as {path}")
-        return None
-    plan["run_id"] = run_id
-    if not restoring.project.add_plan(path, tomlkit.dumps(plan).encode()):
-        raise EvidenceError(
-            f"{names.PROJECT}: {path!r} is no place for a plan", code="bad-stored-files"
-        )
-    return restoring.project.root / path
-
-
-def _add_roots(restoring: Restoring, authority: Timestamp, roots: Path | None) -> None:
-    place = inside(restoring.plan_folder, authority.roots)
-    if not (place and roots and restoring.project.add_roots(place, roots)):
-        restoring.notes.append(
-            f"get the root certificate of {authority.url} from the authority itself, and "
-            f"save it as {place or authority.roots}"
-        )
 
 
 def _refuse_without_a_plan(lock: Lock) -> None:

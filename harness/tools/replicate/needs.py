@@ -45,7 +45,7 @@ class Needed:
 
 
 def needed_files(restoring: Restoring) -> Iterator[Needed]:
-    lock, root = restoring.run.lock, restoring.project.root
+    lock, root = restoring.run.lock, restoring.root
     for pin in lock.pins:
         if not pin.sha256 or pin.role in _NO_FILES or pin.label in restoring.restored:
             continue
@@ -64,7 +64,7 @@ def needed_files(restoring: Restoring) -> Iterator[Needed]:
 def _as_recorded(needed: Needed, file: PinnedFile, restoring: Restoring) -> Needed:
     path = file.path or restoring.written_at(file)
     if path and not path.startswith(("/", "~")):
-        path = posixpath.normpath(posixpath.join(restoring.plan_folder, path))
+        path = restoring.beside_the_plan(path)
     venv = re.fullmatch(r"(.+)/bin/python[\d.]*", path or "")
     install = shlex.join(("python3", "-m", "venv", venv[1])) if venv and file.path else None
     return evolve(needed, name=file.name, version=file.version, path=path, install=install)
@@ -102,7 +102,7 @@ def _runtime(needed: Needed, restoring: Restoring) -> Needed | None:
     if agent.facts.executable and agent.facts.npm_package:
         written = _stated_executable(restoring, arm) or agent.facts.executable
         return _npm_cli(evolve(needed, name=agent.facts.executable), agent, written, restoring)
-    return _looked_for(needed, restoring.project.root)
+    return _looked_for(needed, restoring.root)
 
 
 def _stated_executable(restoring: Restoring, arm: str) -> str | None:
@@ -116,7 +116,7 @@ def _stated_executable(restoring: Restoring, arm: str) -> str | None:
 
 def _npm_cli(needed: Needed, agent: Agent, written: str, restoring: Restoring) -> Needed:
     """A known CLI, with the command that installs it where the plan looks for it."""
-    root, where = restoring.project.root, ["--global"]
+    root, where = restoring.root, ["--global"]
     if "/" in written:
         file = PinnedFile(name=str(needed.name), path=written, version=needed.version)
         needed = _as_recorded(needed, file, restoring)
@@ -145,8 +145,7 @@ def other_needs(restoring: Restoring) -> Iterator[str]:
     if lock.pin("commit"):
         yield "the plan pins a git commit, which this new folder does not have"
     first, *later = (signed.predicate for signed in run.folder.approvals())
-    changes = extension_changes(lock, first, evolve(later[-1], pins=())) if later else ()
-    if changes:
+    if later and (changes := extension_changes(lock, first, evolve(later[-1], pins=()))):
         listed = "; ".join(change.change for change in changes)
         yield f"the run went on under an extension that the plan lacks ({listed})"
     if restoring.stored and restoring.stored.left_out:

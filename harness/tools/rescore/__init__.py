@@ -1,1 +1,200 @@
 """`rescore`: a sealed run's evidence, replayed through the one runner under other scores."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.analysis.verified import verified_runs
+from harness.approval.approving import ApprovedPlan, refuse_unless_operator
+from harness.approval.preflight import unset_for_judge
+from harness.approval.screen import Line, judge_lines, judge_spend_lines
+from harness.base.digests import sha256
+from harness.base.errors import BlockedError, InputError
+from harness.base.paths import shown
+from harness.base.scrub import Scrubber
+from harness.base.words import counted_noun, shortened
+from harness.calls.blame import graded
+from harness.calls.endings import unless_the_machine_failed, with_ending
+from harness.calls.spec import CallControl, CallInProgress, CallSpec, Coordinator
+from harness.grading.base import GraderTask
+from harness.integrity.keys import Key
+from harness.integrity.layout import Layout, reviews_of
+from harness.integrity.signers import Signers
+from harness.pins.secrets import scrubber_of
+from harness.records.codec import fields_of, plain, pretty
+from harness.records.corpus import Case
+from harness.records.differences import between, flattened, pin_differences
+from harness.records.lock import Lock
+from harness.records.rows import Ending, Observation, Origin, Row
+from harness.rooms.workspace import Workspace
+from harness.rules.calls.causes import ANSWERED
+from harness.rules.grades import is_judged
+from harness.rules.rescoring import VerdictChange, can_be_graded, verdict_changes
+from harness.rules.trees import expand
+from harness.runner.session import Options, RunResult, run_approved
+from harness.runner.sources import Assignment, Source
+from harness.store.folder import RunFolder
+from harness.store.ledger import append_line
+from harness.tools.rescore.locking import Rescoring, pin_rescoring
+from harness.tools.verifying import only_run
+from harness.verify.policy import Policy
+from harness.verify.reviews import own_reviews
+
+
+class Replay(Source):
+    """Takes each call's evidence from the parent run, and grades its stored room again."""
+
+    def __init__(self, rescoring: Rescoring, scrubber: Scrubber, marker: str) -> None:
+        assert rescoring.lock.parent is not None
+        self._parent, self._graders = rescoring.parent, rescoring.graders
+        self._seal = rescoring.lock.parent.seal
+        self._has_the_same_judge = rescoring.lock.judge == rescoring.parent.lock.judge
+        self._workspace = Workspace(marker, scrubber)
+
+    def assign(self, call: int) -> Assignment:
+        return Assignment(origin=Origin(seal=self._seal, call=call))
+
+    def observe(
+        self, spec: CallSpec, coordinator: Coordinator, control: CallControl
+    ) -> AbstractContextManager[Observation]:
+        control.await_release()
+        was = self._parent.rows[spec.call.call - 1]
+        seen = Observation(**fields_of(was, Observation))
+        if not self._parent.lock.can_be_regraded(was.case):
+            is_settled = spec.grader and self._is_settled(was, spec.grader)
+            return nullcontext(with_ending(seen, Ending("finished")) if is_settled else seen)
+        keeps_reply = self._has_the_same_judge and was.ending.cause == "finished"
+        seen = evolve(seen, grading=None, judgement=was.judgement if keeps_reply else None)
+        if was.ending.cause in ANSWERED - {"finished"}:
+            seen = with_ending(seen, Ending("finished"))
+        has_work = was.patch or self._parent.lock.mounts_room(was.case)
+        if has_work and spec.grader and can_be_graded(was):
+            with CallInProgress.begin(spec, coordinator, control, self._workspace) as call:
+                seen = self._graded_again(seen, was, spec.grader, call)
+        return nullcontext(seen)
+
+    def close(self) -> None:
+        self._workspace.close()
+
+    def _graded_again(
+        self, seen: Observation, was: Row, task: GraderTask, call: CallInProgress
+    ) -> Observation:
+        chunks, has_answered = call.coordinator.chunks, was.ending.cause in ANSWERED
+        grader = self._graders[was.arm].grader(task, chunks, call.workspace, call.launcher)
+        recipe = evolve(call.spec.recipe, left=self._parent.run_files.tree(str(was.room)), top=None)
+        with grader.staged(recipe, was.answer, was.patch) as submission:
+            seen = graded(seen, submission, grader, call)
+            # A pass may have rested on a file that was not stored with the room.
+            may_lack_files = was.left_out and was.passed and seen.grading and not was.patch
+            if may_lack_files and not task.grade_of(seen, lambda d: b"".join(chunks(d))).passed:
+                seen = evolve(seen, grading=None)
+                if has_answered:
+                    lacking = f"it now fails, but the stored room lacks {was.left_out[0]}"
+                    seen = with_ending(seen, Ending("grader", lacking))
+            if has_answered:
+                seen = unless_the_machine_failed(seen, call.workspace.machine, call.began)
+        return seen
+
+    def _is_settled(self, was: Row, task: GraderTask) -> bool:
+        """Whether the call's reward had no part that counted, and now has one."""
+        before = GraderTask.of(self._parent.run_files, was.case)
+        if not (before and was.grading and was.cause == "grader"):
+            return False
+        return before.own_failure(was.grading) is not None and task.own_failure(was.grading) is None
+
+
+@frozen(kw_only=True)
+class Rescored(RunResult):
+    """`changes` lists the trials whose verdict is not the one that `parent` gave."""
+
+    parent: str
+    changes: tuple[VerdictChange, ...]
+
+
+def rescore(
+    layout: Layout,
+    run: Path,
+    key: Key,
+    options: Options,
+    *,
+    policy: Policy,
+    corpus: Path | None,
+    plan: Path | None,
+    run_id: str | None,
+    agree: Callable[[Sequence[Line]], object],
+) -> Rescored:
+    """`agree` is shown the screen before any grader runs, and raises to refuse."""
+    refuse_unless_operator(key, Signers.load(layout.signers))
+    with verified_runs([run], policy) as runs:
+        parent = only_run(runs, run, "rescore one at a time")
+        if parent.withheld:
+            kinds = ", ".join(sorted(set(parent.withheld.values())))
+            raise InputError(
+                f"{shown(run)} withholds files ({kinds}); rescore the whole run", code="withheld"
+            )
+        pinned = pin_rescoring(layout, parent, corpus=corpus, plan=plan, run_id=run_id)
+        if pinned.judged and (unset := next(unset_for_judge(pinned.lock, options.environ), None)):
+            raise BlockedError(unset, code="key-not-set")
+        agree(_screen(pinned))
+        lock = pinned.lock
+        approved = ApprovedPlan.by_its_operator(key, lock, pinned.inputs, pinned.pin_set, {})
+        scrubber = scrubber_of(lock, (), options.environ)
+        options = evolve(options, source=lambda _, __, marker: Replay(pinned, scrubber, marker))
+        result = run_approved(layout, approved, key, options)
+        for review in own_reviews(parent.folder):
+            append_line(reviews_of(result.folder), review)
+    changes = verdict_changes(parent.rows, RunFolder(result.folder).rows(lock))
+    fields = fields_of(evolve(result, warnings=(*pinned.warnings, *result.warnings)), RunResult)
+    return Rescored(**fields, parent=parent.lock.run_id, changes=changes)
+
+
+def _screen(pinned: Rescoring) -> list[Line]:
+    parent, lock = pinned.parent, pinned.lock
+    changed = [
+        case.id
+        for case in pinned.inputs.chosen
+        if _scoring(case, lock) != _scoring(parent.run_files.case(case.id), parent.lock)
+    ]
+    named = f": {shortened(', '.join(changed))}" if changed else ""
+    rows = counted_noun(len(parent.rows), "row")
+    paid_for = "only the judge" if pinned.judged else "nothing"
+    run = (
+        f"{lock.run_id}: the {rows} of {parent.lock.run_id}, scored after the fact. "
+        f"No agent is launched, and {paid_for} is paid for."
+    )
+    lines = [
+        ("Run", run),
+        ("Changes", f"how {counted_noun(len(changed), 'case')} will be graded{named}"),
+    ]
+    before, after = (flattened(plain(side.flags), "flags") for side in (parent.lock, lock))
+    lines += (("Changes", difference.change) for difference in between(before, after, ""))
+    was, now = ([pin for pin in side.pins if pin.role == "grader"] for side in (parent.lock, lock))
+    lines += (("Changes", difference.change) for difference in pin_differences(was, now))
+    graded = [r for r in parent.rows if can_be_graded(r) and pinned.inputs.cases[r.case].grader]
+    rooms = [row for row in graded if lock.can_be_regraded(row.case)]
+    if kept := len(graded) - len(rooms):
+        grades = counted_noun(kept, "result")
+        lines.append(("Graders", f"{grades} from live containers cannot be made again, and stay."))
+    if rooms:
+        where = ", ".join(sorted({lock.arms[row.arm].runtime.isolation for row in rooms}))
+        names = (case.grader.command[0] for case in pinned.inputs.chosen if case.grader)
+        programs = shortened(", ".join(dict.fromkeys(names)))
+        risk = f"This executes the agent's code, with the isolation {where!r}."
+        lines.append(
+            ("Graders", f"{programs}, on {counted_noun(len(rooms), 'stored room')}. {risk}")
+        )
+    if pinned.judged:
+        lines += judge_lines(lock, pinned.judged)
+        lines += judge_spend_lines(lock, lock.limits.budget)
+    lines += (("Warning", warning) for warning in pinned.warnings)
+    return [*lines, ("Lock", sha256(pretty(lock)))]
+
+
+def _scoring(case: Case, lock: Lock) -> object:
+    """All that decides how the case is graded, as one value to compare."""
+    expected = case.expected_under(lock.grading)
+    hidden = expand(case.grader.files if case.grader else (), lock.sources)
+    judge = lock.judge if is_judged(expected) else None
+    return expected, case.split, case.id in lock.impossible_cases, hidden, judge

@@ -69,11 +69,8 @@ def pin_rescoring(
     plan: Path | None,
     run_id: str | None,
 ) -> Rescoring:
-    old, pin_set, file = (
-        parent.lock,
-        PinSet(None, layout.own_folders),
-        load_plan(plan) if plan else None,
-    )
+    old, pin_set = parent.lock, PinSet(None, layout.own_folders)
+    file = load_plan(plan) if plan else None
     if file:
         refuse_malformed(file)
         pin_set.data("plan", file.path.name, file.raw)
@@ -87,7 +84,7 @@ def pin_rescoring(
     grading = grading_of(file, old.grading.match) if file else old.grading
     judged = judged_cases(inputs.chosen, grading)
     judge = (judge_of(file) if file else old.judge) if judged else None
-    impossible = file.plan.impossible if file else old.impossible
+    stated = file.plan if file else old
     warnings = tuple(refuse_changed_plan(parent, file, inputs, planned)) if file else ()
     hidden = hidden_from_agents(layout, inputs.path)
     base = file.base if file else layout.plans
@@ -105,13 +102,14 @@ def pin_rescoring(
     pinned_parent = stored_copy(parent.folder, inputs)
     pin_set.add(Pin(role="run", name="that is scored again", sha256=pinned_parent.seal))
 
-    new_corpus = pin_set.pins.get("corpus")
-    replaced = {"grader", *(["plan"] if file else []), *(["source"] if new_corpus else [])}
+    replaced = {"grader", "plan"} if file else {"grader"}
+    if "corpus" in pin_set.pins:
+        replaced.add("source")
     lock = evolve(
         old,
         version=FORMAT,
         run_id=_run_id(layout, old.run_id, run_id),
-        description=file.plan.description if file else old.description,
+        description=stated.description,
         parent=pinned_parent,
         replicates=None,
         # Its scores are chosen with the answers in view, so a date would prove nothing.
@@ -119,13 +117,13 @@ def pin_rescoring(
         rules=_rules(old, graded_by, file),
         grading=grading,
         judge=judge,
-        prices=file.plan.prices if file and judged else old.prices,
-        impossible=impossible,
-        impossible_cases=impossible_cases(inputs.chosen, impossible),
-        limits=_limits(parent, inputs, judge, file.plan.limits if file else old.limits),
+        prices=stated.prices if judged else old.prices,
+        impossible=stated.impossible,
+        impossible_cases=impossible_cases(inputs.chosen, stated.impossible),
+        limits=_limits(parent, inputs, judge, stated.limits),
         flags=file.plan.every_flag if file else old.flags,
-        comparison=file.plan.comparison if file else old.comparison,
-        review_labels=file.plan.review_labels if file else old.review_labels,
+        comparison=stated.comparison,
+        review_labels=stated.review_labels,
         corpus_sha256=inputs.corpus_sha256,
         sources=inputs.sources,
         source_shapes=inputs.shapes,
@@ -194,10 +192,9 @@ def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
     referred = list(references.of_lock(lock, parent.run_files.tree))
     for row in parent.rows:
         judgement = row.judgement if lock.judge == parent.lock.judge else None
-        grading = row.grading if not lock.can_be_regraded(row.case) else None
-        referred += references.of_row(
-            evolve(row, grading=grading, judgement=judgement), parent.run_files.tree
-        )
+        grading = None if lock.can_be_regraded(row.case) else row.grading
+        kept = evolve(row, grading=grading, judgement=judgement)
+        referred += references.of_row(kept, parent.run_files.tree)
     for _, digest in referred:
         inputs.blobs.setdefault(digest, parent.folder.path / names.BLOBS / digest)
 

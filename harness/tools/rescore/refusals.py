@@ -8,7 +8,6 @@ from harness.agents.base import Task
 from harness.analysis.verified import VerifiedRun
 from harness.base.digests import sha256
 from harness.base.errors import InputError
-from harness.base.paths import shown
 from harness.base.scrub import Scrubber
 from harness.base.words import counted_noun
 from harness.pins.cases import Inputs, arm_names
@@ -17,7 +16,7 @@ from harness.pins.secrets import credentials_in, without_credentials
 from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.plans.prompts import scratch_of
-from harness.records.codec import fields_of
+from harness.records.codec import field_names
 from harness.records.corpus import Case
 from harness.records.lock import SHOWN_TERMS, Lock, Tree
 from harness.records.plan import Conditions
@@ -33,62 +32,54 @@ _SEEN_LIMITS = (
 )
 _UNUSED_TERMS = ("kind", "seed", "retries", "keep", "audit")
 
+# By the place in a plan: its value now, and its value in the run.
+Pairs = dict[str, tuple[object, object]]
+
 
 def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
-    lock, name = parent.lock, shown(inputs.path)
-    without_rooms = set()
-    for row in parent.rows:
-        if row.room is None and row.ending.cause == "finished":
-            without_rooms.add(row.case)
+    lock = parent.lock
+    finished = (row for row in parent.rows if row.ending.cause == "finished")
+    without_rooms = {row.case for row in finished if row.room is None}
     for case_id in lock.prompts:
         if (case := inputs.cases.get(case_id)) is None:
-            raise InputError(
-                f"{name}: it lacks the case {case_id!r}, which {lock.run_id} has; put it back",
-                code="case-missing",
-            )
+            problem = f"it lacks the case {case_id!r}, which {lock.run_id} has; put it back"
+            raise InputError(f"{inputs.name}: {problem}", code="case-missing")
         was, where = parent.run_files.case(case_id), inputs.where(case)
-        if case.question != was.question:
-            raise InputError(f"{where}: the question has changed; {_FIX}", code="seen-by-the-agent")
-        for arm in lock.arms:
-            if _room(case, arm, inputs.sources, inputs.shapes) != _room(
-                was, arm, lock.sources, lock.source_shapes
-            ):
-                raise InputError(
-                    f"{where}: the files of the arm {arm} have changed; {_FIX}",
-                    code="seen-by-the-agent",
-                )
-        if _start(case) != _start(was):
-            raise InputError(
-                f"{where}: its repo, environment or seconds have changed; {_FIX}",
-                code="seen-by-the-agent",
-            )
-        if not lock.can_be_regraded(case_id) and _grading(case, inputs.sources) != _grading(
-            was, lock.sources
-        ):
+        if change := _visible_change(case, inputs, was, lock):
+            raise InputError(f"{where}: {change}; {_FIX}", code="seen-by-the-agent")
+        is_final = not lock.can_be_regraded(case_id)
+        if is_final and _grading(case, inputs.sources) != _grading(was, lock.sources):
             raise InputError(
                 f"{where}: its grading has changed, but it was graded in the agent's own "
                 "container, which is gone; only pass_at and reward_part can change",
                 code="cannot-grade-again",
             )
         if _submissions(case) != _submissions(was):
-            raise InputError(
-                f"{where}: the number of submissions has changed, which needs a new run",
-                code="seen-by-the-agent",
-            )
+            problem = "the number of submissions has changed, which needs a new run"
+            raise InputError(f"{where}: {problem}", code="seen-by-the-agent")
         if case.grader and case_id in without_rooms:
-            raise InputError(
-                f"{where}: {lock.run_id} kept no room for a grader to run in, so this needs a new "
-                "run",
-                code="no-room-kept",
-            )
+            problem = f"{lock.run_id} kept no room for a grader to run in, so this needs a new run"
+            raise InputError(f"{where}: {problem}", code="no-room-kept")
+
+
+def _visible_change(case: Case, inputs: Inputs, was: Case, lock: Lock) -> str | None:
+    if case.question != was.question:
+        return "the question has changed"
+    for arm in lock.arms:
+        room = _room(case, arm, inputs.sources, inputs.shapes)
+        if room != _room(was, arm, lock.sources, lock.source_shapes):
+            return f"the files of the arm {arm} have changed"
+    if _start(case) != _start(was):
+        return "its repo, environment or seconds have changed"
+    return None
 
 
 def refuse_changed_plan(
     parent: VerifiedRun, file: PlanFile, inputs: Inputs, chosen: set[str]
 ) -> Iterator[str]:
-    """Gives a warning for each other change, which can have no effect on a run that is over."""
+    """Refuse what the agent would have seen, and yield a warning for each change with no effect."""
     lock, plan = parent.lock, file.plan
-    pairs: dict[str, tuple[object, object]] = {
+    pairs: Pairs = {
         **{key: (getattr(plan, key), getattr(lock, key)) for key in SHOWN_TERMS},
         **{f"limits.{k}": (getattr(plan.limits, k), getattr(lock.limits, k)) for k in _SEEN_LIMITS},
         "checks.reads": (plan.checks.reads, lock.reads),
@@ -107,14 +98,7 @@ def refuse_changed_plan(
     _refuse_differences(file, pairs)
     for name, task in tasks_of(file, inputs, list(lock.arms)).items():
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
-    _refuse_flags_on_lost_outputs(file, lock)
-    for name, flag in plan.every_flag.items():
-        if flag.on == "messages" and not any(row.trajectory for row in parent.rows):
-            raise file.error(
-                f"flags.{name}",
-                f"{lock.run_id} kept no trajectories to search",
-                code="evidence-not-kept",
-            )
+    _refuse_flags_without_evidence(file, parent)
     unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
     if not plan.judge:
         unused["prices"] = plan.prices, lock.prices
@@ -123,9 +107,8 @@ def refuse_changed_plan(
         if now != was:
             yield f"{file.name}: {key} has changed, but stays as it was in {lock.run_id}"
     if more := sorted(chosen - lock.prompts.keys()):
-        yield (
-            f"{lock.run_id} has no answer to {counted_noun(len(more), 'case')}, such as {more[0]!r}"
-        )
+        cases = counted_noun(len(more), "case")
+        yield f"{lock.run_id} has no answer to {cases}, such as {more[0]!r}"
     pinned = lock.pin("plan")
     if lock.version == 1 and pinned and pinned.sha256 != sha256(file.raw):
         yield (
@@ -134,24 +117,22 @@ def refuse_changed_plan(
         )
 
 
-def _refuse_flags_on_lost_outputs(file: PlanFile, lock: Lock) -> None:
-    """A flag would count as not found in a file that the run never kept."""
-    if set(file.plan.keep.outputs) == set(lock.keep.outputs):
-        return
+def _refuse_flags_without_evidence(file: PlanFile, parent: VerifiedRun) -> None:
+    """A flag would count as not found in what the run never kept."""
+    run_id, outputs = parent.lock.run_id, parent.lock.keep.outputs
     for name, flag in file.plan.every_flag.items():
-        if flag.on == "outputs":
-            kept = f"only {', '.join(lock.keep.outputs)}" if lock.keep.outputs else "no outputs"
-            raise file.error(
-                f"flags.{name}",
-                f"it searches keep.outputs, but {lock.run_id} kept {kept}; other outputs need a "
-                "new run",
-                code="evidence-not-kept",
-            )
+        if flag.on == "outputs" and set(file.plan.keep.outputs) != set(outputs):
+            kept = f"only {', '.join(outputs)}" if outputs else "no outputs"
+            why = f"it searches keep.outputs, but {run_id} kept {kept}"
+            why += "; other outputs need a new run"
+        elif flag.on == "messages" and not any(row.trajectory for row in parent.rows):
+            why = f"{run_id} kept no trajectories to search"
+        else:
+            continue
+        raise file.error(f"flags.{name}", why, code="evidence-not-kept")
 
 
-def _arm_pairs(
-    file: PlanFile, name: str, task: Task, lock: Lock
-) -> dict[str, tuple[object, object]]:
+def _arm_pairs(file: PlanFile, name: str, task: Task, lock: Lock) -> Pairs:
     arm, stated, runtime = lock.arms[name], file.arm(name), file.runtime_of(name)
     credentials = credentials_in(file, name)
     # Only a grader or kept outputs set the default of `access`, and those may change.
@@ -163,13 +144,8 @@ def _arm_pairs(
         )
         for side in (task.runtime, arm.runtime)
     )
-    scrubbed = Scrubber(credentials).text
-    words = {scrubbed(word) for word in runtime.args if "/" not in word and "." not in word}
-    pairs: dict[str, tuple[object, object]] = {
-        **{
-            f"runtime.{key}": (value, getattr(was, key))
-            for key, value in fields_of(now, Conditions).items()
-        },
+    pairs: Pairs = {
+        **{f"runtime.{k}": (getattr(now, k), getattr(was, k)) for k in field_names(Conditions)},
         "runtime.access": (now.access, arm.runtime.access),
         "instructions": (stated.instructions, arm.instructions),
         "provider": (task.provider, arm.provider),
@@ -183,17 +159,17 @@ def _arm_pairs(
         for key, value in feature.arm_fields(file, name).items():
             pairs[key] = value, getattr(arm, key)
     if arm.paths_sha256:
-        pairs["executable, args, files, remove, tools, mcp or artifact"] = (
-            file.paths_sha256(name),
-            arm.paths_sha256,
-        )
-    else:
+        with_paths = "executable, args, files, remove, tools, mcp or artifact"
+        pairs[with_paths] = file.paths_sha256(name), arm.paths_sha256
+    else:  # an older lock has no such digest, so only the words that are no paths can be compared
+        scrubbed = Scrubber(credentials).text
+        words = {scrubbed(word) for word in runtime.args if "/" not in word and "." not in word}
         pairs["files, remove or mcp"] = bool(stated.files or stated.remove or stated.mcp), False
         pairs["runtime.args"] = words <= set(map(scrubbed, arm.launch.argv)), True
     return {f"{key} of the arm {name}": pair for key, pair in pairs.items()}
 
 
-def _refuse_differences(file: PlanFile, pairs: Mapping[str, tuple[object, object]]) -> None:
+def _refuse_differences(file: PlanFile, pairs: Pairs) -> None:
     for place, (now, was) in pairs.items():
         if now != was:
             raise file.error(place, f"this has changed; {_FIX}", code="seen-by-the-agent")
@@ -201,9 +177,8 @@ def _refuse_differences(file: PlanFile, pairs: Mapping[str, tuple[object, object
 
 def _room(case: Case, arm: str, sources: Sources, shapes: Mapping[str, Tree]) -> object:
     files = [(file.path, file.id, file.entry) for file in expand(case.files_in(arm), sources)]
-    return files, [
-        (s.links, s.removed) for s in shapes_of(case.files_in(arm), shapes) if s.links or s.removed
-    ]
+    own_shapes = shapes_of(case.files_in(arm), shapes)
+    return files, [(one.links, one.removed) for one in own_shapes if one.links or one.removed]
 
 
 def _start(case: Case) -> object:
