@@ -4,11 +4,15 @@ import resource
 import shutil
 import signal
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from crash_storm import storm
+from harness.integrity.layout import Layout
+from harness.runner import recovery
+from harness.runner.session import seal_run
 from support import PLAN, cases, change_one_byte, is_alive, wait_for
 
 STALLS_ONCE = "time.sleep(300) if launch == 3 else (usage(10), answer('8080'))"
@@ -201,3 +205,15 @@ def test_the_runs_seconds_end_a_call_and_seal_a_diagnostic(shop):
     shop.plan(limits={"seconds": 1.5})
     assert shop.run(expect=4).json["sealed"]
     assert [(row["outcome"], row["counted"]) for row in shop.rows()] == [("interrupted", False)]
+
+
+def test_a_dead_runs_containers_are_removed_before_the_rooms_that_they_write_in(
+    shop, crashed, monkeypatch
+):
+    order = []
+    sandbox = SimpleNamespace(clean_up=lambda _: order.append("containers"))
+    monkeypatch.setattr(recovery, "end_marked", lambda _: order.append("processes"))
+    monkeypatch.setattr(recovery, "sandbox_named", lambda _: sandbox)
+    monkeypatch.setattr(recovery, "clean_up_after", lambda *_: order.append("rooms"))
+    assert seal_run(Layout(shop.root, shop.root), crashed, shop.key).sealed
+    assert order == ["processes", "containers", "rooms"]

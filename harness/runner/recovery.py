@@ -10,6 +10,7 @@ from harness.base.errors import EvidenceError
 from harness.calls.context import marker_of
 from harness.integrity import layout as names
 from harness.integrity.approvals import check_chain
+from harness.processes.jobs import end_marked
 from harness.records.codec import decode, pretty
 from harness.records.fields import now
 from harness.records.formats import load_report
@@ -79,10 +80,12 @@ def seal_format_1(run: OpenRun) -> Report:
 
 
 def _end_leftovers(run: OpenRun, lock: Lock) -> None:
+    """Processes go first, as one could start a container. Rooms go last, as both write there."""
     marker = marker_of(run.signed[0])
-    clean_up_after(marker, instruction_files())
+    end_marked(f"{marker}-")
     for isolation in {arm.runtime.isolation for arm in lock.arms.values()}:
         sandbox_named(isolation).clean_up(marker)
+    clean_up_after(marker, instruction_files())
 
 
 def _records(journal: Journal, kind: type[T]) -> Iterator[T]:
