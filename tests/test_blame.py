@@ -170,8 +170,8 @@ def test_a_last_trial_that_meets_an_outage_again_stays_uncounted_and_the_pause_s
     shop, serve
 ):
     study(shop, serve(lambda _: error(500)), 1, limits={"seconds_per_call": 2})
-    assert "no other trial" not in shop.run(expect=4).text
-    assert "no other trial" in shop.cli("run", PLAN, "--resume", expect=4).out
+    assert "This is the last trial" not in shop.run(expect=4).text
+    assert "This is the last trial" in shop.cli("run", PLAN, "--resume", expect=4).out
     assert standing(shop) == [("outage", False)] * 2
 
 

@@ -132,4 +132,7 @@ class Pauses:
         others = (trial for trial in self._trials.waiting() if trial != trial_of(row))
         if row.cause != "outage" or row.attempt == 1 or any(others):
             return ""
-        return "; no other trial is left to show if the fault is this one's own; if it is, seal"
+        return (
+            ". This is the last trial, so the harness cannot tell whether the provider is down. "
+            "Resume to try again, or run `harness seal` to finish without it."
+        )
