@@ -33,13 +33,18 @@ _GUIDES_OF_OTHER_AGENTS = (
 
 
 def require_agents(lock: Lock) -> None:
+    """Raise if the lock names an agent that this harness does not have."""
     for arm in lock.arms.values():
-        _require(arm.runtime.adapter)
+        agent_named(arm.runtime.adapter)
 
 
 @cache
 def agent_named(name: str) -> "Agent":
-    _require(name)
+    if name not in AGENTS:
+        raise EvidenceError(
+            f"this harness does not have the adapter {name!r:.60}; {UPGRADE}",
+            code="unknown-adapter",
+        )
     agent: Agent = pkgutil.resolve_name(AGENTS[name])()
     return agent
 
@@ -77,11 +82,3 @@ def _guide_names() -> frozenset[str]:
 def _loadable() -> Globs:
     every = (globs for agent in every_agent() for globs in agent.facts.loadable.values())
     return Globs(dict.fromkeys(pattern for globs in every for pattern in globs.patterns))
-
-
-def _require(name: str) -> None:
-    if name not in AGENTS:
-        raise EvidenceError(
-            f"this harness does not have the adapter {name!r:.60}; {UPGRADE}",
-            code="unknown-adapter",
-        )

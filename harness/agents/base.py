@@ -32,8 +32,10 @@ class ProviderError:
 
 
 def config_folder(stated: str | None, in_home: str) -> Path | None:
+    if stated:
+        return Path(stated).absolute()
     home = user_home()
-    return Path(stated).absolute() if stated else home and home / in_home
+    return home / in_home if home else None
 
 
 @frozen
@@ -62,7 +64,7 @@ class Task:
 
     @property
     def patience_ms(self) -> int:
-        """For a runtime's own time-out on a reply, which must outlast the gateway's waits."""
+        """How long a runtime should wait for a reply, so that it outlasts the gateway's waits."""
         return int(min(max(2000 * self.limits.seconds_per_call, 600_000), 2**31 - 1))
 
 
@@ -143,7 +145,9 @@ class Step:
 
 def label(value: object, known: Sequence[str]) -> str | None:
     """A runtime's word for something, if it is a known one: events must carry no free text."""
-    return None if value is None else str(value) if value in known else "other"
+    if value is None:
+        return None
+    return str(value) if value in known else "other"
 
 
 class Stream(ABC):
@@ -255,8 +259,10 @@ class AgentFacts:
 
     def loads(self, path: str) -> Loadable | None:
         """The kind of file that a path in the room is, if the agent can be told to load it."""
-        found = (kind for kind, globs in self.loadable.items() if globs.match(path))
-        return next((kind for kind in found if kind != "servers"), None)
+        for kind, globs in self.loadable.items():
+            if kind != "servers" and globs.match(path):
+                return kind
+        return None
 
     @property
     def skills_folder(self) -> str | None:

@@ -10,7 +10,7 @@ from harness.agents.external import External
 
 @frozen(kw_only=True)
 class BaselineSettings:
-    """It has none."""
+    """The baseline has no settings, so a plan that gives one is refused."""
 
 
 class Baseline(External):

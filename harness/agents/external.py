@@ -127,12 +127,8 @@ class ExternalStream(Stream):
     def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if error := self._error:
             if error.provider:
-                return ProviderError(
-                    error.message,
-                    error.status,
-                    tuple(filter(None, [error.code])),
-                    error.retry_after,
-                )
+                codes = (error.code,) if error.code else ()
+                return ProviderError(error.message, error.status, codes, error.retry_after)
             return Ending("requests" if error.limit else "runtime", error.message)
         if exit_code != 0:
             return Ending("runtime", f"the agent {exited(exit_code)}")

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from attrs import Factory, define
 
@@ -54,15 +55,19 @@ def programs_run(command: str, *, succeeded: bool) -> dict[str, bool]:
 
     Each is false if it stands before a `||`, which is there to hide its failure.
     """
-    lists, is_whole = _lists(unwrapped(command)) if len(command) <= _LONGEST else ([], False)
+    if len(command) > _LONGEST:
+        return {}
+    lists, is_whole = _lists(unwrapped(command))
     ran: dict[str, bool] = {}
-    for number, pipelines in enumerate(lists if succeeded else lists[:1], 1):
-        is_last = succeeded and is_whole and number == len(lists)
+    for pipelines in lists if succeeded else lists[:1]:
+        is_last = succeeded and is_whole and pipelines is lists[-1]
         # `a || b && c` that ends well has run c, and perhaps not b.
-        last_or = max((n for n, (before, _) in enumerate(pipelines) if before == "||"), default=-1)
+        last_or = max((n for n, one in enumerate(pipelines) if one.after == "||"), default=-1)
         for place, (_, stages) in enumerate(pipelines):
             ended_well = is_last and place > last_or
-            for stage in stages if ended_well or not place else ():
+            if place > 0 and not ended_well:
+                continue
+            for stage in stages:
                 if stage.program and (stage.starts or (ended_well and stage is stages[-1])):
                     ran[stage.program] = ran.get(stage.program, False) or place > last_or
     return ran
@@ -84,13 +89,16 @@ class _Stage:
         return next(iter(_words(rest[0]) or ()), None) if rest else None
 
 
-# Each pipeline of a list, with the operator before it.
-_List = list[tuple[str, list[_Stage]]]
+class _Pipeline(NamedTuple):
+    # The `&&` or `||` that it follows, unless it is the first of its list.
+    after: str
+    stages: list[_Stage]
 
 
-def _lists(script: str) -> tuple[list[_List], bool]:
+def _lists(script: str) -> tuple[list[list[_Pipeline]], bool]:
     """What `;` and newlines separate, up to the first thing in doubt; and whether that is all."""
-    lists: list[_List] = [[("", [stage := _Stage()])]]
+    stage = _Stage()
+    lists = [[_Pipeline("", [stage])]]
     place, script = 0, script.rstrip()
     while place < len(script):
         token = _TOKEN.match(script, place)
@@ -100,18 +108,19 @@ def _lists(script: str) -> tuple[list[_List], bool]:
             stage.words.clear()
             return lists, False
         place, operator = token.end(), token["operator"]
-        stage.words += [word] if word else []
+        if word:
+            stage.words.append(word)
         if token["redirection"] and not _SAFE_REDIRECTION.fullmatch(token["redirection"]):
             stage.starts = False
         if operator and stage.words:
             stage = _Stage()
             if operator in ("|", "|&"):
-                lists[-1][-1][1].append(stage)
+                lists[-1][-1].stages.append(stage)
             elif operator in ("&&", "||"):
-                lists[-1].append((operator, [stage]))
+                lists[-1].append(_Pipeline(operator, [stage]))
             else:
-                lists.append([("", [stage])])
-    return [one for one in lists if one[0][1][0].words], True
+                lists.append([_Pipeline("", [stage])])
+    return [pipelines for pipelines in lists if pipelines[0].stages[0].words], True
 
 
 def cat_operand(words: Sequence[str]) -> str | None:

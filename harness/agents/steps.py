@@ -75,10 +75,12 @@ class StepRecorder:
         """A step with the id of an earlier one is that one's result."""
         for step in map(self._fit_to_store, steps):
             with self._guard:
-                number = self._by_id.get(step.id or "", 0)
-                if number and step.tool and self._steps[number].status:
-                    number = 0  # some providers use an id again
-                self._hold(number or self._begin(step), _merged(self._steps.get(number), step))
+                number = self._by_id.get(step.id or "")
+                # Some providers give a new tool call the id of one that has ended.
+                if number is None or (step.tool and self._steps[number].status):
+                    self._hold(self._begin(step), step)
+                else:
+                    self._hold(number, _merged(self._steps[number], step))
                 while self._size > self._limit:
                     self._drop(self._later.popleft() if self._later else max(self._steps))
 
@@ -157,9 +159,7 @@ class StepRecorder:
         )
 
 
-def _merged(call: TrajectoryStep | None, result: TrajectoryStep) -> TrajectoryStep:
-    if call is None:
-        return result
+def _merged(call: TrajectoryStep, result: TrajectoryStep) -> TrajectoryStep:
     return evolve(
         call,
         status=call.status if call.status == "declined" else result.status or call.status,

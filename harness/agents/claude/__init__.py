@@ -134,8 +134,7 @@ class Claude(Agent):
         return config_folder(environ.get("CLAUDE_CONFIG_DIR"), ".claude")
 
     def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
-        managed = "/etc/claude-code"
-        files = {managed: Path(managed)} if not task.runtime.is_isolated else {}
+        files = {} if task.runtime.is_isolated else {"/etc/claude-code": Path("/etc/claude-code")}
         if self.is_replica(task.runtime) and user_config:
             names = ("CLAUDE.md", "settings.json")
             files |= {f"CLAUDE_CONFIG_DIR/{name}": user_config / name for name in names}
@@ -243,7 +242,7 @@ def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
         return [] if settings.tools is None else ["--tools", ",".join(settings.tools)]
     tools = settings.tools
     if tools is None:
-        tools = (*_BARE_TOOLS, *(["Skill"] if "skills" in task.loads else []))
+        tools = (*_BARE_TOOLS, "Skill") if "skills" in task.loads else _BARE_TOOLS
     if {"instructions", "skills"} & set(task.loads):
         mode = ["--setting-sources", "project"]  # each of the others hides the room's own files
     else:

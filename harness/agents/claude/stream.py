@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -142,7 +143,7 @@ class ClaudeStream(Stream):
         self._started_with: str | None = None
         self._error_code: str | None = None
         self._denied_calls: set[str] = set()
-        self.denied = 0
+        self.denied: int = 0
 
     def read(self, message: dict[str, Any]) -> Iterator[Step]:
         own = not message.get("parent_tool_use_id")
@@ -152,10 +153,9 @@ class ClaudeStream(Stream):
                     self._error_code = convert(message.get("error"), str | None)
                 yield from self._assistant(convert(message.get("message"), _Message), own=own)
             case "user":
-                blocks = convert(message.get("message"), _Message).blocks
-                yield from (
-                    self._tool_result(b, own=own) for b in blocks if b.type == "tool_result"
-                )
+                for block in convert(message.get("message"), _Message).blocks:
+                    if block.type == "tool_result":
+                        yield self._tool_result(block, own=own)
             case "stream_event":
                 event = convert(message.get("event"), _Progress)
                 if event.type == "message_delta":
@@ -164,9 +164,8 @@ class ClaudeStream(Stream):
                 self._system(message)
                 yield Step("system", message["subtype"])
             case "rate_limit_event":
-                self._out_of_quota = (
-                    convert(message.get("rate_limit_info"), _RateLimit).status == "rejected"
-                )
+                limit = convert(message.get("rate_limit_info"), _RateLimit)
+                self._out_of_quota = limit.status == "rejected"
                 yield Step("rate_limit_event")
             case "result":
                 result = self._finish(message)
@@ -223,7 +222,7 @@ class ClaudeStream(Stream):
             servers = convert(message.get("mcp_servers") or (), tuple[_Server, ...])
             self.failed_servers = [server.name for server in servers if server.status == "failed"]
         elif message["subtype"] == "permission_denied":
-            self.denied = (self.denied or 0) + 1
+            self.denied += 1
             if (call := convert(message.get("tool_use_id"), str | None)) in self._tool_calls:
                 self._denied_calls.add(str(call))
 
@@ -267,43 +266,24 @@ class ClaudeStream(Stream):
         if block.tool_use_id in self._denied_calls:
             self._denied_calls.remove(block.tool_use_id)
             status = "declined"
-        labels = "tool_result", label(tool, _TOOLS), status
         text = block.content if isinstance(block.content, str) else None
         exit_code = None if block.is_error else 0
+        result = partial(Step, "tool_result", label(tool, _TOOLS), status, exit_code=exit_code)
+        possible_read = partial(result, awaits_delivery=True, by_subagent=not own)
         if tool == "Bash":
-            return Step(
-                *labels,
-                command=subject,
-                exit_code=exit_code,
-                output="" if text == _NO_OUTPUT else text,
-                rule="claude-bash-v1",
-                awaits_delivery=True,
-                by_subagent=not own,
-            )
+            output = "" if text == _NO_OUTPUT else text
+            return possible_read(command=subject, output=output, rule="claude-bash-v1")
         if tool == "Read":
-            return Step(
-                *labels,
-                opened=subject,
-                exit_code=exit_code,
-                output=_without_line_numbers(text) if text else text,
-                rule="claude-read-v1",
-                awaits_delivery=True,
-                by_subagent=not own,
-            )
-        lists = tool == "Glob" and own
-        return Step(
-            *labels,
-            tool=tool,
-            skill=subject if tool == "Skill" else None,
-            exit_code=exit_code,
-            output=text if lists else None,
-            lists=lists,
-        )
+            output = _without_line_numbers(text) if text else text
+            return possible_read(opened=subject, output=output, rule="claude-read-v1")
+        if tool == "Glob" and own:
+            return result(tool=tool, output=text, lists=True)
+        return result(tool=tool, skill=subject if tool == "Skill" else None)
 
     def _finish(self, message: dict[str, Any]) -> _Result:
         self.over = True
         self._result = result = convert(message, _Result)
-        self.denied = max(self.denied or 0, len(result.permission_denials))
+        self.denied = max(self.denied, len(result.permission_denials))
         self.usd_estimate = result.total_cost_usd
         if (session := message.get("session_id")) not in self.ids:
             self.note_id(session)

@@ -23,7 +23,8 @@ def unconnected(server: str) -> Ending:
 
 def _start(text: str) -> str:
     whole = words(text)
-    return whole[: whole.rfind(" ", 0, _START_CHARACTERS) + 1] if whole[1:] else whole
+    last_space = whole.rfind(" ", 0, _START_CHARACTERS)
+    return whole[: last_space + 1]
 
 
 class _Marks:
@@ -88,9 +89,8 @@ class Deliveries:
                 self._look_for_file(one, new, said)
             elif one.kind == "server":
                 self._look_for_server(one, new, tools)
-            elif (
-                self._arm in one.arms and not self._agent.facts.loadable
-            ):  # its own prompt may name it
+            elif self._arm in one.arms and not self._agent.facts.loadable:
+                # Such an agent's own prompt may name the tool.
                 is_named = any(words(one.name) in words(text) for text in (*new, *tools))
                 if is_named:
                     self._offered.add(one)

@@ -152,12 +152,9 @@ class Listings:
         if not (self._artifact or self._team_files) or step.by_subagent or not output:
             return
         if step.lists or _LISTS.search(command):
-            if (
-                self._artifact
-                and step.exit_code == 0
-                and posixpath.basename(self._artifact) in output
-            ):
-                self.listed.add(self._artifact)
+            artifact = self._artifact
+            if artifact and step.exit_code == 0 and posixpath.basename(artifact) in output:
+                self.listed.add(artifact)
             # A later command on the same line may have failed.
             self.listed.update(p for p in self._team_files if _shows(command, output, p))
 

@@ -29,7 +29,7 @@ class Trace:
         self,
         stream: Stream,
         follow: Callable[[Step], None] = lambda _: None,
-        record: Callable[[Iterable[TrajectoryStep]], None] | None = None,
+        record: Callable[[Iterable[TrajectoryStep]], None] = lambda _: None,
     ) -> None:
         self.steps = 0
         self._stream, self._follow, self._record = stream, follow, record
@@ -55,16 +55,16 @@ class Trace:
     def _log(self, lines: list[bytes | None]) -> None:
         for line in filter(None, lines):
             steps = list(self._stream.read_stderr(line.decode(errors="replace")))
-            if self._record:
-                self._record(steps)
+            self._record(steps)
 
     def _line(self, line: bytes | None) -> None:
         if line is None:
             self._stream.overlong(self._lines.heads.pop(0))
-            if self._record:
-                self._record([TrajectoryStep(kind="gap", dropped=1)])
-        if line is None or not line.lstrip().startswith(b"{"):
-            self._step(Step("oversized_line" if line is None else "not_an_event"))
+            self._record([TrajectoryStep(kind="gap", dropped=1)])
+            self._step(Step("oversized_line"))
+            return
+        if not line.lstrip().startswith(b"{"):
+            self._step(Step("not_an_event"))
             return
         try:
             message = json.loads(line.decode(errors="replace"))
@@ -75,8 +75,7 @@ class Trace:
             for step in self._stream.read(message):
                 self._step(step)
             with suppress(ValidationError):  # the checks have had what they need
-                if self._record:
-                    self._record(self._stream.steps_in(message))
+                self._record(self._stream.steps_in(message))
         except (ValidationError, UnicodeEncodeError):  # the second is a key with half a character
             self._step(Step("not_an_event"))
 
