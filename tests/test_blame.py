@@ -399,5 +399,5 @@ def test_a_final_message_over_the_line_cap_is_a_cut_answer(shop):
 
 def test_a_bug_in_the_gateway_is_loud_and_is_not_the_providers_fault(shop, serve):
     study(shop, serve(lambda asked: asked.say("8080")), 1)
-    said = shop.run_with_a_bug_in("gateway.dialects.base.Reply.note_origin")
+    said = shop.run_with_a_bug_in("gateway.wire.Reply.note_origin")
     assert ("Traceback" in said, "a planted bug" in said, shop.rows()) == (True, True, [])

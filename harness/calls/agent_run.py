@@ -16,8 +16,7 @@ from harness.calls.context import CallContext
 from harness.calls.endings import OUT_OF_TIME, ending_of, fit_to_store
 from harness.calls.evidence import Evidence
 from harness.calls.launching import last_words_of
-from harness.calls.probes import AgentExit, Probe, StreamName
-from harness.calls.probes.agent import ANSWER_BYTES
+from harness.calls.probes import ANSWER_BYTES, AgentExit, Probe, StreamName
 from harness.processes.capture import Capture
 from harness.processes.jobs import GRACE_SECONDS, Job, ProcessExit
 from harness.records.rows import Ending, Observation, Tokens
@@ -37,8 +36,7 @@ class AgentRun:
         limit = ceilings.KEPT_BYTES if context.lock.keep.transcripts else ANSWER_BYTES
         self._stdout = Capture(context.scrubber, limit, partial(self._printed, "stdout"))
         self._stderr = Capture(context.scrubber, limit, partial(self._printed, "stderr"))
-        record = self._record if evidence.steps else None
-        self._trace = Trace(self._stream, self._step, record) if self._stream else None
+        self._trace = Trace(self._stream, self._step, self._record) if self._stream else None
         self._linger = _LingerWatch(self._supervisor.stop)
         self._reported_tokens = 0
 
@@ -56,10 +54,9 @@ class AgentRun:
         if ended.failure:
             seen = evolve(seen, reported=Tokens())  # nothing ran, so nothing was spent
         if self._context.lock.keep.transcripts:
-            put = self._context.put
-            seen = evolve(
-                seen, logs={"stdout": self._stdout.keep(put), "stderr": self._stderr.keep(put)}
-            )
+            stdout = self._stdout.keep(self._context.put)
+            stderr = self._stderr.keep(self._context.put)
+            seen = evolve(seen, logs={"stdout": stdout, "stderr": stderr})
         return seen, not (ended.failure or ended.survivors)
 
     def _job(self, launch: Launch) -> Job:
@@ -117,7 +114,8 @@ class AgentRun:
             probe.step(step)
 
     def _record(self, steps: Iterable[TrajectoryStep]) -> None:
-        assert self._evidence.steps is not None
+        if self._evidence.steps is None:
+            return
         if self._evidence.requests:  # the gateway knows each request better than the stream does
             steps = (step for step in steps if step.kind != "request")
         self._evidence.steps.add(steps)

@@ -59,9 +59,8 @@ def _why_no_result(result: GraderResult, task: GraderTask, call: CallInProgress)
     if call.control.interruption:
         return call.control.interruption
     if ended.failure or ended.survivors:
-        said = call.workspace.scrubber.text(
-            ended.failure or "the harness lost hold of its processes"
-        )
+        failure = ended.failure or "the harness lost hold of its processes"
+        said = call.workspace.scrubber.text(failure)
         why = f"the grader {task.terms.command[0]} could not run: {said}"
         return call.interruption or Ending("grader", why)
     return _OUT_OF_TIME if ended.timed_out and not call.launcher.seconds_left else None

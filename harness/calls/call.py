@@ -51,7 +51,7 @@ def _observe(context: CallContext, sessions: ExitStack) -> Observation:
     if room:
         session.furnish(room, context.agent.facts.skills_folder)
 
-    # 3. Once the call's line is on disk, run the agent under the eyes of the probes.
+    # 3. Once the call's line is on disk, run the agent while the probes watch.
     call.control.await_release()
     probes = probes_for(context, evidence)
     seen, ran = AgentRun(context, evidence, probes).observe(session, launch, places)

@@ -45,13 +45,12 @@ def marker_of(first_approval: Signed[Approval]) -> str:
 def watched_paths(pin_set: PinSet, layout: Layout) -> dict[str, str]:
     """What no command of an agent should name, each with its name in a row."""
     names = {layout.root: "the project"}
-    names |= {
-        path: label
-        for label, path in pin_set.paths.items()
-        if (role := pin_set.pins[label].role) in _WATCHED_ROLES
+    for label, path in pin_set.paths.items():
+        role = pin_set.pins[label].role
         # The agent may well run the grader's interpreter too.
-        and not (role == "grader" and path.parent.name == "bin")
-    }
+        is_interpreter = role == "grader" and path.parent.name == "bin"
+        if role in _WATCHED_ROLES and not is_interpreter:
+            names[path] = label
     return {
         place: name for path, name in names.items() for place in (str(path), os.path.realpath(path))
     }
@@ -95,21 +94,17 @@ class RunContext:
     def _private(self, name: str) -> dict[str, str]:
         """The user's own instructions, which must not turn up in this arm's context."""
         arm = self.lock.arms[name]
-        if (
-            arm.replica
-            or arm.runtime.room != "fresh"
-            or (not agent_named(arm.runtime.adapter).facts.loadable and not arm.provider)
-        ):
+        has_context = arm.provider or agent_named(arm.runtime.adapter).facts.loadable
+        if arm.replica or arm.runtime.room != "fresh" or not has_context:
             return {}
         files: dict[str, Path] = {}
         for agent in every_agent():
             if config := agent.user_config(self.environ):
                 files |= {label: config / own for label, own in agent.facts.user_files.items()}
         for label, folder in (("~", user_home()), ("the project", self.layout.root)):
-            beside = {
-                f"{label}/{own}": folder / own for own in sorted(instruction_files()) if folder
-            }
-            files |= {name: path for name, path in beside.items() if path not in files.values()}
+            for own in sorted(instruction_files()):
+                if folder and folder / own not in files.values():
+                    files[f"{label}/{own}"] = folder / own
         return private_texts(files)
 
 
@@ -145,9 +140,8 @@ class CallContext:
         """None for a call that works in the project's own folder."""
         if self.is_in_place:
             return None
-        return self.run.workspace.rooms.make(
-            self.spec.recipe, self.around, self.call.coordinator.chunks
-        )
+        rooms = self.run.workspace.rooms
+        return rooms.make(self.spec.recipe, self.around, self.call.coordinator.chunks)
 
     def content(self, digest: str) -> bytes:
         return b"".join(self.call.coordinator.chunks(digest))

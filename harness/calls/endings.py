@@ -22,14 +22,6 @@ _EXPLAINED_BY_A_STALL = ("seconds", "provider", "outage", "runtime", "grader")
 OUT_OF_TIME = Ending("budget", "the run's limit on seconds was reached")
 
 
-class EndingError(Exception):
-    """A step after the agent's own cannot go on, and this is how its call ends."""
-
-    def __init__(self, ending: Ending) -> None:
-        super().__init__(ending.detail)
-        self.ending = ending
-
-
 def ending_of(
     ended: ProcessExit,
     allowed: float,

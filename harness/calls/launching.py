@@ -52,7 +52,7 @@ def access_of(context: CallContext) -> Access:
 
 
 def prepare_launch(context: CallContext, places: Places) -> Launch:
-    """Gives the launch, once the files that it needs have been written."""
+    """Write the files that the launch needs, and give the launch."""
     launch = whole_launch(
         context.task, places, context.tools_folder, context.run.environ, context.around
     )
@@ -88,9 +88,10 @@ def _log_of(server: str, context: CallContext) -> str:
 
 
 def _server_script(context: CallContext, places: Places, name: str) -> str:
-    """Some runtimes pass a server all their variables, the key among them, and some hardly any.
+    """A script that starts an MCP server with the same variables under any runtime.
 
-    All pass PATH, which in a container only they know.
+    Some runtimes pass a server all their variables, the key among them, and some hardly any. All
+    pass PATH, which in a container only they know.
     """
     task, server = context.task, context.pinned.servers[name]
     variables = task.runtime.env

@@ -12,7 +12,8 @@ from attrs import evolve, frozen
 
 from harness.agents import agent_named
 from harness.base.digests import sha256_json
-from harness.calls.endings import OUT_OF_TIME, EndingError
+from harness.calls.endings import OUT_OF_TIME
+from harness.gateway.errors import EndingError
 from harness.grading.base import GraderTask
 from harness.processes.jobs import Launcher
 from harness.records.lock import Tree
@@ -181,9 +182,9 @@ class CallInProgress:
     @property
     def interruption(self) -> Ending | None:
         """Why a step of the harness's own may have been cut short."""
-        if self.control.interruption or self.launcher.seconds_left:
+        if self.control.interruption:
             return self.control.interruption
-        return OUT_OF_TIME
+        return None if self.launcher.seconds_left else OUT_OF_TIME
 
     def require_time(self) -> None:
         must_end = min(self.control.stopped_at, self.launcher.deadline)

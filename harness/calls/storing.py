@@ -6,9 +6,9 @@ from attrs import evolve
 
 from harness.base import ceilings
 from harness.calls.context import CallContext
-from harness.calls.endings import EndingError, with_ending
-from harness.calls.probes import Probe
-from harness.calls.probes.agent import with_scrubbed
+from harness.calls.endings import with_ending
+from harness.calls.probes import Probe, with_scrubbed
+from harness.gateway.errors import EndingError
 from harness.grading.base import Submission
 from harness.processes.capture import captured
 from harness.records.codec import encode

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.gateway.dialects.base import Dialect, Json, compact, count, table, tables
+from harness.gateway.wire import Dialect, Json, compact, count, table, tables
 from harness.records.rows import Tokens
 
 # An image is billed by its pixels, which a few compressed bytes can hold many of.
@@ -16,6 +16,7 @@ IMAGE_TOKENS = 6_000
 TOOL_PREAMBLE_TOKENS = 600
 DEFINED_TOOL_TOKENS = 1_500
 _DEFINED_BY_THE_CLIENT = (None, "function", "custom", "namespace")
+_SERVER_SIDE_IN_ANY_API = ("models", "preset")
 _FOR_AN_HOUR = re.compile(rb'"ttl"\s*:\s*"1h"')
 _SEARCHES = re.compile(r":online$|-search-(?:preview|api)|deep-research|(?:^|/)sonar\b")
 _IMAGES = ("image", "input_image", "image_url")
@@ -37,8 +38,9 @@ def _is_inline(image: Json) -> bool:
 
 
 def why_unbounded(dialect: Dialect, body: Json) -> str | None:
-    if key := next((key for key in dialect.server_side if body.get(key)), None):
-        return f"`{key}` makes the provider add input that the request does not hold"
+    for key in (*dialect.server_side, *_SERVER_SIDE_IN_ANY_API):
+        if body.get(key):
+            return f"`{key}` makes the provider add input that the request does not hold"
     if dialect.cap(body) == 0:
         return "some providers take an output cap of 0 to mean none"
     if "compact" in json.dumps(body.get("context_management")):
@@ -55,9 +57,8 @@ def why_unbounded(dialect: Dialect, body: Json) -> str | None:
         kind = part.get("type") or ("item_reference" if part.keys() == {"id"} else None)
         if kind in _IMAGES and not _is_inline(part):
             return "an image given by URL or id is fetched by the provider"
-        if kind in _OPAQUE or (
-            kind == "document" and table(part.get("source")).get("type") != "text"
-        ):
+        is_binary = kind == "document" and table(part.get("source")).get("type") != "text"
+        if kind in _OPAQUE or is_binary:
             return f"the size of the `{kind}` input does not show what the provider will count"
     return None
 

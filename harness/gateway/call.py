@@ -13,18 +13,16 @@ from attrs import evolve, frozen
 from harness.agents.evidence.delivery import unconnected
 from harness.base import ceilings
 from harness.gateway.bounds import Bounds, Shape, shape_of, why_unbounded
-from harness.gateway.dialects.base import Dialect, Json, Reply, compact, dearer_tiers_in, table
-from harness.gateway.errors import ending_for
+from harness.gateway.errors import EndingError, ending_for, wait_after
 from harness.gateway.evidence import RequestEvidence, RequestSteps
+from harness.gateway.wire import Dialect, Json, Reply, compact, dearer_tiers_in, table
 from harness.records.plan import Limits, Price, Provider
 from harness.records.rows import Cause, Ending, Request, Tokens
 from harness.rules.calls.causes import NEED_MENDING, OUTCOME
 from harness.rules.calls.outcome import differing_parts
 from harness.rules.calls.prices import answered_instead, price_of, unknown_name
 
-# With this header, OpenRouter names the provider in a reply of any API.
-ASK_FOR_THE_NAME = {"X-OpenRouter-Metadata": "enabled"}
-# Where its name for a provider in a reply is not the slug with other spacing.
+# Where OpenRouter's name for a provider in a reply differs from the slug by more than spacing.
 _NAMES = {
     "googlevertex": "google",
     "mancer": "mancer2",
@@ -33,12 +31,10 @@ _NAMES = {
 }
 
 
-def pinned_to(route: str) -> dict[str, object]:
-    return {"order": [route], "only": [route], "allow_fallbacks": False}
-
-
-def served_by_another(route: str, dialect: Dialect, reply: Reply) -> str | None:
+def _served_by_another(route: str, dialect: Dialect, reply: Reply) -> str | None:
     """Who answered in place of the pinned provider, if the reply shows or should show that."""
+    if reply.error or not reply.complete:
+        return None
     if not reply.routes:
         return "a provider that was not named" if dialect.names_route else None
     return None if set(map(_plain, reply.routes)) == {_plain(route)} else ", ".join(reply.routes)
@@ -49,8 +45,7 @@ def _plain(route: str) -> str:
     return _NAMES.get(name, name)
 
 
-_FIRST_SECONDS = 0.5
-_LONGEST_SECONDS = 30.0
+_SHORTEST_WAIT_SECONDS = 0.05
 
 
 class Waits:
@@ -77,10 +72,9 @@ class Waits:
         # Requests that wait side by side cost the call that time only once.
         start = max(began, self._until)
         left = min(start + self._allowance - self._granted, self._deadline) - moment
-        ours = min(_FIRST_SECONDS * 2 ** min(tries - 1, 10), _LONGEST_SECONDS)
-        if (asked or 0) > left or left < _FIRST_SECONDS / 10:
+        if (asked or 0) > left or left < _SHORTEST_WAIT_SECONDS:
             return None
-        sleep = min(max(ours, asked or 0), left)
+        sleep = min(wait_after(tries, asked), left)
         if (more := moment + sleep - start) > 0:
             self._granted, self._until = self._granted + more, moment + sleep
             self._give_back(more)
@@ -98,12 +92,6 @@ class RequestBudget(Protocol):
         """The request's number once its reservation is on disk, or why it may not go. May wait."""
 
     def settle(self, line: Request) -> None: ...
-
-
-class RefusedError(Exception):
-    def __init__(self, ending: Ending) -> None:
-        super().__init__(ending.detail)
-        self.ending = ending
 
 
 @frozen(kw_only=True)
@@ -133,10 +121,10 @@ class CallTerms:
     model: str | None
     served_as: Sequence[str]
     # The runtime may ask for other models by itself, and its stream shows which one answers.
-    has_helpers: bool
+    has_helpers: bool = False
     limits: Limits
     prices: Mapping[str, Price]
-    golden: Mapping[str, str] | None
+    golden: Mapping[str, str] | None = None
 
 
 def key_of(provider: Provider, environ: Mapping[str, str]) -> str | None:
@@ -177,21 +165,18 @@ class GatewayCall:
         self._tool_results: Counter[str | None] = Counter()
         self.refusal: Ending | None = None
 
-    def refuse(self, ending: Ending) -> RefusedError:
+    def refuse(self, ending: Ending) -> EndingError:
         """One refusal ends the call, and every later request gets the same."""
-        if (
-            ending.cause in ("requests", "messages", "tokens")
-            and self.trouble
-            and OUTCOME[self.trouble.cause] == "provider_error"
-        ):
+        is_used_up = ending.cause in ("requests", "messages", "tokens")
+        if is_used_up and self.trouble and OUTCOME[self.trouble.cause] == "provider_error":
             ending = self.trouble  # the allowance went on retrying the provider
         self.refusal = self.refusal or ending
         self._stop(self.refusal)
-        return RefusedError(self.refusal)
+        return EndingError(self.refusal)
 
     def admit(self, dialect: Dialect, raw: bytes, body: Json) -> Outgoing:
         if self.refusal:
-            raise RefusedError(self.refusal)
+            raise EndingError(self.refusal)
         limits, golden = self.terms.limits, self.terms.golden
         if self.evidence and self.evidence.context is None:
             context = self.evidence.first_request(dialect, body)
@@ -270,20 +255,12 @@ class GatewayCall:
         if other := unknown_name(terms.model, terms.served_as, self.models):
             return Ending("model", answered_instead(terms.model, other))
         route = terms.provider.route
-        if (
-            route
-            and reply.complete
-            and not reply.error
-            and (served := served_by_another(route, outgoing.dialect, reply))
-        ):
+        if route and (served := _served_by_another(route, outgoing.dialect, reply)):
             return Ending("model", f"the plan pins the provider {route}, but {served} answered")
-        if (
-            reply.tokens
-            and reply.usd is None
-            and (unpriced := self._unpriced(outgoing.model, reply.tiers, reply.other_tokens))
-        ):
-            return Ending("price", f"the provider billed {unpriced}")
-        return None
+        if not reply.tokens or reply.usd is not None:  # it needs no pinned price
+            return None
+        unpriced = self._unpriced(outgoing.model, reply.tiers, reply.other_tokens)
+        return Ending("price", f"the provider billed {unpriced}") if unpriced else None
 
     def _unpriced(
         self, model: str | None, tiers: Iterable[str], kinds: Iterable[str]
@@ -307,8 +284,9 @@ class GatewayCall:
         if dialect.cap(body) is None:
             host = urlsplit(provider.url).hostname or ""
             added[dialect.cap_key(host)] = self.terms.limits.output_tokens_per_request
-        if provider.route:
-            added["provider"] = table(body.get("provider")) | pinned_to(provider.route)
+        if route := provider.route:
+            pinned = {"order": [route], "only": [route], "allow_fallbacks": False}
+            added["provider"] = table(body.get("provider")) | pinned
         return added
 
 

@@ -13,6 +13,14 @@ from harness.records.fields import now
 from harness.records.rows import Cause, Ending
 
 
+class EndingError(Exception):
+    """A request, or a step after the agent's own, cannot go on. This is how its call ends."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending.detail)
+        self.ending = ending
+
+
 class _Kind(NamedTuple):
     """An error is of this kind if it has one of the statuses or codes, or else the wording."""
 
@@ -140,6 +148,8 @@ _WAIT = re.compile(
 _AMOUNT = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|h|m|s)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _LONGEST = 4_000
+_FIRST_WAIT_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 30.0
 
 
 def ending_for(error: ProviderError, lead: str = "") -> Ending:
@@ -181,6 +191,12 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         if re.fullmatch(r"\d{1,9}(\.\d+)?", stated := headers.get(name, "")):
             return float(stated) * unit
     with suppress(ValueError, OverflowError):
-        when = parsedate_to_datetime(stated)
+        when = parsedate_to_datetime(headers.get("retry-after", ""))
         return max((when.replace(tzinfo=when.tzinfo or UTC) - now()).total_seconds(), 0)
     return None
+
+
+def wait_after(failures: int, asked: float | None) -> float:
+    """Seconds to wait, which double with each failure. What the provider asked for is a floor."""
+    doublings = min(max(failures - 1, 0), 10)
+    return max(min(_FIRST_WAIT_SECONDS * 2.0**doublings, _LONGEST_WAIT_SECONDS), asked or 0)

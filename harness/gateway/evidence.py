@@ -10,7 +10,7 @@ from harness.agents.evidence.context import Fingerprinter, strings
 from harness.agents.evidence.delivery import Deliveries
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
-from harness.gateway.dialects.base import Dialect, Json, Reply, is_the_models
+from harness.gateway.wire import Dialect, Json, Reply, is_the_models
 from harness.records.rows import Context
 from harness.records.trajectory import TrajectoryStep
 

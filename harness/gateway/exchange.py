@@ -7,14 +7,19 @@ runtime never learns of it.
 import asyncio
 import hashlib
 import json
+import ssl
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing, suppress
+from functools import cached_property
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from aiohttp import web
 from attrs import evolve
 from msgspec import ValidationError
+from yarl import URL
 
 from harness.agents.base import ProviderError
 from harness.base import ceilings
@@ -22,11 +27,85 @@ from harness.base.digests import sha256
 from harness.base.errors import OUT_OF_RESOURCES
 from harness.base.lines import LineSplitter
 from harness.base.scrub import ScrubbedStream, Scrubber, without_user_info
-from harness.gateway.call import ASK_FOR_THE_NAME, GatewayCall, Outgoing, trouble_with
-from harness.gateway.dialects.base import Reply, table
+from harness.gateway.call import GatewayCall, Outgoing, trouble_with
 from harness.gateway.errors import ending_for, error_in, retry_after
-from harness.gateway.upstream import Upstream, passed_back
+from harness.gateway.wire import Reply, table
 from harness.records.rows import Ending, Request
+
+_HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+_OF_THE_BODY = {"content-length", "content-encoding"}
+_CREDENTIALS = {"authorization", "x-api-key", "api-key"}
+_NOT_SENT = {"host", "expect", "cookie", "accept-encoding", "proxy-authorization"}
+_NOT_PASSED_BACK = {"set-cookie", "location"}
+
+
+def _without(headers: Mapping[str, str], others: set[str]) -> dict[str, str]:
+    left_out = _HOP_BY_HOP | _OF_THE_BODY | _CREDENTIALS | others
+    return {name: value for name, value in headers.items() if name.lower() not in left_out}
+
+
+class Upstream:
+    """The connection to providers, with TLS verified and the usual proxy and CA settings."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(
+        self, url: str, headers: Mapping[str, str], body: bytes, key: str | None
+    ) -> aiohttp.ClientResponse:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                # The call's own time limit bounds a reply that stalls.
+                timeout=aiohttp.ClientTimeout(sock_connect=30),
+            )
+        sent = _without(headers, _NOT_SENT)
+        sent["Accept-Encoding"] = "identity"  # compression would hold a stream back
+        if key:
+            sent |= _credentials(url, {name.lower() for name in headers}, key)
+        return await self._session.post(
+            URL(url, encoded=True),
+            data=body,
+            headers=sent,
+            allow_redirects=False,  # the key goes to the approved address and nowhere else
+            proxy=self._proxy(url),
+            ssl=self._tls if url.startswith("https:") else True,
+        )
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    def _setting(self, name: str) -> str | None:
+        return self._environ.get(name.lower()) or self._environ.get(name)
+
+    def _proxy(self, url: str) -> str | None:
+        """Not `trust_env`, which would also send credentials from `.netrc`."""
+        parts = urlsplit(url)
+        proxy = self._setting(f"{parts.scheme.upper()}_PROXY") or self._setting("ALL_PROXY")
+        bypass = {"no": self._setting("NO_PROXY") or ""}
+        return None if not proxy or proxy_bypass_environment(parts.netloc, bypass) else proxy
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+        for bundle in set(filter(None, map(self._environ.get, names))):
+            context.load_verify_locations(bundle)
+        return context
+
+
+def _credentials(url: str, given: Collection[str], key: str) -> dict[str, str]:
+    """The key goes in the header that the client used for its token. Azure has one of its own."""
+    if "x-api-key" in given:
+        return {"x-api-key": key}
+    is_azure = (urlsplit(url).hostname or "").endswith(".azure.com")
+    is_entra_token = key.startswith("eyJ")
+    if "api-key" in given or (is_azure and not is_entra_token):
+        return {"api-key": key}
+    return {"Authorization": f"Bearer {key}"}
 
 
 class ReplyReader:
@@ -70,9 +149,8 @@ class ReplyReader:
             self.reply.events.append(event)
         with suppress(ValidationError):  # a count that is no number, so the reserve stays
             self._outgoing.dialect.take(self.reply, event, streamed=self._streamed)
-        self._skip_blank = bool(event.get("usage")) and not (
-            event.get("choices") or event.get("error")
-        )
+        has_more_than_usage = event.get("choices") or event.get("error")
+        self._skip_blank = bool(event.get("usage")) and not has_more_than_usage
         return not self._skip_blank
 
 
@@ -94,7 +172,7 @@ _UNBILLED = ("outage", "quota", "account", "context_full")
 
 
 def error_response(status: int, message: str) -> web.Response:
-    """In a shape that both OpenAI's and Anthropic's clients read, and do not retry."""
+    """An error that both OpenAI's and Anthropic's clients can read, and do not retry."""
     error = {"type": "invalid_request_error", "code": "harness", "message": f"harness: {message}"}
     headers = {"x-should-retry": "false"} if status < 500 else None
     return web.json_response({"type": "error", "error": error}, status=status, headers=headers)
@@ -145,9 +223,8 @@ class Exchange:
                 response, trouble = await self._try()
             except asyncio.CancelledError:
                 if not (self._reader and self._reader.reply.begun):
-                    self._call.silent_seconds = max(
-                        self._call.silent_seconds, time.monotonic() - began
-                    )
+                    silence = time.monotonic() - began
+                    self._call.silent_seconds = max(self._call.silent_seconds, silence)
                 raise
             if trouble is None:
                 return response
@@ -163,7 +240,7 @@ class Exchange:
                 return response
 
     def settlement(self) -> Request:
-        """Called once, when the exchange is over."""
+        """The request's line for the journal. Call this once, when the exchange is over."""
         if self._reader is None:
             return evolve(self._line, tries=self._tries)
         reply, scrub = self._reader.reply, self._call.scrub
@@ -189,7 +266,9 @@ class Exchange:
     async def _try(self) -> tuple[web.StreamResponse, Ending | None]:
         """The response for the runtime, and why the request was turned away, if it was."""
         terms, self._line, self._reader = self._call.terms, self._blank, None
-        headers = {**self._request.headers, **(ASK_FOR_THE_NAME if terms.provider.route else {})}
+        headers = {**self._request.headers}
+        if terms.provider.route:  # OpenRouter then names the provider in a reply of any API
+            headers["X-OpenRouter-Metadata"] = "enabled"
         try:
             async with await self._upstream.post(
                 self._url, headers, self._outgoing.raw, terms.key
@@ -232,9 +311,8 @@ class Exchange:
         async with aclosing(pieces):
             async for piece in pieces:
                 held += piece
-                too_long = len(held) > ceilings.REQUEST_BYTES or (
-                    streamed and time.monotonic() > hold_until
-                )
+                is_overdue = streamed and time.monotonic() > hold_until
+                too_long = is_overdue or len(held) > ceilings.REQUEST_BYTES
                 if reply.has_output or reply.error or reply.complete or too_long:
                     break
             headers, trouble = _headers(answer, self._scrubber), trouble_with(self._outgoing, reply)
@@ -276,7 +354,8 @@ class Exchange:
 
 
 def _headers(answer: aiohttp.ClientResponse, scrubber: Scrubber) -> dict[str, str]:
-    return {name: scrubber.text(value) for name, value in passed_back(answer.headers).items()}
+    passed_back = _without(answer.headers, _NOT_PASSED_BACK)
+    return {name: scrubber.text(value) for name, value in passed_back.items()}
 
 
 def _unreached(error: Exception) -> Ending:

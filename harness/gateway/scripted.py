@@ -3,14 +3,14 @@
 import json
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from itertools import count
+from itertools import count, groupby
 
 from aiohttp import web
 from attrs import Factory, frozen
 
 from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
-from harness.gateway.dialects.base import Dialect, Json, is_the_models
 from harness.gateway.loopback import Loopback
+from harness.gateway.wire import Dialect, Json, is_the_models
 from harness.records.rows import Tokens
 
 _BYTES_PER_TOKEN = 4
@@ -40,10 +40,8 @@ class Asked:
     @property
     def turn(self) -> int:
         """1 until the model has said or done something in this conversation."""
-        spoke = list(map(is_the_models, self.dialect.history(self.body)))
-        return 1 + sum(
-            now and not before for before, now in zip([False, *spoke], spoke, strict=False)
-        )
+        stretches = groupby(self.dialect.history(self.body), is_the_models)
+        return 1 + sum(is_a_turn for is_a_turn, _ in stretches)
 
     @property
     def tools(self) -> dict[str, str | None]:
@@ -87,7 +85,7 @@ class Asked:
         return self.run(shlex.join(["cat", "--", path]))
 
     def search(self, query: str) -> ToolCall | None:
-        """For the tools that the runtime holds back, if it has a way to ask for them."""
+        """A search for the tools that the runtime holds back, if it offers one."""
         tools = self.tools
         if "exec" in tools:
             return ToolCall("exec", "text(ALL_TOOLS.map(tool => tool.name))", tools["exec"])

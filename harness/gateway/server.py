@@ -18,12 +18,18 @@ from msgspec import ValidationError
 
 from harness.base.digests import sha256
 from harness.base.scrub import Scrubber
-from harness.gateway.call import GatewayCall, Outgoing, RefusedError
+from harness.gateway.call import GatewayCall, Outgoing
 from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
-from harness.gateway.dialects.base import Json
-from harness.gateway.exchange import NETWORK_ERRORS, Exchange, error_response, whole_response
+from harness.gateway.errors import EndingError
+from harness.gateway.exchange import (
+    NETWORK_ERRORS,
+    Exchange,
+    Upstream,
+    error_response,
+    whole_response,
+)
 from harness.gateway.loopback import Loopback
-from harness.gateway.upstream import Upstream
+from harness.gateway.wire import Json
 from harness.records.rows import Ending, Request
 
 # What a client may put between the base address and an API's own path. The last is Azure's.
@@ -117,7 +123,7 @@ class Gateway:
         try:
             outgoing = call.admit(dialect, raw, _as_object(raw))
             number = await self._reserve(call, outgoing)
-        except RefusedError as refusal:
+        except EndingError as refusal:
             return error_response(dialect.refusal_status, str(refusal))
         except (ValidationError, RecursionError):
             return error_response(400, f"the body is not a request of the {dialect.name} API")

@@ -16,12 +16,13 @@ from attrs import evolve
 from harness.base import ceilings
 from harness.base.digests import sha256_json
 from harness.base.words import seconds_in_words, shortened
-from harness.calls.endings import OUT_OF_TIME, EndingError, fit_to_store, with_ending
+from harness.calls.endings import OUT_OF_TIME, fit_to_store, with_ending
 from harness.calls.spec import CallControl, CallSpec, Coordinator
 from harness.gateway.call import CallTerms, GatewayCall, Waits, key_of
 from harness.gateway.dialects import BY_PATH
-from harness.gateway.dialects.base import Json, table
+from harness.gateway.errors import EndingError
 from harness.gateway.server import Gateway
+from harness.gateway.wire import Json, table
 from harness.pins.secrets import scrubber_of
 from harness.records.plan import ModelJudge
 from harness.records.rows import Call, Ending, Judgement, Kept, Observation
@@ -33,6 +34,16 @@ from harness.runner.sources import Assignment, Source
 
 _MOST_ASKINGS = 3
 _NO_SCORE = Ending("judge", "the judge's reply gives no score from 0 to 1")
+_SCHEMA = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "score": {"type": "number"}},
+    "required": ["reason", "score"],
+    "additionalProperties": False,
+}
+_REMINDER = "\n\nYour last reply could not be read. Give only the JSON object, with a valid score."
+_OBJECT = re.compile(r"""\{\s*+["']?\w++["']?\s*+:""")
+_FLAT_OBJECT = re.compile(r"\{[^{}]*+\}")
+_LONGEST = 100_000
 _Ask = Callable[[Json], tuple[str, str | None]]
 
 
@@ -122,7 +133,7 @@ class Judged(Source):
         """The last reply, its model, and its score if that had to be read leniently."""
         instructions, data = question
         for asking in range(_MOST_ASKINGS):
-            reminder = REMINDER if asking else ""
+            reminder = _REMINDER if asking else ""
             body = {**self._terms.parameters, "model": self._terms.model}
             body |= self._dialect.asking(instructions + reminder, data)
             said, model = self._shaped(ask, body) if rule.is_lenient else ask(body)
@@ -136,7 +147,7 @@ class Judged(Source):
         """Ask with structured output, unless the provider turns that down."""
         if not self._takes_a_schema:
             return ask(plain)
-        ((key, form),) = self._dialect.shaped(SCHEMA).items()
+        ((key, form),) = self._dialect.shaped(_SCHEMA).items()
         stated = table(plain.get(key))
         # The plan may set other things under the same key, or a format of its own.
         shaped = plain if stated.keys() & form.keys() else plain | {key: stated | form}
@@ -168,10 +179,8 @@ class Judged(Source):
                 key=self._key,
                 model=terms.model,
                 served_as=terms.served_as,
-                has_helpers=False,
                 limits=lock.limits,
                 prices=lock.prices,
-                golden=None,
             ),
             coordinator,
             None,
@@ -200,6 +209,7 @@ class Judged(Source):
     ) -> bytes | None:
         url = urlsplit(self._gateway.base_url(call))
         path, headers = self._dialect.addressed(url.path, self._path, call.token)
+        headers = {"Content-Type": "application/json"} | headers
 
         def stop() -> None:
             with suppress(OSError):
@@ -214,29 +224,15 @@ class Judged(Source):
             control.stops(stop)
             try:
                 if control.interruption is None:
-                    connection.request(
-                        "POST", path, body, {"Content-Type": "application/json"} | headers
-                    )
+                    connection.request("POST", path, body, headers)
                     return connection.getresponse().read(ceilings.KEPT_BYTES)
             finally:
                 control.stops(None)
         return None
 
 
-SCHEMA = {
-    "type": "object",
-    "properties": {"reason": {"type": "string"}, "score": {"type": "number"}},
-    "required": ["reason", "score"],
-    "additionalProperties": False,
-}
-REMINDER = "\n\nYour last reply could not be read. Give only the JSON object, with a valid score."
-_OBJECT = re.compile(r"""\{\s*+["']?\w++["']?\s*+:""")
-_FLAT_OBJECT = re.compile(r"\{[^{}]*+\}")
-_LONGEST = 100_000
-
-
 def untidy_score(rule: JudgedRule, said: str, answer: str) -> float | None:
-    """None unless the reply has a whole object, and states one score that is the judge's own."""
+    """The score in a reply that the rule cannot read, if the judge states just one of its own."""
     folded = "".join(answer.split())
 
     def unless_quoted(found: re.Match[str]) -> str:
@@ -248,12 +244,10 @@ def untidy_score(rule: JudgedRule, said: str, answer: str) -> float | None:
         return None
     try:
         body = json_repair.loads(own[start.start() : end])
-        score = float(str(next(one for one in _listed(body) if "score" in one)["score"]))
+        # The library gives a list where braces in the text that follows look like more values.
+        values = body if isinstance(body, list) else [body]
+        scored = next(value for value in values if isinstance(value, dict) and "score" in value)
+        score = float(str(scored["score"]))
     except (StopIteration, ValueError, RecursionError):
         return None
     return score if 0 <= score <= 1 and rule.scores_stated_in(own) == {score} else None
-
-
-def _listed(body: object) -> list[dict[str, object]]:
-    """The library gives a list where braces in the text that follows look like more values."""
-    return [one for one in (body if isinstance(body, list) else [body]) if isinstance(one, dict)]

@@ -12,14 +12,16 @@ from harness.base.digests import sha256
 from harness.base.errors import EvidenceError
 from harness.calls.endings import with_ending
 from harness.calls.spec import CallControl, CallSpec, spec_for
+from harness.gateway.errors import wait_after
 from harness.integrity.approvals import lapsed
 from harness.records.rows import Call, Ending, Observation, Row
 from harness.records.statements import RunLimits
+from harness.rules.calls.causes import RETRIED
 from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
 from harness.rules.trials import NextCall, Trial, trial_of
 from harness.runner.budget import Budget
-from harness.runner.pacing import Clock, Pauses, Stop, TrialQueue, back_off
+from harness.runner.pacing import Clock, Pauses, Stop, TrialQueue
 from harness.runner.sources import Source
 from harness.store.journal import LineTooLongError
 from harness.store.open_run import OpenRun
@@ -204,13 +206,15 @@ class Runner:
         return row
 
     def _plan_ahead(self, row: Row, following: Trial | None) -> None:
-        due = self._referee.trials.next_call(trial_of(row))
-        delay = back_off(row, due.failures) if due else (row.ending.retry_after or 0)
+        trials = self._referee.trials
+        due = trials.next_call(trial_of(row))
+        if due is None:
+            delay = row.ending.retry_after or 0
+        else:
+            delay = wait_after(due.failures, row.ending.retry_after) if row.cause in RETRIED else 0
         self._queue.after(row, following, delay)
-        if self._referee.trials.early_stop:
-            self._queue.keep_only(
-                lambda trial: self._referee.trials.is_needed(trial, self._in_flight)
-            )
+        if trials.early_stop:
+            self._queue.keep_only(lambda trial: trials.is_needed(trial, self._in_flight))
         pause = self._pauses.after(row, delay)
         self._stop = self._stop or pause
         if row.cause == "drift":

@@ -13,7 +13,7 @@ from harness.base.words import seconds_in_words
 from harness.records.fields import now
 from harness.records.rows import Row
 from harness.records.statements import RunLimits
-from harness.rules.calls.causes import RETRIED, THE_AGENTS_OWN
+from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.rules.referee import Referee
 from harness.rules.trials import Schedule, Trial, trial_of
 
@@ -33,18 +33,6 @@ class Clock:
             return inbox.get(timeout=seconds)
         except Empty:
             return None
-
-
-_FIRST_BACK_OFF = 0.5
-_LONGEST_BACK_OFF = 30.0
-
-
-def back_off(row: Row, failures: int) -> float:
-    """Seconds to wait after a failed call. The provider's `Retry-After` is a floor."""
-    if row.cause not in RETRIED:
-        return 0.0
-    ours = min(_FIRST_BACK_OFF * 2.0 ** min(max(failures - 1, 0), 10), _LONGEST_BACK_OFF)
-    return max(ours, row.ending.retry_after or 0)
 
 
 class TrialQueue:

@@ -6,14 +6,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    closing,
-    contextmanager,
-    nullcontext,
-    suppress,
-)
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -83,7 +76,7 @@ class Unwatched:
         pass
 
 
-# It is given the project, the plan and the run's marker.
+# Makes a source from the project, the plan and the run's marker.
 MakeSource = Callable[[Layout, ApprovedPlan, str], Source]
 
 
@@ -156,7 +149,11 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
         try:
             _note_started(layout, run, approved.lock)
             budget = Budget(run, referee, run.signed[-1].predicate.limits, margins)
-            source = stack.enter_context(_with_the_judge(source, referee, options.environ))
+            if judge := referee.lock.judge:
+                from harness.runner.judge import Judged  # aiohttp is slow to import
+
+                source = Judged(source, referee, judge, options.environ)
+                stack.callback(source.close)
             drift = approved.pin_set.drift
             stop = Runner(
                 run, referee, budget, source, drift, options.observer, inbox, options.clock
@@ -234,13 +231,9 @@ def _date_seal(folder: RunFolder, authority: Timestamp, plans: Path, roots: Path
 
 
 def _why_left_open(run: OpenRun, referee: Referee) -> str:
-    approval, latest = (
-        run.signed[-1].predicate,
-        deque(run.rows(referee.lock), referee.lock.concurrency),
-    )
-    evident = evident_stop(referee.totals.spent(), approval.limits, latest) or lapsed(
-        approval, now()
-    )
+    approval, spent = run.signed[-1].predicate, referee.totals.spent()
+    latest = deque(run.rows(referee.lock), maxlen=referee.lock.concurrency)
+    evident = evident_stop(spent, approval.limits, latest) or lapsed(approval, now())
     return f"{evident}; it was then sealed by hand" if evident else "sealed by hand before its end"
 
 
@@ -300,16 +293,6 @@ def _source(
         approved.lock, approved.runtimes, layout, options.environ, marker, watched, options.echo
     )
     return closing(ThisMachine(context))
-
-
-def _with_the_judge(
-    source: Source, referee: Referee, environ: Mapping[str, str]
-) -> AbstractContextManager[Source]:
-    if referee.lock.judge is None:
-        return nullcontext(source)
-    from harness.runner.judge import Judged  # aiohttp is slow to import
-
-    return closing(Judged(source, referee, referee.lock.judge, environ))
 
 
 def _is_over(run: OpenRun, referee: Referee, stop: Stop | None, *, resumable: bool) -> bool:

@@ -8,7 +8,7 @@ import pytest
 
 from harness.base.digests import sha256
 from harness.base.scrub import Scrubber
-from harness.calls.probes.files import Outputs
+from harness.calls.probes import Outputs
 from harness.calls.spec import CallControl, CallInProgress
 from harness.calls.storing import Storing
 from harness.processes.jobs import Launcher

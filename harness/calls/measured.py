@@ -98,10 +98,8 @@ class Measurements(Probe):
         seconds = self._clock()
         for name, value in found:
             if name not in self._metrics:
-                if (
-                    len(self._metrics) >= self._readers["stdout"].MOST_NAMES
-                    and name != self._headline
-                ):
+                is_full = len(self._metrics) >= self._readers["stdout"].MOST_NAMES
+                if is_full and name != self._headline:
                     continue
                 self._metrics[name] = _Curve()
             self._last[name] = value
@@ -121,7 +119,5 @@ class Measurements(Probe):
             return None
         scrubber = self.context.scrubber
         kept = captured(diff, scrubber, ceilings.KEPT_BYTES)
-        return Patch(
-            diff=kept.keep(self.context.put),
-            files={scrubber.text(n): c for n, c in changes.items()},
-        )
+        files = {scrubber.text(path): state for path, state in changes.items()}
+        return Patch(diff=kept.keep(self.context.put), files=files)

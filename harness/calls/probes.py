@@ -1,22 +1,100 @@
-"""The probes of what an agent said, did and was sent."""
+"""Probes watch a call, and each adds one kind of evidence to its observation."""
 
+import pkgutil
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import chain
+from typing import Literal, NamedTuple
 
 from attrs import evolve
 
-from harness.agents.base import Step
+from harness.agents.base import Places, Step
 from harness.agents.evidence.context import strings
-from harness.agents.evidence.files import Outside
+from harness.agents.evidence.files import Listings, Outside
 from harness.base import ceilings
+from harness.base.digests import sha256_chunks
+from harness.base.globs import Globs
 from harness.calls.context import CallContext
 from harness.calls.evidence import Evidence
 from harness.calls.launching import last_words_of
-from harness.calls.probes import AgentExit, Probe
-from harness.processes.capture import captured
+from harness.gateway.errors import EndingError
+from harness.processes.capture import Capture, captured
+from harness.processes.jobs import ProcessExit
 from harness.records.codec import encode
-from harness.records.rows import Context, Observation, Read, Scrubbed
+from harness.records.lock import Tree
+from harness.records.rows import Cause, Context, Observation, Output, Read, Scratch, Scrubbed
 from harness.records.trajectory import TrajectoryStep
+from harness.rooms.folders import RoomError, RoomLimits
+from harness.rooms.snapshots import Contents, kept_outputs
+from harness.rules.calls.causes import THE_AGENTS_OWN
+from harness.sandbox.base import Session
+
+StreamName = Literal["stdout", "stderr"]
+
+
+class AgentExit(NamedTuple):
+    """What there is to look at once the agent has ended."""
+
+    process: ProcessExit
+    stdout: Capture
+    # How many steps its stream had.
+    steps: int
+    places: Places
+    session: Session
+
+
+class Probe:
+    """A probe is made just before the agent starts, if the call has a use for it."""
+
+    def __init__(self, context: CallContext, evidence: Evidence) -> None:
+        self.context, self.evidence = context, evidence
+
+    @classmethod
+    def is_wanted(cls, context: CallContext, evidence: Evidence) -> bool:
+        return True
+
+    def printed(self, stream: StreamName, data: bytes) -> None:
+        """Take a piece of the agent's output, with its secrets scrubbed."""
+
+    def step(self, step: Step) -> None:
+        """Take a step of the agent's stream."""
+
+    def finish(self, seen: Observation, ended: AgentExit) -> Observation:
+        """Add what was seen, once the agent and all its descendants have ended."""
+        return seen
+
+    def keep(self, seen: Observation, contents: Contents) -> Observation:
+        """Store a part of the room. Raise `RoomError` if that cannot be done."""
+        return seen
+
+    def needs_room(self, cause: Cause) -> bool:
+        """Whether a call that ended in this way has failed if its room cannot be stored."""
+        return False
+
+
+# They finish in this order, and a later one may build on what an earlier one has added.
+PROBES = (
+    "harness.calls.probes:Answer",
+    "harness.calls.probes:Actions",
+    "harness.calls.probes:NamedOutside",
+    "harness.calls.probes:Requests",
+    "harness.calls.probes:RecordedContext",
+    "harness.calls.probes:Treatments",
+    "harness.calls.probes:KeptSteps",
+    "harness.calls.probes:Outputs",
+    "harness.calls.probes:ScratchFolder",
+    "harness.calls.measured:Measurements",
+)
+
+
+_probe_named = cache(pkgutil.resolve_name)
+
+
+def probes_for(context: CallContext, evidence: Evidence) -> list[Probe]:
+    kinds = map(_probe_named, PROBES)
+    return [kind(context, evidence) for kind in kinds if kind.is_wanted(context, evidence)]
+
 
 # Enough for an answer at its cap in any script, and for the line that explains a failure.
 ANSWER_BYTES = 8 * ceilings.ANSWER_CHARACTERS + 16
@@ -200,3 +278,78 @@ class KeptSteps(Probe):
         text = self.evidence.fingerprinter.text
         kept = captured(text, self.context.scrubber, ceilings.KEPT_BYTES).keep(self.context.put)
         return evolve(seen, text=kept.sha256)
+
+
+class Outputs(Probe):
+    """The files that the plan's `keep.outputs` names."""
+
+    def __init__(self, context: CallContext, evidence: Evidence) -> None:
+        super().__init__(context, evidence)
+        self._before = context.spec.room
+        if context.is_in_place:
+            with suppress(RoomError, EndingError):
+                unstored = Contents(context.scrubber, sha256_chunks, context.call.require_time)
+                self._before = self._outputs(unstored)
+
+    @classmethod
+    def is_wanted(cls, context: CallContext, evidence: Evidence) -> bool:
+        return bool(context.lock.keep.outputs)
+
+    def keep(self, seen: Observation, contents: Contents) -> Observation:
+        before = {path: entry.sha256 for path, entry in self._before.files.items()}
+        outputs = {
+            path: Output(
+                sha256=kept.sha256,
+                bytes=kept.bytes,
+                cut=kept.cut,
+                unchanged=not kept.cut and before.get(path) == kept.sha256,
+            )
+            for path, kept in self._outputs(contents).files.items()
+        }
+        return evolve(seen, outputs=outputs)
+
+    def _outputs(self, contents: Contents) -> Tree:
+        globs = Globs(self.context.lock.keep.outputs)
+        return kept_outputs(self.context.around.room_here, globs, contents)
+
+
+_TEAM_LIMITS = RoomLimits(ceilings.SCRATCH_FILES, ceilings.SCRATCH_BYTES, "the scratch folder")
+
+
+class ScratchFolder(Probe):
+    """The scratch folder before and after the call, and whether the agent listed it."""
+
+    def __init__(self, context: CallContext, evidence: Evidence) -> None:
+        super().__init__(context, evidence)
+        lock, files = context.lock, context.spec.room.files
+        self._first = {path: entry for path, entry in files.items() if lock.in_scratch(path)}
+        self._artifact = lock.artifact_path(context.spec.call.arm)
+        self._is_shared = lock.shares_scratch
+        self._listings = Listings(self._artifact, self._first if self._is_shared else ())
+
+    @classmethod
+    def is_wanted(cls, context: CallContext, evidence: Evidence) -> bool:
+        return bool(context.lock.scratch)
+
+    def step(self, step: Step) -> None:
+        self._listings.note(step)
+
+    def keep(self, seen: Observation, contents: Contents) -> Observation:
+        context, listed = self.context, self._listings.listed
+        limits = _TEAM_LIMITS if self._is_shared else RoomLimits()
+        folder = Globs([str(context.lock.scratch)])
+        last = kept_outputs(context.around.room_here, folder, contents, limits)
+        scratch = Scratch(
+            first=context.put(encode(Tree(files=self._first))),
+            last=context.put(encode(last)),
+            listed=None,
+        )
+        if self.evidence.stream:  # or no listing can be seen
+            scratch = evolve(scratch, listed=self._artifact in listed)
+            if self._is_shared:
+                scratch = evolve(scratch, listed_files=tuple(p for p in self._first if p in listed))
+        return evolve(seen, scratch=scratch)
+
+    def needs_room(self, cause: Cause) -> bool:
+        """A turn that used up its limit is due to hand its folder on, as one that finished is."""
+        return self._is_shared and cause in THE_AGENTS_OWN

@@ -53,7 +53,7 @@ def text(value: object) -> str:
 
 
 def texts(content: object, kind: str) -> str:
-    """Of a text, or of a list of blocks."""
+    """The content itself if it is a string, or else the text of its blocks of one kind."""
     blocks = (block for block in tables(content) if block.get("type") == kind)
     return text(content) or "".join(text(block.get("text")) for block in blocks)
 
@@ -103,8 +103,13 @@ def dearer_tiers(*stated: object) -> list[str]:
 
 
 def dearer_tiers_in(stated: Json) -> list[str]:
-    """Those that a request asks for, or that a reply's usage names."""
+    """The tiers above the plain rate that a request asks for, or that a reply's usage names."""
     return dearer_tiers(*map(stated.get, ("service_tier", "speed", "inference_geo")))
+
+
+def _note_name(names: dict[str, None], name: object) -> None:
+    if text(name) and len(names) < _MOST_NAMES:
+        names[text(name)[:200]] = None
 
 
 @define
@@ -140,16 +145,10 @@ class Reply:
 
     def note_origin(self, body: Json) -> None:
         endpoints = table(table(body.get("openrouter_metadata")).get("endpoints")).get("available")
-        routes = [body, *(endpoint for endpoint in tables(endpoints) if endpoint.get("selected"))]
-        for names, stated in (
-            (self.models, [body.get("model")]),
-            (self.routes, [route.get("provider") for route in routes]),
-        ):
-            names.update(
-                (name[:200], None)
-                for name in map(text, stated)
-                if name and len(names) < _MOST_NAMES
-            )
+        selected = (endpoint for endpoint in tables(endpoints) if endpoint.get("selected"))
+        _note_name(self.models, body.get("model"))
+        for route in (body, *selected):
+            _note_name(self.routes, route.get("provider"))
         self.note_id("reply", body.get("id"))
         self.note_id("request", body.get("request_id"))
         if "service_tier" in body:  # the last word holds, as a stream opens with what was asked for
@@ -162,11 +161,11 @@ class Reply:
             self.ids.setdefault(kind, text(name)[:200])
 
     def stopped_for(self, code: str) -> None:
-        """A reason for stopping that the table of errors must weigh."""
+        """Note a reason for stopping that the table of errors must weigh."""
         self.error = self.error or ProviderError(f"it stopped for {code}", codes=(code,))
 
     def note_usage(self, usage: Json, input_name: str, output_name: str) -> None:
-        """In the shape of OpenAI's two APIs, which other providers add to."""
+        """Read usage in the shape of OpenAI's two APIs, which other providers add to."""
         self.note_cost(usage)
         lacks_a_part = usage.get(input_name) is None or usage.get(output_name) is None
         if lacks_a_part and usage.get("total_tokens") is None:
