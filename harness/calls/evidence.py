@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from harness.agents.evidence.context import Fingerprinter
 from harness.agents.evidence.delivery import Deliveries, Uses
-from harness.agents.evidence.files import Readable, Reads
+from harness.agents.evidence.files import Reads
 from harness.agents.evidence.trace import Activity
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
@@ -27,13 +27,9 @@ class Evidence:
         # None if the agent prints only its answer.
         self.stream = context.agent.stream()
         followed = spec.followed if self.stream or arm.provider else ()
-        room = context.around.room
-        self.readable = Readable(
-            files={path: spec.room.files[path] for path in followed},
-            repository=spec.room.files if spec.recipe.is_repository else {},
-            content=context.content,
-            rooms={room, os.path.realpath(room), room.removeprefix("/private")},
-        )
+        # The files whose reads are always recorded, and those whose reads are recorded if seen.
+        self.files = {path: spec.room.files[path] for path in followed}
+        self.repository = spec.room.files if spec.recipe.is_repository else {}
         self.deliveries = Deliveries(
             context.agent,
             spec.call.arm,
@@ -68,7 +64,7 @@ class Evidence:
     def _sendable(self) -> Iterator[tuple[str, bytes]]:
         """The files that a request could hold."""
         spec = self._context.spec
-        for path in dict.fromkeys((*self.readable.files, *spec.loaded)):
+        for path in dict.fromkeys((*self.files, *spec.loaded)):
             entry = spec.room.files[path]
             if entry.bytes <= ceilings.REQUEST_BYTES:
                 yield path, self._context.content(entry.sha256)
@@ -82,7 +78,10 @@ class Evidence:
         }
         servers = {context.agent.server_prefix(name): name for name in context.arm.mcp}
         uses = Uses(tools=tools, servers=servers, skills=self.deliveries.skills)
-        return Activity(Reads(self.readable, context.scrubber), uses, context.scrubber)
+        room = context.around.room
+        rooms = {room, os.path.realpath(room), room.removeprefix("/private")}
+        reads = Reads(self.files, self.repository, context.content, rooms, context.scrubber)
+        return Activity(reads, uses, context.scrubber)
 
     def _requests(self, provider: Provider) -> "GatewayCall":
         # A run with no provider need not load the gateway.

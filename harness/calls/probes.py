@@ -143,7 +143,7 @@ class Actions(Probe):
 
     def finish(self, seen: Observation, ended: AgentExit) -> Observation:
         if (activity := self.evidence.activity) is None:  # with no stream, no read can be seen
-            files = self.evidence.readable.files
+            files = self.evidence.files
             unseen = {path: Read(supplied_sha256=entry.sha256) for path, entry in files.items()}
             return evolve(seen, reads=unseen)
         return evolve(
@@ -185,7 +185,7 @@ class Requests(Probe):
         return evidence.requests is not None
 
     def finish(self, seen: Observation, ended: AgentExit) -> Observation:
-        requests, repository = self.evidence.requests, self.evidence.readable.repository
+        requests, repository = self.evidence.requests, self.evidence.repository
         assert requests is not None
         assert requests.evidence is not None
         sent, reads = requests.evidence.sent, dict(seen.reads)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from harness import agents
 from harness.agents import agent_named
 from harness.agents.evidence.delivery import Uses
-from harness.agents.evidence.files import Readable, Reads
+from harness.agents.evidence.files import Reads
 from harness.agents.evidence.trace import Activity, Trace
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
@@ -45,9 +45,9 @@ def by_digest(files):
 def follow(adapter, chunks, files=None):
     stream = agent_named(adapter).stream()
     entries = {p: Entry(sha256=sha256(data), bytes=len(data)) for p, data in (files or {}).items()}
-    readable = Readable(files=entries, content=by_digest(files or {}), rooms=["/room"])
+    reads = Reads(entries, {}, by_digest(files or {}), ["/room"], Scrubber())
     uses = Uses(tools={}, servers={}, skills={})
-    activity = Activity(Reads(readable, Scrubber()), uses, Scrubber())
+    activity = Activity(reads, uses, Scrubber())
     recorder = StepRecorder(Scrubber())
     trace = Trace(stream, activity.note, recorder.add)
     for chunk in chunks:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
 
-from attrs import Factory, evolve, frozen
+from attrs import evolve, frozen
 
 from harness.agents import shell
 from harness.agents.base import Step
@@ -38,33 +38,30 @@ _SHOWN = (
 )
 
 
-@frozen(kw_only=True)
-class Readable:
-    """The files of one call's room that an agent may read."""
-
-    # The files whose reads are always recorded, and those whose reads are recorded if there is one.
-    files: Mapping[str, Entry] = Factory(dict)
-    repository: Mapping[str, Entry] = Factory(dict)
-    # It gives a file's bytes by its digest.
-    content: Callable[[str], bytes]
-    # The room's path, in each spelling that reaches it.
-    rooms: Collection[str]
-
-
 def digest_of(text: str | None, scrubber: Scrubber) -> str | None:
     """Scrubbed first, so that not even a digest can betray a secret."""
     return None if text is None else sha256_text(scrubber.text(text))
 
 
 class Reads:
-    def __init__(self, readable: Readable, scrubber: Scrubber) -> None:
-        self.best = {
-            path: Read(read="none", supplied_sha256=entry.sha256)
-            for path, entry in readable.files.items()
-        }
-        self._readable, self._scrubber = readable, scrubber
+    """The best attempt to read each of `files`, and each file of `repository` that had one.
+
+    `content` gives a file's bytes by its digest, and `rooms` is each spelling of the room's path.
+    """
+
+    def __init__(
+        self,
+        files: Mapping[str, Entry],
+        repository: Mapping[str, Entry],
+        content: Callable[[str], bytes],
+        rooms: Collection[str],
+        scrubber: Scrubber,
+    ) -> None:
+        self.best = {path: Read(read="none", supplied_sha256=f.sha256) for path, f in files.items()}
+        self._files, self._repository, self._content = files, repository, content
+        self._rooms, self._scrubber = rooms, scrubber
         self._undelivered: dict[str, Read] = {}
-        self._folders = {".", *folders_of(chain(readable.files, readable.repository))}
+        self._folders = {".", *folders_of(chain(files, repository))}
 
     def note(self, step: Step) -> Category | None:
         """Take in a step, and say what kind of step it is."""
@@ -88,15 +85,15 @@ class Reads:
         """Weigh a step as a read. False if it is not aimed at a supplied file."""
         # A reading tool tidies a path before it opens it. A shell goes through each folder.
         tidied = posixpath.normpath(operand) if step.opened else operand
-        path = shell.path_in_room(tidied, self._readable.rooms, self._folders)
-        file = self._readable.files.get(path or "") or self._readable.repository.get(path or "")
+        path = shell.path_in_room(tidied, self._rooms, self._folders)
+        file = self._files.get(path or "") or self._repository.get(path or "")
         if path is None or file is None:
             return False
         attempt = Read(
             read="none",
             rule=step.rule,
             supplied_sha256=file.sha256,
-            in_repository=path not in self._readable.files,
+            in_repository=path not in self._files,
             command_sha256=digest_of(step.command or step.opened, self._scrubber),
             exit_code=storable_exit_code(step.exit_code),
         )
@@ -114,7 +111,7 @@ class Reads:
             failed = step.exit_code is not None or step.status in ("failed", "declined")
             return evolve(attempt, missed="failed" if failed else "no_result")
         fits = file.bytes <= ceilings.REQUEST_BYTES  # no model could be sent a larger one
-        forms = whole_forms(step.rule, self._readable.content(file.sha256)) if fits else ()
+        forms = whole_forms(step.rule, self._content(file.sha256)) if fits else ()
         if step.output in forms:
             # A whole read is the supplied file, whose digest is known anyway.
             confirmed = evolve(attempt, read="confirmed", output_sha256=sha256_text(step.output))
