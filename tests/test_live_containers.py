@@ -305,3 +305,27 @@ def test_build_pulls_a_missing_image_from_its_registry(shop, system):
         assert "Pulling the image of one" in shop.cli("build", PLAN, "--yes", env=env).err
     shop.run()
     assert shop.rows()[0]["verdict"] == "correct"
+
+
+def test_a_rescore_with_another_judge_asks_that_judge(shop, system, serve):
+    def grade(asked):
+        score = int(asked.body["model"] == "kind")
+        return asked.say(f'{{"reason": "So it is.", "score": {score}}}')
+
+    def plan_with(judge):
+        shop.plan(
+            runtime={"adapter": "command", "executable": "bash", "isolation": "container"},
+            environments={"default": {"image": system, "live": {}}},
+            judge={"model": judge, "rubric": "Is it a greeting?", "provider": provider},
+            grading={"match": "judge"},
+        )
+
+    provider = serve(grade).provider
+    shop.corpus([{"id": "c", "question": "echo hello"}])
+    plan_with("harsh")
+    shop.cli("build", PLAN, "--yes")
+    shop.run()
+    plan_with("kind")
+    shop.cli("rescore", "runs/r1", "--plan", PLAN, "--as", "r2", "--yes")
+    shop.verify("r2")
+    assert [shop.rows(run)[0]["verdict"] for run in ("r1", "r2")] == ["wrong", "correct"]

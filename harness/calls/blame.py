@@ -43,7 +43,7 @@ def graded(
     if why := task.own_failure(grading, is_sound=task.is_sound):
         return with_ending(seen, Ending("grader", why))
     disk_was_low = call.workspace.machine.disk_low >= call.began
-    lacked_space = disk_was_low and not submission.room.around.mounts_room
+    lacked_space = disk_was_low and not submission.room.around.is_a_copy
     may_have_lacked_network = task.solution is not None and _looks_like_an_outage(result)
     if not (lacked_space or may_have_lacked_network):
         return seen

@@ -59,7 +59,7 @@ class Storing:
 
     def _keeps_the_room(self) -> bool:
         context, spec = self._context, self._context.spec
-        is_work = spec.grader or spec.recipe.is_repository or context.around.mounts_room
+        is_work = spec.grader or spec.recipe.is_repository or context.around.is_a_copy
         return bool(is_work) or context.lock.mode != "sample"  # a later call starts from it
 
     def _failure(self, error: RoomError | SandboxError) -> Ending:
@@ -73,7 +73,7 @@ class Storing:
         try:
             tree = snapshot.take(room.chunks, room.ignored if room.has_ignore_rules else None)
         except RoomError:
-            if not room.around.mounts_room:
+            if not room.around.is_a_copy:
                 raise
             tree, self._unkept = room.full_start, ALL_UNKEPT  # no grade rests on a copy
         left_out = filter(self._contents.can_store, self._unkept.left_out)

@@ -174,7 +174,7 @@ class Surroundings:
     """One call's environment and folders, and the paths by which its jobs know them."""
 
     # Whether jobs work in the sandbox's own files, of which the room here is only a copy.
-    mounts_room: ClassVar[bool] = False
+    is_a_copy: ClassVar[bool] = False
     # Whether the agent is given each of the runtime's secrets under its own name.
     passes_secrets_on: ClassVar[bool] = True
 

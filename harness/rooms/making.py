@@ -50,7 +50,7 @@ class Room(NamedTuple):
     chunks: Chunks
 
     def as_stored(self, tree: Tree) -> Tree:
-        if self.recipe.is_repository or self.around.built or self.around.mounts_room:
+        if self.recipe.is_repository or self.around.built or self.around.is_a_copy:
             return difference(self.full_start, tree)
         return tree
 

@@ -60,7 +60,7 @@ def live_site(
 class _LiveSurroundings(Surroundings):
     """A secret goes only to a variable that asks for it by name."""
 
-    mounts_room = True
+    is_a_copy = True
     passes_secrets_on = False
 
     secrets: Mapping[str, str]

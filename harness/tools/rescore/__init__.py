@@ -62,11 +62,12 @@ class Replay(Source):
         control.await_release()
         was = self._parent.rows[spec.call.call - 1]
         seen = Observation(**fields_of(was, Observation))
+        if not (self._has_the_same_judge and was.ending.cause == "finished"):
+            seen = evolve(seen, judgement=None)
         if not self._parent.lock.can_be_regraded(was.case):
             is_settled = spec.grader and self._is_settled(was, spec.grader)
             return nullcontext(with_ending(seen, Ending("finished")) if is_settled else seen)
-        keeps_reply = self._has_the_same_judge and was.ending.cause == "finished"
-        seen = evolve(seen, grading=None, judgement=was.judgement if keeps_reply else None)
+        seen = evolve(seen, grading=None)
         if was.ending.cause in ANSWERED - {"finished"}:
             seen = with_ending(seen, Ending("finished"))
         has_work = was.patch or self._parent.lock.mounts_room(was.case)

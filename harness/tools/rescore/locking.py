@@ -183,7 +183,9 @@ def _pin_graders(
             )
     for found in graders.values():
         terms = [found.environments.terms[key] for key in environments if key]
-        for failure in starting_problems([found.sandbox], terms):
+        # Another container would be started with the agent's network, which no grader needs.
+        mounted = [one for one in terms if one.mounts_room]
+        for failure in starting_problems([found.sandbox], mounted):
             raise BlockedError(failure.message, code=failure.code)
 
 
