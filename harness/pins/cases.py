@@ -151,6 +151,15 @@ def load_cases(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
 
 
 def _pin_corpus(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
+    # The bytes get no name here, so that the reader can free them.
+    corpus = read_corpus(_pinned_bytes(inputs, pin_set, file), inputs.name, file)
+    inputs.cases, inputs.chosen, converted = corpus
+    if converted is not None:
+        del inputs.blobs[inputs.corpus_sha256]
+        inputs.corpus_sha256 = inputs.keep(converted)
+
+
+def _pinned_bytes(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> bytes:
     place = f"{file.name}: corpus" if file else "the corpus"
     if not inputs.path.is_file():
         message = f"{place}: there is no file {inputs.name}; check the path"
@@ -166,11 +175,7 @@ def _pin_corpus(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
         inputs.corpus_sha256, inputs.blobs[digest] = digest, inputs.path
     else:
         inputs.corpus_sha256 = inputs.keep(data)
-    del raw
-    inputs.cases, inputs.chosen, converted = read_corpus(data, inputs.name, file)
-    if converted is not None:
-        del inputs.blobs[inputs.corpus_sha256]
-        inputs.corpus_sha256 = inputs.keep(converted)
+    return data
 
 
 def _pin_source(source: str, case: Case, inputs: Inputs, pin_set: PinSet) -> None:

@@ -53,7 +53,9 @@ def read_corpus(data: bytes, name: str, file: PlanFile | None) -> Corpus:
 
     wrapped = unwrapped(data, name, stated.records, **_NUMBERS_AS_TEXT)
     if not wrapped and not is_table(name):
-        cases = parse_corpus(data, name)
+        text = as_text(data, name)
+        del data  # or a large corpus would be in memory three times over
+        cases = _cases_in(text, name)
         return Corpus(cases, _chosen(file, cases))
 
     columns = _columns(data, name, wrapped)
@@ -77,8 +79,10 @@ def _needs_a_template(where: str, name: str, columns: Iterable[str]) -> InputErr
 
 def parse_corpus(raw: bytes, name: str) -> dict[str, Case]:
     """The cases of a JSON array or of JSON Lines, by id and in written order."""
-    text = as_text(raw, name)
-    del raw  # or a large corpus would be in memory three times over
+    return _cases_in(as_text(raw, name), name)
+
+
+def _cases_in(text: str, name: str) -> dict[str, Case]:
     return checked_cases(_numbered(json_documents(text, name, **_NUMBERS_AS_TEXT)), name)
 
 

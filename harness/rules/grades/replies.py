@@ -88,10 +88,12 @@ def without_any_tag(message: str) -> str:
 
 def without_thinking(message: str) -> str:
     """The message less its thinking, in the later revisions: a mention of a tag stays."""
+    message = message.strip()
+    if "<" not in message:  # as in most, and the search is slow
+        return message
     kept: list[str] = []
     start = place = 0
     unclosed: set[str] = set()
-    message = message.strip()
     while found := _TAG_OR_MENTION.search(message, place):
         place = found.end()
         if found["name"] is None:  # code, or a quoted tag
