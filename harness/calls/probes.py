@@ -145,7 +145,7 @@ class Actions(Probe):
         if (activity := self.evidence.activity) is None:  # with no stream, no read can be seen
             files = self.evidence.files
             unseen = {path: Read(supplied_sha256=entry.sha256) for path, entry in files.items()}
-            return evolve(seen, reads=unseen)
+            return evolve(seen, reads=unseen) if unseen else seen
         return evolve(
             seen,
             reads=activity.reads.best,
