@@ -129,6 +129,15 @@ def test_a_flood_of_300_megabytes_is_not_held_in_memory(shop, descriptor, unit):
     assert (kept["cut"], kept["bytes"] >= 3 * 10**8) == (True, True)
 
 
+def test_the_output_of_earlier_calls_is_not_held_in_memory(shop):
+    shop.agent("sys.stderr.write('x' * 8_000_000); answer('8080')")
+    shop.plan(kind="study", repeats=30, keep={"transcripts": True})
+    shop.approve()
+    code, megabytes = shop.peak_megabytes("run", PLAN)
+    assert (code, megabytes < 150) == (0, True), megabytes
+    assert [row["logs"]["stderr"]["bytes"] for row in shop.rows()] == [8_000_000] * 30
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
 def test_orphans_end_with_their_own_call_and_a_neighbours_are_left_alone(shop):
     shop.corpus([CASE | {"id": name, "question": name} for name in ("brief", "long")])

@@ -34,9 +34,11 @@ class AgentRun:
         self._stream, self._control = evidence.stream, context.call.control
         self._supervisor = context.call.launcher.supervisor
         limit = ceilings.KEPT_BYTES if context.lock.keep.transcripts else ANSWER_BYTES
-        self._stdout = Capture(context.scrubber, limit, partial(self._printed, "stdout"))
-        self._stderr = Capture(context.scrubber, limit, partial(self._printed, "stderr"))
-        self._trace = Trace(self._stream, self._step, self._record) if self._stream else None
+        listeners = _Listeners(evidence, probes)
+        self._stdout = Capture(context.scrubber, limit, partial(listeners.printed, "stdout"))
+        self._stderr = Capture(context.scrubber, limit, partial(listeners.printed, "stderr"))
+        stream = self._stream
+        self._trace = Trace(stream, listeners.step, listeners.record) if stream else None
         self._linger = _LingerWatch(self._supervisor.stop)
         self._reported_tokens = 0
 
@@ -105,21 +107,6 @@ class AgentRun:
         if self._trace:
             self._trace.feed_stderr(chunk)
 
-    def _printed(self, stream: StreamName, data: bytes) -> None:
-        for probe in self._probes:
-            probe.printed(stream, data)
-
-    def _step(self, step: Step) -> None:
-        for probe in self._probes:
-            probe.step(step)
-
-    def _record(self, steps: Iterable[TrajectoryStep]) -> None:
-        if self._evidence.steps is None:
-            return
-        if self._evidence.requests:  # the gateway knows each request better than the stream does
-            steps = (step for step in steps if step.kind != "request")
-        self._evidence.steps.add(steps)
-
     def _check_usage(self, stream: Stream) -> None:
         context = self._context
         if stream.tokens_at_least == self._reported_tokens:
@@ -174,6 +161,32 @@ class AgentRun:
         detail = fit_to_store(detail, context.scrubber).replace(context.around.folder, "{call}")
         detail = detail[: ceilings.REASON_CHARACTERS]
         return evolve(ending, detail=detail or None, exit_code=exit_code)
+
+
+class _Listeners:
+    """Passes on what the agent does.
+
+    As methods of `AgentRun`, these would make a cycle, which keeps a call's output in memory long
+    after the call.
+    """
+
+    def __init__(self, evidence: Evidence, probes: Sequence[Probe]) -> None:
+        self._evidence, self._probes = evidence, probes
+
+    def printed(self, stream: StreamName, data: bytes) -> None:
+        for probe in self._probes:
+            probe.printed(stream, data)
+
+    def step(self, step: Step) -> None:
+        for probe in self._probes:
+            probe.step(step)
+
+    def record(self, steps: Iterable[TrajectoryStep]) -> None:
+        if self._evidence.steps is None:
+            return
+        if self._evidence.requests:  # the gateway knows each request better than the stream does
+            steps = (step for step in steps if step.kind != "request")
+        self._evidence.steps.add(steps)
 
 
 class _LingerWatch:

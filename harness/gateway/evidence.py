@@ -105,7 +105,8 @@ class RequestEvidence:
 
     def _without_prompt(self, messages: list[Json]) -> list[Json]:
         """Mask the prompt's last occurrence alone, since a short one may also be a common word."""
-        masked = not self._prompt
+        prompt = self._prompt  # `mask` refers to itself, so all that it names outlives the call
+        masked = not prompt
 
         def mask(value: Any) -> Any:
             nonlocal masked
@@ -115,10 +116,10 @@ class RequestEvidence:
                 return value | {
                     key: mask(value[key]) for key in ("content", "text") if key in value
                 }
-            if masked or not isinstance(value, str) or self._prompt not in value:
+            if masked or not isinstance(value, str) or prompt not in value:
                 return value
             masked = True
-            before, _, after = value.rpartition(self._prompt)
+            before, _, after = value.rpartition(prompt)
             return f"{before.strip()}{{prompt}}{after.strip()}"
 
         result: list[Json] = mask(messages)

@@ -46,7 +46,6 @@ class Gpus:
 class Sampler:
     def __init__(self, supervisor: int, note: Callable[[str, float], None], *, gpu: bool) -> None:
         self._supervisor = psutil.Process(supervisor)
-        self._note = note
         self._gpus: Gpus | None = None
         self._gpu_scope: str | None = None
         if gpu:
@@ -57,7 +56,7 @@ class Sampler:
         self._samples = 0
         self._peaks: dict[str, float] = {}
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._sample_until_done, daemon=True)
+        self._thread = threading.Thread(target=self._sample_until_done, args=(note,), daemon=True)
         self._thread.start()
 
     def finish(self, cpu_seconds: float | None) -> Resources:
@@ -74,7 +73,7 @@ class Sampler:
             peak_gpu_percent=self._peaks.get("gpu_percent"),
         )
 
-    def _sample_until_done(self) -> None:
+    def _sample_until_done(self, note: Callable[[str, float], None]) -> None:
         before, then = 0.0, time.monotonic()
         while not self._done.wait(INTERVAL if self._samples else INTERVAL / 4):
             memory, cpu = self._tree()
@@ -89,7 +88,7 @@ class Sampler:
             self._samples += 1
             for name, value in values.items():
                 self._peaks[name] = max(value, self._peaks.get(name, 0))
-                self._note(name, value)
+                note(name, value)
 
     def _tree(self) -> tuple[float, float]:
         memory = cpu = 0.0
