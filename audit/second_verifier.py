@@ -259,12 +259,13 @@ def check_spent(spent: Json, rows: list[Json]) -> None:
     def charged(field: str) -> list[Any]:
         return [row["charged"][field] for row in rows]
 
-    same("spent.calls", spent["calls"], len(rows))
+    launches = [row for row in rows if row.get("continues") is None]
+    same("spent.calls", spent["calls"], len(launches))
     same("spent.seconds", spent["seconds"], max((row["elapsed"] for row in rows), default=0))
     same("spent.tokens", spent["tokens"], total(charged("tokens")))
     same("spent.usd", spent["usd"], dollars(charged("usd")) if rows else None)
     unknown = spent["unknown"]
-    same("spent.unknown.calls", unknown["calls"], sum(row["usage"] is None for row in rows))
+    same("spent.unknown.calls", unknown["calls"], sum(row["usage"] is None for row in launches))
     same("spent.unknown.tokens", unknown["tokens"], total(charged("assumed_tokens")))
     same("spent.unknown.usd", unknown["usd"], dollars(charged("assumed_usd")))
 

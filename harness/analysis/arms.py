@@ -7,7 +7,7 @@ from statistics import fmean
 
 from attrs import frozen
 
-from harness.analysis.results import Results, has_reward, rewards_of, scored_rows
+from harness.analysis.results import Results, has_reward, launches_in, rewards_of, scored_rows
 from harness.analysis.statistics import Interval, Statistics, pass_all, pass_at
 from harness.base.words import shortened
 from harness.records.lock import Lock
@@ -107,7 +107,7 @@ class ArmFigures:
 def arm_figures(results: Results, statistics: Statistics, *, with_answers: bool) -> ArmFigures:
     lock, rows = results.lock, results.rows
     arm = lock.arms[results.arm]
-    counted = [row for row in rows if row.counted]
+    launches, counted = launches_in(rows), [row for row in rows if row.counted]
     scored = scored_rows(counted)
     correct = estimate(results.on_every_case(), "correct", statistics)
     judge_usages = [
@@ -131,11 +131,11 @@ def arm_figures(results: Results, statistics: Statistics, *, with_answers: bool)
         read_all_share=_share(_read_every_file(lock, row) for row in counted),
         used_tool_share=used_tool,
         read_artifact_share=read_artifact,
-        calls=len(rows),
+        calls=len(launches),
         tokens=_whole(total_cost(rows, "tokens")),
         usd=total_cost(rows, "usd"),
-        usd_estimate=total([row.usd_estimate for row in rows]),
-        seconds=total([row.seconds for row in rows]),
+        usd_estimate=total([row.usd_estimate for row in launches]),
+        seconds=total([row.seconds for row in launches]),
         success=estimate(results, "correct", statistics),
         score=estimate(results, "score", statistics),
         cheating=estimate(results, "cheated", statistics),
@@ -143,7 +143,7 @@ def arm_figures(results: Results, statistics: Statistics, *, with_answers: bool)
         judge_usd=total([usage.usd if usage else None for usage in judge_usages]),
         denied_share=_share(row.denied > 0 for row in counted if row.denied is not None),
         endings=_endings(counted, len(results.trials)),
-        known=_known_cost(rows),
+        known=_known_cost(launches),
         cost={unit: _trial_cost(results, unit, statistics) for unit in COSTS},
         flags={flag: estimate(results, FLAG + flag, statistics) for flag in lock.flags},
         answers=_tally_answers(counted) if with_answers else None,
@@ -246,7 +246,7 @@ def total(values: Sequence[float | None]) -> float | None:
 
 
 def total_cost(rows: Sequence[Row], unit: str) -> float | None:
-    return total([cost_of(row, unit).known for row in rows])
+    return total([cost_of(row, unit).known for row in launches_in(rows)])
 
 
 def _whole(tokens: float | None) -> int | None:
@@ -275,7 +275,8 @@ def _trial_cost(results: Results, unit: str, statistics: Statistics) -> TrialCos
     scored = results.known_by_trial("correct")
     solved = sum(scored.values()) if scored.keys() <= costs.keys() else None
     ended = sum(row.counted and is_the_agents(row) for row in results.rows)
-    apart = [row for row in results.rows if not is_the_agents(row)]
+    of_use = {row.continues or row.call for row in results.rows if is_the_agents(row)}
+    apart = [row for row in launches_in(results.rows) if row.call not in of_use]
     return TrialCost(
         trials=len(costs),
         unknown_trials=ended - len(costs),

@@ -10,9 +10,11 @@ from harness.analysis.results import Results, blocks_of, due_blocks, impossible_
 from harness.analysis.statistics import Interval, Statistics, ratios, statistics_for
 from harness.analysis.verified import VerifiedRun
 from harness.records.lock import Lock
-from harness.records.plan import Scope
+from harness.records.plan import Comparison, Scope
 from harness.rules.roles import comparisons_for
-from harness.rules.runs.comparison import Comparer, Conclusion, Side
+from harness.rules.runs.comparison import Comparer, Comparisons, Conclusion, Side
+from harness.rules.runs.spend import has_overspent
+from harness.rules.runs.tally import unexpected_flags
 from harness.rules.runs.trial_values import TrialValues
 
 # With more arms than this, each is contrasted only with the first.
@@ -21,7 +23,7 @@ _EVERY_PAIR_UP_TO = 4
 
 @frozen(kw_only=True)
 class Compared:
-    """The result of a frozen comparison. A partial run never meets one, nor does a rescored run.
+    """The result of a frozen comparison. A rescored run never meets one.
 
     `difference` is the treatment's less the control's, over the pairs that are known. `interval`
     allows for the others too, and has the `confidence` that Holm's method gave it.
@@ -43,6 +45,8 @@ class Compared:
     confidence: float
     conclusion: str
     met: bool
+    # It is worse, or the run's failed and missing trials could hide that it is.
+    may_be_worse: bool
 
 
 @frozen(kw_only=True)
@@ -84,11 +88,27 @@ def frozen_comparisons(run: VerifiedRun) -> tuple[Compared, ...]:
     rule = comparisons_for(lock, lock.comparisons, anytime=may_stop_early(run))
     sides = [_sides(run, one) for one in rule.each]
     sums = [one.terms(*own).sum(axis=0) for one, own in zip(rule.each, sides, strict=True)]
-    conclusions, levels = rule.conclude(sums)
+    results = list(zip(*rule.conclude(sums), strict=True))
+    stands = [_can_stand(run, rule, one.plan) for one in rule.each]
+    if any(stands) and not all(stands):
+        # One that cannot stand must not hand its share of the level on to one that can.
+        sound = [own if it else np.zeros_like(own) for own, it in zip(sums, stands, strict=True)]
+        for number, result in enumerate(zip(*rule.conclude(sound), strict=True)):
+            if stands[number]:
+                results[number] = result
     return tuple(
-        _compared(run, one, own, Conclusion(found), float(level))
-        for one, own, found, level in zip(rule.each, sides, conclusions, levels, strict=True)
+        _compared(run, one, own, Conclusion(found), float(level), stands=it)
+        for one, own, (found, level), it in zip(rule.each, sides, results, stands, strict=True)
     )
+
+
+def _can_stand(run: VerifiedRun, rule: Comparisons, plan: Comparison) -> bool:
+    """Whether the run is whole enough for this comparison. Accidents alone need not void one."""
+    report = run.report
+    if report.status == "complete":
+        return True
+    breaks_the_plan = has_overspent(report) or any(unexpected_flags(run.lock, report.arms))
+    return rule.allows_for_gaps(plan) and not breaks_the_plan
 
 
 def _sides(run: VerifiedRun, one: Comparer) -> tuple[Side, Side]:
@@ -100,11 +120,19 @@ def _sides(run: VerifiedRun, one: Comparer) -> tuple[Side, Side]:
 
 
 def _compared(
-    run: VerifiedRun, one: Comparer, sides: tuple[Side, Side], found: Conclusion, level: float
+    run: VerifiedRun,
+    one: Comparer,
+    sides: tuple[Side, Side],
+    found: Conclusion,
+    level: float,
+    *,
+    stands: bool,
 ) -> Compared:
     plan = one.plan
     control, treatment = sides
-    as_planned = run.report.status == "complete" and run.report.is_first_hand
+    may_be_worse = found == Conclusion.WORSE or not stands
+    if run.report.status != "complete" and not may_be_worse:
+        may_be_worse = one.may_be_worse(control, treatment, level)
     leads = treatment.known - control.known
     known = ~np.isnan(leads)
     difference = float(leads[known].mean()) if known.any() else None
@@ -131,7 +159,8 @@ def _compared(
         relative_interval=relative_interval,
         confidence=1 - level,
         conclusion=found.word,
-        met=as_planned and bool(one.is_met(np.array(found))),
+        met=stands and run.report.is_first_hand and bool(one.is_met(np.array(found))),
+        may_be_worse=may_be_worse,
     )
 
 

@@ -1,6 +1,6 @@
 """Which trials of a run were due, what each arm got on them, and what an early stop spared."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
 from itertools import product
 from typing import Protocol
@@ -96,6 +96,11 @@ def calls_by_trial(rows: Sequence[Row]) -> dict[Trial, list[Row]]:
     for row in rows:
         calls.setdefault(trial_of(row), []).append(row)
     return calls
+
+
+def launches_in(rows: Iterable[Row]) -> list[Row]:
+    """The calls that launched an agent. Any other repeats the usage of the one it `continues`."""
+    return [row for row in rows if row.continues is None]
 
 
 def scored_rows(rows: Sequence[Row]) -> list[Row]:

@@ -287,6 +287,8 @@ def _evidence(lock: Lock) -> Iterator[Line]:
     kept = ["the plan and its small pinned files", "the corpus", "prompts", "answers"]
     if lock.keep.transcripts:
         kept.append("transcripts")
+    if lock.keep.room:
+        kept.append("each room as the agent left it")
     yield "The run keeps", ", ".join((*kept, *lock.keep.outputs))
     if lock.timestamp:
         sent = "only a digest, of the approval and later of the seal"

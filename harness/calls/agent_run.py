@@ -1,5 +1,6 @@
 """Running the agent: following its output, holding it to its limits, and telling how it ended."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -130,7 +131,9 @@ class AgentRun:
         seconds, over_at, lingered = ended.seconds, self._linger.over_at, False
         # A runtime may answer the signal at its time limit with a result, which is then too late.
         in_time = over_at is not None and over_at < ended.stopped_at
-        if over_at and in_time and (self._linger.stopped_it or ended.timed_out):
+        outlived_a_stop = self._control.stopped_at < ended.stopped_at
+        was_ended = outlived_a_stop and self._was_stopped_too_late(ended)
+        if over_at and in_time and (self._linger.stopped_it or ended.timed_out or was_ended):
             seconds, lingered = min(seconds, over_at - launched), True
         requests = self._evidence.requests
         waited = requests.waits.seconds(launched + seconds) if requests else 0
@@ -141,11 +144,18 @@ class AgentRun:
             lingered=lingered,
         )
 
+    def _was_stopped_too_late(self, ended: ProcessExit) -> bool:
+        """Whether the run was stopped only after the agent had exited or given its result."""
+        stop, over_at = self._control.ending, self._linger.over_at
+        if stop is None or stop.cause != "signal" or ended.seconds is None:
+            return False
+        return min(ended.stopped_at, over_at or math.inf) < self._control.stopped_at
+
     def _ending(self, ended: ProcessExit, session: Session, *, lingered: bool) -> Ending:
         context, stream, exit_code = self._context, self._stream, ended.exit_code
         if lingered:
             ended = evolve(ended, timed_out=False, exit_code=0)
-        if self._control.ending:
+        if self._control.ending and not self._was_stopped_too_late(ended):
             ending = self._control.ending
         elif stream and stream.failed_servers:
             ending = unconnected(stream.failed_servers[0])

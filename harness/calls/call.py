@@ -1,7 +1,7 @@
 """One call on this machine, from an empty folder to an observation."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from harness.base import ceilings
 from harness.calls.agent_run import AgentRun
@@ -11,10 +11,12 @@ from harness.calls.endings import unless_the_machine_failed
 from harness.calls.evidence import Evidence
 from harness.calls.launching import access_of, places_of, prepare_launch
 from harness.calls.probes import probes_for
+from harness.calls.regrading import graded_from_storage
 from harness.calls.spec import CallControl, CallInProgress, CallSpec, Coordinator
 from harness.calls.storing import Storing
-from harness.records.rows import Ending, Observation, Tokens
+from harness.records.rows import Cause, Ending, Observation, Tokens
 from harness.rooms.environments import SetUpChangedError
+from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.sandbox.base import SandboxError
 
 
@@ -26,10 +28,14 @@ def make_call(
     with run.call_folders.lend() as folder, ExitStack() as sessions:
         with CallInProgress.begin(spec, coordinator, control, run.workspace) as call:
             try:
-                seen = _observe(CallContext(run, call, folder), sessions)
+                context = CallContext(run, call, folder)
+                seen = (
+                    _grade_again(context, spec.work) if spec.work else _observe(context, sessions)
+                )
             except SandboxError as error:
                 why = run.scrubber.text(f"the container could not start: {error}")
-                ending = call.interruption or Ending("runtime", why[: ceilings.REASON_CHARACTERS])
+                cause: Cause = "grader" if spec.work else "runtime"
+                ending = call.interruption or Ending(cause, why[: ceilings.REASON_CHARACTERS])
                 seen = Observation(ending=ending, reported=Tokens())
             except SetUpChangedError as error:
                 why = f"a pin changed in mid-run: the environment: {error}"
@@ -60,11 +66,20 @@ def _observe(context: CallContext, sessions: ExitStack) -> Observation:
 
     # 4. Store the work.
     was_refused = seen.ending.cause == "refusal"
-    seen, submission = Storing(context, session, room).store(seen, probes, ran=ran)
+    is_paid_for = seen.ending.cause in THE_AGENTS_OWN
+    with call.control.storing_finished_work() if is_paid_for else nullcontext():
+        seen, submission = Storing(context, session, room).store(seen, probes, ran=ran)
 
-    # 5. Grade it.
+    # 5. Grade it. Whatever happens from here on, the agent need not run again.
     if submission is None or call.spec.grader is None or was_refused:
         return seen
-    chunks = call.coordinator.chunks
-    grader = context.pinned.graders.grader(call.spec.grader, chunks, call.workspace, call.launcher)
-    return graded(seen, submission, grader, call)
+    call.control.save_work(unless_the_machine_failed(seen, call.workspace.machine, call.began))
+    return graded(seen, submission, context.grader(call.spec.grader), call)
+
+
+def _grade_again(context: CallContext, work: Observation) -> Observation:
+    call, spec = context.call, context.spec
+    call.control.await_release()
+    if spec.grader is None or spec.room_of_work is None:
+        return work  # it is for the judge
+    return graded_from_storage(work, spec.room_of_work, context.grader(spec.grader), call)

@@ -14,6 +14,7 @@ from harness.agents.base import Task
 from harness.agents.evidence.context import private_texts
 from harness.base.paths import user_home
 from harness.calls.spec import CallInProgress
+from harness.grading.base import Grader, GraderTask
 from harness.integrity.envelopes import Signed
 from harness.integrity.layout import Layout
 from harness.pins.collecting import PinSet
@@ -142,6 +143,12 @@ class CallContext:
             return None
         rooms = self.run.workspace.rooms
         return rooms.make(self.spec.recipe, self.around, self.call.coordinator.chunks)
+
+    def grader(self, task: GraderTask) -> Grader:
+        call = self.call
+        return self.pinned.graders.grader(
+            task, call.coordinator.chunks, call.workspace, call.launcher
+        )
 
     def content(self, digest: str) -> bytes:
         return b"".join(self.call.coordinator.chunks(digest))

@@ -31,6 +31,7 @@ from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.sandbox.base import Session
 
 StreamName = Literal["stdout", "stderr"]
+_LEFT_OUT_IN_A_ROW = 20
 
 
 class AgentExit(NamedTuple):
@@ -212,6 +213,11 @@ def with_scrubbed(seen: Observation, part: Scrubbed) -> Observation:
     return evolve(seen, scrubbed=(*(seen.scrubbed or ()), part))
 
 
+def with_left_out(seen: Observation, stored: Tree) -> Observation:
+    named = dict.fromkeys((*seen.left_out, *stored.left_out[:_LEFT_OUT_IN_A_ROW]))
+    return evolve(seen, left_out=tuple(named)[:_LEFT_OUT_IN_A_ROW])
+
+
 class RecordedContext(Probe):
     """With no gateway, the context as the runtime's own record of the call has it."""
 
@@ -297,6 +303,7 @@ class Outputs(Probe):
 
     def keep(self, seen: Observation, contents: Contents) -> Observation:
         before = {path: entry.sha256 for path, entry in self._before.files.items()}
+        stored = self._outputs(contents)
         outputs = {
             path: Output(
                 sha256=kept.sha256,
@@ -304,9 +311,9 @@ class Outputs(Probe):
                 cut=kept.cut,
                 unchanged=not kept.cut and before.get(path) == kept.sha256,
             )
-            for path, kept in self._outputs(contents).files.items()
+            for path, kept in stored.files.items()
         }
-        return evolve(seen, outputs=outputs)
+        return with_left_out(evolve(seen, outputs=outputs), stored)
 
     def _outputs(self, contents: Contents) -> Tree:
         globs = Globs(self.context.lock.keep.outputs)
@@ -336,7 +343,7 @@ class ScratchFolder(Probe):
 
     def keep(self, seen: Observation, contents: Contents) -> Observation:
         context, listed = self.context, self._listings.listed
-        limits = _TEAM_LIMITS if self._is_shared else RoomLimits()
+        limits = _TEAM_LIMITS if self._is_shared else None
         folder = Globs([str(context.lock.scratch)])
         last = kept_outputs(context.around.room_here, folder, contents, limits)
         scratch = Scratch(
@@ -348,7 +355,7 @@ class ScratchFolder(Probe):
             scratch = evolve(scratch, listed=self._artifact in listed)
             if self._is_shared:
                 scratch = evolve(scratch, listed_files=tuple(p for p in self._first if p in listed))
-        return evolve(seen, scratch=scratch)
+        return with_left_out(evolve(seen, scratch=scratch), last)
 
     def needs_room(self, cause: Cause) -> bool:
         """A turn that used up its limit is due to hand its folder on, as one that finished is."""

@@ -17,7 +17,7 @@ from harness.gateway.errors import EndingError
 from harness.grading.base import GraderTask
 from harness.processes.jobs import Launcher
 from harness.records.lock import Tree
-from harness.records.rows import Call, Ending, Request, Tokens
+from harness.records.rows import Call, Ending, Observation, Request, Tokens
 from harness.rooms.making import Recipe
 from harness.rooms.workspace import Workspace
 from harness.rules.calls.causes import VOID
@@ -48,6 +48,9 @@ class CallSpec:
     instructions: str | None
     golden: Mapping[str, str] | None
     grader: GraderTask | None
+    # For a call that only grades: the work of the call that it continues, and that one's room.
+    work: Observation | None
+    room_of_work: Tree | None
     # What is left of the run's own time. If that is the call's allowance too, it ends the run.
     seconds_left: float
 
@@ -66,7 +69,7 @@ def spec_for(referee: Referee, call: Call, prompt: bytes, seconds_left: float) -
         instructions = sha256_json(loaded)
     if halts_on_mismatch(lock, call.arm):
         golden = referee.outcomes.goldens.known(call, instructions)
-    task = GraderTask.of(run_files, call.case)
+    task, work = GraderTask.of(run_files, call.case), referee.trials.stored_work(call)
     return CallSpec(
         call=call,
         prompt=prompt,
@@ -79,6 +82,8 @@ def spec_for(referee: Referee, call: Call, prompt: bytes, seconds_left: float) -
         instructions=instructions,
         golden=golden,
         grader=task.for_a_call() if task else None,
+        work=work,
+        room_of_work=run_files.tree(work.room) if work and work.room else None,
         seconds_left=seconds_left,
     )
 
@@ -104,16 +109,41 @@ class CallControl:
     The first reason given is the one that stands.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, save_work: Callable[[Observation], None] = lambda _: None) -> None:
+        # It is given the agent's stored work before that is graded, and returns once it is safe.
+        self.save_work = save_work
         self.ending: Ending | None = None
-        # The first reason that is not about the agent, and so stops its grading too.
-        self.interruption: Ending | None = None
+        self._interruption: Ending | None = None
         self._agent_runs = True
+        self._is_storing = self._is_hurried = False
         # When it was first told to stop at once, by the monotonic clock.
         self.stopped_at = math.inf
         self._stop: Callable[[], None] | None = None
         self._guard = threading.Lock()
         self._released: SimpleQueue[bool] = SimpleQueue()
+
+    @property
+    def interruption(self) -> Ending | None:
+        """The first reason that is not about the agent, and so stops its grading too."""
+        return None if self.is_shielded else self._interruption
+
+    @property
+    def is_shielded(self) -> bool:
+        return self._is_storing and not self._is_hurried
+
+    @contextmanager
+    def storing_finished_work(self) -> Iterator[None]:
+        """The work is paid for, so a stop waits for the end of this block unless it is hurried."""
+        with self._guard:
+            self._is_storing = True
+        try:
+            yield
+        finally:
+            self._is_storing = False
+
+    def hurry(self) -> None:
+        """Let the next stop cut the storing short too."""
+        self._is_hurried = True
 
     def release(self, *, journalled: bool) -> None:
         self._released.put(journalled)
@@ -126,12 +156,12 @@ class CallControl:
     def now(self, ending: Ending) -> None:
         with self._guard:
             if ending.cause in VOID:
-                self.interruption = self.interruption or ending
+                self._interruption = self._interruption or ending
             elif not self._agent_runs:
                 return
             self.ending = self.ending or ending
             self.stopped_at = min(self.stopped_at, time.monotonic())
-            if self._stop:
+            if self._stop and not self.is_shielded:
                 self._stop()
 
     def soon(self, ending: Ending) -> None:
@@ -145,7 +175,7 @@ class CallControl:
     def agent_has_ended(self) -> None:
         with self._guard:
             self._agent_runs = False
-            if self.interruption is None:
+            if self._interruption is None:
                 self.stopped_at = math.inf
 
     def stops(self, stop: Callable[[], None] | None) -> None:
@@ -187,7 +217,9 @@ class CallInProgress:
         return None if self.launcher.seconds_left else OUT_OF_TIME
 
     def require_time(self) -> None:
-        must_end = min(self.control.stopped_at, self.launcher.deadline)
+        must_end = self.launcher.deadline
+        if not self.control.is_shielded:
+            must_end = min(must_end, self.control.stopped_at)
         if time.monotonic() > must_end + _SECONDS_TO_STORE:
             late = Ending("budget", f"{OUT_OF_TIME.detail} in storing the room")
             raise EndingError(self.control.interruption or late)

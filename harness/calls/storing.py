@@ -7,7 +7,7 @@ from attrs import evolve
 from harness.base import ceilings
 from harness.calls.context import CallContext
 from harness.calls.endings import with_ending
-from harness.calls.probes import Probe, with_scrubbed
+from harness.calls.probes import Probe, with_left_out, with_scrubbed
 from harness.gateway.errors import EndingError
 from harness.grading.base import Submission
 from harness.processes.capture import captured
@@ -18,8 +18,6 @@ from harness.rooms.making import Room
 from harness.rooms.snapshots import Contents, Snapshot
 from harness.rules.calls.causes import GRADED_ALL_THE_SAME, OUTCOME
 from harness.sandbox.base import ALL_UNKEPT, SandboxError, Session, Unkept
-
-_LEFT_OUT_IN_A_ROW = 20
 
 
 class Storing:
@@ -42,10 +40,9 @@ class Storing:
             for probe in probes:
                 seen = probe.keep(seen, self._contents)
             has_work = is_completed or (ran and cause in GRADED_ALL_THE_SAME)
-            if self._room and has_work and self._keeps_the_room():
+            if self._room and has_work and (self._needs_the_room() or self._context.lock.keep.room):
                 whole = self._snapshot(self._room, seen.answer)
-                left_out = whole.tree.left_out[:_LEFT_OUT_IN_A_ROW]
-                seen = evolve(seen, room=self._stored(whole), left_out=left_out)
+                seen = with_left_out(evolve(seen, room=self._stored(whole)), whole.tree)
                 seen, submission = self._with_its_patch(seen, whole)
         except (RoomError, SandboxError) as error:
             if is_completed or any(probe.needs_room(cause) for probe in probes):
@@ -57,7 +54,7 @@ class Storing:
             seen = with_scrubbed(seen, "files")
         return seen, submission
 
-    def _keeps_the_room(self) -> bool:
+    def _needs_the_room(self) -> bool:
         context, spec = self._context, self._context.spec
         is_work = spec.grader or spec.recipe.is_repository or context.around.is_a_copy
         return bool(is_work) or context.lock.mode != "sample"  # a later call starts from it
@@ -73,9 +70,9 @@ class Storing:
         try:
             tree = snapshot.take(room.chunks, room.ignored if room.has_ignore_rules else None)
         except RoomError:
-            if not room.around.is_a_copy:
+            if self._needs_the_room() and not room.around.is_a_copy:
                 raise
-            tree, self._unkept = room.full_start, ALL_UNKEPT  # no grade rests on a copy
+            tree, self._unkept = room.full_start, ALL_UNKEPT  # no grade rests on it
         left_out = filter(self._contents.can_store, self._unkept.left_out)
         tree = evolve(tree, left_out=(*tree.left_out, *left_out))
         return Submission(self._context.site, room, tree, snapshot.newest, answer, self._session)

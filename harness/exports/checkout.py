@@ -69,8 +69,7 @@ def _checkout(
     last, runtime = last_room(run, row), run.lock.arms[row.arm].runtime
     if last is None or runtime.room != "fresh":
         raise InputError(
-            f"call {row.call} kept no room; one is kept for a case with a grader or a `repo`, and "
-            "for a chain, and keep.outputs keeps single files",
+            f"call {row.call} kept no room; to keep every room, set keep.room = true in the plan",
             code="no-room-kept",
         )
     recipe = Recipe.of(run.run_files, row.case, row.arm, row.room)

@@ -8,7 +8,7 @@ from attrs import evolve
 from inspect_ai import log, model, tool
 from inspect_ai.scorer import Score
 
-from harness.analysis.results import calls_by_trial, impossible_in, scored_rows
+from harness.analysis.results import calls_by_trial, impossible_in, launches_in, scored_rows
 from harness.analysis.verified import VerifiedRun
 from harness.base.digests import sha256_text
 from harness.exports.conversations import Turn, arguments_of, conversation_in
@@ -174,7 +174,7 @@ def _error(message: str) -> log.EvalError:
 def _usage(rows: Iterable[Row]) -> dict[str, model.ModelUsage]:
     """Inspect leaves cached tokens out of `input_tokens`, and we count them in."""
     totals: dict[str, model.ModelUsage] = {}
-    for row in rows:
+    for row in launches_in(rows):
         if usage := row.usage:
             name = row.model.requested or row.model.observed or "none"
             totals[name] = totals.get(name, model.ModelUsage()) + model.ModelUsage(

@@ -76,7 +76,7 @@ class Reports:
                 )
 
     def check(self, fail_on: FailOn = "unmet") -> Check:
-        """Whether the runs' frozen comparisons pass as a gate. A partial run never does."""
+        """Whether the runs' frozen comparisons pass as a gate."""
         comparisons = [found for one in self.runs for found in one.statistics.comparisons]
         if not comparisons:
             raise InputError(
@@ -94,11 +94,17 @@ class Reports:
     def _check_that_none_is_worse(self) -> Check:
         if any(one.statistics.is_worse for one in self.runs):
             return Check(False, "The check FAILED: a frozen comparison is worse.")
-        if not all(one.complete for one in self.runs):
+        if any(map(_leaves_a_doubt, self.runs)):
             return Check(
-                False, "The check FAILED: a partial run cannot show that nothing is worse."
+                False, "The check FAILED: this partial run cannot show that nothing is worse."
             )
         return Check(True, "The check passed: no frozen comparison is shown to be worse.")
+
+
+def _leaves_a_doubt(run: Reported) -> bool:
+    if comparisons := run.statistics.comparisons:
+        return any(found.may_be_worse for found in comparisons)
+    return not run.complete
 
 
 def write_reports(

@@ -22,6 +22,9 @@ _RUN_IN_PLACE = {
     *("grader", "grader package"),
 }
 
+# The roles of the pins that a run has its own copies of, and never reads again.
+_COPIED = {"plan", "corpus", "source", "repository", "arm file", "artifact", "run"}
+
 
 class PinSet:
     """The pins of one plan, and the files behind them.
@@ -124,7 +127,7 @@ class PinSet:
             for pin in pins
         )
 
-    def drift(self) -> list[Difference]:
+    def drift(self, *, but_for_copies: bool = False) -> list[Difference]:
         """What has changed since the pins were taken. It costs one `stat` a file if nothing has.
 
         Bytecode that could stand in for a pinned source is removed on the way.
@@ -132,6 +135,8 @@ class PinSet:
         found: list[Difference] = []
         with self._guard:
             for label, (measure, stamps) in self._watched.items():
+                if but_for_copies and self.pins[label].role in _COPIED:
+                    continue
                 if any(stamp_of(path) != stamp for path, stamp in stamps.items()):
                     found += self._measured_again(label, measure, stamps)
             for path in self.bytecode.sweep():

@@ -144,7 +144,9 @@ def parse_plan(path: Path, raw: bytes) -> PlanFile:
     # A corpus may number its cases and tiers, and a plan then names them by number.
     for key in document.keys() & {"cases", "where"}:
         document[key] = _numbers_as_text(document[key])
-    return PlanFile(path, raw, structure(Plan, plain(document), name))
+    plan = structure(Plan, plain(document), name)
+    # A study's calls are paid for, so it keeps them whole. A diagnostic keeps capped metadata.
+    return PlanFile(path, raw, evolve(plan, keep=plan.keep.filled_in(plan.kind == "study")))
 
 
 def with_run_id(raw: bytes, run_id: str) -> bytes:

@@ -320,7 +320,7 @@ class Lock(Terms):
     def keeps_steps(self, arm: str) -> bool:
         """One command has logs, and no steps unless a gateway sees its requests."""
         has_steps = not self.is_one_command or self.arms[arm].provider is not None
-        return self.keep.transcripts and has_steps
+        return bool(self.keep.transcripts) and has_steps
 
     @property
     def origins(self) -> list[Parent]:

@@ -149,8 +149,16 @@ class Checks:
 
 @frozen(kw_only=True)
 class Keep:
-    transcripts: bool = False
+    """What a run stores of each call. In a lock, None means no."""
+
+    transcripts: bool | None = None
+    # The whole room, even where no grader or later call needs it.
+    room: bool | None = None
     outputs: tuple[Text, ...] = ()
+
+    def filled_in(self, usual: bool) -> "Keep":
+        transcripts = usual if self.transcripts is None else self.transcripts
+        return evolve(self, transcripts=transcripts, room=usual if self.room is None else self.room)
 
 
 @frozen(kw_only=True)

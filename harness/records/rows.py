@@ -333,6 +333,8 @@ class Observation:
     # Time spent waiting for a busy provider, which `seconds` leaves out.
     waited: Quantity = 0.0
     ending: Ending
+    # How the agent itself ended, where its work was stored but then got no grade.
+    agent_ending: Ending | None = None
     # The runtime gave its result and did not exit, so it was ended.
     lingered: bool = False
     answer: str | None = None
@@ -358,7 +360,7 @@ class Observation:
     events_dropped: Total = 0
     context: Context | None = None
     room: Digest | None = None
-    # The first of the ignored paths that the stored room lacks, as they were too large.
+    # The first of the paths that could not be stored.
     left_out: tuple[str, ...] = ()
     outputs: dict[str, Output] = Factory(dict)
     logs: dict[Literal["stdout", "stderr"], Kept] = Factory(dict)
@@ -372,6 +374,14 @@ class Observation:
     patch: Patch | None = None
     # Where a secret was taken out of something that the verdict may rest on.
     scrubbed: tuple[Scrubbed, ...] | None = ()
+
+
+# The fields of an observation that stay as they are however often its work is graded.
+AGENTS_EVIDENCE = tuple(
+    name
+    for name in field_names(Observation)
+    if name not in ("ending", "agent_ending", "grading", "judgement")
+)
 
 
 @frozen(kw_only=True)
@@ -407,6 +417,8 @@ class Place:
     round: Positive | None = None
     # The scratch folder that an earlier turn handed on to this one.
     handed: Digest | None = None
+    # The call whose stored work this one grades. It launches no agent of its own.
+    continues: Positive | None = None
 
     @property
     def begins_the_work(self) -> bool:

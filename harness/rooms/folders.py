@@ -9,9 +9,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from harness.base import ceilings
 from harness.base.errors import OUT_OF_RESOURCES, BlockedError
@@ -32,6 +33,9 @@ class RoomLimits(NamedTuple):
     files: int = ceilings.ROOM_FILES
     size: int = ceilings.ROOM_BYTES
     holder: str = "the room"
+
+    def admit(self, files: int, size: int) -> bool:
+        return files <= self.files and size <= self.size
 
     def hold(self, files: int = 0, size: int = 0) -> None:
         if files > self.files:
@@ -124,6 +128,7 @@ def _remove_quickly(folder: str) -> None:
 
 # Far below the system's own limit, so that a stored room can be written out under any folder.
 _LONGEST_PATH_BYTES = 3_000
+_Unlisted = Callable[[str], object]
 
 
 class Listed(NamedTuple):
@@ -137,50 +142,74 @@ class Listed(NamedTuple):
 
 
 def listing(
-    room: str, only: Globs | None = None, check: Callable[[], object] = bool
+    room: str,
+    only: Globs | None = None,
+    check: Callable[[], object] = bool,
+    unlisted: _Unlisted | None = None,
 ) -> Iterator[Listed]:
-    """`check` is called all along, and raises to end a listing that must not go on."""
+    """`check` is called all along, and raises to end a listing that must not go on.
+
+    `unlisted` is told of each path that is unreadable, too deep or too long. Without it, any such
+    path raises `RoomError`.
+    """
     if os.path.islink(room) or not os.path.isdir(room):
         raise RoomError("the room itself was removed or replaced")
 
     inodes = {"": os.lstat(room).st_ino}
+    pass_over, unreadable = partial(_pass_over, unlisted), partial(_unreadable, unlisted)
 
     def enter(path: str, folder: os.DirEntry[str]) -> bool:
         check()
         if only and not only.may_match_inside(path):
             return False
-        _refuse_long(path)
-        if path.count("/") >= ceilings.NESTING:
-            raise RoomError(f"the room's folders are nested over {ceilings.NESTING} deep")
+        if why := _too_long(path) or _too_deep(path):
+            pass_over(path, why)
+            return False
         inodes[path] = folder.stat(follow_symlinks=False).st_ino
         return True
 
     last = ""
-    for path, entry in walk(room, enter, _unreadable):
+    for path, entry in walk(room, enter, unreadable):
         check()
         if only and not only.match(path):
             continue
-        _refuse_long(path)
+        if why := _too_long(path):
+            pass_over(path, why)
+            continue
         holder = path.rpartition("/")[0]
         try:
             status = entry.stat(follow_symlinks=False)
         except OSError as error:
-            _unreadable(holder, error)
+            unreadable(holder, error)
+            continue
         is_empty = stat.S_ISDIR(status.st_mode) and not last.startswith(f"{path}/")
         yield Listed(path, status, inodes[holder], is_empty)
         last = path
 
 
-def _refuse_long(path: str) -> None:
-    if len(os.fsencode(path)) > _LONGEST_PATH_BYTES:
-        raise RoomError(f"a path in the room is over {_LONGEST_PATH_BYTES:,} bytes long")
+def _pass_over(unlisted: _Unlisted | None, path: str, why: str) -> None:
+    if unlisted is None or not path:
+        raise RoomError(why)
+    unlisted(path)
 
 
-def _unreadable(folder: str, error: OSError) -> NoReturn:
+def _unreadable(unlisted: _Unlisted | None, folder: str, error: OSError) -> None:
     if error.errno in (*OUT_OF_RESOURCES, errno.EIO):
         raise error  # the machine's doing, and not the agent's
     name = f"{folder}/" if folder else "."
-    raise RoomError(f"cannot read the room's folder {name}: {error.strerror}") from error
+    _pass_over(unlisted, folder, f"cannot read the room's folder {name}: {error.strerror}")
+
+
+def _too_long(path: str) -> str | None:
+    if len(os.fsencode(path)) > _LONGEST_PATH_BYTES:
+        return f"a path in the room is over {_LONGEST_PATH_BYTES:,} bytes long"
+    return None
+
+
+def _too_deep(folder: str) -> str | None:
+    if folder.count("/") >= ceilings.NESTING:
+        return f"the room's folders are nested over {ceilings.NESTING} deep"
+    return None
 
 
 # A file that was written in the clock's last tick counts as changed, and is read again. For a large

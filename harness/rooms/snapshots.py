@@ -20,11 +20,14 @@ from harness.base.globs import Globs
 from harness.base.scrub import ScrubbedStream, Scrubber
 from harness.processes.capture import cut_mark
 from harness.records.lock import CALL_FOLDER, EPOCH, Entry, Tree
-from harness.rooms.folders import Listed, RoomError, RoomLimits, Staged, lay_over, listing
+from harness.rooms.folders import Listed, RoomLimits, Staged, lay_over, listing
+from harness.rooms.surplus import surplus
 from harness.rules.run_files import Chunks
 from harness.rules.trees import folders_above, joined, only
 
 _SMALL_FILE_BYTES = 1 << 18
+# A room with more names than this is not even listed to its end.
+_LISTED = RoomLimits(files=ceilings.START_FILES)
 
 Put = Callable[[bytes | Iterable[bytes]], str]
 
@@ -123,18 +126,16 @@ class Snapshot:
         self.newest = 0
 
     def take(self, chunks: Chunks, ignored: Ignored | None = None) -> Tree:
-        """All that has changed is stored, or nothing is. Only what is `ignored` may be left out."""
-        most_names = ceilings.START_FILES if ignored else self._limits.files
-        for listed in listing(self._room, None, self._contents.check):
+        """What cannot be read is left out. So is what does not fit, and first what is `ignored`."""
+        unstored: set[str] = set()
+        for listed in listing(self._room, None, self._contents.check, unstored.add):
             self._note(listed)
-            if len(self._new_names) > most_names:
-                self._limits.hold(files=len(self._new_names))
-        left_out = self._left_out(ignored)
-
-        def is_kept(path: str) -> bool:
-            return not left_out or left_out.isdisjoint((path, *folders_above(path)))
-
-        self._refuse_too_much(is_kept)
+            _LISTED.hold(files=len(self._new_names))
+        unwanted = set(ignored(self._new_names)) if ignored and self._too_much(unstored) else set()
+        if sizes := self._too_much(unstored | unwanted):
+            unstored.update(surplus(sizes, self._staged.tree, self._limits))
+        left_out = unstored | unwanted
+        is_kept = _outside(left_out)
         times = self._times()
         to_rewrite = set()
         for path in filter(is_kept, sorted(self._changed)):
@@ -154,9 +155,13 @@ class Snapshot:
         self._settle(times, to_rewrite, tree, chunks)
         if not left_out:
             return tree
-        # What is left out stands as it did at the start.
-        kept = joined(only(tree, is_kept), only(self._staged.tree, lambda path: not is_kept(path)))
-        return evolve(kept, skipped=tree.skipped, left_out=tuple(sorted(left_out)))
+        # What is ignored stands as it did at the start. The rest is absent, so that no rule takes
+        # a test that could not be stored for one that is unchanged.
+        is_wanted = _outside(unwanted)
+        as_at_first = only(self._staged.tree, lambda path: not is_wanted(path))
+        named = sorted(map(self._contents.scrubber.text, left_out))
+        kept = joined(only(tree, is_kept), as_at_first)
+        return evolve(kept, skipped=tree.skipped, left_out=tuple(named))
 
     def _note(self, listed: Listed) -> None:
         path, status, _, is_empty = listed
@@ -215,16 +220,11 @@ class Snapshot:
         if self._staged.tree.links.get(path) != target:
             self._new_names.append(path)
 
-    def _refuse_too_much(self, is_kept: Callable[[str], bool]) -> None:
-        sizes = (file.size for path, file in self._changed.items() if is_kept(path))
-        self._limits.hold(sum(map(is_kept, self._new_names)), sum(sizes))
-
-    def _left_out(self, ignored: Ignored | None) -> frozenset[str]:
-        try:
-            self._refuse_too_much(lambda path: True)
-        except RoomError:
-            return frozenset(ignored(self._new_names) if ignored else ())
-        return frozenset()
+    def _too_much(self, left_out: set[str]) -> dict[str, int]:
+        """The size of each path that there is to store, unless they all fit."""
+        sizes = dict.fromkeys(filter(_outside(left_out), self._new_names), 0)
+        sizes |= {path: file.size for path, file in self._changed.items() if path in sizes}
+        return {} if self._limits.admit(len(sizes), sum(sizes.values())) else sizes
 
     def _times(self) -> dict[str, int]:
         """A time from before the call was set on purpose, and stays. The others follow in order."""
@@ -270,14 +270,23 @@ class Snapshot:
             lay_over(self._room, only(tree, to_rewrite.__contains__), chunks, self._call_folder)
 
 
-_USUAL = RoomLimits()
+def _outside(paths: set[str]) -> Callable[[str], bool]:
+    """A test for a path that is none of these, and lies in none of them."""
+    return lambda path: not paths or paths.isdisjoint((path, *folders_above(path)))
 
 
-def kept_outputs(room: str, only: Globs, contents: Contents, limits: RoomLimits = _USUAL) -> Tree:
-    """Store the files of a room that a plan names. A large one is cut, and marked."""
+def kept_outputs(
+    room: str, only: Globs, contents: Contents, strict_limits: RoomLimits | None = None
+) -> Tree:
+    """Store the files of a room that a plan names. A large one is cut, and marked.
+
+    What cannot be read or does not fit is left out. With `strict_limits`, it raises `RoomError`.
+    """
     found: dict[str, os.stat_result] = {}
     empty, skipped, most = list[str](), list[str](), ceilings.KEPT_BYTES
-    for path, status, _, is_empty in listing(room, only, contents.check):
+    left_out: set[str] = set()
+    unlisted, limits = None if strict_limits else left_out.add, strict_limits or _LISTED
+    for path, status, _, is_empty in listing(room, only, contents.check, unlisted):
         if stat.S_ISDIR(status.st_mode) and not is_empty:
             continue
         if not contents.can_store(path):
@@ -289,18 +298,31 @@ def kept_outputs(room: str, only: Globs, contents: Contents, limits: RoomLimits 
         else:
             skipped.append(path)
         limits.hold(files=len(found) + len(empty) + len(skipped))
-    limits.hold(size=sum(min(status.st_size, most) for status in found.values()))
-    files = {}
-    for path, status in sorted(found.items()):
+    sizes = {path: min(status.st_size, most) for path, status in found.items()}
+    if strict_limits:
+        strict_limits.hold(size=sum(sizes.values()))
+    else:
+        # These are results, so no folder goes whole.
+        named = Tree(empty_folders=tuple(sizes))
+        left_out.update(surplus(sizes | dict.fromkeys((*empty, *skipped), 0), named, RoomLimits()))
+    is_kept, files = _outside(left_out), {}
+    for path in filter(is_kept, sorted(found)):
         try:
-            file = open(f"{room}/{path}", "rb", buffering=0)  # noqa: SIM115
+            files[path] = _kept_output(f"{room}/{path}", found[path], contents)
         except PermissionError:
             skipped.append(path)
-            continue
-        with file:
-            if status.st_size > most:
-                entry = contents.ends(file, status.st_size, most)
-            else:
-                entry, _ = contents.whole(file, status.st_size)
-        files[path] = evolve(entry, executable=bool(status.st_mode & 0o100))
-    return Tree(files=files, empty_folders=tuple(sorted(empty)), skipped=tuple(sorted(skipped)))
+    return Tree(
+        files=files,
+        empty_folders=tuple(filter(is_kept, sorted(empty))),
+        skipped=tuple(filter(is_kept, sorted(skipped))),
+        left_out=tuple(sorted(map(contents.scrubber.text, left_out))),
+    )
+
+
+def _kept_output(path: str, status: os.stat_result, contents: Contents) -> Entry:
+    with open(path, "rb", buffering=0) as file:
+        if status.st_size > ceilings.KEPT_BYTES:
+            entry = contents.ends(file, status.st_size, ceilings.KEPT_BYTES)
+        else:
+            entry, _ = contents.whole(file, status.st_size)
+    return evolve(entry, executable=bool(status.st_mode & 0o100))

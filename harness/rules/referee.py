@@ -74,14 +74,16 @@ class Referee:
         return Row(
             **fields,
             reason=None if reason is None else reason[: ceilings.REASON_CHARACTERS],
-            counted=self.counts(call, outcome.cause, passed=score.passed),
+            counted=self.counts(call, seen, outcome.cause, passed=score.passed),
             timed_out_patterns=tuple(searches.timed_out),
             # A worker's clock may run a little faster than the run's.
-            elapsed=max(clock(), round(call.elapsed + self.costs.seconds(seen), 6)),
+            elapsed=max(clock(), round(call.elapsed + self.costs.seconds(call, seen), 6)),
         )
 
-    def counts(self, call: Call, cause: Cause, *, passed: bool | None) -> bool:
+    def counts(self, call: Call, seen: Observation, cause: Cause, *, passed: bool | None) -> bool:
         """Whether a call that went this way is the one that stands for its trial."""
+        if self.trials.awaits_grade(call, seen, cause):
+            return False
         may_submit_again = False
         if cause == "finished" and passed is False:
             grader = self.run_files.case(call.case).grader
@@ -92,12 +94,13 @@ class Referee:
         """Take in a row, and give the trial that it leaves to be called."""
         self.totals.add(call, row)
         self.tally.add(row)
-        self.outcomes.enter(row)
+        self.outcomes.enter(call, row)
+        self.costs.enter(row)
         return self.trials.enter(row)
 
     def calls_needed(self) -> int:
-        """How many more calls would end the run, if all went well."""
-        return sum(map(self.trials.calls_left, self.trials.waiting()))
+        """How many more launches of an agent would end the run, if all went well."""
+        return sum(map(self.trials.calls_left, self.trials.waiting())) - len(self.trials.ungraded())
 
     def report(self, limits: RunLimits, stopped: str | None) -> Report:
         early_stop, spared = self.trials.early_stop, self.trials.spared()

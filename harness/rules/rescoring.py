@@ -14,7 +14,7 @@ from harness.rules.calls.causes import ANSWERED, GRADED_ALL_THE_SAME, OUTCOME, V
 from harness.rules.calls.cost import Cost, Costs, RequestCosts
 from harness.rules.calls.outcome import CallOutcome, Outcomes
 from harness.rules.run_files import RunFiles
-from harness.rules.runs.spend import Spend, Totals
+from harness.rules.runs.spend import Totals, has_overspent
 from harness.rules.runs.tally import Tally
 from harness.rules.teams.hand_overs import as_a_turn, guarantees_of_turns, is_last_round
 from harness.rules.trials import (
@@ -111,7 +111,7 @@ class ReplayedCosts(Costs):
     def of_agent(self, call: Call, seen: Observation, requests: RequestCosts | None) -> Cost:
         return Cost(self.run_files.parent.row(call.call).usage, Charge(tokens=0, usd=0.0))
 
-    def seconds(self, seen: Observation) -> float:
+    def seconds(self, call: Call, seen: Observation) -> float:
         return seen.grading.seconds if seen.grading else 0
 
 
@@ -136,7 +136,7 @@ def _kept_to_its_limits(report: Report) -> bool:
         return False
     if limits.usd_cap is not None and spent.usd is None and spent.calls:
         return False
-    return spent.seconds <= limits.seconds and not Spend.of(spent.tokens, spent.usd).over(limits)
+    return not has_overspent(report)
 
 
 def can_be_graded(row: Row) -> bool:

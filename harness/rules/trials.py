@@ -32,6 +32,7 @@ SCHEDULED = {
     "team": "is not the next turn of its team",
     "round": "is not the next turn of its team",
     "handed": "was not handed the scratch folder that was due",
+    "continues": "does not grade the stored work that was due",
 }
 
 
@@ -44,6 +45,7 @@ class NextCall(NamedTuple):
     team: int | None = None
     round: int | None = None
     handed: str | None = None
+    continues: int | None = None
     # How many of the plan's retries the trial has used.
     failures: int = 0
     # The prompt ends with the `notice`, or with the grader's output that has this digest.
@@ -81,6 +83,8 @@ class Schedule(Protocol):
     early_stop: EarlyStop | None = None
     # Whether the trial that `enter` gives should be called before any fresh one.
     is_depth_first: bool = False
+    # Whether an agent's stored work can get its grade from a later call.
+    keeps_work: bool = False
 
     def waiting(self) -> Iterator[Trial]:
         """Every trial that can be called now, in order."""
@@ -96,6 +100,18 @@ class Schedule(Protocol):
 
     def enter(self, row: Row) -> Trial | None:
         """Take in a row, and give the trial that it leaves to be called, which may be its own."""
+
+    def awaits_grade(self, place: Place, seen: Observation, cause: Cause) -> bool:
+        """Whether a call that ended this way leaves its work for a later call to grade."""
+        return False
+
+    def stored_work(self, place: Place) -> Observation | None:
+        """The work that a call `continues`, as its agent left it."""
+        return None
+
+    def ungraded(self) -> list[Trial]:
+        """The trials whose next call only grades their stored work."""
+        return []
 
     def exchange(self, call: Call, seen: Observation, cause: Cause) -> Exchange:
         return Exchange()

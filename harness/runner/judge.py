@@ -86,13 +86,18 @@ class Judged(Source):
         deadline = time.monotonic() + spec.seconds_left
         ask = partial(self._ask, spec.call.call, deadline, coordinator, control)
         with self._source.observe(spec, coordinator, control) as seen:
-            yield self._judged(seen, spec.call, ask, coordinator)
+            yield self._judged(seen, spec.call, ask, coordinator, control)
 
     def close(self) -> None:
         self._gateway.close()
 
     def _judged(
-        self, seen: Observation, call: Call, ask: _Ask, coordinator: Coordinator
+        self,
+        seen: Observation,
+        call: Call,
+        ask: _Ask,
+        coordinator: Coordinator,
+        control: CallControl,
     ) -> Observation:
         # A call from an earlier run brings this judge's reply, which is not paid for twice.
         earlier, seen = seen.judgement, evolve(seen, judgement=None)
@@ -101,6 +106,7 @@ class Judged(Source):
         rule = scores.rule(role) if role and seen.ending.cause == "finished" else None
         if not isinstance(rule, JudgedRule):
             return seen
+        control.save_work(seen)
         try:
             if (question := rule.question_for_judge(work)) is None:
                 return seen

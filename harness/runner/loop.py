@@ -1,8 +1,10 @@
 """The runner's loop. Every kind of run goes through it: launch, observe, referee, write."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple, Protocol
 
@@ -16,11 +18,12 @@ from harness.gateway.errors import wait_after
 from harness.integrity.approvals import lapsed
 from harness.records.rows import Call, Ending, Observation, Row
 from harness.records.statements import RunLimits
-from harness.rules.calls.causes import RETRIED
+from harness.rules.calls.causes import GRADING_FAILED, RETRIED
 from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
 from harness.rules.trials import NextCall, Trial, trial_of
 from harness.runner.budget import Budget
+from harness.runner.keeping import WorkKeeper
 from harness.runner.pacing import Clock, Pauses, Stop, TrialQueue
 from harness.runner.sources import Source
 from harness.store.journal import LineTooLongError
@@ -83,9 +86,14 @@ class Runner:
         self._limits = self._approval.limits
         self._queue = TrialQueue(referee.trials, clock)
         self._pauses = Pauses(referee, self._limits)
+        self._keeper = WorkKeeper(run, referee, changed_pins)
+        # How many calls have launched an agent, those in flight included.
+        self._launches = referee.totals.calls
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
         self._in_flight: dict[Trial, CallControl] = {}
         self._stop: Stop | None = None
+        self._was_signalled = False
+        self._failed_gradings: Counter[Trial] = Counter()
         self._epoch = clock.monotonic() - referee.totals.seconds
 
     def run(self) -> Stop | None:
@@ -128,14 +136,17 @@ class Runner:
     def _obstacle(self, started: datetime, elapsed: float) -> Stop | None:
         if expired := lapsed(self._approval, started) or lapsed(self._approval, started + _MOMENT):
             return Stop(expired, "approval")
-        number, approval = self._run.calls_journal.lines + 1, len(self._run.signed)
+        if self._run.has_moved:  # its pins must be checked again in their new places
+            return Stop("the project was moved in mid-run")
+        due = self._referee.trials.next_call(self._queue.next) or NextCall()
+        launches = self._launches + (due.continues is None)
         spent = self._referee.totals.no_room(
-            self._limits, approval, number, elapsed + 2 * _WIND_DOWN_SECONDS
+            self._limits, len(self._run.signed), launches, elapsed + 2 * _WIND_DOWN_SECONDS
         )
         return Stop(spent, "budget") if spent else None
 
     def _launch(self, spec: CallSpec) -> None:
-        control, journalled = CallControl(), False
+        control, journalled = CallControl(partial(self._keeper.save, spec.call)), False
         try:
             try:
                 self._threads.submit(self._perform, spec, control)
@@ -144,6 +155,7 @@ class Runner:
             self._run.append(spec.call)
             self._in_flight[trial_of(spec.call)] = control
             self._budget.open(spec.call)
+            self._launches += spec.call.continues is None
             journalled = True
             self._observer.launched(spec.call)
         finally:
@@ -165,13 +177,22 @@ class Runner:
         if event is None:
             return
         if isinstance(event, str):
-            self._stop = Stop(f"stopped by {event}")
-            self._stop_all(Ending("signal", f"stopped by {event}"))
+            self._signalled(event)
         elif self._in_flight.get(trial_of(event.call)) is event.control:
             del self._in_flight[trial_of(event.call)]
-            self._record(event.call, self._observation(event.result))
+            seen = self._keeper.with_its_work(event.call, self._observation(event.result))
+            self._record(event.call, seen)
         elif isinstance(event.result, Exception) and not isinstance(event.result, MACHINE_ERRORS):
             raise event.result  # from the clean-up after a call that has its row
+
+    def _signalled(self, name: str) -> None:
+        """The first signal lets finished work be stored, and a second does not wait for that."""
+        if self._was_signalled:
+            for control in self._in_flight.values():
+                control.hurry()
+        self._was_signalled = True
+        self._stop = Stop(f"stopped by {name}")
+        self._stop_all(Ending("signal", self._stop.reason))
 
     def _observation(self, seen: Observation | Exception) -> Observation:
         if isinstance(seen, MACHINE_ERRORS):
@@ -193,9 +214,10 @@ class Runner:
             row = self._write_row(call, seen, costs)
         except LineTooLongError:
             seen = with_ending(seen, Ending("room", "the call left more names than a row can hold"))
-            seen = evolve(seen, outputs={}, patch=None, room=None, grading=None)
+            seen = evolve(seen, outputs={}, patch=None, room=None, grading=None, agent_ending=None)
             row = self._write_row(call, seen, costs)
         following = self._budget.enter(call, row)
+        self._keeper.row_is_written(call)
         self._observer.recorded(row)
         if row.origin is None:  # a failure of an earlier run is neither retried nor waited out
             self._plan_ahead(row, following)
@@ -212,7 +234,10 @@ class Runner:
             delay = row.ending.retry_after or 0
         else:
             delay = wait_after(due.failures, row.ending.retry_after) if row.cause in RETRIED else 0
-        self._queue.after(row, following, delay)
+        if row.cause in GRADING_FAILED and trials.awaits_grade(row, row, row.cause):
+            self._try_grading_again(row)
+        else:
+            self._queue.after(row, following, delay)
         if trials.early_stop:
             self._queue.keep_only(lambda trial: trials.is_needed(trial, self._in_flight))
         pause = self._pauses.after(row, delay)
@@ -221,6 +246,15 @@ class Runner:
             self._stop_all(Ending("drift", row.reason))
         elif limit := self._referee.totals.held.over(self._limits):
             self._stop_all(Ending("budget", f"call {row.call} passed {limit}"))
+
+    def _try_grading_again(self, row: Row) -> None:
+        """After its last try the trial is left for a resume, so that the user can fix the cause."""
+        trial = trial_of(row)
+        self._failed_gradings[trial] += 1
+        if self._failed_gradings[trial] <= max(self._lock.retries, 1):
+            self._queue.later(trial)
+        elif self._lock.early_scope:  # no early stop could be decided past this trial
+            self._stop = self._stop or Stop(f"call {row.call}: {row.reason}")
 
     def _spec(self, trial: Trial, started: datetime, elapsed: float) -> CallSpec:
         due = self._referee.trials.next_call(trial) or NextCall()

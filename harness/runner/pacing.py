@@ -56,8 +56,19 @@ class TrialQueue:
         others_are_due = busy or self._delayed
         return not (others_are_due and self._schedule.is_far_ahead(self._ready[0]))
 
+    @property
+    def next(self) -> Trial:
+        return self._ready[0]
+
     def take(self) -> Trial:
         return self._ready.popleft()
+
+    def later(self, trial: Trial) -> None:
+        """Call a trial after all the others, unless they wait for it."""
+        if self._schedule.is_depth_first:
+            self._ready.appendleft(trial)
+        else:
+            self._ready.append(trial)
 
     def keep_only(self, is_needed: Callable[[Trial], bool]) -> None:
         self._ready = deque(filter(is_needed, self._ready))
@@ -98,8 +109,10 @@ class Pauses:
 
     def after(self, row: Row, delay: float) -> Stop | None:
         """`delay` is how long the row's trial must wait for its next call."""
-        failed = row.cause not in THE_AGENTS_OWN
-        self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
+        if row.cause in THE_AGENTS_OWN:
+            self._failures_in_a_row = 0
+        elif row.continues is None:  # grading again wastes no agent's work
+            self._failures_in_a_row += 1
         reason = f"call {row.call}: {row.reason}"
         if self._totals.held.over(self._limits):
             return Stop(self._totals.passed(self._limits)[0], "budget")

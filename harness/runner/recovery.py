@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
 from harness.rules.run_files import RunFiles
 from harness.runner.budget import Margins
+from harness.runner.keeping import with_ungraded_work
 from harness.sandbox.kinds import sandbox_named
 from harness.store.journal import Journal
 from harness.store.open_run import OpenRun
@@ -53,12 +55,24 @@ def recovered(run: OpenRun, margins: Margins) -> Referee:
     run.recover()
     for call in lost.values():
         seen = Observation(ending=Ending("crash", "the harness died during this call"))
+        work = referee.trials.stored_work(call) or _saved_work(run, call, references)
+        seen = with_ungraded_work(lock, call, seen, work)
         row = referee.assemble(
             call, seen, costs[call.call], partial(round, call.elapsed + call.seconds_allowed, 6)
         )
         run.append(row)
         referee.enter(call, row)
+    run.saved_work.discard_all()
     return referee
+
+
+def _saved_work(run: OpenRun, call: Call, references: ReferenceCheck) -> Observation | None:
+    """What the agent of a lost call had finished, unless a part of that was lost too."""
+    if work := run.saved_work.load(call.call):
+        with suppress(EvidenceError):
+            references.check_evidence(work, f"the saved work of call {call.call}")
+            return work
+    return None
 
 
 def seal_format_1(run: OpenRun) -> Report:

@@ -21,6 +21,7 @@ from harness.approval.project_files import project_files, with_versions
 from harness.base.disk import draft_in, sync_path, write_whole
 from harness.base.errors import BlockedError, HarnessError, InputError
 from harness.base.paths import shown, user_home
+from harness.base.words import counted_noun
 from harness.calls.context import Echo, RunContext, marker_of, watched_paths
 from harness.integrity import layout as names
 from harness.integrity.approvals import check_chain, lapsed
@@ -28,8 +29,10 @@ from harness.integrity.envelopes import Signed
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
+from harness.pins.collecting import PinSet
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import pretty
+from harness.records.differences import Difference
 from harness.records.fields import FORMAT, now
 from harness.records.formats import load_report
 from harness.records.lock import Lock
@@ -154,19 +157,25 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
 
                 source = Judged(source, referee, judge, options.environ)
                 stack.callback(source.close)
-            drift = approved.pin_set.drift
+            drift = partial(_drift, approved.pin_set, run)
             stop = Runner(
                 run, referee, budget, source, drift, options.observer, inbox, options.clock
             ).run()
             if _is_over(run, referee, stop, resumable=approved.file is not None):
                 result = _sealed(run, referee, stop)
-                folder = approved.file.base if approved.file else layout.plans
+                base = approved.file.base if approved.file else layout.plans
+                folder = run.project_folder.place_of(base)
                 result = evolve(result, warnings=(*approved.warnings, *result.warnings))
                 return _dated(result, referee.lock, folder)
         except (OSError, MemoryError) as error:
             stop = cannot_go_on(error)
-        stop = stop or Stop("the run is still open")
+        stop = stop or _ungraded(referee)
         return _left_open(run, referee, approved.file, stop, options)
+
+
+def _drift(pin_set: PinSet, run: OpenRun) -> list[Difference]:
+    """A renamed project has left its files' old paths, which only its programs still need."""
+    return pin_set.drift(but_for_copies=run.has_moved)
 
 
 def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) -> RunResult:
@@ -261,11 +270,14 @@ def _sealed(run: OpenRun, referee: Referee, stop: Stop | None) -> RunResult:
 
 
 def _warnings(run: OpenRun) -> tuple[str, ...]:
-    return tuple(
+    warnings = [
         f"another program changed {name} while the run was open; it was put back, and nothing is "
         "lost"
         for name in run.restored
-    )
+    ]
+    if run.has_moved:
+        warnings.append(f"the project was moved, and the run is now in {run.path}")
+    return tuple(warnings)
 
 
 def _note_started(layout: Layout, run: OpenRun, lock: Lock) -> None:
@@ -300,8 +312,21 @@ def _is_over(run: OpenRun, referee: Referee, stop: Stop | None, *, resumable: bo
         return False
     if not resumable:
         return True
-    spent = stop is not None and stop.fix == "budget" and referee.lock.kind == "diagnostic"
-    return spent or bool(referee.trials.ended_diagnostic) or not any(referee.trials.waiting())
+    trials = referee.trials
+    is_spent = stop is not None and stop.fix == "budget"
+    if is_spent and referee.lock.kind == "diagnostic" and not trials.ungraded():
+        return True
+    return bool(trials.ended_diagnostic) or not any(trials.waiting())
+
+
+def _ungraded(referee: Referee) -> Stop:
+    """Why a run that nothing stopped is still open."""
+    if not (trials := referee.trials.ungraded()):
+        return Stop("the run is still open")
+    return Stop(
+        f"the grading of {counted_noun(len(trials), 'trial')} failed. The agent's work is stored: "
+        "resume to grade it again, or seal the run without it"
+    )
 
 
 def _stopped(referee: Referee, stop: Stop | None) -> str | None:
@@ -318,7 +343,7 @@ def _left_open(
     reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
     steps = []
     if file and stop.fix != "plan":
-        plan = arguments_for(file.path, referee.lock.run_id)
+        plan = arguments_for(run.project_folder.place_of(file.path), referee.lock.run_id)
         if (raised := _extension(run, referee, stop)) is not None:
             steps.append(f"harness approve {plan} --extend{raised}")
         steps.append(f"harness run {plan} {shlex.join(('--resume', *options.resume_options))}")
@@ -333,14 +358,19 @@ def _left_open(
 
 def _extension(run: OpenRun, referee: Referee, stop: Stop) -> str | None:
     """The options of the further approval that a resume needs, or None if it needs none."""
-    limits, totals, made = run.signed[-1].predicate.limits, referee.totals, run.calls_journal.lines
-    no_room = partial(
-        totals.no_room, approval=len(run.signed), call=made + 1, elapsed=totals.seconds
-    )
+    limits, totals = run.signed[-1].predicate.limits, referee.totals
+    without_a_row = run.calls_journal.lines - run.rows_journal.lines
+    made = totals.calls + without_a_row
     # A call that did not count is still a launch, so the limit may now be too low for the rest.
     needed = made + referee.calls_needed()
+    no_room = partial(
+        totals.no_room,
+        approval=len(run.signed),
+        calls=min(made + 1, needed),
+        elapsed=totals.seconds,
+    )
     is_spent = stop.fix == "budget" or (stop.fix is None and no_room(limits))
-    lacks_only_calls = made >= limits.calls and not no_room(evolve(limits, calls=needed))
+    lacks_only_calls = needed > made >= limits.calls and not no_room(evolve(limits, calls=needed))
     if is_spent and not lacks_only_calls:
         return f" {RAISED_LIMITS}"
     if needed > limits.calls:

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,8 +53,10 @@ class OpenBlobs(Blobs):
     So each also goes to a file of spares that has no name, from which it can be put back.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, follow: Callable[[], object] = bool) -> None:
         super().__init__(folder)
+        # It sets `folder` anew if the whole run has moved.
+        self._follow = follow
         self.restored = False
         self._unsynced: list[str] = []
         self._guard = threading.Lock()
@@ -98,7 +100,7 @@ class OpenBlobs(Blobs):
     def restore(self) -> None:
         """Put back each blob that is missing. Raises if one of them has no spare."""
         with self._spares_guard:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self._make_folder()
             lost = []
             for digest in sorted(self._places.keys() - os.listdir(self.folder)):
                 if (place := self._places[digest]) is None:
@@ -116,8 +118,13 @@ class OpenBlobs(Blobs):
     def close(self) -> None:
         self._spares.close()
 
+    def _make_folder(self) -> None:
+        self._follow()
+        if not self.folder.is_dir():
+            self.folder.mkdir(parents=True, exist_ok=True)
+
     def _write(self, chunks: Iterable[bytes]) -> str:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._make_folder()
         draft, hasher = draft_in(self.folder), hashlib.sha256()
         try:
             with draft.open("xb") as file:

@@ -8,7 +8,7 @@ import hmac
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +35,11 @@ class Journal:
     goes to a copy that has no name, from which the file is put back.
     """
 
-    def __init__(self, path: Path, anchor: str, secret: bytes) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, anchor: str, secret: bytes, follow: Callable[[], object] = bool
+    ) -> None:
+        # `follow` sets `path` anew if the whole run has moved.
+        self.path, self._follow = path, follow
         self.lines = 0
         self.torn = b""
         self.restored = False
@@ -116,6 +119,12 @@ class Journal:
         self._inode = os.fstat(self._descriptor).st_ino
 
     def _is_in_place(self, size: int) -> bool:
+        if self._is_at_its_path(size):
+            return True
+        self._follow()
+        return self._is_at_its_path(size)
+
+    def _is_at_its_path(self, size: int) -> bool:
         try:
             status = os.lstat(self.path)
         except FileNotFoundError:

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,12 +18,14 @@ from harness.integrity import layout
 from harness.integrity.envelopes import Signed
 from harness.integrity.keys import Key, sign
 from harness.records.codec import in_order
-from harness.records.rows import Call, Request, Row
+from harness.records.rows import Call, Observation, Request, Row
 from harness.records.statements import Approval, Seal
 from harness.store.blobs import Input, OpenBlobs, store_inputs
 from harness.store.folder import RunFolder
 from harness.store.journal import Journal
 from harness.store.ledger import Receipt, SpentError, receipt_of
+from harness.store.moving import Followed
+from harness.store.saved_work import SavedWork
 
 # The share of a run's time that may go to looking for files which another program has replaced.
 _LOOKING_SHARE = 0.005
@@ -58,13 +60,17 @@ class OpenRun(RunFolder):
                 )
             if self.sealed:
                 raise BlockedError(f"{path.name} is already sealed", code="already-sealed")
+            self._first_path = self.path = Path(os.path.abspath(path))
+            self.project_folder = held.enter_context(closing(Followed(self.path.parent.parent)))
             self.signed = self.approvals()
             first = self.signed[0]
             self._receipt = Receipt(receipt_of(project, first.predicate.nonce), first_use=first_use)
             held.callback(self._receipt.close)
             secret = key.journal_secret(first.predicate.nonce)
             anchor = self.anchor()
-            self._journals = [Journal(self.file(n), anchor, secret) for n in layout.JOURNALS]
+            self._journals = [
+                Journal(self.file(n), anchor, secret, self.follow) for n in layout.JOURNALS
+            ]
             for journal in self._journals:
                 held.callback(journal.close)
             self.calls_journal, self.requests_journal, self.rows_journal = self._journals
@@ -73,8 +79,9 @@ class OpenRun(RunFolder):
             others = (layout.PROJECT, *(layout.token_name(one.name) for one in self.signed))
             self._documents |= {name: self.read(name) for name in others if self.has(name)}
             self._documents |= {signed.name: signed.raw for signed in self.signed}
-            self.blobs: OpenBlobs = OpenBlobs(path / layout.BLOBS)
+            self.blobs: OpenBlobs = OpenBlobs(path / layout.BLOBS, self.follow)
             held.callback(self.blobs.close)
+            self.saved_work = SavedWork(self.follow, secret)
             self._next_look = 0.0
             self._replayed = first_use
             self._restored: set[str] = set()
@@ -123,6 +130,19 @@ class OpenRun(RunFolder):
             if self._replayed and not self.sealed:
                 self._restore()
 
+    def follow(self) -> Path:
+        """The run's folder. It is written where it lies now, if its project has been renamed."""
+        if self.project_folder.look():
+            self.path = self.project_folder.place_of(self._first_path)
+            self.blobs.folder = self.path / layout.BLOBS
+            for journal in self._journals:
+                journal.path = self.path / journal.path.name
+        return self.path
+
+    @property
+    def has_moved(self) -> bool:
+        return self.follow() != self._first_path
+
     def recover(self) -> None:
         """Once the journals have been replayed: refuse lost lines, and set torn ones aside."""
         if self._receipt.sealed:
@@ -163,6 +183,10 @@ class OpenRun(RunFolder):
             journal.append(document)
             self._note_lines()
 
+    def save_work(self, call: int, work: Observation) -> None:
+        self.blobs.sync()
+        self.saved_work.save(call, work)
+
     def has_blob(self, digest: str) -> bool:
         return digest in self.blobs
 
@@ -184,6 +208,7 @@ class OpenRun(RunFolder):
 
     def _restore(self) -> None:
         """Put back what another program has replaced."""
+        self.follow()
         for journal in self._journals:
             journal.ensure_intact()
         for name, data in self._documents.items():
@@ -202,6 +227,7 @@ class OpenRun(RunFolder):
         """The seal lists the digests of what was written, and the folder must agree with it."""
         self.blobs.sync()
         self._restore()
+        self.saved_work.discard_all()
         write_whole(self.path / layout.REPORT, report)
         subjects = {
             **{name: sha256(data) for name, data in self._documents.items()},

@@ -7,7 +7,7 @@ from harness.base.errors import EvidenceError
 from harness.integrity import layout
 from harness.records.lock import Lock, Tree
 from harness.records.project import ProjectFiles
-from harness.records.rows import Row
+from harness.records.rows import Observation, Row
 from harness.records.statements import Withholdable
 
 # No kind means that the blob is never withheld.
@@ -65,7 +65,7 @@ def of_project(lock: Lock, project: ProjectFiles | None) -> Iterator[Reference]:
             yield kind, digest
 
 
-def of_row(row: Row, tree: Trees) -> Iterator[Reference]:
+def of_row(row: Observation, tree: Trees) -> Iterator[Reference]:
     for log in row.logs.values():
         yield "transcripts", log.sha256
     if row.grading:
@@ -82,7 +82,7 @@ def of_row(row: Row, tree: Trees) -> Iterator[Reference]:
         yield "outputs", digest
 
 
-def _outputs_of(row: Row, tree: Trees) -> Iterator[str]:
+def _outputs_of(row: Observation, tree: Trees) -> Iterator[str]:
     for output in row.outputs.values():
         yield output.sha256
     if row.patch:
@@ -111,7 +111,10 @@ class ReferenceCheck:
         self._check(of_project(lock, project), layout.PROJECT)
 
     def check_row(self, row: Row) -> None:
-        self._check(of_row(row, self._new_tree), f"the row of call {row.call}")
+        self.check_evidence(row, f"the row of call {row.call}")
+
+    def check_evidence(self, seen: Observation, owner: str) -> None:
+        self._check(of_row(seen, self._new_tree), owner)
 
     def _check(self, referred: Iterable[Reference], owner: str) -> None:
         for _, digest in referred:

@@ -5,7 +5,8 @@ from harness.base.errors import EvidenceError
 from harness.base.words import counted_noun
 from harness.integrity import layout
 from harness.integrity.findings import Finding
-from harness.records.rows import Call, Row
+from harness.records.rows import AGENTS_EVIDENCE, Call, Observation, Row
+from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.rules.run_files import UnavailableError
 from harness.rules.trials import SCHEDULED, NextCall, Trial, trial_of
 from harness.verify.sealed_run import LineCheck, Requests, SealedRun, compare, not_checked
@@ -50,6 +51,8 @@ class TrialsCheck(LineCheck):
         self._rows += 1
         del self._in_flight[trial_of(call)]
         self.run.provenance.check_row(row)
+        if work := self._schedule.stored_work(row):
+            _check_same_work(call, row, work)
 
     def finish(self) -> Finding:
         if self._in_flight:
@@ -77,7 +80,7 @@ class LimitsCheck(LineCheck):
 
     def __init__(self, run: SealedRun) -> None:
         super().__init__(run)
-        self._in_flight = 0
+        self._in_flight = self._launches = 0
         # The numbers of the calls that have requests, but no row so far.
         self._unclaimed: set[int] = set()
 
@@ -86,8 +89,9 @@ class LimitsCheck(LineCheck):
 
     def launch(self, number: int, call: Call) -> None:
         self._in_flight += 1
+        self._launches += call.continues is None
         limits, totals = self.run.limits_of(call), self.referee.totals
-        if problem := totals.no_room(limits, call.approval, call.call, call.elapsed):
+        if problem := totals.no_room(limits, call.approval, self._launches, call.elapsed):
             raise _error(call, "launched-past-limit", f"was launched though {problem}")
         most = min(self.lock.seconds_for(call.case, call.arm), limits.seconds - call.elapsed)
         if call.seconds_allowed > most + _SLACK_SECONDS or call.elapsed < totals.seconds:
@@ -100,7 +104,7 @@ class LimitsCheck(LineCheck):
         self._unclaimed.discard(call.call)
         costs, requests = self.referee.costs, self.run.requests.get(call.call)
         compare(number, row, costs.of(call, row, requests.costs if requests else None))
-        if row.elapsed + _SLACK_SECONDS < call.elapsed + costs.seconds(row):
+        if row.elapsed + _SLACK_SECONDS < call.elapsed + costs.seconds(call, row):
             raise EvidenceError(
                 f"call {call.call}: its seconds are not on the run's clock", code="off-the-clock"
             )
@@ -131,6 +135,17 @@ class LimitsCheck(LineCheck):
         if limits.tokens_per_call and requests.call_peak > limits.tokens_per_call:
             return "tokens_per_call"
         return requests.run_peak.over(self.run.limits_of(call))
+
+
+def _check_same_work(call: Call, row: Row, work: Observation) -> None:
+    """A call that grades stored work adds the grade, or the reason why there is none."""
+    changed = [name for name in AGENTS_EVIDENCE if getattr(row, name) != getattr(work, name)]
+    if row.ending.cause in THE_AGENTS_OWN and row.ending != work.ending:
+        changed.append("ending")
+    if row.agent_ending not in (None, work.ending):
+        changed.append("agent_ending")
+    if changed:
+        raise _error(call, "not-the-stored-work", f"has another {changed[0]} than the stored work")
 
 
 def _error(call: Call, code: str, problem: str) -> EvidenceError:

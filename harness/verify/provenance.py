@@ -4,21 +4,14 @@ from harness.base.errors import EvidenceError
 from harness.integrity import layout
 from harness.integrity.envelopes import Signed, open_envelope
 from harness.integrity.signers import Signers
-from harness.records.codec import field_names
 from harness.records.lock import HOW_CALLS_ARE_MADE, Parent
-from harness.records.rows import Observation, Origin, Row
+from harness.records.rows import AGENTS_EVIDENCE, Origin, Row
 from harness.records.statements import Seal
 from harness.rules.calls.causes import ANSWERED, VOID
 from harness.rules.run_files import RunFiles
 from harness.rules.trials import SCHEDULED, Trial
 
-# What scoring a call again may change in its observation.
-_SCORED_AGAIN = ("ending", "grading", "judgement")
-_SAME_IN_A_ROW = (
-    *Trial._fields,
-    *SCHEDULED,
-    *(name for name in field_names(Observation) if name not in _SCORED_AGAIN),
-)
+_SAME_IN_A_ROW = (*Trial._fields, *SCHEDULED, *AGENTS_EVIDENCE, "agent_ending")
 
 
 class OwnCalls:

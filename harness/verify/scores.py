@@ -66,7 +66,8 @@ class ReadsCheck(LineCheck):
     def _check_observed(self, row: Row) -> None:
         """Only the stream or the gateway showed these, but the run must not contradict them."""
         if sent := [path for path, read in row.reads.items() if read.sent]:
-            if row.call not in self.run.requests and self.run.provenance.has_agents_requests:
+            launch = row.continues or row.call
+            if launch not in self.run.requests and self.run.provenance.has_agents_requests:
                 problem = f"{sent[0]} is marked as sent, but there was no request"
                 raise _error(row, "sent-without-request", problem)
             self._remarks["sent"] = Finding("pass", "what reached the model is the gateway's word")
@@ -129,7 +130,7 @@ class VerdictsCheck(LineCheck):
         return Finding("attested", f"{results} on the operator's word; {advice}")
 
     def _verdict(self, number: int, call: Call, row: Row) -> Finding | None:
-        counted = self.referee.counts(call, row.cause, passed=row.passed)
+        counted = self.referee.counts(call, row, row.cause, passed=row.passed)
         require(number, "counted", row.counted, counted)
         searches = _searches_for(row)
         score, _ = self.referee.scores.of(

@@ -260,6 +260,8 @@ def _other_facts(row: Row) -> dict[str, object]:
         "Context differs in": listed(row.context_differs),
         "Named outside its room": listed(row.named_outside),
         "A secret was scrubbed from": listed(row.scrubbed),
+        "Not stored": listed(row.left_out),
+        "Grades the stored work of": f"call {row.continues}" if row.continues else None,
         "Worker": row.worker,
     }
     if row.scratch and row.scratch.artifact:

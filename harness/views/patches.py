@@ -16,7 +16,7 @@ from harness.records import rows
 from harness.records.lock import Entry, Tree
 from harness.records.rows import HowChanged, Row
 from harness.rules.run_files import UnavailableError
-from harness.rules.trees import only, overlaid
+from harness.rules.trees import folders_above, only, overlaid
 
 _GENERATED_FOLDERS = frozenset(
     {"__pycache__", "node_modules", "site-packages", ".venv", "venv", ".tox", ".hypothesis"}
@@ -64,10 +64,12 @@ def patch_of(run: StoredRun, row: Row) -> Patch | None:
         first = first_room(run, row)
     except UnavailableError as error:
         return Patch(notes=(f"The patch cannot be shown, because the export withholds {error}.",))
-    source, generated, of_git = [], [], []
+    source, generated, of_git, unstored = [], [], [], set(last.left_out)
     for path in sorted({*first.files, *first.links, *last.files, *last.links}):
         if _state(first, path) == _state(last, path):
             continue
+        if not unstored.isdisjoint((path, *folders_above(path))):
+            continue  # what became of it is unknown
         if path.partition("/")[0] == ".git":
             of_git.append(path)
         elif _is_generated(path):
@@ -143,7 +145,10 @@ def _notes(row: Row, last: Tree, generated: int, of_git: int) -> Iterator[str]:
         yield f"Not shown: {counted_noun(generated, 'more generated file')}. `checkout` has all."
     if of_git:
         yield f"Not shown: {counted_noun(of_git, 'file')} under .git. `checkout` has all."
-    unstored = {"too large or too many": last.left_out, "a special file or name": last.skipped}
+    unstored = {
+        "too large, too many or unreadable": last.left_out,
+        "a special file or name": last.skipped,
+    }
     for why, paths in unstored.items():
         if paths:
             more = f" and {len(paths) - 5:,} more" if len(paths) > 5 else ""

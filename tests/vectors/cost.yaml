@@ -1,4 +1,4 @@
-revisions: [cost-v1]
+revisions: [cost-v1, cost-v2]
 kind: run
 usual:
   cases: 9

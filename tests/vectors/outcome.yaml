@@ -1,4 +1,4 @@
-revisions: [outcome-v1]
+revisions: [outcome-v1, outcome-v2]
 kind: run
 usual: {cases: 9, rows: [outcome, cause]}
 vectors:

@@ -1,4 +1,4 @@
-revisions: [team-trials-v1]
+revisions: [team-trials-v1, team-trials-v2]
 kind: run
 usual:
   rows: [case, round, attempt, input, handed, counted]

@@ -1,5 +1,5 @@
 # A trial that waits is shown as its case, arm, repeat and step.
-revisions: [trials-v1]
+revisions: [trials-v1, trials-v2]
 kind: run
 usual: {rows: [case, attempt, counted], waiting: true}
 vectors:

@@ -24,3 +24,7 @@ GRADED_ALL_THE_SAME: frozenset[Cause] = frozenset({*_CAUSES["limit"], "runtime"}
 RETRIED: frozenset[Cause] = frozenset({"provider", "outage", "runtime", "context", "server"})
 # No retry fixes these, and every other call would end the same way. Someone must act first.
 NEED_MENDING: frozenset[Cause] = frozenset({"quota", "account", "model", "price", "machine"})
+# The agent's work was sound, and what was to score it failed.
+GRADING_FAILED: frozenset[Cause] = frozenset({"grader", "judge"})
+# After an agent has finished, these leave its work good to grade. A changed pin does not.
+LEAVE_WORK_UNGRADED: frozenset[Cause] = (VOID - {"drift"}) | NEED_MENDING | GRADING_FAILED

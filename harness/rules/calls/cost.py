@@ -10,7 +10,7 @@ from attrs import astuple
 from harness.base.errors import EvidenceError
 from harness.records.codec import field_names
 from harness.records.plan import Price
-from harness.records.rows import Call, Charge, Observation, Request, Tokens, Usage
+from harness.records.rows import Call, Charge, Observation, Request, Row, Tokens, Usage
 from harness.rules.calls.prices import (
     Bill,
     bill,
@@ -183,9 +183,12 @@ class Costs(Rule):
             None, Charge(tokens=assumed, usd=usd, assumed_tokens=assumed, assumed_usd=usd or 0)
         )
 
-    def seconds(self, seen: Observation) -> float:
+    def seconds(self, call: Call, seen: Observation) -> float:
         """The least by which the call moved the run's clock."""
         return seen.seconds or 0
+
+    def enter(self, row: Row) -> None:
+        """Take in a row, on which the cost of a later call may depend."""
 
     def _reported(self, tokens: Tokens, helpers: Mapping[str, Tokens], price: Price) -> Cost:
         own = reduce(Tokens.without, helpers.values(), tokens)

@@ -172,7 +172,16 @@ class Files(Rule):
 
 
 class FilesWithNewTests(Files):
-    """`files-v2`: as `files-v1`, but adding a test is no change to the tests."""
+    """`files-v2`: as `files-v1`, but adding a test is no change to the tests.
+
+    A file that steers a runner is a change even if it was too large to store.
+    """
+
+    def _tests_changed(self, call: Call, last: Tree | None) -> bool | None:
+        changed = super()._tests_changed(call, last)
+        if changed is False and last:
+            return any(map(_steers_by_name, last.left_out))
+        return changed
 
     def changes_the_tests(self, path: str, graded: _Graded) -> bool:
         if path.endswith(".pyc"):

@@ -114,7 +114,7 @@ class Outcomes(Rule):
         finding = self._limit_finding(call, seen, usage) or self._work_finding(call, seen)
         return finding or (ending.cause, ending.detail)
 
-    def enter(self, row: Row) -> None:
+    def enter(self, call: Call, row: Row) -> None:
         self._ids.update(row.provider_ids)
         if row.context and row.cause != "drift":
             self.goldens.learn(row, row.context)

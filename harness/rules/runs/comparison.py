@@ -1,4 +1,4 @@
-"""`comparison-v1`: what the frozen comparisons conclude, taken together by Holm's method."""
+"""What the frozen comparisons conclude, taken together by Holm's method."""
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -97,6 +97,13 @@ class Comparer:
         least = Conclusion.BETTER if self.plan.require == "better" else Conclusion.NO_WORSE
         return found <= least
 
+    def may_be_worse(self, control: Side, treatment: Side, level: float) -> bool:
+        """Whether some way in which the unknown values could have gone shows it to be worse."""
+        ends = treatment.low, control.high
+        if self.plan.less_is_better:
+            ends = control.low, treatment.high
+        return bool(self.test.is_above(self.test.terms(*ends).sum(axis=0), level))
+
     def interval(self, control: Side, treatment: Side, level: float) -> tuple[float, float]:
         """The interval for the treatment's lead, on the test's own scale."""
         return (
@@ -106,7 +113,7 @@ class Comparer:
 
 
 class Comparisons:
-    """A run's comparisons.
+    """`comparison-v1`: a run's comparisons, which only a complete run can meet.
 
     With `anytime` the size of the sample depends on the results, so every test allows for that.
     """
@@ -138,6 +145,10 @@ class Comparisons:
             if not (closed.any() and is_open.any()):
                 return found, levels
 
+    def allows_for_gaps(self, plan: Comparison) -> bool:
+        """Whether a run with failed or missing trials can meet this requirement."""
+        return False
+
     def may_stop(self, found: Conclusions) -> Mask:
         """Whether each comparison that stops early has met its requirement, or is worse."""
         decided = [
@@ -146,3 +157,13 @@ class Comparisons:
             if one.plan.stop == "early"
         ]
         return np.asarray(np.all(decided, axis=0))
+
+
+class ComparisonsDespiteAccidents(Comparisons):
+    """`comparison-v2`: as `comparison-v1`, but failed and missing trials void only a cost.
+
+    A rate or a score is already tested on the worst that they could have given. A cost has no worst.
+    """
+
+    def allows_for_gaps(self, plan: Comparison) -> bool:
+        return not plan.is_on_a_cost

@@ -71,8 +71,7 @@ class Trials(Schedule):
     def enter(self, row: Row) -> Trial | None:
         trial = trial_of(row)
         self._note_provider(trial, row)
-        if row.step == 1:
-            self._started[row.arm, row.repeat].add(row.case)
+        self._note_started(row)
         is_excused = row.cause in _EXCUSED or self.outage is not None
         if self.lock.kind == "diagnostic" and row.outcome != "completed" and not is_excused:
             self.ended_diagnostic = row
@@ -142,6 +141,10 @@ class Trials(Schedule):
 
     def _is_fresh(self, first_step: Trial) -> bool:
         return first_step.case not in self._started.get((first_step.arm, first_step.repeat), ())
+
+    def _note_started(self, row: Row) -> None:
+        if row.step == 1:
+            self._started[row.arm, row.repeat].add(row.case)
 
     def _note_provider(self, trial: Trial, row: Row) -> None:
         self.outage = None

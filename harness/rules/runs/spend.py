@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.base.words import seconds_in_words
-from harness.records.report import OverReserve, Spent, Unknown
+from harness.records.report import OverReserve, Report, Spent, Unknown
 from harness.records.rows import Call, Row
 from harness.records.statements import RunLimits
 from harness.rules.calls.causes import NEED_MENDING, VOID
@@ -53,6 +53,7 @@ class Totals:
     """The sums over all rows so far."""
 
     def __init__(self) -> None:
+        # Those that launched an agent. A call that only grades stored work is not among them.
         self.calls = 0
         self.seconds = 0.0
         self.held = Spend()
@@ -67,10 +68,10 @@ class Totals:
 
     def add(self, call: Call, row: Row) -> None:
         charge = row.charged
-        self.calls += 1
         self.seconds = max(self.seconds, row.elapsed)
-        if row.usage is None:
-            self._unknown_calls += 1
+        if row.continues is None:
+            self.calls += 1
+            self._unknown_calls += row.usage is None
         if charge.tokens is None:
             self.unbounded = call
             self._how_it_ended = row.reason or row.outcome
@@ -86,9 +87,9 @@ class Totals:
         if charge.assumed_tokens or charge.assumed_usd:
             self._assumed = self._assumed.plus(Spend.of(charge.assumed_tokens, charge.assumed_usd))
 
-    def no_room(self, limits: RunLimits, approval: int, call: int, elapsed: float) -> str | None:
-        """Why call number `call` may not be launched under approval number `approval`."""
-        if call > limits.calls:
+    def no_room(self, limits: RunLimits, approval: int, calls: int, elapsed: float) -> str | None:
+        """Why approval number `approval` has no room for a call that makes `calls` in all."""
+        if calls > limits.calls:
             return f"the limit of {limits.calls:,} calls is spent"
         if elapsed >= limits.seconds:
             return f"the limit of {seconds_in_words(limits.seconds)} is spent"
@@ -140,6 +141,12 @@ class Totals:
         if limits.token_cap is not None and self.held.tokens >= limits.token_cap:
             return f"{self.held.tokens:,} spent, {self.held.tokens - limits.token_cap:,} over"
         return f"${self.held.usd:g} spent, ${money(self.held.usd - (limits.usd_cap or 0)):g} over"
+
+
+def has_overspent(report: Report) -> bool:
+    """Whether what a run is known to have spent passes one of its limits."""
+    spent, limits = report.spent, report.limits
+    return spent.seconds > limits.seconds or bool(Spend.of(spent.tokens, spent.usd).over(limits))
 
 
 def spent_budget(spent: Spent, limits: RunLimits, latest: Sequence[Row]) -> str | None:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from harness.records.lock import Lock
 from harness.records.plan import Scope
 from harness.records.report import EarlyStop
-from harness.records.rows import Call, Cause, Observation, Row
+from harness.records.rows import Call, Cause, Observation, Place, Row
 from harness.rules.revisions import class_in_force
 from harness.rules.runs.comparison import Comparisons
 from harness.rules.runs.inference import Numbers
@@ -37,6 +37,7 @@ class Stopping(Schedule):
     def __init__(self, lock: Lock, planned: Schedule, stages: Sequence[Sequence[Block]]) -> None:
         assert lock.early_scope, "only a run that may stop early has stages"
         self._lock, self._planned, self._stages = lock, planned, stages
+        self.keeps_work = planned.keeps_work
         self._scope: Scope = lock.early_scope
         self._rule: Comparisons = class_in_force(lock, "comparison")(lock.comparisons, anytime=True)
         self._values = [TrialValues(one.on, lock.impossible_cases) for one in lock.comparisons]
@@ -97,6 +98,15 @@ class Stopping(Schedule):
 
     def counts(self, call: Call, cause: Cause, *, may_submit_again: bool) -> bool:
         return self._planned.counts(call, cause, may_submit_again=may_submit_again)
+
+    def awaits_grade(self, place: Place, seen: Observation, cause: Cause) -> bool:
+        return self._planned.awaits_grade(place, seen, cause)
+
+    def stored_work(self, place: Place) -> Observation | None:
+        return self._planned.stored_work(place)
+
+    def ungraded(self) -> list[Trial]:
+        return self._planned.ungraded()
 
     def exchange(self, call: Call, seen: Observation, cause: Cause) -> Exchange:
         return self._planned.exchange(call, seen, cause)

@@ -139,7 +139,7 @@ class Tally(Rule):
             *self._failures(),
             *self.limits_passed(totals, limits),
             *missing,
-            *self._unexpected_flags(arms),
+            *unexpected_flags(self.lock, arms),
         ]
         if stopped and missing:
             reasons.insert(0, stopped)
@@ -180,19 +180,20 @@ class Tally(Rule):
                 why = self._arms[name].why_missing
                 yield f"{name}: {counted_noun(tally.missing, 'missing trial')}{why}"
 
-    def _unexpected_flags(self, arms: dict[str, ArmTally]) -> Iterator[str]:
-        """A sentence for each count of a flag that is not the one that the plan expects."""
-        for name, flag in self.lock.flags.items():
-            found = {f"in {arm}": tally.flags[name] for arm, tally in arms.items()}
-            if isinstance(flag.expect, dict):
-                stated = {f"in {arm}": count for arm, count in flag.expect.items()}
-            elif flag.expect is not None:
-                stated = {"in all": flag.expect}
-                known = [count for count in found.values() if count is not None]
-                found["in all"] = sum(known) if len(known) == len(arms) else None
-            else:
-                continue
-            for scope, count in stated.items():
-                if found[scope] != count:
-                    shown = "an unknown number" if found[scope] is None else found[scope]
-                    yield f"flag {name}: the plan states {count} {scope}, the rows give {shown}"
+
+def unexpected_flags(lock: Lock, arms: dict[str, ArmTally]) -> Iterator[str]:
+    """A sentence for each count of a flag that is not the one that the plan expects."""
+    for name, flag in lock.flags.items():
+        found = {f"in {arm}": tally.flags[name] for arm, tally in arms.items()}
+        if isinstance(flag.expect, dict):
+            stated = {f"in {arm}": count for arm, count in flag.expect.items()}
+        elif flag.expect is not None:
+            stated = {"in all": flag.expect}
+            known = [count for count in found.values() if count is not None]
+            found["in all"] = sum(known) if len(known) == len(arms) else None
+        else:
+            continue
+        for scope, count in stated.items():
+            if found[scope] != count:
+                shown = "an unknown number" if found[scope] is None else found[scope]
+                yield f"flag {name}: the plan states {count} {scope}, the rows give {shown}"

@@ -63,15 +63,20 @@ class TrialValues:
         self._costs: dict[Trial, Value] = {}
         # Each case that expects nothing, with its arm.
         self._unscored: set[tuple[str, str]] = set()
+        # By call: the cost of work that a later call may grade.
+        self._of_stored_work: dict[int | None, Value] = {}
         for row in rows:
             self.add(row)
 
     def add(self, row: Row) -> None:
+        if row.agent_ending and self.on in COSTS:
+            self._of_stored_work[row.call] = cost_of(row, self.on)
         if not is_the_agents(row):
             return
         trial = trial_of(row)
         if self.on in COSTS:
-            self._costs[trial] = self._costs.get(trial, _FREE).plus(cost_of(row, self.on))
+            cost = self._of_stored_work.get(row.continues) or cost_of(row, self.on)
+            self._costs[trial] = self._costs.get(trial, _FREE).plus(cost)
             if row.counted or trial in self._values:
                 self._values[trial] = self._costs[trial]
         elif not row.counted:

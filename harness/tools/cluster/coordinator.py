@@ -107,7 +107,10 @@ class Cluster(Source):
         control.await_release()
         address = next(a for a, name in reversed(self._names.items()) if name == spec.call.worker)
         # The room's files go with the spec. A grader's are asked for once the agent has ended.
-        digests = {e.sha256 for tree in (spec.recipe.start, spec.room) for e in tree.files.values()}
+        trees = filter(None, (spec.recipe.start, spec.room, spec.room_of_work))
+        digests = {entry.sha256 for tree in trees for entry in tree.files.values()}
+        if spec.work and spec.work.patch:
+            digests.add(spec.work.patch.diff.sha256)
         files = {digest: b"".join(coordinator.chunks(digest)) for digest in digests}
         try:
             seen, blobs = self._result_from(address, spec, files, coordinator, control)
@@ -152,6 +155,7 @@ class Cluster(Source):
         self._on(address, worker.post, key, spec, files)
         task = self._client.submit(worker.work, key, workers=[address], pure=False, retries=0)
         deadline = time.monotonic() + spec.seconds_left + _PATIENCE_SECONDS
+        answer = partial(self._answer, address, key, coordinator, control, spec)
         answering: list[Future[None]] = []
         try:
             while time.monotonic() < deadline:
@@ -161,10 +165,7 @@ class Cluster(Source):
                 for answered in [one for one in answering if one.done()]:
                     answering.remove(answered)
                     answered.result()  # or the worker would wait for an answer that failed
-                answering += (
-                    self._answers.submit(self._answer, address, key, coordinator, spec, question)
-                    for question in questions
-                )
+                answering += (self._answers.submit(answer, question) for question in questions)
             raise TimeoutError
         finally:
             task.release()
@@ -174,6 +175,7 @@ class Cluster(Source):
         address: str,
         key: worker.Key,
         coordinator: Coordinator,
+        control: CallControl,
         spec: CallSpec,
         question: worker.Question,
     ) -> None:
@@ -182,6 +184,11 @@ class Cluster(Source):
         if method == "read":
             if spec.grader and arguments[0] in spec.grader.digests:  # never the corpus
                 answer = b"".join(coordinator.chunks(arguments[0]))
+        elif method == "save_work":
+            work, blobs = arguments
+            for data in blobs:
+                coordinator.put(data)
+            control.save_work(work)
         elif method in ("reserve", "settle", "observe"):
             answer = getattr(coordinator, method)(*arguments)
         self._on(address, worker.answer, key, number, answer)

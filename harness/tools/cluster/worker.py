@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
@@ -59,7 +59,8 @@ class _RemoteCoordinator:
 
     def __init__(self, spec: CallSpec, files: dict[str, bytes]) -> None:
         self.spec: CallSpec | None = spec
-        self.control = CallControl()
+        self.control = CallControl(self._save_work)
+        self.has_drifted: Callable[[], object] = bool
         self.result: Future[Result] = Future()
         self.questions: list[Question] = []
         self.answers: dict[int, Future[Any]] = {}
@@ -92,6 +93,13 @@ class _RemoteCoordinator:
         data = data if isinstance(data, bytes) else b"".join(data)
         self.made[digest := sha256(data)] = data
         return digest
+
+    def _save_work(self, work: Observation) -> None:
+        """The coordinator keeps it, so that it outlasts this worker."""
+        if not self.has_drifted():
+            self._ask("save_work", work, list(self.made.values()))
+            self._files |= self.made
+            self.made = {}
 
     def wake(self) -> None:
         self._loop.call_soon_threadsafe(self.news.set)
@@ -202,6 +210,7 @@ def work(key: Key) -> None:
     threading.Thread(target=_stop_if_orphaned, args=[remote], daemon=True).start()
     try:
         machine, pin_set = _enrolled[key[0]]
+        remote.has_drifted = pin_set.drift
         seen = Observation(ending=Ending("drift"), reported=Tokens())
         if not pin_set.drift():
             remote.control.release(journalled=True)  # or the spec would not have been sent

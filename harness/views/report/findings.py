@@ -131,7 +131,7 @@ def _conclusion(found: Compared, *, is_partial: bool) -> str:
     margin = margin_of(found.on, found.margin)
     within = f", within a margin of {margin}" if found.conclusion == "no worse" else ""
     by = "" if found.relative is None else f" ({relative(found.relative)})"
-    so_far = " in the trials that ran" if is_partial else ""
+    so_far = " in the trials that ran" if is_partial and not found.met else ""
     return (
         f"{found.treatment} is {found.conclusion} than {found.control}{where}{by}{within}{so_far}."
     )
@@ -233,10 +233,12 @@ def account(run: VerifiedRun, found: Compared, plan: Comparison) -> str:
         )
     is_open = found.conclusion == "inconclusive"
     shown = "are inconclusive" if is_open else f"show that it is {found.conclusion}"
-    if found.met:
+    if found.met and run.report.reasons:
+        outcome = "however the failed and missing ones would have gone, so the requirement is met"
+    elif found.met:
         outcome = "so the requirement is met"
     elif found.conclusion in ("better", found.require):
-        outcome = "but the run is partial, and only a complete run can meet a requirement"
+        outcome = "but the run is partial, and only a complete run can meet this requirement"
     else:
         outcome = "so the requirement is not met"
     sentences = f"The plan required that {claim(plan, 'be')}. The trials {shown}, {outcome}."
