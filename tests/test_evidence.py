@@ -287,8 +287,9 @@ def test_a_room_that_cannot_be_kept_fails_its_own_trial_and_no_other(shop):
     shop.plan(kind="study", concurrency=2, keep={"outputs": ["**"]})
     assert shop.run(expect=4, under=as_a_user).json["sealed"]
     assert {row["case"]: row["cause"] for row in shop.rows()} == {
-        name: "finished" if name in plain else "room" for name in acts
+        name: "room" if name.startswith("closed") else "finished" for name in acts
     }
+    assert {row["case"] for row in shop.rows() if row["left_out"]} == set(list(SPOILT_ROOMS)[:4])
 
 
 def test_a_sparse_file_of_a_terabyte_is_kept_as_its_head_and_its_tail(shop):

@@ -121,6 +121,7 @@ def test_the_page_counts_every_ending_and_says_what_was_compared_and_what_it_cos
     shop.plan(
         kind="study",
         description="Is the small model enough?",
+        keep={"transcripts": False},
         arms={name: {"runtime": {"model": f"model-{name}"}} for name in ("large", "small")},
         limits={"seconds_per_call": 2, "usd": 5, "tokens_per_call": 450_000},
         prices=dict.fromkeys(("model-large", "model-small"), flat),

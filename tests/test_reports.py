@@ -47,7 +47,7 @@ def test_a_report_leads_with_the_result_is_the_same_each_time_and_refuses_a_chan
     assert not (shop.root / "refused").exists()
 
 
-def test_check_fails_a_comparison_that_is_inconclusive_or_rests_on_a_partial_run(shop):
+def test_check_fails_a_comparison_that_is_inconclusive_but_not_one_that_survives_an_accident(shop):
     shop.corpus(cases(3))
     shop.agent(BETTER)
     shop.plan(**COMPARED)
@@ -57,14 +57,14 @@ def test_check_fails_a_comparison_that_is_inconclusive_or_rests_on_a_partial_run
     shop.agent(f"{BETTER}; sys.exit(launch == 10)")
     shop.plan(run_id="r2", **COMPARED)
     shop.run(expect=4)
-    (one,) = shop.cli("report", "runs/r2", "--check", "--json", expect=5).json["runs"]
+    (one,) = shop.cli("report", "runs/r2", "--check", "--json").json["runs"]
     assert one["statistics"]["primary"]["conclusion"] == "better"
     assert [
         round(arm["bounds"][1] - arm["bounds"][0], 9) for arm in one["statistics"]["arms"].values()
     ] in ([0, 0.05], [0.05, 0])
     shop.cli("report", "runs")
     summary = (shop.root / "reports/r2/SUMMARY.md").read_text()
-    assert "it is better, but the run is partial" in summary
+    assert "it is better, however the failed and missing ones would have gone" in summary
     assert "1 complete, 1 partial" in (shop.root / "reports/INDEX.md").read_text()
 
 

@@ -113,8 +113,8 @@ def test_ignored_files_are_left_out_only_when_the_room_is_too_large_to_store(sho
 
     shop.corpus([app.case()])
     shell_agent(shop, "echo big >> .gitignore; truncate -s 300M big", run_id="r2")
-    shop.run(expect=4)
-    assert "over 256 MB" in shop.rows("r2")[0]["reason"]
+    shop.run()
+    assert shop.rows("r2")[0]["left_out"] == ["big"]
 
 
 def test_a_submodule_and_an_lfs_pointer_are_refused_by_name_unless_they_are_removed(shop, app):

@@ -93,6 +93,7 @@ def test_a_mended_grader_runs_on_the_stored_rooms_and_makes_good_one_that_could_
     shop.agent("open('out', 'w').write('OK'); answer('done')")
     shop.plan(kind="study", concurrency=2)
     shop.run(expect=4)
+    shop.cli("seal", "runs/r1", expect=None)
     mended = {"wrong": graded("grep -qi ok out", submissions=2), "missing": graded("test -f out")}
     shop.write(FIXED, json.dumps([case | {"id": name} for name, case in mended.items()]))
     asked = shop.cli("rescore", "runs/r1", "--corpus", FIXED, expect=2).err
@@ -102,7 +103,7 @@ def test_a_mended_grader_runs_on_the_stored_rooms_and_makes_good_one_that_could_
     )
     done = rescore(shop, "--corpus", FIXED, "--as", "mended")
     assert flipped(done) == [
-        ("missing", "operational_failure", "correct"),
+        ("missing", "missing", "correct"),
         ("wrong", "wrong", "correct"),
     ]
     assert sum(row["counted"] for row in shop.rows("mended")) == 2

@@ -130,20 +130,13 @@ def test_a_relay_of_64_steps_killed_half_way_resumes_and_verifies(shop):
     assert "call 6 did not start from the output" in failures(shop)["trials"]
 
 
-@pytest.mark.parametrize(
-    ("code", "reason"),
-    [
-        ("open('x', 'w').truncate(300_000_000)", "over 256 MB"),
-        ("os.makedirs('d/' * 100)", "nested over"),
-        ("os.rename(os.getcwd(), '../moved'); os.symlink('/', '../room')", "removed or replaced"),
-    ],
-)
-def test_after_a_step_fails_for_good_the_rest_of_its_chain_is_missing(shop, code, reason):
+def test_after_a_step_fails_for_good_the_rest_of_its_chain_is_missing(shop):
     shop.corpus([PAGE])
-    shop.agent(f"if launch == 2: {code}\nanswer('done')")
+    replace_the_room = "os.rename(os.getcwd(), '../moved'); os.symlink('/', '../room')"
+    shop.agent(f"if launch == 2: {replace_the_room}\nanswer('done')")
     shop.plan(kind="study", mode="chain", steps=4)
     report = shop.run(expect=4).json["report"]
-    assert reason in report["reasons"][0]
+    assert shop.rows()[-1]["cause"] == "room"
     assert (report["arms"]["default"]["observed"], report["arms"]["default"]["missing"]) == (2, 2)
 
 

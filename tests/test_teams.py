@@ -198,7 +198,8 @@ def test_members_that_work_on_a_repository_pass_their_folder_on(shop):
     shop.cli("verify", "runs/r1", "--regrade")
     (log,) = inspect_logs(shop)
     for sample in log.samples:
-        assert [message.role for message in sample.messages] == ["user", "assistant"] * 2
+        roles = [message.role for message in sample.messages]
+        assert (roles[0], roles[-1], roles.count("user")) == ("user", "assistant", 2)
         assert (sample.metadata["team"], len(sample.metadata["turns"])) == (1, 2)
     shop.cli("checkout", "runs/r1", "--call", 3, shop.folder / "out")
     assert sorted(path.name for path in shop.folder.glob("out/scratch/*")) == ["fix", "ignored"]

@@ -56,7 +56,7 @@ REVISIONS = {
     "comparison-v2": ("comparison", "harness.rules.runs.comparison:ComparisonsDespiteAccidents"),
     "tally-v1": ("tally", "harness.rules.runs.tally:Tally"),
     "team-trials-v1": ("trials", "harness.rules.teams.trials:TeamTrials"),
-    "team-trials-v2": ("trials", "harness.rules.stored_work:TeamTrialsKeepingWork"),
+    "team-trials-v2": ("trials", "harness.rules.teams.trials:TeamTrialsKeepingWork"),
     "turns-v1": ("turns", "harness.rules.teams.turns:Turns"),
     "replayed-trials-v1": ("trials", "harness.rules.rescoring:ReplayedTrials"),
     "replayed-outcome-v1": ("outcome", "harness.rules.rescoring:ReplayedOutcomes"),

@@ -15,7 +15,6 @@ from harness.rules.calls.cost import Cost, Costs, RequestCosts
 from harness.rules.calls.outcome import CallOutcome, Outcomes
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.schedule import Trials
-from harness.rules.teams.trials import TeamTrials
 from harness.rules.trials import Trial, trial_of
 
 
@@ -62,10 +61,6 @@ class TrialsKeepingWork(Trials):
         self._note_started(row)
         called = self._under_way.get(trial, self.first_call)
         self._under_way[trial] = called._replace(attempt=row.attempt + 1, continues=launch)
-
-
-class TeamTrialsKeepingWork(TeamTrials, TrialsKeepingWork):
-    """`team-trials-v2`: the turns of `team-trials-v1`, with the stored work of `trials-v2`."""
 
 
 class OutcomesOfStoredWork(Outcomes):

@@ -28,9 +28,12 @@ class Clock:
         return now()
 
     def wait(self, inbox: SimpleQueue[T], seconds: float | None) -> T | None:
-        """The next message, or None if the time passes first."""
+        """The next message, or None if the time or a second passes first.
+
+        Python handles a signal that comes just as a wait begins only once that wait is over.
+        """
         try:
-            return inbox.get(timeout=seconds)
+            return inbox.get(timeout=1 if seconds is None else min(seconds, 1))
         except Empty:
             return None
 

@@ -325,7 +325,7 @@ def _ungraded(referee: Referee) -> Stop:
         return Stop("the run is still open")
     return Stop(
         f"the grading of {counted_noun(len(trials), 'trial')} failed. The agent's work is stored: "
-        "resume to grade it again, or seal the run without it"
+        "resume to grade it again or, if the grader must change, seal the run and rescore it"
     )
 
 

@@ -162,7 +162,7 @@ class Comparisons:
 class ComparisonsDespiteAccidents(Comparisons):
     """`comparison-v2`: as `comparison-v1`, but failed and missing trials void only a cost.
 
-    A rate or a score is already tested on the worst that they could have given. A cost has no worst.
+    A rate or a score is tested on the worst that they could have given, and a cost has no worst.
     """
 
     def allows_for_gaps(self, plan: Comparison) -> bool:

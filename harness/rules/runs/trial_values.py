@@ -69,7 +69,7 @@ class TrialValues:
             self.add(row)
 
     def add(self, row: Row) -> None:
-        if row.agent_ending and self.on in COSTS:
+        if self.on in COSTS and row.agent_ending:
             self._of_stored_work[row.call] = cost_of(row, self.on)
         if not is_the_agents(row):
             return

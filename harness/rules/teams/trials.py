@@ -13,6 +13,7 @@ from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.rules.revisions import class_in_force
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.schedule import Trials
+from harness.rules.stored_work import TrialsKeepingWork
 from harness.rules.teams.hand_overs import as_a_turn, guarantees_of_turns, handed_on
 from harness.rules.teams.turns import Turns
 from harness.rules.trials import Block, Exchange, NextCall, Trial, trial_of
@@ -96,3 +97,7 @@ class TeamTrials(Trials):
 
     def _team_of(self, trial: Trial) -> list[Trial]:
         return [trial._replace(case=case) for case in self.lock.members(trial.case)]
+
+
+class TeamTrialsKeepingWork(TeamTrials, TrialsKeepingWork):
+    """`team-trials-v2`: the turns of `team-trials-v1`, with the stored work of `trials-v2`."""
