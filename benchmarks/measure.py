@@ -181,6 +181,7 @@ def main(names: Sequence[str]) -> int:
         os.chdir(folder)
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start would compile the package
         os.environ |= {"HOME": folder, "XDG_STATE_HOME": folder, "HARNESS_KEY": f"{folder}/key"}
+        os.environ |= {"XDG_DATA_HOME": folder, "XDG_CACHE_HOME": folder}
         for measure in measures:
             for line in measure() if not names or measure.__name__ in names else ():
                 missed += not line.holds

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from harness.exports.reports import Reports as Reports
     from harness.exports.request import Exported as Exported
     from harness.runner.session import RunResult as RunResult
+    from harness.tools.environments.prune import Pruned as Pruned
     from harness.tools.exec import AuditedCommand as AuditedCommand
     from harness.tools.exec import Executed as Executed
     from harness.tools.importers.study import Imported as Imported
@@ -52,6 +53,7 @@ _MODULE_OF = {
     "Power": "harness.tools.power",
     "Preflight": "harness.approval.preflight",
     "Project": "harness.api",
+    "Pruned": "harness.tools.environments.prune",
     "Rehearsal": "harness.tools.rehearse",
     "Replicated": "harness.tools.replicate",
     "Reports": "harness.exports.reports",

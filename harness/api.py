@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from harness.analysis.diff import Differences
     from harness.approval.approving import Proposal
     from harness.integrity.keys import Key
-    from harness.pins.environments import Builder
+    from harness.pins.building import Builder
     from harness.records.statements import Withholdable
     from harness.runner.loop import Observer
+    from harness.tools.environments.regrading import Regrader
     from harness.tools.importers.study import NewStudy
     from harness.verify.policy import Policy
 
@@ -59,9 +60,10 @@ class Project:
 
     `key` defaults to `$HARNESS_KEY`, and then to the key in the user's configuration folder.
 
-    `confirm` is given a question and a screen before a set-up runs, an approval is signed or a
-    rescoring starts, and says whether to go on. Without it, calling `build`, `approve`, `extend`
-    or `rescore` is the consent. `progress` is told of each slow step in a line of text.
+    `confirm` is given a question and a screen before a set-up runs, an approval is signed, a
+    rescoring starts or anything is pruned, and says whether to go on. Without it, calling `build`,
+    `approve`, `extend`, `rescore` or `prune`, or passing `rebuild`, is the consent. `progress` is
+    told of each slow step in a line of text.
     """
 
     def __init__(
@@ -217,13 +219,19 @@ class Project:
         tokens: int | None = None,
         usd: float | None = None,
         run_id: str | None = None,
+        rebuild: bool = False,
     ) -> harness.Approved:
-        """Renew the approval of the plan's open run. Each limit given is its new total."""
+        """Renew the approval of the plan's open run. Each limit given is its new total.
+
+        With `rebuild`, an environment that is gone is built again, and the approval names it.
+        """
         from harness.approval import approving
 
         path = self._path(plan)
         raised = {"calls": calls, "seconds": seconds, "tokens": tokens, "usd": usd}
-        proposal = approving.propose_extension(self._layout, path, raised, run_id)
+        proposal = approving.propose_extension(
+            self._layout, path, raised, run_id, self._rebuilder(rebuild)
+        )
         return self._grant(path, proposal, expires)
 
     def preflight(self, plan: StrPath) -> harness.Preflight:
@@ -336,8 +344,8 @@ class Project:
         from harness.exports.checkout import check_out
 
         policy = self._policy(**trust)
-        target, cache = self._path(folder), self._layout.environments
-        return check_out(self._path(run), policy, call, target, cache, with_tests=tests)
+        target, store = self._path(folder), self._layout.environments
+        return check_out(self._path(run), policy, call, target, store, with_tests=tests)
 
     def report(
         self,
@@ -375,9 +383,13 @@ class Project:
         plan: StrPath | None = None,
         run_id: str | None = None,
         observer: Observer | None = None,
+        rebuild: bool = False,
         **trust: Unpack[Trust],
     ) -> harness.Rescored:
-        """Grade a sealed run again, as a new run. Its graders run the agent's code."""
+        """Grade a sealed run again, as a new run. Its graders run the agent's code.
+
+        With `rebuild`, an environment that is gone is built again, and the new lock names it.
+        """
         from harness.runner.session import Options, Unwatched
         from harness.tools.rescore import rescore
 
@@ -385,12 +397,13 @@ class Project:
             self._layout,
             self._path(run),
             self._key,
-            Options(observer=observer or Unwatched()),
+            Options(observer=observer or Unwatched(), progress=self._progress),
             policy=self._policy(**trust, allow_withheld=True),
             corpus=self._optional(corpus),
             plan=self._optional(plan),
             run_id=run_id,
             agree=partial(self._ask, "Approve?"),
+            builder=self._rebuilder(rebuild),
         )
 
     # Publish and review.
@@ -404,6 +417,7 @@ class Project:
         publish_private: bool = False,
         by: str | None = None,
         dry_run: bool = False,
+        with_environments: bool = False,
         **trust: Unpack[Reading],
     ) -> harness.Exported:
         """Verify runs, then write them in a `form` that `export --format` takes."""
@@ -420,6 +434,7 @@ class Project:
             publish_private=publish_private,
             by=by,
             dry_run=dry_run,
+            with_environments=with_environments,
         )
 
     def review(
@@ -432,17 +447,28 @@ class Project:
         return add_review(self._path(run), policy, self._key, call, label, note)
 
     def verify(
-        self, run: StrPath, *, regrade: bool = False, **trust: Unpack[Reading]
+        self,
+        run: StrPath,
+        *,
+        regrade: bool = False,
+        rebuild: bool = False,
+        **trust: Unpack[Reading],
     ) -> harness.Verification:
-        """Check one run's folder or archive. A run that fails is a result, so look at `ok`."""
+        """Check one run's folder or archive. A run that fails is a result, so look at `ok`.
+
+        With `rebuild`, `regrade` builds an environment again where it is gone.
+        """
         from harness.tools.verifying import verify_one
 
-        return verify_one(self._path(run), self._policy(**trust), regrade=regrade)
+        path = self._path(run)
+        regrader = self._regrader([path], regrade=regrade, rebuild=rebuild)
+        return verify_one(path, self._policy(**trust), regrader)
 
     def verify_all(
         self,
         *runs: StrPath,
         regrade: bool = False,
+        rebuild: bool = False,
         unsigned: bool = False,
         corpus: StrPath | None = None,
         on_verified: Callable[[harness.Verification, int], None] = _ignore,
@@ -456,8 +482,9 @@ class Project:
 
         policy = self._policy(**trust)
         paths = [self._path(run) for run in runs]
+        regrader = self._regrader(paths, regrade=regrade, rebuild=rebuild)
         return verify_all(
-            paths, policy, self._optional(corpus), on_verified, regrade=regrade, unsigned=unsigned
+            paths, policy, self._optional(corpus), on_verified, regrader, unsigned=unsigned
         )
 
     def replicate(
@@ -468,6 +495,17 @@ class Project:
 
         policy = self._policy(**trust)
         return replicate(self._path(run), policy, self._path(into), self._key_path, run_id)
+
+    # Look after this machine.
+
+    def prune(self, *, dry_run: bool = False, lost: bool = False) -> harness.Pruned:
+        """List the stored environments and images, and remove those that no project needs.
+
+        With `lost`, it also removes what only a project that cannot be found may need.
+        """
+        from harness.tools.environments.prune import prune
+
+        return prune(self._layout, partial(self._ask, "Remove these?"), dry_run=dry_run, lost=lost)
 
     # Paths, keys and trust.
 
@@ -521,11 +559,26 @@ class Project:
 
     def _builder(self, *, unasked: bool = False) -> Builder:
         """A set-up runs any command, so with nobody to ask it is refused, unless `unasked`."""
-        from harness.pins.environments import Builder
+        from harness.pins.building import Builder
 
         if self._confirm is None and not unasked:
             return Builder(agree=_refuse_set_up, progress=self._progress)
         return Builder(agree=partial(self._ask, "Run this set-up?"), progress=self._progress)
+
+    def _rebuilder(self, rebuild: bool) -> Builder | None:
+        return self._builder(unasked=True) if rebuild else None
+
+    def _regrader(self, paths: Sequence[Path], *, regrade: bool, rebuild: bool) -> Regrader | None:
+        if rebuild and not regrade:
+            raise InputError(
+                "--rebuild is for --regrade; give both", code="rebuild-without-regrade"
+            )
+        if not regrade:
+            return None
+        from harness.tools.environments.regrading import Regrader
+
+        builder = self._rebuilder(rebuild)
+        return Regrader(layout=self._layout, paths=paths, builder=builder, progress=self._progress)
 
     def _grant(self, plan: Path, proposal: Proposal, expires: timedelta | str) -> harness.Approved:
         from harness.approval import approving

@@ -30,6 +30,9 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["MALLOC_MMAP_THRESHOLD_"] = os.environ["MALLOC_TRIM_THRESHOLD_"] = str(1 << 28)
 # Before the workers start, so that they all inherit the one folder.
 scratch.folder()
+# What a test calls in its own process must not touch the user's store, or adopt their old cache.
+for kind in ("DATA", "CACHE"):
+    os.environ[f"XDG_{kind}_HOME"] = str(scratch.folder() / kind.lower())
 
 # Each worker takes one file at a time. These go first, so that none is left to run on alone.
 SLOWEST = (

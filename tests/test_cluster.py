@@ -196,7 +196,8 @@ def test_a_worker_makes_a_commits_room_in_its_own_copy_of_the_environment(shop, 
     shop.approve()
     cluster.add_worker("one")
     assert "has not been built" in cluster.run(expect=3).err
-    shutil.copytree(shop.home / ".cache", shop.folder / "one/.cache", symlinks=True)
+    store = ".local/share/harness/environments"
+    shutil.copytree(shop.home / store, shop.folder / "one" / store, symlinks=True)
     cluster.run()
     assert (shop.rows()[0]["verdict"], shop.check(regrade=True).ok) == ("correct", True)
 

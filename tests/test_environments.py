@@ -40,7 +40,9 @@ def environment(**keys):
 
 
 def built(shop):
-    return [path.parent for path in shop.home.glob(".cache/harness/environments/*/built.json")]
+    return [
+        path.parent for path in shop.home.glob(".local/share/harness/environments/*/built.json")
+    ]
 
 
 @pytest.mark.parametrize("kind", ["process", "bubblewrap", "image", "dockerfile"])
@@ -99,7 +101,7 @@ def test_no_set_up_runs_before_its_commands_were_shown_and_agreed_to(shop, app, 
     for command in ("build", "freeze", "rehearse"):
         said = shop.cli(command, PLAN, expect=2).err
         assert ("touch" in said, "pass --yes" in said) == (True, True)
-    for name in ("XDG_CACHE_HOME", "XDG_STATE_HOME"):
+    for name in ("XDG_DATA_HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(name, str(shop.folder / name))
     project = Project(shop.root, key=shop.key_path)
     with pytest.raises(InputError, match="not agreed to"):
@@ -129,7 +131,7 @@ def test_a_change_to_what_was_built_blocks_the_run_until_it_is_built_again(shop,
     assert "the environment default cannot be used" in shop.cli("run", PLAN, expect=3).err
     shop.run()
     assert shop.rows()[0]["verdict"] == "correct"
-    shutil.rmtree(folder)
+    shutil.rmtree(folder.parent)
     assert "not checked" in shop.cli("verify", "runs/r1", "--regrade", expect=None).out
     shop.verify()
 

@@ -35,7 +35,7 @@ def test_bash_completes_commands_options_and_choices_and_leaves_paths_to_itself(
 
     assert completed("rep") == ["report", "replicate"]
     assert completed("import", "s") == ["swebench"]
-    assert completed("verify", "--r") == ["--roots", "--regrade"]
+    assert completed("verify", "--r") == ["--roots", "--regrade", "--rebuild"]
     assert completed("export", "--withhold", "s") == ["scripts"]
     assert completed("run", "pl") == ["-o", "default"]
 

@@ -267,7 +267,7 @@ def test_a_merge_is_one_fix_and_a_submodule_can_be_left_out(shop, app, monkeypat
     app.git("merge", "-q", "--no-ff", "topic")
     said = imported(shop, "--fix", "main", "--test", "sh tests/check.sh", expect=2).err
     assert ("'theme' is a submodule" in said, "--without" in said) == (True, True)
-    for name in ("XDG_CACHE_HOME", "XDG_STATE_HOME"):
+    for name in ("XDG_DATA_HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(name, str(shop.folder / name))
     done = Project(shop.root, key=shop.key_path).import_git(
         "../app", name="app", fixes=["main"], test="sh tests/check.sh", without=["theme"]

@@ -188,6 +188,9 @@ def test_the_commands_on_plans_and_runs_keep_their_json(shop):
     shop.corpus(numbered(1))
     shop.plan(runtime={"adapter": "baseline", "executable": None})
     shapes.of("rehearse", PLAN)
+    shop.plan(environments={"default": {"setup": ["true"]}})
+    shop.cli("freeze", PLAN, "--next", "--yes")
+    shapes.of("prune")
     assert_pinned(shapes.sections())
 
 

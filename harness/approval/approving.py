@@ -11,10 +11,13 @@ from attrs import Factory, evolve, frozen
 from harness.agents import require_agents
 from harness.approval.open_runs import (
     advice_to_resume,
+    in_force_under,
     open_run_of,
     pending_extension,
     plan_change,
+    rebuilt_for,
     refuse_older_format,
+    stand_ins_of,
     upgraded_pins,
 )
 from harness.approval.screen import Line, approval_screen
@@ -29,6 +32,7 @@ from harness.integrity.keys import Key, sign
 from harness.integrity.layout import Layout
 from harness.integrity.signed_folder import raw_lines
 from harness.integrity.signers import Signers
+from harness.pins.building import Builder
 from harness.pins.cases import Inputs
 from harness.pins.checks.comparisons import design_warnings
 from harness.pins.checks.limits import price_warnings
@@ -42,6 +46,7 @@ from harness.records.fields import FORMAT, now
 from harness.records.formats import load_lock
 from harness.records.lock import Lock
 from harness.records.plan import Timestamp
+from harness.records.rebuilt import in_words
 from harness.records.statements import Approval, Pin, RunLimits
 from harness.rules.revisions import require_known
 from harness.store import ledger
@@ -72,6 +77,7 @@ class Proposal:
         return [
             *approval_screen(self.lock, self.limits, self.calls_made),
             *(("Changes", change.change) for change in self.changes),
+            *(("Rebuilt", clause) for clause in in_words(self.pins)),
             *(("Warning", warning) for warning in self.warnings),
             ("Lock", sha256(self.lock_bytes)),
         ]
@@ -201,9 +207,16 @@ def propose(layout: Layout, plan: Path, run_id: str | None = None) -> Proposal:
 
 
 def propose_extension(
-    layout: Layout, plan: Path, raised: Mapping[str, float | None], run_id: str | None = None
+    layout: Layout,
+    plan: Path,
+    raised: Mapping[str, float | None],
+    run_id: str | None = None,
+    builder: Builder | None = None,
 ) -> Proposal:
-    """`raised` has the new total of each limit, or None for one that stays."""
+    """`raised` has the new total of each limit, or None for one that stays.
+
+    With a `builder`, an environment that is gone is rebuilt.
+    """
     folder = open_run_of(layout, plan, run_id)
     if folder is None:
         which = f"open run {run_id}" if run_id else "open run"
@@ -221,7 +234,13 @@ def propose_extension(
         fault = f"--{name}: the limit is {was}, and an extension can only raise a number"
         raise InputError(f"{fault}; give a higher total", code="limit-lowered")
     change = plan_change(plan, lock)
-    pins = (*change.pins, *upgraded_pins(layout, plan, lock.with_pins(change.pins)))
+    stand_ins = stand_ins_of(latest.predicate)
+    if builder:
+        recorded = (*folder.later_pins(), *latest.predicate.pins)
+        stand_ins = rebuilt_for(layout, plan, folder, recorded, builder)
+    pins = (*change.pins, *stand_ins)
+    pins += upgraded_pins(layout, plan, in_force_under(lock, pins))
+    pins = tuple({pin.label: pin for pin in pins}.values())
     amended = evolve(in_force.predicate, pins=pins, served_as=change.served_as)
     warnings = (change.problem, *map(described, price_warnings(lock, change.served_as)))
     return Proposal(

@@ -1,97 +1,44 @@
 """Trying cases' graders with no agent, which shows that they work before any call is paid for."""
 
-import math
 import os
 import re
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
 
 from attrs import evolve
 
 from harness.approval.approving import ApprovedPlan
+from harness.approval.tries import Tries, with_the_solution
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError
-from harness.base.scrub import Scrubber
 from harness.base.words import some, without_colours
 from harness.grading.base import GraderResult, GraderTask, can_be_solved
 from harness.integrity.layout import Layout
 from harness.pins.pinning import PinnedPlan
 from harness.pins.secrets import scrubber_of
-from harness.processes.jobs import Supervisor
 from harness.processes.machine import SHORT_OF_SPACE
 from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Lock
 from harness.rooms.making import Recipe
-from harness.rooms.workspace import Workspace
 from harness.rules.roles import checks_graders
 from harness.rules.run_files import RunFiles
 
 Pinned = PinnedPlan | ApprovedPlan
 
-_MOST_AT_ONCE = 4
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
-
-class Tries:
-    """The tries under way on this machine, which all end if one fails or is interrupted."""
-
-    def __init__(self, scrubber: Scrubber | None = None) -> None:
-        self._workspace = Workspace(scrubber=scrubber)
-        self._running: set[Supervisor] = set()
-        self._stopped = False
-
-    def close(self) -> None:
-        self._workspace.close()
-
-    def each(
-        self, work: Callable[[_Item], _Result], items: Iterable[_Item], *, isolated: bool
-    ) -> Generator[_Result, None, None]:
-        """Yields the results in order."""
-        # Only isolated graders run side by side, since others could share a port.
-        at_once = min(os.cpu_count() or 1, _MOST_AT_ONCE) if isolated else 1
-        begun: deque[Future[_Result]] = deque()
-        with ThreadPoolExecutor(at_once) as pool:
-            try:
-                for item in items:
-                    begun.append(pool.submit(work, item))
-                    if len(begun) > at_once:
-                        yield begun.popleft().result()
-                while begun:
-                    yield begun.popleft().result()
-            except BaseException:
-                self._stopped = True
-                pool.shutdown(wait=False, cancel_futures=True)
-                for supervisor in list(self._running):
-                    supervisor.stop()
-                raise
-
-    @property
-    def is_short_of_space(self) -> bool:
-        return self._workspace.machine.disk_low > -math.inf
-
-    def run(
-        self, pinned: Pinned, case: Case, *, solved: bool, arm: str | None = None
-    ) -> GraderResult:
-        """Grade a case's room, by default in the plan's first arm."""
-        arm = arm or next(iter(pinned.lock.arms))
-        run_files = RunFiles(pinned.lock, {case.id: case}, pinned.inputs.chunks)
-        task, recipe = GraderTask.of(run_files, case.id), Recipe.of(run_files, case.id, arm)
-        assert task is not None
-        with self._workspace.launcher(lambda: self._stopped) as launcher:
-            graders = pinned.runtimes[arm].graders
-            grader = graders.grader(task, run_files.chunks, self._workspace, launcher)
-            self._running.add(launcher.supervisor)
-            try:
-                return grader.without_an_agent(recipe, task.solution if solved else None)
-            finally:
-                self._running.discard(launcher.supervisor)
+def try_case(
+    tries: Tries, pinned: Pinned, case: Case, *, solved: bool, arm: str | None = None
+) -> GraderResult:
+    """Grade a case's room, by default in the plan's first arm."""
+    arm = arm or next(iter(pinned.lock.arms))
+    run_files = RunFiles(pinned.lock, {case.id: case}, pinned.inputs.chunks)
+    task, recipe = GraderTask.of(run_files, case.id), Recipe.of(run_files, case.id, arm)
+    assert task is not None
+    with tries.grader(pinned.runtimes[arm].graders, task, run_files.chunks) as grader:
+        return grader.without_an_agent(recipe, task.solution if solved else None)
 
 
 def note_as_sound(layout: Layout, pinned: Pinned, case: Case, arm: str | None = None) -> None:
@@ -285,27 +232,15 @@ def _problem(
     task = GraderTask.of(run_files, case.id)
     assert task is not None
     if not task.is_sound:
-        result = tries.run(approved, case, solved=False, arm=arm)
+        result = try_case(tries, approved, case, solved=False, arm=arm)
         problem = _without_a_solution(case, run_files, task, result)
         return result.with_output(problem) if problem else None
     for _ in range(2):  # one flaky test should not stop a study
-        result = tries.run(approved, case, solved=True, arm=arm)
-        if (problem := _with_the_solution(task, result)) is None:
+        result = try_case(tries, approved, case, solved=True, arm=arm)
+        if (problem := with_the_solution(task, result)) is None:
             note_as_sound(layout, approved, case, arm)
             return None
     return result.with_output(str(problem))
-
-
-def _with_the_solution(task: GraderTask, result: GraderResult) -> str | None:
-    if result.ended.failure:
-        return f"the grader cannot start: {result.ended.failure}"
-    grade = task.grade(result)
-    if task.accepts_as_solved(grade):
-        return None
-    why = task.own_failure(result.stored(sha256)) or grade.why
-    if result.solution_failure:
-        why = f"it {result.solution_failure}"
-    return "the reference solution does not pass" + (f": {why}" if why else "")
 
 
 def _without_a_solution(

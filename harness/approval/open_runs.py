@@ -1,25 +1,31 @@
 """Finding a plan's open run, and what an extension may change under it.
 
-That is the harness itself, and the names in `served_as`.
+That is the harness itself, the names in `served_as`, and an environment that is gone.
 """
 
 import shlex
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from attrs import Factory, evolve, frozen
 
+from harness.approval.rebuilding import Rebuilder
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError, EvidenceError, InputError
 from harness.base.paths import shown
 from harness.integrity.envelopes import Signed, open_envelope
 from harness.integrity.layout import Layout
-from harness.pins.collecting import PACKAGE, is_this_harness
+from harness.pins.building import Builder
+from harness.pins.collecting import PACKAGE, PinSet, is_this_harness
+from harness.pins.environments import is_linked_program, pin_linked_programs
 from harness.pins.pinning import pin_plan
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.fields import FORMAT
 from harness.records.lock import Lock
+from harness.records.rebuilt import REBUILT, in_force, rebuilt_among
 from harness.records.statements import Approval, Pin
+from harness.sandbox.stored import recorded_stand_ins
 from harness.store import ledger
 from harness.store.folder import RunFolder
 
@@ -125,6 +131,43 @@ def _added_names(file: PlanFile, lock: Lock) -> dict[str, tuple[str, ...]]:
         if added := tuple(other for other in stated if other not in arm.runtime.served_as):
             names[name] = added
     return names
+
+
+def in_force_under(lock: Lock, pins: Iterable[Pin]) -> Lock:
+    """The lock as an approval with these pins has it."""
+    return in_force(lock.with_pins(pins))
+
+
+def stand_ins_of(approval: Approval) -> tuple[Pin, ...]:
+    """Its pins of rebuilt environments, which the next approval must repeat."""
+    return tuple(pin for pin in approval.pins if pin.role == REBUILT or is_linked_program(pin))
+
+
+def rebuilt_for(
+    layout: Layout, plan: Path, folder: RunFolder, recorded: Iterable[Pin], builder: Builder
+) -> tuple[Pin, ...]:
+    """The pins under which the run has every environment here, once what is gone is rebuilt."""
+    pinned = folder.lock()
+    lock = pinned.with_pins(recorded_stand_ins(pinned, recorded, layout.environments))
+    rebuilder = Rebuilder(
+        layout=layout,
+        builder=builder,
+        lock=lock,
+        run_files=folder.run_files(lock, {}),
+        rows=list(folder.rows(lock)),
+        plan=plan_of_run(plan, lock),
+        cases=list(lock.prompts),
+    )
+    lock = in_force_under(lock, rebuilder.rebuild_what_is_gone())
+    if not (stand_ins := rebuilt_among(lock.pins)):
+        return ()
+    # A new build may link to other programs of this machine, such as a newer Python.
+    pin_set = PinSet()
+    pin_linked_programs(layout, lock, pin_set)
+    linked = (pin for pin in pinned.pins if is_linked_program(pin))
+    as_absent = {pin.label: evolve(pin, sha256=None) for pin in linked}
+    changed = (pin for pin in (as_absent | pin_set.pins).values() if pin not in pinned.pins)
+    return *stand_ins, *changed
 
 
 def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:

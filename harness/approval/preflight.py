@@ -12,6 +12,7 @@ from harness.agents import agent_named
 from harness.approval.approving import ApprovedPlan, refuse_another_run, roots_of, saved_lock
 from harness.approval.open_runs import (
     arguments_for,
+    in_force_under,
     open_run_of,
     pending_extension,
     plan_change,
@@ -30,6 +31,7 @@ from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
 from harness.pins.earlier_runs import unlisted_runs
+from harness.pins.environments import GONE
 from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan, pin_plan
 from harness.pins.runtimes import PinnedRuntime, output_of
@@ -118,7 +120,7 @@ def preflight(
         said = _usable(chain, lock, data, signers, renew)
         token = _token(layout, plan, lock, chain[-1], folder, renew)
         approval = chain[-1]
-        lock = lock.with_pins(approval.predicate.pins)
+        lock = in_force_under(lock, approval.predicate.pins)
     except (BlockedError, EvidenceError) as error:
         said, code = str(error), error.code
 
@@ -127,7 +129,12 @@ def preflight(
 
     # 3. This machine, and what the user can do about a pin that differs.
     problems: list[str] = []
-    if pinned and not pinned.inputs.chosen:
+    gone = [one for one in pinned.pin_set.problems if one.code == GONE] if pinned else []
+    if gone:
+        # Whatever else differs may only follow from that.
+        drift, fix = [], f"to build it again and check the cases, run `harness {extend} --rebuild`"
+        problems.append(f"{gone[0].message}; {fix}")
+    elif pinned and not pinned.inputs.chosen:
         problems += map(described, pinned.pin_set.problems)
     elif pinned and not drift:
         problems += _machine_problems(pinned, key, signers)
@@ -150,6 +157,8 @@ def preflight(
         approval=said,
         warnings=(*_placeholders(lock), *unlisted),
     )
+    if gone:
+        return Checked(result, code=GONE)
     if drift or problems or pinned is None:
         return Checked(result, code="pins-differ" if drift else "not-ready")
     if approval is None:

@@ -1,6 +1,7 @@
 """Reading the files that a user names, and showing their paths."""
 
 import os
+import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,6 +38,11 @@ def shown(path: Path) -> str:
     """A path as short as the current folder allows."""
     relative = os.path.relpath(path)
     return os.path.normpath(path) if relative.startswith("..") else relative
+
+
+def is_plain(path: Path) -> bool:
+    """Whether a path is safe unquoted in a shell, in PATH and in a #! line, with room to spare."""
+    return re.fullmatch(r"[\w./+@-]{1,170}", str(path), re.ASCII) is not None
 
 
 def as_text(raw: bytes, where: str) -> str:

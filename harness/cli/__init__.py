@@ -55,7 +55,7 @@ _JOBS = {
         "review": "publish.review",
         "replicate": "publish.replicate",
     },
-    "Set up your shell": {"completion": "start.completion"},
+    "Look after this machine": {"prune": "prune.prune", "completion": "start.completion"},
 }
 _COMMANDS = {name: place for job in _JOBS.values() for name, place in job.items()}
 

@@ -60,6 +60,12 @@ key_option = _shared_option(
 )
 yes_option = _shared_option("--yes", is_flag=True, help="Approve without asking.")
 set_up_option = _shared_option("--yes", is_flag=True, help="Run the plan's set-up without asking.")
+remove_option = _shared_option("--yes", is_flag=True, help="Remove without asking.")
+rebuild_option = click.option(
+    "--rebuild",
+    is_flag=True,
+    help="Build an environment again if it is gone, and check the cases in it.",
+)
 withheld_option = click.option(
     "--allow-withheld", is_flag=True, help="Accept an export that withholds files."
 )

@@ -50,6 +50,11 @@ if TYPE_CHECKING:
     is_flag=True,
     help="Include halted attempts, and transcripts made with a user's full configuration.",
 )
+@click.option(
+    "--with-environments",
+    is_flag=True,
+    help="Add the built environments and the images, so that another machine can grade again.",
+)
 @click.option("--dry-run", is_flag=True, help="Show what an archive would hold, and write nothing.")
 @click.option("--by", metavar="KEY", help="With latex: add a breakdown, as `report --by` does.")
 @whom_to_trust

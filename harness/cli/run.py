@@ -21,6 +21,7 @@ from harness.cli.common import (
     open_project,
     plan_argument,
     quoted,
+    rebuild_option,
     say,
     say_all,
     say_or_tell,
@@ -76,10 +77,13 @@ def freeze(plan: Path, next_id: bool, run_id: str | None) -> None:
 @click.option("--seconds", type=float, help="With --extend: the new total.")
 @click.option("--tokens", type=int, help="With --extend: the new total.")
 @click.option("--usd", type=float, help="With --extend: the new total.")
+@rebuild_option
 @_run_id_option
 @key_option
 @json_option
-def approve(plan: Path, expires: str, extend: bool, run_id: str | None, **totals: Any) -> None:
+def approve(
+    plan: Path, expires: str, extend: bool, rebuild: bool, run_id: str | None, **totals: Any
+) -> None:
     """Show what would run, and sign the lock for one run."""
     from harness.approval.open_runs import arguments_for
 
@@ -88,9 +92,14 @@ def approve(plan: Path, expires: str, extend: bool, run_id: str | None, **totals
             "a limit can be raised only with --extend; before a run, edit the plan",
             code="limit-without-extend",
         )
+    if rebuild and not extend:
+        raise InputError(
+            "--rebuild is for an open run, with --extend; before a run, freeze the plan again",
+            code="rebuild-without-extend",
+        )
     project = open_project(plan, screen_is_result=True)
     if extend:
-        approved = project.extend(plan, expires=expires, run_id=run_id, **totals)
+        approved = project.extend(plan, expires=expires, run_id=run_id, rebuild=rebuild, **totals)
     else:
         approved = project.approve(plan, expires=expires, run_id=run_id)
     warn(approved.warnings)
@@ -161,6 +170,7 @@ def seal(run: Path, roots: Path | None) -> None:
     "--plan", type=PATH, metavar="FILE", help="The run's plan, with other flags or another corpus."
 )
 @click.option("--as", "run_id", metavar="ID", help="The new run's id. [default: ID-rescored-1]")
+@rebuild_option
 @yes_option
 @whom_to_trust
 @key_option

@@ -12,9 +12,11 @@ from harness.cli.common import (
     finish,
     json_option,
     open_project,
+    rebuild_option,
     runs_argument,
     say,
     say_all,
+    set_up_option,
     table,
     warn,
     whom_to_trust,
@@ -29,6 +31,8 @@ from harness.cli.common import (
 @click.option(
     "--regrade", is_flag=True, help="Run the graders again. This executes the run's code."
 )
+@rebuild_option
+@set_up_option
 @click.option(
     "--unsigned", is_flag=True, help="Check a run of the Go okf harness, which has no seal."
 )

@@ -16,6 +16,7 @@ from harness.analysis.verified import HALTED, VerifiedRun
 from harness.base.disk import replacing, write_whole
 from harness.base.errors import InputError
 from harness.base.words import some
+from harness.exports import environments
 from harness.exports.request import RECORDS, Exported, Part, Request, personal_data
 from harness.integrity import layout
 from harness.integrity.envelopes import open_envelope
@@ -57,6 +58,8 @@ def write(request: Request) -> Exported:
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
                 warnings += personal_data(member.name, data)
+        if request.with_environments:
+            contents += environments.add_to(tar, request)
     exported = Exported(
         paths=(),
         withheld=withheld_files,

@@ -13,11 +13,14 @@ from harness.base.disk import DRAFT
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 from harness.records.lock import Tree
+from harness.records.rebuilt import in_force, in_words, with_stand_ins
 from harness.records.rows import Row
+from harness.rooms.builds import plain_path_for
 from harness.rooms.environments import Environments, Surroundings
 from harness.rooms.folders import RoomError, remove
 from harness.rooms.making import Recipe, Rooms
 from harness.rules.run_files import UnavailableError
+from harness.sandbox.stored import recorded_stand_ins
 from harness.verify.policy import Policy
 from harness.views.blocks import Block, Text
 from harness.views.features import Features
@@ -48,19 +51,22 @@ class Checkout:
 
 
 def check_out(
-    path: Path, policy: Policy, call: int, target: Path, cache: Path | None, *, with_tests: bool
+    path: Path, policy: Policy, call: int, target: Path, store: Path | None, *, with_tests: bool
 ) -> Checkout:
-    """Restore a call's room in a new folder. `cache` holds the environments that were built."""
+    """Restore a call's room in a new folder. `store` holds the environments that were built."""
     with one_run(path, policy) as run:
-        row, environments = run.row(call), Environments(run.lock.environments, cache)
+        stand_ins = recorded_stand_ins(run.lock, run.folder.later_pins(), store)
+        here = in_force(with_stand_ins(run.lock, stand_ins))
+        row, environments = run.row(call), Environments(here.environments, store)
         refuse_inside_a_run(target)
         try:
-            return _checkout(run, row, target, environments, with_tests)
+            done = _checkout(run, row, target, environments, with_tests)
         except UnavailableError as error:
             message = f"the room cannot be restored: the export withholds {error}"
             raise InputError(message, code="withheld") from None
         except RoomError as error:
             raise EvidenceError(str(error), code="room-not-restored") from error
+        return evolve(done, warnings=(*done.warnings, *in_words(stand_ins)))
 
 
 def _checkout(
@@ -83,17 +89,27 @@ def _checkout(
     missing = _missing_environment(environments, recipe.environment)
     # A built environment, and some files of a room, name the folder that holds both.
     beside = target.with_name(f"{target.name}.env")
-    around = environments.around(None if missing else recipe.environment, str(beside))
+    key = None if missing else recipe.environment
+    keeps_beside = bool(environments.built(key) or last.relocated)
+    # No #! line can hold a space, so such a folder is named by way of a link.
+    named_as = plain_path_for(beside) if keeps_beside else beside
+    around = environments.around(key, str(named_as))
     _refuse_to_overwrite(target, beside)
-    _restore(run, recipe, around, target, keeps_beside=bool(around.built or last.relocated))
+    _restore(run, recipe, around, target, beside, keeps_beside=keeps_beside)
     partial = Features(run).of_call(row).partial_room
     command = _command(grader.command, grader.env, around) if grader and not partial else None
+    warnings = list(_warnings(run, row, last, partial, missing))
+    if named_as != beside:
+        warnings.append(
+            f"a script cannot name {shown(beside)}, so the environment works only while the link "
+            f"{named_as} lasts; for a lasting one, choose a path with only letters and digits"
+        )
     return Checkout(
         folder=target,
         environment=beside / "env" if around.built else None,
         test_command=command,
         lacks_tests=any(hidden.paths) and not with_tests,
-        warnings=tuple(_warnings(run, row, last, partial, missing)),
+        warnings=tuple(warnings),
     )
 
 
@@ -117,11 +133,18 @@ def _missing_environment(environments: Environments, key: str | None) -> str | N
 
 
 def _restore(
-    run: StoredRun, recipe: Recipe, around: Surroundings, target: Path, *, keeps_beside: bool
+    run: StoredRun,
+    recipe: Recipe,
+    around: Surroundings,
+    target: Path,
+    beside: Path,
+    *,
+    keeps_beside: bool,
 ) -> None:
-    beside = Path(around.folder)
     beside.mkdir(parents=True)
     try:
+        if around.folder != str(beside):
+            os.symlink(beside, around.folder)
         with tempfile.TemporaryDirectory(prefix=DRAFT, dir=beside) as scratch:
             os.rename(Rooms(scratch).make(recipe, around, run.run_files.chunks).path, target)
     except BaseException:

@@ -47,12 +47,13 @@ def export(
     publish_private: bool = False,
     by: str | None = None,
     dry_run: bool = False,
+    with_environments: bool = False,
 ) -> Exported:
     """Verify runs, and write them in one of `FORMATS`. `key` is called only if one is needed."""
     if form not in FORMATS:
         raise InputError(f"--format {form}: {suggestion(form, FORMATS)}", code="unknown-format")
-    if (withhold or dry_run) and form != "archive":
-        option = "--withhold" if withhold else "--dry-run"
+    if (withhold or dry_run or with_environments) and form != "archive":
+        option = "--withhold" if withhold else "--dry-run" if dry_run else "--with-environments"
         message = f"{option} applies to an archive; remove it, or use --format archive"
         raise InputError(message, code="only-for-an-archive")
     if by is not None and form != "latex":
@@ -75,6 +76,8 @@ def export(
             publish_private=publish_private,
             by=by,
             dry_run=dry_run,
+            with_environments=with_environments,
+            store=policy.environments,
         )
         return _writer(form)(request)
 

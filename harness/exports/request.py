@@ -44,6 +44,9 @@ class Request:
     publish_private: bool
     by: str | None
     dry_run: bool
+    with_environments: bool = False
+    # Where this machine keeps the environments that it has built.
+    store: Path | None = None
 
 
 @frozen(kw_only=True)

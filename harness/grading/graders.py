@@ -6,7 +6,7 @@ Whatever runs a grader gets it here, so that the same room always gets the same 
 from collections.abc import Iterable
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from harness.grading.base import Grader, GraderTask
 from harness.grading.commands import CommandGrader
@@ -19,7 +19,7 @@ from harness.rooms.environments import Environments
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.sandbox.base import Sandbox
-from harness.sandbox.kinds import find_sandbox
+from harness.sandbox.kinds import pinned_sandbox
 
 # The first that takes a task grades it.
 GRADERS: tuple[type[Grader], ...] = (
@@ -43,17 +43,13 @@ class Graders:
         arm: str,
         cases: Iterable[Case],
         base: Path,
-        cache: Path | None,
+        store: Path | None,
         hidden: Iterable[Path],
     ) -> "Graders":
         """The graders with this machine's programs, in the very image that the lock pins."""
-        runtime = pinned = lock.arms[arm].runtime
-        if runtime.image:
-            images = {pin.version: pin.sha256 for pin in lock.pins if pin.role == "image"}
-            pinned = evolve(runtime, image=images.get(runtime.image))
-        environments = Environments(lock.environments, cache)
+        runtime, environments = lock.arms[arm].runtime, Environments(lock.environments, store)
         found = GraderPrograms(runtime, grader_commands(cases, lock.starts, environments), base)
-        return cls(find_sandbox(pinned, hidden, environments.images), found, environments)
+        return cls(pinned_sandbox(lock, arm, hidden), found, environments)
 
     def problem(self, environment: str | None) -> str | None:
         """What this machine lacks for grading in one of the environments."""

@@ -22,9 +22,8 @@ from harness.store.folder import RunFolder
 from harness.verify.policy import Policy
 
 
-def regrade(folder: RunFolder, policy: Policy) -> Finding | None:
-    """None if the run has no grader's result."""
-    lock = folder.lock()
+def regrade(folder: RunFolder, lock: Lock, policy: Policy) -> Finding | None:
+    """None if the run has no grader's result. `lock` has the environments to grade in."""
     if not (rows := [row for row in folder.rows(lock) if row.grading]):
         return None
     run_files = folder.run_files(lock, folder.withheld(folder.seal(), policy.signers))

@@ -10,12 +10,14 @@ from harness.base import ceilings
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 
+# Builds and images lie here. They can be large, so only a command that grades reads them.
+CARRIED = "environments/"
 _DAMAGED = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError)
 # Two entries claim the same path.
 _CLASHING = (FileExistsError, NotADirectoryError)
 
 
-class _Unzipped(gzip.GzipFile):
+class Unzipped(gzip.GzipFile):
     """tarfile would read a header of any declared size into memory."""
 
     def read(self, size: int | None = -1) -> bytes:
@@ -28,9 +30,10 @@ def unpack(archive: Path, folder: Path) -> None:
     """Only regular files are written, each newly made, so no entry can lead outside the folder."""
     name, total = shown(archive), 0
     try:
-        with _Unzipped(archive) as unzipped, tarfile.open(fileobj=unzipped, mode="r:") as tar:
+        with Unzipped(archive) as unzipped, tarfile.open(fileobj=unzipped, mode="r:") as tar:
             for number, member in enumerate(tar, 1):
-                total += member.size
+                is_carried = member.name.startswith(CARRIED)
+                total += 0 if is_carried else member.size
                 if total > ceilings.ARCHIVE_BYTES or number > ceilings.ARCHIVE_FILES:
                     raise InputError(
                         f"{name}: unpacks to over {ceilings.ARCHIVE_BYTES // ceilings.MB:,} MB or "
@@ -40,7 +43,7 @@ def unpack(archive: Path, folder: Path) -> None:
                 if not _is_plain(member):
                     problem = f"{name}: {member.name!r} is no plain file inside the archive"
                     raise EvidenceError(problem, code="archive-entry")
-                if source := tar.extractfile(member):
+                if not is_carried and (source := tar.extractfile(member)):
                     (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
                     with (folder / member.name).open("xb") as target:
                         shutil.copyfileobj(source, target)

@@ -53,10 +53,14 @@ class Layout:
     state: Path | None = Factory(lambda: user_folder(platformdirs.user_state_path))
 
     @property
+    def data(self) -> Path | None:
+        """The user's store of what runs depend on, which every project shares."""
+        data = user_folder(platformdirs.user_data_path)
+        return data.resolve() if data else None
+
+    @property
     def environments(self) -> Path | None:
-        """Where set-ups are built. Projects share them, since each is named by its digest."""
-        cache = user_folder(platformdirs.user_cache_path)
-        return cache.resolve() / "environments" if cache else None
+        return self.data / "environments" if self.data else None
 
     @property
     def plans(self) -> Path:

@@ -35,6 +35,7 @@ class PinSet:
         self.paths: dict[str, Path] = {}
         self.problems: list[Problem] = []
         self.expected = {pin.label: pin for pin in expected.pins} if expected else None
+        self.expected_images = expected.images if expected else []
         self.bytecode = Bytecode()
         self._hasher = Hasher(left_out)
         # By label: how to take the pin again, and how its files stood when it was taken.

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from attrs import frozen
@@ -14,12 +14,13 @@ from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.pins.cases import CaseError, Inputs
 from harness.pins.collecting import PinSet
-from harness.records.codec import encode
+from harness.records.codec import decode, encode
 from harness.records.corpus import Case
-from harness.records.lock import Entry, Tree
+from harness.records.lock import Entry, Lock, Tree
 from harness.records.statements import Pin
 from harness.rooms.git import EXECUTABLE, LINK, SUBMODULE, GitError, Item, Repository
 from harness.rules.trees import applied, folders_above, link_target
+from harness.store.folder import RunFolder
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _POINTER_BYTES = 1024
@@ -39,14 +40,23 @@ class _Blob:
         return self.repository.chunks(self.name, self.size)
 
 
+@frozen
+class _StoredBlob:
+    folder: RunFolder
+    digest: str
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.folder.blobs.chunks(self.digest)
+
+
 def pin_commits(inputs: Inputs, pin_set: PinSet) -> None:
-    histories: dict[Path, _History] = {}
+    histories: dict[Path, _GitHistory] = {}
     for case in inputs.chosen:
         if case.repo is None:
             continue
         path = inputs.resolve(case.repo.path)
         if path not in histories:
-            histories[path] = _History(path, inputs)
+            histories[path] = _GitHistory(path, inputs)
         history = histories[path]
         try:
             history.move_to(case.repo.commit)
@@ -54,8 +64,28 @@ def pin_commits(inputs: Inputs, pin_set: PinSet) -> None:
             message = f"{inputs.where(case)}: repo {shown(path)}: {error}"
             raise InputError(message, code="bad-repo") from error
         history.refuse_unsupported(case)
-        inputs.trees[case.id] = history.trees[-1]
-        inputs.loadable[case.id] = history.loadable()
+        history.give_to(case, inputs)
+    _pin_histories(histories, inputs, pin_set)
+
+
+def pin_stored_commits(folder: RunFolder, lock: Lock, inputs: Inputs, pin_set: PinSet) -> None:
+    """The same pins, from the trees that an open run stores."""
+    histories: dict[Path, _History] = {}
+    for case in inputs.chosen:
+        digest = lock.start_of(case.id).repository
+        if case.repo is None or digest is None:
+            continue
+        history = histories.setdefault(inputs.resolve(case.repo.path), _History())
+        if history.trees[-1:] != [digest]:
+            difference = decode(Tree, folder.blobs.read(digest), f"blobs/{digest}")
+            history.add(digest, difference)
+            for blob in (digest, *(entry.sha256 for entry in difference.files.values())):
+                inputs.blobs.setdefault(blob, _StoredBlob(folder, blob))
+        history.give_to(case, inputs)
+    _pin_histories(histories, inputs, pin_set)
+
+
+def _pin_histories(histories: Mapping[Path, "_History"], inputs: Inputs, pin_set: PinSet) -> None:
     for path, history in histories.items():
         pin = pin_set.add(Pin(role="repository", name=path.name, sha256=sha256_json(history.trees)))
         pin_set.paths[pin.label] = path
@@ -65,16 +95,34 @@ def pin_commits(inputs: Inputs, pin_set: PinSet) -> None:
 class _History:
     """One repository's trees, each stored as its difference from the one before."""
 
-    def __init__(self, path: Path, inputs: Inputs) -> None:
+    def __init__(self) -> None:
         self.trees: list[str] = []
-        self._repository, self._inputs = Repository(path), inputs
-        # The latest tree: whole, and as the lines of git's listing.
         self._latest = Tree()
+        # The paths, in any tree so far, that a runtime may load.
+        self._loadable: set[str] = set()
+
+    def add(self, digest: str, difference: Tree) -> None:
+        self._latest = applied(self._latest, difference) if difference.base else difference
+        self._loadable.update(filter(may_be_loaded, difference.files))
+        self.trees.append(digest)
+
+    def give_to(self, case: Case, inputs: Inputs) -> None:
+        """The latest tree is the case's. A runtime may load its guides, skills and settings."""
+        tree = self._latest
+        targets = (link_target(path, target) for path, target in tree.links.items())
+        paths = sorted(tree.files.keys() & {*self._loadable, *targets})
+        inputs.trees[case.id] = self.trees[-1]
+        inputs.loadable[case.id] = Tree(files={p: tree.files[p] for p in paths}, links=tree.links)
+
+
+class _GitHistory(_History):
+    def __init__(self, path: Path, inputs: Inputs) -> None:
+        super().__init__()
+        self._repository, self._inputs = Repository(path), inputs
+        # The latest tree, as the lines of git's listing.
         self._lines: set[bytes] = set()
         # What a room cannot hold, by its path in the latest tree.
         self._unsupported: dict[str, str] = {}
-        # The paths, in any tree so far, that a runtime may load.
-        self._loadable: set[str] = set()
         # Our digest of each blob by git's name for it, or None for a Git LFS pointer.
         self._digests: dict[str, str | None] = {}
 
@@ -90,13 +138,11 @@ class _History:
             return
         if len(self.trees) % _LONGEST_CHAIN == 0:
             self._unsupported = {}
-            difference = self._latest = self._difference(set(), lines, None)
+            difference = self._difference(set(), lines, None)
         else:
             difference = self._difference(self._lines, lines, self.trees[-1])
-            self._latest = applied(self._latest, difference)
         self._lines = lines
-        self._loadable.update(filter(may_be_loaded, difference.files))
-        self.trees.append(self._inputs.keep(encode(difference)))
+        self.add(self._inputs.keep(encode(difference)), difference)
 
     def refuse_unsupported(self, case: Case) -> None:
         removed = {os.path.normpath(file.path) for file in case.files if file.remove}
@@ -109,13 +155,6 @@ class _History:
                     'if the case can do without it, list it in `files` with "remove": true',
                     code="unsupported-in-repo",
                 )
-
-    def loadable(self) -> Tree:
-        """The latest tree's guides, skills and settings, and its links with what they lead to."""
-        tree = self._latest
-        targets = (link_target(path, target) for path, target in tree.links.items())
-        paths = sorted(tree.files.keys() & {*self._loadable, *targets})
-        return Tree(files={path: tree.files[path] for path in paths}, links=tree.links)
 
     def _difference(self, before: set[bytes], after: set[bytes], base: str | None) -> Tree:
         gone = {Item.of(line).path for line in before - after}

@@ -16,6 +16,7 @@ from harness.base.scrub import Scrubber
 from harness.grading.programs import grader_commands
 from harness.integrity.keys import usual_key_path
 from harness.integrity.layout import Layout
+from harness.pins.building import Builder
 from harness.pins.cases import (
     Inputs,
     arm_names,
@@ -26,9 +27,9 @@ from harness.pins.cases import (
     write_prompts,
 )
 from harness.pins.collecting import PinSet
-from harness.pins.commits import pin_commits
+from harness.pins.commits import pin_commits, pin_stored_commits
 from harness.pins.earlier_runs import Donors, golden_run, original_of
-from harness.pins.environments import Builder, EnvironmentPinner
+from harness.pins.environments import EnvironmentPinner, pin_environments_of_run
 from harness.pins.graders import pin_swebench
 from harness.pins.grading_terms import (
     grading_of,
@@ -37,6 +38,7 @@ from harness.pins.grading_terms import (
     judge_of,
     refuse_unknown_matches,
 )
+from harness.pins.images import where_to_pull
 from harness.pins.launches import launch_line
 from harness.pins.runtimes import PinnedRuntime, RuntimePinner
 from harness.pins.secrets import credentials_in, scrubber_for, without_credentials
@@ -54,6 +56,8 @@ from harness.records.statements import Pin
 from harness.rooms.environments import Environments
 from harness.rules.referee import ROLES
 from harness.rules.revisions import newest
+from harness.store.folder import RunFolder
+from harness.store.users import note_use
 
 
 @frozen(kw_only=True)
@@ -91,7 +95,7 @@ def pin_plan(
     # 1. The cases, and what their rooms are made of.
     inputs = Inputs(corpus_path(file), earlier=expected)
     try:
-        pin_inputs(layout, file, inputs, pin_set, builder)
+        pin_inputs(layout, file, inputs, pin_set, builder, expected if resuming else None)
     except InputError as error:
         if expected is None:
             raise
@@ -167,9 +171,13 @@ def pin_plan(
         lineage=expected.lineage if expected else None,
         pins=tuple((pin_set.pins | {as_read.label: as_read}).values()),
     )
+    note_use(layout, lock.stored_digests)
+    # Engines differ in the references that they know, so these are not compared either.
+    sandboxes = (runtime.sandbox for runtime in runtimes.values())
+    references = expected.registry_digests if expected else where_to_pull(lock, sandboxes)
     return PinnedPlan(
         file=file,
-        lock=lock,
+        lock=evolve(lock, registry_digests=references),
         inputs=inputs,
         guides=guides,
         environments=environments,
@@ -179,9 +187,17 @@ def pin_plan(
 
 
 def pin_inputs(
-    layout: Layout, file: PlanFile, inputs: Inputs, pin_set: PinSet, builder: Builder | None
+    layout: Layout,
+    file: PlanFile,
+    inputs: Inputs,
+    pin_set: PinSet,
+    builder: Builder | None,
+    resumed: Lock | None = None,
 ) -> None:
-    """Fills in `inputs`: the cases, their prompts, and all that their rooms are made of."""
+    """Fills in `inputs`: the cases, their prompts, and all that their rooms are made of.
+
+    A run that is `resumed` has its own copy of each commit, and so needs no repository.
+    """
     load_cases(inputs, pin_set, file)
     check_expectations(inputs)
     refuse_unknown_matches(inputs)
@@ -192,8 +208,14 @@ def pin_inputs(
     write_prompts(file, inputs, arms)
     if builder:  # nothing is built from a room that lacks a file
         refuse(pin_set.problems)
-    pin_commits(inputs, pin_set)
-    EnvironmentPinner(layout, file, arms, inputs, pin_set, builder).pin()
+    if resumed:
+        pin_stored_commits(RunFolder(layout.runs / resumed.run_id), resumed, inputs, pin_set)
+        pin_environments_of_run(layout, resumed, inputs, pin_set)
+    else:
+        pin_commits(inputs, pin_set)
+        EnvironmentPinner(layout, file, arms, inputs, pin_set, builder).pin()
+    used = inputs.environments.values()
+    note_use(layout, (digest for terms in used for digest in (terms.sha256, terms.image)))
 
 
 def hidden_from_agents(layout: Layout, *inputs: Path) -> list[Path]:

@@ -129,7 +129,8 @@ class RuntimePinner:
         user_config = self._agent.user_config(os.environ)
         for name, config in self._agent.configuration(task, user_config).items():
             self._pin_set.path("configuration", name, config, None)
-        sandbox = find_sandbox(self._runtime, hidden, environments.images)
+        images = [*environments.images, *self._pin_set.expected_images]
+        sandbox = find_sandbox(self._runtime, hidden, images)
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
         pin_sandbox(sandbox, self._name, self._place, self._pin_set)

@@ -104,7 +104,7 @@ def _prompts(lock: "Lock") -> dict[str, str]:
 def _settings(lock: "Lock") -> dict[str, str]:
     document = plain(evolve(lock, pins=(), prompts={}, sources={}, source_shapes={}))
     del document["corpus_sha256"], document["terms_sha256"], document["design_sha256"]
-    del document["lineage"]  # it is history, and no setting
+    del document["lineage"], document["registry_digests"]  # they are history, and no settings
     document["replicates"] = lock.replicates.run_id if lock.replicates else None
     for environment in document["environments"].values():
         del environment["sha256"]  # its pin says the same

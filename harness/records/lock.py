@@ -276,6 +276,10 @@ class Lock(Terms):
     left_over: tuple[str, ...] = ()
     # What the prompt of each round ends with, where there are several.
     round_notices: tuple[str, ...] = ()
+    # By an image's digest: the references by which it could be pulled when the plan was frozen.
+    registry_digests: dict[str, tuple[str, ...]] = Factory(dict)
+    # Earlier tries at the same rescoring, which were stopped. It takes their judge's replies.
+    judged_in: tuple[Parent, ...] = ()
 
     @property
     def trials_per_arm(self) -> int:
@@ -325,7 +329,7 @@ class Lock(Terms):
     @property
     def origins(self) -> list[Parent]:
         """The sealed runs from which this one takes its rows' evidence."""
-        return [self.parent] if self.parent else []
+        return [self.parent, *self.judged_in] if self.parent else []
 
     @property
     def rescored_from(self) -> str | None:
@@ -334,7 +338,7 @@ class Lock(Terms):
     @property
     def other_runs(self) -> list[Parent]:
         """The sealed runs whose seal, lock, rows and report this one stores."""
-        return [other for other in (self.parent, self.replicates) if other]
+        return [other for other in (self.parent, self.replicates, *self.judged_in) if other]
 
     def in_scratch(self, path: str) -> bool:
         return path.startswith(f"{self.scratch}/")
@@ -346,6 +350,25 @@ class Lock(Terms):
     @property
     def uses_files_of_images(self) -> bool:
         return not all(terms.mounts_room for terms in self.environments.values())
+
+    @property
+    def images_of_arms(self) -> list[str]:
+        """Such a pin has the image's name as its version, which an environment's pin lacks."""
+        return [
+            pin.sha256 for pin in self.pins if pin.role == "image" and pin.version and pin.sha256
+        ]
+
+    @property
+    def images(self) -> list[str]:
+        """The digest of each image: those of the environments, and then those of the arms."""
+        of_environments = [terms.image for terms in self.environments.values() if terms.image]
+        return list(dict.fromkeys((*of_environments, *self.images_of_arms)))
+
+    @property
+    def stored_digests(self) -> list[str]:
+        """The digests of what it needs of the user's store, which no run holds."""
+        builds = [terms.sha256 for terms in self.environments.values() if terms.sha256]
+        return [*builds, *self.images]
 
     def start_of(self, case: str) -> Start:
         return self.starts.get(case) or Start()

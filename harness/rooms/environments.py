@@ -19,10 +19,9 @@ from harness.processes import programs
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.codec import decode
 from harness.records.lock import CALL_FOLDER, Entry, Environment, Tree
+from harness.rooms.builds import MANIFEST, Note, builds_of, keep_link
 from harness.rooms.folders import RoomError, listing
 from harness.rules.trees import only, overlaid
-
-MANIFEST = "built.json"
 
 
 class SetUpChangedError(Exception):
@@ -54,6 +53,7 @@ class Built:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.env = folder, f"{folder}/env"
+        self.note = Note.of(folder)
         self._stamp: str | None = None
         try:
             data = (folder / MANIFEST).read_bytes()
@@ -65,6 +65,14 @@ class Built:
         self.verify_env()
         for path, entry in self.manifest.left.files.items():
             self._require(f"room/{path}", entry)
+
+    @property
+    def is_intact(self) -> bool:
+        try:
+            self.verify()
+        except SetUpChangedError:
+            return False
+        return True
 
     def verify_env(self) -> None:
         if (now := stamp(self.env)) is None:
@@ -86,10 +94,10 @@ class Built:
         self._stamp = now
 
     def has(self, digest: str) -> bool:
-        return digest in self._paths
+        return digest in self.paths
 
     def chunks(self, digest: str) -> Iterator[bytes]:
-        hasher, path = hashlib.sha256(), self._paths[digest]
+        hasher, path = hashlib.sha256(), self.paths[digest]
         with suppress(FileNotFoundError):
             for chunk in file_chunks(f"{self.folder}/{path}"):
                 hasher.update(chunk)
@@ -110,10 +118,21 @@ class Built:
     @cached_property
     def programs_outside(self) -> list[Path]:
         """The programs that it links to, as a virtual environment does to its Python."""
+        return [path for path in self._linked_programs if path.is_file()]
+
+    @property
+    def programs_lacking(self) -> list[Path]:
+        """Those that lay on the machine that built it, and are not on this one."""
+        if self.note.came_from != "archive":
+            return []
+        outside = (path for path in self._linked_programs if not path.is_relative_to(CALL_FOLDER))
+        return [path for path in outside if not path.is_file()]
+
+    @cached_property
+    def _linked_programs(self) -> list[Path]:
         links = {**self.manifest.left.links, **self.manifest.env.links}
         targets = {Path(to) for path, to in links.items() if Path(path).parent.name == "bin"}
-        in_a_bin = (path for path in targets if path.is_absolute() and path.parent.name == "bin")
-        return sorted(filter(Path.is_file, in_a_bin))
+        return sorted(path for path in targets if path.is_absolute() and path.parent.name == "bin")
 
     @cached_property
     def readable(self) -> list[str]:
@@ -121,7 +140,7 @@ class Built:
         return sorted(map(str, needed))
 
     @cached_property
-    def _paths(self) -> dict[str, str]:
+    def paths(self) -> dict[str, str]:
         """Where in the folder the file with each digest lies."""
         paths = {entry.sha256: f"env/{path}" for path, entry in self.manifest.env.files.items()}
         left = self.manifest.left.files
@@ -244,7 +263,7 @@ class Environments:
     """A lock's environments by their keys, with what this machine has built of them."""
 
     terms: Mapping[str, Environment] = Factory(dict)
-    cache: Path | None = None
+    store: Path | None = None
 
     @property
     def images(self) -> list[str]:
@@ -257,9 +276,9 @@ class Environments:
         """None if the environment has no set-up."""
         if key is None or not (terms := self.terms[key]).setup:
             return None
-        if self.cache is None or not key.isalnum():
+        if self.store is None or not key.isalnum():
             raise SetUpChangedError("it has not been built on this machine")
-        return _load_built(self.cache / key, terms.sha256)
+        return pinned_build(self.store, key, terms.sha256)
 
     def brings(self, key: str | None, program: str) -> bool:
         """Whether set-up installed it, or left it in the room."""
@@ -277,13 +296,33 @@ class Environments:
         try:
             if built := self.built(key):
                 built.verify()
+                if built.programs_lacking and not self.terms[str(key)].image:
+                    raise SetUpChangedError(f"this machine lacks {built.programs_lacking[0]}")
         except SetUpChangedError as error:
             return f"the environment {self.terms[str(key)].name} cannot be used: {error}"
         return None
 
 
 @lru_cache(maxsize=4)
-def _load_built(folder: Path, digest: str | None) -> Built:
-    if (built := Built(folder)).sha256 != digest:
-        raise SetUpChangedError("it has been built again since it was pinned")
+def pinned_build(store: Path, key: str, digest: str | None) -> Built:
+    folders = builds_of(store, key)
+    same = [Built(folder) for folder in folders if sha256_file(folder / MANIFEST) == digest]
+    if not same:
+        others = "this machine has only other builds of it"
+        raise SetUpChangedError(others if folders else "it has not been built on this machine")
+    # An archive may have brought a whole copy of one that is damaged.
+    built = next((one for one in same[:-1] if one.is_intact), same[-1])
+    keep_link(built.folder, built.note)
     return built
+
+
+def newest_build(store: Path, key: str, other_image: str | None = None) -> Built | None:
+    """The newest build of this machine's own that is still whole."""
+    for folder in builds_of(store, key):
+        with suppress(SetUpChangedError):
+            built = Built(folder)
+            note = built.note
+            if note.serves_new_locks and note.other_image == other_image and built.is_intact:
+                keep_link(folder, note)
+                return built
+    return None

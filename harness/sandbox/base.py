@@ -122,7 +122,7 @@ class Sandbox(ABC):
 
     @classmethod
     def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
-        """`images` are the environments' own. `problems` says if what was found is not enough."""
+        """`images` are those that are pinned. `problems` says if what was found is not enough."""
         return cls(runtime=runtime, hidden=tuple(hidden))
 
     @property

@@ -16,6 +16,7 @@ from harness.records.plan import Conditions
 from harness.rooms.environments import Surroundings
 from harness.sandbox import engines
 from harness.sandbox.base import Access, Sandbox, Session, Site, not_installed, on_path
+from harness.sandbox.images import digest_of, image_id, to_run
 from harness.sandbox.live.session import live_site
 from harness.sandbox.mounts import MountedSession
 
@@ -34,8 +35,10 @@ class Container(Sandbox):
         """The engine is the first that has the runtime's image, or else an environment's."""
         found, wanted = on_path(*_choices(runtime)), runtime.image or next(iter(images), "")
         for engine in found:
-            if digest := engines.image_id(engine, wanted):
-                image = digest if runtime.image else None
+            if own_id := image_id(engine, wanted):
+                image = None
+                if runtime.image:  # a lock of release two holds the engine's own id
+                    image = own_id if own_id in images else digest_of(engine, own_id)
                 return cls(runtime=runtime, hidden=tuple(hidden), program=engine, image=image)
         return cls(runtime=runtime, hidden=tuple(hidden), program=next(iter(found), None))
 
@@ -47,7 +50,7 @@ class Container(Sandbox):
     def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
         if self.program is None:
             yield not_installed("container", *_choices(self.runtime))
-        elif terms and terms.image and not engines.image_id(self.program, terms.image):
+        elif terms and terms.image and not image_id(self.program, terms.image):
             message = f"{self.program.name} has no image {terms.image[:12]}"
             yield Problem("image-missing", "image", message)
         elif self.runtime.image and not self.image:
@@ -94,5 +97,5 @@ class _Session(MountedSession):
         argv += [f"--memory={limits.memory_mb}m", *engines.process_limit(engine, limits.processes)]
         argv += [*engines.as_the_user(engine), f"--workdir={self.around.room}"]
         program, *words = engines.with_the_hosts_python(start)
-        argv += [f"--entrypoint={program}", str(self.sandbox.image), *words]
+        argv += [f"--entrypoint={program}", to_run(engine, str(self.sandbox.image)), *words]
         return evolve(job, argv=argv, env=dict(os.environ), cleanup=removal)

@@ -1,17 +1,14 @@
 """Speaking to Podman or Docker."""
 
-import json
 import os
 import re
 import resource
-import shlex
 import shutil
 import subprocess
 import sysconfig
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from harness.processes import programs
 from harness.sandbox.mounts import OWN, Mount
@@ -21,45 +18,10 @@ _LABEL = "pinned-harness.run"
 _MOST_FILES = 1 << 20
 
 
-class ImageFacts(NamedTuple):
-    size: int
-    workdir: str
-    user: str | None
-    entrypoint: tuple[str, ...]
-    sets_home: bool
-    # As a shell command.
-    healthcheck: str | None
-
-
-def image_id(engine: Path, image: str) -> str | None:
-    """The digest of a local image. Nothing is ever pulled."""
-    asked = [str(engine), "image", "inspect", "--format", "{{.Id}}", "--", image]
-    found = _ask(asked).strip().removeprefix("sha256:")
-    return found if re.fullmatch("[0-9a-f]{64}", found) else None
-
-
-@cache
-def image_facts(engine: Path, digest: str) -> ImageFacts:
-    if not (said := _ask([str(engine), "image", "inspect", "--", digest])):
-        raise OSError(f"{engine.name} is not running, or has no image {digest[:12]}")
-    (image,) = json.loads(said)
-    config: dict[str, Any] = image.get("Config") or {}
-    check = config.get("Healthcheck") or image.get("Healthcheck") or {}
-    kind, *words = check.get("Test") or ["NONE"]
-    return ImageFacts(
-        healthcheck={"CMD": shlex.join(words), "CMD-SHELL": " ".join(words)}.get(kind),
-        size=image["Size"],
-        workdir=config.get("WorkingDir") or "/",
-        user=config.get("User") or None,
-        entrypoint=tuple(config.get("Entrypoint") or ()),
-        sets_home=any(variable.startswith("HOME=") for variable in config.get("Env") or ()),
-    )
-
-
 def free_bytes(engine: Path) -> int | None:
     """The free space on the disk that holds the images, if this machine can see that disk."""
     field = "{{.DockerRootDir}}" if engine.name == "docker" else "{{.Store.GraphRoot}}"
-    folder = _ask([str(engine), "info", "--format", field]).strip()
+    folder = ask([str(engine), "info", "--format", field]).strip()
     return shutil.disk_usage(folder).free if os.path.isdir(folder) else None
 
 
@@ -77,9 +39,19 @@ def run_command(engine: Path, marker: str, mounts: Iterable[Mount]) -> tuple[lis
     else:
         argv += ["--http-proxy=false", *_runtime()]
     python = [Mount(path, _HOST + path) for path in python_in_container()[1]]
-    for source, target, writable in (*python, *mounts):
-        argv += [f"--volume={source}:{target}:{'rw' if writable else 'ro'}"]
+    argv += map(_mount_option, (*python, *mounts))
     return argv, [*_remove(engine), name]
+
+
+def _mount_option(mount: Mount) -> str:
+    source, target, writable = mount
+    if ":" not in source + target:
+        return f"--volume={source}:{target}:{'rw' if writable else 'ro'}"
+    # That option cannot take a colon in a path. This one is a line of CSV.
+    fields = ["type=bind", f"source={source}", f"target={target}"]
+    if not writable:
+        fields.append("readonly")
+    return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)
 
 
 def process_limit(engine: Path, processes: int) -> list[str]:
@@ -107,14 +79,14 @@ def as_the_user(engine: Path) -> list[str]:
     if engine.name != "docker":
         return []
     # Under rootless Docker the container's root is the user, and any other id is a stranger.
-    rootless = "rootless" in _ask([str(engine), "info", "--format", "{{.SecurityOptions}}"])
+    rootless = "rootless" in ask([str(engine), "info", "--format", "{{.SecurityOptions}}"])
     return ["--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}"]
 
 
 def remove_containers(engine: Path, run_marker: str) -> None:
-    listed = _ask([str(engine), "ps", "--all", "--quiet", f"--filter=label={_LABEL}={run_marker}"])
+    listed = ask([str(engine), "ps", "--all", "--quiet", f"--filter=label={_LABEL}={run_marker}"])
     if listed.split():
-        _ask([*_remove(engine), *listed.split()])
+        ask([*_remove(engine), *listed.split()])
 
 
 def _runtime() -> list[str]:
@@ -126,7 +98,7 @@ def _remove(engine: Path) -> list[str]:
     return [str(engine), "rm", "--force", "--volumes", *at_once]
 
 
-def _ask(argv: list[str]) -> str:
+def ask(argv: list[str]) -> str:
     try:
         return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
     except (OSError, subprocess.SubprocessError):
@@ -146,7 +118,7 @@ def python_in_container() -> tuple[list[str], list[str]]:
     It runs through the host's own loader and libraries, so the image needs nothing of its own.
     """
     python = str(programs.PYTHON)
-    linked = re.findall(r"(=> )?(/\S+) \(0x", _ask(["ldd", python]))
+    linked = re.findall(r"(=> )?(/\S+) \(0x", ask(["ldd", python]))
     folders = sorted({os.path.realpath(os.path.dirname(path)) for arrow, path in linked if arrow})
     loaders = [os.path.realpath(path) for arrow, path in linked if not arrow]
     search = ["--library-path", ":".join(_HOST + folder for folder in folders)]

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from attrs import evolve
+
 from harness.base.errors import EvidenceError, Problem
 from harness.records.codec import UPGRADE
-from harness.records.lock import Environment
+from harness.records.lock import Environment, Lock
 from harness.records.plan import Conditions
 from harness.rooms.environments import Surroundings
 from harness.rooms.workspace import Workspace
@@ -34,6 +36,15 @@ def find_sandbox(
     runtime: Conditions, hidden: Iterable[Path] = (), images: Sequence[str] = ()
 ) -> Sandbox:
     return sandbox_named(runtime.isolation).find(runtime, hidden, images)
+
+
+def pinned_sandbox(lock: Lock, arm: str, hidden: Iterable[Path] = ()) -> Sandbox:
+    """An arm's sandbox in the very image that the lock pins, whatever its name now stands for."""
+    runtime = lock.arms[arm].runtime
+    if runtime.image:
+        by_name = {pin.version: pin.sha256 for pin in lock.pins if pin.role == "image"}
+        runtime = evolve(runtime, image=by_name.get(runtime.image))
+    return find_sandbox(runtime, hidden, lock.images)
 
 
 def starting_problems(

@@ -57,9 +57,11 @@ class MountedSession(HostSession):
         around, access, built = self.around, self.access, self.around.built
         readable = [*access.readable, *also_readable]
         if built and not around.terms.image:
-            # A compiled file may name the folder in which it was built, so it is shown there too.
-            readable += [built.env, *built.readable]
+            readable += built.readable
         yield from shared_mounts(readable, access.gateway)
+        if built and built.note.built_in and not around.terms.image:
+            # A compiled file may name the folder in which it was built, so it is shown there too.
+            yield Mount(built.env, f"{built.note.built_in}/env")
         for path in access.writable:
             yield Mount(path, path, is_writable=True)
         yield Mount(around.room_here, around.room, access.writes_room)

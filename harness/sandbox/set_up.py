@@ -1,12 +1,11 @@
 """Running a set-up in a copy of a room, and keeping what it built."""
 
-import fcntl
 import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 
 from attrs import evolve
@@ -22,7 +21,8 @@ from harness.processes.jobs import Job, ProcessExit
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.codec import encode
 from harness.records.lock import CALL_FOLDER, Environment, Tree
-from harness.rooms.environments import MANIFEST, Manifest, Surroundings, expanded
+from harness.rooms.builds import MANIFEST, Note, move, plain_path_for
+from harness.rooms.environments import Manifest, Surroundings, expanded
 from harness.rooms.folders import RoomError, RoomLimits, Staged, listing, remove
 from harness.rooms.making import Recipe, Room
 from harness.rooms.snapshots import Contents, Snapshot
@@ -40,14 +40,6 @@ class SetUpError(InputError):
     code = "set-up-failed"
 
 
-@contextmanager
-def one_builder(folder: Path) -> Iterator[None]:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
 def build(
     terms: Environment,
     recipe: Recipe,
@@ -56,14 +48,50 @@ def build(
     chunks: Chunks,
     environ: Mapping[str, str],
     progress: Callable[[str], None],
+    other_image: str | None = None,
 ) -> None:
-    """`environ` is what the commands may have of the user's variables.
+    """Fill a new folder. `environ` is what the commands may have of the user's variables.
 
     The manifest is written last, so a build that was cut short counts as none.
     """
-    remove(str(folder))
-    (folder / "env").mkdir(parents=True)
-    site = sandbox.site(Surroundings.of(str(folder), terms), {})
+    folder.mkdir(parents=True)
+    # A shell would split a path with a space in it, and no #! line can hold one. In an image, the
+    # commands know the folder by a fixed path.
+    place = folder if terms.image else plain_path_for(folder)
+    try:
+        (place / "env").mkdir(parents=True)
+        site = sandbox.site(Surroundings.of(str(place), terms), {})
+        room = _set_up(site, recipe, folder / "log", chunks, environ, progress)
+        manifest = _manifest(room, place)
+        if place != folder:
+            for name in ("env", "room"):
+                move(place / name, folder / name)
+    except RoomError as error:
+        raise InputError(
+            f"the environment {terms.name} cannot be kept: {error}", code="set-up-unkept"
+        ) from error
+    finally:
+        if place != folder:
+            remove(str(place))
+    Note(
+        name=terms.name,
+        came_from="set-up",
+        built_in=str(place),
+        is_linked=place != folder,
+        other_image=other_image,
+    ).save(folder)
+    write_whole(folder / MANIFEST, encode(manifest))
+
+
+def _set_up(
+    site: Site,
+    recipe: Recipe,
+    log_file: Path,
+    chunks: Chunks,
+    environ: Mapping[str, str],
+    progress: Callable[[str], None],
+) -> Room:
+    terms = site.around.terms
     with closing(Workspace()) as workspace:
         room = workspace.rooms.make(recipe, site.around, chunks)
         log = Capture(Scrubber(), ceilings.KEPT_BYTES)
@@ -71,19 +99,13 @@ def build(
             progress(f"  $ {command}")
             log.feed(f"$ {command}\n".encode())
             ended = _run(command, site, environ, workspace, log)
-            (folder / "log").write_bytes(log.data())
+            log_file.write_bytes(log.data())
             if failure := _failure(ended):
                 raise SetUpError(
                     f"the set-up of the environment {terms.name} failed: `{command}` {failure}. "
-                    f"Its whole log is {shown(folder / 'log')}, and ends:\n\n{log.last_lines()}"
+                    f"Its whole log is {shown(log_file)}, and ends:\n\n{log.last_lines()}"
                 )
-    try:
-        manifest = _manifest(room, folder)
-    except RoomError as error:
-        raise InputError(
-            f"the environment {terms.name} cannot be kept: {error}", code="set-up-unkept"
-        ) from error
-    write_whole(folder / MANIFEST, encode(manifest), sync=False)
+    return room
 
 
 def _run(

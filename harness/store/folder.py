@@ -15,7 +15,7 @@ from harness.records.formats import load_lock, load_rows
 from harness.records.lock import Lock
 from harness.records.project import ProjectFiles
 from harness.records.rows import Row
-from harness.records.statements import Seal
+from harness.records.statements import Pin, Seal
 from harness.rules.run_files import RunFiles, UnavailableError
 
 
@@ -43,6 +43,10 @@ class RunFolder(SignedFolder):
 
     def lock(self) -> Lock:
         return load_lock(self.read(layout.LOCK), layout.LOCK)
+
+    def later_pins(self) -> list[Pin]:
+        """The pins that its approvals put in the place of the lock's own, in their order."""
+        return [pin for signed in self.approvals() for pin in signed.predicate.pins]
 
     def rows(self, lock: Lock) -> Iterator[Row]:
         """The rows, in the order in which they were written."""

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.base.errors import InputError
 from harness.base.paths import shown
-from harness.verify.checklist import Regrade, Verification, verify_okf, verify_run
+from harness.verify.checklist import Verification, verify_okf, verify_run
 from harness.verify.policy import Policy
 from harness.verify.targets import is_okf_run, runs_in, vanished_runs
+
+if TYPE_CHECKING:  # a plain check loads nothing that can launch
+    from harness.tools.environments.regrading import Regrader
 
 _Run = TypeVar("_Run")
 
@@ -34,10 +37,10 @@ def only_run(runs: Sequence[_Run], path: Path, fix: str) -> _Run:
     return runs[0]
 
 
-def verify_one(path: Path, policy: Policy, *, regrade: bool) -> Verification:
+def verify_one(path: Path, policy: Policy, regrader: "Regrader | None") -> Verification:
     with runs_in([path]) as folders:
         folder = only_run(folders, path, "verify one at a time")
-        return verify_run(folder, policy, _regrader() if regrade else None)
+        return _verify(folder, policy, regrader)
 
 
 def verify_all(
@@ -45,8 +48,8 @@ def verify_all(
     policy: Policy,
     corpus: Path | None,
     on_verified: Callable[[Verification, int], None],
+    regrader: "Regrader | None",
     *,
-    regrade: bool,
     unsigned: bool,
 ) -> Verifications:
     """A run of the Go harness has no seal, and holds only with `unsigned` and its `corpus`."""
@@ -67,7 +70,7 @@ def verify_all(
             if is_okf_run(folder):
                 found = verify_okf(folder, corpus, unsigned=unsigned)
             else:
-                found = verify_run(folder, policy, _regrader() if regrade else None)
+                found = _verify(folder, policy, regrader)
             on_verified(found, len(folders))
             results.append(found)
     warnings = list(vanished_runs(paths))
@@ -78,7 +81,9 @@ def verify_all(
     return Verifications(runs=tuple(results), warnings=tuple(warnings))
 
 
-def _regrader() -> Regrade:
-    from harness.grading.regrade import regrade  # a plain check loads nothing that can launch
-
-    return regrade
+def _verify(folder: Path, policy: Policy, regrader: "Regrader | None") -> Verification:
+    if regrader is None:
+        return verify_run(folder, policy)
+    regrader.warnings.clear()
+    found = verify_run(folder, policy, regrader)
+    return evolve(found, warnings=(*found.warnings, *regrader.warnings))

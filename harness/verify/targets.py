@@ -28,7 +28,7 @@ def runs_in(paths: Sequence[Path]) -> Iterator[list[Path]]:
                 )
             if path.is_dir():
                 runs += _runs_under(path.resolve())
-            elif _is_archive(path):
+            elif is_archive(path):
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
                 unpack(path, folder)
                 runs += _runs_under(folder)
@@ -65,7 +65,7 @@ def _runs_under(folder: Path) -> list[Path]:
     return sorted(p for p in folder.iterdir() if p.is_dir() and not p.name.startswith("."))
 
 
-def _is_archive(path: Path) -> bool:
+def is_archive(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:

@@ -46,6 +46,7 @@ def test_a_message_gives_the_fix_away_by_quoting_it_or_naming_its_file(message, 
     ("setup", "inputs"),
     [
         ("python3 -m venv $HARNESS_ENV && pip install -q pytest 'attrs>=22'", ()),
+        ('python3 -m venv "$HARNESS_ENV" && pip install pytest', ()),
         ("uv venv $HARNESS_ENV && uv pip install pytest", ()),
         ("pip install -e .", None),
         ("pip install .[test]", None),

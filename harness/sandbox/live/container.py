@@ -23,6 +23,7 @@ from harness.processes.jobs import Job, Launcher, Process, ProcessExit, Sink, wr
 from harness.records.plan import Live
 from harness.sandbox import engines
 from harness.sandbox.base import Access, Sandbox, SandboxError
+from harness.sandbox.images import ImageFacts, image_facts, to_run
 from harness.sandbox.live import inside
 from harness.sandbox.live.inside import FRAME_BYTES, LENGTH_BYTES, framed
 from harness.sandbox.mounts import ENTRY, OWN, SOCKET, Mount, shared_mounts
@@ -135,7 +136,7 @@ class _AfterProcessId:
 
 @define(kw_only=True)
 class LiveContainer:
-    image: engines.ImageFacts
+    image: ImageFacts
     launcher: Launcher
     steps: Steps
     _engine: Path
@@ -157,7 +158,7 @@ class LiveContainer:
         """
         engine, limits = Path(str(sandbox.program)), sandbox.runtime
         try:
-            image = engines.image_facts(engine, str(sandbox.image))
+            image = image_facts(engine, str(sandbox.image))
         except OSError as error:
             raise SandboxError(str(error)) from error
         mounts = [Mount(inside.__file__, _INSIDE), *shared_mounts(access.readable, access.gateway)]
@@ -170,7 +171,7 @@ class LiveContainer:
             argv.append(f"--cpus={min(live.cpus, os.cpu_count() or 1)}")
         argv += [*engines.file_limit(engine), *engines.process_limit(engine, limits.processes)]
         program, *words = _inside_as("hold")
-        argv += [f"--entrypoint={program}", str(sandbox.image), *words]
+        argv += [f"--entrypoint={program}", to_run(engine, str(sandbox.image)), *words]
         port = access.gateway[0] if access.gateway else None
         order = {"port": port, "socket": SOCKET, "entry": ENTRY}
         pipe = subprocess.PIPE

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from attrs import evolve, frozen
 
-from harness.approval.grader_check import Tries
+from harness.approval.grader_check import try_case
+from harness.approval.tries import Tries
 from harness.base.words import seconds_in_words, shortened
 from harness.grading.base import GraderResult
 from harness.pins.pinning import PinnedPlan
@@ -195,7 +196,7 @@ def sound_grader(tries: Tries, draft: PinnedPlan, case: Case, fix: Fix) -> Grade
     assert case.grader is not None
 
     def run(grader: Grader, *, solved: bool) -> _Run:
-        return _Run(tries.run(draft, with_grader(case, grader), solved=solved))
+        return _Run(try_case(tries, draft, with_grader(case, grader), solved=solved))
 
     after = [run(case.grader, solved=True)]
     grader = _with_time_limit(case.grader, after[0])

@@ -13,14 +13,15 @@ from typing import NamedTuple
 import tomlkit
 from attrs import evolve, frozen
 
-from harness.approval.grader_check import Tries, note_as_sound
+from harness.approval.grader_check import note_as_sound
 from harness.approval.locking import pin_valid_plan
+from harness.approval.tries import Tries
 from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.words import counted_noun
+from harness.pins.building import Builder
 from harness.pins.cases import CaseError
 from harness.pins.checks.cases import use_of_the_original
-from harness.pins.environments import Builder
 from harness.pins.pinning import PinnedPlan
 from harness.plans.plan_file import parse_plan
 from harness.records.codec import without_defaults

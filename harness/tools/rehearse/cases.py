@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from harness.approval.grader_check import Tries, is_pinned, note_as_sound, was_sound, why_broken
+from harness.approval.grader_check import is_pinned, note_as_sound, try_case, was_sound, why_broken
+from harness.approval.tries import Tries
 from harness.base.words import counted_noun
 from harness.grading.base import GraderResult, GraderTask
 from harness.integrity.layout import Layout
@@ -183,7 +184,7 @@ class _CaseChecks:
         return Finding(case.id, True, f"the grader gave the same result {runs} times")
 
     def _try(self, case: Case, *, solved: bool) -> _Tried:
-        result = self._tries.run(self._pinned, case, solved=solved)
+        result = try_case(self._tries, self._pinned, case, solved=solved)
         task = GraderTask.of(self._run_files, case.id)
         assert task is not None
         return _Tried(result, task.grade(result))

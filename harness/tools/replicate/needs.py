@@ -21,12 +21,13 @@ from harness.integrity.approvals import extension_changes
 from harness.pins.collecting import PACKAGE, is_this_harness
 from harness.processes import programs
 from harness.records.project import PinnedFile
+from harness.records.rebuilt import REBUILT
 from harness.rules.run_files import UnavailableError
 from harness.tools.replicate.restoring import Restoring, inside
 
 # The roles of pins that are no file to fetch: `freeze` makes the first three by itself, and the
 # notes tell of the others.
-_NO_FILES = ("launch", "environment", "patch", "plan", "repository")
+_NO_FILES = ("launch", "environment", "patch", "plan", "repository", REBUILT)
 
 
 @frozen(kw_only=True)

@@ -22,11 +22,13 @@ from harness.grading.base import GraderTask
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout, reviews_of
 from harness.integrity.signers import Signers
+from harness.pins.building import Builder
 from harness.pins.secrets import scrubber_of
 from harness.records.codec import fields_of, plain, pretty
 from harness.records.corpus import Case
 from harness.records.differences import between, flattened, pin_differences
 from harness.records.lock import Lock
+from harness.records.rebuilt import in_words
 from harness.records.rows import Ending, Observation, Origin, Row
 from harness.rooms.workspace import Workspace
 from harness.rules.calls.causes import ANSWERED
@@ -37,6 +39,7 @@ from harness.runner.session import Options, RunResult, run_approved
 from harness.runner.sources import Assignment, Source
 from harness.store.folder import RunFolder
 from harness.store.ledger import append_line
+from harness.tools.environments.unpacking import unpack_environments
 from harness.tools.rescore.locking import Rescoring, pin_rescoring
 from harness.tools.verifying import only_run
 from harness.verify.policy import Policy
@@ -51,6 +54,7 @@ class Replay(Source):
         self._parent, self._graders = rescoring.parent, rescoring.graders
         self._seal = rescoring.lock.parent.seal
         self._has_the_same_judge = rescoring.lock.judge == rescoring.parent.lock.judge
+        self._replies = rescoring.replies
         self._workspace = Workspace(marker, scrubber)
 
     def assign(self, call: int) -> Assignment:
@@ -64,6 +68,8 @@ class Replay(Source):
         seen = Observation(**fields_of(was, Observation))
         if not (self._has_the_same_judge and was.ending.cause == "finished"):
             seen = evolve(seen, judgement=None)
+        if was.call in self._replies:
+            seen = evolve(seen, judgement=self._replies[was.call])
         if not self._parent.lock.can_be_regraded(was.case):
             is_settled = spec.grader and self._is_settled(was, spec.grader)
             return nullcontext(with_ending(seen, Ending("finished")) if is_settled else seen)
@@ -125,8 +131,12 @@ def rescore(
     plan: Path | None,
     run_id: str | None,
     agree: Callable[[Sequence[Line]], object],
+    builder: Builder | None = None,
 ) -> Rescored:
-    """`agree` is shown the screen before any grader runs, and raises to refuse."""
+    """`agree` is shown the screen before any call is graded, and raises to refuse.
+
+    With a `builder`, an environment that is gone is rebuilt.
+    """
     refuse_unless_operator(key, Signers.load(layout.signers))
     with verified_runs([run], policy) as runs:
         parent = only_run(runs, run, "rescore one at a time")
@@ -135,8 +145,14 @@ def rescore(
             raise InputError(
                 f"{shown(run)} withholds files ({kinds}); rescore the whole run", code="withheld"
             )
-        pinned = pin_rescoring(layout, parent, corpus=corpus, plan=plan, run_id=run_id)
-        if pinned.judged and (unset := next(unset_for_judge(pinned.lock, options.environ), None)):
+        later = parent.folder.later_pins()
+        unpacked = unpack_environments([run], layout, parent.lock, later, options.progress)
+        pinned = pin_rescoring(
+            layout, parent, corpus=corpus, plan=plan, run_id=run_id, key=key, builder=builder
+        )
+        pinned = evolve(pinned, warnings=(*unpacked, *pinned.warnings))
+        unset = next(unset_for_judge(pinned.lock, options.environ), None)
+        if unset and (pinned.judged or pinned.replies):
             raise BlockedError(unset, code="key-not-set")
         agree(_screen(pinned))
         lock = pinned.lock
@@ -147,7 +163,10 @@ def rescore(
         for review in own_reviews(parent.folder):
             append_line(reviews_of(result.folder), review)
     changes = verdict_changes(parent.rows, RunFolder(result.folder).rows(lock))
-    fields = fields_of(evolve(result, warnings=(*pinned.warnings, *result.warnings)), RunResult)
+    warnings = [*pinned.warnings, *in_words(lock.pins), *result.warnings]
+    if pinned.judged and not result.complete:
+        warnings.append("if you run the same command again, no reply so far is paid for twice")
+    fields = fields_of(evolve(result, warnings=tuple(warnings)), RunResult)
     return Rescored(**fields, parent=parent.lock.run_id, changes=changes)
 
 
@@ -186,6 +205,11 @@ def _screen(pinned: Rescoring) -> list[Line]:
         lines.append(
             ("Graders", f"{programs}, on {counted_noun(len(rooms), 'stored room')}. {risk}")
         )
+    lines += (("Rebuilt", clause) for clause in in_words(lock.pins))
+    if pinned.replies:
+        earlier = ", ".join(one.run_id for one in lock.judged_in)
+        answers = counted_noun(len(pinned.replies), "answer")
+        lines.append(("Judged", f"{answers} in {earlier}, which will not be paid for again"))
     if pinned.judged:
         lines += judge_lines(lock, pinned.judged)
         lines += judge_spend_lines(lock, lock.limits.budget)

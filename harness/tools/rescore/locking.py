@@ -1,17 +1,20 @@
 """The lock of a run that is scored after the fact: its parent's, with other scores."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
 from attrs import evolve, frozen
 
 from harness.analysis.verified import VerifiedRun
+from harness.approval.rebuilding import Rebuilder, plan_in_project
 from harness.base.errors import BlockedError, InputError
 from harness.grading.graders import Graders
 from harness.integrity import layout as names
+from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
+from harness.pins.building import Builder
 from harness.pins.cases import Inputs, check_expectations, corpus_path, load_cases
 from harness.pins.checks import refuse_unworkable_cases
 from harness.pins.checks.comparisons import name_problems
@@ -35,12 +38,19 @@ from harness.plans.written import described, refuse
 from harness.records.fields import FORMAT
 from harness.records.lock import Lock
 from harness.records.plan import Limits, ModelJudge
+from harness.records.rebuilt import REBUILD_ADVICE, in_force, with_stand_ins
+from harness.records.rows import Judgement
 from harness.records.statements import Pin
 from harness.rules.calls.causes import ANSWERED
 from harness.rules.revisions import newest
+from harness.rules.run_files import RunFiles
 from harness.sandbox.kinds import starting_problems
+from harness.sandbox.stored import recorded_stand_ins
 from harness.store import ledger, references
+from harness.store.folder import RunFolder
+from harness.store.users import note_use
 from harness.tools.rescore.refusals import refuse_changed_cases, refuse_changed_plan
+from harness.tools.rescore.stopped import stopped_tries, with_their_replies
 
 _REPLAYED_ROLES = ("trials", "outcome", "cost", "tally")
 # For copying a room and judging a row, beside each grader's own time.
@@ -58,6 +68,8 @@ class Rescoring:
     graders: Mapping[str, Graders]
     # How many answers the judge is to be asked about, at most.
     judged: int
+    # By call: the judge's replies that an earlier try has paid for.
+    replies: Mapping[int, Judgement]
     warnings: tuple[str, ...]
 
 
@@ -68,7 +80,10 @@ def pin_rescoring(
     corpus: Path | None,
     plan: Path | None,
     run_id: str | None,
+    key: Key,
+    builder: Builder | None,
 ) -> Rescoring:
+    """With a `builder`, an environment that is gone is rebuilt."""
     old, pin_set = parent.lock, PinSet(None, layout.own_folders)
     file = load_plan(plan) if plan else None
     if file:
@@ -86,18 +101,10 @@ def pin_rescoring(
     judge = (judge_of(file) if file else old.judge) if judged else None
     stated = file.plan if file else old
     warnings = tuple(refuse_changed_plan(parent, file, inputs, planned)) if file else ()
-    hidden = hidden_from_agents(layout, inputs.path)
-    base = file.base if file else layout.plans
-    graders = {
-        arm: Graders.of_a_finished_run(old, arm, inputs.chosen, base, layout.environments, hidden)
-        for arm in old.arms
-    }
     graded_by = grading_rules(inputs.chosen, grading)
     pin_swebench(graded_by, pin_set)
     if pin_set.problems:
         raise BlockedError(described(pin_set.problems[0]), code=pin_set.problems[0].code)
-    if graded := [c for c in inputs.chosen if c.grader and old.can_be_regraded(c.id)]:
-        _pin_graders(graders, {old.start_of(c.id).environment for c in graded}, pin_set)
     pin_set.own_code()
     pinned_parent = stored_copy(parent.folder, inputs)
     pin_set.add(Pin(role="run", name="that is scored again", sha256=pinned_parent.seal))
@@ -108,10 +115,10 @@ def pin_rescoring(
     lock = evolve(
         old,
         version=FORMAT,
-        run_id=_run_id(layout, old.run_id, run_id),
         description=stated.description,
         parent=pinned_parent,
         replicates=None,
+        judged_in=(),
         # Its scores are chosen with the answers in view, so a date would prove nothing.
         timestamp=None,
         rules=_rules(old, graded_by, file),
@@ -129,7 +136,8 @@ def pin_rescoring(
         source_shapes=inputs.shapes,
         pins=tuple(pin for pin in old.pins if pin.role not in replaced),
     ).with_pins(pin_set.pins.values())
-    lock = evolve(lock, lineage=earlier_runs(layout, lock))
+    tries = stopped_tries(layout, lock)
+    lock = evolve(lock, run_id=_run_id(layout, old.run_id, run_id, tries))
     if file:
         refuse(name_problems(file.plan, lock), file.name)
         refuse(price_problems(evolve(lock, arms={})), file.name)
@@ -137,14 +145,37 @@ def pin_rescoring(
     if leak := leaked_secret(lock, inputs, os.environ):
         raise InputError(leak, code="secret-in-input")
     _add_evidence(parent, lock, inputs)
+
+    graded = [case.id for case in inputs.chosen if case.grader and old.can_be_regraded(case.id)]
+    stand_ins = recorded_stand_ins(old, parent.folder.later_pins(), layout.environments)
+    lock = with_stand_ins(lock, stand_ins)
+    if builder and graded:
+        rebuilder = Rebuilder(
+            layout=layout,
+            builder=builder,
+            lock=lock,
+            run_files=RunFiles(lock, inputs.cases, inputs.chunks),
+            rows=parent.rows,
+            plan=file or plan_in_project(layout, old),
+            cases=graded,
+        )
+        lock = lock.with_pins(rebuilder.rebuild_what_is_gone())
+    graders = _graders(layout, in_force(lock), inputs, file)
+    if graded:
+        _pin_graders(graders, {old.start_of(case).environment for case in graded}, pin_set)
+
+    lock, replies, unusable = with_their_replies(layout, key, lock, inputs, tries)
+    lock = evolve(lock, lineage=earlier_runs(layout, lock)).with_pins(pin_set.pins.values())
+    answered = (row for row in parent.rows if row.case in judged and row.ending.cause in ANSWERED)
     return Rescoring(
         parent=parent,
         lock=lock,
         inputs=inputs,
         pin_set=pin_set,
         graders=graders,
-        judged=sum(row.case in judged and row.ending.cause in ANSWERED for row in parent.rows),
-        warnings=warnings,
+        judged=sum(row.call not in replies for row in answered),
+        replies=replies,
+        warnings=(*warnings, *unusable),
     )
 
 
@@ -167,12 +198,28 @@ def _inputs(
     )
 
 
+def _graders(
+    layout: Layout, lock: Lock, inputs: Inputs, file: PlanFile | None
+) -> dict[str, Graders]:
+    note_use(layout, lock.stored_digests)
+    hidden, store = hidden_from_agents(layout, inputs.path), layout.environments
+    base = file.base if file else layout.plans
+    return {
+        arm: Graders.of_a_finished_run(lock, arm, inputs.chosen, base, store, hidden)
+        for arm in lock.arms
+    }
+
+
 def _pin_graders(
     graders: Mapping[str, Graders], environments: Collection[str | None], pin_set: PinSet
 ) -> None:
     for arm, found in graders.items():
         if problem := next(filter(None, map(found.problem, environments)), None):
-            raise BlockedError(f"the graders cannot run here: {problem}", code="graders-cannot-run")
+            lacks_sandbox = found.sandbox.is_isolated and found.sandbox.program is None
+            advice = "" if lacks_sandbox else f"; {REBUILD_ADVICE}"
+            raise BlockedError(
+                f"the graders cannot run here: {problem}{advice}", code="graders-cannot-run"
+            )
         pin_graders(found.found, pin_set)
         pin_sandbox(found.sandbox, f"the graders in {arm}", "isolation", pin_set)
     for pin in pin_set.pins.values():
@@ -201,8 +248,10 @@ def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
         inputs.blobs.setdefault(digest, parent.folder.path / names.BLOBS / digest)
 
 
-def _run_id(layout: Layout, parent: str, stated: str | None) -> str:
+def _run_id(layout: Layout, parent: str, stated: str | None, tries: Sequence[RunFolder]) -> str:
     used = ledger.used_ids(layout)
+    if any(folder.path.name == stated for folder in tries):  # the same command is run again
+        stated = next(name for number in count(2) if (name := f"{stated}-{number}") not in used)
     free = (name for number in count(1) if (name := f"{parent}-rescored-{number}") not in used)
     run_id = next(free) if stated is None else stated
     if not names.RUN_ID.fullmatch(run_id):

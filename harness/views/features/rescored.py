@@ -31,6 +31,8 @@ class Rescored(Feature):
             "chosen. So every difference here is exploratory, and no frozen comparison is met."
         )
         extras.notes.append(f"The arms' tokens, dollars and seconds were spent in {parent}.")
+        if earlier := ", ".join(one.run_id for one in run.lock.judged_in):
+            extras.notes.append(f"Some of the judge's replies were paid for in {earlier}.")
         extras.repeat_command = ["harness", "diff", f"runs/{parent}", f"runs/{run.lock.run_id}"]
         changes = [
             f"Call {one.call} ({one.case} in {one.arm}, repeat {one.repeat}) was "

@@ -10,6 +10,7 @@ from attrs import evolve
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
 from harness.integrity.approvals import extension_changes
+from harness.records.rebuilt import in_words, rebuilt_among
 from harness.records.wording import arm_differences, in_brief
 from harness.views.blocks import (
     Badge,
@@ -107,15 +108,22 @@ def _background(found: Findings) -> Iterator[str]:
         yield findings.repetition(found.analysis.replicates)
     if run.lock.lineage:
         yield f"The lock names {in_brief(run.lock.lineage)}."
+    for clause in in_words(run.lock.pins):
+        yield f"Before this run was graded, {clause}."
     # Each extension of the approval may have signed a change of the lock.
     for earlier, later in pairwise(signed.predicate for signed in run.folder.approvals()):
-        if changes := extension_changes(run.lock, earlier, evolve(later, limits=earlier.limits)):
+        when = f"{later.approved_at:%Y-%m-%d %H:%M %Z}"
+        rebuilt = [pin for pin in rebuilt_among(later.pins) if pin not in earlier.pins]
+        for clause in in_words(rebuilt):
+            yield f"In mid-run, {clause}, as approved on {when}."
+        before = evolve(earlier, pins=(*earlier.pins, *rebuilt))
+        if changes := extension_changes(run.lock, before, evolve(later, limits=earlier.limits)):
             upgraded = any(change.name == "harness" for change in changes)
             listed = "; ".join(change.change for change in changes)
-            yield (
-                f"The {'harness' if upgraded else 'plan'} changed in mid-run, as approved on "
-                f"{later.approved_at:%Y-%m-%d %H:%M %Z} ({listed})."
-            )
+            what = "harness" if upgraded else "plan"
+            if rebuilt and not upgraded:
+                what = "pins"
+            yield f"The {what} changed in mid-run, as approved on {when} ({listed})."
 
 
 def _models(found: Findings) -> str:

@@ -1,0 +1,212 @@
+"""Building a run's environment again where it is gone, and showing its cases sound in it."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from attrs import evolve, frozen
+
+from harness.approval.tries import Tries, with_the_solution
+from harness.base.errors import BlockedError, InputError
+from harness.grading.base import GraderTask, can_be_solved
+from harness.grading.graders import Graders
+from harness.integrity.layout import Layout
+from harness.pins.building import Builder, SetUp
+from harness.pins.environments import recipe_to_set_up
+from harness.pins.images import Image, image_of
+from harness.pins.pinning import hidden_from_agents
+from harness.pins.secrets import scrubber_of
+from harness.plans.plan_file import PlanFile, load_plan
+from harness.records.corpus import Case
+from harness.records.lock import Environment, Lock
+from harness.records.plan import Conditions
+from harness.records.rebuilt import in_force, pin_name, rebuilt_pin
+from harness.records.rows import Row
+from harness.records.statements import Pin
+from harness.rooms.builds import remove_build
+from harness.rooms.making import Recipe
+from harness.rules.run_files import RunFiles
+from harness.rules.trees import Starts
+from harness.sandbox.kinds import find_sandbox, sandbox_named
+from harness.sandbox.stored import engine_with, why_gone
+from harness.store.users import note_use
+
+# For a case with no reference solution: how many of its calls that passed are tried in its place.
+_MOST_WITNESSES = 3
+
+
+class UnsoundError(BlockedError):
+    """A case does not behave in the rebuilt environment as it must, or nothing can show that."""
+
+    code = "rebuilt-environment-unsound"
+
+
+def plan_in_project(layout: Layout, lock: Lock) -> PlanFile | None:
+    """A finished run's plan, if the project still has it. Only that can name an image's source."""
+    with suppress(InputError):
+        if pin := lock.pin("plan"):
+            return load_plan(layout.plans / Path(pin.name).name)
+    return None
+
+
+@frozen(kw_only=True)
+class Rebuilder:
+    layout: Layout
+    builder: Builder
+    # The lock has the pins of any earlier rebuild that is to stay in force.
+    lock: Lock
+    run_files: RunFiles
+    rows: Sequence[Row]
+    plan: PlanFile | None
+    # The cases that are still to be called or graded.
+    cases: Collection[str]
+
+    def rebuild_what_is_gone(self) -> list[Pin]:
+        """A pin for each environment that had to be rebuilt. Raises unless its cases are sound."""
+        lock, store = self.lock, self.layout.environments
+        self._pull_pinned_images()
+        needed = {lock.start_of(case).environment for case in self.cases}
+        pins = []
+        for key, terms in in_force(lock).environments.items():
+            if key in needed and why_gone(lock, key, terms, store):
+                pins.append(self._rebuild(key))
+        return pins
+
+    def _pull_pinned_images(self) -> None:
+        """The very same image needs no proof. A registry that has lost it is no fault yet."""
+        for digest, references in self.lock.registry_digests.items():
+            for reference in references:
+                if engine_with(self.lock, digest):
+                    break
+                image = Image(find_sandbox(evolve(self._runtime, image=reference)), is_own=True)
+                name = digest[:12]
+                try:
+                    if image.is_missing:
+                        self.builder.fetch(self.layout, {name: image}, {name: Environment(name="")})
+                        note_use(self.layout, [digest])
+                except InputError as error:
+                    if error.code != "image-not-fetched":
+                        raise
+                    self.builder.progress(f"{reference} could not be pulled")
+
+    def _rebuild(self, key: str) -> Pin:
+        pinned = self.lock.environments[key]
+        image = self._image(pinned)
+        terms = evolve(pinned, image=image.sandbox.image, sha256=None)
+        note_use(self.layout, [terms.image])
+        if not terms.setup:
+            return self._shown_sound(key, terms)
+        set_up = self._set_up(key, terms, image)
+        # A build that this machine made for another run may do, and saves running the set-up.
+        if earlier := self.builder.existing(self.layout, set_up):
+            with suppress(UnsoundError):
+                return self._shown_sound(key, evolve(terms, sha256=earlier.sha256))
+        built = self.builder.build(self.layout, set_up, anew=True)
+        try:
+            return self._shown_sound(key, evolve(terms, sha256=built.sha256))
+        except UnsoundError:
+            remove_build(built.folder)  # or the next freeze would take it
+            raise
+
+    def _image(self, terms: Environment) -> Image:
+        """The pinned image if it is here, or else the one that the plan now leads to."""
+        if terms.image is None:
+            return Image(find_sandbox(Conditions(adapter=self._runtime.adapter)))
+        if engine_with(self.lock, terms.image):
+            return Image(find_sandbox(evolve(self._runtime, image=terms.image), (), [terms.image]))
+        if self.plan and terms.name in self.plan.plan.environments:
+            image = image_of(self.layout, self.plan, terms.name, self._runtime)
+            if image.is_missing:
+                stated = {terms.name: terms}
+                image = self.builder.fetch(self.layout, {terms.name: image}, stated)[terms.name]
+            if image.is_own and image.sandbox.image:
+                return image
+        raise BlockedError(
+            f"the image {terms.image[:12]} of the environment {terms.name} is gone, and no plan "
+            "here can make another; work in the run's project, or get an archive that was "
+            "exported with --with-environments",
+            code="image-missing",
+        )
+
+    @property
+    def _runtime(self) -> Conditions:
+        runtimes = [arm.runtime for arm in self.lock.arms.values()]
+        in_an_image = (one for one in runtimes if sandbox_named(one.isolation).has_image)
+        return next(in_an_image, runtimes[0])
+
+    def _set_up(self, key: str, terms: Environment, image: Image) -> SetUp:
+        lock = self.lock
+        first = next(case for case in lock.prompts if lock.start_of(case).environment == key)
+        starts = Starts(lock.sources, lock.source_shapes, self.run_files.chunks)
+        case, repository = self.run_files.case(first), lock.start_of(first).repository
+        providers = [arm.provider for arm in lock.arms.values()]
+        providers.append(lock.judge.provider if lock.judge else None)
+        secrets = {provider.key_env for provider in providers if provider and provider.key_env}
+        secrets |= {name for arm in lock.arms.values() for name in arm.runtime.secrets}
+        return SetUp(
+            key=key,
+            terms=terms,
+            image=image,
+            recipe=partial(recipe_to_set_up, starts, case, repository),
+            chunks=starts.chunks,
+            secrets=secrets,
+            title=f"{terms.name} again, for {first}",
+            other_image=None if terms.image == lock.environments[key].image else terms.image,
+        )
+
+    def _shown_sound(self, key: str, terms: Environment) -> Pin:
+        note_use(self.layout, [terms.sha256])
+        lock = evolve(self.lock, environments={key: terms})
+        own = (name for name in self.cases if lock.start_of(name).environment == key)
+        cases = [case for case in map(self.run_files.case, own) if case.grader]
+        base = self.plan.base if self.plan else self.layout.plans
+        store, hidden = self.layout.environments, hidden_from_agents(self.layout)
+        # One arm stands for all that have the same sandbox.
+        arms = {(arm.runtime.isolation, arm.runtime.image): n for n, arm in lock.arms.items()}
+        with closing(Tries(scrubber_of(lock, (), os.environ))) as tries:
+            for arm in arms.values():
+                graders = Graders.of_a_finished_run(lock, arm, cases, base, store, hidden)
+                if problem := graders.problem(key):
+                    raise BlockedError(problem, code="graders-cannot-run")
+                for case in cases:
+                    self.builder.progress(f"Checking {case.id} in the rebuilt environment")
+                    if problem := self._problem(tries, graders, case, arm):
+                        raise UnsoundError(
+                            f"the rebuilt environment {pin_name(key, terms)} cannot take the "
+                            "place of the pinned one; get an archive that was exported with "
+                            f"--with-environments, or start a new run\n{case.id}: {problem}"
+                        )
+        return rebuilt_pin(key, terms, len(cases))
+
+    def _problem(self, tries: Tries, graders: Graders, case: Case, arm: str) -> str | None:
+        """Why the case is not sound: doing nothing must fail, and right work must pass."""
+        task, recipe = (
+            GraderTask.of(self.run_files, case.id),
+            Recipe.of(self.run_files, case.id, arm),
+        )
+        assert task is not None
+        with tries.grader(graders, task, self.run_files.chunks) as grader:
+            untouched = grader.without_an_agent(recipe, None)
+            if task.grade(untouched).passed:
+                return untouched.with_output("it passes when nothing is done")
+            if can_be_solved(self.lock, case):
+                for _ in range(2):  # one flaky test should not stop a study
+                    solved = grader.without_an_agent(recipe, task.solution)
+                    if (problem := with_the_solution(task, solved)) is None:
+                        return None
+                return solved.with_output(str(problem))
+            if case.id in self.lock.impossible_cases:  # no work is meant to pass
+                return untouched.ended.failure
+            for row in islice(self._calls_that_passed(case), _MOST_WITNESSES):
+                left = Recipe.of(self.run_files, row.case, row.arm, row.room)
+                with grader.staged(left, row.answer, row.patch) as submission:
+                    if task.grade(grader.collect(submission), row.patch).passed:
+                        return None
+        return "it has no reference solution, and no work of this run passes in the rebuilt one"
+
+    def _calls_that_passed(self, case: Case) -> Iterator[Row]:
+        if self.lock.can_be_regraded(case.id):
+            yield from (row for row in self.rows if row.case == case.id and row.passed and row.room)

@@ -1,0 +1,81 @@
+"""Running graders outside a run, with no agent."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from harness.base.digests import sha256
+from harness.base.scrub import Scrubber
+from harness.grading.base import Grader, GraderResult, GraderTask
+from harness.grading.graders import Graders
+from harness.processes.jobs import Supervisor
+from harness.rooms.workspace import Workspace
+from harness.rules.run_files import Chunks
+
+_MOST_AT_ONCE = 4
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class Tries:
+    """The tries under way on this machine, which all end if one fails or is interrupted."""
+
+    def __init__(self, scrubber: Scrubber | None = None) -> None:
+        self._workspace = Workspace(scrubber=scrubber)
+        self._running: set[Supervisor] = set()
+        self._stopped = False
+
+    def close(self) -> None:
+        self._workspace.close()
+
+    def each(
+        self, work: Callable[[_Item], _Result], items: Iterable[_Item], *, isolated: bool
+    ) -> Generator[_Result, None, None]:
+        """Yields the results in order."""
+        # Only isolated graders run side by side, since others could share a port.
+        at_once = min(os.cpu_count() or 1, _MOST_AT_ONCE) if isolated else 1
+        begun: deque[Future[_Result]] = deque()
+        with ThreadPoolExecutor(at_once) as pool:
+            try:
+                for item in items:
+                    begun.append(pool.submit(work, item))
+                    if len(begun) > at_once:
+                        yield begun.popleft().result()
+                while begun:
+                    yield begun.popleft().result()
+            except BaseException:
+                self._stopped = True
+                pool.shutdown(wait=False, cancel_futures=True)
+                for supervisor in list(self._running):
+                    supervisor.stop()
+                raise
+
+    @property
+    def is_short_of_space(self) -> bool:
+        return self._workspace.machine.disk_low > -math.inf
+
+    @contextmanager
+    def grader(self, graders: Graders, task: GraderTask, chunks: Chunks) -> Iterator[Grader]:
+        with self._workspace.launcher(lambda: self._stopped) as launcher:
+            self._running.add(launcher.supervisor)
+            try:
+                yield graders.grader(task, chunks, self._workspace, launcher)
+            finally:
+                self._running.discard(launcher.supervisor)
+
+
+def with_the_solution(task: GraderTask, result: GraderResult) -> str | None:
+    """What is wrong with the result of a reference solution, if anything is."""
+    if result.ended.failure:
+        return f"the grader cannot start: {result.ended.failure}"
+    grade = task.grade(result)
+    if task.accepts_as_solved(grade):
+        return None
+    why = task.own_failure(result.stored(sha256)) or grade.why
+    if result.solution_failure:
+        why = f"it {result.solution_failure}"
+    return "the reference solution does not pass" + (f": {why}" if why else "")

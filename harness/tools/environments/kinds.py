@@ -1,0 +1,87 @@
+"""The kinds of thing in the user's store. Each is a function, and one line of `KINDS`."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from attrs import frozen
+
+from harness.base.digests import sha256_file
+from harness.base.disk import is_locked
+from harness.integrity.layout import Layout
+from harness.rooms.builds import (
+    MANIFEST,
+    Note,
+    every_folder,
+    key_of,
+    lock_file,
+    one_builder,
+    remove_build,
+)
+from harness.sandbox.images import fetched_images, image_facts, remove_fetched
+
+
+@frozen(kw_only=True)
+class Kept:
+    name: str
+    # The digest by which a lock or an approval names it. None for what was never finished.
+    digest: str | None
+    # None if it is unknown.
+    bytes: int | None
+    # It is older than the store's record of which projects use it.
+    has_unknown_users: bool = False
+    remove: Callable[[], None]
+
+
+def environments(layout: Layout) -> Iterator[Kept]:
+    if (store := layout.environments) is None:
+        return
+    for folder in every_folder(store):
+        key, note = key_of(folder), Note.of(folder)
+        if (folder / MANIFEST).exists():
+            name, digest = f"{note.name} {key[:12]}".strip(), sha256_file(folder / MANIFEST)
+        elif lock_file(store, key).exists() and is_locked(lock_file(store, key)):
+            continue  # it is being built
+        else:
+            name, digest = f"unfinished {key[:12]}", None
+        yield Kept(
+            name=name,
+            digest=digest,
+            bytes=_size(folder),
+            has_unknown_users=digest is not None and note.came_from == "cache",
+            remove=partial(_remove_build, store, folder),
+        )
+
+
+def images(layout: Layout) -> Iterator[Kept]:
+    """Only those that the harness fetched, since the engine's others are the user's own."""
+    if (data := layout.data) is None:
+        return
+    for image in fetched_images(data):
+        if program := shutil.which(image.engine):
+            with suppress(OSError):  # the engine is not running, or no longer has it
+                size = image_facts(Path(program), image.digest).size
+                remove = partial(remove_fetched, data, Path(program), image)
+                yield Kept(name=image.name, digest=image.digest, bytes=size, remove=remove)
+
+
+KINDS: dict[str, Callable[[Layout], Iterator[Kept]]] = {
+    "environment": environments,
+    "image": images,
+}
+
+
+def _remove_build(store: Path, folder: Path) -> None:
+    with one_builder(store, key_of(folder)):
+        remove_build(folder)
+
+
+def _size(folder: Path) -> int | None:
+    try:
+        paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+        return sum(path.lstat().st_size for path in paths)
+    except OSError:
+        return None
