@@ -16,6 +16,7 @@ from typing import NamedTuple, NoReturn
 from harness.base import ceilings
 from harness.base.errors import OUT_OF_RESOURCES, BlockedError
 from harness.base.globs import Globs
+from harness.base.paths import is_plain
 from harness.base.walking import walk
 from harness.records.lock import CALL_FOLDER, EPOCH, Tree
 from harness.rules.run_files import Chunks
@@ -41,12 +42,15 @@ class RoomLimits(NamedTuple):
 
 
 def bare_temporary_folder(instruction_files: Iterable[str] = ()) -> Path:
-    """A runtime would find a repository or instructions above its room, and load them."""
+    """A runtime would find a repository or instructions above its room, and load them.
+
+    Its path must be plain too, since a call's scripts and variables hold it unquoted.
+    """
     inherited = (".git", *instruction_files)
     for candidate in (tempfile.gettempdir(), "/tmp", "/var/tmp"):
         folder = Path(candidate).resolve()
         above = (parent / name for parent in (folder, *folder.parents) for name in inherited)
-        if os.access(folder, os.W_OK) and not any(map(os.path.exists, above)):
+        if is_plain(folder) and os.access(folder, os.W_OK) and not any(map(os.path.exists, above)):
             return folder
     raise BlockedError(
         "every temporary folder lies in a git repository or under an instruction file; "
