@@ -1,5 +1,7 @@
 """Where a run's evidence comes from: its own calls, or those of a parent that it scores again."""
 
+from functools import cached_property
+
 from harness.base.errors import EvidenceError
 from harness.integrity import layout
 from harness.integrity.envelopes import Signed, open_envelope
@@ -9,7 +11,7 @@ from harness.records.lock import HOW_CALLS_ARE_MADE, Parent
 from harness.records.rows import Observation, Origin, Row
 from harness.records.statements import Seal
 from harness.rules.calls.causes import ANSWERED, VOID
-from harness.rules.run_files import RunFiles
+from harness.rules.run_files import RunFiles, StoredCopy
 from harness.rules.trials import SCHEDULED, Trial
 
 # What scoring a call again may change in its observation.
@@ -52,7 +54,8 @@ class _Rescored(OwnCalls):
         self.made = f"replayed from {pinned.run_id}"
 
     def check_lock(self, signers: Signers) -> None:
-        stored_seal(self._run_files, self._pinned).signer(signers)
+        for origin in self._lock.origins:
+            stored_seal(self._run_files, origin).signer(signers)
         for key in HOW_CALLS_ARE_MADE:
             if getattr(self._lock, key) != getattr(self._run_files.parent.lock, key):
                 raise EvidenceError(
@@ -82,8 +85,14 @@ class _Rescored(OwnCalls):
     def supplied_judgement(self, row: Row) -> bool:
         if row.judgement is None:
             return False
-        parent = self._run_files.parent
-        return row.judgement == parent.judgement(row.call, self._lock.judge, row.judgement.asked)
+        runs = (run for run in (self._run_files.parent, *self._tries) if row.call <= len(run.rows))
+        judge, asked = self._lock.judge, row.judgement.asked
+        return any(row.judgement == run.judgement(row.call, judge, asked) for run in runs)
+
+    @cached_property
+    def _tries(self) -> list[StoredCopy]:
+        """The stopped tries at the same rescoring, whose replies this run did not pay for again."""
+        return [StoredCopy.load(one, self._run_files.read) for one in self._lock.judged_in]
 
     def _may_end_otherwise(self, row: Row, was: Row) -> bool:
         before, after = was.ending.cause, row.ending.cause
