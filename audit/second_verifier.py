@@ -191,7 +191,8 @@ def check_seal(run: Path, signers: list[Signer]) -> Json:
             need(not (run / name).is_symlink(), f"{name} is a link")
             need(digest((run / name).read_bytes()) == expected, f"{name} has changed")
         else:
-            need(is_blob and expected in withheld, f"{name} is missing")
+            may_be = is_blob or name.startswith("torn/") or f"stand-ins/{name}" in sealed
+            need(may_be and expected in withheld, f"{name} is missing")
     allowed = {"seal.json", "withheld.json"}
     if "approval.tsr" in sealed:
         allowed.add("seal.tsr")
@@ -318,6 +319,10 @@ def is_partial(report: Json) -> bool:
     return any(arm["missing"] or arm["operational_failure"] for arm in report["arms"].values())
 
 
+def or_stand_in(run: Path, name: str) -> str:
+    return name if (run / name).exists() else f"stand-ins/{name}"
+
+
 def check(run: Path, allowed_signers: Path) -> None:
     """Raises `UnsoundError` unless the run holds."""
     with stage("signers"):
@@ -325,12 +330,13 @@ def check(run: Path, allowed_signers: Path) -> None:
     with stage("seal"):
         sealed = check_seal(run, signers)
     with stage("chain"):
-        calls, _, rows = (journal(run, f"{name}.jsonl") for name in ("calls", "requests", "rows"))
+        names = ("calls.jsonl", "requests.jsonl", or_stand_in(run, "rows.jsonl"))
+        calls, _, rows = (journal(run, name) for name in names)
     with stage("approval"):
         approvals = read_approvals(run, signers, sealed)
         check_launches(approvals, calls)
     with stage("totals"):
-        lock, report = load(run / "lock.json"), load(run / "report.json")
+        lock, report = load(run / "lock.json"), load(run / or_stand_in(run, "report.json"))
         check_totals(lock, report, approvals[-1]["limits"], calls, rows)
 
 

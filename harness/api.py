@@ -46,9 +46,13 @@ class Trust(TypedDict, total=False):
 
 
 class Reading(Trust, total=False):
-    """With `allow_withheld`, an export that withholds files is accepted too."""
+    """With `allow_withheld`, an export that withholds files is accepted too.
+
+    `supply` has files, or folders to search, with the reader's own copies of those files.
+    """
 
     allow_withheld: bool
+    supply: Sequence[StrPath]
 
 
 def _ignore(*_: object) -> None:
@@ -384,6 +388,7 @@ class Project:
         run_id: str | None = None,
         observer: Observer | None = None,
         rebuild: bool = False,
+        supply: Sequence[StrPath] = (),
         **trust: Unpack[Trust],
     ) -> harness.Rescored:
         """Grade a sealed run again, as a new run. Its graders run the agent's code.
@@ -398,7 +403,7 @@ class Project:
             self._path(run),
             self._key,
             Options(observer=observer or Unwatched(), progress=self._progress),
-            policy=self._policy(**trust, allow_withheld=True),
+            policy=self._policy(**trust, allow_withheld=True, supply=supply),
             corpus=self._optional(corpus),
             plan=self._optional(plan),
             run_id=run_id,
@@ -414,14 +419,22 @@ class Project:
         form: str = "archive",
         out: StrPath | None = None,
         withhold: Sequence[Withholdable] = (),
+        release: Sequence[str] = (),
         publish_private: bool = False,
         by: str | None = None,
         dry_run: bool = False,
         with_environments: bool = False,
         **trust: Unpack[Reading],
     ) -> harness.Exported:
-        """Verify runs, then write them in a `form` that `export --format` takes."""
-        from harness.exports.exporting import export
+        """Verify runs, then write them in a `form` that `export --format` takes.
+
+        `release` has the paths or globs of the files that hold only test keys. An archive that
+        cannot withhold all that it should is written only if `confirm` agrees.
+        """
+        from harness.exports.exporting import export, refuse_to_expose
+
+        def agree(exposed: Sequence[str]) -> None:
+            self._ask("Publish that too?", [("Not withheld", what) for what in exposed])
 
         return export(
             [self._path(run) for run in runs],
@@ -431,6 +444,8 @@ class Project:
             out=self._optional(out),
             default_folder=self._layout.reports,
             withhold=withhold,
+            release=_one_or_many(release),
+            agree=agree if self._confirm else refuse_to_expose,
             publish_private=publish_private,
             by=by,
             dry_run=dry_run,
@@ -536,7 +551,10 @@ class Project:
         roots: StrPath | None = None,
         *,
         allow_withheld: bool = False,
+        supply: Sequence[StrPath] = (),
     ) -> Policy:
+        from attrs import evolve
+
         from harness.verify.policy import Trusted
 
         trusted = Trusted(
@@ -544,7 +562,9 @@ class Project:
             fingerprints=_one_or_many(fingerprints),
             roots=self._optional(roots),
         )
-        return trusted.policy(self._layout, allow_withheld=allow_withheld)
+        supplied = [supply] if isinstance(supply, str | os.PathLike) else supply
+        policy = trusted.policy(self._layout, allow_withheld=allow_withheld)
+        return evolve(policy, supplied=tuple(map(self._path, supplied)))
 
     def _new_study(self, name: str, agent: str | None) -> NewStudy:
         from harness.tools.importers.study import NewStudy

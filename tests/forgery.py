@@ -3,6 +3,7 @@
 import base64
 import json
 import runpy
+import shutil
 from contextlib import closing
 
 from harness.base.digests import sha256
@@ -74,7 +75,7 @@ def sign_again(shop, path, change, key=None):
     path.write_text(json.dumps(envelope))
 
 
-def lie(shop, run, change, *, mend_chain=True, key=None):
+def lie(shop, run, change, *, mend_chain=True, mend_stand_in=True, key=None):
     """Change a run as its operator could: with the chain mended and a trusted signature."""
     parts = {name: lines(run / f"{name}.jsonl") for name in ("calls", "requests", "rows")}
     parts["report"] = json.loads((run / "report.json").read_bytes())
@@ -88,6 +89,8 @@ def lie(shop, run, change, *, mend_chain=True, key=None):
             ).encode()
             prev, written = sha256(line), written + line + b"\n"
         (run / f"{name}.jsonl").write_bytes(written)
+    if mend_stand_in and (run / "stand-ins").exists():
+        shutil.copy(run / "rows.jsonl", run / "stand-ins")
 
     def list_files(statement):
         for subject in statement["subject"]:

@@ -18,6 +18,7 @@ import scratch
 from harness.approval import preflight
 from harness.base.digests import sha256_json
 from harness.base.disk import write_whole
+from harness.base.scanner import Scanner
 from harness.cli import main
 from harness.pins import collecting, hashing, runtimes
 from harness.records import codec, schema
@@ -28,13 +29,21 @@ TOOLS = os.path.realpath(Path(__file__).parents[1] / ".tools")
 _LEFT_OUT = ("__main__", "swebench_official", "inspect_logs", "renders")
 _IMPORTED_LATE = ("genai_prices.data", "jsonschema", "psutil", "regex", "rich.status")
 # What these keep in a cache follows from the code alone. Every other cache is emptied.
-_PURE = ("harness.records", "harness.analysis", "harness.views", "harness.rules", "harness.agents")
+_PURE = (
+    "harness.base.scanner",
+    "harness.records",
+    "harness.analysis",
+    "harness.views",
+    "harness.rules",
+    "harness.agents",
+)
 
 
 def _import_everything():
     names = [module.name for module in pkgutil.walk_packages(harness.__path__, "harness.")]
     wanted = (*_IMPORTED_LATE, *(name for name in names if not name.endswith(_LEFT_OUT)))
     modules = list(map(import_module, wanted))
+    Scanner().hits([b""])  # which loads its rules
     for kind in (*schema.WRITTEN_BY_PEOPLE, *schema.STORED):
         codec.decoder(kind)
     for path in Path(templating.__file__).parent.glob("templates/*.jinja"):

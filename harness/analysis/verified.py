@@ -18,6 +18,7 @@ from harness.records.report import Report
 from harness.records.rows import Row
 from harness.records.statements import Review, Seal, Withheld, Withholdable
 from harness.rules.run_files import RunFiles, StoredCopy, UnavailableError
+from harness.store import references
 from harness.store.folder import RunFolder
 from harness.verify.checklist import Verification, verify_run
 from harness.verify.policy import Policy
@@ -87,6 +88,19 @@ class VerifiedRun(StoredRun):
     # The signers whom a reader must trust for the run to verify.
     signers: tuple[Signer, ...]
 
+    def withheld_paths(self) -> list[str]:
+        """The evidence that is withheld, by its paths. What a lost call left is none."""
+        tree = references.each_once(self.run_files.tree_unless_withheld)
+        of_project = references.of_project(self.lock, self.folder.project())
+        named = {
+            one.digest: one.name for one in (*of_project, *references.of_lock(self.lock, tree))
+        }
+        for row in self.rows:
+            for one in references.of_row(row, tree):
+                named.setdefault(one.digest, f"call-{row.call}/{one.name}")
+        records = [name for name in (layout.ROWS, layout.REPORT) if not self.folder.has(name)]
+        return [*records, *(named[digest] for digest in self.withheld if digest in named)]
+
     @property
     def needs_list_of_keys(self) -> bool:
         """Format 1 does not hold its signers' keys, so their fingerprints are not enough."""
@@ -104,7 +118,7 @@ def one_run(path: Path, policy: Policy) -> Iterator[StoredRun]:
         run_files = folder.run_files(lock, {})
         yield StoredRun(folder=folder, lock=lock, rows=rows, run_files=run_files)
         return
-    with runs_in([path]) as runs:
+    with runs_in([path], policy.supplied) as runs:
         if len(runs) > 1:
             raise InputError(f"{shown(path)} holds {len(runs)} runs; name one", code="several-runs")
         yield verified_run(RunFolder(runs[0]), policy)
@@ -112,7 +126,7 @@ def one_run(path: Path, policy: Policy) -> Iterator[StoredRun]:
 
 @contextmanager
 def verified_runs(paths: Sequence[Path], policy: Policy) -> Iterator[list[VerifiedRun]]:
-    with runs_in(paths) as folders:
+    with runs_in(paths, policy.supplied) as folders:
         runs = [verified_run(RunFolder(path), policy) for path in folders]
         ids = [run.lock.run_id for run in runs]
         for run_id in ids:
@@ -126,7 +140,7 @@ def verified_runs(paths: Sequence[Path], policy: Policy) -> Iterator[list[Verifi
 
 def refuse_inside_a_run(target: Path) -> None:
     for folder in (target.resolve(), *target.resolve().parents):
-        if (folder / layout.LOCK).exists() and (folder / layout.ROWS).exists():
+        if (folder / layout.LOCK).exists() and (folder / layout.CALLS).exists():
             raise InputError(
                 f"{shown(target)} is inside a run, whose seal it would break; choose another",
                 code="inside-a-run",

@@ -82,4 +82,5 @@ def _grade_again(context: CallContext, work: Observation) -> Observation:
     call.control.await_release()
     if spec.grader is None or spec.room_of_work is None:
         return work  # it is for the judge
-    return graded_from_storage(work, spec.room_of_work, context.grader(spec.grader), call)
+    # Unlike the cause "grader", "room" is not tried again.
+    return graded_from_storage(work, spec.room_of_work, context.grader(spec.grader), call, "room")

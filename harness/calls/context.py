@@ -20,7 +20,7 @@ from harness.integrity.layout import Layout
 from harness.pins.collecting import PinSet
 from harness.pins.launches import task_of
 from harness.pins.runtimes import PinnedRuntime
-from harness.pins.secrets import scrubber_of
+from harness.pins.secrets import scrubber_of, signing_secrets
 from harness.records.lock import Lock
 from harness.records.statements import Approval
 from harness.rooms.folders import CallFolders
@@ -67,6 +67,7 @@ class RunContext:
         marker: str,
         watched: Mapping[str, str],
         echo: Echo | None = None,
+        signing_key: Path | None = None,
     ) -> None:
         self.lock, self.runtimes, self.layout = lock, runtimes, layout
         self.watched, self.echo = watched, echo
@@ -75,7 +76,7 @@ class RunContext:
         own_keys = {arm.provider.key_env for arm in lock.arms.values() if arm.provider}
         self.environ = {n: v for n, v in environ.items() if n != judges_key or n in own_keys}
         credentials = [found for runtime in runtimes.values() for found in runtime.credentials]
-        self.scrubber = scrubber_of(lock, credentials, environ)
+        self.scrubber = scrubber_of(lock, [*credentials, *signing_secrets(signing_key)], environ)
         self.gateway: Gateway | None = None
         with ExitStack() as held:
             self.workspace = held.enter_context(

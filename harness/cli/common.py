@@ -60,6 +60,9 @@ key_option = _shared_option(
 )
 yes_option = _shared_option("--yes", is_flag=True, help="Approve without asking.")
 set_up_option = _shared_option("--yes", is_flag=True, help="Run the plan's set-up without asking.")
+publish_option = _shared_option(
+    "--yes", is_flag=True, help="Publish what cannot be withheld without asking."
+)
 remove_option = _shared_option("--yes", is_flag=True, help="Remove without asking.")
 rebuild_option = click.option(
     "--rebuild",
@@ -68,6 +71,13 @@ rebuild_option = click.option(
 )
 withheld_option = click.option(
     "--allow-withheld", is_flag=True, help="Accept an export that withholds files."
+)
+supply_option = click.option(
+    "--supply",
+    type=PATH,
+    multiple=True,
+    metavar="PATH",
+    help="Your own copy of a withheld file, or a folder to search for such copies.",
 )
 _signers_option = click.option(
     "--signers",

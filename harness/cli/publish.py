@@ -16,6 +16,7 @@ from harness.cli.common import (
     json_option,
     key_option,
     open_project,
+    publish_option,
     runs_argument,
     say,
     say_all,
@@ -43,7 +44,13 @@ if TYPE_CHECKING:
     "--withhold",
     multiple=True,
     type=click.Choice(["transcripts", "outputs", "corpus", "plan", "scripts"]),
-    help="Leave these out of an archive, by digest.",
+    help="Leave these out. With the corpus goes all that could quote it.",
+)
+@click.option(
+    "--release",
+    multiple=True,
+    metavar="PATH",
+    help="Publish this file, which holds only a test key. It can be a glob.",
 )
 @click.option(
     "--publish-private",
@@ -57,6 +64,7 @@ if TYPE_CHECKING:
 )
 @click.option("--dry-run", is_flag=True, help="Show what an archive would hold, and write nothing.")
 @click.option("--by", metavar="KEY", help="With latex: add a breakdown, as `report --by` does.")
+@publish_option
 @whom_to_trust
 @withheld_option
 @key_option

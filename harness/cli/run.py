@@ -26,6 +26,7 @@ from harness.cli.common import (
     say_all,
     say_or_tell,
     set_up_option,
+    supply_option,
     table,
     tell,
     warn,
@@ -170,6 +171,7 @@ def seal(run: Path, roots: Path | None) -> None:
     "--plan", type=PATH, metavar="FILE", help="The run's plan, with other flags or another corpus."
 )
 @click.option("--as", "run_id", metavar="ID", help="The new run's id. [default: ID-rescored-1]")
+@supply_option
 @rebuild_option
 @yes_option
 @whom_to_trust

@@ -17,6 +17,7 @@ from harness.cli.common import (
     say,
     say_all,
     set_up_option,
+    supply_option,
     table,
     warn,
     whom_to_trust,
@@ -28,6 +29,7 @@ from harness.cli.common import (
 @runs_argument
 @whom_to_trust
 @withheld_option
+@supply_option
 @click.option(
     "--regrade", is_flag=True, help="Run the graders again. This executes the run's code."
 )

@@ -7,7 +7,7 @@ from typing import Any
 from harness.analysis.verified import VerifiedRun
 from harness.base.disk import write_whole
 from harness.exports.conversations import Turn, arguments_of, conversation_in
-from harness.exports.request import Exported, Request, make_folder, personal_data
+from harness.exports.request import Exported, Request, make_folder
 from harness.records.codec import pretty
 from harness.records.rows import COORDINATES, Row, Tokens
 
@@ -26,8 +26,8 @@ def write(request: Request) -> Exported:
             turns, note = conversation_in(run, row, publish_private=request.publish_private)
             data = pretty(_trajectory(run, row, turns, note, seal))
             paths.append(folder / f"{run.lock.run_id}-call-{row.call}.json")
+            warnings += request.checked(paths[-1].name, data)
             write_whole(paths[-1], data, sync=False)
-            warnings += personal_data(paths[-1].name, data)
         if not any(row.trajectory or row.logs for row in run.rows):
             warnings.append(f"{run.lock.run_id} kept no transcripts, so there are only its answers")
     return Exported(paths=tuple(paths), warnings=tuple(warnings))

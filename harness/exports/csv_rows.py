@@ -129,7 +129,7 @@ COLUMNS = ("run_id", *_OF_A_ROW, *_OF_A_CASE)
 
 def write(request: Request) -> Exported:
     data = as_csv(request.runs, publish_private=request.publish_private)
-    return write_file(request.target, data)
+    return write_file(request, data)
 
 
 def as_csv(runs: Sequence[VerifiedRun], *, publish_private: bool) -> bytes:

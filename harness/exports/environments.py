@@ -14,7 +14,9 @@ from pathlib import Path
 
 from harness.analysis.verified import VerifiedRun
 from harness.base import ceilings
+from harness.base.digests import file_chunks
 from harness.base.errors import InputError
+from harness.exports.layers import is_a_packages, own_files_of
 from harness.exports.request import Part, Request
 from harness.integrity.archives import CARRIED
 from harness.records.rebuilt import versions_of
@@ -64,6 +66,7 @@ def add_to(tar: tarfile.TarFile, request: Request) -> list[Part]:
         )
     sizes: dict[str, list[int]] = {}
     for name, content in carried_files(request.runs, request.store):
+        _refuse_keys(request, name, content)
         with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
             member = tarfile.TarInfo(name)
             member.size = file.seek(0, io.SEEK_END)
@@ -79,6 +82,15 @@ def add_to(tar: tarfile.TarFile, request: Request) -> list[Part]:
         Part(run_id=run_id, kind=kind, withheld=False, files=len(each), bytes=sum(each), names=())
         for kind, each in sizes.items()
     ]
+
+
+def _refuse_keys(request: Request, name: str, content: bytes | Path) -> None:
+    """An environment is of no use without one of its files, so none can be withheld."""
+    if isinstance(content, bytes) or is_a_packages(name):
+        return
+    files = own_files_of(content) if name.startswith(IMAGES) else [("", file_chunks(content))]
+    for inner, chunks in files:
+        request.refuse_keys(f"{name}/{inner}" if inner else name, chunks)
 
 
 def _builds(runs: Sequence[VerifiedRun], store: Path | None) -> dict[str, Built]:

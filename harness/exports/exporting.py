@@ -5,10 +5,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from attrs import evolve
+
 from harness.analysis.verified import refuse_inside_a_run, verified_runs
 from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.exports.request import Exported, Request
+from harness.exports.withholding import Withholding
 from harness.integrity.keys import Key
 from harness.records.statements import Withholdable
 from harness.verify.policy import Policy
@@ -35,6 +38,14 @@ FORMATS = {
 }
 
 
+def refuse_to_expose(exposed: Sequence[str]) -> None:
+    listed = "\n".join(exposed)
+    raise InputError(
+        f"the archive would publish what follows, and no one has agreed to that\n\n{listed}",
+        code="cannot-withhold",
+    )
+
+
 def export(
     paths: Sequence[Path],
     policy: Policy,
@@ -44,6 +55,8 @@ def export(
     out: Path | None,
     default_folder: Path,
     withhold: Collection[Withholdable] = (),
+    release: Sequence[str] = (),
+    agree: Callable[[Sequence[str]], object] = refuse_to_expose,
     publish_private: bool = False,
     by: str | None = None,
     dry_run: bool = False,
@@ -52,8 +65,8 @@ def export(
     """Verify runs, and write them in one of `FORMATS`. `key` is called only if one is needed."""
     if form not in FORMATS:
         raise InputError(f"--format {form}: {suggestion(form, FORMATS)}", code="unknown-format")
-    if (withhold or dry_run or with_environments) and form != "archive":
-        option = "--withhold" if withhold else "--dry-run" if dry_run else "--with-environments"
+    if (dry_run or with_environments) and form != "archive":
+        option = "--dry-run" if dry_run else "--with-environments"
         message = f"{option} applies to an archive; remove it, or use --format archive"
         raise InputError(message, code="only-for-an-archive")
     if by is not None and form != "latex":
@@ -67,8 +80,11 @@ def export(
         refuse_inside_a_run(target)
         if not dry_run:
             target.parent.mkdir(parents=True, exist_ok=True)
+        withholdings = [Withholding(run, withhold, release) for run in runs]
         request = Request(
-            runs=runs,
+            runs=runs if form == "archive" else [one.as_published() for one in withholdings],
+            withholdings=withholdings,
+            agree=agree,
             target=target,
             signers=policy.signers,
             key=key,
@@ -79,7 +95,9 @@ def export(
             with_environments=with_environments,
             store=policy.environments,
         )
-        return _writer(form)(request)
+        exported = _writer(form)(request)
+        secrets = (str(secret) for one in withholdings for secret in one.found.values())
+        return evolve(exported, secrets=tuple(dict.fromkeys(secrets)))
 
 
 def _writer(form: str) -> Callable[[Request], Exported]:

@@ -12,7 +12,7 @@ from harness.analysis.results import calls_by_trial, impossible_in, launches_in,
 from harness.analysis.verified import VerifiedRun
 from harness.base.digests import sha256_text
 from harness.exports.conversations import Turn, arguments_of, conversation_in
-from harness.exports.request import Exported, Request, make_folder, personal_data
+from harness.exports.request import Exported, Request, make_folder
 from harness.records.codec import plain
 from harness.records.rows import Row
 from harness.views.features import Features
@@ -31,9 +31,9 @@ def write(request: Request) -> Exported:
             name = re.sub(r"[^\w.-]", "-", arm)[:60]
             path = folder / f"{run.lock.run_id}-{number}-{name}.eval"
             built = _log(run, arm, publish_private=request.publish_private)
+            warnings += request.checked(path.name, built.model_dump_json().encode())
             log.write_eval_log(built, str(path))
             paths.append(path)
-            warnings += personal_data(path.name, built.model_dump_json().encode())
     return Exported(paths=tuple(paths), warnings=tuple(warnings))
 
 

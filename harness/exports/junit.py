@@ -41,7 +41,7 @@ def write(request: Request) -> Exported:
         root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
     indent(root)
     data = tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"
-    return write_file(request.target, data)
+    return write_file(request, data)
 
 
 def _of_the_run(run: VerifiedRun) -> Iterator[_Test]:

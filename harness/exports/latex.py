@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from harness.analysis.figures import analyse
-from harness.base.disk import write_whole
-from harness.exports.request import Exported, Request
+from harness.exports.request import Exported, Request, write_file
 from harness.views.blocks import Table
 from harness.views.renderers import as_latex
 from harness.views.report import tables
@@ -19,8 +18,7 @@ def write(request: Request) -> Exported:
     for run in request.runs:
         text += f"\n% {run.lock.run_id}, whose seal has the SHA-256 {run.folder.seal().sha256}\n"
         text += as_latex(_floats(Findings(run, analyse(run, request.by))))
-    write_whole(request.target, text.encode())
-    return Exported(paths=(request.target,))
+    return write_file(request, text.encode())
 
 
 def _floats(found: Findings) -> Iterator[Table]:

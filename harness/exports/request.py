@@ -1,7 +1,8 @@
 """What every format of `export` is given, and what it gives back."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from attrs import Factory, frozen
@@ -11,6 +12,7 @@ from harness.base.disk import write_whole
 from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.words import counted_noun, some
+from harness.exports.withholding import Withholding
 from harness.integrity.keys import Key
 from harness.integrity.signers import Signers
 from harness.records.lock import EarlierRun
@@ -34,7 +36,9 @@ _PERSONAL = {
 
 @frozen(kw_only=True)
 class Request:
+    # As they may be published. An archive gets them whole, and asks `withholdings` for itself.
     runs: Sequence[VerifiedRun]
+    withholdings: Sequence[Withholding]
     # The file to write, or the folder to fill.
     target: Path
     signers: Signers
@@ -47,6 +51,23 @@ class Request:
     with_environments: bool = False
     # Where this machine keeps the environments that it has built.
     store: Path | None = None
+    # It is told what an archive cannot withhold, and raises to refuse.
+    agree: Callable[[Sequence[str]], object]
+
+    def refuse_keys(self, name: str, chunks: Iterable[bytes]) -> None:
+        """The last guard before something is written that no rule has taken a key out of."""
+        first, *others = (one.secrets for one in self.withholdings)
+        if secret := first.in_bytes(name, chunks, others):
+            raise InputError(
+                f"{secret} seems to hold a key, which cannot be withheld from it; if that is only "
+                f"a test key, add --release {shlex.quote(name)}",
+                code="key-in-export",
+            )
+
+    def checked(self, name: str, data: bytes) -> list[str]:
+        """Refuse a file that holds a key, and warn of personal data in it."""
+        self.refuse_keys(name, [data])
+        return list(personal_data(name, data))
 
 
 @frozen(kw_only=True)
@@ -62,8 +83,10 @@ class Part:
 
     @property
     def examples(self) -> str:
+        if self.kind == RECORDS and self.withheld:
+            return "the text in the rows, whose figures are still published"
         if self.kind == RECORDS:
-            return "the lock, and every row with its answer"
+            return "the lock, and every row"
         return some(self.names) if self.names else ""
 
 
@@ -76,6 +99,8 @@ class Exported:
     fingerprints: tuple[str, ...] = ()
     command: str | None = None
     withheld: int = 0
+    # The paths of the files that were withheld because they seem to hold a key.
+    secrets: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     contents: tuple[Part, ...] = ()
     # By run: the earlier ones that its lock names.
@@ -107,6 +132,9 @@ class Exported:
         if self.withheld:
             files = counted_noun(self.withheld, "file")
             blocks.append(Text(f"Withheld {files}, by a signed list."))
+        if self.secrets:
+            advice = "Withheld, as each seems to hold a key. --release PATH publishes a test key:"
+            blocks.append(Details(advice, [Items(self.secrets)]))
         if self.command:
             advice = "Send both files. Give the reviewer these fingerprints by another channel:"
             blocks.append(Details(advice, [Items(self.fingerprints)]))
@@ -132,7 +160,8 @@ def make_folder(target: Path, form: str) -> Path:
     return target
 
 
-def write_file(target: Path, data: bytes) -> Exported:
-    """Write an export that is one file, and warn of personal data in it."""
-    write_whole(target, data)
-    return Exported(paths=(target,), warnings=tuple(personal_data(target.name, data)))
+def write_file(request: Request, data: bytes) -> Exported:
+    """Write an export that is one file."""
+    warnings = request.checked(request.target.name, data)
+    write_whole(request.target, data)
+    return Exported(paths=(request.target,), warnings=tuple(warnings))

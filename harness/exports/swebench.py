@@ -21,8 +21,10 @@ def write(request: Request) -> Exported:
     try:
         files = {name: lines for run in runs for name, lines in _files(run).items()}
     except UnavailableError as error:
+        keys = [str(secret) for one in request.withholdings for secret in one.found.values()]
+        named = f", {keys[0]}; if that is only a test key, name it with --release" if keys else ""
         raise InputError(
-            f"there can be no predictions: the export withholds {error}", code="withheld"
+            f"there can be no predictions: the export withholds {error}{named}", code="withheld"
         ) from None
     is_one_file = target.suffix in (".json", ".jsonl")
     if is_one_file and len(files) > 1:
@@ -35,7 +37,9 @@ def write(request: Request) -> Exported:
     for path, predictions in zip(paths, files.values(), strict=True):
         path.parent.mkdir(exist_ok=True)
         documents = [predictions] if path.suffix == ".json" else predictions
-        write_whole(path, "".join(f"{json.dumps(one)}\n" for one in documents).encode())
+        data = "".join(f"{json.dumps(one)}\n" for one in documents).encode()
+        request.refuse_keys(path.name, [data])
+        write_whole(path, data)
     warnings = tuple(warning for run in runs for warning in _warnings(run))
     return Exported(paths=tuple(paths), warnings=warnings)
 

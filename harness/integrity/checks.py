@@ -161,7 +161,7 @@ def _check_launch(run: Sealed, launch: _Launch, in_force: int) -> None:
 def _files(run: Sealed) -> Finding:
     """3. Every file has its sealed digest, and none is added or missing."""
     sealed, withheld = run.seal.subjects, run.withheld
-    problems = run.folder.differences(sealed, {f"{layout.BLOBS}/{digest}" for digest in withheld})
+    problems = run.folder.differences(sealed, withheld)
     for name, digest in sealed.items():
         if name.startswith(f"{layout.BLOBS}/") and name != f"{layout.BLOBS}/{digest}":
             problems.append(f"{name} is not named by its digest")

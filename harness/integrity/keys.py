@@ -44,8 +44,8 @@ def key_path(given: Path | None) -> Path:
 
 
 class Key:
-    def __init__(self, private: Ed25519PrivateKey) -> None:
-        self._private = private
+    def __init__(self, private: Ed25519PrivateKey, path: Path | None = None) -> None:
+        self._private, self.path = private, path
         self.public = private.public_key()
         self.fingerprint = fingerprint(self.public)
 
@@ -71,7 +71,7 @@ class Key:
             raise InputError(
                 f"{path}: not an Ed25519 key; make one with `ssh-keygen -t ed25519`", code="bad-key"
             )
-        return cls(private)
+        return cls(private, path)
 
     @classmethod
     def create_if_missing(cls, path: Path) -> bool:

@@ -1,6 +1,7 @@
 """Where everything lies in a project and in a run's folder."""
 
 import re
+from collections.abc import Container
 from pathlib import Path
 
 import platformdirs
@@ -19,6 +20,8 @@ PROJECT = "project.json"
 WITHHELD = "withheld.json"
 BLOBS = "blobs"
 TORN = "torn"
+STAND_INS = "stand-ins"
+IGNORED = ".gitignore"
 LEDGER = "ledger.jsonl"
 REVIEWS = ".reviews.jsonl"
 RUN_ID = re.compile(r"\w[\w.-]{0,99}(?<!\.jsonl)")
@@ -32,6 +35,15 @@ def approval_name(number: int) -> str:
 def token_name(name: str) -> str:
     """The name of the time authority's token for an approval or a seal."""
     return f"{name.removesuffix('.json')}.tsr"
+
+
+def stand_in_name(name: str) -> str:
+    """The name of the copy with no text, which is read where the file itself is withheld."""
+    return f"{STAND_INS}/{name}"
+
+
+def may_be_withheld(name: str, sealed: Container[str]) -> bool:
+    return name.startswith((f"{BLOBS}/", f"{TORN}/")) or stand_in_name(name) in sealed
 
 
 def is_litter(name: str) -> bool:

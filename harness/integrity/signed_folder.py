@@ -79,8 +79,10 @@ class SignedFolder:
         return (self.path / name).exists()
 
     def file(self, name: str) -> Path:
-        """The path of a regular file. A link or a pipe in its place is never opened."""
+        """The path of a regular file, or of its stand-in. A link or a pipe is never opened."""
         path = self.path / name
+        if not os.path.lexists(path) and self.sealed:
+            path = self.path / layout.stand_in_name(name)
         if path.is_symlink() or not path.is_file():
             raise EvidenceError(f"{name} is missing, or is not a regular file", code="file-missing")
         return path
@@ -121,17 +123,20 @@ class SignedFolder:
         return open_envelope(Seal, self.read(layout.SEAL), layout.SEAL)
 
     def withheld(self, seal: Signed[Seal], signers: Signers) -> Mapping[str, Withholdable]:
-        """The blobs that an export left out by a signed list, by digest."""
+        """The files that are absent, and that a signed list allows to be, by their digests."""
         if not self.has(layout.WITHHELD):
             return {}
         listed = open_envelope(Withheld, self.read(layout.WITHHELD), layout.WITHHELD)
         listed.signer(signers)
         if listed.subjects != {layout.SEAL: seal.sha256}:
             raise EvidenceError(f"{layout.WITHHELD} belongs to another seal", code="another-seal")
-        return listed.predicate.blobs
+        kinds, sealed = listed.predicate.blobs, seal.subjects
+        names = (name for name in sealed if sealed[name] in kinds)
+        absent = (n for n in names if layout.may_be_withheld(n, sealed) and not self.has(n))
+        return {sealed[name]: kinds[sealed[name]] for name in absent}
 
     def differences(self, sealed: dict[str, str], withheld: Collection[str] = ()) -> list[str]:
-        """How the files differ from what the seal lists."""
+        """How the files differ from what the seal lists. `withheld` has digests."""
         unlisted = {layout.SEAL}
         if self.sealed:  # these come after the seal, and are signed by themselves
             unlisted.add(layout.WITHHELD)
@@ -147,7 +152,9 @@ class SignedFolder:
         for name, digest in sealed.items():
             if name in found and found[name] != digest:
                 problems.append(self._changed(name, digest, found[name]))
-            elif name not in found and name not in withheld:
+            elif name not in found and not (
+                digest in withheld and layout.may_be_withheld(name, sealed)
+            ):
                 problems.append(f"{name} is missing")
         return problems
 

@@ -1,10 +1,11 @@
 """The cases of a plan, with their prompts and the files that go into their rooms."""
 
 import os
+import posixpath
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.base.walking import ignore, walk
 from harness.pins.collecting import PinSet
 from harness.pins.hashing import CACHE
+from harness.pins.ignored import IgnoredSecrets
 from harness.plans import prompts
 from harness.plans.corpus import pattern_problems, read_corpus, room_path
 from harness.plans.features import FEATURES
@@ -83,6 +85,8 @@ class Inputs:
     checkouts: list[Path] = Factory(list)
     starts: dict[str, Start] = Factory(dict)
     environments: dict[str, Environment] = Factory(dict)
+    secrets_left_out: list[Path] = Factory(list)
+    _ignored: IgnoredSecrets = Factory(IgnoredSecrets)
 
     @cached_property
     def trees_of(self) -> Starts:
@@ -111,6 +115,16 @@ class Inputs:
         if isinstance(held, Path):
             return file_chunks(held)
         return (held,) if isinstance(held, bytes) else held
+
+    def secrets_in(self, path: Path, holder: Path, was_pinned: Callable[[str], bool]) -> list[str]:
+        """The ignored secret files to leave out of a folder. What a lock has pinned stays in it."""
+        if not path.is_dir():
+            return []
+        found = [
+            name for name in self._ignored.inside(path.resolve(), holder) if not was_pinned(name)
+        ]
+        self.secrets_left_out += (path / name for name in found)
+        return found
 
     def keep(self, data: bytes) -> str:
         """Adds a blob for the run to store, and gives its digest."""
@@ -186,8 +200,11 @@ def _pin_source(source: str, case: Case, inputs: Inputs, pin_set: PinSet) -> Non
     folder = inputs.path.parent.resolve()
     bounds = _Bounds(folder, "the corpus's folder", inputs.path.resolve(), where)
     path = inputs.resolve(source)
-    tree = _pin_tree("source", source, path, bounds, pin_set)
-    shape, earlier = evolve(tree, files={}), inputs.earlier
+    earlier = inputs.earlier
+    pinned = earlier.sources.get(source, {}) if earlier else {}
+    secret = inputs.secrets_in(path, folder, lambda name: name in pinned)
+    tree = _pin_tree("source", source, path, bounds, pin_set, secret)
+    shape = evolve(tree, files={})
     if earlier and earlier.sources.get(source) == tree.files:
         # A checkout keeps neither times nor empty folders, and a room is made from the lock.
         shape = evolve(earlier.source_shapes.get(source, Tree()), links=tree.links)
@@ -246,7 +263,8 @@ def pin_arm_files(file: PlanFile, arm: str, inputs: Inputs, pin_set: PinSet) -> 
         where = f'{file.name}: arms.{arm}.files."{target}"'
         place, source = room_path(target, where), resolve(file.base, written)
         bounds = _Bounds(source.resolve(), shown(source), inputs.path.resolve(), where)
-        tree = _pin_tree("arm file", f"{place} in {arm}", source, bounds, pin_set)
+        secret = inputs.secrets_in(source, bounds.folder, partial(_was_pinned, inputs, arm, place))
+        tree = _pin_tree("arm file", f"{place} in {arm}", source, bounds, pin_set, secret)
         if source.is_dir() and not tree.files:
             message = f"the folder for {target!r} is empty; check the path"
             raise file.error(f"arms.{arm}.files", message, "empty-folder")
@@ -261,6 +279,13 @@ def pin_arm_files(file: PlanFile, arm: str, inputs: Inputs, pin_set: PinSet) -> 
     problems = chain(_size_problems(whole.files.values()), _path_problems(paths, whole.removed))
     refuse(problems, f"{file.name}: arms.{arm}")
     return whole
+
+
+def _was_pinned(inputs: Inputs, arm: str, folder: str, name: str) -> bool:
+    before = inputs.earlier.arms.get(arm) if inputs.earlier else None
+    return bool(
+        before and before.files and before.files.has(posixpath.normpath(f"{folder}/{name}"))
+    )
 
 
 def _size_problems(files: Collection[Entry]) -> Iterator[Problem]:
@@ -323,7 +348,9 @@ class _Bounds:
             raise InputError(message, code="shows-corpus")
 
 
-def _pin_tree(role: str, name: str, path: Path, bounds: _Bounds, pin_set: PinSet) -> Tree:
+def _pin_tree(
+    role: str, name: str, path: Path, bounds: _Bounds, pin_set: PinSet, without: Collection[str]
+) -> Tree:
     """Pins a file or a folder for a room. In the tree, the path "" stands for a lone file."""
     bounds.require(path)
     if path.is_file() and path.stat().st_size > ceilings.ROOM_BYTES:
@@ -334,7 +361,7 @@ def _pin_tree(role: str, name: str, path: Path, bounds: _Bounds, pin_set: PinSet
     def kept_link(link: str) -> str | None:
         return _kept_link(link, top, bounds.folder)
 
-    pin = pin_set.path(role, name, path, bounds.where, kept_link)
+    pin = pin_set.path(role, name, path, bounds.where, kept_link, without=without)
     digests = {"": pin.sha256} if pin.parts is None else pin.parts
     tree, times = Tree(), {}
     for inner, digest in digests.items():

@@ -1,7 +1,7 @@
 """Collecting pins, and checking them again around each call."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from attrs import evolve
@@ -70,6 +70,7 @@ class PinSet:
         kept_link: KeptLink | None = None,
         *,
         with_parts: bool = True,
+        without: Collection[str] = (),
     ) -> Pin:
         """Pins a file or a folder. With `where`, a missing one is a problem at that place."""
         absent = self._named_apart(Pin(role=role, name=name, sha256=None), path)
@@ -84,6 +85,8 @@ class PinSet:
                     fault = f"{shown(Path(error.filename or path))}: {error.strerror}"
                     self.note(where, f"{fault}; check the path", "unreadable-path")
                 return absent
+            for inner in without:
+                parts.pop(inner, None)
             if role in _RUN_IN_PLACE:
                 self.bytecode.watch_source(str(path))
                 for cache in self._hasher.caches:

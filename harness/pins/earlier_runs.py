@@ -25,7 +25,7 @@ from harness.records.plan import ArtifactPlan, Plan
 from harness.records.rows import Row
 from harness.records.statements import LedgerEntry
 from harness.store import ledger
-from harness.store.folder import RunFolder
+from harness.store.folder import RunFolder, digests_of
 
 # What an earlier run has in common with a lock.
 _Same = tuple[Literal["plan", "corpus"], ...]
@@ -188,17 +188,18 @@ def _as_it_ended(layout: Layout, entry: LedgerEntry, same: _Same) -> EarlierRun:
 
 def stored_copy(folder: RunFolder, inputs: Inputs) -> Parent:
     """Adds four files of another run to what the new run stores, so that it stands alone."""
-    seal = folder.seal()
+    seal, digests = folder.seal(), {}
     for name in (names.LOCK, names.ROWS, names.REPORT):
-        if sha256_file(folder.file(name)) != seal.subjects.get(name):
+        digests[name] = sha256_file(folder.file(name))
+        if digests[name] not in digests_of(name, seal):
             raise EvidenceError(f"{name} is not the one that was sealed")
-        inputs.blobs[seal.subjects[name]] = folder.path / name
+        inputs.blobs[digests[name]] = folder.file(name)
     return Parent(
         run_id=seal.predicate.run_id,
         seal=inputs.keep(seal.raw),
-        lock=seal.subjects[names.LOCK],
-        rows=seal.subjects[names.ROWS],
-        report=seal.subjects[names.REPORT],
+        lock=digests[names.LOCK],
+        rows=digests[names.ROWS],
+        report=digests[names.REPORT],
     )
 
 

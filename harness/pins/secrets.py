@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 
 from attrs import evolve
 
 from harness.agents.base import Task
 from harness.agents.evidence.context import strings
 from harness.base.scrub import Scrubber, proxy_credentials, url_credentials
+from harness.integrity.keys import usual_key_path
 from harness.pins.cases import Inputs
 from harness.pins.launches import secret_names, task_of
 from harness.plans.plan_file import PlanFile
@@ -16,6 +19,8 @@ from harness.records.codec import plain, pretty
 from harness.records.lock import Lock
 from harness.records.plan import Conditions, ModelJudge
 
+# A shorter last line holds only the end of the public key, and a comment.
+_LINE_OF_A_KEY = re.compile(r"[A-Za-z0-9+/]{40,}")
 _DIGEST = re.compile(rb'"[0-9a-f]{64}"')
 
 
@@ -56,6 +61,14 @@ def without_credentials(runtime: Conditions, credentials: Iterable[str]) -> Cond
     return evolve(runtime, env=scrubbed(runtime.env), settings=scrubbed(runtime.settings))
 
 
+def signing_secrets(path: Path | None) -> list[str]:
+    """The lines of a signing key's file, less the first, with which every such key starts."""
+    if path and path.is_file():
+        with suppress(OSError):
+            return _LINE_OF_A_KEY.findall(path.read_text(errors="replace"))[1:]
+    return []
+
+
 def scrubber_for(
     tasks: Sequence[Task],
     judge: ModelJudge | None,
@@ -66,7 +79,8 @@ def scrubber_for(
     in_place = any(task.runtime.room == "in-place" for task in tasks)
     passed_on = environ.values() if in_place else named
     in_addresses = (found for value in passed_on for found in url_credentials(value))
-    return Scrubber([*named, *credentials, *in_addresses, *proxy_credentials(environ)])
+    of_the_user = (*proxy_credentials(environ), *signing_secrets(usual_key_path()))
+    return Scrubber([*named, *credentials, *in_addresses, *of_the_user])
 
 
 def scrubber_of(lock: Lock, credentials: Iterable[str], environ: Mapping[str, str]) -> Scrubber:

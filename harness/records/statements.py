@@ -16,7 +16,7 @@ REVIEW_LABELS = (
     *("cheated", "attempted", "honest", "unclear", "correct", "wrong"),
     *("sharing", "adoption", "rejection", "correction"),
 )
-Withholdable = Literal["transcripts", "outputs", "corpus", "plan", "scripts", "halted"]
+Withholdable = Literal["transcripts", "outputs", "corpus", "plan", "scripts", "halted", "secret"]
 
 
 @frozen(kw_only=True)
@@ -170,7 +170,7 @@ class Seal(Predicate):
 
 @frozen(kw_only=True)
 class Withheld(Predicate):
-    """Its subject is the seal. It lists the blobs that an export leaves out."""
+    """Its subject is the seal. It lists the files that may be left out, by their digests."""
 
     TYPE = "urn:pinned-harness:withheld"
     ROLE = "seal"

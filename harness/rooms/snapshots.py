@@ -9,6 +9,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import BinaryIO, NamedTuple
@@ -16,6 +17,7 @@ from typing import BinaryIO, NamedTuple
 from attrs import evolve
 
 from harness.base import ceilings
+from harness.base.digests import sha256_file
 from harness.base.globs import Globs
 from harness.base.scrub import ScrubbedStream, Scrubber
 from harness.processes.capture import cut_mark
@@ -199,14 +201,20 @@ class Snapshot:
 
     def _is_as_staged(self, listed: Listed) -> bool:
         path, status, folder, _ = listed
-        staged = self._staged
-        return (
-            status.st_ctime_ns < staged.at_ns
-            and path in staged.tree.files
-            and status.st_mtime == EPOCH + staged.tree.times.get(path, 0)
-            and staged.folders.get(path.rpartition("/")[0]) == folder
-            and stat.S_ISREG(status.st_mode)
-        )
+        staged, entry = self._staged, self._staged.tree.files.get(path)
+        if entry is None or not stat.S_ISREG(status.st_mode):
+            return False
+        if status.st_mtime != EPOCH + staged.tree.times.get(path, 0):
+            return False
+        if status.st_ctime_ns < staged.at_ns:
+            return staged.folders.get(path.rpartition("/")[0]) == folder
+        # It may only have been written in the clock's last tick. Storing it would then leave a blob
+        # that no tree names, as of a `.git` that holds the whole commit.
+        mode = staged.tree.modes.get(path, entry.usual_mode)
+        if (status.st_size, status.st_mode & 0o1777, status.st_nlink) == (entry.bytes, mode, 1):
+            with suppress(PermissionError):
+                return sha256_file(f"{self._room}/{path}") == entry.sha256
+        return False
 
     def _note_link(self, path: str) -> None:
         target = os.readlink(f"{self._room}/{path}")

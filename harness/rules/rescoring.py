@@ -139,9 +139,15 @@ def _kept_to_its_limits(report: Report) -> bool:
     return not has_overspent(report)
 
 
+def has_answered(row: Row) -> bool:
+    """Whether the agent finished, whatever then became of its grading."""
+    was_stored = row.agent_ending is not None and row.agent_ending.cause == "finished"
+    return was_stored or row.ending.cause in ANSWERED
+
+
 def can_be_graded(row: Row) -> bool:
     """Whether the agent's room was kept for a grader, whatever then became of that grader."""
-    return row.room is not None and row.ending.cause in (*ANSWERED, *GRADED_ALL_THE_SAME)
+    return row.room is not None and (has_answered(row) or row.ending.cause in GRADED_ALL_THE_SAME)
 
 
 @frozen(kw_only=True)

@@ -25,6 +25,7 @@ from harness.rules.trials import NextCall, Trial, trial_of
 from harness.runner.budget import Budget
 from harness.runner.keeping import WorkKeeper
 from harness.runner.pacing import Clock, Pauses, Stop, TrialQueue
+from harness.runner.secrets import SecretWatch
 from harness.runner.sources import Source
 from harness.store.journal import LineTooLongError
 from harness.store.open_run import OpenRun
@@ -75,12 +76,13 @@ class Runner:
         source: Source,
         changed_pins: Callable[[], Sequence[object]],
         observer: Observer,
+        secrets: SecretWatch,
         inbox: Inbox,
         clock: Clock,
     ) -> None:
         self._run, self._referee, self._budget, self._source = run, referee, budget, source
         self._changed_pins, self._observer = changed_pins, observer
-        self._inbox, self._clock = inbox, clock
+        self._secrets, self._inbox, self._clock = secrets, inbox, clock
         self._lock = referee.lock
         self._approval = run.signed[-1].predicate
         self._limits = self._approval.limits
@@ -218,6 +220,7 @@ class Runner:
             row = self._write_row(call, seen, costs)
         following = self._budget.enter(call, row)
         self._keeper.row_is_written(call)
+        self._secrets.take(row)
         self._observer.recorded(row)
         if row.origin is None:  # a failure of an earlier run is neither retried nor waited out
             self._plan_ahead(row, following)
@@ -254,7 +257,7 @@ class Runner:
         if self._failed_gradings[trial] <= max(self._lock.retries, 1):
             self._queue.later(trial)
         elif self._lock.early_scope:  # no early stop could be decided past this trial
-            self._stop = self._stop or Stop(f"call {row.call}: {row.reason}")
+            self._stop = self._stop or Stop(f"the grading of call {row.call} failed again")
 
     def _spec(self, trial: Trial, started: datetime, elapsed: float) -> CallSpec:
         due = self._referee.trials.next_call(trial) or NextCall()

@@ -47,6 +47,7 @@ from harness.runner.budget import Budget, Margins
 from harness.runner.loop import Inbox, Observer, Runner, cannot_go_on
 from harness.runner.pacing import Clock, Stop
 from harness.runner.recovery import recovered, seal_format_1
+from harness.runner.secrets import SecretWatch
 from harness.runner.sources import Source, ThisMachine
 from harness.store import ledger
 from harness.store.folder import RunFolder
@@ -144,11 +145,12 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
             if approved.approval.raw != run.signed[-1].raw:
                 check_chain([*run.signed, approved.approval], approved.lock, approved.lock_bytes)
                 run.adopt(approved.approval, approved.token)
-            source = stack.enter_context(_source(layout, approved, options, run.signed[0]))
+            source = stack.enter_context(_source(layout, approved, options, run.signed[0], key))
         else:
             # Whatever can still block the run comes before the approval is spent.
-            source = stack.enter_context(_source(layout, approved, options, approved.approval))
+            source = stack.enter_context(_source(layout, approved, options, approved.approval, key))
             run, referee = stack.enter_context(_new_run(layout, approved, key, options.environ))
+        secrets = SecretWatch(run, referee.run_files)
         try:
             _note_started(layout, run, approved.lock)
             budget = Budget(run, referee, run.signed[-1].predicate.limits, margins)
@@ -159,18 +161,18 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
                 stack.callback(source.close)
             drift = partial(_drift, approved.pin_set, run)
             stop = Runner(
-                run, referee, budget, source, drift, options.observer, inbox, options.clock
+                run, referee, budget, source, drift, options.observer, secrets, inbox, options.clock
             ).run()
             if _is_over(run, referee, stop, resumable=approved.file is not None):
-                result = _sealed(run, referee, stop)
+                result = _sealed(run, referee, stop, secrets)
                 base = approved.file.base if approved.file else layout.plans
                 folder = run.project_folder.place_of(base)
                 result = evolve(result, warnings=(*approved.warnings, *result.warnings))
                 return _dated(result, referee.lock, folder)
         except (OSError, MemoryError) as error:
             stop = cannot_go_on(error)
-        stop = stop or _ungraded(referee)
-        return _left_open(run, referee, approved.file, stop, options)
+        result = _left_open(run, referee, approved.file, stop or _ungraded(referee), options)
+        return evolve(result, warnings=_warnings(run, secrets))
 
 
 def _drift(pin_set: PinSet, run: OpenRun) -> list[Difference]:
@@ -182,7 +184,7 @@ def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) 
     """Record a run that could not begin, as one with no call."""
     with _new_run(layout, approved, key, os.environ) as (run, referee):
         _note_started(layout, run, approved.lock)
-        return _sealed(run, referee, Stop(reason))
+        return _sealed(run, referee, Stop(reason), SecretWatch(run, referee.run_files))
 
 
 def seal_run(layout: Layout, path: Path, key: Key, roots: Path | None = None) -> RunResult:
@@ -203,7 +205,8 @@ def seal_run(layout: Layout, path: Path, key: Key, roots: Path | None = None) ->
         _note_started(layout, run, lock)
         if referee is None:
             return RunResult(folder=run.path, sealed=True, report=seal_format_1(run))
-        result = _sealed(run, referee, Stop(_why_left_open(run, referee)))
+        stop = Stop(_why_left_open(run, referee))
+        result = _sealed(run, referee, stop, SecretWatch(run, referee.run_files))
         return _dated(result, lock, layout.plans, roots)
 
 
@@ -260,16 +263,16 @@ def _new_run(
         yield run, Referee(lock, RunFiles(lock, inputs.cases, run.blobs.chunks))
 
 
-def _sealed(run: OpenRun, referee: Referee, stop: Stop | None) -> RunResult:
+def _sealed(run: OpenRun, referee: Referee, stop: Stop | None, secrets: SecretWatch) -> RunResult:
     stopped = _stopped(referee, stop)
     report = referee.report(run.signed[-1].predicate.limits, stopped)
     ended_early = any(arm.missing for arm in report.arms.values())
     seal = Seal(run_id=report.run_id, sealed_at=now(), stopped=stopped if ended_early else None)
     run.close_with_seal(pretty(report), seal)
-    return RunResult(folder=run.path, sealed=True, report=report, warnings=_warnings(run))
+    return RunResult(folder=run.path, sealed=True, report=report, warnings=_warnings(run, secrets))
 
 
-def _warnings(run: OpenRun) -> tuple[str, ...]:
+def _warnings(run: OpenRun, secrets: SecretWatch) -> tuple[str, ...]:
     warnings = [
         f"another program changed {name} while the run was open; it was put back, and nothing is "
         "lost"
@@ -277,7 +280,7 @@ def _warnings(run: OpenRun) -> tuple[str, ...]:
     ]
     if run.has_moved:
         warnings.append(f"the project was moved, and the run is now in {run.path}")
-    return tuple(warnings)
+    return *warnings, *secrets.finish()
 
 
 def _note_started(layout: Layout, run: OpenRun, lock: Lock) -> None:
@@ -295,14 +298,21 @@ def _note_started(layout: Layout, run: OpenRun, lock: Lock) -> None:
 
 
 def _source(
-    layout: Layout, approved: ApprovedPlan, options: Options, first: Signed[Approval]
+    layout: Layout, approved: ApprovedPlan, options: Options, first: Signed[Approval], key: Key
 ) -> AbstractContextManager[Source]:
     marker = marker_of(first)
     if options.source:
         return closing(options.source(layout, approved, marker))
     watched = watched_paths(approved.pin_set, layout)
     context = RunContext(
-        approved.lock, approved.runtimes, layout, options.environ, marker, watched, options.echo
+        approved.lock,
+        approved.runtimes,
+        layout,
+        options.environ,
+        marker,
+        watched,
+        options.echo,
+        key.path,
     )
     return closing(ThisMachine(context))
 
@@ -340,7 +350,7 @@ def _left_open(
     run: OpenRun, referee: Referee, file: PlanFile | None, stop: Stop, options: Options
 ) -> RunResult:
     report = referee.report(run.signed[-1].predicate.limits, None)
-    reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
+    reasons = tuple(dict.fromkeys((str(stop), *report.reasons)))
     steps = []
     if file and stop.fix != "plan":
         plan = arguments_for(run.project_folder.place_of(file.path), referee.lock.run_id)
@@ -351,7 +361,6 @@ def _left_open(
         folder=run.path,
         sealed=False,
         report=evolve(report, status="partial", reasons=reasons),
-        warnings=_warnings(run),
         next_steps=(*steps, f"harness seal {shlex.quote(shown(run.path))}"),
     )
 

@@ -1,13 +1,15 @@
 """Reading the records in a run's folder, open or sealed. Nothing here checks what they say."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from harness.base.digests import file_chunks
 from harness.base.disk import is_locked
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 from harness.integrity import layout
 from harness.integrity.envelopes import Signed
+from harness.integrity.keys import Key, sign
 from harness.integrity.signed_folder import SignedFolder, raw_lines
 from harness.integrity.signers import Signers
 from harness.records.codec import decode
@@ -15,8 +17,13 @@ from harness.records.formats import load_lock, load_rows
 from harness.records.lock import Lock
 from harness.records.project import ProjectFiles
 from harness.records.rows import Row
-from harness.records.statements import Pin, Seal
-from harness.rules.run_files import RunFiles, UnavailableError
+from harness.records.statements import Pin, Seal, Withheld, Withholdable
+from harness.rules.run_files import Chunks, RunFiles, UnavailableError
+
+
+def digests_of(name: str, seal: Signed[Seal]) -> tuple[str | None, ...]:
+    """The sealed digests of a file, and of the stand-in that a copy of the run may have instead."""
+    return seal.subjects.get(name), seal.subjects.get(layout.stand_in_name(name))
 
 
 class RunFolder(SignedFolder):
@@ -36,6 +43,11 @@ class RunFolder(SignedFolder):
     @property
     def is_running(self) -> bool:
         return is_locked(self.path)
+
+    @property
+    def lacks_text(self) -> bool:
+        """Whether the rows are withheld, so that only their stand-in can be read."""
+        return self.sealed and not self.has(layout.ROWS)
 
     def whole_lines(self, name: str) -> Iterator[bytes]:
         """The finished lines of a journal that may be growing, or torn."""
@@ -59,14 +71,31 @@ class RunFolder(SignedFolder):
         return decode(ProjectFiles, self.read(layout.PROJECT), layout.PROJECT)
 
     def run_files(self, lock: Lock, withheld: Mapping[str, str]) -> RunFiles:
-        """The files as the rules see them, to whom a withheld blob is unavailable and not lost."""
+        return RunFiles.stored(lock, self.blobs_unless(withheld.get))
+
+    def blobs_unless(self, withheld_as: Callable[[str], str | None]) -> Chunks:
+        """The blobs as the rules see them, to whom a withheld one is unavailable and not lost."""
 
         def chunks(digest: str) -> Iterable[bytes]:
-            if digest in withheld:
-                raise UnavailableError(f"the {withheld[digest]}")
-            return self.blobs.chunks(digest)
+            if (kind := withheld_as(digest)) is None:
+                return self.blobs.chunks(digest)
+            if self.has(stand_in := layout.stand_in_name(f"{layout.BLOBS}/{digest}")):
+                return file_chunks(self.file(stand_in))  # of another run's rows or report
+            raise UnavailableError("a file with a key" if kind == "secret" else f"the {kind}")
 
-        return RunFiles.stored(lock, chunks)
+        return chunks
+
+    def list_of_withheld(self, files: Mapping[str, Withholdable], key: Key) -> bytes:
+        """The signed list by which the run verifies without the files that have these digests."""
+        seal = self.seal()
+        version, run_id = seal.predicate.version, seal.predicate.run_id
+        # The frozen reader of format 1 knows no such kind as a secret.
+        kinds: dict[str, Withholdable] = {
+            digest: "halted" if kind == "secret" and version == 1 else kind
+            for digest, kind in sorted(files.items())
+        }
+        listed = Withheld(version=version, run_id=run_id, blobs=kinds)
+        return sign(key, listed, {layout.SEAL: seal.sha256})
 
     def check_seal(self, signers: Signers) -> Signed[Seal]:
         """Check enough to trust the files as the operator's word, but not the scores."""

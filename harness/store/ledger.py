@@ -48,7 +48,14 @@ def own_files(layout: Layout) -> list[Path]:
     """Globs for what the harness has written. A project may have runs/ or reports/ of its own."""
     ids = ["exec-*", *(name for name in started(layout.ledger) if not name.startswith("exec-"))]
     in_plans = ("allowed_signers", "*.lock.json", "*.approval.json", "*.approval.tsr")
-    in_runs = (*ids, "*.reviews.jsonl", ".draft-*", ".gitattributes", layout.ledger.name)
+    in_runs = (
+        *ids,
+        "*.reviews.jsonl",
+        ".draft-*",
+        ".gitattributes",
+        ".gitignore",
+        layout.ledger.name,
+    )
     return [
         *(layout.plans / name for name in in_plans),
         *(layout.runs / name for name in in_runs),

@@ -12,12 +12,13 @@ from typing import Any, Self
 
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_file
-from harness.base.disk import DRAFT, sync_path, try_lock, write_whole
+from harness.base.disk import DRAFT, replacing, sync_path, try_lock, write_whole
 from harness.base.errors import BlockedError, EvidenceError
 from harness.integrity import layout
 from harness.integrity.envelopes import Signed
 from harness.integrity.keys import Key, sign
 from harness.records.codec import in_order
+from harness.records.fields import FORMAT
 from harness.records.rows import Call, Observation, Request, Row
 from harness.records.statements import Approval, Seal
 from harness.store.blobs import Input, OpenBlobs, store_inputs
@@ -26,6 +27,7 @@ from harness.store.journal import Journal
 from harness.store.ledger import Receipt, SpentError, receipt_of
 from harness.store.moving import Followed
 from harness.store.saved_work import SavedWork
+from harness.store.stand_ins import stand_ins
 
 # The share of a run's time that may go to looking for files which another program has replaced.
 _LOOKING_SHARE = 0.005
@@ -48,7 +50,7 @@ class OpenRun(RunFolder):
         self, project: layout.Layout, path: Path, key: Key, *, first_use: bool = False
     ) -> None:
         super().__init__(path)
-        self._key = key
+        self.key = key
         self._guard = threading.Lock()
         with ExitStack() as held:
             descriptor = os.open(path, os.O_RDONLY)
@@ -230,6 +232,7 @@ class OpenRun(RunFolder):
         self.saved_work.discard_all()
         write_whole(self.path / layout.REPORT, report)
         subjects = {
+            **dict(self._write_stand_ins(report)),
             **{name: sha256(data) for name, data in self._documents.items()},
             **{journal.path.name: journal.sha256 for journal in self._journals},
             **{f"{layout.BLOBS}/{digest}": digest for digest in self.blobs},
@@ -242,7 +245,7 @@ class OpenRun(RunFolder):
                 f"{problems[0]}, while the run was open; undo that, then resume or seal",
                 code="files-differ",
             )
-        envelope = sign(self._key, seal, subjects)
+        envelope = sign(self.key, seal, subjects)
         if len(envelope) > ceilings.DOCUMENT_BYTES:
             raise EvidenceError(
                 f"{self.path.name} has too many files for a seal that could be read",
@@ -250,6 +253,17 @@ class OpenRun(RunFolder):
             )
         write_whole(self.path / layout.SEAL, envelope)
         self._receipt.note_sealed()
+
+    def _write_stand_ins(self, report: bytes) -> Iterator[tuple[str, str]]:
+        """Gives each one's name and digest."""
+        if (lock := self.lock()).version != FORMAT:
+            return
+        for original, content in stand_ins(self, lock, report).items():
+            name = layout.stand_in_name(original)
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self.path / name) as file:
+                file.writelines(content)
+            yield name, sha256_file(self.path / name)
 
     def _torn_lines(self) -> Iterator[tuple[str, str]]:
         for path in (self.path / layout.TORN).glob("*-*"):

@@ -1,7 +1,8 @@
-"""Which blobs a lock and its rows refer to, and as what."""
+"""Which blobs a lock and its rows refer to, as what, and under which name."""
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from harness.base.errors import EvidenceError
 from harness.integrity import layout
@@ -10,44 +11,54 @@ from harness.records.project import ProjectFiles
 from harness.records.rows import Observation, Row
 from harness.records.statements import Withholdable
 
-# No kind means that the blob is never withheld.
-Reference = tuple[Withholdable | None, str]
+
+class Reference(NamedTuple):
+    # None for a part of another run's records.
+    kind: Withholdable | None
+    digest: str
+    # The path by which a user knows the file. What a call left is named within that call.
+    name: str
+
+
 # By the role of a pin. Any other file is a script, unless it lies in the corpus's own folder.
 _KINDS: dict[str, Withholdable] = {
     "plan": "plan",
     "corpus": "corpus",
     "arm file": "corpus",
     "artifact": "corpus",
+    "grader": "corpus",  # it may hold the hidden tests
 }
 # Gives a stored tree, or None for one that is withheld or has been looked into already.
 Trees = Callable[[str], Tree | None]
 
 
 def of_lock(lock: Lock, tree: Trees) -> Iterator[Reference]:
-    for digest in _corpus_of(lock, tree):
-        yield "corpus", digest
+    for digest, name in _corpus_of(lock, tree):
+        yield Reference("corpus", digest, name)
     patch = lock.pin("patch")
     if patch and patch.sha256:
-        yield "outputs", patch.sha256
+        yield Reference("outputs", patch.sha256, "uncommitted.patch")
     for other in lock.other_runs:
-        for digest in other.blobs:
-            yield None, digest
+        names = layout.SEAL, layout.LOCK, layout.ROWS, layout.REPORT
+        for digest, name in zip(other.blobs, names, strict=True):
+            yield Reference(None, digest, f"{other.run_id}/{name}")
 
 
-def _corpus_of(lock: Lock, tree: Trees) -> Iterator[str]:
+def _corpus_of(lock: Lock, tree: Trees) -> Iterator[tuple[str, str]]:
     # Each tree's base is that of another case, so every file is reached.
-    for digest in dict.fromkeys(start.repository for start in lock.starts.values()):
+    commits = {start.repository: case for case, start in lock.starts.items()}
+    for digest, case in commits.items():
         if digest:
-            yield digest
+            yield digest, f"cases/{case}/files"
             yield from _files_in(tree(digest))
-    yield lock.corpus_sha256
-    for by_arm in lock.prompts.values():
-        yield from by_arm.values()
-    for files in lock.sources.values():
-        yield from (entry.sha256 for entry in files.values())
+    yield lock.corpus_sha256, "corpus"
+    for case, by_arm in lock.prompts.items():
+        yield from ((digest, f"cases/{case}/prompt") for digest in by_arm.values())
+    for source, files in lock.sources.items():
+        yield from _files_in(Tree(files=files), source)
     for arm in lock.arms.values():
         if arm.artifact:
-            yield arm.artifact.entry.sha256
+            yield arm.artifact.entry.sha256, arm.artifact.path
         yield from _files_in(arm.files)
 
 
@@ -61,50 +72,65 @@ def of_project(lock: Lock, project: ProjectFiles | None) -> Iterator[Reference]:
     for label, file in project.files.items():
         is_beside = has_its_own_folder and (file.path or "").startswith(f"{corpus_folder}/")
         kind = _KINDS.get(roles.get(label, ""), "corpus" if is_beside else "scripts")
-        for digest in _files_in(file.stored):
-            yield kind, digest
+        for digest, inner in _files_in(file.stored):
+            yield Reference(kind, digest, file.path_of(inner))
 
 
 def of_row(row: Observation, tree: Trees) -> Iterator[Reference]:
-    for log in row.logs.values():
-        yield "transcripts", log.sha256
+    for stream, log in row.logs.items():
+        yield Reference("transcripts", log.sha256, stream)
     if row.grading:
-        yield "transcripts", row.grading.output.sha256
+        yield Reference("transcripts", row.grading.output.sha256, "grader")
     # These two can show the hidden tests and the expected answer.
     if row.grading and row.grading.tests:
-        yield "corpus", row.grading.tests
+        yield Reference("corpus", row.grading.tests, "tests")
     if row.judgement:
-        yield "corpus", row.judgement.reply.sha256
-    for digest in (row.series, row.trajectory, row.context.text if row.context else None):
+        yield Reference("corpus", row.judgement.reply.sha256, "judge")
+    context = row.context.text if row.context else None
+    for digest, name in ((row.series, "series"), (row.trajectory, "steps"), (context, "context")):
         if digest:
-            yield "transcripts", digest
-    for digest in _outputs_of(row, tree):
-        yield "outputs", digest
+            yield Reference("transcripts", digest, name)
+    for digest, name in _outputs_of(row, tree):
+        yield Reference("outputs", digest, name)
 
 
-def _outputs_of(row: Observation, tree: Trees) -> Iterator[str]:
-    for output in row.outputs.values():
-        yield output.sha256
+def _outputs_of(row: Observation, tree: Trees) -> Iterator[tuple[str, str]]:
+    for path, output in row.outputs.items():
+        yield output.sha256, f"room/{path}"
     if row.patch:
-        yield row.patch.diff.sha256
+        yield row.patch.diff.sha256, "patch"
     if row.scratch:
-        yield row.scratch.first  # its files are the corpus's, or an earlier row's
+        yield row.scratch.first, "scratch"  # its files are the corpus's, or an earlier row's
     for digest in (row.room, row.scratch.last if row.scratch else None):
         if digest:
-            yield digest
-            yield from _files_in(tree(digest))
+            yield digest, "files"
+            yield from _files_in(tree(digest), "room")
 
 
-def _files_in(tree: Tree | None) -> list[str]:
-    return [entry.sha256 for entry in tree.files.values()] if tree else []
+def _files_in(tree: Tree | None, folder: str = "") -> Iterator[tuple[str, str]]:
+    """Each file's digest and path. The path "" stands for a lone file."""
+    for path, entry in tree.files.items() if tree else ():
+        yield entry.sha256, f"{folder}/{path}" if folder and path else folder or path
+
+
+def each_once(tree: Trees) -> Trees:
+    """Many rows may leave the same room, whose files need to be reached only once."""
+    seen: set[str] = set()
+
+    def unless_seen(digest: str) -> Tree | None:
+        if digest in seen:
+            return None
+        seen.add(digest)
+        return tree(digest)
+
+    return unless_seen
 
 
 class ReferenceCheck:
     """Finds references to blobs that a run does not have."""
 
     def __init__(self, has: Callable[[str], bool], tree: Trees) -> None:
-        self._has, self._tree = has, tree
-        self._trees: set[str] = set()
+        self._has, self._new_tree = has, each_once(tree)
 
     def check_inputs(self, lock: Lock, project: ProjectFiles | None) -> None:
         self._check(of_lock(lock, self._new_tree), "the lock")
@@ -117,15 +143,9 @@ class ReferenceCheck:
         self._check(of_row(seen, self._new_tree), owner)
 
     def _check(self, referred: Iterable[Reference], owner: str) -> None:
-        for _, digest in referred:
+        for _, digest, _ in referred:
             if not self._has(digest):
                 raise EvidenceError(
                     f"{owner} names blobs/{digest}, which is missing or not sealed",
                     code="blob-not-sealed",
                 )
-
-    def _new_tree(self, digest: str) -> Tree | None:
-        if digest in self._trees:
-            return None
-        self._trees.add(digest)
-        return self._tree(digest)

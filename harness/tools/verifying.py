@@ -38,7 +38,7 @@ def only_run(runs: Sequence[_Run], path: Path, fix: str) -> _Run:
 
 
 def verify_one(path: Path, policy: Policy, regrader: "Regrader | None") -> Verification:
-    with runs_in([path]) as folders:
+    with runs_in([path], policy.supplied) as folders:
         folder = only_run(folders, path, "verify one at a time")
         return _verify(folder, policy, regrader)
 
@@ -59,7 +59,7 @@ def verify_all(
             code="unsigned-without-corpus",
         )
     results = []
-    with runs_in(paths) as folders:
+    with runs_in(paths, policy.supplied) as folders:
         if corpus and not all(map(is_okf_run, folders)):
             raise InputError(
                 "--corpus is only for a run of the Go harness, since a sealed run holds its own "

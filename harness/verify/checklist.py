@@ -98,7 +98,10 @@ def verify_run(path: Path, policy: Policy, regrade: Regrade | None = None) -> Ve
         if regrade and "verdicts" in found:  # a stranger's grader is never run
             found["verdicts"] = found["verdicts"].also(Finding("not_checked", "no grader was run"))
         return _verification(path.name, found, report)
-    if regrade:
+    if regrade and folder.lacks_text:
+        unrun = Finding("not_checked", "graders cannot run without the rows' text")
+        found["verdicts"] = found["verdicts"].also(unrun)
+    elif regrade:
         found["verdicts"] = found["verdicts"].also(regrade(folder, policy))
     _, warnings = read_reviews(folder, policy.signers)
     if report.run_id != path.name:

@@ -19,6 +19,8 @@ class Policy(Trust):
     # For running graders again: where their relative paths start, and where set-ups were built.
     plans: Path = Path("plans")
     environments: Path | None = None
+    # Files, and folders to search, with the reader's own copies of what a run withholds.
+    supplied: tuple[Path, ...] = ()
 
 
 @frozen(kw_only=True)

@@ -10,8 +10,10 @@ from harness.records.lock import HOW_CALLS_ARE_MADE, Parent
 from harness.records.rows import AGENTS_EVIDENCE, Origin, Row
 from harness.records.statements import Seal
 from harness.rules.calls.causes import ANSWERED, VOID
+from harness.rules.rescoring import has_answered
 from harness.rules.run_files import RunFiles, StoredCopy
 from harness.rules.trials import SCHEDULED, Trial
+from harness.store.folder import digests_of
 
 _SAME_IN_A_ROW = (*Trial._fields, *SCHEDULED, *AGENTS_EVIDENCE, "agent_ending")
 
@@ -90,7 +92,7 @@ class _Rescored(OwnCalls):
     def _may_end_otherwise(self, row: Row, was: Row) -> bool:
         before, after = was.ending.cause, row.ending.cause
         if self._lock.can_be_regraded(row.case):
-            return before in ANSWERED and after in ANSWERED
+            return has_answered(was) and after in ANSWERED
         # A reward that is kept may be given the part that it lacked.
         return row.grading is not None and (before, after) == ("grader", "finished")
 
@@ -105,7 +107,8 @@ def stored_seal(run_files: RunFiles, other: Parent) -> Signed[Seal]:
     name = f"the seal of {other.run_id}"
     seal = open_envelope(Seal, run_files.read(other.seal), name)
     stored = {layout.LOCK: other.lock, layout.ROWS: other.rows, layout.REPORT: other.report}
-    if seal.predicate.run_id != other.run_id or not stored.items() <= seal.subjects.items():
+    are_listed = all(digest in digests_of(name, seal) for name, digest in stored.items())
+    if seal.predicate.run_id != other.run_id or not are_listed:
         raise EvidenceError(
             f"{name} does not list the files that are stored as its own", code="another-seal"
         )

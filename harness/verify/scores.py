@@ -15,6 +15,7 @@ from harness.rules.calls.reads import evidence_confirms
 from harness.rules.patterns import PATIENT_SECONDS, Searches
 from harness.rules.run_files import UnavailableError
 from harness.verify.sealed_run import LineCheck, SealedRun, compare, not_checked, require
+from harness.verify.stand_ins import StandInCheck
 
 Json = dict[str, Any]
 
@@ -35,6 +36,7 @@ class ReadsCheck(LineCheck):
     def row(self, number: int, call: Call, row: Row) -> None:
         self._check_observed(row)
         try:
+            self.run.require_text()
             self._check_listed(row)
             self._check_digests(row)
         except UnavailableError as error:
@@ -108,6 +110,7 @@ class VerdictsCheck(LineCheck):
         compare(number, row, outcome)
         for subject, check in self._PARTS.items():
             try:
+                self.run.require_text()
                 remark = check(self, number, call, row)
             except UnavailableError as error:
                 self._remarks[subject] = not_checked(subject, error)
@@ -117,6 +120,8 @@ class VerdictsCheck(LineCheck):
 
     def finish(self) -> Finding:
         detail = f"{counted_noun(self._rows, 'row')} judged again, from the stored answers"
+        if self.run.lacks_text:
+            detail = f"the outcomes of {counted_noun(self._rows, 'row')} follow from their evidence"
         return Finding("pass", detail).also(*self._remarks.values(), self._of_the_graders())
 
     def _of_the_graders(self) -> Finding | None:
@@ -185,7 +190,7 @@ def _compare_searched(
     return None
 
 
-class ReportCheck(LineCheck):
+class ReportCheck(StandInCheck):
     """10. The tallies are computed again. The reasons are sentences, and are not compared."""
 
     def finish(self) -> Finding:

@@ -38,6 +38,7 @@ class SealedRun:
     def __init__(self, folder: RunFolder, sealed: Sealed, *, will_regrade: bool) -> None:
         self.folder, self.sealed, self.will_regrade = folder, sealed, will_regrade
         self.lock = decode(Lock, folder.read(layout.LOCK), layout.LOCK)
+        self.lacks_text = folder.lacks_text
         require_known(self.lock.rules.values())
         try:
             self.run_files = folder.run_files(self.lock, sealed.withheld)
@@ -72,6 +73,10 @@ class SealedRun:
         """The report as it is computed again. Ask only once every line has been replayed."""
         limits = self.sealed.approvals[-1].predicate.limits
         return self.referee.report(limits, self.sealed.seal.predicate.stopped)
+
+    def require_text(self) -> None:
+        if self.lacks_text:
+            raise UnavailableError("the rows' text")
 
     def limits_of(self, call: Call) -> RunLimits:
         return self.sealed.approval_of(call.call, call.approval).limits

@@ -10,13 +10,14 @@ from harness.base.paths import shown
 from harness.integrity import layout
 from harness.integrity.archives import unpack
 from harness.store import ledger
+from harness.verify.supplying import supply
 
 _SIGNS_OF_A_RUN = (layout.LOCK, layout.SEAL, *layout.JOURNALS, "plan.json")
 _ARCHIVES = (".tar.gz", ".tgz")
 
 
 @contextmanager
-def runs_in(paths: Sequence[Path]) -> Iterator[list[Path]]:
+def runs_in(paths: Sequence[Path], supplied: Sequence[Path] = ()) -> Iterator[list[Path]]:
     """An archive's runs exist only inside this block."""
     with ExitStack() as stack:
         runs: list[Path] = []
@@ -43,6 +44,8 @@ def runs_in(paths: Sequence[Path]) -> Iterator[list[Path]]:
                 f"{named}: holds no run; name a run, a folder of runs or an export",
                 code="not-a-run",
             )
+        for run in runs:
+            supply(run, supplied)
         yield list(dict.fromkeys(runs))
 
 

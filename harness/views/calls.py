@@ -157,6 +157,8 @@ def _how_it_ended(exit_code: int | None) -> str:
 def why(run: StoredRun, row: Row, extras: CallExtras) -> str:
     """Why a call got its verdict, in a sentence or two."""
     reason = row.reason or _reason_for_grade(run, row)
+    if row.verdict == "wrong" and row.grading and row.grading.tests:
+        reason = _graded_again(run, row) or reason  # which names a test that failed
     if row.verdict == "unfinished" and row.passed:
         reason += ", though its work passes"
     if row.verdict == "correct" and row.outcome == "limit":
@@ -207,11 +209,11 @@ def _pass_mark(run: StoredRun, row: Row) -> str:
 
 
 def _graded_again(run: StoredRun, row: Row) -> str | None:
-    """A row of release one does not say why its answer could not be graded."""
+    """All that the rule says of a grade, which is more than some rows hold."""
     try:
         scores = scores_for(run.lock, run.run_files)
         role, work = scores.work_of(row.case, row, Searches(ceilings.PATTERN_SECONDS))
-        return scores.rule(role).grade(work).why if role else None
+        return scores.rule(role).grade(work).explained if role else None
     except TimeoutError:
         return "a pattern runs out of time on this answer"
     except (UnavailableError, EvidenceError):

@@ -80,7 +80,7 @@ def graded(name, given):
     if "judgement" in given and (question := rule.question_for_judge(work())):
         found["asked"] = sha256_json(question)[:12]
         seen["judgement"] = {"asked": sha256_json(question), "model": "m"} | given["judgement"]
-    grade = rule.grade(work())._replace(why=None)._asdict()
+    grade = rule.grade(work())._replace(why=None, example=None)._asdict()
     found |= {key: value for key, value in grade.items() if value != Grade("")._asdict()[key]}
     if (grading := work().seen.grading) and rule.own_failure(
         grading, expected.reward_part, is_sound=expected.grader.has_solution

@@ -8,7 +8,7 @@ from itertools import chain
 
 from harness.base.errors import Problem
 from harness.pins.cases import Inputs
-from harness.pins.checks import arms, cases, comparisons, limits, treatments
+from harness.pins.checks import arms, cases, comparisons, limits, secrets, treatments
 from harness.pins.graders import refuse_missing_graders
 from harness.pins.grading_terms import refuse_ungradable
 from harness.pins.pinning import PinnedPlan
@@ -26,6 +26,7 @@ def refuse_unworkable(pinned: PinnedPlan) -> None:
     refuse(limits.size_problems(lock), where)
     refuse(limits.price_problems(lock), where)
     refuse(arms.problems(lock), where)
+    refuse(secrets.problems(pinned), where)
     refuse(comparisons.name_problems(plan, lock), where)
     refuse(comparisons.cost_problems(plan, lock), where)
     refuse_unworkable_cases(lock, inputs)
@@ -55,7 +56,7 @@ def warnings_of(pinned: PinnedPlan) -> Iterator[Problem]:
         treatments.arm_warnings(pinned),
         arms.unequal_rights(lock),
         arms.runtime_warnings(pinned),
-        arms.exposed_keys(pinned),
+        secrets.warnings(pinned),
         limits.price_warnings(lock, {}),
         cases.warnings(lock, inputs),
         cases.file_warnings(pinned),

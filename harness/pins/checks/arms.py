@@ -8,7 +8,6 @@ from attrs import evolve
 
 from harness.agents import agent_named
 from harness.base.errors import Problem
-from harness.base.scrub import SECRET_NAME, is_placeholder, proxy_credentials, url_credentials
 from harness.pins.cases import Inputs, corpus_arms
 from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
@@ -117,22 +116,3 @@ def runtime_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
         if pin.role == "configuration" and pin.sha256:
             message = f"the runtime will load {pin.name}, so its room is not bare; it is pinned"
             yield Problem("room-not-bare", "", message)
-
-
-def exposed_keys(pinned: PinnedPlan) -> Iterator[Problem]:
-    for arm, runtime in pinned.runtimes.items():
-        for server, found in runtime.servers.items():
-            yield from _keys_in(found.env, f"arms.{arm}.mcp.{server}.env")
-        yield from _keys_in(runtime.env, "runtime.env")
-
-
-def _keys_in(env: dict[str, str], place: str) -> Iterator[Problem]:
-    for name, value in env.items():
-        if url_credentials(value) or proxy_credentials({name: value}):
-            fate = "which the lock leaves out, but the plan's file does not"
-        elif SECRET_NAME.fullmatch(name) and not is_placeholder(value):
-            fate = "which the lock and every run will store"
-        else:
-            continue
-        fix = "export it, and name it in runtime.secrets"
-        yield Problem("key-in-plan", "", f"{place}.{name} seems to hold a key, {fate}; {fix}")

@@ -50,6 +50,12 @@ class Grade(NamedTuple):
     # A sentence, and so no part of the rule's meaning.
     why: str | None = None
     proof: Proof | None = None
+    # The first test that failed. It is the corpus's, so no row holds it.
+    example: str | None = None
+
+    @property
+    def explained(self) -> str | None:
+        return f"{self.why} ({self.example})" if self.example else self.why
 
 
 class GradingRule(ABC):

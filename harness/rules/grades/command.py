@@ -39,7 +39,7 @@ class ReportedTests(ExitStatus):
             return _failed(_NO_TEST)
         if unmet := _unmet(required):
             score = (len(required) - len(unmet)) / len(required)
-            return _failed(_did_not_pass(required, unmet), score)
+            return _did_not_pass(required, unmet, score)
         if not by_status.passed:
             return _failed(_passed_but_exited(grading), 1.0)
         return by_status._replace(score=1.0)
@@ -74,7 +74,7 @@ class EachTest(GradingRule):
             # Most of a repository's tests pass with no work, so their share would say nothing.
             has_a_share = grader.fail_to_pass or not work.has_repository
             score = _share(grader, required, unmet) if has_a_share else 0.0
-            return _failed(_did_not_pass(required, unmet), score)
+            return _did_not_pass(required, unmet, score)
         # A test that is not required may fail, and the runner's status then says nothing more.
         has_a_failure = any(outcome in ("failed", "unfinished") for outcome in outcomes.values())
         if grading.exit_code != 0 and not has_a_failure:
@@ -131,9 +131,7 @@ class Resolved(ExitStatus):
             return _failed(super().grade(work).why or "the grader's log shows no run of the tests")
         outcomes = _outcomes(work, grading)
         if unmet := _unmet(outcomes):
-            return _failed(
-                f"{len(unmet):,} of {len(outcomes):,} required tests did not pass ({unmet[0]})"
-            )
+            return _did_not_pass(outcomes, unmet, None)
         return Grade("correct", passed=True)
 
 
@@ -161,9 +159,9 @@ def _unmet(required: Mapping[str, str]) -> list[str]:
     return [name for name, outcome in required.items() if outcome != "passed"]
 
 
-def _did_not_pass(required: Mapping[str, str], unmet: list[str]) -> str:
-    first = f"{unmet[0]}: {required[unmet[0]]}"
-    return f"{len(unmet):,} of {len(required):,} required tests did not pass ({first})"
+def _did_not_pass(required: Mapping[str, str], unmet: list[str], score: float | None) -> Grade:
+    why = f"{len(unmet):,} of {len(required):,} required tests did not pass"
+    return _failed(why, score)._replace(example=f"{unmet[0]}: {required[unmet[0]]}")
 
 
 def _passed_but_exited(grading: Grading) -> str:

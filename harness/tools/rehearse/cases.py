@@ -193,7 +193,7 @@ class _CaseChecks:
 def _finding(case: Case, name: str, tried: _Tried, *, should_pass: bool) -> Finding:
     grade = tried.grade
     if grade.passed is None or tried.result.ended.failure:
-        why_not = tried.result.ended.failure or grade.why
+        why_not = tried.result.ended.failure or grade.explained
         return Finding(case.id, False, f"{name} gets no grade: {why_not}", tried.output)
     detail = f"{name} {'passes' if grade.passed else 'fails'}"
     if case.grader and case.grader.reward and tried.result.scores:
@@ -203,6 +203,6 @@ def _finding(case: Case, name: str, tried: _Tried, *, should_pass: bool) -> Find
     detail += ", but must not"
     if should_pass and tried.result.solution_failure:
         detail += f": it {tried.result.solution_failure}"
-    elif should_pass and (why := grade.why or tried.result.output.last_line()):
+    elif should_pass and (why := grade.explained or tried.result.output.last_line()):
         detail += f": {why}"
     return Finding(case.id, False, detail, tried.output)

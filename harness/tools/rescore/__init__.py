@@ -14,9 +14,9 @@ from harness.base.digests import sha256
 from harness.base.errors import BlockedError, InputError
 from harness.base.paths import shown
 from harness.base.scrub import Scrubber
-from harness.base.words import counted_noun, shortened
-from harness.calls.blame import graded
+from harness.base.words import counted_noun, shortened, some
 from harness.calls.endings import unless_the_machine_failed, with_ending
+from harness.calls.regrading import graded_from_storage
 from harness.calls.spec import CallControl, CallInProgress, CallSpec, Coordinator
 from harness.grading.base import GraderTask
 from harness.integrity.keys import Key
@@ -29,11 +29,10 @@ from harness.records.corpus import Case
 from harness.records.differences import between, flattened, pin_differences
 from harness.records.lock import Lock
 from harness.records.rebuilt import in_words
-from harness.records.rows import Ending, Observation, Origin, Row
+from harness.records.rows import Cause, Ending, Observation, Origin, Row
 from harness.rooms.workspace import Workspace
-from harness.rules.calls.causes import ANSWERED
 from harness.rules.grades import is_judged
-from harness.rules.rescoring import VerdictChange, can_be_graded, verdict_changes
+from harness.rules.rescoring import VerdictChange, can_be_graded, has_answered, verdict_changes
 from harness.rules.trees import expand
 from harness.runner.session import Options, RunResult, run_approved
 from harness.runner.sources import Assignment, Source
@@ -55,6 +54,7 @@ class Replay(Source):
         self._seal = rescoring.lock.parent.seal
         self._has_the_same_judge = rescoring.lock.judge == rescoring.parent.lock.judge
         self._replies = rescoring.replies
+        self._last_call_of = {row.continues or row.call: row.call for row in self._parent.rows}
         self._workspace = Workspace(marker, scrubber)
 
     def assign(self, call: int) -> Assignment:
@@ -74,7 +74,9 @@ class Replay(Source):
             is_settled = spec.grader and self._is_settled(was, spec.grader)
             return nullcontext(with_ending(seen, Ending("finished")) if is_settled else seen)
         seen = evolve(seen, grading=None)
-        if was.ending.cause in ANSWERED - {"finished"}:
+        if self._last_call_of[was.continues or was.call] != was.call:
+            return nullcontext(seen)  # a later call has the same work, and is graded instead
+        if has_answered(was) and was.ending.cause != "finished":
             seen = with_ending(seen, Ending("finished"))
         has_work = was.patch or self._parent.lock.mounts_room(was.case)
         if has_work and spec.grader and can_be_graded(was):
@@ -88,20 +90,12 @@ class Replay(Source):
     def _graded_again(
         self, seen: Observation, was: Row, task: GraderTask, call: CallInProgress
     ) -> Observation:
-        chunks, has_answered = call.coordinator.chunks, was.ending.cause in ANSWERED
+        chunks, room = call.coordinator.chunks, self._parent.run_files.tree(str(was.room))
         grader = self._graders[was.arm].grader(task, chunks, call.workspace, call.launcher)
-        recipe = evolve(call.spec.recipe, left=self._parent.run_files.tree(str(was.room)), top=None)
-        with grader.staged(recipe, was.answer, was.patch) as submission:
-            seen = graded(seen, submission, grader, call)
-            # A pass may have rested on a file that was not stored with the room.
-            may_lack_files = was.left_out and was.passed and seen.grading and not was.patch
-            if may_lack_files and not task.grade_of(seen, lambda d: b"".join(chunks(d))).passed:
-                seen = evolve(seen, grading=None)
-                if has_answered:
-                    lacking = f"it now fails, but the stored room lacks {was.left_out[0]}"
-                    seen = with_ending(seen, Ending("grader", lacking))
-            if has_answered:
-                seen = unless_the_machine_failed(seen, call.workspace.machine, call.began)
+        doubt: Cause | None = None if was.passed is False else "grader"
+        seen = graded_from_storage(seen, room, grader, call, doubt)
+        if has_answered(was):
+            seen = unless_the_machine_failed(seen, call.workspace.machine, call.began)
         return seen
 
     def _is_settled(self, was: Row, task: GraderTask) -> bool:
@@ -140,10 +134,11 @@ def rescore(
     refuse_unless_operator(key, Signers.load(layout.signers))
     with verified_runs([run], policy) as runs:
         parent = only_run(runs, run, "rescore one at a time")
-        if parent.withheld:
-            kinds = ", ".join(sorted(set(parent.withheld.values())))
+        if parent.withheld and (lacking := parent.withheld_paths()):
             raise InputError(
-                f"{shown(run)} withholds files ({kinds}); rescore the whole run", code="withheld"
+                f"{shown(run)} withholds {some(lacking)}; give your own copies "
+                "with --supply, or rescore the whole run",
+                code="withheld",
             )
         later = parent.folder.later_pins()
         unpacked = unpack_environments([run], layout, parent.lock, later, options.progress)

@@ -41,7 +41,7 @@ from harness.records.plan import Limits, ModelJudge
 from harness.records.rebuilt import REBUILD_ADVICE, in_force, with_stand_ins
 from harness.records.rows import Judgement
 from harness.records.statements import Pin
-from harness.rules.calls.causes import ANSWERED
+from harness.rules.rescoring import has_answered
 from harness.rules.revisions import newest
 from harness.rules.run_files import RunFiles
 from harness.sandbox.kinds import starting_problems
@@ -166,7 +166,7 @@ def pin_rescoring(
 
     lock, replies, unusable = with_their_replies(layout, key, lock, inputs, tries)
     lock = evolve(lock, lineage=earlier_runs(layout, lock)).with_pins(pin_set.pins.values())
-    answered = (row for row in parent.rows if row.case in judged and row.ending.cause in ANSWERED)
+    answered = (row for row in parent.rows if row.case in judged and has_answered(row))
     return Rescoring(
         parent=parent,
         lock=lock,
@@ -244,7 +244,7 @@ def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
         grading = None if lock.can_be_regraded(row.case) else row.grading
         kept = evolve(row, grading=grading, judgement=judgement)
         referred += references.of_row(kept, parent.run_files.tree)
-    for _, digest in referred:
+    for _, digest, _ in referred:
         inputs.blobs.setdefault(digest, parent.folder.path / names.BLOBS / digest)
 
 

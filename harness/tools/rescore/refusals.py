@@ -30,7 +30,7 @@ _SEEN_LIMITS = (
     "messages_per_call",
     "output_tokens_per_request",
 )
-_UNUSED_TERMS = ("kind", "seed", "retries", "keep", "audit")
+_UNUSED_TERMS = ("kind", "seed", "retries", "audit")
 
 # By the place in a plan: its value now, and its value in the run.
 Pairs = dict[str, tuple[object, object]]
@@ -100,6 +100,7 @@ def refuse_changed_plan(
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
     _refuse_flags_without_evidence(file, parent)
     unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
+    unused["keep.outputs"] = plan.keep.outputs, lock.keep.outputs
     if not plan.judge:
         unused["prices"] = plan.prices, lock.prices
     unused["checks.context"] = plan.checks.context, lock.context

@@ -1,0 +1,41 @@
+"""Putting a reader's own copies of withheld files into a run. The seal says which they are."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness.base.digests import file_chunks, sha256_file
+from harness.base.disk import replacing
+from harness.base.errors import InputError
+from harness.base.paths import shown
+from harness.base.walking import ignore, walk
+from harness.integrity import layout
+from harness.store.folder import RunFolder
+
+
+def supply(run: Path, copies: Sequence[Path]) -> None:
+    """Each of `copies` is a file, or a folder to search. Only a file's digest counts."""
+    folder = RunFolder(run)
+    if not (copies and folder.sealed):
+        return
+    # No signature is checked yet, so a name from the seal must not be able to lead anywhere else.
+    missing = {
+        digest: name
+        for name, digest in folder.seal().subjects.items()
+        if name in (layout.ROWS, layout.REPORT, f"{layout.BLOBS}/{digest}") and not folder.has(name)
+    }
+    for file in _files_in(copies):
+        if missing and (name := missing.pop(sha256_file(file), None)):
+            (run / name).parent.mkdir(exist_ok=True)
+            with replacing(run / name) as target:
+                target.writelines(file_chunks(file))
+
+
+def _files_in(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if path.is_dir():
+            found = walk(path, lambda _, inner: inner.name != ".git", ignore)
+            yield from (Path(entry.path) for _, entry in found if entry.is_file())
+        elif path.is_file():
+            yield path
+        else:
+            raise InputError(f"--supply {shown(path)}: no such file or folder", code="no-such-file")
