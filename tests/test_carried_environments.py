@@ -12,7 +12,8 @@ import pytest
 
 from images import podman, registry_of
 from outliving import MIXED, builds, lose_the_store, regraded, study, verdicts
-from support import PLAN, program
+from repositories import shell_agent
+from support import PLAN, cases, program, wait_for
 
 CONTAINER = {"isolation": "container", "engine": "podman"}
 
@@ -137,6 +138,7 @@ def test_a_carried_image_must_be_the_pinned_one_and_takes_no_name_of_the_users(s
     assert name not in podman("images")
 
 
+@pytest.mark.soak  # it pushes and pulls an image
 def test_a_lost_image_is_pulled_by_its_registry_digest(shop, own_image):
     name, digest = own_image
     with registry_of(name, shop.folder) as host:
@@ -156,6 +158,7 @@ def test_a_lost_image_is_pulled_by_its_registry_digest(shop, own_image):
                 podman("rmi", "--force", pulled)
 
 
+@pytest.mark.soak  # it builds an image twice
 def test_a_lost_image_is_built_again_from_the_plans_dockerfile(shop, image):
     name, made = image
     shop.write("image/Dockerfile", f"FROM {name}\nENV MADE={os.urandom(4).hex()}\n")
@@ -167,6 +170,24 @@ def test_a_lost_image_is_built_again_from_the_plans_dockerfile(shop, image):
     (parts,) = (pin["parts"] for pin in pins if pin["role"] == "rebuilt environment")
     made.insert(0, parts["image"])
     assert (parts["image"] != terms["image"], verdicts(shop, "r2")) == (True, MIXED)
+
+
+@pytest.mark.soak  # it starts a dozen containers
+def test_a_run_in_live_containers_resumes_in_a_rebuilt_image(shop, system):
+    shop.write("image/Dockerfile", f"FROM {system}\nWORKDIR /app\nRUN touch made\n")
+    grader = {"command": ["test", "-f", "done"], "solution_command": ["touch", "done"]}
+    shop.corpus(cases(2, expected={"grader": grader}))
+    environments = {"default": {"dockerfile": "../image/Dockerfile", "live": {"user": "root"}}}
+    shell_agent(shop, "sleep 1; touch done", CONTAINER, kind="study", environments=environments)
+    running = shop.start("run", PLAN, "--approve", "--yes")
+    wait_for(lambda: shop.journal("calls"))
+    running.terminate()
+    assert running.wait(60) == 4
+    podman("rmi", *(terms["image"] for terms in shop.lock()["environments"].values()))
+    assert shop.problem("run", PLAN, "--resume", expect=3) == "environment-gone"
+    shop.cli("approve", PLAN, "--extend", "--rebuild", "--yes")
+    shop.cli("run", PLAN, "--resume")
+    assert shop.verify().report.arms["default"].correct == 2
 
 
 def test_an_image_has_one_digest_whatever_id_docker_gives_it(shop):

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from forgery import failures, lie, setting
-from outliving import GRADER, MIXED, builds, lose_the_store, regraded, study, verdicts
+from outliving import GRADER, MIXED, SET_UP, builds, lose_the_store, regraded, study, verdicts
 from repositories import shell_agent
 from support import CASE, PLAN, PYTHON, cases, program, wait_for
 
@@ -109,6 +109,17 @@ def test_a_sealed_run_is_graded_in_a_rebuilt_environment_only_if_its_cases_are_s
     assert (verdicts(shop, RESCORED), len(builds(shop))) == (MIXED, 1)
     assert "was rebuilt" in summary(shop, RESCORED)
     assert regraded(shop, run=f"runs/{RESCORED}")[0] == "pass"
+
+
+def test_a_build_is_gone_once_what_it_links_to_is_gone(shop):
+    wheel = shop.home / ".cache/installer/wheel"
+    link = f"mkdir -p {wheel.parent}; touch {wheel}; ln -s {wheel} $HARNESS_ENV"
+    study(shop, setup=[*SET_UP, link])
+    shutil.rmtree(shop.home / ".cache")
+    assert regraded(shop)[0] == "not_checked"
+    assert shop.problem("rescore", "runs/r1", "--rebuild") == "no-terminal"
+    done = shop.cli("rescore", "runs/r1", "--rebuild", "--yes")
+    assert (f"It links to {wheel}" in done.err, verdicts(shop, RESCORED)) == (True, MIXED)
 
 
 def states(shop, *options, **more):

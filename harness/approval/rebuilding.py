@@ -69,11 +69,14 @@ class Rebuilder:
         lock, store = self.lock, self.layout.environments
         self._pull_pinned_images()
         needed = {lock.start_of(case).environment for case in self.cases}
-        pins = []
-        for key, terms in in_force(lock).environments.items():
-            if key in needed and why_gone(lock, key, terms, store):
-                pins.append(self._rebuild(key))
-        return pins
+        wanted = (
+            (key, terms) for key, terms in in_force(lock).environments.items() if key in needed
+        )
+        gone = {key: why for key, terms in wanted if (why := why_gone(lock, key, terms, store))}
+        if gone:  # a set-up that was agreed to before is not asked about again, but this is
+            risk = "The graders are then tried in what is rebuilt, which executes the run's code."
+            self.builder.agree([*(("Gone", why) for why in gone.values()), ("Check", risk)])
+        return [self._rebuild(key) for key in gone]
 
     def _pull_pinned_images(self) -> None:
         """The very same image needs no proof. A registry that has lost it is no fault yet."""

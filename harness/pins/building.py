@@ -58,8 +58,10 @@ class Builder:
     def build(self, layout: Layout, set_up: SetUp, *, anew: bool = False) -> Built:
         """This machine's newest build of the environment, which is made now if there is none."""
         store, key, terms = store_of(layout), set_up.key, set_up.terms
+        if not anew and (built := self.existing(layout, set_up)):
+            return built
         with one_builder(store, key):
-            if not anew and (built := self.existing(layout, set_up)):
+            if not anew and (built := self.existing(layout, set_up)):  # another process made it
                 return built
             self._ask(layout, [list(_screen(terms.name, terms, set_up.image))])
             self.progress(f"Building the environment {set_up.title}")

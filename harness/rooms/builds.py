@@ -38,6 +38,8 @@ class Note:
     is_linked: bool = False
     # The image in which it was rebuilt, if that is not the one that its key stands for.
     other_image: str | None = None
+    # What it links to on this machine, such as a Python, and cannot work without.
+    links_to: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, folder: Path) -> "Note":
@@ -124,7 +126,11 @@ def plain_path_for(folder: Path) -> Path:
     if is_plain(folder):
         return folder
     private = bare_temporary_folder() / f"harness-links-{os.getuid()}"
+    private.mkdir(0o700, exist_ok=True)
     _require_own(private)
+    for link in private.iterdir():
+        if not link.exists():  # what it led to is gone
+            link.unlink(missing_ok=True)
     return private / os.urandom(8).hex()
 
 
@@ -135,7 +141,9 @@ def keep_link(folder: Path, note: Note) -> None:
         return
     # With a read-only home there is no link, and only a program that names the path then fails.
     with suppress(OSError):
-        _require_own(link.parent)
+        link.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if note.came_from != "cache":
+            _require_own(link.parent)
         if link.is_symlink() and not link.exists():
             link.unlink()
         if not link.exists():
@@ -148,9 +156,8 @@ def _leads_to(link: Path, folder: Path) -> bool:
 
 def _require_own(folder: Path) -> None:
     """Another user who had made it in /tmp could choose what a build runs."""
-    folder.mkdir(0o700, parents=True, exist_ok=True)
     status = folder.lstat()
-    if status.st_uid != os.getuid() or (status.st_mode & stat.S_IWOTH and not folder.is_symlink()):
+    if status.st_uid != os.getuid() or status.st_mode & stat.S_IWOTH:
         raise BlockedError(
             f"another user can write to {folder}, in which the harness keeps links to "
             "environments; remove it",

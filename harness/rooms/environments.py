@@ -37,6 +37,20 @@ class Manifest:
     # The files of the case that it changed or removed, as they were before.
     replaced: dict[str, Entry] = Factory(dict)
 
+    @property
+    def links_outside(self) -> dict[str, Path]:
+        """By the path of each link that leads out of the build: where it leads."""
+        links = {path: Path(to) for path, to in (self.left.links | self.env.links).items()}
+        absolute = {path: to for path, to in links.items() if to.is_absolute()}
+        return {path: to for path, to in absolute.items() if not to.is_relative_to(CALL_FOLDER)}
+
+    @property
+    def linked_programs(self) -> list[Path]:
+        links = self.links_outside.items()
+        return sorted(
+            {to for path, to in links if Path(path).parent.name == to.parent.name == "bin"}
+        )
+
 
 def stamp(folder: str) -> str | None:
     """A digest that changes once anything in the folder is touched. It reads no file."""
@@ -62,6 +76,13 @@ class Built:
             raise SetUpChangedError("it has not been built on this machine") from error
 
     def verify(self) -> None:
+        """Its files are as they were built, and what it links to is still there."""
+        self.verify_files()
+        for target in self.note.links_to:
+            if not os.path.exists(target):
+                raise SetUpChangedError(f"it links to {target}, which this machine lacks")
+
+    def verify_files(self) -> None:
         self.verify_env()
         for path, entry in self.manifest.left.files.items():
             self._require(f"room/{path}", entry)
@@ -69,7 +90,7 @@ class Built:
     @property
     def is_intact(self) -> bool:
         try:
-            self.verify()
+            self.verify_files()
         except SetUpChangedError:
             return False
         return True
@@ -118,21 +139,7 @@ class Built:
     @cached_property
     def programs_outside(self) -> list[Path]:
         """The programs that it links to, as a virtual environment does to its Python."""
-        return [path for path in self._linked_programs if path.is_file()]
-
-    @property
-    def programs_lacking(self) -> list[Path]:
-        """Those that lay on the machine that built it, and are not on this one."""
-        if self.note.came_from != "archive":
-            return []
-        outside = (path for path in self._linked_programs if not path.is_relative_to(CALL_FOLDER))
-        return [path for path in outside if not path.is_file()]
-
-    @cached_property
-    def _linked_programs(self) -> list[Path]:
-        links = {**self.manifest.left.links, **self.manifest.env.links}
-        targets = {Path(to) for path, to in links.items() if Path(path).parent.name == "bin"}
-        return sorted(path for path in targets if path.is_absolute() and path.parent.name == "bin")
+        return [path for path in self.manifest.linked_programs if path.is_file()]
 
     @cached_property
     def readable(self) -> list[str]:
@@ -296,8 +303,6 @@ class Environments:
         try:
             if built := self.built(key):
                 built.verify()
-                if built.programs_lacking and not self.terms[str(key)].image:
-                    raise SetUpChangedError(f"this machine lacks {built.programs_lacking[0]}")
         except SetUpChangedError as error:
             return f"the environment {self.terms[str(key)].name} cannot be used: {error}"
         return None
@@ -322,7 +327,8 @@ def newest_build(store: Path, key: str, other_image: str | None = None) -> Built
         with suppress(SetUpChangedError):
             built = Built(folder)
             note = built.note
-            if note.serves_new_locks and note.other_image == other_image and built.is_intact:
+            if note.serves_new_locks and note.other_image == other_image:
+                built.verify()
                 keep_link(folder, note)
                 return built
     return None

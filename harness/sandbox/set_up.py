@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 
+import platformdirs
 from attrs import evolve
 
 from harness.base import ceilings
 from harness.base.digests import sha256_chunks
 from harness.base.disk import write_whole
 from harness.base.errors import InputError
-from harness.base.paths import shown
+from harness.base.paths import shown, user_folder
 from harness.base.scrub import Scrubber
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job, ProcessExit
@@ -73,12 +74,18 @@ def build(
     finally:
         if place != folder:
             remove(str(place))
+    outside = () if terms.image else manifest.links_outside.values()
+    links_to = sorted({str(target) for target in outside if os.path.exists(target)})
+    cache = user_folder(platformdirs.user_cache_path)
+    if in_cache := [to for to in links_to if cache and Path(to).is_relative_to(cache.parent)]:
+        progress(f"  It links to {in_cache[0]}, so it will be lost when that cache is cleared.")
     Note(
         name=terms.name,
         came_from="set-up",
         built_in=str(place),
         is_linked=place != folder,
         other_image=other_image,
+        links_to=tuple(links_to),
     ).save(folder)
     write_whole(folder / MANIFEST, encode(manifest))
 

@@ -124,15 +124,17 @@ class _Reader:
         self._progress(f"Unpacking the environment {terms.name} into {shown(store)}")
         manifest = decode(Manifest, self._manifests[digest], MANIFEST)
         built_in = self._built_in.get(digest)
+        links_to = () if terms.image else tuple(map(str, manifest.linked_programs))
+        note = Note(name=terms.name, came_from="archive", built_in=built_in, links_to=links_to)
         with one_builder(store, key):
             folder = new_folder(store, key)
             folder.mkdir()
             try:
                 for name, tree in (("env", manifest.env), ("room", manifest.left)):
                     stage(f"{folder}/{name}", tree, lambda one: file_chunks(self._pool / one))
-                Note(name=terms.name, came_from="archive", built_in=built_in).save(folder)
+                note.save(folder)
                 write_whole(folder / MANIFEST, self._manifests[digest])
-                Built(folder).verify()
+                Built(folder).verify_files()
             except (FileNotFoundError, FileExistsError, RoomError, SetUpChangedError) as error:
                 remove(str(folder))
                 why = "a file is missing" if isinstance(error, FileNotFoundError) else error
