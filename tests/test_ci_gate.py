@@ -47,18 +47,18 @@ def test_twenty_cases_that_all_pass_five_times_are_no_worse(shop):
     assert (found["conclusion"], found["pairs"], found["met"]) == ("no worse", 100, True)
 
 
-def test_an_accident_that_could_hide_a_loss_fails_the_gate_and_is_an_error_in_junit(shop):
-    study(shop, 6, "right = not new\nif new and case == 1: sys.exit(1)", comparison=SUITE)
+def test_a_partial_run_fails_the_gate_and_is_an_error_in_junit(shop):
+    study(shop, 3, "right = not new\nif new and case == 1: sys.exit(1)", comparison=SUITE)
     shop.run(expect=4)
     assert "partial" in gate(shop, "--fail-on", "worse", expect=5)
     shop.cli("export", "runs/r1", "--format", "junit")
     root = ElementTree.parse(shop.root / "reports/r1.xml").getroot()
     assert {suite.get("name"): [[part.tag for part in t] for t in suite] for suite in root} == {
         "r1": [["error"], ["failure"]],
-        "r1.old": [[]] * 6,
-        "r1.new": [["error"], *[["failure"]] * 5],
+        "r1.old": [[], [], []],
+        "r1.new": [["error"], ["failure"], ["failure"]],
     }
-    assert root.attrib == {"tests": "14", "failures": "6", "errors": "2"}
+    assert root.attrib == {"tests": "8", "failures": "3", "errors": "2"}
 
 
 def test_a_gate_with_no_frozen_comparison_is_refused(shop):

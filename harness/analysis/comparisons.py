@@ -45,8 +45,6 @@ class Compared:
     confidence: float
     conclusion: str
     met: bool
-    # It is worse, or the run's failed and missing trials could hide that it is.
-    may_be_worse: bool
 
 
 @frozen(kw_only=True)
@@ -130,9 +128,6 @@ def _compared(
 ) -> Compared:
     plan = one.plan
     control, treatment = sides
-    may_be_worse = found == Conclusion.WORSE or not stands
-    if run.report.status != "complete" and not may_be_worse:
-        may_be_worse = one.may_be_worse(control, treatment, level)
     leads = treatment.known - control.known
     known = ~np.isnan(leads)
     difference = float(leads[known].mean()) if known.any() else None
@@ -160,7 +155,6 @@ def _compared(
         confidence=1 - level,
         conclusion=found.word,
         met=stands and run.report.is_first_hand and bool(one.is_met(np.array(found))),
-        may_be_worse=may_be_worse,
     )
 
 

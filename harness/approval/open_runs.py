@@ -25,7 +25,7 @@ from harness.records.fields import FORMAT
 from harness.records.lock import Lock
 from harness.records.rebuilt import REBUILT, in_force, rebuilt_among
 from harness.records.statements import Approval, Pin
-from harness.sandbox.stored import recorded_stand_ins
+from harness.sandbox.stored import recorded_rebuilds
 from harness.store import ledger
 from harness.store.folder import RunFolder
 
@@ -148,7 +148,7 @@ def rebuilt_for(
 ) -> tuple[Pin, ...]:
     """The pins under which the run has every environment here, once what is gone is rebuilt."""
     pinned = folder.lock()
-    lock = pinned.with_pins(recorded_stand_ins(pinned, recorded, layout.environments))
+    lock = pinned.with_pins(recorded_rebuilds(pinned, recorded, layout.environments))
     rebuilder = Rebuilder(
         layout=layout,
         builder=builder,

@@ -75,7 +75,7 @@ def with_the_solution(task: GraderTask, result: GraderResult) -> str | None:
     grade = task.grade(result)
     if task.accepts_as_solved(grade):
         return None
-    why = task.own_failure(result.stored(sha256)) or grade.why
+    why = task.own_failure(result.stored(sha256)) or grade.explained
     if result.solution_failure:
         why = f"it {result.solution_failure}"
     return "the reference solution does not pass" + (f": {why}" if why else "")

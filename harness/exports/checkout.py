@@ -13,14 +13,14 @@ from harness.base.disk import DRAFT
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 from harness.records.lock import Tree
-from harness.records.rebuilt import in_force, in_words, with_stand_ins
+from harness.records.rebuilt import in_force, in_words, with_rebuilds
 from harness.records.rows import Row
 from harness.rooms.builds import plain_path_for
 from harness.rooms.environments import Environments, Surroundings
 from harness.rooms.folders import RoomError, remove
 from harness.rooms.making import Recipe, Rooms
 from harness.rules.run_files import UnavailableError
-from harness.sandbox.stored import recorded_stand_ins
+from harness.sandbox.stored import recorded_rebuilds
 from harness.verify.policy import Policy
 from harness.views.blocks import Block, Text
 from harness.views.features import Features
@@ -55,8 +55,8 @@ def check_out(
 ) -> Checkout:
     """Restore a call's room in a new folder. `store` holds the environments that were built."""
     with one_run(path, policy) as run:
-        stand_ins = recorded_stand_ins(run.lock, run.folder.later_pins(), store)
-        here = in_force(with_stand_ins(run.lock, stand_ins))
+        stand_ins = recorded_rebuilds(run.lock, run.folder.later_pins(), store)
+        here = in_force(with_rebuilds(run.lock, stand_ins))
         row, environments = run.row(call), Environments(here.environments, store)
         refuse_inside_a_run(target)
         try:

@@ -1,5 +1,6 @@
 """The files of a build or an image that its user put there, and so may hold the user's keys."""
 
+import re
 import tarfile
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -7,16 +8,17 @@ from pathlib import Path
 from typing import IO
 
 from harness.base import ceilings
-from harness.rules.trees import INSTALLED
 
 # A system's packages and a language's are public, and many bring keys for their own tests.
 _OF_THE_SYSTEM = ("usr/", "lib/", "lib64/", "bin/", "sbin/", "var/lib/", "var/cache/", "etc/ssl/")
 _OF_THE_USER = ("usr/src/", "usr/local/src/", "usr/local/etc/")
-_OF_PACKAGES = {*INSTALLED - {".git"}, "dist-packages", "conda-meta", "pkgs", "registry", "mod"}
+_OF_PACKAGES = re.compile(
+    r"(?:^|/)(?:node_modules|(?:site|dist)-packages|pkg/mod|registry/(?:src|cache)|conda/pkgs)/"
+)
 
 
 def is_a_packages(path: str) -> bool:
-    return not _OF_PACKAGES.isdisjoint(path.split("/")[:-1])
+    return bool(_OF_PACKAGES.search(path))
 
 
 def own_files_of(image: Path) -> Iterator[tuple[str, Iterable[bytes]]]:

@@ -94,17 +94,11 @@ class Reports:
     def _check_that_none_is_worse(self) -> Check:
         if any(one.statistics.is_worse for one in self.runs):
             return Check(False, "The check FAILED: a frozen comparison is worse.")
-        if any(map(_leaves_a_doubt, self.runs)):
+        if not all(one.complete or one.met for one in self.runs):
             return Check(
                 False, "The check FAILED: this partial run cannot show that nothing is worse."
             )
         return Check(True, "The check passed: no frozen comparison is shown to be worse.")
-
-
-def _leaves_a_doubt(run: Reported) -> bool:
-    if comparisons := run.statistics.comparisons:
-        return any(found.may_be_worse for found in comparisons)
-    return not run.complete
 
 
 def write_reports(

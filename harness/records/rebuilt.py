@@ -57,7 +57,7 @@ def versions_of(lock: Lock, later: Iterable[Pin] = ()) -> dict[str, list[Version
     return versions
 
 
-def with_stand_ins(lock: Lock, pins: Iterable[Pin]) -> Lock:
+def with_rebuilds(lock: Lock, pins: Iterable[Pin]) -> Lock:
     """The lock with these pins of rebuilt environments, and no others."""
     return evolve(lock, pins=(*(pin for pin in lock.pins if pin.role != REBUILT), *pins))
 

@@ -24,7 +24,7 @@ def why_gone(lock: Lock, key: str, terms: Environment, store: Path | None) -> st
     return Environments({key: terms}, store).problem(key)
 
 
-def recorded_stand_ins(lock: Lock, later: Iterable[Pin], store: Path | None) -> list[Pin]:
+def recorded_rebuilds(lock: Lock, later: Iterable[Pin], store: Path | None) -> list[Pin]:
     """For each environment, the pin of the newest version that is here, unless that is the first.
 
     `later` are the pins of the run's approvals.

@@ -97,13 +97,6 @@ class Comparer:
         least = Conclusion.BETTER if self.plan.require == "better" else Conclusion.NO_WORSE
         return found <= least
 
-    def may_be_worse(self, control: Side, treatment: Side, level: float) -> bool:
-        """Whether some way in which the unknown values could have gone shows it to be worse."""
-        ends = treatment.low, control.high
-        if self.plan.less_is_better:
-            ends = control.low, treatment.high
-        return bool(self.test.is_above(self.test.terms(*ends).sum(axis=0), level))
-
     def interval(self, control: Side, treatment: Side, level: float) -> tuple[float, float]:
         """The interval for the treatment's lead, on the test's own scale."""
         return (

@@ -12,9 +12,9 @@ from harness.integrity.findings import Finding
 from harness.integrity.layout import Layout
 from harness.pins.building import Builder
 from harness.records.lock import Lock
-from harness.records.rebuilt import REBUILD_ADVICE, in_force, in_words, with_stand_ins
+from harness.records.rebuilt import REBUILD_ADVICE, in_force, in_words, with_rebuilds
 from harness.rules.run_files import UnavailableError
-from harness.sandbox.stored import recorded_stand_ins, why_gone
+from harness.sandbox.stored import recorded_rebuilds, why_gone
 from harness.store.folder import RunFolder
 from harness.store.users import note_use
 from harness.tools.environments.unpacking import unpack_environments
@@ -45,7 +45,7 @@ class Regrader:
             )
         except EvidenceError as error:
             return Finding("fail", str(error), error.code)
-        lock = with_stand_ins(lock, recorded_stand_ins(lock, later, store))
+        lock = with_rebuilds(lock, recorded_rebuilds(lock, later, store))
         try:
             lock = self._with_rebuilt(folder, lock, policy, cases)
         except UnavailableError as error:

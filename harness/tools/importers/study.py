@@ -48,9 +48,6 @@ url = {url}
 key_env = {key_env}
 
 {middle}
-[keep]
-transcripts = true
-
 # These are ceilings, and no forecast. Give `usd` a number, and freeze proposes the prices.
 [limits]
 calls = {calls}

@@ -38,14 +38,14 @@ from harness.plans.written import described, refuse
 from harness.records.fields import FORMAT
 from harness.records.lock import Lock
 from harness.records.plan import Limits, ModelJudge
-from harness.records.rebuilt import REBUILD_ADVICE, in_force, with_stand_ins
+from harness.records.rebuilt import REBUILD_ADVICE, in_force, with_rebuilds
 from harness.records.rows import Judgement
 from harness.records.statements import Pin
 from harness.rules.rescoring import has_answered
 from harness.rules.revisions import newest
 from harness.rules.run_files import RunFiles
 from harness.sandbox.kinds import starting_problems
-from harness.sandbox.stored import recorded_stand_ins
+from harness.sandbox.stored import recorded_rebuilds
 from harness.store import ledger, references
 from harness.store.folder import RunFolder
 from harness.store.users import note_use
@@ -147,8 +147,8 @@ def pin_rescoring(
     _add_evidence(parent, lock, inputs)
 
     graded = [case.id for case in inputs.chosen if case.grader and old.can_be_regraded(case.id)]
-    stand_ins = recorded_stand_ins(old, parent.folder.later_pins(), layout.environments)
-    lock = with_stand_ins(lock, stand_ins)
+    stand_ins = recorded_rebuilds(old, parent.folder.later_pins(), layout.environments)
+    lock = with_rebuilds(lock, stand_ins)
     if builder and graded:
         rebuilder = Rebuilder(
             layout=layout,
