@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import trustme
 
+from paid_work import Study
 from repositories import Repository
 from support import CASE, HARNESS, PLAN, cases, free_port, is_alive, wait_for
 
@@ -216,3 +217,23 @@ def test_a_bug_of_ours_on_a_worker_stops_the_run_with_its_traceback(shop, cluste
         True,
         False,
     )
+
+
+def test_work_outlasts_the_worker_that_is_lost_while_it_grades(shop, cluster):
+    study = Study(shop)
+    shop.corpus([study.graded("c1")])
+    study.plan(runtime={"executable": "agent"})
+    cluster.start()
+    cluster.add_worker("one")
+    study.hold.touch()
+    shop.approve()
+    running = shop.start("run", PLAN, "--cluster", cluster.address)
+    wait_for(lambda: ("grader", "c1") in study.events)
+    cluster.processes["one"].kill()
+    assert running.wait(60) == 4
+    study.hold.unlink()
+    cluster.add_worker("two")
+    cluster.run("--resume")
+    seen = [(row["worker"], row["continues"], row["verdict"]) for row in shop.rows()]
+    assert (seen[-1], len(shop.launches)) == (("two", 1, "correct"), 1)
+    shop.verify()

@@ -200,7 +200,7 @@ def test_a_proxys_password_is_never_stored(shop, password, reason):
 
 def test_a_credential_in_a_plans_address_reaches_the_agent_and_is_never_stored(shop):
     address = "postgres://app:s3cr%2Ft-pw@db/app"
-    env = {"DATABASE": address, "SERVICE_TOKEN": "tok-0123456789", "LOCAL_API_KEY": "dummy"}
+    env = {"DATABASE": address, "SERVICE_TOKEN": "tok-012", "LOCAL_API_KEY": "dummy"}
     shop.agent("""
         given = [os.environ["DATABASE"], sys.argv[1], request()["settings"]["db"]]
         print(given, "s3cr/t-pw", file=sys.stderr)

@@ -55,7 +55,8 @@ def test_each_test_must_be_reported_as_passed(shop, files, verdict, score, said)
     with_pytest(shop)
     row, _ = graded(shop, files)
     assert (row["verdict"], row["score"], row["grader_revision"]) == (verdict, score, "junit-v2")
-    assert row["reason"] is None if said is None else said in row["reason"]
+    why = Project(shop.root).show("runs/r1", 1).why
+    assert row["reason"] is None if said is None else said in why
 
 
 def test_a_required_test_that_was_deselected_has_not_passed(shop):

@@ -329,3 +329,20 @@ def test_a_rescore_with_another_judge_asks_that_judge(shop, system, serve):
     shop.cli("rescore", "runs/r1", "--plan", PLAN, "--as", "r2", "--yes")
     shop.verify("r2")
     assert [shop.rows(run)[0]["verdict"] for run in ("r1", "r2")] == ["wrong", "correct"]
+
+
+def test_a_stop_in_a_grade_that_needs_the_agents_container_says_why_it_runs_again(shop, system):
+    task(shop, "slow", system, test=f"sleep 2; {GREETED}")
+    imported(shop, "harbor", "tasks")
+    amend(shop)
+    shop.cli("build", PLAN, "--yes")
+    shop.approve()
+    running = shop.start("run", PLAN)
+    wait_for((shop.root / "runs/r1/saved/1").exists)
+    running.send_signal(signal.SIGINT)
+    assert running.wait(60) == 4
+    shop.cli("run", PLAN, "--resume")
+    stopped, again = shop.rows()
+    assert "own container" in stopped["reason"]
+    assert (stopped["agent_ending"]["cause"], again["continues"]) == ("finished", None)
+    assert shop.verify().report.spent.calls == 2

@@ -300,7 +300,7 @@ WARNED = [
     ("document-unmentioned", {}, arm(files={"NOTES.md": GUIDE})),
     ("server-not-pinned", {}, arm(runtime=CLAUDE, mcp={"s": {"command": ["../bin/npx"]}})),
     ("runtime-caveat", {}, {"runtime": CLAUDE | {"model": "sonnet"}}),
-    ("key-in-plan", {}, {"runtime": {"env": {"API_KEY": "hunter2hunter2"}}}),
+    ("key-in-plan", {}, {"runtime": {"env": {"API_KEY": "hunter2"}}}),
     ("price-too-low", {}, PRICED | {"runtime": {"model": "gpt-4o"}, "prices": {"gpt-4o": CHEAP}}),
     ("served-as-dearer", {}, PRICED | {"runtime": {"model": "m", "served_as": ["n"]}}),
     ("prompt-caveat " * 3, {"question": "/help"}, {"runtime": CLAUDE}),

@@ -144,7 +144,7 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
         "late": ("correct", {"lib/new": "added", "sum": "changed"}),
     }
     assert found["fixed"]["answer"].split() == ["1", "0"]
-    assert "t.py::test_kept" in found["broke"]["reason"]
+    assert "t.py::test_kept" in Project(shop.root).show("runs/r1", found["broke"]["call"]).why
     assert containers_of(system) == []
     assert any(pin["name"] == "swebench" and pin["sha256"] for pin in shop.lock()["pins"])
 
@@ -153,6 +153,10 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
     assert {one["instance_id"]: one["model_patch"].encode() for one in predictions} == {
         case: shop.blob(row["patch"]["diff"]["sha256"]) for case, row in found.items()
     }
+    export = "export", "runs/r1", "--format", "swebench", "--out", "less"
+    for kind in ("corpus", "outputs"):  # a patch is an output, and quotes the corpus
+        assert shop.problem(*export, "--withhold", kind) == "withheld"
+    assert not (shop.root / "less").exists()
 
 
 @pytest.mark.soak

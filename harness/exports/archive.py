@@ -24,6 +24,7 @@ from harness.integrity.envelopes import open_envelope
 from harness.integrity.keys import Key
 from harness.integrity.signers import Signer, Signers
 from harness.records.statements import Withheld, Withholdable
+from harness.store.withheld import list_of_withheld
 
 
 def write(request: Request) -> Exported:
@@ -131,7 +132,7 @@ def _signed_list(
             f"the list of what is withheld needs a key that may seal: {barred}",
             code="key-may-not-seal",
         )
-    return run.folder.list_of_withheld(files, key)
+    return list_of_withheld(run.folder, files, key)
 
 
 def _contents(withholding: Withholding, withheld: Mapping[str, Withholdable]) -> Iterator[Part]:

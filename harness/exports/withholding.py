@@ -11,10 +11,10 @@ from harness.integrity import layout
 from harness.records.fields import FORMAT
 from harness.records.rows import Row
 from harness.records.statements import Withholdable
+from harness.records.without_text import report_without_text, row_without_text
 from harness.rules.run_files import RunFiles
 from harness.store import references
 from harness.store.secrets import RunSecrets, Secret
-from harness.store.stand_ins import report_without_text, row_without_text
 
 # An agent reads and edits the corpus's files, and a grader quotes its tests.
 _CARRY_THE_CORPUS: tuple[Withholdable, ...] = ("transcripts", "outputs")

@@ -17,6 +17,7 @@ from harness.rules.run_files import RunFiles
 from harness.store.ledger import append_line
 from harness.store.open_run import OpenRun
 from harness.store.secrets import RunSecrets, Secret
+from harness.store.withheld import list_of_withheld
 
 
 class SecretWatch:
@@ -81,7 +82,7 @@ class SecretWatch:
         names = (name for name in sorted(self._ignored) if name in sealed)
         files: dict[str, Withholdable] = {sealed[name]: "secret" for name in names}
         write_whole(
-            self._run.path / layout.WITHHELD, self._run.list_of_withheld(files, self._run.key)
+            self._run.path / layout.WITHHELD, list_of_withheld(self._run, files, self._run.key)
         )
 
     def _warning(self, copies: list[Secret]) -> str:

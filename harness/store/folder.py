@@ -9,7 +9,6 @@ from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
 from harness.integrity import layout
 from harness.integrity.envelopes import Signed
-from harness.integrity.keys import Key, sign
 from harness.integrity.signed_folder import SignedFolder, raw_lines
 from harness.integrity.signers import Signers
 from harness.records.codec import decode
@@ -17,7 +16,7 @@ from harness.records.formats import load_lock, load_rows
 from harness.records.lock import Lock
 from harness.records.project import ProjectFiles
 from harness.records.rows import Row
-from harness.records.statements import Pin, Seal, Withheld, Withholdable
+from harness.records.statements import Pin, Seal
 from harness.rules.run_files import Chunks, RunFiles, UnavailableError
 
 
@@ -84,18 +83,6 @@ class RunFolder(SignedFolder):
             raise UnavailableError("a file with a key" if kind == "secret" else f"the {kind}")
 
         return chunks
-
-    def list_of_withheld(self, files: Mapping[str, Withholdable], key: Key) -> bytes:
-        """The signed list by which the run verifies without the files that have these digests."""
-        seal = self.seal()
-        version, run_id = seal.predicate.version, seal.predicate.run_id
-        # The frozen reader of format 1 knows no such kind as a secret.
-        kinds: dict[str, Withholdable] = {
-            digest: "halted" if kind == "secret" and version == 1 else kind
-            for digest, kind in sorted(files.items())
-        }
-        listed = Withheld(version=version, run_id=run_id, blobs=kinds)
-        return sign(key, listed, {layout.SEAL: seal.sha256})
 
     def check_seal(self, signers: Signers) -> Signed[Seal]:
         """Check enough to trust the files as the operator's word, but not the scores."""

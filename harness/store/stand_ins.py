@@ -1,14 +1,12 @@
-"""Copies of a run's rows and report with no text that an agent, a grader or a case supplied.
+"""The copies of a run's rows and report that have no text.
 
 They are sealed beside the originals, so an export can withhold that text and still verify.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
 
 import attrs
 import msgspec
-from attrs import evolve
 
 from harness.integrity import layout
 from harness.integrity.signed_folder import link
@@ -16,13 +14,11 @@ from harness.records.codec import in_order, pretty
 from harness.records.fields import FORMAT
 from harness.records.formats import load_report
 from harness.records.lock import Lock
-from harness.records.report import Report
-from harness.records.rows import Ending, Grading, Row, Turn
+from harness.records.rows import Row
+from harness.records.without_text import report_without_text, row_without_text
 from harness.rules.run_files import StoredCopy
 from harness.store.folder import RunFolder
 
-T = TypeVar("T")
-WITHHELD = "(withheld)"
 # A row's line leaves these out, since a reader fills them in.
 _EMPTY = {field.name for field in attrs.fields(Row) if field.default in (None, ())}
 
@@ -51,81 +47,3 @@ def _lines(rows: Iterable[Row], lock: Lock, prev: str) -> Iterator[bytes]:
         line = msgspec.json.encode(stated | {"prev": prev}) + b"\n"
         prev = link(line)
         yield line
-
-
-def report_without_text(report: Report) -> Report:
-    return evolve(report, reasons=(WITHHELD,) if report.reasons else ())
-
-
-def row_without_text(row: Row, lock: Lock) -> Row:
-    """The row with its figures, and with only those names that the lock has too."""
-    names = _Names(lock, row.arm)
-    scratch = row.scratch
-    if scratch and scratch.listed_files:
-        scratch = evolve(scratch, listed_files=names.each(scratch.listed_files))
-    return evolve(
-        row,
-        answer=_text(row.answer),
-        extracted=_text(row.extracted),
-        reason=_text(row.reason),
-        ending=_ending(row.ending),
-        agent_ending=row.agent_ending and _ending(row.agent_ending),
-        events=(),
-        events_dropped=row.events_dropped + len(row.events),
-        reads=names.keys(row.reads),
-        outputs=names.keys(row.outputs),
-        left_out=names.each(row.left_out),
-        patch=row.patch and evolve(row.patch, files=names.keys(row.patch.files)),
-        metrics=row.metrics and names.keys(row.metrics),
-        scratch=scratch,
-        turn=row.turn and _turn(row.turn, names),
-        # Last, so that a new grade of the same work moves no other name's number.
-        grading=row.grading and _grading(row.grading, names),
-    )
-
-
-class _Names:
-    """Numbers one row's paths and names, so that the same one is still the same."""
-
-    def __init__(self, lock: Lock, arm: str) -> None:
-        metric = lock.measure.metric if lock.measure else None
-        self._public = (
-            lock.artifact_path(arm),
-            metric,
-            lock.grading.reward_part,
-            "reward",
-            "score",
-        )
-        self._numbers: dict[str, int] = {}
-
-    def of(self, name: str) -> str:
-        if name in self._public:
-            return name
-        return f"(withheld {self._numbers.setdefault(name, len(self._numbers) + 1)})"
-
-    def each(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(map(self.of, names))
-
-    def keys(self, by_name: Mapping[str, T]) -> dict[str, T]:
-        return {self.of(name): value for name, value in by_name.items()}
-
-
-def _text(text: str | None) -> str | None:
-    return None if text is None else WITHHELD
-
-
-def _ending(ending: Ending) -> Ending:
-    return evolve(ending, detail=WITHHELD) if ending.detail else ending
-
-
-def _grading(grading: Grading, names: _Names) -> Grading:
-    scores = grading.scores and names.keys(grading.scores)
-    return evolve(grading, scores=scores, set_aside=names.each(grading.set_aside))
-
-
-def _turn(turn: Turn, names: _Names) -> Turn:
-    carried = turn.carried and tuple(
-        evolve(one, path=names.of(one.path), into=names.each(one.into)) for one in turn.carried
-    )
-    found, changes = names.keys(turn.found), names.keys(turn.changes)
-    return evolve(turn, found=found, changes=changes, carried=carried)
