@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness import Project
 from harness.grading.stated import stated_scores
 from harness.grading.suites.reports import FirstRevision, NamedReport, Place
 from support import PLAN, PYTHON, ROOT, python_with_pytest
