@@ -32,8 +32,9 @@ CODEX = HERE.parent / ".tools/codex-0.177.3/node_modules/.bin/codex"
 
 def trials() -> Iterator[Line]:
     corpus = study(1000) / "corpus/c.json"
-    ours, bare = medians(
+    ours, keeping, bare = medians(
         lambda: run(study(1000))[0],
+        lambda: run(study(1000, keep={}))[0],
         lambda: timed(sys.executable, HERE / "bare_loop.py", corpus, "rows")[0],
     )
     yield Line(
@@ -48,6 +49,12 @@ def trials() -> Iterator[Line]:
         f"{inspect:.1f} s; {inspect / ours:.1f}x ours",
         "at least 5x",
         inspect >= 5 * ours,
+    )
+    yield Line(
+        "the same, with steps and files kept",
+        f"{keeping:.2f} s; {keeping / inspect:.0%} of Inspect's",
+        "at most half",
+        keeping <= inspect / 2,
     )
     root = study(10_000)
     seconds, megabytes = run(root)

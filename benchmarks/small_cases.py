@@ -13,7 +13,10 @@ from timing import PLAN
 
 
 def study(cases: int, runtime: dict[str, Any] | None = None, **changes: Any) -> Path:
-    """An approved plan whose cases each have a prompt and a 1 KB file of their own."""
+    """An approved plan whose cases each have a prompt and a 1 KB file of their own.
+
+    Like its baselines it keeps no steps or files, unless it is given a `keep`.
+    """
     root = Path(tempfile.mkdtemp(dir="."))
     project = Project(root)
     project.init()
@@ -34,6 +37,7 @@ def study(cases: int, runtime: dict[str, Any] | None = None, **changes: Any) -> 
         "kind": "study",
         "corpus": "../corpus/c.json",
         "runtime": runtime or {"adapter": "command", "executable": "/bin/cat", "args": ["a.txt"]},
+        "keep": {"transcripts": False, "room": False},
         "limits": limits | {"tokens": "unmetered", "usd": "unpriced"},
     }
     (root / PLAN).write_text(tomlkit.dumps(plan | changes))

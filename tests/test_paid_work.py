@@ -130,6 +130,27 @@ def test_a_grader_that_never_works_leaves_the_choice_of_sealing_to_the_user(shop
     assert (len(shop.launches), tally.correct, tally.missing) == (2, 1, 1)
 
 
+def test_one_answer_that_no_judge_scores_does_not_void_a_study_that_may_stop_early(shop, serve):
+    def judge(asked):
+        answer = json.loads(asked.dialect.history(asked.body)[-1]["content"])["answer"]
+        return asked.say("No." if answer == "odd" else json.dumps({"score": int(answer == "new")}))
+
+    shop.agent("answer('new' if 'new' in request()['prompt'] else 'old' if launch > 2 else 'odd')")
+    shop.corpus([Study.judged(None, f"c{number}") for number in range(20)])
+    judged = {"model": "j", "rubric": "Is it right?", "provider": serve(judge).provider}
+    shop.plan(kind="study", arms=ARMS, judge=judged, comparison=COMPARED | {"stop": "early"})
+    assert not shop.run(expect=4).json["sealed"]
+    assert shop.cli("run", PLAN, "--resume", "--json", expect=4).json["report"]["early_stop"]
+    assert checked(shop) == (0, [("better", True)])
+
+
+def test_the_limit_on_calls_is_not_blamed_while_only_a_grade_is_left(shop, study):
+    shop.corpus([study.graded("c1")])
+    study.plan(limits={"calls": 1})
+    study.stopped_in_grading(signal.SIGINT)
+    assert shop.cli("status", "runs/r1", "--json").json["next_step"].endswith("--resume")
+
+
 def test_a_later_submission_follows_work_that_was_graded_from_storage(shop):
     study = Study(shop, agent="launch == 1 and open('work.txt', 'w').write('not yet')")
     case = study.graded("c1")
@@ -222,9 +243,18 @@ def test_a_test_cannot_be_changed_unseen_by_making_it_too_large_to_store(shop, n
     assert [(row["tests_changed"], row["needs_review"]) for row in shop.rows()] == [(True, True)]
 
 
-def test_a_failure_on_a_stored_room_that_lacks_a_file_is_not_the_agents(shop):
-    study = Study(shop, agent=UNSTORABLE["a large file"][0])
-    shop.corpus([study.graded("c1", first="test -e build.bin && ")])
+@pytest.mark.parametrize(
+    ("left", "needed"),
+    [
+        (UNSTORABLE["a large file"][0], "test -e build.bin"),
+        ("os.mkfifo('pipe')", "test -p pipe"),
+        ("os.link('work.txt', 'same')", "test same -ef work.txt"),
+        ("open('app', 'w').write('\\0' + os.getcwd())", 'grep -q "$(pwd -P)" app'),
+    ],
+)
+def test_a_failure_on_a_room_that_was_not_stored_exactly_is_not_the_agents(shop, left, needed):
+    study = Study(shop, agent=left)
+    shop.corpus([study.graded("c1", first=f"{needed} && ")])
     study.plan()
     study.stopped_in_grading(signal.SIGINT)
     shop.cli("run", PLAN, "--resume", expect=4)
@@ -254,21 +284,22 @@ def test_a_study_keeps_steps_and_files_unless_it_says_otherwise(shop, plan, kept
 
 @pytest.mark.parametrize("moved", ["project", "parent"])
 def test_a_run_follows_its_project_when_that_is_renamed(shop, moved):
-    shop.root = shop.root.rename(shop.folder / "first")
     (shop.folder / "parent").mkdir()
     shop.root = shop.root.rename(shop.folder / "parent/project")
     old = shop.root if moved == "project" else shop.root.parent
     new = old.with_name("renamed")
-    shop.agent(f"launch == 1 and os.rename({str(old)!r}, {str(new)!r}); answer('8080')", "../../a")
-    shop.corpus([CASE, CASE | {"id": "second"}])
-    shop.plan(kind="study", runtime={"executable": str(shop.folder / "a")})
+    study = Study(shop, agent=f"launch == 1 and os.rename({str(old)!r}, {str(new)!r})")
+    shop.write("graders/check", "test -s work.txt")
+    graded = {"expected": {"grader": {"command": ["/bin/sh", "../graders/check"]}}}
+    shop.corpus([study.judged(name) | graded for name in ("c1", "c2")])
+    study.plan()
     left_open = shop.run(expect=4).json
 
     assert not old.exists()
     shop.root = new if moved == "project" else new / "project"
     assert left_open["next_steps"][0] == f"harness run {PLAN} --resume"
     shop.cli("run", PLAN, "--resume")
-    assert (len(shop.launches), shop.verify().report.status) == (2, "complete")
+    assert (len(shop.launches), shop.verify().report.arms["default"].correct) == (2, 2)
 
 
 # One accident.

@@ -4,9 +4,11 @@ import base64
 import hashlib
 import json
 import shutil
+import signal
 import subprocess
 import tarfile
 import zipfile
+from contextlib import suppress
 
 import pytest
 
@@ -15,6 +17,7 @@ from harness import HarnessError, Project
 from harness.exports.exporting import FORMATS
 from harness.records.codec import field_names
 from harness.records.rows import Row
+from paid_work import Study
 from repositories import Repository, shell_agent
 from support import CASE, FORMAT_2, PLAN, PROVIDER_KEY, program
 from teams import BOTH, deal
@@ -215,10 +218,10 @@ def test_every_field_of_a_row_is_known_to_be_free_of_text_or_is_replaced_in_its_
     kept = """version call case arm repeat step attempt submission started worker origin input team
         round handed continues seconds waited lingered answer_cut models_seen helper_models
         provider_ids reported reported_by_helpers tokens_at_least usd_estimate tools_used treatments
-        denied named_outside context room logs trajectory judgement series resources scrubbed
-        outcome cause counted verdict score grader_revision near_miss model usage judge_usage
-        charged context_differs repeated_ids unchanged flags passed proof cheated needs_review
-        tests_changed timed_out_patterns elapsed prev"""
+        denied named_outside context room room_is_exact logs trajectory judgement series resources
+        scrubbed outcome cause counted verdict score grader_revision near_miss model usage
+        judge_usage charged context_differs repeated_ids unchanged flags passed proof cheated
+        needs_review tests_changed timed_out_patterns elapsed prev"""
     replaced = """answer extracted reason ending agent_ending events events_dropped reads outputs
         left_out patch metrics scratch turn grading"""
     assert set(field_names(Row)) == {*kept.split(), *replaced.split()}
@@ -341,6 +344,73 @@ def test_a_key_is_kept_out_of_git_while_its_run_is_still_open(shop):
     assert "runs/r1/calls.jsonl" in shop.git("ls-files")
     with pytest.raises(subprocess.CalledProcessError):
         shop.git("grep", "--cached", a_key("early"))
+
+
+def in_git(shop, text):
+    shop.git("add", "runs")
+    with suppress(subprocess.CalledProcessError):
+        return shop.git("grep", "--cached", "-l", text).split()
+    return []
+
+
+def test_rows_that_git_already_tracks_are_taken_from_it_once_they_hold_a_key(shop):
+    shop.corpus([CASE, CASE | {"id": "second"}])
+    shop.agent(f"answer({a_key('later')[::-1]!r}[::-1] if launch == 2 else '')")
+    shop.plan(kind="study", limits={"calls": 2, "tokens": 100, "tokens_per_call": 100})
+    shop.run(expect=4)
+    shop.commit_all()
+    shop.cli("approve", PLAN, "--extend", "--tokens", 1000, "--yes")
+    shop.cli("run", PLAN, "--resume")
+    assert in_git(shop, a_key("later")) == []
+
+
+def test_a_key_in_a_lock_keeps_the_whole_run_out_of_git(shop):
+    shop.git("init", "-q")
+    assert "whole run" in shop.cli("exec", "--", "echo", a_key("argument")).err
+    assert in_git(shop, a_key("argument")) == []
+
+
+def test_a_key_in_work_that_a_crash_leaves_behind_is_kept_out_of_git(shop):
+    study = Study(shop, agent=f"key = {a_key('left')[::-1]!r}[::-1]; print(key); case += ' ' + key")
+    shop.corpus([study.graded("c1")])
+    study.plan()
+    shop.git("init", "-q")
+    study.stopped_in_grading(signal.SIGKILL)
+    assert in_git(shop, a_key("left")) == []
+
+
+def test_a_password_is_found_in_earlier_calls_once_a_later_one_shows_what_it_is(shop):
+    password = "tulip-and-marmalade"
+    shop.corpus([CASE, CASE | {"id": "second"}])
+    shop.agent(f"""
+        word = {password[::-1]!r}[::-1]
+        answer(word) if launch == 1 else open(".env", "w").write(f"PASSWORD={{word}}")
+    """)
+    shop.plan(kind="study")
+    shop.git("init", "-q")
+    shop.run(expect=None)
+    assert in_git(shop, password) == []
+
+
+def test_a_seal_does_not_quote_the_agent_whose_failure_stopped_the_run(shop):
+    shop.corpus([CASE, CASE | {"id": "second"}])
+    shop.agent(f"sys.exit({marker('quoted')[::-1]!r}[::-1])")
+    shop.plan(kind="study", limits={"tokens": 1000})
+    assert marker("quoted") in shop.run(expect=4).text
+    shop.cli("seal", "runs/r1", expect=None)
+    shop.cli("export", "runs/r1", "--withhold", "corpus")
+    assert marker("quoted").encode() not in published(shop.root / "reports/r1.tar.gz")
+
+
+def test_a_corpus_that_git_ignores_whole_loses_only_a_file_of_variables_with_a_key(shop):
+    files = {"answer_key.json": "{}", "test.pem": a_key("pem"), "ports.env": "PORT=80"}
+    for name, text in (files | {".env": f"TOKEN={a_key('env')}"}).items():
+        shop.write(f"corpus/task/{name}", text)
+    shop.write(".gitignore", "corpus/\n")
+    shop.git("init", "-q")
+    shop.corpus([CASE | {"files": [{"path": "task", "source": "task"}]}])
+    shop.cli("freeze", PLAN)
+    assert shop.lock()["sources"]["task"].keys() == files.keys()
 
 
 def test_the_key_that_signs_is_scrubbed_wherever_it_lies(shop):

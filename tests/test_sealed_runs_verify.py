@@ -100,7 +100,7 @@ def test_a_slow_check_of_the_pins_just_before_the_limit_launches_nothing_past_it
         monkeypatch.setenv(name, value)
     drift = PinSet.drift
     monkeypatch.setattr(
-        PinSet, "drift", lambda pins, **how: time.sleep(3 * len(shop.rows())) or drift(pins, **how)
+        PinSet, "drift", lambda pins: time.sleep(3 * len(shop.rows())) or drift(pins)
     )
     project = Project(shop.root)
     assert not project.run(PLAN).sealed

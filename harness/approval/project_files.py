@@ -15,7 +15,7 @@ from harness.approval.approving import ApprovedPlan
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_file
 from harness.base.paths import resolve
-from harness.base.scrub import PRIVATE_NAME, Scrubber, url_credentials
+from harness.base.scrub import Scrubber, url_credentials
 from harness.integrity.layout import Layout
 from harness.pins.hashing import link_digest
 from harness.pins.pinning import PinnedPlan
@@ -38,6 +38,11 @@ _WELL_KNOWN = re.compile(r"(?:python|pypy)[\d.]*|node|deno|bun|bash|ruby|perl|bw
 _SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl")
 # People pin files that they would not publish. These tell such a file by its name or its content.
 _HIDDEN = re.compile(r"\.(?!git(?:ignore|attributes|keep)$|python-version$|editorconfig$)[^.].*")
+_PRIVATE_NAME = re.compile(
+    r"auth\.json|.*\.(?:env|key|p12|pfx)"
+    r"|(?:.*[._-])?(?:secret|credential|password|token|key)s?(?:\.(?:json|txt|toml|ya?ml|ini))?",
+    re.IGNORECASE,
+)
 _KEY = re.compile(
     rb"PRIVATE KEY-----|\b(?:sk-[\w-]{32,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|hf_\w{30,}"
     rb"|AKIA[A-Z0-9]{16}|AIza[\w-]{35}|xox[bap]-[\w-]{20,})"
@@ -195,7 +200,7 @@ class _Keeper:
         parts = path.relative_to(self._root).parts if in_project else (path.name,)
         # A script may well be called `count-tokens`.
         telling = parts[:-1] if is_script else parts
-        return any(map(_HIDDEN.fullmatch, parts)) or any(map(PRIVATE_NAME.fullmatch, telling))
+        return any(map(_HIDDEN.fullmatch, parts)) or any(map(_PRIVATE_NAME.fullmatch, telling))
 
 
 def _kept_links(folder: Path, parts: Mapping[str, str]) -> dict[str, str]:

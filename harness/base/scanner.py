@@ -13,27 +13,23 @@ from typing import Any, NamedTuple
 from harness.base.scrub import MARK, SECRET_NAME, is_placeholder, json_forms
 
 # The other rules of detect-secrets go by a word or by entropy alone, and match most source code.
+# Its rule for Discord makes the scan of base64 a hundred times slower.
 _THEIR_RULES = (
     *("AWS Access Key", "Azure Storage Account access key", "Basic Auth Credentials"),
-    *(
-        "Discord Bot Token",
-        "GitHub Token",
-        "GitLab Token",
-        "JSON Web Token",
-        "Mailchimp Access Key",
-    ),
+    *("GitHub Token", "GitLab Token", "JSON Web Token", "Mailchimp Access Key"),
     *("NPM tokens", "OpenAI Token", "Private Key", "PyPI Token", "SendGrid API Key", "Slack Token"),
     *("Square OAuth Secret", "Stripe Access Key", "Telegram Bot Token", "Twilio API Key"),
 )
+_SECRET_NAMES = r"(?:API_?KEY|(?:ACCESS|SECRET|PRIVATE)_KEY|TOKEN|SECRET|PASSWORD|PASSWD)"
+_QUOTE = r"""(?:\\?["'])"""
+_IS_SET_TO = f"{_QUOTE}? *[=:] *"
 # It has none for most providers of models, nor for a variable that is set to a random value.
 _OWN_RULES = {
     "Model Provider's Key": r"sk-(?:proj|svcacct|admin|ant|or)-[\w-]{20,}",
     "API Key": r"(?:sk-|gsk_|xai-|pplx-)[\w-]{20,}|AIza[\w-]{35}",
     "Access Token": r"(?:github_pat_\w{30,}|(?:hf|npm)_[A-Za-z0-9]{30,})",
-    "Secret Variable": (
-        r"(?:API_?KEY|(?:ACCESS|SECRET|PRIVATE)_KEY|TOKEN|SECRET|PASSWORD|PASSWD)"
-        r"""\\?["']? ?[=:] ?\\?["']?([\w+/=-]{16,})"""
-    ),
+    "Secret Variable": rf"{_SECRET_NAMES}{_IS_SET_TO}{_QUOTE}?([\w+/=-]{{16,}})",
+    "Secret Setting": rf"(?i)(?:api_?key|client_?secret){_IS_SET_TO}{_QUOTE}([\w+/=-]{{20,}})",
 }
 _LOOKAROUND = re.compile(r"\(\?<?[=!][^()]*\)")
 _KEY_MATERIAL = re.compile(rb"(?:[A-Za-z0-9+/]{40,}\s*){1,4}")
@@ -44,6 +40,7 @@ _TEMPLATE = re.compile(rb"[{}<>%$*]")
 # Keys are shorter than this, so one that lies across two pieces is whole in their overlap.
 _OVERLAP = 1024
 _LEAST_CHARACTERS = 8
+_LONGER_THAN_A_WORD = 15
 _ZLIB_HEADER = re.compile(rb"\x78[\x01\x5e\x9c\xda]")
 # It inflates to a thousand times as much at most.
 _DEFLATED_PIECE = 4096
@@ -80,27 +77,43 @@ def inflated(git_objects: bytes) -> Iterator[bytes]:
 
 class Scanner:
     def __init__(self) -> None:
-        # The values that files of variables gave to secret names, in each form that they may take.
+        # The secrets that files of variables have set, by each form that they may take.
         self._known: dict[bytes, bytes] = {}
 
-    def learn(self, env_file: bytes) -> None:
-        """From now on, the secrets that a file of variables sets are found too."""
-        for name, value in _SETTING.findall(env_file.decode(errors="replace")):
-            is_plain = len(value) < _LEAST_CHARACTERS or value.startswith(("$", "<", "[", "/", "."))
-            if SECRET_NAME.fullmatch(name) and not (is_plain or is_placeholder(value)):
-                forms = (form for quoted in json_forms(value) for form in json_forms(quoted))
-                self._known |= {form.encode(): value.encode() for form in forms}
+    def learn(self, env_file: bytes) -> bool:
+        """From now on, find this file's secrets in others too. False if none of them is new."""
+        before = len(self._known)
+        for value in _secrets_set_in(env_file):
+            if _if_random(value) or len(value) >= _LONGER_THAN_A_WORD:
+                once = json_forms(value.decode())
+                self._known |= {form.encode(): value for text in once for form in json_forms(text)}
+        return len(self._known) > before
 
-    def hits(self, chunks: Iterable[bytes]) -> set[Hit]:
+    def hits(self, chunks: Iterable[bytes], *, sets_variables: bool = False) -> set[Hit]:
+        """In a file that `sets_variables`, any password counts, even if it is a plain word."""
         found: set[Hit] = set()
         before = b""
         for chunk in chunks:
             data = before + chunk
             found.update(_hits_in(data))
-            known = (value for form, value in self._known.items() if form in data)
-            found.update(Hit("Secret Variable", value) for value in known)
+            values = [value for form, value in self._known.items() if form in data]
+            if sets_variables:
+                values += _secrets_set_in(data)
+            found.update(Hit("Secret Variable", value) for value in values)
             before = data[-_OVERLAP:]
         return found
+
+
+def _secrets_set_in(env_file: bytes) -> Iterator[bytes]:
+    for name, text in _SETTING.findall(env_file.decode(errors="replace")):
+        value = text.encode()
+        if text.startswith(("$", "<", "[", "/", ".")) or is_placeholder(text):
+            continue
+        # Many a name that ends in _KEY is that of a column or a cache.
+        if re.search(f"(?i){_SECRET_NAMES}$", name) or (
+            SECRET_NAME.fullmatch(name) and _if_random(value)
+        ):
+            yield value
 
 
 @cache
@@ -155,6 +168,21 @@ def _if_random(value: bytes | None) -> bytes | None:
     return value if re.search(rb"\d", value) and re.search(rb"[A-Za-z]", value) else None
 
 
+def _providers_key(found: Any, data: bytes) -> bytes | None:
+    """Even joined to a word it is a key, unless it is all words, as in flask-admin-list-view."""
+    longest = max(re.split(rb"[-_]", found[0]), key=len)
+    return found[0] if len(longest) >= _LONGER_THAN_A_WORD and _if_random(longest) else None
+
+
+def _amazons_key(found: Any, data: bytes) -> bytes | None:
+    return (_varied if found[0].startswith(b"AKIA") else _whole_word)(found, data)
+
+
+def _set_value(found: Any, data: bytes) -> bytes | None:
+    is_a_call = data[found.end() : found.end() + 1] == b"("
+    return None if is_a_call else _if_random(found[1])
+
+
 def _password(found: Any, data: bytes) -> bytes | None:
     value: bytes = found[1]
     is_made_up = _TEMPLATE.search(value) or is_placeholder(value.decode(errors="replace"))
@@ -174,10 +202,13 @@ def _web_token(found: Any, data: bytes) -> bytes | None:
 
 
 _VALUE_BY_RULE: dict[str, Callable[[Any, bytes], bytes | None]] = {
-    **dict.fromkeys(("Discord Bot Token", "Telegram Bot Token", "Twilio API Key"), _whole_word),
+    **dict.fromkeys(("Telegram Bot Token", "Twilio API Key"), _whole_word),
     "API Key": lambda found, data: _if_random(_whole_word(found, data)),
+    "AWS Access Key": _amazons_key,
+    "Model Provider's Key": _providers_key,
     "Basic Auth Credentials": _password,
     "JSON Web Token": _web_token,
     "Private Key": _private_key,
-    "Secret Variable": lambda found, _: _if_random(found[1]),
+    "Secret Setting": _set_value,
+    "Secret Variable": _set_value,
 }

@@ -25,12 +25,6 @@ _IN_A_QUERY = re.compile(r"[?&][\w-]*(?:key|token|secret|password|sig|signature)
 # A shorter text before an address's @, with no password, is the name of a user.
 _SHORTEST_TOKEN = 16
 SECRET_NAME = re.compile(r".*(?:API_?KEY|_KEY|TOKEN|SECRET|PASSWORD|PASSWD)", re.IGNORECASE)
-# Of a file that people keep secrets in.
-PRIVATE_NAME = re.compile(
-    r"auth\.json|.*\.(?:env|key|p12|pfx)"
-    r"|(?:.*[._-])?(?:secret|credential|password|token|key)s?(?:\.(?:json|txt|toml|ya?ml|ini))?",
-    re.IGNORECASE,
-)
 
 
 def is_placeholder(value: str) -> bool:

@@ -19,6 +19,11 @@ from harness.rooms.environments import SetUpChangedError
 from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.sandbox.base import SandboxError
 
+# Unlike the cause "grader", this one is not tried again.
+_FAILS_AS_STORED = Ending(
+    "room", "it fails, but its room could not be stored exactly as it was left"
+)
+
 
 @contextmanager
 def make_call(
@@ -82,5 +87,5 @@ def _grade_again(context: CallContext, work: Observation) -> Observation:
     call.control.await_release()
     if spec.grader is None or spec.room_of_work is None:
         return work  # it is for the judge
-    # Unlike the cause "grader", "room" is not tried again.
-    return graded_from_storage(work, spec.room_of_work, context.grader(spec.grader), call, "room")
+    doubt = None if work.room_is_exact else _FAILS_AS_STORED
+    return graded_from_storage(work, spec.room_of_work, context.grader(spec.grader), call, doubt)

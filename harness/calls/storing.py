@@ -17,6 +17,7 @@ from harness.rooms.folders import RoomError, RoomLimits
 from harness.rooms.making import Room
 from harness.rooms.snapshots import Contents, Snapshot
 from harness.rules.calls.causes import GRADED_ALL_THE_SAME, OUTCOME
+from harness.rules.trees import difference
 from harness.sandbox.base import ALL_UNKEPT, SandboxError, Session, Unkept
 
 
@@ -41,8 +42,9 @@ class Storing:
                 seen = probe.keep(seen, self._contents)
             has_work = is_completed or (ran and cause in GRADED_ALL_THE_SAME)
             if self._room and has_work and (self._needs_the_room() or self._context.lock.keep.room):
-                whole = self._snapshot(self._room, seen.answer)
-                seen = with_left_out(evolve(seen, room=self._stored(whole)), whole.tree)
+                whole, is_exact = self._snapshot(self._room, seen.answer)
+                seen = evolve(seen, room=self._stored(whole), room_is_exact=is_exact)
+                seen = with_left_out(seen, whole.tree)
                 seen, submission = self._with_its_patch(seen, whole)
         except (RoomError, SandboxError) as error:
             if is_completed or any(probe.needs_room(cause) for probe in probes):
@@ -63,7 +65,8 @@ class Storing:
         cause = error.cause if isinstance(error, SandboxError) else "room"
         return Ending(cause, self._context.scrubber.text(str(error)))
 
-    def _snapshot(self, room: Room, answer: str | None) -> Submission:
+    def _snapshot(self, room: Room, answer: str | None) -> tuple[Submission, bool]:
+        """The room as it is stored, and whether that is exactly as it was left."""
         snapshot = Snapshot(
             room.path, room.staged, self._contents, room.around.real_folder, RoomLimits()
         )
@@ -75,10 +78,15 @@ class Storing:
             tree, self._unkept = room.full_start, ALL_UNKEPT  # no grade rests on it
         left_out = filter(self._contents.can_store, self._unkept.left_out)
         tree = evolve(tree, left_out=(*tree.left_out, *left_out))
-        return Submission(self._context.site, room, tree, snapshot.newest, answer, self._session)
+        stored = Submission(self._context.site, room, tree, snapshot.newest, answer, self._session)
+        return stored, snapshot.is_exact and not tree.left_out
 
     def _stored(self, submission: Submission) -> str:
-        context, tree = self._context, submission.room.as_stored(submission.tree)
+        context, room = self._context, submission.room
+        if self._needs_the_room():
+            tree = room.as_stored(submission.tree)
+        else:  # most such rooms are as they began, and then share one small blob
+            tree = difference(room.full_start, submission.tree)
         for digest in context.spec.inline.intersection(e.sha256 for e in tree.files.values()):
             context.put(context.content(digest))
         removed = (*tree.removed, *filter(self._contents.can_store, self._unkept.removed))

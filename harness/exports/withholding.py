@@ -15,6 +15,7 @@ from harness.records.without_text import report_without_text, row_without_text
 from harness.rules.run_files import RunFiles
 from harness.store import references
 from harness.store.secrets import RunSecrets, Secret
+from harness.verify.provenance import stored_seal
 
 # An agent reads and edits the corpus's files, and a grader quotes its tests.
 _CARRY_THE_CORPUS: tuple[Withholdable, ...] = ("transcripts", "outputs")
@@ -29,7 +30,7 @@ class Withholding:
         self._sealed = run.folder.seal().subjects
         self.secrets = RunSecrets(run.folder, run.run_files)
         for row in run.rows:
-            self.secrets.add(row)
+            self.secrets.add(row.call, row)
         self.secrets.release(release, run.rows)
         # The keys that were withheld, each by its first path.
         self.found: dict[str, Secret] = {}
@@ -85,6 +86,8 @@ class Withholding:
                     chosen[digest] = "secret"
                 else:
                     self.exposed.append(f"{secret} seems to hold a key, and cannot be withheld")
+        if in_a_seal := self.secrets.in_bytes(layout.SEAL, self._reasons_for_stopping()):
+            self.exposed.append(f"{in_a_seal} seems to hold a key, and cannot be withheld")
         # The rows and the report quote each other, and a rescored run's are held to its parent's.
         with_stand_ins = [self._sealed[n] for n in self._sealed if self._has_stand_in(n)]
         if kind := next(filter(None, map(chosen.get, with_stand_ins)), None):
@@ -145,13 +148,21 @@ class Withholding:
         if not self._has_stand_in(layout.ROWS):
             answers = counted_noun(sum(bool(row.answer) for row in self.run.rows), "answer")
             self.exposed.append(
-                f"an earlier release made it, so its rows and report cannot be withheld. They hold "
-                f"{answers}, the paths of files, error messages and the names of failed tests"
+                "an earlier release made it, so its rows, report and seal cannot be withheld. "
+                f"They hold {answers}, the paths of files, error messages and the names of "
+                "failed tests"
             )
         for other in lock.other_runs:
             if not self._has_stand_in(f"{layout.BLOBS}/{other.rows}"):
                 self.exposed.append(f"it holds the rows of {other.run_id}, with their answers")
         return chosen
+
+    def _reasons_for_stopping(self) -> Iterator[bytes]:
+        """An earlier release quoted its agents in a seal, where no scan of the bytes finds that."""
+        run = self.run
+        others = (stored_seal(run.run_files, other) for other in run.lock.other_runs)
+        for seal in (run.folder.seal(), *others):
+            yield f"{seal.predicate.stopped}\n".encode()
 
     def _secrets_in(self, name: str) -> Iterable[Secret]:
         if name.startswith(f"{layout.BLOBS}/"):

@@ -22,8 +22,8 @@ _RUN_IN_PLACE = {
     *("grader", "grader package"),
 }
 
-# The roles of the pins that a run has its own copies of, and never reads again.
-_COPIED = {"plan", "corpus", "source", "repository", "arm file", "artifact", "run"}
+# An agent may start these at any time, and finds them only at the paths where they were pinned.
+_NEEDED_IN_PLACE = ("tool", "server", "server file")
 
 
 class PinSet:
@@ -131,17 +131,17 @@ class PinSet:
             for pin in pins
         )
 
-    def drift(self, *, but_for_copies: bool = False) -> list[Difference]:
+    def drift(self, *, place_of: Callable[[str], str] = str) -> list[Difference]:
         """What has changed since the pins were taken. It costs one `stat` a file if nothing has.
 
-        Bytecode that could stand in for a pinned source is removed on the way.
+        Bytecode that could stand in for a pinned source is removed on the way. `place_of`
+        says where a path lies now, if the project has moved.
         """
         found: list[Difference] = []
         with self._guard:
             for label, (measure, stamps) in self._watched.items():
-                if but_for_copies and self.pins[label].role in _COPIED:
-                    continue
-                if any(stamp_of(path) != stamp for path, stamp in stamps.items()):
+                now = str if self.pins[label].role in _NEEDED_IN_PLACE else place_of
+                if any(stamp_of(now(path)) != stamp for path, stamp in stamps.items()):
                     found += self._measured_again(label, measure, stamps)
             for path in self.bytecode.sweep():
                 name = f"bytecode ({shown(Path(path))})"

@@ -1,16 +1,19 @@
 """The secret files that git ignores in a folder which a plan puts into rooms."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from harness.base.digests import file_chunks
 from harness.base.scanner import Scanner, is_env_file
-from harness.base.scrub import PRIVATE_NAME
 from harness.rooms.git import GitError, Repository
 from harness.rules.trees import INSTALLED
 
 _IGNORED = ("ls-files", "--others", "--ignored", "--exclude-standard", "-z")
+_OF_SECRETS = re.compile(
+    r"\.netrc|auth\.json|(?:secrets|credentials)(?:\.(?:json|txt|toml|ya?ml|ini))?|.*\.(?:p12|pfx)"
+)
 
 
 class IgnoredSecrets:
@@ -27,13 +30,11 @@ class IgnoredSecrets:
         ignored = [path for path in self._ignored[asked] if path.is_relative_to(folder)]
         if not ignored:
             return []
-        # Where git ignores a whole corpus, that says nothing of the test keys in its tasks.
-        is_all_ignored = _is_ignored(folder)
-        return [
-            path.relative_to(folder).as_posix()
-            for path in ignored
-            if _has_a_secret_name(path) or (not is_all_ignored and _holds_a_key(path))
-        ]
+        if _is_ignored(folder):  # as a whole corpus may be, which says nothing of any one file
+            secret = (path for path in ignored if is_env_file(path.name) and _holds_a_key(path))
+        else:
+            secret = (path for path in ignored if _has_a_secrets_name(path) or _holds_a_key(path))
+        return [path.relative_to(folder).as_posix() for path in secret]
 
 
 def _ignored_in(folder: Path) -> list[Path]:
@@ -50,10 +51,11 @@ def _is_ignored(folder: Path) -> bool:
     return False
 
 
-def _has_a_secret_name(path: Path) -> bool:
-    return is_env_file(path.name) or bool(PRIVATE_NAME.fullmatch(path.name))
+def _has_a_secrets_name(path: Path) -> bool:
+    return is_env_file(path.name) or bool(_OF_SECRETS.fullmatch(path.name))
 
 
 def _holds_a_key(path: Path) -> bool:
-    is_installed = not INSTALLED.isdisjoint(path.parts)  # packages bring test keys of their own
-    return not is_installed and path.is_file() and bool(Scanner().hits(file_chunks(path)))
+    if not (path.is_file() and INSTALLED.isdisjoint(path.parts)):  # packages bring test keys
+        return False
+    return bool(Scanner().hits(file_chunks(path), sets_variables=is_env_file(path.name)))

@@ -362,6 +362,8 @@ class Observation:
     room: Digest | None = None
     # The first of the paths that could not be stored.
     left_out: tuple[str, ...] = ()
+    # False if the stored room comes back otherwise, as one with a pipe or a hard link does.
+    room_is_exact: bool | None = None
     outputs: dict[str, Output] = Factory(dict)
     logs: dict[Literal["stdout", "stderr"], Kept] = Factory(dict)
     trajectory: Digest | None = None

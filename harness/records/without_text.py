@@ -7,10 +7,23 @@ from attrs import evolve
 
 from harness.records.lock import Lock
 from harness.records.report import Report
-from harness.records.rows import Ending, Grading, Row, Turn
+from harness.records.rows import Cause, Ending, Grading, Row, Turn
 
 T = TypeVar("T")
 WITHHELD = "(withheld)"
+_IN_OUR_OWN_WORDS: tuple[Cause, ...] = (
+    *("signal", "crash", "budget", "allowance", "queue", "suspended"),
+    *("seconds", "tokens", "requests", "messages", "model", "price", "context", "drift"),
+)
+
+
+def without_quotes(sentence: str, rows: Iterable[Row]) -> str:
+    """The sentence with a call's cause in place of each reason that may quote a program."""
+    quoting = (row for row in rows if row.reason and row.cause not in _IN_OUR_OWN_WORDS)
+    causes = {str(row.reason): row.cause for row in quoting if str(row.reason) in sentence}
+    for reason in sorted(causes, key=len, reverse=True):
+        sentence = sentence.replace(reason, f"its cause is `{causes[reason]}`")
+    return sentence
 
 
 def report_without_text(report: Report) -> Report:

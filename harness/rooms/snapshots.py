@@ -44,6 +44,8 @@ class Contents:
         self.scrubber, self.check, self._put = scrubber, check, put
         # How many files, names and links held a secret.
         self.secrets = 0
+        # How many files name the call's folder in a way that cannot be changed, as programs do.
+        self.tied_to_their_folder = 0
 
     def can_store(self, name: str) -> bool:
         """Whether a path or a link's target is text, with no secret in it."""
@@ -56,24 +58,29 @@ class Contents:
         self, file: BinaryIO, size: int, call_folder: str | None = None
     ) -> tuple[Entry, bool]:
         """Store a file, and say if it named the call's folder, which is taken out of small text."""
-        stream, length = ScrubbedStream(self.scrubber), 0
+        stream, length, names_folder = ScrubbedStream(self.scrubber), 0, False
+        folder = os.fsencode(call_folder or "")
 
         def chunks() -> Iterator[bytes]:
-            nonlocal length
+            nonlocal length, names_folder
             for chunk in chain(iter(partial(file.read, _SMALL_FILE_BYTES), b""), [b""]):
                 self.check()
                 ready = stream.feed(chunk) if chunk else stream.flush()
                 length += len(ready)
+                names_folder |= bool(folder) and folder in ready
                 yield ready
 
         if size > _SMALL_FILE_BYTES:
             entry, relocated = Entry(sha256=self._put(chunks()), bytes=length), False
         else:  # it may be stored already, which its digest shows before anything is written
             stored = data = b"".join(chunks())
-            if call_folder and b"\0" not in data:
-                stored = data.replace(os.fsencode(call_folder), CALL_FOLDER.encode())
+            if names_folder and b"\0" not in data:
+                stored = data.replace(folder, CALL_FOLDER.encode())
             entry, relocated = Entry(sha256=self._put(stored), bytes=len(stored)), stored != data
         self.secrets += stream.found
+        # Python corrects the name in its own bytecode.
+        if names_folder and not relocated and not str(file.name).endswith(".pyc"):
+            self.tied_to_their_folder += 1
         return entry, relocated
 
     def ends(self, file: BinaryIO, size: int, most: int) -> Entry:
@@ -164,6 +171,12 @@ class Snapshot:
         named = sorted(map(self._contents.scrubber.text, left_out))
         kept = joined(only(tree, is_kept), as_at_first)
         return evolve(kept, skipped=tree.skipped, left_out=tuple(named))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether what `take` has stored will be the same when it is staged in another folder."""
+        has_hard_links = any(file.names > 1 for file in self._changed.values())
+        return not (self._skipped or has_hard_links or self._contents.tied_to_their_folder)
 
     def _note(self, listed: Listed) -> None:
         path, status, _, is_empty = listed

@@ -18,6 +18,11 @@ from harness.rules.runs.schedule import Trials
 from harness.rules.trials import Trial, trial_of
 
 
+def tries_at_grading(lock: Lock) -> int:
+    """How often a grader or a judge is tried on one piece of work before the run pauses for it."""
+    return 1 + max(lock.retries, 1)
+
+
 class TrialsKeepingWork(Trials):
     """`trials-v2`: as `trials-v1`, but a trial whose work awaits a grade needs only that grade."""
 
@@ -27,6 +32,8 @@ class TrialsKeepingWork(Trials):
         super().__init__(lock, run_files)
         # By the call that launched the agent: its work, as the agent left it.
         self._work: dict[int, Observation] = {}
+        # By the same call: why each try so far has left that work with no grade.
+        self._causes: dict[int, list[Cause]] = {}
 
     def awaits_grade(self, place: Place, seen: Observation, cause: Cause) -> bool:
         failed_a_check = cause != seen.ending.cause
@@ -34,6 +41,14 @@ class TrialsKeepingWork(Trials):
             return False
         if cause in GRADING_FAILED and self.lock.kind == "diagnostic":
             return False  # the failure is what a diagnostic is there to find
+        earlier = self._causes.get(place.continues or 0, [])
+        if cause == "drift" and "drift" in earlier:
+            return False  # it may be the work itself that changes a pin whenever it is graded
+        if cause in GRADING_FAILED and self.lock.early_scope:
+            # No early stop can be decided past this trial, so it gets only two sessions' tries.
+            failures = 1 + sum(one in GRADING_FAILED for one in earlier)
+            if failures >= 2 * tries_at_grading(self.lock):
+                return False
         return self.lock.can_be_regraded(place.case)
 
     def stored_work(self, place: Place) -> Observation | None:
@@ -48,7 +63,7 @@ class TrialsKeepingWork(Trials):
             self._await_grade(trial, row)
             return trial
         if row.continues:
-            del self._work[row.continues]
+            del self._work[row.continues], self._causes[row.continues]
             self._under_way[trial] = self._under_way[trial]._replace(continues=None)
         return super().enter(row)
 
@@ -57,6 +72,7 @@ class TrialsKeepingWork(Trials):
         launch = row.continues or row.call
         work = evolve(Observation(**fields_of(row, Observation)), ending=row.agent_ending)
         self._work[launch] = evolve(work, agent_ending=None, grading=None, judgement=None)
+        self._causes.setdefault(launch, []).append(row.cause)
         self.outage = None
         self._note_started(row)
         called = self._under_way.get(trial, self.first_call)

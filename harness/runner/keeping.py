@@ -6,17 +6,25 @@ from attrs import evolve
 
 from harness.calls.endings import with_ending
 from harness.records.lock import Lock
-from harness.records.rows import Call, Observation
+from harness.records.rows import Call, Observation, Row
 from harness.rules.calls.causes import LEAVE_WORK_UNGRADED, THE_AGENTS_OWN, VOID
 from harness.rules.referee import Referee
+from harness.runner.secrets import SecretWatch
 from harness.store.open_run import OpenRun
 
 _NEEDS_ITS_CONTAINER = "the grade needs the agent's own container, so the agent must run again"
 
 
 class WorkKeeper:
-    def __init__(self, run: OpenRun, referee: Referee, has_drifted: Callable[[], object]) -> None:
-        self._run, self._referee, self._has_drifted = run, referee, has_drifted
+    def __init__(
+        self,
+        run: OpenRun,
+        referee: Referee,
+        secrets: SecretWatch,
+        has_drifted: Callable[[], object],
+    ) -> None:
+        self._run, self._referee, self._secrets = run, referee, secrets
+        self._has_drifted = has_drifted
         # By call: the work that is being graded.
         self._saved: dict[int, Observation] = {}
 
@@ -28,15 +36,17 @@ class WorkKeeper:
         if work.ending.cause in THE_AGENTS_OWN and not self._has_drifted():
             self._saved[call.call] = work
             self._run.save_work(call.call, work)
+            self._secrets.take_work(call.call, work)
 
     def with_its_work(self, call: Call, seen: Observation) -> Observation:
         """The observation for a call's row."""
         work = self._saved.get(call.call) or self._referee.trials.stored_work(call)
         return with_ungraded_work(self._referee.lock, call, seen, work)
 
-    def row_is_written(self, call: Call) -> None:
-        if self._saved.pop(call.call, None):
-            self._run.saved_work.discard(call.call)
+    def row_is_written(self, row: Row) -> None:
+        self._secrets.take(row)
+        if self._saved.pop(row.call, None):
+            self._run.saved_work.discard(row.call)
 
 
 def with_ungraded_work(

@@ -18,9 +18,10 @@ from harness.gateway.errors import wait_after
 from harness.integrity.approvals import lapsed
 from harness.records.rows import Call, Ending, Observation, Row
 from harness.records.statements import RunLimits
-from harness.rules.calls.causes import GRADING_FAILED, RETRIED
+from harness.rules.calls.causes import GRADING_FAILED, RETRIED, THE_AGENTS_OWN
 from harness.rules.calls.cost import CallCosts
 from harness.rules.referee import Referee
+from harness.rules.stored_work import tries_at_grading
 from harness.rules.trials import NextCall, Trial, trial_of
 from harness.runner.budget import Budget
 from harness.runner.keeping import WorkKeeper
@@ -36,6 +37,7 @@ _WIND_DOWN_SECONDS = 0.1
 _FAIR_WAIT = 0.05
 # The launch comes a little after the check of the approval.
 _MOMENT = timedelta(seconds=0.25)
+_MOVED = "the project was moved in mid-run"
 
 
 class Observer(Protocol):
@@ -82,13 +84,13 @@ class Runner:
     ) -> None:
         self._run, self._referee, self._budget, self._source = run, referee, budget, source
         self._changed_pins, self._observer = changed_pins, observer
-        self._secrets, self._inbox, self._clock = secrets, inbox, clock
+        self._inbox, self._clock = inbox, clock
         self._lock = referee.lock
         self._approval = run.signed[-1].predicate
         self._limits = self._approval.limits
         self._queue = TrialQueue(referee.trials, clock)
         self._pauses = Pauses(referee, self._limits)
-        self._keeper = WorkKeeper(run, referee, changed_pins)
+        self._keeper = WorkKeeper(run, referee, secrets, changed_pins)
         # How many calls have launched an agent, those in flight included.
         self._launches = referee.totals.calls
         self._threads = ThreadPoolExecutor(self._lock.concurrency)
@@ -139,7 +141,7 @@ class Runner:
         if expired := lapsed(self._approval, started) or lapsed(self._approval, started + _MOMENT):
             return Stop(expired, "approval")
         if self._run.has_moved:  # its pins must be checked again in their new places
-            return Stop("the project was moved in mid-run")
+            return Stop(_MOVED)
         due = self._referee.trials.next_call(self._queue.next) or NextCall()
         launches = self._launches + (due.continues is None)
         spent = self._referee.totals.no_room(
@@ -205,6 +207,10 @@ class Runner:
         watches = all(arm.runtime.room == "fresh" for arm in self._lock.arms.values())
         if watches and (drift := self._drift()):
             return with_ending(seen, Ending("drift", drift))
+        # A grader, or an agent that failed, may have missed its files at their old paths.
+        is_in_doubt = seen.grading or seen.ending.cause not in THE_AGENTS_OWN
+        if watches and is_in_doubt and self._run.has_moved:
+            return with_ending(seen, Ending("machine", _MOVED))
         return seen
 
     def _record(self, call: Call, seen: Observation) -> None:
@@ -219,8 +225,7 @@ class Runner:
             seen = evolve(seen, outputs={}, patch=None, room=None, grading=None, agent_ending=None)
             row = self._write_row(call, seen, costs)
         following = self._budget.enter(call, row)
-        self._keeper.row_is_written(call)
-        self._secrets.take(row)
+        self._keeper.row_is_written(row)
         self._observer.recorded(row)
         if row.origin is None:  # a failure of an earlier run is neither retried nor waited out
             self._plan_ahead(row, following)
@@ -237,7 +242,7 @@ class Runner:
             delay = row.ending.retry_after or 0
         else:
             delay = wait_after(due.failures, row.ending.retry_after) if row.cause in RETRIED else 0
-        if row.cause in GRADING_FAILED and trials.awaits_grade(row, row, row.cause):
+        if row.cause in GRADING_FAILED and due and due.continues:
             self._try_grading_again(row)
         else:
             self._queue.after(row, following, delay)
@@ -254,10 +259,10 @@ class Runner:
         """After its last try the trial is left for a resume, so that the user can fix the cause."""
         trial = trial_of(row)
         self._failed_gradings[trial] += 1
-        if self._failed_gradings[trial] <= max(self._lock.retries, 1):
+        if self._failed_gradings[trial] < tries_at_grading(self._lock):
             self._queue.later(trial)
         elif self._lock.early_scope:  # no early stop could be decided past this trial
-            self._stop = self._stop or Stop(f"the grading of call {row.call} failed again")
+            self._stop = self._stop or Stop(f"call {row.call}: {row.reason}")
 
     def _spec(self, trial: Trial, started: datetime, elapsed: float) -> CallSpec:
         due = self._referee.trials.next_call(trial) or NextCall()

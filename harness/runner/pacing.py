@@ -101,11 +101,6 @@ class Stop(NamedTuple):
 
     reason: str
     fix: Literal["budget", "approval", "plan"] | None = None
-    # What an agent or a grader said. The user is shown it, but a seal is always published.
-    detail: str | None = None
-
-    def __str__(self) -> str:
-        return f"{self.reason} ({self.detail})" if self.detail else self.reason
 
 
 class Pauses:
@@ -132,7 +127,7 @@ class Pauses:
         if row.cause in _OF_THE_PROVIDER and (row.cause != "outage" or row is self._trials.outage):
             return Stop(f"{_OF_THE_PROVIDER[row.cause]} ({reason}){self._doubt_about(row)}")
         if self._failures_in_a_row >= ceilings.FAILURES_IN_A_ROW:
-            return Stop(f"{self._failures_in_a_row} calls failed in a row", detail=reason)
+            return Stop(f"{self._failures_in_a_row} calls failed in a row ({reason})")
         if delay > min(_LONGEST_WAIT_SECONDS, self._limits.seconds - row.elapsed):
             return Stop(f"the next try must wait {seconds_in_words(delay)} ({reason})")
         return None

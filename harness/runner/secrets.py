@@ -1,6 +1,7 @@
 """Naming the keys that a run has stored, and keeping them out of git as it goes on."""
 
 import re
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,50 +11,73 @@ from harness.base.errors import EvidenceError
 from harness.base.paths import shown
 from harness.base.words import some
 from harness.integrity import layout
-from harness.records.rows import Row
+from harness.records.codec import encode
+from harness.records.rows import Observation, Row
 from harness.records.statements import Withholdable
 from harness.rooms.git import GitError, Repository
 from harness.rules.run_files import RunFiles
+from harness.store import saved_work
 from harness.store.ledger import append_line
 from harness.store.open_run import OpenRun
 from harness.store.secrets import RunSecrets, Secret
 from harness.store.withheld import list_of_withheld
 
+# No copy of a run verifies without these, so a key in one keeps the whole run out of git.
+_ALWAYS_NEEDED = (layout.LOCK, layout.PROJECT)
+_WHOLE_RUN = ""
+
 
 class SecretWatch:
-    """It looks at all that the run holds at once, and then at each row that it is given."""
+    """It looks at all that the run holds at once, and then at each call's work as it is stored."""
 
     def __init__(self, run: OpenRun, run_files: RunFiles) -> None:
-        self._run, self._secrets = run, RunSecrets(run, run_files)
+        self._run, self._lock, self._secrets = run, run_files.lock, RunSecrets(run, run_files)
         self._found: dict[tuple[str, str], Secret] = {}
         # The keys that the project's history has anyway, and the files that git must not be given.
         self._in_git: set[bytes] = set()
         self._ignored: set[str] = set()
+        self._problems: list[str] = []
+        self._guard = threading.Lock()
         self._note(map(self._secrets.in_blob, self._secrets.inputs))
-        for row in run.rows(run_files.lock):
+        self._note(map(self._secrets.in_file, filter(run.has, _ALWAYS_NEEDED)))
+        self._lessons = self._secrets.lessons
+        for row in run.rows(self._lock):
             self.take(row)
 
     def take(self, row: Row) -> None:
-        self._note([*map(self._secrets.in_blob, self._secrets.add(row)), self._secrets.in_row(row)])
+        with self._guard:
+            self._note([*self._in_blobs(row.call, row), self._secrets.in_row(row)])
+
+    def take_work(self, call: int, work: Observation) -> None:
+        """Work that has no row yet, and that a crash would leave behind."""
+        with self._guard:
+            self._note(self._in_blobs(call, work))
+            if self._secrets.in_bytes(saved_work.FOLDER, [encode(work)]):
+                self._ignore(saved_work.FOLDER)
 
     def finish(self) -> tuple[str, ...]:
         """Look at what no row names, and give a warning for each key.
 
         A sealed run also gets the signed list by which a clone verifies without those files.
         """
-        run, warnings = self._run, []
+        run, secrets = self._run, self._secrets
         torn = (f"{layout.TORN}/{path.name}" for path in (run.path / layout.TORN).glob("*-*"))
         try:
-            self._note(map(self._secrets.in_blob, run.blobs))
-            self._note(map(self._secrets.in_file, torn))
-            if run.sealed and self._ignored:
+            self._note(map(secrets.in_blob, run.blobs))
+            self._note(map(secrets.in_file, torn))
+            if secrets.lessons > self._lessons:
+                self._note(map(secrets.in_row, run.rows(self._lock)))
+            if run.sealed:
                 self._list_as_withheld()
         except (OSError, EvidenceError) as error:  # the run's own result matters more
-            warnings.append(f"the search for keys did not end, so do not commit the run: {error}")
+            self._problems.append(f"the search for keys failed, so do not commit the run: {error}")
         by_key: dict[frozenset[bytes], list[Secret]] = {}
         for secret in self._found.values():
             by_key.setdefault(frozenset(secret.values), []).append(secret)
-        return *warnings, *map(self._warning, by_key.values())
+        return *self._problems, *map(self._warning, by_key.values())
+
+    def _in_blobs(self, call: int, seen: Observation) -> Iterable[Secret | None]:
+        return map(self._secrets.in_blob, self._secrets.add(call, seen))
 
     def _note(self, secrets: Iterable[Secret | None]) -> None:
         new = [one for one in secrets if one and (one.file, one.paths[0]) not in self._found]
@@ -62,10 +86,11 @@ class SecretWatch:
             if not secret.values <= self._in_git and _is_committed(self._run.path / secret.file):
                 self._in_git |= secret.values
         for secret in new:
-            if not secret.values <= self._in_git:
-                self._ignore(secret.file)
-                if secret.file == layout.ROWS:  # its reasons quote the rows
-                    self._ignore(layout.REPORT)
+            if secret.values <= self._in_git:
+                continue
+            self._ignore(_WHOLE_RUN if secret.file in _ALWAYS_NEEDED else secret.file)
+            if secret.file == layout.ROWS:  # its reasons quote the rows
+                self._ignore(layout.REPORT)
 
     def _ignore(self, name: str) -> None:
         if name in self._ignored:
@@ -76,22 +101,42 @@ class SecretWatch:
         rules = folder.parent / layout.IGNORED
         if not rules.exists() or rule not in rules.read_bytes().splitlines():
             append_line(rules, rule)
+        if name == layout.ROWS:  # no other file changes once git could have been given it
+            self._stop_tracking(folder / name)
+
+    def _stop_tracking(self, file: Path) -> None:
+        """git goes on taking a file that it tracks, whatever it is told to ignore."""
+        repository, is_tracked = Repository(file.parent), False
+        try:
+            if is_tracked := bool(repository.git("ls-files", "--", file.name)):
+                repository.git("rm", "--cached", "--force", "--quiet", "--", file.name)
+                self._problems.append(f"git no longer tracks {shown(file)}, as it now holds a key")
+        except GitError as error:
+            if is_tracked:
+                fix = f"before you commit, run `git rm --cached {shown(file)}`"
+                self._problems.append(f"git still tracks a file that holds a key ({error}); {fix}")
 
     def _list_as_withheld(self) -> None:
-        sealed = self._run.seal().subjects
-        names = (name for name in sorted(self._ignored) if name in sealed)
+        run = self._run
+        sealed = run.seal().subjects if self._ignored else {}
+        names = self._ignored.intersection(sealed)
         files: dict[str, Withholdable] = {sealed[name]: "secret" for name in names}
-        write_whole(
-            self._run.path / layout.WITHHELD, list_of_withheld(self._run, files, self._run.key)
-        )
+        if files:
+            write_whole(run.path / layout.WITHHELD, list_of_withheld(run, files, run.key))
 
     def _warning(self, copies: list[Secret]) -> str:
         first, *others = copies
         also = f", as does {some([one.paths[0] for one in others])}" if others else ""
-        fate = "git has it already"
-        if any(one.file in self._ignored for one in copies):
-            fate = f"{shown(self._run.path.parent / layout.IGNORED)} keeps it out of git"
-        return f"{first} seems to hold a key{also}; {fate}, and `export` withholds it"
+        rules = shown(self._run.path.parent / layout.IGNORED)
+        if any(one.file in _ALWAYS_NEEDED for one in copies):
+            fate = "no archive can withhold it"
+            if _WHOLE_RUN in self._ignored:
+                fate += f", and {rules} keeps the whole run out of git"
+        elif any(one.file in self._ignored for one in copies):
+            fate = f"{rules} keeps it out of git, and `export` withholds it"
+        else:
+            fate = "git has it already, and `export` withholds it"
+        return f"{first} seems to hold a key{also}; {fate}"
 
 
 def _is_committed(file: Path) -> bool:

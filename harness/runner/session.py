@@ -40,6 +40,7 @@ from harness.records.plan import Timestamp
 from harness.records.report import Report
 from harness.records.rows import Call, Row
 from harness.records.statements import Approval, LedgerEntry, RunLimits, Seal
+from harness.records.without_text import without_quotes
 from harness.rules.referee import Referee
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import evident_stop
@@ -176,8 +177,9 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
 
 
 def _drift(pin_set: PinSet, run: OpenRun) -> list[Difference]:
-    """A renamed project has left its files' old paths, which only its programs still need."""
-    return pin_set.drift(but_for_copies=run.has_moved)
+    if not run.has_moved:
+        return pin_set.drift()
+    return pin_set.drift(place_of=lambda path: str(run.project_folder.place_of(Path(path))))
 
 
 def seal_blocked(layout: Layout, approved: ApprovedPlan, key: Key, reason: str) -> RunResult:
@@ -267,7 +269,8 @@ def _sealed(run: OpenRun, referee: Referee, stop: Stop | None, secrets: SecretWa
     stopped = _stopped(referee, stop)
     report = referee.report(run.signed[-1].predicate.limits, stopped)
     ended_early = any(arm.missing for arm in report.arms.values())
-    seal = Seal(run_id=report.run_id, sealed_at=now(), stopped=stopped if ended_early else None)
+    said = without_quotes(stopped, run.rows(referee.lock)) if stopped and ended_early else None
+    seal = Seal(run_id=report.run_id, sealed_at=now(), stopped=said)
     run.close_with_seal(pretty(report), seal)
     return RunResult(folder=run.path, sealed=True, report=report, warnings=_warnings(run, secrets))
 
@@ -350,7 +353,7 @@ def _left_open(
     run: OpenRun, referee: Referee, file: PlanFile | None, stop: Stop, options: Options
 ) -> RunResult:
     report = referee.report(run.signed[-1].predicate.limits, None)
-    reasons = tuple(dict.fromkeys((str(stop), *report.reasons)))
+    reasons = tuple(dict.fromkeys((stop.reason, *report.reasons)))
     steps = []
     if file and stop.fix != "plan":
         plan = arguments_for(run.project_folder.place_of(file.path), referee.lock.run_id)

@@ -11,7 +11,7 @@ from harness.base.scanner import Hit, Scanner, inflated, is_env_file
 from harness.base.words import some
 from harness.integrity import layout
 from harness.records.codec import encode
-from harness.records.rows import Row
+from harness.records.rows import Observation, Row
 from harness.rules.run_files import RunFiles, UnavailableError
 from harness.store import references
 from harness.store.folder import RunFolder
@@ -41,6 +41,9 @@ class RunSecrets:
         # By digest, in the order in which the run refers to them.
         self._paths: dict[str, dict[str, None]] = {}
         self._hits: dict[str, frozenset[Hit]] = {}
+        self._env_files: set[str] = set()
+        # How often a file has taught it a secret, which earlier files may hold too.
+        self.lessons = 0
         # The keys that the user has said are only for tests, and the globs that said so.
         self._test_keys: set[bytes] = set()
         self._released: tuple[str, ...] = ()
@@ -48,9 +51,9 @@ class RunSecrets:
         of_project = references.of_project(lock, folder.project())
         self.inputs = self._take(chain(references.of_lock(lock, self._tree), of_project), "")
 
-    def add(self, row: Row) -> list[str]:
-        """Take in the names of a row's blobs, and give their digests."""
-        return self._take(references.of_row(row, self._tree), f"call-{row.call}/")
+    def add(self, call: int, seen: Observation) -> list[str]:
+        """Take in the names of a call's blobs, and give their digests."""
+        return self._take(references.of_row(seen, self._tree), f"call-{call}/")
 
     def release(self, globs: Iterable[str], rows: Iterable[Row]) -> None:
         """Pass the keys in these files, wherever else they stand."""
@@ -77,10 +80,9 @@ class RunSecrets:
         self, name: str, chunks: Iterable[bytes], others: Iterable["RunSecrets"] = ()
     ) -> Secret | None:
         """Scan what is no file of the run. A key that one of `others` has released passes too."""
-        if is_env_file(name):
-            self._scanner.learn(b"".join(chunks := list(chunks)))
         passed = {key for other in others for key in other._test_keys}
-        hits = frozenset(hit for hit in self._scanner.hits(chunks) if hit.value not in passed)
+        found = self._scanner.hits(chunks, sets_variables=is_env_file(name))
+        hits = frozenset(hit for hit in found if hit.value not in passed)
         return self._unless_released(Secret(name, (name,), hits))
 
     def _take(self, referred: Iterable[references.Reference], folder: str) -> list[str]:
@@ -89,8 +91,12 @@ class RunSecrets:
             paths = self._paths.setdefault(digest, {})
             if not (folder and paths):  # an input that a call left alone keeps its own name
                 paths[folder + name] = None
-            if is_env_file(name):
-                self._scanner.learn(b"".join(self._chunks(digest)))
+            if is_env_file(name) and digest not in self._env_files:
+                self._env_files.add(digest)
+                self._hits.pop(digest, None)
+                if self._scanner.learn(b"".join(self._chunks(digest))):
+                    self._hits.clear()  # what seemed clean may hold the new secret
+                    self.lessons += 1
             digests.append(digest)
         return digests
 
@@ -103,7 +109,9 @@ class RunSecrets:
             content: Iterable[bytes] = self._chunks(digest)
             if any(".git/objects/" in path for path in self._paths.get(digest, ())):
                 content = inflated(b"".join(content))
-            self._hits[digest] = frozenset(self._scanner.hits(content))
+            self._hits[digest] = frozenset(
+                self._scanner.hits(content, sets_variables=digest in self._env_files)
+            )
         if not self._hits[digest]:
             return None
         name = f"{layout.BLOBS}/{digest}"

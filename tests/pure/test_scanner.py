@@ -37,6 +37,7 @@ KEYS = [
     "xoxb-1234567890-" + random_text(24),
     f"postgres://app:{random_text(14)}@db.example.org",
     f"DB_PASSWORD={random_text(20)}",
+    f'"apiKey":  "{random_text(32)}"',
     f'CLIENT_SECRET: "{random_text(32)}"',
     f"{encoded({'alg': 'HS256'})}.{encoded({'sub': 'someone'})}.{random_text(43)}",
     f"{HEADING}\n{random_text(64)}\n{random_text(63)}\n",
@@ -47,6 +48,8 @@ HARMLESS = [
     "OPENAI_API_KEY=sk-" + "x" * 40,
     'API_KEY = os.environ["A_LONG_NAME_OF_A_VARIABLE"]; TOKEN=your-api-key-here-please',
     "task-" + random_text(40) + " disk-" + random_text(40),
+    "flask-admin-fix-1234-pagination-in-list-view, task-or-project-selector-dropdown",
+    "SECRET_KEY = generate_aes256_key()",
     "ACCA" + "GATTACA" * 5,
     "0123456789abcdef" * 4,
 ]
@@ -84,6 +87,13 @@ def test_a_password_that_has_no_shape_is_found_once_a_file_of_variables_has_set_
     assert values(said, scanner=scanner) == set()
     scanner.learn(b'export DB_PASSWORD="tulip-marmalade"\r\nPORT=80808080\nAPI_KEY=changeme\n')
     assert values(said, scanner=scanner) == {b"tulip-marmalade"}
+
+
+def test_a_plain_word_is_a_secret_only_in_the_file_that_sets_it():
+    scanner, settings = Scanner(), b"SECRET_KEY=development\nPARTITION_KEY=customer_id\n"
+    assert not scanner.learn(settings)
+    assert {hit.value for hit in scanner.hits([settings], sets_variables=True)} == {b"development"}
+    assert values("in development, by customer_id", scanner=scanner) == set()
 
 
 def test_files_of_variables_are_known_by_name():

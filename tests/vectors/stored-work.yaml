@@ -15,10 +15,17 @@ vectors:
     calls_needed: 0
 - calls: [{ending: account, agent_ending: *finished}, {answer: right}]
   gives: {rows: [[1, null, account, false], [2, 1, finished, true]], waiting: [], calls_needed: 0}
-# After a changed pin the agent runs again.
-- calls: [{ending: crash, agent_ending: *finished}, {ending: drift, agent_ending: *finished}, {}]
+# Where an early stop waits for the grade, the fourth failure is the result.
+- lock: {<<: *rules, arms: {a: {}, b: {}}, comparison: {control: a, treatment: b, stop: early}}
+  calls: [&failed {ending: judge, agent_ending: *finished}, *failed, *failed, *failed]
   gives:
-    rows: [[1, null, crash, false], [2, 1, drift, false], [3, null, finished, true]]
+    rows: [[1, null, judge, false], [2, 1, judge, false], [3, 1, judge, false], [4, 1, judge, true]]
+    waiting: [c1 b 1 1]
+    calls_needed: 1
+# If a pin changes twice while the same work is graded, the agent runs again.
+- calls: [{ending: drift, agent_ending: *finished}, {ending: drift, agent_ending: *finished}, {}]
+  gives:
+    rows: [[1, null, drift, false], [2, 1, drift, false], [3, null, finished, true]]
     waiting: []
     calls_needed: 0
 # In a diagnostic, a grader's failure is the result.

@@ -26,5 +26,5 @@ RETRIED: frozenset[Cause] = frozenset({"provider", "outage", "runtime", "context
 NEED_MENDING: frozenset[Cause] = frozenset({"quota", "account", "model", "price", "machine"})
 # The agent's work was sound, and what was to score it failed.
 GRADING_FAILED: frozenset[Cause] = frozenset({"grader", "judge"})
-# After an agent has finished, these leave its work good to grade. A changed pin does not.
-LEAVE_WORK_UNGRADED: frozenset[Cause] = (VOID - {"drift"}) | NEED_MENDING | GRADING_FAILED
+# After an agent has finished, these leave its stored work good to grade.
+LEAVE_WORK_UNGRADED: frozenset[Cause] = VOID | NEED_MENDING | GRADING_FAILED

@@ -154,8 +154,9 @@ def spent_budget(spent: Spent, limits: RunLimits, latest: Sequence[Row]) -> str 
 
     `latest` are the rows of the calls that could have been in flight at the end.
     """
+    has_work_to_grade = any(row.agent_ending and not row.counted for row in latest)
     for used, most, unit in (
-        (spent.calls, limits.calls, "calls"),
+        (spent.calls, None if has_work_to_grade else limits.calls, "calls"),
         (spent.seconds + _LAST_SECONDS, limits.seconds, "seconds"),
         (spent.tokens, limits.token_cap, "tokens"),
         (spent.usd, limits.usd_cap, "dollars"),

@@ -12,6 +12,7 @@ from harness.records.statements import RunLimits
 from harness.rules.revisions import Rule
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import Totals
+from harness.rules.trials import Trial, trial_of
 
 # The figures that every report of this revision holds. A later release may add others.
 _OF_THE_RUN = (
@@ -75,7 +76,8 @@ class _Arm:
         self.repeated_ids: int | None = 0
         self.denied: int | None = 0
         self.first_failure: Row | None = None
-        self.why_missing = ""
+        # For each trial that has had a call, but has no result.
+        self.why_missing: dict[Trial, str] = {}
 
     def add(self, row: Row, *, failed: bool) -> None:
         self.counts["observed"] += 1
@@ -116,11 +118,13 @@ class Tally(Rule):
         if row.counted:
             fails_a_diagnostic = row.outcome == "limit" and self.lock.kind == "diagnostic"
             arm.add(row, failed=fails_a_diagnostic or row.verdict == "operational_failure")
+            arm.why_missing.pop(trial_of(row), None)
         elif why := self.why_uncounted(row):
-            arm.why_missing = f" (call {row.call}: {why})"
+            arm.why_missing.pop(trial_of(row), None)  # so that the latest comes last
+            arm.why_missing[trial_of(row)] = f" (call {row.call}: {why})"
 
     def why_uncounted(self, row: Row) -> str | None:
-        return row.reason
+        return None if row.passed else row.reason
 
     def report(
         self,
@@ -177,7 +181,7 @@ class Tally(Rule):
     def _missing(self, arms: dict[str, ArmTally]) -> Iterator[str]:
         for name, tally in arms.items():
             if tally.missing:
-                why = self._arms[name].why_missing
+                why = next(reversed(self._arms[name].why_missing.values()), "")
                 yield f"{name}: {counted_noun(tally.missing, 'missing trial')}{why}"
 
 

@@ -29,7 +29,7 @@ from harness.records.corpus import Case
 from harness.records.differences import between, flattened, pin_differences
 from harness.records.lock import Lock
 from harness.records.rebuilt import in_words
-from harness.records.rows import Cause, Ending, Observation, Origin, Row
+from harness.records.rows import Ending, Observation, Origin, Row
 from harness.rooms.workspace import Workspace
 from harness.rules.grades import is_judged
 from harness.rules.rescoring import VerdictChange, can_be_graded, has_answered, verdict_changes
@@ -92,7 +92,11 @@ class Replay(Source):
     ) -> Observation:
         chunks, room = call.coordinator.chunks, self._parent.run_files.tree(str(was.room))
         grader = self._graders[was.arm].grader(task, chunks, call.workspace, call.launcher)
-        doubt: Cause | None = None if was.passed is False else "grader"
+        doubt = None
+        if was.left_out and was.passed is not False:
+            doubt = Ending("grader", f"it now fails, but the stored room lacks {was.left_out[0]}")
+        elif was.passed is None and was.room_is_exact is False:
+            doubt = Ending("grader", "it fails, but its room could not be stored exactly")
         seen = graded_from_storage(seen, room, grader, call, doubt)
         if has_answered(was):
             seen = unless_the_machine_failed(seen, call.workspace.machine, call.began)
