@@ -86,6 +86,7 @@ def test_an_export_is_reproducible_and_verifies_by_the_printed_command(shop, run
     shop.cli("export", run, "--out", out / "b.tar.gz", env=ANOTHER_HASH_SEED)
     assert (out / "a.tar.gz").read_bytes() == (out / "b.tar.gz").read_bytes()
     assert "e-mail address" in done.err
+    assert "blobs/" not in done.err
     assert shop.key.fingerprint in done.json["fingerprints"][0]
     shop.cli(*done.json["command"].split()[1:], cwd=out)
     shop.cli("verify", "a.tar.gz", cwd=out, expect=1)

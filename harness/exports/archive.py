@@ -59,14 +59,15 @@ def write(request: Request) -> Exported:
                 member = tarfile.TarInfo(f"runs/{run.lock.run_id}{name}")
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
-                warnings += personal_data(member.name, data)
+                known_as = withholding.secrets.path_of(name.removeprefix("/"))
+                warnings += personal_data(f"{run.lock.run_id}: {known_as}", data)
         if request.with_environments:
             contents += environments.add_to(tar, request)
     locks = (run.lock for run in request.runs)
     exported = Exported(
         paths=(),
         withheld=sum(map(len, chosen)),
-        warnings=(*exposed, *warnings),
+        warnings=(*exposed, *dict.fromkeys(warnings)),
         contents=tuple(contents),
         lineage={lock.run_id: lock.lineage for lock in locks if lock.lineage},
     )

@@ -16,6 +16,9 @@ from harness.rules.run_files import RunFiles, UnavailableError
 from harness.store import references
 from harness.store.folder import RunFolder
 
+# Nearly every blob is clean, and an empty set for each would take megabytes.
+_CLEAN = frozenset[Hit]()
+
 
 class Secret(NamedTuple):
     # Its name in the run's folder.
@@ -66,6 +69,10 @@ class RunSecrets:
             if self._is_released(secret.paths):
                 self._test_keys |= secret.values
 
+    def path_of(self, file: str) -> str:
+        """What a user knows a file of the run as. A blob's own name is only a digest."""
+        return next(iter(self._paths.get(file.removeprefix(f"{layout.BLOBS}/"), [file])))
+
     def in_blob(self, digest: str) -> Secret | None:
         return self._unless_released(self._unless_clean(digest))
 
@@ -109,9 +116,8 @@ class RunSecrets:
             content: Iterable[bytes] = self._chunks(digest)
             if any(".git/objects/" in path for path in self._paths.get(digest, ())):
                 content = inflated(b"".join(content))
-            self._hits[digest] = frozenset(
-                self._scanner.hits(content, sets_variables=digest in self._env_files)
-            )
+            found = self._scanner.hits(content, sets_variables=digest in self._env_files)
+            self._hits[digest] = frozenset(found) or _CLEAN
         if not self._hits[digest]:
             return None
         name = f"{layout.BLOBS}/{digest}"
