@@ -358,9 +358,10 @@ class Project:
         against: StrPath | None = None,
         by: str | None = None,
         render: bool = False,
+        release: Sequence[str] = (),
         **trust: Unpack[Reading],
     ) -> harness.Reports:
-        """Verify runs, then write their pages and statistics."""
+        """Verify runs, then write their pages and statistics. `release` is as for `export`."""
         from harness.exports.reports import write_reports
 
         return write_reports(
@@ -371,6 +372,7 @@ class Project:
             against=self._optional(against),
             by=by,
             render=render,
+            release=release,
         )
 
     def diff(self, first: StrPath, second: StrPath) -> Differences:

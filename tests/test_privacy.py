@@ -213,6 +213,43 @@ def test_no_format_holds_a_key_whatever_is_withheld(shop, serve, project):
     assert Project(clone).verify("runs/r1", supply=[shop.root / "runs/r1"]).ok
 
 
+def pages_in(shop):
+    return published(*(path for path in shop.root.glob("reports/**/*") if path.is_file()))
+
+
+def test_no_page_of_a_report_holds_a_key_until_it_is_released(shop, serve):
+    plant(shop, serve, with_keys=True)
+    shop.cli("rescore", "runs/r1", "--as", "r2", "--yes", expect=4)
+    done = shop.cli("report", "runs/r1", "runs/r2", "--against", "runs/r1", "--by", "m", "--json")
+    assert [name for name in KEYS if a_key(name).encode() in pages_in(shop)] == []
+    assert marker("grader output").encode() in pages_in(shop)
+    assert "seems to hold a key" in done.err
+
+    released = shop.cli("report", "runs/r1", "--release", "*", "--by", "m", "--json")
+    assert a_key("printed").encode() in pages_in(shop)
+    assert "key" not in released.err
+    with_keys, without = (one.json["runs"][0]["statistics"] for one in (released, done))
+    assert with_keys["arms"] == without["arms"]
+
+
+def test_a_key_in_the_lock_of_its_parent_does_not_stop_the_report_of_a_rescored_run(shop):
+    shop.plan(instructions=f"The tests use {a_key('in the lock')}.")
+    shop.run()
+    shop.cli("rescore", "runs/r1", "--as", "r2", "--yes")
+    assert "after the fact" in shop.cli("report", "runs/r2").out
+
+
+def test_a_key_that_a_team_passes_on_is_in_no_page(shop):
+    key = a_key("passed on")[::-1]
+    write = f"echo the key that we all need is $(echo {key} | rev) > scratch/note"
+    deal(shop, [[[[[write]]], [[["cat scratch/note"]]]]], arms=BOTH)
+    shop.run()
+    shop.cli("report", "runs/r1")
+    assert key[::-1].encode() not in pages_in(shop)
+    shop.cli("report", "runs/r1", "--release", "*")
+    assert key[::-1].encode() in pages_in(shop)
+
+
 def test_every_field_of_a_row_is_known_to_be_free_of_text_or_is_replaced_in_its_stand_in():
     """A new field must be added to one of these, and to `row_without_text` if it is the second."""
     kept = """version call case arm repeat step attempt submission started worker origin input team

@@ -72,6 +72,12 @@ rebuild_option = click.option(
 withheld_option = click.option(
     "--allow-withheld", is_flag=True, help="Accept an export that withholds files."
 )
+release_option = click.option(
+    "--release",
+    multiple=True,
+    metavar="PATH",
+    help="Publish this file, which holds only a test key. It can be a glob.",
+)
 supply_option = click.option(
     "--supply",
     type=PATH,

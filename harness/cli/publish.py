@@ -17,6 +17,7 @@ from harness.cli.common import (
     key_option,
     open_project,
     publish_option,
+    release_option,
     runs_argument,
     say,
     say_all,
@@ -46,12 +47,7 @@ if TYPE_CHECKING:
     type=click.Choice(["transcripts", "outputs", "corpus", "plan", "scripts"]),
     help="Leave these out. With the corpus goes all that could quote it.",
 )
-@click.option(
-    "--release",
-    multiple=True,
-    metavar="PATH",
-    help="Publish this file, which holds only a test key. It can be a glob.",
-)
+@release_option
 @click.option(
     "--publish-private",
     is_flag=True,

@@ -15,6 +15,7 @@ from harness.cli.common import (
     finish,
     json_option,
     open_project,
+    release_option,
     runs_argument,
     say,
     say_all,
@@ -79,8 +80,9 @@ def checkout(run: Path, call: int, folder: Path, **options: Any) -> None:
     "--fail-on",
     type=click.Choice(["unmet", "worse"]),
     help="What fails the check: a requirement that is not met, or only a comparison that is worse. "
-    "A partial run always fails it. [default: unmet]",
+    "A partial run fails it unless its requirement is met. [default: unmet]",
 )
+@release_option
 @whom_to_trust
 @withheld_option
 @json_option

@@ -58,7 +58,7 @@ def _trajectory(
         "version": arm.runtime_version or arm.runtime_sha256 or "unknown",
         "model_name": row.model.observed or row.model.requested,
     }
-    notes = note, "The export withholds the prompt." if prompt is None else None
+    notes = note, "This copy withholds the prompt." if prompt is None else None
     return _known(
         {
             "schema_version": _VERSION,

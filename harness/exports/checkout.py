@@ -62,7 +62,7 @@ def check_out(
         try:
             done = _checkout(run, row, target, environments, with_tests)
         except UnavailableError as error:
-            message = f"the room cannot be restored: the export withholds {error}"
+            message = f"the room cannot be restored: this copy withholds {error}"
             raise InputError(message, code="withheld") from None
         except RoomError as error:
             raise EvidenceError(str(error), code="room-not-restored") from error

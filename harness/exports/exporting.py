@@ -11,7 +11,7 @@ from harness.analysis.verified import refuse_inside_a_run, verified_runs
 from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.exports.request import Exported, Request
-from harness.exports.withholding import Withholding
+from harness.exports.withholding import Withholding, keys_withheld
 from harness.integrity.keys import Key
 from harness.records.statements import Withholdable
 from harness.verify.policy import Policy
@@ -96,8 +96,7 @@ def export(
             store=policy.environments,
         )
         exported = _writer(form)(request)
-        secrets = (str(secret) for one in withholdings for secret in one.found.values())
-        return evolve(exported, secrets=tuple(dict.fromkeys(secrets)))
+        return evolve(exported, secrets=keys_withheld(withholdings))
 
 
 def _writer(form: str) -> Callable[[Request], Exported]:

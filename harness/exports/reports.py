@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.analysis.figures import Analysis, analyse
 from harness.analysis.verified import VerifiedRun, refuse_inside_a_run, verified_runs
 from harness.base.disk import write_whole
 from harness.base.errors import InputError
 from harness.base.paths import shown
+from harness.base.words import some
 from harness.exports import csv_rows
+from harness.exports.withholding import Withholding, keys_withheld
 from harness.records.codec import pretty
 from harness.verify.policy import Policy
 from harness.views import templating
@@ -50,6 +52,8 @@ class Reports:
 
     runs: tuple[Reported, ...]
     index: Path | None
+    # The paths of the files that the pages leave out, because they seem to hold a key.
+    secrets: tuple[str, ...] = ()
 
     def blocks(self) -> list[Block]:
         """Each run's headline, the tables that were asked for, and where its pages are."""
@@ -67,6 +71,11 @@ class Reports:
         return blocks
 
     def warnings(self) -> Iterator[str]:
+        if self.secrets:
+            yield (
+                f"the pages leave out what seems to hold a key: {some(self.secrets)}; `show` has "
+                "all of it, and --release PATH puts a file with only a test key back"
+            )
         for one in self.runs:
             other, arms = one.statistics.against, one.statistics.arms.values()
             if other and not other.arms and any(arm.scored for arm in arms):
@@ -110,15 +119,23 @@ def write_reports(
     against: Path | None = None,
     by: str | None = None,
     render: bool = False,
+    release: Sequence[str] = (),
 ) -> Reports:
     """Verify runs, and write a report for each. Several runs also get an index."""
-    with verified_runs(paths, policy) as runs, _other_run(against, policy) as other:
+    with verified_runs(paths, policy) as whole, _other_run(against, policy) as other:
+        # A page gets passed on, so it holds no key that an export would withhold.
+        withholdings = [Withholding(run, (), release) for run in whole]
+        runs = [one.as_published() for one in withholdings]
         top, has_index = out or default_folder, len(runs) > 1
         folders = [out] if out and not has_index else [top / run.lock.run_id for run in runs]
         for folder in folders:
             refuse_inside_a_run(folder)
         # All are analysed first, so that nothing is written if any is refused.
-        analyses = [analyse(run, by, other) for run in runs]
+        # The figures come from every file, so that a key changes none of them.
+        analyses = [
+            analyse(evolve(run, run_files=stored.run_files), by, other)
+            for run, stored in zip(runs, whole, strict=True)
+        ]
         entries, reported = [], []
         for run, analysis, folder in zip(runs, analyses, folders, strict=True):
             found = Findings(run, analysis)
@@ -135,7 +152,7 @@ def write_reports(
                 )
             )
         index = _write_index(runs, entries, top) if has_index else None
-        return Reports(runs=tuple(reported), index=index)
+        return Reports(runs=tuple(reported), index=index, secrets=keys_withheld(withholdings))
 
 
 @contextmanager

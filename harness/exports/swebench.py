@@ -24,7 +24,7 @@ def write(request: Request) -> Exported:
         keys = [str(secret) for one in request.withholdings for secret in one.found.values()]
         named = f", {keys[0]}; if that is only a test key, name it with --release" if keys else ""
         raise InputError(
-            f"there can be no predictions: the export withholds {error}{named}", code="withheld"
+            f"there can be no predictions: this copy withholds {error}{named}", code="withheld"
         ) from None
     is_one_file = target.suffix in (".json", ".jsonl")
     if is_one_file and len(files) > 1:

@@ -51,11 +51,13 @@ class Withholding:
     def as_published(self) -> VerifiedRun:
         """The run for a format that reads only some of it. A blob is scanned when it is read."""
         run, by_kind = self.run, self._by_kind(publish_private=True)
+        # Only figures are taken from the records of another run.
+        unpublished = {digest for other in run.lock.other_runs for digest in other.blobs}
 
         def kind_of(digest: str) -> Withholdable | None:
-            if digest not in by_kind and self._note(self.secrets.in_blob(digest)):
-                return "secret"
-            return by_kind.get(digest)
+            if digest in by_kind or digest in unpublished:
+                return by_kind.get(digest)
+            return "secret" if self._note(self.secrets.in_blob(digest)) else None
 
         def published(row: Row) -> Row:
             is_withheld = self.of_corpus or self._note(self.secrets.in_row(row))
@@ -185,3 +187,9 @@ class Withholding:
         if secret:
             self.found.setdefault(secret.paths[0], secret)
         return secret is not None
+
+
+def keys_withheld(withholdings: Iterable[Withholding]) -> tuple[str, ...]:
+    """The files that have been left out so far for a key, each by its paths."""
+    secrets = (str(secret) for one in withholdings for secret in one.found.values())
+    return tuple(dict.fromkeys(secrets))

@@ -25,7 +25,7 @@ from harness.views.features.extras import CallExtras, ScratchUse
 from harness.views.patches import Patch, patch_of
 from harness.views.steps import NoStepsError, steps_of
 
-WITHHELD = "The export withholds it."
+WITHHELD = "This copy withholds it."
 _OF_AN_ANSWER = {
     "correct": "matches what the case expects",
     "stale": "is one of the case's stale answers",

@@ -63,7 +63,7 @@ def patch_of(run: StoredRun, row: Row) -> Patch | None:
             return None
         first = first_room(run, row)
     except UnavailableError as error:
-        return Patch(notes=(f"The patch cannot be shown, because the export withholds {error}.",))
+        return Patch(notes=(f"The patch cannot be shown, because this copy withholds {error}.",))
     source, generated, of_git, unstored = [], [], [], set(last.left_out)
     for path in sorted({*first.files, *first.links, *last.files, *last.links}):
         if _state(first, path) == _state(last, path):
@@ -180,7 +180,7 @@ def _change(run: StoredRun, path: str, first: Tree, last: Tree) -> FileChange:
     try:
         old, new = _text(run, first, path), _text(run, last, path)
     except UnavailableError as error:
-        return evolve(unshown, note=f"The export withholds {error}.")
+        return evolve(unshown, note=f"This copy withholds {error}.")
     if old is None or new is None:
         size = (last if path in last.files else first).files[path].bytes
         return evolve(unshown, note=f"It is not text, or too large ({size:,} bytes).")

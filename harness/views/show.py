@@ -176,7 +176,7 @@ def _grader(grader: GraderRun) -> Iterator[Block]:
     yield Text(f"{grader.summary}.")
     yield from (Text(f"{outcome}: {name}") for name, outcome in grader.failed_tests.items())
     if grader.output is None:
-        yield Text("The export withholds its output.")
+        yield Text("This copy withholds its output.")
     elif lines := grader.output.rstrip().splitlines():
         if len(lines) > _LAST_LINES:
             yield Text(f"The last {_LAST_LINES} of {len(lines):,} lines; --json has them all:")

@@ -42,7 +42,7 @@ def steps_of(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
         if "stdout" in row.logs:
             return _from_transcript(run, row)
     except UnavailableError as error:
-        raise NoStepsError(f"The export withholds {error}, and the steps with them.") from None
+        raise NoStepsError(f"This copy withholds {error}, and the steps with them.") from None
     if run.lock.keep.transcripts:
         raise NoStepsError("This call left no steps.")
     raise NoStepsError(

@@ -51,7 +51,7 @@ class ReportExtras:
 
 @frozen(kw_only=True)
 class Quoted:
-    """What was carried over. `lines` are its first few, or none if the export withholds them."""
+    """What was carried over. `lines` are its first few, or none if this copy withholds them."""
 
     text: str
     lines: tuple[str, ...]

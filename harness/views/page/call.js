@@ -40,7 +40,7 @@ function graderRun({ summary, failed, output }) {
     heading("Grader"),
     make("p", {}, `${summary}.`),
     failed.length > 0 && make("ul", { className: "failed-tests" }, failed.map(test)),
-    output === null && quiet("The export withholds its output."),
+    output === null && quiet("This copy withholds its output."),
     output && make("div", { className: "end" }, code(lines.slice(-GRADER_LINES).join("\n"))),
     lines.length > GRADER_LINES &&
       folded(`All ${counted(lines.length, "line")} of its output`, false, () => code(output)),

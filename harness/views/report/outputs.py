@@ -58,11 +58,13 @@ def pages_of(run: StoredRun, row: Row) -> Iterator[Page]:
         last = None if row.cause in HALTED else last_room(run, row)
         if last is None:
             return
-        paths = [path for path in row.outputs or last.files if path.lower().endswith(_PAGES)]
+        # A pattern may also have kept what no room stores, such as a file of .git.
+        kept = {path: last.files[path] for path in row.outputs if path in last.files}
+        named = kept if row.outputs else last.files
+        paths = [path for path in named if path.lower().endswith(_PAGES)]
         if paths and not row.outputs:
             first = run.run_files.first_room(row.case, row.arm, row.input).files
             paths = [path for path in paths if first.get(path) != last.files[path]]
-        kept = {path: last.files[path] for path in row.outputs}
         for path in paths[:_MOST_PAGES]:
             yield Page(path, kept | _reached(run, path, last.files))
 
@@ -104,7 +106,7 @@ def live_page(run: StoredRun, page: Page) -> LivePage:
         html = inliner.inlined(page.path, ()).decode(errors="replace")
         files = inliner.for_scripts() if "<script" in html.lower() else {}
     except UnavailableError as error:
-        return LivePage(None, f"It cannot be run, because the export withholds {error}.")
+        return LivePage(None, f"It cannot be run, because this copy withholds {error}.")
     except OverflowError:
         limit = f"{_LIVE_BYTES // ceilings.MB} MB"
         return LivePage(None, f"It cannot be run here, because with its files it is over {limit}.")
