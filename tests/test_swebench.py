@@ -157,6 +157,9 @@ def test_a_patch_is_graded_in_a_new_container_and_exported_as_it_was_graded(shop
     for kind in ("corpus", "outputs"):  # a patch is an output, and quotes the corpus
         assert shop.problem(*export, "--withhold", kind) == "withheld"
     assert not (shop.root / "less").exists()
+    for kind in ("plan", "scripts", "transcripts"):  # a prediction has nothing of these
+        shop.cli(*export, "--withhold", kind)
+        assert lines(shop.root / "less/r1.one.1.jsonl") == predictions
 
 
 @pytest.mark.soak
