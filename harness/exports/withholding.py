@@ -6,6 +6,7 @@ from functools import cached_property
 from attrs import evolve
 
 from harness.analysis.verified import HALTED, VerifiedRun
+from harness.base.digests import sha256
 from harness.base.words import counted_noun
 from harness.integrity import layout
 from harness.records.fields import FORMAT
@@ -51,6 +52,9 @@ class Withholding:
     def as_published(self) -> VerifiedRun:
         """The run for a format that reads only some of it. A blob is scanned when it is read."""
         run, by_kind = self.run, self._by_kind(publish_private=True)
+        # An empty patch is the same blob as an empty log, and hides nothing.
+        if (empty := sha256(b"")) not in run.withheld:
+            by_kind.pop(empty, None)
         # Only figures are taken from the records of another run.
         unpublished = {digest for other in run.lock.other_runs for digest in other.blobs}
 
