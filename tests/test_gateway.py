@@ -247,12 +247,12 @@ def test_a_call_that_timed_out_waiting_for_a_neighbours_reserve_is_not_the_agent
     shop, serve
 ):
     async def slow_at_first(asked):
-        await asyncio.sleep(2.5 * (len(model.asked) <= 2))
+        await asyncio.sleep(5 * (len(model.asked) <= 2))
         return ok(asked)
 
     model = serve(slow_at_first)
     shop.corpus(cases(2))
-    limits = {"tokens": 30_000, "seconds_per_call": 4.5}
+    limits = {"tokens": 30_000, "seconds_per_call": 7.5}
     through(shop, model, ASK_ONCE % "", kind="study", concurrency=2, limits=limits)
     shop.run(expect=None)
     assert [(row["cause"], row["counted"]) for row in shop.rows()[:2]] == [

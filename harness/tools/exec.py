@@ -16,6 +16,7 @@ from attrs import Factory, evolve, frozen
 from harness.approval.approving import ApprovedPlan, refuse_unless_operator
 from harness.approval.preflight import unset
 from harness.base import ceilings
+from harness.base.disk import write_whole
 from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.base.scrub import SECRET_NAME, SHORTEST, Scrubber, is_placeholder, url_credentials
@@ -117,7 +118,9 @@ def _prepare(layout: Layout, key_file: Path) -> Key:
     Key.create_if_missing(key_file)
     key = Key.load(key_file)
     if not layout.signers.exists():
-        Signers.load(layout.signers).trust(key)
+        layout.plans.mkdir(parents=True, exist_ok=True)
+        # In one step, so that a command which starts at the same moment finds no empty list.
+        write_whole(layout.signers, f"{key.signer_line()}\n".encode())
         layout.runs.mkdir(exist_ok=True)
         attributes = layout.runs / ".gitattributes"
         if not attributes.exists():
