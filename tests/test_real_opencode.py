@@ -169,4 +169,4 @@ def test_mini_swe_agent_runs_as_the_manual_shows(shop, serve):
     assert (row["verdict"], row["usage"]["output_tokens"] > 0) == ("correct", True)
     assert "Set the 'port' to $80." in everything(model.asked[0])
     assert any(pin["role"] == "environment" and pin["sha256"] for pin in shop.lock()["pins"])
-    shutil.rmtree(shop.home / ".cache")
+    shutil.rmtree(shop.home / ".local/share/harness")  # the build is large
