@@ -372,7 +372,7 @@ class Project:
             against=self._optional(against),
             by=by,
             render=render,
-            release=release,
+            release=_one_or_many(release),
         )
 
     def diff(self, first: StrPath, second: StrPath) -> Differences:

@@ -239,6 +239,15 @@ def test_a_key_in_the_lock_of_its_parent_does_not_stop_the_report_of_a_rescored_
     assert "after the fact" in shop.cli("report", "runs/r2").out
 
 
+def test_a_lone_glob_releases_only_what_it_matches_in_a_report(shop, project):
+    shop.agent(f"answer({a_key('answered')[::-1]!r}[::-1])")
+    shop.run()
+    project.report("runs/r1", release="tests/*.pem")
+    assert a_key("answered").encode() not in pages_in(shop)
+    project.report("runs/r1", release="call-1/*")
+    assert a_key("answered").encode() in pages_in(shop)
+
+
 def test_a_key_that_a_team_passes_on_is_in_no_page(shop):
     key = a_key("passed on")[::-1]
     write = f"echo the key that we all need is $(echo {key} | rev) > scratch/note"
