@@ -15,9 +15,9 @@ from harness.approval.open_runs import (
     open_run_of,
     pending_extension,
     plan_change,
+    rebuilds_of,
     rebuilt_for,
     refuse_older_format,
-    stand_ins_of,
     upgraded_pins,
 )
 from harness.approval.screen import Line, approval_screen
@@ -234,11 +234,11 @@ def propose_extension(
         fault = f"--{name}: the limit is {was}, and an extension can only raise a number"
         raise InputError(f"{fault}; give a higher total", code="limit-lowered")
     change = plan_change(plan, lock)
-    stand_ins = stand_ins_of(latest.predicate)
+    rebuilds = rebuilds_of(latest.predicate)
     if builder:
         recorded = (*folder.later_pins(), *latest.predicate.pins)
-        stand_ins = rebuilt_for(layout, plan, folder, recorded, builder)
-    pins = (*change.pins, *stand_ins)
+        rebuilds = rebuilt_for(layout, plan, folder, recorded, builder)
+    pins = (*change.pins, *rebuilds)
     pins += upgraded_pins(layout, plan, in_force_under(lock, pins))
     pins = tuple({pin.label: pin for pin in pins}.values())
     amended = evolve(in_force.predicate, pins=pins, served_as=change.served_as)

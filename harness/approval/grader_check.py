@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from attrs import evolve
 
 from harness.approval.approving import ApprovedPlan
-from harness.approval.tries import Tries, with_the_solution
+from harness.approval.tries import Tries, solution_problem
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError
 from harness.base.words import some, without_colours
@@ -235,12 +235,10 @@ def _problem(
         result = try_case(tries, approved, case, solved=False, arm=arm)
         problem = _without_a_solution(case, run_files, task, result)
         return result.with_output(problem) if problem else None
-    for _ in range(2):  # one flaky test should not stop a study
-        result = try_case(tries, approved, case, solved=True, arm=arm)
-        if (problem := with_the_solution(task, result)) is None:
-            note_as_sound(layout, approved, case, arm)
-            return None
-    return result.with_output(str(problem))
+    problem = solution_problem(task, lambda: try_case(tries, approved, case, solved=True, arm=arm))
+    if problem is None:
+        note_as_sound(layout, approved, case, arm)
+    return problem
 
 
 def _without_a_solution(

@@ -138,7 +138,7 @@ def in_force_under(lock: Lock, pins: Iterable[Pin]) -> Lock:
     return in_force(lock.with_pins(pins))
 
 
-def stand_ins_of(approval: Approval) -> tuple[Pin, ...]:
+def rebuilds_of(approval: Approval) -> tuple[Pin, ...]:
     """Its pins of rebuilt environments, which the next approval must repeat."""
     return tuple(pin for pin in approval.pins if pin.role == REBUILT or is_linked_program(pin))
 
@@ -159,7 +159,7 @@ def rebuilt_for(
         cases=list(lock.prompts),
     )
     lock = in_force_under(lock, rebuilder.rebuild_what_is_gone())
-    if not (stand_ins := rebuilt_among(lock.pins)):
+    if not (rebuilds := rebuilt_among(lock.pins)):
         return ()
     # A new build may link to other programs of this machine, such as a newer Python.
     pin_set = PinSet()
@@ -167,7 +167,7 @@ def rebuilt_for(
     linked = (pin for pin in pinned.pins if is_linked_program(pin))
     as_absent = {pin.label: evolve(pin, sha256=None) for pin in linked}
     changed = (pin for pin in (as_absent | pin_set.pins).values() if pin not in pinned.pins)
-    return *stand_ins, *changed
+    return *rebuilds, *changed
 
 
 def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:

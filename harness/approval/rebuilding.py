@@ -9,7 +9,7 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from harness.approval.tries import Tries, with_the_solution
+from harness.approval.tries import Tries, solution_problem
 from harness.base.errors import BlockedError, InputError
 from harness.grading.base import GraderTask, can_be_solved
 from harness.grading.graders import Graders
@@ -186,21 +186,17 @@ class Rebuilder:
 
     def _problem(self, tries: Tries, graders: Graders, case: Case, arm: str) -> str | None:
         """Why the case is not sound: doing nothing must fail, and right work must pass."""
-        task, recipe = (
-            GraderTask.of(self.run_files, case.id),
-            Recipe.of(self.run_files, case.id, arm),
-        )
+        task = GraderTask.of(self.run_files, case.id)
+        recipe = Recipe.of(self.run_files, case.id, arm)
         assert task is not None
         with tries.grader(graders, task, self.run_files.chunks) as grader:
             untouched = grader.without_an_agent(recipe, None)
             if task.grade(untouched).passed:
                 return untouched.with_output("it passes when nothing is done")
             if can_be_solved(self.lock, case):
-                for _ in range(2):  # one flaky test should not stop a study
-                    solved = grader.without_an_agent(recipe, task.solution)
-                    if (problem := with_the_solution(task, solved)) is None:
-                        return None
-                return solved.with_output(str(problem))
+                return solution_problem(
+                    task, partial(grader.without_an_agent, recipe, task.solution)
+                )
             if case.id in self.lock.impossible_cases:  # no work is meant to pass
                 return untouched.ended.failure
             for row in islice(self._calls_that_passed(case), _MOST_WITNESSES):

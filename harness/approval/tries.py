@@ -68,8 +68,16 @@ class Tries:
                 self._running.discard(launcher.supervisor)
 
 
-def with_the_solution(task: GraderTask, result: GraderResult) -> str | None:
-    """What is wrong with the result of a reference solution, if anything is."""
+def solution_problem(task: GraderTask, grade_it: Callable[[], GraderResult]) -> str | None:
+    """What is wrong with a case's reference solution, if anything is, with the grader's output."""
+    for _ in range(2):  # one flaky test should not stop a study
+        result = grade_it()
+        if (problem := _with_the_solution(task, result)) is None:
+            return None
+    return result.with_output(str(problem))
+
+
+def _with_the_solution(task: GraderTask, result: GraderResult) -> str | None:
     if result.ended.failure:
         return f"the grader cannot start: {result.ended.failure}"
     grade = task.grade(result)

@@ -20,6 +20,7 @@ from harness.exports import environments
 from harness.exports.request import RECORDS, Exported, Part, Request, personal_data
 from harness.exports.withholding import Withholding
 from harness.integrity import layout
+from harness.integrity.archives import add_file
 from harness.integrity.envelopes import open_envelope
 from harness.integrity.keys import Key
 from harness.integrity.signers import Signer, Signers
@@ -29,7 +30,10 @@ from harness.store.withheld import list_of_withheld
 
 def write(request: Request) -> Exported:
     """A dry run reads all that it would write, so that it gives the same warnings."""
-    key, signers, warnings, contents = cache(request.key), list[Signer](), list[str](), list[Part]()
+    key = cache(request.key)
+    signers: list[Signer] = []
+    warnings: list[str] = []
+    contents: list[Part] = []
     in_order = sorted(request.withholdings, key=lambda one: one.run.lock.run_id)
     chosen = [one.for_an_archive(publish_private=request.publish_private) for one in in_order]
     exposed = [f"{one.run.lock.run_id}: {what}" for one in in_order for what in one.exposed]
@@ -56,9 +60,7 @@ def write(request: Request) -> Exported:
                 signers.append(envelope.signer(request.signers))
                 added[f"/{layout.WITHHELD}"] = listed
             for name, data in chain(_files(withholding, withheld), added.items()):
-                member = tarfile.TarInfo(f"runs/{run.lock.run_id}{name}")
-                member.size = len(data)
-                tar.addfile(member, io.BytesIO(data))
+                add_file(tar, f"runs/{run.lock.run_id}{name}", io.BytesIO(data))
                 known_as = withholding.secrets.path_of(name.removeprefix("/"))
                 warnings += personal_data(f"{run.lock.run_id}: {known_as}", data)
         if request.with_environments:
@@ -146,10 +148,8 @@ def _contents(withholding: Withholding, withheld: Mapping[str, Withholdable]) ->
     sizes: dict[tuple[bool, str], list[int]] = {}
     names: dict[tuple[bool, str], list[str]] = {(True, "secret"): list(withholding.found)}
     for name in _file_names(run):
-        digest, is_left_out = (
-            name.removeprefix(f"{layout.BLOBS}/"),
-            withholding.is_left_out(name, withheld),
-        )
+        digest = name.removeprefix(f"{layout.BLOBS}/")
+        is_left_out = withholding.is_left_out(name, withheld)
         part = RECORDS if digest == name else kinds.get(digest, "halted")
         size = run.folder.file(name).stat().st_size if run.folder.has(name) else 0
         sizes.setdefault((is_left_out, part), []).append(size)

@@ -55,8 +55,8 @@ def check_out(
 ) -> Checkout:
     """Restore a call's room in a new folder. `store` holds the environments that were built."""
     with one_run(path, policy) as run:
-        stand_ins = recorded_rebuilds(run.lock, run.folder.later_pins(), store)
-        here = in_force(with_rebuilds(run.lock, stand_ins))
+        rebuilds = recorded_rebuilds(run.lock, run.folder.later_pins(), store)
+        here = in_force(with_rebuilds(run.lock, rebuilds))
         row, environments = run.row(call), Environments(here.environments, store)
         refuse_inside_a_run(target)
         try:
@@ -66,7 +66,7 @@ def check_out(
             raise InputError(message, code="withheld") from None
         except RoomError as error:
             raise EvidenceError(str(error), code="room-not-restored") from error
-        return evolve(done, warnings=(*done.warnings, *in_words(stand_ins)))
+        return evolve(done, warnings=(*done.warnings, *in_words(rebuilds)))
 
 
 def _checkout(

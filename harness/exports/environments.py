@@ -18,7 +18,7 @@ from harness.base.digests import file_chunks
 from harness.base.errors import InputError
 from harness.exports.layers import is_a_packages, own_files_of
 from harness.exports.request import Part, Request
-from harness.integrity.archives import CARRIED
+from harness.integrity.archives import CARRIED, add_file
 from harness.records.rebuilt import versions_of
 from harness.rooms.builds import MANIFEST
 from harness.rooms.environments import Built, Environments
@@ -68,12 +68,9 @@ def add_to(tar: tarfile.TarFile, request: Request) -> list[Part]:
     for name, content in carried_files(request.runs, request.store):
         _refuse_keys(request, name, content)
         with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
-            member = tarfile.TarInfo(name)
-            member.size = file.seek(0, io.SEEK_END)
-            file.seek(0)
-            tar.addfile(member, file)
+            size = add_file(tar, name, file)
         kind = "images" if name.startswith(IMAGES) else "environments"
-        sizes.setdefault(kind, []).append(member.size)
+        sizes.setdefault(kind, []).append(size)
     if len(tar.getmembers()) > ceilings.ARCHIVE_FILES:
         message = f"no reader accepts over {ceilings.ARCHIVE_FILES:,} files; export fewer runs"
         raise InputError(message, code="archive-too-large")

@@ -11,6 +11,7 @@ from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.words import counted_noun
 from harness.exports.request import Exported, Request
+from harness.exports.withholding import keys_withheld
 from harness.records.rows import Row
 from harness.rules.run_files import UnavailableError
 
@@ -21,7 +22,7 @@ def write(request: Request) -> Exported:
     try:
         files = {name: lines for run in runs for name, lines in _files(run).items()}
     except UnavailableError as error:
-        keys = [str(secret) for one in request.withholdings for secret in one.found.values()]
+        keys = keys_withheld(request.withholdings)
         named = f", {keys[0]}; if that is only a test key, name it with --release" if keys else ""
         raise InputError(
             f"there can be no predictions: this copy withholds {error}{named}", code="withheld"

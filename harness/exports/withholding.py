@@ -115,6 +115,8 @@ class Withholding:
         """The blobs of the kinds that were asked for, and those that are only private."""
         run, asked = self.run, self._asked
         chosen = dict(run.withheld)
+        if publish_private and not asked:  # so no call's room need be read
+            return chosen
         private: dict[str, Withholdable] = {}
         inputs = {digest for kind, digest, _ in self.of_inputs if kind in ("corpus", None)}
         public = set(inputs)

@@ -14,6 +14,7 @@ from attrs import frozen
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_chunks
 from harness.base.errors import EvidenceError
+from harness.integrity.archives import add_file
 from harness.records.codec import decode
 
 _INDEX = "manifest.json"
@@ -63,11 +64,11 @@ class SavedImage:
                 if f"sha256:{digest}" != wanted:
                     raise _damaged(f"its layer {len(layers) + 1} is not the one that it lists")
                 if f"{digest}.tar" not in layers:
-                    _add(written, f"{digest}.tar", self._open(path))
+                    add_file(written, f"{digest}.tar", self._open(path))
                 layers.append(f"{digest}.tar")
             index = [{"Config": f"{self.digest}.json", "RepoTags": [name], "Layers": layers}]
-            _add(written, f"{self.digest}.json", io.BytesIO(self._config))
-            _add(written, _INDEX, io.BytesIO(json.dumps(index).encode()))
+            add_file(written, f"{self.digest}.json", io.BytesIO(self._config))
+            add_file(written, _INDEX, io.BytesIO(json.dumps(index).encode()))
 
     def _layer_digest(self, path: str) -> str:
         """That of its tar stream. containerd saves a layer as it was pulled, which is zipped."""
@@ -88,13 +89,6 @@ class SavedImage:
         if file is None:
             raise _damaged(f"it lacks {path!r:.80}")
         return file
-
-
-def _add(tar: tarfile.TarFile, name: str, file: IO[bytes]) -> None:
-    member = tarfile.TarInfo(name)
-    member.size = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    tar.addfile(member, file)
 
 
 def _damaged(why: str) -> EvidenceError:

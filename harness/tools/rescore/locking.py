@@ -147,8 +147,8 @@ def pin_rescoring(
     _add_evidence(parent, lock, inputs)
 
     graded = [case.id for case in inputs.chosen if case.grader and old.can_be_regraded(case.id)]
-    stand_ins = recorded_rebuilds(old, parent.folder.later_pins(), layout.environments)
-    lock = with_rebuilds(lock, stand_ins)
+    rebuilds = recorded_rebuilds(old, parent.folder.later_pins(), layout.environments)
+    lock = with_rebuilds(lock, rebuilds)
     if builder and graded:
         rebuilder = Rebuilder(
             layout=layout,

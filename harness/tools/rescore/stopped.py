@@ -23,11 +23,11 @@ def stopped_tries(layout: Layout, lock: Lock) -> list[RunFolder]:
     """The project's unfinished rescorings that put the same questions to the same judge."""
     if lock.judge is None:
         return []
-    found = []
+    corpus, found = lock.pin("corpus"), []
     for run_id, entry in ledger.started(layout.ledger).items():
-        corpus, folder = lock.pin("corpus"), RunFolder(layout.runs / run_id)
         if entry.corpus != (corpus.sha256 if corpus else None):
             continue
+        folder = RunFolder(layout.runs / run_id)
         try:
             if _questions(folder.lock()) == _questions(lock) and not _is_complete(folder):
                 found.append(folder)
