@@ -13,7 +13,7 @@ import pytest
 
 from harness import Project
 from harness.grading import swebench
-from harness.sandbox.engines import build_command
+from harness.sandbox.containers.engines import build_command
 from images import containers_of
 from manual import DOCS, OPENAI, example, follow, start_afresh
 from scratch import made_once

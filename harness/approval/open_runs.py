@@ -25,7 +25,7 @@ from harness.records.fields import FORMAT
 from harness.records.lock import Lock
 from harness.records.rebuilt import REBUILT, in_force, rebuilt_among
 from harness.records.statements import Approval, Pin
-from harness.sandbox.stored import recorded_rebuilds
+from harness.sandbox.containers.stored import recorded_rebuilds
 from harness.store import ledger
 from harness.store.folder import RunFolder
 

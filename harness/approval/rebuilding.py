@@ -30,8 +30,8 @@ from harness.rooms.builds import remove_build
 from harness.rooms.making import Recipe
 from harness.rules.run_files import RunFiles
 from harness.rules.trees import Starts
+from harness.sandbox.containers.stored import engine_with, why_gone
 from harness.sandbox.kinds import find_sandbox, sandbox_named
-from harness.sandbox.stored import engine_with, why_gone
 from harness.store.users import note_use
 
 # For a case with no reference solution: how many of its calls that passed are tried in its place.

@@ -13,7 +13,7 @@ from harness.calls.context import CallContext
 from harness.pins.launches import call_variables, whole_launch
 from harness.processes.capture import last_line
 from harness.rooms.folders import write_new
-from harness.sandbox.base import Access, Session
+from harness.sandbox.base import Access, Service, Session
 
 if TYPE_CHECKING:
     from harness.gateway.call import GatewayCall
@@ -47,7 +47,7 @@ def access_of(context: CallContext) -> Access:
         readable=_readable(context),
         writable=(context.tmp, context.home),
         writes_room=context.arm.runtime.access == "write",
-        gateway=gateway.for_sandbox() if gateway and is_relayed else None,
+        services=[Service(*gateway.for_sandbox())] if gateway and is_relayed else [],
     )
 
 

@@ -20,7 +20,7 @@ from harness.rooms.environments import Environments, Surroundings
 from harness.rooms.folders import RoomError, remove
 from harness.rooms.making import Recipe, Rooms
 from harness.rules.run_files import UnavailableError
-from harness.sandbox.stored import recorded_rebuilds
+from harness.sandbox.containers.stored import recorded_rebuilds
 from harness.verify.policy import Policy
 from harness.views.blocks import Block, Text
 from harness.views.features import Features

@@ -22,8 +22,8 @@ from harness.integrity.archives import CARRIED, add_file
 from harness.records.rebuilt import versions_of
 from harness.rooms.builds import MANIFEST
 from harness.rooms.environments import Built, Environments
-from harness.sandbox.images import digest_of, save, to_run
-from harness.sandbox.stored import engine_with, images_of, why_gone
+from harness.sandbox.containers.images import digest_of, save, to_run
+from harness.sandbox.containers.stored import engine_with, images_of, why_gone
 
 BUILDS, IMAGES = f"{CARRIED}builds/", f"{CARRIED}images/"
 # The path at which a build was made. It is published only if one of the build's programs names it.

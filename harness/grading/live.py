@@ -17,8 +17,8 @@ from harness.records.lock import CALL_FOLDER
 from harness.rooms.folders import stage, write_new
 from harness.rooms.making import Recipe
 from harness.sandbox.base import Access, SandboxError
-from harness.sandbox.live.patches import apply_command
-from harness.sandbox.live.session import REWARDS, LiveSession
+from harness.sandbox.containers.live.patches import apply_command
+from harness.sandbox.containers.live.session import REWARDS, LiveSession
 
 TESTS = "/tests"
 # pytest looks for these in every folder above the tests.

@@ -30,7 +30,7 @@ from harness.rooms.environments import (
 )
 from harness.rooms.making import Recipe
 from harness.rules.trees import Starts, only
-from harness.sandbox.stored import why_gone
+from harness.sandbox.containers.stored import why_gone
 
 # In the name of a pin, for a program of this machine that a build links to.
 _LINKED = " of an environment"

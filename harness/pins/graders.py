@@ -26,7 +26,8 @@ def pin_sandbox(sandbox: Sandbox, name: str, place: str, pin_set: PinSet) -> Non
         return
     if sandbox.program and (tag := sandbox.runtime.image):
         pin_set.add(Pin(role="image", name=f"of {name}", sha256=sandbox.image, version=tag))
-    pin_set.path("isolation", f"of {name}", sandbox.program, place)
+    if sandbox.needs_program:
+        pin_set.path("isolation", f"of {name}", sandbox.program, place)
     for problem in sandbox.problems():
         pin_set.note(f"{place}.{problem.place}", problem.message, problem.code)
 

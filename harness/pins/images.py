@@ -25,8 +25,8 @@ from harness.records.lock import Lock
 from harness.records.plan import Conditions
 from harness.rooms.workspace import Workspace
 from harness.sandbox.base import Sandbox
-from harness.sandbox.engines import build_command, free_bytes
-from harness.sandbox.images import (
+from harness.sandbox.containers.engines import build_command, free_bytes
+from harness.sandbox.containers.images import (
     ImageFacts,
     image_facts,
     note_fetched,

@@ -14,6 +14,7 @@ from harness.base.errors import Problem
 from harness.base.scrub import Scrubber
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job, Launcher, Spawner
+from harness.processes.platforms import this_platform
 from harness.processes.programs import PYTHON
 from harness.records.lock import CALL_FOLDER, Environment, Tree
 from harness.records.plan import Conditions
@@ -24,6 +25,9 @@ from harness.rooms.making import Room
 from harness.rules.run_files import Chunks
 
 ROOM = f"{CALL_FOLDER}/room"
+# Where the harness's own files lie in a sandbox, and where an image has the installed agent.
+OWN = "/.harness"
+AGENT = f"{OWN}/agent"
 
 
 class SandboxError(Exception):
@@ -31,6 +35,14 @@ class SandboxError(Exception):
 
     # How a call ends if this keeps its work from being stored.
     cause: ClassVar[Cause] = "room"
+
+
+class Service(NamedTuple):
+    """A server of the harness's, such as the gateway. A job finds it at 127.0.0.1 and `port`."""
+
+    port: int
+    # It listens on this Unix socket too, which can be reached from another network namespace.
+    socket: str
 
 
 @frozen(kw_only=True)
@@ -43,8 +55,11 @@ class Access:
     writes_room: bool = True
     # Writable folders that are also shown at another path.
     moved: Mapping[str, str] = Factory(dict)
-    # The gateway's port, and the socket on this machine that leads to it.
-    gateway: tuple[int, str] | None = None
+    # Files of the user's that a job may rewrite in place, as a CLI does to renew its login.
+    shared_files: Sequence[str] = ()
+    # The installed agent's folder for each platform. An image shows the one that fits at `AGENT`.
+    builds: Mapping[str, str] = Factory(dict)
+    services: Sequence[Service] = ()
     network: bool = False
 
 
@@ -110,6 +125,8 @@ class Sandbox(ABC):
     description: ClassVar[str]
     # Whether a job's system files and programs are an image's, and not this machine's.
     has_image: ClassVar[bool] = False
+    # Whether a program of this machine provides it. That program is pinned.
+    needs_program: ClassVar[bool] = True
     # What may help if it is installed and still cannot start.
     advice: ClassVar[str | None] = None
 
@@ -129,6 +146,10 @@ class Sandbox(ABC):
     def is_isolated(self) -> bool:
         """Whether a job sees only what it is shown, and has its room at a fixed path."""
         return self.runtime.is_isolated
+
+    def platforms(self, environments: Collection[Environment]) -> list[str]:
+        """The platforms on which its jobs run, in these environments and in none."""
+        return [this_platform()]
 
     @classmethod
     def clean_up(cls, run_marker: str) -> None:

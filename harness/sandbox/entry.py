@@ -57,8 +57,8 @@ def _enter(ticket_path: str) -> None:
     os.unlink(ticket_path)
     os.ftruncate(ticket, 0)
     try:
-        if job["port"]:
-            _relay(job["port"], job["socket"])
+        for port, path in job["services"]:
+            _relay(port, path)
         env = {**os.environ, **job["env"]}
         if "image_path" in job and "PATH" in os.environ:
             env["PATH"] = env["PATH"].replace(job["image_path"], os.environ["PATH"])

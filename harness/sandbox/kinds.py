@@ -20,7 +20,7 @@ from harness.sandbox.base import Sandbox
 SANDBOXES = {
     "process": "harness.sandbox.process:Unisolated",
     "bubblewrap": "harness.sandbox.bubblewrap:Bubblewrap",
-    "container": "harness.sandbox.container:Container",
+    "container": "harness.sandbox.containers.sandbox:Container",
 }
 
 

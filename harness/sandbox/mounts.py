@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -14,13 +14,10 @@ from attrs import evolve
 from harness.processes.jobs import Job, Process, ProcessExit, Sink
 from harness.processes.programs import PYTHON
 from harness.sandbox import entry
-from harness.sandbox.base import ROOM
+from harness.sandbox.base import OWN, ROOM, Service
 from harness.sandbox.process import HostSession
 
-# Where the harness's own files lie in a sandbox.
-OWN = "/.harness"
 ENTRY = f"{OWN}/entry.py"
-SOCKET = f"{OWN}/gateway.sock"
 
 
 class Mount(NamedTuple):
@@ -29,11 +26,11 @@ class Mount(NamedTuple):
     is_writable: bool = False
 
 
-def shared_mounts(readable: Iterable[str], gateway: tuple[int, str] | None) -> Iterator[Mount]:
+def shared_mounts(readable: Iterable[str], services: Sequence[Service]) -> Iterator[Mount]:
     """The harness's own files, and then each readable path that no other one holds."""
     yield Mount(entry.__file__, ENTRY)
-    if gateway:
-        yield Mount(gateway[1], SOCKET, is_writable=True)
+    for service in services:
+        yield Mount(service.socket, service.socket, is_writable=True)
     shown: list[str] = []
     for path in sorted(set(readable)):
         if not any(path.startswith(f"{folder}/") for folder in shown):
@@ -50,15 +47,14 @@ class MountedSession(HostSession):
 
     def ticket(self, job: Job) -> dict[str, object]:
         """What `entry.py` is to do."""
-        port = self.access.gateway[0] if self.access.gateway else None
-        return {"argv": job.argv, "env": dict(job.env), "port": port, "socket": SOCKET}
+        return {"argv": job.argv, "env": dict(job.env), "services": self.access.services}
 
     def mounts(self, also_readable: Iterable[str] = ()) -> Iterator[Mount]:
         around, access, built = self.around, self.access, self.around.built
         readable = [*access.readable, *also_readable]
         if built and not around.terms.image:
             readable += built.readable
-        yield from shared_mounts(readable, access.gateway)
+        yield from shared_mounts(readable, access.services)
         if built and built.note.built_in and not around.terms.image:
             # A compiled file may name the folder in which it was built, so it is shown there too.
             yield Mount(built.env, f"{built.note.built_in}/env")

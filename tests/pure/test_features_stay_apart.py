@@ -109,7 +109,7 @@ def test_a_handful_of_files_know_of_a_feature(name):
         ("from harness.analysis import teams", "teams"),
         ("from harness.records.rows import Turn", "teams"),
         ("number = row.round", "teams"),
-        ("from harness.sandbox.live.session import live_site", "live containers"),
+        ("from harness.sandbox.containers.live.session import live_site", "live containers"),
         ("self._lock.parent", "rescoring"),
         ("plan.audit", "exec"),
         ("path.parent; round(1.5); 'a team'; team = 1  # lock.live", None),

@@ -21,7 +21,7 @@ from harness.rooms.builds import (
     one_builder,
     remove_build,
 )
-from harness.sandbox.images import fetched_images, image_facts, remove_fetched
+from harness.sandbox.containers.images import fetched_images, image_facts, remove_fetched
 
 
 @frozen(kw_only=True)

@@ -14,7 +14,7 @@ from harness.pins.building import Builder
 from harness.records.lock import Lock
 from harness.records.rebuilt import REBUILD_ADVICE, in_force, in_words, with_rebuilds
 from harness.rules.run_files import UnavailableError
-from harness.sandbox.stored import recorded_rebuilds, why_gone
+from harness.sandbox.containers.stored import recorded_rebuilds, why_gone
 from harness.store.folder import RunFolder
 from harness.store.users import note_use
 from harness.tools.environments.unpacking import unpack_environments

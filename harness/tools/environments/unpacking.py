@@ -31,9 +31,9 @@ from harness.records.statements import Pin
 from harness.rooms.builds import MANIFEST, Note, new_folder, one_builder
 from harness.rooms.environments import Built, Manifest, SetUpChangedError, pinned_build
 from harness.rooms.folders import RoomError, remove, stage
-from harness.sandbox.images import load, note_fetched
-from harness.sandbox.saved_images import SavedImage
-from harness.sandbox.stored import engine_for, engine_with, images_of
+from harness.sandbox.containers.images import load, note_fetched
+from harness.sandbox.containers.saved_images import SavedImage
+from harness.sandbox.containers.stored import engine_for, engine_with, images_of
 from harness.store.users import note_use
 from harness.verify.targets import is_archive
 

@@ -19,7 +19,7 @@ from harness.plans.tables import Record, read_records, unzipped
 from harness.records.corpus import Case, Expected, File, Grader, SweBench
 from harness.records.plan import EnvironmentPlan, Live
 from harness.rooms.workspace import Workspace
-from harness.sandbox.live.patches import apply_command
+from harness.sandbox.containers.live.patches import apply_command
 from harness.tools.importers.study import Benchmark, DropError, Imported, NewStudy
 
 _TEXT_KEYS = ("instance_id", "repo", "problem_statement")

@@ -44,8 +44,8 @@ from harness.records.statements import Pin
 from harness.rules.rescoring import has_answered
 from harness.rules.revisions import newest
 from harness.rules.run_files import RunFiles
+from harness.sandbox.containers.stored import recorded_rebuilds
 from harness.sandbox.kinds import starting_problems
-from harness.sandbox.stored import recorded_rebuilds
 from harness.store import ledger, references
 from harness.store.folder import RunFolder
 from harness.store.users import note_use

@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from harness.processes import programs
-from harness.sandbox.mounts import OWN, Mount
+from harness.sandbox.base import OWN
+from harness.sandbox.mounts import Mount
 
 _HOST = f"{OWN}/host"
 _LABEL = "pinned-harness.run"

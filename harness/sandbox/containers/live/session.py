@@ -37,8 +37,8 @@ from harness.sandbox.base import (
     Site,
     Unkept,
 )
-from harness.sandbox.live import patches
-from harness.sandbox.live.container import LiveContainer
+from harness.sandbox.containers.live import patches
+from harness.sandbox.containers.live.container import LiveContainer
 
 REWARDS = "/logs/verifier"
 # Harbor's tasks count on being able to write in these.
@@ -91,7 +91,7 @@ class LiveSandbox(Sandbox):
         # Nothing of this machine can be written in it, and the call's own files are copied in.
         shown = Access(
             readable=[path for path in access.readable if not path.startswith(f"{around.folder}/")],
-            gateway=access.gateway,
+            services=access.services,
             network=bool(around.terms.network),
         )
         with LiveContainer.started(self, self.terms, shown, launcher) as container:

@@ -21,12 +21,12 @@ from harness.processes import programs
 from harness.processes.capture import Head, last_line
 from harness.processes.jobs import Job, Launcher, Process, ProcessExit, Sink, write_some
 from harness.records.plan import Live
-from harness.sandbox import engines
-from harness.sandbox.base import Access, Sandbox, SandboxError
-from harness.sandbox.images import ImageFacts, image_facts, to_run
-from harness.sandbox.live import inside
-from harness.sandbox.live.inside import FRAME_BYTES, LENGTH_BYTES, framed
-from harness.sandbox.mounts import ENTRY, OWN, SOCKET, Mount, shared_mounts
+from harness.sandbox.base import OWN, Access, Sandbox, SandboxError
+from harness.sandbox.containers import engines
+from harness.sandbox.containers.images import ImageFacts, image_facts, to_run
+from harness.sandbox.containers.live import inside
+from harness.sandbox.containers.live.inside import FRAME_BYTES, LENGTH_BYTES, framed
+from harness.sandbox.mounts import ENTRY, Mount, shared_mounts
 
 _INSIDE = f"{OWN}/inside.py"
 _STARTED = "/dev/shm/harness-started"
@@ -161,7 +161,7 @@ class LiveContainer:
             image = image_facts(engine, str(sandbox.image))
         except OSError as error:
             raise SandboxError(str(error)) from error
-        mounts = [Mount(inside.__file__, _INSIDE), *shared_mounts(access.readable, access.gateway)]
+        mounts = [Mount(inside.__file__, _INSIDE), *shared_mounts(access.readable, access.services)]
         argv, removal = engines.run_command(engine, launcher.marker, mounts)
         argv += [f"--network={'bridge' if access.network else 'none'}", "--user=0:0", "--workdir=/"]
         argv += [f"--memory={live.memory_mb or limits.memory_mb}m", "--no-healthcheck"]
@@ -172,8 +172,8 @@ class LiveContainer:
         argv += [*engines.file_limit(engine), *engines.process_limit(engine, limits.processes)]
         program, *words = _inside_as("hold")
         argv += [f"--entrypoint={program}", to_run(engine, str(sandbox.image)), *words]
-        port = access.gateway[0] if access.gateway else None
-        order = {"port": port, "socket": SOCKET, "entry": ENTRY}
+        port, socket = access.services[0] if access.services else (None, None)
+        order = {"port": port, "socket": socket, "entry": ENTRY}
         pipe = subprocess.PIPE
         with (
             tempfile.TemporaryDirectory(prefix=f"harness-{launcher.marker}-") as folder,

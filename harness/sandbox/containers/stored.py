@@ -9,7 +9,7 @@ from harness.records.lock import Environment, Lock
 from harness.records.rebuilt import versions_of
 from harness.records.statements import Pin
 from harness.rooms.environments import Environments
-from harness.sandbox.images import image_id
+from harness.sandbox.containers.images import image_id
 from harness.sandbox.kinds import pinned_sandbox, sandbox_named
 
 

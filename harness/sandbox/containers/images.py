@@ -24,8 +24,8 @@ from harness.base.disk import write_whole
 from harness.base.errors import EvidenceError
 from harness.base.paths import user_folder
 from harness.records.codec import decode, encode
-from harness.sandbox.engines import ask
-from harness.sandbox.saved_images import SavedImage
+from harness.sandbox.containers.engines import ask
+from harness.sandbox.containers.saved_images import SavedImage
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 _REFERENCE = re.compile(r"\w[\w.:/-]*@sha256:[0-9a-f]{64}")

@@ -14,10 +14,10 @@ from harness.processes.programs import SYSTEM_PATH
 from harness.records.lock import Environment
 from harness.records.plan import Conditions
 from harness.rooms.environments import Surroundings
-from harness.sandbox import engines
 from harness.sandbox.base import Access, Sandbox, Session, Site, not_installed, on_path
-from harness.sandbox.images import digest_of, image_id, to_run
-from harness.sandbox.live.session import live_site
+from harness.sandbox.containers import engines
+from harness.sandbox.containers.images import digest_of, image_id, to_run
+from harness.sandbox.containers.live.session import live_site
 from harness.sandbox.mounts import MountedSession
 
 _ENGINES = ("podman", "docker")

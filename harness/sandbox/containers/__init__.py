@@ -1,0 +1,1 @@
+"""Podman and Docker: their images, and the sandbox that runs jobs in them."""
