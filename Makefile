@@ -3,6 +3,8 @@ TESTS ?= not soak
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
+SYSTEM = $(shell node -p 'process.platform + "-" + process.arch')
+TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
 JS_RUNNERS := .tools/jest-30.5.2 .tools/vitest-3.2.7
@@ -37,7 +39,7 @@ lint-page: $(BIOME)/package.json
 	$(BIOME)/node_modules/.bin/biome ci --error-on-warnings
 
 # Private copies of the real CLIs. Without them, the tests that drive them skip.
-clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt
+clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt $(TARBALLS:%=.tools/tarballs/%/fetched)
 
 # Jest and Vitest, for the tests that grade with them.
 runners: $(JS_RUNNERS:%=%/package.json)
@@ -94,6 +96,21 @@ schemas: .venv/installed
 .tools/opencode-%/package.json:
 	npm install --prefix $(@D) --ignore-scripts opencode-ai@$*
 	cd $(@D)/node_modules/opencode-ai && node postinstall.mjs
+
+# The packages as npm publishes them, which the tests' own registry serves.
+PACK = mkdir -p $(@D) && npm pack --silent --ignore-scripts --pack-destination $(@D)
+
+.tools/tarballs/codex-%/fetched:
+	$(PACK) @openai/codex@$* @openai/codex@$*-$(SYSTEM)
+	touch $@
+
+.tools/tarballs/claude-%/fetched:
+	$(PACK) $(foreach build,code code-$(SYSTEM) code-$(SYSTEM:darwin%=linux%)-musl,@anthropic-ai/claude-$(build)@$*)
+	touch $@
+
+.tools/tarballs/opencode-%/fetched:
+	$(PACK) opencode-ai@$* opencode-$(SYSTEM:%x64=%x64-baseline)@$*
+	touch $@
 
 # Wheels, from which a test's set-up installs it with no network.
 .tools/mini-swe-agent-%/requirements.txt:

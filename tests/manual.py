@@ -13,8 +13,9 @@ import tomlkit
 
 import forked
 from harness.cli import harness
+from registry import with_real_packages
 from relayed import folder_with_harness
-from support import HARNESS, PROVIDER_KEY, ROOT, Done, merged, real_cli
+from support import HARNESS, PROVIDER_KEY, ROOT, Done, merged
 
 DOCS = ROOT / "docs"
 OPENAI = "https://api.openai.com"
@@ -43,12 +44,12 @@ def parsed(arguments):
     return command.make_context(name, arguments).params
 
 
-def start_afresh(shop, cli=None):
-    """An empty folder, and perhaps a real CLI on PATH."""
+def start_afresh(shop, *, with_clis=False):
+    """An empty folder, and perhaps a registry with the real CLIs."""
     shutil.rmtree(shop.root)
     shop.root.mkdir()
-    if cli:
-        shop.env["PATH"] = f"{Path(real_cli(cli)).parent}:{shop.env['PATH']}"
+    if with_clis:
+        with_real_packages(shop)
 
 
 def add_to_plan(path, shown):

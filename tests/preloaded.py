@@ -24,7 +24,8 @@ from harness.pins import collecting, hashing, runtimes
 from harness.records import codec, schema
 from harness.views import templating
 
-TOOLS = os.path.realpath(Path(__file__).parents[1] / ".tools")
+# Where the real CLIs lie: as npm installs them, and in the store that the tests share.
+_CLIS = Path(__file__).parents[1] / ".tools", scratch.folder() / "agents"
 # Scripts, and what few commands use: the larger this process, the more each fork costs.
 _LEFT_OUT = ("__main__", "swebench_official", "inspect_logs", "renders")
 _IMPORTED_LATE = ("genai_prices.data", "jsonschema", "psutil", "regex", "rich.status")
@@ -74,7 +75,7 @@ def _once_for_a_real_cli(function, path_in):
 
     def remembered(first, *rest, **named):
         path = path_in(first)
-        if not os.path.realpath(path).startswith(f"{TOOLS}/"):
+        if not any(Path(path).resolve().is_relative_to(one.resolve()) for one in _CLIS):
             return function(first, *rest, **named)
         known = folder / sha256_json([str(first), rest, named, hashing.stamp_of(path)])
         if not known.exists():

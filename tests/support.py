@@ -163,10 +163,14 @@ def real_cli(name):
     path = ROOT / ".tools" / name / "node_modules/.bin" / name.partition("-")[0]
     if not path.exists():
         lacking(f"{name}, from `make clis`")
+    require_only_loopback()
+    return str(path)
+
+
+def require_only_loopback():
     up = [name for name, state in psutil.net_if_stats().items() if state.isup]
     if up != ["lo"]:
         lacking("a network namespace with only loopback, as `make test` sets up")
-    return str(path)
 
 
 def python_with_pytest():

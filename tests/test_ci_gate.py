@@ -11,9 +11,9 @@ from aiohttp import web
 
 from manual import DOCS, OPENAI, blocks, example, follow, start_afresh
 from relayed import folder_with_harness
-from scripts import CODEX, OLD_CODEX, reader
+from scripts import reader
 from studies import NEW_AGAINST_OLD, reported, study
-from support import CASE, HARNESS, PLAN, PROVIDER_KEY, ROOT, cases, lacking, real_cli, replace_in
+from support import CASE, HARNESS, PLAN, PROVIDER_KEY, ROOT, cases, lacking, replace_in
 
 SUITE = NEW_AGAINST_OLD | {"scope": "suite", "margin": 0.05}
 (WORKFLOW,) = blocks("yaml", DOCS / "ci.md")
@@ -119,7 +119,7 @@ def run_job(shop, context, path):
     workflow, exits = yaml.safe_load(WORKFLOW), {}
     files = {name: shop.folder / name for name in ("GITHUB_ENV", "GITHUB_STEP_SUMMARY")}
     files["GITHUB_ENV"].touch()
-    env = filled(workflow["env"]) | files | {"RUNNER_TEMP": shop.folder, "HOME": shop.folder}
+    env = filled(workflow["env"]) | files | {"RUNNER_TEMP": shop.folder, "HOME": shop.home}
     env["PATH"] = f"{path}:{Path(HARNESS).parent}:{shop.env['PATH']}"
     for step in workflow["jobs"]["compare"]["steps"]:
         if step.get("name", "Install") == "Install" or (any(exits.values()) and "if" not in step):
@@ -139,14 +139,11 @@ def test_the_manuals_workflow_runs_and_keeps_an_archive_even_if_it_pauses(shop, 
         replace_in(plan, OPENAI, model.url)
         replace_in(plan, "primary.json", shop.corpus([CASE]).name)
 
-    start_afresh(shop)
+    start_afresh(shop, with_clis=True)
     *sets_up, power = example(DOCS / "ci.md")
     follow(shop, sets_up, edit)
     if has_credit:  # it is slow, and once is enough
         assert "no worse" in follow(shop, [power])["power"].out
-    (shop.root / ".tools").mkdir()
-    for arm, cli in (("old", OLD_CODEX), ("new", CODEX)):
-        (shop.root / ".tools" / arm).symlink_to(Path(real_cli(cli)).parents[2])
     context = {"github.run_id": "71", "github.run_attempt": "1"}
     context["secrets.HARNESS_SIGNING_KEY"] = (shop.folder / "ci-key").read_text().strip()
     context["secrets.OPENAI_API_KEY"] = PROVIDER_KEY

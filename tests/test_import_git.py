@@ -62,7 +62,7 @@ def test_the_manuals_study_of_a_guide_runs_as_it_is_shown(shop, serve):
 
     model = serve(script)
     offer_pytest_to_pip(shop)
-    start_afresh(shop, CODEX)
+    start_afresh(shop, with_clis=True)
     said = follow(shop, example(page), edit)
     assert "the agent can run the tests" in said["rehearse"].out
     assert "Mend addition" in said["show"].out

@@ -9,7 +9,7 @@ from harness.cli import harness
 from harness.records import plan
 from harness.records.codec import field_names
 from manual import OPENAI, blocks, commands, example, follow, parsed, run_scripts, start_afresh
-from scripts import CODEX, reader
+from scripts import reader
 from studies import study
 from support import FORMAT_1, PLAN, ROOT, cases, replace_in
 
@@ -45,7 +45,7 @@ def test_auditing_one_command(shop):
 
 
 def test_the_diagnostic_with_the_real_codex(shop, serve):
-    start_afresh(shop, CODEX)
+    start_afresh(shop, with_clis=True)
     init, *rest = example(DOCS / "first-run.md")
     follow(shop, [init])
     replace_in(shop.root / "plans/diagnostic.toml", OPENAI, serve(reader()).url)

@@ -1,17 +1,14 @@
 """Studies and templates on the real CLIs, against a scripted model on loopback."""
 
-import os
-import re
-from pathlib import Path
-
 import pytest
 import tomlkit
 from atif import Trajectory
 
 from harness.gateway.scripted import ToolCall
 from harness.tools.templates import TEMPLATES
+from registry import with_real_packages
 from scripts import AGENTS, CLAUDE, CODEX, OLD_CODEX, everything, on, reader
-from support import CASE, FEW_REPEATS, PLAN, merged, open_report, program, real_cli
+from support import CASE, FEW_REPEATS, PLAN, merged, open_report, program
 
 
 def from_template(shop, name, **changes):
@@ -25,13 +22,8 @@ def from_template(shop, name, **changes):
 def test_each_template_is_ready_to_rehearse(shop, name):
     shop.constants |= FEW_REPEATS
     program("bwrap")
-    folders = [str(Path(real_cli(cli)).parent) for cli in (CODEX, CLAUDE)]
-    shop.env["PATH"] = os.pathsep.join([*folders, "/usr/bin", "/bin"])
+    with_real_packages(shop)
     shop.cli("init", "--template", name)
-    plan = (shop.root / f"plans/{name}.toml").read_text()
-    for folder, version in re.findall(r"npm install --prefix (\S+) @openai/codex@(\S+)", plan):
-        (shop.root / ".tools").mkdir(exist_ok=True)
-        (shop.root / folder).symlink_to(Path(real_cli(f"codex-{version}")).parents[2])
     assert "rehearsal passed" in shop.cli("rehearse", f"plans/{name}.toml").out
 
 

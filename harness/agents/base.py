@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from attrs import Factory, frozen
 
 from harness.agents.guides import SKILL_FILE, Guide
+from harness.agents.packages import NpmPackage
 from harness.base import ceilings
 from harness.base.errors import Problem
 from harness.base.globs import Globs
@@ -115,6 +116,12 @@ class Installation:
 
     program: Path
     parts: Mapping[str, Path] = Factory(dict)
+
+    @property
+    def folder(self) -> Path:
+        """The one folder that holds the program and its parts."""
+        holders = (part for part in self.parts.values() if part in self.program.parents)
+        return next(holders, self.program.parent)
 
 
 @frozen
@@ -225,7 +232,7 @@ class AgentFacts:
     settings: type | None = None
     # What `--version` prints, for a known CLI.
     version_pattern: str | None = None
-    npm_package: str | None = None
+    package: NpmPackage | None = None
     starter: Starter | None = None
     needs_model: bool = False
     needs_gateway: bool = False
@@ -284,7 +291,8 @@ class Agent(ABC):
         """None if stdout is the answer itself, with no events and no usage."""
 
     def installation(self, found: Path) -> Installation:
-        return Installation(found)
+        package = self.facts.package
+        return Installation(package.behind(found) if package else found)
 
     def user_config(self, environ: Mapping[str, str]) -> Path | None:
         """The folder with the user's own login and instructions, if they have one."""

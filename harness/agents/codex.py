@@ -28,6 +28,7 @@ from harness.agents.base import (
     label,
 )
 from harness.agents.guides import Guide
+from harness.agents.packages import NpmPackage
 from harness.agents.steps import text_in, tool_call
 from harness.base.globs import Globs
 from harness.base.words import exited
@@ -61,7 +62,9 @@ class Codex(Agent):
         executable="codex",
         settings=CodexSettings,
         version_pattern=r"codex-cli (\S+)",
-        npm_package="@openai/codex",
+        package=NpmPackage(
+            name="@openai/codex", builds=("@openai/codex-{system}",), program="vendor/*/*/codex"
+        ),
         starter=Starter(
             model="gpt-6-luna",
             provider=Provider(url="https://api.openai.com/v1", key_env="OPENAI_API_KEY"),
@@ -105,10 +108,9 @@ class Codex(Agent):
         return CodexStream()
 
     def installation(self, found: Path) -> Installation:
-        """npm's launcher is the same file in many versions, so pin and run what lies behind it."""
-        program = found.resolve()
+        program = super().installation(found).program
         if program.suffix == ".js":
-            program = _native_binary(program.parents[1]) or program
+            program = _bundled_binary(program.parents[1]) or program
         if len(program.parents) > 3 and program.parents[2].name == "vendor":
             return Installation(program, {"vendor": program.parents[1]})
         return Installation(program, {"siblings": program.with_name("codex-*")})
@@ -178,15 +180,11 @@ class Codex(Agent):
         return None
 
 
-def _native_binary(package: Path) -> Path | None:
+def _bundled_binary(package: Path) -> Path | None:
+    """Older versions hold the builds for all platforms in the one package."""
     machine = {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
     triple = f"{machine}-apple-darwin" if sys.platform == "darwin" else f"{machine}-*-linux-*"
-    homes = (
-        package,
-        *package.glob("node_modules/@openai/codex-*"),
-        *package.parent.glob("codex-*"),
-    )
-    found = (path for home in homes for path in home.glob(f"vendor/{triple}/*/codex"))
+    found = package.glob(f"vendor/{triple}/*/codex")
     return next((path.resolve() for path in found if path.is_file()), None)
 
 

@@ -13,7 +13,6 @@ from msgspec import Struct, convert
 from harness.agents.base import (
     Agent,
     AgentFacts,
-    Installation,
     Launch,
     Places,
     ProviderError,
@@ -26,6 +25,7 @@ from harness.agents.base import (
     label,
 )
 from harness.agents.guides import Guide
+from harness.agents.packages import NpmPackage
 from harness.agents.steps import tool_call
 from harness.base.globs import Globs
 from harness.base.words import exited
@@ -70,7 +70,12 @@ class Opencode(Agent):
         executable="opencode",
         settings=OpencodeSettings,
         version_pattern=r"\A(\d+\.\d+\.\d+\S*)\Z",
-        npm_package="opencode-ai",
+        package=NpmPackage(
+            name="opencode-ai",
+            # A baseline build runs on every processor, so a platform has one digest.
+            builds=("opencode-{system}-baseline{libc}", "opencode-{system}{libc}"),
+            program="bin/opencode",
+        ),
         starter=Starter(
             model="qwen/qwen3-coder",
             provider=Provider(url="https://openrouter.ai/api/v1", key_env="OPENROUTER_API_KEY"),
@@ -114,9 +119,6 @@ class Opencode(Agent):
 
     def stream(self) -> Stream:
         return OpencodeStream()
-
-    def installation(self, found: Path) -> Installation:
-        return Installation(found.resolve())
 
     def user_config(self, environ: Mapping[str, str]) -> Path | None:
         folder = config_folder(environ.get("XDG_CONFIG_HOME"), ".config")

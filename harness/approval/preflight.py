@@ -34,7 +34,7 @@ from harness.pins.earlier_runs import unlisted_runs
 from harness.pins.environments import GONE
 from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan, pin_plan
-from harness.pins.runtimes import PinnedRuntime, output_of
+from harness.pins.runtimes import PinnedRuntime, is_of_an_install, output_of
 from harness.pins.secrets import leaked_secret, secrets_of
 from harness.plans.plan_file import parse_plan, read_plan
 from harness.plans.written import described
@@ -138,6 +138,8 @@ def preflight(
         problems += map(described, pinned.pin_set.problems)
     elif pinned and not drift:
         problems += _machine_problems(pinned, key, signers)
+    elif pinned:  # an agent that could not be installed is why its pins differ
+        problems += (described(one) for one in pinned.pin_set.problems if is_of_an_install(one))
     if pinned and _harness_differs(lock, pinned.lock):
         step = extend or f"freeze {shown(plan)}"
         fix = f"to go on with this one, run `harness {step}`"

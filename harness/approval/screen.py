@@ -126,6 +126,8 @@ def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Lin
 
 def _runtime(arm: Arm) -> str:
     agent, parts = agent_named(arm.runtime.adapter), [agent_of(arm)]
+    if arm.install:
+        parts.append(f"installed from {arm.install.package}@{arm.install.version}")
     if arm.runtime_sha256:
         parts.append(f"digest {arm.runtime_sha256[:12]}")
     if any(arm.runtime.every_model):

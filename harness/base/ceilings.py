@@ -14,6 +14,8 @@ ROOM_FILES = 50_000
 START_BYTES = 20_000 * MB
 START_FILES = 500_000
 SET_UP_SECONDS = 3_600
+# An installed agent, unpacked.
+AGENT_BYTES = 4_000 * MB
 # Each of the harness's own steps in a live container, and what it stores of the working folder.
 CONTAINER_STEP_SECONDS = 600
 CHANGED_BYTES = 100 * MB

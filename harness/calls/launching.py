@@ -47,6 +47,7 @@ def access_of(context: CallContext) -> Access:
         readable=_readable(context),
         writable=(context.tmp, context.home),
         writes_room=context.arm.runtime.access == "write",
+        builds=context.pinned.builds,
         services=[Service(*gateway.for_sandbox())] if gateway and is_relayed else [],
     )
 

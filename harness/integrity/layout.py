@@ -75,6 +75,10 @@ class Layout:
         return self.data / "environments" if self.data else None
 
     @property
+    def agents(self) -> Path | None:
+        return (self.data / "agents").resolve() if self.data else None
+
+    @property
     def plans(self) -> Path:
         return self.root / "plans"
 

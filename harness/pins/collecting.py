@@ -40,7 +40,7 @@ class PinSet:
         self.expected = {pin.label: pin for pin in expected.pins} if expected else None
         self.expected_images = expected.images if expected else []
         self.bytecode = Bytecode()
-        self._hasher = Hasher(left_out)
+        self.hasher = Hasher(left_out)
         # By label: how to take the pin again, and how its files stood when it was taken.
         self._watched: dict[str, tuple[Callable[[], Pin], dict[str, Stamp]]] = {}
         self._guard = threading.Lock()
@@ -79,7 +79,7 @@ class PinSet:
 
         def measure() -> Pin:
             try:
-                parts = self._hasher.digests(path, kept_link)
+                parts = self.hasher.digests(path, kept_link)
             except OSError as error:
                 if where:
                     fault = f"{shown(Path(error.filename or path))}: {error.strerror}"
@@ -89,7 +89,7 @@ class PinSet:
                 parts.pop(inner, None)
             if role in _RUN_IN_PLACE:
                 self.bytecode.watch_source(str(path))
-                for cache in self._hasher.caches:
+                for cache in self.hasher.caches:
                     self.bytecode.watch_folder(cache)
             if "" in parts:
                 return evolve(absent, sha256=parts[""])
@@ -100,11 +100,11 @@ class PinSet:
 
     def parts_of(self, pin: Pin) -> dict[str, str]:
         """The digests behind a pin of a path, where "" is a lone file."""
-        return pin.parts or self._hasher.digests(self.paths[pin.label])
+        return pin.parts or self.hasher.digests(self.paths[pin.label])
 
     def watch(self, measure: Callable[[], Pin], paths: Iterable[Path] = ()) -> Pin:
         """Takes a pin now, and again whenever a file that it read, or one of `paths`, changes."""
-        with self._hasher.recording(map(str, paths)) as stamps:
+        with self.hasher.recording(map(str, paths)) as stamps:
             pin = self.replace(measure())
         self._watched[pin.label] = measure, stamps
         return pin
@@ -116,7 +116,7 @@ class PinSet:
         """
         parts = {
             name: digest
-            for name, digest in self._hasher.digests(PACKAGE).items()
+            for name, digest in self.hasher.digests(PACKAGE).items()
             if name.endswith((".py", ".schema.json", ".cjs", ".sh"))
         }
         digest = sha256_json(parts)
@@ -153,7 +153,7 @@ class PinSet:
     ) -> Iterable[Difference]:
         before = self.pins[label]
         try:
-            with self._hasher.recording(paths, refuse_growth=True) as stamps:
+            with self.hasher.recording(paths, refuse_growth=True) as stamps:
                 after = measure()
         except GrownError as grown:
             return [Difference(f"{label} ({shown(grown.path)})", before.sha256, str(grown))]

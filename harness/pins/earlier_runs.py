@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -201,6 +202,15 @@ def stored_copy(folder: RunFolder, inputs: Inputs) -> Parent:
         rows=digests[names.ROWS],
         report=digests[names.REPORT],
     )
+
+
+def arms_of_original(layout: Layout, plan: Path) -> dict[str, Arm]:
+    """The arms of the run that the plan repeats. They settle what the plan leaves to `freeze`."""
+    folder = RunFolder(layout.original_of(plan))
+    with suppress(EvidenceError):  # `original_of` says what is wrong with it
+        if folder.path.is_dir():
+            return folder.lock().arms
+    return {}
 
 
 def original_of(layout: Layout, plan: Path, inputs: Inputs) -> Parent | None:

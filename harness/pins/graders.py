@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Container
+from collections.abc import Collection, Container
 from pathlib import Path
 
 from attrs import evolve
@@ -13,7 +13,7 @@ from harness.grading.programs import GraderPrograms
 from harness.pins.cases import CaseError, Inputs
 from harness.pins.collecting import PinSet
 from harness.records.corpus import Case, Grader
-from harness.records.lock import Lock
+from harness.records.lock import Environment, Lock
 from harness.records.statements import Pin
 from harness.rules.run_files import RunFiles
 from harness.sandbox.base import Sandbox
@@ -21,13 +21,21 @@ from harness.sandbox.base import Sandbox
 _MADE_BY_AGENTS = (".venv", "venv", "node_modules", "build", "target")
 
 
-def pin_sandbox(sandbox: Sandbox, name: str, place: str, pin_set: PinSet) -> None:
+def pin_sandbox(
+    sandbox: Sandbox,
+    name: str,
+    place: str,
+    pin_set: PinSet,
+    environments: Collection[Environment] = (),
+) -> None:
     if not sandbox.is_isolated:
         return
     if sandbox.program and (tag := sandbox.runtime.image):
         pin_set.add(Pin(role="image", name=f"of {name}", sha256=sandbox.image, version=tag))
     if sandbox.needs_program:
         pin_set.path("isolation", f"of {name}", sandbox.program, place)
+    for pin in sandbox.pins(environments):
+        pin_set.add(pin)
     for problem in sandbox.problems():
         pin_set.note(f"{place}.{problem.place}", problem.message, problem.code)
 

@@ -28,7 +28,7 @@ from harness.pins.cases import (
 )
 from harness.pins.collecting import PinSet
 from harness.pins.commits import pin_commits, pin_stored_commits
-from harness.pins.earlier_runs import Donors, golden_run, original_of
+from harness.pins.earlier_runs import Donors, arms_of_original, golden_run, original_of
 from harness.pins.environments import EnvironmentPinner, pin_environments_of_run
 from harness.pins.graders import pin_swebench
 from harness.pins.grading_terms import (
@@ -39,6 +39,7 @@ from harness.pins.grading_terms import (
     refuse_unknown_matches,
 )
 from harness.pins.images import where_to_pull
+from harness.pins.installs.installer import Installer, releases_in
 from harness.pins.launches import launch_line
 from harness.pins.runtimes import PinnedRuntime, RuntimePinner
 from harness.pins.secrets import credentials_in, scrubber_for, without_credentials
@@ -108,15 +109,20 @@ def pin_plan(
     environments = Environments(inputs.environments, layout.environments)
 
     # 2. Each arm's programs, and the line that launches them.
+    earlier = expected.arms if expected else arms_of_original(layout, file.path)
     tasks = tasks_of(file, inputs, names, guides.paths)
     credentials = [found for name in names for found in credentials_in(file, name)]
     scrubber = scrubber_for(list(tasks.values()), plan.judge, credentials, os.environ)
     graders = grader_commands(inputs.chosen, inputs.starts, environments)
     hidden = hidden_from_agents(layout, inputs.path, file.path, *inputs.checkouts)
     own = own_files(inputs, names)
+    installer = Installer(layout, pin_set.hasher)
+    if builder:
+        known = releases_in(layout.lock_of(file.path))
+        installer = evolve(installer, progress=builder.progress, known=known)
     runtimes, arms = {}, {}
     for name, task in tasks.items():
-        pinner = RuntimePinner(file, name, pin_set, layout.workdir)
+        pinner = RuntimePinner(file, name, pin_set, installer, earlier.get(name))
         runtimes[name] = pinner.pin(task, graders, environments, hidden, resuming=resuming)
         arm = _arm(file, name, task, runtimes[name], scrubber)
         arms[name] = evolve(arm, files=inputs.arm_files.get(name), own_files=own[name])
@@ -273,6 +279,7 @@ def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber:
         runtime=without_credentials(task.runtime, pinned.credentials),
         runtime_sha256=pinned.pin.sha256 if pinned.pin else None,
         runtime_version=pinned.pin.version if pinned.pin else None,
+        install=pinned.install,
         provider=task.provider,
         tools=pinned.tool_digests,
         mcp={server: found.as_locked(scrubber) for server, found in pinned.servers.items()},

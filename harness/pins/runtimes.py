@@ -14,6 +14,7 @@ from attrs import evolve, frozen
 from harness import agents
 from harness.agents import agent_named
 from harness.agents.base import Task
+from harness.base.errors import InputError, Problem
 from harness.base.paths import resolve, shown
 from harness.base.scrub import Scrubber
 from harness.grading.graders import Graders
@@ -21,18 +22,21 @@ from harness.grading.programs import GraderPrograms
 from harness.pins.cases import corpus_path
 from harness.pins.collecting import PinSet
 from harness.pins.graders import pin_graders, pin_sandbox
+from harness.pins.installs.installer import Installer
 from harness.pins.secrets import credentials_in
 from harness.plans.plan_file import PlanFile, as_option
 from harness.processes import programs
-from harness.records.lock import Server
-from harness.records.plan import Runtime, ServerPlan
+from harness.records.lock import Arm, Release, Server
+from harness.records.plan import LATEST, Runtime, ServerPlan
 from harness.records.statements import Pin
 from harness.rooms.environments import Environments
-from harness.sandbox.base import Sandbox
+from harness.sandbox.base import AGENT, Sandbox
 from harness.sandbox.kinds import find_sandbox, sandbox_named
 
-_OWN_PROGRAM_KEYS = {"adapter", "executable", "args", "isolation", "image", "engine", "env"}
-_NATIVE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_OWN_PROGRAM_KEYS = {
+    *("adapter", "install", "executable", "args"),
+    *("isolation", "image", "engine", "env"),
+}
 
 
 @frozen(kw_only=True)
@@ -64,6 +68,9 @@ class PinnedRuntime:
     servers: Mapping[str, PinnedServer]
     graders: Graders
     readable: tuple[str, ...]
+    install: Release | None
+    # For a sandbox with images: the installed agent's folder for each of their platforms.
+    builds: Mapping[str, str]
     user_config: Path | None
     pin: Pin | None
     # The digests of all that a call launches or runs in, tools aside.
@@ -91,8 +98,14 @@ class PinnedRuntime:
 class RuntimePinner:
     """Finds the programs of one arm, and pins each as it is found."""
 
-    def __init__(self, file: PlanFile, arm: str, pin_set: PinSet, workdir: Path) -> None:
-        self._file, self._arm, self._pin_set, self._workdir = file, arm, pin_set, workdir
+    def __init__(
+        self, file: PlanFile, arm: str, pin_set: PinSet, installer: Installer, earlier: Arm | None
+    ) -> None:
+        """`earlier` is the arm in the lock that is being checked or repeated."""
+        self._file, self._arm, self._pin_set, self._installer = file, arm, pin_set, installer
+        self._workdir = installer.layout.workdir
+        self._release = earlier.install if earlier else None
+        self._builds: dict[str, str] = {}
         self._runtime: Runtime = file.runtime_of(arm)
         self._agent = agent_named(self._runtime.adapter)
         own = _OWN_PROGRAM_KEYS & file.arm(arm).runtime.keys()
@@ -112,7 +125,12 @@ class RuntimePinner:
         *,
         resuming: bool,
     ) -> PinnedRuntime:
-        program, pin = self._program(environments)
+        images = [*environments.images, *self._pin_set.expected_images]
+        sandbox = find_sandbox(self._runtime, hidden, images)
+        if self._runtime.install:
+            program, pin = self._installed(sandbox.platforms(environments.terms.values()))
+        else:
+            program, pin = self._program(environments)
         where = f"{self._place}.args"
         args, shown_args = self._arguments(self._runtime.args, self._name, where, resuming)
         launched = [part.sha256 for part in self._launched]
@@ -129,11 +147,9 @@ class RuntimePinner:
         user_config = self._agent.user_config(os.environ)
         for name, config in self._agent.configuration(task, user_config).items():
             self._pin_set.path("configuration", name, config, None)
-        images = [*environments.images, *self._pin_set.expected_images]
-        sandbox = find_sandbox(self._runtime, hidden, images)
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
-        pin_sandbox(sandbox, self._name, self._place, self._pin_set)
+        pin_sandbox(sandbox, self._name, self._place, self._pin_set, environments.terms.values())
         if sandbox.image:
             launched.append(sandbox.image)
         return PinnedRuntime(
@@ -148,6 +164,8 @@ class RuntimePinner:
             servers=servers,
             graders=Graders(sandbox, found_graders, environments),
             readable=tuple(sorted(map(str, self._readable))),
+            install=self._release if self._runtime.install else None,
+            builds=self._builds,
             user_config=user_config,
             pin=pin,
             tool_digests=digests,
@@ -226,7 +244,40 @@ class RuntimePinner:
         needs_own_pin = facts.executable or runtime.sha256 or runtime.version
         if not needs_own_pin and self._comes_with_the_call(name, environments):
             return (name,), None
-        found = self._find(name, where)
+        return self._on_this_machine(self._find(name, where), where)
+
+    def _installed(self, platforms: Sequence[str]) -> tuple[tuple[str, ...], Pin | None]:
+        package, where = self._agent.facts.package, f"{self._place}.install"
+        assert package is not None
+        wanted, installer = str(self._runtime.install), self._installer
+        try:
+            release = self._release = installer.release(package, wanted, platforms, self._release)
+            found = {one: installer.program(package, release, one) for one in platforms}
+        except InputError as error:
+            self._pin_set.note(where, str(error), error.code)
+            return ("",), self._part("runtime", self._name, None, where)
+        if self._in_image:
+            return self._in_images(found, release.version, where)
+        return self._on_this_machine(found[platforms[0]], where)
+
+    def _in_images(
+        self, found: Mapping[str, Path], version: str, where: str
+    ) -> tuple[tuple[str, ...], Pin | None]:
+        """Pins the build for each platform. None of them need be able to run on this machine."""
+        program, pins = "", []
+        for platform, path in sorted(found.items()):
+            installation, name = self._agent.installation(path), f"{self._name} for {platform}"
+            parts = {f"{name} {part}": inner for part, inner in installation.parts.items()}
+            for label, inner in {name: path, **parts}.items():
+                pin = self._part("runtime", label, inner, where)
+                pins.append(self._pin_set.replace(evolve(pin, version=version)))
+            self._builds[platform] = str(installation.folder)
+            program = f"{AGENT}/{path.relative_to(installation.folder)}"
+        if pins:  # there are none if the images are missing, which is a problem of its own
+            self._check_stated(pins[0])
+        return (program,), pins[0] if pins else None
+
+    def _on_this_machine(self, found: Path | None, where: str) -> tuple[tuple[str, ...], Pin]:
         installation = self._agent.installation(found) if found else None
         program = installation.program if installation else None
         argv, pin = self._pinned("runtime", self._name, program, where)
@@ -234,7 +285,7 @@ class RuntimePinner:
             for part, path in installation.parts.items():
                 self._part("runtime", f"{self._name} {part}", path, where)
                 self._readable.update([path] if path.is_dir() else path.parent.glob(path.name))
-        if facts.version_pattern:
+        if self._agent.facts.version_pattern:
             pin = self._with_version(pin, argv, where)
         self._check_stated(pin)
         return argv, pin
@@ -247,7 +298,7 @@ class RuntimePinner:
         if not match:
             message = (
                 f"`{shown(Path(argv[-1]))} --version` gave {said[:200]!r}, which is not "
-                f"how {self._runtime.adapter} answers; install it again, with its install scripts"
+                f"how {self._runtime.adapter} answers; install it again, or use `install`"
             )
             self._pin_set.note(where, message, "unexpected-version")
             return pin
@@ -274,7 +325,10 @@ class RuntimePinner:
         return found
 
     def _not_on_path(self, name: str, where: str) -> None:
-        message = f"{name!r} is not on PATH; install it, or give its path (as in ./{name})"
+        fix = f"install it, or give its path (as in ./{name})"
+        if name == self._agent.facts.executable:
+            fix = f'set install = "{LATEST}" in its place, or give its path'
+        message = f"{name!r} is not on PATH; {fix}"
         self._pin_set.note(where, message, "program-not-found")
 
     def _pinned(
@@ -324,6 +378,10 @@ class RuntimePinner:
         return tuple(real), tuple(for_lock)
 
 
+def is_of_an_install(problem: Problem) -> bool:
+    return problem.place.endswith(".install")
+
+
 def _with_values(words: Sequence[str], replacements: Mapping[str, str]) -> list[str]:
     """Replaces whole words, and the values in words of the form `--name=value`."""
     return [prefix + replacements.get(value, value) for prefix, value in map(as_option, words)]
@@ -338,7 +396,7 @@ def _unlaunchable(path: Path) -> str | None:
         line = file.readline(512)
     if line.startswith(b"#!") and line.endswith(b"\r\n"):
         return "has Windows line endings; save it with LF"
-    return None if line.startswith((b"#!", *_NATIVE)) else "has no #! line; add one"
+    return None if line.startswith(b"#!") or programs.is_native(path) else "has no #! line; add one"
 
 
 def output_of(argv: Sequence[str], env: Mapping[str, str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
 from harness.agents import agent_named
+from harness.agents.packages import EXACT_VERSION
 from harness.base.errors import Problem
 from harness.base.scrub import url_credentials
 from harness.base.words import suggestion
@@ -13,7 +14,7 @@ from harness.plans.corpus import VARIABLE, path_problems, pattern_problems, vari
 from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
-from harness.records.plan import ArmPlan, EnvironmentPlan, Plan, Provider, Runtime
+from harness.records.plan import LATEST, ArmPlan, EnvironmentPlan, Plan, Provider, Runtime
 from harness.sandbox.kinds import sandbox_named
 
 _TOOL = re.compile(r"\w[\w.+-]*")
@@ -159,9 +160,24 @@ def _runtime(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
     if agent.facts.script and names_a_program:
         message = f"{runtime.adapter} is built in; remove executable, args, sha256 and version"
         yield Problem("built-in-agent", place, message)
+    yield from _install(runtime, f"{place}.install")
     yield from _isolation(plan, runtime, place)
     if not all(map(VARIABLE.fullmatch, (*runtime.env, *runtime.secrets))):
         yield Problem("bad-variable", place, "env and secrets take names of variables")
+
+
+def _install(runtime: Runtime, place: str) -> Iterator[Problem]:
+    if runtime.install is None:
+        return
+    if agent_named(runtime.adapter).facts.package is None:
+        message = f"{runtime.adapter} is no CLI that the harness can install; remove this key"
+        yield Problem("cannot-install", place, message)
+    elif runtime.executable:
+        message = "it names one program, and `executable` names another; keep one"
+        yield Problem("install-and-executable", place, message)
+    elif runtime.install != LATEST and not EXACT_VERSION.fullmatch(runtime.install):
+        fix = f'give an exact version such as "1.2.3", or "{LATEST}"'
+        yield Problem("bad-version", place, f"{runtime.install!r:.60} is no version; {fix}")
 
 
 def _isolation(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:

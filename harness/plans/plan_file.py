@@ -15,7 +15,7 @@ from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
 from harness.records.codec import encode, newer_version, plain
-from harness.records.plan import ArmPlan, Plan, Provider, Runtime
+from harness.records.plan import LATEST, ArmPlan, Plan, Provider, Runtime
 from harness.sandbox import kinds
 
 # The steps to a value of a plan, as in ("runtime", "args", 0).
@@ -30,8 +30,9 @@ _PATH_KEYS = re.compile(
 )
 # An arm that changes the key on the left does not inherit those on the right.
 _BELONG_TO = {
-    "adapter": ("executable", "args", "settings", "sha256", "version"),
-    "executable": ("sha256", "version"),
+    "adapter": ("install", "executable", "args", "settings", "sha256", "version"),
+    "install": ("executable", "sha256", "version"),
+    "executable": ("install", "sha256", "version"),
     "model": ("models", "served_as"),
     "models": ("model", "served_as"),
     "isolation": ("image", "engine"),
@@ -76,8 +77,14 @@ class PlanFile:
                 choices = " or ".join(map(repr, known))
                 message = f"{name}: {'.'.join(place)}.{key} must be {choices}, not {stated!r:.60}"
                 raise InputError(message, code=f"unknown-{key}")
-        if settings := agents.agent_named(runtime.adapter).facts.settings:
-            structure(settings, runtime.settings, name, *place, "settings")
+        facts = agents.agent_named(runtime.adapter).facts
+        if facts.settings:
+            structure(facts.settings, runtime.settings, name, *place, "settings")
+        # "latest" suits any known CLI, and gives way to a program that the plan names.
+        if runtime.executable and runtime.install == LATEST:
+            return evolve(runtime, install=None)
+        if self.plan.runtime.install == LATEST and facts.package and not runtime.executable:
+            return evolve(runtime, install=runtime.install or LATEST)
         return runtime
 
     def runtime_place(self, arm: str) -> tuple[str, ...]:

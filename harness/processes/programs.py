@@ -18,6 +18,8 @@ from harness.records.plan import Conditions
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 SYSTEM_FOLDERS = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")))
 PYTHON = Path(sys.executable).resolve()
+# How a Linux program begins, a Mac's, and a Mac's for several processors.
+_NATIVE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 def find(name: str, base: Path, *first: str) -> Path | None:
@@ -78,6 +80,12 @@ def shebang(program: Path) -> list[str]:
                 return rest if names_a_program else [words[0], *rest]
             return [word for word in words if word]
     return []
+
+
+def is_native(program: Path) -> bool:
+    with suppress(OSError), program.open("rb") as file:
+        return file.read(4) in _NATIVE
+    return False
 
 
 def needs(program: Path) -> set[Path]:

@@ -111,4 +111,6 @@ def _settings(lock: "Lock") -> dict[str, str]:
     for arm in document["arms"].values():
         for key in _ARM_ECHOES:
             del arm[key]
+        if arm["install"]:  # the builds that are used have pins
+            del arm["install"]["builds"]
     return flattened(document)

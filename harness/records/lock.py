@@ -151,6 +151,24 @@ class Treatment:
 
 
 @frozen(kw_only=True)
+class Build:
+    """A package on npm. `integrity` is npm's SHA-512 of its tarball."""
+
+    package: str
+    version: str
+    integrity: str
+
+
+@frozen(kw_only=True)
+class Release:
+    """The version of a CLI that the harness installs, with its build for each platform."""
+
+    package: str
+    version: str
+    builds: dict[str, Build]
+
+
+@frozen(kw_only=True)
 class Arm:
     instructions: str
     runtime: Conditions
@@ -179,6 +197,7 @@ class Arm:
     mcp: dict[str, Server] = Factory(dict)
     limits: CallLimits | None = None
     scratchpad: Scratchpad | None = None
+    install: Release | None = None
 
 
 @frozen(kw_only=True)
@@ -363,6 +382,10 @@ class Lock(Terms):
         """The digest of each image: those of the environments, and then those of the arms."""
         of_environments = [terms.image for terms in self.environments.values() if terms.image]
         return list(dict.fromkeys((*of_environments, *self.images_of_arms)))
+
+    @property
+    def installs(self) -> list[Release]:
+        return [arm.install for arm in self.arms.values() if arm.install]
 
     @property
     def stored_digests(self) -> list[str]:

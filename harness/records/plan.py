@@ -19,6 +19,7 @@ Scratchpad = Literal["shared", "private"]
 MERITS = ("correct", "score")
 COSTS = ("usd", "tokens", "seconds")
 FLAG = "flag:"
+LATEST = "latest"
 
 
 @frozen(kw_only=True)
@@ -56,6 +57,8 @@ class Conditions:
 
 @frozen(kw_only=True)
 class Runtime(Conditions):
+    # The version of a known CLI to fetch, or `LATEST`.
+    install: Text | None = None
     executable: Text | None = None
     args: tuple[str, ...] = ()
     sha256: Digest | None = None

@@ -73,7 +73,10 @@ _UNSEEN: dict[Unseen, str] = {
     "context": "the injected context",
     "sent": "what was sent to the model",
 }
-_NOT_COMPARED = ("launch", "runtime_sha256", "own_files", "unseen", "paths_sha256", "files")
+_NOT_COMPARED = (
+    *("launch", "runtime_sha256", "install"),
+    *("own_files", "unseen", "paths_sha256", "files"),
+)
 
 
 def agent_of(arm: Arm) -> str:

@@ -19,6 +19,7 @@ from harness.processes.programs import PYTHON
 from harness.records.lock import CALL_FOLDER, Environment, Tree
 from harness.records.plan import Conditions
 from harness.records.rows import Cause
+from harness.records.statements import Pin
 from harness.rooms.environments import Surroundings
 from harness.rooms.git import Changes
 from harness.rooms.making import Room
@@ -159,6 +160,14 @@ class Sandbox(ABC):
     def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
         """What this machine lacks for the sandbox, or for one environment in it."""
         yield from ()
+
+    def warnings(self, environments: Collection[Environment]) -> Iterator[Problem]:
+        """What it cannot do here of what the plan asks, though it works."""
+        yield from ()
+
+    def pins(self, environments: Collection[Environment]) -> Iterable[Pin]:
+        """What it brings into its jobs, besides its program and its image."""
+        return ()
 
     def site(self, around: Surroundings, environ: Mapping[str, str]) -> Site:
         """`environ` has the values of the runtime's secrets."""

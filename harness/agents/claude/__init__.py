@@ -15,7 +15,6 @@ from msgspec import DecodeError, convert
 from harness.agents.base import (
     Agent,
     AgentFacts,
-    Installation,
     Launch,
     Places,
     Starter,
@@ -26,6 +25,7 @@ from harness.agents.base import (
 )
 from harness.agents.claude.stream import ClaudeStream
 from harness.agents.guides import Guide
+from harness.agents.packages import NpmPackage
 from harness.base import ceilings
 from harness.base.errors import Problem
 from harness.base.globs import Globs
@@ -55,7 +55,11 @@ class Claude(Agent):
         executable="claude",
         settings=ClaudeSettings,
         version_pattern=r"(\S+) \(Claude Code\)",
-        npm_package="@anthropic-ai/claude-code",
+        package=NpmPackage(
+            name="@anthropic-ai/claude-code",
+            builds=("@anthropic-ai/claude-code-{system}{libc}",),
+            program="claude",
+        ),
         starter=Starter(
             model="claude-sonnet-5",
             provider=Provider(url="https://api.anthropic.com", key_env="ANTHROPIC_API_KEY"),
@@ -127,9 +131,6 @@ class Claude(Agent):
     def stream(self) -> Stream:
         return ClaudeStream()
 
-    def installation(self, found: Path) -> Installation:
-        return Installation(found.resolve())
-
     def user_config(self, environ: Mapping[str, str]) -> Path | None:
         return config_folder(environ.get("CLAUDE_CONFIG_DIR"), ".claude")
 
@@ -156,9 +157,8 @@ class Claude(Agent):
         place = program.as_posix()
         if any(part in place for part in ("/claude/versions/", "/lib/node_modules/", "/.claude/")):
             yield (
-                "this install of Claude Code updates itself, which would stop the run. Make a "
-                "private copy with `npm install --prefix .tools/claude "
-                f"@anthropic-ai/claude-code@{version}` and name it as the executable"
+                "this install of Claude Code updates itself, which would stop the run; put "
+                f'install = "{version}" in the place of `executable`'
             )
         for model in set(task.runtime.every_model) & set(_ALIASES):
             yield (

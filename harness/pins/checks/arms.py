@@ -112,6 +112,7 @@ def runtime_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
         number = next((word for word in (arm.runtime_version or "").split() if "." in word), None)
         for message in agent.warnings(task_of(lock, name), program, number):
             yield Problem("runtime-caveat", "", message)
+        yield from pinned.runtimes[name].sandbox.warnings(lock.environments.values())
     for pin in lock.pins:
         if pin.role == "configuration" and pin.sha256:
             message = f"the runtime will load {pin.name}, so its room is not bare; it is pinned"

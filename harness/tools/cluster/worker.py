@@ -21,6 +21,7 @@ from harness.calls.spec import CallControl, CallSpec
 from harness.integrity.layout import Layout
 from harness.pins.collecting import PinSet
 from harness.pins.graders import pin_swebench
+from harness.pins.installs.installer import Installer
 from harness.pins.launches import task_of
 from harness.pins.pinning import hidden_from_agents
 from harness.pins.runtimes import RuntimePinner
@@ -135,8 +136,9 @@ def _enrol(setup: WorkerSetup) -> str | None:
     pin_set.bytecode.approved_at = setup.approved_at
     hidden = hidden_from_agents(setup.layout)
     environments = Environments(lock.environments, setup.layout.environments)
+    installer = Installer(setup.layout, pin_set.hasher)
     runtimes = {
-        arm: RuntimePinner(file, arm, pin_set, setup.layout.workdir).pin(
+        arm: RuntimePinner(file, arm, pin_set, installer, lock.arms[arm]).pin(
             task_of(lock, arm), setup.graders, environments, hidden, resuming=True
         )
         for arm in lock.arms

@@ -12,6 +12,7 @@ from attrs import frozen
 from harness.base.digests import sha256_file
 from harness.base.disk import is_locked
 from harness.integrity.layout import Layout
+from harness.pins.installs.store import AgentStore
 from harness.rooms.builds import (
     MANIFEST,
     Note,
@@ -43,8 +44,8 @@ def environments(layout: Layout) -> Iterator[Kept]:
         key, note = key_of(folder), Note.of(folder)
         if (folder / MANIFEST).exists():
             name, digest = f"{note.name} {key[:12]}".strip(), sha256_file(folder / MANIFEST)
-        elif lock_file(store, key).exists() and is_locked(lock_file(store, key)):
-            continue  # it is being built
+        elif _is_being_made(store, key):
+            continue
         else:
             name, digest = f"unfinished {key[:12]}", None
         yield Kept(
@@ -68,10 +69,31 @@ def images(layout: Layout) -> Iterator[Kept]:
                 yield Kept(name=image.name, digest=image.digest, bytes=size, remove=remove)
 
 
+def agents(layout: Layout) -> Iterator[Kept]:
+    if layout.agents is None:
+        return
+    store = AgentStore(layout.agents)
+    for place, unpacked in store.builds():
+        if unpacked:
+            name, digest = f"{unpacked.build.package}@{unpacked.build.version}", unpacked.program
+        elif _is_being_made(store.folder, place.name):
+            continue
+        else:
+            name, digest = f"unfinished {place.name[:12]}", None
+        yield Kept(
+            name=name, digest=digest, bytes=_size(place), remove=partial(store.remove, place)
+        )
+
+
 KINDS: dict[str, Callable[[Layout], Iterator[Kept]]] = {
     "environment": environments,
     "image": images,
+    "agent": agents,
 }
+
+
+def _is_being_made(store: Path, key: str) -> bool:
+    return lock_file(store, key).exists() and is_locked(lock_file(store, key))
 
 
 def _remove_build(store: Path, folder: Path) -> None:

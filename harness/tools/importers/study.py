@@ -39,7 +39,7 @@ retries = 1
 
 [runtime]
 adapter = {adapter}
-executable = {executable}
+install = "latest"  # or an exact version; the lock pins the one that is installed
 model = {model}
 isolation = {isolation}
 
@@ -170,7 +170,6 @@ class NewStudy:
             "instructions": instructions,
             "repeats": repeats,
             "adapter": self.agent,
-            "executable": agent.facts.executable,
             "model": agent.facts.starter.model,
             "isolation": isolation,
             **without_defaults(agent.facts.starter.provider),

@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 
 from harness.agents import agent_named
 from harness.agents.base import Agent
+from harness.agents.packages import EXACT_VERSION
 from harness.approval.preflight import unset, unset_for_judge
 from harness.base.digests import sha256_file
 from harness.base.paths import resolve
@@ -92,15 +93,15 @@ def _usual_places(needed: Needed, root: Path) -> Iterator[Path]:
 
 
 def _runtime(needed: Needed, restoring: Restoring) -> Needed | None:
-    """None for a built-in agent, and for a part that comes with a CLI."""
+    """None for a built-in agent, for a CLI that `freeze` installs, and for a part of a CLI."""
     arms = restoring.run.lock.arms
     arm = next((name for name in arms if arms[name].runtime_sha256 == needed.sha256), None)
     if arm is None:
         return None
     agent = agent_named(arms[arm].runtime.adapter)
-    if agent.facts.script:
+    if agent.facts.script or arms[arm].install:
         return None
-    if agent.facts.executable and agent.facts.npm_package:
+    if agent.facts.executable and agent.facts.package:
         written = _stated_executable(restoring, arm) or agent.facts.executable
         return _npm_cli(evolve(needed, name=agent.facts.executable), agent, written, restoring)
     return _looked_for(needed, restoring.root)
@@ -125,8 +126,8 @@ def _npm_cli(needed: Needed, agent: Agent, written: str, restoring: Restoring) -
         own_prefix = inside(prefix) if node_modules and not written.startswith("/") else None
         where = ["--prefix", own_prefix or "tools"]
     install = None
-    if number := re.search(r"\d+\.\d+\.\d+[\w.+-]*", needed.version or ""):
-        install = shlex.join(("npm", "install", *where, f"{agent.facts.npm_package}@{number[0]}"))
+    if (number := EXACT_VERSION.search(needed.version or "")) and agent.facts.package:
+        install = shlex.join(("npm", "install", *where, f"{agent.facts.package.name}@{number[0]}"))
     here = resolve(root, needed.path) if needed.path else shutil.which(written)
     installed = [agent.installation(Path(here)).program] if here else []
     return _looked_for(evolve(needed, install=install), root, *installed)
@@ -143,6 +144,8 @@ def other_needs(restoring: Restoring) -> Iterator[str]:
     for path, commit in first_commits.items():
         place = posixpath.normpath(posixpath.join(restoring.corpus_folder, path))
         yield f"the cases need their repository at {place}, with commits such as {commit}"
+    for spec in sorted({f"{one.package}@{one.version}" for one in lock.installs}):
+        yield f"the run will install {spec} through npm, with the digest that the original pinned"
     if lock.pin("commit"):
         yield "the plan pins a git commit, which this new folder does not have"
     first, *later = (signed.predicate for signed in run.folder.approvals())

@@ -1,0 +1,1 @@
+"""`runtime.install`: fetching a CLI through npm, and keeping it in the user's store."""
