@@ -56,7 +56,8 @@ class LiveGrader(Grader):
                 tests = swebench.required_tests(terms.swebench, log, self.workspace, self.launcher)
         except (SandboxError, swebench.PackageError) as error:
             return GraderResult(ProcessExit(failure=str(error)), output)
-        stated = (stated_rewards(name, text, scrubber.text) for name, text in rewards.items())
+        texts = {name: data.decode(errors="replace") for name, data in rewards.items()}
+        stated = (stated_rewards(name, text, scrubber.text) for name, text in texts.items())
         return GraderResult(ended, output, tests, next(stated, None))
 
     def without_an_agent(self, recipe: Recipe, solution: Solution | None) -> GraderResult:
@@ -86,7 +87,6 @@ class LiveGrader(Grader):
         seconds = min(solution.seconds, self.launcher.seconds_left)
         job = Job(argv=solution.command, env=session.variables(solution.env), seconds=seconds)
         ended = session.run_as(session.terms.user, job, output.feed)
-        session.container.end_job()
         output.finish()
         if ended.exit_code == 0:
             return ""
@@ -138,6 +138,6 @@ class LiveGrader(Grader):
             ended = session.run_as(terms.user, job, output.feed, _OUTPUT if terms.reward else None)
             if terms.reward and not (ended.failure or self.launcher.stopped()):
                 written = session.container.read([_OUTPUT], ceilings.KEPT_BYTES)
-                output.feed(written.get(_OUTPUT, "").encode())
+                output.feed(written.get(_OUTPUT, b""))
         output.finish()
         return ended

@@ -1,127 +1,212 @@
-"""Speaking to Podman or Docker."""
+"""Speaking to Podman or Docker, which may run on another machine or in a virtual one."""
 
+import json
 import os
-import re
 import resource
 import shutil
+import socket
 import subprocess
-import sysconfig
-from collections.abc import Iterable, Sequence
+import sys
 from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from harness.processes import programs
-from harness.sandbox.base import OWN
-from harness.sandbox.mounts import Mount
+from harness.processes.capture import last_line
 
-_HOST = f"{OWN}/host"
 _LABEL = "pinned-harness.run"
 _MOST_FILES = 1 << 20
 
 
+class EngineFacts(NamedTuple):
+    # Its containers run on this machine's own kernel, so this machine's users and limits apply.
+    is_here: bool
+    is_rootless: bool
+    processors: int
+    # Those of "cpu", "memory" and "pids" that it can limit.
+    limits: frozenset[str]
+    # Where it keeps its images, on its own machine.
+    folder: str
+    # It gives an image another id than the digest of its configuration.
+    has_other_ids: bool
+
+
+class Volume(NamedTuple):
+    """One of the engine's volumes, and where a container has it. No host path is ever mounted."""
+
+    name: str
+    target: str
+    is_writable: bool = False
+    # If so, an empty one is not the volume that was filled.
+    has_files: bool = False
+
+
+def installed(*names: str) -> list[Path]:
+    return [Path(path) for path in map(shutil.which, names) if path]
+
+
+@cache
+def engine_facts(engine: Path) -> EngineFacts:
+    """Raises `OSError` if the engine does not answer."""
+    try:
+        info = json.loads(do(engine, "info", "--format", "{{json .}}"))
+        # By its shape, since `docker` may be another name for Podman.
+        return _of_podman(info) if "host" in info else _of_docker(info)
+    except (ValueError, LookupError, TypeError) as error:
+        raise OSError(f"{engine.name} is not running") from error
+
+
+def _of_podman(info: dict[str, Any]) -> EngineFacts:
+    host = info["host"]
+    return EngineFacts(
+        is_here=sys.platform == "linux" and not host.get("serviceIsRemote"),
+        is_rootless=host["security"]["rootless"],
+        processors=host["cpus"],
+        limits=frozenset(host.get("cgroupControllers") or ()),
+        folder=info["store"]["graphRoot"],
+        has_other_ids=False,
+    )
+
+
+def _of_docker(info: dict[str, Any]) -> EngineFacts:
+    if info.get("ServerErrors"):
+        raise ValueError(info["ServerErrors"])
+    keys = {"cpu": "CpuCfsQuota", "memory": "MemoryLimit", "pids": "PidsLimit"}
+    return EngineFacts(
+        is_here=sys.platform == "linux" and info["Name"] == socket.gethostname(),
+        is_rootless="name=rootless" in (info.get("SecurityOptions") or ()),
+        processors=info["NCPU"],
+        limits=frozenset(limit for limit, key in keys.items() if info.get(key)),
+        folder=info["DockerRootDir"],
+        has_other_ids="io.containerd" in str(info.get("DriverStatus")),
+    )
+
+
 def free_bytes(engine: Path) -> int | None:
     """The free space on the disk that holds the images, if this machine can see that disk."""
-    field = "{{.DockerRootDir}}" if engine.name == "docker" else "{{.Store.GraphRoot}}"
-    folder = ask([str(engine), "info", "--format", field]).strip()
-    return shutil.disk_usage(folder).free if os.path.isdir(folder) else None
+    try:
+        facts = engine_facts(engine)
+        return shutil.disk_usage(facts.folder).free if facts.is_here else None
+    except OSError:
+        return None
 
 
-def run_command(engine: Path, marker: str, mounts: Iterable[Mount]) -> tuple[list[str], list[str]]:
-    """The start of every `run` command, and the command that removes its container."""
-    name = f"harness-{marker}{os.urandom(4).hex()}"
-    argv = [str(engine), "run", f"--name={name}", "--rm", "--interactive", "--pull=never"]
-    argv += [f"--label={_LABEL}={marker.partition('-')[0]}", "--log-driver=none"]
-    # Labelling the volumes for SELinux would relabel the host's own Python and libraries.
-    argv += ["--security-opt=label=disable"]
-    if engine.name == "docker":
-        # It would copy in the proxies of its configuration, with their passwords.
-        proxies = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
-        argv += [f"--env={proxy}=" for proxy in (*proxies, *map(str.upper, proxies))]
-    else:
-        argv += ["--http-proxy=false", *_runtime()]
-    python = [Mount(path, _HOST + path) for path in python_in_container()[1]]
-    argv += map(_mount_option, (*python, *mounts))
-    return argv, [*_remove(engine), name]
+def new_name(marker: str) -> str:
+    """A name for a container, which any volume of its own has too."""
+    return f"harness-{marker}{os.urandom(4).hex()}"
 
 
-def _mount_option(mount: Mount) -> str:
-    source, target, writable = mount
-    if ":" not in source + target:
-        return f"--volume={source}:{target}:{'rw' if writable else 'ro'}"
+def container_options(engine: Path, name: str, marker: str = "") -> list[str]:
+    """What every container is made with, whatever the engine's own configuration says."""
+    options = [f"--name={name}", "--pull=never", "--log-driver=none", "--init=false"]
+    options.append(f"--label={_LABEL}={marker.partition('-')[0]}")
+    if engine.name != "docker":
+        return [*options, "--http-proxy=false", "--pid=private", *_runtime(engine)]
+    # It would copy in the proxies of its configuration, with their passwords.
+    proxies = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
+    return [*options, *(f"--env={proxy}=" for proxy in (*proxies, *map(str.upper, proxies)))]
+
+
+def volume_option(volume: Volume) -> str:
+    name, target, is_writable, _ = volume
+    if ":" not in target:
+        return f"--volume={name}:{target}:{'rw' if is_writable else 'ro'},nocopy"
     # That option cannot take a colon in a path. This one is a line of CSV.
-    fields = ["type=bind", f"source={source}", f"target={target}"]
-    if not writable:
+    fields = ["type=volume", f"source={name}", f"target={target}"]
+    if not is_writable:
         fields.append("readonly")
     return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)
 
 
-def process_limit(engine: Path, processes: int) -> list[str]:
-    """No `nproc` for Docker, which counts it over all of the user's processes on the host."""
-    own = [] if engine.name == "docker" else [f"--ulimit=nproc={processes}:{processes}"]
-    return [f"--pids-limit={processes}", *own]
+def limit_options(
+    engine: Path, processes: int, memory_mb: int | None = None, cpus: float | None = None
+) -> list[str]:
+    """Only those that the engine can enforce, since it may refuse to start with any other."""
+    facts, options = engine_facts(engine), []
+    if memory_mb and "memory" in facts.limits:
+        options.append(f"--memory={memory_mb}m")
+    if cpus and "cpu" in facts.limits:
+        options.append(f"--cpus={min(cpus, facts.processors)}")
+    if "pids" in facts.limits:
+        options.append(f"--pids-limit={processes}")
+    # Docker would count this over all of the user's processes on its machine.
+    if engine.name != "docker":
+        options.append(f"--ulimit=nproc={processes}:{processes}")
+    return options
 
 
 def file_limit(engine: Path) -> list[str]:
     """Podman would ask for more than some machines allow."""
+    if engine.name == "docker" or not engine_facts(engine).is_here:
+        return []
     most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], _MOST_FILES)
-    return [] if engine.name == "docker" else [f"--ulimit=nofile={most}:{most}"]
+    return [f"--ulimit=nofile={most}:{most}"]
 
 
 def build_command(engine: Path) -> list[str]:
     argv = [str(engine), "build", "--network=host", "--force-rm", *file_limit(engine)]
     if engine.name != "docker":  # Podman's own format has no place for a Dockerfile's SHELL
-        argv += ["--format=docker", "--ulimit=nproc=8192:8192", *_runtime()]
+        argv += ["--format=docker", "--ulimit=nproc=8192:8192", *_runtime(engine)]
     return argv
 
 
-@cache
-def as_the_user(engine: Path) -> list[str]:
-    """The options that make the user the owner of the files which a container writes."""
-    if engine.name != "docker":
-        return []
-    # Under rootless Docker the container's root is the user, and any other id is a stranger.
-    rootless = "rootless" in ask([str(engine), "info", "--format", "{{.SecurityOptions}}"])
-    return ["--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}"]
+def usual_user(engine: Path) -> str | None:
+    """Who runs a job that has a room. None stands for the image's own user.
+
+    Stored runs were graded as these users, and another could get other verdicts.
+    """
+    facts = engine_facts(engine)
+    if engine.name != "docker" or not facts.is_here:
+        return None
+    return "0:0" if facts.is_rootless else f"{os.getuid()}:{os.getgid()}"
 
 
 def remove_containers(engine: Path, run_marker: str) -> None:
+    """Remove a run's containers, and the volumes that held their rooms."""
     listed = ask([str(engine), "ps", "--all", "--quiet", f"--filter=label={_LABEL}={run_marker}"])
     if listed.split():
-        ask([*_remove(engine), *listed.split()])
+        ask([*removal(engine), *listed.split()])
+    volumes = ask([str(engine), "volume", "ls", "--quiet"]).split()
+    if rooms := [name for name in volumes if name.startswith(f"harness-{run_marker}-")]:
+        ask([*volume_removal(engine), *rooms])
 
 
-def _runtime() -> list[str]:
-    return ["--runtime=runc"] if shutil.which("runc") else []  # crun fails on hybrid cgroups
-
-
-def _remove(engine: Path) -> list[str]:
+def removal(engine: Path) -> list[str]:
     at_once = ["--time=0"] if engine.name == "podman" else []
     return [str(engine), "rm", "--force", "--volumes", *at_once]
 
 
+def volume_removal(engine: Path) -> list[str]:
+    """Nothing is forced, since Podman would then remove the containers that use the volume."""
+    return [str(engine), "volume", "rm"]
+
+
+def _runtime(engine: Path) -> list[str]:
+    """crun fails on hybrid cgroups."""
+    return ["--runtime=runc"] if shutil.which("runc") and engine_facts(engine).is_here else []
+
+
 def ask(argv: list[str]) -> str:
+    """What a short command prints, or nothing if it fails."""
     try:
         return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
     except (OSError, subprocess.SubprocessError):
         return ""
 
 
-def with_the_hosts_python(argv: Sequence[str]) -> list[str]:
-    """A command as a container must start it, if its program is the harness's own Python."""
-    is_python = argv[0] == str(programs.PYTHON)
-    return [*python_in_container()[0], *argv[1:]] if is_python else list(argv)
+def do(engine: Path, *words: str, seconds: float | None = 60, **streams: Any) -> bytes:
+    """What a command prints. Raises `OSError` with the engine's last words if it fails."""
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+    if "input" not in streams:
+        streams.setdefault("stdin", subprocess.DEVNULL)
+    try:
+        done = subprocess.run([engine, *words], timeout=seconds, check=False, **streams)
+    except subprocess.TimeoutExpired as error:
+        raise OSError(f"`{engine.name} {words[0]}` did not end in time") from error
+    if done.returncode:
+        raise OSError(f"`{engine.name} {words[0]}` failed: {complaint(done.stderr)}")
+    return done.stdout or b""
 
 
-@cache
-def python_in_container() -> tuple[list[str], list[str]]:
-    """How to start the host's Python in any image, and the paths that this needs.
-
-    It runs through the host's own loader and libraries, so the image needs nothing of its own.
-    """
-    python = str(programs.PYTHON)
-    linked = re.findall(r"(=> )?(/\S+) \(0x", ask(["ldd", python]))
-    folders = sorted({os.path.realpath(os.path.dirname(path)) for arrow, path in linked if arrow})
-    loaders = [os.path.realpath(path) for arrow, path in linked if not arrow]
-    search = ["--library-path", ":".join(_HOST + folder for folder in folders)]
-    argv = [_HOST + loaders[0], *search, _HOST + python] if loaders else [_HOST + python]
-    return argv, [*folders, *loaders, python, os.path.realpath(sysconfig.get_path("stdlib"))]
+def complaint(said: bytes) -> str:
+    """An engine's last line, less Docker's hint to read its help."""
+    return last_line(b"\n".join(line for line in said.splitlines() if b" --help'" not in line))

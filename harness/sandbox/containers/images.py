@@ -8,7 +8,6 @@ instead, and shows the configuration only in a saved image. So that is read once
 import json
 import re
 import shlex
-import subprocess
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -17,23 +16,37 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import platformdirs
 from attrs import frozen
 
-from harness.base.disk import write_whole
 from harness.base.errors import EvidenceError
-from harness.base.paths import user_folder
+from harness.processes.platforms import platform_named
 from harness.records.codec import decode, encode
-from harness.sandbox.containers.engines import ask
+from harness.sandbox.containers.engines import (
+    ask,
+    container_options,
+    do,
+    engine_facts,
+    new_name,
+    removal,
+)
+from harness.sandbox.containers.notes import note, noted
 from harness.sandbox.containers.saved_images import SavedImage
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 _REFERENCE = re.compile(r"\w[\w.:/-]*@sha256:[0-9a-f]{64}")
-_FETCHED, _IDS = "images", "image-ids"
+_FETCHED, _IDS, _KINDS = "images", "image-ids", "image-kinds"
+# By processor: the loader that a program names if it is built for glibc, and for musl.
+_LOADERS = {
+    "amd64": ("/lib64/ld-linux-x86-64.so.2", "/lib/ld-musl-x86_64.so.1"),
+    "arm64": ("/lib/ld-linux-aarch64.so.1", "/lib/ld-musl-aarch64.so.1"),
+}
+_NO_SUCH_PATH = re.compile("could not (be found|find the file)|no such container:path", re.I)
 
 
 class ImageFacts(NamedTuple):
     size: int
+    # As in "amd64".
+    processor: str
     workdir: str
     user: str | None
     entrypoint: tuple[str, ...]
@@ -59,7 +72,7 @@ def image_id(engine: Path, image: str) -> str | None:
         return None
     listed = ask([str(engine), "image", "ls", "--quiet", "--no-trunc"]).replace("sha256:", "")
     # Those that were read before come first, since reading another takes as long as saving it.
-    ids = sorted(set(_DIGEST.findall(listed)), key=lambda one: _noted_digest(one) is None)
+    ids = sorted(set(_DIGEST.findall(listed)), key=lambda one: noted(_IDS, one) is None)
     return next((one for one in ids if digest_of(engine, one) == image), None)
 
 
@@ -67,8 +80,8 @@ def digest_of(engine: Path, own_id: str) -> str | None:
     """The digest that is the same under every engine. None if the image cannot be read."""
     if not _has_other_ids(engine):
         return own_id
-    if noted := _noted_digest(own_id):
-        return noted
+    if digest := noted(_IDS, own_id):
+        return digest
     try:
         with tempfile.TemporaryDirectory() as folder:
             save(engine, own_id, Path(folder, "image.tar"))
@@ -76,7 +89,7 @@ def digest_of(engine: Path, own_id: str) -> str | None:
                 digest = SavedImage(tar).digest
     except (OSError, tarfile.TarError, EvidenceError):
         return None
-    _note(_IDS, own_id, digest.encode())
+    note(_IDS, own_id, digest.encode())
     return digest
 
 
@@ -96,6 +109,7 @@ def image_facts(engine: Path, digest: str) -> ImageFacts:
     return ImageFacts(
         healthcheck={"CMD": shlex.join(words), "CMD-SHELL": " ".join(words)}.get(kind),
         size=image["Size"],
+        processor=image["Architecture"],
         workdir=config.get("WorkingDir") or "/",
         user=config.get("User") or None,
         entrypoint=tuple(config.get("Entrypoint") or ()),
@@ -118,16 +132,16 @@ def with_registry(name: str) -> str:
 
 
 def save(engine: Path, own_id: str, target: Path) -> None:
-    _do(engine, "save", "--output", str(target), own_id)
+    do(engine, "save", "--output", str(target), own_id, seconds=None)
 
 
 def load(engine: Path, saved: Path) -> None:
     with saved.open("rb") as file:  # Podman would take a colon in a path for a separator
-        _do(engine, "load", stdin=file)
+        do(engine, "load", stdin=file, seconds=None)
 
 
 def note_fetched(engine: Path, name: str, digest: str) -> None:
-    _note(_FETCHED, f"{digest}.{engine.name}", encode(Fetched(engine.name, name, digest)))
+    note(_FETCHED, f"{digest}.{engine.name}", encode(Fetched(engine.name, name, digest)))
 
 
 def fetched_images(data: Path) -> Iterator[Fetched]:
@@ -140,7 +154,7 @@ def remove_fetched(data: Path, engine: Path, image: Fetched) -> None:
     """Nothing is forced, so an image stays if a container or another name still needs it."""
     own_id = to_run(engine, image.digest)
     has_its_name = _inspected_id(engine, image.name) == own_id
-    _do(engine, "rmi", "--", image.name if has_its_name else own_id)
+    do(engine, "rmi", "--", image.name if has_its_name else own_id, seconds=None)
     (data / _FETCHED / f"{image.digest}.{image.engine}").unlink(missing_ok=True)
 
 
@@ -150,29 +164,52 @@ def _inspected_id(engine: Path, image: str) -> str | None:
     return found if _DIGEST.fullmatch(found) else None
 
 
-@cache
 def _has_other_ids(engine: Path) -> bool:
-    if engine.name != "docker":
+    with suppress(OSError):  # an engine that does not answer has no image at all
+        return engine.name == "docker" and engine_facts(engine).has_other_ids
+    return False
+
+
+class ImageKind(NamedTuple):
+    """What decides whether a program that was built elsewhere starts in an image."""
+
+    processor: str
+    has_glibc: bool
+    has_musl: bool
+    # musl's images often lack it. It is not looked for in any other.
+    has_cpp_library: bool
+
+    @property
+    def platform(self) -> str:
+        return platform_named("linux", self.processor, is_musl=self.has_musl and not self.has_glibc)
+
+
+@cache
+def image_kind(engine: Path, digest: str) -> ImageKind:
+    """The image is looked into once on this machine, and none of its code is run."""
+    with suppress(ValueError, TypeError):
+        return ImageKind(*json.loads(noted(_KINDS, digest) or ""))
+    processor, name = image_facts(engine, digest).processor, new_name("look-")
+    glibc, musl = _LOADERS.get(processor, ("", ""))
+    made = [*container_options(engine, name), "--network=none", "--entrypoint=/none"]
+    do(engine, "create", *made, to_run(engine, digest))
+    try:
+        has_musl = _holds(engine, name, musl)
+        has_cpp_library = has_musl and _holds(engine, name, "/usr/lib/libstdc++.so.6")
+        kind = ImageKind(processor, _holds(engine, name, glibc), has_musl, has_cpp_library)
+    finally:
+        ask([*removal(engine), name])
+    note(_KINDS, digest, json.dumps(kind).encode())
+    return kind
+
+
+def _holds(engine: Path, container: str, path: str) -> bool:
+    if not path:
         return False
-    return "io.containerd" in ask([str(engine), "info", "--format", "{{.DriverStatus}}"])
-
-
-def _noted_digest(own_id: str) -> str | None:
-    if data := user_folder(platformdirs.user_data_path):
-        with suppress(OSError):
-            return (data / _IDS / own_id).read_text()
-    return None
-
-
-def _note(folder: str, name: str, content: bytes) -> None:
-    if data := user_folder(platformdirs.user_data_path):
-        with suppress(OSError):  # the image works without its note
-            (data / folder).mkdir(parents=True, exist_ok=True)
-            write_whole(data / folder / name, content)
-
-
-def _do(engine: Path, *words: str, stdin: Any = subprocess.DEVNULL) -> None:
-    done = subprocess.run([engine, *words], stdin=stdin, capture_output=True, check=False)
-    if done.returncode:
-        why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise OSError(f"`{engine.name} {words[0]}` failed: {why}")
+    try:
+        do(engine, "cp", f"{container}:{path}", "-")
+    except OSError as error:
+        if not _NO_SUCH_PATH.search(str(error)):
+            raise
+        return False
+    return True

@@ -1,24 +1,31 @@
-"""Podman or Docker: a new container for each job, with the room mounted in it."""
+"""Podman or Docker: containers that need no file and no socket of this machine."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Self
 
 from attrs import evolve, frozen
 
-from harness.base.errors import Problem
-from harness.processes.jobs import Job, Launcher
-from harness.processes.programs import SYSTEM_PATH
+from harness.base.errors import InputError, Problem
+from harness.processes.jobs import Launcher
+from harness.processes.platforms import platform_named
 from harness.records.lock import Environment
 from harness.records.plan import Conditions
+from harness.records.statements import Pin
 from harness.rooms.environments import Surroundings
-from harness.sandbox.base import Access, Sandbox, Session, Site, not_installed, on_path
+from harness.sandbox.base import Access, Sandbox, Session, Site
 from harness.sandbox.containers import engines
-from harness.sandbox.containers.images import digest_of, image_id, to_run
+from harness.sandbox.containers.images import (
+    ImageKind,
+    digest_of,
+    image_facts,
+    image_id,
+    image_kind,
+)
 from harness.sandbox.containers.live.session import live_site
-from harness.sandbox.mounts import MountedSession
+from harness.sandbox.containers.pythons import python_for
+from harness.sandbox.containers.session import CopyingSession
 
 _ENGINES = ("podman", "docker")
 
@@ -33,7 +40,10 @@ class Container(Sandbox):
     @classmethod
     def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
         """The engine is the first that has the runtime's image, or else an environment's."""
-        found, wanted = on_path(*_choices(runtime)), runtime.image or next(iter(images), "")
+        found, wanted = (
+            engines.installed(*_choices(runtime)),
+            runtime.image or next(iter(images), ""),
+        )
         for engine in found:
             if own_id := image_id(engine, wanted):
                 image = None
@@ -44,12 +54,14 @@ class Container(Sandbox):
 
     @classmethod
     def clean_up(cls, run_marker: str) -> None:
-        for engine in on_path(*_ENGINES):
+        for engine in engines.installed(*_ENGINES):
             engines.remove_containers(engine, run_marker)
 
     def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
         if self.program is None:
-            yield not_installed("container", *_choices(self.runtime))
+            names = " or ".join(_choices(self.runtime))
+            message = f"container needs {names} on PATH; install it"
+            yield Problem("sandbox-not-installed", "isolation", message)
         elif terms and terms.image and not image_id(self.program, terms.image):
             message = f"{self.program.name} has no image {terms.image[:12]}"
             yield Problem("image-missing", "image", message)
@@ -59,6 +71,57 @@ class Container(Sandbox):
                 "pull or build it first"
             )
             yield Problem("image-missing", "image", message)
+
+    def warnings(self, environments: Collection[Environment]) -> Iterator[Problem]:
+        if self.program is None:
+            return
+        try:
+            facts = engines.engine_facts(self.program)
+        except OSError:  # `problems` tells of that
+            return
+        cpus = max((one.live.cpus or 0 for one in environments if one.live), default=0)
+        keys = {"memory": "memory_mb", "cpu": "cpus"} if cpus else {"memory": "memory_mb"}
+        if lacking := [key for limit, key in keys.items() if limit not in facts.limits]:
+            message = (
+                f"{self.program.name} cannot enforce {' or '.join(lacking)} here, so a call can "
+                "use more than the plan says; it needs cgroup controllers, which a rootless "
+                "engine has only where cgroup v2 delegates them"
+            )
+            yield Problem("limit-not-enforced", "", message)
+        if cpus > facts.processors:
+            message = (
+                f"an environment asks for {cpus:g} cpus, and gets only the {facts.processors} "
+                f"that {self.program.name} has"
+            )
+            yield Problem("too-few-processors", "", message)
+
+    def pins(self, environments: Collection[Environment]) -> Iterator[Pin]:
+        """The Python that is copied in, for each processor. Raises `OSError` if there is none."""
+        processors = set()
+        for engine, image in self._images(environments):
+            with suppress(OSError):  # `problems` tells of an image that is missing
+                processors.add((engine, image_facts(engine, image).processor))
+        for engine, processor in sorted(processors):
+            name = f"Python for {platform_named('linux', processor)}"
+            yield Pin(role="container", name=name, sha256=python_for(engine, processor).pinned_as)
+
+    def platforms(self, environments: Collection[Environment]) -> list[str]:
+        kinds = set(self.kinds(environments).values())
+        return sorted({kind.platform for kind in kinds})
+
+    def kinds(self, environments: Collection[Environment]) -> dict[str, ImageKind]:
+        """By its digest, the kind of each image in which its jobs run."""
+        try:
+            return {
+                image: image_kind(engine, image) for engine, image in self._images(environments)
+            }
+        except OSError as error:
+            message = f"the platform of an image cannot be told: {error}"
+            raise InputError(message, code="image-unreadable") from error
+
+    def _images(self, environments: Collection[Environment]) -> list[tuple[Path, str]]:
+        images = dict.fromkeys([*(terms.image for terms in environments), self.image])
+        return [(self.program, image) for image in images if image and self.program]
 
     def site(self, around: Surroundings, environ: Mapping[str, str]) -> Site:
         inside = super().site(around, environ).around
@@ -70,7 +133,7 @@ class Container(Sandbox):
     def open(
         self, around: Surroundings, access: Access, launcher: Launcher
     ) -> AbstractContextManager[Session]:
-        return nullcontext(_Session(self, around, access, launcher))
+        return closing(CopyingSession(self, around, access, launcher))
 
     def trials(self, environments: Collection[Environment]) -> list[Environment]:
         """Each image, but only one live container for each setting of the network."""
@@ -82,20 +145,3 @@ class Container(Sandbox):
 
 def _choices(runtime: Conditions) -> tuple[str, ...]:
     return (runtime.engine,) if runtime.engine else _ENGINES
-
-
-class _Session(MountedSession):
-    def ticket(self, job: Job) -> dict[str, object]:
-        argv = engines.with_the_hosts_python(job.argv)
-        return super().ticket(job) | {"argv": argv, "image_path": SYSTEM_PATH}
-
-    def wrapped(self, job: Job, start: list[str]) -> Job:
-        engine, limits = Path(str(self.sandbox.program)), self.sandbox.runtime
-        argv, removal = engines.run_command(engine, self.launcher.marker, self.mounts())
-        argv += [f"--network={'host' if self.access.network else 'none'}", "--cap-drop=ALL"]
-        argv += ["--security-opt=no-new-privileges", "--ulimit=nofile=1024:1024"]
-        argv += [f"--memory={limits.memory_mb}m", *engines.process_limit(engine, limits.processes)]
-        argv += [*engines.as_the_user(engine), f"--workdir={self.around.room}"]
-        program, *words = engines.with_the_hosts_python(start)
-        argv += [f"--entrypoint={program}", to_run(engine, str(self.sandbox.image)), *words]
-        return evolve(job, argv=argv, env=dict(os.environ), cleanup=removal)

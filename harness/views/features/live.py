@@ -10,7 +10,7 @@ from harness.records.lock import Lock
 from harness.records.rows import Row
 from harness.records.wording import who_has_the_network
 from harness.rules.run_files import UnavailableError
-from harness.sandbox.containers.live.inside import MOST_LEFT_OUT
+from harness.sandbox.containers.inside.steps import MOST_LEFT_OUT
 from harness.views.features.extras import CallExtras, Feature, ReportExtras
 from harness.views.patches import first_room
 

@@ -1,14 +1,13 @@
 """A room in a live container: the image's own working folder, with the supplied files on top."""
 
 import io
-import json
 import os
 import posixpath
-import tarfile
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import msgspec
 from attrs import evolve, frozen
@@ -20,13 +19,12 @@ from harness.processes.capture import Capture
 from harness.processes.jobs import Job, Launcher, Process, ProcessExit, Sink
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.codec import fields_of
-from harness.records.lock import Entry, Tree
+from harness.records.lock import Tree
 from harness.records.plan import Live, Party
 from harness.rooms.environments import Surroundings, wanted_secret
-from harness.rooms.folders import RoomError, lay_over, make_way, stage
+from harness.rooms.folders import RoomError, make_way, stage
 from harness.rooms.making import Room
 from harness.rules.run_files import Chunks
-from harness.rules.trees import newer_than
 from harness.sandbox.base import (
     ALL_UNKEPT,
     Access,
@@ -37,13 +35,18 @@ from harness.sandbox.base import (
     Site,
     Unkept,
 )
+from harness.sandbox.containers import engines
+from harness.sandbox.containers.inside import files
 from harness.sandbox.containers.live import patches
-from harness.sandbox.containers.live.container import LiveContainer
+from harness.sandbox.containers.running import Running, Setting, TooMuchError, as_sandbox_error
+from harness.sandbox.containers.shared_files import SharedFiles
 
 REWARDS = "/logs/verifier"
 # Harbor's tasks count on being able to write in these.
 _LOGS = ("/logs/agent", "/logs/artifacts", REWARDS)
 _READY_PAUSE_SECONDS = 0.25
+_STARTED = "/dev/shm/harness-started"
+_HOST = "sandbox"
 
 
 def live_site(
@@ -88,14 +91,18 @@ class LiveSandbox(Sandbox):
     def open(
         self, around: Surroundings, access: Access, launcher: Launcher
     ) -> Iterator["LiveSession"]:
-        # Nothing of this machine can be written in it, and the call's own files are copied in.
-        shown = Access(
-            readable=[path for path in access.readable if not path.startswith(f"{around.folder}/")],
-            services=access.services,
-            network=bool(around.terms.network),
-        )
-        with LiveContainer.started(self, self.terms, shown, launcher) as container:
-            yield LiveSession(self, around, shown, container)
+        """A container that starts with the network can lose it, and be given it again."""
+        engine, terms, limits = Path(str(self.program)), self.terms, self.runtime
+        options = [f"--network={'bridge' if around.terms.network else 'none'}"]
+        # A name that resolves also after the network has been taken away.
+        options += [f"--hostname={_HOST}", f"--add-host={_HOST}:127.0.0.1"]
+        with as_sandbox_error():
+            memory_mb = terms.memory_mb or limits.memory_mb
+            options += engines.limit_options(engine, limits.processes, memory_mb, terms.cpus)
+            options += engines.file_limit(engine)
+        setting = Setting(options=options, own_volume={}, is_confined=False)
+        with Running.started(self, around, access, launcher, setting) as container:
+            yield LiveSession(self, around, access, container)
 
     def try_to_start(self, around: Surroundings, launcher: Launcher) -> Iterator[Problem]:
         try:
@@ -109,15 +116,35 @@ class LiveSandbox(Sandbox):
 
 class LiveSession(Session):
     def __init__(
-        self, sandbox: LiveSandbox, around: Surroundings, access: Access, container: LiveContainer
+        self, sandbox: LiveSandbox, around: Surroundings, access: Access, container: Running
     ) -> None:
         super().__init__(sandbox, around, access, container.launcher)
         self.container, self.terms = container, sandbox.terms
-        # How the working folder stood when the agent began.
-        self._before: object = None
+        self._has_network = bool(around.terms.network)
+        self._shared = SharedFiles(container, access.shared_files, self.terms.user)
+        # The writable folders that have been copied in, and that come back after each job.
+        self._folders: list[str] = []
 
-    def spawn(self, job: Job) -> AbstractContextManager[Process]:
-        return self.container.spawn(evolve(job, cwd=self.around.room), self.terms.user)
+    @contextmanager
+    def spawn(self, job: Job) -> Iterator[Process]:
+        with self.container.spawn(evolve(job, cwd=self.around.room), self.terms.user) as process:
+
+            def wait(stdout: Sink, stderr: Sink) -> ProcessExit:
+                ended = process.wait(stdout, stderr)
+                self._bring_back_folders()
+                return ended
+
+            yield Process(process.stdin, wait)
+
+    def _bring_back_folders(self) -> None:
+        """No grade rests on them, so one that cannot be copied fails no call."""
+        try:
+            self._shared.write_back()
+            for folder in self._folders:
+                self.container.mirror(folder, os.path.realpath(folder))
+        except (OSError, SandboxError) as error:
+            if isinstance(error, OSError) and error.errno in OUT_OF_RESOURCES:
+                raise
 
     def run_as(
         self, user: str | None, job: Job, output: Sink, output_file: str | None = None
@@ -133,7 +160,13 @@ class LiveSession(Session):
         return self.around.variables({"PATH": SYSTEM_PATH}, own)
 
     def connect_for(self, party: Party) -> None:
-        self.container.set_network(on=party in self.around.terms.network)
+        if (is_wanted := party in self.around.terms.network) == self._has_network:
+            return
+        engine, verb = self.container.engine, "connect" if is_wanted else "disconnect"
+        network = "bridge" if engine.name == "docker" else "podman"
+        with as_sandbox_error():
+            engines.do(engine, "network", verb, network, self.container.name)
+        self._has_network = is_wanted
 
     def furnish(self, room: Room, skills_folder: str | None = None) -> None:
         self.connect_for("agent")
@@ -141,11 +174,13 @@ class LiveSession(Session):
         self.start_services()
         if self.terms.patch:
             patches.keep_one_commit(self)
-        self._before = self.container.steps.ask_for_json("list", {"folder": self.around.room})
+        self._folders = list(self.access.writable)
+        self.container.step("note", {"folders": [self.around.room, *self._folders]})
 
     def _bring_files(self, room: Room, skills_folder: str | None) -> None:
         folder, workdir = self.around.folder, self.around.room
-        own = (f"{folder}/{name}" for name in os.listdir(folder) if name != "room")
+        beside = {f"{folder}/{name}" for name in os.listdir(folder) if name != "room"}
+        own = sorted(beside.union(self.access.writable).difference(self.access.readable))
         copied = {}
         if self.terms.skills and skills_folder:
             copied[self.terms.skills] = f"{workdir}/{skills_folder}"
@@ -158,7 +193,11 @@ class LiveSession(Session):
         )
 
     def start_services(self) -> None:
-        self.container.start_entrypoint(self.variables(), self.around.room)
+        if entrypoint := self.container.image.entrypoint:
+            # It starts the image's services, and is given a command that never ends.
+            argv = [*entrypoint, "sh", "-c", f": > {_STARTED}; sleep infinity"]
+            order = self.container.job_order(argv, self.variables(), self.around.room, None)
+            self.container.step("detach", order | {"sign": _STARTED})
         ready = self.terms.ready or self.container.image.healthcheck
         deadline = min(time.monotonic() + self.terms.ready_seconds, self.launcher.deadline)
         while ready:
@@ -179,7 +218,8 @@ class LiveSession(Session):
 
     def read(self, path: str, limit: int) -> str | None:
         with suppress(SandboxError):
-            return self.container.read([path], limit, from_the_end=True).get(path)
+            for data in self.container.read([path], limit, from_the_end=True).values():
+                return data.decode(errors="replace")
         return None
 
     def patch(self, room: Room) -> Diff | None:
@@ -190,48 +230,31 @@ class LiveSession(Session):
 
     def bring_back(self) -> Unkept:
         """No grade rests on the copy, so one that cannot be made fails no call."""
-        self.container.end_job()
-        order = {"folder": self.around.room, "before": self._before}
-        order |= {"bytes": ceilings.CHANGED_BYTES, "files": ceilings.CHANGED_FILES}
-        head, _, rest = self.container.steps.ask("changes", order).partition(b"\n")
-        try:
-            unkept = _unkept(head)
+        room, unkept = self.around.room_here, ALL_UNKEPT
+
+        def receive(stream: io.BufferedIOBase) -> None:
+            nonlocal unkept
+            unkept = _unkept(files.read_record(stream))
             for path in unkept.removed:
-                make_way(self.around.room_here, path)
-            with tarfile.open(fileobj=io.BytesIO(rest), mode="r:") as archive:
-                _lay_over(self.around.room_here, archive)
+                make_way(room, path)
+            files.Receiver(room, None, ceilings.CHANGED_FILES, ceilings.CHANGED_BYTES).take(stream)
+
+        order = {"bytes": ceilings.CHANGED_BYTES, "files": ceilings.CHANGED_FILES}
+        try:
+            self.container.step("changes", order | {"folder": self.around.room}, receive=receive)
         except OSError as error:
             if error.errno in OUT_OF_RESOURCES:
                 raise
             return ALL_UNKEPT
-        except (RoomError, ValueError, tarfile.TarError):
+        except (RoomError, ValueError, TooMuchError):
             return ALL_UNKEPT
         return unkept
 
 
-def _unkept(line: bytes) -> Unkept:
+def _unkept(record: object) -> Unkept:
     """What the container says is unkept, less the names that are not text."""
-    stated = msgspec.convert(json.loads(line), Unkept)
+    stated = msgspec.convert(record, Unkept)
     return Unkept(
         removed=tuple(filter(str.isprintable, stated.removed)),
         left_out=tuple(filter(str.isprintable, stated.left_out)),
     )
-
-
-def _lay_over(room: str, archive: tarfile.TarFile) -> None:
-    """Unpack an archive and follow no link. A file's name stands in for its digest."""
-    members = {member.name: member for member in archive}
-    tree = Tree(
-        files={
-            name: Entry(sha256=name, bytes=member.size, executable=bool(member.mode & 0o100))
-            for name, member in members.items()
-            if member.isreg() and not member.issparse()
-        },
-        links={name: member.linkname for name, member in members.items() if member.issym()},
-    )
-
-    def chunks(name: str) -> Iterator[bytes]:
-        if content := archive.extractfile(members[name]):
-            yield content.read()
-
-    lay_over(room, newer_than(tree, 0), chunks, None)

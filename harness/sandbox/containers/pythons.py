@@ -1,0 +1,129 @@
+"""The Python that a container is given, for the harness's own steps and the built-in agents.
+
+It is the harness's own where that can run in the image, and otherwise a helper image's.
+"""
+
+import io
+import os
+import sys
+import tarfile
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import IO
+
+from attrs import evolve
+
+from harness.base import ceilings
+from harness.base.digests import sha256_json
+from harness.processes import programs
+from harness.processes.platforms import platform_named, this_platform
+from harness.sandbox.base import OWN
+from harness.sandbox.containers import engines, inside
+from harness.sandbox.containers.images import digest_of, image_id, note_fetched, to_run
+from harness.sandbox.containers.inside import packing
+from harness.sandbox.containers.shown import cargo_of
+from harness.sandbox.containers.volumes import Cargo
+
+HELPER_IMAGE = "docker.io/library/python:3.13-slim"
+FOLDER = f"{OWN}/python"
+# Starts a script with the Python that it names if a job has one, and otherwise with ours.
+LAUNCHER = f"{FOLDER}/launcher"
+# A volume that is mounted here can be reached only with a capability that no confined job has.
+LOCKED = f"{FOLDER}/locked/volume"
+
+_PYTHON = (
+    *(f"{FOLDER}/{packing.LOADER}", "--library-path", f"{FOLDER}/{packing.LIBRARIES}"),
+    f"{FOLDER}/{packing.PYTHON}",
+)
+_LAUNCHER = f"""#!/bin/sh
+named=$1 && shift
+command -v "${{named%% *}}" > /dev/null && exec $named "$@"
+exec {" ".join(_PYTHON)} ${{named#"${{named%% *}}"}} "$@"
+"""
+_IMPORT = f"import sys; sys.path.append('{FOLDER}'); from inside import holder"
+# Their bytecode is written as the volume is filled, since no container can write it later.
+_OFTEN_USED = "argparse, ctypes, encodings.idna, http.client, pathlib, shlex, shutil, site, typing"
+
+
+def holder_command() -> list[str]:
+    return [*_PYTHON, "-I", "-S", "-c", f"{_IMPORT}; holder.main(*sys.argv[1:])"]
+
+
+def with_this_python(argv: Sequence[str]) -> list[str]:
+    """A command as a container must start it, if its program is the harness's own Python."""
+    return [*_PYTHON, *argv[1:]] if argv[0] == str(programs.PYTHON) else list(argv)
+
+
+@cache
+def python_for(engine: Path, processor: str) -> Cargo:
+    """Its `pinned_as` stands for the Python alone, since the harness's own code has a pin already.
+
+    Raises `OSError` if a helper image is needed, and cannot be had.
+    """
+    python = _of_this_machine(processor) or _of_a_helper_image(engine, processor)
+    scripts = sorted(Path(inside.__file__).parent.glob("*.py"))
+    ours = cargo_of("", {f"inside/{path.name}": os.path.realpath(path) for path in scripts})
+    return evolve(
+        python,
+        digest=sha256_json([python.digest, ours.digest, _LAUNCHER, _OFTEN_USED]),
+        pinned_as=python.digest,
+        writers=(*python.writers, *ours.writers, _write_the_rest),
+        first_run=(*_PYTHON, "-I", "-S", "-c", f"{_IMPORT}; import {_OFTEN_USED}"),
+    )
+
+
+def _of_this_machine(processor: str) -> Cargo | None:
+    if this_platform().removesuffix("-musl") != platform_named("linux", processor):
+        return None
+    try:
+        members = packing.python_members()
+    except FileNotFoundError:  # there is no `ldd`
+        return None
+    if not members:
+        return None
+    return cargo_of(f"Python {sys.version.split()[0]} of this machine", members)
+
+
+def _of_a_helper_image(engine: Path, processor: str) -> Cargo:
+    """The image is kept under a name of ours, so that no later pull of the user's changes it."""
+    name = f"localhost/pinned-harness-python:{processor}"
+    if not (own_id := image_id(engine, name)):
+        wanted = f"--platform=linux/{processor}"
+        try:
+            engines.do(engine, "pull", wanted, HELPER_IMAGE, seconds=ceilings.SET_UP_SECONDS)
+            engines.do(engine, "tag", HELPER_IMAGE, name)
+        except OSError as error:
+            raise OSError(
+                f"an image for {processor} needs the Python of {HELPER_IMAGE}, and {error}; with "
+                f"no registry, give an image with Python 3.11 or later the name {name}"
+            ) from error
+        if (own_id := image_id(engine, name)) and (fetched := digest_of(engine, own_id)):
+            note_fetched(engine, name, fetched)
+    if not (own_id and (digest := digest_of(engine, own_id))):
+        raise OSError(f"{engine.name} cannot read the image {name}")
+    writer = partial(_write_from_image, engine, digest)
+    return Cargo(title=f"Python of {name}", digest=digest, writers=[writer])
+
+
+def _write_from_image(engine: Path, digest: str, stream: IO[bytes]) -> None:
+    options = engines.container_options(engine, engines.new_name("python-"))
+    options += ["--rm", "--interactive", "--network=none", "--entrypoint=python3"]
+    options += [*engines.file_limit(engine), *engines.limit_options(engine, 1024)]
+    engines.do(
+        engine,
+        *("run", *options, to_run(engine, digest), "-I", "-"),
+        input=Path(packing.__file__).read_bytes(),
+        stdout=stream,
+        seconds=ceilings.CONTAINER_STEP_SECONDS,
+    )
+
+
+def _write_the_rest(stream: IO[bytes]) -> None:
+    mount_point = LOCKED.removeprefix(f"{FOLDER}/")
+    launcher = tarfile.TarInfo(os.path.basename(LAUNCHER))
+    launcher.size, launcher.mode = len(_LAUNCHER), 0o755
+    with tarfile.open(fileobj=stream, mode="w|") as archive:
+        archive.addfile(launcher, io.BytesIO(_LAUNCHER.encode()))
+        archive.addfile(packing.folder_member(os.path.dirname(mount_point), mode=0))
+        archive.addfile(packing.folder_member(mount_point))
