@@ -4,17 +4,19 @@ BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
 SYSTEM = $(shell node -p 'process.platform + "-" + process.arch')
+BASELINE = $(SYSTEM:%x64=%x64-baseline)
 TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
 JS_RUNNERS := .tools/jest-30.5.2 .tools/vitest-3.2.7
 NEWEST_PYTHON := .tools/python-3.15/bin/python
 MINI := .tools/mini-swe-agent-2.4.6
+DEBIAN := .tools/debian
 
 # Without cached bytecode, every process of the tests would compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test soak lint lint-page clis runners actionlint try-installs try-pythons benchmarks schemas
+.PHONY: demo quick test soak lint lint-page clis runners docker actionlint try-installs try-pythons benchmarks schemas
 
 demo: .venv/installed
 	$(BIN)/harness demo
@@ -44,6 +46,9 @@ clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt $(TARBALLS:%=.too
 # Jest and Vitest, for the tests that grade with them.
 runners: $(JS_RUNNERS:%=%/package.json)
 
+# Debian's Docker engine, and the parts of a musl image. They are unpacked, and not installed.
+docker: $(DEBIAN)/unpacked
+
 # For the manual's workflow. It needs micromamba, and without it that test skips.
 actionlint: $(ACTIONLINT)/bin/actionlint
 
@@ -72,6 +77,13 @@ schemas: .venv/installed
 
 .tools/actionlint-%/bin/actionlint:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/actionlint-$* --channel conda-forge actionlint=$* shellcheck
+
+$(DEBIAN)/unpacked:
+	mkdir -p $(@D)/debs
+	cd $(@D)/debs && apt-get download -qq -o APT::Sandbox::User=root docker.io containerd tini bash-static musl
+	for deb in $(@D)/debs/*.deb; do dpkg --extract $$deb $(@D) || exit; done
+	rm -r $(@D)/debs
+	touch $@
 
 .tools/python-%/bin/python:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python-$* --channel conda-forge python=$*
@@ -109,7 +121,7 @@ PACK = mkdir -p $(@D) && npm pack --silent --ignore-scripts --pack-destination $
 	touch $@
 
 .tools/tarballs/opencode-%/fetched:
-	$(PACK) opencode-ai@$* opencode-$(SYSTEM:%x64=%x64-baseline)@$*
+	$(PACK) opencode-ai@$* $(foreach build,$(BASELINE) $(BASELINE:darwin%=linux%)-musl,opencode-$(build)@$*)
 	touch $@
 
 # Wheels, from which a test's set-up installs it with no network.

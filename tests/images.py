@@ -11,7 +11,9 @@ from contextlib import contextmanager
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from support import lacking, program
+from support import ROOT, lacking, program
+
+DEBIAN = ROOT / ".tools/debian"
 
 
 @cache
@@ -44,10 +46,28 @@ def import_image(name, note=b"", libraries_of=()):
 
 
 def import_system(name, libraries_of):
-    """With all of BusyBox, bash, git and two users, as a task's base image would have."""
-    archive, busybox = io.BytesIO(), os.path.realpath(program("busybox"))
+    data = system_files(with_glibc(libraries_of))
+    podman("import", f"--change=LABEL made-from={name}", "-", name, data=data)
+
+
+def with_glibc(libraries_of=()):
+    """By their paths in an image: this machine's bash and git, with their libraries."""
     programs = {"/bin/bash", "/usr/bin/git"}
     said = subprocess.check_output(["ldd", *programs, *libraries_of], text=True)
+    return {path: path for path in {*programs, *re.findall(r"(/\S+) \(0x", said)}}
+
+
+def with_musl():
+    """As Alpine has it, with a bash that needs no library."""
+    if not (DEBIAN / "unpacked").exists():
+        lacking("Debian's musl, from `make docker`")
+    (loader,) = DEBIAN.glob("lib/ld-musl-*")
+    return {f"/lib/{loader.name}": loader, "/bin/bash": DEBIAN / "bin/bash-static"}
+
+
+def system_files(files):
+    """A tar file with these, all of BusyBox and two users, as a task's base image would have."""
+    archive, busybox = io.BytesIO(), os.path.realpath(program("busybox"))
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
         tar.add(busybox, "bin/busybox")
         for tool in set(subprocess.check_output([busybox, "--list"], text=True).split()):
@@ -55,8 +75,8 @@ def import_system(name, libraries_of):
             link.type, link.linkname = tarfile.SYMTYPE, "busybox"
             if tool != "busybox":
                 tar.addfile(link)
-        for path in {*programs, *re.findall(r"(/\S+) \(0x", said)}:
-            tar.add(path)
+        for path, source in files.items():
+            tar.add(source, path)
         for path in ("tmp", "root", "home/dev"):
             folder = tarfile.TarInfo(path)
             folder.type, folder.mode = tarfile.DIRTYPE, 0o1777
@@ -65,7 +85,7 @@ def import_system(name, libraries_of):
         listed = tarfile.TarInfo("etc/passwd")
         listed.size = len(users)
         tar.addfile(listed, io.BytesIO(users))
-    podman("import", f"--change=LABEL made-from={name}", "-", name, data=archive.getvalue())
+    return archive.getvalue()
 
 
 def containers_of(name):

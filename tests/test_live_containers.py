@@ -8,7 +8,7 @@ import pytest
 from forgery import failures, lie, setting
 from images import containers_of, podman, registry_of
 from manual import DOCS, example, follow, start_afresh
-from scripts import CLAUDE, CODEX, OPENCODE, everything, on
+from scripts import CLAUDE, OPENCODE, everything, on
 from support import FEW_REPEATS, PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
 from tasks import GREETED, REWARDS, UNCHECKED, UNSOLVED, amend, by_case, imported, task
 
@@ -239,7 +239,7 @@ def serving_task(shop, system):
 def test_the_manuals_harbor_benchmark_runs_as_it_is_shown(shop, system):
     serving_task(shop, system)
     (shop.root / "tasks").rename(shop.folder / "terminal-bench")
-    start_afresh(shop, CODEX)
+    start_afresh(shop, with_clis=True)
     imports, builds, *prepares, runs, reports = example(DOCS / "benchmarks.md")
     follow(shop, [imports, builds])
     # In a namespace of their own, so that the engine's bridge leads nowhere.

@@ -17,7 +17,6 @@ from harness.sandbox.containers.engines import build_command
 from images import containers_of
 from manual import DOCS, OPENAI, example, follow, start_afresh
 from scratch import made_once
-from scripts import CODEX
 from support import FEW_REPEATS, PLAN, PROVIDER_KEY, lines, replace_in
 from tasks import UNCHECKED, amend, by_case, imported
 
@@ -170,7 +169,7 @@ def test_the_manuals_swebench_run_works_as_it_is_shown(shop, serve, image):
         )
 
     shop.constants.clear()  # so it has the official package as it was installed
-    start_afresh(shop, CODEX)
+    start_afresh(shop, with_clis=True)
     shop.env["OPENAI_API_KEY"] = PROVIDER_KEY
     rows = pyarrow.Table.from_pylist([row(image=image)])
     pyarrow.parquet.write_table(rows, shop.root / "verified.parquet")

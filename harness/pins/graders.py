@@ -34,8 +34,15 @@ def pin_sandbox(
         pin_set.add(Pin(role="image", name=f"of {name}", sha256=sandbox.image, version=tag))
     if sandbox.needs_program:
         pin_set.path("isolation", f"of {name}", sandbox.program, place)
-    for pin in sandbox.pins(environments):
-        pin_set.add(pin)
+    try:
+        brought = list(sandbox.pins(environments))
+    except OSError as error:
+        brought = []
+        pin_set.note(f"{place}.isolation", str(error), "sandbox-cannot-start")
+    for pin in brought:
+        # A lock from before a kind of pin was taken has none of that kind, which is no drift.
+        if pin_set.expected is None or pin.role in (one.role for one in pin_set.expected.values()):
+            pin_set.add(pin)
     for problem in sandbox.problems():
         pin_set.note(f"{place}.{problem.place}", problem.message, problem.code)
 

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
 from attrs import evolve, frozen
 
+from harness.agents import agent_named
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
@@ -18,13 +19,14 @@ from harness.base.words import megabytes, seconds_in_words, shortened
 from harness.integrity.layout import Layout
 from harness.pins.cases import corpus_path
 from harness.pins.hashing import Hasher
+from harness.pins.runtimes import PinnedRuntime
 from harness.plans.plan_file import PlanFile
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job
 from harness.records.lock import Lock
 from harness.records.plan import Conditions
 from harness.rooms.workspace import Workspace
-from harness.sandbox.base import Sandbox
+from harness.sandbox.base import Access, Sandbox
 from harness.sandbox.containers.engines import build_command, free_bytes
 from harness.sandbox.containers.images import (
     ImageFacts,
@@ -33,6 +35,7 @@ from harness.sandbox.containers.images import (
     registry_digests,
     with_registry,
 )
+from harness.sandbox.containers.trials import Launched, cannot_start
 from harness.sandbox.kinds import find_sandbox, sandbox_named
 
 # How each engine announces a step of a build.
@@ -134,6 +137,22 @@ def where_to_pull(lock: Lock, sandboxes: Iterable[Sandbox]) -> dict[str, tuple[s
             if references := registry_digests(engine, image):
                 found[image] = references
     return found
+
+
+def programs_unfit_for_images(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
+    """Why an arm's program cannot start in some of its images."""
+    distinct = {runtime.programs: runtime for runtime in runtimes.values()}
+    for runtime in distinct.values():
+        sandbox, adapter = runtime.sandbox, runtime.sandbox.runtime.adapter
+        facts = agent_named(adapter).facts
+        if sandbox.has_image:
+            launched = Launched(
+                name=adapter if facts.executable else shown(Path(runtime.program[0])),
+                argv=runtime.program,
+                access=Access(readable=runtime.readable, builds=runtime.builds),
+                version_env=facts.version_env if facts.version_pattern else None,
+            )
+            yield from cannot_start(launched, sandbox, lock.environments.values())
 
 
 def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -> None:

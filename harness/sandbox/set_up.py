@@ -30,7 +30,7 @@ from harness.rooms.snapshots import Contents, Snapshot
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.rules.trees import difference, only
-from harness.sandbox.base import Access, Sandbox, Site
+from harness.sandbox.base import Access, Sandbox, SandboxError, Site
 
 _LIMITS = RoomLimits(ceilings.START_FILES, ceilings.START_BYTES)
 
@@ -138,7 +138,12 @@ def _run(
             writable=(home, env_here), moved={env_here: around.env_folder}, network=True
         )
         with site.open(access, launcher) as session:
-            return session.run(job, log.feed)
+            ended = session.run(job, log.feed)
+            try:
+                session.bring_back()
+            except SandboxError as error:
+                raise RoomError(str(error)) from error
+            return ended
 
 
 def _failure(ended: ProcessExit) -> str | None:

@@ -63,7 +63,7 @@ def python_for(engine: Path, processor: str) -> Cargo:
     """
     python = _of_this_machine(processor) or _of_a_helper_image(engine, processor)
     scripts = sorted(Path(inside.__file__).parent.glob("*.py"))
-    ours = cargo_of("", {f"inside/{path.name}": os.path.realpath(path) for path in scripts})
+    ours = cargo_of({f"inside/{path.name}": os.path.realpath(path) for path in scripts})
     return evolve(
         python,
         digest=sha256_json([python.digest, ours.digest, _LAUNCHER, _OFTEN_USED]),
@@ -82,7 +82,7 @@ def _of_this_machine(processor: str) -> Cargo | None:
         return None
     if not members:
         return None
-    return cargo_of(f"Python {sys.version.split()[0]} of this machine", members)
+    return evolve(cargo_of(members), title=f"Python {sys.version.split()[0]} of this machine")
 
 
 def _of_a_helper_image(engine: Path, processor: str) -> Cargo:

@@ -80,7 +80,11 @@ class Container(Sandbox):
         except OSError:  # `problems` tells of that
             return
         cpus = max((one.live.cpus or 0 for one in environments if one.live), default=0)
-        keys = {"memory": "memory_mb", "cpu": "cpus"} if cpus else {"memory": "memory_mb"}
+        keys = {"memory": "memory_mb"}
+        if cpus:
+            keys["cpu"] = "cpus"
+        if self.program.name == "docker":  # Podman has a second way to limit them
+            keys["pids"] = "processes"
         if lacking := [key for limit, key in keys.items() if limit not in facts.limits]:
             message = (
                 f"{self.program.name} cannot enforce {' or '.join(lacking)} here, so a call can "
@@ -106,8 +110,7 @@ class Container(Sandbox):
             yield Pin(role="container", name=name, sha256=python_for(engine, processor).pinned_as)
 
     def platforms(self, environments: Collection[Environment]) -> list[str]:
-        kinds = set(self.kinds(environments).values())
-        return sorted({kind.platform for kind in kinds})
+        return sorted({kind.platform for kind in self.kinds(environments).values()})
 
     def kinds(self, environments: Collection[Environment]) -> dict[str, ImageKind]:
         """By its digest, the kind of each image in which its jobs run."""

@@ -51,8 +51,7 @@ def shown(readable: Iterable[str], call_folder: str) -> Shown:
     if size <= _MOST_COPIED_BYTES and len(members) <= _MOST_COPIED_FILES:
         return Shown(real, scripts, [], None)
     copied = {path: source for path, source in real.items() if path not in others}
-    title = ", ".join(map(os.path.basename, others[:3]))
-    return Shown(copied, scripts, others, cargo_of(title, members))
+    return Shown(copied, scripts, others, cargo_of(members))
 
 
 def outermost(paths: Iterable[str]) -> Iterator[str]:
@@ -65,7 +64,7 @@ def outermost(paths: Iterable[str]) -> Iterator[str]:
 
 
 def agent_cargo(folder: str) -> Cargo:
-    return cargo_of(f"agent {os.path.basename(folder)}", _members_of(os.path.realpath(folder)))
+    return cargo_of(_members_of(os.path.realpath(folder)))
 
 
 def environment_cargo(name: str, built: Built) -> Cargo:
@@ -85,11 +84,15 @@ def environment_cargo(name: str, built: Built) -> Cargo:
     )
 
 
-def cargo_of(title: str, members: Members) -> Cargo:
+def cargo_of(members: Members) -> Cargo:
+    """It goes by its largest file, which is the program that a lock pins."""
     stamps = _stamps(members)
+    digest, of_files = _digests(stamps)
+    largest = max(stamps, key=lambda stamp: stamp.size).name
     return Cargo(
-        title=title,
-        digest=_digest(stamps),
+        title=os.path.basename(largest),
+        digest=digest,
+        pinned_as=of_files.get(largest),
         size=sum(stamp.size for stamp in stamps),
         writers=[partial(_write_unchanged, members, stamps)],
     )
@@ -116,15 +119,12 @@ def _stamps(members: Members) -> tuple[_Stamp, ...]:
 
 
 @lru_cache(maxsize=32)
-def _digest(stamps: tuple[_Stamp, ...]) -> str:
-    """The files are read again only when one of them has been touched."""
-    contents: dict[str, object] = {}
-    for name, path, mode, *_ in stamps:
-        if stat.S_ISREG(mode):
-            contents[name] = [sha256_file(path), bool(mode & 0o100)]
-        else:
-            contents[name] = os.readlink(path) if stat.S_ISLNK(mode) else None
-    return sha256_json(contents)
+def _digests(stamps: tuple[_Stamp, ...]) -> tuple[str, dict[str, str]]:
+    """That of the whole, and each file's. They are taken again only once a file is touched."""
+    of_files = {one.name: sha256_file(one.path) for one in stamps if stat.S_ISREG(one.mode)}
+    links = {one.name: os.readlink(one.path) for one in stamps if stat.S_ISLNK(one.mode)}
+    executable = {one.name: bool(one.mode & 0o100) for one in stamps}
+    return sha256_json([of_files, links, executable]), of_files
 
 
 def _write_unchanged(members: Members, stamps: tuple[_Stamp, ...], stream: IO[bytes]) -> None:

@@ -23,6 +23,7 @@ from harness.rooms.builds import (
     remove_build,
 )
 from harness.sandbox.containers.images import fetched_images, image_facts, remove_fetched
+from harness.sandbox.containers.volumes import filled_volumes, remove_volume
 
 
 @frozen(kw_only=True)
@@ -69,6 +70,19 @@ def images(layout: Layout) -> Iterator[Kept]:
                 yield Kept(name=image.name, digest=image.digest, bytes=size, remove=remove)
 
 
+def volumes(layout: Layout) -> Iterator[Kept]:
+    """Each is a copy of something else, and is filled again if a run needs it."""
+    if (data := layout.data) is None:
+        return
+    for engine, filled, is_whole in filled_volumes(data):
+        yield Kept(
+            name=f"{filled.title if is_whole else 'unfinished'} in {filled.engine}",
+            digest=filled.pinned_as if is_whole else None,
+            bytes=filled.size if is_whole else None,
+            remove=partial(remove_volume, data, engine, filled),
+        )
+
+
 def agents(layout: Layout) -> Iterator[Kept]:
     if layout.agents is None:
         return
@@ -89,6 +103,7 @@ KINDS: dict[str, Callable[[Layout], Iterator[Kept]]] = {
     "environment": environments,
     "image": images,
     "agent": agents,
+    "volume": volumes,
 }
 
 

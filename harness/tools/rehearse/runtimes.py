@@ -33,6 +33,8 @@ from harness.rules.calls.reads import unmet
 from harness.rules.referee import Referee
 from harness.rules.revisions import newest
 from harness.runner.session import Options, run_approved
+from harness.sandbox.containers.images import ImageKind
+from harness.sandbox.containers.trials import kinds_of_images
 from harness.tools.rehearse.cases import CheckedCase, Finding
 
 _ANSWER = {"answer": "rehearsal", "evidence": [], "refused": False}
@@ -158,7 +160,9 @@ def requirement_findings(
 
 
 def _telling_cases(pinned: PinnedPlan) -> list[Case]:
-    """The first case, the one with the largest file, and a few with other guides or skills."""
+    """The first case, the one with the largest file, one in each other kind of image, and a few
+    with other guides or skills.
+    """
     lock, inputs = pinned.lock, pinned.inputs
 
     def largest_file(case: Case) -> int:
@@ -166,12 +170,25 @@ def _telling_cases(pinned: PinnedPlan) -> list[Case]:
         return max((file.entry.bytes for file in files), default=0)
 
     chosen = [inputs.chosen[0], max(inputs.chosen, key=largest_file)]
+    chosen += _one_for_each_kind_of_image(pinned)
     most = len(chosen) + _MOST_FURTHER_CASES
     for treatment in lock.treatments:
         tried = {case.id for case in chosen}
         if treatment.cases and tried.isdisjoint(treatment.cases) and len(chosen) < most:
             chosen.append(inputs.cases[treatment.cases[0]])
     return chosen
+
+
+def _one_for_each_kind_of_image(pinned: PinnedPlan) -> list[Case]:
+    lock, first = pinned.lock, dict[object, Case]()
+    kinds: dict[str, ImageKind] = {}
+    for runtime in pinned.runtimes.values():
+        kinds |= kinds_of_images(runtime.sandbox, lock.environments.values())
+    for case in pinned.inputs.chosen:
+        terms = lock.environment_of(case.id)
+        kind = kinds.get(terms.image) if terms and terms.image else None
+        first.setdefault((kind, lock.mounts_room(case.id)), case)
+    return list(first.values())
 
 
 class _MeetsRequirements(Script):
