@@ -79,8 +79,8 @@ class Project:
         progress: Callable[[str], None] = _ignore,
     ) -> None:
         self._root = resolve(Path(), Path(root)).resolve()
-        self._layout = Layout(self._root, self._root)
         self._named_key = None if key is None else resolve(Path(), Path(key))
+        self._layout = Layout(self._root, self._root, key=self._named_key)
         self._confirm = confirm
         self._progress = progress
 

@@ -39,6 +39,11 @@ def config_folder(stated: str | None, in_home: str) -> Path | None:
     return home / in_home if home else None
 
 
+def managed_preferences(domain: str) -> tuple[str, ...]:
+    """Where a Mac keeps the settings that an organisation's profile gives a program."""
+    return tuple(f"/Library/Managed Preferences/{whose}{domain}.plist" for whose in ("", "{user}/"))
+
+
 @frozen
 class Typed:
     """Any event or block, before its type is known."""
@@ -244,6 +249,12 @@ class AgentFacts:
     # For the approval screen: where data goes with no gateway, and what its own sandbox does.
     destination: str = "wherever the program sends it; the harness cannot tell"
     own_sandbox: str | None = None
+    # What it must reach to work on its vendor's login, and to renew that.
+    vendor_hosts: tuple[str, ...] = ()
+    # By system: where an administrator's settings for it lie. `{user}` is the user's name.
+    managed: Mapping[str, tuple[str, ...]] = Factory(dict)
+    # The files of a room that can name hooks, which it runs only if the plan asks for them.
+    hook_files: tuple[str, ...] = ()
     # It asks for other models by itself, and its stream names the one that answers.
     has_helper_models: bool = False
     reports_usage_of_failures: bool = True
@@ -300,6 +311,10 @@ class Agent(ABC):
 
     def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
         """Files outside the plan that the runtime would load if they were there."""
+        return {}
+
+    def login_files(self, task: Task, user_config: Path | None) -> dict[str, Path]:
+        """The JSON files with the login that it is to use, by their path in a call's own home."""
         return {}
 
     def is_replica(self, runtime: Conditions) -> bool:

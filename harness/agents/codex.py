@@ -26,6 +26,7 @@ from harness.agents.base import (
     Typed,
     config_folder,
     label,
+    managed_preferences,
 )
 from harness.agents.guides import Guide
 from harness.agents.packages import NpmPackage
@@ -36,7 +37,7 @@ from harness.records.fields import Count
 from harness.records.plan import Provider
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import StepStatus, TrajectoryStep
-from harness.sandbox.bubblewrap import USER_NAMESPACES
+from harness.sandbox.host.bubblewrap import USER_NAMESPACES
 
 _TOOL_OUTPUT_BYTES = 40_000
 _INSTRUCTION_BYTES = 32_768
@@ -73,6 +74,14 @@ class Codex(Agent):
         needs_model=True,
         destination="OpenAI, on your Codex login",
         own_sandbox="Codex's own sandbox keeps the model's commands to the room",
+        vendor_hosts=(
+            *("chatgpt.com:443", "api.openai.com:443"),
+            *("auth.openai.com:443", "auth.api.openai.org:443"),
+        ),
+        managed={
+            "linux": ("/etc/codex",),
+            "darwin": ("/etc/codex", *managed_preferences("com.openai.codex")),
+        },
         reports_usage_of_failures=False,
         inherited_files=("AGENTS.md",),
         user_files={f"CODEX_HOME/{name}": name for name in _INSTRUCTION_FILES},
@@ -94,7 +103,8 @@ class Codex(Agent):
     def launch(self, task: Task, places: Places) -> Launch:
         # The user's login is used where it lies: a copy that refreshed would log them out.
         own_state = f"{places.home}/.codex"
-        env = {"CODEX_HOME": own_state if task.provider else places.user_config}
+        has_own_home = task.provider or task.runtime.is_isolated
+        env = {"CODEX_HOME": own_state if has_own_home else places.user_config}
         if task.provider:
             env["BENCH_KEY"] = places.token
         argv = [*places.program, "exec", "--json", "--ephemeral", "--skip-git-repo-check"]
@@ -119,13 +129,15 @@ class Codex(Agent):
         return config_folder(environ.get("CODEX_HOME"), ".codex")
 
     def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
-        files = {"/etc/codex": Path("/etc/codex")} if not task.runtime.is_isolated else {}
-        if task.provider is None and user_config:
-            names = (
-                [*_INSTRUCTION_FILES, "skills"] if "skills" in task.loads else _INSTRUCTION_FILES
-            )
-            files |= {f"CODEX_HOME/{name}": user_config / name for name in names}
-        return files
+        if task.provider or task.runtime.is_isolated or user_config is None:
+            return {}
+        names = [*_INSTRUCTION_FILES, "skills"] if "skills" in task.loads else _INSTRUCTION_FILES
+        return {f"CODEX_HOME/{name}": user_config / name for name in names}
+
+    def login_files(self, task: Task, user_config: Path | None) -> dict[str, Path]:
+        if task.provider or "CODEX_API_KEY" in task.runtime.secrets or user_config is None:
+            return {}
+        return {".codex/auth.json": user_config / "auth.json"}
 
     def missing_login(self, task: Task, environ: Mapping[str, str]) -> str | None:
         login = (self.user_config(environ) or Path("$CODEX_HOME")) / "auth.json"
@@ -253,6 +265,8 @@ def _toml(value: object) -> str:
 # An action that Codex refuses, and a server that does not start, are only in its log.
 _REFUSED = re.compile(r"\S+ ERROR codex_core::tools::router: error=(.*\b[Rr]eject(?:ed)?\b.*)")
 _NO_SERVER = re.compile(r"required MCP servers failed to initialize: ([\w-]+)")
+# It gives the end of a usage limit only so, with no zone.
+_RESET_TIME = re.compile(r"(?<=ry again at ).*?\d:\d\d [AP]M")
 _EVENTS = (
     *("thread.started", "turn.started", "turn.completed", "turn.failed", "error"),
     *("item.started", "item.updated", "item.completed"),
@@ -375,7 +389,9 @@ class CodexStream(Stream):
 
     def ending(self, exit_code: int | None) -> Ending | ProviderError:
         if self._failure:
-            return ProviderError(self._failure)
+            return ProviderError(
+                _RESET_TIME.sub(r"\g<0> in the call's TZ (UTC by default)", self._failure)
+            )
         if self._sandbox_error and not self._a_command_ran:
             return Ending("runtime", f"Codex's sandbox cannot start: {self._sandbox_error}")
         if not self._completed:

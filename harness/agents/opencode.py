@@ -23,6 +23,7 @@ from harness.agents.base import (
     Typed,
     config_folder,
     label,
+    managed_preferences,
 )
 from harness.agents.guides import Guide
 from harness.agents.packages import NpmPackage
@@ -83,6 +84,13 @@ class Opencode(Agent):
         needs_model=True,
         needs_gateway=True,
         read_rules=("cat-v1", "claude-read-v1"),
+        managed={
+            "linux": ("/etc/opencode",),
+            "darwin": (
+                "/Library/Application Support/opencode",
+                *managed_preferences("ai.opencode.managed"),
+            ),
+        },
         inherited_files=("AGENTS.md",),
         user_files={"~/.config/opencode/AGENTS.md": "AGENTS.md"},
         version_env={f"OPENCODE_DISABLE_{x}": "1" for x in _TURNED_OFF},
@@ -123,9 +131,6 @@ class Opencode(Agent):
     def user_config(self, environ: Mapping[str, str]) -> Path | None:
         folder = config_folder(environ.get("XDG_CONFIG_HOME"), ".config")
         return folder and folder / "opencode"
-
-    def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
-        return {} if task.runtime.is_isolated else {"/etc/opencode": Path("/etc/opencode")}
 
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
         searches = {"glob", "grep"} & set(convert(task.runtime.settings, OpencodeSettings).tools)

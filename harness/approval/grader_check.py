@@ -76,7 +76,7 @@ def _note(layout: Layout, pinned: Pinned, case: Case, arm: str | None) -> Path |
         (expected.pass_at, expected.reward_part),
         case.id in lock.impossible_cases,
         lock.environment_of(case.id),
-        (graders.sandbox.runtime.isolation, graders.sandbox.image),
+        (graders.sandbox.runtime.sandbox, graders.sandbox.image),
         sorted(pin.sha256 or "" for pin in lock.pins if pin.role.startswith("grader")),
         lock.pin("harness"),
     ]
@@ -172,7 +172,7 @@ def require_working_graders(
     # One arm stands for all that have the same sandbox.
     arms: dict[object, str] = {}
     for name, arm in lock.arms.items():
-        arms.setdefault((arm.runtime.isolation, arm.runtime.image), name)
+        arms.setdefault(arm.runtime.sandbox, name)
     due = [(case, arm) for arm in arms.values() for case in _due_in(layout, approved, arm)]
     if not due:
         return
@@ -182,7 +182,7 @@ def require_working_graders(
             progress(f"Checking grader {number} of {len(due)}: {case.id}")
             yield case, arm
 
-    isolated = all(runtime.sandbox.is_isolated for runtime in approved.runtimes.values())
+    isolated = all(runtime.sandbox.has_own_loopback for runtime in approved.runtimes.values())
     broken: dict[str, str] = {}
     with closing(Tries(scrubber_of(lock, (), os.environ))) as tries:
         check = partial(_problem, layout, approved, tries)

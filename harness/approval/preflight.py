@@ -134,12 +134,8 @@ def preflight(
         # Whatever else differs may only follow from that.
         drift, fix = [], f"to build it again and check the cases, run `harness {extend} --rebuild`"
         problems.append(f"{gone[0].message}; {fix}")
-    elif pinned and not pinned.inputs.chosen:
-        problems += map(described, pinned.pin_set.problems)
-    elif pinned and not drift:
-        problems += _machine_problems(pinned, key, signers)
-    elif pinned:  # an agent that could not be installed is why its pins differ
-        problems += (described(one) for one in pinned.pin_set.problems if is_of_an_install(one))
+    elif pinned:
+        problems += _machine_problems(pinned, key, signers, has_drifted=bool(drift))
     if pinned and _harness_differs(lock, pinned.lock):
         step = extend or f"freeze {shown(plan)}"
         fix = f"to go on with this one, run `harness {step}`"
@@ -257,8 +253,15 @@ def unset(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:
             yield missing
 
 
-def _machine_problems(pinned: PinnedPlan, key: Key, signers: Signers) -> Iterator[str]:
-    yield from map(described, pinned.pin_set.problems)
+def _machine_problems(
+    pinned: PinnedPlan, key: Key, signers: Signers, *, has_drifted: bool
+) -> Iterator[str]:
+    noted = pinned.pin_set.problems
+    if has_drifted and pinned.inputs.chosen:  # any other problem only repeats a difference
+        noted = list(filter(is_of_an_install, noted))
+    yield from map(described, noted)
+    if has_drifted or not pinned.inputs.chosen:
+        return
     if barred := signers.why_not(key.fingerprint, "seal"):
         yield f"this key could not seal the run: {barred}; add the line from `harness key`"
     if leak := leaked_secret(pinned.lock, pinned.inputs, os.environ):

@@ -17,7 +17,6 @@ from harness.integrity.layout import Layout
 from harness.pins.building import Builder, SetUp
 from harness.pins.environments import recipe_to_set_up
 from harness.pins.images import Image, image_of
-from harness.pins.pinning import hidden_from_agents
 from harness.pins.secrets import scrubber_of
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.records.corpus import Case
@@ -166,12 +165,12 @@ class Rebuilder:
         own = (name for name in self.cases if lock.start_of(name).environment == key)
         cases = [case for case in map(self.run_files.case, own) if case.grader]
         base = self.plan.base if self.plan else self.layout.plans
-        store, hidden = self.layout.environments, hidden_from_agents(self.layout)
+        store = self.layout.environments
         # One arm stands for all that have the same sandbox.
-        arms = {(arm.runtime.isolation, arm.runtime.image): n for n, arm in lock.arms.items()}
+        arms = {arm.runtime.sandbox: n for n, arm in lock.arms.items()}
         with closing(Tries(scrubber_of(lock, (), os.environ))) as tries:
             for arm in arms.values():
-                graders = Graders.of_a_finished_run(lock, arm, cases, base, store, hidden)
+                graders = Graders.of_a_finished_run(lock, arm, cases, base, store, self.layout)
                 if problem := graders.problem(key):
                     raise BlockedError(problem, code="graders-cannot-run")
                 for case in cases:

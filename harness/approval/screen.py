@@ -23,7 +23,7 @@ from harness.records.wording import (
 )
 from harness.rules.calls.prices import most_dollars_in_all, price_of
 from harness.rules.revisions import answer_rules
-from harness.sandbox.kinds import sandbox_named
+from harness.sandbox.wording import what_it_reaches, what_it_sees
 
 # A label and its text.
 Line = tuple[str, str]
@@ -161,31 +161,41 @@ def judge_lines(lock: Lock, answers: int) -> Iterator[Line]:
 
 
 def _destination(lock: Lock, arm: Arm) -> str:
-    runtime = arm.runtime
+    runtime, destination = arm.runtime, agent_named(arm.runtime.adapter).facts.destination
     is_online = any("agent" in terms.network for terms in lock.environments.values())
     if arm.provider:
         text = _address(arm.provider)
         if is_online:
             text += "; and wherever the agent sends it"
-    elif runtime.is_isolated and not is_online:
-        text = "nowhere"
+    elif runtime.has_network or is_online:
+        text = destination
+    elif arm.provider_hosts:
+        text = f"{destination}, through a tunnel that never sees the login"
     else:
-        text = agent_named(runtime.adapter).facts.destination
+        text = "only the allowed hosts" if arm.allowed_hosts else "nowhere"
     if runtime.secrets:
         text += f"; it is given {', '.join(runtime.secrets)}"
     return text
 
 
 def _visibility(lock: Lock, arm: Arm) -> str:
-    text = sandbox_named(arm.runtime.isolation).description
+    facts, runtime = agent_named(arm.runtime.adapter).facts, arm.runtime
+    parts = [what_it_sees(runtime)]
     if lock.uses_files_of_images:
-        text = "container: only its image, in which it may be root, and its pinned programs"
-    own_sandbox = agent_named(arm.runtime.adapter).facts.own_sandbox
-    if own_sandbox and not arm.runtime.is_isolated:
-        text += f"; {own_sandbox}"
-    if arm.runtime.room == "in-place":
-        text += "; it works in the project folder itself"
-    return text
+        parts = ["container: only its image, in which it may be root, and its pinned programs"]
+    if runtime.is_isolated and (
+        arm.provider_hosts or arm.allowed_hosts or not lock.uses_files_of_images
+    ):
+        parts.append(what_it_reaches(arm))
+    if runtime.is_isolated and facts.vendor_hosts and not arm.provider:
+        parts.append("its commands can read its login, which is scrubbed from what the run stores")
+    if facts.own_sandbox and not runtime.is_isolated:
+        parts.append(facts.own_sandbox)
+    if runtime.room == "in-place":
+        parts.append("it works in the project folder itself")
+    if runtime.hooks or (runtime.hooks is None and facts.hook_files and arm.loads):
+        parts.append(f"it runs the hooks in a room's {' and '.join(facts.hook_files)}")
+    return "; ".join(parts)
 
 
 def _calls_and_seconds(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[Line]:

@@ -75,6 +75,10 @@ class Scrubber:
     """Knows each secret as it is, in JSON, and in JSON that a transcript quotes in its own."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._forms: list[bytes] = []
+        self.learn(secrets)
+
+    def learn(self, secrets: Iterable[str]) -> None:
         # A patch or a log may put something between the lines of a secret.
         lines = [line for s in secrets for line in (s, *re.findall(r"[^\r\n]{8,}", s))]
         forms = {
@@ -84,8 +88,10 @@ class Scrubber:
             for quoted in json_forms(secret)
             for form in json_forms(quoted)
         }
-        self._forms = sorted(forms, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._forms)))
+        longest_first = sorted({*self._forms, *forms}, key=len, reverse=True)
+        # The pattern first, so that another thread scrubs all that it finds.
+        self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
+        self._forms = longest_first
 
     def finds(self, data: bytes) -> bool:
         return any(form in data for form in self._forms)

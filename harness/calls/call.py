@@ -66,7 +66,7 @@ def _observe(context: CallContext, sessions: ExitStack) -> Observation:
     call.control.await_release()
     probes = probes_for(context, evidence)
     seen, ran = AgentRun(context, evidence, probes).observe(session, launch, places)
-    if around.built and around.is_isolated:  # every call shares it
+    if around.built and around.has_fixed_paths:  # every call shares it
         around.built.verify_env()
 
     # 4. Store the work.

@@ -13,6 +13,7 @@ from harness.agents import agent_named, every_agent, instruction_files
 from harness.agents.base import Task
 from harness.agents.evidence.context import private_texts
 from harness.base.paths import user_home
+from harness.calls.network import Tunnels, WayOut
 from harness.calls.spec import CallInProgress
 from harness.grading.base import Grader, GraderTask
 from harness.integrity.envelopes import Signed
@@ -83,6 +84,7 @@ class RunContext:
                 closing(Workspace(marker, self.scrubber, instruction_files()))
             )
             self.call_folders = CallFolders(self.workspace.scratch)
+            self.tunnels = held.enter_context(closing(Tunnels(environ)))
             if any(arm.provider for arm in lock.arms.values()):
                 from harness.gateway import server  # aiohttp is slow to import
 
@@ -137,6 +139,19 @@ class CallContext:
         runtime = evolve(task.runtime, env=self.pinned.env, settings=self.pinned.settings)
         limits = evolve(task.limits, seconds_per_call=self.seconds)
         return evolve(task, runtime=runtime, limits=limits)
+
+    @cached_property
+    def way_out(self) -> WayOut:
+        terms, in_image = self.around.terms, self.site.sandbox.has_image
+        return self.run.tunnels.way_out(self.arm, terms, self.pinned.env, in_image=in_image)
+
+    @cached_property
+    def login(self) -> Mapping[str, Path]:
+        """The user's files that hold the agent's login, by where its own home is to show them."""
+        if not self.arm.runtime.is_isolated:
+            return {}
+        files = self.agent.login_files(self.task, self.pinned.user_config)
+        return {f"{self.home}/{n}": path.resolve() for n, path in files.items() if path.is_file()}
 
     def make_room(self) -> Room | None:
         """None for a call that works in the project's own folder."""

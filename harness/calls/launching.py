@@ -8,6 +8,8 @@ import shlex
 import uuid
 from typing import TYPE_CHECKING
 
+from attrs import evolve
+
 from harness.agents.base import Launch, Places
 from harness.calls.context import CallContext
 from harness.pins.launches import call_variables, whole_launch
@@ -41,14 +43,18 @@ def places_of(context: CallContext, requests: "GatewayCall | None") -> Places:
 
 
 def access_of(context: CallContext) -> Access:
-    gateway = context.run.gateway
-    is_relayed = context.arm.provider and context.around.is_isolated
+    gateway, runtime, way_out = context.run.gateway, context.arm.runtime, context.way_out
+    services = list(way_out.services)
+    if gateway and context.arm.provider and not runtime.has_network:
+        services.insert(0, Service(*gateway.for_sandbox()))
     return Access(
-        readable=_readable(context),
+        readable=[*_readable(context), *way_out.readable],
+        shared_files=list(map(str, context.login.values())),
         writable=(context.tmp, context.home),
-        writes_room=context.arm.runtime.access == "write",
+        writes_room=runtime.access == "write",
         builds=context.pinned.builds,
-        services=[Service(*gateway.for_sandbox())] if gateway and is_relayed else [],
+        services=services,
+        has_tunnel=bool(way_out.services),
     )
 
 
@@ -66,7 +72,9 @@ def prepare_launch(context: CallContext, places: Places) -> Launch:
         os.makedirs(folder, exist_ok=True)
     for path, text in files.items():
         write_new(path, [os.fsencode(text)], executable=text.startswith("#!"))
-    return launch
+    for link, login in context.login.items():
+        os.symlink(login, link)
+    return evolve(launch, env={**launch.env, **context.way_out.env})
 
 
 def last_words_of(server: str, context: CallContext, session: Session) -> str:
@@ -98,7 +106,8 @@ def _server_script(context: CallContext, places: Places, name: str) -> str:
     variables = task.runtime.env
     if not context.is_in_place:
         variables = call_variables(task, places, {}, context.around, {})
-    given = {key: value for key, value in variables.items() if key != "PATH"} | server.env
+    given = {key: value for key, value in variables.items() if key != "PATH"}
+    given |= {**context.way_out.env, **server.env}
     hidden = {*context.agent.launch(task, places).env, *context.agent.implied_secrets(task)}
     lines = [
         "#!/bin/sh",

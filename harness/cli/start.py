@@ -208,6 +208,7 @@ def demo(folder: Path | None) -> None:
     with tempfile.TemporaryDirectory() as private:
         session = _DemoSession(folder, private)
         session.run("init")
+        _unisolate_if_need_be(folder / plan)
         session.run(f"freeze {plan}")
         session.run(f"approve {plan} --yes")
         with session.one_byte_changed("corpus/primary.json", b"8080", b"8081"):
@@ -219,6 +220,17 @@ def demo(folder: Path | None) -> None:
             session.run(f"verify {run}", Exit.FAILED)
     say(f"# The project is in {folder}. Its key is gone, and its run still verifies.")
     finish(Exit.DONE, folder=folder, steps=session.steps)
+
+
+def _unisolate_if_need_be(plan: Path) -> None:
+    """The demo's agent is the harness's own script, so a machine with no sandbox may run it."""
+    from harness.sandbox.choosing import CONFINED, strongest
+
+    try:
+        strongest(CONFINED, needs_fixed_paths=False)
+    except InputError:
+        say('# No sandbox works here, so the plan gets isolation = "process".\n')
+        plan.write_text(plan.read_text().replace("[runtime]", '[runtime]\nisolation = "process"'))
 
 
 class _DemoSession:

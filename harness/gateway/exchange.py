@@ -13,7 +13,6 @@ from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing, suppress
 from functools import cached_property
 from urllib.parse import urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from aiohttp import web
@@ -25,6 +24,7 @@ from harness.agents.base import ProviderError
 from harness.base import ceilings
 from harness.base.digests import sha256
 from harness.base.errors import OUT_OF_RESOURCES
+from harness.base.hosts import proxy_for
 from harness.base.lines import LineSplitter
 from harness.base.scrub import ScrubbedStream, Scrubber, without_user_info
 from harness.gateway.call import GatewayCall, Outgoing, trouble_with
@@ -70,23 +70,14 @@ class Upstream:
             data=body,
             headers=sent,
             allow_redirects=False,  # the key goes to the approved address and nowhere else
-            proxy=self._proxy(url),
+            # Not `trust_env`, which would also send credentials from `.netrc`.
+            proxy=proxy_for(url, self._environ),
             ssl=self._tls if url.startswith("https:") else True,
         )
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
-
-    def _setting(self, name: str) -> str | None:
-        return self._environ.get(name.lower()) or self._environ.get(name)
-
-    def _proxy(self, url: str) -> str | None:
-        """Not `trust_env`, which would also send credentials from `.netrc`."""
-        parts = urlsplit(url)
-        proxy = self._setting(f"{parts.scheme.upper()}_PROXY") or self._setting("ALL_PROXY")
-        bypass = {"no": self._setting("NO_PROXY") or ""}
-        return None if not proxy or proxy_bypass_environment(parts.netloc, bypass) else proxy
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

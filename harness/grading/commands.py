@@ -110,7 +110,7 @@ class CommandGrader(Grader):
 
     def _leads_out(self, real: Path, room: str) -> bool:
         """A link may lead to a program, as a virtual environment's does, but to no other data."""
-        if self.sandbox.is_isolated or real.is_relative_to(os.path.dirname(room)):
+        if not self.sandbox.runtime.sees_machine or real.is_relative_to(os.path.dirname(room)):
             return False
         if any(real.is_relative_to(path) for path in self.sandbox.hidden):
             return True

@@ -12,6 +12,7 @@ from harness.grading.base import Grader, GraderTask
 from harness.grading.commands import CommandGrader
 from harness.grading.live import LiveGrader
 from harness.grading.programs import GraderPrograms, grader_commands
+from harness.integrity.layout import Layout
 from harness.processes.jobs import Launcher
 from harness.records.corpus import Case
 from harness.records.lock import Lock
@@ -19,6 +20,7 @@ from harness.rooms.environments import Environments
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.sandbox.base import Sandbox
+from harness.sandbox.hiding import hidden_from
 from harness.sandbox.kinds import pinned_sandbox
 
 # The first that takes a task grades it.
@@ -44,11 +46,13 @@ class Graders:
         cases: Iterable[Case],
         base: Path,
         store: Path | None,
-        hidden: Iterable[Path],
+        layout: Layout,
+        answers: Iterable[Path] = (),
     ) -> "Graders":
         """The graders with this machine's programs, in the very image that the lock pins."""
         runtime, environments = lock.arms[arm].runtime, Environments(lock.environments, store)
         found = GraderPrograms(runtime, grader_commands(cases, lock.starts, environments), base)
+        hidden = hidden_from(runtime, layout, answers)
         return cls(pinned_sandbox(lock, arm, hidden), found, environments)
 
     def problem(self, environment: str | None) -> str | None:

@@ -11,6 +11,7 @@ from harness.grading import swebench
 from harness.grading.base import GraderTask
 from harness.grading.graders import Graders
 from harness.integrity.findings import Finding
+from harness.integrity.layout import Layout
 from harness.records.lock import Lock
 from harness.records.rows import Row
 from harness.rooms.environments import SetUpChangedError
@@ -29,10 +30,10 @@ def regrade(folder: RunFolder, lock: Lock, policy: Policy) -> Finding | None:
     run_files = folder.run_files(lock, folder.withheld(folder.seal(), policy.signers))
     try:
         cases = [run_files.case(row.case) for row in rows]
-        hidden = (policy.plans.parent,)
+        layout = Layout(policy.plans.parent, policy.plans.parent)
         found = {
             arm: Graders.of_a_finished_run(
-                lock, arm, cases, policy.plans, policy.environments, hidden
+                lock, arm, cases, policy.plans, policy.environments, layout
             )
             for arm in lock.arms
         }

@@ -63,6 +63,8 @@ class Layout:
     workdir: Path
     # The user's own state, outside every project. None for a user with no home.
     state: Path | None = Factory(lambda: user_folder(platformdirs.user_state_path))
+    # The signing key, if the user has named one.
+    key: Path | None = None
 
     @property
     def data(self) -> Path | None:

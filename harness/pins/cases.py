@@ -46,6 +46,8 @@ from harness.store.blobs import Input
 _USUAL_MODES = (0o644, 0o664, 0o755, 0o775)
 # Files that were written together, as by a checkout, have the same time.
 _TOGETHER_NS = 10**9
+# Hiding each of more would slow every call, so the folders that hold them are hidden instead.
+_MOST_HIDDEN_SOURCES = 20
 
 
 class CaseError(InputError):
@@ -95,6 +97,15 @@ class Inputs:
     @cached_property
     def name(self) -> str:
         return shown(self.path)
+
+    @cached_property
+    def answers(self) -> list[Path]:
+        """Where the expected answers, the hidden tests and the fixes lie."""
+        folder, sources = self.path.parent, set(map(self.resolve, self.sources))
+        if len(sources) > _MOST_HIDDEN_SOURCES:
+            inside = (path for path in sources if folder in path.parents)
+            sources |= {folder / path.relative_to(folder).parts[0] for path in inside}
+        return [self.path, *sorted(sources), *self.checkouts]
 
     def where(self, case: Case) -> str:
         return f"{self.name}: case {case.id!r}"

@@ -3,7 +3,6 @@
 import os
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 from attrs import evolve, frozen
@@ -14,7 +13,6 @@ from harness.base.digests import sha256
 from harness.base.errors import InputError
 from harness.base.scrub import Scrubber
 from harness.grading.programs import grader_commands
-from harness.integrity.keys import usual_key_path
 from harness.integrity.layout import Layout
 from harness.pins.building import Builder
 from harness.pins.cases import (
@@ -40,6 +38,7 @@ from harness.pins.grading_terms import (
 )
 from harness.pins.images import where_to_pull
 from harness.pins.installs.installer import Installer, releases_in
+from harness.pins.isolation import provider_hosts, with_isolation
 from harness.pins.launches import launch_line
 from harness.pins.runtimes import PinnedRuntime, RuntimePinner
 from harness.pins.secrets import credentials_in, scrubber_for, without_credentials
@@ -87,6 +86,8 @@ def pin_plan(
     With `expected`, an input that can no longer be read is noted among the pin set's problems, so
     that preflight can list every other difference too.
     """
+    earlier = expected.arms if expected else arms_of_original(layout, file.path)
+    file = with_isolation(file, earlier, is_locked=expected is not None)
     plan, is_on_disk = file.plan, file.path.exists()
     pin_set = PinSet(expected, layout.own_folders)
     if is_on_disk:
@@ -109,12 +110,10 @@ def pin_plan(
     environments = Environments(inputs.environments, layout.environments)
 
     # 2. Each arm's programs, and the line that launches them.
-    earlier = expected.arms if expected else arms_of_original(layout, file.path)
     tasks = tasks_of(file, inputs, names, guides.paths)
     credentials = [found for name in names for found in credentials_in(file, name)]
     scrubber = scrubber_for(list(tasks.values()), plan.judge, credentials, os.environ)
     graders = grader_commands(inputs.chosen, inputs.starts, environments)
-    hidden = hidden_from_agents(layout, inputs.path, file.path, *inputs.checkouts)
     own = own_files(inputs, names)
     installer = Installer(layout, pin_set.hasher)
     if builder:
@@ -123,7 +122,7 @@ def pin_plan(
     runtimes, arms = {}, {}
     for name, task in tasks.items():
         pinner = RuntimePinner(file, name, pin_set, installer, earlier.get(name))
-        runtimes[name] = pinner.pin(task, graders, environments, hidden, resuming=resuming)
+        runtimes[name] = pinner.pin(task, graders, environments, inputs.answers, resuming=resuming)
         arm = _arm(file, name, task, runtimes[name], scrubber)
         arms[name] = evolve(arm, files=inputs.arm_files.get(name), own_files=own[name])
         pin_set.data("launch", f"of {name}", encode(arm.launch))
@@ -224,10 +223,6 @@ def pin_inputs(
     note_use(layout, (digest for terms in used for digest in (terms.sha256, terms.image)))
 
 
-def hidden_from_agents(layout: Layout, *inputs: Path) -> list[Path]:
-    return [layout.root, *inputs, *filter(None, (usual_key_path(), layout.state))]
-
-
 def tasks_of(
     file: PlanFile, inputs: Inputs, names: Sequence[str], guides: Collection[str] = ()
 ) -> dict[str, Task]:
@@ -280,6 +275,8 @@ def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber:
         runtime_sha256=pinned.pin.sha256 if pinned.pin else None,
         runtime_version=pinned.pin.version if pinned.pin else None,
         install=pinned.install,
+        provider_hosts=provider_hosts(file, name),
+        allowed_hosts=() if task.runtime.has_network else file.plan.network.allow,
         provider=task.provider,
         tools=pinned.tool_digests,
         mcp={server: found.as_locked(scrubber) for server, found in pinned.servers.items()},

@@ -1,5 +1,6 @@
 """Finding and pinning the programs of each arm on this machine."""
 
+import getpass
 import os
 import re
 import subprocess
@@ -25,17 +26,18 @@ from harness.pins.graders import pin_graders, pin_sandbox
 from harness.pins.installs.installer import Installer
 from harness.pins.secrets import credentials_in
 from harness.plans.plan_file import PlanFile, as_option
-from harness.processes import programs
+from harness.processes import platforms, programs
 from harness.records.lock import Arm, Release, Server
 from harness.records.plan import LATEST, Runtime, ServerPlan
 from harness.records.statements import Pin
 from harness.rooms.environments import Environments
 from harness.sandbox.base import AGENT, Sandbox
+from harness.sandbox.hiding import hidden_from
 from harness.sandbox.kinds import find_sandbox, sandbox_named
 
 _OWN_PROGRAM_KEYS = {
     *("adapter", "install", "executable", "args"),
-    *("isolation", "image", "engine", "env"),
+    *("isolation", "reach", "image", "engine", "env"),
 }
 
 
@@ -121,11 +123,12 @@ class RuntimePinner:
         task: Task,
         graders: Sequence[Sequence[str]],
         environments: Environments,
-        hidden: Sequence[Path],
+        answers: Sequence[Path],
         *,
         resuming: bool,
     ) -> PinnedRuntime:
         images = [*environments.images, *self._pin_set.expected_images]
+        hidden = hidden_from(self._runtime, self._installer.layout, answers)
         sandbox = find_sandbox(self._runtime, hidden, images)
         if self._runtime.install:
             program, pin = self._installed(sandbox.platforms(environments.terms.values()))
@@ -145,8 +148,7 @@ class RuntimePinner:
             tools[tool], tool_pin = self._pinned("tool", f"{tool} in {self._arm}", found, where)
             digests[tool] = tool_pin.sha256
         user_config = self._agent.user_config(os.environ)
-        for name, config in self._agent.configuration(task, user_config).items():
-            self._pin_set.path("configuration", name, config, None)
+        self._configuration(task, user_config, sandbox)
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
         pin_sandbox(sandbox, self._name, self._place, self._pin_set, environments.terms.values())
@@ -170,6 +172,19 @@ class RuntimePinner:
             pin=pin,
             tool_digests=digests,
         )
+
+    def _configuration(self, task: Task, user_config: Path | None, sandbox: Sandbox) -> None:
+        """An administrator's settings hold wherever a job has this machine's own paths."""
+        if not sandbox.has_fixed_paths:
+            for name in self._agent.facts.managed.get(platforms.SYSTEM, ()):
+                path = Path(name.format(user=getpass.getuser()) if "{" in name else name)
+                if (
+                    self._pin_set.path("configuration", name, path, None).sha256
+                    and sandbox.is_isolated
+                ):
+                    self._readable.add(path)
+        for name, config in self._agent.configuration(task, user_config).items():
+            self._pin_set.path("configuration", name, config, None)
 
     def _part(
         self, role: str, name: str, path: Path | None, where: str, *, with_parts: bool = True
@@ -246,19 +261,19 @@ class RuntimePinner:
             return (name,), None
         return self._on_this_machine(self._find(name, where), where)
 
-    def _installed(self, platforms: Sequence[str]) -> tuple[tuple[str, ...], Pin | None]:
+    def _installed(self, needed: Sequence[str]) -> tuple[tuple[str, ...], Pin | None]:
         package, where = self._agent.facts.package, f"{self._place}.install"
         assert package is not None
         wanted, installer = str(self._runtime.install), self._installer
         try:
-            release = self._release = installer.release(package, wanted, platforms, self._release)
-            found = {one: installer.program(package, release, one) for one in platforms}
+            release = self._release = installer.release(package, wanted, needed, self._release)
+            found = {one: installer.program(package, release, one) for one in needed}
         except InputError as error:
             self._pin_set.note(where, str(error), error.code)
             return ("",), self._part("runtime", self._name, None, where)
         if self._in_image:
             return self._in_images(found, release.version, where)
-        return self._on_this_machine(found[platforms[0]], where)
+        return self._on_this_machine(found[needed[0]], where)
 
     def _in_images(
         self, found: Mapping[str, Path], version: str, where: str

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from attrs import evolve
 
+from harness.agents import agent_named
 from harness.agents.base import Task
 from harness.agents.evidence.context import strings
 from harness.base.scrub import Scrubber, proxy_credentials, url_credentials
 from harness.integrity.keys import usual_key_path
 from harness.pins.cases import Inputs
 from harness.pins.launches import secret_names, task_of
+from harness.pins.logins import LoginScrubber
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import plain, pretty
 from harness.records.lock import Lock
@@ -80,7 +82,14 @@ def scrubber_for(
     passed_on = environ.values() if in_place else named
     in_addresses = (found for value in passed_on for found in url_credentials(value))
     of_the_user = (*proxy_credentials(environ), *signing_secrets(usual_key_path()))
-    return Scrubber([*named, *credentials, *in_addresses, *of_the_user])
+    secrets = [*named, *credentials, *in_addresses, *of_the_user]
+    logins = [path for task in tasks for path in _login_files(task, environ)]
+    return LoginScrubber(secrets, logins) if logins else Scrubber(secrets)
+
+
+def _login_files(task: Task, environ: Mapping[str, str]) -> Iterable[Path]:
+    agent = agent_named(task.runtime.adapter)
+    return agent.login_files(task, agent.user_config(environ)).values()
 
 
 def scrubber_of(lock: Lock, credentials: Iterable[str], environ: Mapping[str, str]) -> Scrubber:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from harness.agents import agent_named
 from harness.agents.packages import EXACT_VERSION
 from harness.base.errors import Problem
+from harness.base.hosts import Host
 from harness.base.scrub import url_credentials
 from harness.base.words import suggestion
 from harness.integrity.layout import RUN_ID
@@ -55,12 +56,22 @@ def _problems(file: PlanFile) -> Iterator[Problem]:
         yield from feature.plan_problems(plan, runtimes)
     for glob in plan.keep.outputs:
         yield from path_problems(glob, "keep.outputs")
+    yield from _hosts(plan.network.allow)
     if plan.timestamp and not _PLAIN_ADDRESS.fullmatch(plan.timestamp.url):
         message = (
             "give an address such as http://timestamp.example.com/tsr, with no password or query, "
             "since the lock holds it"
         )
         yield Problem("bad-timestamp-url", "timestamp.url", message)
+
+
+def _hosts(allowed: Sequence[str]) -> Iterator[Problem]:
+    for host in allowed:
+        try:
+            Host.parse(host)
+        except ValueError as error:
+            fix = 'give a name alone, as in "example.com", "*.example.com" or "localhost:5432"'
+            yield Problem("bad-host", "network.allow", f"{error}; {fix}")
 
 
 def _top_level(file: PlanFile) -> Iterator[Problem]:
@@ -181,9 +192,17 @@ def _install(runtime: Runtime, place: str) -> Iterator[Problem]:
 
 
 def _isolation(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
-    in_container = sandbox_named(runtime.isolation).has_image
-    has_image = runtime.image or any(e.image or e.dockerfile for e in plan.environments.values())
-    if in_container and not has_image:
+    kind = sandbox_named(runtime.isolation)
+    in_container = kind.has_image
+    if runtime.reach not in (None, *kind.reaches):
+        message = (
+            f'with isolation = "{runtime.isolation}" it is always "{kind.reaches[0]}"; remove it'
+        )
+        yield Problem("bad-reach", f"{place}.reach", message)
+    if runtime.hooks and not agent_named(runtime.adapter).facts.hook_files:
+        message = f"the harness cannot have {runtime.adapter} run a room's hooks; remove it"
+        yield Problem("hooks-unsupported", f"{place}.hooks", message)
+    if in_container and not (runtime.image or plan.has_images):
         yield Problem("image-missing", f"{place}.image", "is missing; a container needs one")
     if (runtime.image or runtime.engine) and not in_container:
         message = 'image and engine need isolation = "container"'
@@ -234,8 +253,11 @@ def _environment(
         yield Problem("inputs-need-set-up", f"{place}.inputs", "there is no `setup`; add one")
     yield from variable_problems(stated.env, f"{place}.env")
     if stated.workdir and stated.mounts_room:
-        if any(not runtime.is_isolated for runtime in runtimes):
-            message = 'needs isolation = "bubblewrap" or "container"'
+        kinds = (sandbox_named(runtime.isolation)(runtime=runtime) for runtime in runtimes)
+        if not all(sandbox.has_fixed_paths for sandbox in kinds):
+            message = (
+                'needs isolation = "container", or "bubblewrap" with a reach short of "machine"'
+            )
             yield Problem("workdir-needs-isolation", f"{place}.workdir", message)
         if not _PLAIN_FOLDER.fullmatch(stated.workdir):
             message = "give a plain absolute path, such as /app"

@@ -2,11 +2,11 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
 from harness import agents
 from harness.base import ceilings
@@ -15,7 +15,7 @@ from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
 from harness.records.codec import encode, newer_version, plain
-from harness.records.plan import LATEST, ArmPlan, Plan, Provider, Runtime
+from harness.records.plan import AUTO, LATEST, ArmPlan, Plan, Provider, Reach, Runtime
 from harness.sandbox import kinds
 
 # The steps to a value of a plan, as in ("runtime", "args", 0).
@@ -35,9 +35,17 @@ _BELONG_TO = {
     "executable": ("install", "sha256", "version"),
     "model": ("models", "served_as"),
     "models": ("model", "served_as"),
-    "isolation": ("image", "engine"),
+    "isolation": ("image", "engine", "reach"),
     "url": ("route",),
 }
+
+
+class Isolation(NamedTuple):
+    """The keys of an arm's runtime that a lock settles, where the plan leaves them open."""
+
+    isolation: str
+    reach: Reach | None
+    hooks: bool | None
 
 
 @frozen
@@ -47,6 +55,8 @@ class PlanFile:
     path: Path
     raw: bytes
     plan: Plan
+    # By arm, once it is settled. Arms that the plan does not list share the entry for "".
+    isolation: Mapping[str, Isolation] = Factory(dict)
 
     @property
     def name(self) -> str:
@@ -80,12 +90,27 @@ class PlanFile:
         facts = agents.agent_named(runtime.adapter).facts
         if facts.settings:
             structure(facts.settings, runtime.settings, name, *place, "settings")
-        # "latest" suits any known CLI, and gives way to a program that the plan names.
-        if runtime.executable and runtime.install == LATEST:
-            return evolve(runtime, install=None)
-        if self.plan.runtime.install == LATEST and facts.package and not runtime.executable:
-            return evolve(runtime, install=runtime.install or LATEST)
-        return runtime
+        runtime = evolve(runtime, install=self._install(runtime))
+        if settled := self.isolation.get(arm if arm in self.plan.arms else ""):
+            return evolve(runtime, **settled._asdict())
+        return evolve(runtime, isolation=self._isolation(runtime))
+
+    def _install(self, runtime: Runtime) -> str | None:
+        """`LATEST` suits any known CLI, and gives way to a program that the plan names."""
+        if runtime.executable:
+            return None if runtime.install == LATEST else runtime.install
+        is_known = agents.agent_named(runtime.adapter).facts.package is not None
+        return runtime.install or (
+            LATEST if is_known and self.plan.runtime.install == LATEST else None
+        )
+
+    def _isolation(self, runtime: Runtime) -> str:
+        """What "auto" stands for, where the plan itself leaves no choice."""
+        if runtime.isolation != AUTO:
+            return runtime.isolation
+        if runtime.room == "in-place" or agents.agent_named(runtime.adapter).is_replica(runtime):
+            return "process"
+        return "container" if runtime.image or self.plan.has_images else AUTO
 
     def runtime_place(self, arm: str) -> tuple[str, ...]:
         return ("arms", arm, "runtime") if self.arm(arm).runtime else ("runtime",)

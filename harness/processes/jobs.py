@@ -21,10 +21,13 @@ from attrs import frozen
 from harness.base import ceilings
 from harness.processes import supervisor
 from harness.processes.capture import last_line
+from harness.processes.orphans import MARKER, end_marked, end_working_in
 
-# Every job carries this variable, so that it can be found even if its supervisor was killed.
-MARKER = "HARNESS_CALL"
 GRACE_SECONDS = 0.7
+# The number under which a job gets the first of the descriptors that are `passed` to it.
+PASSED = supervisor.PASSED
+# Whether a supervisor can adopt its job's orphans. If not, they have to be looked for.
+ADOPTS_ORPHANS = sys.platform == "linux"
 _CHUNK = 1 << 16
 _READS_AFTER_THE_END = 64
 
@@ -45,6 +48,9 @@ class Job:
     grace: float = GRACE_SECONDS
     # This command is run when the job has ended, however it ended.
     cleanup: Sequence[str] = ()
+    passed: Sequence[int] = ()
+    # Its first process only waits for the real job, which it would cut short if it were signalled.
+    is_wrapped: bool = False
 
 
 @frozen(kw_only=True)
@@ -125,6 +131,8 @@ class Launcher(Spawner):
 
     supervisor: "Supervisor"
     marker: str
+    # The folder that holds the rooms.
+    scratch: str
     stopped: Callable[[], object] = bool
     # By the monotonic clock.
     deadline: float = math.inf
@@ -140,29 +148,14 @@ class Launcher(Spawner):
 
     @contextmanager
     def spawn(self, job: Job) -> Iterator[Process]:
-        with self.supervisor.spawn(job, self.marker) as process:
-            if self.stopped():  # the request came just before the job began
-                self.supervisor.stop()
-            yield process
-
-
-def end_marked(prefix: str) -> None:
-    """Kill every process whose marker starts with `prefix`."""
-    import psutil  # a healthy run on Linux never needs it
-
-    for _ in range(20):
-        marked = [
-            process
-            for process in psutil.process_iter(["environ"])
-            if (process.info["environ"] or {}).get(MARKER, "").startswith(prefix)
-        ]
-        if not marked:
-            return
-        for process in marked:
-            with suppress(psutil.Error):
-                for member in (*process.children(recursive=True), process):
-                    member.kill()
-        psutil.wait_procs(marked, timeout=0.1)
+        try:
+            with self.supervisor.spawn(job, self.marker) as process:
+                if self.stopped():  # the request came just before the job began
+                    self.supervisor.stop()
+                yield process
+        finally:
+            if not ADOPTS_ORPHANS and Path(job.cwd).is_relative_to(self.scratch):
+                end_working_in(job.cwd)
 
 
 class Supervisor:
@@ -182,7 +175,7 @@ class Supervisor:
     @contextmanager
     def spawn(self, job: Job, marker: str) -> Iterator[Process]:
         (job_in, feed), (out, job_out), (err, job_err) = os.pipe(), os.pipe(), os.pipe()
-        stdin = Stdin(feed)
+        stdin, descriptors = Stdin(feed), (job_in, job_out, job_err, *job.passed)
 
         def wait(stdout: Sink, stderr: Sink) -> ProcessExit:
             self._pump(stdin, {out: stdout, err: stderr})
@@ -192,7 +185,7 @@ class Supervisor:
             stdin.write(job.stdin)
             with self._guard, suppress(ConnectionError):
                 self._running = True
-                supervisor.send(self._channel, _order(job, marker), (job_in, job_out, job_err))
+                supervisor.send(self._channel, _order(job, marker), descriptors)
         finally:
             os.close(job_in)
         try:
@@ -250,7 +243,7 @@ class Supervisor:
         ended = supervisor.receive(self._channel)[0]
         self._running = False
         self.alive = ended is not None and not ended.get("survivors")
-        if ended is None or sys.platform != "linux":
+        if ended is None or not ADOPTS_ORPHANS:
             end_marked(marker)
         if ended is not None:
             return ProcessExit(**ended)
@@ -277,6 +270,7 @@ def _order(job: Job, marker: str) -> supervisor.Message:
         "seconds": float(job.seconds),
         "most_seconds": float(job.most_seconds),
         "grace": float(job.grace),
+        "is_wrapped": job.is_wrapped,
         "cleanup": list(map(os.fsencode, job.cleanup)),
     }
 
@@ -291,7 +285,7 @@ class Supervisors:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as they do)
         with theirs:
             self._parent = subprocess.Popen(
-                [sys.executable, "-I", "-S", supervisor.__file__, packages],
+                [sys.executable, "-I", "-S", supervisor.__file__, packages, str(ADOPTS_ORPHANS)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=self._errors,

@@ -15,8 +15,19 @@ from attrs import frozen
 from harness.base.paths import resolve
 from harness.records.plan import Conditions
 
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-SYSTEM_FOLDERS = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")))
+
+def system_path(system: str) -> str:
+    """A call's PATH. On a Mac with Apple's processor, Homebrew has a folder of its own."""
+    usual = "/usr/local/bin:/usr/bin:/bin"
+    return f"/opt/homebrew/bin:{usual}" if system == "darwin" else usual
+
+
+def system_folders(system: str) -> tuple[Path, ...]:
+    own = ("/opt/homebrew", "/System", "/Library") if system == "darwin" else ("/lib32", "/lib64")
+    return tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", *own)))
+
+
+SYSTEM_PATH, SYSTEM_FOLDERS = system_path(sys.platform), system_folders(sys.platform)
 PYTHON = Path(sys.executable).resolve()
 # How a Linux program begins, a Mac's, and a Mac's for several processors.
 _NATIVE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")

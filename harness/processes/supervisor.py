@@ -20,7 +20,11 @@ TYPE_CHECKING = False  # every run waits for this script to start, and `typing` 
 if TYPE_CHECKING:
     from typing import Any
 
+    import psutil
+
+PASSED = 100
 _PR_SET_CHILD_SUBREAPER = 36
+_LOOK_SECONDS = 0.2
 _SWEEP_SECONDS = 10.0
 _OUTLIVED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
@@ -38,7 +42,7 @@ def send(channel: socket.socket, message: Message, descriptors: tuple[int, ...] 
 def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
     """None when the other side has gone."""
     try:
-        header, descriptors, _, _ = socket.recv_fds(channel, 4, 3)
+        header, descriptors, _, _ = socket.recv_fds(channel, 4, 8)
         size, body = int.from_bytes(header), b""
         while len(body) < size and (part := channel.recv(size - len(body))):
             body += part
@@ -50,10 +54,16 @@ def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
     return (marshal.loads(body) if is_whole else None), descriptors
 
 
+def _adopts_orphans() -> bool:
+    return sys.argv[2] == "True"
+
+
 class _Job:
     def __init__(self, order: Message, streams: list[int], wake: int) -> None:
         argv, env, cwd = order["argv"], order["env"], order["cwd"]
-        self._wake = wake
+        self._wake, self._is_wrapped = wake, order["is_wrapped"]
+        # Where orphans cannot be adopted: every descendant that has been seen so far.
+        self._seen: set[psutil.Process] | None = None if _adopts_orphans() else set()
         self.exit_code: int | None = None
         self.seconds = self.cpu_seconds = 0.0
         self.cut_short = False
@@ -67,7 +77,7 @@ class _Job:
             stderr=streams[2],
             cwd=cwd,
             env=env,
-            close_fds=False,  # none of ours can be inherited
+            close_fds=False,  # only those that are passed can be inherited
             start_new_session=True,
         )
 
@@ -81,7 +91,9 @@ class _Job:
             if (left := began + seconds - time.monotonic()) <= 0:
                 return True
             watched = [self._wake] if channel is None else [self._wake, channel.fileno()]
-            ready = select.select(watched, [], [], min(left, 3600))[0]
+            pause = 3600 if self._seen is None else _LOOK_SECONDS
+            ready = select.select(watched, [], [], min(left, pause))[0]
+            self._look_for_descendants()
             if self._wake in ready:
                 os.read(self._wake, 4096)
                 self._reap()
@@ -101,8 +113,8 @@ class _Job:
 
     def sweep(self) -> bool:
         """End every descendant. False if one would not die."""
-        if sys.platform != "linux":
-            self._signal(signal.SIGKILL)
+        if self._seen is not None:
+            self._end_those_seen()
         deadline = time.monotonic() + _SWEEP_SECONDS
         while self._reap():
             if time.monotonic() > deadline:
@@ -116,8 +128,38 @@ class _Job:
         return True
 
     def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
+        group = self._process.pid
+        if number == signal.SIGKILL or not self._is_wrapped:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
+            return
+        import psutil
+
+        for member in psutil.Process().children(recursive=True):
+            with suppress(ProcessLookupError, PermissionError):
+                if member.pid != group and os.getpgid(member.pid) == group:
+                    os.kill(member.pid, number)
+
+    def _look_for_descendants(self) -> None:
+        if self._seen is None:
+            return
+        import psutil
+
+        below: set[psutil.Process] = set()
+        for process in (psutil.Process(), *self._seen):
+            with suppress(psutil.Error):  # it also tells a process from a later one with its id
+                if process not in below:
+                    below.update(process.children(recursive=True))
+        self._seen = {process for process in self._seen | below if process.is_running()}
+
+    def _end_those_seen(self) -> None:
+        import psutil
+
+        self._look_for_descendants()
+        self._signal(signal.SIGKILL)
+        for process in self._seen or ():
+            with suppress(psutil.Error):
+                process.kill()
 
     def _reap(self) -> bool:
         """Collect the dead. True if a descendant still lives."""
@@ -136,13 +178,14 @@ class _Job:
 
 def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) -> Message:
     seconds, grace, cleanup = order["seconds"], order["grace"], order["cleanup"]
+    passed = [os.dup2(one, PASSED + place) for place, one in enumerate(streams[3:])]
     try:
         job = _Job(order, streams, wake)
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or str(error)
         return {"failure": why, "errno": getattr(error, "errno", None)}
     finally:
-        for stream in streams:
+        for stream in (*streams, *passed):
             os.close(stream)
     timed_out = job.wait(seconds, channel, order["most_seconds"])
     stopped_at = time.monotonic()
@@ -190,7 +233,7 @@ def _fork_supervisors() -> None:
     while descriptors := receive(control)[1]:
         if os.fork() == 0:
             os.dup2(1, control.detach())
-            if sys.platform == "linux":
+            if _adopts_orphans():
                 libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             _supervise(socket.socket(fileno=descriptors[0]))
             os._exit(0)

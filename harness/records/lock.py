@@ -198,6 +198,15 @@ class Arm:
     limits: CallLimits | None = None
     scratchpad: Scratchpad | None = None
     install: Release | None = None
+    # Where its tunnel leads: to a provider that no gateway stands for, and to the plan's hosts.
+    provider_hosts: tuple[str, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
+
+    def hosts_in(self, terms: Environment) -> tuple[str, ...]:
+        """A task may forbid the network, whatever the plan allows."""
+        is_forbidden = terms.live and "agent" in terms.live.offline
+        of_provider = () if self.provider else self.provider_hosts
+        return of_provider if is_forbidden else (*of_provider, *self.allowed_hosts)
 
 
 @frozen(kw_only=True)

@@ -13,6 +13,8 @@ from harness.records.statements import RunLimits
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
 Party = Literal["agent", "grader"]
+# What an isolated job gets: its room, also the network, or also the user's files but the hidden.
+Reach = Literal["room", "network", "machine"]
 Scope = Literal["population", "suite"]
 Scratchpad = Literal["shared", "private"]
 # What a comparison can be on, besides "cheated" and each flag.
@@ -20,6 +22,7 @@ MERITS = ("correct", "score")
 COSTS = ("usd", "tokens", "seconds")
 FLAG = "flag:"
 LATEST = "latest"
+AUTO = "auto"
 
 
 @frozen(kw_only=True)
@@ -35,6 +38,10 @@ class Conditions:
     secrets: tuple[Text, ...] = ()
     access: Literal["read", "write"] | None = None
     isolation: Text = "process"
+    # Freeze fills in these two. An older lock has neither: its sandboxes all reached only the room,
+    # and an agent ran any hooks that it found there.
+    reach: Reach | None = None
+    hooks: bool | None = None
     room: Literal["fresh", "in-place"] = "fresh"
     image: Text | None = None
     engine: Literal["podman", "docker"] | None = None
@@ -45,6 +52,19 @@ class Conditions:
     def is_isolated(self) -> bool:
         """Every sandbox but `process` must confine its jobs."""
         return self.isolation != "process"
+
+    @property
+    def sees_machine(self) -> bool:
+        return not self.is_isolated or self.reach == "machine"
+
+    @property
+    def has_network(self) -> bool:
+        return self.sees_machine or self.reach == "network"
+
+    @property
+    def sandbox(self) -> tuple[str, Reach | None, str | None]:
+        """It is the same for two arms whose jobs have the same surroundings."""
+        return self.isolation, self.reach, self.image
 
     def model_at(self, step: int) -> str | None:
         """The model of a step; in a relay the models take turns."""
@@ -57,6 +77,7 @@ class Conditions:
 
 @frozen(kw_only=True)
 class Runtime(Conditions):
+    isolation: Text = AUTO
     # The version of a known CLI to fetch, or `LATEST`.
     install: Text | None = None
     executable: Text | None = None
@@ -283,6 +304,8 @@ class Live:
 class Network:
     agent: bool = False
     grader: bool = False
+    # The hosts that an agent with no network may reach all the same.
+    allow: tuple[Text, ...] = ()
 
     def within(self, live: Live | None) -> tuple[Party, ...]:
         """The parties that get the network in an environment with these terms."""
@@ -408,6 +431,10 @@ class Plan(Terms):
     def uses_files_of_images(self) -> bool:
         """Whether some case may work in an image's own files, of which freeze knows nothing."""
         return not all(stated.mounts_room for stated in self.environments.values())
+
+    @property
+    def has_images(self) -> bool:
+        return any(stated.image or stated.dockerfile for stated in self.environments.values())
 
     @property
     def data_set(self) -> CorpusPlan:

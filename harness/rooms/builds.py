@@ -7,7 +7,6 @@ build touches it. A lock finds its build among those of its key by the digest of
 import fcntl
 import os
 import shutil
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,10 +16,10 @@ import platformdirs
 from attrs import frozen
 
 from harness.base.disk import write_whole
-from harness.base.errors import BlockedError, EvidenceError
+from harness.base.errors import EvidenceError
 from harness.base.paths import is_plain, user_folder
 from harness.records.codec import decode, encode
-from harness.rooms.folders import bare_temporary_folder, remove
+from harness.rooms.folders import bare_temporary_folder, remove, require_own
 
 MANIFEST = "built.json"
 _NOTE = "note.json"
@@ -127,7 +126,7 @@ def plain_path_for(folder: Path) -> Path:
         return folder
     private = bare_temporary_folder() / f"harness-links-{os.getuid()}"
     private.mkdir(0o700, exist_ok=True)
-    _require_own(private)
+    require_own(private)
     for link in private.iterdir():
         if not link.exists():  # what it led to is gone
             link.unlink(missing_ok=True)
@@ -143,7 +142,7 @@ def keep_link(folder: Path, note: Note) -> None:
     with suppress(OSError):
         link.parent.mkdir(0o700, parents=True, exist_ok=True)
         if note.came_from != "cache":
-            _require_own(link.parent)
+            require_own(link.parent)
         if link.is_symlink() and not link.exists():
             link.unlink()
         if not link.exists():
@@ -152,17 +151,6 @@ def keep_link(folder: Path, note: Note) -> None:
 
 def _leads_to(link: Path, folder: Path) -> bool:
     return link.is_symlink() and link.readlink() == folder
-
-
-def _require_own(folder: Path) -> None:
-    """Another user who had made it in /tmp could choose what a build runs."""
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & stat.S_IWOTH:
-        raise BlockedError(
-            f"another user can write to {folder}, in which the harness keeps links to "
-            "environments; remove it",
-            code="folder-not-private",
-        )
 
 
 def _adopt_all(store: Path) -> list[Path]:

@@ -211,7 +211,8 @@ class Surroundings:
     room_here: str
     # The room, as a job knows it.
     room: str
-    is_isolated: bool = False
+    # Whether jobs know the room and the environment by the same paths in every call.
+    has_fixed_paths: bool = False
 
     @classmethod
     def of(
@@ -224,11 +225,11 @@ class Surroundings:
     @property
     def real_folder(self) -> str | None:
         """The call's folder, if jobs know it by its path on this machine."""
-        return None if self.is_isolated else self.folder
+        return None if self.has_fixed_paths else self.folder
 
     @property
     def env_folder(self) -> str:
-        """What set-up built, as a job knows it. With no isolation, each call has a copy."""
+        """What set-up built, as a job knows it. Without fixed paths, each call has a copy."""
         return f"{self.real_folder or CALL_FOLDER}/env"
 
     @property

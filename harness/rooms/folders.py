@@ -24,6 +24,7 @@ from harness.rules.run_files import Chunks
 from harness.rules.trees import folders_above, folders_of
 
 _OWN_FOLDERS = ("home", "tmp")
+_OF_CALLS = "harness-{}"
 
 
 class RoomError(Exception):
@@ -51,8 +52,7 @@ def bare_temporary_folder(instruction_files: Iterable[str] = ()) -> Path:
     Its path must be plain too, since a call's scripts and variables hold it unquoted.
     """
     inherited = (".git", *instruction_files)
-    for candidate in (tempfile.gettempdir(), "/tmp", "/var/tmp"):
-        folder = Path(candidate).resolve()
+    for folder in _temporary_folders():
         above = (parent / name for parent in (folder, *folder.parents) for name in inherited)
         if is_plain(folder) and os.access(folder, os.W_OK) and not any(map(os.path.exists, above)):
             return folder
@@ -60,6 +60,42 @@ def bare_temporary_folder(instruction_files: Iterable[str] = ()) -> Path:
         "every temporary folder lies in a git repository or under an instruction file; "
         "set TMPDIR to one that does not",
         code="no-bare-folder",
+    )
+
+
+def folders_of_calls() -> list[Path]:
+    """Where all of this user's runs keep their rooms, so that a sandbox can hide them at once."""
+    return [folder / _OF_CALLS.format(os.getuid()) for folder in _temporary_folders()]
+
+
+def new_scratch(marker: str, instruction_files: Iterable[str]) -> str:
+    holder = bare_temporary_folder(instruction_files) / _OF_CALLS.format(os.getuid())
+    while True:
+        holder.mkdir(0o700, exist_ok=True)
+        with suppress(FileNotFoundError):  # another run has just removed it
+            require_own(holder)
+            return tempfile.mkdtemp(prefix=f"{marker}-", dir=holder)
+
+
+def remove_scratch(scratch: str) -> None:
+    remove(scratch)
+    with suppress(OSError):  # another run still uses it
+        os.rmdir(os.path.dirname(scratch))
+
+
+def require_own(folder: Path) -> None:
+    """Another user who had made it in /tmp could choose what runs from it."""
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & stat.S_IWOTH:
+        raise BlockedError(
+            f"another user can write to {folder}; remove it, or set TMPDIR",
+            code="folder-not-private",
+        )
+
+
+def _temporary_folders() -> list[Path]:
+    return list(
+        dict.fromkeys(Path(one).resolve() for one in (tempfile.gettempdir(), "/tmp", "/var/tmp"))
     )
 
 

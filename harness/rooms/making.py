@@ -84,7 +84,7 @@ class Rooms:
             return built.chunks(digest) if built and built.has(digest) else blobs(digest)
 
         env_stamp = None
-        if built and around.is_isolated:
+        if built and around.has_fixed_paths:
             built.verify_env()
         elif built:
             _copy_environment(around)

@@ -4,12 +4,13 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from harness.base.scrub import Scrubber
-from harness.processes.jobs import Launcher, Supervisors, end_marked
+from harness.processes.jobs import Launcher, Supervisors
 from harness.processes.machine import MachineWatch
-from harness.rooms.folders import bare_temporary_folder, remove
+from harness.processes.orphans import end_marked, end_working_in
+from harness.rooms.folders import folders_of_calls, new_scratch, remove, remove_scratch
 from harness.rooms.making import Rooms
 
 
@@ -26,10 +27,8 @@ class Workspace:
         self.scrubber = scrubber or Scrubber()
         with ExitStack() as held:
             self._supervisors = held.enter_context(closing(Supervisors()))
-            self.scratch = tempfile.mkdtemp(
-                prefix=f"harness-{self.marker}-", dir=bare_temporary_folder(instruction_files)
-            )
-            held.callback(remove, self.scratch)
+            self.scratch = new_scratch(self.marker, instruction_files)
+            held.callback(remove_scratch, self.scratch)
             self.machine = held.enter_context(closing(MachineWatch(self.scratch)))
             self._held = held.pop_all()
         self.rooms = Rooms(self.scratch)
@@ -40,7 +39,13 @@ class Workspace:
     ) -> Iterator[Launcher]:
         marker = f"{self.marker}-{os.urandom(6).hex()}-"
         with self._supervisors.borrow() as supervisor:
-            yield Launcher(supervisor=supervisor, marker=marker, stopped=stopped, deadline=deadline)
+            yield Launcher(
+                supervisor=supervisor,
+                marker=marker,
+                scratch=self.scratch,
+                stopped=stopped,
+                deadline=deadline,
+            )
 
     @contextmanager
     def temporary_folder(self) -> Iterator[str]:
@@ -54,9 +59,13 @@ class Workspace:
         self._held.close()
 
 
-def clean_up_after(marker: str, instruction_files: Iterable[str]) -> None:
+def clean_up_after(marker: str) -> None:
     """End whatever a dead run left alive on this machine, and remove its rooms."""
     end_marked(f"{marker}-")
-    for scratch in bare_temporary_folder(instruction_files).glob(f"harness-{marker}-*"):
-        if not scratch.is_symlink():
-            remove(str(scratch))
+    for holder in folders_of_calls():
+        for scratch in (*holder.glob(f"{marker}-*"), *holder.parent.glob(f"harness-{marker}-*")):
+            if not scratch.is_symlink():
+                end_working_in(str(scratch))
+                remove(str(scratch))
+        with suppress(OSError):
+            holder.rmdir()

@@ -6,12 +6,11 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from harness.agents import instruction_files
 from harness.base.errors import EvidenceError
 from harness.calls.context import marker_of
 from harness.integrity import layout as names
 from harness.integrity.approvals import check_chain
-from harness.processes.jobs import end_marked
+from harness.processes.orphans import end_marked
 from harness.records.codec import decode, pretty
 from harness.records.fields import now
 from harness.records.formats import load_report
@@ -99,7 +98,7 @@ def _end_leftovers(run: OpenRun, lock: Lock) -> None:
     end_marked(f"{marker}-")
     for isolation in {arm.runtime.isolation for arm in lock.arms.values()}:
         sandbox_named(isolation).clean_up(marker)
-    clean_up_after(marker, instruction_files())
+    clean_up_after(marker)
 
 
 def _records(journal: Journal, kind: type[T]) -> Iterator[T]:

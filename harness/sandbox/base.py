@@ -1,7 +1,6 @@
 """What every sandbox provides. Set-ups, agents and graders all start their jobs through it."""
 
 import shutil
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,12 +11,13 @@ from attrs import Factory, evolve, frozen
 
 from harness.base.errors import Problem
 from harness.base.scrub import Scrubber
+from harness.processes import platforms
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job, Launcher, Spawner
 from harness.processes.platforms import this_platform
 from harness.processes.programs import PYTHON
 from harness.records.lock import CALL_FOLDER, Environment, Tree
-from harness.records.plan import Conditions
+from harness.records.plan import AUTO, Conditions, Reach
 from harness.records.rows import Cause
 from harness.records.statements import Pin
 from harness.rooms.environments import Surroundings
@@ -29,6 +29,15 @@ ROOM = f"{CALL_FOLDER}/room"
 # Where the harness's own files lie in a sandbox, and where an image has the installed agent.
 OWN = "/.harness"
 AGENT = f"{OWN}/agent"
+_TRIES_TO_READ = """
+import sys
+try:
+    open(sys.argv[1]).close()
+except OSError:
+    print("refused")
+else:
+    print("read")
+"""
 
 
 class SandboxError(Exception):
@@ -51,7 +60,6 @@ class Access:
     """What the jobs of a session can reach, besides their room and their environment."""
 
     readable: Sequence[str] = ()
-    # A sandbox may put a file of its own in the first of these.
     writable: Sequence[str] = ()
     writes_room: bool = True
     # Writable folders that are also shown at another path.
@@ -61,6 +69,8 @@ class Access:
     # The installed agent's folder for each platform. An image shows the one that fits at `AGENT`.
     builds: Mapping[str, str] = Factory(dict)
     services: Sequence[Service] = ()
+    # One of those leads to hosts that a job speaks TLS with.
+    has_tunnel: bool = False
     network: bool = False
 
 
@@ -122,8 +132,11 @@ class Site(NamedTuple):
 class Sandbox(ABC):
     """One arm's isolation, as this machine has it. No sandbox ever falls back to another."""
 
-    # What the approval screen says that an agent can reach in it.
-    description: ClassVar[str]
+    title: ClassVar[str] = "the sandbox"
+    # The system that it needs, as `sys.platform` names that.
+    system: ClassVar[str | None] = None
+    # How far its jobs can be let reach. The first is for a plan that names it, and says no more.
+    reaches: ClassVar[tuple[Reach, ...]] = ("room",)
     # Whether a job's system files and programs are an image's, and not this machine's.
     has_image: ClassVar[bool] = False
     # Whether a program of this machine provides it. That program is pinned.
@@ -145,8 +158,27 @@ class Sandbox(ABC):
 
     @property
     def is_isolated(self) -> bool:
-        """Whether a job sees only what it is shown, and has its room at a fixed path."""
         return self.runtime.is_isolated
+
+    @property
+    def has_fixed_paths(self) -> bool:
+        """Whether a job's room has the same path in every call, and so needs no relocating."""
+        return not self.runtime.sees_machine
+
+    @property
+    def has_own_loopback(self) -> bool:
+        """Whether two jobs at once can each serve the same port."""
+        return not self.runtime.has_network
+
+    @classmethod
+    def gaps(cls, runtime: Conditions) -> Iterator[str]:
+        """What it does and does not stop, where its reach alone would not tell."""
+        yield from ()
+
+    def on_another_system(self) -> Iterator[Problem]:
+        if self.system != platforms.SYSTEM:
+            message = f'{self.title} does not exist on this system; use isolation = "{AUTO}"'
+            yield Problem("sandbox-not-installed", "isolation", message)
 
     def platforms(self, environments: Collection[Environment]) -> list[str]:
         """The platforms on which its jobs run, in these environments and in none."""
@@ -171,10 +203,10 @@ class Sandbox(ABC):
 
     def site(self, around: Surroundings, environ: Mapping[str, str]) -> Site:
         """`environ` has the values of the runtime's secrets."""
-        if not self.is_isolated:
+        if not self.has_fixed_paths:
             return Site(self, around)
         # The path is always the same, so that a stored room works again.
-        return Site(self, evolve(around, is_isolated=True, room=around.terms.workdir or ROOM))
+        return Site(self, evolve(around, has_fixed_paths=True, room=around.terms.workdir or ROOM))
 
     @abstractmethod
     def open(
@@ -186,12 +218,16 @@ class Sandbox(ABC):
         return [Environment(name="")] if self.is_isolated else []
 
     def try_to_start(self, around: Surroundings, launcher: Launcher) -> Iterator[Problem]:
-        """Start something, since only that shows that the sandbox works."""
-        output = Capture(Scrubber(), 4000)
-        job = Job(argv=[str(PYTHON), "-I", "-S", "-c", ""], env={}, seconds=60)
+        """Start a job, and see that it fails to read a file that is planted beside its folder."""
+        output, planted = Capture(Scrubber(), 4000), Path(around.folder).with_name("planted")
+        planted.write_text("a stand-in for another call's room\n")
+        argv = [str(PYTHON), "-I", "-S", "-c", _TRIES_TO_READ, str(planted)]
         with self.open(around, Access(writable=[around.folder]), launcher) as session:
-            ended = session.run(job, output.feed)
-        if ended.exit_code != 0:
+            ended = session.run(Job(argv=argv, env={}, seconds=60), output.feed)
+        if output.last_line() == "read":
+            message = f"{self.runtime.isolation} does not isolate here: a job read a planted file"
+            yield Problem("sandbox-leaks", "isolation", message)
+        elif ended.exit_code != 0 or output.last_line() != "refused":
             why = output.last_line() or ended.failure or "it failed"
             advice = f"; {self.advice}" if self.advice else ""
             message = f"{self.runtime.isolation} cannot start here: {why}{advice}"
@@ -199,11 +235,9 @@ class Sandbox(ABC):
 
 
 def on_path(*names: str) -> list[Path]:
-    """Those of some Linux programs that are on PATH."""
-    found = map(shutil.which, names) if sys.platform == "linux" else ()
-    return [Path(path) for path in found if path]
+    return [Path(path) for path in map(shutil.which, names) if path]
 
 
 def not_installed(isolation: str, *names: str) -> Problem:
-    message = f"{isolation} needs Linux and {' or '.join(names)} on PATH; install it"
+    message = f"{isolation} needs {' or '.join(names)} on PATH; install it"
     return Problem("sandbox-not-installed", "isolation", message)

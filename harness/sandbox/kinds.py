@@ -18,8 +18,11 @@ from harness.sandbox.base import Sandbox
 
 # Each is imported on first use.
 SANDBOXES = {
+    "auto": "harness.sandbox.choosing:Unchosen",
     "process": "harness.sandbox.process:Unisolated",
-    "bubblewrap": "harness.sandbox.bubblewrap:Bubblewrap",
+    "bubblewrap": "harness.sandbox.host.bubblewrap:Bubblewrap",
+    "landlock": "harness.sandbox.host.landlock:Landlock",
+    "seatbelt": "harness.sandbox.host.seatbelt:Seatbelt",
     "container": "harness.sandbox.containers.sandbox:Container",
 }
 
@@ -51,14 +54,14 @@ def starting_problems(
     sandboxes: Iterable[Sandbox], environments: Collection[Environment] = ()
 ) -> Iterator[Problem]:
     """Start each distinct sandbox, in each kind of environment that it is to have."""
-    distinct = {(type(one), one.program, one.image): one for one in sandboxes}
+    distinct = {(type(one), one.program, one.image, one.runtime.reach): one for one in sandboxes}
     for sandbox in distinct.values():
         if any(sandbox.problems()):
             continue
         for terms in sandbox.trials(environments):
             with closing(Workspace()) as workspace, workspace.launcher() as launcher:
-                around = Surroundings.of(workspace.scratch, terms)
-                os.mkdir(around.room_here)
+                around = Surroundings.of(f"{workspace.scratch}/trial", terms)
+                os.makedirs(around.room_here)
                 site = sandbox.site(around, {})
                 problems = list(site.sandbox.try_to_start(site.around, launcher))
             yield from problems

@@ -15,10 +15,7 @@ from harness.sandbox.base import Access, Sandbox, Session
 
 @frozen(kw_only=True)
 class Unisolated(Sandbox):
-    description = (
-        "not isolated: the runtime runs as you, and can read your files (the corpus with its "
-        "answers, and your keys) and use the network"
-    )
+    reaches = ("machine",)
 
     def open(
         self, around: Surroundings, access: Access, launcher: Launcher

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from harness.analysis.results import Savings
 from harness.analysis.uptake import cut_guides, failing_servers
 from harness.base.words import counted_noun
+from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row
 from harness.views.numbers import amount, dollars, dollars_or_tokens
@@ -51,6 +52,17 @@ def report_warnings(report: Report) -> Iterator[str]:
         for field, warning in _OF_AN_ARM.items():
             if count := getattr(arm, field):
                 yield f"{name}: {warning.format(trials=counted_noun(count, 'trial'))}"
+
+
+def open_networks(lock: Lock) -> Iterator[str]:
+    """Where a reader would take an arm's isolation to have closed the network too."""
+    arms: dict[str, list[str]] = {}
+    for name, arm in lock.arms.items():
+        if arm.runtime.is_isolated and arm.runtime.has_network:
+            arms.setdefault(arm.runtime.isolation, []).append(name)
+    for isolation, names in arms.items():
+        where = "" if len(names) == len(lock.arms) else f" in {', '.join(names)}"
+        yield f"Under {isolation} the network was open{where}, so the agent could look answers up."
 
 
 def comparison_doubts(report: Report) -> Iterator[str]:

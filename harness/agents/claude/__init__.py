@@ -22,6 +22,7 @@ from harness.agents.base import (
     Task,
     Typed,
     config_folder,
+    managed_preferences,
 )
 from harness.agents.claude.stream import ClaudeStream
 from harness.agents.guides import Guide
@@ -36,6 +37,11 @@ _TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 _BARE_TOOLS = ("Read", "Write", "Edit", "Bash")
 _ALIASES = ("default", "best", "haiku", "sonnet", "opus", "opusplan", "fable")
 _BASH_OUTPUT_BYTES = 30_000
+# Besides hooks, a room's settings can name commands under these, which it would run unasked.
+_COMMAND_SETTINGS = (
+    *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh"),
+    *("otelHeadersHelper", "proxyAuthHelper"),
+)
 _SNAPSHOT = "prompt_snapshot"
 
 
@@ -71,6 +77,15 @@ class Claude(Agent):
         base_path="",
         api="messages",
         destination="Anthropic, on your Claude Code login",
+        vendor_hosts=("api.anthropic.com:443", "platform.claude.com:443"),
+        managed={
+            "linux": ("/etc/claude-code",),
+            "darwin": (
+                "/Library/Application Support/ClaudeCode",
+                *managed_preferences("com.anthropic.claudecode"),
+            ),
+        },
+        hook_files=(".claude/settings.json",),
         read_rules=("cat-v1", "claude-bash-v1", "claude-read-v1"),
         inherited_files=("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"),
         user_files={"CLAUDE_CONFIG_DIR/CLAUDE.md": "CLAUDE.md"},
@@ -135,11 +150,10 @@ class Claude(Agent):
         return config_folder(environ.get("CLAUDE_CONFIG_DIR"), ".claude")
 
     def configuration(self, task: Task, user_config: Path | None) -> dict[str, Path]:
-        files = {} if task.runtime.is_isolated else {"/etc/claude-code": Path("/etc/claude-code")}
-        if self.is_replica(task.runtime) and user_config:
-            names = ("CLAUDE.md", "settings.json")
-            files |= {f"CLAUDE_CONFIG_DIR/{name}": user_config / name for name in names}
-        return files
+        if not (self.is_replica(task.runtime) and user_config):
+            return {}
+        names = ("CLAUDE.md", "settings.json")
+        return {f"CLAUDE_CONFIG_DIR/{name}": user_config / name for name in names}
 
     def is_replica(self, runtime: Conditions) -> bool:
         return convert(runtime.settings, ClaudeSettings).full_configuration
@@ -243,14 +257,17 @@ def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
     tools = settings.tools
     if tools is None:
         tools = (*_BARE_TOOLS, "Skill") if "skills" in task.loads else _BARE_TOOLS
-    if {"instructions", "skills"} & set(task.loads):
+    if {"instructions", "skills"} & set(task.loads) or task.runtime.hooks:
         mode = ["--setting-sources", "project"]  # each of the others hides the room's own files
     else:
         mode = [] if "servers" in task.loads else ["--safe-mode"]
         is_free = _permission_mode(task) == "bypassPermissions"
         mode += ["--setting-sources", "user"] if is_free else ["--restricted"]
-    no_attribution = '{"attribution":{"commit":"","pr":""}}'
-    return [*mode, "--strict-mcp-config", "--tools", ",".join(tools), "--settings", no_attribution]
+    own: dict[str, object] = {"attribution": {"commit": "", "pr": ""}}
+    if task.runtime.hooks is False:
+        own |= {"disableAllHooks": True, **dict.fromkeys(_COMMAND_SETTINGS, "")}
+    stated = json.dumps(own, separators=(",", ":"))
+    return [*mode, "--strict-mcp-config", "--tools", ",".join(tools), "--settings", stated]
 
 
 @frozen(kw_only=True)

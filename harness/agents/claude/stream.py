@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from attrs import Factory, evolve, frozen
-from msgspec import convert
+from msgspec import Meta, convert
 
 from harness.agents.base import ProviderError, Step, Stream, Typed, label
 from harness.agents.steps import text_in, tool_call
@@ -126,6 +127,7 @@ class _Server:
 @frozen
 class _RateLimit:
     status: str
+    resetsAt: Annotated[float, Meta(ge=0, lt=1e11)] | None = None  # noqa: N815 (its own name)
 
 
 class ClaudeStream(Stream):
@@ -138,7 +140,7 @@ class ClaudeStream(Stream):
         self._reply = ""
         self._earlier_replies = 0
         self._this_reply = Tokens()
-        self._out_of_quota = False
+        self._usage_limit: _RateLimit | None = None
         self._last_text = ""
         self._started_with: str | None = None
         self._error_code: str | None = None
@@ -165,7 +167,7 @@ class ClaudeStream(Stream):
                 yield Step("system", message["subtype"])
             case "rate_limit_event":
                 limit = convert(message.get("rate_limit_info"), _RateLimit)
-                self._out_of_quota = limit.status == "rejected"
+                self._usage_limit = limit if limit.status == "rejected" else None
                 yield Step("rate_limit_event")
             case "result":
                 result = self._finish(message)
@@ -208,8 +210,11 @@ class ClaudeStream(Stream):
             return Ending("tokens", "used up its --max-budget-usd")
         if result.terminal_reason in _OF_THE_PROVIDER or result.api_error_status:
             code = _OF_THE_PROVIDER.get(result.terminal_reason or "") or self._error_code
-            if self._out_of_quota:
+            if self._usage_limit:
                 code = "usage_limit_reached"
+            if self._usage_limit and self._usage_limit.resetsAt:
+                reset = datetime.fromtimestamp(self._usage_limit.resetsAt, UTC)
+                said = f"the usage limit resets at {reset:%Y-%m-%d %H:%M %Z}: {said}"
             return ProviderError(said, result.api_error_status, (code,) if code else ())
         return Ending(
             "runtime", f"Claude Code {exited(exit_code)}: {result.terminal_reason}: {said}"

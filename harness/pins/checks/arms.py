@@ -44,9 +44,6 @@ def _without_a_gateway(lock: Lock, name: str, who: str) -> Iterator[Problem]:
     if agent.facts.needs_gateway:
         message = f"{who} needs a [provider] with its url; add one"
         yield Problem("provider-missing", "provider", message)
-    if agent.facts.executable and arm.runtime.is_isolated:
-        message = f"an isolated {who} has no network but the gateway, and no login; add [provider]"
-        yield Problem("isolation-needs-provider", "runtime.isolation", message)
     if "usage" in arm.unseen and (limits.metered or limits.tokens_per_call):
         fix = 'add [provider], or use tokens = "unmetered" and usd = "unpriced"'
         yield Problem("usage-unseen", "limits.tokens", f"{who} reports no usage; {fix}")

@@ -71,10 +71,10 @@ class Teams(Feature):
     def warnings(self, lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
         if lock.left_over:
             yield Problem("cases-left-over", "", _left_over(lock))
-        if lock.team and any(not arm.runtime.is_isolated for arm in lock.arms.values()):
+        if lock.team and any(arm.runtime.sees_machine for arm in lock.arms.values()):
             message = (
-                "a member that is not isolated could reach the folders of others, and no row would "
-                'show it; set runtime.isolation = "bubblewrap"'
+                "members that see this machine's files could pass messages through them, and no "
+                'row would show it; isolate them, and set runtime.reach = "room"'
             )
             yield Problem("team-not-isolated", "", message)
 

@@ -54,6 +54,7 @@ class Cluster(Source):
             file,
             approved.lock,
             graders,
+            approved.inputs.answers,
             layout,
             marker,
             watched_paths(approved.pin_set, layout),

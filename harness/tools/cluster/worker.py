@@ -10,6 +10,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
 from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from attrs import evolve
@@ -23,7 +24,6 @@ from harness.pins.collecting import PinSet
 from harness.pins.graders import pin_swebench
 from harness.pins.installs.installer import Installer
 from harness.pins.launches import task_of
-from harness.pins.pinning import hidden_from_agents
 from harness.pins.runtimes import RuntimePinner
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import described
@@ -49,6 +49,7 @@ class WorkerSetup(NamedTuple):
     file: PlanFile
     lock: Lock
     graders: Sequence[Sequence[str]]
+    answers: Sequence[Path]
     layout: Layout
     marker: str
     watched: Mapping[str, str]
@@ -134,12 +135,11 @@ def _enrol(setup: WorkerSetup) -> str | None:
     _dismiss(setup.marker)
     file, lock, pin_set = setup.file, setup.lock, PinSet(setup.lock)
     pin_set.bytecode.approved_at = setup.approved_at
-    hidden = hidden_from_agents(setup.layout)
     environments = Environments(lock.environments, setup.layout.environments)
     installer = Installer(setup.layout, pin_set.hasher)
     runtimes = {
         arm: RuntimePinner(file, arm, pin_set, installer, lock.arms[arm]).pin(
-            task_of(lock, arm), setup.graders, environments, hidden, resuming=True
+            task_of(lock, arm), setup.graders, environments, setup.answers, resuming=True
         )
         for arm in lock.arms
     }

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,9 +26,10 @@ from harness.pins.pinning import PinnedPlan
 from harness.plans.plan_file import parse_plan
 from harness.records.codec import without_defaults
 from harness.records.corpus import Case, File, Grader, Repo
-from harness.records.plan import Conditions, EnvironmentPlan
+from harness.records.plan import AUTO, EnvironmentPlan, Runtime
 from harness.rooms.git import GitError, Item, Repository
-from harness.sandbox.kinds import find_sandbox, starting_problems
+from harness.sandbox.choosing import CONFINED, strongest
+from harness.sandbox.kinds import find_sandbox
 from harness.sandbox.set_up import SetUpError
 from harness.tools.importers.fixes import (
     Fix,
@@ -138,15 +139,15 @@ class _Import:
         if without_defaults(self._environment):
             study.environments["default"] = self._environment
         self._grader = grader_for(request.test, request.junit, request.seconds)
-        self._why_not_isolated = _why_not_isolated(study.agent)
-        self._isolation = "process" if self._why_not_isolated else "bubblewrap"
+        self._runtime, self._why_not_isolated = _sandbox_for_tests()
         are_distinct = len({fix.commit[:7] for fix in fixes}) == len(fixes)
         self._id_length = 7 if are_distinct else 16
 
     def run(self) -> Imported:
         study, warnings = self._study, []
         drafted = map(self._drafted, self._fixes)
-        tried = self._tries.each(self._tried, drafted, isolated=not self._why_not_isolated)
+        isolated = find_sandbox(self._runtime).has_own_loopback
+        tried = self._tries.each(self._tried, drafted, isolated=isolated)
         for number, (fix, _, case, fault) in enumerate(tried, 1):
             which = f"{number} of {len(self._fixes)}, {fix.commit[:7]}"
             if case is None:
@@ -168,9 +169,9 @@ class _Import:
                 code="nothing-imported",
             )
         if self._why_not_isolated:
-            warnings.append(f"the plan has no isolation: {self._why_not_isolated}")
+            warnings.append(f"the plan cannot run as it is, since {self._why_not_isolated}")
         tables = study.environment_tables() + _COMPARISON
-        plan = study.plan_text(_INSTRUCTIONS, self._isolation, arms=2, repeats=3, middle=tables)
+        plan = study.plan_text(_INSTRUCTIONS, AUTO, arms=2, repeats=3, middle=tables)
         return study.write(plan, warnings)
 
     def _drafted(self, fix: Fix) -> _Candidate:
@@ -219,7 +220,7 @@ class _Import:
             "run_id": "draft",
             "kind": "diagnostic",
             "corpus": str(corpus),
-            "runtime": {"adapter": "baseline", "isolation": self._isolation},
+            "runtime": without_defaults(self._runtime),
             "environments": without_defaults(self._study.environments),
             "limits": limits | {"tokens": "unmetered", "usd": "unpriced"},
         }
@@ -243,10 +244,13 @@ class _Import:
         return _Candidate(fix, case=case)
 
 
-def _why_not_isolated(agent: str) -> str | None:
-    wanted = find_sandbox(Conditions(adapter=agent, isolation="bubblewrap"))
-    problems = chain(wanted.problems(), starting_problems([wanted]))
-    return next((problem.message for problem in problems), None)
+def _sandbox_for_tests() -> tuple[Runtime, str | None]:
+    """The one that `freeze` will choose for a CLI. If there is none, also the reason."""
+    try:
+        isolation, reach = strongest(CONFINED, needs_fixed_paths=False)
+    except InputError as error:
+        return Runtime(adapter="baseline", isolation="process"), str(error)
+    return Runtime(adapter="baseline", isolation=isolation, reach=reach), None
 
 
 def _refuse_unless_a_fix(fix: Fix) -> None:

@@ -30,7 +30,7 @@ from harness.pins.grading_terms import (
     judged_cases,
     refuse_unknown_matches,
 )
-from harness.pins.pinning import hidden_from_agents, rules_for
+from harness.pins.pinning import rules_for
 from harness.pins.secrets import leaked_secret
 from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan
@@ -202,10 +202,12 @@ def _graders(
     layout: Layout, lock: Lock, inputs: Inputs, file: PlanFile | None
 ) -> dict[str, Graders]:
     note_use(layout, lock.stored_digests)
-    hidden, store = hidden_from_agents(layout, inputs.path), layout.environments
+    store = layout.environments
     base = file.base if file else layout.plans
     return {
-        arm: Graders.of_a_finished_run(lock, arm, inputs.chosen, base, store, hidden)
+        arm: Graders.of_a_finished_run(
+            lock, arm, inputs.chosen, base, store, layout, inputs.answers
+        )
         for arm in lock.arms
     }
 
@@ -215,7 +217,9 @@ def _pin_graders(
 ) -> None:
     for arm, found in graders.items():
         if problem := next(filter(None, map(found.problem, environments)), None):
-            lacks_sandbox = found.sandbox.is_isolated and found.sandbox.program is None
+            lacks_sandbox = any(
+                one.code == "sandbox-not-installed" for one in found.sandbox.problems()
+            )
             advice = "" if lacks_sandbox else f"; {REBUILD_ADVICE}"
             raise BlockedError(
                 f"the graders cannot run here: {problem}{advice}", code="graders-cannot-run"

@@ -11,6 +11,7 @@ from harness.base.errors import InputError
 from harness.base.scrub import Scrubber
 from harness.base.words import counted_noun
 from harness.pins.cases import Inputs, arm_names
+from harness.pins.isolation import with_isolation
 from harness.pins.pinning import tasks_of
 from harness.pins.secrets import credentials_in, without_credentials
 from harness.plans.features import FEATURES
@@ -19,7 +20,7 @@ from harness.plans.prompts import scratch_of
 from harness.records.codec import field_names
 from harness.records.corpus import Case
 from harness.records.lock import SHOWN_TERMS, Lock, Tree
-from harness.records.plan import Conditions
+from harness.records.plan import LATEST, Conditions
 from harness.rules.trees import Sources, expand, shapes_of
 
 _FIX = "the agent saw it as it was, so this needs a new run"
@@ -96,6 +97,7 @@ def refuse_changed_plan(
         pairs[f"environments.{terms.name}"] = stated, stored
         pairs[f"network in {terms.name}"] = plan.network.within(terms.live), terms.network
     _refuse_differences(file, pairs)
+    file = with_isolation(file, lock.arms, is_locked=True)
     for name, task in tasks_of(file, inputs, list(lock.arms)).items():
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
     _refuse_flags_without_evidence(file, parent)
@@ -150,6 +152,7 @@ def _arm_pairs(file: PlanFile, name: str, task: Task, lock: Lock) -> Pairs:
         "runtime.access": (now.access, arm.runtime.access),
         "instructions": (stated.instructions, arm.instructions),
         "provider": (task.provider, arm.provider),
+        "network.allow": (() if now.has_network else file.plan.network.allow, arm.allowed_hosts),
         "tools": (set(stated.tools), set(arm.tools)),
         "limits": (stated.limits, arm.limits),
         "must_use": (stated.must_use, arm.must_use),
@@ -159,6 +162,8 @@ def _arm_pairs(file: PlanFile, name: str, task: Task, lock: Lock) -> Pairs:
     for feature in FEATURES:
         for key, value in feature.arm_fields(file, name).items():
             pairs[key] = value, getattr(arm, key)
+    if runtime.install != LATEST:
+        pairs["runtime.install"] = runtime.install, arm.install.version if arm.install else None
     if arm.paths_sha256:
         with_paths = "executable, args, files, remove, tools, mcp or artifact"
         pairs[with_paths] = file.paths_sha256(name), arm.paths_sha256

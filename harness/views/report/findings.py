@@ -30,6 +30,7 @@ from harness.views.numbers import (
 )
 from harness.views.warnings import (
     comparison_doubts,
+    open_networks,
     report_warnings,
     savings_in_words,
     uptake_doubts,
@@ -275,6 +276,7 @@ def notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
             "Verifying cannot recompute it."
         )
     yield from report_warnings(run.report)
+    yield from open_networks(run.lock)
     if helpers := sorted({name for row in run.rows for name in row.helper_models}):
         yield f"The runtime also used {', '.join(helpers)}, for sub-agents or side tasks."
     if run.lock.judge:

@@ -1,0 +1,78 @@
+"""The ways out of a sandbox with no network: the gateway, and a tunnel to the allowed hosts."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from attrs import Factory, frozen
+
+from harness.base.hosts import LOOPBACK, Host
+from harness.records.lock import Arm, Environment
+from harness.sandbox.base import Service
+
+if TYPE_CHECKING:
+    from harness.gateway.tunnel import Tunnel
+
+# The variables in which programs take a file of certificates to trust.
+_ROOTS = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+@frozen(kw_only=True)
+class WayOut:
+    """What a call needs to use its tunnel. It is empty for a call that has none."""
+
+    services: Sequence[Service] = ()
+    env: Mapping[str, str] = Factory(dict)
+    readable: Sequence[str] = ()
+
+
+class Tunnels:
+    """A run's tunnels on this machine. Calls that may reach the same hosts share one."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._open: dict[object, Tunnel] = {}
+        self._guard = threading.Lock()
+
+    def way_out(
+        self, arm: Arm, terms: Environment, own_env: Mapping[str, str], *, in_image: bool
+    ) -> WayOut:
+        """`own_env` are the runtime's variables. A proxy among them goes before the user's."""
+        hosts = arm.hosts_in(terms)
+        if not hosts or arm.runtime.has_network or "agent" in terms.network:
+            return WayOut()
+        services = self._tunnel(hosts, _proxies(own_env) or _proxies(self._environ)).services
+        address = f"http://127.0.0.1:{services[0].port}"
+        direct = (name for name in LOOPBACK if Host(name, None) not in map(Host.parse, hosts))
+        env = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": ",".join(direct)}
+        env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
+        roots = {name: own_env[name] for name in _ROOTS if os.path.isfile(own_env.get(name, ""))}
+        if in_image and (bundle := _roots_of_this_machine()):  # an image may have none
+            roots = {"SSL_CERT_FILE": bundle} | roots
+        return WayOut(services=services, env=env | roots, readable=list(roots.values()))
+
+    def close(self) -> None:
+        for tunnel in self._open.values():
+            tunnel.close()
+
+    def _tunnel(self, hosts: Sequence[str], proxies: Mapping[str, str]) -> "Tunnel":
+        from harness.gateway.tunnel import Tunnel  # most runs need no event loop
+
+        key = (*hosts, *proxies.items())
+        with self._guard:
+            if key not in self._open:
+                self._open[key] = Tunnel(hosts, proxies)
+            return self._open[key]
+
+
+def _proxies(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if name.lower().endswith("_proxy")}
+
+
+def _roots_of_this_machine() -> str | None:
+    import ssl
+
+    usual = (ssl.get_default_verify_paths().cafile, "/etc/ssl/certs/ca-certificates.crt")
+    found = (path for path in (*usual, "/etc/ssl/cert.pem") if path and os.path.isfile(path))
+    return next(map(os.path.realpath, found), None)

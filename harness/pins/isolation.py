@@ -1,0 +1,85 @@
+"""Settling what a plan leaves open of each arm's isolation, so that the lock can pin it."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from urllib.parse import urlsplit
+
+from attrs import evolve
+
+from harness.agents import agent_named
+from harness.base.errors import InputError
+from harness.base.hosts import Host
+from harness.plans.plan_file import Isolation, PlanFile
+from harness.records.lock import Arm
+from harness.records.plan import AUTO, Conditions, Reach, Runtime
+from harness.sandbox.choosing import CONFINED, Choice, strongest
+from harness.sandbox.kinds import sandbox_named
+
+# How a variable or an argument points a CLI at a provider of the plan's own.
+_BASE_URL = re.compile(r"""base_url\s*=\s*["']?(https?://[^\s"',}]+)""", re.IGNORECASE)
+
+
+def with_isolation(file: PlanFile, earlier: Mapping[str, Arm], *, is_locked: bool) -> PlanFile:
+    """`earlier` has the arms of the plan's own lock if it `is_locked`, or of the run it repeats.
+
+    A lock's choice is kept and nothing else is tried, so that no run falls back to a weaker one.
+    """
+    needs_fixed_paths = any(stated.workdir for stated in file.plan.environments.values())
+    # Most arms ask the same question, and the answer takes a launch.
+    choose = cache(partial(strongest, needs_fixed_paths=needs_fixed_paths))
+    settled = {}
+    for name in file.plan.arms or [""]:
+        stated = file.runtime_of(name)
+        arm = earlier.get(name) if name else next(iter(earlier.values()), None)
+        before = arm.runtime if arm and stated.isolation in (AUTO, arm.runtime.isolation) else None
+        # A lock with no reach is from before "auto", so its plan meant what that lock says.
+        if before and (is_locked or before.reach is None):
+            hooks = before.hooks if stated.hooks is None else stated.hooks
+            settled[name] = Isolation(before.isolation, stated.reach or before.reach, hooks)
+            continue
+        try:
+            choice = _choice(stated, before, choose, needs_fixed_paths=needs_fixed_paths)
+        except InputError as error:
+            place = ".".join((*file.runtime_place(name), "isolation"))
+            raise file.error(place, str(error), error.code) from error
+        settled[name] = Isolation(*choice, hooks=bool(stated.hooks))
+    return evolve(file, isolation=settled)
+
+
+def _choice(
+    stated: Runtime,
+    before: Conditions | None,
+    choose: Callable[..., Choice],
+    *,
+    needs_fixed_paths: bool,
+) -> Choice:
+    if stated.isolation != AUTO:
+        return stated.isolation, stated.reach or sandbox_named(stated.isolation).reaches[0]
+    facts = agent_named(stated.adapter).facts
+    reaches: tuple[Reach, ...]
+    if stated.reach:
+        reaches = (stated.reach,)
+    elif facts.executable or facts.script:
+        reaches = CONFINED
+    else:  # the harness cannot know what a user's own program needs, so it loses the least
+        reaches = ("network",) if needs_fixed_paths else ("machine",)
+    return choose(reaches, preferred=(before.isolation, before.reach) if before else None)
+
+
+def provider_hosts(file: PlanFile, arm: str) -> tuple[str, ...]:
+    """Where a known CLI with no gateway and no network finds its model."""
+    runtime = file.runtime_of(arm)
+    vendors = agent_named(runtime.adapter).facts.vendor_hosts
+    if file.provider_of(arm) or runtime.has_network or not vendors:
+        return ()
+    settings = (*(f"{name}={value}" for name, value in runtime.env.items()), *runtime.args)
+    hosts = list(vendors)
+    for address in _BASE_URL.findall(" ".join(settings)):
+        try:
+            url = urlsplit(address)
+            port = url.port or (443 if url.scheme == "https" else 80)
+            hosts.append(str(Host.parse(str(Host(url.hostname or "", port)))))
+        except ValueError:
+            continue  # the CLI will say what is wrong with it
+    return tuple(dict.fromkeys(hosts))

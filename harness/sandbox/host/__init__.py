@@ -1,0 +1,1 @@
+"""The sandboxes that confine a job among this machine's own files and programs."""
