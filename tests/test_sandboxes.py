@@ -5,21 +5,20 @@ import os
 import socket
 import subprocess
 import tempfile
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 import psutil
 import pytest
 from attrs import evolve
-from harness.gateway.tunnel import Tunnel
-from harness.processes.platforms import SYSTEM
-from harness.sandbox.host import landlock
 
 from harness.base.digests import sha256
+from harness.gateway.tunnel import Tunnel
 from harness.processes.jobs import Job
+from harness.processes.platforms import SYSTEM
 from harness.processes.programs import PYTHON, SYSTEM_PATH
 from harness.records.lock import Entry, Environment, Tree
 from harness.records.plan import Conditions, Live
@@ -27,6 +26,7 @@ from harness.rooms.environments import Surroundings
 from harness.rooms.making import Recipe
 from harness.rooms.workspace import Workspace
 from harness.sandbox.base import Access
+from harness.sandbox.host import landlock
 from harness.sandbox.kinds import SANDBOXES, find_sandbox, sandbox_named, starting_problems
 from images import import_image, podman
 from support import lacking, wait_for
@@ -220,11 +220,16 @@ def test_a_job_has_the_files_of_its_reach_and_no_hidden_one(kind, tmp_path):
             neighbour=f"read('{rooms[0]}')",
             other_run=f"read('{rooms[1]}')",
         )
-        attempts(session, spoil=f"write('{tmp_path}/corpus/cases')", cut=f"os.truncate('{hidden[0]}', 0)")
+        attempts(
+            session, spoil=f"write('{tmp_path}/corpus/cases')", cut=f"os.truncate('{hidden[0]}', 0)"
+        )
     runtime = kind[0].runtime
     expected = {"shown", "other", "new"} if runtime.sees_machine else {"shown"}
     if runtime.is_isolated:
-        assert [(tmp_path / n).read_text() for n in ("key", "corpus/cases")] == ["key", "corpus/cases"]
+        assert [(tmp_path / n).read_text() for n in ("key", "corpus/cases")] == [
+            "key",
+            "corpus/cases",
+        ]
     else:
         expected |= {"key", "corpus", "link", "neighbour", "other_run"}
     assert found == expected
@@ -347,4 +352,6 @@ def test_nothing_that_a_job_started_outlives_its_session(kind):
     script = f"(setsid sleep {mark} || sleep {mark}) >/dev/null 2>&1 & sleep 0.3"
     with opened(kind) as session:
         assert outcome(session, shell(script))[0].exit_code == 0
-    wait_for(lambda: not any(mark in one.info["cmdline"] for one in psutil.process_iter(["cmdline"], [])))
+    wait_for(
+        lambda: not any(mark in one.info["cmdline"] for one in psutil.process_iter(["cmdline"], []))
+    )
