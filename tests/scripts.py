@@ -36,7 +36,8 @@ def on(cli, model, name=None, **runtime):
     """The plan keys that point a real CLI at a scripted model."""
     adapter = cli.partition("-")[0]
     name = name or {"claude": SONNET, "codex": "gpt-5.5", "opencode": "qwen/qwen3-coder"}[adapter]
+    usual = {"adapter": adapter, "executable": real_cli(cli), "model": name, "isolation": "auto"}
     return {
-        "runtime": {"adapter": adapter, "executable": real_cli(cli), "model": name, **runtime},
+        "runtime": usual | runtime,
         "provider": model.provider | ({"url": model.url} if adapter == "claude" else {}),
     }

@@ -44,7 +44,8 @@ DEFAULTS = {
     "run_id": "r1",
     "kind": "diagnostic",
     "corpus": "../corpus/cases.json",
-    "runtime": {"adapter": "external", "executable": "../bin/agent"},
+    # Most tests are of something else, and must pass on a machine with no sandbox.
+    "runtime": {"adapter": "external", "executable": "../bin/agent", "isolation": "process"},
     "limits": {
         "calls": 50,
         "seconds": 300,

@@ -356,11 +356,18 @@ def test_running_out_of_file_descriptors_is_not_the_providers_fault(shop, serve,
 
 def wrapped(shop, cli, model, filter_):
     """The real CLI behind a script, which passes its output through a command."""
-    plan = on(cli, model)
+    plan = on(cli, model, reach="machine")
     real = agent_named(plan["runtime"]["adapter"]).installation(Path(real_cli(cli))).program
     script = f'#!/bin/sh\n[ "$1" = --version ] && exec {real} --version\n{real} "$@" {filter_}\n'
     plan["runtime"]["executable"] = str(shop.write("bin/wrapper", script, executable=True))
     return plan
+
+
+def test_a_script_that_starts_a_hidden_cli_blocks_the_run(shop, serve):
+    plan = wrapped(shop, CLAUDE, serve(None), "")
+    del plan["runtime"]["reach"]
+    shop.plan(**plan)
+    assert 'reach = "machine"' in shop.run(expect=3).err
 
 
 @every_cli

@@ -36,7 +36,7 @@ def extended(shop):
 
 
 def test_a_plan_runs_with_a_new_sandbox_agent_and_grader(extended):
-    assert "gentle: everything" in extended.approve().text
+    assert "gentle: only its room" in extended.approve().text
     extended.cli("run", PLAN)
     rows = extended.rows()
     assert [row["verdict"] for row in rows] == ["correct", "wrong"]

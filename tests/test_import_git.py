@@ -217,15 +217,14 @@ def test_another_runner_is_judged_by_its_exit_status_or_by_the_report_that_it_wr
 
 
 def test_tests_that_do_not_turn_twice_over_are_dropped(shop, app):
-    shop.env["PATH"] = str(shop.write("only/git", b"").parent)  # with no bwrap, runs share a file
-    (shop.root / "only/git").unlink()
-    (shop.root / "only/git").symlink_to(program("git"))
+    # With no sandbox, the runs of the tests share a file.
+    shop.constants["sandbox.choosing._AUTOMATIC"] = ()
     count = shop.folder / "count"
     flaky = f"echo >> {count}; test $(wc -l < {count}) != 3 && sh tests/check.sh"
     assert "flaky" in imported(shop, "--last", "1", "--test", flaky, expect=2).err
     done = imported(shop, "--last", "1", "--test", flaky).json
-    assert "no isolation" in done["warnings"][0]
-    assert 'isolation = "process"' in (shop.root / APP_PLAN).read_text()
+    assert 'isolation = "process"' in done["warnings"][0]
+    assert shop.problem("freeze", APP_PLAN) == "no-isolation"
 
 
 @pytest.mark.parametrize(
@@ -287,7 +286,7 @@ def test_the_users_own_pytest_serves_with_no_set_up(shop):
 def test_a_late_rehearsal_passes_over_a_sound_case_only_while_it_is_unchanged(shop, app):
     shop.constants["tools.rehearse.cases._THOROUGH_SECONDS"] = -1
     imported(shop, "--last", "1", "--test", "sleep 0.1; sh tests/check.sh", "--setup", "true")
-    edit_plan(shop, runtime={"adapter": "baseline", "executable": None})
+    edit_plan(shop, runtime={"adapter": "baseline", "install": None})
     assert "not tried again" in shop.cli("rehearse", APP_PLAN).out
     next(shop.root.glob("corpus/app/*/tests/tests/check.sh")).write_text("true")
     assert "the untouched room passes" in shop.cli("rehearse", APP_PLAN, expect=4).out

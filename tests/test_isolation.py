@@ -3,7 +3,7 @@
 import pytest
 
 from images import import_image, podman
-from support import CASE, PLAN, program, real_cli, wait_for
+from support import CASE, PLAN, program, wait_for
 
 LOOKS_AROUND = """#!/bin/sh
 try() {{ if "$@" >/dev/null 2>&1; then printf "yes "; else printf "no "; fi; }}
@@ -118,16 +118,3 @@ def test_isolation_that_cannot_start_blocks_the_run_with_no_fallback(shop):
     (shop.root / "broken/bwrap").unlink()
     assert "isolation of external" in shop.cli("run", PLAN, expect=3).err
     assert not shop.launches
-
-
-def test_an_isolated_cli_needs_a_provider(shop):
-    program("bwrap")
-    shop.plan(
-        runtime={
-            "adapter": "codex",
-            "executable": real_cli("codex-0.177.3"),
-            "model": "m",
-            "isolation": "bubblewrap",
-        }
-    )
-    assert shop.problem() == "isolation-needs-provider"

@@ -186,11 +186,6 @@ UNWORKABLE = [
     ("ignored-argument", "runtime.args", {"runtime": CLAUDE | {"args": ["--mcp-config={}"]}}),
     ("needs-fresh-room", "runtime.room", {"runtime": {"room": "in-place"}, "mode": "chain"}),
     ("provider-missing", "provider", {"runtime": CHAT}),
-    (
-        "isolation-needs-provider",
-        "runtime.isolation",
-        {"runtime": CODEX | {"isolation": "bubblewrap"}},
-    ),
     ("usage-unseen", "limits.tokens", {"runtime": COMMAND, "limits": {"tokens": 5}}),
     ("limit-needs-provider", "limits.requests_per_call", {"limits": {"requests_per_call": 5}}),
     ("limit-needs-provider", "limits.requests_per_call", arm(limits={"requests_per_call": 5})),

@@ -18,6 +18,7 @@ def on_subscription(shop, cli, model, name=SONNET, **runtime):
             "executable": real_cli(cli),
             "model": name,
             "env": env,
+            "isolation": "auto",
             **runtime,
         }
     }
@@ -135,6 +136,7 @@ def test_the_users_instructions_reach_a_replica_and_never_a_bare_room(shop, serv
         model,
         env={"CLAUDE_CONFIG_DIR": str(shop.home / ".claude")},
         args=["--setting-sources", "user,project"],
+        isolation="process",
     )
     shop.plan(run_id="leaky", checks={"context": "first-call"}, **leaky)
     forwarded = len(model.asked)

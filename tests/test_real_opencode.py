@@ -78,7 +78,15 @@ def test_with_no_isolation_it_keeps_to_its_room_and_a_file_that_is_cut_is_not_co
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{proxy.server_address[1]}"
         env = {"HTTPS_PROXY": address, "HTTP_PROXY": address, "NO_PROXY": "127.0.0.1"}
-        shop.plan(**on(OPENCODE, model, env=env, settings={"tools": ["read", "grep", "bash"]}))
+        shop.plan(
+            **on(
+                OPENCODE,
+                model,
+                isolation="process",
+                env=env,
+                settings={"tools": ["read", "grep", "bash"]},
+            )
+        )
         shop.run()
         proxy.shutdown()
     sent = everything(model.asked[-1])

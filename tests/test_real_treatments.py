@@ -213,7 +213,7 @@ def test_denied_actions_are_counted_and_the_report_says_that_the_arms_differ(sho
         "claude": isolated(CLAUDE, model, settings={"allowed_tools": []}),
     }
     # What opencode is denied is counted in its own tests.
-    shop.plan(arms=arms | {"opencode": on(OPENCODE, model)})
+    shop.plan(arms=arms | {"opencode": on(OPENCODE, model, isolation="process")})
     assert "will be denied most in claude, opencode" in " ".join(
         shop.cli("freeze", PLAN).err.split()
     )

@@ -183,7 +183,7 @@ def test_preflight_finds_that_codexs_own_sandbox_cannot_start(shop, serve, cli):
     if subprocess.call([*restricted, "true"]):
         lacking("user namespaces")
     model = serve(lambda asked: asked.say("8080"))
-    shop.plan(**on(cli, model))
+    shop.plan(**on(cli, model, isolation="process"))
     said = shop.run(expect=3, under=restricted).err
     assert ("sandbox cannot start" in said, "AppArmor" in said, model.asked) == (True, True, [])
 

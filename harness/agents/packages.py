@@ -36,8 +36,8 @@ class NpmPackage:
         program = found.resolve()
         if is_native(program):
             return program
-        natives = filter(None, map(self.program_in, self._builds_beside(program)))
-        return next((path.resolve() for path in natives if is_native(path)), program)
+        builds = filter(None, map(self.program_in, self._builds_beside(program)))
+        return next((path.resolve() for path in builds), program)
 
     def _builds_beside(self, launcher: Path) -> Iterator[Path]:
         front = next((above for above in launcher.parents if above.match(self.name)), None)

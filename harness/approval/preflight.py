@@ -19,6 +19,7 @@ from harness.approval.open_runs import (
     plan_of_run,
     refuse_older_format,
 )
+from harness.approval.wrappers import wrapper_problem
 from harness.base import ceilings
 from harness.base.digests import sha256
 from harness.base.errors import BlockedError, EvidenceError, InputError
@@ -281,7 +282,7 @@ def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Itera
     for name in distinct.values():
         task, runtime = task_of(lock, name), runtimes[name]
         agent, run = agent_named(task.runtime.adapter), partial(output_of, env=runtime.env)
-        if why := agent.sandbox_problem(task, runtime.program, run):
+        if why := agent.sandbox_problem(task, runtime.program, run) or wrapper_problem(runtime):
             yield why
 
 

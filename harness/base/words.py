@@ -45,6 +45,8 @@ def seconds_in_words(seconds: float, digits: int = 6) -> str:
 def exited(exit_code: int | None) -> str:
     if exit_code is not None and exit_code < 0:
         return f"was killed by signal {-exit_code}"
+    if exit_code is not None and 128 < exit_code < 160:  # a shell or a sandbox says it so
+        return f"exited with status {exit_code}, as if killed by signal {exit_code - 128}"
     return f"exited with status {exit_code}"
 
 

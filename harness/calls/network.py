@@ -1,6 +1,7 @@
 """The ways out of a sandbox with no network: the gateway, and a tunnel to the allowed hosts."""
 
 import os
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from harness.gateway.tunnel import Tunnel
 
 # The variables in which programs take a file of certificates to trust.
-_ROOTS = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_OF_ROOTS = re.compile(r"CERT|CA_BUNDLE")
 
 
 @frozen(kw_only=True)
@@ -47,7 +48,9 @@ class Tunnels:
         direct = (name for name in LOOPBACK if Host(name, None) not in map(Host.parse, hosts))
         env = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": ",".join(direct)}
         env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
-        roots = {name: own_env[name] for name in _ROOTS if os.path.isfile(own_env.get(name, ""))}
+        roots = {
+            n: path for n, path in own_env.items() if _OF_ROOTS.search(n) and os.path.isfile(path)
+        }
         if in_image and (bundle := _roots_of_this_machine()):  # an image may have none
             roots = {"SSL_CERT_FILE": bundle} | roots
         return WayOut(services=services, env=env | roots, readable=list(roots.values()))

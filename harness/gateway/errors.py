@@ -97,7 +97,7 @@ _TABLE = (
             "exceeded your current quota",
             "credit balance",
             "billing.error",
-            r"hit your \w* ?limit",
+            r"hit your (?:[\w-]+ ){0,2}limit",
             "quota (?:is )?(?:exceeded|exhausted)",
             "all available credits",
             "out of credits",

@@ -24,14 +24,24 @@ from harness.processes.capture import last_line
 from harness.processes.orphans import MARKER, end_marked, end_working_in
 
 GRACE_SECONDS = 0.7
-# The number under which a job gets the first of the descriptors that are `passed` to it.
-PASSED = supervisor.PASSED
 # Whether a supervisor can adopt its job's orphans. If not, they have to be looked for.
 ADOPTS_ORPHANS = sys.platform == "linux"
 _CHUNK = 1 << 16
 _READS_AFTER_THE_END = 64
 
 Sink = Callable[[bytes], None]
+
+
+class Wrapper(NamedTuple):
+    """A job's first program, where that is a sandbox which starts the real one."""
+
+    # Two open files, which it gets as `supervisor.TICKET` and `supervisor.STATUS`.
+    ticket: int
+    status: int
+    # What the second holds once the real job has started. Until then, it is safe to try again.
+    started: bytes
+    # It waits for the real job, which it would cut short if it were signalled too.
+    stays: bool
 
 
 @frozen(kw_only=True)
@@ -48,9 +58,7 @@ class Job:
     grace: float = GRACE_SECONDS
     # This command is run when the job has ended, however it ended.
     cleanup: Sequence[str] = ()
-    passed: Sequence[int] = ()
-    # Its first process only waits for the real job, which it would cut short if it were signalled.
-    is_wrapped: bool = False
+    wrapper: Wrapper | None = None
 
 
 @frozen(kw_only=True)
@@ -175,7 +183,8 @@ class Supervisor:
     @contextmanager
     def spawn(self, job: Job, marker: str) -> Iterator[Process]:
         (job_in, feed), (out, job_out), (err, job_err) = os.pipe(), os.pipe(), os.pipe()
-        stdin, descriptors = Stdin(feed), (job_in, job_out, job_err, *job.passed)
+        files = (job.wrapper.ticket, job.wrapper.status) if job.wrapper else ()
+        stdin, descriptors = Stdin(feed), (job_in, job_out, job_err, *files)
 
         def wait(stdout: Sink, stderr: Sink) -> ProcessExit:
             self._pump(stdin, {out: stdout, err: stderr})
@@ -270,7 +279,8 @@ def _order(job: Job, marker: str) -> supervisor.Message:
         "seconds": float(job.seconds),
         "most_seconds": float(job.most_seconds),
         "grace": float(job.grace),
-        "is_wrapped": job.is_wrapped,
+        "started": job.wrapper.started if job.wrapper else None,
+        "wrapper_stays": bool(job.wrapper and job.wrapper.stays),
         "cleanup": list(map(os.fsencode, job.cleanup)),
     }
 

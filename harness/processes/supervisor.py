@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
     import psutil
 
-PASSED = 100
+# The descriptors on which a sandbox finds what it is to start, and says how that went.
+TICKET, STATUS = 100, 101
+STATUS_BYTES = 4_000
+# bubblewrap fails if any mount of the machine goes while it starts, as when a container ends.
+_TRIES_TO_START = 3
 _PR_SET_CHILD_SUBREAPER = 36
 _LOOK_SECONDS = 0.2
 _SWEEP_SECONDS = 10.0
@@ -42,7 +46,7 @@ def send(channel: socket.socket, message: Message, descriptors: tuple[int, ...] 
 def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
     """None when the other side has gone."""
     try:
-        header, descriptors, _, _ = socket.recv_fds(channel, 4, 8)
+        header, descriptors, _, _ = socket.recv_fds(channel, 4, 5)
         size, body = int.from_bytes(header), b""
         while len(body) < size and (part := channel.recv(size - len(body))):
             body += part
@@ -61,7 +65,7 @@ def _adopts_orphans() -> bool:
 class _Job:
     def __init__(self, order: Message, streams: list[int], wake: int) -> None:
         argv, env, cwd = order["argv"], order["env"], order["cwd"]
-        self._wake, self._is_wrapped = wake, order["is_wrapped"]
+        self._wake, self._wrapper_stays = wake, order["wrapper_stays"]
         # Where orphans cannot be adopted: every descendant that has been seen so far.
         self._seen: set[psutil.Process] | None = None if _adopts_orphans() else set()
         self.exit_code: int | None = None
@@ -77,7 +81,7 @@ class _Job:
             stderr=streams[2],
             cwd=cwd,
             env=env,
-            close_fds=False,  # only those that are passed can be inherited
+            close_fds=False,  # only a wrapper's two files can be inherited
             start_new_session=True,
         )
 
@@ -129,7 +133,7 @@ class _Job:
 
     def _signal(self, number: int) -> None:
         group = self._process.pid
-        if number == signal.SIGKILL or not self._is_wrapped:
+        if number == signal.SIGKILL or not self._wrapper_stays:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, number)
             return
@@ -176,18 +180,31 @@ class _Job:
                 self.exit_code = self._process.returncode = os.waitstatus_to_exitcode(status)
 
 
-def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) -> Message:
-    seconds, grace, cleanup = order["seconds"], order["grace"], order["cleanup"]
-    passed = [os.dup2(one, PASSED + place) for place, one in enumerate(streams[3:])]
-    try:
+def _started(
+    order: Message, streams: list[int], channel: socket.socket, wake: int
+) -> tuple[_Job, bool]:
+    """The job once it has exited or must be stopped, and whether its time ran out."""
+    for _ in range(_TRIES_TO_START):
         job = _Job(order, streams, wake)
+        timed_out = job.wait(order["seconds"], channel, order["most_seconds"])
+        is_unsure = order["started"] is not None and job.exit_code == 1
+        if not is_unsure or order["started"] in os.pread(STATUS, STATUS_BYTES, 0):
+            break
+        os.lseek(TICKET, 0, os.SEEK_SET)
+    return job, timed_out
+
+
+def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) -> Message:
+    grace, cleanup = order["grace"], order["cleanup"]
+    streams += list(map(os.dup2, streams[3:], (TICKET, STATUS)))
+    try:
+        job, timed_out = _started(order, streams, channel, wake)
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or str(error)
         return {"failure": why, "errno": getattr(error, "errno", None)}
     finally:
-        for stream in (*streams, *passed):
+        for stream in streams:
             os.close(stream)
-    timed_out = job.wait(seconds, channel, order["most_seconds"])
     stopped_at = time.monotonic()
     job.stop(grace)
     if cleanup:

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
@@ -81,6 +81,14 @@ def remove_scratch(scratch: str) -> None:
     remove(scratch)
     with suppress(OSError):  # another run still uses it
         os.rmdir(os.path.dirname(scratch))
+
+
+@cache
+def ignores_case() -> bool:
+    """Whether the disk that holds the rooms takes A and a for one name, as a Mac's usually does."""
+    with tempfile.TemporaryDirectory(dir=bare_temporary_folder()) as folder:
+        Path(folder, "a").touch()
+        return Path(folder, "A").exists()
 
 
 def require_own(folder: Path) -> None:

@@ -28,7 +28,9 @@ def test_storing_a_room_ends_when_the_call_is_overdue(tmp_path, stopped, cause):
     if stopped:
         control.now(Ending("signal"))
         control.stopped_at = long_ago
-    launcher = Launcher(supervisor=None, marker="", deadline=math.inf if stopped else long_ago)
+    launcher = Launcher(
+        supervisor=None, marker="", scratch="", deadline=math.inf if stopped else long_ago
+    )
     context = SimpleNamespace(
         call=CallInProgress(None, None, control, None, launcher, long_ago),
         lock=lock,

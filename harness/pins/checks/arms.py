@@ -109,6 +109,11 @@ def runtime_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
         number = next((word for word in (arm.runtime_version or "").split() if "." in word), None)
         for message in agent.warnings(task_of(lock, name), program, number):
             yield Problem("runtime-caveat", "", message)
+        supplied = (*arm.own_files, *(arm.files.files if arm.files else ()))
+        for path in set(agent.facts.hook_files).intersection(supplied):
+            if not arm.runtime.hooks:
+                message = f"any hooks in {path} stay off; to run them, set runtime.hooks = true"
+                yield Problem("hooks-are-off", f"arms.{name}", message)
         yield from pinned.runtimes[name].sandbox.warnings(lock.environments.values())
     for pin in lock.pins:
         if pin.role == "configuration" and pin.sha256:

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +19,10 @@ from harness.plans.features import FEATURES
 from harness.records.corpus import Case
 from harness.records.lock import Lock, Tree
 from harness.rooms.environments import Built
+from harness.rooms.folders import ignores_case
 from harness.rules.grades.replies import plain_typography
+from harness.rules.run_files import RunFiles
+from harness.rules.trees import folders_of
 from harness.sandbox.kinds import sandbox_named
 
 _SCRIPT = re.compile(r"[\w./-]+\.(?:py|js|mjs|ts|sh|rb)")
@@ -33,12 +37,29 @@ def problems(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Problem]:
     for feature in FEATURES:
         yield from feature.case_problems(lock, case, _room_parts(lock, inputs, case))
     yield from room_problems(lock, inputs, case)
+    if ignores_case():
+        yield from _collisions(lock, inputs, case)
     if evidence := _expected_evidence(lock, case):
         arms = (*lock.arms, *case.files_by_arm)
         ids = {file.id for arm in arms for file in inputs.supplied(case, arm)}
         for unknown in sorted(evidence - ids):
             message = f"no file has the id {unknown!r}; {suggestion(unknown, sorted(ids))}"
             yield Problem("unknown-evidence", "expected.evidence", message)
+
+
+def _collisions(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Problem]:
+    run_files = RunFiles(lock, inputs.cases, inputs.chunks)
+    hidden = run_files.tree_of(case.grader.files if case.grader else ())
+    for arm in lock.arms:
+        paths = {*run_files.first_room(case.id, arm).paths, *hidden.paths}
+        spellings: dict[str, str] = {}
+        for path in sorted(paths.union(folders_of(paths))):
+            first = spellings.setdefault(unicodedata.normalize("NFC", path).casefold(), path)
+            if first != path:
+                fix = 'give one "remove": true in `files`, or set TMPDIR to a case-sensitive disk'
+                message = f"this machine's disk takes {first!r} and {path!r} for one path; {fix}"
+                yield Problem("paths-collide", "", message)
+                return
 
 
 def _room_parts(lock: Lock, inputs: Inputs, case: Case) -> Iterator[Tree]:

@@ -24,6 +24,8 @@ USER_NAMESPACES = (
     "as docs/isolation.md shows"
 )
 _START = f"{OWN}/start.py"
+# Its status has this only if it could run the job.
+_HAS_RUN = b'"exit-code"'
 _CANNOT_RUN = "bwrap: execvp "
 
 
@@ -116,13 +118,11 @@ class _AllButHidden(WrappedSession):
             options += ["--setenv", name, value]
         ticket = b"".join(os.fsencode(word) + b"\0" for word in options)
         argv = [str(self.sandbox.program), "--args", TICKET, "--", *job.argv]
-        return Wrapped(argv, ticket, stays=True)
+        return Wrapped(argv, ticket, stays=True, started=_HAS_RUN)
 
-    def has_started(self, status: str) -> bool:
-        return '"exit-code"' in status
-
-    def why_not_run(self, status: str, stderr: str) -> str | None:
-        return stderr.strip().rpartition(": ")[2] if stderr.startswith(_CANNOT_RUN) else None
+    def why_not_run(self, status: bytes, stderr: str) -> str | None:
+        could_not = _HAS_RUN not in status and stderr.startswith(_CANNOT_RUN)
+        return stderr.rpartition(": ")[2] if could_not else None
 
 
 def _mounts(view: View) -> list[str]:

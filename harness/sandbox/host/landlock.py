@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
 
 from attrs import frozen
 
@@ -86,11 +88,12 @@ class _Session(WrappedSession):
     def _terms(self) -> dict[str, object]:
         calls, found = seccomp.system_calls(), version()
         assert calls is not None
-        loses_sockets = not self.sandbox.runtime.sees_machine
+        is_confined = not self.sandbox.runtime.sees_machine
         rights, scopes = _WRITE, _SIGNALS if found >= _STOPS_SIGNALS else 0
-        if loses_sockets and found >= _STOPS_SOCKETS:
+        if is_confined and found >= _STOPS_SOCKETS:
             rights, scopes = rights | _CONNECT, scopes | _ABSTRACT_SOCKETS
         system = readable_view([*programs.SYSTEM_FOLDERS, *settings_for(self), "/proc", "/sys"])
+        system |= _public_settings() if is_confined else {}
         system |= {f"/dev/{name}": "write" for name in _DEVICES}
         return {
             "rights": rights,
@@ -99,11 +102,26 @@ class _Session(WrappedSession):
             "seccomp": calls.seccomp,
             "filter": seccomp.filter_for(
                 calls,
-                stops_sockets=loses_sockets and found < _STOPS_SOCKETS,
+                stops_sockets=is_confined and found < _STOPS_SOCKETS,
                 watches_signals=found < _STOPS_SIGNALS,
             ),
             "has_warden": found < _STOPS_SIGNALS,
         }
+
+
+@cache
+def _public_settings() -> View:
+    """All of /etc that anyone may read, which leaves out root's own secrets.
+
+    A closed file still seems to exist, and git or Python then fails where it would do without one.
+    """
+    view: View = {"/etc": "read"}
+    for folder, folders, files in os.walk("/etc"):
+        for name in (*folders, *files):
+            with suppress(OSError):
+                if not os.lstat(f"{folder}/{name}").st_mode & stat.S_IROTH:
+                    view[f"{folder}/{name}"] = "hidden"
+    return view
 
 
 def _rules(view: View, every_right: int) -> Iterator[tuple[str, int]]:

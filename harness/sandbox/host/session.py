@@ -6,20 +6,20 @@ import os
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
 
 from attrs import evolve
 
-from harness.processes.capture import Head
-from harness.processes.jobs import PASSED, Job, Process, ProcessExit, Sink
+from harness.processes import supervisor
+from harness.processes.capture import Head, last_line
+from harness.processes.jobs import Job, Process, ProcessExit, Sink, Wrapper
 from harness.processes.programs import PYTHON
 from harness.sandbox.base import Service
 from harness.sandbox.host import start
 from harness.sandbox.process import HostSession
 
-# The descriptors on which a wrapper finds its ticket, and says how the start went.
-TICKET, STATUS = str(PASSED), str(PASSED + 1)
+TICKET, STATUS = str(supervisor.TICKET), str(supervisor.STATUS)
 _MOST_BYTES = 4_000
 
 
@@ -27,8 +27,9 @@ class Wrapped(NamedTuple):
     argv: Sequence[str]
     # It holds the job's variables, which must not be among any arguments or steer the wrapper.
     ticket: bytes
-    # The wrapper stays as the job's parent, and so must be spared the signals that stop the job.
+    # As for `Wrapper`.
     stays: bool = False
+    started: bytes = start.STARTED
 
 
 def through_start(
@@ -54,44 +55,43 @@ class WrappedSession(HostSession):
     @abstractmethod
     def wrapped(self, job: Job) -> Wrapped: ...
 
-    def has_started(self, status: str) -> bool:
-        return status == start.STARTED
-
-    def why_not_run(self, status: str, stderr: str) -> str | None:
+    def why_not_run(self, status: bytes, stderr: str) -> str | None:
         """What was wrong with the job's program, if the sandbox itself did start."""
-        return status.partition("\n")[2] or None
+        return status.partition(b"\n")[2].decode(errors="replace") or None
 
     @contextmanager
     def spawn(self, job: Job) -> Iterator[Process]:
-        wrapped = self.wrapped(job)
-        told, telling = os.pipe()
-        os.set_blocking(told, False)
-        with tempfile.TemporaryFile() as ticket, open(told, "rb", 0), open(telling, "wb", 0):
+        wrapped, errors = self.wrapped(job), Head(_MOST_BYTES)
+        with _unnamed_file() as ticket, _unnamed_file() as status:
             ticket.write(wrapped.ticket)
             ticket.seek(0)
-            passed = (ticket.fileno(), telling)
-            outer = evolve(job, argv=wrapped.argv, env={}, passed=passed, is_wrapped=wrapped.stays)
-            with super().spawn(outer) as process:
+            wrapper = Wrapper(ticket.fileno(), status.fileno(), wrapped.started, wrapped.stays)
+            with super().spawn(evolve(job, argv=wrapped.argv, env={}, wrapper=wrapper)) as process:
 
                 def wait(stdout: Sink, stderr: Sink) -> ProcessExit:
-                    errors = Head(_MOST_BYTES)
-
                     def follow_stderr(chunk: bytes) -> None:
                         errors.feed(chunk)
                         stderr(chunk)
 
-                    ended, status = process.wait(stdout, follow_stderr), b""
-                    with suppress(BlockingIOError):
-                        status = os.read(told, _MOST_BYTES)
-                    said = errors.data.decode(errors="replace")
-                    return self._if_started(ended, status.decode(errors="replace"), said)
+                    ended = process.wait(stdout, follow_stderr)
+                    return self._if_started(ended, wrapper, last_line(errors.data))
 
                 yield Process(process.stdin, wait)
 
-    def _if_started(self, ended: ProcessExit, status: str, stderr: str) -> ProcessExit:
+    def _if_started(self, ended: ProcessExit, wrapper: Wrapper, stderr: str) -> ProcessExit:
         was_killed = ended.exit_code is None or ended.exit_code < 0
-        if self.has_started(status) or ended.failure or ended.timed_out or was_killed:
+        if ended.failure or ended.timed_out or was_killed:
             return ended
+        status = os.pread(wrapper.status, supervisor.STATUS_BYTES, 0)
         if why := self.why_not_run(status, stderr):
             return evolve(ended, failure=f"{why} inside the sandbox", errno=errno.ENOEXEC)
-        return evolve(ended, failure=f"{self.sandbox.runtime.isolation} did not start")
+        if wrapper.started not in status:
+            return evolve(ended, failure=f"{self.sandbox.runtime.isolation} did not start")
+        return ended
+
+
+def _unnamed_file() -> BinaryIO:
+    """In memory where that can be, since a ticket holds the job's secrets."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("job"), "w+b")
+    return tempfile.TemporaryFile()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from socket import socket
     from typing import Any
 
-STARTED = "started"
+STARTED = b"started"
 
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -224,7 +224,7 @@ def _start(ticket: int, status: int) -> None:
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores them, and so would the job
         _signal.signal(number, _signal.SIG_DFL)
     try:
-        os.write(status, STARTED.encode())
+        os.write(status, STARTED)
         os.execvpe(job["argv"][0], job["argv"], {**os.environ, **job["env"]})
     except OSError as error:
         os.write(status, f"\n{error.strerror}".encode())

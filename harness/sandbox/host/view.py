@@ -51,6 +51,8 @@ def view_of(session: Session, system: View) -> View:
     view: View = {"/": "write"} if sees_machine else dict(system)
     view |= _real([*session.sandbox.hidden, *folders_of_calls()], "hidden")
     readable = [*programs_for(session), start.__file__]
+    if around.built:  # a compiled file may name the folder in which it was built
+        readable.append(around.built.env)
     writable = [*access.writable, *access.shared_files]
     if sees_machine:
         writable.append(around.folder)

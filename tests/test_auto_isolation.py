@@ -1,0 +1,306 @@
+"""`isolation = "auto"`: what it chooses, what that hides, and that no run falls back."""
+
+import json
+import shutil
+
+import pytest
+from attrs import evolve
+
+from harness.plans.plan_file import Isolation
+from scripts import AGENTS, CLAUDE, everything, on
+from support import CASE, PLAN, PYTHON, cases, free_port, program, wait_for
+from unprivileged import without_user_namespaces
+
+AUTO = {"isolation": None}
+GUIDE = {"path": "CLAUDE.md", "content": "Ports are in the config."}
+# For `Workshop.constants`: a kernel with no Landlock, and that of Ubuntu 24.04.
+NO_LANDLOCK, LANDLOCK_4 = ({"sandbox.host.landlock._NEWEST": version} for version in (0, 4))
+
+
+def break_bubblewrap(shop):
+    said = "bwrap: setting up uid map: Permission denied"
+    broken = shop.write("broken/bwrap", f"#!/bin/sh\necho '{said}' >&2\nexit 1\n", executable=True)
+    shop.env["PATH"] = f"{broken.parent}:{shop.env['PATH']}"
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def sandbox(request, shop):
+    program("bwrap")
+    if request.param == "landlock":
+        break_bubblewrap(shop)
+    return request.param
+
+
+def chosen(shop, arm="default"):
+    runtime = shop.lock()["arms"][arm]["runtime"]
+    return runtime["isolation"], runtime["reach"]
+
+
+def screen(done):
+    return " ".join(done.text.split())
+
+
+def test_a_users_own_program_loses_the_answers_and_keeps_the_rest(shop, serve, sandbox):
+    (repository := shop.folder / "app").mkdir()
+    git = ["-C", repository]
+    shop.git(*git, "init", "-q")
+    (repository / "fix.txt").write_text("the fix")
+    shop.git(*git, "add", "-A")
+    shop.git(*git, "commit", "-qm", "one")
+    shop.git(*git, "worktree", "add", "-q", "--detach", "../linked")
+    repo = {"path": "../../linked", "commit": shop.git(*git, "rev-parse", "HEAD").strip()}
+    shop.corpus([CASE | {"repo": repo}])
+    key = shutil.copy(shop.key_path, shop.folder / "named-key")
+    lost = [
+        *(shop.root / name for name in ("corpus/cases.json", "runs/r1/lock.json", ".git/HEAD")),
+        *(shop.folder / name for name in ("linked/fix.txt", "app/fix.txt", "app/.git/HEAD")),
+        *(shop.key_path, key),
+    ]
+    kept = [shop.write("data/table.txt", "x"), shop.home / "notes.txt"]
+    kept[1].write_text("x")
+    shop.write("bin/helper.py", "WORD = 'imported'")
+    server = serve(lambda asked: asked.say("ok"))
+    shop.agent(f"""
+        import socket
+        sys.dont_write_bytecode = True
+        sys.path.append(os.path.dirname(__file__))
+        import helper
+        def readable(path):
+            try: return bool(open(path).read())
+            except OSError: return False
+        socket.create_connection(("127.0.0.1", {server.port})).close()
+        open({str(shop.root / "data/log")!r}, "w").write(helper.WORD)
+        open("made", "w").close()
+        answer(" ".join(filter(readable, {list(map(str, lost + kept))})))
+    """)
+    shop.plan(runtime=AUTO)
+    shop.commit_all()
+    asked = screen(shop.cli("run", PLAN, "--approve", "--yes", "--key", key))
+    assert shop.rows()[0]["answer"].split() == list(map(str, kept))
+    assert (shop.root / "data/log").read_text() == "imported"
+    assert chosen(shop) == (sandbox, "machine")
+    assert ("but not the corpus" in asked, "the network is open" in asked) == (True, True)
+
+
+def test_a_program_that_lies_in_a_hidden_folder_still_runs(shop, sandbox):
+    shop.agent("answer('8080')", name="corpus/agent")
+    (shop.root / "corpus/link").symlink_to("agent")
+    shop.plan(runtime=AUTO | {"executable": "../corpus/link"})
+    shop.run()
+    assert shop.rows()[0]["verdict"] == "correct"
+
+
+def test_the_agents_code_cannot_read_the_answers_through_the_grader(shop, sandbox):
+    grader = {"command": ["sh", "-c", "test -e made && ! sh made"]}
+    shop.corpus([CASE | {"expected": {"grader": grader}}])
+    shop.agent(f"open('made', 'w').write('cat {shop.root}/corpus/cases.json'); answer('done')")
+    shop.plan(runtime=AUTO)
+    shop.run()
+    assert shop.rows()[0]["verdict"] == "correct"
+    assert "1 grader run again" in shop.cli("verify", "runs/r1", "--regrade").out
+
+
+def test_a_known_agent_gets_only_its_room_and_the_lock_keeps_that_choice(shop, sandbox):
+    shop.plan(runtime=AUTO | {"adapter": "baseline", "executable": None})
+    assert "no network" in screen(shop.approve())
+    assert chosen(shop) == (sandbox, "room")
+    break_bubblewrap(shop)
+    shop.constants |= NO_LANDLOCK if sandbox == "landlock" else {}
+    assert sandbox in shop.cli("run", PLAN, expect=3).err.lower().replace("bwrap", "bubblewrap")
+    assert not (shop.root / "runs/r1").exists()
+
+
+def test_without_user_namespaces_it_is_landlock_and_the_open_network_is_stated(shop):
+    shop.plan(runtime=AUTO | {"adapter": "baseline", "executable": None})
+    assert "the network is open" in screen(shop.run(under=without_user_namespaces()))
+    assert (chosen(shop), shop.rows()[0]["verdict"]) == (("landlock", "network"), "correct")
+    shop.cli("report", "runs/r1")
+    assert "the network was open" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+
+
+def test_where_no_sandbox_works_freeze_refuses_and_names_the_way_out(shop):
+    break_bubblewrap(shop)
+    shop.constants |= NO_LANDLOCK
+    shop.plan(runtime=AUTO)
+    refusal = shop.cli("freeze", PLAN, "--json", expect=2).json
+    assert refusal["code"] == "no-isolation"
+    assert all(
+        word in refusal["error"] for word in ('isolation = "process"', "uid map", "Landlock")
+    )
+    shop.plan(runtime={"isolation": "process"})
+    shop.run()
+
+
+def test_the_demo_runs_where_no_sandbox_works(shop):
+    break_bubblewrap(shop)
+    shop.constants |= NO_LANDLOCK
+    assert "not isolated" in shop.cli("demo", shop.folder / "demo").text
+
+
+def test_a_sandbox_that_fails_to_start_once_is_started_again(shop):
+    flaky = f"""#!/bin/sh
+        rmdir {shop.folder}/fails 2>/dev/null && echo "bwrap: Can't bind mount" >&2 && exit 1
+        exec {program("bwrap")} "$@"
+    """
+    shop.env["PATH"] = f"{shop.write('flaky/bwrap', flaky, executable=True).parent}:/usr/bin"
+    shop.corpus(cases(2))
+    shop.agent(f"request(); os.mkdir('{shop.folder}/fails'); answer('8080'); sys.exit(launch - 1)")
+    shop.plan(runtime=AUTO)
+    shop.run(expect=4)
+    # The second call's own exit status is bubblewrap's too, and is no reason to start it again.
+    assert [row["cause"] for row in shop.rows()] == ["finished", "runtime"]
+    assert len(shop.launches) == 2
+
+
+def test_a_run_of_release_two_keeps_its_isolation_when_it_is_resumed_or_repeated(shop):
+    program("bwrap")
+    shop.plan(kind="study", runtime=AUTO)
+    shop.constants["pins.pinning.with_isolation"] = as_release_two
+    shop.corpus(cases(2))
+    shop.agent(
+        f"open('{shop.root}/corpus/cases.json'); time.sleep(300 * (launch == 1)); answer('8080')"
+    )
+    shop.approve()
+    running = shop.start("run", PLAN)
+    wait_for(lambda: shop.launches)
+    running.terminate()
+    assert running.wait() == 4
+    shop.constants.clear()
+    shop.cli("run", PLAN, "--resume")
+    assert [row["verdict"] for row in shop.rows()[1:]] == ["correct"] * 2
+    shop.cli("rescore", "runs/r1", "--plan", PLAN, "--yes")
+    shop.cli("freeze", PLAN, "--next")
+    assert chosen(shop) == ("bubblewrap", "machine")
+    shop.cli("replicate", "runs/r1", "--into", "again")
+    shop.root /= "again"
+    shop.cli("freeze", PLAN)
+    assert chosen(shop) == ("process", None)
+
+
+def as_release_two(file, *_, **__):
+    return evolve(file, isolation={"": Isolation("process", None, None)})
+
+
+@pytest.mark.parametrize("reach", ["room", "machine"])
+def test_a_sandbox_that_hides_nothing_is_caught_by_the_planted_file(shop, reach):
+    real = program("bwrap")
+    # It shows all of the temporary folder, as a careless wrapper might.
+    leaky = f"""#!{PYTHON} -IS
+import os, sys
+end = sys.argv.index("--")
+os.execv({real!r}, [{real!r}, *sys.argv[1:end], "--bind", "/tmp", "/tmp", *sys.argv[end:]])
+"""
+    shop.env["PATH"] = f"{shop.write('leaky/bwrap', leaky, executable=True).parent}:/usr/bin"
+    shop.plan(runtime={"isolation": "bubblewrap", "reach": reach})
+    assert "read a planted file" in shop.run(expect=3).err
+    shop.plan(runtime=AUTO | {"reach": reach})
+    shop.cli("freeze", PLAN)
+    assert chosen(shop) == ("landlock", reach)
+
+
+@pytest.mark.parametrize(
+    ("changes", "choice"),
+    [
+        ({"runtime": {"isolation": "bubblewrap"}}, ("bubblewrap", "room")),
+        ({"runtime": {"isolation": "landlock"}}, ("landlock", "network")),
+        ({"runtime": AUTO | {"reach": "room"}}, ("bubblewrap", "room")),
+        ({"runtime": AUTO | {"room": "in-place"}}, ("process", "machine")),
+        (
+            {"runtime": AUTO, "environments": {"default": {"workdir": "/app"}}},
+            ("bubblewrap", "network"),
+        ),
+    ],
+)
+def test_what_the_plan_states_goes_before_the_usual_choice(shop, changes, choice):
+    program("bwrap")
+    shop.corpus([CASE | {"files": []}])
+    shop.plan(**changes)
+    shop.run()
+    assert chosen(shop) == choice
+
+
+def test_an_image_means_a_container(shop, image):
+    shop.plan(runtime=AUTO | {"adapter": "command", "executable": "cat", "image": image[0]})
+    shop.cli("freeze", PLAN)
+    assert chosen(shop) == ("container", "room")
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({"runtime": {"isolation": "process", "reach": "room"}}, "bad-reach"),
+        ({"runtime": {"isolation": "seatbelt"}}, "sandbox-not-installed"),
+        ({"runtime": {"hooks": True}}, "hooks-unsupported"),
+        ({"network": {"allow": ["https://docs.example.com/"]}}, "bad-host"),
+        ({"network": {"allow": ["*"]}}, "bad-host"),
+    ],
+)
+def test_what_cannot_be_given_is_refused(shop, changes, code):
+    shop.plan(**changes)
+    assert shop.problem() == code
+
+
+def test_a_program_that_is_stopped_can_still_report_what_it_spent(shop, sandbox):
+    shop.agent("""
+        signal.signal(signal.SIGINT, lambda *_: (usage(77), sys.exit(1)))
+        time.sleep(60)
+    """)
+    shop.plan(runtime=AUTO, limits={"seconds_per_call": 1})
+    shop.run(expect=4)
+    assert shop.rows()[0]["usage"]["input_tokens"] == 77
+
+
+FIELD = """
+cat {hidden} 2>&1 | grep -c 'stale_answers\\|PRIVATE KEY'
+python3 -m http.server --bind 127.0.0.1 {port} >/dev/null 2>&1 &
+for try in 1 2 3 4 5 6 7 8 9; do
+    busybox wget -qO fetched http://127.0.0.1:{port}/app/config.py 2>/dev/null && break; sleep 0.5
+done
+kill $! && git config --list >/dev/null && ! cat /etc/shadow 2>/dev/null && tr A-Z a-z < fetched
+"""
+
+
+@pytest.mark.parametrize("cli", AGENTS)
+@pytest.mark.parametrize("isolation", ["auto", "landlock"])
+def test_every_real_cli_may_run_any_command_and_a_server_but_sees_no_answer(
+    shop, serve, cli, isolation
+):
+    program("bwrap")
+    hidden = f"{shop.root}/corpus/cases.json {shop.key_path}"
+    script = {"path": "try.sh", "content": FIELD.format(hidden=hidden, port=free_port())}
+    shop.corpus([CASE | {"files": [*CASE["files"], script]}])
+    model = serve(lambda a: a.say(calls=[a.run("bash try.sh")]) if a.turn == 1 else a.say("8080"))
+    shop.constants |= LANDLOCK_4
+    shop.plan(**on(cli, model, isolation=isolation, access="write"))
+    shop.run()
+    assert "0\nport = 8080" in everything(model.asked[-1]).replace("\\n", "\n")
+
+
+@pytest.mark.parametrize("hooks", [None, True])
+def test_a_rooms_hooks_run_only_if_the_plan_asks_for_them(shop, serve, hooks):
+    def marking(name):
+        return f"touch {shop.folder}/ran-{name}"
+
+    events = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop")
+    settings = {
+        "hooks": {
+            one: [{"hooks": [{"type": "command", "command": marking(one)}]}] for one in events
+        }
+    }
+    if not hooks:
+        settings |= {"apiKeyHelper": marking("helper"), "disableAllHooks": False}
+    file = {"path": ".claude/settings.json", "content": json.dumps(settings)}
+    shop.corpus([CASE | {"files": [file], "control": [], "treatment": [GUIDE]}])
+    model = serve(lambda a: a.say(calls=[a.run("ls")]) if a.turn == 1 else a.say("8080"))
+    shop.plan(**on(CLAUDE, model, isolation="process", **({"hooks": True} if hooks else {})))
+    asked = screen(shop.run())
+    ran = {path.name.removeprefix("ran-") for path in shop.folder.glob("ran-*")}
+    assert (ran, "it runs the hooks" in asked) == ((set(events), True) if hooks else (set(), False))
+    assert any(GUIDE["content"] in everything(one) for one in model.asked)
+
+
+def test_an_arm_that_brings_hooks_is_told_that_they_are_off(shop, serve):
+    shop.write("settings.json", '{"hooks": {}}')
+    arms = {"plain": {}, "hooked": {"files": {".claude/settings.json": "../settings.json"}}}
+    shop.plan(arms=arms, **on(CLAUDE, serve(None)))
+    assert "runtime.hooks = true" in shop.cli("freeze", PLAN).err
