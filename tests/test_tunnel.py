@@ -21,7 +21,7 @@ from support import PLAN, cases, free_port, program, real_cli
 from vendor import Vendor
 
 TOKEN = "sk-ant-oat01-dummy-0123456789abcdef"
-RESET = 1_798_795_784  # 2027-01-01 09:29 UTC
+RESET = (int(time.time()) // 86_400 + 2) * 86_400 + (9 * 60 + 29) * 60  # 09:29 UTC, in two days
 
 
 @pytest.fixture
