@@ -243,13 +243,6 @@ def test_a_room_that_is_only_to_be_read_cannot_be_written(kind):
     assert found == ({"read", "write", "new"} if is_writable else {"read"})
 
 
-def test_a_shared_file_is_rewritten_in_place(kind, tmp_path):
-    (login := tmp_path / "login").write_text("old")
-    with opened(kind, [tmp_path], shared_files=[str(login)]) as session:
-        assert attempts(session, renew=f"read('{login}'); open('{login}', 'w').write('new')")
-    assert login.read_text() == "new"
-
-
 @pytest.fixture
 def outside():
     """A process, a port, two Unix sockets and a service that belong to the test."""

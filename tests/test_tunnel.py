@@ -13,11 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.base.hosts import Host, is_allowed
+from harness.calls.logins import Logins
 from harness.gateway.loopback import Loopback
 from harness.gateway.scripted import ScriptedModel
 from harness.gateway.tunnel import Tunnel
 from scripts import CLAUDE, CODEX, SONNET, everything
-from support import PLAN, cases, free_port, program, real_cli
+from support import PLAN, cases, free_port, program, real_cli, wait_for
 from vendor import Vendor
 
 TOKEN = "sk-ant-oat01-dummy-0123456789abcdef"
@@ -127,14 +128,14 @@ def test_an_agent_reaches_the_allowed_hosts_and_its_grader_none(shop, internet, 
     assert all("Proxy-Authorization: Basic" in head for head in vendor.asked)
 
 
-def on_subscription(shop, cli, vendor, **more):
+def on_subscription(shop, cli, vendor, sandbox=(), **more):
     adapter = cli.partition("-")[0]
     env = dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(vendor.roots))
     model = SONNET if cli == CLAUDE else "gpt-5.5"
     runtime = {"adapter": adapter, "executable": real_cli(cli), "model": model, "env": env}
     if cli == CODEX:  # the scripted model cannot read zstd
         runtime["args"] = ["-c", "features.enable_request_compression=false"]
-    shop.plan(runtime=runtime | {"isolation": "auto"}, kind="study", **more)
+    shop.plan(runtime=runtime | {"isolation": "auto", **dict(sandbox)}, kind="study", **more)
 
 
 def jwt(mark, expires=4_000_000_000):
@@ -162,7 +163,7 @@ class VendorsModel(ScriptedModel):
     """It also answers what a CLI asks its vendor besides."""
 
     def __init__(self, script):
-        self.asked, self.other = [], []
+        self.asked, self.renewals = [], 0
 
         async def recorded(asked):
             self.asked.append(asked)
@@ -172,6 +173,7 @@ class VendorsModel(ScriptedModel):
 
     async def _answer(self, request):
         if request.path == "/oauth/token":
+            self.renewals += 1
             return web.json_response(tokens("new"))
         if request.path.endswith("/accounts/check"):
             account = {"id": "account", "workspace_backend_origin": "https://chatgpt.com"}
@@ -180,7 +182,6 @@ class VendorsModel(ScriptedModel):
         if request.method == "GET" and request.path.endswith("/responses"):
             return web.Response(status=426)  # it then does without a WebSocket
         if not request.path.endswith(("/responses", "/messages")):
-            self.other.append(request.path)
             return web.json_response({}, status=404)
         return await super()._answer(request)
 
@@ -211,8 +212,41 @@ def test_a_login_reaches_its_vendor_alone_and_is_never_stored(shop, internet, cl
     assert ("stale_answers" in seen, "asked before" in seen) == (False, False)
     for secret in (TOKEN, *tokens("old", expires=1).values(), *tokens("new").values()):
         assert secret.encode() not in shop.stored_bytes()
-    # Codex renewed its login in the user's own file, or they would now be logged out.
-    assert ("rt-new" in (shop.home / ".codex/auth.json").read_text()) == (cli == CODEX)
+
+
+@pytest.mark.parametrize("isolation", ["bubblewrap", "landlock", "container"])
+def test_a_login_is_renewed_once_for_all_calls_and_the_user_keeps_it(
+    shop, internet, request, isolation
+):
+    sandbox, login = {"isolation": isolation, "reach": "room"}, shop.home / ".codex/auth.json"
+    with closing(VendorsModel(lambda asked: asked.say("8080"))) as model:
+        vendor = internet(model)
+        log_in(shop, expires=1)
+        shop.corpus(cases(3))
+        if isolation == "container":
+            sandbox["image"] = request.getfixturevalue("image")[0]
+        on_subscription(shop, CODEX, vendor, sandbox, concurrency=3)
+        if isolation == "container":
+            assert shop.problem() == "login-needs-one-call"
+            on_subscription(shop, CODEX, vendor, sandbox)
+        shop.run()
+    assert (model.renewals, "rt-new" in login.read_text()) == (1, True)
+    assert login.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("spoilt", ["", "{}", '{"tokens": {"access_token": "another-one-0123"}}'])
+def test_what_is_no_renewal_never_reaches_the_users_login(shop, spoilt):
+    log_in(shop)
+    before = (original := shop.home / ".codex/auth.json").read_text()
+    with closing(Logins([original], "test")) as logins:
+        copy = logins.by_file[original].copy
+        assert copy.read_text() == before
+        copy.write_text(spoilt)
+        logins.by_file[original].pass_on()
+        assert original.read_text() == before
+        original.write_text(json.dumps({"tokens": tokens("users-own")}))
+        wait_for(lambda: "rt-users-own" in copy.read_text())
+    assert not copy.parent.exists()
 
 
 @pytest.mark.parametrize("cli", [CLAUDE, CODEX])

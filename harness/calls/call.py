@@ -9,7 +9,7 @@ from harness.calls.blame import graded
 from harness.calls.context import CallContext, RunContext
 from harness.calls.endings import unless_the_machine_failed
 from harness.calls.evidence import Evidence
-from harness.calls.launching import access_of, places_of, prepare_launch
+from harness.calls.launching import access_of, keep_renewed_logins, places_of, prepare_launch
 from harness.calls.probes import probes_for
 from harness.calls.regrading import graded_from_storage
 from harness.calls.spec import CallControl, CallInProgress, CallSpec, Coordinator
@@ -66,6 +66,7 @@ def _observe(context: CallContext, sessions: ExitStack) -> Observation:
     call.control.await_release()
     probes = probes_for(context, evidence)
     seen, ran = AgentRun(context, evidence, probes).observe(session, launch, places)
+    keep_renewed_logins(context, session)
     if around.built and around.has_fixed_paths:  # every call shares it
         around.built.verify_env()
 

@@ -13,6 +13,7 @@ from harness.agents import agent_named, every_agent, instruction_files
 from harness.agents.base import Task
 from harness.agents.evidence.context import private_texts
 from harness.base.paths import user_home
+from harness.calls.logins import Login, Logins
 from harness.calls.network import Tunnels, WayOut
 from harness.calls.spec import CallInProgress
 from harness.grading.base import Grader, GraderTask
@@ -21,7 +22,7 @@ from harness.integrity.layout import Layout
 from harness.pins.collecting import PinSet
 from harness.pins.launches import task_of
 from harness.pins.runtimes import PinnedRuntime
-from harness.pins.secrets import scrubber_of, signing_secrets
+from harness.pins.secrets import login_files, scrubber_of, signing_secrets
 from harness.records.lock import Lock
 from harness.records.statements import Approval
 from harness.rooms.folders import CallFolders
@@ -77,9 +78,15 @@ class RunContext:
         own_keys = {arm.provider.key_env for arm in lock.arms.values() if arm.provider}
         self.environ = {n: v for n, v in environ.items() if n != judges_key or n in own_keys}
         credentials = [found for runtime in runtimes.values() for found in runtime.credentials]
-        self.scrubber = scrubber_of(lock, [*credentials, *signing_secrets(signing_key)], environ)
+        secrets = [*credentials, *signing_secrets(signing_key)]
+        isolated = (task_of(lock, n) for n, arm in lock.arms.items() if arm.runtime.is_isolated)
         self.gateway: Gateway | None = None
         with ExitStack() as held:
+            self.logins = held.enter_context(
+                closing(Logins(login_files(isolated, environ), marker))
+            )
+            copies = [login.copy for login in self.logins.by_file.values()]
+            self.scrubber = scrubber_of(lock, secrets, environ, copies)
             self.workspace = held.enter_context(
                 closing(Workspace(marker, self.scrubber, instruction_files()))
             )
@@ -146,12 +153,15 @@ class CallContext:
         return self.run.tunnels.way_out(self.arm, terms, self.pinned.env, in_image=in_image)
 
     @cached_property
-    def login(self) -> Mapping[str, Path]:
-        """The user's files that hold the agent's login, by where its own home is to show them."""
+    def logins(self) -> dict[str, Login]:
+        """Those that an isolated agent uses, by the path at which its own home shows each."""
         if not self.arm.runtime.is_isolated:
             return {}
-        files = self.agent.login_files(self.task, self.pinned.user_config)
-        return {f"{self.home}/{n}": path.resolve() for n, path in files.items() if path.is_file()}
+        files, known = (
+            self.agent.login_files(self.task, self.pinned.user_config),
+            self.run.logins.by_file,
+        )
+        return {f"{self.home}/{name}": known[path] for name, path in files.items() if path in known}
 
     def make_room(self) -> Room | None:
         """None for a call that works in the project's own folder."""

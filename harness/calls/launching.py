@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from harness.agents.base import Launch, Places
+from harness.base import ceilings
 from harness.calls.context import CallContext
 from harness.pins.launches import call_variables, whole_launch
 from harness.processes.capture import last_line
@@ -47,10 +48,10 @@ def access_of(context: CallContext) -> Access:
     services = list(way_out.services)
     if gateway and context.arm.provider and not runtime.has_network:
         services.insert(0, Service(*gateway.for_sandbox()))
+    shared = () if context.site.sandbox.has_image else context.logins.values()
     return Access(
         readable=[*_readable(context), *way_out.readable],
-        shared_files=list(map(str, context.login.values())),
-        writable=(context.tmp, context.home),
+        writable=(context.tmp, context.home, *(str(login.copy.parent) for login in shared)),
         writes_room=runtime.access == "write",
         builds=context.pinned.builds,
         services=services,
@@ -72,15 +73,30 @@ def prepare_launch(context: CallContext, places: Places) -> Launch:
         os.makedirs(folder, exist_ok=True)
     for path, text in files.items():
         write_new(path, [os.fsencode(text)], executable=text.startswith("#!"))
-    for link, login in context.login.items():
-        os.symlink(login, link)
+    _show_logins(context)
     return evolve(launch, env={**launch.env, **context.way_out.env})
+
+
+def keep_renewed_logins(context: CallContext, session: Session) -> None:
+    if context.site.sandbox.has_image:
+        for path, login in context.logins.items():
+            login.offer(session.read(path, ceilings.TOKEN_BYTES) or "")
 
 
 def last_words_of(server: str, context: CallContext, session: Session) -> str:
     """The last line that an MCP server wrote on stderr."""
     log = session.read(_log_of(server, context), _LOG_BYTES) or ""
     return last_line(log.encode(errors="replace"))
+
+
+def _show_logins(context: CallContext) -> None:
+    for path, login in context.logins.items():
+        if context.site.sandbox.has_image:  # a container shares no folder with this machine
+            write_new(path, [login.text().encode()])
+            continue
+        os.symlink(login.copy, path)
+        for name in context.agent.facts.login_locks:
+            os.symlink(login.copy.with_name(name), f"{os.path.dirname(path)}/{name}")
 
 
 def _readable(context: CallContext) -> list[str]:

@@ -1,6 +1,7 @@
-"""Scrubbing the tokens of a login that its CLI may renew in the middle of a call."""
+"""Reading a login's file, and scrubbing tokens that its CLI may renew in the middle of a call."""
 
 import json
+import os
 import re
 import threading
 from collections.abc import Iterable, Iterator
@@ -9,19 +10,40 @@ from pathlib import Path
 
 from harness.base import ceilings
 from harness.base.scrub import Scrubber
-from harness.pins.hashing import stamp_of
 
 _OF_A_SECRET = re.compile(r"(?:token|key|secret)s?$", re.IGNORECASE)
 # An agent can write to the file, and could have short words scrubbed from every answer.
 _SHORTEST = 12
 
 
+def read_login(path: Path) -> bytes:
+    """Empty if there is none. An agent could have swapped the file for a link or a pipe."""
+    with suppress(OSError), open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return file.read(ceilings.TOKEN_BYTES) or b""
+    return b""
+
+
+def secrets_in(data: bytes) -> dict[str, str]:
+    """The tokens of a login in JSON, by their names."""
+    with suppress(ValueError, RecursionError):
+        return dict(_secrets(json.loads(data), ""))
+    return {}
+
+
+def _secrets(value: object, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _secrets(inner, f"{name}.{key}")
+    elif isinstance(value, str) and _OF_A_SECRET.search(name) and len(value) >= _SHORTEST:
+        yield name, value
+
+
 class LoginScrubber(Scrubber):
-    """It looks at the files before each use, and forgets no token that they have held."""
+    """It reads the files before each use, and forgets no token that they have held."""
 
     def __init__(self, secrets: Iterable[str], logins: Iterable[Path]) -> None:
         super().__init__(secrets)
-        self._stamps: dict[Path, object] = dict.fromkeys(logins)
+        self._last_read = dict.fromkeys(logins, b"")
         self._guard = threading.Lock()
         self._look()
 
@@ -35,19 +57,7 @@ class LoginScrubber(Scrubber):
 
     def _look(self) -> None:
         with self._guard:
-            for path, before in self._stamps.items():
-                stamp = stamp_of(str(path))
-                if stamp == before:
-                    continue
-                # A file that is only half written is read again the next time.
-                with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-                    self.learn(_secrets_in(json.loads(file.read(ceilings.TOKEN_BYTES))))
-                    self._stamps[path] = stamp
-
-
-def _secrets_in(value: object, name: str = "") -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _secrets_in(inner, key)
-    elif isinstance(value, str) and _OF_A_SECRET.search(name) and len(value) >= _SHORTEST:
-        yield value
+            for path, before in self._last_read.items():
+                if (data := read_login(path)) != before:
+                    self.learn(secrets_in(data).values())
+                    self._last_read[path] = data

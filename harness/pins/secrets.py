@@ -76,6 +76,7 @@ def scrubber_for(
     judge: ModelJudge | None,
     credentials: Iterable[str],
     environ: Mapping[str, str],
+    copies_of_logins: Iterable[Path] = (),
 ) -> Scrubber:
     named = list(_secret_values(tasks, judge, environ).values())
     in_place = any(task.runtime.room == "in-place" for task in tasks)
@@ -83,17 +84,23 @@ def scrubber_for(
     in_addresses = (found for value in passed_on for found in url_credentials(value))
     of_the_user = (*proxy_credentials(environ), *signing_secrets(usual_key_path()))
     secrets = [*named, *credentials, *in_addresses, *of_the_user]
-    logins = [path for task in tasks for path in _login_files(task, environ)]
+    logins = [*map(Path.resolve, login_files(tasks, environ)), *copies_of_logins]
     return LoginScrubber(secrets, logins) if logins else Scrubber(secrets)
 
 
-def _login_files(task: Task, environ: Mapping[str, str]) -> Iterable[Path]:
-    agent = agent_named(task.runtime.adapter)
-    return agent.login_files(task, agent.user_config(environ)).values()
+def login_files(tasks: Iterable[Task], environ: Mapping[str, str]) -> Iterator[Path]:
+    for task in tasks:
+        agent = agent_named(task.runtime.adapter)
+        yield from agent.login_files(task, agent.user_config(environ)).values()
 
 
-def scrubber_of(lock: Lock, credentials: Iterable[str], environ: Mapping[str, str]) -> Scrubber:
-    return scrubber_for(_tasks(lock), lock.judge, credentials, environ)
+def scrubber_of(
+    lock: Lock,
+    credentials: Iterable[str],
+    environ: Mapping[str, str],
+    copies_of_logins: Iterable[Path] = (),
+) -> Scrubber:
+    return scrubber_for(_tasks(lock), lock.judge, credentials, environ, copies_of_logins)
 
 
 def leaked_secret(lock: Lock, inputs: Inputs, environ: Mapping[str, str]) -> str | None:

@@ -12,6 +12,7 @@ from harness.pins.cases import Inputs, corpus_arms
 from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
 from harness.records.lock import Lock, Tree
+from harness.sandbox.kinds import sandbox_named
 
 
 def problems(lock: Lock) -> Iterator[Problem]:
@@ -44,6 +45,10 @@ def _without_a_gateway(lock: Lock, name: str, who: str) -> Iterator[Problem]:
     if agent.facts.needs_gateway:
         message = f"{who} needs a [provider] with its url; add one"
         yield Problem("provider-missing", "provider", message)
+    has_login_file = agent.login_files(task_of(lock, name), Path())
+    if has_login_file and lock.concurrency > 1 and sandbox_named(arm.runtime.isolation).has_image:
+        fault = f"two containers of {who} could each renew its login, which would log you out"
+        yield Problem("login-needs-one-call", "concurrency", f"{fault}; use 1, or add [provider]")
     if "usage" in arm.unseen and (limits.metered or limits.tokens_per_call):
         fix = 'add [provider], or use tokens = "unmetered" and usd = "unpriced"'
         yield Problem("usage-unseen", "limits.tokens", f"{who} reports no usage; {fix}")

@@ -97,7 +97,7 @@ class _OnlyShown(WrappedSession):
     def _own_folders(self) -> Iterator[str]:
         around, access = self.around, self.access
         sockets = (service.socket for service in access.services)
-        for path in (*sockets, *access.writable, *access.shared_files):
+        for path in (*sockets, *access.writable):
             yield from ("--bind", path, path)
         bind_room = "--bind" if access.writes_room else "--ro-bind"
         yield from (bind_room, around.room_here, around.room)

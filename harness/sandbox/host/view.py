@@ -53,7 +53,7 @@ def view_of(session: Session, system: View) -> View:
     readable = [*programs_for(session), start.__file__]
     if around.built:  # a compiled file may name the folder in which it was built
         readable.append(around.built.env)
-    writable = [*access.writable, *access.shared_files]
+    writable = list(access.writable)
     if sees_machine:
         writable.append(around.folder)
     elif access.writes_room:
