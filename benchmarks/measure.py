@@ -23,7 +23,7 @@ from harness.runner.sources import ThisMachine
 from harness.store import journal
 from large_reports import large_reports
 from real_sizes import large_room, many_commits, repository_calls
-from small_cases import study
+from small_cases import CAT, study
 from timing import HARNESS, PLAN, Line, medians, run, timed
 
 HERE = Path(__file__).parent.resolve()
@@ -34,7 +34,7 @@ def trials() -> Iterator[Line]:
     corpus = study(1000) / "corpus/c.json"
     ours, keeping, bare = medians(
         lambda: run(study(1000))[0],
-        lambda: run(study(1000, keep={}))[0],
+        lambda: run(study(1000, CAT | {"isolation": "auto"}, keep={}))[0],
         lambda: timed(sys.executable, HERE / "bare_loop.py", corpus, "rows")[0],
     )
     yield Line(
@@ -51,7 +51,7 @@ def trials() -> Iterator[Line]:
         inspect >= 5 * ours,
     )
     yield Line(
-        "the same, with steps and files kept",
+        "the same, with every default",
         f"{keeping:.2f} s; {keeping / inspect:.0%} of Inspect's",
         "at most half",
         keeping <= inspect / 2,

@@ -11,11 +11,13 @@ import tomlkit
 from harness import Project
 from timing import PLAN
 
+CAT = {"adapter": "command", "executable": "/bin/cat", "args": ["a.txt"]}
 
-def study(cases: int, runtime: dict[str, Any] | None = None, **changes: Any) -> Path:
+
+def study(cases: int, runtime: dict[str, Any] = CAT, **changes: Any) -> Path:
     """An approved plan whose cases each have a prompt and a 1 KB file of their own.
 
-    Like its baselines it keeps no steps or files, unless it is given a `keep`.
+    Like its baselines it has no isolation and keeps no steps or files, unless it is told to.
     """
     root = Path(tempfile.mkdtemp(dir="."))
     project = Project(root)
@@ -36,7 +38,7 @@ def study(cases: int, runtime: dict[str, Any] | None = None, **changes: Any) -> 
         "run_id": "r",
         "kind": "study",
         "corpus": "../corpus/c.json",
-        "runtime": runtime or {"adapter": "command", "executable": "/bin/cat", "args": ["a.txt"]},
+        "runtime": {"isolation": "process"} | runtime,
         "keep": {"transcripts": False, "room": False},
         "limits": limits | {"tokens": "unmetered", "usd": "unpriced"},
     }

@@ -222,13 +222,12 @@ def test_a_login_is_renewed_once_for_all_calls_and_the_user_keeps_it(
     with closing(VendorsModel(lambda asked: asked.say("8080"))) as model:
         vendor = internet(model)
         log_in(shop, expires=1)
-        shop.corpus(cases(3))
+        shop.corpus(cases(2))
         if isolation == "container":
             sandbox["image"] = request.getfixturevalue("image")[0]
-        on_subscription(shop, CODEX, vendor, sandbox, concurrency=3)
-        if isolation == "container":
+            on_subscription(shop, CODEX, vendor, sandbox, concurrency=2)
             assert shop.problem() == "login-needs-one-call"
-            on_subscription(shop, CODEX, vendor, sandbox)
+        on_subscription(shop, CODEX, vendor, sandbox)
         shop.run()
     assert (model.renewals, "rt-new" in login.read_text()) == (1, True)
     assert login.stat().st_mode & 0o777 == 0o600

@@ -251,8 +251,6 @@ class AgentFacts:
     own_sandbox: str | None = None
     # What it must reach to work on its vendor's login, and to renew that.
     vendor_hosts: tuple[str, ...] = ()
-    # The files beside its login that it locks to renew that, and which calls must therefore share.
-    login_locks: tuple[str, ...] = ()
     # By system: where an administrator's settings for it lie. `{user}` is the user's name.
     managed: Mapping[str, tuple[str, ...]] = Factory(dict)
     # The files of a room that can name hooks, which it runs only if the plan asks for them.

@@ -78,7 +78,6 @@ class Codex(Agent):
             *("chatgpt.com:443", "api.openai.com:443"),
             *("auth.openai.com:443", "auth.api.openai.org:443"),
         ),
-        login_locks=("auth.lock",),
         managed={
             "linux": ("/etc/codex",),
             "darwin": ("/etc/codex", *managed_preferences("com.openai.codex")),

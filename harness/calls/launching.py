@@ -93,10 +93,8 @@ def _show_logins(context: CallContext) -> None:
     for path, login in context.logins.items():
         if context.site.sandbox.has_image:  # a container shares no folder with this machine
             write_new(path, [login.text().encode()])
-            continue
-        os.symlink(login.copy, path)
-        for name in context.agent.facts.login_locks:
-            os.symlink(login.copy.with_name(name), f"{os.path.dirname(path)}/{name}")
+        else:
+            os.symlink(login.copy, path)
 
 
 def _readable(context: CallContext) -> list[str]:
