@@ -14,6 +14,7 @@ from manual import DOCS, OPENAI, add_to_plan, blocks, example, follow, start_afr
 from repositories import Link, Repository, installing_pytest, offer_pytest_to_pip
 from scripts import CLAUDE, CODEX, everything, on
 from support import FEW_REPEATS, lines, merged, program, python_with_pytest, real_cli, replace_in
+from unprivileged import without_user_namespaces
 
 APP_PLAN = "plans/app.toml"
 NOTHING = "nothing-imported"
@@ -40,8 +41,10 @@ def edit_plan(shop, **changes):
     shop.write(APP_PLAN, tomlkit.dumps(merged(plan, changes)))
 
 
-def test_the_manuals_study_of_a_guide_runs_as_it_is_shown(shop, serve):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+def test_the_manuals_study_of_a_guide_runs_as_it_is_shown(shop, serve, sandbox):
     program("bwrap")
+    under = without_user_namespaces() if sandbox == "landlock" else ()
     page, guide = DOCS / "test-a-guide.md", "Look for a wrong sign first."
     app = Repository(shop)
     app.commit({"src/calc.py": ADD.format("-"), "tests/test_calc.py": TESTS, "logo.png": b"\0\xff"})
@@ -63,14 +66,15 @@ def test_the_manuals_study_of_a_guide_runs_as_it_is_shown(shop, serve):
     model = serve(script)
     offer_pytest_to_pip(shop)
     start_afresh(shop, with_clis=True)
-    said = follow(shop, example(page), edit)
+    said = follow(shop, example(page), edit, under)
+    assert f"{sandbox}: only its room" in " ".join(said["run"].text.split())
     assert "the agent can run the tests" in said["rehearse"].out
     assert "Mend addition" in said["show"].out
     assert (shop.root / "reports/app-01/report.html").exists()
     shop.cli("verify", "reports/app-01.tar.gz")
 
     edit_plan(shop, run_id="claude", repeats=1, **on(CLAUDE, model))
-    shop.run(plan=APP_PLAN)
+    shop.run(plan=APP_PLAN, under=under)
     for run in ("app-01", "claude"):
         seen = {(row["arm"], row["verdict"], row["needs_review"]) for row in shop.rows(run)}
         assert seen == {("control", "wrong", False), ("treatment", "correct", False)}

@@ -76,16 +76,21 @@ def test_every_sandbox_is_among_them():
 def kind(request):
     """A sandbox, and the environment to open it in."""
     with ExitStack() as stack:
-        (isolation, reach, is_live, version), image = KINDS[request.param], None
-        if isolation == "container":
-            image = f"localhost/harness-test-{os.urandom(4).hex()}"
-            stack.callback(podman, "rmi", "--force", import_image(image, os.urandom(4)))
+        isolation, reach, is_live, version = KINDS[request.param]
+        runtime = Conditions(adapter="command", isolation=isolation, reach=reach)
+        if isolation == "container" and (image := os.environ.get("HARNESS_TEST_DOCKER_IMAGE")):
+            runtime = evolve(runtime, image=image, engine="docker")
+        elif isolation == "container":
+            runtime = evolve(runtime, image=f"localhost/harness-test-{os.urandom(4).hex()}")
+            stack.callback(podman, "rmi", "--force", import_image(runtime.image, os.urandom(4)))
         if version:
             stack.enter_context(patch.object(landlock, "_NEWEST", version))
-        runtime = Conditions(adapter="command", isolation=isolation, reach=reach, image=image)
         sandbox = find_sandbox(runtime)
         for problem in sandbox.problems():
             lacking(problem.message)
+        for problem in starting_problems([sandbox]):
+            if problem.code == "sandbox-cannot-start":  # as where user namespaces are forbidden
+                lacking(problem.message)
         live = Live() if is_live else None
         yield sandbox, Environment(name="e", live=live, workdir="/work" if live else None)
 
