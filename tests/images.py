@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 from support import ROOT, lacking, program
 
 DEBIAN = ROOT / ".tools/debian"
@@ -27,6 +29,16 @@ def podman(*arguments, data=None):
     return subprocess.run(
         [program("podman"), *arguments], input=data, capture_output=True, check=True
     ).stdout.decode()
+
+
+@pytest.fixture
+def no_volumes_left(shop):
+    """Each build of an environment is new, so its volume would stay in Podman for ever."""
+    yield
+    for note in shop.folder.glob("*/.local/share/harness/volumes/*.json"):
+        filled = json.loads(note.read_bytes())
+        if filled["engine"] == "podman" and filled["title"].startswith("environment"):
+            podman("volume", "rm", "--force", filled["name"], f"{filled['name']}-whole")
 
 
 def import_image(name, note=b"", libraries_of=()):

@@ -5,16 +5,18 @@ import hashlib
 import io
 import json
 import os
+import platform
 import shutil
 import tarfile
 
 import pytest
 
-from images import podman, registry_of
+from images import no_volumes_left, podman, registry_of
 from outliving import MIXED, builds, lose_the_store, regraded, study, verdicts
 from repositories import shell_agent
 from support import PLAN, cases, program, wait_for
 
+pytestmark = pytest.mark.usefixtures(no_volumes_left.__name__)
 CONTAINER = {"isolation": "container", "engine": "podman"}
 
 
@@ -75,7 +77,8 @@ def test_a_stranger_regrades_and_rescores_an_archive_to_the_same_verdicts(shop, 
     result, detail = regraded(shop, run=archive)
     assert (result, "2 graders run again" in detail, "rebuilt" in detail) == ("pass", True, False)
     pruned = shop.cli("prune", "--yes", "--json").json["items"]
-    assert [item["state"] for item in pruned] == ["removed"] * (2 if kind == "image" else 1)
+    states = [item["state"] for item in pruned if item["kind"] != "volume"]
+    assert states == ["removed"] * (2 if kind == "image" else 1)
     assert shop.cli("rescore", archive, "--yes", "--as", "r2", "--json").json["changes"] == []
     assert (verdicts(shop, "r2"), regraded(shop, run="runs/r2")[0]) == (MIXED, "pass")
 
@@ -192,13 +195,17 @@ def test_a_run_in_live_containers_resumes_in_a_rebuilt_image(shop, system):
 
 def test_an_image_has_one_digest_whatever_id_docker_gives_it(shop):
     config, own_id = b'{"rootfs": {"diff_ids": []}}', "d" * 64
+    processor = platform.machine()
     with tarfile.open(shop.folder / "saved.tar", "w") as tar:
         for name, data in (("manifest.json", b'[{"Config": "c", "Layers": []}]'), ("c", config)):
             tar.add(shop.write(f"saved/{name}", data), name)
     stand_in = f"""#!/bin/sh
         case "$*" in
+            "image inspect -- "{own_id}) echo '[{{"Size": 1, "Architecture": "{processor}"}}]';;
             "image inspect"*" any"|"image inspect"*{own_id}|"image ls"*) echo sha256:{own_id};;
-            info*) echo "$STORE";;
+            info*) echo '{{"Name": "", "NCPU": 1, "DockerRootDir": "", "DriverStatus": "'$STORE'"}}';;
+            volume*|import*|create*|start*) ;;
+            cp*) cat > /dev/null;;
             save*) cp {shop.folder}/saved.tar $3;;
             run*) echo "$@" > {shop.folder}/ran;;
             *) exit 1;;
@@ -207,7 +214,7 @@ def test_an_image_has_one_digest_whatever_id_docker_gives_it(shop):
     docker = shop.write("bin/docker", stand_in, executable=True)
     shop.env["PATH"] = f"{docker.parent}:{shop.env['PATH']}"
     shop.plan(runtime={"isolation": "container", "engine": "docker", "image": "any"})
-    containerd = {"STORE": "[[driver-type io.containerd.snapshotter.v1]]"}
+    containerd = {"STORE": "io.containerd.snapshotter.v1"}
     # The first lock holds Docker's own id, as one of release two does.
     for env, digest in (({}, own_id), (containerd, hashlib.sha256(config).hexdigest())):
         shop.cli("freeze", PLAN, env=env)

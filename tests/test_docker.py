@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.processes.platforms import this_platform
 from harness.sandbox.containers.inside import packing
 from images import with_glibc, with_musl
 from outliving import MIXED, regraded, study, verdicts
@@ -73,8 +74,9 @@ def test_claude_code_passes_a_harbor_task_in_a_glibc_image_and_in_a_musl_one(
     assert {row["verdict"] for row in shop.rows()} == {"correct"}
     assert all(row["usage"]["input_tokens"] for row in shop.rows())
     names = {pin["name"] for pin in shop.lock()["pins"] if pin["role"] in ("runtime", "container")}
-    assert {name.rpartition("-")[2] for name in names} >= {"musl"}
-    assert (len(names), volumes(engine)) == (3, filled)
+    here = this_platform()
+    assert names == {f"claude for {here}", f"claude for {here}-musl", f"Python for {here}"}
+    assert volumes(engine) == filled
 
 
 def test_a_cli_of_this_machine_that_cannot_start_in_an_image_blocks_the_run(
@@ -94,8 +96,8 @@ def test_opencode_says_what_a_musl_image_must_add(shop, serve, engine, musl):
     assert ("apk add libstdc++" in shop.run(expect=3).err, model.asked) == (True, [])
 
 
-def test_a_set_up_a_grader_and_a_regrade_work_on_a_room_and_after_a_prune(shop, engine, musl):
-    study(shop, IN_DOCKER, image=musl, workdir="/app")
+def test_a_set_up_a_grader_and_a_regrade_work_on_a_room_and_after_a_prune(shop, engine):
+    study(shop, IN_DOCKER, image=engine.image(with_musl(), "USER dev"), workdir="/app")
     assert (verdicts(shop), regraded(shop)[0]) == (MIXED, "pass")
 
     def stored():

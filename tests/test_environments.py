@@ -7,11 +7,12 @@ import venv
 import pytest
 
 from harness import InputError, Project
-from images import import_image
+from images import import_image, no_volumes_left
 from repositories import Repository, installing_pytest, shell_agent
 from scripts import CLAUDE, CODEX, OLD_CODEX, everything, on
 from support import CASE, FEW_REPEATS, PLAN, PYTHON, program, real_cli
 
+pytestmark = pytest.mark.usefixtures(no_volumes_left.__name__)
 SET_UP = [
     "mkdir -p $HARNESS_ENV/bin deps/empty",
     'echo "#!/bin/sh\ncat $HARNESS_ENV/word" > $HARNESS_ENV/bin/say',

@@ -242,6 +242,9 @@ def test_the_manuals_harbor_benchmark_runs_as_it_is_shown(shop, system):
     start_afresh(shop, with_clis=True)
     imports, builds, *prepares, runs, reports = example(DOCS / "benchmarks.md")
     follow(shop, [imports, builds])
+    # The registry cannot be reached from the namespace below, so the agent is installed first.
+    replace_in(shop.root / "plans/tb.toml", 'install = "latest"', 'install = "0.177.3"')
+    shop.cli("freeze", "plans/tb.toml")
     # In a namespace of their own, so that the engine's bridge leads nowhere.
     offline = [ROOT / "scripts/offline"]
     with_model = [sys.executable, ROOT / "tests/with_model.py", "plans/tb.toml", SERVES]

@@ -90,7 +90,11 @@ class Image:
         with closing(Workspace()) as workspace, workspace.launcher() as launcher:
             argv = [str(engine), "pull", "--", with_registry(self.tag)]
             if self.dockerfile:
-                argv = [*build_command(engine), f"--tag={self.tag}", f"--file={self.dockerfile}"]
+                try:
+                    argv = build_command(engine)
+                except OSError as error:
+                    raise InputError(str(error), code="image-not-fetched") from error
+                argv += [f"--tag={self.tag}", f"--file={self.dockerfile}"]
                 argv.append(str(self.context or workspace.scratch))
             ended = launcher.run(Job(argv=argv, env=os.environ, seconds=seconds, grace=5), follow)
         if ended.exit_code != 0 or ended.timed_out:

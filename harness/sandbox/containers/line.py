@@ -92,7 +92,7 @@ class Line:
 
     def _wait(self, remote: "_Job", process: Process, stdout: Sink, stderr: Sink) -> ProcessExit:
         ended = process.wait(stdout, stderr)
-        was_cut_off = not self._channel.is_open and remote.exit_code is None
+        was_cut_off = not self._channel.is_open and not remote.was_released
         self._leave(remote)
         if ended.failure:
             return ended
@@ -149,7 +149,7 @@ class _Job:
     """A job in the container, joined to its stand-in. Its methods run in the channel's thread."""
 
     def __init__(self, channel: Channel, number: int, order: Message, address: str) -> None:
-        self.number, self.was_ordered = number, False
+        self.number, self.was_ordered, self.was_released = number, False, False
         self.exit_code: int | None = None
         self.failure: str | None = None
         self._channel, self._order, self._address = channel, order, address
@@ -221,9 +221,11 @@ class _Job:
 
     def _release_stand_in(self) -> None:
         """It exits only once all that the job wrote is in its pipes."""
-        if self._socket and self.exit_code is not None and not self._open_outputs:
+        has_ended = self.exit_code is not None and not self._open_outputs
+        if self._socket and has_ended and self._channel.is_open:
+            self.was_released = True
             with suppress(OSError):
-                self._socket.send(bytes([self.exit_code]), socket.MSG_DONTWAIT)
+                self._socket.send(bytes([self.exit_code or 0]), socket.MSG_DONTWAIT)
 
 
 class _Patient(io.RawIOBase):

@@ -71,9 +71,10 @@ def environment_cargo(name: str, built: Built) -> Cargo:
     """Its manifest's digest stands for its content, so no file is read to name it."""
 
     def write(stream: IO[bytes]) -> None:
-        built.verify_env()
-        write_tar(_members_of(built.env), stream)
-        built.verify_env()
+        try:
+            write_tar(_members_of(built.env), stream)
+        finally:
+            built.verify_env()
 
     return Cargo(
         title=f"environment {name}",

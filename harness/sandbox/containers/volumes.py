@@ -155,9 +155,11 @@ def _copy_in(engine: Path, place: str, write: Callable[[IO[bytes]], object]) -> 
         watchdog.start()
         try:
             # The engine may stop reading at the tar's last member, or after an error of its own.
-            with suppress(BrokenPipeError), client.stdin:
+            with suppress(BrokenPipeError):
                 write(client.stdin)
         finally:
+            with suppress(BrokenPipeError):
+                client.stdin.close()
             client.wait()
             watchdog.cancel()
         if client.returncode:

@@ -19,7 +19,7 @@ Owner = tuple[int, int]
 
 _PIECE = struct.Struct("!QI")
 _PIECE_BYTES = 1 << 18
-_LONGEST_RECORD = 1 << 26
+_LONGEST_RECORD = 1 << 27
 # Past what a run stores, and short of what the system can name.
 _DEEPEST, _LONGEST_PATH = 200, 3_100
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY

@@ -89,8 +89,8 @@ class _Holder:
                 self._jobs[number] = launch(order, (stdin, outputs[0], stderr))
         except (OSError, ValueError, StartError) as error:
             channel.tell({"number": number, "failure": str(error)})
-        else:
-            channel.tell({"number": number, "started": True})
+            channel.drop(number)
+            channel.drop(number + 2)
 
     def _reap(self) -> None:
         """Collect the dead, among whom are all orphans."""
