@@ -40,10 +40,6 @@ class Volume(NamedTuple):
     has_files: bool = False
 
 
-def installed(*names: str) -> list[Path]:
-    return [Path(path) for path in map(shutil.which, names) if path]
-
-
 @cache
 def engine_facts(engine: Path) -> EngineFacts:
     """Raises `OSError` if the engine does not answer."""
@@ -128,15 +124,21 @@ def limit_options(
         options.append(f"--cpus={min(cpus, facts.processors)}")
     if "pids" in facts.limits:
         options.append(f"--pids-limit={processes}")
-    # Docker would count this over all of the user's processes on its machine.
-    if engine.name != "docker":
+    if takes_ulimits(engine):
         options.append(f"--ulimit=nproc={processes}:{processes}")
     return options
 
 
+def takes_ulimits(engine: Path) -> bool:
+    """Podman would ask for more than some machines allow, and only this machine's are known.
+
+    Docker would count a limit on processes over all of the user's own.
+    """
+    return engine.name != "docker" and engine_facts(engine).is_here
+
+
 def file_limit(engine: Path) -> list[str]:
-    """Podman would ask for more than some machines allow."""
-    if engine.name == "docker" or not engine_facts(engine).is_here:
+    if not takes_ulimits(engine):
         return []
     most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], _MOST_FILES)
     return [f"--ulimit=nofile={most}:{most}"]
@@ -145,7 +147,9 @@ def file_limit(engine: Path) -> list[str]:
 def build_command(engine: Path) -> list[str]:
     argv = [str(engine), "build", "--network=host", "--force-rm", *file_limit(engine)]
     if engine.name != "docker":  # Podman's own format has no place for a Dockerfile's SHELL
-        argv += ["--format=docker", "--ulimit=nproc=8192:8192", *_runtime(engine)]
+        argv += ["--format=docker", *_runtime(engine)]
+    if takes_ulimits(engine):
+        argv.append("--ulimit=nproc=8192:8192")
     return argv
 
 

@@ -28,6 +28,14 @@ from harness.sandbox.containers.line import Line
 from harness.sandbox.containers.volumes import volume_with, were_removed
 
 _SECONDS_TO_END = 60
+# This shell outlives a harness that is killed, and so still cleans up. No one waits for the volume
+# to go, since that takes as long as deleting the room's files.
+_RUN_AND_REMOVE = """
+"$@"; status=$?
+exec > /dev/null 2>&1; rm -f oom; cd /; rmdir "$OLDPWD"
+[ $status = 0 ] || {removal}
+{last} &
+"""
 
 
 class TooMuchError(SandboxError):
@@ -240,16 +248,14 @@ class Running:
         argv += ["none" if setting.is_confined else "usual", *map(str, ports)]
         removal = shlex.join([*engines.removal(engine), name])
         last = shlex.join([*engines.volume_removal(engine), name]) if own else ":"
+        script = _RUN_AND_REMOVE.format(removal=removal, last=last)
         with (
-            # Podman leaves a file where it was started when memory runs out.
+            # Podman leaves the file `oom` where it was started when memory runs out.
             tempfile.TemporaryDirectory(prefix=f"harness-{self.launcher.marker}-") as folder,
             tempfile.TemporaryFile() as said,
         ):
-            # This shell outlives a harness that is killed, and so still removes the volume.
-            script = f'"$@"; was=$?; exec > /dev/null 2>&1; [ $was = 0 ] || {removal}; {last}'
-            client, self._line = _connect(
-                ["/bin/sh", "-c", script, "sh", *argv], folder, said, ports
-            )
+            shell = ["/bin/sh", "-c", script, "sh", *argv]
+            client, self._line = _connect(shell, folder, said, ports)
             is_ready = False
             try:
                 if not (is_ready := self._line.await_start(self._limit())):

@@ -14,7 +14,7 @@ from harness.records.lock import Environment
 from harness.records.plan import Conditions
 from harness.records.statements import Pin
 from harness.rooms.environments import Surroundings
-from harness.sandbox.base import Access, Sandbox, Session, Site
+from harness.sandbox.base import Access, Sandbox, Session, Site, not_installed, on_path
 from harness.sandbox.containers import engines
 from harness.sandbox.containers.images import (
     ImageKind,
@@ -32,16 +32,13 @@ _ENGINES = ("podman", "docker")
 
 @frozen(kw_only=True)
 class Container(Sandbox):
-    description = (
-        "container: only its image, its room and its pinned programs; no network but the gateway"
-    )
     has_image = True
 
     @classmethod
     def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
         """The engine is the first that has the runtime's image, or else an environment's."""
         found, wanted = (
-            engines.installed(*_choices(runtime)),
+            on_path(*_choices(runtime)),
             runtime.image or next(iter(images), ""),
         )
         for engine in found:
@@ -54,14 +51,12 @@ class Container(Sandbox):
 
     @classmethod
     def clean_up(cls, run_marker: str) -> None:
-        for engine in engines.installed(*_ENGINES):
+        for engine in on_path(*_ENGINES):
             engines.remove_containers(engine, run_marker)
 
     def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
         if self.program is None:
-            names = " or ".join(_choices(self.runtime))
-            message = f"container needs {names} on PATH; install it"
-            yield Problem("sandbox-not-installed", "isolation", message)
+            yield not_installed("container", *_choices(self.runtime))
         elif terms and terms.image and not image_id(self.program, terms.image):
             message = f"{self.program.name} has no image {terms.image[:12]}"
             yield Problem("image-missing", "image", message)
@@ -83,7 +78,7 @@ class Container(Sandbox):
         keys = {"memory": "memory_mb"}
         if cpus:
             keys["cpu"] = "cpus"
-        if self.program.name == "docker":  # Podman has a second way to limit them
+        if not engines.takes_ulimits(self.program):  # which is a second way to limit them
             keys["pids"] = "processes"
         if lacking := [key for limit, key in keys.items() if limit not in facts.limits]:
             message = (

@@ -23,6 +23,7 @@ from harness.base import ceilings
 from harness.base.disk import is_locked
 from harness.base.errors import EvidenceError
 from harness.records.codec import decode, encode
+from harness.sandbox.base import on_path
 from harness.sandbox.containers import engines
 from harness.sandbox.containers.engines import Volume, ask, do
 from harness.sandbox.containers.notes import folder_of, note
@@ -178,7 +179,7 @@ def filled_volumes(data: Path) -> Iterator[tuple[Path, Filled, bool]]:
     for path in sorted((data / _NOTES).glob("*.json")):
         with suppress(OSError, EvidenceError):  # as when its engine is not running
             filled = decode(Filled, path.read_bytes(), path.name)
-            for engine in engines.installed(filled.engine):
+            for engine in on_path(filled.engine):
                 if engine not in names:
                     names[engine] = _labelled(engine)
                 is_whole = filled.name + _WHOLE in names[engine]

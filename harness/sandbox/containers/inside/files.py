@@ -19,6 +19,8 @@ Owner = tuple[int, int]
 
 _PIECE = struct.Struct("!QI")
 _PIECE_BYTES = 1 << 18
+# A file system that compresses makes a small file look as if it had holes.
+_WORTH_SKIPPING = 1 << 20
 _LONGEST_RECORD = 1 << 27
 # Past what a run stores, and short of what the system can name.
 _DEEPEST, _LONGEST_PATH = 200, 3_100
@@ -129,7 +131,7 @@ def _send_file(stream: BufferedIOBase, path: str, record: object, status: os.sta
 
 def _extents(descriptor: int, status: os.stat_result) -> Iterator[tuple[int, int]]:
     """The parts of a file that are no holes, since a sparse file can have any size."""
-    if status.st_blocks * 512 >= status.st_size:
+    if status.st_size - status.st_blocks * 512 < _WORTH_SKIPPING:
         yield 0, status.st_size
         return
     end = 0
@@ -152,7 +154,7 @@ class Receiver:
     def __init__(
         self, top: str, owner: Owner | None = None, files: float = 1e18, size: float = 1e18
     ) -> None:
-        self._top, self._owner = top, owner
+        self._top, self._owner = top, None if owner == (os.geteuid(), os.getegid()) else owner
         self._files_left, self._bytes_left = files, size
         self._folders: dict[str, tuple[int, int]] = {}
         # The folder that was opened last, since a folder's entries come together.

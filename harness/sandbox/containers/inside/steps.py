@@ -11,10 +11,9 @@ import socket
 import stat
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase, BufferedRWPair
-from operator import attrgetter
 
 from . import files
 from .channel import Message
@@ -29,8 +28,10 @@ _NOBODY = (65534, 65534)
 # By the container's own clock, since the harness's may be another machine's.
 _STARTED_NS = time.time_ns()
 
-# By folder: how each of its paths stood when the harness last saw it.
-_seen: dict[str, dict[str, os.stat_result]] = {}
+# By folder: how each of its paths stood when the harness last saw it, and which of them were files
+# or links. These count against the container's memory, so they are kept small.
+_stamps: dict[str, dict[str, int]] = {}
+_files: dict[str, set[str]] = {}
 
 
 def take_step(connection: socket.socket) -> None:
@@ -119,24 +120,27 @@ def _lend_python(script: str, launcher: str) -> None:
             file.write(os.fsencode(" ".join((f"#!{launcher}", *words))) + b"\n" + rest)
 
 
-def _differs(before: os.stat_result | None, now: os.stat_result) -> bool:
-    stamp = attrgetter("st_ino", "st_ctime_ns", "st_mtime_ns", "st_size")
-    return before is None or stamp(before) != stamp(now)
+def _look_again(top: str, listed: Iterable[files.Listed]) -> Iterator[files.Listed]:
+    """Each folder, and whatever else has changed since the last look."""
+    before, stamps, present = _stamps.get(top, {}), {}, set()
+    for path, status in listed:
+        stamps[path] = hash((status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size))
+        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            present.add(path)
+        if stat.S_ISDIR(status.st_mode) or stamps[path] != before.get(path):
+            yield path, status
+    _stamps[top], _files[top] = stamps, present
 
 
-def _files_among(listed: dict[str, os.stat_result]) -> set[str]:
-    kinds = (stat.S_IFREG, stat.S_IFLNK)
-    return {path for path, status in listed.items() if stat.S_IFMT(status.st_mode) in kinds}
-
-
-def _listing(top: str) -> dict[str, os.stat_result]:
+def _listing(top: str) -> Iterator[files.Listed]:
     """The root folder is listed without what is mounted in it."""
-    return dict(files.listing(top, os.stat("/").st_dev if top == "/" else None))
+    return files.listing(top, os.stat("/").st_dev if top == "/" else None)
 
 
 def _note(order: Message, stream: BufferedIOBase) -> None:
     for top in order["folders"]:
-        _seen[top] = _listing(top)
+        for _ in _look_again(top, _listing(top)):
+            pass
     time.sleep(_TICK_SECONDS)
 
 
@@ -163,28 +167,22 @@ def _sweep(order: Message, stream: BufferedIOBase) -> None:
 def _mirror(order: Message, stream: BufferedIOBase) -> None:
     """Send what makes the harness's copy of a folder the same as this one."""
     top = order["folder"]
-    before = _seen[top]
+    before = _stamps[top]
     is_there = os.path.isdir(top) and not os.path.islink(top)
-    now = dict(files.whole(top)) if is_there else {}
-    for path in sorted(before.keys() - now.keys() - {""}, reverse=True):
+    # Every folder is sent, since the harness may have to change one in order to write in it.
+    changed = list(_look_again(top, files.whole(top) if is_there else ()))
+    for path in sorted(before.keys() - _stamps[top].keys() - {""}, reverse=True):
         files.write_record(stream, ["removed", path])
-    # Every folder, since the harness has to change one in order to write in it.
-    changed = [
-        (path, status)
-        for path, status in now.items()
-        if stat.S_ISDIR(status.st_mode) or _differs(before.get(path), status)
-    ]
     files.send(stream, top, changed)
     files.write_record(stream, None)
-    _seen[top] = now
 
 
 def _changes(order: Message, stream: BufferedIOBase) -> None:
     """Send a record of what was removed or does not fit, and then the other changed files."""
     top = order["folder"]
-    before, now = _seen[top], _listing(top)
-    present = _files_among(now)
-    changed = sorted(path for path in present if _differs(before.get(path), now[path]))
+    before = _files[top]
+    now = dict(_look_again(top, _listing(top)))
+    changed = sorted(now.keys() & _files[top])
     kept, left_out, space = list[str](), list[str](), order["bytes"]
     for path in sorted(changed, key=lambda path: (path.count("/"), now[path].st_size)):
         if now[path].st_size <= space and len(kept) < order["files"]:
@@ -192,7 +190,7 @@ def _changes(order: Message, stream: BufferedIOBase) -> None:
             space -= now[path].st_size
         else:
             left_out.append(path)
-    removed = sorted(_files_among(before) - present)[: order["files"]]
+    removed = sorted(before - _files[top])[: order["files"]]
     files.write_record(stream, {"removed": removed, "left_out": left_out[:MOST_LEFT_OUT]})
     files.send(stream, top, ((path, now[path]) for path in sorted(kept)))
     files.write_record(stream, None)
