@@ -196,6 +196,7 @@ def test_a_run_in_live_containers_resumes_in_a_rebuilt_image(shop, system):
 def test_an_image_has_one_digest_whatever_id_docker_gives_it(shop):
     config, own_id = b'{"rootfs": {"diff_ids": []}}', "d" * 64
     processor = platform.machine()
+    info = json.dumps({"Name": "", "NCPU": 1, "DockerRootDir": "", "DriverStatus": "%s"})
     with tarfile.open(shop.folder / "saved.tar", "w") as tar:
         for name, data in (("manifest.json", b'[{"Config": "c", "Layers": []}]'), ("c", config)):
             tar.add(shop.write(f"saved/{name}", data), name)
@@ -203,7 +204,7 @@ def test_an_image_has_one_digest_whatever_id_docker_gives_it(shop):
         case "$*" in
             "image inspect -- "{own_id}) echo '[{{"Size": 1, "Architecture": "{processor}"}}]';;
             "image inspect"*" any"|"image inspect"*{own_id}|"image ls"*) echo sha256:{own_id};;
-            info*) echo '{{"Name": "", "NCPU": 1, "DockerRootDir": "", "DriverStatus": "'$STORE'"}}';;
+            info*) printf '{info}' "$STORE";;
             volume*|import*|create*|start*) ;;
             cp*) cat > /dev/null;;
             save*) cp {shop.folder}/saved.tar $3;;

@@ -1,6 +1,7 @@
 """What passes into and out of a container, which shares nothing with this machine. In Podman."""
 
 import os
+import re
 import socket
 import stat
 import subprocess
@@ -21,7 +22,7 @@ from harness.rooms.making import Recipe, Tree
 from harness.rooms.workspace import Workspace
 from harness.sandbox.base import AGENT, Access, SandboxError, Service
 from harness.sandbox.containers import engines, shown, volumes
-from harness.sandbox.containers.inside import files
+from harness.sandbox.containers.inside import files, packing
 from harness.sandbox.kinds import find_sandbox
 from images import podman
 from repositories import shell_agent
@@ -68,14 +69,15 @@ def described(folder):
         elif stat.S_ISREG(status.st_mode):
             with open(folder / path, "rb") as file:
                 content = status.st_size, status.st_nlink, file.read(100)
-        return status.st_mode, status.st_mtime_ns if status.st_mtime < 2e9 / 2 else None, content
+        return status.st_mode, status.st_mtime_ns if status.st_mtime < 1e9 else None, content
 
     return {path: facts(path, status) for path, status in files.listing(str(folder))}
 
 
 def test_a_room_comes_back_as_the_same_job_leaves_it_on_this_machine(system, tmp_path):
     first = """
-        mkdir -p kept/in gone/deep was-a-folder/x closed; echo 1 > kept/in/same; echo 1 > gone/deep/f
+        mkdir -p kept/in gone/deep was-a-folder/x closed
+        echo 1 > kept/in/same; echo 1 > gone/deep/f
         echo 1 > edited; echo 1 > was-a-file; echo 1 > closed/f; ln -s OUTSIDE was-a-link
         chmod 500 closed; touch -d '2001-02-03 04:05:06' kept/in/same edited
     """
@@ -98,6 +100,13 @@ def test_a_room_comes_back_as_the_same_job_leaves_it_on_this_machine(system, tmp
         assert untouched == [(session.here / "kept/in/same").stat().st_ctime_ns]
         assert (session.here / "sparse").stat().st_blocks == 0
     assert list(outside.iterdir()) == []
+
+
+def test_the_work_of_a_job_that_had_to_be_killed_comes_back(system):
+    with opened(system) as session:
+        ended, _ = run(session, "trap '' INT TERM; echo 1 > work; sleep 60", seconds=1, grace=0.0)
+        assert (ended.timed_out, ended.survivors) == (True, False)
+        assert (session.here / "work").read_text() == "1\n"
 
 
 def test_a_room_that_is_too_large_fails_when_it_is_stored(system, monkeypatch):
@@ -190,7 +199,8 @@ def test_two_services_are_reached_and_a_stalled_connection_holds_up_no_other(sys
                 talk.sendall(data)
                 talk.shutdown(socket.SHUT_WR)
             threading.Thread(target=send).start()
-            print(talk.makefile("rb").read() == data + b"bye", socket.socket().connect_ex(other) > 0)
+            print(talk.makefile("rb").read() == data + b"bye")
+        print(socket.socket().connect_ex(other) > 0)
     """
     with serving(bool) as deaf, serving(echo) as talker, serving(echo) as other:
         ports = [str(one.port) for one in (deaf, talker, other)]
@@ -291,16 +301,25 @@ def _no_pins(*_):
     return ()
 
 
-def test_a_run_whose_lock_pins_no_python_for_its_containers_resumes(shop, system):
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_an_open_run_goes_on_with_another_python_for_its_containers(shop, system, is_pinned):
+    """An older lock pins none. A newer one needs an extension, as after an update of libc."""
     shop.corpus(cases(2))
     runtime = {"isolation": "container", "image": system}
     shell_agent(shop, "sleep 1; echo 8080", runtime, kind="study")
-    shop.constants["sandbox.containers.sandbox.Container.pins"] = _no_pins
+    if is_pinned:
+        fewer_files = re.compile(rf"this\.py|{packing._LEFT_OUT.pattern}")
+        shop.constants["sandbox.containers.inside.packing._LEFT_OUT"] = fewer_files
+    else:
+        shop.constants["sandbox.containers.sandbox.Container.pins"] = _no_pins
     running = shop.start("run", PLAN, "--approve", "--yes")
     wait_for(lambda: shop.journal("calls"))
     running.terminate()
     assert running.wait(60) == 4
-    assert "container" not in [pin["role"] for pin in shop.lock()["pins"]]
+    assert ("container" in [pin["role"] for pin in shop.lock()["pins"]]) == is_pinned
     shop.constants.clear()
+    if is_pinned:
+        assert "--extend" in shop.cli("run", PLAN, "--resume", expect=3).err
+        shop.cli("approve", PLAN, "--extend", "--yes")
     shop.cli("run", PLAN, "--resume")
     assert shop.verify().report.arms["default"].correct == 2

@@ -29,7 +29,7 @@ def engine(docker, shop):  # noqa: F811
     shop.env["PATH"] = docker.path
     yield docker
     assert docker("ps", "--all", "--quiet") == ""
-    assert [name for name in volumes(docker) if not name.startswith("pinned-harness-")] == []
+    volumes(docker)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,13 @@ def musl(docker):  # noqa: F811
 
 
 def volumes(engine):
-    return engine("volume", "ls", "--quiet").split()
+    """The lasting ones, once the volume of every room has gone."""
+
+    def listed():
+        return engine("volume", "ls", "--quiet").split()
+
+    wait_for(lambda: all(name.startswith("pinned-harness-") for name in listed()))
+    return listed()
 
 
 def greeter(asked):
@@ -155,7 +161,16 @@ def test_a_container_has_its_limits_no_host_path_and_no_proxy_and_is_gone_after_
     assert {mount["Type"] for mount in found["Mounts"]} == {"volume"}
     assert "password" not in json.dumps(found)
     running.send_signal(signal.SIGKILL)
-    wait_for(lambda: found["Name"][1:] not in volumes(engine))
+    assert found["Name"][1:] not in volumes(engine)
+
+
+def test_a_job_runs_as_the_images_user_unless_docker_is_on_this_machine(shop, engine):
+    runtime = {"image": engine.image(with_musl(), "USER dev"), **IN_DOCKER}
+    for run_id, expected in (("r1", 1000), ("r2", os.getuid())):
+        shell_agent(shop, "id -u", runtime, run_id=run_id)
+        shop.run()
+        assert int(shop.rows(run_id)[0]["answer"]) == expected
+        shop.constants["sandbox.containers.engines.socket.gethostname"] = "elsewhere".__str__
 
 
 def test_the_network_is_given_and_taken_and_cpus_are_counted_by_the_engine(shop, engine, musl):
