@@ -37,10 +37,7 @@ class Container(Sandbox):
     @classmethod
     def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
         """The engine is the first that has the runtime's image, or else an environment's."""
-        found, wanted = (
-            on_path(*_choices(runtime)),
-            runtime.image or next(iter(images), ""),
-        )
+        found, wanted = on_path(*_choices(runtime)), runtime.image or next(iter(images), "")
         for engine in found:
             if own_id := image_id(engine, wanted):
                 image = None
@@ -109,13 +106,15 @@ class Container(Sandbox):
 
     def kinds(self, environments: Collection[Environment]) -> dict[str, ImageKind]:
         """By its digest, the kind of each image in which its jobs run."""
-        try:
-            return {
-                image: image_kind(engine, image) for engine, image in self._images(environments)
-            }
-        except OSError as error:
-            message = f"the platform of an image cannot be told: {error}"
-            raise InputError(message, code="image-unreadable") from error
+        kinds = {}
+        for engine, image in self._images(environments):
+            try:
+                kinds[image] = image_kind(engine, image)
+            except OSError as error:
+                if image_id(engine, image):  # one that is missing is a problem of its own
+                    message = f"the platform of the image {image[:12]} cannot be told: {error}"
+                    raise InputError(message, code="image-unreadable") from error
+        return kinds
 
     def _images(self, environments: Collection[Environment]) -> list[tuple[Path, str]]:
         images = dict.fromkeys([*(terms.image for terms in environments), self.image])
