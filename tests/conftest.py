@@ -36,7 +36,7 @@ for kind in ("DATA", "CACHE"):
 
 # Each worker takes one file at a time. These go first, so that none is left to run on alone.
 SLOWEST = (
-    *("benchmark_numbers", "runners", "required_tests"),
+    *("docker", "benchmark_numbers", "runners", "required_tests"),
     *("real_opencode", "blame", "live_containers", "real_treatments", "swebench", "import_git"),
     *("real_studies", "environments", "gateway", "teams", "false_findings", "page", "real_codex"),
     *("evidence", "crashes", "reports", "ci_gate", "bad_runtimes", "cluster", "docs", "upgrades"),

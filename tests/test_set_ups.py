@@ -1,7 +1,6 @@
 """Ordinary ways to set up a provider, a model, a sandbox and a list of signers."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -186,33 +185,6 @@ def test_preflight_finds_that_codexs_own_sandbox_cannot_start(shop, serve, cli):
     shop.plan(**on(cli, model, isolation="process"))
     said = shop.run(expect=3, under=restricted).err
     assert ("sandbox cannot start" in said, "AppArmor" in said, model.asked) == (True, True, [])
-
-
-@pytest.mark.parametrize("rootless", [False, True])
-def test_the_flags_that_docker_is_given(shop, rootless):
-    stand_in = f"""#!/bin/sh
-        case $1 in
-            image) echo sha256:{"0" * 64};;
-            info) echo '[name=seccomp {"name=rootless" * rootless}]';;
-            run) printf '%s\\n' "$@" > {shop.folder}/flags;;
-        esac
-    """
-    shop.env["PATH"] = (
-        f"{shop.write('bin/docker', stand_in, executable=True).parent}:{shop.env['PATH']}"
-    )
-    shop.plan(runtime={"isolation": "container", "engine": "docker", "image": "any"})
-    shop.approve()
-    shop.cli("preflight", PLAN, expect=None)
-    flags = (shop.folder / "flags").read_text().split("\n")
-    user = "--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}"
-    assert {
-        user,
-        "--pids-limit=1024",
-        "--env=HTTPS_PROXY=",
-        "--env=http_proxy=",
-        "--security-opt=label=disable",
-    } <= set(flags)
-    assert not [flag for flag in flags if "nproc" in flag]
 
 
 def test_a_signers_line_may_have_any_of_opensshs_options(shop):

@@ -175,8 +175,10 @@ def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:
 
     These are the harness's code and its built-in agents. If all of the user's inputs are as they
     were pinned, they are also the launch lines, and any pin that only one of the releases takes.
+    The Python of its containers counts as the harness's, and changes with the system's libraries.
     """
-    if is_this_harness(lock):
+    is_upgraded = not is_this_harness(lock)
+    if not (is_upgraded or lock.pin("container")):
         return ()
     fresh = pin_plan(layout, plan_of_run(plan, lock), lock, resuming=True)
     before = {pin.label: pin for pin in lock.pins}
@@ -189,6 +191,8 @@ def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:
     ]
 
     def is_ours(pin: Pin) -> bool:
+        if pin.role == "container":
+            return pin.sha256 is not None
         path = fresh.pin_set.paths.get(pin.label)
         return pin.role == "harness" or (path is not None and path.is_relative_to(PACKAGE))
 
@@ -196,6 +200,6 @@ def upgraded_pins(layout: Layout, plan: Path, lock: Lock) -> tuple[Pin, ...]:
         return pin.role == "launch" or pin.label not in before or pin.label not in after
 
     inputs_hold = all(is_ours(pin) or follows_the_release(pin) for pin in changed)
-    if inputs_hold and not fresh.pin_set.problems:
+    if is_upgraded and inputs_hold and not fresh.pin_set.problems:
         return tuple(changed)
     return tuple(filter(is_ours, changed))

@@ -33,6 +33,7 @@ from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
 from harness.pins.earlier_runs import unlisted_runs
 from harness.pins.environments import GONE
+from harness.pins.images import programs_unfit_for_images
 from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan, pin_plan
 from harness.pins.runtimes import PinnedRuntime, is_of_an_install, output_of
@@ -137,10 +138,10 @@ def preflight(
         problems.append(f"{gone[0].message}; {fix}")
     elif pinned:
         problems += _machine_problems(pinned, key, signers, has_drifted=bool(drift))
-    if pinned and _harness_differs(lock, pinned.lock):
+    if pinned and (changed := _changed_part_of_ours(lock, pinned.lock)):
         step = extend or f"freeze {shown(plan)}"
         fix = f"to go on with this one, run `harness {step}`"
-        problems.append(f"the harness itself has changed; {fix}")
+        problems.append(f"{changed} has changed; {fix}")
     if folder and drift:
         problems += _advice_on_the_plan(plan, folder, lock, f"harness {extend}")
     if not elsewhere:
@@ -154,7 +155,7 @@ def preflight(
         problems=tuple(dict.fromkeys(problems)),
         approval_usable=approval is not None,
         approval=said,
-        warnings=(*_placeholders(lock), *unlisted),
+        warnings=(*_placeholders(lock), *_sandbox_warnings(pinned), *unlisted),
     )
     if gone:
         return Checked(result, code=GONE)
@@ -183,6 +184,14 @@ def _advice_on_the_plan(plan: Path, folder: RunFolder, lock: Lock, extend: str) 
         yield change.problem
     elif change.pins and lock.pin("plan") not in change.pins:
         yield f"to accept the new names in served_as, run `{extend}`"
+
+
+def _sandbox_warnings(pinned: PinnedPlan | None) -> list[str]:
+    if pinned is None:
+        return []
+    environments = pinned.lock.environments.values()
+    found = (runtime.sandbox.warnings(environments) for runtime in pinned.runtimes.values())
+    return list(dict.fromkeys(one.message for each in found for one in each))
 
 
 def _placeholders(lock: Lock) -> Iterator[str]:
@@ -273,8 +282,8 @@ def _machine_problems(
 def broken_sandboxes(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
     """Why any sandbox cannot start: an arm's, or one that is built into its agent."""
     sandboxes = (runtime.sandbox for runtime in runtimes.values())
-    for problem in starting_problems(sandboxes, lock.environments.values()):
-        yield problem.message
+    broken = [one.message for one in starting_problems(sandboxes, lock.environments.values())]
+    yield from broken or programs_unfit_for_images(lock, runtimes)
     distinct = {
         (runtime.program, runtime.env.get("PATH"), runtime.sandbox.program): name
         for name, runtime in runtimes.items()
@@ -326,6 +335,15 @@ def _pin_again(
         return None, [Difference(f"plan ({shown(plan)})", pin.sha256, sha256(raw))]
 
 
+def _changed_part_of_ours(old: Lock, new: Lock) -> str | None:
+    """What has changed that an extension can accept."""
+    if _harness_differs(old, new):
+        return "the harness itself"
+    if any(pin.role == "container" and pin not in old.pins for pin in new.pins):
+        return "the Python that containers get"
+    return None
+
+
 def _harness_differs(old: Lock, new: Lock) -> bool:
     return old.pin("harness") != new.pin("harness")
 
@@ -335,7 +353,8 @@ def _drift(lock: Lock, pinned: PinnedPlan, *, resuming: bool) -> list[Difference
     fresh, pin_set = pinned.lock, pinned.pin_set
     # What a corpus that cannot be read would have led to is unknown, and not absent.
     failed = not pinned.inputs.chosen
-    unknown = ("source", "grader", "repository", "environment", "image") if failed else ()
+    roles = ("source", "grader", "repository", "environment", "image", "container")
+    unknown = roles if failed else ()
     known = [pin for pin in lock.pins if pin.role not in unknown or pin.label in pin_set.pins]
     drift = list(differences.pin_differences(known, fresh.pins, pin_set.paths))
     # An open run has its own prompts and settings, and another harness may word new ones otherwise.

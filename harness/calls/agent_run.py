@@ -45,8 +45,8 @@ class AgentRun:
 
     def observe(self, session: Session, launch: Launch, places: Places) -> tuple[Observation, bool]:
         """What the probes saw, and whether the agent both started and left nothing running."""
-        job, launched = self._job(launch), time.monotonic()
-        ended = self._run(session, job)
+        job = self._job(launch)
+        ended, launched = self._run(session, job)
         self._control.agent_has_ended()
         if job.seconds < self._context.seconds:
             ended = evolve(ended, cut_short=True)
@@ -75,10 +75,12 @@ class AgentRun:
             grace=grace,
         )
 
-    def _run(self, session: Session, job: Job) -> ProcessExit:
+    def _run(self, session: Session, job: Job) -> tuple[ProcessExit, float]:
+        """How it ended, and when it was launched. A sandbox may first have to copy the room."""
         gateway, requests = self._context.run.gateway, self._evidence.requests
         serving = gateway.serving(requests) if gateway and requests else nullcontext()
         with closing(self._linger), serving, session.spawn(job) as process:
+            launched = time.monotonic()
             if self._control.ending:
                 self._supervisor.stop()
             if self._stream:
@@ -90,7 +92,7 @@ class AgentRun:
         self._stderr.finish()
         if self._trace:
             self._trace.finish()
-        return ended
+        return ended, launched
 
     def _follow_stdout(self, chunk: bytes) -> None:
         self._stdout.feed(chunk)

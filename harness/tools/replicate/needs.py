@@ -26,9 +26,9 @@ from harness.records.rebuilt import REBUILT
 from harness.rules.run_files import UnavailableError
 from harness.tools.replicate.restoring import Restoring, inside
 
-# The roles of pins that are no file to fetch: `freeze` makes the first three by itself, and the
+# The roles of pins that are no file to fetch: `freeze` makes the first four by itself, and the
 # notes tell of the others.
-_NO_FILES = ("launch", "environment", "patch", "plan", "repository", REBUILT)
+_NO_FILES = ("launch", "container", "environment", "patch", "plan", "repository", REBUILT)
 
 
 @frozen(kw_only=True)

@@ -225,7 +225,8 @@ def _pin_graders(
                 f"the graders cannot run here: {problem}{advice}", code="graders-cannot-run"
             )
         pin_graders(found.found, pin_set)
-        pin_sandbox(found.sandbox, f"the graders in {arm}", "isolation", pin_set)
+        used = [found.environments.terms[key] for key in environments if key]
+        pin_sandbox(found.sandbox, f"the graders in {arm}", "isolation", pin_set, used)
     for pin in pin_set.pins.values():
         if pin.role == "grader" and pin.sha256 is None:
             raise BlockedError(
