@@ -209,26 +209,6 @@ def test_two_services_are_reached_and_a_stalled_connection_holds_up_no_other(sys
     assert said.split() == ["stalled", "True", "True"]
 
 
-@BOTH
-def test_a_shared_file_is_written_back_only_over_what_was_sent(system, live, tmp_path):
-    renewed, raced, left = paths = [tmp_path / name for name in ("renewed", "raced", "left")]
-    for path in paths:
-        path.write_text("the old login\n")
-        path.chmod(0o600)
-    inode = renewed.stat().st_ino
-
-    def change_meanwhile(_):
-        for path in (raced, left):
-            path.write_text("theirs\n")
-
-    script = f"ln -s {renewed} $HOME/l; grep -q old $HOME/l; echo new | tee $HOME/l {raced}"
-    with opened(system, live, shared_files=list(map(str, paths))) as session:
-        job = Job(argv=["sh", "-ec", script], env={"HOME": str(session.home)}, seconds=60)
-        assert session.run(job, change_meanwhile).exit_code == 0
-    assert [path.read_text() for path in paths] == ["new\n", "theirs\n", "theirs\n"]
-    assert (renewed.stat().st_ino, stat.S_IMODE(renewed.stat().st_mode)) == (inode, 0o600)
-
-
 def test_a_python_script_is_lent_the_pinned_python_only_if_it_finds_no_other(system, tmp_path):
     (script := tmp_path / "tool").write_text("#!/usr/bin/env python3\nprint(6 * 7)\n")
     script.chmod(0o755)

@@ -16,12 +16,12 @@ from registry import with_real_packages
 from remote_docker import docker  # noqa: F401 (it is a fixture)
 from repositories import shell_agent
 from scripts import CLAUDE, OPENCODE, on
-from support import CASE, PLAN, PYTHON, ROOT, real_cli, wait_for
+from support import CASE, PLAN, PYTHON, ROOT, lacking, program, real_cli, wait_for
 from tasks import GREETED, UNCHECKED, amend, by_case, imported, task
 
 IN_DOCKER = {"isolation": "container", "engine": "docker"}
 # For `Workshop.constants`: the harness then takes this machine's Python to be of no use.
-AS_ON_A_MAC = {"sandbox.containers.pythons.this_platform": "darwin-arm64".__str__}
+AS_ON_A_MAC = {"sandbox.containers.lent.sources.this_platform": "darwin-arm64".__str__}
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ def test_a_set_up_a_grader_and_a_regrade_work_on_a_room_and_after_a_prune(shop, 
 def test_with_no_python_that_fits_a_helper_images_is_taken_and_pinned(shop, engine, musl):
     shop.constants |= AS_ON_A_MAC
     shop.plan(runtime={"adapter": "baseline", "executable": None, "image": musl, **IN_DOCKER})
-    shop.constants["sandbox.containers.pythons.HELPER_IMAGE"] = "127.0.0.1:1/python"
+    shop.constants["sandbox.containers.lent.pythons.HELPER_IMAGE"] = "127.0.0.1:1/python"
     assert "localhost/pinned-harness-python:" in shop.refusal()
 
     members = packing.python_members()
@@ -141,6 +141,25 @@ def test_with_no_python_that_fits_a_helper_images_is_taken_and_pinned(shop, engi
     engine("tag", musl, helper)
     assert "container Python for linux-" in shop.cli("preflight", PLAN, expect=3).out
     engine("rmi", helper)
+
+
+@pytest.mark.parametrize("source", ["this machine", "a helper image"])
+def test_a_script_for_node_is_lent_a_pinned_one(shop, engine, musl, source):
+    node = os.path.realpath(program("node"))
+    if "libnode" in " ".join(packing.linked_members([node])):
+        lacking("a Node.js that is one file")
+    if source == "a helper image":
+        shop.constants["sandbox.containers.lent.nodes._of_this_machine"] = {}.get
+        files = {"/usr/local/bin/node": node, "/usr/bin/ldd": "/usr/bin/ldd"} | with_glibc([node])
+        processor = engine("inspect", "--format={{.Architecture}}", musl).strip()
+        engine("tag", engine.image(files), f"localhost/pinned-harness-node:{processor}")
+    again = "require('child_process').execFileSync(process.execPath, ['-p', '8000 + 80'])"
+    shop.write("bin/agent", f"#!/usr/bin/env node\nprocess.stdout.write({again})", executable=True)
+    shop.plan(runtime={"adapter": "command", "image": musl, **IN_DOCKER})
+    shop.run()
+    assert shop.rows()[0]["verdict"] == "correct"
+    lent = [pin["name"].split()[0] for pin in shop.lock()["pins"] if pin["role"] == "container"]
+    assert lent == ["Node.js", "Python"]
 
 
 def test_a_container_has_its_limits_no_host_path_and_no_proxy_and_is_gone_after_a_kill(

@@ -340,7 +340,7 @@ def _changed_part_of_ours(old: Lock, new: Lock) -> str | None:
     if _harness_differs(old, new):
         return "the harness itself"
     if any(pin.role == "container" and pin not in old.pins for pin in new.pins):
-        return "the Python that containers get"
+        return "an interpreter that containers get"
     return None
 
 

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
 from attrs import evolve
@@ -26,7 +26,8 @@ def pin_sandbox(
     name: str,
     place: str,
     pin_set: PinSet,
-    environments: Collection[Environment] = (),
+    environments: Collection[Environment],
+    shown: Iterable[Path],
 ) -> None:
     if not sandbox.is_isolated:
         return
@@ -35,7 +36,7 @@ def pin_sandbox(
     if sandbox.needs_program:
         pin_set.path("isolation", f"of {name}", sandbox.program, place)
     try:
-        brought = list(sandbox.pins(environments))
+        brought = list(sandbox.pins(environments, list(map(str, shown))))
     except OSError as error:
         brought = []
         pin_set.note(f"{place}.isolation", str(error), "sandbox-cannot-start")

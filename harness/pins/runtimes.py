@@ -151,7 +151,8 @@ class RuntimePinner:
         self._configuration(task, user_config, sandbox)
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
-        pin_sandbox(sandbox, self._name, self._place, self._pin_set, environments.terms.values())
+        terms, files = environments.terms.values(), self._readable | found_graders.files
+        pin_sandbox(sandbox, self._name, self._place, self._pin_set, terms, files)
         if sandbox.image:
             launched.append(sandbox.image)
         return PinnedRuntime(

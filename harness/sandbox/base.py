@@ -64,8 +64,6 @@ class Access:
     writes_room: bool = True
     # Writable folders that are also shown at another path.
     moved: Mapping[str, str] = Factory(dict)
-    # Files of the user's that a job may rewrite in place, as a CLI does to renew its login.
-    shared_files: Sequence[str] = ()
     # The installed agent's folder for each platform. An image shows the one that fits at `AGENT`.
     builds: Mapping[str, str] = Factory(dict)
     services: Sequence[Service] = ()
@@ -197,8 +195,8 @@ class Sandbox(ABC):
         """What it cannot do here of what the plan asks, though it works."""
         yield from ()
 
-    def pins(self, environments: Collection[Environment]) -> Iterable[Pin]:
-        """What it brings into its jobs, besides its program and its image."""
+    def pins(self, environments: Collection[Environment], shown: Collection[str]) -> Iterable[Pin]:
+        """What it brings into jobs that are shown these files, besides its program and image."""
         return ()
 
     def site(self, around: Surroundings, environ: Mapping[str, str]) -> Site:

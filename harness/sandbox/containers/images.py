@@ -11,13 +11,14 @@ import shlex
 import tarfile
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from attrs import frozen
 
+from harness.base.digests import sha256_json
 from harness.base.errors import EvidenceError
 from harness.processes.platforms import platform_named
 from harness.records.codec import decode, encode
@@ -189,18 +190,36 @@ def image_kind(engine: Path, digest: str) -> ImageKind:
     """The image is looked into once on this machine, and none of its code is run."""
     with suppress(ValueError, TypeError):
         return ImageKind(*json.loads(noted(_KINDS, digest) or ""))
-    processor, name = image_facts(engine, digest).processor, new_name("look-")
+    processor = image_facts(engine, digest).processor
     glibc, musl = _LOADERS.get(processor, ("", ""))
-    made = [*container_options(engine, name), "--network=none", "--entrypoint=/none"]
-    do(engine, "create", *made, to_run(engine, digest))
-    try:
+    with _never_started(engine, digest) as name:
         has_musl = _holds(engine, name, musl)
         has_cpp_library = has_musl and _holds(engine, name, "/usr/lib/libstdc++.so.6")
         kind = ImageKind(processor, _holds(engine, name, glibc), has_musl, has_cpp_library)
-    finally:
-        ask([*removal(engine), name])
     note(_KINDS, digest, json.dumps(kind).encode())
     return kind
+
+
+@cache
+def holds_any(engine: Path, digest: str, paths: tuple[str, ...]) -> bool:
+    question = sha256_json([digest, paths])
+    if (answer := noted(_KINDS, question)) is None:
+        with _never_started(engine, digest) as name:
+            answer = str(any(_holds(engine, name, path) for path in paths))
+        note(_KINDS, question, answer.encode())
+    return answer == str(True)
+
+
+@contextmanager
+def _never_started(engine: Path, digest: str) -> Iterator[str]:
+    """The name of a container in which to look at an image's files."""
+    name = new_name("look-")
+    made = [*container_options(engine, name), "--network=none", "--entrypoint=/none"]
+    do(engine, "create", *made, to_run(engine, digest))
+    try:
+        yield name
+    finally:
+        ask([*removal(engine), name])
 
 
 def _holds(engine: Path, container: str, path: str) -> bool:

@@ -19,11 +19,12 @@ from harness.processes import programs
 from harness.processes.jobs import Job, Launcher, Process
 from harness.rooms.environments import Surroundings
 from harness.sandbox.base import AGENT, Access, Sandbox, SandboxError
-from harness.sandbox.containers import engines, pythons, shown
+from harness.sandbox.containers import engines, shown
 from harness.sandbox.containers.engines import Volume
 from harness.sandbox.containers.images import image_facts, image_kind, to_run
 from harness.sandbox.containers.inside import files
 from harness.sandbox.containers.inside.channel import Message
+from harness.sandbox.containers.lent import nodes, pythons
 from harness.sandbox.containers.line import Line
 from harness.sandbox.containers.volumes import volume_with, were_removed
 
@@ -209,6 +210,8 @@ class Running:
     ) -> Iterator[Volume]:
         engine = self.engine
         yield volume_with(engine, pythons.python_for(engine, self.image.processor), pythons.FOLDER)
+        if node := nodes.node_for(engine, self._digest, readable.scripts):
+            yield volume_with(engine, node, nodes.FOLDER)
         if readable.cargo:
             yield volume_with(engine, readable.cargo, shown.PINNED)
         if access.builds:
@@ -226,11 +229,14 @@ class Running:
             for path, source in readable.copied.items()
             for inner, _ in files.whole(source)
         ]
+        launchers = {r"python(3[\d.]*)?": pythons.LAUNCHER}
+        if any(volume.target == nodes.FOLDER for volume in volumes):
+            launchers["node"] = nodes.LAUNCHER
         order = {
             "volumes": [volume.target for volume in volumes if volume.has_files],
             "copies": copies,
             "scripts": readable.scripts,
-            "python": pythons.LAUNCHER,
+            "launchers": launchers,
             "links": {path: shown.PINNED + path for path in readable.linked},
         }
         self.step("show", order, _sender(list(readable.copied.items())))

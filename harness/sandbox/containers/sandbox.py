@@ -1,7 +1,7 @@
 """Podman or Docker: containers that need no file and no socket of this machine."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Self
 
@@ -23,8 +23,9 @@ from harness.sandbox.containers.images import (
     image_id,
     image_kind,
 )
+from harness.sandbox.containers.lent.nodes import node_for
+from harness.sandbox.containers.lent.pythons import python_for
 from harness.sandbox.containers.live.session import live_site
-from harness.sandbox.containers.pythons import python_for
 from harness.sandbox.containers.session import CopyingSession
 
 _ENGINES = ("podman", "docker")
@@ -91,15 +92,20 @@ class Container(Sandbox):
             )
             yield Problem("too-few-processors", "", message)
 
-    def pins(self, environments: Collection[Environment]) -> Iterator[Pin]:
-        """The Python that is copied in, for each processor. Raises `OSError` if there is none."""
-        processors = set()
+    def pins(self, environments: Collection[Environment], shown: Collection[str]) -> Iterator[Pin]:
+        """The interpreters that are copied in. Raises `OSError` if there is no Python."""
+        lent = {}
         for engine, image in self._images(environments):
-            with suppress(OSError):  # `problems` tells of an image that is missing
-                processors.add((engine, image_facts(engine, image).processor))
-        for engine, processor in sorted(processors):
-            name = f"Python for {platform_named('linux', processor)}"
-            yield Pin(role="container", name=name, sha256=python_for(engine, processor).pinned_as)
+            try:
+                processor = image_facts(engine, image).processor
+            except OSError:
+                continue  # `problems` tells of an image that is missing
+            platform = platform_named("linux", processor)
+            lent[f"Python for {platform}"] = python_for(engine, processor)
+            if node := node_for(engine, image, shown):
+                lent[f"Node.js for {platform}"] = node
+        for name in sorted(lent):
+            yield Pin(role="container", name=name, sha256=lent[name].pinned_as)
 
     def platforms(self, environments: Collection[Environment]) -> list[str]:
         return sorted({kind.platform for kind in self.kinds(environments).values()})

@@ -16,10 +16,10 @@ from harness.base.errors import OUT_OF_RESOURCES
 from harness.processes.jobs import Job, Launcher, Process, ProcessExit, Sink, Stdin
 from harness.rooms.environments import Surroundings
 from harness.sandbox.base import ROOM, Access, Sandbox, SandboxError, Unkept
-from harness.sandbox.containers import engines, pythons
+from harness.sandbox.containers import engines
 from harness.sandbox.containers.inside import files
+from harness.sandbox.containers.lent import pythons
 from harness.sandbox.containers.running import Running, Setting, TooMuchError, as_sandbox_error
-from harness.sandbox.containers.shared_files import SharedFiles
 from harness.sandbox.containers.shown import outermost
 from harness.sandbox.process import HostSession
 
@@ -48,7 +48,6 @@ class CopyingSession(HostSession):
         try:
             with as_sandbox_error():
                 container, user = self._start()
-                shared = SharedFiles(container, self.access.shared_files, user)
         except SandboxError as error:
             never = ProcessExit(failure=f"its container did not start: {error}")
             stdin = Stdin(os.open(os.devnull, os.O_WRONLY))
@@ -60,7 +59,7 @@ class CopyingSession(HostSession):
 
                 def wait(stdout: Sink, stderr: Sink) -> ProcessExit:
                     ended = process.wait(stdout, stderr)
-                    return ended if ended.failure else self._finish(container, shared, ended)
+                    return ended if ended.failure else self._finish(container, ended)
 
                 yield Process(process.stdin, wait)
         finally:
@@ -101,7 +100,7 @@ class CopyingSession(HostSession):
         container.step("fill", order, send)
         return container, user
 
-    def _finish(self, container: Running, shared: SharedFiles, ended: ProcessExit) -> ProcessExit:
+    def _finish(self, container: Running, ended: ProcessExit) -> ProcessExit:
         """The work may have been paid for, so it is brought back even if the run is stopping."""
         folders = dict(self._folders)
         if self.access.writes_room:
@@ -109,7 +108,6 @@ class CopyingSession(HostSession):
         self._unkept = None
         try:
             container.step("sweep", {}, must_finish=True)
-            shared.write_back()
             for folder, here in folders.items():
                 container.mirror(folder, os.path.realpath(here), must_finish=True)
         except TooMuchError as error:  # that is the job's own doing

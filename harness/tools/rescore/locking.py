@@ -226,7 +226,9 @@ def _pin_graders(
             )
         pin_graders(found.found, pin_set)
         used = [found.environments.terms[key] for key in environments if key]
-        pin_sandbox(found.sandbox, f"the graders in {arm}", "isolation", pin_set, used)
+        pin_sandbox(
+            found.sandbox, f"the graders in {arm}", "isolation", pin_set, used, found.found.files
+        )
     for pin in pin_set.pins.values():
         if pin.role == "grader" and pin.sha256 is None:
             raise BlockedError(

@@ -35,13 +35,20 @@ def python_members() -> dict[str, str]:
     inside = f"{sys.platlibdir}/{os.path.basename(library)}"
     members = {f"{inside}/{name}": f"{library}/{name}" for name in _files_in(library)}
     extensions = [path for path in members.values() if path.endswith(".so")]
-    said = subprocess.run(["ldd", python, *extensions], capture_output=True, check=False).stdout
+    linked = linked_members([python, *extensions])
+    real = {name: os.path.realpath(path) for name, path in members.items()}
+    return real | linked | {PYTHON: python} if linked else {}
+
+
+def linked_members(programs: list[str]) -> dict[str, str]:
+    """The loader and the libraries that these need. Empty if they have no loader."""
+    members: dict[str, str] = {}
+    said = subprocess.run(["ldd", *programs], capture_output=True, check=False).stdout
     for name, path in _LINKED.findall(os.fsdecode(said)):
         if name.startswith("/") and os.path.basename(name).startswith("ld"):
             members[LOADER] = name
         elif path or name.startswith("/"):
             members.setdefault(f"{LIBRARIES}/{os.path.basename(name)}", path or name)
-    members[PYTHON] = python
     real = {name: os.path.realpath(path) for name, path in members.items()}
     return real if LOADER in members else {}
 

@@ -89,7 +89,8 @@ def _show(order: Message, stream: BufferedIOBase) -> None:
             raise files.StreamError(f"the volume at {volume} has been removed")
     files.Overlay("/").take(stream)
     for path in order["scripts"]:
-        _lend_python(path, order["python"])
+        for names, launcher in order["launchers"].items():
+            _lend(path, names, launcher)
     for path in order["copies"]:
         status = os.lstat(path)
         if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
@@ -106,13 +107,13 @@ def _link(links: dict[str, str]) -> None:
         os.symlink(target, path)
 
 
-def _lend_python(script: str, launcher: str) -> None:
-    """If the image lacks the Python that a script names, have our launcher start the script."""
+def _lend(script: str, names: str, launcher: str) -> None:
+    """If a script names one of these interpreters and the image lacks it, use our launcher."""
     with open(script, "rb") as file:
         words, rest = os.fsdecode(file.readline()[2:]).split(), file.read()
     if words and os.path.basename(words[0]) == "env":
         words = words[2:] if words[1:2] == ["-S"] else words[1:]
-    if not (words and re.fullmatch(r"python(3[\d.]*)?", os.path.basename(words[0]))):
+    if not (words and re.fullmatch(names, os.path.basename(words[0]))):
         return
     folders = image_variables().get("PATH", "").split(":")
     if not any(os.path.exists(os.path.join(folder, words[0])) for folder in folders):

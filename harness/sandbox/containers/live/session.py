@@ -39,7 +39,6 @@ from harness.sandbox.containers import engines
 from harness.sandbox.containers.inside import files
 from harness.sandbox.containers.live import patches
 from harness.sandbox.containers.running import Running, Setting, TooMuchError, as_sandbox_error
-from harness.sandbox.containers.shared_files import SharedFiles
 
 REWARDS = "/logs/verifier"
 # Harbor's tasks count on being able to write in these.
@@ -121,7 +120,6 @@ class LiveSession(Session):
         super().__init__(sandbox, around, access, container.launcher)
         self.container, self.terms = container, sandbox.terms
         self._has_network = bool(around.terms.network)
-        self._shared = SharedFiles(container, access.shared_files, self.terms.user)
         # The writable folders that have been copied in, and that come back after each job.
         self._folders: list[str] = []
 
@@ -139,7 +137,6 @@ class LiveSession(Session):
     def _bring_back_folders(self) -> None:
         """No grade rests on them, so one that cannot be copied fails no call."""
         try:
-            self._shared.write_back()
             for folder in self._folders:
                 self.container.mirror(folder, os.path.realpath(folder))
         except (OSError, SandboxError) as error:

@@ -8,26 +8,23 @@ import os
 import sys
 import tarfile
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import IO
 
 from attrs import evolve
 
-from harness.base import ceilings
 from harness.base.digests import sha256_json
 from harness.processes import programs
-from harness.processes.platforms import platform_named, this_platform
 from harness.sandbox.base import OWN
-from harness.sandbox.containers import engines, inside
-from harness.sandbox.containers.images import digest_of, image_id, note_fetched, to_run
+from harness.sandbox.containers import inside
 from harness.sandbox.containers.inside import packing
+from harness.sandbox.containers.lent import sources
 from harness.sandbox.containers.shown import cargo_of
 from harness.sandbox.containers.volumes import Cargo
 
 HELPER_IMAGE = "docker.io/library/python:3.13-slim"
 FOLDER = f"{OWN}/python"
-# Starts a script with the Python that it names if a job has one, and otherwise with ours.
 LAUNCHER = f"{FOLDER}/launcher"
 # A volume that is mounted here can be reached only with a capability that no confined job has.
 LOCKED = f"{FOLDER}/locked/volume"
@@ -36,11 +33,7 @@ _PYTHON = (
     *(f"{FOLDER}/{packing.LOADER}", "--library-path", f"{FOLDER}/{packing.LIBRARIES}"),
     f"{FOLDER}/{packing.PYTHON}",
 )
-_LAUNCHER = f"""#!/bin/sh
-named=$1 && shift
-command -v "${{named%% *}}" > /dev/null && exec $named "$@"
-exec {" ".join(_PYTHON)} ${{named#"${{named%% *}}"}} "$@"
-"""
+_LAUNCHER = sources.launcher(_PYTHON)
 _IMPORT = f"import sys; sys.path.append('{FOLDER}'); from inside import holder"
 # Their bytecode is written as the volume is filled, since no container can write it later.
 _OFTEN_USED = "argparse, ctypes, encodings.idna, http.client, pathlib, shlex, shutil, site, typing"
@@ -61,7 +54,14 @@ def python_for(engine: Path, processor: str) -> Cargo:
 
     Raises `OSError` if a helper image is needed, and cannot be had.
     """
-    python = _of_this_machine(processor) or _of_a_helper_image(engine, processor)
+    helper = sources.HelperImage(
+        title="Python",
+        reference=HELPER_IMAGE,
+        name="localhost/pinned-harness-python",
+        packer=("python3", "-I", "-"),
+        script=Path(packing.__file__).read_bytes(),
+    )
+    python = _of_this_machine(processor) or helper.cargo(engine, processor)
     scripts = sorted(Path(inside.__file__).parent.glob("*.py"))
     ours = cargo_of({f"inside/{path.name}": os.path.realpath(path) for path in scripts})
     return evolve(
@@ -74,7 +74,7 @@ def python_for(engine: Path, processor: str) -> Cargo:
 
 
 def _of_this_machine(processor: str) -> Cargo | None:
-    if this_platform().removesuffix("-musl") != platform_named("linux", processor):
+    if not sources.is_this_machines(processor):
         return None
     try:
         members = packing.python_members()
@@ -83,40 +83,6 @@ def _of_this_machine(processor: str) -> Cargo | None:
     if not members:
         return None
     return evolve(cargo_of(members), title=f"Python {sys.version.split()[0]} of this machine")
-
-
-def _of_a_helper_image(engine: Path, processor: str) -> Cargo:
-    """The image is kept under a name of ours, so that no later pull of the user's changes it."""
-    name = f"localhost/pinned-harness-python:{processor}"
-    if not (own_id := image_id(engine, name)):
-        wanted = f"--platform=linux/{processor}"
-        try:
-            engines.do(engine, "pull", wanted, HELPER_IMAGE, seconds=ceilings.SET_UP_SECONDS)
-            engines.do(engine, "tag", HELPER_IMAGE, name)
-        except OSError as error:
-            raise OSError(
-                f"an image for {processor} needs the Python of {HELPER_IMAGE}, and {error}; with "
-                f"no registry, give an image with Python 3.11 or later the name {name}"
-            ) from error
-        if (own_id := image_id(engine, name)) and (fetched := digest_of(engine, own_id)):
-            note_fetched(engine, name, fetched)
-    if not (own_id and (digest := digest_of(engine, own_id))):
-        raise OSError(f"{engine.name} cannot read the image {name}")
-    writer = partial(_write_from_image, engine, digest)
-    return Cargo(title=f"Python of {name}", digest=digest, writers=[writer])
-
-
-def _write_from_image(engine: Path, digest: str, stream: IO[bytes]) -> None:
-    options = engines.container_options(engine, engines.new_name("python-"))
-    options += ["--rm", "--interactive", "--network=none", "--entrypoint=python3"]
-    options += [*engines.file_limit(engine), *engines.limit_options(engine, 1024)]
-    engines.do(
-        engine,
-        *("run", *options, to_run(engine, digest), "-I", "-"),
-        input=Path(packing.__file__).read_bytes(),
-        stdout=stream,
-        seconds=ceilings.CONTAINER_STEP_SECONDS,
-    )
 
 
 def _write_the_rest(stream: IO[bytes]) -> None:

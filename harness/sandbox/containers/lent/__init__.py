@@ -1,0 +1,1 @@
+"""The interpreters that a container is lent. Each brings its own loader and libraries."""
