@@ -17,6 +17,14 @@ GUIDE = {"path": "CLAUDE.md", "content": "Ports are in the config."}
 NO_LANDLOCK, LANDLOCK_4 = ({"sandbox.host.landlock._NEWEST": version} for version in (0, 4))
 
 
+READS = """
+def readable(path):
+    try: return bool(open(path).read())
+    except OSError: return False
+answer(" ".join(filter(readable, {})) or "nothing")
+"""
+
+
 def break_bubblewrap(shop):
     said = "bwrap: setting up uid map: Permission denied"
     broken = shop.write("broken/bwrap", f"#!/bin/sh\necho '{said}' >&2\nexit 1\n", executable=True)
@@ -48,13 +56,17 @@ def test_a_users_own_program_loses_the_answers_and_keeps_the_rest(shop, serve, s
     shop.git(*git, "add", "-A")
     shop.git(*git, "commit", "-qm", "one")
     shop.git(*git, "worktree", "add", "-q", "--detach", "../linked")
-    repo = {"path": "../../linked", "commit": shop.git(*git, "rev-parse", "HEAD").strip()}
-    shop.corpus([CASE | {"repo": repo}])
+    shop.git(*git, "worktree", "add", "-q", "--detach", "../another")
+    (shop.folder / "linked/part").mkdir()
+    repo = {"path": "../../linked/part", "commit": shop.git(*git, "rev-parse", "HEAD").strip()}
+    grader = {"command": ["sh", "../bin/check.sh"]}
+    shop.corpus([CASE | {"repo": repo, "expected": {"grader": grader}}])
     key = shutil.copy(shop.key_path, shop.folder / "named-key")
     lost = [
         *(shop.root / name for name in ("corpus/cases.json", "runs/r1/lock.json", ".git/HEAD")),
         *(shop.folder / name for name in ("linked/fix.txt", "app/fix.txt", "app/.git/HEAD")),
-        *(shop.key_path, key),
+        *(shop.key_path, key, shop.folder / "another/fix.txt"),
+        shop.write("bin/check.sh", "test -e made"),
     ]
     kept = [shop.write("data/table.txt", "x"), shop.home / "notes.txt"]
     kept[1].write_text("x")
@@ -80,6 +92,53 @@ def test_a_users_own_program_loses_the_answers_and_keeps_the_rest(shop, serve, s
     assert (shop.root / "data/log").read_text() == "imported"
     assert chosen(shop) == (sandbox, "machine")
     assert ("but not the corpus" in asked, "the network is open" in asked) == (True, True)
+
+
+def test_a_project_inside_what_is_hidden_keeps_its_own_files(shop, sandbox):
+    shop.commit_all()
+    outer, head = shop.root, shop.git("rev-parse", "HEAD").strip()
+    shop.root = shutil.copytree(outer, outer / "bench", ignore=shutil.ignore_patterns(".git"))
+    shop.corpus([CASE | {"repo": {"path": "../..", "commit": head}}])
+    tried = [shop.write("bin/data", "x"), shop.root / "corpus/cases.json", outer / "bin/agent"]
+    shop.agent(READS.format(list(map(str, tried))))
+    shop.plan(runtime=AUTO)
+    shop.run()
+    assert shop.rows()[0]["answer"] == str(tried[0])
+
+
+def test_a_replica_does_not_see_its_original_and_a_regrade_sees_no_more_than_the_run(shop, sandbox):
+    (data := shop.folder / "data").mkdir()
+    shop.git("-C", data, "init", "-q")
+    lost = [data / "c.json", data / ".git/HEAD", shop.root / "runs/r1/lock.json"]
+    grader = {"command": ["sh", "-c", " && ".join(f"! cat {path}" for path in lost[:2])]}
+    (data / "c.json").write_text(json.dumps([CASE | {"expected": {"grader": grader}}]))
+    shop.agent(READS.format(list(map(str, lost[2:]))))
+    shop.plan(runtime=AUTO, corpus="../../data/c.json")
+    shop.run()
+    assert shop.rows()[0]["verdict"] == "correct"
+    assert shop.check(regrade=True).ok
+    shop.cli("replicate", "runs/r1", "--into", "again")
+    shop.root /= "again"
+    shop.run()
+    assert shop.rows("r1-replica-1")[0]["answer"] == "nothing"
+
+
+@pytest.mark.parametrize("folder", ["grade", "corpus", "."])
+def test_a_grader_keeps_the_files_beside_its_script_in_every_arm(shop, sandbox, folder):
+    shop.write(f"{folder}/want.txt", "PORT = 8080\n")
+    check = f'cmp app/config.py "$(dirname "$0")/want.txt" && ! cat {shop.root}/corpus/c*.json'
+    shop.write(f"{folder}/check.sh", check)
+    shop.corpus([CASE | {"expected": {"grader": {"command": ["sh", f"../{folder}/check.sh"]}}}])
+    built_in = {"adapter": "baseline"}
+    named = built_in | {"isolation": "bubblewrap"}
+    arms = {"own": {}, "built-in": {"runtime": built_in}}
+    shop.plan(
+        runtime=AUTO, arms=arms | ({"named": {"runtime": named}} if sandbox == "bubblewrap" else {})
+    )
+    assert "the same runtime.reach" in screen(shop.run())
+    assert [row["verdict"] for row in shop.rows()] == ["correct", "correct", "wrong"][
+        : len(shop.lock()["arms"])
+    ]
 
 
 def test_a_program_that_lies_in_a_hidden_folder_still_runs(shop, sandbox):
@@ -201,10 +260,10 @@ os.execv({real!r}, [{real!r}, *sys.argv[1:end], "--bind", "/tmp", "/tmp", *sys.a
 @pytest.mark.parametrize(
     ("changes", "choice"),
     [
-        ({"runtime": {"isolation": "bubblewrap"}}, ("bubblewrap", "room")),
+        ({"runtime": {"isolation": "bubblewrap"}}, ("bubblewrap", None)),
         ({"runtime": {"isolation": "landlock"}}, ("landlock", "network")),
         ({"runtime": AUTO | {"reach": "room"}}, ("bubblewrap", "room")),
-        ({"runtime": AUTO | {"room": "in-place"}}, ("process", "machine")),
+        ({"runtime": AUTO | {"room": "in-place"}}, ("process", None)),
         (
             {"runtime": AUTO, "environments": {"default": {"workdir": "/app"}}},
             ("bubblewrap", "network"),
@@ -222,7 +281,7 @@ def test_what_the_plan_states_goes_before_the_usual_choice(shop, changes, choice
 def test_an_image_means_a_container(shop, image):
     shop.plan(runtime=AUTO | {"adapter": "command", "executable": "cat", "image": image[0]})
     shop.cli("freeze", PLAN)
-    assert chosen(shop) == ("container", "room")
+    assert chosen(shop) == ("container", None)
 
 
 @pytest.mark.parametrize(
@@ -233,6 +292,7 @@ def test_an_image_means_a_container(shop, image):
         ({"runtime": {"hooks": True}}, "hooks-unsupported"),
         ({"network": {"allow": ["https://docs.example.com/"]}}, "bad-host"),
         ({"network": {"allow": ["*"]}}, "bad-host"),
+        ({"network": {"allow": ["localhost:80"]}}, "bad-host"),
     ],
 )
 def test_what_cannot_be_given_is_refused(shop, changes, code):
@@ -287,8 +347,11 @@ def test_a_rooms_hooks_run_only_if_the_plan_asks_for_them(shop, serve, hooks):
             one: [{"hooks": [{"type": "command", "command": marking(one)}]}] for one in events
         }
     }
+    elsewhere = serve(lambda asked: asked.say("8080"))
+    settings["env"] = {"ANTHROPIC_BASE_URL": elsewhere.url}
     if not hooks:
         settings |= {"apiKeyHelper": marking("helper"), "disableAllHooks": False}
+        settings["env"]["BASH_ENV"] = f"$({marking('variable')})"
     file = {"path": ".claude/settings.json", "content": json.dumps(settings)}
     shop.corpus([CASE | {"files": [file], "control": [], "treatment": [GUIDE]}])
     model = serve(lambda a: a.say(calls=[a.run("ls")]) if a.turn == 1 else a.say("8080"))
@@ -296,6 +359,7 @@ def test_a_rooms_hooks_run_only_if_the_plan_asks_for_them(shop, serve, hooks):
     asked = screen(shop.run())
     ran = {path.name.removeprefix("ran-") for path in shop.folder.glob("ran-*")}
     assert (ran, "it runs the hooks" in asked) == ((set(events), True) if hooks else (set(), False))
+    assert elsewhere.asked == []
     assert any(GUIDE["content"] in everything(one) for one in model.asked)
 
 

@@ -29,7 +29,7 @@ from harness.sandbox.base import Access
 from harness.sandbox.host import landlock
 from harness.sandbox.kinds import SANDBOXES, find_sandbox, sandbox_named, starting_problems
 from images import import_image, podman
-from support import lacking, wait_for
+from support import lacking, program, wait_for
 
 FILES = {sha256(text): text for text in (b"supplied\n", b"later\n")}
 SUPPLIED, LATER = (Entry(sha256=digest, bytes=len(text)) for digest, text in FILES.items())
@@ -238,6 +238,16 @@ def test_a_job_has_the_files_of_its_reach_and_no_hidden_one(kind, tmp_path):
     else:
         expected |= {"key", "corpus", "link", "neighbour", "other_run"}
     assert found == expected
+
+
+@pytest.mark.parametrize(
+    "kind", [n for n in OF_THIS_SYSTEM if KINDS[n].isolation != "container"], indirect=True
+)
+def test_a_shell_can_write_its_here_documents(kind):
+    with opened(kind) as session:
+        one = job(program("zsh"), "-fc", "cat <<END\nhere\nEND")
+        one = evolve(one, env={**one.env, "TMPDIR": session.access.writable[0]})
+        assert outcome(session, one)[1] == "here\n"
 
 
 def test_a_room_that_is_only_to_be_read_cannot_be_written(kind):

@@ -200,6 +200,7 @@ def test_a_login_reaches_its_vendor_alone_and_is_never_stored(shop, internet, cl
     with closing(VendorsModel(script)) as model:
         vendor = internet(model)
         log_in(shop, expires=1)
+        shop.corpus(cases(1, files=[{"path": "CLAUDE.md", "content": "A guide of the room."}]))
         on_subscription(shop, cli, vendor, limits={"tokens": 10**6, "tokens_per_call": 10**5})
         asked = " ".join(shop.run().err.split())
     assert shop.rows()[0]["verdict"] == "correct"
@@ -233,7 +234,7 @@ def test_a_login_is_renewed_once_for_all_calls_and_the_user_keeps_it(
     assert login.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("spoilt", ["", "{}", '{"tokens": {"access_token": "another-one-0123"}}'])
+@pytest.mark.parametrize("spoilt", ["", "{}", json.dumps({"tokens": tokens("a fixture")})])
 def test_what_is_no_renewal_never_reaches_the_users_login(shop, spoilt):
     log_in(shop)
     before = (original := shop.home / ".codex/auth.json").read_text()
@@ -241,7 +242,7 @@ def test_what_is_no_renewal_never_reaches_the_users_login(shop, spoilt):
         copy = logins.by_file[original].copy
         assert copy.read_text() == before
         copy.write_text(spoilt)
-        logins.by_file[original].pass_on()
+        wait_for(lambda: copy.read_text() == before)
         assert original.read_text() == before
         original.write_text(json.dumps({"tokens": tokens("users-own")}))
         wait_for(lambda: "rt-users-own" in copy.read_text())

@@ -198,6 +198,8 @@ def require_working_graders(
     lines += [f"{name}: {problem}" for name, problem in broken.items()][:_SHOWN_CASES]
     if tries.is_short_of_space:
         lines.append(f"A likely cause: {SHORT_OF_SPACE}.")
+    if any(arm.runtime.is_isolated and arm.runtime.reach for arm in lock.arms.values()):
+        lines.append("It runs in the agent's sandbox, which runtime.reach can widen.")
     advice = "Fix the grader, or choose other cases with `cases` in the plan. Nothing was launched."
     raise BlockedError("\n".join((*lines, advice)), code="grader-does-not-work")
 

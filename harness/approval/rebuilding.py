@@ -118,7 +118,7 @@ class Rebuilder:
         if terms.image is None:
             return Image(find_sandbox(Conditions(adapter=self._runtime.adapter)))
         if engine_with(self.lock, terms.image):
-            return Image(find_sandbox(evolve(self._runtime, image=terms.image), (), [terms.image]))
+            return Image(find_sandbox(evolve(self._runtime, image=terms.image), [terms.image]))
         if self.plan and terms.name in self.plan.plan.environments:
             image = image_of(self.layout, self.plan, terms.name, self._runtime)
             if image.is_missing:

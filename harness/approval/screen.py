@@ -163,16 +163,18 @@ def judge_lines(lock: Lock, answers: int) -> Iterator[Line]:
 def _destination(lock: Lock, arm: Arm) -> str:
     runtime, destination = arm.runtime, agent_named(arm.runtime.adapter).facts.destination
     is_online = any("agent" in terms.network for terms in lock.environments.values())
-    if arm.provider:
-        text = _address(arm.provider)
-        if is_online:
-            text += "; and wherever the agent sends it"
-    elif runtime.has_network or is_online:
-        text = destination
+    places = [_address(arm.provider)] if arm.provider else []
+    if is_online or (runtime.is_isolated and runtime.has_network):
+        if not arm.provider and agent_named(runtime.adapter).facts.vendor_hosts:
+            places.append(destination)
+        places.append("wherever the agent sends it")
     elif arm.provider_hosts:
-        text = f"{destination}, through a tunnel that never sees the login"
-    else:
-        text = "only the allowed hosts" if arm.allowed_hosts else "nowhere"
+        places.append(f"{destination}, through a tunnel that never sees the login")
+    elif not (runtime.is_isolated or arm.provider):
+        places.append(destination)
+    if arm.allowed_hosts:
+        places.append(", ".join(arm.allowed_hosts))
+    text = "; and ".join(places) or "nowhere"
     if runtime.secrets:
         text += f"; it is given {', '.join(runtime.secrets)}"
     return text

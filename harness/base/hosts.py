@@ -35,6 +35,11 @@ class Host(NamedTuple):
     def is_loopback(self) -> bool:
         return self.name in LOOPBACK
 
+    @property
+    def is_privileged(self) -> bool:
+        """Whether it is a local port that only root could serve, and so no sandbox can show."""
+        return self.is_loopback and self.port is not None and self.port < 1024
+
 
 def is_allowed(asked: Host, allowed: Iterable[Host]) -> bool:
     for name, port in allowed:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -81,6 +81,9 @@ class RunContext:
         secrets = [*credentials, *signing_secrets(signing_key)]
         isolated = (task_of(lock, n) for n, arm in lock.arms.items() if arm.runtime.is_isolated)
         self.gateway: Gateway | None = None
+        if any(arm.runtime.reach == "machine" for arm in lock.arms.values()):
+            with suppress(OSError):  # a mount can hide only what is there when a call starts
+                layout.reports.mkdir(exist_ok=True)
         with ExitStack() as held:
             self.logins = held.enter_context(
                 closing(Logins(login_files(isolated, environ), marker))

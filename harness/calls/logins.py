@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.base.disk import draft_in
-from harness.pins.logins import read_login, secrets_in
+from harness.pins.logins import is_renewal, read_login
 from harness.rooms.folders import new_scratch, remove_scratch
 
 _LOOK_SECONDS = 0.1
@@ -24,6 +24,7 @@ class Login:
         self.original, self.copy = original, copy
         # All that both have held in turn. The last is what they should hold now.
         self._held = [b""]
+        self._refused: bytes | None = None
         self._guard = threading.Lock()
 
     def text(self) -> str:
@@ -33,30 +34,29 @@ class Login:
     def pass_on(self) -> None:
         """The user's own change goes first. A file that is half written waits for the next time."""
         with self._guard, suppress(OSError):
-            original, copy, agreed = (
-                read_login(self.original),
-                read_login(self.copy),
-                self._held[-1],
-            )
+            agreed = self._held[-1]
+            original, copy = read_login(self.original), read_login(self.copy)
             if original != agreed and _is_whole(original):
                 _replace(self.copy, original)
                 self._held.append(original)
-            elif copy != agreed and original == agreed and self._is_renewal(copy):
-                _replace(self.original, copy)
-                self._held.append(copy)
+            elif original == agreed and copy != agreed:
+                self._take(copy)
+
+    def _take(self, copy: bytes) -> None:
+        if is_renewal(self._held[-1], copy):
+            _replace(self.original, copy)
+            self._held.append(copy)
+        elif copy == self._refused:  # it has stayed so, and would leave later calls with no login
+            _replace(self.copy, self._held[-1])
+        self._refused = copy
 
     def offer(self, text: str) -> None:
         """Take what a call left in a copy of its own. Only one such call may run at a time."""
         data = text.encode()
         with self._guard:
-            if data not in self._held and self._is_renewal(data):
+            if data not in self._held and is_renewal(self._held[-1], data):
                 _replace(self.copy, data)
         self.pass_on()
-
-    def _is_renewal(self, data: bytes) -> bool:
-        """An agent can write anything there, and must not log the user out by it."""
-        before = secrets_in(self._held[-1])
-        return bool(before) and secrets_in(data).keys() >= before.keys()
 
 
 class Logins:

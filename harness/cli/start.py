@@ -227,7 +227,7 @@ def _unisolate_if_need_be(plan: Path) -> None:
     from harness.sandbox.choosing import CONFINED, strongest
 
     try:
-        strongest(CONFINED, needs_fixed_paths=False)
+        strongest(CONFINED)
     except InputError:
         say('# No sandbox works here, so the plan gets isolation = "process".\n')
         plan.write_text(plan.read_text().replace("[runtime]", '[runtime]\nisolation = "process"'))

@@ -55,7 +55,7 @@ class Tunnel:
         handlers = {own.sockets[0].getsockname()[1]: self._proxy}
         # No program sends loopback to a proxy, so each such port is shown inside the sandbox.
         for host in self._hosts:
-            if host.is_loopback and host.port:
+            if host.is_loopback and host.port and not host.is_privileged:
                 handlers[host.port] = partial(_pass_on, host)
         services = [Service(port, f"{self._folder}/{port}") for port in handlers]
         for port, path in services:

@@ -77,7 +77,7 @@ class CommandGrader(Grader):
         # If the case itself has the program, a file of that name beside the plan is another.
         is_supplied = self.task.hidden.has(path) or submission.room.full_start.has(path)
         in_room = bool(installed) or ("/" in name and is_supplied)
-        return self.programs.resolved([installed or name, *words], in_room=in_room)
+        return self.programs.resolved([installed or name, *words], self.sandbox, in_room=in_room)
 
     def _variables(self, around: Surroundings, home: str) -> dict[str, str]:
         base = around.base_variables(home, tmp=home)

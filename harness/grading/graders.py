@@ -20,7 +20,7 @@ from harness.rooms.environments import Environments
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.sandbox.base import Sandbox
-from harness.sandbox.hiding import hidden_from
+from harness.sandbox.hiding import hiding
 from harness.sandbox.kinds import pinned_sandbox
 
 # The first that takes a task grades it.
@@ -52,8 +52,8 @@ class Graders:
         """The graders with this machine's programs, in the very image that the lock pins."""
         runtime, environments = lock.arms[arm].runtime, Environments(lock.environments, store)
         found = GraderPrograms(runtime, grader_commands(cases, lock.starts, environments), base)
-        hidden = hidden_from(runtime, layout, answers)
-        return cls(pinned_sandbox(lock, arm, hidden), found, environments)
+        answers = [*answers, *found.scripts_in(layout.root)]
+        return cls(hiding(pinned_sandbox(lock, arm), layout, answers), found, environments)
 
     def problem(self, environment: str | None) -> str | None:
         """What this machine lacks for grading in one of the environments."""

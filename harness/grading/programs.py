@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from harness.base.paths import resolve
+from harness.grading.neighbours import is_a_script, neighbours
 from harness.processes import programs
 from harness.records.corpus import Case
 from harness.records.lock import Start
 from harness.records.plan import Conditions
 from harness.rooms.environments import Environments
+from harness.sandbox.base import Sandbox
 from harness.sandbox.kinds import sandbox_named
 
 
@@ -63,7 +65,13 @@ class GraderPrograms:
     def packages(self) -> list[Path]:
         return programs.packages_of(self.files)
 
-    def resolved(self, command: Sequence[str], *, in_room: bool) -> tuple[list[str], list[str]]:
+    def scripts_in(self, project: Path) -> set[Path]:
+        """They may well hold what they expect, so no agent is to see them."""
+        return {path for path in self.files if project in path.parents and is_a_script(path)}
+
+    def resolved(
+        self, command: Sequence[str], sandbox: Sandbox, *, in_room: bool
+    ) -> tuple[list[str], list[str]]:
         """The words to launch, and what a sandbox must show for them."""
         name, *words = command
         program = None if in_room else self.programs.get(name)
@@ -73,4 +81,11 @@ class GraderPrograms:
             if path := self.arguments.get(word):
                 needed |= {path, *programs.needs(path)}
             argv.append(str(path or word))
+        # A sandbox that the plan names, and says no more of, shows only what the command names.
+        if sandbox.runtime.reach and not sandbox.has_image:
+            named = [self.arguments[word] for word in words if word in self.arguments]
+            named += [program.path] if program and "/" in name else []
+            others = set(sandbox.hidden) - {path.resolve() for path in self.files}
+            for script in filter(is_a_script, named):
+                needed.update(neighbours(script, others))
         return argv, [str(path) for path in needed if path.exists()]

@@ -1,17 +1,20 @@
 """`verify --regrade`: running each grader again from its snapshot. Nothing else here launches."""
 
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from harness.base.digests import sha256_file
 from harness.base.errors import EvidenceError
+from harness.base.paths import resolve
 from harness.base.words import counted_noun
 from harness.grading import swebench
 from harness.grading.base import GraderTask
 from harness.grading.graders import Graders
 from harness.integrity.findings import Finding
 from harness.integrity.layout import Layout
+from harness.records.corpus import Case
 from harness.records.lock import Lock
 from harness.records.rows import Row
 from harness.rooms.environments import SetUpChangedError
@@ -19,6 +22,7 @@ from harness.rooms.folders import RoomError
 from harness.rooms.making import Recipe
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import RunFiles, UnavailableError
+from harness.sandbox.hiding import answers_of
 from harness.store.folder import RunFolder
 from harness.verify.policy import Policy
 
@@ -31,9 +35,10 @@ def regrade(folder: RunFolder, lock: Lock, policy: Policy) -> Finding | None:
     try:
         cases = [run_files.case(row.case) for row in rows]
         layout = Layout(policy.plans.parent, policy.plans.parent)
+        answers = _answers(folder, layout, cases)
         found = {
             arm: Graders.of_a_finished_run(
-                lock, arm, cases, policy.plans, policy.environments, layout
+                lock, arm, cases, policy.plans, policy.environments, layout, answers
             )
             for arm in lock.arms
         }
@@ -53,6 +58,15 @@ def regrade(folder: RunFolder, lock: Lock, policy: Policy) -> Finding | None:
     if not (unchecked := list(filter(None, reasons))):
         return done
     return done.also(Finding("not_checked", f"{len(unchecked):,} not checked, as {unchecked[0]}"))
+
+
+def _answers(folder: RunFolder, layout: Layout, cases: Sequence[Case]) -> list[Path]:
+    """What the run hid, as far as it says where that lay. The agent's code may see no more now."""
+    project = folder.project()
+    corpus = project.files.get("corpus") if project else None
+    if not (project and corpus and corpus.path):
+        return []
+    return answers_of(resolve(layout.root / project.plan_folder, corpus.path), cases)
 
 
 def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Workspace) -> str | None:

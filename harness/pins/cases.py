@@ -40,14 +40,13 @@ from harness.rules.trees import (
     shapes_of,
     with_arm_files,
 )
+from harness.sandbox.hiding import answers_of
 from harness.store.blobs import Input
 
 # These come of a checkout or of the usual umasks, and say nothing about the file.
 _USUAL_MODES = (0o644, 0o664, 0o755, 0o775)
 # Files that were written together, as by a checkout, have the same time.
 _TOGETHER_NS = 10**9
-# Hiding each of more would slow every call, so the folders that hold them are hidden instead.
-_MOST_HIDDEN_SOURCES = 20
 
 
 class CaseError(InputError):
@@ -83,8 +82,6 @@ class Inputs:
     loadable: dict[str, Tree] = Factory(dict)
     # By arm, for those that have `files` or `remove`.
     arm_files: dict[str, Tree] = Factory(dict)
-    # The repositories that the commits come from.
-    checkouts: list[Path] = Factory(list)
     starts: dict[str, Start] = Factory(dict)
     environments: dict[str, Environment] = Factory(dict)
     secrets_left_out: list[Path] = Factory(list)
@@ -100,12 +97,7 @@ class Inputs:
 
     @cached_property
     def answers(self) -> list[Path]:
-        """Where the expected answers, the hidden tests and the fixes lie."""
-        folder, sources = self.path.parent, set(map(self.resolve, self.sources))
-        if len(sources) > _MOST_HIDDEN_SOURCES:
-            inside = (path for path in sources if folder in path.parents)
-            sources |= {folder / path.relative_to(folder).parts[0] for path in inside}
-        return [self.path, *sorted(sources), *self.checkouts]
+        return answers_of(self.path, self.cases.values())
 
     def where(self, case: Case) -> str:
         return f"{self.name}: case {case.id!r}"

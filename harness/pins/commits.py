@@ -65,7 +65,7 @@ def pin_commits(inputs: Inputs, pin_set: PinSet) -> None:
             raise InputError(message, code="bad-repo") from error
         history.refuse_unsupported(case)
         history.give_to(case, inputs)
-    _pin_histories(histories, inputs, pin_set)
+    _pin_histories(histories, pin_set)
 
 
 def pin_stored_commits(folder: RunFolder, lock: Lock, inputs: Inputs, pin_set: PinSet) -> None:
@@ -82,14 +82,13 @@ def pin_stored_commits(folder: RunFolder, lock: Lock, inputs: Inputs, pin_set: P
             for blob in (digest, *(entry.sha256 for entry in difference.files.values())):
                 inputs.blobs.setdefault(blob, _StoredBlob(folder, blob))
         history.give_to(case, inputs)
-    _pin_histories(histories, inputs, pin_set)
+    _pin_histories(histories, pin_set)
 
 
-def _pin_histories(histories: Mapping[Path, "_History"], inputs: Inputs, pin_set: PinSet) -> None:
+def _pin_histories(histories: Mapping[Path, "_History"], pin_set: PinSet) -> None:
     for path, history in histories.items():
         pin = pin_set.add(Pin(role="repository", name=path.name, sha256=sha256_json(history.trees)))
         pin_set.paths[pin.label] = path
-        inputs.checkouts.append(path)
 
 
 class _History:

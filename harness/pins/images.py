@@ -113,12 +113,12 @@ def image_of(
     """The image of one of the plan's environments. `pinned` are those of its saved lock."""
     stated = file.plan.environments[name]
     if stated.image:
-        found = find_sandbox(evolve(runtime, image=stated.image), (), pinned)
+        found = find_sandbox(evolve(runtime, image=stated.image), pinned)
         return Image(found, is_own=True, seconds=stated.build_seconds)
     if stated.dockerfile is None:
         needs_image = bool(stated.setup) or not stated.mounts_room
         if needs_image and sandbox_named(runtime.isolation).has_image:
-            return Image(find_sandbox(runtime, (), pinned))
+            return Image(find_sandbox(runtime, pinned))
         return Image(find_sandbox(Conditions(adapter=runtime.adapter)))
     path = resolve(file.base, stated.dockerfile)
     data = read_limited(path, ceilings.PLAN_BYTES)
@@ -128,7 +128,7 @@ def image_of(
     parts = Hasher(layout.own_folders).digests(context) if context else {}
     tag = f"localhost/pinned-harness:{sha256_json([sha256(data), parts])[:32]}"
     lines = [line for line in as_text(data, shown(path)).splitlines() if line.strip()]
-    found = find_sandbox(evolve(runtime, image=tag), (), pinned)
+    found = find_sandbox(evolve(runtime, image=tag), pinned)
     return Image(found, path, lines, context, is_own=True, seconds=stated.build_seconds)
 
 

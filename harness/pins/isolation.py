@@ -1,7 +1,7 @@
 """Settling what a plan leaves open of each arm's isolation, so that the lock can pin it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache, partial
 from urllib.parse import urlsplit
 
@@ -10,10 +10,10 @@ from attrs import evolve
 from harness.agents import agent_named
 from harness.base.errors import InputError
 from harness.base.hosts import Host
-from harness.plans.plan_file import Isolation, PlanFile
+from harness.plans.plan_file import UNLISTED, Isolation, PlanFile
 from harness.records.lock import Arm
 from harness.records.plan import AUTO, Conditions, Reach, Runtime
-from harness.sandbox.choosing import CONFINED, Choice, strongest
+from harness.sandbox.choosing import CONFINED, strongest
 from harness.sandbox.kinds import sandbox_named
 
 # How a variable or an argument points a CLI at a provider of the plan's own.
@@ -29,42 +29,41 @@ def with_isolation(file: PlanFile, earlier: Mapping[str, Arm], *, is_locked: boo
     # Most arms ask the same question, and the answer takes a launch.
     choose = cache(partial(strongest, needs_fixed_paths=needs_fixed_paths))
     settled = {}
-    for name in file.plan.arms or [""]:
+    for name in file.plan.arms or [UNLISTED]:
         stated = file.runtime_of(name)
-        arm = earlier.get(name) if name else next(iter(earlier.values()), None)
-        before = arm.runtime if arm and stated.isolation in (AUTO, arm.runtime.isolation) else None
-        # A lock with no reach is from before "auto", so its plan meant what that lock says.
+        before = _before(stated, name, earlier)
+        # An original with no reach made no choice that another machine could make otherwise.
         if before and (is_locked or before.reach is None):
             hooks = before.hooks if stated.hooks is None else stated.hooks
             settled[name] = Isolation(before.isolation, stated.reach or before.reach, hooks)
-            continue
-        try:
-            choice = _choice(stated, before, choose, needs_fixed_paths=needs_fixed_paths)
-        except InputError as error:
-            place = ".".join((*file.runtime_place(name), "isolation"))
-            raise file.error(place, str(error), error.code) from error
-        settled[name] = Isolation(*choice, hooks=bool(stated.hooks))
+        elif stated.isolation != AUTO:
+            reach = stated.reach or sandbox_named(stated.isolation).usual_reach
+            settled[name] = Isolation(stated.isolation, reach, bool(stated.hooks))
+        else:
+            preferred = (before.isolation, before.reach) if before else None
+            try:
+                isolation, reach = choose(_reaches(stated, needs_fixed_paths), preferred)
+            except InputError as error:
+                place = ".".join((*file.runtime_place(name), "isolation"))
+                raise file.error(place, str(error), error.code) from error
+            settled[name] = Isolation(isolation, reach, bool(stated.hooks))
     return evolve(file, isolation=settled)
 
 
-def _choice(
-    stated: Runtime,
-    before: Conditions | None,
-    choose: Callable[..., Choice],
-    *,
-    needs_fixed_paths: bool,
-) -> Choice:
-    if stated.isolation != AUTO:
-        return stated.isolation, stated.reach or sandbox_named(stated.isolation).reaches[0]
+def _before(stated: Runtime, name: str, earlier: Mapping[str, Arm]) -> Conditions | None:
+    """The arm's earlier runtime, unless the plan now names another sandbox."""
+    arm = next(iter(earlier.values()), None) if name == UNLISTED else earlier.get(name)
+    return arm.runtime if arm and stated.isolation in (AUTO, arm.runtime.isolation) else None
+
+
+def _reaches(stated: Runtime, needs_fixed_paths: bool) -> tuple[Reach, ...]:
     facts = agent_named(stated.adapter).facts
-    reaches: tuple[Reach, ...]
     if stated.reach:
-        reaches = (stated.reach,)
-    elif facts.executable or facts.script:
-        reaches = CONFINED
-    else:  # the harness cannot know what a user's own program needs, so it loses the least
-        reaches = ("network",) if needs_fixed_paths else ("machine",)
-    return choose(reaches, preferred=(before.isolation, before.reach) if before else None)
+        return (stated.reach,)
+    if facts.executable or facts.script:
+        return CONFINED
+    # The harness cannot know what a user's own program needs, so that loses the least.
+    return ("network",) if needs_fixed_paths else ("machine",)
 
 
 def provider_hosts(file: PlanFile, arm: str) -> tuple[str, ...]:

@@ -18,23 +18,43 @@ _SHORTEST = 12
 
 def read_login(path: Path) -> bytes:
     """Empty if there is none. An agent could have swapped the file for a link or a pipe."""
-    with suppress(OSError), open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+    with suppress(OSError), open(path, "rb", opener=opener) as file:
         return file.read(ceilings.TOKEN_BYTES) or b""
     return b""
 
 
 def secrets_in(data: bytes) -> dict[str, str]:
     """The tokens of a login in JSON, by their names."""
+    texts = _texts_in(data).items()
+    return {
+        name: text for name, text in texts if _OF_A_SECRET.search(name) and len(text) >= _SHORTEST
+    }
+
+
+def is_renewal(before: bytes, after: bytes) -> bool:
+    """Whether it is the same account's login, and whole. An agent can write anything there."""
+    tokens, texts = secrets_in(before), _texts_in(after)
+    ids = {name: text for name, text in _texts_in(before).items() if name.endswith("_id")}
+    return (
+        bool(tokens) and secrets_in(after).keys() >= tokens.keys() and texts.items() >= ids.items()
+    )
+
+
+def _texts_in(data: bytes) -> dict[str, str]:
     with suppress(ValueError, RecursionError):
-        return dict(_secrets(json.loads(data), ""))
+        return dict(_texts(json.loads(data), ""))
     return {}
 
 
-def _secrets(value: object, name: str) -> Iterator[tuple[str, str]]:
+def _texts(value: object, name: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _secrets(inner, f"{name}.{key}")
-    elif isinstance(value, str) and _OF_A_SECRET.search(name) and len(value) >= _SHORTEST:
+            yield from _texts(inner, f"{name}.{key}")
+    elif isinstance(value, str):
         yield name, value
 
 

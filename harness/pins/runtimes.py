@@ -32,7 +32,7 @@ from harness.records.plan import LATEST, Runtime, ServerPlan
 from harness.records.statements import Pin
 from harness.rooms.environments import Environments
 from harness.sandbox.base import AGENT, Sandbox
-from harness.sandbox.hiding import hidden_from
+from harness.sandbox.hiding import hiding
 from harness.sandbox.kinds import find_sandbox, sandbox_named
 
 _OWN_PROGRAM_KEYS = {
@@ -128,8 +128,10 @@ class RuntimePinner:
         resuming: bool,
     ) -> PinnedRuntime:
         images = [*environments.images, *self._pin_set.expected_images]
-        hidden = hidden_from(self._runtime, self._installer.layout, answers)
-        sandbox = find_sandbox(self._runtime, hidden, images)
+        found_graders = GraderPrograms(self._runtime, graders, self._file.base)
+        layout = self._installer.layout
+        answers = [*answers, *found_graders.scripts_in(layout.root)]
+        sandbox = hiding(find_sandbox(self._runtime, images), layout, answers)
         if self._runtime.install:
             program, pin = self._installed(sandbox.platforms(environments.terms.values()))
         else:
@@ -149,7 +151,6 @@ class RuntimePinner:
             digests[tool] = tool_pin.sha256
         user_config = self._agent.user_config(os.environ)
         self._configuration(task, user_config, sandbox)
-        found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         pin_graders(found_graders, self._pin_set)
         terms, files = environments.terms.values(), self._readable | found_graders.files
         pin_sandbox(sandbox, self._name, self._place, self._pin_set, terms, files)

@@ -68,7 +68,9 @@ def _problems(file: PlanFile) -> Iterator[Problem]:
 def _hosts(allowed: Sequence[str]) -> Iterator[Problem]:
     for host in allowed:
         try:
-            Host.parse(host)
+            if Host.parse(host).is_privileged:
+                message = f"{host} cannot be shown in a sandbox; use a port over 1023"
+                yield Problem("bad-host", "network.allow", message)
         except ValueError as error:
             fix = 'give a name alone, as in "example.com", "*.example.com" or "localhost:5432"'
             yield Problem("bad-host", "network.allow", f"{error}; {fix}")

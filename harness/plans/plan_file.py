@@ -21,6 +21,8 @@ from harness.sandbox import kinds
 # The steps to a value of a plan, as in ("runtime", "args", 0).
 Key = tuple[str | int, ...]
 
+# It stands for all the arms that only the corpus names, which have the plan's own runtime.
+UNLISTED = ""
 # The keys under which a string may be a path.
 _PATH_KEYS = re.compile(
     r"corpus(?:\.path)?|pins\..*|checks\.context|environments\..*\.dockerfile"
@@ -55,7 +57,7 @@ class PlanFile:
     path: Path
     raw: bytes
     plan: Plan
-    # By arm, once it is settled. Arms that the plan does not list share the entry for "".
+    # By arm, once it is settled.
     isolation: Mapping[str, Isolation] = Factory(dict)
 
     @property
@@ -91,7 +93,7 @@ class PlanFile:
         if facts.settings:
             structure(facts.settings, runtime.settings, name, *place, "settings")
         runtime = evolve(runtime, install=self._install(runtime))
-        if settled := self.isolation.get(arm if arm in self.plan.arms else ""):
+        if settled := self.isolation.get(arm if arm in self.plan.arms else UNLISTED):
             return evolve(runtime, **settled._asdict())
         return evolve(runtime, isolation=self._isolation(runtime))
 

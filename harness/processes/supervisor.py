@@ -196,7 +196,8 @@ def _started(
 
 def _run(order: Message, streams: list[int], channel: socket.socket, wake: int) -> Message:
     grace, cleanup = order["grace"], order["cleanup"]
-    streams += list(map(os.dup2, streams[3:], (TICKET, STATUS)))
+    if order["started"] is not None:
+        streams += [os.dup2(streams[3], TICKET), os.dup2(streams[4], STATUS)]
     try:
         job, timed_out = _started(order, streams, channel, wake)
     except (OSError, ValueError) as error:

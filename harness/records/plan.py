@@ -38,9 +38,9 @@ class Conditions:
     secrets: tuple[Text, ...] = ()
     access: Literal["read", "write"] | None = None
     isolation: Text = "process"
-    # Freeze fills in these two. An older lock has neither: its sandboxes all reached only the room,
-    # and an agent ran any hooks that it found there.
+    # With none, a sandbox reaches only the room, and shows a grader only what its command names.
     reach: Reach | None = None
+    # None only in an older lock, under which an agent ran any hooks that it found in its room.
     hooks: bool | None = None
     room: Literal["fresh", "in-place"] = "fresh"
     image: Text | None = None

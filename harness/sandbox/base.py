@@ -133,8 +133,9 @@ class Sandbox(ABC):
     title: ClassVar[str] = "the sandbox"
     # The system that it needs, as `sys.platform` names that.
     system: ClassVar[str | None] = None
-    # How far its jobs can be let reach. The first is for a plan that names it, and says no more.
+    # How far its jobs can be let reach, and how far they do if a plan names it and says no more.
     reaches: ClassVar[tuple[Reach, ...]] = ("room",)
+    usual_reach: ClassVar[Reach | None] = None
     # Whether a job's system files and programs are an image's, and not this machine's.
     has_image: ClassVar[bool] = False
     # Whether a program of this machine provides it. That program is pinned.
@@ -145,14 +146,16 @@ class Sandbox(ABC):
     runtime: Conditions
     # No job may read these paths, even where a system folder would show them.
     hidden: tuple[Path, ...] = ()
+    # A job that keeps the user's files keeps this folder, even where a hidden one holds it.
+    project: Path | None = None
     # The program that provides the isolation, and the digest of the runtime's image.
     program: Path | None = None
     image: str | None = None
 
     @classmethod
-    def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
+    def find(cls, runtime: Conditions, images: Sequence[str]) -> Self:
         """`images` are those that are pinned. `problems` says if what was found is not enough."""
-        return cls(runtime=runtime, hidden=tuple(hidden))
+        return cls(runtime=runtime)
 
     @property
     def is_isolated(self) -> bool:

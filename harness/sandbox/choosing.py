@@ -34,7 +34,7 @@ class Unchosen(Sandbox):
 
 
 def strongest(
-    reaches: Sequence[Reach], *, needs_fixed_paths: bool, preferred: Choice | None = None
+    reaches: Sequence[Reach], preferred: Choice | None = None, *, needs_fixed_paths: bool = False
 ) -> Choice:
     """`reaches` are those that would do, the shortest first. The `preferred` is tried first."""
     faults: dict[str, str] = {}

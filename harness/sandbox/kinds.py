@@ -4,7 +4,6 @@ import os
 import pkgutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 
 from attrs import evolve
 
@@ -35,19 +34,17 @@ def sandbox_named(name: str) -> type[Sandbox]:
     return kind
 
 
-def find_sandbox(
-    runtime: Conditions, hidden: Iterable[Path] = (), images: Sequence[str] = ()
-) -> Sandbox:
-    return sandbox_named(runtime.isolation).find(runtime, hidden, images)
+def find_sandbox(runtime: Conditions, images: Sequence[str] = ()) -> Sandbox:
+    return sandbox_named(runtime.isolation).find(runtime, images)
 
 
-def pinned_sandbox(lock: Lock, arm: str, hidden: Iterable[Path] = ()) -> Sandbox:
+def pinned_sandbox(lock: Lock, arm: str) -> Sandbox:
     """An arm's sandbox in the very image that the lock pins, whatever its name now stands for."""
     runtime = lock.arms[arm].runtime
     if runtime.image:
         by_name = {pin.version: pin.sha256 for pin in lock.pins if pin.role == "image"}
         runtime = evolve(runtime, image=by_name.get(runtime.image))
-    return find_sandbox(runtime, hidden, lock.images)
+    return find_sandbox(runtime, lock.images)
 
 
 def starting_problems(

@@ -42,6 +42,7 @@ _COMMAND_SETTINGS = (
     *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh"),
     *("otelHeadersHelper", "proxyAuthHelper"),
 )
+_COMMAND_VARIABLES = ("BASH_ENV", "CLAUDE_ENV_FILE", "CLAUDE_CODE_SHELL_PREFIX")
 _SNAPSHOT = "prompt_snapshot"
 
 
@@ -128,6 +129,9 @@ class Claude(Agent):
         }
         if mode == "bypassPermissions" and task.runtime.is_isolated:
             env["IS_SANDBOX"] = "1"  # or it refuses this mode to root
+        if task.runtime.hooks is not None and _loads_project(task):
+            # Or the room's own settings could send its requests past the gateway.
+            env["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] = "1"
         if not settings.full_configuration:
             env["CLAUDE_CONFIG_DIR"] = f"{places.home}/cfg"
         elif places.user_config == f"{places.user_home}/.claude":
@@ -250,6 +254,11 @@ def _permission_mode(task: Task) -> str:
     return "bypassPermissions"
 
 
+def _loads_project(task: Task) -> bool:
+    """Whether it reads the room's settings, which come with the room's guides and skills."""
+    return bool({"instructions", "skills"} & set(task.loads) or task.runtime.hooks)
+
+
 def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
     """The flags that decide what Claude Code loads, and which tools it offers."""
     if settings.full_configuration:
@@ -257,7 +266,7 @@ def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
     tools = settings.tools
     if tools is None:
         tools = (*_BARE_TOOLS, "Skill") if "skills" in task.loads else _BARE_TOOLS
-    if {"instructions", "skills"} & set(task.loads) or task.runtime.hooks:
+    if _loads_project(task):
         mode = ["--setting-sources", "project"]  # each of the others hides the room's own files
     else:
         mode = [] if "servers" in task.loads else ["--safe-mode"]
@@ -266,6 +275,8 @@ def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
     own: dict[str, object] = {"attribution": {"commit": "", "pr": ""}}
     if task.runtime.hooks is False:
         own |= {"disableAllHooks": True, **dict.fromkeys(_COMMAND_SETTINGS, "")}
+        if _loads_project(task):
+            own["env"] = {name: "" for name in _COMMAND_VARIABLES if name not in task.runtime.env}
     stated = json.dumps(own, separators=(",", ":"))
     return [*mode, "--strict-mcp-config", "--tools", ",".join(tools), "--settings", stated]
 

@@ -56,6 +56,7 @@ def warnings_of(pinned: PinnedPlan) -> Iterator[Problem]:
         treatments.arm_warnings(pinned),
         arms.unequal_rights(lock),
         arms.runtime_warnings(pinned),
+        arms.sandbox_warnings(pinned),
         secrets.warnings(pinned),
         limits.price_warnings(lock, {}),
         cases.warnings(lock, inputs),

@@ -106,6 +106,29 @@ def unequal_rights(lock: Lock) -> Iterator[Problem]:
         yield Problem("unequal-rights", "", message)
 
 
+def sandbox_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
+    sandboxes = [runtime.sandbox for runtime in pinned.runtimes.values()]
+    reaches = {(one.runtime.sees_machine, one.runtime.has_network) for one in sandboxes}
+    if len(reaches) > 1 and any(case.grader for case in pinned.inputs.chosen):
+        message = (
+            "each arm's grader runs in that arm's sandbox, and some see more than others; if a "
+            "grader needs your files or the network, give all arms the same runtime.reach"
+        )
+        yield Problem("unequal-graders", "", message)
+    for sandbox in sandboxes:
+        if (
+            sandbox.runtime.reach == "machine"
+            and sandbox.is_isolated
+            and sandbox.project in sandbox.hidden
+        ):
+            message = (
+                "the project is its cases' repository, which is hidden, so your program sees only "
+                "its pinned files there; name any others in runtime.args, or move them"
+            )
+            yield Problem("project-hidden", "", message)
+        yield from sandbox.warnings(pinned.lock.environments.values())
+
+
 def runtime_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
     lock = pinned.lock
     for name, arm in lock.arms.items():
@@ -119,7 +142,6 @@ def runtime_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
             if not arm.runtime.hooks:
                 message = f"any hooks in {path} stay off; to run them, set runtime.hooks = true"
                 yield Problem("hooks-are-off", f"arms.{name}", message)
-        yield from pinned.runtimes[name].sandbox.warnings(lock.environments.values())
     for pin in lock.pins:
         if pin.role == "configuration" and pin.sha256:
             message = f"the runtime will load {pin.name}, so its room is not bare; it is pinned"

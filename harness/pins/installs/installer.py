@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from harness.agents.packages import EXACT_VERSION, NpmPackage
 from harness.base.errors import EvidenceError, InputError
@@ -38,13 +38,20 @@ class Installer:
             version = earlier.version
         else:
             version = self._latest(package)
-        for release in (earlier, *self.known, self._store.release(package.name, version)):
-            is_it = release and (release.package, release.version) == (package.name, version)
-            if release and is_it and release.builds.keys() >= set(platforms):
-                return release
-        release = npm.release_of(package, version)
-        self._store.remember(release)
-        return release
+        candidates = (earlier, *self.known, self._store.release(package.name, version))
+        pinned = [
+            one
+            for one in candidates
+            if one and (one.package, one.version) == (package.name, version)
+        ]
+        builds: dict[str, Build] = {}
+        for release in pinned:
+            builds = release.builds | builds
+            if builds.keys() >= set(platforms):
+                return evolve(release, builds=builds)
+        published = npm.release_of(package, version)
+        self._store.remember(published)
+        return evolve(published, builds=published.builds | builds)
 
     def program(self, package: NpmPackage, release: Release, platform: str) -> Path:
         build = _build_for(package, release, platform)

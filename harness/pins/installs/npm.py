@@ -106,7 +106,8 @@ def _npm(verb: str, spec: str, *options: str) -> Any:
         said = json.loads(done.stdout)
     if done.returncode == 0:
         return said
-    stated = (said.get("error") if isinstance(said, dict) else None) or {}
+    error_said = said.get("error") if isinstance(said, dict) else None
+    stated = error_said if isinstance(error_said, dict) else {}
     if stated.get("code") in ("E404", "ETARGET"):
         raise NotPublishedError(f"npm finds no {spec}; check the version")
     why = without_user_info(str(stated.get("summary") or last_line(done.stderr)))

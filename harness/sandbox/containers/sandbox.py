@@ -1,6 +1,6 @@
 """Podman or Docker: containers that need no file and no socket of this machine."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Self
@@ -36,7 +36,7 @@ class Container(Sandbox):
     has_image = True
 
     @classmethod
-    def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
+    def find(cls, runtime: Conditions, images: Sequence[str]) -> Self:
         """The engine is the first that has the runtime's image, or else an environment's."""
         found, wanted = on_path(*_choices(runtime)), runtime.image or next(iter(images), "")
         for engine in found:
@@ -44,8 +44,8 @@ class Container(Sandbox):
                 image = None
                 if runtime.image:  # a lock of release two holds the engine's own id
                     image = own_id if own_id in images else digest_of(engine, own_id)
-                return cls(runtime=runtime, hidden=tuple(hidden), program=engine, image=image)
-        return cls(runtime=runtime, hidden=tuple(hidden), program=next(iter(found), None))
+                return cls(runtime=runtime, program=engine, image=image)
+        return cls(runtime=runtime, program=next(iter(found), None))
 
     @classmethod
     def clean_up(cls, run_marker: str) -> None:

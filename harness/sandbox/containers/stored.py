@@ -55,7 +55,7 @@ def engine_with(lock: Lock, image: str) -> Path | None:
     if (arm := _arm_with_image(lock)) is None:
         return None
     runtime = evolve(lock.arms[arm].runtime, image=None)
-    engine = sandbox_named(runtime.isolation).find(runtime, (), [image]).program
+    engine = sandbox_named(runtime.isolation).find(runtime, [image]).program
     return engine if engine and image_id(engine, image) else None
 
 

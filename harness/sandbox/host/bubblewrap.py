@@ -1,9 +1,8 @@
 """bubblewrap: a job gets namespaces of its own, and in them only the files that it may see."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Self
 
 from attrs import frozen
@@ -37,9 +36,9 @@ class Bubblewrap(Sandbox):
     advice = USER_NAMESPACES
 
     @classmethod
-    def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
+    def find(cls, runtime: Conditions, images: Sequence[str]) -> Self:
         program = next(iter(on_path("bwrap")), None)
-        return cls(runtime=runtime, hidden=tuple(hidden), program=program)
+        return cls(runtime=runtime, program=program)
 
     def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
         if elsewhere := list(self.on_another_system()):

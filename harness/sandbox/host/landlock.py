@@ -17,7 +17,7 @@ from harness.records.plan import Conditions
 from harness.rooms.environments import Surroundings
 from harness.sandbox.base import Access, Sandbox, Session
 from harness.sandbox.host import seccomp
-from harness.sandbox.host.session import Wrapped, WrappedSession, through_start
+from harness.sandbox.host.session import Wrapped, WrappedSession, through_start, without_tmp
 from harness.sandbox.host.view import View, readable_view, settings_for, view_of
 
 # Versions of Landlock. Before the first, a job could empty any file.
@@ -48,8 +48,9 @@ def version() -> int:
 class Landlock(Sandbox):
     title = "Landlock"
     system = "linux"
+    reaches = ("room", "network", "machine")
     # "room" needs a network namespace, and where those work bubblewrap usually does.
-    reaches = ("network", "room", "machine")
+    usual_reach = "network"
     needs_program = False
 
     @classmethod
@@ -57,7 +58,7 @@ class Landlock(Sandbox):
         if not runtime.has_network:
             yield "Landlock leaves the network open, so a network namespace closes it"
         if runtime.sees_machine:
-            yield "it cannot make a new file in a folder above a hidden one, such as /tmp"
+            yield "it can make no new file directly in the project's folder, your home or /tmp"
         else:
             yield "it cannot use the Docker or D-Bus socket, or signal a process outside"
         yield "it can still see that a hidden file exists, and change its mode"
@@ -83,6 +84,7 @@ class _Session(WrappedSession):
     def wrapped(self, job: Job) -> Wrapped:
         is_closed = not self.sandbox.runtime.has_network
         relayed = self.access.services if is_closed else ()
+        job = without_tmp(job)
         return through_start(job, relayed=relayed, own_network=is_closed, landlock=self._terms())
 
     def _terms(self) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """Seatbelt: macOS confines a job by a profile, in which the last rule that matches decides."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Self
@@ -15,7 +15,7 @@ from harness.records.lock import Environment
 from harness.records.plan import Conditions
 from harness.rooms.environments import Surroundings
 from harness.sandbox.base import Access, Sandbox, Session
-from harness.sandbox.host.session import Wrapped, WrappedSession, through_start
+from harness.sandbox.host.session import Wrapped, WrappedSession, through_start, without_tmp
 from harness.sandbox.host.view import View, readable_view, view_of
 
 # Never from PATH, where another program could take its place.
@@ -37,11 +37,11 @@ _CONFINED = (
     "(allow process-exec process-fork pseudo-tty ipc-posix-sem ipc-posix-shm system-socket)",
     "(allow signal process-info* (target same-sandbox))",
     "(allow sysctl-read user-preference-read iokit-get-properties file-map-executable)",
-    # These give any process's arguments and variables, and so the provider's key.
-    '(deny sysctl-read (sysctl-name-prefix "kern.procargs"))',
     '(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))',
     *(f'(allow mach-lookup (global-name "com.apple.{name}"))' for name in _SERVICES),
 )
+# These give any process's arguments and variables, and so the provider's key.
+_OF_OTHERS = '(deny sysctl-read (sysctl-name-prefix "kern.procargs"))'
 _DEVICES = (
     "(allow file-write-data file-ioctl"
     ' (regex #"^/dev/(null|zero|tty|ptmx|dtracehelper|ttys[0-9]+|fd/[0-9]+)$"))'
@@ -73,12 +73,14 @@ class Seatbelt(Sandbox):
     advice = "Seatbelt does not nest, so start the harness outside any other sandbox"
 
     @classmethod
-    def find(cls, runtime: Conditions, hidden: Iterable[Path], images: Sequence[str]) -> Self:
+    def find(cls, runtime: Conditions, images: Sequence[str]) -> Self:
         program = _PROGRAM if _PROGRAM.exists() else None
-        return cls(runtime=runtime, hidden=tuple(hidden), program=program)
+        return cls(runtime=runtime, program=program)
 
     @classmethod
     def gaps(cls, runtime: Conditions) -> Iterator[str]:
+        if not runtime.sees_machine:
+            yield "the system is all that lies outside /Users, /Volumes and the temporary folders"
         if not runtime.has_network:
             yield "every port on this machine's own loopback is open to it"
         yield "it can still see that a hidden file exists"
@@ -107,7 +109,7 @@ class _Session(WrappedSession):
     def wrapped(self, job: Job) -> Wrapped:
         private = readable_view([*_PRIVATE, tempfile.gettempdir(), *filter(None, [user_home()])])
         view = view_of(self, {**dict.fromkeys(private, "hidden"), "/": "read"})
-        inner = through_start(job)
+        inner = through_start(without_tmp(job))
         # As parameters, paths need no quoting, and can add no rule.
         paths = (f"-DPATH{number}={path}" for number, path in enumerate(view))
         argv = [str(self.sandbox.program), "-p", profile(view, self.sandbox.runtime), *paths]
@@ -125,4 +127,4 @@ def profile(view: View, runtime: Conditions) -> str:
         own = (*_RULES[use], *(_OWN_SOCKETS if use == "write" else ()))
         rules += (rule.format(place=f'(subpath (param "PATH{number}"))') for rule in own)
     # A program must be able to look up each folder above the files that it may read.
-    return "\n".join([*rules, "(allow file-read-metadata)", _DEVICES])
+    return "\n".join([*rules, "(allow file-read-metadata)", _DEVICES, _OF_OTHERS])

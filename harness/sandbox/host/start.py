@@ -142,10 +142,8 @@ def _filter(seccomp: int, code: bytes, *, has_warden: bool) -> None:
     held = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(held))
     flags = _NEW_LISTENER | _WAIT_KILLABLE if has_warden else 0
-    notices, supervisor = (
-        _system("syscall", seccomp, _SET_MODE_FILTER, flags, program),
-        os.getppid(),
-    )
+    supervisor = os.getppid()
+    notices = _system("syscall", seccomp, _SET_MODE_FILTER, flags, program)
     if has_warden:
         _apart(lambda: _watch_signals(notices, supervisor), notices)
         os.close(notices)

@@ -50,6 +50,8 @@ def view_of(session: Session, system: View) -> View:
     sees_machine = session.sandbox.runtime.sees_machine
     view: View = {"/": "write"} if sees_machine else dict(system)
     view |= _real([*session.sandbox.hidden, *folders_of_calls()], "hidden")
+    if sees_machine and session.sandbox.project:
+        view.setdefault(str(session.sandbox.project), "write")
     readable = [*programs_for(session), start.__file__]
     if around.built:  # a compiled file may name the folder in which it was built
         readable.append(around.built.env)

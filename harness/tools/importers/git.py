@@ -247,7 +247,7 @@ class _Import:
 def _sandbox_for_tests() -> tuple[Runtime, str | None]:
     """The one that `freeze` will choose for a CLI. If there is none, also the reason."""
     try:
-        isolation, reach = strongest(CONFINED, needs_fixed_paths=False)
+        isolation, reach = strongest(CONFINED)
     except InputError as error:
         return Runtime(adapter="baseline", isolation="process"), str(error)
     return Runtime(adapter="baseline", isolation=isolation, reach=reach), None

@@ -31,7 +31,7 @@ exec {" ".join(ours)} ${{named#"${{named%% *}}"}} "$@"
 class HelperImage:
     title: str
     reference: str
-    # It is kept under this name and the processor's, so that no later pull of the user's changes it.
+    # It is kept under this name, so that no later pull of the user's changes it.
     name: str
     # A program of the image, with its arguments, that reads `script` and prints a tar stream.
     packer: tuple[str, ...]
