@@ -20,7 +20,8 @@ from harness.base.digests import sha256_json
 from harness.base.disk import write_whole
 from harness.base.scanner import Scanner
 from harness.cli import main
-from harness.pins import collecting, hashing, runtimes
+from harness.pins import collecting, hashing
+from harness.pins.arms import runtimes
 from harness.records import codec, schema
 from harness.views import templating
 

@@ -197,8 +197,9 @@ def test_rehearse_finds_an_install_that_is_not_of_the_rooms_code(shop, install, 
     ("cli", "runtime", "can"),
     [
         (CODEX, {}, True),
-        (CLAUDE, {}, False),
-        (CLAUDE, {"settings": {"allowed_tools": ["Bash(pytest:*)"]}}, True),
+        (CLAUDE, {}, True),
+        (CLAUDE, {"isolation": "process"}, False),
+        (CLAUDE, {"isolation": "process", "settings": {"allowed_tools": ["Bash(pytest:*)"]}}, True),
     ],
 )
 def test_rehearse_checks_that_the_cli_can_run_the_tests(shop, serve, cli, runtime, can):

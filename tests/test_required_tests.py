@@ -22,6 +22,7 @@ def imported_and_run(shop, trials, *options):
         "repeats": 1,
         "concurrency": 2,
     }
+    changes["runtime"]["reach"] = "room"  # as a CLI has it, and so as the import tried the cases
     shop.write("plans/app.toml", tomlkit.dumps(merged(plan, changes)))
     done = shop.run(plan="plans/app.toml")
     (case,) = lines(shop.root / "corpus/app.jsonl")

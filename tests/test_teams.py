@@ -215,7 +215,7 @@ def test_under_bubblewrap_a_member_cannot_reach_the_folder_of_another(shop):
     for isolation, run in (("process", "r0"), ("bubblewrap", "r1")):
         keys = {"run_id": run, "arms": BOTH, "runtime": {"isolation": isolation}}
         ((_, reader),) = deal(shop, [[writer, ([[search]],)]], **keys)
-        warned = "could reach the folders of others" in shop.run().err
+        warned = "could pass messages" in shop.run().err
         found = {arm: "finding" in turns(shop, arm, run)[reader, 1]["answer"] for arm in BOTH}
         assert found == {"shared": True, "private": isolation == "process"}
         assert warned == (isolation == "process")

@@ -16,8 +16,8 @@ from harness.base.errors import BlockedError
 from harness.base.words import some, without_colours
 from harness.grading.base import GraderResult, GraderTask, can_be_solved
 from harness.integrity.layout import Layout
+from harness.pins.arms.secrets import scrubber_of
 from harness.pins.pinning import PinnedPlan
-from harness.pins.secrets import scrubber_of
 from harness.processes.machine import SHORT_OF_SPACE
 from harness.records.codec import encode
 from harness.records.corpus import Case

@@ -14,13 +14,13 @@ from harness.base.digests import sha256
 from harness.base.disk import write_whole
 from harness.base.errors import EvidenceError, InputError
 from harness.integrity.layout import RUN_ID, Layout
+from harness.pins.arms.secrets import leaked_secret
 from harness.pins.building import Builder
 from harness.pins.cases import Inputs, corpus_path
 from harness.pins.checks import plan_warnings, refuse_unworkable
 from harness.pins.collecting import PinSet
 from harness.pins.earlier_runs import earlier_runs
 from harness.pins.pinning import PinnedPlan, pin_inputs, pin_plan
-from harness.pins.secrets import leaked_secret
 from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.records.codec import pretty

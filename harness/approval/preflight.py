@@ -31,13 +31,13 @@ from harness.integrity.envelopes import Signed, open_envelope
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
+from harness.pins.arms.launches import task_of
+from harness.pins.arms.runtimes import PinnedRuntime, is_of_an_install, output_of
+from harness.pins.arms.secrets import leaked_secret, secrets_of
 from harness.pins.earlier_runs import unlisted_runs
 from harness.pins.environments import GONE
 from harness.pins.images import programs_unfit_for_images
-from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan, pin_plan
-from harness.pins.runtimes import PinnedRuntime, is_of_an_install, output_of
-from harness.pins.secrets import leaked_secret, secrets_of
 from harness.plans.plan_file import parse_plan, read_plan
 from harness.plans.written import described
 from harness.records import differences

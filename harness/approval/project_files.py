@@ -17,10 +17,10 @@ from harness.base.digests import sha256, sha256_file
 from harness.base.paths import resolve
 from harness.base.scrub import Scrubber, url_credentials
 from harness.integrity.layout import Layout
+from harness.pins.arms.runtimes import output_of
+from harness.pins.arms.secrets import scrubber_of
 from harness.pins.hashing import link_digest
 from harness.pins.pinning import PinnedPlan
-from harness.pins.runtimes import output_of
-from harness.pins.secrets import scrubber_of
 from harness.plans.plan_file import PlanFile
 from harness.processes import programs
 from harness.records.lock import Entry, Tree

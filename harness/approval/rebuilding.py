@@ -14,10 +14,10 @@ from harness.base.errors import BlockedError, InputError
 from harness.grading.base import GraderTask, can_be_solved
 from harness.grading.graders import Graders
 from harness.integrity.layout import Layout
+from harness.pins.arms.secrets import scrubber_of
 from harness.pins.building import Builder, SetUp
 from harness.pins.environments import recipe_to_set_up
 from harness.pins.images import Image, image_of
-from harness.pins.secrets import scrubber_of
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.records.corpus import Case
 from harness.records.lock import Environment, Lock

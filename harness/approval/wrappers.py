@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.agents import agent_named
 from harness.base.paths import shown
 from harness.base.scrub import Scrubber
-from harness.pins.runtimes import PinnedRuntime
+from harness.pins.arms.runtimes import PinnedRuntime
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job
 from harness.rooms.environments import Surroundings

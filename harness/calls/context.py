@@ -19,10 +19,10 @@ from harness.calls.spec import CallInProgress
 from harness.grading.base import Grader, GraderTask
 from harness.integrity.envelopes import Signed
 from harness.integrity.layout import Layout
+from harness.pins.arms.launches import task_of
+from harness.pins.arms.runtimes import PinnedRuntime
+from harness.pins.arms.secrets import login_files, scrubber_of, signing_secrets
 from harness.pins.collecting import PinSet
-from harness.pins.launches import task_of
-from harness.pins.runtimes import PinnedRuntime
-from harness.pins.secrets import login_files, scrubber_of, signing_secrets
 from harness.records.lock import Lock
 from harness.records.statements import Approval
 from harness.rooms.folders import CallFolders
@@ -160,10 +160,8 @@ class CallContext:
         """Those that an isolated agent uses, by the path at which its own home shows each."""
         if not self.arm.runtime.is_isolated:
             return {}
-        files, known = (
-            self.agent.login_files(self.task, self.pinned.user_config),
-            self.run.logins.by_file,
-        )
+        files = self.agent.login_files(self.task, self.pinned.user_config)
+        known = self.run.logins.by_file
         return {f"{self.home}/{name}": known[path] for name, path in files.items() if path in known}
 
     def make_room(self) -> Room | None:

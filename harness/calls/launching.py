@@ -13,7 +13,7 @@ from attrs import evolve
 from harness.agents.base import Launch, Places
 from harness.base import ceilings
 from harness.calls.context import CallContext
-from harness.pins.launches import call_variables, whole_launch
+from harness.pins.arms.launches import call_variables, whole_launch
 from harness.processes.capture import last_line
 from harness.rooms.folders import write_new
 from harness.sandbox.base import Access, Service, Session

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.base.disk import draft_in
-from harness.pins.logins import is_renewal, read_login
+from harness.pins.arms.logins import is_renewal, read_login
 from harness.rooms.folders import new_scratch, remove_scratch
 
 _LOOK_SECONDS = 0.1

@@ -17,9 +17,9 @@ from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.base.scrub import Scrubber
 from harness.base.words import megabytes, seconds_in_words, shortened
 from harness.integrity.layout import Layout
+from harness.pins.arms.runtimes import PinnedRuntime
 from harness.pins.cases import corpus_path
 from harness.pins.hashing import Hasher
-from harness.pins.runtimes import PinnedRuntime
 from harness.plans.plan_file import PlanFile
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job

@@ -14,6 +14,10 @@ from harness.base.errors import InputError
 from harness.base.scrub import Scrubber
 from harness.grading.programs import grader_commands
 from harness.integrity.layout import Layout
+from harness.pins.arms.isolation import provider_hosts, with_isolation
+from harness.pins.arms.launches import launch_line
+from harness.pins.arms.runtimes import PinnedRuntime, RuntimePinner
+from harness.pins.arms.secrets import credentials_in, scrubber_for, without_credentials
 from harness.pins.building import Builder
 from harness.pins.cases import (
     Inputs,
@@ -38,10 +42,6 @@ from harness.pins.grading_terms import (
 )
 from harness.pins.images import where_to_pull
 from harness.pins.installs.installer import Installer, releases_in
-from harness.pins.isolation import provider_hosts, with_isolation
-from harness.pins.launches import launch_line
-from harness.pins.runtimes import PinnedRuntime, RuntimePinner
-from harness.pins.secrets import credentials_in, scrubber_for, without_credentials
 from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
 from harness.plans import prompts

@@ -101,10 +101,9 @@ class PlanFile:
         """`LATEST` suits any known CLI, and gives way to a program that the plan names."""
         if runtime.executable:
             return None if runtime.install == LATEST else runtime.install
-        is_known = agents.agent_named(runtime.adapter).facts.package is not None
-        return runtime.install or (
-            LATEST if is_known and self.plan.runtime.install == LATEST else None
-        )
+        if runtime.install is None and agents.agent_named(runtime.adapter).facts.package:
+            return LATEST if self.plan.runtime.install == LATEST else None
+        return runtime.install
 
     def _isolation(self, runtime: Runtime) -> str:
         """What "auto" stands for, where the plan itself leaves no choice."""

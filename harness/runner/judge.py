@@ -23,7 +23,7 @@ from harness.gateway.dialects import BY_PATH
 from harness.gateway.errors import EndingError
 from harness.gateway.server import Gateway
 from harness.gateway.wire import Json, table
-from harness.pins.secrets import scrubber_of
+from harness.pins.arms.secrets import scrubber_of
 from harness.records.plan import ModelJudge
 from harness.records.rows import Call, Ending, Judgement, Kept, Observation
 from harness.rules.calls.causes import NEED_MENDING, VOID

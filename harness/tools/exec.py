@@ -23,8 +23,8 @@ from harness.base.scrub import SECRET_NAME, SHORTEST, Scrubber, is_placeholder, 
 from harness.integrity.keys import Key, key_path
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
+from harness.pins.arms.secrets import secrets_of
 from harness.pins.pinning import PinnedPlan, pin_plan
-from harness.pins.secrets import secrets_of
 from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import structure

@@ -8,8 +8,9 @@ from attrs import evolve
 
 from harness.agents import agent_named
 from harness.base.errors import Problem
+from harness.base.words import some
+from harness.pins.arms.launches import task_of
 from harness.pins.cases import Inputs, corpus_arms
-from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
 from harness.records.lock import Lock, Tree
 from harness.sandbox.kinds import sandbox_named
@@ -115,6 +116,12 @@ def sandbox_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
             "grader needs your files or the network, give all arms the same runtime.reach"
         )
         yield Problem("unequal-graders", "", message)
+    is_open = [name for name, arm in pinned.lock.arms.items() if arm.runtime.has_network]
+    if is_open and pinned.file.plan.network.allow:
+        fault = f"it restricts nothing in {some(is_open)}, where the network is open"
+        yield Problem(
+            "network-is-open", "network.allow", f'{fault}; runtime.reach = "room" closes it'
+        )
     for sandbox in sandboxes:
         if (
             sandbox.runtime.reach == "machine"

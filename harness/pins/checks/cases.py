@@ -11,9 +11,9 @@ from harness.agents import agent_named
 from harness.base.errors import Problem
 from harness.base.paths import shown
 from harness.base.words import counted_noun, suggestion
+from harness.pins.arms.launches import task_of
 from harness.pins.cases import Inputs
 from harness.pins.grading_terms import judged_cases
-from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
 from harness.plans.features import FEATURES
 from harness.records.corpus import Case

@@ -20,11 +20,11 @@ from harness.base.digests import sha256
 from harness.calls.context import RunContext
 from harness.calls.spec import CallControl, CallSpec
 from harness.integrity.layout import Layout
+from harness.pins.arms.launches import task_of
+from harness.pins.arms.runtimes import RuntimePinner
 from harness.pins.collecting import PinSet
 from harness.pins.graders import pin_swebench
 from harness.pins.installs.installer import Installer
-from harness.pins.launches import task_of
-from harness.pins.runtimes import RuntimePinner
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import described
 from harness.records.differences import pin_differences

@@ -13,9 +13,9 @@ from harness.approval.tries import Tries
 from harness.base.words import counted_noun
 from harness.grading.base import GraderResult, GraderTask
 from harness.integrity.layout import Layout
+from harness.pins.arms.secrets import scrubber_of
 from harness.pins.checks.cases import use_of_the_original
 from harness.pins.pinning import PinnedPlan
-from harness.pins.secrets import scrubber_of
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Lock
 from harness.records.wording import who_has_the_network
@@ -73,7 +73,7 @@ def checked_cases(
             progress(f"Checking case {number} of {len(graded)}: {case.id}")
             yield case
 
-    isolated = next(iter(pinned.lock.arms.values())).runtime.is_isolated
+    isolated = next(iter(pinned.runtimes.values())).sandbox.has_own_loopback
     with closing(Tries(scrubber_of(pinned.lock, (), os.environ))) as tries:
         checks = _CaseChecks(layout, pinned, tries, len(graded))
         return list(tries.each(checks.check, announced(), isolated=isolated))

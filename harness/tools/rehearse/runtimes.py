@@ -19,8 +19,8 @@ from harness.gateway.scripted import Asked, Said, ScriptedModel, ToolCall
 from harness.grading.programs import GraderPrograms, grader_commands
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
+from harness.pins.arms.launches import task_of
 from harness.pins.checks.treatments import ignored_servers, why_ignored
-from harness.pins.launches import task_of
 from harness.pins.pinning import PinnedPlan
 from harness.processes import programs
 from harness.records.corpus import Case, Grader, GradingTerms

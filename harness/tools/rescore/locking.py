@@ -14,6 +14,7 @@ from harness.grading.graders import Graders
 from harness.integrity import layout as names
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
+from harness.pins.arms.secrets import leaked_secret
 from harness.pins.building import Builder
 from harness.pins.cases import Inputs, check_expectations, corpus_path, load_cases
 from harness.pins.checks import refuse_unworkable_cases
@@ -31,7 +32,6 @@ from harness.pins.grading_terms import (
     refuse_unknown_matches,
 )
 from harness.pins.pinning import rules_for
-from harness.pins.secrets import leaked_secret
 from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.plans.written import described, refuse

@@ -10,10 +10,10 @@ from harness.base.digests import sha256
 from harness.base.errors import InputError
 from harness.base.scrub import Scrubber
 from harness.base.words import counted_noun
+from harness.pins.arms.isolation import with_isolation
+from harness.pins.arms.secrets import credentials_in, without_credentials
 from harness.pins.cases import Inputs, arm_names
-from harness.pins.isolation import with_isolation
 from harness.pins.pinning import tasks_of
-from harness.pins.secrets import credentials_in, without_credentials
 from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.plans.prompts import scratch_of

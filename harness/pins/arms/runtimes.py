@@ -20,11 +20,11 @@ from harness.base.paths import resolve, shown
 from harness.base.scrub import Scrubber
 from harness.grading.graders import Graders
 from harness.grading.programs import GraderPrograms
+from harness.pins.arms.secrets import credentials_in
 from harness.pins.cases import corpus_path
 from harness.pins.collecting import PinSet
 from harness.pins.graders import pin_graders, pin_sandbox
 from harness.pins.installs.installer import Installer
-from harness.pins.secrets import credentials_in
 from harness.plans.plan_file import PlanFile, as_option
 from harness.processes import platforms, programs
 from harness.records.lock import Arm, Release, Server
@@ -180,10 +180,8 @@ class RuntimePinner:
         if not sandbox.has_fixed_paths:
             for name in self._agent.facts.managed.get(platforms.SYSTEM, ()):
                 path = Path(name.format(user=getpass.getuser()) if "{" in name else name)
-                if (
-                    self._pin_set.path("configuration", name, path, None).sha256
-                    and sandbox.is_isolated
-                ):
+                pin = self._pin_set.path("configuration", name, path, None)
+                if pin.sha256 and sandbox.is_isolated:
                     self._readable.add(path)
         for name, config in self._agent.configuration(task, user_config).items():
             self._pin_set.path("configuration", name, config, None)

@@ -13,9 +13,9 @@ from harness.agents.base import Task
 from harness.agents.evidence.context import strings
 from harness.base.scrub import Scrubber, proxy_credentials, url_credentials
 from harness.integrity.keys import usual_key_path
+from harness.pins.arms.launches import secret_names, task_of
+from harness.pins.arms.logins import LoginScrubber
 from harness.pins.cases import Inputs
-from harness.pins.launches import secret_names, task_of
-from harness.pins.logins import LoginScrubber
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import plain, pretty
 from harness.records.lock import Lock

@@ -1,0 +1,1 @@
+"""What is settled and pinned for each arm: its programs, isolation, launch and secrets."""
