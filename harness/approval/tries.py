@@ -36,7 +36,7 @@ class Tries:
         self, work: Callable[[_Item], _Result], items: Iterable[_Item], *, isolated: bool
     ) -> Generator[_Result, None, None]:
         """Yields the results in order."""
-        # Only graders with a loopback of their own run side by side, since others could share a port.
+        # Graders that share a loopback could want the same port, so they run one at a time.
         at_once = min(os.cpu_count() or 1, _MOST_AT_ONCE) if isolated else 1
         begun: deque[Future[_Result]] = deque()
         with ThreadPoolExecutor(at_once) as pool:
