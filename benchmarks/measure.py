@@ -74,6 +74,16 @@ def trials() -> Iterator[Line]:
     )
 
 
+def sandboxes() -> Iterator[Line]:
+    kinds = [("process", "machine"), ("bubblewrap", "machine"), ("bubblewrap", "room")]
+    kinds.append(("landlock", "network"))
+    runtimes = (CAT | {"isolation": isolation, "reach": reach} for isolation, reach in kinds)
+    none, *others = medians(*(lambda one=one: run(study(200, one))[0] for one in runtimes))
+    for (isolation, reach), seconds in zip(kinds[1:], others, strict=True):
+        more = (seconds - none) / 200 * 1000
+        yield Line(f"a call, {isolation}, {reach}", f"+{more:.0f} ms", "under 50 ms", more < 50)
+
+
 def concurrency() -> Iterator[Line]:
     sleeper = {"adapter": "command", "executable": "sleep", "args": ["1"]}
     (seconds,) = medians(lambda: run(study(640, sleeper, concurrency=64))[0], rounds=3)
@@ -180,7 +190,7 @@ def start_up() -> Iterator[Line]:
 
 
 def main(names: Sequence[str]) -> int:
-    measures = [trials, concurrency, verify, preflight, recheck, gateway, start_up]
+    measures = [trials, sandboxes, concurrency, verify, preflight, recheck, gateway, start_up]
     measures += [repository_calls, many_commits, large_room, large_reports, audited_lines]
     missed = 0
     print("| Work | Measured | Target | Holds |\n|---|---|---|---|")
