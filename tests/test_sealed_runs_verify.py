@@ -88,7 +88,10 @@ def test_whatever_is_sealed_verifies_and_so_does_its_rescoring(shop, serve, monk
     if not project.run(PLAN).sealed:
         project.seal("runs/r1")
     shop.verify()
-    assert project.rescore("runs/r1").changes == ()
+    # Another call's breach of a limit may stop a grader. Only such stored work gets a new verdict.
+    ungraded = {row["call"] for row in shop.rows() if row["room"] and not row["counted"]}
+    for change in project.rescore("runs/r1").changes:
+        assert (change.was, change.call in ungraded) == ("missing", True)
     shop.verify("r1-rescored-1")
 
 
