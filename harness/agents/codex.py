@@ -101,7 +101,7 @@ class Codex(Agent):
     )
 
     def launch(self, task: Task, places: Places) -> Launch:
-        # The user's login is used where it lies: a copy that refreshed would log them out.
+        # With no isolation, the login is used where it lies: renewing a copy would log a user out.
         own_state = f"{places.home}/.codex"
         has_own_home = task.provider or task.runtime.is_isolated
         env = {"CODEX_HOME": own_state if has_own_home else places.user_config}

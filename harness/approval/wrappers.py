@@ -1,7 +1,5 @@
 """Finding, before a run, that a script in the place of a known CLI cannot work in its sandbox."""
 
-import os
-from contextlib import closing
 from pathlib import Path
 
 from harness.agents import agent_named
@@ -10,9 +8,8 @@ from harness.base.scrub import Scrubber
 from harness.pins.arms.runtimes import PinnedRuntime
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job
-from harness.rooms.environments import Surroundings
-from harness.rooms.workspace import Workspace
 from harness.sandbox.base import Access
+from harness.sandbox.empty_rooms import run_in_an_empty_room
 
 
 def wrapper_problem(runtime: PinnedRuntime) -> str | None:
@@ -22,14 +19,8 @@ def wrapper_problem(runtime: PinnedRuntime) -> str | None:
     if not facts.version_pattern or len(program) == 1 or sandbox.runtime.sees_machine:
         return None
     said = Capture(Scrubber(runtime.credentials), 4000)
-    with closing(Workspace()) as workspace, workspace.launcher() as launcher:
-        site = sandbox.site(Surroundings.of(workspace.scratch), {})
-        home = f"{workspace.scratch}/home"
-        for folder in (site.around.room_here, home):
-            os.mkdir(folder)
-        env = site.around.base_variables(home, home) | dict(facts.version_env) | runtime.env
-        with site.open(Access(readable=runtime.readable, writable=[home]), launcher) as session:
-            ended = session.run(Job(argv=[*program, "--version"], env=env, seconds=60), said.feed)
+    job = Job(argv=[*program, "--version"], env={**facts.version_env, **runtime.env}, seconds=60)
+    ended = run_in_an_empty_room(sandbox, job, Access(readable=runtime.readable), said.feed)
     said.finish()
     if ended.exit_code == 0:
         return None

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,11 @@ _TRIES_TO_LOCK = 20
 
 def draft_in(folder: Path) -> Path:
     return folder / f"{DRAFT}{secrets.token_hex(6)}"
+
+
+def new_socket_folder() -> str:
+    """Not under TMPDIR, since a socket's path must be short."""
+    return tempfile.mkdtemp(prefix="harness-", dir="/tmp")
 
 
 @contextmanager

@@ -49,6 +49,10 @@ def is_allowed(asked: Host, allowed: Iterable[Host]) -> bool:
     return False
 
 
+def proxy_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if name.lower().endswith("_proxy")}
+
+
 def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 

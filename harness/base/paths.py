@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,6 +38,15 @@ def shown(path: Path) -> str:
     """A path as short as the current folder allows."""
     relative = os.path.relpath(path)
     return os.path.normpath(path) if relative.startswith("..") else relative
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Each path that no other one holds, going by how they are spelt."""
+    found: list[str] = []
+    for path in sorted(set(paths)):
+        if not any(path.startswith(f"{folder}/") for folder in found):
+            found.append(path)
+    return found
 
 
 def is_plain(path: Path) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote, unquote_to_bytes
 
+from harness.base.hosts import proxy_variables
+
 MARK = b"[redacted]"
 SHORTEST = 4
 # What people type where a server wants a key and checks none.
@@ -43,7 +45,7 @@ def url_credentials(text: str) -> list[str]:
 
 def proxy_credentials(environ: Mapping[str, str]) -> list[str]:
     """A proxy's address may lack its scheme. It has no path, so its last @ ends the password."""
-    proxies = (value for name, value in environ.items() if name.lower().endswith("_proxy"))
+    proxies = proxy_variables(environ).values()
     return _forms(value.split("://", 1)[-1].rpartition("@")[0] for value in proxies)
 
 

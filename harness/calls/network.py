@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from attrs import Factory, frozen
 
-from harness.base.hosts import LOOPBACK, Host
+from harness.base.hosts import LOOPBACK, Host, proxy_variables
 from harness.records.lock import Arm, Environment
 from harness.sandbox.base import Service
 
@@ -43,7 +43,8 @@ class Tunnels:
         hosts = arm.hosts_in(terms)
         if not hosts or arm.runtime.has_network or "agent" in terms.network:
             return WayOut()
-        services = self._tunnel(hosts, _proxies(own_env) or _proxies(self._environ)).services
+        proxies = proxy_variables(own_env) or proxy_variables(self._environ)
+        services = self._tunnel(hosts, proxies).services
         address = f"http://127.0.0.1:{services[0].port}"
         direct = (name for name in LOOPBACK if Host(name, None) not in map(Host.parse, hosts))
         env = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": ",".join(direct)}
@@ -67,10 +68,6 @@ class Tunnels:
             if key not in self._open:
                 self._open[key] = Tunnel(hosts, proxies)
             return self._open[key]
-
-
-def _proxies(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if name.lower().endswith("_proxy")}
 
 
 def _roots_of_this_machine() -> str | None:

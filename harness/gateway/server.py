@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import shutil
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from aiohttp.http import HttpProcessingError
 from msgspec import ValidationError
 
 from harness.base.digests import sha256
+from harness.base.disk import new_socket_folder
 from harness.base.scrub import Scrubber
 from harness.gateway.call import GatewayCall, Outgoing
 from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
@@ -53,8 +53,7 @@ class Gateway:
         """The port, and a socket file that reaches the gateway from another network namespace."""
         with self._guard:
             if self._socket_folder is None:
-                # Not under TMPDIR, since a socket's path must be short.
-                self._socket_folder = tempfile.mkdtemp(prefix="harness-", dir="/tmp")
+                self._socket_folder = new_socket_folder()
                 self._server.also_at(f"{self._socket_folder}/gateway")
         return self._server.port, f"{self._socket_folder}/gateway"
 

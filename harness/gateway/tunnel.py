@@ -7,13 +7,13 @@ so a CLI on a subscription gets this instead, and speaks TLS to its vendor throu
 import asyncio
 import re
 import shutil
-import tempfile
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from urllib.parse import unquote, urlsplit
 
+from harness.base.disk import new_socket_folder
 from harness.base.hosts import Host, is_allowed, proxy_for
 from harness.gateway.event_loop import EventLoop
 from harness.sandbox.base import Service
@@ -40,8 +40,7 @@ class Tunnel:
         self._hosts, self._environ = list(map(Host.parse, hosts)), environ
         self._loop = EventLoop()
         self._servers: list[asyncio.Server] = []
-        # Not under TMPDIR, since a socket's path must be short.
-        self._folder = tempfile.mkdtemp(prefix="harness-", dir="/tmp")
+        self._folder = new_socket_folder()
         self.services = self._loop.wait(self._start())
 
     def close(self) -> None:

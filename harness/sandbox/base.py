@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, get_args
 
 from attrs import Factory, evolve, frozen
 
@@ -29,6 +29,7 @@ ROOM = f"{CALL_FOLDER}/room"
 # Where the harness's own files lie in a sandbox, and where an image has the installed agent.
 OWN = "/.harness"
 AGENT = f"{OWN}/agent"
+EVERY_REACH: tuple[Reach, ...] = get_args(Reach)
 _TRIES_TO_READ = """
 import sys
 try:
@@ -176,10 +177,11 @@ class Sandbox(ABC):
         """What it does and does not stop, where its reach alone would not tell."""
         yield from ()
 
-    def on_another_system(self) -> Iterator[Problem]:
-        if self.system != platforms.SYSTEM:
-            message = f'{self.title} does not exist on this system; use isolation = "{AUTO}"'
-            yield Problem("sandbox-not-installed", "isolation", message)
+    def on_another_system(self) -> Problem | None:
+        if self.system == platforms.SYSTEM:
+            return None
+        message = f'{self.title} does not exist on this system; use isolation = "{AUTO}"'
+        return Problem("sandbox-not-installed", "isolation", message)
 
     def platforms(self, environments: Collection[Environment]) -> list[str]:
         """The platforms on which its jobs run, in these environments and in none."""

@@ -11,7 +11,7 @@ from harness.processes import platforms
 from harness.processes.jobs import Launcher
 from harness.records.plan import Conditions, Reach
 from harness.rooms.environments import Surroundings
-from harness.sandbox.base import Access, Sandbox, SandboxError
+from harness.sandbox.base import EVERY_REACH, Access, Sandbox, SandboxError
 from harness.sandbox.kinds import find_sandbox, sandbox_named, starting_problems
 
 # The strongest is first.
@@ -27,7 +27,7 @@ Choice = tuple[str, Reach]
 class Unchosen(Sandbox):
     """What a plan has until `freeze` has chosen. The plan can be checked, and no job can start."""
 
-    reaches = ("room", "network", "machine")
+    reaches = EVERY_REACH
 
     def open(self, around: Surroundings, access: Access, launcher: Launcher) -> NoReturn:
         raise SandboxError("no sandbox has been chosen")

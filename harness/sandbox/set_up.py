@@ -15,6 +15,7 @@ from harness.base import ceilings
 from harness.base.digests import sha256_chunks
 from harness.base.disk import write_whole
 from harness.base.errors import InputError
+from harness.base.hosts import proxy_variables
 from harness.base.paths import shown, user_folder
 from harness.base.scrub import Scrubber
 from harness.processes.capture import Capture
@@ -122,7 +123,7 @@ def _run(
     with workspace.temporary_folder() as home, workspace.launcher() as launcher:
         if site.sandbox.has_image:
             shell = ["sh"]
-            proxies = {name: v for name, v in environ.items() if name.lower().endswith("_proxy")}
+            proxies = proxy_variables(environ)
             environ = {**proxies, "PATH": SYSTEM_PATH, "HOME": home, "TMPDIR": home}
         elif bash := shutil.which("bash"):
             # With +h, a program that the command installs takes the place of one that it has run.

@@ -1,4 +1,4 @@
-"""What an arm's isolation does and does not stop, for the approval screen and the report."""
+"""What an arm's isolation does and does not stop, for the approval screen."""
 
 from harness.records.lock import Arm
 from harness.records.plan import Conditions

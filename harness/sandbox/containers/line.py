@@ -6,7 +6,6 @@ A container's root can meddle with any process in it, so nothing that arrives he
 import io
 import os
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -20,6 +19,7 @@ from typing import Any
 from attrs import evolve
 
 from harness.base import ceilings
+from harness.base.disk import new_socket_folder
 from harness.processes import programs
 from harness.processes.jobs import Job, Launcher, Process, ProcessExit, Sink
 from harness.sandbox.base import SandboxError
@@ -74,8 +74,7 @@ class Line:
     @contextmanager
     def spawn(self, job: Job, order: Message, launcher: Launcher) -> Iterator[Process]:
         """`job` has the times and the first input, and `order` what the container is to start."""
-        # Not under TMPDIR, since a socket's path must be short.
-        address = f"{tempfile.mkdtemp(prefix='harness-', dir='/tmp')}/job"
+        address = f"{new_socket_folder()}/job"
         remote = _Job(self._channel, next(self._even_numbers), order, address)
         try:
             listener = socket.create_server(address, family=socket.AF_UNIX)

@@ -181,16 +181,11 @@ class Running:
         self.step("put", order, _sender([(target, source) for source, target in paths.items()]))
 
     def read(
-        self,
-        paths: Sequence[str],
-        most: int = ceilings.MB,
-        *,
-        from_the_end: bool = False,
-        must_finish: bool = False,
+        self, paths: Sequence[str], most: int = ceilings.MB, *, from_the_end: bool = False
     ) -> dict[str, bytes]:
         """Up to `most` bytes of each file that exists."""
         order = {"paths": paths, "bytes": most, "from_the_end": from_the_end}
-        found = self.step("read", order, must_finish=must_finish)
+        found = self.step("read", order)
         if not isinstance(found, dict):
             raise SandboxError("its answer to `read` cannot be read")
         texts = {path: str(found[path])[:most] for path in paths if path in found}

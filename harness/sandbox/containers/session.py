@@ -13,6 +13,7 @@ from pathlib import Path
 from attrs import evolve
 
 from harness.base.errors import OUT_OF_RESOURCES
+from harness.base.paths import outermost
 from harness.processes.jobs import Job, Launcher, Process, ProcessExit, Sink, Stdin
 from harness.rooms.environments import Surroundings
 from harness.sandbox.base import ROOM, Access, Sandbox, SandboxError, Unkept
@@ -20,7 +21,6 @@ from harness.sandbox.containers import engines
 from harness.sandbox.containers.inside import files
 from harness.sandbox.containers.lent import pythons
 from harness.sandbox.containers.running import Running, Setting, TooMuchError, as_sandbox_error
-from harness.sandbox.containers.shown import outermost
 from harness.sandbox.process import HostSession
 
 # The first process needs these to move files and to start a job as its user. It passes none on.
@@ -37,7 +37,8 @@ class CopyingSession(HostSession):
         # Why the last job's work is not all here.
         self._unkept: SandboxError | None = None
         # By its path in a container: each writable folder of this machine, the room aside.
-        self._folders = {access.moved.get(path, path): path for path in outermost(access.writable)}
+        writable = outermost(map(os.path.normpath, access.writable))
+        self._folders = {access.moved.get(path, path): path for path in writable}
         self._folders |= {target: source for source, target in access.moved.items()}
 
     def close(self) -> None:

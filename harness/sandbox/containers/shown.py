@@ -2,12 +2,13 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import IO, NamedTuple
 
 from harness.base import ceilings
 from harness.base.digests import sha256_file, sha256_json
+from harness.base.paths import outermost
 from harness.rooms.environments import Built
 from harness.sandbox.base import OWN
 from harness.sandbox.containers.inside import files
@@ -41,7 +42,7 @@ class Shown(NamedTuple):
 
 def shown(readable: Iterable[str], call_folder: str) -> Shown:
     """What lies in the call's own folder is never the same again, so it is always copied."""
-    real = {path: os.path.realpath(path) for path in outermost(readable)}
+    real = {path: os.path.realpath(path) for path in outermost(map(os.path.normpath, readable))}
     scripts = [path for path, source in real.items() if _is_a_small_script(source)]
     members: dict[str, str] = {}
     others = [p for p in real if p not in scripts and not p.startswith(f"{call_folder}/")]
@@ -52,15 +53,6 @@ def shown(readable: Iterable[str], call_folder: str) -> Shown:
         return Shown(real, scripts, [], None)
     copied = {path: source for path, source in real.items() if path not in others}
     return Shown(copied, scripts, others, cargo_of(members))
-
-
-def outermost(paths: Iterable[str]) -> Iterator[str]:
-    """Each path that no other one holds."""
-    found: list[str] = []
-    for path in sorted(set(map(os.path.normpath, paths))):
-        if not any(path.startswith(f"{folder}/") for folder in found):
-            found.append(path)
-            yield path
 
 
 def agent_cargo(folder: str) -> Cargo:

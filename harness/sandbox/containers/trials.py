@@ -1,22 +1,20 @@
 """Finding, before anything is paid for, whether an arm's program starts in each kind of image."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from harness.base.words import some
 from harness.processes.capture import Head
 from harness.processes.jobs import Job
 from harness.processes.programs import is_native
 from harness.records.lock import Environment
-from harness.rooms.environments import Surroundings
-from harness.rooms.workspace import Workspace
 from harness.sandbox.base import Access, Sandbox
 from harness.sandbox.containers.images import ImageKind
 from harness.sandbox.containers.sandbox import Container
+from harness.sandbox.empty_rooms import run_in_an_empty_room
 
 # By the number that an ELF file's header gives it.
 _PROCESSORS = {62: "amd64", 183: "arm64"}
@@ -83,16 +81,9 @@ def _why_unfit(program: str, kind: ImageKind) -> str | None:
 
 def _why_no_version(launched: Launched, sandbox: Sandbox, image: str) -> str | None:
     said = Head(4_000)
-    with closing(Workspace()) as workspace, workspace.launcher() as launcher:
-        around = Surroundings.of(workspace.scratch, Environment(name="", image=image))
-        home = f"{workspace.scratch}/home"
-        for folder in (around.room_here, home):
-            os.mkdir(folder)
-        env = {**around.base_variables(home, home), **(launched.version_env or {})}
-        job = Job(argv=[*launched.argv, "--version"], env=env, seconds=_SECONDS, grace=0.0)
-        access = evolve(launched.access, writable=[home])
-        with sandbox.site(around, {}).open(access, launcher) as session:
-            ended = session.run(job, said.feed)
+    env = launched.version_env or {}
+    job = Job(argv=[*launched.argv, "--version"], env=env, seconds=_SECONDS, grace=0.0)
+    ended = run_in_an_empty_room(sandbox, job, launched.access, said.feed, image)
     if ended.exit_code == 0:
         return None
     # A loader names the missing library first, and then each symbol that it lacks.

@@ -8,12 +8,22 @@ from typing import Self
 from attrs import frozen
 
 from harness.base.errors import Problem
+from harness.base.paths import outermost
 from harness.processes import programs
 from harness.processes.jobs import Job, Launcher
 from harness.records.lock import Environment
 from harness.records.plan import Conditions
 from harness.rooms.environments import Surroundings
-from harness.sandbox.base import OWN, ROOM, Access, Sandbox, Session, not_installed, on_path
+from harness.sandbox.base import (
+    EVERY_REACH,
+    OWN,
+    ROOM,
+    Access,
+    Sandbox,
+    Session,
+    not_installed,
+    on_path,
+)
 from harness.sandbox.host import start
 from harness.sandbox.host.session import STATUS, TICKET, Wrapped, WrappedSession, through_start
 from harness.sandbox.host.view import View, programs_for, settings_for, use_of, view_of
@@ -32,7 +42,7 @@ _CANNOT_RUN = "bwrap: execvp "
 class Bubblewrap(Sandbox):
     title = "bubblewrap"
     system = "linux"
-    reaches = ("room", "network", "machine")
+    reaches = EVERY_REACH
     advice = USER_NAMESPACES
 
     @classmethod
@@ -41,8 +51,8 @@ class Bubblewrap(Sandbox):
         return cls(runtime=runtime, program=program)
 
     def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
-        if elsewhere := list(self.on_another_system()):
-            yield from elsewhere
+        if elsewhere := self.on_another_system():
+            yield elsewhere
         elif self.program is None:
             yield not_installed("bubblewrap", "bwrap")
 
@@ -83,11 +93,8 @@ class _OnlyShown(WrappedSession):
 
     def _programs(self) -> Iterator[str]:
         yield from ("--ro-bind", start.__file__, _START)
-        shown: list[str] = []
-        for path in sorted(set(programs_for(self))):
-            if not any(path.startswith(f"{folder}/") for folder in shown):
-                shown.append(path)
-                yield from ("--ro-bind", path, path)
+        for path in outermost(programs_for(self)):
+            yield from ("--ro-bind", path, path)
         built = self.around.built
         if built and built.note.built_in:
             # A compiled file may name the folder in which it was built, so it is shown there too.

@@ -4,21 +4,21 @@ import ctypes
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import cache
 
 from attrs import frozen
 
 from harness.base.errors import Problem
 from harness.processes import programs
-from harness.processes.jobs import Job, Launcher
+from harness.processes.jobs import Job
 from harness.records.lock import Environment
 from harness.records.plan import Conditions
-from harness.rooms.environments import Surroundings
-from harness.sandbox.base import Access, Sandbox, Session
+from harness.sandbox.base import Session
 from harness.sandbox.host import seccomp
-from harness.sandbox.host.session import Wrapped, WrappedSession, through_start, without_tmp
-from harness.sandbox.host.view import View, readable_view, settings_for, view_of
+from harness.sandbox.host.by_rules import ByRules
+from harness.sandbox.host.session import Wrapped, through_start
+from harness.sandbox.host.view import View, by_real_path, settings_for, view_of
 
 # Versions of Landlock. Before the first, a job could empty any file.
 _OLDEST, _STOPS_SIGNALS, _STOPS_SOCKETS = 3, 6, 9
@@ -45,10 +45,9 @@ def version() -> int:
 
 
 @frozen(kw_only=True)
-class Landlock(Sandbox):
+class Landlock(ByRules):
     title = "Landlock"
     system = "linux"
-    reaches = ("room", "network", "machine")
     # "room" needs a network namespace, and where those work bubblewrap usually does.
     usual_reach = "network"
     needs_program = False
@@ -63,44 +62,31 @@ class Landlock(Sandbox):
             yield "it cannot use the Docker or D-Bus socket, or signal a process outside"
         yield "it can still see that a hidden file exists, and change its mode"
 
-    @property
-    def has_fixed_paths(self) -> bool:
-        return False
-
     def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
-        if elsewhere := list(self.on_another_system()):
-            yield from elsewhere
+        if elsewhere := self.on_another_system():
+            yield elsewhere
         elif seccomp.system_calls() is None or version() < _OLDEST:
             message = "Landlock needs Linux 6.2 or later with Landlock on, on x86-64 or Arm64"
             yield Problem("sandbox-not-installed", "isolation", message)
 
-    def open(
-        self, around: Surroundings, access: Access, launcher: Launcher
-    ) -> AbstractContextManager[Session]:
-        return nullcontext(_Session(self, around, access, launcher))
+    def wrapped(self, job: Job, session: Session) -> Wrapped:
+        is_closed = not self.runtime.has_network
+        relayed = session.access.services if is_closed else ()
+        terms = self._terms(session)
+        return through_start(job, relayed=relayed, own_network=is_closed, landlock=terms)
 
-
-class _Session(WrappedSession):
-    def wrapped(self, job: Job) -> Wrapped:
-        is_closed = not self.sandbox.runtime.has_network
-        relayed = self.access.services if is_closed else ()
-        job = without_tmp(job)
-        return through_start(job, relayed=relayed, own_network=is_closed, landlock=self._terms())
-
-    def _terms(self) -> dict[str, object]:
+    def _terms(self, session: Session) -> dict[str, object]:
         calls, found = seccomp.system_calls(), version()
         assert calls is not None
-        is_confined = not self.sandbox.runtime.sees_machine
+        is_confined = not self.runtime.sees_machine
         rights, scopes = _WRITE, _SIGNALS if found >= _STOPS_SIGNALS else 0
         if is_confined and found >= _STOPS_SOCKETS:
             rights, scopes = rights | _CONNECT, scopes | _ABSTRACT_SOCKETS
-        system = readable_view([*programs.SYSTEM_FOLDERS, *settings_for(self), "/proc", "/sys"])
-        system |= _public_settings() if is_confined else {}
-        system |= {f"/dev/{name}": "write" for name in _DEVICES}
+        view = view_of(session, _system(session) if is_confined else {})
         return {
             "rights": rights,
             "scopes": scopes,
-            "rules": list(_rules(view_of(self, system), rights)),
+            "rules": list(_rules(view, rights)),
             "seccomp": calls.seccomp,
             "filter": seccomp.filter_for(
                 calls,
@@ -109,6 +95,12 @@ class _Session(WrappedSession):
             ),
             "has_warden": found < _STOPS_SIGNALS,
         }
+
+
+def _system(session: Session) -> View:
+    view = by_real_path([*programs.SYSTEM_FOLDERS, *settings_for(session), "/proc", "/sys"], "read")
+    devices: View = {f"/dev/{name}": "write" for name in _DEVICES}
+    return view | _public_settings() | devices
 
 
 @cache

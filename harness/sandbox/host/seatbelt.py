@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Self
 
@@ -10,13 +9,13 @@ from attrs import frozen
 
 from harness.base.errors import Problem
 from harness.base.paths import user_home
-from harness.processes.jobs import Job, Launcher
+from harness.processes.jobs import Job
 from harness.records.lock import Environment
 from harness.records.plan import Conditions
-from harness.rooms.environments import Surroundings
-from harness.sandbox.base import Access, Sandbox, Session
-from harness.sandbox.host.session import Wrapped, WrappedSession, through_start, without_tmp
-from harness.sandbox.host.view import View, readable_view, view_of
+from harness.sandbox.base import Session
+from harness.sandbox.host.by_rules import ByRules
+from harness.sandbox.host.session import Wrapped, through_start
+from harness.sandbox.host.view import View, by_real_path, view_of
 
 # Never from PATH, where another program could take its place.
 _PROGRAM = Path("/usr/bin/sandbox-exec")
@@ -66,10 +65,9 @@ _OWN_SOCKETS = (
 
 
 @frozen(kw_only=True)
-class Seatbelt(Sandbox):
+class Seatbelt(ByRules):
     title = "Seatbelt"
     system = "darwin"
-    reaches = ("room", "network", "machine")
     advice = "Seatbelt does not nest, so start the harness outside any other sandbox"
 
     @classmethod
@@ -86,10 +84,6 @@ class Seatbelt(Sandbox):
         yield "it can still see that a hidden file exists"
 
     @property
-    def has_fixed_paths(self) -> bool:
-        return False
-
-    @property
     def has_own_loopback(self) -> bool:
         return False
 
@@ -99,20 +93,13 @@ class Seatbelt(Sandbox):
                 "sandbox-not-installed", "isolation", f"Seatbelt needs macOS's {_PROGRAM}"
             )
 
-    def open(
-        self, around: Surroundings, access: Access, launcher: Launcher
-    ) -> AbstractContextManager[Session]:
-        return nullcontext(_Session(self, around, access, launcher))
-
-
-class _Session(WrappedSession):
-    def wrapped(self, job: Job) -> Wrapped:
-        private = readable_view([*_PRIVATE, tempfile.gettempdir(), *filter(None, [user_home()])])
-        view = view_of(self, {**dict.fromkeys(private, "hidden"), "/": "read"})
-        inner = through_start(without_tmp(job))
+    def wrapped(self, job: Job, session: Session) -> Wrapped:
+        private: list[str | Path] = [*_PRIVATE, tempfile.gettempdir(), *filter(None, [user_home()])]
+        view = view_of(session, {**by_real_path(private, "hidden"), "/": "read"})
+        inner = through_start(job)
         # As parameters, paths need no quoting, and can add no rule.
         paths = (f"-DPATH{number}={path}" for number, path in enumerate(view))
-        argv = [str(self.sandbox.program), "-p", profile(view, self.sandbox.runtime), *paths]
+        argv = [str(self.program), "-p", profile(view, self.runtime), *paths]
         return Wrapped([*argv, "--", *inner.argv], inner.ticket)
 
 

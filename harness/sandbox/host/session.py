@@ -51,12 +51,6 @@ def through_start(
     return Wrapped([str(PYTHON), "-I", "-S", script, TICKET, STATUS], marshal.dumps(ticket))
 
 
-def without_tmp(job: Job) -> Job:
-    """For a sandbox that has no /tmp to give. zsh would put its here-documents there."""
-    own = {"TMPPREFIX": f"{job.env['TMPDIR']}/zsh"} if "TMPDIR" in job.env else {}
-    return evolve(job, env=own | dict(job.env))
-
-
 class WrappedSession(HostSession):
     @abstractmethod
     def wrapped(self, job: Job) -> Wrapped: ...

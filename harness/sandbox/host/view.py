@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -41,7 +42,12 @@ def programs_for(session: Session) -> list[str]:
     """What a job is shown of the user's programs, and the Python that starts it."""
     built = session.around.built
     of_the_set_up = built.readable if built else ()
-    return [*session.access.readable, *of_the_set_up, *map(str, programs.needs(programs.PYTHON))]
+    return [*session.access.readable, *of_the_set_up, *_files_of_python()]
+
+
+@cache
+def _files_of_python() -> tuple[str, ...]:
+    return tuple(map(str, programs.needs(programs.PYTHON)))
 
 
 def view_of(session: Session, system: View) -> View:
@@ -49,7 +55,7 @@ def view_of(session: Session, system: View) -> View:
     access, around = session.access, session.around
     sees_machine = session.sandbox.runtime.sees_machine
     view: View = {"/": "write"} if sees_machine else dict(system)
-    view |= _real([*session.sandbox.hidden, *folders_of_calls()], "hidden")
+    view |= by_real_path([*session.sandbox.hidden, *folders_of_calls()], "hidden")
     if sees_machine and session.sandbox.project:
         view.setdefault(str(session.sandbox.project), "write")
     readable = [*programs_for(session), start.__file__]
@@ -60,7 +66,7 @@ def view_of(session: Session, system: View) -> View:
         writable.append(around.folder)
     elif access.writes_room:
         writable.append(around.room_here)
-    view |= _real(writable, "write")
+    view |= by_real_path(writable, "write")
     # A link in a hidden folder is gone with that folder, so it needs an entry of its own.
     for path in (*readable, around.room_here, around.env_folder):
         for place in {os.path.realpath(path), _with_real_folders(path)}:
@@ -75,11 +81,7 @@ def use_of(path: str, view: View) -> Use:
     return view.get(path, "hidden")
 
 
-def readable_view(paths: Iterable[str | Path]) -> View:
-    return _real(paths, "read")
-
-
-def _real(paths: Iterable[str | Path], use: Use) -> View:
+def by_real_path(paths: Iterable[str | Path], use: Use) -> View:
     return dict.fromkeys(map(os.path.realpath, paths), use)
 
 

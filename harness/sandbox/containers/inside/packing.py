@@ -4,6 +4,7 @@ It brings its own loader and libraries. The harness imports this file to pack it
 runs it as a script to pack that of a helper image.
 """
 
+import io
 import os
 import re
 import stat
@@ -79,6 +80,12 @@ def folder_member(name: str, mode: int = 0o755) -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)
     member.type, member.mode = tarfile.DIRTYPE, mode
     return member
+
+
+def add_script(archive: tarfile.TarFile, name: str, text: str) -> None:
+    member, data = tarfile.TarInfo(name), text.encode()
+    member.size, member.mode = len(data), 0o755
+    archive.addfile(member, io.BytesIO(data))
 
 
 def _add(archive: tarfile.TarFile, name: str, path: str) -> None:

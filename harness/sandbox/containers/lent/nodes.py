@@ -1,6 +1,5 @@
 """The Node.js that a container is lent, where a pinned script needs one and the image has none."""
 
-import io
 import os
 import tarfile
 from collections.abc import Iterable
@@ -84,6 +83,4 @@ def _of_this_machine(processor: str) -> Cargo | None:
 def _write_the_rest(stream: IO[bytes]) -> None:
     with tarfile.open(fileobj=stream, mode="w|") as archive:
         for name, text in _FILES.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(text), 0o755
-            archive.addfile(member, io.BytesIO(text.encode()))
+            packing.add_script(archive, name, text)

@@ -3,7 +3,6 @@
 It is the harness's own where that can run in the image, and otherwise a helper image's.
 """
 
-import io
 import os
 import sys
 import tarfile
@@ -87,9 +86,7 @@ def _of_this_machine(processor: str) -> Cargo | None:
 
 def _write_the_rest(stream: IO[bytes]) -> None:
     mount_point = LOCKED.removeprefix(f"{FOLDER}/")
-    launcher = tarfile.TarInfo(os.path.basename(LAUNCHER))
-    launcher.size, launcher.mode = len(_LAUNCHER), 0o755
     with tarfile.open(fileobj=stream, mode="w|") as archive:
-        archive.addfile(launcher, io.BytesIO(_LAUNCHER.encode()))
+        packing.add_script(archive, os.path.basename(LAUNCHER), _LAUNCHER)
         archive.addfile(packing.folder_member(os.path.dirname(mount_point), mode=0))
         archive.addfile(packing.folder_member(mount_point))
