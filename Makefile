@@ -2,10 +2,10 @@ PYTHON ?= python3
 TESTS ?= not soak
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
-CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5
+CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102
 SYSTEM = $(shell node -p 'process.platform + "-" + process.arch')
 BASELINE = $(SYSTEM:%x64=%x64-baseline)
-TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5
+TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
 JS_RUNNERS := .tools/jest-30.5.2 .tools/vitest-3.2.7
@@ -109,6 +109,12 @@ $(DEBIAN)/unpacked:
 	npm install --prefix $(@D) --ignore-scripts opencode-ai@$*
 	cd $(@D)/node_modules/opencode-ai && node postinstall.mjs
 
+.tools/gemini-%/package.json:
+	npm install --prefix $(@D) --ignore-scripts --omit=optional @google/gemini-cli@$*
+
+.tools/copilot-%/package.json:
+	npm install --prefix $(@D) --ignore-scripts @github/copilot@$*
+
 # The packages as npm publishes them, which the tests' own registry serves.
 PACK = mkdir -p $(@D) && npm pack --silent --ignore-scripts --pack-destination $(@D)
 
@@ -122,6 +128,14 @@ PACK = mkdir -p $(@D) && npm pack --silent --ignore-scripts --pack-destination $
 
 .tools/tarballs/opencode-%/fetched:
 	$(PACK) opencode-ai@$* $(foreach build,$(BASELINE) $(BASELINE:darwin%=linux%)-musl,opencode-$(build)@$*)
+	touch $@
+
+.tools/tarballs/gemini-%/fetched:
+	$(PACK) @google/gemini-cli@$*
+	touch $@
+
+.tools/tarballs/copilot-%/fetched:
+	$(PACK) @github/copilot@$* @github/copilot-$(SYSTEM)@$*
 	touch $@
 
 # Wheels, from which a test's set-up installs it with no network.

@@ -9,8 +9,16 @@ from support import real_cli
 CODEX, OLD_CODEX = "codex-0.177.3", "codex-0.155.0"
 CLAUDE, OLD_CLAUDE = "claude-2.1.358", "claude-2.1.283"
 OPENCODE = "opencode-1.19.5"
-AGENTS = (CODEX, CLAUDE, OPENCODE)
+GEMINI, COPILOT = "gemini-0.72.0", "copilot-1.0.102"
+AGENTS = (CODEX, CLAUDE, OPENCODE, GEMINI, COPILOT)
 SONNET, HAIKU = "claude-sonnet-5", "claude-haiku-4-5-20251001"
+MODELS = {
+    "claude": SONNET,
+    "codex": "gpt-5.5",
+    "opencode": "qwen/qwen3-coder",
+    "gemini": "gemini-3.1-pro-preview",
+    "copilot": SONNET,
+}
 
 
 def everything(asked):
@@ -35,9 +43,10 @@ def reader(answer="8080", evidence=(), then=lambda asked: []):
 def on(cli, model, name=None, **runtime):
     """The plan keys that point a real CLI at a scripted model."""
     adapter = cli.partition("-")[0]
-    name = name or {"claude": SONNET, "codex": "gpt-5.5", "opencode": "qwen/qwen3-coder"}[adapter]
+    name = name or MODELS[adapter]
     usual = {"adapter": adapter, "executable": real_cli(cli), "model": name, "isolation": "auto"}
     return {
         "runtime": usual | runtime,
-        "provider": model.provider | ({"url": model.url} if adapter == "claude" else {}),
+        "provider": model.provider
+        | ({"url": model.url} if adapter in ("claude", "gemini") else {}),
     }

@@ -214,7 +214,7 @@ def test_a_sandbox_that_fails_to_start_once_is_started_again(shop):
 def test_a_run_of_release_two_keeps_its_isolation_when_it_is_resumed_or_repeated(shop):
     program("bwrap")
     shop.plan(kind="study", runtime=AUTO)
-    shop.constants["pins.pinning.with_isolation"] = as_release_two
+    shop.constants["pins.pinning.settled_for"] = as_release_two
     shop.corpus(cases(2))
     shop.agent(
         f"open('{shop.root}/corpus/cases.json'); time.sleep(300 * (launch == 1)); answer('8080')"

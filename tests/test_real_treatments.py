@@ -44,15 +44,18 @@ def searching(asked):
     if "exec" in tools:
         script = f"text(await tools.mcp__my_notes__search({json.dumps(query)}))"
         return ToolCall("exec", script, tools["exec"])
-    name = next(name for name in tools if name.endswith("search") and name != "tool_search")
-    return ToolCall(name, query, tools[name])
+    own = (name for name in tools if name == "search" or "notes" in name)
+    name = next(own, "mcp__my-notes__search")  # Claude Code holds it back until it is searched for
+    return ToolCall(name, query, tools.get(name))
 
 
 def opening_the_skill(asked):
     if "Skill" in asked.tools:
         return ToolCall("Skill", {"skill": "port-finder"})
     if "skill" in asked.tools:
-        return ToolCall("skill", {"name": "port-finder"})
+        return ToolCall("skill", {"skill" if "view" in asked.tools else "name": "port-finder"})
+    if "activate_skill" in asked.tools:
+        return ToolCall("activate_skill", {"name": "port-finder"})
     return asked.run("sed -n 1,200p .agents/skills/port-finder/SKILL.md")
 
 

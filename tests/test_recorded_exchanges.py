@@ -6,14 +6,17 @@ import json
 import re
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
 from aiohttp import web
 
 from harness.agents import agent_named
 from harness.agents.evidence.context import Fingerprinter
 from harness.agents.evidence.delivery import Deliveries
+from harness.base.scrub import Scrubber
 from harness.gateway.call import CallTerms, GatewayCall, Waits
 from harness.gateway.evidence import RequestEvidence
+from harness.gateway.keys import Keys
 from harness.gateway.server import Gateway
 from harness.records.plan import Limits, Price, Provider
 from harness.rules.calls.cost import RequestCosts
@@ -61,7 +64,7 @@ def send(gateway, model, exchange):
     terms = CallTerms(
         call=1,
         provider=Provider(url=model.url),
-        key=None,
+        cap=16_000,
         model=None,
         served_as=(),
         has_helpers=False,
@@ -101,7 +104,7 @@ def test_each_is_charged_in_full_or_refused_beforehand_and_each_error_has_its_cl
         )
     )
     fates = Counter()
-    with closing(Gateway({})) as gateway:
+    with closing(Gateway({}, Keys({}, Path(), Scrubber()))) as gateway:
         for number, exchange in enumerate(exchanges):
             asked = len(model.asked)
             ledger, trouble, stops, passed_on = send(gateway, model, exchange)

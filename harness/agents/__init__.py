@@ -4,32 +4,33 @@ Each is one file or package, and one line of `AGENTS`.
 """
 
 import pkgutil
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
-from harness.agents.guides import SKILL_FILE
+from harness.agents.guides import AGENTS_MD, SKILL_FILE
 from harness.base.errors import EvidenceError
 from harness.base.globs import Globs
 from harness.records.codec import UPGRADE
-from harness.records.lock import Lock
+from harness.records.lock import Arm, Lock
 
 if TYPE_CHECKING:
     from harness.agents.base import Agent
 
 # Each is imported on first use.
 AGENTS = {
+    "acp": "harness.agents.acp:Acp",
     "baseline": "harness.agents.baseline:Baseline",
     "chat": "harness.agents.chat:Chat",
     "claude": "harness.agents.claude:Claude",
     "codex": "harness.agents.codex:Codex",
     "command": "harness.agents.command:Command",
+    "copilot": "harness.agents.copilot:Copilot",
     "external": "harness.agents.external:External",
+    "gemini": "harness.agents.gemini:Gemini",
     "opencode": "harness.agents.opencode:Opencode",
 }
-_GUIDES_OF_OTHER_AGENTS = (
-    *("AGENT.md", "GEMINI.md", "copilot-instructions.md"),
-    *(".cursorrules", ".windsurfrules", ".clinerules"),
-)
+_GUIDES_OF_OTHER_AGENTS = ("AGENT.md", ".cursorrules", ".windsurfrules", ".clinerules")
 
 
 def require_agents(lock: Lock) -> None:
@@ -66,6 +67,13 @@ def kind_of(path: str) -> Literal["guide", "skill"] | None:
         return "skill"
     is_guide = name in _guide_names() or (name.endswith(".md") and _loadable().match(path))
     return "guide" if is_guide else None
+
+
+def why_not_loaded(arm: Arm, path: str, room: Mapping[str, str]) -> str | None:
+    """What keeps a guide or a skill from the arm's model, and the fix. `room` has their texts."""
+    if path == AGENTS_MD and arm.loads_agents_md:
+        return None
+    return agent_named(arm.runtime.adapter).why_not_loaded(path, room)
 
 
 def may_be_loaded(path: str) -> bool:

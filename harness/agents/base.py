@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from attrs import Factory, frozen
 
@@ -17,9 +17,12 @@ from harness.base.paths import user_home
 from harness.base.scrub import json_forms
 from harness.processes.jobs import Stdin
 from harness.records.lock import Loadable
-from harness.records.plan import Conditions, Limits, Provider
+from harness.records.plan import Conditions, Limits, Provider, ProviderKind
 from harness.records.rows import Ending, Tokens
 from harness.records.trajectory import TrajectoryStep
+
+# An agent with no sandbox of its own runs only these where it has no isolation either.
+HARMLESS_COMMANDS = ("cat", "grep", "head", "ls", "pwd", "tail", "wc")
 
 
 @frozen
@@ -63,10 +66,24 @@ class Task:
     servers: Sequence[str] = ()
     must_use: Sequence[str]
     loads: Sequence[Loadable]
+    loads_agents_md: bool = False
     as_json: bool
     requires_reads: bool
     prompt: bytes = b""
     files: Sequence[Mapping[str, str]] = ()
+
+    @property
+    def cap(self) -> int | None:
+        """The cap that the agent is to put on a reply's output. None leaves it its own."""
+        return self.limits.cap_for(self.runtime)
+
+    @property
+    def service(self) -> ProviderKind | None:
+        return self.provider.service if self.provider else None
+
+    def may_load(self, kind: Literal["instructions", "skills"]) -> bool:
+        """As it ships, an agent loads whatever it finds."""
+        return self.runtime.is_shipped or kind in self.loads
 
     @property
     def patience_ms(self) -> int:
@@ -92,6 +109,10 @@ class Places:
     session: str
     gateway: str
     token: str
+
+    def gateway_ending_in(self, version: str) -> str:
+        """A client adds its API's version to the address, or expects it there."""
+        return self.gateway if self.gateway.endswith(version) else self.gateway + version
 
 
 @frozen(kw_only=True)
@@ -167,6 +188,8 @@ class Stream(ABC):
 
     # The types of event or item that are never the final message.
     never_the_answer: ClassVar[Collection[str]] = ()
+    # Its output lacks something that the gateway sees, so it is to be given `overheard`.
+    overhears: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self.answer: str | None = None
@@ -187,7 +210,7 @@ class Stream(ABC):
         # The runtime has said its last word, and can spend no more.
         self.over = False
 
-    def begin(self, stdin: Stdin) -> None:
+    def begin(self, stdin: Stdin, task: Task, places: Places) -> None:
         """The runtime has started. One that holds a conversation keeps `stdin`, to answer on it."""
         stdin.close()
 
@@ -207,6 +230,17 @@ class Stream(ABC):
 
     def read_stderr(self, line: str) -> Iterator[TrajectoryStep]:
         """Take one line of the runtime's own log."""
+        yield from ()
+
+    def overheard(self, step: TrajectoryStep) -> Iterator[TrajectoryStep]:
+        """Take a step that passed through the gateway, and give what it adds to the trajectory.
+
+        The gateway's thread calls this.
+        """
+        yield from ()
+
+    def last_steps(self) -> Iterator[Step]:
+        """Those that its output did not show. The runtime and its requests have ended."""
         yield from ()
 
     @abstractmethod
@@ -244,8 +278,10 @@ class AgentFacts:
     uses_model: bool = True
     # What a provider's address ends in, for the API that this runtime speaks.
     base_path: str = "/v1"
-    # The API in which a judge is asked, where it shares this runtime's provider.
+    # The family of its API. A judge that shares its provider is asked in the same.
     api: str = "chat"
+    # The kinds of provider that do not serve its API.
+    cannot_use: tuple[ProviderKind, ...] = ()
     # For the approval screen: where data goes with no gateway, and what its own sandbox does.
     destination: str = "wherever the program sends it; the harness cannot tell"
     own_sandbox: str | None = None
@@ -255,8 +291,11 @@ class AgentFacts:
     managed: Mapping[str, tuple[str, ...]] = Factory(dict)
     # The files of a room that can name hooks, which it runs only if the plan asks for them.
     hook_files: tuple[str, ...] = ()
-    # It asks for other models by itself, and its stream names the one that answers.
+    # It may ask for other models by itself. The pattern fits the names of those that it knows.
     has_helper_models: bool = False
+    helper_names: str | None = None
+    # Only the gateway can show what it spent and what it read.
+    has_no_evidence_of_its_own: bool = False
     reports_usage_of_failures: bool = True
     read_rules: tuple[str, ...] = ("cat-v1",)
     # Instruction files that it loads from any folder above its room, and from the user's own.
@@ -264,9 +303,13 @@ class AgentFacts:
     user_files: Mapping[str, str] = Factory(dict)
     version_env: Mapping[str, str] = Factory(dict)
     limits_requests: bool = False
+    # Each of its requests has a cap on output, so the gateway need add none.
+    sends_a_cap: bool = False
     records_context: bool = False
     # Where it looks in a room, the usual place first. Servers that are named there are ignored.
     loadable: Mapping[Loadable, Globs] = Factory(dict)
+    # Its own guides, where it loads AGENTS.md beside them only if it is told to.
+    own_guides: tuple[str, ...] = ()
     # It names the arm's tools to the model by itself.
     lists_tools: bool = False
     # It may keep a server's tools from the model until that searches for them.
@@ -300,6 +343,18 @@ class Agent(ABC):
     @abstractmethod
     def stream(self) -> Stream | None:
         """None if stdout is the answer itself, with no events and no usage."""
+
+    def departures(self, task: Task) -> Iterator[str]:
+        """A clause for each way in which `launch` makes it differ from the stock agent."""
+        yield from ()
+
+    def variables(self, task: Task, places: Places) -> Mapping[str, str]:
+        """The plan's own `env`, as the runtime gets it."""
+        return task.runtime.env
+
+    def guide_name(self, runtime: Conditions) -> str | None:
+        """Where an arm's AGENTS.md must lie too, for an agent that cannot be told to load it."""
+        return None
 
     def installation(self, found: Path) -> Installation:
         package = self.facts.package
@@ -378,3 +433,10 @@ class Agent(ABC):
     def server_prefix(self, server: str) -> str:
         """How the name of each of the server's tools begins."""
         return f"mcp__{server}__"
+
+    def is_tool_of(self, server: str, tool: str) -> bool:
+        return tool.startswith(self.server_prefix(server))
+
+    def tools_named_in(self, texts: Iterable[str]) -> Iterator[str]:
+        """The tools that a request offers in its text, for the model to load when it needs one."""
+        yield from ()

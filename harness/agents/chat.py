@@ -30,6 +30,7 @@ class Chat(External):
         settings=ChatSettings,
         needs_model=True,
         needs_gateway=True,
+        cannot_use=("vertex",),
         lists_tools=True,
         volatile_keys=("response_format",),  # in JSON steps it lists the case's files
     )

@@ -6,6 +6,8 @@ import re
 from attrs import frozen
 
 SKILL_FILE = "SKILL.md"
+# The guide that reaches every agent.
+AGENTS_MD = "AGENTS.md"
 _FRONT_MATTER = re.compile(r"\A\ufeff?---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 # What a runtime adds or drops in passing a text on: comments, line numbers and escapes.
 _NO_WORDS = re.compile(

@@ -1,4 +1,4 @@
-"""opencode, as `opencode run --format json`, on any provider that speaks Chat Completions."""
+"""opencode, as `opencode run --format json`."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from attrs import Factory, evolve, frozen
 from msgspec import Struct, convert
 
 from harness.agents.base import (
+    HARMLESS_COMMANDS,
     Agent,
     AgentFacts,
     Launch,
@@ -29,7 +30,7 @@ from harness.agents.guides import Guide
 from harness.agents.packages import NpmPackage
 from harness.agents.steps import tool_call
 from harness.base.globs import Globs
-from harness.base.words import exited
+from harness.base.words import exited, some
 from harness.records.fields import Count, Positive, Text
 from harness.records.plan import Provider
 from harness.records.rows import Ending, Tokens
@@ -43,8 +44,11 @@ _TURNED_OFF = (
     *("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"),
     *("CLAUDE_CODE", "EXTERNAL_SKILLS", "PROJECT_CONFIG"),
 )
-# It has no sandbox, so with no isolation these are all that it may run unless the plan says more.
-_HARMLESS = ("cat", "grep", "head", "ls", "pwd", "tail", "wc")
+_BARE_TOOLS = ("read", "edit", "bash")
+_WEB_TOOLS = ("webfetch", "websearch", "codesearch")
+# The providers that it has a package and a list of models for, and how each one's address ends.
+_ITS_OWN = {"openai": "", "openrouter": "", "anthropic": "/v1", "google": "/v1beta"}
+_GENERIC = "bench"
 # It asks npm for this package, unless its configuration seems to have it.
 _PLUGIN_LOCK = json.dumps({"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}})
 # Where ripgrep is not on PATH it downloads one, and it needs one to list a skill's files.
@@ -58,11 +62,11 @@ exit 2
 
 @frozen(kw_only=True)
 class OpencodeSettings:
-    tools: tuple[_Tool, ...] = ("read", "edit", "bash")
+    tools: tuple[_Tool, ...] | None = None
     # Patterns such as "python3 *". None is every command under isolation.
     allowed_commands: tuple[Text, ...] | None = None
     reasoning_effort: Text | None = None
-    # The model's window, without which it cannot know when to compact a conversation.
+    # The model's window. It knows that of many models, and else compacts only once it is full.
     context_tokens: Positive | None = None
 
 
@@ -74,7 +78,7 @@ class Opencode(Agent):
         package=NpmPackage(
             name="opencode-ai",
             # A baseline build runs on every processor, so a platform has one digest.
-            builds=("opencode-{system}-baseline{libc}", "opencode-{system}{libc}"),
+            builds=("opencode-{os}-{cpu}-baseline{libc}", "opencode-{os}-{cpu}{libc}"),
             program="bin/opencode",
         ),
         starter=Starter(
@@ -83,6 +87,9 @@ class Opencode(Agent):
         ),
         needs_model=True,
         needs_gateway=True,
+        sends_a_cap=True,
+        has_helper_models=True,
+        cannot_use=("vertex",),
         read_rules=("cat-v1", "claude-read-v1"),
         managed={
             "linux": ("/etc/opencode",),
@@ -108,10 +115,11 @@ class Opencode(Agent):
         env = {
             **self.facts.version_env,
             "OPENCODE_CONFIG_CONTENT": content,
-            "OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX": str(task.limits.output_tokens_per_request),
             "HOME": places.home,
             "SHELL": "/bin/bash",
         }
+        if task.cap:
+            env["OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX"] = str(task.cap)
         if task.runtime.room == "in-place":  # the caller's variables would lead to their own files
             env |= {f"XDG_{kind}_HOME": "" for kind in ("CONFIG", "DATA", "CACHE", "STATE")}
         own, cache = f"{places.home}/.config/opencode", f"{places.home}/.cache/opencode"
@@ -128,12 +136,25 @@ class Opencode(Agent):
     def stream(self) -> Stream:
         return OpencodeStream()
 
+    def departures(self, task: Task) -> Iterator[str]:
+        if (tools := _only_tools(task)) is None:
+            yield f"the tools {', '.join(_WEB_TOOLS)} are off"
+        else:
+            yield f"it has only these tools: {some(tools)}"
+        if not _compacts(task):
+            yield "it never compacts a conversation"
+        if not self.may_run_any_command(task):
+            yield f"it may run only these commands: {some(list(_commands(task))[1:])}"
+        yield "it has no plugins, formatters or language servers, and reads no opencode.json"
+        yield "it has no skill for its own configuration, and loads no file of Claude Code's"
+
     def user_config(self, environ: Mapping[str, str]) -> Path | None:
         folder = config_folder(environ.get("XDG_CONFIG_HOME"), ".config")
         return folder and folder / "opencode"
 
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
-        searches = {"glob", "grep"} & set(convert(task.runtime.settings, OpencodeSettings).tools)
+        tools = _only_tools(task)
+        searches = tools is None or {"glob", "grep"} & set(tools)
         in_an_image = sandbox_named(task.runtime.isolation).has_image
         if searches and not in_an_image and not shutil.which("rg"):
             yield "opencode's glob and grep tools need ripgrep, which is not on PATH; install it"
@@ -165,48 +186,75 @@ class Opencode(Agent):
         return {text, f"<content>\n{numbered}\n\n(End of file"}
 
 
+def _only_tools(task: Task) -> Sequence[str] | None:
+    """None if it keeps its own set."""
+    tools = convert(task.runtime.settings, OpencodeSettings).tools
+    return _BARE_TOOLS if tools is None and not task.runtime.is_shipped else tools
+
+
+def _compacts(task: Task) -> bool:
+    return task.runtime.is_shipped or "context_tokens" in task.runtime.settings
+
+
 def _commands(task: Task) -> dict[str, str]:
     """Of the patterns that match a command, the last one decides."""
-    settings = convert(task.runtime.settings, OpencodeSettings)
-    allowed = settings.allowed_commands
-    if "bash" not in settings.tools:
+    allowed = convert(task.runtime.settings, OpencodeSettings).allowed_commands
+    if (tools := _only_tools(task)) is not None and "bash" not in tools:
         allowed = ()
     elif allowed is None:
         is_isolated = task.runtime.is_isolated
-        allowed = ("*",) if is_isolated else tuple(f"{name} *" for name in _HARMLESS)
+        allowed = ("*",) if is_isolated else tuple(f"{name} *" for name in HARMLESS_COMMANDS)
     return {"*": "deny"} | dict.fromkeys((*allowed, *(f"{t} *" for t in task.tools)), "allow")
 
 
-def _configuration(task: Task, places: Places) -> dict[str, object]:
-    settings = convert(task.runtime.settings, OpencodeSettings)
-    allowed = [*settings.tools, *(f"{server}_*" for server in task.servers), "doom_loop"]
-    if task.runtime.is_isolated:
-        allowed.append("external_directory")
-    permission: dict[str, object] = {"*": "deny", **dict.fromkeys(allowed, "allow")}
+def _permissions(task: Task) -> dict[str, object]:
+    """A tool that is denied is not offered to the model."""
+    permission: dict[str, object] = dict.fromkeys(_WEB_TOOLS, "deny")
+    if (tools := _only_tools(task)) is not None:
+        allowed = (*tools, *(f"{server}_*" for server in task.servers))
+        permission = {"*": "deny", **dict.fromkeys(allowed, "allow")}
+    permission["doom_loop"] = "allow"
+    permission["external_directory"] = "allow" if task.runtime.is_isolated else "deny"
     permission["bash"] = _commands(task)
-    if "skills" in task.loads:
+    if tools is None or "skills" in task.loads:
         permission["skill"] = {"*": "allow", "customize-opencode": "deny"}
+    if tools is None:
+        permission["read"] = "allow"  # it would ask before it reads a .env, and stop there
+    return permission
+
+
+def _provider(task: Task, places: Places) -> tuple[str, dict[str, object]]:
+    """The generic package drops the signatures of a model's reasoning, and knows no model."""
+    settings = convert(task.runtime.settings, OpencodeSettings)
     model: dict[str, object] = {}
     if settings.reasoning_effort:
         model["options"] = {"reasoningEffort": settings.reasoning_effort}
     if settings.context_tokens:
-        output = task.limits.output_tokens_per_request
-        model["limit"] = {"context": settings.context_tokens, "output": output}
-    provider = {
-        "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": places.gateway, "apiKey": places.token, "timeout": task.patience_ms},
-        "models": {str(task.model): model},
-    }
+        model["limit"] = {"context": settings.context_tokens, "output": task.cap or 0}
+    # An older lock stays with the generic package, as its earlier calls had it.
+    name = task.service if task.runtime.preset and task.service in _ITS_OWN else _GENERIC
+    options: dict[str, object] = {"baseURL": places.gateway, "apiKey": places.token}
+    options |= dict.fromkeys(("timeout", "headerTimeout", "chunkTimeout"), task.patience_ms)
+    provider: dict[str, object] = {"options": options, "models": {str(task.model): model}}
+    if name == _GENERIC or (task.provider and task.provider.url.rstrip("/").endswith("/openai")):
+        provider["npm"] = "@ai-sdk/openai-compatible"
+    else:
+        options["baseURL"] = places.gateway_ending_in(_ITS_OWN[name])
+    return name, provider
+
+
+def _configuration(task: Task, places: Places) -> dict[str, object]:
+    name, provider = _provider(task, places)
     return {
-        "model": f"bench/{task.model}",
-        "provider": {"bench": provider},
-        "enabled_providers": ["bench"],
-        "permission": permission,
+        "model": f"{name}/{task.model}",
+        "provider": {name: provider},
+        "enabled_providers": [name],
+        "permission": _permissions(task),
         "share": "disabled",
         **dict.fromkeys(("snapshot", "formatter", "lsp"), False),
-        "compaction": {"auto": bool(settings.context_tokens)},
-        "instructions": [f"{places.room}/AGENTS.md"] if "instructions" in task.loads else [],
-        "skills": {"paths": _SKILL_FOLDERS if "skills" in task.loads else []},
+        "compaction": {"auto": _compacts(task)},
+        "instructions": [f"{places.room}/AGENTS.md"] if task.may_load("instructions") else [],
+        "skills": {"paths": _SKILL_FOLDERS if task.may_load("skills") else []},
         "mcp": {
             server: {"type": "local", "command": [f"{places.servers}/{server}"]}
             for server in task.servers

@@ -16,14 +16,17 @@ EXACT_VERSION = re.compile(r"\d+\.\d+\.\d+(?:-[\w.-]+)?", re.ASCII)
 class NpmPackage:
     name: str
     # What the front package calls a platform's build among its optional dependencies, best first.
-    # `{system}` stands for a name such as linux-x64, and `{libc}` for -musl or nothing.
+    # `{os}` stands for a name such as linux, `{cpu}` for one such as x64, and `{libc}` for `musl`
+    # or nothing. With none, the front package is the build for every platform.
     builds: tuple[str, ...]
+    musl: str = "-musl"
     # A glob for the program in a build.
     program: str
 
     def builds_for(self, platform: str) -> list[str]:
-        system, libc, _ = platform.partition("-musl")
-        return [name.format(system=system, libc=libc) for name in self.builds]
+        os, cpu, *on_musl = platform.split("-")
+        libc = self.musl if on_musl else ""
+        return [name.format(os=os, cpu=cpu, libc=libc) for name in self.builds]
 
     def program_in(self, build: Path) -> Path | None:
         return next((path for path in sorted(build.glob(self.program)) if path.is_file()), None)

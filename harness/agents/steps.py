@@ -162,6 +162,9 @@ class StepRecorder:
 def _merged(call: TrajectoryStep, result: TrajectoryStep) -> TrajectoryStep:
     return evolve(
         call,
+        kind="edit" if result.kind == "edit" else call.kind,
+        command=result.command or call.command,
+        arguments=result.arguments or call.arguments,
         status=call.status if call.status == "declined" else result.status or call.status,
         exit_code=call.exit_code if result.exit_code is None else result.exit_code,
         output=call.output if result.output is None else result.output,

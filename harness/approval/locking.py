@@ -8,6 +8,7 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from harness.approval.approving import roots_of
+from harness.approval.first_requests import with_effective_settings
 from harness.approval.open_runs import advice_to_resume
 from harness.approval.project_files import project_files
 from harness.base.digests import sha256
@@ -23,6 +24,7 @@ from harness.pins.earlier_runs import earlier_runs
 from harness.pins.pinning import PinnedPlan, pin_inputs, pin_plan
 from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
+from harness.plans.written import described
 from harness.records.codec import pretty
 from harness.records.differences import Difference, lock_differences
 from harness.records.formats import load_lock
@@ -98,7 +100,8 @@ def freeze(
     if leak := leaked_secret(pinned.lock, pinned.inputs, os.environ):
         raise file.error("secrets", leak, "secret-in-inputs")
 
-    lock = evolve(pinned.lock, lineage=earlier_runs(layout, pinned.lock))
+    lock, unseen = with_effective_settings(pinned.lock, pinned.runtimes)
+    lock = evolve(lock, lineage=earlier_runs(layout, lock))
     target, data = layout.lock_of(path), pretty(lock)
     changes = _changes(target, lock)
     layout.plans.mkdir(parents=True, exist_ok=True)
@@ -113,7 +116,7 @@ def freeze(
         sha256=sha256(data),
         trials=lock.trials,
         changes=changes,
-        warnings=warnings,
+        warnings=(*warnings, *map(described, unseen)),
         stores=tuple(dict.fromkeys(f.path_of("") for f in project.files.values() if f.stored)),
         leaves_out=tuple(project.left_out),
     )

@@ -1,6 +1,7 @@
 """Preflight: everything that must hold before a launch, checked for free."""
 
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -246,6 +247,10 @@ def _unset_key(provider: Provider | None, environ: Mapping[str, str]) -> Iterato
             yield f"{key} is not set; export it"
         elif not environ[key].strip().isprintable():
             yield f"{key} holds a line break or a control character; export the key alone"
+    if provider and provider.key_command:
+        program = provider.key_command[0]
+        if "/" not in program and not shutil.which(program, path=environ.get("PATH")):
+            yield f"{program}, which provider.key_command runs, is not on PATH; install it"
 
 
 def unset_for_judge(lock: Lock, environ: Mapping[str, str]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What a person agrees to, in one screen. It is drawn from the lock alone."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -18,6 +19,8 @@ from harness.records.wording import (
     claim,
     evidence_gaps,
     in_brief,
+    preset_of,
+    settings_in_words,
     short_digest,
     who_has_the_network,
 )
@@ -41,6 +44,8 @@ class _Spender(NamedTuple):
     name: str
     provider: Provider | None
     models: tuple[str | None, ...]
+    # It uses Google's own API, in which the cap holds thinking too.
+    caps_thinking: bool = False
 
     @property
     def host(self) -> str:
@@ -53,6 +58,8 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[
     for feature in FEATURES:
         yield from feature.screen_lines(lock)
     yield from _per_arm(lock, "Runtime", _runtime)
+    yield from _per_arm(lock, "Settings", _settings)
+    yield from _per_arm(lock, "Unlike stock", lambda arm: "; ".join(arm.departures))
     yield from _per_arm(lock, "Data goes to", lambda arm: _destination(lock, arm))
     yield from _per_arm(lock, "Agent sees", lambda arm: _visibility(lock, arm))
     if parties := who_has_the_network(lock):
@@ -63,7 +70,7 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[
     yield from _rooms(lock)
     yield from judge_lines(lock, lock.least_calls)
     yield from _calls_and_seconds(lock, budget, calls_made)
-    arms = [_Spender(n, arm.provider, arm.runtime.every_model) for n, arm in lock.arms.items()]
+    arms = [_spender(name, arm) for name, arm in lock.arms.items()]
     yield from _spend(lock, budget, [*arms, *_judge(lock)], lock.limits.tokens_per_call)
     yield from _call_limits(lock)
     yield from _evidence(lock)
@@ -115,13 +122,13 @@ def _rooms(lock: Lock) -> Iterator[Line]:
 
 
 def _per_arm(lock: Lock, label: str, describe: Callable[[Arm], str]) -> list[Line]:
-    """One line if all arms are alike, or else one for each group of them."""
+    """One line if all arms are alike, or else one for each group of them that has a text."""
     arms: dict[str, list[str]] = {}
     for name, arm in lock.arms.items():
         arms.setdefault(describe(arm), []).append(name)
     if len(arms) == 1:
-        return [(label, text) for text in arms]
-    return [(label, f"{', '.join(names)}: {text}") for text, names in arms.items()]
+        return [(label, text) for text in arms if text]
+    return [(label, f"{', '.join(names)}: {text}") for text, names in arms.items() if text]
 
 
 def _runtime(arm: Arm) -> str:
@@ -141,10 +148,23 @@ def _runtime(arm: Arm) -> str:
     return ", ".join(parts)
 
 
+def _settings(arm: Arm) -> str:
+    """A user's own program has no settings that the harness could know before it runs."""
+    if not agent_named(arm.runtime.adapter).facts.executable:
+        return ""
+    seen = [f"{model} gets {settings_in_words(one)}" for model, one in arm.effective.items()]
+    unseen = "no request has shown its effort, cap and tools"
+    return "; ".join((f"preset {preset_of(arm)}", *(seen or [unseen])))
+
+
 def _address(provider: Provider) -> str:
     text, url = f"{provider.url}, through the gateway", urlsplit(provider.url)
     if provider.key_env:
         text += f", with the key in {provider.key_env}"
+    if provider.key_command:
+        text += (
+            f", with the key that `{shlex.join(provider.key_command)}` prints, which runs as you"
+        )
     if provider.route:
         text += f", served by {provider.route}"
     if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
@@ -223,6 +243,11 @@ def _call_limits(lock: Lock) -> Iterator[Line]:
             yield "Own limits", f"{name} has instead {listed}"
 
 
+def _spender(name: str, arm: Arm) -> _Spender:
+    api = agent_named(arm.runtime.adapter).facts.api
+    return _Spender(name, arm.provider, arm.runtime.every_model, caps_thinking=api == "google")
+
+
 def _judge(lock: Lock) -> list[_Spender]:
     return [_Spender("the judge", lock.judge.provider, (lock.judge.model,))] if lock.judge else []
 
@@ -241,6 +266,9 @@ def _spend(
         yield "Dollars", f"unpriced: no limit{_implied_dollars(lock, budget, spenders)}"
         return
     dollars = f"at most ${budget.usd_cap:g} at the pinned prices, {how}"
+    if lock.helper_prices:
+        models = counted_noun(len(lock.helper_prices), "other model")
+        dollars += f"; the table's prices are pinned for {models}, which a sub-agent may ask for"
     if any(spender.provider for spender in spenders):
         dollars += (
             "; a service tier with no pinned price pauses the run, and can pass the limit by its "
@@ -258,7 +286,7 @@ def _how_hard(spenders: Sequence[_Spender], concurrency: int) -> str:
 
     def thinks_uncapped(spender: _Spender) -> bool:
         names = filter(None, (spender.host, *spender.models))
-        return any(map(_UNCAPPED_THINKING.search, names))
+        return not spender.caps_thinking and any(map(_UNCAPPED_THINKING.search, names))
 
     if direct := [spender for spender in spenders if spender.provider is None]:
         return (

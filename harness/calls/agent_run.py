@@ -27,6 +27,9 @@ from harness.sandbox.base import Session
 
 # How long a runtime that has given its result may take to exit.
 _LINGER_SECONDS = 3.0
+_PAST_THE_GATEWAY = Ending(
+    "model", "the agent answered with no request to the gateway, so its model and usage are unknown"
+)
 
 
 class AgentRun:
@@ -46,7 +49,7 @@ class AgentRun:
     def observe(self, session: Session, launch: Launch, places: Places) -> tuple[Observation, bool]:
         """What the probes saw, and whether the agent both started and left nothing running."""
         job = self._job(launch)
-        ended, launched = self._run(session, job)
+        ended, launched = self._run(session, job, places)
         self._control.agent_has_ended()
         if job.seconds < self._context.seconds:
             ended = evolve(ended, cut_short=True)
@@ -75,7 +78,7 @@ class AgentRun:
             grace=grace,
         )
 
-    def _run(self, session: Session, job: Job) -> tuple[ProcessExit, float]:
+    def _run(self, session: Session, job: Job, places: Places) -> tuple[ProcessExit, float]:
         """How it ended, and when it was launched. A sandbox may first have to copy the room."""
         gateway, requests = self._context.run.gateway, self._evidence.requests
         serving = gateway.serving(requests) if gateway and requests else nullcontext()
@@ -84,7 +87,7 @@ class AgentRun:
             if self._control.ending:
                 self._supervisor.stop()
             if self._stream:
-                self._stream.begin(process.stdin)
+                self._stream.begin(process.stdin, self._context.task, places)
             else:
                 process.stdin.close()
             ended = process.wait(self._follow_stdout, self._follow_stderr)
@@ -166,6 +169,8 @@ class AgentRun:
         else:
             allowed, said = context.spec.call.seconds_allowed, self._stderr.last_line()
             ending = ending_of(ended, allowed, stream, self._evidence.requests, said)
+        if ending.cause == "finished" and self._went_past_the_gateway():
+            ending = _PAST_THE_GATEWAY
         detail = ending.detail or ""
         for server in context.arm.mcp:
             if ending == unconnected(server) and (said := last_words_of(server, context, session)):
@@ -173,6 +178,11 @@ class AgentRun:
         detail = fit_to_store(detail, context.scrubber).replace(context.around.folder, "{call}")
         detail = detail[: ceilings.REASON_CHARACTERS]
         return evolve(ending, detail=detail or None, exit_code=exit_code)
+
+    def _went_past_the_gateway(self) -> bool:
+        """Its usage would be recorded as none, though it may have paid another provider."""
+        requests, facts = self._evidence.requests, self._context.agent.facts
+        return facts.has_no_evidence_of_its_own and requests is not None and not requests.requests
 
 
 class _Listeners:

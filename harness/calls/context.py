@@ -16,6 +16,7 @@ from harness.base.paths import user_home
 from harness.calls.logins import Login, Logins
 from harness.calls.network import Tunnels, WayOut
 from harness.calls.spec import CallInProgress
+from harness.gateway.keys import Keys
 from harness.grading.base import Grader, GraderTask
 from harness.integrity.envelopes import Signed
 from harness.integrity.layout import Layout
@@ -98,7 +99,8 @@ class RunContext:
             if any(arm.provider for arm in lock.arms.values()):
                 from harness.gateway import server  # aiohttp is slow to import
 
-                self.gateway = held.enter_context(closing(server.Gateway(environ)))
+                keys = Keys(environ, next(iter(runtimes.values())).plan_folder, self.scrubber)
+                self.gateway = held.enter_context(closing(server.Gateway(environ, keys)))
             self.private = {name: self._private(name) for name in lock.arms}
             self._held = held.pop_all()
 

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from harness.agents.evidence.context import Fingerprinter
-from harness.agents.evidence.delivery import Deliveries, Uses
+from harness.agents.evidence.delivery import Deliveries, Uses, server_of
 from harness.agents.evidence.files import Reads
 from harness.agents.evidence.trace import Activity
 from harness.agents.steps import StepRecorder
@@ -76,8 +76,8 @@ class Evidence:
             for tool, argv in context.pinned.tools.items()
             for spelling in (tool, f"{context.tools_folder}/{tool}", argv[-1])
         }
-        servers = {context.agent.server_prefix(name): name for name in context.arm.mcp}
-        uses = Uses(tools=tools, servers=servers, skills=self.deliveries.skills)
+        owner = partial(server_of, context.agent, context.arm.mcp)
+        uses = Uses(tools=tools, server_of=owner, skills=self.deliveries.skills)
         room = context.around.room
         rooms = {room, os.path.realpath(room), room.removeprefix("/private")}
         reads = Reads(self.files, self.repository, context.content, rooms, context.scrubber)
@@ -85,7 +85,7 @@ class Evidence:
 
     def _requests(self, provider: Provider) -> "GatewayCall":
         # A run with no provider need not load the gateway.
-        from harness.gateway.call import CallTerms, GatewayCall, Waits, key_of
+        from harness.gateway.call import CallTerms, GatewayCall, Waits
         from harness.gateway.evidence import RequestEvidence, RequestSteps
 
         context, call, spec = self._context, self._context.call, self._context.spec
@@ -93,11 +93,11 @@ class Evidence:
         terms = CallTerms(
             call=spec.call.call,
             provider=provider,
-            key=key_of(provider, context.run.environ),
             model=context.task.model,
             served_as=spec.call.served_as,
             has_helpers=context.agent.facts.has_helper_models,
             limits=context.limits,
+            cap=context.task.cap,
             prices=context.lock.prices,
             golden=spec.golden,
         )
@@ -110,8 +110,8 @@ class Evidence:
             keeps_results=spec.recipe.is_repository,
         )
         steps = None
-        if self.steps:
-            steps = RequestSteps(self.steps, prompt, tells_all=self.stream is None)
+        if self.steps or (self.stream and self.stream.overhears):
+            steps = RequestSteps(self.steps, prompt, self.stream)
         waits = Waits(context.seconds, call.launcher.deadline, call.launcher.supervisor.grant)
         scrub, stop = context.scrubber.text, call.control.soon
         return GatewayCall(terms, call.coordinator, evidence, waits, scrub, stop, steps)

@@ -13,7 +13,7 @@ from attrs import evolve
 from harness.agents.base import Launch, Places
 from harness.base import ceilings
 from harness.calls.context import CallContext
-from harness.pins.arms.launches import call_variables, whole_launch
+from harness.pins.arms.launches import call_variables, whole_launch, write_launch_files
 from harness.processes.capture import last_line
 from harness.rooms.folders import write_new
 from harness.sandbox.base import Access, Service, Session
@@ -49,11 +49,11 @@ def access_of(context: CallContext) -> Access:
     if gateway and context.arm.provider and not runtime.has_network:
         services.insert(0, Service(*gateway.for_sandbox()))
     shared = () if context.site.sandbox.has_image else context.logins.values()
-    return Access(
+    return evolve(
+        context.pinned.access,
         readable=[*_readable(context), *way_out.readable],
         writable=(context.tmp, context.home, *(str(login.copy.parent) for login in shared)),
         writes_room=runtime.access == "write",
-        builds=context.pinned.builds,
         services=services,
         has_tunnel=bool(way_out.services),
     )
@@ -69,10 +69,7 @@ def prepare_launch(context: CallContext, places: Places) -> Launch:
         files[f"{context.tools_folder}/{name}"] = f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n'
     for name in context.pinned.servers:
         files[f"{places.servers}/{name}"] = _server_script(context, places, name)
-    for folder in (*launch.folders, *map(os.path.dirname, files)):
-        os.makedirs(folder, exist_ok=True)
-    for path, text in files.items():
-        write_new(path, [os.fsencode(text)], executable=text.startswith("#!"))
+    write_launch_files(launch.folders, files)
     _show_logins(context)
     return evolve(launch, env={**launch.env, **context.way_out.env})
 

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from harness.agents.base import Places, Step
 from harness.agents.evidence.context import strings
-from harness.agents.evidence.files import Listings, Outside
+from harness.agents.evidence.files import Listings, Outside, as_the_gateway_saw
 from harness.base import ceilings
 from harness.base.digests import sha256_chunks
 from harness.base.globs import Globs
@@ -193,19 +193,27 @@ class Requests(Probe):
         for path in sorted(sent & repository.keys() - reads.keys()):  # as an instruction file
             reads[path] = Read(supplied_sha256=repository[path].sha256, in_repository=True)
         for path, read in reads.items():
-            if read.in_repository and read.read == "confirmed":
+            if read.in_repository and read.exit_code == 0:
                 requests.evidence.look_back(path, self.context.content(read.supplied_sha256))
         if requests.scrubbed_a_reply:
             seen = with_scrubbed(seen, "reply")
         # The stream shows some of the same replies, and the conversation's id besides.
         other_ids = (name for name in seen.provider_ids if name not in requests.reply_ids)
+        models = (*requests.models, *seen.models_seen)
+        if seen.ending.cause == "finished" and not models:
+            models = tuple(requests.helper_models)  # what alone answered did no side task
         return evolve(
             seen,
             context=requests.evidence.context,
-            models_seen=tuple(dict.fromkeys((*requests.models, *seen.models_seen))),
+            effective=requests.evidence.effective,
+            lowered_cap=requests.lowered_cap,
+            models_seen=tuple(dict.fromkeys(models)),
             helper_models=tuple(dict.fromkeys((*requests.helper_models, *seen.helper_models))),
             provider_ids=(*requests.reply_ids, *other_ids),
-            reads={path: evolve(read, sent=path in sent) for path, read in reads.items()},
+            reads={
+                path: as_the_gateway_saw(read, was_sent=path in sent)
+                for path, read in reads.items()
+            },
         )
 
 

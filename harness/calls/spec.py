@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 from harness.agents import agent_named
 from harness.base.digests import sha256_json
 from harness.calls.endings import OUT_OF_TIME
-from harness.gateway.errors import EndingError
+from harness.gateway.errors import EndingError, OutputLeft
 from harness.grading.base import GraderTask
 from harness.processes.jobs import Launcher
 from harness.records.lock import Tree
@@ -91,7 +91,7 @@ def spec_for(referee: Referee, call: Call, prompt: bytes, seconds_left: float) -
 class Coordinator(Protocol):
     """The run's budget, journal and blobs, as a call may use them."""
 
-    def reserve(self, wanted: Request) -> int | Ending: ...
+    def reserve(self, wanted: Request) -> int | Ending | OutputLeft: ...
 
     def settle(self, line: Request) -> None: ...
 

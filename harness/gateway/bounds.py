@@ -6,11 +6,10 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.gateway.wire import Dialect, Json, compact, count, table, tables
+from harness.gateway import media
+from harness.gateway.wire import Dialect, Json, compact, table, tables
 from harness.records.rows import Tokens
 
-# An image is billed by its pixels, which a few compressed bytes can hold many of.
-IMAGE_TOKENS = 6_000
 # Several providers add a prompt of their own to a request that offers tools, and a longer one for
 # each tool that they define themselves.
 TOOL_PREAMBLE_TOKENS = 600
@@ -19,8 +18,7 @@ _DEFINED_BY_THE_CLIENT = (None, "function", "custom", "namespace")
 _SERVER_SIDE_IN_ANY_API = ("models", "preset")
 _FOR_AN_HOUR = re.compile(rb'"ttl"\s*:\s*"1h"')
 _SEARCHES = re.compile(r":online$|-search-(?:preview|api)|deep-research|(?:^|/)sonar\b")
-_IMAGES = ("image", "input_image", "image_url")
-_OPAQUE = ("item_reference", "input_file", "file", "input_audio", "video_url", "container_upload")
+_OPAQUE = ("item_reference", "input_audio", "video_url", "container_upload", *media.FILES)
 
 
 def _parts(items: object) -> Iterator[Json]:
@@ -30,14 +28,7 @@ def _parts(items: object) -> Iterator[Json]:
             yield from _parts(item.get("content") or item.get("output"))
 
 
-def _is_inline(image: Json) -> bool:
-    source = image.get("image_url") or image.get("source") or {}
-    if isinstance(source, dict) and source.get("type") == "base64":
-        return True
-    return str(source.get("url") if isinstance(source, dict) else source).startswith("data:")
-
-
-def why_unbounded(dialect: Dialect, body: Json) -> str | None:
+def why_unbounded(dialect: Dialect, body: Json, model: str | None) -> str | None:
     for key in (*dialect.server_side, *_SERVER_SIDE_IN_ANY_API):
         if body.get(key):
             return f"`{key}` makes the provider add input that the request does not hold"
@@ -47,18 +38,23 @@ def why_unbounded(dialect: Dialect, body: Json) -> str | None:
         return "compaction at the provider is a further request that it makes by itself"
     if tool := next(dialect.hosted_tools(body), None):
         return f"the hosted tool `{tool}` runs at the provider, and adds input there"
-    if _SEARCHES.search(str(body.get("model"))):
+    if _SEARCHES.search(str(model)):
         return "an `:online` model, or any other that searches, adds results at the provider"
-    if re.match(r"(?:groq/)?compound\b", str(body.get("model"))):
+    if re.match(r"(?:groq/)?compound\b", str(model)):
         return "a compound model runs tools at the provider, and adds input there"
     if table(body.get("reasoning")).get("mode") == "pro":
         return "in the reasoning mode `pro`, the provider makes further requests by itself"
-    for part in _parts(dialect.history(body)):
+    return _of_unknown_size(dialect.history(body))
+
+
+def _of_unknown_size(history: list[Json]) -> str | None:
+    for part in _parts(history):
         kind = part.get("type") or ("item_reference" if part.keys() == {"id"} else None)
-        if kind in _IMAGES and not _is_inline(part):
+        if media.tokens_of(part) or table(part.get("source")).get("type") == "text":
+            continue
+        if kind in media.IMAGES:
             return "an image given by URL or id is fetched by the provider"
-        is_binary = kind == "document" and table(part.get("source")).get("type") != "text"
-        if kind in _OPAQUE or is_binary:
+        if kind in _OPAQUE:
             return f"the size of the `{kind}` input does not show what the provider will count"
     return None
 
@@ -68,7 +64,8 @@ class Shape(NamedTuple):
 
     fixed: bytes
     items: list[bytes]
-    images: list[int]
+    # For each item: the tokens of its images and PDFs, less their bytes.
+    media: list[int]
 
 
 def _normalised(item: Json) -> Json:
@@ -84,13 +81,18 @@ def _normalised(item: Json) -> Json:
     return item | {"content": plain}
 
 
+def _beyond_its_bytes(part: Json) -> int:
+    tokens, inline = media.tokens_of(part), media.inline_data(part)
+    return tokens - len(inline[1]) if tokens and inline else 0
+
+
 def shape_of(dialect: Dialect, body: Json) -> Shape:
     history = dialect.history(body)
     left_out = (dialect.history_key, "client_metadata", "metadata")
     return Shape(
         compact({key: value for key, value in body.items() if key not in left_out}),
         [compact(_normalised(item)) for item in history],
-        [sum(part.get("type") in _IMAGES for part in _parts(item)) for item in history],
+        [sum(map(_beyond_its_bytes, _parts(item))) for item in history],
     )
 
 
@@ -107,15 +109,14 @@ class Bounds:
         tools = list(dialect.tools(body))
         defined = sum(tool.get("type") not in _DEFINED_BY_THE_CLIENT for tool in tools)
         preamble = TOOL_PREAMBLE_TOKENS + DEFINED_TOOL_TOKENS * defined if tools else 0
-        bound = len(raw) + preamble + IMAGE_TOKENS * sum(shape.images)
+        bound = len(raw) + preamble + sum(shape.media)
         for earlier, counted in self._counted:
             known = len(earlier.items)
             if earlier.fixed == shape.fixed and earlier.items == shape.items[:known]:
-                new = sum(map(len, shape.items[known:])) + IMAGE_TOKENS * sum(shape.images[known:])
+                new = sum(map(len, shape.items[known:])) + sum(shape.media[known:])
                 bound = min(bound, counted + new)
-        choices = max(count(body.get("n")), 1)
         return Tokens(
             input=bound,
             cache_write_1h=bound if _FOR_AN_HOUR.search(raw) else 0,
-            output=(dialect.cap(body) or 0) * choices,
+            output=(dialect.cap(body) or 0) * dialect.choices(body),
         )

@@ -6,15 +6,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
-from urllib.parse import urlsplit
 
 from attrs import evolve, frozen
 
 from harness.agents.evidence.delivery import unconnected
 from harness.base import ceilings
 from harness.gateway.bounds import Bounds, Shape, shape_of, why_unbounded
-from harness.gateway.errors import EndingError, ending_for, wait_after
+from harness.gateway.errors import EndingError, OutputLeft, ending_for, wait_after
 from harness.gateway.evidence import RequestEvidence, RequestSteps
+from harness.gateway.models import added_cap
 from harness.gateway.wire import Dialect, Json, Reply, compact, dearer_tiers_in, table
 from harness.records.plan import Limits, Price, Provider
 from harness.records.rows import Cause, Ending, Request, Tokens
@@ -88,7 +88,7 @@ _FINAL: frozenset[Cause] = frozenset({"refusal", *NEED_MENDING})
 class RequestBudget(Protocol):
     """The run's budget and journal, which may be on another machine."""
 
-    def reserve(self, wanted: Request) -> int | Ending:
+    def reserve(self, wanted: Request) -> int | Ending | OutputLeft:
         """The request's number once its reservation is on disk, or why it may not go. May wait."""
 
     def settle(self, line: Request) -> None: ...
@@ -108,6 +108,10 @@ class Outgoing:
     added_usage: bool
     # The tool results that no earlier request held, where messages are limited.
     tool_results: int | None = None
+    # It is for another model than the call's, and does a side task.
+    is_side: bool = False
+    # The limit for which its cap was lowered.
+    lowered_for: Ending | None = None
 
 
 @frozen(kw_only=True)
@@ -117,18 +121,15 @@ class CallTerms:
     call: int
     by_judge: bool = False
     provider: Provider
-    key: str | None
     model: str | None
     served_as: Sequence[str]
-    # The runtime may ask for other models by itself, and its stream shows which one answers.
+    # The runtime may ask for other models by itself.
     has_helpers: bool = False
     limits: Limits
+    # For a request that has no cap. With None, it gets the most that its model can write.
+    cap: int | None
     prices: Mapping[str, Price]
     golden: Mapping[str, str] | None = None
-
-
-def key_of(provider: Provider, environ: Mapping[str, str]) -> str | None:
-    return environ.get(provider.key_env or "", "").strip() or None
 
 
 class GatewayCall:
@@ -155,8 +156,11 @@ class GatewayCall:
         self.had_a_reply = False
         # What went wrong with the last reply, if anything did.
         self.trouble: Ending | None = None
-        # For how long the provider had sent nothing at all, when the call's end cut a request off.
-        self.silent_seconds = 0.0
+        # For how long the provider had sent nothing at all, in the requests that were cut off.
+        self.silent_seconds = self._silent_until = 0.0
+        self.lowered_cap: int | None = None
+        self.requests = 0
+        self._has_begun = False
         # An error in the gateway's own code, which the call raises once it has ended.
         self.bug: Exception | None = None
         self._stop = stop
@@ -174,38 +178,56 @@ class GatewayCall:
         self._stop(self.refusal)
         return EndingError(self.refusal)
 
-    def admit(self, dialect: Dialect, raw: bytes, body: Json) -> Outgoing:
+    def admit(self, dialect: Dialect, raw: bytes, body: Json, named: str | None = None) -> Outgoing:
+        """`named` is the model in the request's path, in an API that has it there."""
         if self.refusal:
             raise EndingError(self.refusal)
-        limits, golden = self.terms.limits, self.terms.golden
-        if self.evidence and self.evidence.context is None:
-            context = self.evidence.first_request(dialect, body)
-            if context.leaked or (golden is not None and differing_parts(context.parts, golden)):
-                raise self.refuse(Ending("context", "the injected context is not as it must be"))
-            if missing := self.evidence.deliveries.missing_servers(dialect.tool_names(body)):
-                raise self.refuse(unconnected(missing[0]))
-        if (limits.metered or limits.tokens_per_call) and (why := why_unbounded(dialect, body)):
+        limits, asked = self.terms.limits, named or body.get("model")
+        model = self.scrub(str(asked))[:200] if asked else self.terms.model
+        is_side = self._is_side(model, dialect, body)
+        if self.evidence and self.evidence.context is None and not is_side:
+            self._check_first_request(self.evidence, dialect, body)
+        is_bounded = limits.metered or limits.tokens_per_call
+        if is_bounded and (why := why_unbounded(dialect, body, model)):
             raise self.refuse(Ending("runtime", f"a request's cost has no bound: {why}"))
-        model = self.scrub(str(body["model"]))[:200] if body.get("model") else self.terms.model
-        tiers = dearer_tiers_in(body)
-        asked = body.get("modalities")
-        kinds = [str(kind) for kind in asked if kind != "text"] if isinstance(asked, list) else []
-        if unpriced := self._unpriced(model, tiers, kinds):
+        if unpriced := self._unpriced(model, dearer_tiers_in(body), _other_kinds(dialect, body)):
             raise self.refuse(Ending("price", f"the runtime asked for {unpriced}"))
-        if added := self._additions(dialect, body):
-            body |= added
-            raw = compact(body)
-        shape = shape_of(dialect, body)
+        shape, added = shape_of(dialect, body), self._additions(dialect, body)
+        whole = body | added
+        if dialect.cap(body) is None:
+            whole = dialect.with_cap(whole, added_cap(self.terms.cap, model), self.terms.provider)
+        if whole != body:
+            raw = compact(whole)
+        if self.evidence and not is_side:
+            self.evidence.note_settings(dialect, whole, self.scrub)
+        self.requests += 1
         return Outgoing(
             dialect=dialect,
-            body=body,
+            body=whole,
             raw=raw,
             model=model,
             shape=shape,
-            bound=self._bounds.of(dialect, body, shape, raw),
+            bound=self._bounds.of(dialect, whole, shape, raw),
             added_usage="stream_options" in added,
             tool_results=self._new_results(dialect, body) if limits.messages_per_call else None,
+            is_side=is_side,
         )
+
+    def lowered(self, outgoing: Outgoing, left: OutputLeft) -> Outgoing:
+        """The request with the cap that still fits."""
+        choices = outgoing.dialect.choices(outgoing.body)
+        if not (cap := left.tokens // choices):
+            raise self.refuse(left.ending)
+        body = outgoing.dialect.with_cap(outgoing.body, cap, self.terms.provider)
+        self.lowered_cap = min(cap, self.lowered_cap or cap)
+        bound = evolve(outgoing.bound, output=cap * choices)
+        return evolve(outgoing, body=body, raw=compact(body), bound=bound, lowered_for=left.ending)
+
+    def note_silence(self, began: float) -> None:
+        """A request that began then has been cut off, and its provider had sent nothing."""
+        moment = time.monotonic()
+        self.silent_seconds += moment - max(began, self._silent_until)
+        self._silent_until = moment
 
     def heard(self, outgoing: Outgoing, reply: Reply) -> None:
         """Called before the runtime sees a reply's end, as its next request follows at once."""
@@ -215,11 +237,15 @@ class GatewayCall:
         if self.steps:
             self.steps.ended(outgoing.dialect, reply)
         self.trouble = trouble_with(outgoing, reply)
+        if reply.capped and outgoing.is_side and not outgoing.lowered_for:
+            self.trouble = None  # a side task has a small cap, and the agent works on
         if reply.complete and self.trouble is None:
             self.had_a_reply = True
         if objection := self._objection(outgoing, reply):
             self.refuse(objection)
-        elif self.trouble and self.trouble.cause in _FINAL:
+        elif self.trouble and (
+            self.trouble.cause in _FINAL or (reply.capped and outgoing.lowered_for)
+        ):
             self.refuse(self.trouble)
 
     def answered(self, outgoing: Outgoing, reply: Reply) -> None:
@@ -235,6 +261,21 @@ class GatewayCall:
         if ending.cause in _FINAL:
             self.refuse(ending)
 
+    def _is_side(self, model: str | None, dialect: Dialect, body: Json) -> bool:
+        """The work itself must begin on the plan's model. Before that, a side task has no tools."""
+        terms = self.terms
+        if model is None or not unknown_name(terms.model, terms.served_as, [model]):
+            self._has_begun = self._has_begun or bool(dialect.tool_names(body))
+            return False
+        return terms.has_helpers and (self._has_begun or not dialect.tool_names(body))
+
+    def _check_first_request(self, evidence: RequestEvidence, dialect: Dialect, body: Json) -> None:
+        context, golden = evidence.first_request(dialect, body), self.terms.golden
+        if context.leaked or (golden is not None and differing_parts(context.parts, golden)):
+            raise self.refuse(Ending("context", "the injected context is not as it must be"))
+        if missing := evidence.missing_servers(dialect, body):
+            raise self.refuse(unconnected(missing[0]))
+
     def _new_results(self, dialect: Dialect, body: Json) -> int:
         steps = (step for item in dialect.history(body) for step in dialect.steps_of_item(item))
         new = Counter(step.id for step in steps if step.kind == "tool") - self._tool_results
@@ -244,7 +285,7 @@ class GatewayCall:
     def _note_models(self, outgoing: Outgoing, reply: Reply) -> None:
         terms, named = self.terms, list(map(self.scrub, reply.models))
         if outgoing.model and unknown_name(terms.model, terms.served_as, [outgoing.model]):
-            if terms.has_helpers and not unknown_name(outgoing.model, terms.served_as, named):
+            if outgoing.is_side and not unknown_name(outgoing.model, terms.served_as, named):
                 self.helper_models |= dict.fromkeys(named or [outgoing.model])
                 return
             named = named or [outgoing.model]
@@ -281,19 +322,25 @@ class GatewayCall:
 
     def _additions(self, dialect: Dialect, body: Json) -> Json:
         added, provider = dialect.additions(body), self.terms.provider
-        if dialect.cap(body) is None:
-            host = urlsplit(provider.url).hostname or ""
-            added[dialect.cap_key(host)] = self.terms.limits.output_tokens_per_request
         if route := provider.route:
             pinned = {"order": [route], "only": [route], "allow_fallbacks": False}
             added["provider"] = table(body.get("provider")) | pinned
         return added
 
 
+def _other_kinds(dialect: Dialect, body: Json) -> list[str]:
+    """The kinds of output, other than text, that a request asks for."""
+    asked = dialect.modalities(body)
+    kinds = [str(kind).lower() for kind in asked] if isinstance(asked, list) else []
+    return [kind for kind in kinds if kind != "text"]
+
+
 def trouble_with(outgoing: Outgoing, reply: Reply) -> Ending | None:
     failed = ending_for(reply.error, "the provider's reply failed: ") if reply.error else None
     if reply.capped and not (failed and failed.cause == "refusal"):
         cap = outgoing.dialect.cap(outgoing.body)
+        if limit := outgoing.lowered_for:
+            return Ending(limit.cause, f"a reply was cut at the {cap:,} tokens that a limit left")
         return Ending("output", f"a reply was cut at its cap of {cap:,} output tokens")
     if failed and failed.cause == "outage" and reply.has_output:
         return evolve(failed, cause="provider")  # one that had begun to answer is not down

@@ -21,6 +21,13 @@ class EndingError(Exception):
         self.ending = ending
 
 
+class OutputLeft(NamedTuple):
+    """A request would fit with only so many output tokens. `ending` is why it does not now."""
+
+    tokens: int
+    ending: Ending
+
+
 class _Kind(NamedTuple):
     """An error is of this kind if it has one of the statuses or codes, or else the wording."""
 

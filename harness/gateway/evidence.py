@@ -1,22 +1,35 @@
 """What a call's requests show: the injected context, and which files reached the model whole."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain, count, takewhile
 from typing import Any
 
-from harness.agents.base import Agent
+from harness.agents.base import Agent, Stream
 from harness.agents.evidence.context import Fingerprinter, strings
 from harness.agents.evidence.delivery import Deliveries
 from harness.agents.steps import StepRecorder
 from harness.base import ceilings
-from harness.gateway.wire import Dialect, Json, Reply, is_the_models
+from harness.gateway.wire import Dialect, Json, Reply, is_the_models, tool_name
+from harness.records.lock import Effective
 from harness.records.rows import Context
 from harness.records.trajectory import TrajectoryStep
 
 # A file of up to so many characters could stand in a prompt by chance.
 _BY_CHANCE = 100
-_SYSTEM_KEYS = ("instructions", "system")
+_MOST_TOOLS = 200
+_NAME_CHARACTERS = 100
+
+
+def settings_in(dialect: Dialect, body: Json, scrub: Callable[[str], str] = str) -> Effective:
+    def name(text: str) -> str:
+        return scrub(text)[:_NAME_CHARACTERS]
+
+    effort = dialect.effort(body)
+    tools = [name(tool_name(tool)) for tool in dialect.tools(body) if not tool.get("tools")]
+    return Effective(
+        effort=effort and name(effort), cap=dialect.cap(body), tools=tuple(tools[:_MOST_TOOLS])
+    )
 
 
 class RequestEvidence:
@@ -34,6 +47,7 @@ class RequestEvidence:
         self._results: set[str] = set()
         self._space = ceilings.REQUEST_BYTES if keeps_results else 0
         self.context: Context | None = None
+        self.effective: Effective | None = None
         self.sent: set[str] = set()
         self.deliveries = deliveries
         self._agent = agent
@@ -48,9 +62,9 @@ class RequestEvidence:
 
     def first_request(self, dialect: Dialect, body: Json) -> Context:
         volatile = self._fingerprinter.volatile_keys
-        left_out = (dialect.history_key, "tools", *_SYSTEM_KEYS, *volatile)
+        left_out = (dialect.history_key, "tools", *dialect.system_keys, *volatile)
         parts: dict[str, Any] = {
-            "system": [body.get(key) for key in _SYSTEM_KEYS],
+            "system": [body.get(key) for key in dialect.system_keys],
             "tools": [body.get("tools")],
             "attachments": [],
             "parameters": {key: value for key, value in body.items() if key not in left_out},
@@ -66,11 +80,20 @@ class RequestEvidence:
         self.context = self._fingerprinter.context(parts, "gateway")
         return self.context
 
+    def note_settings(self, dialect: Dialect, body: Json, scrub: Callable[[str], str]) -> None:
+        """A request for a title or the like may come before the first one of the work."""
+        if self.effective is None or (not self.effective.tools and dialect.tool_names(body)):
+            self.effective = settings_in(dialect, body, scrub)
+
+    def missing_servers(self, dialect: Dialect, body: Json) -> list[str]:
+        texts = strings(dialect.history(body))
+        return self.deliveries.missing_servers(texts, dialect.tool_names(body))
+
     def accepted(self, dialect: Dialect, body: Json) -> None:
         if not (self._unsent or self._space > 0 or self.deliveries.treatments):
             return
         results: list[str] = []
-        injected = list(strings([body.get(key) for key in _SYSTEM_KEYS]))
+        injected = list(strings([body.get(key) for key in dialect.system_keys]))
         for item in dialect.history(body):
             if is_the_models(item):
                 continue
@@ -134,24 +157,28 @@ def _texts(block: Json) -> list[str]:
 
 
 class RequestSteps:
-    """Adds each request's usage to a trajectory and, if the agent has no stream, all the rest."""
+    """Adds each request's usage to a trajectory, and the steps that only the gateway sees.
 
-    def __init__(self, recorder: StepRecorder, prompt: str, *, tells_all: bool) -> None:
-        self._recorder, self._prompt, self._tells_all = recorder, prompt.strip(), tells_all
+    Those are all the steps of an agent with no stream, and any that a stream asks to overhear.
+    """
+
+    def __init__(self, recorder: StepRecorder | None, prompt: str, stream: Stream | None) -> None:
+        self._recorder, self._prompt, self._stream = recorder, prompt.strip(), stream
+        self._reads_steps = stream is None or stream.overhears
         self._numbers = count(1)
 
     def follow(self, reply: Reply) -> None:
-        reply.events = [] if self._tells_all else None
+        reply.events = [] if self._reads_steps else None
 
     def began(self, dialect: Dialect, body: Json, reply: Reply) -> None:
         """This comes before the runtime sees any of the reply, and so before it can act on it."""
-        if self._tells_all:
+        if self._reads_steps:
             new = takewhile(lambda item: not is_the_models(item), reversed(dialect.history(body)))
             items = [item for item in new if item.get("role") not in ("system", "developer")]
             steps = (step for item in reversed(items) for step in dialect.steps_of_item(item))
-            self._recorder.add(s for s in steps if s.text is None or s.text.strip() != self._prompt)
+            self._overhear(s for s in steps if s.text is None or s.text.strip() != self._prompt)
         reply.step = f"request-{next(self._numbers)}"
-        self._recorder.add([TrajectoryStep(kind="request", id=reply.step)])
+        self._record([TrajectoryStep(kind="request", id=reply.step)])
         if reply.complete:
             self.ended(dialect, reply)
 
@@ -161,7 +188,16 @@ class RequestSteps:
             return
         model = next(iter(reply.models), None)
         usage = TrajectoryStep(kind="request", id=reply.step, model=model, tokens=reply.counted)
-        self._recorder.add([usage])
-        if self._tells_all and reply.events:
-            self._recorder.add(dialect.steps_of_reply(reply.events))
+        self._record([usage])
+        if reply.events:
+            self._overhear(dialect.steps_of_reply(reply.events))
         reply.events = None
+
+    def _overhear(self, steps: Iterable[TrajectoryStep]) -> None:
+        if stream := self._stream:
+            steps = [kept for step in steps for kept in stream.overheard(step)]
+        self._record(steps)
+
+    def _record(self, steps: Iterable[TrajectoryStep]) -> None:
+        if self._recorder:
+            self._recorder.add(steps)

@@ -28,13 +28,15 @@ from harness.base.hosts import proxy_for
 from harness.base.lines import LineSplitter
 from harness.base.scrub import ScrubbedStream, Scrubber, without_user_info
 from harness.gateway.call import GatewayCall, Outgoing, trouble_with
-from harness.gateway.errors import ending_for, error_in, retry_after
+from harness.gateway.errors import EndingError, ending_for, error_in, retry_after
+from harness.gateway.keys import Keys
 from harness.gateway.wire import Reply, table
+from harness.records.plan import Provider
 from harness.records.rows import Ending, Request
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _OF_THE_BODY = {"content-length", "content-encoding"}
-_CREDENTIALS = {"authorization", "x-api-key", "api-key"}
+_CREDENTIALS = {"authorization", "x-api-key", "api-key", "x-goog-api-key"}
 _NOT_SENT = {"host", "expect", "cookie", "accept-encoding", "proxy-authorization"}
 _NOT_PASSED_BACK = {"set-cookie", "location"}
 
@@ -47,9 +49,14 @@ def _without(headers: Mapping[str, str], others: set[str]) -> dict[str, str]:
 class Upstream:
     """The connection to providers, with TLS verified and the usual proxy and CA settings."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
+    def __init__(self, environ: Mapping[str, str], keys: Keys) -> None:
+        self._environ, self._keys = environ, keys
         self._session: aiohttp.ClientSession | None = None
+
+    async def key_for(self, provider: Provider, refused: str | None = None) -> str | None:
+        if provider.key_command:
+            return await asyncio.to_thread(self._keys.of, provider, refused)
+        return self._keys.of(provider)
 
     async def post(
         self, url: str, headers: Mapping[str, str], body: bytes, key: str | None
@@ -90,8 +97,9 @@ class Upstream:
 
 def _credentials(url: str, given: Collection[str], key: str) -> dict[str, str]:
     """The key goes in the header that the client used for its token. Azure has one of its own."""
-    if "x-api-key" in given:
-        return {"x-api-key": key}
+    for header in ("x-api-key", "x-goog-api-key"):
+        if header in given:
+            return {header: key}
     is_azure = (urlsplit(url).hostname or "").endswith(".azure.com")
     is_entra_token = key.startswith("eyJ")
     if "api-key" in given or (is_azure and not is_entra_token):
@@ -163,7 +171,7 @@ _UNBILLED = ("outage", "quota", "account", "context_full")
 
 
 def error_response(status: int, message: str) -> web.Response:
-    """An error that both OpenAI's and Anthropic's clients can read, and do not retry."""
+    """An error that the clients of every API can read, and do not retry."""
     error = {"type": "invalid_request_error", "code": "harness", "message": f"harness: {message}"}
     headers = {"x-should-retry": "false"} if status < 500 else None
     return web.json_response({"type": "error", "error": error}, status=status, headers=headers)
@@ -195,27 +203,30 @@ class Exchange:
     ) -> None:
         self._upstream, self._request, self._url = upstream, request, url
         self._call, self._outgoing = call, outgoing
-        self._scrubber = Scrubber([call.terms.key or ""])
+        self._scrubber = Scrubber()
         # The line always holds the worst case, since the exchange may be cancelled at any moment.
-        self._blank = self._line = Request(
+        self._blank = Request(
             call=call.terms.call,
             request=number,
             by_judge=call.terms.by_judge,
             event="cut",
             model=None,
         )
+        self._line = evolve(self._blank, event="rejected")  # nothing has been sent yet
         self._reader: ReplyReader | None = None
         self._tries = 0
 
     async def run(self) -> web.StreamResponse:
         while True:
-            began, self._tries = time.monotonic(), self._tries + 1
+            began = time.monotonic()
             try:
-                response, trouble = await self._try()
+                response, trouble = await self._try_with_a_key()
+            except EndingError as no_key:
+                self._call.refuse(no_key.ending)
+                return error_response(self._outgoing.dialect.refusal_status, str(no_key))
             except asyncio.CancelledError:
                 if not (self._reader and self._reader.reply.begun):
-                    silence = time.monotonic() - began
-                    self._call.silent_seconds = max(self._call.silent_seconds, silence)
+                    self._call.note_silence(began)
                 raise
             if trouble is None:
                 return response
@@ -227,8 +238,6 @@ class Exchange:
             if sleep is None:
                 return response
             await asyncio.sleep(sleep)
-            if self._request.transport is None:  # the runtime has stopped waiting
-                return response
 
     def settlement(self) -> Request:
         """The request's line for the journal. Call this once, when the exchange is over."""
@@ -254,15 +263,28 @@ class Exchange:
         ids = {kind: self._call.scrub(name) for kind, name in reader.reply.ids.items()}
         return evolve(self._line, reply_sha256=reader.digest.hexdigest(), ids=self._line.ids | ids)
 
-    async def _try(self) -> tuple[web.StreamResponse, Ending | None]:
+    async def _try_with_a_key(self) -> tuple[web.StreamResponse, Ending | None]:
+        """A key that has expired is renewed, and the request is sent once more."""
+        provider = self._call.terms.provider
+        key = await self._upstream.key_for(provider)
+        tried = await self._try(key)
+        if self._line.status in (401, 403):
+            renewed = await self._upstream.key_for(provider, refused=key)
+            if renewed != key:
+                return await self._try(renewed)
+        return tried
+
+    async def _try(self, key: str | None) -> tuple[web.StreamResponse, Ending | None]:
         """The response for the runtime, and why the request was turned away, if it was."""
         terms, self._line, self._reader = self._call.terms, self._blank, None
+        self._tries += 1
+        self._scrubber.learn([key or ""])
         headers = {**self._request.headers}
         if terms.provider.route:  # OpenRouter then names the provider in a reply of any API
             headers["X-OpenRouter-Metadata"] = "enabled"
         try:
             async with await self._upstream.post(
-                self._url, headers, self._outgoing.raw, terms.key
+                self._url, headers, self._outgoing.raw, key
             ) as answer:
                 ids = {
                     name: self._call.scrub(answer.headers[name])[:200]

@@ -1,6 +1,7 @@
-"""A scripted model that speaks all three APIs, for rehearsals and tests. It costs nothing."""
+"""A scripted model that speaks each of the gateway's APIs, for rehearsals and tests."""
 
 import json
+import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import count, groupby
@@ -8,13 +9,15 @@ from itertools import count, groupby
 from aiohttp import web
 from attrs import Factory, frozen
 
-from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
+from harness.gateway.dialects import route_of
 from harness.gateway.loopback import Loopback
-from harness.gateway.wire import Dialect, Json, is_the_models
+from harness.gateway.wire import Dialect, Json, is_the_models, tool_name
 from harness.records.rows import Tokens
 
 _BYTES_PER_TOKEN = 4
 _SEARCH = "tool_search"
+# The part of a path that is the provider's own, whichever provider it stands in for.
+_BASE = re.compile(r".*?(?=/(?:responses|chat|messages|publishers|models)\b)|")
 _ids = count(1)
 
 
@@ -36,6 +39,7 @@ class Asked:
     dialect: Dialect
     body: Json
     size: int
+    model: str
 
     @property
     def turn(self) -> int:
@@ -46,15 +50,10 @@ class Asked:
     @property
     def tools(self) -> dict[str, str | None]:
         """Each tool's name and namespace."""
-        declared = list(self.body.get("tools") or [])
-        for item in self.dialect.history(self.body):
-            declared += item.get("tools") or []
-        return {
-            inner.get("function", inner).get("name") or inner.get("type"): (
-                tool["name"] if "tools" in tool else None
-            )
-            for tool in declared
-            for inner in tool.get("tools", [tool])
+        declared = list(self.dialect.tools(self.body))
+        plain = {tool_name(tool): None for tool in declared if "tools" not in tool}
+        return plain | {
+            tool_name(inner): tool["name"] for tool in declared for inner in tool.get("tools", ())
         }
 
     def run(self, command: str, seconds: int | None = None) -> ToolCall:
@@ -73,6 +72,11 @@ class Asked:
         if "Bash" in tools:
             limit = {"timeout": 1000 * seconds} if seconds else {}
             return ToolCall("Bash", {"command": command, **limit})
+        if "run_shell_command" in tools:
+            return ToolCall("run_shell_command", {"command": command})
+        if "read_bash" in tools:  # a shell that goes on in the background
+            wait = {"initial_wait": seconds} if seconds else {}
+            return ToolCall("bash", {"command": command, "description": "Run it", **wait})
         return ToolCall("bash" if "bash" in tools else "shell", {"command": command})
 
     def read(self, path: str) -> ToolCall:
@@ -81,7 +85,10 @@ class Asked:
         if "read" in self.tools:
             return ToolCall("read", {"filePath": path})
         if "read_file" in self.tools:
-            return ToolCall("read_file", {"path": path})
+            key = "file_path" if "run_shell_command" in self.tools else "path"
+            return ToolCall("read_file", {key: path})
+        if "view" in self.tools:
+            return ToolCall("view", {"path": path})
         return self.run(shlex.join(["cat", "--", path]))
 
     def search(self, query: str) -> ToolCall | None:
@@ -89,12 +96,14 @@ class Asked:
         tools = self.tools
         if "exec" in tools:
             return ToolCall("exec", "text(ALL_TOOLS.map(tool => tool.name))", tools["exec"])
+        if "ToolSearch" in tools:
+            return ToolCall("ToolSearch", {"query": query})
         return ToolCall(_SEARCH, {"query": query}) if _SEARCH in tools else None
 
     def say(self, text: str = "", calls: Sequence[ToolCall] = ()) -> "Said":
         output = (len(text) + sum(len(str(call.input)) for call in calls)) // _BYTES_PER_TOKEN + 1
         tokens = Tokens(input=self.size // _BYTES_PER_TOKEN, output=output)
-        return Said(text, tuple(calls), str(self.body.get("model")), tokens)
+        return Said(text, tuple(calls), self.model, tokens)
 
 
 @frozen
@@ -116,16 +125,18 @@ class ScriptedModel(Loopback):
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
         raw = await request.read()
-        if request.path.endswith(COUNT_TOKENS):
-            return web.json_response({"input_tokens": len(raw) // _BYTES_PER_TOKEN})
-        dialect = next((d for path, d in BY_PATH.items() if request.path.endswith(path)), None)
-        if dialect is None:
+        path = request.rel_url.raw_path
+        if (route := route_of(_BASE.sub("", path, count=1), "")) is None:
             return web.Response(status=404)
-        asked = Asked(request, dialect, json.loads(raw), len(raw))
+        if (dialect := route.dialect) is None:
+            size = len(raw) // _BYTES_PER_TOKEN
+            return web.json_response({"input_tokens": size, "totalTokens": size})
+        body = json.loads(raw)
+        asked = Asked(request, dialect, body, len(raw), route.model or str(body.get("model")))
         said = await self._script(asked)
         if not isinstance(said, Said):
             return said
-        if asked.body.get("stream"):
+        if body.get("stream") or ":stream" in path:
             return web.Response(
                 body=b"".join(frames(asked, said)), content_type="text/event-stream"
             )
@@ -261,8 +272,30 @@ def _message_events(message: Json) -> Iterator[Json]:
     yield {"type": "message_stop"}
 
 
+def _content(said: Said) -> Json:
+    parts: list[Json] = [{"text": said.text}] if said.text else []
+    parts += [
+        {"functionCall": {"name": call.name, "args": call.input}, "thoughtSignature": call.id}
+        for call in said.calls
+    ]
+    reason = "MAX_TOKENS" if said.capped else "STOP"
+    usage = said.tokens and {
+        "promptTokenCount": said.tokens.input,
+        "cachedContentTokenCount": said.tokens.cached,
+        "candidatesTokenCount": said.tokens.output,
+        "totalTokenCount": said.tokens.total,
+    }
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason}],
+        "usageMetadata": usage or {},
+        "modelVersion": said.model,
+        "responseId": f"reply_{next(_ids)}",
+    }
+
+
 _FORMS: dict[str, tuple[Callable[[Said], Json], Callable[[Json], Iterator[Json]]]] = {
     "responses": (_response, _response_events),
     "chat": (_completion, _completion_events),
     "messages": (_message, _message_events),
+    "google": (_content, lambda whole: iter([whole])),
 }

@@ -1,8 +1,6 @@
 """The gateway: it reserves, forwards, passes bytes on as they arrive, and settles."""
 
 import asyncio
-import json
-import re
 import shutil
 import threading
 from collections.abc import Iterator, Mapping
@@ -19,7 +17,7 @@ from harness.base.digests import sha256
 from harness.base.disk import new_socket_folder
 from harness.base.scrub import Scrubber
 from harness.gateway.call import GatewayCall, Outgoing
-from harness.gateway.dialects import BY_PATH, COUNT_TOKENS
+from harness.gateway.dialects import route_of
 from harness.gateway.errors import EndingError
 from harness.gateway.exchange import (
     NETWORK_ERRORS,
@@ -28,17 +26,19 @@ from harness.gateway.exchange import (
     error_response,
     whole_response,
 )
+from harness.gateway.keys import Keys
 from harness.gateway.loopback import Loopback
-from harness.gateway.wire import Json
+from harness.gateway.wire import as_object
 from harness.records.rows import Ending, Request
 
-# What a client may put between the base address and an API's own path. The last is Azure's.
-_PREFIX = re.compile(r"(?:/openai)?(?:/v1|/deployments/[\w-][\w.-]*)?")
+_TOKEN_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "Authorization")
+# A runtime can leave on a reply's last word, a moment before the usage arrives.
+_MOMENT_SECONDS = 0.25
 
 
 class Gateway:
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._upstream = Upstream(environ)
+    def __init__(self, environ: Mapping[str, str], keys: Keys) -> None:
+        self._upstream = Upstream(environ, keys)
         self._open: dict[str, tuple[GatewayCall, set[asyncio.Task[Any]]]] = {}
         # A reservation may wait for another to settle, so neither may wait for a thread.
         self._budget_threads = ThreadPoolExecutor(max_workers=4096)
@@ -77,16 +77,14 @@ class Gateway:
 
     async def _retire(self, call: GatewayCall) -> None:
         if tasks := self._open.pop(call.token)[1]:
-            # A runtime can exit on a reply's last word, a moment before the usage arrives.
-            _, unfinished = await asyncio.wait(tasks, timeout=0.25)
+            _, unfinished = await asyncio.wait(tasks, timeout=_MOMENT_SECONDS)
             for task in unfinished:
                 task.cancel()
             await asyncio.gather(*unfinished, return_exceptions=True)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        token = request.headers.get("x-api-key") or request.headers.get("api-key") or bearer
-        if token not in self._open:
+        given = (request.headers.get(name, "").removeprefix("Bearer ") for name in _TOKEN_HEADERS)
+        if (token := next((one for one in given if one in self._open), None)) is None:
             return error_response(401, "this token is not that of a running call")
         call, tasks = self._open[token]
         task = asyncio.create_task(self._serve_loudly(request, call))
@@ -110,65 +108,68 @@ class Gateway:
         self, request: web.Request, raw: bytes, call: GatewayCall
     ) -> web.StreamResponse:
         provider = urlsplit(call.terms.provider.url)
-        base = provider.path.rstrip("/")
-        path = _PREFIX.sub("", request.rel_url.raw_path.removeprefix(base), count=1)
-        known = path in BY_PATH or path == COUNT_TOKENS
-        if request.method != "POST" or not known or not request.rel_url.raw_path.startswith(base):
+        route = route_of(request.rel_url.raw_path, provider.path.rstrip("/"))
+        if request.method != "POST" or route is None:
             return error_response(404, "the gateway does not serve this path")
         url = f"{provider.scheme}://{provider.netloc}{request.rel_url.raw_path_qs}"
-        if path == COUNT_TOKENS:
+        if (dialect := route.dialect) is None:
             return await self._count_tokens(request, call, url, raw)
-        dialect = BY_PATH[path]
         try:
-            outgoing = call.admit(dialect, raw, _as_object(raw))
-            number = await self._reserve(call, outgoing)
+            outgoing = call.admit(dialect, raw, as_object(raw), route.model)
+            outgoing, number = await self._reserve(call, outgoing)
         except EndingError as refusal:
             return error_response(dialect.refusal_status, str(refusal))
         except (ValidationError, RecursionError):
             return error_response(400, f"the body is not a request of the {dialect.name} API")
         exchange = Exchange(self._upstream, request, url, call, outgoing, number)
+        watch = asyncio.create_task(_cancel_once_abandoned(request, asyncio.current_task()))
         try:
             return await exchange.run()
         finally:
+            watch.cancel()
             settling = self._budget_threads.submit(call.budget.settle, exchange.settlement())
             await _even_if_cancelled(asyncio.wrap_future(settling))
 
-    async def _reserve(self, call: GatewayCall, outgoing: Outgoing) -> int:
-        wanted = Request(
-            call=call.terms.call,
-            request=1,
-            by_judge=call.terms.by_judge,
-            event="reserved",
-            model=outgoing.model,
-            tokens=outgoing.bound,
-            sha256=sha256(outgoing.raw),
-            tool_results=outgoing.tool_results,
-        )
-        number = await asyncio.wrap_future(self._budget_threads.submit(call.budget.reserve, wanted))
-        if isinstance(number, Ending):
-            raise call.refuse(number)
-        return number
+    async def _reserve(self, call: GatewayCall, outgoing: Outgoing) -> tuple[Outgoing, int]:
+        """The request as it may go, perhaps with a lower cap, and its number."""
+        while True:
+            wanted = Request(
+                call=call.terms.call,
+                request=1,
+                by_judge=call.terms.by_judge,
+                event="reserved",
+                model=outgoing.model,
+                tokens=outgoing.bound,
+                sha256=sha256(outgoing.raw),
+                tool_results=outgoing.tool_results,
+            )
+            asking = self._budget_threads.submit(call.budget.reserve, wanted)
+            granted = await asyncio.wrap_future(asking)
+            if isinstance(granted, Ending):
+                raise call.refuse(granted)
+            if isinstance(granted, int):
+                return outgoing, granted
+            outgoing = call.lowered(outgoing, granted)
 
     async def _count_tokens(
         self, request: web.Request, call: GatewayCall, url: str, raw: bytes
     ) -> web.Response:
         """Free of charge, and no model sees it: so no reserve, and no evidence."""
-        key = call.terms.key
         try:
+            key = await self._upstream.key_for(call.terms.provider)
             async with await self._upstream.post(url, request.headers, raw, key) as answer:
                 return (await whole_response(answer, Scrubber([key or ""])))[0]
-        except NETWORK_ERRORS:
+        except (*NETWORK_ERRORS, EndingError):
             return error_response(502, "no reply from the provider")
 
 
-def _as_object(raw: bytes) -> Json:
-    try:
-        body = json.loads(raw)
-    except ValueError as error:
-        raise ValidationError(str(error)) from error
-    if not isinstance(body, dict):
-        raise ValidationError("no object")
-    return body
+async def _cancel_once_abandoned(request: web.Request, task: "asyncio.Task[Any] | None") -> None:
+    """A provider goes on writing, and billing, for as long as its connection is open."""
+    while request.transport is not None:
+        await asyncio.sleep(_MOMENT_SECONDS)
+    await asyncio.sleep(_MOMENT_SECONDS)
+    if task:
+        task.cancel()
 
 
 async def _even_if_cancelled(work: "asyncio.Future[None]") -> None:

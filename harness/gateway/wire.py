@@ -17,6 +17,7 @@ from harness.agents.base import ProviderError
 from harness.agents.steps import text_in
 from harness.gateway.errors import error_in
 from harness.records.fields import Amount, Count
+from harness.records.plan import Provider
 from harness.records.rows import Tokens
 from harness.records.trajectory import StepStatus, TrajectoryStep
 
@@ -38,6 +39,16 @@ _PLAIN_TIERS = (
     "global",
     "not_available",
 )
+
+
+def as_object(raw: bytes) -> Json:
+    try:
+        body = json.loads(raw)
+    except ValueError as error:
+        raise ValidationError(str(error)) from error
+    if not isinstance(body, dict):
+        raise ValidationError("no object")
+    return body
 
 
 def table(value: object) -> Json:
@@ -74,6 +85,12 @@ def tool_result(call_id: object, content: object, *, failed: object = False) -> 
     return TrajectoryStep(kind="tool", id=text(call_id), status=status, output=text_in(content))
 
 
+def tool_name(tool: Json) -> str:
+    """A tool that its provider defines may have only a type."""
+    defined = table(tool.get("function") or tool.get("custom")) or tool
+    return text(defined.get("name") or tool.get("type"))
+
+
 def is_the_models(item: Json) -> bool:
     kind = text(item.get("type"))
     return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
@@ -82,6 +99,13 @@ def is_the_models(item: Json) -> bool:
 def count(value: object) -> int:
     counted: int = convert(_no_text(value or 0), Count)
     return counted
+
+
+def thinking_budget(stated: object) -> str | None:
+    """The effort of a model that is given a number of tokens to think in. Below 0 is no limit."""
+    if type(stated) is not int:
+        return None
+    return "dynamic" if stated < 0 else f"{stated:,} thinking tokens"
 
 
 def _amount(value: object) -> float | None:
@@ -199,7 +223,8 @@ class Reply:
 class Dialect(ABC):
     name: ClassVar[str]
     history_key: ClassVar[str] = "messages"
-    cap_keys: ClassVar[tuple[str, ...]]
+    system_keys: ClassVar[tuple[str, ...]] = ("instructions", "system")
+    cap_keys: ClassVar[tuple[str, ...]] = ()
     # Keys that make the provider add input of its own.
     server_side: ClassVar[tuple[str, ...]]
     # Tool types that the client runs. Any other is taken to be hosted.
@@ -221,8 +246,23 @@ class Dialect(ABC):
         given = [body[key] for key in self.cap_keys if body.get(key) is not None]
         return max(map(count, given), default=None)
 
-    def cap_key(self, host: str) -> str:
+    def cap_key(self, provider: Provider) -> str:
         return self.cap_keys[0]
+
+    def with_cap(self, body: Json, cap: int, provider: Provider) -> Json:
+        stated = [key for key in self.cap_keys if body.get(key) is not None]
+        return body | dict.fromkeys(stated or [self.cap_key(provider)], cap)
+
+    def choices(self, body: Json) -> int:
+        """How many replies it asks for. The cap holds each of them."""
+        return max(count(body.get("n")), 1)
+
+    def modalities(self, body: Json) -> object:
+        return body.get("modalities")
+
+    def effort(self, body: Json) -> str | None:
+        stated = table(body.get("reasoning")).get("effort") or body.get("reasoning_effort")
+        return text(stated) or None
 
     def tools(self, body: Json) -> Iterator[Json]:
         pending = [
@@ -235,8 +275,7 @@ class Dialect(ABC):
     def tool_names(self, body: Json) -> list[str]:
         """A namespace stands for its tools, as the start that their names share."""
         return [
-            text(table(tool.get("function")).get("name") or tool.get("name"))
-            + ("__" if tables(tool.get("tools")) else "")
+            tool_name(tool) + ("__" if tables(tool.get("tools")) else "")
             for tool in self.tools(body)
         ]
 
@@ -250,9 +289,27 @@ class Dialect(ABC):
         """What a request must say besides, for its reply to give usage."""
         return {}
 
-    def addressed(self, base: str, path: str, token: str) -> tuple[str, dict[str, str]]:
+    @abstractmethod
+    def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
+        """What the model wrote, from a reply's streamed events or its one plain body."""
+
+    @abstractmethod
+    def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
+        """The tool results, or the runtime's own words, in an item of a request's history."""
+
+    @abstractmethod
+    def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
+        """Fold in one streamed event, or a whole plain reply."""
+
+
+class JudgesDialect(Dialect):
+    """One in which the harness can also ask a question of its own."""
+
+    path: ClassVar[str]
+
+    def addressed(self, base: str, token: str) -> tuple[str, dict[str, str]]:
         """The path and the headers of a request of our own."""
-        return base + path, {"Authorization": f"Bearer {token}"}
+        return base + self.path, {"Authorization": f"Bearer {token}"}
 
     @abstractmethod
     def asking(self, instructions: str, message: str) -> Json:
@@ -265,15 +322,3 @@ class Dialect(ABC):
     @abstractmethod
     def said(self, reply: Json) -> str:
         """The text of a whole plain reply."""
-
-    @abstractmethod
-    def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
-        """What the model wrote, from a reply's streamed events or its one plain body."""
-
-    @abstractmethod
-    def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
-        """The tool results, or the runtime's own words, in an item of a request's history."""
-
-    @abstractmethod
-    def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
-        """Fold in one streamed event, or a whole plain reply."""

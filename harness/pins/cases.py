@@ -11,7 +11,8 @@ from pathlib import Path
 
 from attrs import Factory, define, evolve, frozen
 
-from harness.agents import kind_of
+from harness.agents import agent_named, kind_of
+from harness.agents.guides import AGENTS_MD
 from harness.base import ceilings
 from harness.base.digests import file_chunks, sha256
 from harness.base.errors import InputError, Problem
@@ -261,8 +262,11 @@ def _room_problems(listed: Sequence[File], inputs: Inputs) -> Iterator[Problem]:
 
 def pin_arm_files(file: PlanFile, arm: str, inputs: Inputs, pin_set: PinSet) -> Tree:
     """Pins what the arm lays over every room, and notes what it removes from it."""
-    stated, parts = file.arm(arm), []
-    for target, written in stated.files.items():
+    stated, parts, runtime = file.arm(arm), [], file.runtime_of(arm)
+    files = dict(stated.files)
+    if AGENTS_MD in files and (name := agent_named(runtime.adapter).guide_name(runtime)):
+        files.setdefault(name, files[AGENTS_MD])
+    for target, written in files.items():
         where = f'{file.name}: arms.{arm}.files."{target}"'
         place, source = room_path(target, where), resolve(file.base, written)
         bounds = _Bounds(source.resolve(), shown(source), inputs.path.resolve(), where)

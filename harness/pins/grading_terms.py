@@ -52,6 +52,12 @@ def judge_of(file: PlanFile) -> ModelJudge | None:
     if (provider := judge.provider or file.plan.provider) is None:
         message = "is missing, and the plan has no [provider]; add one"
         raise file.error("judge.provider", message, "judge-provider-missing")
+    if provider.service == "vertex":
+        message = "a judge cannot be asked on Vertex; give it a provider of its own"
+        raise file.error("judge.provider", message, "provider-unfit")
+    if provider.service == "google" and not provider.url.rstrip("/").endswith("/openai"):
+        root = provider.url.rstrip("/").removesuffix("/v1beta")
+        provider = evolve(provider, url=f"{root}/v1beta/openai")  # its Chat Completions
     takes_messages = urlsplit(provider.url).hostname == "api.anthropic.com"
     if judge.provider is None:  # it shares the agent's provider, and so speaks the same API
         takes_messages |= agent_named(file.plan.runtime.adapter).facts.api == "messages"

@@ -26,7 +26,7 @@ from harness.processes.jobs import Job
 from harness.records.lock import Lock
 from harness.records.plan import Conditions
 from harness.rooms.workspace import Workspace
-from harness.sandbox.base import Access, Sandbox
+from harness.sandbox.base import Sandbox
 from harness.sandbox.containers.engines import build_command, free_bytes
 from harness.sandbox.containers.images import (
     ImageFacts,
@@ -153,7 +153,7 @@ def programs_unfit_for_images(lock: Lock, runtimes: Mapping[str, PinnedRuntime])
             launched = Launched(
                 name=adapter if facts.executable else shown(Path(runtime.program[0])),
                 argv=runtime.program,
-                access=Access(readable=runtime.readable, builds=runtime.builds),
+                access=runtime.access,
                 version_env=facts.version_env if facts.version_pattern else None,
             )
             yield from cannot_start(launched, sandbox, lock.environments.values())

@@ -9,15 +9,17 @@ from attrs import evolve, frozen
 
 from harness.agents import agent_named
 from harness.agents.base import Task
+from harness.agents.guides import AGENTS_MD
 from harness.base.digests import sha256
 from harness.base.errors import InputError
 from harness.base.scrub import Scrubber
 from harness.grading.programs import grader_commands
 from harness.integrity.layout import Layout
-from harness.pins.arms.isolation import provider_hosts, with_isolation
+from harness.pins.arms.departures import departures
 from harness.pins.arms.launches import launch_line
 from harness.pins.arms.runtimes import PinnedRuntime, RuntimePinner
 from harness.pins.arms.secrets import credentials_in, scrubber_for, without_credentials
+from harness.pins.arms.settling import provider_hosts, settled_for
 from harness.pins.building import Builder
 from harness.pins.cases import (
     Inputs,
@@ -42,6 +44,7 @@ from harness.pins.grading_terms import (
 )
 from harness.pins.images import where_to_pull
 from harness.pins.installs.installer import Installer, releases_in
+from harness.pins.listed_prices import helper_prices
 from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
 from harness.plans import prompts
@@ -87,7 +90,7 @@ def pin_plan(
     that preflight can list every other difference too.
     """
     earlier = expected.arms if expected else arms_of_original(layout, file.path)
-    file = with_isolation(file, earlier, is_locked=expected is not None)
+    file = settled_for(file, earlier, is_locked=expected is not None)
     plan, is_on_disk = file.plan, file.path.exists()
     pin_set = PinSet(expected, layout.own_folders)
     if is_on_disk:
@@ -110,7 +113,7 @@ def pin_plan(
     environments = Environments(inputs.environments, layout.environments)
 
     # 2. Each arm's programs, and the line that launches them.
-    tasks = tasks_of(file, inputs, names, guides.paths)
+    tasks = tasks_of(file, inputs, names, guides)
     credentials = [found for name in names for found in credentials_in(file, name)]
     scrubber = scrubber_for(list(tasks.values()), plan.judge, credentials, os.environ)
     graders = grader_commands(inputs.chosen, inputs.starts, environments)
@@ -125,6 +128,8 @@ def pin_plan(
         runtimes[name] = pinner.pin(task, graders, environments, inputs.answers, resuming=resuming)
         arm = _arm(file, name, task, runtimes[name], scrubber)
         arms[name] = evolve(arm, files=inputs.arm_files.get(name), own_files=own[name])
+        if expected and name in earlier:  # only `freeze` asks the agent
+            arms[name] = evolve(arms[name], effective=earlier[name].effective)
         pin_set.data("launch", f"of {name}", encode(arm.launch))
 
     # 3. What the plan takes from earlier runs.
@@ -149,6 +154,9 @@ def pin_plan(
     # 5. The lock. The plan is watched as it lies on disk, but pinned as it was read.
     as_read = Pin(role="plan", name=file.path.name, sha256=sha256(file.raw))
     resolved: dict[str, Any] = {"version": FORMAT, "grading": grading, "judge": judge_of(file)}
+    resolved["limits"] = plan.limits.as_locked(task.runtime for task in tasks.values())
+    helpers = helper_prices(plan, list(tasks.values()), expected)
+    resolved["prices"] = plan.prices | helpers
     context: Any = "sealed-run" if golden_run(plan) else plan.checks.context
     lock = Lock(
         **fields_of(plan, Terms) | resolved,
@@ -172,6 +180,7 @@ def pin_plan(
         treatments=treatments_of(arms, guides),
         replicates=original,
         goldens=goldens,
+        helper_prices=tuple(helpers),
         # The lineage is history, and no input: `freeze` asks the ledger, once.
         lineage=expected.lineage if expected else None,
         pins=tuple((pin_set.pins | {as_read.label: as_read}).values()),
@@ -224,10 +233,11 @@ def pin_inputs(
 
 
 def tasks_of(
-    file: PlanFile, inputs: Inputs, names: Sequence[str], guides: Collection[str] = ()
+    file: PlanFile, inputs: Inputs, names: Sequence[str], guides: RoomGuides | None = None
 ) -> dict[str, Task]:
-    """What each arm's agent is asked to do. `guides` are the paths of any room's guides."""
+    """What each arm's agent is asked to do."""
     plan = file.plan
+    paths, given = (guides.paths, guides.given) if guides else (set(), set())
     usual_access = _usual_access(plan, inputs)
     tasks = {}
     for name in names:
@@ -241,7 +251,8 @@ def tasks_of(
             tools=tuple(arm.tools),
             servers=tuple(arm.mcp),
             must_use=arm.must_use,
-            loads=_loads(plan, runtime.adapter, guides),
+            loads=_loads(plan, runtime.adapter, paths),
+            loads_agents_md=_needs_telling(conditions, given),
             as_json=plan.answer == "json",
             requires_reads=plan.checks.reads == "required",
         )
@@ -266,12 +277,21 @@ def _loads(plan: Plan, agent: str, guides: Collection[str]) -> tuple[Loadable, .
     return tuple(sorted(kinds))
 
 
+def _needs_telling(runtime: Conditions, given: Collection[str]) -> bool:
+    """Whether the plan gives an AGENTS.md, and nothing in its place that this agent would load."""
+    own = agent_named(runtime.adapter).facts.own_guides
+    return bool(runtime.preset and own) and AGENTS_MD in given and set(own).isdisjoint(given)
+
+
 def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber: Scrubber) -> Arm:
     """The arm as the lock holds it, still without its files and its artifact."""
-    stated = file.arm(name)
+    stated, runtime = file.arm(name), without_credentials(task.runtime, pinned.credentials)
+    differing = departures(evolve(task, runtime=runtime), pinned.shown_args)
     return Arm(
         instructions=stated.instructions,
-        runtime=without_credentials(task.runtime, pinned.credentials),
+        runtime=runtime,
+        departures=tuple(map(scrubber.text, differing)),
+        loads_agents_md=task.loads_agents_md,
         runtime_sha256=pinned.pin.sha256 if pinned.pin else None,
         runtime_version=pinned.pin.version if pinned.pin else None,
         install=pinned.install,
@@ -299,9 +319,10 @@ def _unseen(task: Task) -> tuple[Unseen, ...]:
     """The evidence that neither the runtime nor a gateway can give."""
     agent = agent_named(task.runtime.adapter)
     no_stream, no_gateway = agent.stream() is None, task.provider is None
+    is_blind = no_gateway and agent.facts.has_no_evidence_of_its_own
     lacks: dict[Unseen, bool] = {
-        "reads": no_stream,
-        "usage": no_gateway and no_stream,
+        "reads": no_stream or is_blind,
+        "usage": (no_gateway and no_stream) or is_blind,
         "context": no_gateway and not agent.facts.records_context,
         "sent": no_gateway,
     }

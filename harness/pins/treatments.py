@@ -6,7 +6,7 @@ from functools import cache
 
 from attrs import evolve
 
-from harness.agents import agent_named, kind_of, may_be_loaded
+from harness.agents import kind_of, may_be_loaded, why_not_loaded
 from harness.base import ceilings
 from harness.pins.cases import Inputs
 from harness.records.codec import encode
@@ -33,6 +33,21 @@ class RoomGuides:
     @property
     def paths(self) -> set[str]:
         return {path for rooms in self.rooms.values() for room in rooms.values() for path in room}
+
+    @property
+    def given(self) -> set[str]:
+        """The paths that the plan or the corpus supplies or removes, which no repository chose."""
+        inputs = self._inputs
+        of_arms = (
+            path for tree in inputs.arm_files.values() for path in (*tree.paths, *tree.removed)
+        )
+        of_cases = (
+            path
+            for case, rooms in self.rooms.items()
+            for arm in rooms
+            for path in inputs.trees_of.tree_of(inputs.cases[case].files_in(arm)).paths
+        )
+        return {*of_arms, *of_cases}
 
     def texts(self, case: str, arm: str) -> dict[str, str]:
         room = self.rooms[case][arm] if case in self.rooms else {}
@@ -109,12 +124,11 @@ def _in_files(case: str, arms: Mapping[str, Arm], guides: RoomGuides) -> Iterato
             if kind_of(path) and any(map(str.isalnum, texts[arm][path])):
                 holders.setdefault((path, entry.sha256), []).append(arm)
     differing = {file: own for file, own in holders.items() if len(own) < len(arms)}
-    adapters = {name: agent_named(arm.runtime.adapter) for name, arm in arms.items()}
     loaded = {
         (path, arm)
         for (path, _), own in differing.items()
         for arm in own
-        if not adapters[arm].why_not_loaded(path, texts[arm])
+        if not why_not_loaded(arms[arm], path, texts[arm])
     }
 
     def is_spare(path: str, arm: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
-from harness.agents import agent_named
+from harness.agents import AGENTS, agent_named
 from harness.agents.packages import EXACT_VERSION
 from harness.base.errors import Problem
 from harness.base.hosts import Host
@@ -46,6 +46,7 @@ def _problems(file: PlanFile) -> Iterator[Problem]:
         if provider := file.provider_of(arm):
             place = f"arms.{arm}.provider" if file.arm(arm).provider else "provider"
             yield from _provider(provider, runtime, place)
+            yield from _unfit_provider(file, arm, provider)
         if plan.judge and plan.judge.provider:
             yield from _provider(plan.judge.provider, runtime, "judge.provider")
     for name, flag in plan.every_flag.items():
@@ -225,9 +226,40 @@ def _provider(provider: Provider, runtime: Runtime, place: str) -> Iterator[Prob
     if provider.key_env and not VARIABLE.fullmatch(provider.key_env):
         message = "give the name of the variable that holds the key, never the key itself"
         yield Problem("bad-key-env", f"{place}.key_env", message)
+    if provider.key_env and provider.key_command:
+        yield Problem("two-keys", place, "has both `key_env` and `key_command`; keep one")
     if provider.key_env in (*runtime.secrets, *runtime.env):
         message = "only the gateway may see the key; take it out of the runtime's secrets and env"
         yield Problem("key-given-to-agent", f"{place}.key_env", message)
+
+
+def _unfit_provider(file: PlanFile, arm: str, provider: Provider) -> Iterator[Problem]:
+    """An arm that changes the agent must not send its requests to the other one's provider."""
+    if not _is_http_address(provider.url):
+        return
+    name = file.runtime_of(arm).adapter
+    facts, service = agent_named(name).facts, provider.service
+    is_inherited = arm in file.plan.arms and "url" not in file.arm(arm).provider
+    usual = (
+        agent_named(file.plan.runtime.adapter).facts
+        if file.plan.runtime.adapter in AGENTS
+        else facts
+    )
+    changes_api = usual.needs_model and facts.needs_model and usual.api != facts.api
+    if service in facts.cannot_use:
+        fault = f"{provider.url} does not serve the API that {name} speaks"
+    elif is_inherited and changes_api and service == "compatible":
+        fault = f"{name} speaks another API than the agent that {provider.url} was given for"
+    else:
+        return
+    fix = "give it a provider that does"
+    if facts.starter:
+        own = facts.starter.provider
+        fix = (
+            f'give it its own, as in provider = {{ url = "{own.url}", key_env = "{own.key_env}" }}'
+        )
+    place = f"arms.{arm}.provider" if arm in file.plan.arms else "provider"
+    yield Problem("provider-unfit", place, f"{fault}; {fix}")
 
 
 def _is_http_address(text: str) -> bool:

@@ -15,7 +15,7 @@ from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
 from harness.records.codec import encode, newer_version, plain
-from harness.records.plan import AUTO, LATEST, ArmPlan, Plan, Provider, Reach, Runtime
+from harness.records.plan import AUTO, LATEST, ArmPlan, Plan, Preset, Provider, Reach, Runtime
 from harness.sandbox import kinds
 
 # The steps to a value of a plan, as in ("runtime", "args", 0).
@@ -38,16 +38,19 @@ _BELONG_TO = {
     "model": ("models", "served_as"),
     "models": ("model", "served_as"),
     "isolation": ("image", "engine", "reach"),
-    "url": ("route",),
+    "url": ("route", "kind"),
+    "key_env": ("key_command",),
+    "key_command": ("key_env",),
 }
 
 
-class Isolation(NamedTuple):
+class Settled(NamedTuple):
     """The keys of an arm's runtime that a lock settles, where the plan leaves them open."""
 
     isolation: str
     reach: Reach | None
     hooks: bool | None
+    preset: Preset | None
 
 
 @frozen
@@ -58,7 +61,7 @@ class PlanFile:
     raw: bytes
     plan: Plan
     # By arm, once it is settled.
-    isolation: Mapping[str, Isolation] = Factory(dict)
+    settled: Mapping[str, Settled] = Factory(dict)
 
     @property
     def name(self) -> str:
@@ -93,7 +96,7 @@ class PlanFile:
         if facts.settings:
             structure(facts.settings, runtime.settings, name, *place, "settings")
         runtime = evolve(runtime, install=self._install(runtime))
-        if settled := self.isolation.get(arm if arm in self.plan.arms else UNLISTED):
+        if settled := self.settled.get(arm if arm in self.plan.arms else UNLISTED):
             return evolve(runtime, **settled._asdict())
         return evolve(runtime, isolation=self._isolation(runtime))
 
@@ -120,7 +123,10 @@ class PlanFile:
         changes = self.arm(arm).provider
         if not changes:
             return self.plan.provider
-        merged = _merged(plain(self.plan.provider) or {}, changes)
+        inherited = plain(self.plan.provider) or {}
+        if "url" in changes and _host(changes["url"]) != _host(inherited.get("url")):
+            inherited = {}  # a key goes only to the host that it was named for
+        merged = _merged(inherited, changes)
         return structure(Provider, merged, self.name, "arms", arm, "provider")
 
     def named_paths(self) -> dict[Path, tuple[Key | None, str]]:
@@ -216,6 +222,11 @@ def _numbers_as_text(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _numbers_as_text(inner) for key, inner in value.items()}
     return str(value) if type(value) is int else value
+
+
+def _host(url: object) -> str:
+    found = re.match(r"\w+://([^/:]*)", str(url))
+    return found[1].lower() if found else ""
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -169,6 +169,16 @@ class Release:
 
 
 @frozen(kw_only=True)
+class Effective:
+    """An agent's settings, as its first request with tools shows them."""
+
+    effort: str | None
+    # On the output of a reply. It is the gateway's where the agent sent none.
+    cap: Count | None
+    tools: tuple[str, ...]
+
+
+@frozen(kw_only=True)
 class Arm:
     instructions: str
     runtime: Conditions
@@ -201,6 +211,12 @@ class Arm:
     # Where its tunnel leads: to a provider that no gateway stands for, and to the plan's hosts.
     provider_hosts: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
+    # The plan gives or removes an AGENTS.md, so the agent is told to load that file.
+    loads_agents_md: bool = False
+    # By model: what the agent asked a stand-in for its provider, when the plan was frozen.
+    effective: dict[str, Effective] = Factory(dict)
+    # A clause for each way in which the agent differs from its stock self.
+    departures: tuple[str, ...] = ()
 
     def hosts_in(self, terms: Environment) -> tuple[str, ...]:
         """A task may forbid the network, whatever the plan allows."""
@@ -308,6 +324,8 @@ class Lock(Terms):
     registry_digests: dict[str, tuple[str, ...]] = Factory(dict)
     # Earlier tries at the same rescoring, which were stopped. It takes their judge's replies.
     judged_in: tuple[Parent, ...] = ()
+    # The models in `prices` that only a side request would use. They have the table's price.
+    helper_prices: tuple[str, ...] = ()
 
     @property
     def trials_per_arm(self) -> int:

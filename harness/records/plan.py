@@ -1,6 +1,9 @@
 """The plan as a person writes it. `docs/plan.md` explains every key."""
 
+import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from attrs import Factory, evolve, frozen
 from msgspec import Meta
@@ -13,6 +16,8 @@ from harness.records.statements import RunLimits
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
 Party = Literal["agent", "grader"]
+Preset = Literal["shipped", "bare"]
+ProviderKind = Literal["openai", "anthropic", "google", "openrouter", "vertex", "compatible"]
 # What an isolated job gets: its room, also the network, or also the user's files but the hidden.
 Reach = Literal["room", "network", "machine"]
 Scope = Literal["population", "suite"]
@@ -23,6 +28,16 @@ COSTS = ("usd", "tokens", "seconds")
 FLAG = "flag:"
 LATEST = "latest"
 AUTO = "auto"
+# The cap on a reply's output tokens under the `bare` preset, and for a judge.
+BARE_CAP = 16_000
+# A pattern for the host and path of each kind of provider.
+_ADDRESSES: dict[ProviderKind, str] = {
+    "openrouter": r"openrouter\.ai(?:/.*)?",
+    "openai": r"(?:[\w.]+\.)?api\.openai\.com(?:/.*)?|[^/]+\.azure\.com/openai/v1",
+    "anthropic": r"api\.anthropic\.com(?:/.*)?|.*/anthropic(?:/v1)?",
+    "google": r"generativelanguage\.googleapis\.com(?:/.*)?|.*/v1beta",
+    "vertex": r".*/projects/[^/]+/locations/[^/]+",
+}
 
 
 @frozen(kw_only=True)
@@ -42,6 +57,8 @@ class Conditions:
     reach: Reach | None = None
     # None only in an older lock, under which an agent ran any hooks that it found in its room.
     hooks: bool | None = None
+    # A lock has None only if it is from before presets, and then it means "bare".
+    preset: Preset | None = None
     room: Literal["fresh", "in-place"] = "fresh"
     image: Text | None = None
     engine: Literal["podman", "docker"] | None = None
@@ -52,6 +69,10 @@ class Conditions:
     def is_isolated(self) -> bool:
         """Every sandbox but `process` must confine its jobs."""
         return self.isolation != "process"
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.preset == "shipped"
 
     @property
     def sees_machine(self) -> bool:
@@ -90,7 +111,26 @@ class Runtime(Conditions):
 class Provider:
     url: Text
     key_env: Text | None = None
+    # A command that prints a key that expires.
+    key_command: tuple[Text, ...] = ()
     route: Text | None = None
+    # Whose service it is, where the address does not show that.
+    kind: ProviderKind | None = None
+
+    @property
+    def service(self) -> ProviderKind:
+        """The stated `kind`, or else the one that the address shows."""
+        if self.kind or self.route:
+            return self.kind or "openrouter"
+        url = urlsplit(self.url)
+        address = f"{url.hostname}{url.path.rstrip('/')}"
+        fitting = (kind for kind, pattern in _ADDRESSES.items() if re.fullmatch(pattern, address))
+        return next(fitting, "compatible")
+
+    def stand_in(self, server: str) -> "Provider":
+        """The same service at a server of the harness's own, for which no key is fetched."""
+        url = server + urlsplit(self.url).path.rstrip("/")
+        return Provider(url=url, key_env=self.key_env, kind=self.service)
 
 
 @frozen(kw_only=True)
@@ -199,7 +239,17 @@ class Limits(RunLimits):
     tokens_per_call: Positive | None = None
     requests_per_call: Positive | None = None
     messages_per_call: Positive | None = None
-    output_tokens_per_request: Positive = 16_000
+    output_tokens_per_request: Positive | None = None
+
+    def cap_for(self, runtime: Conditions) -> int | None:
+        """The cap that an agent is told to put on each reply. None leaves it its own."""
+        return self.output_tokens_per_request or (None if runtime.is_shipped else BARE_CAP)
+
+    def as_locked(self, runtimes: Iterable[Conditions]) -> "Limits":
+        """Where no agent keeps its own cap, the lock states the one that they all get."""
+        if any(runtime.is_shipped for runtime in runtimes):
+            return self
+        return evolve(self, output_tokens_per_request=self.output_tokens_per_request or BARE_CAP)
 
     def under(self, own: CallLimits | None) -> "Limits":
         return evolve(self, **without_defaults(own)) if own else self

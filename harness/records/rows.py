@@ -16,7 +16,7 @@ from harness.records.fields import (
     Total,
     Version,
 )
-from harness.records.lock import Treatment, TreatmentKind
+from harness.records.lock import Effective, Treatment, TreatmentKind
 
 Change = Literal["wrote", "changed", "deleted"]
 
@@ -359,6 +359,9 @@ class Observation:
     events: tuple[Event, ...] = ()
     events_dropped: Total = 0
     context: Context | None = None
+    effective: Effective | None = None
+    # The lowest cap to which the gateway brought a request down, so that it fitted a limit.
+    lowered_cap: Total | None = None
     room: Digest | None = None
     # The first of the paths that could not be stored.
     left_out: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from harness.base.digests import sha256
 from harness.base.words import counted_noun, shortened, some
 from harness.records.codec import encode, fields_of, plain
 from harness.records.differences import flattened
-from harness.records.lock import Arm, EarlierRun, Lock, Server, Unseen
+from harness.records.lock import Arm, EarlierRun, Effective, Lock, Server, Unseen
 from harness.records.plan import COSTS, FLAG, CallLimits, Comparison
 
 _SUBJECTS = {"correct": "", "cheated": " on cheating", "usd": " on dollars"}
@@ -76,6 +76,7 @@ _UNSEEN: dict[Unseen, str] = {
 _NOT_COMPARED = (
     *("launch", "runtime_sha256", "install"),
     *("own_files", "unseen", "paths_sha256", "files"),
+    *("effective", "departures", "loads_agents_md"),
 )
 
 
@@ -83,6 +84,17 @@ def agent_of(arm: Arm) -> str:
     """The agent's name and version. Some runtimes give their name in their version."""
     name, version = arm.runtime.adapter, arm.runtime_version or ""
     return version if name in version.lower() else f"{name} {version}".strip()
+
+
+def settings_in_words(effective: Effective) -> str:
+    effort = f"effort {effective.effort}" if effective.effort else "no stated effort"
+    cap = f"a cap of {effective.cap:,} tokens" if effective.cap else "no cap"
+    tools = f"{counted_noun(len(effective.tools), 'tool')} ({', '.join(effective.tools)})"
+    return f"{effort}, {cap}, {tools if effective.tools else 'no tools'}"
+
+
+def preset_of(arm: Arm) -> str:
+    return arm.runtime.preset or "bare"
 
 
 def short_digest(server: Server) -> str:

@@ -38,6 +38,7 @@ REVISIONS = {
     "cat-v1": ("read", "harness.rules.calls.reads:WholeRead"),
     "claude-bash-v1": ("read", "harness.rules.calls.reads:TrimmedRead"),
     "claude-read-v1": ("read", "harness.rules.calls.reads:LinewiseRead"),
+    "sent-v1": ("read", "harness.rules.calls.reads:SentRead"),
     "outcome-v1": ("outcome", "harness.rules.calls.outcome:Outcomes"),
     "outcome-v2": ("outcome", "harness.rules.stored_work:OutcomesOfStoredWork"),
     "cost-v1": ("cost", "harness.rules.calls.cost:Costs"),

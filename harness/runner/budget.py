@@ -2,6 +2,7 @@
 
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import reduce
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from attrs import define, evolve
 
+from harness.gateway.errors import OutputLeft
 from harness.records.plan import Limits
 from harness.records.rows import Call, Ending, Request, Row, Tokens
 from harness.records.statements import RunLimits
@@ -21,6 +23,8 @@ from harness.store.open_run import OpenRun
 
 # What is added for each excess. It is more than the excess, since the next may be larger.
 _HEADROOM = 2
+# No cap is lowered below this. The Messages API wants more than 1,024 for a model that thinks.
+_LEAST_OUTPUT = 1_025
 
 
 class _Margin(NamedTuple):
@@ -116,13 +120,13 @@ class Budget:
             self._changed.notify_all()
             return self._referee.enter(call, row)
 
-    def reserve(self, wanted: Request) -> int | Ending:
+    def reserve(self, wanted: Request) -> int | Ending | OutputLeft:
         with self._changed:
             while (account := self._accounts.get(wanted.call)) and account.open:
                 costs = account.costs.of(wanted)
                 line = evolve(self._margins.widened(wanted), request=costs.requests + 1)
                 if refusal := self._refusal(costs, line):
-                    return refusal
+                    return self._with_a_lower_cap(account, wanted, refusal)
                 if not self._fits_beside_others(costs, line):
                     self._wait(account)
                     continue
@@ -161,6 +165,24 @@ class Budget:
                 return Ending("budget", f"the runtime's own count passed {limit}")
         return None
 
+    def _with_a_lower_cap(
+        self, account: _Account, wanted: Request, refusal: Ending
+    ) -> Ending | OutputLeft:
+        """An agent's own cap is large, and would strand that much of every limit."""
+        bound, costs = wanted.tokens or Tokens(), account.costs.of(wanted)
+        is_shipped = self._lock.arms[account.call.arm].runtime.is_shipped
+        if wanted.by_judge or not is_shipped or bound.output <= _LEAST_OUTPUT:
+            return refusal
+
+        def refusal_at(output: int) -> Ending | None:
+            smaller = evolve(wanted, tokens=evolve(bound, output=output))
+            return self._refusal(costs, self._margins.widened(smaller))
+
+        if even_so := refusal_at(_LEAST_OUTPUT):
+            return even_so
+        too_many = bisect_left(range(bound.output), True, key=lambda n: bool(refusal_at(n)))
+        return OutputLeft(too_many - 1, refusal)
+
     def _wait(self, account: _Account) -> None:
         began, has_neighbours = time.monotonic(), len(self._accounts) > 1
         self._changed.wait(0.1)  # in short spells, so that the count is up to date at any close
@@ -197,7 +219,7 @@ class Budget:
             return Ending(
                 "allowance",
                 f"limits.tokens_per_call is too small for even the first request; the smallest "
-                f"that would fit is {wanted.tokens} (or lower output_tokens_per_request)",
+                f"that would fit is {wanted.tokens}",
             )
         if limit := self._total(lambda costs: costs.settled).plus(wanted).over(self._limits):
             cost = f" (${wanted.usd:g})" if wanted.usd else ""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import json_repair
@@ -18,13 +19,14 @@ from harness.base.digests import sha256_json
 from harness.base.words import seconds_in_words, shortened
 from harness.calls.endings import OUT_OF_TIME, fit_to_store, with_ending
 from harness.calls.spec import CallControl, CallSpec, Coordinator
-from harness.gateway.call import CallTerms, GatewayCall, Waits, key_of
-from harness.gateway.dialects import BY_PATH
+from harness.gateway.call import CallTerms, GatewayCall, Waits
+from harness.gateway.dialects import FOR_A_JUDGE
 from harness.gateway.errors import EndingError
+from harness.gateway.keys import Keys
 from harness.gateway.server import Gateway
 from harness.gateway.wire import Json, table
 from harness.pins.arms.secrets import scrubber_of
-from harness.records.plan import ModelJudge
+from harness.records.plan import BARE_CAP, ModelJudge
 from harness.records.rows import Call, Ending, Judgement, Kept, Observation
 from harness.rules.calls.causes import NEED_MENDING, VOID
 from harness.rules.grades import JudgedRule
@@ -58,20 +60,22 @@ class Judged(Source):
     """
 
     def __init__(
-        self, source: Source, referee: Referee, terms: ModelJudge, environ: Mapping[str, str]
+        self,
+        source: Source,
+        referee: Referee,
+        terms: ModelJudge,
+        environ: Mapping[str, str],
+        plan_folder: Path,
     ) -> None:
         assert terms.provider is not None
         self._source, self._referee = source, referee
         self._terms, self._provider = terms, terms.provider
         self._scrubber = scrubber_of(referee.lock, (), environ)
-        self._key = key_of(terms.provider, environ)
-        self._path, self._dialect = next(
-            (path, dialect) for path, dialect in BY_PATH.items() if dialect.name == terms.api
-        )
+        self._dialect = FOR_A_JUDGE[str(terms.api)]
         # A failure that every further request would meet too.
         self._lasting: Ending | None = None
         self._takes_a_schema = True
-        self._gateway = Gateway(environ)
+        self._gateway = Gateway(environ, Keys(environ, plan_folder, self._scrubber))
 
     def has_vacancy(self) -> bool:
         return self._source.has_vacancy()
@@ -182,10 +186,10 @@ class Judged(Source):
                 call=number,
                 by_judge=True,
                 provider=self._provider,
-                key=self._key,
                 model=terms.model,
                 served_as=terms.served_as,
                 limits=lock.limits,
+                cap=lock.limits.output_tokens_per_request or BARE_CAP,
                 prices=lock.prices,
             ),
             coordinator,
@@ -214,7 +218,7 @@ class Judged(Source):
         self, call: GatewayCall, body: bytes, seconds: float, control: CallControl
     ) -> bytes | None:
         url = urlsplit(self._gateway.base_url(call))
-        path, headers = self._dialect.addressed(url.path, self._path, call.token)
+        path, headers = self._dialect.addressed(url.path, call.token)
         headers = {"Content-Type": "application/json"} | headers
 
         def stop() -> None:

@@ -155,10 +155,11 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
         try:
             _note_started(layout, run, approved.lock)
             budget = Budget(run, referee, run.signed[-1].predicate.limits, margins)
+            base = approved.file.base if approved.file else layout.plans
             if judge := referee.lock.judge:
                 from harness.runner.judge import Judged  # aiohttp is slow to import
 
-                source = Judged(source, referee, judge, options.environ)
+                source = Judged(source, referee, judge, options.environ, base)
                 stack.callback(source.close)
             drift = partial(_drift, approved.pin_set, run)
             stop = Runner(
@@ -166,7 +167,6 @@ def run_approved(layout: Layout, approved: ApprovedPlan, key: Key, options: Opti
             ).run()
             if _is_over(run, referee, stop, resumable=approved.file is not None):
                 result = _sealed(run, referee, stop, secrets)
-                base = approved.file.base if approved.file else layout.plans
                 folder = run.project_folder.place_of(base)
                 result = evolve(result, warnings=(*approved.warnings, *result.warnings))
                 return _dated(result, referee.lock, folder)

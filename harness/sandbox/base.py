@@ -67,6 +67,8 @@ class Access:
     moved: Mapping[str, str] = Factory(dict)
     # The installed agent's folder for each platform. An image shows the one that fits at `AGENT`.
     builds: Mapping[str, str] = Factory(dict)
+    # The programs in those that are scripts, for which an image may need an interpreter.
+    scripts: Sequence[str] = ()
     services: Sequence[Service] = ()
     # One of those leads to hosts that a job speaks TLS with.
     has_tunnel: bool = False

@@ -15,7 +15,7 @@ class Asking(Agent):
 
 
 class _Conversation(Stream):
-    def begin(self, stdin):
+    def begin(self, stdin, task, places):
         self._stdin = stdin
 
     def read(self, message):

@@ -24,7 +24,9 @@ def naming(pattern):
     "name", [name for name in agents.AGENTS if agent_named(name).facts.executable]
 )
 def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
-    paths = naming(rf"\b{name}\b(?![\w-]*-v\d)")
+    # Two of the names are also those of families of models, which the gateway knows.
+    paths = naming(rf"\b{name}\b(?![\w-]*-v\d)") if name != "gemini" else naming('"gemini"')
+    paths.discard("gateway/models.py")
     assert {tuple(re.split("[/.]", path)[:2]) for path in paths} == {
         ("agents", name),
         ("agents", "__init__"),

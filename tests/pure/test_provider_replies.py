@@ -15,7 +15,7 @@ from harness.agents.steps import StepRecorder
 from harness.base.scrub import Scrubber
 from harness.gateway.bounds import Bounds, shape_of, why_unbounded
 from harness.gateway.call import Outgoing, trouble_with
-from harness.gateway.dialects import BY_PATH
+from harness.gateway.dialects import route_of
 from harness.gateway.errors import ending_for, error_in
 from harness.gateway.evidence import RequestEvidence
 from harness.gateway.exchange import ReplyReader
@@ -29,7 +29,7 @@ DONE = {"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}]}
 def reply_to(path, *events):
     streamed = len(events) > 1
     outgoing = Outgoing(
-        dialect=BY_PATH[path],
+        dialect=route_of(path, "").dialect,
         body={"max_tokens": 9, "max_output_tokens": 9},
         raw=b"",
         model="m",
@@ -219,7 +219,7 @@ def test_the_table_of_errors(status, said, cause, wait):
     [("gpt-5-search-api", True), ("perplexity/sonar-pro", True), ("research-7b", False)],
 )
 def test_a_model_that_searches_has_no_bound(model, searches):
-    assert bool(why_unbounded(BY_PATH[CHAT], {"model": model})) == searches
+    assert bool(why_unbounded(route_of(CHAT, "").dialect, {}, model)) == searches
 
 
 KEYS = (
@@ -253,13 +253,13 @@ anything = st.recursive(
 
 @settings(max_examples=300)
 @given(
-    st.sampled_from(sorted(BY_PATH)),
+    st.sampled_from([CHAT, "/responses", "/messages", "/models/m:generateContent"]),
     st.dictionaries(st.sampled_from(KEYS.split()), anything, max_size=6),
 )
 def test_a_request_or_a_reply_of_any_shape_is_read_or_refused_and_is_no_bug(path, document):
     reply_to(path, document)
     reply_to(path, document, document)
-    dialect, adapter = BY_PATH[path], agent_named("chat")
+    dialect, adapter = route_of(path, "").dialect, agent_named("chat")
     fingerprinter = Fingerprinter(adapter, {}, None, {"own": "text"})
     server = Treatment(kind="server", name="a", arms=("a",))
     deliveries = Deliveries(adapter, "a", [server], ["a"], None)

@@ -46,7 +46,7 @@ def follow(adapter, chunks, files=None):
     stream = agent_named(adapter).stream()
     entries = {p: Entry(sha256=sha256(data), bytes=len(data)) for p, data in (files or {}).items()}
     reads = Reads(entries, {}, by_digest(files or {}), ["/room"], Scrubber())
-    uses = Uses(tools={}, servers={}, skills={})
+    uses = Uses(tools={}, server_of={}.get, skills={})
     activity = Activity(reads, uses, Scrubber())
     recorder = StepRecorder(Scrubber())
     trace = Trace(stream, activity.note, recorder.add)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -30,11 +30,20 @@ from harness.agents.packages import NpmPackage
 from harness.base import ceilings
 from harness.base.errors import Problem
 from harness.base.globs import Globs
+from harness.base.words import some
 from harness.records.plan import Conditions, Provider
 from harness.rules.roles import read_rule
 
 _TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 _BARE_TOOLS = ("Read", "Write", "Edit", "Bash")
+_WEB_TOOLS = ("WebSearch", "WebFetch")
+# Each of these would end a request that is silent for some minutes.
+_TIMEOUTS = (
+    *("API_TIMEOUT_MS", "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS"),
+    *("CLAUDE_STREAM_IDLE_TIMEOUT_MS", "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS"),
+)
+_BOTH_GUIDES = {"agents-md@builtin": {"options": {"instructionFiles": "claude-md-and-agents-md"}}}
+_ON_VERTEX = re.compile(r"/projects/([^/]+)/locations/([^/]+)/?$")
 _ALIASES = ("default", "best", "haiku", "sonnet", "opus", "opusplan", "fable")
 _BASH_OUTPUT_BYTES = 30_000
 # Besides hooks, a room's settings can name commands under these, which it would run unasked.
@@ -48,7 +57,7 @@ _SNAPSHOT = "prompt_snapshot"
 
 @frozen(kw_only=True)
 class ClaudeSettings:
-    effort: Literal["low", "medium", "high", "xhigh", "max"] = "low"
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     tools: tuple[str, ...] | None = None
     allowed_tools: tuple[str, ...] = ()
     permission_mode: Literal[
@@ -64,7 +73,7 @@ class Claude(Agent):
         version_pattern=r"(\S+) \(Claude Code\)",
         package=NpmPackage(
             name="@anthropic-ai/claude-code",
-            builds=("@anthropic-ai/claude-code-{system}{libc}",),
+            builds=("@anthropic-ai/claude-code-{os}-{cpu}{libc}",),
             program="claude",
         ),
         starter=Starter(
@@ -73,10 +82,14 @@ class Claude(Agent):
         ),
         needs_model=True,
         limits_requests=True,
+        sends_a_cap=True,
         records_context=True,
         has_helper_models=True,
+        helper_names=r"claude-(?:haiku|sonnet|opus|fable)-[4-9]",
         base_path="",
         api="messages",
+        cannot_use=("openai", "google"),
+        own_guides=("CLAUDE.md", ".claude/CLAUDE.md"),
         destination="Anthropic, on your Claude Code login",
         vendor_hosts=("api.anthropic.com:443", "platform.claude.com:443"),
         managed={
@@ -115,18 +128,23 @@ class Claude(Agent):
         if allowed := [*settings.allowed_tools, *own]:
             argv += ["--allowedTools", *allowed]
         mode = _permission_mode(task)
-        argv += ["--model", str(task.model), "--effort", settings.effort]
+        argv += ["--model", str(task.model)]
+        if effort := settings.effort or (None if task.runtime.is_shipped else "low"):
+            argv += ["--effort", effort]
         argv += ["--permission-mode", mode, "--permission-prompts", "none"]
         argv += ["--session-id", places.session, "--output-format", "stream-json", "--verbose"]
         env = {
             "SHELL": "/bin/bash",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(task.limits.output_tokens_per_request),
             "CLAUDE_CODE_MAX_RETRIES": "2",  # its default of ten takes three minutes to fail
             "DISABLE_TELEMETRY": "1",
             "DISABLE_ERROR_REPORTING": "1",
             "DISABLE_AUTOUPDATER": "1",
+            **dict.fromkeys(_TIMEOUTS, str(task.patience_ms)),
+            "API_FORCE_IDLE_TIMEOUT": "0",
         }
+        if task.cap:
+            env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(task.cap)
         if mode == "bypassPermissions" and task.runtime.is_isolated:
             env["IS_SANDBOX"] = "1"  # or it refuses this mode to root
         if task.runtime.hooks is not None and _loads_project(task):
@@ -139,8 +157,7 @@ class Claude(Agent):
         else:
             env |= {"HOME": places.user_home, "CLAUDE_CONFIG_DIR": places.user_config}
         if task.provider:
-            env |= {"ANTHROPIC_BASE_URL": places.gateway, "ANTHROPIC_API_KEY": places.token}
-            env["API_TIMEOUT_MS"] = str(task.patience_ms)
+            env |= _endpoint(task.provider, places)
         else:
             argv += ["--include-partial-messages"]  # for each reply's true count as it ends
             if turns := task.limits.requests_per_call:
@@ -149,6 +166,19 @@ class Claude(Agent):
 
     def stream(self) -> Stream:
         return ClaudeStream()
+
+    def departures(self, task: Task) -> Iterator[str]:
+        settings = convert(task.runtime.settings, ClaudeSettings)
+        if not task.runtime.is_shipped and settings.effort is None:
+            yield "its effort is low"
+        if (tools := _only_tools(task, settings)) is not None:
+            yield f"it has only these tools: {some(tools)}"
+        elif task.runtime.is_shipped:
+            yield f"the tools {' and '.join(_WEB_TOOLS)} are off"
+        yield f"its permission mode is {_permission_mode(task)}, and it can ask no one"
+        yield "it tries a failed request three times, and not eleven"
+        if not settings.full_configuration:
+            yield "it is not told to sign its commits"
 
     def user_config(self, environ: Mapping[str, str]) -> Path | None:
         return config_folder(environ.get("CLAUDE_CONFIG_DIR"), ".claude")
@@ -184,7 +214,7 @@ class Claude(Agent):
             )
         settings = convert(task.runtime.settings, ClaudeSettings)
         delegates = {"Agent", "Task"} & set(settings.tools or ()) or settings.full_configuration
-        if delegates and task.limits.usd_cap is not None:
+        if delegates and task.limits.usd_cap is not None and not task.runtime.is_shipped:
             yield "a sub-agent may use another model, so pin a price for each that it could ask for"
 
     def problems(self, task: Task, argv: Sequence[str]) -> Iterator[Problem]:
@@ -194,6 +224,9 @@ class Claude(Agent):
                 'each to its arm, as in mcp.notes = { command = ["../bin/notes-server"] }'
             )
             yield Problem("ignored-argument", "runtime.args", message)
+        if task.provider and task.service == "vertex" and not _ON_VERTEX.search(task.provider.url):
+            message = "on Vertex, the address must end in /projects/PROJECT/locations/REGION"
+            yield Problem("bad-url", "provider.url", message)
 
     def may_run_any_command(self, task: Task) -> bool:
         allowed = convert(task.runtime.settings, ClaudeSettings).allowed_tools
@@ -221,8 +254,6 @@ class Claude(Agent):
         return None
 
     def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
-        if path == "AGENTS.md" and "CLAUDE.md" not in beside:
-            return "is not loaded by every version of Claude Code; supply it as CLAUDE.md too"
         if size > _BASH_OUTPUT_BYTES:
             return (
                 f"may be too large to reach the model whole: Claude Code cuts `cat` at "
@@ -234,6 +265,11 @@ class Claude(Agent):
         lines = read_rule("claude-read-v1").forms(text)[-1].split("\n")
         numbered = "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, 1))
         return {*read_rule("claude-bash-v1").forms(text), numbered.rstrip()}
+
+    def tools_named_in(self, texts: Iterable[str]) -> Iterator[str]:
+        for text in texts:
+            if "via ToolSearch" in text:
+                yield from re.findall(r"(?m)^mcp__\S+$", text)
 
     def spellings(self, folder: str) -> set[str]:
         return {folder, re.sub(r"[^A-Za-z0-9]", "-", folder)}
@@ -256,16 +292,38 @@ def _permission_mode(task: Task) -> str:
 
 def _loads_project(task: Task) -> bool:
     """Whether it reads the room's settings, which come with the room's guides and skills."""
-    return bool({"instructions", "skills"} & set(task.loads) or task.runtime.hooks)
+    return task.may_load("instructions") or task.may_load("skills") or bool(task.runtime.hooks)
+
+
+def _endpoint(provider: Provider, places: Places) -> dict[str, str]:
+    on_vertex = _ON_VERTEX.search(provider.url) if provider.service == "vertex" else None
+    if on_vertex is None:
+        base = places.gateway.removesuffix("/v1")  # it adds that itself
+        return {"ANTHROPIC_BASE_URL": base, "ANTHROPIC_API_KEY": places.token}
+    return {
+        "CLAUDE_CODE_USE_VERTEX": "1",
+        "CLAUDE_CODE_SKIP_VERTEX_AUTH": "1",  # only the gateway has Google's credentials
+        "ANTHROPIC_VERTEX_BASE_URL": _ON_VERTEX.sub("", places.gateway),
+        "ANTHROPIC_VERTEX_PROJECT_ID": on_vertex[1],
+        "CLOUD_ML_REGION": on_vertex[2],
+        "ANTHROPIC_AUTH_TOKEN": places.token,
+    }
+
+
+def _only_tools(task: Task, settings: ClaudeSettings) -> Sequence[str] | None:
+    """None if it keeps its own set."""
+    if settings.tools is not None or settings.full_configuration or task.runtime.is_shipped:
+        return settings.tools
+    return (*_BARE_TOOLS, "Skill") if "skills" in task.loads else _BARE_TOOLS
 
 
 def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
     """The flags that decide what Claude Code loads, and which tools it offers."""
+    tools = ["--disallowedTools", ",".join(_WEB_TOOLS)] if task.runtime.is_shipped else []
+    if (only := _only_tools(task, settings)) is not None:
+        tools = ["--tools", ",".join(only)]
     if settings.full_configuration:
-        return [] if settings.tools is None else ["--tools", ",".join(settings.tools)]
-    tools = settings.tools
-    if tools is None:
-        tools = (*_BARE_TOOLS, "Skill") if "skills" in task.loads else _BARE_TOOLS
+        return tools
     if _loads_project(task):
         mode = ["--setting-sources", "project"]  # each of the others hides the room's own files
     else:
@@ -277,8 +335,10 @@ def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:
         own |= {"disableAllHooks": True, **dict.fromkeys(_COMMAND_SETTINGS, "")}
         if _loads_project(task):
             own["env"] = {name: "" for name in _COMMAND_VARIABLES if name not in task.runtime.env}
+    if task.loads_agents_md:
+        own["pluginConfigs"] = _BOTH_GUIDES
     stated = json.dumps(own, separators=(",", ":"))
-    return [*mode, "--strict-mcp-config", "--tools", ",".join(tools), "--settings", stated]
+    return [*mode, "--strict-mcp-config", *tools, "--settings", stated]
 
 
 @frozen(kw_only=True)

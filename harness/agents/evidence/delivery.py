@@ -21,6 +21,11 @@ def unconnected(server: str) -> Ending:
     return Ending("server", f"the MCP server {server:.60} did not connect, or has no tool")
 
 
+def server_of(agent: Agent, servers: Iterable[str], tool: str) -> str | None:
+    """One server's name may begin with another's, and then the longer one has the tool."""
+    return max((one for one in servers if agent.is_tool_of(one, tool)), key=len, default=None)
+
+
 def _start(text: str) -> str:
     whole = words(text)
     last_space = whole.rfind(" ", 0, _START_CHARACTERS)
@@ -72,10 +77,11 @@ class Deliveries:
         own = ((one, marks) for one, marks in self._marks.items() if self._arm in one.arms)
         return {name: one.name for one, marks in own for name in marks.names}
 
-    def missing_servers(self, tools: Collection[str]) -> list[str]:
+    def missing_servers(self, texts: Iterable[str], tools: Collection[str]) -> list[str]:
         """The servers of which the first request should offer a tool, and offers none."""
         if self._agent.facts.defers_server_tools:
             return []
+        tools = [*tools, *self._agent.tools_named_in(texts)] if self._servers else tools
         return [server for server in self._servers if not self._has_a_tool(server, tools)]
 
     def take(self, texts: Iterable[str], tools: Collection[str]) -> None:
@@ -84,6 +90,7 @@ class Deliveries:
         new = [text for text in texts if hash(text) not in self._known_texts]
         self._known_texts.update(map(hash, new))
         said = "|".join(map(words, new)) if self._marks else ""
+        tools = [*tools, *self._agent.tools_named_in(new)]
         for one in self.treatments:
             if one in self._marks:
                 self._look_for_file(one, new, said)
@@ -170,10 +177,7 @@ class Deliveries:
             self._in_part.add(one)
 
     def _has_a_tool(self, server: str, tools: Collection[str]) -> bool:
-        """One server's prefix may begin with another's, and then the longer one has the tool."""
-        own, *others = map(self._agent.server_prefix, (server, *self._servers))
-        longer = tuple(prefix for prefix in others if len(prefix) > len(own))
-        return any(tool.startswith(own) and not tool.startswith(longer) for tool in tools)
+        return any(server_of(self._agent, (server, *self._servers), t) == server for t in tools)
 
     def _is_listed(self, name: str, texts: Sequence[str]) -> bool:
         return any(re.search(self._agent.listing(name), text) for text in texts)
@@ -189,8 +193,8 @@ NEVER_STARTED = (126, 127)
 class Uses:
     # Each way to name a tool in a command, and the tool that it names.
     tools: Mapping[str, str]
-    # How the names of each server's tools begin, and the server.
-    servers: Mapping[str, str]
+    # It gives the server that a tool belongs to, if any.
+    server_of: Callable[[str], str | None]
     # Each way to name a skill, by its name or its path, and the skill's path.
     skills: Mapping[str, str]
     # The tools and servers that were used with success.
@@ -204,8 +208,9 @@ class Uses:
         """Whether the step is a use of a tool or a server."""
         if step.exit_code == 0 and self.skills:
             self._note_skills(step)
-        servers = (name for p, name in self.servers.items() if (step.tool or "").startswith(p))
-        found = dict.fromkeys(servers, True) | self._tools_in(step)
+        found = self._tools_in(step)
+        if server := step.tool and self.server_of(step.tool):
+            found[server] = True
         if step.exit_code == 0:
             self.succeeded.update(name for name, would_show in found.items() if would_show)
         has_ended = step.exit_code is not None or step.status == "failed"

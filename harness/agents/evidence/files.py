@@ -38,6 +38,21 @@ _SHOWN = (
 )
 
 
+# A read under this rule is confirmed by the gateway, where the stream has no exact output.
+SENT_RULE = "sent-v1"
+
+
+def as_the_gateway_saw(read: Read, *, was_sent: bool) -> Read:
+    """`was_sent` says that a tool's result in some request held the whole file."""
+    read = evolve(read, sent=was_sent)
+    if read.rule != SENT_RULE or read.exit_code != 0:
+        return read
+    if was_sent and read.missed != "undelivered":
+        digest = read.output_sha256 if read.read == "confirmed" else read.supplied_sha256
+        return evolve(read, read="confirmed", missed=None, output_sha256=digest)
+    return evolve(read, read="none", missed="other_output") if read.read is None else read
+
+
 def digest_of(text: str | None, scrubber: Scrubber) -> str | None:
     """Scrubbed first, so that not even a digest can betray a secret."""
     return None if text is None else sha256_text(scrubber.text(text))
@@ -102,6 +117,8 @@ class Reads:
             if not step.by_subagent:
                 _keep_best(self._undelivered, path, read)
             read = evolve(attempt, missed="undelivered")
+        if not whole and step.rule == SENT_RULE:  # it shows a part, whatever else was sent
+            read = evolve(read, rule="cat-v1")
         if whole or not read.missed:
             _keep_best(self.best, path, read)
         return True

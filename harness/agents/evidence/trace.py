@@ -51,6 +51,8 @@ class Trace:
         for line in self._lines.flush():
             self._line(line)
         self._log(self._log_lines.flush())
+        for step in self._stream.last_steps():
+            self._step(step)
 
     def _log(self, lines: list[bytes | None]) -> None:
         for line in filter(None, lines):

@@ -1,6 +1,7 @@
 """A call's whole launch. The lock pins the same one, with placeholders in place of the paths."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import evolve
 
@@ -10,6 +11,7 @@ from harness.base.scrub import Scrubber
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.lock import LaunchLine, Lock
 from harness.rooms.environments import Surroundings
+from harness.rooms.folders import write_new
 
 
 def task_of(
@@ -29,6 +31,7 @@ def task_of(
         servers=tuple(arm.mcp),
         must_use=arm.must_use,
         loads=arm.loads,
+        loads_agents_md=arm.loads_agents_md,
         as_json=lock.answer == "json",
         requires_reads=lock.reads == "required",
         prompt=prompt,
@@ -47,12 +50,21 @@ def whole_launch(
     """`tools` is the folder with the arm's tools. `environ` is the caller's environment."""
     if not around.passes_secrets_on:
         task = evolve(task, runtime=evolve(task.runtime, secrets=()))
-    launch = agent_named(task.runtime.adapter).launch(task, places)
+    agent = agent_named(task.runtime.adapter)
+    launch = agent.launch(task, places)
+    task = evolve(task, runtime=evolve(task.runtime, env=dict(agent.variables(task, places))))
     env = call_variables(task, places, environ, around, launch.env)
     env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
     if task.tools:
         env["PATH"] = f"{tools}:{env.get('PATH', SYSTEM_PATH)}"
     return evolve(launch, env=env)
+
+
+def write_launch_files(folders: Iterable[str], files: Mapping[str, str]) -> None:
+    for folder in (*folders, *map(os.path.dirname, files)):
+        os.makedirs(folder, exist_ok=True)
+    for path, text in files.items():
+        write_new(path, [os.fsencode(text)], executable=text.startswith("#!"))
 
 
 def call_variables(

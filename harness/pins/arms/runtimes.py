@@ -31,7 +31,7 @@ from harness.records.lock import Arm, Release, Server
 from harness.records.plan import LATEST, Runtime, ServerPlan
 from harness.records.statements import Pin
 from harness.rooms.environments import Environments
-from harness.sandbox.base import AGENT, Sandbox
+from harness.sandbox.base import AGENT, Access, Sandbox
 from harness.sandbox.hiding import hiding
 from harness.sandbox.kinds import find_sandbox, sandbox_named
 
@@ -73,7 +73,9 @@ class PinnedRuntime:
     install: Release | None
     # For a sandbox with images: the installed agent's folder for each of their platforms.
     builds: Mapping[str, str]
+    scripts: tuple[str, ...]
     user_config: Path | None
+    plan_folder: Path
     pin: Pin | None
     # The digests of all that a call launches or runs in, tools aside.
     programs: tuple[str | None, ...]
@@ -86,6 +88,11 @@ class PinnedRuntime:
     @property
     def environments(self) -> Environments:
         return self.graders.environments
+
+    @property
+    def access(self) -> Access:
+        """What a sandbox must show for the program to start."""
+        return Access(readable=self.readable, builds=self.builds, scripts=self.scripts)
 
     @property
     def shown_program(self) -> Sequence[str]:
@@ -108,6 +115,7 @@ class RuntimePinner:
         self._workdir = installer.layout.workdir
         self._release = earlier.install if earlier else None
         self._builds: dict[str, str] = {}
+        self._scripts: set[Path] = set()
         self._runtime: Runtime = file.runtime_of(arm)
         self._agent = agent_named(self._runtime.adapter)
         own = _OWN_PROGRAM_KEYS & file.arm(arm).runtime.keys()
@@ -153,6 +161,7 @@ class RuntimePinner:
         self._configuration(task, user_config, sandbox)
         pin_graders(found_graders, self._pin_set)
         terms, files = environments.terms.values(), self._readable | found_graders.files
+        files |= self._scripts
         pin_sandbox(sandbox, self._name, self._place, self._pin_set, terms, files)
         if sandbox.image:
             launched.append(sandbox.image)
@@ -170,7 +179,9 @@ class RuntimePinner:
             readable=tuple(sorted(map(str, self._readable))),
             install=self._release if self._runtime.install else None,
             builds=self._builds,
+            scripts=tuple(sorted(map(str, self._scripts))),
             user_config=user_config,
+            plan_folder=self._file.base,
             pin=pin,
             tool_digests=digests,
         )
@@ -286,6 +297,8 @@ class RuntimePinner:
             for label, inner in {name: path, **parts}.items():
                 pin = self._part("runtime", label, inner, where)
                 pins.append(self._pin_set.replace(evolve(pin, version=version)))
+            if programs.shebang(path):
+                self._scripts.add(path)
             self._builds[platform] = str(installation.folder)
             program = f"{AGENT}/{path.relative_to(installation.folder)}"
         if pins:  # there are none if the images are missing, which is a problem of its own

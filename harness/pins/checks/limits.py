@@ -5,27 +5,16 @@ Prices from the maintained table are only proposed. What counts is what the plan
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
-from decimal import Decimal
 from importlib import metadata
-from typing import Any
 
 from harness.base import ceilings
 from harness.base.errors import Problem
+from harness.pins.listed_prices import RATES, listed_price
 from harness.records.fields import now
 from harness.records.lock import Lock
-from harness.records.plan import LongContext, Price, Provider, Rates
+from harness.records.plan import Price, Provider, Rates
 from harness.records.rows import Tokens
-from harness.rules.calls.prices import bill, price_of, without_window
-
-# The table's name for each of our rates.
-_KEYS = {
-    "input": "input_mtok",
-    "output": "output_mtok",
-    "cached": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-    "cache_write_1h": "cache_write_1h_mtok",
-}
+from harness.rules.calls.prices import bill, price_of
 
 
 def size_problems(lock: Lock) -> Iterator[Problem]:
@@ -87,7 +76,7 @@ def price_warnings(lock: Lock, added_names: Mapping[str, Sequence[str]]) -> Iter
             price = price_of(lock.prices, model)
             if price is None:
                 continue
-            if _is_dearer(_listed_price(model, arm.provider), price):
+            if _is_dearer(listed_price(model, arm.provider), price):
                 message = (
                     f"the price of {model} is below that in the genai-prices table, or lacks a "
                     "long-context tier, so the bill may pass the limit; remove it to see the "
@@ -95,7 +84,7 @@ def price_warnings(lock: Lock, added_names: Mapping[str, Sequence[str]]) -> Iter
                 )
                 yield Problem("price-too-low", "", message)
             for name in (*arm.runtime.served_as, *added_names.get(arm_name, ())):
-                other = price_of(lock.prices, name) or _listed_price(name, arm.provider)
+                other = price_of(lock.prices, name) or listed_price(name, arm.provider)
                 if _is_dearer(other, price):
                     message = (
                         f"{model} is served as {name}, which costs more, so the bill may pass the "
@@ -106,7 +95,7 @@ def price_warnings(lock: Lock, added_names: Mapping[str, Sequence[str]]) -> Iter
 
 def _proposal(model: str, served_as: Sequence[str], provider: Provider | None) -> str | None:
     """The lines to put in a plan, for the dearest of the names that the model goes by."""
-    listed = {name: _listed_price(name, provider) for name in (model, *served_as)}
+    listed = {name: listed_price(name, provider) for name in (model, *served_as)}
     known = [(name, price) for name, price in listed.items() if price]
     if not known:
         return None
@@ -121,26 +110,9 @@ def _proposal(model: str, served_as: Sequence[str], provider: Provider | None) -
         tables = ", ".join("{ " + tier + " }" for tier in tiers)
         lines.append(f"above = [{tables}]")
     days = ceilings.APPROVAL_DAYS
-    if _is_dearer(_listed_price(name, provider, days), price):
+    if _is_dearer(listed_price(name, provider, days), price):
         lines.append(f"# The table has a higher price within the next {days} days.")
     return "\n".join(lines)
-
-
-def _listed_price(model: str, provider: Provider | None, days_ahead: int = 0) -> Price | None:
-    """The table's price in the dearest hour of a day: at this provider, or else at the maker."""
-    import genai_prices  # slow to import, and only a plan with a limit on dollars needs it
-
-    usage = genai_prices.Usage(input_tokens=1)
-    hours = [now() + timedelta(days=days_ahead, hours=hour) for hour in range(24)]
-    addresses = (provider.url, None) if provider else (None,)
-    for address in addresses:
-        try:
-            found = genai_prices.calc_price(usage, without_window(model), provider_api_url=address)
-            prices = [_as_price(found.model.get_prices(hour)) for hour in hours]
-        except LookupError:
-            continue
-        return max(filter(None, prices), key=lambda price: price.output, default=None)
-    return None
 
 
 def _is_dearer(other: Price | None, price: Price) -> bool:
@@ -152,27 +124,6 @@ def _is_dearer(other: Price | None, price: Price) -> bool:
     return any(bill(tokens, other).usd > bill(tokens, price).usd for tokens in requests)
 
 
-def _as_price(listed: object) -> Price | None:
-    rates = {name: getattr(listed, key, None) for name, key in _KEYS.items()}
-    rates = {name: rate for name, rate in rates.items() if rate is not None}
-    if not rates.keys() >= {"input", "output"}:
-        return None
-    starts = sorted({tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())})
-
-    def at(start: int) -> dict[str, Any]:
-        return {name: _rate_at(rate, start) for name, rate in rates.items()}
-
-    return Price(**at(-1), above=tuple(LongContext(tokens=start, **at(start)) for start in starts))
-
-
-def _rate_at(rate: Any, tokens: int) -> float:
-    """A rate of the table, which may have tiers, for a request with so much input."""
-    if isinstance(rate, Decimal):
-        return float(rate)
-    reached = [tier.price for tier in rate.tiers if tier.start <= tokens]
-    return float(reached[-1] if reached else rate.base)
-
-
 def _as_toml(rates: Rates) -> list[str]:
-    stated = ((name, getattr(rates, name)) for name in _KEYS)
+    stated = ((name, getattr(rates, name)) for name in RATES)
     return [f"{name} = {rate}" for name, rate in stated if rate is not None]

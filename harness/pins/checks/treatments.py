@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 from itertools import chain
 
-from harness.agents import agent_named, every_agent, instruction_files, kind_of
+from harness.agents import agent_named, every_agent, instruction_files, kind_of, why_not_loaded
 from harness.agents.guides import SKILL_FILE
 from harness.base.errors import Problem
 from harness.base.globs import Globs
@@ -69,7 +69,7 @@ def _unloaded_in(pinned: PinnedPlan, case: str, arm: str) -> Iterator[str]:
         return
     room = guides.texts(case, arm)
     treatments = {one.name for one in lock.treatments_in(case) if arm in one.arms}
-    reasons = {path: adapter.why_not_loaded(path, room) for path in room if kind_of(path)}
+    reasons = {path: why_not_loaded(lock.arms[arm], path, room) for path in room if kind_of(path)}
     loaded = {subject_of(path) for path, reason in reasons.items() if not reason}
     for path, reason in reasons.items():
         if not reason:

@@ -38,7 +38,7 @@ def release_of(package: NpmPackage, version: str) -> Release:
     if not EXACT_VERSION.fullmatch(version):
         raise InputError(f"{version!r:.60} is no version of {package.name}", code="bad-version")
     needs = _view(f"{package.name}@{version}").get("optionalDependencies") or {}
-    specs = {}
+    specs = {} if package.builds else dict.fromkeys(PLATFORMS, f"{package.name}@{version}")
     for platform in PLATFORMS:
         if name := next((name for name in package.builds_for(platform) if name in needs), None):
             wanted = str(needs[name])

@@ -42,6 +42,14 @@ class LinewiseRead(WholeRead):
         return shown, shown.removesuffix("\n")
 
 
+class SentRead(LinewiseRead):
+    """`sent-v1`: as `claude-read-v1`, and perhaps less the white space at the file's two ends."""
+
+    def forms(self, text: str) -> tuple[str, ...]:
+        shown = super().forms(text)
+        return text, text.strip(), *shown, shown[0].strip()
+
+
 def whole_forms(revision: str, content: bytes) -> tuple[str, ...]:
     """The outputs that count as the whole of a file under this revision."""
     try:

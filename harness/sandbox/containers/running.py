@@ -205,7 +205,7 @@ class Running:
     ) -> Iterator[Volume]:
         engine = self.engine
         yield volume_with(engine, pythons.python_for(engine, self.image.processor), pythons.FOLDER)
-        if node := nodes.node_for(engine, self._digest, readable.scripts):
+        if node := nodes.node_for(engine, self._digest, [*readable.scripts, *access.scripts]):
             yield volume_with(engine, node, nodes.FOLDER)
         if readable.cargo:
             yield volume_with(engine, readable.cargo, shown.PINNED)

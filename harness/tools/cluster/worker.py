@@ -19,6 +19,7 @@ from harness.approval.preflight import broken_sandboxes, unset
 from harness.base.digests import sha256
 from harness.calls.context import RunContext
 from harness.calls.spec import CallControl, CallSpec
+from harness.gateway.errors import OutputLeft
 from harness.integrity.layout import Layout
 from harness.pins.arms.launches import task_of
 from harness.pins.arms.runtimes import RuntimePinner
@@ -73,8 +74,8 @@ class _RemoteCoordinator:
         self._files = files
         self._numbers = count()
 
-    def reserve(self, wanted: Request) -> int | Ending:
-        granted: int | Ending | None = self._ask("reserve", wanted)
+    def reserve(self, wanted: Request) -> int | Ending | OutputLeft:
+        granted: int | Ending | OutputLeft | None = self._ask("reserve", wanted)
         return granted or _ORPHANED
 
     def settle(self, line: Request) -> None:

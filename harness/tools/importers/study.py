@@ -41,6 +41,7 @@ retries = 1
 adapter = {adapter}
 install = "latest"  # or an exact version; the lock pins the one that is installed
 model = {model}
+preset = "shipped"  # the agent's own effort, tools and cap, which `approve` shows
 isolation = {isolation}
 
 [provider]

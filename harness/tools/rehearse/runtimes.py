@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from harness.agents import agent_named
+from harness.agents import agent_named, why_not_loaded
 from harness.agents.evidence.context import strings
 from harness.agents.evidence.delivery import NEVER_STARTED
 from harness.approval.approving import ApprovedPlan
@@ -132,8 +132,9 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
 
 def _scripted(arm: Arm, url: str, *, has_gateways: bool) -> Arm:
     agent = agent_named(arm.runtime.adapter)
-    key_env = arm.provider.key_env if arm.provider else None
-    provider = Provider(url=url + agent.facts.base_path, key_env=key_env)
+    provider = Provider(url=url + agent.facts.base_path)
+    if arm.provider:
+        provider = arm.provider.stand_in(url)
     limits = arm.limits
     if limits and not has_gateways:
         limits = evolve(limits, tokens_per_call=None)
@@ -262,7 +263,7 @@ def _in_its_own_arm(pinned: PinnedPlan, row: Row, one: Delivery) -> tuple[bool, 
         return False, "none of its tools reaches the model; check that it lists some"
     agent, room = agent_named(arm.runtime.adapter), pinned.guides.texts(row.case, row.arm)
     task, size = task_of(pinned.lock, row.arm), len(room[one.name].encode())
-    if problem := agent.why_not_loaded(one.name, room):
+    if problem := why_not_loaded(arm, one.name, room):
         fix = problem
     elif problem := agent.file_warning(task, one.name, size, list(room)):
         fix = f"it {problem}"

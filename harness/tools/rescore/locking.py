@@ -125,6 +125,7 @@ def pin_rescoring(
         grading=grading,
         judge=judge,
         prices=stated.prices if judged else old.prices,
+        helper_prices=() if judged else old.helper_prices,
         impossible=stated.impossible,
         impossible_cases=impossible_cases(inputs.chosen, stated.impossible),
         limits=_limits(parent, inputs, judge, stated.limits),

@@ -10,8 +10,8 @@ from harness.base.digests import sha256
 from harness.base.errors import InputError
 from harness.base.scrub import Scrubber
 from harness.base.words import counted_noun
-from harness.pins.arms.isolation import with_isolation
 from harness.pins.arms.secrets import credentials_in, without_credentials
+from harness.pins.arms.settling import settled_for
 from harness.pins.cases import Inputs, arm_names
 from harness.pins.pinning import tasks_of
 from harness.plans.features import FEATURES
@@ -80,9 +80,10 @@ def refuse_changed_plan(
 ) -> Iterator[str]:
     """Refuse what the agent would have seen, and yield a warning for each change with no effect."""
     lock, plan = parent.lock, file.plan
+    limits = plan.limits.as_locked(arm.runtime for arm in lock.arms.values())
     pairs: Pairs = {
         **{key: (getattr(plan, key), getattr(lock, key)) for key in SHOWN_TERMS},
-        **{f"limits.{k}": (getattr(plan.limits, k), getattr(lock.limits, k)) for k in _SEEN_LIMITS},
+        **{f"limits.{k}": (getattr(limits, k), getattr(lock.limits, k)) for k in _SEEN_LIMITS},
         "checks.reads": (plan.checks.reads, lock.reads),
         "scratch": (scratch_of(file), lock.scratch),
         "cases": (chosen >= lock.prompts.keys(), True),
@@ -97,14 +98,15 @@ def refuse_changed_plan(
         pairs[f"environments.{terms.name}"] = stated, stored
         pairs[f"network in {terms.name}"] = plan.network.within(terms.live), terms.network
     _refuse_differences(file, pairs)
-    file = with_isolation(file, lock.arms, is_locked=True)
+    file = settled_for(file, lock.arms, is_locked=True)
     for name, task in tasks_of(file, inputs, list(lock.arms)).items():
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
     _refuse_flags_without_evidence(file, parent)
     unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
     unused["keep.outputs"] = plan.keep.outputs, lock.keep.outputs
     if not plan.judge:
-        unused["prices"] = plan.prices, lock.prices
+        its_own = {name: lock.prices[name] for name in lock.prices.keys() - lock.helper_prices}
+        unused["prices"] = plan.prices, its_own
     unused["checks.context"] = plan.checks.context, lock.context
     for key, (now, was) in unused.items():
         if now != was:
@@ -144,6 +146,7 @@ def _arm_pairs(file: PlanFile, name: str, task: Task, lock: Lock) -> Pairs:
             without_credentials(side, credentials),
             access=runtime.access or arm.runtime.access,
             served_as=(),
+            preset=side.preset or "bare",
         )
         for side in (task.runtime, arm.runtime)
     )

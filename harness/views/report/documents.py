@@ -28,6 +28,7 @@ from harness.views.blocks import (
 from harness.views.numbers import UNKNOWN, amount, spent_of
 from harness.views.report import charts, findings, tables
 from harness.views.report.findings import Findings, contrast_in_words
+from harness.views.report.settings import departures_of, settings_of
 
 _MOST_THUMBNAILS = 12
 _TERMS = {
@@ -171,6 +172,10 @@ def _cheating(found: Findings) -> Section:
 
 def _arms(found: Findings) -> Section:
     blocks: list[Block] = [tables.arms(found.lock)]
+    if shown := list(settings_of(found.lock, found.run.rows)):
+        blocks += [Text("The settings, as the requests show them:"), Items(shown)]
+    if departures := list(departures_of(found.lock)):
+        blocks += [Text("Unlike the stock agent:"), Items(departures)]
     if differences := arm_differences(found.lock):
         blocks += [Text("The arms differ in:"), Items(differences)]
     return Section("What was compared", blocks)

@@ -14,7 +14,7 @@ from harness.base.words import counted_noun, some
 from harness.records.lock import EarlierRun, Lock
 from harness.records.plan import COSTS
 from harness.records.rows import Verdict
-from harness.records.wording import agent_of, ending, subject_of
+from harness.records.wording import agent_of, ending, preset_of, subject_of
 from harness.views.blocks import Table, WithCommands
 from harness.views.numbers import (
     amount,
@@ -72,11 +72,12 @@ def arms(lock: Lock) -> Table:
                 "Arm": name,
                 "Agent": agent_of(arm),
                 "Model": " then ".join(filter(None, arm.runtime.every_model)) or "none",
+                "Preset": preset_of(arm),
                 "Isolation": arm.runtime.isolation,
                 "Its own instructions": instructions,
             }
         )
-    return Table.of(records, labels=5)
+    return Table.of(records, labels=6)
 
 
 def verdicts(found: Findings) -> Table:

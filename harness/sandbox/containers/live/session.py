@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -37,7 +38,7 @@ from harness.sandbox.base import (
 )
 from harness.sandbox.containers import engines
 from harness.sandbox.containers.inside import files
-from harness.sandbox.containers.live import patches
+from harness.sandbox.containers.live import bashrc, patches
 from harness.sandbox.containers.running import Running, Setting, TooMuchError, as_sandbox_error
 
 REWARDS = "/logs/verifier"
@@ -122,10 +123,13 @@ class LiveSession(Session):
         self._has_network = bool(around.terms.network)
         # The writable folders that have been copied in, and that come back after each job.
         self._folders: list[str] = []
+        # What the user's `.bashrc` sets. Only the agent gets it, as under Harbor.
+        self._of_bashrc: dict[str, str] = {}
 
     @contextmanager
     def spawn(self, job: Job) -> Iterator[Process]:
-        with self.container.spawn(evolve(job, cwd=self.around.room), self.terms.user) as process:
+        job = evolve(job, cwd=self.around.room, env=bashrc.laid_under(job.env, self._of_bashrc))
+        with self.container.spawn(job, self.terms.user) as process:
 
             def wait(stdout: Sink, stderr: Sink) -> ProcessExit:
                 ended = process.wait(stdout, stderr)
@@ -169,6 +173,8 @@ class LiveSession(Session):
         self.connect_for("agent")
         self._bring_files(room, skills_folder)
         self.start_services()
+        if self.sandbox.runtime.preset:  # an older lock's calls had none of it
+            self._of_bashrc = bashrc.variables(partial(self.run_as, self.terms.user))
         if self.terms.patch:
             patches.keep_one_commit(self)
         self._folders = list(self.access.writable)

@@ -1,17 +1,14 @@
-"""The three wire protocols that the gateway speaks."""
+"""OpenAI's two APIs: Responses and Chat Completions."""
 
 from collections.abc import Iterator, Sequence
-
-from attrs import evolve
+from urllib.parse import urlsplit
 
 from harness.agents.steps import text_in, tool_call
 from harness.gateway.errors import error_in
 from harness.gateway.wire import (
-    Dialect,
     Json,
+    JudgesDialect,
     Reply,
-    count,
-    dearer_tiers_in,
     said_steps,
     table,
     tables,
@@ -19,7 +16,7 @@ from harness.gateway.wire import (
     texts,
     tool_result,
 )
-from harness.records.rows import Tokens
+from harness.records.plan import Provider
 from harness.records.trajectory import TrajectoryStep
 
 # These only announce what follows.
@@ -32,10 +29,11 @@ _OF_AN_EMPTY_ITEM = ("id", "type", "status", "role", "phase")
 _RESPONSE_ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class Responses(Dialect):
+class Responses(JudgesDialect):
     """OpenAI's Responses API."""
 
     name = "responses"
+    path = "/responses"
     history_key = "input"
     cap_keys = ("max_output_tokens",)
     server_side = ("previous_response_id", "conversation", "prompt", "background", "plugins")
@@ -110,19 +108,20 @@ _CHAT_FAILURES = (
 )
 
 
-class ChatCompletions(Dialect):
+class ChatCompletions(JudgesDialect):
     """OpenAI's Chat Completions API, which most other providers speak too."""
 
     name = "chat"
+    path = "/chat/completions"
     cap_keys = ("max_completion_tokens", "max_tokens")
     server_side = ("web_search_options", "search_settings", "search_parameters", "plugins")
     client_tools = ("function", "custom")
     names_route = True
 
-    def cap_key(self, host: str) -> str:
+    def cap_key(self, provider: Provider) -> str:
         # OpenAI's reasoning models reject the old name, and Ollama ignores the new one.
-        is_openai = host.endswith(("api.openai.com", ".azure.com"))
-        return "max_completion_tokens" if is_openai else "max_tokens"
+        is_azure = (urlsplit(provider.url).hostname or "").endswith(".azure.com")
+        return "max_completion_tokens" if is_azure or provider.service == "openai" else "max_tokens"
 
     def additions(self, body: Json) -> Json:
         options = table(body.get("stream_options"))
@@ -182,102 +181,3 @@ class ChatCompletions(Dialect):
         usage = table(event.get("usage") or table(event.get("x_groq")).get("usage"))
         if usage and (reply.complete or reply.error or not choices):
             reply.note_usage(usage, "prompt_tokens", "completion_tokens")
-
-
-_MESSAGE_OPENING = ("message_start", "content_block_start", "ping", "error")
-_MESSAGE_FAILURES = ("refusal", "model_context_window_exceeded")
-
-
-class Messages(Dialect):
-    """Anthropic's Messages API."""
-
-    name = "messages"
-    cap_keys = ("max_tokens",)
-    server_side = ("mcp_servers", "container", "thread", "compaction", "fallbacks")
-    client_tools = ("custom", "bash_", "text_editor_", "memory_")
-    refusal_status = 402  # a runtime may answer a 400 by trying other forms of the request
-
-    def addressed(self, base: str, path: str, token: str) -> tuple[str, dict[str, str]]:
-        headers = {"x-api-key": token, "anthropic-version": "2023-06-01"}
-        return f"{base.removesuffix('/v1')}/v1{path}", headers
-
-    def asking(self, instructions: str, message: str) -> Json:
-        return {"system": instructions, "messages": [{"role": "user", "content": message}]}
-
-    def shaped(self, schema: Json) -> Json:
-        return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
-
-    def said(self, reply: Json) -> str:
-        return texts(reply.get("content"), "text")
-
-    def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
-        # Each block, and then its deltas.
-        blocks = [[block] for event in events for block in tables(event.get("content"))]
-        for event in events:
-            if block := table(event.get("content_block")):
-                blocks.append([block])
-            elif blocks and event.get("type") == "content_block_delta":
-                blocks[-1].append(table(event.get("delta")))
-        for parts in blocks:
-            thought, said, given = (
-                "".join(text(part.get(key)) for part in parts)
-                for key in ("thinking", "text", "partial_json")
-            )
-            yield from said_steps("reasoning", thought)
-            yield from said_steps("message", said)
-            if (first := parts[0]).get("type") == "tool_use":
-                given_whole = given or first.get("input")
-                yield tool_call(text(first.get("id")), text(first.get("name")), given_whole)
-
-    def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
-        for block in tables(item.get("content")):
-            if block.get("type") == "tool_result":
-                content, failed = block.get("content"), block.get("is_error")
-                yield tool_result(block.get("tool_use_id"), content, failed=failed)
-        yield from said_steps("notice", texts(item.get("content"), "text"))
-
-    def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
-        message = table(event.get("message")) or event
-        reply.note_origin(message)
-        if streamed:
-            reply.has_output |= event.get("type") not in _MESSAGE_OPENING
-        else:
-            reply.has_output |= bool(event.get("content"))
-        usage = table(message.get("usage"))
-        # Counts in a stream are cumulative, so each replaces the one before.
-        reply.partial_usage |= {name: n for name, n in usage.items() if n is not None}
-        stop = (table(event.get("delta")) or message).get("stop_reason")
-        if streamed and not (event.get("type") == "message_delta" and stop):
-            return
-        reply.complete, reply.capped = True, stop == "max_tokens"
-        if stop in _MESSAGE_FAILURES:
-            reply.stopped_for(text(stop))
-        if "output_tokens" in usage and "input_tokens" in reply.partial_usage:
-            _note_message_usage(reply, reply.partial_usage)
-
-
-def _note_message_usage(reply: Reply, usage: Json) -> None:
-    reply.note_cost(usage)
-    reply.tiers = dearer_tiers_in(usage)
-    # The top-level counts leave out the further requests that the provider made by itself.
-    in_all = sum(map(_message_tokens, tables(usage.get("iterations"))), Tokens())
-    reply.tokens = max(_message_tokens(usage), in_all, key=lambda tokens: tokens.total)
-
-
-def _message_tokens(usage: Json) -> Tokens:
-    tokens = Tokens.with_cache_apart(
-        count(usage.get("input_tokens")),
-        count(usage.get("cache_read_input_tokens")),
-        count(usage.get("cache_creation_input_tokens")),
-        count(usage.get("output_tokens")),
-    )
-    for_an_hour = count(table(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
-    return evolve(tokens, cache_write_1h=for_an_hour)
-
-
-BY_PATH: dict[str, Dialect] = {
-    "/responses": Responses(),
-    "/chat/completions": ChatCompletions(),
-    "/messages": Messages(),
-}
-COUNT_TOKENS = "/messages/count_tokens"

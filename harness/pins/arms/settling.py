@@ -1,4 +1,4 @@
-"""Settling what a plan leaves open of each arm's isolation, so that the lock can pin it."""
+"""Settling what a plan leaves open of each arm's isolation and preset, for the lock to pin."""
 
 import re
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from attrs import evolve
 from harness.agents import agent_named
 from harness.base.errors import InputError
 from harness.base.hosts import Host
-from harness.plans.plan_file import UNLISTED, Isolation, PlanFile
+from harness.plans.plan_file import UNLISTED, PlanFile, Settled
 from harness.records.lock import Arm
-from harness.records.plan import AUTO, Conditions, Reach, Runtime
+from harness.records.plan import AUTO, Reach, Runtime
 from harness.sandbox.choosing import CONFINED, strongest
 from harness.sandbox.kinds import sandbox_named
 
@@ -20,7 +20,7 @@ from harness.sandbox.kinds import sandbox_named
 _BASE_URL = re.compile(r"""base_url\s*=\s*["']?(https?://[^\s"',}]+)""", re.IGNORECASE)
 
 
-def with_isolation(file: PlanFile, earlier: Mapping[str, Arm], *, is_locked: bool) -> PlanFile:
+def settled_for(file: PlanFile, earlier: Mapping[str, Arm], *, is_locked: bool) -> PlanFile:
     """`earlier` has the arms of the plan's own lock if it `is_locked`, or of the run it repeats.
 
     A lock's choice is kept and nothing else is tried, so that no run falls back to a weaker one.
@@ -31,14 +31,18 @@ def with_isolation(file: PlanFile, earlier: Mapping[str, Arm], *, is_locked: boo
     settled = {}
     for name in file.plan.arms or [UNLISTED]:
         stated = file.runtime_of(name)
-        before = _before(stated, name, earlier)
+        arm = next(iter(earlier.values()), None) if name == UNLISTED else earlier.get(name)
+        preset = stated.preset or (arm.runtime.preset if arm else "shipped")
+        # The arm's earlier runtime, unless the plan now names another sandbox.
+        before = arm.runtime if arm and stated.isolation in (AUTO, arm.runtime.isolation) else None
+        hooks: bool | None = bool(stated.hooks)
         # An original with no reach made no choice that another machine could make otherwise.
         if before and (is_locked or before.reach is None):
+            isolation, reach = before.isolation, stated.reach or before.reach
             hooks = before.hooks if stated.hooks is None else stated.hooks
-            settled[name] = Isolation(before.isolation, stated.reach or before.reach, hooks)
         elif stated.isolation != AUTO:
-            reach = stated.reach or sandbox_named(stated.isolation).usual_reach
-            settled[name] = Isolation(stated.isolation, reach, bool(stated.hooks))
+            isolation = stated.isolation
+            reach = stated.reach or sandbox_named(isolation).usual_reach
         else:
             preferred = (before.isolation, before.reach) if before else None
             try:
@@ -46,14 +50,8 @@ def with_isolation(file: PlanFile, earlier: Mapping[str, Arm], *, is_locked: boo
             except InputError as error:
                 place = ".".join((*file.runtime_place(name), "isolation"))
                 raise file.error(place, str(error), error.code) from error
-            settled[name] = Isolation(isolation, reach, bool(stated.hooks))
-    return evolve(file, isolation=settled)
-
-
-def _before(stated: Runtime, name: str, earlier: Mapping[str, Arm]) -> Conditions | None:
-    """The arm's earlier runtime, unless the plan now names another sandbox."""
-    arm = next(iter(earlier.values()), None) if name == UNLISTED else earlier.get(name)
-    return arm.runtime if arm and stated.isolation in (AUTO, arm.runtime.isolation) else None
+        settled[name] = Settled(isolation, reach, hooks, preset)
+    return evolve(file, settled=settled)
 
 
 def _reaches(stated: Runtime, needs_fixed_paths: bool) -> tuple[Reach, ...]:
