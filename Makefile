@@ -2,7 +2,7 @@ PYTHON ?= python3
 TESTS ?= not soak
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
-CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102
+CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102 qwen-0.24.4
 SYSTEM = $(shell node -p 'process.platform + "-" + process.arch')
 BASELINE = $(SYSTEM:%x64=%x64-baseline)
 TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102
@@ -111,6 +111,9 @@ $(DEBIAN)/unpacked:
 
 .tools/gemini-%/package.json:
 	npm install --prefix $(@D) --ignore-scripts --omit=optional @google/gemini-cli@$*
+
+.tools/qwen-%/package.json:
+	npm install --prefix $(@D) --ignore-scripts --omit=optional @qwen-code/qwen-code@$*
 
 .tools/copilot-%/package.json:
 	npm install --prefix $(@D) --ignore-scripts @github/copilot@$*

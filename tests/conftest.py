@@ -36,7 +36,7 @@ for kind in ("DATA", "CACHE"):
 
 # Each worker takes one file at a time. These go first, so that none is left to run on alone.
 SLOWEST = (
-    *("ordinary_user", "install", "auto_isolation", "tunnel"),
+    *("no_lost_trials", "shipped", "ordinary_user", "install", "auto_isolation", "tunnel"),
     *("docker", "benchmark_numbers", "runners", "required_tests"),
     *("real_opencode", "blame", "live_containers", "real_treatments", "swebench", "import_git"),
     *("real_studies", "environments", "gateway", "teams", "false_findings", "page", "real_codex"),

@@ -10,6 +10,8 @@ CODEX, OLD_CODEX = "codex-0.177.3", "codex-0.155.0"
 CLAUDE, OLD_CLAUDE = "claude-2.1.358", "claude-2.1.283"
 OPENCODE = "opencode-1.19.5"
 GEMINI, COPILOT = "gemini-0.72.0", "copilot-1.0.102"
+# No adapter names it, and it speaks the Agent Client Protocol.
+QWEN = "qwen-0.24.4"
 AGENTS = (CODEX, CLAUDE, OPENCODE, GEMINI, COPILOT)
 SONNET, HAIKU = "claude-sonnet-5", "claude-haiku-4-5-20251001"
 MODELS = {

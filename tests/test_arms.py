@@ -175,24 +175,22 @@ def test_freeze_says_why_a_file_will_not_be_loaded(shop, adapter, path, text, ca
 
 
 @pytest.mark.parametrize(
-    ("adapter", "own", "removed", "expected", "warned"),
+    ("adapter", "own", "removed", "expected"),
     [
-        ("codex", "Own.", ["CLAUDE.md"], {"AGENTS.md": ["old", "new"]}, False),
-        ("claude", "Own.", ["CLAUDE.md"], {"CLAUDE.md": ["old"], "AGENTS.md": ["new"]}, False),
-        ("claude", Link("AGENTS.md"), [], {"CLAUDE.md": ["old", "new"]}, False),
-        ("claude", "@AGENTS.md\n", [], {"AGENTS.md": ["old", "new"]}, False),
-        ("claude", "Own.", [], {"AGENTS.md": ["old", "new"]}, True),
+        ("codex", "Own.", ["CLAUDE.md"], {"AGENTS.md": ["old", "new"]}),
+        ("claude", "Own.", ["CLAUDE.md"], {"CLAUDE.md": ["old"], "AGENTS.md": ["new"]}),
+        ("claude", Link("AGENTS.md"), [], {"CLAUDE.md": ["old", "new"]}),
+        ("claude", "@AGENTS.md\n", [], {"AGENTS.md": ["old", "new"]}),
+        ("claude", "Own.", [], {"AGENTS.md": ["old", "new"]}),
     ],
 )
-def test_the_treatment_is_the_guide_that_the_agent_reads(
-    shop, adapter, own, removed, expected, warned
-):
+def test_the_treatment_is_the_guide_that_the_agent_reads(shop, adapter, own, removed, expected):
     app = Repository(shop)
     app.commit({"AGENTS.md": "The long guide.\n", "CLAUDE.md": own})
     shop.corpus([app.case()])
     shop.write("given", GUIDE)
     said = frozen_for(shop, adapter, {"files": {"AGENTS.md": "../given"}, "remove": removed})
-    assert ("CLAUDE.md takes its place" in said) == ("not loaded by claude" in said) == warned
+    assert "not loaded by claude" not in said
     assert sorted(treatments(shop)) == sorted(
         ("guide", path, [arm]) for path, arms in expected.items() for arm in arms
     )

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from attrs import evolve
 
-from harness.plans.plan_file import Isolation
+from harness.plans.plan_file import Settled
 from scripts import AGENTS, CLAUDE, everything, on
 from support import CASE, PLAN, PYTHON, cases, free_port, program, wait_for
 from unprivileged import without_user_namespaces
@@ -211,7 +211,9 @@ def test_a_sandbox_that_fails_to_start_once_is_started_again(shop):
     assert len(shop.launches) == 2
 
 
-def test_a_run_of_release_two_keeps_its_isolation_when_it_is_resumed_or_repeated(shop):
+def test_a_run_of_release_two_keeps_its_isolation_and_stays_bare_when_it_is_resumed_or_repeated(
+    shop,
+):
     program("bwrap")
     shop.plan(kind="study", runtime=AUTO)
     shop.constants["pins.pinning.settled_for"] = as_release_two
@@ -229,15 +231,20 @@ def test_a_run_of_release_two_keeps_its_isolation_when_it_is_resumed_or_repeated
     assert [row["verdict"] for row in shop.rows()[1:]] == ["correct"] * 2
     shop.cli("rescore", "runs/r1", "--plan", PLAN, "--yes")
     shop.cli("freeze", PLAN, "--next")
-    assert chosen(shop) == ("bubblewrap", "machine")
+    assert (chosen(shop), preset_and_cap(shop)) == (("bubblewrap", "machine"), ("shipped", None))
     shop.cli("replicate", "runs/r1", "--into", "again")
     shop.root /= "again"
     shop.cli("freeze", PLAN)
-    assert chosen(shop) == ("process", None)
+    assert (chosen(shop), preset_and_cap(shop)) == (("process", None), (None, 16_000))
+
+
+def preset_and_cap(shop):
+    lock = shop.lock()
+    return lock["arms"]["default"]["runtime"]["preset"], lock["limits"]["output_tokens_per_request"]
 
 
 def as_release_two(file, *_, **__):
-    return evolve(file, isolation={"": Isolation("process", None, None)})
+    return evolve(file, settled={"": Settled("process", None, None, None)})
 
 
 @pytest.mark.parametrize("reach", ["room", "machine"])

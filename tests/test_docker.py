@@ -15,7 +15,7 @@ from outliving import MIXED, regraded, study, verdicts
 from registry import with_real_packages
 from remote_docker import docker  # noqa: F401 (it is a fixture)
 from repositories import shell_agent
-from scripts import CLAUDE, OPENCODE, on
+from scripts import CLAUDE, CODEX, COPILOT, GEMINI, OPENCODE, on
 from support import CASE, PLAN, PYTHON, ROOT, lacking, program, real_cli, wait_for
 from tasks import GREETED, UNCHECKED, amend, by_case, imported, task
 
@@ -83,6 +83,27 @@ def test_claude_code_passes_a_harbor_task_in_a_glibc_image_and_in_a_musl_one(
     here = this_platform()
     assert names == {f"claude for {here}", f"claude for {here}-musl", f"Python for {here}"}
     assert volumes(engine) == filled
+
+
+@pytest.mark.parametrize("cli", [CODEX, CLAUDE, GEMINI, COPILOT])
+def test_an_installed_cli_finds_a_tool_that_a_harbor_images_bashrc_puts_on_path(
+    shop, serve, engine, cli
+):
+    with_real_packages(shop)
+    bashrc = '[ -z "$PS1" ] && return\necho Welcome\nexport PATH=/opt/own:$PATH WORD=hello\n'
+    files = {"environment/bashrc": bashrc, "environment/greet": "#!/bin/sh\necho $WORD\n"}
+    steps = "COPY bashrc /root/.bashrc\nCOPY greet /opt/own/greet\nRUN chmod 755 /opt/own/greet"
+    libutil = {str(path): path for path in Path("/lib").glob("*/libutil.so.1")}  # for Copilot
+    base = engine.image(with_glibc([real_cli(CLAUDE), program("node")]) | libutil)
+    task(shop, "greet", base, dockerfile=steps, **files)
+    imported(shop, "harbor", "tasks")
+    model = serve(lambda a: a.say(calls=[a.run("greet > out")]) if a.turn == 1 else a.say("Done"))
+    amend(shop, **on(cli, model, executable=None, install=cli.split("-")[1], **IN_DOCKER))
+    shop.constants |= UNCHECKED
+    shop.run()
+    (row,) = shop.rows()
+    assert row["verdict"] == "correct"
+    assert list(shop.lock()["arms"]["default"]["effective"].values()) == [row["effective"]]
 
 
 def test_a_cli_of_this_machine_that_cannot_start_in_an_image_blocks_the_run(

@@ -182,8 +182,16 @@ UNWORKABLE = [
         "runtime.settings",
         {"runtime": CHAT | {"settings": {"parameters": {"model": "n"}}}},
     ),
-    ("ignored-argument", "runtime.args", {"runtime": CLAUDE | {"args": ["--mcp-config", "{}"]}}),
-    ("ignored-argument", "runtime.args", {"runtime": CLAUDE | {"args": ["--mcp-config={}"]}}),
+    (
+        "ignored-argument",
+        "runtime.args",
+        {"runtime": CLAUDE | {"preset": "bare", "args": ["--mcp-config", "{}"]}},
+    ),
+    (
+        "ignored-argument",
+        "runtime.args",
+        {"runtime": CLAUDE | {"preset": "bare", "args": ["--mcp-config={}"]}},
+    ),
     ("needs-fresh-room", "runtime.room", {"runtime": {"room": "in-place"}, "mode": "chain"}),
     ("provider-missing", "provider", {"runtime": CHAT}),
     ("usage-unseen", "limits.tokens", {"runtime": COMMAND, "limits": {"tokens": 5}}),

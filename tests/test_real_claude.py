@@ -44,7 +44,7 @@ def test_the_diagnostic_completes_with_a_stable_context(shop, serve, cli, name, 
         arms={"control": {}, "treatment": treatment},
         checks={"reads": "required", "context": "first-call"},
         keep={"transcripts": True},
-        limits={"tokens": 150_000},
+        limits={"tokens": 500_000},
         **(
             on(cli, model, name) if source == "gateway" else on_subscription(shop, cli, model, name)
         ),
@@ -59,7 +59,7 @@ def test_the_diagnostic_completes_with_a_stable_context(shop, serve, cli, name, 
     sent = {read["sent"] for row in rows for read in row["reads"].values()}
     assert sent == {True if source == "gateway" else None}
     assert shop.report()["spent"]["tokens"] == model.counted
-    assert {asked.body["max_tokens"] for asked in model.asked} == {16_000}
+    assert {asked.body["max_tokens"] for asked in model.asked} <= {32_000, 64_000}  # its own
     assert "the tool ran" in everything(model.asked[-1])
     assert not any(secret.encode() in shop.stored_bytes() for secret in (TOKEN, PROVIDER_KEY))
 

@@ -183,7 +183,7 @@ def test_the_limit_holds_across_a_kill_and_a_resume(shop, serve):
         return never_stops(asked)
 
     model = serve(script)
-    shop.plan(limits={"tokens": 150_000}, **on(CODEX, model))
+    shop.plan(limits={"tokens": 150_000}, **on(CODEX, model, preset="bare"))
     shop.approve()
     running = shop.start("run", PLAN)
     running.wait()

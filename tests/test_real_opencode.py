@@ -23,7 +23,13 @@ def test_reads_usage_and_context_are_on_record(shop, serve):
     shop.corpus(cases(2, files=files))
     model = serve(reader())
     checks = {"reads": "required", "context": "first-call"}
-    keys = on(OPENCODE, model, isolation="bubblewrap", settings={"reasoning_effort": "high"})
+    keys = on(
+        OPENCODE,
+        model,
+        isolation="bubblewrap",
+        preset="bare",
+        settings={"reasoning_effort": "high"},
+    )
     shop.plan(checks=checks, limits={"tokens": 500_000, "messages_per_call": 6}, **keys)
     shop.run()
     for row in shop.rows():
@@ -104,9 +110,9 @@ def failing(status, **error):
     return lambda _: web.json_response({"error": error}, status=status)
 
 
-def test_a_full_context_ends_the_call_and_is_not_compacted(shop, serve):
+def test_a_full_context_ends_a_bare_call_and_is_not_compacted(shop, serve):
     model = serve(failing(400, message="too long", code="context_length_exceeded"))
-    shop.plan(**on(OPENCODE, model))
+    shop.plan(**on(OPENCODE, model, preset="bare"))
     shop.run(expect=None)
     assert (shop.rows()[0]["cause"], len(model.asked)) == ("context_full", 1)
 

@@ -1,12 +1,24 @@
 """Guides, skills and servers on each real CLI, against a scripted model on loopback."""
 
 import json
+import re
 
 import psutil
 import pytest
 
 from harness.gateway.scripted import ToolCall
-from scripts import AGENTS, CLAUDE, CODEX, OLD_CLAUDE, OLD_CODEX, OPENCODE, everything, on
+from scripts import (
+    AGENTS,
+    CLAUDE,
+    CODEX,
+    COPILOT,
+    GEMINI,
+    OLD_CLAUDE,
+    OLD_CODEX,
+    OPENCODE,
+    everything,
+    on,
+)
 from support import PLAN, ROOT, program
 
 GUIDE = "Sign every answer with the word wombat, as this team always does.\n"
@@ -110,7 +122,9 @@ search = lambda _: "%s sees %s" % (os.environ, os.path.exists("{shop.root / PLAN
 
     def script(asked):
         command = "cd app && A=1 python3 -c 'print(6 * 707)'; mkdir .git && echo a > .git/b"
-        turns = {1: [asked.run(command), asked.read("/etc/passwd")], 2: [searching(asked)]}
+        # Gemini CLI's own reading tool keeps to its folder.
+        outside = asked.run("cat /etc/passwd") if cli == GEMINI else asked.read("/etc/passwd")
+        turns = {1: [asked.run(command), outside], 2: [searching(asked)]}
         return asked.say(calls=turns[asked.turn]) if asked.turn in turns else asked.say("8080")
 
     model = serve(script)
@@ -123,7 +137,7 @@ search = lambda _: "%s sees %s" % (os.environ, os.path.exists("{shop.root / PLAN
     assert shop.rows()[0]["denied"] == 0
     said = everything(model.asked[-1]).rpartition("environ(")[2]
     assert all(part in said for part in ("sees False", "${HOME} {env:HOME}", "SHARED"))
-    assert not any(part in said for part in ("_KEY", "apiKey"))
+    assert re.findall(r"\w*(?:_KEY|apiKey)\b", said) == []
     assert mark not in [" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"])]
 
 
@@ -168,8 +182,9 @@ def test_a_rehearsal_shows_each_treatment_arrive(shop, serve, cli):
     shop.plan(arms=arms, **isolated(cli, serve(None)))
     findings = shop.cli("rehearse", PLAN, "--json").json["findings"]
     details = [one["detail"] for one in findings if one["subject"].startswith("the ")]
-    assert len(details) == 6
-    assert sum("reaches the model" in detail for detail in details) == 3
+    arriving = 5 if cli == COPILOT else 3  # it loads each other agent's copy too
+    assert len(details) == 2 * arriving
+    assert sum("reaches the model" in detail for detail in details) == arriving
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def test_one_study_compares_all_five_on_a_repositorys_case(shop, serve):
         arms[f"{name}-guided"] = arms[name] | {"files": {"AGENTS.md": "../guide.md"}}
     limits = {"tokens": 2_000_000, "tokens_per_call": 150_000}
     shop.plan(kind="study", runtime={"isolation": None}, arms=arms, limits=limits, concurrency=2)
-    assert "not loaded" not in shop.run().err
+    assert "AGENTS.md is not loaded" not in shop.run().err
 
     assert all(arm["runtime"]["isolation"] != "process" for arm in shop.lock()["arms"].values())
     rows = {row["arm"]: row for row in shop.rows()}

@@ -71,9 +71,12 @@ def kind_of(path: str) -> Literal["guide", "skill"] | None:
 
 def why_not_loaded(arm: Arm, path: str, room: Mapping[str, str]) -> str | None:
     """What keeps a guide or a skill from the arm's model, and the fix. `room` has their texts."""
-    if path == AGENTS_MD and arm.loads_agents_md:
+    agent = agent_named(arm.runtime.adapter)
+    # Where its own guide is a link to this one, it is loaded under that name.
+    is_a_copy = room[path] in map(room.get, agent.facts.own_guides)
+    if path == AGENTS_MD and arm.loads_agents_md and not is_a_copy:
         return None
-    return agent_named(arm.runtime.adapter).why_not_loaded(path, room)
+    return agent.why_not_loaded(path, room)
 
 
 def may_be_loaded(path: str) -> bool:

@@ -134,7 +134,7 @@ class Copilot(Agent):
             yield "its effort is low, if the model has one"
         if (tools := _only_tools(task)) is not None:
             yield f"it has only these tools: {some(tools)}"
-        yield "it is offline, so it lacks the tools web_fetch and web_search, and GitHub's server"
+        yield "it is offline, with no web_fetch, web_search, semantic_code_search or GitHub server"
         if task.runtime.is_isolated:
             yield "it may do anything without asking"
         else:

@@ -68,6 +68,10 @@ class Gemini(Agent):
         helper_names=r"gemini-(?:2\.5|[3-9]).*(?:flash|pro)(?!.*(?:image|tts|live|audio))",
         has_no_evidence_of_its_own=True,
         read_rules=(SENT_RULE,),
+        managed={
+            "linux": ("/etc/gemini-cli",),
+            "darwin": ("/Library/Application Support/GeminiCli",),
+        },
         inherited_files=(_OWN_GUIDE,),
         user_files={f"~/.gemini/{_OWN_GUIDE}": _OWN_GUIDE},
         version_env={"GEMINI_CLI_NO_RELAUNCH": "true"},
@@ -84,18 +88,15 @@ class Gemini(Agent):
     )
 
     def launch(self, task: Task, places: Places) -> Launch:
-        # These settings go before all others, a room's among them.
-        overriding = f"{places.home}/.gemini/harness.json"
         env = {
             **self.facts.version_env,
             "GEMINI_CLI_HOME": places.home,
-            "GEMINI_CLI_SYSTEM_SETTINGS_PATH": overriding,
-            "GEMINI_CLI_TRUST_WORKSPACE": "true",
             "GEMINI_SANDBOX": "false",
             "GEMINI_API_KEY": places.token,
             "GOOGLE_GEMINI_BASE_URL": places.gateway.removesuffix("/v1beta"),
         }
         mode = "yolo" if task.runtime.is_isolated else "auto_edit"
+        # Unlike its variable, this flag takes effect only after a room's settings were passed over.
         argv = [*places.program, "--skip-trust", "--approval-mode", mode, "-m", str(task.model)]
         # An empty list would allow every server, and no server can have this name.
         argv += [f"--allowed-mcp-server-names={name}" for name in task.servers or ["-"]]
@@ -103,7 +104,7 @@ class Gemini(Agent):
             argv=[*argv, "-o", "stream-json", *places.args],
             env=env,
             stdin=task.prompt,
-            files={overriding: json.dumps(_settings(task, places))},
+            files={f"{places.home}/.gemini/settings.json": json.dumps(_settings(task, places))},
         )
 
     def stream(self) -> Stream:
@@ -118,6 +119,7 @@ class Gemini(Agent):
             yield "its approval mode is yolo"
         else:
             yield f"it may run only these commands: {some([*HARMLESS_COMMANDS, *task.tools])}"
+        yield "it reads no .gemini/settings.json in a room"
         yield "it tries a failed request three times, and not ten"
 
     def installation(self, found: Path) -> Installation:
@@ -163,7 +165,7 @@ def _only_tools(task: Task) -> tuple[str, ...] | None:
 
 
 def _settings(task: Task, places: Places) -> dict[str, object]:
-    tools: dict[str, object] = {"exclude": _WEB_TOOLS, "discoveryCommand": "", "callCommand": ""}
+    tools: dict[str, object] = {"exclude": _WEB_TOOLS}
     if (only := _only_tools(task)) is not None:
         tools["core"] = only
     if not task.runtime.is_isolated:
@@ -180,7 +182,6 @@ def _settings(task: Task, places: Places) -> dict[str, object]:
         "model": {"requestTimeoutMs": task.patience_ms},
         "hooksConfig": {"enabled": False},
         "tools": tools,
-        "mcp": {"serverCommand": ""},
         "mcpServers": {
             name: {"command": f"{places.servers}/{name}", "trust": True} for name in task.servers
         },

@@ -111,7 +111,7 @@ class Outgoing:
     # It is for another model than the call's, and does a side task.
     is_side: bool = False
     # The limit for which its cap was lowered.
-    lowered_for: Ending | None = None
+    lowered_for: Cause | None = None
 
 
 @frozen(kw_only=True)
@@ -217,11 +217,11 @@ class GatewayCall:
         """The request with the cap that still fits."""
         choices = outgoing.dialect.choices(outgoing.body)
         if not (cap := left.tokens // choices):
-            raise self.refuse(left.ending)
+            raise self.refuse(Ending(left.cause, "a request asks for more replies than could fit"))
         body = outgoing.dialect.with_cap(outgoing.body, cap, self.terms.provider)
         self.lowered_cap = min(cap, self.lowered_cap or cap)
         bound = evolve(outgoing.bound, output=cap * choices)
-        return evolve(outgoing, body=body, raw=compact(body), bound=bound, lowered_for=left.ending)
+        return evolve(outgoing, body=body, raw=compact(body), bound=bound, lowered_for=left.cause)
 
     def note_silence(self, began: float) -> None:
         """A request that began then has been cut off, and its provider had sent nothing."""
@@ -285,11 +285,9 @@ class GatewayCall:
     def _note_models(self, outgoing: Outgoing, reply: Reply) -> None:
         terms, named = self.terms, list(map(self.scrub, reply.models))
         if outgoing.model and unknown_name(terms.model, terms.served_as, [outgoing.model]):
-            if outgoing.is_side and not unknown_name(outgoing.model, terms.served_as, named):
-                self.helper_models |= dict.fromkeys(named or [outgoing.model])
-                return
             named = named or [outgoing.model]
-        self.models |= dict.fromkeys(named)
+        names = self.helper_models if outgoing.is_side else self.models
+        names.update(dict.fromkeys(named))
 
     def _objection(self, outgoing: Outgoing, reply: Reply) -> Ending | None:
         terms = self.terms
@@ -340,7 +338,7 @@ def trouble_with(outgoing: Outgoing, reply: Reply) -> Ending | None:
     if reply.capped and not (failed and failed.cause == "refusal"):
         cap = outgoing.dialect.cap(outgoing.body)
         if limit := outgoing.lowered_for:
-            return Ending(limit.cause, f"a reply was cut at the {cap:,} tokens that a limit left")
+            return Ending(limit, f"a reply was cut at the {cap:,} tokens that a limit left")
         return Ending("output", f"a reply was cut at its cap of {cap:,} output tokens")
     if failed and failed.cause == "outage" and reply.has_output:
         return evolve(failed, cause="provider")  # one that had begun to answer is not down

@@ -22,10 +22,10 @@ class EndingError(Exception):
 
 
 class OutputLeft(NamedTuple):
-    """A request would fit with only so many output tokens. `ending` is why it does not now."""
+    """A request would fit with only so many output tokens. `cause` names the limit."""
 
     tokens: int
-    ending: Ending
+    cause: Cause
 
 
 class _Kind(NamedTuple):
@@ -85,7 +85,7 @@ _TABLE = (
     ),
     # A limit for each minute that this one request could never fit, or that is nought.
     _Kind("account", wording=("request too large for", r"\blimit: 0\b")),
-    _Kind("quota", wording=(r"per[ _-]?day(?:\b|per)",)),
+    _Kind("quota", wording=(r"per[ _-]?day(?:\b|per)", "daily quota")),
     # It passes, though Gemini calls it a quota.
     _Kind("outage", wording=("per[ _-]?(?:min|sec)",)),
     _Kind(

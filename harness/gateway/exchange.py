@@ -252,6 +252,7 @@ class Exchange:
             model=next(map(scrub, reply.models), None),
             tokens=reply.counted,
             capped=reply.capped,
+            thinks_apart=reply.thinks_apart,
             usd=reply.usd,
             tiers=tuple(map(scrub, reply.tiers)),
             other_tokens=reply.other_tokens,

@@ -184,14 +184,19 @@ def _response(said: Said) -> Json:
         "model": said.model,
         "status": "incomplete" if said.capped else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if said.capped else None,
-        "output": output,
+        "output": [item | {"id": f"item_{next(_ids)}", "status": "completed"} for item in output],
         "usage": _openai_usage(said.tokens, "input_tokens", "output_tokens"),
     }
 
 
 def _response_events(response: Json) -> Iterator[Json]:
     for index, item in enumerate(response["output"]):
-        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+        place = {"output_index": index, "item_id": item["id"]}
+        opening = item | {"content": []} if "content" in item else item
+        yield {"type": "response.output_item.added", **place, "item": opening}
+        for part in item.get("content", ()):
+            yield {"type": "response.output_text.delta", **place, "delta": part["text"]}
+        yield {"type": "response.output_item.done", **place, "item": item}
     yield {"type": f"response.{response['status']}", "response": response}
 
 

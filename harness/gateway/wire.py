@@ -152,6 +152,7 @@ class Reply:
     # The provider stopped sending. If it did not, it was the runtime that left.
     ended: bool = False
     capped: bool = False
+    thinks_apart: bool = False
     error: ProviderError | None = None
     ids: dict[str, str] = Factory(dict)
     models: dict[str, None] = Factory(dict)
@@ -203,6 +204,7 @@ class Reply:
             # Gemini and xAI count thinking only in the total.
             output=max(count(usage.get(output_name)), count(usage.get("total_tokens")) - used),
         )
+        self.thinks_apart = self.tokens.output > count(usage.get(output_name))
         kinds = {
             "audio": count(read.get("audio_tokens")) + count(written.get("audio_tokens")),
             "image output": count(written.get("image_tokens")),

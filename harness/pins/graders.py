@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container
 from pathlib import Path
 
 from attrs import evolve
@@ -16,7 +16,7 @@ from harness.records.corpus import Case, Grader
 from harness.records.lock import Environment, Lock
 from harness.records.statements import Pin
 from harness.rules.run_files import RunFiles
-from harness.sandbox.base import Sandbox
+from harness.sandbox.base import Access, Sandbox
 
 _MADE_BY_AGENTS = (".venv", "venv", "node_modules", "build", "target")
 
@@ -27,7 +27,7 @@ def pin_sandbox(
     place: str,
     pin_set: PinSet,
     environments: Collection[Environment],
-    shown: Iterable[Path],
+    shown: Access,
 ) -> None:
     if not sandbox.is_isolated:
         return
@@ -36,7 +36,7 @@ def pin_sandbox(
     if sandbox.needs_program:
         pin_set.path("isolation", f"of {name}", sandbox.program, place)
     try:
-        brought = list(sandbox.pins(environments, list(map(str, shown))))
+        brought = list(sandbox.pins(environments, shown))
     except OSError as error:
         brought = []
         pin_set.note(f"{place}.isolation", str(error), "sandbox-cannot-start")

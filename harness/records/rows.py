@@ -502,6 +502,8 @@ class Request:
     sha256: Digest | None = None
     status: int | None = None
     capped: bool = False
+    # The provider counted thinking only in its total, so its cap may not hold that.
+    thinks_apart: bool = False
     # The provider's own charge. On a reservation, the least that is reserved.
     usd: Quantity | None = None
     # What is billed at another rate than plain text's: service tiers, and other kinds of token.

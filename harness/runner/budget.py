@@ -42,6 +42,8 @@ class Margins:
 
     def __init__(self) -> None:
         self._by_model: dict[str | None, _Margin] = {}
+        # For these a lower cap might only lower the reserve, and not the bill.
+        self.may_pass_a_cap: set[str | None] = set()
 
     def widened(self, wanted: Request) -> Request:
         if (margin := self._by_model.get(wanted.model)) is None:
@@ -55,6 +57,8 @@ class Margins:
         costs.post(line)
         if not (reserve and reserve.tokens):
             return
+        if line.thinks_apart:
+            self.may_pass_a_cap.add(reserve.model)
         charged, reserved = costs.settled.minus(before), costs.worth(reserve)
         too_dear = 0 < reserved.billionths < charged.billionths
         if charged.tokens > reserved.tokens or too_dear:
@@ -170,8 +174,11 @@ class Budget:
     ) -> Ending | OutputLeft:
         """An agent's own cap is large, and would strand that much of every limit."""
         bound, costs = wanted.tokens or Tokens(), account.costs.of(wanted)
-        is_shipped = self._lock.arms[account.call.arm].runtime.is_shipped
-        if wanted.by_judge or not is_shipped or bound.output <= _LEAST_OUTPUT:
+        is_shipped = self._lock.arms[account.call.arm].runtime.is_shipped and not wanted.by_judge
+        would_help = (
+            bound.output > _LEAST_OUTPUT and wanted.model not in self._margins.may_pass_a_cap
+        )
+        if not (is_shipped and would_help):
             return refusal
 
         def refusal_at(output: int) -> Ending | None:
@@ -181,7 +188,8 @@ class Budget:
         if even_so := refusal_at(_LEAST_OUTPUT):
             return even_so
         too_many = bisect_left(range(bound.output), True, key=lambda n: bool(refusal_at(n)))
-        return OutputLeft(too_many - 1, refusal)
+        tightest = refusal_at(too_many) or refusal
+        return OutputLeft(too_many - 1, "budget" if tightest.cause == "budget" else "tokens")
 
     def _wait(self, account: _Account) -> None:
         began, has_neighbours = time.monotonic(), len(self._accounts) > 1

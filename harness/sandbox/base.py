@@ -202,7 +202,7 @@ class Sandbox(ABC):
         """What it cannot do here of what the plan asks, though it works."""
         yield from ()
 
-    def pins(self, environments: Collection[Environment], shown: Collection[str]) -> Iterable[Pin]:
+    def pins(self, environments: Collection[Environment], shown: Access) -> Iterable[Pin]:
         """What it brings into jobs that are shown these files, besides its program and image."""
         return ()
 

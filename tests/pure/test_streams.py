@@ -221,7 +221,13 @@ SOUND = {
 }
 SOUND |= dict.fromkeys(("baseline", "chat"), SOUND["external"])
 every_adapter = pytest.mark.parametrize(
-    "adapter", [name for name in agents.AGENTS if agent_named(name).stream()]
+    "adapter",
+    [
+        name
+        for name in agents.AGENTS
+        # `test_overheard.py` has those that rely on the gateway.
+        if agent_named(name).stream() and not agent_named(name).facts.has_no_evidence_of_its_own
+    ],
 )
 cuts = st.lists(st.integers(0, 1200), max_size=12)
 

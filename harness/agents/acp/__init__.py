@@ -3,17 +3,19 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from attrs import evolve
 from msgspec import convert
 
 from harness.agents.acp.conversation import AcpSettings, Conversation
-from harness.agents.base import AgentFacts, Launch, Places, Stream, Task
+from harness.agents.base import AgentFacts, Installation, Launch, Places, Stream, Task
 from harness.agents.command import Command
 from harness.agents.evidence.files import SENT_RULE
 from harness.agents.guides import AGENTS_MD
 from harness.base.errors import Problem
 from harness.base.globs import Globs
+from harness.processes.programs import packages_of
 from harness.records.plan import Conditions
 from harness.rules.roles import read_rule
 
@@ -47,6 +49,12 @@ class Acp(Command):
     def stream(self) -> Stream:
         return Conversation()
 
+    def installation(self, found: Path) -> Installation:
+        """The program of an npm package or a virtual environment is only a few lines of it."""
+        program = found.resolve()
+        package = _npm_package(program) or next(iter(packages_of([found, program])), None)
+        return Installation(program, {"package": package}) if package else Installation(found)
+
     def variables(self, task: Task, places: Places) -> Mapping[str, str]:
         return {name: _filled(value, task, places) for name, value in task.runtime.env.items()}
 
@@ -73,6 +81,17 @@ class Acp(Command):
         """Each agent joins the two names in its own way."""
         name = "[-_]".join(map(re.escape, re.split("[-_]", server)))
         return bool(re.search(rf"^(?:mcp[-_.:]+)?{name}[-_.:/]|\({name} MCP", tool))
+
+
+def _npm_package(program: Path) -> Path | None:
+    """With what it depends on, which a local install puts beside it and a global one inside it."""
+    if "node_modules" not in program.parts:
+        return None
+    place = program.parts.index("node_modules")
+    modules, name = Path(*program.parts[: place + 1]), program.parts[place + 1 :]
+    if modules.parent.name != "lib":
+        return modules
+    return modules.joinpath(*name[: 2 if name[0].startswith("@") else 1])
 
 
 def _filled(text: str, task: Task, places: Places) -> str:

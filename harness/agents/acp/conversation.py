@@ -223,9 +223,9 @@ class Conversation(Stream):
             self._kind = kind
             self._text = (self._text + text_in(update.content))[: ceilings.KEPT_BYTES]
         elif update.session_update in ("tool_call", "tool_call_update"):
-            if update.session_update == "tool_call":
-                self._end_text()
             call = self._tool_calls.note(update)
+            if update.session_update == "tool_call" or call.has_ended:
+                self._end_text()
             self._steps += call.trajectory()
             if call.has_ended:
                 yield call.as_step()

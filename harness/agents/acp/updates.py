@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from attrs import evolve
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from harness.agents.base import Step, label
 from harness.agents.evidence.files import SENT_RULE
@@ -39,6 +39,7 @@ class Update(Struct, rename="camel"):
     locations: tuple[_Location, ...] | None = None
     raw_input: Any = None
     raw_output: Any = None
+    meta: Any = field(default=None, name="_meta")
 
 
 class ToolCall:
@@ -118,7 +119,7 @@ class ToolCall:
         if self._now.kind != "execute":
             return None
         in_words = map(int, _EXIT_IN_WORDS.findall(self._output))
-        return next(_exit_codes(self._now.raw_output), next(in_words, None))
+        return next(_exit_codes([self._now.raw_output, self._now.meta]), next(in_words, None))
 
     @property
     def _status(self) -> StepStatus:

@@ -114,7 +114,10 @@ class Codex(Agent):
         env = {"CODEX_HOME": own_state if _has_own_home(task) else places.user_config}
         if task.provider:
             env["BENCH_KEY"] = places.token
-        argv = [*places.program, "exec", "--json", "--ephemeral", "--skip-git-repo-check"]
+        argv = [*places.program, "exec", "--json"]
+        if _has_subagents(task) is False:  # one starts from the stored session
+            argv += ["--ephemeral"]
+        argv += ["--skip-git-repo-check"]
         argv += ["--ignore-rules", "--ignore-user-config", "--strict-config"]
         for key, value in _configuration(task, places).items():
             argv += ["-c", f"{key}={_toml(value)}"]
@@ -128,7 +131,7 @@ class Codex(Agent):
         settings = convert(task.runtime.settings, CodexSettings)
         if not task.runtime.is_shipped and settings.reasoning_effort is None:
             yield "its effort is low"
-        if _has_subagents(task, settings) is False:
+        if _has_subagents(task) is False:
             why = ", as it would not report their usage" if task.runtime.is_shipped else ""
             yield f"it has no sub-agents, and none of their tools{why}"
         if not task.runtime.is_shipped:
@@ -232,10 +235,11 @@ def _has_own_skills(task: Task) -> bool:
     return task.runtime.is_shipped and _has_own_home(task)
 
 
-def _has_subagents(task: Task, settings: CodexSettings) -> bool | None:
+def _has_subagents(task: Task) -> bool | None:
     """None leaves it to Codex. Only a gateway can count what they spend."""
-    if settings.subagents is not None or (task.runtime.is_shipped and task.provider):
-        return settings.subagents
+    stated = convert(task.runtime.settings, CodexSettings).subagents
+    if stated is not None or (task.runtime.is_shipped and task.provider):
+        return stated
     return False
 
 
@@ -250,7 +254,7 @@ def _configuration(task: Task, places: Places) -> dict[str, object]:
         "project_doc_max_bytes": _INSTRUCTION_BYTES if task.may_load("instructions") else 0,
         "check_for_update_on_startup": False,
         "analytics.enabled": False,
-        "agents.enabled": _has_subagents(task, settings),
+        "agents.enabled": _has_subagents(task),
         "allow_login_shell": False,  # a login shell would drop the arm's tools from PATH
         "shell_environment_policy": _shell_variables(task),
         "skills": {

@@ -125,7 +125,9 @@ class ChatCompletions(JudgesDialect):
 
     def additions(self, body: Json) -> Json:
         options = table(body.get("stream_options"))
-        if body.get("stream") and not options.get("include_usage"):
+        # OpenRouter's clients have a way of their own to ask for it.
+        asks_for_usage = options.get("include_usage") or table(body.get("usage")).get("include")
+        if body.get("stream") and not asks_for_usage:
             return {"stream_options": options | {"include_usage": True}}
         return {}
 

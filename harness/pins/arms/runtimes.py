@@ -115,7 +115,7 @@ class RuntimePinner:
         self._workdir = installer.layout.workdir
         self._release = earlier.install if earlier else None
         self._builds: dict[str, str] = {}
-        self._scripts: set[Path] = set()
+        self._scripts: list[str] = []
         self._runtime: Runtime = file.runtime_of(arm)
         self._agent = agent_named(self._runtime.adapter)
         own = _OWN_PROGRAM_KEYS & file.arm(arm).runtime.keys()
@@ -161,8 +161,8 @@ class RuntimePinner:
         self._configuration(task, user_config, sandbox)
         pin_graders(found_graders, self._pin_set)
         terms, files = environments.terms.values(), self._readable | found_graders.files
-        files |= self._scripts
-        pin_sandbox(sandbox, self._name, self._place, self._pin_set, terms, files)
+        brought = Access(readable=list(map(str, files)), scripts=self._scripts)
+        pin_sandbox(sandbox, self._name, self._place, self._pin_set, terms, brought)
         if sandbox.image:
             launched.append(sandbox.image)
         return PinnedRuntime(
@@ -179,7 +179,7 @@ class RuntimePinner:
             readable=tuple(sorted(map(str, self._readable))),
             install=self._release if self._runtime.install else None,
             builds=self._builds,
-            scripts=tuple(sorted(map(str, self._scripts))),
+            scripts=tuple(self._scripts),
             user_config=user_config,
             plan_folder=self._file.base,
             pin=pin,
@@ -298,7 +298,7 @@ class RuntimePinner:
                 pin = self._part("runtime", label, inner, where)
                 pins.append(self._pin_set.replace(evolve(pin, version=version)))
             if programs.shebang(path):
-                self._scripts.add(path)
+                self._scripts.append(str(path))
             self._builds[platform] = str(installation.folder)
             program = f"{AGENT}/{path.relative_to(installation.folder)}"
         if pins:  # there are none if the images are missing, which is a problem of its own

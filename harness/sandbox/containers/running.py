@@ -71,6 +71,7 @@ class Running:
     def __init__(self, sandbox: Sandbox, launcher: Launcher) -> None:
         self.engine, self.launcher = Path(str(sandbox.program)), launcher
         self._digest = str(sandbox.image)
+        self._agent_runs_on_node = False
         self.image = image_facts(self.engine, self._digest)
         self.name = engines.new_name(launcher.marker)
         self._line: Line
@@ -120,6 +121,8 @@ class Running:
     def job_order(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: str, user: str | None
     ) -> Message:
+        if self._agent_runs_on_node and argv[0].startswith(f"{AGENT}/"):
+            argv = [nodes.PROGRAM, *argv]
         return {
             "argv": pythons.with_this_python(argv),
             "env": dict(env),
@@ -205,7 +208,8 @@ class Running:
     ) -> Iterator[Volume]:
         engine = self.engine
         yield volume_with(engine, pythons.python_for(engine, self.image.processor), pythons.FOLDER)
-        if node := nodes.node_for(engine, self._digest, [*readable.scripts, *access.scripts]):
+        if node := nodes.node_for(engine, self._digest, readable.scripts, access.scripts):
+            self._agent_runs_on_node = bool(access.scripts)
             yield volume_with(engine, node, nodes.FOLDER)
         if readable.cargo:
             yield volume_with(engine, readable.cargo, shown.PINNED)

@@ -92,7 +92,7 @@ class Container(Sandbox):
             )
             yield Problem("too-few-processors", "", message)
 
-    def pins(self, environments: Collection[Environment], shown: Collection[str]) -> Iterator[Pin]:
+    def pins(self, environments: Collection[Environment], shown: Access) -> Iterator[Pin]:
         """The interpreters that are copied in. Raises `OSError` if there is no Python."""
         lent = {}
         for engine, image in self._images(environments):
@@ -102,7 +102,7 @@ class Container(Sandbox):
                 continue  # `problems` tells of an image that is missing
             platform = platform_named("linux", processor)
             lent[f"Python for {platform}"] = python_for(engine, processor)
-            if node := node_for(engine, image, shown):
+            if node := node_for(engine, image, shown.readable, shown.scripts):
                 lent[f"Node.js for {platform}"] = node
         for name in sorted(lent):
             yield Pin(role="container", name=name, sha256=lent[name].pinned_as)

@@ -21,12 +21,12 @@ from harness.sandbox.containers.volumes import Cargo
 
 HELPER_IMAGE = "docker.io/library/node:22-slim"
 FOLDER = f"{OWN}/node"
-LAUNCHER = f"{FOLDER}/launcher"
+LAUNCHER, PROGRAM = f"{FOLDER}/launcher", f"{FOLDER}/node"
 
 _USUAL_PLACES = ("/usr/local/bin/node", "/usr/bin/node")
 _LOADED = f"{FOLDER}/{packing.LOADER} --library-path {FOLDER}/{packing.LIBRARIES} {FOLDER}/program"
 _FILES = {
-    "launcher": sources.launcher([f"{FOLDER}/node"]),
+    "launcher": sources.launcher([PROGRAM]),
     "node": f'#!/bin/sh\nexec {_LOADED} --require {FOLDER}/itself.cjs "$@"\n',
     # Or Node.js would take the loader for itself, and could not start another of its kind.
     "itself.cjs": f"process.execPath = process.argv[0] = '{FOLDER}/node'\n",
@@ -44,12 +44,21 @@ tar -cf - .
 """
 
 
-def node_for(engine: Path, image: str, pinned: Iterable[str]) -> Cargo | None:
-    """None also if none can be had, since a set-up or the image's PATH may still bring one."""
-    names = (os.path.basename(word) for path in pinned for word in programs.shebang(Path(path))[:1])
-    if "node" not in names or holds_any(engine, image, _USUAL_PLACES):
-        return None
-    return _node(engine, image_facts(engine, image).processor)
+def node_for(
+    engine: Path, image: str, pinned: Iterable[str], agents: Iterable[str]
+) -> Cargo | None:
+    """None also if none can be had, since a set-up or the image's PATH may still bring one.
+
+    An installed agent among `agents` always gets it, as the image's own may be too old.
+    """
+    if _need_it(agents) or (_need_it(pinned) and not holds_any(engine, image, _USUAL_PLACES)):
+        return _node(engine, image_facts(engine, image).processor)
+    return None
+
+
+def _need_it(scripts: Iterable[str]) -> bool:
+    first_words = (word for path in scripts for word in programs.shebang(Path(path))[:1])
+    return "node" in map(os.path.basename, first_words)
 
 
 @cache
