@@ -44,6 +44,7 @@ from harness.records.statements import Pin
 from harness.rules.rescoring import has_answered
 from harness.rules.revisions import newest
 from harness.rules.run_files import RunFiles
+from harness.sandbox.base import Access
 from harness.sandbox.containers.stored import recorded_rebuilds
 from harness.sandbox.kinds import starting_problems
 from harness.store import ledger, references
@@ -227,9 +228,8 @@ def _pin_graders(
             )
         pin_graders(found.found, pin_set)
         used = [found.environments.terms[key] for key in environments if key]
-        pin_sandbox(
-            found.sandbox, f"the graders in {arm}", "isolation", pin_set, used, found.found.files
-        )
+        brought = Access(readable=list(map(str, found.found.files)))
+        pin_sandbox(found.sandbox, f"the graders in {arm}", "isolation", pin_set, used, brought)
     for pin in pin_set.pins.values():
         if pin.role == "grader" and pin.sha256 is None:
             raise BlockedError(
