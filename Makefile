@@ -5,7 +5,7 @@ INSTALL ?= $(BIN)/pip install
 CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102 qwen-0.24.4
 SYSTEM = $(shell node -p 'process.platform + "-" + process.arch')
 BASELINE = $(SYSTEM:%x64=%x64-baseline)
-TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102
+TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102 ripgrep-1.18.0
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
 JS_RUNNERS := .tools/jest-30.5.2 .tools/vitest-3.2.7
@@ -131,6 +131,10 @@ PACK = mkdir -p $(@D) && npm pack --silent --ignore-scripts --pack-destination $
 
 .tools/tarballs/opencode-%/fetched:
 	$(PACK) opencode-ai@$* $(foreach build,$(BASELINE) $(BASELINE:darwin%=linux%)-musl,opencode-$(build)@$*)
+	touch $@
+
+.tools/tarballs/ripgrep-%/fetched:
+	$(PACK) @vscode/ripgrep@$* @vscode/ripgrep-$(SYSTEM)@$*
 	touch $@
 
 .tools/tarballs/gemini-%/fetched:

@@ -12,6 +12,7 @@ from pypdf import PdfWriter
 
 from harness.gateway.scripted import ToolCall, frames
 from harness.records.rows import Tokens
+from registry import with_real_packages
 from scripts import AGENTS, CLAUDE, CODEX, COPILOT, GEMINI, OPENCODE, SONNET, everything, on
 from support import CASE, PLAN, program
 
@@ -93,6 +94,17 @@ def test_opencode_sends_openai_no_max_tokens(shop, serve):
     assert [(a.dialect.name, "max_tokens" in a.body) for a in model.asked] == [
         ("responses", False)
     ] * 2
+
+
+def test_an_installed_opencode_can_search_on_a_machine_with_no_ripgrep(shop, serve):
+    with_real_packages(shop)
+    searches = [ToolCall("grep", {"pattern": r"PORT = \d+"}), ToolCall("glob", {"pattern": "*.py"})]
+    model = serve(turns(lambda _: searches))
+    shop.plan(keep=KEEP, **isolated(OPENCODE, model, executable=None, install="1.19.5"))
+    assert "need ripgrep" not in shop.run().err
+    found = sorted((step["tool"], step["output"]) for step in steps(shop, "tool"))
+    assert ("app/config.py" in found[0][1], "PORT = 8080" in found[1][1]) == (True, True)
+    assert shop.lock()["arms"]["default"]["companion"]["package"] == "@vscode/ripgrep"
 
 
 SIGNED = {

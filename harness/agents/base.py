@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 from attrs import Factory, frozen
 
 from harness.agents.guides import SKILL_FILE, Guide
-from harness.agents.packages import NpmPackage
+from harness.agents.packages import Companion, NpmPackage
 from harness.base import ceilings
 from harness.base.errors import Problem
 from harness.base.globs import Globs
@@ -67,6 +67,7 @@ class Task:
     must_use: Sequence[str]
     loads: Sequence[Loadable]
     loads_agents_md: bool = False
+    has_companion: bool = False
     as_json: bool
     requires_reads: bool
     prompt: bytes = b""
@@ -109,6 +110,8 @@ class Places:
     session: str
     gateway: str
     token: str
+    # The builds of its companion, if that was installed. One of them fits the sandbox.
+    companions: Sequence[str] = ()
 
     def gateway_ending_in(self, version: str) -> str:
         """A client adds its API's version to the address, or expects it there."""
@@ -272,6 +275,7 @@ class AgentFacts:
     # What `--version` prints, for a known CLI.
     version_pattern: str | None = None
     package: NpmPackage | None = None
+    companion: Companion | None = None
     starter: Starter | None = None
     needs_model: bool = False
     needs_gateway: bool = False

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -27,10 +28,11 @@ from harness.agents.base import (
     managed_preferences,
 )
 from harness.agents.guides import Guide
-from harness.agents.packages import NpmPackage
+from harness.agents.packages import Companion, NpmPackage
 from harness.agents.steps import tool_call
 from harness.base.globs import Globs
 from harness.base.words import exited, some
+from harness.processes.programs import SYSTEM_PATH
 from harness.records.fields import Count, Positive, Text
 from harness.records.plan import Provider
 from harness.records.rows import Ending, Tokens
@@ -54,8 +56,9 @@ _PLUGIN_LOCK = json.dumps({"packages": {"": {"dependencies": {"@opencode-ai/plug
 # Where ripgrep is not on PATH it downloads one, and it needs one to list a skill's files.
 _RIPGREP = """\
 #!/bin/sh
+for rg in {builds}; do "$rg" --version >/dev/null 2>&1 && exec "$rg" "$@"; done
 case "$*" in *'!**/SKILL.md'*) exec find . -type f ! -name SKILL.md;; esac
-echo "ripgrep is not installed" >&2
+echo "ripgrep is not installed; search with find or grep in the shell" >&2
 exit 2
 """
 
@@ -80,6 +83,12 @@ class Opencode(Agent):
             # A baseline build runs on every processor, so a platform has one digest.
             builds=("opencode-{os}-{cpu}-baseline{libc}", "opencode-{os}-{cpu}{libc}"),
             program="bin/opencode",
+        ),
+        companion=Companion(
+            package=NpmPackage(
+                name="@vscode/ripgrep", builds=("@vscode/ripgrep-{os}-{cpu}",), program="bin/rg"
+            ),
+            version="1.18.0",
         ),
         starter=Starter(
             model="qwen/qwen3-coder",
@@ -125,12 +134,13 @@ class Opencode(Agent):
         own, cache = f"{places.home}/.config/opencode", f"{places.home}/.cache/opencode"
         # With no title it would ask the model for one.
         flags = ["--format", "json", "--pure", "--thinking", "--title", "call"]
+        ripgrep = _RIPGREP.format(builds=shlex.join(places.companions))
         return Launch(
             argv=[*places.program, "run", *flags, *places.args],
             env=env,
             stdin=task.prompt,
             folders=[f"{own}/node_modules"],
-            files={f"{own}/package-lock.json": _PLUGIN_LOCK, f"{cache}/bin/rg": _RIPGREP},
+            files={f"{own}/package-lock.json": _PLUGIN_LOCK, f"{cache}/bin/rg": ripgrep},
         )
 
     def stream(self) -> Stream:
@@ -141,6 +151,8 @@ class Opencode(Agent):
             yield f"the tools {', '.join(_WEB_TOOLS)} are off"
         else:
             yield f"it has only these tools: {some(tools)}"
+        if _needs_ripgrep(task):
+            yield "it cannot download ripgrep, so its glob and grep tools work only if PATH has one"
         if not _compacts(task):
             yield "it never compacts a conversation"
         if not self.may_run_any_command(task):
@@ -153,11 +165,9 @@ class Opencode(Agent):
         return folder and folder / "opencode"
 
     def warnings(self, task: Task, program: Path, version: str | None) -> Iterator[str]:
-        tools = _only_tools(task)
-        searches = tools is None or {"glob", "grep"} & set(tools)
         in_an_image = sandbox_named(task.runtime.isolation).has_image
-        if searches and not in_an_image and not shutil.which("rg"):
-            yield "opencode's glob and grep tools need ripgrep, which is not on PATH; install it"
+        if _needs_ripgrep(task) and not in_an_image and not shutil.which("rg", path=SYSTEM_PATH):
+            yield "opencode's glob and grep tools need ripgrep; install it, or use runtime.install"
 
     def may_run_any_command(self, task: Task) -> bool:
         return _commands(task).get("*") == "allow"
@@ -190,6 +200,11 @@ def _only_tools(task: Task) -> Sequence[str] | None:
     """None if it keeps its own set."""
     tools = convert(task.runtime.settings, OpencodeSettings).tools
     return _BARE_TOOLS if tools is None and not task.runtime.is_shipped else tools
+
+
+def _needs_ripgrep(task: Task) -> bool:
+    tools = _only_tools(task)
+    return not task.has_companion and (tools is None or not {"glob", "grep"}.isdisjoint(tools))
 
 
 def _compacts(task: Task) -> bool:

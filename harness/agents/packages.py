@@ -49,3 +49,11 @@ class NpmPackage:
         for name in self.builds_for(this_platform()):
             yield front / "node_modules" / name
             yield front.parents[self.name.count("/")] / name
+
+
+@frozen(kw_only=True)
+class Companion:
+    """A program that a CLI would download as it runs. `install` fetches it beforehand."""
+
+    package: NpmPackage
+    version: str

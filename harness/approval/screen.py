@@ -17,6 +17,7 @@ from harness.records.wording import (
     agent_of,
     arm_differences,
     claim,
+    departures_of,
     evidence_gaps,
     in_brief,
     preset_of,
@@ -59,7 +60,8 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[
         yield from feature.screen_lines(lock)
     yield from _per_arm(lock, "Runtime", _runtime)
     yield from _per_arm(lock, "Settings", _settings)
-    yield from _per_arm(lock, "Unlike stock", lambda arm: "; ".join(arm.departures))
+    for text in departures_of(lock):
+        yield "Unlike stock", text
     yield from _per_arm(lock, "Data goes to", lambda arm: _destination(lock, arm))
     yield from _per_arm(lock, "Agent sees", lambda arm: _visibility(lock, arm))
     if parties := who_has_the_network(lock):

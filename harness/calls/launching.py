@@ -40,6 +40,7 @@ def places_of(context: CallContext, requests: "GatewayCall | None") -> Places:
         session=str(uuid.uuid4()),
         gateway=gateway.base_url(requests) if gateway and requests else "",
         token=requests.token if requests else "",
+        companions=pinned.companions,
     )
 
 

@@ -286,7 +286,8 @@ def _needs_telling(runtime: Conditions, given: Collection[str]) -> bool:
 def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber: Scrubber) -> Arm:
     """The arm as the lock holds it, still without its files and its artifact."""
     stated, runtime = file.arm(name), without_credentials(task.runtime, pinned.credentials)
-    differing = departures(evolve(task, runtime=runtime), pinned.shown_args)
+    as_locked = evolve(task, runtime=runtime, has_companion=pinned.companion is not None)
+    differing = departures(as_locked, pinned.shown_args)
     return Arm(
         instructions=stated.instructions,
         runtime=runtime,
@@ -295,6 +296,7 @@ def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber:
         runtime_sha256=pinned.pin.sha256 if pinned.pin else None,
         runtime_version=pinned.pin.version if pinned.pin else None,
         install=pinned.install,
+        companion=pinned.companion,
         provider_hosts=provider_hosts(file, name),
         allowed_hosts=() if task.runtime.has_network else file.plan.network.allow,
         provider=task.provider,

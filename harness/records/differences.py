@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # checking an approval must not load the whole lock
 # Each of these only repeats what a pin says.
 _ARM_ECHOES = (
     *("runtime_sha256", "runtime_version", "launch", "tools", "programs", "paths_sha256"),
-    *("effective", "departures"),
+    *("effective", "departures", "companion"),
 )
 # An upgrade changes most of the harness's files, and a list of them all tells nothing more.
 _HARNESS_PARTS = 10

@@ -208,6 +208,8 @@ class Arm:
     limits: CallLimits | None = None
     scratchpad: Scratchpad | None = None
     install: Release | None = None
+    # A program that was installed with it, as ripgrep may be.
+    companion: Release | None = None
     # Where its tunnel leads: to a provider that no gateway stands for, and to the plan's hosts.
     provider_hosts: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
@@ -412,7 +414,7 @@ class Lock(Terms):
 
     @property
     def installs(self) -> list[Release]:
-        return [arm.install for arm in self.arms.values() if arm.install]
+        return [one for arm in self.arms.values() for one in (arm.install, arm.companion) if one]
 
     @property
     def stored_digests(self) -> list[str]:

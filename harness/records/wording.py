@@ -76,7 +76,7 @@ _UNSEEN: dict[Unseen, str] = {
 _NOT_COMPARED = (
     *("launch", "runtime_sha256", "install"),
     *("own_files", "unseen", "paths_sha256", "files"),
-    *("effective", "departures", "loads_agents_md"),
+    *("effective", "departures", "loads_agents_md", "companion"),
 )
 
 
@@ -91,6 +91,20 @@ def settings_in_words(effective: Effective) -> str:
     cap = f"a cap of {effective.cap:,} tokens" if effective.cap else "no cap"
     tools = f"{counted_noun(len(effective.tools), 'tool')} ({', '.join(effective.tools)})"
     return f"{effort}, {cap}, {tools if effective.tools else 'no tools'}"
+
+
+def departures_of(lock: Lock) -> list[str]:
+    """How the agents differ from their stock selves. What holds for every arm is said once."""
+    first, *others = (arm.departures for arm in lock.arms.values())
+    shared = [clause for clause in first if all(clause in other for other in others)]
+    arms: dict[str, list[str]] = {}
+    for name, arm in lock.arms.items():
+        if own := "; ".join(clause for clause in arm.departures if clause not in shared):
+            arms.setdefault(own, []).append(name)
+    texts = [f"{', '.join(names)}: {own}" for own, names in arms.items()]
+    if shared:
+        texts.append(("every arm: " if texts else "") + "; ".join(shared))
+    return texts
 
 
 def preset_of(arm: Arm) -> str:

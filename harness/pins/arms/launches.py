@@ -32,6 +32,7 @@ def task_of(
         must_use=arm.must_use,
         loads=arm.loads,
         loads_agents_md=arm.loads_agents_md,
+        has_companion=arm.companion is not None,
         as_json=lock.answer == "json",
         requires_reads=lock.reads == "required",
         prompt=prompt,

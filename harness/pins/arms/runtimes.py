@@ -71,6 +71,8 @@ class PinnedRuntime:
     graders: Graders
     readable: tuple[str, ...]
     install: Release | None
+    companion: Release | None
+    companions: tuple[str, ...]
     # For a sandbox with images: the installed agent's folder for each of their platforms.
     builds: Mapping[str, str]
     scripts: tuple[str, ...]
@@ -113,6 +115,7 @@ class RuntimePinner:
         """`earlier` is the arm in the lock that is being checked or repeated."""
         self._file, self._arm, self._pin_set, self._installer = file, arm, pin_set, installer
         self._workdir = installer.layout.workdir
+        self._earlier = earlier
         self._release = earlier.install if earlier else None
         self._builds: dict[str, str] = {}
         self._scripts: list[str] = []
@@ -140,8 +143,11 @@ class RuntimePinner:
         layout = self._installer.layout
         answers = [*answers, *found_graders.scripts_in(layout.root)]
         sandbox = hiding(find_sandbox(self._runtime, images), layout, answers)
+        companion, companions = None, list[str]()
         if self._runtime.install:
-            program, pin = self._installed(sandbox.platforms(environments.terms.values()))
+            needed = sandbox.platforms(environments.terms.values())
+            program, pin = self._installed(needed)
+            companion, companions = self._companion(needed)
         else:
             program, pin = self._program(environments)
         where = f"{self._place}.args"
@@ -178,6 +184,8 @@ class RuntimePinner:
             graders=Graders(sandbox, found_graders, environments),
             readable=tuple(sorted(map(str, self._readable))),
             install=self._release if self._runtime.install else None,
+            companion=companion,
+            companions=tuple(companions),
             builds=self._builds,
             scripts=tuple(self._scripts),
             user_config=user_config,
@@ -285,6 +293,25 @@ class RuntimePinner:
         if self._in_image:
             return self._in_images(found, release.version, where)
         return self._on_this_machine(found[needed[0]], where)
+
+    def _companion(self, needed: Sequence[str]) -> tuple[Release | None, list[str]]:
+        """The CLI works without it, so a registry may lack it. A lock's choice is kept."""
+        wanted, where = self._agent.facts.companion, f"{self._place}.install"
+        before = self._earlier.companion if self._earlier else None
+        if wanted is None or (self._earlier and before is None):
+            return None, []
+        package, version = wanted.package, before.version if before else wanted.version
+        try:
+            release = self._installer.release(package, version, needed, before)
+            paths = sorted({self._installer.program(package, release, one) for one in needed})
+        except InputError as error:
+            if before:
+                self._pin_set.note(where, str(error), error.code)
+            return before, []
+        for number, path in enumerate(paths, 1):
+            self._part("runtime", f"{self._name} {path.name} {number}", path, where)
+        self._readable.update(paths)
+        return release, list(map(str, paths))
 
     def _in_images(
         self, found: Mapping[str, Path], version: str, where: str

@@ -11,7 +11,7 @@ from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
 from harness.integrity.approvals import extension_changes
 from harness.records.rebuilt import in_words, rebuilt_among
-from harness.records.wording import arm_differences, in_brief
+from harness.records.wording import arm_differences, departures_of, in_brief
 from harness.views.blocks import (
     Badge,
     Block,
@@ -28,7 +28,7 @@ from harness.views.blocks import (
 from harness.views.numbers import UNKNOWN, amount, spent_of
 from harness.views.report import charts, findings, tables
 from harness.views.report.findings import Findings, contrast_in_words
-from harness.views.report.settings import departures_of, settings_of
+from harness.views.report.settings import settings_of
 
 _MOST_THUMBNAILS = 12
 _TERMS = {
@@ -174,7 +174,7 @@ def _arms(found: Findings) -> Section:
     blocks: list[Block] = [tables.arms(found.lock)]
     if shown := list(settings_of(found.lock, found.run.rows)):
         blocks += [Text("The settings, as the requests show them:"), Items(shown)]
-    if departures := list(departures_of(found.lock)):
+    if departures := departures_of(found.lock):
         blocks += [Text("Unlike the stock agent:"), Items(departures)]
     if differences := arm_differences(found.lock):
         blocks += [Text("The arms differ in:"), Items(differences)]

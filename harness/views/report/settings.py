@@ -1,4 +1,4 @@
-"""Each arm's effective settings, and the ways in which its agent differs from the stock one."""
+"""Each arm's effective settings, as the requests of its calls show them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,12 +33,3 @@ def _as_shown(calls: Sequence[Row]) -> Iterator[str]:
             f"near a limit, the cap was lowered in {counted_noun(len(lowered), 'call')}, "
             f"to {min(lowered):,} at the least"
         )
-
-
-def departures_of(lock: Lock) -> Iterator[str]:
-    arms: dict[tuple[str, ...], list[str]] = {}
-    for name, arm in lock.arms.items():
-        arms.setdefault(arm.departures, []).append(name)
-    for clauses, names in arms.items():
-        if clauses:
-            yield f"{', '.join(names)}: {'; '.join(clauses)}."
