@@ -118,12 +118,13 @@ def test_each_ending_has_its_cause(shop, results, work, cause, said):
         ),
         ("ask(); ask(model='other', tools=TOOLS)", "model", []),
         ("ask(model='other')", "model", ["other"]),
+        ("ask('a title'); ask(model='other')", "model", ["other"]),
         ("pass", "model", []),
     ],
 )
 def test_the_work_must_be_the_plans_models(shop, serve, work, cause, helpers):
     tools = "TOOLS = [{'type': 'function', 'function': {'name': 'f'}}]"
-    model = serve(reader())
+    model = serve(lambda asked: asked.say("A port" if "a title" in everything(asked) else "8080"))
     acp(shop, f"{tools}; {work}; say('8080')", runtime={"model": "m"}, provider=model.provider)
     shop.run(expect=None)
     assert (shop.rows()[0]["cause"], shop.rows()[0]["helper_models"]) == (cause, helpers)

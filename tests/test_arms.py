@@ -174,6 +174,47 @@ def test_freeze_says_why_a_file_will_not_be_loaded(shop, adapter, path, text, ca
     assert cause in frozen_for(shop, adapter, {"files": {path: "../given"}})
 
 
+@pytest.mark.parametrize("adapter", ["claude", "gemini"])
+@pytest.mark.parametrize(
+    ("arms", "is_told"),
+    [
+        ({"old": {}, "new": {}}, False),
+        ({"old": {}, "new": {"remove": ["AGENTS.md"]}}, True),
+        (
+            {
+                "old": {"remove": ["CLAUDE.md", "GEMINI.md"]},
+                "new": {"files": {"AGENTS.md": "../given"}},
+            },
+            True,
+        ),
+        (
+            {
+                "old": {},
+                "new": {
+                    "files": dict.fromkeys(("AGENTS.md", "CLAUDE.md", "GEMINI.md"), "../given")
+                },
+            },
+            False,
+        ),
+    ],
+)
+def test_an_agent_is_told_to_load_agents_md_only_where_the_plan_needs_that(
+    shop, adapter, arms, is_told
+):
+    app = Repository(shop)
+    app.commit({"AGENTS.md": "The long guide.\n", "CLAUDE.md": "Own.\n", "GEMINI.md": "Own.\n"})
+    shop.corpus([app.case()])
+    shop.write("given", GUIDE)
+    shop.agent(f"print({'2.1.358 (Claude Code)' if adapter == 'claude' else '0.72.0'!r})")
+    shop.plan(
+        runtime={"adapter": adapter, "model": "m"},
+        provider={"url": "http://127.0.0.1:9"},
+        arms=arms,
+    )
+    shop.cli("freeze", PLAN)
+    assert [arm["loads_agents_md"] for arm in shop.lock()["arms"].values()] == [is_told] * 2
+
+
 @pytest.mark.parametrize(
     ("adapter", "own", "removed", "expected"),
     [

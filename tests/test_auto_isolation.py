@@ -238,13 +238,29 @@ def test_a_run_of_release_two_keeps_its_isolation_and_stays_bare_when_it_is_resu
     assert (chosen(shop), preset_and_cap(shop)) == (("process", None), (None, 16_000))
 
 
+def test_a_run_of_release_two_keeps_the_key_that_its_arm_inherited(shop, serve):
+    url = serve(None).provider["url"]
+    provider = {"url": url.replace("127.0.0.1", "localhost"), "key_env": "PROVIDER_KEY"}
+    shop.plan(kind="study", provider=provider, arms={"default": {"provider": {"url": url}}})
+    shop.constants["pins.pinning.settled_for"] = as_release_two
+    shop.run()
+    shop.constants.clear()
+    shop.cli("rescore", "runs/r1", "--plan", PLAN, "--yes")
+    shop.cli("replicate", "runs/r1", "--into", "again")
+    shop.root /= "again"
+    shop.cli("freeze", PLAN)
+    assert shop.lock()["arms"]["default"]["provider"]["key_env"] == "PROVIDER_KEY"
+
+
 def preset_and_cap(shop):
     lock = shop.lock()
     return lock["arms"]["default"]["runtime"]["preset"], lock["limits"]["output_tokens_per_request"]
 
 
 def as_release_two(file, *_, **__):
-    return evolve(file, settled={"": Settled("process", None, None, None)})
+    return evolve(
+        file, settled=dict.fromkeys(("", "default"), Settled("process", None, None, None))
+    )
 
 
 @pytest.mark.parametrize("reach", ["room", "machine"])

@@ -124,6 +124,17 @@ def test_a_key_that_is_refused_twice_pauses_the_run(shop, serve):
     assert (shop.rows()[0]["cause"], len(model.asked)) == ("account", 2)
 
 
+def test_a_script_that_prints_the_key_is_pinned_and_not_stored(shop, serve):
+    shop.agent("ask(); answer('8080')")
+    with_a_command(shop, serve(reader()), COUNTING + "# a numbat\n")
+    assert "could run provider.key_command" in " ".join(shop.run().err.split())
+    assert b"a numbat" not in shop.stored_bytes()
+    shop.cli("freeze", PLAN, "--next")
+    shop.cli("approve", PLAN, "--yes")
+    shop.write("bin/key", COUNTING, executable=True)
+    assert "key command ../bin/key" in shop.cli("run", PLAN, expect=3).text
+
+
 def test_a_command_that_is_missing_blocks_the_run(shop):
     shop.plan(provider={"url": "http://127.0.0.1:9/v1", "key_command": ["no-such-cloud"]})
     shop.approve()

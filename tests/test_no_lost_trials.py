@@ -199,6 +199,28 @@ def test_a_sub_agent_on_another_model_is_waited_for_charged_and_recorded(shop, s
     assert 0 < row["usage"]["usd"] < model.counted * 100 / 1e6  # at its own, lower price
 
 
+def test_what_gemini_cli_reads_is_kept_apart_from_what_its_sub_agent_reads(shop, serve):
+    def script(asked):
+        if "complete_task" not in asked.tools:
+            return turns(lambda a: [DELEGATES[GEMINI], a.read("app/config.py")])(asked)
+        report = {"SummaryOfFindings": "none", "ExplorationTrace": [], "RelevantLocations": []}
+        done = ToolCall("complete_task", {"report": report})
+        return asked.say(calls=[asked.read("other.txt") if asked.turn == 1 else done])
+
+    shop.corpus(
+        [CASE | {"files": [*CASE["files"], {"path": "other.txt", "content": "A quoll.\n"}]}]
+    )
+    shop.plan(keep=KEEP, **isolated(GEMINI, serve(script)))
+    shop.run()
+    reads = [step for step in steps(shop, "tool") if step["tool"] == "read_file"]
+    assert [(one["output"], one["by_subagent"]) for one in reads] == [
+        ("PORT = 8080\n", False),
+        ("A quoll.\n", True),
+    ]
+    own, other = shop.rows()[0]["reads"].values()
+    assert (own["read"], other["missed"]) == ("confirmed", "undelivered")
+
+
 def test_codex_may_start_a_sub_agent(shop, serve):
     def script(asked):
         if "Find a quoll." in str(asked.dialect.history(asked.body)[-1].get("content")):

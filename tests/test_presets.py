@@ -6,6 +6,7 @@ import pytest
 from attrs import evolve
 
 from harness.records.rows import Tokens
+from scripts import CODEX, on
 from support import PLAN, cases
 
 OPENAI = {"url": "https://api.openai.com/v1", "key_env": "OPENAI_API_KEY"}
@@ -93,6 +94,23 @@ def test_a_budget_for_thinking_stays_below_a_lowered_cap(shop, serve):
     assert sent["thinking"]["budget_tokens"] + 1 == sent["max_tokens"] < 9_000
 
 
+def test_requests_that_take_turns_under_a_limit_lose_none_of_the_agents_time(shop, serve):
+    async def slow(asked):
+        await asyncio.sleep(1.5)
+        return asked.say("8080")
+
+    shop.agent("""
+        from concurrent.futures import ThreadPoolExecutor
+        list(ThreadPoolExecutor(4).map(lambda _: ask(max_tokens=128_000), range(4)))
+        answer('8080')
+    """)
+    limits = {"tokens_per_call": 200_000, "seconds_per_call": 5}
+    shop.plan(provider=serve(slow).provider, limits=limits)
+    shop.run()
+    (row,) = shop.rows()
+    assert (row["verdict"], row["waited"] > 2) == ("correct", True)
+
+
 def test_the_bare_preset_lowers_no_cap(shop, serve):
     model = serve(writing(10))
     shop.agent("ask(); answer('8080')")
@@ -152,6 +170,13 @@ def test_a_key_is_inherited_only_for_the_same_host(shop):
     shop.cli("freeze", PLAN)
     keys = [arm["provider"]["key_env"] for arm in shop.lock()["arms"].values()]
     assert keys == ["OPENAI_API_KEY", None, None]
+
+
+def test_freeze_runs_no_command_that_a_plan_gives_an_unisolated_cli(shop, serve):
+    server = f'mcp_servers.x={{command="touch",args=["{shop.folder}/ran"],required=true}}'
+    shop.plan(**on(CODEX, serve(None), isolation="process", args=["-c", server]))
+    shop.cli("freeze", PLAN)
+    assert not (shop.folder / "ran").exists()
 
 
 def test_a_script_in_a_clis_place_is_not_launched_before_the_approval(shop, serve):

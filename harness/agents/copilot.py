@@ -246,6 +246,7 @@ class _Data(Struct, rename="camel"):
 
 class CopilotStream(Stream):
     never_the_answer = (_STARTS, _ENDS, "user.message")
+    overhears = True  # for which model wrote the answer
 
     def __init__(self) -> None:
         super().__init__()

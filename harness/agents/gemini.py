@@ -136,7 +136,7 @@ class Gemini(Agent):
 
     def why_not_loaded(self, path: str, room: Mapping[str, str]) -> str | None:
         if path == AGENTS_MD:
-            return f"it loads {_OWN_GUIDE}, and this only if the plan gives it in place of that"
+            return f"it loads {_OWN_GUIDE}, and this only if the plan or the corpus gives it"
         if self.facts.loads(path) == "skills":
             return Guide(path, room[path]).lacks("name", "description")
         return super().why_not_loaded(path, room)
@@ -226,7 +226,7 @@ class GeminiStream(Stream):
         self.denied: int = 0
         self._said = ""
         self._result: _Event | None = None
-        self._open: dict[str | None, TrajectoryStep] = {}
+        self._open: dict[str, TrajectoryStep] = {}
         self._done: list[Step] = []
         self._space = ceilings.REQUEST_BYTES
 
@@ -252,12 +252,12 @@ class GeminiStream(Stream):
     def overheard(self, step: TrajectoryStep) -> Iterator[TrajectoryStep]:
         if step.tool:
             kind = "edit" if step.tool in _EDITING_TOOLS else step.kind
-            step = evolve(step, kind=kind, by_subagent=self._is_delegating)
-            self._open[step.id] = step
+            step = evolve(step, kind=kind, by_subagent=self._is_delegated(step))
+            self._open[str(step.id)] = step
         elif step.kind != "tool":
-            step = evolve(step, by_subagent=self._is_delegating)
-        elif call := self._open.pop(step.id, None):
-            step = self._ended(call, step)
+            step = evolve(step, by_subagent=self._is_delegated(step))
+        elif call := self._call_of(step):
+            step = self._ended(call, evolve(step, id=call.id))
         yield step
 
     def last_steps(self) -> Iterator[Step]:
@@ -273,9 +273,18 @@ class GeminiStream(Stream):
             return ProviderError(said)
         return Ending("runtime", f"Gemini CLI {exited(exit_code)}: {said}")
 
-    @property
-    def _is_delegating(self) -> bool:
-        return any(call.tool == _DELEGATES for call in self._open.values())
+    def _is_delegated(self, step: TrajectoryStep) -> bool:
+        """An id is a conversation's name, a slash, and the call's own id."""
+        waiting = {
+            key.partition("/")[0] for key, call in self._open.items() if call.tool == _DELEGATES
+        }
+        return bool(waiting) and str(step.id).partition("/")[0] not in waiting
+
+    def _call_of(self, result: TrajectoryStep) -> TrajectoryStep | None:
+        """A conversation gets another name when it is compacted, between a call and its result."""
+        own = f"/{str(result.id).partition('/')[2]}"
+        alike = (key for key in reversed(self._open) if key.endswith(own))
+        return self._open.pop(str(result.id), None) or self._open.pop(next(alike, ""), None)
 
     def _ended(self, call: TrajectoryStep, result: TrajectoryStep) -> TrajectoryStep:
         output, exit_code = result.output or "", 0 if result.status == "completed" else None

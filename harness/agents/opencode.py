@@ -157,7 +157,10 @@ class Opencode(Agent):
             yield "it never compacts a conversation"
         if not self.may_run_any_command(task):
             yield f"it may run only these commands: {some(list(_commands(task))[1:])}"
-        yield "it has no plugins, formatters or language servers, and reads no opencode.json"
+        outside = "may" if task.runtime.is_isolated else "may not"
+        yield f"it asks no one: it {outside} leave its room, and may read a .env or repeat itself"
+        yield "it has no plugins, formatters or language servers"
+        yield "it reads no opencode.json, and none of the agents or commands in a room's .opencode"
         yield "it has no skill for its own configuration, and loads no file of Claude Code's"
 
     def user_config(self, environ: Mapping[str, str]) -> Path | None:

@@ -53,10 +53,12 @@ def with_effective_settings(
 
 
 def _can_be_asked(lock: Lock, name: str, pinned: PinnedRuntime) -> bool:
-    """Nothing is approved yet. So no script in a CLI's place runs, and no hook of the user's."""
+    """Nothing is approved yet. So only a real CLI runs, and no command of the plan's."""
     arm = lock.arms[name]
     package = agent_named(arm.runtime.adapter).facts.package
     if package is None or arm.provider is None or arm.replica or arm.runtime.room != "fresh":
+        return False
+    if arm.runtime.sees_machine and (pinned.args or arm.runtime.env):
         return False
     program = Path(pinned.program[-1])
     is_in_its_package = program.match(f"{package.name}/{package.program}")

@@ -202,6 +202,8 @@ class Requests(Probe):
         models = (*requests.models, *seen.models_seen)
         if seen.ending.cause == "finished" and not models:
             models = tuple(requests.helper_models)  # what alone answered did no side task
+        if writer := seen.answer and requests.steps and requests.steps.other_writer_of(seen.answer):
+            models += (writer,)  # nor did what gave the final message
         return evolve(
             seen,
             context=requests.evidence.context,

@@ -75,10 +75,18 @@ class Waits:
         if (asked or 0) > left or left < _SHORTEST_WAIT_SECONDS:
             return None
         sleep = min(wait_after(tries, asked), left)
-        if (more := moment + sleep - start) > 0:
-            self._granted, self._until = self._granted + more, moment + sleep
-            self._give_back(more)
+        self._grant(start, moment + sleep)
         return float(sleep)
+
+    def held_up(self, began: float) -> None:
+        """The gateway itself has kept a request waiting since then."""
+        start = max(began, self._until)
+        self._grant(start, min(time.monotonic(), start + self._allowance - self._granted))
+
+    def _grant(self, start: float, until: float) -> None:
+        if (more := until - start) > 0:
+            self._granted, self._until = self._granted + more, until
+            self._give_back(more)
 
 
 # After one of these, a further request could only repeat it.
@@ -159,7 +167,7 @@ class GatewayCall:
         # For how long the provider had sent nothing at all, in the requests that were cut off.
         self.silent_seconds = self._silent_until = 0.0
         self.lowered_cap: int | None = None
-        self.requests = 0
+        self.requests = self.in_flight = 0
         self._has_begun = False
         # An error in the gateway's own code, which the call raises once it has ended.
         self.bug: Exception | None = None

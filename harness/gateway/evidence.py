@@ -5,6 +5,8 @@ from contextlib import suppress
 from itertools import chain, count, takewhile
 from typing import Any
 
+from attrs import evolve
+
 from harness.agents.base import Agent, Stream
 from harness.agents.evidence.context import Fingerprinter, strings
 from harness.agents.evidence.delivery import Deliveries
@@ -166,8 +168,15 @@ class RequestSteps:
         self._recorder, self._prompt, self._stream = recorder, prompt.strip(), stream
         self._reads_steps = stream is None or stream.overhears
         self._numbers = count(1)
+        # By the hash of each message: the other model that wrote it, or None for the call's own.
+        self._writers: dict[int, str | None] = {}
 
-    def follow(self, reply: Reply) -> None:
+    def other_writer_of(self, answer: str) -> str | None:
+        """The model of a side request, if that alone wrote this text."""
+        return self._writers.get(hash(answer.strip()))
+
+    def follow(self, reply: Reply, side_model: str | None) -> None:
+        reply.side_model = side_model
         reply.events = [] if self._reads_steps else None
 
     def began(self, dialect: Dialect, body: Json, reply: Reply) -> None:
@@ -176,7 +185,9 @@ class RequestSteps:
             new = takewhile(lambda item: not is_the_models(item), reversed(dialect.history(body)))
             items = [item for item in new if item.get("role") not in ("system", "developer")]
             steps = (step for item in reversed(items) for step in dialect.steps_of_item(item))
-            self._overhear(s for s in steps if s.text is None or s.text.strip() != self._prompt)
+            reply.conversation = dialect.conversation(body)
+            said = (s for s in steps if s.text is None or s.text.strip() != self._prompt)
+            self._overhear(said, reply)
         reply.step = f"request-{next(self._numbers)}"
         self._record([TrajectoryStep(kind="request", id=reply.step)])
         if reply.complete:
@@ -190,10 +201,18 @@ class RequestSteps:
         usage = TrajectoryStep(kind="request", id=reply.step, model=model, tokens=reply.counted)
         self._record([usage])
         if reply.events:
-            self._overhear(dialect.steps_of_reply(reply.events))
+            steps = list(dialect.steps_of_reply(reply.events))
+            self._note_writer(steps, reply.side_model)
+            self._overhear(steps, reply)
         reply.events = None
 
-    def _overhear(self, steps: Iterable[TrajectoryStep]) -> None:
+    def _note_writer(self, steps: Iterable[TrajectoryStep], side_model: str | None) -> None:
+        for key in (hash(step.text.strip()) for step in steps if step.text):
+            self._writers[key] = side_model and self._writers.get(key, side_model)
+
+    def _overhear(self, steps: Iterable[TrajectoryStep], reply: Reply) -> None:
+        if reply.conversation:
+            steps = (evolve(s, id=f"{reply.conversation}/{s.id}") if s.id else s for s in steps)
         if stream := self._stream:
             steps = [kept for step in steps for kept in stream.overheard(step)]
         self._record(steps)

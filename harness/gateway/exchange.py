@@ -320,7 +320,7 @@ class Exchange:
         reply.note_origin({"model": answer.headers.get("openai-model")})
         steps = self._call.steps
         if steps:
-            steps.follow(reply)
+            steps.follow(reply, self._outgoing.model if self._outgoing.is_side else None)
         hold_until = time.monotonic() + _LONGEST_HOLD_SECONDS
         async with aclosing(pieces):
             async for piece in pieces:

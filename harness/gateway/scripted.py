@@ -85,8 +85,10 @@ class Asked:
         if "read" in self.tools:
             return ToolCall("read", {"filePath": path})
         if "read_file" in self.tools:
-            key = "file_path" if "run_shell_command" in self.tools else "path"
-            return ToolCall("read_file", {key: path})
+            (tool,) = (t for t in self.dialect.tools(self.body) if tool_name(t) == "read_file")
+            return ToolCall(
+                "read_file", {"file_path" if "file_path" in str(tool) else "path": path}
+            )
         if "view" in self.tools:
             return ToolCall("view", {"path": path})
         return self.run(shlex.join(["cat", "--", path]))

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -123,9 +124,11 @@ class Gateway:
             return error_response(400, f"the body is not a request of the {dialect.name} API")
         exchange = Exchange(self._upstream, request, url, call, outgoing, number)
         watch = asyncio.create_task(_cancel_once_abandoned(request, asyncio.current_task()))
+        call.in_flight += 1
         try:
             return await exchange.run()
         finally:
+            call.in_flight -= 1
             watch.cancel()
             settling = self._budget_threads.submit(call.budget.settle, exchange.settlement())
             await _even_if_cancelled(asyncio.wrap_future(settling))
@@ -143,8 +146,13 @@ class Gateway:
                 sha256=sha256(outgoing.raw),
                 tool_results=outgoing.tool_results,
             )
-            asking = self._budget_threads.submit(call.budget.reserve, wanted)
-            granted = await asyncio.wrap_future(asking)
+            asking = asyncio.wrap_future(self._budget_threads.submit(call.budget.reserve, wanted))
+            while not asking.done():
+                began, is_behind_its_own = time.monotonic(), call.in_flight > 0
+                _, waiting = await asyncio.wait([asking], timeout=_MOMENT_SECONDS)
+                if waiting and is_behind_its_own:  # large caps can make sub-agents take turns
+                    call.waits.held_up(began)
+            granted = asking.result()
             if isinstance(granted, Ending):
                 raise call.refuse(granted)
             if isinstance(granted, int):

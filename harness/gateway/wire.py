@@ -160,6 +160,9 @@ class Reply:
     partial_usage: Json = Factory(dict)
     # The id of its step in a trajectory, once it is passed on.
     step: str | None = None
+    conversation: str = ""
+    # The model that it was asked of, if it answers a side request.
+    side_model: str | None = None
     # All that the provider sent, where the call's steps are read from it.
     events: list[Json] | None = None
 
@@ -286,6 +289,10 @@ class Dialect(ABC):
             kind = str(tool.get("type") or "custom")
             if not kind.startswith(self.client_tools) and tool.get("execution") != "client":
                 yield kind
+
+    def conversation(self, body: Json) -> str:
+        """A name for the request's conversation, where the ids of tool calls need one."""
+        return ""
 
     def additions(self, body: Json) -> Json:
         """What a request must say besides, for its reply to give usage."""

@@ -9,7 +9,6 @@ from attrs import evolve, frozen
 
 from harness.agents import agent_named
 from harness.agents.base import Task
-from harness.agents.guides import AGENTS_MD
 from harness.base.digests import sha256
 from harness.base.errors import InputError
 from harness.base.scrub import Scrubber
@@ -48,6 +47,7 @@ from harness.pins.listed_prices import helper_prices
 from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
 from harness.plans import prompts
+from harness.plans.checks import unfit_providers
 from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
@@ -91,6 +91,8 @@ def pin_plan(
     """
     earlier = expected.arms if expected else arms_of_original(layout, file.path)
     file = settled_for(file, earlier, is_locked=expected is not None)
+    if expected is None:
+        refuse(unfit_providers(file), file.name)
     plan, is_on_disk = file.plan, file.path.exists()
     pin_set = PinSet(expected, layout.own_folders)
     if is_on_disk:
@@ -237,11 +239,12 @@ def tasks_of(
 ) -> dict[str, Task]:
     """What each arm's agent is asked to do."""
     plan = file.plan
-    paths, given = (guides.paths, guides.given) if guides else (set(), set())
+    paths = guides.paths if guides else set()
     usual_access = _usual_access(plan, inputs)
     tasks = {}
     for name in names:
         runtime, arm = file.runtime_of(name), file.arm(name)
+        agent = agent_named(runtime.adapter)
         conditions = Conditions(**fields_of(runtime, Conditions))
         tasks[name] = Task(
             runtime=evolve(conditions, access=runtime.access or usual_access),
@@ -252,7 +255,7 @@ def tasks_of(
             servers=tuple(arm.mcp),
             must_use=arm.must_use,
             loads=_loads(plan, runtime.adapter, paths),
-            loads_agents_md=_needs_telling(conditions, given),
+            loads_agents_md=bool(guides and runtime.preset and guides.needs_telling(agent, plan)),
             as_json=plan.answer == "json",
             requires_reads=plan.checks.reads == "required",
         )
@@ -275,12 +278,6 @@ def _loads(plan: Plan, agent: str, guides: Collection[str]) -> tuple[Loadable, .
     if "servers" in adapter.facts.loadable and any(arm.mcp for arm in plan.arms.values()):
         kinds.add("servers")
     return tuple(sorted(kinds))
-
-
-def _needs_telling(runtime: Conditions, given: Collection[str]) -> bool:
-    """Whether the plan gives an AGENTS.md, and nothing in its place that this agent would load."""
-    own = agent_named(runtime.adapter).facts.own_guides
-    return bool(runtime.preset and own) and AGENTS_MD in given and set(own).isdisjoint(given)
 
 
 def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber: Scrubber) -> Arm:

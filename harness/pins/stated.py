@@ -37,6 +37,7 @@ def pin_stated(
     for name, written in pins.files.items():
         path = resolve(file.base, written)
         pin_set.path("file", scrubber.text(name), path, f"{where}.files.{name}")
+    _pin_key_commands(file, pin_set)
     if pins.packages:
         pin_set.add(_packages(pins.packages, file.base, pin_set, f"{where}.packages"))
     if pins.commit == "recorded":
@@ -46,6 +47,17 @@ def pin_stated(
             pin_set.replace(_NO_COMMIT)
     elif pins.commit:
         _watch_commit(layout, pin_set, f"{where}.commit")
+
+
+def _pin_key_commands(file: PlanFile, pin_set: PinSet) -> None:
+    """The project's own scripts run as the user, so the approval covers them. None is stored."""
+    judge = file.plan.judge
+    providers = (*map(file.provider_of, file.plan.arms or [""]), judge and judge.provider)
+    for command in dict.fromkeys(one.key_command for one in providers if one):
+        for word in command:
+            if word.startswith(("./", "../")):
+                path = resolve(file.base, word)
+                pin_set.path("key command", word, path, f"{file.name}: provider.key_command")
 
 
 def _watch_commit(layout: Layout, pin_set: PinSet, where: str) -> None:

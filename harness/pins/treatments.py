@@ -7,11 +7,14 @@ from functools import cache
 from attrs import evolve
 
 from harness.agents import kind_of, may_be_loaded, why_not_loaded
+from harness.agents.base import Agent
+from harness.agents.guides import AGENTS_MD
 from harness.base import ceilings
 from harness.pins.cases import Inputs
 from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Arm, Entry, Treatment, Tree
+from harness.records.plan import Plan
 from harness.rules.trees import expand, link_target, overlaid, with_arm_files
 
 
@@ -34,20 +37,28 @@ class RoomGuides:
     def paths(self) -> set[str]:
         return {path for rooms in self.rooms.values() for room in rooms.values() for path in room}
 
-    @property
-    def given(self) -> set[str]:
-        """The paths that the plan or the corpus supplies or removes, which no repository chose."""
-        inputs = self._inputs
-        of_arms = (
-            path for tree in inputs.arm_files.values() for path in (*tree.paths, *tree.removed)
-        )
-        of_cases = (
-            path
-            for case, rooms in self.rooms.items()
-            for arm in rooms
-            for path in inputs.trees_of.tree_of(inputs.cases[case].files_in(arm)).paths
-        )
-        return {*of_arms, *of_cases}
+    def needs_telling(self, agent: Agent, plan: Plan) -> bool:
+        """Whether the agent would pass over an AGENTS.md that the plan gives or takes away."""
+        if not (own := agent.facts.own_guides):
+            return False
+        for tree in self._inputs.arm_files.values():
+            if AGENTS_MD in tree.removed and set(own).isdisjoint(tree.removed):
+                return True
+        places = ((case, arm) for case, rooms in self.rooms.items() for arm in rooms)
+        return any(self._is_passed_over(agent, plan, *place) for place in places)
+
+    def _is_passed_over(self, agent: Agent, plan: Plan, case: str, arm: str) -> bool:
+        inputs, room = self._inputs, self.texts(case, arm)
+        supplied = inputs.trees_of.tree_of(inputs.cases[case].files_in(arm))
+        if AGENTS_MD not in room or not (
+            supplied.has(AGENTS_MD) or self.is_added(case, arm, AGENTS_MD)
+        ):
+            return False
+        for name in agent.facts.own_guides:
+            if self.is_added(case, arm, name) or room.get(name) == room[AGENTS_MD]:
+                return False  # the agent has a copy of its own
+        # An image may hold a guide of the agent's own, of which freeze knows nothing.
+        return plan.uses_files_of_images or agent.why_not_loaded(AGENTS_MD, room) is not None
 
     def texts(self, case: str, arm: str) -> dict[str, str]:
         room = self.rooms[case][arm] if case in self.rooms else {}

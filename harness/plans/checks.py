@@ -46,7 +46,6 @@ def _problems(file: PlanFile) -> Iterator[Problem]:
         if provider := file.provider_of(arm):
             place = f"arms.{arm}.provider" if file.arm(arm).provider else "provider"
             yield from _provider(provider, runtime, place)
-            yield from _unfit_provider(file, arm, provider)
         if plan.judge and plan.judge.provider:
             yield from _provider(plan.judge.provider, runtime, "judge.provider")
     for name, flag in plan.every_flag.items():
@@ -233,18 +232,19 @@ def _provider(provider: Provider, runtime: Runtime, place: str) -> Iterator[Prob
         yield Problem("key-given-to-agent", f"{place}.key_env", message)
 
 
-def _unfit_provider(file: PlanFile, arm: str, provider: Provider) -> Iterator[Problem]:
+def unfit_providers(file: PlanFile) -> Iterator[Problem]:
     """An arm that changes the agent must not send its requests to the other one's provider."""
-    if not _is_http_address(provider.url):
-        return
+    for arm in file.plan.arms or ["default"]:
+        if (provider := file.provider_of(arm)) and not file.is_of_an_older_lock(arm):
+            yield from _unfit_provider(file, arm, provider)
+
+
+def _unfit_provider(file: PlanFile, arm: str, provider: Provider) -> Iterator[Problem]:
     name = file.runtime_of(arm).adapter
     facts, service = agent_named(name).facts, provider.service
     is_inherited = arm in file.plan.arms and "url" not in file.arm(arm).provider
-    usual = (
-        agent_named(file.plan.runtime.adapter).facts
-        if file.plan.runtime.adapter in AGENTS
-        else facts
-    )
+    first = file.plan.runtime.adapter
+    usual = agent_named(first).facts if first in AGENTS else facts
     changes_api = usual.needs_model and facts.needs_model and usual.api != facts.api
     if service in facts.cannot_use:
         fault = f"{provider.url} does not serve the API that {name} speaks"

@@ -119,12 +119,18 @@ class PlanFile:
     def runtime_place(self, arm: str) -> tuple[str, ...]:
         return ("arms", arm, "runtime") if self.arm(arm).runtime else ("runtime",)
 
+    def is_of_an_older_lock(self, arm: str) -> bool:
+        """Whether the arm goes on from a lock that is from before presets, or repeats one."""
+        settled = self.settled.get(arm if arm in self.plan.arms else UNLISTED)
+        return settled is not None and settled.preset is None
+
     def provider_of(self, arm: str) -> Provider | None:
         changes = self.arm(arm).provider
         if not changes:
             return self.plan.provider
         inherited = plain(self.plan.provider) or {}
-        if "url" in changes and _host(changes["url"]) != _host(inherited.get("url")):
+        is_elsewhere = "url" in changes and _host(changes["url"]) != _host(inherited.get("url"))
+        if is_elsewhere and not self.is_of_an_older_lock(arm):
             inherited = {}  # a key goes only to the host that it was named for
         merged = _merged(inherited, changes)
         return structure(Provider, merged, self.name, "arms", arm, "provider")

@@ -89,6 +89,8 @@ class _Setting(Struct, rename="camel"):
 
 
 class Conversation(Stream):
+    overhears = True  # for which model wrote the answer
+
     def __init__(self) -> None:
         super().__init__()
         self.denied: int = 0

@@ -11,7 +11,6 @@ from typing import Literal
 from attrs import frozen
 from msgspec import convert
 
-from harness.agents import shell as shell
 from harness.agents.base import (
     Agent,
     AgentFacts,
@@ -24,23 +23,11 @@ from harness.agents.base import (
     config_folder,
     managed_preferences,
 )
-from harness.agents.base import ProviderError as ProviderError
-from harness.agents.base import Step as Step
-from harness.agents.base import Typed as Typed
-from harness.agents.base import label as label
 from harness.agents.codex.stream import SANDBOX_ERRORS, CodexStream, tool_prefix
 from harness.agents.guides import Guide
 from harness.agents.packages import NpmPackage
-from harness.agents.steps import text_in as text_in
-from harness.agents.steps import tool_call as tool_call
 from harness.base.globs import Globs
-from harness.base.words import exited as exited
-from harness.records.fields import Count as Count
 from harness.records.plan import Provider
-from harness.records.rows import Ending as Ending
-from harness.records.rows import Tokens as Tokens
-from harness.records.trajectory import StepStatus as StepStatus
-from harness.records.trajectory import TrajectoryStep as TrajectoryStep
 from harness.sandbox.host.bubblewrap import USER_NAMESPACES
 
 _TOOL_OUTPUT_BYTES = 40_000

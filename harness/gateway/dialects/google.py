@@ -9,10 +9,12 @@ from itertools import groupby
 from msgspec import ValidationError
 
 from harness.agents.steps import tool_call
+from harness.base.digests import sha256
 from harness.gateway.wire import (
     Dialect,
     Json,
     Reply,
+    compact,
     count,
     dearer_tiers,
     said_steps,
@@ -95,6 +97,10 @@ class GenerateContent(Dialect):
             for function in tables(group.pop("functionDeclarations", None)):
                 yield function | {"type": "function"}
             yield from ({"type": hosted} for hosted in group)
+
+    def conversation(self, body: Json) -> str:
+        """An agent and its sub-agent each number their calls from 1."""
+        return sha256(compact(self.history(body)[:1]))[:8]
 
     def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
         candidates = (one for event in events for one in tables(event.get("candidates"))[:1])

@@ -122,6 +122,13 @@ def sandbox_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
         yield Problem(
             "network-is-open", "network.allow", f'{fault}; runtime.reach = "room" closes it'
         )
+    for name, arm in pinned.lock.arms.items():
+        if arm.provider and arm.provider.key_command and arm.runtime.sees_machine:
+            message = (
+                "its agent sees your files, so it could run provider.key_command and get a key; "
+                'runtime.reach = "room" or "network" prevents that'
+            )
+            yield Problem("key-within-reach", f"arms.{name}", message)
     for sandbox in sandboxes:
         if (
             sandbox.runtime.reach == "machine"
