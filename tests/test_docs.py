@@ -22,7 +22,7 @@ from harness.records.rows import Cause, Request, Row
 from harness.verify import checklist
 from harness.verify.checklist import NAMES
 from manual import DOCS, at_a_terminal, blocks, commands, example, parsed, run_scripts, start_afresh
-from scripts import CLAUDE, CODEX
+from scripts import CLAUDE, CODEX, GEMINI
 from support import DEFAULTS, PROVIDER_KEY, ROOT, merged, real_cli
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
@@ -105,8 +105,10 @@ def test_each_providers_table_runs_with_only_its_host_replaced(shop, serve, show
     name = runtime.get("served_as", [runtime["model"]])[0]
     model = serve(lambda asked: evolve(asked.say("8080"), model=name))
     path = urlsplit(provider["url"]).path
-    cli = {"codex": CODEX, "claude": CLAUDE}.get(runtime["adapter"])
+    cli = {"codex": CODEX, "claude": CLAUDE, "gemini": GEMINI}.get(runtime["adapter"])
     shop.env[provider.get("key_env", "UNUSED")] = PROVIDER_KEY
+    if "key_command" in provider:  # never a cloud's own tool, which this machine may have
+        provider["key_command"] = ["printenv", "PROVIDER_KEY"]
     shop.plan(
         runtime=runtime | {"executable": cli and real_cli(cli)},
         provider=provider | {"url": model.url + path},
@@ -114,7 +116,9 @@ def test_each_providers_table_runs_with_only_its_host_replaced(shop, serve, show
     shop.run()
     request = model.asked[0].request
     assert (shop.rows()[0]["verdict"], request.path.startswith(path)) == ("correct", True)
-    assert (PROVIDER_KEY in str(request.headers)) == ("key_env" in provider)
+    assert (PROVIDER_KEY in str(request.headers)) == bool(
+        provider.keys() & {"key_env", "key_command"}
+    )
 
 
 def test_the_checklist_is_the_same_in_the_code_and_the_docs():

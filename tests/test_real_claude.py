@@ -89,7 +89,7 @@ def test_a_subscription_needs_its_token(shop):
 
 
 @pytest.mark.parametrize("source", ["gateway", "session"])
-@pytest.mark.parametrize("limits", [{"requests_per_call": 3}, {"tokens_per_call": 70_000}])
+@pytest.mark.parametrize("limits", [{"requests_per_call": 3}, {"tokens_per_call": 120_000}])
 def test_an_agent_that_uses_up_its_allowance_is_unfinished(shop, serve, source, limits):
     model = serve(lambda asked: asked.say(calls=[asked.run("cat app/config.py")]))
     runtime = on(CLAUDE, model) if source == "gateway" else on_subscription(shop, CLAUDE, model)
@@ -100,7 +100,9 @@ def test_an_agent_that_uses_up_its_allowance_is_unfinished(shop, serve, source, 
     if "requests_per_call" in limits:
         assert len(model.asked) == 3
     else:
-        assert model.counted <= 70_000 if source == "gateway" else row["charged"]["tokens"] > 70_000
+        assert (
+            model.counted <= 120_000 if source == "gateway" else row["charged"]["tokens"] > 120_000
+        )
 
 
 def test_a_rejected_key_is_a_provider_error(shop, serve):

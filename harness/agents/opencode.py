@@ -161,7 +161,7 @@ class Opencode(Agent):
         yield f"it asks no one: it {outside} leave its room, and may read a .env or repeat itself"
         yield "it has no plugins, formatters or language servers"
         yield "it reads no opencode.json, and none of the agents or commands in a room's .opencode"
-        yield "it has no skill for its own configuration, and loads no file of Claude Code's"
+        yield "it has no skill for its own configuration, and loads no other agent's files"
 
     def user_config(self, environ: Mapping[str, str]) -> Path | None:
         folder = config_folder(environ.get("XDG_CONFIG_HOME"), ".config")

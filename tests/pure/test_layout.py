@@ -27,6 +27,8 @@ def test_an_agents_name_is_only_in_its_adapter_and_in_revision_names(name):
     # Two of the names are also those of families of models, which the gateway knows.
     paths = naming(rf"\b{name}\b(?![\w-]*-v\d)") if name != "gemini" else naming('"gemini"')
     paths.discard("gateway/models.py")
+    if name == "claude":
+        paths.remove("agents/copilot.py")  # it loads that agent's guides and skills too
     assert {tuple(re.split("[/.]", path)[:2]) for path in paths} == {
         ("agents", name),
         ("agents", "__init__"),

@@ -269,5 +269,5 @@ def test_a_request_or_a_reply_of_any_shape_is_read_or_refused_and_is_no_bug(path
     with suppress(ValidationError):
         evidence.first_request(dialect, document)
         evidence.accepted(dialect, document)
-        why_unbounded(dialect, document)
+        why_unbounded(dialect, document, "m")
         assert Bounds().of(dialect, document, shape_of(dialect, document), b"{}").input >= 2

@@ -10,6 +10,7 @@ from msgspec import ValidationError
 
 from harness.agents.steps import tool_call
 from harness.base.digests import sha256
+from harness.gateway.dialects.messages import results_and_notices
 from harness.gateway.wire import (
     Dialect,
     Json,
@@ -21,9 +22,7 @@ from harness.gateway.wire import (
     table,
     tables,
     text,
-    texts,
     thinking_budget,
-    tool_result,
 )
 from harness.records.plan import Provider
 from harness.records.rows import Tokens
@@ -115,10 +114,7 @@ class GenerateContent(Dialect):
             yield tool_call(ids.next_of(name), name, call.get("args"))
 
     def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
-        for block in item["content"]:
-            if block.get("type") == "tool_result":
-                yield tool_result(block["tool_use_id"], block["content"], failed=block["is_error"])
-        yield from said_steps("notice", texts(item["content"], "text"))
+        yield from results_and_notices(item)
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         model = text(event.get("modelVersion")).removeprefix("models/")

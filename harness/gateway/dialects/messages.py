@@ -79,11 +79,7 @@ class Messages(JudgesDialect):
                 yield tool_call(text(first.get("id")), text(first.get("name")), given_whole)
 
     def steps_of_item(self, item: Json) -> Iterator[TrajectoryStep]:
-        for block in tables(item.get("content")):
-            if block.get("type") == "tool_result":
-                content, failed = block.get("content"), block.get("is_error")
-                yield tool_result(block.get("tool_use_id"), content, failed=failed)
-        yield from said_steps("notice", texts(item.get("content"), "text"))
+        yield from results_and_notices(item)
 
     def take(self, reply: Reply, event: Json, *, streamed: bool) -> None:
         message = table(event.get("message")) or event
@@ -103,6 +99,14 @@ class Messages(JudgesDialect):
             reply.stopped_for(text(stop))
         if "output_tokens" in usage and "input_tokens" in reply.partial_usage:
             _note_message_usage(reply, reply.partial_usage)
+
+
+def results_and_notices(item: Json) -> Iterator[TrajectoryStep]:
+    for block in tables(item.get("content")):
+        if block.get("type") == "tool_result":
+            content, failed = block.get("content"), block.get("is_error")
+            yield tool_result(block.get("tool_use_id"), content, failed=failed)
+    yield from said_steps("notice", texts(item.get("content"), "text"))
 
 
 def _note_message_usage(reply: Reply, usage: Json) -> None:
