@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sysconfig
 from pathlib import Path
@@ -202,6 +203,17 @@ def test_a_container_has_its_limits_no_host_path_and_no_proxy_and_is_gone_after_
     assert "password" not in json.dumps(found)
     running.send_signal(signal.SIGKILL)
     assert found["Name"][1:] not in volumes(engine)
+
+
+def test_a_rooms_volume_is_removed_though_it_is_still_in_use_at_first(shop, engine, musl):
+    real, refused = shutil.which("docker", path=engine.path), shop.folder / "refused"
+    script = f'[ "$1 $2" = "volume rm" ] && mkdir {refused} && exit 1\nexec {real} "$@"'
+    wrapper = shop.write("own/docker", f"#!/bin/sh\n{script}\n", executable=True)
+    shop.env["PATH"] = f"{wrapper.parent}:{engine.path}"
+    shell_agent(shop, "echo 8080", {"image": musl, **IN_DOCKER})
+    shop.run()
+    volumes(engine)  # it waits for the last of them
+    assert refused.exists()
 
 
 def test_a_job_runs_as_the_images_user_unless_docker_is_on_this_machine(shop, engine):

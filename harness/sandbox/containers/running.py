@@ -30,12 +30,13 @@ from harness.sandbox.containers.volumes import volume_with, were_removed
 
 _SECONDS_TO_END = 60
 # This shell outlives a harness that is killed, and so still cleans up. No one waits for the volume
-# to go, since that takes as long as deleting the room's files.
+# to go, since that takes as long as deleting the room's files. It cannot go while the engine is
+# still removing the container by itself, so it is tried again.
 _RUN_AND_REMOVE = """
 "$@"; status=$?
 exec > /dev/null 2>&1; rm -f oom; cd /; rmdir "$OLDPWD"
 [ $status = 0 ] || {removal}
-{last} &
+for pause in 1 2 4 8 0; do {last} && break; sleep $pause; done &
 """
 
 
