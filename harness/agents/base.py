@@ -23,6 +23,8 @@ from harness.records.trajectory import TrajectoryStep
 
 # An agent with no sandbox of its own runs only these where it has no isolation either.
 HARMLESS_COMMANDS = ("cat", "grep", "head", "ls", "pwd", "tail", "wc")
+# A stream remembers no more tool calls than this that still wait for their results.
+OPEN_TOOL_CALLS = 1_000
 
 
 @frozen
@@ -85,6 +87,18 @@ class Task:
     def may_load(self, kind: Literal["instructions", "skills"]) -> bool:
         """As it ships, an agent loads whatever it finds."""
         return self.runtime.is_shipped or kind in self.loads
+
+    def effort(self, stated: str | None) -> str | None:
+        """None leaves the agent its own."""
+        return stated or (None if self.runtime.is_shipped else "low")
+
+    def only_tools(
+        self, stated: Sequence[str] | None, bare: Sequence[str], *for_skills: str
+    ) -> Sequence[str] | None:
+        """None if the agent keeps its own set."""
+        if stated is not None or self.runtime.is_shipped:
+            return stated
+        return (*bare, *for_skills) if "skills" in self.loads else bare
 
     @property
     def patience_ms(self) -> int:
@@ -404,7 +418,7 @@ class Agent(ABC):
     def prompt_warning(self, prompt: str) -> str | None:
         return None
 
-    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
+    def file_warning(self, task: Task, path: str, size: int) -> str | None:
         """Why a supplied file would not reach the model whole."""
         return None
 

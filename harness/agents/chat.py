@@ -78,7 +78,7 @@ class Chat(External):
     def may_run_any_command(self, task: Task) -> bool:
         return task.runtime.is_isolated
 
-    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
+    def file_warning(self, task: Task, path: str, size: int) -> str | None:
         if convert(task.runtime.settings, ChatSettings).tools:
             return None
         return "never reaches the model, which has no tools; put it in the question"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from msgspec import Struct, convert, field
 
 from harness.agents.base import (
     HARMLESS_COMMANDS,
+    OPEN_TOOL_CALLS,
     Agent,
     AgentFacts,
     Launch,
@@ -166,16 +167,12 @@ def _is_in_an_image(task: Task) -> bool:
 
 
 def _effort(task: Task) -> str | None:
-    stated = convert(task.runtime.settings, CopilotSettings).reasoning_effort
-    return stated or (None if task.runtime.is_shipped else "low")
+    return task.effort(convert(task.runtime.settings, CopilotSettings).reasoning_effort)
 
 
-def _only_tools(task: Task) -> tuple[str, ...] | None:
-    """None if it keeps its own set."""
-    tools = convert(task.runtime.settings, CopilotSettings).tools
-    if tools is not None or task.runtime.is_shipped:
-        return tools
-    return (*_BARE_TOOLS, "skill") if "skills" in task.loads else _BARE_TOOLS
+def _only_tools(task: Task) -> Sequence[str] | None:
+    stated = convert(task.runtime.settings, CopilotSettings).tools
+    return task.only_tools(stated, _BARE_TOOLS, "skill")
 
 
 def _endpoint(task: Task, places: Places) -> dict[str, str]:
@@ -193,7 +190,6 @@ _STARTS, _ENDS, _SAYS = "tool.execution_start", "tool.execution_complete", "assi
 _EVENTS = (_STARTS, _ENDS, _SAYS, "session.error", "session.mcp_servers_loaded", "result")
 _TOOLS = (*_BARE_TOOLS, "grep", "rg", "glob", "skill", "task")
 _SHELL_ENDED = re.compile(r"\n?<shellId: [^\n]*>\Z")
-_OPEN_TOOL_CALLS = 1_000
 
 
 class _Said(Struct):
@@ -263,7 +259,7 @@ class CopilotStream(Stream):
         if kind == _ENDS:
             yield self._result(data)
             return
-        if kind == _STARTS and len(self._open) < _OPEN_TOOL_CALLS:
+        if kind == _STARTS and len(self._open) < OPEN_TOOL_CALLS:
             self._open[data.tool_call_id] = data.as_call
         elif kind == _SAYS and is_own:
             self._last_message = data.content or self._last_message

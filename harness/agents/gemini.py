@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -156,12 +156,9 @@ class Gemini(Agent):
         return f"mcp_{server}_"
 
 
-def _only_tools(task: Task) -> tuple[str, ...] | None:
-    """None if it keeps its own set."""
-    tools = convert(task.runtime.settings, GeminiSettings).tools
-    if tools is not None or task.runtime.is_shipped:
-        return tools
-    return (*_BARE_TOOLS, "activate_skill") if "skills" in task.loads else _BARE_TOOLS
+def _only_tools(task: Task) -> Sequence[str] | None:
+    stated = convert(task.runtime.settings, GeminiSettings).tools
+    return task.only_tools(stated, _BARE_TOOLS, "activate_skill")
 
 
 def _settings(task: Task, places: Places) -> dict[str, object]:

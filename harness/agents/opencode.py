@@ -175,7 +175,7 @@ class Opencode(Agent):
     def may_run_any_command(self, task: Task) -> bool:
         return _commands(task).get("*") == "allow"
 
-    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
+    def file_warning(self, task: Task, path: str, size: int) -> str | None:
         if size > _OUTPUT_BYTES and not self.facts.loads(path):
             return (
                 f"is too large to reach the model whole: opencode cuts at {_OUTPUT_BYTES:,} bytes"
@@ -200,9 +200,7 @@ class Opencode(Agent):
 
 
 def _only_tools(task: Task) -> Sequence[str] | None:
-    """None if it keeps its own set."""
-    tools = convert(task.runtime.settings, OpencodeSettings).tools
-    return _BARE_TOOLS if tools is None and not task.runtime.is_shipped else tools
+    return task.only_tools(convert(task.runtime.settings, OpencodeSettings).tools, _BARE_TOOLS)
 
 
 def _needs_ripgrep(task: Task) -> bool:

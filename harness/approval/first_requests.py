@@ -79,7 +79,7 @@ def _ask(lock: Lock, task: Task, pinned: PinnedRuntime) -> Effective | None:
     images = (terms.image for terms in lock.environments.values() if terms.image)
     image = sandbox.image or next(images, None)
     with closing(Listener(task.provider, task.cap)) as listener, suppress(SandboxError):
-        services = [] if task.runtime.has_network else [Service(listener.port, listener.socket)]
+        services = [] if task.runtime.has_network else [Service(*listener.for_sandbox())]
         access = evolve(pinned.access, services=services)
         with empty_room(sandbox, access, image) as (session, home):
             places = Places(

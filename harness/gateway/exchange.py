@@ -34,15 +34,15 @@ from harness.gateway.wire import Reply, table
 from harness.records.plan import Provider
 from harness.records.rows import Ending, Request
 
+KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _OF_THE_BODY = {"content-length", "content-encoding"}
-_CREDENTIALS = {"authorization", "x-api-key", "api-key", "x-goog-api-key"}
 _NOT_SENT = {"host", "expect", "cookie", "accept-encoding", "proxy-authorization"}
 _NOT_PASSED_BACK = {"set-cookie", "location"}
 
 
 def _without(headers: Mapping[str, str], others: set[str]) -> dict[str, str]:
-    left_out = _HOP_BY_HOP | _OF_THE_BODY | _CREDENTIALS | others
+    left_out = {*_HOP_BY_HOP, *_OF_THE_BODY, *KEY_HEADERS, *others}
     return {name: value for name, value in headers.items() if name.lower() not in left_out}
 
 

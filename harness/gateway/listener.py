@@ -1,6 +1,5 @@
 """A stand-in for a provider, which notes the settings of a request and answers none."""
 
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -8,7 +7,6 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from msgspec import ValidationError
 
-from harness.base.disk import new_socket_folder
 from harness.gateway.dialects import route_of
 from harness.gateway.evidence import settings_in
 from harness.gateway.exchange import error_response
@@ -26,14 +24,7 @@ class Listener(Loopback):
         self.effective: Effective | None = None
         self.once_heard: Callable[[], None] = lambda: None
         self._provider, self._cap = provider, cap
-        self._folder = new_socket_folder()
-        self.socket = f"{self._folder}/listener"
         super().__init__(self._take)
-        self.also_at(self.socket)
-
-    def close(self) -> None:
-        super().close()
-        shutil.rmtree(self._folder)
 
     async def _take(self, request: web.Request) -> web.Response:
         route = route_of(request.rel_url.raw_path, urlsplit(self._provider.url).path.rstrip("/"))

@@ -1,8 +1,6 @@
 """The gateway: it reserves, forwards, passes bytes on as they arrive, and settles."""
 
 import asyncio
-import shutil
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -15,12 +13,12 @@ from aiohttp.http import HttpProcessingError
 from msgspec import ValidationError
 
 from harness.base.digests import sha256
-from harness.base.disk import new_socket_folder
 from harness.base.scrub import Scrubber
 from harness.gateway.call import GatewayCall, Outgoing
 from harness.gateway.dialects import route_of
 from harness.gateway.errors import EndingError
 from harness.gateway.exchange import (
+    KEY_HEADERS,
     NETWORK_ERRORS,
     Exchange,
     Upstream,
@@ -32,7 +30,6 @@ from harness.gateway.loopback import Loopback
 from harness.gateway.wire import as_object
 from harness.records.rows import Ending, Request
 
-_TOKEN_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "Authorization")
 # A runtime can leave on a reply's last word, a moment before the usage arrives.
 _MOMENT_SECONDS = 0.25
 
@@ -44,19 +41,12 @@ class Gateway:
         # A reservation may wait for another to settle, so neither may wait for a thread.
         self._budget_threads = ThreadPoolExecutor(max_workers=4096)
         self._server = Loopback(self._handle)
-        self._guard = threading.Lock()
-        self._socket_folder: str | None = None
 
     def base_url(self, call: GatewayCall) -> str:
         return self._server.url + urlsplit(call.terms.provider.url).path.rstrip("/")
 
     def for_sandbox(self) -> tuple[int, str]:
-        """The port, and a socket file that reaches the gateway from another network namespace."""
-        with self._guard:
-            if self._socket_folder is None:
-                self._socket_folder = new_socket_folder()
-                self._server.also_at(f"{self._socket_folder}/gateway")
-        return self._server.port, f"{self._socket_folder}/gateway"
+        return self._server.for_sandbox()
 
     @contextmanager
     def serving(self, call: GatewayCall) -> Iterator[None]:
@@ -73,8 +63,6 @@ class Gateway:
         self._server.wait(self._upstream.close())
         self._server.close()
         self._budget_threads.shutdown(wait=False)
-        if self._socket_folder:
-            shutil.rmtree(self._socket_folder)
 
     async def _retire(self, call: GatewayCall) -> None:
         if tasks := self._open.pop(call.token)[1]:
@@ -84,7 +72,7 @@ class Gateway:
             await asyncio.gather(*unfinished, return_exceptions=True)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        given = (request.headers.get(name, "").removeprefix("Bearer ") for name in _TOKEN_HEADERS)
+        given = (request.headers.get(name, "").removeprefix("Bearer ") for name in KEY_HEADERS)
         if (token := next((one for one in given if one in self._open), None)) is None:
             return error_response(401, "this token is not that of a running call")
         call, tasks = self._open[token]

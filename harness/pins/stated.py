@@ -14,7 +14,7 @@ from harness.base.scrub import Scrubber
 from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs
 from harness.pins.collecting import PinSet
-from harness.plans.plan_file import PlanFile
+from harness.plans.plan_file import UNLISTED, PlanFile
 from harness.processes import programs
 from harness.processes.capture import captured
 from harness.records.statements import Pin
@@ -52,7 +52,7 @@ def pin_stated(
 def _pin_key_commands(file: PlanFile, pin_set: PinSet) -> None:
     """The project's own scripts run as the user, so the approval covers them. None is stored."""
     judge = file.plan.judge
-    providers = (*map(file.provider_of, file.plan.arms or [""]), judge and judge.provider)
+    providers = (*map(file.provider_of, file.plan.arms or [UNLISTED]), judge and judge.provider)
     for command in dict.fromkeys(one.key_command for one in providers if one):
         for word in command:
             if word.startswith(("./", "../")):

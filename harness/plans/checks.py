@@ -13,7 +13,7 @@ from harness.base.words import suggestion
 from harness.integrity.layout import RUN_ID
 from harness.plans.corpus import VARIABLE, path_problems, pattern_problems, variable_problems
 from harness.plans.features import FEATURES
-from harness.plans.plan_file import PlanFile
+from harness.plans.plan_file import UNLISTED, PlanFile
 from harness.plans.written import refuse
 from harness.records.plan import LATEST, ArmPlan, EnvironmentPlan, Plan, Provider, Runtime
 from harness.sandbox.kinds import sandbox_named
@@ -234,7 +234,7 @@ def _provider(provider: Provider, runtime: Runtime, place: str) -> Iterator[Prob
 
 def unfit_providers(file: PlanFile) -> Iterator[Problem]:
     """An arm that changes the agent must not send its requests to the other one's provider."""
-    for arm in file.plan.arms or ["default"]:
+    for arm in file.plan.arms or [UNLISTED]:
         if (provider := file.provider_of(arm)) and not file.is_of_an_older_lock(arm):
             yield from _unfit_provider(file, arm, provider)
 

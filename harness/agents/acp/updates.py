@@ -8,7 +8,7 @@ from typing import Any
 from attrs import evolve
 from msgspec import Struct, field, structs
 
-from harness.agents.base import Step, label
+from harness.agents.base import OPEN_TOOL_CALLS, Step, label
 from harness.agents.evidence.files import SENT_RULE
 from harness.agents.steps import text_in, tool_call
 from harness.records.trajectory import StepStatus, TrajectoryStep
@@ -19,7 +19,6 @@ _PATH_KEYS = ("file_path", "filePath", "path", "absolute_path")
 # The protocol has no place for an exit code, so each agent gives it a name of its own.
 _EXIT_KEYS = ("exitCode", "exit_code", "exit", "returncode")
 _EXIT_IN_WORDS = re.compile(r"(?im)^Exit code:? (\d{1,9})$")
-_OPEN_TOOL_CALLS = 1_000
 
 
 class _Location(Struct):
@@ -144,6 +143,6 @@ class ToolCalls:
     def note(self, update: Update) -> ToolCall:
         call = self._open.pop(update.tool_call_id, None) or ToolCall()
         call.take(update)
-        if not call.has_ended and len(self._open) < _OPEN_TOOL_CALLS:
+        if not call.has_ended and len(self._open) < OPEN_TOOL_CALLS:
             self._open[update.tool_call_id] = call
         return call

@@ -129,7 +129,7 @@ class Claude(Agent):
             argv += ["--allowedTools", *allowed]
         mode = _permission_mode(task)
         argv += ["--model", str(task.model)]
-        if effort := settings.effort or (None if task.runtime.is_shipped else "low"):
+        if effort := task.effort(settings.effort):
             argv += ["--effort", effort]
         argv += ["--permission-mode", mode, "--permission-prompts", "none"]
         argv += ["--session-id", places.session, "--output-format", "stream-json", "--verbose"]
@@ -253,7 +253,7 @@ class Claude(Agent):
             return f"holds {mention[0][:60]}, which Claude Code takes as a file to attach"
         return None
 
-    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
+    def file_warning(self, task: Task, path: str, size: int) -> str | None:
         if size > _BASH_OUTPUT_BYTES:
             return (
                 f"may be too large to reach the model whole: Claude Code cuts `cat` at "
@@ -311,10 +311,9 @@ def _endpoint(provider: Provider, places: Places) -> dict[str, str]:
 
 
 def _only_tools(task: Task, settings: ClaudeSettings) -> Sequence[str] | None:
-    """None if it keeps its own set."""
-    if settings.tools is not None or settings.full_configuration or task.runtime.is_shipped:
+    if settings.full_configuration:
         return settings.tools
-    return (*_BARE_TOOLS, "Skill") if "skills" in task.loads else _BARE_TOOLS
+    return task.only_tools(settings.tools, _BARE_TOOLS, "Skill")
 
 
 def _loading_flags(task: Task, settings: ClaudeSettings) -> list[str]:

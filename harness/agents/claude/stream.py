@@ -11,7 +11,7 @@ import msgspec
 from attrs import Factory, evolve, frozen
 from msgspec import Meta, convert
 
-from harness.agents.base import ProviderError, Step, Stream, Typed, label
+from harness.agents.base import OPEN_TOOL_CALLS, ProviderError, Step, Stream, Typed, label
 from harness.agents.steps import text_in, tool_call
 from harness.base.words import exited
 from harness.records.fields import Amount, Count
@@ -25,7 +25,6 @@ _TOOLS = ("Read", "Bash", "Write", "Edit", "Glob", "Grep", "Skill", "StructuredO
 _EDITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _NO_OUTPUT = "(Bash completed with no output)"
 _EMPTY_FILE = "<system-reminder>Warning: the file exists but the contents are empty."
-_OPEN_TOOL_CALLS = 1_000
 # The reasons for ending that a provider gave, each with its code in the table of errors.
 _OF_THE_PROVIDER = {
     "api_error": None,
@@ -252,7 +251,7 @@ class ClaudeStream(Stream):
             command = None
             if own and block.text:
                 self._last_text, self.answer_lost = block.text, False
-            if block.type == "tool_use" and len(self._tool_calls) < _OPEN_TOOL_CALLS:
+            if block.type == "tool_use" and len(self._tool_calls) < OPEN_TOOL_CALLS:
                 stated = map(block.input.get, ("file_path", "command", "skill"))
                 subject = str(next(filter(None, stated), ""))
                 self._tool_calls[block.id] = block.name, subject[:20_000]

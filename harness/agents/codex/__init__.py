@@ -195,7 +195,7 @@ class Codex(Agent):
     def server_prefix(self, server: str) -> str:
         return tool_prefix(server)
 
-    def file_warning(self, task: Task, path: str, size: int, beside: Sequence[str]) -> str | None:
+    def file_warning(self, task: Task, path: str, size: int) -> str | None:
         if path in _INSTRUCTION_FILES and size > _INSTRUCTION_BYTES:
             return f"is over 32 KiB, and Codex loads only that much of an {path}"
         if size > _TOOL_OUTPUT_BYTES:
@@ -235,7 +235,7 @@ def _configuration(task: Task, places: Places) -> dict[str, object]:
     is_shipped, has_skills = task.runtime.is_shipped, _has_own_skills(task)
     kept = _OFF_ONLY_IF_BARE if is_shipped else ()
     config: dict[str, object] = {
-        "model_reasoning_effort": settings.reasoning_effort or (None if is_shipped else "low"),
+        "model_reasoning_effort": task.effort(settings.reasoning_effort),
         "approval_policy": "never",
         "web_search": "disabled",
         "project_doc_max_bytes": _INSTRUCTION_BYTES if task.may_load("instructions") else 0,

@@ -62,13 +62,7 @@ class GenerateContent(Dialect):
 
     def history(self, body: Json) -> list[Json]:
         """The turns in the shape of the Messages API, which the gateway's other parts know."""
-        turns = []
-        for turn in super().history(body):
-            if tables(parts := turn.get("parts") or []) != parts:
-                raise ValidationError("`parts` is no list of objects")
-            role = "assistant" if turn.get("role") == "model" else "user"
-            turns.append({"role": role, "content": _blocks(parts)})
-        return turns
+        return list(map(_as_a_message, super().history(body)))
 
     def cap(self, body: Json) -> int | None:
         stated = _config(body).get("maxOutputTokens")
@@ -99,7 +93,8 @@ class GenerateContent(Dialect):
 
     def conversation(self, body: Json) -> str:
         """An agent and its sub-agent each number their calls from 1."""
-        return sha256(compact(self.history(body)[:1]))[:8]
+        first = [_as_a_message(turn) for turn in super().history(body)[:1]]
+        return sha256(compact(first))[:8]
 
     def steps_of_reply(self, events: Sequence[Json]) -> Iterator[TrajectoryStep]:
         candidates = (one for event in events for one in tables(event.get("candidates"))[:1])
@@ -139,6 +134,13 @@ class GenerateContent(Dialect):
 
 def _parts_of(candidate: Json) -> list[Json]:
     return tables(table(candidate.get("content")).get("parts"))
+
+
+def _as_a_message(turn: Json) -> Json:
+    if tables(parts := turn.get("parts") or []) != parts:
+        raise ValidationError("`parts` is no list of objects")
+    role = "assistant" if turn.get("role") == "model" else "user"
+    return {"role": role, "content": _blocks(parts)}
 
 
 def _blocks(parts: Sequence[Json]) -> list[Json]:

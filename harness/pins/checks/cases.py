@@ -140,9 +140,8 @@ def file_warnings(pinned: PinnedPlan) -> Iterator[Problem]:
         agent, task = agent_named(arm.runtime.adapter), task_of(lock, name)
         for case in inputs.chosen:
             sizes = {file.path: file.entry.bytes for file in inputs.supplied(case, name)}
-            paths = [*sizes, *pinned.guides.texts(case.id, name)]
             for path, size in sizes.items():
-                if reason := agent.file_warning(task, path, size, paths):
+                if reason := agent.file_warning(task, path, size):
                     found.setdefault(reason, {}).setdefault(path, (case.id, size))
     for reason, files in found.items():
         path, *others = files

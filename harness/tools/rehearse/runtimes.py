@@ -265,7 +265,7 @@ def _in_its_own_arm(pinned: PinnedPlan, row: Row, one: Delivery) -> tuple[bool, 
     task, size = task_of(pinned.lock, row.arm), len(room[one.name].encode())
     if problem := why_not_loaded(arm, one.name, room):
         fix = problem
-    elif problem := agent.file_warning(task, one.name, size, list(room)):
+    elif problem := agent.file_warning(task, one.name, size):
         fix = f"it {problem}"
     else:
         fix = "check that no setting or argument of the arm turns its loading off"
