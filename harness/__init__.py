@@ -32,6 +32,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from harness.tools.templates import Initialised as Initialised
     from harness.tools.templates import Signer as Signer
     from harness.tools.verifying import Verifications as Verifications
+    from harness.tools.vet import Vetted as Vetted
     from harness.verify.checklist import Verification as Verification
     from harness.views.calls import ShownCall as ShownCall
     from harness.views.show import CallList as CallList
@@ -65,6 +66,7 @@ _MODULE_OF = {
     "Status": "harness.tools.status",
     "Verification": "harness.verify.checklist",
     "Verifications": "harness.tools.verifying",
+    "Vetted": "harness.tools.vet",
 }
 
 __version__ = VERSION

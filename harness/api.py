@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
@@ -66,8 +66,8 @@ class Project:
 
     `confirm` is given a question and a screen before a set-up runs, an approval is signed, a
     rescoring starts or anything is pruned, and says whether to go on. Without it, calling `build`,
-    `approve`, `extend`, `rescore` or `prune`, or passing `rebuild`, is the consent. `progress` is
-    told of each slow step in a line of text.
+    `import_git`, `draft`, `approve`, `extend`, `rescore` or `prune`, or passing `rebuild`, is the
+    consent. `progress` is told of each slow step in a line of text.
     """
 
     def __init__(
@@ -106,10 +106,12 @@ class Project:
         self,
         repository: StrPath,
         *,
-        name: str,
-        test: str,
+        name: str | None = None,
+        test: str | None = None,
         fixes: Sequence[str] = (),
         last: int | None = None,
+        since: date | None = None,
+        append: bool = False,
         setup: str | Sequence[str] | None = None,
         inputs: Sequence[str] = (),
         junit: str | None = None,
@@ -117,22 +119,28 @@ class Project:
         seconds: float = 600,
         agent: str | None = None,
     ) -> harness.Imported:
-        """Turn a repository's fixes into cases. It runs `setup` and `test`, and calls no model."""
-        from harness.tools.importers.git import Request, import_git
+        """Turn a repository's fixes into cases. It runs their set-ups and tests, and no model.
 
-        request = Request(
-            repository=self._path(repository),
-            fixes=fixes,
-            last=last,
+        It works out whichever of `setup` and `test` is None.
+        """
+        from harness.tools.importers.git import import_git
+        from harness.tools.importers.git.request import Commands, Request, name_for
+
+        commands = Commands(
             test=test,
-            setup=_one_or_many(setup or ()),
-            inputs=inputs,
+            setup=None if setup is None else tuple(filter(None, _one_or_many(setup))),
+            inputs=_one_or_many(inputs),
             junit=junit,
-            without=without,
-            seconds=seconds,
+            without=_one_or_many(without),
         )
-        with self._new_study(name, agent) as study:
-            return import_git(study, request, self._progress)
+        path = self._path(repository)
+        request = Request(
+            repository=path, fixes=fixes, last=last, since=since, commands=commands, seconds=seconds
+        )
+        with self._new_study(name or name_for(path), agent, append=append) as study:
+            return import_git(
+                study, request, partial(self._ask, "Run this set-up?"), self._progress
+            )
 
     def import_harbor(
         self, *folders: StrPath, name: str, network: Sequence[str] = (), agent: str | None = None
@@ -177,6 +185,12 @@ class Project:
 
         policy = partial(self._policy, signers, fingerprints, roots, allow_withheld=allow_withheld)
         return power(self._layout, self._path(plan), policy, effects, rate, self._optional(earlier))
+
+    def vet(self, plan: StrPath) -> harness.Vetted:
+        """Find the cases whose questions are unfair. It runs nothing, so look at `ok`."""
+        from harness.tools.vet import vet
+
+        return vet(self._layout, self._path(plan))
 
     def build(self, plan: StrPath) -> harness.BuildResult:
         """Run the plan's set-up where it is needed."""
@@ -568,10 +582,10 @@ class Project:
         policy = trusted.policy(self._layout, allow_withheld=allow_withheld)
         return evolve(policy, supplied=tuple(map(self._path, supplied)))
 
-    def _new_study(self, name: str, agent: str | None) -> NewStudy:
+    def _new_study(self, name: str, agent: str | None, *, append: bool = False) -> NewStudy:
         from harness.tools.importers.study import NewStudy
 
-        return NewStudy(self._layout, self._key_path, name, agent)
+        return NewStudy(self._layout, self._key_path, name, agent, append=append)
 
     # Consent.
 

@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 
 from harness.approval.approving import roots_of
 from harness.approval.first_requests import with_effective_settings
+from harness.approval.image_leaks import with_leaks_of_images
 from harness.approval.open_runs import advice_to_resume
 from harness.approval.project_files import project_files
 from harness.base.digests import sha256
@@ -18,13 +19,13 @@ from harness.integrity.layout import RUN_ID, Layout
 from harness.pins.arms.secrets import leaked_secret
 from harness.pins.building import Builder
 from harness.pins.cases import Inputs, corpus_path
-from harness.pins.checks import plan_warnings, refuse_unworkable
+from harness.pins.checks import leaks, plan_warnings, refuse_unworkable
 from harness.pins.collecting import PinSet
 from harness.pins.earlier_runs import earlier_runs
 from harness.pins.pinning import PinnedPlan, pin_inputs, pin_plan
 from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
-from harness.plans.written import described
+from harness.plans.written import described, refuse
 from harness.records.codec import pretty
 from harness.records.differences import Difference, lock_differences
 from harness.records.formats import load_lock
@@ -99,6 +100,10 @@ def freeze(
     _refuse_unusable_roots(file)
     if leak := leaked_secret(pinned.lock, pinned.inputs, os.environ):
         raise file.error("secrets", leak, "secret-in-inputs")
+
+    progress = builder.progress if builder else lambda _: None
+    pinned = evolve(pinned, lock=with_leaks_of_images(layout, pinned, progress))
+    refuse(leaks.problems(file.plan.checks, pinned.lock), file.name)
 
     lock, unseen = with_effective_settings(pinned.lock, pinned.runtimes)
     lock = evolve(lock, lineage=earlier_runs(layout, lock))

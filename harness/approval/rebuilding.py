@@ -15,9 +15,10 @@ from harness.grading.base import GraderTask, can_be_solved
 from harness.grading.graders import Graders
 from harness.integrity.layout import Layout
 from harness.pins.arms.secrets import scrubber_of
-from harness.pins.building import Builder, SetUp
+from harness.pins.building import Builder, SetUp, store_of
 from harness.pins.environments import recipe_to_set_up
 from harness.pins.images import Image, image_of
+from harness.pins.leaks.places import Answers, in_build, with_bytecode
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.records.corpus import Case
 from harness.records.lock import Environment, Lock
@@ -26,6 +27,8 @@ from harness.records.rebuilt import in_force, pin_name, rebuilt_pin
 from harness.records.rows import Row
 from harness.records.statements import Pin
 from harness.rooms.builds import remove_build
+from harness.rooms.cut_builds import cut
+from harness.rooms.environments import Built
 from harness.rooms.making import Recipe
 from harness.rules.run_files import RunFiles
 from harness.rules.trees import Starts
@@ -105,13 +108,25 @@ class Rebuilder:
         # A build that this machine made for another run may do, and saves running the set-up.
         if earlier := self.builder.existing(self.layout, set_up):
             with suppress(UnsoundError):
-                return self._shown_sound(key, evolve(terms, sha256=earlier.sha256))
+                return self._shown_sound(key, self._without_leaks(key, terms, earlier))
         built = self.builder.build(self.layout, set_up, anew=True)
         try:
-            return self._shown_sound(key, evolve(terms, sha256=built.sha256))
+            return self._shown_sound(key, self._without_leaks(key, terms, built))
         except UnsoundError:
             remove_build(built.folder)  # or the next freeze would take it
             raise
+
+    def _without_leaks(self, key: str, terms: Environment, built: Built) -> Environment:
+        """A set-up may now install a later release than at the freeze, so it is searched anew."""
+        lock = self.lock
+        if lock.leaks is None or any(not leak.is_removed for leak in lock.leaks if leak.of == key):
+            return evolve(terms, sha256=built.sha256)
+        own = {name: start for name, start in lock.starts.items() if start.environment == key}
+        commits = {name: start.repository for name, start in own.items() if start.repository}
+        starts = Starts(lock.sources, lock.source_shapes, self.run_files.chunks)
+        answers = Answers(starts, commits, lock.corpus_sha256, list(map(self.run_files.case, own)))
+        removed = with_bytecode(built, in_build(answers, key, built, removes=True))
+        return evolve(terms, sha256=cut(store_of(self.layout), built, removed).sha256)
 
     def _image(self, terms: Environment) -> Image:
         """The pinned image if it is here, or else the one that the plan now leads to."""
@@ -141,18 +156,23 @@ class Rebuilder:
 
     def _set_up(self, key: str, terms: Environment, image: Image) -> SetUp:
         lock = self.lock
-        first = next(case for case in lock.prompts if lock.start_of(case).environment == key)
+        sharers = (case for case in lock.prompts if lock.start_of(case).environment == key)
+        first = lock.set_up_in.get(key) or next(sharers)
         starts = Starts(lock.sources, lock.source_shapes, self.run_files.chunks)
         case, repository = self.run_files.case(first), lock.start_of(first).repository
         providers = [arm.provider for arm in lock.arms.values()]
         providers.append(lock.judge.provider if lock.judge else None)
         secrets = {provider.key_env for provider in providers if provider and provider.key_env}
         secrets |= {name for arm in lock.arms.values() for name in arm.runtime.secrets}
+        commit = case.repo.commit if case.repo else ""
         return SetUp(
             key=key,
             terms=terms,
             image=image,
             recipe=partial(recipe_to_set_up, starts, case, repository),
+            commit=commit,
+            # The run has no history, so only a build from this very commit is known to be safe.
+            fits=lambda note: not commit or note.commit in (commit, ""),
             chunks=starts.chunks,
             secrets=secrets,
             title=f"{terms.name} again, for {first}",

@@ -18,8 +18,10 @@ from harness.records.wording import (
     arm_differences,
     claim,
     departures_of,
+    drafted_questions,
     evidence_gaps,
     in_brief,
+    leak_notes,
     preset_of,
     settings_in_words,
     short_digest,
@@ -36,6 +38,7 @@ Line = tuple[str, str]
 _KEEP_TO_A_CAP = ("api.openai.com", ".openai.azure.com", "api.anthropic.com")
 # These leave thinking out of the count of output, and xAI leaves it out of the cap too.
 _UNCAPPED_THINKING = re.compile(r"\bx\.ai\b|\bgrok|generativelanguage\.|\bgemini")
+_MOST_LEAKS = 20
 _MOST_ENVIRONMENTS = 10
 
 
@@ -70,6 +73,10 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[
         yield "Arms differ in", text
     yield from _servers(lock)
     yield from _rooms(lock)
+    for note in leak_notes(lock)[:_MOST_LEAKS]:
+        yield "Answers", note
+    if drafted := drafted_questions(lock):
+        yield "Questions", drafted
     yield from judge_lines(lock, lock.least_calls)
     yield from _calls_and_seconds(lock, budget, calls_made)
     arms = [_spender(name, arm) for name, arm in lock.arms.items()]

@@ -5,14 +5,14 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from harness.base.digests import sha256
 from harness.base.scrub import Scrubber
 from harness.grading.base import Grader, GraderResult, GraderTask
 from harness.grading.graders import Graders
-from harness.processes.jobs import Supervisor
+from harness.processes.jobs import Launcher, Supervisor
 from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 
@@ -33,17 +33,23 @@ class Tries:
         self._workspace.close()
 
     def each(
-        self, work: Callable[[_Item], _Result], items: Iterable[_Item], *, isolated: bool
+        self,
+        work: Callable[[_Item], _Result],
+        items: Iterable[_Item],
+        *,
+        isolated: bool,
+        most_at_once: int = _MOST_AT_ONCE,
+        ahead: int = 0,
     ) -> Generator[_Result, None, None]:
-        """Yields the results in order."""
+        """Yields the results in order. While one is slow, up to `ahead` later ones are begun."""
         # Graders that share a loopback could want the same port, so they run one at a time.
-        at_once = min(os.cpu_count() or 1, _MOST_AT_ONCE) if isolated else 1
+        at_once = min(os.cpu_count() or 1, most_at_once) if isolated else 1
         begun: deque[Future[_Result]] = deque()
         with ThreadPoolExecutor(at_once) as pool:
             try:
                 for item in items:
                     begun.append(pool.submit(work, item))
-                    if len(begun) > at_once:
+                    while begun and (begun[0].done() or len(begun) > max(at_once, ahead)):
                         yield begun.popleft().result()
                 while begun:
                     yield begun.popleft().result()
@@ -60,12 +66,25 @@ class Tries:
 
     @contextmanager
     def grader(self, graders: Graders, task: GraderTask, chunks: Chunks) -> Iterator[Grader]:
+        with self.launcher() as launcher:
+            yield graders.grader(task, chunks, self._workspace, launcher)
+
+    @contextmanager
+    def launcher(self) -> Iterator[Launcher]:
         with self._workspace.launcher(lambda: self._stopped) as launcher:
             self._running.add(launcher.supervisor)
             try:
-                yield graders.grader(task, chunks, self._workspace, launcher)
+                yield launcher
             finally:
                 self._running.discard(launcher.supervisor)
+
+    def folder(self) -> AbstractContextManager[str]:
+        return self._workspace.temporary_folder()
+
+    @property
+    def is_stopped(self) -> bool:
+        """Once it is, a result may be that of a try which was cut short."""
+        return self._stopped
 
 
 def solution_problem(task: GraderTask, grade_it: Callable[[], GraderResult]) -> str | None:

@@ -3,7 +3,7 @@
 MB = 1_000_000
 
 # Input past these is refused.
-PLAN_BYTES = 1 * MB
+PLAN_BYTES = 16 * MB
 CORPUS_BYTES = 200 * MB
 NESTING = 64
 TRIALS = 1_000_000

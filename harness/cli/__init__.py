@@ -29,6 +29,7 @@ _JOBS = {
         "import": "start.imports",
     },
     "Check it, for free": {
+        "vet": "check.vet",
         "power": "check.power",
         "build": "check.build",
         "rehearse": "check.rehearse",

@@ -1,4 +1,4 @@
-"""Checking a plan for free: `power`, `build` and `rehearse`."""
+"""Checking a plan for free: `vet`, `power`, `build` and `rehearse`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.base.words import counted_noun, megabytes
+from harness.base.words import counted_noun, megabytes, some
 from harness.cli.common import (
     PATH,
     Exit,
@@ -26,6 +26,22 @@ from harness.cli.common import (
 
 if TYPE_CHECKING:
     from harness.tools.power import Chances, Power, Size
+
+
+@click.command()
+@plan_argument
+@json_option
+def vet(plan: Path) -> None:
+    """Find unfair questions. It runs nothing, and uses no model. Exit 4 if it finds any."""
+    vetted = open_project(plan).vet(plan)
+    for name, findings in vetted.unfair.items():
+        say(name)
+        say_all(f"  The tests need {need}" for need in findings.needs)
+        say_all(f"  The question {how}" for how in findings.gives_away)
+    say(f"{len(vetted.unfair):,} of {counted_noun(len(vetted.cases), 'case')} may be unfair.")
+    if vetted.unchecked:
+        say(f"Not checked, for lack of a solution or of hidden tests: {some(vetted.unchecked)}")
+    finish(Exit.DONE if vetted.ok else Exit.PARTIAL, vetted)
 
 
 @click.command()

@@ -59,7 +59,7 @@ key_option = _shared_option(
     "--key", type=PATH, metavar="FILE", help="The OpenSSH Ed25519 key to sign with."
 )
 yes_option = _shared_option("--yes", is_flag=True, help="Approve without asking.")
-set_up_option = _shared_option("--yes", is_flag=True, help="Run the plan's set-up without asking.")
+set_up_option = _shared_option("--yes", is_flag=True, help="Run the set-up without asking.")
 publish_option = _shared_option(
     "--yes", is_flag=True, help="Publish what cannot be withheld without asking."
 )

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -25,6 +26,7 @@ from harness.cli.common import (
     say,
     say_all,
     say_verbatim,
+    set_up_option,
     warn,
 )
 
@@ -90,11 +92,20 @@ def imports() -> None:
     "--last",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Take the last N commits that change both tests and source.",
+    help="Go back through the history until N cases are kept. [default: 100]",
 )
-@click.option("--test", required=True, metavar="COMMAND", help="What runs the tests.")
-@click.option("--setup", metavar="COMMAND", multiple=True, help="What installs all that they need.")
-@_name_option
+@click.option(
+    "--since", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Take no older commit."
+)
+@click.option("--append", is_flag=True, help="Add to the corpus and the plan of this name.")
+@click.option("--name", metavar="NAME", help="Of the corpus and the plan. [default: the folder's]")
+@click.option("--test", metavar="COMMAND", help="What runs the tests. [default: worked out]")
+@click.option(
+    "--setup",
+    metavar="COMMAND",
+    multiple=True,
+    help="What installs all that they need, or '' for nothing. [default: worked out]",
+)
 @click.option(
     "--input",
     "inputs",
@@ -103,9 +114,7 @@ def imports() -> None:
     help="A file that the set-up depends on, so that commits can share it.",
 )
 @click.option("--junit", metavar="FILE", help="The JUnit XML that the tests write, or its folder.")
-@click.option(
-    "--without", metavar="PATH", multiple=True, help="Leave this out of every room, as a submodule."
-)
+@click.option("--without", metavar="PATH", multiple=True, help="Leave this out of every room.")
 @click.option(
     "--seconds",
     type=click.FloatRange(min=1, max=86_400),
@@ -115,10 +124,16 @@ def imports() -> None:
     help="The most that one run of the tests may take.",
 )
 @_agent_option
+@set_up_option
 @key_option
 @json_option
 def git(
-    repository: Path, more_fixes: tuple[str, ...], fixes: tuple[str, ...], **options: Any
+    repository: Path,
+    more_fixes: tuple[str, ...],
+    fixes: tuple[str, ...],
+    since: datetime | None,
+    setup: tuple[str, ...],
+    **options: Any,
 ) -> None:
     """Turn a repository's fixes into cases. It runs the repository's tests, and calls no model."""
     if more_fixes and not fixes:
@@ -126,7 +141,10 @@ def git(
             f"{more_fixes[0]!r} belongs to no option; put a command in quotes",
             code="stray-argument",
         )
+    options |= {"since": since.date() if since else None, "setup": setup or None}
     done = open_project().import_git(repository, fixes=(*fixes, *more_fixes), **options)
+    if options["append"]:
+        _finish_import(done, "harness freeze --next", lambda commit: commit[:7], "new case")
     _finish_import(
         done, "say how the arms differ, and run harness rehearse", lambda commit: commit[:7]
     )
@@ -163,12 +181,15 @@ def swebench(file: Path, **options: Any) -> None:
 
 
 def _finish_import(
-    done: "harness.Imported", next_step: str, name_of: Callable[[str], str] = str
+    done: "harness.Imported",
+    next_step: str,
+    name_of: Callable[[str], str] = str,
+    noun: str = "case",
 ) -> NoReturn:
     for dropped in done.dropped:
         say_all(f"dropped {name_of(dropped.source)}: {dropped.reason}".splitlines())
     warn(done.warnings)
-    say(f"wrote {shown(done.corpus)}, with {counted_noun(len(done.cases), 'case')}")
+    say(f"wrote {shown(done.corpus)}, with {counted_noun(len(done.cases), noun)}")
     say(f"wrote {shown(done.plan)}")
     say(f"Next: {next_step} {quoted(done.plan)}")
     finish(Exit.DONE, done)

@@ -13,7 +13,7 @@ from harness.integrity.layout import Layout
 from harness.pins.images import Image, fetch_images
 from harness.records.lock import Environment
 from harness.records.plan import EnvironmentPlan
-from harness.rooms.builds import keep_link, new_folder, one_builder, remove_unfinished
+from harness.rooms.builds import Note, keep_link, new_folder, one_builder, remove_unfinished
 from harness.rooms.environments import Built, SetUpChangedError, newest_build
 from harness.rooms.making import Recipe
 from harness.rules.run_files import Chunks
@@ -30,8 +30,11 @@ class SetUp:
     key: str
     terms: Environment
     image: Image
-    # The room of its first case, which is made only if the set-up has to run.
+    # The room of its oldest case, which is made only if the set-up has to run, and that commit.
     recipe: Callable[[], Recipe]
+    commit: str
+    # Whether a build that this machine has may serve.
+    fits: Callable[[Note], bool]
     chunks: Chunks
     # The variables that hold the plan's keys.
     secrets: Collection[str]
@@ -53,7 +56,7 @@ class Builder:
     images: list[Image] = Factory(list)
 
     def existing(self, layout: Layout, set_up: SetUp) -> Built | None:
-        return newest_build(store_of(layout), set_up.key, set_up.other_image)
+        return newest_build(store_of(layout), set_up.key, set_up.fits, set_up.other_image)
 
     def build(self, layout: Layout, set_up: SetUp, *, anew: bool = False) -> Built:
         """This machine's newest build of the environment, which is made now if there is none."""
@@ -67,8 +70,9 @@ class Builder:
             self.progress(f"Building the environment {set_up.title}")
             remove_unfinished(store, key)
             folder, environ = new_folder(store, key), _without_keys(set_up.secrets)
-            sandbox, chunks, other = set_up.image.sandbox, set_up.chunks, set_up.other_image
-            build(terms, set_up.recipe(), sandbox, folder, chunks, environ, self.progress, other)
+            sandbox, chunks = set_up.image.sandbox, set_up.chunks
+            note = Note(came_from="set-up", other_image=set_up.other_image, commit=set_up.commit)
+            build(terms, set_up.recipe(), sandbox, folder, chunks, environ, self.progress, note)
             self.built.append(key)
             built = Built(folder)
             try:

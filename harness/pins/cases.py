@@ -30,7 +30,8 @@ from harness.plans.tables import unzipped
 from harness.plans.written import refuse
 from harness.processes import programs
 from harness.records.corpus import Case, File
-from harness.records.lock import Entry, Environment, Lock, Start, Tree
+from harness.records.lock import Entry, Environment, Leak, Lock, Start, Tree
+from harness.rules.calls.listed_tests import ListedTests
 from harness.rules.trees import (
     Starts,
     Supplied,
@@ -85,6 +86,9 @@ class Inputs:
     arm_files: dict[str, Tree] = Factory(dict)
     starts: dict[str, Start] = Factory(dict)
     environments: dict[str, Environment] = Factory(dict)
+    # By the key of a shared environment: the case in whose room its set-up runs.
+    set_up_in: dict[str, str] = Factory(dict)
+    leaks: list[Leak] = Factory(list)
     secrets_left_out: list[Path] = Factory(list)
     _ignored: IgnoredSecrets = Factory(IgnoredSecrets)
 
@@ -152,14 +156,23 @@ def corpus_arms(cases: Iterable[Case]) -> list[str]:
 def load_cases(inputs: Inputs, pin_set: PinSet, file: PlanFile | None) -> None:
     """Reads the corpus, and pins it with every file that it names."""
     _pin_corpus(inputs, pin_set, file)
-    for case in inputs.cases.values():
+
+    def read(source: str) -> bytes:
+        return read_limited(inputs.resolve(source), ceilings.KEPT_BYTES)
+
+    listed = ListedTests(read)
+    for name, case in inputs.cases.items():
         for source in case.sources:
             if source not in inputs.sources:
                 _pin_source(source, case, inputs, pin_set)
+        try:
+            inputs.cases[name] = listed.filled_in(case)
+        except ValueError as error:
+            message = f"{inputs.where(case)}: must_pass_file: {error}; write a JSON array of names"
+            raise InputError(message, code="bad-test-list") from error
         if case.question_file:
-            path = inputs.resolve(case.question_file)
-            written = read_limited(path, ceilings.KEPT_BYTES)
-            inputs.cases[case.id] = case.asking(as_text(written, shown(path)))
+            question = as_text(read(case.question_file), shown(inputs.resolve(case.question_file)))
+            inputs.cases[name] = inputs.cases[name].asking(question)
     inputs.deal = Deal(tuple((case.id,) for case in inputs.chosen))
     if file:
         for feature in FEATURES:

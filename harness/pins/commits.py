@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from attrs import frozen
@@ -18,7 +18,7 @@ from harness.records.codec import decode, encode
 from harness.records.corpus import Case
 from harness.records.lock import Entry, Lock, Tree
 from harness.records.statements import Pin
-from harness.rooms.git import EXECUTABLE, LINK, SUBMODULE, GitError, Item, Repository
+from harness.rooms.git import EXECUTABLE, LINK, PARTIAL_CLONE, SUBMODULE, GitError, Item, Repository
 from harness.rules.trees import applied, folders_above, link_target
 from harness.store.folder import RunFolder
 
@@ -26,6 +26,17 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _POINTER_BYTES = 1024
 # A tree is read by applying each difference before it, so now and then one is stored whole.
 _LONGEST_CHAIN = 500
+
+
+class UnsupportedError(CaseError):
+    """`kinds` says, by path, what each thing is that a room cannot hold."""
+
+    def __init__(self, where: str, kinds: Mapping[str, str]) -> None:
+        path, kind = next(iter(kinds.items()))
+        fix = 'if the case can do without it, list it in `files` with "remove": true'
+        problem = f"{path!r} is {kind}, which a room cannot hold"
+        super().__init__(where, "repo", problem, fix, code="unsupported-in-repo")
+        self.kinds = kinds
 
 
 @frozen
@@ -59,7 +70,7 @@ def pin_commits(inputs: Inputs, pin_set: PinSet) -> None:
             histories[path] = _GitHistory(path, inputs)
         history = histories[path]
         try:
-            history.move_to(case.repo.commit)
+            history.move_to(case.repo.commit, _removed_by(case))
         except GitError as error:
             message = f"{inputs.where(case)}: repo {shown(path)}: {error}"
             raise InputError(message, code="bad-repo") from error
@@ -83,6 +94,10 @@ def pin_stored_commits(folder: RunFolder, lock: Lock, inputs: Inputs, pin_set: P
                 inputs.blobs.setdefault(blob, _StoredBlob(folder, blob))
         history.give_to(case, inputs)
     _pin_histories(histories, pin_set)
+
+
+def _removed_by(case: Case) -> set[str]:
+    return {os.path.normpath(file.path) for file in case.files if file.remove}
 
 
 def _pin_histories(histories: Mapping[Path, "_History"], pin_set: PinSet) -> None:
@@ -125,12 +140,12 @@ class _GitHistory(_History):
         # Our digest of each blob by git's name for it, or None for a Git LFS pointer.
         self._digests: dict[str, str | None] = {}
 
-    def move_to(self, written: str) -> None:
+    def move_to(self, written: str, without: Collection[str]) -> None:
         """Makes the tree of this commit the latest."""
         commit = self._repository.commit_named(written)
         if commit != written.lower():
             raise GitError(f"{written!r} is not a commit's full hash; it now means {commit}")
-        lines = set(self._repository.listing(commit))
+        lines = set(self._repository.listing(commit, without))
         if len(lines) > ceilings.START_FILES:
             raise GitError(f"it has over the limit of {ceilings.START_FILES:,} files")
         if self.trees and lines == self._lines:
@@ -144,16 +159,14 @@ class _GitHistory(_History):
         self.add(self._inputs.keep(encode(difference)), difference)
 
     def refuse_unsupported(self, case: Case) -> None:
-        removed = {os.path.normpath(file.path) for file in case.files if file.remove}
-        for path, kind in self._unsupported.items():
-            if removed.isdisjoint((path, *folders_above(path))):
-                raise CaseError(
-                    self._inputs.where(case),
-                    "repo",
-                    f"{path!r} is {kind}, which a room cannot hold",
-                    'if the case can do without it, list it in `files` with "remove": true',
-                    code="unsupported-in-repo",
-                )
+        removed = _removed_by(case)
+        kinds = {
+            path: kind
+            for path, kind in self._unsupported.items()
+            if removed.isdisjoint((path, *folders_above(path)))
+        }
+        if kinds:
+            raise UnsupportedError(self._inputs.where(case), kinds)
 
     def _difference(self, before: set[bytes], after: set[bytes], base: str | None) -> Tree:
         gone = {Item.of(line).path for line in before - after}
@@ -166,7 +179,11 @@ class _GitHistory(_History):
         for item in map(Item.of, lines):
             item.refuse_odd_path()
             if item.mode == SUBMODULE:
-                self._unsupported[item.path] = "a submodule"
+                self._unsupported[item.path] = "a submodule that is not checked out"
+            elif item.is_missing and self._repository.is_partial:
+                raise GitError(PARTIAL_CLONE)
+            elif item.is_missing:
+                self._unsupported[item.path] = "a file whose content the clone lacks"
             elif item.mode == LINK:
                 target = b"".join(self._repository.chunks(item.name, item.size))
                 links[item.path] = target.decode(errors="replace")

@@ -10,10 +10,12 @@ from harness.base.errors import InputError
 from harness.base.globs import Globs
 from harness.base.words import suggestion
 from harness.integrity.layout import Layout
+from harness.pins.ancestry import Sharers
 from harness.pins.building import Builder, SetUp, store_of
 from harness.pins.cases import Inputs
 from harness.pins.collecting import PinSet
 from harness.pins.images import Image, image_of
+from harness.pins.leaks.places import Answers, in_build, with_bytecode
 from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
 from harness.records.codec import encode
@@ -21,6 +23,7 @@ from harness.records.corpus import Case
 from harness.records.lock import Environment, Lock, Start
 from harness.records.rebuilt import REBUILT, pin_name
 from harness.records.statements import Pin
+from harness.rooms.cut_builds import cut
 from harness.rooms.environments import (
     Built,
     Environments,
@@ -61,15 +64,15 @@ class EnvironmentPinner:
     def pin(self) -> None:
         """Fills in the inputs' `starts` and `environments`."""
         inputs = self._inputs
-        # By key: each distinct environment, and the first case that needs it.
-        wanted: dict[str, tuple[Environment, Case]] = {}
+        # By key: each distinct environment, and the cases that need it.
+        wanted: dict[str, tuple[Environment, list[Case]]] = {}
         names = {case.id: self._name_for(case) for case in inputs.chosen}
         self._find_images(dict.fromkeys(name for name in names.values() if name))
         for case in inputs.chosen:
             key = None
             if name := names[case.id]:
                 key, terms = self._described(name, case)
-                wanted.setdefault(key, (terms, case))
+                wanted.setdefault(key, (terms, []))[1].append(case)
             repository = inputs.trees.get(case.id)
             start = Start(repository=repository, environment=key, seconds=case.seconds)
             if start != Start():
@@ -80,12 +83,10 @@ class EnvironmentPinner:
                     message = f"no case has {glob!r}; check it"
                     place = f"environments.{name}.inputs"
                     raise self._file.error(place, message, "unmatched-input")
-        for number, (key, (terms, case)) in enumerate(wanted.items(), 1):
-            which = f"{terms.name} for {case.id}"
-            if len(wanted) > 1:
-                which += f" ({number} of {len(wanted)})"
+        for number, (key, (terms, cases)) in enumerate(wanted.items(), 1):
             if terms.setup:
-                terms = self._pinned(key, terms, case, which)
+                which = f" ({number} of {len(wanted)})" if len(wanted) > 1 else ""
+                terms = self._pinned(key, terms, cases, which)
             inputs.environments[key] = terms
 
     def _name_for(self, case: Case) -> str | None:
@@ -147,10 +148,10 @@ class EnvironmentPinner:
     def _recipe(self, case: Case) -> Recipe:
         return recipe_to_set_up(self._inputs.trees_of, case, self._inputs.trees.get(case.id))
 
-    def _pinned(self, key: str, terms: Environment, case: Case, which: str) -> Environment:
+    def _pinned(self, key: str, terms: Environment, cases: list[Case], which: str) -> Environment:
         pin = Pin(role="environment", name=pin_name(key, terms), sha256=None)
         try:
-            built = self._built(key, terms, case, which)
+            built = self._built(key, terms, cases, which)
         except SetUpChangedError as error:
             self._pin_set.add(pin)
             raise InputError(
@@ -162,26 +163,39 @@ class EnvironmentPinner:
         _pin_links_of(built, terms, self._pin_set)
         return evolve(terms, sha256=built.sha256)
 
-    def _built(self, key: str, terms: Environment, case: Case, which: str) -> Built:
+    def _built(self, key: str, terms: Environment, cases: list[Case], which: str) -> Built:
+        inputs, store = self._inputs, store_of(self._layout)
+        has_one_tree = self._file.plan.environments[terms.name].inputs is None
+        sharers = Sharers(inputs, cases, has_one_tree=has_one_tree)
         if self._builder:
-            set_up = SetUp(
-                key=key,
-                terms=terms,
-                image=self._images[terms.name],
-                recipe=partial(self._recipe, case),
-                chunks=self._inputs.trees_of.chunks,
-                secrets=self._secrets(),
-                title=which,
-            )
-            return self._builder.build(self._layout, set_up)
-        store, earlier = store_of(self._layout), self._inputs.earlier
-        if earlier and key in earlier.environments:
-            pinned = pinned_build(store, key, earlier.environments[key].sha256)
+            built = self._builder.build(self._layout, self._set_up(key, terms, sharers, which))
+            removes = self._file.plan.checks.removes_leaks
+            leaks = in_build(Answers.of(inputs, cases), key, built, removes=removes)
+            inputs.leaks += leaks
+            return cut(store, built, with_bytecode(built, leaks))
+        if inputs.earlier and key in inputs.earlier.environments:
+            pinned = pinned_build(store, key, inputs.earlier.environments[key].sha256)
             pinned.verify()
             return pinned
-        if built := newest_build(store, key):
-            return built
+        if newest := newest_build(store, key, sharers.can_use):
+            return newest
         raise SetUpChangedError("it has not been built on this machine")
+
+    def _set_up(self, key: str, terms: Environment, sharers: Sharers, which: str) -> SetUp:
+        case = sharers.oldest()
+        if case is not sharers.cases[0]:
+            self._inputs.set_up_in[key] = case.id
+        return SetUp(
+            key=key,
+            terms=terms,
+            image=self._images[terms.name],
+            recipe=partial(self._recipe, case),
+            commit=case.repo.commit if case.repo else "",
+            fits=sharers.can_use,
+            chunks=self._inputs.trees_of.chunks,
+            secrets=self._secrets(),
+            title=f"{terms.name} for {case.id}{which}",
+        )
 
     def _secrets(self) -> set[str]:
         plan = self._file.plan

@@ -1,6 +1,6 @@
 """Which rule grades each case, and whether it can."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import urlsplit
 
 from attrs import evolve
@@ -15,6 +15,7 @@ from harness.plans.written import refuse
 from harness.records.corpus import Case, Expected, GradingTerms
 from harness.records.lock import Lock
 from harness.records.plan import ModelJudge
+from harness.rules.calls import listed_tests
 from harness.rules.grades import is_judged, role_for
 from harness.rules.revisions import answer_rules, revision_for
 from harness.rules.roles import answer_rule
@@ -33,8 +34,10 @@ def grading_of(file: PlanFile, match: str | None = None) -> GradingTerms:
     return evolve(terms, match=terms.match or match)
 
 
-def grading_rules(cases: Iterable[Case], terms: GradingTerms) -> dict[str, str]:
+def grading_rules(cases: Sequence[Case], terms: GradingTerms) -> dict[str, str]:
     roles = {role_for(case.expected_under(terms)) for case in cases}
+    if any(case.grader and case.grader.must_pass_file for case in cases):
+        roles.add(listed_tests.ROLE)
     return {role: revision_for(role) for role in sorted(filter(None, roles))}
 
 

@@ -2,7 +2,9 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 from attrs import evolve, frozen
@@ -43,6 +45,7 @@ from harness.pins.grading_terms import (
 )
 from harness.pins.images import where_to_pull
 from harness.pins.installs.installer import Installer, releases_in
+from harness.pins.leaks.places import in_arms, on_this_machine
 from harness.pins.listed_prices import helper_prices
 from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
@@ -53,12 +56,13 @@ from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
 from harness.records.fields import FORMAT
-from harness.records.lock import Arm, Golden, Loadable, Lock, Unseen
+from harness.records.lock import Arm, Golden, Leak, Loadable, Lock, Unseen
 from harness.records.plan import Conditions, Plan, Terms
 from harness.records.statements import Pin
-from harness.rooms.environments import Environments
+from harness.rooms.environments import Environments, SetUpChangedError
 from harness.rules.referee import ROLES
 from harness.rules.revisions import newest
+from harness.sandbox.kinds import sandbox_named
 from harness.store.folder import RunFolder
 from harness.store.users import note_use
 
@@ -113,6 +117,9 @@ def pin_plan(
         names = list(expected.arms)
     guides = RoomGuides(inputs, names)
     environments = Environments(inputs.environments, layout.environments)
+    removes = plan.checks.removes_leaks
+    installed = on_this_machine(inputs, _shown_for(environments), removes=removes)
+    hidden = [*inputs.answers, *(installed if removes else ())]
 
     # 2. Each arm's programs, and the line that launches them.
     tasks = tasks_of(file, inputs, names, guides)
@@ -127,7 +134,7 @@ def pin_plan(
     runtimes, arms = {}, {}
     for name, task in tasks.items():
         pinner = RuntimePinner(file, name, pin_set, installer, earlier.get(name))
-        runtimes[name] = pinner.pin(task, graders, environments, inputs.answers, resuming=resuming)
+        runtimes[name] = pinner.pin(task, graders, environments, hidden, resuming=resuming)
         arm = _arm(file, name, task, runtimes[name], scrubber)
         arms[name] = evolve(arm, files=inputs.arm_files.get(name), own_files=own[name])
         if expected and name in earlier:  # only `freeze` asks the agent
@@ -183,6 +190,11 @@ def pin_plan(
         replicates=original,
         goldens=goldens,
         helper_prices=tuple(helpers),
+        drafted_by=_drafted_by(inputs),
+        # Only `freeze` searches. What it searched is pinned, but for this machine's packages.
+        set_up_in=expected.set_up_in if expected else inputs.set_up_in,
+        leaks=expected.leaks if expected else _leaks(inputs, pin_set, installed, arms.values()),
+        unsearched=expected.unsearched if expected else (),
         # The lineage is history, and no input: `freeze` asks the ledger, once.
         lineage=expected.lineage if expected else None,
         pins=tuple((pin_set.pins | {as_read.label: as_read}).values()),
@@ -200,6 +212,29 @@ def pin_plan(
         runtimes=runtimes,
         pin_set=pin_set,
     )
+
+
+def _shown_for(environments: Environments) -> Iterator[str]:
+    for key in environments.terms:
+        with suppress(SetUpChangedError):  # which the pins tell of
+            built = environments.built(key)
+            yield from built.readable if built else ()
+
+
+def _leaks(
+    inputs: Inputs, pin_set: PinSet, installed: Mapping[Path, list[Leak]], arms: Iterable[Arm]
+) -> tuple[Leak, ...]:
+    """With no isolation nothing can be hidden, and in an image there is nothing to hide."""
+    runtimes = [arm.runtime for arm in arms if not sandbox_named(arm.runtime.isolation).has_image]
+    can_hide = all(runtime.is_isolated for runtime in runtimes)
+    of_the_machine = (leak for leaks in installed.values() for leak in leaks if runtimes)
+    hidden = (evolve(leak, is_removed=leak.is_removed and can_hide) for leak in of_the_machine)
+    return *inputs.leaks, *in_arms(inputs, pin_set), *hidden
+
+
+def _drafted_by(inputs: Inputs) -> dict[str, str]:
+    written = {case.id: case.written for case in inputs.chosen if case.written}
+    return {name: one.model for name, one in written.items() if one.model}
 
 
 def pin_inputs(

@@ -109,7 +109,19 @@ def needs(program: Path) -> set[Path]:
             shown.update(part for part in parts if part.exists())
         else:
             shown.add(path)
+    if installation := installation_of(program):
+        shown.add(installation)
     return {path for path in shown if not is_system(path)}
+
+
+def installation_of(program: Path) -> Path | None:
+    """The folder without which a launcher cannot work: Go's GOROOT, or a package from npm."""
+    real = program.resolve()
+    if real.parent.name == "bin" and (real.parents[1] / "pkg/tool").is_dir():
+        return real.parents[1]
+    if "node_modules" in real.parts and shebang(real):
+        return next((one for one in real.parents if (one / "package.json").is_file()), None)
+    return None
 
 
 def packages_of(files: Iterable[Path]) -> list[Path]:

@@ -11,7 +11,7 @@ from msgspec import convert
 
 from harness.base.errors import EvidenceError
 from harness.records.codec import fields_of
-from harness.records.fields import Amount, Positive, Seconds, Share, Text
+from harness.records.fields import Amount, Digest, Positive, Seconds, Share, Text
 
 _NOT_BLANK = re.compile(r"\S")
 _FREE_FORM = ("support", "metadata")
@@ -70,6 +70,8 @@ class Grader:
     scored: bool = False
     junit: Text | None = None
     must_pass: tuple[Text, ...] = ()
+    # A file beside the corpus with more of them, as a JSON array, which many cases can share.
+    must_pass_file: Text | None = None
     # Those of `must_pass` that the solution makes pass. They alone give the score.
     fail_to_pass: tuple[Text, ...] = ()
     # For a task that is to write or change tests.
@@ -114,11 +116,22 @@ class Expected(GradingTerms):
 
 
 @frozen(kw_only=True)
+class Written:
+    """A question that the harness wrote. One that no longer has this digest has been edited."""
+
+    sha256: Digest
+    # The model that drafted it, and the run in which it did. An import has neither.
+    model: Text | None = None
+    run: Text | None = None
+
+
+@frozen(kw_only=True)
 class Case:
     id: Text
     question: str = ""
     # A file beside the corpus that holds the question.
     question_file: Text | None = None
+    written: Written | None = None
     # What the case was made from. It is pinned and stored, and no agent gets it.
     origin: Text | None = None
     repo: Repo | None = None
@@ -154,7 +167,11 @@ class Case:
     @property
     def sources(self) -> list[str]:
         of_files = (file.source for file in self.every_file)
-        return list(filter(None, (*of_files, self.question_file, self.origin)))
+        listed_tests = self.grader.must_pass_file if self.grader else None
+        return list(filter(None, (*of_files, self.question_file, self.origin, listed_tests)))
+
+    def with_grader(self, grader: Grader) -> "Case":
+        return evolve(self, expected=evolve(self.expected or Expected(), grader=grader))
 
     def asking(self, written: str) -> "Case":
         """The case, with the text of its `question_file` as its question."""

@@ -107,7 +107,8 @@ def _prompts(lock: "Lock") -> dict[str, str]:
 def _settings(lock: "Lock") -> dict[str, str]:
     document = plain(evolve(lock, pins=(), prompts={}, sources={}, source_shapes={}))
     del document["corpus_sha256"], document["terms_sha256"], document["design_sha256"]
-    del document["lineage"], document["registry_digests"]  # they are history, and no settings
+    for key in ("lineage", "registry_digests", "set_up_in", "leaks", "unsearched"):
+        del document[key]  # these are history and findings, and no settings
     document["replicates"] = lock.replicates.run_id if lock.replicates else None
     for environment in document["environments"].values():
         del environment["sha256"]  # its pin says the same

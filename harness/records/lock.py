@@ -28,6 +28,7 @@ EPOCH = 1_577_836_800
 # Where a call's folder lies under isolation, and how a stored room names it.
 CALL_FOLDER = "/harness-call"
 
+LeakPlace = Literal["environment", "image", "arm", "machine"]
 Loadable = Literal["instructions", "skills", "servers"]
 TreatmentKind = Literal["guide", "skill", "tool", "server"]
 Unseen = Literal["reads", "usage", "context", "sent"]
@@ -272,6 +273,20 @@ class EarlierRun:
     rescored_from: str | None = None
 
 
+@frozen(kw_only=True)
+class Leak:
+    """A file or folder within an agent's reach that holds what some cases keep from it."""
+
+    holds: Literal["solution", "hidden tests", "corpus"]
+    # A copy of the corpus concerns every case, and names none.
+    cases: tuple[str, ...]
+    place: LeakPlace
+    # The key of the environment, or the name of the arm, its tool or the installed package.
+    of: str
+    path: str
+    is_removed: bool
+
+
 # The terms of a plan that decide what its agents are shown.
 SHOWN_TERMS = ("instructions", "answer", "repeats", "mode", "steps", "team")
 # The fields of a lock that decide how its calls are made. Grading them again changes none.
@@ -328,6 +343,14 @@ class Lock(Terms):
     judged_in: tuple[Parent, ...] = ()
     # The models in `prices` that only a side request would use. They have the table's price.
     helper_prices: tuple[str, ...] = ()
+    # By the key of a shared environment: the case in whose room its set-up runs, if not the first.
+    set_up_in: dict[str, str] = Factory(dict)
+    # What the search for answers found at the freeze. None in a lock that had no search.
+    leaks: tuple[Leak, ...] | None = None
+    # The keys of the environments whose images could not be searched.
+    unsearched: tuple[str, ...] = ()
+    # By case: the model that drafted its question.
+    drafted_by: dict[str, str] = Factory(dict)
 
     @property
     def trials_per_arm(self) -> int:

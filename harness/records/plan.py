@@ -209,6 +209,12 @@ class Pins:
 class Checks:
     reads: Literal["recorded", "required"] = "recorded"
     context: Text = "recorded"
+    # What becomes of an answer that the agent could read.
+    leaks: Literal["removed", "recorded"] = "removed"
+
+    @property
+    def removes_leaks(self) -> bool:
+        return self.leaks == "removed"
 
 
 @frozen(kw_only=True)

@@ -8,10 +8,49 @@ from harness.base.digests import sha256
 from harness.base.words import counted_noun, shortened, some
 from harness.records.codec import encode, fields_of, plain
 from harness.records.differences import flattened
-from harness.records.lock import Arm, EarlierRun, Effective, Lock, Server, Unseen
+from harness.records.lock import Arm, EarlierRun, Effective, Leak, Lock, Server, Unseen
 from harness.records.plan import COSTS, FLAG, CallLimits, Comparison
 
 _SUBJECTS = {"correct": "", "cheated": " on cheating", "usd": " on dollars"}
+
+
+def leak_in_words(lock: Lock, leak: Leak) -> str:
+    """Where a leak lies and what it holds, as a sentence with no full stop."""
+    terms = lock.environments.get(leak.of)
+    place = {
+        "environment": f"the environment {terms and terms.name}",
+        "image": f"the image of {terms.name}" if terms else "the image",
+        "arm": f"arm {leak.of}" if leak.of in lock.arms else f"the {leak.of}",
+        "machine": "this machine's packages",
+    }[leak.place]
+    what = f"the {leak.holds} of {some(leak.cases)}" if leak.cases else "a copy of the corpus"
+    return f"{leak.path} in {place} holds {what}"
+
+
+def leak_notes(lock: Lock) -> list[str]:
+    """A sentence for each answer that was left within reach, and one for all that were removed."""
+    leaks = lock.leaks or ()
+    notes = [
+        f"The agent could read an answer: {leak_in_words(lock, leak)}."
+        for leak in leaks
+        if not leak.is_removed
+    ]
+    if removed := list(dict.fromkeys(leak.path for leak in leaks if leak.is_removed)):
+        notes.append(
+            f"These held answers, and were taken out of the agent's reach: {some(removed)}."
+        )
+    keys = set(lock.unsearched)
+    if cases := [case for case in lock.prompts if (lock.start_of(case).environment or "") in keys]:
+        notes.append(f"The image could not be searched for the answers of {some(cases)}.")
+    return notes
+
+
+def drafted_questions(lock: Lock) -> str | None:
+    if not lock.drafted_by:
+        return None
+    models = ", ".join(sorted(set(lock.drafted_by.values())))
+    share = f"{len(lock.drafted_by):,} of {counted_noun(len(lock.prompts), 'question')}"
+    return f"A model wrote {share}, with the fix in view ({models})."
 
 
 def subject_of(on: str) -> str:

@@ -39,6 +39,10 @@ class Note:
     other_image: str | None = None
     # What it links to on this machine, such as a Python, and cannot work without.
     links_to: tuple[str, ...] = ()
+    # The commit in whose tree the set-up ran: "" for a room with none, and None if it is unknown.
+    commit: str | None = None
+    # It is a copy of another build, less the files that held the answers of one plan.
+    is_cut: bool = False
 
     @classmethod
     def of(cls, folder: Path) -> "Note":
@@ -55,7 +59,7 @@ class Note:
         """An archive can claim any key, and a shell may have split release two's path."""
         if self.came_from == "cache":
             return not any(mark in str(self.built_in) for mark in " \t\n*?[")
-        return self.came_from == "set-up"
+        return self.came_from == "set-up" and not self.is_cut
 
 
 def new_folder(store: Path, key: str) -> Path:

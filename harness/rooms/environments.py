@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -322,13 +322,15 @@ def pinned_build(store: Path, key: str, digest: str | None) -> Built:
     return built
 
 
-def newest_build(store: Path, key: str, other_image: str | None = None) -> Built | None:
-    """The newest build of this machine's own that is still whole."""
+def newest_build(
+    store: Path, key: str, fits: Callable[[Note], bool], other_image: str | None = None
+) -> Built | None:
+    """The newest build of this machine's own that `fits`, and is still whole."""
     for folder in builds_of(store, key):
         with suppress(SetUpChangedError):
-            built = Built(folder)
-            note = built.note
-            if note.serves_new_locks and note.other_image == other_image:
+            note = Note.of(folder)
+            if note.serves_new_locks and note.other_image == other_image and fits(note):
+                built = Built(folder)
                 built.verify()
                 keep_link(folder, note)
                 return built

@@ -1,12 +1,16 @@
 """Reading a user's checkout and commits. Nothing here writes to their index, objects or stash."""
 
+import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -32,7 +36,13 @@ class GitError(Exception):
 
     @classmethod
     def of(cls, stderr: bytes) -> "GitError":
-        return cls(stderr.decode(errors="replace").strip().partition("\n")[0])
+        said = stderr.decode(errors="replace").strip()
+        if owned := re.search(r"dubious ownership in repository at '(.*)'", said):
+            return cls(
+                "it belongs to another user, so git will not read it; if you trust it, run "
+                f"`git config --global --add safe.directory {shlex.quote(owned[1])}`"
+            )
+        return cls(said.partition("\n")[0])
 
 
 def changes_in(words: Sequence[str]) -> Changes:
@@ -142,6 +152,10 @@ class Checkout:
 
 
 SUBMODULE, LINK, EXECUTABLE = "160000", "120000", "100755"
+PARTIAL_CLONE = (
+    "it is a partial clone, which lacks the files of older commits; clone it again without "
+    "--filter, or run `git fetch --refetch --no-filter` in it"
+)
 # git would otherwise map a whole pack into memory, however large it is.
 _MEMORY = ("core.packedGitLimit=64m", "core.packedGitWindowSize=8m", "core.deltaBaseCacheLimit=48m")
 _SETTINGS = ("protocol.allow=never", *_MEMORY)
@@ -155,12 +169,14 @@ class Item(NamedTuple):
     name: str
     size: int
     path: str
+    is_missing: bool = False
 
     @classmethod
     def of(cls, line: bytes) -> "Item":
         facts, _, path = line.partition(b"\t")
         mode, _, name, size = facts.decode().split()
-        return cls(mode, name, int(size) if size.isdecimal() else 0, os.fsdecode(path))
+        known_size = int(size) if size.isdecimal() else 0
+        return cls(mode, name, known_size, os.fsdecode(path), is_missing=size == "BAD")
 
     def refuse_odd_path(self) -> None:
         is_text = self.path == self.path.encode(errors="replace").decode()
@@ -178,12 +194,28 @@ class Repository:
             if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_OBJECT_DIRECTORY")
         }
         self._batch: subprocess.Popen[bytes] | None = None
+        self._has_borrowed = False
         self._guard = threading.Lock()
 
     def git(self, *arguments: str) -> bytes:
         if not self.path.is_dir():
             raise GitError("there is no such folder")
         return run_git([*_GIT, *arguments], self.path, self._env)
+
+    def lines(self, *arguments: str) -> list[str]:
+        return os.fsdecode(self.git(*arguments)).splitlines()
+
+    @cached_property
+    def is_shallow(self) -> bool:
+        return self.lines("rev-parse", "--is-shallow-repository") == ["true"]
+
+    @cached_property
+    def is_partial(self) -> bool:
+        """Whether git would fetch a missing file from the network, which we never let it do."""
+        with suppress(GitError):  # it exits 1 where nothing is set
+            keys = r"^(remote\..*\.promisor|extensions\.partialclone)$"
+            return bool(self.git("config", "--get-regexp", keys))
+        return False
 
     def commit_named(self, name: str) -> str:
         commit = f"{name}^{{commit}}"
@@ -193,13 +225,45 @@ class Repository:
             raise GitError(str(error) or f"it has no commit {name}") from error
         return found.decode().strip()
 
-    def listing(self, commit: str) -> list[bytes]:
-        """A line for each path, as `Item.of` reads it."""
-        return self.git("ls-tree", "-r", "-l", "-z", "--full-tree", commit).split(b"\0")[:-1]
+    def listing(self, commit: str, without: Collection[str] = ()) -> list[bytes]:
+        """A line for each path, as `Item.of` reads it.
+
+        A submodule that is checked out gives way to its own files, unless `without` names it.
+        """
+        try:
+            listed = self.git("ls-tree", "-r", "-l", "-z", "--full-tree", commit)
+        except GitError as error:
+            raise GitError(PARTIAL_CLONE if self.is_partial else str(error)) from error
+        lines = []
+        for line in listed.split(b"\0")[:-1]:
+            is_wanted = line.startswith(SUBMODULE.encode()) and Item.of(line).path not in without
+            lines += self._of_submodule(line) if is_wanted else [line]
+        return lines
+
+    def _of_submodule(self, line: bytes) -> list[bytes]:
+        submodule = Item.of(line)
+        self._borrow_from_submodules()
+        try:
+            inner = self.listing(submodule.name)
+        except GitError:
+            return [line]
+        folder = b"\t" + os.fsencode(submodule.path) + b"/"
+        return [one.replace(b"\t", folder, 1) for one in inner]
+
+    def _borrow_from_submodules(self) -> None:
+        """From now on, git finds the objects of each submodule that is checked out."""
+        with self._guard, suppress(GitError):
+            if self._has_borrowed:
+                return
+            self._has_borrowed, self._batch = True, None
+            command = 'cd "$(git rev-parse --git-path objects)" && pwd'
+            folders = self.lines("submodule", "foreach", "--quiet", "--recursive", command)
+            quoted = (json.dumps(folder, ensure_ascii=False) for folder in folders)
+            self._env = self._env | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": ":".join(quoted)}
 
     def chunks(self, name: str, size: int) -> Iterator[bytes]:
         if size <= ceilings.MB:
-            yield self._small(name)
+            yield self.read(name)
             return
         with self._start("cat-file", "blob", name) as process:
             assert process.stdout is not None
@@ -207,7 +271,8 @@ class Repository:
         if process.returncode:
             raise GitError(f"its object {name} cannot be read")
 
-    def _small(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes:
+        """An object, by its hash or as `COMMIT:PATH`."""
         with self._guard:
             if self._batch is None:
                 self._batch = self._start("cat-file", "--batch")
@@ -215,10 +280,11 @@ class Repository:
             asking, answers = self._batch.stdin, self._batch.stdout
             assert asking is not None
             assert answers is not None
-            asking.write(f"{name}\n".encode())
+            asking.write(os.fsencode(f"{name}\n"))
             asking.flush()
-            if len(header := answers.readline().split()) != 3:
-                raise GitError(f"it lacks the object {name}, as a partial clone may")
+            header = answers.readline().split()
+            if len(header) != 3 or not header[2].isdigit():
+                raise GitError(PARTIAL_CLONE if self.is_partial else f"it lacks the object {name}")
             return answers.read(int(header[2]) + 1)[:-1]
 
     def _start(self, *arguments: str) -> "subprocess.Popen[bytes]":

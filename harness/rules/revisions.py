@@ -35,6 +35,7 @@ REVISIONS = {
     "swebench-v2": ("grader", "harness.rules.grades.command:ResolvedEvenIfUnfinished"),
     "reward-v1": ("grader", "harness.rules.grades.command:Reward"),
     "reward-v2": ("grader", "harness.rules.grades.command:OnePart"),
+    "listed-tests-v1": ("listed-tests", "harness.rules.calls.listed_tests:ListedTests"),
     "cat-v1": ("read", "harness.rules.calls.reads:WholeRead"),
     "claude-bash-v1": ("read", "harness.rules.calls.reads:TrimmedRead"),
     "claude-read-v1": ("read", "harness.rules.calls.reads:LinewiseRead"),

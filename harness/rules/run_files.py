@@ -13,6 +13,7 @@ from harness.records.lock import Lock, Parent, Tree
 from harness.records.plan import ModelJudge
 from harness.records.report import Report
 from harness.records.rows import Judgement, Place, Row
+from harness.rules.calls.listed_tests import ListedTests
 from harness.rules.teams.hand_overs import handed_folder
 from harness.rules.trees import (
     Starts,
@@ -184,9 +185,18 @@ def _stored_cases(lock: Lock, blobs: Chunks) -> dict[str, Case]:
     sources = {source for case in cases.values() for source in case.sources}
     if not (lock.prompts.keys() <= cases.keys() and sources <= lock.sources.keys()):
         raise EvidenceError("the lock does not fit the run's corpus", code="corpus-mismatch")
+
+    def read(source: str) -> bytes:
+        return b"".join(b"".join(blobs(entry.sha256)) for entry in lock.sources[source].values())
+
+    listed = ListedTests(read)
     for name, case in cases.items():
+        try:
+            cases[name] = listed.filled_in(case)
+        except ValueError as error:
+            message = f"the run's corpus: the tests of {name}: {error}"
+            raise EvidenceError(message, code="corpus-malformed") from error
         if case.question_file:
-            for entry in lock.sources[case.question_file].values():
-                written = b"".join(blobs(entry.sha256))
-                cases[name] = case.asking(written.decode("utf-8-sig", errors="replace"))
+            written = read(case.question_file).decode("utf-8-sig", errors="replace")
+            cases[name] = cases[name].asking(written)
     return cases

@@ -18,6 +18,7 @@ from harness.base.errors import InputError
 from harness.base.hosts import proxy_variables
 from harness.base.paths import shown, user_folder
 from harness.base.scrub import Scrubber
+from harness.base.words import without_colours
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job, ProcessExit
 from harness.processes.programs import SYSTEM_PATH
@@ -50,7 +51,7 @@ def build(
     chunks: Chunks,
     environ: Mapping[str, str],
     progress: Callable[[str], None],
-    other_image: str | None = None,
+    note: Note,
 ) -> None:
     """Fill a new folder. `environ` is what the commands may have of the user's variables.
 
@@ -80,12 +81,11 @@ def build(
     cache = user_folder(platformdirs.user_cache_path)
     if in_cache := [to for to in links_to if cache and Path(to).is_relative_to(cache.parent)]:
         progress(f"  It links to {in_cache[0]}, so it will be lost when that cache is cleared.")
-    Note(
+    evolve(
+        note,
         name=terms.name,
-        came_from="set-up",
         built_in=str(place),
         is_linked=place != folder,
-        other_image=other_image,
         links_to=tuple(links_to),
     ).save(folder)
     write_whole(folder / MANIFEST, encode(manifest))
@@ -111,7 +111,8 @@ def _set_up(
             if failure := _failure(ended):
                 raise SetUpError(
                     f"the set-up of the environment {terms.name} failed: `{command}` {failure}. "
-                    f"Its whole log is {shown(log_file)}, and ends:\n\n{log.last_lines()}"
+                    f"Its whole log is {shown(log_file)}, and ends:\n\n"
+                    + without_colours(log.last_lines())
                 )
     return room
 

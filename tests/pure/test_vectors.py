@@ -13,7 +13,7 @@ from harness.base import ceilings
 from harness.base.digests import sha256_json
 from harness.base.errors import EvidenceError
 from harness.records.codec import plain
-from harness.records.corpus import Expected
+from harness.records.corpus import Case, Expected
 from harness.records.plan import Comparison
 from harness.records.rows import Observation
 from harness.rules.grades import Grade, Work
@@ -100,6 +100,16 @@ def measured(name, given):
     return rule_class(name)().last_values(given["log"].encode())
 
 
+def listed(name, given):
+    grader = {"command": ["test"], "must_pass": given["must_pass"], "must_pass_file": "file"}
+    case = convert({"id": "a", "expected": {"grader": grader}}, Case)
+    try:
+        filled = rule_class(name)(lambda _: given["file"].encode()).filled_in(case)
+    except ValueError:
+        return "refused"
+    return list(filled.grader.must_pass)
+
+
 def compared(name, given):
     """Each pair is [how many, the control's value, the treatment's]. A range is unknown."""
     plans, sides = [], []
@@ -166,7 +176,14 @@ def at(document, path):
     return WRITTEN.get(document, document) if isinstance(document, str) else document
 
 
-APPLY = {"grade": graded, "read": read, "metrics": measured, "compare": compared, "run": played}
+APPLY = {
+    "grade": graded,
+    "read": read,
+    "metrics": measured,
+    "listed": listed,
+    "compare": compared,
+    "run": played,
+}
 
 
 class Vector(NamedTuple):

@@ -8,7 +8,7 @@ from itertools import chain
 
 from harness.base.errors import Problem
 from harness.pins.cases import Inputs
-from harness.pins.checks import arms, cases, comparisons, limits, secrets, treatments
+from harness.pins.checks import arms, cases, comparisons, leaks, limits, secrets, treatments
 from harness.pins.graders import refuse_missing_graders
 from harness.pins.grading_terms import refuse_ungradable
 from harness.pins.pinning import PinnedPlan
@@ -36,6 +36,7 @@ def refuse_unworkable(pinned: PinnedPlan) -> None:
         refuse(feature.set_up_problems(lock, pinned.environments), where)
     refuse(cases.grading_problems(lock, inputs), where)
     refuse(treatments.clashes(pinned), where)
+    refuse(leaks.problems(plan.checks, lock), where)
 
 
 def refuse_unworkable_cases(lock: Lock, inputs: Inputs) -> None:
@@ -50,6 +51,7 @@ def warnings_of(pinned: PinnedPlan) -> Iterator[Problem]:
     return chain(
         comparisons.design_warnings(lock, comparisons.unscored_cases(inputs.chosen, lock.grading)),
         *(feature.warnings(lock, inputs.chosen) for feature in FEATURES),
+        leaks.warnings(lock),
         arms.design_warnings(lock, inputs),
         treatments.unloaded_files(pinned),
         treatments.server_warnings(pinned),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Self
 
 from attrs import frozen
@@ -93,8 +94,13 @@ class _OnlyShown(WrappedSession):
 
     def _programs(self) -> Iterator[str]:
         yield from ("--ro-bind", start.__file__, _START)
-        for path in outermost(programs_for(self)):
+        shown = programs_for(self)
+        for path in outermost(shown):
             yield from ("--ro-bind", path, path)
+        for hidden in self.sandbox.hidden:
+            is_needed = any(Path(path).is_relative_to(hidden) for path in shown)
+            if not is_needed and any(map(hidden.is_relative_to, shown)):
+                yield from _covering(str(hidden))
         built = self.around.built
         if built and built.note.built_in:
             # A compiled file may name the folder in which it was built, so it is shown there too.

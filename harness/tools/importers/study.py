@@ -1,12 +1,13 @@
-"""Gathering an import's cases, and writing its corpus and plan. Nothing is ever overwritten."""
+"""Gathering an import's cases, and writing its corpus and plan, or adding to them."""
 
 import json
+import math
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import tomlkit
 from attrs import frozen
@@ -14,11 +15,13 @@ from attrs import frozen
 from harness import agents
 from harness.agents import agent_named
 from harness.base import ceilings
+from harness.base.disk import write_whole
 from harness.base.errors import InputError
-from harness.base.paths import shown
+from harness.base.paths import as_text, read_limited, shown
 from harness.base.words import suggestion
 from harness.integrity.layout import RUN_ID, Layout
 from harness.plans.corpus import VARIABLE, parse_corpus
+from harness.plans.plan_file import load_plan, parse_plan
 from harness.records.codec import without_defaults
 from harness.records.corpus import Case
 from harness.records.plan import EnvironmentPlan
@@ -90,7 +93,9 @@ class Imported:
 class NewStudy:
     """An import in progress. Inside its `with` block, `staging` stands for the corpus's folder."""
 
-    def __init__(self, layout: Layout, key_path: Path, name: str, agent: str | None) -> None:
+    def __init__(
+        self, layout: Layout, key_path: Path, name: str, agent: str | None, *, append: bool = False
+    ) -> None:
         if not RUN_ID.fullmatch(f"{name}-01") or not RUN_ID.fullmatch(name):
             raise InputError(
                 f"--name {name!r}: use up to 90 letters, digits and . _ -", code="bad-name"
@@ -99,10 +104,20 @@ class NewStudy:
         self.files = layout.root / "corpus" / name
         self.corpus = self.files.with_name(f"{name}.jsonl")
         self.plan = layout.plans / f"{name}.toml"
-        self._refuse_to_overwrite()
         self.agent = _agent_named(agent)
+        # The cases that it is to be added to. With none, it is the first import of its name.
+        self.earlier: list[Case] = []
         self.cases: list[Case] = []
         self.environments: dict[str, EnvironmentPlan] = {}
+        if append and self.corpus.exists():
+            self.earlier = list(parse_corpus(self._corpus_bytes(), shown(self.corpus)).values())
+            self.environments = dict(load_plan(self.plan).plan.environments)
+        elif append and (others := sorted(self.corpus.parent.glob("*.jsonl"))):
+            names = suggestion(name, [path.stem for path in others])
+            problem = f"there is no {shown(self.corpus)} to add to, so give --name; {names}"
+            raise InputError(problem, code="nothing-to-append-to")
+        else:
+            self._refuse_to_overwrite()
         self.dropped: list[Dropped] = []
         self._places: list[str] = []
 
@@ -122,30 +137,49 @@ class NewStudy:
     def drop(self, source: str, reason: object) -> None:
         self.dropped.append(Dropped(source, str(reason)))
 
-    def environment_tables(self) -> str:
-        # One at a time, since tomlkit takes long over a large table.
-        return "".join(
-            tomlkit.dumps({"environments": {name: without_defaults(terms)}}) + "\n"
-            for name, terms in self.environments.items()
-        )
+    def add_file(self, place: str) -> None:
+        """A file under `staging` that several cases share."""
+        self._places.append(place)
 
     def write(self, plan_text: str, warnings: Sequence[str]) -> Imported:
+        """The plan gets a table for each environment, after its own text."""
         self._refuse_to_overwrite()
-        if len(plan_text.encode()) > ceilings.PLAN_BYTES:
+        self.plan.parent.mkdir(parents=True, exist_ok=True)
+        imported = self._save(plan_text + _tables(self.environments), b"", warnings)
+        if not self.layout.signers.exists():
+            templates.set_up(self.layout, self._key_path)
+        return imported
+
+    def append(self, warnings: Sequence[str]) -> Imported:
+        """Both files are read again, since the user may have edited them meanwhile."""
+        file, corpus = load_plan(self.plan), self._corpus_bytes()
+        if corpus.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+            corpus = "".join(f"{_as_line(case)}\n" for case in self.earlier).encode()
+        if file.plan.cases is not None and self.cases:
+            warnings = (*warnings, f"{file.name} lists its `cases`; add the new ones there")
+        growth = (len(self.earlier) + len(self.cases)) / len(self.earlier)
+        new = {
+            name: one
+            for name, one in self.environments.items()
+            if name not in file.plan.environments
+        }
+        plan_text = _with_limits_times(as_text(file.raw, file.name), growth) + _tables(new)
+        return self._save(plan_text, corpus.rstrip() + b"\n", warnings)
+
+    def _save(self, plan_text: str, earlier_lines: bytes, warnings: Sequence[str]) -> Imported:
+        corpus = earlier_lines + "".join(f"{_as_line(case)}\n" for case in self.cases).encode()
+        if len(plan_text.encode()) > ceilings.PLAN_BYTES or len(corpus) > ceilings.CORPUS_BYTES:
             raise InputError(
                 f"{len(self.cases):,} cases are too many for one plan; import them in parts",
                 code="too-many-cases",
             )
-        self.plan.parent.mkdir(parents=True, exist_ok=True)
-        self.files.mkdir(parents=True)
-        for place in self._places:
-            shutil.copytree(self.staging / place, self.corpus.parent / place, symlinks=True)
-        with self.corpus.open("x", encoding="utf-8") as corpus:
-            corpus.writelines(f"{_as_line(case)}\n" for case in self.cases)
-        with self.plan.open("x", encoding="utf-8") as plan:
-            plan.write(plan_text)
-        if not self.layout.signers.exists():
-            templates.set_up(self.layout, self._key_path)
+        parse_plan(self.plan, plan_text.encode())  # an edited plan may not take another table
+        if self.cases:
+            self.files.mkdir(parents=True, exist_ok=True)
+            for place in self._places:
+                _copy(self.staging / place, self.corpus.parent / place)
+            write_whole(self.plan.resolve(), plan_text.encode())
+            write_whole(self.corpus.resolve(), corpus)
         return Imported(
             corpus=self.corpus,
             plan=self.plan,
@@ -153,6 +187,9 @@ class NewStudy:
             dropped=tuple(self.dropped),
             warnings=tuple(warnings),
         )
+
+    def _corpus_bytes(self) -> bytes:
+        return read_limited(self.corpus, ceilings.CORPUS_BYTES)
 
     def plan_text(
         self, instructions: str, isolation: str, *, arms: int, repeats: int, middle: str
@@ -241,7 +278,7 @@ class Benchmark:
         allowed = {who: json.dumps(who in self._network) for who in ("agent", "grader")}
         network = _NETWORK.format(**allowed)
         plan = study.plan_text(instructions, "container", arms=1, repeats=1, middle=network)
-        return study.write(f"{plan}\n{study.environment_tables().rstrip()}\n", warnings)
+        return study.write(plan, warnings)
 
 
 def _agent_named(name: str | None) -> str:
@@ -255,6 +292,33 @@ def _agent_named(name: str | None) -> str:
     if name not in starters:
         raise InputError(f"--agent {name!r}: {suggestion(name, starters)}", code="unknown-agent")
     return name
+
+
+def _tables(environments: Mapping[str, EnvironmentPlan]) -> str:
+    # One at a time, since tomlkit takes long over a large table.
+    return "".join(
+        "\n" + tomlkit.dumps({"environments": {name: without_defaults(terms)}})
+        for name, terms in environments.items()
+    )
+
+
+def _with_limits_times(plan_text: str, growth: float) -> str:
+    """More cases need more calls, time and tokens. The limit on dollars is the user's to raise."""
+    document = tomlkit.parse(plan_text)
+    limits: Any = document["limits"]
+    for key in ("calls", "seconds", "tokens"):
+        if isinstance(stated := limits.get(key), int | float):
+            raised = math.ceil(stated * growth)
+            limits[key] = tomlkit.value(_toml(min(raised, 10**9) if key == "seconds" else raised))
+    return tomlkit.dumps(document).rstrip("\r\n") + "\n"
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        target.parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, target)
 
 
 def _as_line(case: Case) -> str:

@@ -90,7 +90,7 @@ def _instance(row: Mapping[str, Any]) -> _Instance:
         raise DropError(
             f"it lacks {', '.join(lacking)}, which version 5 needs; give them with --fields"
         )
-    for key in (*_TEXT_KEYS, *_VERSION_5_KEYS, "patch"):
+    for key in (*_TEXT_KEYS, *_VERSION_5_KEYS, "patch", "test_patch"):
         text = row.get(key, "")
         if not isinstance(text, str) or re.search("[\ud800-\udfff]", text):
             raise DropError(f"its {key} is not text")
@@ -142,6 +142,8 @@ def _take(instance: _Instance, found: Mapping[str, str], benchmark: Benchmark) -
         user="root",
         swebench=terms,
     )
+    if "test_patch" in row:  # for `vet`, and for the search of the image
+        files["tests.diff"] = row["test_patch"]
     if "patch" in row:
         files["gold.diff"] = row["patch"]
         grader = evolve(

@@ -14,7 +14,14 @@ from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
 from harness.records.plan import COSTS, Comparison
 from harness.records.report import ArmTally
-from harness.records.wording import claim, evidence_gaps, margin_of, subject_of
+from harness.records.wording import (
+    claim,
+    drafted_questions,
+    evidence_gaps,
+    leak_notes,
+    margin_of,
+    subject_of,
+)
 from harness.rules.runs.spend import evident_stop
 from harness.views.blocks import Text, Tone
 from harness.views.features import Features
@@ -277,6 +284,9 @@ def notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
         )
     yield from report_warnings(run.report)
     yield from open_networks(run.lock)
+    yield from leak_notes(run.lock)
+    if drafted := drafted_questions(run.lock):
+        yield drafted
     if helpers := sorted({name for row in run.rows for name in row.helper_models}):
         yield f"The runtime also used {', '.join(helpers)}, for sub-agents or side tasks."
     if run.lock.judge:

@@ -1,0 +1,1 @@
+"""Searching what an agent can read for its case's solution, its hidden tests and the corpus."""

@@ -1,0 +1,188 @@
+"""`import git`: the fixes in a repository's history, as cases that are sound and fair."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
+from attrs import evolve
+
+from harness.approval.grader_check import note_as_sound
+from harness.base.errors import InputError
+from harness.base.paths import resolve, shown
+from harness.base.words import counted_noun
+from harness.pins.building import Screen
+from harness.records.codec import without_defaults
+from harness.records.corpus import Case, Repo
+from harness.records.plan import AUTO
+from harness.records.wording import leak_in_words
+from harness.rooms.git import GitError, Repository
+from harness.tools.importers.git.cases import finished_cases
+from harness.tools.importers.git.drafts import Drafter
+from harness.tools.importers.git.fixes import Fix, named_fixes, recent_fixes
+from harness.tools.importers.git.journal import Journal, Kept
+from harness.tools.importers.git.request import USUAL_CASES, Commands, Request
+from harness.tools.importers.git.search import Search
+from harness.tools.importers.study import Imported, NewStudy
+
+_INSTRUCTIONS = (
+    "Make the change that follows to the repository in your working folder. "
+    "Tests that you cannot see will check it."
+)
+_COMPARISON = """\
+# Say here how the arms differ. These are examples:
+#   files = { "AGENTS.md" = "../guides/short.md" }
+#   mcp.notes = { command = ["../bin/notes-server"] }
+#   instructions = "Run the tests before you finish."
+[arms.control]
+
+[arms.treatment]
+
+[comparison]
+control = "control"
+treatment = "treatment"
+require = "better"
+"""
+_SHALLOW = "the clone is shallow, so most of its history is missing; run `git fetch --unshallow`"
+# The key of a case's `metadata` that has the options with which it was imported.
+_OPTIONS = "imported_with"
+_SHOWN_REASONS = 20
+
+
+def import_git(
+    study: NewStudy,
+    request: Request,
+    agree: Callable[[Screen], object],
+    progress: Callable[[str], None],
+) -> Imported:
+    if request.fixes and (request.last or request.since):
+        problem = "--fix names the commits, and --last and --since search for them; use one"
+        raise InputError(problem, code="fix-or-last")
+    try:
+        return _Import(study, request, agree, progress).run()
+    except GitError as error:
+        raise InputError(f"{shown(request.repository)}: {error}", code="bad-repository") from error
+
+
+class _Import:
+    def __init__(
+        self,
+        study: NewStudy,
+        request: Request,
+        agree: Callable[[Screen], object],
+        progress: Callable[[str], None],
+    ) -> None:
+        self._repository = repository = Repository(request.repository)
+        if inner := "".join(repository.lines("rev-parse", "--show-prefix")):
+            raise GitError(f"it is only the folder {inner} of a repository; name that repository")
+        self._study, self._progress = study, progress
+        self._earlier = [case for case in study.earlier if self._is_of(case, request)]
+        if self._earlier and request.commands == Commands():
+            request = evolve(request, commands=_commands_of(self._earlier[-1]))
+        self._request = request
+        self._drafter = Drafter(study, request, agree, progress)
+        self._journal = Journal(study, request)
+
+    def run(self) -> Imported:
+        study, request, known = self._study, self._request, self._known_commits()
+        search = Search(
+            study, self._drafter, self._journal, self._progress, are_named=bool(request.fixes)
+        )
+        wanted = len(request.fixes) or request.last or USUAL_CASES
+        try:
+            search.run(self._fixes(known), wanted, known)
+        except KeyboardInterrupt:
+            self._progress("The same command will go on from here.")
+            raise
+        cases = list(finished_cases(study, search.kept))
+        if not cases and (search.stopped_by or not study.earlier):
+            self._journal.clear()
+            raise self._nothing_imported(search.stopped_by)
+        warnings = [*self._checked_together(cases), *self._warnings(search, wanted, known)]
+        for case, _ in cases:
+            self._keep(case)
+        imported = study.append(warnings) if study.earlier else self._written(warnings)
+        self._journal.clear()
+        return imported
+
+    def _fixes(self, known: Iterable[str]) -> Iterable[Fix]:
+        request = self._request
+        if request.fixes:
+            return named_fixes(self._repository, request.fixes)
+        limits = [f"--since={request.since}T00:00:00"] if request.since else []
+        if not (request.last or request.since):  # only what is newer than the earlier cases
+            limits += (f"^{commit}" for commit in known)
+        return recent_fixes(self._repository, limits)
+
+    def _is_of(self, case: Case, request: Request) -> bool:
+        path = resolve(self._study.corpus.parent, case.repo.path) if case.repo else None
+        return path is not None and path.resolve() == request.repository.resolve()
+
+    def _known_commits(self) -> set[str]:
+        """Those that are cases already. The folder of a case that the user took out counts too."""
+        others = {case.id for case in self._study.earlier} - {case.id for case in self._earlier}
+        known = set()
+        for folder in self._study.files.glob("fix-*"):
+            if folder.name not in others:
+                with suppress(GitError):
+                    known.add(self._repository.commit_named(folder.name.removeprefix("fix-")))
+        return known
+
+    def _checked_together(self, cases: Sequence[tuple[Case, Kept]]) -> Iterator[str]:
+        """Pin the cases as `freeze` will, and note as sound each that then has the same build."""
+        if not cases:
+            return
+        self._progress(f"Checking the {counted_noun(len(cases), 'case')} together")
+        pinned = self._drafter.pinned([case for case, _ in cases])
+        for case, (_, kept) in zip(pinned.inputs.chosen, cases, strict=True):
+            terms = pinned.lock.environment_of(case.id)
+            if kept.build == (terms.sha256 if terms else None):
+                note_as_sound(self._study.layout, pinned, case)
+        for leak in pinned.lock.leaks or ():
+            yield f"{leak_in_words(pinned.lock, leak)}; no agent will get it"
+
+    def _keep(self, case: Case) -> None:
+        """In the project's corpus, the repository's path is relative."""
+        assert case.repo is not None
+        study, options = self._study, without_defaults(self._request.commands)
+        path = os.path.relpath(self._request.repository, study.corpus.parent)
+        repo, metadata = Repo(path=path, commit=case.repo.commit), {_OPTIONS: options}
+        study.keep(
+            evolve(case, repo=repo, metadata=metadata if options else None),
+            f"{study.name}/{case.id}",
+        )
+        if case.environment:
+            study.environments[case.environment] = self._drafter.environments[case.environment]
+
+    def _written(self, warnings: Sequence[str]) -> Imported:
+        study = self._study
+        plan = study.plan_text(_INSTRUCTIONS, AUTO, arms=2, repeats=3, middle=_COMPARISON)
+        return study.write(plan, warnings)
+
+    def _warnings(self, search: Search, wanted: int, known: set[str]) -> Iterator[str]:
+        if search.stopped_by:
+            yield f"the search stopped early, since {search.stopped_by}"
+        elif self._repository.is_shallow and len(search.kept) + len(known) < wanted:
+            yield _SHALLOW
+        for path, kind in self._drafter.left_out.items():
+            yield f"{path} is left out of the rooms, since it is {kind}"
+        if self._drafter.why_not_isolated:
+            yield f"the plan cannot run as it is, since {self._drafter.why_not_isolated}"
+
+    def _nothing_imported(self, stopped_by: str | None) -> InputError | GitError:
+        is_shallow, dropped = self._repository.is_shallow, self._study.dropped
+        if not dropped:
+            since = f" since {self._request.since}" if self._request.since else ""
+            none = f"none of its commits{since} changes both tests and source"
+            return GitError(_SHALLOW if is_shallow else none)
+        problems = ["no commit gave a sound and fair case, so nothing was written"]
+        problems += filter(None, [stopped_by, _SHALLOW if is_shallow else None])
+        reasons = [f"{drop.source[:7]}: {drop.reason}" for drop in dropped[-_SHOWN_REASONS:]]
+        return InputError("\n".join((*problems, "", *reasons)), code="nothing-imported")
+
+
+def _commands_of(case: Case) -> Commands:
+    """`--append` goes on with the options of the earlier import."""
+    with suppress(msgspec.ValidationError, TypeError, KeyError):
+        return msgspec.convert(case.metadata[_OPTIONS], Commands)
+    return Commands()

@@ -1,0 +1,62 @@
+"""A fix's question: its commit's message and its release note, made fair."""
+
+import re
+from textwrap import dedent
+
+from harness.tools.importers.git.fixes import Fix
+from harness.tools.vet.repair import UnfairError, with_interface, without_giveaways
+
+_REFERENCE = r"(?:[\w./-]*#\d+|GH-\d+|https?://\S+)"
+_CLOSES = r"(?:fix(?:e[sd])?|close[sd]?|resolve[sd]?|refs?|see(?: also)?|related(?: to)?|issue|pr)"
+_TRAILER = re.compile(
+    r"^[ \t*-]*(?:[\w-]+-(?:by|on|id|url|to|session): .*|cc:? .*|\(cherry picked from .*|-{4,}"
+    rf"|.*generated with .*|{_CLOSES}:? +{_REFERENCE}(?:[, ]+(?:and )?{_REFERENCE})*\.?)[ \t]*$\n?"
+    rf"| *\((?:{_CLOSES} +)?{_REFERENCE}\)| *\[?[{{:](?:issue|pr|pull)[}}:]`[^`]*`\]?"
+    rf"| *\(\[#\d+\]\(\S+\)\)|[,.]? +{_CLOSES}:? +{_REFERENCE}\.?$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_RELEASE_NOTES = re.compile(
+    r"(?:^|/)(?:change(?:s|log)|history|news|release[-_]?notes)[^/]*(?:/[^/]+)?$|^\.changeset/.*\.md$",
+    re.IGNORECASE,
+)
+# A heading, its underline, and the front matter of a changeset.
+_NO_NOTE = re.compile(
+    r"\W*$|#|(?:version |v)?\d+\.\d|(?:un)?released\b|['\"].*: (?:patch|minor|major)", re.IGNORECASE
+)
+_LONGEST_NOTE = 25
+# A message of only these says nothing of what to do.
+_EMPTY_WORDS = re.compile(
+    r"(?:a|an|the|and|for|to|of|in|on|from|with|some|more|few|minor|small|new|it|up|per|as|pr"
+    r"|fix|address|apply|update|improve|tweak|change|add|remove|clean|cleanup|refactor|work|wip"
+    r"|review|comment|feedback|suggestion|code|test|bug|issue|typo|style|lint|chore|doc|misc|\d+)"
+    r"(?:e?s|e?d|ing|ments?)?"
+)
+# No message says enough of a larger change for another fix to pass the same tests.
+_MOST_NEW_LINES = 150
+
+
+def question_of(fix: Fix, *, was_named: bool) -> str:
+    """Raises `UnfairError`. The user who names a commit may mean to write its question."""
+    message = _TRAILER.sub("", fix.message).strip()
+    note = _TRAILER.sub("", _release_note(fix)).strip()
+    asked = f"{message}\n\n{note}" if note and note not in message else message
+    question = without_giveaways(fix.subject, asked)
+    if not was_named:
+        _refuse_if_unclear(fix, question)
+    return with_interface(fix.subject, question or fix.message)
+
+
+def _release_note(fix: Fix) -> str:
+    """It says what changed for users, which a commit's message often does not."""
+    notes = (one for one in fix.changed_solution if _RELEASE_NOTES.search(one.path))
+    lines = [line for one in notes for line in one.added if not _NO_NOTE.match(line)]
+    return dedent("\n".join(lines)) if len(lines) <= _LONGEST_NOTE else ""
+
+
+def _refuse_if_unclear(fix: Fix, question: str) -> None:
+    if all(map(_EMPTY_WORDS.fullmatch, re.findall(r"\w+", question.lower()))):
+        raise UnfairError("its message does not say what to change")
+    if (lines := sum(1 for line in fix.subject.added if line.strip())) > _MOST_NEW_LINES:
+        raise UnfairError(
+            f"it adds {lines:,} lines of code, which is more than a message can specify"
+        )

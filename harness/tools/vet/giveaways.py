@@ -1,0 +1,82 @@
+"""Where a question gives its fix away. It finds quotations and names, and no paraphrase."""
+
+import re
+from collections import Counter
+from functools import cached_property
+
+from harness.base.words import shortened
+from harness.tools.vet.code import without_strings, words_of
+from harness.tools.vet.subject import Subject
+
+_KEYWORD = re.compile(r"^(?:return|raise|throw|if|elif|while|yield|const|let|var)\s+")
+_DECLARES = re.compile(r"(?:import|from|use|@|#\[)")
+# Two things with an operator between them, or a call with an argument.
+_EXPRESSION = re.compile(r"[\w)\]\"']\s*(?:[-+*/%<>=!&|]+|\b(?:is|in|or|and)\b)\s*\S|\w[(\[][^)\]]")
+_IN_BACKTICKS = re.compile(r"`+([^`\n]+)`+")
+# A word that only code would have: snake_case, camelCase, or one that is called or has a dot.
+_NAME = re.compile(
+    r"\b(?:\w*[a-z\d]_\w+|_\w+|[a-z]+[A-Z]\w*|\w+(?=\(\)))|(?<=[a-z]{2}\.)[a-z]\w{2,}\b"
+)
+
+
+class Giveaways:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._after = _without_spaces("".join(subject.added))
+        # What the tests have too is behaviour, and a signature is the interface.
+        signatures = (
+            one.signature for code in subject.solution for one in code.definitions.values()
+        )
+        before = (code.before for code in subject.solution)
+        tests = (code.after for code in subject.tests)
+        self._known = _without_spaces("\0".join((*before, *tests, *signatures)))
+
+    def within(self, question: str) -> list[str]:
+        quoted = [f"quotes the fix: {shortened(piece)}" for piece in self._quotations(question)]
+        named = sorted(self._names(question) & self._internals)
+        return quoted or [f"names {name}, which only the fix uses" for name in named]
+
+    def _quotations(self, question: str) -> list[str]:
+        said, found = _without_spaces(question), []
+        lines = (line.strip() for line in self._subject.added)
+        whole = [
+            _KEYWORD.sub("", line).rstrip(";:{, ") for line in lines if not _DECLARES.match(line)
+        ]
+        for piece in dict.fromkeys((*whole, *_IN_BACKTICKS.findall(question))):
+            bare, code = _without_spaces(piece), without_strings(piece)
+            is_code = _EXPRESSION.search(code) and re.search(r"[^\w\s.,'\"-]| - ", code)
+            only_opens_one = piece.endswith(("(", "[", "'''", '"""'))
+            if (
+                is_code
+                and not only_opens_one
+                and bare in said
+                and bare in self._after
+                and bare not in self._known
+            ):
+                found.append(piece)
+        return found
+
+    def _names(self, question: str) -> set[str]:
+        text = re.sub(r"\w+://\S+", "", question)
+        return words_of(" ".join(_IN_BACKTICKS.findall(text))) | set(_NAME.findall(text))
+
+    @cached_property
+    def _internals(self) -> set[str]:
+        """The names that the fix brings into a file, and that no test or document has."""
+        subject = self._subject
+        if not subject.knows_the_start:  # a hunk cannot show what its file had
+            return set()
+        brought: Counter[str] = Counter()
+        for code in subject.solution:
+            brought.update(
+                words_of("\n".join(map(without_strings, code.added))) - words_of(code.before)
+            )
+        tested = words_of("\n".join(code.after for code in subject.tests))
+        defined = {
+            name for code in subject.solution for _, name in code.definitions if name[0] != "_"
+        }
+        return {name for name in brought.keys() - tested - defined if len(name) > 2}
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())

@@ -1,0 +1,64 @@
+"""Making a question fair: cutting what gives the fix away, and adding the needed interface."""
+
+import re
+
+from harness.base.words import some
+from harness.tools.vet.giveaways import Giveaways
+from harness.tools.vet.needs import Need, needs_of
+from harness.tools.vet.subject import Subject
+
+_FENCED = re.compile(r"(^```.*?^```[ \t]*$)", re.MULTILINE | re.DOTALL)
+_SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<=[.!?])\s+(?=[A-Z`])|\n(?=\s*[-*] )")
+_MOST_NEEDS = 8
+_INTERFACE = "The tests rely on the following:"
+
+
+class UnfairError(Exception):
+    """Why a question cannot be made fair."""
+
+
+def without_giveaways(subject: Subject, question: str) -> str:
+    """A block of code goes whole, and prose goes by the sentence."""
+    giveaways, kept = Giveaways(subject), []
+    for number, part in enumerate(_FENCED.split(question)):
+        is_fenced = number % 2 == 1
+        for paragraph in [part] if is_fenced else re.split(r"\n\s*\n", part):
+            if not giveaways.within(paragraph):
+                kept.append(paragraph)
+            elif not (is_fenced or paragraph.startswith(("  ", "\t"))):
+                sentences = _SENTENCE_END.split(paragraph)
+                harmless = [one for one in sentences if not giveaways.within(one)]
+                # The quotation may run across two sentences.
+                kept += [] if giveaways.within("\n".join(harmless)) else ["\n".join(harmless)]
+    text = "\n\n".join(part.strip("\n") for part in kept if part.strip())
+    if not text and question.strip():
+        raise UnfairError(f"its message {giveaways.within(question)[0]}, and says nothing else")
+    return text
+
+
+def with_interface(subject: Subject, question: str) -> str:
+    needs = needs_of(subject, question)
+    if internal := [str(need) for need in needs if _is_internal(need)]:
+        raise UnfairError(f"its tests would reject another fix, since they need {some(internal)}")
+    lines = list(dict.fromkeys(map(_as_line, needs)))
+    if len(lines) > _MOST_NEEDS:
+        raise UnfairError(f"its tests need {len(lines)} new names and messages, which is too many")
+    repaired = "\n".join((question, "", _INTERFACE, "", *lines)) if lines else question
+    if left := [*map(str, needs_of(subject, repaired))]:
+        raise UnfairError(f"its tests need {some(left)}, which cannot be stated")
+    if found := Giveaways(subject).within(repaired):
+        raise UnfairError(f"with all that its tests need, the question {found[0]}")
+    return repaired
+
+
+def _is_internal(need: Need) -> bool:
+    """Whether a question could state it only by dictating the design, or by guessing at it."""
+    is_private = need.what.removeprefix("of ").startswith("_")
+    return need.kind in ("mock", "behaviour") or (is_private and need.kind != "message")
+
+
+def _as_line(need: Need) -> str:
+    if need.kind == "message":
+        return f'- the exact text "{need.what}"'
+    is_placed = need.kind in ("name", "module", "signature") or need.declared.startswith("`")
+    return f"- {need.declared}, in `{need.path}`" if is_placed else f"- {need.declared}"
