@@ -6,6 +6,8 @@ CLIS := codex-0.177.3 codex-0.155.0 claude-2.1.358 claude-2.1.283 opencode-1.19.
 SYSTEM = $(shell node -p 'process.platform + "-" + process.arch')
 BASELINE = $(SYSTEM:%x64=%x64-baseline)
 TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102 ripgrep-1.18.0
+MANAGERS := pnpm-10.34.11 yarn-1.22.22 berry-4.19.0
+POETRY := .tools/poetry-2.5.4
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
 JS_RUNNERS := .tools/jest-30.5.2 .tools/vitest-3.2.7
@@ -43,8 +45,8 @@ lint-page: $(BIOME)/package.json
 # Private copies of the real CLIs. Without them, the tests that drive them skip.
 clis: $(CLIS:%=.tools/%/package.json) $(MINI)/requirements.txt $(TARBALLS:%=.tools/tarballs/%/fetched)
 
-# Jest and Vitest, for the tests that grade with them.
-runners: $(JS_RUNNERS:%=%/package.json)
+# Jest and Vitest, for the tests that grade with them, and the package managers that `import git` knows.
+runners: $(JS_RUNNERS:%=%/package.json) $(MANAGERS:%=.tools/tarballs/%/fetched) $(POETRY)/bin/poetry
 
 # Debian's Docker engine, and the parts of a musl image. They are unpacked, and not installed.
 docker: $(DEBIAN)/unpacked
@@ -144,6 +146,22 @@ PACK = mkdir -p $(@D) && npm pack --silent --ignore-scripts --pack-destination $
 .tools/tarballs/copilot-%/fetched:
 	$(PACK) @github/copilot@$* @github/copilot-$(SYSTEM)@$*
 	touch $@
+
+.tools/tarballs/pnpm-%/fetched:
+	$(PACK) pnpm@$*
+	touch $@
+
+.tools/tarballs/yarn-%/fetched:
+	$(PACK) yarn@$*
+	touch $@
+
+.tools/tarballs/berry-%/fetched:
+	$(PACK) @yarnpkg/cli-dist@$*
+	touch $@
+
+.tools/poetry-%/bin/poetry:
+	$(PYTHON) -m venv .tools/poetry-$*
+	.tools/poetry-$*/bin/pip install --quiet poetry==$*
 
 # Wheels, from which a test's set-up installs it with no network.
 .tools/mini-swe-agent-%/requirements.txt:

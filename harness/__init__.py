@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from harness.exports.reports import Reports as Reports
     from harness.exports.request import Exported as Exported
     from harness.runner.session import RunResult as RunResult
+    from harness.tools.draft import Drafted as Drafted
     from harness.tools.environments.prune import Pruned as Pruned
     from harness.tools.exec import AuditedCommand as AuditedCommand
     from harness.tools.exec import Executed as Executed
@@ -46,6 +47,7 @@ _MODULE_OF = {
     "CallList": "harness.views.show",
     "CallView": "harness.views.show",
     "Checkout": "harness.exports.checkout",
+    "Drafted": "harness.tools.draft",
     "Executed": "harness.tools.exec",
     "Exported": "harness.exports.request",
     "Frozen": "harness.approval.locking",

@@ -166,6 +166,19 @@ class Project:
         with self._new_study(name, agent) as study:
             return import_swebench(study, self._path(file), self._optional(fields), network)
 
+    def draft(
+        self,
+        plan: StrPath,
+        *,
+        on_frozen: Callable[[harness.Frozen], None] = _ignore,
+        observer: Observer | None = None,
+    ) -> harness.Drafted:
+        """Have the plan's agent rewrite its questions, in a run that is approved and paid for."""
+        from harness.tools.draft import draft
+
+        run = partial(self.run, on_frozen=on_frozen, observer=observer)
+        return draft(self._layout, self._path(plan), run, self._policy())
+
     # Check it, for free.
 
     def power(

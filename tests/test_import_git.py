@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import re
 import shutil
+import signal
 import tarfile
 
 import pytest
@@ -13,11 +15,21 @@ from harness import Project
 from manual import DOCS, OPENAI, add_to_plan, blocks, example, follow, start_afresh
 from repositories import Link, Repository, installing_pytest, offer_pytest_to_pip
 from scripts import CLAUDE, CODEX, everything, on
-from support import FEW_REPEATS, lines, merged, program, python_with_pytest, real_cli, replace_in
+from support import (
+    FEW_REPEATS,
+    lines,
+    merged,
+    program,
+    python_with_pytest,
+    real_cli,
+    replace_in,
+    wait_for,
+)
 from unprivileged import without_user_namespaces
 
 APP_PLAN = "plans/app.toml"
 NOTHING = "nothing-imported"
+NO_TOKENS = {"tokens": "unmetered", "tokens_per_call": None}
 ADD = "def add(a, b):\n    return a {} b\n"
 TESTS = "from calc import add\n\ndef test_zero():\n    assert add(0, 0) == 0\n"
 SUM = "\ndef test_sum():\n    assert add(1, 2) == 3\n"
@@ -173,8 +185,7 @@ def test_each_commit_is_kept_or_dropped_with_its_reason(shop):
     assert {
         drop["source"]: reasons[drop["source"]] in drop["reason"] for drop in done["dropped"]
     } == dict.fromkeys(reasons, True)
-    (warning,) = done["warnings"]
-    assert re.search(rf"fix-{fix[:7]}/question.md may give .* a \+ b", warning)
+    assert (shop.root / f"corpus/app/fix-{fix[:7]}/question.md").read_text() == "Mend addition\n"
     calc = ["tests.test_calc::test_sum", "tests.test_calc::test_zero"]
     assert [grader["must_pass"] for grader in graders(shop)] == [
         calc,
@@ -234,13 +245,15 @@ def test_tests_that_do_not_turn_twice_over_are_dropped(shop, app):
 @pytest.mark.parametrize(
     ("options", "code", "said"),
     [
-        (["--test", "true"], "fix-or-last", ""),
+        (["--fix", "HEAD", "--last", "1"], "fix-or-last", ""),
+        ([], NOTHING, "no manifest of Python"),
+        (["--since", "2999-01-01"], "bad-repository", "since 2999-01-01"),
         (["--last", "1", "--test", "sh", "check.sh"], "stray-argument", "check.sh"),
         (["--fix", "nowhere", "--test", "true"], "bad-repository", "nowhere"),
         (["--last", "1", "--test", "sh 'a"], "bad-test-command", "sh 'a"),
         (["--last", "1", "--test", "true"], NOTHING, "pass without the fix"),
         (["--last", "1", "--test", "cat absent"], NOTHING, "absent: No such"),
-        (["--last", "1", "--test", "no-such-runner"], NOTHING, "install it with --setup"),
+        (["--last", "1", "--test", "no-such-runner"], NOTHING, "installs them with --setup"),
         (["--last", "1", "--test", "sleep 60", "--seconds", "1"], NOTHING, "over 1 second\n"),
         (
             ["--last", "1", "--test", "true", "--setup", "echo no wheel; false"],
@@ -259,7 +272,9 @@ def test_an_import_that_gives_no_case_says_why_and_writes_nothing(shop, app, opt
     assert sorted(shop.root.rglob("*")) == before
 
 
-def test_a_merge_is_one_fix_and_a_submodule_can_be_left_out(shop, app, monkeypatch):
+def test_a_merge_is_one_fix_and_a_submodule_that_is_not_checked_out_is_left_out(
+    shop, app, monkeypatch
+):
     app.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},theme")
     app.commit_staged()
     (app.path / "theme").mkdir()
@@ -268,12 +283,12 @@ def test_a_merge_is_one_fix_and_a_submodule_can_be_left_out(shop, app, monkeypat
     app.commit({"word": "newer"})
     app.git("switch", "-q", "main")
     app.git("merge", "-q", "--no-ff", "topic")
-    said = imported(shop, "--fix", "main", "--test", "sh tests/check.sh", expect=2).err
-    assert ("'theme' is a submodule" in said, "--without" in said) == (True, True)
+    (warning,) = imported(shop, "--fix", "main", "--test", "sh tests/check.sh").json["warnings"]
+    assert re.match("theme is left out .* not checked out", warning)
     for name in ("XDG_DATA_HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(name, str(shop.folder / name))
     done = Project(shop.root, key=shop.key_path).import_git(
-        "../app", name="app", fixes=["main"], test="sh tests/check.sh", without=["theme"]
+        "../app", name="again", fixes=["main"], test="sh tests/check.sh", without=["theme"]
     )
     assert done.cases == (f"fix-{app.git('rev-parse', 'main')[:7]}",)
 
@@ -281,7 +296,7 @@ def test_a_merge_is_one_fix_and_a_submodule_can_be_left_out(shop, app, monkeypat
 def test_the_users_own_pytest_serves_with_no_set_up(shop):
     app = Repository(shop)
     app.commit({"calc.py": ADD.format("-"), "test_other.py": "def test(): assert False"})
-    app.commit({"calc.py": ADD.format("+"), "test_calc.py": TESTS + SUM})
+    app.commit({"calc.py": ADD.format("+"), "test_calc.py": TESTS + SUM}, "Fix the sum")
     imported(shop, "--last", "1", "--test", f"{python_with_pytest()} -m pytest")
     edit_plan(shop, runtime={"executable": real_cli(CODEX)})
     assert "only the grader has python" in shop.cli("rehearse", APP_PLAN).out
@@ -294,3 +309,164 @@ def test_a_late_rehearsal_passes_over_a_sound_case_only_while_it_is_unchanged(sh
     assert "not tried again" in shop.cli("rehearse", APP_PLAN).out
     next(shop.root.glob("corpus/app/*/tests/tests/check.sh")).write_text("true")
     assert "the untouched room passes" in shop.cli("rehearse", APP_PLAN, expect=4).out
+
+
+def flip(app, number, **more):
+    """A fix whose test is a shell script."""
+    files = {f"src/{number}.c": "on", f"tests/{number}.sh": f"grep -q on src/{number}.c"}
+    return app.commit(files | more, f"Turn switch {number} on")
+
+
+SCRIPTS = "--test", "for test in tests/*.sh; do sh $test || exit; done"
+
+
+def ids(*commits):
+    return [f"fix-{commit[:7]}" for commit in commits]
+
+
+def test_last_counts_the_cases_that_are_kept_and_append_adds_only_what_is_new(shop):
+    app = Repository(shop)
+    app.commit({"README": ""})
+    oldest, older, newer = (flip(app, number) for number in (1, 2, 3))
+    app.commit({"src/a.c": "", "tests/a.sh": "true"}, "Tidy the switches")
+    app.commit({"src/b.c": "b", "tests/b.sh": "test -e src/b.c"}, "Address review comments")
+    done = shop.cli("import", "git", "../app", "--last", "2", *SCRIPTS, "--json").json
+    assert done["cases"] == ids(newer, older)
+    assert [drop["reason"] for drop in done["dropped"]] == [
+        "its message does not say what to change",
+        "the tests pass without the fix",
+    ]
+
+    question = shop.write(f"corpus/app/fix-{newer[:7]}/question.md", "My own words.")
+    replace_in(shop.root / APP_PLAN, "[arms.control]", "[arms.control]  # my own note")
+    calls = tomlkit.parse((shop.root / APP_PLAN).read_text())["limits"]["calls"]
+    assert imported(shop, "--append").json["cases"] == []
+    newest = flip(app, 4)
+    assert imported(shop, "--append").json["cases"] == ids(newest)
+    assert imported(shop, "--append", "--last", "4").json["cases"] == ids(oldest)
+
+    other = Repository(shop, "other")
+    other.commit({"README": ""})
+    theirs = flip(other, 5)
+    more = "import", "git", "../other", *SCRIPTS, "--setup", "true", "--append"
+    assert shop.problem(*more) == "nothing-to-append-to"
+    shop.cli(*more, "--name", "app")
+    plan = (shop.root / APP_PLAN).read_text()
+    assert (question.read_text(), "my own note" in plan) == ("My own words.", True)
+    assert tomlkit.parse(plan)["limits"]["calls"] >= 2.5 * calls
+    edit_plan(shop, runtime={"adapter": "baseline", "install": None})
+    shop.cli("freeze", APP_PLAN)
+    assert list(shop.lock("app")["prompts"]) == ids(newer, older, newest, oldest, theirs)
+
+
+def test_finished_work_is_kept_across_a_ctrl_c(shop):
+    shop.constants["sandbox.choosing._AUTOMATIC"] = ()  # so that the tests can count their runs
+    app, runs, gate = Repository(shop), shop.folder / "runs", shop.folder / "gate"
+    app.commit({"README": ""})
+    first, second = flip(app, 1), flip(app, 2)
+    waits = f"ls tests >> {runs}; test -e tests/2.sh -o -e {gate} || sleep 60; {SCRIPTS[1]}"
+    process = shop.start("import", "git", "../app", "--test", waits)
+    wait_for(lambda: runs.exists() and runs.read_text().count("1.sh") == 5)
+    os.kill(process.pid, signal.SIGINT)
+    assert process.wait(20) == 130
+    assert not (shop.root / "corpus/app.jsonl").exists()
+    gate.touch()
+    runs.unlink()
+    assert imported(shop, "--test", waits).json["cases"] == ids(second, first)
+    assert "2.sh" not in runs.read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (["--setup", "printf '\\033[31mno wheel'; false", *SCRIPTS], "--setup"),
+        (["--test", "printf '\\033[31mno wheel'; false"], "--test"),
+    ],
+)
+def test_a_failure_that_is_repeated_stops_the_import_at_the_second(shop, options, advice):
+    app = Repository(shop)
+    app.commit({"README": ""})
+    commits = [flip(app, number)[:7] for number in range(6)]
+    error = imported(shop, *options, expect=2).json["error"]
+    assert [commit for commit in commits if f"{commit}:" in error] == commits[-2:]
+    assert (advice in error, "no wheel" in error, "\x1b" in error) == (True, True, False)
+
+
+def test_a_clone_that_lacks_its_history_or_is_anothers_says_so(shop, app):
+    flip(app, 1)
+    app.git("config", "uploadpack.allowFilter", "true")
+    for option, advice in (("--depth=1", "--unshallow"), ("--filter=blob:none", "--no-filter")):
+        clone = shop.folder / option.strip("-")[:5]
+        app.git("clone", "-q", option, f"file://{app.path}", clone)
+        test = "--test", "sh tests/check.sh", "--fix", "HEAD~2" if "filter" in option else "HEAD"
+        assert advice in shop.cli("import", "git", clone, *test, expect=2).err
+    assert "--unshallow" in shop.cli("import", "git", "../depth", *SCRIPTS, expect=2).err
+    env = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
+    said = shop.cli("import", "git", "../app", *SCRIPTS, env=env, expect=2).err
+    assert f"--add safe.directory {app.path}" in said
+
+
+def test_a_submodule_that_is_checked_out_is_in_the_room_as_it_was_at_that_commit(shop):
+    data, app = Repository(shop, "data"), Repository(shop)
+    data.commit({"words/expected": "on"})
+    app.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", data.path, "vendor/data")
+    app.commit({"src/1.c": "off"})
+    fix = flip(app, 1, **{"tests/1.sh": "cmp src/1.c vendor/data/words/expected"})
+    data.commit({"words/expected": "later"})
+    app.git("-c", "protocol.file.allow=always", "submodule", "update", "-q", "--remote")
+    app.commit({})
+    done = imported(shop, *SCRIPTS).json
+    assert (done["cases"], done["warnings"]) == (ids(fix), [])
+    shop.write("bin/agent", "#!/bin/sh\ncp vendor/data/words/expected src/1.c", executable=True)
+    runtime = {"adapter": "command", "executable": "../bin/agent"}
+    edit_plan(shop, runtime=runtime, provider=None, limits=NO_TOKENS, repeats=1)
+    shop.run(plan=APP_PLAN)
+    assert {row["verdict"] for row in shop.rows("app-01")} == {"correct"}
+
+
+OLD_TESTS = """import datetime, os, pathlib, uuid, pytest
+with open({log!r}, "a") as log: log.write("suite\\n")
+@pytest.mark.parametrize("number", range(250))
+def test_many(number): pass
+@pytest.mark.parametrize("number", range(4))
+def test_always_fails(number): assert False
+def test_flaky(): assert len(open({log!r}).readlines()) % 3
+@pytest.mark.parametrize("name", [str(datetime.date.today()), uuid.uuid4().hex])
+def test_changing_name(name): pass
+"""
+
+
+def test_a_kept_case_costs_at_most_one_and_a_half_suites_and_requires_only_steady_tests(shop):
+    shop.constants["sandbox.choosing._AUTOMATIC"] = ()  # so that the tests can count their runs
+    app, log = Repository(shop), shop.folder / "log"
+    app.commit({"tests/test_old.py": OLD_TESTS.format(log=str(log))})
+    for number in range(4):
+        test = f"import calc{number}\ndef test(): assert calc{number}.ON\n"
+        app.commit({f"calc{number}.py": "ON = False"})
+        app.commit(
+            {f"calc{number}.py": "ON = True", f"tests/test_{number}.py": test}, "Turn it on now"
+        )
+    app.commit({"idle.py": "", "tests/test_idle.py": "def test(): pass"}, "Rest a while")
+    done = imported(shop, "--test", f"{python_with_pytest()} -m pytest -p no:cacheprovider").json
+    assert (len(done["cases"]), len(done["dropped"]), len(log.read_text().split())) == (4, 1, 6)
+
+    (shared,) = {grader["must_pass_file"] for grader in graders(shop)}
+    many = {f"tests.test_old::test_many[{number}]" for number in range(250)}
+    assert set(json.loads((shop.root / "corpus" / shared).read_text())) == many
+    assert graders(shop)[0]["must_pass"] == [f"tests.test_{n}::test" for n in (3, 0, 1, 2)]
+
+    # The shared file's tests are required like any other, in the run and in verifying it.
+    breaks = "echo 'def pytest_runtest_call(item): assert \"many\" not in item.name' > hook.py"
+    mends = "echo 'ON = True' > calc3.py; grep -q Break && {}; echo '[pytest]' > pytest.ini"
+    mends += "; test ! -e hook.py || echo 'addopts = -p hook' >> pytest.ini"
+    shop.write("bin/agent", f"#!/bin/sh\n{mends.format(breaks)}\n", executable=True)
+    runtime = {"adapter": "command", "executable": "../bin/agent", "isolation": "process"}
+    arms = {"treatment": {"instructions": "Break it."}}
+    edit_plan(shop, runtime=runtime, provider=None, limits=NO_TOKENS, arms=arms, repeats=1)
+    edit_plan(shop, cases=done["cases"][:1], comparison=None)
+    shop.run(plan=APP_PLAN)
+    verdicts = {row["arm"]: row["verdict"] for row in shop.rows("app-01")}
+    assert verdicts == {"control": "correct", "treatment": "wrong"}
+    assert shop.lock("app")["rules"]["listed-tests"] == "listed-tests-v1"
+    shop.write(f"corpus/{shared}", "one name a line")
+    assert shop.problem("freeze", APP_PLAN, "--next") == "bad-test-list"

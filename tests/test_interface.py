@@ -200,6 +200,10 @@ def test_the_imports_keep_their_json(shop):
     app.commit({"word": "new.txt", "main.c": "", "tests/t.sh": "grep new word"}, "See main.c")
     test = "sh tests/t.sh"
     shapes.of("import git", "../app", "--name", "a", "--fix", first, "HEAD", "--test", test)
+    shop.agent("answer('Make the word new.')")
+    shop.plan(corpus="../corpus/a.jsonl")
+    shapes.of("vet", PLAN)
+    shapes.of("draft", PLAN, "--yes")
     task(shop, "good", "example/base:1")
     task(shop, "bad", "example/base:1", **{"tests/test.sh": None})
     shapes.of("import harbor", "tasks", "--name", "b")

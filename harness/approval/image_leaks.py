@@ -86,7 +86,9 @@ def _leaks_in(
     layout: Layout, tries: Tries, progress: Callable[[str], None], image: _Image
 ) -> list[Leak] | None:
     """None if the image could not be searched."""
-    answers = image.answers.search.answers
+    # A benchmark's image is older than any corpus that was made of it.
+    is_a_benchmarks = not image.terms.mounts_room
+    answers = [one for one in image.answers.search.answers if one.cases or not is_a_benchmarks]
     lines = {line for one in answers for line in one.lines if len(line) >= _SHORTEST_LINE}
     if not lines:
         return []

@@ -27,6 +27,7 @@ _JOBS = {
         "key": "start.key",
         "demo": "start.demo",
         "import": "start.imports",
+        "draft": "run.draft",
     },
     "Check it, for free": {
         "vet": "check.vet",

@@ -1,4 +1,4 @@
-"""From a plan to a sealed run: `freeze`, `approve`, `preflight`, `run`, `seal` and `rescore`."""
+"""From a plan to a sealed run: `freeze`, `approve`, `preflight`, `run`, `seal` and others."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -145,6 +145,32 @@ def run(plan: Path, **options: Any) -> None:
     with run_observer() as observer:
         result = open_project(plan).run(plan, on_frozen=on_frozen, observer=observer, **options)
     _finish_run(Exit.DONE if result.complete else Exit.PARTIAL, result)
+
+
+@click.command()
+@plan_argument
+@yes_option
+@key_option
+@json_option
+def draft(plan: Path) -> None:
+    """Have the plan's agent rewrite its questions, in a run that you approve and pay for."""
+    from harness.cli.progress import run_observer
+
+    on_frozen = partial(_show_frozen, write=tell)
+    with run_observer() as observer:
+        done = open_project(plan).draft(plan, on_frozen=on_frozen, observer=observer)
+    say_all(f"refused {name}: {why}" for name, why in done.refused.items())
+    say_all(f"wrote {shown(path)}, beside your own question" for path in done.proposed.values())
+    if done.edited:
+        say(f"You have edited these questions, so they stay as they are: {some(done.edited)}")
+    say(f"A model rewrote {counted_noun(len(done.written), 'question')}.")
+    if done.run and done.run.sealed:
+        say(f"Its run is {shown(done.run.folder)}. Read the questions before you run the plan.")
+    elif done.run:
+        warn(done.run.warnings)
+        say(f"The run is still open. Go on with: harness draft {quoted(plan)}")
+        say_all(f"  or: {step}" for step in done.run.next_steps)
+    finish(Exit.DONE if done.ok else Exit.PARTIAL, done)
 
 
 @click.command()

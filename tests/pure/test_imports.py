@@ -1,15 +1,23 @@
 """The rules by which a commit becomes a case, and by which a room is stored as a difference."""
 
+from datetime import UTC, datetime
+
 import pytest
 from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.pins.changes import is_source
 from harness.records.lock import Entry, Tree
 from harness.rules.calls.suite_files import is_test
 from harness.rules.trees import applied, difference, folders_of
-from harness.tools.importers.fixes import giveaway, is_source
-from harness.tools.importers.git import environment_for, grader_for
+from harness.tools.importers.git.choosing import command_of, typed_environment
+from harness.tools.importers.git.request import Commands
+from harness.tools.importers.git.steadiness import Seen, required_tests, without_dates
+from harness.tools.importers.toolchains.cargo import Cargo
+from harness.tools.importers.toolchains.go import Go
+from harness.tools.importers.toolchains.node import Node
+from harness.tools.importers.toolchains.python import Python
 
 
 @pytest.mark.parametrize(
@@ -27,22 +35,6 @@ def test_a_path_is_a_test_or_source_or_neither(kind, paths):
 
 
 @pytest.mark.parametrize(
-    ("message", "found"),
-    [
-        ("Use `high - low` for the width", "high - low"),
-        ("Fix: return max(high-low, 0)", "max(high - low, 0)"),
-        ("Fix the width in span.py", "src/span.py"),
-        ("`low - high` gave a negative width", None),
-        ("Add `width`, so that the width is never negative", None),
-    ],
-)
-def test_a_message_gives_the_fix_away_by_quoting_it_or_naming_its_file(message, found):
-    added = ["    # the width is never negative", "    return max(high - low, 0)", "width"]
-    hint = giveaway(message, added, ["    return low - high"], ["src/span.py"])
-    assert (hint and hint.partition(": ")[2]) == found
-
-
-@pytest.mark.parametrize(
     ("setup", "inputs"),
     [
         ("python3 -m venv $HARNESS_ENV && pip install -q pytest 'attrs>=22'", ()),
@@ -53,11 +45,15 @@ def test_a_message_gives_the_fix_away_by_quoting_it_or_naming_its_file(message, 
         ("pip install -r requirements.txt", None),
         ("pip install vendored.whl", None),
         ("pip install pytest; make", None),
-        ("npm ci", None),
+        ("npm ci", ("its.lock",)),
+        ("npm ci && npm run build", None),
     ],
 )
 def test_commits_share_a_set_up_only_where_it_plainly_depends_on_no_file(setup, inputs):
-    assert environment_for([setup], (), {"vendored.whl"}).inputs == inputs
+    assert (
+        typed_environment(Commands(setup=(setup,)), {"vendored.whl"}, ("its.lock",)).inputs
+        == inputs
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +65,76 @@ def test_commits_share_a_set_up_only_where_it_plainly_depends_on_no_file(setup, 
     ],
 )
 def test_a_command_gets_a_shell_only_if_it_needs_one(test, command):
-    assert grader_for(test, None, seconds=1).command == command
+    assert command_of(test) == command
+
+
+GO_TESTS = {"a/b_test.go": "func TestB(t *T) {}\nfunc helper() {}\nfunc ExampleA() {}"}
+
+
+@pytest.mark.parametrize(
+    ("toolchain", "command", "files", "narrowed"),
+    [
+        (
+            Python(),
+            "pytest -q tests/",
+            ["tests/test_a.py", "tests/data"],
+            "pytest -q ./tests/test_a.py",
+        ),
+        (Python(), "python -m pytest", ["a b_test.py"], "python -m pytest './a b_test.py'"),
+        (
+            Python(),
+            "pytest --cov tests",
+            ["tests/test_a.py"],
+            "pytest --cov tests ./tests/test_a.py",
+        ),
+        (Python(), "pytest", ["tests/conftest.py"], None),
+        (Python(), "pytest; echo", ["test_a.py"], None),
+        (Python(), "make test", ["test_a.py"], None),
+        (
+            Node(),
+            "tsc && bin/vitest run",
+            ["p/a.test.ts", "a.snap"],
+            "tsc && bin/vitest run a.test.ts",
+        ),
+        (Node(), "node --test", ["test/a.js"], "node --test ./test/a.js"),
+        (Node(), "npm test", ["test/a.js"], None),
+        (Go(), "go test ./...", GO_TESTS, "go test -run '^(ExampleA|TestB)$' ./a"),
+        (Go(), "go test ./cmd", GO_TESTS, None),
+        (Cargo(), "cargo test --workspace", ["x/tests/a.rs"], "cargo test --workspace --test a"),
+        (Cargo(), "cargo test", ["tests/util/mod.rs"], None),
+    ],
+)
+def test_a_known_runner_is_given_only_the_fixs_own_tests(toolchain, command, files, narrowed):
+    tests = files if isinstance(files, dict) else dict.fromkeys(files, "")
+    assert toolchain.narrowed(command, tests) == narrowed
+
+
+def test_a_test_with_the_time_in_its_name_is_never_required():
+    now = datetime(2031, 3, 4, 12, tzinfo=UTC)
+    changing = "2031-03-04 2031-03-05T01:02 20310304 04/03/2031 03/04 Tuesday March 1930392000"
+    lasting = "1979-05-27 Marchant 12031 2031-12-24 Saturday plain"
+    names = frozenset(f"test[{one}]" for one in f"{changing} {lasting}".split())
+    assert without_dates(names, 'date("2031-12-24")', now) == {
+        f"test[{one}]" for one in lasting.split()
+    }
+
+
+def test_the_other_cases_runs_show_which_old_tests_can_be_relied_on():
+    def seen(passed, failed="", twice=""):
+        return Seen(
+            passed=frozenset(passed), failed=frozenset(failed), passed_twice=frozenset(twice)
+        )
+
+    # f is flaky, b was broken long ago, r has a new name in each run, and n is new.
+    history = [
+        seen("afbrn", twice="n"),
+        *[seen("afb")] * 7,
+        seen("ab", "f"),
+        seen("afb"),
+        seen("af", "b"),
+    ]
+    required = list(required_tests(history))
+    assert (required[0], required[-2]) == (set("abn"), {"a"})
 
 
 @st.composite

@@ -26,6 +26,8 @@ _NEEDLE = 64
 # An answer that is shorter than this could stand in any file.
 _SHORTEST = 20
 _NEEDLES_OF_A_FILE, _NEEDLES_OF_A_CORPUS = 12, 200
+_ENOUGH_OF_A_CORPUS = 3
+_LINES_FOR_GREP = 4
 _IGNORED = b" \t\r\n\"'`;\\"
 _SAYS_NOTHING = re.compile(r"\s*(?:#|//|/?\*|(?:import|from|use|package) |[\W_]*$)")
 _DIFF_MARKS = re.compile(rb"\n-[^\n]*|\n\+")
@@ -44,7 +46,7 @@ class Answer(NamedTuple):
     def is_in(self, path: str, found: int, *, is_a_diff: bool) -> bool:
         """Whether a file that has so many of the needles is a copy."""
         if self.holds == "corpus":
-            return found >= min(3, len(self.needles))
+            return found >= min(_ENOUGH_OF_A_CORPUS, len(self.needles))
         is_more_than_chance = found > 1 or is_a_diff or _stem(path) == _stem(self.path)
         return is_more_than_chance and 2 * found >= len(self.needles)
 
@@ -87,11 +89,10 @@ def answers_of(changes: CaseChanges) -> Iterator[Answer]:
         for path in dict.fromkeys(change.path for change in part if not is_prose(change.path)):
             own = [change for change in part if change.path == path]
             needles = [one for change in own for one in _needles(change) if one not in known]
-            added = {line.strip() for change in own for line in change.added or [""]}
-            lines = added - {""} or {line.strip() for line in own[0].after.splitlines()}
-            longest = sorted(lines, key=lambda line: (-len(line), line))[:_NEEDLES_OF_A_FILE]
+            # A fix that only removes lines is known by those that are left.
+            lines = [line for one in own for line in one.added or one.after.splitlines()]
             sample = frozenset(_spread(needles, _NEEDLES_OF_A_FILE))
-            yield Answer(holds, (changes.case.id,), path, sample, tuple(longest))
+            yield Answer(holds, (changes.case.id,), path, sample, _longest(lines))
 
 
 def is_in_the_start(answer: Answer, changes: CaseChanges) -> bool:
@@ -100,27 +101,32 @@ def is_in_the_start(answer: Answer, changes: CaseChanges) -> bool:
     return any(search.answers_in(path, changes.text(entry).encode()) for path, entry in files)
 
 
-def corpus_answers(name: str, start_of_file: bytes, cases: Sequence[Case]) -> Iterator[Answer]:
+def corpus_answers(start_of_file: bytes, cases: Sequence[Case]) -> Iterator[Answer]:
     """The corpus is known by its text around what the cases expect, and by its questions.
 
     So an answer by itself is never taken for it, and nor is a file that a case supplies.
     """
-    text = _unescaped(start_of_file).translate(None, _IGNORED)
+    written = start_of_file.decode(errors="ignore")
+    text = _bare(written)
     places = [max(found.start() - _NEEDLE // 2, 0) for found in re.finditer(b"expected:", text)]
     around = [text[place : place + _NEEDLE] for place in places]
-    if not around:  # it is a table
-        around = [
-            _bare(line)[:_NEEDLE] for line in start_of_file.decode(errors="replace").split("\n")
-        ]
-    graded = [case for case in _spread(cases, _NEEDLES_OF_A_CORPUS) if case.expected]
-    questions = {_bare(case.question)[-_NEEDLE:] for case in graded}
-    first_lines = tuple(
-        line[:200] for line in start_of_file.decode(errors="ignore").split("\n")[:9]
-    )
-    for needles in (around, list(questions) if len(questions) > 2 else []):
-        long_enough = [needle for needle in needles if len(needle) >= 2 * _BLOCK]
-        sample = frozenset(_spread(long_enough, _NEEDLES_OF_A_CORPUS))
-        yield Answer("corpus", (), name, sample, first_lines if needles is around else ())
+    yield _of_the_corpus(around, [line[:200] for line in written.split("\n")])
+    asked = [case.question for case in _spread(cases, _NEEDLES_OF_A_CORPUS) if case.expected]
+    questions = _of_the_corpus([_bare(question)[-_NEEDLE:] for question in asked], asked)
+    if len(questions.needles) >= _ENOUGH_OF_A_CORPUS:
+        yield questions
+
+
+def _of_the_corpus(pieces: Iterable[bytes], texts: Iterable[str]) -> Answer:
+    needles = [piece for piece in dict.fromkeys(pieces) if len(piece) >= 2 * _BLOCK]
+    lines = (line for text in texts for line in text.splitlines())
+    sample = frozenset(_spread(needles, _NEEDLES_OF_A_CORPUS))
+    return Answer("corpus", (), "", sample, _longest(lines))
+
+
+def _longest(lines: Iterable[str]) -> tuple[str, ...]:
+    distinct = {line.strip() for line in lines}
+    return tuple(sorted(distinct, key=lambda line: (-len(line), line))[:_LINES_FOR_GREP])
 
 
 def _needles(change: Change) -> Iterator[bytes]:

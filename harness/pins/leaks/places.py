@@ -56,7 +56,7 @@ class Answers:
         cases = list(self._cases.values())
         start_of_file = b"".join(islice(self._starts.chunks(self._corpus), 1))[: 1 << 20]
         answers = [one for case in cases if case.grader for one in answers_of(self._changes(case))]
-        return Search([*answers, *corpus_answers("", start_of_file, cases)])
+        return Search([*answers, *corpus_answers(start_of_file, cases)])
 
     def leaks(
         self, files: Iterable[Readable], place: LeakPlace, of: str, *, removes: bool
@@ -124,7 +124,12 @@ def on_this_machine(
     if not cases:
         return {}
     libraries = {*_SYSTEM_LIBRARIES, *programs.needs(programs.PYTHON), *map(Path, shown)}
-    holders = {one for top in libraries for glob in _FOLDERS_OF_PACKAGES for one in top.glob(glob)}
+    holders = {
+        one.resolve()
+        for top in libraries
+        for glob in _FOLDERS_OF_PACKAGES
+        for one in top.glob(glob)
+    }
     found = {}
     for holder in sorted(holders):
         for name in sorted(cases.keys() & set(os.listdir(holder))):

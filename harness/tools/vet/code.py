@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from harness.pins.changes import Change
 
-_DOCSTRING = re.compile(r'^[ \t]*r?("""|\'\'\').*?\1[ \t]*$', re.MULTILINE | re.DOTALL)
+_DOCSTRING = re.compile(r'^[ \t]*r?("""|\'\'\').*?\1', re.MULTILINE | re.DOTALL)
 _BLOCK_COMMENT = re.compile(r"^[ \t]*/\*.*?\*/", re.MULTILINE | re.DOTALL)
 _STRING = r'"(?:[^"\\\n]|\\.)*"|\'(?:[^\'\\\n]|\\.)*\'|`[^`\n]*`'
 _STRING_OR_COMMENT = re.compile(rf"({_STRING})|(?:^|(?<=\s))(?:#(?![\[!\w])|//).*", re.MULTILINE)

@@ -1,7 +1,6 @@
 """Where a question gives its fix away. It finds quotations and names, and no paraphrase."""
 
 import re
-from collections import Counter
 from functools import cached_property
 
 from harness.base.words import shortened
@@ -12,6 +11,9 @@ _KEYWORD = re.compile(r"^(?:return|raise|throw|if|elif|while|yield|const|let|var
 _DECLARES = re.compile(r"(?:import|from|use|@|#\[)")
 # Two things with an operator between them, or a call with an argument.
 _EXPRESSION = re.compile(r"[\w)\]\"']\s*(?:[-+*/%<>=!&|]+|\b(?:is|in|or|and)\b)\s*\S|\w[(\[][^)\]]")
+_ADVISES = re.compile(
+    r"\b(?i:use|using|call|calling|switch to) (?:[:{]\w+[:}])?(?:`+~?|(?=\w+[._]\w))([\w.]*\w)"
+)
 _IN_BACKTICKS = re.compile(r"`+([^`\n]+)`+")
 # A word that only code would have: snake_case, camelCase, or one that is called or has a dot.
 _NAME = re.compile(
@@ -24,17 +26,29 @@ class Giveaways:
         self._subject = subject
         self._after = _without_spaces("".join(subject.added))
         # What the tests have too is behaviour, and a signature is the interface.
-        signatures = (
+        self._signatures = [
             one.signature for code in subject.solution for one in code.definitions.values()
-        )
+        ]
         before = (code.before for code in subject.solution)
         tests = (code.after for code in subject.tests)
-        self._known = _without_spaces("\0".join((*before, *tests, *signatures)))
+        self._known = _without_spaces("\0".join((*before, *tests, *self._signatures)))
 
     def within(self, question: str) -> list[str]:
         quoted = [f"quotes the fix: {shortened(piece)}" for piece in self._quotations(question)]
         named = sorted(self._names(question) & self._internals)
-        return quoted or [f"names {name}, which only the fix uses" for name in named]
+        advised = [name for name in _ADVISES.findall(question) if self._is_brought(name)]
+        return (
+            quoted
+            or [f"names {name}, which only the fix uses" for name in named]
+            or [f"says to use {name}, as the fix does" for name in advised]
+        )
+
+    def _is_brought(self, name: str) -> bool:
+        """Whether the fix uses a name more often than the code did, and does not define it."""
+        solution, own = self._subject.solution, name.rpartition(".")[2]
+        is_defined = any(own == one for code in solution for _, one in code.definitions)
+        grew = any(code.after.count(name) > code.before.count(name) for code in solution)
+        return self._subject.knows_the_start and grew and not is_defined
 
     def _quotations(self, question: str) -> list[str]:
         said, found = _without_spaces(question), []
@@ -66,7 +80,7 @@ class Giveaways:
         subject = self._subject
         if not subject.knows_the_start:  # a hunk cannot show what its file had
             return set()
-        brought: Counter[str] = Counter()
+        brought: set[str] = set()
         for code in subject.solution:
             brought.update(
                 words_of("\n".join(map(without_strings, code.added))) - words_of(code.before)
@@ -75,7 +89,8 @@ class Giveaways:
         defined = {
             name for code in subject.solution for _, name in code.definitions if name[0] != "_"
         }
-        return {name for name in brought.keys() - tested - defined if len(name) > 2}
+        tested |= words_of(" ".join(self._signatures))
+        return {name for name in brought - tested - defined if len(name) > 2}
 
 
 def _without_spaces(text: str) -> str:

@@ -4,7 +4,8 @@ import re
 
 from harness.base.words import some
 from harness.tools.vet.giveaways import Giveaways
-from harness.tools.vet.needs import Need, needs_of
+from harness.tools.vet.needs import needs_of
+from harness.tools.vet.needs.base import Need
 from harness.tools.vet.subject import Subject
 
 _FENCED = re.compile(r"(^```.*?^```[ \t]*$)", re.MULTILINE | re.DOTALL)
@@ -32,7 +33,7 @@ def without_giveaways(subject: Subject, question: str) -> str:
                 kept += [] if giveaways.within("\n".join(harmless)) else ["\n".join(harmless)]
     text = "\n\n".join(part.strip("\n") for part in kept if part.strip())
     if not text and question.strip():
-        raise UnfairError(f"its message {giveaways.within(question)[0]}, and says nothing else")
+        raise UnfairError(f"its question {giveaways.within(question)[0]}, and says nothing else")
     return text
 
 
@@ -53,12 +54,13 @@ def with_interface(subject: Subject, question: str) -> str:
 
 def _is_internal(need: Need) -> bool:
     """Whether a question could state it only by dictating the design, or by guessing at it."""
-    is_private = need.what.removeprefix("of ").startswith("_")
-    return need.kind in ("mock", "behaviour") or (is_private and need.kind != "message")
+    is_private = need.what.startswith("_")
+    return need.kind in ("mock", "behaviour") or (
+        is_private and need.kind not in ("message", "format")
+    )
 
 
 def _as_line(need: Need) -> str:
     if need.kind == "message":
         return f'- the exact text "{need.what}"'
-    is_placed = need.kind in ("name", "module", "signature") or need.declared.startswith("`")
-    return f"- {need.declared}, in `{need.path}`" if is_placed else f"- {need.declared}"
+    return f"- {need.declared}, in `{need.path}`" if need.declared else f"- {need}"

@@ -74,7 +74,7 @@ class Chooser:
             raise NoToolchainError(
                 "it has no manifest of Python, Node.js, Go or Rust above its tests"
             )
-        return [Choice("", self._typed_environment((), ()), self._typed.test)]
+        return [Choice("", typed_environment(self._typed, (), ()), self._typed.test)]
 
     def oldest_commit_for(self, choice: Choice, fix: Fix) -> str | None:
         """Where to run a shared set-up, so that it serves as many older commits as it can.
@@ -115,7 +115,7 @@ class Chooser:
         )
         if typed.setup is not None or brings_its_own:
             test = typed.test or _entering(folder) + ways[0].test
-            environment = self._typed_environment(folder.names, _inputs_of(ways[0], folder))
+            environment = typed_environment(typed, folder.names, _inputs_of(ways[0], folder))
             if environment.setup and not _is_of_the_system(toolchain, folder):
                 environment = evolve(
                     environment, setup=(*_tools(toolchain, folder), *environment.setup)
@@ -137,23 +137,25 @@ class Chooser:
             test = typed.test or _entering(folder) + way.test
             yield Choice(way.title, environment, test, toolchain, folder)
 
-    def _typed_environment(
-        self, names: Collection[str], of_its_lock: tuple[str, ...] | None
-    ) -> EnvironmentPlan:
-        setup, env = self._typed.setup or (), {}
-        commands = [part.strip() for line in setup for part in line.split("&&")]
-        inputs = self._typed.inputs or None  # None stands for every file
-        if commands and not inputs and _only_installs_by_name(commands, names):
-            inputs = ()
-        elif commands and not inputs and all(map(_FOLLOWS_A_LOCK.fullmatch, commands)):
-            inputs = of_its_lock or None
-        typed = " ".join((*setup, self._typed.test or ""))
-        # Left alone, Poetry and uv would make an environment that no call gets.
-        if re.search(r"\b(?:poetry install|uv sync)\b", typed) and ".venv" not in typed:
-            env = {"VIRTUAL_ENV": "$HARNESS_ENV", "UV_PROJECT_ENVIRONMENT": "$HARNESS_ENV"}
-            if "poetry" in typed and not any(map(_MAKES_AN_ENVIRONMENT.fullmatch, commands)):
-                setup = (NEW_ENVIRONMENT, *setup)
-        return EnvironmentPlan(setup=setup, inputs=inputs, env=env)
+
+def typed_environment(
+    typed: Commands, names: Collection[str], of_its_lock: tuple[str, ...] | None
+) -> EnvironmentPlan:
+    """For the user's own set-up. `names` are those of the files at the top of the project."""
+    setup, env = typed.setup or (), {}
+    commands = [part.strip() for line in setup for part in line.split("&&")]
+    inputs = typed.inputs or None  # None stands for every file
+    if commands and not inputs and _only_installs_by_name(commands, names):
+        inputs = ()
+    elif commands and not inputs and all(map(_FOLLOWS_A_LOCK.fullmatch, commands)):
+        inputs = of_its_lock or None
+    text = " ".join((*setup, typed.test or ""))
+    # Left alone, Poetry and uv would make an environment that no call gets.
+    if re.search(r"\b(?:poetry install|uv sync)\b", text) and ".venv" not in text:
+        env = {"VIRTUAL_ENV": "$HARNESS_ENV", "UV_PROJECT_ENVIRONMENT": "$HARNESS_ENV"}
+        if "poetry" in text and not any(map(_MAKES_AN_ENVIRONMENT.fullmatch, commands)):
+            setup = (NEW_ENVIRONMENT, *setup)
+    return EnvironmentPlan(setup=setup, inputs=inputs, env=env)
 
 
 def command_of(test: str) -> tuple[str, ...]:

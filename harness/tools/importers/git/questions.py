@@ -10,7 +10,8 @@ _REFERENCE = r"(?:[\w./-]*#\d+|GH-\d+|https?://\S+)"
 _CLOSES = r"(?:fix(?:e[sd])?|close[sd]?|resolve[sd]?|refs?|see(?: also)?|related(?: to)?|issue|pr)"
 _TRAILER = re.compile(
     r"^[ \t*-]*(?:[\w-]+-(?:by|on|id|url|to|session): .*|cc:? .*|\(cherry picked from .*|-{4,}"
-    rf"|.*generated with .*|{_CLOSES}:? +{_REFERENCE}(?:[, ]+(?:and )?{_REFERENCE})*\.?)[ \t]*$\n?"
+    rf"|.*generated with .*|(?:\w+:? +){{1,2}}{_REFERENCE}"
+    rf"(?:[, ]+(?:and )?{_REFERENCE})*\.?)[ \t]*$\n?"
     rf"| *\((?:{_CLOSES} +)?{_REFERENCE}\)| *\[?[{{:](?:issue|pr|pull)[}}:]`[^`]*`\]?"
     rf"| *\(\[#\d+\]\(\S+\)\)|[,.]? +{_CLOSES}:? +{_REFERENCE}\.?$",
     re.IGNORECASE | re.MULTILINE,
@@ -31,8 +32,14 @@ _EMPTY_WORDS = re.compile(
     r"|review|comment|feedback|suggestion|code|test|bug|issue|typo|style|lint|chore|doc|misc|\d+)"
     r"(?:e?s|e?d|ing|ments?)?"
 )
-# No message says enough of a larger change for another fix to pass the same tests.
-_MOST_NEW_LINES = 150
+_IS_NO_REQUEST = re.compile(r"(?:revert|merge)\b", re.IGNORECASE)
+_ABOUT_THE_CODE = re.compile(
+    r"\b(?:(?<!\band )(?<!\badd )tests|(?:flaky|unit) test|refactor\w*|clean ?up|simplify)\b",
+    re.IGNORECASE,
+)
+# How many new lines a message can specify: so many in any case, and so many more for each word.
+_LINES_OF_CODE, _LINES_OF_TESTS = (12, 1), (60, 3)
+_MOST_WORDS = 100
 
 
 def question_of(fix: Fix, *, was_named: bool) -> str:
@@ -42,7 +49,7 @@ def question_of(fix: Fix, *, was_named: bool) -> str:
     asked = f"{message}\n\n{note}" if note and note not in message else message
     question = without_giveaways(fix.subject, asked)
     if not was_named:
-        _refuse_if_unclear(fix, question)
+        _refuse_if_unclear(fix, question, note)
     return with_interface(fix.subject, question or fix.message)
 
 
@@ -53,10 +60,18 @@ def _release_note(fix: Fix) -> str:
     return dedent("\n".join(lines)) if len(lines) <= _LONGEST_NOTE else ""
 
 
-def _refuse_if_unclear(fix: Fix, question: str) -> None:
-    if all(map(_EMPTY_WORDS.fullmatch, re.findall(r"\w+", question.lower()))):
+def _refuse_if_unclear(fix: Fix, question: str, note: str) -> None:
+    words, title = re.findall(r"\w+", question.lower()), fix.message.partition("\n")[0]
+    if all(map(_EMPTY_WORDS.fullmatch, words)) or _IS_NO_REQUEST.match(title):
         raise UnfairError("its message does not say what to change")
-    if (lines := sum(1 for line in fix.subject.added if line.strip())) > _MOST_NEW_LINES:
-        raise UnfairError(
-            f"it adds {lines:,} lines of code, which is more than a message can specify"
-        )
+    if _ABOUT_THE_CODE.search(title) and (not note or _ABOUT_THE_CODE.search(note)):
+        raise UnfairError("its message is about the tests or the code, and not about behaviour")
+    subject = fix.subject
+    sizes = (
+        ("code", subject.added, _LINES_OF_CODE),
+        ("tests", subject.added_to_tests, _LINES_OF_TESTS),
+    )
+    for what, lines, (in_any_case, for_each_word) in sizes:
+        added = sum(1 for line in lines if re.search(r"\w", line))
+        if added > in_any_case + for_each_word * min(len(words), _MOST_WORDS):
+            raise UnfairError(f"it adds {added:,} lines of {what}, more than its message specifies")

@@ -20,7 +20,7 @@ from harness.tools.importers.git.drafts import Draft, Drafter
 from harness.tools.importers.git.fixes import Fix
 from harness.tools.importers.git.journal import Journal, Kept, Verdict
 from harness.tools.importers.git.questions import question_of
-from harness.tools.importers.git.steadiness import SecondRuns
+from harness.tools.importers.git.steadiness import SecondRuns, flaky_tests
 from harness.tools.importers.git.trying import SuiteError, Trial
 from harness.tools.importers.study import DropError, NewStudy
 from harness.tools.vet.repair import UnfairError
@@ -84,8 +84,14 @@ class Search:
                     failures += bool(advice) and environment not in working
                     if failures == _ENOUGH_FAILURES:
                         self.stopped_by = f"two commits in a row failed alike; {advice}"
-                    if self.stopped_by or counted == wanted:
+                    if self.stopped_by or (counted >= wanted and counted - self._flaky() >= wanted):
                         return
+
+    def _flaky(self) -> int:
+        """How many of the kept cases will be dropped after all, since their own tests are flaky."""
+        seen = [one.tried.seen for one in self.kept]
+        flaky = flaky_tests(seen)
+        return sum(1 for one in seen if one.own and one.own <= flaky)
 
     def _record(self, fix: Fix, verdict: Verdict, count: str) -> None:
         if isinstance(verdict, str):

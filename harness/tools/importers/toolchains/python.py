@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from harness.tools.importers.toolchains.base import Folder, Table, Toolchain, Way
+from harness.tools.importers.toolchains.setuptools import as_a_project
 
 NEW_ENVIRONMENT = 'python3 -m venv "$HARNESS_ENV"'
 _FOR_TESTS = re.compile(r"(?:^|[\W_])(?:tests?|testing)(?:[\W_]|$)")
@@ -85,21 +86,22 @@ class _Pip:
         files = list(filter(_REQUIREMENTS.fullmatch, files))
         main = [one for one in files if one in ("requirements.txt", "requirements/base.txt")]
         self._files = [*main, *_for_tests(files)]
-        self._needed = list(dict.fromkeys((*_of_project(project), *_of_groups(project))))
-        setup = folder.text("setup.py") + folder.text("setup.cfg")
-        extras = project["project"]["optional-dependencies"].names or re.findall(
-            r"""^(?:.*['"]|)(tests?|testing)(?:['"] *:| *=)""", setup, re.MULTILINE
+        says_all = project["project"] or project["tool"]["poetry"]
+        stated = project if says_all else as_a_project(folder)
+        self._needed = list(
+            dict.fromkeys((*_of_project(stated or Table(None)), *_of_groups(project)))
         )
-        wanted = ",".join(sorted(set(_for_tests(extras))))
-        self._own = ["-e", f".[{wanted}]" if wanted else "."] if _is_installable(folder) else []
-        says_all = bool(project["project"] or project["tool"]["poetry"])
-        legacy = [
-            name for name in ("setup.py", "setup.cfg") if name in folder.names and not says_all
-        ]
-        self.inputs = (*self._files, *legacy)
+        # `stated` has named what an extra needs. Otherwise only pip can find that out.
+        own = "." if stated else ".[test,tests,testing]"
+        self._own = ["-e", own] if _is_installable(folder) else []
+        unread = (
+            [] if stated else [name for name in ("setup.py", "setup.cfg") if name in folder.names]
+        )
+        self.inputs = (*self._files, *unread)
 
     def pinned(self, locked: Mapping[str, str]) -> Iterator[str]:
-        named = [_pinned(one, locked) for one in self._needed]
+        # Double quotes in a marker spare the shell's own.
+        named = [_pinned(one, locked).replace("'", '"') for one in self._needed]
         stated = "\n".join((*named, *map(self._folder.text, self._files)))
         pytest = re.search(r"^pytest *(?:== *([\d.]+))?(?![\w-])", stated, re.MULTILINE)
         options = [word for file in self._files for word in ("-r", file)]
@@ -148,7 +150,12 @@ def _of_project(project: Table) -> list[str]:
     own = _name_of(project["project"]["name"].text)
     of_poetry = project["tool"]["poetry"]["dependencies"]
     needed += (name for name in of_poetry.names if _is_plain(of_poetry[name]) and name != "python")
-    return [one for one in needed if _name_of(one) not in (own, "")]
+    # An extra may bring in another of the project's own, which must not come from the index.
+    for one in [one for one in needed if own and _name_of(one) == own]:
+        needed += (
+            inner.text for name in re.findall(r"[\w-]+", one)[1:] for inner in extras[name].items
+        )
+    return [one for one in _without_tools(needed) if _name_of(one) not in (own, "")]
 
 
 def _of_groups(project: Table) -> list[str]:

@@ -1,0 +1,54 @@
+"""The names, modules, signatures and errors that the tests need."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from harness.tools.vet.code import Code, Definition, words_of
+from harness.tools.vet.needs.base import Need, Tests
+from harness.tools.vet.subject import in_words
+
+_IMPORTS = re.compile(r"\b(?:import|from|require|use)\b")
+_EXPECTED_ERROR = re.compile(r"(?:[rR]aises|[wW]arns|toThrow)\w*\( *(?:[\w.]+\.)?([A-Z]\w+)")
+
+
+def names(code: Code, tests: Tests) -> Iterator[Need]:
+    for key, one in code.definitions.items():
+        if key not in code.old_definitions and one.name in tests.names and one.name[:2] != "__":
+            yield Need("name", one.name, code.path, _declared(one))
+
+
+def modules(code: Code, tests: Tests) -> Iterator[Need]:
+    path = PurePosixPath(code.path)
+    name = path.parent.name if path.stem in ("__init__", "index", "mod") else path.stem
+    imports = in_words("\n".join(filter(_IMPORTS.search, tests.lines)))
+    if name and not code.before.strip() and in_words(name) in imports:
+        yield Need("module", name, code.path, "a new module")
+
+
+def signatures(code: Code, tests: Tests, question: str) -> Iterator[Need]:
+    """New keywords, and new or changed arguments that the tests give by position."""
+    for key, one in code.definitions.items():
+        old = code.old_definitions.get(key)
+        called = one.owner if one.name in ("__init__", "constructor") else one.name
+        had = dict(old.parameters) if old else {}
+        # Options pass through other functions, so a test need not call this one itself.
+        if old or tests.calls(called):
+            for name, _ in one.parameters:
+                if name not in had and name in tests.keywords - words_of(question):
+                    yield Need("option", name, code.path, _declared(one))
+        is_new_shape = one.required != old.required if old else one.required > 1
+        is_stated = re.search(rf"\b{re.escape(called or one.name)} ?\([^)]", question)
+        if one.signature and is_new_shape and tests.calls(called) and not is_stated:
+            yield Need("signature", called, code.path, _declared(one))
+
+
+def errors(code: Code, tests: Tests) -> Iterator[Need]:
+    added = "\n".join(code.added)
+    for name in sorted(set(_EXPECTED_ERROR.findall(tests.code)) - {"Exception", "Error"}):
+        if name in words_of(added) and name not in words_of(code.before):
+            yield Need("error", name, code.path)
+
+
+def _declared(one: Definition) -> str:
+    return f"`{one.signature or one.name}`" + (f" in `{one.owner}`" if one.owner else "")

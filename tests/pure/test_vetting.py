@@ -1,0 +1,143 @@
+"""What `vet` finds in a change."""
+
+import difflib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.pins.changes import Change, hunks_in
+from harness.tools.vet import findings_of
+from harness.tools.vet.repair import with_interface, without_giveaways
+from harness.tools.vet.subject import Subject
+
+
+def subject(path, before, after, test, old_test="", elsewhere=""):
+    tests = [Change(f"tests/{path}", old_test, test)]
+    return Subject([Change(path, before, after)], tests, lambda: [elsewhere])
+
+
+OLD = "def run(a):\n    return a\n"
+NEEDS = {
+    "the name trim": ("a.py", OLD, f"{OLD}def trim(a): pass", "assert trim(1)"),
+    "the name LIMIT": ("a.py", OLD, f"LIMIT = 3\n{OLD}", "assert a.LIMIT"),
+    "the name Trim": ("a.go", "x", "func (s *Set) Trim() {\n}", "s.Trim()"),
+    "the name Empty": ("a.rs", "pub enum E {\n}", "pub enum E {\n    Empty,\n}", "E::Empty"),
+    "the name strict": ("a.ts", "x", "interface O {\n  strict?: boolean;\n}", "f({ strict: 1 })"),
+    "the name cut": ("a.js", "x", "export const cut = (a) => a", "expect(cut(1))"),
+    "the module shapes": ("shapes.py", "", "pass", "import shapes"),
+    "the signature of run": ("a.py", OLD, "def run(a, b):\n    return a", "run(1, 2)"),
+    "the option fast": (
+        "a.py",
+        OLD,
+        "def run(a,\n        fast=(1, 2)):\n    pass",
+        "run(1, fast=1)",
+    ),
+    "the option --dry-run": ("a.py", OLD, f"{OLD}    add('--dry-run')", "cli(['--dry-run'])"),
+    'the message "is not a size"': (
+        "a.py",
+        OLD,
+        f"{OLD}    fail(f'{{a}} is not a size')",
+        "assert '1 is not a size'",
+    ),
+    'output in the form "[run: {}]"': (
+        "a.py",
+        OLD,
+        f"{OLD}    say('[run: {{}}]')",
+        "assert '[run: 1]'",
+    ),
+    'the message "two apples"': (
+        "a.py",
+        OLD,
+        "x",
+        "assert f() == 'two apples'",
+        "assert f() == '2'",
+    ),
+    "the error or warning KeyError": ("a.py", OLD, f"{OLD}    raise KeyError", "raises(KeyError)"),
+    "a use of which, which the tests replace": (
+        "a.py",
+        OLD,
+        f"{OLD}    which(a)",
+        "patch('shutil.which')",
+    ),
+    "the fix to be in the private function _run": (
+        "a.py",
+        "def _run():\n  1",
+        "def _run():\n  2",
+        "_run()",
+    ),
+    'behaviour that the question does not ask for, named "colours"': (
+        "a.py",
+        OLD,
+        f"{OLD}def _with_colours(): pass",
+        "def test_colours(): pass",
+    ),
+}
+
+
+@pytest.mark.parametrize("need", NEEDS)
+def test_a_need_is_found(need):
+    assert findings_of(subject(*NEEDS[need]), "Make it work.").needs == (need,)
+
+
+@pytest.mark.parametrize(
+    "need", [n for n in NEEDS if not n.startswith(("a use", "the fix", "beha"))]
+)
+def test_a_repaired_question_lacks_nothing_and_gives_nothing_away(need):
+    case = subject(*NEEDS[need])
+    found = findings_of(case, with_interface(case, "Make it work."))
+    assert (found.needs, found.gives_away) == ((), ())
+
+
+@pytest.mark.parametrize(
+    "fair",
+    [
+        ("a.py", OLD, f"{OLD}def trim(a): pass", "trim(1)", "", "Call trim."),
+        ("a.py", OLD, f"{OLD}    total = 1", "total = run(1)\nassert total"),
+        ("a.py", OLD, f"{OLD}def trim(a): pass", "def trim(a): pass\ntrim(1)"),
+        ("a.py", OLD, f'{OLD}    """It is not a size."""  # trim = 1', "trim('It is not a size')"),
+        ("a.py", OLD, f"{OLD}    fail('not a size')", "assert 'not a size'", "", "'not a\\nsize'"),
+        ("a.py", OLD, "x", "put('pears')\nassert f() == 'pears'", "assert f() == 'figs'"),
+    ],
+)
+def test_what_the_start_or_the_test_itself_supplies_is_no_need(fair):
+    assert findings_of(subject(*fair), "Make it work.").needs == ()
+
+
+def test_a_question_that_names_one_of_two_changed_functions_lacks_the_other():
+    code = "def width():\n    return {0}\ndef height():\n    return {0} + 0\n"
+    case = subject("a.py", code.format(1), code.format(2), "assert width() == height()")
+    assert findings_of(case, "The width is wrong.").needs == ("a change to height too",)
+    assert findings_of(case, "The size is wrong.").needs == ()
+
+
+@pytest.mark.parametrize(
+    ("question", "found"),
+    [
+        ("Use `high - low` for the width", "quotes the fix: high - low"),
+        ("Fix: return at_least(high-low, 0)", "quotes the fix: at_least(high - low, 0)"),
+        ("Pass it through at_least", "names at_least, which only the fix uses"),
+        ("Use `abs` on both ends", "says to use abs, as the fix does"),
+        ("`low - high` gave a negative width", None),
+        ("Add `width(low, high)`, so that the width is never negative", None),
+    ],
+)
+def test_a_question_gives_the_fix_away_by_its_code_or_its_names(question, found):
+    before = "def span(low, high):\n    return abs(low - high)\n"
+    after = "def width(low, high):\n    abs(abs(0))  # never negative\n"
+    after += "    return at_least(high - low, 0)"
+    case = subject("span.py", before, after, "width(1, 2)")
+    assert findings_of(case, question).gives_away == ((found,) if found else ())
+    whole = f"It is wrong. {question}"
+    assert without_giveaways(case, whole) == ("It is wrong." if found else whole)
+
+
+LINES = st.lists(st.sampled_from(["a", "", "++ b", "-- c", "@@ -1 +1 @@", " d"]), max_size=8)
+
+
+@given(LINES, LINES)
+def test_a_diff_within_a_script_gives_its_two_texts_again(before, after):
+    diff = list(difflib.unified_diff(before, after, "a/f", "b/f", n=99, lineterm=""))
+    script = "\n".join(("git apply <<EOF", *diff, "EOF", " indented", "+1"))
+    whole = Change("f", "\n".join(("", *before)), "\n".join(("", *after)))
+    assert list(hunks_in(script)) == ([whole] if diff else [])
