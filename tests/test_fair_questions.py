@@ -1,6 +1,7 @@
 """`vet` finds unfair questions, `import git` repairs them, and `draft` has a model rewrite them."""
 
 import json
+import tomllib
 
 import pytest
 
@@ -69,7 +70,8 @@ def questions(shop):
     test = "for test in tests/*.sh; do sh $test || exit; done"
     done = shop.cli("import", "git", "../app", "--test", test, "--json").json
     assert any("they need the name _unit_area" in drop["reason"] for drop in done["dropped"])
-    shop.plan(corpus="../corpus/app.jsonl")
+    environments = tomllib.loads((shop.root / "plans/app.toml").read_text())["environments"]
+    shop.plan(corpus="../corpus/app.jsonl", environments=environments)
     return [shop.root / f"corpus/app/{name}/question.md" for name in done["cases"]]
 
 

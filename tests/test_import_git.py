@@ -181,7 +181,7 @@ def test_each_commit_is_kept_or_dropped_with_its_reason(shop):
     assert done["cases"] == [f"fix-{fix[:7]}", f"fix-{feature[:7]}"]
     assert {path.name for path in (shop.root / "corpus/app").iterdir()} == set(done["cases"])
     reasons = {first: "no parent", only_tests: "only tests", no_test: "no test"}
-    reasons[refactoring] = "no test goes from failing to passing"
+    reasons[refactoring] = "the tests pass without the fix"
     assert {
         drop["source"]: reasons[drop["source"]] in drop["reason"] for drop in done["dropped"]
     } == dict.fromkeys(reasons, True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import tomllib
@@ -21,7 +22,7 @@ RECIPES = {
 }
 # It mends the project, and then runs the tests as the import found them.
 AGENT = """#!/bin/sh
-sed -i 's/a - b/a + b/' $(git grep -l 'a - b')
+sed -i 's/a - b/a + b/' "$(git grep -l 'a - b')"
 {test} >/dev/null 2>&1 && echo The tests pass.
 """
 
@@ -43,8 +44,7 @@ def imported(shop, *options, recipe=None):
     assert len(grader["fail_to_pass"]) == 1
     assert len(grader["must_pass"]) > 1
 
-    test = " ".join(f"'{word}'" for word in grader["command"])
-    shop.write("bin/agent", AGENT.format(test=test), executable=True)
+    shop.write("bin/agent", AGENT.format(test=shlex.join(grader["command"])), executable=True)
     runtime = {"adapter": "command", "isolation": "bubblewrap"}
     shop.plan(corpus="../corpus/app.jsonl", environments=plan["environments"], runtime=runtime)
     shop.run()
@@ -121,13 +121,14 @@ def test_pip_and_a_set_up_that_needs_consent(shop):
 def test_uv_and_an_older_commit_that_has_no_lock_file(shop):
     offer_pytest_to_pip(shop)
     uv, app = own_tool(shop, "uv", "`.ci/run`"), Repository(shop)
-    shop.env |= {"UV_NO_INDEX": "1", "UV_FIND_LINKS": "wheels"}
     shutil.copytree(shop.folder / "wheels", app.path / "wheels")
     older = {"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "src/sign.py": "SIGN = 0"}
+    older["pyproject.toml"] += '[tool.uv]\nno-index = true\nfind-links = ["wheels"]\n'
+    older["pyproject.toml"] += "environments = [\"sys_platform != 'win32'\"]\n"
     app.commit(older)
     test = "import sign\ndef test(): assert sign.SIGN"
     app.commit({"src/sign.py": "SIGN = 1", "tests/test_sign.py": test}, "The sign is zero")
-    subprocess.run([uv, "lock", "-q"], cwd=app.path, env=shop.env, check=True)
+    subprocess.run([uv, "lock"], cwd=app.path, env=shop.env, check=True)
     python_project(app, {})
     imported(shop, "--last", "1", "--test", "uv run --frozen pytest", recipe="uv")
     said = shop.cli("import", "git", "../app", "--append", "--last", "2", "--yes")

@@ -283,6 +283,8 @@ class Repository:
             asking.write(os.fsencode(f"{name}\n"))
             asking.flush()
             header = answers.readline().split()
+            if not header:  # git ends where it may not fetch an object
+                self._batch = None
             if len(header) != 3 or not header[2].isdigit():
                 raise GitError(PARTIAL_CLONE if self.is_partial else f"it lacks the object {name}")
             return answers.read(int(header[2]) + 1)[:-1]

@@ -96,7 +96,11 @@ class _OnlyShown(WrappedSession):
         yield from ("--ro-bind", start.__file__, _START)
         shown = programs_for(self)
         for path in outermost(shown):
-            yield from ("--ro-bind", path, path)
+            # A script looks for its package from where it really lies, so a link stays a link.
+            if os.path.islink(path) and programs.installation_of(Path(path)):
+                yield from ("--symlink", os.path.realpath(path), path)
+            else:
+                yield from ("--ro-bind", path, path)
         for hidden in self.sandbox.hidden:
             is_needed = any(Path(path).is_relative_to(hidden) for path in shown)
             if not is_needed and any(map(hidden.is_relative_to, shown)):

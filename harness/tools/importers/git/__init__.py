@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime, time
 
 import msgspec
 from attrs import evolve
@@ -109,7 +110,9 @@ class _Import:
         request = self._request
         if request.fixes:
             return named_fixes(self._repository, request.fixes)
-        limits = [f"--since={request.since}T00:00:00"] if request.since else []
+        limits = []
+        if request.since:
+            limits.append(f"--max-age={datetime.combine(request.since, time()).timestamp():.0f}")
         if not (request.last or request.since):  # only what is newer than the earlier cases
             limits += (f"^{commit}" for commit in known)
         return recent_fixes(self._repository, limits)

@@ -114,6 +114,8 @@ class Drafter:
             return None
         known = (name for name, other in self.environments.items() if other == environment)
         new = f"{self._study.name}-{sha256_json(plain(environment))[:6]}"
+        if self._request.commands.setup and not (self.environments or self._study.earlier):
+            new = "default"
         name = next(known, new)
         self.environments[name] = environment
         return name

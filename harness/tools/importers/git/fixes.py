@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from harness.pins.changes import LARGEST_TEXT, Change, is_source, text_of
 from harness.records.corpus import File
@@ -18,6 +17,7 @@ from harness.tools.vet.subject import Subject
 
 # The mode that git gives a file which a commit removed.
 _ABSENT = "000000"
+_NO_TEXT = (_ABSENT, SUBMODULE, LINK)
 # How many commits are listed at a time, since a history may be very long.
 _PAGE = 200
 
@@ -30,6 +30,8 @@ class Fix:
     commit: str
     parent: str | None
     changes: tuple[Item, ...]
+    # By path: the blob that each changed file had before, if it was a plain file.
+    old_blobs: dict[str, str] = Factory(dict)
 
     @classmethod
     def of(cls, repository: Repository, commit: str, parent: str | None) -> "Fix":
@@ -37,11 +39,13 @@ class Fix:
             return cls(repository, commit, None, ())
         asked = ("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none")
         fields = repository.git(*asked, parent, commit).split(b"\0")[:-1]
-        changes = []
-        for facts, path in zip(fields[::2], fields[1::2], strict=True):
-            _old_mode, mode, _old_blob, blob, _status = facts.decode().split()
-            changes.append(Item(mode, blob, 0, os.fsdecode(path)))
-        return cls(repository, commit, parent, tuple(changes))
+        changes, old_blobs = [], {}
+        for facts, path in zip(fields[::2], map(os.fsdecode, fields[1::2]), strict=True):
+            old_mode, mode, old_blob, blob, _status = facts.decode().lstrip(":").split()
+            changes.append(Item(mode, blob, 0, path))
+            if old_mode not in _NO_TEXT:
+                old_blobs[path] = old_blob
+        return cls(repository, commit, parent, tuple(changes), old_blobs)
 
     @property
     def tests(self) -> list[Item]:
@@ -99,13 +103,10 @@ class Fix:
     def _texts(self, items: Sequence[Item]) -> list[Change]:
         changes = []
         for item in items:
-            if item.mode in (_ABSENT, SUBMODULE, LINK) or "\n" in item.path:
-                continue
-            before = b""
-            with suppress(GitError):  # the file is new
-                before = self.repository.read(f"{self.parent}:{item.path}")
-            after = self.repository.read(item.name)
-            changes.append(Change(item.path, text_of(before), text_of(after)))
+            if item.mode not in _NO_TEXT:
+                old = self.old_blobs.get(item.path)
+                before = text_of(self.repository.read(old)) if old else ""
+                changes.append(Change(item.path, before, text_of(self.repository.read(item.name))))
         return changes
 
 
