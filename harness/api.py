@@ -132,11 +132,10 @@ class Project:
             inputs=_one_or_many(inputs),
             junit=junit,
             without=_one_or_many(without),
+            seconds=seconds,
         )
         path = self._path(repository)
-        request = Request(
-            repository=path, fixes=fixes, last=last, since=since, commands=commands, seconds=seconds
-        )
+        request = Request(repository=path, fixes=fixes, last=last, since=since, commands=commands)
         with self._new_study(name or name_for(path), agent, append=append) as study:
             return import_git(
                 study, request, partial(self._ask, "Run this set-up?"), self._progress

@@ -154,7 +154,13 @@ def test_a_draft_is_a_sealed_run_whose_questions_are_vetted_and_marked(shop, que
     assert lines(shop.root / "corpus/app.jsonl")[1]["written"]["run"] == "p-draft-01"
     shop.cli("vet", PLAN)
     assert shop.cli("draft", PLAN, "--yes", "--json").json["run"] is None
-    assert len(shop.launches) == 1
+    assert (len(shop.launches), area.with_suffix(".imported.md").read_text()) == (1, REPAIRED)
+    area.write_text("")
+    assert shop.cli("draft", PLAN, "--yes", "--json").json["run"]["folder"] == "runs/p-draft-02"
+    assert (area.read_text()[:7], area.with_suffix(".imported.md").read_text()) == (
+        "An area",
+        REPAIRED,
+    )
 
     shop.agent("answer('Done.')")
     assert "A model wrote 1 of 2 questions" in shop.run().err
@@ -174,8 +180,16 @@ def test_a_draft_never_replaces_the_users_own_question_or_an_edit_made_meanwhile
     assert (shop.root / done["proposed"][own["id"]]).read_text() == "The side is not known.\n"
 
 
-def test_a_draft_that_only_quotes_the_fix_is_refused(shop, questions):
-    shop.agent("answer('max(width, 0) * height')")
-    done = shop.cli("draft", PLAN, "--yes", "--json").json
-    assert "quotes the fix" in done["refused"][questions[1].parent.name]
+@pytest.mark.parametrize(
+    ("reply", "why"),
+    [
+        ("max(width, 0) * height", "quotes the fix"),
+        ("Sorry, no files.", "gave up"),
+        ("", "no question"),
+    ],
+)
+def test_a_draft_that_asks_for_nothing_is_refused(shop, questions, reply, why):
+    shop.agent(f"answer({reply!r})")
+    done = shop.cli("draft", PLAN, "--yes", "--json", expect=None).json
+    assert why in done["refused"][questions[1].parent.name]
     assert questions[1].read_text() == REPAIRED

@@ -342,8 +342,12 @@ def test_last_counts_the_cases_that_are_kept_and_append_adds_only_what_is_new(sh
     calls = tomlkit.parse((shop.root / APP_PLAN).read_text())["limits"]["calls"]
     assert imported(shop, "--append").json["cases"] == []
     newest = flip(app, 4)
-    assert imported(shop, "--append").json["cases"] == ids(newest)
+    assert imported(shop, "--append", "--seconds", "9").json["cases"] == ids(newest)
+    app.git("clone", "-q", ".", "../copy")
+    again = "import", "git", "../copy", "--append", "--name", "app", *SCRIPTS, "--fix", "HEAD"
+    assert "has a folder for it already" in shop.cli(*again).out
     assert imported(shop, "--append", "--last", "4").json["cases"] == ids(oldest)
+    assert graders(shop)[-1]["seconds"] == 9
 
     other = Repository(shop, "other")
     other.commit({"README": ""})
@@ -425,7 +429,8 @@ def test_a_submodule_that_is_checked_out_is_in_the_room_as_it_was_at_that_commit
 
 
 OLD_TESTS = """import datetime, os, pathlib, uuid, pytest
-with open({log!r}, "a") as log: log.write("suite\\n")
+def test_counts():
+    with open({log!r}, "a") as log: log.write("suite\\n")
 @pytest.mark.parametrize("number", range(250))
 def test_many(number): pass
 @pytest.mark.parametrize("number", range(4))
@@ -452,6 +457,7 @@ def test_a_kept_case_costs_at_most_one_and_a_half_suites_and_requires_only_stead
 
     (shared,) = {grader["must_pass_file"] for grader in graders(shop)}
     many = {f"tests.test_old::test_many[{number}]" for number in range(250)}
+    many.add("tests.test_old::test_counts")
     assert set(json.loads((shop.root / "corpus" / shared).read_text())) == many
     assert graders(shop)[0]["must_pass"] == [f"tests.test_{n}::test" for n in (3, 0, 1, 2)]
 
@@ -470,3 +476,31 @@ def test_a_kept_case_costs_at_most_one_and_a_half_suites_and_requires_only_stead
     assert shop.lock("app")["rules"]["listed-tests"] == "listed-tests-v1"
     shop.write(f"corpus/{shared}", "one name a line")
     assert shop.problem("freeze", APP_PLAN, "--next") == "bad-test-list"
+
+
+def test_a_test_that_fails_only_by_itself_makes_no_case_that_an_idle_agent_would_pass(shop):
+    app = Repository(shop)
+    early = "import calc\ndef test(): calc.READY = True\n"
+    app.commit({"calc.py": "", "tests/test_a.py": early, "tests/test_z.py": "import xml.dom\n"})
+    uses = "import xml\ndef test(): xml.dom\n"
+    ready = "import calc\ndef test(): calc.READY\n"
+    by_order = app.commit({"calc.py": "READY = True", "tests/test_b.py": ready}, "Be ready at once")
+    fix = {"calc.py": "READY = True\nimport xml.dom", "tests/test_c.py": f"import calc\n{uses}"}
+    by_import = app.commit(fix, "Have a document")
+    for number in range(2):
+        test = f"import on{number}\ndef test(): pass\n"
+        app.commit({f"on{number}.py": "", f"tests/test_{number}.py": test}, f"Have on{number}")
+    done = imported(shop, "--test", f"{python_with_pytest()} -m pytest").json
+    reasons = {drop["source"]: drop["reason"] for drop in done["dropped"]}
+    assert len(done["cases"]) == 2
+    assert all("depend on their order" in reasons[commit] for commit in (by_order, by_import))
+
+
+def test_a_shared_set_up_that_fails_is_run_once_and_its_log_is_shown(shop):
+    app = Repository(shop)
+    app.commit({"deps": ""})
+    for number in range(4):
+        flip(app, number)
+    done = imported(shop, *SCRIPTS, "--setup", "echo no wheel; false", "--input", "deps", expect=2)
+    assert ("no wheel" in done.json["error"], "--setup" in done.json["error"]) == (True, True)
+    assert done.err.count(": dropped") == 2

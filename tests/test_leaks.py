@@ -157,6 +157,19 @@ def test_an_arm_whose_files_hold_the_corpus_or_a_solution_is_refused(shop, case)
         assert "notes/data/copy in arm skilled" in done.err
 
 
+def test_a_file_that_any_package_could_have_is_no_leak(shop, case):
+    common = {
+        "a/__init__.py": "from __future__ import annotations\n",
+        "a/index.js": "module.exports = require('./lib')\n",
+    }
+    case["expected"]["grader"]["solution"] = [{"path": p, "content": t} for p, t in common.items()]
+    shop.corpus([case])
+    others = {path.replace("a/", "other/"): f"{text}more = 1\n" for path, text in common.items()}
+    shell_agent(shop, "true", environments=installing(shop, others))
+    shop.cli("freeze", PLAN, "--yes")
+    assert shop.lock()["leaks"] == []
+
+
 def test_what_a_case_supplies_itself_is_no_leak(shop, case):
     case["files"] = [{"path": "examples/span.py", "content": FIXED}]
     shop.corpus([case])

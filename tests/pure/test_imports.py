@@ -1,6 +1,7 @@
 """The rules by which a commit becomes a case, and by which a room is stored as a difference."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from attrs import evolve
@@ -12,12 +13,15 @@ from harness.records.lock import Entry, Tree
 from harness.rules.calls.suite_files import is_test
 from harness.rules.trees import applied, difference, folders_of
 from harness.tools.importers.git.choosing import command_of, typed_environment
+from harness.tools.importers.git.questions import without_references
 from harness.tools.importers.git.request import Commands
 from harness.tools.importers.git.steadiness import Seen, required_tests, without_dates
+from harness.tools.importers.toolchains.base import Table
 from harness.tools.importers.toolchains.cargo import Cargo
 from harness.tools.importers.toolchains.go import Go
-from harness.tools.importers.toolchains.node import Node
+from harness.tools.importers.toolchains.node import Node, command_for
 from harness.tools.importers.toolchains.python import Python
+from harness.tools.importers.toolchains.setuptools import as_a_project
 
 
 @pytest.mark.parametrize(
@@ -107,6 +111,68 @@ GO_TESTS = {"a/b_test.go": "func TestB(t *T) {}\nfunc helper() {}\nfunc ExampleA
 def test_a_known_runner_is_given_only_the_fixs_own_tests(toolchain, command, files, narrowed):
     tests = files if isinstance(files, dict) else dict.fromkeys(files, "")
     assert toolchain.narrowed(command, tests) == narrowed
+
+
+OWN = 'export PATH="$PWD/node_modules/.bin:$PATH" && '
+XUNIT = " --reporter xunit --reporter-options output=mocha-report.xml"
+
+
+@pytest.mark.parametrize(
+    ("scripts", "command"),
+    [
+        ({"test": "eslint . && vitest --coverage && tsd"}, "node_modules/.bin/vitest run"),
+        ({"test": "c8 --reporter=text node --test"}, "node --test"),
+        ({"test": "nyc -r lcov mocha --bail"}, f"node_modules/.bin/mocha{XUNIT}"),
+        (
+            {"test": "cross-env A=1 jest --coverageDirectory out"},
+            "A=1 node_modules/.bin/jest --coverageDirectory out",
+        ),
+        ({"pretest": "tsc", "test": "node --test dist/"}, f"{OWN}tsc && node --test dist/"),
+        (
+            {"test": "npm run build && jest", "build": "a && b"},
+            "npm run build && node_modules/.bin/jest",
+        ),
+        (
+            {"test": "npm run check:types && npm run unit", "unit": "jest", "check:types": "tsc"},
+            "node_modules/.bin/jest",
+        ),
+        ({"test": "xo && ava"}, f"{OWN}ava"),
+        ({"test": 5}, "node --test"),
+    ],
+)
+def test_a_test_script_loses_its_linters_and_keeps_its_builds(scripts, command):
+    assert command_for(Table({"scripts": scripts}), [], "npm") == command
+
+
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ("Fix it (#12)\n\nCloses #3, #4\nSigned-off-by: A <a@b.invalid>", "Fix it"),
+        ("Fix it, closes #3\n\nIt broke. :issue:`3`", "Fix it\n\nIt broke."),
+        ("Fix ids generated with a null seed", None),
+        ("group-by: keep empty groups\n\nsort-by: too\n- Accept https://example.com/a", None),
+    ],
+)
+def test_a_message_loses_its_references_and_nothing_else(message, kept):
+    assert without_references(message) == (kept or message)
+
+
+@pytest.mark.parametrize(
+    ("setup", "needed"),
+    [
+        ("setup(install_requires=('a',), extras_require={'test': 'b', None: []})", ["a", "b"]),
+        ("setup(tests_require=['b'])", ["b"]),
+        ("setup(install_requires=read())", None),
+        ("setup(install_requires={['a']})", None),
+        ("print 'Python 2'", None),
+    ],
+)
+def test_the_dependencies_of_setup_py_are_read_only_where_they_are_plain(setup, needed):
+    stated = as_a_project(SimpleNamespace(text={"setup.py": setup, "setup.cfg": ""}.get))
+    project = stated.value["project"] if stated else None
+    assert needed == (
+        project and project["dependencies"] + project["optional-dependencies"].get("test", [])
+    )
 
 
 def test_a_test_with_the_time_in_its_name_is_never_required():

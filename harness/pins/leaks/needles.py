@@ -28,6 +28,7 @@ _SHORTEST = 20
 _NEEDLES_OF_A_FILE, _NEEDLES_OF_A_CORPUS = 12, 200
 _ENOUGH_OF_A_CORPUS = 3
 _LINES_FOR_GREP = 4
+_COMMON_NAMES = ("__init__", "__main__", "conftest", "index", "lib", "main", "mod", "utils")
 _IGNORED = b" \t\r\n\"'`;\\"
 _SAYS_NOTHING = re.compile(r"\s*(?:#|//|/?\*|(?:import|from|use|package) |[\W_]*$)")
 _DIFF_MARKS = re.compile(rb"\n-[^\n]*|\n\+")
@@ -133,7 +134,8 @@ def _needles(change: Change) -> Iterator[bytes]:
     """A piece of text across each place where two statements meet that did not before."""
     text = _bare(change.after)
     if len(text) < _NEEDLE:
-        yield from [text] if len(text) >= _SHORTEST else []
+        said = sum(len(line) for _, line in _statements(change.after))
+        yield from [text] if said >= _SHORTEST else []
         return
     old = [line for _, line in _statements(change.before)]
     old_pairs = set(pairwise((b"", *old, b"")))
@@ -165,7 +167,10 @@ def _unescaped(data: bytes) -> bytes:
 
 
 def _stem(path: str) -> str:
-    return PurePosixPath(path).name.partition(".")[0]
+    """A file's name without its endings. One that every package has is known by its folder."""
+    file = PurePosixPath(path)
+    stem = file.name.partition(".")[0]
+    return f"{file.parent.name}/{stem}" if stem in _COMMON_NAMES else stem
 
 
 def _spread(items: Sequence[_Item], most: int) -> Sequence[_Item]:

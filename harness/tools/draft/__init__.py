@@ -12,6 +12,7 @@ from harness.analysis.verified import VerifiedRun, verified_run
 from harness.approval.open_runs import open_run_of
 from harness.base.digests import sha256
 from harness.base.disk import write_whole
+from harness.base.words import shortened
 from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs
 from harness.pins.changes import CaseChanges
@@ -25,6 +26,13 @@ from harness.tools.vet import read_cases
 from harness.tools.vet.repair import UnfairError, with_interface, without_giveaways
 from harness.tools.vet.subject import Subject
 from harness.verify.policy import Policy
+
+_GIVES_UP = re.compile(
+    r"(?:I'm |I am )?sorry\b"
+    r"|I (?:can ?not|can't|could ?not|couldn't|am unable|was unable)"
+    r"(?: to)? (?:read|access|find|open|help|see the)",
+    re.IGNORECASE,
+)
 
 
 @frozen(kw_only=True)
@@ -75,12 +83,14 @@ class _Questions:
 
     def edited(self) -> tuple[str, ...]:
         cases = self.inputs.chosen
-        return tuple(c.id for c in cases if c.written and c.written.sha256 != _digest(c.question))
+        # A question that was emptied is one to be drafted again.
+        asked = (case for case in cases if case.question)
+        return tuple(c.id for c in asked if c.written and c.written.sha256 != _digest(c.question))
 
     def wanted(self) -> list[Case]:
         """Those that no model has drafted and the user has not edited, and that have a fix."""
         edited = set(self.edited())
-        new = (case for case in self.inputs.chosen if not (case.written and case.written.model))
+        new = (c for c in self.inputs.chosen if not (c.question and c.written and c.written.model))
         unedited = (c for c in new if c.id not in edited and not self._proposal_for(c).exists())
         return [case for case in unedited if (one := self._subject(case)).solution and one.tests]
 
@@ -91,11 +101,14 @@ class _Questions:
         )
         texts: dict[Path, str] = {}
         for row in run.rows:
-            if not (row.counted and (case := wanted.get(row.case))):
+            case = wanted.get(row.case)
+            if not (row.counted and case) or (case.written and case.written.run == run.lock.run_id):
                 continue
             try:
                 if row.cause != "finished" or row.answer_cut or not (row.answer or "").strip():
                     raise UnfairError(row.reason or "the agent wrote no question")
+                if _GIVES_UP.match(str(row.answer).strip()):
+                    raise UnfairError(f"the agent gave up: {shortened(str(row.answer))}")
                 subject = self._subject(case)
                 text = with_interface(subject, without_giveaways(subject, str(row.answer).strip()))
             except UnfairError as error:
@@ -107,6 +120,8 @@ class _Questions:
                 path = drafted.written[case.id] = self.inputs.resolve(str(case.question_file))
             else:
                 path = drafted.proposed[case.id] = self._proposal_for(case)
+            if case.id in drafted.written and case.question:
+                texts[path.with_suffix(".imported.md")] = case.question
             texts[path] = text
         # The marks come first, so that no crash can leave a model's question without one.
         if drafted.written:

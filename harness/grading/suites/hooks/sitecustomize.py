@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HERE, _CWD = os.path.dirname(os.path.abspath(__file__)), os.path.abspath(os.curdir)
-_REPORTS = "HARNESS_TEST_REPORTS"
+_REPORTS, _LAST_FILES = "HARNESS_TEST_REPORTS", "HARNESS_LAST_TEST_FILES"
 _BY_SEVERITY = ("passed", "waived", "failed")
 _RAISING_A_SKIP = ("__init__", "__call__", "skip", "skipTest", "xfail", "importorskip")
 
@@ -113,6 +113,16 @@ class _PytestPlugin:
             # One test that fails, or one file that cannot be imported, must not hide the others.
             session.config.option.maxfail = 0
             session.config.option.continue_on_collection_errors = True
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        """`import git` needs only some files' results, and no later test can change those."""
+        last = os.environ.pop(_LAST_FILES, None)
+        if last:
+            names = {os.path.basename(path) for path in last.split("\n")}
+            while items and os.path.basename(items[-1].nodeid.partition("::")[0]) not in names:
+                items.pop()
+
+    vars(pytest_collection_modifyitems).update(pytest_impl={"trylast": True})
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:

@@ -78,8 +78,8 @@ class _Import:
             raise GitError(f"it is only the folder {inner} of a repository; name that repository")
         self._study, self._progress = study, progress
         self._earlier = [case for case in study.earlier if self._is_of(case, request)]
-        if self._earlier and request.commands == Commands():
-            request = evolve(request, commands=_commands_of(self._earlier[-1]))
+        if self._earlier:
+            request = evolve(request, commands=_after(self._earlier[-1], request.commands))
         self._request = request
         self._drafter = Drafter(study, request, agree, progress)
         self._journal = Journal(study, request)
@@ -98,7 +98,7 @@ class _Import:
         cases = list(finished_cases(study, search.kept))
         if not cases and (search.stopped_by or not study.earlier):
             self._journal.clear()
-            raise self._nothing_imported(search.stopped_by)
+            raise self._nothing_imported(search)
         warnings = [*self._checked_together(cases), *self._warnings(search, wanted, known)]
         for case, _ in cases:
             self._keep(case)
@@ -123,12 +123,13 @@ class _Import:
 
     def _known_commits(self) -> set[str]:
         """Those that are cases already. The folder of a case that the user took out counts too."""
-        others = {case.id for case in self._study.earlier} - {case.id for case in self._earlier}
+        starts = {case.id: case.repo.commit for case in self._study.earlier if case.repo}
         known = set()
         for folder in self._study.files.glob("fix-*"):
-            if folder.name not in others:
-                with suppress(GitError):
-                    known.add(self._repository.commit_named(folder.name.removeprefix("fix-")))
+            with suppress(GitError):  # it is another repository's
+                (fix,) = named_fixes(self._repository, [folder.name.removeprefix("fix-")])
+                if starts.get(folder.name, fix.parent) == fix.parent:
+                    known.add(fix.commit)
         return known
 
     def _checked_together(self, cases: Sequence[tuple[Case, Kept]]) -> Iterator[str]:
@@ -172,20 +173,24 @@ class _Import:
         if self._drafter.why_not_isolated:
             yield f"the plan cannot run as it is, since {self._drafter.why_not_isolated}"
 
-    def _nothing_imported(self, stopped_by: str | None) -> InputError | GitError:
+    def _nothing_imported(self, search: Search) -> InputError | GitError:
         is_shallow, dropped = self._repository.is_shallow, self._study.dropped
         if not dropped:
             since = f" since {self._request.since}" if self._request.since else ""
             none = f"none of its commits{since} changes both tests and source"
             return GitError(_SHALLOW if is_shallow else none)
         problems = ["no commit gave a sound and fair case, so nothing was written"]
-        problems += filter(None, [stopped_by, _SHALLOW if is_shallow else None])
-        reasons = [f"{drop.source[:7]}: {drop.reason}" for drop in dropped[-_SHOWN_REASONS:]]
+        problems += filter(None, [search.stopped_by, _SHALLOW if is_shallow else None])
+        failed = [drop for drop in dropped if search.stopped_by and drop.source in search.failed]
+        reasons = [
+            f"{drop.source[:7]}: {drop.reason}" for drop in (failed or dropped)[-_SHOWN_REASONS:]
+        ]
         return InputError("\n".join((*problems, "", *reasons)), code="nothing-imported")
 
 
-def _commands_of(case: Case) -> Commands:
-    """`--append` goes on with the options of the earlier import."""
+def _after(earlier: Case, given: Commands) -> Commands:
+    """`--append` goes on with each option of the earlier import that is not given anew."""
     with suppress(msgspec.ValidationError, TypeError, KeyError):
-        return msgspec.convert(case.metadata[_OPTIONS], Commands)
-    return Commands()
+        options = earlier.metadata[_OPTIONS] | without_defaults(given)
+        return msgspec.convert(options, Commands, strict=False)  # a corpus keeps numbers as text
+    return given

@@ -46,14 +46,15 @@ class Choice(NamedTuple):
     toolchain: Toolchain | None = None
     folder: Folder | None = None
 
-    def narrowed(self, tests: Mapping[str, str]) -> str | None:
+    def narrowed(self, tests: Mapping[str, str], *, in_context: bool = False) -> str | None:
         """The command for only these test files, if the runner is a known one."""
         if not (self.toolchain and self.folder):
             return None
         top = self.folder.path if self.test.startswith(_entering(self.folder)) else PurePosixPath()
         inside = {PurePosixPath(path): text for path, text in tests.items()}
         relative = {str(p.relative_to(top)): t for p, t in inside.items() if p.is_relative_to(top)}
-        return self.toolchain.narrowed(self.test, relative)
+        narrow = self.toolchain.in_context if in_context else self.toolchain.narrowed
+        return narrow(self.test, relative)
 
 
 class Chooser:
@@ -86,17 +87,21 @@ class Chooser:
             return start
         if self._typed.setup is not None and not inputs:
             return None
-        first: list[str] = []
-        if inputs:
-            globs = [f":(glob){glob}{inside}" for glob in inputs for inside in ("", "/**")]
-            first = fix.repository.lines("rev-list", "-1", start, "--", *globs)
+        git = fix.repository.lines
+        globs = [f":(glob){glob}{inside}" for glob in inputs for inside in ("", "/**")]
+        first = git("rev-list", "-1", start, "--", *globs) if globs else []
         if self._typed.setup is not None or not (choice.toolchain and folder):
             return (*first, start)[0]
         manifests = [f":(glob){folder.path / name}" for name in choice.toolchain.manifests]
-        later = ("rev-list", "--topo-order", f"-{_FURTHEST_BACK}", start, *(f"^{c}" for c in first))
-        for commit in reversed([*fix.repository.lines(*later, "--", *manifests), *first]):
+        since = (f"^{commit}" for commit in first)
+        later = git(
+            "rev-list", "--topo-order", f"-{_FURTHEST_BACK}", start, *since, "--", *manifests
+        )
+        for commit in reversed([*later, *first]):
             theirs = self._choices(choice.toolchain, folder.at(commit))
-            if any(one.environment == choice.environment for one in theirs):
+            is_alike = any(one.environment == choice.environment for one in theirs)
+            # A commit of another branch may be later, and still have the earlier inputs.
+            if is_alike and not (globs and git("diff-tree", "-r", start, commit, "--", *globs)):
                 return commit
         return start
 

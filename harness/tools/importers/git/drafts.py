@@ -70,7 +70,7 @@ class Drafter:
         grader = Grader(
             command=(),
             junit=self._request.commands.junit,
-            seconds=self._request.seconds,
+            seconds=self._request.commands.seconds,
             files=fix.export(self._wanted(fix.tests), staging, f"{place}/tests"),
             solution=fix.export(self._wanted(fix.solution), staging, f"{place}/solution"),
         )

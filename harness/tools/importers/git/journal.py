@@ -35,13 +35,7 @@ class Journal:
     """It lies in the user's state folder. Where that cannot be written, nothing is remembered."""
 
     def __init__(self, study: NewStudy, request: Request) -> None:
-        asked = [
-            VERSION,
-            str(study.corpus),
-            str(request.repository),
-            request.commands,
-            request.seconds,
-        ]
+        asked = [VERSION, str(study.corpus), str(request.repository), request.commands]
         state = study.layout.state
         self._folder = state / "imports" / sha256(encode(asked)) if state else None
 

@@ -8,12 +8,19 @@ from harness.tools.vet.repair import UnfairError, with_interface, without_giveaw
 
 _REFERENCE = r"(?:[\w./-]*#\d+|GH-\d+|https?://\S+)"
 _CLOSES = r"(?:fix(?:e[sd])?|close[sd]?|resolve[sd]?|refs?|see(?: also)?|related(?: to)?|issue|pr)"
+_NUMBER = r"(?:[\w./-]*#\d+|GH-\d+)"
+# A whole line, below the title.
 _TRAILER = re.compile(
-    r"^[ \t*-]*(?:[\w-]+-(?:by|on|id|url|to|session): .*|cc:? .*|\(cherry picked from .*|-{4,}"
-    rf"|.*generated with .*|(?:\w+:? +){{1,2}}{_REFERENCE}"
-    rf"(?:[, ]+(?:and )?{_REFERENCE})*\.?)[ \t]*$\n?"
-    rf"| *\((?:{_CLOSES} +)?{_REFERENCE}\)| *\[?[{{:](?:issue|pr|pull)[}}:]`[^`]*`\]?"
-    rf"| *\(\[#\d+\]\(\S+\)\)|[,.]? +{_CLOSES}:? +{_REFERENCE}\.?$",
+    r"\n[ \t*-]*(?:[\w-]+-by: .*@.*|(?:Change-Id|Reviewed-on|PR-URL|Differential Revision): .*"
+    r"|cc:? @.*|\(cherry picked from .*|-{4,}|\W*Generated with \[.*"
+    rf"|(?:{_CLOSES}:? +{_REFERENCE}|(?:\w+:? +){{1,2}}{_NUMBER})"
+    rf"(?:[, ]+(?:and )?{_REFERENCE})*\.?)"
+    r"[ \t]*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_MENTION = re.compile(
+    rf" *\((?:{_CLOSES} +)?{_NUMBER}\)| *[{{:](?:issue|pr|pull)[}}:]`[^`]*`| *\(\[#\d+\]\(\S+\)\)"
+    rf"|[,.]? +{_CLOSES}:? +{_NUMBER}\.?$",
     re.IGNORECASE | re.MULTILINE,
 )
 _RELEASE_NOTES = re.compile(
@@ -44,13 +51,16 @@ _MOST_WORDS = 100
 
 def question_of(fix: Fix, *, was_named: bool) -> str:
     """Raises `UnfairError`. The user who names a commit may mean to write its question."""
-    message = _TRAILER.sub("", fix.message).strip()
-    note = _TRAILER.sub("", _release_note(fix)).strip()
+    message, note = map(without_references, (fix.message, _release_note(fix)))
     asked = f"{message}\n\n{note}" if note and note not in message else message
     question = without_giveaways(fix.subject, asked)
     if not was_named:
         _refuse_if_unclear(fix, question, note)
     return with_interface(fix.subject, question or fix.message)
+
+
+def without_references(text: str) -> str:
+    return _MENTION.sub("", _TRAILER.sub("", text)).strip()
 
 
 def _release_note(fix: Fix) -> str:

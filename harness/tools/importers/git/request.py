@@ -19,6 +19,7 @@ class Commands:
     inputs: tuple[str, ...] = ()
     junit: str | None = None
     without: tuple[str, ...] = ()
+    seconds: float = 600
 
 
 @frozen(kw_only=True)
@@ -30,7 +31,6 @@ class Request:
     last: int | None
     since: date | None
     commands: Commands
-    seconds: float
 
 
 def name_for(repository: Path) -> str:

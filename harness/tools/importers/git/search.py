@@ -9,14 +9,14 @@ from attrs import evolve
 
 from harness.approval.tries import Tries
 from harness.base.errors import InputError
-from harness.base.words import counted_noun
+from harness.base.words import counted_noun, some
 from harness.pins.cases import CaseError
 from harness.records.corpus import Case
 from harness.rooms.git import PARTIAL_CLONE, GitError
 from harness.sandbox.kinds import find_sandbox
 from harness.sandbox.set_up import SetUpError
 from harness.tools.importers.git.choosing import NoToolchainError
-from harness.tools.importers.git.drafts import Draft, Drafter
+from harness.tools.importers.git.drafts import Draft, Drafter, KnownFailureError
 from harness.tools.importers.git.fixes import Fix
 from harness.tools.importers.git.journal import Journal, Kept, Verdict
 from harness.tools.importers.git.questions import question_of
@@ -56,6 +56,9 @@ class Search:
         self._study, self._drafter, self._journal = study, drafter, journal
         self._progress, self._are_named = progress, are_named
         self._second_runs, self._ids = SecondRuns(), {case.id for case in study.earlier}
+        # The environments in which tests have been seen to work, and the commits where none did.
+        self._working: set[str | None] = set()
+        self.failed: list[str] = []
         # Newest first.
         self.kept: list[Kept] = []
         # Why it stopped before it had enough, if a failure was repeated.
@@ -65,7 +68,7 @@ class Search:
         """A commit that is `known` counts towards those that are `wanted`, and is not tried."""
         cores = os.cpu_count() or 1
         isolated = find_sandbox(self._drafter.runtime).has_own_loopback
-        failures, working, counted = 0, set[str | None](), 0
+        failures, passed_over = 0, 0
         candidates = (_Candidate(f) if f.commit in known else self._drafted(f) for f in fixes)
         with closing(Tries()) as self._tries:
             ahead = min(_AHEAD_OF_EACH_CORE * cores, wanted)
@@ -74,17 +77,24 @@ class Search:
             )
             with closing(results):
                 for fix, draft, verdict, advice, ran_tests in results:
-                    counted += not isinstance(verdict, str)
+                    if isinstance(verdict, Kept):
+                        self.kept.append(verdict)
+                    passed_over += verdict is None
+                    if verdict is None and self._are_named:
+                        verdict = f"{self._study.name} has a folder for it already"
+                    counted = passed_over + len(self.kept) - self._flaky()
                     if verdict is not None:
                         self._record(fix, verdict, f"{counted} of {wanted} kept")
                     environment = draft.case.environment if draft else ""
                     if ran_tests and not advice:
                         failures = 0
-                        working.add(environment)
-                    failures += bool(advice) and environment not in working
+                        self._working.add(environment)
+                    if advice and environment not in self._working:
+                        failures += 1
+                        self.failed.append(fix.commit)
                     if failures == _ENOUGH_FAILURES:
                         self.stopped_by = f"two commits in a row failed alike; {advice}"
-                    if self.stopped_by or (counted >= wanted and counted - self._flaky() >= wanted):
+                    if self.stopped_by or counted >= wanted:
                         return
 
     def _flaky(self) -> int:
@@ -98,7 +108,6 @@ class Search:
             self._study.drop(fix.commit, verdict)
             self._progress(f"{fix.commit[:7]}: dropped ({count})")
             return
-        self.kept.append(verdict)
         own = verdict.tried.seen.own
         turned = counted_noun(len(own), "test") if own else "the tests"
         self._progress(f"{fix.commit[:7]}: {turned} went from failing to passing ({count})")
@@ -116,8 +125,10 @@ class Search:
             return _Candidate(fix, draft=self._drafter.draft(fix, case))
         except SetUpError as error:
             return _Candidate(fix, verdict=str(error), advice=_NO_SET_UP)
-        except NoToolchainError as error:
-            return _Candidate(fix, verdict=str(error), advice=_NO_TESTS)
+        except (KnownFailureError, NoToolchainError) as error:
+            # These cost nothing, so once some tests have worked they are no reason to stop.
+            advice = _NO_SET_UP if isinstance(error, KnownFailureError) else _NO_TESTS
+            return _Candidate(fix, verdict=str(error), advice="" if self._working else advice)
         except CaseError as error:
             return _Candidate(fix, verdict=f"{error.problem}; {_NO_TESTS}", advice=_NO_TESTS)
         except (DropError, UnfairError, InputError, GitError) as error:
@@ -139,7 +150,10 @@ class Search:
         try:
             tried = Trial(self._tries, draft, fix, self._second_runs.is_needed).run()
         except SuiteError as error:
-            return candidate._replace(verdict=str(error), advice=_NO_TESTS, ran_tests=True)
+            lock = draft.pinned.lock
+            removed = [leak.path for leak in lock.leaks or () if leak.place == "environment"]
+            note = f"{some(removed)} held its answer and was removed; " if removed else ""
+            return candidate._replace(verdict=f"{note}{error}", advice=_NO_TESTS, ran_tests=True)
         except DropError as error:
             verdict = str(error)
         else:

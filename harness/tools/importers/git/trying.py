@@ -1,4 +1,4 @@
-"""Trying a fix: its own test files first, twice with it and twice without, and then the suite.
+"""Trying a fix: its own test files first, with it and without, and only then the suite.
 
 A test is "turned" if it fails or is absent without the fix, and passes with it.
 """
@@ -28,7 +28,8 @@ _LEAST_SECONDS = 60
 # A grader gets this many times what it took here, since it may share the machine with other calls.
 _SLACK = 6
 _NAMED_TESTS = 4
-_FLAKY = "the tests are flaky: a second run gave another result"
+_FLAKY = "the tests are flaky, or depend on their order: a second run gave another result"
+_LAST_FILES = "HARNESS_LAST_TEST_FILES"
 
 
 class SuiteError(DropError):
@@ -41,7 +42,6 @@ class Tried:
 
     grader: Grader
     seen: Seen
-    suite_runs: int
 
 
 class _Run(NamedTuple):
@@ -82,7 +82,7 @@ class Trial:
         self._tries, self._draft, self._fix, self._needs_more = tries, draft, fix, needs_more
         self._case = draft.pinned.inputs.chosen[0]
         assert self._case.grader is not None
-        self._suite, self._suite_runs = self._case.grader, 0
+        self._suite = self._case.grader
         self._new_files = {change.path: change.after for change in fix.changed_tests}
 
     def run(self) -> Tried:
@@ -95,21 +95,20 @@ class Trial:
                 raise DropError(after[0].explaining("its own tests fail even with the fix"))
             own, after = self._suite, [suite]
         self._refuse_unless_working(after[0])
-        own = _with_time_limit(own, after[0])
-        before = [self._run(own, solved=False)]
+        before = [self._run(_with_time_limit(own, after[0]), solved=False)]
         _turned(before, after)  # a case that is already unsound is not worth more runs
         after.append(self._run(self._suite, solved=True))
         self._refuse_unless_working(after[1])
         grader = _with_time_limit(self._suite, after[1])
         # The suite without the fix is a second look at each old test, where no other case gave one.
-        second = grader if self._needs_more(after[1].passed) else own
-        before.append(self._run(second, solved=False))
+        is_whole = own is self._suite or self._needs_more(after[1].passed)
+        before.append(self._run(grader if is_whole else self._in_context(grader), solved=False))
         return self._tried(grader, before, after)
 
     def _tried(self, grader: Grader, before: list[_Run], after: list[_Run]) -> Tried:
         turned = _turned(before, after)
         if not turned:
-            return Tried(grader=grader, seen=Seen(), suite_runs=self._suite_runs)
+            return Tried(grader=grader, seen=Seen())
         with_fix = (run.outcomes for run in after)
         unsteady = {
             name for outcomes in with_fix for name, how in outcomes.items() if how != "passed"
@@ -134,7 +133,7 @@ class Trial:
             passed_twice=lasting & (after[0].passed | before[1].passed),
             failed=frozenset(after[1].failed),
         )
-        return Tried(grader=grader, seen=seen, suite_runs=self._suite_runs)
+        return Tried(grader=grader, seen=seen)
 
     def _old_among(self, turned: frozenset[str], before: list[_Run]) -> frozenset[str]:
         """An old test looks turned if a new one beside it cannot be compiled without the fix."""
@@ -151,8 +150,13 @@ class Trial:
         command = self._draft.choice.narrowed(tests)
         return evolve(self._suite, command=command_of(command)) if command else self._suite
 
+    def _in_context(self, suite: Grader) -> Grader:
+        """A test that fails by itself may pass after others, and an idle agent would then pass."""
+        if command := self._draft.choice.narrowed(self._new_files, in_context=True):
+            return evolve(suite, command=command_of(command))
+        return evolve(suite, env={_LAST_FILES: "\n".join(self._new_files)})
+
     def _run(self, grader: Grader, *, solved: bool) -> _Run:
-        self._suite_runs += grader.command == self._suite.command
         case = self._case.with_grader(grader)
         return _Run(try_case(self._tries, self._draft.pinned, case, solved=solved))
 

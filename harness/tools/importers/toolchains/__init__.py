@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from harness.rooms.git import Repository
+from harness.rules.calls.suite_files import is_test
 from harness.tools.importers.toolchains.base import Folder, Toolchain
 from harness.tools.importers.toolchains.cargo import Cargo
 from harness.tools.importers.toolchains.go import Go
@@ -22,12 +23,23 @@ def toolchain_for(
     That is the highest folder above the file with a manifest, since a workspace's is the top one.
     """
     suffixes = Counter(PurePosixPath(path).suffix for path in paths)
-    for path in sorted(paths, key=lambda path: -suffixes[PurePosixPath(path).suffix]):
+    paths = sorted(paths, key=lambda path: -suffixes[PurePosixPath(path).suffix])
+    for path in paths:
         for toolchain in TOOLCHAINS:
             if not path.endswith(toolchain.suffixes):
                 continue
-            above = [Folder(repository, commit, one) for one in PurePosixPath(path).parents][::-1]
-            found = next((folder for folder in above if toolchain.is_project(folder)), None)
+            above = _folders_above(repository, commit, path)
+            found = next(filter(toolchain.is_project, above), None)
             if found or toolchain.needs_no_manifest:
                 return toolchain, found or above[0]
-    return None
+    # The fix changes only data, so any project that holds it will do.
+    above = _folders_above(repository, commit, paths[0])
+    return next(
+        ((one, folder) for folder in above for one in TOOLCHAINS if one.is_project(folder)), None
+    )
+
+
+def _folders_above(repository: Repository, commit: str, path: str) -> list[Folder]:
+    """The highest first. A folder of tests is no project, though it may have a manifest."""
+    folders = reversed(PurePosixPath(path).parents)
+    return [Folder(repository, commit, one) for one in folders if not is_test(f"{one}/")]

@@ -36,7 +36,7 @@ class Folder:
 
     @cached_property
     def names(self) -> list[str]:
-        with suppress(GitError):
+        with suppress(GitError, ValueError):  # a manifest may name a folder with a NUL
             tree = f"{self.commit}:{'/'.join(self.path.parts)}"
             listed = self.repository.git("ls-tree", "-z", "--name-only", tree)
             return os.fsdecode(listed).split("\0")[:-1]
@@ -44,7 +44,8 @@ class Folder:
 
     def text(self, name: str) -> str:
         with suppress(GitError):
-            data = self.repository.read(f"{self.commit}:{self.path / name}")
+            # A line break would end the request for the file.
+            data = self.repository.read(f"{self.commit}:{self.path / name}".replace("\n", ""))
             return data.decode("utf-8-sig", errors="replace")
         return ""
 
@@ -125,3 +126,10 @@ class Toolchain(ABC):
 
         None if the command is not one that it knows, or if no file holds a test.
         """
+
+    def in_context(self, command: str, tests: Mapping[str, str]) -> str | None:
+        """The same, but with all that could affect those files' tests in the whole suite.
+
+        That is nothing more, where each file has a process of its own.
+        """
+        return self.narrowed(command, tests)

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from harness.tools.importers.toolchains.base import OWN_BIN, Folder, Toolchain, Way
 
@@ -37,11 +37,15 @@ class Go(Toolchain):
         yield Way(title="Go", install=(*download, _COMPILE), inputs=inputs, test=_TEST)
 
     def narrowed(self, command: str, tests: Mapping[str, str]) -> str | None:
-        files = {path: text for path, text in tests.items() if path.endswith("_test.go")}
-        names = sorted({name for text in files.values() for name in _TEST_FUNCTION.findall(text)})
-        if not (names and re.search(r"\bgo test [^;&|]*\./\.\.\.$", command)):
-            return None
-        packages = sorted({f"./{posixpath.dirname(path)}" for path in files})
-        return command.removesuffix("./...") + shlex.join(
-            ("-run", f"^({'|'.join(names)})$", *packages)
-        )
+        names = sorted({name for text in tests.values() for name in _TEST_FUNCTION.findall(text)})
+        return _for_packages(command, tests, "-run", f"^({'|'.join(names)})$") if names else None
+
+    def in_context(self, command: str, tests: Mapping[str, str]) -> str | None:
+        return _for_packages(command, tests)
+
+
+def _for_packages(command: str, paths: Iterable[str], *options: str) -> str | None:
+    packages = {f"./{posixpath.dirname(path)}" for path in paths if path.endswith("_test.go")}
+    if not (packages and re.search(r"\bgo test [^;&|]*\./\.\.\.$", command)):
+        return None
+    return command.removesuffix("./...") + shlex.join((*options, *sorted(packages)))

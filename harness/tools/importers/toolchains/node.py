@@ -22,7 +22,15 @@ _PNPM_FOR = {"5": 7, "6": 8, "9": 9}
 _RUNNER = re.compile(r"(?<![\w./-])(?:vitest|jest|mocha)(?= |$)|\bnode .*--test\b")
 _RUNS_A_SCRIPT = re.compile(r"(?:npm|pnpm|yarn)(?: -[\w-]+)*(?: run)? ([\w:-]+)")
 _BUILDS = re.compile(r"\b(?:build|compile)\b")
-_NOT_FOR_GRADING = re.compile(r" --(?:coverage|watch)\S*|^(?:cross-env|npx|nyc|c8) ")
+_CHECKS_STYLE = re.compile(
+    r"\b(?:\w*lint\w*|xo|standard|prettier|biome|jshint|tsd|knip|attw|format|typecheck|types)\b"
+    r"|--noEmit"
+)
+_MEASURES_COVERAGE = re.compile(
+    r"\b(?:nyc|c8) (?:\S+ )*?(?=(?:node|mocha|jest|vitest|ava|tape?)\b)"
+)
+_NOT_FOR_GRADING = re.compile(r" --(?:coverage|watch(?:All)?)(?:=\S+)?(?= |$)|\b(?:cross-env|npx) ")
+_OWN_PROGRAMS = 'export PATH="$PWD/node_modules/.bin:$PATH"'
 _ANY_FILE = "--passWithNoTests"
 _RUNNABLE = re.compile(r"(?<!\.d)\.[cm]?[jt]sx?$")
 _DEEPEST_SCRIPT = 4
@@ -116,22 +124,38 @@ def _package_of_manager(folder: Folder) -> str:
 
 
 def _test_command(folder: Folder, manager: str) -> str:
-    """The runner itself where a script names one, since a linter must not grade the agent."""
     package = folder.table("package.json")
+    return command_for(package, _members(folder, package), manager)
+
+
+def command_for(package: Table, members: list[Table], manager: str) -> str:
+    """The steps of the test script up to its runner, less the linters, which must not grade."""
     scripts, run = package["scripts"], "pnpm run" if manager == "pnpm" else "npm run"
     steps = [*_steps(scripts, "pretest"), *_steps(scripts, "test")]
-    builds = [f"{run} {name}" for name, _ in steps if _BUILDS.search(name)]
-    runner = next((step for _, step in steps if _RUNNER.search(step)), None)
-    members = _members(folder, package)
+    builds = list(dict.fromkeys(f"{run} {name}" for name, _ in steps if _BUILDS.search(name)))
+    commands = [
+        _for_grading(step)
+        for name, step in steps
+        if _RUNNER.search(step)
+        or not (_BUILDS.search(name) or _CHECKS_STYLE.search(f"{name} {step}"))
+    ]
+    runner = next((place for place, step in enumerate(commands) if _RUNNER.search(step)), None)
     if runner is None and members:
         builds = builds or ([f"{run} build"] if scripts["build"] else [])
-        return " && ".join((*dict.fromkeys(builds), _in_each(members, manager)))
-    if runner is None:
+        return " && ".join((*builds, _in_each(members, manager)))
+    if runner is not None:
+        del commands[runner + 1 :]
+    elif not commands:
         installed = (
             name for name in ("vitest", "jest", "mocha") if package["devDependencies"][name]
         )
-        runner = next(installed, None if scripts["test"] else "node --test")
-    return " && ".join((*dict.fromkeys(builds), _for_grading(runner) if runner else f"{run} test"))
+        commands = [_for_grading(next(installed, "node --test"))]
+    if len(commands) > 1 or not _RUNNER.search(commands[0]):
+        return " && ".join((_OWN_PROGRAMS, *builds, *commands))
+    named = re.sub(
+        r"(?<![\w./-])(vitest|jest|mocha)(?= |$)", r"node_modules/.bin/\1", commands[0], count=1
+    )
+    return " && ".join((*builds, named))
 
 
 def _steps(scripts: Table, name: str, depth: int = 0) -> Iterator[tuple[str, str]]:
@@ -145,12 +169,16 @@ def _steps(scripts: Table, name: str, depth: int = 0) -> Iterator[tuple[str, str
 
 
 def _for_grading(step: str) -> str:
-    step = re.sub(r"^(?:pnpm|yarn)(?: exec)? ", "", _NOT_FOR_GRADING.sub("", step))
+    step = re.sub(
+        r"^(?:pnpm|yarn)(?: exec)? (?=vitest|jest|mocha)",
+        "",
+        _NOT_FOR_GRADING.sub("", _MEASURES_COVERAGE.sub("", step)),
+    )
     step = re.sub(r"(?<![\w./-])vitest(?: (?:run|watch|dev))?(?= |$)", "vitest run", step, count=1)
     if re.search(r"\bmocha\b", step):  # no hook of ours hears from it
         step = re.sub(r" (?:-R|--reporter)[ =]\S+| (?:-b|--bail)\b", "", step)
         step += " --reporter xunit --reporter-options output=mocha-report.xml"
-    return re.sub(r"(?<![\w./-])(vitest|jest|mocha)(?= |$)", r"node_modules/.bin/\1", step, count=1)
+    return step
 
 
 def _members(folder: Folder, package: Table) -> list[Table]:

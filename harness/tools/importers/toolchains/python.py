@@ -12,7 +12,8 @@ from harness.tools.importers.toolchains.setuptools import as_a_project
 NEW_ENVIRONMENT = 'python3 -m venv "$HARNESS_ENV"'
 _FOR_TESTS = re.compile(r"(?:^|[\W_])(?:tests?|testing)(?:[\W_]|$)")
 _FOR_DEVELOPMENT = re.compile(r"(?:^|[\W_])dev")
-_REQUIREMENTS = re.compile(r"(?:requirements/[\w.-]+|[\w.-]*requirements[\w.-]*)\.txt")
+_HOLDERS = ("requirements", "tests", "test")
+_REQUIREMENTS = re.compile(r"(?:requirements/[\w.-]+|[\w./-]*requirements[\w.-]*)\.txt")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 # A group for development has these too. They are large, and no test needs them.
 _NOT_FOR_TESTS = re.compile(
@@ -31,7 +32,7 @@ class Python(Toolchain):
     suffixes = (".py",)
     manifests = (
         *("pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "poetry.lock"),
-        *("*requirements*.txt", "requirements/*.txt"),
+        *("*requirements*.txt", "requirements/*.txt", "test*/requirements*.txt"),
     )
     needs_no_manifest = True
 
@@ -51,9 +52,12 @@ class Python(Toolchain):
         # What is compiled from the source cannot serve another commit.
         compiles = _COMPILES.search(folder.text("setup.py") + folder.text("pyproject.toml"))
 
+        # pytest would not find this file by itself.
+        test = "pytest tests.py" if "tests.py" in folder.names else "pytest"
+
         def way(title: str, install: Iterable[str], inputs: Iterable[str]) -> Way:
             shared = None if compiles else tuple(inputs)
-            return Way(title=title, install=tuple(install), inputs=shared, test="pytest")
+            return Way(title=title, install=tuple(install), inputs=shared, test=test)
 
         if lock_file and "pytest" in locked and not _is_too_old(locked["pytest"]):
             if lock_file == "uv.lock" and shutil.which("uv"):
@@ -76,14 +80,18 @@ class Python(Toolchain):
             words.pop()
         return " ".join((*words, shlex.join(f"./{path}" for path in files)))
 
+    def in_context(self, command: str, tests: Mapping[str, str]) -> str | None:
+        """Every file is imported into one process. Our hook leaves out the tests after these."""
+        return None
+
 
 class _Pip:
     """The command names each dependency, so commits that agree in them share one environment."""
 
     def __init__(self, folder: Folder, project: Table) -> None:
         self._folder = folder
-        files = [*folder.names, *(f"requirements/{one}" for one in (folder / "requirements").names)]
-        files = list(filter(_REQUIREMENTS.fullmatch, files))
+        inner = (f"{name}/{one}" for name in _HOLDERS for one in (folder / name).names)
+        files = list(filter(_REQUIREMENTS.fullmatch, (*folder.names, *inner)))
         main = [one for one in files if one in ("requirements.txt", "requirements/base.txt")]
         self._files = [*main, *_for_tests(files)]
         says_all = project["project"] or project["tool"]["poetry"]
@@ -92,7 +100,8 @@ class _Pip:
             dict.fromkeys((*_of_project(stated or Table(None)), *_of_groups(project)))
         )
         # `stated` has named what an extra needs. Otherwise only pip can find that out.
-        own = "." if stated else ".[test,tests,testing]"
+        is_dynamic = any("dependencies" in one.text for one in project["project"]["dynamic"].items)
+        own = "." if stated and not is_dynamic else ".[test,tests,testing]"
         self._own = ["-e", own] if _is_installable(folder) else []
         unread = (
             [] if stated else [name for name in ("setup.py", "setup.cfg") if name in folder.names]

@@ -2,32 +2,33 @@
 
 import ast
 import configparser
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from harness.tools.importers.toolchains.base import Folder, Table
 
-_KEYS = {"install_requires": "dependencies", "extras_require": "optional-dependencies"}
+_KEYS = ("install_requires", "tests_require", "extras_require")
 
 
 def as_a_project(folder: Folder) -> Table | None:
     """They are given in the shape of pyproject.toml. None if a program works them out."""
-    project: dict[str, Any] = {}
-    with suppress(configparser.Error, SyntaxError, ValueError, RecursionError):
+    with suppress(configparser.Error, SyntaxError, ValueError, TypeError, RecursionError):
         settings = configparser.ConfigParser(interpolation=None)
         settings.read_string(folder.text("setup.cfg"))
-        project["dependencies"] = _lines(settings.get("options", "install_requires", fallback=""))
-        extras: Mapping[str, str] = dict(settings).get("options.extras_require", {})
-        project["optional-dependencies"] = {name: _lines(extras[name]) for name in extras}
+        stated: dict[str, Any] = {key: settings.get("options", key, fallback="") for key in _KEYS}
+        stated["extras_require"] = dict(settings).get("options.extras_require", {})
         for node in ast.walk(ast.parse(folder.text("setup.py"))):
             if isinstance(node, ast.keyword) and (node.arg is None or node.arg in _KEYS):
-                project[_KEYS.get(node.arg or "", "")] = ast.literal_eval(node.value)
-        return Table({"project": project})
+                stated[node.arg or ""] = ast.literal_eval(node.value)
+        extras = {str(name): _lines(one) for name, one in dict(stated["extras_require"]).items()}
+        needed = [*_lines(stated["install_requires"]), *_lines(stated["tests_require"])]
+        return Table({"project": {"dependencies": needed, "optional-dependencies": extras}})
     return None
 
 
-def _lines(text: str) -> list[str]:
+def _lines(stated: str | Iterable[object]) -> list[str]:
+    text = stated if isinstance(stated, str) else "\n".join(map(str, stated))
     if text.lstrip().startswith("file:"):
         raise ValueError("they lie in another file")
     return [line.strip() for line in text.splitlines() if line.strip()]
