@@ -218,3 +218,13 @@ def test_an_image_of_the_users_own_that_holds_an_answer_is_refused(shop, system,
     image = image_with(shop, system, "own", {"opt/check.sh": TEST})
     shell_agent(shop, "true", {"isolation": "container", "image": image})
     assert "/opt/check.sh in the image holds the hidden tests of fix" in shop.refusal()
+
+
+def test_a_copy_of_a_data_set_with_short_rows_is_refused(shop):
+    table = "sum,result\n" + "".join(f"{number} + 1,{number + 1}\n" for number in range(50))
+    shop.write("corpus/sums.csv", table)
+    shop.write("skill/sums.txt", table.replace("\n", "\r\n"))
+    template = {"question": "{{ sum }}", "expected": {"answer": "{{ result }}"}}
+    corpus = {"path": "../corpus/sums.csv", "case": template, "sample": 3}
+    shop.plan(corpus=corpus, arms={"skilled": {"files": {"notes": "../skill"}}})
+    assert shop.problem() == "answer-in-reach"

@@ -124,7 +124,8 @@ class Rebuilder:
         own = {name: start for name, start in lock.starts.items() if start.environment == key}
         commits = {name: start.repository for name, start in own.items() if start.repository}
         starts = Starts(lock.sources, lock.source_shapes, self.run_files.chunks)
-        answers = Answers(starts, commits, lock.corpus_sha256, list(map(self.run_files.case, own)))
+        corpus = partial(self.run_files.chunks, lock.corpus_sha256)
+        answers = Answers(starts, commits, corpus, list(map(self.run_files.case, own)))
         removed = with_bytecode(built, in_build(answers, key, built, removes=True))
         return evolve(terms, sha256=cut(store_of(self.layout), built, removed).sha256)
 

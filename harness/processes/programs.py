@@ -119,9 +119,9 @@ def installation_of(program: Path) -> Path | None:
     real = program.resolve()
     if real.parent.name == "bin" and (real.parents[1] / "pkg/tool").is_dir():
         return real.parents[1]
-    if "node_modules" in real.parts and shebang(real):
-        return next((one for one in real.parents if (one / "package.json").is_file()), None)
-    return None
+    inside = (one for one in real.parents if "node_modules" in one.parent.parts)
+    package = next((one for one in inside if (one / "package.json").is_file()), None)
+    return package if package and shebang(real) else None
 
 
 def packages_of(files: Iterable[Path]) -> list[Path]:

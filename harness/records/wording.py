@@ -23,7 +23,10 @@ def leak_in_words(lock: Lock, leak: Leak) -> str:
         "arm": f"arm {leak.of}" if leak.of in lock.arms else f"the {leak.of}",
         "machine": "this machine's packages",
     }[leak.place]
-    what = f"the {leak.holds} of {some(leak.cases)}" if leak.cases else "a copy of the corpus"
+    # Where the answer stayed in reach, a reader needs to know of which cases.
+    is_counted = leak.is_removed and len(leak.cases) > 1
+    cases = counted_noun(len(leak.cases), "case") if is_counted else some(leak.cases)
+    what = f"the {leak.holds} of {cases}" if leak.cases else "a copy of the corpus"
     return f"{leak.path} in {place} holds {what}"
 
 

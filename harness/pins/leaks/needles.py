@@ -111,8 +111,12 @@ def corpus_answers(start_of_file: bytes, cases: Sequence[Case]) -> Iterator[Answ
     text = _bare(written)
     places = [max(found.start() - _NEEDLE // 2, 0) for found in re.finditer(b"expected:", text)]
     around = [text[place : place + _NEEDLE] for place in places]
-    yield _of_the_corpus(around, [line[:200] for line in written.split("\n")])
+    lines = [line[:200] for line in written.split("\n")]
     asked = [case.question for case in _spread(cases, _NEEDLES_OF_A_CORPUS) if case.expected]
+    if asked and not around:  # it is a data set, whose rows may be short
+        rows = _bare(written.partition("\n")[2])
+        around = [rows[place : place + _NEEDLE] for place in range(0, len(rows), _NEEDLE)]
+    yield _of_the_corpus(around, lines)
     questions = _of_the_corpus([_bare(question)[-_NEEDLE:] for question in asked], asked)
     if len(questions.needles) >= _ENOUGH_OF_A_CORPUS:
         yield questions

@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
 from pathlib import Path
 
+from harness.base import ceilings
+from harness.base.digests import file_chunks
 from harness.base.walking import ignore, walk
 from harness.pins.cases import Inputs
 from harness.pins.changes import CaseChanges
@@ -40,21 +41,25 @@ class Answers:
     """What some cases keep from the agent. Nothing is read until there is a file to search."""
 
     def __init__(
-        self, starts: Starts, commits: Mapping[str, str], corpus: str, cases: Sequence[Case]
+        self,
+        starts: Starts,
+        commits: Mapping[str, str],
+        corpus: Callable[[], Iterable[bytes]],
+        cases: Sequence[Case],
     ) -> None:
-        """`corpus` is the digest of the corpus, and `commits` has that of each case's commit."""
+        """`commits` has the digest of each case's commit, and `corpus` gives that file's bytes."""
         self._starts, self._corpus = starts, corpus
         self._cases = {case.id: case for case in cases}
         self._changes: Callable[[Case], CaseChanges] = partial(CaseChanges, starts, commits)
 
     @classmethod
     def of(cls, inputs: Inputs, cases: Sequence[Case]) -> "Answers":
-        return cls(inputs.trees_of, inputs.trees, inputs.corpus_sha256, cases)
+        return cls(inputs.trees_of, inputs.trees, partial(file_chunks, inputs.path), cases)
 
     @cached_property
     def search(self) -> Search:
         cases = list(self._cases.values())
-        start_of_file = b"".join(islice(self._starts.chunks(self._corpus), 1))[: 1 << 20]
+        start_of_file = next(iter(self._corpus()), b"")[: ceilings.MB]
         answers = [one for case in cases if case.grader for one in answers_of(self._changes(case))]
         return Search([*answers, *corpus_answers(start_of_file, cases)])
 
@@ -64,9 +69,12 @@ class Answers:
         """What is to be removed is the whole of an installed package, which may hold more."""
         found: dict[tuple[str, Holds], dict[str, None]] = defaultdict(dict)
         for path, data in files:
+            if not self.search.answers:
+                break
             for answer in self.search.answers_in(path, data):
-                if not self._is_supplied(answer):
-                    whole = _package_of(path, answer.path) if removes else path
+                whole = _package_of(path, answer.path) if removes else path
+                # To search a starting tree is slow, and one answer is enough to remove a package.
+                if (removes and (whole, answer.holds) in found) or not self._is_supplied(answer):
                     found[whole, answer.holds] |= dict.fromkeys(answer.cases)
         return [
             Leak(holds=holds, cases=tuple(cases), place=place, of=of, path=path, is_removed=removes)
@@ -131,7 +139,7 @@ def on_this_machine(
         for one in top.glob(glob)
     }
     found = {}
-    for holder in sorted(holders):
+    for holder in sorted(one for one in holders if os.access(one, os.R_OK)):
         for name in sorted(cases.keys() & set(os.listdir(holder))):
             files = _read(_files_under(holder / name, f"{holder.name}/{name}"))
             answers = Answers.of(inputs, cases[name])

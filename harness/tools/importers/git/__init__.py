@@ -13,10 +13,11 @@ from harness.base.errors import InputError
 from harness.base.paths import resolve, shown
 from harness.base.words import counted_noun
 from harness.pins.building import Screen
+from harness.pins.checks import leaks
+from harness.plans.written import described
 from harness.records.codec import without_defaults
 from harness.records.corpus import Case, Repo
 from harness.records.plan import AUTO
-from harness.records.wording import leak_in_words
 from harness.rooms.git import GitError, Repository
 from harness.tools.importers.git.cases import finished_cases
 from harness.tools.importers.git.drafts import Drafter
@@ -137,13 +138,16 @@ class _Import:
         if not cases:
             return
         self._progress(f"Checking the {counted_noun(len(cases), 'case')} together")
-        pinned = self._drafter.pinned([case for case, _ in cases])
+        try:
+            pinned = self._drafter.pinned([case for case, _ in cases])
+        except InputError as error:  # the cases are still worth having
+            yield f"the plan cannot be frozen as it is: {error}"
+            return
         for case, (_, kept) in zip(pinned.inputs.chosen, cases, strict=True):
             terms = pinned.lock.environment_of(case.id)
             if kept.build == (terms.sha256 if terms else None):
                 note_as_sound(self._study.layout, pinned, case)
-        for leak in pinned.lock.leaks or ():
-            yield f"{leak_in_words(pinned.lock, leak)}; no agent will get it"
+        yield from map(described, leaks.warnings(pinned.lock))
 
     def _keep(self, case: Case) -> None:
         """In the project's corpus, the repository's path is relative."""
