@@ -37,8 +37,6 @@ Signed-off-by: A Developer <dev@example.invalid>
 """
 REPAIRED = """Refuse a negative width
 
-An area was negative.
-
 - A negative width is an error, unless it is clamped.
 
 The tests rely on the following:

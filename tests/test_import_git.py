@@ -363,6 +363,27 @@ def test_last_counts_the_cases_that_are_kept_and_append_adds_only_what_is_new(sh
     assert list(shop.lock("app")["prompts"]) == ids(newer, older, newest, oldest, theirs)
 
 
+@pytest.mark.parametrize(
+    ("message", "source", "tests", "reason"),
+    [
+        ("Tidy the tests of the menu", "b = 2", {}, "about the tests"),
+        ("Remove the legacy menu", "", {}, "what to remove"),
+        ("Draw a menu", "\n".join(f"b{n} = {n}" for n in range(30)), {}, "30 lines of code"),
+        ("Draw a menu", "b = 2", {"tests/menu.snap": "| b |"}, "snapshot"),
+        ("Draw a menu", "b = 2", {"tests/test_b.py": "assert menu._rows"}, "reach into the code"),
+        ("Draw a menu", "b = a + ' of'", {"tests/test_b.py": "assert b == '1 of 2'"}, '"1 of 2"'),
+    ],
+)
+def test_a_commit_that_is_likely_unfair_is_taken_only_if_it_is_named(
+    shop, message, source, tests, reason
+):
+    app = Repository(shop)
+    app.commit({"menu.py": "a = 1"})
+    app.commit({"menu.py": source, "tests/1.sh": "! grep 'a = 1' menu.py"} | tests, message)
+    assert reason in imported(shop, *SCRIPTS, expect=2).err
+    assert imported(shop, *SCRIPTS, "--fix", "HEAD").json["cases"]
+
+
 def test_finished_work_is_kept_across_a_ctrl_c(shop):
     shop.constants["sandbox.choosing._AUTOMATIC"] = ()  # so that the tests can count their runs
     app, runs, gate = Repository(shop), shop.folder / "runs", shop.folder / "gate"

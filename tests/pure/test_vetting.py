@@ -118,6 +118,7 @@ def test_a_question_that_names_one_of_two_changed_functions_lacks_the_other():
         ("Fix: return at_least(high-low, 0)", "quotes the fix: at_least(high - low, 0)"),
         ("Pass it through at_least", "names at_least, which only the fix uses"),
         ("Use `abs` on both ends", "says to use abs, as the fix does"),
+        ("The fix is to clamp it", "describes the fix: The fix is to clamp it"),
         ("`low - high` gave a negative width", None),
         ("Add `width(low, high)`, so that the width is never negative", None),
     ],
@@ -130,6 +131,14 @@ def test_a_question_gives_the_fix_away_by_its_code_or_its_names(question, found)
     assert findings_of(case, question).gives_away == ((found,) if found else ())
     whole = f"It is wrong. {question}"
     assert without_giveaways(case, whole) == ("It is wrong." if found else whole)
+
+
+def test_a_question_may_not_spell_out_a_small_fix_or_name_its_private_function():
+    code = "def _show(is_flag):\n    if {}:\n        flag_value = 1\n"
+    case = subject("a.py", code.format("True"), code.format("is_flag and not flag_value"), "run()")
+    for question in ("Only set flag_value if is_flag", "The fault is in _show"):
+        assert len(findings_of(case, question).gives_away) == 1
+    assert findings_of(case, "flag_value is set for any option").gives_away == ()
 
 
 LINES = st.lists(st.sampled_from(["a", "", "++ b", "-- c", "@@ -1 +1 @@", " d"]), max_size=8)

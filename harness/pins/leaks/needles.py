@@ -135,31 +135,31 @@ def _longest(lines: Iterable[str]) -> tuple[str, ...]:
 
 
 def _needles(change: Change) -> Iterator[bytes]:
-    """A piece of text across each place where two statements meet that did not before."""
-    text = _bare(change.after)
+    """A piece of text across each place where two lines meet that did not before."""
+    lines = _bare_lines(change.after)
+    text, written = b"".join(lines), change.after.split("\n")
     if len(text) < _NEEDLE:
-        said = sum(len(line) for _, line in _statements(change.after))
+        said = sum(len(_bare(line)) for line in written if not _SAYS_NOTHING.match(line))
         yield from [text] if said >= _SHORTEST else []
         return
-    old = [line for _, line in _statements(change.before)]
-    old_pairs = set(pairwise((b"", *old, b"")))
-    statements = [(0, b""), *_statements(change.after), (len(text), b"")]
-    for (_, previous), (place, line) in pairwise(statements):
-        if (previous, line) not in old_pairs:
+    old = list(filter(None, _bare_lines(change.before)))
+    old_lines, old_pairs = set(old), set(pairwise((b"", *old)))
+    place, previous = 0, b""
+    for line, as_written in zip(lines, written, strict=True):
+        if not line:
+            continue
+        # Imports and comments are much the same in any file.
+        if (previous, line) not in old_pairs and not _SAYS_NOTHING.match(as_written):
             start = min(max(place - _NEEDLE // 4, 0), len(text) - _NEEDLE)
             yield text[start : start + _NEEDLE]
-            if len(line) > _NEEDLE // 2 and line not in old:  # the change may lie far into it
-                yield text[: place + len(line)][-_NEEDLE:]
+            if line not in old_lines:  # the change may lie at the far end of it
+                yield text[: max(place + len(line), _NEEDLE)][-_NEEDLE:]
+        place, previous = place + len(line), line
 
 
-def _statements(text: str) -> Iterator[tuple[int, bytes]]:
-    """Each line that is no comment, import or bracket, with its place in the bare text."""
-    place = 0
-    for line in text.split("\n"):
-        bare = _bare(line)
-        if not _SAYS_NOTHING.match(line):
-            yield place, bare
-        place += len(bare)
+def _bare_lines(text: str) -> list[bytes]:
+    data = text.encode(errors="replace").replace(b"\\n", b"").replace(b"\\t", b"")
+    return data.translate(None, _IGNORED.replace(b"\n", b"")).split(b"\n")
 
 
 def _bare(text: str) -> bytes:

@@ -1,9 +1,10 @@
 """Where a question gives its fix away. It finds quotations and names, and no paraphrase."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 
-from harness.base.words import shortened
+from harness.base.words import shortened, some
 from harness.tools.vet.code import without_strings, words_of
 from harness.tools.vet.subject import Subject
 
@@ -14,6 +15,12 @@ _EXPRESSION = re.compile(r"[\w)\]\"']\s*(?:[-+*/%<>=!&|]+|\b(?:is|in|or|and)\b)\
 _ADVISES = re.compile(
     r"\b(?i:use|using|call|calling|switch to) (?:[:{]\w+[:}])?(?:`+~?|(?=\w+[._]\w))([\w.]*\w)"
 )
+_INTRODUCES_A_FIX = re.compile(
+    r"(?m:^(?:solution|root cause|(?-i:Fix(?=: (?:in|when|also|use|add) )))\b\W*:.*)"
+    r"|\b(?:the fix is to|fix(?:ed)? (?:this|it|that)? ?by|this is (?:done|fixed) by)\b.*",
+    re.IGNORECASE,
+)
+_LINES_OF_A_SMALL_FIX = 3
 _IN_BACKTICKS = re.compile(r"`+([^`\n]+)`+")
 # A word that only code would have: snake_case, camelCase, or one that is called or has a dot.
 _NAME = re.compile(
@@ -41,7 +48,25 @@ class Giveaways:
             quoted
             or [f"names {name}, which only the fix uses" for name in named]
             or [f"says to use {name}, as the fix does" for name in advised]
+            or list(self._descriptions(question))
         )
+
+    def _descriptions(self, question: str) -> Iterator[str]:
+        """A report would tell of a fault. These tell where the fix goes, or what it says."""
+        subject, names = self._subject, self._names(question)
+        if not subject.knows_the_start:  # such a question is an issue, with its tracebacks
+            return
+        changed = {name for code in subject.solution for name in code.changed_functions}
+        for name in sorted(names & changed):
+            if re.match(r"_[^_]", name):
+                yield f"names the private function to change, {name}"
+        if said := _INTRODUCES_A_FIX.search(question):
+            yield f"describes the fix: {shortened(said[0].strip())}"
+        lines = [without_strings(line) for line in subject.added if re.search(r"\w", line)]
+        terms = set(_NAME.findall(question)) - self._interface
+        on_its_lines = sorted(terms & words_of("\n".join(lines)))
+        if len(lines) <= _LINES_OF_A_SMALL_FIX and len(on_its_lines) > 1:
+            yield f"names the terms of a small fix, {some(on_its_lines)}"
 
     def _is_brought(self, name: str) -> bool:
         """Whether the fix uses a name more often than the code did, and does not define it."""
@@ -73,6 +98,17 @@ class Giveaways:
     def _names(self, question: str) -> set[str]:
         text = re.sub(r"\w+://\S+", "", question)
         return words_of(" ".join(_IN_BACKTICKS.findall(text))) | set(_NAME.findall(text))
+
+    @cached_property
+    def _interface(self) -> set[str]:
+        """The words of each definition that the fix adds or changes, which a question may need."""
+        new = (
+            f"{one.name} {one.signature}"
+            for code in self._subject.solution
+            for key, one in code.definitions.items()
+            if code.old_definitions.get(key) != one
+        )
+        return words_of(" ".join(new))
 
     @cached_property
     def _internals(self) -> set[str]:

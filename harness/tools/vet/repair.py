@@ -32,8 +32,8 @@ def without_giveaways(subject: Subject, question: str) -> str:
                 # The quotation may run across two sentences.
                 kept += [] if giveaways.within("\n".join(harmless)) else ["\n".join(harmless)]
     text = "\n\n".join(part.strip("\n") for part in kept if part.strip())
-    if not text and question.strip():
-        raise UnfairError(f"its question {giveaways.within(question)[0]}, and says nothing else")
+    if question.strip() and (not text or giveaways.within(text)):
+        raise UnfairError(f"its question {giveaways.within(question)[0]}")
     return text
 
 
@@ -54,7 +54,8 @@ def with_interface(subject: Subject, question: str) -> str:
 
 def _is_internal(need: Need) -> bool:
     """Whether a question could state it only by dictating the design, or by guessing at it."""
-    is_private = need.what.startswith("_")
+    is_unexported = need.path.endswith(".go") and need.kind != "option" and need.what[:1].islower()
+    is_private = need.what.startswith("_") or is_unexported
     return need.kind in ("mock", "behaviour") or (
         is_private and need.kind not in ("message", "format")
     )

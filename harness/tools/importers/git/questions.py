@@ -3,8 +3,13 @@
 import re
 from textwrap import dedent
 
+from harness.base.words import shortened
 from harness.tools.importers.git.fixes import Fix
+from harness.tools.vet.code import without_strings, words_of
+from harness.tools.vet.needs import output
+from harness.tools.vet.needs.base import Tests
 from harness.tools.vet.repair import UnfairError, with_interface, without_giveaways
+from harness.tools.vet.subject import Subject
 
 _REFERENCE = r"(?:[\w./-]*#\d+|GH-\d+|https?://\S+)"
 _CLOSES = r"(?:fix(?:e[sd])?|close[sd]?|resolve[sd]?|refs?|see(?: also)?|related(?: to)?|issue|pr)"
@@ -40,6 +45,7 @@ _EMPTY_WORDS = re.compile(
     r"(?:e?s|e?d|ing|ments?)?"
 )
 _IS_NO_REQUEST = re.compile(r"(?:revert|merge)\b", re.IGNORECASE)
+_REMOVES = re.compile(r"(?:\S+: )?(?:remove|delete|drop)\b", re.IGNORECASE)
 _ABOUT_THE_CODE = re.compile(
     r"\b(?:(?<!\band )(?<!\badd )tests|(?:flaky|unit) test|refactor\w*|clean ?up|simplify)\b",
     re.IGNORECASE,
@@ -52,11 +58,17 @@ _MOST_WORDS = 100
 def question_of(fix: Fix, *, was_named: bool) -> str:
     """Raises `UnfairError`. The user who names a commit may mean to write its question."""
     message, note = map(without_references, (fix.message, _release_note(fix)))
-    asked = f"{message}\n\n{note}" if note and note not in message else message
-    question = without_giveaways(fix.subject, asked)
+    # A message tells of the fault first, and then of the fix. A release note tells only the first.
+    title, *body = re.split(r"\n\s*\n", message)
+    paragraphs = [title, note] if note else [title, *body[:1]]
+    if not note and body[1:] and body[0].endswith(":"):  # an example follows
+        paragraphs.append(body[1])
+    question = without_giveaways(fix.subject, "\n\n".join(dict.fromkeys(paragraphs)))
+    repaired = with_interface(fix.subject, question or fix.message)
     if not was_named:
         _refuse_if_unclear(fix, question, note)
-    return with_interface(fix.subject, question or fix.message)
+        _refuse_if_narrow(fix.subject, repaired)
+    return repaired
 
 
 def without_references(text: str) -> str:
@@ -74,6 +86,8 @@ def _refuse_if_unclear(fix: Fix, question: str, note: str) -> None:
     words, title = re.findall(r"\w+", question.lower()), fix.message.partition("\n")[0]
     if all(map(_EMPTY_WORDS.fullmatch, words)) or _IS_NO_REQUEST.match(title):
         raise UnfairError("its message does not say what to change")
+    if _REMOVES.match(title) and not any(re.search(r"\w", line) for line in fix.subject.added):
+        raise UnfairError("its message says what to remove, which is all of the fix")
     if _ABOUT_THE_CODE.search(title) and (not note or _ABOUT_THE_CODE.search(note)):
         raise UnfairError("its message is about the tests or the code, and not about behaviour")
     subject = fix.subject
@@ -85,3 +99,18 @@ def _refuse_if_unclear(fix: Fix, question: str, note: str) -> None:
         added = sum(1 for line in lines if re.search(r"\w", line))
         if added > in_any_case + for_each_word * min(len(words), _MOST_WORDS):
             raise UnfairError(f"it adds {added:,} lines of {what}, more than its message specifies")
+
+
+def _refuse_if_narrow(subject: Subject, question: str) -> None:
+    """Such tests are fair only at times, and a history has other commits to take in their place."""
+    tests = Tests(subject)
+    if any(code.added and code.path.endswith((".snap", ".golden")) for code in subject.tests):
+        raise UnfairError("its tests compare the whole output with a snapshot")
+    code = without_strings("\n".join(subject.added))
+    used = {name for one in subject.solution for name in one.changed_functions} | words_of(code)
+    tied = {name for name in tests.mocked if name in used or name.startswith("_")}
+    tied.update(re.findall(r"(?<!\bself)(?<!\bthis)\.(_[a-z]\w*)", tests.code))
+    if tied:
+        raise UnfairError(f"its tests reach into the code, at {min(tied)}")
+    if text := output.unstated_output(subject, tests, question):
+        raise UnfairError(f'its tests expect text that no question gives: "{shortened(text)}"')

@@ -20,6 +20,11 @@ _NOT_FOR_TESTS = re.compile(
     r"(?:mypy|pyright|ruff|black|isort|flake8|pylint|pre-commit|tox|nox|twine|sphinx|furo|mkdocs"
     r"|myst|types|ipython|jupyter|codecov)(?:-.*)?"
 )
+_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
+# Installing such a project writes a file with its version, or its programs and plugins.
+_GENERATES = re.compile(
+    r"setuptools.scm|hatch-vcs|versioningit|entry.points|\.(?:scripts|plugins)\b"
+)
 _COMPILES = re.compile(r"\bExtension\(|cythonize|maturin|mesonpy|scikit_build")
 # An older pytest cannot start on today's Pythons.
 _OLDEST_PYTEST = (7, 4)
@@ -31,7 +36,7 @@ class Python(Toolchain):
     program = "python3"
     suffixes = (".py",)
     manifests = (
-        *("pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "poetry.lock"),
+        *(*_MANIFESTS, "uv.lock", "poetry.lock"),
         *("*requirements*.txt", "requirements/*.txt", "test*/requirements*.txt"),
     )
     needs_no_manifest = True
@@ -103,9 +108,9 @@ class _Pip:
         is_dynamic = any("dependencies" in one.text for one in project["project"]["dynamic"].items)
         own = "." if stated and not is_dynamic else ".[test,tests,testing]"
         self._own = ["-e", own] if _is_installable(folder) else []
-        unread = (
-            [] if stated else [name for name in ("setup.py", "setup.cfg") if name in folder.names]
-        )
+        manifests = [name for name in _MANIFESTS if name in folder.names]
+        is_more_than_a_path = any(_GENERATES.search(folder.text(name)) for name in manifests)
+        unread = manifests if is_more_than_a_path or not stated else []
         self.inputs = (*self._files, *unread)
 
     def pinned(self, locked: Mapping[str, str]) -> Iterator[str]:

@@ -28,6 +28,8 @@ def modules(code: Code, tests: Tests) -> Iterator[Need]:
 
 def signatures(code: Code, tests: Tests, question: str) -> Iterator[Need]:
     """New keywords, and new or changed arguments that the tests give by position."""
+    # Where types are checked, even a single argument can be of the wrong one.
+    can_be_guessed = 0 if code.path.endswith((".go", ".rs")) else 1
     for key, one in code.definitions.items():
         old = code.old_definitions.get(key)
         called = one.owner if one.name in ("__init__", "constructor") else one.name
@@ -37,7 +39,7 @@ def signatures(code: Code, tests: Tests, question: str) -> Iterator[Need]:
             for name, _ in one.parameters:
                 if name not in had and name in tests.keywords - words_of(question):
                     yield Need("option", name, code.path, _declared(one))
-        is_new_shape = one.required != old.required if old else one.required > 1
+        is_new_shape = one.required != old.required if old else one.required > can_be_guessed
         is_stated = re.search(rf"\b{re.escape(called or one.name)} ?\([^)]", question)
         if one.signature and is_new_shape and tests.calls(called) and not is_stated:
             yield Need("signature", called, code.path, _declared(one))

@@ -77,6 +77,22 @@ def expected_messages(tests: Tests) -> Iterator[Need]:
                 yield Need("message", text, "")
 
 
+def unstated_output(subject: Subject, tests: Tests, question: str) -> str | None:
+    """Where the solution has new wording: a text that a test expects, and that nothing supplies."""
+    texts = (
+        (code, text)
+        for code in subject.solution
+        for line in code.added
+        for text in strings_in(line)
+    )
+    if all(text in code.before or not _PLACEHOLDER.sub("", text).strip() for code, text in texts):
+        return None
+    supplied = "\n".join((question, tests.before, *filterfalse(_EXPECTS.search, tests.lines)))
+    expected = (text for line in filter(_EXPECTS.search, tests.lines) for text in strings_in(line))
+    wordings = (text for text in expected if re.search(r"\S \S|\w[(\[<]|[(\[<]\w", text))
+    return next((text for text in wordings if text.removesuffix("\\n") not in supplied), None)
+
+
 def _may_be_new(word: str, subject: Subject) -> bool:
     """With no starting tree, nothing shows that an everyday word is new."""
     return len(word) > 2 and (subject.knows_the_start or bool(re.search(r"[A-Z_]", word)))
