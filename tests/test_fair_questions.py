@@ -35,9 +35,7 @@ if width < 0 and not clamp:
 Fixes #11
 Signed-off-by: A Developer <dev@example.invalid>
 """
-REPAIRED = """Refuse a negative width
-
-- A negative width is an error, unless it is clamped.
+REPAIRED = """- A negative width is an error, unless it is clamped.
 
 The tests rely on the following:
 

@@ -200,14 +200,24 @@ def test_the_imports_keep_their_json(shop):
     app.commit({"word": "new.txt", "main.c": "", "tests/t.sh": "grep new word"}, "See main.c")
     test = "sh tests/t.sh"
     shapes.of("import git", "../app", "--name", "a", "--fix", first, "HEAD", "--test", test)
-    shop.agent("answer('Make the word new.')")
-    shop.plan(corpus="../corpus/a.jsonl")
-    shapes.of("vet", PLAN)
-    shapes.of("draft", PLAN, "--yes")
     task(shop, "good", "example/base:1")
     task(shop, "bad", "example/base:1", **{"tests/test.sh": None})
     shapes.of("import harbor", "tasks", "--name", "b")
     assert_pinned(shapes.sections())
+
+
+def test_vet_and_draft_keep_their_json(shop):
+    shapes = Shapes(shop)
+    grader = {"command": ["true"], "files": [{"path": "t.py", "content": "halve(2)"}]}
+    grader["solution"] = [{"path": "a.py", "content": "def halve(a):\n    return a // 2"}]
+    unchecked = {"id": "b", "question": "Why?"}
+    shop.corpus([{"id": "a", "question": "Give a // 2", "expected": {"grader": grader}}, unchecked])
+    shop.agent("answer('Add halve.')")
+    shapes.of("vet", PLAN, expect=4)
+    shapes.of("draft", PLAN, "--yes")
+    sections = shapes.sections()
+    del sections["JSON of a run's report"]  # another test sees more of it
+    assert_pinned(sections)
 
 
 @pytest.mark.soak  # the official package takes seconds to import

@@ -22,6 +22,7 @@ NEEDS = {
     "the name trim": ("a.py", OLD, f"{OLD}def trim(a): pass", "assert trim(1)"),
     "the name LIMIT": ("a.py", OLD, f"LIMIT = 3\n{OLD}", "assert a.LIMIT"),
     "the name Trim": ("a.go", "x", "func (s *Set) Trim() {\n}", "s.Trim()"),
+    "the name Skip": ("a.go", "x", "const (\n\tStop Mode = iota\n\tSkip\n)", "f(Skip)"),
     "the name Empty": ("a.rs", "pub enum E {\n}", "pub enum E {\n    Empty,\n}", "E::Empty"),
     "the name strict": ("a.ts", "x", "interface O {\n  strict?: boolean;\n}", "f({ strict: 1 })"),
     "the name cut": ("a.js", "x", "export const cut = (a) => a", "expect(cut(1))"),

@@ -89,7 +89,8 @@ def answers_of(changes: CaseChanges) -> Iterator[Answer]:
     for holds, part in parts.items():
         for path in dict.fromkeys(change.path for change in part if not is_prose(change.path)):
             own = [change for change in part if change.path == path]
-            needles = [one for change in own for one in _needles(change) if one not in known]
+            every = [one for change in own for one in _needles(change)]
+            needles = [one for one in _spread(every, 2 * _NEEDLES_OF_A_FILE) if one not in known]
             # A fix that only removes lines is known by those that are left.
             lines = [line for one in own for line in one.added or one.after.splitlines()]
             sample = frozenset(_spread(needles, _NEEDLES_OF_A_FILE))

@@ -22,8 +22,10 @@ _TYPE = re.compile(rf"\s*{_MODIFIERS}(?:class|struct|enum|trait|interface|type|m
 # At the top of a file or of a type: a constant, a field or a variant.
 _MEMBER = re.compile(
     rf"\s*{_MODIFIERS}(?:let |var |readonly |exports\.)?(\w+)\??"
-    r"(?: *[:=](?!=)|,$| +[\w*\[\].]+$|\()"
+    r"(?: *[:=](?!=)|,$| +[\w*\[\].]+(?:$| =)|\()"
 )
+# In a block of Go's constants, all but the first have only their names.
+_CONSTANT = re.compile(r"\s+([A-Z]\w*)$")
 _ATTRIBUTE = re.compile(r"\s*(?:self|this)\.(\w+) *(?::[^=]+)?=(?!=)")
 _BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|<[^<>]*>")
 _LONGEST_SIGNATURE = 40
@@ -119,7 +121,7 @@ def _definitions(lines: Sequence[str]) -> Iterator[Definition]:
             yield from [] if is_local else [Definition(name, owner, head, _parameters(head, name))]
         elif found := _ATTRIBUTE.match(line):
             yield Definition(found[1], owner)
-        elif not is_local and (found := _MEMBER.match(line.rstrip())):
+        elif not is_local and (found := _MEMBER.match(line.rstrip()) or _CONSTANT.match(line)):
             is_a_call = found[0].endswith("(") and not (owner and found[1][0].isupper())
             yield from [] if is_a_call else [Definition(found[1], owner)]
 

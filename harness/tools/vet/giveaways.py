@@ -65,7 +65,12 @@ class Giveaways:
         lines = [without_strings(line) for line in subject.added if re.search(r"\w", line)]
         terms = set(_NAME.findall(question)) - self._interface
         on_its_lines = sorted(terms & words_of("\n".join(lines)))
-        if len(lines) <= _LINES_OF_A_SMALL_FIX and len(on_its_lines) > 1:
+        if len(lines) > _LINES_OF_A_SMALL_FIX:
+            return
+        for name in sorted(names - self._interface):
+            if self._is_brought(f".{name}("):
+                yield f"names the call that a small fix adds, {name}"
+        if len(on_its_lines) > 1:
             yield f"names the terms of a small fix, {some(on_its_lines)}"
 
     def _is_brought(self, name: str) -> bool:

@@ -36,6 +36,7 @@ _RELEASE_NOTES = re.compile(
 _NO_NOTE = re.compile(
     r"\W*$|#|(?:version |v)?\d+\.\d|(?:un)?released\b|['\"].*: (?:patch|minor|major)", re.IGNORECASE
 )
+_HOW_IT_WAS_FIXED = re.compile(r"[:;] [^:;\n]*\b(?:is|are|it) now\b.*")
 _LONGEST_NOTE = 25
 # A message of only these says nothing of what to do.
 _EMPTY_WORDS = re.compile(
@@ -44,7 +45,9 @@ _EMPTY_WORDS = re.compile(
     r"|review|comment|feedback|suggestion|code|test|bug|issue|typo|style|lint|chore|doc|misc|\d+)"
     r"(?:e?s|e?d|ing|ments?)?"
 )
-_IS_NO_REQUEST = re.compile(r"(?:revert|merge)\b", re.IGNORECASE)
+_IS_NO_REQUEST = re.compile(r"(?:\S+: )?(?:revert|merge|rename)\b", re.IGNORECASE)
+_HEDGES = re.compile(r"\b(?:sometimes|some cases|edge cases?|broken|properly|regression)\b")
+_WORDS_TO_EXPLAIN = 25
 _REMOVES = re.compile(r"(?:\S+: )?(?:remove|delete|drop)\b", re.IGNORECASE)
 _ABOUT_THE_CODE = re.compile(
     r"\b(?:(?<!\band )(?<!\badd )tests|(?:flaky|unit) test|refactor\w*|clean ?up|simplify)\b",
@@ -58,12 +61,12 @@ _MOST_WORDS = 100
 def question_of(fix: Fix, *, was_named: bool) -> str:
     """Raises `UnfairError`. The user who names a commit may mean to write its question."""
     message, note = map(without_references, (fix.message, _release_note(fix)))
-    # A message tells of the fault first, and then of the fix. A release note tells only the first.
+    # A release note tells what users see. A message tells of the fault first, and then of the fix.
     title, *body = re.split(r"\n\s*\n", message)
-    paragraphs = [title, note] if note else [title, *body[:1]]
+    paragraphs = [_HOW_IT_WAS_FIXED.sub(".", note)] if note else [title, *body[:1]]
     if not note and body[1:] and body[0].endswith(":"):  # an example follows
         paragraphs.append(body[1])
-    question = without_giveaways(fix.subject, "\n\n".join(dict.fromkeys(paragraphs)))
+    question = without_giveaways(fix.subject, "\n\n".join(paragraphs))
     repaired = with_interface(fix.subject, question or fix.message)
     if not was_named:
         _refuse_if_unclear(fix, question, note)
@@ -86,6 +89,8 @@ def _refuse_if_unclear(fix: Fix, question: str, note: str) -> None:
     words, title = re.findall(r"\w+", question.lower()), fix.message.partition("\n")[0]
     if all(map(_EMPTY_WORDS.fullmatch, words)) or _IS_NO_REQUEST.match(title):
         raise UnfairError("its message does not say what to change")
+    if _HEDGES.search(question) and len(words) < _WORDS_TO_EXPLAIN:
+        raise UnfairError("its message does not say when the fault shows")
     if _REMOVES.match(title) and not any(re.search(r"\w", line) for line in fix.subject.added):
         raise UnfairError("its message says what to remove, which is all of the fix")
     if _ABOUT_THE_CODE.search(title) and (not note or _ABOUT_THE_CODE.search(note)):
