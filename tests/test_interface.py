@@ -196,6 +196,8 @@ def test_the_commands_on_plans_and_runs_keep_their_json(shop):
 
 def test_the_imports_keep_their_json(shop):
     shapes, app = Shapes(shop), Repository(shop)
+    app.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},theme")
+    (app.path / "theme").mkdir()  # a submodule that is left out, with a warning
     first = app.commit({"word": "old"})
     app.commit({"word": "new.txt", "main.c": "", "tests/t.sh": "grep new word"}, "See main.c")
     test = "sh tests/t.sh"

@@ -29,7 +29,8 @@ _NO_SET_UP = "fix what the log shows, or give the commands that install the proj
 _NO_TESTS = "give the command that runs the tests with --test, and what installs them with --setup"
 # So many failures in a row that are likely not the commits' own end the search.
 _ENOUGH_FAILURES = 2
-_AHEAD_OF_EACH_CORE = 3
+# Many commits are dropped at once, and the rest must keep the cores busy during a set-up.
+_AHEAD_OF_EACH_CORE = 8
 
 
 class _Candidate(NamedTuple):

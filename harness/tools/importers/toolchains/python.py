@@ -28,6 +28,10 @@ _GENERATES = re.compile(
 _COMPILES = re.compile(r"\bExtension\(|cythonize|maturin|mesonpy|scikit_build")
 # An older pytest cannot start on today's Pythons.
 _OLDEST_PYTEST = (7, 4)
+_OF_AN_OLD_PYTEST = (
+    *("pytest", "py", "pluggy", "iniconfig", "packaging", "pyparsing", "attrs", "atomicwrites"),
+    *("more-itertools", "wcwidth", "toml", "tomli", "exceptiongroup"),
+)
 _PYTEST = re.compile(r"(?:^|[\s/])py\.?test(?:\s[^;&|]*)?$")
 _RUNNABLE = re.compile(r"(?:^|/)(?:test[^/]*|[^/]*_test)\.py$")
 
@@ -71,7 +75,8 @@ class Python(Toolchain):
                 install = 'VIRTUAL_ENV="$HARNESS_ENV" poetry install --no-interaction --compile'
                 yield way("Poetry", [NEW_ENVIRONMENT, install], [lock_file])
         pip = _Pip(folder, project)
-        yield way("pip", [NEW_ENVIRONMENT, *pip.pinned(locked)], pip.inputs)
+        command, inputs = pip.pinned(locked)
+        yield way("pip", [NEW_ENVIRONMENT, command], inputs)
         yield way("pip, with the newest versions", [NEW_ENVIRONMENT, pip.unpinned()], pip.inputs)
 
     def narrowed(self, command: str, tests: Mapping[str, str]) -> str | None:
@@ -111,17 +116,23 @@ class _Pip:
         manifests = [name for name in _MANIFESTS if name in folder.names]
         is_more_than_a_path = any(_GENERATES.search(folder.text(name)) for name in manifests)
         unread = manifests if is_more_than_a_path or not stated else []
-        self.inputs = (*self._files, *unread)
+        self.inputs = tuple(unread)
 
-    def pinned(self, locked: Mapping[str, str]) -> Iterator[str]:
+    def pinned(self, locked: Mapping[str, str]) -> tuple[str, tuple[str, ...]]:
+        """The command, and the files that it depends on."""
         # Double quotes in a marker spare the shell's own.
         named = [_pinned(one, locked).replace("'", '"') for one in self._needed]
         stated = "\n".join((*named, *map(self._folder.text, self._files)))
         pytest = re.search(r"^pytest *(?:== *([\d.]+))?(?![\w-])", stated, re.MULTILINE)
-        options = [word for file in self._files for word in ("-r", file)]
-        yield _install(*self._own, *options, *named, *([] if pytest else ["pytest"]))
         if pytest and pytest[1] and _is_too_old(pytest[1]):
-            yield _install("pytest~={}.{}".format(*_OLDEST_PYTEST))
+            plain = (line.strip() for line in re.findall(r"^\w[^#\\\n]*", stated, re.MULTILINE))
+            others = [one for one in plain if _name_of(one) not in _OF_AN_OLD_PYTEST]
+            return _install(
+                *self._own, *others, "pytest~={}.{}".format(*_OLDEST_PYTEST)
+            ), self.inputs
+        options = [word for file in self._files for word in ("-r", file)]
+        command = _install(*self._own, *options, *named, *([] if pytest else ["pytest"]))
+        return command, (*self._files, *self.inputs)
 
     def unpinned(self) -> str:
         lines = (line for file in self._files for line in self._folder.text(file).splitlines())
