@@ -119,7 +119,8 @@ def test_pip_and_a_set_up_that_needs_consent(shop):
 
 
 def test_a_pytest_that_is_too_old_for_this_python_is_replaced_with_its_dependencies(shop):
-    pins = "# compiled\nfreezegun==0.3 \\\n    --hash=sha256:0\npy==1.8.1  # via pytest\npytest==5.4.1\n"
+    pins = "# compiled\nfreezegun==0.3 \\\n    --hash=sha256:0\n"
+    pins += "py==1.8.1  # via pytest\npytest==5.4.1\n"
     python_project(Repository(shop), {"requirements/tests.txt": pins})
     asked = " ".join(shop.cli("import", "git", "../app", expect=2).err.split())
     assert "pip install --quiet freezegun==0.3 'pytest~=7.4' Tests" in asked
