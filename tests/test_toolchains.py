@@ -38,7 +38,7 @@ def imported(shop, *options, recipe=None):
     (case,) = lines(shop.root / "corpus/app.jsonl")
     plan = tomllib.loads((shop.root / "plans/app.toml").read_text())
     if recipe:
-        assert plan["environments"] == {case["environment"]: RECIPES[recipe]}
+        assert plan["environments"] == {case.get("environment", "default"): RECIPES[recipe]}
     assert str(shop.folder) not in json.dumps([case, plan])
     grader = case["expected"]["grader"]
     assert len(grader["fail_to_pass"]) == 1

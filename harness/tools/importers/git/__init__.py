@@ -155,10 +155,9 @@ class _Import:
         study, options = self._study, without_defaults(self._request.commands)
         path = os.path.relpath(self._request.repository, study.corpus.parent)
         repo, metadata = Repo(path=path, commit=case.repo.commit), {_OPTIONS: options}
-        study.keep(
-            evolve(case, repo=repo, metadata=metadata if options else None),
-            f"{study.name}/{case.id}",
-        )
+        named = None if case.environment == "default" else case.environment
+        kept = evolve(case, repo=repo, environment=named, metadata=metadata if options else None)
+        study.keep(kept, f"{study.name}/{case.id}")
         if case.environment:
             study.environments[case.environment] = self._drafter.environments[case.environment]
 

@@ -62,6 +62,9 @@ class Drafter:
         self.environments: dict[str, EnvironmentPlan] = dict(study.environments)
         # By environment and the commit in which it is built: whether that worked.
         self._built: dict[tuple[str, str | None], bool] = {}
+        # The user's own commands mostly need one environment, which no case then has to name.
+        is_typed = request.commands.test is not None or request.commands.setup is not None
+        self._may_name_default = is_typed and not study.earlier
         self._titles: set[str] = set()
 
     def staged(self, fix: Fix, name: str, question: str) -> Case:
@@ -111,10 +114,11 @@ class Drafter:
     def name_for(self, environment: EnvironmentPlan) -> str | None:
         """The environment's name in the plan. It is noted under a new one if it has none."""
         if environment == EnvironmentPlan() and "default" not in self.environments:
+            self._may_name_default = False  # or this case would get it
             return None
         known = (name for name, other in self.environments.items() if other == environment)
         new = f"{self._study.name}-{sha256_json(plain(environment))[:6]}"
-        if self._request.commands.setup and not (self.environments or self._study.earlier):
+        if self._may_name_default and not self.environments:
             new = "default"
         name = next(known, new)
         self.environments[name] = environment
