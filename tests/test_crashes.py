@@ -134,15 +134,15 @@ def test_a_signal_stops_the_agent_writes_its_row_and_says_how_to_resume(shop, ru
 
 def test_a_full_disk_leaves_a_run_that_resumes(shop):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (80_000, 80_000))  # the lock must fit
 
-    shop.corpus(cases(45))
-    shop.plan(kind="study")
+    shop.corpus(cases(60))
+    shop.plan(kind="study", limits={"calls": 70})
     shop.approve()
     assert "--resume" in shop.cli("run", PLAN, expect=4, preexec_fn=small_disk).out
     assert 0 < len(shop.rows()) < len(shop.launches)
     shop.cli("run", PLAN, "--resume")
-    assert shop.verify().report.spent.calls == len(shop.launches) == 46
+    assert shop.verify().report.spent.calls == len(shop.launches) == 61
 
 
 def test_of_racing_runs_exactly_one_proceeds(shop):
