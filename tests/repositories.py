@@ -23,7 +23,7 @@ class Repository:
         command = [program("git"), *identity, *arguments]
         return subprocess.check_output(command, cwd=self.path, env=self._env, text=True).strip()
 
-    def commit(self, files, message="Correct the result"):
+    def commit(self, files, message="work"):
         """None removes a file, and one that starts with #! is executable."""
         for name, content in files.items():
             path = self.path / name

@@ -10,7 +10,7 @@ from support import PYTHON, lines, merged
 
 def imported_and_run(shop, trials, *options):
     """Each trial is an arm, whose agent leaves those files."""
-    shop.cli("import", "git", "../app", "--name", "app", "--last", "1", *options)
+    shop.cli("import", "git", "../app", "--name", "app", "--fix", "HEAD", *options)
     leaves(shop, trials)
     plan = tomlkit.parse((shop.root / "plans/app.toml").read_text()).unwrap()
     plan["arms"] = {name: {"instructions": f"[{name}]"} for name in trials}
@@ -103,7 +103,7 @@ def test_a_doctest_of_the_reference_fix_is_not_required(shop):
     test = "from calc import neg\ndef test(): assert neg(1) == -1\n"
     app.commit({"calc.py": documented, "test_neg.py": test})
     options = "--setup", installing_pytest(), "--test", "pytest --doctest-modules"
-    shop.cli("import", "git", "../app", "--name", "app", "--last", "1", *options)
+    shop.cli("import", "git", "../app", "--name", "app", "--fix", "HEAD", *options)
     (case,) = lines(shop.root / "corpus/app.jsonl")
     assert case["expected"]["grader"]["must_pass"] == ["test_neg::test"]
 
