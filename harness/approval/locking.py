@@ -149,7 +149,7 @@ def _with_unused_id(layout: Layout, file: PlanFile, *, next_id: bool) -> PlanFil
     if run_id not in used:
         return file
     if next_id:
-        return parse_plan(file.path, with_run_id(file.raw, _next_free(run_id, used)))
+        return parse_plan(file.path, with_run_id(file.raw, next_free(run_id, used)))
     if RunFolder(layout.runs / run_id).is_open:
         raise file.error("run_id", advice_to_resume(layout, file.path, run_id), "run-still-open")
     message = f"{run_id!r} has been used; freeze with --next, or choose another"
@@ -168,7 +168,7 @@ def _refuse_given_id(layout: Layout, path: Path, run_id: str, *, next_id: bool) 
         raise InputError(f"--run-id {run_id} has been used; choose another", code="run-id-used")
 
 
-def _next_free(run_id: str, used: set[str]) -> str:
+def next_free(run_id: str, used: set[str]) -> str:
     """Counts up from the number that the id ends in, and keeps its width."""
     numbered = re.fullmatch(r"(.*?)(\d+)", run_id)
     stem, digits = numbered.groups() if numbered else (f"{run_id}-", "01")

@@ -138,7 +138,7 @@ class PlanFile:
     def named_paths(self) -> dict[Path, tuple[Key | None, str]]:
         """Each path in the plan, with the first key that names it and its spelling there."""
         found: dict[Path, tuple[Key | None, str]] = {}
-        for key, word in path_values(self._document()):
+        for key, word in path_values(self.document()):
             _, written = as_option(word)
             found.setdefault(resolve(self.base, written), (key, written))
         return found
@@ -151,16 +151,16 @@ class PlanFile:
 
     def terms_sha256(self) -> str:
         """The digest of the plan without `served_as`, the one key that an open run may change."""
-        document = self._document()
+        document = self.document()
         for table in (document, *document.get("arms", {}).values()):
             table.setdefault("runtime", {}).pop("served_as", None)
         return sha256_json(plain(document))
 
     def design_sha256(self) -> str:
         """The digest of the plan without `run_id`. The order of keys counts, as for arms."""
-        return sha256(encode(self._document() | {"run_id": None}))
+        return sha256(encode(self.document() | {"run_id": None}))
 
-    def _document(self) -> dict[str, Any]:
+    def document(self) -> dict[str, Any]:
         return tomllib.loads(as_text(self.raw, self.name))
 
 

@@ -7,11 +7,12 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.base import ceilings
 from harness.base.errors import InputError
-from harness.base.paths import as_text
+from harness.base.paths import as_text, read_limited, shown
 from harness.base.words import suggestion
 from harness.plans.written import json_documents, refuse_deep
 
@@ -90,6 +91,11 @@ def unwrapped(data: bytes, name: str, key: str | None, **hooks: Any) -> list[Any
         message = f"{name}: it has lists of records under {keys}; name one in corpus.records"
         raise InputError(message, code="ambiguous-records")
     return lists[key] if key else next(iter(lists.values()), None)
+
+
+def records_in(path: Path) -> Iterator[Record]:
+    name = shown(path)
+    return read_records(unzipped(read_limited(path, ceilings.CORPUS_BYTES), name), name)
 
 
 def read_records(data: bytes, name: str, wrapped: list[Any] | None = None) -> Iterator[Record]:

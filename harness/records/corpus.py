@@ -9,6 +9,7 @@ from typing import Any
 from attrs import Factory, evolve, frozen
 from msgspec import convert
 
+from harness.base.digests import sha256
 from harness.base.errors import EvidenceError
 from harness.records.codec import fields_of
 from harness.records.fields import Amount, Digest, Positive, Seconds, Share, Text
@@ -123,6 +124,10 @@ class Written:
     # The model that drafted it, and the run in which it did. An import has neither.
     model: Text | None = None
     run: Text | None = None
+
+    @staticmethod
+    def digest_of(question: str) -> str:
+        return sha256(question.strip().encode())
 
 
 @frozen(kw_only=True)

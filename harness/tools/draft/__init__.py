@@ -10,7 +10,6 @@ from attrs import Factory, frozen
 
 from harness.analysis.verified import VerifiedRun, verified_run
 from harness.approval.open_runs import open_run_of
-from harness.base.digests import sha256
 from harness.base.disk import write_whole
 from harness.base.words import shortened
 from harness.integrity.layout import Layout
@@ -85,7 +84,9 @@ class _Questions:
         cases = self.inputs.chosen
         # A question that was emptied is one to be drafted again.
         asked = (case for case in cases if case.question)
-        return tuple(c.id for c in asked if c.written and c.written.sha256 != _digest(c.question))
+        return tuple(
+            c.id for c in asked if c.written and c.written.sha256 != Written.digest_of(c.question)
+        )
 
     def wanted(self) -> list[Case]:
         """Those that no model has drafted and the user has not edited, and that have a fix."""
@@ -116,7 +117,9 @@ class _Questions:
                 continue
             runtime = run.lock.arms[row.arm].runtime
             model = runtime.model_at(1) or runtime.adapter
-            if self._mark(case, Written(sha256=_digest(text), model=model, run=run.lock.run_id)):
+            if self._mark(
+                case, Written(sha256=Written.digest_of(text), model=model, run=run.lock.run_id)
+            ):
                 path = drafted.written[case.id] = self.inputs.resolve(str(case.question_file))
             else:
                 path = drafted.proposed[case.id] = self._proposal_for(case)
@@ -150,7 +153,3 @@ class _Questions:
 
     def _subject(self, case: Case) -> Subject:
         return Subject.of(CaseChanges(self.inputs.trees_of, self.inputs.trees, case))
-
-
-def _digest(question: str) -> str:
-    return sha256(question.strip().encode())

@@ -2,18 +2,17 @@
 
 import difflib
 import json
-import tomllib
 from collections.abc import Iterable, Sequence
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from attrs import evolve
 
+from harness.approval.locking import next_free
 from harness.base.disk import write_whole
 from harness.base.errors import InputError
-from harness.base.paths import as_text, shown
+from harness.base.paths import shown
 from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs
 from harness.pins.changes import CaseChanges, Change
@@ -64,11 +63,9 @@ def write_study(layout: Layout, file: PlanFile, inputs: Inputs, cases: Sequence[
     corpus = inputs.path.with_name(f"{path.stem}.jsonl")
     if corpus.exists() and not path.exists():
         raise InputError(f"{shown(corpus)} is in the way; rename it", code="name-in-use")
-    stated: dict[str, Any] = tomllib.loads(as_text(file.raw, file.name))
-    used = ledger.used_ids(layout)
-    ids = (f"{path.stem}-{number:02}" for number in count(1))
+    stated = file.document()
     plan = {
-        "run_id": next(run_id for run_id in ids if run_id not in used),
+        "run_id": next_free(f"{path.stem}-00", ledger.used_ids(layout)),
         "description": f"Drafts of the questions of {file.path.name}",
         "kind": "study",
         "corpus": str(Path(file.plan.data_set.path).with_name(corpus.name)),

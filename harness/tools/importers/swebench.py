@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import msgspec
 from attrs import evolve
 
-from harness.base import ceilings
 from harness.base.errors import InputError
-from harness.base.paths import read_limited, shown
+from harness.base.paths import shown
 from harness.grading import swebench
-from harness.plans.tables import Record, read_records, unzipped
+from harness.plans.tables import records_in
 from harness.records.corpus import Case, Expected, File, Grader, SweBench
 from harness.records.plan import EnvironmentPlan, Live
 from harness.rooms.workspace import Workspace
@@ -48,7 +47,7 @@ def import_swebench(
     if swebench.package() is None:
         raise InputError(swebench.LACKING, code="swebench-not-installed")
     more_fields = dict(_fields_by_id(fields)) if fields else {}
-    for place, row, _ in _records(path):
+    for place, row, _ in records_in(path):
         name = str(row.get("instance_id") or place)
         try:
             instances.append(_instance(more_fields.get(name, {}) | _filled(row)))
@@ -62,18 +61,13 @@ def import_swebench(
     return benchmark.write(_INSTRUCTIONS, list(_warnings(network)))
 
 
-def _records(path: Path) -> Iterator[Record]:
-    name = shown(path)
-    return read_records(unzipped(read_limited(path, ceilings.CORPUS_BYTES), name), name)
-
-
 def _filled(row: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in row.items() if value not in (None, "")}
 
 
 def _fields_by_id(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """The file has rows that each have an `instance_id`, or one object with a row under each id."""
-    for place, row, _ in _records(path):
+    for place, row, _ in records_in(path):
         keyed = {str(row["instance_id"]): row} if "instance_id" in row else row
         for name, fields in keyed.items():
             if not isinstance(fields, dict):

@@ -5,16 +5,15 @@ from pathlib import Path
 
 from attrs import frozen
 
-from harness.base import ceilings
 from harness.base.errors import InputError
-from harness.base.paths import read_limited, shown
+from harness.base.paths import shown
 from harness.integrity.layout import Layout
 from harness.pins.cases import Inputs, corpus_path, load_cases
 from harness.pins.changes import CaseChanges, hunks_in
 from harness.pins.collecting import PinSet
 from harness.pins.commits import pin_commits
 from harness.plans.plan_file import PlanFile, load_plan
-from harness.plans.tables import read_records, unzipped
+from harness.plans.tables import records_in
 from harness.plans.written import refuse
 from harness.tools.vet.giveaways import Giveaways
 from harness.tools.vet.needs import needs_of
@@ -82,9 +81,7 @@ def _of_plan(layout: Layout, file: PlanFile) -> Iterator[tuple[str, str, Subject
 
 def _of_rows(path: Path) -> Iterator[tuple[str, str, Subject]]:
     name = shown(path)
-    for place, row, _ in read_records(
-        unzipped(read_limited(path, ceilings.CORPUS_BYTES), name), name
-    ):
+    for place, row, _ in records_in(path):
         if lacking := [key for key in _ROW if not isinstance(row.get(key), str)]:
             raise InputError(
                 f"{name}: {place} has no {lacking[0]}; give a plan, or a file of SWE-bench rows",

@@ -70,6 +70,11 @@ class Code:
         return Change(self.path, self.before, self.after).added
 
     @cached_property
+    def new_words(self) -> set[str]:
+        """The names in the new lines that the file did not have."""
+        return words_of("\n".join(map(without_strings, self.added))) - words_of(self.before)
+
+    @cached_property
     def old_definitions(self) -> dict[tuple[str, str], Definition]:
         return {(one.owner, one.name): one for one in _definitions(self.before.splitlines())}
 

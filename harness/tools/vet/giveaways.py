@@ -121,11 +121,7 @@ class Giveaways:
         subject = self._subject
         if not subject.knows_the_start:  # a hunk cannot show what its file had
             return set()
-        brought: set[str] = set()
-        for code in subject.solution:
-            brought.update(
-                words_of("\n".join(map(without_strings, code.added))) - words_of(code.before)
-            )
+        brought = {name for code in subject.solution for name in code.new_words}
         tested = words_of("\n".join(code.after for code in subject.tests))
         defined = {
             name for code in subject.solution for _, name in code.definitions if name[0] != "_"

@@ -10,7 +10,7 @@ import tomlkit
 from attrs import evolve
 
 from harness.approval.locking import pin_valid_plan
-from harness.base.digests import sha256, sha256_json
+from harness.base.digests import sha256_json
 from harness.base.errors import InputError
 from harness.pins.building import Builder, Screen
 from harness.pins.commits import UnsupportedError
@@ -82,7 +82,7 @@ class Drafter:
         return Case(
             id=name,
             question_file=f"{place}/question.md",
-            written=Written(sha256=sha256(question.strip().encode())),
+            written=Written(sha256=Written.digest_of(question)),
             repo=Repo(path=str(self._request.repository), commit=str(fix.parent)),
             expected=Expected(grader=grader),
         )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from harness.tools.vet.code import Code, without_strings, words_of
+from harness.tools.vet.code import Code
 from harness.tools.vet.needs.base import Need, Tests, parts_of
 from harness.tools.vet.subject import Subject
 
@@ -20,8 +20,7 @@ def private_functions(code: Code, tests: Tests) -> Iterator[Need]:
 
 def mocks(code: Code, tests: Tests) -> Iterator[Need]:
     """A test that replaces a function which only this fix uses will not notice another fix."""
-    used = words_of("\n".join(map(without_strings, code.added))) - words_of(code.before)
-    for name in sorted(tests.mocked & used):
+    for name in sorted(tests.mocked & code.new_words):
         yield Need("mock", name, code.path)
 
 
