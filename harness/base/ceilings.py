@@ -4,6 +4,8 @@ MB = 1_000_000
 
 # Input past these is refused.
 PLAN_BYTES = 16 * MB
+# A Dockerfile, a task.toml, a file of roots or a profile.
+SETTINGS_BYTES = 1 * MB
 CORPUS_BYTES = 200 * MB
 NESTING = 64
 TRIALS = 1_000_000

@@ -24,7 +24,7 @@ class Roots:
 
     @classmethod
     def load(cls, path: Path) -> "Roots":
-        data = read_limited(path, ceilings.PLAN_BYTES)
+        data = read_limited(path, ceilings.SETTINGS_BYTES)
         try:
             with warnings.catch_warnings(action="ignore"):  # of old roots in a system's bundle
                 return cls(path, tuple(x509.load_pem_x509_certificates(data)))

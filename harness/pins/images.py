@@ -121,7 +121,7 @@ def image_of(
             return Image(find_sandbox(runtime, pinned))
         return Image(find_sandbox(Conditions(adapter=runtime.adapter)))
     path = resolve(file.base, stated.dockerfile)
-    data = read_limited(path, ceilings.PLAN_BYTES)
+    data = read_limited(path, ceilings.SETTINGS_BYTES)
     # `COPY . .` must not put the answers into the image.
     is_shared = any(held.is_relative_to(path.parent) for held in (corpus_path(file), file.path))
     context = None if is_shared else path.parent

@@ -314,7 +314,7 @@ def _inside(workdir: Path, output: str) -> str:
 
 def _read_profile(path: Path) -> Profile:
     try:
-        document = json.loads(as_text(read_limited(path, ceilings.PLAN_BYTES), shown(path)))
+        document = json.loads(as_text(read_limited(path, ceilings.SETTINGS_BYTES), shown(path)))
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{shown(path)}: {error}; a model profile is a JSON object", code="bad-model-profile"

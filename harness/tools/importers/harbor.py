@@ -156,7 +156,7 @@ class _Config:
 def _read_config(path: Path) -> tuple[_Config, list[str]]:
     """The task's settings, and the keys in its file that the schema does not have."""
     try:
-        document = tomllib.loads(as_text(read_limited(path, ceilings.PLAN_BYTES), path.name))
+        document = tomllib.loads(as_text(read_limited(path, ceilings.SETTINGS_BYTES), path.name))
         config = msgspec.convert(document, _Config, strict=False)
     except (ValueError, RecursionError) as error:
         raise DropError(f"{path.name}: {error}") from error
