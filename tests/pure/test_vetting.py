@@ -54,6 +54,14 @@ NEEDS = {
         "assert f() == 'two apples'",
         "assert f() == '2'",
     ),
+    "another result than before from run(1)": (
+        "a.py",
+        OLD,
+        "x",
+        "assert run(1) == {1}",
+        "assert run(1) == [2]",
+    ),
+    "the error or warning SystemExit": ("a.py", OLD, "x", "raises(SystemExit)", "raises(OSError)"),
     "the error or warning KeyError": ("a.py", OLD, f"{OLD}    raise KeyError", "raises(KeyError)"),
     "a use of which, which the tests replace": (
         "a.py",
@@ -82,7 +90,7 @@ def test_a_need_is_found(need):
 
 
 @pytest.mark.parametrize(
-    "need", [n for n in NEEDS if not n.startswith(("a use", "the fix", "beha"))]
+    "need", [n for n in NEEDS if not n.startswith(("a use", "the fix", "beha", "another"))]
 )
 def test_a_repaired_question_lacks_nothing_and_gives_nothing_away(need):
     case = subject(*NEEDS[need])
@@ -103,6 +111,12 @@ def test_a_repaired_question_lacks_nothing_and_gives_nothing_away(need):
 )
 def test_what_the_start_or_the_test_itself_supplies_is_no_need(fair):
     assert findings_of(subject(*fair), "Make it work.").needs == ()
+
+
+def test_a_message_whose_words_are_only_in_the_prose_is_stated_all_the_same():
+    case = subject("a.py", OLD, f"{OLD}    fail('has line breaks')", "match='line breaks'")
+    assert with_interface(case, "Refuse line breaks").endswith('the exact text "line breaks"')
+    assert with_interface(case, "Say `line breaks`") == "Say `line breaks`"
 
 
 def test_a_question_that_names_one_of_two_changed_functions_lacks_the_other():

@@ -70,6 +70,10 @@ class Code:
         return Change(self.path, self.before, self.after).added
 
     @cached_property
+    def removed(self) -> list[str]:
+        return Change(self.path, self.after, self.before).added
+
+    @cached_property
     def new_words(self) -> set[str]:
         """The names in the new lines that the file did not have."""
         return words_of("\n".join(map(without_strings, self.added))) - words_of(self.before)

@@ -10,6 +10,7 @@ from harness.tools.vet.subject import Subject
 
 _FENCED = re.compile(r"(^```.*?^```[ \t]*$)", re.MULTILINE | re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<=[.!?])\s+(?=[A-Z`])|\n(?=\s*[-*] )")
+_QUOTED = re.compile(r"(?s:```.*?```)|`+[^`]+`+|\"[^\"]+\"|(?<!\w)'[^']+'|(?m:^(?: {4}|\t).*)")
 _MOST_NEEDS = 8
 _INTERFACE = "The tests rely on the following:"
 
@@ -38,7 +39,10 @@ def without_giveaways(subject: Subject, question: str) -> str:
 
 
 def with_interface(subject: Subject, question: str) -> str:
-    needs = needs_of(subject, question)
+    # That the prose happens to have a message's words does not tell an agent to use them.
+    quoted = " . ".join(_QUOTED.findall(question))
+    messages = [need for need in needs_of(subject, quoted) if need.kind == "message"]
+    needs = [*needs_of(subject, question), *messages]
     if internal := [str(need) for need in needs if _is_internal(need)]:
         raise UnfairError(f"its tests would reject another fix, since they need {some(internal)}")
     lines = list(dict.fromkeys(map(_as_line, needs)))
@@ -56,7 +60,7 @@ def _is_internal(need: Need) -> bool:
     """Whether a question could state it only by dictating the design, or by guessing at it."""
     is_unexported = need.path.endswith(".go") and need.kind != "option" and need.what[:1].islower()
     is_private = need.what.startswith("_") or is_unexported
-    return need.kind in ("mock", "behaviour") or (
+    return need.kind in ("mock", "behaviour", "result") or (
         is_private and need.kind not in ("message", "format")
     )
 

@@ -6,7 +6,7 @@ Another right fix would have to guess each of these, and so would most likely fa
 from collections.abc import Iterator
 from itertools import chain
 
-from harness.tools.vet.needs import design, interface, output
+from harness.tools.vet.needs import design, interface, output, results
 from harness.tools.vet.needs.base import Need, Tests
 from harness.tools.vet.subject import Subject, in_words
 
@@ -27,6 +27,9 @@ def needs_of(subject: Subject, question: str) -> list[Need]:
             design.private_functions(code, tests),
         )
         needs += (need for need in chain(*used) if not _is_said(need, asked))
+    for code in subject.tests:
+        needs += results.changed_results(code, question)
+        needs += (need for need in results.changed_errors(code) if not _is_said(need, asked))
     needs += design.siblings(subject, tests, question)
     return _without_repeats(needs)
 

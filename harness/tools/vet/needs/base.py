@@ -15,6 +15,7 @@ _WORDING = {
     "message": 'the message "{}"',
     "format": 'output in the form "{}"',
     "error": "the error or warning {}",
+    "result": "another result than before from {}",
     "change": "a change to {} too",
     "behaviour": 'behaviour that the question does not ask for, named "{}"',
     "mock": "a use of {}, which the tests replace",
@@ -23,6 +24,7 @@ _WORDING = {
 _BOUND = re.compile(
     r"\b(?:def|class|function|func|fn|const|let|var|for|as) +(\w+)|^\s*(\w+) +:?= ", re.MULTILINE
 )
+EXPECTED_ERROR = re.compile(r"(?:[rR]aises|[wW]arns|toThrow)\w*\( *(?:[\w.]+\.)?(_?[A-Z]\w+)")
 _MOCKS = re.compile(r"\bpatch(?:\.object)?\(|\bsetattr\(|\bspyOn\(|\b(?:vi|jest)\.mock\(")
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from harness.tools.vet.code import Code, Definition, words_of
-from harness.tools.vet.needs.base import Need, Tests
+from harness.tools.vet.needs.base import EXPECTED_ERROR, Need, Tests
 from harness.tools.vet.subject import in_words
 
 _IMPORTS = re.compile(r"\b(?:import|from|require|use)\b")
-_EXPECTED_ERROR = re.compile(r"(?:[rR]aises|[wW]arns|toThrow)\w*\( *(?:[\w.]+\.)?([A-Z]\w+)")
 
 
 def names(code: Code, tests: Tests) -> Iterator[Need]:
@@ -47,7 +46,7 @@ def signatures(code: Code, tests: Tests, question: str) -> Iterator[Need]:
 
 def errors(code: Code, tests: Tests) -> Iterator[Need]:
     added = "\n".join(code.added)
-    for name in sorted(set(_EXPECTED_ERROR.findall(tests.code)) - {"Exception", "Error"}):
+    for name in sorted(set(EXPECTED_ERROR.findall(tests.code)) - {"Exception", "Error"}):
         if name in words_of(added) and name not in words_of(code.before):
             yield Need("error", name, code.path)
 

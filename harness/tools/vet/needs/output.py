@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import filterfalse
 
-from harness.pins.changes import Change
 from harness.tools.vet.code import Code, strings_in, without_strings, words_of
 from harness.tools.vet.needs.base import Need, Tests
 from harness.tools.vet.subject import Subject, in_words
@@ -58,8 +57,7 @@ def formats(code: Code, tests: Tests, question: str) -> Iterator[Need]:
 
 def changed_expectations(test: Code) -> Iterator[Need]:
     """An old assertion that now expects another text. A fix that kept the old text would fail."""
-    removed = Change(test.path, test.after, test.before).added
-    old_texts = {without_strings(line).strip(): strings_in(line) for line in removed}
+    old_texts = {without_strings(line).strip(): strings_in(line) for line in test.removed}
     # A text that the test itself puts in is no secret.
     inputs = words_of(in_words("\n".join(filterfalse(_EXPECTS.search, test.after.splitlines()))))
     for line in filter(_EXPECTS.search, test.added):
@@ -85,12 +83,18 @@ def unstated_output(subject: Subject, tests: Tests, question: str) -> str | None
         for line in code.added
         for text in strings_in(line)
     )
-    if all(text in code.before or not _PLACEHOLDER.sub("", text).strip() for code, text in texts):
+    new = (text for code, text in texts if not _has_literal(code.before, text))
+    if not any(_PLACEHOLDER.sub("", text).strip() for text in new):
         return None
     supplied = "\n".join((question, tests.before, *filterfalse(_EXPECTS.search, tests.lines)))
     expected = (text for line in filter(_EXPECTS.search, tests.lines) for text in strings_in(line))
     wordings = (text for text in expected if re.search(r"\S \S|\w[(\[<]|[(\[<]\w", text))
     return next((text for text in wordings if text.removesuffix("\\n") not in supplied), None)
+
+
+def _has_literal(code: str, text: str) -> bool:
+    """Marks alone are found in any code, so they count only between quotes."""
+    return text in code if re.search(r"\w", text) else f'"{text}"' in code.replace("'", '"')
 
 
 def _may_be_new(word: str, subject: Subject) -> bool:
