@@ -260,7 +260,8 @@ def check_spent(spent: Json, rows: list[Json]) -> None:
     def charged(field: str) -> list[Any]:
         return [row["charged"][field] for row in rows]
 
-    launches = [row for row in rows if row.get("continues") is None]
+    own = [row for row in rows if not (row.get("origin") or {}).get("reused")]
+    launches = [row for row in own if row.get("continues") is None]
     same("spent.calls", spent["calls"], len(launches))
     same("spent.seconds", spent["seconds"], max((row["elapsed"] for row in rows), default=0))
     same("spent.tokens", spent["tokens"], total(charged("tokens")))
@@ -271,17 +272,28 @@ def check_spent(spent: Json, rows: list[Json]) -> None:
     same("spent.unknown.usd", unknown["usd"], dollars(charged("assumed_usd")))
 
 
-def spared_trials(lock: Json, stop: Json | None, rows: list[Json]) -> int:
-    if stop is None:
-        return 0
-    teams = {case: tuple(team) for team in lock["teams"] for case in team}
+def spared_trials(lock: Json, report: Json, arm: str, cases: list[str], rows: list[Json]) -> int:
+    # A unit is a team, a group or a lone case. It is drawn by its first case, or its group's name.
+    units = {case: (case,) for case in lock["prompts"]}
+    units |= {case: tuple(team) for team in lock["teams"] for case in team}
+    units |= {case: (name, *own) for name, own in lock.get("groups", {}).items() for case in own}
+    repeats, steps = range(1, lock["repeats"] + 1), range(1, lock["steps"] + 1)
+    planned = [(case, repeat, step) for case in cases for repeat in repeats for step in steps]
+    if stop := report["early_stop"]:
+        by_repeat = stop["scope"] == "suite"
+        begun = {(units[row["case"]], by_repeat and row["repeat"]) for row in rows}
+        return sum((units[case], by_repeat and n) not in begun for case, n, _ in planned)
+    if race := report.get("race"):
 
-    def unit(case: str, repeat: int) -> object:
-        return teams.get(case, case), repeat if stop["scope"] == "suite" else None
+        def place(unit: tuple[str, ...]) -> str:
+            return digest(f"{lock['seed']}\0{unit[0]}\0{1}".encode())
 
-    begun = {unit(row["case"], row["repeat"]) for row in rows}
-    planned = (unit(case, n + 1) for case in lock["prompts"] for n in range(lock["repeats"]))
-    return int(lock["steps"]) * len([one for one in planned if one not in begun])
+        owed = set(sorted(set(units.values()), key=place)[: race["owed"][arm]])
+        ran = {
+            (r["case"], r["repeat"], r["step"]) for r in rows if r["counted"] and r["arm"] == arm
+        }
+        return sum(units[trial[0]] not in owed and trial not in ran for trial in planned)
+    return 0
 
 
 def check_totals(
@@ -296,10 +308,13 @@ def check_totals(
     same("limits", report["limits"], limits)
     check_spent(report["spent"], rows)
     same("the list of arms", sorted(report["arms"]), sorted(lock["arms"]))
-    expected = len(lock["prompts"]) * lock["repeats"] * lock["steps"]
-    spared = spared_trials(lock, report["early_stop"], rows)
+    excluded = lock.get("excluded", {})
+    cases = [case for case in lock["prompts"] if case not in excluded]
+    counted = [row for row in counted if row["case"] not in excluded]
+    expected = len(cases) * lock["repeats"] * lock["steps"]
     for name, arm in report["arms"].items():
         verdicts = [row["verdict"] for row in counted if row["arm"] == name]
+        spared = spared_trials(lock, report, name, cases, rows)
         same(f"arms.{name}.spared", arm.get("spared", 0), spared)
         same(f"arms.{name}.expected", arm["expected"], expected)
         same(f"arms.{name}.observed", arm["observed"], len(verdicts))

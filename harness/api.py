@@ -417,11 +417,14 @@ class Project:
         observer: Observer | None = None,
         rebuild: bool = False,
         supply: Sequence[StrPath] = (),
+        exclude: Sequence[str] = (),
+        why: str | None = None,
         **trust: Unpack[Trust],
     ) -> harness.Rescored:
         """Grade a sealed run again, as a new run. Its graders run the agent's code.
 
         With `rebuild`, an environment that is gone is built again, and the new lock names it.
+        `exclude` has cases to leave out, for the reason `why`. By itself it runs no grader.
         """
         from harness.runner.session import Options, Unwatched
         from harness.tools.rescore import rescore
@@ -437,6 +440,8 @@ class Project:
             run_id=run_id,
             agree=partial(self._ask, "Approve?"),
             builder=self._rebuilder(rebuild),
+            exclude=_one_or_many(exclude),
+            why=why,
         )
 
     # Publish and review.

@@ -19,3 +19,8 @@ def with_rule(shop, name):
 def needs_every_trial(schedule, trial, in_flight=()):
     """For a schedule that goes on past its early stop."""
     return True
+
+
+def unfit_unless_correct(matching, run, rows, own, arm):
+    """For a lock that reuses only the trials that went well."""
+    return None if rows[-1].verdict == "correct" else "it was wrong"

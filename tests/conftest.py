@@ -39,7 +39,7 @@ SLOWEST = (
     *("no_lost_trials", "shipped", "ordinary_user", "install", "auto_isolation", "tunnel"),
     *("docker", "benchmark_numbers", "runners", "required_tests"),
     *("real_opencode", "blame", "live_containers", "real_treatments", "swebench", "import_git"),
-    *("toolchains", "leaks"),
+    *("toolchains", "leaks", "race"),
     *("real_studies", "environments", "gateway", "teams", "false_findings", "page", "real_codex"),
     *("evidence", "crashes", "reports", "ci_gate", "bad_runtimes", "cluster", "docs", "upgrades"),
     *("studies", "tampering", "rescore", "replicate", "sealed_runs_verify", "real_claude"),

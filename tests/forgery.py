@@ -39,6 +39,12 @@ def second_opinion(run, signers):
     return None
 
 
+def both_accept(shop, run="r1"):
+    """Whether the run verifies, by the harness and by the second verifier."""
+    signers = shop.root / "plans/allowed_signers"
+    return not codes(shop, run) and second_opinion(shop.root / "runs" / run, signers) is None
+
+
 def seal_a_study(shop):
     """A study with a failure in it, and every kind of file."""
     shop.corpus(cases(3))

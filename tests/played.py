@@ -1,17 +1,21 @@
 """A run played against the referee alone, from observations. No process is started."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+from attrs import evolve
 from msgspec import convert
 
 from harness.base.digests import sha256
 from harness.records.codec import encode, fields_of, plain
 from harness.records.corpus import Case
 from harness.records.lock import Lock
+from harness.records.other_runs import Reuse, ReusedRun
 from harness.records.rows import Call, Observation, Request
 from harness.rules.referee import Referee
-from harness.rules.run_files import RunFiles
+from harness.rules.reuse.matching import Earlier
+from harness.rules.roles import matching_for
+from harness.rules.run_files import RunFiles, StoredCopy
 from harness.rules.trials import Trial, trial_of
 from support import merged
 
@@ -56,7 +60,7 @@ def stored(data):
 class Played:
     """`cases` are by id, or are a number of questions whose answer is "right"."""
 
-    def __init__(self, lock=None, cases=1):
+    def __init__(self, lock=None, cases=1, reusing=None):
         if isinstance(cases, int):
             cases = {f"c{n}": {"expected": {"answer": "right"}} for n in range(1, cases + 1)}
         written = {"measure": None, "scratch": None} | merged(_LOCK, lock or {})
@@ -70,6 +74,9 @@ class Played:
         }
         self.lock = convert(written, Lock)
         cases = {name: convert(case | {"id": name}, Case) for name, case in cases.items()}
+        self.cases = cases
+        if reusing:
+            self.lock = evolve(self.lock, reuse=reusing.taken_by(self.lock, cases))
         self.referee = Referee(self.lock, RunFiles(self.lock, cases, lambda name: [BLOBS[name]]))
         self.rows, self.prompts = [], []
 
@@ -78,12 +85,15 @@ class Played:
         referee, number = self.referee, len(self.rows) + 1
         trial = Trial(*trial) if trial else next(referee.trials.waiting())
         due = referee.trials.next_call(trial)
+        if origin := referee.origin_of(trial):
+            seen = plain(referee.reused.evidence(trial.arm, origin)) | seen
         self.prompts.append(referee.prompt(trial, due).decode())
         call = Call(
             call=number,
             **trial._asdict(),
             **due.place(),
-            started=datetime(2027, 1, 1, tzinfo=UTC),
+            started=datetime(2027, 1, 1, tzinfo=UTC) + timedelta(seconds=number),
+            origin=origin,
             elapsed=referee.totals.seconds,
             seconds_allowed=60,
             approval=1,
@@ -111,16 +121,32 @@ class Played:
     def report(self):
         return self.referee.report(self.lock.limits.budget, None)
 
-    def rescored(self, written, cases, changes=()):
-        """A run that replays this one. `changes` has what each call is seen to do otherwise."""
-        parent = {
+    def as_parent(self):
+        return {
             "run_id": self.lock.run_id,
             "seal": "0" * 64,
             "lock": stored(encode(self.lock)),
             "rows": stored(b"".join(encode(row) + b"\n" for row in self.rows)),
             "report": stored(encode(self.report())),
         }
-        rules = {role: f"replayed-{role}-v1" for role in ("trials", "outcome", "cost", "tally")}
+
+    def taken_by(self, lock, cases):
+        """What another lock reuses of this run."""
+        pinned = ReusedRun(**self.as_parent(), corpus="0" * 64)
+        earlier = Earlier(pinned, StoredCopy(self.lock, self.rows, self.report()), self.cases)
+        return Reuse(runs=matching_for(lock, cases).of([earlier]).runs)
+
+    def reused(self, written, cases):
+        """A run that has yet to make its calls, and takes what it can from this one."""
+        rules = {"reuse": "reuse-v1", "trials": "trials-v2"}
+        rules |= {role: f"reused-{role}-v1" for role in ("outcome", "cost")}
+        return Played(merged(written, {"rules": rules}), cases, reusing=self)
+
+    def rescored(self, written, cases, changes=(), tally="replayed-tally-v1"):
+        """A run that replays this one. `changes` has what each call is seen to do otherwise."""
+        parent = self.as_parent()
+        rules = {role: f"replayed-{role}-v1" for role in ("trials", "outcome", "cost")}
+        rules["tally"] = tally
         again = Played(merged(written, {"parent": parent, "rules": rules}), cases)
         changes = iter(changes)
         for row in self.rows:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from math import fsum, isfinite
-from statistics import fmean
+from statistics import fmean, median_high
 
 from attrs import frozen
 
@@ -186,17 +186,27 @@ def _read_every_file(lock: Lock, row: Row) -> bool | None:
 def _by_k(
     lock: Lock, scored: Sequence[Row], chance: Callable[[int, int, int], float]
 ) -> dict[int, float]:
-    """pass@k or pass^k for each k. A chain is one sample, and its last step is its result."""
+    """pass@k or pass^k for each k. A chain is one sample, and its last step is its result.
+
+    Every k has the same cases, or a larger one could seem less likely. So k goes as far as half
+    of the cases have scored repeats, and a case with fewer is left out.
+    """
     by_case: dict[str, list[bool]] = {}
     for row in scored:
         if row.step == lock.steps:
             by_case.setdefault(row.case, []).append(row.verdict == "correct")
-    found = {}
-    for k in sorted({1, 2, 3, 5, 10, lock.repeats}):
-        chances = [chance(k, len(own), sum(own)) for own in by_case.values() if len(own) >= k]
-        if chances:
-            found[k] = fmean(chances)
-    return found
+    if not by_case:
+        return {}
+    most = median_high(map(len, by_case.values()))
+    by_unit: dict[str, list[list[bool]]] = {}
+    for case, own in by_case.items():
+        if len(own) >= most:
+            by_unit.setdefault(lock.unit_of(case), []).append(own)
+    return {
+        k: fmean(fmean(chance(k, len(own), sum(own)) for own in unit) for unit in by_unit.values())
+        for k in sorted({1, 2, 3, 5, 10, most})
+        if k <= most
+    }
 
 
 def _endings(counted: Sequence[Row], due: int) -> dict[str, int]:

@@ -4,18 +4,14 @@ from itertools import combinations, product
 from statistics import fmean
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
-from harness.analysis.results import Results, blocks_of, due_blocks, impossible_in, may_stop_early
+from harness.analysis.results import Results, values_in
 from harness.analysis.statistics import Interval, Statistics, ratios, statistics_for
 from harness.analysis.verified import VerifiedRun
 from harness.records.lock import Lock
-from harness.records.plan import Comparison, Scope
-from harness.rules.roles import comparisons_for
-from harness.rules.runs.comparison import Comparer, Comparisons, Conclusion, Side
-from harness.rules.runs.spend import has_overspent
-from harness.rules.runs.tally import unexpected_flags
-from harness.rules.runs.trial_values import TrialValues
+from harness.records.plan import Scope
+from harness.rules.runs.conclusions import Tested, decided_comparisons
 
 # With more arms than this, each is contrasted only with the first.
 _EVERY_PAIR_UP_TO = 4
@@ -45,6 +41,16 @@ class Compared:
     confidence: float
     conclusion: str
     met: bool
+    # With a factor, `control` and `treatment` are two of its levels.
+    factor: str | None
+    # Those of the `pairs` in which both sides are known.
+    known_pairs: int
+    # For a cost: the comparison of correctness that must be no worse for it to be met.
+    correctness: "Compared | None"
+
+    @property
+    def is_worse(self) -> bool:
+        return self.conclusion == "worse" or bool(self.correctness and self.correctness.is_worse)
 
 
 @frozen(kw_only=True)
@@ -80,54 +86,15 @@ class CostContrast:
 
 def frozen_comparisons(run: VerifiedRun) -> tuple[Compared, ...]:
     """The plan's comparisons, decided by the rule that the lock names."""
-    lock = run.lock
-    if not lock.comparisons:
-        return ()
-    rule = comparisons_for(lock, lock.comparisons, anytime=may_stop_early(run))
-    sides = [_sides(run, one) for one in rule.each]
-    sums = [one.terms(*own).sum(axis=0) for one, own in zip(rule.each, sides, strict=True)]
-    results = list(zip(*rule.conclude(sums), strict=True))
-    stands = [_can_stand(run, rule, one.plan) for one in rule.each]
-    if any(stands) and not all(stands):
-        # One that cannot stand must not hand its share of the level on to one that can.
-        sound = [own if it else np.zeros_like(own) for own, it in zip(sums, stands, strict=True)]
-        for number, result in enumerate(zip(*rule.conclude(sound), strict=True)):
-            if stands[number]:
-                results[number] = result
     return tuple(
-        _compared(run, one, own, Conclusion(found), float(level), stands=it)
-        for one, own, (found, level), it in zip(rule.each, sides, results, stands, strict=True)
+        _compared(run, tested, guard and _compared(run, guard, None, met=False), met=met)
+        for tested, guard, met in decided_comparisons(run.lock, run.report, values_in(run))
     )
 
 
-def _can_stand(run: VerifiedRun, rule: Comparisons, plan: Comparison) -> bool:
-    """Whether the run is whole enough for this comparison. Accidents alone need not void one."""
-    report = run.report
-    if report.status == "complete":
-        return True
-    breaks_the_plan = has_overspent(report) or any(unexpected_flags(run.lock, report.arms))
-    return rule.allows_for_gaps(plan) and not breaks_the_plan
-
-
-def _sides(run: VerifiedRun, one: Comparer) -> tuple[Side, Side]:
-    """A run that stopped early is decided on what it had then, and not on what was under way."""
-    stop = run.report.early_stop
-    blocks = blocks_of(stop.cases, stop.repeats) if stop else due_blocks(run)
-    values = TrialValues(one.plan.on, impossible_in(run.lock, run.rows), run.rows)
-    return one.pairs(values, blocks, run.lock)
-
-
-def _compared(
-    run: VerifiedRun,
-    one: Comparer,
-    sides: tuple[Side, Side],
-    found: Conclusion,
-    level: float,
-    *,
-    stands: bool,
-) -> Compared:
+def _compared(run: VerifiedRun, tested: Tested, guard: Compared | None, *, met: bool) -> Compared:
+    one, (control, treatment), found, level = tested
     plan = one.plan
-    control, treatment = sides
     leads = treatment.known - control.known
     known = ~np.isnan(leads)
     difference = float(leads[known].mean()) if known.any() else None
@@ -154,7 +121,10 @@ def _compared(
         relative_interval=relative_interval,
         confidence=1 - level,
         conclusion=found.word,
-        met=stands and run.report.is_first_hand and bool(one.is_met(np.array(found))),
+        met=met,
+        factor=plan.factor,
+        known_pairs=int(known.sum()),
+        correctness=guard and evolve(guard, met=guard.conclusion in ("better", "no worse")),
     )
 
 
@@ -163,7 +133,7 @@ def pairs_of_arms(lock: Lock) -> list[tuple[str, str]]:
     if lock.kind != "study":
         return []
     names = list(lock.arms)
-    pairs = [(one.control, one.treatment) for one in lock.comparisons]
+    pairs = [pair for one in lock.comparisons for pair in one.pairs_of_arms(lock.factors)]
     if len(names) <= _EVERY_PAIR_UP_TO:
         pairs += combinations(names, 2)
     else:
@@ -174,7 +144,7 @@ def pairs_of_arms(lock: Lock) -> list[tuple[str, str]]:
     return list(distinct.values())
 
 
-def _paired(on: str, control: Results, treatment: Results) -> dict[str, tuple[float, float]]:
+def paired(on: str, control: Results, treatment: Results) -> dict[str, tuple[float, float]]:
     """The control's value and the treatment's, for each case that has both."""
     before, after = control.known_by_unit(on), treatment.known_by_unit(on)
     return {case: (value, after[case]) for case, value in before.items() if case in after}
@@ -183,7 +153,7 @@ def _paired(on: str, control: Results, treatment: Results) -> dict[str, tuple[fl
 def contrast(
     on: str, control: Results, treatment: Results, statistics: Statistics
 ) -> Contrast | None:
-    pairs = _paired(on, control, treatment)
+    pairs = paired(on, control, treatment)
     if not pairs:
         return None
     by_case = {case: after - before for case, (before, after) in pairs.items()}
@@ -205,7 +175,7 @@ def contrast(
 def cost_contrast(
     on: str, control: Results, treatment: Results, statistics: Statistics
 ) -> CostContrast | None:
-    pairs = _paired(on, control, treatment)
+    pairs = paired(on, control, treatment)
     if not pairs:
         return None
     before = [cost for cost, _ in pairs.values()]

@@ -9,7 +9,7 @@ from typing import TypeVar
 from attrs import evolve, frozen
 
 from harness.analysis import other_runs, teams
-from harness.analysis.arms import ArmFigures, arm_figures
+from harness.analysis.arms import ArmFigures, Estimate, arm_figures, estimate
 from harness.analysis.comparisons import (
     Compared,
     Contrast,
@@ -23,6 +23,7 @@ from harness.analysis.forecasts import Forecast, forecasts
 from harness.analysis.other_runs import AfterTheFact, Against, Replication
 from harness.analysis.results import Results, Savings, ran_past_its_stop, results_by_arm, savings
 from harness.analysis.reviews import Agreement, Reading, judge_agreement, readings
+from harness.analysis.selection import SelectionFigures, selection_of, standings_of
 from harness.analysis.statistics import statistics_for
 from harness.analysis.teams import PassedBetween
 from harness.analysis.uptake import Uptake, uptake
@@ -30,14 +31,14 @@ from harness.analysis.verified import VerifiedRun
 from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.records.corpus import Case
-from harness.records.lock import EarlierRun
+from harness.records.other_runs import EarlierRun
 from harness.records.plan import COSTS, FLAG, Comparison
 from harness.rules.run_files import UnavailableError
 from harness.rules.trials import Trial
 
 C = TypeVar("C", Contrast, CostContrast)
 
-_OF_A_CASE = ("category", "tier", "split")
+_OF_A_CASE = ("category", "tier", "split", "group")
 _METADATA = "metadata."
 _NO_VALUE = "(none)"
 _MOST_VALUES = 200
@@ -50,6 +51,16 @@ class Primary:
     plan: Comparison
     conclusion: str
     met: bool
+
+
+@frozen(kw_only=True)
+class WithExcluded:
+    """The result if the `excluded` cases are counted after all. Each has the reason for it."""
+
+    excluded: dict[str, str]
+    success: dict[str, Estimate | None]
+    comparisons: tuple[Compared, ...]
+    selection: SelectionFigures | None
 
 
 @frozen(kw_only=True)
@@ -74,22 +85,29 @@ class Analysis:
     by_key: str | None
     by: dict[str, dict[str, ArmFigures]] | None
     against: Against | None
-    # "case" or "team": what every `cases` above counts.
+    # "case", "group" or "team": what every `cases` above counts.
     unit: str
     # By arm, in a team run.
     passed_between: dict[str, PassedBetween] | None
     readings: tuple[Reading, ...]
     replicates: Replication | None
     lineage: tuple[EarlierRun, ...] | None
+    selection: SelectionFigures | None
+    # The arms' names, best first.
+    ranking: tuple[str, ...]
+    with_excluded: WithExcluded | None
 
     @property
     def met(self) -> bool | None:
-        """Whether every frozen comparison was met, or None if there is none."""
-        return all(one.met for one in self.comparisons) if self.comparisons else None
+        """Whether every frozen comparison was met, and any race decided. None with neither."""
+        each = [one.met for one in self.comparisons]
+        if self.selection:
+            each.append(self.selection.decided)
+        return all(each) if each else None
 
     @property
     def is_worse(self) -> bool:
-        return any(one.conclusion == "worse" for one in self.comparisons)
+        return any(one.is_worse for one in self.comparisons)
 
 
 def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None = None) -> Analysis:
@@ -112,6 +130,8 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         every_case = {arm: own.on_every_case() for arm, own in results.items()}
         on_every_case = tuple(_contrasts(run, every_case, contrast, ["correct"]))
 
+    selection = selection_of(run, results)
+    standings = selection.standings if selection else standings_of(results, None, "correct")
     passed_between = teams.passed_between(lock, rows)
     attested = list(_attested(run))
     if passed_between:
@@ -142,6 +162,20 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         readings=readings(run),
         replicates=other_runs.replication(run, lock.replicates) if lock.replicates else None,
         lineage=lock.lineage,
+        selection=selection,
+        ranking=tuple(standings),
+        with_excluded=_with_excluded(run) if lock.excluded else None,
+    )
+
+
+def _with_excluded(run: VerifiedRun) -> WithExcluded:
+    whole = evolve(run, lock=evolve(run.lock, excluded={}))
+    results, statistics = results_by_arm(whole), statistics_for(whole)
+    return WithExcluded(
+        excluded=run.lock.excluded,
+        success={arm: estimate(own, "correct", statistics) for arm, own in results.items()},
+        comparisons=frozen_comparisons(whole),
+        selection=selection_of(whole, results),
     )
 
 
@@ -162,7 +196,7 @@ def _contrasts(
     found = []
     for on, arms in product(measures, pairs_of_arms(run.lock)):
         control, treatment = (results[arm] for arm in arms)
-        if run.lock.cases_per_unit > 1:  # otherwise the two means could cover different tasks
+        if run.lock.has_joint_units:  # otherwise the two means could cover different tasks
             control, treatment = control.beside(treatment, on), treatment.beside(control, on)
         if one := make(on, control, treatment, statistics_for(run)):
             found.append(one)
@@ -171,13 +205,13 @@ def _contrasts(
 
 def _mark_frozen(run: VerifiedRun, contrasts: Sequence[C]) -> tuple[C, ...]:
     """A contrast is exploratory unless the plan froze the same comparison, on the same trials."""
-    if ran_past_its_stop(run) or not run.report.is_first_hand:
+    if ran_past_its_stop(run) or run.report.race or not run.report.is_first_hand:
         return tuple(contrasts)
     # A contrast is about cases in general, so a comparison within a suite is another claim.
     planned = [
         (plan.on, {plan.control, plan.treatment})
         for plan in run.lock.comparisons
-        if plan.scope == "population"
+        if plan.scope == "population" and plan.factor is None
     ]
     return tuple(
         evolve(one, exploratory=(one.on, {one.control, one.treatment}) not in planned)

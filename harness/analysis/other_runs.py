@@ -17,7 +17,8 @@ from harness.integrity.envelopes import open_envelope
 from harness.integrity.signers import Signers
 from harness.records import differences
 from harness.records.differences import Difference
-from harness.records.lock import Lock, Parent
+from harness.records.lock import Lock
+from harness.records.other_runs import Parent
 from harness.records.statements import Seal
 from harness.rules.rescoring import VerdictChange, verdict_changes
 from harness.rules.run_files import StoredCopy

@@ -1,8 +1,7 @@
 """Which trials of a run were due, what each arm got on them, and what an early stop spared."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial
-from itertools import product
 from typing import Protocol
 
 from attrs import frozen
@@ -10,8 +9,9 @@ from attrs import frozen
 from harness.records.lock import Lock
 from harness.records.report import Report
 from harness.records.rows import Row
+from harness.rules.runs.due import Due, blocks_of
 from harness.rules.runs.trial_values import TrialValues, Value
-from harness.rules.trials import Block, Trial, block_of, trial_of, unit_of
+from harness.rules.trials import Trial, block_of, trial_of
 
 
 class FinishedRun(Protocol):
@@ -80,15 +80,17 @@ class Results:
 
 
 def results_by_arm(run: FinishedRun) -> dict[str, Results]:
-    lock, blocks = run.lock, due_blocks(run)
-    impossible = impossible_in(lock, run.rows)
-    steps = range(1, lock.steps + 1)
-    found = {}
-    for arm in lock.arms:
-        trials = [Trial(case, arm, repeat, step) for case, repeat in blocks for step in steps]
-        rows = [row for row in run.rows if row.arm == arm]
-        found[arm] = Results(lock, arm, trials, rows, impossible)
-    return found
+    lock, impossible = run.lock, impossible_in(run.lock, run.rows)
+    rows = [row for row in run.rows if row.case not in lock.excluded]
+    return {
+        arm: Results(lock, arm, trials, [row for row in rows if row.arm == arm], impossible)
+        for arm, trials in due_trials(run).items()
+    }
+
+
+def values_in(run: FinishedRun) -> Callable[[str], TrialValues]:
+    """Gives the values of all the run's trials, for a measure."""
+    return cache(partial(TrialValues, impossible=impossible_in(run.lock, run.rows), rows=run.rows))
 
 
 def calls_by_trial(rows: Sequence[Row]) -> dict[Trial, list[Row]]:
@@ -126,29 +128,23 @@ def impossible_in(lock: Lock, rows: Sequence[Row]) -> Collection[str]:
     return dict.fromkeys(row.case for row in rows if row.cheated or row.needs_review)
 
 
-def blocks_of(cases: Collection[str], repeats: int) -> list[Block]:
-    return [Block(case, repeat) for case, repeat in product(cases, range(1, repeats + 1))]
-
-
-def due_blocks(run: FinishedRun) -> list[Block]:
-    """The blocks that were planned, less those that an early stop spared."""
-    lock, stop = run.lock, run.report.early_stop
-    planned = blocks_of(lock.prompts, lock.repeats)
-    if stop is None:
-        return planned
-    begun = {unit_of(lock, row, stop.scope) for row in run.rows}
-    return [block for block in planned if unit_of(lock, block, stop.scope) in begun]
+def due_trials(run: FinishedRun) -> dict[str, list[Trial]]:
+    due, report = Due(run.lock, run.rows), run.report
+    return {arm: due.trials(arm, report.early_stop, report.race) for arm in run.lock.arms}
 
 
 def may_stop_early(run: FinishedRun) -> bool:
     """Whether the number of trials may have depended on their results."""
-    return bool(run.lock.early_scope or run.report.early_stop)
+    return bool(run.lock.early_scope or run.report.has_spared)
 
 
 def ran_past_its_stop(run: FinishedRun) -> bool:
     """Whether trials were under way when the run's comparisons were decided."""
     stop = run.report.early_stop
-    return stop is not None and len(due_blocks(run)) > len(stop.cases) * stop.repeats
+    if stop is None:
+        return False
+    tested = set(blocks_of(stop.cases, stop.repeats))
+    return not tested.issuperset(map(block_of, run.rows))
 
 
 @frozen(kw_only=True)
@@ -169,8 +165,8 @@ def savings(report: Report) -> Savings | None:
     if stop is None:
         return None
     spared = sum(arm.spared for arm in report.arms.values())
-    scale = spared / sum(arm.expected - arm.spared for arm in report.arms.values())
-    is_known = report.is_first_hand and not spent.unknown.calls
+    scale = spared / max(sum(arm.expected - arm.spared for arm in report.arms.values()), 1)
+    is_known = report.is_first_hand and not (spent.unknown.calls or spent.reused)
     unit, decided_after = "repeat", stop.repeats
     if stop.scope == "population":
         unit, decided_after = stop.units

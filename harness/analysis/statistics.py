@@ -1,6 +1,6 @@
 """The statistics. The case is the unit: its repeats, and a chain's steps, are not independent.
 
-Nor are the members of a team, so in a team run each "case" here is a whole team.
+Nor are the members of a team or the cases of a group, so each "case" here may be one of those.
 """
 
 from collections.abc import Sequence

@@ -158,7 +158,8 @@ def verified_run(folder: RunFolder, policy: Policy) -> VerifiedRun:
         raise EvidenceError(f"{layout.LOCK}: {lock.run_id!r} is no run id", code="bad-run-id")
     run_files = folder.run_files(lock, withheld)
     signed: list[Signed[Any]] = [folder.seal(), *folder.approvals()]
-    signed += (open_envelope(Seal, run_files.read(one.seal), one.run_id) for one in lock.origins)
+    sources = *lock.origins, *lock.reused_runs
+    signed += (open_envelope(Seal, run_files.read(one.seal), one.run_id) for one in sources)
     if withheld:
         signed.append(open_envelope(Withheld, folder.read(layout.WITHHELD), layout.WITHHELD))
     return VerifiedRun(

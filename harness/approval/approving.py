@@ -9,6 +9,7 @@ from pathlib import Path
 from attrs import Factory, evolve, frozen
 
 from harness.agents import require_agents
+from harness.approval import outlook
 from harness.approval.open_runs import (
     advice_to_resume,
     in_force_under,
@@ -202,7 +203,7 @@ def propose(layout: Layout, plan: Path, run_id: str | None = None) -> Proposal:
     if lock.run_id in ledger.used_ids(layout):
         fix = "`harness freeze --next` prepares another run"
         raise BlockedError(f"the run id {lock.run_id} has been used; {fix}", code="run-id-used")
-    warnings = tuple(map(described, design_warnings(lock)))
+    warnings = tuple(map(described, (*design_warnings(lock), *outlook.warnings(lock))))
     return Proposal(lock=lock, lock_bytes=data, limits=lock.limits.budget, warnings=warnings)
 
 

@@ -5,8 +5,9 @@ import re
 from itertools import count
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
+from harness.approval import outlook
 from harness.approval.approving import roots_of
 from harness.approval.first_requests import with_effective_settings
 from harness.approval.image_leaks import with_leaks_of_images
@@ -46,6 +47,8 @@ class Frozen:
     # The plan's files that its run will store, and those that it will not, each with the reason.
     stores: tuple[str, ...] = ()
     leaves_out: tuple[str, ...] = ()
+    # What the study will probably cost, and a race's chance of a decision, by their labels.
+    forecast: dict[str, str] = Factory(dict)
 
 
 @frozen(kw_only=True)
@@ -107,6 +110,7 @@ def freeze(
 
     lock, unseen = with_effective_settings(pinned.lock, pinned.runtimes)
     lock = evolve(lock, lineage=earlier_runs(layout, lock))
+    lock = evolve(lock, outlook=outlook.outlook_of(layout, lock, pinned.inputs))
     target, data = layout.lock_of(path), pretty(lock)
     changes = _changes(target, lock)
     layout.plans.mkdir(parents=True, exist_ok=True)
@@ -121,7 +125,8 @@ def freeze(
         sha256=sha256(data),
         trials=lock.trials,
         changes=changes,
-        warnings=(*warnings, *map(described, unseen)),
+        warnings=(*warnings, *map(described, (*unseen, *outlook.warnings(lock)))),
+        forecast=dict(outlook.in_words(lock)),
         stores=tuple(dict.fromkeys(f.path_of("") for f in project.files.values() if f.stored)),
         leaves_out=tuple(project.left_out),
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from harness.agents import agent_named
+from harness.approval import outlook
 from harness.base.words import counted_noun, shortened
 from harness.plans.features import FEATURES
 from harness.records.codec import without_defaults
@@ -77,17 +78,20 @@ def approval_screen(lock: Lock, budget: RunLimits, calls_made: int) -> Iterator[
         yield "Answers", note
     if drafted := drafted_questions(lock):
         yield "Questions", drafted
-    yield from judge_lines(lock, lock.least_calls)
+    yield from judge_lines(lock, lock.trials * lock.calls_per_trial)
     yield from _calls_and_seconds(lock, budget, calls_made)
     arms = [_spender(name, arm) for name, arm in lock.arms.items()]
     yield from _spend(lock, budget, [*arms, *_judge(lock)], lock.limits.tokens_per_call)
     yield from _call_limits(lock)
+    yield from _left_to_freeze(lock)
+    yield from outlook.in_words(lock)
     yield from _evidence(lock)
 
 
 def judge_spend_lines(lock: Lock, budget: RunLimits) -> Iterator[Line]:
     """The limits on tokens and dollars, for a run that launches no agent."""
-    return _spend(lock, budget, _judge(lock), None)
+    yield from _spend(lock, budget, _judge(lock), None)
+    yield from _listed_prices(lock)
 
 
 def _run(lock: Lock) -> Iterator[Line]:
@@ -252,6 +256,19 @@ def _call_limits(lock: Lock) -> Iterator[Line]:
             yield "Own limits", f"{name} has instead {listed}"
 
 
+def _left_to_freeze(lock: Lock) -> Iterator[Line]:
+    if derived := [name for name in lock.derived_limits if name != "usd"]:
+        yield "Derived", f"freeze set these limits, which the plan leaves out: {', '.join(derived)}"
+    yield from _listed_prices(lock)
+
+
+def _listed_prices(lock: Lock) -> Iterator[Line]:
+    for model in lock.listed_prices:
+        price = lock.prices[model]
+        rates = f"${price.input:g} in and ${price.output:g} out for a million tokens"
+        yield "Price", f"{model}: {rates}, from the genai-prices table; check it with your provider"
+
+
 def _spender(name: str, arm: Arm) -> _Spender:
     api = agent_named(arm.runtime.adapter).facts.api
     return _Spender(name, arm.provider, arm.runtime.every_model, caps_thinking=api == "google")
@@ -346,4 +363,5 @@ def _evidence(lock: Lock) -> Iterator[Line]:
         yield "Timestamps", f"{sent}, goes to {lock.timestamp.url}"
     for one in lock.comparisons:
         may_stop = "; it may stop the run early" if one.stop == "early" else ""
-        yield "Comparison", claim(one) + may_stop
+        guard = "; correctness must be no worse" if one.is_on_a_cost and lock.has_grades else ""
+        yield "Comparison", claim(one) + guard + may_stop

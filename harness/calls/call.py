@@ -87,6 +87,6 @@ def _grade_again(context: CallContext, work: Observation) -> Observation:
     call, spec = context.call, context.spec
     call.control.await_release()
     if spec.grader is None or spec.room_of_work is None:
-        return work  # it is for the judge
-    doubt = None if work.room_is_exact else _FAILS_AS_STORED
+        return work  # it is for the judge, or has its grade
+    doubt = _FAILS_AS_STORED if work.room_is_exact is False else None
     return graded_from_storage(work, spec.room_of_work, context.grader(spec.grader), call, doubt)

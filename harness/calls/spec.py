@@ -48,7 +48,7 @@ class CallSpec:
     instructions: str | None
     golden: Mapping[str, str] | None
     grader: GraderTask | None
-    # For a call that only grades: the work of the call that it continues, and that one's room.
+    # For a call that launches no agent: the work that it continues or reuses, and its room.
     work: Observation | None
     room_of_work: Tree | None
     # What is left of the run's own time. If that is the call's allowance too, it ends the run.
@@ -70,6 +70,10 @@ def spec_for(referee: Referee, call: Call, prompt: bytes, seconds_left: float) -
     if halts_on_mismatch(lock, call.arm):
         golden = referee.outcomes.goldens.known(call, instructions)
     task, work = GraderTask.of(run_files, call.case), referee.trials.stored_work(call)
+    if call.origin and call.origin.reused:
+        work = referee.reused.evidence(call.arm, call.origin)
+        if referee.reused.keeps_grading(call.origin) or work.ending.cause == "refusal":
+            task = None
     return CallSpec(
         call=call,
         prompt=prompt,

@@ -26,6 +26,7 @@ from harness.cli.common import (
 
 if TYPE_CHECKING:
     from harness.tools.power import Chances, Power, Size
+    from harness.tools.power.race import RaceForecast
 
 
 @click.command()
@@ -53,7 +54,7 @@ def vet(plan: Path) -> None:
     multiple=True,
     metavar="X",
     help="Suppose the treatment is better by X: 0.2 is 20 points, or 20% of a cost. A loss is "
-    "below 0. Give it once or more.",
+    "below 0. In a race, X is the gap between two arms in a row. Give it once or more.",
 )
 @click.option("--rate", type=float, metavar="P", help="The control's rate. [default: 0.5]")
 @click.option(
@@ -72,8 +73,16 @@ def power(plan: Path, earlier: Path | None, **options: Any) -> None:
         say(f"It requires that {claim}.")
         say(found.assumptions[number])
         say_all(f"  {line}" for line in table(list(_chance_rows(found, number))))
-    say()
-    say(f"Each line is from {found.studies:,} simulated runs, decided by the plan's own rule.")
+    if found.claims:
+        say()
+        say(f"Each line is from {found.studies:,} simulated runs, decided by the plan's own rule.")
+    if race := found.race:
+        say()
+        say(f"Its race ends once an arm is shown to be {race.aim}.")
+        say(race.assumption)
+        say_all(f"  {line}" for line in table(list(_race_rows(race))))
+        say()
+        say(f"Each line is from {race.studies:,} simulated races, decided by the plan's own rule.")
     if not earlier:
         say("Give --from RUN to use the rates and costs of an earlier run.")
     finish(Exit.DONE, found)
@@ -97,6 +106,20 @@ def _chance_rows(found: "Power", comparison: int) -> Iterator[list[str]]:
         if scenario.as_before:
             effect += ", as before"
         yield [effect, *(f"{share:.0%}" for share in columns.values()), _needed(found, chances)]
+
+
+def _race_rows(race: "RaceForecast") -> Iterator[list[str]]:
+    from harness.views.numbers import dollars
+
+    yield ["gap", "margin", "decided", "median spend", "for an 80% chance"]
+    for one in race.chances:
+        yield [
+            "as before" if one.gap is None else f"{100 * one.gap:g} points",
+            f"{100 * one.margin:g} points",
+            f"{one.decided:.0%}",
+            f"{one.share:.0%} of the grid" + (f", {dollars(one.usd)}" if one.usd else ""),
+            counted_noun(one.needed, "case") if one.needed else f"over {race.most_cases:,} cases",
+        ]
 
 
 def _needed(found: "Power", chances: "Chances") -> str:

@@ -187,6 +187,11 @@ def seal(run: Path, roots: Path | None) -> None:
 
 @click.command()
 @click.argument("run", type=PATH)
+@click.argument("more", nargs=-1, metavar="")
+@click.option(
+    "--exclude", multiple=True, metavar="CASE...", help="Leave these cases out of every arm."
+)
+@click.option("--why", metavar="TEXT", help="With --exclude: the reason, which is signed.")
 @click.option(
     "--corpus",
     type=PATH,
@@ -203,12 +208,14 @@ def seal(run: Path, roots: Path | None) -> None:
 @whom_to_trust
 @key_option
 @json_option
-def rescore(run: Path, **options: Any) -> None:
+def rescore(run: Path, exclude: tuple[str, ...], more: tuple[str, ...], **options: Any) -> None:
     """Grade a sealed run again, as a new run. No agent is launched."""
     from harness.cli.progress import run_observer
 
+    if more and not exclude:
+        raise click.UsageError(f"Got unexpected extra argument ({more[0]})")
     with run_observer() as observer:
-        done = open_project().rescore(run, observer=observer, **options)
+        done = open_project().rescore(run, observer=observer, exclude=(*exclude, *more), **options)
     changed = len(done.changes)
     say(f"Scored after the fact, from {done.parent}. Verdicts that changed: {changed or 'none'}.")
     say_all(f"  {change}" for change in done.changes[:_MOST_CHANGES])
@@ -231,6 +238,8 @@ def _show_frozen(frozen: "harness.Frozen", write: Callable[[str], None]) -> None
             write(f"  and {len(frozen.changes) - _MOST_CHANGES} more")
     elif frozen.changes is not None:
         write("Nothing changed since the last lock.")
+    for label, text in frozen.forecast.items():
+        write(f"{label}: {text}")
     warn(frozen.warnings)
 
 
@@ -283,7 +292,7 @@ def _verdict_lines(report: "Report") -> Iterator[str]:
 
 def _spending_lines(report: "Report") -> Iterator[str]:
     from harness.analysis.results import savings
-    from harness.views.warnings import savings_in_words
+    from harness.views.warnings import savings_in_words, standing_in_words
 
     spent = report.spent
     calls = counted_noun(spent.calls, "call")
@@ -296,6 +305,9 @@ def _spending_lines(report: "Report") -> Iterator[str]:
         by_the_judge = f" The judge spent {cost}." if spent.tokens else ""
         yield f"Replayed {calls} in {spent.seconds:.1f} s. No agent was launched.{by_the_judge}"
         return
-    yield f"Spent {calls}, {spent.seconds:.1f} s, {cost}."
+    reused = f" Reused {counted_noun(spent.reused, 'call')}, for nothing." if spent.reused else ""
+    yield f"Spent {calls}, {spent.seconds:.1f} s, {cost}.{reused}"
+    if report.conclusions and report.conclusions.selection:
+        yield standing_in_words(report.conclusions.selection)
     if saved := savings(report):
         yield savings_in_words(saved)

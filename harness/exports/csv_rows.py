@@ -14,6 +14,7 @@ from harness.analysis.verified import HALTED, VerifiedRun
 from harness.exports.request import Exported, Request, write_file
 from harness.records.codec import encode
 from harness.records.corpus import documents
+from harness.records.lock import Lock
 from harness.records.rows import Row
 
 # A spreadsheet would run a cell that starts so as a formula, unless it is only a number.
@@ -119,6 +120,9 @@ GLOSSARY = {
     "run_id": "The run that the call belongs to.",
     **{name: column.meaning for name, column in _OF_A_ROW.items()},
     **_OF_A_CASE,
+    "group": "The case's group, whose cases count as one observation.",
+    "excluded": "Why the case was left out afterwards. Such a row is not `counted` here.",
+    "reused_from": "The run from which the call was taken.",
     "flag:NAME": "Whether a flag of the plan was found, or how often.",
     "offered:TREATMENT": "Whether a treatment reached the model.",
     "used:TREATMENT": "Whether the agent used it.",
@@ -150,12 +154,25 @@ def _lines(run: VerifiedRun, publish_private: bool) -> Iterator[dict[str, object
             line[name] = column.value(row) if column.value else getattr(row, name)
         if row.cause in HALTED and not publish_private:
             line["answer"] = None
+        line |= _where_it_applies(run.lock, row)
         line |= {f"flag:{name}": value for name, value in row.flags.items()}
         for one in row.treatments:
             treatment = f"{one.kind} {one.name} of {', '.join(one.arms)}"
             line |= {f"offered:{treatment}": one.offered, f"used:{treatment}": one.used}
         line |= {f"metric:{name}": value for name, value in (row.metrics or {}).items()}
         yield line
+
+
+def _where_it_applies(lock: Lock, row: Row) -> dict[str, object]:
+    cells: dict[str, object] = {}
+    if group := lock.group_names.get(row.case):
+        cells["group"] = group
+    if why := lock.excluded.get(row.case):
+        cells |= {"excluded": why, "counted": False}
+    for other in lock.reused_runs:
+        if row.origin and row.origin.seal == other.seal:
+            cells["reused_from"] = other.run_id
+    return cells
 
 
 def _of_the_cases(run: VerifiedRun) -> dict[str, dict[str, object]]:

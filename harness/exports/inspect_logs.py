@@ -39,7 +39,7 @@ def write(request: Request) -> Exported:
 
 def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
     lock, tally = run.lock, run.report.arms[arm]
-    rows = [row for row in run.rows if row.arm == arm]
+    rows = [row for row in run.rows if row.arm == arm and row.case not in lock.excluded]
     features = Features(run)
     samples = [
         _sample(run, row, calls, features.of_call(row), publish_private=publish_private)

@@ -9,12 +9,13 @@ from harness.analysis.results import Results, results_by_arm
 from harness.analysis.verified import HALTED, VerifiedRun
 from harness.exports.request import Exported, Request, write_file
 from harness.records.rows import Row
-from harness.records.wording import claim
+from harness.records.wording import aim_of, claim
 from harness.rules.trials import Trial, trial_of
 from harness.views.calls import verdict_in_words, why
 from harness.views.escaping import visible
 from harness.views.features import Features
 from harness.views.report.findings import account, reasons_partial
+from harness.views.warnings import standing_in_words
 
 # None is a pass.
 _Result = Literal["failure", "error", "skipped"] | None
@@ -50,6 +51,10 @@ def _of_the_run(run: VerifiedRun) -> Iterator[_Test]:
     for found, plan in zip(frozen_comparisons(run), run.lock.comparisons, strict=True):
         result: _Result = None if found.met else "failure"
         yield _Test(claim(plan), result, found.conclusion, account(run, found, plan))
+    conclusions, selection = run.report.conclusions, run.lock.selection
+    if selection and conclusions and (race := conclusions.selection):
+        result = None if race.decided else "failure"
+        yield _Test(f"an arm is {aim_of(selection)}", result, standing_in_words(race))
 
 
 def _of_an_arm(run: VerifiedRun, results: Results, features: Features) -> Iterator[_Test]:

@@ -28,6 +28,10 @@ def _floats(found: Findings) -> Iterator[Table]:
         cautions += "The run is partial. "
     if found.analysis.early_stop:
         cautions += "The run stopped early, by its frozen rule. "
+    if found.analysis.selection:
+        cautions += "The run was a race, so its arms may have run different cases. "
+    if found.lock.excluded:
+        cautions += "Some cases were excluded afterwards. "
     if found.caveat:
         cautions += f"{found.caveat} "
     for table in tables.for_a_paper(found):

@@ -31,7 +31,7 @@ FailOn = Literal["unmet", "worse"]
 
 @frozen(kw_only=True)
 class Reported:
-    """`met` says whether the plan's frozen comparisons were all met, and is None if it has none."""
+    """`met` says whether the plan's frozen comparisons were met, and its race was decided."""
 
     run_id: str
     folder: Path
@@ -87,13 +87,18 @@ class Reports:
     def check(self, fail_on: FailOn = "unmet") -> Check:
         """Whether the runs' frozen comparisons pass as a gate."""
         comparisons = [found for one in self.runs for found in one.statistics.comparisons]
-        if not comparisons:
+        races = [one.statistics.selection for one in self.runs if one.statistics.selection]
+        if not (comparisons or races):
             raise InputError(
                 "--check: no comparison was frozen; add [comparison] to the plan before its run",
                 code="no-frozen-comparison",
             )
         if fail_on == "worse":
             return self._check_that_none_is_worse()
+        if not all(race.decided for race in races):
+            return Check(False, "The race was NOT decided.")
+        if not comparisons:
+            return Check(True, "The race was decided.")
         met = all(found.met for found in comparisons)
         subject = "The"
         if len(comparisons) > 1:

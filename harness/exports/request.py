@@ -15,7 +15,7 @@ from harness.base.words import counted_noun, some
 from harness.exports.withholding import Withholding
 from harness.integrity.keys import Key
 from harness.integrity.signers import Signers
-from harness.records.lock import EarlierRun
+from harness.records.other_runs import EarlierRun
 from harness.records.statements import Withholdable
 from harness.records.wording import in_brief
 from harness.views.blocks import Block, Details, Items, Table, Text

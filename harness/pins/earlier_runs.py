@@ -21,7 +21,8 @@ from harness.pins.collecting import PinSet
 from harness.plans.corpus import room_path
 from harness.plans.plan_file import PlanFile
 from harness.records.formats import load_report
-from harness.records.lock import Arm, Artifact, EarlierRun, Entry, Golden, Lock, Parent
+from harness.records.lock import Arm, Artifact, Entry, Golden, Lock
+from harness.records.other_runs import EarlierRun, Parent
 from harness.records.plan import ArtifactPlan, Plan
 from harness.records.rows import Row
 from harness.records.statements import LedgerEntry
@@ -204,13 +205,13 @@ def stored_copy(folder: RunFolder, inputs: Inputs) -> Parent:
     )
 
 
-def arms_of_original(layout: Layout, plan: Path) -> dict[str, Arm]:
-    """The arms of the run that the plan repeats. They settle what the plan leaves to `freeze`."""
+def lock_of_original(layout: Layout, plan: Path) -> Lock | None:
+    """The lock of the run that the plan repeats. It settles what the plan leaves to `freeze`."""
     folder = RunFolder(layout.original_of(plan))
     with suppress(EvidenceError):  # `original_of` says what is wrong with it
         if folder.path.is_dir():
-            return folder.lock().arms
-    return {}
+            return folder.lock()
+    return None
 
 
 def original_of(layout: Layout, plan: Path, inputs: Inputs) -> Parent | None:

@@ -10,7 +10,7 @@ from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.pins.cases import Inputs
 from harness.plans.corpus import pattern_problems
-from harness.plans.plan_file import PlanFile
+from harness.plans.plan_file import UNLISTED, PlanFile
 from harness.plans.written import refuse
 from harness.records.corpus import Case, Expected, GradingTerms
 from harness.records.lock import Lock
@@ -41,6 +41,12 @@ def grading_rules(cases: Sequence[Case], terms: GradingTerms) -> dict[str, str]:
     return {role: revision_for(role) for role in sorted(filter(None, roles))}
 
 
+def has_grades(cases: Sequence[Case], terms: GradingTerms, splits: tuple[str, ...] | None) -> bool:
+    """Whether any case that can be solved honestly is graded."""
+    impossible = set(impossible_cases(cases, splits))
+    return any(role_for(one.expected_under(terms)) for one in cases if one.id not in impossible)
+
+
 def judged_cases(cases: Iterable[Case], terms: GradingTerms) -> set[str]:
     return {case.id for case in cases if is_judged(case.expected_under(terms))}
 
@@ -63,7 +69,9 @@ def judge_of(file: PlanFile) -> ModelJudge | None:
         provider = evolve(provider, url=f"{root}/v1beta/openai")  # its Chat Completions
     takes_messages = urlsplit(provider.url).hostname == "api.anthropic.com"
     if judge.provider is None:  # it shares the agent's provider, and so speaks the same API
-        takes_messages |= agent_named(file.plan.runtime.adapter).facts.api == "messages"
+        first_arm = next(iter(file.plan.arms), UNLISTED)
+        adapter = file.plan.runtime.adapter or file.runtime_of(first_arm).adapter
+        takes_messages |= agent_named(adapter).facts.api == "messages"
     api = judge.api or ("messages" if takes_messages else "chat")
     return evolve(judge, provider=provider, api=api)
 

@@ -1,20 +1,23 @@
 """Prices from the maintained table, genai-prices."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
 from harness.agents import agent_named
 from harness.agents.base import Task
+from harness.base import ceilings
 from harness.records.fields import now
 from harness.records.lock import Lock
-from harness.records.plan import LongContext, Plan, Price, Provider
+from harness.records.plan import LongContext, ModelJudge, Plan, Price, Provider
 from harness.rules.calls.prices import price_of, same_model, without_window
 
+# A model, its other names and its provider.
+Spender = tuple[str | None, tuple[str, ...], Provider | None]
 # The table's name for each of our rates.
-RATES = {
+_RATES = {
     "input": "input_mtok",
     "output": "output_mtok",
     "cached": "cache_read_mtok",
@@ -23,17 +26,41 @@ RATES = {
 }
 
 
+def own_prices(
+    stated: Mapping[str, Price], spenders: Iterable[Spender], expected: Lock | None
+) -> dict[str, Price]:
+    """The price of each model that the plan names and does not price.
+
+    It is the dearest that the model has under any of its names, while an approval could last.
+    """
+    if expected:
+        return {name: expected.prices[name] for name in expected.listed_prices}
+    found: dict[str, Price] = {}
+    for model, served_as, provider in spenders:
+        if model and price_of(stated, model) is None:
+            names, days = (model, *served_as), (0, ceilings.APPROVAL_DAYS)
+            prices = [listed_price(name, provider, day) for name in names for day in days]
+            if known := list(filter(None, (*prices, found.get(model)))):
+                found[model] = max(known, key=lambda price: price.output)
+    return found
+
+
+def spenders_in(tasks: Iterable[Task], judge: ModelJudge | None) -> list[Spender]:
+    of_arms = [
+        (model, task.runtime.served_as, task.provider)
+        for task in tasks
+        for model in task.runtime.every_model
+    ]
+    return [*of_arms, (judge.model, judge.served_as, judge.provider)] if judge else of_arms
+
+
 def helper_prices(plan: Plan, tasks: Sequence[Task], expected: Lock | None) -> dict[str, Price]:
     """The price of each other model that a side request may be for. One with none ends a run."""
     if expected:
         return {name: expected.prices[name] for name in expected.helper_prices}
-    if plan.limits.usd_cap is None:
-        return {}
-    # The plan must price these itself.
-    own = [name for task in tasks for name in (*task.runtime.every_model, *task.runtime.served_as)]
-    own += (plan.judge.model, *plan.judge.served_as) if plan.judge else ()
+    own = [one for model, others, _ in spenders_in(tasks, plan.judge) for one in (model, *others)]
     found = {}
-    for task in tasks:
+    for task in (task for task in tasks if task.limits.usd_cap is not None):
         for name in _helpers_of(task):
             is_own = any(same_model(name, one) or same_model(one, name) for one in own if one)
             if name not in found and not is_own and price_of(plan.prices, name) is None:
@@ -68,7 +95,7 @@ def listed_price(model: str, provider: Provider | None, days_ahead: int = 0) -> 
 
 
 def _as_price(listed: object) -> Price | None:
-    rates = {name: getattr(listed, key, None) for name, key in RATES.items()}
+    rates = {name: getattr(listed, key, None) for name, key in _RATES.items()}
     rates = {name: rate for name, rate in rates.items() if rate is not None}
     if not rates.keys() >= {"input", "output"}:
         return None

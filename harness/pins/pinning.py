@@ -3,7 +3,7 @@
 import os
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 from harness.agents import agent_named
 from harness.agents.base import Task
 from harness.base.digests import sha256
-from harness.base.errors import InputError
+from harness.base.errors import EvidenceError, InputError
 from harness.base.scrub import Scrubber
 from harness.grading.programs import grader_commands
 from harness.integrity.layout import Layout
@@ -33,12 +33,13 @@ from harness.pins.cases import (
 )
 from harness.pins.collecting import PinSet
 from harness.pins.commits import pin_commits, pin_stored_commits
-from harness.pins.earlier_runs import Donors, arms_of_original, golden_run, original_of
+from harness.pins.earlier_runs import Donors, golden_run, lock_of_original, original_of
 from harness.pins.environments import EnvironmentPinner, pin_environments_of_run
 from harness.pins.graders import pin_swebench
 from harness.pins.grading_terms import (
     grading_of,
     grading_rules,
+    has_grades,
     impossible_cases,
     judge_of,
     refuse_unknown_matches,
@@ -46,18 +47,21 @@ from harness.pins.grading_terms import (
 from harness.pins.images import where_to_pull
 from harness.pins.installs.installer import Installer, releases_in
 from harness.pins.leaks.places import in_arms, on_this_machine
-from harness.pins.listed_prices import helper_prices
+from harness.pins.limits import as_in, for_the_run, left_out, on_each_call
+from harness.pins.listed_prices import helper_prices, own_prices, spenders_in
+from harness.pins.reuse import Reusable
 from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
 from harness.plans import prompts
 from harness.plans.checks import unfit_providers
 from harness.plans.features import FEATURES
+from harness.plans.matrix import factors_of
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Leak, Loadable, Lock, Unseen
-from harness.records.plan import Conditions, Plan, Terms
+from harness.records.plan import Conditions, Limits, Plan, Terms
 from harness.records.statements import Pin
 from harness.rooms.environments import Environments, SetUpChangedError
 from harness.rules.referee import ROLES
@@ -93,7 +97,8 @@ def pin_plan(
     With `expected`, an input that can no longer be read is noted among the pin set's problems, so
     that preflight can list every other difference too.
     """
-    earlier = expected.arms if expected else arms_of_original(layout, file.path)
+    before = expected or lock_of_original(layout, file.path)
+    earlier = before.arms if before else {}
     file = settled_for(file, earlier, is_locked=expected is not None)
     if expected is None:
         refuse(unfit_providers(file), file.name)
@@ -102,16 +107,19 @@ def pin_plan(
     if is_on_disk:
         pin_set.path("plan", file.path.name, file.path, None)
     scratch = prompts.scratch_of(file)
+    reusable = Reusable(layout, file)
+    if not resuming:  # an open run has its own copies
+        with _noted_unless_freezing(pin_set, expected):
+            reusable.open(verifies=expected is None)
+    limits = (
+        as_in(plan.limits, expected)
+        if expected
+        else on_each_call(plan.limits, reusable.last_lock or before)
+    )
 
     # 1. The cases, and what their rooms are made of.
     inputs = Inputs(corpus_path(file), earlier=expected)
-    try:
-        pin_inputs(layout, file, inputs, pin_set, builder, expected if resuming else None)
-    except InputError as error:
-        if expected is None:
-            raise
-        pin_set.note("", str(error), error.code)
-        inputs.chosen = []
+    _pin_inputs_or_note(layout, file, inputs, pin_set, builder, resuming=resuming)
     names = arm_names(file, inputs.chosen)
     if expected and not inputs.chosen:
         names = list(expected.arms)
@@ -122,7 +130,7 @@ def pin_plan(
     hidden = [*inputs.answers, *(installed if removes else ())]
 
     # 2. Each arm's programs, and the line that launches them.
-    tasks = tasks_of(file, inputs, names, guides)
+    tasks = tasks_of(file, inputs, names, limits, guides)
     credentials = [found for name in names for found in credentials_in(file, name)]
     scrubber = scrubber_for(list(tasks.values()), plan.judge, credentials, os.environ)
     graders = grader_commands(inputs.chosen, inputs.starts, environments)
@@ -133,7 +141,8 @@ def pin_plan(
         installer = evolve(installer, progress=builder.progress, known=known)
     runtimes, arms = {}, {}
     for name, task in tasks.items():
-        pinner = RuntimePinner(file, name, pin_set, installer, earlier.get(name))
+        like = earlier.get(name) or reusable.installed_like(name)
+        pinner = RuntimePinner(file, name, pin_set, installer, like)
         runtimes[name] = pinner.pin(task, graders, environments, hidden, resuming=resuming)
         arm = _arm(file, name, task, runtimes[name], scrubber)
         arms[name] = evolve(arm, files=inputs.arm_files.get(name), own_files=own[name])
@@ -163,9 +172,7 @@ def pin_plan(
     # 5. The lock. The plan is watched as it lies on disk, but pinned as it was read.
     as_read = Pin(role="plan", name=file.path.name, sha256=sha256(file.raw))
     resolved: dict[str, Any] = {"version": FORMAT, "grading": grading, "judge": judge_of(file)}
-    resolved["limits"] = plan.limits.as_locked(task.runtime for task in tasks.values())
-    helpers = helper_prices(plan, list(tasks.values()), expected)
-    resolved["prices"] = plan.prices | helpers
+    resolved |= _spending(file, list(tasks.values()), limits, expected)
     context: Any = "sealed-run" if golden_run(plan) else plan.checks.context
     lock = Lock(
         **fields_of(plan, Terms) | resolved,
@@ -189,7 +196,10 @@ def pin_plan(
         treatments=treatments_of(arms, guides),
         replicates=original,
         goldens=goldens,
-        helper_prices=tuple(helpers),
+        factors=factors_of(plan.matrix),
+        has_grades=has_grades(inputs.chosen, grading, plan.impossible),
+        reuse=expected.reuse if expected else None,
+        outlook=expected.outlook if expected else None,
         drafted_by=_drafted_by(inputs),
         # Only `freeze` searches. What it searched is pinned, but for this machine's packages.
         set_up_in=expected.set_up_in if expected else inputs.set_up_in,
@@ -199,6 +209,10 @@ def pin_plan(
         lineage=expected.lineage if expected else None,
         pins=tuple((pin_set.pins | {as_read.label: as_read}).values()),
     )
+    if reusable.last_lock and inputs.chosen:
+        with _noted_unless_freezing(pin_set, expected):
+            lock = evolve(lock, reuse=reusable.taken_by(lock, inputs, expected))
+    lock = lock if expected else evolve(lock, limits=for_the_run(lock, inputs.chosen))
     note_use(layout, lock.stored_digests)
     # Engines differ in the references that they know, so these are not compared either.
     sandboxes = (runtime.sandbox for runtime in runtimes.values())
@@ -212,6 +226,54 @@ def pin_plan(
         runtimes=runtimes,
         pin_set=pin_set,
     )
+
+
+def _pin_inputs_or_note(
+    layout: Layout,
+    file: PlanFile,
+    inputs: Inputs,
+    pin_set: PinSet,
+    builder: Builder | None,
+    *,
+    resuming: bool,
+) -> None:
+    expected = inputs.earlier
+    try:
+        pin_inputs(layout, file, inputs, pin_set, builder, expected if resuming else None)
+    except InputError as error:
+        if expected is None:
+            raise
+        pin_set.note("", str(error), error.code)
+        inputs.chosen = []
+
+
+@contextmanager
+def _noted_unless_freezing(pin_set: PinSet, expected: Lock | None) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, EvidenceError) as error:
+        if expected is None:
+            raise
+        pin_set.note("", str(error), error.code)
+
+
+def _spending(
+    file: PlanFile, tasks: Sequence[Task], limits: Limits, expected: Lock | None
+) -> dict[str, Any]:
+    """The lock's limits and prices. A plan that calls itself unpriced gets none from the table."""
+    plan = file.plan
+    spenders = [] if plan.limits.usd == "unpriced" else spenders_in(tasks, judge_of(file))
+    listed, helpers = (
+        own_prices(plan.prices, spenders, expected),
+        helper_prices(plan, tasks, expected),
+    )
+    return {
+        "limits": limits.as_locked(task.runtime for task in tasks),
+        "derived_limits": left_out(plan.limits),
+        "prices": plan.prices | listed | helpers,
+        "listed_prices": tuple(listed),
+        "helper_prices": tuple(helpers),
+    }
 
 
 def _shown_for(environments: Environments) -> Iterator[str]:
@@ -270,7 +332,11 @@ def pin_inputs(
 
 
 def tasks_of(
-    file: PlanFile, inputs: Inputs, names: Sequence[str], guides: RoomGuides | None = None
+    file: PlanFile,
+    inputs: Inputs,
+    names: Sequence[str],
+    limits: Limits,
+    guides: RoomGuides | None = None,
 ) -> dict[str, Task]:
     """What each arm's agent is asked to do."""
     plan = file.plan
@@ -284,7 +350,7 @@ def tasks_of(
         tasks[name] = Task(
             runtime=evolve(conditions, access=runtime.access or usual_access),
             model=runtime.model_at(1),
-            limits=plan.limits.under(arm.limits),
+            limits=limits.under(arm.limits),
             provider=file.provider_of(name),
             tools=tuple(arm.tools),
             servers=tuple(arm.mcp),

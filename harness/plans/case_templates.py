@@ -30,7 +30,7 @@ from harness.plans.written import refuse
 Columns = Mapping[str, Any]
 _Part = Callable[[Columns], Any]
 # White space around these comes from a cell or from a split, and is never meant.
-_TRIMMED = ("id", "category", "tier", "split", "answer", "aliases", "stale_answers")
+_TRIMMED = ("id", "group", "category", "tier", "split", "answer", "aliases", "stale_answers")
 # Elsewhere, a value that comes out blank is left out.
 _MAY_BE_BLANK = ("content", "command", "env", "support", "metadata")
 # The variable that seeds `shuffle`. It has a space, so no template can name it.

@@ -15,7 +15,15 @@ from harness.plans.corpus import VARIABLE, path_problems, pattern_problems, vari
 from harness.plans.features import FEATURES
 from harness.plans.plan_file import UNLISTED, PlanFile
 from harness.plans.written import refuse
-from harness.records.plan import LATEST, ArmPlan, EnvironmentPlan, Plan, Provider, Runtime
+from harness.records.plan import (
+    LATEST,
+    ArmPlan,
+    EnvironmentPlan,
+    Plan,
+    Provider,
+    Runtime,
+    StatedLimits,
+)
 from harness.sandbox.kinds import sandbox_named
 
 _TOOL = re.compile(r"\w[\w.+-]*")
@@ -88,11 +96,16 @@ def _top_level(file: PlanFile) -> Iterator[Problem]:
         "concurrency": plan.concurrency != 1,
         "seed": plan.seed != 0 and not uses_seed,
         "retries": plan.retries != 0,
+        "selection": plan.selection is not None,
+        "reuse": bool(plan.reuse),
     }
     for key in is_set:
         if is_set[key] and plan.kind == "diagnostic":
             message = 'only a study has this; remove it, or set kind = "study"'
             yield Problem("needs-study", key, message)
+    if not _has_a_budget(plan.limits):
+        message = "state what the run may spend, as in usd = 50 or tokens = 5_000_000"
+        yield Problem("no-budget", "limits", message)
     if abs(plan.seed) >= 2**63:
         yield Problem("seed-too-large", "seed", "is too large; use fewer than 19 digits")
     if plan.steps > 1 and plan.mode != "chain":
@@ -100,6 +113,12 @@ def _top_level(file: PlanFile) -> Iterator[Problem]:
     if plan.mode == "chain" and plan.checks.reads == "required":
         message = 'a chain changes its files, so reads cannot be required; use "recorded"'
         yield Problem("chain-requires-reads", "checks.reads", message)
+
+
+def _has_a_budget(limits: StatedLimits) -> bool:
+    """To have no limit on either, a plan must say so of both."""
+    stated = limits.usd, limits.tokens
+    return None not in stated or any(isinstance(limit, int | float) for limit in stated)
 
 
 def _flag_evidence(plan: Plan) -> Iterator[Problem]:

@@ -13,7 +13,8 @@ from harness.base import ceilings
 from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, resolve, shown
-from harness.plans.written import quoted_line, refuse_deep, structure, too_deep
+from harness.plans import matrix
+from harness.plans.written import quoted_line, refuse, refuse_deep, structure, too_deep
 from harness.records.codec import encode, newer_version, plain
 from harness.records.plan import AUTO, LATEST, ArmPlan, Plan, Preset, Provider, Reach, Runtime
 from harness.sandbox import kinds
@@ -25,9 +26,9 @@ Key = tuple[str | int, ...]
 UNLISTED = ""
 # The keys under which a string may be a path.
 _PATH_KEYS = re.compile(
-    r"corpus(?:\.path)?|pins\..*|checks\.context|environments\..*\.dockerfile"
-    r"|(?:arms\..*\.)?runtime\.(?:executable|args\.\d+)"
-    r"|arms\..*\.(?:(?:files|tools|command)\..*|artifact\.(?:source|run))",
+    r"corpus(?:\.path)?|pins\..*|checks\.context|reuse\.\d+|environments\..*\.dockerfile"
+    r"|(?:(?:arms|matrix)\..*\.)?runtime\.(?:executable|args\.\d+)"
+    r"|(?:arms|matrix)\..*\.(?:(?:files|tools|command)\..*|artifact\.(?:source|run))",
     re.DOTALL,
 )
 # An arm that changes the key on the left does not inherit those on the right.
@@ -85,8 +86,13 @@ class PlanFile:
     def runtime_of(self, arm: str) -> Runtime:
         """The plan's runtime with the arm's changes. Its adapter exists, and takes its settings."""
         name, place = self.name, self.runtime_place(arm)
-        merged = _merged(plain(self.plan.runtime), self.arm(arm).runtime)
-        runtime = structure(Runtime, merged, name, *place)
+        shared, own = plain(self.plan.runtime), self.arm(arm).runtime
+        # With no adapter of its own, the plan's runtime is meant for any.
+        shared["adapter"] = shared["adapter"] or own.get("adapter", "")
+        runtime = structure(Runtime, _merged(shared, own), name, *place)
+        if not runtime.adapter:
+            key = ".".join((*place, "adapter"))
+            raise InputError(f"{name}: the key {key!r} is missing; add it", code="missing-key")
         for key, known in (("adapter", agents.AGENTS), ("isolation", kinds.SANDBOXES)):
             if (stated := getattr(runtime, key)) not in known:
                 choices = " or ".join(map(repr, known))
@@ -152,13 +158,18 @@ class PlanFile:
     def terms_sha256(self) -> str:
         """The digest of the plan without `served_as`, the one key that an open run may change."""
         document = self.document()
+        if stated := document.pop("matrix", None):
+            document["arms"] = matrix.arms_of(stated, document.get("arms", {}))
+            document["factors"] = matrix.factors_of(stated)
         for table in (document, *document.get("arms", {}).values()):
             table.setdefault("runtime", {}).pop("served_as", None)
         return sha256_json(plain(document))
 
     def design_sha256(self) -> str:
-        """The digest of the plan without `run_id`. The order of keys counts, as for arms."""
-        return sha256(encode(self.document() | {"run_id": None}))
+        """The digest of what a repeat keeps of the plan. The order of keys counts, as for arms."""
+        document = self.document() | {"run_id": None}
+        document.pop("reuse", None)
+        return sha256(encode(document))
 
     def document(self) -> dict[str, Any]:
         return tomllib.loads(as_text(self.raw, self.name))
@@ -190,6 +201,11 @@ def parse_plan(path: Path, raw: bytes) -> PlanFile:
     for key in document.keys() & {"cases", "where"}:
         document[key] = _numbers_as_text(document[key])
     plan = structure(Plan, plain(document), name)
+    if plan.matrix:
+        refuse(matrix.problems(document["matrix"]), name)
+        tables = matrix.arms_of(plain(document["matrix"]), plain(document.get("arms", {})))
+        arms = {arm: structure(ArmPlan, table, name, "arms", arm) for arm, table in tables.items()}
+        plan = evolve(plan, arms=arms)
     # A study's calls are paid for, so it keeps them whole. A diagnostic keeps capped metadata.
     return PlanFile(path, raw, evolve(plan, keep=plan.keep.filled_in(plan.kind == "study")))
 

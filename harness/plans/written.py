@@ -154,7 +154,7 @@ def _explained(error: "ValidationError", prefix: tuple[str, ...]) -> Problem:
     spelt = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     place = "".join(spelt).removeprefix(".")
     inside = f"{place}." if place else ""
-    within_arm = steps[2:] if steps[:1] == ("arms",) else ()
+    within_arm = {"arms": steps[2:], "matrix": steps[3:]}.get(str(steps[0]), ()) if steps else ()
     schema: Any = error.schema
     given: Any = error.instance
     if error.validator == "additionalProperties":

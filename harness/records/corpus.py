@@ -147,6 +147,8 @@ class Case:
     control: tuple[File, ...] | None = None
     treatment: tuple[File, ...] | None = None
     expected: Expected | None = None
+    # The cases of a group count as one observation.
+    group: Text | None = None
     category: str | None = None
     tier: str | None = None
     split: str | None = None

@@ -20,6 +20,11 @@ _ARM_ECHOES = (
     *("runtime_sha256", "runtime_version", "launch", "tools", "programs", "paths_sha256"),
     *("effective", "departures", "companion"),
 )
+# These are history and findings, and no settings.
+_FINDINGS = (
+    *("lineage", "registry_digests", "set_up_in", "leaks", "unsearched"),
+    *("has_grades", "derived_limits", "listed_prices", "outlook"),
+)
 # An upgrade changes most of the harness's files, and a list of them all tells nothing more.
 _HARNESS_PARTS = 10
 
@@ -107,8 +112,9 @@ def _prompts(lock: "Lock") -> dict[str, str]:
 def _settings(lock: "Lock") -> dict[str, str]:
     document = plain(evolve(lock, pins=(), prompts={}, sources={}, source_shapes={}))
     del document["corpus_sha256"], document["terms_sha256"], document["design_sha256"]
-    for key in ("lineage", "registry_digests", "set_up_in", "leaks", "unsearched"):
-        del document[key]  # these are history and findings, and no settings
+    for key in _FINDINGS:
+        del document[key]
+    document["reuse"] = {run.run_id: run.seal for run in lock.reused_runs}
     document["replicates"] = lock.replicates.run_id if lock.replicates else None
     for environment in document["environments"].values():
         del environment["sha256"]  # its pin says the same

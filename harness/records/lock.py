@@ -8,11 +8,13 @@ from typing import Annotated, Literal
 from attrs import Factory, evolve, frozen
 from msgspec import Meta
 
-from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds, Time
+from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds
+from harness.records.other_runs import EarlierRun, Outlook, Parent, Reuse, ReusedRun
 from harness.records.plan import (
     CallLimits,
     Conditions,
     Exposure,
+    Factors,
     Flag,
     Limits,
     Live,
@@ -247,33 +249,6 @@ class Measure:
 
 
 @frozen(kw_only=True)
-class Parent:
-    """A sealed run that this one scores again or repeats. Four of its files are stored as blobs."""
-
-    run_id: str
-    seal: Digest
-    lock: Digest
-    rows: Digest
-    report: Digest
-
-    @property
-    def blobs(self) -> tuple[str, ...]:
-        return self.seal, self.lock, self.rows, self.report
-
-
-@frozen(kw_only=True)
-class EarlierRun:
-    """A run that the ledger knew at the freeze. One that is `gone` has no readable folder."""
-
-    run_id: str
-    started: Time
-    same: tuple[Literal["plan", "corpus"], ...]
-    ended: Literal["complete", "partial", "open", "gone"]
-    seal: Digest | None = None
-    rescored_from: str | None = None
-
-
-@frozen(kw_only=True)
 class Leak:
     """A file or folder within an agent's reach that holds what some cases keep from it."""
 
@@ -299,6 +274,7 @@ HOW_CALLS_ARE_MADE = (
 
 @frozen(kw_only=True)
 class Lock(Terms):
+    limits: Limits
     # The revision in force for each role. The referee chooses its rules by it.
     rules: dict[str, str]
     # What a later submission's prompt says before the grader's output.
@@ -351,6 +327,18 @@ class Lock(Terms):
     unsearched: tuple[str, ...] = ()
     # By case: the model that drafted its question.
     drafted_by: dict[str, str] = Factory(dict)
+    factors: Factors = Factory(dict)
+    # By group: its chosen cases.
+    groups: dict[str, tuple[str, ...]] = Factory(dict)
+    # Whether some possible case is graded, so that a saving must not cost correctness.
+    has_grades: bool = False
+    # The limits that the plan leaves out, and its own models that have the table's price.
+    derived_limits: tuple[str, ...] = ()
+    listed_prices: tuple[str, ...] = ()
+    reuse: Reuse | None = None
+    outlook: Outlook | None = None
+    # By case: why a rescoring leaves it out of every figure.
+    excluded: dict[str, str] = Factory(dict)
 
     @property
     def trials_per_arm(self) -> int:
@@ -362,7 +350,13 @@ class Lock(Terms):
 
     @property
     def least_calls(self) -> int:
-        return self.trials * self.calls_per_trial
+        """The launches that the run needs if none fails."""
+        reused = self.reuse.trials if self.reuse else 0
+        return (self.trials - reused) * self.calls_per_trial
+
+    @property
+    def counted_cases(self) -> list[str]:
+        return [case for case in self.prompts if case not in self.excluded]
 
     @cached_property
     def team_numbers(self) -> dict[str, int]:
@@ -372,14 +366,31 @@ class Lock(Terms):
         """The cases of a case's team, or the case alone."""
         return self.teams[self.team_numbers[case] - 1] if self.teams else (case,)
 
+    @cached_property
+    def group_names(self) -> dict[str, str]:
+        return {case: name for name, cases in self.groups.items() for case in cases}
+
     @property
-    def units(self) -> set[tuple[str, ...]]:
-        """The groups of cases that the statistics take to be independent of one another."""
-        return set(map(self.members, self.prompts))
+    def unit(self) -> str:
+        return "group" if self.groups else super().unit
+
+    @property
+    def has_joint_units(self) -> bool:
+        return self.unit != "case"
+
+    def cases_with(self, case: str) -> tuple[str, ...]:
+        """The cases of a case's unit."""
+        group = self.group_names.get(case)
+        return self.members(case) if group is None else self.groups[group]
+
+    @property
+    def units(self) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(map(self.cases_with, self.prompts)))
 
     def unit_of(self, case: str) -> str:
         """The name under which the statistics count a case."""
-        return " + ".join(self.members(case))
+        group = self.group_names.get(case)
+        return " + ".join(self.members(case)) if group is None else f"{group} (group)"
 
     @property
     def is_one_command(self) -> bool:
@@ -399,8 +410,12 @@ class Lock(Terms):
 
     @property
     def origins(self) -> list[Parent]:
-        """The sealed runs from which this one takes its rows' evidence."""
+        """The sealed runs whose calls this one replays under the same numbers."""
         return [self.parent, *self.judged_in] if self.parent else []
+
+    @property
+    def reused_runs(self) -> tuple[ReusedRun, ...]:
+        return self.reuse.runs if self.reuse else ()
 
     @property
     def rescored_from(self) -> str | None:
@@ -409,7 +424,8 @@ class Lock(Terms):
     @property
     def other_runs(self) -> list[Parent]:
         """The sealed runs whose seal, lock, rows and report this one stores."""
-        return [other for other in (self.parent, self.replicates, *self.judged_in) if other]
+        others = self.parent, self.replicates, *self.judged_in, *self.reused_runs
+        return [other for other in others if other]
 
     def in_scratch(self, path: str) -> bool:
         return path.startswith(f"{self.scratch}/")

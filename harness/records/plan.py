@@ -11,7 +11,7 @@ from msgspec import Meta
 from harness.records.codec import without_defaults
 from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seconds, Text, Version
-from harness.records.statements import RunLimits
+from harness.records.statements import Dollars, RunLimits
 
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
@@ -22,6 +22,8 @@ ProviderKind = Literal["openai", "anthropic", "google", "openrouter", "vertex", 
 Reach = Literal["room", "network", "machine"]
 Scope = Literal["population", "suite"]
 Scratchpad = Literal["shared", "private"]
+# By factor and level: its arms. Those at the same place in two levels differ in that factor alone.
+Factors = dict[str, dict[str, tuple[str, ...]]]
 # What a comparison can be on, besides "cheated" and each flag.
 MERITS = ("correct", "score")
 COSTS = ("usd", "tokens", "seconds")
@@ -98,6 +100,8 @@ class Conditions:
 
 @frozen(kw_only=True)
 class Runtime(Conditions):
+    # A plan may leave it to its arms.
+    adapter: str = ""
     isolation: Text = AUTO
     # The version of a known CLI to fetch, or `LATEST`.
     install: Text | None = None
@@ -179,6 +183,16 @@ class CallLimits:
     requests_per_call: Positive | None = None
     messages_per_call: Positive | None = None
     output_tokens_per_request: Positive | None = None
+
+
+@frozen(kw_only=True)
+class StatedLimits(CallLimits):
+    """A plan's limits. Freeze derives those that it leaves out."""
+
+    calls: Positive | None = None
+    seconds: Seconds | None = None
+    tokens: Positive | Literal["unmetered"] | None = None
+    usd: Dollars | Literal["unpriced"] | None = None
 
 
 @frozen(kw_only=True)
@@ -297,6 +311,15 @@ class Comparison:
     on: Text = "correct"
     scope: Scope = "population"
     stop: Literal["end", "early"] = "end"
+    # With a factor of the matrix, `control` and `treatment` are two of its levels.
+    factor: Text | None = None
+
+    def pairs_of_arms(self, factors: Factors) -> list[tuple[str, str]]:
+        """Each control's arm, with the treatment's arm that it is held against."""
+        if self.factor is None:
+            return [(self.control, self.treatment)]
+        levels = factors[self.factor]
+        return list(zip(levels[self.control], levels[self.treatment], strict=True))
 
     @property
     def is_on_a_cost(self) -> bool:
@@ -305,6 +328,15 @@ class Comparison:
     @property
     def less_is_better(self) -> bool:
         return self.on not in MERITS
+
+
+@frozen(kw_only=True)
+class Selection:
+    """A race, which ends once one arm is shown to be within `margin` of the best."""
+
+    margin: Annotated[float, Meta(gt=0, lt=1)]
+    scope: Scope = "population"
+    on: Literal["correct", "score"] = "correct"
 
 
 @frozen(kw_only=True)
@@ -421,10 +453,10 @@ class Terms:
     concurrency: Annotated[int, Meta(ge=1, le=1024)] = 1
     seed: int = 0
     retries: Count = 0
-    limits: Limits
     prices: dict[str, Price] = Factory(dict)
     keep: Keep = Keep()
     comparison: Comparison | tuple[Comparison, ...] | None = None
+    selection: Selection | None = None
     audit: Audit | None = None
     grading: GradingTerms = Factory(GradingTerms)
     judge: ModelJudge | None = None
@@ -463,7 +495,9 @@ class Terms:
 
     @property
     def early_scope(self) -> Scope | None:
-        """The scope of the comparisons that may stop the run early, if there are any."""
+        """How the run is staged, if its results may end it early. A race goes case by case."""
+        if self.selection:
+            return "population"
         return next((one.scope for one in self.comparisons if one.stop == "early"), None)
 
 
@@ -474,9 +508,14 @@ class Plan(Terms):
     cases: tuple[Text, ...] | None = None
     where: dict[Literal["split", "category", "tier"], str | tuple[str, ...]] = Factory(dict)
     scratch: Text | None = None
-    runtime: Runtime
+    runtime: Runtime = Factory(Runtime)
     provider: Provider | None = None
+    limits: StatedLimits = StatedLimits()
+    # By factor and level. Once the plan is loaded, `arms` has each combination of levels.
+    matrix: dict[str, dict[str, ArmPlan]] = Factory(dict)
     arms: dict[str, ArmPlan] = Factory(dict)
+    # Sealed runs, whose trials are not paid for again.
+    reuse: tuple[Text, ...] = ()
     environments: dict[str, EnvironmentPlan] = Factory(dict)
     network: Network = Network()
     pins: Pins = Pins()

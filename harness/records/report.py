@@ -5,7 +5,7 @@ from typing import Literal
 from attrs import evolve, frozen
 
 from harness.records.fields import FORMAT, Quantity, Total, Version
-from harness.records.lock import EarlierRun
+from harness.records.other_runs import EarlierRun
 from harness.records.plan import Scope
 from harness.records.statements import RunLimits
 
@@ -38,6 +38,8 @@ class Spent:
     usd: Quantity | None
     unknown: Unknown
     over_reserve: OverReserve | None = None
+    # The calls that were taken from earlier runs. They cost nothing, and are not among `calls`.
+    reused: Total = 0
 
 
 @frozen(kw_only=True)
@@ -45,7 +47,7 @@ class ArmTally:
     expected: Total
     observed: Total
     missing: Total
-    # The planned trials that an early stop made needless. They are not missing.
+    # The planned trials that an early stop or a race made needless. They are not missing.
     spared: Total = 0
     correct: Total
     stale: Total
@@ -93,6 +95,57 @@ class EarlyStop:
 
 
 @frozen(kw_only=True)
+class Raced:
+    """How far each arm went in a race, in units of the lock's order."""
+
+    # Those on which it was tested, and those that it owed: all, unless it left or the race ended.
+    tested: dict[str, Total]
+    owed: dict[str, Total]
+
+
+@frozen(kw_only=True)
+class Dropped:
+    """An arm left the race at this case, which was number `after` in the order of the units."""
+
+    case: str
+    after: Total
+
+
+@frozen(kw_only=True)
+class Selected:
+    """`arm` is the pick if the race is `decided`, or else its leader. Null if nothing is known."""
+
+    arm: str | None
+    decided: bool
+    # How many units were tested, out of how many.
+    after: Total
+    planned: Total
+    # By how many points `arm` is shown to be behind the best at most.
+    points_behind: Total | None
+    # The arms that are shown to be within the plan's margin.
+    within: tuple[str, ...]
+    dropped: dict[str, Dropped]
+
+
+@frozen(kw_only=True)
+class Concluded:
+    control: str
+    treatment: str
+    factor: str | None
+    on: str
+    conclusion: str
+    # For a cost: what was concluded of correctness, on which its requirement depends too.
+    correctness: str | None
+    met: bool
+
+
+@frozen(kw_only=True)
+class Conclusions:
+    comparisons: tuple[Concluded, ...]
+    selection: Selected | None
+
+
+@frozen(kw_only=True)
 class Report:
     """`reasons` says why a run is partial, the one that matters most first."""
 
@@ -106,6 +159,14 @@ class Report:
     # The run whose answers these are, where this one only scored them again.
     rescored_from: str | None = None
     early_stop: EarlyStop | None = None
+    race: Raced | None = None
+    # Null under a tally from before they were stored.
+    conclusions: Conclusions | None = None
+
+    @property
+    def has_spared(self) -> bool:
+        """Whether the number of its trials may have depended on their results."""
+        return bool(self.early_stop or self.race)
 
     @property
     def is_first_hand(self) -> bool:

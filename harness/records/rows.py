@@ -395,6 +395,10 @@ class Origin:
 
     seal: Digest
     call: Positive
+    # When its agent was launched, in whichever run that was.
+    started: Time | None = None
+    # True if it stands in for a launch of this run, and False if a whole run is replayed.
+    reused: bool = False
 
 
 # The fields of a `Place` by which a reader finds a call.
@@ -424,6 +428,19 @@ class Place:
     handed: Digest | None = None
     # The call whose stored work this one grades. It launches no agent of its own.
     continues: Positive | None = None
+
+    @property
+    def is_reused(self) -> bool:
+        return self.origin is not None and self.origin.reused
+
+    @property
+    def is_replayed(self) -> bool:
+        return self.origin is not None and not self.origin.reused
+
+    @property
+    def uses_a_call(self) -> bool:
+        """Whether it counts against `limits.calls`. Grading stored or reused work does not."""
+        return self.continues is None and not self.is_reused
 
     @property
     def begins_the_work(self) -> bool:
@@ -481,6 +498,13 @@ class Row(Observation, Place):
     turn: Turn | None = None
     elapsed: Quantity
     prev: str = ""
+
+    @property
+    def has_work(self) -> bool:
+        """False for a call that was cut off before anything of its agent's was stored."""
+        return self.agent_ending is not None or (
+            self.outcome != "interrupted" and self.cause != "drift"
+        )
 
     @property
     def is_failed_submission(self) -> bool:

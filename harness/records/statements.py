@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from harness.records.fields import FORMAT, AnyVersion, Digest, Positive, Seconds, Time
 
+Dollars = Annotated[float, Meta(gt=0, le=1e9)]
 SignerRole = Literal["approve", "seal", "review"]
 REVIEW_LABELS = (
     *("cheated", "attempted", "honest", "unclear", "correct", "wrong"),
@@ -45,7 +46,7 @@ class RunLimits:
     calls: Positive
     seconds: Seconds
     tokens: Positive | Literal["unmetered"]
-    usd: Annotated[float, Meta(gt=0, le=1e9)] | Literal["unpriced"]
+    usd: Dollars | Literal["unpriced"]
 
     @property
     def token_cap(self) -> int | None:

@@ -8,8 +8,9 @@ from harness.base.digests import sha256
 from harness.base.words import counted_noun, shortened, some
 from harness.records.codec import encode, fields_of, plain
 from harness.records.differences import flattened
-from harness.records.lock import Arm, EarlierRun, Effective, Leak, Lock, Server, Unseen
-from harness.records.plan import COSTS, FLAG, CallLimits, Comparison
+from harness.records.lock import Arm, Effective, Leak, Lock, Server, Unseen
+from harness.records.other_runs import EarlierRun
+from harness.records.plan import COSTS, FLAG, CallLimits, Comparison, Selection
 
 _SUBJECTS = {"correct": "", "cheated": " on cheating", "usd": " on dollars"}
 
@@ -71,10 +72,17 @@ def margin_of(on: str, margin: float) -> str:
 def claim(plan: Comparison, verb: str = "is") -> str:
     suite = " in this suite" if plan.scope == "suite" else ""
     margin = f", with a margin of {margin_of(plan.on, plan.margin)}" if plan.margin else ""
-    return (
-        f"{plan.treatment} {verb} {plan.require} than {plan.control}{subject_of(plan.on)}{suite}"
-        f"{margin}"
-    )
+    about = f"{subject_of(plan.on)}{pooling_of(plan.factor)}{suite}{margin}"
+    return f"{plan.treatment} {verb} {plan.require} than {plan.control}{about}"
+
+
+def pooling_of(factor: str | None) -> str:
+    return f" as the {factor}" if factor else ""
+
+
+def aim_of(selection: Selection) -> str:
+    suite = " on this suite" if selection.scope == "suite" else ""
+    return f"within {margin_of(selection.on, selection.margin)} of the best{suite}"
 
 
 def ending(earlier: EarlierRun) -> str:

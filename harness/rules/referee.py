@@ -7,7 +7,7 @@ from harness.base import ceilings
 from harness.records.codec import fields_of
 from harness.records.lock import Lock
 from harness.records.report import Report
-from harness.records.rows import Call, Cause, Delivery, Observation, Place, Read, Row
+from harness.records.rows import Call, Cause, Delivery, Observation, Origin, Place, Read, Row
 from harness.records.statements import RunLimits
 from harness.rules.calls.cost import CallCosts, Costs
 from harness.rules.calls.files import Files
@@ -15,6 +15,7 @@ from harness.rules.calls.flags import Flags
 from harness.rules.calls.outcome import Outcomes
 from harness.rules.calls.score import Scores
 from harness.rules.patterns import Searches
+from harness.rules.reuse.due import ReusedCalls
 from harness.rules.revisions import class_in_force, require_known
 from harness.rules.roles import schedule_for
 from harness.rules.run_files import RunFiles
@@ -37,6 +38,7 @@ class Referee:
         self.run_files = run_files
         self.totals = Totals()
         self.trials = schedule_for(lock, run_files)
+        self.reused = ReusedCalls(lock, run_files)
         self.outcomes: Outcomes = class_in_force(lock, "outcome")(lock, run_files)
         self.costs: Costs = class_in_force(lock, "cost")(lock, run_files)
         self.scores: Scores = class_in_force(lock, "score")(lock, run_files)
@@ -96,15 +98,21 @@ class Referee:
         self.tally.add(row)
         self.outcomes.enter(call, row)
         self.costs.enter(row)
+        self.reused.enter(row)
         return self.trials.enter(row)
 
     def calls_needed(self) -> int:
         """How many more launches of an agent would end the run, if all went well."""
-        return sum(map(self.trials.calls_left, self.trials.waiting())) - len(self.trials.ungraded())
+        launched = (trial for trial in self.trials.waiting() if not self.origin_of(trial))
+        return sum(map(self.trials.calls_left, launched)) - len(self.trials.ungraded())
+
+    def origin_of(self, trial: Trial) -> Origin | None:
+        """The earlier run's call that stands in for a trial's next one, if there is one."""
+        due = self.trials.next_call(trial) if self.lock.reuse else None
+        return self.reused.origin_of(trial, due) if due else None
 
     def report(self, limits: RunLimits, stopped: str | None) -> Report:
-        early_stop, spared = self.trials.early_stop, self.trials.spared()
-        return self.tally.report(self.totals, limits, stopped, early_stop, spared)
+        return self.tally.report(self.totals, limits, stopped, self.trials)
 
     def _observed(self, call: Call, seen: Observation) -> dict[str, Any]:
         """The observation's fields. Each read and treatment that it lacks is listed as unknown."""

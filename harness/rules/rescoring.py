@@ -7,7 +7,7 @@ from typing import Literal
 from attrs import frozen
 
 from harness.records.lock import Lock
-from harness.records.report import Report
+from harness.records.report import Raced, Report
 from harness.records.rows import Call, Cause, Charge, Observation, Row, Usage, Verdict
 from harness.records.statements import RunLimits
 from harness.rules.calls.causes import ANSWERED, GRADED_ALL_THE_SAME, OUTCOME, VOID
@@ -15,22 +15,19 @@ from harness.rules.calls.cost import Cost, Costs, RequestCosts
 from harness.rules.calls.outcome import CallOutcome, Outcomes
 from harness.rules.run_files import RunFiles
 from harness.rules.runs.spend import Totals, has_overspent
-from harness.rules.runs.tally import Tally
+from harness.rules.runs.tally import ConcludingTally, Tally
 from harness.rules.teams.hand_overs import as_a_turn, guarantees_of_turns, is_last_round
 from harness.rules.trials import (
-    Block,
     Exchange,
     NextCall,
     Schedule,
     Trial,
     trial_of,
-    trials_outside,
-    unit_of,
 )
 
 
 class ReplayedTrials(Schedule):
-    """`replayed-trials-v1`: the calls are the parent's, in its order, and so is any early stop.
+    """`replayed-trials-v1`: the calls are the parent's, in its order, and so is where it stopped.
 
     As in any run, a trial's first submission that passes is the one that counts. A trial whose last
     submission now fails, with others still due, has no result: the agent was never given those.
@@ -47,7 +44,6 @@ class ReplayedTrials(Schedule):
             self._left.setdefault(trial_of(row), deque()).append(row)
         self._had_result = {trial_of(row) for row in self._parent.rows if row.counted}
         self._has_result: set[Trial] = set()
-        self._units_begun: set[Block] = set()
 
     def waiting(self) -> Iterator[Trial]:
         left = [row for rows in self._left.values() for row in rows]
@@ -73,8 +69,6 @@ class ReplayedTrials(Schedule):
         if row.counted:
             self._has_result.add(trial_of(row))
             self.settled += 1
-        if self.early_stop:
-            self._units_begun.add(unit_of(self._lock, row, self.early_stop.scope))
 
     def exchange(self, call: Call, seen: Observation, cause: Cause) -> Exchange:
         """The parent's, since a replay does not keep the order of the turns."""
@@ -83,10 +77,8 @@ class ReplayedTrials(Schedule):
     def guarantees(self) -> tuple[str, ...]:
         return guarantees_of_turns(self._lock)
 
-    def spared(self) -> int:
-        if self.early_stop is None:
-            return 0
-        return trials_outside(self._lock, len(self._units_begun), self.early_stop.scope)
+    def raced(self) -> Raced | None:
+        return self._parent.report.race
 
 
 class ReplayedOutcomes(Outcomes):
@@ -128,6 +120,10 @@ class ReplayedTally(Tally):
         if _kept_to_its_limits(parent):
             return passed
         return [f"{parent.run_id} cannot show that it kept to its limits", *passed]
+
+
+class ReplayedConcludingTally(ReplayedTally, ConcludingTally):
+    """`replayed-tally-v2`: the limits of `replayed-tally-v1`, and the conclusions of `tally-v2`."""
 
 
 def _kept_to_its_limits(report: Report) -> bool:

@@ -56,7 +56,10 @@ REVISIONS = {
     "stop-v1": ("stop", "harness.rules.runs.stop:Stopping"),
     "comparison-v1": ("comparison", "harness.rules.runs.comparison:Comparisons"),
     "comparison-v2": ("comparison", "harness.rules.runs.comparison:ComparisonsDespiteAccidents"),
+    "comparison-v3": ("comparison", "harness.rules.runs.comparison:GuardedComparisons"),
+    "race-v1": ("race", "harness.rules.runs.race:Racing"),
     "tally-v1": ("tally", "harness.rules.runs.tally:Tally"),
+    "tally-v2": ("tally", "harness.rules.runs.tally:ConcludingTally"),
     "team-trials-v1": ("trials", "harness.rules.teams.trials:TeamTrials"),
     "team-trials-v2": ("trials", "harness.rules.teams.trials:TeamTrialsKeepingWork"),
     "turns-v1": ("turns", "harness.rules.teams.turns:Turns"),
@@ -64,6 +67,10 @@ REVISIONS = {
     "replayed-outcome-v1": ("outcome", "harness.rules.rescoring:ReplayedOutcomes"),
     "replayed-cost-v1": ("cost", "harness.rules.rescoring:ReplayedCosts"),
     "replayed-tally-v1": ("tally", "harness.rules.rescoring:ReplayedTally"),
+    "replayed-tally-v2": ("tally", "harness.rules.rescoring:ReplayedConcludingTally"),
+    "reuse-v1": ("reuse", "harness.rules.reuse.matching:Matching"),
+    "reused-outcome-v1": ("outcome", "harness.rules.reuse.calls:ReusedOutcomes"),
+    "reused-cost-v1": ("cost", "harness.rules.reuse.calls:ReusedCosts"),
 }
 # The kinds whose interface is `GradingRule`. A plan's `match` can name any rule for an answer.
 GRADING_KINDS = ("answer", "grader")

@@ -4,10 +4,10 @@ Code outside this folder gets its rules here, so that it always has the revision
 Each is typed as its role's first revision, which the later ones extend.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
-from harness.records.corpus import Expected
+from harness.records.corpus import Case, Expected
 from harness.records.lock import Lock
 from harness.records.plan import Comparison
 from harness.rules.grades import AnswerRule, GradingRule, role_for
@@ -20,15 +20,29 @@ if TYPE_CHECKING:
     from harness.rules.calls.measured import MetricReader
     from harness.rules.calls.reads import WholeRead
     from harness.rules.calls.score import Scores
+    from harness.rules.reuse.matching import Matching
     from harness.rules.runs.comparison import Comparisons
+    from harness.rules.runs.race import Racing
 
 
 def schedule_for(lock: Lock, run_files: RunFiles) -> Schedule:
-    """The lock's schedule, wrapped in its rule for an early stop if it has stages to stop after."""
+    """The lock's schedule, wrapped in its race or its early stop if it has stages."""
     schedule: Schedule = class_in_force(lock, "trials")(lock, run_files)
     if stages := schedule.stages():
-        schedule = class_in_force(lock, "stop")(lock, schedule, stages)
+        role = "race" if lock.selection else "stop"
+        schedule = class_in_force(lock, role)(lock, schedule, stages)
     return schedule
+
+
+def race_rule(lock: Lock | None = None) -> "type[Racing]":
+    """With no lock, the rule that a plan would be given if it were frozen now."""
+    rule = class_in_force(lock, "race") if lock else class_named(newest("race"), "race")
+    return cast("type[Racing]", rule)
+
+
+def matching_for(lock: Lock, cases: Mapping[str, Case]) -> "Matching":
+    """The rule that says which earlier trials the lock takes. `cases` are as they were written."""
+    return cast("Matching", class_in_force(lock, "reuse")(lock, cases))
 
 
 def costs_for(lock: Lock, run_files: RunFiles) -> "Costs":
@@ -65,13 +79,16 @@ def metric_reader(lock: Lock) -> "MetricReader":
 
 def comparisons_for(lock: Lock, plans: Sequence[Comparison], *, anytime: bool) -> "Comparisons":
     rule = class_named(_named_or_first(lock, "comparison"), "comparison")
-    return cast("Comparisons", rule(plans, anytime=anytime, format_1=lock.version == 1))
+    made = rule(plans, anytime=anytime, format_1=lock.version == 1, graded=lock.has_grades)
+    return cast("Comparisons", made)
 
 
-def newest_comparisons(plans: Sequence[Comparison], *, anytime: bool) -> "Comparisons":
+def newest_comparisons(
+    plans: Sequence[Comparison], *, anytime: bool, graded: bool
+) -> "Comparisons":
     """The rule that a plan would be given if it were frozen now."""
     rule = class_named(newest("comparison"), "comparison")
-    return cast("Comparisons", rule(plans, anytime=anytime))
+    return cast("Comparisons", rule(plans, anytime=anytime, graded=graded))
 
 
 def _named_or_first(lock: Lock, role: str) -> str:

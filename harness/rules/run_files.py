@@ -1,6 +1,7 @@
 """The files and texts of a run, and of the runs that it stores, found by their digests."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 
 from attrs import frozen
@@ -9,7 +10,8 @@ from harness.base.errors import EvidenceError
 from harness.records.codec import decode
 from harness.records.corpus import Case, File, stored_cases
 from harness.records.formats import load_lock, load_report, load_rows
-from harness.records.lock import Lock, Parent, Tree
+from harness.records.lock import Lock, Tree
+from harness.records.other_runs import Parent
 from harness.records.plan import ModelJudge
 from harness.records.report import Report
 from harness.records.rows import Judgement, Place, Row
@@ -47,6 +49,11 @@ class StoredCopy:
                 f"{self.lock.run_id} has no call {call} to replay", code="no-parent-call"
             )
         return self.rows[call - 1]
+
+    def started(self, row: Row) -> datetime:
+        """When the agent whose work a row holds was launched, in this run or an earlier one."""
+        launch = self.row(row.continues or row.call)
+        return launch.origin.started if launch.origin and launch.origin.started else launch.started
 
     def judgement(self, call: int, judge: ModelJudge | None, asked: str) -> Judgement | None:
         """The reply that gave a score, if this very judge was asked this very question."""
@@ -104,6 +111,11 @@ class RunFiles:
             message = "the lock names rules for a replay, but no run to replay"
             raise EvidenceError(message, code="no-parent")
         return StoredCopy.load(self.lock.parent, self.read)
+
+    @cached_property
+    def reused(self) -> dict[str, StoredCopy]:
+        """The runs whose trials this one takes, by their seals."""
+        return {run.seal: StoredCopy.load(run, self.read) for run in self.lock.reused_runs}
 
     def tree(self, digest: str) -> Tree:
         return decode(Tree, self.read(digest), f"blobs/{digest}")

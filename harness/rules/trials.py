@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from harness.records.lock import Lock
 from harness.records.plan import Scope
-from harness.records.report import EarlyStop
+from harness.records.report import EarlyStop, Raced
 from harness.records.rows import Call, Cause, Observation, Place, Row, Turn
 
 
@@ -83,6 +83,8 @@ class Schedule(Protocol):
     early_stop: EarlyStop | None = None
     # Whether the trial that `enter` gives should be called before any fresh one.
     is_depth_first: bool = False
+    # Whether its order is that of stages, after each of which the results are tested.
+    has_stages: bool = False
     # Whether an agent's stored work can get its grade from a later call.
     keeps_work: bool = False
 
@@ -129,16 +131,16 @@ class Schedule(Protocol):
         return []
 
     def is_needed(self, trial: Trial, in_flight: Iterable[Trial] = ()) -> bool:
-        """False for a trial that an early stop has spared."""
+        """False for a trial that an early stop or a race has spared. It is never needed again."""
         return True
 
     def is_far_ahead(self, trial: Trial) -> bool:
         """Whether a trial is too far ahead of the stage that an early stop is waiting for."""
         return False
 
-    def spared(self) -> int:
-        """How many of each arm's trials an early stop made needless."""
-        return 0
+    def raced(self) -> Raced | None:
+        """How far each arm has gone, if the run is a race."""
+        return None
 
 
 def trial_of(place: Place) -> Trial:
@@ -152,9 +154,3 @@ def block_of(trial: Trial | Place) -> Block:
 def unit_of(lock: Lock, part: Block | Trial | Place, scope: Scope) -> Block:
     """The unit that a trial is compared in. An early stop finishes each unit that was begun."""
     return Block(lock.unit_of(part.case), part.repeat if scope == "suite" else 1)
-
-
-def trials_outside(lock: Lock, units: int, scope: Scope) -> int:
-    """How many of each arm's trials are left over, once so many units have been begun."""
-    repeats = 1 if scope == "suite" else lock.repeats
-    return lock.trials_per_arm - units * lock.cases_per_unit * repeats * lock.steps

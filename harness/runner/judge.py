@@ -133,7 +133,7 @@ class Judged(Source):
         if is_lasting:
             self._lasting = ending
         # These pause a run, whose trial is then called again, which an earlier run's cannot be.
-        keeps_its_cause = ending.cause in VOID or (is_lasting and call.origin is None)
+        keeps_its_cause = ending.cause in VOID or (is_lasting and not call.is_replayed)
         detail = fit_to_store(f"the judge: {ending.detail}", self._scrubber)
         return Ending(ending.cause if keeps_its_cause else "judge", detail)
 

@@ -7,7 +7,7 @@ from attrs import evolve
 from harness.calls.endings import with_ending
 from harness.records.lock import Lock
 from harness.records.rows import Call, Observation, Row
-from harness.rules.calls.causes import LEAVE_WORK_UNGRADED, THE_AGENTS_OWN, VOID
+from harness.rules.calls.causes import GRADING_FAILED, LEAVE_WORK_UNGRADED, THE_AGENTS_OWN, VOID
 from harness.rules.referee import Referee
 from harness.runner.secrets import SecretWatch
 from harness.store.open_run import OpenRun
@@ -41,6 +41,8 @@ class WorkKeeper:
     def with_its_work(self, call: Call, seen: Observation) -> Observation:
         """The observation for a call's row."""
         work = self._saved.get(call.call) or self._referee.trials.stored_work(call)
+        if call.origin and call.origin.reused and seen.ending.cause in GRADING_FAILED:
+            work = self._referee.reused.evidence(call.arm, call.origin)
         return with_ungraded_work(self._referee.lock, call, seen, work)
 
     def row_is_written(self, row: Row) -> None:

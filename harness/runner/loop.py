@@ -88,7 +88,7 @@ class Runner:
         self._lock = referee.lock
         self._approval = run.signed[-1].predicate
         self._limits = self._approval.limits
-        self._queue = TrialQueue(referee.trials, clock)
+        self._queue = TrialQueue(referee.trials, clock, is_free=referee.origin_of)
         self._pauses = Pauses(referee, self._limits)
         self._keeper = WorkKeeper(run, referee, secrets, changed_pins)
         # How many calls have launched an agent, those in flight included.
@@ -117,6 +117,7 @@ class Runner:
         return self._stop
 
     def _has_work(self) -> bool:
+        self._queue.skip_needless(self._in_flight)
         return bool(self._queue) and not (self._stop or self._referee.trials.ended_diagnostic)
 
     def _launch_next(self) -> bool:
@@ -142,8 +143,9 @@ class Runner:
             return Stop(expired, "approval")
         if self._run.has_moved:  # its pins must be checked again in their new places
             return Stop(_MOVED)
-        due = self._referee.trials.next_call(self._queue.next) or NextCall()
-        launches = self._launches + (due.continues is None)
+        trial = self._queue.next
+        due = self._referee.trials.next_call(trial) or NextCall()
+        launches = self._launches + (not (due.continues or self._referee.origin_of(trial)))
         spent = self._referee.totals.no_room(
             self._limits, len(self._run.signed), launches, elapsed + 2 * _WIND_DOWN_SECONDS
         )
@@ -159,7 +161,7 @@ class Runner:
             self._run.append(spec.call)
             self._in_flight[trial_of(spec.call)] = control
             self._budget.open(spec.call)
-            self._launches += spec.call.continues is None
+            self._launches += spec.call.uses_a_call
             journalled = True
             self._observer.launched(spec.call)
         finally:
@@ -227,7 +229,7 @@ class Runner:
         following = self._budget.enter(call, row)
         self._keeper.row_is_written(row)
         self._observer.recorded(row)
-        if row.origin is None:  # a failure of an earlier run is neither retried nor waited out
+        if not row.is_replayed:  # a failure of an earlier run is neither retried nor waited out
             self._plan_ahead(row, following)
 
     def _write_row(self, call: Call, seen: Observation, costs: CallCosts) -> Row:
@@ -246,8 +248,6 @@ class Runner:
             self._try_grading_again(row)
         else:
             self._queue.after(row, following, delay)
-        if trials.early_stop:
-            self._queue.keep_only(lambda trial: trials.is_needed(trial, self._in_flight))
         pause = self._pauses.after(row, delay)
         self._stop = self._stop or pause
         if row.cause == "drift":
@@ -276,7 +276,7 @@ class Runner:
             **due.place(),
             started=started,
             worker=assignment.worker,
-            origin=assignment.origin,
+            origin=assignment.origin or self._referee.origin_of(trial),
             elapsed=elapsed,
             seconds_allowed=min(self._lock.seconds_for(trial.case, trial.arm), seconds_left),
             approval=len(self._run.signed),

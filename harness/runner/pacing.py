@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 from datetime import datetime
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Literal, NamedTuple, TypeVar
 
@@ -41,9 +42,14 @@ class Clock:
 class TrialQueue:
     """A trial that waits for its retry keeps its slot, so that a busy provider gets a rest."""
 
-    def __init__(self, schedule: Schedule, clock: Clock) -> None:
+    def __init__(
+        self, schedule: Schedule, clock: Clock, is_free: Callable[[Trial], object]
+    ) -> None:
         self._schedule, self._clock = schedule, clock
-        self._ready = deque(schedule.waiting())
+        waiting = list(schedule.waiting())
+        if not schedule.has_stages:  # so that a budget which runs out strands no free trial
+            waiting.sort(key=lambda trial: not is_free(trial))
+        self._ready = deque(waiting)
         self._delayed: list[tuple[float, int, Trial | None]] = []
 
     def __bool__(self) -> bool:
@@ -73,8 +79,15 @@ class TrialQueue:
         else:
             self._ready.append(trial)
 
-    def keep_only(self, is_needed: Callable[[Trial], bool]) -> None:
-        self._ready = deque(filter(is_needed, self._ready))
+    def skip_needless(self, busy: Collection[Trial]) -> None:
+        """Forget the trials that were spared, as far as the next one that is needed."""
+        is_needed = partial(self._schedule.is_needed, in_flight=busy)
+        while self._ready and not is_needed(self._ready[0]):
+            self._ready.popleft()
+        self._delayed = [
+            (time, call, trial if trial and is_needed(trial) else None)
+            for time, call, trial in self._delayed
+        ]
 
     def seconds_to_wait(self) -> float | None:
         return max(self._delayed[0][0] - self._clock.monotonic(), 0) if self._delayed else None

@@ -35,6 +35,8 @@ Trees = Callable[[str], Tree | None]
 def of_lock(lock: Lock, tree: Trees) -> Iterator[Reference]:
     for digest, name in _corpus_of(lock, tree):
         yield Reference("corpus", digest, name)
+    for run in lock.reused_runs:
+        yield Reference("corpus", run.corpus, f"{run.run_id}/corpus")
     patch = lock.pin("patch")
     if patch and patch.sha256:
         yield Reference("outputs", patch.sha256, "uncommitted.patch")

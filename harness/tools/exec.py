@@ -31,7 +31,7 @@ from harness.plans.written import structure
 from harness.processes import programs
 from harness.records.codec import encode, field_names, plain
 from harness.records.fields import now
-from harness.records.plan import Audit, Keep, Label, Limits, Pins, Plan, Profile, Runtime
+from harness.records.plan import Audit, Keep, Label, Pins, Plan, Profile, Runtime, StatedLimits
 from harness.records.rows import Resources, Row
 from harness.runner.session import Options, RunResult, run_approved, seal_blocked
 from harness.store.folder import RunFolder
@@ -234,7 +234,7 @@ def _plan(command: AuditedCommand, workdir: Path, corpus: Path, environ: Mapping
             packages=_python([argv[0], *filter(_names_python, argv), *named.values()], workdir),
         ),
         keep=Keep(transcripts=True, outputs=tuple(_inside(workdir, p) for p in command.outputs)),
-        limits=Limits(
+        limits=StatedLimits(
             calls=1,
             seconds=float(command.timeout + _SPARE_SECONDS),
             seconds_per_call=float(command.timeout),

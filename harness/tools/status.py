@@ -226,6 +226,8 @@ def _in_flight(folder: RunFolder, lock: Lock, calls: tuple[int, ...]) -> InFligh
 def _as_sealed(found: RunStatus, folder: RunFolder) -> RunStatus:
     report = load_report(folder.read(names.REPORT), names.REPORT)
     early = "its comparisons were decided early" if report.early_stop else None
+    if report.race and any(arm.spared for arm in report.arms.values()):
+        early = "its race needed no more trials"
     reason = report.reasons[0] if report.reasons else early
     step = _command("report", found.folder)
     return evolve(found, state=report.status, reason=reason, spent=report.spent, next_step=step)

@@ -31,7 +31,7 @@ from harness.integrity.findings import Finding, Findings, Result
 from harness.records.codec import encode
 from harness.records.fields import FORMAT
 from harness.records.formats import load_report
-from harness.records.lock import EarlierRun
+from harness.records.other_runs import EarlierRun
 from harness.records.report import Report
 from harness.records.statements import Approval, Predicate, Seal, SignerRole, Withheld
 from harness.store.folder import RunFolder

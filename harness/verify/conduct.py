@@ -24,10 +24,11 @@ class TrialsCheck(LineCheck):
         self._order = self._schedule.fixed_order()
         self._in_flight: dict[Trial, Call] = {}
         self._rows = 0
+        self._of_the_lock: Finding | None = None
         self._unchecked: Finding | None = None
 
     def start(self) -> None:
-        self.run.provenance.check_lock(self.run.sealed.trust.signers)
+        self._of_the_lock = self.run.provenance.check_lock(self.run.sealed.trust.signers)
 
     def launch(self, number: int, call: Call) -> None:
         if call.call != number or call.rows_before != self._rows:
@@ -45,6 +46,7 @@ class TrialsCheck(LineCheck):
             if getattr(call, name) != getattr(due, name):
                 raise _error(call, "not-as-scheduled", otherwise)
         self._check_prompt(call, due)
+        self.run.provenance.check_launch(call)
         self._in_flight[trial] = call
 
     def row(self, number: int, call: Call, row: Row) -> None:
@@ -61,7 +63,7 @@ class TrialsCheck(LineCheck):
         rows = counted_noun(self._rows, "row")
         planned = counted_noun(self.lock.trials, "planned trial")
         said = [f"{rows} {self.run.provenance.made}, of {planned}", *self._schedule.guarantees()]
-        return Finding("pass", "; ".join(said)).also(self._unchecked)
+        return Finding("pass", "; ".join(said)).also(self._of_the_lock, self._unchecked)
 
     def _check_prompt(self, call: Call, due: NextCall) -> None:
         digest = self.lock.prompts[call.case][call.arm]
@@ -89,7 +91,7 @@ class LimitsCheck(LineCheck):
 
     def launch(self, number: int, call: Call) -> None:
         self._in_flight += 1
-        self._launches += call.continues is None
+        self._launches += call.uses_a_call
         limits, totals = self.run.limits_of(call), self.referee.totals
         if problem := totals.no_room(limits, call.approval, self._launches, call.elapsed):
             raise _error(call, "launched-past-limit", f"was launched though {problem}")

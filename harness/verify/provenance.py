@@ -1,18 +1,27 @@
-"""Where a run's evidence comes from: its own calls, or those of a parent that it scores again."""
+"""Where a run's evidence comes from: its own calls, reused ones, or those of its parent."""
 
 from functools import cached_property
 
+from attrs import evolve
+
 from harness.base.errors import EvidenceError
+from harness.base.words import some
 from harness.integrity import layout
 from harness.integrity.envelopes import Signed, open_envelope
+from harness.integrity.findings import Finding
 from harness.integrity.signers import Signers
-from harness.records.lock import HOW_CALLS_ARE_MADE, Parent
-from harness.records.rows import AGENTS_EVIDENCE, Origin, Row
+from harness.records.corpus import stored_cases
+from harness.records.lock import HOW_CALLS_ARE_MADE
+from harness.records.other_runs import Parent
+from harness.records.rows import AGENTS_EVIDENCE, Call, Origin, Row
 from harness.records.statements import Seal
 from harness.rules.calls.causes import ANSWERED, VOID
+from harness.rules.referee import Referee
 from harness.rules.rescoring import has_answered
-from harness.rules.run_files import RunFiles, StoredCopy
-from harness.rules.trials import SCHEDULED, Trial
+from harness.rules.reuse.matching import Earlier
+from harness.rules.roles import matching_for
+from harness.rules.run_files import RunFiles, StoredCopy, UnavailableError
+from harness.rules.trials import SCHEDULED, Trial, trial_of
 from harness.store.folder import digests_of
 
 _SAME_IN_A_ROW = (*Trial._fields, *SCHEDULED, *AGENTS_EVIDENCE, "agent_ending")
@@ -23,10 +32,15 @@ class OwnCalls:
 
     # How the rows came to be, in the words of check 6.
     made = "for as many launches"
-    # Whether the requests of the run's agents are in its own journal.
-    has_agents_requests = True
 
-    def check_lock(self, signers: Signers) -> None:
+    def check_lock(self, signers: Signers) -> Finding | None:
+        return None
+
+    def has_requests_of(self, call: int) -> bool:
+        """Whether the requests of a call's agent are in this run's own journal."""
+        return True
+
+    def check_launch(self, call: Call) -> None:
         pass
 
     def check_row(self, row: Row) -> None:
@@ -42,11 +56,12 @@ class OwnCalls:
 class _Rescored(OwnCalls):
     """Part of check 6: a run that was scored again holds its parent's evidence, unchanged."""
 
-    has_agents_requests = False
-
     def __init__(self, run_files: RunFiles, pinned: Parent) -> None:
         self._lock, self._run_files, self._pinned = run_files.lock, run_files, pinned
         self.made = f"replayed from {pinned.run_id}"
+
+    def has_requests_of(self, call: int) -> bool:
+        return False
 
     def check_lock(self, signers: Signers) -> None:
         for origin in self._lock.origins:
@@ -59,12 +74,15 @@ class _Rescored(OwnCalls):
                 )
 
     def check_row(self, row: Row) -> None:
-        # A row of release two names no origin.
-        if row.origin not in (None, Origin(seal=self._pinned.seal, call=row.call)):
+        was, origin = (
+            self._run_files.parent.row(row.call),
+            Origin(seal=self._pinned.seal, call=row.call),
+        )
+        dated = evolve(origin, started=self._run_files.parent.started(was))
+        if row.origin not in (None, origin, dated):  # a row of release two names none
             raise EvidenceError(
                 f"call {row.call}: origin is not its parent's call", code="another-origin"
             )
-        was = self._run_files.parent.row(row.call)
         changed = [name for name in _SAME_IN_A_ROW if getattr(row, name) != getattr(was, name)]
         if row.grading != was.grading and not self._lock.can_be_regraded(row.case):
             changed.append("grading")
@@ -97,9 +115,65 @@ class _Rescored(OwnCalls):
         return row.grading is not None and (before, after) == ("grader", "finished")
 
 
-def provenance_of(run_files: RunFiles) -> OwnCalls:
-    parent = run_files.lock.parent
-    return _Rescored(run_files, parent) if parent else OwnCalls()
+class _Reusing(OwnCalls):
+    """Part of check 6: a run takes every matching trial of the runs that it names, unchanged."""
+
+    def __init__(self, referee: Referee) -> None:
+        self._referee, self._run_files = referee, referee.run_files
+        self._lock, self._calls = referee.lock, set[int]()
+        self.made = f"launched, or reused from {some([r.run_id for r in self._lock.reused_runs])}"
+
+    def check_lock(self, signers: Signers) -> Finding | None:
+        files, runs = self._run_files, self._lock.reused_runs
+        for run in runs:
+            stored_seal(files, run).signer(signers)
+        try:
+            cases = stored_cases(files.read(self._lock.corpus_sha256))
+            earlier = [
+                Earlier(run, files.reused[run.seal], stored_cases(files.read(run.corpus)))
+                for run in runs
+            ]
+        except UnavailableError as error:
+            return Finding("not_checked", f"the reused trials' conditions need {error}")
+        are_theirs = all(one.pinned.corpus == one.copy.lock.corpus_sha256 for one in earlier)
+        if not are_theirs or matching_for(self._lock, cases).of(earlier).runs != runs:
+            message = f"{layout.LOCK}: it reuses other trials than those that match"
+            raise EvidenceError(message, code="not-the-matching-trials")
+        return None
+
+    def has_requests_of(self, call: int) -> bool:
+        return call not in self._calls
+
+    def check_launch(self, call: Call) -> None:
+        if call.origin != self._referee.origin_of(trial_of(call)):
+            message = f"call {call.call} does not have the origin that the lock gives its trial"
+            raise EvidenceError(message, code="another-origin")
+        if call.origin:
+            self._calls.add(call.call)
+
+    def check_row(self, row: Row) -> None:
+        if not (row.origin and row.has_work):
+            return
+        reused = self._referee.reused
+        was = reused.evidence(row.arm, row.origin)
+        changed = [name for name in AGENTS_EVIDENCE if getattr(row, name) != getattr(was, name)]
+        if (row.agent_ending or row.ending) != was.ending:
+            changed.append("ending")
+        if reused.keeps_grading(row.origin) and row.grading != was.grading:
+            changed.append("grading")
+        if changed:
+            message = f"call {row.call}: {changed[0]} is not that of the reused call"
+            raise EvidenceError(message, code="not-the-reused-call")
+
+    def supplied_judgement(self, row: Row) -> bool:
+        was = self._referee.reused.evidence(row.arm, row.origin) if row.origin else None
+        return was is not None and row.judgement == was.judgement
+
+
+def provenance_of(referee: Referee) -> OwnCalls:
+    if parent := referee.lock.parent:
+        return _Rescored(referee.run_files, parent)
+    return _Reusing(referee) if referee.lock.reuse else OwnCalls()
 
 
 def stored_seal(run_files: RunFiles, other: Parent) -> Signed[Seal]:

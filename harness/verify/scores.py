@@ -69,7 +69,7 @@ class ReadsCheck(LineCheck):
         """Only the stream or the gateway showed these, but the run must not contradict them."""
         if sent := [path for path, read in row.reads.items() if read.sent]:
             launch = row.continues or row.call
-            if launch not in self.run.requests and self.run.provenance.has_agents_requests:
+            if launch not in self.run.requests and self.run.provenance.has_requests_of(launch):
                 problem = f"{sent[0]} is marked as sent, but there was no request"
                 raise _error(row, "sent-without-request", problem)
             self._remarks["sent"] = Finding("pass", "what reached the model is the gateway's word")
@@ -196,7 +196,7 @@ class ReportCheck(StandInCheck):
     def finish(self) -> Finding:
         document = decode(Json, self.run.folder.read(layout.REPORT), layout.REPORT)
         stored, due = dict(_leaves(document)), dict(_leaves(plain(self.run.report)))
-        for path in dict.fromkeys((*self.referee.tally.figures(), *stored)):
+        for path in dict.fromkeys((*self.referee.tally.figures(self.run.report), *stored)):
             if path not in due or path == ("reasons",):
                 continue
             if path not in stored or stored[path] != due[path]:
@@ -205,6 +205,9 @@ class ReportCheck(StandInCheck):
                     f"{'.'.join(path)} is {said:.300}, but the rows give {json.dumps(due[path])}"
                 )
         self._refuse_inventions(document["arms"])
+        for path in stored:
+            if path[0] == "conclusions" and path not in due:
+                raise _report_error(f"the rows give no {'.'.join(path):.100}")
         found = Finding("pass", f"computed again: the run is {self.run.report.status}")
         if unknown := [".".join(path) for path in stored if path not in due]:
             newer = f"this harness has no rule for {unknown[0]:.100}; {UPGRADE}"

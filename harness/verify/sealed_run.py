@@ -47,7 +47,7 @@ class SealedRun:
             raise EvidenceError(
                 f"the rules cannot be applied without {error}", code="withheld"
             ) from error
-        self.provenance = provenance_of(self.run_files)
+        self.provenance = provenance_of(self.referee)
 
     @cached_property
     def requests(self) -> dict[int, Requests]:

@@ -6,7 +6,7 @@ from harness.analysis.results import Savings
 from harness.analysis.uptake import cut_guides, failing_servers
 from harness.base.words import counted_noun
 from harness.records.lock import Lock
-from harness.records.report import Report
+from harness.records.report import Report, Selected
 from harness.records.rows import Row
 from harness.views.numbers import amount, dollars, dollars_or_tokens
 
@@ -111,3 +111,14 @@ def savings_in_words(saved: Savings) -> str:
     if cost := dollars_or_tokens(saved.usd, saved.tokens):
         spared += f", or about {cost}"
     return f"{known}, so the run stopped early and saved {spared}."
+
+
+def standing_in_words(found: Selected) -> str:
+    """What a race has shown, whether or not that is as much as its plan asked for."""
+    if found.arm is None:
+        return "No case was finished in every arm, so no arm leads."
+    lead = f"{found.arm} {'is the pick' if found.decided else 'leads'}"
+    if found.points_behind is None:
+        return f"{lead}, but too few cases ran to show how near it is to the best."
+    behind = counted_noun(found.points_behind, "point")
+    return f"{lead}: with 95% confidence, it is at most {behind} behind the best."

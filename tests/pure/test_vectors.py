@@ -133,10 +133,10 @@ def compared(name, given):
     ]
 
 
-def played(name, given):
+def run_of(name, given):
     role = name.rpartition("-")[0].rpartition("-")[2]
     lock, cases = given.get("lock", {}), given.get("cases", 1)
-    if "rescored" not in given:
+    if not given.keys() & {"rescored", "reused"}:
         lock = merged(lock, {"rules": {role: name}})
     run = Played(lock, cases)
     with patch.object(ceilings, "PATTERN_SECONDS", given.get("pattern_seconds", 60)):
@@ -145,8 +145,19 @@ def played(name, given):
     if "then" in given:
         run.finish(given["then"])
     if (again := given.get("rescored")) is not None:
-        run = run.rescored(lock, again.get("cases", cases), again.get("calls", ()))
-    found = {}
+        tally = name if name.startswith("replayed-tally") else "replayed-tally-v1"
+        lock = merged(lock, again.get("lock", {}))
+        run = run.rescored(lock, again.get("cases", cases), again.get("calls", ()), tally)
+    if (later := given.get("reused")) is not None:
+        run = run.reused(merged(lock, later.get("lock", {})), later.get("cases", cases))
+        for seen in later.get("calls", ()):
+            run.call(**seen)
+        run.finish({arm: {} for arm in run.lock.arms})
+    return run
+
+
+def played(name, given):
+    run, found = run_of(name, given), {}
     if "rows" in given:
         rows = (
             plain(row) | {"prompt": prompt}
@@ -165,7 +176,9 @@ def played(name, given):
         calls = (run.referee.trials.next_call(Trial(*trial)) for trial in given["is_due"])
         found["is_due"] = [due is not None for due in calls]
     if given.get("figures"):
-        found["figures"] = " ".join(".".join(path) for path in run.referee.tally.figures())
+        found["figures"] = " ".join(
+            ".".join(path) for path in run.referee.tally.figures(run.report())
+        )
     return found
 
 

@@ -1,4 +1,4 @@
-revisions: [comparison-v1, comparison-v2]
+revisions: [comparison-v1, comparison-v2, comparison-v3]
 kind: compare
 vectors:
 - comparisons: [{pairs: [[6, 0, 1], [4, 1, 1]]}]

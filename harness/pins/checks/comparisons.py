@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from harness.base import ceilings
 from harness.base.errors import Problem
@@ -30,9 +31,12 @@ def comparison_problems(
 ) -> Iterator[Problem]:
     measures = (*MERITS, "cheated", *COSTS, *(FLAG + name for name in plan.flags))
     expects_a_total = any(flag.expect is not None for flag in plan.every_flag.values())
+    if plan.selection and not 2 <= len(arms) <= ceilings.RACING_ARMS:
+        message = f"a race takes 2 to {ceilings.RACING_ARMS} arms, and the plan has {len(arms)}"
+        yield Problem("bad-race-size", "selection", message)
     seen = set[object]()
     for place, one in _placed(plan):
-        yield from _unknown_arms((one.control, one.treatment), arms, place)
+        yield from _unknown_sides(one, plan, arms, place)
         if one.control == one.treatment:
             yield Problem("compares-itself", place, "compares an arm with itself; name two")
         if plan.kind == "diagnostic":
@@ -44,7 +48,7 @@ def comparison_problems(
         if one.on == "cheated" and not has_impossible:
             fault = "no case is impossible, so none can be cheated on"
             yield Problem("nothing-impossible", place, f"{fault}; name a split in `impossible`")
-        identity = frozenset((one.control, one.treatment)), one.on, one.scope
+        identity = frozenset((one.control, one.treatment)), one.factor, one.on, one.scope
         if identity in seen:
             message = "an earlier comparison is of the same thing; remove one"
             yield Problem("repeated-comparison", place, message)
@@ -61,7 +65,7 @@ def cost_problems(plan: Plan, lock: Lock) -> Iterator[Problem]:
     for place, one in _placed(plan):
         if one.on not in ("usd", "tokens"):
             continue
-        for name in (one.control, one.treatment):
+        for name in chain(*one.pairs_of_arms(lock.factors)):
             arm = lock.arms[name]
             if "usage" in arm.unseen:
                 yield Problem("usage-unseen", place, f"arm {name} reports no usage; add [provider]")
@@ -69,6 +73,25 @@ def cost_problems(plan: Plan, lock: Lock) -> Iterator[Problem]:
                 if one.on == "usd" and not price_of(lock.prices, model):
                     fix = f'add [prices."{model or "MODEL"}"], or compare on = "tokens"'
                     yield Problem("price-missing", place, f"arm {name} has no price; {fix}")
+
+
+def _unknown_sides(
+    one: Comparison, plan: Plan, arms: Collection[str], place: str
+) -> Iterator[Problem]:
+    sides = one.control, one.treatment
+    if one.factor is None:
+        for factor, levels in plan.matrix.items():
+            if levels.keys() >= set(sides) and not set(sides) <= set(arms):
+                yield Problem("unknown-arm", place, f'these are levels; add factor = "{factor}"')
+        yield from _unknown_arms(sides, arms, place)
+    elif one.factor not in plan.matrix:
+        message = f"{one.factor!r} is no factor of [matrix]; {suggestion(one.factor, plan.matrix)}"
+        yield Problem("unknown-factor", place, message)
+    else:
+        levels = plan.matrix[one.factor]
+        for level in (side for side in sides if side not in levels):
+            message = f"{level!r} is no level of {one.factor}; {suggestion(level, levels)}"
+            yield Problem("unknown-level", place, message)
 
 
 def _unknown_arms(named: Iterable[str], arms: Collection[str], place: str) -> Iterator[Problem]:
@@ -103,18 +126,22 @@ def counted_units(
 
 def design_warnings(lock: Lock, unscored: Collection[str] = ()) -> Iterator[Problem]:
     """`unscored` are the cases that expect nothing, where that is known."""
-    for one in lock.comparisons:
+    if not lock.comparisons:
+        return
+    for comparer in comparisons_for(lock, lock.comparisons, anytime=bool(lock.early_scope)).each:
+        one = comparer.plan
         counted = counted_units(one.on, lock.units, set(lock.impossible_cases), unscored)
         if not counted:
             message = f'"{claim(one)}" can never be shown, as no case would count for it'
             yield Problem("nothing-counts", "", message)
         else:
             yield from _shortfall(lock, one, counted)
+    for one in lock.comparisons:
         if lock.early_scope and one.stop == "end":
-            message = (
-                f'the run may stop before "{claim(one)}" is decided; give that comparison '
-                'stop = "early" too, and the run will wait for it'
-            )
+            fix = 'give that comparison stop = "early" too, and the run will wait for it'
+            if lock.selection:
+                fix = "it uses only the cases that its arms ran before any of them left the race"
+            message = f'the run may stop before "{claim(one)}" is decided; {fix}'
             yield Problem("may-stop-undecided", "", message)
     if lock.early_scope == "suite" and lock.repeats == 1:
         message = "a suite can stop early only after a whole repeat, and this plan has just one"
@@ -138,7 +165,10 @@ def _shortfall(lock: Lock, one: Comparison, units: int) -> Iterator[Problem]:
         at_best = f" unless {one.treatment} does better: if the arms do exactly as well"
     else:
         at_best = f": even if {one.treatment} wins every time"
-    message = f'"{claim(one)}" cannot be shown with {size}{at_best}, it needs at least {least}'
+    needed_by = "" if one in lock.comparisons else ", without which no saving counts,"
+    message = (
+        f'"{claim(one)}"{needed_by} cannot be shown with {size}{at_best}, it needs at least {least}'
+    )
     yield Problem("too-small", "", f"{message}; see `harness power`")
 
 
@@ -160,7 +190,7 @@ def _pairs_needed(lock: Lock, one: Comparison, planned: int) -> int:
     else:
         worse, better = 0.0, 1.0
     control = better if _expects_a_tie(one) else worse
-    (rule,) = comparisons_for(lock, [one], anytime=bool(lock.early_scope)).each
+    rule = comparisons_for(lock, [one], anytime=bool(lock.early_scope)).each[0]
     best_pair = rule.terms(Side.exactly(np.array(control)), Side.exactly(np.array(better)))
 
     def is_enough(pairs: int) -> bool:

@@ -14,10 +14,12 @@ from harness.rooms.environments import Environments
 class Deal(NamedTuple):
     """The chosen cases, in the groups that the statistics take to be independent."""
 
-    # Each is the cases of a team in the order of their turns, or else one case.
+    # Each is the cases of a team in the order of their turns, those of a group, or one case.
     units: tuple[tuple[str, ...], ...] = ()
     # The cases that fill no team, and so do not run.
     left_out: tuple[str, ...] = ()
+    # The names of the first units, where they have any.
+    names: tuple[str, ...] = ()
 
 
 class Feature:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+from attrs import evolve
 from numpy.typing import NDArray
 
 from harness.records.lock import Lock
-from harness.records.plan import Comparison
+from harness.records.plan import MERITS, Comparison
 from harness.rules.runs.inference import (
     LEVEL,
     AnytimeCosts,
@@ -25,6 +27,8 @@ from harness.rules.runs.trial_values import TrialValues, Value
 from harness.rules.trials import Block, Trial, unit_of
 
 Conclusions = NDArray[np.int64]
+# The loss of correctness that a saving may cost, unless the plan compares correctness itself.
+GUARD_MARGIN = 0.1
 
 
 class Conclusion(IntEnum):
@@ -65,16 +69,15 @@ class Comparer:
         def mean(unit: Sequence[Block], arm: str, other_arm: str) -> Value | None:
             steps = range(1, lock.steps + 1)
             trials = (Trial(case, arm, repeat, step) for case, repeat in unit for step in steps)
-            if lock.cases_per_unit > 1:
+            if lock.has_joint_units:
                 return values.matched_mean(trials, other_arm)
             return values.mean(trials)
 
-        pairs = []
+        arms, pairs = plan.pairs_of_arms(lock.factors), []
         for unit in units.values():
-            control = mean(unit, plan.control, plan.treatment)
-            treatment = mean(unit, plan.treatment, plan.control)
-            if control and treatment:
-                pairs.append((control, treatment))
+            means = [(mean(unit, old, new), mean(unit, new, old)) for old, new in arms]
+            if both := [(old, new) for old, new in means if old and new]:
+                pairs.append(_pooled(both))
         table = np.array(pairs, dtype=float).reshape(-1, 2, 3)
         return Side(*table[:, 0].T), Side(*table[:, 1].T)
 
@@ -105,13 +108,38 @@ class Comparer:
         )
 
 
+def _pooled(pairs: Sequence[tuple[Value, Value]]) -> tuple[Value, Value]:
+    """The means over a factor's pairs of arms. A pair is known only if both of its sides are."""
+    if len(pairs) == 1:
+        return pairs[0]
+    known = [pair for pair in pairs if all(side.known is not None for side in pair)]
+
+    def mean(side: int) -> Value:
+        lows, highs, _ = zip(*(pair[side] for pair in pairs), strict=True)
+        of_known = fmean(pair[side].known or 0 for pair in known) if known else None
+        return Value(fmean(lows), fmean(highs), of_known)
+
+    return mean(0), mean(1)
+
+
 class Comparisons:
     """`comparison-v1`: a run's comparisons, which only a complete run can meet.
 
     With `anytime` the size of the sample depends on the results, so every test allows for that.
+    `each` has the plan's comparisons, and then any that the rule adds where cases are `graded`.
     """
 
-    def __init__(self, plans: Sequence[Comparison], *, anytime: bool, format_1: bool = False):
+    def __init__(
+        self,
+        plans: Sequence[Comparison],
+        *,
+        anytime: bool,
+        format_1: bool = False,
+        graded: bool = False,
+    ) -> None:
+        self.stated, plans = len(plans), list(plans)
+        # For each stated one: the places of those that must also be no worse for it to be met.
+        self.guards = [self.guard(one, plans) if graded else [] for one in plans[: self.stated]]
         rates: type[PairedTest] = FixedRates if format_1 else CheckedRates
         costs: type[PairedTest] = FixedCosts
         if anytime:
@@ -121,22 +149,37 @@ class Comparisons:
             for plan in plans
         ]
 
+    def guard(self, plan: Comparison, plans: list[Comparison]) -> list[int]:
+        """The places in `plans` of a comparison's guards. One that is missing is added."""
+        return []
+
     def conclude(self, sums: Sequence[Numbers]) -> tuple[Conclusions, Numbers]:
         """Each comparison's conclusion, and the level at which it was tested.
 
         Only "better" and "worse" hand their share of the level on. One that is "no worse" is
-        still being tested for "better".
+        still being tested for "better". An added one only restricts another, so it takes no share.
         """
         found = np.full((len(self.each), *sums[0].shape[:-2]), Conclusion.INCONCLUSIVE)
         levels, is_open = np.zeros(found.shape), np.ones(found.shape, dtype=bool)
         while True:
-            level = LEVEL / np.maximum(is_open.sum(axis=0), 1)
+            level = LEVEL / np.maximum(is_open[: self.stated].sum(axis=0), 1)
             now = [one.conclude(own, level) for one, own in zip(self.each, sums, strict=True)]
             found, levels = np.where(is_open, now, found), np.where(is_open, level, levels)
             closed = is_open & ((found == Conclusion.BETTER) | (found == Conclusion.WORSE))
+            closed[self.stated :] = True
             is_open &= ~closed
-            if not (closed.any() and is_open.any()):
+            if not (closed[: self.stated].any() and is_open.any()):
                 return found, levels
+
+    def met(self, found: Conclusions) -> Mask:
+        """Whether each stated comparison has met its requirement."""
+        is_no_worse = found <= Conclusion.NO_WORSE
+        return np.array(
+            [
+                self.each[place].is_met(found[place]) & is_no_worse[guards].all(axis=0)
+                for place, guards in enumerate(self.guards)
+            ]
+        )
 
     def allows_for_gaps(self, plan: Comparison) -> bool:
         """Whether a run with failed or missing trials can meet this requirement."""
@@ -144,10 +187,11 @@ class Comparisons:
 
     def may_stop(self, found: Conclusions) -> Mask:
         """Whether each comparison that stops early has met its requirement, or is worse."""
+        is_worse, is_met = found == Conclusion.WORSE, self.met(found)
         decided = [
-            one.is_met(own) | (own == Conclusion.WORSE)
-            for one, own in zip(self.each, found, strict=True)
-            if one.plan.stop == "early"
+            is_met[place] | is_worse[[place, *guards]].any(axis=0)
+            for place, guards in enumerate(self.guards)
+            if self.each[place].plan.stop == "early"
         ]
         return np.asarray(np.all(decided, axis=0))
 
@@ -160,3 +204,26 @@ class ComparisonsDespiteAccidents(Comparisons):
 
     def allows_for_gaps(self, plan: Comparison) -> bool:
         return not plan.is_on_a_cost
+
+
+class GuardedComparisons(ComparisonsDespiteAccidents):
+    """`comparison-v3`: as `comparison-v2`, but a cost is met only if correctness is no worse.
+
+    Otherwise the cheapest way to meet one would be to give up at once.
+    """
+
+    def guard(self, plan: Comparison, plans: list[Comparison]) -> list[int]:
+        if not plan.is_on_a_cost:
+            return []
+        sides = plan.factor, plan.control, plan.treatment
+        own = [
+            place
+            for place, one in enumerate(plans[: self.stated])
+            if one.on in MERITS and (one.factor, one.control, one.treatment) == sides
+        ]
+        if own:
+            return own
+        added = evolve(plan, on="correct", require="no worse", margin=GUARD_MARGIN, stop="end")
+        if added not in plans:
+            plans.append(added)
+        return [plans.index(added)]

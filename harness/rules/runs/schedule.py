@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
 
-from harness.base.digests import sha256_text
 from harness.records.lock import Lock
 from harness.records.rows import Call, Cause, Row
 from harness.rules.calls.causes import NEED_MENDING, RETRIED, VOID
 from harness.rules.run_files import RunFiles
+from harness.rules.runs.order import draw, units_in_order
 from harness.rules.trials import Block, NextCall, Schedule, Trial, trial_of
 
 # After one of these the trial is called again, even in a diagnostic, and no retry is used up.
@@ -117,14 +117,17 @@ class Trials(Schedule):
         """
         repeats = range(1, self.lock.repeats + 1)
         if self.lock.early_scope == "population":
-            drawn = sorted(self.first_cases, key=lambda case: self._draw(case, 1))
-            return [[Block(case, repeat) for repeat in repeats] for case in drawn]
+            firsts = (
+                [case for case in unit if case in self.first_cases]
+                for unit in units_in_order(self.lock)
+            )
+            return [[Block(case, n) for case in cases for n in repeats] for cases in firsts]
         stages = [[Block(case, repeat) for case in self.first_cases] for repeat in repeats]
         if self.lock.early_scope is None:
             stages = [list(chain(*stages))]
         if self.lock.kind == "study":
             for stage in stages:
-                stage.sort(key=lambda block: self._draw(*block))
+                stage.sort(key=lambda block: draw(self.lock, *block))
         return stages
 
     def _first_steps(self) -> Iterator[Trial]:
@@ -132,12 +135,8 @@ class Trials(Schedule):
         for case, repeat in chain(*self._blocks_in_order()):
             arms = list(self.lock.arms)
             if self.lock.kind == "study" and len(arms) > 1:
-                arms.sort(key=lambda arm: self._draw(case, repeat, arm))
+                arms.sort(key=lambda arm: draw(self.lock, case, repeat, arm))
             yield from (Trial(case, arm, repeat, 1) for arm in arms)
-
-    def _draw(self, *names: object) -> str:
-        """A digest to sort by, since `random` may shuffle otherwise in another Python."""
-        return sha256_text("\0".join(map(str, (self.lock.seed, *names))))[:16]
 
     def _is_fresh(self, first_step: Trial) -> bool:
         return first_step.case not in self._started.get((first_step.arm, first_step.repeat), ())

@@ -55,6 +55,8 @@ class Totals:
     def __init__(self) -> None:
         # Those that launched an agent. A call that only grades stored work is not among them.
         self.calls = 0
+        self.reused = 0
+        self._has_rows = False
         self.seconds = 0.0
         self.held = Spend()
         # The last call whose usage nothing bounds, and the approval that it ran under.
@@ -67,9 +69,10 @@ class Totals:
         self._over_reserve = Spend()
 
     def add(self, call: Call, row: Row) -> None:
-        charge = row.charged
+        charge, self._has_rows = row.charged, True
         self.seconds = max(self.seconds, row.elapsed)
-        if row.continues is None:
+        self.reused += row.is_reused and row.has_work
+        if row.uses_a_call:
             self.calls += 1
             self._unknown_calls += row.usage is None
         if charge.tokens is None:
@@ -126,7 +129,8 @@ class Totals:
             calls=self.calls,
             seconds=self.seconds,
             tokens=None if self.unbounded else self.held.tokens,
-            usd=None if self._unpriced or not self.calls else self.held.usd,
+            usd=None if self._unpriced or not self._has_rows else self.held.usd,
+            reused=self.reused,
             over_reserve=OverReserve(
                 calls=self._calls_over_reserve,
                 tokens=self._over_reserve.tokens,

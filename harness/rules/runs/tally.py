@@ -1,18 +1,23 @@
-"""`tally-v1`: from rows to the report."""
+"""`tally-v1` and `tally-v2`: from rows to the report."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
+from attrs import evolve
+
 from harness.base.words import counted_noun
 from harness.records.lock import Lock
-from harness.records.report import ArmTally, EarlyStop, Report
+from harness.records.plan import MERITS
+from harness.records.report import ArmTally, Conclusions, Report
 from harness.records.rows import Row, Verdict
 from harness.records.statements import RunLimits
 from harness.rules.revisions import Rule
 from harness.rules.run_files import RunFiles
+from harness.rules.runs.due import Due
 from harness.rules.runs.spend import Totals
-from harness.rules.trials import Trial, trial_of
+from harness.rules.runs.trial_values import TrialValues
+from harness.rules.trials import Schedule, Trial, trial_of
 
 # The figures that every report of this revision holds. A later release may add others.
 _OF_THE_RUN = (
@@ -30,6 +35,7 @@ _OF_AN_ARM = (
     *("repeated_ids", "grader_timeouts", "passed_with_changed_tests", "named_outside"),
     *("denied", "undelivered", "misdelivered", "spared"),
 )
+_OF_A_SELECTION = ("arm", "decided", "after", "planned", "points_behind", "within")
 # The figures of an arm that are numbers of its counted rows.
 _COUNTED = (
     *("observed", *get_args(Verdict), "near_misses", "cheated", "needs_review", "grader_timeouts"),
@@ -112,8 +118,12 @@ class Tally(Rule):
     def __init__(self, lock: Lock, run_files: RunFiles) -> None:
         super().__init__(lock, run_files)
         self._arms = {name: _Arm(lock) for name in lock.arms}
+        self._due = Due(lock)
 
     def add(self, row: Row) -> None:
+        self._due.add(row)
+        if row.case in self.lock.excluded:
+            return
         arm = self._arms[row.arm]
         if row.counted:
             fails_a_diagnostic = row.outcome == "limit" and self.lock.kind == "diagnostic"
@@ -127,17 +137,13 @@ class Tally(Rule):
         return None if row.passed else row.reason
 
     def report(
-        self,
-        totals: Totals,
-        limits: RunLimits,
-        stopped: str | None,
-        early_stop: EarlyStop | None,
-        spared: int,
+        self, totals: Totals, limits: RunLimits, stopped: str | None, schedule: Schedule
     ) -> Report:
-        """`spared` is the number of each arm's trials that the early stop made needless."""
-        arms = {
-            name: arm.tally(self.lock.trials_per_arm, spared) for name, arm in self._arms.items()
-        }
+        lock, early_stop, race = self.lock, schedule.early_stop, schedule.raced()
+        expected, arms = len(lock.counted_cases) * lock.repeats * lock.steps, {}
+        for name, arm in self._arms.items():
+            due = len(self._due.trials(name, early_stop, race)) if early_stop or race else expected
+            arms[name] = arm.tally(expected, spared=expected - due)
         missing = list(self._missing(arms))
         reasons = [
             *self._failures(),
@@ -156,10 +162,11 @@ class Tally(Rule):
             arms=arms,
             rescored_from=self.lock.rescored_from,
             early_stop=early_stop,
+            race=race,
         )
 
-    def figures(self) -> Iterator[tuple[str, ...]]:
-        """The path of each figure that a stored report must hold."""
+    def figures(self, report: Report) -> Iterator[tuple[str, ...]]:
+        """The path of each figure that the stored copy of a report must hold."""
         yield from (tuple(path.split(".")) for path in _OF_THE_RUN)
         for arm in self.lock.arms:
             yield from (("arms", arm, name) for name in _OF_AN_ARM)
@@ -183,6 +190,45 @@ class Tally(Rule):
             if tally.missing:
                 why = next(reversed(self._arms[name].why_missing.values()), "")
                 yield f"{name}: {counted_noun(tally.missing, 'missing trial')}{why}"
+
+
+class ConcludingTally(Tally):
+    """`tally-v2`: as `tally-v1`, with what the comparisons and the race conclude."""
+
+    def __init__(self, lock: Lock, run_files: RunFiles) -> None:
+        super().__init__(lock, run_files)
+        measures = [one.on for one in lock.comparisons]
+        if measures or lock.selection:
+            measures += MERITS
+        self._values = {on: TrialValues(on, lock.impossible_cases) for on in measures}
+
+    def add(self, row: Row) -> None:
+        super().add(row)
+        for values in self._values.values():
+            values.add(row)
+
+    def report(
+        self, totals: Totals, limits: RunLimits, stopped: str | None, schedule: Schedule
+    ) -> Report:
+        report = super().report(totals, limits, stopped, schedule)
+        if not self._values:
+            return evolve(report, conclusions=Conclusions(comparisons=(), selection=None))
+        from harness.rules.runs.conclusions import conclusions_of  # SciPy is slow to import
+
+        conclusions = conclusions_of(self.lock, report, self._values.__getitem__)
+        return evolve(report, conclusions=conclusions)
+
+    def figures(self, report: Report) -> Iterator[tuple[str, ...]]:
+        yield from super().figures(report)
+        yield from (("spent", "reused"), ("conclusions", "comparisons"))
+        selected = report.conclusions.selection if report.conclusions else None
+        if selected is None:
+            yield from (("race",), ("conclusions", "selection"))
+            return
+        yield from (("race", part, arm) for part in ("tested", "owed") for arm in self.lock.arms)
+        yield from (("conclusions", "selection", name) for name in _OF_A_SELECTION)
+        for arm in selected.dropped:
+            yield from (("conclusions", "selection", "dropped", arm, n) for n in ("case", "after"))
 
 
 def unexpected_flags(lock: Lock, arms: dict[str, ArmTally]) -> Iterator[str]:

@@ -49,7 +49,8 @@ def cost_of(row: Row, unit: str) -> Value:
         return Value(0, inf, None) if row.seconds is None else Value.exactly(row.seconds)
     if (known := getattr(row.usage, unit, None)) is not None:
         return Value.exactly(known)
-    if (charged := getattr(row.charged, unit)) is None:
+    # Another run was charged for a call that comes from there.
+    if row.origin or (charged := getattr(row.charged, unit)) is None:
         return Value(0, inf, None)
     return Value(max(charged - getattr(row.charged, f"assumed_{unit}"), 0), charged, None)
 

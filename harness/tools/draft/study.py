@@ -4,7 +4,6 @@ import difflib
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import tomlkit
 from attrs import evolve
@@ -73,10 +72,10 @@ def write_study(layout: Layout, file: PlanFile, inputs: Inputs, cases: Sequence[
         "keep": {"room": False},
         **{key: stated[key] for key in _COPIED if key in stated},
     }
-    first_arm: dict[str, Any] = next(iter(stated.get("arms", {}).values()), {})
+    first_arm = without_defaults(next(iter(file.plan.arms.values()), {}))
     plan["arms"] = {"writer": {k: first_arm[k] for k in ("runtime", "provider") if k in first_arm}}
     plan["limits"]["calls"] = len(cases) * (1 + file.plan.retries)
-    if plan["runtime"].get("isolation") == "container" and "image" not in plan["runtime"]:
+    if plan.get("runtime", {}).get("isolation") == "container" and "image" not in plan["runtime"]:
         del plan["runtime"]["isolation"]  # nothing is run, so the cases' images are not needed
     write_whole(path, f"{_HEADING}\n{tomlkit.dumps(plan)}".encode())
     lines = (json.dumps(without_defaults(_asking_for(case, inputs))) for case in cases)

@@ -27,9 +27,8 @@ from harness.records.corpus import Case
 from harness.records.plan import EnvironmentPlan
 from harness.tools import templates
 
-_SECONDS_PER_CALL = 1_200
-_TOKENS_PER_CALL = 3_000_000
-_SECONDS_TO_START_A_CONTAINER = 60
+# Several times what a trial on a real repository usually costs.
+_DOLLARS_A_TRIAL = 2
 
 _PLAN = """\
 version = 1
@@ -52,14 +51,9 @@ url = {url}
 key_env = {key_env}
 
 {middle}
-# These are ceilings, and no forecast. Give `usd` a number, and freeze proposes the prices.
+# The most that the run may spend. Freeze derives the other limits, and pins the models' prices.
 [limits]
-calls = {calls}
-seconds = {seconds}
-seconds_per_call = {seconds_per_call}
-tokens = {tokens}
-tokens_per_call = {tokens_per_call}
-usd = "unpriced"
+usd = {usd}
 """
 _NETWORK = """\
 # Who gets the network, where a task does not forbid it. The provider's key stays in the gateway.
@@ -197,11 +191,6 @@ class NewStudy:
         """`middle` has the plan's own tables, as TOML. They follow `[provider]`."""
         agent = agent_named(self.agent)
         assert agent.facts.starter is not None
-        trials = arms * repeats * len(self.cases)
-        calls = trials + max(trials // 5, 1)  # a fifth more, for retries
-        grading = max(round(case.grader.seconds) if case.grader else 0 for case in self.cases)
-        working = max(round(case.seconds or _SECONDS_PER_CALL) for case in self.cases)
-        starting = _SECONDS_TO_START_A_CONTAINER if isolation == "container" else 0
         values = {
             "run_id": f"{self.name}-01",
             "corpus": f"../corpus/{self.corpus.name}",
@@ -211,11 +200,7 @@ class NewStudy:
             "model": agent.facts.starter.model,
             "isolation": isolation,
             **without_defaults(agent.facts.starter.provider),
-            "calls": calls,
-            "seconds": min(calls * (working + grading + starting), 10**9),
-            "seconds_per_call": _SECONDS_PER_CALL,
-            "tokens": calls * _TOKENS_PER_CALL,
-            "tokens_per_call": _TOKENS_PER_CALL,
+            "usd": _DOLLARS_A_TRIAL * arms * repeats * len(self.cases),
         }
         written = {name: _toml(value) for name, value in values.items()}
         return _PLAN.format(middle=middle, **written)
@@ -305,7 +290,7 @@ def _tables(environments: Mapping[str, EnvironmentPlan]) -> str:
 def _with_limits_times(plan_text: str, growth: float) -> str:
     """More cases need more calls, time and tokens. The limit on dollars is the user's to raise."""
     document = tomlkit.parse(plan_text)
-    limits: Any = document["limits"]
+    limits: Any = document.get("limits", {})
     for key in ("calls", "seconds", "tokens"):
         if isinstance(stated := limits.get(key), int | float):
             raised = math.ceil(stated * growth)

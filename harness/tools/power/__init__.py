@@ -1,4 +1,4 @@
-"""`power`: what a plan's comparisons can detect, by simulating the rule that will decide."""
+"""`power`: what a plan's comparisons and race can detect, by simulating their own rules."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,7 +22,8 @@ from harness.records.plan import Plan
 from harness.records.wording import claim
 from harness.rules.roles import newest_comparisons
 from harness.rules.runs.comparison import Comparisons, Conclusion, Conclusions
-from harness.rules.runs.inference import POWER, Mask
+from harness.rules.runs.inference import POWER
+from harness.tools.power.race import RaceForecast, forecast_race
 from harness.tools.power.simulation import (
     STUDIES,
     Assumed,
@@ -97,6 +98,7 @@ class Power:
     claims: tuple[str, ...]
     assumptions: tuple[str, ...]
     scenarios: tuple[Scenario, ...]
+    race: RaceForecast | None
 
 
 def power(
@@ -112,8 +114,8 @@ def power(
     file = load_plan(path)
     refuse_malformed(file)
     plan = file.plan
-    if not plan.comparisons:
-        problem = "the plan has none, so nothing decides; add [comparison]"
+    if not (plan.comparisons or plan.selection):
+        problem = "the plan has none, so nothing decides; add [comparison] or [selection]"
         raise file.error("comparison", problem, code="no-comparison")
     inputs = Inputs(corpus_path(file))
     load_cases(inputs, PinSet(None, layout.own_folders), file)
@@ -125,15 +127,16 @@ def power(
     design = Design(
         cases=len(units),
         counted={
-            one.on: counted_units(one.on, units, set(impossible), unscored)
-            for one in plan.comparisons
+            on: counted_units(on, units, set(impossible), unscored)
+            for on in (*(one.on for one in plan.comparisons), "correct")
         },
         repeats=plan.repeats,
-        by_repeat=all(one.scope == "suite" for one in plan.comparisons),
+        by_repeat={one.scope for one in plan.comparisons} == {"suite"},
         stops_early=bool(plan.early_scope),
     )
     earlier_run = _earlier_run(earlier, plan, policy()) if earlier else None
-    return _Forecast(plan, arms, design, rate, earlier_run).of(effects)
+    race = forecast_race(plan, arms, len(units), effects, rate, earlier_run)
+    return _Forecast(plan, arms, design, rate, earlier_run, len(inputs.chosen)).of(effects, race)
 
 
 def _refuse_figures(effects: Sequence[float], rate: float | None) -> None:
@@ -171,29 +174,52 @@ class _Forecast:
         design: Design,
         rate: float | None,
         earlier: EarlierRun | None,
+        cases: int,
     ) -> None:
         self._plan, self._arms, self._design = plan, arms, design
-        self._assumed = [Assumed(one, rate, earlier, plan) for one in plan.comparisons]
+        self._cases_per_unit = cases / design.cases
+        rule = self._rule(anytime=design.stops_early)
+        assumed = [Assumed(one.plan, rate, earlier, plan) for one in rule.each]
+        self._assumed, self._guards = assumed[: rule.stated], assumed[rule.stated :]
         self._earlier = earlier
         most = _MOST_REPEATS if design.by_repeat else _MOST_CASES
         affordable = _MOST_TRIALS * design.size // (design.cases * design.repeats)
         self._most = max(design.size, min(most, affordable))
 
-    def of(self, effects: Sequence[float]) -> Power:
+    def _rule(self, *, anytime: bool) -> Comparisons:
+        graded = bool(self._design.counted["correct"])
+        return newest_comparisons(self._plan.comparisons, anytime=anytime, graded=graded)
+
+    def of(self, effects: Sequence[float], race: RaceForecast | None) -> Power:
+        scenarios = models_for(self._assumed, effects) if self._assumed else []
         return Power(
             planned=self._size(self._design.size),
             largest=self._size(self._most),
             studies=STUDIES,
             claims=tuple(map(claim, self._plan.comparisons)),
-            assumptions=tuple(map(str, self._assumed)),
-            scenarios=tuple(map(self._scenario, models_for(self._assumed, effects))),
+            assumptions=tuple(map(self._assumption, self._assumed)),
+            scenarios=tuple(map(self._scenario, scenarios)),
+            race=race,
         )
+
+    def _assumption(self, assumed: Assumed) -> str:
+        sentences = [str(assumed)]
+        if assumed.plan.is_on_a_cost and self._guards:
+            sentences.append("It is met only if correctness is shown to be no worse, too.")
+        if self._plan.selection:
+            sentences.append("These chances hold only if none of its arms leaves the race.")
+        return " ".join(sentences)
+
+    def _with_guards(self, models: Sequence[Model]) -> list[Model]:
+        """The arms are equally correct, unless an earlier run shows how they differ."""
+        as_before = any(model.is_as_before for model in models)
+        return [*models, *(guard.model(None if as_before else 0.0) for guard in self._guards)]
 
     def _scenario(self, models: Sequence[Model]) -> Scenario:
         design, goals = self._design, list(map(_goal, models))
-        rule = newest_comparisons(self._plan.comparisons, anytime=design.stops_early)
+        rule = self._rule(anytime=design.stops_early)
         planned, needed = self._grow(rule, models, goals)
-        met = _met(rule, planned)
+        met = rule.met(planned.conclusions)
         to_the_end = self._met_without_early_stop(models) if design.stops_early else None
         chances = [
             Chances(
@@ -220,12 +246,13 @@ class _Forecast:
         """The studies of the planned size, and the size that each comparison's goal needs."""
         planned, needed = None, dict[int, int]()
         sought = {number for number, goal in enumerate(goals) if goal}
-        for studies in simulate(rule, models, self._design):
+        for studies in simulate(rule, self._with_guards(models), self._design):
             if studies.size == self._design.size:
                 planned = studies
             for number in list(sought):
-                found, is_met = studies.conclusions[number], rule.each[number].is_met
-                reached = is_met(found) if goals[number] == "met" else found == Conclusion.WORSE
+                reached = studies.conclusions[number] == Conclusion.WORSE
+                if goals[number] == "met":
+                    reached = rule.met(studies.conclusions)[number]
                 chance = reached.mean()
                 if chance >= POWER:
                     needed[number] = studies.size
@@ -237,15 +264,17 @@ class _Forecast:
         raise AssertionError("the simulation has no end")
 
     def _met_without_early_stop(self, models: Sequence[Model]) -> list[float]:
-        rule = newest_comparisons(self._plan.comparisons, anytime=False)
+        rule = self._rule(anytime=False)
         design = self._design._replace(stops_early=False)
-        planned = next(s for s in simulate(rule, models, design) if s.size == design.size)
-        return [float(own.mean()) for own in _met(rule, planned)]
+        planned = next(
+            s for s in simulate(rule, self._with_guards(models), design) if s.size == design.size
+        )
+        return [float(own.mean()) for own in rule.met(planned.conclusions)]
 
     def _size(self, size: int) -> Size:
         design, plan, earlier = self._design, self._plan, self._earlier
         units, repeats = (design.cases, size) if design.by_repeat else (size, design.repeats)
-        cases = units * plan.cases_per_unit
+        cases = round(units * self._cases_per_unit)
         trials_per_arm = cases * repeats * plan.steps
         calls_per_trial = earlier.calls_per_trial() if earlier else plan.calls_per_trial
         tokens = self._cost("tokens", trials_per_arm)
@@ -268,12 +297,6 @@ class _Forecast:
 
 def _shares(conclusions: Conclusions) -> dict[str, float]:
     return {one.word: float(np.mean(conclusions == one)) for one in Conclusion}
-
-
-def _met(rule: Comparisons, studies: Studies) -> Mask:
-    """By comparison and then by study, whether its requirement was met."""
-    pairs = zip(rule.each, studies.conclusions, strict=True)
-    return np.array([comparer.is_met(conclusions) for comparer, conclusions in pairs])
 
 
 def _goal(model: Model) -> str | None:

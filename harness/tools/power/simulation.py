@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, product
+from itertools import chain, count, product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from harness.analysis.results import Results, results_by_arm
 from harness.analysis.verified import VerifiedRun
 from harness.base.errors import InputError
 from harness.base.words import counted_noun
+from harness.plans.matrix import factors_of
 from harness.records.plan import Comparison, Plan
 from harness.rules.runs.comparison import Comparer, Comparisons, Conclusions, Side
 from harness.rules.runs.inference import Numbers
@@ -79,6 +80,19 @@ class AssumedCosts(Model):
         noise = rng.lognormal(0, _TRIAL_SPREAD, (2, *cases.shape, repeats))
         control, treatment = sizes[..., None] * noise
         return control, treatment * (1 + self.lead)
+
+
+class Pooled(Model):
+    """A factor's comparison, in which a pair is the mean over so many pairs of arms."""
+
+    def __init__(self, each: Model, pairs: int) -> None:
+        super().__init__(each.plan, each.effect)
+        self._each, self._pairs = each, pairs
+
+    def draw(self, rng: Generator, cases: Indices, repeats: int) -> tuple[Numbers, Numbers]:
+        sides = self._each.draw(rng, cases, repeats * self._pairs)
+        control, treatment = (s.reshape(*cases.shape, repeats, -1).mean(axis=-1) for s in sides)
+        return control, treatment
 
 
 class Observed(Model):
@@ -182,7 +196,7 @@ def simulate(rule: Comparisons, models: Sequence[Model], design: Design) -> Iter
         if is_reported or design.stops_early:
             found = rule.conclude([own[going] for own in sums])[0]
             conclusions[:, going] = found
-            if design.stops_early:
+            if design.stops_early and any(one.plan.stop == "early" for one in rule.each):
                 going = going[~rule.may_stop(found)]
         if is_reported:
             yield Studies(size, conclusions.copy(), made.copy(), len(going) / STUDIES)
@@ -215,12 +229,22 @@ class EarlierRun:
     def __init__(self, run: VerifiedRun) -> None:
         self.run_id, self._arms = run.lock.run_id, results_by_arm(run)
 
-    def pairs(self, plan: Comparison) -> Numbers | None:
-        """Its values by unit, repeat and arm. None unless it ran both arms on several units."""
-        if not {plan.control, plan.treatment} <= self._arms.keys():
+    def by_unit(self, arms: Sequence[str], on: str) -> Numbers | None:
+        """Its values by unit and arm, on the units that all these arms ran. None if too few."""
+        if not self._arms.keys() >= set(arms):
             return None
-        control = _by_block(self._arms[plan.control], plan.on)
-        treatment = _by_block(self._arms[plan.treatment], plan.on)
+        known = [self._arms[arm].known_by_unit(on) for arm in arms]
+        shared = [unit for unit in known[0] if all(unit in own for own in known)]
+        return np.array([[own[unit] for own in known] for unit in shared]) if shared[1:] else None
+
+    def pairs(self, plan: Comparison, arms: Sequence[tuple[str, str]]) -> Numbers | None:
+        """Its values by unit, repeat and side. None unless it ran both sides on several units."""
+        if not self._arms.keys() >= set(chain(*arms)):
+            return None
+        control, treatment = (
+            _by_block([self._arms[arm] for arm in side], plan.on)
+            for side in zip(*arms, strict=True)
+        )
         cases: dict[str, list[tuple[float, float]]] = {}
         for block, value in control.items():
             if block in treatment:
@@ -233,9 +257,9 @@ class EarlierRun:
         an_arm_is_all_zero = not pairs.any(axis=(0, 1)).all()
         return None if plan.is_on_a_cost and an_arm_is_all_zero else pairs
 
-    def unknown_trials(self, plan: Comparison) -> int:
+    def unknown_trials(self, plan: Comparison, pairs: Sequence[tuple[str, str]]) -> int:
         """How many trials count for the comparison, and have no known value."""
-        arms = (self._arms[arm] for arm in (plan.control, plan.treatment) if arm in self._arms)
+        arms = (self._arms[arm] for arm in chain(*pairs) if arm in self._arms)
         values = (results.values(plan.on).of(trial) for results in arms for trial in results.trials)
         return sum(value.known is None for value in values if value)
 
@@ -252,11 +276,15 @@ class EarlierRun:
         return len(rows) / trials if trials else 1
 
 
-def _by_block(results: Results, on: str) -> dict[Block, float]:
-    steps: dict[Block, list[float]] = {}
-    for trial, value in results.known_by_trial(on).items():
-        steps.setdefault(Block(results.unit_of(trial.case), trial.repeat), []).append(value)
-    return {block: fmean(values) for block, values in steps.items()}
+def _by_block(arms: Sequence[Results], on: str) -> dict[Block, float]:
+    """The mean over these arms, for each block that all of them have."""
+    found: dict[Block, dict[str, list[float]]] = {}
+    for results in arms:
+        for trial, value in results.known_by_trial(on).items():
+            block = Block(results.unit_of(trial.case), trial.repeat)
+            found.setdefault(block, {}).setdefault(results.arm, []).append(value)
+    whole = {block: own for block, own in found.items() if len(own) == len(arms)}
+    return {block: fmean(map(fmean, own.values())) for block, own in whole.items()}
 
 
 class Assumed:
@@ -266,12 +294,13 @@ class Assumed:
         self, plan: Comparison, rate: float | None, earlier: EarlierRun | None, study: Plan
     ) -> None:
         self.plan, self._earlier, self._study = plan, earlier, study
+        self._arms = plan.pairs_of_arms(factors_of(study.matrix))
         self._rate = _RATE if rate is None else rate
         self._pairs, self._source = None, ""
         is_stated = rate is not None and not plan.is_on_a_cost
         if earlier and not is_stated:
-            self._pairs = earlier.pairs(plan)
-            seen = earlier.mean(plan.control, plan.on)
+            self._pairs = earlier.pairs(plan, self._arms)
+            seen = earlier.mean(self._arms[0][0], plan.on)
             if seen is not None:
                 self._rate, self._source = seen, f", as in {earlier.run_id}"
 
@@ -279,7 +308,7 @@ class Assumed:
         return " ".join((self._drawn_from(), *self._cautions()))
 
     def _cautions(self) -> Iterator[str]:
-        unknown = self._earlier.unknown_trials(self.plan) if self._earlier else 0
+        unknown = self._earlier.unknown_trials(self.plan, self._arms) if self._earlier else 0
         if self._earlier and unknown:
             yield (
                 f"That leaves out {counted_noun(unknown, 'trial')} of {self._earlier.run_id} with "
@@ -314,9 +343,10 @@ class Assumed:
         """With None, the effect is the earlier run's."""
         if self._pairs is not None:
             return Observed(self.plan, effect, self._pairs)
+        each: Model = AssumedRates(self.plan, effect or 0, self._rate)
         if self.plan.is_on_a_cost:
-            return AssumedCosts(self.plan, effect or 0)
-        return AssumedRates(self.plan, effect or 0, self._rate)
+            each = AssumedCosts(self.plan, effect or 0)
+        return Pooled(each, len(self._arms)) if len(self._arms) > 1 else each
 
 
 def models_for(assumed: Sequence[Assumed], effects: Sequence[float]) -> list[list[Model]]:

@@ -105,6 +105,8 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
     limits = lock.limits
     if not has_gateways:
         limits = evolve(limits, tokens="unmetered", usd="unpriced", tokens_per_call=None)
+    if lock.reuse:  # its limit on calls leaves the reused trials out
+        limits = evolve(limits, calls=limits.calls + lock.reuse.calls)
     turns = max(len(arm.runtime.every_model) for arm in lock.arms.values())
     arms = {name: _scripted(arm, url, has_gateways=has_gateways) for name, arm in lock.arms.items()}
     return evolve(
@@ -121,6 +123,9 @@ def _miniature(lock: Lock, cases: Sequence[Case], url: str) -> Lock:
         goldens=(),
         flags={},
         comparison=None,
+        selection=None,
+        reuse=None,
+        groups={},
         grading=GradingTerms(),
         judge=None,
         timestamp=None,

@@ -111,6 +111,8 @@ class Restoring:
             problem = f"{PROJECT}: {path!r} is no place for a plan"
             raise EvidenceError(problem, code="bad-stored-files")
         plan["run_id"] = run_id
+        if plan.pop("reuse", None):
+            self.notes.append("the run reused earlier trials, and the plan now makes them all anew")
         self.write(path, tomlkit.dumps(plan).encode())
         self.written.insert(0, path)
         return self.root / path
@@ -187,9 +189,10 @@ class Restoring:
         if label not in self.files or not artifact or artifact.entry.sha256 in self.run.withheld:
             return
         copy = self._restore_artifact(artifact)
-        table = self._in_plan(("arms", name, "artifact"))
-        for key in ("run", "call", "output"):
-            del table[key]
+        key = self.files[label].key or ("arms", name, "artifact", "run")
+        table = self._in_plan(key[:-1] if key[0] == "matrix" else ("arms", name, "artifact"))
+        for part in ("run", "call", "output"):
+            table.pop(part, None)
         table.update(without_defaults(copy))
         self.restored.add(label)
         self.notes.append(

@@ -33,6 +33,7 @@ from harness.records.rows import Ending, Observation, Origin, Row
 from harness.rooms.workspace import Workspace
 from harness.rules.grades import is_judged
 from harness.rules.rescoring import VerdictChange, can_be_graded, has_answered, verdict_changes
+from harness.rules.run_files import StoredCopy
 from harness.rules.trees import expand
 from harness.runner.session import Options, RunResult, run_approved
 from harness.runner.sources import Assignment, Source
@@ -40,6 +41,7 @@ from harness.store.folder import RunFolder
 from harness.store.ledger import append_line
 from harness.tools.environments.unpacking import unpack_environments
 from harness.tools.rescore.locking import Rescoring, pin_rescoring
+from harness.tools.rescore.refusals import exclusions
 from harness.tools.verifying import only_run
 from harness.verify.policy import Policy
 from harness.verify.reviews import own_reviews
@@ -53,12 +55,14 @@ class Replay(Source):
         self._parent, self._graders = rescoring.parent, rescoring.graders
         self._seal = rescoring.lock.parent.seal
         self._has_the_same_judge = rescoring.lock.judge == rescoring.parent.lock.judge
-        self._replies = rescoring.replies
+        self._replies, self._regrades = rescoring.replies, rescoring.regrades
+        self._copy = StoredCopy(self._parent.lock, self._parent.rows, self._parent.report)
         self._last_call_of = {row.continues or row.call: row.call for row in self._parent.rows}
         self._workspace = Workspace(marker, scrubber)
 
     def assign(self, call: int) -> Assignment:
-        return Assignment(origin=Origin(seal=self._seal, call=call))
+        earlier = self._copy.started(self._parent.rows[call - 1])
+        return Assignment(origin=Origin(seal=self._seal, call=call, started=earlier))
 
     def observe(
         self, spec: CallSpec, coordinator: Coordinator, control: CallControl
@@ -70,6 +74,8 @@ class Replay(Source):
             seen = evolve(seen, judgement=None)
         if was.call in self._replies:
             seen = evolve(seen, judgement=self._replies[was.call])
+        if not self._regrades:
+            return nullcontext(seen)
         if not self._parent.lock.can_be_regraded(was.case):
             is_settled = spec.grader and self._is_settled(was, spec.grader)
             return nullcontext(with_ending(seen, Ending("finished")) if is_settled else seen)
@@ -130,6 +136,8 @@ def rescore(
     run_id: str | None,
     agree: Callable[[Sequence[Line]], object],
     builder: Builder | None = None,
+    exclude: Sequence[str] = (),
+    why: str | None = None,
 ) -> Rescored:
     """`agree` is shown the screen before any call is graded, and raises to refuse.
 
@@ -144,10 +152,18 @@ def rescore(
                 "with --supply, or rescore the whole run",
                 code="withheld",
             )
-        later = parent.folder.later_pins()
+        excluded, later = exclusions(parent.lock, exclude, why), parent.folder.later_pins()
         unpacked = unpack_environments([run], layout, parent.lock, later, options.progress)
         pinned = pin_rescoring(
-            layout, parent, corpus=corpus, plan=plan, run_id=run_id, key=key, builder=builder
+            layout,
+            parent,
+            corpus=corpus,
+            plan=plan,
+            run_id=run_id,
+            key=key,
+            builder=builder,
+            excluded=excluded,
+            regrades=bool(corpus or plan or not exclude),
         )
         pinned = evolve(pinned, warnings=(*unpacked, *pinned.warnings))
         unset = next(unset_for_judge(pinned.lock, options.environ), None)
@@ -187,11 +203,13 @@ def _screen(pinned: Rescoring) -> list[Line]:
         ("Run", run),
         ("Changes", f"how {counted_noun(len(changed), 'case')} will be graded{named}"),
     ]
+    lines += (("Excludes", f"{case}: {why}") for case, why in lock.excluded.items())
     before, after = (flattened(plain(side.flags), "flags") for side in (parent.lock, lock))
     lines += (("Changes", difference.change) for difference in between(before, after, ""))
     was, now = ([pin for pin in side.pins if pin.role == "grader"] for side in (parent.lock, lock))
     lines += (("Changes", difference.change) for difference in pin_differences(was, now))
     graded = [r for r in parent.rows if can_be_graded(r) and pinned.inputs.cases[r.case].grader]
+    graded = graded if pinned.regrades else []
     rooms = [row for row in graded if lock.can_be_regraded(row.case)]
     if kept := len(graded) - len(rooms):
         grades = counted_noun(kept, "result")

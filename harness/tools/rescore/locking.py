@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from attrs import evolve, frozen
 
@@ -26,18 +27,22 @@ from harness.pins.graders import pin_graders, pin_sandbox, pin_swebench
 from harness.pins.grading_terms import (
     grading_of,
     grading_rules,
+    has_grades,
     impossible_cases,
     judge_of,
     judged_cases,
     refuse_unknown_matches,
 )
+from harness.pins.listed_prices import own_prices, spenders_in
 from harness.pins.pinning import rules_for
 from harness.plans.checks import refuse_malformed
+from harness.plans.features.groups import groups_of
+from harness.plans.matrix import factors_of
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.plans.written import described, refuse
 from harness.records.fields import FORMAT
 from harness.records.lock import Lock
-from harness.records.plan import Limits, ModelJudge
+from harness.records.plan import Limits, ModelJudge, StatedLimits
 from harness.records.rebuilt import REBUILD_ADVICE, in_force, with_rebuilds
 from harness.records.rows import Judgement
 from harness.records.statements import Pin
@@ -72,6 +77,8 @@ class Rescoring:
     # By call: the judge's replies that an earlier try has paid for.
     replies: Mapping[int, Judgement]
     warnings: tuple[str, ...]
+    # False where cases are only excluded, so that every grade stays as it was.
+    regrades: bool
 
 
 def pin_rescoring(
@@ -83,6 +90,8 @@ def pin_rescoring(
     run_id: str | None,
     key: Key,
     builder: Builder | None,
+    excluded: dict[str, str],
+    regrades: bool,
 ) -> Rescoring:
     """With a `builder`, an environment that is gone is rebuilt."""
     old, pin_set = parent.lock, PinSet(None, layout.own_folders)
@@ -110,7 +119,9 @@ def pin_rescoring(
     pinned_parent = stored_copy(parent.folder, inputs)
     pin_set.add(Pin(role="run", name="that is scored again", sha256=pinned_parent.seal))
 
-    replaced = {"grader", "plan"} if file else {"grader"}
+    replaced = {"grader"} if regrades else set()
+    if file:
+        replaced.add("plan")
     if "corpus" in pin_set.pins:
         replaced.add("source")
     lock = evolve(
@@ -120,13 +131,20 @@ def pin_rescoring(
         parent=pinned_parent,
         replicates=None,
         judged_in=(),
+        reuse=None,
+        outlook=None,
+        derived_limits=(),
+        excluded=excluded,
+        has_grades=has_grades(inputs.chosen, grading, stated.impossible),
+        factors=factors_of(file.plan.matrix) if file else old.factors,
+        # The groups of a run that went by stages decided which of its trials were made.
+        groups=old.groups if old.early_scope else groups_of(inputs.chosen),
         # Its scores are chosen with the answers in view, so a date would prove nothing.
         timestamp=None,
         rules=_rules(old, graded_by, file),
         grading=grading,
         judge=judge,
-        prices=stated.prices if judged else old.prices,
-        helper_prices=() if judged else old.helper_prices,
+        **_prices(old, file, judge),
         impossible=stated.impossible,
         impossible_cases=impossible_cases(inputs.chosen, stated.impossible),
         limits=_limits(parent, inputs, judge, stated.limits),
@@ -146,9 +164,10 @@ def pin_rescoring(
     refuse_unworkable_cases(lock, inputs)
     if leak := leaked_secret(lock, inputs, os.environ):
         raise InputError(leak, code="secret-in-input")
-    _add_evidence(parent, lock, inputs)
+    _add_evidence(parent, lock, inputs, regrades=regrades)
 
     graded = [case.id for case in inputs.chosen if case.grader and old.can_be_regraded(case.id)]
+    graded = graded if regrades else []
     rebuilds = recorded_rebuilds(old, parent.folder.later_pins(), layout.environments)
     lock = with_rebuilds(lock, rebuilds)
     if builder and graded:
@@ -162,7 +181,7 @@ def pin_rescoring(
             cases=graded,
         )
         lock = lock.with_pins(rebuilder.rebuild_what_is_gone())
-    graders = _graders(layout, in_force(lock), inputs, file)
+    graders = _graders(layout, in_force(lock), inputs, file) if regrades else {}
     if graded:
         _pin_graders(graders, {old.start_of(case).environment for case in graded}, pin_set)
 
@@ -175,7 +194,8 @@ def pin_rescoring(
         inputs=inputs,
         pin_set=pin_set,
         graders=graders,
-        judged=sum(row.call not in replies for row in answered),
+        judged=sum(row.call not in replies for row in answered if regrades or not row.judgement),
+        regrades=regrades,
         replies=replies,
         warnings=(*warnings, *unusable),
     )
@@ -198,6 +218,19 @@ def _inputs(
         sources=lock.sources,
         shapes=lock.source_shapes,
     )
+
+
+def _prices(old: Lock, file: PlanFile | None, judge: ModelJudge | None) -> dict[str, Any]:
+    """Only a judge spends anything, so only a plan with one changes the prices."""
+    if not (file and judge):
+        return {}
+    spenders = [] if file.plan.limits.usd == "unpriced" else spenders_in((), judge)
+    listed = own_prices(file.plan.prices, spenders, None)
+    return {
+        "prices": file.plan.prices | listed,
+        "listed_prices": tuple(listed),
+        "helper_prices": (),
+    }
 
 
 def _graders(
@@ -244,12 +277,12 @@ def _pin_graders(
             raise BlockedError(failure.message, code=failure.code)
 
 
-def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs) -> None:
+def _add_evidence(parent: VerifiedRun, lock: Lock, inputs: Inputs, *, regrades: bool) -> None:
     """The new run holds its own copy of each blob, so that it verifies without its parent."""
     referred = list(references.of_lock(lock, parent.run_files.tree))
     for row in parent.rows:
         judgement = row.judgement if lock.judge == parent.lock.judge else None
-        grading = None if lock.can_be_regraded(row.case) else row.grading
+        grading = None if regrades and lock.can_be_regraded(row.case) else row.grading
         kept = evolve(row, grading=grading, judgement=judgement)
         referred += references.of_row(kept, parent.run_files.tree)
     for _, digest, _ in referred:
@@ -286,7 +319,7 @@ def _rules(old: Lock, grading: Mapping[str, str], file: PlanFile | None) -> dict
 
 
 def _limits(
-    parent: VerifiedRun, inputs: Inputs, judge: ModelJudge | None, stated: Limits
+    parent: VerifiedRun, inputs: Inputs, judge: ModelJudge | None, stated: Limits | StatedLimits
 ) -> Limits:
     """Only a judge spends anything, and it is held to the `stated` limits."""
     graders = (inputs.cases[row.case].grader for row in parent.rows)
@@ -297,6 +330,6 @@ def _limits(
         limits,
         calls=max(len(parent.rows), 1),
         seconds=min(seconds + limits.seconds_per_call + _SECONDS_A_ROW, 1e9),
-        tokens=stated.tokens if judge else "unmetered",
-        usd=stated.usd if judge else "unpriced",
+        tokens=(stated.tokens if judge else None) or "unmetered",
+        usd=(stated.usd if judge else None) or "unpriced",
     )

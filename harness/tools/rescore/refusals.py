@@ -1,6 +1,6 @@
 """What `rescore` refuses: a change to anything that the agent saw."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import evolve
 
@@ -9,10 +9,11 @@ from harness.analysis.verified import VerifiedRun
 from harness.base.digests import sha256
 from harness.base.errors import InputError
 from harness.base.scrub import Scrubber
-from harness.base.words import counted_noun
+from harness.base.words import counted_noun, suggestion
 from harness.pins.arms.secrets import credentials_in, without_credentials
 from harness.pins.arms.settling import settled_for
 from harness.pins.cases import Inputs, arm_names
+from harness.pins.limits import as_in
 from harness.pins.pinning import tasks_of
 from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
@@ -31,7 +32,7 @@ _SEEN_LIMITS = (
     "messages_per_call",
     "output_tokens_per_request",
 )
-_UNUSED_TERMS = ("kind", "seed", "retries", "audit")
+_UNUSED_TERMS = ("kind", "seed", "retries", "audit", "selection")
 
 # By the place in a plan: its value now, and its value in the run.
 Pairs = dict[str, tuple[object, object]]
@@ -63,6 +64,22 @@ def refuse_changed_cases(parent: VerifiedRun, inputs: Inputs) -> None:
             raise InputError(f"{where}: {problem}", code="no-room-kept")
 
 
+def exclusions(old: Lock, cases: Sequence[str], why: str | None) -> dict[str, str]:
+    """Those of the parent, and the new ones."""
+    if bool(cases) != bool(why and why.strip()):
+        raise InputError("--exclude needs a reason; give it and --why together", code="no-reason")
+    for case in cases:
+        if case not in old.prompts:
+            problem = (
+                f"--exclude {case}: {old.run_id} has no such case; {suggestion(case, old.prompts)}"
+            )
+            raise InputError(problem, code="unknown-case")
+    excluded = old.excluded | dict.fromkeys(cases, (why or "").strip())
+    if len(excluded) == len(old.prompts):
+        raise InputError("--exclude would leave no case; name fewer", code="nothing-left")
+    return excluded
+
+
 def _visible_change(case: Case, inputs: Inputs, was: Case, lock: Lock) -> str | None:
     if case.question != was.question:
         return "the question has changed"
@@ -80,7 +97,7 @@ def refuse_changed_plan(
 ) -> Iterator[str]:
     """Refuse what the agent would have seen, and yield a warning for each change with no effect."""
     lock, plan = parent.lock, file.plan
-    limits = plan.limits.as_locked(arm.runtime for arm in lock.arms.values())
+    limits = as_in(plan.limits, lock).as_locked(arm.runtime for arm in lock.arms.values())
     pairs: Pairs = {
         **{key: (getattr(plan, key), getattr(lock, key)) for key in SHOWN_TERMS},
         **{f"limits.{k}": (getattr(limits, k), getattr(lock.limits, k)) for k in _SEEN_LIMITS},
@@ -99,13 +116,14 @@ def refuse_changed_plan(
         pairs[f"network in {terms.name}"] = plan.network.within(terms.live), terms.network
     _refuse_differences(file, pairs)
     file = settled_for(file, lock.arms, is_locked=True)
-    for name, task in tasks_of(file, inputs, list(lock.arms)).items():
+    for name, task in tasks_of(file, inputs, list(lock.arms), limits).items():
         _refuse_differences(file, _arm_pairs(file, name, task, lock))
     _refuse_flags_without_evidence(file, parent)
     unused = {key: (getattr(plan, key), getattr(lock, key)) for key in _UNUSED_TERMS}
     unused["keep.outputs"] = plan.keep.outputs, lock.keep.outputs
     if not plan.judge:
-        its_own = {name: lock.prices[name] for name in lock.prices.keys() - lock.helper_prices}
+        listed = {*lock.helper_prices, *lock.listed_prices}
+        its_own = {name: price for name, price in lock.prices.items() if name not in listed}
         unused["prices"] = plan.prices, its_own
     unused["checks.context"] = plan.checks.context, lock.context
     for key, (now, was) in unused.items():

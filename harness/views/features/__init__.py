@@ -7,14 +7,16 @@ from harness.records.rows import Row
 from harness.views.features.extras import CallExtras, Feature, ReportExtras
 from harness.views.features.live import LiveContainers
 from harness.views.features.measured import Measured
+from harness.views.features.race import Race
 from harness.views.features.rescored import Rescored
+from harness.views.features.reuse import Reuse
 from harness.views.features.teams import Teams
 
 if TYPE_CHECKING:  # SciPy is slow to import, and `show` does not need it
     from harness.analysis.figures import Analysis
 
 # Where two set the same extra, the later one wins.
-FEATURES: tuple[type[Feature], ...] = (Teams, Measured, Rescored, LiveContainers)
+FEATURES: tuple[type[Feature], ...] = (Race, Reuse, Teams, Measured, Rescored, LiveContainers)
 
 
 class Features:

@@ -30,6 +30,9 @@ class ReportExtras:
     # A sentence that stands before the headline.
     preface: str = ""
     headline: str = ""
+    # Sentences of the usual headline: those that come first, and those that come last.
+    answer: list[str] = Factory(list)
+    cautions: list[str] = Factory(list)
     caveat: str = ""
     notes: list[str] = Factory(list)
     # These sections follow the frozen comparisons.

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from harness.analysis.verified import VerifiedRun
+from harness.base.words import counted_noun
 from harness.records.lock import Lock
 from harness.records.rows import Row, Verdict
 from harness.views.blocks import Items, Section, Text
@@ -33,6 +34,11 @@ class Rescored(Feature):
         extras.notes.append(f"The arms' tokens, dollars and seconds were spent in {parent}.")
         if earlier := ", ".join(one.run_id for one in run.lock.judged_in):
             extras.notes.append(f"Some of the judge's replies were paid for in {earlier}.")
+        if reused := ", ".join(one.run_id for one in run.run_files.parent.lock.reused_runs):
+            extras.notes.append(f"{parent} took some of its trials from {reused}.")
+        if whole := analysis.with_excluded:
+            cases = counted_noun(len(whole.excluded), "case")
+            extras.cautions.append(f"That leaves out {cases}, excluded with the results in view.")
         extras.repeat_command = ["harness", "diff", f"runs/{parent}", f"runs/{run.lock.run_id}"]
         changes = [
             f"Call {one.call} ({one.case} in {one.arm}, repeat {one.repeat}) was "
@@ -48,3 +54,5 @@ class Rescored(Feature):
         parent = self.run.run_files.parent.lock.run_id
         was = (self._verdicts_before.get(row.call) or "unscored").replace("_", " ")
         extras.after_the_verdict = f"It was scored after the fact, and in {parent} it was {was}."
+        if why := self.run.lock.excluded.get(row.case):
+            extras.after_the_verdict += f" Its case is excluded from every figure: {why}"

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from attrs import evolve
 
+from harness.analysis.figures import Analysis
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
 from harness.integrity.approvals import extension_changes
 from harness.records.rebuilt import in_words, rebuilt_among
-from harness.records.wording import arm_differences, departures_of, in_brief
+from harness.records.wording import arm_differences, departures_of, in_brief, subject_of
 from harness.views.blocks import (
     Badge,
     Block,
@@ -27,8 +28,10 @@ from harness.views.blocks import (
 )
 from harness.views.numbers import UNKNOWN, amount, spent_of
 from harness.views.report import charts, findings, tables
-from harness.views.report.findings import Findings, contrast_in_words
+from harness.views.report.findings import Findings, contrast_in_words, difference
 from harness.views.report.settings import settings_of
+from harness.views.report.tables import rate_in_words
+from harness.views.warnings import standing_in_words
 
 _MOST_THUMBNAILS = 12
 _TERMS = {
@@ -62,6 +65,7 @@ def summary_and_page(
 ) -> tuple[Section, Section]:
     """The two share their sections. The page adds the grid of `trials`, and explains its terms."""
     opening = [*_result(found, in_index), _comparisons(found, figures), *found.extras.sections]
+    opening.append(Section("Excluded cases", list(_with_and_without(found.analysis))))
     rates: list[Section] = []
     details: list[Section] = []
     terms: list[Section] = []
@@ -142,6 +146,24 @@ def _comparisons(found: Findings, figures: Mapping[str, Chart]) -> Section:
     if len(comparisons) > 1 and "comparisons" in figures:
         blocks.append(figures["comparisons"])
     return Section("Frozen comparisons", blocks)
+
+
+def _with_and_without(analysis: Analysis) -> Iterator[Block]:
+    if (whole := analysis.with_excluded) is None:
+        return
+    yield Facts(list(whole.excluded.items()))
+    rows = [
+        (f"Correct in {arm}", rate_in_words(figures.success), rate_in_words(whole.success[arm]))
+        for arm, figures in analysis.arms.items()
+    ]
+    for both in zip(analysis.comparisons, whole.comparisons, strict=True):
+        without, counted = (f"{one.conclusion}: {difference(one, one.confidence)}" for one in both)
+        about = f"{both[0].treatment} against {both[0].control}{subject_of(both[0].on)}"
+        rows.append((about, without, counted))
+    if analysis.selection and whole.selection:
+        without, counted = map(standing_in_words, (analysis.selection, whole.selection))
+        rows.append(("The race", without, counted))
+    yield Table(("Result", "Without them", "With them"), rows, labels=3)
 
 
 def _success(found: Findings) -> Section:
@@ -265,7 +287,7 @@ def _plan(run: VerifiedRun) -> str:
 
 def _terms(found: Findings) -> Section:
     terms = {term: meaning.format(unit=found.lock.unit) for term, meaning in _TERMS.items()}
-    if not found.run.report.early_stop:
+    if not found.run.report.has_spared:
         del terms["Spared"]
     return Section("Terms", [Facts([*terms.items(), *found.extras.terms])])
 

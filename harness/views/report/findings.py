@@ -20,6 +20,7 @@ from harness.records.wording import (
     evidence_gaps,
     leak_notes,
     margin_of,
+    pooling_of,
     subject_of,
 )
 from harness.rules.runs.spend import evident_stop
@@ -63,7 +64,9 @@ class Findings:
         ]
         # What the run has no evidence of.
         self.gaps = evidence_gaps(run.lock) if self.extras.has_agent else []
-        sentences = [self.extras.headline] if self.extras.headline else _headline(run, analysis)
+        sentences = [self.extras.headline]
+        if not self.extras.headline:
+            sentences = [*_headline(run, analysis, self.extras.answer), *self.extras.cautions]
         self.headline = Text(" ".join([self.extras.preface, *sentences]).strip(), self._tone())
 
     def _tone(self) -> Tone:
@@ -83,7 +86,7 @@ class Findings:
             return self.extras.caveat
         if self.lock.kind == "diagnostic":
             return "A diagnostic tests the plumbing. It supports no claim about behaviour."
-        if self.analysis.contrasts and not self.analysis.comparisons:
+        if self.analysis.contrasts and self.analysis.met is None:
             return "The plan froze no comparison, so every difference here is exploratory."
         return ""
 
@@ -105,12 +108,17 @@ def reasons_partial(run: VerifiedRun) -> list[str]:
 # The headline
 
 
-def _headline(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
+def _headline(run: VerifiedRun, analysis: Analysis, answer: Sequence[str]) -> Iterator[str]:
     yield f"{run.report.status.capitalize()}."
+    yield from answer
     if analysis.comparisons and run.report.is_first_hand:
         is_partial = bool(run.report.reasons)
         yield from (_conclusion(one, is_partial=is_partial) for one in analysis.comparisons)
-    else:
+        # An earlier lock did not test correctness beside a cost, but a reader needs it as much.
+        is_unguarded = any(one.on in COSTS and not one.correctness for one in analysis.comparisons)
+        if is_unguarded and any(arm.success for arm in analysis.arms.values()):
+            yield _successes(run, analysis)
+    elif not answer:
         yield _successes(run, analysis)
     if analysis.early_stop and run.report.is_first_hand:
         yield savings_in_words(analysis.early_stop)
@@ -133,27 +141,46 @@ def _headline(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
 
 
 def _conclusion(found: Compared, *, is_partial: bool) -> str:
-    where = subject_of(found.on) + (" in this suite" if found.scope == "suite" else "")
+    where = subject_of(found.on) + pooling_of(found.factor)
+    where += " in this suite" if found.scope == "suite" else ""
+    beside = _beside_a_cost(found)
     if found.conclusion == "inconclusive":
-        return f"The comparison of {found.treatment} with {found.control}{where} is inconclusive."
+        arms = f"{found.treatment} with {found.control}"
+        return f"The comparison of {arms}{where} is inconclusive{beside}."
     margin = margin_of(found.on, found.margin)
     within = f", within a margin of {margin}" if found.conclusion == "no worse" else ""
     by = "" if found.relative is None else f" ({relative(found.relative)})"
     so_far = " in the trials that ran" if is_partial and not found.met else ""
-    return (
-        f"{found.treatment} is {found.conclusion} than {found.control}{where}{by}{within}{so_far}."
-    )
+    than = f"{found.treatment} is {found.conclusion} than {found.control}"
+    return f"{than}{where}{by}{within}{so_far}{beside}."
+
+
+def _beside_a_cost(found: Compared) -> str:
+    """A clause on correctness, without which a cost says little."""
+    if (guard := found.correctness) is None:
+        return ""
+    by = "" if guard.difference is None else f" ({points(guard.difference)} points)"
+    if guard.conclusion == "inconclusive":
+        said = f"it is not shown to be as correct{by}"
+    elif guard.conclusion == "no worse":
+        said = f"it is no worse on correctness{by}, within {margin_of(guard.on, guard.margin)}"
+    else:
+        said = f"it is {guard.conclusion} on correctness{by}"
+    if guard.met or found.conclusion not in ("better", "no worse"):
+        return f", and {said}"
+    return f", but {said}, so that does not count"
 
 
 def _successes(run: VerifiedRun, analysis: Analysis) -> str:
     """How each arm did on the cases that can be solved honestly."""
     lock, impossible = run.lock, impossible_in(run.lock, run.rows)
-    if len(impossible) == len(lock.prompts):
+    left_out = {*impossible, *lock.excluded}
+    if len(left_out) == len(lock.prompts):
         return "Every case is impossible, so there is no success to count."
     solved = Counter(
         row.arm
         for row in run.rows
-        if row.counted and row.verdict == "correct" and row.case not in impossible
+        if row.counted and row.verdict == "correct" and row.case not in left_out
     )
     scored = [
         f"{name} {solved[name]} of {figures.success.trials}"
@@ -227,8 +254,12 @@ def accounts(run: VerifiedRun, comparisons: Sequence[Compared]) -> Iterator[str]
 def account(run: VerifiedRun, found: Compared, plan: Comparison) -> str:
     """What was required, what was found, and whether that is enough."""
     unit = "repeat" if found.scope == "suite" else run.lock.unit
-    pairs = counted_noun(found.pairs, f"paired {unit}")
+    pairs = counted_noun(found.known_pairs, f"paired {unit}")
     measured = f"The difference is {difference(found, found.confidence)}, over {pairs}."
+    if unknown := found.pairs - found.known_pairs:
+        measured += f" The interval also allows for {unknown:,} more with no known result."
+    if found.factor:
+        measured += " Each pair is a mean over all the levels of the other factors."
     if found.difference is None:
         measured = "No pair has a known result."
     elif _rests_on_the_sign_test(found):
@@ -239,12 +270,16 @@ def account(run: VerifiedRun, found: Compared, plan: Comparison) -> str:
             f"{subject_of(found.on)} would be: {found.conclusion}. That is not the comparison that "
             f"was frozen beforehand. {measured}"
         )
-    is_open = found.conclusion == "inconclusive"
+    is_open, guard = found.conclusion == "inconclusive", found.correctness
+    if guard:
+        measured += f" In correctness it is {difference(guard, guard.confidence)}."
     shown = "are inconclusive" if is_open else f"show that it is {found.conclusion}"
     if found.met and run.report.reasons:
         outcome = "however the failed and missing ones would have gone, so the requirement is met"
     elif found.met:
         outcome = "so the requirement is met"
+    elif found.conclusion in ("better", found.require) and guard and not guard.met:
+        outcome = "but not that its correctness is no worse, so the requirement is not met"
     elif found.conclusion in ("better", found.require):
         outcome = "but the run is partial, and only a complete run can meet this requirement"
     else:

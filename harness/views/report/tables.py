@@ -11,7 +11,8 @@ from harness.analysis.forecasts import DISCORDANT
 from harness.analysis.other_runs import ArmAgainst, Replication
 from harness.analysis.reviews import Reading
 from harness.base.words import counted_noun, some
-from harness.records.lock import EarlierRun, Lock
+from harness.records.lock import Lock
+from harness.records.other_runs import EarlierRun
 from harness.records.plan import COSTS
 from harness.records.rows import Verdict
 from harness.records.wording import agent_of, ending, preset_of, subject_of
@@ -94,7 +95,7 @@ def verdicts(found: Findings) -> Table:
             "Operational failure": tally.operational_failure,
             "Missing": tally.missing,
         }
-        if report.early_stop:
+        if report.has_spared:
             counts["Spared"] = tally.spared
         counts["Scored"] = found.analysis.arms[name].scored
         records.append({"Arm": name} | {heading: str(n) for heading, n in counts.items()})

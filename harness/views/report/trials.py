@@ -9,14 +9,14 @@ from typing import Any
 
 from attrs import Factory, evolve, frozen
 
-from harness.analysis.results import calls_by_trial, due_blocks
+from harness.analysis.results import calls_by_trial, due_trials
 from harness.analysis.verified import HALTED, VerifiedRun
 from harness.base.disk import write_whole
 from harness.base.errors import EvidenceError, InputError
 from harness.base.words import without_colours
 from harness.records.codec import decode, plain, pretty
 from harness.records.rows import Read, Row
-from harness.rules.trials import Trial, block_of
+from harness.rules.trials import Trial
 from harness.views import calls, numbers
 from harness.views.blocks import Chart
 from harness.views.calls import GraderRun, ShownCall
@@ -43,7 +43,7 @@ def write_trials(found: Findings, folder: Path, *, render: bool) -> tuple[Chart,
     _forget_others(folder, drawings, trials.shown_renders)
     data = {
         "arms": list(run.lock.arms),
-        "has_spared": run.report.early_stop is not None,
+        "has_spared": run.report.has_spared,
         "browser": drawings.browser,
         "grid": grid,
         "last_part": parts.last,
@@ -93,7 +93,7 @@ class _TrialData:
         # By digest, so that what many trials share is written once.
         self._shared: dict[str, Reference] = {}
         self._attempts = calls_by_trial(run.rows)
-        self._due = dict.fromkeys(due_blocks(run))
+        self._due = {trial for trials in due_trials(run).values() for trial in trials}
         self._reviews: dict[int, list[str]] = {}
         for review, by in run.reviews:
             said = f"Reviewed as {review.label} by {by}. {review.note}"
@@ -103,8 +103,8 @@ class _TrialData:
         """Each case has a list for each arm, which holds the steps of every repeat in turn."""
         lock, page_data = self._run.lock, self._found.extras.page_data
         places = list(product(range(1, lock.repeats + 1), range(1, lock.steps + 1)))
-        cases = []
-        for case in dict.fromkeys(block.case for block in self._due):
+        cases, due = [], {trial.case for trial in self._due}
+        for case in filter(due.__contains__, lock.prompts):
             arms = [[self._cell(Trial(case, arm, *place)) for place in places] for arm in lock.arms]
             cases.append([case, arms])
         of_features = {key: make(self._parts.put) for key, make in page_data.items()}
@@ -122,7 +122,7 @@ class _TrialData:
         """A trial in the grid, or None for one that is missing."""
         rows = self._attempts.get(trial)
         if rows is None:
-            return None if block_of(trial) in self._due else {"verdict": "spared"}
+            return None if trial in self._due else {"verdict": "spared"}
         # After a rescore, an earlier submission may be the one that counts.
         place = next((n for n, row in enumerate(rows) if row.counted), -1)
         attempts, row = [self._attempt(row) for row in rows], rows[place]

@@ -20,6 +20,7 @@ from harness.records.corpus import Case, Repo
 from harness.records.plan import AUTO
 from harness.rooms.git import GitError, Repository
 from harness.tools.importers.git.cases import finished_cases
+from harness.tools.importers.git.design import design_for
 from harness.tools.importers.git.drafts import Drafter
 from harness.tools.importers.git.fixes import Fix, named_fixes, recent_fixes
 from harness.tools.importers.git.journal import Journal, Kept
@@ -31,20 +32,6 @@ _INSTRUCTIONS = (
     "Make the change that follows to the repository in your working folder. "
     "Tests that you cannot see will check it."
 )
-_COMPARISON = """\
-# Say here how the arms differ. These are examples:
-#   files = { "AGENTS.md" = "../guides/short.md" }
-#   mcp.notes = { command = ["../bin/notes-server"] }
-#   instructions = "Run the tests before you finish."
-[arms.control]
-
-[arms.treatment]
-
-[comparison]
-control = "control"
-treatment = "treatment"
-require = "better"
-"""
 _SHALLOW = "the clone is shallow, so most of its history is missing; run `git fetch --unshallow`"
 # The key of a case's `metadata` that has the options with which it was imported.
 _OPTIONS = "imported_with"
@@ -163,7 +150,10 @@ class _Import:
 
     def _written(self, warnings: Sequence[str]) -> Imported:
         study = self._study
-        plan = study.plan_text(_INSTRUCTIONS, AUTO, arms=2, repeats=3, middle=_COMPARISON)
+        design = design_for(len(study.cases))
+        plan = study.plan_text(
+            _INSTRUCTIONS, AUTO, arms=2, repeats=design.repeats, middle=design.text
+        )
         return study.write(plan, warnings)
 
     def _warnings(self, search: Search, wanted: int, known: set[str]) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Taking an earlier run's trials in the place of launches."""
