@@ -1,7 +1,6 @@
 """A run is charged what its provider bills, and says where a limit was not hard."""
 
 import json
-import tomllib
 from itertools import count
 
 import pytest
@@ -125,24 +124,17 @@ def test_a_pinned_tier_is_charged_and_one_with_no_price_is_refused_beforehand(sh
     assert shop.run().json["report"]["spent"]["usd"] == 0.004
 
 
-def test_freeze_proposes_prices_that_it_then_accepts_and_warns_of_lower_ones(shop):
+def test_freeze_pins_the_tables_prices_with_their_tiers_and_warns_of_lower_ones(shop):
     plan = {
         "runtime": CHAT | {"model": "claude-sonnet-4-5[1m]"},
         "provider": {"url": "https://api.anthropic.com"},
         "limits": {"usd": 1},
     }
-    written = shop.plan(**plan)
-    lines = shop.refusal().partition("\n\n")[2]
-    (price,) = tomllib.loads(lines)["prices"].values()
-    assert "genai-prices" in lines
+    shop.plan(**plan)
+    assert "warning" not in shop.cli("freeze", PLAN).err
+    price = shop.lock()["prices"]["claude-sonnet-4-5[1m]"]
     assert (
         price["cache_write_1h"] > price["cache_write"] > price["input"] < price["above"][0]["input"]
-    )
-    written.write_text(f"{written.read_text()}\n{lines}")
-    assert "warning" not in shop.cli("freeze", PLAN).err
-    assert (
-        shop.lock()["prices"]["claude-sonnet-4-5[1m]"]["above"][0]["tokens"]
-        == price["above"][0]["tokens"]
     )
     shop.plan(
         **plan, prices={"claude-sonnet-4-5": {"input": price["input"], "output": price["output"]}}
@@ -150,12 +142,12 @@ def test_freeze_proposes_prices_that_it_then_accepts_and_warns_of_lower_ones(sho
     assert "long-context tier" in shop.cli("freeze", PLAN).err
 
 
-def test_a_deployment_is_proposed_the_price_of_the_model_that_serves_it(shop):
+def test_a_deployment_gets_the_price_of_the_model_that_serves_it(shop):
     runtime = CHAT | {"model": "my-deployment", "served_as": ["gpt-5.5"]}
     plan = {"runtime": runtime, "provider": {"url": "https://a.openai.azure.com/openai/v1"}}
-    written = shop.plan(**plan, limits={"usd": 1})
-    written.write_text(written.read_text() + "\n" + shop.refusal().partition("\n\n")[2])
+    shop.plan(**plan, limits={"usd": 1})
     assert "warning" not in shop.cli("freeze", PLAN).err
+    assert shop.lock()["listed_prices"] == ["my-deployment"]
     shop.plan(**plan, limits={"usd": 1}, prices={"my-deployment": {"input": 0.1, "output": 0.1}})
     assert "gpt-5.5, which costs more" in shop.cli("freeze", PLAN).err
 

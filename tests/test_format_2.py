@@ -33,7 +33,8 @@ def test_the_stored_runs_have_every_kind_of_run_in_them():
     assert {one["isolation"] for one in runtimes} == {"process", "bubblewrap", "container"}
     for key in ("parent", "replicates", "lineage", "timestamp", "judge", "audit", "comparison"):
         assert any(lock[key] for lock in locks), key
-    roles = {name[:-3] for name in REVISIONS} - {"sent", "listed-tests"}  # those came later
+    later = {"sent", "listed-tests", "race", "reuse", "reused-outcome", "reused-cost"}
+    roles = {name[:-3] for name in REVISIONS} - later
     assert {name[:-3] for lock in locks for name in lock["rules"].values()} == roles
 
 

@@ -29,7 +29,7 @@ from unprivileged import without_user_namespaces
 
 APP_PLAN = "plans/app.toml"
 NOTHING = "nothing-imported"
-NO_TOKENS = {"tokens": "unmetered", "tokens_per_call": None}
+NO_TOKENS = {"tokens": "unmetered", "usd": "unpriced"}
 ADD = "def add(a, b):\n    return a {} b\n"
 TESTS = "from calc import add\n\ndef test_zero():\n    assert add(0, 0) == 0\n"
 SUM = "\ndef test_sum():\n    assert add(1, 2) == 3\n"
@@ -132,19 +132,19 @@ def test_real_clis_are_right_with_the_fix_and_wrong_without_it(shop, serve):
     edit_plan(shop, runtime={"executable": real_cli(CODEX)})
     done = shop.cli("rehearse", APP_PLAN, env={"PROVIDER_KEY": None})
     assert "the agent can run the tests" in done.out
-    too_small, identical = re.findall("warning: (.*)", done.err)
-    assert "cannot be shown with 1 case" in too_small
+    (identical,) = re.findall("warning: (.*)", done.err)
     assert identical == "the arms control and treatment are identical"
 
     def script(asked):
         works = asked.turn == 1 and "Do the work." in everything(asked)
         return asked.say(calls=[asked.run(mends, 30)]) if works else asked.say("Done.")
 
-    model, arms = serve(script), {"control": None, "treatment": None}
+    model, arms = serve(script), {}
     for cli in (CODEX, CLAUDE):
         arms[f"{cli} works"] = on(cli, model) | {"instructions": "Do the work."}
         arms[f"{cli} idles"] = on(cli, model)
-    edit_plan(shop, arms=arms, comparison=None, repeats=1)
+    limits = {"usd": None, "tokens": 10**7}
+    edit_plan(shop, arms=arms, matrix=None, selection=None, repeats=1, limits=limits)
     shop.run(plan=APP_PLAN)
     for row in shop.rows("app-01"):
         assert row["verdict"] == ("correct" if row["arm"].endswith("works") else "wrong")
@@ -338,8 +338,7 @@ def test_last_counts_the_cases_that_are_kept_and_append_adds_only_what_is_new(sh
     ]
 
     question = shop.write(f"corpus/app/fix-{newer[:7]}/question.md", "My own words.")
-    replace_in(shop.root / APP_PLAN, "[arms.control]", "[arms.control]  # my own note")
-    calls = tomlkit.parse((shop.root / APP_PLAN).read_text())["limits"]["calls"]
+    replace_in(shop.root / APP_PLAN, "[limits]\n", "[limits]  # my own note\ncalls = 20\n")
     assert imported(shop, "--append").json["cases"] == []
     newest = flip(app, 4)
     assert imported(shop, "--append", "--seconds", "9").json["cases"] == ids(newest)
@@ -357,8 +356,8 @@ def test_last_counts_the_cases_that_are_kept_and_append_adds_only_what_is_new(sh
     shop.cli(*more, "--name", "app")
     plan = (shop.root / APP_PLAN).read_text()
     assert (question.read_text(), "my own note" in plan) == ("My own words.", True)
-    assert tomlkit.parse(plan)["limits"]["calls"] >= 2.5 * calls
-    edit_plan(shop, runtime={"adapter": "baseline", "install": None})
+    assert tomlkit.parse(plan)["limits"]["calls"] >= 2.5 * 20
+    edit_plan(shop, runtime={"adapter": "baseline", "install": None}, limits=NO_TOKENS)
     shop.cli("freeze", APP_PLAN)
     assert list(shop.lock("app")["prompts"]) == ids(newer, older, newest, oldest, theirs)
 

@@ -22,7 +22,7 @@ BAD_PLANS = [
         "'arms.a.runtime.modle'; did you mean 'model'",
         {"arms": {"a": {"runtime": {"modle": "x"}}}},
     ),
-    ("missing-key", "'limits.usd'", {"limits": {"usd": None}}),
+    ("missing-key", "'run_id'", {"run_id": None}),
     ("bad-value", "limits.calls must be a whole number", {"limits": {"calls": "2"}}),
     ("bad-value", "limits.calls must be at least 1", {"limits": {"calls": 0}}),
     ("bad-value", "'unmetered'", {"limits": {"tokens": "none"}}),

@@ -170,7 +170,7 @@ UNWORKABLE = [
     ("too-many-trials", "repeats", STUDY | {"repeats": 10**12}),
     ("too-few-calls", "limits.calls", {"repeats": 51}),
     ("price-missing", "limits.usd", {"limits": {"usd": 1}}),
-    ("price-proposed", "limits.usd", {"limits": {"usd": 1}, "runtime": {"model": "gpt-4o"}}),
+    ("no-budget", "limits", {"limits": {"usd": None}}),
     ("reads-unseen", "checks.reads", {"runtime": COMMAND, "checks": {"reads": "required"}}),
     (
         "commands-unseen",

@@ -192,7 +192,7 @@ def test_real_results_give_the_same_pick_when_the_run_is_killed_and_resumed(shop
         "kind": "study",
         "matrix": {"model": {model: {"runtime": {"model": model}} for model in models}},
         "selection": {"margin": 0.05},
-        "limits": dict.fromkeys(("calls", "seconds", "usd")) | {"tokens": 10**8},
+        "limits": dict.fromkeys(("calls", "seconds")) | {"tokens": 10**8, "tokens_per_call": 10**4},
     }
     shop.plan(**plan, concurrency=3)
     shop.approve()

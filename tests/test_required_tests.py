@@ -16,9 +16,10 @@ def imported_and_run(shop, trials, *options):
     plan["arms"] = {name: {"instructions": f"[{name}]"} for name in trials}
     changes = {
         "runtime": {"adapter": "external", "executable": "../bin/agent", "model": None},
-        "limits": {"calls": 20, "tokens": "unmetered", "tokens_per_call": None},
+        "limits": {"calls": 20, "tokens": "unmetered", "tokens_per_call": None, "usd": "unpriced"},
         "provider": None,
-        "comparison": None,
+        "matrix": None,
+        "selection": None,
         "repeats": 1,
         "concurrency": 2,
     }

@@ -43,7 +43,7 @@ def test_one_more_arm_and_ten_more_cases_launch_exactly_the_new_trials(shop):
     assert launched(shop) == every - launched(shop, "r1")
     assert len(shop.launches) == 10 + 35
     spent = shop.report("r2")["spent"]
-    assert (spent["calls"], spent["reused"], spent["tokens"]) == (35, 10, 3500)
+    assert (spent["calls"], shop.report("r2")["reused"], spent["tokens"]) == (35, 10, 3500)
 
     shutil.rmtree(shop.root / "runs/r1")
     assert shop.verify("r2").report.arms["new"].correct == 15
@@ -125,6 +125,18 @@ def test_limits_that_are_left_out_are_those_of_the_reused_lock(shop):
     assert (limits["seconds_per_call"], limits["tokens_per_call"]) == (60, 5000)
 
 
+def test_a_new_price_is_no_saving_and_a_shipped_arm_changes_no_bare_one(shop):
+    def priced(dollars, **keys):
+        prices = {model: {"input": dollars, "output": dollars} for model in ("old", "new", "third")}
+        two_arms(shop, 1, prices=prices, runtime={"preset": "bare"}, **keys)
+        shop.run()
+
+    priced(10)
+    priced(2, arms={"third": {"runtime": {"model": "third", "preset": "shipped"}}}, **REUSE)
+    assert launched(shop) == {("c1", "third")}
+    assert {row["usage"]["usd"] for row in shop.rows("r2")} == {0.0002}
+
+
 def graded(shop, test, submissions=1, **keys):
     grader = {"command": ["sh", "-c", test], "submissions": submissions}
     cases = [case | {"expected": {"grader": grader}} for case in numbered(1)]
@@ -190,7 +202,7 @@ def test_a_race_takes_what_it_needs_and_launches_what_an_earlier_one_spared(shop
     shop.run()
     report = shop.report("r2")
     assert report["conclusions"]["selection"]["decided"]
-    assert report["spent"]["reused"] == first
+    assert report["reused"] == first
     assert any(arm == "new" for _, arm in launched(shop))
 
 
@@ -209,7 +221,7 @@ def test_a_killed_run_is_resumed_without_the_run_that_it_reuses(shop):
     shutil.rmtree(shop.root / "runs/r1")
     shop.cli("run", PLAN, "--resume")
     report = shop.verify("r2").report
-    assert (report.spent.calls, report.spent.reused, len(shop.launches)) == (0, 2, 2)
+    assert (report.spent.calls, report.reused, len(shop.launches)) == (0, 2, 2)
 
 
 def another_answer(parts):
@@ -262,11 +274,12 @@ def test_such_a_run_can_be_published_rescored_reused_again_and_repeated(shop):
     shop.run()
     two_arms(shop, 3, **REUSE)
     shop.run()
+    assert "all the rows of r1" in shop.cli("export", "runs/r2", "--dry-run").err
     shop.cli("export", "runs/r2", "--withhold", "corpus", "--out", "r2.tar.gz")
     shop.cli("verify", "r2.tar.gz", "--allow-withheld")
     shop.cli("rescore", "runs/r2", "--exclude", "c1", "--why", "Unfair.", "--as", "r3", "--yes")
     two_arms(shop, 3, run_id="r4", reuse=["../runs/r3"])
-    shop.run()
+    assert "r3 excluded c1 (Unfair.), and this plan counts it" in shop.run().err
     assert launched(shop, "r4") == set()
     first = min(row["started"] for row in shop.rows())
     assert min(row["origin"]["started"] for row in shop.rows("r4")) == first

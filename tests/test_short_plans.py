@@ -107,7 +107,7 @@ def test_dollars_alone_are_enough_and_the_next_freeze_knows_the_cost(shop):
     plan = {"kind": "study", "runtime": {"model": PRICED}, "limits": NO_LIMITS | {"usd": 100}}
     shop.plan(**plan)
     screen = shop.approve().text
-    assert "leaves out: calls, seconds, seconds_per_call, tokens, tokens_per_call" in screen
+    assert "leaves out: calls, seconds, seconds_per_call" in " ".join(screen.split())
     assert f"{PRICED}: $2.5 in and $10 out" in screen
     assert "a rough guess" in screen
     assert shop.lock()["limits"]["calls"] > 3
@@ -119,6 +119,12 @@ def test_dollars_alone_are_enough_and_the_next_freeze_knows_the_cost(shop):
     frozen = shop.cli("freeze", PLAN)
     assert "Probable cost: about $125.00, by the costs in r1" in frozen.out
     assert "probably pay for only 80%" in frozen.err
+
+
+def test_with_no_gateway_a_crash_is_not_charged_an_allowance_that_the_plan_never_gave(shop):
+    shop.agent("sys.exit(1)")
+    shop.plan(kind="study", runtime={"model": PRICED}, limits=NO_LIMITS | {"usd": 20})
+    assert shop.run(expect=4).json["report"]["spent"]["usd"] is None
 
 
 def test_a_plan_that_states_its_limits_gets_none_that_it_left_out(shop):

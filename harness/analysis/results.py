@@ -166,7 +166,7 @@ def savings(report: Report) -> Savings | None:
         return None
     spared = sum(arm.spared for arm in report.arms.values())
     scale = spared / max(sum(arm.expected - arm.spared for arm in report.arms.values()), 1)
-    is_known = report.is_first_hand and not (spent.unknown.calls or spent.reused)
+    is_known = report.is_first_hand and not (spent.unknown.calls or report.reused)
     unit, decided_after = "repeat", stop.repeats
     if stop.scope == "population":
         unit, decided_after = stop.units

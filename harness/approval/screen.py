@@ -257,7 +257,8 @@ def _call_limits(lock: Lock) -> Iterator[Line]:
 
 
 def _left_to_freeze(lock: Lock) -> Iterator[Line]:
-    if derived := [name for name in lock.derived_limits if name != "usd"]:
+    values = {name: getattr(lock.limits, name) for name in lock.derived_limits}
+    if derived := [name for name, value in values.items() if isinstance(value, int | float)]:
         yield "Derived", f"freeze set these limits, which the plan leaves out: {', '.join(derived)}"
     yield from _listed_prices(lock)
 

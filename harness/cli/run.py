@@ -305,7 +305,7 @@ def _spending_lines(report: "Report") -> Iterator[str]:
         by_the_judge = f" The judge spent {cost}." if spent.tokens else ""
         yield f"Replayed {calls} in {spent.seconds:.1f} s. No agent was launched.{by_the_judge}"
         return
-    reused = f" Reused {counted_noun(spent.reused, 'call')}, for nothing." if spent.reused else ""
+    reused = f" Reused {counted_noun(report.reused, 'call')}, for nothing." if report.reused else ""
     yield f"Spent {calls}, {spent.seconds:.1f} s, {cost}.{reused}"
     if report.conclusions and report.conclusions.selection:
         yield standing_in_words(report.conclusions.selection)

@@ -109,9 +109,21 @@ def _warnings(withholding: Withholding, withheld: Collection[str]) -> Iterator[s
         yield f"{run_id}: its reviews are left out, since their notes may quote what is withheld"
     if withholding.of_corpus and run.lock.sources:
         yield f"{run_id}: its lock still names each case, and each file of a `source`"
+    if not withholding.of_corpus:
+        yield from _of_reused_runs(run)
     if project and project.left_out:
         left_out = some(project.left_out)
         yield f"{run_id} did not store {left_out}; whoever repeats it needs that from you"
+
+
+def _of_reused_runs(run: VerifiedRun) -> Iterator[str]:
+    """A case that was taken out of the corpus since is still in the stored copy of such a run."""
+    lock = run.lock
+    for other in lock.reused_runs:
+        old = run.run_files.reused[other.seal].lock
+        more = sorted({*old.prompts, *old.arms} - {*lock.prompts, *lock.arms})
+        such_as = f", with {some(more)}" if more else ""
+        yield f"{lock.run_id}: it holds the corpus and all the rows of {other.run_id}{such_as}"
 
 
 def _file_names(run: VerifiedRun) -> list[str]:
@@ -142,7 +154,8 @@ def _contents(withholding: Withholding, withheld: Mapping[str, Withholdable]) ->
     """Each file counts once, under the first kind that refers to it."""
     run = withholding.run
     kinds: dict[str, str] = {digest: kind for digest, kind in withheld.items() if kind == "secret"}
-    for kind, digest, _ in chain(withholding.of_inputs, *map(withholding.of_calls, run.rows)):
+    of_rows, reused = map(withholding.of_calls, run.rows), (one for _, one in withholding.of_reused)
+    for kind, digest, _ in chain(withholding.of_inputs, *of_rows, reused):
         kinds.setdefault(digest, kind or RECORDS)
     # Both are by whether the files are withheld, and by their kind.
     sizes: dict[tuple[bool, str], list[int]] = {}

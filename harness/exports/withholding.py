@@ -13,6 +13,7 @@ from harness.records.fields import FORMAT
 from harness.records.rows import Row
 from harness.records.statements import Withholdable
 from harness.records.without_text import report_without_text, row_without_text
+from harness.rules.reuse.due import ReusedCalls
 from harness.rules.run_files import RunFiles
 from harness.store import references
 from harness.store.secrets import RunSecrets, Secret
@@ -48,6 +49,18 @@ class Withholding:
 
     def of_calls(self, row: Row) -> Iterator[references.Reference]:
         return references.of_row(row, self.run.run_files.tree_unless_withheld)
+
+    @cached_property
+    def of_reused(self) -> list[tuple[str, references.Reference]]:
+        """By arm, what the reused trials hold. A race may store one and then spare it."""
+        lock, run_files = self.run.lock, self.run.run_files
+        calls = ReusedCalls(lock, run_files)
+        return [
+            (arm, reference)
+            for run in lock.reused_runs
+            for arm, seen in calls.every_evidence(run)
+            for reference in references.of_row(seen, run_files.tree_unless_withheld)
+        ]
 
     def as_published(self) -> VerifiedRun:
         """The run for a format that reads only some of it. A blob is scanned when it is read."""
@@ -136,6 +149,11 @@ class Withholding:
                     private[digest] = "transcripts"
                 else:
                     public.add(digest)
+        private |= {
+            digest: "transcripts"
+            for arm, (kind, digest, _) in self.of_reused
+            if kind == "transcripts" and run.lock.arms[arm].replica
+        }
         if asked:  # what a lost call left is of no known kind, so it may be of the kind asked for
             named = {*chosen, *private, *public, *(digest for _, digest, _ in self.of_inputs)}
             for name, digest in self._sealed.items():

@@ -1,4 +1,4 @@
-"""The limits that a plan leaves out. Each is a ceiling that a sound run should never meet."""
+"""The limits that a plan leaves out. They are generous, and only stop a call that runs away."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,13 @@ from typing import Any
 
 from attrs import evolve
 
+from harness.plans.plan_file import UNLISTED, PlanFile
 from harness.records.codec import fields_of
 from harness.records.corpus import Case
 from harness.records.lock import Lock
 from harness.records.plan import Limits, StatedLimits
 
-ON_A_CALL = {"seconds_per_call": 1_200.0, "tokens_per_call": 3_000_000}
+ON_A_CALL = {"seconds_per_call": 1_200.0, "tokens_per_call": 10_000_000}
 _ALWAYS_SET = ("calls", "seconds", "seconds_per_call", "tokens", "usd")
 # For making a room and storing it, beside the time of the agent and of its grading.
 _SECONDS_AROUND_A_CALL = 120
@@ -32,8 +33,9 @@ def as_in(stated: StatedLimits, lock: Lock) -> Limits:
     return Limits(**fields_of(stated, Limits) | settled)
 
 
-def on_each_call(stated: StatedLimits, earlier: Lock | None) -> Limits:
+def on_each_call(file: PlanFile, earlier: Lock | None) -> Limits:
     """With those on a call as an `earlier` lock has them. `for_the_run` then sets the others."""
+    stated = file.plan.limits
     usual: dict[str, Any] = {
         **ON_A_CALL,
         "calls": 1,
@@ -41,7 +43,10 @@ def on_each_call(stated: StatedLimits, earlier: Lock | None) -> Limits:
         "tokens": 1,
         "usd": "unpriced",
     }
-    if isinstance(stated.tokens, int):
+    if not all(map(file.provider_of, file.plan.arms or [UNLISTED])):
+        # With no gateway a call that crashes is charged its allowance, which could be the budget.
+        usual["tokens_per_call"] = None
+    elif isinstance(stated.tokens, int):
         usual["tokens_per_call"] = min(ON_A_CALL["tokens_per_call"], stated.tokens)
     if earlier:
         usual |= {name: getattr(earlier.limits, name) for name in ON_A_CALL}

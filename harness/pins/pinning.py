@@ -114,7 +114,7 @@ def pin_plan(
     limits = (
         as_in(plan.limits, expected)
         if expected
-        else on_each_call(plan.limits, reusable.last_lock or before)
+        else on_each_call(file, reusable.last_lock or before)
     )
 
     # 1. The cases, and what their rooms are made of.

@@ -95,7 +95,7 @@ class Reusable:
         calls = ReusedCalls(lock, RunFiles(lock, None, inputs.chunks))
         for (folder, old), run in zip(self._runs, lock.reused_runs, strict=True):
             tree = references.each_once(RunFiles(old, None, folder.blobs.chunks).tree)
-            for seen in calls.every_evidence(run):
+            for _, seen in calls.every_evidence(run):
                 for _, digest, _ in references.of_row(seen, tree):
                     inputs.blobs.setdefault(digest, folder.path / names.BLOBS / digest)
 

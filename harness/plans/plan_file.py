@@ -1,5 +1,6 @@
 """A plan's file: loading it, what it says of each arm, and the paths that it names."""
 
+import math
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from attrs import Factory, evolve, frozen
 from harness import agents
 from harness.base import ceilings
 from harness.base.digests import sha256, sha256_json
-from harness.base.errors import InputError
+from harness.base.errors import InputError, Problem
 from harness.base.paths import as_text, read_limited, resolve, shown
 from harness.plans import matrix
 from harness.plans.written import quoted_line, refuse, refuse_deep, structure, too_deep
@@ -200,6 +201,7 @@ def parse_plan(path: Path, raw: bytes) -> PlanFile:
     # A corpus may number its cases and tiers, and a plan then names them by number.
     for key in document.keys() & {"cases", "where"}:
         document[key] = _numbers_as_text(document[key])
+    refuse(_not_finite(document.get("limits")), name)
     plan = structure(Plan, plain(document), name)
     if plan.matrix:
         refuse(matrix.problems(document["matrix"]), name)
@@ -208,6 +210,13 @@ def parse_plan(path: Path, raw: bytes) -> PlanFile:
         plan = evolve(plan, arms=arms)
     # A study's calls are paid for, so it keeps them whole. A diagnostic keeps capped metadata.
     return PlanFile(path, raw, evolve(plan, keep=plan.keep.filled_in(plan.kind == "study")))
+
+
+def _not_finite(limits: object) -> Iterator[Problem]:
+    """JSON has no such number, so it would be taken for a limit that is left out."""
+    for key, value in limits.items() if isinstance(limits, dict) else ():
+        if isinstance(value, float) and not math.isfinite(value):
+            yield Problem("bad-value", "", f"limits.{key} must be a number, not {value}")
 
 
 def with_run_id(raw: bytes, run_id: str) -> bytes:

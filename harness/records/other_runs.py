@@ -50,6 +50,8 @@ class ReusedRun(Parent):
     taken: tuple[Taken, ...] = ()
     # The cases whose grader has changed, so that their stored work is graded again.
     regraded: tuple[str, ...] = ()
+    # By case: why that run left out one that this run counts.
+    excluded: dict[str, str] = Factory(dict)
     # How many trials those calls make up, and when the first and the last of them were launched.
     trials: Count = 0
     made: tuple[Time, Time] | None = None

@@ -38,8 +38,6 @@ class Spent:
     usd: Quantity | None
     unknown: Unknown
     over_reserve: OverReserve | None = None
-    # The calls that were taken from earlier runs. They cost nothing, and are not among `calls`.
-    reused: Total = 0
 
 
 @frozen(kw_only=True)
@@ -160,6 +158,8 @@ class Report:
     rescored_from: str | None = None
     early_stop: EarlyStop | None = None
     race: Raced | None = None
+    # The calls that were taken from earlier runs. They are no part of what was `spent`.
+    reused: Total = 0
     # Null under a tally from before they were stored.
     conclusions: Conclusions | None = None
 

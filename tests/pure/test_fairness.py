@@ -38,6 +38,15 @@ def test_a_report_of_a_fault_is_kept(question):
         ({"question": "The width is negative for this span:"}, "incomplete"),
         ({"question": "The width is now generically typed"}, "not about behaviour"),
         ({"after": "def width(low, high):\n    return high - low\n"}, "only removes code"),
+        (
+            {
+                "after": NEW.replace("width", "size"),
+                "old_test": "width(1, 2)",
+                "test": "size(1, 2)",
+                "question": "A span is negative",
+            },
+            "refactoring",
+        ),
         ({"after": f"{OLD}    return '<>'\n", "test": "assert 'a <> b' in width()"}, "expect text"),
         (
             {

@@ -248,7 +248,7 @@ def test_a_lock_of_format_1_means_the_first_revisions_of_the_roles_that_it_lacks
     assert not roles.checks_graders(BASE)
     plans = [Comparison(control="a", treatment="b")]
     (then,) = roles.comparisons_for(BASE, plans, anytime=False).each
-    (now,) = roles.newest_comparisons(plans, anytime=False).each
+    (now,) = roles.newest_comparisons(plans, anytime=False, graded=False).each
     assert (type(then.test).__name__, type(now.test).__name__) == ("FixedRates", "CheckedRates")
 
 

@@ -104,4 +104,4 @@ def test_after_the_decision_only_what_was_begun_or_is_in_flight_is_needed():
     busy = [Trial(in_flight, "old", 1, 1)]
     needed = [schedule.is_needed(Trial(case, "new", 1, 1), busy) for case in (in_flight, fresh)]
     assert needed == [True, False]
-    assert (len(schedule.early_stop.cases), schedule.spared()) == (8, 3)
+    assert (len(schedule.early_stop.cases), run.report().arms["new"].spared) == (8, 3)

@@ -28,6 +28,12 @@ NEEDS = {
     "the name cut": ("a.js", "x", "export const cut = (a) => a", "expect(cut(1))"),
     "the module shapes": ("shapes.py", "", "pass", "import shapes"),
     "the signature of run": ("a.py", OLD, "def run(a, b):\n    return a", "run(1, 2)"),
+    "the signature of walk": (
+        "a.py",
+        'A = """\n"""\ndef walk(a):\n    """Walk."""',
+        'A = """\n"""\ndef walk(a, b):\n    """Walk."""',
+        "walk(1, 2)",
+    ),
     "the option fast": (
         "a.py",
         OLD,
@@ -117,6 +123,14 @@ def test_a_message_whose_words_are_only_in_the_prose_is_stated_all_the_same():
     case = subject("a.py", OLD, f"{OLD}    fail('has line breaks')", "match='line breaks'")
     assert with_interface(case, "Refuse line breaks").endswith('the exact text "line breaks"')
     assert with_interface(case, "Say `line breaks`") == "Say `line breaks`"
+
+
+def test_a_new_function_or_message_is_stated_even_if_another_file_has_its_words():
+    after = f"{OLD}def name(a):\n    fail('bad key')"
+    case = subject("a.py", OLD, after, "assert name(1) == 'bad key'", elsewhere="name = 'bad key'")
+    assert with_interface(case, "Do it.").endswith(
+        '`def name(a)`, in `a.py`\n- the exact text "bad key"'
+    )
 
 
 def test_a_question_that_names_one_of_two_changed_functions_lacks_the_other():

@@ -1,9 +1,11 @@
 """All that `reuse` adds to a plan's rules and to its screen. `pins/reuse.py` finds the trials."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from harness.base.errors import Problem
 from harness.base.words import counted_noun, some
 from harness.plans.features.base import Feature
+from harness.records.corpus import Case
 from harness.records.lock import Lock
 from harness.records.plan import Plan, Terms
 from harness.rules.revisions import newest
@@ -18,6 +20,14 @@ class Reuse(Feature):
         of_calls = {role: newest(f"reused-{role}") for role in ("outcome", "cost")}
         return of_calls | {"reuse": newest("reuse")}
 
+    def warnings(self, lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
+        for run in lock.reused_runs:
+            for case, why in run.excluded.items():
+                message = (
+                    f"{run.run_id} excluded {case} ({why}), and this plan counts it; remove it"
+                )
+                yield Problem("excluded-earlier", "reuse", message)
+
     def screen_lines(self, lock: Lock) -> Iterator[tuple[str, str]]:
         if (reuse := lock.reuse) is None:
             return
@@ -29,6 +39,8 @@ class Reuse(Feature):
                 text += f", the oldest made on {run.made[0]:%Y-%m-%d}"
             if run.regraded:
                 text += f"; the work on {counted_noun(len(run.regraded), 'case')} is graded again"
+            if run.excluded:
+                text += f"; it excluded {some(list(run.excluded))}, which this plan counts"
             yield "Reused", text
         for why, trials in list(reuse.unmatched.items())[:_MOST_REASONS]:
             yield "Not reused", f"{counted_noun(trials, 'trial')}, since {why}"

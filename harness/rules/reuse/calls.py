@@ -2,10 +2,12 @@
 
 from attrs import evolve
 
-from harness.records.rows import Call, Charge, Observation, Row, Usage
+from harness.records.lock import Lock
+from harness.records.rows import Call, Charge, Observation, Row, Tokens, Usage
 from harness.rules.calls.causes import VOID
 from harness.rules.calls.cost import Cost, RequestCosts
 from harness.rules.calls.outcome import CallOutcome
+from harness.rules.calls.prices import bill, money, price_of
 from harness.rules.stored_work import CostsOfStoredWork, OutcomesOfStoredWork
 
 
@@ -33,10 +35,27 @@ class ReusedCosts(CostsOfStoredWork):
         # Requests would be those of an agent that was launched after all.
         if call.origin is None or (requests and requests.requests):
             return super().of_agent(call, seen, requests)
-        usage = self.run_files.reused[call.origin.seal].row(call.origin.call).usage
+        earlier = self.run_files.reused[call.origin.seal]
+        usage = self._at_this_price(earlier.row(call.origin.call), earlier.lock)
         if seen.ending.cause in VOID and not seen.agent_ending:  # it will be taken again
             usage = Usage(input_tokens=0, cached_tokens=0, output_tokens=0, usd=0.0)
         return Cost(usage, Charge(tokens=0, usd=0.0))
+
+    def _at_this_price(self, was: Row, old: Lock) -> Usage | None:
+        """Otherwise a change of price would look like a difference between arms.
+
+        A row does not say how its cache was written, so its dollars are scaled and not billed anew.
+        """
+        usage, model = was.usage, was.model.requested
+        now, then = price_of(self.lock.prices, model), price_of(old.prices, model)
+        if usage is None or usage.usd is None or now is None or now == then:
+            return usage
+        used = Tokens(
+            input=usage.input_tokens, cached=usage.cached_tokens, output=usage.output_tokens
+        )
+        before = bill(used, evolve(then, above=())).usd if then else 0
+        after = bill(used, evolve(now, above=())).usd
+        return evolve(usage, usd=money(usage.usd * after / before if before else after))
 
     def seconds(self, call: Call, seen: Observation) -> float:
         return 0 if call.is_reused else super().seconds(call, seen)

@@ -22,7 +22,7 @@ def first_difference(new: Conditions, old: Conditions) -> str | None:
 
 def of_the_study(lock: Lock, other: Lock) -> Conditions:
     return {
-        "the mode": (lock.mode, lock.steps, lock.team, lock.scratch, lock.round_notices),
+        "the mode": lock.how_calls_follow,
         "the form of the answer": lock.answer,
         "the checks": (lock.reads, lock.context, lock.goldens, lock.measure),
         "what is kept": (lock.keep.transcripts, lock.keep.room, set(lock.keep.outputs)),
@@ -34,7 +34,7 @@ def of_an_arm(lock: Lock, name: str) -> Conditions:
     """A lock from before presets means "bare", and one from before reaches means its sandbox's."""
     arm = lock.arms[name]
     runtime, provider = arm.runtime, arm.provider
-    loads_by_itself = runtime.is_shipped
+    limits, loads_by_itself = lock.limits_of(name), runtime.is_shipped
     return {
         "the agent": runtime.adapter,
         "the model": runtime.every_model,
@@ -46,9 +46,11 @@ def of_an_arm(lock: Lock, name: str) -> Conditions:
         "the preset": runtime.preset or "bare",
         "the agent's program": (arm.programs, arm.companion and arm.companion.version),
         "the arm's instructions": arm.instructions,
-        "the arm's files": (arm.files, arm.artifact, arm.exposure, arm.scratchpad),
+        "the arm's files": (arm.files, arm.artifact, arm.exposure),
         "the arm's tools": (arm.tools, arm.mcp, arm.must_use),
-        "the limits on a call": fields_of(lock.limits_of(name), CallLimits),
+        "the limits on a call": fields_of(
+            evolve(limits, output_tokens_per_request=limits.cap_for(runtime)), CallLimits
+        ),
         "the agent's settings": (
             *(runtime.settings, runtime.env, runtime.secrets, runtime.access, arm.replica),
             *(bool(runtime.hooks), runtime.hooks is None and bool(arm.loads)),
@@ -58,7 +60,7 @@ def of_an_arm(lock: Lock, name: str) -> Conditions:
     }
 
 
-def of_a_case(lock: Lock, case: Case, arm: str) -> Conditions:
+def of_a_case(lock: Lock, case: Case, arm: str, other: Lock) -> Conditions:
     start, environment = lock.start_of(case.id), lock.environment_of(case.id)
     listed = case.files_in(arm)
     shapes = [(one.links, one.modes) for one in shapes_of(listed, lock.source_shapes)]
@@ -70,9 +72,22 @@ def of_a_case(lock: Lock, case: Case, arm: str) -> Conditions:
             case.repo and case.repo.commit,
         ),
         "the environment": environment and evolve(environment, name=""),
+        "what the agent could read of the answer": _in_reach(lock, case.id, other),
         "the case's time": start.seconds,
-        "the team": lock.members(case.id),
+        "the team": lock.linked_cases(case.id),
         "the number of submissions": case.grader.submissions if case.grader else 1,
+    }
+
+
+def _in_reach(lock: Lock, case: str, other: Lock) -> set[str]:
+    """Only the machine's packages have no pin. A lock with no search hid none of them."""
+    leaks = other.leaks if lock.leaks is None else lock.leaks
+    return {
+        leak.path
+        for leak in leaks or ()
+        if leak.place == "machine"
+        and case in (leak.cases or (case,))
+        and (lock.leaks is None or not leak.is_removed)
     }
 
 

@@ -30,7 +30,7 @@ class ReusedCalls:
                 if not rows or rows[0].case not in lock.prompts:
                     message = f"the lock takes calls of {run.run_id} that serve none of its cases"
                     raise EvidenceError(message, code="not-the-matching-trials")
-                self._left[lock.members(rows[0].case)[0], taken.arm, taken.repeat] = deque(
+                self._left[lock.linked_cases(rows[0].case)[0], taken.arm, taken.repeat] = deque(
                     Origin(seal=run.seal, call=row.call, started=copy.started(row), reused=True)
                     for row in rows
                 )
@@ -59,10 +59,11 @@ class ReusedCalls:
     def keeps_grading(self, origin: Origin) -> bool:
         return (origin.seal, self.row_at(origin).case) not in self._regraded
 
-    def every_evidence(self, run: ReusedRun) -> Iterator[Observation]:
+    def every_evidence(self, run: ReusedRun) -> Iterator[tuple[str, Observation]]:
+        """All that the lock takes of a run, each with the arm that it serves."""
         for taken in run.taken:
             for call in taken.calls:
-                yield self.evidence(taken.arm, Origin(seal=run.seal, call=call))
+                yield taken.arm, self.evidence(taken.arm, Origin(seal=run.seal, call=call))
 
     def evidence(self, arm: str, origin: Origin) -> Observation:
         """What was seen of the earlier call, less what another grader or judge made of it."""
@@ -81,7 +82,7 @@ class ReusedCalls:
         )
 
     def _thread_of(self, trial: Trial | Place) -> tuple[str, str, int]:
-        return self._lock.members(trial.case)[0], trial.arm, trial.repeat
+        return self._lock.linked_cases(trial.case)[0], trial.arm, trial.repeat
 
 
 def _identity(treatment: Treatment, arm: str) -> object:

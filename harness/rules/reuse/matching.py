@@ -100,21 +100,22 @@ class Matching:
         by_thread: defaultdict[tuple[str, str, int], list[Row]] = defaultdict(list)
         for row in run.copy.rows:
             if row.arm in served:
-                by_thread[old.members(row.case)[0], row.arm, row.repeat].append(row)
+                by_thread[old.linked_cases(row.case)[0], row.arm, row.repeat].append(row)
         for (case, there, _), rows in by_thread.items():
             here, own = served[there], [row for row in rows if row.cause in THE_AGENTS_OWN]
-            if not self._lock.prompts.keys() >= set(old.members(case)):
+            if not self._lock.prompts.keys() >= set(old.linked_cases(case)):
                 continue
             if why := self._changed(run, case, there, here) or self._unfit(run, rows, own, here):
-                self._why_not |= {(member, here): why for member in old.members(case)}
+                self._why_not |= {(member, here): why for member in old.linked_cases(case)}
             else:
                 yield _Thread(run, here, case, own, run.copy.started(own[0]))
 
     def _changed(self, run: Earlier, first: str, there: str, here: str) -> str | None:
         new, old = self._lock, run.copy.lock
-        for name in old.members(first):
+        for name in old.linked_cases(first):
             case, was = self._cases[name], run.cases[name]
-            now, then = conditions.of_a_case(new, case, here), conditions.of_a_case(old, was, there)
+            now = conditions.of_a_case(new, case, here, old)
+            then = conditions.of_a_case(old, was, there, new)
             if differs := first_difference(now, then):
                 return f"{old.run_id} differs in {differs}"
             if case.grader and self._has_another_grader(run, name):
@@ -130,7 +131,7 @@ class Matching:
         if any(row.cause not in THE_AGENTS_OWN for row in counted):
             return f"it had an operational failure in {old.run_id}"
         ended = {row.case for row in counted if row.step == old.steps or row.outcome == "limit"}
-        if len(ended) < len(old.members(rows[0].case)):
+        if len(ended) < len(old.linked_cases(rows[0].case)):
             return f"it was not finished in {old.run_id}"
         runtime = self._lock.arms[here].runtime
         for row in own:
@@ -157,6 +158,11 @@ class Matching:
                 for thread, repeat in threads
             ),
             regraded=tuple(case for case in cases if self._has_another_grader(run, case)),
+            excluded={
+                case: why
+                for case, why in run.copy.lock.excluded.items()
+                if case in self._lock.prompts
+            },
             trials=len(threads) * self._lock.cases_per_unit * self._lock.steps,
             made=(threads[0][0].made, threads[-1][0].made) if threads else None,
         )
@@ -164,7 +170,7 @@ class Matching:
     def _unmatched(self, filled: Counter[tuple[str, str]]) -> dict[str, int]:
         lock, reasons = self._lock, Counter[str]()
         for case, arm in product(lock.prompts, lock.arms):
-            had = filled[lock.members(case)[0], arm]
+            had = filled[lock.linked_cases(case)[0], arm]
             if arm not in self._served:
                 why = self._why_not.get(arm, f"{arm} is a new arm")
             else:

@@ -166,6 +166,9 @@ class Comparisons:
             now = [one.conclude(own, level) for one, own in zip(self.each, sums, strict=True)]
             found, levels = np.where(is_open, now, found), np.where(is_open, level, levels)
             closed = is_open & ((found == Conclusion.BETTER) | (found == Conclusion.WORSE))
+            for place, guards in enumerate(self.guards):  # a saving that is not met is no finding
+                is_guarded = (found[guards] <= Conclusion.NO_WORSE).all(axis=0)
+                closed[place] &= is_guarded | (found[place] == Conclusion.WORSE)
             closed[self.stated :] = True
             is_open &= ~closed
             if not (closed[: self.stated].any() and is_open.any()):

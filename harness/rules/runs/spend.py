@@ -130,7 +130,6 @@ class Totals:
             seconds=self.seconds,
             tokens=None if self.unbounded else self.held.tokens,
             usd=None if self._unpriced or not self._has_rows else self.held.usd,
-            reused=self.reused,
             over_reserve=OverReserve(
                 calls=self._calls_over_reserve,
                 tokens=self._over_reserve.tokens,

@@ -163,6 +163,7 @@ class Tally(Rule):
             rescored_from=self.lock.rescored_from,
             early_stop=early_stop,
             race=race,
+            reused=totals.reused,
         )
 
     def figures(self, report: Report) -> Iterator[tuple[str, ...]]:
@@ -220,7 +221,7 @@ class ConcludingTally(Tally):
 
     def figures(self, report: Report) -> Iterator[tuple[str, ...]]:
         yield from super().figures(report)
-        yield from (("spent", "reused"), ("conclusions", "comparisons"))
+        yield from (("reused",), ("conclusions", "comparisons"))
         selected = report.conclusions.selection if report.conclusions else None
         if selected is None:
             yield from (("race",), ("conclusions", "selection"))

@@ -27,8 +27,8 @@ from harness.records.corpus import Case
 from harness.records.plan import EnvironmentPlan
 from harness.tools import templates
 
-# Several times what a trial on a real repository usually costs.
-_DOLLARS_A_TRIAL = 2
+# Several times what a trial on a real repository usually takes.
+_DOLLARS_A_TRIAL, _TOKENS_A_TRIAL = 2, 3_000_000
 
 _PLAN = """\
 version = 1
@@ -51,9 +51,9 @@ url = {url}
 key_env = {key_env}
 
 {middle}
-# The most that the run may spend. Freeze derives the other limits, and pins the models' prices.
+# The most that the run may spend. Freeze derives the other limits, and prices a limit on `usd`.
 [limits]
-usd = {usd}
+{limits}
 """
 _NETWORK = """\
 # Who gets the network, where a task does not forbid it. The provider's key stays in the gateway.
@@ -186,7 +186,14 @@ class NewStudy:
         return read_limited(self.corpus, ceilings.CORPUS_BYTES)
 
     def plan_text(
-        self, instructions: str, isolation: str, *, arms: int, repeats: int, middle: str
+        self,
+        instructions: str,
+        isolation: str,
+        *,
+        arms: int,
+        repeats: int,
+        middle: str,
+        is_priced: bool,
     ) -> str:
         """`middle` has the plan's own tables, as TOML. They follow `[provider]`."""
         agent = agent_named(self.agent)
@@ -200,10 +207,13 @@ class NewStudy:
             "model": agent.facts.starter.model,
             "isolation": isolation,
             **without_defaults(agent.facts.starter.provider),
-            "usd": _DOLLARS_A_TRIAL * arms * repeats * len(self.cases),
         }
         written = {name: _toml(value) for name, value in values.items()}
-        return _PLAN.format(middle=middle, **written)
+        trials = arms * repeats * len(self.cases)
+        limits = f"usd = {_DOLLARS_A_TRIAL * trials}"
+        if not is_priced:
+            limits = f'tokens = {_TOKENS_A_TRIAL * trials:_}\nusd = "unpriced"'
+        return _PLAN.format(middle=middle, limits=limits, **written)
 
     def _refuse_to_overwrite(self) -> None:
         for path in (self.corpus, self.plan, self.files):
@@ -262,7 +272,10 @@ class Benchmark:
             )
         allowed = {who: json.dumps(who in self._network) for who in ("agent", "grader")}
         network = _NETWORK.format(**allowed)
-        plan = study.plan_text(instructions, "container", arms=1, repeats=1, middle=network)
+        # A benchmark is often first run with its own solutions, for which there is no price.
+        plan = study.plan_text(
+            instructions, "container", arms=1, repeats=1, middle=network, is_priced=False
+        )
         return study.write(plan, warnings)
 
 

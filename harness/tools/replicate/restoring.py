@@ -27,8 +27,10 @@ from harness.records.plan import (
     ArtifactPlan,
     Checks,
     Conditions,
+    Limits,
     Plan,
     Runtime,
+    StatedLimits,
     Terms,
     Timestamp,
 )
@@ -274,6 +276,7 @@ class Restoring:
             **terms,
             corpus=f"../{self.corpus}",
             cases=tuple(lock.prompts),
+            limits=StatedLimits(**fields_of(lock.limits, Limits)),
             scratch=lock.scratch,
             runtime=_runtime(first) if one_runtime else Runtime(adapter=first.runtime.adapter),
             provider=first.provider if one_provider else None,

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from harness.pins.changes import Change
 
-_DOCSTRING = re.compile(r'^[ \t]*r?("""|\'\'\').*?\1', re.MULTILINE | re.DOTALL)
+# Every long string is matched, or the end of one could be taken for the start of a docstring.
+_LONG_STRING = re.compile(r'(^[ \t]*r?)?("""|\'\'\').*?\2', re.MULTILINE | re.DOTALL)
 _BLOCK_COMMENT = re.compile(r"^[ \t]*/\*.*?\*/", re.MULTILINE | re.DOTALL)
 _STRING = r'"(?:[^"\\\n]|\\.)*"|\'(?:[^\'\\\n]|\\.)*\'|`[^`\n]*`'
 _STRING_OR_COMMENT = re.compile(rf"({_STRING})|(?:^|(?<=\s))(?:#(?![\[!\w])|//).*", re.MULTILINE)
@@ -103,9 +104,10 @@ class Code:
 
 
 def _bare(text: str, path: str) -> str:
-    text = (
-        _DOCSTRING.sub("", text) if path.endswith((".py", ".pyi")) else _BLOCK_COMMENT.sub("", text)
-    )
+    if path.endswith((".py", ".pyi")):
+        text = _LONG_STRING.sub(lambda found: found[0] if found[1] is None else "", text)
+    else:
+        text = _BLOCK_COMMENT.sub("", text)
     return _STRING_OR_COMMENT.sub(lambda found: found[1] or "", text)
 
 

@@ -1,12 +1,13 @@
 """Making a question fair: cutting what gives the fix away, and adding the needed interface."""
 
 import re
+from collections.abc import Iterator
 
 from harness.base.words import some
 from harness.tools.vet.giveaways import Giveaways
-from harness.tools.vet.needs import needs_of
-from harness.tools.vet.needs.base import Need
-from harness.tools.vet.subject import Subject
+from harness.tools.vet.needs import interface, needs_of, output
+from harness.tools.vet.needs.base import Need, Tests
+from harness.tools.vet.subject import Subject, in_words
 
 _FENCED = re.compile(r"(^```.*?^```[ \t]*$)", re.MULTILINE | re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<=[.!?])\s+(?=[A-Z`])|\n(?=\s*[-*] )")
@@ -39,10 +40,7 @@ def without_giveaways(subject: Subject, question: str) -> str:
 
 
 def with_interface(subject: Subject, question: str) -> str:
-    # That the prose happens to have a message's words does not tell an agent to use them.
-    quoted = " . ".join(_QUOTED.findall(question))
-    messages = [need for need in needs_of(subject, quoted) if need.kind == "message"]
-    needs = [*needs_of(subject, question), *messages]
+    needs = [*needs_of(subject, question), *_better_stated(subject, question)]
     if internal := [str(need) for need in needs if _is_internal(need)]:
         raise UnfairError(f"its tests would reject another fix, since they need {some(internal)}")
     lines = list(dict.fromkeys(map(_as_line, needs)))
@@ -54,6 +52,24 @@ def with_interface(subject: Subject, question: str) -> str:
     if found := Giveaways(subject).within(repaired):
         raise UnfairError(f"with all that its tests need, the question {found[0]}")
     return repaired
+
+
+def _better_stated(subject: Subject, question: str) -> Iterator[Need]:
+    """That the prose or some other file happens to have these words tells nobody to use them."""
+    tests, quoted = Tests(subject), in_words(" . ".join(_QUOTED.findall(question))).lower()
+    for code in subject.solution:
+        for need in interface.names(code, tests):
+            if (
+                "(" in need.declared
+                and tests.calls(need.what)
+                and in_words(need.what) not in in_words(question)
+            ):
+                yield need
+        known = quoted + in_words(f"{code.before} {tests.before}").lower()
+        for need in output.texts(code, tests, subject):
+            is_a_phrase = need.kind == "message" and " " in need.what
+            if is_a_phrase and in_words(need.what).lower() not in known:
+                yield need
 
 
 def _is_internal(need: Need) -> bool:

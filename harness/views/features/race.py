@@ -22,8 +22,9 @@ _UNEQUAL = (
     "true one."
 )
 _SUITE = (
-    "The claim is about what one complete run of this suite would have scored. It says nothing of "
-    "other cases, or of another run of an agent whose results vary."
+    "The claim is about what one complete run of this suite would have scored, with any group "
+    "counted once. It says nothing of other cases, or of another run of an agent whose results "
+    "vary."
 )
 
 

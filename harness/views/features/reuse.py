@@ -18,7 +18,7 @@ _CAUTION = (
     "Their results were known when the plan was frozen, and a hosted model may have changed since "
     "they were made."
 )
-_COSTS = "Each arm's costs include those of its reused trials. The run's spend does not."
+_COSTS = "Each arm's costs include its reused trials, at this run's prices. The spend does not."
 
 
 class Reuse(Feature):

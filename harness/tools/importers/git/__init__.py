@@ -152,7 +152,7 @@ class _Import:
         study = self._study
         design = design_for(len(study.cases))
         plan = study.plan_text(
-            _INSTRUCTIONS, AUTO, arms=2, repeats=design.repeats, middle=design.text
+            _INSTRUCTIONS, AUTO, arms=2, repeats=design.repeats, middle=design.text, is_priced=True
         )
         return study.write(plan, warnings)
 

@@ -99,6 +99,11 @@ def _about_the_tests(subject: Subject, question: str) -> Iterator[str]:
     rewritten = sum(min(_count(code.removed), _count(code.added)) for code in subject.tests)
     if rewritten > _MOST_REWRITTEN_LINES:
         yield f"it rewrites {rewritten} lines of old tests, more than its message specifies"
+    gone = {name for one in subject.solution for _, name in one.old_definitions}
+    gone -= {name for one in subject.solution for _, name in one.definitions}
+    in_old_tests = words_of("\n".join(line for one in subject.tests for line in one.removed))
+    if moved := (gone & in_old_tests) - words_of(question):
+        yield f"its tests follow a refactoring that removes {min(moved)}"
     code = without_strings("\n".join(subject.added))
     used = {name for one in subject.solution for name in one.changed_functions} | words_of(code)
     tied = {name for name in tests.mocked if name in used or name.startswith("_")}

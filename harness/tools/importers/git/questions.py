@@ -59,4 +59,6 @@ def _release_note(fix: Fix) -> str:
     """It says what changed for users, which a commit's message often does not."""
     notes = (one for one in fix.changed_solution if _RELEASE_NOTES.search(one.path))
     lines = [line for one in notes for line in one.added if not _NO_NOTE.match(line)]
+    first = next((n for n, line in enumerate(lines) if re.match(r"\s*[-*] ", line)), 0)
+    lines = lines[first:]  # any line before it only mends the end of an older entry
     return dedent("\n".join(lines)) if len(lines) <= _LONGEST_NOTE else ""
