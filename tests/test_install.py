@@ -107,6 +107,18 @@ def test_a_lock_keeps_its_version_and_an_installed_one_needs_no_registry(shop, p
     assert installed(shop)["version"] == "2.0.0"
 
 
+def test_latest_is_the_version_of_a_reused_run(shop, publish):
+    publish("1.0.0")
+    plan(shop, "latest", kind="study")
+    shop.run(expect=None)
+    shop.cli("seal", "runs/r1", expect=None)
+    publish("2.0.0")
+    plan(shop, "latest", kind="study", run_id="r2", reuse=["../runs/r1"])
+    screen = " ".join(shop.approve().text.split())
+    assert installed(shop)["version"] == "1.0.0"
+    assert f"taken from the reused lock: {FRONT}@1.0.0" in screen
+
+
 def test_two_versions_take_two_lines_and_a_named_program_goes_before_latest(shop, publish):
     publish("1.0.0")
     publish("2.0.0")

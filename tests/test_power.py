@@ -47,6 +47,10 @@ def test_power_is_within_three_points_of_the_truth(shop, keys, cases, repeats, e
         assert found.met_without_early_stop > found.met + 0.1
     enough = chances(truth(keys, found.needed.cases, found.needed.repeats, effect, rate))
     reached = enough["worse"] if effect < 0 else enough["better"] + enough["no worse"]
+    if keys.get("on") == "tokens":
+        # A saving counts only where correctness is shown to be no worse.
+        guard = chances(truth({"margin": 0.1}, found.needed.cases, found.needed.repeats, 0, 0.5))
+        reached *= guard["better"] + guard["no worse"]
     # One more repeat of a suite is a large step.
     assert 0.77 <= reached <= (0.9 if "scope" in keys else 0.83)
 

@@ -5,11 +5,14 @@ import shutil
 import tomllib
 
 import pytest
+from attrs import evolve
 
 from added_rules import unfit_unless_correct
 from forgery import both_accept, codes, lie
+from harness.records.formats import load_lock
+from harness.rules.reuse.conditions import first_difference, of_the_study
 from studies import METERED, numbered, reported, study
-from support import PLAN, merged, replace_in, wait_for
+from support import FORMAT_2, PLAN, merged, replace_in, wait_for
 
 REUSE = {"run_id": "r2", "reuse": ["../runs/r1"]}
 THIRD = {"third": {"runtime": {"model": "third"}}}
@@ -33,6 +36,8 @@ def test_one_more_arm_and_ten_more_cases_launch_exactly_the_new_trials(shop):
     two_arms(shop, 5)
     shop.run()
     two_arms(shop, 15, arms=THIRD, **REUSE)
+    changes = shop.cli("freeze", PLAN).out
+    assert ("case c15: absent -> present" in changes, "prompt of" in changes) == (True, False)
     screen = shop.approve().text
     assert "10 trials reused, and 35 launched" in screen
     assert "15 trials, since third is a new arm" in screen
@@ -77,6 +82,13 @@ def test_a_trial_under_other_conditions_is_launched_and_the_lock_says_why(shop, 
     reasons = unmatched(shop)
     assert reasons
     assert all(why in reason for reason in reasons), reasons
+
+
+def test_a_lock_from_before_rooms_were_kept_matches_a_plan_that_keeps_none():
+    old = load_lock((FORMAT_2 / "outage/runs/r1/lock.json").read_bytes(), "old")
+    for room, differs in ((False, None), (True, "what `[keep]` stores")):
+        new = evolve(old, keep=evolve(old.keep, room=room))
+        assert first_difference(of_the_study(new, old), of_the_study(old, new)) == differs
 
 
 def test_a_renamed_arm_is_reused_but_no_trial_serves_twice(shop):

@@ -118,7 +118,8 @@ class Reusable:
     def _inherited(self, lock: Lock) -> Iterator[str]:
         installs = (arm.install for name, arm in lock.arms.items() if self.installed_like(name))
         yield from dict.fromkeys(f"{one.package}@{one.version}" for one in installs if one)
-        yield from (name for name in ON_A_CALL if name in lock.derived_limits)
+        derived = (name for name in ON_A_CALL if name in lock.derived_limits)
+        yield from (name for name in derived if getattr(lock.limits, name))
 
 
 def _cannot_serve(folder: RunFolder, lock: Lock) -> str | None:

@@ -83,10 +83,13 @@ def setting_differences(old: "Lock", new: "Lock") -> Iterator[Difference]:
 
 
 def lock_differences(old: "Lock", new: "Lock") -> list[Difference]:
+    """An added case or arm is named once, and not by each of its prompts."""
+    was, now = (dict.fromkeys(lock.prompts, "present") for lock in (old, new))
     return [
         *pin_differences(old.pins, new.pins),
-        *prompt_differences(old, new),
+        *(one for one in prompt_differences(old, new) if one.expected and one.found),
         *setting_differences(old, new),
+        *between(was, now, "case "),
     ]
 
 

@@ -182,7 +182,11 @@ def arm_differences(lock: Lock) -> list[str]:
 
 
 def _by_arm(key: str, values: dict[str, str]) -> str:
-    return f"{key}: " + "; ".join(f"{arm} {shortened(value)}" for arm, value in values.items())
+    sharing: dict[str, list[str]] = {}
+    for arm, value in values.items():
+        sharing.setdefault(value, []).append(arm)
+    each = (f"{', '.join(arms)} {shortened(value)}" for value, arms in sharing.items())
+    return f"{key}: {'; '.join(each)}"
 
 
 def _facts(lock: Lock, name: str) -> dict[str, str]:

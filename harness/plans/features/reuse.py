@@ -31,8 +31,9 @@ class Reuse(Feature):
     def screen_lines(self, lock: Lock) -> Iterator[tuple[str, str]]:
         if (reuse := lock.reuse) is None:
             return
-        launched = f"{'up to ' if lock.early_scope else ''}{lock.trials - reuse.trials:,} launched"
-        yield "Reuse", f"{counted_noun(reuse.trials, 'trial')} reused, and {launched}"
+        up_to = "up to " if lock.early_scope else ""
+        launched = f"{up_to}{lock.trials - reuse.trials:,} launched"
+        yield "Reuse", f"{up_to}{counted_noun(reuse.trials, 'trial')} reused, and {launched}"
         for run in reuse.runs:
             text = f"{counted_noun(run.trials, 'trial')} of {run.run_id}"
             if run.made:

@@ -21,11 +21,12 @@ def first_difference(new: Conditions, old: Conditions) -> str | None:
 
 
 def of_the_study(lock: Lock, other: Lock) -> Conditions:
+    keep = lock.keep
     return {
         "the mode": lock.how_calls_follow,
         "the form of the answer": lock.answer,
         "the checks": (lock.reads, lock.context, lock.goldens, lock.measure),
-        "what is kept": (lock.keep.transcripts, lock.keep.room, set(lock.keep.outputs)),
+        "what `[keep]` stores": (bool(keep.transcripts), bool(keep.room), set(keep.outputs)),
         "a pinned file": _shared_pins(lock, other, _AGENTS_PINS),
     }
 

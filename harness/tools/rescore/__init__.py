@@ -199,10 +199,9 @@ def _screen(pinned: Rescoring) -> list[Line]:
         f"{lock.run_id}: the {rows} of {parent.lock.run_id}, scored after the fact. "
         f"No agent is launched, and {paid_for} is paid for."
     )
-    lines = [
-        ("Run", run),
-        ("Changes", f"how {counted_noun(len(changed), 'case')} will be graded{named}"),
-    ]
+    lines = [("Run", run)]
+    if changed or not lock.excluded:
+        lines.append(("Changes", f"how {counted_noun(len(changed), 'case')} will be graded{named}"))
     lines += (("Excludes", f"{case}: {why}") for case, why in lock.excluded.items())
     before, after = (flattened(plain(side.flags), "flags") for side in (parent.lock, lock))
     lines += (("Changes", difference.change) for difference in between(before, after, ""))
