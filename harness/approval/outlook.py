@@ -16,7 +16,7 @@ from harness.records.lock import Lock
 from harness.records.other_runs import Outlook
 from harness.records.rows import Row, Tokens
 from harness.rules.calls.causes import THE_AGENTS_OWN
-from harness.rules.calls.prices import bill, price_of
+from harness.rules.calls.prices import bill, dollars_if_all_short, price_of
 from harness.rules.run_files import StoredCopy
 from harness.store.folder import RunFolder
 
@@ -120,11 +120,7 @@ def _mean_cost(lock: Lock, arm: str, rows: Iterable[Row]) -> _TrialCost | None:
     calls, price = len(own) / trials, price_of(lock.prices, lock.arms[arm].runtime.model_at(1))
     dollars = [usage.usd for usage in usages if usage.usd is not None]
     if price and not dollars:
-        used = (
-            Tokens(input=u.input_tokens, cached=u.cached_tokens, output=u.output_tokens)
-            for u in usages
-        )
-        dollars = [bill(tokens, evolve(price, above=())).usd for tokens in used]
+        dollars = [dollars_if_all_short(usage, price) for usage in usages]
     tokens = calls * fmean(usage.tokens for usage in usages)
     return _TrialCost(calls * fmean(dollars) if dollars else None, tokens)
 

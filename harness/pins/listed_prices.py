@@ -1,7 +1,7 @@
 """Prices from the maintained table, genai-prices."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -27,7 +27,7 @@ _RATES = {
 
 
 def own_prices(
-    stated: Mapping[str, Price], spenders: Iterable[Spender], expected: Lock | None
+    plan: Plan, tasks: Iterable[Task], judge: ModelJudge | None, expected: Lock | None
 ) -> dict[str, Price]:
     """The price of each model that the plan names and does not price.
 
@@ -35,9 +35,11 @@ def own_prices(
     """
     if expected:
         return {name: expected.prices[name] for name in expected.listed_prices}
+    if plan.limits.usd == "unpriced":
+        return {}
     found: dict[str, Price] = {}
-    for model, served_as, provider in spenders:
-        if model and price_of(stated, model) is None:
+    for model, served_as, provider in _spenders_in(tasks, judge):
+        if model and price_of(plan.prices, model) is None:
             names, days = (model, *served_as), (0, ceilings.APPROVAL_DAYS)
             prices = [listed_price(name, provider, day) for name in names for day in days]
             if known := list(filter(None, (*prices, found.get(model)))):
@@ -45,7 +47,7 @@ def own_prices(
     return found
 
 
-def spenders_in(tasks: Iterable[Task], judge: ModelJudge | None) -> list[Spender]:
+def _spenders_in(tasks: Iterable[Task], judge: ModelJudge | None) -> list[Spender]:
     of_arms = [
         (model, task.runtime.served_as, task.provider)
         for task in tasks
@@ -58,7 +60,7 @@ def helper_prices(plan: Plan, tasks: Sequence[Task], expected: Lock | None) -> d
     """The price of each other model that a side request may be for. One with none ends a run."""
     if expected:
         return {name: expected.prices[name] for name in expected.helper_prices}
-    own = [one for model, others, _ in spenders_in(tasks, plan.judge) for one in (model, *others)]
+    own = [one for model, others, _ in _spenders_in(tasks, plan.judge) for one in (model, *others)]
     found = {}
     for task in (task for task in tasks if task.limits.usd_cap is not None):
         for name in _helpers_of(task):

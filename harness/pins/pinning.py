@@ -48,7 +48,7 @@ from harness.pins.images import where_to_pull
 from harness.pins.installs.installer import Installer, releases_in
 from harness.pins.leaks.places import in_arms, on_this_machine
 from harness.pins.limits import as_in, for_the_run, left_out, on_each_call
-from harness.pins.listed_prices import helper_prices, own_prices, spenders_in
+from harness.pins.listed_prices import helper_prices, own_prices
 from harness.pins.reuse import Reusable
 from harness.pins.stated import pin_stated
 from harness.pins.treatments import RoomGuides, own_files, treatments_of
@@ -262,11 +262,8 @@ def _spending(
 ) -> dict[str, Any]:
     """The lock's limits and prices. A plan that calls itself unpriced gets none from the table."""
     plan = file.plan
-    spenders = [] if plan.limits.usd == "unpriced" else spenders_in(tasks, judge_of(file))
-    listed, helpers = (
-        own_prices(plan.prices, spenders, expected),
-        helper_prices(plan, tasks, expected),
-    )
+    listed = own_prices(plan, tasks, judge_of(file), expected)
+    helpers = helper_prices(plan, tasks, expected)
     return {
         "limits": limits.as_locked(task.runtime for task in tasks),
         "derived_limits": left_out(plan.limits),

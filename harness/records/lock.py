@@ -378,15 +378,6 @@ class Lock(Terms):
     def has_joint_units(self) -> bool:
         return self.unit != "case"
 
-    @property
-    def how_calls_follow(self) -> object:
-        """All that decides how one call leads to the next, as one value to compare."""
-        return self.mode, self.steps, self.team, self.scratch, self.round_notices
-
-    def linked_cases(self, case: str) -> tuple[str, ...]:
-        """The cases whose calls depend on one another, in their order."""
-        return self.members(case)
-
     def cases_with(self, case: str) -> tuple[str, ...]:
         """The cases of a case's unit."""
         group = self.group_names.get(case)

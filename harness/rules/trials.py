@@ -154,3 +154,13 @@ def block_of(trial: Trial | Place) -> Block:
 def unit_of(lock: Lock, part: Block | Trial | Place, scope: Scope) -> Block:
     """The unit that a trial is compared in. An early stop finishes each unit that was begun."""
     return Block(lock.unit_of(part.case), part.repeat if scope == "suite" else 1)
+
+
+def linked_cases(lock: Lock, case: str) -> tuple[str, ...]:
+    """The cases whose calls depend on one another, in their order."""
+    return lock.members(case)
+
+
+def how_calls_follow(lock: Lock) -> object:
+    """All that decides how one call leads to the next, as one value to compare."""
+    return lock.mode, lock.steps, lock.team, lock.scratch, lock.round_notices

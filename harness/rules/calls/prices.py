@@ -11,7 +11,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from harness.records.plan import Price, Rates
-from harness.records.rows import Tokens
+from harness.records.rows import Tokens, Usage
 
 _SNAPSHOT = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|(?:0[1-9]|1[0-2])[0-3]\d)|:latest")
 # A runtime's own mark for a larger context window, as in `NAME[1m]`. No provider sees it.
@@ -83,6 +83,14 @@ def bill_of_many(tokens: Tokens, price: Price) -> Bill:
     whole, if_all_short = bill(tokens, price), bill(tokens, evolve(price, above=()))
     usd = max(whole.usd, if_all_short.usd)
     return Bill(usd, money(usd - if_all_short.usd + if_all_short.assumed))
+
+
+def dollars_if_all_short(usage: Usage, price: Price) -> float:
+    """A call's usage does not show which of its requests had a long context."""
+    tokens = Tokens(
+        input=usage.input_tokens, cached=usage.cached_tokens, output=usage.output_tokens
+    )
+    return bill(tokens, evolve(price, above=())).usd
 
 
 def most_dollars(bound: Tokens, price: Price, tiers: Collection[str] = ()) -> float:

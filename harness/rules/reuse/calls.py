@@ -3,11 +3,11 @@
 from attrs import evolve
 
 from harness.records.lock import Lock
-from harness.records.rows import Call, Charge, Observation, Row, Tokens, Usage
+from harness.records.rows import Call, Charge, Observation, Row, Usage
 from harness.rules.calls.causes import VOID
 from harness.rules.calls.cost import Cost, RequestCosts
 from harness.rules.calls.outcome import CallOutcome
-from harness.rules.calls.prices import bill, money, price_of
+from harness.rules.calls.prices import dollars_if_all_short, money, price_of
 from harness.rules.stored_work import CostsOfStoredWork, OutcomesOfStoredWork
 
 
@@ -50,11 +50,8 @@ class ReusedCosts(CostsOfStoredWork):
         now, then = price_of(self.lock.prices, model), price_of(old.prices, model)
         if usage is None or usage.usd is None or now is None or now == then:
             return usage
-        used = Tokens(
-            input=usage.input_tokens, cached=usage.cached_tokens, output=usage.output_tokens
-        )
-        before = bill(used, evolve(then, above=())).usd if then else 0
-        after = bill(used, evolve(now, above=())).usd
+        before = dollars_if_all_short(usage, then) if then else 0
+        after = dollars_if_all_short(usage, now)
         return evolve(usage, usd=money(usage.usd * after / before if before else after))
 
     def seconds(self, call: Call, seen: Observation) -> float:

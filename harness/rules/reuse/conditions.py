@@ -10,6 +10,7 @@ from harness.records.lock import Lock
 from harness.records.plan import CallLimits
 from harness.rules.grades import role_for
 from harness.rules.trees import expand, shapes_of
+from harness.rules.trials import how_calls_follow, linked_cases
 
 Conditions = dict[str, object]
 # The pins of the whole plan on which an agent may depend.
@@ -23,7 +24,7 @@ def first_difference(new: Conditions, old: Conditions) -> str | None:
 def of_the_study(lock: Lock, other: Lock) -> Conditions:
     keep = lock.keep
     return {
-        "the mode": lock.how_calls_follow,
+        "the mode": how_calls_follow(lock),
         "the form of the answer": lock.answer,
         "the checks": (lock.reads, lock.context, lock.goldens, lock.measure),
         "what `[keep]` stores": (bool(keep.transcripts), bool(keep.room), set(keep.outputs)),
@@ -75,7 +76,7 @@ def of_a_case(lock: Lock, case: Case, arm: str, other: Lock) -> Conditions:
         "the environment": environment and evolve(environment, name=""),
         "what the agent could read of the answer": _in_reach(lock, case.id, other),
         "the case's time": start.seconds,
-        "the team": lock.linked_cases(case.id),
+        "the team": linked_cases(lock, case.id),
         "the number of submissions": case.grader.submissions if case.grader else 1,
     }
 

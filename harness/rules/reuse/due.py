@@ -11,7 +11,7 @@ from harness.records.lock import Lock, Treatment
 from harness.records.other_runs import ReusedRun
 from harness.records.rows import Delivery, Observation, Origin, Place, Row
 from harness.rules.run_files import RunFiles, StoredCopy
-from harness.rules.trials import NextCall, Trial
+from harness.rules.trials import NextCall, Trial, linked_cases
 
 # What a call starts from, which must be as it was for the earlier one.
 _START = ("submission", "input", "round", "handed")
@@ -30,7 +30,7 @@ class ReusedCalls:
                 if not rows or rows[0].case not in lock.prompts:
                     message = f"the lock takes calls of {run.run_id} that serve none of its cases"
                     raise EvidenceError(message, code="not-the-matching-trials")
-                self._left[lock.linked_cases(rows[0].case)[0], taken.arm, taken.repeat] = deque(
+                self._left[linked_cases(lock, rows[0].case)[0], taken.arm, taken.repeat] = deque(
                     Origin(seal=run.seal, call=row.call, started=copy.started(row), reused=True)
                     for row in rows
                 )
@@ -82,7 +82,7 @@ class ReusedCalls:
         )
 
     def _thread_of(self, trial: Trial | Place) -> tuple[str, str, int]:
-        return self._lock.linked_cases(trial.case)[0], trial.arm, trial.repeat
+        return linked_cases(self._lock, trial.case)[0], trial.arm, trial.repeat
 
 
 def _identity(treatment: Treatment, arm: str) -> object:

@@ -22,6 +22,7 @@ from harness.rules.calls.prices import unknown_name
 from harness.rules.reuse import conditions
 from harness.rules.reuse.conditions import first_difference
 from harness.rules.run_files import StoredCopy
+from harness.rules.trials import linked_cases
 
 
 class Earlier(NamedTuple):
@@ -100,19 +101,19 @@ class Matching:
         by_thread: defaultdict[tuple[str, str, int], list[Row]] = defaultdict(list)
         for row in run.copy.rows:
             if row.arm in served:
-                by_thread[old.linked_cases(row.case)[0], row.arm, row.repeat].append(row)
+                by_thread[linked_cases(old, row.case)[0], row.arm, row.repeat].append(row)
         for (case, there, _), rows in by_thread.items():
             here, own = served[there], [row for row in rows if row.cause in THE_AGENTS_OWN]
-            if not self._lock.prompts.keys() >= set(old.linked_cases(case)):
+            if not self._lock.prompts.keys() >= set(linked_cases(old, case)):
                 continue
             if why := self._changed(run, case, there, here) or self._unfit(run, rows, own, here):
-                self._why_not |= {(member, here): why for member in old.linked_cases(case)}
+                self._why_not |= {(member, here): why for member in linked_cases(old, case)}
             else:
                 yield _Thread(run, here, case, own, run.copy.started(own[0]))
 
     def _changed(self, run: Earlier, first: str, there: str, here: str) -> str | None:
         new, old = self._lock, run.copy.lock
-        for name in old.linked_cases(first):
+        for name in linked_cases(old, first):
             case, was = self._cases[name], run.cases[name]
             now = conditions.of_a_case(new, case, here, old)
             then = conditions.of_a_case(old, was, there, new)
@@ -131,7 +132,7 @@ class Matching:
         if any(row.cause not in THE_AGENTS_OWN for row in counted):
             return f"it had an operational failure in {old.run_id}"
         ended = {row.case for row in counted if row.step == old.steps or row.outcome == "limit"}
-        if len(ended) < len(old.linked_cases(rows[0].case)):
+        if len(ended) < len(linked_cases(old, rows[0].case)):
             return f"it was not finished in {old.run_id}"
         runtime = self._lock.arms[here].runtime
         for row in own:
@@ -170,7 +171,7 @@ class Matching:
     def _unmatched(self, filled: Counter[tuple[str, str]]) -> dict[str, int]:
         lock, reasons = self._lock, Counter[str]()
         for case, arm in product(lock.prompts, lock.arms):
-            had = filled[lock.linked_cases(case)[0], arm]
+            had = filled[linked_cases(lock, case)[0], arm]
             if arm not in self._served:
                 why = self._why_not.get(arm, f"{arm} is a new arm")
             else:

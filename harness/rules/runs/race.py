@@ -91,7 +91,7 @@ class Racing(Staged):
             after=after,
             planned=len(units),
             points_behind=_POINTS[shown[0]] if len(shown) else None,
-            within=tuple(arms[arm] for arm in np.flatnonzero(race.holds()[0])),
+            within=tuple(arms[arm] for arm in np.flatnonzero(within[0])),
             dropped=dropped,
         )
 

@@ -73,12 +73,14 @@ def forecast_race(
     costs = (
         None if None in means else plan.repeats * plan.steps * plan.cases_per_unit * np.array(means)
     )
-    simulated = _Simulated(len(arms), units, costs)
+    # Outside a suite, a race's first cases go the same way however many are to follow.
+    most = units if selection.scope == "suite" else max(units, _MOST_CASES)
+    simulated = _Simulated(len(arms), units, most, costs)
     return RaceForecast(
         aim=aim_of(selection),
         assumption=assumption,
         studies=simulated.studies,
-        most_cases=units if selection.scope == "suite" else max(units, _MOST_CASES),
+        most_cases=most,
         chances=tuple(
             one for gap, draw in draws.items() for one in simulated.of(selection, gap, draw)
         ),
@@ -86,8 +88,8 @@ def forecast_race(
 
 
 class _Simulated:
-    def __init__(self, arms: int, units: int, costs: Numbers | None) -> None:
-        self._arms, self._units, self._costs = arms, units, costs
+    def __init__(self, arms: int, units: int, most: int, costs: Numbers | None) -> None:
+        self._arms, self._units, self._most, self._costs = arms, units, most, costs
         self.studies = races.studies_for(arms, max(units, _MOST_CASES), _EFFORT)
 
     def of(
@@ -95,15 +97,13 @@ class _Simulated:
     ) -> Iterator[RaceChances]:
         """At the plan's margin, and at twice that."""
         units, costs = self._units, self._costs
-        # Outside a suite, a race's first cases go the same way however many are to follow.
-        most = units if selection.scope == "suite" else max(units, _MOST_CASES)
         # An assumed rank is no arm's own, so every arm is then given the mean cost.
         weights = (
             costs if costs is not None and costs.any() and gap is None else np.ones(self._arms)
         )
         for margin in (one for one in (selection.margin, 2 * selection.margin) if one < 1):
             found = races.simulate(
-                evolve(selection, margin=margin), draw, self._arms, most, self.studies
+                evolve(selection, margin=margin), draw, self._arms, self._most, self.studies
             )
             lengths = np.where(found.decided, found.ran.max(axis=-1), np.inf)
             needed, share = (

@@ -33,7 +33,7 @@ from harness.pins.grading_terms import (
     judged_cases,
     refuse_unknown_matches,
 )
-from harness.pins.listed_prices import own_prices, spenders_in
+from harness.pins.listed_prices import own_prices
 from harness.pins.pinning import rules_for
 from harness.plans.checks import refuse_malformed
 from harness.plans.features.groups import groups_of
@@ -224,8 +224,7 @@ def _prices(old: Lock, file: PlanFile | None, judge: ModelJudge | None) -> dict[
     """Only a judge spends anything, so only a plan with one changes the prices."""
     if not (file and judge):
         return {}
-    spenders = [] if file.plan.limits.usd == "unpriced" else spenders_in((), judge)
-    listed = own_prices(file.plan.prices, spenders, None)
+    listed = own_prices(file.plan, (), judge, None)
     return {
         "prices": file.plan.prices | listed,
         "listed_prices": tuple(listed),
