@@ -15,12 +15,13 @@ import pytest
 from harness.base import ceilings
 from harness.processes.jobs import Job
 from harness.processes.programs import PYTHON, SYSTEM_PATH
-from harness.records.lock import Environment
-from harness.records.plan import Conditions, Live
+from harness.records.lock import AGENT, Environment
+from harness.records.plan import Conditions
+from harness.records.tasks import Live
 from harness.rooms.environments import Surroundings
 from harness.rooms.making import Recipe, Tree
 from harness.rooms.workspace import Workspace
-from harness.sandbox.base import AGENT, Access, SandboxError, Service
+from harness.sandbox.base import Access, SandboxError, Service
 from harness.sandbox.containers import engines, shown, volumes
 from harness.sandbox.containers.inside import files, packing
 from harness.sandbox.kinds import find_sandbox

@@ -17,7 +17,7 @@ from harness.plans.corpus import checked_cases
 from harness.plans.features.live import LiveContainers
 from harness.plans.plan_file import load_plan, parse_plan
 from harness.records.lock import Environment, Start
-from harness.records.plan import Live
+from harness.records.tasks import Live
 from support import CASE, DEFAULTS, PLAN, cases, merged, program
 
 STUDY = {"kind": "study"}

@@ -16,18 +16,19 @@ import pytest
 from attrs import evolve
 
 from harness.base.digests import sha256
-from harness.gateway.tunnel import Tunnel
 from harness.processes.jobs import Job
 from harness.processes.platforms import SYSTEM
 from harness.processes.programs import PYTHON, SYSTEM_PATH
 from harness.records.lock import Entry, Environment, Tree
-from harness.records.plan import Conditions, Live
+from harness.records.plan import Conditions
+from harness.records.tasks import Live
 from harness.rooms.environments import Surroundings
 from harness.rooms.making import Recipe
 from harness.rooms.workspace import Workspace
 from harness.sandbox.base import Access
 from harness.sandbox.host import landlock
 from harness.sandbox.kinds import SANDBOXES, find_sandbox, sandbox_named, starting_problems
+from harness.sandbox.tunnel import Tunnel
 from images import import_image, podman
 from support import lacking, program, wait_for
 

@@ -16,7 +16,7 @@ from harness.base.hosts import Host, is_allowed
 from harness.calls.logins import Logins
 from harness.gateway.loopback import Loopback
 from harness.gateway.scripted import ScriptedModel
-from harness.gateway.tunnel import Tunnel
+from harness.sandbox.tunnel import Tunnel
 from scripts import CLAUDE, CODEX, SONNET, everything
 from support import PLAN, cases, free_port, program, real_cli, wait_for
 from vendor import Vendor

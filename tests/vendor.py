@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 import trustme
 
-from harness.gateway.event_loop import EventLoop
+from harness.processes.event_loop import EventLoop
 
 
 class Vendor(EventLoop):

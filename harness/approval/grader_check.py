@@ -57,7 +57,7 @@ def was_sound(layout: Layout, pinned: Pinned, case: Case, arm: str | None = None
 def is_pinned(lock: Lock, case: Case) -> bool:
     """Whether a set-up or an image holds all that its tests need, so that no note goes stale."""
     terms = lock.environment_of(case.id)
-    return terms is not None and bool(terms.setup or terms.image) and "grader" not in terms.network
+    return terms is not None and bool(terms.setup or terms.image) and not terms.is_graded_online
 
 
 def _note(layout: Layout, pinned: Pinned, case: Case, arm: str | None) -> Path | None:

@@ -21,9 +21,9 @@ from harness.processes.capture import Head
 from harness.processes.jobs import Job
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.corpus import Case
-from harness.records.lock import CALL_FOLDER, Environment, Leak, Lock
+from harness.records.lock import CALL_FOLDER, OWN, Environment, Leak, Lock
 from harness.rooms.environments import Surroundings
-from harness.sandbox.base import OWN, Access, Sandbox, SandboxError
+from harness.sandbox.base import Access, Sandbox, SandboxError
 
 _MOST_PRINTED = 200 * ceilings.MB
 _SHORTEST_LINE = 12
@@ -78,7 +78,7 @@ def _images(pinned: PinnedPlan) -> Iterator[_Image]:
         terms = lock.environments.get(key, Environment(name=""))
         by_image = {terms.image or sandbox.image: sandbox for sandbox in sandboxes}
         for image, sandbox in by_image.items():
-            bare = evolve(terms, image=image, setup=(), network=())
+            bare = evolve(terms, image=image, setup=(), network=(), hosts={}, services={})
             yield _Image(key, sandbox, bare, Answers.of(inputs, sharers))
 
 

@@ -17,9 +17,10 @@ from harness.base.digests import sha256
 from harness.base.disk import write_whole
 from harness.base.errors import EvidenceError, InputError
 from harness.integrity.layout import RUN_ID, Layout
+from harness.pins.arms.environments import agent_environment
 from harness.pins.arms.secrets import leaked_secret
 from harness.pins.building import Builder
-from harness.pins.cases import Inputs, corpus_path
+from harness.pins.cases import Inputs, arm_names, corpus_path
 from harness.pins.checks import leaks, plan_warnings, refuse_unworkable
 from harness.pins.collecting import PinSet
 from harness.pins.earlier_runs import earlier_runs
@@ -33,6 +34,7 @@ from harness.records.formats import load_lock
 from harness.records.lock import Lock
 from harness.store import ledger
 from harness.store.folder import RunFolder
+from harness.store.users import note_use
 
 
 @frozen(kw_only=True)
@@ -67,6 +69,9 @@ def build(layout: Layout, path: Path, builder: Builder) -> BuildResult:
     refuse_malformed(file)
     inputs = Inputs(corpus_path(file))
     pin_inputs(layout, file, inputs, PinSet(None, layout.own_folders), builder)
+    for arm in arm_names(file, inputs.chosen):
+        if own := agent_environment(layout, file, arm, builder, None):
+            note_use(layout, [own.terms.sha256])
     sizes = {image.sandbox.image: image.facts.size for image in builder.images}
     return BuildResult(
         environments=len(inputs.environments),

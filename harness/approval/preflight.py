@@ -32,12 +32,12 @@ from harness.integrity.envelopes import Signed, open_envelope
 from harness.integrity.keys import Key
 from harness.integrity.layout import Layout
 from harness.integrity.signers import Signers
+from harness.pins.arms.fitting import programs_unfit_for_images
 from harness.pins.arms.launches import task_of
 from harness.pins.arms.runtimes import PinnedRuntime, is_of_an_install, output_of
 from harness.pins.arms.secrets import leaked_secret, secrets_of
 from harness.pins.earlier_runs import unlisted_runs
 from harness.pins.environments import GONE
-from harness.pins.images import programs_unfit_for_images
 from harness.pins.pinning import PinnedPlan, pin_plan
 from harness.plans.plan_file import parse_plan, read_plan
 from harness.plans.written import described

@@ -61,8 +61,11 @@ def project_files(
     # A case's `source` is left out, since the lock already lists each of its files.
     files = {pin.label: keeper.pinned(pin) for pin in plan.lock.pins if pin.role != "source"}
     for name, stated in file.plan.environments.items():
-        if stated.dockerfile:
-            files[f"dockerfile of {name}"] = keeper.dockerfile(stated.dockerfile)
+        for title, one in ((name, stated), (f"{name} (verifier)", stated.verifier)):
+            if one and one.dockerfile:
+                files[f"dockerfile of {title}"] = keeper.dockerfile(one.dockerfile)
+            if one and one.compose:
+                files[f"compose file of {title}"] = keeper.dockerfile(one.compose)
     folder = Path(os.path.relpath(file.base.resolve(), layout.root))
     return ProjectFiles(
         platform=_platform(),

@@ -16,8 +16,9 @@ from harness.grading.graders import Graders
 from harness.integrity.layout import Layout
 from harness.pins.arms.secrets import scrubber_of
 from harness.pins.building import Builder, SetUp, store_of
+from harness.pins.containers import ImageFinder
 from harness.pins.environments import recipe_to_set_up
-from harness.pins.images import Image, image_of
+from harness.pins.images import Image
 from harness.pins.leaks.places import Answers, in_build, with_bytecode
 from harness.plans.plan_file import PlanFile, load_plan
 from harness.records.corpus import Case
@@ -65,6 +66,8 @@ class Rebuilder:
     plan: PlanFile | None
     # The cases that are still to be called or graded.
     cases: Collection[str]
+    # No agent is launched, so an agent's own image need not be here.
+    only_grades: bool = False
 
     def rebuild_what_is_gone(self) -> list[Pin]:
         """A pin for each environment that had to be rebuilt. Raises unless its cases are sound."""
@@ -74,7 +77,8 @@ class Rebuilder:
         wanted = (
             (key, terms) for key, terms in in_force(lock).environments.items() if key in needed
         )
-        gone = {key: why for key, terms in wanted if (why := why_gone(lock, key, terms, store))}
+        used = ((key, terms.for_grading if self.only_grades else terms) for key, terms in wanted)
+        gone = {key: why for key, terms in used if (why := why_gone(lock, key, terms, store))}
         if gone:  # a set-up that was agreed to before is not asked about again, but this is
             risk = "The graders are then tried in what is rebuilt, which executes the run's code."
             self.builder.agree([*(("Gone", why) for why in gone.values()), ("Check", risk)])
@@ -90,7 +94,7 @@ class Rebuilder:
                 name = digest[:12]
                 try:
                     if image.is_missing:
-                        self.builder.fetch(self.layout, {name: image}, {name: Environment(name="")})
+                        self.builder.fetch(self.layout, {name: image}, {})
                         note_use(self.layout, [digest])
                 except InputError as error:
                     if error.code != "image-not-fetched":
@@ -99,12 +103,14 @@ class Rebuilder:
 
     def _rebuild(self, key: str) -> Pin:
         pinned = self.lock.environments[key]
-        image = self._image(pinned)
-        terms = evolve(pinned, image=image.sandbox.image, sha256=None)
-        note_use(self.layout, [terms.image])
+        terms = evolve(pinned.with_images(self._images(pinned)), sha256=None)
+        note_use(self.layout, terms.images.values())
         if not terms.setup:
             return self._shown_sound(key, terms)
-        set_up = self._set_up(key, terms, image)
+        runtime = Conditions(adapter=self._runtime.adapter)
+        if terms.image:
+            runtime = evolve(self._runtime, image=terms.image)
+        set_up = self._set_up(key, terms, Image(find_sandbox(runtime, list(terms.images.values()))))
         # A build that this machine made for another run may do, and saves running the set-up.
         if earlier := self.builder.existing(self.layout, set_up):
             with suppress(UnsoundError):
@@ -129,25 +135,23 @@ class Rebuilder:
         removed = with_bytecode(built, in_build(answers, key, built, removes=True))
         return evolve(terms, sha256=cut(store_of(self.layout), built, removed).sha256)
 
-    def _image(self, terms: Environment) -> Image:
-        """The pinned image if it is here, or else the one that the plan now leads to."""
-        if terms.image is None:
-            return Image(find_sandbox(Conditions(adapter=self._runtime.adapter)))
-        if engine_with(self.lock, terms.image):
-            return Image(find_sandbox(evolve(self._runtime, image=terms.image), [terms.image]))
-        if self.plan and terms.name in self.plan.plan.environments:
-            image = image_of(self.layout, self.plan, terms.name, self._runtime)
-            if image.is_missing:
-                stated = {terms.name: terms}
-                image = self.builder.fetch(self.layout, {terms.name: image}, stated)[terms.name]
-            if image.is_own and image.sandbox.image:
-                return image
-        raise BlockedError(
-            f"the image {terms.image[:12]} of the environment {terms.name} is gone, and no plan "
-            "here can make another; work in the run's project, or get an archive that was "
-            "exported with --with-environments",
-            code="image-missing",
-        )
+    def _images(self, terms: Environment) -> dict[str, str | None]:
+        """By part: the pinned image if it is here, or else the one that the plan now leads to."""
+        gone = {part: one for part, one in terms.images.items() if not engine_with(self.lock, one)}
+        others: dict[str, str | None] = {}
+        if gone and self.plan and terms.name in self.plan.plan.environments:
+            found = ImageFinder(self.layout, self.plan, self._runtime).containers_of(terms.name)
+            found = self.builder.complete(self.layout, self.plan.plan, {"": found})[""]
+            others = found.digests if found.own.is_own else {}
+        for part, image in gone.items():
+            if not others.get(part):
+                raise BlockedError(
+                    f"the image {image[:12]} of the environment {terms.name} is gone, and no plan "
+                    "here can make another; work in the run's project, or get an archive that was "
+                    "exported with --with-environments",
+                    code="image-missing",
+                )
+        return terms.images | {part: others[part] for part in gone}
 
     @property
     def _runtime(self) -> Conditions:
@@ -221,7 +225,7 @@ class Rebuilder:
                 return untouched.ended.failure
             for row in islice(self._calls_that_passed(case), _MOST_WITNESSES):
                 left = Recipe.of(self.run_files, row.case, row.arm, row.room)
-                with grader.staged(left, row.answer, row.patch) as submission:
+                with grader.staged(left, row) as submission:
                     if task.grade(grader.collect(submission), row.patch).passed:
                         return None
         return "it has no reference solution, and no work of this run passes in the rebuilt one"

@@ -25,6 +25,7 @@ from harness.records.wording import (
     leak_notes,
     preset_of,
     settings_in_words,
+    share_of_the_benchmark,
     short_digest,
     who_has_the_network,
 )
@@ -40,7 +41,7 @@ _KEEP_TO_A_CAP = ("api.openai.com", ".openai.azure.com", "api.anthropic.com")
 # These leave thinking out of the count of output, and xAI leaves it out of the cap too.
 _UNCAPPED_THINKING = re.compile(r"\bx\.ai\b|\bgrok|generativelanguage\.|\bgemini")
 _MOST_LEAKS = 20
-_MOST_ENVIRONMENTS = 10
+_MOST_ENVIRONMENTS = _MOST_DIFFERENCES = 10
 
 
 class _Spender(NamedTuple):
@@ -106,6 +107,12 @@ def _run(lock: Lock) -> Iterator[Line]:
         yield "Description", lock.description
     if lock.replicates:
         yield "Repeats", f"the run {lock.replicates.run_id}"
+    for clause in lock.unlike_original[:_MOST_DIFFERENCES]:
+        yield "Unlike it", clause
+    if more := lock.unlike_original[_MOST_DIFFERENCES:]:
+        yield "Unlike it", f"and {len(more):,} more, which the lock lists"
+    if tasks := share_of_the_benchmark(lock):
+        yield "Benchmark", tasks
     if lock.lineage:
         yield "Lineage", in_brief(lock.lineage)
 
@@ -125,6 +132,10 @@ def _rooms(lock: Lock) -> Iterator[Line]:
         facts = [f"image {terms.image[:12]}"] if terms.image else []
         if not terms.mounts_room:
             facts.append(f"live in {terms.workdir}")
+        if others := [name for name in terms.services if terms.services[name].image]:
+            facts.append(f"beside {shortened(', '.join(others))}")
+        if terms.verifier:
+            facts.append(f"graded in the image {terms.verifier.image!s:.12}")
         if terms.setup:
             facts.append(f"set up by {shortened('; '.join(terms.setup))}")
         if terms.env:
@@ -148,6 +159,8 @@ def _runtime(arm: Arm) -> str:
     agent, parts = agent_named(arm.runtime.adapter), [agent_of(arm)]
     if arm.install:
         parts.append(f"installed from {arm.install.package}@{arm.install.version}")
+    if arm.environment:
+        parts.append(f"set up by {shortened('; '.join(arm.environment.setup))}")
     if arm.runtime_sha256:
         parts.append(f"digest {arm.runtime_sha256[:12]}")
     if any(arm.runtime.every_model):

@@ -24,6 +24,11 @@ AGENT_BYTES = 4_000 * MB
 CONTAINER_STEP_SECONDS = 600
 CHANGED_BYTES = 100 * MB
 CHANGED_FILES = 20_000
+# A task's artifacts, and the files that its verifier writes beside the reward.
+ARTIFACT_BYTES = 1_000 * MB
+VERIFIER_BYTES = 32 * MB
+VERIFIER_FILES = 1_000
+SERVICES = 50
 # The scratch folder of a team.
 SCRATCH_BYTES = 4 * MB
 SCRATCH_FILES = 1_000

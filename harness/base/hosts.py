@@ -41,6 +41,13 @@ class Host(NamedTuple):
         return self.is_loopback and self.port is not None and self.port < 1024
 
 
+def is_remote_host(text: str) -> bool:
+    try:
+        return not Host.parse(text).is_loopback
+    except ValueError:
+        return False
+
+
 def is_allowed(asked: Host, allowed: Iterable[Host]) -> bool:
     for name, port in allowed:
         is_under = name.startswith("*.") and asked.name.endswith(name[1:])
@@ -51,6 +58,13 @@ def is_allowed(asked: Host, allowed: Iterable[Host]) -> bool:
 
 def proxy_variables(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name.lower().endswith("_proxy")}
+
+
+def variables_for_proxy(port: int, direct: Iterable[str]) -> dict[str, str]:
+    """They send a job's requests to this port of its loopback, but for the `direct` hosts."""
+    address = f"http://127.0.0.1:{port}"
+    env = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": ",".join(direct)}
+    return env | {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
 def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:

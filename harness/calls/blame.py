@@ -44,7 +44,7 @@ def graded(
         return with_ending(seen, Ending("grader", why))
     disk_was_low = call.workspace.machine.disk_low >= call.began
     lacked_space = disk_was_low and not submission.room.around.is_a_copy
-    may_have_lacked_network = task.solution is not None and _looks_like_an_outage(result)
+    may_have_lacked_network = task.solution is not None and _looks_like_an_outage(result, task)
     if not (lacked_space or may_have_lacked_network):
         return seen
     grade = task.grade(result, seen.patch)
@@ -66,8 +66,9 @@ def _why_no_result(result: GraderResult, task: GraderTask, call: CallInProgress)
     return _OUT_OF_TIME if ended.timed_out and not call.launcher.seconds_left else None
 
 
-def _looks_like_an_outage(result: GraderResult) -> bool:
-    gave_nothing = result.ended.timed_out or not (result.scores or result.tests)
+def _looks_like_an_outage(result: GraderResult, task: GraderTask) -> bool:
+    stated = result.scores if task.terms.reward else result.scores or result.tests
+    gave_nothing = result.ended.timed_out or not stated
     return gave_nothing or bool(_SIGNS_OF_AN_OUTAGE.search(result.output.data()))
 
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from attrs import Factory, frozen
 
-from harness.base.hosts import LOOPBACK, Host, proxy_variables
+from harness.base.hosts import LOOPBACK, Host, proxy_variables, variables_for_proxy
 from harness.records.lock import Arm, Environment
 from harness.sandbox.base import Service
 
 if TYPE_CHECKING:
-    from harness.gateway.tunnel import Tunnel
+    from harness.sandbox.tunnel import Tunnel
 
 # The variables in which programs take a file of certificates to trust.
 _OF_ROOTS = re.compile(r"CERT|CA_BUNDLE")
@@ -40,15 +40,13 @@ class Tunnels:
         self, arm: Arm, terms: Environment, own_env: Mapping[str, str], *, in_image: bool
     ) -> WayOut:
         """`own_env` are the runtime's variables. A proxy among them goes before the user's."""
-        hosts = arm.hosts_in(terms)
-        if not hosts or arm.runtime.has_network or "agent" in terms.network:
+        hosts, of_the_task = arm.hosts_in(terms), terms.hosts.get("agent", ())
+        if not (hosts or of_the_task) or arm.runtime.has_network or "agent" in terms.network:
             return WayOut()
         proxies = proxy_variables(own_env) or proxy_variables(self._environ)
-        services = self._tunnel(hosts, proxies).services
-        address = f"http://127.0.0.1:{services[0].port}"
+        services = self._tunnel(hosts, proxies, of_the_task).services
         direct = (name for name in LOOPBACK if Host(name, None) not in map(Host.parse, hosts))
-        env = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": ",".join(direct)}
-        env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
+        env = variables_for_proxy(services[0].port, (*direct, *terms.service_names))
         roots = {
             n: path for n, path in own_env.items() if _OF_ROOTS.search(n) and os.path.isfile(path)
         }
@@ -60,13 +58,15 @@ class Tunnels:
         for tunnel in self._open.values():
             tunnel.close()
 
-    def _tunnel(self, hosts: Sequence[str], proxies: Mapping[str, str]) -> "Tunnel":
-        from harness.gateway.tunnel import Tunnel  # most runs need no event loop
+    def _tunnel(
+        self, hosts: Sequence[str], proxies: Mapping[str, str], of_a_task: Sequence[str]
+    ) -> "Tunnel":
+        from harness.sandbox.tunnel import Tunnel  # most runs need no event loop
 
-        key = (*hosts, *proxies.items())
+        key = (*hosts, *proxies.items(), tuple(of_a_task))
         with self._guard:
             if key not in self._open:
-                self._open[key] = Tunnel(hosts, proxies)
+                self._open[key] = Tunnel(hosts, proxies, of_a_task)
             return self._open[key]
 
 

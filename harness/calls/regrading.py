@@ -15,9 +15,9 @@ def graded_from_storage(
 ) -> Observation:
     """With a `doubt` about the stored room, a failure ends the call so, and is not the agent's."""
     recipe = evolve(call.spec.recipe, left=room, top=None)
-    with grader.staged(recipe, work.answer, work.patch) as submission:
+    with grader.staged(recipe, work) as submission:
         seen = graded(work, submission, grader, call)
-    if doubt is None or seen.grading is None or work.patch:
+    if doubt is None or seen.grading is None or work.is_handed_over:
         return seen
     if grader.task.grade_of(seen, lambda digest: b"".join(grader.chunks(digest))).passed:
         return seen

@@ -45,7 +45,7 @@ class Storing:
                 whole, is_exact = self._snapshot(self._room, seen.answer)
                 seen = evolve(seen, room=self._stored(whole), room_is_exact=is_exact)
                 seen = with_left_out(seen, whole.tree)
-                seen, submission = self._with_its_patch(seen, whole)
+                seen, submission = self._with_its_artifacts(*self._with_its_patch(seen, whole))
         except (RoomError, SandboxError) as error:
             if is_completed or any(probe.needs_room(cause) for probe in probes):
                 seen = with_ending(seen, self._context.call.interruption or self._failure(error))
@@ -104,3 +104,11 @@ class Storing:
         files = {scrubber.text(path): state for path, state in work.files.items()}
         patch = Patch(diff=diff.keep(self._context.put), files=files)
         return evolve(seen, patch=patch), submission._replace(patch=diff.data())
+
+    def _with_its_artifacts(
+        self, seen: Observation, submission: Submission
+    ) -> tuple[Observation, Submission]:
+        if (tree := self._session.artifacts(self._contents)) is None:
+            return seen, submission
+        stored = self._context.put(encode(tree))
+        return evolve(seen, artifacts=stored), submission._replace(artifacts=tree)

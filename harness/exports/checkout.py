@@ -17,7 +17,7 @@ from harness.records.rebuilt import in_force, in_words, with_rebuilds
 from harness.records.rows import Row
 from harness.rooms.builds import plain_path_for
 from harness.rooms.environments import Environments, Surroundings
-from harness.rooms.folders import RoomError, remove
+from harness.rooms.folders import RoomError, remove, stage
 from harness.rooms.making import Recipe, Rooms
 from harness.rules.run_files import UnavailableError
 from harness.sandbox.containers.stored import recorded_rebuilds
@@ -38,12 +38,19 @@ class Checkout:
     # The grader has files of its own, which the folder lacks.
     lacks_tests: bool
     warnings: tuple[str, ...]
+    # The folders beside it that hold a task's artifacts, and the files that its verifier wrote.
+    artifacts: Path | None = None
+    verifier: Path | None = None
 
     def blocks(self, call: int) -> Iterator[Block]:
         folder = shown(self.folder)
         yield Text(f"Restored the room of call {call} in {folder}.")
         if self.environment:
             yield Text(f"Its environment is in {shown(self.environment)}.")
+        if self.artifacts:
+            yield Text(f"Its artifacts are in {shown(self.artifacts)}.")
+        if self.verifier:
+            yield Text(f"The files that its verifier wrote are in {shown(self.verifier)}.")
         if self.test_command:
             yield Text(f"The grader ran: cd {shlex.quote(folder)} && {self.test_command}")
         if self.lacks_tests:
@@ -93,8 +100,12 @@ def _checkout(
     # No #! line can hold a space, so such a folder is named by way of a link.
     named_as = plain_path_for(beside) if keeps_beside else beside
     around = environments.around(key, str(named_as))
-    _refuse_to_overwrite(target, beside)
+    trees = _trees_beside(run, row)
+    folders = {name: target.with_name(f"{target.name}.{name}") for name in trees}
+    _refuse_to_overwrite(target, beside, *folders.values())
     _restore(run, recipe, around, target, beside, keeps_beside=keeps_beside)
+    for name, tree in trees.items():
+        stage(str(folders[name]), tree, run.run_files.chunks)
     partial = Features(run).of_call(row).partial_room
     command = _command(grader.command, grader.env, around) if grader and not partial else None
     warnings = list(_warnings(run, row, last, partial, missing))
@@ -109,17 +120,23 @@ def _checkout(
         test_command=command,
         lacks_tests=any(hidden.paths) and not with_tests,
         warnings=tuple(warnings),
+        **folders,
     )
 
 
-def _refuse_to_overwrite(target: Path, beside: Path) -> None:
+def _trees_beside(run: StoredRun, row: Row) -> dict[str, Tree]:
+    stored = {"artifacts": row.artifacts, "verifier": row.grading.files if row.grading else None}
+    trees = {name: run.run_files.tree_unless_withheld(one) for name, one in stored.items() if one}
+    return {name: tree for name, tree in trees.items() if tree}
+
+
+def _refuse_to_overwrite(target: Path, *beside: Path) -> None:
     for above in target.parents:
         if above.is_file():
             message = f"{shown(above)} is a file, so it can hold no folder; name another"
             raise InputError(message, code="not-a-folder")
     is_taken = target.exists() and (target.is_file() or any(target.iterdir()))
-    if beside.exists() or is_taken:
-        taken = beside if beside.exists() else target
+    if taken := next(filter(Path.exists, beside), target if is_taken else None):
         message = f"{shown(taken)} exists, and nothing is overwritten; name a new folder"
         raise InputError(message, code="folder-exists")
 

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from harness.base import ceilings
 from harness.base.disk import new_socket_folder
-from harness.gateway.event_loop import EventLoop
+from harness.processes.event_loop import EventLoop
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 

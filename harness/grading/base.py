@@ -16,9 +16,9 @@ from harness.grading.programs import GraderPrograms
 from harness.processes.capture import Capture
 from harness.processes.jobs import Launcher, ProcessExit
 from harness.records import corpus
-from harness.records.codec import encode
+from harness.records.codec import decode, encode
 from harness.records.corpus import Case, Expected
-from harness.records.lock import Environment, Lock, Tree
+from harness.records.lock import Entry, Environment, Lock, Tree
 from harness.records.rows import Ending, Grading, Observation, Patch, TestOutcomes
 from harness.rooms.environments import Environments
 from harness.rooms.making import Recipe, Room
@@ -93,7 +93,7 @@ class GraderTask:
 
         Only a grader with the network needs the solution, to tell an outage from a failure.
         """
-        is_online = self.environment is not None and "grader" in self.environment.network
+        is_online = self.environment is not None and self.environment.is_graded_online
         solution = self.solution if self.is_sound and is_online else None
         terms = evolve(self.terms, files=(), solution=(), solution_answer=None)
         terms = evolve(terms, solution_command=(), solution_env={})
@@ -133,6 +133,11 @@ class GraderTask:
         return self.rule.own_failure(grading, self.scoring.reward_part, is_sound=is_sound)
 
 
+def work_of(solution: Solution | None) -> Observation:
+    """What stands for an agent's work, its files aside, where no agent ran."""
+    return Observation(ending=Ending("finished"), answer=solution.answer if solution else None)
+
+
 def can_be_solved(lock: Lock, case: Case) -> bool:
     """Whether the case has a reference solution that is meant to pass."""
     return bool(case.grader and case.grader.has_solution) and case.id not in lock.impossible_cases
@@ -151,6 +156,8 @@ class Submission(NamedTuple):
     session: Session | None = None
     # The work as a patch, where that is graded in place of the room.
     patch: bytes | None = None
+    # The task's artifacts, which a verifier of its own grades in place of the room.
+    artifacts: Tree | None = None
 
 
 class GraderResult(NamedTuple):
@@ -164,6 +171,9 @@ class GraderResult(NamedTuple):
     # Every test that was reported, even where `tests` is None since the exit status decides.
     reported: TestOutcomes | None = None
     set_aside: tuple[str, ...] = ()
+    # What it wrote beside its reward, by path, and the paths that did not fit.
+    files: Mapping[str, bytes] | None = None
+    files_left_out: tuple[str, ...] = ()
 
     def with_output(self, problem: str) -> str:
         """A problem, followed by the end of the output.
@@ -182,7 +192,15 @@ class GraderResult(NamedTuple):
             tests=None if self.tests is None else put(encode(self.tests)),
             scores=self.scores,
             set_aside=self.set_aside[:_SET_ASIDE_IN_A_ROW],
+            files=self._stored_files(put),
         )
+
+    def _stored_files(self, put: Callable[[bytes], str]) -> str | None:
+        if not (self.files or self.files_left_out):
+            return None
+        named = (self.files or {}).items()
+        entries = {path: Entry(sha256=put(data), bytes=len(data)) for path, data in named}
+        return put(encode(Tree(files=entries, left_out=self.files_left_out)))
 
 
 @frozen(kw_only=True)
@@ -213,18 +231,20 @@ class Grader(ABC):
         """Grade a room as it starts, or with a reference solution."""
         if solution:
             recipe = evolve(recipe, top=newer_than(solution.files, recipe.start.newest))
-        with self.staged(recipe, solution.answer if solution else None) as submission:
+        with self.staged(recipe, work_of(solution)) as submission:
             return self.collect(submission)
 
     @contextmanager
-    def staged(
-        self, recipe: Recipe, answer: str | None, patch: Patch | None = None
-    ) -> Iterator[Submission]:
-        """Make a room, such as one that a run stored, into a submission."""
+    def staged(self, recipe: Recipe, work: Observation) -> Iterator[Submission]:
+        """Make a room and the rest of a call's work, as a run stored them, into a submission."""
         with self.workspace.temporary_folder() as folder:
             around = self.environments.around(recipe.environment, folder)
             site = self.sandbox.site(around, os.environ)
             room = self.workspace.rooms.make(recipe, site.around, self.chunks)
             tree = room.staged.tree
-            diff = b"".join(self.chunks(patch.diff.sha256)) if patch else None
-            yield Submission(site, room, tree, tree.newest, answer, patch=diff)
+            diff = b"".join(self.chunks(work.patch.diff.sha256)) if work.patch else None
+            submission = Submission(site, room, tree, tree.newest, work.answer, patch=diff)
+            if work.artifacts:
+                listed = b"".join(self.chunks(work.artifacts))
+                submission = submission._replace(artifacts=decode(Tree, listed, "the artifacts"))
+            yield submission

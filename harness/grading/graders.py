@@ -58,7 +58,7 @@ class Graders:
     def problem(self, environment: str | None) -> str | None:
         """What this machine lacks for grading in one of the environments."""
         terms = self.environments.terms[environment] if environment else None
-        for problem in self.sandbox.problems(terms):
+        for problem in self.sandbox.problems(terms and terms.for_grading):
             return problem.message
         return self.environments.problem(environment)
 

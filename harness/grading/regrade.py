@@ -84,14 +84,14 @@ def _run_again(row: Row, graders: Graders, run_files: RunFiles, workspace: Works
         return problem
     with workspace.launcher() as launcher:
         grader = graders.grader(task, run_files.chunks, workspace, launcher)
-        with grader.staged(recipe, row.answer, row.patch) as submission:
+        with grader.staged(recipe, row) as submission:
             result = grader.collect(submission)
     if failure := result.ended.failure:
         return f"the grader {task.terms.command[0]} cannot start: {failure}"
     was, now = task.grade_of(row, run_files.read), task.grade(result, row.patch)
     if was.passed == now.passed and math.isclose(was.score or 0, now.score or 0, abs_tol=1e-6):
         return None
-    if (left_out := submission.tree.left_out) and not row.patch:
+    if (left_out := submission.tree.left_out) and run_files.lock.mounts_room(row.case):
         return f"call {row.call} is graded otherwise without {left_out[0]}, which was not stored"
     before, after = ("passed", "fails") if was.passed else ("failed", "passes")
     if was.passed == now.passed:

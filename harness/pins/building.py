@@ -8,11 +8,13 @@ from attrs import Factory, frozen
 
 from harness.base.digests import sha256_json
 from harness.base.errors import InputError
+from harness.base.paths import shown
 from harness.base.scrub import SECRET_NAME
 from harness.integrity.layout import Layout
+from harness.pins.containers import Containers
 from harness.pins.images import Image, fetch_images
 from harness.records.lock import Environment
-from harness.records.plan import EnvironmentPlan
+from harness.records.plan import EnvironmentPlan, Plan
 from harness.rooms.builds import Note, keep_link, new_folder, one_builder, remove_unfinished
 from harness.rooms.environments import Built, SetUpChangedError, newest_build
 from harness.rooms.making import Recipe
@@ -21,6 +23,7 @@ from harness.sandbox.set_up import build
 
 # Lines of text, each with a label.
 Screen = Sequence[tuple[str, str]]
+_BARE = EnvironmentPlan()
 
 
 @frozen(kw_only=True)
@@ -89,8 +92,9 @@ class Builder:
         images: Mapping[str, Image],
         stated: Mapping[str, Environment | EnvironmentPlan],
     ) -> dict[str, Image]:
-        """Pull or build the images, and give them as they then are. Both are by environment."""
-        self._ask(layout, [list(_screen(n, stated[n], image)) for n, image in images.items()])
+        """Pull or build the images, and give them as they then are. Both are by their titles."""
+        screens = (_screen(n, stated.get(n, _BARE), image) for n, image in images.items())
+        self._ask(layout, map(list, screens))
         # Several environments may share an image, which is fetched once.
         names_by_tag: dict[str, str] = {}
         for name, image in images.items():
@@ -98,6 +102,15 @@ class Builder:
         fetch_images({name: images[name] for name in names_by_tag.values()}, self.progress)
         self.built.extend(names_by_tag)
         return {name: image.found_again() for name, image in images.items()}
+
+    def complete(
+        self, layout: Layout, plan: Plan, each: Mapping[str, Containers]
+    ) -> dict[str, Containers]:
+        """Fetch all the images that these environments lack."""
+        titled = (pair for one in each.values() for pair in one.by_title.items())
+        if missing := {title: image for title, image in titled if image.is_missing}:
+            self.fetch(layout, missing, plan.environments)
+        return {name: one.found_again() for name, one in each.items()}
 
     def _ask(self, layout: Layout, screens: Iterable[Screen]) -> None:
         """Asks for consent in one question, and once for each project and set of commands."""
@@ -135,6 +148,7 @@ def _without_keys(secrets: Collection[str]) -> dict[str, str]:
 def _screen(
     name: str, stated: Environment | EnvironmentPlan, image: Image
 ) -> Iterator[tuple[str, str]]:
+    copies, image = image.copies, image.base or image
     if stated.setup or image.dockerfile:
         where = "in its container" if image.sandbox.program else "as you, with no isolation"
         yield "Environment", f"{name}: this runs {where}, and with the network"
@@ -142,6 +156,10 @@ def _screen(
         yield "Image", f"{image.tag}, which is pulled if it is missing"
     for line in image.lines:
         yield "Dockerfile", line
+    for option in image.options:
+        yield "Built with", option
+    for target, path in copies.items():
+        yield "Copied in", f"{shown(path)}, to {target}"
     if stated.setup:
         for key, value in stated.env.items():
             yield "Variable", f"{key}={value}"

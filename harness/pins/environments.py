@@ -5,7 +5,6 @@ from functools import partial
 
 from attrs import evolve
 
-from harness.base.digests import sha256
 from harness.base.errors import InputError
 from harness.base.globs import Globs
 from harness.base.words import suggestion
@@ -14,11 +13,9 @@ from harness.pins.ancestry import Sharers
 from harness.pins.building import Builder, SetUp, store_of
 from harness.pins.cases import Inputs
 from harness.pins.collecting import PinSet
-from harness.pins.images import Image, image_of
+from harness.pins.containers import Containers, ImageFinder
 from harness.pins.leaks.places import Answers, in_build, with_bytecode
-from harness.plans.features import FEATURES
 from harness.plans.plan_file import PlanFile
-from harness.records.codec import encode
 from harness.records.corpus import Case
 from harness.records.lock import Environment, Lock, Start
 from harness.records.rebuilt import REBUILT, pin_name
@@ -57,7 +54,7 @@ class EnvironmentPinner:
         self._layout, self._file, self._inputs = layout, file, inputs
         self._pin_set, self._builder = pin_set, builder
         self._runtimes = [file.runtime_of(arm) for arm in arms]
-        self._images: dict[str, Image] = {}
+        self._containers: dict[str, Containers] = {}
         # Each environment's name, with each of its `inputs` that has matched a file of some case.
         self._matched: set[tuple[str, str]] = set()
 
@@ -104,16 +101,7 @@ class EnvironmentPinner:
     def _described(self, name: str, case: Case) -> tuple[str, Environment]:
         """The case's environment and its key, which is a digest of all that set-up depends on."""
         stated = self._file.plan.environments[name]
-        image = self._images[name]
-        terms = Environment(
-            name=name,
-            setup=stated.setup,
-            env=stated.env,
-            workdir=stated.workdir,
-            image=image.sandbox.image,
-        )
-        for feature in FEATURES:
-            terms = feature.environment(terms, self._file.plan, lambda: image.facts.workdir)
+        terms = evolve(self._containers[name].described(self._file.plan), setup=stated.setup)
         depends_on: object = None
         if stated.setup and stated.inputs is None:
             own = self._inputs.trees_of.tree_of(case.files)
@@ -124,26 +112,18 @@ class EnvironmentPinner:
             for glob in stated.inputs:
                 if any(map(Globs([glob]).match, used.paths)):
                     self._matched.add((name, glob))
-        return sha256(encode([terms, depends_on]))[:32], terms
+        return terms.key_with(depends_on), terms
 
     def _find_images(self, names: Iterable[str]) -> None:
         file, builder = self._file, self._builder
-        runtime, pinned = self._runtimes[0], self._pin_set.expected_images
-        images = {name: image_of(self._layout, file, name, runtime, pinned) for name in names}
-        missing = {name: image for name, image in images.items() if image.is_missing}
-        if builder and missing:
-            images |= builder.fetch(self._layout, missing, file.plan.environments)
-        self._images = images
-        for name, image in images.items():
-            for problem in image.sandbox.problems():
-                fix = f"its image is not on this machine; run `harness build {file.name}`"
-                message = fix if image.is_missing else problem.message
-                raise file.error(f"environments.{name}", message, "image-missing")
-            if image.is_own:
-                label = f"of the environment {name}"
-                self._pin_set.add(Pin(role="image", name=label, sha256=image.sandbox.image))
-        if builder:
-            builder.images.extend(image for image in images.values() if image.sandbox.image)
+        finder = ImageFinder(self._layout, file, self._runtimes[0], self._pin_set.expected_images)
+        found = {name: finder.containers_of(name) for name in names}
+        self._containers = builder.complete(self._layout, file.plan, found) if builder else found
+        for containers in self._containers.values():
+            pin_images(containers, file, self._pin_set)
+            if builder:
+                images = containers.by_title.values()
+                builder.images.extend(image for image in images if image.sandbox.image)
 
     def _recipe(self, case: Case) -> Recipe:
         return recipe_to_set_up(self._inputs.trees_of, case, self._inputs.trees.get(case.id))
@@ -188,22 +168,25 @@ class EnvironmentPinner:
         return SetUp(
             key=key,
             terms=terms,
-            image=self._images[terms.name],
+            image=self._containers[terms.name].own,
             recipe=partial(self._recipe, case),
             commit=case.repo.commit if case.repo else "",
             fits=sharers.can_use,
             chunks=self._inputs.trees_of.chunks,
-            secrets=self._secrets(),
+            secrets=self._file.secret_names(),
             title=f"{terms.name} for {case.id}{which}",
         )
 
-    def _secrets(self) -> set[str]:
-        plan = self._file.plan
-        providers = [plan.provider, *map(self._file.provider_of, plan.arms)]
-        if plan.judge:
-            providers.append(plan.judge.provider)
-        named = {provider.key_env for provider in providers if provider and provider.key_env}
-        return named | {name for runtime in self._runtimes for name in runtime.secrets}
+
+def pin_images(containers: Containers, file: PlanFile, pin_set: PinSet) -> None:
+    for title, image in containers.by_title.items():
+        for problem in image.sandbox.problems():
+            fix = f"its image is not on this machine; run `harness build {file.name}`"
+            message = fix if image.is_missing else problem.message
+            raise file.error(f"environments.{title}", message, "image-missing")
+        if image.is_own:
+            label = f"of the environment {title}"
+            pin_set.add(Pin(role="image", name=label, sha256=image.sandbox.image))
 
 
 def recipe_to_set_up(starts: Starts, case: Case, repository: str | None) -> Recipe:

@@ -1,30 +1,26 @@
-"""The image that an environment names, and pulling or building it."""
+"""An image that a plan names, and pulling or building it."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
-from harness.agents import agent_named
 from harness.base import ceilings
-from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
-from harness.base.paths import as_text, read_limited, resolve, shown
+from harness.base.paths import shown
 from harness.base.scrub import Scrubber
 from harness.base.words import megabytes, seconds_in_words, shortened
-from harness.integrity.layout import Layout
-from harness.pins.arms.runtimes import PinnedRuntime
-from harness.pins.cases import corpus_path
-from harness.pins.hashing import Hasher
-from harness.plans.plan_file import PlanFile
 from harness.processes.capture import Capture
 from harness.processes.jobs import Job
 from harness.records.lock import Lock
-from harness.records.plan import Conditions
 from harness.rooms.workspace import Workspace
 from harness.sandbox.base import Sandbox
 from harness.sandbox.containers.engines import build_command, free_bytes
@@ -35,8 +31,7 @@ from harness.sandbox.containers.images import (
     registry_digests,
     with_registry,
 )
-from harness.sandbox.containers.trials import Launched, cannot_start
-from harness.sandbox.kinds import find_sandbox, sandbox_named
+from harness.sandbox.kinds import find_sandbox
 
 # How each engine announces a step of a build.
 _STEP = re.compile(r"STEP \d|Step \d|#\d+ \[")
@@ -53,6 +48,11 @@ class Image:
     # The environment names it, so `build` may pull or build it.
     is_own: bool = False
     seconds: float | None = None
+    # For the engine's `build`.
+    options: Sequence[str] = ()
+    # It may be another image with some files of this machine added, by their paths in it.
+    base: "Image | None" = None
+    copies: Mapping[str, Path] = Factory(dict)
 
     @property
     def engine(self) -> Path:
@@ -75,6 +75,22 @@ class Image:
 
     def fetch(self, progress: Callable[[str], None]) -> None:
         """Pull it or build it."""
+        if self.base is None:
+            self._pull_or_build(progress)
+            return
+        if self.base.found_again().is_missing:
+            self.base.fetch(progress)
+        with tempfile.TemporaryDirectory() as folder:
+            lines = [f"FROM {self.base.tag}"]
+            for number, (target, path) in enumerate(self.copies.items()):
+                copy = partial(shutil.copytree, symlinks=True) if path.is_dir() else shutil.copy
+                copy(path, f"{folder}/{number}")
+                lines.append(f"COPY {json.dumps([str(number), target], ensure_ascii=False)}")
+            dockerfile = Path(folder, "Dockerfile")
+            dockerfile.write_text("\n".join(lines), encoding="utf-8")
+            evolve(self, dockerfile=dockerfile, context=Path(folder))._pull_or_build(progress)
+
+    def _pull_or_build(self, progress: Callable[[str], None]) -> None:
         engine, seconds = self.engine, self.seconds or ceilings.SET_UP_SECONDS
         log, unfinished = Capture(Scrubber(), ceilings.MB), bytearray()
 
@@ -94,7 +110,7 @@ class Image:
                     argv = build_command(engine)
                 except OSError as error:
                     raise InputError(str(error), code="image-not-fetched") from error
-                argv += [f"--tag={self.tag}", f"--file={self.dockerfile}"]
+                argv += [f"--tag={self.tag}", f"--file={self.dockerfile}", *self.options]
                 argv.append(str(self.context or workspace.scratch))
             ended = launcher.run(Job(argv=argv, env=os.environ, seconds=seconds, grace=5), follow)
         if ended.exit_code != 0 or ended.timed_out:
@@ -107,31 +123,6 @@ class Image:
             raise InputError(message, code="image-not-fetched")
 
 
-def image_of(
-    layout: Layout, file: PlanFile, name: str, runtime: Conditions, pinned: Sequence[str] = ()
-) -> Image:
-    """The image of one of the plan's environments. `pinned` are those of its saved lock."""
-    stated = file.plan.environments[name]
-    if stated.image:
-        found = find_sandbox(evolve(runtime, image=stated.image), pinned)
-        return Image(found, is_own=True, seconds=stated.build_seconds)
-    if stated.dockerfile is None:
-        needs_image = bool(stated.setup) or not stated.mounts_room
-        if needs_image and sandbox_named(runtime.isolation).has_image:
-            return Image(find_sandbox(runtime, pinned))
-        return Image(find_sandbox(Conditions(adapter=runtime.adapter)))
-    path = resolve(file.base, stated.dockerfile)
-    data = read_limited(path, ceilings.SETTINGS_BYTES)
-    # `COPY . .` must not put the answers into the image.
-    is_shared = any(held.is_relative_to(path.parent) for held in (corpus_path(file), file.path))
-    context = None if is_shared else path.parent
-    parts = Hasher(layout.own_folders).digests(context) if context else {}
-    tag = f"localhost/pinned-harness:{sha256_json([sha256(data), parts])[:32]}"
-    lines = [line for line in as_text(data, shown(path)).splitlines() if line.strip()]
-    found = find_sandbox(evolve(runtime, image=tag), pinned)
-    return Image(found, path, lines, context, is_own=True, seconds=stated.build_seconds)
-
-
 def where_to_pull(lock: Lock, sandboxes: Iterable[Sandbox]) -> dict[str, tuple[str, ...]]:
     """The lock's `registry_digests`."""
     engines = {sandbox.program for sandbox in sandboxes if sandbox.has_image and sandbox.program}
@@ -141,22 +132,6 @@ def where_to_pull(lock: Lock, sandboxes: Iterable[Sandbox]) -> dict[str, tuple[s
             if references := registry_digests(engine, image):
                 found[image] = references
     return found
-
-
-def programs_unfit_for_images(lock: Lock, runtimes: Mapping[str, PinnedRuntime]) -> Iterator[str]:
-    """Why an arm's program cannot start in some of its images."""
-    distinct = {runtime.programs: runtime for runtime in runtimes.values()}
-    for runtime in distinct.values():
-        sandbox, adapter = runtime.sandbox, runtime.sandbox.runtime.adapter
-        facts = agent_named(adapter).facts
-        if sandbox.has_image:
-            launched = Launched(
-                name=adapter if facts.executable else shown(Path(runtime.program[0])),
-                argv=runtime.program,
-                access=runtime.access,
-                version_env=facts.version_env if facts.version_pattern else None,
-            )
-            yield from cannot_start(launched, sandbox, lock.environments.values())
 
 
 def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -> None:
@@ -176,7 +151,7 @@ def fetch_images(images: Mapping[str, Image], progress: Callable[[str], None]) -
                 "choose fewer cases",
                 code="no-disk-for-images",
             )
-        verb = "Building" if image.dockerfile else "Pulling"
+        verb = "Building" if image.dockerfile or image.base else "Pulling"
         progress(f"{verb} the image of {name} ({number} of {len(images)})")
         try:
             image.fetch(progress)

@@ -17,6 +17,7 @@ from harness.base.scrub import Scrubber
 from harness.grading.programs import grader_commands
 from harness.integrity.layout import Layout
 from harness.pins.arms.departures import departures
+from harness.pins.arms.environments import AgentEnvironment, agent_environment
 from harness.pins.arms.launches import launch_line
 from harness.pins.arms.runtimes import PinnedRuntime, RuntimePinner
 from harness.pins.arms.secrets import credentials_in, scrubber_for, without_credentials
@@ -46,7 +47,7 @@ from harness.pins.grading_terms import (
 )
 from harness.pins.images import where_to_pull
 from harness.pins.installs.installer import Installer, releases_in
-from harness.pins.leaks.places import in_arms, on_this_machine
+from harness.pins.leaks.places import in_an_agent, in_arms, on_this_machine
 from harness.pins.limits import as_in, for_the_run, left_out, on_each_call
 from harness.pins.listed_prices import helper_prices, own_prices
 from harness.pins.reuse import Reusable
@@ -59,6 +60,7 @@ from harness.plans.matrix import factors_of
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
+from harness.records.differences import other_programs
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Leak, Loadable, Lock, Unseen
 from harness.records.plan import Conditions, Limits, Plan, Terms
@@ -143,7 +145,8 @@ def pin_plan(
     for name, task in tasks.items():
         like = earlier.get(name) or reusable.installed_like(name)
         pinner = RuntimePinner(file, name, pin_set, installer, like)
-        runtimes[name] = pinner.pin(task, graders, environments, hidden, resuming=resuming)
+        brought = _agent_environment(layout, file, name, inputs, pin_set, builder)
+        runtimes[name] = pinner.pin(task, graders, environments, hidden, brought, resuming=resuming)
         arm = _arm(file, name, task, runtimes[name], scrubber)
         arms[name] = evolve(arm, files=inputs.arm_files.get(name), own_files=own[name])
         if expected and name in earlier:  # only `freeze` asks the agent
@@ -213,6 +216,8 @@ def pin_plan(
         with _noted_unless_freezing(pin_set, expected):
             lock = evolve(lock, reuse=reusable.taken_by(lock, inputs, expected))
     lock = lock if expected else evolve(lock, limits=for_the_run(lock, inputs.chosen))
+    unlike = expected.unlike_original if expected else tuple(other_programs(before or lock, lock))
+    lock = evolve(lock, unlike_original=unlike)
     note_use(layout, lock.stored_digests)
     # Engines differ in the references that they know, so these are not compared either.
     sandboxes = (runtime.sandbox for runtime in runtimes.values())
@@ -245,6 +250,23 @@ def _pin_inputs_or_note(
             raise
         pin_set.note("", str(error), error.code)
         inputs.chosen = []
+
+
+def _agent_environment(
+    layout: Layout,
+    file: PlanFile,
+    arm: str,
+    inputs: Inputs,
+    pin_set: PinSet,
+    builder: Builder | None,
+) -> AgentEnvironment | None:
+    expected, found = inputs.earlier, None
+    with _noted_unless_freezing(pin_set, expected):
+        pinned = expected.arms.get(arm) if expected else None
+        found = agent_environment(layout, file, arm, builder, pinned)
+    if found and expected is None:
+        inputs.leaks += in_an_agent(inputs, arm, found.built)
+    return found
 
 
 @contextmanager
@@ -325,7 +347,9 @@ def pin_inputs(
         pin_commits(inputs, pin_set)
         EnvironmentPinner(layout, file, arms, inputs, pin_set, builder).pin()
     used = inputs.environments.values()
-    note_use(layout, (digest for terms in used for digest in (terms.sha256, terms.image)))
+    note_use(
+        layout, (digest for terms in used for digest in (terms.sha256, *terms.images.values()))
+    )
 
 
 def tasks_of(
@@ -392,6 +416,7 @@ def _arm(file: PlanFile, name: str, task: Task, pinned: PinnedRuntime, scrubber:
         runtime_version=pinned.pin.version if pinned.pin else None,
         install=pinned.install,
         companion=pinned.companion,
+        environment=pinned.own_environment.terms if pinned.own_environment else None,
         provider_hosts=provider_hosts(file, name),
         allowed_hosts=() if task.runtime.has_network else file.plan.network.allow,
         provider=task.provider,

@@ -228,6 +228,8 @@ def _isolation(plan: Plan, runtime: Runtime, place: str) -> Iterator[Problem]:
     if (runtime.image or runtime.engine) and not in_container:
         message = 'image and engine need isolation = "container"'
         yield Problem("image-needs-container", place, message)
+    if runtime.environment and (fault := _unfit_for_an_agent(plan, runtime, in_container)):
+        yield Problem("agent-environment", f"{place}.environment", fault)
     is_replica = agent_named(runtime.adapter).is_replica(runtime)
     if runtime.is_isolated and (runtime.room != "fresh" or is_replica):
         message = "would hide the project and the user's configuration, which this runtime asks for"
@@ -289,10 +291,25 @@ def _is_http_address(text: str) -> bool:
         return False
 
 
+def _unfit_for_an_agent(plan: Plan, runtime: Runtime, in_container: bool) -> str | None:
+    name, facts = str(runtime.environment), agent_named(runtime.adapter).facts
+    if (stated := plan.environments.get(name)) is None:
+        return f"the plan has no environment {name!r}; {suggestion(name, plan.environments)}"
+    if not in_container:
+        return 'it needs isolation = "container"; elsewhere, install the agent in the cases\' own'
+    if facts.package or facts.script:
+        return f"the harness itself brings {runtime.adapter} into each container; remove it"
+    if not (stated.setup and (stated.image or stated.dockerfile)):
+        return f"environments.{name} needs a `setup`, and an `image` or a `dockerfile` to run it in"
+    if stated.live or stated.workdir or stated.inputs:
+        return f"environments.{name} serves no case; remove its `live`, `workdir` and `inputs`"
+    return None
+
+
 def _environment(
     stated: EnvironmentPlan, runtimes: Sequence[Runtime], place: str
 ) -> Iterator[Problem]:
-    has_image = stated.image or stated.dockerfile
+    has_image = stated.has_image
     if stated.image and stated.dockerfile:
         yield Problem("image-and-dockerfile", place, "has both `image` and `dockerfile`; keep one")
     if has_image and any(not sandbox_named(runtime.isolation).has_image for runtime in runtimes):

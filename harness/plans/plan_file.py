@@ -27,14 +27,15 @@ Key = tuple[str | int, ...]
 UNLISTED = ""
 # The keys under which a string may be a path.
 _PATH_KEYS = re.compile(
-    r"corpus(?:\.path)?|pins\..*|checks\.context|reuse\.\d+|environments\..*\.dockerfile"
+    r"corpus(?:\.path)?|pins\..*|checks\.context|reuse\.\d+|"
+    r"environments\..*\.(?:dockerfile|compose)"
     r"|(?:(?:arms|matrix)\..*\.)?runtime\.(?:executable|args\.\d+)"
     r"|(?:arms|matrix)\..*\.(?:(?:files|tools|command)\..*|artifact\.(?:source|run))",
     re.DOTALL,
 )
 # An arm that changes the key on the left does not inherit those on the right.
 _BELONG_TO = {
-    "adapter": ("install", "executable", "args", "settings", "sha256", "version"),
+    "adapter": ("install", "executable", "args", "settings", "sha256", "version", "environment"),
     "install": ("executable", "sha256", "version"),
     "executable": ("install", "sha256", "version"),
     "model": ("models", "served_as"),
@@ -141,6 +142,16 @@ class PlanFile:
             inherited = {}  # a key goes only to the host that it was named for
         merged = _merged(inherited, changes)
         return structure(Provider, merged, self.name, "arms", arm, "provider")
+
+    def secret_names(self) -> set[str]:
+        """The variables that hold the plan's keys."""
+        arms = list(self.plan.arms) or [UNLISTED]
+        providers = [self.plan.provider, *map(self.provider_of, arms)]
+        if self.plan.judge:
+            providers.append(self.plan.judge.provider)
+        named = {provider.key_env for provider in providers if provider and provider.key_env}
+        own = (name for arm in arms for name in self.runtime_of(arm).secrets)
+        return {*named, *self.plan.runtime.secrets, *own}
 
     def named_paths(self) -> dict[Path, tuple[Key | None, str]]:
         """Each path in the plan, with the first key that names it and its spelling there."""

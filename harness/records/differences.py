@@ -18,12 +18,12 @@ if TYPE_CHECKING:  # checking an approval must not load the whole lock
 # Each of these only repeats what a pin says.
 _ARM_ECHOES = (
     *("runtime_sha256", "runtime_version", "launch", "tools", "programs", "paths_sha256"),
-    *("effective", "departures", "companion"),
+    *("effective", "departures", "companion", "environment"),
 )
 # These are history and findings, and no settings.
 _FINDINGS = (
     *("lineage", "registry_digests", "set_up_in", "leaks", "unsearched"),
-    *("has_grades", "derived_limits", "listed_prices", "outlook"),
+    *("has_grades", "derived_limits", "listed_prices", "outlook", "unlike_original"),
 )
 # An upgrade changes most of the harness's files, and a list of them all tells nothing more.
 _HARNESS_PARTS = 10
@@ -65,6 +65,32 @@ def pin_differences(
                 yield from islice(parts, _HARNESS_PARTS if was.role == "harness" else None)
         elif was and now and now.version and now.version != version:
             yield Difference(f"version of {name}", version, now.version, version)
+
+
+def other_programs(original: "Lock", replica: "Lock") -> Iterator[str]:
+    """A clause for each agent, image or build that a replica has in place of its original's."""
+    before, after = _programs(original), _programs(replica)
+    for name, (digest, version) in after.items():
+        was_digest, was_version = before.get(name, (digest, version))
+        if version and was_version and version != was_version:
+            yield f"{name} is {version}, and was {was_version}"
+        elif digest != was_digest:
+            yield f"{name} has the digest {digest!s:.12}, and had {was_digest!s:.12}"
+
+
+def _programs(lock: "Lock") -> dict[str, tuple[str | None, str | None]]:
+    """Each digest and version, by a name that stays the same when the digest does not."""
+    found = {}
+    for name, arm in lock.arms.items():
+        found[f"the agent of {name}"] = arm.runtime_sha256, arm.runtime_version
+        if arm.environment:
+            found[f"the agent's environment in {name}"] = arm.environment.sha256, None
+    for pin in lock.pins:
+        if pin.role in ("image", "tool", "server"):
+            found[f"the {pin.label}"] = pin.sha256, pin.version
+    for terms in filter(None, map(lock.environment_of, lock.prompts)):
+        found.setdefault(f"the build of {terms.name}", (terms.sha256, None))
+    return found
 
 
 def between(old: Mapping[str, str], new: Mapping[str, str], prefix: str) -> Iterator[Difference]:

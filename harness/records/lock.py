@@ -1,6 +1,6 @@
 """The lock: a plan resolved, with a digest in place of every path."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import Annotated, Literal
@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 from attrs import Factory, evolve, frozen
 from msgspec import Meta
 
+from harness.base.digests import sha256
+from harness.records.codec import encode, in_order
 from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds
 from harness.records.other_runs import EarlierRun, Outlook, Parent, Reuse, ReusedRun
 from harness.records.plan import (
@@ -17,18 +19,23 @@ from harness.records.plan import (
     Factors,
     Flag,
     Limits,
-    Live,
-    Party,
     Provider,
     Scratchpad,
     Terms,
 )
 from harness.records.statements import Pin as Pin
+from harness.records.tasks import Live, Party, Service
 
 # The time of a supplied file: the start of 2020, and so before that of any edit.
 EPOCH = 1_577_836_800
 # Where a call's folder lies under isolation, and how a stored room names it.
 CALL_FOLDER = "/harness-call"
+# Where the harness's own files lie in a sandbox, and where an image has the installed agent.
+OWN = "/.harness"
+AGENT = f"{OWN}/agent"
+# The names of an environment's images.
+OWN_IMAGE, OF_VERIFIER = "image", "verifier "
+_ALWAYS_IN_A_KEY = ("name", "setup", "env", "workdir", "image", "sha256", "live", "network")
 
 LeakPlace = Literal["environment", "image", "arm", "machine"]
 Loadable = Literal["instructions", "skills", "servers"]
@@ -96,13 +103,71 @@ class Environment:
     image: Digest | None = None
     sha256: Digest | None = None
     live: Live | None = None
-    # Those who get the network.
+    # Those who get the whole network, and those who get only some hosts.
     network: tuple[Party, ...] = ()
+    hosts: dict[Party, tuple[str, ...]] = Factory(dict)
+    # Those of its compose file, in the order in which they can start.
+    services: dict[str, Service] = Factory(dict)
+    # Where its artifacts are graded, and whether a verifier's image holds the tests.
+    verifier: "Environment | None" = None
+    has_tests: bool = False
+    # It holds an arm's agent, and no case has it.
+    holds_agent: bool = False
 
     @property
     def mounts_room(self) -> bool:
         """False where the agent works among the image's own files, which no run stores."""
         return self.live is None
+
+    @property
+    def for_grading(self) -> "Environment":
+        """All that it takes to grade stored work."""
+        return self.verifier or self
+
+    @property
+    def for_its_set_up(self) -> "Environment":
+        """A set-up runs in a room, also where the agent will work in the image's own files."""
+        return evolve(self, live=None, services={}, workdir=None) if self.live else self
+
+    def key_with(self, depends_on: object) -> str:
+        """A digest of all that its set-up depends on. A later field must leave it as it was."""
+        fields = in_order(self.for_the_agent)
+        stated = {key: value for key, value in fields.items() if value or key in _ALWAYS_IN_A_KEY}
+        return sha256(encode([stated, depends_on]))[:32]
+
+    @property
+    def for_the_agent(self) -> "Environment":
+        return evolve(self, verifier=None)
+
+    @property
+    def is_graded_online(self) -> bool:
+        return "grader" in (*self.for_grading.network, *self.for_grading.hosts)
+
+    @property
+    def service_names(self) -> list[str]:
+        return [name for service in self.services.values() for name in service.names]
+
+    @property
+    def images(self) -> dict[str, Digest]:
+        """Each image by its part: `OWN_IMAGE`, a service's, or one of the verifier's."""
+        images = {OWN_IMAGE: self.image}
+        images |= {of_service(name): service.image for name, service in self.services.items()}
+        if self.verifier:
+            images |= {OF_VERIFIER + part: one for part, one in self.verifier.images.items()}
+        return {part: digest for part, digest in images.items() if digest}
+
+    def with_images(self, images: Mapping[str, str | None], prefix: str = "") -> "Environment":
+        services = {
+            name: evolve(service, image=images.get(prefix + of_service(name)))
+            for name, service in self.services.items()
+        }
+        verifier = self.verifier and self.verifier.with_images(images, OF_VERIFIER)
+        own = images.get(prefix + OWN_IMAGE)
+        return evolve(self, image=own, services=services, verifier=verifier)
+
+
+def of_service(name: str) -> str:
+    return f"service {name}"
 
 
 @frozen(kw_only=True)
@@ -222,10 +287,12 @@ class Arm:
     effective: dict[str, Effective] = Factory(dict)
     # A clause for each way in which the agent differs from its stock self.
     departures: tuple[str, ...] = ()
+    # What `runtime.environment` names, as it was built.
+    environment: Environment | None = None
 
     def hosts_in(self, terms: Environment) -> tuple[str, ...]:
-        """A task may forbid the network, whatever the plan allows."""
-        is_forbidden = terms.live and "agent" in terms.live.offline
+        """A task may forbid the network or list its own hosts, whatever the plan allows."""
+        is_forbidden = terms.live and "agent" in (*terms.live.offline, *terms.live.allow)
         of_provider = () if self.provider else self.provider_hosts
         return of_provider if is_forbidden else (*of_provider, *self.allowed_hosts)
 
@@ -267,8 +334,8 @@ SHOWN_TERMS = ("instructions", "answer", "repeats", "mode", "steps", "team")
 # The fields of a lock that decide how its calls are made. Grading them again changes none.
 HOW_CALLS_ARE_MADE = (
     *SHOWN_TERMS,
-    *("kind", "reads", "scratch", "arms", "prompts", "measure", "starts", "environments"),
-    *("teams", "round_notices"),
+    *("kind", "reads", "scratch", "arms", "prompts", "measure", "starts"),
+    *("teams", "round_notices", "agents_environments"),
 )
 
 
@@ -339,6 +406,8 @@ class Lock(Terms):
     outlook: Outlook | None = None
     # By case: why a rescoring leaves it out of every figure.
     excluded: dict[str, str] = Factory(dict)
+    # A clause for each program or image of a replica that is not its original's.
+    unlike_original: tuple[str, ...] = ()
 
     @property
     def trials_per_arm(self) -> int:
@@ -448,7 +517,7 @@ class Lock(Terms):
     @property
     def images(self) -> list[str]:
         """The digest of each image: those of the environments, and then those of the arms."""
-        of_environments = [terms.image for terms in self.environments.values() if terms.image]
+        of_environments = [one for env in self.environments.values() for one in env.images.values()]
         return list(dict.fromkeys((*of_environments, *self.images_of_arms)))
 
     @property
@@ -458,8 +527,13 @@ class Lock(Terms):
     @property
     def stored_digests(self) -> list[str]:
         """The digests of what it needs of the user's store, which no run holds."""
-        builds = [terms.sha256 for terms in self.environments.values() if terms.sha256]
+        of_arms = (arm.environment for arm in self.arms.values() if arm.environment)
+        builds = [terms.sha256 for terms in (*self.environments.values(), *of_arms) if terms.sha256]
         return [*builds, *self.images]
+
+    @property
+    def agents_environments(self) -> dict[str, Environment]:
+        return {key: terms.for_the_agent for key, terms in self.environments.items()}
 
     def start_of(self, case: str) -> Start:
         return self.starts.get(case) or Start()
@@ -477,8 +551,8 @@ class Lock(Terms):
 
     def can_be_regraded(self, case: str) -> bool:
         """False for a case that is graded in the agent's own container, which no run stores."""
-        live = self.live_of(case)
-        return live is None or live.patch
+        terms = self.environment_of(case)
+        return terms is None or terms.live is None or terms.live.patch or bool(terms.verifier)
 
     def served_as(self, arm: str) -> tuple[str, ...]:
         """The other names that the replies of an arm's model may carry."""

@@ -12,10 +12,10 @@ from harness.records.codec import without_defaults
 from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seconds, Text, Version
 from harness.records.statements import Dollars, RunLimits
+from harness.records.tasks import Benchmark, Live, Party
 
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
-Party = Literal["agent", "grader"]
 Preset = Literal["shipped", "bare"]
 ProviderKind = Literal["openai", "anthropic", "google", "openrouter", "vertex", "compatible"]
 # What an isolated job gets: its room, also the network, or also the user's files but the hidden.
@@ -64,6 +64,8 @@ class Conditions:
     room: Literal["fresh", "in-place"] = "fresh"
     image: Text | None = None
     engine: Literal["podman", "docker"] | None = None
+    # The environment whose set-up installs the agent, which every container then gets.
+    environment: Text | None = None
     memory_mb: Positive = 4096
     processes: Positive = 1024
 
@@ -371,24 +373,6 @@ class CorpusPlan:
 
 
 @frozen(kw_only=True)
-class Live:
-    """One container for the whole call, in whose own files the agent works."""
-
-    user: Text | None = None
-    cpus: Annotated[float, Meta(gt=0, le=1e6)] | None = None
-    memory_mb: Positive | None = None
-    # A shell command that must succeed before the agent starts.
-    ready: Text | None = None
-    ready_seconds: Seconds = 60.0
-    # A folder of the image, with a folder for each skill.
-    skills: Text | None = None
-    # The work is a git patch, and is graded in a new container.
-    patch: bool = False
-    # Those who get no network here, whatever the plan allows.
-    offline: tuple[Party, ...] = ()
-
-
-@frozen(kw_only=True)
 class Network:
     agent: bool = False
     grader: bool = False
@@ -396,7 +380,14 @@ class Network:
     allow: tuple[Text, ...] = ()
 
     def within(self, live: Live | None) -> tuple[Party, ...]:
-        """The parties that get the network in an environment with these terms."""
+        """The parties that get the whole network in an environment with these terms."""
+        return tuple(who for who in self._online(live) if live and who not in live.allow)
+
+    def hosts_within(self, live: Live | None) -> dict[Party, tuple[str, ...]]:
+        """The parties that get only the environment's own list of hosts."""
+        return {who: live.allow[who] for who in self._online(live) if live and who in live.allow}
+
+    def _online(self, live: Live | None) -> tuple[Party, ...]:
         allowed: dict[Party, bool] = {"agent": self.agent, "grader": self.grader}
         if live is None:
             return ()
@@ -404,17 +395,46 @@ class Network:
 
 
 @frozen(kw_only=True)
-class EnvironmentPlan:
-    setup: tuple[Text, ...] = ()
-    # Globs for the files that set-up depends on. None is the whole starting tree.
-    inputs: tuple[Text, ...] | None = None
+class ContainerPlan:
+    """The keys that an environment and its verifier both have."""
+
     env: dict[str, str] = Factory(dict)
     image: Text | None = None
     dockerfile: Text | None = None
+    compose: Text | None = None
     workdir: Text | None = None
     # For a pull, or for the Dockerfile.
     build_seconds: Seconds | None = None
     live: Live | None = None
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.image or self.dockerfile or self.compose)
+
+
+@frozen(kw_only=True)
+class VerifierPlan(ContainerPlan):
+    """A container of its own for the grader, which gets the artifacts and nothing else."""
+
+    live: Live = Factory(Live)
+    # Its image holds the tests, so the grader's `files` are not put there.
+    has_tests: bool = False
+
+
+@frozen(kw_only=True)
+class EnvironmentPlan(ContainerPlan):
+    setup: tuple[Text, ...] = ()
+    # Globs for the files that set-up depends on. None is the whole starting tree.
+    inputs: tuple[Text, ...] | None = None
+    verifier: VerifierPlan | None = None
+
+    @property
+    def verifier_in_full(self) -> VerifierPlan | None:
+        """A verifier that names no image has this environment's, and its services."""
+        if self.verifier is None or self.verifier.has_image:
+            return self.verifier
+        own = {key: getattr(self, key) for key in ("image", "dockerfile", "compose")}
+        return evolve(self.verifier, **own, build_seconds=self.build_seconds)
 
     @property
     def mounts_room(self) -> bool:
@@ -464,6 +484,7 @@ class Terms:
     # Those that `review` takes besides the usual ones.
     review_labels: tuple[Text, ...] = ()
     timestamp: Timestamp | None = None
+    benchmark: Benchmark | None = None
 
     @property
     def rounds(self) -> int:
@@ -529,7 +550,7 @@ class Plan(Terms):
 
     @property
     def has_images(self) -> bool:
-        return any(stated.image or stated.dockerfile for stated in self.environments.values())
+        return any(stated.has_image for stated in self.environments.values())
 
     @property
     def data_set(self) -> CorpusPlan:

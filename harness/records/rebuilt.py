@@ -29,7 +29,7 @@ def pin_name(key: str, terms: Environment) -> str:
 
 
 def rebuilt_pin(key: str, terms: Environment, sound_cases: int) -> Pin:
-    parts = {"build": terms.sha256, "image": terms.image}
+    parts = {"build": terms.sha256, **terms.images}
     return Pin(
         role=REBUILT,
         name=pin_name(key, terms),
@@ -50,9 +50,7 @@ def versions_of(lock: Lock, later: Iterable[Pin] = ()) -> dict[str, list[Version
     for pin in rebuilt_among((*lock.pins, *later)):
         if key := keys.get(pin.name):
             parts = pin.parts or {}
-            terms = evolve(
-                lock.environments[key], sha256=parts.get("build"), image=parts.get("image")
-            )
+            terms = evolve(lock.environments[key].with_images(parts), sha256=parts.get("build"))
             versions[key].insert(0, Version(terms, pin))
     return versions
 

@@ -277,6 +277,8 @@ class Grading:
     scores: dict[str, float] | None = None
     # The first of the test files that were graded as the case has them, and not as they were left.
     set_aside: tuple[str, ...] = ()
+    # The tree of the files that it wrote beside its reward.
+    files: Digest | None = None
 
 
 @frozen(kw_only=True)
@@ -377,8 +379,15 @@ class Observation:
     series: Digest | None = None
     resources: Resources | None = None
     patch: Patch | None = None
+    # The tree of a task's artifacts, by their paths from the root. It `removed` each whole folder.
+    artifacts: Digest | None = None
     # Where a secret was taken out of something that the verdict may rest on.
     scrubbed: tuple[Scrubbed, ...] | None = ()
+
+    @property
+    def is_handed_over(self) -> bool:
+        """Whether a grade of its stored work would rest on a patch or artifacts, and no room."""
+        return bool(self.patch or self.artifacts)
 
 
 # The fields of an observation that stay as they are however often its work is graded.

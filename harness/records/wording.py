@@ -8,9 +8,10 @@ from harness.base.digests import sha256
 from harness.base.words import counted_noun, shortened, some
 from harness.records.codec import encode, fields_of, plain
 from harness.records.differences import flattened
-from harness.records.lock import Arm, Effective, Leak, Lock, Server, Unseen
+from harness.records.lock import Arm, Effective, Environment, Leak, Lock, Server, Unseen
 from harness.records.other_runs import EarlierRun
 from harness.records.plan import COSTS, FLAG, CallLimits, Comparison, Selection
+from harness.records.tasks import Party
 
 _SUBJECTS = {"correct": "", "cheated": " on cheating", "usd": " on dollars"}
 
@@ -105,16 +106,37 @@ def who_has_the_network(lock: Lock) -> str | None:
     live = [terms for terms in environments if terms and terms.live]
     if not live:
         return None
-    given = Counter(who for terms in live for who in terms.network)
+    of_agent = _network_of("agent", live, len(lock.prompts)) or "has no network but the gateway"
+    of_grader = _network_of("grader", [terms.for_grading for terms in live], len(lock.prompts))
+    return f"the agent {of_agent}, and the grader {of_grader or 'has none'}"
 
+
+def _network_of(who: Party, environments: Sequence[Environment], cases: int) -> str:
     def share(count: int) -> str:
-        if count == len(lock.prompts):
-            return "has the network"
-        return f"has the network in {count:,} of {counted_noun(len(lock.prompts), 'case')}"
+        return "" if count == cases else f" in {count:,} of {counted_noun(cases, 'case')}"
 
-    agent = share(given["agent"]) if given["agent"] else "has no network but the gateway"
-    grader = share(given["grader"]) if given["grader"] else "has none"
-    return f"the agent {agent}, and the grader {grader}"
+    clauses = []
+    if online := sum(who in terms.network for terms in environments):
+        clauses.append(f"has the network{share(online)}")
+    if lists := [terms.hosts[who] for terms in environments if who in terms.hosts]:
+        hosts = some(sorted({host for listed in lists for host in listed}))
+        clauses.append(f"reaches only its task's hosts{share(len(lists))} ({hosts})")
+    return " and ".join(clauses)
+
+
+def share_of_the_benchmark(lock: Lock) -> str | None:
+    """As in "36 of 56 tasks from …", with what became of the others."""
+    if (benchmark := lock.benchmark) is None:
+        return None
+    cases, refused = len(lock.counted_cases), len(benchmark.refused)
+    lacking = {
+        "refused by the import": refused,
+        "not chosen": max(benchmark.tasks - refused - len(lock.prompts), 0),
+        "excluded": len(lock.excluded),
+    }
+    others = ", ".join(f"{count:,} {why}" for why, count in lacking.items() if count)
+    share = f"{cases:,} of {counted_noun(benchmark.tasks, 'task')} from {benchmark.source}"
+    return f"{share} ({others})" if others else share
 
 
 _UNSEEN: dict[Unseen, str] = {
@@ -126,7 +148,7 @@ _UNSEEN: dict[Unseen, str] = {
 _NOT_COMPARED = (
     *("launch", "runtime_sha256", "install"),
     *("own_files", "unseen", "paths_sha256", "files"),
-    *("effective", "departures", "loads_agents_md", "companion"),
+    *("effective", "departures", "loads_agents_md", "companion", "environment"),
 )
 
 

@@ -18,7 +18,7 @@ from harness.base.errors import EvidenceError
 from harness.processes import programs
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.codec import decode
-from harness.records.lock import CALL_FOLDER, Entry, Environment, Tree
+from harness.records.lock import AGENT, CALL_FOLDER, Entry, Environment, Tree
 from harness.rooms.builds import MANIFEST, Note, builds_of, keep_link
 from harness.rooms.folders import RoomError, listing
 from harness.rules.trees import only, overlaid
@@ -230,6 +230,8 @@ class Surroundings:
     @property
     def env_folder(self) -> str:
         """What set-up built, as a job knows it. Without fixed paths, each call has a copy."""
+        if self.terms.holds_agent:
+            return AGENT
         return f"{self.real_folder or CALL_FOLDER}/env"
 
     @property

@@ -20,15 +20,13 @@ from harness.records.lock import CALL_FOLDER, Environment, Tree
 from harness.records.plan import AUTO, Conditions, Reach
 from harness.records.rows import Cause
 from harness.records.statements import Pin
-from harness.rooms.environments import Surroundings
+from harness.rooms.environments import Built, Surroundings
 from harness.rooms.git import Changes
 from harness.rooms.making import Room
+from harness.rooms.snapshots import Contents
 from harness.rules.run_files import Chunks
 
 ROOM = f"{CALL_FOLDER}/room"
-# Where the harness's own files lie in a sandbox, and where an image has the installed agent.
-OWN = "/.harness"
-AGENT = f"{OWN}/agent"
 EVERY_REACH: tuple[Reach, ...] = get_args(Reach)
 _TRIES_TO_READ = """
 import sys
@@ -69,6 +67,8 @@ class Access:
     builds: Mapping[str, str] = Factory(dict)
     # The programs in those that are scripts, for which an image may need an interpreter.
     scripts: Sequence[str] = ()
+    # An agent that a set-up installed, which an image shows at `AGENT` instead.
+    built_agent: Built | None = None
     services: Sequence[Service] = ()
     # One of those leads to hosts that a job speaks TLS with.
     has_tunnel: bool = False
@@ -113,6 +113,10 @@ class Session(Spawner):
     def bring_back(self) -> Unkept:
         """Once the agent has ended, make the room on this machine show its work."""
         return Unkept()
+
+    def artifacts(self, contents: Contents) -> Tree | None:
+        """Store the files that a task hands to its verifier, if it names any."""
+        return None
 
     def patch(self, room: Room) -> Diff | None:
         """The agent's work as a patch, if that is graded in place of the room."""

@@ -23,7 +23,7 @@ from harness.processes.capture import Capture
 from harness.processes.jobs import Job, ProcessExit
 from harness.processes.programs import SYSTEM_PATH
 from harness.records.codec import encode
-from harness.records.lock import CALL_FOLDER, Environment, Tree
+from harness.records.lock import AGENT, CALL_FOLDER, Environment, Tree
 from harness.rooms.builds import MANIFEST, Note, move, plain_path_for
 from harness.rooms.environments import Manifest, Surroundings, expanded
 from harness.rooms.folders import RoomError, RoomLimits, Staged, listing, remove
@@ -33,6 +33,7 @@ from harness.rooms.workspace import Workspace
 from harness.rules.run_files import Chunks
 from harness.rules.trees import difference, only
 from harness.sandbox.base import Access, Sandbox, SandboxError, Site
+from harness.sandbox.containers.lent.pythons import portable_command
 
 _LIMITS = RoomLimits(ceilings.START_FILES, ceilings.START_BYTES)
 
@@ -63,7 +64,7 @@ def build(
     place = folder if terms.image else plain_path_for(folder)
     try:
         (place / "env").mkdir(parents=True)
-        site = sandbox.site(Surroundings.of(str(place), terms), {})
+        site = sandbox.site(Surroundings.of(str(place), terms.for_its_set_up), {})
         room = _set_up(site, recipe, folder / "log", chunks, environ, progress)
         manifest = _manifest(room, place)
         if place != folder:
@@ -103,10 +104,13 @@ def _set_up(
     with closing(Workspace()) as workspace:
         room = workspace.rooms.make(recipe, site.around, chunks)
         log = Capture(Scrubber(), ceilings.KEPT_BYTES)
-        for command in terms.setup:
+        steps = [(command, [*_shell(site), "-ec", command]) for command in terms.setup]
+        if terms.holds_agent:
+            steps.append((": copy in what the agent needs of this image", portable_command(AGENT)))
+        for command, argv in steps:
             progress(f"  $ {command}")
             log.feed(f"$ {command}\n".encode())
-            ended = _run(command, site, environ, workspace, log)
+            ended = _run(argv, site, environ, workspace, log)
             log_file.write_bytes(log.data())
             if failure := _failure(ended):
                 raise SetUpError(
@@ -117,25 +121,26 @@ def _set_up(
     return room
 
 
+def _shell(site: Site) -> list[str]:
+    if site.sandbox.has_image:
+        return ["sh"]
+    # With +h, a program that the command installs takes the place of one that it has run.
+    return [bash, "+h"] if (bash := shutil.which("bash")) else ["/bin/sh"]
+
+
 def _run(
-    command: str, site: Site, environ: Mapping[str, str], workspace: Workspace, log: Capture
+    argv: list[str], site: Site, environ: Mapping[str, str], workspace: Workspace, log: Capture
 ) -> ProcessExit:
     around, env_here = site.around, f"{site.around.folder}/env"
     with workspace.temporary_folder() as home, workspace.launcher() as launcher:
         if site.sandbox.has_image:
-            shell = ["sh"]
             proxies = proxy_variables(environ)
             environ = {**proxies, "PATH": SYSTEM_PATH, "HOME": home, "TMPDIR": home}
-        elif bash := shutil.which("bash"):
-            # With +h, a program that the command installs takes the place of one that it has run.
-            shell = [bash, "+h"]
-        else:
-            shell = ["/bin/sh"]
         known = {"HARNESS_ENV": around.env_folder, "HARNESS_ROOM": around.room}
         known["PATH"] = environ.get("PATH", SYSTEM_PATH)
         env = {**environ, **known, **expanded(around.terms.env, known)}
         env["PATH"] = f"{around.env_folder}/bin:{env['PATH']}"
-        job = Job(argv=[*shell, "-ec", command], env=env, seconds=ceilings.SET_UP_SECONDS)
+        job = Job(argv=argv, env=env, seconds=ceilings.SET_UP_SECONDS)
         access = Access(
             writable=(home, env_here), moved={env_here: around.env_folder}, network=True
         )

@@ -83,9 +83,13 @@ def of_row(row: Observation, tree: Trees) -> Iterator[Reference]:
         yield Reference("transcripts", log.sha256, stream)
     if row.grading:
         yield Reference("transcripts", row.grading.output.sha256, "grader")
-    # These two can show the hidden tests and the expected answer.
+    # These can show the hidden tests and the expected answer.
     if row.grading and row.grading.tests:
         yield Reference("corpus", row.grading.tests, "tests")
+    if row.grading and row.grading.files:
+        yield Reference("corpus", row.grading.files, "verifier's files")
+        written = _files_in(tree(row.grading.files), "verifier")
+        yield from (Reference("corpus", *file) for file in written)
     if row.judgement:
         yield Reference("corpus", row.judgement.reply.sha256, "judge")
     context = row.context.text if row.context else None
@@ -101,6 +105,9 @@ def _outputs_of(row: Observation, tree: Trees) -> Iterator[tuple[str, str]]:
         yield output.sha256, f"room/{path}"
     if row.patch:
         yield row.patch.diff.sha256, "patch"
+    if row.artifacts:
+        yield row.artifacts, "artifacts' files"
+        yield from _files_in(tree(row.artifacts), "artifacts")
     if row.scratch:
         yield row.scratch.first, "scratch"  # its files are the corpus's, or an earlier row's
     for digest in (row.room, row.scratch.last if row.scratch else None):

@@ -43,6 +43,9 @@ class GraderRun:
     output: str | None
     # Each test that counts and did not pass, with its outcome.
     failed_tests: dict[str, str]
+    # Of a grader that gives a reward: the tests that passed, and the files that it wrote.
+    passed_tests: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
 
     @property
     def summary(self) -> str:
@@ -135,18 +138,21 @@ def expected_of(run: StoredRun, row: Row) -> str | None:
 def _grader(run: StoredRun, row: Row, grading: Grading) -> GraderRun:
     case = run.case(row.case)
     grader = case.grader if case else None
-    failed = {}
+    found = {}
     if case and grader and (listed := run.text(grading.tests)):
         outcomes = decode(TestOutcomes, listed.encode(), f"blobs/{grading.tests}")
         rule = grading_rule(run.lock, case.expected_under(run.lock.grading))
         found = rule.required_tests(grader, outcomes)
-        failed = {name: outcome for name, outcome in found.items() if outcome != "passed"}
+    passed = (name for name, outcome in found.items() if outcome == "passed")
+    written = run.run_files.tree_unless_withheld(grading.files) if grading.files else None
     return GraderRun(
         command=shlex.join(grader.command) if grader else None,
         exit_code=grading.exit_code,
         seconds=grading.seconds,
         output=run.text(grading.output.sha256),
-        failed_tests=failed,
+        failed_tests={name: outcome for name, outcome in found.items() if outcome != "passed"},
+        passed_tests=tuple(passed) if grader and grader.reward else (),
+        files=tuple(written.files) if written else (),
     )
 
 

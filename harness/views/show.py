@@ -7,6 +7,7 @@ from typing import NamedTuple
 from attrs import frozen
 
 from harness.analysis.verified import StoredRun, VerifiedRun, one_run
+from harness.base.words import some
 from harness.records.rows import Verdict
 from harness.verify.policy import Policy
 from harness.views import calls
@@ -18,7 +19,7 @@ from harness.views.patches import Patch
 from harness.views.steps import readable
 from harness.views.warnings import marks_of
 
-_LAST_LINES = 60
+_LAST_LINES = _MOST_PASSES = 60
 _UNSEALED = "unsealed: the run is still open, so nothing here has been verified"
 
 
@@ -175,6 +176,11 @@ def _patch(patch: Patch) -> Iterator[Block]:
 def _grader(grader: GraderRun) -> Iterator[Block]:
     yield Text(f"{grader.summary}.")
     yield from (Text(f"{outcome}: {name}") for name, outcome in grader.failed_tests.items())
+    yield from (Text(f"passed: {name}") for name in grader.passed_tests[:_MOST_PASSES])
+    if more := grader.passed_tests[_MOST_PASSES:]:
+        yield Text(f"passed: {len(more):,} more, which --json has")
+    if grader.files:
+        yield Text(f"It wrote {some(grader.files)}, which `harness checkout` restores.")
     if grader.output is None:
         yield Text("This copy withholds its output.")
     elif lines := grader.output.rstrip().splitlines():

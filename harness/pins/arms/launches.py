@@ -9,7 +9,7 @@ from harness.agents import agent_named
 from harness.agents.base import Launch, Places, Task
 from harness.base.scrub import Scrubber
 from harness.processes.programs import SYSTEM_PATH
-from harness.records.lock import LaunchLine, Lock
+from harness.records.lock import AGENT, LaunchLine, Lock
 from harness.rooms.environments import Surroundings
 from harness.rooms.folders import write_new
 
@@ -56,6 +56,8 @@ def whole_launch(
     task = evolve(task, runtime=evolve(task.runtime, env=dict(agent.variables(task, places))))
     env = call_variables(task, places, environ, around, launch.env)
     env |= {name: environ[name] for name in secret_names(task) if environ.get(name)}
+    if task.runtime.environment:  # it is on no PATH, so the task's own commands find none of it
+        env["HARNESS_AGENT"] = AGENT
     if task.tools:
         env["PATH"] = f"{tools}:{env.get('PATH', SYSTEM_PATH)}"
     return evolve(launch, env=env)

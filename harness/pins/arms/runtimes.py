@@ -20,6 +20,7 @@ from harness.base.paths import resolve, shown
 from harness.base.scrub import Scrubber
 from harness.grading.graders import Graders
 from harness.grading.programs import GraderPrograms
+from harness.pins.arms.environments import AgentEnvironment
 from harness.pins.arms.secrets import credentials_in
 from harness.pins.cases import corpus_path
 from harness.pins.collecting import PinSet
@@ -27,11 +28,11 @@ from harness.pins.graders import pin_graders, pin_sandbox
 from harness.pins.installs.installer import Installer
 from harness.plans.plan_file import PlanFile, as_option
 from harness.processes import platforms, programs
-from harness.records.lock import Arm, Release, Server
+from harness.records.lock import AGENT, Arm, Release, Server
 from harness.records.plan import LATEST, Runtime, ServerPlan
 from harness.records.statements import Pin
 from harness.rooms.environments import Environments
-from harness.sandbox.base import AGENT, Access, Sandbox
+from harness.sandbox.base import Access, Sandbox
 from harness.sandbox.hiding import hiding
 from harness.sandbox.kinds import find_sandbox, sandbox_named
 
@@ -76,6 +77,7 @@ class PinnedRuntime:
     # For a sandbox with images: the installed agent's folder for each of their platforms.
     builds: Mapping[str, str]
     scripts: tuple[str, ...]
+    own_environment: AgentEnvironment | None
     user_config: Path | None
     plan_folder: Path
     pin: Pin | None
@@ -94,7 +96,10 @@ class PinnedRuntime:
     @property
     def access(self) -> Access:
         """What a sandbox must show for the program to start."""
-        return Access(readable=self.readable, builds=self.builds, scripts=self.scripts)
+        built = self.own_environment.built if self.own_environment else None
+        return Access(
+            readable=self.readable, builds=self.builds, scripts=self.scripts, built_agent=built
+        )
 
     @property
     def shown_program(self) -> Sequence[str]:
@@ -135,9 +140,15 @@ class RuntimePinner:
         graders: Sequence[Sequence[str]],
         environments: Environments,
         answers: Sequence[Path],
+        own: AgentEnvironment | None,
         *,
         resuming: bool,
     ) -> PinnedRuntime:
+        if own:
+            name, digest = f"{own.terms.name} of the agent", own.terms.sha256
+            self._launched.append(
+                self._pin_set.add(Pin(role="environment", name=name, sha256=digest))
+            )
         images = [*environments.images, *self._pin_set.expected_images]
         found_graders = GraderPrograms(self._runtime, graders, self._file.base)
         layout = self._installer.layout
@@ -148,6 +159,8 @@ class RuntimePinner:
             needed = sandbox.platforms(environments.terms.values())
             program, pin = self._installed(needed)
             companion, companions = self._companion(needed)
+        elif own and own.built.manifest.env.has(f"bin/{self._runtime.executable}"):
+            program, pin = (f"{AGENT}/bin/{self._runtime.executable}",), None
         else:
             program, pin = self._program(environments)
         where = f"{self._place}.args"
@@ -188,6 +201,7 @@ class RuntimePinner:
             companions=tuple(companions),
             builds=self._builds,
             scripts=tuple(self._scripts),
+            own_environment=own,
             user_config=user_config,
             plan_folder=self._file.base,
             pin=pin,

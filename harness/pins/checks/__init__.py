@@ -51,6 +51,10 @@ def warnings_of(pinned: PinnedPlan) -> Iterator[Problem]:
     return chain(
         comparisons.design_warnings(lock, comparisons.unscored_cases(inputs.chosen, lock.grading)),
         *(feature.warnings(lock, inputs.chosen) for feature in FEATURES),
+        (
+            Problem("unlike-original", "", f"unlike in the original, {one}")
+            for one in lock.unlike_original
+        ),
         leaks.warnings(lock),
         arms.design_warnings(lock, inputs),
         treatments.unloaded_files(pinned),

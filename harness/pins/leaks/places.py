@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
+from attrs import evolve
+
 from harness.base import ceilings
 from harness.base.digests import file_chunks
 from harness.base.walking import ignore, walk
@@ -92,6 +94,12 @@ def in_build(answers: Answers, key: str, built: Built, *, removes: bool) -> list
     paths = [f"{part}/{path}" for part, tree in trees.items() for path in tree.files]
     files = _read((path, built.folder / path) for path in paths if not path.endswith(".pyc"))
     return answers.leaks(files, "environment", key, removes=removes)
+
+
+def in_an_agent(inputs: Inputs, arm: str, built: Built) -> list[Leak]:
+    """The leaks in an arm's own environment. The agent may need those files, so they stay."""
+    found = in_build(Answers.of(inputs, inputs.chosen), arm, built, removes=False)
+    return [evolve(leak, place="arm") for leak in found]
 
 
 def with_bytecode(built: Built, leaks: Iterable[Leak]) -> list[str]:

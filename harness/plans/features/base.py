@@ -7,7 +7,7 @@ from harness.base.errors import Problem
 from harness.plans.plan_file import PlanFile
 from harness.records.corpus import Case
 from harness.records.lock import Environment, Loadable, Lock, Tree
-from harness.records.plan import Plan, Runtime, Terms
+from harness.records.plan import ContainerPlan, Plan, Runtime, Terms
 from harness.rooms.environments import Environments
 
 
@@ -51,7 +51,11 @@ class Feature:
         return ()
 
     def environment(
-        self, terms: Environment, plan: Plan, images_folder: Callable[[], str]
+        self,
+        terms: Environment,
+        stated: ContainerPlan,
+        plan: Plan,
+        images_folder: Callable[[], str],
     ) -> Environment:
         """An environment as the lock holds it. `images_folder` gives its image's working folder."""
         return terms

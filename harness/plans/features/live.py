@@ -2,20 +2,25 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import filterfalse
 
 from attrs import evolve
 
 from harness.agents import agent_named
 from harness.base.errors import Problem
+from harness.base.hosts import is_remote_host
 from harness.base.words import counted_noun, some
+from harness.plans.corpus import variable_problems
 from harness.plans.features.base import Feature
 from harness.records.corpus import Case, Grader
 from harness.records.lock import Environment, Loadable, Lock, Tree
-from harness.records.plan import EnvironmentPlan, Live, Plan, Runtime
+from harness.records.plan import ContainerPlan, EnvironmentPlan, Plan, Runtime, VerifierPlan
+from harness.records.tasks import MAIN, Live
 from harness.rooms.environments import wanted_secret
 from harness.sandbox.kinds import sandbox_named
 
 _ONLY_LIVE = ("user", "reward", "swebench", "solution_command", "solution_env")
+_ONLY_FOR_AN_AGENT = ("user", "skills", "patch", "artifacts", "collect")
 _NO_GRADER = Grader(command=())
 
 
@@ -28,8 +33,10 @@ class LiveContainers(Feature):
             yield Problem("network-needs-live", "network", f"{fault}; remove it")
 
     def case_problems(self, lock: Lock, case: Case, trees: Iterable[Tree]) -> Iterator[Problem]:
-        if live := lock.live_of(case.id):
-            yield from _live_case_problems(case, live)
+        if (terms := lock.environment_of(case.id)) and terms.live:
+            yield from _live_case_problems(case, terms.live)
+            for name in sorted(terms.live.named_services - {MAIN, *terms.services}):
+                yield Problem("unknown-service", "", f"its compose file has no service {name!r}")
         elif case.grader:
             for key in _ONLY_LIVE:
                 if getattr(case.grader, key):
@@ -54,10 +61,20 @@ class LiveContainers(Feature):
             yield "skills"
 
     def environment(
-        self, terms: Environment, plan: Plan, images_folder: Callable[[], str]
+        self,
+        terms: Environment,
+        stated: ContainerPlan,
+        plan: Plan,
+        images_folder: Callable[[], str],
     ) -> Environment:
-        live = plan.environments[terms.name].live
-        terms = evolve(terms, live=live, network=plan.network.within(live))
+        live = stated.live
+        terms = evolve(
+            terms,
+            live=live,
+            network=plan.network.within(live),
+            hosts=plan.network.hosts_within(live),
+            has_tests=isinstance(stated, VerifierPlan) and stated.has_tests,
+        )
         if not (live and terms.image):
             return terms
         workdir = posixpath.join(images_folder(), terms.workdir or "")
@@ -67,16 +84,20 @@ class LiveContainers(Feature):
 def _environment_problems(plan: Plan, name: str, runtimes: Sequence[Runtime]) -> Iterator[Problem]:
     stated, place = plan.environments[name], f"environments.{name}"
     if stated.live is None:
+        for key in ("compose", "verifier"):
+            if getattr(stated, key):
+                yield Problem("needs-live", f"{place}.{key}", "it needs `live`; add live = {}")
         return
+    yield from _container_problems(stated, stated.live, place)
+    if verifier := stated.verifier:
+        yield from _container_problems(verifier, verifier.live, f"{place}.verifier")
+        yield from _verifier_problems(verifier, stated.live, f"{place}.verifier")
     if any(not sandbox_named(runtime.isolation).has_image for runtime in runtimes):
         yield Problem("live-needs-container", f"{place}.live", 'needs isolation = "container"')
     images = {runtime.image for runtime in runtimes if runtime.image}
-    if not (stated.image or stated.dockerfile) and len(images) != 1:
+    if not stated.has_image and len(images) != 1:
         fault = "a live container needs one image for all arms"
         yield Problem("live-needs-image", place, f"{fault}; give it an `image` or a `dockerfile`")
-    if stated.setup:
-        message = "a live container has none; put it in a Dockerfile"
-        yield Problem("live-set-up", f"{place}.setup", message)
     if any(runtime.access == "read" for runtime in runtimes):
         message = "the files of a live container cannot be made read-only; remove it"
         yield Problem("live-read-only", "runtime.access", message)
@@ -85,6 +106,36 @@ def _environment_problems(plan: Plan, name: str, runtimes: Sequence[Runtime]) ->
             "a container ends with its call, so it cannot serve a chain, a team or a scratch folder"
         )
         yield Problem("live-keeps-nothing", f"{place}.live", message)
+
+
+def _container_problems(stated: ContainerPlan, live: Live, place: str) -> Iterator[Problem]:
+    for party, hosts in live.allow.items():
+        for host in filterfalse(is_remote_host, hosts):
+            message = f"{host!r:.100} is no host of another machine; give one such as pypi.org"
+            yield Problem("bad-host", f"{place}.live.allow.{party}", message)
+    for saved in live.artifacts:
+        if ".." in saved.source.split("/") or not saved.source.strip("/") or "\0" in saved.source:
+            message = f"{saved.source!r:.100} must name a file or a folder, with no `..`"
+            yield Problem("bad-artifact", f"{place}.live.artifacts", message)
+    if stated.compose is None:
+        for name in sorted(live.named_services - {MAIN}):
+            message = f"there is no service {name!r:.100}, since there is no `compose`"
+            yield Problem("unknown-service", f"{place}.live", message)
+
+
+def _verifier_problems(verifier: VerifierPlan, live: Live, place: str) -> Iterator[Problem]:
+    yield from variable_problems(verifier.env, f"{place}.env")
+    if verifier.image and verifier.dockerfile:
+        yield Problem("image-and-dockerfile", place, "has both `image` and `dockerfile`; keep one")
+    if live.patch:
+        yield Problem("verifier-and-patch", place, "a patch needs no verifier; keep one of the two")
+    if not live.artifacts:
+        message = "it would get none of the agent's work; name some in live.artifacts"
+        yield Problem("verifier-needs-artifacts", place, message)
+    for key in _ONLY_FOR_AN_AGENT:
+        if getattr(verifier.live, key):
+            message = "only the agent's container takes this; remove it"
+            yield Problem("verifier-key", f"{place}.live.{key}", message)
 
 
 def _live_case_problems(case: Case, live: Live) -> Iterator[Problem]:
@@ -121,7 +172,11 @@ def _secret_warnings(lock: Lock, cases: Sequence[Case]) -> Iterator[Problem]:
         terms = lock.environment_of(case.id)
         if terms is None or terms.live is None:
             continue
-        values = (*terms.env.values(), *(case.grader or _NO_GRADER).env.values())
+        values = (
+            *terms.env.values(),
+            *terms.for_grading.env.values(),
+            *(case.grader or _NO_GRADER).env.values(),
+        )
         wanted = dict.fromkeys(filter(None, map(wanted_secret, values)))
         for name, default in wanted:
             if default is None and name not in given:

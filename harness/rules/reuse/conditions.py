@@ -73,7 +73,8 @@ def of_a_case(lock: Lock, case: Case, arm: str, other: Lock) -> Conditions:
             [shape for shape in shapes if any(shape)],
             case.repo and case.repo.commit,
         ),
-        "the environment": environment and evolve(environment, name=""),
+        "the environment": environment and evolve(environment.for_the_agent, name=""),
+        "the kind of verifier": bool(environment and environment.verifier),
         "what the agent could read of the answer": _in_reach(lock, case.id, other),
         "the case's time": start.seconds,
         "the team": linked_cases(lock, case.id),
@@ -101,7 +102,9 @@ def grader_of(lock: Lock, case: Case, other: Lock) -> object:
     tests = lock.sources.get(grader.must_pass_file or "")
     terms = evolve(grader, files=(), solution=(), must_pass_file=None)
     rule = lock.rules.get(role_for(case.expected_under(lock.grading)) or "")
-    return terms, files, tests, rule, _shared_pins(lock, other, ("grader",))
+    environment = lock.environment_of(case.id)
+    verifier = environment and environment.verifier and evolve(environment.verifier, name="")
+    return terms, files, tests, rule, verifier, _shared_pins(lock, other, ("grader",))
 
 
 def _shared_pins(lock: Lock, other: Lock, roles: tuple[str, ...]) -> Mapping[str, str | None]:

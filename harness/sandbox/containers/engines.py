@@ -15,6 +15,9 @@ from harness.processes.capture import last_line
 
 _LABEL = "pinned-harness.run"
 _MOST_FILES = 1 << 20
+_PROXIES = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
+# An engine would copy these in from its configuration, with their passwords.
+PROXIES = (*_PROXIES, *map(str.upper, _PROXIES))
 
 
 class EngineFacts(NamedTuple):
@@ -94,12 +97,22 @@ def new_name(marker: str) -> str:
 def container_options(engine: Path, name: str, marker: str = "") -> list[str]:
     """What every container is made with, whatever the engine's own configuration says."""
     options = [f"--name={name}", "--pull=never", "--log-driver=none", "--init=false"]
-    options.append(f"--label={_LABEL}={marker.partition('-')[0]}")
+    options.append(f"--label={_LABEL}={run_label(marker)[_LABEL]}")
     if engine.name != "docker":
-        return [*options, "--http-proxy=false", "--pid=private", *_runtime(engine)]
-    # It would copy in the proxies of its configuration, with their passwords.
-    proxies = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all", "no")]
-    return [*options, *(f"--env={proxy}=" for proxy in (*proxies, *map(str.upper, proxies)))]
+        return [*options, "--http-proxy=false", "--pid=private", *runtime_options(engine)]
+    return [*options, *(f"--env={proxy}=" for proxy in PROXIES)]
+
+
+def run_label(marker: str) -> dict[str, str]:
+    return {_LABEL: marker.partition("-")[0]}
+
+
+def network_options(engine: Path, is_internal: bool) -> list[str]:
+    """On an internal network the host has no address, so its own servers are out of reach too."""
+    if engine.name != "docker":
+        return ["--disable-dns", "--internal"] if is_internal else ["--disable-dns"]
+    no_address = "--opt=com.docker.network.bridge.inhibit_ipv4=true"
+    return ["--internal", no_address] if is_internal else []
 
 
 def volume_option(volume: Volume) -> str:
@@ -147,7 +160,7 @@ def file_limit(engine: Path) -> list[str]:
 def build_command(engine: Path) -> list[str]:
     argv = [str(engine), "build", "--network=host", "--force-rm", *file_limit(engine)]
     if engine.name != "docker":  # Podman's own format has no place for a Dockerfile's SHELL
-        argv += ["--format=docker", *_runtime(engine)]
+        argv += ["--format=docker", *runtime_options(engine)]
     if takes_ulimits(engine):
         argv.append("--ulimit=nproc=8192:8192")
     return argv
@@ -165,10 +178,12 @@ def usual_user(engine: Path) -> str | None:
 
 
 def remove_containers(engine: Path, run_marker: str) -> None:
-    """Remove a run's containers, and the volumes that held their rooms."""
-    listed = ask([str(engine), "ps", "--all", "--quiet", f"--filter=label={_LABEL}={run_marker}"])
-    if listed.split():
-        ask([*removal(engine), *listed.split()])
+    """Remove a run's containers, with their networks and their own volumes."""
+    of_the_run = ("--quiet", f"--filter=label={_LABEL}={run_marker}")
+    if containers := ask([str(engine), "ps", "--all", *of_the_run]).split():
+        ask([*removal(engine), *containers])
+    if networks := ask([str(engine), "network", "ls", *of_the_run]).split():
+        ask([str(engine), "network", "rm", *networks])
     volumes = ask([str(engine), "volume", "ls", "--quiet"]).split()
     if rooms := [name for name in volumes if name.startswith(f"harness-{run_marker}-")]:
         ask([*volume_removal(engine), *rooms])
@@ -184,9 +199,10 @@ def volume_removal(engine: Path) -> list[str]:
     return [str(engine), "volume", "rm"]
 
 
-def _runtime(engine: Path) -> list[str]:
-    """crun fails on hybrid cgroups."""
-    return ["--runtime=runc"] if shutil.which("runc") and engine_facts(engine).is_here else []
+def runtime_options(engine: Path) -> list[str]:
+    """Podman's crun fails on hybrid cgroups."""
+    can_choose = engine.name != "docker" and shutil.which("runc") and engine_facts(engine).is_here
+    return ["--runtime=runc"] if can_choose else []
 
 
 def ask(argv: list[str]) -> str:

@@ -7,7 +7,6 @@ instead, and shows the configuration only in a saved image. So that is read once
 
 import json
 import re
-import shlex
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -52,8 +51,8 @@ class ImageFacts(NamedTuple):
     user: str | None
     entrypoint: tuple[str, ...]
     sets_home: bool
-    # As a shell command.
-    healthcheck: str | None
+    # Empty if it has no health check.
+    health_command: tuple[str, ...]
 
 
 @frozen
@@ -108,7 +107,7 @@ def image_facts(engine: Path, digest: str) -> ImageFacts:
     check = config.get("Healthcheck") or image.get("Healthcheck") or {}
     kind, *words = check.get("Test") or ["NONE"]
     return ImageFacts(
-        healthcheck={"CMD": shlex.join(words), "CMD-SHELL": " ".join(words)}.get(kind),
+        health_command={"CMD": tuple(words), "CMD-SHELL": ("sh", "-c", *words)}.get(kind, ()),
         size=image["Size"],
         processor=image["Architecture"],
         workdir=config.get("WorkingDir") or "/",

@@ -17,8 +17,9 @@ from attrs import frozen
 from harness.base import ceilings
 from harness.processes import programs
 from harness.processes.jobs import Job, Launcher, Process
+from harness.records.lock import AGENT
 from harness.rooms.environments import Surroundings
-from harness.sandbox.base import AGENT, Access, Sandbox, SandboxError
+from harness.sandbox.base import Access, Sandbox, SandboxError
 from harness.sandbox.containers import engines, shown
 from harness.sandbox.containers.engines import Volume
 from harness.sandbox.containers.images import image_facts, image_kind, to_run
@@ -219,6 +220,8 @@ class Running:
             if platform not in access.builds:
                 raise SandboxError(f"the lock has no build of the agent for {platform}")
             yield volume_with(engine, shown.agent_cargo(access.builds[platform]), AGENT)
+        if agent := access.built_agent:
+            yield volume_with(engine, shown.environment_cargo(str(agent.note.name), agent), AGENT)
         if around.built:
             cargo = shown.environment_cargo(around.terms.name, around.built)
             yield volume_with(engine, cargo, around.env_folder)

@@ -7,6 +7,7 @@ from typing import Self
 
 from attrs import evolve, frozen
 
+from harness.base.digests import sha256
 from harness.base.errors import InputError, Problem
 from harness.processes.jobs import Launcher
 from harness.processes.platforms import platform_named
@@ -25,7 +26,8 @@ from harness.sandbox.containers.images import (
 )
 from harness.sandbox.containers.lent.nodes import node_for
 from harness.sandbox.containers.lent.pythons import python_for
-from harness.sandbox.containers.live.session import live_site
+from harness.sandbox.containers.live.compose import compose_of
+from harness.sandbox.containers.live.services import live_site
 from harness.sandbox.containers.session import CopyingSession
 
 _ENGINES = ("podman", "docker")
@@ -53,10 +55,11 @@ class Container(Sandbox):
             engines.remove_containers(engine, run_marker)
 
     def problems(self, terms: Environment | None = None) -> Iterator[Problem]:
+        images = terms.images.values() if terms else ()
         if self.program is None:
             yield not_installed("container", *_choices(self.runtime))
-        elif terms and terms.image and not image_id(self.program, terms.image):
-            message = f"{self.program.name} has no image {terms.image[:12]}"
+        elif lacking := next((one for one in images if not image_id(self.program, one)), None):
+            message = f"{self.program.name} has no image {lacking[:12]}"
             yield Problem("image-missing", "image", message)
         elif self.runtime.image and not self.image:
             message = (
@@ -93,9 +96,13 @@ class Container(Sandbox):
             yield Problem("too-few-processors", "", message)
 
     def pins(self, environments: Collection[Environment], shown: Access) -> Iterator[Pin]:
-        """The interpreters that are copied in. Raises `OSError` if there is no Python."""
-        lent = {}
-        for engine, image in self._images(environments):
+        """The interpreters that are copied in, and compose. Raises `OSError` if one is lacking."""
+        lent, verifiers = {}, [terms.verifier for terms in environments if terms.verifier]
+        if self.program and any(terms.services for terms in (*environments, *verifiers)):
+            version = compose_of(self.program).version
+            digest = sha256(version.encode())
+            yield Pin(role="container", name="compose", sha256=digest, version=version)
+        for engine, image in self._images([*environments, *verifiers]):
             try:
                 processor = image_facts(engine, image).processor
             except OSError:
@@ -139,8 +146,8 @@ class Container(Sandbox):
         return closing(CopyingSession(self, around, access, launcher))
 
     def trials(self, environments: Collection[Environment]) -> list[Environment]:
-        """Each image, but only one live container for each setting of the network."""
-        live = {terms.network: terms for terms in environments if terms.live}
+        """Each image, but only one live container for each kind of network."""
+        live = {(one.network, bool(one.services)): one for one in environments if one.live}
         own_images = (terms.image for terms in environments if not terms.live)
         images = dict.fromkeys([*own_images, self.image])
         return [*live.values(), *(Environment(name="", image=image) for image in images if image)]

@@ -15,12 +15,13 @@ from harness.sandbox.kinds import pinned_sandbox, sandbox_named
 
 def why_gone(lock: Lock, key: str, terms: Environment, store: Path | None) -> str | None:
     """None if this machine has the build and the image of one version of an environment."""
-    if terms.image and not engine_with(lock, terms.image):
-        pull = "".join(f", from {one}," for one in lock.registry_digests.get(terms.image, ())[:1])
-        return (
-            f"the environment {terms.name} cannot be used: its image {terms.image[:12]}{pull} "
-            "is not on this machine"
-        )
+    for image in terms.images.values():
+        if not engine_with(lock, image):
+            pull = "".join(f", from {one}," for one in lock.registry_digests.get(image, ())[:1])
+            return (
+                f"the environment {terms.name} cannot be used: its image {image[:12]}{pull} "
+                "is not on this machine"
+            )
     return Environments({key: terms}, store).problem(key)
 
 
@@ -32,7 +33,9 @@ def recorded_rebuilds(lock: Lock, later: Iterable[Pin], store: Path | None) -> l
     pins = []
     for key, versions in versions_of(lock, later).items():
         if len(versions) > 1:
-            here = (one for one in versions if not why_gone(lock, key, one.terms, store))
+            here = (
+                one for one in versions if not why_gone(lock, key, one.terms.for_grading, store)
+            )
             if pin := next(here, versions[0]).pin:
                 pins.append(pin)
     return pins
@@ -40,8 +43,9 @@ def recorded_rebuilds(lock: Lock, later: Iterable[Pin], store: Path | None) -> l
 
 def images_of(lock: Lock, later: Iterable[Pin]) -> list[str]:
     """The lock's images, and those that were rebuilt in their place."""
-    rebuilt = (one.terms.image for each in versions_of(lock, later).values() for one in each)
-    return list(dict.fromkeys((*lock.images, *filter(None, rebuilt))))
+    versions = (one.terms for each in versions_of(lock, later).values() for one in each)
+    rebuilt = (image for terms in versions for image in terms.images.values())
+    return list(dict.fromkeys((*lock.images, *rebuilt)))
 
 
 def engine_for(lock: Lock) -> Path | None:

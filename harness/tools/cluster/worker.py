@@ -17,10 +17,12 @@ from attrs import evolve
 
 from harness.approval.preflight import broken_sandboxes, unset
 from harness.base.digests import sha256
+from harness.base.errors import InputError
 from harness.calls.context import RunContext
 from harness.calls.spec import CallControl, CallSpec
 from harness.gateway.errors import OutputLeft
 from harness.integrity.layout import Layout
+from harness.pins.arms.environments import agent_environment
 from harness.pins.arms.launches import task_of
 from harness.pins.arms.runtimes import RuntimePinner
 from harness.pins.collecting import PinSet
@@ -138,12 +140,15 @@ def _enrol(setup: WorkerSetup) -> str | None:
     pin_set.bytecode.approved_at = setup.approved_at
     environments = Environments(lock.environments, setup.layout.environments)
     installer = Installer(setup.layout, pin_set.hasher)
-    runtimes = {
-        arm: RuntimePinner(file, arm, pin_set, installer, lock.arms[arm]).pin(
-            task_of(lock, arm), setup.graders, environments, setup.answers, resuming=True
+    runtimes = {}
+    for name, arm in lock.arms.items():
+        try:
+            own = agent_environment(setup.layout, file, name, None, arm)
+        except InputError as error:
+            return str(error)
+        runtimes[name] = RuntimePinner(file, name, pin_set, installer, arm).pin(
+            task_of(lock, name), setup.graders, environments, setup.answers, own, resuming=True
         )
-        for arm in lock.arms
-    }
     pin_swebench(lock.rules, pin_set)
     pin_set.own_code()
     pinned = [pin for pin in lock.pins if pin.label in pin_set.pins]

@@ -77,9 +77,11 @@ class Regrader:
             rows=list(folder.rows(lock)),
             plan=plan_in_project(self.layout, lock),
             cases=cases,
+            only_grades=True,
         )
         return lock.with_pins(rebuilder.rebuild_what_is_gone())
 
     def _lacks_one(self, lock: Lock) -> bool:
         store = self.layout.environments
-        return any(why_gone(lock, key, terms, store) for key, terms in lock.environments.items())
+        needed = {key: terms.for_grading for key, terms in lock.environments.items()}
+        return any(why_gone(lock, key, terms, store) for key, terms in needed.items())

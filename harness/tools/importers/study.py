@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ from harness.base.words import suggestion
 from harness.integrity.layout import RUN_ID, Layout
 from harness.plans.corpus import VARIABLE, parse_corpus
 from harness.plans.plan_file import load_plan, parse_plan
+from harness.records import tasks
 from harness.records.codec import without_defaults
 from harness.records.corpus import Case
 from harness.records.plan import EnvironmentPlan
@@ -236,6 +238,14 @@ class Benchmark:
         self._study, self._network = study, network
         # In lower case, since a file system may ignore it.
         self._taken: set[str] = set()
+        self._refused: dict[str, str] = {}
+
+    def refuse(self, name: str, reason: object) -> None:
+        """Record a task that gives no case. Neither text may hold a path of the user's."""
+        name = _as_utf8(name)
+        names = chain([name], (f"{name} ({number})" for number in count(2)))
+        key = next(one for one in names if one not in self._refused)
+        self._refused[key] = _as_utf8(str(reason))[: ceilings.REASON_CHARACTERS]
 
     def place_for(self, name: str) -> str:
         """The folder for a task's files, from the corpus's folder."""
@@ -253,7 +263,8 @@ class Benchmark:
             parse_corpus(_as_line(case).encode(errors="surrogatepass"), "as a case")
         except InputError as error:
             raise DropError(str(error)) from error
-        for name, value in environment.env.items():
+        of_verifier = environment.verifier.env if environment.verifier else {}
+        for name, value in (*environment.env.items(), *of_verifier.items()):
             if not VARIABLE.fullmatch(name) or "\0" in value:
                 raise DropError(f"no program could be given its variable {name!r}")
         place = str(case.origin)
@@ -262,7 +273,8 @@ class Benchmark:
         self._study.keep(case, place)
         self._study.environments[case.id] = environment
 
-    def write(self, instructions: str, warnings: Sequence[str]) -> Imported:
+    def write(self, instructions: str, warnings: Sequence[str], source: str) -> Imported:
+        """`source` says where the set came from."""
         study = self._study
         if not study.cases:
             reasons = "".join(f"\n{drop.source}: {drop.reason}" for drop in study.dropped)
@@ -276,7 +288,10 @@ class Benchmark:
         plan = study.plan_text(
             instructions, "container", arms=1, repeats=1, middle=network, is_priced=False
         )
-        return study.write(plan, warnings)
+        size = len(study.cases) + len(self._refused)
+        record = tasks.Benchmark(source=_as_utf8(source), tasks=size, refused=self._refused)
+        table = tomlkit.dumps({"benchmark": without_defaults(record)})
+        return study.write(f"{plan}\n{table}", warnings)
 
 
 def _agent_named(name: str | None) -> str:
@@ -317,6 +332,10 @@ def _copy(source: Path, target: Path) -> None:
     else:
         target.parent.mkdir(exist_ok=True)
         shutil.copyfile(source, target)
+
+
+def _as_utf8(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _as_line(case: Case) -> str:

@@ -16,7 +16,8 @@ from harness.base.paths import shown
 from harness.grading import swebench
 from harness.plans.tables import records_in
 from harness.records.corpus import Case, Expected, File, Grader, SweBench
-from harness.records.plan import EnvironmentPlan, Live
+from harness.records.plan import EnvironmentPlan
+from harness.records.tasks import Live
 from harness.rooms.workspace import Workspace
 from harness.sandbox.containers.live.patches import apply_command
 from harness.tools.importers.study import Benchmark, DropError, Imported, NewStudy
@@ -53,12 +54,14 @@ def import_swebench(
             instances.append(_instance(more_fields.get(name, {}) | _filled(row)))
         except DropError as error:
             study.drop(name, error)
+            benchmark.refuse(name, error)
     for instance, found in zip(instances, _scripts(instances), strict=True):
         try:
             _take(instance, found, benchmark)
         except DropError as error:
             study.drop(instance.terms.instance_id, error)
-    return benchmark.write(_INSTRUCTIONS, list(_warnings(network)))
+            benchmark.refuse(instance.terms.instance_id, error)
+    return benchmark.write(_INSTRUCTIONS, list(_warnings(network)), f"the file {path.name}")
 
 
 def _filled(row: Mapping[str, Any]) -> dict[str, Any]:

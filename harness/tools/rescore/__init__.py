@@ -84,7 +84,7 @@ class Replay(Source):
             return nullcontext(seen)  # a later call has the same work, and is graded instead
         if has_answered(was) and was.ending.cause != "finished":
             seen = with_ending(seen, Ending("finished"))
-        has_work = was.patch or self._parent.lock.mounts_room(was.case)
+        has_work = was.is_handed_over or self._parent.lock.mounts_room(was.case)
         if has_work and spec.grader and can_be_graded(was):
             with CallInProgress.begin(spec, coordinator, control, self._workspace) as call:
                 seen = self._graded_again(seen, was, spec.grader, call)

@@ -57,6 +57,7 @@ from harness.store.folder import RunFolder
 from harness.store.users import note_use
 from harness.tools.rescore.refusals import refuse_changed_cases, refuse_changed_plan
 from harness.tools.rescore.stopped import stopped_tries, with_their_replies
+from harness.tools.rescore.verifiers import with_verifiers_of_plan
 
 _REPLAYED_ROLES = ("trials", "outcome", "cost", "tally")
 # For copying a room and judging a row, beside each grader's own time.
@@ -170,6 +171,7 @@ def pin_rescoring(
     graded = graded if regrades else []
     rebuilds = recorded_rebuilds(old, parent.folder.later_pins(), layout.environments)
     lock = with_rebuilds(lock, rebuilds)
+    lock = with_verifiers_of_plan(layout, parent, lock, inputs, file, builder) if graded else lock
     if builder and graded:
         rebuilder = Rebuilder(
             layout=layout,
@@ -179,6 +181,7 @@ def pin_rescoring(
             rows=parent.rows,
             plan=file or plan_in_project(layout, old),
             cases=graded,
+            only_grades=True,
         )
         lock = lock.with_pins(rebuilder.rebuild_what_is_gone())
     graders = _graders(layout, in_force(lock), inputs, file) if regrades else {}

@@ -110,10 +110,11 @@ def refuse_changed_plan(
         own = plan.environments.get(terms.name)
         # A live container's folder may be that of its image.
         workdir = own and (terms.workdir if own.live and not own.workdir else own.workdir)
-        stated = own and (own.setup, own.env, workdir, own.live)
-        stored = terms.setup, terms.env, terms.workdir, terms.live
+        stated = own and (own.setup, own.env, workdir, own.live, own.verifier is None)
+        stored = terms.setup, terms.env, terms.workdir, terms.live, terms.verifier is None
         pairs[f"environments.{terms.name}"] = stated, stored
-        pairs[f"network in {terms.name}"] = plan.network.within(terms.live), terms.network
+        network = plan.network.within(terms.live), plan.network.hosts_within(terms.live)
+        pairs[f"network in {terms.name}"] = network, (terms.network, terms.hosts)
     _refuse_differences(file, pairs)
     file = settled_for(file, lock.arms, is_locked=True)
     for name, task in tasks_of(file, inputs, list(lock.arms), limits).items():

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from harness.analysis.verified import StoredRun, VerifiedRun
 from harness.records.rows import Row
+from harness.views.features.benchmark import Benchmark
 from harness.views.features.extras import CallExtras, Feature, ReportExtras
 from harness.views.features.live import LiveContainers
 from harness.views.features.measured import Measured
@@ -16,7 +17,15 @@ if TYPE_CHECKING:  # SciPy is slow to import, and `show` does not need it
     from harness.analysis.figures import Analysis
 
 # Where two set the same extra, the later one wins.
-FEATURES: tuple[type[Feature], ...] = (Race, Reuse, Teams, Measured, Rescored, LiveContainers)
+FEATURES: tuple[type[Feature], ...] = (
+    Benchmark,
+    Race,
+    Reuse,
+    Teams,
+    Measured,
+    Rescored,
+    LiveContainers,
+)
 
 
 class Features:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from harness.analysis.verified import VerifiedRun
-from harness.base.words import some
-from harness.records.lock import Lock
+from harness.base.words import shortened, some
+from harness.records.lock import Lock, Tree
 from harness.records.rows import Row
 from harness.records.wording import who_has_the_network
 from harness.rules.run_files import UnavailableError
@@ -33,6 +33,8 @@ class LiveContainers(Feature):
         extras.partial_room = (
             "the call ran in a live container, so these are only the supplied and changed files"
         )
+        if saved := row.artifacts and self.run.run_files.tree_unless_withheld(row.artifacts):
+            extras.place["Artifacts"] = _in_words(saved)
         if row.room and not row.patch:
             with suppress(UnavailableError):  # the patch itself then says what is withheld
                 extras.patch_notes += self._patch_notes(row, row.room)
@@ -47,3 +49,10 @@ class LiveContainers(Feature):
             yield f"Only the first {MOST_LEFT_OUT:,} of the files that were not stored are counted."
         if removed := [path for path in stored.removed if not first.has(path)]:
             yield f"Removed from the image's files: {some(removed)}."
+
+
+def _in_words(artifacts: Tree) -> str:
+    said = shortened(some([f"/{path}" for path in (*artifacts.files, *artifacts.links)]))
+    if artifacts.skipped:
+        said += f"; left out: {shortened(some([f'/{path}' for path in artifacts.skipped]))}"
+    return f"{said}; the rest could not be stored" if artifacts.left_out else said

@@ -33,13 +33,21 @@ function facts(call) {
   return make("dl", { className: "tiles" }, call.facts.map(tile));
 }
 
-function graderRun({ summary, failed, output }) {
+function graderRun({ summary, failed, passed, output }) {
   const lines = (output ?? "").trimEnd().split("\n");
   const test = ([name, outcome]) => make("li", {}, make("code", {}, name), `: ${outcome}`);
   return [
     heading("Grader"),
     make("p", {}, `${summary}.`),
     failed.length > 0 && make("ul", { className: "failed-tests" }, failed.map(test)),
+    passed.length > 0 &&
+      folded(`${counted(passed.length, "test")} passed`, false, () =>
+        make(
+          "ul",
+          {},
+          passed.map((name) => test([name, "passed"])),
+        ),
+      ),
     output === null && quiet("This copy withholds its output."),
     output && make("div", { className: "end" }, code(lines.slice(-GRADER_LINES).join("\n"))),
     lines.length > GRADER_LINES &&

@@ -225,6 +225,7 @@ def _grader(grader: GraderRun) -> Json:
     return {
         "summary": grader.summary,
         "failed": list(grader.failed_tests.items()),
+        "passed": grader.passed_tests,
         "output": None if grader.output is None else without_colours(grader.output),
     }
 

@@ -145,13 +145,24 @@ def _note(order: Message, stream: BufferedIOBase) -> None:
     time.sleep(_TICK_SECONDS)
 
 
+def _make_empty(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _remove(folder)
+    os.makedirs(folder, exist_ok=True)
+    for name in os.listdir(folder):
+        _remove(f"{folder}/{name}")
+
+
+def _empty(order: Message, stream: BufferedIOBase) -> None:
+    for folder in order["folders"]:
+        _make_empty(folder)
+
+
 def _fill(order: Message, stream: BufferedIOBase) -> None:
     """Make each folder an exact copy of one of the harness's."""
     owner = Account(order["user"]).owner
     for top in order["folders"]:
-        os.makedirs(top, exist_ok=True)
-        for name in os.listdir(top):
-            _remove(f"{top}/{name}")
+        _make_empty(top)
         files.Receiver(os.path.realpath(top), owner).take(stream)
     _link(order["links"])
     _note(order, stream)
@@ -215,7 +226,7 @@ def _detach(order: Message, stream: BufferedIOBase) -> None:
     """
     process = launch(order, [subprocess.DEVNULL] * 3)
     deadline = time.monotonic() + _ENTRYPOINT_SECONDS
-    while time.monotonic() < deadline and process.poll() is None:
+    while order["sign"] and time.monotonic() < deadline and process.poll() is None:
         with suppress(FileNotFoundError):
             os.unlink(order["sign"])
             return
@@ -226,6 +237,7 @@ _STEPS: dict[str, Callable[[Message, BufferedIOBase], object]] = {
     "put": _put,
     "show": _show,
     "note": _note,
+    "empty": _empty,
     "fill": _fill,
     "sweep": _sweep,
     "mirror": _mirror,

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from harness.base.digests import sha256_json
 from harness.processes import programs
-from harness.sandbox.base import OWN
+from harness.records.lock import OWN
 from harness.sandbox.containers.images import holds_any, image_facts
 from harness.sandbox.containers.inside import packing
 from harness.sandbox.containers.lent import sources

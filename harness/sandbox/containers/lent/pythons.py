@@ -15,7 +15,7 @@ from attrs import evolve
 
 from harness.base.digests import sha256_json
 from harness.processes import programs
-from harness.sandbox.base import OWN
+from harness.records.lock import OWN
 from harness.sandbox.containers import inside
 from harness.sandbox.containers.inside import packing
 from harness.sandbox.containers.lent import sources
@@ -33,13 +33,19 @@ _PYTHON = (
     f"{FOLDER}/{packing.PYTHON}",
 )
 _LAUNCHER = sources.launcher(_PYTHON)
-_IMPORT = f"import sys; sys.path.append('{FOLDER}'); from inside import holder"
+_FROM_INSIDE = f"import sys; sys.path.append('{FOLDER}'); from inside import"
+_IMPORT = f"{_FROM_INSIDE} holder"
 # Their bytecode is written as the volume is filled, since no container can write it later.
 _OFTEN_USED = "argparse, ctypes, encodings.idna, http.client, pathlib, shlex, shutil, site, typing"
 
 
 def holder_command() -> list[str]:
     return [*_PYTHON, "-I", "-S", "-c", f"{_IMPORT}; holder.main(*sys.argv[1:])"]
+
+
+def portable_command(folder: str) -> list[str]:
+    """It makes what a set-up built in this folder independent of the set-up's image."""
+    return [*_PYTHON, "-I", "-S", "-c", f"{_FROM_INSIDE} portable; portable.main({folder!r})"]
 
 
 def with_this_python(argv: Sequence[str]) -> list[str]:

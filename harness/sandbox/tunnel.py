@@ -11,11 +11,12 @@ from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from ipaddress import ip_address
 from urllib.parse import unquote, urlsplit
 
 from harness.base.disk import new_socket_folder
 from harness.base.hosts import Host, is_allowed, proxy_for
-from harness.gateway.event_loop import EventLoop
+from harness.processes.event_loop import EventLoop
 from harness.sandbox.base import Service
 
 Reader = asyncio.StreamReader
@@ -36,7 +37,11 @@ class _RefusalError(Exception):
 class Tunnel:
     """`environ` names the user's own proxy, if they have one. `services` starts with this one."""
 
-    def __init__(self, hosts: Sequence[str], environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, hosts: Sequence[str], environ: Mapping[str, str], of_a_task: Sequence[str] = ()
+    ) -> None:
+        # The hosts that a stranger's task lists. None of them may lead to this machine.
+        self.of_a_task = of_a_task
         self._hosts, self._environ = list(map(Host.parse, hosts)), environ
         self._loop = EventLoop()
         self._servers: list[asyncio.Server] = []
@@ -70,11 +75,13 @@ class Tunnel:
         try:
             head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _SECONDS)
             host, first = _asked(head)
-            if not is_allowed(host, self._hosts):
-                raise _RefusalError(
-                    "403 Forbidden", f"{host.name} is not in the plan's network.allow"
+            is_the_users = is_allowed(host, self._hosts)
+            if not (is_the_users or is_allowed(host, map(Host.parse, self.of_a_task))):
+                listed = (
+                    "the task's list of hosts" if self.of_a_task else "the plan's network.allow"
                 )
-            far_reader, far_writer = await self._connect(host)
+                raise _RefusalError("403 Forbidden", f"{host.name} is not in {listed}")
+            far_reader, far_writer = await self._connect(host, is_the_users=is_the_users)
         except _RefusalError as refusal:
             writer.write(refusal.reply)
             return
@@ -84,15 +91,27 @@ class Tunnel:
             far_writer.write(first)
         await _join(reader, writer, far_reader, far_writer)
 
-    async def _connect(self, host: Host) -> tuple[Reader, Writer]:
+    async def _connect(self, host: Host, *, is_the_users: bool) -> tuple[Reader, Writer]:
         proxy = None if host.is_loopback else proxy_for(f"https://{host}", self._environ)
         try:
             async with asyncio.timeout(_SECONDS):
                 if proxy:
                     return await _through(proxy, host)
-                return await asyncio.open_connection(host.name, host.port)
+                address = host.name if is_the_users else await _address_elsewhere(host)
+                return await asyncio.open_connection(address, host.port)
         except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
             raise _RefusalError("502 Bad Gateway", f"{host} cannot be reached") from error
+
+
+async def _address_elsewhere(host: Host) -> str:
+    """The name is looked up once, so that it cannot lead somewhere else after it is checked."""
+    found = await asyncio.get_running_loop().getaddrinfo(host.name, host.port)
+    addresses = sorted({ip_address(one[4][0]) for one in found}, key=lambda one: one.version)
+    for address in addresses:
+        plain = getattr(address, "ipv4_mapped", None) or address
+        if plain.is_loopback or plain.is_link_local or plain.is_unspecified:
+            raise _RefusalError("403 Forbidden", f"{host.name} leads to this machine")
+    return str(addresses[0])
 
 
 def _asked(head: bytes) -> tuple[Host, bytes | None]:
