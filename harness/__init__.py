@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from harness.tools.environments.prune import Pruned as Pruned
     from harness.tools.exec import AuditedCommand as AuditedCommand
     from harness.tools.exec import Executed as Executed
+    from harness.tools.importers.results import ImportedRun as ImportedRun
     from harness.tools.importers.study import Imported as Imported
     from harness.tools.power import Power as Power
     from harness.tools.rehearse import Rehearsal as Rehearsal
@@ -52,6 +53,7 @@ _MODULE_OF = {
     "Exported": "harness.exports.request",
     "Frozen": "harness.approval.locking",
     "Imported": "harness.tools.importers.study",
+    "ImportedRun": "harness.tools.importers.results",
     "Initialised": "harness.tools.templates",
     "Power": "harness.tools.power",
     "Preflight": "harness.approval.preflight",

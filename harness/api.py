@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from harness.base.ceilings import APPROVAL_DAYS
 from harness.base.errors import BlockedError, InputError
@@ -164,6 +164,21 @@ class Project:
 
         with self._new_study(name, agent) as study:
             return import_swebench(study, self._path(file), self._optional(fields), network)
+
+    def import_results(
+        self,
+        *paths: StrPath,
+        name: str,
+        part: str | None = None,
+        pass_at: float | None = None,
+        match: Literal["checksum", "name"] = "checksum",
+    ) -> harness.ImportedRun:
+        """Make a sealed run of Harbor jobs, Inspect logs or tables. Its rows are only attested."""
+        from harness.tools.importers.results import Request, import_results
+
+        named = [self._path(path) for path in paths]
+        request = Request(paths=named, name=name, part=part, pass_at=pass_at, match=match)
+        return import_results(self._layout, self._key_path, lambda: self._key, request)
 
     def draft(
         self,

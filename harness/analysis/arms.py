@@ -270,10 +270,18 @@ def _known_cost(rows: Sequence[Row]) -> KnownCost:
         costs = (cost_of(row, unit) for row in rows)
         return total([cost.low for cost in costs if isfinite(cost.high)])
 
+    # An imported call may have its dollars and no tokens, so each unit that any call has counts.
+    units = [unit for unit in ("tokens", "usd") if known(unit) is not None]
+
+    def is_unknown(row: Row) -> bool:
+        if row.stated is None:
+            return row.usage is None
+        return not units or any(cost_of(row, unit).known is None for unit in units)
+
     return KnownCost(
         tokens=_whole(known("tokens")),
         usd=known("usd"),
-        unknown_calls=sum(row.usage is None for row in rows),
+        unknown_calls=sum(map(is_unknown, rows)),
         assumed_tokens=sum(row.charged.assumed_tokens for row in rows),
         assumed_usd=round(sum(row.charged.assumed_usd for row in rows), 9),
     )

@@ -33,8 +33,9 @@ from harness.base.words import suggestion
 from harness.records.corpus import Case
 from harness.records.other_runs import EarlierRun
 from harness.records.plan import COSTS, FLAG, Comparison
+from harness.rules.imported import means_of
 from harness.rules.run_files import UnavailableError
-from harness.rules.trials import Trial
+from harness.rules.trials import Trial, trial_of
 
 C = TypeVar("C", Contrast, CostContrast)
 
@@ -96,6 +97,8 @@ class Analysis:
     # The arms' names, best first.
     ranking: tuple[str, ...]
     with_excluded: WithExcluded | None
+    # Of an imported run: each arm's mean as its own harness counts it.
+    imported: dict[str, float | None] | None
 
     @property
     def met(self) -> bool | None:
@@ -133,7 +136,7 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
     selection = selection_of(run, results)
     standings = selection.standings if selection else standings_of(results, None, "correct")
     passed_between = teams.passed_between(lock, rows)
-    attested = list(_attested(run))
+    attested, stated = list(_attested(run)), ((trial_of(row), row.stated) for row in rows)
     if passed_between:
         attested.append("passed_between")
     return Analysis(
@@ -149,8 +152,8 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         treatments=uptake(lock, rows),
         comparisons=comparisons,
         primary=primary,
-        # A measured command is no pilot of a study.
-        forecasts=() if lock.measure else tuple(forecasts(lock, rows)),
+        # Neither a measured command nor another harness's run is a pilot of a study.
+        forecasts=() if lock.measure or lock.imported else tuple(forecasts(lock, rows)),
         attested=tuple(attested),
         rescored=other_runs.after_the_fact(run),
         early_stop=savings(run.report),
@@ -165,6 +168,7 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         selection=selection,
         ranking=tuple(standings),
         with_excluded=_with_excluded(run) if lock.excluded else None,
+        imported=means_of(lock, stated) if lock.imported else None,
     )
 
 
@@ -222,7 +226,7 @@ def _mark_frozen(run: VerifiedRun, contrasts: Sequence[C]) -> tuple[C, ...]:
 def _attested(run: VerifiedRun) -> Iterator[str]:
     arms, rows = run.lock.arms.values(), run.rows
     was_sent = any(read.sent is not None for row in rows for read in row.reads.values())
-    if any(row.grading for row in rows):
+    if any(row.grading or row.stated for row in rows):
         yield from ("rate", "interval", "bounds", "pass_at", "pass_all")
         yield from ("success", "score", "cheating")
     if was_sent:

@@ -148,7 +148,8 @@ def _project_lines(found: "harness.Status") -> list[str]:
 
 
 def _state(run: "harness.RunStatus") -> str:
-    return f"{run.state}, {'sealed' if run.sealed else 'unsealed'}"
+    kind = "imported, " if run.imported else ""
+    return f"{kind}{run.state}, {'sealed' if run.sealed else 'unsealed'}"
 
 
 def _run_facts(run: "harness.RunStatus") -> Iterator[tuple[str, str | None]]:

@@ -27,6 +27,7 @@ from harness.cli.common import (
     say_all,
     say_verbatim,
     set_up_option,
+    table,
     warn,
 )
 
@@ -81,7 +82,7 @@ _network_option = click.option(
 
 @click.group("import")
 def imports() -> None:
-    """Make a corpus and a plan from a repository or a public benchmark."""
+    """Make a study of a repository or a benchmark, or a run of other results."""
 
 
 @imports.command("git")
@@ -178,6 +179,40 @@ def harbor(folders: tuple[Path, ...], **options: Any) -> None:
 def swebench(file: Path, **options: Any) -> None:
     """Turn SWE-bench instances, in JSON, JSON Lines or Parquet, into cases."""
     _finish_import(open_project().import_swebench(file, **options), _BUILD_NEXT)
+
+
+@imports.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+@click.option("--name", required=True, metavar="NAME", help="Of the run.")
+@click.option("--part", metavar="NAME", help="The reward or the scorer that counts.")
+@click.option("--pass-at", type=float, metavar="SCORE", help="What a pass needs. By default 1.")
+@click.option(
+    "--match",
+    type=click.Choice(["checksum", "name"]),
+    default="checksum",
+    help="With name, tasks of one name are one case even where their checksums differ.",
+)
+@key_option
+@json_option
+def results(paths: tuple[Path, ...], **options: Any) -> None:
+    """Make a sealed run of Harbor jobs, Inspect logs or tables of results."""
+    from harness.records.wording import IMPORTED
+
+    done = open_project().import_results(*paths, **options)
+    rows = [
+        (name, arm.expected, arm.operational_failure + arm.missing, _mean(done.means[name]))
+        for name, arm in done.report.arms.items()
+    ]
+    say_all(table([("arm", "trials", "no result", "mean"), *rows]))
+    warn(done.warnings)
+    say(IMPORTED)
+    say(f"Next: harness report {quoted(done.folder)}")
+    was_cut_short = not done.sealed or any(arm.missing for arm in done.report.arms.values())
+    finish(Exit.PARTIAL if was_cut_short else Exit.DONE, done, run_id=done.report.run_id)
+
+
+def _mean(mean: float | None) -> str:
+    return "unknown" if mean is None else f"{mean:.4f}"
 
 
 def _finish_import(

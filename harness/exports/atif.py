@@ -10,6 +10,7 @@ from harness.exports.conversations import Turn, arguments_of, conversation_in
 from harness.exports.request import Exported, Request, make_folder
 from harness.records.codec import pretty
 from harness.records.rows import COORDINATES, Row, Tokens
+from harness.records.wording import IMPORTED
 
 Json = dict[str, Any]
 _VERSION = "ATIF-v1.8"
@@ -59,13 +60,14 @@ def _trajectory(
         "model_name": row.model.observed or row.model.requested,
     }
     notes = note, "This copy withholds the prompt." if prompt is None else None
+    imported = IMPORTED if lock.imported else None
     return _known(
         {
             "schema_version": _VERSION,
             "session_id": f"{lock.run_id}-call-{row.call}",
             "agent": _known(agent),
             "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
-            "notes": " ".join(filter(None, notes)) or None,
+            "notes": " ".join(filter(None, (*notes, imported))) or None,
             "final_metrics": _known({**totals, "total_steps": len(steps)}),
             "extra": {"run_id": lock.run_id, "seal_sha256": seal}
             | {name: getattr(row, name) for name in (*COORDINATES, *_RESULT)},

@@ -16,6 +16,7 @@ from harness.records.codec import encode
 from harness.records.corpus import documents
 from harness.records.lock import Lock
 from harness.records.rows import Row
+from harness.rules.runs.trial_values import cost_of
 
 # A spreadsheet would run a cell that starts so as a formula, unless it is only a number.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r']")
@@ -37,6 +38,10 @@ def _field(part: str, name: str) -> Callable[[Row], object]:
         return None if found is None else getattr(found, name)
 
     return read
+
+
+def _dollars(row: Row) -> float | None:
+    return cost_of(row, "usd").known
 
 
 def _files_read(row: Row) -> int | None:
@@ -76,7 +81,7 @@ _OF_A_ROW = {
     "input_tokens": _Column("Known input, cached included.", _field("usage", "input_tokens")),
     "cached_tokens": _Column("The cached part of that.", _field("usage", "cached_tokens")),
     "output_tokens": _Column("Known output.", _field("usage", "output_tokens")),
-    "usd": _Column("The known cost, at the pinned prices.", _field("usage", "usd")),
+    "usd": _Column("The known cost, at the pinned prices.", _dollars),
     "usd_estimate": _Column("The CLI's own estimate, which is no bill."),
     "charged_tokens": _Column("What was held against the budget.", attrgetter("charged.tokens")),
     "files": _Column("How many files were supplied.", lambda row: len(row.reads)),
@@ -123,6 +128,9 @@ GLOSSARY = {
     "group": "The case's group, whose cases count as one observation.",
     "excluded": "Why the case was left out afterwards. Such a row is not `counted` here.",
     "reused_from": "The run from which the call was taken.",
+    "imported_from": "The file from which the call was imported. Such a row is only attested.",
+    "tokens": "The tokens that this file states, in all.",
+    "requests": "The requests that it states.",
     "flag:NAME": "Whether a flag of the plan was found, or how often.",
     "offered:TREATMENT": "Whether a treatment reached the model.",
     "used:TREATMENT": "Whether the agent used it.",
@@ -169,6 +177,9 @@ def _where_it_applies(lock: Lock, row: Row) -> dict[str, object]:
         cells["group"] = group
     if why := lock.excluded.get(row.case):
         cells |= {"excluded": why, "counted": False}
+    if row.origin and row.stated:
+        cells["imported_from"] = row.origin.file
+        cells |= {"tokens": row.stated.tokens, "requests": row.stated.requests}
     for other in lock.reused_runs:
         if row.origin and row.origin.seal == other.seal:
             cells["reused_from"] = other.run_id

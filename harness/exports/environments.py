@@ -95,7 +95,7 @@ def _builds(runs: Sequence[VerifiedRun], store: Path | None) -> dict[str, Built]
     builds = {}
     for run in runs:
         for key, versions in versions_of(run.lock, run.folder.later_pins()).items():
-            problems = [why_gone(run.lock, key, one.terms, store) for one in versions]
+            problems = [why_gone(run.lock, key, one.terms.for_grading, store) for one in versions]
             if all(problems):
                 message = f"{run.lock.run_id}: {problems[0]}; {_FIX}"
                 raise InputError(message, code="environment-gone")

@@ -15,6 +15,7 @@ from harness.exports.conversations import Turn, arguments_of, conversation_in
 from harness.exports.request import Exported, Request, make_folder
 from harness.records.codec import plain
 from harness.records.rows import Row
+from harness.records.wording import IMPORTED
 from harness.views.features import Features
 from harness.views.features.extras import CallExtras
 
@@ -53,6 +54,7 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
     created = sealed.predicate.sealed_at.isoformat()
     identity = sha256_text(sealed.sha256 + arm)[:22]
     reasons = "; ".join(run.report.reasons)
+    imported = {"imported": IMPORTED} if lock.imported else {}
     return log.EvalLog(
         status="error" if reasons else "success",
         error=_error(f"the run is partial: {reasons}") if reasons else None,
@@ -63,9 +65,11 @@ def _log(run: VerifiedRun, arm: str, *, publish_private: bool) -> log.EvalLog:
             run_id=lock.run_id,
             task=f"{lock.run_id}/{arm}",
             model=f"{runtime.adapter}/{'+'.join(filter(None, runtime.every_model)) or 'none'}",
-            dataset=log.EvalDataset(samples=len(lock.prompts) * lock.steps),
+            dataset=log.EvalDataset(
+                samples=sum(arm in arms for arms in lock.prompts.values()) * lock.steps
+            ),
             config=log.EvalConfig(epochs=lock.repeats),
-            metadata={"arm": arm, "seal_sha256": sealed.sha256, "tally": plain(tally)},
+            metadata={"arm": arm, "seal_sha256": sealed.sha256, "tally": plain(tally)} | imported,
         ),
         samples=samples,
         results=log.EvalResults(

@@ -9,7 +9,7 @@ from harness.analysis.results import Results, results_by_arm
 from harness.analysis.verified import HALTED, VerifiedRun
 from harness.exports.request import Exported, Request, write_file
 from harness.records.rows import Row
-from harness.records.wording import aim_of, claim
+from harness.records.wording import IMPORTED, aim_of, claim
 from harness.rules.trials import Trial, trial_of
 from harness.views.calls import verdict_in_words, why
 from harness.views.escaping import visible
@@ -48,6 +48,8 @@ def write(request: Request) -> Exported:
 def _of_the_run(run: VerifiedRun) -> Iterator[_Test]:
     reasons = "; ".join(reasons_partial(run))
     yield _Test("the run is complete", "error" if reasons else None, reasons)
+    if run.report.imported:
+        yield _Test("the run was approved beforehand", "skipped", IMPORTED)
     for found, plan in zip(frozen_comparisons(run), run.lock.comparisons, strict=True):
         result: _Result = None if found.met else "failure"
         yield _Test(claim(plan), result, found.conclusion, account(run, found, plan))

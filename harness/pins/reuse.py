@@ -123,6 +123,8 @@ class Reusable:
 
 
 def _cannot_serve(folder: RunFolder, lock: Lock) -> str | None:
+    if lock.imported:
+        return "was imported, so the conditions of its trials are unknown"
     if lock.version != FORMAT:
         return f"is in format {lock.version}, which does not record all of a trial's conditions"
     first = next(iter(folder.rows(lock)), None) if lock.origins else None

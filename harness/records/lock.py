@@ -11,6 +11,7 @@ from msgspec import Meta
 from harness.base.digests import sha256
 from harness.records.codec import encode, in_order
 from harness.records.fields import FORMAT, AnyVersion, Count, Digest, Seconds
+from harness.records.imported import ImportedResults
 from harness.records.other_runs import EarlierRun, Outlook, Parent, Reuse, ReusedRun
 from harness.records.plan import (
     CallLimits,
@@ -122,7 +123,9 @@ class Environment:
     @property
     def for_grading(self) -> "Environment":
         """All that it takes to grade stored work."""
-        return self.verifier or self
+        if self.verifier is None:
+            return self
+        return evolve(self.verifier, setup=self.setup, sha256=self.sha256)
 
     @property
     def for_its_set_up(self) -> "Environment":
@@ -408,6 +411,7 @@ class Lock(Terms):
     excluded: dict[str, str] = Factory(dict)
     # A clause for each program or image of a replica that is not its original's.
     unlike_original: tuple[str, ...] = ()
+    imported: ImportedResults | None = None
 
     @property
     def trials_per_arm(self) -> int:
@@ -415,7 +419,16 @@ class Lock(Terms):
 
     @property
     def trials(self) -> int:
+        if self.imported:
+            return sum(sum(arm.repeats.values()) for arm in self.imported.arms.values())
         return self.trials_per_arm * len(self.arms)
+
+    def repeats_of(self, case: str, arm: str) -> int:
+        """Only imported arms can differ in their trials."""
+        if self.imported is None:
+            return self.repeats
+        own = self.imported.arms.get(arm)
+        return own.repeats.get(case, 0) if own else 0
 
     @property
     def least_calls(self) -> int:

@@ -162,6 +162,8 @@ class Report:
     reused: Total = 0
     # Null under a tally from before they were stored.
     conclusions: Conclusions | None = None
+    # Another harness made its results, and nothing was approved beforehand.
+    imported: bool = False
 
     @property
     def has_spared(self) -> bool:
@@ -171,7 +173,7 @@ class Report:
     @property
     def is_first_hand(self) -> bool:
         """Whether the run made its own calls, and graded them as it had planned beforehand."""
-        return self.rescored_from is None
+        return self.rescored_from is None and not self.imported
 
     def as_ending_of(self, run: EarlierRun, seal: str) -> EarlierRun:
         """The entry of a lineage for the run that was sealed with this report."""

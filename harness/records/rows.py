@@ -328,6 +328,23 @@ class Patch:
 
 
 @frozen(kw_only=True)
+class Stated:
+    """What another harness's file says of a trial. Null is unknown."""
+
+    # The one of its named rewards or scores that counts.
+    score: Share | None = None
+    parts: dict[str, float] = Factory(dict)
+    # False for a trial that its own harness leaves out of every mean.
+    is_in_the_mean: bool = True
+    usd: Quantity | None = None
+    tokens: Total | None = None
+    requests: Total | None = None
+    # Its grader's output, and the blob of the `TestOutcomes` that this reported.
+    output: Kept | None = None
+    tests: Digest | None = None
+
+
+@frozen(kw_only=True)
 class Observation:
     """What was seen of one call. Everything else in a row is derived from this."""
 
@@ -381,6 +398,7 @@ class Observation:
     patch: Patch | None = None
     # The tree of a task's artifacts, by their paths from the root. It `removed` each whole folder.
     artifacts: Digest | None = None
+    stated: Stated | None = None
     # Where a secret was taken out of something that the verdict may rest on.
     scrubbed: tuple[Scrubbed, ...] | None = ()
 
@@ -400,9 +418,11 @@ AGENTS_EVIDENCE = tuple(
 
 @frozen(kw_only=True)
 class Origin:
-    """The call of a sealed run from which a row takes its evidence."""
+    """The call of a sealed run, or the entry of a file, from which a row takes its evidence."""
 
-    seal: Digest
+    seal: Digest | None = None
+    # One of the files that the lock pins for the row's arm.
+    file: str | None = None
     call: Positive
     # When its agent was launched, in whichever run that was.
     started: Time | None = None
@@ -448,8 +468,9 @@ class Place:
 
     @property
     def uses_a_call(self) -> bool:
-        """Whether it counts against `limits.calls`. Grading stored or reused work does not."""
-        return self.continues is None and not self.is_reused
+        """Whether it counts against `limits.calls`. Stored, reused or imported work does not."""
+        is_imported = self.origin is not None and self.origin.file is not None
+        return self.continues is None and not (self.is_reused or is_imported)
 
     @property
     def begins_the_work(self) -> bool:

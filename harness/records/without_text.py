@@ -51,6 +51,7 @@ def row_without_text(row: Row, lock: Lock) -> Row:
         patch=row.patch and evolve(row.patch, files=names.keys(row.patch.files)),
         metrics=row.metrics and names.keys(row.metrics),
         scratch=scratch,
+        stated=row.stated and evolve(row.stated, parts=names.keys(row.stated.parts)),
         turn=row.turn and _turn(row.turn, names),
         # Last, so that a new grade of the same work moves no other name's number.
         grading=row.grading and _grading(row.grading, names),

@@ -1,7 +1,7 @@
 """Facts of a lock in words, which must read the same before a run and after it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from harness.base.digests import sha256
@@ -122,6 +122,30 @@ def _network_of(who: Party, environments: Sequence[Environment], cases: int) -> 
         hosts = some(sorted({host for listed in lists for host in listed}))
         clauses.append(f"reaches only its task's hosts{share(len(lists))} ({hosts})")
     return " and ".join(clauses)
+
+
+IMPORTED = (
+    "These results were imported. Nothing was approved beforehand, and every row is only attested. "
+    "So each difference is exploratory, and no frozen comparison is met."
+)
+
+
+def unmatched_cases(lock: Lock) -> Iterator[str]:
+    """A clause for each way in which imported arms did not run the same cases."""
+    if lock.imported is None:
+        return
+    if versioned := lock.imported.versioned:
+        fate = "each version is a case of its own"
+        if lock.imported.matched_by_name:
+            fate = "they were matched by name all the same"
+        tasks = counted_noun(len(versioned), "task")
+        yield f"the checksums of {tasks} differ ({shortened(some(versioned))}), and {fate}"
+    shared = sum(len(arms) == len(lock.arms) for arms in lock.prompts.values())
+    if shared < len(lock.prompts):
+        yield (
+            f"{shared or 'none'} of {counted_noun(len(lock.prompts), 'case')} ran in every arm, "
+            "and two arms are compared only on those that they share"
+        )
 
 
 def share_of_the_benchmark(lock: Lock) -> str | None:

@@ -90,6 +90,10 @@ def of_row(row: Observation, tree: Trees) -> Iterator[Reference]:
         yield Reference("corpus", row.grading.files, "verifier's files")
         written = _files_in(tree(row.grading.files), "verifier")
         yield from (Reference("corpus", *file) for file in written)
+    if row.stated and row.stated.output:  # it may quote the expected answer
+        yield Reference("corpus", row.stated.output.sha256, "grader")
+    if row.stated and row.stated.tests:
+        yield Reference("corpus", row.stated.tests, "tests")
     if row.judgement:
         yield Reference("corpus", row.judgement.reply.sha256, "judge")
     context = row.context.text if row.context else None

@@ -77,6 +77,8 @@ class RunStatus:
     # The time left at the pace so far. None until a trial is done, and in a sealed run.
     seconds_to_go: float | None
     next_step: str
+    # Another harness made its results.
+    imported: bool = False
 
 
 @frozen(kw_only=True)
@@ -165,6 +167,7 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
         sealed=sealed,
         state="running",
         reason=None,
+        imported=lock.imported is not None,
         trials=lock.trials,
         done=len(counted),
         verdicts=_verdicts_by_arm(lock, counted),

@@ -53,6 +53,8 @@ class TrialsCheck(LineCheck):
         self._rows += 1
         del self._in_flight[trial_of(call)]
         self.run.provenance.check_row(row)
+        if not self.lock.imported and (row.stated or (row.origin and row.origin.file)):
+            raise _error(call, "not-an-import", "is stated by a file, but the lock imports none")
         if work := self._schedule.stored_work(row):
             _check_same_work(call, row, work)
 

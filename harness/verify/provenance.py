@@ -8,13 +8,14 @@ from harness.base.errors import EvidenceError
 from harness.base.words import some
 from harness.integrity import layout
 from harness.integrity.envelopes import Signed, open_envelope
-from harness.integrity.findings import Finding
+from harness.integrity.findings import Finding, Findings
 from harness.integrity.signers import Signers
 from harness.records.corpus import stored_cases
-from harness.records.lock import HOW_CALLS_ARE_MADE
+from harness.records.lock import HOW_CALLS_ARE_MADE, Lock
 from harness.records.other_runs import Parent
 from harness.records.rows import AGENTS_EVIDENCE, Call, Origin, Row
 from harness.records.statements import Seal
+from harness.rules import imported
 from harness.rules.calls.causes import ANSWERED, VOID
 from harness.rules.referee import Referee
 from harness.rules.rescoring import has_answered
@@ -51,6 +52,46 @@ class OwnCalls:
     def supplied_judgement(self, row: Row) -> bool:
         """Whether the row's reply from the judge needed no request in this run."""
         return False
+
+    def qualify(self, found: Findings) -> None:
+        """Say what the checks do not show of such a run, though they hold."""
+
+
+class _Imported(OwnCalls):
+    """Part of check 6: each imported row names a file that the lock pins for its arm."""
+
+    made = "imported"
+
+    def __init__(self, lock: Lock) -> None:
+        self._lock = lock
+        self._files = {pin.name: pin.parts or {} for pin in lock.pins if pin.role == "results"}
+
+    def check_lock(self, signers: Signers) -> None:
+        lock = self._lock
+        has_its_rules = all(lock.rules[role].startswith("imported-") for role in imported.ROLES)
+        has_its_arms = lock.imported and lock.imported.arms.keys() == lock.arms.keys()
+        is_planned = lock.parent or lock.reuse or lock.comparisons or lock.selection
+        if is_planned or not (has_its_rules and has_its_arms):
+            message = (
+                f"{layout.LOCK}: it has imported results, and the terms of another kind of run"
+            )
+            raise EvidenceError(message, code="not-an-import")
+
+    def check_row(self, row: Row) -> None:
+        if row.origin is None or row.origin.file not in self._files.get(f"of {row.arm}", ()):
+            message = f"call {row.call}: origin is no file that the lock pins"
+            raise EvidenceError(message, code="another-origin")
+
+    def qualify(self, found: Findings) -> None:
+        more = {
+            "approval": "it was signed at the import, so nothing was approved beforehand",
+            "trials": "that the files hold these and no others is on the operator's word",
+            "verdicts": "their imported scores are on the operator's word",
+        }
+        for check in more.keys() & found.keys():
+            found.add(check, found[check].also(Finding("attested", more[check])))
+        costs = "the imported costs are on the operator's word, and no limit of this run held them"
+        found.add("limits", Finding("attested", costs))
 
 
 class _Rescored(OwnCalls):
@@ -171,6 +212,11 @@ class _Reusing(OwnCalls):
 
 
 def provenance_of(referee: Referee) -> OwnCalls:
+    if referee.lock.imported:
+        return _Imported(referee.lock)
+    if any(name.startswith("imported-") for name in referee.lock.rules.values()):
+        message = f"{layout.LOCK}: it names rules for an import, but no imported results"
+        raise EvidenceError(message, code="not-an-import")
     if parent := referee.lock.parent:
         return _Rescored(referee.run_files, parent)
     return _Reusing(referee) if referee.lock.reuse else OwnCalls()

@@ -106,6 +106,7 @@ def replay(run: SealedRun, found: Findings) -> bool:
         found.fail("schemas", error)
         return False
     checks.each(methodcaller("finish"))
+    run.provenance.qualify(found)
     return True
 
 

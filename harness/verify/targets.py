@@ -1,5 +1,6 @@
 """Finding the runs behind the paths on a command line: runs, folders of runs and archives."""
 
+import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ from harness.store import ledger
 from harness.verify.supplying import supply
 
 _SIGNS_OF_A_RUN = (layout.LOCK, layout.SEAL, *layout.JOURNALS, "plan.json")
+_OF_RESULTS = (".eval", ".csv", ".tsv", ".parquet")
 _ARCHIVES = (".tar.gz", ".tgz")
 
 
@@ -26,6 +28,12 @@ def runs_in(paths: Sequence[Path], supplied: Sequence[Path] = ()) -> Iterator[li
                 raise InputError(
                     f"{shown(path)}: no such run, folder or archive; check the path",
                     code="no-such-run",
+                )
+            if _holds_other_results(path):
+                raise InputError(
+                    f"{shown(path)} holds another harness's results; to make a run of them, use "
+                    f"`harness import results {shlex.quote(shown(path))} --name NAME`",
+                    code="not-a-run",
                 )
             if path.is_dir():
                 runs += _runs_under(path.resolve())
@@ -58,6 +66,18 @@ def vanished_runs(paths: Sequence[Path]) -> Iterator[str]:
         for name in ledger.started(listed):
             if not (listed.parent / name).exists():
                 yield f"{shown(listed)} lists the run {name}, whose folder is gone"
+
+
+def _holds_other_results(path: Path) -> bool:
+    """A Harbor job has a `lock.json` too, and a table may be gzipped as an archive is."""
+    if not path.is_dir():
+        is_beside_runs = path.absolute().parent.name == "runs"
+        return path.name.removesuffix(".gz").endswith(_OF_RESULTS) and not is_beside_runs
+    if any((path / name).exists() for name in (*layout.JOURNALS, layout.SEAL, "plan.json", "runs")):
+        return False
+    signs = ("job.log", "*/trial.log", "*/job.log", "*/*/job.log", "*.eval")
+    is_a_job = (path / "config.json").exists() and (path / "result.json").exists()
+    return is_a_job or any(next(path.glob(sign), None) for sign in signs)
 
 
 def _runs_under(folder: Path) -> list[Path]:

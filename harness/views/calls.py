@@ -20,6 +20,7 @@ from harness.rules.grades import pass_mark, reward_in_words
 from harness.rules.patterns import Searches
 from harness.rules.roles import grading_rule, scores_for
 from harness.rules.run_files import UnavailableError
+from harness.rules.runs.trial_values import cost_of
 from harness.views import numbers
 from harness.views.features.extras import CallExtras, ScratchUse
 from harness.views.patches import Patch, patch_of
@@ -39,7 +40,8 @@ class GraderRun:
 
     command: str | None
     exit_code: int | None
-    seconds: float
+    # None where another harness ran it.
+    seconds: float | None
     output: str | None
     # Each test that counts and did not pass, with its outcome.
     failed_tests: dict[str, str]
@@ -49,6 +51,8 @@ class GraderRun:
 
     @property
     def summary(self) -> str:
+        if self.seconds is None:
+            return "Another harness ran it"
         ended = _how_it_ended(self.exit_code)
         return f"{self.command or 'It'} {ended} after {numbers.seconds(self.seconds)}"
 
@@ -86,7 +90,7 @@ def describe_call(run: StoredRun, row: Row, extras: CallExtras) -> ShownCall:
         steps = steps_of(run, row)
     except NoStepsError as error:
         no_steps = str(error)
-    patch = patch_of(run, row)
+    patch, prompt = patch_of(run, row), run.prompt(row)
     if patch:
         patch = evolve(patch, notes=(*extras.patch_notes, *patch.notes))
     if row.judgement:
@@ -102,13 +106,13 @@ def describe_call(run: StoredRun, row: Row, extras: CallExtras) -> ShownCall:
         verdict=row.verdict,
         rule=row.grader_revision,
         why=why(run, row, extras),
-        question=run.prompt(row),
+        question=extras.no_question if prompt == "" else prompt,
         expected=expected_of(run, row),
         steps=steps,
         no_steps=no_steps,
         answer=None if is_in_the_logs else row.answer,
         patch=patch,
-        grader=_grader(run, row, row.grading) if row.grading else None,
+        grader=_grader(run, row, row.grading) if row.grading else _stated_grader(run, row),
         judge=judge,
         turn=extras.scratch_use,
         row=row,
@@ -156,13 +160,28 @@ def _grader(run: StoredRun, row: Row, grading: Grading) -> GraderRun:
     )
 
 
+def _stated_grader(run: StoredRun, row: Row) -> GraderRun | None:
+    stated = row.stated
+    if stated is None or not (stated.output or stated.tests):
+        return None
+    outcomes = decode(TestOutcomes, (run.text(stated.tests) or "{}").encode(), "its tests")
+    return GraderRun(
+        command=None,
+        exit_code=None,
+        seconds=None,
+        output=run.text(stated.output.sha256) if stated.output else "",
+        failed_tests={name: outcome for name, outcome in outcomes.items() if outcome != "passed"},
+        passed_tests=tuple(name for name, outcome in outcomes.items() if outcome == "passed"),
+    )
+
+
 def _how_it_ended(exit_code: int | None) -> str:
     return "timed out" if exit_code is None else f"exited {exit_code}"
 
 
 def why(run: StoredRun, row: Row, extras: CallExtras) -> str:
     """Why a call got its verdict, in a sentence or two."""
-    reason = row.reason or _reason_for_grade(run, row)
+    reason = row.reason or extras.why_so_graded or _reason_for_grade(run, row)
     if row.verdict == "wrong" and row.grading and row.grading.tests:
         reason = _graded_again(run, row) or reason  # which names a test that failed
     if row.verdict == "unfinished" and row.passed:
@@ -239,15 +258,16 @@ def _usage_facts(row: Row) -> dict[str, object]:
     usage, judging = row.usage, row.judge_usage
     requested = f"{row.model.requested}, as requested" if row.model.requested else None
     costs = {
-        "Cost": usage.usd if usage else None,
+        "Cost": cost_of(row, "usd").known,
         "The judge's cost": judging.usd if judging else None,
         "Assumed cost": row.charged.assumed_usd or None,
         "The CLI's estimate": row.usd_estimate,
     }
+    tokens = numbers.amount(cost_of(row, "tokens").known)
     return {
         "Time": numbers.seconds(row.seconds),
         "Model": row.model.observed or requested,
-        "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage else "unknown",
+        "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage else tokens,
         **{name: numbers.dollars(usd) for name, usd in costs.items() if usd is not None},
         "The judge": row.judgement.model if row.judgement else None,
         "The judge's tokens": f"{judging.tokens:,}" if judging else None,

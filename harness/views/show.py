@@ -9,6 +9,7 @@ from attrs import frozen
 from harness.analysis.verified import StoredRun, VerifiedRun, one_run
 from harness.base.words import some
 from harness.records.rows import Verdict
+from harness.records.wording import IMPORTED
 from harness.verify.policy import Policy
 from harness.views import calls
 from harness.views.blocks import Block, Code, Details, Facts, Section, Table, Text
@@ -40,6 +41,7 @@ class CallList:
     # False for an open run, where nothing has been verified.
     sealed: bool
     calls: tuple[ListedCall, ...]
+    imported: bool = False
 
     def blocks(self) -> list[Block]:
         rows = []
@@ -51,6 +53,8 @@ class CallList:
         hint = "Add --call N to see one."
         if not self.sealed:
             hint += f" It is {_UNSEALED}."
+        if self.imported:
+            hint += f" {IMPORTED}"
         return [Table(["Call", "Case", "Arm", "Verdict", ""], rows, labels=5), Text(hint)]
 
 
@@ -76,7 +80,12 @@ def list_calls(path: Path, policy: Policy) -> CallList:
             )
             for row in run.rows
         )
-        return CallList(run_id=run.lock.run_id, sealed=isinstance(run, VerifiedRun), calls=listed)
+        return CallList(
+            run_id=run.lock.run_id,
+            sealed=isinstance(run, VerifiedRun),
+            calls=listed,
+            imported=bool(run.lock.imported),
+        )
 
 
 def show_call(path: Path, policy: Policy, call: int, *, with_context: bool = False) -> CallView:

@@ -193,7 +193,7 @@ def _without_suites(outcomes: TestOutcomes) -> TestOutcomes:
 
 _NO_REWARD = "the grader left no reward that can be read"
 _NAME_THE_PART = "name the part that counts in grading.reward_part"
-_USUAL_NAMES = frozenset(
+USUAL_NAMES = frozenset(
     {"score", "success", "passed", "pass", "resolved", "solved", "correct", "accuracy"}
 )
 
@@ -281,7 +281,7 @@ class OnePart(Reward):
         return Grade("ungradable", why=why)
 
     def guessed_parts(self, parts: Mapping[str, float], named: str | None) -> list[float]:
-        candidates = list(parts if len(parts) == 1 else _USUAL_NAMES.intersection(parts))
+        candidates = list(parts if len(parts) == 1 else USUAL_NAMES.intersection(parts))
         if len(candidates) == 1 and not named:
             return [parts[candidates[0]]]
         problem = f"none is named {named}" if named else "any of them could be the score"

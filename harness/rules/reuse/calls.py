@@ -35,7 +35,7 @@ class ReusedCosts(CostsOfStoredWork):
         # Requests would be those of an agent that was launched after all.
         if call.origin is None or (requests and requests.requests):
             return super().of_agent(call, seen, requests)
-        earlier = self.run_files.reused[call.origin.seal]
+        earlier = self.run_files.reused[str(call.origin.seal)]
         usage = self._at_this_price(earlier.row(call.origin.call), earlier.lock)
         if seen.ending.cause in VOID and not seen.agent_ending:  # it will be taken again
             usage = Usage(input_tokens=0, cached_tokens=0, output_tokens=0, usd=0.0)

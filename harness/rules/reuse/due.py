@@ -51,7 +51,7 @@ class ReusedCalls:
             left.popleft()
 
     def copy_at(self, origin: Origin) -> StoredCopy:
-        return self._run_files.reused[origin.seal]
+        return self._run_files.reused[str(origin.seal)]
 
     def row_at(self, origin: Origin) -> Row:
         return self.copy_at(origin).row(origin.call)

@@ -39,6 +39,7 @@ class Due:
         """An early stop finishes each unit that was begun, and a race only each call."""
         lock = self._lock
         blocks = blocks_of(lock.counted_cases, lock.repeats)
+        blocks = [block for block in blocks if block.repeat <= lock.repeats_of(block.case, arm)]
         if stop:
             begun = {unit_of(lock, block, stop.scope) for block in self._begun}
             blocks = [block for block in blocks if unit_of(lock, block, stop.scope) in begun]

@@ -133,15 +133,18 @@ class Tally(Rule):
             arm.why_missing.pop(trial_of(row), None)  # so that the latest comes last
             arm.why_missing[trial_of(row)] = f" (call {row.call}: {why})"
 
+    def expected(self, arm: str) -> int:
+        return len(self.lock.counted_cases) * self.lock.repeats * self.lock.steps
+
     def why_uncounted(self, row: Row) -> str | None:
         return None if row.passed else row.reason
 
     def report(
         self, totals: Totals, limits: RunLimits, stopped: str | None, schedule: Schedule
     ) -> Report:
-        lock, early_stop, race = self.lock, schedule.early_stop, schedule.raced()
-        expected, arms = len(lock.counted_cases) * lock.repeats * lock.steps, {}
+        early_stop, race, arms = schedule.early_stop, schedule.raced(), {}
         for name, arm in self._arms.items():
+            expected = self.expected(name)
             due = len(self._due.trials(name, early_stop, race)) if early_stop or race else expected
             arms[name] = arm.tally(expected, spared=expected - due)
         missing = list(self._missing(arms))

@@ -47,7 +47,7 @@ def cost_of(row: Row, unit: str) -> Value:
     """A call's cost. An unknown one lies between what was counted and what was charged."""
     if unit == "seconds":
         return Value(0, inf, None) if row.seconds is None else Value.exactly(row.seconds)
-    if (known := getattr(row.usage, unit, None)) is not None:
+    if (known := getattr(row.stated or row.usage, unit, None)) is not None:
         return Value.exactly(known)
     # Another run was charged for a call that comes from there.
     if row.origin or (charged := getattr(row.charged, unit)) is None:

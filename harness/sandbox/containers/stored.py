@@ -42,10 +42,10 @@ def recorded_rebuilds(lock: Lock, later: Iterable[Pin], store: Path | None) -> l
 
 
 def images_of(lock: Lock, later: Iterable[Pin]) -> list[str]:
-    """The lock's images, and those that were rebuilt in their place."""
+    """The images that its graders need, and those that were rebuilt in their place."""
     versions = (one.terms for each in versions_of(lock, later).values() for one in each)
-    rebuilt = (image for terms in versions for image in terms.images.values())
-    return list(dict.fromkeys((*lock.images, *rebuilt)))
+    needed = (image for terms in versions for image in terms.for_grading.images.values())
+    return list(dict.fromkeys((*needed, *lock.images_of_arms)))
 
 
 def engine_for(lock: Lock) -> Path | None:

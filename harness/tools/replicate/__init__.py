@@ -96,6 +96,9 @@ def _fill(restoring: Restoring, roots: Path | None, key_path: Path, run_id: str)
 
 
 def _refuse_without_a_plan(lock: Lock) -> None:
+    if lock.imported:
+        message = f"{lock.run_id} was imported, so it has no plan to repeat"
+        raise InputError(message, code="replicate-imported")
     if lock.parent:
         raise InputError(
             f"{lock.run_id} only scored {lock.parent.run_id} again, and launched no agent; "

@@ -146,6 +146,10 @@ def rescore(
     refuse_unless_operator(key, Signers.load(layout.signers))
     with verified_runs([run], policy) as runs:
         parent = only_run(runs, run, "rescore one at a time")
+        if parent.report.imported:
+            fix = "to score it otherwise, import it again with --part or --pass-at"
+            message = f"{shown(run)} was imported, so it holds no work to grade; {fix}"
+            raise InputError(message, code="rescore-imported")
         if parent.withheld and (lacking := parent.withheld_paths()):
             raise InputError(
                 f"{shown(run)} withholds {some(lacking)}; give your own copies "

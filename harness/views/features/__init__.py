@@ -6,6 +6,7 @@ from harness.analysis.verified import StoredRun, VerifiedRun
 from harness.records.rows import Row
 from harness.views.features.benchmark import Benchmark
 from harness.views.features.extras import CallExtras, Feature, ReportExtras
+from harness.views.features.imported import Imported
 from harness.views.features.live import LiveContainers
 from harness.views.features.measured import Measured
 from harness.views.features.race import Race
@@ -24,6 +25,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Teams,
     Measured,
     Rescored,
+    Imported,
     LiveContainers,
 )
 

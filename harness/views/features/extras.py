@@ -26,6 +26,8 @@ class ReportExtras:
     # False for a plain command, whose report has no arms, rates or costs.
     has_agent: bool = True
     label: str
+    # Its calls were made under no plan, arms or limits of this harness's.
+    launched_nothing: bool = False
     model: str = ""
     # A sentence that stands before the headline.
     preface: str = ""
@@ -78,13 +80,16 @@ class CallExtras:
 
     # False for a plain command, which has no question or steps.
     has_agent: bool = True
+    # What stands in the place of a prompt that is empty.
+    no_question: str = ""
     # The number that the call's attempt has if nothing was retried.
     usual_attempt: int
     # The facts that say where the call belongs. They come before all others.
     place: dict[str, object] = Factory(dict)
     # The reason, as a clause, that the call does not stand for its trial.
     why_not_counted: str | None = None
-    # A sentence that follows the reason for its verdict.
+    # The reason for its verdict, as a clause, and a sentence that follows that.
+    why_so_graded: str | None = None
     after_the_verdict: str = ""
     scratch_use: ScratchUse | None = None
     patch_notes: list[str] = Factory(list)

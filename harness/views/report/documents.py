@@ -79,7 +79,9 @@ def summary_and_page(
             details.append(Section(table.title, [chart, table] if chart else [table], table.name))
         details.append(Section("Forecast", [tables.forecast(found)]))
         terms.append(_terms(found))
-    details += [Section("Spend against the limits", [charts.spend(found)]), _evidence(found)]
+    if not found.extras.launched_nothing:
+        details.append(Section("Spend against the limits", [charts.spend(found)]))
+    details.append(_evidence(found))
     repeat = _verify_and_repeat(found)
     interactive = [*found.extras.page_sections, Section("Trials", [trials])]
     summary = Section(found.lock.run_id, [*opening, repeat, *rates, *details])
@@ -194,6 +196,8 @@ def _cheating(found: Findings) -> Section:
 
 def _arms(found: Findings) -> Section:
     blocks: list[Block] = [tables.arms(found.lock)]
+    if found.extras.launched_nothing:
+        return Section("What was compared", blocks)
     if shown := list(settings_of(found.lock, found.run.rows)):
         blocks += [Text("The settings, as the requests show them:"), Items(shown)]
     if departures := departures_of(found.lock):
@@ -227,7 +231,8 @@ def _remarks(found: Findings) -> Iterator[str]:
     """What stands beside the checks: the platform, the gaps in the evidence, and the reviews."""
     run = found.run
     if project := run.folder.project():
-        yield f"The run began on {project.platform}."
+        began = "was imported" if found.extras.launched_nothing else "began"
+        yield f"The run {began} on {project.platform}."
     if run.lock.lineage == ():
         yield (
             "The project's ledger knew no earlier run of this plan or corpus, which does not show "
@@ -328,5 +333,7 @@ def index_entry(found: Findings, thumbnails: Mapping[str, int]) -> Section:
         f"{found.extras.label} · calls: {amount(spent.calls)} · "
         f"tokens: {spent_of(spent, 'tokens')} · dollars: {spent_of(spent, 'usd')}"
     )
+    if found.extras.launched_nothing:
+        costs = found.extras.label
     title = Link(run_id, f"{run_id}/report.html", f"{run_id}/SUMMARY.md")
     return Section(title, [*blocks, Text(costs, "quiet")])

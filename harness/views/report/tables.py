@@ -63,7 +63,7 @@ def endings(counts: Mapping[str, int]) -> str:
 
 
 def arms(lock: Lock) -> Table:
-    records = []
+    records, no_model = [], "unknown" if lock.imported else "none"
     for name, arm in lock.arms.items():
         instructions = arm.instructions or "none"
         if len(instructions) > _INSTRUCTION_CHARACTERS:
@@ -72,12 +72,15 @@ def arms(lock: Lock) -> Table:
             {
                 "Arm": name,
                 "Agent": agent_of(arm),
-                "Model": " then ".join(filter(None, arm.runtime.every_model)) or "none",
+                "Model": " then ".join(filter(None, arm.runtime.every_model)) or no_model,
                 "Preset": preset_of(arm),
                 "Isolation": arm.runtime.isolation,
                 "Its own instructions": instructions,
             }
         )
+    if lock.imported:  # the rest of its conditions are unknown
+        known = ({key: one[key] for key in ("Arm", "Agent", "Model")} for one in records)
+        return Table.of(known, labels=3)
     return Table.of(records, labels=6)
 
 
