@@ -8,6 +8,8 @@ BASELINE = $(SYSTEM:%x64=%x64-baseline)
 TARBALLS := codex-0.177.3 codex-0.155.0 claude-2.1.358 opencode-1.19.5 gemini-0.72.0 copilot-1.0.102 ripgrep-1.18.0
 MANAGERS := pnpm-10.34.11 yarn-1.22.22 berry-4.19.0
 POETRY := .tools/poetry-2.5.4
+PODMAN_COMPOSE := .tools/podman-compose-1.6.0
+DOCKER_COMPOSE := .tools/docker-compose-5.5.1
 BIOME := .tools/biome-2.6.11
 ACTIONLINT := .tools/actionlint-1.7.12
 JS_RUNNERS := .tools/jest-30.5.2 .tools/vitest-3.2.7
@@ -18,7 +20,7 @@ DEBIAN := .tools/debian
 # Without cached bytecode, every process of the tests would compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test soak lint lint-page clis runners docker actionlint try-installs try-pythons benchmarks schemas
+.PHONY: demo quick test soak lint lint-page clis runners docker compose actionlint try-installs try-pythons benchmarks schemas
 
 demo: .venv/installed
 	$(BIN)/harness demo
@@ -51,6 +53,9 @@ runners: $(JS_RUNNERS:%=%/package.json) $(MANAGERS:%=.tools/tarballs/%/fetched) 
 # Debian's Docker engine, and the parts of a musl image. They are unpacked, and not installed.
 docker: $(DEBIAN)/unpacked
 
+# Each engine's compose. Docker's needs micromamba.
+compose: $(PODMAN_COMPOSE)/bin/podman-compose $(DOCKER_COMPOSE)/bin/docker-compose
+
 # For the manual's workflow. It needs micromamba, and without it that test skips.
 actionlint: $(ACTIONLINT)/bin/actionlint
 
@@ -79,6 +84,13 @@ schemas: .venv/installed
 
 .tools/actionlint-%/bin/actionlint:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/actionlint-$* --channel conda-forge actionlint=$* shellcheck
+
+.tools/docker-compose-%/bin/docker-compose:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/docker-compose-$* --channel conda-forge docker-compose=$*
+
+.tools/podman-compose-%/bin/podman-compose:
+	$(PYTHON) -m venv .tools/podman-compose-$*
+	.tools/podman-compose-$*/bin/pip install --quiet podman-compose==$*
 
 $(DEBIAN)/unpacked:
 	mkdir -p $(@D)/debs

@@ -256,12 +256,16 @@ def dollars(amounts: list[Any]) -> float | None:
     return None if None in amounts else sum(round(usd * 10**9) for usd in amounts) / 10**9
 
 
+def was_launched(row: Json) -> bool:
+    origin = row.get("origin") or {}
+    return not (origin.get("reused") or origin.get("file")) and row.get("continues") is None
+
+
 def check_spent(spent: Json, rows: list[Json]) -> None:
     def charged(field: str) -> list[Any]:
         return [row["charged"][field] for row in rows]
 
-    own = [row for row in rows if not (row.get("origin") or {}).get("reused")]
-    launches = [row for row in own if row.get("continues") is None]
+    launches = list(filter(was_launched, rows))
     same("spent.calls", spent["calls"], len(launches))
     same("spent.seconds", spent["seconds"], max((row["elapsed"] for row in rows), default=0))
     same("spent.tokens", spent["tokens"], total(charged("tokens")))
@@ -311,8 +315,12 @@ def check_totals(
     excluded = lock.get("excluded", {})
     cases = [case for case in lock["prompts"] if case not in excluded]
     counted = [row for row in counted if row["case"] not in excluded]
-    expected = len(cases) * lock["repeats"] * lock["steps"]
+    imported = lock.get("imported")
+    same("imported", report.get("imported", False), bool(imported))
     for name, arm in report["arms"].items():
+        expected = len(cases) * lock["repeats"] * lock["steps"]
+        if imported:
+            expected = sum(imported["arms"][name]["repeats"].values())
         verdicts = [row["verdict"] for row in counted if row["arm"] == name]
         spared = spared_trials(lock, report, name, cases, rows)
         same(f"arms.{name}.spared", arm.get("spared", 0), spared)

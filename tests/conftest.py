@@ -4,15 +4,18 @@ from contextlib import ExitStack, closing
 from itertools import count
 
 import pytest
+from aiohttp import web
 from hypothesis import HealthCheck, settings
 
 import scratch
 from authority import Authority
 from harness.base import ceilings
+from harness.gateway.loopback import Loopback
 from harness.gateway.scripted import ScriptedModel
-from images import import_image, import_system, podman, remove_all_from
+from images import import_image, import_system, podman, remove_all_from, with_glibc
 from scripts import OLD_CLAUDE, OLD_CODEX
 from support import ROOT, Workshop, program
+from vendor import Vendor
 
 settings.register_profile(
     "seeded",
@@ -37,7 +40,15 @@ for kind in ("DATA", "CACHE"):
 # Each worker takes one file at a time. These go first, so that none is left to run on alone.
 SLOWEST = (
     *("no_lost_trials", "shipped", "ordinary_user", "install", "auto_isolation", "tunnel"),
-    *("docker", "benchmark_numbers", "runners", "required_tests"),
+    *(
+        "compose",
+        "verifiers",
+        "own_agents",
+        "docker",
+        "benchmark_numbers",
+        "runners",
+        "required_tests",
+    ),
     *("real_opencode", "blame", "live_containers", "real_treatments", "swebench", "import_git"),
     *("toolchains", "leaks", "race"),
     *("real_studies", "environments", "gateway", "teams", "false_findings", "page", "real_codex"),
@@ -99,6 +110,29 @@ def authority(tmp_path):
         yield lambda **terms: stack.enter_context(closing(Authority(next(folders), **terms)))
 
 
+@pytest.fixture
+def internet(shop):
+    """Puts a local server behind every host name, by way of the user's own proxy."""
+    program("bwrap")
+    with ExitStack() as stack:
+
+        def start(server):
+            vendor = stack.enter_context(closing(Vendor(server.port, shop.folder)))
+            shop.env["HTTPS_PROXY"] = vendor.url.replace("//", "//user:pass-98765@")
+            return vendor
+
+        yield start
+
+
+@pytest.fixture
+def site():
+    async def page(request):
+        return web.Response(text=f"{request.host}{request.path_qs}")
+
+    with closing(Loopback(page)) as server:
+        yield server
+
+
 @pytest.fixture(scope="module")
 def window():
     from playwright.sync_api import sync_playwright
@@ -135,6 +169,6 @@ def image():
 def system():
     """The name of a file's base image. Every image that is built on it is removed afterwards."""
     name = f"localhost/harness-test-{os.urandom(4).hex()}"
-    import_system(name, ROOT.glob(".tools/claude-2.1.358/node_modules/.bin/claude"))
+    import_system(name, with_glibc(ROOT.glob(".tools/claude-2.1.358/node_modules/.bin/claude")))
     yield name
     remove_all_from(name)

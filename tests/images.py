@@ -10,6 +10,7 @@ import threading
 from contextlib import contextmanager
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -57,8 +58,8 @@ def import_image(name, note=b"", libraries_of=()):
     return podman("import", "-", name, data=archive.getvalue()).split()[-1]
 
 
-def import_system(name, libraries_of):
-    data = system_files(with_glibc(libraries_of))
+def import_system(name, files):
+    data = system_files(files)
     podman("import", f"--change=LABEL made-from={name}", "-", name, data=data)
 
 
@@ -67,6 +68,20 @@ def with_glibc(libraries_of=()):
     programs = {"/bin/bash", "/usr/bin/git"}
     said = subprocess.check_output(["ldd", *programs, *libraries_of], text=True)
     return {path: path for path in {*programs, *re.findall(r"(/\S+) \(0x", said)}}
+
+
+def with_python():
+    """Debian's Python, which can make a virtual environment."""
+    python = Path(os.path.realpath(program("/usr/bin/python3")))
+    library, wheels = Path("/usr/lib", python.name), Path("/usr/share/python-wheels")
+    if not (library / "ensurepip").exists():
+        lacking("Debian's python3-venv")
+    own = [path for path in library.iterdir() if not path.name.startswith(("config-", "test"))]
+    files = {str(path): path for path in (python, *own, wheels, Path("/usr/bin/ldd"))}
+    names = ("stdc++", "rt", "dl", "pthread", "util")  # wheels count on these
+    usual = [path for name in names for path in Path("/lib").glob(f"*-gnu/lib{name}.so.?")]
+    files |= with_glibc([python, *usual, *library.glob("lib-dynload/*.so")])
+    return files | {"/usr/bin/python3": python} | {str(path): path for path in usual}
 
 
 def with_musl():

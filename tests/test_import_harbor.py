@@ -1,6 +1,7 @@
 """Reading Harbor's tasks. Nothing here starts a container."""
 
 import os
+import re
 import tomllib
 
 import pytest
@@ -38,13 +39,15 @@ healthcheck = { command = "test -e /ready", retries = 2, interval_sec = 1, timeo
 """
 REFUSED = {
     "several steps": {"config": '[[steps]]\nname = "one"'},
-    "a second service": {"environment/docker-compose.yaml": "services: {}"},
-    "a separate container": {"config": '[verifier]\nenvironment_mode = "separate"'},
-    "collect artifacts": {"config": '[[verifier.collect]]\ncommand = "true"'},
+    "`privileged`": {"environment/docker-compose.yaml": "services: {main: {privileged: true}}"},
+    "the artifact '../up'": {"config": 'artifacts = ["../up"]'},
+    "the service db": {"config": '[[verifier.collect]]\ncommand = "true"\nservice = "db"'},
     "MCP servers": {"config": '[[environment.mcp_servers]]\nname = "notes"'},
     "a GPU": {"config": "[environment]\ngpus = 1"},
     "operating system windows": {"config": '[environment]\nos = "windows"'},
-    "allowlist": {"config": '[agent]\nnetwork_mode = "allowlist"'},
+    "the hosts 10.0.0.0/8": {
+        "config": '[agent]\nnetwork_mode = "allowlist"\nallowed_hosts = ["10.0.0.0/8"]'
+    },
     "the schema 2.0": {"config": 'schema_version = "2.0"'},
     "no tests/test.sh": {"tests/test.sh": None},
     "no task.toml": {"task.toml": None},
@@ -125,6 +128,72 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_the_rest_is_imported(sho
     assert "in 1 task (prebuilt), the grader would have the network" in said
 
 
+def test_a_separate_verifier_is_carried_over_with_its_artifacts(shop):
+    config = """
+        artifacts = ["/app/out", { source = "/data", exclude = ["*.tmp"], destination = "d" }]
+        [verifier]
+        collect = [{ command = "dump", user = "dev", timeout_sec = 5 }]
+        [verifier.environment]
+        cpus = 1
+        network_mode = "allowlist"
+        allowed_hosts = ["Wheels.Example."]
+    """
+    task(shop, "one", BASE, config=config, **{"tests/Dockerfile": f"FROM {BASE}"})
+    imported(shop, "harbor", "tasks")
+    stated = tomllib.loads((shop.root / PLAN).read_text())["environments"]["one"]
+    assert stated["live"] == {
+        "offline": ["grader"],
+        "artifacts": [
+            {"source": "/logs/artifacts"},
+            {"source": "/app/out"},
+            {"source": "/data", "exclude": ["*.tmp"]},
+        ],
+        "collect": [{"command": "dump", "user": "dev", "seconds": 5}],
+    }
+    assert stated["verifier"] == {
+        "dockerfile": "../corpus/p/one/tests/Dockerfile",
+        "build_seconds": 600,
+        "has_tests": True,
+        "live": {"cpus": 1, "allow": {"grader": ["wheels.example"]}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("paths", "sets"),
+    [
+        (["tasks/a/x", "tasks/b/y", "ci/fixtures/x", "ci/fixtures/y"], ["ci/fixtures", "tasks"]),
+        (["easy/x", "easy/y", "hard/z", "hard/w", "template"], ["easy", "hard", "template"]),
+        (["x", "y", "group/z"], None),
+        (["tasks/a/x", "tasks/a/y", "tasks/b/z", "tasks/b/w"], None),
+    ],
+)
+def test_a_folder_with_several_sets_lists_them_and_imports_none(shop, paths, sets):
+    for path in paths:
+        task(shop, f"../all/{path}", BASE)
+    done = imported(shop, "harbor", "all", expect=2 if sets else 0).json
+    if sets is None:
+        assert len(done["cases"]) == len(paths)
+        return
+    assert done["code"] == "several-sets"
+    assert sorted(re.findall(r"all/(\S+): \d tasks?", done["error"])) == sets
+    assert not list(shop.root.glob("*/p*"))
+    assert imported(shop, "harbor", f"all/{sets[0]}").json["cases"]
+
+
+def test_the_plan_names_the_sets_repository_with_no_credential_or_path(shop):
+    task(shop, "good", BASE)
+    task(shop, "steps", BASE, **REFUSED["several steps"])
+    shop.commit_all()
+    shop.git("remote", "add", "origin", "https://me:pass-98765@git.example/org/set.git")
+    imported(shop, "harbor", shop.root / "tasks")
+    commit = shop.git("rev-parse", "HEAD")[:12]
+    assert tomllib.loads((shop.root / PLAN).read_text())["benchmark"] == {
+        "source": f"git.example/org/set at {commit}, in tasks",
+        "tasks": 2,
+        "refused": {"steps": "it asks for several steps, which we cannot honour"},
+    }
+
+
 def test_an_import_with_no_good_task_writes_nothing(shop):
     (shop.root / PLAN).unlink()
     task(shop, "one", BASE, **REFUSED["several steps"])
@@ -142,7 +211,7 @@ def test_an_import_with_no_good_task_writes_nothing(shop):
         ({"runtime": {"isolation": "bubblewrap"}}, 'needs isolation = "container"'),
         ({"runtime": {"access": "read"}}, "cannot be made read-only"),
         ({"mode": "chain"}, "a container ends with its call"),
-        ({"environments": {"one": {"setup": ["true"]}}}, "put it in a Dockerfile"),
+        ({"environments": {"one": {"verifier": {}}}}, "would get none of the agent's work"),
         ({"environments": {"one": {"live": None}}, "network": {"agent": True}}, "only a live"),
     ],
 )

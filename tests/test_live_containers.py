@@ -1,12 +1,13 @@
 """Harbor's tasks in Podman: what agent and grader share, and what neither gets."""
 
+import re
 import signal
 import sys
 
 import pytest
 
 from forgery import failures, lie, setting
-from images import containers_of, podman, registry_of
+from images import containers_of, import_system, podman, registry_of, remove_all_from, with_glibc
 from manual import DOCS, example, follow, start_afresh
 from scripts import CLAUDE, OPENCODE, everything, on
 from support import FEW_REPEATS, PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
@@ -219,6 +220,28 @@ def test_an_agent_is_ended_before_the_tests_arrive_and_no_container_is_ever_left
         wait_for(lambda: not containers_of(system))
         shop.cli("seal", f"runs/{run_id}", expect=None)
         assert shop.verify(run_id).report.status == "partial"
+
+
+def test_the_record_says_which_part_of_which_benchmark_ran_and_how_a_replica_differs(shop, system):
+    base = f"{system}-copy"
+    podman("tag", system, base)
+    for name, field in (("one", "maths"), ("two", "physics"), ("unchosen", "maths")):
+        task(shop, name, base, config=f'[metadata]\nfield = "{field}"')
+    task(shop, "steps", base, config='[[steps]]\nname = "one"')
+    imported(shop, "harbor", "tasks")
+    amend(shop, cases=["one", "two"])
+    share = "2 of 4 tasks from the folder tasks (1 refused by the import, 1 not chosen)"
+    assert share in " ".join(shop.run().err.split())
+    assert list(shop.lock()["benchmark"]["refused"]) == ["steps"]
+    assert share in shop.cli("report", "runs/r1", "--by", "field").out
+    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert all(text in summary for text in ("| steps | it asks for several steps", "physics"))
+
+    import_system(base, with_glibc() | {"/new": "/etc/passwd"})
+    shop.cli("replicate", "runs/r1", "--into", "again")
+    screen = shop.cli("run", PLAN, "--approve", "--yes", cwd=shop.root / "again").text
+    remove_all_from(base)
+    assert re.search(r"Unlike it +the image of the environment one has the digest", screen)
 
 
 def serving_task(shop, system):

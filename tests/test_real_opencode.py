@@ -1,18 +1,16 @@
 """The real opencode and mini-swe-agent, against a scripted model on loopback."""
 
 import re
-import shutil
 import socketserver
 import threading
 
 import pytest
-import tomlkit
 from aiohttp import web
 from attrs import evolve
 
 from harness.gateway.scripted import ToolCall
 from scripts import OPENCODE, everything, on, reader
-from support import CASE, PLAN, ROOT, cases, lacking, program, real_cli
+from support import CASE, ROOT, cases, program
 
 FILES = {"plain.txt": "a\n\nb \n", "windows.txt": "\ufeffa\r\nb", "empty": "", "é x.txt": "1: é\n"}
 
@@ -145,42 +143,3 @@ def test_each_recorded_ending_has_its_cause(
     shop.plan(runtime={"adapter": "opencode", "model": "m"}, provider=model.provider, limits=limits)
     shop.run(expect=None)
     assert (shop.rows()[0]["cause"], len(model.asked)) == (cause, 2 if limits else 1)
-
-
-UNUSED = (
-    *("datasets", "pyarrow", "pandas", "numpy", "tzdata", "huggingface_hub", "hf_xet"),
-    *("boto3", "botocore", "s3transfer", "textual"),
-)
-
-
-@pytest.mark.soak
-def test_mini_swe_agent_runs_as_the_manual_shows(shop, serve):
-    program("bwrap")
-    real_cli(OPENCODE)  # for its check that loopback is the whole network
-    wheels = ROOT / ".tools/mini-swe-agent-2.4.6"
-    if not (wheels / "requirements.txt").exists():
-        lacking("mini-swe-agent, from `make clis`")
-    manual = (ROOT / "docs/adapters.md").read_text()
-    (block,) = (b for b in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL) if "mini" in b)
-    fix = "echo 'PORT = 80' > app/config.py"
-
-    def script(asked):
-        command = fix if asked.turn == 1 else "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
-        return asked.say("I will act.", [asked.run(command)])
-
-    model = serve(script)
-    grader = {"command": ["grep", "-qx", "PORT = 80", "app/config.py"]}
-    shop.corpus([CASE | {"question": "Set the 'port' to $80.", "expected": {"grader": grader}}])
-    stated = tomlkit.parse(block).unwrap()
-    shop.plan(**stated, provider=model.provider, limits={"seconds_per_call": 200})
-    # Most of the time would go on unpacking and compiling what this agent never imports.
-    needed = [str(path) for path in wheels.glob("*.whl") if path.name.split("-")[0] not in UNUSED]
-    pip = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels), "PIP_COMPILE": "0"}
-    pip |= {"PIP_NO_DEPS": "1", "PIP_REQUIREMENT": str(shop.write("needed", "\n".join(needed)))}
-    shop.cli("build", PLAN, "--yes", env=pip)
-    shop.run()
-    (row,) = shop.rows()
-    assert (row["verdict"], row["usage"]["output_tokens"] > 0) == ("correct", True)
-    assert "Set the 'port' to $80." in everything(model.asked[0])
-    assert any(pin["role"] == "environment" and pin["sha256"] for pin in shop.lock()["pins"])
-    shutil.rmtree(shop.home / ".local/share/harness")  # the build is large

@@ -5,7 +5,7 @@ import re
 import socket
 import time
 from base64 import urlsafe_b64encode
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -14,38 +14,13 @@ from hypothesis import strategies as st
 
 from harness.base.hosts import Host, is_allowed
 from harness.calls.logins import Logins
-from harness.gateway.loopback import Loopback
 from harness.gateway.scripted import ScriptedModel
 from harness.sandbox.tunnel import Tunnel
 from scripts import CLAUDE, CODEX, SONNET, everything
-from support import PLAN, cases, free_port, program, real_cli, wait_for
-from vendor import Vendor
+from support import PLAN, cases, free_port, real_cli, wait_for
 
 TOKEN = "sk-ant-oat01-dummy-0123456789abcdef"
 RESET = (int(time.time()) // 86_400 + 2) * 86_400 + (9 * 60 + 29) * 60  # 09:29 UTC, in two days
-
-
-@pytest.fixture
-def internet(shop):
-    """Puts a local server behind every host name, by way of the user's own proxy."""
-    program("bwrap")
-    with ExitStack() as stack:
-
-        def start(server):
-            vendor = stack.enter_context(closing(Vendor(server.port, shop.folder)))
-            shop.env["HTTPS_PROXY"] = vendor.url.replace("//", "//user:pass-98765@")
-            return vendor
-
-        yield start
-
-
-@pytest.fixture
-def site():
-    async def page(request):
-        return web.Response(text=f"{request.host}{request.path_qs}")
-
-    with closing(Loopback(page)) as server:
-        yield server
 
 
 @pytest.mark.parametrize(

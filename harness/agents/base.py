@@ -335,6 +335,8 @@ class AgentFacts:
     # The parts of a request that are known to differ between identical calls.
     volatile_keys: tuple[str, ...] = ()
     volatile_text: tuple[str, ...] = ()
+    # The file in which Harbor keeps its stream.
+    harbor_log: str | None = None
 
     def loads(self, path: str) -> Loadable | None:
         """The kind of file that a path in the room is, if the agent can be told to load it."""

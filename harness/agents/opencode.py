@@ -76,6 +76,7 @@ class OpencodeSettings:
 class Opencode(Agent):
     facts = AgentFacts(
         executable="opencode",
+        harbor_log="opencode.txt",
         settings=OpencodeSettings,
         version_pattern=r"\A(\d+\.\d+\.\d+\S*)\Z",
         package=NpmPackage(

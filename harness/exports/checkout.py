@@ -79,6 +79,8 @@ def check_out(
 def _checkout(
     run: StoredRun, row: Row, target: Path, environments: Environments, with_tests: bool
 ) -> Checkout:
+    if run.lock.imported:
+        raise InputError(f"call {row.call} was imported, so it has no room", code="no-room-kept")
     last, runtime = last_room(run, row), run.lock.arms[row.arm].runtime
     if last is None or runtime.room != "fresh":
         raise InputError(

@@ -87,7 +87,8 @@ class ImageFinder:
 
     def containers_of(self, name: str) -> Containers:
         stated = self.file.plan.environments[name]
-        found = self._containers(name, stated, is_needed=bool(stated.setup or stated.live))
+        is_needed = bool(stated.setup) or not stated.mounts_room
+        found = self._containers(name, stated, is_needed=is_needed)
         if verifier := stated.verifier_in_full:
             return evolve(found, verifier=self._containers(name, verifier, is_needed=True))
         return found

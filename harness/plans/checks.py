@@ -301,7 +301,7 @@ def _unfit_for_an_agent(plan: Plan, runtime: Runtime, in_container: bool) -> str
         return f"the harness itself brings {runtime.adapter} into each container; remove it"
     if not (stated.setup and (stated.image or stated.dockerfile)):
         return f"environments.{name} needs a `setup`, and an `image` or a `dockerfile` to run it in"
-    if stated.live or stated.workdir or stated.inputs:
+    if stated.workdir or stated.inputs or not stated.mounts_room:
         return f"environments.{name} serves no case; remove its `live`, `workdir` and `inputs`"
     return None
 

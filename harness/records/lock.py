@@ -349,7 +349,7 @@ class Lock(Terms):
     rules: dict[str, str]
     # What a later submission's prompt says before the grader's output.
     resubmission: str
-    measure: Measure | None
+    measure: Measure | None = None
     # The digest of what the plan's file says, less its `served_as`.
     terms_sha256: Digest | None = None
     # The same, less its `run_id` instead. It shows that a repeat has the plan of its original.

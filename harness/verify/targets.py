@@ -75,7 +75,7 @@ def _holds_other_results(path: Path) -> bool:
         return path.name.removesuffix(".gz").endswith(_OF_RESULTS) and not is_beside_runs
     if any((path / name).exists() for name in (*layout.JOURNALS, layout.SEAL, "plan.json", "runs")):
         return False
-    signs = ("job.log", "*/trial.log", "*/job.log", "*/*/job.log", "*.eval")
+    signs = ("*.eval", *(f"{'*/' * depth}trial.log" for depth in range(4)), "job.log")
     is_a_job = (path / "config.json").exists() and (path / "result.json").exists()
     return is_a_job or any(next(path.glob(sign), None) for sign in signs)
 

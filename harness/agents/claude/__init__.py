@@ -69,6 +69,7 @@ class ClaudeSettings:
 class Claude(Agent):
     facts = AgentFacts(
         executable="claude",
+        harbor_log="claude-code.txt",
         settings=ClaudeSettings,
         version_pattern=r"(\S+) \(Claude Code\)",
         package=NpmPackage(

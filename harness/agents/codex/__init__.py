@@ -53,6 +53,7 @@ class CodexSettings:
 class Codex(Agent):
     facts = AgentFacts(
         executable="codex",
+        harbor_log="codex.txt",
         settings=CodexSettings,
         version_pattern=r"codex-cli (\S+)",
         package=NpmPackage(

@@ -33,7 +33,7 @@ _OF_HARBOR = {
 _VARIABLE = regex.compile(
     r"\$(?:\$|(?P<name>[A-Za-z_]\w*)"
     r"|\{(?P<name>[A-Za-z_]\w*)(?:(?P<how>:?[-+?])(?P<other>(?&text)))?\})"
-    r"(?(DEFINE)(?P<text>(?:[^{}]++|\{(?&text)\})*+))"
+    r"(?(DEFINE)(?P<text>(?>(?:[^{}]++|\{(?&text)\})*)))"
 )
 # YAML's aliases can make a small file stand for a huge one.
 _MOST_VALUES = 100_000

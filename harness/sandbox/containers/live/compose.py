@@ -31,8 +31,7 @@ def compose_of(engine: Path) -> Compose:
     own, alone = (str(engine), "compose"), (shutil.which(name) or name,)
     # Podman's own command only looks for another program.
     for argv in (own, alone) if engine.name == "docker" else (alone, own):
-        said = engines.ask([*argv, "version", "--short"]).split()
-        if said and re.match(r"v?\d+\.", said[-1]):
+        if said := engines.ask([*argv, "version", "--short"]).split():
             return Compose(argv, said[-1])
     raise OSError(
         f"a task with several services needs `{engine.name} compose` or {name}; install it"

@@ -167,7 +167,6 @@ def _lock(
         ),
         rules=rules,
         resubmission="",
-        measure=None,
         reads="recorded",
         context="recorded",
         goldens=(),

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 from attrs import Factory, evolve, frozen
 
-from harness.agents import agent_named
+from harness.agents import every_agent
 from harness.agents.evidence.trace import Trace
 from harness.base import ceilings
 from harness.base.digests import sha256
@@ -28,8 +28,6 @@ from harness.tools.importers.results.found import Found, FoundArm, Store, unread
 
 T = TypeVar("T")
 _RESULT, _CONFIG = "result.json", "config.json"
-# By its file in a trial's `agent/`: the adapter that can read a stream.
-_STREAMS = {"codex.txt": "codex", "claude-code.txt": "claude", "opencode.txt": "opencode"}
 _LIMITS: dict[str, Cause] = {
     "AgentTimeoutError": "seconds",
     "ContextWindowExceededError": "context_full",
@@ -244,10 +242,10 @@ class _Trial:
         return "", list(self._streamed())
 
     def _streamed(self) -> Iterator[TrajectoryStep]:
-        for name, adapter in _STREAMS.items():
-            if (data := self._optional(f"agent/{name}")) and (
-                stream := agent_named(adapter).stream()
-            ):
+        for agent in every_agent():
+            name = agent.facts.harbor_log
+            data = name and self._optional(f"agent/{name}")
+            if data and (stream := agent.stream()):
                 steps: list[TrajectoryStep] = []
                 trace = Trace(stream, record=steps.extend)
                 trace.feed(data)
