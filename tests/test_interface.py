@@ -205,6 +205,8 @@ def test_the_imports_keep_their_json(shop):
     task(shop, "good", "example/base:1")
     task(shop, "bad", "example/base:1", **{"tests/test.sh": None})
     shapes.of("import harbor", "tasks", "--name", "b")
+    shop.write("results.csv", "case,arm,score\na,default,1\n")
+    shapes.of("import results", "results.csv", "--name", "c")
     assert_pinned(shapes.sections())
 
 
