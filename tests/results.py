@@ -1,6 +1,8 @@
 """Small results of our own, in the forms that other harnesses write."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 START = "2027-01-01T10:00:00Z"
 
@@ -45,7 +47,8 @@ def inspect_log(folder, answers, *, epochs=1, form="eval"):
         return output
 
     samples = [Sample(text, target="yes", id=text, metadata={"kind": text[0]}) for text in answers]
-    (log,) = eval(
+    run = partial(
+        eval,
         Task(samples, scorer=exact(), name="quiz", epochs=epochs),
         model=get_model("mockllm/model", custom_outputs=reply, memoize=False),
         log_dir=str(folder),
@@ -53,4 +56,7 @@ def inspect_log(folder, answers, *, epochs=1, form="eval"):
         fail_on_error=False,
         display="none",
     )
+    # Once a test has used the browser, this thread has an event loop that is running.
+    with ThreadPoolExecutor() as pool:
+        (log,) = pool.submit(run).result()
     return log

@@ -88,19 +88,20 @@ def test_the_agent_works_among_services_that_are_ready_pinned_and_its_own(shop, 
                 "web": {"condition": "service_healthy"},
                 "seed": {"condition": "service_completed_successfully"},
             },
-            "volumes": ["shared:/shared:ro", "./seed.txt:/given.txt"],
+            "volumes": ["shared:/shared:ro", "../data/seed.txt:/given.txt"],
             "environment": ["MINE", "OWN=1"],
+            "mem_limit": "300m",
         },
         "web": WEB | built | {"networks": {"default": {"aliases": ["site"]}, "back": None}},
         "seed": {
             "command": ["sh", "-c", writes],
             "environment": ["MINE"],
-            "volumes": ["shared:/shared", "./seed.txt:/seed"],
+            "volumes": ["shared:/shared", "../data/seed.txt:/seed"],
         },
         "hidden": WEB | {"networks": ["back"]},
     }
     files = {
-        "environment/seed.txt": "file\n",
+        "data/seed.txt": "file\n",
         "environment/web/Dockerfile": f"FROM {engine.base}\nARG NAME\nRUN mkdir /www && "
         "echo $NAME > /www/name",
     }
@@ -119,7 +120,8 @@ def test_the_agent_works_among_services_that_are_ready_pinned_and_its_own(shop, 
             "correct",
             ["built", "seeded default file", "file", "1 unset", "0", "read-only"],
         )
-    assert (shop.root / "corpus/p/one/environment/seed.txt").read_text() == "file\n"
+    assert (shop.root / "corpus/p/one/data/seed.txt").read_text() == "file\n"
+    assert [one["live"]["memory_mb"] for one in shop.lock()["environments"].values()] == [300]
     pinned = {pin["name"] for pin in shop.lock()["pins"] if pin["role"] == "image"}
     assert all(any(name in one for one in pinned) for name in ("web", "seed", "hidden"))
     assert both_accept(shop)

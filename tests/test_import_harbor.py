@@ -43,6 +43,7 @@ REFUSED = {
     "the artifact '../up'": {"config": 'artifacts = ["../up"]'},
     "the service db": {"config": '[[verifier.collect]]\ncommand = "true"\nservice = "db"'},
     "MCP servers": {"config": '[[environment.mcp_servers]]\nname = "notes"'},
+    "the image dir:/srv": {"config": '[environment]\ndocker_image = "dir:/srv"'},
     "a GPU": {"config": "[environment]\ngpus = 1"},
     "operating system windows": {"config": '[environment]\nos = "windows"'},
     "the hosts 10.0.0.0/8": {
@@ -126,6 +127,25 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_the_rest_is_imported(sho
     assert "(good, prebuilt), Harbor would give the agent unlimited time" in said
     assert "(good), the key environment.shm is unknown" in said
     assert "in 1 task (prebuilt), the grader would have the network" in said
+
+
+def test_what_a_compose_file_names_beside_the_usual_folders_is_copied_or_refused(shop):
+    def composed(name, keys):
+        files = {"data/init.sql": "", "db.env": "A=1", "README.md": ""}
+        files["environment/docker-compose.yaml"] = f"services: {{main: {{{keys}}}}}"
+        return task(shop, name, BASE, **files)
+
+    composed("some", "volumes: [../data/init.sql:/init.sql], env_file: ../db.env, mem_limit: 1g")
+    composed("all", "build: {context: .., dockerfile: environment/Dockerfile}")
+    os.symlink(shop.key_path, composed("linked", "volumes: [../data:/data]") / "data/key")
+    done = imported(shop, "harbor", "tasks").json
+    usual = {"task.toml", "instruction.md", "environment", "tests", "solution"}
+    assert set(os.listdir(shop.root / "corpus/p/some")) - usual == {"data", "db.env"}
+    assert set(os.listdir(shop.root / "corpus/p/all")) - usual == {"data", "db.env", "README.md"}
+    assert [one["reason"] for one in done["dropped"]] == [
+        "data/key is a link that leads out of the task"
+    ]
+    assert "(all), Harbor would not limit the memory" in "\n".join(done["warnings"])
 
 
 def test_a_separate_verifier_is_carried_over_with_its_artifacts(shop):

@@ -16,7 +16,8 @@ from forgery import both_accept, codes, lie, second_opinion, setting
 from harness import InputError, Project
 from harness.base.digests import sha256_file
 from harness.base.scrub import Scrubber
-from harness.tools.importers.results.found import Store
+from harness.tools.importers.results.found import FoundArm, Store
+from harness.tools.importers.results.reading import by_name
 from harness.tools.importers.results.tables import read_table
 from manual import DOCS, example, follow, start_afresh
 from results import inspect_log, trial
@@ -157,6 +158,83 @@ def test_each_job_and_each_agent_of_a_job_is_an_arm_and_shards_of_one_are_joined
     }
 
 
+def test_a_trial_is_told_from_its_job_whatever_files_it_holds(shop):
+    trial(shop, "job", "plain")
+    trial(shop, "job", "own", 0, files={"verifier/result.json": {}, "agent/config.json": {}})
+    older = {"n_total_trials": 2, "trial_results": [{"trial_name": "plain__0"}]}
+    shop.write("jobs/job/result.json", json.dumps(older))
+    assert imported(shop, "jobs")["means"] == {"job": 0.5}
+
+
+def test_an_agent_with_other_settings_is_another_arm_whose_name_holds_no_key(shop):
+    for number, effort in enumerate(("low", "high")):
+        agent = {"name": "helper", "kwargs": {"effort": effort, "turns": 5, "api_key": effort * 2}}
+        trial(shop, "job", "x", number, number=number, config={"agent": agent})
+    whole = {"agent": agent | {"skills": [], "env": {}, "max_timeout_sec": None}}
+    newer = {"name": "helper", "version": "1.3"}
+    trial(shop, "job", "y", 0, number=2, config=whole, agent_info=newer)
+    trial(shop, "a/shard", "x")
+    trial(shop, "b/shard", "y", 0, config={"agent": {"name": "helper", "skills": ["a"]}})
+    assert imported(shop, "jobs")["means"] == {
+        "job effort=low": 0,
+        "job effort=high": 0.5,
+        "shard in a": 1,
+        "shard in b": 0,
+    }
+    arms = json.loads((shop.root / "runs/r1/lock.json").read_bytes())["arms"]
+    assert arms["job effort=high"]["runtime_version"] == "1.2, 1.3"
+
+
+def test_logs_of_several_models_and_tasks_are_named_by_both():
+    each = [(model, task) for model in ("m1", "m2") for task in ("t1", "t2")] + [("m3", "t1")]
+    arms = [FoundArm(maker="Inspect", names=(m, t, f"{t} {m}", "log")) for m, t in each]
+    assert list(by_name(arms)) == ["t1 m1", "t2 m1", "t1 m2", "t2 m2", "m3"]
+
+
+def test_arms_are_not_compared_on_different_parts_unasked(shop):
+    trial(shop, "old", "a", {"reward": 0.5, "success": 0})
+    trial(shop, "new", "a", {"success": 1})
+    trial(shop, "apart", "b", {"passed": 1})
+    said = imported(shop, "jobs", expect=2)["error"]
+    assert "new would be scored by success and old by reward" in said
+    done = imported(shop, "jobs", "--part=success,passed")
+    assert done["means"] == {"apart": 1, "new": 1, "old": 0}
+
+
+def test_two_tables_of_one_name_are_both_pinned(shop):
+    files = {
+        f"{name}/t.csv": sha256_file(shop.write(f"{name}/t.csv", f"case,arm,score\n{name},m,1\n"))
+        for name in "ab"
+    }
+    imported(shop, *files, "a/../a/t.csv")
+    assert [row["origin"]["file"] for row in shop.rows()] == list(files)
+    assert json.loads((shop.root / "runs/r1/lock.json").read_bytes())["pins"][0]["parts"] == files
+
+
+def test_an_export_gives_a_trials_own_time_and_no_figure_that_its_file_lacks(shop):
+    trial(shop, "job", "a", started_at="2026-03-01T12:00:00+02:00")
+    shop.write("t.csv", "case,arm,score\na,m,1\n")
+    imported(shop, "jobs", "t.csv")
+    shop.cli("export", "runs/r1", "--format=csv", "--out=rows.csv")
+    with (shop.root / "rows.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["started"] for row in rows] == ["2026-03-01T10:00:00+00:00", ""]
+    assert not {"0", "0.0"} & set(rows[1].values())
+    paths = shop.cli("export", "runs/r1", "--format=atif", "--json").json["paths"]
+    first, second = (json.loads((shop.root / path).read_bytes())["steps"][0] for path in paths)
+    assert first["timestamp"].startswith("2026-03-01")
+    assert "timestamp" not in second
+    assert "Dollars" not in shop.cli("status", "runs/r1").out
+
+
+def test_a_key_that_no_variable_holds_is_found_and_kept_out_of_an_archive(shop):
+    key = "sk-proj-" + sha256_file(ROOT / "README.md")
+    trial(shop, "job", "a", files={"verifier/test-stdout.txt": f"it uses {key}"})
+    assert "key" in "\n".join(imported(shop, "jobs")["warnings"])
+    shop.cli("export", "runs/r1", "--out=r1.tar.gz", "--yes")
+    assert key.encode() not in gzip.decompress((shop.root / "r1.tar.gz").read_bytes())
+
+
 def test_parts_are_never_averaged_and_an_unclear_one_must_be_chosen(shop):
     trial(shop, "job", "a", {"speed": 0.5, "style": 1, "lines": 40})
     trial(shop, "job", "b", {"style": 0.5}, number=1)
@@ -181,6 +259,8 @@ def test_an_inspect_logs_mean_is_inspects_and_an_error_stays_unknown(shop, form,
     assert [score for _, score in scores] == [1, 1, 0, None, 0, 1]
     row = shop.rows()[0]
     assert (row["case"], row["answer"], row["usage"]["input_tokens"]) == ("quiz/a?", "yes", 10)
+    assert ("Inspect reports ValueError",) in fields(shop, "reason")
+    assert b"the model is away" not in shop.stored_bytes()
     assert "kind" in reported(shop, "--by", "kind")[0]
 
 
@@ -247,7 +327,7 @@ def test_a_score_is_refused_or_unknown_or_from_0_to_1(cell, separator):
         path = Path(folder, "t.csv")
         path.write_text('case,arm,score\na,m,"'.replace(",", separator) + f'{cell}"\n')
         try:
-            (arm,) = read_table(path, store)
+            (arm,) = read_table(path, path.name, store)
         except InputError:
             return
     score = arm.trials[0].seen.stated.parts.get("score")

@@ -69,6 +69,24 @@ def test_one_set_up_serves_every_image_and_changes_nothing_that_a_task_sees(shop
     assert "environment" in shop.cli("preflight", PLAN, expect=3).text
 
 
+@pytest.mark.usefixtures("no_volumes_left")
+def test_a_live_container_may_have_a_set_up_of_its_own(shop, system):
+    shop.constants |= UNCHECKED
+    task(shop, "one", system, solve="greet > out")
+    imported(shop, "harbor", "tasks")
+    setup = 'mkdir -p "$HARNESS_ENV/bin" && cd "$HARNESS_ENV/bin" && echo echo hello > greet'
+    amend(shop, environments={"one": {"setup": [f"{setup} && chmod +x greet"]}})
+    shop.run()
+    assert by_case(shop)["one"]["verdict"] == "correct"
+
+
+def test_a_plan_cannot_pull_an_image_from_this_machines_files(shop, system):
+    task(shop, "one", system)
+    imported(shop, "harbor", "tasks")
+    amend(shop, environments={"one": {"image": f"dir:{shop.folder}/image"}})
+    assert "is no image's name" in shop.cli("build", PLAN, "--yes", expect=2).err
+
+
 @pytest.mark.parametrize(
     ("runtime", "own", "said"),
     [

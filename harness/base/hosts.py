@@ -11,6 +11,11 @@ _HOST = re.compile(
     r"(?::(?P<port>\d{1,5}))?",
     re.ASCII,
 )
+_IMAGE = re.compile(r"(?:[\w.-]+:\d+/)?\w[\w./-]*(?::\w[\w.-]*)?(?:@\w+:\w+)?", re.ASCII)
+# With one of these before a colon, Podman takes an image from this machine and not a registry.
+_TRANSPORT = re.compile(
+    r"(?:dir|oci|sif|tarball|ostree|containers-storage|(?:oci|docker)-archive|docker-daemon):"
+)
 
 
 class Host(NamedTuple):
@@ -77,3 +82,7 @@ def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
     proxy = setting(f"{parts.scheme.upper()}_PROXY") or setting("ALL_PROXY")
     bypass = {"no": setting("NO_PROXY") or ""}
     return None if not proxy or proxy_bypass_environment(parts.netloc, bypass) else proxy
+
+
+def is_image_name(text: str) -> bool:
+    return bool(_IMAGE.fullmatch(text)) and not _TRANSPORT.match(text)

@@ -166,6 +166,9 @@ def _run_facts(run: "harness.RunStatus") -> Iterator[tuple[str, str | None]]:
         listed = (f"{n:,} {verdict.replace('_', ' ')}" for verdict, n in sorted(counts.items()))
         yield f"  {arm}", ", ".join(listed)
     yield "Failed calls", ", ".join(f"{n:,} {cause}" for cause, n in run.failures.items()) or "none"
+    if run.imported:  # it launched no call, so it has spent nothing and has no limit
+        yield "Next", run.next_step
+        return
     yield "Calls", f"{spent.calls + len(in_flight.calls):,} of {limits.calls:,}"
     if in_flight.calls:
         calls = f"call {', '.join(map(str, in_flight.calls))}"

@@ -44,7 +44,8 @@ def _trajectory(
 ) -> Json:
     lock, arm, usage = run.lock, run.lock.arms[row.arm], row.usage
     prompt = run.prompt(row)
-    opening = {"source": "user", "message": prompt or "", "timestamp": row.started.isoformat()}
+    launched = row.launched.isoformat() if row.launched else None
+    opening = _known({"source": "user", "message": prompt or "", "timestamp": launched})
     steps = [opening, *map(_step, turns)]
     totals = {}
     if usage:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -44,6 +45,10 @@ def _dollars(row: Row) -> float | None:
     return cost_of(row, "usd").known
 
 
+def _launched(row: Row) -> str | None:
+    return row.launched.astimezone(UTC).isoformat() if row.launched else None
+
+
 def _files_read(row: Row) -> int | None:
     states = [read.read for read in row.reads.values()]
     return None if None in states else states.count("confirmed")
@@ -62,7 +67,7 @@ _OF_A_ROW = {
     "step": _Column("Which step of a chain it was, from 1."),
     "attempt": _Column("Which call of its trial it was, from 1."),
     "submission": _Column("Which submission to the grader it was, from 1."),
-    "started": _Column("When it was launched, in UTC.", lambda row: row.started.isoformat()),
+    "started": _Column("When it was launched, in UTC.", _launched),
     "seconds": _Column("The agent's time, without waits for a busy provider."),
     "worker": _Column("The cluster's worker that made it."),
     "outcome": _Column("How the call went, apart from how it scored."),
@@ -114,6 +119,7 @@ _OF_A_ROW = {
     ),
     "proof": _Column("What a grader's pass rests on: `tests`, or its `exit_status` alone."),
 }
+_NO_FILE_STATES = ("files", "files_read", "files_sent", "waited", "charged_tokens")
 _OF_A_CASE = {
     "category": "The case's category.",
     "tier": "The case's tier.",
@@ -178,7 +184,7 @@ def _where_it_applies(lock: Lock, row: Row) -> dict[str, object]:
     if why := lock.excluded.get(row.case):
         cells |= {"excluded": why, "counted": False}
     if row.origin and row.stated:
-        cells["imported_from"] = row.origin.file
+        cells |= dict.fromkeys(_NO_FILE_STATES) | {"imported_from": row.origin.file}
         cells |= {"tokens": row.stated.tokens, "requests": row.stated.requests}
     for other in lock.reused_runs:
         if row.origin and row.origin.seal == other.seal:

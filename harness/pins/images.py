@@ -15,6 +15,7 @@ from attrs import Factory, evolve, frozen
 
 from harness.base import ceilings
 from harness.base.errors import InputError
+from harness.base.hosts import is_image_name
 from harness.base.paths import shown
 from harness.base.scrub import Scrubber
 from harness.base.words import megabytes, seconds_in_words, shortened
@@ -75,6 +76,9 @@ class Image:
 
     def fetch(self, progress: Callable[[str], None]) -> None:
         """Pull it or build it."""
+        if not is_image_name(self.tag):
+            message = f"{self.tag!r:.100} is no image's name, such as python:3.12"
+            raise InputError(message, code="image-not-fetched")
         if self.base is None:
             self._pull_or_build(progress)
             return

@@ -467,10 +467,19 @@ class Place:
         return self.origin is not None and not self.origin.reused
 
     @property
+    def is_imported(self) -> bool:
+        return self.origin is not None and self.origin.file is not None
+
+    @property
+    def launched(self) -> Time | None:
+        """When its agent was launched, in whichever run. An imported file may not say."""
+        own = None if self.is_imported else self.started
+        return (self.origin.started if self.origin else None) or own
+
+    @property
     def uses_a_call(self) -> bool:
         """Whether it counts against `limits.calls`. Stored, reused or imported work does not."""
-        is_imported = self.origin is not None and self.origin.file is not None
-        return self.continues is None and not (self.is_reused or is_imported)
+        return self.continues is None and not (self.is_reused or self.is_imported)
 
     @property
     def begins_the_work(self) -> bool:

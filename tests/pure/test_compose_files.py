@@ -71,6 +71,8 @@ def refusal(folder, document, **files):
         ({"security_opt": ["seccomp:unconfined"]}, "the security option"),
         ({"sysctls": {"kernel.shmmax": 1}}, "the sysctl"),
         ({"image": "--privileged"}, "is no image"),
+        ({"image": "docker-archive:/srv/a.tar"}, "is no image"),
+        ({"image": "oci:5000/a"}, "is no image"),
         ({"a_key_of_next_year": 1}, "`a_key_of_next_year`"),
         ({"environment": {"KEY": "${KEY:?set it}"}}, "needs the variable KEY"),
         ({"depends_on": ["absent"]}, "does not start"),
@@ -102,6 +104,19 @@ def test_what_reaches_past_the_task_is_refused_by_name(tmp_path, service, keys, 
 )
 def test_a_file_is_refused_for_what_stands_beside_its_services(tmp_path, text, named):
     assert named in refusal(tmp_path, text)
+
+
+@pytest.mark.parametrize(("on", "off"), [("true", "false"), ("True", "False"), ("yes", "OFF")])
+def test_a_switch_is_read_however_it_is_spelt(tmp_path, on, off):
+    text = f"""
+        services:
+          a: {{image: "store.example:5000/a/b:1", networks: [shut], privileged: {off}}}
+          b: {{image: "docker:28", networks: [open]}}
+        networks: {{shut: {{internal: {on}}}, open: {{internal: {off}, external: {off}}}}}
+    """
+    services = read(tmp_path, text).services
+    assert (services["a"].may_go_out, services["b"].may_go_out) == (False, True)
+    assert "`privileged`" in refusal(tmp_path, f"services: {{main: {{privileged: {on}}}}}")
 
 
 def test_a_link_cannot_lead_a_mount_out_of_the_task(tmp_path):

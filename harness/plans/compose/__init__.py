@@ -13,6 +13,7 @@ from attrs import Factory, evolve, frozen
 
 from harness.base import ceilings
 from harness.base.errors import InputError
+from harness.base.hosts import is_image_name
 from harness.plans.compose.document import (
     LOG_VOLUMES,
     MAIN_IMAGE,
@@ -28,6 +29,7 @@ from harness.plans.compose.keys import (
     Plain,
     Stated,
     Volume,
+    is_false,
     pairs,
     service_of,
     words,
@@ -41,8 +43,8 @@ _TARGET = re.compile(r"/[^:,$\"\\\n]*")
 _TOP_KEYS = ("services", "networks", "volumes", "version", "name")
 # The harness names each network and volume itself, and gives it no option.
 _HARMLESS = {
-    "networks": {"name", "labels", "attachable", "internal", "driver: bridge", "external: false"},
-    "volumes": {"name", "labels", "driver: local", "external: false"},
+    "networks": {"name", "labels", "attachable", "internal", "driver: bridge"},
+    "volumes": {"name", "labels", "driver: local"},
 }
 _DEFAULT = "default"
 
@@ -67,6 +69,8 @@ class ComposeFile:
     copies: dict[str, dict[str, Path]] = Factory(dict)
     # The variables that compose would take from the user.
     unset: tuple[str, ...] = ()
+    # Each path that it names, from the task's folder.
+    paths: tuple[Path, ...] = ()
 
 
 def read_compose(path: Path, env: Mapping[str, str]) -> ComposeFile:
@@ -88,6 +92,7 @@ def task_folder_of(compose: Path) -> Path:
 class _Reader:
     def __init__(self, path: Path, env: Mapping[str, str]) -> None:
         self._folder, self._task = path.parent, task_folder_of(path)
+        self._paths: list[Path] = []
         variables = variables_in(self._inside(".env")) if (path.parent / ".env").is_file() else {}
         for name, written in env.items():
             _, value = wanted_secret(written) or (name, written)
@@ -122,7 +127,8 @@ class _Reader:
         except (ComposeError, ValueError, TypeError) as error:
             raise ComposeError(f"the service {name:.100}: {error}") from error
         services = _in_order(_with_logs_shared(found.services))
-        return evolve(found, services=services, unset=tuple(self._document.unset))
+        unset = tuple(self._document.unset)
+        return evolve(found, services=services, unset=unset, paths=tuple(self._paths))
 
     def _obstacles(self) -> Iterator[str]:
         for key in self._top:
@@ -131,7 +137,7 @@ class _Reader:
         for kind, harmless in _HARMLESS.items():
             for name, keys in dict(self._top.get(kind) or {}).items():
                 for key, value in dict(keys or {}).items():
-                    if harmless.isdisjoint((key, f"{key}: {value}")):
+                    if harmless.isdisjoint((key, f"{key}: {value}")) and not is_false(value):
                         yield f"`{kind}.{name}.{key}`"
 
     def _inside(self, written: str) -> Path:
@@ -140,6 +146,8 @@ class _Reader:
         if written.startswith(("/", "~")) or not path.is_relative_to(self._task):
             what = "the engine's socket" if written.endswith(".sock") else "outside the task"
             raise ComposeError(f"it asks for {written}, which is {what}")
+        as_written = os.path.normpath(self._folder.resolve() / written)
+        self._paths += (Path(os.path.relpath(one, self._task)) for one in (as_written, path))
         return path
 
     def _volume(self, stated: str | Volume) -> Volume:
@@ -174,13 +182,11 @@ class _Reader:
         if network_of and name == MAIN:
             raise ComposeError("it asks for the network of another service")
         networks = {} if network_of or mode == "none" else self._networks(name, stated)
-        declared = self._top.get("networks") or {}
-        internal = [one for one in networks if (declared.get(one) or {}).get("internal") == "true"]
         return Service(
             settings=self._settings(stated, volumes),
             networks=networks,
             network_of=network_of,
-            may_go_out=len(internal) < len(networks),
+            may_go_out=any(map(self._leads_out, networks)),
             mounts=tuple(mounts),
             needs=self._needs(stated, network_of),
             ready=health.command,
@@ -188,6 +194,10 @@ class _Reader:
             cpus=stated.processors,
             memory_mb=stated.megabytes,
         )
+
+    def _leads_out(self, network: str) -> bool:
+        keys = (self._top.get("networks") or {}).get(network) or {}
+        return is_false(keys.get("internal") or "false")
 
     def _settings(self, stated: Stated, volumes: list[Volume]) -> dict[str, Any]:
         settings = fields_of(stated, Plain)
@@ -259,7 +269,7 @@ class _Reader:
         if not build:
             if not (stated.image or name == MAIN):
                 raise ComposeError("it has neither `image` nor `build`")
-            if stated.image and not re.fullmatch(r"\w[\w./:@-]*", stated.image):
+            if stated.image and not is_image_name(stated.image):
                 raise ComposeError(f"{stated.image!r:.100} is no image")
             return Source(image=None if stated.image == MAIN_IMAGE else stated.image)
         build = Build(context=build) if isinstance(build, str) else build

@@ -193,10 +193,14 @@ def service_of(name: str, written: Any) -> Stated:
 def _unwanted(name: str, keys: Mapping[str, Any]) -> Iterator[str]:
     known = {*field_names(Stated), *_IGNORED}.difference(_NOT_FOR_MAIN if name == MAIN else ())
     for key, value in keys.items():
-        is_off = value in ("false", "private", "", [])
+        is_off = is_false(value) or value in ("private", "", [])
         if not (key in known or key.startswith("x-") or is_off):
             unsafe = _UNSAFE.get(key, f"`{key}`")
             yield f"{unsafe}, by `{key}: {value}`" if "namespace" in unsafe else unsafe
+
+
+def is_false(value: object) -> bool:
+    return str(value).lower() in ("false", "no", "n", "off")
 
 
 def pairs(stated: Pairs, separator: str = "=") -> dict[str, str | None]:

@@ -68,6 +68,10 @@ class LiveContainers(Feature):
         images_folder: Callable[[], str],
     ) -> Environment:
         live = stated.live
+        if live and (main := terms.services.get(MAIN)):  # as under Harbor, the compose file wins
+            live = evolve(
+                live, cpus=main.cpus or live.cpus, memory_mb=main.memory_mb or live.memory_mb
+            )
         terms = evolve(
             terms,
             live=live,

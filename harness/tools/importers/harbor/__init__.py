@@ -67,33 +67,43 @@ def import_harbor(study: NewStudy, folders: Sequence[Path], network: Sequence[st
 
 def _take(task: Path, benchmark: Benchmark) -> tuple[str, Config, list[str]]:
     """Add a task to the benchmark. Return its name, its settings, and their unknown keys."""
-    _refuse_unsafe_files(task)
+    _refuse_unsafe_files(task, _PARTS)
     if not (task / CONFIG).exists():
         raise DropError(f"it has no {CONFIG}")
     config, unknown_keys = read_config(task / CONFIG)
     _refuse_unrunnable(task, config)
+    if (parts := _parts_of(task, config)) != set(_PARTS):
+        _refuse_unsafe_files(task, sorted(parts))
     name = str(config.task.get("name") or task.name)
     place = benchmark.place_for(name)
     case = _case(task, config, name, place)
-    benchmark.keep(case, _environment(task, config, place), partial(_copy, task))
+    benchmark.keep(case, _environment(task, config, place), partial(_copy, task, parts))
     return name, config, unknown_keys
 
 
-def _refuse_unsafe_files(task: Path) -> None:
+def _parts_of(task: Path, config: Config) -> set[str]:
+    """What is copied of its folder: the usual parts, and whatever a compose file names."""
+    paths = [path for who in PARTIES for path in _compose(task, config, who).paths]
+    if Path() in paths:
+        paths = [Path(name) for name in os.listdir(task) if name != ".git"]
+    return {*_PARTS, *(path.parts[0] for path in paths)} - {".."}
+
+
+def _refuse_unsafe_files(task: Path, parts: Sequence[str]) -> None:
     """A stranger's link must not bring a file of the user's into a run."""
     inside, size = task.resolve(), 0
-    for path in (found for part in _PARTS for found in (task / part, *(task / part).rglob("*"))):
+    for path in (found for part in parts for found in (task / part, *(task / part).rglob("*"))):
         name = path.relative_to(task)
         spelt = os.fsencode(name).decode(errors="backslashreplace")
         if spelt != str(name):
             raise DropError(f"the name {spelt} is not UTF-8")
         if path.is_symlink():
             target = Path(os.path.realpath(path))
-            is_copied = any(target.is_relative_to(inside / part) for part in _PARTS)
+            is_copied = any(target.is_relative_to(inside / part) for part in parts)
             if not is_copied or path.readlink().is_absolute():
                 raise DropError(f"{name} is a link that leads out of the task")
         elif path.is_file():
-            if name.parts[0] != "environment":
+            if name.parts[0] in ("tests", "solution"):
                 size += path.stat().st_size
             if not os.access(path, os.R_OK):
                 raise DropError(f"{name} cannot be read")
@@ -227,9 +237,9 @@ def _environment(task: Path, config: Config, place: str) -> EnvironmentPlan:
     return EnvironmentPlan(**container("agent", live), verifier=verifier)
 
 
-def _copy(task: Path, target: Path) -> None:
+def _copy(task: Path, parts: set[str], target: Path) -> None:
     def not_of_the_task(folder: str, names: list[str]) -> set[str]:
-        return set(names) - set(_PARTS) if folder == str(task) else set()
+        return set(names) - parts if folder == str(task) else set()
 
     shutil.copytree(task, target, symlinks=True, ignore=not_of_the_task)
 
@@ -252,7 +262,8 @@ def _remarks(task: Path, config: Config, unknown_keys: Sequence[str]) -> Iterato
             yield f"compose would take {name} from your variables, and here it gets none of them"
     if not config.agent.timeout_sec:
         yield "Harbor would give the agent unlimited time, and here it has limits.seconds_per_call"
-    if not config.environment.megabytes:
+    main = _compose(task, config, "agent").services.get(MAIN)
+    if not (config.environment.megabytes or (main and main.memory_mb)):
         yield "Harbor would not limit the memory, and here runtime.memory_mb does"
     graded = (path for part in ("tests", "solution") for path in (task / part).rglob("*"))
     if any(is_litter(path.name) or path.name == "__pycache__" for path in graded):

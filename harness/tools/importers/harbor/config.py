@@ -11,7 +11,7 @@ import msgspec
 from attrs import Factory, evolve, frozen
 
 from harness.base import ceilings
-from harness.base.hosts import LOOPBACK, is_remote_host
+from harness.base.hosts import LOOPBACK, is_image_name, is_remote_host
 from harness.base.paths import as_text, read_limited
 from harness.records.fields import Count, Positive, Seconds
 from harness.records.tasks import MAIN, Collect, Live, Party, Saved
@@ -103,6 +103,7 @@ class Container:
             "MCP servers": self.mcp_servers,
             "a GPU or a TPU": self.gpus or self.tpu,
             f"the operating system {self.os}": self.os.lower() != "linux",
+            f"the image {self.docker_image}": not is_image_name(self.docker_image or "none"),
         }
         return (what for what, is_asked in asked.items() if is_asked)
 

@@ -187,7 +187,7 @@ def _arm(found: FoundArm) -> Arm:
         instructions="",
         runtime=Conditions(adapter=found.agent, model=found.model or None, isolation=_UNKNOWN),
         runtime_sha256=None,
-        runtime_version=found.version,
+        runtime_version=", ".join(sorted(found.versions)) or None,
         provider=None,
         tools={},
         must_use=(),

@@ -46,8 +46,10 @@ class FoundArm:
     # What it may be called, the shortest first. It gets the first that no other arm would.
     names: tuple[str, ...]
     agent: str = "unknown"
-    version: str | None = None
+    versions: set[str] = Factory(set)
     model: str | None = None
+    # The digest of whatever else its agent was configured with.
+    settings: str | None = None
     trials: list[Found] = Factory(list)
     # The digest of each file that was read, by a name that holds no path of this machine.
     files: dict[str, str] = Factory(dict)
@@ -98,9 +100,6 @@ class Store:
             "answer": answer and answer[: ceilings.ANSWER_CHARACTERS],
             "answer_cut": len(answer or "") > ceilings.ANSWER_CHARACTERS,
         }
-
-    def reason(self, text: str) -> str:
-        return self.scrubber.text(text.strip().partition("\n")[0])[: ceilings.REASON_CHARACTERS]
 
 
 def unreadable(where: str, problem: object) -> InputError:

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -14,9 +15,10 @@ from attrs import Factory, evolve, frozen
 from harness.agents import every_agent
 from harness.agents.evidence.trace import Trace
 from harness.base import ceilings
-from harness.base.digests import sha256
+from harness.base.digests import sha256, sha256_json
 from harness.base.errors import InputError
 from harness.base.paths import as_text, read_limited, shown
+from harness.base.scrub import SECRET_NAME
 from harness.base.words import counted_noun
 from harness.grading.suites.ctrf import CTRF, ctrf_outcomes
 from harness.records.codec import encode
@@ -28,6 +30,13 @@ from harness.tools.importers.results.found import Found, FoundArm, Store, unread
 
 T = TypeVar("T")
 _RESULT, _CONFIG = "result.json", "config.json"
+# Beside `kwargs`, these make another arm of one agent and model.
+_SETTINGS = (
+    *("env", "skills", "mcp_servers", "base_url", "extra_allowed_hosts"),
+    *("override_timeout_sec", "max_timeout_sec"),
+)
+# A setting that may stand in an arm's name. A longer one could be a key or a path.
+_WORD = re.compile(r"[\w.-]{1,15}")
 _LIMITS: dict[str, Cause] = {
     "AgentTimeoutError": "seconds",
     "ContextWindowExceededError": "context_full",
@@ -40,6 +49,20 @@ class _Agent:
     import_path: str | None = None
     model_name: str | None = None
     version: str | None = None
+    kwargs: dict[str, Any] | None = None
+    env: Any = None
+    skills: Any = None
+    mcp_servers: Any = None
+    base_url: Any = None
+    override_timeout_sec: Any = None
+    max_timeout_sec: Any = None
+    extra_allowed_hosts: Any = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Harbor leaves a default out of some files, and writes it in others."""
+        stated = {key: value for key in _SETTINGS if (value := getattr(self, key))}
+        return stated | (self.kwargs or {})
 
 
 @frozen(kw_only=True)
@@ -137,31 +160,34 @@ class _Job:
 def is_trial(folder: Path) -> bool:
     for name in (_RESULT, _CONFIG):
         with suppress(InputError):
-            if b'"trial_name"' in read_limited(folder / name, ceilings.DOCUMENT_BYTES):
-                # An older job's result lists its trials, and so has that key too.
-                return not any(folder.glob(f"*/{name}"))
+            data = read_limited(folder / name, ceilings.DOCUMENT_BYTES)
+            # An older job's result lists its trials, and so has their key too.
+            if b'"trial_name"' in data and b'"n_total_trials"' not in data:
+                return True
     return False
 
 
 def read_job(job: Path, folders: list[Path], store: Store) -> list[FoundArm]:
-    """An arm for each of its agents and models. `folders` are its trials."""
+    """An arm for each agent, model and settings. `folders` are its trials."""
     trials = [_Trial(job, folder, store) for folder in folders]
     # A trial with no result knows its task only by a folder's name.
     tasks = {str(one.config.task): one.result for one in trials if one.result}
-    arms: dict[tuple[str, str | None], FoundArm] = {}
+    arms: dict[tuple[str, str | None, str], FoundArm] = {}
     for trial in sorted(trials, key=lambda one: one.began):
         agent, model = trial.agent, trial.config.agent.model_name
-        if (agent, model) not in arms:
-            both = f"{agent} {model or ''}".strip()
-            tails = (agent, model or agent, both, f"in {job.parent.name}")
-            names = (job.name, *(f"{job.name} {tail}" for tail in tails))
-            arms[agent, model] = FoundArm(maker="Harbor", names=names, agent=agent, model=model)
-        arm = arms[agent, model]
+        settings = sha256_json(trial.config.agent.settings)
+        key = agent, model, settings
+        if key not in arms:
+            names = _names(job, trial, trials)
+            arms[key] = FoundArm(
+                maker="Harbor", names=names, agent=agent, model=model, settings=settings
+            )
+        arm = arms[key]
         arm.trials.append(trial.found(tasks.get(str(trial.config.task))))
         arm.files |= trial.files
         arm.warnings += trial.warnings
-        if trial.result and trial.result.agent_info.version != "unknown":
-            arm.version = arm.version or trial.result.agent_info.version
+        if trial.result and trial.result.agent_info.version not in (None, "unknown"):
+            arm.versions.add(trial.result.agent_info.version)
     first = next(iter(arms.values()))
     with suppress(InputError, msgspec.DecodeError):
         stated = msgspec.json.decode(
@@ -171,6 +197,20 @@ def read_job(job: Path, folders: list[Path], store: Store) -> list[FoundArm]:
             planned = counted_noun(lacking, "planned trial")
             first.warnings.append(f"{shown(job)} has no folder for {planned}, which no row shows")
     return list(arms.values())
+
+
+def _names(job: Path, trial: "_Trial", trials: Sequence["_Trial"]) -> tuple[str, ...]:
+    agent, model = trial.agent, trial.config.agent.model_name
+    telling = " ".join(
+        f"{key}={value}"
+        for key, value in trial.config.agent.settings.items()
+        if _WORD.fullmatch(str(value))
+        and not SECRET_NAME.fullmatch(key)
+        and any(other.config.agent.settings.get(key) != value for other in trials)
+    )
+    both = f"{agent} {model or ''}".strip()
+    tails = ("", agent, model or agent, both, telling, f"{both} {telling}", f"in {job.parent.name}")
+    return tuple(f"{job.name} {tail}".strip() for tail in tails)
 
 
 class _Trial:

@@ -1,6 +1,7 @@
 """An Inspect log, read through Inspect's own API."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -26,10 +27,12 @@ _LIMITS: dict[str, Cause] = {
     **dict.fromkeys(("token", "cost"), "tokens"),
     "context": "context_full",
 }
+_KIND_OF_ERROR = re.compile(r"[A-Za-z]{1,100}(?=\()")
 _MEANS = ("accuracy", "mean")
 
 
-def read_log(path: Path, store: Store) -> list[FoundArm]:
+def read_log(path: Path, file: str, store: Store) -> list[FoundArm]:
+    """`file` is the name by which the run pins it."""
     digest = sha256_file(path)
     try:
         read = log.read_eval_log(path, resolve_attachments=True)
@@ -42,12 +45,12 @@ def read_log(path: Path, store: Store) -> list[FoundArm]:
         maker="Inspect",
         names=(spec.model, spec.task, f"{spec.task} {spec.model}", path.stem),
         agent="inspect",
-        version=spec.packages.get("inspect_ai"),
+        versions={version for name, version in spec.packages.items() if name == "inspect_ai"},
         model=spec.model,
-        files={path.name: digest},
+        files={file: digest},
     )
     for number, sample in enumerate(samples, 1):
-        arm.trials.append(_found(spec.task, sample, store, path.name, number))
+        arm.trials.append(_found(spec.task, sample, store, file, number))
     arm.trials += _never_finished(spec, arm.trials, store)
     for score in read.results.scores if read.results else ():
         part = score.name if score.name == score.scorer else f"{score.scorer}.{score.name}"
@@ -73,7 +76,7 @@ def _found(task: str, sample: log.EvalSample, store: Store, file: str, number: i
     )
     seconds = sample.total_time if sample.working_time is None else sample.working_time
     seen = Observation(
-        ending=_ending(sample, store, is_scored=bool(parts)),
+        ending=_ending(sample, is_scored=bool(parts)),
         seconds=seconds and max(seconds, 0),
         reported=tokens,
         stated=stated,
@@ -122,9 +125,11 @@ def _parts(sample: log.EvalSample) -> Iterator[tuple[str, float]]:
                     yield name, number
 
 
-def _ending(sample: log.EvalSample, store: Store, *, is_scored: bool) -> Ending:
+def _ending(sample: log.EvalSample, *, is_scored: bool) -> Ending:
+    """An error's message is left out, since it may quote a key or a path of the user's."""
     if not is_scored and sample.error:
-        return Ending("runtime", store.reason(f"Inspect reports {sample.error.message}"))
+        kind = _KIND_OF_ERROR.match(sample.error.message)
+        return Ending("runtime", f"Inspect reports {kind[0] if kind else 'an error'}")
     if not is_scored:
         return Ending("grader", "Inspect has no score for it")
     if limit := sample.limit:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from itertools import count
+from itertools import combinations, count
 
 from attrs import evolve
 
@@ -17,7 +17,7 @@ from harness.tools.importers.results.found import Found, FoundArm
 
 
 class Matched:
-    """`part` names the reward or the scorer that counts, where the user has chosen one."""
+    """`part` names the reward or the scorer that counts, or several with commas between them."""
 
     def __init__(self, arms: Mapping[str, FoundArm], part: str | None, *, by_name: bool) -> None:
         self._versions: dict[str, dict[str, None]] = defaultdict(dict)
@@ -28,6 +28,8 @@ class Matched:
         self._by_name = by_name
         self.trials: dict[Trial, Found] = {}
         described = {name: self._add(name, arm, part) for name, arm in arms.items()}
+        if part is None:
+            _refuse_unlike_parts(described)
         versioned = tuple(name for name, checksums in self._versions.items() if len(checksums) > 1)
         self.results = ImportedResults(arms=described, versioned=versioned, matched_by_name=by_name)
 
@@ -64,8 +66,9 @@ def _part_of(name: str, arm: FoundArm, stated: str | None) -> str | None:
     """None for an arm with no score at all."""
     each = (found.seen.stated.parts for found in arm.trials if found.seen.stated)
     parts = list(dict.fromkeys(part for named in each for part in named))
-    if stated in parts:
-        return stated
+    for part in (stated, *(stated or "").split(",")):
+        if part in parts:
+            return part
     if not parts or (len(parts) == 1 and (stated is None or arm.maker == "a table")):
         return next(iter(parts), None)
     if stated is None:
@@ -76,6 +79,19 @@ def _part_of(name: str, arm: FoundArm, stated: str | None) -> str | None:
     problem = f"none is named {stated}" if stated else "any of them could be the score"
     message = f"{name} has the scores {some(parts)}, and {problem}; name one with --part"
     raise InputError(message, code="unclear-part")
+
+
+def _refuse_unlike_parts(arms: Mapping[str, ImportedArm]) -> None:
+    """Arms are compared on the cases that they share, so there they must measure one thing."""
+    scored = {name: arm for name, arm in arms.items() if arm.part and arm.maker != "a table"}
+    for (name, one), (other_name, other) in combinations(scored.items(), 2):
+        if one.part != other.part and not one.repeats.keys().isdisjoint(other.repeats):
+            raise InputError(
+                f"{name} would be scored by {one.part} and {other_name} by {other.part}; name one "
+                f"that both have with --part, or pass --part {one.part},{other.part} if the two "
+                "measure the same",
+                code="unclear-part",
+            )
 
 
 def _scored(arm: str, found: Found, part: str | None) -> Found:

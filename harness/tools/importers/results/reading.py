@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
@@ -23,15 +23,22 @@ def arms_in(paths: Sequence[Path], store: Store) -> dict[str, FoundArm]:
     jobs: dict[Path, dict[Path, None]] = {}
     files: dict[Path, None] = {}
     for path in paths:
-        for found in _results_at(path):
+        for found in _results_at(Path(os.path.abspath(path))):
             if found.is_dir():
                 jobs.setdefault(found.parent, {})[found] = None
             else:
                 files[found] = None
     arms = [arm for job, trials in jobs.items() for arm in read_job(job, list(trials), store)]
-    for file in files:
-        arms += _read_log(file, store) if _is_log(file) else read_table(file, store)
-    return _named(_merged(arms))
+    for path in files:
+        read = _read_log if _is_log(path) else read_table
+        arms += read(path, _name_among(path, files), store)
+    return by_name(_merged(arms))
+
+
+def _name_among(path: Path, paths: Iterable[Path]) -> str:
+    """A file's name, with only the folders that tell it from its namesakes."""
+    folders = [one.parent for one in paths if one.name == path.name]
+    return os.path.relpath(path, os.path.commonpath(folders))
 
 
 def _results_at(path: Path) -> list[Path]:
@@ -63,13 +70,13 @@ def _is_log(path: Path) -> bool:
     return path.suffix == ".eval"
 
 
-def _read_log(path: Path, store: Store) -> list[FoundArm]:
+def _read_log(path: Path, file: str, store: Store) -> list[FoundArm]:
     if find_spec("inspect_ai") is None:
         message = f"{shown(path)}: reading it needs Inspect; install pinned-harness[inspect]"
         raise InputError(message, code="missing-extra")
     from harness.tools.importers.results.inspect_logs import read_log
 
-    return read_log(path, store)
+    return read_log(path, file, store)
 
 
 def _merged(arms: Sequence[FoundArm]) -> list[FoundArm]:
@@ -78,6 +85,7 @@ def _merged(arms: Sequence[FoundArm]) -> list[FoundArm]:
         if first := next((one for one in merged if _go_together(one, arm)), None):
             first.trials += arm.trials
             first.files = first.files | arm.files
+            first.versions |= arm.versions
             first.warnings += arm.warnings
         else:
             merged.append(arm)
@@ -86,28 +94,28 @@ def _merged(arms: Sequence[FoundArm]) -> list[FoundArm]:
 
 def _go_together(one: FoundArm, other: FoundArm) -> bool:
     """Tables name their arms. Jobs of one name are one arm if each ran other tasks."""
-    if len({(arm.maker, arm.names[0], arm.agent, arm.model) for arm in (one, other)}) > 1:
+    kinds = {(arm.maker, arm.names[0], arm.agent, arm.model, arm.settings) for arm in (one, other)}
+    if len(kinds) > 1:
         return False
     if one.maker == "Harbor":
         return {trial.case for trial in one.trials}.isdisjoint(t.case for t in other.trials)
     return one.maker == "a table"
 
 
-def _named(arms: Sequence[FoundArm]) -> dict[str, FoundArm]:
-    """Arms whose first names are the same all take the first later one that tells them apart."""
-    firsts, named = Counter(arm.names[0] for arm in arms), dict[str, FoundArm]()
+def by_name(arms: Sequence[FoundArm]) -> dict[str, FoundArm]:
+    """Arms whose first names are the same all take the first later one that no other arm has."""
+    bearers = Counter(name for arm in arms for name in set(arm.names))
+    named: dict[str, FoundArm] = {}
     for arm in arms:
-        rivals = [one for one in arms if one.names[0] == arm.names[0]]
-        name = arm.names[0] if firsts[arm.names[0]] == 1 else _telling_name(arm, rivals)
+        rivals = [one.names for one in arms if one.names[0] == arm.names[0]]
+        telling = (
+            own
+            for own, *theirs in zip(arm.names, *rivals, strict=False)
+            if all(bearers[name] == 1 for name in theirs)
+        )
+        name = next(telling, arm.names[0])
         named[next(one for one in _numbered(name) if one not in named)] = arm
     return named
-
-
-def _telling_name(arm: FoundArm, rivals: Sequence[FoundArm]) -> str:
-    for place in range(min(len(one.names) for one in rivals)):
-        if len({one.names[place] for one in rivals}) == len(rivals):
-            return arm.names[place]
-    return arm.names[-1]
 
 
 def _numbered(name: str) -> Iterator[str]:

@@ -21,9 +21,10 @@ _SWAPPED = str.maketrans(",.", ".,")
 _MOST = 10**12
 
 
-def read_table(path: Path, store: Store) -> list[FoundArm]:
+def read_table(path: Path, file: str, store: Store) -> list[FoundArm]:
+    """`file` is the name by which the run pins it."""
     arms: dict[str, FoundArm] = {}
-    files, prompt = {path.name: sha256_file(path)}, store.text("")
+    files, prompt = {file: sha256_file(path)}, store.text("")
     for number, record in enumerate(records_in(path), 1):
         line = _Line(record, shown(path))
         name = line.text("arm")
@@ -36,7 +37,7 @@ def read_table(path: Path, store: Store) -> list[FoundArm]:
                 prompt=prompt,
                 category=line.cell("category") or None,
                 seen=line.observation(),
-                file=path.name,
+                file=file,
                 number=number,
             )
         )
