@@ -8,7 +8,7 @@ from typing import NamedTuple
 from harness.base import ceilings
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import read_limited, shown
-from harness.records import differences
+from harness.records import differences, lock_changes
 from harness.records.differences import Difference
 from harness.records.formats import load_lock
 from harness.records.lock import Lock
@@ -49,8 +49,8 @@ def _load(path: Path) -> Side:
 def differences_between(old: Side, new: Side) -> Differences:
     found: Differences = {
         "pins": list(differences.pin_differences(old.lock.pins, new.lock.pins)),
-        "prompts": list(differences.prompt_differences(old.lock, new.lock)),
-        "settings": list(differences.setting_differences(old.lock, new.lock)),
+        "prompts": list(lock_changes.prompt_differences(old.lock, new.lock)),
+        "settings": list(lock_changes.setting_differences(old.lock, new.lock)),
         "contexts": None,
         "verdicts": None,
     }

@@ -15,7 +15,7 @@ from harness.analysis.verified import VerifiedRun
 from harness.base.errors import EvidenceError
 from harness.integrity.envelopes import open_envelope
 from harness.integrity.signers import Signers
-from harness.records import differences
+from harness.records import lock_changes
 from harness.records.differences import Difference
 from harness.records.lock import Lock
 from harness.records.other_runs import Parent
@@ -144,7 +144,7 @@ def replication(run: VerifiedRun, pinned: Parent) -> Replication:
         verdicts_by_case(row for row in rows if row.verdict != "operational_failure")
         for rows in (original.rows, run.rows)
     )
-    settings = differences.setting_differences(old, new)
+    settings = lock_changes.setting_differences(old, new)
     other_prompts = {case for case in new.prompts if old.prompts.get(case) != new.prompts[case]}
     planned = ((case, arm) for lock in (new, old) for case in lock.prompts for arm in lock.arms)
     return Replication(
@@ -153,7 +153,7 @@ def replication(run: VerifiedRun, pinned: Parent) -> Replication:
         sealed_by=_sealed_by(run.run_files.read(pinned.seal)),
         pins=_pins(old, new),
         other_differences=(
-            *differences.prompt_differences(old, new),
+            *lock_changes.prompt_differences(old, new),
             *(one for one in settings if one.name not in ("run_id", "replicates")),
         ),
         arms=tuple(_arms_against(run, original, other_prompts)),

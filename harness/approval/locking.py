@@ -29,9 +29,10 @@ from harness.plans.checks import refuse_malformed
 from harness.plans.plan_file import PlanFile, load_plan, parse_plan, with_run_id
 from harness.plans.written import described, refuse
 from harness.records.codec import pretty
-from harness.records.differences import Difference, lock_differences
+from harness.records.differences import Difference
 from harness.records.formats import load_lock
 from harness.records.lock import Lock
+from harness.records.lock_changes import lock_differences
 from harness.store import ledger
 from harness.store.folder import RunFolder
 from harness.store.users import note_use

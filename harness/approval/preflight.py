@@ -41,7 +41,7 @@ from harness.pins.environments import GONE
 from harness.pins.pinning import PinnedPlan, pin_plan
 from harness.plans.plan_file import parse_plan, read_plan
 from harness.plans.written import described
-from harness.records import differences
+from harness.records import differences, lock_changes
 from harness.records.codec import encode
 from harness.records.differences import Difference
 from harness.records.fields import now
@@ -365,8 +365,8 @@ def _drift(lock: Lock, pinned: PinnedPlan, *, resuming: bool) -> list[Difference
     # An open run has its own prompts and settings, and another harness may word new ones otherwise.
     if resuming or failed or _harness_differs(lock, fresh):
         return drift
-    drift += differences.prompt_differences(lock, fresh)
-    drift += differences.setting_differences(lock, fresh)
+    drift += lock_changes.prompt_differences(lock, fresh)
+    drift += lock_changes.setting_differences(lock, fresh)
     if not drift and not pin_set.problems and fresh != lock:
         drift.append(Difference("lock", sha256(encode(lock)), sha256(encode(fresh))))
     return drift

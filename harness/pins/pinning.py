@@ -60,9 +60,9 @@ from harness.plans.matrix import factors_of
 from harness.plans.plan_file import PlanFile
 from harness.plans.written import refuse
 from harness.records.codec import encode, fields_of
-from harness.records.differences import other_programs
 from harness.records.fields import FORMAT
 from harness.records.lock import Arm, Golden, Leak, Loadable, Lock, Unseen
+from harness.records.lock_changes import other_programs
 from harness.records.plan import Conditions, Limits, Plan, Terms
 from harness.records.statements import Pin
 from harness.rooms.environments import Environments, SetUpChangedError

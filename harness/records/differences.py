@@ -4,27 +4,13 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from harness.base.paths import shown
-from harness.records.codec import plain
 from harness.records.statements import Pin
 
-if TYPE_CHECKING:  # checking an approval must not load the whole lock
-    from harness.records.lock import Lock
-
-# Each of these only repeats what a pin says.
-_ARM_ECHOES = (
-    *("runtime_sha256", "runtime_version", "launch", "tools", "programs", "paths_sha256"),
-    *("effective", "departures", "companion", "environment"),
-)
-# These are history and findings, and no settings.
-_FINDINGS = (
-    *("lineage", "registry_digests", "set_up_in", "leaks", "unsearched"),
-    *("has_grades", "derived_limits", "listed_prices", "outlook", "unlike_original"),
-)
 # An upgrade changes most of the harness's files, and a list of them all tells nothing more.
 _HARNESS_PARTS = 10
 
@@ -67,56 +53,10 @@ def pin_differences(
             yield Difference(f"version of {name}", version, now.version, version)
 
 
-def other_programs(original: "Lock", replica: "Lock") -> Iterator[str]:
-    """A clause for each agent, image or build that a replica has in place of its original's."""
-    before, after = _programs(original), _programs(replica)
-    for name, (digest, version) in after.items():
-        was_digest, was_version = before.get(name, (digest, version))
-        if version and was_version and version != was_version:
-            yield f"{name} is {version}, and was {was_version}"
-        elif digest != was_digest:
-            yield f"{name} has the digest {digest!s:.12}, and had {was_digest!s:.12}"
-
-
-def _programs(lock: "Lock") -> dict[str, tuple[str | None, str | None]]:
-    """Each digest and version, by a name that stays the same when the digest does not."""
-    found = {}
-    for name, arm in lock.arms.items():
-        found[f"the agent of {name}"] = arm.runtime_sha256, arm.runtime_version
-        if arm.environment:
-            found[f"the agent's environment in {name}"] = arm.environment.sha256, None
-    for pin in lock.pins:
-        if pin.role in ("image", "tool", "server"):
-            found[f"the {pin.label}"] = pin.sha256, pin.version
-    for terms in filter(None, map(lock.environment_of, lock.prompts)):
-        found.setdefault(f"the build of {terms.name}", (terms.sha256, None))
-    return found
-
-
 def between(old: Mapping[str, str], new: Mapping[str, str], prefix: str) -> Iterator[Difference]:
     for name in {**old, **new}:
         if old.get(name) != new.get(name):
             yield Difference(prefix + name, old.get(name), new.get(name))
-
-
-def prompt_differences(old: "Lock", new: "Lock") -> Iterator[Difference]:
-    if old.prompts != new.prompts:
-        yield from between(_prompts(old), _prompts(new), "prompt of ")
-
-
-def setting_differences(old: "Lock", new: "Lock") -> Iterator[Difference]:
-    return between(_settings(old), _settings(new), "")
-
-
-def lock_differences(old: "Lock", new: "Lock") -> list[Difference]:
-    """An added case or arm is named once, and not by each of its prompts."""
-    was, now = (dict.fromkeys(lock.prompts, "present") for lock in (old, new))
-    return [
-        *pin_differences(old.pins, new.pins),
-        *(one for one in prompt_differences(old, new) if one.expected and one.found),
-        *setting_differences(old, new),
-        *between(was, now, "case "),
-    ]
 
 
 def flattened(value: Any, place: str = "") -> dict[str, str]:
@@ -128,28 +68,3 @@ def flattened(value: Any, place: str = "") -> dict[str, str]:
             for path, leaf in flattened(inner, f"{place}.{key}" if place else key).items()
         }
     return {} if value in (None, [], "") else {place: json.dumps(value, ensure_ascii=False)}
-
-
-def _prompts(lock: "Lock") -> dict[str, str]:
-    return {
-        f"{case} in {arm}": digest
-        for case, arms in lock.prompts.items()
-        for arm, digest in arms.items()
-    }
-
-
-def _settings(lock: "Lock") -> dict[str, str]:
-    document = plain(evolve(lock, pins=(), prompts={}, sources={}, source_shapes={}))
-    del document["corpus_sha256"], document["terms_sha256"], document["design_sha256"]
-    for key in _FINDINGS:
-        del document[key]
-    document["reuse"] = {run.run_id: run.seal for run in lock.reused_runs}
-    document["replicates"] = lock.replicates.run_id if lock.replicates else None
-    for environment in document["environments"].values():
-        del environment["sha256"]  # its pin says the same
-    for arm in document["arms"].values():
-        for key in _ARM_ECHOES:
-            del arm[key]
-        if arm["install"]:  # the builds that are used have pins
-            del arm["install"]["builds"]
-    return flattened(document)
