@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 from typing import NamedTuple
 
 import pytest
@@ -10,7 +11,7 @@ import yaml
 from forgery import both_accept
 from images import import_system, podman, remove_all_from, with_glibc
 from remote_docker import docker  # noqa: F401 (it is a fixture)
-from support import PLAN, ROOT, lacking, wait_for
+from support import PLAN, ROOT, lacking, program, wait_for
 from tasks import GREETED, UNCHECKED, UNSOLVED, amend, by_case, imported, task
 
 COMPOSE = "environment/docker-compose.yaml"
@@ -22,7 +23,6 @@ WEB = {
 }
 IDLE = {"command": "sleep 600"}
 CARDS = "grep -c eth /proc/net/dev"
-OFFLINE = [ROOT / "scripts/offline"]
 
 
 class Engine(NamedTuple):
@@ -47,9 +47,22 @@ def in_docker(docker):  # noqa: F811
     return Engine("docker", docker, docker.image(with_glibc()))
 
 
+@pytest.fixture(scope="module")
+def enter_own_network():
+    """Podman's bridges would otherwise appear beside loopback, where real CLIs need it alone."""
+    holder = [program("unshare"), "--net", "sh", "-c", "ip link set lo up && echo up && cat"]
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        if not process.stdout.readline():
+            lacking("root, to make a network namespace")
+        yield f"{program('nsenter')} --net=/proc/{process.pid}/ns/net"
+
+
 @pytest.fixture
-def in_podman(shop, system):
+def in_podman(shop, system, enter_own_network):
     (shop.folder / "bin").mkdir()
+    client = shop.folder / "bin/podman"
+    client.write_text(f'#!/bin/sh\nexec {enter_own_network} {program("podman")} "$@"\n')
+    client.chmod(0o755)
     (shop.folder / "bin/podman-compose").symlink_to(tool("*/bin/podman-compose"))
     shop.env["PATH"] = f"{shop.folder}/bin:{shop.env['PATH']}"
     return Engine("podman", podman, system)
@@ -163,7 +176,7 @@ def test_a_service_has_a_way_out_only_while_its_party_does(shop, engine, who):
         shop, engine, "one", services, top, solve=looks, test=f"{looks}; {GREETED}", **UNSOLVED
     )
     planned(shop, engine, *(["--network", who] if who else []))
-    shop.run(under=OFFLINE)  # in a namespace of its own, so that the way out leads nowhere
+    shop.run()  # each engine has a namespace of its own, so the way out leads nowhere
     (row,) = shop.rows()
     seen = {
         "agent": row["answer"],
@@ -201,9 +214,11 @@ def test_a_changed_image_of_a_service_or_no_compose_blocks_the_run(shop, in_podm
     composed(shop, in_podman, "one", {"db": IDLE | {"image": other}})
     planned(shop, in_podman)
     shop.approve()
-    assert (
-        "container compose" in shop.cli("run", PLAN, expect=3, env={"PATH": "/usr/bin:/bin"}).text
-    )
+    compose = shop.folder / "bin/podman-compose"
+    moved = compose.rename(compose.with_name("moved"))
+    only_podman = {"PATH": f"{compose.parent}:/usr/bin:/bin"}
+    assert "container compose" in shop.cli("run", PLAN, expect=3, env=only_podman).text
+    moved.rename(compose)
     remove_all_from(other)
     assert "one (service db)" in shop.cli("run", PLAN, expect=3).text
     assert not (shop.root / "runs/r1").exists()

@@ -34,6 +34,7 @@ def test_the_stored_runs_have_every_kind_of_run_in_them():
     for key in ("parent", "replicates", "lineage", "timestamp", "judge", "audit", "comparison"):
         assert any(lock[key] for lock in locks), key
     later = {"sent", "listed-tests", "race", "reuse", "reused-outcome", "reused-cost"}
+    later |= {f"imported-{role}" for role in ("trials", "outcome", "cost", "score", "tally")}
     roles = {name[:-3] for name in REVISIONS} - later
     assert {name[:-3] for lock in locks for name in lock["rules"].values()} == roles
 

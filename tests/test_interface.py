@@ -207,7 +207,9 @@ def test_the_imports_keep_their_json(shop):
     shapes.of("import harbor", "tasks", "--name", "b")
     shop.write("results.csv", "case,arm,score\na,default,1\n")
     shapes.of("import results", "results.csv", "--name", "c")
-    assert_pinned(shapes.sections())
+    sections = shapes.sections()
+    del sections["JSON of a run's report"]  # another test sees more of it
+    assert_pinned(sections)
 
 
 def test_vet_and_draft_keep_their_json(shop):

@@ -143,7 +143,6 @@ MALFORMED = [
         ENV,
         environment(CONTAINER, live={}) | {"arms": {"a": {}, "b": {"runtime": {"image": "j"}}}},
     ),
-    ("live-set-up", f"{ENV}.setup", environment(CONTAINER, live={}, setup=["true"])),
     ("live-read-only", "runtime.access", environment(CONTAINER | {"access": "read"}, live={})),
     ("live-keeps-nothing", f"{ENV}.live", environment(CONTAINER, live={}) | {"mode": "chain"}),
     ("network-needs-live", "network", {"network": {"agent": True}}),

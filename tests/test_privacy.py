@@ -267,9 +267,10 @@ def test_every_field_of_a_row_is_known_to_be_free_of_text_or_is_replaced_in_its_
         denied named_outside context room room_is_exact logs trajectory judgement series resources
         scrubbed outcome cause counted verdict score grader_revision near_miss model usage
         judge_usage charged context_differs repeated_ids unchanged flags passed proof cheated
-        needs_review tests_changed timed_out_patterns elapsed prev effective lowered_cap"""
+        needs_review tests_changed timed_out_patterns elapsed prev effective lowered_cap
+        artifacts"""
     replaced = """answer extracted reason ending agent_ending events events_dropped reads outputs
-        left_out patch metrics scratch turn grading"""
+        left_out patch metrics scratch turn grading stated"""
     assert set(field_names(Row)) == {*kept.split(), *replaced.split()}
 
 

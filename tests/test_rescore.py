@@ -263,9 +263,9 @@ def test_each_rescored_row_names_its_origin_and_no_other_row_may(shop):
     shop.run()
     again = rescore(shop).json["run_id"]
     seal = sha256((shop.root / "runs/r1/seal.json").read_bytes())
+    source = {"seal": seal, "file": None, "reused": False}
     assert [row["origin"] for row in shop.rows(again)] == [
-        {"seal": seal, "call": row["call"], "started": row["started"], "reused": False}
-        for row in shop.rows()
+        source | {"call": row["call"], "started": row["started"]} for row in shop.rows()
     ]
     assert [row["origin"] for row in shop.rows()] == [None, None]
 

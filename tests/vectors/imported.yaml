@@ -44,4 +44,4 @@ vectors:
   - {stated: {score: 1}}
   gives:
     rows: [[finished, 500, 2.5, 0, 0], [finished, 5, null, 0, 0], [finished, null, null, 0, 0], [finished, null, null, 0, 0]]
-    report: {status: complete, imported: true, arms.a.expected: 3, arms.b.expected: 1, arms.a.correct: 2, spent.seconds: 0, spent.tokens: null}
+    report: {status: complete, imported: true, arms.a.expected: 3, arms.b.expected: 1, arms.a.correct: 2, spent.seconds: 0, spent.tokens: 0}
