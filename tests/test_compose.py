@@ -11,7 +11,7 @@ import yaml
 from forgery import both_accept
 from images import import_system, podman, remove_all_from, with_glibc
 from remote_docker import docker  # noqa: F401 (it is a fixture)
-from support import PLAN, ROOT, lacking, program, wait_for
+from support import PLAN, ROOT, lacking, program, replace_in, wait_for
 from tasks import GREETED, UNCHECKED, UNSOLVED, amend, by_case, imported, task
 
 COMPOSE = "environment/docker-compose.yaml"
@@ -148,7 +148,8 @@ def test_a_verifier_gets_a_services_artifacts_and_a_broken_service_is_no_wrong_a
         collect = [{ command = "mkdir /app; cp /www/page /app/out", service = "web" }]
     """
     verifier = {"tests/Dockerfile": f"FROM {engine.base}\nCOPY . /tests"}
-    composed(shop, engine, "kept", {"web": WEB}, config=config, solve="true", **verifier)
+    services = {"web": WEB, "main": {"mem_limit": "300m"}}
+    composed(shop, engine, "kept", services, config=config, solve="true", **verifier)
     dies = {"command": "sh -c 'echo no disk; exit 7'", "healthcheck": {"test": "false"}}
     composed(shop, engine, "broken", {"db": dies}, **UNSOLVED)
     planned(shop, engine)
@@ -159,6 +160,9 @@ def test_a_verifier_gets_a_services_artifacts_and_a_broken_service_is_no_wrong_a
         "operational_failure",
     )
     assert "the service db exited with status 7: no disk" in rows["broken"]["reason"]
+    replace_in(shop.root / "corpus/p/kept/tests/Dockerfile", "COPY", "ENV AGAIN=1\nCOPY")
+    shop.cli("rescore", "runs/r1", "--plan", PLAN, "--yes", "--rebuild", "--as", "r2", expect=4)
+    assert by_case(shop, "r2")["kept"]["verdict"] == "correct"
 
 
 @pytest.mark.parametrize("who", [None, "agent", "grader"])

@@ -162,7 +162,6 @@ def test_a_separate_verifier_is_carried_over_with_its_artifacts(shop):
     imported(shop, "harbor", "tasks")
     stated = tomllib.loads((shop.root / PLAN).read_text())["environments"]["one"]
     assert stated["live"] == {
-        "offline": ["grader"],
         "artifacts": [
             {"source": "/logs/artifacts"},
             {"source": "/app/out"},

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from harness.sandbox.tunnel import Tunnel
+from support import PLAN, ROOT
 from tasks import GREETED, UNCHECKED, UNSOLVED, amend, imported, task
 
 LISTS = """
@@ -46,6 +47,19 @@ def test_each_party_reaches_its_own_hosts_where_the_plan_gives_it_the_network(
         assert "the agent reaches only its task's hosts (*.docs.example)" in screen
     else:
         assert (row["answer"].split(), graded.split(), vendor.hosts) == (["0"], ["0"], set())
+
+
+@pytest.mark.parametrize("who", ["agent", "grader"])
+def test_a_container_never_gets_the_network_of_a_party_that_works_in_another(shop, system, who):
+    """It would start with that network, and its services could use it before it was taken away."""
+    task(shop, "one", system, config='[verifier]\nenvironment_mode = "separate"')
+    imported(shop, "harbor", "tasks", f"--network={who}")
+    amend(shop)
+    shop.cli("build", PLAN, "--yes")
+    shop.cli("freeze", PLAN, under=[ROOT / "scripts/offline"])
+    (terms,) = shop.lock()["environments"].values()
+    found = {"agent": terms["network"], "grader": terms["verifier"]["network"]}
+    assert found == {"agent": [], "grader": []} | {who: [who]}
 
 
 def test_a_tasks_host_cannot_lead_to_this_machine(site):

@@ -379,19 +379,21 @@ class Network:
     # The hosts that an agent with no network may reach all the same.
     allow: tuple[Text, ...] = ()
 
-    def within(self, live: Live | None) -> tuple[Party, ...]:
-        """The parties that get the whole network in an environment with these terms."""
-        return tuple(who for who in self._online(live) if live and who not in live.allow)
+    def within(self, container: "ContainerPlan") -> tuple[Party, ...]:
+        """The parties that get the whole network there."""
+        return tuple(who for who, hosts in self._online(container).items() if hosts is None)
 
-    def hosts_within(self, live: Live | None) -> dict[Party, tuple[str, ...]]:
-        """The parties that get only the environment's own list of hosts."""
-        return {who: live.allow[who] for who in self._online(live) if live and who in live.allow}
+    def hosts_within(self, container: "ContainerPlan") -> dict[Party, tuple[str, ...]]:
+        """The parties that get only the container's own list of hosts."""
+        return {who: hosts for who, hosts in self._online(container).items() if hosts is not None}
 
-    def _online(self, live: Live | None) -> tuple[Party, ...]:
-        allowed: dict[Party, bool] = {"agent": self.agent, "grader": self.grader}
+    def _online(self, container: "ContainerPlan") -> dict[Party, tuple[str, ...] | None]:
+        live = container.live
         if live is None:
-            return ()
-        return tuple(who for who in allowed if allowed[who] and who not in live.offline)
+            return {}
+        allowed: dict[Party, bool] = {"agent": self.agent, "grader": self.grader}
+        online = [who for who in container.parties if allowed[who] and who not in live.offline]
+        return {who: live.allow.get(who) for who in online}
 
 
 @frozen(kw_only=True)
@@ -411,6 +413,11 @@ class ContainerPlan:
     def has_image(self) -> bool:
         return bool(self.image or self.dockerfile or self.compose)
 
+    @property
+    def parties(self) -> tuple[Party, ...]:
+        """Those who work in it. Another party's network never reaches it."""
+        return ("agent", "grader")
+
 
 @frozen(kw_only=True)
 class VerifierPlan(ContainerPlan):
@@ -420,6 +427,10 @@ class VerifierPlan(ContainerPlan):
     # Its image holds the tests, so the grader's `files` are not put there.
     has_tests: bool = False
 
+    @property
+    def parties(self) -> tuple[Party, ...]:
+        return ("grader",)
+
 
 @frozen(kw_only=True)
 class EnvironmentPlan(ContainerPlan):
@@ -427,6 +438,10 @@ class EnvironmentPlan(ContainerPlan):
     # Globs for the files that set-up depends on. None is the whole starting tree.
     inputs: tuple[Text, ...] | None = None
     verifier: VerifierPlan | None = None
+
+    @property
+    def parties(self) -> tuple[Party, ...]:
+        return ("agent",) if self.verifier else super().parties
 
     @property
     def verifier_in_full(self) -> VerifierPlan | None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 from msgspec import Meta
 
 from harness.records.fields import Digest, Positive, Seconds, Text
@@ -58,6 +58,11 @@ class Live:
     @property
     def named_services(self) -> set[str]:
         return {one.service for one in self.artifacts} | {one.service for one in self.collect}
+
+    def among(self, services: "dict[str, Service]") -> "Live":
+        """As under Harbor, the limits that a compose file gives its main service win."""
+        main = services.get(MAIN, Service())
+        return evolve(self, cpus=main.cpus or self.cpus, memory_mb=main.memory_mb or self.memory_mb)
 
 
 @frozen(kw_only=True)

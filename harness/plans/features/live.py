@@ -67,16 +67,12 @@ class LiveContainers(Feature):
         plan: Plan,
         images_folder: Callable[[], str],
     ) -> Environment:
-        live = stated.live
-        if live and (main := terms.services.get(MAIN)):  # as under Harbor, the compose file wins
-            live = evolve(
-                live, cpus=main.cpus or live.cpus, memory_mb=main.memory_mb or live.memory_mb
-            )
+        live = stated.live and stated.live.among(terms.services)
         terms = evolve(
             terms,
             live=live,
-            network=plan.network.within(live),
-            hosts=plan.network.hosts_within(live),
+            network=plan.network.within(stated),
+            hosts=plan.network.hosts_within(stated),
             has_tests=isinstance(stated, VerifierPlan) and stated.has_tests,
         )
         if not (live and terms.image):

@@ -110,10 +110,11 @@ def refuse_changed_plan(
         own = plan.environments.get(terms.name)
         # A live container's folder may be that of its image.
         workdir = own and (terms.workdir if own.live and not own.workdir else own.workdir)
-        stated = own and (own.setup, own.env, workdir, own.live, own.verifier is None)
+        live = own and own.live and own.live.among(terms.services)
+        stated = own and (own.setup, own.env, workdir, live, own.verifier is None)
         stored = terms.setup, terms.env, terms.workdir, terms.live, terms.verifier is None
         pairs[f"environments.{terms.name}"] = stated, stored
-        network = plan.network.within(terms.live), plan.network.hosts_within(terms.live)
+        network = own and (plan.network.within(own), plan.network.hosts_within(own))
         pairs[f"network in {terms.name}"] = network, (terms.network, terms.hosts)
     _refuse_differences(file, pairs)
     file = settled_for(file, lock.arms, is_locked=True)

@@ -231,10 +231,7 @@ def _environment(task: Path, config: Config, place: str) -> EnvironmentPlan:
         return EnvironmentPlan(**container("agent", config.live(*PARTIES)))
     has_tests = _has_own_image(task, config)
     verifier = VerifierPlan(**container("grader", config.live("grader")), has_tests=has_tests)
-    # Nothing is graded in the agent's container, so the grader's network never reaches it.
-    live = config.live("agent")
-    live = evolve(live, offline=(*live.offline, "grader"))
-    return EnvironmentPlan(**container("agent", live), verifier=verifier)
+    return EnvironmentPlan(**container("agent", config.live("agent")), verifier=verifier)
 
 
 def _copy(task: Path, parts: set[str], target: Path) -> None:
