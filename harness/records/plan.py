@@ -12,7 +12,7 @@ from harness.records.codec import without_defaults
 from harness.records.corpus import GradingTerms
 from harness.records.fields import FORMAT, Amount, Count, Digest, Positive, Seconds, Text, Version
 from harness.records.statements import Dollars, RunLimits
-from harness.records.tasks import Benchmark, Live, Party
+from harness.records.tasks import PARTIES, Benchmark, Live, Party
 
 Exposure = Literal["available", "inspect"]
 Label = Literal["full", "smoke-only", "sanity-only"]
@@ -416,7 +416,7 @@ class ContainerPlan:
     @property
     def parties(self) -> tuple[Party, ...]:
         """Those who work in it. Another party's network never reaches it."""
-        return ("agent", "grader")
+        return PARTIES
 
 
 @frozen(kw_only=True)
@@ -441,7 +441,7 @@ class EnvironmentPlan(ContainerPlan):
 
     @property
     def parties(self) -> tuple[Party, ...]:
-        return ("agent",) if self.verifier else super().parties
+        return ("agent",) if self.verifier else PARTIES
 
     @property
     def verifier_in_full(self) -> VerifierPlan | None:

@@ -8,6 +8,7 @@ from msgspec import Meta
 from harness.records.fields import Digest, Positive, Seconds, Text
 
 Party = Literal["agent", "grader"]
+PARTIES: tuple[Party, ...] = ("agent", "grader")
 Cpus = Annotated[float, Meta(gt=0, le=1e6)]
 Condition = Literal["service_started", "service_healthy", "service_completed_successfully"]
 # The service of a compose file in which the agent works.

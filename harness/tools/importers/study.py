@@ -27,6 +27,7 @@ from harness.records import tasks
 from harness.records.codec import without_defaults
 from harness.records.corpus import Case
 from harness.records.plan import EnvironmentPlan
+from harness.records.tasks import PARTIES
 from harness.tools import templates
 
 # Several times what a trial on a real repository usually takes.
@@ -282,7 +283,7 @@ class Benchmark:
                 f"no task can be imported, so nothing was written\n{reasons}",
                 code="nothing-imported",
             )
-        allowed = {who: json.dumps(who in self._network) for who in ("agent", "grader")}
+        allowed = {who: json.dumps(who in self._network) for who in PARTIES}
         network = _NETWORK.format(**allowed)
         # A benchmark is often first run with its own solutions, for which there is no price.
         plan = study.plan_text(

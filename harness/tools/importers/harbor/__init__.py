@@ -20,9 +20,9 @@ from harness.plans.compose import ComposeFile, Source, read_compose
 from harness.records.codec import fields_of, plain
 from harness.records.corpus import Case, Expected, File, Grader
 from harness.records.plan import ContainerPlan, EnvironmentPlan, VerifierPlan
-from harness.records.tasks import MAIN, Live, Party
+from harness.records.tasks import MAIN, PARTIES, Live, Party
 from harness.rooms.environments import wanted_secret
-from harness.tools.importers.harbor.config import PARTIES, Config, Container, read_config
+from harness.tools.importers.harbor.config import Config, Container, read_config
 from harness.tools.importers.harbor.sets import CONFIG, INSTRUCTION, source_of, tasks_in
 from harness.tools.importers.study import Benchmark, DropError, Imported, NewStudy
 

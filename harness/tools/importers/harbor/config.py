@@ -14,12 +14,11 @@ from harness.base import ceilings
 from harness.base.hosts import LOOPBACK, is_image_name, is_remote_host
 from harness.base.paths import as_text, read_limited
 from harness.records.fields import Count, Positive, Seconds
-from harness.records.tasks import MAIN, Collect, Live, Party, Saved
+from harness.records.tasks import MAIN, PARTIES, Collect, Live, Party, Saved
 from harness.tools.importers.study import DropError
 
 _ARTIFACTS = "/logs/artifacts"
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
-PARTIES: tuple[Party, ...] = ("agent", "grader")
 
 _Mode = Literal["public", "no-network", "allowlist"]
 
