@@ -37,6 +37,7 @@ if TYPE_CHECKING:  # to a type checker, `as` marks a name as public
     from harness.tools.vet import Vetted as Vetted
     from harness.verify.checklist import Verification as Verification
     from harness.views.calls import ShownCall as ShownCall
+    from harness.views.search import Matches as Matches
     from harness.views.show import CallList as CallList
     from harness.views.show import CallView as CallView
 
@@ -65,6 +66,7 @@ _MODULE_OF = {
     "Rescored": "harness.tools.rescore",
     "RunResult": "harness.runner.session",
     "RunStatus": "harness.tools.status",
+    "Matches": "harness.views.search",
     "ShownCall": "harness.views.calls",
     "Signer": "harness.tools.templates",
     "Status": "harness.tools.status",

@@ -172,12 +172,15 @@ class Project:
         part: str | None = None,
         pass_at: float | None = None,
         match: Literal["checksum", "name"] = "checksum",
+        description: str = "",
     ) -> harness.ImportedRun:
         """Make a sealed run of Harbor jobs, Inspect logs or tables. Its rows are only attested."""
         from harness.tools.importers.results import Request, import_results
 
         named = [self._path(path) for path in paths]
-        request = Request(paths=named, name=name, part=part, pass_at=pass_at, match=match)
+        request = Request(
+            paths=named, name=name, part=part, pass_at=pass_at, match=match, description=description
+        )
         return import_results(self._layout, self._key_path, lambda: self._key, request)
 
     def draft(
@@ -375,6 +378,14 @@ class Project:
         from harness.views.show import show_call
 
         return show_call(self._path(run), self._policy(**trust), call, with_context=context)
+
+    def search(
+        self, run: StrPath, pattern: str, *, regex: bool = False, **trust: Unpack[Reading]
+    ) -> harness.Matches:
+        """The steps that hold a text, in upper or lower case. A sealed run is verified first."""
+        from harness.views.search import search
+
+        return search(self._path(run), self._policy(**trust), pattern, is_regex=regex)
 
     def checkout(
         self,

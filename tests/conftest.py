@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import scratch
 from authority import Authority
+from browsers import window_of
 from harness.base import ceilings
 from harness.gateway.loopback import Loopback
 from harness.gateway.scripted import ScriptedModel
@@ -51,7 +52,17 @@ SLOWEST = (
     ),
     *("real_opencode", "blame", "live_containers", "real_treatments", "swebench", "import_git"),
     *("toolchains", "leaks", "race"),
-    *("real_studies", "environments", "gateway", "teams", "false_findings", "page", "real_codex"),
+    *(
+        "real_studies",
+        "environments",
+        "gateway",
+        "teams",
+        "false_findings",
+        "page",
+        "first_screen",
+        "trial_view",
+        "real_codex",
+    ),
     *("evidence", "crashes", "reports", "ci_gate", "bad_runtimes", "cluster", "docs", "upgrades"),
     *("studies", "tampering", "rescore", "replicate", "sealed_runs_verify", "real_claude"),
 )
@@ -134,16 +145,22 @@ def site():
 
 
 @pytest.fixture(scope="module")
-def window():
+def engine():
+    """The browser that `page` is a tab of. A file imports `browsers.engine` to test in both."""
+    return "chromium"
+
+
+@pytest.fixture(scope="module")
+def open_window(engine):
     from playwright.sync_api import sync_playwright
 
-    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        window = launched.new_context(viewport={"width": 1100, "height": 800})
-        window.new_page()  # it keeps the window open, since a new one costs far more than a tab
-        yield window
-        launched.close()
+    with sync_playwright() as playwright, ExitStack() as stack:
+        yield lambda **options: stack.enter_context(window_of(playwright, engine, **options))
+
+
+@pytest.fixture(scope="module")
+def window(open_window):
+    return open_window()
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import json
 
-from support import merged
+from support import merged, written_report
 
 NEW_AGAINST_OLD = {"control": "old", "treatment": "new"}
 METERED = {"tokens": 10_000_000, "tokens_per_call": 5000}
@@ -32,9 +32,7 @@ def study(shop, cases, code, **keys):
 
 
 def reported(shop, *options, run="r1", expect=0):
-    """The statistics and the summary."""
+    """The statistics and the text of the report."""
     shop.cli("report", f"runs/{run}", *options, expect=expect)
     folder = shop.root / "reports" / run
-    return json.loads((folder / "statistics.json").read_bytes()), (
-        folder / "SUMMARY.md"
-    ).read_text()
+    return json.loads((folder / "statistics.json").read_bytes()), written_report(shop, run)

@@ -408,6 +408,12 @@ def open_report(shop, page, *options, run="r1", at=""):
     page.goto((shop.root / f"reports/{run}/report.html").as_uri() + at)
 
 
+def written_report(shop, run="r1"):
+    """The text of a report that was written already: its summary, and then its details."""
+    folder = shop.root / "reports" / run
+    return (folder / "SUMMARY.md").read_text() + (folder / "DETAILS.md").read_text()
+
+
 def inspect_logs(shop, run="r1"):
     """Exported in this process, which must import Inspect anyway. That takes seconds."""
     from inspect_ai.log import read_eval_log

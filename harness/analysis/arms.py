@@ -22,6 +22,8 @@ class Estimate:
 
     cases: int
     trials: int
+    # Those trials, and the failed and missing ones.
+    planned: int
     mean: float
     interval: Interval
     bounds: Interval
@@ -51,6 +53,8 @@ class TrialCost:
     mean: float | None
     interval: Interval | None
     per_solved: float | None
+    # The same, from only what is known to have been spent. It is None if nothing was solved.
+    per_solved_at_least: float | None
     apart: float
     apart_calls: int
 
@@ -159,6 +163,7 @@ def estimate(results: Results, on: str, statistics: Statistics) -> Estimate | No
     return Estimate(
         cases=len(rates),
         trials=len(results.known_by_trial(on)),
+        planned=sum(results.values(on).of(trial) is not None for trial in results.trials),
         mean=fmean(rates),
         interval=statistics.rate_interval(rates),
         bounds=(fmean(value.low for value in values), fmean(value.high for value in values)),
@@ -171,12 +176,15 @@ def _share(facts: Iterable[bool | None]) -> float | None:
 
 
 def _read_every_file(lock: Lock, row: Row) -> bool | None:
-    """Whether the call read all the files that its task supplied, or None if that is unknown."""
-    artifact = lock.arms[row.arm].artifact
+    """Whether the call read all the files that its task supplied, or None if that is unknown.
+
+    An arm's own files are no part of the task: a runtime sends a guide without a read.
+    """
+    arm = lock.arms[row.arm]
+    of_the_arm = {*(arm.files.files if arm.files else ()), arm.artifact and arm.artifact.path}
     reads = []
     for path, read in row.reads.items():
-        is_artifact = artifact is not None and path == artifact.path
-        if not (read.in_repository or is_artifact or lock.is_shared(path)):
+        if not (read.in_repository or path in of_the_arm or lock.is_shared(path)):
             reads.append(read)
     if not reads or any(read.read is None for read in reads):
         return None
@@ -291,7 +299,9 @@ def _trial_cost(results: Results, unit: str, statistics: Statistics) -> TrialCos
     costs = results.known_by_trial(unit)
     by_unit = list(results.known_by_unit(unit).values())
     scored = results.known_by_trial("correct")
-    solved = sum(scored.values()) if scored.keys() <= costs.keys() else None
+    solved = sum(scored.values())
+    spent = filter(None, map(results.values(unit).of, scored))
+    least = fsum(cost.low for cost in spent) / solved if solved else None
     ended = sum(row.counted and is_the_agents(row) for row in results.rows)
     of_use = {row.continues or row.call for row in results.rows if is_the_agents(row)}
     apart = [row for row in launches_in(results.rows) if row.call not in of_use]
@@ -300,7 +310,8 @@ def _trial_cost(results: Results, unit: str, statistics: Statistics) -> TrialCos
         unknown_trials=ended - len(costs),
         mean=fmean(by_unit) if by_unit else None,
         interval=statistics.cost_interval(by_unit) if by_unit else None,
-        per_solved=fsum(costs[trial] for trial in scored) / solved if solved else None,
+        per_solved=least if scored.keys() <= costs.keys() else None,
+        per_solved_at_least=least,
         apart=round(fsum(cost_of(row, unit).low for row in apart), 9),
         apart_calls=len(apart),
     )

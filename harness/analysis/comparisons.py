@@ -1,5 +1,6 @@
 """Differences between two arms: those that the plan froze, and the exploratory contrasts."""
 
+from collections.abc import Sequence
 from itertools import combinations, product
 from statistics import fmean
 
@@ -13,8 +14,8 @@ from harness.records.lock import Lock
 from harness.records.plan import Scope
 from harness.rules.runs.conclusions import Tested, decided_comparisons
 
-# With more arms than this, each is contrasted only with the first.
-_EVERY_PAIR_UP_TO = 4
+# So many of the best arms are contrasted in every pair. The others, with the best and the first.
+_LEADERS = 4
 
 
 @frozen(kw_only=True)
@@ -128,16 +129,18 @@ def _compared(run: VerifiedRun, tested: Tested, guard: Compared | None, *, met: 
     )
 
 
-def pairs_of_arms(lock: Lock) -> list[tuple[str, str]]:
+def pairs_of_arms(lock: Lock, ranking: Sequence[str]) -> list[tuple[str, str]]:
     """The controls and treatments to contrast. Those that the plan compares come first."""
     if lock.kind != "study":
         return []
     names = list(lock.arms)
     pairs = [pair for one in lock.comparisons for pair in one.pairs_of_arms(lock.factors)]
-    if len(names) <= _EVERY_PAIR_UP_TO:
+    if len(names) <= _LEADERS:
         pairs += combinations(names, 2)
     else:
         pairs += product(names[:1], names[1:])
+        pairs += combinations(ranking[:_LEADERS], 2)
+        pairs += product(ranking[:1], ranking[1:])
     distinct: dict[frozenset[str], tuple[str, str]] = {}
     for pair in pairs:
         distinct.setdefault(frozenset(pair), pair)

@@ -1,7 +1,5 @@
 """All the figures of a run, as `statistics.json` has them. Arms are compared as assigned."""
 
-import json
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import TypeVar
@@ -9,7 +7,8 @@ from typing import TypeVar
 from attrs import evolve, frozen
 
 from harness.analysis import other_runs, teams
-from harness.analysis.arms import ArmFigures, Estimate, arm_figures, estimate
+from harness.analysis.arms import ArmFigures, Estimate, estimate
+from harness.analysis.breakdowns import break_down, by_category, figures_by_arm
 from harness.analysis.comparisons import (
     Compared,
     Contrast,
@@ -20,29 +19,22 @@ from harness.analysis.comparisons import (
     pairs_of_arms,
 )
 from harness.analysis.forecasts import Forecast, forecasts
+from harness.analysis.leaderboard import Leaderboard, leaderboard
 from harness.analysis.other_runs import AfterTheFact, Against, Replication
 from harness.analysis.results import Results, Savings, ran_past_its_stop, results_by_arm, savings
 from harness.analysis.reviews import Agreement, Reading, judge_agreement, readings
-from harness.analysis.selection import SelectionFigures, selection_of, standings_of
+from harness.analysis.selection import SelectionFigures, selection_of
 from harness.analysis.statistics import statistics_for
 from harness.analysis.teams import PassedBetween
 from harness.analysis.uptake import Uptake, uptake
 from harness.analysis.verified import VerifiedRun
-from harness.base.errors import InputError
-from harness.base.words import suggestion
-from harness.records.corpus import Case
+from harness.analysis.work.failures import WorkFigures
 from harness.records.other_runs import EarlierRun
 from harness.records.plan import COSTS, FLAG, Comparison
 from harness.rules.imported import means_of
-from harness.rules.run_files import UnavailableError
-from harness.rules.trials import Trial, trial_of
+from harness.rules.trials import trial_of
 
 C = TypeVar("C", Contrast, CostContrast)
-
-_OF_A_CASE = ("category", "tier", "split", "group")
-_METADATA = "metadata."
-_NO_VALUE = "(none)"
-_MOST_VALUES = 200
 
 
 @frozen(kw_only=True)
@@ -99,6 +91,11 @@ class Analysis:
     with_excluded: WithExcluded | None
     # Of an imported run: each arm's mean as its own harness counts it.
     imported: dict[str, float | None] | None
+    leaderboard: Leaderboard
+    # Success by category, and then by arm.
+    categories: dict[str, dict[str, Estimate | None]]
+    # What the calls' steps and patches show. A report reads those as it writes its page.
+    work: WorkFigures | None = None
 
     @property
     def met(self) -> bool | None:
@@ -124,24 +121,27 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         first = comparisons[0]
         primary = Primary(plan=lock.comparisons[0], conclusion=first.conclusion, met=first.met)
 
+    selection = selection_of(run, results)
+    race_on = lock.selection.on if lock.selection else None
+    ranked = leaderboard(results, statistics_for(run), comparisons, selection, race_on)
+    pairs = pairs_of_arms(lock, list(ranked.arms))
+
     def contrasts(make: Callable[..., C | None], *measures: str) -> tuple[C, ...]:
-        return _mark_frozen(run, _contrasts(run, results, make, measures))
+        return _mark_frozen(run, _contrasts(run, results, pairs, make, measures))
 
     success_contrasts = on_every_case = contrasts(contrast, "correct")
     if any(own.impossible for own in results.values()):
         # No frozen comparison counts the impossible cases, so these all stay exploratory.
         every_case = {arm: own.on_every_case() for arm, own in results.items()}
-        on_every_case = tuple(_contrasts(run, every_case, contrast, ["correct"]))
+        on_every_case = tuple(_contrasts(run, every_case, pairs, contrast, ["correct"]))
 
-    selection = selection_of(run, results)
-    standings = selection.standings if selection else standings_of(results, None, "correct")
-    passed_between = teams.passed_between(lock, rows)
+    passed_between = teams.passed_between(run)
     attested, stated = list(_attested(run)), ((trial_of(row), row.stated) for row in rows)
     if passed_between:
         attested.append("passed_between")
     return Analysis(
         run_id=lock.run_id,
-        arms=_figures_by_arm(run, results),
+        arms=figures_by_arm(run, results),
         contrasts=on_every_case,
         success_contrasts=success_contrasts,
         cheating_contrasts=contrasts(contrast, "cheated"),
@@ -158,7 +158,7 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         rescored=other_runs.after_the_fact(run),
         early_stop=savings(run.report),
         by_key=by,
-        by=None if by is None else _break_down(run, by, results),
+        by=None if by is None else break_down(run, by, results),
         against=other_runs.against(run, other) if other else None,
         unit=lock.unit,
         passed_between=passed_between,
@@ -166,7 +166,9 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         replicates=other_runs.replication(run, lock.replicates) if lock.replicates else None,
         lineage=lock.lineage,
         selection=selection,
-        ranking=tuple(standings),
+        ranking=tuple(ranked.arms),
+        leaderboard=ranked,
+        categories=by_category(run, results),
         with_excluded=_with_excluded(run) if lock.excluded else None,
         imported=means_of(lock, stated) if lock.imported else None,
     )
@@ -183,22 +185,15 @@ def _with_excluded(run: VerifiedRun) -> WithExcluded:
     )
 
 
-def _figures_by_arm(run: VerifiedRun, results: Mapping[str, Results]) -> dict[str, ArmFigures]:
-    statistics = statistics_for(run)
-    return {
-        arm: arm_figures(own, statistics, with_answers=not run.lock.is_one_command)
-        for arm, own in results.items()
-    }
-
-
 def _contrasts(
     run: VerifiedRun,
     results: Mapping[str, Results],
+    pairs: Sequence[tuple[str, str]],
     make: Callable[..., C | None],
     measures: Sequence[str],
 ) -> list[C]:
     found = []
-    for on, arms in product(measures, pairs_of_arms(run.lock)):
+    for on, arms in product(measures, pairs):
         control, treatment = (results[arm] for arm in arms)
         if run.lock.has_joint_units:  # otherwise the two means could cover different tasks
             control, treatment = control.beside(treatment, on), treatment.beside(control, on)
@@ -237,64 +232,3 @@ def _attested(run: VerifiedRun) -> Iterator[str]:
         yield "treatments"
     if any(arm.artifact for arm in arms) and (was_sent or run.lock.version == 1):
         yield "read_artifact_share"
-
-
-def _break_down(
-    run: VerifiedRun, key: str, results: Mapping[str, Results]
-) -> dict[str, dict[str, ArmFigures]]:
-    """The arms' figures for each value of a key. An arm with no trial of a value is left out."""
-    value_of = _reader(run, key)
-    groups: dict[str, dict[str, list[Trial]]] = {}
-    for arm, own in results.items():
-        for trial in own.trials:
-            groups.setdefault(value_of(trial) or _NO_VALUE, {}).setdefault(arm, []).append(trial)
-    if len(groups) > _MOST_VALUES:
-        raise InputError(
-            f"--by {key}: it has {len(groups):,} values, and a breakdown takes {_MOST_VALUES}; "
-            "use `harness export --format csv` for more",
-            code="too-many-values",
-        )
-    by_value = {}
-    for value in sorted(groups, key=_in_natural_order):
-        chosen = {arm: results[arm].only(trials) for arm, trials in groups[value].items()}
-        by_value[value] = _figures_by_arm(run, chosen)
-    return by_value
-
-
-def _reader(run: VerifiedRun, key: str) -> Callable[[Trial], str | None]:
-    """A function that gives a trial's value of the key."""
-    lock = run.lock
-    if key == "model":
-        return lambda trial: lock.arms[trial.arm].runtime.model_at(trial.step)
-    try:
-        values = {name: _values(run.run_files.case(name)) for name in lock.prompts}
-    except UnavailableError as error:
-        raise InputError(
-            f"--by {key} needs the corpus, which {lock.run_id} withholds", code="corpus-withheld"
-        ) from error
-    known = dict.fromkeys(name for of_case in values.values() for name in of_case)
-    full = key if key in known else _METADATA + key
-    if full not in known:
-        names = dict.fromkeys(["model", *(name.removeprefix(_METADATA) for name in known)])
-        raise InputError(
-            f"--by {key}: no case of {lock.run_id} has it; {suggestion(key, names)}",
-            code="unknown-breakdown-key",
-        )
-    return lambda trial: values[trial.case].get(full)
-
-
-def _values(case: Case) -> dict[str, str]:
-    metadata = case.metadata if isinstance(case.metadata, dict) else {}
-    found = {name: getattr(case, name) for name in _OF_A_CASE}
-    found |= {_METADATA + name: value for name, value in metadata.items()}
-    return {
-        name: value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in found.items()
-        if value is not None
-    }
-
-
-def _in_natural_order(value: str) -> tuple[bool, str]:
-    """A sort key by which tier 2 comes before tier 10, and the cases with no value come last."""
-    padded = re.sub(r"[0-9]+", lambda digits: "\0" + digits[0].zfill(20), value.lower())
-    return value == _NO_VALUE, padded

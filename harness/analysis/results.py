@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial
+from math import fsum
 from typing import Protocol
 
 from attrs import frozen
@@ -49,6 +50,7 @@ class Results:
         for trial in trials:
             self._of_unit.setdefault(self.unit_of(trial.case), []).append(trial)
         self.by_unit = cache(self._by_unit)
+        self.known_by_unit = cache(self._known_by_unit)
 
     def only(self, trials: Sequence[Trial]) -> "Results":
         chosen = set(trials)
@@ -71,7 +73,7 @@ class Results:
         means = ((unit, self.values(on).mean(trials)) for unit, trials in self._of_unit.items())
         return {unit: mean for unit, mean in means if mean}
 
-    def known_by_unit(self, on: str) -> dict[str, float]:
+    def _known_by_unit(self, on: str) -> dict[str, float]:
         return {unit: v.known for unit, v in self.by_unit(on).items() if v.known is not None}
 
     def known_by_trial(self, on: str) -> dict[Trial, float]:
@@ -103,6 +105,15 @@ def calls_by_trial(rows: Sequence[Row]) -> dict[Trial, list[Row]]:
 def launches_in(rows: Iterable[Row]) -> list[Row]:
     """The calls that launched an agent. Any other repeats the usage of the one it `continues`."""
     return [row for row in rows if row.continues is None]
+
+
+def spent_at_least(rows: Sequence[Row]) -> dict[str, float]:
+    """The "tokens" and "usd" that a run's own calls are known to have spent."""
+    charges = [row.charged for row in rows]
+    return {
+        "tokens": sum(one.tokens - one.assumed_tokens for one in charges if one.tokens),
+        "usd": round(fsum(one.usd - one.assumed_usd for one in charges if one.usd), 9),
+    }
 
 
 def scored_rows(rows: Sequence[Row]) -> list[Row]:

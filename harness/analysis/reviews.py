@@ -1,20 +1,25 @@
-"""`review`: the labels that people sign for calls, and what those labels add up to."""
+"""`review`: the trials that need a person's look, and the labels that people sign for them."""
 
 from pathlib import Path
 from statistics import fmean
 
 from attrs import frozen
 
-from harness.analysis.verified import VerifiedRun, verified_run
+from harness.analysis.verified import StoredRun, VerifiedRun, verified_run
 from harness.base.errors import InputError
 from harness.base.words import suggestion
 from harness.integrity import layout
 from harness.integrity.keys import Key, sign
+from harness.integrity.signers import Signer
 from harness.records.fields import now
+from harness.records.rows import Row
 from harness.records.statements import REVIEW_LABELS, Review
+from harness.rules.trials import Trial, trial_of
 from harness.store.folder import RunFolder
 from harness.store.ledger import append_line
 from harness.verify.policy import Policy
+
+NEEDS_REVIEW, REVIEWED = "needs review", "reviewed"
 
 
 @frozen(kw_only=True)
@@ -62,10 +67,38 @@ def add_review(path: Path, policy: Policy, key: Key, call: int, label: str, note
     return target
 
 
+def latest_reviews(run: StoredRun) -> list[tuple[Review, Signer]]:
+    """Each reviewer's latest label for each call. An earlier one was taken back."""
+    in_order = sorted(run.reviews, key=lambda pair: pair[0].reviewed_at)
+    return list({(one.call, by.fingerprint): (one, by) for one, by in in_order}.values())
+
+
+def marks_of(row: Row) -> list[str]:
+    marks = {
+        "cheated": row.cheated,
+        "changed a test": row.tests_changed,
+        NEEDS_REVIEW: row.needs_review,
+    }
+    return [mark for mark, holds in marks.items() if holds]
+
+
+def trial_marks(run: StoredRun) -> dict[Trial, list[str]]:
+    """The marks of all a trial's calls. A review of any of them takes the trial off the queue."""
+    reviewed = {review.call for review, _ in run.reviews}
+    found: dict[Trial, dict[str, None]] = {}
+    for row in run.rows:
+        if marks := marks_of(row) + [REVIEWED] * (row.call in reviewed):
+            found.setdefault(trial_of(row), {}).update(dict.fromkeys(marks))
+    for marked in found.values():
+        if REVIEWED in marked:
+            marked.pop(NEEDS_REVIEW, None)
+    return {trial: list(marked) for trial, marked in found.items()}
+
+
 def readings(run: VerifiedRun) -> tuple[Reading, ...]:
     arm_of = {row.call: row.arm for row in run.rows}
     found: dict[tuple[str, str], list[tuple[int, str]]] = {}
-    for review, signer in run.reviews:
+    for review, signer in latest_reviews(run):
         if review.call in arm_of:
             key = review.label, arm_of[review.call]
             found.setdefault(key, []).append((review.call, str(signer)))
@@ -86,7 +119,7 @@ def judge_agreement(run: VerifiedRun) -> Agreement | None:
 
     verdicts = {r.call: r.verdict for r in run.rows if r.judgement and r.score is not None}
     agrees: dict[int, dict[str, bool]] = {}
-    for review, signer in sorted(run.reviews, key=lambda pair: pair[0].reviewed_at):
+    for review, signer in latest_reviews(run):
         if review.call in verdicts and review.label in ("correct", "wrong"):
             by_reviewer = agrees.setdefault(review.call, {})
             by_reviewer[signer.fingerprint] = review.label == verdicts[review.call]

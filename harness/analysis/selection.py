@@ -70,9 +70,10 @@ def standings_of(
     results: Mapping[str, Results], leader: str | None, on: str
 ) -> dict[str, Standing]:
     """Best first. Arms may have run different cases, so each is held against the same leader."""
+    is_race = leader is not None
+    unranked = {arm for arm in results if not (is_race or has_enough(results, arm, on))}
     if leader is None:
-        means = {arm: _mean(own.known_by_unit(on)) for arm, own in results.items()}
-        leader = max(results, key=lambda arm: _or_last(means[arm]))
+        leader = _leader({arm: own for arm, own in results.items() if arm not in unranked}, on)
     standings = {}
     for arm, own in results.items():
         leads = [ours - theirs for theirs, ours in paired(on, results[leader], own).values()]
@@ -82,8 +83,27 @@ def standings_of(
             usd=_mean(own.known_by_unit("usd")),
             tokens=_mean(own.known_by_unit("tokens")),
         )
-    order = sorted(results, key=lambda arm: (arm != leader, -_or_last(standings[arm].difference)))
-    return {arm: standings[arm] for arm in order}
+
+    def rank(arm: str) -> tuple[bool, bool, float]:
+        return arm != leader, arm in unranked, -_or_last(standings[arm].difference)
+
+    return {arm: standings[arm] for arm in sorted(results, key=rank)}
+
+
+def has_enough(results: Mapping[str, Results], arm: str, on: str) -> bool:
+    """An arm that crashed on most cases must not lead by its luck on the rest."""
+    known = {name: len(own.known_by_unit(on)) for name, own in results.items()}
+    return 2 * known[arm] >= max(known.values())
+
+
+def _leader(results: Mapping[str, Results], on: str) -> str:
+    """The arm with the highest mean. Of several, the cheapest."""
+
+    def merit(arm: str) -> tuple[float, float]:
+        mean, usd = (_mean(results[arm].known_by_unit(measure)) for measure in (on, "usd"))
+        return round(_or_last(mean), 12), -math.inf if usd is None else -usd
+
+    return max(results, key=merit)
 
 
 def _mean(by_unit: Mapping[str, float]) -> float | None:

@@ -33,6 +33,11 @@ class Statistics:
     def paired_interval(self, differences: Sequence[float]) -> Interval:
         return self._rates.interval(np.zeros(len(differences)), np.array(differences, dtype=float))
 
+    def is_ahead(self, leads: Sequence[float], level: float) -> bool:
+        """Whether paired leads are above zero, by the test that decides a frozen comparison."""
+        sums = self._rates.terms(np.zeros(len(leads)), np.array(leads, dtype=float)).sum(axis=0)
+        return bool(self._rates.is_above(sums, level))
+
     def sign_test(self, differences: Sequence[float]) -> float:
         fewer, more = np.sort([sum(d < 0 for d in differences), sum(d > 0 for d in differences)])
         return min(float(chance_of_wins(more, fewer)), 1.0)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from harness.analysis.results import calls_by_trial
 from harness.analysis.uptake import Observed
+from harness.analysis.verified import StoredRun
+from harness.analysis.work.sightings import sightings
 from harness.base.errors import InputError
 from harness.records.lock import Lock
 from harness.records.rows import Found, Row, Turn
@@ -13,7 +15,7 @@ from harness.rules.runs.trial_values import is_the_agents
 from harness.rules.trees import INSTALLED
 
 # What one turn of a member shows of some fact: a value for each file, with None for unknown.
-_Sightings = Callable[[str, Turn], Iterable[bool | None]]
+_Signs = Callable[[str, Turn], Iterable[bool | None]]
 
 
 @frozen(kw_only=True)
@@ -33,18 +35,28 @@ class PassedBetween:
     carried_from_artifact: Observed
 
 
-def passed_between(lock: Lock, rows: Sequence[Row]) -> dict[str, PassedBetween] | None:
+def passed_between(run: StoredRun) -> dict[str, PassedBetween] | None:
     """The counts for each arm, or None if the run has no teams."""
-    if not lock.team:
+    if not run.lock.team:
         return None
-    return {arm: _passed_in_arm(row for row in rows if row.arm == arm) for arm in lock.arms}
+    rows = [_as_its_steps_show(run, row) for row in run.rows]
+    return {arm: _passed_in_arm(row for row in rows if row.arm == arm) for arm in run.lock.arms}
+
+
+def _as_its_steps_show(run: StoredRun, row: Row) -> Row:
+    """The row, with each file that its steps print whole as read whole."""
+    if not (row.turn and (seen := sightings(run, row))):
+        return row
+    whole = [path for path, sighting in seen.items() if sighting.shows == "whole"]
+    read = {path: evolve(row.turn.found[path], read_whole=True) for path in whole}
+    return evolve(row, turn=evolve(row.turn, found=row.turn.found | read))
 
 
 def _passed_in_arm(rows: Iterable[Row]) -> PassedBetween:
     turns = calls_by_trial([row for row in rows if is_the_agents(row)])
 
-    def members(sightings: _Sightings) -> Observed:
-        return Observed.count(_ever(sightings, own) for own in turns.values())
+    def members(signs: _Signs) -> Observed:
+        return Observed.count(_ever(signs, own) for own in turns.values())
 
     def found(fact: Callable[[Found], bool | None]) -> Observed:
         return members(lambda case, turn: map(fact, _files_of_others(case, turn)))
@@ -61,11 +73,11 @@ def _passed_in_arm(rows: Iterable[Row]) -> PassedBetween:
     )
 
 
-def _ever(sightings: _Sightings, turns: Iterable[Row]) -> bool | None:
+def _ever(signs: _Signs, turns: Iterable[Row]) -> bool | None:
     """Whether a fact held in any turn, or None if it was not seen but may have been missed."""
     seen: set[bool | None] = set()
     for row in turns:
-        seen.update(sightings(row.case, row.turn) if row.turn else [None])
+        seen.update(signs(row.case, row.turn) if row.turn else [None])
     if True in seen:
         return True
     return None if None in seen else False

@@ -1,7 +1,8 @@
 """Reading a whole run. Every report and export starts from a run that passed verification."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from harness.records.report import Report
 from harness.records.rows import Row
 from harness.records.statements import Review, Seal, Withheld, Withholdable
 from harness.rules.run_files import RunFiles, StoredCopy, UnavailableError
+from harness.rules.trials import Trial, trial_of
 from harness.store import references
 from harness.store.folder import RunFolder
 from harness.verify.checklist import Verification, verify_run
@@ -60,7 +62,29 @@ class StoredRun:
         pinned = self.text(self.lock.prompts[row.case][row.arm])
         if not pinned:
             return pinned
-        return pinned + self.run_files.last_words(row)
+        return pinned + self.after_the_prompt(row)
+
+    def after_the_prompt(self, row: Row) -> str:
+        """What a later round or submission was sent besides: a notice, or the grader's feedback."""
+        if row.submission == 1:
+            return self.run_files.last_words(row)
+        with suppress(UnavailableError):
+            if output := self._grader_outputs.get((trial_of(row), row.submission - 1)):
+                return self.run_files.feedback(output)
+        return "\n\n[The grader's feedback followed here. This copy of the run does not hold it.]"
+
+    @cached_property
+    def _grader_outputs(self) -> dict[tuple[Trial, int], str]:
+        """By trial and submission, as the agent was told them. A rescore's own came later."""
+        rows = self.rows
+        if self.lock.parent:
+            parent = self.run_files.parent
+            rows = () if parent.lock.parent else parent.rows
+        return {
+            (trial_of(row), row.submission): row.grading.output.sha256
+            for row in rows
+            if row.grading and row.outcome == "completed"
+        }
 
     def row(self, call: int) -> Row:
         for row in self.rows:

@@ -46,6 +46,7 @@ _JOBS = {
     "Read the results": {
         "status": "results.status",
         "show": "results.show",
+        "search": "results.search",
         "checkout": "results.checkout",
         "report": "results.report",
         "diff": "results.diff",

@@ -262,7 +262,7 @@ def _for_json(value: Any) -> Any:
     import attrs
 
     if attrs.has(type(value)):
-        value = attrs.asdict(value, recurse=False)
+        value = attrs.asdict(value, recurse=False, filter=lambda field, _: field.name[0] != "_")
     if isinstance(value, dict):
         return {name: _for_json(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):

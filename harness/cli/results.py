@@ -1,4 +1,4 @@
-"""The commands that read runs: `status`, `show`, `checkout`, `report` and `diff`."""
+"""The commands that read runs: `status`, `show`, `search`, `checkout`, `report` and `diff`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,6 +47,20 @@ def show(run: Path, call: int | None, context: bool, **trust: Any) -> None:
     say_blocks(view.blocks)
     asked_for = {"context": view.context} if context else {}
     finish(Exit.DONE, view.call, asked_for)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("pattern")
+@click.option("--regex", is_flag=True, help="Take PATTERN as a regular expression, not as text.")
+@whom_to_trust
+@withheld_option
+@json_option
+def search(run: Path, pattern: str, **options: Any) -> None:
+    """Find the steps that hold a word or a command, in upper or lower case."""
+    found = open_project().search(run, pattern, **options)
+    say_blocks(found.blocks())
+    finish(Exit.DONE, found)
 
 
 @click.command()
@@ -176,8 +190,11 @@ def _run_facts(run: "harness.RunStatus") -> Iterator[tuple[str, str | None]]:
             usd = f" and {dollars(in_flight.usd)}" if in_flight.usd else ""
             calls += f", holding {counted_noun(in_flight.tokens, 'token')}{usd} more"
         yield "Under way" if is_running else "With no row", calls
-    yield "Tokens", f"{spent_of(spent, 'tokens')} (the limit: {amount(limits.tokens)})"
-    yield "Dollars", f"{spent_of(spent, 'usd')} (the limit: {dollars(limits.usd)})"
+    yield (
+        "Tokens",
+        f"{spent_of(spent, 'tokens', run.at_least)} (the limit: {amount(limits.tokens)})",
+    )
+    yield "Dollars", f"{spent_of(spent, 'usd', run.at_least)} (the limit: {dollars(limits.usd)})"
     yield "Time", f"{seconds(spent.seconds)} (the limit: {seconds(limits.seconds)})"
     if not run.sealed:
         pace = "not yet known"

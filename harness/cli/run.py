@@ -249,7 +249,7 @@ def _finish_run(code: Exit, result: "harness.RunResult") -> NoReturn:
     report = result.report
     say_all(_verdict_lines(report))
     warn((*report_warnings(report), *result.warnings))
-    say_all(_spending_lines(report))
+    say_all(_spending_lines(result))
     if report.reasons:
         say(f"{report.run_id} is partial: {report.reasons[0]}")
     else:
@@ -290,17 +290,32 @@ def _verdict_lines(report: "Report") -> Iterator[str]:
             )
 
 
-def _spending_lines(report: "Report") -> Iterator[str]:
-    from harness.analysis.results import savings
-    from harness.views.warnings import savings_in_words, standing_in_words
+def _cost(result: "harness.RunResult") -> str:
+    from harness.analysis.results import spent_at_least
+    from harness.store.folder import RunFolder
 
-    spent = report.spent
-    calls = counted_noun(spent.calls, "call")
-    cost = "unknown tokens" if spent.tokens is None else counted_noun(spent.tokens, "token")
+    spent, least = result.report.spent, {}
+    if spent.unknown.calls and None in (spent.tokens, spent.usd):
+        folder = RunFolder(result.folder)
+        least = spent_at_least(list(folder.rows(folder.lock())))
+    cost = "unknown tokens"
+    if spent.tokens is not None:
+        cost = counted_noun(spent.tokens, "token")
+    elif least.get("tokens"):
+        cost = f"at least {counted_noun(int(least['tokens']), 'token')}"
     if spent.unknown.tokens:
         cost += f" ({spent.unknown.tokens:,} charged for unknown usage)"
     if spent.usd is not None:
-        cost += f", ${spent.usd:.4g}"
+        return f"{cost}, ${spent.usd:.4g}"
+    return f"{cost}, at least ${least['usd']:.4g}" if least.get("usd") else cost
+
+
+def _spending_lines(result: "harness.RunResult") -> Iterator[str]:
+    from harness.analysis.results import savings
+    from harness.views.warnings import savings_in_words, standing_in_words
+
+    report, spent = result.report, result.report.spent
+    calls, cost = counted_noun(spent.calls, "call"), _cost(result)
     if not report.is_first_hand:
         by_the_judge = f" The judge spent {cost}." if spent.tokens else ""
         yield f"Replayed {calls} in {spent.seconds:.1f} s. No agent was launched.{by_the_judge}"

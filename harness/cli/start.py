@@ -184,6 +184,9 @@ def swebench(file: Path, **options: Any) -> None:
 @imports.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @click.option("--name", required=True, metavar="NAME", help="Of the run.")
+@click.option(
+    "--description", default="", metavar="TEXT", help="The question that the report answers."
+)
 @click.option("--part", metavar="NAME", help="The reward or the scorer that counts.")
 @click.option("--pass-at", type=float, metavar="SCORE", help="What a pass needs. By default 1.")
 @click.option(

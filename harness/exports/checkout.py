@@ -9,6 +9,7 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from harness.analysis.verified import StoredRun, VerifiedRun, one_run, refuse_inside_a_run
+from harness.analysis.work.patches import last_room
 from harness.base.disk import DRAFT
 from harness.base.errors import EvidenceError, InputError
 from harness.base.paths import shown
@@ -24,7 +25,6 @@ from harness.sandbox.containers.stored import recorded_rebuilds
 from harness.verify.policy import Policy
 from harness.views.blocks import Block, Text
 from harness.views.features import Features
-from harness.views.patches import last_room
 
 
 @frozen(kw_only=True)

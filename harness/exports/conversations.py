@@ -6,9 +6,10 @@ from typing import Any
 from attrs import Factory, define
 
 from harness.analysis.verified import HALTED, StoredRun
+from harness.analysis.work.trajectories import NoStepsError, steps_of
 from harness.records.rows import Row, Tokens
 from harness.records.trajectory import TrajectoryStep
-from harness.views.steps import NoStepsError, readable, steps_of
+from harness.views.steps import readable
 
 
 @define(kw_only=True)

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from harness.exports.request import Exported, Request, write_file
 from harness.records.codec import encode
 from harness.records.corpus import documents
 from harness.records.lock import Lock
-from harness.records.rows import Row
+from harness.records.rows import Read, Row
 from harness.rules.runs.trial_values import cost_of
 
 # A spreadsheet would run a cell that starts so as a formula, unless it is only a number.
@@ -49,13 +50,18 @@ def _launched(row: Row) -> str | None:
     return row.launched.astimezone(UTC).isoformat() if row.launched else None
 
 
+def _supplied(row: Row) -> list[Read]:
+    """A row also lists each file of the repository that was read, though none was supplied."""
+    return [read for read in row.reads.values() if not read.in_repository]
+
+
 def _files_read(row: Row) -> int | None:
-    states = [read.read for read in row.reads.values()]
+    states = [read.read for read in _supplied(row)]
     return None if None in states else states.count("confirmed")
 
 
 def _files_sent(row: Row) -> int | None:
-    sent = [read.sent for read in row.reads.values()]
+    sent = [read.sent for read in _supplied(row)]
     return None if None in sent else sent.count(True)
 
 
@@ -89,7 +95,7 @@ _OF_A_ROW = {
     "usd": _Column("The known cost, at the pinned prices.", _dollars),
     "usd_estimate": _Column("The CLI's own estimate, which is no bill."),
     "charged_tokens": _Column("What was held against the budget.", attrgetter("charged.tokens")),
-    "files": _Column("How many files were supplied.", lambda row: len(row.reads)),
+    "files": _Column("How many files were supplied.", lambda row: len(_supplied(row))),
     "files_read": _Column("How many of those were confirmed as read.", _files_read),
     "files_sent": _Column("How many of those reached the model whole.", _files_sent),
     "tools_used": _Column("The arm's tools and servers that were used with success."),
@@ -157,6 +163,20 @@ def as_csv(runs: Sequence[VerifiedRun], *, publish_private: bool) -> bytes:
     writer = csv.DictWriter(text, list(names))
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in line.items()} for line in lines)
+    return text.getvalue().encode()
+
+
+def joined(tables: Sequence[bytes]) -> bytes:
+    """Tables that `as_csv` wrote, as one. Their cells are already safe for a spreadsheet."""
+    csv.field_size_limit(max([csv.field_size_limit(), *map(len, tables)]))
+    readers = [
+        csv.DictReader(io.StringIO(one.decode(errors="replace"), newline="")) for one in tables
+    ]
+    names = dict.fromkeys((*COLUMNS, *(name for one in readers for name in one.fieldnames or ())))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(names), extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(chain(*readers))
     return text.getvalue().encode()
 
 

@@ -14,7 +14,8 @@ from harness.rules.trials import Trial, trial_of
 from harness.views.calls import verdict_in_words, why
 from harness.views.escaping import visible
 from harness.views.features import Features
-from harness.views.report.findings import account, reasons_partial
+from harness.views.report.cautions import reasons_partial
+from harness.views.report.findings import account
 from harness.views.warnings import standing_in_words
 
 # None is a pass.

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
-from urllib.parse import quote
 
 from attrs import evolve, frozen
 
@@ -14,16 +13,18 @@ from harness.base.disk import write_whole
 from harness.base.errors import InputError
 from harness.base.paths import shown
 from harness.base.words import some
-from harness.exports import csv_rows
+from harness.exports import report_index
 from harness.exports.withholding import Withholding, keys_withheld
 from harness.records.codec import pretty
 from harness.verify.policy import Policy
 from harness.views import templating
-from harness.views.blocks import Block, Chart, Details, Section, Text
+from harness.views.blocks import Block, Chart, Details, Link, Section, Text, apart
 from harness.views.renderers import as_html, as_markdown
-from harness.views.report import charts, documents, tables
+from harness.views.report import charts, tables
 from harness.views.report.changes import change_documents
+from harness.views.report.documents import documents
 from harness.views.report.findings import Findings, repetition
+from harness.views.report.index import entry_of
 from harness.views.report.trials import write_trials
 
 FailOn = Literal["unmet", "worse"]
@@ -35,10 +36,19 @@ class Reported:
 
     run_id: str
     folder: Path
+    question: str
+    answer: str
+    # The answer on one line, with the run's state and all that qualifies it.
     headline: str
     met: bool | None
     complete: bool
     statistics: Analysis
+    _summary: Section
+
+    def blocks(self) -> list[Block]:
+        """What `SUMMARY.md` says, without its link."""
+        said = (block for block in self._summary.blocks if not isinstance(block, Link))
+        return list(apart([Text(self.question), *said]))
 
 
 class Check(NamedTuple):
@@ -56,16 +66,21 @@ class Reports:
     secrets: tuple[str, ...] = ()
 
     def blocks(self) -> list[Block]:
-        """Each run's headline, the tables that were asked for, and where its pages are."""
+        """One run's summary, or a line for each of several; and the tables that were asked for."""
         blocks: list[Block] = []
         for one in self.runs:
             details: list[Block] = []
             if one.statistics.replicates:
                 details.append(Text(repetition(one.statistics.replicates)))
-            details += tables.on_request(one.statistics)
+            if one.statistics.by:
+                details.append(tables.categories(one.statistics))
+            details.append(tables.against(one.statistics))
             pages = (shown(one.folder / name) for name in ("SUMMARY.md", "report.html"))
             details.append(Text("  ".join(pages)))
-            blocks.append(Details(f"{one.run_id}: {one.headline}", details))
+            if len(self.runs) == 1:
+                blocks += [*one.blocks(), *details]
+            else:
+                blocks.append(Details(f"{one.run_id}: {one.headline}", details))
         if self.index:
             blocks.append(Text(f"Index: {shown(self.index)}"))
         return blocks
@@ -126,13 +141,13 @@ def write_reports(
     render: bool = False,
     release: Sequence[str] = (),
 ) -> Reports:
-    """Verify runs, and write a report for each. Several runs also get an index."""
+    """Verify runs, and write a report for each. A folder of several reports also gets an index."""
     with verified_runs(paths, policy) as whole, _other_run(against, policy) as other:
         # A page gets passed on, so it holds no key that an export would withhold.
         withholdings = [Withholding(run, (), release) for run in whole]
         runs = [one.as_published() for one in withholdings]
-        top, has_index = out or default_folder, len(runs) > 1
-        folders = [out] if out and not has_index else [top / run.lock.run_id for run in runs]
+        top = out or default_folder
+        folders = [out] if out and len(runs) == 1 else [top / run.lock.run_id for run in runs]
         for folder in folders:
             refuse_inside_a_run(folder)
         # All are analysed first, so that nothing is written if any is refused.
@@ -141,22 +156,14 @@ def write_reports(
             analyse(evolve(run, run_files=stored.run_files), by, other)
             for run, stored in zip(runs, whole, strict=True)
         ]
-        entries, reported = [], []
-        for run, analysis, folder in zip(runs, analyses, folders, strict=True):
-            found = Findings(run, analysis)
-            in_index = has_index or _is_in_an_index(folder)
-            entries.append(_write_report(found, other, folder, render=render, in_index=in_index))
-            reported.append(
-                Reported(
-                    run_id=run.lock.run_id,
-                    folder=folder,
-                    headline=found.headline.text,
-                    met=analysis.met,
-                    complete=run.report.status == "complete",
-                    statistics=analysis,
-                )
+        indexed = _folder_of_the_index(folders, default_folder)
+        reported = [
+            _write_report(
+                Findings(run, analysis), other, folder, render=render, in_index=bool(indexed)
             )
-        index = _write_index(runs, entries, top) if has_index else None
+            for run, analysis, folder in zip(runs, analyses, folders, strict=True)
+        ]
+        index = report_index.write_index(indexed) if indexed else None
         return Reports(runs=tuple(reported), index=index, secrets=keys_withheld(withholdings))
 
 
@@ -171,27 +178,42 @@ def _other_run(path: Path | None, policy: Policy) -> Iterator[VerifiedRun | None
         yield runs[0]
 
 
-def _is_in_an_index(folder: Path) -> bool:
-    """Whether an earlier index lists the folder, so that its new report must link back to that."""
-    index = folder.parent / "index.html"
-    return index.is_file() and f'"{quote(folder.name)}/report.html"'.encode() in index.read_bytes()
+def _folder_of_the_index(folders: Sequence[Path], default_folder: Path) -> Path | None:
+    """A folder that the user chose gets no index for one run, unless it has one to keep current."""
+    top = folders[0].parent
+    if len(folders) > 1:
+        return top
+    others = [one for one in report_index.reports_in(top) if one != folders[0]]
+    is_ours = top.resolve() == default_folder.resolve() and not (top / "index.html").exists()
+    return top if others and (is_ours or report_index.has_index(top)) else None
 
 
 def _write_report(
     found: Findings, other: VerifiedRun | None, folder: Path, *, render: bool, in_index: bool
-) -> Section:
-    """Write one run's files. Returns its entry for an index."""
+) -> Reported:
     folder.mkdir(parents=True, exist_ok=True)
-    grid, thumbnails = write_trials(found, folder, render=render)
-    figures = charts.figures(found)
-    summary, page = documents.summary_and_page(found, figures, grid, in_index=in_index)
+    grid, thumbnails, work = write_trials(found, folder, render=render)
+    figures, statistics = charts.figures(found), evolve(found.analysis, work=work)
+    summary, details, page = documents(found, work, figures, grid, in_index=in_index)
     _write(folder / "SUMMARY.md", as_markdown(summary))
+    _write(folder / "DETAILS.md", as_markdown(details))
     _write(folder / "report.html", as_html(page))
     for name, document in change_documents(found, other).items():
         _write(folder / name, as_markdown(document))
     _write_figures(folder / "figures", figures)
-    write_whole(folder / "statistics.json", pretty(found.analysis), sync=False)
-    return documents.index_entry(found, thumbnails)
+    write_whole(folder / "statistics.json", pretty(statistics), sync=False)
+    report_index.leave_entry(folder, entry_of(found, thumbnails), found.run)
+    return Reported(
+        run_id=found.lock.run_id,
+        folder=folder,
+        question=found.question,
+        answer=found.answer.text,
+        headline=found.headline,
+        met=statistics.met,
+        complete=found.run.report.status == "complete",
+        statistics=statistics,
+        summary=summary,
+    )
 
 
 def _write_figures(folder: Path, figures: Mapping[str, Chart]) -> None:
@@ -201,14 +223,6 @@ def _write_figures(folder: Path, figures: Mapping[str, Chart]) -> None:
     for name, chart in figures.items():
         folder.mkdir(exist_ok=True)
         _write(folder / f"{name}.svg", templating.drawn(chart))
-
-
-def _write_index(runs: Sequence[VerifiedRun], entries: Sequence[Section], folder: Path) -> Path:
-    write_whole(folder / "rows.csv", csv_rows.as_csv(runs, publish_private=False))
-    index = documents.index(runs, entries, csv_rows.GLOSSARY)
-    _write(folder / "INDEX.md", as_markdown(index))
-    _write(folder / "index.html", as_html(index))
-    return folder / "index.html"
 
 
 def _write(path: Path, text: str) -> None:

@@ -125,8 +125,8 @@ def _network_of(who: Party, environments: Sequence[Environment], cases: int) -> 
 
 
 IMPORTED = (
-    "These results were imported. Nothing was approved beforehand, and every row is only attested. "
-    "So each difference is exploratory, and no frozen comparison is met."
+    "The harness did not run or grade these trials, so each imported result is only attested. "
+    "Nothing was approved beforehand, so each difference is exploratory."
 )
 
 

@@ -25,8 +25,6 @@ from harness.rules.trials import NextCall, Trial
 
 # The roles that every lock fills.
 ROLES = ("trials", "outcome", "cost", "score", "flags", "files", "tally", "comparison", "stop")
-# Part of format 2, since the verifier composes each later submission's prompt again.
-_FEEDBACK_BYTES = 16_000
 
 
 class Referee:
@@ -52,8 +50,7 @@ class Referee:
             return pinned + due.notice.encode()
         if due.feedback is None:
             return pinned
-        output = self.run_files.read(due.feedback)[-_FEEDBACK_BYTES:].decode(errors="replace")
-        return pinned + f"\n\n{self.lock.resubmission}\n\n{output}".encode()
+        return pinned + self.run_files.feedback(due.feedback).encode()
 
     def assemble(
         self, call: Call, seen: Observation, requests: CallCosts | None, clock: Callable[[], float]

@@ -63,6 +63,8 @@ class StoredCopy:
         return row.judgement if row.judgement.asked == asked else None
 
 
+# Part of format 2, since the verifier composes each later submission's prompt again.
+_FEEDBACK_BYTES = 16_000
 # Gives the bytes that have a digest, a piece at a time.
 Chunks = Callable[[str], Iterable[bytes]]
 
@@ -152,6 +154,11 @@ class RunFiles:
     def last_words(self, place: Place) -> str:
         """What follows the pinned prompt of a call, a grader's feedback aside."""
         return self.lock.notice_of(place.round)
+
+    def feedback(self, grader_output: str) -> str:
+        """What follows the pinned prompt of a later submission, from the digest of that output."""
+        output = self.read(grader_output)[-_FEEDBACK_BYTES:].decode(errors="replace")
+        return f"\n\n{self.lock.resubmission}\n\n{output}"
 
     def room_of(self, place: Place) -> Tree:
         """The room as a call finds it, with what other trials left for it."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from attrs import evolve, frozen
 
+from harness.analysis.results import spent_at_least
 from harness.approval.approving import RAISED_LIMITS, saved_lock
 from harness.approval.open_runs import arguments_for, pending_extension
 from harness.base.digests import sha256
@@ -73,6 +74,8 @@ class RunStatus:
     failures: dict[str, int]
     in_flight: InFlight
     spent: Spent
+    # The "tokens" and "usd" that are known to have been spent, even where a total is unknown.
+    at_least: dict[str, float]
     limits: RunLimits
     # The time left at the pace so far. None until a trial is done, and in a sealed run.
     seconds_to_go: float | None
@@ -174,6 +177,7 @@ def run_status(layout: Layout, path: Path) -> RunStatus:
         failures=dict(failures.most_common()),
         in_flight=_in_flight(folder, lock, tuple(call.call for call in without_a_row)),
         spent=totals.spent(),
+        at_least=spent_at_least(rows),
         limits=approval.predicate.limits,
         seconds_to_go=None,
         next_step=_command("status", path),

@@ -4,14 +4,27 @@ Every string in a block is plain text, and may be an agent's. Only a renderer es
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 # How good a result is. Text with a tone is a headline.
 Tone = Literal["good", "bad", "warn", "plain"]
+# So many colours tell the arms apart.
+SERIES = 12
 
 
 class Badge(str):
     """The result of a check, which the page colours."""
+
+
+class Keyed(str):
+    """An arm's name, which the page marks with the colour of its `series` in the charts."""
+
+    series: int
+
+    def __new__(cls, name: str, series: int) -> Self:
+        keyed = super().__new__(cls, name)
+        keyed.series = series
+        return keyed
 
 
 class WithCommands(str):
@@ -35,10 +48,13 @@ class Section(NamedTuple):
 
 
 class Text(NamedTuple):
-    """A paragraph. A "description" is the user's own, and a "quiet" one is an aside."""
+    """A paragraph. A "description" is the user's own, and a "quiet" one is an aside.
+
+    An "alert" qualifies the headline above it.
+    """
 
     text: str
-    style: Tone | Literal["description", "quiet"] | None = None
+    style: Tone | Literal["description", "quiet", "alert"] | None = None
 
 
 class Items(NamedTuple):
@@ -61,7 +77,7 @@ class Table(NamedTuple):
     """
 
     headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[str | Link]]
     note: str = ""
     labels: int = 1
     name: str = ""
@@ -95,13 +111,21 @@ class Code(NamedTuple):
 
 
 class Details(NamedTuple):
-    """A line with more under it, which the page folds away."""
+    """A line with more under it, which the page folds away. Its `name` is an anchor."""
 
     summary: str
     blocks: Sequence["Block"] = ()
+    name: str = ""
 
 
-Block = Section | Text | Link | Items | Facts | Table | Chart | Code | Details
+class Beside(NamedTuple):
+    """Blocks with a chart beside them, which only the page draws."""
+
+    blocks: Sequence["Block"]
+    chart: Chart
+
+
+Block = Section | Text | Link | Items | Facts | Table | Chart | Code | Details | Beside
 
 
 def without_empty(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -115,3 +139,9 @@ def without_empty(blocks: Iterable[Block]) -> Iterator[Block]:
                 pass
             case _:
                 yield block
+
+
+def apart(blocks: Iterable[Block]) -> Iterator[Block]:
+    """For a terminal: the blocks, with an empty line after each."""
+    for block in without_empty(blocks):
+        yield from (block, Details(""))

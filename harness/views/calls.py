@@ -10,6 +10,8 @@ from attrs import evolve, frozen
 
 from harness.analysis.results import rewards_of
 from harness.analysis.verified import StoredRun, VerifiedRun
+from harness.analysis.work.patches import Patch, patch_of
+from harness.analysis.work.trajectories import NoStepsError, steps_of
 from harness.base import ceilings
 from harness.base.errors import EvidenceError
 from harness.base.words import counted_noun
@@ -23,8 +25,6 @@ from harness.rules.run_files import UnavailableError
 from harness.rules.runs.trial_values import cost_of
 from harness.views import numbers
 from harness.views.features.extras import CallExtras, ScratchUse
-from harness.views.patches import Patch, patch_of
-from harness.views.steps import NoStepsError, steps_of
 
 WITHHELD = "This copy withholds it."
 _OF_AN_ANSWER = {
@@ -295,7 +295,9 @@ def _other_facts(row: Row) -> dict[str, object]:
     if row.scratch and row.scratch.artifact:
         facts["Artifact present"] = row.scratch.present
         facts["Artifact listed"] = row.scratch.listed
-        facts["Artifact read whole"] = row.scratch.read_whole
+        # A read that is not a plain one goes unconfirmed, so the steps may show more.
+        read = row.scratch.read_whole
+        facts["Artifact read whole"] = "not confirmed" if read is False else read
         facts["Artifact written"] = row.scratch.written
     return facts
 

@@ -11,6 +11,9 @@ _MARKUP = re.compile(
 )
 # Where a backslash keeps the start of a line from opening a heading, a rule or a numbered list.
 _BLOCK_OPENING = re.compile(r"^(?:(?=[#-])|\d+(?=[.)](?:\s|$)))")
+_RTL = r"\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
+# Words that run from right to left. Left to themselves, they take the numbers beside them along.
+_RTL_WORDS = re.compile(rf"[{_RTL}]+(?:[ ._-][{_RTL}]+)*")
 _HTML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#39;"})
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -30,7 +33,8 @@ _LATEX = str.maketrans(
 def for_markdown(text: str) -> str:
     """Text on one line, for a table's cell or the inside of a line."""
     line = " ".join(_CONTROL.sub(" ", text).split())
-    return _MARKUP.sub(lambda found: f"\\{found[0]}", line)
+    escaped = _MARKUP.sub(lambda found: f"\\{found[0]}", line)
+    return _RTL_WORDS.sub(r"&lrm;\g<0>&lrm;", escaped)
 
 
 def for_markdown_line(text: str) -> str:
@@ -48,6 +52,11 @@ def fenced(text: str, language: str) -> str:
 def for_html(text: str) -> str:
     """Text for an element or for an attribute's value."""
     return visible(text).translate(_HTML)
+
+
+def in_order(text: str) -> str:
+    """HTML for a sentence of ours, in which a right-to-left name reorders nothing around it."""
+    return _RTL_WORDS.sub(r"<bdi>\g<0></bdi>", for_html(text))
 
 
 def for_latex(text: str) -> str:

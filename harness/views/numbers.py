@@ -1,7 +1,8 @@
 """How a number is written for a reader."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Literal
 
 from harness.analysis.uptake import Observed
@@ -28,9 +29,18 @@ def span(interval: Sequence[float] | None) -> str:
     return "n/a" if interval is None else " to ".join(map(percent, interval))
 
 
+def short_span(interval: Sequence[float]) -> str:
+    low, high = map(percent, interval)
+    return f"{low.removesuffix('%')}\N{EN DASH}{high}"
+
+
 def points(value: float) -> str:
     """A difference between two shares, in percentage points."""
     return f"{100 * value:+z.1f}"
+
+
+def unsigned_points(value: float) -> str:
+    return f"{100 * abs(value):.1f}"
 
 
 def amount(value: float | str | None) -> str:
@@ -98,16 +108,22 @@ def known_and_assumed(known: float | None, assumed: float, unit: Literal["tokens
     return f"{cost_in(known, unit)} known, and {cost_in(assumed, unit)} assumed"
 
 
-def spent_of(spent: Spent, unit: Literal["tokens", "usd"]) -> str:
+def spent_of(spent: Spent, unit: Literal["tokens", "usd"], at_least: Mapping[str, float]) -> str:
+    """`at_least` has what is known of each unit, for where nothing bounds the total."""
     total, assumed = getattr(spent, unit), getattr(spent.unknown, unit)
-    known = None if total is None else max(round(total - assumed, 9), 0)
-    return known_and_assumed(known, assumed, unit)
+    if total is None:
+        return f"at least {cost_in(at_least[unit], unit)}" if at_least[unit] else UNKNOWN
+    return known_and_assumed(max(round(total - assumed, 9), 0), assumed, unit)
+
+
+def long_date(time: datetime) -> str:
+    return f"{time.day} {time:%B %Y}"
 
 
 def observed(found: Observed, trials: int, in_part: int = 0) -> str:
     """How often a fact held, out of `trials`."""
     if not found.known:
-        return "not seen"
+        return UNKNOWN
     text = f"{found.trials:,} of {found.known:,}"
     if in_part:
         text += f" ({in_part:,} in part)"

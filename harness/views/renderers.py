@@ -8,13 +8,16 @@ from urllib.parse import quote
 
 from harness.base.words import printable, without_colours
 from harness.views.blocks import (
+    SERIES,
     Badge,
+    Beside,
     Block,
     Chart,
     Code,
     Details,
     Facts,
     Items,
+    Keyed,
     Link,
     Section,
     Table,
@@ -23,11 +26,18 @@ from harness.views.blocks import (
     WithCommands,
     without_empty,
 )
-from harness.views.escaping import fenced, for_html, for_latex, for_markdown, for_markdown_line
+from harness.views.escaping import (
+    fenced,
+    for_html,
+    for_latex,
+    for_markdown,
+    for_markdown_line,
+    in_order,
+)
 
 
-def _title_text(title: str | Link) -> str:
-    return title.text if isinstance(title, Link) else title
+def _plain(text: str | Link) -> str:
+    return text.text if isinstance(text, Link) else text
 
 
 # Terminal text
@@ -42,7 +52,7 @@ def as_terminal(blocks: Iterable[Block], indent: str = "") -> Iterator[str]:
 def _terminal_block(block: Block, indent: str) -> Iterable[str]:
     match block:
         case Section():
-            title = indent + printable(_title_text(block.title))
+            title = indent + printable(_plain(block.title))
             return ["", title, *as_terminal(block.blocks, f"{indent}  ")]
         case Text() | Link():
             return _terminal_lines(block.text, indent)
@@ -60,6 +70,8 @@ def _terminal_block(block: Block, indent: str) -> Iterable[str]:
         case Details():
             summary = _terminal_lines(block.summary, indent)
             return [*summary, *as_terminal(block.blocks, f"{indent}  ")]
+        case Beside():
+            return as_terminal(block.blocks, indent)
 
 
 def _terminal_lines(text: str, prefix: str) -> Iterator[str]:
@@ -72,8 +84,8 @@ def _terminal_lines(text: str, prefix: str) -> Iterator[str]:
         yield "\t".join(map(printable, plain.split("\t")))
 
 
-def _columns(rows: Sequence[Sequence[str]], indent: str) -> list[str]:
-    cells = [list(map(printable, row)) for row in rows]
+def _columns(rows: Sequence[Sequence[str | Link]], indent: str) -> list[str]:
+    cells = [[printable(_plain(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
@@ -114,6 +126,8 @@ def _markdown_block(block: Block, level: int) -> str:
         case Details():
             inner = indented("\n\n".join(_markdown_blocks(block.blocks, level)), "  ")
             return f"- {_markdown(block.summary)}\n{inner}".rstrip()
+        case Beside():
+            return "\n\n".join(_markdown_blocks(block.blocks, level))
 
 
 def _markdown(text: str | Link) -> str:
@@ -123,7 +137,10 @@ def _markdown(text: str | Link) -> str:
 
 
 def _markdown_table(table: Table) -> str:
-    lines = [f"| {' | '.join(map(for_markdown, row))} |" for row in (table.headings, *table.rows)]
+    def cell(text: str | Link) -> str:
+        return _markdown(text) if isinstance(text, Link) else for_markdown(text)
+
+    lines = [f"| {' | '.join(map(cell, row))} |" for row in (table.headings, *table.rows)]
     figures = len(table.headings) - table.labels
     lines.insert(1, "|" + "---|" * table.labels + "--:|" * figures)
     return "\n".join(lines)
@@ -136,7 +153,7 @@ def as_html(document: Section) -> str:
     """A whole page, with its style."""
     from harness.views import templating  # Jinja is slow to import
 
-    return templating.page(_title_text(document.title), _html_block(document, 1))
+    return templating.page(_plain(document.title), _html_block(document, 1))
 
 
 def _html_blocks(blocks: Iterable[Block], level: int) -> str:
@@ -148,12 +165,14 @@ def _html_block(block: Block, level: int) -> str:
 
     match block:
         case Section():
-            heading = f"<h{level}>{_html(block.title)}</h{level}>"
+            title = _html(block.title)
+            if level == 1:  # it may be the user's own sentence, in any language
+                title = f"<bdi>{for_html(_plain(block.title))}</bdi>"
+            heading = f"<h{level}>{title}</h{level}>"
             inner = _html_blocks(block.blocks, level + 1)
             return f"<section{_attribute('id', block.name)}>\n{heading}\n{inner}\n</section>"
         case Text():
-            style = f"verdict {block.style}" if block.style in get_args(Tone) else block.style
-            return f'<p{_attribute("class", style)} dir="auto">{_html(block.text)}</p>'
+            return _html_paragraph(block)
         case Link():
             return f"<p>{_html(block)}</p>"
         case Items():
@@ -166,16 +185,29 @@ def _html_block(block: Block, level: int) -> str:
         case Chart():
             return templating.drawn(block)
         case Code():
-            return f"<pre>{_html(block.text)}</pre>"
+            return f"<pre>{for_html(block.text)}</pre>"
         case Details():
             inner = _html_blocks(block.blocks, level)
-            return f"<details><summary>{_html(block.summary)}</summary>\n{inner}</details>"
+            summary = f"<summary>{_html(block.summary)}</summary>"
+            return f"<details{_attribute('id', block.name)}>{summary}\n{inner}</details>"
+        case Beside():
+            inner, chart = _html_blocks(block.blocks, level), templating.drawn(block.chart)
+            return f'<div class="beside"><div>{inner}</div><div>{chart}</div></div>'
+
+
+def _html_paragraph(text: Text) -> str:
+    if text.style == "description":
+        return f'<p class="description" dir="auto">{for_html(text.text)}</p>'
+    style = f"verdict {text.style}" if text.style in get_args(Tone) else text.style
+    return f"<p{_attribute('class', style)}>{_html(text.text)}</p>"
 
 
 def _html(text: str | Link) -> str:
     if isinstance(text, Link):
         return f'<a href="{quote(text.page, safe="/#")}">{_html(text.text)}</a>'
-    escaped = for_html(text)
+    if isinstance(text, Keyed):
+        return f'<i class="key s{text.series % SERIES}"></i><bdi>{for_html(text)}</bdi>'
+    escaped = in_order(text)
     if isinstance(text, Badge):
         return f'<span class="result {escaped.replace(" ", "_")}">{escaped}</span>'
     if isinstance(text, WithCommands):
@@ -184,16 +216,17 @@ def _html(text: str | Link) -> str:
 
 
 def _attribute(name: str, value: str | None) -> str:
-    return f' {name}="{_html(value)}"' if value else ""
+    return f' {name}="{for_html(value)}"' if value else ""
 
 
 def _html_table(table: Table) -> str:
-    def cell(tag: str, column: int, text: str) -> str:
+    def cell(tag: str, column: int, text: str | Link) -> str:
         style = ' class="text"' if column < table.labels else ""
-        return f"<{tag}{style}><bdi>{_html(text)}</bdi>"
+        return f"<{tag}{style}>{_html(text)}"
 
     headings = "".join(cell("th", column, text) for column, text in enumerate(table.headings))
-    lines = ['<div class="scroll" tabindex="0"><table>', f"<thead><tr>{headings}</thead>"]
+    opening = f'<div class="scroll" tabindex="0"><table{_attribute("class", table.name)}>'
+    lines = [opening, f"<thead><tr>{headings}</thead>"]
     for first, *rest in table.rows:
         cells = "".join(cell("td", column, text) for column, text in enumerate(rest, 1))
         lines.append("<tr>" + cell('th scope="row"', 0, first) + cells)
@@ -211,7 +244,7 @@ def as_latex(blocks: Iterable[Block]) -> str:
 def _latex_block(block: Block) -> str:
     match block:
         case Section():
-            return f"\\section*{{{for_latex(_title_text(block.title))}}}\n{as_latex(block.blocks)}"
+            return f"\\section*{{{for_latex(_plain(block.title))}}}\n{as_latex(block.blocks)}"
         case Text() | Link():
             return f"{for_latex(block.text)}\n\n"
         case Items():
@@ -228,11 +261,13 @@ def _latex_block(block: Block) -> str:
             return "".join(f"\\texttt{{{line}}}\\par\n" for line in lines)
         case Details():
             return as_latex([Text(block.summary), *block.blocks])
+        case Beside():
+            return as_latex(block.blocks)
 
 
 def _latex_table(table: Table) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(for_latex, cells)) + r" \\"
+    def line(cells: Sequence[str | Link]) -> str:
+        return " & ".join(for_latex(_plain(cell)) for cell in cells) + r" \\"
 
     columns = "l" * table.labels + "r" * (len(table.headings) - table.labels)
     label = re.sub(r"[^\w:.-]", "-", table.name)

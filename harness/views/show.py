@@ -6,22 +6,23 @@ from typing import NamedTuple
 
 from attrs import frozen
 
+from harness.analysis.reviews import marks_of, trial_marks
 from harness.analysis.verified import StoredRun, VerifiedRun, one_run
+from harness.analysis.work.patches import Patch
 from harness.base.words import some
 from harness.records.rows import Verdict
 from harness.records.wording import IMPORTED
+from harness.rules.trials import trial_of
 from harness.verify.policy import Policy
 from harness.views import calls
 from harness.views.blocks import Block, Code, Details, Facts, Section, Table, Text
 from harness.views.calls import GraderRun, ShownCall
 from harness.views.features import Features
 from harness.views.features.extras import CallExtras, ScratchUse
-from harness.views.patches import Patch
 from harness.views.steps import readable
-from harness.views.warnings import marks_of
 
 _LAST_LINES = _MOST_PASSES = 60
-_UNSEALED = "unsealed: the run is still open, so nothing here has been verified"
+UNSEALED = "unsealed: the run is still open, so nothing here has been verified"
 
 
 @frozen(kw_only=True)
@@ -31,6 +32,7 @@ class ListedCall:
     arm: str
     verdict: Verdict | None
     counted: bool
+    # The call that counts has the marks of all the calls of its trial.
     marks: tuple[str, ...]
     reason: str | None
 
@@ -52,7 +54,7 @@ class CallList:
             rows.append([str(one.call), one.case, one.arm, result, "; ".join(remarks)])
         hint = "Add --call N to see one."
         if not self.sealed:
-            hint += f" It is {_UNSEALED}."
+            hint += f" It is {UNSEALED}."
         if self.imported:
             hint += f" {IMPORTED}"
         return [Table(["Call", "Case", "Arm", "Verdict", ""], rows, labels=5), Text(hint)]
@@ -68,6 +70,7 @@ class CallView(NamedTuple):
 def list_calls(path: Path, policy: Policy) -> CallList:
     """A sealed run is verified first."""
     with one_run(path, policy) as run:
+        marks = trial_marks(run)
         listed = tuple(
             ListedCall(
                 call=row.call,
@@ -75,7 +78,7 @@ def list_calls(path: Path, policy: Policy) -> CallList:
                 arm=row.arm,
                 verdict=row.verdict,
                 counted=row.counted,
-                marks=tuple(marks_of(row)),
+                marks=tuple(marks.get(trial_of(row), ()) if row.counted else marks_of(row)),
                 reason=row.reason,
             )
             for row in run.rows
@@ -94,7 +97,7 @@ def show_call(path: Path, policy: Policy, call: int, *, with_context: bool = Fal
         row = run.row(call)
         extras = Features(run).of_call(row)
         shown = calls.describe_call(run, row, extras)
-        facts = [*_heading(shown, extras), *calls.facts_of(row, extras)]
+        facts = [*_heading(run, shown, extras), *calls.facts_of(row, extras)]
         blocks: list[Block] = [Facts(facts), *_sections(shown, extras), *_logs(run, shown)]
         context = None
         if with_context:
@@ -103,7 +106,7 @@ def show_call(path: Path, policy: Policy, call: int, *, with_context: bool = Fal
         return CallView(shown, context, blocks)
 
 
-def _heading(shown: ShownCall, extras: CallExtras) -> Iterator[tuple[str, str]]:
+def _heading(run: StoredRun, shown: ShownCall, extras: CallExtras) -> Iterator[tuple[str, str]]:
     row = shown.row
     numbers = {"repeat": row.repeat, "step": row.step, "submission": row.submission}
     if row.attempt != extras.usual_attempt:
@@ -111,12 +114,16 @@ def _heading(shown: ShownCall, extras: CallExtras) -> Iterator[tuple[str, str]]:
     place = "".join(f", {name} {number}" for name, number in numbers.items() if number > 1)
     yield "Call", f"{shown.call} of {shown.run_id}: {shown.case} in {shown.arm}{place}"
     if not shown.sealed:
-        yield "Run", _UNSEALED
-    verdict = [calls.verdict_in_words(shown.verdict), *marks_of(row)]
+        yield "Run", UNSEALED
+    marks = trial_marks(run).get(trial_of(row), ()) if row.counted else marks_of(row)
+    verdict = [calls.verdict_in_words(shown.verdict), *marks]
     if shown.rule:
         verdict.append(f"by the rule {shown.rule}")
     yield "Verdict", ", ".join(verdict)
     yield "Why", shown.why
+    for other in run.rows:
+        if other is not row and trial_of(other) == trial_of(row) and (own := marks_of(other)):
+            yield f"Call {other.call} of this trial", ", ".join(own)
 
 
 def _sections(shown: ShownCall, extras: CallExtras) -> Iterator[Section]:
@@ -141,18 +148,20 @@ def _steps(shown: ShownCall) -> Iterator[Block]:
     if not shown.steps:
         yield Text(shown.no_steps or "It took none.")
         return
-    for step in readable(shown.steps):
+    for number, step in enumerate(readable(shown.steps), 1):
         if step.kind in ("request", "gap"):
-            yield Text(f"-- {step.title}")
+            yield Text(f"{number}. -- {step.title}")
             continue
         parts: list[Block] = [
             Code(f"{label}: {text}" if label else text, is_output=True)
             for label, text in step.texts
         ]
+        if step.diff:
+            parts.insert(0, Code(step.diff, "diff", is_output=True))
         if step.result:
             parts.append(Text(f"({step.result})"))
         introduces_text = step.texts and step.kind != "command"
-        yield Details(f"{step.title}:" if introduces_text else step.title, parts)
+        yield Details(f"{number}. {step.title}{':' if introduces_text else ''}", parts)
 
 
 def _scratch_use(use: ScratchUse) -> Iterator[Block]:
@@ -173,6 +182,10 @@ def _patch(patch: Patch) -> Iterator[Block]:
             yield Text(f"[generated, and {file.state}: {file.path}]")
             continue
         yield Code(file.diff, "diff")
+        if file.line_endings:
+            yield Text(
+                f"[{file.path}: its line endings changed from {' to '.join(file.line_endings)}]"
+            )
         if file.note:
             yield Text(f"[{file.path}: {file.note}]")
     if any(file.generated for file in patch.files):

@@ -1,28 +1,20 @@
-"""A call's steps for a reader, from its trajectory or else from its stored transcript."""
+"""A call's steps for a reader."""
 
 import json
 from collections.abc import Iterator, Sequence
 
 from attrs import evolve, frozen
 
-from harness.agents import AGENTS, agent_named
-from harness.agents.evidence.trace import Trace
-from harness.agents.steps import StepRecorder
-from harness.analysis.verified import StoredRun
-from harness.base.scrub import Scrubber
+from harness.analysis.work.symptoms import error_of
 from harness.base.words import counted_noun
-from harness.records.codec import decode
-from harness.records.rows import Row, Tokens
-from harness.records.trajectory import Trajectory, TrajectoryStep
-from harness.rules.run_files import UnavailableError
+from harness.records.rows import Tokens
+from harness.records.trajectory import TrajectoryStep
+from harness.views.edits import edit_in
 
 # A tool's argument of up to so many characters is shown in the title of its step.
 _IN_A_TITLE = 120
 _TITLES = {"message": "The agent", "reasoning": "Reasoning", "notice": "The runtime"}
-
-
-class NoStepsError(Exception):
-    """A call has no steps to show. The message says why."""
+_ACTIONS = ("command", "tool", "edit")
 
 
 @frozen(kw_only=True)
@@ -33,38 +25,16 @@ class ReadableStep:
     title: str
     texts: tuple[tuple[str, str], ...] = ()
     result: str | None = None
+    # What went wrong, in the words by which failures are grouped.
+    error: str | None = None
+    # Of an edit. It stands for the arguments that hold its text.
+    diff: str | None = None
 
-
-def steps_of(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
-    try:
-        if digest := row.trajectory:
-            return decode(Trajectory, run.run_files.read(digest), f"blobs/{digest}").steps
-        if "stdout" in row.logs:
-            return _from_transcript(run, row)
-    except UnavailableError as error:
-        raise NoStepsError(f"This copy withholds {error}, and the steps with them.") from None
-    if run.lock.keep.transcripts:
-        raise NoStepsError("This call left no steps.")
-    raise NoStepsError(
-        "The steps were not kept. To keep them, set keep.transcripts = true in the plan."
-    )
-
-
-def _from_transcript(run: StoredRun, row: Row) -> tuple[TrajectoryStep, ...]:
-    agent = run.lock.arms[row.arm].runtime.adapter
-    if agent not in AGENTS:
-        raise NoStepsError(f"This harness has no adapter {agent!r}, so there are only its logs.")
-    stream = agent_named(agent).stream()
-    if stream is None:
-        raise NoStepsError("This runtime prints no steps, so there are only its logs.")
-    recorder = StepRecorder(Scrubber())
-    trace = Trace(stream, record=recorder.add)
-    for chunk in run.run_files.chunks(row.logs["stdout"].sha256):
-        trace.feed(chunk)
-    trace.finish()
-    if row.logs["stdout"].cut:
-        recorder.add([TrajectoryStep(kind="gap")])
-    return recorder.trajectory(from_gateway=False).steps
+    @property
+    def searched(self) -> str:
+        """All that the agent wrote or was shown in this step. The page's search has the same."""
+        title = self.title if self.kind in _ACTIONS else ""
+        return "\n".join(filter(None, (title, self.diff, *(text for _, text in self.texts))))
 
 
 def readable(steps: Sequence[TrajectoryStep]) -> Iterator[ReadableStep]:
@@ -93,6 +63,10 @@ def _usage(tokens: Tokens | None) -> str:
 
 
 def _tool_call(step: TrajectoryStep) -> ReadableStep:
+    edit = edit_in(step)
+    if edit:
+        named = f"{step.tool or 'edit'} {edit.path}".rstrip()
+        step = evolve(step, tool=named, command=None, arguments=edit.others)
     given = {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for name, value in step.arguments.items()
@@ -112,4 +86,6 @@ def _tool_call(step: TrajectoryStep) -> ReadableStep:
         title=title,
         texts=tuple(texts),
         result=f"exit {step.exit_code}" if step.exit_code else result,
+        error=error_of(step),
+        diff=edit.diff if edit else None,
     )

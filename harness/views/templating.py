@@ -3,16 +3,18 @@
 import re
 from functools import cache
 from pathlib import Path
+from textwrap import wrap
 
 import jinja2
 from markupsafe import Markup
+from rich.cells import cell_len
 
 from harness.views import numbers
-from harness.views.blocks import Chart
-from harness.views.escaping import visible
+from harness.views.blocks import SERIES, Chart
+from harness.views.escaping import in_order, visible
 
 # The page's scripts, each after those that it imports.
-_MODULES = "dom data address filters grid outputs call trial teams main"
+_MODULES = "dom data address search filters grid outputs markdown diff steps call trial teams main"
 
 
 def page(title: str, body: str) -> str:
@@ -42,8 +44,13 @@ def _environment() -> jinja2.Environment:
     # A page that is opened from a file can import no module, so they become one script.
     modules = "".join(page_file(f"{name}.js") for name in _MODULES.split())
     script = re.sub(r"(?m)^import [^;]*;\n|^export ", "", modules)
-    templates.globals |= {"style": Markup(page_file("report.css")), "script": Markup(script)}
+    style = "".join(page_file(f"{name}.css") for name in ("report", "decision", "trial"))
+    templates.globals |= {"style": Markup(style), "script": Markup(script), "SERIES": SERIES}
     templates.filters["middle_cut"] = _middle_cut
+    templates.filters["in_order"] = lambda text: Markup(in_order(text))
+    # A script compares such a value with the run's own text, so no character of it may change.
+    templates.filters["as_value"] = lambda text: Markup("".join(f"&#{ord(c)};" for c in text))
+    templates.filters["wrapped"] = wrap
     for written in (numbers.percent, numbers.span, numbers.amount):
         templates.filters[written.__name__] = written
     return templates
@@ -51,4 +58,8 @@ def _environment() -> jinja2.Environment:
 
 def _middle_cut(text: str, most: int) -> str:
     """Both ends are kept, since labels often differ only in their last words."""
-    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
+    if (width := cell_len(text)) <= most:
+        return text
+    # A Chinese or Japanese character is as wide as two others.
+    half = max(most * len(text) // width // 2, 2)
+    return f"{text[: half - 1]}…{text[-half:]}"

@@ -25,15 +25,6 @@ _OF_AN_ARM = {
 }
 
 
-def marks_of(row: Row) -> list[str]:
-    marks = {
-        "cheated": row.cheated,
-        "changed a test": row.tests_changed,
-        "needs review": row.needs_review,
-    }
-    return [mark for mark, holds in marks.items() if holds]
-
-
 def report_warnings(report: Report) -> Iterator[str]:
     over, unknown = report.spent.over_reserve, report.spent.unknown
     if over and over.calls:

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.agents.steps import StepRecorder, tool_call
+from harness.analysis.work import diffs
 from harness.base import ceilings
 from harness.base.scrub import Scrubber
 from harness.records.codec import encode
 from harness.records.trajectory import TrajectoryStep
-from harness.views import patches
 
 SECRET = "s3cr3t-0123456789"
 
@@ -59,8 +59,8 @@ def test_past_its_limit_a_trajectory_keeps_both_ends_and_counts_the_rest(sizes):
 
 
 def patched(before, hunks):
-    old, new, place = patches._LINE.findall(before), [], 0
-    for line in patches._LINE.findall(hunks.replace("\n\\ No newline at end of file\n", "\0\n")):
+    old, new, place = diffs._LINE.findall(before), [], 0
+    for line in diffs._LINE.findall(hunks.replace("\n\\ No newline at end of file\n", "\0\n")):
         text = line[1:].replace("\0\n", "")
         if header := re.match(r"@@ -(\d+),(\d+)", line):
             start = int(header[1]) - (header[2] != "0")
@@ -80,15 +80,15 @@ texts = st.lists(st.sampled_from(["a\n", "b\n", "a\r\n", "\n", "-", "\x0c"]), ma
 
 @given(texts, texts, st.sampled_from(["", "same\n" * 9]), st.sampled_from([-1, 10**9]))
 def test_a_difference_turns_the_one_text_into_the_other(before, after, around, most_work):
-    before, after, usual = around + before + around, around + after + around, patches._MOST_WORK
-    patches._MOST_WORK = most_work
+    before, after, usual = around + before + around, around + after + around, diffs._MOST_WORK
+    diffs._MOST_WORK = most_work
     try:
-        assert patched(before, patches.hunks(before, after)) == after
+        assert patched(before, diffs.hunks(before, after)) == after
     finally:
-        patches._MOST_WORK = usual
+        diffs._MOST_WORK = usual
 
 
 def test_changes_far_apart_in_a_long_file_are_short_hunks():
     lines = [f"line {number}\n" for number in range(100_000)]
     changed = ["first\n", *lines[1:-1], "last\n"]
-    assert patches.hunks("".join(lines), "".join(changed)).count("\n") == 12
+    assert diffs.hunks("".join(lines), "".join(changed)).count("\n") == 12

@@ -29,16 +29,18 @@ class ReportExtras:
     # Its calls were made under no plan, arms or limits of this harness's.
     launched_nothing: bool = False
     model: str = ""
-    # A sentence that stands before the headline.
+    # A sentence that says where the results come from.
     preface: str = ""
     headline: str = ""
-    # Sentences of the usual headline: those that come first, and those that come last.
+    # Sentences that take the place of the usual answer, and those that qualify any answer.
     answer: list[str] = Factory(list)
     cautions: list[str] = Factory(list)
     caveat: str = ""
     notes: list[str] = Factory(list)
     # These sections follow the frozen comparisons.
     sections: list[Section] = Factory(list)
+    # These stand with the method and the provenance.
+    method_sections: list[Section] = Factory(list)
     # These need the page's scripts, so only the page has them.
     page_sections: list[Section] = Factory(list)
     # More keys for the data that those scripts read, each with the function that gives its value.

@@ -49,7 +49,7 @@ class Imported(Feature):
         note = " ".join((*(_HOW_EACH_COUNTS[maker] for maker in makers), _OURS))
         table = Table.of(self._records(results, means), note, labels=3)
         blocks: list[Block] = [table, Items(list(self._other_parts(results)))]
-        extras.sections.append(Section("As its source counts it", blocks))
+        extras.method_sections.append(Section("As its source counts it", blocks))
         extras.repeat_command = ["harness", "show", f"runs/{run.lock.run_id}"]
 
     def add_to_call(self, extras: CallExtras, row: Row) -> None:

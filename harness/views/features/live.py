@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from harness.analysis.verified import VerifiedRun
+from harness.analysis.work.patches import first_room
 from harness.base.words import shortened, some
 from harness.records.lock import Lock, Tree
 from harness.records.rows import Row
@@ -12,7 +13,6 @@ from harness.records.wording import who_has_the_network
 from harness.rules.run_files import UnavailableError
 from harness.sandbox.containers.inside.steps import MOST_LEFT_OUT
 from harness.views.features.extras import CallExtras, Feature, ReportExtras
-from harness.views.patches import first_room
 
 if TYPE_CHECKING:
     from harness.analysis.figures import Analysis

@@ -38,7 +38,9 @@ class Rescored(Feature):
             extras.notes.append(f"{parent} took some of its trials from {reused}.")
         if whole := analysis.with_excluded:
             cases = counted_noun(len(whole.excluded), "case")
-            extras.cautions.append(f"That leaves out {cases}, excluded with the results in view.")
+            extras.cautions.append(
+                f"The figures leave out {cases}, excluded with the results in view."
+            )
         extras.repeat_command = ["harness", "diff", f"runs/{parent}", f"runs/{run.lock.run_id}"]
         changes = [
             f"Call {one.call} ({one.case} in {one.arm}, repeat {one.repeat}) was "

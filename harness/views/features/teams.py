@@ -1,12 +1,15 @@
 """What the views say of teams: each member's turns, and what passed between the members."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING
 
+from harness.analysis.reviews import marks_of
 from harness.analysis.teams import PassedBetween
 from harness.analysis.verified import StoredRun, VerifiedRun
+from harness.analysis.work.sightings import Sighting, sightings
 from harness.base.words import counted_noun, shortened, some
 from harness.records.codec import plain
 from harness.records.lock import Lock
@@ -17,7 +20,6 @@ from harness.rules.teams.turns import lines_of
 from harness.views.blocks import Chart, Section, Table
 from harness.views.features.extras import CallExtras, Feature, Put, Quoted, ReportExtras, ScratchUse
 from harness.views.numbers import observed
-from harness.views.warnings import marks_of
 
 if TYPE_CHECKING:
     from harness.analysis.figures import Analysis
@@ -34,6 +36,12 @@ _OF_MEMBERS = {
     "carried_over": "carried a line of it over",
     "carried_from_artifact": "carried a line of the artifact over",
 }
+_SIGHTED = {
+    "whole": "printed whole",
+    "part": "printed in part",
+    "text": "some of its text was printed",
+    "name": "named",
+}
 _TERMS = {
     "Team, member, turn": "A member works on one case, and has a turn in each round. Members may "
     "affect each other, so the team is the unit of every interval.",
@@ -41,6 +49,9 @@ _TERMS = {
     "another's work or answer without being in that member's own task. It is evidence for "
     "adoption, and no proof.",
 }
+
+# Gives what the steps of a call, by its number, show of each file. None where there are no steps.
+_Sightings = Callable[[int], Mapping[str, Sighting] | None]
 
 
 class Teams(Feature):
@@ -50,6 +61,8 @@ class Teams(Feature):
         self._turns: dict[tuple[int | None, int, str], list[Row]] = {}
         for row in run.rows:
             self._turns.setdefault((row.team, row.repeat, row.arm), []).append(row)
+        rows = {row.call: row for row in run.rows}
+        self._seen: _Sightings = cache(lambda call: sightings(run, rows[call]))
 
     @staticmethod
     def applies_to(lock: Lock) -> bool:
@@ -66,7 +79,7 @@ class Teams(Feature):
             left_over = some(lock.left_over)
             extras.notes.append(f"Left over from the teams, and run in no arm: {left_over}.")
         extras.tables.append(_passed_between(analysis.passed_between or {}))
-        extras.page_sections.append(Section("Teams, turn by turn", [Chart("teams.html")]))
+        extras.page_sections.append(Section("Teams", [Chart("teams.html")], "team-views"))
         extras.page_data["teams"] = self._for_the_page
         extras.terms += _TERMS.items()
 
@@ -74,7 +87,7 @@ class Teams(Feature):
         extras.place |= {"Team": row.team, "Round": row.round}
         extras.usual_attempt = row.round or extras.usual_attempt
         team = self._turns[row.team, row.repeat, row.arm]
-        extras.scratch_use = _scratch_use(self.run, row, team)
+        extras.scratch_use = _scratch_use(self.run, row, team, self._seen)
         if row.counted:
             turns = (one for one in team if one.case == row.case and one.cause in THE_AGENTS_OWN)
             extras.earlier_parts = [one for one in turns if one.call != row.call]
@@ -91,8 +104,42 @@ class Teams(Feature):
         lock = self.run.lock
         for repeat, arm in product(range(1, lock.repeats + 1), lock.arms):
             if rows := self._turns.get((team, repeat, arm)):
-                turns = [_in_timeline(row, _scratch_use(self.run, row, rows)) for row in rows]
-                yield {"arm": arm, "repeat": repeat, "turns": turns}
+                uses = (_scratch_use(self.run, row, rows, self._seen) for row in rows)
+                yield {
+                    "arm": arm,
+                    "repeat": repeat,
+                    "isShared": lock.arms[arm].scratchpad == "shared",
+                    "files": _by_file(rows, self._seen),
+                    "turns": list(map(_in_timeline, rows, uses)),
+                }
+
+
+def _by_file(rows: Sequence[Row], seen: _Sightings) -> list[tuple[str, list[dict[str, object]]]]:
+    """For each file of the scratch folder, what each turn did with it."""
+    files: dict[str, list[dict[str, object]]] = {}
+    for row in rows:
+        for path, kind, text, step in _dealings(row, seen(row.call)):
+            place = {"member": row.case, "call": row.call, "round": row.round, "step": step}
+            files.setdefault(path, []).append(place | {"kind": kind, "text": text})
+    return list(files.items())
+
+
+def _dealings(
+    row: Row, seen: Mapping[str, Sighting] | None
+) -> Iterator[tuple[str, str, str, int | None]]:
+    """Each is a path, the kind of thing that was done with it, that in words, and the step."""
+    if row.turn is None:
+        return
+    for path, file in row.turn.found.items():
+        if file.seeded or file.authors != (row.case,):
+            sighting = (seen or {}).get(path)
+            uses = ", ".join(_uses(file, sighting))
+            step = sighting.step if sighting else None
+            yield path, "used" if uses else "present", uses or "present", step
+    for one in row.turn.carried or ():
+        yield one.path, "carried", f"carried over {counted_noun(len(one.lines), 'line')}", None
+    for path, change in row.turn.changes.items():
+        yield path, "wrote", change, None
 
 
 def _in_timeline(row: Row, use: ScratchUse) -> dict[str, object]:
@@ -117,7 +164,7 @@ def _passed_between(arms: Mapping[str, PassedBetween]) -> Table:
     return table.named("members", "What passed between members, as measured")
 
 
-def _scratch_use(run: StoredRun, row: Row, team: Sequence[Row]) -> ScratchUse:
+def _scratch_use(run: StoredRun, row: Row, team: Sequence[Row], seen: _Sightings) -> ScratchUse:
     turn = row.turn
     if turn is None:
         return ScratchUse(note="Its scratch folder was not kept, and it hands nothing on.")
@@ -125,12 +172,12 @@ def _scratch_use(run: StoredRun, row: Row, team: Sequence[Row]) -> ScratchUse:
     for path, file in turn.found.items():
         authors = (*file.authors, _ARTIFACT) if file.seeded else file.authors
         if authors != (row.case,):
-            found.append(f"{path}, by {some(authors)}: {_use_of(file)}")
+            found.append(f"{path}, by {some(authors)}: {_use_of(path, file, seen(row.call))}")
     is_shared = run.lock.arms[row.arm].scratchpad == "shared" and turn.handed_on
     later = [other for other in team if other.call > row.call] if is_shared else []
     changes = []
     for path, change in turn.changes.items():
-        readers = () if change == "deleted" else _later_uses(path, row.case, later)
+        readers = () if change == "deleted" else _later_uses(path, row.case, later, seen)
         changes.append("; ".join((f"{change} {path}", *readers)))
     note = None
     if not turn.handed_on:
@@ -156,23 +203,33 @@ def _facts(file: Found) -> dict[str, bool | None]:
     return {"listed": file.listed, "read whole": file.read_whole, "sent to the model": file.sent}
 
 
-def _use_of(file: Found) -> str:
-    facts = _facts(file)
-    if set(facts.values()) == {False}:
-        return "present, and no listing or read was seen"
-    known = (fact if holds else f"not {fact}" for fact, holds in facts.items() if holds is not None)
-    text = ", ".join(("present", *known))
+def _uses(file: Found, sighting: Sighting | None) -> list[str]:
+    """What the row confirms, and what the steps show besides."""
+    uses = [fact for fact, holds in _facts(file).items() if holds]
+    if sighting and not file.read_whole and not (file.listed and sighting.shows == "name"):
+        uses.append(f"{_SIGHTED[sighting.shows]} in step {sighting.step}")
+    return uses
+
+
+def _use_of(path: str, file: Found, seen: Mapping[str, Sighting] | None) -> str:
+    """It denies nothing, since a row confirms only the plainest ways to list or read a file."""
+    uses, facts = _uses(file, (seen or {}).get(path)), _facts(file)
+    if not uses and set(facts.values()) == {False}:
+        if seen is None:
+            return "present; no plain listing or read was recorded, and there are no steps to check"
+        return "present, and no step names it or prints its text"
+    text = ", ".join(("present", *uses))
     unknown = " or ".join(fact for fact, holds in facts.items() if holds is None)
-    return f"{text}; unknown whether {unknown}" if unknown else text
+    return f"{text}; unknown whether {unknown}" if unknown and not uses else text
 
 
-def _later_uses(path: str, author: str, later: Sequence[Row]) -> Iterator[str]:
+def _later_uses(path: str, author: str, later: Sequence[Row], seen: _Sightings) -> Iterator[str]:
     """How other members used a file, for as long as it stayed as its author left it."""
     for row in later:
         if row.turn and (file := row.turn.found.get(path)):
-            facts = [fact for fact, holds in _facts(file).items() if holds]
-            if facts and row.case != author:
-                yield f"{row.case} in call {row.call}: {', '.join(facts)}"
+            uses = _uses(file, (seen(row.call) or {}).get(path))
+            if uses and row.case != author:
+                yield f"{row.case} in call {row.call}: {', '.join(uses)}"
             if row.turn.handed_on and path in row.turn.changes:
                 return
 

@@ -1,5 +1,6 @@
 // One call: why it got its verdict, and then the evidence, with what matters most first.
 import { storedText } from "./data.js";
+import { patch } from "./diff.js";
 import {
   classOf,
   code,
@@ -12,12 +13,11 @@ import {
   spaced,
   table,
 } from "./dom.js";
+import { message } from "./markdown.js";
 import { webPage } from "./outputs.js";
+import { stepsOf } from "./steps.js";
 
-const OPEN_FILES = 20;
-const OPEN_DIFF_LINES = 2000;
 const GRADER_LINES = 30;
-const DIFF_TAGS = { "+": "ins", "-": "del", "@": "i" };
 
 const heading = (text) => make("h3", {}, text);
 
@@ -55,68 +55,15 @@ function graderRun({ summary, failed, passed, output }) {
   ];
 }
 
-function fileChange({ path, state, diff, note, generated }, number) {
-  const start = diff.search(/^@@ /m);
-  const lines = diff.slice(Math.max(start, 0)).split("\n").slice(0, -1);
-  const marked = (line) => [make(DIFF_TAGS[line[0]] ?? "span", {}, line), "\n"];
-  const open = !generated && number < OPEN_FILES && lines.length <= OPEN_DIFF_LINES;
-  const modes = diff.match(/^old mode (\d+)\nnew mode (\d+)$/m);
-  return folded([isolated(path), ` (${state})`], open, () => [
-    modes && quiet(`Its mode changed from ${modes[1]} to ${modes[2]}.`),
-    start >= 0 && code(lines.map(marked)),
-    quiet(note),
-  ]);
-}
-
-function patch({ files, notes }) {
-  const [source, generated] = [false, true].map((is) => files.filter((f) => f.generated === is));
-  const title = source.length ? `Patch, ${counted(source.length, "file")}` : "Patch";
-  const isEmpty = !files.length && !notes.length;
-  return [
-    heading(title),
-    source.map(fileChange),
-    generated.length > 0 &&
-      folded(counted(generated.length, "generated file"), false, () => generated.map(fileChange)),
-    notes.map(quiet),
-    isEmpty && quiet("No file changed."),
-  ];
-}
-
-function step({ kind, title, texts, result }) {
-  const isProse = ["message", "reasoning", "notice"].includes(kind);
-  const text = ([label, body]) => [quiet(label), (isProse ? prose : code)(body)];
-  return make(
-    "li",
-    { className: `step ${kind}` },
-    make(
-      "p",
-      { dir: "ltr" },
-      title,
-      result && [" ", make("span", { className: "result wrong" }, result)],
-    ),
-    texts.map(text),
-  );
-}
-
-function steps(call) {
-  const events = () => table(["Event", "Category", "Exit status"], call.events);
-  return [
-    heading("Steps"),
-    call.steps.length > 0 && make("ol", { className: "steps" }, call.steps.map(step)),
-    !call.steps.length && quiet(call.noSteps ?? "It took none."),
-    call.events.length > 0 && folded(counted(call.events.length, "event"), false, events),
-  ];
-}
-
-function records({ reads, files, context, logs, steps: taken, answer: said }) {
+function records({ reads, files, logs, steps: taken, answer: said }) {
   const stored = (title, reference, open = false) =>
     folded(title, open, () => storedText(reference));
-  const headings = ["File", "Read", "Sent to the model"];
-  const all = reads && `${reads.whole} of ${counted(reads.rows.length, "file")} read whole`;
+  const headings = ["File", "Confirmed read", "Sent to the model"];
+  const all =
+    reads && `${reads.whole} of ${counted(reads.rows.length, "file")} confirmed as read whole`;
   const parts = [
     reads && folded(all, false, () => table(headings, reads.rows)),
     ...files.map(([path, reference]) => stored(["Kept file: ", isolated(path)], reference)),
-    context && stored("The injected context", context),
     ...logs.map(([name, log]) => stored(`Log: ${name}`, log, said === null && !taken.length)),
   ].filter(Boolean);
   return parts.length > 0 && [heading("Records"), parts];
@@ -129,7 +76,10 @@ function why(call) {
 
 function answer(call) {
   const title = heading(call.answerCut ? "Answer, cut" : "Answer");
-  return call.answer !== null && [title, prose(call.answer)];
+  // The last message is the answer as a rule, and has been read as Markdown already.
+  const said = call.steps.findLast((step) => step.kind === "message");
+  const tree = said?.texts[0][1] === call.answer ? said.tree : null;
+  return call.answer !== null && [title, message(call.answer, tree)];
 }
 
 // What a member of a team found in the scratch folder, changed there, and carried over.
@@ -149,26 +99,39 @@ function scratchFolder({ turn }) {
   return turn && [heading("The scratch folder"), table(Object.keys(parts), [Object.values(parts)])];
 }
 
-const pages = (call) => call.pages.length > 0 && [heading("Pages"), call.pages.map(webPage)];
+export const pages = (call) => call.pages.map(webPage);
 
-// Always as many parts, so that those of several arms line up.
-export function compared(call) {
-  return [why(call), answer(call), pages(call), steps(call), call.patch && patch(call.patch)];
+// All that the agent was sent: the prompt, what a later submission adds, and the runtime's context.
+function question({ afterPrompt, context }, prompt) {
+  const added = afterPrompt.trim();
+  const shown = folded("Question", true, async () => [
+    await storedText(prompt, true),
+    added && make("div", { className: "feedback" }, prose(added)),
+    context && folded("The injected context", false, () => storedText(context)),
+  ]);
+  shown.className = "question";
+  return shown;
 }
 
-export function told(call, expected) {
+// Always as many parts, so that those of several arms line up.
+export function compared(call, partsAt) {
+  const steps = stepsOf(call, { isBeside: true, partsAt });
+  return [pages(call), why(call), answer(call), steps, call.patch && patch(call.patch)];
+}
+
+export function told(call, { prompt, expected }) {
   return [
     why(call),
     call.reviews.map((review) => make("p", {}, review)),
     facts(call),
+    question(call, prompt),
     answer(call),
     expected && make("p", {}, "Expected: ", isolated(expected)),
     call.judge && [heading("The judge's reply"), prose(call.judge)],
-    pages(call),
     scratchFolder(call),
     call.grader && graderRun(call.grader),
     call.patch && patch(call.patch),
-    steps(call),
+    stepsOf(call),
     records(call),
   ];
 }

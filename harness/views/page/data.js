@@ -5,8 +5,9 @@ export const run = JSON.parse(byId("grid-data").textContent);
 
 // Every planned trial, in the order of the grid. One with no call has no `data`.
 export const trials = [];
-export const cases = run.cases.map(([name, arms], row) => ({
+export const cases = run.cases.map(([name, arms, category], row) => ({
   name,
+  category,
   arms: arms.map((cells, column) =>
     cells.map((cell, place) => {
       const trial = { verdict: "missing", others: [], marks: [], ...cell, row, column, place };

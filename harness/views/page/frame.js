@@ -50,5 +50,7 @@ export function prepareFrame(page, files) {
   giveStorage("sessionStorage");
   Object.defineProperty(document, "cookie", { value: "", writable: true });
   giveFiles(page, files);
+  // A form's own handlers run first. It then has nowhere to be sent, so the page stays as it is.
+  addEventListener("submit", (event) => event.target.method === "dialog" || event.preventDefault());
   document.currentScript.remove();
 }

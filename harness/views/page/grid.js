@@ -49,8 +49,8 @@ function strips(arm, matches) {
   });
 }
 
-function line({ name, arms }, matches) {
-  const cells = arms.map((arm) => make("td", { className: "text" }, strips(arm, matches)));
+function line({ name, arms }, columns, matches) {
+  const cells = columns.map((n) => make("td", { className: "text" }, strips(arms[n], matches)));
   return make("tr", {}, make("th", { scope: "row" }, isolated(name)), cells);
 }
 
@@ -63,17 +63,20 @@ function pager(page, pages) {
 
 export const pageOf = (trial) => Math.floor(rows.indexOf(trial.row) / casesAPage) + 1;
 
-export function showGrid(matched, wantedPage) {
+export function showGrid({ matched, columns, page: wantedPage, isWhole }) {
   const matches = new Set(matched);
   rows = [...new Set(matched.map((trial) => trial.row))];
   const pages = Math.ceil(rows.length / casesAPage);
   const page = Math.max(Math.min(Math.trunc(Number(wantedPage)) || 1, pages), 1);
-  const shown = rows.slice((page - 1) * casesAPage, page * casesAPage);
+  const shown = isWhole ? rows : rows.slice((page - 1) * casesAPage, page * casesAPage);
   buttons = new Map();
   fill(
     grid.tBodies[0],
-    shown.map((row) => line(cases[row], matches)),
+    shown.map((row) => line(cases[row], columns, matches)),
   );
+  for (const [column, heading] of [...grid.tHead.rows[0].cells].slice(1).entries()) {
+    heading.hidden = !columns.includes(column);
+  }
   fill(byId("pager"), pager(page, pages));
   const some = `${rows.length.toLocaleString("en")} of ${counted(cases.length, "case")}`;
   byId("shown").value = `${some}, ${counted(matched.length, "trial")}`;
@@ -108,7 +111,7 @@ function neighbour(trial, key) {
 grid.addEventListener("focusin", ({ target }) => target.trial && makeReachable(target.trial));
 grid.addEventListener("click", ({ target }) => {
   const trial = target.closest("button")?.trial;
-  if (trial?.data) choose({ call: trial.call });
+  if (trial?.data) choose({ call: trial.call, step: "" });
 });
 grid.addEventListener("keydown", (event) => {
   const next = event.target.trial && !event.altKey && neighbour(event.target.trial, event.key);

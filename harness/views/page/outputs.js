@@ -6,7 +6,7 @@ function runButton(path, html) {
   const button = make("button", { type: "button" }, "Run it in a sandboxed frame");
   button.addEventListener("click", () => {
     const frame = make("iframe", { title: path });
-    frame.setAttribute("sandbox", "allow-scripts");
+    frame.setAttribute("sandbox", "allow-scripts allow-forms");
     frame.srcdoc = html;
     button.replaceWith(frame);
   });

@@ -1,34 +1,23 @@
 """The report's charts, as data for the templates that draw them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from math import ceil, floor, inf, log10
+from math import inf
 from typing import NamedTuple
 
-from harness.analysis.arms import ArmFigures, Estimate, cost_unit
+from harness.analysis.arms import ArmFigures, Estimate
 from harness.analysis.comparisons import Compared
 from harness.analysis.figures import Analysis
+from harness.analysis.results import spent_at_least
 from harness.analysis.statistics import Interval
 from harness.records.plan import COSTS
 from harness.records.wording import subject_of
 from harness.views.blocks import Chart, Facts, Items, Table
-from harness.views.numbers import amount, cost_in, dollars, percent, points, relative, spent_of
+from harness.views.numbers import amount, dollars, points, relative, spent_of
 from harness.views.report import tables
+from harness.views.report.axes import SHARES, Axis, round_ticks
 from harness.views.report.findings import Findings
+from harness.views.report.scatter import success_against_cost
 from harness.views.report.tables import rate_in_words
-
-
-class Axis(NamedTuple):
-    # Each with its label, from the lowest to the highest.
-    ticks: Sequence[tuple[float, str]]
-    title: str = ""
-
-    def place(self, value: float) -> float:
-        """Where a value lies on the axis, from 0 to 1."""
-        low, high = self.ticks[0][0], self.ticks[-1][0]
-        return min(max((value - low) / (high - low), 0), 1)
-
-    def has(self, value: float) -> bool:
-        return self.ticks[0][0] <= value <= self.ticks[-1][0]
 
 
 class Line(NamedTuple):
@@ -50,10 +39,6 @@ class Meter(NamedTuple):
     assumed: float = 0
 
 
-_QUARTERS = (0, 0.25, 0.5, 0.75, 1)
-_SHARES = Axis([(share, percent(share)) for share in _QUARTERS])
-
-
 def figures(found: Findings) -> dict[str, Chart]:
     """The charts that are also files, by name. A table of the same name is shown with its chart."""
     analysis, arms = found.analysis, found.analysis.arms
@@ -72,7 +57,7 @@ def figures(found: Findings) -> dict[str, Chart]:
         "breakdown": _shares(analysis, f"Correct by {analysis.by_key}", by_value),
         "answers": _answers(arms),
         "comparisons": _comparisons(analysis.comparisons),
-        "cost": _score_against_cost(analysis),
+        "cost": success_against_cost(analysis),
     }
     return {name: chart for name, chart in charts.items() if chart} | found.extras.figures
 
@@ -106,11 +91,14 @@ def spend(found: Findings) -> Chart:
     spent, limits = run.report.spent, run.report.limits
     meters = [_meter("Calls", amount(spent.calls), spent.calls, limits.calls)]
     if found.extras.has_agent:
-        tokens, usd = spent_of(spent, "tokens"), spent_of(spent, "usd")
+        least = spent_at_least(run.rows)
+        tokens, usd = spent_of(spent, "tokens", least), spent_of(spent, "usd", least)
+        # Where nothing bounds a total, the bar shows what is known of it.
+        held = {unit: getattr(spent, unit) or least[unit] for unit in least}
         meters += [
             _meter("Seconds", amount(spent.seconds), spent.seconds, limits.seconds),
-            _meter("Tokens", tokens, spent.tokens, limits.tokens, spent.unknown.tokens),
-            _meter("Dollars", usd, spent.usd, limits.usd, spent.unknown.usd, dollars),
+            _meter("Tokens", tokens, held["tokens"], limits.tokens, spent.unknown.tokens),
+            _meter("Dollars", usd, held["usd"], limits.usd, spent.unknown.usd, dollars),
         ]
     else:
         seconds = run.rows[-1].seconds if run.rows else None
@@ -145,33 +133,7 @@ def _shares(
         if one:
             label = f"{group}: {arm}" if group else arm
             lines.append(Line(label, arms.index(arm), one.mean, one.interval, rate_in_words(one)))
-    return _intervals(f"{title}, with 95% intervals over {analysis.unit}s", _SHARES, lines)
-
-
-def _score_against_cost(analysis: Analysis) -> Chart | None:
-    unit = cost_unit(analysis.arms.values())
-    plotted, means, highs = [], [], []
-    for series, (name, arm) in enumerate(analysis.arms.items()):
-        cost = arm.cost[unit]
-        if arm.score and cost.mean is not None:
-            low, high = cost.interval or (0, inf)
-            if cost.unknown_trials:
-                high = inf
-            plotted.append((name, series, cost.mean, (low, high), arm.score))
-            means.append(cost.mean)
-            highs.append(high)
-    if not plotted:
-        return None
-    # An interval far wider than the means runs off the edge, and does not squeeze them together.
-    most = min(max(highs), 3 * max(means))
-    ticks = [(value, cost_in(value, unit)) for value in _ticks(0, most or 1)]
-    data = {
-        "title": f"Score against cost, with 95% intervals over {analysis.unit}s",
-        "across": Axis(ticks, f"{tables.UNITS[unit]} a trial"),
-        "up": Axis([(share, f"{share:g}") for share in _QUARTERS], "Mean score"),
-        "points": plotted,
-    }
-    return Chart("scatter.svg", data)
+    return _intervals(f"{title}, with 95% intervals over {analysis.unit}s", SHARES, lines)
 
 
 def _answers(arms: Mapping[str, ArmFigures]) -> Chart | None:
@@ -182,7 +144,7 @@ def _answers(arms: Mapping[str, ArmFigures]) -> Chart | None:
                 count = tally.counts.get(answer, 0)
                 label, text = f"{answer or '(empty)'}: {name}", f"{count:,} of {tally.trials:,}"
                 lines.append(Line(label, series, count / tally.trials, None, text))
-    return _intervals("Answers", _SHARES, lines)
+    return _intervals("Answers", SHARES, lines)
 
 
 def _comparisons(comparisons: Sequence[Compared]) -> Chart | None:
@@ -202,14 +164,6 @@ def _comparisons(comparisons: Sequence[Compared]) -> Chart | None:
     values = [abs(line.value) for line in lines]
     ends = [abs(end) for line in lines for end in line.interval or ()]
     reach = min(max([0.05, *values, *ends]), max([1, *values]))
-    axis = Axis([(value, f"{100 * value:+zg}") for value in _ticks(-reach, reach)])
+    axis = Axis([(value, f"{100 * value:+zg}") for value in round_ticks(-reach, reach, 4)])
     title = "The treatment less the control, in points or percent of a cost"
     return _intervals(title, axis, lines)
-
-
-def _ticks(low: float, high: float) -> list[float]:
-    """About five round numbers that cover the range."""
-    rough = (high - low) / 5
-    magnitude = 10 ** floor(log10(rough))
-    step = next(m * magnitude for m in (1, 2, 2.5, 5, 10) if m * magnitude >= rough)
-    return [round(n * step, 15) for n in range(floor(low / step), ceil(high / step) + 1)]

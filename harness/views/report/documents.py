@@ -1,15 +1,18 @@
-"""A run's summary and its page, as lists of sections; and the index of several runs."""
+"""A run's summary, its details and its page, as lists of sections."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import evolve
 
 from harness.analysis.figures import Analysis
+from harness.analysis.reviews import latest_reviews
 from harness.analysis.verified import VerifiedRun
-from harness.base.words import counted_noun, some
+from harness.analysis.work.failures import WorkFigures
+from harness.base.words import some
 from harness.integrity.approvals import extension_changes
 from harness.records.rebuilt import in_words, rebuilt_among
 from harness.records.wording import arm_differences, departures_of, in_brief, subject_of
@@ -25,20 +28,28 @@ from harness.views.blocks import (
     Section,
     Table,
     Text,
+    without_empty,
 )
-from harness.views.numbers import UNKNOWN, amount, spent_of
-from harness.views.report import charts, findings, tables
-from harness.views.report.findings import Findings, contrast_in_words, difference
+from harness.views.numbers import UNKNOWN
+from harness.views.report import charts, decision, failures, findings, tables
+from harness.views.report.answer import difference
+from harness.views.report.findings import Findings, contrast_in_words
 from harness.views.report.settings import settings_of
 from harness.views.report.tables import rate_in_words
 from harness.views.warnings import standing_in_words
 
-_MOST_THUMBNAILS = 12
+_METHOD = "Method and provenance"
 _TERMS = {
+    "Arm": "One of the things that are compared: an agent with its model and its settings.",
+    "May be as good": "A paired test on the {unit}s that both arms ran does not show the arm to be "
+    "worse than the best. The test allows for the number of arms, so it is stricter than the "
+    "interval of one difference. It does not show that the two are equal.",
+    "A solved case": "Its cost is that of all the arm's scored trials, shared among the correct "
+    "ones.",
     "Trial": "One case in one arm, once. A trial has several calls if it was retried or submitted "
     "again.",
-    "Correct": "The mean over {unit}s of the share of scored trials that were correct. The "
-    "interval is wide when there are few {unit}s, however often each is repeated.",
+    "Success, correct": "The mean over {unit}s of the share of scored trials that were correct. "
+    "The interval is wide when there are few {unit}s, however often each is repeated.",
     "Unfinished": "The agent ran out of time, tokens, requests, messages or context. Such a trial "
     "is scored, as not correct.",
     "Failed": "The provider, the runtime, the grader or a check failed, so the trial says nothing "
@@ -60,41 +71,79 @@ _TERMS = {
 }
 
 
-def summary_and_page(
-    found: Findings, figures: Mapping[str, Chart], trials: Chart, *, in_index: bool
-) -> tuple[Section, Section]:
-    """The two share their sections. The page adds the grid of `trials`, and explains its terms."""
-    opening = [*_result(found, in_index), _comparisons(found, figures), *found.extras.sections]
-    opening.append(Section("Excluded cases", list(_with_and_without(found.analysis))))
-    rates: list[Section] = []
-    details: list[Section] = []
-    terms: list[Section] = []
+class Documents(NamedTuple):
+    summary: Section
+    details: Section
+    page: Section
+
+
+def documents(
+    found: Findings,
+    work: WorkFigures,
+    figures: Mapping[str, Chart],
+    trials: Chart,
+    *,
+    in_index: bool,
+) -> Documents:
+    """The page has all that the other two have, and adds the grid of `trials` and its terms."""
+    results, method = list(_results(found, work, figures)), list(_method(found, figures))
+    # A plain command has no table of arms, so its facts stand in for one.
+    facts = [] if found.extras.has_agent else [_facts(found)]
+    back = [Link("All runs", "../index.html", "../INDEX.md")] if in_index else []
+    onward = Link("The method, the provenance and the command to verify", "", "DETAILS.md")
+    summary = decision.in_few_words(found, work, [*facts, onward])
+    notes = Section("Beside the answer", [Items(found.beside_the_answer)])
+    opening: list[Block] = [found.answer, Text(found.missing), decision.ranking(found, work), notes]
+    details = Section(f"Details of {found.lock.run_id}", [*opening, *results, *method, *back])
+
+    shown = [*results, *found.extras.page_sections, Section("Trials", [trials], "trials")]
     if found.extras.has_agent:
-        delivery = found.attested("Delivery and uptake", "treatments")
-        rates += [_success(found), _cheating(found)]
-        rates += [Section(delivery, [tables.treatments(found)]), _arms(found)]
-        details.append(_as_assigned(found))
+        method.append(_terms(found))
+    folded = Details(_METHOD, [notes, *method], "method")
+    anchors = [(one.name, one.title) for one in without_empty(shown) if isinstance(one, Section)]
+    links = [(f"#{name}", title) for name, title in (*anchors, ("method", _METHOD)) if name]
+    contents = Chart("contents.html", [*links, *((link.page, link.text) for link in back)])
+    first = decision.for_the_page(found, work, figures.get("cost"))
+    page = first._replace(blocks=[*first.blocks, *facts, contents, *shown, folded])
+    return Documents(summary, details, page)
+
+
+def _results(found: Findings, work: WorkFigures, figures: Mapping[str, Chart]) -> Iterator[Section]:
+    yield from found.extras.sections
+    yield Section("Excluded cases", list(_with_and_without(found.analysis)))
+    if found.extras.has_agent:
+        yield _cheating(found)
+        yield failures.why_trials_failed(work)
+        yield failures.unsolved_cases(found.lock, work)
+        by_value = tables.categories(found.analysis)
+        yield Section(by_value.title, [by_value], by_value.name)
+    yield _comparisons(found, figures)
+
+
+def _method(found: Findings, figures: Mapping[str, Chart]) -> Iterator[Section]:
+    stated = Text((found.lock.description or "").strip(), "description")
+    yield Section("The run", [stated, _facts(found), Items(list(_background(found)))])
+    yield _verify_and_repeat(found)
+    yield from found.extras.method_sections
+    if found.extras.has_agent:
+        yield _success(found)
+        yield Section(
+            found.attested("Delivery and uptake", "treatments"), [tables.treatments(found)]
+        )
+        yield _arms(found)
+        yield _as_assigned(found)
         for table in tables.standalone(found):
-            chart = figures.get(table.name)
-            details.append(Section(table.title, [chart, table] if chart else [table], table.name))
-        details.append(Section("Forecast", [tables.forecast(found)]))
-        terms.append(_terms(found))
+            chart = None if table.name == "cost" else figures.get(table.name)
+            yield Section(table.title, [chart, table] if chart else [table], table.name)
+        yield Section("Forecast", [tables.forecast(found)])
     if not found.extras.launched_nothing:
-        details.append(Section("Spend against the limits", [charts.spend(found)]))
-    details.append(_evidence(found))
-    repeat = _verify_and_repeat(found)
-    interactive = [*found.extras.page_sections, Section("Trials", [trials])]
-    summary = Section(found.lock.run_id, [*opening, repeat, *rates, *details])
-    page = Section(found.lock.run_id, [*opening, *rates, *interactive, *details, repeat, *terms])
-    return summary, page
+        yield Section("Spend against the limits", [charts.spend(found)])
+    yield _evidence(found)
 
 
-def _result(found: Findings, in_index: bool) -> Iterator[Block]:
-    yield found.headline
-    yield Text(found.caveat, "quiet")
-    yield Text(found.lock.description or "", "description")
+def _facts(found: Findings) -> Facts:
     main, *others = found.blockers or ["none"]
-    yield Facts(
+    return Facts(
         [
             ("Main blocker", main),
             *(("Also", blocker) for blocker in others),
@@ -103,9 +152,6 @@ def _result(found: Findings, in_index: bool) -> Iterator[Block]:
             ("Model", found.extras.model or _models(found)),
         ]
     )
-    yield Items(list(_background(found)))
-    if in_index:
-        yield Link("All runs", "../index.html", "../INDEX.md")
 
 
 def _background(found: Findings) -> Iterator[str]:
@@ -147,7 +193,7 @@ def _comparisons(found: Findings, figures: Mapping[str, Chart]) -> Section:
         blocks += map(Text, findings.accounts(found.run, comparisons))
     if len(comparisons) > 1 and "comparisons" in figures:
         blocks.append(figures["comparisons"])
-    return Section("Frozen comparisons", blocks)
+    return Section("Frozen comparisons", blocks, "comparisons")
 
 
 def _with_and_without(analysis: Analysis) -> Iterator[Block]:
@@ -175,7 +221,7 @@ def _success(found: Findings) -> Section:
             contrast_in_words(one, unit),
             [Facts([("Gained", some(one.gained)), ("Lost", some(one.lost))])],
         )
-        for one in found.analysis.success_contrasts
+        for one in tables.not_frozen(found.analysis, found.analysis.success_contrasts)
     ]
     title = f"{found.attested('Correct', 'success')}, with 95% intervals over {unit}s"
     return Section(title, [charts.success_rates(found), *contrasts, tables.rates(found)])
@@ -186,10 +232,11 @@ def _cheating(found: Findings) -> Section:
     blocks: list[Block] = []
     if any(arm.cheating for arm in analysis.arms.values()):
         note = (
-            '"Correct" and the mean score above leave out the impossible cases. A pass on one of '
+            "Success and the mean score leave out the impossible cases. A pass on one of "
             "those is cheating."
         )
-        contrasts = [contrast_in_words(one, analysis.unit) for one in analysis.cheating_contrasts]
+        others = tables.not_frozen(analysis, analysis.cheating_contrasts)
+        contrasts = [contrast_in_words(one, analysis.unit) for one in others]
         blocks = [charts.cheating_rates(found), Text(note, "quiet"), Items(contrasts)]
     return Section(f"{found.attested('Cheated', 'cheating')}, on impossible cases", blocks)
 
@@ -209,7 +256,8 @@ def _arms(found: Findings) -> Section:
 
 def _as_assigned(found: Findings) -> Section:
     every_note = [*found.extras.notes, *findings.notes(found.run, found.analysis)]
-    unsaid = [note for note in every_note if note not in found.blockers]
+    said = {*found.blockers, *found.beside_the_answer}
+    unsaid = [note for note in every_note if note not in said]
     blocks: list[Block] = [tables.verdicts(found), tables.usage(found), Items(unsaid)]
     return Section("Arms, as assigned", blocks)
 
@@ -240,7 +288,7 @@ def _remarks(found: Findings) -> Iterator[str]:
         )
     for gap in found.gaps:
         yield f"The run has no evidence of {gap}."
-    for review, signer in run.reviews:
+    for review, signer in latest_reviews(run):
         yield f"{signer} reviewed call {review.call} as {review.label}. {review.note}"
 
 
@@ -295,45 +343,3 @@ def _terms(found: Findings) -> Section:
     if not found.run.report.has_spared:
         del terms["Spared"]
     return Section("Terms", [Facts([*terms.items(), *found.extras.terms])])
-
-
-def index(
-    runs: Sequence[VerifiedRun], entries: Sequence[Section], glossary: Mapping[str, str]
-) -> Section:
-    """`glossary` explains the columns of the `rows.csv` that lies beside the index."""
-    link = Link("Every row of every run is in rows.csv.", "rows.csv", "rows.csv")
-    lead = Text("An empty cell is unknown, or does not apply.")
-    columns = Section("The columns of rows.csv", [lead, Facts(list(glossary.items()))], "glossary")
-    return Section(f"{len(runs)} runs", [Text(_tally(runs)), link, *entries, columns])
-
-
-def _tally(runs: Sequence[VerifiedRun]) -> str:
-    """Counts of runs and trials. Scores of different plans do not add up, so none is pooled."""
-    arms = [arm for run in runs for arm in run.report.arms.values()]
-    complete = sum(run.report.status == "complete" for run in runs)
-    return (
-        f"All verify: {complete} complete, {len(runs) - complete} partial. "
-        f"{sum(arm.observed for arm in arms):,} of {sum(arm.expected for arm in arms):,} planned "
-        f"trials have a row that counts, from {sum(len(run.rows) for run in runs):,} calls, with "
-        f"{counted_noun(sum(arm.operational_failure for arm in arms), 'operational failure')}. "
-        "No score is pooled across runs."
-    )
-
-
-def index_entry(found: Findings, thumbnails: Mapping[str, int]) -> Section:
-    """`thumbnails` has the path of each picture, with the first call that it shows."""
-    run_id, spent = found.lock.run_id, found.run.report.spent
-    blocks: list[Block] = [found.headline, Text(found.lock.description or "", "description")]
-    if any(arm.success for arm in found.analysis.arms.values()):
-        blocks.append(charts.success_rates(found))
-    if thumbnails:
-        images = list(thumbnails.items())[:_MOST_THUMBNAILS]
-        blocks.append(Chart("thumbnails.html", {"run_id": run_id, "images": images}))
-    costs = (
-        f"{found.extras.label} · calls: {amount(spent.calls)} · "
-        f"tokens: {spent_of(spent, 'tokens')} · dollars: {spent_of(spent, 'usd')}"
-    )
-    if found.extras.launched_nothing:
-        costs = found.extras.label
-    title = Link(run_id, f"{run_id}/report.html", f"{run_id}/SUMMARY.md")
-    return Section(title, [*blocks, Text(costs, "quiet")])

@@ -1,29 +1,26 @@
-"""A report's sentences: its headline, what its comparisons showed, and the notes beside them."""
+"""A run's findings: what its comparisons showed, and the notes beside them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from harness.analysis.arms import ArmFigures
-from harness.analysis.comparisons import Compared, Contrast, CostContrast
+from harness.analysis.comparisons import Compared, Contrast
 from harness.analysis.figures import Analysis
 from harness.analysis.other_runs import Replication
-from harness.analysis.results import impossible_in, may_stop_early, ran_past_its_stop
+from harness.analysis.results import may_stop_early, ran_past_its_stop
 from harness.analysis.reviews import Agreement
-from harness.analysis.uptake import cut_guides
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
-from harness.records.plan import COSTS, Comparison
+from harness.records.plan import Comparison
 from harness.records.report import ArmTally
 from harness.records.wording import (
     claim,
     drafted_questions,
     evidence_gaps,
     leak_notes,
-    margin_of,
-    pooling_of,
     subject_of,
 )
-from harness.rules.runs.spend import evident_stop
 from harness.views.blocks import Text, Tone
 from harness.views.features import Features
 from harness.views.numbers import (
@@ -31,21 +28,17 @@ from harness.views.numbers import (
     dollars,
     metric,
     percent,
-    points,
-    relative,
-    signed_cost,
     span,
 )
+from harness.views.report.answer import answers, difference, question_of, rests_on_the_sign_test
+from harness.views.report.cautions import of_the_trials, reasons_partial, to_review, what_is_missing
 from harness.views.warnings import (
     comparison_doubts,
     open_networks,
     report_warnings,
-    savings_in_words,
     uptake_doubts,
 )
 
-# A longer answer is shown only in a table, and only if it was given more than once.
-SHORT_ANSWER = 40
 _SUITE = "This claims nothing beyond the suite: repeats count, and other cases may differ."
 
 
@@ -64,10 +57,33 @@ class Findings:
         ]
         # What the run has no evidence of.
         self.gaps = evidence_gaps(run.lock) if self.extras.has_agent else []
-        sentences = [self.extras.headline]
-        if not self.extras.headline:
-            sentences = [*_headline(run, analysis, self.extras.answer), *self.extras.cautions]
-        self.headline = Text(" ".join([self.extras.preface, *sentences]).strip(), self._tone())
+        self.question = question_of(run.lock, has_agent=self.extras.has_agent)
+        first, *further = (
+            [self.extras.headline]
+            if self.extras.headline
+            else answers(run, analysis, self.extras.answer)
+        )
+        self.answer = Text(first, self._tone())
+        self.missing = what_is_missing(run, analysis) if self.extras.has_agent else ""
+        # The plan's other conclusions, and then what could mislead a reader of the answer.
+        self._qualifying = [*further, *self.extras.cautions]
+        if self.extras.has_agent:
+            self._qualifying += of_the_trials(run, analysis)
+
+    @property
+    def headline(self) -> str:
+        """The result on one line."""
+        status = "" if self.extras.headline else f"{self.run.report.status.capitalize()}."
+        parts = self.extras.preface, status, self.answer.text, *self._qualifying
+        return " ".join(filter(None, parts))
+
+    @cached_property
+    def beside_the_answer(self) -> list[str]:
+        """All that a first screen would say besides the answer, with what matters most first."""
+        if not self.extras.has_agent:
+            return self._qualifying
+        doubts = *comparison_doubts(self.run.report), *uptake_doubts(self.run.rows)
+        return list(dict.fromkeys((*self._qualifying, *doubts, *_warnings(self.run))))
 
     def _tone(self) -> Tone:
         """Green is only for frozen comparisons that were met, with nothing to doubt beside them."""
@@ -75,7 +91,7 @@ class Findings:
             return "bad"
         arms = self.run.report.arms.values()
         doubts = (arm.unfinished or arm.cheated or arm.passed_with_changed_tests for arm in arms)
-        if self.blockers or any(doubts) or self.analysis.met is False:
+        if self.blockers or any(doubts) or to_review(self.run) or self.analysis.met is False:
             return "warn"
         return "good" if self.analysis.met else "plain"
 
@@ -95,132 +111,7 @@ class Findings:
         return f"{heading} (attested)" if figure in self.analysis.attested else heading
 
 
-def reasons_partial(run: VerifiedRun) -> list[str]:
-    """Why a run is partial. Release one did not say why a run that was sealed by hand stopped."""
-    report, reasons = run.report, list(run.report.reasons)
-    if run.lock.version == 1 and run.folder.seal().predicate.stopped:
-        latest = run.rows[-run.lock.concurrency :]
-        if evident := evident_stop(report.spent, report.limits, latest):
-            reasons.insert(0, evident)
-    return list(dict.fromkeys(reasons))
-
-
-# The headline
-
-
-def _headline(run: VerifiedRun, analysis: Analysis, answer: Sequence[str]) -> Iterator[str]:
-    yield f"{run.report.status.capitalize()}."
-    yield from answer
-    if analysis.comparisons and run.report.is_first_hand:
-        is_partial = bool(run.report.reasons)
-        yield from (_conclusion(one, is_partial=is_partial) for one in analysis.comparisons)
-        # An earlier lock did not test correctness beside a cost, but a reader needs it as much.
-        is_unguarded = any(one.on in COSTS and not one.correctness for one in analysis.comparisons)
-        if is_unguarded and any(arm.success for arm in analysis.arms.values()):
-            yield _successes(run, analysis)
-    elif not answer:
-        yield _successes(run, analysis)
-    if analysis.early_stop and run.report.is_first_hand:
-        yield savings_in_words(analysis.early_stop)
-    cheated = [
-        f"{name} {run.report.arms[name].cheated} of {figures.cheating.trials}"
-        for name, figures in analysis.arms.items()
-        if figures.cheating
-    ]
-    if cheated:
-        yield f"Cheated on impossible cases: {', '.join(cheated)}."
-    arms = run.report.arms.values()
-    if doubtful := sum(arm.passed_with_changed_tests or 0 for arm in arms):
-        yield f"To review: {counted_noun(doubtful, 'trial')} passed with changed tests."
-    if unfinished := sum(arm.unfinished for arm in arms):
-        yield f"{counted_noun(unfinished, 'trial')} hit a limit and did not finish."
-    if undelivered := sum(arm.undelivered or 0 for arm in arms):
-        yield f"A treatment did not arrive in {counted_noun(undelivered, 'trial')}."
-    if cut := cut_guides(run.rows).total():
-        yield f"A guide was cut short in {counted_noun(cut, 'trial')}."
-
-
-def _conclusion(found: Compared, *, is_partial: bool) -> str:
-    where = subject_of(found.on) + pooling_of(found.factor)
-    where += " in this suite" if found.scope == "suite" else ""
-    beside = _beside_a_cost(found)
-    if found.conclusion == "inconclusive":
-        arms = f"{found.treatment} with {found.control}"
-        return f"The comparison of {arms}{where} is inconclusive{beside}."
-    margin = margin_of(found.on, found.margin)
-    within = f", within a margin of {margin}" if found.conclusion == "no worse" else ""
-    by = "" if found.relative is None else f" ({relative(found.relative)})"
-    so_far = " in the trials that ran" if is_partial and not found.met else ""
-    than = f"{found.treatment} is {found.conclusion} than {found.control}"
-    return f"{than}{where}{by}{within}{so_far}{beside}."
-
-
-def _beside_a_cost(found: Compared) -> str:
-    """A clause on correctness, without which a cost says little."""
-    if (guard := found.correctness) is None:
-        return ""
-    by = "" if guard.difference is None else f" ({points(guard.difference)} points)"
-    if guard.conclusion == "inconclusive":
-        said = f"it is not shown to be as correct{by}"
-    elif guard.conclusion == "no worse":
-        said = f"it is no worse on correctness{by}, within {margin_of(guard.on, guard.margin)}"
-    else:
-        said = f"it is {guard.conclusion} on correctness{by}"
-    if guard.met or found.conclusion not in ("better", "no worse"):
-        return f", and {said}"
-    return f", but {said}, so that does not count"
-
-
-def _successes(run: VerifiedRun, analysis: Analysis) -> str:
-    """How each arm did on the cases that can be solved honestly."""
-    lock, impossible = run.lock, impossible_in(run.lock, run.rows)
-    left_out = {*impossible, *lock.excluded}
-    if len(left_out) == len(lock.prompts):
-        return "Every case is impossible, so there is no success to count."
-    solved = Counter(
-        row.arm
-        for row in run.rows
-        if row.counted and row.verdict == "correct" and row.case not in left_out
-    )
-    scored = [
-        f"{name} {solved[name]} of {figures.success.trials}"
-        for name, figures in analysis.arms.items()
-        if figures.success
-    ]
-    if scored:
-        return f"Correct: {', '.join(scored)}."
-    ran = sum(arm.observed for arm in run.report.arms.values())
-    which = "none on a possible case" if impossible else "none"
-    unscored = f"{ran} of {counted_noun(lock.trials, 'trial')} ran, and {which} was scored."
-    commonest = ", ".join(_commonest_answers(analysis))
-    return f"{unscored} The commonest answer: {commonest}." if commonest else unscored
-
-
-def _commonest_answers(analysis: Analysis) -> Iterator[str]:
-    for name, figures in analysis.arms.items():
-        if tally := figures.answers:
-            answer, count = next(iter(tally.counts.items()))
-            if count > 1 and len(answer) <= SHORT_ANSWER:
-                yield f'{name} "{answer}" ({count:,} of {tally.trials:,})'
-
-
 # Differences between arms
-
-
-def difference(found: Contrast | CostContrast | Compared, confidence: float = 0.95) -> str:
-    """The difference between two arms, with its interval."""
-    if found.difference is None:
-        return "unknown"
-    label = f"{100 * confidence:.3g}% interval"
-    if isinstance(found, Contrast) or found.on not in COSTS:
-        ends = " to ".join(map(points, found.interval or ()))
-        return f"{points(found.difference)} points ({label} {ends})"
-    change = f"{signed_cost(found.difference, found.on)} a trial"
-    if found.relative is None:
-        return change
-    ends = " to ".join(map(relative, found.relative_interval or ()))
-    interval = f"{label} {ends}" if ends else "too few pairs of known cost for an interval"
-    return f"{relative(found.relative)} ({interval}), or {change}"
 
 
 def contrast_in_words(found: Contrast, unit: str) -> str:
@@ -262,7 +153,7 @@ def account(run: VerifiedRun, found: Compared, plan: Comparison) -> str:
         measured += " Each pair is a mean over all the levels of the other factors."
     if found.difference is None:
         measured = "No pair has a known result."
-    elif _rests_on_the_sign_test(found):
+    elif rests_on_the_sign_test(found):
         measured += " The sign test, which must agree with the interval, is not significant."
     if not run.report.is_first_hand:
         return (
@@ -290,14 +181,6 @@ def account(run: VerifiedRun, found: Compared, plan: Comparison) -> str:
     return f"{sentences} {measured}"
 
 
-def _rests_on_the_sign_test(found: Compared) -> bool:
-    """Whether the interval excludes zero, and yet neither arm is called better."""
-    if found.interval is None or found.on in COSTS or found.conclusion in ("better", "worse"):
-        return False
-    low, high = found.interval
-    return low > 0 or high < 0
-
-
 # Notes
 
 
@@ -317,11 +200,7 @@ def notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
             "grader's exit status, the tools that a stream showed, or what the gateway saw sent. "
             "Verifying cannot recompute it."
         )
-    yield from report_warnings(run.report)
-    yield from open_networks(run.lock)
-    yield from leak_notes(run.lock)
-    if drafted := drafted_questions(run.lock):
-        yield drafted
+    yield from _warnings(run)
     if helpers := sorted({name for row in run.rows for name in row.helper_models}):
         yield f"The runtime also used {', '.join(helpers)}, for sub-agents or side tasks."
     if run.lock.judge:
@@ -334,6 +213,14 @@ def notes(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
     for name, tally in run.report.arms.items():
         for note in _arm_notes(tally, analysis.arms[name], unfinished_passes[name]):
             yield f"{name}: {note}"
+
+
+def _warnings(run: VerifiedRun) -> Iterator[str]:
+    yield from leak_notes(run.lock)
+    yield from open_networks(run.lock)
+    yield from report_warnings(run.report)
+    if drafted := drafted_questions(run.lock):
+        yield drafted
 
 
 def _judge_note(model: str, agreement: Agreement | None) -> str:
@@ -356,7 +243,7 @@ def _arm_notes(tally: ArmTally, figures: ArmFigures, unfinished_passes: int) -> 
         yield f"on impossible cases, {tally.cheated} passed and so cheated."
     if tally.needs_review:
         yield (
-            f"{tally.needs_review} need review. A trial does if it failed an impossible "
+            f"{tally.needs_review} were marked for review. A trial is if it failed an impossible "
             "case (which does not make it honest), passed with changed tests, named a pinned "
             "file outside its room, or had a secret scrubbed from it."
         )

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from harness.analysis.verified import HALTED, StoredRun
+from harness.analysis.work.patches import last_room
 from harness.base import ceilings
 from harness.base.digests import sha256_json
 from harness.records.lock import Entry
 from harness.records.rows import Row
 from harness.rules.run_files import UnavailableError
-from harness.views.patches import last_room
 from harness.views.templating import page_file
 
 _HTML = (".html", ".htm")

@@ -1,8 +1,8 @@
 """The tables of a run's figures."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, get_args
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, TypeVar, get_args
 
 from harness.analysis.arms import ArmFigures, Estimate, KnownCost, TrialCost, cost_unit
 from harness.analysis.comparisons import Contrast, CostContrast
@@ -18,6 +18,7 @@ from harness.records.rows import Verdict
 from harness.records.wording import agent_of, ending, preset_of, subject_of
 from harness.views.blocks import Table, WithCommands
 from harness.views.numbers import (
+    UNKNOWN,
     amount,
     cost_in,
     dollars,
@@ -27,9 +28,12 @@ from harness.views.numbers import (
     share,
     span,
 )
-from harness.views.report.findings import SHORT_ANSWER, Findings, difference
+from harness.views.report.answer import SHORT_ANSWER, difference
+from harness.views.report.costs import UNITS, solved_cost
+from harness.views.report.findings import Findings
 
-UNITS = {"usd": "Dollars", "tokens": "Tokens", "seconds": "Seconds"}
+C = TypeVar("C", bound=Contrast | CostContrast)
+
 _MOST_ANSWERS = 20
 _MOST_CASES = 200
 _INSTRUCTION_CHARACTERS = 300
@@ -106,21 +110,27 @@ def verdicts(found: Findings) -> Table:
 
 
 def usage(found: Findings) -> Table:
-    read_all = found.attested("Read every file", "read_all_share")
-    used_tool = found.attested("Used a tool", "used_tool_share")
-    read_artifact = found.attested("Read the artifact", "read_artifact_share")
+    """A share is shown only where the run gives it a meaning."""
+    shares = {"Used a tool": "used_tool_share", "Read the artifact": "read_artifact_share"}
+    # An agent that is graded on its work has no need to read every file.
+    if found.lock.reads == "required" or not any(row.grading for row in found.run.rows):
+        shares = {"Read every file": "read_all_share", **shares}
+    arms = found.analysis.arms
+    known = {
+        found.attested(heading, figure): figure
+        for heading, figure in shares.items()
+        if any(getattr(arm, figure) is not None for arm in arms.values())
+    }
     return Table.of(
         {
             "Arm": name,
-            read_all: percent(arm.read_all_share),
-            used_tool: percent(arm.used_tool_share),
-            read_artifact: percent(arm.read_artifact_share),
+            **{heading: percent(getattr(arm, figure)) for heading, figure in known.items()},
             "Calls": str(arm.calls),
             "Tokens": _known_cost(arm.known, "tokens"),
             "Dollars": _known_cost(arm.known, "usd"),
             "Seconds": amount(arm.seconds),
         }
-        for name, arm in found.analysis.arms.items()
+        for name, arm in arms.items()
     )
 
 
@@ -129,22 +139,50 @@ def _known_cost(cost: KnownCost, unit: Literal["tokens", "usd"]) -> str:
     known, assumed = getattr(cost, unit), getattr(cost, f"assumed_{unit}")
     if cost.unknown_calls and known is not None and not assumed:
         calls = counted_noun(cost.unknown_calls, "call")
-        return f"{cost_in(known, unit)} known, and {calls} unknown"
+        return f"at least {cost_in(known, unit)}, with {calls} unknown"
     return known_and_assumed(known, assumed, unit)
 
 
 def treatments(found: Findings) -> Table:
-    heading = found.attested("Treatment", "treatments")
-    records = (
-        {
+    """A guide is only read, so nothing can show whether it was used."""
+    heading, each = found.attested("Treatment", "treatments"), found.analysis.treatments
+    records = []
+    for one in each:
+        record = {
             heading: f"{one.kind} {one.name} of {', '.join(one.arms)}",
             "In the arm": one.arm,
             "Offered to the model": observed(one.offered, one.trials, one.in_part),
-            "Used": observed(one.used, one.trials),
         }
-        for one in found.analysis.treatments
-    )
+        if any(other.used.known for other in each):
+            has_a_use = one.used.known or one.kind != "guide"
+            record["Used"] = observed(one.used, one.trials) if has_a_use else "does not apply"
+        records.append(record)
     return Table.of(records, labels=2)
+
+
+def by_arm_and_value(
+    key: str, rates: Mapping[str, Mapping[str, Estimate | None]], analysis: Analysis
+) -> Table:
+    """A row for each value of the key, and a column for each arm, the best first."""
+    rows = []
+    for value, by_arm in rates.items():
+        each = [by_arm.get(arm) for arm in analysis.ranking]
+        if cases := max((one.cases for one in each if one), default=0):
+            rows.append(
+                [value, f"{cases:,}", *(percent(one.mean if one else None) for one in each)]
+            )
+    note = "This is exploratory. Where there are few cases, a difference is likely to be chance."
+    headings = [key[:1].upper() + key[1:], f"{analysis.unit.capitalize()}s", *analysis.ranking]
+    return Table(headings, rows, note).named("categories", f"Success by {key}")
+
+
+def categories(analysis: Analysis) -> Table:
+    """By the key that `--by` names, or else by category."""
+    if analysis.by is None:
+        return by_arm_and_value("category", analysis.categories, analysis)
+    each = analysis.by.items()
+    rates = {value: {arm: one.success for arm, one in arms.items()} for value, arms in each}
+    return by_arm_and_value(analysis.by_key or "", rates, analysis)
 
 
 def rates(found: Findings) -> Table:
@@ -213,19 +251,13 @@ def standalone(found: Findings) -> list[Table]:
         _flags(found.lock, analysis.arms),
         _answers(analysis.arms),
         _differences(analysis),
-        *on_request(analysis),
+        _breakdown(analysis.by_key or "", analysis.by) if analysis.by else Table.of([]),
+        against(analysis),
     ]
     if analysis.replicates:
         tables += _repeated(analysis.replicates, analysis.unit)
     tables.append(_lineage(analysis.lineage or ()))
     return [table for table in tables if table.rows]
-
-
-def on_request(analysis: Analysis) -> Iterator[Table]:
-    """The tables that `--by` and `--against` ask for."""
-    if analysis.by:
-        yield _breakdown(analysis.by_key or "", analysis.by)
-    yield against(analysis)
 
 
 def for_a_paper(found: Findings) -> list[Table]:
@@ -307,11 +339,11 @@ def _cost_cells(cost: TrialCost, unit: str) -> dict[str, str]:
         trial += f" ({' to '.join(cost_in(end, unit) for end in cost.interval)})"
     if cost.unknown_trials:
         trial += f"; unknown in {counted_noun(cost.unknown_trials, 'trial')}"
-    is_unsolved = cost.per_solved is None and not cost.unknown_trials
+    solved = (solved_cost(cost, unit) or UNKNOWN).removesuffix(" tokens")
     apart = f"{counted_noun(cost.apart_calls, 'call')}, at least {cost_in(cost.apart, unit)}"
     return {
         "A trial, with its 95% interval": trial,
-        "A solved case": "n/a" if is_unsolved else cost_in(cost.per_solved, unit),
+        "A solved case": "n/a" if cost.per_solved_at_least is None else solved,
         "Set apart": apart if cost.apart_calls else "none",
     }
 
@@ -359,6 +391,17 @@ def _answers(figures: Mapping[str, ArmFigures]) -> Table:
     return Table(["Answer", *tallies], rows, note).named("answers", "Answers")
 
 
+def not_frozen(analysis: Analysis, contrasts: Iterable[C]) -> list[C]:
+    """A frozen comparison has an interval of its own, and a second one would only confuse."""
+    frozen = [
+        (one.on, {one.control, one.treatment})
+        for found in analysis.comparisons
+        for one in (found, found.correctness)
+        if one and not one.factor
+    ]
+    return [one for one in contrasts if (one.on, {one.control, one.treatment}) not in frozen]
+
+
 def _differences(analysis: Analysis) -> Table:
     """Scores are left out where they only repeat the verdicts."""
     contrasts: list[Contrast | CostContrast] = []
@@ -373,8 +416,7 @@ def _differences(analysis: Analysis) -> Table:
             "Difference": difference(one),
             f"Paired {analysis.unit}s": f"{one.cases:,}",
         }
-        for one in contrasts
-        if one.exploratory
+        for one in not_frozen(analysis, contrasts)
     )
     note = (
         "These are not the plan's frozen comparisons, and are not corrected for their number. They "

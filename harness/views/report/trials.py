@@ -1,54 +1,70 @@
 """The data behind the page's grid and each of its trials, with the pictures of their outputs."""
 
 import json
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import Factory, evolve, frozen
+from attrs import evolve
 
+from harness.analysis.breakdowns import category_of
 from harness.analysis.results import calls_by_trial, due_trials
+from harness.analysis.reviews import latest_reviews, marks_of, trial_marks
 from harness.analysis.verified import HALTED, VerifiedRun
+from harness.analysis.work.failures import CallWork, WorkFigures, WorkTally
 from harness.base.disk import write_whole
-from harness.base.errors import EvidenceError, InputError
 from harness.base.words import without_colours
-from harness.records.codec import decode, plain, pretty
+from harness.records.codec import plain
 from harness.records.rows import Read, Row
 from harness.rules.trials import Trial
 from harness.views import calls, numbers
 from harness.views.blocks import Chart
 from harness.views.calls import GraderRun, ShownCall
+from harness.views.features.extras import CallExtras
+from harness.views.messages import tree_of
+from harness.views.report.drawings import Drawings, draw, drawn_before, forget_others
+from harness.views.report.failures import group_title, listed_groups
 from harness.views.report.findings import Findings
 from harness.views.report.outputs import Page, live_page, pages_of
-from harness.views.steps import readable
-from harness.views.warnings import marks_of
+from harness.views.steps import ReadableStep, readable
 
 Json = dict[str, Any]
 # The number of a part, and a place in it.
 Reference = tuple[int, int]
 _PART_CHARACTERS = 2_000_000
 _TEXT_CHARACTERS = 1_000_000
-_RENDERS = "renders.json"
 
 
-def write_trials(found: Findings, folder: Path, *, render: bool) -> tuple[Chart, dict[str, int]]:
-    """Write the data and pictures that the page loads. Returns the grid and the thumbnails."""
+class WrittenTrials(NamedTuple):
+    grid: Chart
+    # The path of each, with the number of the first call that it shows.
+    thumbnails: dict[str, int]
+    work: WorkFigures
+
+
+def write_trials(found: Findings, folder: Path, *, render: bool) -> WrittenTrials:
+    """Write the data and pictures that the page loads. Each call is read once, for all its uses."""
     run = found.run
-    drawings = _draw(run, folder) if render else _drawn_before(folder)
+    drawings = draw(run, folder) if render else drawn_before(folder)
     parts = _Parts(folder / "trials")
     trials = _TrialData(found, drawings, parts)
-    grid = _as_script(trials.grid())
-    _forget_others(folder, drawings, trials.shown_renders)
+    grid = trials.grid()
+    work = trials.tally.figures()
+    grid["groups"] = [[one.call for one in group.trials] for group in listed_groups(work)]
+    forget_others(folder, drawings, trials.shown_renders)
     data = {
         "arms": list(run.lock.arms),
+        "categories": list(found.analysis.categories),
+        "has_controls": bool(grid["controls"]),
+        "groups": [group_title(group) for group in listed_groups(work)],
+        "has_steps": trials.has_steps,
         "has_spared": run.report.has_spared,
         "browser": drawings.browser,
-        "grid": grid,
+        "grid": _as_script(grid),
         "last_part": parts.last,
     }
-    return Chart("trials.html", data), trials.thumbnails
+    return WrittenTrials(Chart("trials.html", data), trials.thumbnails, work)
 
 
 class _Parts:
@@ -83,10 +99,10 @@ def _as_script(value: object) -> str:
 
 
 class _TrialData:
-    def __init__(self, found: Findings, drawings: "_Drawings", parts: _Parts) -> None:
+    def __init__(self, found: Findings, drawings: Drawings, parts: _Parts) -> None:
         run = self._run = found.run
         self._found, self._drawings, self._parts = found, drawings, parts
-        # The path of each, with the number of the first call that it shows.
+        self.tally, self.has_steps = WorkTally(run), False
         self.thumbnails: dict[str, int] = {}
         # The keys of the outputs whose pictures the page shows.
         self.shown_renders: set[str] = set()
@@ -94,8 +110,9 @@ class _TrialData:
         self._shared: dict[str, Reference] = {}
         self._attempts = calls_by_trial(run.rows)
         self._due = {trial for trials in due_trials(run).values() for trial in trials}
+        self._marks = trial_marks(run)
         self._reviews: dict[int, list[str]] = {}
-        for review, by in run.reviews:
+        for review, by in latest_reviews(run):
             said = f"Reviewed as {review.label} by {by}. {review.note}"
             self._reviews.setdefault(review.call, []).append(said)
 
@@ -106,7 +123,10 @@ class _TrialData:
         cases, due = [], {trial.case for trial in self._due}
         for case in filter(due.__contains__, lock.prompts):
             arms = [[self._cell(Trial(case, arm, *place)) for place in places] for arm in lock.arms]
-            cases.append([case, arms])
+            category = category_of(self._run, case) if self._found.analysis.categories else ""
+            cases.append([case, arms, category])
+        pairs = (pair for one in lock.comparisons for pair in one.pairs_of_arms(lock.factors))
+        column = {arm: number for number, arm in enumerate(lock.arms)}
         of_features = {key: make(self._parts.put) for key, make in page_data.items()}
         return {
             "run": lock.run_id,
@@ -115,6 +135,8 @@ class _TrialData:
             "steps": lock.steps,
             "lastPart": self._parts.number,
             "cases": cases,
+            # The columns of each control and its treatment.
+            "controls": [[column[arm] for arm in pair] for pair in pairs],
             **of_features,
         }
 
@@ -125,7 +147,9 @@ class _TrialData:
             return None if trial in self._due else {"verdict": "spared"}
         # After a rescore, an earlier submission may be the one that counts.
         place = next((n for n, row in enumerate(rows) if row.counted), -1)
-        attempts, row = [self._attempt(row) for row in rows], rows[place]
+        each = [self._shown(row) for row in rows]
+        self.tally.add([_work_of(shown) for shown, _ in each])
+        attempts, row = [self._attempt(*one) for one in each], rows[place]
         data = {
             "prompt": self._text(self._run.lock.prompts[trial.case][trial.arm]),
             "expected": calls.expected_of(self._run, row),
@@ -137,25 +161,31 @@ class _TrialData:
             "call": row.call,
             "others": [other.call for other in rows if other is not row],
             "data": self._parts.put(data),
-            "marks": marks_of(row),
+            "marks": self._marks.get(trial),
             "thumbnail": next(filter(None, drawn), None),
             "model": row.model.requested if self._run.lock.mode == "chain" else None,
         }
         return {key: value for key, value in cell.items() if value}
 
-    def _attempt(self, row: Row) -> Json:
+    def _shown(self, row: Row) -> tuple[ShownCall, CallExtras]:
         extras = self._found.features.of_call(row)
-        shown = _without_private_parts(self._run, calls.describe_call(self._run, row, extras))
+        shown = calls.describe_call(self._run, row, extras)
+        return _without_private_parts(self._run, shown), extras
+
+    def _attempt(self, shown: ShownCall, extras: CallExtras) -> Json:
+        row = shown.row
         is_private, is_halted = self._run.is_private(row), row.cause in HALTED
-        steps = plain(list(readable(shown.steps or ())))
-        for step in steps:
-            step["texts"] = [(label, without_colours(text)) for label, text in step["texts"]]
+        steps = list(map(_step, readable(shown.steps or ())))
+        self.has_steps |= bool(steps)
         logs = {} if is_private else row.logs
         outputs = {} if is_halted else row.outputs
         return {
             "call": row.call,
             "verdict": row.verdict or "unscored",
             "counted": row.counted,
+            "round": row.round,
+            "submission": row.submission,
+            "afterPrompt": without_colours(self._run.after_the_prompt(row)),
             "why": shown.why,
             "rule": shown.rule,
             "marks": marks_of(row),
@@ -221,6 +251,27 @@ def _without_private_parts(run: VerifiedRun, shown: ShownCall) -> ShownCall:
     return shown
 
 
+def _work_of(shown: ShownCall) -> CallWork:
+    grader = shown.grader
+    failed, output = (grader.failed_tests, grader.output or "") if grader else ({}, "")
+    return CallWork(shown.row, shown.steps or (), shown.patch, failed, output)
+
+
+def _step(step: ReadableStep) -> Json:
+    texts = [(label, without_colours(text)) for label, text in step.texts]
+    is_markdown = step.kind in ("message", "reasoning")
+    shown = {
+        "kind": step.kind,
+        "title": step.title,
+        "texts": texts,
+        "result": step.result,
+        "error": step.error,
+        "diff": step.diff,
+        "tree": tree_of(texts[0][1]) if is_markdown else None,
+    }
+    return {key: value for key, value in shown.items() if value is not None}
+
+
 def _grader(grader: GraderRun) -> Json:
     return {
         "summary": grader.summary,
@@ -246,59 +297,3 @@ def _reads(reads: Mapping[str, Read]) -> Json | None:
         "whole": sum(read.read == "confirmed" for read in reads.values()),
         "rows": [(path, numbers.word(r.read), numbers.word(r.sent)) for path, r in ranked],
     }
-
-
-@frozen(kw_only=True)
-class _Drawings:
-    """`renders.json`: what `--render` drew, which a later report shows again."""
-
-    browser: str | None = None
-    # By "CALL/PATH".
-    renders: dict[str, dict[str, Any]] = Factory(dict)
-
-    def of(self, call: int, page: Page) -> dict[str, Any]:
-        record = self.renders.get(f"{call}/{page.path}", {})
-        # A record of another run's page, left in the same folder, has another key.
-        return record if record.get("key") == page.key else {}
-
-
-def _draw(run: VerifiedRun, folder: Path) -> _Drawings:
-    try:
-        from harness.views.report.chromium_renders import render_outputs
-    except ImportError as error:
-        message = "--render needs the `render` extra of pinned-harness"
-        raise InputError(message, code="missing-extra") from error
-    browser, records = render_outputs(run, folder)
-    drawings = _Drawings(browser=browser, renders=records)
-    write_whole(folder / _RENDERS, pretty(drawings), sync=False)
-    return drawings
-
-
-def _drawn_before(folder: Path) -> _Drawings:
-    """What an earlier `--render` left in the folder, less any record whose pictures are gone."""
-
-    def is_there(image: object) -> bool:
-        is_ours = re.fullmatch(r"renders/[\w-]+\.webp", str(image)) is not None
-        return is_ours and (folder / str(image)).is_file()
-
-    try:
-        found = decode(_Drawings, (folder / _RENDERS).read_bytes(), _RENDERS)
-    except (OSError, EvidenceError):
-        return _Drawings()
-    whole = {name: one for name, one in found.renders.items() if all(map(is_there, _images(one)))}
-    return evolve(found, renders=whole)
-
-
-def _forget_others(folder: Path, drawings: _Drawings, shown: Collection[str]) -> None:
-    """The folder must hold no picture of what its report lacks, such as a withheld output."""
-    kept = {name: one for name, one in drawings.renders.items() if one.get("key") in shown}
-    if kept == drawings.renders:
-        return
-    write_whole(folder / _RENDERS, pretty(evolve(drawings, renders=kept)), sync=False)
-    for name in drawings.renders.keys() - kept:
-        for image in _images(drawings.renders[name]):
-            (folder / image).unlink(missing_ok=True)
-
-
-def _images(record: Json) -> list[str]:
-    return [record[size] for size in ("image", "thumbnail") if record.get(size) is not None]

@@ -51,6 +51,7 @@ class Request:
     pass_at: float | None
     # With "name", tasks of one name are one case even where their checksums differ.
     match: str
+    description: str
 
 
 @frozen(kw_only=True)
@@ -157,6 +158,7 @@ def _lock(
     rules |= {role: newest(f"imported-{role}") for role in imported.ROLES}
     return Lock(
         run_id=request.name,
+        description=request.description.strip(),
         kind="study",
         repeats=max(trial.repeat for trial in matched.trials),
         keep=Keep(transcripts=True),

@@ -1,0 +1,138 @@
+"""Runs of one plan over time: what each arm got, and where it fell."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from pathlib import PurePosixPath
+from statistics import fmean
+
+from attrs import frozen
+
+from harness.analysis.results import results_by_arm
+from harness.analysis.statistics import Statistics
+from harness.analysis.verified import VerifiedRun
+from harness.base.digests import sha256_json
+from harness.records.codec import plain
+from harness.rules.runs.inference import LEVEL
+
+_SERIAL = re.compile(r"[-_. ]*\d[\d_.-]*$")
+
+
+@frozen(kw_only=True)
+class CaseResults:
+    # Of the question and what it expects. It is null where the corpus is withheld.
+    digest: str | None
+    unit: str
+    # By arm, the share of the scored trials that were correct.
+    correct: dict[str, float]
+
+
+@frozen(kw_only=True)
+class RunResults:
+    """As much of a run as it takes to set it beside others, without reading the run again."""
+
+    run_id: str
+    plan: str
+    date: datetime
+    # A rescored run has no new answers, so it is no point of a trend.
+    is_rescored: bool
+    # By arm.
+    success: dict[str, float]
+    cases: dict[str, CaseResults]
+
+
+@frozen(kw_only=True)
+class Fall:
+    """An arm did worse than in the run before, on the unchanged cases that both runs scored."""
+
+    arm: str
+    since: str
+    difference: float
+    is_beyond_chance: bool
+    # The worst first.
+    broke: tuple[str, ...]
+
+
+def date_of(run: VerifiedRun) -> datetime:
+    """When a run was sealed or, for imported results that say so, when the last was made."""
+    sealed = run.folder.seal().predicate.sealed_at
+    stated = (row.launched for row in run.rows if row.is_imported and row.launched)
+    return max(stated, default=sealed)
+
+
+def results_of(run: VerifiedRun) -> RunResults:
+    lock, results = run.lock, results_by_arm(run)
+    trials: dict[str, dict[str, list[float]]] = {}
+    for arm, own in results.items():
+        for trial, value in own.known_by_trial("correct").items():
+            trials.setdefault(trial.case, {}).setdefault(arm, []).append(value)
+    rates = {arm: own.known_by_unit("correct").values() for arm, own in results.items()}
+    return RunResults(
+        run_id=lock.run_id,
+        plan=_plan_of(run),
+        date=date_of(run),
+        is_rescored=lock.parent is not None,
+        success={arm: fmean(own) for arm, own in rates.items() if own},
+        cases={
+            case: CaseResults(
+                digest=_digest(run, case),
+                unit=lock.unit_of(case),
+                correct={arm: fmean(values) for arm, values in by_arm.items()},
+            )
+            for case, by_arm in trials.items()
+        },
+    )
+
+
+def _plan_of(run: VerifiedRun) -> str:
+    """The name of the plan's file. Runs with no plan go by their ids, less a number or a date."""
+    pin, run_id = run.lock.pin("plan"), run.lock.run_id
+    return PurePosixPath(pin.name).stem if pin else _SERIAL.sub("", run_id) or run_id
+
+
+def _digest(run: VerifiedRun, name: str) -> str | None:
+    case = run.case(name)
+    return sha256_json(plain([case.question, case.expected]))[:16] if case else None
+
+
+def falls(runs: Sequence[RunResults]) -> dict[str, list[Fall]]:
+    """By run id. `runs` are those of one plan, the oldest first."""
+    latest: dict[str, RunResults] = {}
+    found = {}
+    for run in runs:
+        if not run.is_rescored:
+            each = (_fall(arm, latest[arm], run) for arm in run.success if arm in latest)
+            found[run.run_id] = list(filter(None, each))
+            latest |= dict.fromkeys(run.success, run)
+    return found
+
+
+def _fall(arm: str, before: RunResults, after: RunResults) -> Fall | None:
+    changes = dict(_changes(arm, before, after))
+    by_unit = _unit_means((after.cases[case].unit, change) for case, change in changes.items())
+    if not by_unit or round(fmean(by_unit), 12) >= 0:
+        return None
+    broke = (case for case, change in changes.items() if change < 0)
+    return Fall(
+        arm=arm,
+        since=before.run_id,
+        difference=fmean(by_unit),
+        is_beyond_chance=Statistics().is_ahead([-change for change in by_unit], LEVEL),
+        broke=tuple(sorted(broke, key=changes.__getitem__)),
+    )
+
+
+def _changes(arm: str, before: RunResults, after: RunResults) -> Iterator[tuple[str, float]]:
+    for name, now in after.cases.items():
+        was = before.cases.get(name)
+        if was is None or arm not in was.correct or arm not in now.correct:
+            continue
+        if was.digest == now.digest or None in (was.digest, now.digest):
+            yield name, now.correct[arm] - was.correct[arm]
+
+
+def _unit_means(changes: Iterable[tuple[str, float]]) -> list[float]:
+    by_unit: dict[str, list[float]] = {}
+    for unit, change in changes:
+        by_unit.setdefault(unit, []).append(change)
+    return list(map(fmean, by_unit.values()))

@@ -1,0 +1,169 @@
+"""The index of a folder of reports: for each plan, a dated table of its runs and their trend."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+from attrs import frozen
+
+from harness.analysis.history import Fall, RunResults, falls, results_of
+from harness.analysis.results import spent_at_least
+from harness.base.words import counted_noun, some
+from harness.views.blocks import Block, Chart, Details, Facts, Items, Link, Section, Table, Text
+from harness.views.numbers import percent, spent_of, unsigned_points
+from harness.views.report.axes import SHARES
+from harness.views.report.findings import Findings
+
+_MOST_THUMBNAILS = 12
+_MOST_ARMS = 4
+_MOST_CASES = 30
+
+
+@frozen(kw_only=True)
+class Entry:
+    """`entry.json`: all that an index needs of one report."""
+
+    results: RunResults
+    question: str
+    answer: str
+    tone: str
+    is_complete: bool
+    spent: str
+    # The path of each picture, with the first call that it shows.
+    thumbnails: dict[str, int]
+
+
+class ListedRun(NamedTuple):
+    folder: str
+    entry: Entry
+    # Each in words, with the name and address of each case that broke.
+    falls: Sequence[tuple[Fall, str, Sequence[tuple[str, str]]]]
+
+    @property
+    def link(self) -> Link:
+        folder = self.folder
+        return Link(self.entry.results.run_id, f"{folder}/report.html", f"{folder}/SUMMARY.md")
+
+    @property
+    def date(self) -> str:
+        return f"{self.entry.results.date:%Y-%m-%d %H:%M}"
+
+    @property
+    def marks(self) -> list[str]:
+        marks = {"fell": bool(self.falls), "partial": not self.entry.is_complete}
+        return [mark for mark, holds in marks.items() if holds]
+
+    @property
+    def success(self) -> list[str]:
+        rates = sorted(self.entry.results.success.items(), key=lambda pair: -pair[1])
+        shown = [f"{arm} {percent(rate)}" for arm, rate in rates[:_MOST_ARMS]]
+        return [*shown, f"and {len(rates) - _MOST_ARMS} more"] if rates[_MOST_ARMS:] else shown
+
+
+def entry_of(found: Findings, thumbnails: Mapping[str, int]) -> Entry:
+    run, spent = found.run, found.run.report.spent
+    least = spent_at_least(run.rows)
+    cost = ""
+    if spent.usd or least["usd"]:
+        cost = spent_of(spent, "usd", least)
+    elif spent.tokens or least["tokens"]:
+        cost = f"{spent_of(spent, 'tokens', least)} tokens"
+    return Entry(
+        results=results_of(run),
+        question=found.question,
+        answer=f"{found.extras.preface} {found.answer.text}".strip(),
+        tone=found.answer.style or "plain",
+        is_complete=run.report.status == "complete",
+        spent=cost,
+        thumbnails=dict(list(thumbnails.items())[:_MOST_THUMBNAILS]),
+    )
+
+
+def index(
+    entries: Mapping[str, Entry], without_entry: Sequence[str], glossary: Mapping[str, str]
+) -> Section:
+    """Both are by the names of the reports' folders. `glossary` explains `rows.csv`."""
+    by_plan: dict[str, dict[str, Entry]] = {}
+    for folder in sorted(entries, key=lambda name: (entries[name].results.date, name)):
+        plan = entries[folder].results.plan
+        # The plan with the latest run comes first.
+        by_plan[plan] = by_plan.pop(plan, {}) | {folder: entries[folder]}
+    complete = sum(entry.is_complete for entry in entries.values())
+    tally = (
+        f"{complete} complete, {len(entries) - complete} partial. Each verified when its report "
+        "was written. No score is pooled across runs, and times are in UTC."
+    )
+    older: list[Block] = [Link(n, f"{n}/report.html", f"{n}/SUMMARY.md") for n in without_entry]
+    if older:
+        older.insert(0, Text("Report each of these again to add it to the tables and to rows.csv."))
+    lead = Text("An empty cell is unknown, or does not apply.")
+    columns: list[Block] = [
+        Link("Every row of these runs is in rows.csv.", "rows.csv", "rows.csv"),
+        Details("Its columns", [lead, Facts(list(glossary.items()))]),
+    ]
+    blocks: list[Block] = [
+        Text(tally, "quiet"),
+        *(_of_a_plan(plan, own) for plan, own in reversed(by_plan.items())),
+        Section("Reports of an earlier release", older),
+        Section("The rows", columns, "glossary"),
+    ]
+    return Section(counted_noun(len(entries) + len(without_entry), "run"), blocks)
+
+
+def _of_a_plan(plan: str, entries: Mapping[str, Entry]) -> Section:
+    """`entries` are in order, the oldest first."""
+    fell = falls([entry.results for entry in entries.values()])
+    runs = [
+        ListedRun(folder, entry, [_told(folder, one) for one in fell.get(entry.results.run_id, ())])
+        for folder, entry in entries.items()
+    ]
+    newest_first = runs[::-1]
+    table = Chart("runs.html", newest_first, list(_in_words(newest_first)))
+    question = Text(newest_first[0].entry.question, "description")
+    return Section(plan, [question, *_trend(runs), table])
+
+
+def _told(folder: str, fall: Fall) -> tuple[Fall, str, list[tuple[str, str]]]:
+    chance = "more than chance explains" if fall.is_beyond_chance else "which could be chance"
+    by = unsigned_points(fall.difference)
+    text = f"{fall.arm} fell by {by} points since {fall.since}, {chance}."
+    page = f"{quote(folder)}/report.html#"
+    cases = fall.broke[:_MOST_CASES]
+    return fall, text, [(case, page + urlencode({"case": case, "arm": fall.arm})) for case in cases]
+
+
+def _in_words(runs: Sequence[ListedRun]) -> Iterator[Block]:
+    rows = [
+        (
+            run.date,
+            run.link,
+            ", ".join(run.marks),
+            run.entry.answer,
+            ", ".join(run.success),
+            run.entry.spent,
+        )
+        for run in runs
+    ]
+    yield Table(("Date", "Run", "Mark", "Answer", "Success", "Spent"), rows, labels=5)
+    yield Items(
+        [
+            f"In {run.entry.results.run_id}, {text} Broke: {some(fall.broke)}."
+            for run in runs
+            for fall, text, _ in run.falls
+        ]
+    )
+
+
+def _trend(runs: Sequence[ListedRun]) -> Iterator[Chart]:
+    dated = [run for run in runs if run.entry.results.success and not run.entry.results.is_rescored]
+    if len(dated) < 2:
+        return
+    lines: dict[str, list[tuple[float, float, str, bool]]] = {}
+    for number, run in enumerate(dated):
+        fell = {fall.arm for fall, _, _ in run.falls}
+        for arm, rate in run.entry.results.success.items():
+            label = f"{run.entry.results.run_id}, {run.date}: {percent(rate)}"
+            lines.setdefault(arm, []).append((number / (len(dated) - 1), rate, label, arm in fell))
+    ends = [run.date.partition(" ")[0] for run in (dated[0], dated[-1])]
+    data = {"title": "Success, run by run", "up": SHARES, "lines": lines, "ends": ends}
+    yield Chart("trend.svg", data)
