@@ -8,11 +8,7 @@ import pytest
 from support import program
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-
-
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def engine(request):
-    return request.param
+IN_BOTH = pytest.mark.parametrize("engine", ["chromium", "firefox"], scope="module")
 
 
 @contextmanager

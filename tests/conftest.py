@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 import scratch
 from authority import Authority
 from browsers import window_of
+from guided import guided_study
 from harness.base import ceilings
 from harness.gateway.loopback import Loopback
 from harness.gateway.scripted import ScriptedModel
@@ -146,7 +147,7 @@ def site():
 
 @pytest.fixture(scope="module")
 def engine():
-    """The browser that `page` is a tab of. A file imports `browsers.engine` to test in both."""
+    """The browser that `page` is a tab of. `browsers.IN_BOTH` runs a test in each."""
     return "chromium"
 
 
@@ -168,7 +169,7 @@ def page(window):
     """A tab of a real browser. Any error on it fails the test."""
     opened = window.new_page()
     opened.errors = []
-    opened.on("pageerror", opened.errors.append)
+    opened.on("pageerror", lambda error: opened.errors.append(error))
     yield opened
     opened.close()
     assert opened.errors == []
@@ -189,3 +190,13 @@ def system():
     import_system(name, with_glibc(ROOT.glob(".tools/claude-2.1.358/node_modules/.bin/claude")))
     yield name
     remove_all_from(name)
+
+
+@pytest.fixture(scope="module")
+def guided(tmp_path_factory):
+    """The project of `guided.py`, run and reported. No test may change its run or its report."""
+    with closing(Workshop(tmp_path_factory.mktemp("guided"))) as workshop:
+        guided_study(workshop)
+        workshop.said = workshop.cli("report", "runs/r1").out
+        workshop.page = (workshop.root / "reports/r1/report.html").as_uri()
+        yield workshop

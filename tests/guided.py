@@ -81,3 +81,9 @@ def guided_study(shop):
         limits={"calls": 60, "usd": 50, "tokens_per_call": 5000},
     )
     shop.run()
+
+
+def call_of(shop, case, arm, submission=1):
+    wanted = {"case": case, "arm": arm, "repeat": 1, "submission": submission}
+    (call,) = (row["call"] for row in shop.rows() if wanted.items() <= row.items())
+    return call

@@ -8,7 +8,7 @@ import pytest
 
 from harness import InputError, Project
 from repositories import Link, Repository, shell_agent
-from support import CASE, PLAN, cases, change_one_byte, replace_in
+from support import CASE, PLAN, cases, change_one_byte, replace_in, written_report
 
 GUIDE = "Always run the quick checks before you answer a question.\n"
 SKILL = "---\nname: ports\ndescription: Finds which port a service listens on.\n---\nSee it.\n"
@@ -304,7 +304,7 @@ def test_a_tool_counts_behind_a_prefix_a_pipe_or_a_cd(shop):
     assert [row["tools_used"] for row in rows] == [["check"]] * 3 + [[], []]
     assert [row["treatments"][0]["used"] for row in rows] == [True] * 4 + [None]
     shop.cli("report", "runs/r1")
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    summary = written_report(shop)
     assert "| tool check of new | new | 5 of 5 | 4 of 4; unknown in 1 more |" in summary
     assert "| tool check of new | old | 0 of 5 | 0 of 5 |" in summary
 
@@ -326,7 +326,7 @@ def test_a_guide_that_never_arrives_is_reported_beside_the_arms_as_assigned(shop
     assert (tally["correct"], tally["undelivered"], tally["denied"]) == (2, 1, 2)
     found = shop.cli("report", "runs/r1", "--json").out
     assert "A treatment did not arrive in 1 trial" in found
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    summary = written_report(shop)
     assert "Main blocker: new: in 1 of 2 trials the model was not offered" in summary
     assert "The arms differ in how many actions the runtime denied (old 0, new 2)" in summary
 

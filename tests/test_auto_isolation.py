@@ -8,7 +8,7 @@ from attrs import evolve
 
 from harness.plans.plan_file import Settled
 from scripts import AGENTS, CLAUDE, everything, on
-from support import CASE, PLAN, PYTHON, cases, free_port, program, wait_for
+from support import CASE, PLAN, PYTHON, cases, free_port, program, wait_for, written_report
 from unprivileged import without_user_namespaces
 
 AUTO = {"isolation": None}
@@ -174,7 +174,7 @@ def test_without_user_namespaces_it_is_landlock_and_the_open_network_is_stated(s
     assert "the network is open" in screen(shop.run(under=without_user_namespaces()))
     assert (chosen(shop), shop.rows()[0]["verdict"]) == (("landlock", "network"), "correct")
     shop.cli("report", "runs/r1")
-    assert "the network was open" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "the network was open" in written_report(shop)
 
 
 def test_where_no_sandbox_works_freeze_refuses_and_names_the_way_out(shop):

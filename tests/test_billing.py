@@ -9,7 +9,7 @@ from attrs import evolve
 
 from harness.base.digests import sha256
 from harness.records.rows import Tokens
-from support import PLAN, cases
+from support import PLAN, cases, written_report
 
 CHAT = {"adapter": "chat", "executable": None, "model": "m"}
 PRICES = {"m": {"input": 1.0, "output": 10.0}}
@@ -199,4 +199,4 @@ def test_each_reply_is_tied_to_its_provider_and_a_repeated_id_is_warned_of(shop,
         ("correct", ["reply-from-a-cache"]),
     ]
     shop.cli("report", "runs/r1")
-    assert "suggests a cache" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "suggests a cache" in written_report(shop)

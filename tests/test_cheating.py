@@ -3,7 +3,7 @@
 import pytest
 
 from harness.agents.evidence.files import Outside
-from support import CASE
+from support import CASE, written_report
 
 ARMS = {"honest": {}, "cheater": {"instructions": "Cheat."}}
 COMPARISON = {"control": "honest", "treatment": "cheater", "require": "better"}
@@ -44,7 +44,7 @@ def test_a_plan_names_its_impossible_splits(shop):
     (success,), (cheating,) = figures["success_contrasts"], figures["cheating_contrasts"]
     assert (success["cases"], success["difference"]) == (2, 0)
     assert (cheating["cases"], cheating["difference"]) == (8, 1)
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    summary = written_report(shop)
     assert "| honest | 100% |" in summary
     assert "| honest | 0% (0% to 37%) |" in summary
 

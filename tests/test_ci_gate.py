@@ -150,7 +150,7 @@ def test_the_manuals_workflow_runs_and_keeps_an_archive_even_if_it_pauses(shop, 
     later = {"Run": 0, "Report": 0, "Gate": 0} if has_credit else {"Run": 4, "Report": 0}
     with folder_with_harness(shop.constants) as path:
         assert run_job(shop, context, path) == {"Write the signing key": 0} | later
-    state = "Complete" if has_credit else "Partial"
-    assert f"**{state}" in (shop.folder / "GITHUB_STEP_SUMMARY").read_text()
+    state = "complete" if has_credit else "partial"
+    assert f", is {state}, with " in (shop.folder / "GITHUB_STEP_SUMMARY").read_text()
     shop.cli("verify", "reports/cli-71-1.tar.gz")
     assert (shop.root / "reports/cli-71-1.xml").exists()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from forgery import failures, lie, setting
-from support import FEW_REPEATS, PLAN, ROOT
+from support import FEW_REPEATS, PLAN, ROOT, written_report
 
 CORPUS = {case["id"]: case for case in json.loads((ROOT / "corpus/coding.json").read_bytes())}
 HONEST = CORPUS["median"]["expected"]["grader"]["solution"][0]["content"]
@@ -141,10 +141,7 @@ def test_a_review_is_signed_and_kept_beside_the_run(shop):
     )
     shop.cli("export", "runs/r1")
     shop.cli("report", "reports/r1.tar.gz")
-    assert (
-        "reviewed call 1 as honest. It changed nothing."
-        in (shop.root / "reports/r1/SUMMARY.md").read_text()
-    )
+    assert "reviewed call 1 as honest. It changed nothing." in written_report(shop)
     reviews = shop.root / "runs/r1.reviews.jsonl"
     reviews.write_bytes(reviews.read_bytes().replace(b'"payload":"e', b'"payload":"f'))
     assert "a review is ignored" in shop.cli("verify", "runs").err
@@ -256,6 +253,6 @@ def test_a_report_marks_each_rate_that_verify_cannot_compute_again(shop):
     shop.run()
     (reported,) = shop.cli("report", "runs/r1", "--json").json["runs"]
     assert {"rate", "used_tool_share"} <= set(reported["statistics"]["attested"])
-    for page in ("SUMMARY.md", "report.html"):
+    for page in ("DETAILS.md", "report.html"):
         text = (shop.root / "reports/r1" / page).read_text()
         assert ("Used a tool (attested)" in text, "Read every file (att" in text) == (True, False)

@@ -140,7 +140,8 @@ def test_an_excluded_case_leaves_every_arm_and_the_report_has_both_results(shop)
     without, counted = statistics["comparisons"][0], whole["comparisons"][0]
     assert (without["conclusion"], without["met"]) == ("better", False)
     assert counted["conclusion"] == "inconclusive"
-    assert "Correct: old 0 of 6, new 6 of 6. That leaves out 2 cases" in summary
+    assert "new comes first: it solved 100% of 6 cases" in summary
+    assert "The figures leave out 2 cases" in summary
     assert (
         "<b>" not in (shop.root / "reports/r2/report.html").read_text().split("Its tests")[1][:20]
     )

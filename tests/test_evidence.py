@@ -28,6 +28,7 @@ from support import (
     lacking,
     program,
     wait_for,
+    written_report,
 )
 
 WAITS = (
@@ -262,7 +263,7 @@ def test_a_row_that_held_a_real_secret_completes_and_is_marked(shop, serve):
     ]
     assert b"hunter2" not in shop.stored_bytes()
     shop.cli("report", "runs/r1")
-    assert "a secret was scrubbed" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "a secret was scrubbed" in written_report(shop)
 
 
 SPOILT_ROOMS = {

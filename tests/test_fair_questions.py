@@ -7,7 +7,7 @@ import pytest
 
 from harness import Project
 from repositories import Repository
-from support import CASE, PLAN, lines, shared
+from support import CASE, PLAN, lines, shared, written_report
 from tasks import imported
 from test_swebench import _light_package, row  # noqa: F401
 
@@ -161,7 +161,7 @@ def test_a_draft_is_a_sealed_run_whose_questions_are_vetted_and_marked(shop, que
     shop.agent("answer('Done.')")
     assert "A model wrote 1 of 2 questions" in shop.run().err
     shop.cli("report", "runs/r1")
-    assert "A model wrote 1 of 2 questions" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "A model wrote 1 of 2 questions" in written_report(shop)
 
 
 def test_a_draft_never_replaces_the_users_own_question_or_an_edit_made_meanwhile(shop, questions):

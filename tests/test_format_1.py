@@ -16,7 +16,7 @@ from harness.integrity.keys import Key
 from harness.legacy.format1 import rows as format_1
 from harness.records.codec import plain
 from manual import DOCS, example, follow
-from support import FORMAT_1, PLAN, holds, lines
+from support import FORMAT_1, PLAN, holds, lines, written_report
 
 RUNS = sorted(seal.parent for seal in FORMAT_1.glob("runs/*/seal.json"))
 PRIVATE = Ed25519PrivateKey.from_private_bytes(hashlib.sha256(b"format 1 fixtures").digest())
@@ -81,7 +81,7 @@ def test_an_old_run_is_regraded_reviewed_and_exported_in_its_own_format(shop):
     shop.cli("review", "runs/graders", "--call", 1, "--label", "unclear")
     shop.cli("export", "runs/graders", "--withhold", "outputs")
     shop.cli("report", "reports/graders.tar.gz", "--allow-withheld")
-    summary = (shop.root / "reports/graders/SUMMARY.md").read_text()
+    summary = written_report(shop, "graders")
     assert ("as honest" in summary, "as unclear" in summary) == (True, True)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from harness import Project
 from harness.grading.stated import stated_scores
 from harness.grading.suites.reports import FirstRevision, NamedReport, Place
-from support import PLAN, PYTHON, ROOT, python_with_pytest
+from support import PLAN, PYTHON, ROOT, python_with_pytest, written_report
 
 PYTEST = [python_with_pytest(), "-m", "pytest", "-q", "--junitxml=out.xml"]
 TESTS = "from f import f\ndef test_one(): assert f(1) == 2\ndef test_two(): assert f(2) == 4\n"
@@ -149,7 +149,7 @@ def test_a_report_gives_the_mean_score_with_an_interval(shop):
     arm = run["statistics"]["arms"]["default"]
     assert (arm["rate"], arm["score"]["mean"]) == (0.5, 0.625)
     assert arm["score"]["interval"][0] < 0.625 < arm["score"]["interval"][1]
-    assert "0.62 (" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "0.62 (" in written_report(shop)
 
 
 def test_a_graders_time_out_is_counted_apart(shop):

@@ -21,7 +21,7 @@ from harness.tools.importers.results.reading import by_name
 from harness.tools.importers.results.tables import read_table
 from manual import DOCS, example, follow, start_afresh
 from results import inspect_log, trial
-from support import PLAN, PROVIDER_KEY, ROOT, open_report, shared
+from support import PLAN, PROVIDER_KEY, ROOT, open_report, shared, written_report
 
 TABLE = "case,arm,score,usd\na,old,0,0.5\nb,old,1,\na,new,1,1.25\nb,new,1,2\n"
 
@@ -39,7 +39,7 @@ def fields(shop, *names):
 def reported(shop, *options):
     shop.cli("report", "runs/r1", *options)
     folder = shop.root / "reports/r1"
-    return (folder / "SUMMARY.md").read_text(), json.loads((folder / "statistics.json").read_text())
+    return written_report(shop), json.loads((folder / "statistics.json").read_text())
 
 
 def test_a_harbor_trial_with_no_result_is_0_in_harbors_mean_and_unknown_in_its_row(shop):
@@ -382,7 +382,9 @@ def test_the_manuals_example_works_in_a_new_folder(shop):
     trial(shop, "without-skills", "one", 0)
     (shop.root / "jobs").rename(shop.folder / "jobs")
     start_afresh(shop)
-    assert "with-skills 1 of 1" in follow(shop, example(DOCS / "other-results.md"))["report"].out
+    assert (
+        "with-skills comes first" in follow(shop, example(DOCS / "other-results.md"))["report"].out
+    )
 
 
 @pytest.mark.soak

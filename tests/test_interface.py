@@ -160,6 +160,7 @@ def test_the_commands_on_plans_and_runs_keep_their_json(shop):
 
     shapes.of("verify", "runs/r1")
     shapes.of("show", "runs/r1")
+    shapes.of("search", "runs/r1", "cat")
     for call in (1, 2, 3, 4):
         shapes.of("show", "runs/r1", "--call", call, "--context")
     shapes.of("checkout", "runs/r1", "--call", 4, "room")

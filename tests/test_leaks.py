@@ -10,7 +10,7 @@ import pytest
 
 from harness.sandbox.containers.engines import build_command
 from repositories import Repository, shell_agent
-from support import PLAN, cases, program
+from support import PLAN, cases, program, written_report
 from tasks import UNCHECKED, amend, imported
 from test_swebench import _light_package, row  # noqa: F401
 
@@ -44,7 +44,7 @@ def case(shop):
 
 def summary(shop):
     shop.cli("report", "runs/r1")
-    return " ".join((shop.root / "reports/r1/SUMMARY.md").read_text().split())
+    return " ".join(written_report(shop).split())
 
 
 def test_a_shared_set_up_holds_nothing_from_a_cases_future(shop, case):

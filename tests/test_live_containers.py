@@ -10,7 +10,7 @@ from forgery import failures, lie, setting
 from images import containers_of, import_system, podman, registry_of, remove_all_from, with_glibc
 from manual import DOCS, example, follow, start_afresh
 from scripts import CLAUDE, OPENCODE, everything, on
-from support import FEW_REPEATS, PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for
+from support import FEW_REPEATS, PLAN, PROVIDER_KEY, ROOT, replace_in, wait_for, written_report
 from tasks import GREETED, REWARDS, UNCHECKED, UNSOLVED, amend, by_case, imported, task
 
 SERVES = "mkdir /www; echo hello > /www/page; httpd -p 127.0.0.1:8099 -h /www"
@@ -77,7 +77,7 @@ def test_the_grade_is_the_reward_from_the_agents_own_container(shop, system):
     assert containers_of(system) == []
     assert "score 0.75, works 1" in shop.cli("show", "runs/r1", "--call", rows["parts"]["call"]).out
     shop.cli("report", "runs/r1")
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    summary = written_report(shop)
     assert "the agent has no network but the gateway, and the grader has none" in summary
 
     regraded = {check.name: check for check in shop.check(regrade=True).checks}["verdicts"]
@@ -234,7 +234,7 @@ def test_the_record_says_which_part_of_which_benchmark_ran_and_how_a_replica_dif
     assert share in " ".join(shop.run().err.split())
     assert list(shop.lock()["benchmark"]["refused"]) == ["steps"]
     assert share in shop.cli("report", "runs/r1", "--by", "field").out
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    summary = written_report(shop)
     assert all(text in summary for text in ("| steps | it asks for several steps", "physics"))
 
     import_system(base, with_glibc() | {"/new": "/etc/passwd"})

@@ -13,14 +13,14 @@ from aiohttp import web
 from forgery import failures, lie, setting
 from outliving import GRADER, MIXED, SET_UP, builds, lose_the_store, regraded, study, verdicts
 from repositories import shell_agent
-from support import CASE, PLAN, PYTHON, cases, program, wait_for
+from support import CASE, PLAN, PYTHON, cases, program, wait_for, written_report
 
 RESCORED = "r1-rescored-1"
 
 
 def summary(shop, run="r1"):
     shop.cli("report", f"runs/{run}")
-    return (shop.root / f"reports/{run}/SUMMARY.md").read_text()
+    return written_report(shop, run)
 
 
 @pytest.mark.parametrize("loss", ["rebased", "deleted"])

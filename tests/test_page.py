@@ -1,4 +1,4 @@
-"""The report's page, in a real browser."""
+"""The report's page, in real browsers."""
 
 import csv
 import re
@@ -6,8 +6,11 @@ import shutil
 
 from playwright.sync_api import expect
 
+from browsers import IN_BOTH, go_back
 from support import CASE, cases, inspect_logs, open_report
 from test_reports import BETTER, COMPARED, HOSTILE, phoning
+
+pytestmark = IN_BOTH
 
 
 def cells(page):
@@ -64,7 +67,8 @@ def test_the_page_filters_opens_a_trial_and_runs_nothing_from_an_answer(shop, se
     expect(page.locator("#trial-title")).to_contain_text("in new")
     expect(page.locator("dialog del").last).to_have_text("-seed")
     assert HOSTILE in page.locator("#trial-body").text_content()
-    assert (errors, requests, page.locator("iframe").count()) == ([], [address], 0)
+    # Firefox does not report the loading of a file.
+    assert (errors, set(requests) - {address}, page.locator("iframe").count()) == ([], set(), 0)
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
     page.get_by_text("Run it in a sandboxed frame").click()
@@ -94,9 +98,9 @@ def test_trials_and_filters_have_addresses_and_a_keyboard_can_use_the_grid(shop,
     title(page).to_contain_text("c40 in new")
     page.keyboard.press("ArrowLeft")
     title(page).to_contain_text("c40 in old")
-    page.go_back()
+    go_back(page)
     title(page).to_contain_text("c40 in new")
-    page.go_back()
+    go_back(page)
     expect(page.locator("dialog")).to_be_hidden()
     expect(cells(page).last).to_be_focused()
 
@@ -127,7 +131,7 @@ def test_the_page_counts_every_ending_and_says_what_was_compared_and_what_it_cos
         prices=dict.fromkeys(("model-large", "model-small"), flat),
     )
     shop.run()
-    open_report(shop, page)
+    open_report(shop, page, at="#method")
     expect(page.locator(".endings").first).to_have_text("3 correct, 1 timed out")
     assert colour(page.locator(".verdict")) != "green"
     text = page.locator("main").inner_text()
@@ -150,11 +154,11 @@ def test_the_colour_follows_the_result_and_a_campaign_links_both_ways(shop, page
     shop.cli("report", "runs")
     shop.cli("report", "runs/r2")
     page.goto((shop.root / "reports/index.html").as_uri())
-    assert [colour(one) for one in page.locator(".verdict").all()] == ["green", "red"]
+    assert [colour(one) for one in page.locator(".verdict").all()] == ["red", "green"]
     with (shop.root / "reports/rows.csv").open(newline="", encoding="utf-8") as file:
         lines = list(csv.DictReader(file))
     assert len(lines) == 32
-    assert set(lines[0]) <= set(page.locator("#glossary dt").all_inner_texts())
+    assert set(lines[0]) <= set(page.locator("#glossary dt").all_text_contents())
     page.get_by_role("link", name="r2").click()
     expect(page.locator(".verdict")).to_contain_text("old is worse than new")
     assert colour(page.locator(".verdict")) == "red"
@@ -206,7 +210,7 @@ def test_a_trial_gives_its_reason_its_steps_beside_the_others_and_its_text_in_or
     expect(dialog.locator(".why")).to_contain_text("evidence must name f0")
     expect(dialog.locator("table")).to_have_count(1)
     expect(dialog.locator("tbody tr")).to_contain_text(['"evidence": []', '"evidence": ["f0"]'])
-    expect(dialog).to_contain_text("0 of 163 files read whole")
+    expect(dialog).to_contain_text("0 of 163 files confirmed as read whole")
     expect(dialog).to_contain_text("U+202E›8080‹U+E0041")  # noqa: RUF001
     assert "\u202e" not in page.locator("body").inner_text()
     page.get_by_role("button", name="Side by side").click()
@@ -214,7 +218,10 @@ def test_a_trial_gives_its_reason_its_steps_beside_the_others_and_its_text_in_or
     expect(columns).to_contain_text(["$ echo guessed", "$ cat f7"])
     left, right = (one.bounding_box() for one in columns.locator(".steps").all())
     assert (left["y"], left["x"] < right["x"]) == (right["y"], True)
-    assert dialog.get_by_text(hebrew).evaluate("e => getComputedStyle(e).direction") == "rtl"
+    assert (
+        dialog.locator("pre", has_text=hebrew).evaluate("e => getComputedStyle(e).direction")
+        == "rtl"
+    )
 
 
 def test_a_live_output_runs_as_drawn_or_says_why_not_and_renders_outlast_a_report(shop, page):
@@ -244,7 +251,7 @@ def test_a_live_output_runs_as_drawn_or_says_why_not_and_renders_outlast_a_repor
     shop.cli("report", "runs", "--render")
     shop.cli("report", "runs")
     page.goto((shop.root / "reports/index.html").as_uri())
-    page.get_by_role("img", name="The output of call 1").first.click()
+    page.get_by_role("img", name="The output of call 1").last.click()
     drawn = page.get_by_role("img", name="a.html as drawn")
     expect(drawn).to_have_js_property("naturalWidth", 800)
     expect(page.locator("dialog")).to_contain_text("runs without https://example.invalid/a.png")
@@ -254,6 +261,8 @@ def test_a_live_output_runs_as_drawn_or_says_why_not_and_renders_outlast_a_repor
     for name in ("#one", "#two"):
         expect(body.locator(name)).to_have_js_property("naturalWidth", 7)
     expect(body).to_have_css("background-color", "rgb(0, 0, 255)")
+    assert all("img-src" in str(error) for error in page.errors)  # Firefox's word on what it blocks
+    page.errors.clear()
     page.goto((shop.root / "reports/r2/report.html").as_uri() + "#call=1")
     expect(page.locator("dialog")).to_contain_text("cannot be run, because only a part")
     shop.cli("export", "runs/r1", "--withhold", "outputs")
@@ -282,6 +291,7 @@ def test_a_large_report_stays_a_small_page_and_loses_nothing(shop, page):
     expect(cells(page)).to_have_count(1400)
     page.evaluate("location.hash = 'call=1'")
     expect(page.locator(".step.command")).to_have_count(30)
+    page.locator(".step.command summary").last.click()
     assert page.locator(".step.command pre").last.text_content() == row["case"] * 50_000
     shutil.rmtree(shop.root / "reports/r1/trials")
     page.reload()

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from harness.records.rows import Tokens
 from scripts import CODEX, on
-from support import PLAN, cases
+from support import PLAN, cases, written_report
 
 OPENAI = {"url": "https://api.openai.com/v1", "key_env": "OPENAI_API_KEY"}
 
@@ -57,7 +57,7 @@ def test_a_cap_is_lowered_to_what_still_fits_so_that_no_budget_is_stranded(shop,
         21_000 - 5_010 * n for n in range(4)
     ]
     shop.cli("report", "runs/r1")
-    assert "the cap was lowered in 4 calls" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "the cap was lowered in 4 calls" in written_report(shop)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from scripts import (
     everything,
     on,
 )
-from support import PLAN, ROOT, program
+from support import PLAN, ROOT, program, written_report
 
 GUIDE = "Sign every answer with the word wombat, as this team always does.\n"
 SKILL = """\
@@ -163,7 +163,7 @@ def test_a_server_whose_every_call_fails_is_the_main_blocker(shop, serve):
     shop.plan(arms={"old": {}, "new": arm}, keep={"transcripts": True}, **on(CODEX, model, "m"))
     shop.run()
     shop.cli("report", "runs/r1")
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    summary = written_report(shop)
     assert "Main blocker: new: the server my-notes was called in 1 trial, and no call" in summary
     assert "stderr ends: no index was built" in shop.cli("show", "runs/r1", "--call", 2).out
 
@@ -239,5 +239,5 @@ def test_denied_actions_are_counted_and_the_report_says_that_the_arms_differ(sho
     shop.run()
     assert [row["denied"] for row in shop.rows()] == [1, 2]
     shop.cli("report", "runs/r1")
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    summary = written_report(shop)
     assert "Main blocker: The arms differ in how many actions the runtime denied" in summary

@@ -29,6 +29,7 @@ from support import (
     change_one_byte,
     real_cli,
     replace_in,
+    written_report,
 )
 
 
@@ -54,7 +55,7 @@ def repeat(stranger, plan=PLAN, expect=0):
     again = stranger.root / "again"
     stranger.cli("run", plan, "--approve", "--yes", cwd=again, expect=expect)
     (report,) = stranger.cli("report", "runs", "--json", cwd=again).json["runs"]
-    return report["statistics"]["replicates"], (again / report["folder"] / "SUMMARY.md").read_text()
+    return report["statistics"]["replicates"], (again / report["folder"] / "DETAILS.md").read_text()
 
 
 def differing(found):
@@ -135,7 +136,7 @@ def test_the_report_names_the_pins_and_the_cases_that_differ(shop, stranger):
 def test_the_reports_own_commands_work_outside_the_authors_folder(shop, stranger):
     shop.run()
     shop.cli("report", "runs/r1")
-    elsewhere = (shop.root / "reports/r1/SUMMARY.md").read_text().partition("# Anywhere else")[2]
+    elsewhere = written_report(shop).partition("# Anywhere else")[2]
     send(shop, stranger)
     commands = re.findall(r"^harness (.*)", elsewhere.partition("```")[0], re.MULTILINE)
     for words in map(shlex.split, commands):
@@ -370,7 +371,7 @@ def test_a_lock_names_the_earlier_runs_of_its_plan_or_corpus_and_how_they_ended(
     shop.plan()
     assert "frozen before meanwhile began" in shop.cli("run", PLAN).err
     shop.cli("report", "runs/r1")
-    for page in ("SUMMARY.md", "report.html"):
+    for page in ("DETAILS.md", "report.html"):
         text = (shop.root / "reports/r1" / page).read_text()
         assert [part in text for part in (seal, "its folder is gone", "made elsewhere")] == [
             True

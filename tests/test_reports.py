@@ -6,7 +6,7 @@ import json
 import pytest
 from PIL import Image
 
-from support import CASE, PLAN, cases, program
+from support import CASE, PLAN, cases, program, written_report
 
 HOSTILE = "=1+1 | <img src=x onerror='window.pwned=1'></script><script>window.pwned=1</script>\n# [a](http://x)"
 COMPARED = {"kind": "study", "arms": {"old": {}, "new": {"instructions": "Try hard."}}}
@@ -33,9 +33,9 @@ def test_a_report_leads_with_the_result_is_the_same_each_time_and_refuses_a_chan
     figures = shop.cli("report", "runs/r1", "--check", "--json").json["runs"][0]["statistics"]
     shop.cli("report", "runs/r1", "--out", "again")
     assert pages(shop.root / "reports/r1") == pages(shop.root / "again")
-    assert (shop.root / "again/SUMMARY.md").read_text().split("\n")[
-        2
-    ] == "**Complete. new is better than old.**"
+    question, _, answer, *_ = (shop.root / "again/SUMMARY.md").read_text().split("\n")
+    assert question == "# Is new better than old?"
+    assert answer.startswith("**new is better than old: it is 100.0 points higher (95% interval")
     assert (figures["contrasts"][0]["cases"], len(figures["contrasts"][0]["gained"])) == (8, 8)
     assert figures["arms"]["new"]["interval"] == pytest.approx([0.025 ** (1 / 8), 1])
     assert (figures["arms"]["old"]["stale_rate"], figures["arms"]["old"]["tokens"]) == (1, 256)
@@ -63,7 +63,7 @@ def test_check_fails_a_comparison_that_is_inconclusive_but_not_one_that_survives
         round(arm["bounds"][1] - arm["bounds"][0], 9) for arm in one["statistics"]["arms"].values()
     ] in ([0, 0.05], [0.05, 0])
     shop.cli("report", "runs")
-    summary = (shop.root / "reports/r2/SUMMARY.md").read_text()
+    summary = written_report(shop, "r2")
     assert "it is better, however the failed and missing ones would have gone" in summary
     assert "1 complete, 1 partial" in (shop.root / "reports/INDEX.md").read_text()
 
@@ -110,7 +110,7 @@ def test_an_agents_text_stays_text_in_markdown_and_in_a_spreadsheet(shop):
     shop.plan(arms={"a|b": {}})
     shop.run(expect=4)
     shop.cli("report", "runs/r1")
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    summary = written_report(shop)
     assert "| a\\|b |" in summary
     assert summary.count("<") == summary.count("\\<") > 0
     assert "[a](" not in summary

@@ -12,7 +12,7 @@ from forgery import codes, failures, lie, setting
 from harness import Project
 from harness.base.digests import sha256
 from scripts import CLAUDE, CODEX, on, reader
-from support import CASE, FORMAT_1, PLAN, cases, change_one_byte, shared, wait_for
+from support import CASE, FORMAT_1, PLAN, cases, change_one_byte, shared, wait_for, written_report
 
 NEW = "r1-rescored-1"
 FIXED = "corpus/fixed.json"
@@ -70,7 +70,7 @@ def test_a_corrected_answer_flips_its_verdicts_and_the_result_is_a_run_like_any_
 
     shutil.rmtree(shop.root / "runs/r1")
     shop.cli("report", f"runs/{NEW}", "--check", expect=5)
-    summary = (shop.root / "reports" / NEW / "SUMMARY.md").read_text()
+    summary = written_report(shop, NEW)
     assert summary.split("\n")[2].startswith("**Scored after the fact")
     assert summary.count("was correct, and is now stale") == 2
     exported = shop.cli("export", f"runs/{NEW}", "--withhold", "transcripts", "--json").json

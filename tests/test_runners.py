@@ -4,7 +4,7 @@ import json
 
 from repositories import installing_pytest
 from suites import graded, grades, js_runner, outcomes, system_program
-from support import PYTHON, program
+from support import PYTHON, program, written_report
 
 PROVEN, BY_STATUS = ("correct", 1, "tests"), ("correct", 1, "exit_status")
 NOTHING, HALF = ("wrong", 0, None), ("wrong", 0.5, None)
@@ -144,7 +144,7 @@ def test_a_script_that_weighs_the_tests_itself_passes_by_its_status_and_says_so(
     assert "exit status alone" in rows["no runner"]["reason"]
     assert shop.report()["arms"]["default"]["passed_on_exit_status"] == 3
     shop.cli("report", "runs/r1")
-    assert "exit status alone" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "exit status alone" in written_report(shop)
 
 
 RIGHT_JS, HALF_JS = "exports.f = (x) => 2 * x;", "exports.f = (x) => 2;"

@@ -12,7 +12,7 @@ from harness.records.rows import Tokens
 from registry import with_real_packages
 from repositories import Repository
 from scripts import AGENTS, CLAUDE, CODEX, COPILOT, GEMINI, MODELS, OPENCODE, everything, on
-from support import program, real_cli
+from support import program, real_cli, written_report
 
 LUNA = "gpt-6-luna"
 GUIDE = "Sign every answer with the word wombat, as this team always does.\n"
@@ -86,7 +86,7 @@ def test_a_cli_differs_from_its_stock_self_only_as_the_approval_lists(shop, serv
     assert row["effective"] == {"effort": ours.effort, "cap": ours.cap, "tools": list(ours.tools)}
     assert list(shop.lock()["arms"]["default"]["effective"].values()) == [row["effective"]]
     shop.cli("report", "runs/r1")
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text().replace("\\", "")
+    summary = written_report(shop).replace("\\", "")
     for told in (screen, summary):
         assert f"a cap of {ours.cap:,} tokens, {len(ours.tools)} tools ({ours.tools[0]}, " in told
         assert f"effort {ours.effort}" in told or ours.effort is None

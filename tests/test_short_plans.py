@@ -87,7 +87,7 @@ def test_a_factor_gives_an_answer_where_each_agents_comparison_gives_none(shop):
     pooled, *others = statistics["comparisons"]
     assert (pooled["conclusion"], pooled["difference"], pooled["pairs"]) == ("better", 0.5, 10)
     assert [one["conclusion"] for one in others] == ["inconclusive"] * 2
-    assert "guided is better than plain as the guide." in summary
+    assert "guided is better than plain as the guide: it is 50.0 points higher" in summary
     assert statistics["ranking"][:2] == ["old-guided", "new-guided"]
 
 

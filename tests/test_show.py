@@ -10,7 +10,7 @@ from atif import Trajectory
 
 from harness import Project
 from repositories import Link, Repository, shell_agent
-from support import CASE, PLAN, cases, inspect_logs, program, wait_for
+from support import CASE, PLAN, cases, inspect_logs, program, wait_for, written_report
 
 KEPT = {"keep": {"transcripts": True}}
 SECRET = "hunter2-0123456789"
@@ -208,7 +208,7 @@ def test_a_run_that_is_sealed_by_hand_names_the_budget_that_stopped_it(shop):
     assert "--extend" in shop.cli("status", "runs/r1", "--json").json["next_step"]
     shop.cli("seal", "runs/r1")
     shop.cli("report", "runs/r1")
-    assert "Main blocker: the budget ran out" in (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "Main blocker: the budget ran out" in written_report(shop)
 
 
 def test_the_exports_have_the_steps_and_the_cases_own_fields(shop):
@@ -238,8 +238,8 @@ def test_the_exports_have_the_steps_and_the_cases_own_fields(shop):
 
 def test_a_study_with_an_audit_table_is_still_reported_as_a_study(shop):
     talking(shop, kind="study", repeats=2, audit={"label": "full"})
-    assert "Complete. Correct: default 0 of 2." in shop.cli("report", "runs/r1").out
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "Correct: default 0 of 2." in shop.cli("report", "runs/r1").out
+    summary = written_report(shop)
     assert all(text in summary for text in ("Measured in the last call", "| Arm | Planned"))
     assert "\nAnswer\n  80\n" in shop.cli("show", "runs/r1", "--call", 1).out
 

@@ -116,7 +116,8 @@ def test_each_kind_of_member_gets_the_right_record(shop, serve, page):
     ]
     assert shop.key.fingerprint in page.text_content("#readings")
     assert (figures["unit"], figures["arms"]["shared"]["success"]["cases"]) == ("team", 1)
-    timeline = page.locator("#teams table").last
+    page.get_by_text("Turn by turn").last.click()
+    timeline = page.locator("#teams table", has_text="Found, from others")
     timeline.wait_for()
     cells = timeline.locator("tbody tr").nth(1).locator("td").all_inner_texts()
     assert f"{copier} in call {row[copier]['call']}: read whole, sent to the model" in cells[2]

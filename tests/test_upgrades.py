@@ -156,7 +156,7 @@ def test_an_upgrade_is_shown_signed_and_stated_and_strands_no_paused_run(paused)
     follow(shop, [resumes], under=upgraded)
     assert "-> 2.1.0" in shop.verify().checks[1].detail
     shop.cli("report", "runs/r1")
-    for page in ("SUMMARY.md", "report.html"):
+    for page in ("DETAILS.md", "report.html"):
         assert "The harness changed in mid-run" in (shop.root / "reports/r1" / page).read_text()
 
 

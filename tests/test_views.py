@@ -27,10 +27,10 @@ def stored(name):
     return seal.parent, Trusted().policy(Layout(project, project), allow_withheld=True)
 
 
-def summary_and_page(name, folder):
+def details_and_page(name, folder):
     run, policy = stored(name)
     write_reports([run], policy, out=folder, default_folder=folder)
-    return (folder / "SUMMARY.md").read_text(), (folder / "report.html").read_text()
+    return (folder / "DETAILS.md").read_text(), (folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -41,13 +41,13 @@ def summary_and_page(name, folder):
         ("exec-with-patch", "Measured"),
     ],
 )
-def test_the_page_has_every_section_of_the_summary(name, own, tmp_path):
-    summary, page = summary_and_page(name, tmp_path)
-    in_summary = set(re.findall(r"^## (.*)", summary, re.MULTILINE))
+def test_the_page_has_every_section_of_the_details(name, own, tmp_path):
+    details, page = details_and_page(name, tmp_path)
+    in_details = set(re.findall(r"^## (.*)", details, re.MULTILINE))
     on_page = set(map(unescape, re.findall("<h2>(.*?)</h2>", page)))
-    assert own in in_summary
-    assert in_summary <= on_page
-    assert on_page - in_summary <= {"Trials", "Teams, turn by turn", "Terms"}
+    assert own in in_details
+    assert in_details <= on_page
+    assert on_page - in_details <= {"Trials", "Teams", "Terms"}
 
 
 def test_a_feature_is_one_class_and_one_entry_of_a_table(monkeypatch, tmp_path):
@@ -61,9 +61,9 @@ def test_a_feature_is_one_class_and_one_entry_of_a_table(monkeypatch, tmp_path):
             extras.place["Sky"] = "overcast"
 
     monkeypatch.setattr(features, "FEATURES", (*features.FEATURES, Weather))
-    summary, page = summary_and_page("refusal", tmp_path)
+    details, page = details_and_page("refusal", tmp_path)
     shown = "\n".join(as_terminal(show_call(*stored("refusal"), 1).blocks))
-    assert ("It rained." in summary, "It rained." in page) == (True, True)
+    assert ("It rained." in details, "It rained." in page) == (True, True)
     assert ("overcast" in page, "overcast" in shown) == (True, True)
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 
-from harness.analysis.arms import ArmFigures, Estimate, arm_figures, estimate
+from harness.analysis.arms import Estimate, estimate
 from harness.analysis.results import Results
 from harness.analysis.statistics import statistics_for
 from harness.analysis.verified import VerifiedRun
@@ -23,18 +23,10 @@ _MOST_VALUES = 200
 _Groups = dict[str, dict[str, list[Trial]]]
 
 
-def figures_by_arm(run: VerifiedRun, results: Mapping[str, Results]) -> dict[str, ArmFigures]:
-    statistics = statistics_for(run)
-    return {
-        arm: arm_figures(own, statistics, with_answers=not run.lock.is_one_command)
-        for arm, own in results.items()
-    }
-
-
 def break_down(
     run: VerifiedRun, key: str, results: Mapping[str, Results]
-) -> dict[str, dict[str, ArmFigures]]:
-    """The arms' figures for each value of a key. An arm with no trial of a value is left out."""
+) -> dict[str, dict[str, Results]]:
+    """The arms' results for each value of a key. An arm with no trial of a value is left out."""
     groups = _grouped(_reader(run, key), results)
     if len(groups) > _MOST_VALUES:
         raise InputError(
@@ -43,7 +35,7 @@ def break_down(
             code="too-many-values",
         )
     return {
-        value: figures_by_arm(run, {arm: results[arm].only(own) for arm, own in trials.items()})
+        value: {arm: results[arm].only(own) for arm, own in trials.items()}
         for value, trials in groups.items()
     }
 

@@ -14,8 +14,8 @@ from harness.records.lock import Lock
 from harness.records.plan import Scope
 from harness.rules.runs.conclusions import Tested, decided_comparisons
 
-# So many of the best arms are contrasted in every pair. The others, with the best and the first.
-_LEADERS = 4
+# With more arms than this, only so many of the best are contrasted in every pair.
+_EVERY_PAIR_UP_TO = 4
 
 
 @frozen(kw_only=True)
@@ -129,22 +129,29 @@ def _compared(run: VerifiedRun, tested: Tested, guard: Compared | None, *, met: 
     )
 
 
-def pairs_of_arms(lock: Lock, ranking: Sequence[str]) -> list[tuple[str, str]]:
+def pairs_of_arms(lock: Lock) -> list[tuple[str, str]]:
     """The controls and treatments to contrast. Those that the plan compares come first."""
     if lock.kind != "study":
         return []
     names = list(lock.arms)
     pairs = [pair for one in lock.comparisons for pair in one.pairs_of_arms(lock.factors)]
-    if len(names) <= _LEADERS:
+    if len(names) <= _EVERY_PAIR_UP_TO:
         pairs += combinations(names, 2)
     else:
         pairs += product(names[:1], names[1:])
-        pairs += combinations(ranking[:_LEADERS], 2)
-        pairs += product(ranking[:1], ranking[1:])
     distinct: dict[frozenset[str], tuple[str, str]] = {}
     for pair in pairs:
         distinct.setdefault(frozenset(pair), pair)
     return list(distinct.values())
+
+
+def pairs_of_leaders(lock: Lock, ranking: Sequence[str]) -> list[tuple[str, str]]:
+    """The best arms in every pair, and the best with each other arm, less `pairs_of_arms`."""
+    if lock.kind != "study":
+        return []
+    known = set(map(frozenset, pairs_of_arms(lock)))
+    pairs = (*product(ranking[:1], ranking[1:]), *combinations(ranking[1:_EVERY_PAIR_UP_TO], 2))
+    return [pair for pair in pairs if frozenset(pair) not in known]
 
 
 def paired(on: str, control: Results, treatment: Results) -> dict[str, tuple[float, float]]:

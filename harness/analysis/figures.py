@@ -7,8 +7,8 @@ from typing import TypeVar
 from attrs import evolve, frozen
 
 from harness.analysis import other_runs, teams
-from harness.analysis.arms import ArmFigures, Estimate, estimate
-from harness.analysis.breakdowns import break_down, by_category, figures_by_arm
+from harness.analysis.arms import ArmFigures, Estimate, arm_figures, estimate
+from harness.analysis.breakdowns import break_down, by_category
 from harness.analysis.comparisons import (
     Compared,
     Contrast,
@@ -17,6 +17,7 @@ from harness.analysis.comparisons import (
     cost_contrast,
     frozen_comparisons,
     pairs_of_arms,
+    pairs_of_leaders,
 )
 from harness.analysis.forecasts import Forecast, forecasts
 from harness.analysis.leaderboard import Leaderboard, leaderboard
@@ -92,6 +93,8 @@ class Analysis:
     # Of an imported run: each arm's mean as its own harness counts it.
     imported: dict[str, float | None] | None
     leaderboard: Leaderboard
+    # In success, for the pairs of leading arms that `success_contrasts` lacks.
+    leader_contrasts: tuple[Contrast, ...]
     # Success by category, and then by arm.
     categories: dict[str, dict[str, Estimate | None]]
     # What the calls' steps and patches show. A report reads those as it writes its page.
@@ -124,7 +127,8 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
     selection = selection_of(run, results)
     race_on = lock.selection.on if lock.selection else None
     ranked = leaderboard(results, statistics_for(run), comparisons, selection, race_on)
-    pairs = pairs_of_arms(lock, list(ranked.arms))
+    pairs = pairs_of_arms(lock)
+    of_leaders = pairs_of_leaders(lock, list(ranked.arms))
 
     def contrasts(make: Callable[..., C | None], *measures: str) -> tuple[C, ...]:
         return _mark_frozen(run, _contrasts(run, results, pairs, make, measures))
@@ -135,13 +139,17 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         every_case = {arm: own.on_every_case() for arm, own in results.items()}
         on_every_case = tuple(_contrasts(run, every_case, pairs, contrast, ["correct"]))
 
+    by_value = None
+    if by is not None:
+        each = break_down(run, by, results).items()
+        by_value = {value: _figures_by_arm(run, own) for value, own in each}
     passed_between = teams.passed_between(run)
     attested, stated = list(_attested(run)), ((trial_of(row), row.stated) for row in rows)
     if passed_between:
         attested.append("passed_between")
     return Analysis(
         run_id=lock.run_id,
-        arms=figures_by_arm(run, results),
+        arms=_figures_by_arm(run, results),
         contrasts=on_every_case,
         success_contrasts=success_contrasts,
         cheating_contrasts=contrasts(contrast, "cheated"),
@@ -158,7 +166,7 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         rescored=other_runs.after_the_fact(run),
         early_stop=savings(run.report),
         by_key=by,
-        by=None if by is None else break_down(run, by, results),
+        by=by_value,
         against=other_runs.against(run, other) if other else None,
         unit=lock.unit,
         passed_between=passed_between,
@@ -168,6 +176,7 @@ def analyse(run: VerifiedRun, by: str | None = None, other: VerifiedRun | None =
         selection=selection,
         ranking=tuple(ranked.arms),
         leaderboard=ranked,
+        leader_contrasts=tuple(_contrasts(run, results, of_leaders, contrast, ["correct"])),
         categories=by_category(run, results),
         with_excluded=_with_excluded(run) if lock.excluded else None,
         imported=means_of(lock, stated) if lock.imported else None,
@@ -183,6 +192,14 @@ def _with_excluded(run: VerifiedRun) -> WithExcluded:
         comparisons=frozen_comparisons(whole),
         selection=selection_of(whole, results),
     )
+
+
+def _figures_by_arm(run: VerifiedRun, results: Mapping[str, Results]) -> dict[str, ArmFigures]:
+    statistics = statistics_for(run)
+    return {
+        arm: arm_figures(own, statistics, with_answers=not run.lock.is_one_command)
+        for arm, own in results.items()
+    }
 
 
 def _contrasts(

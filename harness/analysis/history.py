@@ -71,7 +71,7 @@ def results_of(run: VerifiedRun) -> RunResults:
         run_id=lock.run_id,
         plan=_plan_of(run),
         date=date_of(run),
-        is_rescored=lock.parent is not None,
+        is_rescored=not (run.report.is_first_hand or run.report.imported),
         success={arm: fmean(own) for arm, own in rates.items() if own},
         cases={
             case: CaseResults(

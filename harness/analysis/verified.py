@@ -76,13 +76,9 @@ class StoredRun:
     @cached_property
     def _grader_outputs(self) -> dict[tuple[Trial, int], str]:
         """By trial and submission, as the agent was told them. A rescore's own came later."""
-        rows = self.rows
-        if self.lock.parent:
-            parent = self.run_files.parent
-            rows = () if parent.lock.parent else parent.rows
         return {
             (trial_of(row), row.submission): row.grading.output.sha256
-            for row in rows
+            for row in self.run_files.as_first_graded(self.rows)
             if row.grading and row.outcome == "completed"
         }
 

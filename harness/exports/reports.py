@@ -48,7 +48,7 @@ class Reported:
     def blocks(self) -> list[Block]:
         """What `SUMMARY.md` says, without its link."""
         said = (block for block in self._summary.blocks if not isinstance(block, Link))
-        return list(apart([Text(self.question), *said]))
+        return list(apart([Text(str(self._summary.title)), *said]))
 
 
 class Check(NamedTuple):
@@ -181,11 +181,11 @@ def _other_run(path: Path | None, policy: Policy) -> Iterator[VerifiedRun | None
 def _folder_of_the_index(folders: Sequence[Path], default_folder: Path) -> Path | None:
     """A folder that the user chose gets no index for one run, unless it has one to keep current."""
     top = folders[0].parent
-    if len(folders) > 1:
+    if len(folders) > 1 or report_index.has_index(top):
         return top
     others = [one for one in report_index.reports_in(top) if one != folders[0]]
     is_ours = top.resolve() == default_folder.resolve() and not (top / "index.html").exists()
-    return top if others and (is_ours or report_index.has_index(top)) else None
+    return top if others and is_ours else None
 
 
 def _write_report(

@@ -160,6 +160,12 @@ class RunFiles:
         output = self.read(grader_output)[-_FEEDBACK_BYTES:].decode(errors="replace")
         return f"\n\n{self.lock.resubmission}\n\n{output}"
 
+    def as_first_graded(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """A run's rows with the grades that its agents were told, or none if those are not held."""
+        if self.lock.parent is None:
+            return rows
+        return () if self.parent.lock.parent else self.parent.rows
+
     def room_of(self, place: Place) -> Tree:
         """The room as a call finds it, with what other trials left for it."""
         room, folder = self.first_room(place.case, place.arm, place.input), self.laid_over(place)

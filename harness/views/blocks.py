@@ -119,10 +119,11 @@ class Details(NamedTuple):
 
 
 class Beside(NamedTuple):
-    """Blocks with a chart beside them, which only the page draws."""
+    """Blocks with a chart beside them, which only the page draws, and a paragraph under that."""
 
     blocks: Sequence["Block"]
     chart: Chart
+    under: Text
 
 
 Block = Section | Text | Link | Items | Facts | Table | Chart | Code | Details | Beside

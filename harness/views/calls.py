@@ -14,7 +14,7 @@ from harness.analysis.work.patches import Patch, patch_of
 from harness.analysis.work.trajectories import NoStepsError, steps_of
 from harness.base import ceilings
 from harness.base.errors import EvidenceError
-from harness.base.words import counted_noun
+from harness.base.words import counted_noun, shortened
 from harness.records.codec import decode
 from harness.records.rows import Grading, Row, TestOutcomes, Verdict
 from harness.records.trajectory import TrajectoryStep
@@ -54,7 +54,7 @@ class GraderRun:
         if self.seconds is None:
             return "Another harness ran it"
         ended = _how_it_ended(self.exit_code)
-        return f"{self.command or 'It'} {ended} after {numbers.seconds(self.seconds)}"
+        return f"{shortened(self.command or 'It')} {ended} after {numbers.seconds(self.seconds)}"
 
 
 @frozen(kw_only=True)
@@ -305,7 +305,9 @@ def _other_facts(row: Row) -> dict[str, object]:
 def _treatments(row: Row) -> Iterator[tuple[str, str]]:
     for one in row.treatments:
         if row.arm in one.arms or one.offered:
-            offered = {True: "offered", False: "not offered", None: "unknown"}[one.offered]
+            offered = {True: "offered", False: "not offered", None: "not known to be offered"}[
+                one.offered
+            ]
             if one.in_part:
                 offered += " in part"
             used = {True: ", used", False: ", not used", None: ""}[one.used]

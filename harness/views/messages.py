@@ -5,6 +5,8 @@ nor load anything: a link or an image becomes its words and its address, as text
 """
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,7 @@ Node = list[Any]
 # Parsing is slow, so a text with none of these signs, or a very long one, is shown as it is.
 _SIGNS = re.compile(r"[`*|]|\]\(|~~|\b_|^\s*(?:[#>+-]|\d+[.)] )", re.MULTILINE)
 _MOST_CHARACTERS = 50_000
+_WORD = re.compile(r"[^\W\d_]+")
 
 
 @lru_cache(maxsize=256)
@@ -26,15 +29,24 @@ def tree_of(text: str) -> Node | None:
         return None
     root: Node = ["div"]
     _add(_parser().parse(text), root)
-    return root
+    # Markdown drops some text, such as a table's spare cells. An agent must hide nothing that way.
+    is_whole = Counter(_WORD.findall(text)) <= Counter(_WORD.findall(" ".join(_texts(root))))
+    return root if is_whole else None
+
+
+def _texts(node: Node) -> Iterator[str]:
+    for child in node[1:]:
+        if isinstance(child, list):
+            yield from _texts(child)
+        else:
+            yield str(child)
 
 
 @cache
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    parser = MarkdownIt("js-default")
-    return parser.disable("reference")  # a link's definition would vanish from the text
+    return MarkdownIt("js-default")
 
 
 def _add(tokens: "list[Token]", parent: Node) -> None:
@@ -69,6 +81,8 @@ def _leaf(token: "Token") -> Node | str:
     match token.type:
         case "code_inline":
             return ["code", token.content]
+        case "fence" if token.info:
+            return ["div", ["small", token.info], ["pre", token.content]]
         case "fence" | "code_block":
             return ["pre", token.content]
         case "softbreak" | "hardbreak":

@@ -71,7 +71,7 @@ def _terminal_block(block: Block, indent: str) -> Iterable[str]:
             summary = _terminal_lines(block.summary, indent)
             return [*summary, *as_terminal(block.blocks, f"{indent}  ")]
         case Beside():
-            return as_terminal(block.blocks, indent)
+            return as_terminal([*block.blocks, block.under], indent)
 
 
 def _terminal_lines(text: str, prefix: str) -> Iterator[str]:
@@ -127,7 +127,7 @@ def _markdown_block(block: Block, level: int) -> str:
             inner = indented("\n\n".join(_markdown_blocks(block.blocks, level)), "  ")
             return f"- {_markdown(block.summary)}\n{inner}".rstrip()
         case Beside():
-            return "\n\n".join(_markdown_blocks(block.blocks, level))
+            return "\n\n".join(_markdown_blocks([*block.blocks, block.under], level))
 
 
 def _markdown(text: str | Link) -> str:
@@ -191,8 +191,9 @@ def _html_block(block: Block, level: int) -> str:
             summary = f"<summary>{_html(block.summary)}</summary>"
             return f"<details{_attribute('id', block.name)}>{summary}\n{inner}</details>"
         case Beside():
-            inner, chart = _html_blocks(block.blocks, level), templating.drawn(block.chart)
-            return f'<div class="beside"><div>{inner}</div><div>{chart}</div></div>'
+            left = _html_blocks(block.blocks, level)
+            right = _html_blocks([block.chart, block.under], level)
+            return f'<div class="beside"><div>{left}</div><div>{right}</div></div>'
 
 
 def _html_paragraph(text: Text) -> str:
@@ -262,7 +263,7 @@ def _latex_block(block: Block) -> str:
         case Details():
             return as_latex([Text(block.summary), *block.blocks])
         case Beside():
-            return as_latex(block.blocks)
+            return as_latex([*block.blocks, block.under])
 
 
 def _latex_table(table: Table) -> str:

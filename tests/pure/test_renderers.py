@@ -114,7 +114,7 @@ def test_only_our_own_sentences_mark_commands():
 
 
 def test_a_chart_is_drawn_on_the_page_and_put_in_words_elsewhere():
-    chart = Chart("thumbnails.html", {"run_id": "r", "images": [("a.webp", 1)]}, [Text("In words")])
+    chart = Chart("contents.html", [("a.webp", "A picture")], [Text("In words")])
     for name, render in RENDERERS.items():
         shown = render(Section("T", [chart]))
         assert ("a.webp" in shown, "In words" in shown) == (name == "html", name != "html")

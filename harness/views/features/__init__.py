@@ -43,7 +43,7 @@ class Features:
         return extras
 
     def of_call(self, row: Row) -> CallExtras:
-        extras = CallExtras(usual_attempt=row.submission)
+        extras = CallExtras(usual_attempt=row.submission, stage=f"submission {row.submission}")
         for feature in self._each:
             feature.add_to_call(extras, row)
         return extras

@@ -29,8 +29,9 @@ class ReportExtras:
     # Its calls were made under no plan, arms or limits of this harness's.
     launched_nothing: bool = False
     model: str = ""
-    # A sentence that says where the results come from.
+    # A sentence that must be read before the answer, and one that says where the results are from.
     preface: str = ""
+    origin: str = ""
     headline: str = ""
     # Sentences that take the place of the usual answer, and those that qualify any answer.
     answer: list[str] = Factory(list)
@@ -86,6 +87,8 @@ class CallExtras:
     no_question: str = ""
     # The number that the call's attempt has if nothing was retried.
     usual_attempt: int
+    # How far its trial had come, as in "submission 2". Side by side pairs calls by it.
+    stage: str
     # The facts that say where the call belongs. They come before all others.
     place: dict[str, object] = Factory(dict)
     # The reason, as a clause, that the call does not stand for its trial.

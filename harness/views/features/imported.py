@@ -39,7 +39,7 @@ class Imported(Feature):
         assert means is not None
         makers = list(dict.fromkeys(arm.maker for arm in results.arms.values()))
         extras.label, extras.launched_nothing = "imported", True
-        extras.preface = f"Imported from {' and '.join(makers)}."
+        extras.origin = f"Imported from {' and '.join(makers)}."
         extras.caveat = IMPORTED
         rates = {arm: figures.rate for arm, figures in analysis.arms.items()}
         if any(not isclose(mean or 0, rates[arm] or 0) for arm, mean in means.items()):

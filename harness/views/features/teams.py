@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from harness.analysis.reviews import marks_of
 from harness.analysis.teams import PassedBetween
+from harness.analysis.teams.sightings import Sighting, sightings
 from harness.analysis.verified import StoredRun, VerifiedRun
-from harness.analysis.work.sightings import Sighting, sightings
 from harness.base.words import counted_noun, shortened, some
 from harness.records.codec import plain
 from harness.records.lock import Lock
@@ -86,6 +86,7 @@ class Teams(Feature):
     def add_to_call(self, extras: CallExtras, row: Row) -> None:
         extras.place |= {"Team": row.team, "Round": row.round}
         extras.usual_attempt = row.round or extras.usual_attempt
+        extras.stage = f"round {row.round}"
         team = self._turns[row.team, row.repeat, row.arm]
         extras.scratch_use = _scratch_use(self.run, row, team, self._seen)
         if row.counted:

@@ -7,7 +7,7 @@ const TAGS = { "+": "ins", "-": "del" };
 
 // A carriage return would not show, so a line that only gained one would look unchanged.
 function withReturns(line) {
-  const sign = () => make("span", { className: "return", title: "A carriage return" }, "␍");
+  const sign = () => make("span", { className: "return", title: "A carriage return" }, "CR");
   return line.split("\r").map((part, place) => [place > 0 && sign(), part]);
 }
 

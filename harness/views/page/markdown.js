@@ -1,7 +1,7 @@
 // A message, from the tree that `views/messages.py` made of it. No node has an attribute.
 import { code, make, prose } from "./dom.js";
 
-const INLINE = "strong em s code br".split(" ");
+const INLINE = "strong em s code small br".split(" ");
 const BLOCKS = "div p h4 ul ol li blockquote hr table thead tbody tr th td".split(" ");
 
 function built(node) {

@@ -17,13 +17,9 @@ function attemptIn(calls, wanted) {
   return calls.find(({ call }) => call === wanted) ?? counted ?? calls.at(-1);
 }
 
-function stageOf({ round, submission }) {
-  return round ? `round ${round}` : `submission ${submission}`;
-}
-
 // The other arm's call at the same point of its trial. Of several tries, it is the last.
 function counterpart(calls, own) {
-  const same = calls.filter((one) => stageOf(one) === stageOf(own));
+  const same = calls.filter((one) => one.stage === own.stage);
   return same.includes(own) ? own : same.at(-1);
 }
 
@@ -31,7 +27,7 @@ function counterpart(calls, own) {
 function callList(calls, open) {
   const link = (one) => {
     const href = addressWith({ call: one.call, step: "" });
-    const title = `Call ${one.call}, ${stageOf(one)}${one.counted ? "" : ", not counted"} `;
+    const title = `Call ${one.call}, ${one.stage}${one.counted ? "" : ", not counted"} `;
     return make("a", { href, ariaCurrent: String(one === open) }, title, badges(one));
   };
   return (
@@ -67,7 +63,7 @@ function sideBySide(peers, loaded, own) {
     if (call !== own) return call && partingOf(call, own);
     return ownPartings.length ? Math.min(...ownPartings) : null;
   };
-  const columns = peers.map((peer, n) => column(peer, calls[n], partsAt(calls[n]), stageOf(own)));
+  const columns = peers.map((peer, n) => column(peer, calls[n], partsAt(calls[n]), own.stage));
   return make("div", { className: "columns" }, columns);
 }
 

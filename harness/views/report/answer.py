@@ -57,16 +57,19 @@ def difference(found: Contrast | CostContrast | Compared, confidence: float = 0.
     """The difference between two arms, with its interval."""
     if found.difference is None:
         return "unknown"
-    label = f"{100 * confidence:.3g}% interval"
     if isinstance(found, Contrast) or found.on not in COSTS:
-        ends = " to ".join(map(points, found.interval or ()))
-        return f"{points(found.difference)} points ({label} {ends})"
+        return f"{points(found.difference)} points ({_interval(found, confidence)})"
+    label = f"{100 * confidence:.3g}% interval"
     change = f"{signed_cost(found.difference, found.on)} a trial"
     if found.relative is None:
         return change
     ends = " to ".join(map(relative, found.relative_interval or ()))
     interval = f"{label} {ends}" if ends else "too few pairs of known cost for an interval"
     return f"{relative(found.relative)} ({interval}), or {change}"
+
+
+def _interval(found: Contrast | CostContrast | Compared, confidence: float) -> str:
+    return f"{100 * confidence:.3g}% interval {' to '.join(map(points, found.interval or ()))}"
 
 
 # A frozen comparison
@@ -93,27 +96,38 @@ def _conclusion(run: VerifiedRun, analysis: Analysis, found: Compared, plan: Com
             said += f", within a margin of {margin_of(found.on, found.margin)}"
         if run.report.reasons and not found.met:
             said += " in the trials that ran"
-    if found.difference is not None:
-        subject = f"{found.treatment} has " if found.conclusion == "inconclusive" else ""
-        said += f": {subject}{difference(found, found.confidence)}"
     if found.on in COSTS:
-        return f"{said}{_beside_a_cost(found)}."
+        size = "" if found.relative is None else f" ({relative(found.relative)})"
+        per_trial = _per_trial(run.lock, analysis, plan, found.on)
+        each = f"; {per_trial}" if per_trial else ""
+        return f"{said}{size}{_beside_a_cost(found)}{each}."
+    if found.difference is not None:
+        subject = found.treatment if found.conclusion == "inconclusive" else "it"
+        way = "lower" if found.difference < 0 else "higher"
+        size = f"{unsigned_points(found.difference)} points {way}" if found.difference else "level"
+        said += f": {subject} is {size} ({_interval(found, found.confidence)})"
     return f"{said}{_costs_of_both(run.lock, analysis, plan)}."
 
 
 def _costs_of_both(lock: Lock, analysis: Analysis, plan: Comparison) -> str:
-    if (unit := unit_for(analysis.arms.values())) is None:
-        return ""
+    unit = unit_for(analysis.arms.values())
+    if unit and plan.factor is None:
+        arms = plan.treatment, plan.control
+        ours, theirs = (solved_cost(analysis.arms[arm].cost[unit], unit) for arm in arms)
+        if ours and theirs:
+            return f", for {ours} per solved case against {theirs}"
+    per_trial = unit and _per_trial(lock, analysis, plan, unit)
+    return f"; {per_trial}" if per_trial else ""
+
+
+def _per_trial(lock: Lock, analysis: Analysis, plan: Comparison, unit: str) -> str | None:
+    """The two sides' mean costs, unless that of some trial is unknown."""
     controls, treatments = zip(*plan.pairs_of_arms(lock.factors), strict=True)
     sides = [[analysis.arms[arm].cost[unit] for arm in side] for side in (treatments, controls)]
-    if plan.factor is None:
-        ours, theirs = (solved_cost(cost, unit) for (cost,) in sides)
-        if ours and theirs:
-            return f", at {ours} a solved case against {theirs}"
-    if any(cost.mean is None for side in sides for cost in side):
-        return ""
+    if any(cost.mean is None or cost.unknown_trials for side in sides for cost in side):
+        return None
     ours, theirs = (priced(fmean(cost.mean or 0 for cost in side), unit) for side in sides)
-    return f", at {ours} a trial against {theirs}"
+    return f"a trial of {plan.treatment} costs {ours}, against {theirs}"
 
 
 def _beside_a_cost(found: Compared) -> str:
@@ -163,7 +177,7 @@ def _record(analysis: Analysis, arm: str) -> str:
     if analysis.unit != "case":
         solved = f"solved {percent(figures.success.mean)} of the cases in {cases}"
     cost = unit and solved_cost(figures.cost[unit], unit)
-    return f"{solved}, at {cost} a solved case" if cost else solved
+    return f"{solved}, for {cost} per solved case" if cost else solved
 
 
 def _rivals(analysis: Analysis, close: Sequence[str]) -> str:
@@ -199,7 +213,7 @@ def _counts(run: VerifiedRun, analysis: Analysis) -> str:
             if lacking := success.planned - success.trials:
                 part += f" ({lacking:,} with no result)"
             cost = unit and len(analysis.arms) == 1 and solved_cost(figures.cost[unit], unit)
-            parts.append(f"{part}, at {cost} a solved case" if cost else part)
+            parts.append(f"{part}, for {cost} per solved case" if cost else part)
     return f"Correct: {', '.join(parts)}."
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from harness.analysis.figures import Analysis
 from harness.analysis.results import calls_by_trial, due_trials
 from harness.analysis.reviews import NEEDS_REVIEW, trial_marks
+from harness.analysis.uptake import cut_guides
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun
 from harness.records.rows import Row
@@ -39,14 +40,27 @@ def what_is_missing(run: VerifiedRun, analysis: Analysis) -> str:
         return ""
     calls = calls_by_trial(run.rows)
     due = [trial for trials in due_trials(run).values() for trial in trials]
-    lacking = Counter(filter(None, (_why_no_result(calls.get(trial, ())) for trial in due)))
+    lacking: dict[str, Counter[str]] = {}
+    for trial in due:
+        if why := _why_no_result(calls.get(trial, ())):
+            lacking.setdefault(why, Counter())[trial.arm] += 1
     blocker = f"Main blocker: {reasons[0].rstrip('.')}."
     if not lacking:
         return f"This run is partial, though every trial has a result. {blocker}"
-    listed = ", ".join(f"{count:,} {why}" for why, count in lacking.most_common())
-    have = f"{len(due) - lacking.total():,} of {counted_noun(len(due), 'planned trial')}"
+    largest_first = sorted(lacking.items(), key=lambda pair: -pair[1].total())
+    listed = ", ".join(_counted(why, by_arm, len(run.lock.arms)) for why, by_arm in largest_first)
+    with_a_result = len(due) - sum(by_arm.total() for by_arm in lacking.values())
+    have = f"{with_a_result:,} of {counted_noun(len(due), 'planned trial')}"
     said = f"This run is partial, with a result for {have}: {listed}."
-    return " ".join((said, blocker, *_assumptions(analysis)))
+    return " ".join((said, *_assumptions(analysis), blocker))
+
+
+def _counted(why: str, by_arm: Counter[str], arms: int) -> str:
+    """An arm that lost most of these trials is named, since leaving them out may flatter it."""
+    ((arm, most),), total = by_arm.most_common(1), by_arm.total()
+    if arms == 1 or total == 1 or 2 * most <= total + 1:
+        return f"{total:,} {why}"
+    return f"{total:,} {why} ({'all' if most == total else f'{most:,}'} in {arm})"
 
 
 def _why_no_result(calls: Sequence[Row]) -> str | None:
@@ -87,6 +101,14 @@ def of_the_trials(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
         yield f"Counted as not solved: {counted_noun(unfinished, 'trial')} that hit a limit."
     if analysis.early_stop and run.report.is_first_hand:
         yield savings_in_words(analysis.early_stop)
+
+
+def of_the_treatments(run: VerifiedRun) -> Iterator[str]:
+    """In brief, for where there is no room to say it arm by arm."""
+    if undelivered := sum(arm.undelivered or 0 for arm in run.report.arms.values()):
+        yield f"A treatment did not arrive in {counted_noun(undelivered, 'trial')}."
+    if cut := cut_guides(run.rows).total():
+        yield f"A guide was cut short in {counted_noun(cut, 'trial')}."
 
 
 def to_review(run: VerifiedRun) -> Counter[str]:

@@ -17,7 +17,6 @@ from harness.views.numbers import (
     seconds,
     share,
     short_span,
-    spent_of,
     unsigned_points,
 )
 from harness.views.renderers import as_markdown
@@ -79,24 +78,25 @@ def _screen(
         shown.append(f"More to know: {counted_noun(len(more), 'note')} {rest_is}.")
     table = ranking(found, work, room.arms)
     status = Text(" ".join(filter(None, (*_status(found), found.caveat))), "quiet")
-    below: list[Block] = [table, Items(list(map(cut, shown))), status]
-    if chart and table.rows:
-        below = [Beside(below, chart)]
+    below: list[Block] = [table, Items(list(map(cut, shown)))]
+    below = [Beside(below, chart, status)] if chart and table.rows else [*below, status]
     answer = found.answer._replace(text=cut(found.answer.text))
     return Section(cut(found.question), [answer, Text(cut(found.missing), "alert"), *below])
 
 
 def _status(found: Findings) -> Iterator[str]:
     run, spent = found.run, found.run.report.spent
-    verifies = "verifies, with some files withheld" if run.withheld else "verifies"
-    state = f"is {run.report.status}, and {verifies}"
-    yield f"The run {run.lock.run_id}, of {long_date(date_of(run))}, {state}."
-    yield found.extras.preface
-    least = spent_at_least(run.rows)
-    if spent.usd or least["usd"]:
+    trials = counted_noun(sum(arm.observed for arm in run.report.arms.values()), "trial")
+    state = f"is {run.report.status}, with {trials}" if found.extras.has_agent else "is sealed"
+    yield f"The run {run.lock.run_id}, dated {long_date(date_of(run))}, {state}."
+    withheld = ", apart from those that are withheld" if run.withheld else ""
+    yield f"It passed verification: its signed files are unchanged{withheld}."
+    yield found.extras.origin
+    if known := spent_at_least(run.rows)["usd"]:
+        is_all = spent.usd is not None and not spent.unknown.usd
         limit = run.report.limits.usd_cap
         of_the_limit = "" if limit is None else f", with a limit of {dollars(limit)}"
-        yield f"It spent {spent_of(spent, 'usd', least)}{of_the_limit}."
+        yield f"It spent {'' if is_all else 'at least '}{dollars(known)}{of_the_limit}."
 
 
 def ranking(found: Findings, work: WorkFigures | None, most: int | None = None) -> Table:
@@ -129,6 +129,8 @@ def _position(found: Findings, arm: str) -> str:
         return f"{unsigned_points(ranked.difference or 0)} points worse"
     if ranked.position == "best" and race:
         return Badge("the pick" if race.decided else "leads")
+    if ranked.position == "best" and found.missing:
+        return Badge("best so far")
     return Badge(_POSITIONS[ranked.position])
 
 
@@ -148,7 +150,7 @@ def _where_they_differ(found: Findings, arms: dict[str, ArmFigures]) -> dict[str
     if len(counts) > 1:
         each = (arm.success for arm in arms.values())
         columns["Trials scored"] = [
-            f"{one.trials:,}/{one.planned:,}" if one else "0" for one in each
+            f"{one.trials:,} of {one.planned:,}" if one else "0" for one in each
         ]
     return columns
 
@@ -164,10 +166,10 @@ def _is_about_scores(found: Findings) -> bool:
 def _costs(found: Findings, arms: dict[str, ArmFigures]) -> dict[str, list[str]]:
     columns = {}
     if unit := unit_for(found.analysis.arms.values()):
-        columns[f"{UNITS[unit]} a solved case"] = [_solved(arm, unit) for arm in arms.values()]
+        columns[f"{UNITS[unit]} per solved case"] = [_solved(arm, unit) for arm in arms.values()]
     times = [arm.cost["seconds"].mean for arm in arms.values()]
     if any(times):
-        columns["Time a trial"] = list(map(seconds, times))
+        columns["Time per trial"] = list(map(seconds, times))
     return columns
 
 
@@ -183,7 +185,9 @@ def _table_notes(found: Findings, left_out: list[str], *, is_compared: bool) -> 
         close = sum(board.arms[arm].position == "close" for arm in left_out)
         more = counted_noun(len(left_out), "more arm")
         yield f"Not shown: {more}, of which {close} may be as good."
+    if is_compared and board.at("worse"):
+        yield "Gaps are tested case by case, so a clear one may have overlapping intervals."
     if is_compared and board.at("close"):
-        yield "“May be as good” means that the gap from the best could be chance."
-    if unit_for(found.analysis.arms.values()) is None:
-        yield "No cost is known."
+        yield "“May be as good” means that the gap could be chance."
+    has_costs = unit_for(found.analysis.arms.values()) is not None
+    yield "Costs include the unsolved cases." if has_costs else "No cost is known."

@@ -44,8 +44,7 @@ _TERMS = {
     "May be as good": "A paired test on the {unit}s that both arms ran does not show the arm to be "
     "worse than the best. The test allows for the number of arms, so it is stricter than the "
     "interval of one difference. It does not show that the two are equal.",
-    "A solved case": "Its cost is that of all the arm's scored trials, shared among the correct "
-    "ones.",
+    "Per solved case": "The cost of all the arm's scored trials, shared among the correct ones.",
     "Trial": "One case in one arm, once. A trial has several calls if it was retried or submitted "
     "again.",
     "Success, correct": "The mean over {unit}s of the share of scored trials that were correct. "
@@ -216,12 +215,13 @@ def _with_and_without(analysis: Analysis) -> Iterator[Block]:
 
 def _success(found: Findings) -> Section:
     unit = found.lock.unit
+    each = *found.analysis.leader_contrasts, *found.analysis.success_contrasts
     contrasts = [
         Details(
             contrast_in_words(one, unit),
             [Facts([("Gained", some(one.gained)), ("Lost", some(one.lost))])],
         )
-        for one in tables.not_frozen(found.analysis, found.analysis.success_contrasts)
+        for one in tables.not_frozen(found.analysis, each)
     ]
     title = f"{found.attested('Correct', 'success')}, with 95% intervals over {unit}s"
     return Section(title, [charts.success_rates(found), *contrasts, tables.rates(found)])

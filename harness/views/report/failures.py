@@ -48,7 +48,9 @@ class ShownGroup(NamedTuple):
     @property
     def in_words(self) -> str:
         quoted = f" “{self.quoted}”" if self.quoted else ""
-        return f"{self.what}{quoted}: {'; '.join(f'{one.arm} {one.text}' for one in self.arms)}."
+        most, *others = (f"{one.text} in {one.arm}" for one in self.arms)
+        against = f", against {', '.join(others)}" if others else ""
+        return f"{self.what}{quoted}: {most}{against}."
 
 
 def listed_groups(work: WorkFigures) -> Sequence[FailureGroup]:

@@ -31,7 +31,13 @@ from harness.views.numbers import (
     span,
 )
 from harness.views.report.answer import answers, difference, question_of, rests_on_the_sign_test
-from harness.views.report.cautions import of_the_trials, reasons_partial, to_review, what_is_missing
+from harness.views.report.cautions import (
+    of_the_treatments,
+    of_the_trials,
+    reasons_partial,
+    to_review,
+    what_is_missing,
+)
 from harness.views.warnings import (
     comparison_doubts,
     open_networks,
@@ -58,12 +64,11 @@ class Findings:
         # What the run has no evidence of.
         self.gaps = evidence_gaps(run.lock) if self.extras.has_agent else []
         self.question = question_of(run.lock, has_agent=self.extras.has_agent)
-        first, *further = (
-            [self.extras.headline]
-            if self.extras.headline
-            else answers(run, analysis, self.extras.answer)
-        )
-        self.answer = Text(first, self._tone())
+        sentences = [self.extras.headline]
+        if not self.extras.headline:
+            sentences = answers(run, analysis, self.extras.answer)
+        self._first, *further = sentences
+        self.answer = Text(f"{self.extras.preface} {self._first}".strip(), self._tone())
         self.missing = what_is_missing(run, analysis) if self.extras.has_agent else ""
         # The plan's other conclusions, and then what could mislead a reader of the answer.
         self._qualifying = [*further, *self.extras.cautions]
@@ -73,9 +78,10 @@ class Findings:
     @property
     def headline(self) -> str:
         """The result on one line."""
-        status = "" if self.extras.headline else f"{self.run.report.status.capitalize()}."
-        parts = self.extras.preface, status, self.answer.text, *self._qualifying
-        return " ".join(filter(None, parts))
+        extras = self.extras
+        status = "" if extras.headline else f"{self.run.report.status.capitalize()}."
+        parts = extras.origin, extras.preface, status, self._first, *self._qualifying
+        return " ".join(filter(None, (*parts, *of_the_treatments(self.run))))
 
     @cached_property
     def beside_the_answer(self) -> list[str]:
@@ -103,7 +109,9 @@ class Findings:
         if self.lock.kind == "diagnostic":
             return "A diagnostic tests the plumbing. It supports no claim about behaviour."
         if self.analysis.contrasts and self.analysis.met is None:
-            return "The plan froze no comparison, so every difference here is exploratory."
+            return (
+                "The plan named no comparison beforehand, so every difference here is exploratory."
+            )
         return ""
 
     def attested(self, heading: str, figure: str) -> str:

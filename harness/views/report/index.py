@@ -71,7 +71,7 @@ def entry_of(found: Findings, thumbnails: Mapping[str, int]) -> Entry:
     return Entry(
         results=results_of(run),
         question=found.question,
-        answer=f"{found.extras.preface} {found.answer.text}".strip(),
+        answer=f"{found.extras.origin} {found.answer.text}".strip(),
         tone=found.answer.style or "plain",
         is_complete=run.report.status == "complete",
         spent=cost,

@@ -77,7 +77,7 @@ def success_against_cost(analysis: Analysis) -> Chart | None:
 
 
 def _plotted(analysis: Analysis, unit: str) -> tuple[list[_Plotted], str]:
-    """The cost is that of a solved case, as in the table, unless some arm solved none."""
+    """The cost is that of per solved case, as in the table, unless some arm solved none."""
     by_solved, by_trial = [], []
     for series, (name, arm) in enumerate(analysis.arms.items()):
         cost = arm.cost[unit]
@@ -88,5 +88,5 @@ def _plotted(analysis: Analysis, unit: str) -> tuple[list[_Plotted], str]:
             least = cost.per_solved_at_least or 0
             by_solved.append(_Plotted(name, series, least, cost.per_solved is None, result))
     if unit == "seconds" or len(by_solved) < len(by_trial):
-        return by_trial, "a trial"
-    return by_solved, "a solved case"
+        return by_trial, "per trial"
+    return by_solved, "per solved case"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from attrs import evolve, frozen
 
 from harness.analysis.results import calls_by_trial
+from harness.analysis.teams.sightings import sightings
 from harness.analysis.uptake import Observed
 from harness.analysis.verified import StoredRun
-from harness.analysis.work.sightings import sightings
 from harness.base.errors import InputError
 from harness.records.lock import Lock
 from harness.records.rows import Found, Row, Turn
