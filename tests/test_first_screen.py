@@ -286,6 +286,8 @@ def test_the_index_is_dated_marks_a_fall_and_stays_current(shop, page):
     run("z-first", [12])
     assert not (shop.root / "reports/index.html").exists()
     run("m-second", [3, 12])
+    assert "z-first" in (shop.root / "reports/INDEX.md").read_text()
+    shop.cli("report", "runs")
     run("a-third", [3, 4, 5, 6, 7, 8, 9, 10, 12])
     imported(shop, ["c1,a,1,"], name="other-7")
     shop.cli("report", "runs/other-7")

@@ -1,7 +1,7 @@
 """Rooms that are made from a commit."""
 
-import gzip
 import csv
+import gzip
 import json
 import shutil
 
@@ -73,7 +73,8 @@ def test_a_room_is_stored_as_its_difference_and_a_row_lists_only_what_was_read(s
     assert shop.check(regrade=True).ok
     shop.cli("report", "runs/r1")
     assert "mended" in (shop.root / "reports/r1/report.html").read_text()
-    (line,) = csv.DictReader((shop.root / "reports/r1/rows.csv").read_text().splitlines())
+    shop.cli("export", "runs/r1", "--format", "csv")
+    (line,) = csv.DictReader((shop.root / "reports/r1.csv").read_text().splitlines())
     assert (line["files"], line["files_read"]) == ("0", "0")
 
 

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
-from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -156,28 +155,26 @@ def write(request: Request) -> Exported:
     return write_file(request, data)
 
 
-def as_csv(runs: Sequence[VerifiedRun], *, publish_private: bool) -> bytes:
+def as_csv(
+    runs: Sequence[VerifiedRun], *, publish_private: bool, after: Sequence[dict[str, str]] = ()
+) -> bytes:
+    """`after` has lines of an earlier table to come first. Their cells are already safe."""
     lines = [line for run in runs for line in _lines(run, publish_private)]
-    names = dict.fromkeys((*COLUMNS, *(name for line in lines for name in line)))
+    names = dict.fromkeys((*COLUMNS, *(name for line in (*after, *lines) for name in line)))
     text = io.StringIO()
     writer = csv.DictWriter(text, list(names))
     writer.writeheader()
+    writer.writerows(after)
     writer.writerows({name: _cell(value) for name, value in line.items()} for line in lines)
     return text.getvalue().encode()
 
 
-def joined(tables: Sequence[bytes]) -> bytes:
-    """Tables that `as_csv` wrote, as one. Their cells are already safe for a spreadsheet."""
-    csv.field_size_limit(max([csv.field_size_limit(), *map(len, tables)]))
-    readers = [
-        csv.DictReader(io.StringIO(one.decode(errors="replace"), newline="")) for one in tables
-    ]
-    names = dict.fromkeys((*COLUMNS, *(name for one in readers for name in one.fieldnames or ())))
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(names), extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(chain(*readers))
-    return text.getvalue().encode()
+def lines_in(table: bytes) -> list[dict[str, str]] | None:
+    """The lines of a table that `as_csv` wrote, or None if it is another."""
+    if not table.startswith(",".join(COLUMNS[:2]).encode()):
+        return None
+    csv.field_size_limit(max(csv.field_size_limit(), len(table)))
+    return list(csv.DictReader(io.StringIO(table.decode(errors="replace"), newline="")))
 
 
 def _lines(run: VerifiedRun, publish_private: bool) -> Iterator[dict[str, object]]:

@@ -156,14 +156,14 @@ def write_reports(
             analyse(evolve(run, run_files=stored.run_files), by, other)
             for run, stored in zip(runs, whole, strict=True)
         ]
-        indexed = _folder_of_the_index(folders, default_folder)
+        indexed = report_index.folder_for_an_index(folders, default_folder)
         reported = [
             _write_report(
                 Findings(run, analysis), other, folder, render=render, in_index=bool(indexed)
             )
             for run, analysis, folder in zip(runs, analyses, folders, strict=True)
         ]
-        index = report_index.write_index(indexed) if indexed else None
+        index = report_index.write_index(indexed, runs) if indexed else None
         return Reports(runs=tuple(reported), index=index, secrets=keys_withheld(withholdings))
 
 
@@ -176,16 +176,6 @@ def _other_run(path: Path | None, policy: Policy) -> Iterator[VerifiedRun | None
         if len(runs) > 1:
             raise InputError("--against takes one run", code="several-runs")
         yield runs[0]
-
-
-def _folder_of_the_index(folders: Sequence[Path], default_folder: Path) -> Path | None:
-    """A folder that the user chose gets no index for one run, unless it has one to keep current."""
-    top = folders[0].parent
-    if len(folders) > 1 or report_index.has_index(top):
-        return top
-    others = [one for one in report_index.reports_in(top) if one != folders[0]]
-    is_ours = top.resolve() == default_folder.resolve() and not (top / "index.html").exists()
-    return top if others and is_ours else None
 
 
 def _write_report(
@@ -202,7 +192,7 @@ def _write_report(
         _write(folder / name, as_markdown(document))
     _write_figures(folder / "figures", figures)
     write_whole(folder / "statistics.json", pretty(statistics), sync=False)
-    report_index.leave_entry(folder, entry_of(found, thumbnails), found.run)
+    report_index.leave_entry(folder, entry_of(found, thumbnails))
     return Reported(
         run_id=found.lock.run_id,
         folder=folder,

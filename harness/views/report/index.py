@@ -33,6 +33,13 @@ class Entry:
     thumbnails: dict[str, int]
 
 
+class RowsTable(NamedTuple):
+    """`rows.csv`: what its columns mean, and the listed runs whose rows it lacks."""
+
+    glossary: Mapping[str, str]
+    lacking: Sequence[str]
+
+
 class ListedRun(NamedTuple):
     folder: str
     entry: Entry
@@ -80,9 +87,9 @@ def entry_of(found: Findings, thumbnails: Mapping[str, int]) -> Entry:
 
 
 def index(
-    entries: Mapping[str, Entry], without_entry: Sequence[str], glossary: Mapping[str, str]
+    entries: Mapping[str, Entry], without_entry: Sequence[str], rows: RowsTable | None
 ) -> Section:
-    """Both are by the names of the reports' folders. `glossary` explains `rows.csv`."""
+    """The first two are by the names of the reports' folders."""
     by_plan: dict[str, dict[str, Entry]] = {}
     for folder in sorted(entries, key=lambda name: (entries[name].results.date, name)):
         plan = entries[folder].results.plan
@@ -95,19 +102,22 @@ def index(
     )
     older: list[Block] = [Link(n, f"{n}/report.html", f"{n}/SUMMARY.md") for n in without_entry]
     if older:
-        older.insert(0, Text("Report each of these again to add it to the tables and to rows.csv."))
-    lead = Text("An empty cell is unknown, or does not apply.")
-    columns: list[Block] = [
-        Link("Every row of these runs is in rows.csv.", "rows.csv", "rows.csv"),
-        Details("Its columns", [lead, Facts(list(glossary.items()))]),
-    ]
+        older.insert(0, Text("Report each of these again to add it to the tables."))
     blocks: list[Block] = [
         Text(tally, "quiet"),
         *(_of_a_plan(plan, own) for plan, own in reversed(by_plan.items())),
         Section("Reports of an earlier release", older),
-        Section("The rows", columns, "glossary"),
+        Section("The rows", list(_rows(rows)) if rows else [], "glossary"),
     ]
     return Section(counted_noun(len(entries) + len(without_entry), "run"), blocks)
+
+
+def _rows(rows: RowsTable) -> Iterator[Block]:
+    yield Link("The rows of these runs are in rows.csv.", "rows.csv", "rows.csv")
+    if rows.lacking:
+        yield Text(f"It has no row of {some(rows.lacking)}. Report a run again to add its rows.")
+    lead = Text("An empty cell is unknown, or does not apply.")
+    yield Details("Its columns", [lead, Facts(list(rows.glossary.items()))])
 
 
 def _of_a_plan(plan: str, entries: Mapping[str, Entry]) -> Section:
