@@ -261,7 +261,10 @@ def test_a_live_output_runs_as_drawn_or_says_why_not_and_renders_outlast_a_repor
     for name in ("#one", "#two"):
         expect(body.locator(name)).to_have_js_property("naturalWidth", 7)
     expect(body).to_have_css("background-color", "rgb(0, 0, 255)")
-    assert all("img-src" in str(error) for error in page.errors)  # Firefox's word on what it blocks
+    # Firefox reports each address that the frame is not allowed to load.
+    assert [
+        error for error in page.errors if not re.search(r"a\.png|stored\.svg", str(error))
+    ] == []
     page.errors.clear()
     page.goto((shop.root / "reports/r2/report.html").as_uri() + "#call=1")
     expect(page.locator("dialog")).to_contain_text("cannot be run, because only a part")

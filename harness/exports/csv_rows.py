@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -160,7 +161,7 @@ def as_csv(
 ) -> bytes:
     """`after` has lines of an earlier table to come first. Their cells are already safe."""
     lines = [line for run in runs for line in _lines(run, publish_private)]
-    names = dict.fromkeys((*COLUMNS, *(name for line in (*after, *lines) for name in line)))
+    names = dict.fromkeys(chain(COLUMNS, *after, *lines))
     text = io.StringIO()
     writer = csv.DictWriter(text, list(names))
     writer.writeheader()

@@ -30,8 +30,8 @@ def span(interval: Sequence[float] | None) -> str:
 
 
 def short_span(interval: Sequence[float]) -> str:
-    low, high = map(percent, interval)
-    return f"{low.removesuffix('%')}\N{EN DASH}{high}"
+    low, high = interval
+    return f"{100 * low:.0f}\N{EN DASH}{high:.0%}"
 
 
 def points(value: float) -> str:

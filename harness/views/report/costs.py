@@ -22,8 +22,7 @@ def unit_for(arms: Iterable[ArmFigures]) -> str | None:
 
 
 def priced(value: float, unit: str) -> str:
-    written = cost_in(value, unit)
-    return f"{written} tokens" if unit == "tokens" else written
+    return f"{value:,.0f} tokens" if unit == "tokens" else cost_in(value, unit)
 
 
 def solved_cost(cost: TrialCost, unit: str) -> str | None:
