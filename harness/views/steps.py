@@ -65,13 +65,14 @@ def _usage(tokens: Tokens | None) -> str:
 def _tool_call(step: TrajectoryStep) -> ReadableStep:
     edit = edit_in(step)
     if edit:
-        named = f"{step.tool or 'edit'} {edit.path}".rstrip()
-        step = evolve(step, tool=named, command=None, arguments=edit.others)
+        step = evolve(edit.rest, kind="edit", tool=f"{step.tool or 'edit'} {edit.path}".rstrip())
     given = {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for name, value in step.arguments.items()
     }
     title = (step.tool or "An action") if step.command is None else f"$ {step.command}"
+    if edit and step.command:
+        title = f"{step.tool}: {step.command}"
     texts = []
     for name, text in given.items():
         if step.command is None and len(text) <= _IN_A_TITLE and "\n" not in text:
@@ -82,7 +83,7 @@ def _tool_call(step: TrajectoryStep) -> ReadableStep:
         texts.append(("", step.output))
     result = {"declined": "denied", "failed": "failed", None: "no result"}.get(step.status)
     return ReadableStep(
-        kind=step.kind if step.command is None else "command",
+        kind=step.kind if edit or step.command is None else "command",
         title=title,
         texts=tuple(texts),
         result=f"exit {step.exit_code}" if step.exit_code else result,

@@ -13,6 +13,7 @@ from harness.records.trajectory import TrajectoryStep
 from harness.views.edits import edit_in
 from harness.views.messages import tree_of
 from harness.views.report.labels import LINE, Anchor, placed
+from harness.views.steps import readable
 
 PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-old\n+new\n*** End Patch"
 TAGS = "div p h4 ul ol li blockquote hr table thead tbody tr th td strong em s code small br pre"
@@ -52,6 +53,12 @@ def test_errors_that_differ_only_in_folders_and_numbers_are_one(one, other):
     assert error_of(ran(one)) == error_of(ran(other)) is not None
 
 
+def test_an_error_is_the_same_whatever_came_before_it_in_the_command():
+    output = "ls: invalid option -- 'z'\nTry 'ls --help' for more information.\n"
+    errors = {error_of(ran(output, command=one)) for one in ("ls -z", "cd /app && ls -z")}
+    assert errors == {"ls: invalid option -- 'z'"}
+
+
 def test_other_errors_stay_apart_and_a_silent_or_successful_step_has_none():
     assert error_of(ran("No module named a")) != error_of(ran("No module named b"))
     assert error_of(ran("", command="grep x")) is None
@@ -77,14 +84,21 @@ def test_a_graders_assertion_counts_only_if_it_is_the_only_one():
 )
 def test_every_agents_edit_is_a_diff(given):
     edit = edit_in(TrajectoryStep(kind="edit", **given))
-    assert (edit.path, edit.diff.endswith("@@\n-old\n+new\n"), edit.others) == ("a.py", True, {})
+    assert (edit.path, edit.diff.endswith("@@\n-old\n+new\n")) == ("a.py", True)
+    assert "old" not in str((edit.rest.command, edit.rest.arguments))
+    assert edit_in(TrajectoryStep(kind="tool", **given))[:2] == edit[:2]
+
+
+def test_a_patch_hides_nothing_of_the_command_around_it():
+    step = TrajectoryStep(kind="edit", command=f"apply_patch <<'EOF'\n{PATCH}\nEOF\nrm -r tests")
+    (shown,) = readable([step])
+    assert (shown.kind, "rm -r tests" in shown.title, "+new" in shown.diff) == ("edit", True, True)
 
 
 def test_an_edit_keeps_its_other_arguments_and_one_with_no_text_is_no_diff():
     written = {"path": "a.py", "content": "x\n", "mode": "append"}
-    assert edit_in(TrajectoryStep(kind="edit", arguments=written))[1:] == (
-        *("@@\n+x\n", {"mode": "append"}),
-    )
+    edit = edit_in(TrajectoryStep(kind="edit", arguments=written))
+    assert (edit.diff, edit.rest.arguments) == ("@@\n+x\n", {"mode": "append"})
     for arguments in ({"changes": "update a.py"}, {"edits": [1]}, {"edits": []}):
         assert edit_in(TrajectoryStep(kind="edit", arguments=arguments)) is None
 

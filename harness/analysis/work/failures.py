@@ -158,7 +158,7 @@ class WorkTally:
     def _is_telling(self, group: FailureGroup) -> bool:
         failed = sum(group.failed.values())
         if group.kind == "command":
-            is_one_arms = len(group.trials) > 1 and self._spread(group.seen) >= _TELLING_SPREAD
+            is_one_arms = len(group.trials) > 2 and self._spread(group.seen) >= _TELLING_SPREAD
             return failed > 1 or is_one_arms
         if group.kind == "no_edit":  # where most such trials pass, the cases need no edit
             return 2 * failed > len(group.trials)

@@ -21,10 +21,11 @@ _NOT_FOUND = re.compile(
 _ERROR = re.compile(
     r"No module named|Cannot find module|No such file|Permission denied|not found|not permitted"
     r"|Read-only file system|Could not resolve|timed out|(?:Error|Exception)\b"
-    r"|\b(?i:error|fatal|panic)\b(?:\[\w+\])?:"
+    r"|\b(?i:error|fatal|panic)\b(?:\[\w+\])?:|\b(?i:invalid|unrecognized|unknown) (?:option|arg)"
 )
 _ASSERTION = re.compile(r"AssertionError|^E +assert |assertion .*failed")
 _SHELL_PREFIX = re.compile(r"^(?:E +|\S*sh: (?:line )?(?:\d+: )?)")
+_ENTERS_A_FOLDER = re.compile(r"^cd \S+ *(?:&&|;)")
 # What differs from call to call, though the error is the same.
 _FOLDERS = re.compile(r"(?<![\w.])/(?:[^\s/:'\"]+/)+")
 _NUMBERS = re.compile(r"\b(?:0x[0-9a-f]+|\d+(?:\.\d+)*m?s?)\b")
@@ -67,7 +68,7 @@ def error_of(step: TrajectoryStep) -> str | None:
     if named := next((line for line in reversed(lines) if _ERROR.search(line)), None):
         return _in_general(named)
     # A silent failure, as of a grep that finds nothing, tells nothing.
-    return f"{_program(step)}: {_in_general(lines[-1])}" if lines else None
+    return _in_general(lines[-1]) if lines else None
 
 
 def assertion_in(output: str) -> str | None:
@@ -82,7 +83,7 @@ def _lines(output: str) -> list[str]:
 
 
 def _program(step: TrajectoryStep) -> str:
-    words = (step.command or "").split(maxsplit=1)
+    words = _ENTERS_A_FOLDER.sub("", step.command or "").split(maxsplit=1)
     return shortened(words[0] if words else step.tool or "an action")
 
 

@@ -88,7 +88,11 @@ def _status(found: Findings) -> Iterator[str]:
     run, spent = found.run, found.run.report.spent
     trials = counted_noun(sum(arm.observed for arm in run.report.arms.values()), "trial")
     state = f"is {run.report.status}, with {trials}" if found.extras.has_agent else "is sealed"
-    yield f"The run {run.lock.run_id}, dated {long_date(date_of(run))}, {state}."
+    date = date_of(run)
+    # Imported results may be much older than their run.
+    is_the_imports = run.report.imported and date == run.folder.seal().predicate.sealed_at
+    dated = f"{'imported on' if is_the_imports else 'dated'} {long_date(date)}"
+    yield f"The run {run.lock.run_id}, {dated}, {state}."
     withheld = ", apart from those that are withheld" if run.withheld else ""
     yield f"It passed verification: its signed files are unchanged{withheld}."
     yield found.extras.origin
