@@ -309,3 +309,6 @@ def test_the_index_is_dated_marks_a_fall_and_stays_current(shop, page):
         assert len(list(csv.DictReader(file))) == 3 * 24 + 1
     page.get_by_role("link", name="c7").click()
     expect(page.locator("#shown")).to_have_text("1 of 12 cases, 1 trial")
+    expect(page.locator("#shown")).to_be_in_viewport()
+    page.get_by_label("Case").fill('"c1"')
+    expect(page.locator("#grid tbody th")).to_have_text(["c1"])

@@ -1,7 +1,6 @@
-"""`search`, and what `show` and a report say without a browser."""
+"""`search`, and the steps, questions and patches that `show` gives."""
 
 import hashlib
-import shutil
 import subprocess
 
 import pytest
@@ -82,46 +81,3 @@ def test_only_caches_and_installed_files_count_as_generated(shop):
     patch = Project(shop.root).show("runs/r1", 1).patch
     assert {file.path for file in patch.files if not file.generated} == set(source)
     assert (len(patch.files), patch.lines) == (10, 5)
-
-
-def imported_table(shop, lines, *options, name="r1"):
-    table = shop.write(f"{name}.csv", "\n".join(["case,arm,score,usd", *lines]) + "\n")
-    shop.cli("import", "results", table, "--name", name, *options)
-    return shop.cli("report", f"runs/{name}", "--json").json["runs"][0]
-
-
-def test_a_summary_is_short_whatever_the_number_of_arms_and_the_length_of_the_question(shop):
-    lines = [f"c{n},arm {arm} of many,{int(n <= arm % 3)},1" for n in range(4) for arm in range(60)]
-    imported_table(shop, lines, "--description", "Why " * 500)
-    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
-    assert len(summary.split()) < 400
-    assert len(shop.cli("report", "runs/r1").out.split()) < 400
-    assert "more arms, of which" in summary
-    assert (shop.root / "reports/r1/DETAILS.md").read_text().count("| may be as good |") == 59
-
-
-def test_an_arm_with_few_results_does_not_lead_and_of_equals_the_cheaper_does(shop):
-    lines = [f"c{n},lucky,{'' if n else 1},1" for n in range(10)]
-    lines += [
-        f"c{n},{arm},{n % 2},{usd}" for n in range(10) for arm, usd in [("dear", 2), ("cheap", 1)]
-    ]
-    reported = imported_table(shop, lines)
-    positions = reported["statistics"]["leaderboard"]["arms"]
-    assert [(arm, one["position"]) for arm, one in positions.items()] == [
-        *(("cheap", "best"), ("dear", "close"), ("lucky", "unranked"))
-    ]
-    assert "cheap ties for first" in reported["answer"]
-
-
-def test_an_index_of_the_users_own_is_left_alone_and_an_older_report_stays_listed(shop):
-    own = shop.write("reports/index.html", "mine")
-    for name in ("a", "b"):
-        imported_table(shop, ["c,arm,1,"], name=name)
-    assert own.read_text() == "mine"
-    own.unlink()
-    (shop.root / "reports/a/entry.json").unlink()
-    shop.cli("report", "runs/b")
-    assert '"a/report.html"' in own.read_text()
-    shutil.rmtree(shop.root / "reports/a")
-    shop.cli("report", "runs/b")
-    assert "a/report.html" not in own.read_text()

@@ -1,7 +1,8 @@
 """Runs of one plan over time: what each arm got, and where it fell."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import PurePosixPath
 from statistics import fmean
@@ -43,9 +44,10 @@ class RunResults:
 
 @frozen(kw_only=True)
 class Fall:
-    """An arm did worse than in the run before, on the unchanged cases that both runs scored."""
+    """An arm did worse on its unchanged cases than when each was last scored."""
 
     arm: str
+    # The run in which most of them were last scored.
     since: str
     difference: float
     is_beyond_chance: bool
@@ -97,38 +99,36 @@ def _digest(run: VerifiedRun, name: str) -> str | None:
 
 def falls(runs: Sequence[RunResults]) -> dict[str, list[Fall]]:
     """By run id. `runs` are those of one plan, the oldest first."""
-    latest: dict[str, RunResults] = {}
+    # By arm and case, so that a partial run does not hide what the run before it showed.
+    latest: dict[tuple[str, str], RunResults] = {}
     found = {}
     for run in runs:
         if not run.is_rescored:
-            each = (_fall(arm, latest[arm], run) for arm in run.success if arm in latest)
-            found[run.run_id] = list(filter(None, each))
-            latest |= dict.fromkeys(run.success, run)
+            found[run.run_id] = list(filter(None, (_fall(arm, latest, run) for arm in run.success)))
+            latest |= {(arm, name): run for name, case in run.cases.items() for arm in case.correct}
     return found
 
 
-def _fall(arm: str, before: RunResults, after: RunResults) -> Fall | None:
-    changes = dict(_changes(arm, before, after))
-    by_unit = _unit_means((after.cases[case].unit, change) for case, change in changes.items())
+def _fall(arm: str, latest: Mapping[tuple[str, str], RunResults], run: RunResults) -> Fall | None:
+    changes: dict[str, float] = {}
+    since: Counter[str] = Counter()
+    for name, now in run.cases.items():
+        if arm in now.correct and (before := latest.get((arm, name))):
+            was = before.cases[name]
+            if was.digest == now.digest or None in (was.digest, now.digest):
+                changes[name] = now.correct[arm] - was.correct[arm]
+                since[before.run_id] += 1
+    by_unit = _unit_means((run.cases[case].unit, change) for case, change in changes.items())
     if not by_unit or round(fmean(by_unit), 12) >= 0:
         return None
     broke = (case for case, change in changes.items() if change < 0)
     return Fall(
         arm=arm,
-        since=before.run_id,
+        since=since.most_common(1)[0][0],
         difference=fmean(by_unit),
         is_beyond_chance=Statistics().is_ahead([-change for change in by_unit], LEVEL),
         broke=tuple(sorted(broke, key=changes.__getitem__)),
     )
-
-
-def _changes(arm: str, before: RunResults, after: RunResults) -> Iterator[tuple[str, float]]:
-    for name, now in after.cases.items():
-        was = before.cases.get(name)
-        if was is None or arm not in was.correct or arm not in now.correct:
-            continue
-        if was.digest == now.digest or None in (was.digest, now.digest):
-            yield name, now.correct[arm] - was.correct[arm]
 
 
 def _unit_means(changes: Iterable[tuple[str, float]]) -> list[float]:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from itertools import chain
 from statistics import fmean
 
+import numpy as np
 from attrs import frozen
 
 from harness.analysis.comparisons import paired
@@ -97,13 +99,31 @@ def has_enough(results: Mapping[str, Results], arm: str, on: str) -> bool:
 
 
 def _leader(results: Mapping[str, Results], on: str) -> str:
-    """The arm with the highest mean. Of several, the cheapest."""
+    """The arm whose worst showing against another is best, on the cases that both ran.
 
-    def merit(arm: str) -> tuple[float, float]:
-        mean, usd = (_mean(results[arm].known_by_unit(measure)) for measure in (on, "usd"))
-        return round(_or_last(mean), 12), -math.inf if usd is None else -usd
+    Where all ran the same cases, that is the highest mean. Otherwise an arm could lead by having
+    no result on the hard ones. Of equal arms, it is the cheapest.
+    """
+    known = [own.known_by_unit(on) for own in results.values()]
+    units = list(dict.fromkeys(chain(*known)))
+    values = np.array([[own.get(unit, np.nan) for unit in units] for own in known])
 
-    return max(results, key=merit)
+    def merit(place: int) -> tuple[float, ...]:
+        leads = np.delete(values[place] - values, place, axis=0)
+        shared = [row[~np.isnan(row)] for row in leads]
+        worst = min((float(row.mean()) for row in shared if row.size), default=0)
+        costs = (-_whole_cost(results[arms[place]], unit) for unit in ("usd", "tokens"))
+        return round(worst, 12), round(_or_last(_mean(known[place])), 12), *costs
+
+    arms = list(results)
+    return arms[max(range(len(arms)), key=merit)]
+
+
+def _whole_cost(results: Results, unit: str) -> float:
+    """The mean cost of a trial, or infinity if that of any is unknown."""
+    costs = results.by_unit(unit).values()
+    is_known = costs and all(cost.low == cost.high for cost in costs)
+    return fmean(cost.low for cost in costs) if is_known else math.inf
 
 
 def _mean(by_unit: Mapping[str, float]) -> float | None:

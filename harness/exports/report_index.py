@@ -9,7 +9,7 @@ from harness.base.errors import EvidenceError
 from harness.exports import csv_rows
 from harness.records.codec import decode, encode
 from harness.views.renderers import as_html, as_markdown
-from harness.views.report.index import Entry, RowsTable, index
+from harness.views.report.index import IN_EVERY_INDEX, Entry, RowsTable, index
 
 _ENTRY, _ROWS, _PAGE = "entry.json", "rows.csv", "index.html"
 
@@ -21,9 +21,8 @@ def leave_entry(folder: Path, entry: Entry) -> None:
 def folder_for_an_index(reports: Sequence[Path], default_folder: Path) -> Path | None:
     """A folder that the user chose gets no index for one run, unless it has one to keep current."""
     top = reports[0].parent
-    # Every release has written these two together, so a page alone is the user's own.
-    has_page = (top / _PAGE).exists()
-    if len(reports) > 1 or (has_page and (top / "INDEX.md").exists()):
+    has_page = (top / _PAGE).is_file()
+    if len(reports) > 1 or (has_page and IN_EVERY_INDEX.encode() in (top / _PAGE).read_bytes()):
         return top
     has_others = any(one != reports[0] for one in _reports_in(top))
     is_ours = top.resolve() == default_folder.resolve() and not has_page

@@ -13,7 +13,7 @@ UNKNOWN = "unknown"
 
 def _decimals(value: float) -> int:
     """The decimal places for a share: two, or more if two would round it to 0 or to 1."""
-    return next((places for places in range(2, 7) if 0 < round(value, places) < 1), 2)
+    return next((places for places in range(2, 7) if 0 < round(value * 10**places) < 10**places), 2)
 
 
 def share(value: float) -> str:

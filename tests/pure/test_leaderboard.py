@@ -15,7 +15,7 @@ def results_of(solved):
     values = {case: Value.exactly(value) for case, value in known.items()}
     return SimpleNamespace(
         known_by_unit=lambda on: known if on in ("correct", "score") else {},
-        by_unit=lambda on: values,
+        by_unit=lambda on: values if on in ("correct", "score") else {},
     )
 
 

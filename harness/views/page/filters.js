@@ -52,10 +52,11 @@ export function columnsFor({ arm, worse }) {
 
 export function matching(choice, found) {
   const text = comparable(choice.case ?? "");
+  const exact = text.match(/^"(.*)"$/s);
   const group = new Set(run.groups[choice.why - 1]?.map(trialOf));
   const fits = cases.map(
     (one) =>
-      comparable(one.name).includes(text) &&
+      (exact ? comparable(one.name) === exact[1] : comparable(one.name).includes(text)) &&
       (!choice.category || one.category === choice.category) &&
       (!choice.differ || armsDiffer(one)),
   );

@@ -1,4 +1,4 @@
-import { announce, onChoice } from "./address.js";
+import { announce, chosen, onChoice } from "./address.js";
 import { byId } from "./dom.js";
 import { columnsFor, filtersIn, matching, showFilters } from "./filters.js";
 import { showGrid } from "./grid.js";
@@ -32,6 +32,7 @@ onChoice((choice) => {
 });
 announce();
 showTeams();
+if (chosen().case && !chosen().call) byId("trials").scrollIntoView();
 
 // A link that sets a filter also says which part of the page to go to.
 addEventListener("click", ({ target }) => {

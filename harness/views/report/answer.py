@@ -98,8 +98,8 @@ def _conclusion(run: VerifiedRun, analysis: Analysis, found: Compared, plan: Com
             said += " in the trials that ran"
     if found.on in COSTS:
         size = "" if found.relative is None else f" ({relative(found.relative)})"
-        per_trial = _per_trial(run.lock, analysis, plan, found.on)
-        each = f"; {per_trial}" if per_trial else ""
+        change = found.difference and signed_cost(found.difference, found.on)
+        each = f"; the difference is {change} per trial" if change else ""
         return f"{said}{size}{_beside_a_cost(found)}{each}."
     if found.difference is not None:
         subject = found.treatment if found.conclusion == "inconclusive" else "it"
@@ -149,6 +149,10 @@ def _beside_a_cost(found: Compared) -> str:
 # The order of the arms
 
 
+def earned_anything(analysis: Analysis) -> bool:
+    return any(arm.score and arm.score.mean for arm in analysis.arms.values())
+
+
 def _standing(run: VerifiedRun, analysis: Analysis) -> str:
     board = analysis.leaderboard
     if not board.at("best"):
@@ -156,12 +160,14 @@ def _standing(run: VerifiedRun, analysis: Analysis) -> str:
     (best,) = board.at("best")
     if len(board.arms) == 1 or run.lock.kind == "diagnostic":
         return _counts(run, analysis)
-    if not any(arm.score and arm.score.mean for arm in analysis.arms.values()):
+    if not earned_anything(analysis):
         return "No arm solved any case."
     so_far = "In the trials that ran, " if run.report.reasons else ""
     close = board.at("close")
-    is_tied = any(not board.arms[arm].difference for arm in close)
-    lead = f"{so_far}{best} {'ties for first' if is_tied else 'comes first'}"
+    lead = f"{so_far}{best} comes first"
+    if tied := [arm for arm in close if not board.arms[arm].difference]:
+        where = _on_shared_cases(analysis, tied[0])
+        lead = f"{so_far}{best} ties for first{f' with {tied[0]}{where}' if where else ''}"
     return f"{lead}: it {_record(analysis, best)}{_rivals(analysis, close)}."
 
 
@@ -185,20 +191,32 @@ def _rivals(analysis: Analysis, close: Sequence[str]) -> str:
     board, unit = analysis.leaderboard, unit_for(analysis.arms.values())
     if not close:
         if not (worse := board.at("worse")):
-            return ", but no other arm has enough results to compare"
+            return ", but no other arm has enough results on the same cases to compare"
         lead = unsigned_points(board.arms[worse[0]].difference or 0)
-        return f", and is clearly ahead of the next, {worse[0]}, by {lead} points"
+        where = _on_shared_cases(analysis, worse[0])
+        return f", and is clearly ahead of the next, {worse[0]}, by {lead} points{where}"
     costs = {arm: unit and solved_cost(analysis.arms[arm].cost[unit], unit) for arm in close}
     if len(close) <= _NAMED_ARMS:
         *others, last = (f"{arm} ({cost})" if cost else arm for arm, cost in costs.items())
         named = f"{', '.join(others)} and {last}" if others else last
         return f"; {named} may be as good"
     said = f"; {len(close)} others may be as good"
-    known = {arm: analysis.arms[arm].cost[unit].per_solved for arm in close if unit}
-    if exact := {arm: cost for arm, cost in known.items() if cost is not None}:
-        cheapest = min(exact, key=exact.__getitem__)
-        said += f", of which {cheapest} costs the least, {costs[cheapest]}"
+    if unit and any(costs.values()):
+        each = {arm: analysis.arms[arm].cost[unit] for arm in close if costs[arm]}
+        cheapest = min(each, key=lambda arm: each[arm].per_solved_at_least or 0)
+        is_sure = each[cheapest].per_solved is not None and all(costs.values())
+        said += f", of which {cheapest} {'costs' if is_sure else 'may cost'} the least"
+        said += f" ({costs[cheapest]})"
     return said
+
+
+def _on_shared_cases(analysis: Analysis, arm: str) -> str:
+    """Where two arms ran different cases, their gap is not the difference of their rates."""
+    best, shared = analysis.ranking[0], analysis.leaderboard.arms[arm].cases
+    each = (analysis.arms[name].success for name in (best, arm))
+    if all(one and one.cases == shared for one in each):
+        return ""
+    return f" on the {counted_noun(shared, analysis.unit)} that both ran"
 
 
 def _counts(run: VerifiedRun, analysis: Analysis) -> str:
@@ -214,6 +232,8 @@ def _counts(run: VerifiedRun, analysis: Analysis) -> str:
                 part += f" ({lacking:,} with no result)"
             cost = unit and len(analysis.arms) == 1 and solved_cost(figures.cost[unit], unit)
             parts.append(f"{part}, for {cost} per solved case" if cost else part)
+        elif (planned := sum(figures.endings.values())) and "unscored" not in figures.endings:
+            parts.append(f"{name} 0 of {planned:,} ({planned:,} with no result)")
     return f"Correct: {', '.join(parts)}."
 
 

@@ -21,6 +21,7 @@ from harness.views.numbers import (
 )
 from harness.views.renderers import as_markdown
 from harness.views.report import failures
+from harness.views.report.answer import earned_anything
 from harness.views.report.costs import UNITS, solved_cost, unit_for
 from harness.views.report.findings import Findings
 
@@ -103,7 +104,7 @@ def _status(found: Findings) -> Iterator[str]:
         yield f"It spent {'' if is_all else 'at least '}{dollars(known)}{of_the_limit}."
 
 
-def ranking(found: Findings, work: WorkFigures | None, most: int | None = None) -> Table:
+def ranking(found: Findings, work: WorkFigures, most: int | None = None) -> Table:
     """A column in which nothing is known, or nothing differs, is left out."""
     analysis, board = found.analysis, found.analysis.leaderboard
     if not (found.extras.has_agent and board.at("best")):
@@ -111,12 +112,12 @@ def ranking(found: Findings, work: WorkFigures | None, most: int | None = None) 
     series = {name: number for number, name in enumerate(analysis.arms)}
     arms = {name: analysis.arms[name] for name in list(board.arms)[:most]}
     columns: dict[str, list[str]] = {"Arm": [Keyed(name, series[name]) for name in arms]}
-    is_compared = len(board.arms) > 1 and found.lock.kind == "study"
+    is_compared = len(board.arms) > 1 and found.lock.kind == "study" and earned_anything(analysis)
     if is_compared:
         columns["Against the best"] = [_position(found, name) for name in arms]
     columns["Success (95% interval)"] = list(map(_success, arms.values()))
     columns |= _where_they_differ(found, arms) | _costs(found, arms)
-    if work and any(size.median_lines for size in work.patches.values()):
+    if any(size.median_lines for size in work.patches.values()):
         sizes = map(work.patches.get, arms)
         columns["Median patch"] = [
             counted_noun(round(size.median_lines), "line") if size else UNKNOWN for size in sizes
@@ -131,6 +132,8 @@ def _position(found: Findings, arm: str) -> str:
     ranked, race = found.analysis.leaderboard.arms[arm], found.analysis.selection
     if ranked.position == "worse":
         return f"{unsigned_points(ranked.difference or 0)} points worse"
+    if not ranked.cases and found.analysis.arms[arm].success:
+        return "no shared case"
     if ranked.position == "best" and race:
         return Badge("the pick" if race.decided else "leads")
     if ranked.position == "best" and found.missing:
@@ -154,7 +157,7 @@ def _where_they_differ(found: Findings, arms: dict[str, ArmFigures]) -> dict[str
     if len(counts) > 1:
         each = (arm.success for arm in arms.values())
         columns["Trials scored"] = [
-            f"{one.trials:,} of {one.planned:,}" if one else "0" for one in each
+            f"{one.trials:,} of {one.planned:,}" if one else "none" for one in each
         ]
     return columns
 

@@ -60,7 +60,7 @@ def listed_groups(work: WorkFigures) -> Sequence[FailureGroup]:
 def in_brief(work: WorkFigures, most: int) -> list[str]:
     """A line for each of the first groups, with only the two arms that differ most in it."""
     lines = [_shown(work, group, 2).in_words for group in work.failure_groups[:most]]
-    return [f"Why trials failed. {line}" for line in lines[:1]] + lines[1:]
+    return [f"{_heading(work)}. {line}" for line in lines[:1]] + lines[1:]
 
 
 def why_trials_failed(work: WorkFigures) -> Section:
@@ -74,7 +74,12 @@ def why_trials_failed(work: WorkFigures) -> Section:
         )
         in_words = Items([f"{one.in_words} {_example(one.examples[0])}" for one in groups])
         blocks = [Text(lead, "quiet"), Chart("failures.html", groups, [in_words])]
-    return Section("Why trials failed", blocks, "failures")
+    return Section(_heading(work), blocks, "failures")
+
+
+def _heading(work: WorkFigures) -> str:
+    has_failures = any(any(group.failed.values()) for group in work.failure_groups)
+    return "Why trials failed" if has_failures else "Errors along the way"
 
 
 def _example(one: Occurrence) -> str:

@@ -1,6 +1,7 @@
 """The index of a folder of reports: for each plan, a dated table of its runs and their trend."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import fsum
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -8,12 +9,16 @@ from attrs import frozen
 
 from harness.analysis.history import Fall, RunResults, falls, results_of
 from harness.analysis.results import spent_at_least
+from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun, some
+from harness.rules.runs.trial_values import cost_of
 from harness.views.blocks import Block, Chart, Details, Facts, Items, Link, Section, Table, Text
-from harness.views.numbers import percent, spent_of, unsigned_points
+from harness.views.numbers import dollars, percent, spent_of, unsigned_points
 from harness.views.report.axes import SHARES
 from harness.views.report.findings import Findings
 
+# The index of every release says this, so it tells ours from a page of the user's.
+IN_EVERY_INDEX = "No score is pooled across runs"
 _MOST_THUMBNAILS = 12
 _MOST_ARMS = 4
 _MOST_CASES = 30
@@ -38,6 +43,14 @@ class RowsTable(NamedTuple):
 
     glossary: Mapping[str, str]
     lacking: Sequence[str]
+
+
+class _Point(NamedTuple):
+    place: float
+    success: float
+    label: str
+    fell: bool
+    is_partial: bool
 
 
 class ListedRun(NamedTuple):
@@ -68,22 +81,28 @@ class ListedRun(NamedTuple):
 
 
 def entry_of(found: Findings, thumbnails: Mapping[str, int]) -> Entry:
-    run, spent = found.run, found.run.report.spent
-    least = spent_at_least(run.rows)
-    cost = ""
-    if spent.usd or least["usd"]:
-        cost = spent_of(spent, "usd", least)
-    elif spent.tokens or least["tokens"]:
-        cost = f"{spent_of(spent, 'tokens', least)} tokens"
+    run = found.run
     return Entry(
         results=results_of(run),
         question=found.question,
         answer=f"{found.extras.origin} {found.answer.text}".strip(),
         tone=found.answer.style or "plain",
         is_complete=run.report.status == "complete",
-        spent=cost,
+        spent=_spent(run),
         thumbnails=dict(list(thumbnails.items())[:_MOST_THUMBNAILS]),
     )
+
+
+def _spent(run: VerifiedRun) -> str:
+    """Of imported results, it is what their files state."""
+    if run.report.imported:
+        costs = [cost_of(row, "usd") for row in run.rows]
+        lead = "at least " if any(cost.known is None for cost in costs) else ""
+        return f"{lead}{dollars(known)}" if (known := fsum(cost.low for cost in costs)) else ""
+    spent, least = run.report.spent, spent_at_least(run.rows)
+    if spent.usd or least["usd"]:
+        return spent_of(spent, "usd", least)
+    return f"{spent_of(spent, 'tokens', least)} tokens" if spent.tokens or least["tokens"] else ""
 
 
 def index(
@@ -98,7 +117,7 @@ def index(
     complete = sum(entry.is_complete for entry in entries.values())
     tally = (
         f"{complete} complete, {len(entries) - complete} partial. Each verified when its report "
-        "was written. No score is pooled across runs, and times are in UTC."
+        f"was written, and times are in UTC. {IN_EVERY_INDEX}."
     )
     older: list[Block] = [Link(n, f"{n}/report.html", f"{n}/SUMMARY.md") for n in without_entry]
     if older:
@@ -139,7 +158,11 @@ def _told(folder: str, fall: Fall) -> tuple[Fall, str, list[tuple[str, str]]]:
     text = f"{fall.arm} fell by {by} points since {fall.since}, {chance}."
     page = f"{quote(folder)}/report.html#"
     cases = fall.broke[:_MOST_CASES]
-    return fall, text, [(case, page + urlencode({"case": case, "arm": fall.arm})) for case in cases]
+    return (
+        fall,
+        text,
+        [(case, page + urlencode({"case": f'"{case}"', "arm": fall.arm})) for case in cases],
+    )
 
 
 def _in_words(runs: Sequence[ListedRun]) -> Iterator[Block]:
@@ -168,12 +191,18 @@ def _trend(runs: Sequence[ListedRun]) -> Iterator[Chart]:
     dated = [run for run in runs if run.entry.results.success and not run.entry.results.is_rescored]
     if len(dated) < 2:
         return
-    lines: dict[str, list[tuple[float, float, str, bool]]] = {}
+    lines: dict[str, list[_Point]] = {}
     for number, run in enumerate(dated):
         fell = {fall.arm for fall, _, _ in run.falls}
         for arm, rate in run.entry.results.success.items():
             label = f"{run.entry.results.run_id}, {run.date}: {percent(rate)}"
-            lines.setdefault(arm, []).append((number / (len(dated) - 1), rate, label, arm in fell))
+            place, is_partial = number / (len(dated) - 1), not run.entry.is_complete
+            lines.setdefault(arm, []).append(_Point(place, rate, label, arm in fell, is_partial))
     ends = [run.date.partition(" ")[0] for run in (dated[0], dated[-1])]
-    data = {"title": "Success, run by run", "up": SHARES, "lines": lines, "ends": ends}
+    data = {
+        "title": "Success, run by run. A ring marks a fall, and a hollow point a partial run.",
+        "up": SHARES,
+        "lines": lines,
+        "ends": ends,
+    }
     yield Chart("trend.svg", data)
