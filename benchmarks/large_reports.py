@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlencode
 
 from playwright.sync_api import Browser, sync_playwright
 
+from harness import Project
 from small_cases import study
 from timing import HARNESS, Line, medians, run, timed
 
@@ -32,6 +34,26 @@ def large_reports() -> Iterator[Line]:
     talker = {"adapter": "external", "executable": sys.executable, "args": ["-S", "-c", TALKER]}
     long = study(500, talker, arms=arms, concurrency=2, keep={"transcripts": True})
     yield from _opening(f"1,000 trajectories of {STEPS} commands", long)
+    yield _searching(long)
+
+
+def _searching(root: Path) -> Line:
+    """The run is reported already. The word is in one step of each trial."""
+    word = "take step 57."
+    by_command, megabytes = timed(HARNESS, "-C", root, "search", "runs/r", word)
+    began = time.perf_counter()
+    found = len(Project(root).search("runs/r", word).matches)
+    by_api = time.perf_counter() - began
+    verifying, _ = timed(HARNESS, "-C", root, "verify", "runs/r")
+    address = f"{(root / 'reports/r/report.html').resolve().as_uri()}#{urlencode({'find': word})}"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        on_the_page = _seconds_until(browser, address, f"text=Found {found:,} steps")
+    measured = (
+        f"{by_command:.1f} s and {megabytes:.0f} MB by the command, of which {verifying:.1f} s is "
+        f"verifying; {by_api:.1f} s by the API; {on_the_page:.1f} s on the page"
+    )
+    return Line("a search of those trajectories", measured, "a match in each", found == 1000)
 
 
 def _opening(work: str, root: Path) -> Iterator[Line]:

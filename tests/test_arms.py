@@ -338,5 +338,6 @@ def test_a_guide_that_is_cut_is_in_the_headline_and_a_listed_skill_is_not_used(s
     arms = {"old": {}, "new": {"files": {"AGENTS.md": "../guide", "a/SKILL.md": "../skill"}}}
     shop.plan(provider=serve(lambda asked: asked.say("ok")).provider, arms=arms)
     shop.run()
-    assert "A guide was cut short in 1 trial" in shop.cli("report", "runs/r1").out
+    assert "the model got only the start of AGENTS.md" in shop.cli("report", "runs/r1").out
+    assert "A guide was cut short in 1 trial" in shop.cli("report", "runs/r1", "--json").out
     assert shop.rows()[1]["treatments"][1]["used"] is False

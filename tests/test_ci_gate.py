@@ -151,6 +151,6 @@ def test_the_manuals_workflow_runs_and_keeps_an_archive_even_if_it_pauses(shop, 
     with folder_with_harness(shop.constants) as path:
         assert run_job(shop, context, path) == {"Write the signing key": 0} | later
     state = "complete" if has_credit else "partial"
-    assert f", is {state}, with " in (shop.folder / "GITHUB_STEP_SUMMARY").read_text()
+    assert f", is {state}" in (shop.folder / "GITHUB_STEP_SUMMARY").read_text()
     shop.cli("verify", "reports/cli-71-1.tar.gz")
     assert (shop.root / "reports/cli-71-1.xml").exists()

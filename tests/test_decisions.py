@@ -87,12 +87,25 @@ def scores(arm, solved, failed, blank=(), usd=1):
         ),
         (scores("a", range(199), [199]) + scores("b", (), range(200)), "solved 99.5% of 200"),
         (scores("a", (), range(3)) + scores("b", (), range(3)), "No arm solved any case."),
+        (["c,a,0.2,1", "c,b,0.9,1"], "outright, but on partial credit b comes first"),
     ],
 )
 def test_the_answer_claims_only_what_the_shared_cases_and_known_costs_show(shop, lines, said):
     assert said in imported_table(shop, lines)["answer"]
     summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
     assert ("| best" in summary) == ("No arm" not in said)
+
+
+def test_a_gap_on_a_part_of_the_cases_says_so(shop):
+    imported_table(shop, scores("a", (), range(12)) + scores("b", range(12), range(12, 20)))
+    summary = (shop.root / "reports/r1/SUMMARY.md").read_text()
+    assert "| a | 100.0 points worse, on 12 cases |" in summary
+
+
+def test_a_description_on_several_lines_gives_its_first_paragraph_as_the_question(shop):
+    stated = "Which model should\nwe use?\n\nThe cases are from March."
+    reported = imported_table(shop, ["c,a,1,"], "--description", stated)
+    assert reported["question"] == "Which model should we use?"
 
 
 def test_a_partial_run_hides_no_later_fall(shop):

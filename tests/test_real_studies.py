@@ -121,7 +121,8 @@ def test_a_failed_coding_trial_shows_every_command_the_patch_and_the_failing_tes
     assert sum(count["input"] + count["output"] for count in counts) == model.counted
     failing, *_ = shown["grader"]["failed_tests"]
     open_report(shop, page, at="#call=1")
-    page.get_by_role("heading", name="Steps").wait_for()
+    page.get_by_role("button", name="Unfold all").click()
+    page.locator(".step.command pre", has_text="status 1").wait_for()
     wanted = (
         *commands,
         "Step 2.",

@@ -144,11 +144,15 @@ def test_a_team_is_laid_out_as_files_by_members_and_no_read_is_denied(shop, page
         "wc -l < scratch/note.md": "named in step 1",
         "echo nothing": "present",
     }
-    (team,) = deal(shop, [[([[writes]],), *(([[command]],) for command in reads)]], 2, arms=BOTH)
+    peeks = f"cat {shop.root}/corpus/cases.json > /dev/null"
+    (team,) = deal(
+        shop, [[([[writes, peeks]],), *(([[command]],) for command in reads)]], 2, arms=BOTH
+    )
     shop.run()
     open_report(shop, page)
     table = page.locator("#teams .by-member").last
     expect(table.locator("thead th")).to_contain_text(["File", *team])
+    expect(table.locator("thead th").nth(1)).to_contain_text("needs review")  # from its first round
     first_round = table.locator("tbody td li:first-child")
     expect(first_round).to_have_text([f"round 1: {use}" for use in ("wrote", *reads.values())])
     figures = json.loads((shop.root / "reports/r1/statistics.json").read_bytes())

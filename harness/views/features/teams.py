@@ -6,7 +6,7 @@ from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING
 
-from harness.analysis.reviews import marks_of
+from harness.analysis.reviews import marks_of, trial_marks
 from harness.analysis.teams import PassedBetween
 from harness.analysis.teams.sightings import Sighting, sightings
 from harness.analysis.verified import StoredRun, VerifiedRun
@@ -17,6 +17,7 @@ from harness.records.rows import Carried, Found, Row
 from harness.rules.calls.causes import THE_AGENTS_OWN
 from harness.rules.run_files import UnavailableError
 from harness.rules.teams.turns import lines_of
+from harness.rules.trials import Trial, trial_of
 from harness.views.blocks import Chart, Section, Table
 from harness.views.features.extras import CallExtras, Feature, Put, Quoted, ReportExtras, ScratchUse
 from harness.views.numbers import observed
@@ -99,9 +100,12 @@ class Teams(Feature):
 
     def _for_the_page(self, put: Put) -> object:
         numbered = enumerate(self.run.lock.teams, 1)
-        return [[members, put(list(self._timelines(team)))] for team, members in numbered]
+        marks = trial_marks(self.run)
+        return [[members, put(list(self._timelines(team, marks)))] for team, members in numbered]
 
-    def _timelines(self, team: int) -> Iterator[dict[str, object]]:
+    def _timelines(
+        self, team: int, marks: Mapping[Trial, list[str]]
+    ) -> Iterator[dict[str, object]]:
         lock = self.run.lock
         for repeat, arm in product(range(1, lock.repeats + 1), lock.arms):
             if rows := self._turns.get((team, repeat, arm)):
@@ -110,6 +114,7 @@ class Teams(Feature):
                     "arm": arm,
                     "repeat": repeat,
                     "isShared": lock.arms[arm].scratchpad == "shared",
+                    "marks": {row.call: marks.get(trial_of(row), []) for row in rows},
                     "files": _by_file(rows, self._seen),
                     "turns": list(map(_in_timeline, rows, uses)),
                 }

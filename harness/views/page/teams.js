@@ -15,7 +15,7 @@ function dealing({ call, round, step, kind, text }, hasRounds) {
   return make("li", { className: kind }, hasRounds && `round ${round}: `, link);
 }
 
-function filesByMembers(members, { files, turns }) {
+function filesByMembers(members, { files, turns, marks }) {
   const hasRounds = turns.some(({ round }) => round > 1);
   const cell = (dealings, member) => {
     const own = dealings.filter((one) => one.member === member);
@@ -28,7 +28,7 @@ function filesByMembers(members, { files, turns }) {
   const row = ([path, dealings]) => [isolated(path), ...members.map((one) => cell(dealings, one))];
   const heading = (member) => {
     const last = turns.findLast((turn) => turn.member === member);
-    return [isolated(member), " ", last && badges(last)];
+    return [isolated(member), " ", last && badges({ ...last, marks: marks[last.call] })];
   };
   const shown = table(["File", ...members.map(heading)], files.map(row));
   shown.classList.add("by-member");

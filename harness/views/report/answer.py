@@ -1,5 +1,6 @@
 """The question that a run asks, and the sentences that answer it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
@@ -21,9 +22,9 @@ _NAMED_ARMS = 3
 
 
 def question_of(lock: Lock, *, has_agent: bool) -> str:
-    """The first line of the plan's description, or else the question that its design asks."""
+    """The first paragraph of the plan's description, or else the question that its design asks."""
     if stated := (lock.description or "").strip():
-        return stated.splitlines()[0]
+        return " ".join(re.split(r"\n\s*\n", stated)[0].split())
     if not has_agent:
         return lock.run_id
     if lock.kind == "diagnostic":
@@ -40,8 +41,8 @@ def question_of(lock: Lock, *, has_agent: bool) -> str:
 def answers(run: VerifiedRun, analysis: Analysis, of_a_race: Sequence[str]) -> list[str]:
     """The first sentence is the answer. Any others give the plan's further conclusions."""
     sentences = list(of_a_race)
-    if sentences and (best := analysis.leaderboard.at("best")):
-        sentences[0] = f"{sentences[0].removesuffix('.')}: it {_record(analysis, best[0])}."
+    if analysis.selection and (pick := analysis.selection.arm):
+        sentences[0] = f"{sentences[0].removesuffix('.')}; it {_record(analysis, pick)}."
     if run.report.is_first_hand:
         frozen = zip(analysis.comparisons, run.lock.comparisons, strict=True)
         # A result that is worse must not stand behind one that is good.
@@ -163,6 +164,8 @@ def _standing(run: VerifiedRun, analysis: Analysis) -> str:
     if not earned_anything(analysis):
         return "No arm solved any case."
     so_far = "In the trials that ran, " if run.report.reasons else ""
+    if board.on == "score":
+        so_far = "No arm solved a case outright, but on partial credit "
     close = board.at("close")
     lead = f"{so_far}{best} comes first"
     if tied := [arm for arm in close if not board.arms[arm].difference]:

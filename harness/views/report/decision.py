@@ -27,6 +27,8 @@ from harness.views.report.findings import Findings
 
 # A summary stays under 400 words, with room for the paths that the terminal adds.
 _MOST_WORDS = 390
+# A gap on fewer of the best arm's cases may be far from the difference of the two rates.
+_NEARLY_ALL = 0.8
 _POSITIONS = {"best": "best", "close": "may be as good", "unranked": "too few results"}
 
 
@@ -88,7 +90,10 @@ def _screen(
 def _status(found: Findings) -> Iterator[str]:
     run, spent = found.run, found.run.report.spent
     trials = counted_noun(sum(arm.observed for arm in run.report.arms.values()), "trial")
-    state = f"is {run.report.status}, with {trials}" if found.extras.has_agent else "is sealed"
+    state = f"is {run.report.status}"
+    # A partial run has said how many of its trials have a result.
+    if found.extras.has_agent and not found.missing:
+        state += f", with {trials}"
     date = date_of(run)
     # Imported results may be much older than their run.
     is_the_imports = run.report.imported and date == run.folder.seal().predicate.sealed_at
@@ -105,7 +110,7 @@ def _status(found: Findings) -> Iterator[str]:
 
 
 def ranking(found: Findings, work: WorkFigures, most: int | None = None) -> Table:
-    """A column in which nothing is known, or nothing differs, is left out."""
+    """A column in which nothing is known is left out."""
     analysis, board = found.analysis, found.analysis.leaderboard
     if not (found.extras.has_agent and board.at("best")):
         return Table.of([])
@@ -131,10 +136,14 @@ def ranking(found: Findings, work: WorkFigures, most: int | None = None) -> Tabl
 def _position(found: Findings, arm: str) -> str:
     ranked, race = found.analysis.leaderboard.arms[arm], found.analysis.selection
     if ranked.position == "worse":
-        return f"{unsigned_points(ranked.difference or 0)} points worse"
+        gap = f"{unsigned_points(ranked.difference or 0)} points worse"
+        most = found.analysis.leaderboard.arms[found.analysis.ranking[0]].cases
+        if ranked.cases >= _NEARLY_ALL * most:
+            return gap
+        return f"{gap}, on {counted_noun(ranked.cases, found.analysis.unit)}"
     if not ranked.cases and found.analysis.arms[arm].success:
         return "no shared case"
-    if ranked.position == "best" and race:
+    if ranked.position == "best" and race and race.arm:
         return Badge("the pick" if race.decided else "leads")
     if ranked.position == "best" and found.missing:
         return Badge("best so far")
