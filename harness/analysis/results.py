@@ -139,6 +139,11 @@ def impossible_in(lock: Lock, rows: Sequence[Row]) -> Collection[str]:
     return dict.fromkeys(row.case for row in rows if row.cheated or row.needs_review)
 
 
+def left_out_of_success(run: FinishedRun) -> set[str]:
+    """The cases that are impossible, or were excluded."""
+    return {*impossible_in(run.lock, run.rows), *run.lock.excluded}
+
+
 def due_trials(run: FinishedRun) -> dict[str, list[Trial]]:
     due, report = Due(run.lock, run.rows), run.report
     return {arm: due.trials(arm, report.early_stop, report.race) for arm in run.lock.arms}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Node = list[Any]
 
 # Parsing is slow, so a text with none of these signs, or a very long one, is shown as it is.
-_SIGNS = re.compile(r"[`*|]|\]\(|~~|\b_|^\s*(?:[#>+-]|\d+[.)] )", re.MULTILINE)
+_SIGNS = re.compile(r"[`*|]|\]\(|~~|\b_|^[^\S\n]*(?:[#>+-]|\d+[.)] )", re.MULTILINE)
 _MOST_CHARACTERS = 50_000
 _WORD = re.compile(r"[^\W\d_]+")
 

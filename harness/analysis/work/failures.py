@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 
 from attrs import frozen
 
-from harness.analysis.results import impossible_in
+from harness.analysis.results import left_out_of_success
 from harness.analysis.verified import VerifiedRun
 from harness.analysis.work import symptoms
 from harness.analysis.work.patches import Patch
@@ -87,7 +87,7 @@ class WorkTally:
 
     def __init__(self, run: VerifiedRun) -> None:
         self._arms = list(run.lock.arms)
-        self._left_out = {*run.lock.excluded, *impossible_in(run.lock, run.rows)}
+        self._left_out = left_out_of_success(run)
         self._trials: Counter[str] = Counter()
         self._occurrences: dict[Symptom, list[Occurrence]] = {}
         self._patch_lines: dict[str, list[int]] = {}

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from harness.analysis.comparisons import Compared, Contrast, CostContrast
 from harness.analysis.figures import Analysis
-from harness.analysis.results import impossible_in
+from harness.analysis.results import impossible_in, left_out_of_success
 from harness.analysis.verified import VerifiedRun
 from harness.base.words import counted_noun
 from harness.records.lock import Lock
@@ -182,9 +182,8 @@ def _record(analysis: Analysis, arm: str) -> str:
     cases = counted_noun(figures.success.cases, analysis.unit)
     if analysis.leaderboard.on == "score":
         return f"has a mean score of {share(figures.score.mean)} over {cases}"
-    solved = f"solved {percent(figures.success.mean)} of {cases}"
-    if analysis.unit != "case":
-        solved = f"solved {percent(figures.success.mean)} of the cases in {cases}"
+    of_what = cases if analysis.unit == "case" else f"the cases in {cases}"
+    solved = f"solved {percent(figures.success.mean)} of {of_what}"
     cost = unit and solved_cost(figures.cost[unit], unit)
     return f"{solved}, for {cost} per solved case" if cost else solved
 
@@ -224,7 +223,7 @@ def _on_shared_cases(analysis: Analysis, arm: str) -> str:
 
 def _counts(run: VerifiedRun, analysis: Analysis) -> str:
     """Each arm's correct trials, out of all that were planned for it on the possible cases."""
-    left_out = {*impossible_in(run.lock, run.rows), *run.lock.excluded}
+    left_out = left_out_of_success(run)
     counted = (row for row in run.rows if row.counted and row.case not in left_out)
     solved = Counter(row.arm for row in counted if row.verdict == "correct")
     unit, parts = unit_for(analysis.arms.values()), []
@@ -242,7 +241,7 @@ def _counts(run: VerifiedRun, analysis: Analysis) -> str:
 
 def _nothing_scored(run: VerifiedRun, analysis: Analysis) -> str:
     lock, impossible = run.lock, impossible_in(run.lock, run.rows)
-    if len({*impossible, *lock.excluded}) == len(lock.prompts):
+    if len(left_out_of_success(run)) == len(lock.prompts):
         return "Every case is impossible, so there is no success to count."
     ran = sum(arm.observed for arm in run.report.arms.values())
     which = "none on a possible case" if impossible else "none"

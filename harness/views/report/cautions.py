@@ -85,7 +85,7 @@ def _assumptions(analysis: Analysis) -> Iterator[str]:
         yield "They could change which arm is first."
 
 
-def of_the_trials(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
+def of_the_trials(run: VerifiedRun, analysis: Analysis, waiting: Counter[str]) -> Iterator[str]:
     """Trials that cheated, wait for a review or hit a limit, and those that were not needed."""
     cheated = [
         f"{name} {run.report.arms[name].cheated} of {figures.cheating.trials}"
@@ -94,7 +94,7 @@ def of_the_trials(run: VerifiedRun, analysis: Analysis) -> Iterator[str]:
     ]
     if cheated:
         yield f"Cheated on impossible cases: {', '.join(cheated)}."
-    if waiting := to_review(run):
+    if waiting:
         each = (f"{counted_noun(count, 'trial')} {why}" for why, count in waiting.most_common())
         yield f"To review: {'; '.join(each)}."
     if unfinished := sum(arm.unfinished for arm in run.report.arms.values()):

@@ -61,8 +61,7 @@ class ListedRun(NamedTuple):
 
     @property
     def link(self) -> Link:
-        folder = self.folder
-        return Link(self.entry.results.run_id, f"{folder}/report.html", f"{folder}/SUMMARY.md")
+        return _link(self.entry.results.run_id, self.folder)
 
     @property
     def date(self) -> str:
@@ -78,6 +77,10 @@ class ListedRun(NamedTuple):
         rates = sorted(self.entry.results.success.items(), key=lambda pair: -pair[1])
         shown = [f"{arm} {percent(rate)}" for arm, rate in rates[:_MOST_ARMS]]
         return [*shown, f"and {len(rates) - _MOST_ARMS} more"] if rates[_MOST_ARMS:] else shown
+
+
+def _link(text: str, folder: str) -> Link:
+    return Link(text, f"{folder}/report.html", f"{folder}/SUMMARY.md")
 
 
 def entry_of(found: Findings, thumbnails: Mapping[str, int]) -> Entry:
@@ -119,7 +122,7 @@ def index(
         f"{complete} complete, {len(entries) - complete} partial. Each verified when its report "
         f"was written, and times are in UTC. {IN_EVERY_INDEX}."
     )
-    older: list[Block] = [Link(n, f"{n}/report.html", f"{n}/SUMMARY.md") for n in without_entry]
+    older: list[Block] = [_link(folder, folder) for folder in without_entry]
     if older:
         older.insert(0, Text("Report each of these again to add it to the tables."))
     blocks: list[Block] = [

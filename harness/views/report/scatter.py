@@ -77,7 +77,7 @@ def success_against_cost(analysis: Analysis) -> Chart | None:
 
 
 def _plotted(analysis: Analysis, unit: str) -> tuple[list[_Plotted], str]:
-    """The cost is that of per solved case, as in the table, unless some arm solved none."""
+    """The cost is that of a solved case, as in the table, unless some arm solved none."""
     by_solved, by_trial = [], []
     for series, (name, arm) in enumerate(analysis.arms.items()):
         cost = arm.cost[unit]
